@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint format bench upgrade clean
+
+demo: $(READY)
+	$(BIN)/rescind demo
+
+test: $(READY)
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports --no-cache
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: $(READY)
+	$(BIN)/python benchmarks/core.py $(ARGS)
+
+upgrade:
+	rm -rf .venv
+	$(PYTHON) scripts/bootstrap.py .venv --editable '.[dev]'
+	{ head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable; } > .venv/constraints.txt
+	mv .venv/constraints.txt constraints.txt
+
+clean:
+	rm -rf .venv dist
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) scripts/bootstrap.py .venv --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,47 @@
+"""Make a virtual environment and pip-install into it: bootstrap.py FOLDER PIP_ARGUMENT..."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+OLDEST = (3, 11)
+
+
+def pip_from_debian(work: Path) -> Path:
+    """Debian and Ubuntu ship Python without ensurepip. Their pip wheel can be had without root."""
+    location = Path(__file__).parents[1] / "controlplane/rescind_controlplane/local/fetch.py"
+    spec = importlib.util.spec_from_file_location("fetch", location)
+    assert spec is not None
+    assert spec.loader is not None
+    spec.loader.exec_module(fetch := importlib.util.module_from_spec(spec))
+    for source in fetch.sources():
+        if source.debian:
+            source.fetch(["python3-pip-whl"], work / "pip")
+            return next((work / "pip").rglob("pip-*.whl"))
+    sys.exit("This Python has no ensurepip. Install your distribution's venv package for it, and try again.")
+
+
+def main(folder: str, *arguments: str) -> None:
+    if sys.version_info < OLDEST:
+        newer = next(filter(None, (shutil.which(f"python3.{minor}") for minor in range(OLDEST[1], 20))), None)
+        if newer is None:
+            sys.exit("Rescind needs Python 3.11 or later. Name one with: make PYTHON=/path/to/python3")
+        os.execv(newer, [newer, *sys.argv])
+    python = f"{folder}/bin/python"
+    has_ensurepip = importlib.util.find_spec("ensurepip") is not None
+    venv.create(folder, with_pip=has_ensurepip, symlinks=True)
+    if not has_ensurepip:
+        with tempfile.TemporaryDirectory() as work:
+            wheel = pip_from_debian(Path(work))
+            subprocess.run([python, f"{wheel}/pip", "install", "--quiet", "--no-index", wheel], check=True)
+    print("Installing dependencies...", flush=True)
+    sys.exit(subprocess.run([python, "-m", "pip", "install", "--quiet", *arguments]).returncode)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
