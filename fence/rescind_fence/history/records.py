@@ -1,0 +1,111 @@
+"""Writing events inside a transaction, and reading them back."""
+
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from rescind_fence import moments
+from rescind_fence.history.model import Event, EventKind, Source
+from rescind_fence.store import codec, index
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Append, Query, Slice, one
+from rescind_fence.tokens.model import Role
+
+# Broadcast as well as recorded. Routine gate traffic is not, or every worker would hear every other.
+_ANNOUNCED = {
+    EventKind.CREATED,
+    EventKind.SUPERSEDED,
+    EventKind.CANCEL_REQUESTED,
+    EventKind.REOPENED,
+    EventKind.PAUSED,
+    EventKind.RESUMED,
+    EventKind.COMPLETED,
+    EventKind.RECONCILIATION_FINISHED,
+    EventKind.RECEIPT_CORRECTED,
+}
+_SOURCES = {Role.WORKER: Source.WORKER, Role.SYSTEM: Source.SYSTEM}
+
+
+class Position(Protocol):
+    """Where in an intent something happened: a run's authority, an attempt, a revocation."""
+
+    @property
+    def version(self) -> int: ...
+    @property
+    def epoch(self) -> int: ...
+    @property
+    def scope(self) -> str: ...
+
+
+class _Entry(Struct, array_like=True):
+    """An event without its intent and sequence, which its key and its position in the list give."""
+
+    kind: str
+    at: int
+    old_version: int
+    new_version: int
+    epoch: int
+    scope: str
+    actor: str
+    source: str
+    reason: str
+    trace_id: str
+    details: dict[str, Any]
+
+
+def source_of(origin: Origin) -> Source:
+    return _SOURCES.get(origin.principal.role, Source.USER)
+
+
+def append(
+    keys: IntentKeys,
+    origin: Origin,
+    now: int,
+    kind: EventKind,
+    where: Position,
+    reason: str = "",
+    /,
+    *,
+    old_version: int | None = None,
+    source: str | None = None,
+    **details: Any,
+) -> Append:
+    entry = _Entry(
+        kind,
+        now,
+        where.version if old_version is None else old_version,
+        where.version,
+        where.epoch,
+        where.scope,
+        origin.principal.actor,
+        source or source_of(origin),
+        reason,
+        origin.trace_id,
+        details,
+    )
+    if kind in _ANNOUNCED:
+        return Append(
+            keys.history, codec.dump(entry), keys.partition.outbox, index.join(keys.tenant, keys.id)
+        )
+    return Append(keys.history, codec.dump(entry))
+
+
+def events(keys: IntentKeys, after: int, limit: int) -> Query[list[Event]]:
+    return one(
+        Slice(keys.history, after, limit),
+        lambda rows: [_event(keys.id, sequence, row) for sequence, row in enumerate(rows, after + 1)],
+    )
+
+
+def announced(topic: str, position: int, record: str) -> tuple[str, Event]:
+    """The tenant and the event that an outbox entry stands for."""
+    tenant, intent = topic.split("\0")
+    return tenant, _event(intent, position, record)
+
+
+def _event(intent: str, sequence: int, record: str) -> Event:
+    entry = codec.parser(_Entry)(record)
+    fields = {name: getattr(entry, name) for name in entry.__struct_fields__}
+    fields["at"] = moments.to_date(entry.at)
+    return Event(intent=intent, sequence=sequence, **fields)

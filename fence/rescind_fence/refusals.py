@@ -1,0 +1,100 @@
+"""A refusal is data: a program, or a model, can read from it what to do next."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from rescind_fence.intents.model import Revocation
+
+
+class ReasonCode(StrEnum):
+    INTENT_CANCELLED = "intent_cancelled"
+    INTENT_PAUSED = "intent_paused"
+    INTENT_COMPLETED = "intent_completed"
+    INTENT_MISSING = "intent_missing"
+    STALE_VERSION = "stale_version"
+    STALE_EPOCH = "stale_epoch"
+    LEASE_LOST = "lease_lost"
+    RUN_ENDED = "run_ended"
+    ABOVE_CEILING = "above_ceiling"
+    APPROVAL_REQUIRED = "approval_required"
+    OPERATION_UNRESOLVED = "operation_unresolved"
+    KEY_CONFLICT = "key_conflict"
+    KEY_COMPENSATED = "key_compensated"
+    TOO_MANY_ATTEMPTS = "too_many_attempts"
+    ADMISSION_LAPSED = "admission_lapsed"
+    PREDECESSOR_UNRESOLVED = "predecessor_unresolved"
+    PREDECESSOR_COMMITTED = "predecessor_committed"
+
+
+class NextAction(StrEnum):
+    STOP = "stop"
+    REPLAN = "replan"
+    WAIT_FOR_RESUME = "wait_for_resume"
+    OPEN_NEW_RUN = "open_new_run"
+    WAIT = "wait"
+    RETRY = "retry"
+    ASK_A_PERSON = "ask_a_person"
+    USE_ANOTHER_KEY = "use_another_key"
+    ACKNOWLEDGE = "acknowledge"
+
+
+_NEXT_ACTIONS = {
+    ReasonCode.INTENT_CANCELLED: NextAction.STOP,
+    ReasonCode.INTENT_PAUSED: NextAction.WAIT_FOR_RESUME,
+    ReasonCode.INTENT_COMPLETED: NextAction.STOP,
+    ReasonCode.INTENT_MISSING: NextAction.STOP,
+    ReasonCode.STALE_VERSION: NextAction.REPLAN,
+    ReasonCode.STALE_EPOCH: NextAction.OPEN_NEW_RUN,
+    ReasonCode.LEASE_LOST: NextAction.OPEN_NEW_RUN,
+    ReasonCode.RUN_ENDED: NextAction.OPEN_NEW_RUN,
+    ReasonCode.ABOVE_CEILING: NextAction.ASK_A_PERSON,
+    ReasonCode.APPROVAL_REQUIRED: NextAction.ASK_A_PERSON,
+    ReasonCode.OPERATION_UNRESOLVED: NextAction.WAIT,
+    ReasonCode.KEY_CONFLICT: NextAction.USE_ANOTHER_KEY,
+    ReasonCode.KEY_COMPENSATED: NextAction.USE_ANOTHER_KEY,
+    ReasonCode.TOO_MANY_ATTEMPTS: NextAction.ASK_A_PERSON,
+    ReasonCode.ADMISSION_LAPSED: NextAction.RETRY,
+    ReasonCode.PREDECESSOR_UNRESOLVED: NextAction.WAIT,
+    ReasonCode.PREDECESSOR_COMMITTED: NextAction.ACKNOWLEDGE,
+}
+
+
+class Decision(Struct, frozen=True):
+    """Why the gate said no. `no_impact` is about this request, not about earlier uses of its key."""
+
+    # A `ReasonCode` and a `NextAction`; typed as text so that a reader survives ones added later.
+    reason_code: str
+    required_next_action: str
+    message: str
+    # What the request relied on, and what the gate found.
+    expected: int | str | None
+    current: int | str | None
+    # Whether the same request, from the same run, may pass later.
+    retryable: bool
+    # The operations that stand in the way.
+    keys: tuple[str, ...]
+    revocation: Revocation | None
+    decision_status: str = "refused"
+    outcome_status: str = "no_impact"
+
+    def details(self) -> dict[str, Any]:
+        """What the history keeps of it."""
+        found = {"reason_code": self.reason_code, "expected": self.expected, "current": self.current}
+        return found | ({"keys": self.keys} if self.keys else {})
+
+
+def refuse(
+    code: ReasonCode,
+    message: str,
+    expected: int | str | None = None,
+    current: int | str | None = None,
+    *,
+    keys: tuple[str, ...] = (),
+    revocation: Revocation | None = None,
+    action: NextAction | None = None,
+) -> Decision:
+    usual = _NEXT_ACTIONS[code]
+    retryable = usual in (NextAction.WAIT, NextAction.RETRY)
+    return Decision(code, action or usual, message, expected, current, retryable, keys, revocation)

@@ -1,0 +1,50 @@
+"""Records are stored as `[format, record]` in JSON."""
+
+import functools
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from rescind_fence.errors import RescindError
+
+T = TypeVar("T")
+
+FORMAT = 1
+_PREFIX = f"[{FORMAT},"
+_encode = msgspec.json.Encoder().encode
+
+
+def dump(record: object) -> str:
+    return _encode((FORMAT, record)).decode()
+
+
+@functools.cache
+def _decoder(kind: type[T]) -> Callable[[str], T]:
+    decode = msgspec.json.Decoder(kind).decode
+
+    def parse(stored: str) -> T:
+        if not stored.startswith(_PREFIX):
+            raise RescindError(
+                f"a stored record is not in format {FORMAT}; was it written by a later release?"
+            )
+        return decode(stored[len(_PREFIX) : -1])
+
+    return parse
+
+
+def parser(kind: type[T]) -> Callable[[str], T]:
+    return _decoder(kind)  # type: ignore[arg-type]
+
+
+class Stored(Struct, Generic[T], frozen=True):
+    """A record beside the text it was read from, which is what a compare-and-set must present."""
+
+    record: T
+    text: str
+
+
+def stored_parser(kind: type[T]) -> Callable[[str], Stored[T]]:
+    parse = parser(kind)
+    return lambda text: Stored(parse(text), text)

@@ -1,0 +1,89 @@
+"""Sorted-set members that can be counted, paged and guarded by scope and epoch in logarithmic time.
+
+A member is `family, scope, epoch, name`, joined by NUL, which no name may contain. Members are a
+pure function of the record they index, so a write adds and removes the difference and cannot drift.
+"""
+
+import base64
+from collections.abc import Sequence
+
+from rescind_fence import limits, scopes
+from rescind_fence.errors import Invalid
+from rescind_fence.store.txn import Add, Count, Query, Remove, Span, Write
+
+# Later than any epoch.
+EVER = limits.LARGEST_NUMBER
+
+
+def join(*parts: str) -> str:
+    return "\0".join(parts)
+
+
+def member(family: str, scope: str, epoch: int, name: str = "") -> str:
+    return f"{_stem(family, scope)}\0{epoch:016}\0{name}"
+
+
+def split(entry: str) -> tuple[str, str, int, str]:
+    family, scope, epoch, name = entry.split("\0")
+    return family, scope[:-1], int(epoch), name
+
+
+def starting(prefix: str) -> Span:
+    return Span(f"[{prefix}", f"({prefix[:-1]}{chr(ord(prefix[-1]) + 1)}")
+
+
+def at(family: str, scope: str, *, since: int = 0, before: int = EVER) -> Span:
+    """Members filed under exactly this scope."""
+    stem = _stem(family, scope)
+    return Span(f"[{stem}\0{since:016}", f"({stem}\0{before:016}")
+
+
+def beneath(family: str, scope: str) -> Span:
+    return starting(_stem(family, scope))
+
+
+def overlapping(family: str, scope: str) -> list[Span]:
+    return [*(at(family, above) for above in scopes.path(scope)[:-1]), beneath(family, scope)]
+
+
+def along(family: str, scope: str, epoch: int, name: str) -> set[str]:
+    """File a record under its scope and each one above, so that `at` finds a whole subtree."""
+    return {member(family, above, epoch, name) for above in scopes.path(scope)}
+
+
+def ended(family: str) -> str:
+    """The family that cancels a member of `family` from a later epoch on."""
+    return f"{family}.ended"
+
+
+def count_as_of(key: str, family: str, scope: str, epoch: int) -> Query[int]:
+    """How many members had begun before this epoch and had not yet ended."""
+    spans = at(family, scope, before=epoch), at(ended(family), scope, before=epoch)
+    return Query([Count(key, span) for span in spans], lambda found: int(found[0] - found[1]))
+
+
+def changes(key: str, before: set[str], after: set[str]) -> list[Write]:
+    return [*(Remove(key, entry) for entry in before - after), *(Add(key, entry) for entry in after - before)]
+
+
+def cursor(entry: str) -> str:
+    return base64.urlsafe_b64encode(entry.encode()).decode()
+
+
+def resume(spans: Sequence[Span], after: str | None) -> list[Span]:
+    """What is left of these spans past a cursor."""
+    if after is None:
+        return list(spans)
+    try:
+        entry = base64.b64decode(after, altchars="-_", validate=True).decode()
+    except ValueError:
+        entry = ""
+    for position, span in enumerate(spans):
+        if span.low[1:] <= entry < span.high[1:]:
+            return [Span(f"({entry}", span.high), *spans[position + 1 :]]
+    raise Invalid("the cursor does not belong to this listing")
+
+
+def _stem(family: str, scope: str) -> str:
+    # The closing slash keeps `a` from matching `ab`.
+    return f"{family}\0{scope}/" if scope else f"{family}\0"

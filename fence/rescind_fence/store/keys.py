@@ -1,0 +1,65 @@
+"""Every Redis key. The partition is the hash tag, so whatever one transaction touches shares a slot."""
+
+import hashlib
+from urllib.parse import quote
+
+# Where the things that belong to no intent are kept.
+HOME = 0
+
+
+def partition_of(tenant: str, intent: str, partitions: int) -> int:
+    digest = hashlib.sha256(f"{tenant}\0{intent}".encode()).digest()
+    return int.from_bytes(digest[:8]) % partitions
+
+
+class PartitionKeys:
+    __slots__ = ("_prefix", "chores", "inquiries", "leased", "number", "outbox")
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self._prefix = f"rescind:{{{number}}}"
+        self.outbox = self.key("outbox")
+        self.chores = self.key("chores")
+        self.inquiries = self.key("inquiries")
+        # The live runs of each lease.
+        self.leased = self.key("leased")
+
+    def key(self, kind: str, *names: str) -> str:
+        return ":".join([self._prefix, kind, *(n if n.isalnum() else quote(n, safe="") for n in names)])
+
+    def intents(self, tenant: str) -> str:
+        return self.key("intents", tenant)
+
+    def lease(self, tenant: str, actor: str, session: str) -> str:
+        return self.key("lease", tenant, actor, session)
+
+    def answer(self, tenant: str, actor: str, request: str) -> str:
+        return self.key("answer", tenant, actor, request)
+
+
+class IntentKeys:
+    __slots__ = ("history", "id", "index", "operations", "partition", "runs", "state", "tenant", "values")
+
+    def __init__(self, partition: PartitionKeys, tenant: str, intent: str) -> None:
+        self.partition = partition
+        self.tenant = tenant
+        self.id = intent
+        prefix = partition.key("intent", tenant, intent)
+        # The head, past versions, revocations and fences.
+        self.state = f"{prefix}:state"
+        self.runs = f"{prefix}:runs"
+        self.operations = f"{prefix}:operations"
+        # Arguments and results, apart from the ledger so that they can be erased without it.
+        self.values = f"{prefix}:values"
+        self.index = f"{prefix}:index"
+        self.history = f"{prefix}:history"
+
+
+_home = PartitionKeys(HOME)
+LAYOUT = _home.key("layout")
+TOKENS = _home.key("tokens")
+TOKEN_INDEX = _home.key("token-index")
+
+
+def answerers(tenant: str, effect: str, target: str) -> str:
+    return _home.key("answerers", tenant, effect, target)

@@ -1,0 +1,30 @@
+"""Who asked for a change, and under which request id and deadline."""
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.store import codec
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.txn import Keep
+from rescind_fence.tokens.model import Principal
+
+# How long an answer outlives its request's deadline, to cover a caller that errs about the store's clock.
+_MARGIN = 30_000
+
+
+class Origin(Struct, frozen=True):
+    principal: Principal
+    request: str
+    deadline: int
+    trace_id: str
+
+    def answer_key(self, partition: PartitionKeys, request: str | None = None) -> str:
+        return partition.answer(self.principal.tenant, self.principal.actor, request or self.request)
+
+    def remember(self, partition: PartitionKeys, answer: object, now: int) -> Keep:
+        return Keep(self.answer_key(partition), codec.dump(answer), max(self.deadline - now, 0) + _MARGIN)
+
+    def forestall(self, partition: PartitionKeys, request: str, answer: object) -> Keep:
+        """Answer an abandoned request in advance, so that a copy still on its way does nothing."""
+        lifetime = limits.REQUEST_SECONDS * 1000 + _MARGIN
+        return Keep(self.answer_key(partition, request), codec.dump(answer), lifetime)

@@ -1,0 +1,114 @@
+-- Runs a batch of reads and guarded transactions on one partition. It holds no business rule and
+-- never looks inside a record; txn.py describes each step. link.py supplies the shebang line.
+--
+-- ARGV[1]  msgpack [[deadline, reads, guards, writes], ...], with every key also declared in KEYS
+-- returns  msgpack [now, [[verdict, values], ...]]
+
+local call = redis.call
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local step = {}
+
+-- Reads
+
+function step.get(key, field)
+  if field then return call('HGET', key, field) end
+  return call('GET', key)
+end
+
+function step.lifetime(key) return call('PTTL', key) end
+function step.count(key, span) return call('ZLEXCOUNT', key, span[1], span[2]) end
+function step.slice(key, start, limit) return call('LRANGE', key, start, start + limit - 1) end
+function step.entries(key, limit) return call('XRANGE', key, '-', '+', 'COUNT', limit) end
+function step.unexpired(key, limit) return call('ZREVRANGEBYSCORE', key, '+inf', now, 'LIMIT', 0, limit) end
+
+function step.members(key, spans, limit)
+  local found = {}
+  for _, span in ipairs(spans) do
+    if #found >= limit then break end
+    for _, member in ipairs(call('ZRANGEBYLEX', key, span[1], span[2], 'LIMIT', 0, limit - #found)) do
+      found[#found + 1] = member
+    end
+  end
+  return found
+end
+
+function step.join(key, spans, limit, records, prefix)
+  local found = step.members(key, spans, limit)
+  for i, member in ipairs(found) do
+    found[i] = {member, call('HGET', records, prefix .. string.match(member, '^.*%z(.*)$'))}
+  end
+  return found
+end
+
+function step.due(key, band, limit)
+  local found, floor = {}, 0
+  while #found < limit do
+    -- Skip straight to the next rank that has any member.
+    local first = call('ZRANGEBYSCORE', key, floor, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+    if #first == 0 then break end
+    floor = math.floor(first[2] / band) * band
+    local due = call('ZRANGEBYSCORE', key, floor, floor + now, 'WITHSCORES', 'LIMIT', 0, limit - #found)
+    for i = 1, #due, 2 do found[#found + 1] = {due[i], tonumber(due[i + 1])} end
+    floor = floor + band
+  end
+  return found
+end
+
+-- Guards
+
+function step.equals(key, field, value) return step.get(key, field) == (value or false) end
+function step.atmost(key, field, value) return tonumber(call('HGET', key, field) or 0) <= value end
+function step.scored(key, member, score) return tonumber(call('ZSCORE', key, member) or -1) == score end
+
+function step.empty(key, span, excepted)
+  local allowed = {}
+  for _, member in ipairs(excepted) do allowed[member] = true end
+  for _, member in ipairs(step.members(key, {span}, #excepted + 1)) do
+    if not allowed[member] then return false end
+  end
+  return true
+end
+
+-- Writes
+
+function step.put(key, field, value) return call('HSET', key, field, value) end
+function step.drop(key, field) return call('HDEL', key, field) end
+function step.keep(key, value, lifetime) return call('SET', key, value, 'PX', lifetime) end
+function step.add(key, member, score) return call('ZADD', key, score, member) end
+function step.hasten(key, member, score) return call('ZADD', key, 'XX', 'LT', score, member) end
+function step.remove(key, member) return call('ZREM', key, member) end
+function step.prune(key) return call('ZREMRANGEBYSCORE', key, 0, now - 1) end
+function step.acknowledge(key, entry) return call('XDEL', key, entry) end
+
+function step.append(key, record, outbox, topic)
+  local position = call('RPUSH', key, record)
+  if outbox then call('XADD', outbox, '*', 'topic', topic, 'position', position, 'record', record) end
+  return position
+end
+
+local function run(s) return step[s[1]](s[2], s[3], s[4], s[5], s[6]) end
+
+local function transact(deadline, reads, guards, writes)
+  if deadline > 0 and now > deadline then return {'expired', {}} end
+  -- Scripts cannot roll back, so everything is checked before the first write.
+  for _, guard in ipairs(guards) do
+    if not run(guard) then return {'refused', {}} end
+  end
+  local values = {}
+  for i, read in ipairs(reads) do values[i] = run(read) end
+  for _, write in ipairs(writes) do
+    local value = run(write)
+    if write[1] == 'append' and write[4] then values[#values + 1] = value end
+  end
+  return {'applied', values}
+end
+
+local results = {}
+for i, txn in ipairs(cmsgpack.unpack(ARGV[1])) do
+  -- One damaged key must not fail the unrelated transactions that share this call.
+  local ok, result = pcall(transact, txn[1], txn[2], txn[3], txn[4])
+  results[i] = ok and result or {'failed', {type(result) == 'table' and result.err or tostring(result)}}
+end
+return cmsgpack.pack({now, results})

@@ -1,0 +1,243 @@
+"""The vocabulary of `txn.lua`: reads, guards and writes, as plain data that rules can build.
+
+Each struct is sent as an array that starts with its tag, and has a function of that name in the script.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar, overload
+
+from msgspec import Struct
+
+T = TypeVar("T")
+U = TypeVar("U")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+
+
+class Step(Struct, array_like=True, tag=str.lower, gc=False):
+    key: str
+
+
+class Span(NamedTuple):
+    """A lexical range of a sorted set, with its bounds written as ZRANGEBYLEX takes them."""
+
+    low: str
+    high: str
+
+
+class Read(Step):
+    """Looks at one key. A missing value reads as False."""
+
+
+class Get(Read):
+    """A field of a hash or, with no field, a string."""
+
+    field: str | None = None
+
+
+class Lifetime(Read):
+    """Milliseconds until a key expires; negative when it is gone."""
+
+
+class Count(Read):
+    span: Span
+
+
+class Members(Read):
+    """The first `limit` members of several spans, taken in turn."""
+
+    spans: Sequence[Span]
+    limit: int
+
+
+class Join(Members):
+    """Like `Members`, each paired with the field of `table` that is `prefix` plus its last part."""
+
+    table: str
+    prefix: str = ""
+
+
+class Slice(Read):
+    """Items of a list, by position."""
+
+    start: int
+    limit: int
+
+
+class Unexpired(Read):
+    """Members whose score is a time still to come, latest first."""
+
+    limit: int
+
+
+class Due(Read):
+    """Members and scores whose time has come, where a score is `rank * band + time`; lowest rank first."""
+
+    band: int
+    limit: int
+
+
+class Entries(Read):
+    """The oldest entries of a stream, as (id, values)."""
+
+    limit: int
+
+
+class Guard(Step):
+    """Must hold for the transaction to apply."""
+
+
+class Equals(Guard):
+    """The value that `Get` would read is this one; None stands for missing."""
+
+    field: str | None
+    value: str | None
+
+
+class AtMost(Guard):
+    """A field holds an integer no greater than this; a missing one counts as zero."""
+
+    field: str
+    value: int
+
+
+class Empty(Guard):
+    """A span has no members, apart from those excepted."""
+
+    span: Span
+    excepted: Sequence[str] = ()
+
+
+class Scored(Guard):
+    member: str
+    score: int
+
+
+class Write(Step):
+    """Applied in order once every guard has held."""
+
+
+class Put(Write):
+    field: str
+    value: str
+
+
+class Drop(Write):
+    field: str
+
+
+class Keep(Write):
+    """Set a string that expires after so many milliseconds."""
+
+    value: str
+    lifetime: int
+
+
+class Add(Write):
+    member: str
+    score: int = 0
+
+
+class Hasten(Write):
+    """Lower a member's score, if it is there and higher."""
+
+    member: str
+    score: int
+
+
+class Remove(Write):
+    member: str
+
+
+class Prune(Write):
+    """Remove the members that `Unexpired` would not return."""
+
+
+class Append(Write):
+    """Add a record to a list and, with an outbox, queue it there under a topic with its position."""
+
+    record: str
+    outbox: str | None = None
+    topic: str | None = None
+
+
+class Acknowledge(Write):
+    """Remove an entry from a stream."""
+
+    entry: str
+
+
+class Txn:
+    """Guards and writes within one partition. All of the writes are applied, or none."""
+
+    __slots__ = ("guards", "writes")
+
+    def __init__(self, guards: Sequence[Guard] = (), writes: Sequence[Write] = ()) -> None:
+        self.guards = list(guards)
+        self.writes = list(writes)
+
+    def require(self, *guards: Guard) -> None:
+        self.guards += guards
+
+    def write(self, *writes: Write) -> None:
+        self.writes += writes
+
+
+class Plan(Struct, Generic[T]):
+    """What a rule decided: an answer that stands if the transaction applies."""
+
+    answer: T
+    txn: Txn | None = None
+    # Keep the answer for resends. Not needed where the rule itself recognises its own work.
+    remember: bool = False
+
+
+class Query(Generic[T]):
+    """Reads that see one instant of one partition, and how to make sense of what they found."""
+
+    __slots__ = ("parse", "reads")
+
+    def __init__(self, reads: Sequence[Read], parse: Callable[[Sequence[Any]], T]) -> None:
+        self.reads = reads
+        self.parse = parse
+
+    def map(self, convert: Callable[[T], U]) -> "Query[U]":
+        parse = self.parse
+        return Query(self.reads, lambda found: convert(parse(found)))
+
+
+def one(read: Read, parse: Callable[[Any], T]) -> Query[T]:
+    return Query([read], lambda found: parse(found[0]))
+
+
+def optional(read: Read, parse: Callable[[str], T]) -> Query[T | None]:
+    return Query([read], lambda found: None if found[0] is False else parse(found[0]))
+
+
+def each(queries: Sequence[Query[T]]) -> Query[list[T]]:
+    def parse(found: Sequence[Any]) -> list[T]:
+        parsed, start = [], 0
+        for query in queries:
+            end = start + len(query.reads)
+            parsed.append(query.parse(found[start:end]))
+            start = end
+        return parsed
+
+    return Query([read for query in queries for read in query.reads], parse)
+
+
+@overload
+def together(a: Query[A], b: Query[B], /) -> Query[tuple[A, B]]: ...
+@overload
+def together(a: Query[A], b: Query[B], c: Query[C], /) -> Query[tuple[A, B, C]]: ...
+@overload
+def together(a: Query[A], b: Query[B], c: Query[C], d: Query[D], /) -> Query[tuple[A, B, C, D]]: ...
+def together(*queries: Query[Any]) -> Query[tuple[Any, ...]]:
+    return each(queries).map(tuple)
+
+
+def build(kind: Callable[..., T], *queries: Query[Any]) -> Query[T]:
+    """Fill a struct's fields, in order, from several queries."""
+    return each(queries).map(lambda parts: kind(*parts))

@@ -1,0 +1,36 @@
+"""Every NATS subject. Users' text enters one only as a hash, so it can never act as a dot or a wildcard."""
+
+import hashlib
+import re
+
+CALLS = "rescind.calls"
+CALLS_QUEUE = "controlplane"
+EVENTS = "rescind.events"
+# Where clients receive answers and the reconciler's questions, apart for each NATS user.
+INBOXES = "rescind.inbox"
+# Where the reconciler receives what its questions found.
+FINDINGS = "rescind.findings"
+
+_INBOX = re.compile(re.escape(INBOXES) + r"(\.[0-9a-z]{1,64}){2,4}")
+_FINDINGS = re.compile(re.escape(FINDINGS) + r"(\.[0-9a-z]{1,64}){2}")
+
+
+def events(tenant: str, intent: str) -> str:
+    return f"{EVENTS}.{_hashed(tenant)}.{_hashed(intent)}"
+
+
+def inboxes_of(nats_user: str) -> str:
+    return f"{INBOXES}.{_hashed(nats_user)}"
+
+
+def is_inbox(subject: str) -> bool:
+    """A caller names where its answer goes, and must not borrow our right to publish elsewhere."""
+    return _INBOX.fullmatch(subject) is not None
+
+
+def is_findings(subject: str) -> bool:
+    return _FINDINGS.fullmatch(subject) is not None
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -1,0 +1,111 @@
+"""A token fixes tenant, actor and role. Nothing in a request's body does."""
+
+import hashlib
+import secrets
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.errors import Forbidden, Invalid
+from rescind_fence.wire import Page, Request
+
+DEFAULT_TENANT = "default"
+TOKEN_ID_LENGTH = 16
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    OWNER = "owner"
+    SYSTEM = "system"
+    REVIEWER = "reviewer"
+    VIEWER = "viewer"
+    WORKER = "worker"
+
+
+class Grant(Struct, frozen=True):
+    """The right to perform, report, probe and seal an effect on a target. None stands for any."""
+
+    effect: str | None = None
+    target: str | None = None
+
+
+class Principal(Struct, frozen=True):
+    """What a token stands for. Its `id` is safe to show, and names it for revoking."""
+
+    id: str
+    tenant: str
+    actor: str
+    role: Role
+    grants: tuple[Grant, ...] = ()
+    # Only the token that the control plane was started with may manage other tenants' tokens.
+    root: bool = False
+
+    def granted(self, effect: str, target: str) -> bool:
+        return self.role is Role.ADMIN or any(
+            grant.effect in (None, effect) and grant.target in (None, target) for grant in self.grants
+        )
+
+    def require_grant(self, effect: str, target: str) -> None:
+        if not self.granted(effect, target):
+            raise Forbidden(f"{self.actor!r} is not granted the effect {effect!r} on the target {target!r}")
+
+
+def new_token() -> str:
+    return f"rsc_{secrets.token_urlsafe(32)}"
+
+
+def digest(token: str) -> str:
+    """A token is long and random, so a fast hash is enough to keep it out of the store."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class Hello(Request[Principal], frozen=True):
+    method = "hello"
+
+
+class CreateToken(Request[Principal], frozen=True):
+    """The caller makes the token and sends its digest, so no answer or remembered answer holds it."""
+
+    method = "token.create"
+    changes = True
+
+    digest: str
+    actor: str
+    role: Role
+    tenant: str | None = None
+    grants: tuple[Grant, ...] = ()
+
+    def check(self) -> None:
+        limits.identifier("digest", self.digest)
+        limits.name("actor", self.actor)
+        if self.tenant is not None:
+            limits.name("tenant", self.tenant)
+        if self.grants and self.role is not Role.WORKER:
+            raise Invalid(f"grants are for a worker's token, and this one's role is {self.role}")
+        limits.count("grants", len(self.grants), limits.EFFECTS)
+        for grant in self.grants:
+            for what, value in (("effect", grant.effect), ("target", grant.target)):
+                if value is not None:
+                    limits.name(what, value)
+
+
+class ListTokens(Request[Page[Principal]], frozen=True):
+    method = "token.list"
+
+    tenant: str | None = None
+    cursor: str | None = None
+
+    def check(self) -> None:
+        if self.tenant is not None:
+            limits.name("tenant", self.tenant)
+
+
+class RevokeToken(Request[Principal], frozen=True):
+    method = "token.revoke"
+    changes = True
+
+    id: str
+
+    def check(self) -> None:
+        limits.name("token id", self.id)

@@ -1,0 +1,133 @@
+"""The envelope that calls and answers travel in. All of it is JSON, and unknown fields are ignored."""
+
+import functools
+import typing
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+
+T = TypeVar("T")
+
+FORMAT = 1
+# Below the 1 MiB that NATS allows by default: a message past the server's limit ends the connection.
+MESSAGE_BYTES = 1000 * 1024
+_NULL = Raw(b"null")
+_ERRORS = {error.code: error for error in (Invalid, NotFound, Forbidden, Unavailable)}
+
+
+class Request(Struct, Generic[T], frozen=True):
+    """Something to ask of the control plane, which answers with a `T`."""
+
+    method: ClassVar[str]
+    # A change needs a deadline, and its result is unknown when its answer is lost.
+    changes: ClassVar[bool] = False
+
+    def check(self) -> None:
+        """Raise `Invalid` for anything past a limit."""
+
+
+class Page(Struct, Generic[T], frozen=True):
+    """Part of a listing. Pass `cursor` back for the next part; it is None after the last."""
+
+    items: list[T]
+    cursor: str | None = None
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, position: int) -> T:
+        return self.items[position]
+
+
+class Call(Struct, frozen=True, omit_defaults=True):
+    # The same for every resend, which is how the store knows a change that it has already made.
+    id: str
+    method: str
+    body: Raw
+    # Milliseconds on the store's clock, after which a change must not be made.
+    deadline: int = 0
+    traceparent: str = ""
+
+
+class Calls(Struct, frozen=True):
+    """Calls that were ready together. They share a message and nothing else."""
+
+    format: int
+    token: str
+    # Each is decoded separately, so that a malformed one does not take its neighbours with it.
+    calls: list[Raw]
+
+
+class Problem(Struct, frozen=True, omit_defaults=True):
+    code: str
+    message: str
+    current_version: int | None = None
+
+    @classmethod
+    def of(cls, error: RescindError) -> "Problem":
+        return cls(error.code, str(error), error.current_version if isinstance(error, Conflict) else None)
+
+    def error(self) -> RescindError:
+        if self.code == Conflict.code:
+            return Conflict(self.message, self.current_version)
+        return _ERRORS.get(self.code, RescindError)(self.message)
+
+
+class Answer(Struct, frozen=True, omit_defaults=True):
+    # Empty when the message was too malformed to tell which calls it held.
+    id: str
+    # The store's clock, which callers set their deadlines by.
+    now: int = 0
+    body: Raw = _NULL
+    problem: Problem | None = None
+
+
+class Answers(Struct, frozen=True):
+    format: int
+    answers: list[Answer]
+
+
+@functools.cache
+def answer_type(kind: type[Request[Any]]) -> Any:
+    """The `T` of a `Request[T]`."""
+    return typing.get_args(kind.__orig_bases__[0])[0]  # type: ignore[attr-defined]
+
+
+def encode(what: str, value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
+        raise Invalid(f"{what} cannot be sent as JSON: {error}") from None
+
+
+def decode(what: str, data: bytes | Raw, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise Invalid(f"malformed {what}: {str(error)[:300]}") from None
+
+
+def check_format(found: int) -> None:
+    if found != FORMAT:
+        raise Invalid(f"the message is in format {found}, and this release speaks format {FORMAT}")
+
+
+def bundles(items: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+    """Group items, given with their sizes, into as few messages as will carry them."""
+    bundle: list[T] = []
+    room = MESSAGE_BYTES
+    for item, size in items:
+        if bundle and size > room:
+            yield bundle
+            bundle, room = [], MESSAGE_BYTES
+        bundle.append(item)
+        room -= size + 1
+    if bundle:
+        yield bundle
