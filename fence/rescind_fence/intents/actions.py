@@ -1,0 +1,183 @@
+"""Making, changing and reading intents."""
+
+import asyncio
+import heapq
+import itertools
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from rescind_fence import limits, scopes
+from rescind_fence.errors import Conflict, Forbidden, NotFound
+from rescind_fence.intents import fences, records, rules
+from rescind_fence.intents.model import (
+    Change,
+    Complete,
+    Create,
+    GetIntent,
+    Intent,
+    ListIntents,
+    Pause,
+    Reopen,
+    Resume,
+    Revocation,
+    Status,
+    Supersede,
+)
+from rescind_fence.intents.records import State
+from rescind_fence.intents.rules import Edit
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.ledger import UNSETTLED, Bucket
+from rescind_fence.receipts import actions as receipts
+from rescind_fence.receipts import records as receipt_records
+from rescind_fence.receipts import rules as receipt_rules
+from rescind_fence.receipts.model import Cancel, Receipt
+from rescind_fence.runs import records as runs
+from rescind_fence.runs import rules as run_rules
+from rescind_fence.runs.model import Authority
+from rescind_fence.store import index
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Plan, together
+from rescind_fence.tokens.model import Role
+from rescind_fence.wire import Page
+
+# How many intents one filtered listing looks through before it hands back a cursor.
+_SCAN = 500
+
+
+async def create(store: Store, origin: Origin, request: Create) -> Intent:
+    return await _change(store, origin, request.change, lambda e: rules.create(e, request), essential=False)
+
+
+async def supersede(store: Store, origin: Origin, request: Supersede) -> Intent:
+    return await _change(store, origin, request.change, lambda edit: rules.supersede(edit, request))
+
+
+async def reopen(store: Store, origin: Origin, request: Reopen) -> Intent:
+    return await _change(store, origin, request.change, lambda e: rules.reopen(e, request), essential=False)
+
+
+async def pause(store: Store, origin: Origin, request: Pause) -> Intent:
+    return await _change(store, origin, request.change, rules.pause)
+
+
+async def resume(store: Store, origin: Origin, request: Resume) -> Intent:
+    return await _change(store, origin, request.change, lambda e: rules.resume(e, request), essential=False)
+
+
+async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
+    keys = store.intent(origin.principal.tenant, request.change.intent)
+    cause = await store.transact(
+        keys.partition,
+        records.state(keys, request.change.scope),
+        lambda state, now: rules.cancel(Edit(keys, origin, request.change, state, now), request.leave_fence),
+        origin,
+        once=Revocation,
+    )
+    return await receipts.of(store, keys, cause)
+
+
+async def complete(store: Store, origin: Origin, request: Complete) -> Intent:
+    keys, actor = store.intent(origin.principal.tenant, request.change.intent), origin.principal.actor
+    authority = await _root_authority(store, keys, origin, request.run)
+
+    async def load() -> tuple[State, dict[Bucket, int], runs.Standing | None]:
+        query = together(
+            records.state(keys, scopes.ROOT), operations.tally(keys, scopes.ROOT, index.EVER, UNSETTLED)
+        )
+        state, unsettled = await store.read(keys.partition, query)
+        if authority is None:
+            return state, unsettled, None
+        return (
+            state,
+            unsettled,
+            await store.read(keys.partition, runs.standing(keys, actor, authority, scopes.ROOT)),
+        )
+
+    def decide(found: tuple[State, dict[Bucket, int], runs.Standing | None], now: int) -> Plan[Intent]:
+        state, unsettled, standing = found
+        edit = Edit(keys, origin, request.change, state, now)
+        if authority and standing and (refusal := run_rules.judge(actor, authority, standing)):
+            raise edit.conflict(f"cannot be completed by this run: {refusal.message}")
+        if authority and authority.version != edit.head.current.version:
+            raise edit.conflict(
+                f"has changed since version {authority.version}, which is all that this run knows"
+            )
+        plan = rules.complete(edit, request.run, sum(unsettled.values()))
+        if plan.txn:
+            plan.txn.require(*operations.none_in(keys, UNSETTLED, scopes.ROOT, index.EVER))
+            if authority:
+                plan.txn.require(*runs.in_good_standing(keys, actor, authority, scopes.ROOT))
+        return plan
+
+    return await store.transact(keys.partition, load, decide, origin, once=Intent)
+
+
+async def get(store: Store, origin: Origin, request: GetIntent) -> Intent:
+    return await _get(store, store.intent(origin.principal.tenant, request.intent), request.version)
+
+
+async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Intent]:
+    """Newest first. With a filter, a page may be short or empty and still have a cursor."""
+    tenant = origin.principal.tenant
+    span = _SCAN if request.status or request.group else request.limit
+    reads = (store.read(p, records.newest(p, tenant, request.cursor, span + 1)) for p in store.partitions)
+    listed = list(itertools.islice(heapq.merge(*await asyncio.gather(*reads)), span + 1))
+    found = await asyncio.gather(
+        *(_get(store, store.intent(tenant, e.rpartition("\0")[2])) for e in listed[:span])
+    )
+    matching = [
+        (entry, intent)
+        for entry, intent in zip(listed, found, strict=False)
+        if request.status in (None, intent.status) and request.group in (None, *intent.groups)
+    ]
+    items = limits.fit(intent for _, intent in matching[: request.limit])
+    if len(items) < len(matching):
+        return Page(items, index.cursor(matching[len(items) - 1][0]))
+    return Page(items, index.cursor(listed[span - 1]) if len(listed) > span else None)
+
+
+async def _get(store: Store, keys: IntentKeys, version: int | None = None) -> Intent:
+    query = together(
+        records.existing_head(keys), fences.holds(keys), records.past_version(keys, version or 0)
+    )
+    head, holds, past = await store.read(keys.partition, query)
+    if past is None and version not in (None, head.current.version):
+        raise NotFound(f"intent {keys.id!r} has no version {version}; the latest is {head.current.version}")
+    intent = records.view(keys, head, holds, past)
+    if intent.status is not Status.CANCEL_REQUESTED:
+        return intent
+    # Holds are in order of scope, so the whole intent's is first.
+    tally = await store.read(keys.partition, receipt_records.tally(keys, holds[0]))
+    return replace(intent, status=receipt_rules.cancelled_status(tally))
+
+
+async def _change(
+    store: Store, origin: Origin, change: Change, rule: Callable[[Edit], Plan[Intent]], essential: bool = True
+) -> Intent:
+    keys = store.intent(origin.principal.tenant, change.intent)
+    return await store.transact(
+        keys.partition,
+        records.state(keys, change.scope),
+        lambda state, now: rule(Edit(keys, origin, change, state, now)),
+        origin,
+        once=Intent,
+        essential=essential,
+    )
+
+
+async def _root_authority(
+    store: Store, keys: IntentKeys, origin: Origin, run: str | None
+) -> Authority | None:
+    if run is None:
+        if origin.principal.role is Role.WORKER:
+            raise Forbidden("a worker completes an intent through its root run, with `run.complete`")
+        return None
+    stored = await store.read(keys.partition, runs.run(keys, run))
+    if stored is None or stored.record.actor != origin.principal.actor:
+        raise Forbidden(f"{origin.principal.actor!r} holds no run {run} of intent {keys.id!r}")
+    if scope := stored.record.authority.scope:
+        raise Conflict(f"a run in scope {scope!r} cannot complete the whole intent; only a root run can")
+    return stored.record.authority

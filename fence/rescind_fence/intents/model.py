@@ -1,0 +1,267 @@
+"""Intents, revocations, and the requests that make and change them."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from rescind_fence import limits, scopes
+from rescind_fence.errors import Invalid
+from rescind_fence.history.model import Event, EventKind, Source
+from rescind_fence.wire import Page, Request
+
+
+class Status(StrEnum):
+    ACTIVE = "active"
+    PAUSED = "paused"
+    CANCEL_REQUESTED = "cancel_requested"
+    CANCELLING = "cancelling"
+    CANCELLED = "cancelled"
+    PARTIALLY_COMMITTED = "partially_committed"
+    RECONCILIATION_REQUIRED = "reconciliation_required"
+    COMPLETED = "completed"
+    SUPERSEDED = "superseded"
+
+
+class Level(StrEnum):
+    """How much authority an effect needs, least first."""
+
+    OBSERVE = "observe"
+    PROPOSE = "propose"
+    MINOR = "minor"
+    BOUNDED = "bounded"
+    CONSEQUENTIAL = "consequential"
+    PRIVILEGED = "privileged"
+
+    def exceeds(self, other: "Level") -> bool:
+        return LEVELS.index(self) > LEVELS.index(other)
+
+
+LEVELS = list(Level)
+
+
+class StopKind(StrEnum):
+    CANCELLED = "cancelled"
+    SUPERSEDED = "superseded"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    # A run's own misfortune; no change to the intent has this kind.
+    LEASE_LOST = "lease_lost"
+
+
+REVOKING_EVENTS = {
+    StopKind.CANCELLED: EventKind.CANCEL_REQUESTED,
+    StopKind.SUPERSEDED: EventKind.SUPERSEDED,
+    StopKind.PAUSED: EventKind.PAUSED,
+    StopKind.COMPLETED: EventKind.COMPLETED,
+}
+_STOP_KINDS: dict[str, StopKind] = {event: kind for kind, event in REVOKING_EVENTS.items()}
+
+
+class Revocation(Struct, frozen=True):
+    """One withdrawal of authority. It fences every run in `scope` whose epoch is below its own."""
+
+    kind: StopKind
+    # Names this revocation within its intent: each takes the next epoch.
+    epoch: int
+    # The intent's version once it had been made.
+    version: int
+    scope: str
+    actor: str
+    source: str
+    reason: str
+    at: datetime
+    trace_id: str
+    # Nothing had ever run in the scope, which often means that it was misspelt.
+    scope_unused: bool = False
+    # The run that reported the intent complete, which is not stopped by its own news.
+    run: str | None = None
+
+    @classmethod
+    def of(cls, event: Event) -> "Revocation | None":
+        if (kind := _STOP_KINDS.get(event.kind)) is None:
+            return None
+        cause = event.scope, event.actor, event.source, event.reason, event.at, event.trace_id
+        unused, run = event.details.get("scope_unused", False), event.details.get("run")
+        return cls(kind, event.epoch, event.new_version, *cause, unused, run)
+
+    def describe(self) -> str:
+        """As in "paused at 10:08:11 UTC by 'ana' ('lunch')"."""
+        where = f" in scope {self.scope!r}" if self.scope else ""
+        why = f" ({limits.clip(self.reason)!r})" if self.reason else ""
+        return f"{self.kind}{where} at {self.at:%H:%M:%S} UTC by {self.actor!r}{why}"
+
+
+class Version(Struct, frozen=True):
+    """What is wanted, and who said so. Never changed once written."""
+
+    version: int
+    objective: str
+    parameters: dict[str, Any]
+    constraints: tuple[str, ...]
+    groups: tuple[str, ...]
+    # The most authority that any effect may use under this version.
+    ceiling: Level
+    # The part of the intent that the change applied to.
+    scope: str
+    actor: str
+    source: str
+    reason: str
+    at: datetime
+
+
+class Intent(Version, frozen=True):
+    """One version of an intent, with where the intent stands now."""
+
+    id: str
+    status: Status
+    latest_version: int
+    # Rises with every revocation and never falls.
+    epoch: int
+    # The cancels, pauses and completion that are in force, at most the first 100 by scope.
+    holds: tuple[Revocation, ...]
+    last_revocation: Revocation | None
+
+
+class Wanted(Struct, frozen=True):
+    """The parts of a version that a change sets. What is None is kept."""
+
+    objective: str | None = None
+    parameters: dict[str, Any] | None = None
+    constraints: tuple[str, ...] | None = None
+    ceiling: Level | None = None
+
+    def check(self) -> None:
+        if self.objective is not None:
+            if not self.objective.strip():
+                raise Invalid("the objective is empty")
+            limits.text("the objective", self.objective, limits.OBJECTIVE_BYTES)
+        limits.document("the parameters", self.parameters, limits.ARGUMENTS_BYTES)
+        limits.document("the constraints", self.constraints, limits.ARGUMENTS_BYTES)
+
+
+class Change(Struct, frozen=True):
+    """What every change to an intent says."""
+
+    intent: str
+    scope: str = scopes.ROOT
+    reason: str = ""
+    expected_version: int | None = None
+    # Only a `system` token may choose; for the others it follows from the role.
+    source: Source | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        scopes.check(self.scope)
+        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        limits.between("expected_version", self.expected_version, 1)
+
+
+class Create(Request[Intent], frozen=True):
+    method = "intent.create"
+    changes = True
+
+    change: Change
+    wanted: Wanted
+    groups: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        self.change.check()
+        self.wanted.check()
+        limits.names("group", self.groups, limits.GROUPS)
+        if self.wanted.objective is None:
+            raise Invalid("a new intent needs an objective")
+        if self.change.scope:
+            raise Invalid("an intent is created whole, without a scope")
+
+
+class _Rewrite(Request[Intent], frozen=True):
+    changes = True
+
+    change: Change
+    wanted: Wanted
+
+    def check(self) -> None:
+        self.change.check()
+        self.wanted.check()
+        if self.change.expected_version is None:
+            raise Invalid("expected_version is required, so that nobody's change is overwritten unseen")
+
+
+class Supersede(_Rewrite, frozen=True):
+    method = "intent.supersede"
+
+
+class Reopen(_Rewrite, frozen=True):
+    method = "intent.reopen"
+
+
+class Pause(Request[Intent], frozen=True):
+    method = "intent.pause"
+    changes = True
+
+    change: Change
+
+    def check(self) -> None:
+        self.change.check()
+
+
+class Resume(Request[Intent], frozen=True):
+    method = "intent.resume"
+    changes = True
+
+    change: Change
+    # Which pause to lift: the one with this epoch, or else one made no later than this time on the
+    # store's clock. Either way, a resume that was held up cannot lift a pause made after it.
+    pause: int | None = None
+    issued_at: int | None = None
+
+    def check(self) -> None:
+        self.change.check()
+        limits.between("pause", self.pause, 1)
+        if self.pause is None and self.issued_at is None:
+            raise Invalid("a resume must name its pause, or say when it was issued")
+
+
+class Complete(Request[Intent], frozen=True):
+    method = "intent.complete"
+    changes = True
+
+    change: Change
+    # A worker completes through its current root run.
+    run: str | None = None
+
+    def check(self) -> None:
+        self.change.check()
+        if self.change.scope:
+            raise Invalid("an intent is completed whole, without a scope")
+        if self.run is not None:
+            limits.identifier("run id", self.run)
+            if not self.change.reason.strip():
+                raise Invalid("a run must give its evidence that the work is complete")
+
+
+class GetIntent(Request[Intent], frozen=True):
+    method = "intent.get"
+
+    intent: str
+    version: int | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.between("version", self.version, 1)
+
+
+class ListIntents(Request[Page[Intent]], frozen=True):
+    method = "intent.list"
+
+    status: Status | None = None
+    group: str | None = None
+    limit: int = 50
+    cursor: str | None = None
+
+    def check(self) -> None:
+        if self.group is not None:
+            limits.name("group", self.group)
+        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)

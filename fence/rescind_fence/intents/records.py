@@ -1,0 +1,162 @@
+"""How intents, their versions and their revocations are kept."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from rescind_fence import limits, moments, scopes
+from rescind_fence.errors import NotFound
+from rescind_fence.intents import fences
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import Intent, Revocation, Status, StopKind, Version
+from rescind_fence.store import codec, index
+from rescind_fence.store.agenda import Job
+from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.txn import (
+    Add,
+    Equals,
+    Get,
+    Guard,
+    Join,
+    Members,
+    Put,
+    Query,
+    Txn,
+    Write,
+    build,
+    each,
+    one,
+    optional,
+)
+
+_HEAD = "head"
+_REVISION = "revision"
+_EPOCH = "epoch"
+_VERSION = "version\0"
+_REVOCATION = "revocation\0"
+_REVOCATIONS = "revocation"
+_LISTED = "intent\0"
+# Marks a revocation until the reconciler has flagged each operation that it left open.
+UNSWEPT = "unswept"
+
+_HELD_STATUS = {
+    StopKind.CANCELLED: Status.CANCEL_REQUESTED,
+    StopKind.PAUSED: Status.PAUSED,
+    StopKind.COMPLETED: Status.COMPLETED,
+}
+
+
+class Head(Struct, frozen=True):
+    # Rises with every change, a resume included, which moves neither version nor epoch.
+    revision: int
+    epoch: int
+    current: Version
+    last_revocation: Revocation | None = None
+
+
+class State(Struct, frozen=True):
+    """An intent as seen from one scope."""
+
+    head: Head | None
+    fences: list[Fence]
+    holds: list[Revocation]
+    scope_unused: bool
+
+
+def missing(keys: IntentKeys) -> NotFound:
+    return NotFound(f"there is no intent {keys.id!r}")
+
+
+def head(keys: IntentKeys) -> Query[Head | None]:
+    return optional(Get(keys.state, _HEAD), codec.parser(Head))
+
+
+def existing_head(keys: IntentKeys) -> Query[Head]:
+    def required(found: Head | None) -> Head:
+        if found is None:
+            raise missing(keys)
+        return found
+
+    return head(keys).map(required)
+
+
+def epoch(keys: IntentKeys) -> Query[int | None]:
+    """None if there is no such intent."""
+    return optional(Get(keys.state, _EPOCH), int)
+
+
+def at_epoch(keys: IntentKeys, expected: int) -> Guard:
+    return Equals(keys.state, _EPOCH, str(expected))
+
+
+def unchanged(keys: IntentKeys, seen: Head | None) -> Guard:
+    return Equals(keys.state, _REVISION, str(seen.revision) if seen else None)
+
+
+def state(keys: IntentKeys, scope: str) -> Query[State]:
+    return build(State, head(keys), fences.along(keys, scope), fences.holds(keys), fences.unused(keys, scope))
+
+
+def past_version(keys: IntentKeys, number: int) -> Query[Version | None]:
+    return optional(Get(keys.state, f"{_VERSION}{number}"), codec.parser(Version))
+
+
+def revocation(keys: IntentKeys, at: int) -> Query[Revocation | None]:
+    return optional(Get(keys.state, f"{_REVOCATION}{at}"), codec.parser(Revocation))
+
+
+def revocations_after(keys: IntentKeys, scope: str, seen: int) -> Query[list[Revocation]]:
+    """For each scope on the path, the first revocation past an epoch; earliest first."""
+    parse = codec.parser(Revocation)
+    spans = [index.at(_REVOCATIONS, above, since=seen + 1) for above in scopes.path(scope)]
+    found = each([one(Join(keys.index, [span], 1, keys.state, _REVOCATION), list) for span in spans])
+    return found.map(lambda rows: sorted((parse(row[0][1]) for row in rows if row), key=lambda r: r.epoch))
+
+
+def newest(partition: PartitionKeys, tenant: str, cursor: str | None, limit: int) -> Query[list[str]]:
+    """Listing entries, which sort newest first across partitions and end with the intent's id."""
+    spans = index.resume([index.starting(_LISTED)], cursor)
+    return one(Members(partition.intents(tenant), spans, limit), list)
+
+
+def save(keys: IntentKeys, before: Head | None, after: Head) -> Txn:
+    txn = Txn([unchanged(keys, before)])
+    txn.write(
+        Put(keys.state, _HEAD, codec.dump(after)),
+        Put(keys.state, _REVISION, str(after.revision)),
+        Put(keys.state, _EPOCH, str(after.epoch)),
+    )
+    if before is None:
+        age = index.EVER - moments.from_date(after.current.at)
+        txn.write(Add(keys.partition.intents(keys.tenant), f"{_LISTED}{age:016}\0{keys.id}"))
+    elif before.current.version != after.current.version:
+        txn.write(Put(keys.state, f"{_VERSION}{before.current.version}", codec.dump(before.current)))
+    return txn
+
+
+def save_revocation(keys: IntentKeys, made: Revocation, now: int) -> list[Write]:
+    return [
+        Put(keys.state, f"{_REVOCATION}{made.epoch}", codec.dump(made)),
+        Add(keys.index, index.member(_REVOCATIONS, made.scope, made.epoch, str(made.epoch))),
+        Add(keys.index, index.member(UNSWEPT, made.scope, made.epoch)),
+        reconciliation(keys, made.epoch).schedule(keys.partition.chores, now),
+    ]
+
+
+def reconciliation(keys: IntentKeys, at: int) -> Job:
+    return Job.of("revocation", keys, str(at))
+
+
+def view(keys: IntentKeys, seen: Head, holds: Sequence[Revocation], version: Version | None = None) -> Intent:
+    """A cancelled intent reads `cancel_requested` here: only the ledger can justify saying more."""
+    version = version or seen.current
+    status = next((_HELD_STATUS[hold.kind] for hold in holds if hold.scope == scopes.ROOT), Status.ACTIVE)
+    return Intent(
+        **{name: getattr(version, name) for name in Version.__struct_fields__},
+        id=keys.id,
+        status=status if version.version == seen.current.version else Status.SUPERSEDED,
+        latest_version=seen.current.version,
+        epoch=seen.epoch,
+        holds=tuple(limits.fit(holds[: fences.HOLDS_SHOWN], 128 * limits.KIB)),
+        last_revocation=seen.last_revocation,
+    )

@@ -1,0 +1,259 @@
+"""What each change does to an intent: (state, request, time) in, a transaction out."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from rescind_fence import moments
+from rescind_fence.errors import Conflict, Forbidden
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind, Source
+from rescind_fence.intents import fences, records
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import (
+    REVOKING_EVENTS,
+    Change,
+    Create,
+    Intent,
+    Level,
+    Reopen,
+    Resume,
+    Revocation,
+    StopKind,
+    Supersede,
+    Version,
+    Wanted,
+)
+from rescind_fence.intents.records import Head, State
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Plan, Txn
+from rescind_fence.tokens.model import Role
+
+_ENDINGS = (StopKind.CANCELLED, StopKind.COMPLETED)
+_SYSTEM_SOURCES = (Source.SYSTEM, Source.POLICY, Source.EXTERNAL_EVENT)
+_KEEP = Wanted()
+
+
+class _Where(Struct):
+    version: int
+    epoch: int
+    scope: str
+
+
+class Edit:
+    """One change in the making: the head and one scope's fence, as they were and as they will be."""
+
+    def __init__(self, keys: IntentKeys, origin: Origin, change: Change, state: State, now: int) -> None:
+        self.keys, self.origin, self.change, self.state, self.now = keys, origin, change, state, now
+        self.source = _source(origin, change.source)
+        self.head = state.head or Head(revision=0, epoch=1, current=self._blank())
+        self.fence = next((f for f in state.fences if f.scope == change.scope), Fence(change.scope))
+        self._revocation: Revocation | None = None
+
+    def require_intent(self) -> None:
+        if self.state.head is None:
+            raise records.missing(self.keys)
+
+    def require_version(self) -> None:
+        expected, current = self.change.expected_version, self.head.current
+        if expected is None or expected == current.version:
+            return
+        if expected > current.version:
+            raise self.conflict(f"has no version {expected}; the latest is {current.version}")
+        why = f" ({current.reason!r})" if current.reason else ""
+        raise self.conflict(
+            f"has moved on from version {expected}: {current.actor!r} made version {current.version} at "
+            f"{current.at:%H:%M:%S} UTC{why}. Read it, and make the change against {current.version}"
+        )
+
+    def require_not_ended(self, *, except_here: bool = False) -> None:
+        for fence in self.state.fences:
+            if fence.hold and fence.hold.kind in _ENDINGS and not (except_here and fence is self.fence):
+                raise self.conflict(f"was {fence.hold.describe()}; reopen that first")
+
+    def conflict(self, problem: str) -> Conflict:
+        return Conflict(f"intent {self.keys.id!r} {problem}", self.head.current.version)
+
+    def new_version(self, wanted: Wanted = _KEEP) -> None:
+        """Make the next version, and make every earlier one stale in this scope."""
+        version = replace(
+            self.head.current,
+            **{name: value for name, value in asdict(wanted).items() if value is not None},
+            version=self.head.current.version + 1,
+            scope=self.change.scope,
+            actor=self.origin.principal.actor,
+            source=self.source,
+            reason=self.change.reason,
+            at=moments.to_date(self.now),
+        )
+        self.head = replace(self.head, current=version)
+        self.fence = replace(self.fence, min_version=version.version)
+
+    def revoke(self, kind: StopKind, run: str | None = None) -> Revocation:
+        """Take the next epoch, and fence every earlier one in this scope."""
+        made = self._revocation = Revocation(
+            kind=kind,
+            epoch=self.head.epoch + 1,
+            version=self.head.current.version,
+            scope=self.change.scope,
+            actor=self.origin.principal.actor,
+            source=self.source,
+            reason=self.change.reason,
+            at=moments.to_date(self.now),
+            trace_id=self.origin.trace_id,
+            scope_unused=self.state.scope_unused,
+            run=run,
+        )
+        self.head = replace(self.head, epoch=made.epoch, last_revocation=made)
+        self.fence = replace(
+            self.fence,
+            min_epoch=made.epoch,
+            replaced_by=made if kind in (StopKind.CANCELLED, StopKind.SUPERSEDED) else self.fence.replaced_by,
+            # A supersede changes what is wanted, and does not lift a pause.
+            hold=self.fence.hold if kind is StopKind.SUPERSEDED else made,
+        )
+        return made
+
+    def lift(self) -> None:
+        self.fence = replace(self.fence, hold=None)
+
+    def txn(self, kind: EventKind, **details: Any) -> Txn:
+        keys, before = self.keys, self.state.head
+        txn = records.save(keys, before, replace(self.head, revision=self.head.revision + 1))
+        txn.write(*fences.save(keys, self.fence))
+        if made := self._revocation:
+            txn.write(*records.save_revocation(keys, made, self.now))
+            if made.scope_unused:
+                txn.require(fences.still_unused(keys, made.scope))
+                details["scope_unused"] = True
+            if made.run:
+                details["run"] = made.run
+        where = _Where(self.head.current.version, self.head.epoch, self.change.scope)
+        old_version = before.current.version if before else 0
+        txn.write(
+            history.append(
+                keys,
+                self.origin,
+                self.now,
+                kind,
+                where,
+                self.change.reason,
+                old_version=old_version,
+                source=self.source,
+                **details,
+            )
+        )
+        return txn
+
+    def plan(self, kind: EventKind, **details: Any) -> Plan[Intent]:
+        return Plan(self.view(), self.txn(kind, **details), remember=True)
+
+    def view(self) -> Intent:
+        holds = [hold for hold in self.state.holds if hold.scope != self.fence.scope]
+        holds += [self.fence.hold] if self.fence.hold else []
+        return records.view(self.keys, self.head, sorted(holds, key=lambda hold: hold.scope))
+
+    def _blank(self) -> Version:
+        return Version(0, "", {}, (), (), Level.PRIVILEGED, "", "", "", "", moments.to_date(self.now))
+
+
+def create(edit: Edit, request: Create) -> Plan[Intent]:
+    if edit.state.head:
+        hold = edit.fence.hold
+        raise edit.conflict(f"already exists, and was {hold.describe()}" if hold else "already exists")
+    edit.new_version(request.wanted)
+    edit.head = replace(edit.head, current=replace(edit.head.current, groups=request.groups))
+    return edit.plan(EventKind.CREATED)
+
+
+def supersede(edit: Edit, request: Supersede) -> Plan[Intent]:
+    edit.require_intent()
+    edit.require_version()
+    edit.require_not_ended()
+    edit.new_version(request.wanted)
+    return edit.plan(REVOKING_EVENTS[edit.revoke(StopKind.SUPERSEDED).kind])
+
+
+def cancel(edit: Edit, leave_fence: bool) -> Plan[Revocation]:
+    if not leave_fence:
+        edit.require_intent()
+    # Before the version is checked, so that repeating a cancel whose answer was lost is harmless.
+    for fence in edit.state.fences:
+        hold = fence.hold
+        if hold and (hold.kind is StopKind.COMPLETED or (hold.kind in _ENDINGS and fence is edit.fence)):
+            return Plan(hold)
+    edit.require_version()
+    edit.new_version()
+    made = edit.revoke(StopKind.CANCELLED)
+    return Plan(made, edit.txn(REVOKING_EVENTS[made.kind]), remember=True)
+
+
+def reopen(edit: Edit, request: Reopen) -> Plan[Intent]:
+    edit.require_intent()
+    edit.require_version()
+    edit.require_not_ended(except_here=True)
+    if not edit.fence.hold or edit.fence.hold.kind not in _ENDINGS:
+        raise edit.conflict(
+            f"is neither cancelled nor completed{_in_scope(edit)}, so there is nothing to reopen"
+        )
+    edit.new_version(request.wanted)
+    if not edit.head.current.objective:
+        raise edit.conflict("was cancelled before it was created, so reopening it needs an objective")
+    edit.fence = replace(edit.fence, replaced_by=edit.fence.hold)
+    edit.lift()
+    return edit.plan(EventKind.REOPENED)
+
+
+def pause(edit: Edit) -> Plan[Intent]:
+    edit.require_intent()
+    edit.require_version()
+    edit.require_not_ended()
+    # Pausing again makes a new pause, which a resume meant for the old one cannot lift.
+    return edit.plan(REVOKING_EVENTS[edit.revoke(StopKind.PAUSED).kind])
+
+
+def resume(edit: Edit, request: Resume) -> Plan[Intent]:
+    edit.require_intent()
+    edit.require_version()
+    edit.require_not_ended()
+    hold = edit.fence.hold
+    if hold is None:
+        elsewhere = next((h for h in edit.state.holds if h.kind is StopKind.PAUSED), None)
+        hint = f"; it was {elsewhere.describe()}" if elsewhere else ""
+        raise edit.conflict(f"has no pause to lift{_in_scope(edit)}{hint}")
+    if request.pause is not None:
+        meant = request.pause == hold.epoch
+    else:
+        meant = moments.from_date(hold.at) <= (request.issued_at or 0)
+    if not meant:
+        raise edit.conflict(
+            f"stays paused: it was {hold.describe()}, which is not the pause that this resume meant"
+        )
+    edit.lift()
+    return edit.plan(EventKind.RESUMED, pause=hold.epoch)
+
+
+def complete(edit: Edit, run: str | None, open_operations: int) -> Plan[Intent]:
+    edit.require_intent()
+    if edit.fence.hold and edit.fence.hold.kind is StopKind.COMPLETED:
+        return Plan(edit.view())
+    edit.require_version()
+    edit.require_not_ended()
+    if open_operations:
+        raise edit.conflict(f"cannot be complete while {open_operations} of its operations are unsettled")
+    return edit.plan(REVOKING_EVENTS[edit.revoke(StopKind.COMPLETED, run).kind])
+
+
+def _in_scope(edit: Edit) -> str:
+    return f" in scope {edit.change.scope!r}" if edit.change.scope else " as a whole"
+
+
+def _source(origin: Origin, claimed: Source | None) -> Source:
+    own = history.source_of(origin)
+    if claimed is None or claimed is own:
+        return own
+    if origin.principal.role is Role.SYSTEM and claimed in _SYSTEM_SOURCES:
+        return claimed
+    raise Forbidden(f"a token with the role {origin.principal.role} cannot give {claimed} as its source")

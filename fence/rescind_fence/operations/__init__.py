@@ -1,0 +1,1 @@
+"""The gate and the ledger: what may change the world, and what is known to have."""

@@ -1,0 +1,139 @@
+"""Admitting, reporting, resolving and reading operations."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from rescind_fence import moments, scopes
+from rescind_fence.errors import NotFound
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.operations import evidence, gate, ledger, records
+from rescind_fence.operations.evidence import Exhibit
+from rescind_fence.operations.gate import Gate, Scene
+from rescind_fence.operations.ledger import Attempt, Record
+from rescind_fence.operations.model import (
+    Admission,
+    Admit,
+    Enquire,
+    GetOperation,
+    OperationDetail,
+    OperationEntry,
+    Report,
+    Resolve,
+    State,
+)
+from rescind_fence.operations.questions import OfferEffects
+from rescind_fence.refusals import Decision
+from rescind_fence.runs import records as runs
+from rescind_fence.store import index
+from rescind_fence.store import keys as key_names
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Add, Members, Prune, Txn, build, each, one, together
+from rescind_fence.tokens.model import Role
+
+
+async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
+    origin.principal.require_grant(request.effect.name, request.effect.target)
+    actor, keys = origin.principal.actor, store.intent(origin.principal.tenant, request.authority.intent)
+    before = Gate(keys, origin, request)
+    return await store.transact(
+        keys.partition,
+        partial(_scene, store, keys, actor, request),
+        before.decide,
+        origin,
+        once=Admission,
+        # Only an admission's guards prove the scene that it assumed.
+        assume=None if before.level_refusal() else Scene.plain(actor, request),
+        essential=False,
+    )
+
+
+async def enquire(store: Store, origin: Origin, request: Enquire) -> Decision | None:
+    asked = request.admit
+    origin.principal.require_grant(asked.effect.name, asked.effect.target)
+    keys = store.intent(origin.principal.tenant, asked.authority.intent)
+    return Gate(keys, origin, asked).refusal(await _scene(store, keys, origin.principal.actor, asked))
+
+
+async def report(store: Store, origin: Origin, request: Report) -> State | None:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    pick = partial(evidence.ticketed, ticket=request.ticket)
+    load = partial(exhibit, store, keys, request.key, pick, request.scope)
+    return await store.transact(keys.partition, load, partial(evidence.report, keys, origin, request), origin)
+
+
+async def resolve(store: Store, origin: Origin, request: Resolve) -> OperationEntry:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    load = partial(exhibit, store, keys, request.key, lambda record: record.deciding)
+    decide = partial(evidence.resolve, keys, origin, request)
+    return await store.transact(keys.partition, load, decide, origin, once=OperationEntry)
+
+
+async def exhibit(
+    store: Store,
+    keys: IntentKeys,
+    key: str,
+    pick: Callable[[Record], Attempt | None],
+    scope: str = scopes.ROOT,
+) -> Exhibit:
+    """Read an operation and the fences above one attempt: in one trip, if `scope` guesses right."""
+    while True:
+        query = together(records.operation(keys, key), fences.along(keys, scope))
+        stored, path = await store.read(keys.partition, query)
+        attempt = pick(stored.record) if stored else None
+        if attempt is None or attempt.scope == scope:
+            return Exhibit(stored, path)
+        scope = attempt.scope
+
+
+async def get(store: Store, origin: Origin, request: GetOperation) -> OperationDetail:
+    keys, key = store.intent(origin.principal.tenant, request.intent), request.key
+    _, stored = await store.read(
+        keys.partition, together(intents.existing_head(keys), records.operation(keys, key))
+    )
+    if stored is None:
+        raise NotFound(f"intent {keys.id!r} has no operation {key!r}")
+    attempt = stored.record.deciding
+    if origin.principal.role is Role.WORKER:
+        origin.principal.require_grant(attempt.effect.name, attempt.effect.target)
+    fields = records.arguments_field(key, attempt), records.result_field(key)
+    arguments, result = await store.read(
+        keys.partition, each([records.value(keys, field) for field in fields])
+    )
+    return OperationDetail(
+        **ledger.entry_fields(key, attempt),
+        idempotency_key=ledger.idempotency_key(keys.tenant, keys.id, key, attempt),
+        arguments=arguments[0] if arguments else None,
+        result=result[0] if result else None,
+        attempts=[(each.state, each.evidence) for each in stored.record.attempts],
+    )
+
+
+async def offer(store: Store, origin: Origin, request: OfferEffects) -> None:
+    until = store.now() + moments.from_seconds(request.seconds)
+    txn = Txn()
+    for effect, target in request.effects:
+        origin.principal.require_grant(effect, target)
+        key = key_names.answerers(origin.principal.tenant, effect, target)
+        txn.write(Prune(key), Add(key, request.address, until))
+    await store.commit(store.home, txn, deadline=origin.deadline)
+
+
+async def _scene(store: Store, keys: IntentKeys, actor: str, request: Admit) -> Scene:
+    query = build(
+        Scene,
+        runs.standing(keys, actor, request.authority, request.scope),
+        records.operation(keys, request.key),
+        records.value(keys, records.result_field(request.key)),
+        records.indexed(keys, index.overlapping(records.PREDECESSOR, request.scope), gate.VIEW),
+        each([records.operation(keys, key) for key in request.replaces]),
+        one(Members(keys.index, [gate.ALL_UNSWEPT], gate.VIEW), list),
+    )
+    scene = await store.read(keys.partition, query)
+    if spans := gate.unflagged_spans(request.scope, scene.unswept):
+        return replace(scene, unflagged=await store.read(keys.partition, records.indexed(keys, spans, 16)))
+    return scene

@@ -1,0 +1,245 @@
+"""What a report, a finding or a person's word does to the ledger. Evidence never weakens."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rescind_fence import limits
+from rescind_fence.errors import Conflict, Forbidden, NotFound
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.fences import Fence
+from rescind_fence.operations import ledger, records
+from rescind_fence.operations.ledger import Attempt, Record
+from rescind_fence.operations.model import (
+    Absent,
+    Admission,
+    Committed,
+    CommittedUnrecorded,
+    Evidence,
+    OperationEntry,
+    Partial,
+    Pending,
+    Report,
+    Resolve,
+    State,
+    Unknown,
+    WireFinding,
+    recordable,
+)
+from rescind_fence.refusals import ReasonCode, refuse
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Plan, Put, Txn
+
+T = TypeVar("T")
+
+# An attempt only moves right. That something did happen outranks any word that it did not.
+_STRENGTH = [
+    State.IN_FLIGHT,
+    State.AMBIGUOUS,
+    State.NOT_FOUND,
+    State.NOT_COMMITTED,
+    State.PARTIAL,
+    State.COMMITTED,
+    State.COMPENSATED,
+]
+_STATES: dict[type, State] = {
+    Committed: State.COMMITTED,
+    CommittedUnrecorded: State.COMMITTED,
+    Partial: State.PARTIAL,
+    Unknown: State.AMBIGUOUS,
+    Absent: State.NOT_COMMITTED,
+}
+_THOUGHT_ABSENT = (State.NOT_FOUND, State.NOT_COMMITTED)
+
+
+class Exhibit(Struct, frozen=True):
+    """An operation, with the fences above the attempt in question."""
+
+    stored: Stored[Record] | None
+    fences: list[Fence]
+
+
+class Amendment:
+    """Changes to one attempt, gathered into one transaction with the events that they call for."""
+
+    def __init__(
+        self, keys: IntentKeys, origin: Origin, exhibit: Exhibit, attempt: Attempt, now: int
+    ) -> None:
+        assert exhibit.stored is not None
+        self.keys, self.origin, self.exhibit, self.now = keys, origin, exhibit, now
+        self.record = exhibit.stored.record
+        self.before = self.attempt = attempt
+        self._others: list[Attempt] = []
+        self._extra = Txn()
+        self._details: dict[str, Any] = {}
+
+    def set(self, **fields: Any) -> None:
+        self.attempt = replace(self.attempt, **fields)
+
+    def advance(self, state: State, evidence: Evidence | None, detail: str = "") -> bool:
+        """Move to a state if it is stronger, and say whether it was."""
+        if not _stronger(state, self.attempt):
+            return False
+        self.attempt = _advanced(self.attempt, state, evidence, detail, self.now)
+        return True
+
+    def weigh(self, finding: WireFinding, evidence: Evidence) -> None:
+        """Take a finding at its word. Whether a probe's `Absent` may be is for the caller to judge."""
+        finding = recordable(finding)
+        if isinstance(finding, Pending):
+            # A slow probe's word may be older than a seal's. The holder's own report cannot be.
+            outweighed = State.PARTIAL if evidence is Evidence.REPORTED else State.NOT_COMMITTED
+            if _stronger(outweighed, self.attempt):
+                self._start_pending(finding)
+            return
+        state = _STATES[type(finding)]
+        detail = getattr(finding, "detail", "")
+        moved = self.advance(state, None if state is State.AMBIGUOUS else evidence, detail)
+        if moved and isinstance(finding, Committed):
+            result = limits.document("the result", finding.result, limits.RESULT_BYTES)
+            self._extra.write(Put(self.keys.values, records.result_field(self.record.key), result))
+            self._details["result"] = ledger.fingerprint(result)
+        if isinstance(finding, Absent) and evidence is not Evidence.REPORTED:
+            self._rule_out_earlier(evidence)
+
+    def plan(self, answer: T, kind: EventKind | None, reason: str = "", **details: Any) -> Plan[T]:
+        keys, path = self.keys, self.exhibit.fences
+        self._note_fences(path)
+        before, after = self.before, self.attempt
+        txn = records.save(
+            keys, self.exhibit.stored, ledger.with_attempts(self.record, [*self._others, after])
+        )
+        txn.require(*fences.unmoved(keys, after.scope, path))
+        txn.write(*self._extra.writes)
+
+        kinds = [kind] if kind else []
+        if after.needs_person and not before.needs_person:
+            kinds.append(EventKind.HANDED_OVER)
+        if before.state in _THOUGHT_ABSENT and after.state not in _THOUGHT_ABSENT:
+            kinds.append(EventKind.RECEIPT_CORRECTED)
+            details["was"] = before.state
+        details |= {"key": self.record.key, "attempt": after.number, "state": after.state}
+        if after.aborted and not before.aborted:
+            details["aborted"] = True
+        details |= self._details | ({"evidence": after.evidence} if after.evidence else {})
+        txn.write(*(history.append(keys, self.origin, self.now, k, after, reason, **details) for k in kinds))
+
+        if after.revoked_by and ledger.bucket(after) is not ledger.bucket(before):
+            for epoch in {after.revoked_by, fences.min_epoch(path)}:
+                txn.write(intents.reconciliation(keys, epoch).hasten(keys.partition.chores, self.now))
+        return Plan(answer, txn)
+
+    def _note_fences(self, path: Sequence[Fence]) -> None:
+        before, after = self.before, self.attempt
+        if not before.unresolved and before.state is after.state:
+            return
+        if not after.revoked_by and after.epoch < (floor := fences.min_epoch(path)):
+            self.set(revoked_by=floor)
+        if after.state is State.COMMITTED and after.version < fences.min_version(path):
+            self.set(outlived=True)
+
+    def _start_pending(self, finding: Pending) -> None:
+        if not self.attempt.pending:
+            self._details["pending"] = True
+            self.set(state=State.IN_FLIGHT, evidence=None, pending=True, needs_person=False, detail="")
+            self.set(look_at=self.now, since=self.now, waiting_for="the target to finish")
+        if finding.handle is not None:
+            handle = limits.document("the handle", finding.handle, limits.ARGUMENTS_BYTES)
+            self._extra.write(
+                Put(self.keys.values, records.handle_field(self.record.key, self.attempt), handle)
+            )
+
+    def _rule_out_earlier(self, evidence: Evidence) -> None:
+        """A seal shuts out every earlier attempt as well, and says nothing about later ones."""
+        self._others = [
+            _advanced(earlier, State.NOT_COMMITTED, evidence, "", self.now)
+            for earlier in self.record.attempts[: self.attempt.number - 1]
+            if earlier.fingerprint == self.attempt.fingerprint and _stronger(State.NOT_COMMITTED, earlier)
+        ]
+
+
+def report(
+    keys: IntentKeys, origin: Origin, request: Report, exhibit: Exhibit, now: int
+) -> Plan[State | None]:
+    """A report is taken from a fenced worker as from any other. It grants nothing."""
+    attempt = ticketed(exhibit.stored.record, request.ticket) if exhibit.stored else None
+    if attempt is None:
+        if request.started:
+            raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
+        withdrawn = Admission(refusal=refuse(ReasonCode.ADMISSION_LAPSED, "the admission was withdrawn"))
+        forestalled = origin.forestall(keys.partition, request.ticket, withdrawn)
+        return Plan(None, Txn([records.unchanged(keys, request.key, exhibit.stored)], [forestalled]))
+    origin.principal.require_grant(attempt.effect.name, attempt.effect.target)
+    if attempt.actor != origin.principal.actor:
+        raise Forbidden(f"attempt {attempt.number} at {request.key!r} was admitted to {attempt.actor!r}")
+
+    said = type(request.finding).__name__.lower()
+    # A timeout's "unknown" may be overtaken by the real result, or be resent after it.
+    if attempt.reported == said or (attempt.reported and isinstance(request.finding, Unknown)):
+        return Plan(attempt.state)
+    amendment = Amendment(keys, origin, exhibit, attempt, now)
+    amendment.set(reported=said)
+    if not (attempt.pending and isinstance(request.finding, Unknown)):
+        amendment.weigh(request.finding, Evidence.REPORTED)
+    if not request.started and amendment.attempt.state is State.NOT_COMMITTED:
+        amendment.set(detail="it was never started")
+    details = {} if said == amendment.attempt.state else {"said": said}
+    return amendment.plan(amendment.attempt.state, EventKind.REPORTED, **details)
+
+
+def resolve(
+    keys: IntentKeys, origin: Origin, request: Resolve, exhibit: Exhibit, now: int
+) -> Plan[OperationEntry]:
+    if exhibit.stored is None:
+        raise NotFound(f"intent {keys.id!r} has no operation {request.key!r}")
+    record, state = exhibit.stored.record, request.state
+    attempt = record.deciding
+    if request.attempt not in (None, attempt.number):
+        raise Conflict(f"{record.key!r} now stands on attempt {attempt.number}, not {request.attempt}")
+    if attempt.state is state:
+        return Plan(ledger.entry(record.key, attempt))
+    if attempt.state is State.IN_FLIGHT and not attempt.pending and now < attempt.deadline:
+        wait = (attempt.deadline - now) // 1000 + 1
+        raise Conflict(f"{record.key!r} is still in flight, and its worker has {wait} s left to report")
+    if not _stronger(state, attempt):
+        raise Conflict(f"{record.key!r} is {attempt.state} ({attempt.evidence}), and evidence never weakens")
+
+    amendment = Amendment(keys, origin, exhibit, attempt, now)
+    if state is State.COMPENSATED:
+        amendment.advance(state, Evidence.ATTESTED)
+    else:
+        findings: dict[State, WireFinding] = {State.NOT_COMMITTED: Absent(), State.PARTIAL: Partial()}
+        amendment.weigh(findings.get(state, Committed(request.result)), Evidence.ATTESTED)
+    amendment.set(detail=limits.clip(request.reason))
+    plan = amendment.plan(None, EventKind.RESOLVED, request.reason)
+    return Plan(ledger.entry(record.key, amendment.attempt), plan.txn, remember=True)
+
+
+def ticketed(record: Record, ticket: str) -> Attempt | None:
+    return next((attempt for attempt in record.attempts if attempt.ticket == ticket), None)
+
+
+def _stronger(state: State, attempt: Attempt) -> bool:
+    return _STRENGTH.index(state) > _STRENGTH.index(attempt.state)
+
+
+def _advanced(attempt: Attempt, state: State, evidence: Evidence | None, detail: str, now: int) -> Attempt:
+    unknown = state is State.AMBIGUOUS
+    return replace(
+        attempt,
+        state=state,
+        evidence=evidence,
+        detail=detail,
+        pending=False,
+        needs_person=unknown and not attempt.effect.checkable,
+        waiting_for=("a check at the target" if attempt.effect.checkable else "a person") if unknown else "",
+        look_at=now if unknown else None,
+        since=now if unknown else 0,
+    )

@@ -1,0 +1,270 @@
+"""The commit gate. Everything that it relies on is also a guard on the transaction that admits.
+
+That is why a plain admission needs no read: it is decided on `Scene.plain`, and the guards either
+prove that scene or send the request round again with the real one.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rescind_fence import limits, scopes
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import fences
+from rescind_fence.intents.model import Level
+from rescind_fence.intents.records import UNSWEPT
+from rescind_fence.operations import ledger, records
+from rescind_fence.operations.ledger import Attempt, Record
+from rescind_fence.operations.model import Admission, Admit, Committed, CommittedUnrecorded, State
+from rescind_fence.refusals import Decision, NextAction, ReasonCode, refuse
+from rescind_fence.runs import records as runs
+from rescind_fence.runs import rules as run_rules
+from rescind_fence.runs.records import Standing
+from rescind_fence.store import index
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Append, Empty, Guard, Plan, Put, Span, Txn
+
+# How many predecessors, or unswept revocations, one decision looks at. With more, it refuses.
+VIEW = 2 * limits.NAMED_KEYS
+# How long after an attempt's timeout its holder has to report, before the reconciler steps in.
+REPORT_GRACE = 1000
+
+ALL_UNSWEPT = index.starting(index.join(UNSWEPT, ""))
+Indexed = Sequence[tuple[str, Stored[Record]]]
+
+
+class Scene(Struct, frozen=True):
+    standing: Standing
+    operation: Stored[Record] | None = None
+    result: tuple[Any] | None = None
+    # Flagged predecessors in overlapping scopes, each with its index member.
+    predecessors: Indexed = ()
+    # The records of the keys in `replaces`, in order.
+    replaced: Sequence[Stored[Record] | None] = ()
+    # Revocations that the reconciler has yet to sweep, and what it would flag in overlapping scopes.
+    unswept: Sequence[str] = ()
+    unflagged: Indexed = ()
+
+    @classmethod
+    def plain(cls, actor: str, request: Admit) -> "Scene":
+        return cls(runs.good_standing(actor, request.authority), replaced=[None] * len(request.replaces))
+
+
+def unflagged_spans(scope: str, unswept: Sequence[str]) -> list[Span]:
+    spans = []
+    for _, revoked, epoch, _ in map(index.split, unswept):
+        if (shared := scopes.overlap(revoked, scope)) is not None:
+            spans.append(index.at(records.UNFLAGGED, shared, before=epoch))
+    return spans
+
+
+class Gate:
+    """One request before the gate."""
+
+    def __init__(self, keys: IntentKeys, origin: Origin, request: Admit) -> None:
+        self.keys, self.origin, self.request = keys, origin, request
+        self.actor = origin.principal.actor
+        self.arguments = limits.document("the arguments", request.arguments, limits.ARGUMENTS_BYTES)
+        effect = request.effect
+        self.fingerprint = ledger.fingerprint(
+            effect.name, effect.target, self.arguments, request.idempotency_key or ""
+        )
+
+    def refusal(self, scene: Scene) -> Decision | None:
+        record = scene.operation.record if scene.operation else None
+        if (
+            refusal := run_rules.judge(self.actor, self.request.authority, scene.standing)
+            or self.level_refusal()
+        ):
+            return refusal
+        if record and (refusal := self._key(record)):
+            return refusal
+        return self._predecessors(scene) if self._is_new_work(record) else None
+
+    def decide(self, scene: Scene, now: int) -> Plan[Admission]:
+        record = scene.operation.record if scene.operation else None
+        if record and (own := next((a for a in record.attempts if a.ticket == self.origin.request), None)):
+            return self._resent(scene, own, now)
+        attempt = self._attempt(len(record.attempts) + 1 if record else 1, now)
+        if refusal := self.refusal(scene):
+            return self._refuse(scene, attempt, refusal, now)
+        if scene.operation and record and record.deciding.state is State.COMMITTED:
+            return self._replay(scene, scene.operation, attempt, now)
+
+        keys, key = self.keys, self.request.key
+        txn = records.save(keys, scene.operation, ledger.with_attempts(record or Record(key, ()), [attempt]))
+        txn.require(*self._authorised())
+        if self._is_new_work(record):
+            txn.require(*self._no_other_predecessors(scene))
+            self._acknowledge(txn, scene, attempt, now)
+        txn.write(
+            Put(keys.values, records.arguments_field(key, attempt), self.arguments),
+            *fences.use(keys, attempt.scope),
+            self._event(EventKind.ADMITTED, attempt, now, attempt=attempt.number, arguments=self.fingerprint),
+        )
+        return Plan(self._admission(attempt), txn)
+
+    def level_refusal(self) -> Decision | None:
+        level, ceiling = self.request.effect.authority, self.request.authority.ceiling
+        if level.exceeds(ceiling):
+            message = f"the effect needs {level} authority, and this version allows no more than {ceiling}"
+            return refuse(ReasonCode.ABOVE_CEILING, message, level, ceiling)
+        if level is Level.PRIVILEGED:
+            return refuse(ReasonCode.APPROVAL_REQUIRED, "a privileged effect needs an approval, and has none")
+        return None
+
+    def _key(self, record: Record) -> Decision | None:
+        attempt, key = record.deciding, record.key
+        state, same = attempt.state, attempt.fingerprint == self.fingerprint
+        if state is State.COMPENSATED:
+            return refuse(ReasonCode.KEY_COMPENSATED, f"{key!r} committed and was then undone", keys=(key,))
+        if state is State.COMMITTED and same:
+            return None
+        may_repeat = state is State.NOT_FOUND and same and attempt.effect.idempotent
+        if attempt.unresolved and not may_repeat:
+            return _unresolved(
+                ReasonCode.OPERATION_UNRESOLVED if same else ReasonCode.PREDECESSOR_UNRESOLVED, [record]
+            )
+        if state is not State.NOT_COMMITTED and not same:
+            message = f"{key!r} was used with another effect or other arguments, and is {state}"
+            return refuse(
+                ReasonCode.KEY_CONFLICT, message, self.fingerprint, attempt.fingerprint, keys=(key,)
+            )
+        if len(record.attempts) >= limits.ATTEMPTS:
+            return refuse(
+                ReasonCode.TOO_MANY_ATTEMPTS, f"{key!r} has had {limits.ATTEMPTS} attempts", keys=(key,)
+            )
+        return None
+
+    def _is_new_work(self, record: Record | None) -> bool:
+        """Replaying a result, or repeating what may land anyway, replaces nothing."""
+        return record is None or not (record.deciding.state is State.COMMITTED or record.unresolved())
+
+    def _predecessors(self, scene: Scene) -> Decision | None:
+        flagged = [stored.record for _, stored in scene.predecessors]
+        named = [stored.record for stored in scene.replaced if stored]
+        unflagged = [stored.record for _, stored in scene.unflagged]
+        if waiting := [record for record in flagged + named + unflagged if record.unresolved()]:
+            return _unresolved(ReasonCode.PREDECESSOR_UNRESOLVED, waiting)
+        landed = (record.key for record in flagged + named if record.deciding.state is State.COMMITTED)
+        if keys := tuple(dict.fromkeys(key for key in landed if key not in self.request.after)):
+            keys = keys[: limits.NAMED_KEYS]
+            message = (
+                f"earlier work committed {_some(keys)}, which this may duplicate. "
+                "If it is still right, acknowledge that with `after=`"
+            )
+            return refuse(ReasonCode.PREDECESSOR_COMMITTED, message, keys=keys)
+        if VIEW in (len(scene.predecessors), len(scene.unswept)):
+            return refuse(
+                ReasonCode.PREDECESSOR_UNRESOLVED, "the reconciler is behind with this intent's changes"
+            )
+        return None
+
+    def _no_other_predecessors(self, scene: Scene) -> list[Guard]:
+        keys, request = self.keys, self.request
+        seen = [member for member, _ in scene.predecessors]
+        return [
+            Empty(keys.index, ALL_UNSWEPT, scene.unswept),
+            *(Empty(keys.index, span) for span in unflagged_spans(request.scope, scene.unswept)),
+            *(
+                Empty(keys.index, span, seen)
+                for span in index.overlapping(records.PREDECESSOR, request.scope)
+            ),
+            *(records.unchanged(keys, stored.record.key, stored) for _, stored in scene.predecessors),
+            *(records.unchanged(keys, *pair) for pair in zip(request.replaces, scene.replaced, strict=True)),
+        ]
+
+    def _acknowledge(self, txn: Txn, scene: Scene, where: Attempt, now: int) -> None:
+        for stored in {stored.record.key: stored for _, stored in scene.predecessors}.values():
+            if stored.record.key in self.request.after:
+                self._acknowledge_one(txn, stored, where, now)
+
+    def _acknowledge_one(self, txn: Txn, stored: Stored[Record], where: Attempt, now: int) -> None:
+        # Work in a narrower scope speaks only for itself, so its siblings are still told.
+        late = stored.record.unacknowledged()
+        if late and all(scopes.covers(self.request.scope, attempt.scope) for attempt in late):
+            saved = records.save(self.keys, stored, replace(stored.record, acknowledged=True))
+            txn.require(*saved.guards)
+            event = self._event(EventKind.ACKNOWLEDGED, where, now, predecessor=stored.record.key)
+            txn.write(*saved.writes, event)
+
+    def _refuse(self, scene: Scene, where: Attempt, refusal: Decision, now: int) -> Plan[Admission]:
+        answer = Admission(refusal=refusal)
+        if refusal.reason_code == ReasonCode.INTENT_MISSING:
+            return Plan(answer)
+        # Guarded, or "no impact" could be said of a request whose other copy has just been admitted.
+        txn = Txn([records.unchanged(self.keys, self.request.key, scene.operation)])
+        if refusal.reason_code == ReasonCode.PREDECESSOR_COMMITTED:
+            # Kept even so, which lets a caller work through more than one request can name.
+            txn.require(*self._authorised())
+            self._acknowledge(txn, scene, where, now)
+        txn.write(self._event(EventKind.REFUSED, where, now, **refusal.details()))
+        return Plan(answer, txn, remember=True)
+
+    def _replay(self, scene: Scene, stored: Stored[Record], where: Attempt, now: int) -> Plan[Admission]:
+        txn = Txn([*self._authorised(), records.unchanged(self.keys, self.request.key, stored)])
+        # Whoever is handed the result knows that it committed.
+        self._acknowledge_one(txn, stored, where, now)
+        txn.write(self._event(EventKind.REPLAYED, where, now))
+        recorded = (
+            Committed(*scene.result) if scene.result else CommittedUnrecorded(stored.record.deciding.detail)
+        )
+        return Plan(Admission(recorded=recorded), txn)
+
+    def _resent(self, scene: Scene, own: Attempt, now: int) -> Plan[Admission]:
+        """The first answer went astray, so the effect has not started, and the fences get another say."""
+        refusal = run_rules.judge(self.actor, self.request.authority, scene.standing)
+        if not refusal and (own.state is not State.IN_FLIGHT or own.reported or now >= own.deadline):
+            refusal = refuse(ReasonCode.ADMISSION_LAPSED, "the admission lapsed before its answer arrived")
+        if not refusal:
+            return Plan(self._admission(own))
+        event = self._event(EventKind.REFUSED, own, now, resent=True, **refusal.details())
+        return Plan(Admission(own.number, refusal=refusal), Txn(writes=[event]), remember=True)
+
+    def _authorised(self) -> list[Guard]:
+        return runs.in_good_standing(self.keys, self.actor, self.request.authority, self.request.scope)
+
+    def _admission(self, attempt: Attempt) -> Admission:
+        key = ledger.idempotency_key(self.keys.tenant, self.keys.id, self.request.key, attempt)
+        return Admission(attempt.number, key)
+
+    def _attempt(self, number: int, now: int) -> Attempt:
+        request, authority = self.request, self.request.authority
+        attempt = Attempt(
+            number=number,
+            ticket=self.origin.request,
+            run=authority.run,
+            actor=self.actor,
+            version=authority.version,
+            epoch=authority.epoch,
+            scope=request.scope,
+            effect=request.effect,
+            fingerprint=self.fingerprint,
+            admitted_at=now,
+            chosen_idempotency_key=request.idempotency_key,
+        )
+        return replace(attempt, look_at=attempt.deadline + REPORT_GRACE)
+
+    def _event(self, kind: EventKind, where: Attempt, now: int, /, **details: Any) -> Append:
+        details = {"run": where.run, "key": self.request.key, "effect": self.request.effect.name} | details
+        return history.append(self.keys, self.origin, now, kind, where, **details)
+
+
+def _unresolved(code: ReasonCode, blocking: Sequence[Record]) -> Decision:
+    keys = tuple(dict.fromkeys(record.key for record in blocking))[: limits.NAMED_KEYS]
+    attempts = [attempt for record in blocking for attempt in record.unresolved()]
+    stuck = any(a.needs_person or a.state in (State.PARTIAL, State.NOT_FOUND) for a in attempts)
+    message = f"{_some(keys)} may have taken effect, and must be settled first"
+    if stuck:
+        message += "; a person can do that with `rescind resolve`"
+    action = NextAction.ASK_A_PERSON if stuck else NextAction.WAIT
+    return refuse(code, message, current=attempts[0].state, keys=keys, action=action)
+
+
+def _some(keys: Sequence[str]) -> str:
+    return ", ".join(map(repr, keys[:3])) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")

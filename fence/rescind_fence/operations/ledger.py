@@ -1,0 +1,166 @@
+"""An operation is a list of attempts. Evidence belongs to an attempt; the state follows from them all."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from rescind_fence import moments
+from rescind_fence.operations.model import EffectSpec, Evidence, OperationEntry, Reversibility, State
+from rescind_fence.store import index
+
+
+class Attempt(Struct, frozen=True, omit_defaults=True):
+    number: int
+    # The id of the request that admitted it.
+    ticket: str
+    run: str
+    actor: str
+    version: int
+    epoch: int
+    scope: str
+    effect: EffectSpec
+    # Of effect, target and arguments: two attempts with the same one ask the same of the target.
+    fingerprint: str
+    admitted_at: int
+    chosen_idempotency_key: str | None = None
+
+    state: State = State.IN_FLIGHT
+    evidence: Evidence | None = None
+    detail: str = ""
+    # The target has it under way.
+    pending: bool = False
+    aborted: bool = False
+    # The kind of the holder's last report, by which a resend is known.
+    reported: str = ""
+
+    # The epoch of a revocation that found it unresolved.
+    revoked_by: int = 0
+    # It changed the world after its version had been replaced.
+    outlived: bool = False
+
+    # When the reconciler looks next, and since when it has been trying to find out.
+    look_at: int | None = None
+    since: int = 0
+    waiting_for: str = ""
+    needs_person: bool = False
+
+    @property
+    def deadline(self) -> int:
+        return self.admitted_at + moments.from_seconds(self.effect.timeout)
+
+    @property
+    def open(self) -> bool:
+        return self.state in (State.IN_FLIGHT, State.AMBIGUOUS)
+
+    @property
+    def unresolved(self) -> bool:
+        """Work that would replace it cannot safely go ahead."""
+        if self.state is State.NOT_FOUND:
+            return not self.effect.trust_probe
+        return self.open or self.state is State.PARTIAL
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    key: str
+    attempts: tuple[Attempt, ...]
+    # Newer work has said that it knows of this operation's late commit.
+    acknowledged: bool = False
+
+    @property
+    def deciding(self) -> Attempt:
+        return deciding(self.attempts)
+
+    def unresolved(self) -> list[Attempt]:
+        # A retry that committed answers for an earlier attempt that was merely not found.
+        landed = any(attempt.state in (State.COMMITTED, State.COMPENSATED) for attempt in self.attempts)
+        return [a for a in self.attempts if a.unresolved and not (landed and a.state is State.NOT_FOUND)]
+
+    def unacknowledged(self) -> list[Attempt]:
+        late = (a for a in self.attempts if a.state is State.COMMITTED and a.outlived)
+        return [] if self.acknowledged else list(late)
+
+
+class Bucket(StrEnum):
+    """The groups that a receipt counts, in the order that it lists them: what changed the world leads."""
+
+    COMMITTED = "committed"
+    COMMITTED_REVERSIBLE = "committed.reversible"
+    PARTIAL = "partial"
+    NEEDS_PERSON = "ambiguous.person"
+    AMBIGUOUS = "ambiguous"
+    IN_FLIGHT = "in_flight"
+    NOT_FOUND = "not_found"
+    COMPENSATED = "compensated"
+    COMPENSATED_REVERSIBLE = "compensated.reversible"
+    NOT_COMMITTED = "not_committed"
+
+    @property
+    def state(self) -> State:
+        return State(self.partition(".")[0])
+
+
+BEING_CHECKED = (Bucket.AMBIGUOUS, Bucket.IN_FLIGHT)
+UNSETTLED = (Bucket.PARTIAL, Bucket.NEEDS_PERSON, *BEING_CHECKED)
+_PRECEDENCE = {state: position for position, state in enumerate(State)}
+
+
+def deciding(attempts: Sequence[Attempt]) -> Attempt:
+    """Any attempt that is still open keeps the operation open; after that, the weightiest ending decides."""
+    if len(attempts) == 1:
+        return attempts[0]
+    return min(
+        attempts, key=lambda attempt: (_PRECEDENCE[attempt.state], attempt.needs_person, -attempt.number)
+    )
+
+
+def bucket(attempt: Attempt) -> Bucket:
+    if attempt.state is State.AMBIGUOUS and attempt.needs_person:
+        return Bucket.NEEDS_PERSON
+    landed = attempt.state in (State.COMMITTED, State.COMPENSATED)
+    if landed and attempt.effect.reversibility is Reversibility.REVERSIBLE:
+        return Bucket(f"{attempt.state}.reversible")
+    return Bucket(attempt.state)
+
+
+def fingerprint(*parts: str) -> str:
+    return hashlib.sha256(index.join(*parts).encode()).hexdigest()[:32]
+
+
+def idempotency_key(tenant: str, intent: str, key: str, attempt: Attempt) -> str:
+    return attempt.chosen_idempotency_key or fingerprint(tenant, intent, key, attempt.fingerprint)
+
+
+def entry(key: str, attempt: Attempt) -> OperationEntry:
+    return OperationEntry(**entry_fields(key, attempt))
+
+
+def entry_fields(key: str, attempt: Attempt) -> dict[str, Any]:
+    effect = attempt.effect
+    return {
+        "key": key,
+        "effect": effect.name,
+        "target": effect.target,
+        "scope": attempt.scope,
+        "version": attempt.version,
+        "epoch": attempt.epoch,
+        "run": attempt.run,
+        "attempt": attempt.number,
+        "admitted_at": moments.to_date(attempt.admitted_at),
+        "state": attempt.state,
+        "evidence": attempt.evidence,
+        "reversibility": effect.reversibility,
+        "undoable": attempt.state in (State.COMMITTED, State.PARTIAL)
+        and effect.reversibility in (Reversibility.REVERSIBLE, Reversibility.COMPENSATABLE),
+        "open_when_revoked": attempt.revoked_by > 0,
+        "needs_person": attempt.needs_person or attempt.state is State.PARTIAL,
+        "waiting_for": attempt.waiting_for,
+        "detail": attempt.detail,
+    }
+
+
+def with_attempts(record: Record, changed: Iterable[Attempt]) -> Record:
+    by_number = {attempt.number: attempt for attempt in (*record.attempts, *changed)}
+    return Record(record.key, tuple(by_number.values()), record.acknowledged)

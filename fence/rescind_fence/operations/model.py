@@ -1,0 +1,276 @@
+"""Effects, operations, and what can be found out about them."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from rescind_fence import limits, scopes
+from rescind_fence.errors import Invalid
+from rescind_fence.intents.model import Level
+from rescind_fence.refusals import Decision
+from rescind_fence.runs.model import Authority
+from rescind_fence.wire import Page, Request
+
+DEFAULT_TARGET = "default"
+
+
+class Reversibility(StrEnum):
+    """In the order in which the reconciler cares."""
+
+    IRREVERSIBLE = "irreversible"
+    UNKNOWN = "unknown"
+    COMPENSATABLE = "compensatable"
+    REVERSIBLE = "reversible"
+
+
+class State(StrEnum):
+    IN_FLIGHT = "in_flight"
+    AMBIGUOUS = "ambiguous"
+    PARTIAL = "partial"
+    COMMITTED = "committed"
+    COMPENSATED = "compensated"
+    NOT_FOUND = "not_found"
+    NOT_COMMITTED = "not_committed"
+
+
+class Evidence(StrEnum):
+    REPORTED = "reported"
+    PROBED = "probed"
+    SEALED = "sealed"
+    ATTESTED = "attested"
+
+
+class EffectSpec(Struct, frozen=True, omit_defaults=True):
+    """What an effect's author declared. Stored with each attempt, since code changes and the ledger stays."""
+
+    name: str
+    target: str = DEFAULT_TARGET
+    reversibility: Reversibility = Reversibility.UNKNOWN
+    authority: Level = Level.CONSEQUENTIAL
+    timeout: float = 30
+    settles_within: float = 0
+    idempotent: bool = False
+    trust_probe: bool = False
+    # It has a probe or a seal.
+    checkable: bool = False
+
+    def check(self) -> None:
+        limits.name("effect name", self.name)
+        limits.name("target", self.target)
+        limits.between("timeout", self.timeout, 0.001, limits.EFFECT_SECONDS)
+        limits.between("settles_within", self.settles_within, 0, limits.EFFECT_SECONDS)
+
+
+class _Finding(Struct, frozen=True, tag_field="found", tag=str.lower):
+    pass
+
+
+class Committed(_Finding, frozen=True):
+    """It happened. `result` is what a later call with the same key will be given."""
+
+    result: Any = None
+
+
+class Absent(_Finding, frozen=True):
+    """The target does not have it. From a seal, this also promises that it never will."""
+
+
+class Pending(_Finding, frozen=True):
+    """The target has started it and not finished. `handle` comes back as `op.handle`."""
+
+    handle: Any = None
+
+
+class Partial(_Finding, frozen=True):
+    """Some of it was applied, and the rest will not be."""
+
+    detail: str = ""
+
+
+class Unknown(_Finding, frozen=True):
+    """There is no telling, for now."""
+
+    detail: str = ""
+
+
+class CommittedUnrecorded(_Finding, frozen=True):
+    """It happened, but its result was too large or could not be encoded."""
+
+    detail: str = ""
+
+
+Finding = Committed | Absent | Pending | Partial | Unknown
+WireFinding = Finding | CommittedUnrecorded
+
+
+class OperationEntry(Struct, frozen=True):
+    """An operation as a receipt or a listing shows it, through the attempt that decides its state."""
+
+    key: str
+    effect: str
+    target: str
+    scope: str
+    version: int
+    epoch: int
+    run: str
+    attempt: int
+    admitted_at: datetime
+    state: State
+    evidence: Evidence | None
+    reversibility: Reversibility
+    # It changed the world, in a way that its author declared can be reversed or offset.
+    undoable: bool
+    # It was still open when its authority was revoked.
+    open_when_revoked: bool
+    needs_person: bool
+    waiting_for: str
+    detail: str
+
+
+class OperationDetail(OperationEntry, frozen=True):
+    idempotency_key: str
+    arguments: dict[str, Any] | None
+    result: Any
+    attempts: list[tuple[State, Evidence | None]]
+
+
+class Admission(Struct, frozen=True, omit_defaults=True):
+    """The gate's answer: a `refusal`, else a `recorded` outcome, else leave to make this attempt.
+
+    An `attempt` beside a refusal was admitted by an earlier copy of the request, and must be withdrawn.
+    """
+
+    attempt: int = 0
+    idempotency_key: str = ""
+    recorded: Committed | CommittedUnrecorded | None = None
+    refusal: Decision | None = None
+
+
+class Admit(Request[Admission], frozen=True):
+    """The id of this request is the attempt's ticket, which its report must carry."""
+
+    method = "operation.admit"
+    changes = True
+
+    authority: Authority
+    scope: str
+    key: str
+    effect: EffectSpec
+    arguments: dict[str, Any]
+    after: tuple[str, ...] = ()
+    replaces: tuple[str, ...] = ()
+    idempotency_key: str | None = None
+
+    def check(self) -> None:
+        self.authority.check(self.scope)
+        self.effect.check()
+        limits.name("key", self.key)
+        limits.document("the arguments", self.arguments, limits.ARGUMENTS_BYTES)
+        limits.names("acknowledged key", self.after, limits.NAMED_KEYS)
+        limits.names("replaced key", self.replaces, limits.NAMED_KEYS)
+        if self.idempotency_key is not None:
+            limits.name("idempotency key", self.idempotency_key)
+
+
+class Enquire(Request[Decision | None], frozen=True):
+    """Would this be refused? It admits and records nothing, so a waiting caller can ask often."""
+
+    method = "operation.enquire"
+
+    admit: Admit
+
+    def check(self) -> None:
+        self.admit.check()
+
+
+class Report(Request[State | None], frozen=True):
+    """How an attempt ended, from the process that was admitted. Answers with the attempt's state."""
+
+    method = "operation.report"
+    changes = True
+
+    intent: str
+    scope: str
+    key: str
+    ticket: str
+    finding: WireFinding
+    # False withdraws an admission: the effect was never called, and now never will be.
+    started: bool = True
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        scopes.check(self.scope)
+        limits.name("key", self.key)
+        limits.identifier("ticket", self.ticket)
+        if not self.started and not isinstance(self.finding, Absent):
+            raise Invalid("an attempt that never started can only be reported absent")
+
+
+class Resolve(Request[OperationEntry], frozen=True):
+    """A person's word on how an operation ended."""
+
+    method = "operation.resolve"
+    changes = True
+
+    intent: str
+    key: str
+    state: State
+    reason: str
+    result: Any = None
+    # The attempt that the person looked into; refused if there has been another since.
+    attempt: int | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.name("key", self.key)
+        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        limits.document("the result", self.result, limits.RESULT_BYTES)
+        if self.state not in (State.COMMITTED, State.NOT_COMMITTED, State.PARTIAL, State.COMPENSATED):
+            raise Invalid(f"resolve to committed, not_committed, partial or compensated, not {self.state}")
+        if not self.reason.strip():
+            raise Invalid("resolving needs a reason: say what you checked")
+
+
+class GetOperation(Request[OperationDetail], frozen=True):
+    method = "operation.get"
+
+    intent: str
+    key: str
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.name("key", self.key)
+
+
+class ListOperations(Request[Page[OperationEntry]], frozen=True):
+    method = "operation.list"
+
+    intent: str
+    # Only those on this revocation's receipt, as it shows them.
+    epoch: int | None = None
+    limit: int = 100
+    cursor: str | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.between("epoch", self.epoch, 1)
+        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
+
+
+def recordable(finding: WireFinding) -> WireFinding:
+    """Cut a finding down to what can be stored. The fact that it states always survives."""
+    if isinstance(finding, Committed):
+        try:
+            limits.document("the result", finding.result, limits.RESULT_BYTES)
+        except Invalid as error:
+            return CommittedUnrecorded(str(error))
+    elif isinstance(finding, Pending):
+        try:
+            limits.document("the handle", finding.handle, limits.ARGUMENTS_BYTES)
+        except Invalid:
+            return Pending()
+    elif not isinstance(finding, Absent):
+        return type(finding)(limits.clip(str(finding.detail)))
+    return finding

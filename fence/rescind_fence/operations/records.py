@@ -1,0 +1,122 @@
+"""How the ledger is kept and indexed, so that no question about it needs a scan."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from rescind_fence import scopes
+from rescind_fence.intents.model import LEVELS
+from rescind_fence.operations import ledger
+from rescind_fence.operations.ledger import Attempt, Bucket, Record
+from rescind_fence.operations.model import Reversibility
+from rescind_fence.store import codec, index
+from rescind_fence.store.agenda import Job
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import (
+    Empty,
+    Equals,
+    Get,
+    Guard,
+    Join,
+    Put,
+    Query,
+    Span,
+    Txn,
+    each,
+    one,
+    optional,
+)
+
+# Unresolved, and not yet seen to be revoked. Filed along its whole path, for the reconciler's sweep.
+UNFLAGGED = "unflagged"
+# Holds back new work in any overlapping scope. Filed under its own scope alone.
+PREDECESSOR = "predecessor"
+
+_REVERSIBILITIES = list(Reversibility)
+
+
+def operation(keys: IntentKeys, key: str) -> Query[Stored[Record] | None]:
+    return optional(Get(keys.operations, key), codec.stored_parser(Record))
+
+
+def unchanged(keys: IntentKeys, key: str, seen: Stored[Record] | None) -> Guard:
+    return Equals(keys.operations, key, seen.text if seen else None)
+
+
+def indexed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Stored[Record]]]]:
+    parse = codec.stored_parser(Record)
+    read = Join(keys.index, spans, limit, keys.operations)
+    return one(read, lambda rows: [(member, parse(stored)) for member, stored in rows])
+
+
+def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
+    txn = Txn([unchanged(keys, after.key, before)], [Put(keys.operations, after.key, codec.dump(after))])
+    txn.write(*index.changes(keys.index, entries(before.record) if before else set(), entries(after)))
+    job, queue = Job.of("operation", keys, after.key), keys.partition.inquiries
+    due = next_look(after)
+    txn.write(job.schedule(queue, due.look_at or 0, rank(due)) if due else job.finish(queue))
+    return txn
+
+
+def next_look(record: Record) -> Attempt | None:
+    waiting = (attempt for attempt in record.attempts if attempt.look_at is not None)
+    return min(waiting, key=lambda attempt: attempt.look_at or 0, default=None)
+
+
+def rank(attempt: Attempt) -> int:
+    """Lowest first: what cannot be taken back, and within that, what needed the most authority."""
+    effect = attempt.effect
+    by_level = len(LEVELS) - 1 - LEVELS.index(effect.authority)
+    return _REVERSIBILITIES.index(effect.reversibility) * len(LEVELS) + by_level
+
+
+def entries(record: Record) -> set[str]:
+    """Index members. A bucket's member starts at the epoch from which receipts put the operation in it."""
+    found: set[str] = set()
+    for scope in {above for attempt in record.attempts for above in scopes.path(attempt.scope)}:
+        within = [attempt for attempt in record.attempts if scopes.covers(scope, attempt.scope)]
+        previous = None
+        for epoch in sorted({attempt.epoch for attempt in within}):
+            bucket = ledger.bucket(ledger.deciding([a for a in within if a.epoch <= epoch]))
+            if bucket is not previous:
+                found.add(index.member(bucket, scope, epoch, record.key))
+                if previous:
+                    found.add(index.member(index.ended(previous), scope, epoch, record.key))
+                previous = bucket
+    for attempt in record.unresolved():
+        if attempt.revoked_by:
+            found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))
+        else:
+            found |= index.along(UNFLAGGED, attempt.scope, attempt.epoch, record.key)
+    return found | {index.member(PREDECESSOR, a.scope, a.epoch, record.key) for a in record.unacknowledged()}
+
+
+def tally(
+    keys: IntentKeys, scope: str, epoch: int, buckets: Sequence[Bucket] = tuple(Bucket)
+) -> Query[dict[Bucket, int]]:
+    """Count the operations admitted in a scope before an epoch, as their attempts before it stand now."""
+    counts = each([index.count_as_of(keys.index, bucket, scope, epoch) for bucket in buckets])
+    return counts.map(lambda found: dict(zip(buckets, found, strict=True)))
+
+
+def none_in(keys: IntentKeys, buckets: Sequence[Bucket], scope: str, epoch: int) -> list[Guard]:
+    return [Empty(keys.index, index.at(bucket, scope, before=epoch)) for bucket in buckets]
+
+
+def arguments_field(key: str, attempt: Attempt) -> str:
+    return index.join("arguments", key, attempt.fingerprint)
+
+
+def result_field(key: str) -> str:
+    return index.join("result", key)
+
+
+def handle_field(key: str, attempt: Attempt) -> str:
+    return index.join("handle", key, str(attempt.number))
+
+
+def value(keys: IntentKeys, field: str) -> Query[tuple[Any] | None]:
+    """Boxed, since a value may itself be None."""
+    return optional(Get(keys.values, field), lambda stored: (msgspec.json.decode(stored),))

@@ -1,0 +1,51 @@
+"""Reading a receipt, and the rest of its operations."""
+
+from rescind_fence import scopes
+from rescind_fence.errors import NotFound
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.model import Revocation
+from rescind_fence.operations.model import ListOperations, OperationEntry
+from rescind_fence.receipts import records, rules
+from rescind_fence.receipts.model import GetReceipt, Receipt
+from rescind_fence.store import index
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import together
+from rescind_fence.wire import Page
+
+FIRST_PAGE = 50
+
+
+async def get(store: Store, origin: Origin, request: GetReceipt) -> Receipt:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    return await of(store, keys, await _cause(store, keys, request.epoch))
+
+
+async def of(store: Store, keys: IntentKeys, cause: Revocation) -> Receipt:
+    query = together(
+        records.tally(keys, cause), records.page(keys, cause.scope, cause.epoch, None, FIRST_PAGE)
+    )
+    return rules.receipt(keys.id, cause, *await store.read(keys.partition, query))
+
+
+async def operations(store: Store, origin: Origin, request: ListOperations) -> Page[OperationEntry]:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    scope, epoch = scopes.ROOT, index.EVER
+    if request.epoch is not None:
+        cause = await _cause(store, keys, request.epoch)
+        scope, epoch = cause.scope, cause.epoch
+    query = together(
+        intents.existing_head(keys), records.page(keys, scope, epoch, request.cursor, request.limit)
+    )
+    return (await store.read(keys.partition, query))[1]
+
+
+async def _cause(store: Store, keys: IntentKeys, epoch: int | None) -> Revocation:
+    query = together(intents.existing_head(keys), intents.revocation(keys, epoch or 0))
+    head, named = await store.read(keys.partition, query)
+    if cause := head.last_revocation if epoch is None else named:
+        return cause
+    if head.last_revocation is None:
+        raise NotFound(f"intent {keys.id!r} has never been stopped or changed, so it has no receipt")
+    raise NotFound(f"intent {keys.id!r} has no revocation at epoch {epoch}; they run from 2 to {head.epoch}")

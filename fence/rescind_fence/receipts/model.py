@@ -1,0 +1,83 @@
+"""The receipt, and the requests that answer with one."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.errors import Invalid
+from rescind_fence.intents.model import Change, Revocation
+from rescind_fence.operations.model import OperationEntry, State
+from rescind_fence.wire import Request
+
+
+class Outcome(StrEnum):
+    RECONCILIATION_REQUIRED = "reconciliation_required"
+    PENDING = "cancellation_pending_external_confirmation"
+    BLOCKED = "cancellation_blocked"
+    COMMITTED_BEFORE_CANCEL = "committed_before_cancel"
+    CANCELLED_AFTER_PARTIAL_WORK = "cancelled_after_partial_work"
+    NO_EFFECT_FOUND = "no_effect_found"
+    SUPERSEDED = "superseded"
+    CANCELLED_BEFORE_EXECUTION = "cancelled_before_execution"
+
+
+class RunCounts(Struct, frozen=True):
+    """What became of the runs that were alive at the revocation. None of them can be admitted again."""
+
+    total: int
+    stopped: int
+    # Not yet heard to stop.
+    running: int
+    # Told to stop, and still going after the stop window.
+    blocked: int
+    # Their lease ran out first, so nobody saw them stop.
+    lost: int
+
+
+class Receipt(Struct, frozen=True):
+    intent: str
+    outcome: Outcome
+    summary: str
+    cause: Revocation
+    # Nothing more can be admitted under the authority that `cause` withdrew.
+    fenced: bool
+    # No operation is in flight, being checked, half applied or waiting for a person.
+    settled: bool
+    # Settled, and nothing rests on a probe alone having failed to find it.
+    certain: bool
+    # The reconciler has nothing left to find out, and the history says so.
+    reconciled: bool
+    runs: RunCounts
+    counts: dict[State, int]
+    # How many operations only a person can settle.
+    needs_person: int
+    # The first page, led by what changed the world. `cursor` continues it.
+    operations: list[OperationEntry]
+    cursor: str | None
+
+
+class Cancel(Request[Receipt], frozen=True):
+    method = "intent.cancel"
+    changes = True
+
+    change: Change
+    # If there is no such intent yet, make one that is already cancelled.
+    leave_fence: bool = False
+
+    def check(self) -> None:
+        self.change.check()
+        if self.leave_fence and self.change.scope:
+            raise Invalid("a fence can be left for a whole intent, not for a scope")
+
+
+class GetReceipt(Request[Receipt], frozen=True):
+    method = "receipt.get"
+
+    intent: str
+    # Which revocation; the latest by default.
+    epoch: int | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.between("epoch", self.epoch, 1)

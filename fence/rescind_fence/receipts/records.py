@@ -1,0 +1,76 @@
+"""The reads behind a receipt. They count index ranges, so their cost does not follow the ledger's size."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rescind_fence import limits, scopes
+from rescind_fence.intents.model import Revocation
+from rescind_fence.operations import ledger
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.ledger import Bucket, Record
+from rescind_fence.operations.model import OperationEntry
+from rescind_fence.runs import records as runs
+from rescind_fence.runs.records import RunState
+from rescind_fence.store import index
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import Equals, Get, Guard, Put, Query, Write, build, optional
+from rescind_fence.wire import Page
+
+
+class Stage(StrEnum):
+    """How far the reconciler has got with a revocation."""
+
+    STARTED = "started"
+    FINISHED = "finished"
+
+
+class Tally(Struct, frozen=True):
+    operations: dict[Bucket, int]
+    runs: dict[RunState, int]
+    stage: Stage | None
+
+    def count(self, *buckets: Bucket) -> int:
+        return sum(self.operations[bucket] for bucket in buckets)
+
+
+def tally(keys: IntentKeys, cause: Revocation) -> Query[Tally]:
+    where = keys, cause.scope, cause.epoch
+    return build(
+        Tally, operations.tally(*where), runs.tally(*where), optional(Get(*_stage(keys, cause)), Stage)
+    )
+
+
+def advance(keys: IntentKeys, cause: Revocation, before: Stage | None, after: Stage) -> tuple[Guard, Write]:
+    return Equals(*_stage(keys, cause), before), Put(*_stage(keys, cause), after)
+
+
+def page(
+    keys: IntentKeys, scope: str, epoch: int, cursor: str | None, limit: int
+) -> Query[Page[OperationEntry]]:
+    """Operations admitted in a scope before an epoch. A later version's retry is not part of that account."""
+
+    def entry(member: str, record: Record) -> OperationEntry | None:
+        within = [a for a in record.attempts if a.epoch < epoch and scopes.covers(scope, a.scope)]
+        # An operation retried across epochs has a member for each state that it had. The last one counts.
+        mine = (index.split(m) for m in operations.entries(record))
+        last = max(
+            at for family, where, at, _ in mine if family in _BUCKETS and where == scope and at < epoch
+        )
+        return ledger.entry(record.key, ledger.deciding(within)) if index.split(member)[2] == last else None
+
+    def parse(rows: list[tuple[str, Stored[Record]]]) -> Page[OperationEntry]:
+        taken = limits.fit(entry(member, stored.record) for member, stored in rows[:limit])
+        more = len(taken) < len(rows)
+        return Page([item for item in taken if item], index.cursor(rows[len(taken) - 1][0]) if more else None)
+
+    spans = index.resume([index.at(bucket, scope, before=epoch) for bucket in Bucket], cursor)
+    return operations.indexed(keys, spans, limit + 1).map(parse)
+
+
+_BUCKETS = frozenset(Bucket)
+
+
+def _stage(keys: IntentKeys, cause: Revocation) -> tuple[str, str]:
+    return keys.state, f"stage\0{cause.epoch}"

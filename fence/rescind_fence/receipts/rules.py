@@ -1,0 +1,68 @@
+"""From counts in the ledger to an outcome and a status."""
+
+from msgspec.structs import replace
+
+from rescind_fence.intents.model import Revocation, Status, StopKind
+from rescind_fence.operations.ledger import BEING_CHECKED, UNSETTLED, Bucket
+from rescind_fence.operations.model import OperationEntry, State
+from rescind_fence.receipts.model import Outcome, Receipt, RunCounts
+from rescind_fence.receipts.records import Stage, Tally
+from rescind_fence.receipts.summary import summarise
+from rescind_fence.runs.records import RunState
+from rescind_fence.wire import Page
+
+
+def outcome(cause: Revocation, tally: Tally) -> Outcome:
+    rows = (
+        (tally.count(Bucket.PARTIAL, Bucket.NEEDS_PERSON), Outcome.RECONCILIATION_REQUIRED),
+        (tally.count(*BEING_CHECKED), Outcome.PENDING),
+        (tally.runs[RunState.BLOCKED], Outcome.BLOCKED),
+        # An operation that was compensated did commit: a refund is not a rollback.
+        (tally.count(Bucket.COMMITTED, Bucket.COMPENSATED), Outcome.COMMITTED_BEFORE_CANCEL),
+        (
+            tally.count(Bucket.COMMITTED_REVERSIBLE, Bucket.COMPENSATED_REVERSIBLE),
+            Outcome.CANCELLED_AFTER_PARTIAL_WORK,
+        ),
+        (tally.count(Bucket.NOT_FOUND), Outcome.NO_EFFECT_FOUND),
+        (cause.kind is StopKind.SUPERSEDED, Outcome.SUPERSEDED),
+    )
+    return next((found for fits, found in rows if fits), Outcome.CANCELLED_BEFORE_EXECUTION)
+
+
+def cancelled_status(tally: Tally) -> Status:
+    """The status of an intent whose cancel has this tally."""
+    if tally.count(Bucket.PARTIAL):
+        return Status.PARTIALLY_COMMITTED
+    if tally.count(Bucket.NEEDS_PERSON):
+        return Status.RECONCILIATION_REQUIRED
+    if tally.count(*BEING_CHECKED) or tally.runs[RunState.RUNNING] or tally.runs[RunState.BLOCKED]:
+        return Status.CANCELLING if tally.stage else Status.CANCEL_REQUESTED
+    return Status.CANCELLED
+
+
+def receipt(intent: str, cause: Revocation, tally: Tally, first: Page[OperationEntry]) -> Receipt:
+    settled = not tally.count(*UNSETTLED)
+    runs = tally.runs
+    facts = Receipt(
+        intent=intent,
+        outcome=outcome(cause, tally),
+        summary="",
+        cause=cause,
+        # A revocation is stored by the transaction that raises its fence, and a fence never falls.
+        fenced=True,
+        settled=settled,
+        certain=settled and not tally.count(Bucket.NOT_FOUND),
+        reconciled=tally.stage is Stage.FINISHED and not tally.count(*BEING_CHECKED),
+        runs=RunCounts(
+            total=sum(runs.values()),
+            stopped=runs[RunState.ENDED],
+            running=runs[RunState.RUNNING],
+            blocked=runs[RunState.BLOCKED],
+            lost=runs[RunState.LOST],
+        ),
+        counts={state: tally.count(*(b for b in Bucket if b.state is state)) for state in State},
+        needs_person=tally.count(Bucket.PARTIAL, Bucket.NEEDS_PERSON),
+        operations=first.items,
+        cursor=first.cursor,
+    )
+    return replace(facts, summary=summarise(facts))

@@ -1,0 +1,69 @@
+"""A receipt in plain words. It leads with what changed the world, and claims nothing unproven."""
+
+from rescind_fence.intents.model import StopKind
+from rescind_fence.operations.model import State
+from rescind_fence.receipts.model import Receipt
+
+_NAMED = 3
+_STATES = {
+    State.COMMITTED: "{n} took effect: {names}.",
+    State.PARTIAL: "{n} took effect in part, and a person must settle that: {names}.",
+    State.COMPENSATED: "{n} took effect and was since undone or offset: {names}.",
+    State.AMBIGUOUS: "The outcome of {n} is unknown, and it may have taken effect: {names}.",
+    State.IN_FLIGHT: "{n} is in flight and may still take effect: {names}.",
+    State.NOT_FOUND: "{n} was not found at the target, but could still land: {names}.",
+}
+_PLURAL = {" was ": " were ", " is in ": " are in ", " it may ": " they may "}
+# "Cancelled" would read as an outcome, which the request alone does not justify.
+_REQUESTS = {
+    StopKind.CANCELLED: "cancel",
+    StopKind.SUPERSEDED: "change to version {version}",
+    StopKind.PAUSED: "pause",
+    StopKind.COMPLETED: "completion",
+}
+
+
+def summarise(receipt: Receipt) -> str:
+    sentences = [_about(receipt, state) for state in _STATES if receipt.counts[state]]
+    if not sentences:
+        sentences.append("Nothing took effect.")
+    if failed := receipt.counts[State.NOT_COMMITTED]:
+        sentences.append(f"{_count(failed, 'operation')} did not take effect and never will.")
+    waits = dict.fromkeys(op.waiting_for for op in receipt.operations if op.waiting_for)
+    if waits:
+        sentences.append(f"Waiting for {'; '.join(list(waits)[:_NAMED])}.")
+    return " ".join([*sentences, *_authority(receipt)])
+
+
+def _about(receipt: Receipt, state: State) -> str:
+    count, template = receipt.counts[state], _STATES[state]
+    if count > 1:
+        for singular, plural in _PLURAL.items():
+            template = template.replace(singular, plural)
+    names = [f"{op.effect} {op.key!r}" for op in receipt.operations if op.state is state][:_NAMED]
+    if not names:
+        template = template.replace(": {names}", "")
+    rest = f" and {count - len(names)} more" if count > len(names) else ""
+    return template.format(n=_count(count, "operation"), names=", ".join(names) + rest)
+
+
+def _authority(receipt: Receipt) -> list[str]:
+    cause, runs = receipt.cause, receipt.runs
+    request = _REQUESTS[cause.kind].format(version=cause.version)
+    where = f" in scope {cause.scope!r}" if cause.scope else ""
+    sentences = [f"The {request} by {cause.actor!r} has fenced all earlier work{where}."]
+    if cause.scope_unused:
+        sentences.append("Nothing had ever used that scope: check its spelling.")
+    if runs.total:
+        others = {
+            "not yet seen to stop": runs.running,
+            "told but still going": runs.blocked,
+            "out of contact": runs.lost,
+        }
+        rest = "".join(f", {count} {how}" for how, count in others.items() if count)
+        sentences.append(f"{runs.stopped} of {_count(runs.total, 'run')} stopped{rest}.")
+    return sentences
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

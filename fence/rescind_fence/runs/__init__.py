@@ -1,0 +1,1 @@
+"""One process's authority to work, and the lease that keeps it."""

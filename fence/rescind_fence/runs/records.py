@@ -1,0 +1,163 @@
+"""How runs and leases are kept.
+
+A lease is a key that Redis expires, holding the lease's id. A process that comes back after it
+has expired gets a new id, so nothing can revive the runs of the old one.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import Revocation
+from rescind_fence.runs.model import Authority
+from rescind_fence.store import codec, index
+from rescind_fence.store.agenda import Job
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.txn import (
+    Add,
+    Drop,
+    Equals,
+    Get,
+    Guard,
+    Members,
+    Put,
+    Query,
+    Remove,
+    Txn,
+    build,
+    each,
+    one,
+    optional,
+)
+
+_BINDING = "binding\0"
+
+
+class RunState(StrEnum):
+    RUNNING = "running"
+    # It knows that it was revoked, and its stop window has passed.
+    BLOCKED = "blocked"
+    ENDED = "ended"
+    # Its lease expired. It can be admitted to nothing, but nobody saw it stop.
+    LOST = "lost"
+
+
+class Run(Struct, frozen=True, omit_defaults=True):
+    authority: Authority
+    actor: str
+    state: RunState = RunState.RUNNING
+    knows_revoked: bool = False
+    # The intent's epoch when the run left it, if it had been revoked by then.
+    ended_at_epoch: int = 0
+
+    @property
+    def live(self) -> bool:
+        return self.state in (RunState.RUNNING, RunState.BLOCKED)
+
+
+class Standing(Struct, frozen=True):
+    """All that decides whether a run may still act in a scope."""
+
+    epoch: int | None
+    binding: str | None
+    lease: str | None
+    fences: list[Fence]
+    # Those on the path that came after the run began, earliest first.
+    revocations: list[Revocation]
+
+
+def run(keys: IntentKeys, id: str) -> Query[Stored[Run] | None]:
+    return optional(Get(keys.runs, id), codec.stored_parser(Run))
+
+
+def unchanged(keys: IntentKeys, id: str, seen: Stored[Run] | None) -> Guard:
+    return Equals(keys.runs, id, seen.text if seen else None)
+
+
+def binding(actor: str, authority: Authority) -> str:
+    """One value that pins everything a run was issued, so that one guard checks a claim to it."""
+    a = authority
+    return index.join(actor, str(a.version), str(a.epoch), a.scope, a.ceiling, a.session, a.lease)
+
+
+def lease(key: str) -> Query[str | None]:
+    return optional(Get(key), str)
+
+
+def standing(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> Query[Standing]:
+    return build(
+        Standing,
+        intents.epoch(keys),
+        optional(Get(keys.runs, _BINDING + authority.run), str),
+        lease(keys.partition.lease(keys.tenant, actor, authority.session)),
+        fences.along(keys, scope),
+        intents.revocations_after(keys, scope, authority.epoch),
+    )
+
+
+def good_standing(actor: str, authority: Authority) -> Standing:
+    return Standing(authority.epoch, binding(actor, authority), authority.lease, [], [])
+
+
+def in_good_standing(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> list[Guard]:
+    return [
+        Equals(keys.runs, _BINDING + authority.run, binding(actor, authority)),
+        Equals(keys.partition.lease(keys.tenant, actor, authority.session), None, authority.lease),
+        *fences.passable(keys, scope, authority.version, authority.epoch),
+    ]
+
+
+def save(keys: IntentKeys, before: Stored[Run] | None, after: Run) -> Txn:
+    id = after.authority.run
+    leased = index.join(after.authority.lease, keys.id, id)
+    txn = Txn([unchanged(keys, id, before)])
+    txn.write(Put(keys.runs, id, codec.dump(after)))
+    txn.write(*index.changes(keys.index, _entries(before.record) if before else set(), _entries(after)))
+    if after.live:
+        txn.write(
+            Put(keys.runs, _BINDING + id, binding(after.actor, after.authority)),
+            Add(keys.partition.leased, leased),
+        )
+    else:
+        txn.write(
+            Drop(keys.runs, _BINDING + id),
+            Remove(keys.partition.leased, leased),
+            stop_window(keys, id).finish(keys.partition.chores),
+        )
+    return txn
+
+
+def stop_window(keys: IntentKeys, id: str) -> Job:
+    return Job.of("run", keys, id)
+
+
+def lease_expiry(tenant: str, actor: str, session: str, id: str) -> Job:
+    return Job("lease", tenant, actor, f"{session}.{id}")
+
+
+def under_lease(partition: PartitionKeys, id: str, limit: int) -> Query[list[tuple[str, ...]]]:
+    """The intent and id of live runs under a lease."""
+    read = Members(partition.leased, [index.starting(index.join(id, ""))], limit)
+    return one(read, lambda entries: [tuple(entry.split("\0")[1:]) for entry in entries])
+
+
+def tally(keys: IntentKeys, scope: str, epoch: int) -> Query[dict[RunState, int]]:
+    """What became of the runs that a revocation found alive."""
+    counts = each([index.count_as_of(keys.index, f"run.{state}", scope, epoch) for state in RunState])
+    return counts.map(lambda found: dict(zip(RunState, found, strict=True)))
+
+
+def _entries(seen: Run) -> set[str]:
+    family, a = f"run.{seen.state}", seen.authority
+    if not seen.live and not seen.ended_at_epoch:
+        return set()
+    entries = index.along(family, a.scope, a.epoch, a.run)
+    return (
+        entries
+        if seen.live
+        else entries | index.along(index.ended(family), a.scope, seen.ended_at_epoch, a.run)
+    )
