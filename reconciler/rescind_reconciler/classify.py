@@ -1,0 +1,129 @@
+"""What one look at an attempt proves, and when to look again. Pure: time is an argument."""
+
+from msgspec import Struct
+
+from rescind_fence import limits, moments
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import fences
+from rescind_fence.intents.model import Revocation, StopKind
+from rescind_fence.operations.evidence import Amendment, Exhibit
+from rescind_fence.operations.gate import REPORT_GRACE
+from rescind_fence.operations.ledger import Attempt
+from rescind_fence.operations.model import Absent, Evidence, Pending, State, Unknown
+from rescind_fence.operations.questions import Reply
+from rescind_fence.store.txn import Plan
+from rescind_reconciler.pacing import Pacing
+
+# Something that runs on after it was revoked is watched closely, however old it is.
+_REVOKED_PENDING_WAIT = 2_000
+
+
+class Look(Struct, frozen=True):
+    asked_at: int
+    # None if no process that may answer for the effect did.
+    reply: Reply | None
+
+
+def unwanted(attempt: Attempt, exhibit: Exhibit) -> bool:
+    """Its version was cancelled or replaced. A pause alone is no reason to abort anything."""
+    return attempt.version < fences.min_version(exhibit.fences)
+
+
+def flag(case: Amendment, cause: Revocation, pacing: Pacing) -> Plan[None]:
+    """Mark an attempt as a predecessor, and bring its examination forward."""
+    attempt = case.attempt
+    if attempt.open:
+        grace = pacing.pause_grace if cause.kind is StopKind.PAUSED else pacing.grace
+        may_report = attempt.state is State.IN_FLIGHT and not attempt.pending
+        due = moments.from_date(cause.at) + (grace if may_report else 0)
+        case.set(look_at=min(due, attempt.look_at or due), since=case.now)
+    case.set(revoked_by=cause.epoch)
+    return case.plan(None, None)
+
+
+def conclude(case: Amendment, look: Look, pacing: Pacing) -> Plan[None]:
+    before = case.attempt
+    if before.state is State.IN_FLIGHT and not before.pending and case.now >= before.deadline + REPORT_GRACE:
+        case.advance(State.AMBIGUOUS, None, "its worker did not report in time")
+    obstacle = _weigh(case, look)
+    if case.attempt.open:
+        _keep_trying(case, look, obstacle, pacing)
+    elif case.attempt.state is State.NOT_FOUND:
+        _keep_watch(case, pacing)
+    after = case.attempt
+    news = (after.state, after.pending, after.aborted) != (before.state, before.pending, before.aborted)
+    return case.plan(None, EventKind.EXAMINED if news else None)
+
+
+def _weigh(case: Amendment, look: Look) -> str:
+    """Apply what the look found. If it settled nothing, say what is being waited for."""
+    attempt, effect, reply = case.attempt, case.attempt.effect, look.reply
+    if reply and reply.aborted:
+        case.set(aborted=True)
+    if reply is None or reply.finding is None:
+        if not effect.checkable:
+            return (
+                "a person" if attempt.state is State.AMBIGUOUS or attempt.pending else "its worker's report"
+            )
+        return f"a process that can check the effect {effect.name!r} on the target {effect.target!r}"
+    finding = reply.finding
+    if isinstance(finding, Unknown):
+        return limits.clip(
+            f"the target to answer ({finding.detail})" if finding.detail else "the target to answer"
+        )
+    # Whatever a reply claims, it is no report and no person's word.
+    evidence = Evidence.SEALED if reply.evidence is Evidence.SEALED else Evidence.PROBED
+    if isinstance(finding, Absent) and evidence is Evidence.PROBED:
+        if look.asked_at >= _settles_at(attempt):
+            case.advance(State.NOT_FOUND, evidence)
+        return "its timeout to pass, since it could still reach the target"
+    if not isinstance(finding, Absent) and _retried(case):
+        return "its retry to end"
+    case.weigh(finding, evidence)
+    if isinstance(finding, Pending):
+        case.set(since=case.now)
+    return "the target to finish"
+
+
+def _keep_trying(case: Amendment, look: Look, obstacle: str, pacing: Pacing) -> None:
+    attempt, now = case.attempt, case.now
+    since = attempt.since or now
+    hopeless = not attempt.effect.checkable and not (look.reply and look.reply.finding)
+    if attempt.state is State.IN_FLIGHT and not attempt.pending:
+        # Its worker may yet report. Stopping at the deadline keeps the receipt from lagging the truth.
+        wait = now + (pacing.longest_wait if hopeless else pacing.backoff(now - since))
+        due = min(wait, attempt.deadline + REPORT_GRACE)
+    elif hopeless and attempt.pending and not unwanted(attempt, case.exhibit):
+        due = now + _REVOKED_PENDING_WAIT if attempt.revoked_by else 0
+    elif hopeless or now - since >= pacing.patience:
+        case.advance(State.AMBIGUOUS, None, "the target had started it, and was not seen to finish")
+        case.set(needs_person=True)
+        due = 0 if hopeless else now + pacing.longest_wait
+        obstacle = "a person" if hopeless else f"a person, or {obstacle}"
+    elif attempt.pending:
+        wait = pacing.backoff(now - attempt.admitted_at)
+        due = now + (min(wait, _REVOKED_PENDING_WAIT) if attempt.revoked_by else wait)
+    else:
+        due = now + pacing.backoff(now - since)
+    if due and not hopeless and look.asked_at < (settles_at := _settles_at(attempt)):
+        due = min(due, settles_at)
+    case.set(look_at=due or None, since=since, waiting_for=obstacle)
+
+
+def _keep_watch(case: Amendment, pacing: Pacing) -> None:
+    since = case.attempt.since or case.now
+    later = case.record.attempts[case.attempt.number :]
+    over = case.now - since >= pacing.watch or any(attempt.state is State.COMMITTED for attempt in later)
+    case.set(look_at=None if over else case.now + pacing.backoff(case.now - since), since=since)
+
+
+def _settles_at(attempt: Attempt) -> int:
+    return attempt.deadline + moments.from_seconds(attempt.effect.settles_within)
+
+
+def _retried(case: Amendment) -> bool:
+    """A later attempt asked the same of the target, so what was found there may be that one's doing."""
+    later = case.record.attempts[case.attempt.number :]
+    return any(
+        a.fingerprint == case.attempt.fingerprint and a.state is not State.NOT_COMMITTED for a in later
+    )

@@ -1,0 +1,67 @@
+"""One look at one operation: ask a process that has the effect, and record what that proves."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from rescind_fence import wire
+from rescind_fence.intents import records as intents
+from rescind_fence.operations import actions, ledger, records
+from rescind_fence.operations.evidence import Amendment, Exhibit
+from rescind_fence.operations.questions import Case, Question, Reply
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Plan, together
+from rescind_reconciler import classify
+from rescind_reconciler.claims import Claim
+from rescind_reconciler.identity import reconciler
+from rescind_reconciler.pacing import Pacing
+
+# Puts a question to a process that may answer it within a tenant. None if none did in time.
+Ask = Callable[[str, Question], Awaitable[Reply | None]]
+
+
+async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> None:
+    keys, key = store.intent(claim.job.tenant, claim.job.owner), claim.job.name
+    exhibit = await actions.exhibit(store, keys, key, records.next_look)
+    attempt = records.next_look(exhibit.stored.record) if exhibit.stored else None
+    if attempt is None or attempt.look_at is None:
+        await store.commit(keys.partition, claim.done())
+        return
+    if attempt.look_at > store.now():
+        # It changed after it was claimed, and whoever changed it queued it again.
+        await store.commit(keys.partition, claim.again(attempt.look_at))
+        return
+
+    query = together(
+        records.value(keys, records.arguments_field(key, attempt)),
+        records.value(keys, records.handle_field(key, attempt)),
+        intents.revocation(keys, attempt.revoked_by),
+    )
+    arguments, handle, cause = await store.read(keys.partition, query)
+    unwanted = classify.unwanted(attempt, exhibit)
+    case = Case(
+        intent=keys.id,
+        key=key,
+        attempt=attempt.number,
+        version=attempt.version,
+        epoch=attempt.epoch,
+        scope=attempt.scope,
+        idempotency_key=ledger.idempotency_key(keys.tenant, keys.id, key, attempt),
+        arguments=arguments[0] if arguments else {},
+        handle=handle[0] if handle else None,
+        abort=attempt.pending and unwanted and not attempt.aborted,
+        spare=attempt.pending and not unwanted,
+        seconds=pacing.answer_within / 1000,
+    )
+    asked_at = store.now()
+    reply = await ask(keys.tenant, Question(wire.FORMAT, attempt.effect.name, attempt.effect.target, case))
+    look, origin = classify.Look(asked_at, reply), reconciler(keys.tenant, cause.trace_id if cause else None)
+
+    # The answer is about the attempt that was asked about, whatever has been admitted since.
+    def decide(fresh: Exhibit, now: int) -> Plan[None]:
+        if fresh.stored is None:
+            return Plan(None)
+        same = fresh.stored.record.attempts[case.attempt - 1]
+        return classify.conclude(Amendment(keys, origin, fresh, same, now), look, pacing)
+
+    load = partial(actions.exhibit, store, keys, key, lambda r: r.attempts[case.attempt - 1], attempt.scope)
+    await store.transact(keys.partition, load, decide, origin)

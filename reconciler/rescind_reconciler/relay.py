@@ -1,0 +1,35 @@
+"""Publishes the outbox, so that an event is delivered even if its writer died before it could say so."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+
+from rescind_fence.errors import Unavailable
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.store import Announcement, Store
+from rescind_fence.store.txn import Acknowledge, Entries, Txn, one
+
+# Returns once the broker has them all, and raises `Unavailable` otherwise.
+Publish = Callable[[Sequence[Announcement]], Awaitable[None]]
+
+_BATCH = 256
+
+
+async def relay(store: Store, publish: Publish, poll: int) -> None:
+    while True:
+        relayed = await asyncio.gather(*(_relay_batch(store, publish, p) for p in store.partitions))
+        if _BATCH not in relayed:
+            await asyncio.sleep(poll / 1000)
+
+
+async def _relay_batch(store: Store, publish: Publish, partition: PartitionKeys) -> int:
+    with contextlib.suppress(Unavailable):
+        if entries := await store.read(partition, one(Entries(partition.outbox, _BATCH), list)):
+            await publish(
+                [Announcement(topic, int(at), record) for _, (_, topic, _, at, _, record) in entries]
+            )
+            await store.commit(
+                partition, Txn(writes=[Acknowledge(partition.outbox, id) for id, _ in entries])
+            )
+        return len(entries)
+    return 0
