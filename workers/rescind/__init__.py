@@ -1,0 +1,78 @@
+"""Stop or redirect a running agent, and get a true receipt of what it had already done."""
+
+from rescind import blocking
+from rescind._client import Client, connect
+from rescind._effects import Call, Effect, Operation, effect
+from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost, Revoked
+from rescind._run import Run
+from rescind._token import Token
+from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.history.model import Event, EventKind
+from rescind_fence.intents.model import Intent, Level, Revocation, Status, StopKind
+from rescind_fence.operations.model import (
+    Absent,
+    Committed,
+    Evidence,
+    Finding,
+    OperationDetail,
+    OperationEntry,
+    Partial,
+    Pending,
+    Reversibility,
+    State,
+    Unknown,
+)
+from rescind_fence.receipts.model import Outcome, Receipt
+from rescind_fence.refusals import Decision, NextAction, ReasonCode
+from rescind_fence.tokens.model import Grant, Principal, Role
+from rescind_fence.wire import Page
+
+__all__ = [
+    "Absent",
+    "Ambiguous",
+    "Call",
+    "Client",
+    "Committed",
+    "Conflict",
+    "Decision",
+    "Effect",
+    "Event",
+    "EventKind",
+    "Evidence",
+    "Finding",
+    "Forbidden",
+    "Grant",
+    "Intent",
+    "Invalid",
+    "Level",
+    "NextAction",
+    "NotCommitted",
+    "NotFound",
+    "Operation",
+    "OperationDetail",
+    "OperationEntry",
+    "Outcome",
+    "Page",
+    "Partial",
+    "Pending",
+    "Principal",
+    "ReasonCode",
+    "Receipt",
+    "Refused",
+    "RescindError",
+    "ResultLost",
+    "Reversibility",
+    "Revocation",
+    "Revoked",
+    "Role",
+    "Run",
+    "State",
+    "Status",
+    "StopKind",
+    "Token",
+    "Unavailable",
+    "Unknown",
+    "blocking",
+    "connect",
+    "effect",
+]

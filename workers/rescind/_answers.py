@@ -1,0 +1,95 @@
+"""Answering the reconciler for the effects that this process has."""
+
+import asyncio
+import contextlib
+import logging
+from typing import Any
+
+import msgspec
+from nats.aio.msg import Msg
+
+from rescind import _values
+from rescind._calls import Caller
+from rescind._effects import Effect, Operation
+from rescind._invoke import describe, invoke
+from rescind._tasks import Tasks
+from rescind_fence import subjects, wire
+from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.operations.model import Evidence, Finding, Unknown
+from rescind_fence.operations.questions import Case, OfferEffects, Question, Reply
+
+log = logging.getLogger("rescind")
+
+# Past this it stays silent, and the reconciler asks another process or asks later.
+_AT_ONCE = 256
+
+
+class Answerer:
+    def __init__(self, caller: Caller, token: str, seconds: float) -> None:
+        self.address = f"{caller.inbox}.questions"
+        self.tasks = Tasks()
+        self._caller, self._token, self._seconds = caller, token, seconds
+        self._effects: dict[tuple[str, str], Effect[..., Any]] = {}
+        self._changed = asyncio.Event()
+
+    def add(self, effect: Effect[..., Any]) -> None:
+        if effect._hooks and (pair := (effect.name, effect.target)) not in self._effects:
+            self._effects[pair] = effect
+            self._changed.set()
+
+    async def offer(self) -> None:
+        self._changed.clear()
+        if self._effects:
+            await self._caller.call(OfferEffects(self.address, list(self._effects), self._seconds))
+
+    async def run(self) -> None:
+        wait = self._seconds / 3
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    await self._changed.wait()
+            wait = self._seconds / 3
+            try:
+                await self.offer()
+            except Unavailable:
+                wait = 0
+            except RescindError as error:
+                log.warning("this process cannot answer for its effects: %s", error)
+
+    async def receive(self, message: Msg) -> None:
+        question = wire.decode("question", message.data, Question)
+        effect = self._effects.get((question.effect, question.target))
+        # The reply carries our token, so it goes to the reconciler and nowhere else.
+        if effect and subjects.is_findings(message.reply) and len(self.tasks) < _AT_ONCE:
+            self.tasks.spawn(self._answer(effect, question.case, message.reply))
+
+    async def _answer(self, effect: Effect[..., Any], case: Case | None, subject: str) -> None:
+        reply = await self._examine(effect, case) if case else Reply(wire.FORMAT, self._token)
+        await self._caller.bus.publish(subject, msgspec.json.encode(reply))
+
+    async def _examine(self, effect: Effect[..., Any], case: Case) -> Reply:
+        hooks, aborted = effect._hooks, False
+        preferred = ("probe", "seal") if case.spare else ("seal", "probe")
+        way = next((kind for kind in preferred if kind in hooks), None)
+        operation = Operation(**{name: getattr(case, name) for name in Operation.__struct_fields__})
+        finding: Any = None
+        try:
+            async with asyncio.timeout(case.seconds):
+                bound = effect._restore_arguments(case.arguments)
+                if case.abort and "abort" in hooks:
+                    try:
+                        await invoke(hooks["abort"], operation, bound)
+                        aborted = True
+                    except Exception:
+                        # It may have failed because the work had already ended, which a look will show.
+                        log.warning("the abort of %r failed", effect.name, exc_info=True)
+                if way:
+                    finding = await invoke(hooks[way], operation, bound)
+                    if not isinstance(finding, Finding):
+                        finding = Unknown(
+                            f"the {way} returned {type(finding).__name__}, not a rescind.Finding"
+                        )
+        except Exception as error:
+            finding = Unknown(f"the {way or 'abort'} failed with {describe(error)}")
+        evidence = Evidence.SEALED if way == "seal" else Evidence.PROBED
+        return Reply(wire.FORMAT, self._token, finding and _values.for_the_ledger(finding), evidence, aborted)

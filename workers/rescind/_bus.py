@@ -1,0 +1,154 @@
+"""One NATS connection that outlasts any outage, for the SDK and the control plane alike."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+from urllib.parse import urlsplit
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+from nats.errors import Error as NatsError
+
+from rescind_fence.errors import Forbidden, Invalid, Unavailable
+
+log = logging.getLogger("rescind")
+
+Handler = Callable[[Msg], Awaitable[None]]
+
+_RETRY_SECONDS = 0.1
+
+
+def is_no_responders(message: Msg) -> bool:
+    return not message.data and (message.headers or {}).get("Status") == "503"
+
+
+class Bus:
+    """Subscriptions belong to the bus, and are made again if nats-py closes its client for good."""
+
+    def __init__(self, url: str) -> None:
+        self._servers = [server.strip() for server in url.split(",")]
+        try:
+            parts = [urlsplit(server) for server in self._servers]
+            usable = all(p.scheme in ("nats", "tls") and p.hostname and p.port != 0 for p in parts)
+        except ValueError:
+            usable = False
+        if not usable:
+            raise Invalid(
+                "the NATS URL must look like nats://user:password@host:4222, with commas between several"
+            )
+        self.user = parts[0].username or ""
+        # Safe to show: it leaves out the password.
+        self.address = parts[0].netloc.rpartition("@")[2]
+        self._client = Client()
+        self._wanted: dict[str, tuple[Handler, str]] = {}
+        self._subscriptions: dict[str, Subscription] = {}
+        self._ready = self._denied = False
+        self._changed = asyncio.Event()
+        self._problem = "no answer"
+
+    @property
+    def connected(self) -> bool:
+        return self._ready and self._client.is_connected
+
+    def unreachable(self) -> Unavailable:
+        return Unavailable(f"NATS at {self.address} cannot be reached: {self._problem}")
+
+    async def run(self) -> None:
+        while True:
+            client = self._client = Client()
+            closed = asyncio.Event()
+            try:
+                await self._connect(client, closed)
+                for subject in list(self._wanted):
+                    await self._subscribe(subject)
+                self._ready = True
+                self._changed.set()
+                # nats-py can fail while closing, before it says that it has.
+                while not client.is_closed:
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(1):
+                            await closed.wait()
+            except (NatsError, OSError) as error:
+                await self._on_error(error)
+            finally:
+                self._ready = False
+                self._subscriptions.clear()
+                with contextlib.suppress(NatsError, OSError):
+                    async with asyncio.timeout(2):
+                        await client.close()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def wait_connected(self, timeout: float | None) -> None:
+        try:
+            async with asyncio.timeout(timeout):
+                await self._changed.wait()
+        except TimeoutError:
+            raise self.unreachable() from None
+        if self._denied and not self._ready:
+            raise Forbidden(f"NATS at {self.address} refused the user and password in the URL")
+
+    async def listen(self, subject: str, handler: Handler, queue: str = "") -> None:
+        self._wanted[subject] = handler, queue
+        with contextlib.suppress(NatsError):
+            if self._ready:
+                await self._subscribe(subject)
+
+    async def ignore(self, subject: str) -> None:
+        self._wanted.pop(subject, None)
+        if subscription := self._subscriptions.pop(subject, None):
+            with contextlib.suppress(NatsError):
+                await subscription.unsubscribe()
+
+    async def publish(self, subject: str, data: bytes, reply: str = "") -> bool:
+        """False while disconnected, when nats-py would buffer the message and send it who knows when."""
+        if not self.connected:
+            return False
+        try:
+            await self._client.publish(subject, data, reply)
+        except (NatsError, OSError) as error:
+            await self._on_error(error)
+            return False
+        return True
+
+    async def flush(self) -> None:
+        """Return once the server has everything published so far."""
+        try:
+            if self.connected:
+                return await self._client.flush(2)
+        except (NatsError, OSError) as error:
+            await self._on_error(error)
+        raise self.unreachable()
+
+    async def _connect(self, client: Client, closed: asyncio.Event) -> None:
+        async def on_closed() -> None:
+            closed.set()
+
+        await client.connect(
+            self._servers,
+            name="rescind",
+            error_cb=self._on_error,
+            closed_cb=on_closed,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=_RETRY_SECONDS,  # type: ignore[arg-type]
+            # A dead peer is noticed well within a lease.
+            ping_interval=3,
+            max_outstanding_pings=2,
+            # While its flusher's queue is full, nats-py swallows cancellation. `_calls` bounds what is sent.
+            flusher_queue_size=0,
+        )
+
+    async def _subscribe(self, subject: str) -> None:
+        if subject in self._wanted and subject not in self._subscriptions:
+            handler, queue = self._wanted[subject]
+            self._subscriptions[subject] = await self._client.subscribe(subject, queue, handler)
+
+    async def _on_error(self, error: Exception) -> None:
+        problem = str(error) or type(error).__name__
+        if problem != self._problem and self._ready:
+            log.warning("NATS at %s: %s", self.address, problem)
+        self._problem = problem
+        if "authorization violation" in problem.lower():
+            self._denied = True
+            self._changed.set()

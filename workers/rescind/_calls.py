@@ -1,0 +1,152 @@
+"""Requests to the control plane: checked, batched, resent under one id, and bounded by a deadline."""
+
+import asyncio
+import contextlib
+import math
+import secrets
+import time
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+from nats.aio.msg import Msg
+from opentelemetry import trace
+
+from rescind._bus import Bus, is_no_responders
+from rescind._clock import StoreClock
+from rescind_fence import limits, moments, subjects, wire
+from rescind_fence.errors import Invalid, RescindError, Unavailable
+from rescind_fence.wire import Answer, Answers, Call, Calls, Problem, Request
+
+T = TypeVar("T")
+
+_NOBODY = Answer("", problem=Problem(Unavailable.code, "no control plane is listening on NATS"))
+
+
+def new_id() -> str:
+    return secrets.token_hex(12)
+
+
+class Caller:
+    def __init__(self, bus: Bus, token: str, inbox: str, timeout: float) -> None:
+        self.bus, self.inbox, self.timeout = bus, inbox, timeout
+        self.clock = StoreClock()
+        self._token = token
+        self._waiting: dict[str, asyncio.Future[Answer | None]] = {}
+        self._outgoing: list[bytes] = []
+        self._wake = asyncio.Event()
+        self._closed = False
+
+    async def run(self) -> None:
+        """Send whatever is ready, together. Nothing waits for company."""
+        try:
+            while True:
+                await self._wake.wait()
+                self._wake.clear()
+                ready, self._outgoing = self._outgoing, []
+                for bundle in wire.bundles((Raw(call), len(call)) for call in ready):
+                    message = msgspec.json.encode(Calls(wire.FORMAT, self._token, bundle))
+                    await self.bus.publish(subjects.CALLS, message, self.inbox)
+        finally:
+            self._closed = True
+
+    async def call(
+        self, request: Request[T], id: str | None = None, *, resend_after: float | None = None
+    ) -> T:
+        """If this is cancelled, a change may still be made, but not after its deadline."""
+        return await self.send(request, encode(request), id or new_id(), resend_after)
+
+    async def insist(self, request: Request[T]) -> T:
+        """Keep trying through any outage."""
+        body, id = encode(request), new_id()
+        while True:
+            with contextlib.suppress(Unavailable):
+                return await self.send(request, body, id)
+
+    async def send(self, request: Request[T], body: Raw, id: str, resend_after: float | None = None) -> T:
+        started = time.monotonic()
+        give_up, traceparent = started + self.timeout, _traceparent()
+        patience, pause = resend_after or 1.0, 0.02
+        sent, problem = False, "the control plane did not answer"
+        while (left := give_up - time.monotonic()) > 0:
+            if self._closed:
+                raise Invalid("this client has been closed; use it inside its `with` block")
+            if self.bus.connected:
+                sent = True
+                deadline = self.clock.earliest() + moments.from_seconds(left)
+                answer = await self._exchange(
+                    Call(id, request.method, body, deadline, traceparent), min(patience, left)
+                )
+                if answer is None:
+                    patience = resend_after or patience * 2
+                    continue
+                if answer.now:
+                    # Only a success is sure to have read the store's clock after it was asked.
+                    self.clock.observe(answer.now, -math.inf if answer.problem else started)
+                if answer.problem is None:
+                    return wire.decode("answer", answer.body, wire.answer_type(type(request)))  # type: ignore[no-any-return]
+                if answer.problem.code != Unavailable.code:
+                    raise answer.problem.error()
+                problem = answer.problem.message
+            else:
+                problem = str(self.bus.unreachable())
+            await asyncio.sleep(min(pause, give_up - time.monotonic()))
+            pause = min(pause * 2, (resend_after or 1.0) / 2)
+        unknown = sent and request.changes
+        outcome = "its result is unknown" if unknown else "nothing was changed"
+        message = f"{request.method} got no answer in {self.timeout:g} s ({problem}); {outcome}"
+        raise Unavailable(message, unknown) from Unavailable(problem)
+
+    async def receive(self, message: Msg) -> None:
+        answers = (
+            [_NOBODY] if is_no_responders(message) else wire.decode("answers", message.data, Answers).answers
+        )
+        for answer in answers:
+            if answer.id:
+                _settle(self._waiting.get(answer.id), answer)
+            elif answer.problem:
+                # It is about a whole message, and there is no telling which. Any call may be resent.
+                again = Answer("", problem=Problem(Unavailable.code, answer.problem.message))
+                for future in self._waiting.values():
+                    _settle(future, again)
+
+    async def _exchange(self, call: Call, patience: float) -> Answer | None:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Answer | None] = loop.create_future()
+        self._waiting[call.id] = future
+        timer = loop.call_later(patience, _settle, future, None)
+        self._outgoing.append(msgspec.json.encode(call))
+        self._wake.set()
+        try:
+            return await future
+        finally:
+            timer.cancel()
+            del self._waiting[call.id]
+
+
+def encode(request: Request[Any]) -> Raw:
+    """Apply the control plane's own checks here, where a mistake costs no round trip and no connection."""
+    body = wire.encode("the request", request)
+    wire.decode("request", body, type(request)).check()
+    if len(body) > wire.MESSAGE_BYTES - limits.KIB:
+        raise Invalid(
+            f"the request is {len(body)} bytes; the limit is {wire.MESSAGE_BYTES // limits.KIB - 1} KiB"
+        )
+    return Raw(body)
+
+
+def may_have_applied(error: RescindError) -> bool:
+    if isinstance(error, Unavailable):
+        return error.result_unknown
+    # The named errors all mean that nothing was changed. A failure inside the control plane does not.
+    return type(error) is RescindError
+
+
+def _settle(future: asyncio.Future[Answer | None] | None, answer: Answer | None) -> None:
+    if future and not future.done():
+        future.set_result(answer)
+
+
+def _traceparent() -> str:
+    span = trace.get_current_span().get_span_context()
+    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}" if span.is_valid else ""

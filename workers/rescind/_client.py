@@ -1,0 +1,315 @@
+"""The client: everything that can be asked of the control plane."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, cast
+
+from rescind import _discovery, _values
+from rescind._calls import new_id
+from rescind._effects import Effect
+from rescind._run import Run, RunContext
+from rescind._session import Session, open_session
+from rescind_fence import limits
+from rescind_fence.errors import Unavailable
+from rescind_fence.history.model import Event, ReadHistory, Source
+from rescind_fence.intents.model import (
+    Change,
+    Complete,
+    Create,
+    GetIntent,
+    Intent,
+    Level,
+    ListIntents,
+    Pause,
+    Reopen,
+    Resume,
+    Status,
+    Supersede,
+    Wanted,
+)
+from rescind_fence.operations.model import (
+    GetOperation,
+    ListOperations,
+    OperationDetail,
+    OperationEntry,
+    Resolve,
+    State,
+)
+from rescind_fence.receipts.model import Cancel, GetReceipt, Receipt
+from rescind_fence.tokens import model as tokens
+from rescind_fence.tokens.model import CreateToken, Grant, ListTokens, Principal, RevokeToken, Role
+from rescind_fence.wire import Page
+
+# Once effects are settled, how long a wait lingers for runs to stop. A frozen one never will.
+_LINGER_SECONDS = 1.0
+_LONGEST_POLL_SECONDS = 0.25
+
+# `Client.list` hides the built-in inside the class.
+Events = list[Event]
+
+
+class Client:
+    """Made by `connect`. A change whose call is cancelled may still be made, until its deadline."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._call = session.caller.call
+
+    @property
+    def principal(self) -> Principal:
+        """The tenant, actor and role that the token stands for."""
+        return self._session.principal
+
+    async def create(
+        self,
+        objective: str,
+        *,
+        id: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        constraints: Sequence[str] | None = None,
+        groups: Sequence[str] = (),
+        ceiling: Level | str | None = None,
+        reason: str = "",
+        source: Source | str | None = None,
+    ) -> Intent:
+        """Make version 1 of an intent. `ceiling` is the most authority that its effects may use."""
+        change = _change(new_id() if id is None else id, "", reason, None, source)
+        return await self._call(
+            Create(change, _wanted(objective, parameters, constraints, ceiling), cast(Any, groups))
+        )
+
+    async def get(self, id: str, version: int | None = None) -> Intent:
+        return await self._call(GetIntent(id, version))
+
+    async def list(
+        self,
+        *,
+        status: Status | str | None = None,
+        group: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[Intent]:
+        """Intents, newest first. With a filter, a page may be short and still have a cursor."""
+        return await self._call(ListIntents(cast(Status, status), group, limit, cursor))
+
+    async def supersede(
+        self,
+        id: str,
+        objective: str,
+        *,
+        expected_version: int,
+        scope: str = "",
+        parameters: Mapping[str, Any] | None = None,
+        constraints: Sequence[str] | None = None,
+        ceiling: Level | str | None = None,
+        reason: str = "",
+        source: Source | str | None = None,
+    ) -> Intent:
+        """Replace the objective and fence earlier work in `scope`. What is not mentioned is kept."""
+        change = _change(id, scope, reason, expected_version, source)
+        return await self._call(Supersede(change, _wanted(objective, parameters, constraints, ceiling)))
+
+    async def cancel(
+        self,
+        id: str,
+        *,
+        reason: str = "",
+        scope: str = "",
+        wait: float = 0,
+        expected_version: int | None = None,
+        leave_fence: bool = False,
+        source: Source | str | None = None,
+    ) -> Receipt:
+        """Fence the work, then wait up to `wait` seconds for the receipt to settle. Safe to repeat.
+
+        With `leave_fence`, an id that does not exist yet is cancelled in advance.
+        """
+        limits.between("wait", wait, 0, float("inf"))
+        give_up = time.monotonic() + wait
+        try:
+            receipt = await self._call(
+                Cancel(_change(id, scope, reason, expected_version, source), leave_fence)
+            )
+        except Unavailable as error:
+            raise Unavailable(f"{error}. It is safe to repeat the cancel.", error.result_unknown) from None
+        return await self._settle(receipt, give_up)
+
+    async def reopen(
+        self,
+        id: str,
+        objective: str | None = None,
+        *,
+        expected_version: int,
+        scope: str = "",
+        reason: str = "",
+        source: Source | str | None = None,
+    ) -> Intent:
+        """Go on from a cancel or a completion, as a new version. The work that was stopped stays stopped."""
+        return await self._call(
+            Reopen(_change(id, scope, reason, expected_version, source), Wanted(objective))
+        )
+
+    async def pause(
+        self, id: str, *, scope: str = "", reason: str = "", source: Source | str | None = None
+    ) -> Intent:
+        """Fence the work and keep new work out, without changing the version."""
+        return await self._call(Pause(_change(id, scope, reason, None, source)))
+
+    async def resume(
+        self,
+        id: str,
+        *,
+        scope: str = "",
+        pause: int | None = None,
+        reason: str = "",
+        source: Source | str | None = None,
+    ) -> Intent:
+        """Lift the pause whose epoch is `pause`, or else the one in force now. Never a later one."""
+        issued_at = self._session.caller.clock.latest()
+        return await self._call(Resume(_change(id, scope, reason, None, source), pause, issued_at))
+
+    async def complete(
+        self,
+        id: str,
+        *,
+        reason: str = "",
+        expected_version: int | None = None,
+        source: Source | str | None = None,
+    ) -> Intent:
+        """Declare the intent achieved, and fence what still runs. Refused while anything is unsettled."""
+        return await self._call(Complete(_change(id, "", reason, expected_version, source)))
+
+    async def receipt(self, id: str, *, epoch: int | None = None, wait: float = 0) -> Receipt:
+        """The account of the latest revocation, or of the one with this epoch."""
+        limits.between("wait", wait, 0, float("inf"))
+        give_up = time.monotonic() + wait
+        return await self._settle(await self._call(GetReceipt(id, epoch)), give_up)
+
+    async def history(self, id: str, *, after: int = 0, limit: int | None = None) -> Events:
+        """The events whose sequence is above `after`, in order; all of them, unless `limit` is given."""
+        events: Events = []
+        while True:
+            room = limits.PAGE_ITEMS if limit is None else min(limit - len(events), limits.PAGE_ITEMS)
+            page = await self._call(ReadHistory(id, events[-1].sequence if events else after, room))
+            events += page.items
+            if page.cursor is None or len(events) == limit:
+                return events
+
+    async def watch(self, id: str, *, after: int = 0) -> AsyncIterator[Event]:
+        """Follow the history for ever, through outages, with no gap and no repeat."""
+        await self.get(id)
+        while True:
+            events: Events = []
+            with contextlib.suppress(Unavailable):
+                events = await self.history(id, after=after, limit=limits.PAGE_ITEMS)
+            for event in events:
+                after = event.sequence
+                yield event
+            if not events:
+                await asyncio.sleep(_LONGEST_POLL_SECONDS)
+
+    async def operations(
+        self, id: str, *, epoch: int | None = None, limit: int = 100, cursor: str | None = None
+    ) -> Page[OperationEntry]:
+        """The ledger. To continue a receipt's list, pass its `cause.epoch` and its `cursor`."""
+        return await self._call(ListOperations(id, epoch, limit, cursor))
+
+    async def operation(self, id: str, key: str) -> OperationDetail:
+        """One operation, with its arguments, result and idempotency key."""
+        return await self._call(GetOperation(id, key))
+
+    async def resolve(
+        self,
+        id: str,
+        key: str,
+        state: State | str,
+        *,
+        reason: str,
+        result: Any = None,
+        attempt: int | None = None,
+    ) -> OperationEntry:
+        """Attest how an operation ended, having looked at the target yourself."""
+        return await self._call(
+            Resolve(id, key, cast(State, state), reason, _values.plain("the result", result), attempt)
+        )
+
+    def run(self, id: str, *, version: int, scope: str = "") -> AbstractAsyncContextManager[Run, None]:
+        """Work under the version that you planned against.
+
+        If the run is revoked, its body is cancelled and the `async with` raises `Revoked`.
+        """
+        return RunContext(self._session, id, version, scope)
+
+    async def create_token(
+        self, actor: str, role: Role | str, *, grants: Sequence[Grant] = (), tenant: str | None = None
+    ) -> tuple[str, Principal]:
+        """Make a token. It is returned this once; the control plane keeps only its hash."""
+        token = tokens.new_token()
+        request = CreateToken(tokens.digest(token), actor, cast(Role, role), tenant, cast(Any, grants))
+        return token, await self._call(request)
+
+    async def list_tokens(self, *, tenant: str | None = None, cursor: str | None = None) -> Page[Principal]:
+        return await self._call(ListTokens(tenant, cursor))
+
+    async def revoke_token(self, id: str) -> Principal:
+        """Every replica stops taking the token within a second."""
+        return await self._call(RevokeToken(id))
+
+    async def _settle(self, receipt: Receipt, give_up: float) -> Receipt:
+        pause = 0.005
+        while (left := give_up - time.monotonic()) > 0:
+            if receipt.settled:
+                if receipt.reconciled and not receipt.runs.running:
+                    break
+                give_up = min(give_up, time.monotonic() + _LINGER_SECONDS)
+            await asyncio.sleep(min(pause, left))
+            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+            # The fence stands, and the receipt in hand is true, so an outage now is no reason to fail.
+            with contextlib.suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(left + _LONGEST_POLL_SECONDS):
+                    receipt = await self._call(GetReceipt(receipt.intent, receipt.cause.epoch))
+        return receipt
+
+
+@asynccontextmanager
+async def connect(
+    url: str | None = None,
+    token: str | None = None,
+    *,
+    effects: Iterable[Effect[..., Any]] = (),
+    timeout: float = 5,
+    lease: float = 30,
+    stop_window: float = 10,
+) -> AsyncIterator[Client]:
+    """Connect to a control plane: this one, else RESCIND_URL and RESCIND_TOKEN, else the local stack.
+
+    While connected, the process answers the reconciler for `effects` and for any that it performs.
+    `timeout` bounds each call. Runs survive an outage shorter than `lease`, and count as blocked if
+    they go on for `stop_window` after being told to stop. All are in seconds.
+
+    Leaving the block waits for effects under way, then for up to `timeout` to deliver their reports.
+    """
+    limits.between("timeout", timeout, 0.01, limits.REQUEST_SECONDS)
+    limits.between("lease", lease, 0.1, limits.LEASE_SECONDS)
+    limits.between("stop_window", stop_window, 0, limits.LEASE_SECONDS)
+    async with open_session(_discovery.find(url, token), effects, timeout, lease, stop_window) as session:
+        yield Client(session)
+
+
+# The casts let plain strings stand for enums. Every request is decoded and checked before it is sent.
+def _change(id: str, scope: str, reason: str, expected_version: int | None, source: str | None) -> Change:
+    return Change(id, scope, reason, expected_version, cast(Source, source))
+
+
+def _wanted(
+    objective: str,
+    parameters: Mapping[str, Any] | None,
+    constraints: Sequence[str] | None,
+    ceiling: str | None,
+) -> Wanted:
+    return Wanted(
+        objective, _values.plain("the parameters", parameters), cast(Any, constraints), cast(Level, ceiling)
+    )

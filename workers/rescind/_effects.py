@@ -1,0 +1,188 @@
+"""Declaring effects. Calling one builds a typed call; only `run.perform` makes it happen."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+
+import msgspec
+from msgspec import Struct
+
+from rescind import _values
+from rescind_fence import wire
+from rescind_fence.errors import Invalid
+from rescind_fence.intents.model import Level
+from rescind_fence.operations.model import DEFAULT_TARGET, EffectSpec, Finding, Reversibility
+
+P = ParamSpec("P")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+Looks = TypeVar("Looks", bound=Callable[..., Finding | Awaitable[Finding]])
+Acts = TypeVar("Acts", bound=Callable[..., object])
+
+
+class Operation(Struct, frozen=True):
+    """The first argument of an effect, and of its probe, seal and abort."""
+
+    intent: str
+    key: str
+    # Counts from 1. A seal must shut out this attempt and every earlier one.
+    attempt: int
+    version: int
+    # A target may compare epochs within one intent and scope, and no further.
+    epoch: int
+    scope: str
+    # The same for every attempt with this key and these arguments. Send it to the target.
+    idempotency_key: str
+    # What `Pending` was given, once the effect has returned that.
+    handle: Any = None
+
+
+class Call(Generic[R_co]):
+    """An effect with its arguments, not yet performed."""
+
+    def __init__(self, effect: "Effect[..., R_co]", bound: inspect.BoundArguments) -> None:
+        self.effect = effect
+        self.bound = bound
+
+    def __repr__(self) -> str:
+        return f"<call of the effect {self.effect.name!r}; pass it to run.perform>"
+
+
+class Effect(Generic[P, R_co]):
+    """A function that changes the world, with the ways of finding out whether it did."""
+
+    def __init__(
+        self, function: Callable[..., Any], spec: EffectSpec, key: Callable[..., str] | None
+    ) -> None:
+        parameters = list(inspect.signature(function).parameters.values())
+        if not parameters or parameters[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
+            raise Invalid(f"the effect {spec.name!r} must take a rescind.Operation as its first argument")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise Invalid(f"the effect {spec.name!r} is a generator, so calling it would not run it")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._spec, self._key = function, spec, key
+        self._signature = inspect.Signature(parameters[1:])
+        self._hooks: dict[str, Callable[..., Any]] = {}
+
+    @property
+    def name(self) -> str:
+        return self._spec.name
+
+    @property
+    def target(self) -> str:
+        return self._spec.target
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]:
+        bound = self._signature.bind(*args, **kwargs)
+        # A probe may run under later code, whose defaults differ.
+        bound.apply_defaults()
+        return Call(self, bound)
+
+    def probe(self, function: Looks) -> Looks:
+        """Register how to ask the target whether an operation landed."""
+        return self._hook("probe", function)
+
+    def seal(self, function: Looks) -> Looks:
+        """Register how to ask and, in the same atomic step, make the target refuse it if it has not."""
+        return self._hook("seal", function)
+
+    def abort(self, function: Acts) -> Acts:
+        """Register how to stop a `Pending` operation that is no longer wanted. It may be called twice."""
+        return self._hook("abort", function)
+
+    def _hook(self, kind: str, function: Acts) -> Acts:
+        self._hooks[kind] = function
+        self._spec = msgspec.structs.replace(
+            self._spec, checkable=bool(self._hooks.keys() & {"probe", "seal"})
+        )
+        return function
+
+    @functools.cached_property
+    def _annotations(self) -> dict[str, Any]:
+        return _values.annotations_of(self._function)
+
+    def _restore_result(self, value: Any) -> Any:
+        return _values.restore(value, self._annotations.get("return", Any))
+
+    def _restore_arguments(self, stored: dict[str, Any]) -> inspect.BoundArguments:
+        if unknown := stored.keys() - self._signature.parameters.keys():
+            raise Invalid(f"the effect {self.name!r} no longer takes the arguments {sorted(unknown)}")
+        bound = self._signature.bind_partial()
+        for name, parameter in self._signature.parameters.items():
+            if name in stored:
+                one: Any = self._annotations.get(name, Any)
+                many = {parameter.VAR_POSITIONAL: tuple[one, ...], parameter.VAR_KEYWORD: dict[str, one]}
+                bound.arguments[name] = _values.restore(stored[name], many.get(parameter.kind, one))  # type: ignore[call-overload]
+        bound.apply_defaults()
+        return bound
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate[Operation, P], Awaitable[R]], /) -> Effect[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[Concatenate[Operation, P], R], /) -> Effect[P, R]: ...
+
+
+@overload
+def effect(function: Callable[Concatenate[Operation, P], Awaitable[R]], /) -> Effect[P, R]: ...
+@overload
+def effect(function: Callable[Concatenate[Operation, P], R], /) -> Effect[P, R]: ...
+@overload
+def effect(
+    *,
+    name: str | None = None,
+    target: str = ...,
+    reversibility: Reversibility | str = ...,
+    authority: Level | str = ...,
+    timeout: float = ...,
+    settles_within: float = ...,
+    key: Callable[..., str] | None = None,
+    idempotent: bool = False,
+    trust_probe: bool = False,
+) -> _Decorator: ...
+def effect(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    target: str = DEFAULT_TARGET,
+    reversibility: Reversibility | str = Reversibility.UNKNOWN,
+    authority: Level | str = Level.CONSEQUENTIAL,
+    timeout: float = 30,
+    settles_within: float = 0,
+    key: Callable[..., str] | None = None,
+    idempotent: bool = False,
+    trust_probe: bool = False,
+) -> Any:
+    """Declare an effect: an async function, or a plain one that will run in a thread.
+
+    `name` and `target` are stored with each operation and must stay the same across releases.
+    `timeout` bounds the call, and `settles_within` is how much longer the target may take to show it.
+    `key` derives the operation's key from the arguments. `idempotent` says that the target applies
+    an idempotency key once, and `trust_probe` that a probe which finds nothing may be believed.
+    """
+
+    def declare(function: Callable[..., Any]) -> Effect[..., Any]:
+        fields = {
+            "name": getattr(function, "__name__", "") if name is None else name,
+            "target": target,
+            "reversibility": _one_of(Reversibility, "reversibility", reversibility),
+            "authority": _one_of(Level, "authority", authority),
+            "timeout": timeout,
+            "settles_within": settles_within,
+            "idempotent": idempotent,
+            "trust_probe": trust_probe,
+        }
+        spec = wire.decode("effect", wire.encode("the effect", fields), EffectSpec)
+        spec.check()
+        return Effect(function, spec, key)
+
+    return declare if function is None else declare(function)
+
+
+def _one_of(choices: type[Reversibility] | type[Level], what: str, value: str) -> str:
+    if value not in list(choices):
+        raise Invalid(f"{what} must be one of {', '.join(choices)}, not {value!r}")
+    return value

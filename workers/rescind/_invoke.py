@@ -1,0 +1,65 @@
+"""Calling users' functions, async or plain."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+async def invoke(
+    function: Callable[..., Any],
+    first: object,
+    bound: inspect.BoundArguments,
+    last_look: Callable[[], None] = lambda: None,
+) -> Any:
+    """Call `last_look` and then the function, with nothing between. A thread runs on if this is cancelled."""
+
+    def call() -> Any:
+        last_look()
+        return function(first, *bound.args, **bound.kwargs)
+
+    value = call() if is_async(function) else await _in_thread(call)
+    # A plain wrapper around an async function has done nothing yet.
+    return await value if inspect.isawaitable(value) else value
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    """A thread of its own: in a shared pool, an admitted effect could queue behind ones that hang."""
+    loop = asyncio.get_running_loop()
+    ended: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+    def deliver(outcome: tuple[Any, BaseException | None]) -> None:
+        if not ended.done():
+            ended.set_result(outcome)
+
+    def work() -> None:
+        outcome: tuple[Any, BaseException | None]
+        try:
+            outcome = call(), None
+        except BaseException as error:
+            outcome = None, error
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(deliver, outcome)
+
+    threading.Thread(
+        target=contextvars.copy_context().run, args=(work,), name="rescind-effect", daemon=True
+    ).start()
+    value, error = await ended
+    if error:
+        raise error
+    return value
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

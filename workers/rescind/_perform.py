@@ -1,0 +1,208 @@
+"""One operation: admit, look at the token once more, call the function, record the result."""
+
+import asyncio
+import logging
+import time
+from typing import Any, NamedTuple
+
+import anyio
+
+from rescind import _values
+from rescind._calls import encode, may_have_applied, new_id
+from rescind._effects import Call, Operation
+from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
+from rescind._holder import Holder
+from rescind._invoke import describe, invoke, is_async
+from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.operations.model import (
+    Absent,
+    Admission,
+    Admit,
+    Committed,
+    Enquire,
+    Finding,
+    Partial,
+    Pending,
+    Report,
+    State,
+    Unknown,
+)
+from rescind_fence.refusals import Decision, NextAction, ReasonCode
+
+log = logging.getLogger("rescind")
+
+
+class _Withdrawn(Exception):
+    """The last look found the run, or its scope, revoked."""
+
+
+class _Outcome(NamedTuple):
+    finding: Finding
+    error: BaseException | None = None
+
+
+async def perform(holder: Holder, call: Call[Any], request: Admit, wait: float) -> Any:
+    give_up = time.monotonic() + wait
+    while True:
+        holder.require()
+        attempt = _Attempt(holder, call, request)
+        admission = await attempt.admit()
+        if refusal := admission.refusal:
+            holder.heed(refusal)
+            if not _worth_waiting(request, refusal) or time.monotonic() >= give_up:
+                if refusal.reason_code == ReasonCode.OPERATION_UNRESOLVED:
+                    raise Ambiguous(request.key, f"an earlier attempt is {refusal.current}") from Refused(
+                        refusal
+                    )
+                raise Refused(refusal)
+            await _wait_for_gate(holder, request, give_up)
+        elif isinstance(admission.recorded, Committed):
+            holder.token._unresolved.pop(request.key, None)
+            return call.effect._restore_result(admission.recorded.result)
+        elif admission.recorded:
+            raise ResultLost(f"{request.key!r} has committed, but {admission.recorded.detail}")
+        else:
+            try:
+                return await attempt.carry_out(admission)
+            except _Withdrawn:
+                # Going round again raises `Revoked`, or gets the gate's own refusal for the scope.
+                continue
+
+
+def _worth_waiting(request: Admit, refusal: Decision) -> bool:
+    own_key_is_stuck = refusal.required_next_action == NextAction.ASK_A_PERSON and refusal.keys == (
+        request.key,
+    )
+    return refusal.retryable and not own_key_is_stuck
+
+
+async def _wait_for_gate(holder: Holder, request: Admit, give_up: float) -> None:
+    pause = 0.02
+    while (left := give_up - time.monotonic()) > 0 and not holder.token.revoked:
+        await asyncio.sleep(min(pause, left))
+        pause = min(pause * 1.5, 0.5)
+        try:
+            refusal = await holder.session.caller.call(Enquire(request))
+        except Unavailable:
+            continue
+        if refusal is None or not _worth_waiting(request, refusal):
+            return
+
+
+class _Attempt:
+    def __init__(self, holder: Holder, call: Call[Any], request: Admit) -> None:
+        self._holder, self._session, self._call, self._request = holder, holder.session, call, request
+        self._ticket = new_id()
+        self._state: State | None = None
+
+    async def admit(self) -> Admission:
+        body, may_be_admitted = encode(self._request), True
+        try:
+            admission = await self._session.caller.send(self._request, body, self._ticket)
+            may_be_admitted = bool(admission.refusal and admission.attempt)
+        except RescindError as error:
+            may_be_admitted = may_have_applied(error)
+            if isinstance(error, Unavailable):
+                raise Unavailable(
+                    f"the gate did not answer, so the effect was not called: {error.__cause__}"
+                ) from None
+            raise
+        finally:
+            # Also reached by cancellation. An attempt left in the ledger would look as if it might land.
+            if may_be_admitted:
+                self._session.owed.spawn(self._insist(self._report(Absent(), started=False)))
+        return admission
+
+    async def carry_out(self, admission: Admission) -> Any:
+        holder, key = self._holder, self._request.key
+        holder.busy_until = max(holder.busy_until, time.monotonic() + self._request.effect.timeout)
+        task = holder.effects.adopt(self._session.effects.spawn(self._call_and_record(admission)))
+        with anyio.CancelScope(shield=True):
+            finding, error = await asyncio.shield(task)
+        if isinstance(finding, Committed):
+            return finding.result
+        if isinstance(finding, Pending):
+            return finding
+        if error is not None and (
+            isinstance(finding, Absent) or isinstance(error, KeyboardInterrupt | SystemExit)
+        ):
+            raise error
+        if self._state is State.NOT_COMMITTED:
+            raise NotCommitted(f"{key!r} failed, and the ledger shows that it did not take effect") from error
+        assert isinstance(finding, Partial | Unknown)
+        raise Ambiguous(
+            key, f"in part: {finding.detail}" if isinstance(finding, Partial) else finding.detail
+        ) from error
+
+    async def _call_and_record(self, admission: Admission) -> _Outcome:
+        timeout = self._request.effect.timeout
+        work = self._session.loose.spawn(self._call_effect(admission))
+        await asyncio.wait([work], timeout=timeout)
+        if work.done():
+            outcome = work.result()
+        else:
+            outcome = _Outcome(Unknown(f"it did not finish within {timeout:g} s"))
+            if is_async(self._call.effect._function):
+                work.cancel()
+            self._session.loose.spawn(self._record_late(work))
+        await self._record(outcome)
+        return outcome
+
+    async def _call_effect(self, admission: Admission) -> _Outcome:
+        request, authority = self._request, self._request.authority
+        operation = Operation(
+            intent=authority.intent,
+            key=request.key,
+            attempt=admission.attempt,
+            version=authority.version,
+            epoch=authority.epoch,
+            scope=request.scope,
+            idempotency_key=admission.idempotency_key,
+        )
+        try:
+            value = await invoke(self._call.effect._function, operation, self._call.bound, self._last_look)
+        except (_Withdrawn, NotCommitted) as error:
+            return _Outcome(Absent(), error)
+        except BaseException as error:
+            return _Outcome(Unknown(describe(error)), error)
+        if isinstance(value, Absent):
+            return _Outcome(
+                Unknown("the effect returned Absent; to say that nothing happened, raise NotCommitted")
+            )
+        return _Outcome(value if isinstance(value, Finding) else Committed(value))
+
+    def _last_look(self) -> None:
+        holder = self._holder
+        if holder.token.revoked or holder.fenced_beneath(self._request.scope):
+            raise _Withdrawn
+        holder.token._unresolved[self._request.key] = None
+
+    async def _record_late(self, work: asyncio.Task[_Outcome]) -> None:
+        """A thread cannot be stopped, so an effect that timed out may yet say how it ended."""
+        outcome = await work
+        if not isinstance(outcome.finding, Unknown):
+            self._session.owed.spawn(self._record(outcome))
+
+    async def _record(self, outcome: _Outcome) -> None:
+        if isinstance(outcome.finding, Committed | Absent):
+            self._holder.token._unresolved.pop(self._request.key, None)
+        report = self._report(outcome.finding, started=not isinstance(outcome.error, _Withdrawn))
+        try:
+            self._note(await self._session.caller.call(report))
+        except Unavailable:
+            self._session.owed.spawn(self._insist(report))
+        except RescindError as error:
+            log.error("the report on %r was not taken: %s", self._request.key, error)
+
+    async def _insist(self, report: Report) -> None:
+        self._note(await self._session.caller.insist(report))
+
+    def _note(self, state: State | None) -> None:
+        self._state = state
+        if state in (State.COMMITTED, State.NOT_COMMITTED):
+            self._holder.token._unresolved.pop(self._request.key, None)
+
+    def _report(self, finding: Finding, *, started: bool) -> Report:
+        request = self._request
+        recorded = _values.for_the_ledger(finding)
+        return Report(request.authority.intent, request.scope, request.key, self._ticket, recorded, started)

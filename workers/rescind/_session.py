@@ -1,0 +1,93 @@
+"""One process's connection: what its client, runs and effects share, started and stopped in order."""
+
+import logging
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+
+from rescind._answers import Answerer
+from rescind._bus import Bus
+from rescind._calls import Caller, new_id
+from rescind._discovery import Profile
+from rescind._effects import Effect
+from rescind._tasks import Tasks
+from rescind._watcher import Watcher
+from rescind_fence import subjects
+from rescind_fence.errors import Invalid
+from rescind_fence.tokens.model import Hello, Principal
+
+log = logging.getLogger("rescind")
+
+
+@dataclass
+class Session:
+    caller: Caller
+    principal: Principal
+    watcher: Watcher
+    answerer: Answerer
+    stop_window: float
+    # Effects under way. Each ends by its own timeout, and closing waits for them.
+    effects: Tasks = field(default_factory=Tasks)
+    # What the control plane has yet to be told. Closing gives these one timeout.
+    owed: Tasks = field(default_factory=Tasks)
+    # What may never end, such as an effect that overran its timeout. Closing cancels these.
+    loose: Tasks = field(default_factory=Tasks)
+
+
+@asynccontextmanager
+async def open_session(
+    profile: Profile, effects: Iterable[Effect[..., Any]], timeout: float, lease: float, stop_window: float
+) -> AsyncIterator[Session]:
+    effects = _distinct(effects)
+    bus, connection = Bus(profile.url), Tasks()
+    caller = Caller(bus, profile.token, f"{subjects.inboxes_of(bus.user)}.{new_id()}", timeout)
+    session = None
+    try:
+        await bus.listen(caller.inbox, caller.receive)
+        connection.spawn(bus.run())
+        connection.spawn(caller.run())
+        await bus.wait_connected(timeout)
+        principal = await caller.call(Hello())
+
+        answerer = Answerer(caller, profile.token, max(lease, 3))
+        for effect in effects:
+            principal.require_grant(effect.name, effect.target)
+            answerer.add(effect)
+        session = Session(caller, principal, Watcher(caller, principal.tenant, lease), answerer, stop_window)
+        await bus.listen(answerer.address, answerer.receive)
+        await answerer.offer()
+        session.loose.spawn(session.watcher.run())
+        session.loose.spawn(answerer.run())
+        yield session
+    finally:
+        with anyio.CancelScope(shield=True):
+            try:
+                if session:
+                    await _drain(session)
+            finally:
+                if session:
+                    for tasks in (session.effects, session.owed, session.loose, session.answerer.tasks):
+                        await tasks.cancel()
+                await connection.cancel()
+
+
+async def _drain(session: Session) -> None:
+    await session.effects.wait()
+    await session.owed.wait(session.caller.timeout)
+    if session.owed:
+        log.warning(
+            "closing with %d reports undelivered; the reconciler will look into them", len(session.owed)
+        )
+
+
+def _distinct(effects: Iterable[Effect[..., Any]]) -> list[Effect[..., Any]]:
+    found: dict[tuple[str, str], Effect[..., Any]] = {}
+    for effect in effects:
+        if not isinstance(effect, Effect):
+            raise Invalid(f"{effect!r} is not an effect; decorate it with @rescind.effect")
+        if found.setdefault((effect.name, effect.target), effect) is not effect:
+            raise Invalid(f"two effects are named {effect.name!r} on the target {effect.target!r}")
+    return list(found.values())

@@ -1,0 +1,47 @@
+"""Tasks that belong to a client rather than to whoever called it.
+
+An effect and its report must survive their caller's cancellation, including the native kind that goes
+through anyio's shields. A task group would also wrap the user's own exceptions in exception groups.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+log = logging.getLogger("rescind")
+
+
+class Tasks:
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        return self.adopt(asyncio.create_task(work))
+
+    def adopt(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    async def wait(self, timeout: float | None = None) -> None:
+        """Wait for those there are now and any that they start."""
+        loop = asyncio.get_running_loop()
+        until = None if timeout is None else loop.time() + timeout
+        while self._tasks and (until is None or loop.time() < until):
+            await asyncio.wait(self._tasks, timeout=None if until is None else until - loop.time())
+
+    async def cancel(self, timeout: float = 3) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self.wait(timeout)
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("a background task failed", exc_info=error)

@@ -1,0 +1,101 @@
+"""A run's local cancellation token, and the lease whose expiry also fires it."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+
+from rescind._errors import Revoked
+from rescind_fence.intents.model import Revocation, StopKind
+from rescind_fence.runs.model import Channel
+
+
+class Lease:
+    """Counted from when a renewal was sent, so it always ends here before it does in the store."""
+
+    def __init__(self, id: str, until: float, on_lost: Callable[["Lease", Channel], None]) -> None:
+        self.id, self._until, self._on_lost = id, until, on_lost
+        self._timer = self._schedule()
+
+    @property
+    def expired(self) -> bool:
+        return time.monotonic() >= self._until
+
+    def renew(self, until: float) -> None:
+        if not self.expired:
+            self._until = max(self._until, until)
+
+    def lose(self, via: Channel) -> None:
+        self._until = 0
+        self._timer.cancel()
+        self._on_lost(self, via)
+
+    def _schedule(self) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(max(self._until - time.monotonic(), 0.001), self._check)
+
+    def _check(self) -> None:
+        if self.expired:
+            self.lose(Channel.TIMER)
+        else:
+            self._timer = self._schedule()
+
+
+class Token:
+    """Fires once, when the run's authority is gone. All but `wait` may be used from any thread."""
+
+    def __init__(self, intent: str) -> None:
+        self._intent = intent
+        self._lease: Lease | None = None
+        self._cause: Revocation | None = None
+        self._via: Channel | None = None
+        self._fired = threading.Event()
+        self._awaited = asyncio.Event()
+        # Keys whose effect was called, with no word yet that it did or did not commit.
+        self._unresolved: dict[str, None] = {}
+
+    @property
+    def revoked(self) -> bool:
+        # The lease is read here too, since a blocked or frozen event loop fires no timers.
+        return self._via is not None or (self._lease is not None and self._lease.expired)
+
+    @property
+    def kind(self) -> StopKind | None:
+        return self._error().kind if self.revoked else None
+
+    @property
+    def actor(self) -> str | None:
+        return self._error().actor
+
+    @property
+    def reason(self) -> str | None:
+        return self._error().reason if self.revoked else None
+
+    @property
+    def via(self) -> Channel | None:
+        """How the news arrived."""
+        return self._via or (Channel.TIMER if self.revoked else None)
+
+    def raise_if_revoked(self) -> None:
+        if self.revoked:
+            raise self._error()
+
+    async def wait(self) -> None:
+        """Return when the token fires. For tasks outside the run's body, which is simply cancelled."""
+        await self._awaited.wait()
+
+    def sleep(self, seconds: float) -> None:
+        """Block this thread, raising `Revoked` as soon as the token fires."""
+        self._fired.wait(seconds)
+        self.raise_if_revoked()
+
+    def _fire(self, cause: Revocation | None, via: Channel) -> bool:
+        if self._via is not None:
+            return False
+        self._cause = cause
+        self._via = via
+        self._fired.set()
+        self._awaited.set()
+        return True
+
+    def _error(self) -> Revoked:
+        return Revoked(self._intent, self._cause, list(self._unresolved))

@@ -1,0 +1,70 @@
+"""Users' arguments and results, to JSON for the ledger and back to the types that they declared."""
+
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, Union
+
+import msgspec
+
+from rescind_fence.errors import Invalid
+from rescind_fence.operations.model import (
+    Committed,
+    CommittedUnrecorded,
+    Finding,
+    Pending,
+    WireFinding,
+    recordable,
+)
+
+
+def _dump_model(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    raise TypeError(f"objects of type {type(value).__name__} are not supported")
+
+
+def _load_model(kind: Any, value: Any) -> Any:
+    return kind.model_validate(value)
+
+
+# Deterministic, so that a set is the same argument whatever order it iterates in.
+_encode = msgspec.json.Encoder(enc_hook=_dump_model, order="deterministic").encode
+
+
+def plain(what: str, value: object) -> Any:
+    """A copy made of JSON's types, which later changes to the original cannot reach."""
+    try:
+        return msgspec.json.decode(_encode(value))
+    except Exception as error:
+        raise Invalid(f"{what} cannot be stored as JSON: {error}") from None
+
+
+def restore(value: Any, annotation: Any) -> Any:
+    """As annotated if it fits. Otherwise as JSON gives it, since annotations are not enforced on calls."""
+    if typing.get_origin(annotation) in (Union, types.UnionType):
+        options = tuple(a for a in typing.get_args(annotation) if a not in typing.get_args(Finding))
+        annotation = Union[options] if options else Any  # noqa: UP007
+    try:
+        return msgspec.convert(value, annotation, dec_hook=_load_model, str_keys=True)
+    except Exception:
+        return value
+
+
+def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(function)
+    except (NameError, TypeError):
+        return {}
+
+
+def for_the_ledger(finding: Finding) -> WireFinding:
+    """A result or handle that cannot be stored must not cost us the fact that came with it."""
+    try:
+        if isinstance(finding, Committed):
+            finding = Committed(plain("the result", finding.result))
+        elif isinstance(finding, Pending):
+            finding = Pending(plain("the handle", finding.handle))
+    except Invalid as error:
+        return Pending() if isinstance(finding, Pending) else recordable(CommittedUnrecorded(str(error)))
+    return recordable(finding)

@@ -1,0 +1,133 @@
+"""Brings revocations to this process's runs: by event at once, and by heartbeat if the event was lost."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from functools import partial
+from typing import Protocol
+
+from nats.aio.msg import Msg
+
+from rescind._calls import Caller, new_id
+from rescind._token import Lease
+from rescind_fence import limits, subjects, wire
+from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.history.model import Notice
+from rescind_fence.intents.model import Revocation
+from rescind_fence.runs.model import Channel, Heartbeat, Watch
+from rescind_fence.tokens.model import Hello
+
+log = logging.getLogger("rescind")
+
+# With no runs there is no heartbeat, but the store's clock must still be heard now and then.
+_IDLE_SECONDS = 30
+
+
+class Watched(Protocol):
+    intent: str
+    lease: Lease | None
+    # It has heard of every revocation up to this epoch.
+    heard_through: int
+
+    def hear(self, revocation: Revocation, via: Channel) -> None: ...
+    def stop(self, cause: Revocation | None, via: Channel) -> None: ...
+
+
+class Watcher:
+    def __init__(self, caller: Caller, tenant: str, lease: float) -> None:
+        self.session = new_id()
+        self._caller, self._tenant = caller, tenant
+        self._interval = min(1.0, lease / 5)
+        # An outage may begin just before a heartbeat is due and end just after one has failed.
+        self.lease_seconds = lease + 3 * self._interval
+        self._runs: dict[str, set[Watched]] = {}
+        self._leases: dict[str, Lease] = {}
+
+    async def add(self, run: Watched) -> None:
+        """Call before the run is opened, so that no event can fall between the two."""
+        others = self._runs.setdefault(run.intent, set())
+        others.add(run)
+        if len(others) == 1:
+            await self._caller.bus.listen(
+                subjects.events(self._tenant, run.intent), partial(self._event, run.intent)
+            )
+
+    async def remove(self, run: Watched) -> None:
+        others = self._runs.get(run.intent, set())
+        others.discard(run)
+        if not others and self._runs.pop(run.intent, None) is not None:
+            await self._caller.bus.ignore(subjects.events(self._tenant, run.intent))
+
+    def lease(self, id: str, asked_at: float) -> Lease:
+        """The local side of a lease that the store renewed no earlier than `asked_at`."""
+        until = asked_at + self.lease_seconds
+        lease = self._leases.get(id)
+        if lease is None or lease.expired:
+            lease = self._leases[id] = Lease(id, until, self._lost)
+        lease.renew(until)
+        return lease
+
+    async def run(self) -> None:
+        last_heard, complaint = time.monotonic(), ""
+        try:
+            while True:
+                started, more = time.monotonic(), False
+                try:
+                    if watches := self._watches():
+                        chunks = (
+                            watches[at : at + limits.WATCHES] for at in range(0, len(watches), limits.WATCHES)
+                        )
+                        more, last_heard = any(await asyncio.gather(*map(self._beat, chunks))), started
+                    elif started - last_heard > _IDLE_SECONDS:
+                        last_heard = started
+                        await self._caller.call(Hello())
+                    complaint = ""
+                except RescindError as error:
+                    if complaint != (complaint := str(error)):
+                        log.log(
+                            logging.INFO if isinstance(error, Unavailable) else logging.WARNING, "%s", error
+                        )
+                await asyncio.sleep(0 if more else started + self._interval - time.monotonic())
+        finally:
+            for lease in list(self._leases.values()):
+                lease.lose(Channel.TIMER)
+
+    def _watches(self) -> list[Watch]:
+        oldest: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for intent, runs in self._runs.items():
+            for run in runs:
+                if run.lease and not run.lease.expired:
+                    oldest[intent, run.lease.id].append(run.heard_through)
+        return [Watch(intent, lease, min(epochs)) for (intent, lease), epochs in oldest.items()]
+
+    async def _beat(self, watches: list[Watch]) -> bool:
+        asked_at = time.monotonic()
+        leases = [self._leases[id] for id in {watch.lease for watch in watches} if id in self._leases]
+        request = Heartbeat(self.session, self.lease_seconds, watches)
+        pulse = await self._caller.call(request, resend_after=self._interval)
+        # Revocations first: they say more than a lost lease does.
+        for intent, revocation in pulse.missed:
+            self._tell(intent, revocation, Channel.HEARTBEAT)
+        for lease in leases:
+            if lease.id in pulse.lost_leases:
+                lease.lose(Channel.HEARTBEAT)
+            else:
+                lease.renew(asked_at + self.lease_seconds)
+        return pulse.more
+
+    async def _event(self, intent: str, message: Msg) -> None:
+        if revocation := Revocation.of(wire.decode("event", message.data, Notice).event):
+            self._tell(intent, revocation, Channel.EVENT)
+
+    def _tell(self, intent: str, revocation: Revocation, via: Channel) -> None:
+        for run in self._runs.get(intent, ()):
+            run.hear(revocation, via)
+
+    def _lost(self, lease: Lease, via: Channel) -> None:
+        if self._leases.get(lease.id) is lease:
+            del self._leases[lease.id]
+        for runs in self._runs.values():
+            for run in runs:
+                if run.lease is lease:
+                    run.stop(None, via)

@@ -1,0 +1,127 @@
+"""The same client for scripts and thread-based frameworks. The async one runs behind it, on its own thread.
+
+Nothing can interrupt a blocking run's body. It learns of a stop from `perform`, `check` or its token,
+and its `with` raises `Revoked` either way.
+"""
+
+import functools
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from rescind import _client, _run
+from rescind._effects import Effect
+from rescind._holder import Holder
+from rescind_fence.history.model import Event
+from rescind_fence.tokens.model import Principal
+
+__all__ = ["Client", "Run", "connect"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _wait(portal: BlockingPortal, work: Callable[[], Awaitable[R]]) -> R:
+    future = portal.start_task_soon(work)
+    try:
+        return future.result()
+    finally:
+        # On Ctrl-C, do to the call what cancelling the async one would.
+        future.cancel()
+
+
+def _blocking(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[Concatenate[Any, P], R]:
+    @functools.wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return _wait(self._portal, lambda: method(self._inner, *args, **kwargs))
+
+    return call
+
+
+class Run(_run.RunFacts):
+    def __init__(self, portal: BlockingPortal, inner: _run.Run) -> None:
+        super().__init__(inner._holder, inner.scope)
+        self._portal, self._inner = portal, inner
+
+    def within(self, scope: str) -> "Run":
+        """The same run, with its work placed in a scope beneath this one."""
+        return Run(self._portal, self._inner.within(scope))
+
+    check = _blocking(_run.Run.check)
+    perform = _blocking(_run.Run.perform)
+    complete = _blocking(_run.Run.complete)
+
+
+class Client:
+    """Made by `connect`, and safe to share between threads."""
+
+    def __init__(self, portal: BlockingPortal, inner: _client.Client) -> None:
+        self._portal, self._inner = portal, inner
+
+    @property
+    def principal(self) -> Principal:
+        return self._inner.principal
+
+    create = _blocking(_client.Client.create)
+    get = _blocking(_client.Client.get)
+    list = _blocking(_client.Client.list)
+    supersede = _blocking(_client.Client.supersede)
+    cancel = _blocking(_client.Client.cancel)
+    reopen = _blocking(_client.Client.reopen)
+    pause = _blocking(_client.Client.pause)
+    resume = _blocking(_client.Client.resume)
+    complete = _blocking(_client.Client.complete)
+    receipt = _blocking(_client.Client.receipt)
+    history = _blocking(_client.Client.history)
+    operations = _blocking(_client.Client.operations)
+    operation = _blocking(_client.Client.operation)
+    resolve = _blocking(_client.Client.resolve)
+    create_token = _blocking(_client.Client.create_token)
+    list_tokens = _blocking(_client.Client.list_tokens)
+    revoke_token = _blocking(_client.Client.revoke_token)
+
+    def watch(self, id: str, *, after: int = 0) -> Iterator[Event]:
+        """Follow the history for ever, through outages, with no gap and no repeat."""
+        events = self._inner.watch(id, after=after)
+        while True:
+            yield _wait(self._portal, events.__anext__)
+
+    @contextmanager
+    def run(self, id: str, *, version: int, scope: str = "") -> Iterator[Run]:
+        """Work under the version that you planned against. Raises `Revoked` if the run is revoked."""
+        holder = Holder(self._inner._session, id)
+        _wait(self._portal, lambda: holder.open(version, scope))
+        error: BaseException | None = None
+        try:
+            yield Run(self._portal, _run.Run(holder, scope))
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            _wait(self._portal, lambda: holder.close(error))
+
+
+@contextmanager
+def connect(
+    url: str | None = None,
+    token: str | None = None,
+    *,
+    effects: Iterable[Effect[..., Any]] = (),
+    timeout: float = 5,
+    lease: float = 30,
+    stop_window: float = 10,
+) -> Iterator[Client]:
+    """As `rescind.connect`."""
+    inner = _client.connect(
+        url, token, effects=effects, timeout=timeout, lease=lease, stop_window=stop_window
+    )
+    with start_blocking_portal(name="rescind") as portal:
+        context = portal.wrap_async_context_manager(inner)
+        client = context.__enter__()
+        try:
+            yield Client(portal, client)
+        finally:
+            # The caller's exception stays on the caller's thread: a KeyboardInterrupt would stop the loop.
+            context.__exit__(None, None, None)
