@@ -1,0 +1,3 @@
+from rescind_controlplane.cli import main
+
+main()

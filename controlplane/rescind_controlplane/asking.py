@@ -1,0 +1,100 @@
+"""Carries the reconciler's questions to a process that is granted the effect, and checks who answered."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import secrets
+
+import msgspec
+from nats.aio.msg import Msg
+
+from rescind._bus import Bus, is_no_responders
+from rescind_controlplane.auth import Authenticator
+from rescind_fence import subjects, wire
+from rescind_fence.errors import Forbidden, Invalid
+from rescind_fence.operations.questions import Question, Reply
+from rescind_fence.store import keys
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Unexpired, one
+
+log = logging.getLogger("rescind.reconciler")
+
+_CANDIDATES = 64
+# Asked together whether they are there. Each wave is given this long before the next is added.
+_WAVE = 8
+_WAVE_SECONDS = 0.1
+_PRESENCE_SECONDS = 2.0
+_REPLY_MARGIN_SECONDS = 1.0
+
+
+class Asker:
+    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator) -> None:
+        self._bus, self._store, self._authenticate = bus, store, authenticate
+        self._inbox = f"{subjects.FINDINGS}.{secrets.token_hex(12)}"
+        self._waiting: dict[str, asyncio.Future[Msg]] = {}
+
+    async def start(self) -> None:
+        await self._bus.listen(f"{self._inbox}.*", self._receive)
+
+    async def __call__(self, tenant: str, question: Question) -> Reply | None:
+        assert question.case is not None
+        offers = one(Unexpired(keys.answerers(tenant, question.effect, question.target), _CANDIDATES), list)
+        addresses = await self._store.read(self._store.home, offers)
+        random.shuffle(addresses)
+        presence = Question(wire.FORMAT, question.effect, question.target)
+        if address := await self._first_present(tenant, presence, addresses):
+            return await self._ask(tenant, address, question, question.case.seconds + _REPLY_MARGIN_SECONDS)
+        return None
+
+    async def _first_present(self, tenant: str, presence: Question, addresses: list[str]) -> str | None:
+        asked: dict[asyncio.Task[Reply | None], str] = {}
+        try:
+            while addresses or asked:
+                for address in addresses[:_WAVE]:
+                    asked[asyncio.create_task(self._ask(tenant, address, presence, _PRESENCE_SECONDS))] = (
+                        address
+                    )
+                addresses = addresses[_WAVE:]
+                patience = _WAVE_SECONDS if addresses else None
+                done, _ = await asyncio.wait(asked, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    if task.result():
+                        return asked[task]
+                    del asked[task]
+            return None
+        finally:
+            for task in asked:
+                task.cancel()
+            await asyncio.gather(*asked, return_exceptions=True)
+
+    async def _ask(self, tenant: str, address: str, question: Question, seconds: float) -> Reply | None:
+        subject = f"{self._inbox}.{secrets.token_hex(12)}"
+        waiting = self._waiting[subject] = asyncio.get_running_loop().create_future()
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    if await self._bus.publish(address, msgspec.json.encode(question), subject):
+                        return await self._believable(tenant, question, await waiting)
+            return None
+        finally:
+            del self._waiting[subject]
+
+    async def _believable(self, tenant: str, question: Question, message: Msg) -> Reply | None:
+        if is_no_responders(message):
+            return None
+        try:
+            reply = wire.decode("reply", message.data, Reply)
+            wire.check_format(reply.format)
+            principal = await self._authenticate(reply.token)
+            if principal.tenant != tenant:
+                raise Forbidden(f"{principal.actor!r} is of another tenant")
+            principal.require_grant(question.effect, question.target)
+        except (Invalid, Forbidden) as error:
+            log.warning("a reply about the effect %r was not believed: %s", question.effect, error)
+            return None
+        return reply
+
+    async def _receive(self, message: Msg) -> None:
+        if (waiting := self._waiting.get(message.subject)) and not waiting.done():
+            waiting.set_result(message)

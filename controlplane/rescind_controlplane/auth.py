@@ -1,0 +1,33 @@
+"""From a token to who is asking."""
+
+import hmac
+import time
+
+from rescind_fence.errors import Forbidden
+from rescind_fence.store.store import Store
+from rescind_fence.tokens import actions
+from rescind_fence.tokens.model import DEFAULT_TENANT, TOKEN_ID_LENGTH, Principal, Role, digest
+
+# Also how long a revoked token may go on working.
+_CACHE_SECONDS = 1.0
+
+
+class Authenticator:
+    def __init__(self, store: Store, root_token: str | None) -> None:
+        self._store = store
+        self._root = digest(root_token) if root_token else ""
+        self._cache: dict[str, Principal] = {}
+        self._cached_since = 0.0
+
+    async def __call__(self, token: str) -> Principal:
+        hashed = digest(token)
+        if hmac.compare_digest(hashed, self._root):
+            return Principal(hashed[:TOKEN_ID_LENGTH], DEFAULT_TENANT, "admin", Role.ADMIN, root=True)
+        if time.monotonic() - self._cached_since > _CACHE_SECONDS:
+            self._cache, self._cached_since = {}, time.monotonic()
+        # Held across the read, so that a slow answer cannot refresh a newer cache with older news.
+        cache = self._cache
+        if (principal := cache.get(hashed) or await actions.find(self._store, hashed)) is None:
+            raise Forbidden("the token is not known here, or has been revoked")
+        cache[hashed] = principal
+        return principal

@@ -1,0 +1,32 @@
+"""Publishing events. Every subscriber gets each one; they are never load-balanced."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from rescind._bus import Bus
+from rescind_fence import subjects, wire
+from rescind_fence.history import records as history
+from rescind_fence.history.model import Notice
+from rescind_fence.store.store import Announcement
+from rescind_fence.store.txn import Txn
+
+
+async def at_once(bus: Bus, txn: Txn, announcements: Sequence[Announcement]) -> None:
+    """From the replica that made the change. Best effort, since the outbox has them too."""
+    for announcement in announcements:
+        await _publish(bus, announcement)
+
+
+async def confirmed(bus: Bus, announcements: Sequence[Announcement]) -> None:
+    for announcement in announcements:
+        if not await _publish(bus, announcement):
+            raise bus.unreachable()
+    await bus.flush()
+
+
+async def _publish(bus: Bus, announcement: Announcement) -> bool:
+    tenant, event = history.announced(*announcement)
+    return await bus.publish(
+        subjects.events(tenant, event.intent), msgspec.json.encode(Notice(wire.FORMAT, event))
+    )

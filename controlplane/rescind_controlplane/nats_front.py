@@ -1,0 +1,93 @@
+"""Serves calls that arrive over NATS. Replicas share them through a queue group."""
+
+import asyncio
+from collections import defaultdict
+
+import msgspec
+from nats.aio.msg import Msg
+
+from rescind._bus import Bus
+from rescind._tasks import Tasks
+from rescind_controlplane import service
+from rescind_controlplane.auth import Authenticator
+from rescind_fence import limits, subjects, wire
+from rescind_fence.errors import Invalid, RescindError, Unavailable
+from rescind_fence.store.store import Store
+from rescind_fence.wire import Answer, Answers, Call, Calls, Problem
+
+# Calls being served at once. Urgent ones have as much room again, which the others cannot take.
+_AT_ONCE = 4096
+_BUSY = Problem(Unavailable.code, "the control plane is overloaded")
+_DRAIN_SECONDS = 5
+
+
+class NatsFront:
+    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator) -> None:
+        self._bus, self._store, self._authenticate = bus, store, authenticate
+        self._serving = Tasks()
+        self._ready: dict[str, list[Answer]] = defaultdict(list)
+        self._wake = asyncio.Event()
+
+    async def start(self) -> None:
+        await self._bus.listen(subjects.CALLS, self._receive, subjects.CALLS_QUEUE)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._wake.wait()
+                await self._send()
+        finally:
+            await self._serving.cancel()
+
+    async def drain(self) -> None:
+        """Stop taking calls, and answer those that were taken."""
+        await self._bus.ignore(subjects.CALLS)
+        await self._serving.wait(_DRAIN_SECONDS)
+        await self._send()
+
+    async def _receive(self, message: Msg) -> None:
+        inbox = message.reply
+        if not subjects.is_inbox(inbox):
+            return
+        try:
+            calls = wire.decode("message", message.data, Calls)
+            wire.check_format(calls.format)
+        except Invalid as error:
+            self._reply(inbox, Answer("", problem=Problem.of(error)))
+            return
+        for raw in calls.calls:
+            try:
+                call = wire.decode("call", raw, Call)
+                limits.identifier("a call's id", call.id)
+            except Invalid as error:
+                self._reply(inbox, Answer("", problem=Problem.of(error)))
+                continue
+            route = service.ROUTES.get(call.method)
+            if len(self._serving) >= (2 * _AT_ONCE if route and route.urgent else _AT_ONCE):
+                self._reply(inbox, Answer(call.id, problem=_BUSY))
+            else:
+                self._serving.spawn(self._serve(inbox, calls.token, call))
+
+    async def _serve(self, inbox: str, token: str, call: Call) -> None:
+        try:
+            principal = await self._authenticate(token)
+        except RescindError as error:
+            self._reply(inbox, Answer(call.id, problem=Problem.of(error)))
+        else:
+            self._reply(inbox, await service.answer(self._store, principal, call))
+
+    def _reply(self, inbox: str, answer: Answer) -> None:
+        self._ready[inbox].append(answer)
+        self._wake.set()
+
+    async def _send(self) -> None:
+        """Answers that are ready together share a message, and none waits for a slower one."""
+        self._wake.clear()
+        ready, self._ready = self._ready, defaultdict(list)
+        for inbox, answers in ready.items():
+            for bundle in wire.bundles((answer, _size(answer)) for answer in answers):
+                await self._bus.publish(inbox, msgspec.json.encode(Answers(wire.FORMAT, bundle)))
+
+
+def _size(answer: Answer) -> int:
+    return len(msgspec.json.encode(answer)) if answer.problem else len(answer.body) + 128

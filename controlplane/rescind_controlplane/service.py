@@ -1,0 +1,139 @@
+"""The one service layer behind every front: who may ask what, and which action answers."""
+
+import logging
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from rescind_fence import limits, wire
+from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
+from rescind_fence.history import actions as history
+from rescind_fence.history.model import ReadHistory
+from rescind_fence.intents import actions as intents
+from rescind_fence.intents.model import (
+    Complete,
+    Create,
+    GetIntent,
+    ListIntents,
+    Pause,
+    Reopen,
+    Resume,
+    Supersede,
+)
+from rescind_fence.operations import actions as operations
+from rescind_fence.operations.model import Admit, Enquire, GetOperation, ListOperations, Report, Resolve
+from rescind_fence.operations.questions import OfferEffects
+from rescind_fence.receipts import actions as receipts
+from rescind_fence.receipts.model import Cancel, GetReceipt
+from rescind_fence.runs import actions as runs
+from rescind_fence.runs.model import CheckRun, CloseRun, Heartbeat, NoteLearned, OpenRun
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.tokens import actions as tokens
+from rescind_fence.tokens.model import CreateToken, Hello, ListTokens, Principal, RevokeToken, Role
+from rescind_fence.wire import Answer, Call, Problem, Request
+
+R = TypeVar("R", bound=Request[Any])
+
+log = logging.getLogger("rescind.service")
+
+_TRACEPARENT = re.compile("[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+
+_ADMINS = frozenset({Role.ADMIN})
+_OWNERS = _ADMINS | {Role.OWNER}
+_STEERERS = _OWNERS | {Role.SYSTEM}
+_WORKERS = _ADMINS | {Role.WORKER}
+_EVERYONE = frozenset(Role)
+
+
+class Route(NamedTuple):
+    request: type[Request[Any]]
+    action: Callable[[Store, Origin, Any], Awaitable[Any]]
+    roles: frozenset[Role]
+    # Stops work or tells the truth about it, so it is served when other requests are turned away.
+    urgent: bool
+
+
+def _route(
+    request: type[R],
+    action: Callable[[Store, Origin, R], Awaitable[Any]],
+    roles: frozenset[Role],
+    urgent: bool = False,
+) -> tuple[str, Route]:
+    return request.method, Route(request, action, roles, urgent)
+
+
+ROUTES = dict(
+    [
+        _route(Hello, tokens.hello, _EVERYONE, urgent=True),
+        _route(Create, intents.create, _STEERERS),
+        _route(Supersede, intents.supersede, _STEERERS, urgent=True),
+        _route(Cancel, intents.cancel, _STEERERS, urgent=True),
+        _route(Reopen, intents.reopen, _STEERERS),
+        _route(Pause, intents.pause, _STEERERS, urgent=True),
+        _route(Resume, intents.resume, _STEERERS),
+        _route(Complete, intents.complete, _STEERERS | _WORKERS),
+        _route(GetIntent, intents.get, _EVERYONE),
+        _route(ListIntents, intents.page, _EVERYONE),
+        _route(ReadHistory, history.read, _EVERYONE),
+        _route(GetReceipt, receipts.get, _EVERYONE),
+        _route(ListOperations, receipts.operations, _EVERYONE),
+        _route(GetOperation, operations.get, _EVERYONE),
+        _route(Resolve, operations.resolve, _OWNERS),
+        _route(OpenRun, runs.open_run, _WORKERS),
+        _route(CheckRun, runs.check, _WORKERS),
+        _route(NoteLearned, runs.note_learned, _WORKERS),
+        _route(CloseRun, runs.close, _WORKERS),
+        _route(Heartbeat, runs.heartbeat, _WORKERS, urgent=True),
+        _route(Admit, operations.admit, _WORKERS),
+        _route(Enquire, operations.enquire, _WORKERS),
+        _route(Report, operations.report, _WORKERS, urgent=True),
+        _route(OfferEffects, operations.offer, _WORKERS),
+        _route(CreateToken, tokens.create, _ADMINS),
+        _route(ListTokens, tokens.page, _ADMINS),
+        _route(RevokeToken, tokens.revoke, _ADMINS, urgent=True),
+    ]
+)
+
+
+async def answer(store: Store, principal: Principal, call: Call) -> Answer:
+    """Never raises: whatever goes wrong is the answer."""
+    try:
+        body = msgspec.json.encode(await _dispatch(store, principal, call))
+        if len(body) > wire.MESSAGE_BYTES - limits.KIB:
+            raise RescindError(f"the answer to {call.method} is {len(body)} bytes, too large to send")
+        return Answer(call.id, store.now(), Raw(body))
+    except RescindError as error:
+        return Answer(
+            call.id, store.now() if isinstance(error, Unavailable) else 0, problem=Problem.of(error)
+        )
+    except Exception:
+        log.exception("%s failed", call.method)
+        message = (
+            f"{call.method} failed in the control plane, and its result is unknown; its log has the cause"
+        )
+        return Answer(call.id, problem=Problem(RescindError.code, message))
+
+
+async def _dispatch(store: Store, principal: Principal, call: Call) -> object:
+    if (route := ROUTES.get(call.method)) is None:
+        raise Invalid(f"there is no method {call.method[:80]!r}")
+    if principal.role not in route.roles:
+        allowed = ", ".join(sorted(route.roles))
+        raise Forbidden(
+            f"{call.method} needs one of the roles {allowed}; {principal.actor!r} has {principal.role}"
+        )
+    request = wire.decode(f"{call.method} request", call.body, route.request)
+    request.check()
+    deadline = 0
+    if request.changes:
+        if call.deadline <= 0:
+            raise Invalid(f"{call.method} needs a deadline, in milliseconds on the store's clock")
+        deadline = min(call.deadline, store.now() + limits.REQUEST_SECONDS * 1000)
+    traced = _TRACEPARENT.fullmatch(call.traceparent)
+    origin = Origin(principal, call.id, deadline, traced[1] if traced else secrets.token_hex(16))
+    return await route.action(store, origin, request)
