@@ -1,0 +1,45 @@
+"""The `rescind` command. It goes through the SDK, so it can do nothing that a program cannot."""
+
+import sys
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from rescind_controlplane.cli import intents, operations, processes, tokens
+from rescind_controlplane.cli.output import fail
+from rescind_fence.errors import RescindError
+
+app = typer.Typer(
+    help="Stop or redirect a running agent, and get a true receipt of what it had already done.",
+    epilog="Connects to RESCIND_URL with RESCIND_TOKEN, or else to the stack that `rescind dev` is running.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Rich tracebacks show local variables, and those include tokens.
+    pretty_exceptions_enable=False,
+)
+for commands in (processes.app, intents.app, operations.app):
+    app.add_typer(commands)
+app.add_typer(tokens.app, name="token", rich_help_panel="Running Rescind")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"rescind {metadata.version('rescind')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="rescind")
+    except RescindError as error:
+        sys.exit(fail(error, as_json="--json" in sys.argv[1:]))

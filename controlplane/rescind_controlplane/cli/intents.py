@@ -1,0 +1,184 @@
+"""Commands that make, change and show intents."""
+
+from typing import Annotated
+
+import typer
+
+from rescind import Intent, Level, Page, Status
+from rescind.blocking import connect
+from rescind_controlplane.cli import views
+from rescind_controlplane.cli.options import (
+    Constraints,
+    Cursor,
+    Expected,
+    Id,
+    Json,
+    Limit,
+    MaybeExpected,
+    Parameters,
+    Reason,
+    Scope,
+    parse_json,
+)
+from rescind_controlplane.cli.output import show
+from rescind_fence.limits import PAGE_ITEMS
+
+app = typer.Typer()
+command = app.command(rich_help_panel="Intents")
+
+Objective = Annotated[str, typer.Argument(help="What is wanted.")]
+Ceiling = Annotated[Level | None, typer.Option(help="The most authority that its effects may use.")]
+
+
+@command
+def create(
+    objective: Objective,
+    id: Annotated[str | None, typer.Option(help="Made up if not given.")] = None,
+    group: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    parameters: Parameters = None,
+    constraints: Constraints = None,
+    ceiling: Ceiling = None,
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Make version 1 of an intent."""
+    with connect() as client:
+        made = client.create(
+            objective,
+            id=id,
+            groups=group or (),
+            parameters=parse_json("--parameters", parameters),
+            constraints=constraints,
+            ceiling=ceiling,
+            reason=reason,
+        )
+    show(made, views.intent, as_json=as_json)
+
+
+@command
+def get(
+    id: Id,
+    version: Annotated[int | None, typer.Option(help="A past version.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show an intent."""
+    with connect() as client:
+        show(client.get(id, version), views.intent, as_json=as_json)
+
+
+@app.command("list", rich_help_panel="Intents")
+def list_intents(
+    status: Annotated[
+        Status | None, typer.Option(metavar="STATUS", help="Only those with this status.")
+    ] = None,
+    group: Annotated[str | None, typer.Option(help="Only those in this group.")] = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    as_json: Json = False,
+) -> None:
+    """List intents, newest first."""
+    found: list[Intent] = []
+    with connect() as client:
+        while True:
+            page = client.list(
+                status=status, group=group, limit=min(limit - len(found), PAGE_ITEMS), cursor=cursor
+            )
+            found += page.items
+            if (cursor := page.cursor) is None or len(found) >= limit:
+                break
+    show(Page(found, cursor), views.intents, as_json=as_json)
+
+
+@command
+def supersede(
+    id: Id,
+    objective: Objective,
+    expected_version: Expected,
+    scope: Scope = "",
+    parameters: Parameters = None,
+    constraints: Constraints = None,
+    ceiling: Ceiling = None,
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Replace the objective, and fence the work done for the old one."""
+    with connect() as client:
+        made = client.supersede(
+            id,
+            objective,
+            expected_version=expected_version,
+            scope=scope,
+            parameters=parse_json("--parameters", parameters),
+            constraints=constraints,
+            ceiling=ceiling,
+            reason=reason,
+        )
+    show(made, views.intent, as_json=as_json)
+
+
+@command
+def pause(id: Id, scope: Scope = "", reason: Reason = "", as_json: Json = False) -> None:
+    """Fence the work, and keep new work out until it is resumed."""
+    with connect() as client:
+        show(client.pause(id, scope=scope, reason=reason), views.intent, as_json=as_json)
+
+
+@command
+def resume(
+    id: Id,
+    scope: Scope = "",
+    pause: Annotated[
+        int | None, typer.Option(help="The epoch of the pause to lift; refuse any other.")
+    ] = None,
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Lift a pause."""
+    with connect() as client:
+        show(client.resume(id, scope=scope, pause=pause, reason=reason), views.intent, as_json=as_json)
+
+
+@command
+def reopen(
+    id: Id,
+    expected_version: Expected,
+    objective: Annotated[str | None, typer.Argument(help="Kept if not given.")] = None,
+    scope: Scope = "",
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Go on from a cancel or a completion, as a new version."""
+    with connect() as client:
+        made = client.reopen(id, objective, expected_version=expected_version, scope=scope, reason=reason)
+    show(made, views.intent, as_json=as_json)
+
+
+@command
+def complete(
+    id: Id, reason: Reason = "", expected_version: MaybeExpected = None, as_json: Json = False
+) -> None:
+    """Declare an intent achieved, and fence whatever is still running."""
+    with connect() as client:
+        show(
+            client.complete(id, reason=reason, expected_version=expected_version),
+            views.intent,
+            as_json=as_json,
+        )
+
+
+@command
+def history(
+    id: Id,
+    after: Annotated[int, typer.Option(help="Start after this sequence number.")] = 0,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing events, one to a line.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show every change and gate decision, in order."""
+    with connect() as client:
+        if follow:
+            for event in client.watch(id, after=after):
+                show(event, views.event, as_json=as_json)
+        else:
+            show(client.history(id, after=after), views.history, as_json=as_json)

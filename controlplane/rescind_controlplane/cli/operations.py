@@ -1,0 +1,132 @@
+"""Commands that stop work and account for it."""
+
+import contextlib
+import time
+from typing import Annotated, NoReturn
+
+import typer
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+
+from rescind import Receipt, State, Unavailable
+from rescind.blocking import Client, connect
+from rescind_controlplane.cli import views
+from rescind_controlplane.cli.options import (
+    Cursor,
+    Id,
+    Json,
+    Limit,
+    MaybeExpected,
+    Reason,
+    Scope,
+    Wait,
+    parse_json,
+)
+from rescind_controlplane.cli.output import console, exit_for, show
+
+app = typer.Typer()
+command = app.command(rich_help_panel="Stopping and accounting")
+
+Key = Annotated[str, typer.Argument(metavar="KEY", help="The operation's key.")]
+Epoch = Annotated[int | None, typer.Option(help="The revocation with this epoch.")]
+_REFRESH_SECONDS = 0.25
+
+
+@command
+def cancel(
+    id: Id,
+    reason: Reason = "",
+    scope: Scope = "",
+    wait: Wait = 30,
+    expected_version: MaybeExpected = None,
+    leave_fence: Annotated[
+        bool, typer.Option("--leave-fence", help="Cancel an id that may not exist yet.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Fence the work at once, then show the receipt as it settles. Safe to repeat."""
+    with connect() as client:
+        first = client.cancel(
+            id, reason=reason, scope=scope, expected_version=expected_version, leave_fence=leave_fence
+        )
+        _follow(client, first, wait, as_json)
+
+
+@command
+def receipt(id: Id, epoch: Epoch = None, wait: Wait = 0, as_json: Json = False) -> None:
+    """Show what had happened by the latest cancel, supersede or pause."""
+    with connect() as client:
+        _follow(client, client.receipt(id, epoch=epoch), wait, as_json)
+
+
+@command
+def operations(
+    id: Id, epoch: Epoch = None, limit: Limit = 100, cursor: Cursor = None, as_json: Json = False
+) -> None:
+    """List an intent's operations, led by those that changed the world."""
+    with connect() as client:
+        show(
+            client.operations(id, epoch=epoch, limit=limit, cursor=cursor), views.operations, as_json=as_json
+        )
+
+
+@command
+def operation(id: Id, key: Key, as_json: Json = False) -> None:
+    """Show one operation, with what you need to look for it at its target."""
+    with connect() as client:
+        show(client.operation(id, key), views.operation, as_json=as_json)
+
+
+@command
+def resolve(
+    id: Id,
+    key: Key,
+    state: Annotated[
+        str, typer.Argument(metavar="STATE", help="committed, not_committed, partial or compensated.")
+    ],
+    reason: Annotated[str, typer.Option("--reason", "-r", help="What you checked.")],
+    result: Annotated[str | None, typer.Option(help="What a committed operation returned, as JSON.")] = None,
+    attempt: Annotated[
+        int | None, typer.Option(help="Refuse if there has been another attempt since.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Attest how an operation ended, having looked at the target yourself."""
+    with connect() as client:
+        settled = client.resolve(
+            id, key, state, reason=reason, result=parse_json("--result", result), attempt=attempt
+        )
+    show(settled, views.operation, as_json=as_json)
+
+
+def _follow(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoReturn:
+    give_up = time.monotonic() + wait
+    spinner = Spinner("dots", "Fenced. Finding out how the rest ended; Ctrl-C stops only the waiting.")
+
+    def view() -> RenderableType:
+        return Group(views.receipt(receipt), "", spinner)
+
+    live = Live(console=console, get_renderable=view, transient=True)
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        live if console.is_terminal and not as_json else contextlib.nullcontext(),
+    ):
+        while (left := give_up - time.monotonic()) > 0:
+            # Once it has settled, one more wait lingers for the runs to stop.
+            last = receipt.settled
+            with contextlib.suppress(Unavailable):
+                receipt = client.receipt(
+                    receipt.intent,
+                    epoch=receipt.cause.epoch,
+                    wait=left if last else min(left, _REFRESH_SECONDS),
+                )
+            if last or (not receipt.settled and not _being_checked(receipt)):
+                break
+    show(receipt, views.receipt, as_json=as_json)
+    raise typer.Exit(exit_for(receipt))
+
+
+def _being_checked(receipt: Receipt) -> int:
+    unsettled = sum(receipt.counts[state] for state in (State.IN_FLIGHT, State.AMBIGUOUS, State.PARTIAL))
+    return unsettled - receipt.needs_person

@@ -1,0 +1,107 @@
+"""Printing and exit codes. Users' text reaches the terminal as text: no markup, no control sequences."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
+from typing import TypeVar
+
+import msgspec
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.limits import UNPRINTABLE
+from rescind_fence.receipts.model import Receipt
+
+T = TypeVar("T")
+
+# Wide when piped, so that a row stays on one line for grep.
+console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 400)
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    INVALID = 2
+    NOT_FOUND = 3
+    CONFLICT = 4
+    FORBIDDEN = 5
+    UNAVAILABLE = 6
+    # The work is fenced in both of these.
+    UNSETTLED = 7
+    NEEDS_PERSON = 8
+
+
+_EXITS = {
+    Invalid: Exit.INVALID,
+    NotFound: Exit.NOT_FOUND,
+    Conflict: Exit.CONFLICT,
+    Forbidden: Exit.FORBIDDEN,
+    Unavailable: Exit.UNAVAILABLE,
+}
+
+
+def exit_for(receipt: Receipt) -> Exit:
+    return Exit.OK if receipt.settled else Exit.NEEDS_PERSON if receipt.needs_person else Exit.UNSETTLED
+
+
+def fail(error: RescindError, *, as_json: bool) -> Exit:
+    """On standard error either way, so that standard output holds data or nothing."""
+    if as_json:
+        print(_json({"error": error.code, "message": str(error), **vars(error)}), file=sys.stderr)
+    else:
+        print(f"rescind: {error.code}: " + "\n".join(map(_escaped, str(error).split("\n"))), file=sys.stderr)
+    return _EXITS.get(type(error), Exit.FAILED)
+
+
+def show(value: T, render: Callable[[T], RenderableType], *, as_json: bool) -> None:
+    if as_json:
+        print(_json(value), flush=True)
+    elif console.is_terminal:
+        console.print(render(value))
+    else:
+        with console.capture() as captured:
+            console.print(render(value))
+        print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def text(value: object, style: str = "", *, most: int | None = None) -> Text:
+    shown = _escaped(str(value))
+    return Text(shown if most is None or len(shown) <= most else shown[: most - 1] + "…", style)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
+    for heading in headings:
+        shown.add_column(heading, overflow="fold")
+    for row in rows:
+        shown.add_row(*map(_cell, row))
+    return shown
+
+
+def facts(rows: Iterable[tuple[str, object]]) -> Table:
+    """Names and values, leaving out those that are empty."""
+    shown = Table.grid(padding=(0, 2))
+    shown.add_column(style="dim", no_wrap=True)
+    shown.add_column(overflow="fold")
+    for name, value in rows:
+        if value not in (None, ""):
+            shown.add_row(name, _cell(value))
+    return shown
+
+
+def _cell(value: object) -> Text:
+    return value if isinstance(value, Text) else text("" if value is None else value)
+
+
+def _escaped(value: str) -> str:
+    return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), value)
+
+
+def _json(value: object) -> str:
+    if isinstance(value, dict):
+        value = {name: _escaped(item) if isinstance(item, str) else item for name, item in value.items()}
+    # JSON leaves C1 controls and direction overrides bare, and it is often read in a terminal.
+    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(value).decode())

@@ -1,0 +1,123 @@
+"""Commands that run Rescind itself. Each imports what it needs, so that the others start quickly."""
+
+import logging
+import os
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+
+import typer
+from rich.console import Group, RenderableType
+
+from rescind._discovery import local_data
+from rescind_controlplane.cli.options import Json
+from rescind_controlplane.cli.output import Exit, facts, show, text
+from rescind_fence import moments
+
+if TYPE_CHECKING:
+    from rescind_controlplane.local.stack import Addresses
+
+T = TypeVar("T")
+
+app = typer.Typer()
+command = app.command(rich_help_panel="Running Rescind")
+
+
+@command
+def dev(
+    data: Annotated[
+        Path | None, typer.Option(help="Where to keep its data; else RESCIND_DATA, else your data folder.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run Redis, NATS and the control plane on loopback, until stopped. Data is kept between runs."""
+    from rescind_controlplane import plane
+    from rescind_controlplane.local import stack
+
+    folder = (data or local_data()).absolute()
+
+    def banner(addresses: "Addresses") -> RenderableType:
+        found = folder == local_data().absolute()
+        hint = "" if found else ", once RESCIND_DATA names the data folder"
+        return Group(
+            text("Rescind is ready. Ctrl-C stops it.", "bold green"),
+            facts(
+                [
+                    ("data", folder),
+                    ("tokens", folder / "stack.json"),
+                    ("NATS", addresses.nats.rpartition("@")[2]),
+                ]
+            ),
+            text(
+                f"The CLI and rescind.connect() will find it{hint}. Try: rescind create 'Pay for order 881'"
+            ),
+        )
+
+    async def run() -> None:
+        await stack.run(
+            folder, lambda addresses: show(addresses, banner, as_json=as_json), plane.stop_on_signals()
+        )
+
+    _run(run())
+
+
+@command
+def serve(
+    redis: Annotated[str, typer.Option(envvar="RESCIND_REDIS_URL", help="Redis 7.0 or later, or Valkey.")],
+    nats: Annotated[
+        str, typer.Option(envvar="RESCIND_NATS_URL", help="NATS 2.9 or later; commas between several.")
+    ],
+    role: Annotated[
+        Literal["gate", "reconciler", "all"], typer.Option(help="What this replica does.")
+    ] = "all",
+    partitions: Annotated[
+        int | None, typer.Option(help="Fixed at the store's first start; 16 if not given.")
+    ] = None,
+    concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Operations looked into at once.")] = 32,
+    grace: Annotated[
+        float, typer.Option(min=0, max=3600, help="Seconds for a revoked worker to report.")
+    ] = 1,
+    answer_within: Annotated[
+        float, typer.Option(min=0.1, max=3600, help="Seconds for a probe, seal or abort.")
+    ] = 10,
+    patience: Annotated[
+        float, typer.Option(min=0, max=1e7, help="Seconds before a case goes to a person.")
+    ] = 600,
+    watch: Annotated[
+        float, typer.Option(min=0, max=1e7, help="Seconds to keep looking for what was not found.")
+    ] = 600,
+) -> None:
+    """Run one replica of the control plane. RESCIND_ROOT_TOKEN, if set, is the first admin's token."""
+    from rescind_controlplane import plane
+    from rescind_reconciler import Pacing
+
+    durations = {"grace": grace, "answer_within": answer_within, "patience": patience, "watch": watch}
+    pacing = Pacing(concurrency, **{name: moments.from_seconds(value) for name, value in durations.items()})
+    root_token = os.environ.get("RESCIND_ROOT_TOKEN", "").strip() or None
+    settings = plane.Settings(redis, nats, root_token, role, partitions, pacing)
+
+    async def until_stopped() -> None:
+        stop = plane.stop_on_signals()
+        print(f"rescind is serving as {role}", flush=True)
+        await stop.wait()
+
+    _run(plane.serve(settings, until_stopped))
+
+
+@command
+def demo(as_json: Json = False) -> None:
+    """Five ways for a stop to go wrong, against a real bank process, with Rescind and with a plain flag."""
+    from rescind_controlplane.demo import report
+    from rescind_controlplane.demo.director import run_demo
+
+    results = _run(run_demo(progress=lambda message: print(message, file=sys.stderr, flush=True)))
+    show(results, report.render, as_json=as_json)
+    raise typer.Exit(Exit.FAILED if any(result.rescind.mismatches for result in results) else Exit.OK)
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    import uvloop
+
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    return uvloop.run(work)

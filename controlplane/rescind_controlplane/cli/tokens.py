@@ -1,0 +1,55 @@
+"""Commands that manage tokens."""
+
+from typing import Annotated
+
+import typer
+
+from rescind import Grant, Invalid, Page, Role
+from rescind.blocking import connect
+from rescind_controlplane.cli import views
+from rescind_controlplane.cli.options import Cursor, Json
+from rescind_controlplane.cli.output import show
+
+app = typer.Typer(help="Make, list and revoke tokens.", no_args_is_help=True)
+
+Tenant = Annotated[str | None, typer.Option(help="Another tenant than your own; needs the root token.")]
+
+
+@app.command()
+def create(
+    actor: Annotated[str, typer.Argument(help="The name that the history will show.")],
+    role: Annotated[Role, typer.Option(help="What it may do.")],
+    effect: Annotated[
+        list[str] | None, typer.Option(help="Grant a worker this effect; may be repeated.")
+    ] = None,
+    target: Annotated[list[str] | None, typer.Option(help="Only on this target; may be repeated.")] = None,
+    all_effects: Annotated[bool, typer.Option("--all-effects", help="Grant a worker every effect.")] = False,
+    tenant: Tenant = None,
+    as_json: Json = False,
+) -> None:
+    """Make a token and print it. It cannot be shown again."""
+    if (effect and all_effects) or (target and not (effect or all_effects)):
+        raise Invalid("say which effects to grant with either --effect or --all-effects")
+    effects: list[str | None] = [None] if all_effects else [*(effect or ())]
+    targets: list[str | None] = [*target] if target else [None]
+    with connect() as client:
+        token, principal = client.create_token(
+            actor, role, grants=[Grant(name, where) for name in effects for where in targets], tenant=tenant
+        )
+    show({"token": token, "principal": principal}, lambda _: token, as_json=as_json)
+
+
+@app.command("list")
+def list_tokens(tenant: Tenant = None, cursor: Cursor = None, as_json: Json = False) -> None:
+    """List a tenant's tokens by id."""
+    with connect() as client:
+        show(client.list_tokens(tenant=tenant, cursor=cursor), views.principals, as_json=as_json)
+
+
+@app.command()
+def revoke(
+    id: Annotated[str, typer.Argument(help="As `token list` shows it.")], as_json: Json = False
+) -> None:
+    """Revoke a token. Every replica stops taking it within a second."""
+    with connect() as client:
+        show(client.revoke_token(id), lambda revoked: views.principals(Page([revoked])), as_json=as_json)

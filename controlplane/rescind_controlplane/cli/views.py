@@ -1,0 +1,186 @@
+"""How intents, receipts, operations and history look in a terminal."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from rescind import (
+    Event,
+    Intent,
+    OperationDetail,
+    OperationEntry,
+    Outcome,
+    Page,
+    Principal,
+    Receipt,
+    State,
+    Status,
+)
+from rescind_controlplane.cli.output import facts, table, text
+
+_NEEDS_PERSON, _CHANGED, _OPEN, _CLEAN = "bold red", "bold yellow", "cyan", "green"
+_STYLES: dict[str, str] = {
+    Outcome.RECONCILIATION_REQUIRED: _NEEDS_PERSON,
+    Outcome.BLOCKED: _NEEDS_PERSON,
+    Outcome.PENDING: _OPEN,
+    Outcome.COMMITTED_BEFORE_CANCEL: _CHANGED,
+    Outcome.CANCELLED_AFTER_PARTIAL_WORK: _CHANGED,
+    Outcome.NO_EFFECT_FOUND: _OPEN,
+    Outcome.CANCELLED_BEFORE_EXECUTION: _CLEAN,
+    State.PARTIAL: _NEEDS_PERSON,
+    State.AMBIGUOUS: _NEEDS_PERSON,
+    State.COMMITTED: _CHANGED,
+    State.IN_FLIGHT: _OPEN,
+    State.NOT_FOUND: _OPEN,
+    State.NOT_COMMITTED: _CLEAN,
+    Status.PARTIALLY_COMMITTED: _NEEDS_PERSON,
+    Status.CANCEL_REQUESTED: _OPEN,
+    Status.CANCELLING: _OPEN,
+    Status.PAUSED: _OPEN,
+    Status.ACTIVE: _CLEAN,
+}
+# Enough of a random id to tell runs apart by eye.
+_RUN_ID = 8
+
+
+def intent(shown: Intent) -> RenderableType:
+    latest = "" if shown.version == shown.latest_version else f" (the latest is {shown.latest_version})"
+    last = shown.last_revocation
+    return facts(
+        [
+            ("intent", text(shown.id, "bold")),
+            ("status", _marked(shown.status)),
+            ("version", f"{shown.version}{latest}, by {shown.actor} at {_moment(shown.at)}"),
+            ("epoch", shown.epoch),
+            ("objective", shown.objective),
+            ("parameters", _json(shown.parameters) if shown.parameters else None),
+            *(("constraint", constraint) for constraint in shown.constraints),
+            *(("group", group) for group in shown.groups),
+            ("ceiling", shown.ceiling),
+            ("reason", shown.reason),
+            *(("in force", f"{hold.describe()}, epoch {hold.epoch}") for hold in shown.holds),
+            (
+                "note",
+                f"nothing had ever used the scope {last.scope!r}" if last and last.scope_unused else None,
+            ),
+        ]
+    )
+
+
+def intents(page: Page[Intent]) -> RenderableType:
+    rows = ((i.id, _marked(i.status), i.version, _moment(i.at), text(i.objective, most=60)) for i in page)
+    shown = (
+        table(["intent", "status", "version", "changed", "objective"], rows)
+        if page.items
+        else text("No intents.")
+    )
+    return Group(shown, *_more(page.cursor))
+
+
+def receipt(shown: Receipt) -> RenderableType:
+    runs = shown.runs
+    flags = {"fenced": shown.fenced, "settled": shown.settled, "certain": shown.certain}
+    parts: list[RenderableType] = [
+        facts(
+            [
+                ("intent", text(shown.intent, "bold")),
+                ("outcome", _marked(shown.outcome)),
+                ("summary", shown.summary),
+                ("reason", shown.cause.reason),
+                ("state", ", ".join(name if holds else f"not {name}" for name, holds in flags.items())),
+                ("runs", f"{runs.stopped} of {runs.total} stopped" if runs.total else None),
+            ]
+        )
+    ]
+    if shown.operations:
+        parts += ["", _operations(shown.operations)]
+    if shown.cursor:
+        parts.append(
+            text(f"More: rescind operations ID --epoch {shown.cause.epoch} --cursor {shown.cursor}", "dim")
+        )
+    if shown.needs_person:
+        parts.append(text("Look at the target, then: rescind resolve ID KEY STATE --reason '...'", "dim"))
+    return Group(*parts)
+
+
+def operations(page: Page[OperationEntry]) -> RenderableType:
+    return Group(_operations(page.items) if page.items else text("No operations."), *_more(page.cursor))
+
+
+def operation(shown: OperationEntry) -> RenderableType:
+    rows: list[tuple[str, object]] = [
+        ("key", text(shown.key, "bold")),
+        ("state", _marked(shown.state)),
+        ("evidence", shown.evidence),
+        ("effect", f"{shown.effect} on {shown.target} ({shown.reversibility})"),
+        ("scope", shown.scope),
+        (
+            "admitted",
+            f"{_moment(shown.admitted_at)}, as attempt {shown.attempt} under version {shown.version}",
+        ),
+        ("waiting for", shown.waiting_for),
+        ("detail", shown.detail),
+    ]
+    if isinstance(shown, OperationDetail):
+        rows += [("idempotency key", shown.idempotency_key), ("arguments", _json(shown.arguments))]
+        rows += [("result", _json(shown.result))] if shown.state is State.COMMITTED else []
+    return facts(rows)
+
+
+def history(events: Sequence[Event]) -> RenderableType:
+    return table(["#", "time (UTC)", "event", "version", "actor", "about"], map(_event_cells, events))
+
+
+def event(shown: Event) -> RenderableType:
+    return text("  ".join(map(str, _event_cells(shown))))
+
+
+def principals(page: Page[Principal]) -> RenderableType:
+    def grants(principal: Principal) -> str:
+        return ", ".join(f"{g.effect or '(any)'} on {g.target or '(any)'}" for g in principal.grants)
+
+    rows = ((p.id, p.tenant, p.actor, p.role, grants(p)) for p in page)
+    return Group(table(["id", "tenant", "actor", "role", "grants"], rows), *_more(page.cursor))
+
+
+def _operations(entries: Sequence[OperationEntry]) -> RenderableType:
+    def note(op: OperationEntry) -> str:
+        return (
+            f"waiting for {op.waiting_for}"
+            if op.waiting_for
+            else op.reversibility
+            if op.undoable
+            else op.detail
+        )
+
+    rows = ((op.key, op.effect, _marked(op.state), op.evidence, note(op)) for op in entries)
+    return table(["key", "effect", "state", "evidence", "note"], rows)
+
+
+def _event_cells(shown: Event) -> Sequence[object]:
+    moved = shown.old_version not in (0, shown.new_version)
+    version = f"{shown.old_version} → {shown.new_version}" if moved else shown.new_version
+    details = {"scope": shown.scope} | shown.details | {"run": shown.details.get("run", "")[:_RUN_ID]}
+    hidden = ("arguments", "result", "learned_at")
+    about = " ".join(f"{name}={value}" for name, value in details.items() if value and name not in hidden)
+    time = f"{shown.at:%H:%M:%S.%f}"[:-3]
+    return shown.sequence, time, shown.kind, version, shown.actor, f"{about} {shown.reason}".strip()
+
+
+def _marked(value: str) -> Text:
+    return text(value, _STYLES.get(value, ""))
+
+
+def _more(cursor: str | None) -> list[Text]:
+    return [text(f"More: --cursor {cursor}", "dim")] if cursor else []
+
+
+def _moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,99 @@
+"""Unpacking a distribution's own packages into a folder, without root and without running their scripts."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+_SECONDS = 600
+
+# Whatever the system does after an update is for the system's lists, not for ours.
+_APT_CONFIG = """
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+Debug::NoLocking "true";
+APT::Install-Recommends "false";
+"""
+
+
+class Failed(Exception):
+    pass
+
+
+class Source(NamedTuple):
+    label: str
+    folder: str
+    debian: bool
+    fetch: Callable[[Sequence[str], Path], None]
+
+
+def sources() -> Iterator[Source]:
+    if shutil.which("apt-get") and shutil.which("dpkg-deb"):
+        yield Source("the distribution's", "apt", True, _from_apt)
+    if client := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
+        yield Source("conda-forge's", "conda", False, partial(_from_conda, client))
+
+
+def _from_apt(packages: Sequence[str], root: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=root.parent, prefix=".work-") as work_name:
+        work = Path(work_name)
+        for folder in ("archives/partial", "lists/partial"):
+            (work / folder).mkdir(parents=True)
+        (work / "apt.conf").write_text(_APT_CONFIG)
+        apt = ["apt-get", "-q", "-c", f"{work}/apt.conf", "-o", f"Dir::Cache={work}"]
+        # Takes the packages and whichever of their dependencies this machine lacks.
+        download = ["install", "--download-only", "--reinstall", "--yes", *packages]
+        try:
+            _run(*apt, *download)
+        except Failed:
+            # The system's package lists are missing or stale, and only root may refresh them.
+            apt += ["-o", f"Dir::State::Lists={work}/lists"]
+            with contextlib.suppress(Failed):  # One unreachable third-party source fails the whole command.
+                _run(*apt, "update")
+            _run(*apt, *download)
+        for package in work.glob("archives/*.deb"):
+            _run("dpkg-deb", "--extract", str(package), f"{work}/root")
+        shutil.rmtree(root, ignore_errors=True)
+        (work / "root").rename(root)
+
+
+def _from_conda(client: str, packages: Sequence[str], root: Path) -> None:
+    # In place, since an environment cannot be moved once made.
+    shutil.rmtree(root, ignore_errors=True)
+    _run(
+        client,
+        "create",
+        "--yes",
+        "--prefix",
+        str(root),
+        "--override-channels",
+        "-c",
+        "conda-forge",
+        *packages,
+    )
+
+
+def _run(*command: str) -> None:
+    try:
+        ended = subprocess.run(
+            command,
+            env=os.environ | {"LC_ALL": "C"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Failed(str(error)) from None
+    if ended.returncode:
+        lines = (ended.stderr.strip() or ended.stdout.strip()).splitlines()
+        raise Failed(
+            " ".join(line.strip() for line in lines[-3:]) or f"{command[0]} exited with {ended.returncode}"
+        )

@@ -1,0 +1,171 @@
+"""A Redis and a NATS server on loopback, with passwords, each configured as Rescind needs."""
+
+import contextlib
+import json
+import os
+import secrets
+import socket
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from rescind_controlplane.local import programs
+from rescind_controlplane.local.child import Child
+from rescind_fence import subjects
+from rescind_fence.errors import Unavailable
+
+HOST = "127.0.0.1"
+CONTROL_PLANE_USER = "controlplane"
+_START_SECONDS = 120
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind((HOST, 0))
+        return int(listener.getsockname()[1])
+
+
+def write_private(path: Path, text: str) -> None:
+    """Readable by its owner alone, and never seen half written."""
+    fresh = path.with_name(f"{path.name}.new")
+    with open(fresh, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    fresh.replace(path)
+
+
+class Server(ABC):
+    name: str
+    need: programs.Need
+    child: Child
+
+    def __init__(self, folder: Path, port: int | None) -> None:
+        self.folder, self.port = folder, port or free_port()
+        self._program = programs.find(self.need)
+
+    def __enter__(self) -> Self:
+        # Another process may take a free port before the server does.
+        for tries_left in (2, 1, 0):
+            try:
+                self.start()
+                break
+            except Unavailable as error:
+                if not tries_left or "already in use" not in str(error):
+                    raise
+                self.port = free_port()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.child.stop()
+
+    def start(self) -> None:
+        """Start it, or start it again on the same port and data, and return once it answers."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        # Passwords go in a file, since any user can read a command line.
+        write_private(self.folder / "server.conf", self._config())
+        log = self.folder / "server.log"
+        with log.open("wb") as output:
+            command = [self._program.path, *self._arguments("server.conf")]
+            self.child = Child(
+                command, cwd=self.folder, env=self._program.env, stdout=output, stderr=subprocess.STDOUT
+            )
+        give_up = time.monotonic() + _START_SECONDS
+        while self.child.alive and time.monotonic() < give_up:
+            with (
+                contextlib.suppress(OSError),
+                socket.create_connection((HOST, self.port), timeout=1) as connection,
+            ):
+                if self._is_ours_and_ready(connection):
+                    return
+            time.sleep(0.01)
+        self.child.kill()
+        last_words = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
+        raise Unavailable(f"{self.name} did not start. The end of {log}:\n{last_words}")
+
+    @abstractmethod
+    def _config(self) -> str: ...
+    @abstractmethod
+    def _arguments(self, config: str) -> list[str]: ...
+    @abstractmethod
+    def _is_ours_and_ready(self, connection: socket.socket) -> bool: ...
+
+
+class Redis(Server):
+    name = "Redis"
+    need = programs.REDIS
+
+    def __init__(self, folder: Path, password: str, port: int | None = None) -> None:
+        super().__init__(folder, port)
+        self._password = password
+
+    @property
+    def url(self) -> str:
+        return f"redis://:{self._password}@{HOST}:{self.port}"
+
+    def _config(self) -> str:
+        settings = {
+            "bind": HOST,
+            "port": self.port,
+            "requirepass": self._password,
+            # A reply must mean that the write is on disk, and no key may vanish to make room.
+            "appendonly": "yes",
+            "appendfsync": "always",
+            "maxmemory-policy": "noeviction",
+            "save": '""',
+        }
+        return "".join(f"{name} {value}\n" for name, value in settings.items())
+
+    def _arguments(self, config: str) -> list[str]:
+        return [config]
+
+    def _is_ours_and_ready(self, connection: socket.socket) -> bool:
+        connection.sendall(f"AUTH {self._password}\r\nPING\r\n".encode())
+        with connection.makefile("rb") as replies:
+            return [replies.readline(), replies.readline()] == [b"+OK\r\n", b"+PONG\r\n"]
+
+
+class Nats(Server):
+    name = "NATS"
+    need = programs.NATS
+
+    def __init__(self, folder: Path, passwords: Mapping[str, str], port: int | None = None) -> None:
+        super().__init__(folder, port)
+        self._passwords = passwords
+        self._identity = f"rescind-{secrets.token_hex(4)}"
+
+    def url(self, user: str, port: int | None = None) -> str:
+        return f"nats://{user}:{self._passwords[user]}@{HOST}:{port or self.port}"
+
+    def _config(self) -> str:
+        users = [
+            {"user": user, "password": password}
+            | ({} if user == CONTROL_PLANE_USER else _client_permissions(user))
+            for user, password in self._passwords.items()
+        ]
+        config = {
+            "server_name": self._identity,
+            "listen": f"{HOST}:{self.port}",
+            "authorization": {"users": users},
+        }
+        return json.dumps(config, indent=2)
+
+    def _arguments(self, config: str) -> list[str]:
+        return ["--config", config]
+
+    def _is_ours_and_ready(self, connection: socket.socket) -> bool:
+        with connection.makefile("rb") as greeting:
+            return self._identity.encode() in greeting.readline()
+
+
+def _client_permissions(user: str) -> dict[str, object]:
+    """A client can neither publish an event nor read the calls, and so the tokens, of others."""
+    return {
+        "permissions": {
+            "publish": [subjects.CALLS, f"{subjects.FINDINGS}.>"],
+            "subscribe": [f"{subjects.inboxes_of(user)}.>", f"{subjects.EVENTS}.>"],
+        }
+    }
