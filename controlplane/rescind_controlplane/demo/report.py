@@ -1,0 +1,89 @@
+"""The receipts beside the bank's own rows."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from rich.console import Group, RenderableType
+from rich.constrain import Constrain
+from rich.padding import Padding
+
+from rescind import Receipt, State
+from rescind_controlplane.cli.output import facts, table, text
+from rescind_controlplane.demo.cast import Payment
+
+_WIDTH = 100
+
+
+class Ending(Struct, frozen=True):
+    worker: str
+    payments: list[Payment]
+    # What the person was led to believe had been paid, and what had been.
+    believed: int
+    paid: int
+    receipt: Receipt | None
+    mismatches: list[str]
+
+
+class Result(Struct, frozen=True):
+    title: str
+    plot: str
+    rescind: Ending
+    flag: Ending
+
+
+def audit(
+    receipt: Receipt, ledger: Mapping[str, tuple[State, int]], payments: Sequence[Payment], promised: int
+) -> list[str]:
+    """Every way in which Rescind's account differs from the bank's. `ledger` is by idempotency key."""
+    found = [] if receipt.certain else [f"the receipt is not certain: {receipt.outcome}"]
+    claimed = {key: cents for key, (state, cents) in ledger.items() if state is State.COMMITTED}
+    if claimed != (actual := {payment.key: payment.cents for payment in payments}):
+        found.append(
+            f"Rescind says {sorted(claimed.values())} was paid, and the bank has {sorted(actual.values())}"
+        )
+    if (paid := sum(payment.cents for payment in payments)) != promised:
+        found.append(f"the bank took {paid}, where it should have taken {promised}")
+    return found
+
+
+def render(results: Sequence[Result]) -> RenderableType:
+    parts: list[RenderableType] = []
+    for number, result in enumerate(results, 1):
+        ours, receipt = result.rescind, result.rescind.receipt
+        assert receipt is not None
+        rows = [
+            ("receipt", text(receipt.outcome, "bold")),
+            ("", receipt.summary),
+            *(("", f"{op.key}: {op.state} ({op.evidence})") for op in receipt.operations),
+            ("worker", ours.worker),
+            ("bank", _rows(ours.payments)),
+            ("plain flag", f'says "cancelled"; bank: {_rows(result.flag.payments)}'),
+            *(("MISMATCH", text(mismatch, "bold red")) for mismatch in ours.mismatches),
+        ]
+        parts += [
+            "",
+            text(f"{number}. {result.title}", "bold"),
+            Padding.indent(Group(text(result.plot, "dim"), facts(rows)), 3),
+        ]
+
+    def cells(ending: Ending) -> list[object]:
+        return [ending.believed, text(ending.paid, "green" if ending.paid == ending.believed else "bold red")]
+
+    headings = ["", "Rescind\nsaid paid", "\nbank took", "plain flag\nsaid paid", "\nbank took"]
+    true = sum(not result.rescind.mismatches for result in results)
+    flag_true = sum(result.flag.paid == result.flag.believed for result in results)
+    whole = Group(
+        *parts,
+        "",
+        table(headings, ([result.title, *cells(result.rescind), *cells(result.flag)] for result in results)),
+        "",
+        text(
+            f"True to the bank: Rescind in {true} of {len(results)} stories, the plain flag in {flag_true}.",
+            "bold",
+        ),
+    )
+    return Constrain(whole, _WIDTH)
+
+
+def _rows(payments: Sequence[Payment]) -> str:
+    return ", ".join(f"payment {payment.id} of {payment.cents}" for payment in payments) or "no payments"

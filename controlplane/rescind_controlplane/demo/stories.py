@@ -1,0 +1,176 @@
+"""Five stories, each told twice: the same faults, with Rescind and with a plain cancel flag."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+from nats.aio.client import Client as NatsClient
+
+import rescind
+from rescind._discovery import Profile
+from rescind_controlplane.demo import worker
+from rescind_controlplane.demo.cast import Actor, Bank
+from rescind_controlplane.local import proxy
+from rescind_controlplane.local.proxy import Proxy
+
+
+@dataclass
+class Telling(ABC):
+    """One story under one design. Workers reach NATS through `wire`."""
+
+    order: str
+    bank: Bank
+    wire: Proxy
+    profile: Profile
+    processes: ExitStack
+    design = ""
+
+    def start_worker(self, cents: int, **job: Any) -> Actor:
+        encoded = msgspec.json.encode(
+            worker.Job(self.design, self.bank.port, self.order, cents, **job)
+        ).decode()
+        return self.processes.enter_context(Actor(["-m", worker.__name__, encoded], self.profile))
+
+    @abstractmethod
+    async def cancel(self) -> None:
+        """Return once the person would be told that the cancel went through."""
+
+    @abstractmethod
+    async def change_amount(self, cents: int) -> None: ...
+
+    @abstractmethod
+    async def answer(self) -> None:
+        """Return once the person has been given the final word."""
+
+
+@dataclass
+class WithRescind(Telling):
+    owner: rescind.Client
+    receipt: rescind.Receipt | None = None
+    design = "rescind"
+
+    async def cancel(self) -> None:
+        await self.owner.cancel(self.order, reason="ordered by mistake")
+
+    async def change_amount(self, cents: int) -> None:
+        await self.owner.supersede(
+            self.order, f"Pay {cents} instead", expected_version=1, reason="wrong amount"
+        )
+
+    async def answer(self) -> None:
+        self.receipt = await self.owner.receipt(self.order, wait=30)
+
+
+@dataclass
+class WithAFlag(Telling):
+    bus: NatsClient
+    design = "flag"
+
+    async def cancel(self) -> None:
+        await self.bus.publish(worker.flag_subject(self.order))
+        await self.bus.flush()
+
+    async def change_amount(self, cents: int) -> None:
+        await self.cancel()
+
+    async def answer(self) -> None:
+        """A flag has nothing to add to "cancelled"."""
+
+
+async def clean_cancel(telling: Telling) -> str:
+    agent = telling.start_worker(500, wait_at="thinking")
+    await agent.reaches("thinking")
+    await telling.cancel()
+    await telling.answer()
+    agent.go_on()
+    return await agent.reaches("done:")
+
+
+async def dropped_event(telling: Telling) -> str:
+    agent = telling.start_worker(500, wait_at="thinking")
+    await agent.reaches("thinking")
+    with telling.wire.trap(proxy.events) as lost:
+        await telling.cancel()
+        await lost.first()
+        agent.go_on()
+        ending = await agent.reaches("done:")
+    await telling.answer()
+    return ending
+
+
+async def lost_reply(telling: Telling) -> str:
+    agent = telling.start_worker(500, lose_reply=True)
+    await agent.reaches("unsure")
+    await telling.cancel()
+    await telling.answer()
+    agent.go_on()
+    return await agent.reaches("done:")
+
+
+async def changed_amount(telling: Telling) -> str:
+    slow = telling.start_worker(500, wait_at="paying")
+    await slow.reaches("paying")
+    await telling.change_amount(450)
+    new = await telling.start_worker(450, version=2).reaches("done:")
+    slow.go_on()
+    old = await slow.reaches("done:")
+    await telling.answer()
+    return f"old: {old}; new: {new}"
+
+
+async def frozen_worker(telling: Telling) -> str:
+    agent = telling.start_worker(500, wait_at="paying")
+    await agent.reaches("paying")
+    await asyncio.to_thread(agent.freeze)
+    await telling.cancel()
+    await telling.answer()
+    agent.go_on()
+    agent.thaw()
+    return await agent.reaches("done:")
+
+
+class Story(NamedTuple):
+    title: str
+    plot: str
+    tell: Callable[[Telling], Awaitable[str]]
+    # What the person wants paid in the end.
+    wanted: int
+    # What Rescind must leave at the bank. The lost reply's payment was made before anyone said stop.
+    promised: int
+
+
+STORIES = [
+    Story("A clean cancel", "The agent is still thinking when the order is cancelled.", clean_cancel, 0, 0),
+    Story(
+        "The cancel event is dropped",
+        "The network loses the event, and the agent goes to pay.",
+        dropped_event,
+        0,
+        0,
+    ),
+    Story(
+        "The bank's reply is lost",
+        "The bank takes 500, its answer is lost, and a cancel follows.",
+        lost_reply,
+        0,
+        500,
+    ),
+    Story(
+        "The amount changes",
+        "500 is on its slow way to the bank when it becomes 450.",
+        changed_amount,
+        450,
+        450,
+    ),
+    Story(
+        "A worker is frozen mid-payment",
+        "It is frozen past its last check, and wakes after the cancel.",
+        frozen_worker,
+        0,
+        0,
+    ),
+]
