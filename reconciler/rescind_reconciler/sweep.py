@@ -44,8 +44,8 @@ async def _revocation(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     if cause is None:
         return None
     origin = reconciler(keys.tenant, cause.trace_id)
-    unflagged = index.at(operations.UNFLAGGED, cause.scope, before=cause.epoch)
-    query = together(receipts.tally(keys, cause), one(Members(keys.index, [unflagged], _BATCH), list))
+    unflagged = operations.unflagged(cause.scope, cause.epoch, cause.scope)
+    query = together(receipts.tally(keys, cause), one(Members(keys.index, unflagged, _BATCH), list))
     tally, batch = await store.read(keys.partition, query)
     if tally.stage is Stage.FINISHED:
         return None
@@ -56,7 +56,7 @@ async def _revocation(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     if tally.stage is None:
         txn.write(event(EventKind.RECONCILIATION_STARTED, cause, open=checking))
     if not batch:
-        txn.require(Empty(keys.index, unflagged))
+        txn.require(*(Empty(keys.index, span) for span in unflagged))
         txn.write(Remove(keys.index, index.member(intents.UNSWEPT, cause.scope, cause.epoch)))
     if stage is Stage.FINISHED:
         txn.require(*operations.none_in(keys, BEING_CHECKED, cause.scope, cause.epoch))

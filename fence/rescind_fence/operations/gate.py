@@ -56,11 +56,8 @@ class Scene(Struct, frozen=True):
 
 
 def unflagged_spans(scope: str, unswept: Sequence[str]) -> list[Span]:
-    spans = []
-    for _, revoked, epoch, _ in map(index.split, unswept):
-        if (shared := scopes.overlap(revoked, scope)) is not None:
-            spans.append(index.at(records.UNFLAGGED, shared, before=epoch))
-    return spans
+    revocations = map(index.split, unswept)
+    return [span for _, revoked, epoch, _ in revocations for span in records.unflagged(revoked, epoch, scope)]
 
 
 class Gate:

@@ -29,8 +29,9 @@ from rescind_fence.store.txn import (
     optional,
 )
 
-# Unresolved, and not yet seen to be revoked. Filed along its whole path, for the reconciler's sweep.
-UNFLAGGED = "unflagged"
+# Unresolved, and not yet seen to be revoked: under its own scope, and under each one above.
+_UNFLAGGED = "unflagged"
+_UNFLAGGED_BENEATH = "unflagged.beneath"
 # Holds back new work in any overlapping scope. Filed under its own scope alone.
 PREDECESSOR = "predecessor"
 
@@ -89,8 +90,23 @@ def entries(record: Record) -> set[str]:
         if attempt.revoked_by:
             found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))
         else:
-            found |= index.along(UNFLAGGED, attempt.scope, attempt.epoch, record.key)
+            *above, own = scopes.path(attempt.scope)
+            found.add(index.member(_UNFLAGGED, own, attempt.epoch, record.key))
+            found.update(
+                index.member(_UNFLAGGED_BENEATH, scope, attempt.epoch, record.key) for scope in above
+            )
     return found | {index.member(PREDECESSOR, a.scope, a.epoch, record.key) for a in record.unacknowledged()}
+
+
+def unflagged(revoked: str, epoch: int, overlapping: str) -> list[Span]:
+    """What a revocation left open and the reconciler has yet to flag, in scopes that overlap a given one."""
+    if (shared := scopes.overlap(revoked, overlapping)) is None:
+        return []
+    on_the_way = (scope for scope in scopes.path(shared) if scopes.covers(revoked, scope))
+    return [
+        *(index.at(_UNFLAGGED, scope, before=epoch) for scope in on_the_way),
+        index.at(_UNFLAGGED_BENEATH, shared, before=epoch),
+    ]
 
 
 def tally(
