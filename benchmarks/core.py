@@ -92,10 +92,8 @@ async def main(samples: int, at_once: int, rounds: int) -> None:
                 f"one effect         {milliseconds(await effect_latencies(owner, worker, WARM_UP + samples))}"
             )
             rates = [await effects_a_second(owner, worker, at_once, samples // 10) for _ in range(rounds)]
-            spread = f"{min(rates):,.0f} to {max(rates):,.0f} over {rounds} rounds"
-            print(
-                f"effects a second   median {statistics.median(rates):,.0f} ({spread}, {at_once} runs at once)"
-            )
+            spread = f"median of {rounds} rounds, {min(rates):,.0f} to {max(rates):,.0f}"
+            print(f"effects a second   {statistics.median(rates):,.0f} ({spread}, {at_once} runs at once)")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Publishing events. Every subscriber gets each one; they are never load-balanced."""
 
+import asyncio
 from collections.abc import Sequence
 
 import msgspec
@@ -16,6 +17,9 @@ async def at_once(bus: Bus, txn: Txn, announcements: Sequence[Announcement]) -> 
     """From the replica that made the change. Best effort, since the outbox has them too."""
     for announcement in announcements:
         await _publish(bus, announcement)
+    if announcements:
+        # Let it reach the socket before this replica turns to the receipt.
+        await asyncio.sleep(0)
 
 
 async def confirmed(bus: Bus, announcements: Sequence[Announcement]) -> None:

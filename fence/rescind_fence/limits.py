@@ -69,8 +69,8 @@ def count(what: str, found: int, most: int) -> None:
 
 
 def between(what: str, value: float | None, least: float, most: float = LARGEST_NUMBER) -> None:
-    if value is not None and not least <= value <= most:
-        raise Invalid(f"{what} must be between {least} and {most}, not {value}")
+    if value is not None and not (isinstance(value, int | float) and least <= value <= most):
+        raise Invalid(f"{what} must be a number from {least} to {most}, not {value!r}")
 
 
 def text(what: str, value: str, most: int) -> None:

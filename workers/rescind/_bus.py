@@ -78,6 +78,9 @@ class Bus:
                 with contextlib.suppress(NatsError, OSError):
                     async with asyncio.timeout(2):
                         await client.close()
+                # Interrupted while closing a failed connection itself, nats-py leaves the socket open.
+                if client._transport:
+                    client._transport.close()
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def wait_connected(self, timeout: float | None) -> None:

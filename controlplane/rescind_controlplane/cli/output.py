@@ -50,7 +50,12 @@ def exit_for(receipt: Receipt) -> Exit:
 def fail(error: RescindError, *, as_json: bool) -> Exit:
     """On standard error either way, so that standard output holds data or nothing."""
     if as_json:
-        print(_json({"error": error.code, "message": str(error), **vars(error)}), file=sys.stderr)
+        extras = {
+            name: getattr(error, name)
+            for name in ("current_version", "result_unknown")
+            if hasattr(error, name)
+        }
+        print(_json({"error": error.code, "message": _escaped(str(error)), **extras}), file=sys.stderr)
     else:
         print(f"rescind: {error.code}: " + "\n".join(map(_escaped, str(error).split("\n"))), file=sys.stderr)
     return _EXITS.get(type(error), Exit.FAILED)
@@ -101,7 +106,5 @@ def _escaped(value: str) -> str:
 
 
 def _json(value: object) -> str:
-    if isinstance(value, dict):
-        value = {name: _escaped(item) if isinstance(item, str) else item for name, item in value.items()}
     # JSON leaves C1 controls and direction overrides bare, and it is often read in a terminal.
     return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(value).decode())

@@ -1,6 +1,5 @@
 """Unpacking a distribution's own packages into a folder, without root and without running their scripts."""
 
-import contextlib
 import os
 import shutil
 import subprocess
@@ -54,8 +53,12 @@ def _from_apt(packages: Sequence[str], root: Path) -> None:
         except Failed:
             # The system's package lists are missing or stale, and only root may refresh them.
             apt += ["-o", f"Dir::State::Lists={work}/lists"]
-            with contextlib.suppress(Failed):  # One unreachable third-party source fails the whole command.
+            try:
                 _run(*apt, "update")
+            except Failed:
+                # One broken third-party source fails the whole command, though the rest arrived.
+                if not any(work.glob("lists/*Packages*")):
+                    raise
             _run(*apt, *download)
         for package in work.glob("archives/*.deb"):
             _run("dpkg-deb", "--extract", str(package), f"{work}/root")

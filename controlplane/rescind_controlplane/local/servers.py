@@ -116,6 +116,8 @@ class Redis(Server):
             "appendfsync": "always",
             "maxmemory-policy": "noeviction",
             "save": '""',
+            # Its title would overwrite its environment, by which a stray process can be traced.
+            "set-proc-title": "no",
         }
         return "".join(f"{name} {value}\n" for name, value in settings.items())
 

@@ -1,6 +1,7 @@
 """Read, decide, compare-and-set: the one loop through which every change is made."""
 
 import asyncio
+import functools
 import itertools
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -44,11 +45,12 @@ class Store:
         self.now = link.now
         self.home = PartitionKeys(keys.HOME)
         self.partitions: list[PartitionKeys] = []
+        self.intent = functools.lru_cache(maxsize=4096)(self._intent)
         # Told of each transaction that this process applies. For speed alone: the outbox and the
         # reconciler's queues hold the same news durably.
         self.listeners: list[Listener] = []
 
-    def intent(self, tenant: str, intent: str) -> IntentKeys:
+    def _intent(self, tenant: str, intent: str) -> IntentKeys:
         return IntentKeys(
             self.partitions[keys.partition_of(tenant, intent, len(self.partitions))], tenant, intent
         )
