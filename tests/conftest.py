@@ -1,0 +1,104 @@
+import asyncio
+import os
+import secrets
+import time
+
+import psutil
+import pytest
+
+from rescind_controlplane.demo.cast import Bank
+from tests.harness import PATIENCE, Deployment, World
+from tests.shop import Hold
+
+MARK = "RESCIND_TEST_PROCESS"
+
+
+def marked(mark):
+    """Processes that inherited a mark through their environment, whoever their parent is now."""
+    found = []
+    for process in psutil.process_iter(["environ", "status"]):
+        inherited = mark in (process.info["environ"] or {}).get(MARK, "")
+        if inherited and process.pid != os.getpid() and process.info["status"] != psutil.STATUS_ZOMBIE:
+            found.append(process)
+    return found
+
+
+def assert_all_end(mark):
+    give_up = time.monotonic() + PATIENCE
+    while left := marked(mark):
+        assert time.monotonic() < give_up, f"left behind: {left}"
+        time.sleep(0.05)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test can reach the developer's own stack, or leave a process behind."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("RESCIND_URL", "RESCIND_TOKEN", "FORCE_COLOR"):
+            patch.delenv(name, raising=False)
+        patch.setenv("RESCIND_DATA", str(tmp_path_factory.mktemp("no-stack")))
+        patch.setenv(MARK, mark := secrets.token_hex(8))
+        yield
+        assert_all_end(mark)
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def deployment(tmp_path_factory):
+    """Shared by the tests that break nothing but their own connections. Two replicas, as in production."""
+    with Deployment(tmp_path_factory.mktemp("deployment")) as shared:
+        shared.start_servers()
+        planes = [shared.start_plane(), shared.start_plane()]
+        yield shared
+        assert all(plane.alive for plane in planes)
+        keys = list(shared.db.scan_iter(count=10_000))
+        assert not [key for key in keys if not key.startswith("rescind:{")]
+        assert not [
+            key for key in keys if key.split(":")[2] in ("answer", "lease") and shared.db.ttl(key) == -1
+        ]
+
+
+@pytest.fixture
+def own(tmp_path):
+    """Servers that a test may break, with no control plane until it starts one."""
+    with Deployment(tmp_path) as private:
+        yield private.start_servers()
+
+
+@pytest.fixture
+async def worlds():
+    """Starts a world on a deployment. Fails a test that leaves a task running."""
+    before = asyncio.all_tasks()
+    started = []
+
+    async def start(deployment):
+        started.append(world := World(deployment))
+        return await world.start()
+
+    yield start
+    for world in started:
+        await world.aclose()
+    if left := [task for task in asyncio.all_tasks() - before if "TestRunner" not in repr(task.get_coro())]:
+        assert not (await asyncio.wait(left, timeout=5))[1]
+
+
+@pytest.fixture
+async def world(worlds, deployment):
+    return await worlds(deployment)
+
+
+@pytest.fixture(scope="session")
+def bank(tmp_path_factory):
+    with Bank(tmp_path_factory.mktemp("bank") / "bank.sqlite") as process:
+        process.paid = lambda order: [payment.cents for payment in process.payments(order)]
+        yield process
+
+
+@pytest.fixture
+def hold(world):
+    yield (held := Hold())
+    held.release()

@@ -1,0 +1,179 @@
+"""Real servers in real processes, and the few verbs that the tests are written in."""
+
+import asyncio
+import inspect
+import os
+import secrets
+import subprocess
+from contextlib import AsyncExitStack, ExitStack
+
+import msgspec
+import redis
+
+import rescind
+from rescind._discovery import Profile
+from rescind_controlplane.demo.cast import Actor
+from rescind_controlplane.local.child import Child
+from rescind_controlplane.local.launch import RESCIND
+from rescind_controlplane.local.proxy import nats_proxy
+from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
+from rescind_fence import subjects
+from rescind_fence.tokens.model import new_token
+
+# Only ever reached by a test that is about to fail.
+PATIENCE = 40
+
+
+class Deployment(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.root_token = new_token()
+
+    def start_servers(self):
+        users = {user: secrets.token_hex(8) for user in (CONTROL_PLANE_USER, "people", "workers")}
+        self.redis = self.enter_context(Redis(self.folder / "redis", secrets.token_hex(8)))
+        self.nats = self.enter_context(Nats(self.folder / "nats", users))
+        self.db = self.enter_context(redis.Redis.from_url(self.redis.url, decode_responses=True))
+        return self
+
+    def start_plane(self, *flags, nats_port=None):
+        env = os.environ | {
+            "RESCIND_REDIS_URL": self.redis.url,
+            "RESCIND_NATS_URL": self.nats.url(CONTROL_PLANE_USER, nats_port),
+            "RESCIND_ROOT_TOKEN": self.root_token,
+        }
+        command = [*RESCIND, "serve", "--grace", "0.1", *flags]
+        plane = self.enter_context(Child(command, env=env, stdout=subprocess.PIPE))
+        assert b"serving" in plane.process.stdout.readline()
+        return plane
+
+
+class World(AsyncExitStack):
+    """A tenant of its own on a deployment. Whatever is started through it ends with the test."""
+
+    def __init__(self, deployment):
+        super().__init__()
+        self.deployment = deployment
+        self.tenant = f"tenant {secrets.token_hex(4)}"
+
+    async def start(self):
+        url = self.deployment.nats.url("people")
+        self.root = await self.enter_async_context(
+            rescind.connect(url, self.deployment.root_token, timeout=20)
+        )
+        self.owner = await self.connect("owner", actor="ana")
+        return self
+
+    async def profile(self, role, *, actor=None, grants=None, via=None, tenant=None):
+        if grants is None:
+            grants = [rescind.Grant()] if role == "worker" else []
+        token, _ = await self.root.create_token(
+            actor or role, role, grants=grants, tenant=tenant or self.tenant
+        )
+        user = "workers" if role == "worker" else "people"
+        return Profile(self.deployment.nats.url(user, via and via.port), token)
+
+    async def connect(self, role="worker", *, actor=None, grants=None, via=None, tenant=None, **options):
+        profile = await self.profile(role, actor=actor, grants=grants, via=via, tenant=tenant)
+        options.setdefault("timeout", 20)
+        return await self.enter_async_context(rescind.connect(profile.url, profile.token, **options))
+
+    async def proxy(self):
+        return await self.enter_async_context(nats_proxy(self.deployment.nats.port))
+
+    async def intent(self, objective="Pay 500", **options):
+        return (await self.owner.create(objective, **options)).id
+
+    async def agent(self, **job):
+        """A worker in a process of its own; see `agent.py`."""
+        arguments = ["-m", "tests.agent", msgspec.json.encode(job).decode()]
+        return self.enter_context(Actor(arguments, await self.profile("worker")))
+
+    def spawn(self, work):
+        task = asyncio.ensure_future(work)
+
+        async def end():
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+        self.push_async_callback(end)
+        return task
+
+    async def idle_run(self, client, intent, *, version=1, scope=""):
+        """A run that does nothing until it is stopped. Returns it, and a task that gives its `Revoked`."""
+        opened = asyncio.get_running_loop().create_future()
+
+        async def body():
+            try:
+                async with client.run(intent, version=version, scope=scope) as run:
+                    opened.set_result(run)
+                    await asyncio.Event().wait()
+            except rescind.Revoked as stop:
+                return stop
+
+        task = self.spawn(body())
+        await asyncio.wait([opened, task], return_when=asyncio.FIRST_COMPLETED)
+        assert opened.done(), task.result()
+        return opened.result(), task
+
+    async def events(self, intent, *kinds):
+        return [event for event in await self.owner.history(intent) if event.kind in kinds]
+
+    async def reaches(self, intent, key, state):
+        async def arrived():
+            return next(
+                (op for op in await self.owner.operations(intent) if (op.key, op.state) == (key, state)), None
+            )
+
+        return await until(arrived)
+
+    async def receipt_when(self, intent, condition):
+        async def matching():
+            receipt = await self.owner.receipt(intent)
+            return receipt if condition(receipt) else None
+
+        return await until(matching)
+
+    async def status_becomes(self, intent, status):
+        async def arrived():
+            return (await self.owner.get(intent)).status == status
+
+        await until(arrived)
+
+
+async def until(condition):
+    """Wait for a condition to hold, and return its value."""
+    async with asyncio.timeout(PATIENCE):
+        while True:
+            value = condition()
+            if value := (await value if inspect.isawaitable(value) else value):
+                return value
+            await asyncio.sleep(0.02)
+
+
+async def perform(client, intent, call, key, *, version=1, scope="", **options):
+    """One operation in a run of its own."""
+    async with client.run(intent, version=version, scope=scope) as run:
+        return await run.perform(call, key=key, **options)
+
+
+def states(receipt):
+    return [(op.key, op.state, op.evidence) for op in receipt.operations]
+
+
+def calls(method):
+    return lambda message: (
+        message.subject == subjects.CALLS and f'"method":"{method}"'.encode() in message.payload
+    )
+
+
+def answers(containing):
+    return lambda message: (
+        message.subject.startswith(subjects.INBOXES) and containing.encode() in message.payload
+    )
+
+
+def news(message):
+    """Every way in which a worker can hear of a revocation, short of asking the gate."""
+    return message.subject.startswith(subjects.EVENTS) or answers('"missed":[[')(message)

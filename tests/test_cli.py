@@ -1,0 +1,125 @@
+import asyncio
+import contextlib
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+import rescind
+from rescind_controlplane.local.child import Child
+from rescind_controlplane.local.launch import RESCIND
+from tests.harness import perform, until
+from tests.shop import charge_effect
+
+
+@pytest.fixture
+async def cli(world):
+    profile = await world.profile("admin", actor="ana")
+    env = os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token}
+
+    async def run(*arguments, exits=0, **overrides):
+        ended = await asyncio.to_thread(
+            subprocess.run, [*RESCIND, *arguments], env=env | overrides, capture_output=True, text=True
+        )
+        assert ended.returncode == exits, ended.stderr
+        assert "Traceback" not in ended.stderr
+        output = ended.stdout or ended.stderr
+        return json.loads(output) if "--json" in arguments else output
+
+    run.env = env
+    return run
+
+
+async def test_an_intents_whole_life_in_json(cli):
+    made = await cli("create", "Pay", "--id", "o", "--group", "g", "--parameters", '{"cents": 500}', "--json")
+    assert (made["version"], made["parameters"], made["groups"]) == (1, {"cents": 500}, ["g"])
+    assert (await cli("supersede", "o", "Pay less", "--expected-version", "1", "--json"))["version"] == 2
+    assert (await cli("pause", "o", "--json"))["status"] == "paused"
+    assert (await cli("resume", "o", "--json"))["status"] == "active"
+    receipt = await cli("cancel", "o", "-r", "mistake", "--json")
+    assert (receipt["outcome"], receipt["cause"]["reason"]) == ("cancelled_before_execution", "mistake")
+    assert (await cli("receipt", "o", "--epoch", "2", "--json"))["outcome"] == "superseded"
+    assert [i["id"] for i in (await cli("list", "--status", "cancelled", "--json"))["items"]] == ["o"]
+    assert (await cli("reopen", "o", "--expected-version", "3", "--json"))["objective"] == "Pay less"
+    assert (await cli("complete", "o", "--json"))["status"] == "completed"
+    assert (await cli("get", "o", "--version", "1", "--json"))["objective"] == "Pay"
+    assert (await cli("history", "o", "--json"))[0]["kind"] == "created"
+
+
+async def test_each_kind_of_error_has_its_exit_code(cli, world):
+    intent, viewer = await world.intent(), await world.profile("viewer")
+    assert "not JSON" in await cli("create", "Pay", "--parameters", "{", exits=2)
+    assert "no intent 'nope'" in await cli("cancel", "nope", exits=3)
+    stale = await cli("supersede", intent, "x", "--expected-version", "9", "--json", exits=4)
+    assert (stale["error"], stale["current_version"]) == ("conflict", 1)
+    assert "has viewer" in await cli("cancel", intent, exits=5, RESCIND_TOKEN=viewer.token)
+    assert "rescind dev" in await cli("list", exits=6, RESCIND_URL="")
+
+
+async def test_an_operator_is_led_from_an_unsettled_receipt_to_resolving_it(cli, world, bank, hold):
+    intent, worker = await world.intent(), await world.connect()
+    charge = charge_effect(bank.port, checks=None, before=hold, lose_reply=True, timeout=120)
+    world.spawn(perform(worker, intent, charge(intent, 500), "pay"))
+    await until(lambda: hold.arrivals)
+    assert "may still take effect" in await cli("cancel", intent, "--wait", "0", exits=7)
+
+    hold.release()
+    assert "rescind resolve" in await cli("receipt", intent, "--wait", "60", exits=8)
+    assert bank.payments(intent)[0].key in await cli("operation", intent, "pay")
+    assert "attested" in await cli("resolve", intent, "pay", "committed", "-r", "it is on the statement")
+    assert "committed_before_cancel" in await cli("receipt", intent)
+    assert (await cli("operations", intent)).splitlines()[-1].split()[:4] == [
+        "pay",
+        "charge",
+        "committed",
+        "attested",
+    ]
+
+
+async def test_in_a_terminal_cancel_shows_the_receipt_while_it_settles(cli, world, bank, hold):
+    intent, worker = await world.intent(), await world.connect()
+    with pytest.raises(rescind.Ambiguous):
+        await perform(
+            worker, intent, charge_effect(bank.port, lose_reply=True, looking=hold)(intent, 500), "pay"
+        )
+
+    screen, terminal = pty.openpty()
+    world.callback(os.close, screen)
+    os.set_blocking(screen, False)
+    shown = bytearray()
+
+    def shows(words):
+        with contextlib.suppress(OSError):
+            shown.extend(os.read(screen, 65536))
+        return words in shown
+
+    env = cli.env | {"TERM": "xterm", "COLUMNS": "120"}
+    with Child([*RESCIND, "cancel", intent], env=env, stdout=terminal) as cancelling:
+        os.close(terminal)
+        await until(lambda: shows(b"cancellation_pending_external_confirmation") and shows(b"Fenced."))
+        hold.release()
+        await until(lambda: shows(b"committed_before_cancel") and not cancelling.alive)
+        assert cancelling.process.returncode == 0
+
+
+async def test_users_text_reaches_the_terminal_as_text(cli, world):
+    hostile = "[red]x[/nope] :smile: \x1b[2J\x9b31m\u202e"
+    await world.owner.create(hostile, id="[/bold]", reason=hostile)
+    await world.owner.cancel("[/bold]", reason=hostile)
+
+    for arguments in (["get", "[/bold]"], ["list"], ["history", "[/bold]"], ["receipt", "[/bold]"]):
+        assert r"[red]x[/nope] :smile: \x1b[2J\x9b31m\u202e" in await cli(*arguments)
+    assert (await cli("get", "[/bold]", "--json"))["objective"] == hostile
+
+
+async def test_a_workers_token_is_granted_what_was_named(cli, world):
+    made = await cli(
+        "token", "create", "bot", "--role", "worker", "--effect", "charge", "--target", "staging", "--json"
+    )
+    assert made["principal"]["grants"] == [{"effect": "charge", "target": "staging"}]
+    assert "No intents" in await cli("list", RESCIND_TOKEN=made["token"])
+    assert "charge on staging" in await cli("token", "list")
+    await cli("token", "revoke", made["principal"]["id"])
+    assert "bot" not in await cli("token", "list")
