@@ -31,13 +31,12 @@ async def new_intent(owner: rescind.Client) -> str:
     return (await owner.create("Benchmark", id=f"intent-{next(_ids)}")).id
 
 
-async def cancel_to_token(owner: rescind.Client, worker: rescind.Client) -> float:
+async def cancel_to_token(owner: rescind.Client, worker: rescind.Client, rest: float) -> float:
     """From calling `cancel` on one connection to the cancellation of a run's body on another."""
     intent = await new_intent(owner)
     try:
         async with worker.run(intent, version=1):
-            # Let the previous sample's reconciliation finish, as it has in a system at rest.
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(rest)
             started = time.perf_counter()
             cancelling = asyncio.create_task(owner.cancel(intent))
             try:
@@ -86,8 +85,10 @@ async def main(samples: int, at_once: int, rounds: int) -> None:
             rescind.connect(as_owner.url, as_owner.token) as owner,
             rescind.connect(as_worker.url, as_worker.token) as worker,
         ):
-            stops = [await cancel_to_token(owner, worker) for _ in range(WARM_UP + samples)]
-            print(f"cancel to token    {milliseconds(stops)}")
+            # Idle processes must be woken, which on a virtual machine can cost more than the work.
+            for label, rest in (("cancel to token", 0), ("  after 10 ms idle", 0.01)):
+                stops = [await cancel_to_token(owner, worker, rest) for _ in range(WARM_UP + samples)]
+                print(f"{label:19}{milliseconds(stops)}")
             print(
                 f"one effect         {milliseconds(await effect_latencies(owner, worker, WARM_UP + samples))}"
             )

@@ -1,5 +1,6 @@
 """Commands that run Rescind itself. Each imports what it needs, so that the others start quickly."""
 
+import gc
 import logging
 import os
 import sys
@@ -120,4 +121,7 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    # Requests make many short-lived objects and few cycles, so collecting at the default rate is wasted.
+    gc.freeze()
+    gc.set_threshold(20_000)
     return uvloop.run(work)

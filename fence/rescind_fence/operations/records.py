@@ -74,7 +74,24 @@ def rank(attempt: Attempt) -> int:
 
 
 def entries(record: Record) -> set[str]:
-    """Index members. A bucket's member starts at the epoch from which receipts put the operation in it."""
+    found = bucket_entries(record)
+    for attempt in record.unresolved():
+        if attempt.revoked_by:
+            found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))
+        else:
+            *above, own = scopes.path(attempt.scope)
+            found.add(index.member(_UNFLAGGED, own, attempt.epoch, record.key))
+            found.update(
+                index.member(_UNFLAGGED_BENEATH, scope, attempt.epoch, record.key) for scope in above
+            )
+    return found | {index.member(PREDECESSOR, a.scope, a.epoch, record.key) for a in record.unacknowledged()}
+
+
+def bucket_entries(record: Record) -> set[str]:
+    """A bucket's member starts at the epoch from which receipts put the operation in it."""
+    if len(record.attempts) == 1:
+        [only] = record.attempts
+        return index.along(ledger.bucket(only), only.scope, only.epoch, record.key)
     found: set[str] = set()
     for scope in {above for attempt in record.attempts for above in scopes.path(attempt.scope)}:
         within = [attempt for attempt in record.attempts if scopes.covers(scope, attempt.scope)]
@@ -86,16 +103,7 @@ def entries(record: Record) -> set[str]:
                 if previous:
                     found.add(index.member(index.ended(previous), scope, epoch, record.key))
                 previous = bucket
-    for attempt in record.unresolved():
-        if attempt.revoked_by:
-            found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))
-        else:
-            *above, own = scopes.path(attempt.scope)
-            found.add(index.member(_UNFLAGGED, own, attempt.epoch, record.key))
-            found.update(
-                index.member(_UNFLAGGED_BENEATH, scope, attempt.epoch, record.key) for scope in above
-            )
-    return found | {index.member(PREDECESSOR, a.scope, a.epoch, record.key) for a in record.unacknowledged()}
+    return found
 
 
 def unflagged(revoked: str, epoch: int, overlapping: str) -> list[Span]:

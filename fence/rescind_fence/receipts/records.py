@@ -54,7 +54,7 @@ def page(
     def entry(member: str, record: Record) -> OperationEntry | None:
         within = [a for a in record.attempts if a.epoch < epoch and scopes.covers(scope, a.scope)]
         # An operation retried across epochs has a member for each state that it had. The last one counts.
-        mine = (index.split(m) for m in operations.entries(record))
+        mine = (index.split(m) for m in operations.bucket_entries(record))
         last = max(
             at for family, where, at, _ in mine if family in _BUCKETS and where == scope and at < epoch
         )

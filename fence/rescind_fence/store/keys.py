@@ -1,5 +1,6 @@
 """Every Redis key. The partition is the hash tag, so whatever one transaction touches shares a slot."""
 
+import functools
 import hashlib
 from urllib.parse import quote
 
@@ -10,6 +11,12 @@ HOME = 0
 def partition_of(tenant: str, intent: str, partitions: int) -> int:
     digest = hashlib.sha256(f"{tenant}\0{intent}".encode()).digest()
     return int.from_bytes(digest[:8]) % partitions
+
+
+@functools.lru_cache(maxsize=1024)
+def _part(name: str) -> str:
+    """Users' text, with no colon or brace left in it."""
+    return quote(name, safe="")
 
 
 class PartitionKeys:
@@ -25,16 +32,16 @@ class PartitionKeys:
         self.leased = self.key("leased")
 
     def key(self, kind: str, *names: str) -> str:
-        return ":".join([self._prefix, kind, *(n if n.isalnum() else quote(n, safe="") for n in names)])
+        return ":".join([self._prefix, kind, *map(_part, names)])
 
     def intents(self, tenant: str) -> str:
         return self.key("intents", tenant)
 
     def lease(self, tenant: str, actor: str, session: str) -> str:
-        return self.key("lease", tenant, actor, session)
+        return f"{self._prefix}:lease:{_part(tenant)}:{_part(actor)}:{session}"
 
     def answer(self, tenant: str, actor: str, request: str) -> str:
-        return self.key("answer", tenant, actor, request)
+        return f"{self._prefix}:answer:{_part(tenant)}:{_part(actor)}:{request}"
 
 
 class IntentKeys:
