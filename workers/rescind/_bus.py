@@ -80,7 +80,7 @@ class Bus:
                         await client.close()
                 # Interrupted while closing a failed connection itself, nats-py leaves the socket open.
                 if client._transport:
-                    client._transport.close()
+                    client._transport.close()  # type: ignore[no-untyped-call]
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def wait_connected(self, timeout: float | None) -> None:
