@@ -14,11 +14,9 @@ OLDEST = (3, 11)
 
 def pip_from_debian(work: Path) -> Path:
     """Debian and Ubuntu ship Python without ensurepip. Their pip wheel can be had without root."""
-    location = Path(__file__).parents[1] / "controlplane/rescind_controlplane/local/fetch.py"
-    spec = importlib.util.spec_from_file_location("fetch", location)
-    assert spec is not None
-    assert spec.loader is not None
-    spec.loader.exec_module(fetch := importlib.util.module_from_spec(spec))
+    sys.path.insert(0, str(Path(__file__).parents[1] / "controlplane"))
+    from rescind_controlplane.local import fetch
+
     for source in fetch.sources():
         if source.debian:
             source.fetch(["python3-pip-whl"], work / "pip")

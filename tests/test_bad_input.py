@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import uuid
 
 import nats
 import pytest
@@ -78,10 +79,15 @@ MISTAKES = {
         "parameters",
     ),
     "many groups": (lambda c: c.create("x", groups=list("123456789")), rescind.Invalid, "limit is 8"),
-    "one group as text": (lambda c: c.create("x", groups="checkout"), rescind.Invalid, "Expected `array`"),
+    "one group as text": (lambda c: c.create("x", groups="checkout"), rescind.Invalid, "groups takes a list"),
     "deep scope": (lambda c: c.cancel("o", scope="/".join("a" * 17)), rescind.Invalid, "limit is 16"),
     "stray slash": (lambda c: c.cancel("o", scope="a/"), rescind.Invalid, "empty segment"),
-    "unknown status": (lambda c: c.list(status="done"), rescind.Invalid, "'done'"),
+    "unknown status": (lambda c: c.list(status="done"), rescind.Invalid, "one of active, paused.*not 'done'"),
+    "id as a UUID": (lambda c: c.run(uuid.uuid4(), version=1).__aenter__(), rescind.Invalid, "got `uuid`"),
+    "id as bytes": (lambda c: c.create("x", id=b"ab"), rescind.Invalid, "got `bytes`"),
+    "intent for its id": (lambda c: c.cancel({"id": "o"}), rescind.Invalid, "pass its id"),
+    "limit as text": (lambda c: c.history("o", limit="3"), rescind.Invalid, "limit"),
+    "no wait": (lambda c: c.cancel("o", wait=None), rescind.Invalid, "wait"),
     "foreign cursor": (lambda c: c.list(cursor="é!"), rescind.Invalid, "cursor"),
     "negative wait": (lambda c: c.cancel("o", wait=-1), rescind.Invalid, "wait"),
     "wait as text": (lambda c: c.cancel("o", wait="10"), rescind.Invalid, "wait"),
@@ -110,7 +116,10 @@ async def test_mistakes_in_perform_admit_nothing_and_leave_the_run_working(world
         (run.perform(echo("x" * 65536), key="k"), "limit is 64 KiB"),
         (run.perform(echo("x" * 5_000_000), key="k"), "limit is 64 KiB"),
         (run.perform(echo(object()), key="k"), "cannot be stored as JSON"),
-        (run.perform(echo(), key="k", after="old"), "takes a list of keys"),
+        (run.perform(echo(), key="k", after="old"), "after takes a list"),
+        (run.perform(echo(), key="k", after=None), "after takes a list"),
+        (run.perform(echo(float("nan")), key="k"), "cannot be stored as JSON"),
+        (echo(), "not awaited directly"),
     ]:
         with pytest.raises(rescind.Invalid, match=cause):
             await mistake
@@ -151,7 +160,10 @@ async def test_awkward_text_stays_text_in_every_name(world):
         (lambda: rescind.effect(reversibility="refundable")(lambda op: 0), "one of irreversible, unknown"),
         (lambda: rescind.effect(timeout=0)(lambda op: 0), "timeout"),
         (lambda: rescind.effect(timeout="10")(lambda op: 0), "timeout"),
-        (lambda: rescind.effect(lambda: 0), "first argument"),
+        (lambda: rescind.effect(lambda: 0), "Operation first"),
+        (lambda: rescind.effect(lambda self, op: 0), "Operation first"),
+        (lambda: rescind.effect("charge"), "by name"),
+        (lambda: rescind.effect(lambda op, order: 0).seal(lambda op: 0), r"same arguments, \(op, order\)"),
         (lambda: rescind.effect(lambda op: (yield)), "generator"),
     ],
 )
@@ -165,6 +177,8 @@ async def test_bad_connection_settings_are_named(world):
     wrong_password = profile.url.replace("people:", "people:x")
     for arguments, options, error, cause in [
         ((), {}, rescind.Unavailable, "rescind dev"),
+        ((None, ""), {}, rescind.Invalid, "token is empty"),
+        ((profile.url, profile.token), {"effects": echo}, rescind.Invalid, "effects takes a list"),
         ((profile.url,), {}, rescind.Invalid, "without a token"),
         (("redis://127.0.0.1", profile.token), {}, rescind.Invalid, "nats://"),
         ((profile.url, "rsc_wrong"), {}, rescind.Forbidden, "token is not known"),

@@ -75,3 +75,16 @@ def test_the_benchmark_runs_and_prints_its_figures():
         "one effect",
         "effects a second",
     ]
+
+
+def test_a_mismatch_with_the_bank_fails_the_demo():
+    # The first story, held to a promise that the bank will not bear out.
+    script = """
+from rescind_controlplane.cli import main
+from rescind_controlplane.demo.stories import STORIES
+STORIES[:] = [STORIES[0]._replace(promised=1)]
+main()
+"""
+    ended = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)
+    assert ended.returncode == 1
+    assert "the bank took 0, where it should have taken 1" in ended.stdout

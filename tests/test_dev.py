@@ -15,6 +15,7 @@ import redis
 import rescind
 from rescind_controlplane.local import programs
 from rescind_controlplane.local.launch import RESCIND
+from rescind_controlplane.local.servers import Redis
 from tests.conftest import MARK, assert_all_end, marked
 
 
@@ -132,3 +133,38 @@ def test_the_distributions_build_is_fetched_even_with_no_package_lists(tmp_path,
     assert said[0] == "redis-server is not on PATH."
     assert "Fetching the distribution's build" in said[1]
     assert programs.find(programs.REDIS, pytest.fail).path == program.path
+
+
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs a conda client")
+def test_conda_forges_redis_is_fetched_where_there_is_no_apt(tmp_path, request):
+    client = shutil.which("micromamba")
+    (request.getfixturevalue("bare_machine") / "micromamba").symlink_to(client)
+
+    with Redis(tmp_path / "redis", "secret") as server, redis.Redis.from_url(server.url) as db:
+        assert db.info("server")["executable"].startswith(str(tmp_path / "cache/redis-server/conda"))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_a_signal_during_a_download_ends_it_and_the_download(tmp_path, bare_machine, ending):
+    fake_program(bare_machine, "micromamba", f"echo >{tmp_path}/downloading; exec /bin/sleep 600")
+    os.mkfifo(tmp_path / "downloading")
+    mark = secrets.token_hex(8)
+    env = os.environ | {MARK: os.environ[MARK] + mark}
+
+    with subprocess.Popen(
+        [*RESCIND, "dev", "--data", tmp_path / "data"], env=env, stdout=subprocess.PIPE
+    ) as process:
+        (tmp_path / "downloading").read_text()
+        process.send_signal(ending)
+        assert process.stdout.read() == b""
+    assert_all_end(mark)
+
+
+@pytest.mark.parametrize("wrong", ["Redis refused", "lacks a permission"])
+def test_serve_refuses_to_start_with_credentials_that_cannot_work(deployment, wrong):
+    urls = ["--redis", deployment.redis.url, "--nats", deployment.nats.url("workers")]
+    if wrong == "Redis refused":
+        urls[1] = urls[1].replace("@", "x@")
+    ended = subprocess.run([*RESCIND, "serve", "--role", "gate", *urls], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (5, "")
+    assert wrong in ended.stderr

@@ -47,6 +47,7 @@ def test_the_examples_print_what_the_page_shows(page, tmp_path):
                 command = [sys.executable, "-W", "error", script]
             ended = subprocess.run(command, env=env, capture_output=True, text=True)
             assert ended.stderr == ""
+            assert ended.returncode == (8 if "reconciliation_required" in shown else 0)
             assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), ended.stdout, re.DOTALL), (
                 ended.stdout
             )

@@ -150,7 +150,10 @@ async def test_an_intent_is_not_complete_while_an_operation_is_unsettled(world, 
     await paying
 
     await world.owner.complete(intent)
+    with pytest.raises(rescind.Conflict):
+        await world.owner.cancel(intent, expected_version=2)
     receipt = await world.owner.cancel(intent)
+    assert "stays completed" in receipt.summary
     assert (receipt.cause.kind, receipt.outcome) == ("completed", "committed_before_cancel")
     assert (await world.owner.get(intent)).status == "completed"
 

@@ -357,3 +357,46 @@ async def test_a_large_receipt_is_counted_whole_and_paged_with_what_changed_the_
         listed, cursor = [*listed, *page], page.cursor
     assert [op.state for op in listed] == ["committed"] * 60 + ["not_committed"] * 120
     assert len({op.key for op in listed}) == 180
+
+
+async def test_an_effect_that_forgot_to_await_is_finished_before_it_is_recorded(world):
+    intent, paid = await world.intent(), []
+
+    async def bank_call():
+        paid.append(500)
+        return {12: "receipt"}
+
+    @rescind.effect
+    async def forgetful(op) -> dict[int, str]:
+        return bank_call()
+
+    worker = await world.connect()
+    assert [await perform(worker, intent, forgetful(), "k") for _ in range(2)] == [{12: "receipt"}] * 2
+    assert paid == [500]
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [
+        rescind.NotCommitted("no"),
+        rescind.NotCommitted,
+        rescind.Absent(),
+        rescind.effect(lambda op: 0)(),
+        (n for n in ()),
+    ],
+    ids=["exception", "class", "absent", "call", "generator"],
+)
+async def test_a_value_returned_by_mistake_is_not_taken_for_a_commit(world, returned):
+    intent = await world.intent()
+    with pytest.raises(rescind.Ambiguous, match="the effect returned"):
+        await perform(await world.connect(), intent, rescind.effect(lambda op: returned)(), "k")
+    assert states(await world.owner.cancel(intent)) == [("k", "ambiguous", None)]
+
+
+async def test_replacing_a_key_that_was_never_used_goes_ahead_and_is_noted(world, bank):
+    intent = await world.intent()
+    await perform(
+        await world.connect(), intent, charge_effect(bank.port)(intent, 450), "new", replaces=["olb"]
+    )
+    [admitted] = await world.events(intent, "admitted")
+    assert (admitted.details["replaces_nothing"], bank.paid(intent)) == (["olb"], [450])

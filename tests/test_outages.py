@@ -60,7 +60,9 @@ async def test_a_short_outage_admits_nothing_stops_no_run_and_loses_no_report(ow
 
 async def test_connecting_with_nats_down_fails_in_time_and_does_not_show_the_password(own):
     own.nats.child.kill()
-    with pytest.raises(rescind.Unavailable, match=f"^NATS at 127.0.0.1:{own.nats.port} cannot be reached"):
+    with pytest.raises(
+        rescind.Unavailable, match=f"changed: NATS at 127.0.0.1:{own.nats.port} cannot be reached"
+    ):
         await rescind.connect(own.nats.url("people"), own.root_token, timeout=0.5).__aenter__()
 
 

@@ -55,7 +55,7 @@ async def serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) 
             ask = Asker(bus, store, authenticate)
             await ask.start()
             start(reconcile(store, ask, partial(broadcast.confirmed, bus), settings.pacing))
-        await bus.flush()
+        await bus.confirm_subscriptions()
         await meanwhile()
         await front.drain()
 

@@ -1,5 +1,6 @@
 """What input is accepted. The SDK and the control plane apply the same checks."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -71,6 +72,11 @@ def count(what: str, found: int, most: int) -> None:
 def between(what: str, value: float | None, least: float, most: float = LARGEST_NUMBER) -> None:
     if value is not None and not (isinstance(value, int | float) and least <= value <= most):
         raise Invalid(f"{what} must be a number from {least} to {most}, not {value!r}")
+
+
+def seconds(what: str, value: float, least: float = 0, most: float = math.inf) -> None:
+    if not (isinstance(value, int | float) and least <= value <= most):
+        raise Invalid(f"{what} must be a number of seconds from {least} to {most}, not {value!r}")
 
 
 def text(what: str, value: str, most: int) -> None:

@@ -124,6 +124,11 @@ class Bus:
             await self._on_error(error)
         raise self.unreachable()
 
+    async def confirm_subscriptions(self) -> None:
+        await self.flush()
+        if "permissions violation" in self._problem.lower():
+            raise Forbidden(f"the NATS user {self.user!r} lacks a permission: {self._problem}")
+
     async def _connect(self, client: Client, closed: asyncio.Event) -> None:
         async def on_closed() -> None:
             closed.set()

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import datetime
+import decimal
 import math
 import secrets
 import time
+import uuid
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,6 +23,7 @@ from rescind_fence.wire import Answer, Answers, Call, Calls, Problem, Request
 
 T = TypeVar("T")
 
+_NOT_TEXT = (bytes, bytearray, memoryview, uuid.UUID, datetime.date, datetime.datetime, decimal.Decimal)
 _NOBODY = Answer("", problem=Problem(Unavailable.code, "no control plane is listening on NATS"))
 
 
@@ -126,8 +130,19 @@ class Caller:
 
 def encode(request: Request[Any]) -> Raw:
     """Apply the control plane's own checks here, where a mistake costs no round trip and no connection."""
-    body = wire.encode("the request", request)
-    wire.decode("request", body, type(request)).check()
+    try:
+        # Bytes and the like are left as they are, or they would pass for text once encoded.
+        fields = msgspec.to_builtins(request, builtin_types=_NOT_TEXT)
+        checked = msgspec.convert(fields, type(request))
+    except (TypeError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        hint = (
+            "; pass its id, as in intent.id"
+            if "got `object` - at" in str(error) and "intent`" in str(error)
+            else ""
+        )
+        raise Invalid(f"malformed request: {error}{hint}") from None
+    body = wire.encode("the request", checked)
+    checked.check()
     if len(body) > wire.MESSAGE_BYTES - limits.KIB:
         raise Invalid(
             f"the request is {len(body)} bytes; the limit is {wire.MESSAGE_BYTES // limits.KIB - 1} KiB"

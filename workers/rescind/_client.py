@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, cast
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Any
 
 from rescind import _discovery, _values
 from rescind._calls import new_id
 from rescind._effects import Effect
 from rescind._run import Run, RunContext
 from rescind._session import Session, open_session
+from rescind._values import choice, sequence
 from rescind_fence import limits
 from rescind_fence.errors import Unavailable
 from rescind_fence.history.model import Event, ReadHistory, Source
@@ -78,7 +80,7 @@ class Client:
         """Make version 1 of an intent. `ceiling` is the most authority that its effects may use."""
         change = _change(new_id() if id is None else id, "", reason, None, source)
         return await self._call(
-            Create(change, _wanted(objective, parameters, constraints, ceiling), cast(Any, groups))
+            Create(change, _wanted(objective, parameters, constraints, ceiling), sequence("groups", groups))
         )
 
     async def get(self, id: str, version: int | None = None) -> Intent:
@@ -93,7 +95,9 @@ class Client:
         cursor: str | None = None,
     ) -> Page[Intent]:
         """Intents, newest first. With a filter, a page may be short and still have a cursor."""
-        return await self._call(ListIntents(cast(Status, status), group, limit, cursor))
+        return await self._call(
+            ListIntents(None if status is None else choice(Status, "status", status), group, limit, cursor)
+        )
 
     async def supersede(
         self,
@@ -127,7 +131,7 @@ class Client:
 
         With `leave_fence`, an id that does not exist yet is cancelled in advance.
         """
-        limits.between("wait", wait, 0, float("inf"))
+        limits.seconds("wait", wait)
         give_up = time.monotonic() + wait
         try:
             receipt = await self._call(
@@ -184,12 +188,13 @@ class Client:
 
     async def receipt(self, id: str, *, epoch: int | None = None, wait: float = 0) -> Receipt:
         """The account of the latest revocation, or of the one with this epoch."""
-        limits.between("wait", wait, 0, float("inf"))
+        limits.seconds("wait", wait)
         give_up = time.monotonic() + wait
         return await self._settle(await self._call(GetReceipt(id, epoch)), give_up)
 
     async def history(self, id: str, *, after: int = 0, limit: int | None = None) -> Events:
         """The events whose sequence is above `after`, in order; all of them, unless `limit` is given."""
+        limits.between("limit", limit, 1)
         events: Events = []
         while True:
             room = limits.PAGE_ITEMS if limit is None else min(limit - len(events), limits.PAGE_ITEMS)
@@ -233,7 +238,9 @@ class Client:
     ) -> OperationEntry:
         """Attest how an operation ended, having looked at the target yourself."""
         return await self._call(
-            Resolve(id, key, cast(State, state), reason, _values.plain("the result", result), attempt)
+            Resolve(
+                id, key, choice(State, "state", state), reason, _values.plain("the result", result), attempt
+            )
         )
 
     def run(self, id: str, *, version: int, scope: str = "") -> AbstractAsyncContextManager[Run, None]:
@@ -248,7 +255,9 @@ class Client:
     ) -> tuple[str, Principal]:
         """Make a token. It is returned this once; the control plane keeps only its hash."""
         token = tokens.new_token()
-        request = CreateToken(tokens.digest(token), actor, cast(Role, role), tenant, cast(Any, grants))
+        request = CreateToken(
+            tokens.digest(token), actor, choice(Role, "role", role), tenant, sequence("grants", grants)
+        )
         return token, await self._call(request)
 
     async def list_tokens(self, *, tenant: str | None = None, cursor: str | None = None) -> Page[Principal]:
@@ -292,16 +301,27 @@ async def connect(
 
     Leaving the block waits for effects under way, then for up to `timeout` to deliver their reports.
     """
-    limits.between("timeout", timeout, 0.01, limits.REQUEST_SECONDS)
-    limits.between("lease", lease, 0.1, limits.LEASE_SECONDS)
-    limits.between("stop_window", stop_window, 0, limits.LEASE_SECONDS)
-    async with open_session(_discovery.find(url, token), effects, timeout, lease, stop_window) as session:
+    limits.seconds("timeout", timeout, 0.01, limits.REQUEST_SECONDS)
+    limits.seconds("lease", lease, 0.1, limits.LEASE_SECONDS)
+    limits.seconds("stop_window", stop_window, 0, limits.LEASE_SECONDS)
+    profile = _discovery.find(url, token)
+    async with AsyncExitStack() as stack:
+        try:
+            session = await stack.enter_async_context(
+                open_session(profile, effects, timeout, lease, stop_window)
+            )
+        except Unavailable as error:
+            hint = "" if url or os.environ.get("RESCIND_URL") else ". Is `rescind dev` running?"
+            raise Unavailable(
+                f"could not connect, so nothing was changed: {error.__cause__ or error}{hint}"
+            ) from None
         yield Client(session)
 
 
-# The casts let plain strings stand for enums. Every request is decoded and checked before it is sent.
 def _change(id: str, scope: str, reason: str, expected_version: int | None, source: str | None) -> Change:
-    return Change(id, scope, reason, expected_version, cast(Source, source))
+    return Change(
+        id, scope, reason, expected_version, None if source is None else choice(Source, "source", source)
+    )
 
 
 def _wanted(
@@ -311,5 +331,8 @@ def _wanted(
     ceiling: str | None,
 ) -> Wanted:
     return Wanted(
-        objective, _values.plain("the parameters", parameters), cast(Any, constraints), cast(Level, ceiling)
+        objective,
+        _values.plain("the parameters", parameters),
+        None if constraints is None else sequence("constraints", constraints),
+        None if ceiling is None else choice(Level, "ceiling", ceiling),
     )

@@ -26,9 +26,12 @@ def local_data() -> Path:
 
 
 def find(url: str | None, token: str | None) -> Profile:
-    url = url or os.environ.get("RESCIND_URL")
-    token = token or os.environ.get("RESCIND_TOKEN")
-    if not url:
+    url = (os.environ.get("RESCIND_URL") or None) if url is None else url
+    token = os.environ.get("RESCIND_TOKEN") if token is None else token
+    # A secret that came out empty must not fall back to the admin's.
+    if token == "":
+        raise Invalid("the token is empty")
+    if url is None:
         local = _local_admin()
         url, token = local.url, token or local.token
     # The local stack's token is never sent to a server that was named some other way.

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 import msgspec
 from msgspec import Struct
@@ -45,6 +45,13 @@ class Call(Generic[R_co]):
         self.effect = effect
         self.bound = bound
 
+    if not TYPE_CHECKING:  # A type checker should go on saying that a call cannot be awaited.
+
+        def __await__(self):
+            raise Invalid(
+                f"an effect is not awaited directly: await run.perform({self.effect.name}(...), key=...)"
+            )
+
     def __repr__(self) -> str:
         return f"<call of the effect {self.effect.name!r}; pass it to run.perform>"
 
@@ -56,8 +63,8 @@ class Effect(Generic[P, R_co]):
         self, function: Callable[..., Any], spec: EffectSpec, key: Callable[..., str] | None
     ) -> None:
         parameters = list(inspect.signature(function).parameters.values())
-        if not parameters or parameters[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
-            raise Invalid(f"the effect {spec.name!r} must take a rescind.Operation as its first argument")
+        if not parameters or not _takes_operation(parameters[0]):
+            raise Invalid(f"the effect {spec.name!r} must be a function that takes a rescind.Operation first")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise Invalid(f"the effect {spec.name!r} is a generator, so calling it would not run it")
         functools.update_wrapper(self, function, updated=())
@@ -92,6 +99,17 @@ class Effect(Generic[P, R_co]):
         return self._hook("abort", function)
 
     def _hook(self, kind: str, function: Acts) -> Acts:
+        # Found now, rather than on the day that a reply is lost.
+        expected = self._signature.parameters.values()
+        positional = [p for p in expected if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        named = {p.name: p for p in expected if p.kind is p.KEYWORD_ONLY}
+        try:
+            inspect.signature(function).bind(Operation, *positional, **named)
+        except TypeError as error:
+            wanted = ", ".join(["op", *self._signature.parameters])
+            raise Invalid(
+                f"the {kind} of {self.name!r} must take the same arguments, ({wanted}): {error}"
+            ) from None
         self._hooks[kind] = function
         self._spec = msgspec.structs.replace(
             self._spec, checkable=bool(self._hooks.keys() & {"probe", "seal"})
@@ -168,8 +186,8 @@ def effect(
         fields = {
             "name": getattr(function, "__name__", "") if name is None else name,
             "target": target,
-            "reversibility": _one_of(Reversibility, "reversibility", reversibility),
-            "authority": _one_of(Level, "authority", authority),
+            "reversibility": _values.choice(Reversibility, "reversibility", reversibility),
+            "authority": _values.choice(Level, "authority", authority),
             "timeout": timeout,
             "settles_within": settles_within,
             "idempotent": idempotent,
@@ -179,10 +197,18 @@ def effect(
         spec.check()
         return Effect(function, spec, key)
 
+    if function is not None and not callable(function):
+        raise Invalid(f"effect takes its options by name, as in effect(name={function!r})")
     return declare if function is None else declare(function)
 
 
-def _one_of(choices: type[Reversibility] | type[Level], what: str, value: str) -> str:
-    if value not in list(choices):
-        raise Invalid(f"{what} must be one of {', '.join(choices)}, not {value!r}")
-    return value
+def _takes_operation(first: inspect.Parameter) -> bool:
+    plainly_other = first.name in ("self", "cls") or first.annotation in (
+        str,
+        int,
+        float,
+        "str",
+        "int",
+        "float",
+    )
+    return first.kind <= first.POSITIONAL_OR_KEYWORD and not plainly_other

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from rescind._effects import Call
+
 
 def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
@@ -26,8 +28,10 @@ async def invoke(
         return function(first, *bound.args, **bound.kwargs)
 
     value = call() if is_async(function) else await _in_thread(call)
-    # A plain wrapper around an async function has done nothing yet.
-    return await value if inspect.isawaitable(value) else value
+    # A wrapper that returns a coroutine, by design or for want of an `await`, has done nothing yet.
+    while inspect.isawaitable(value) and not isinstance(value, Call):
+        value = await value
+    return value
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, NamedTuple
 
 import anyio
@@ -30,6 +31,14 @@ from rescind_fence.operations.model import (
 from rescind_fence.refusals import Decision, NextAction, ReasonCode
 
 log = logging.getLogger("rescind")
+
+
+# Values that an effect returns by mistake. Each would otherwise be taken as proof of a commit.
+_NOT_RESULTS: list[tuple[type | tuple[type, ...], str]] = [
+    ((Absent, BaseException, type), "to say that nothing happened, raise NotCommitted"),
+    (Call, "another effect has to be passed to run.perform"),
+    ((GeneratorType, AsyncGeneratorType), "nothing runs a generator"),
+]
 
 
 class _Withdrawn(Exception):
@@ -165,10 +174,9 @@ class _Attempt:
             return _Outcome(Absent(), error)
         except BaseException as error:
             return _Outcome(Unknown(describe(error)), error)
-        if isinstance(value, Absent):
-            return _Outcome(
-                Unknown("the effect returned Absent; to say that nothing happened, raise NotCommitted")
-            )
+        for kinds, advice in _NOT_RESULTS:
+            if isinstance(value, kinds):
+                return _Outcome(Unknown(f"the effect returned {type(value).__name__}; {advice}"))
         return _Outcome(value if isinstance(value, Finding) else Committed(value))
 
     def _last_look(self) -> None:

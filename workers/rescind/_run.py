@@ -98,7 +98,7 @@ class Run(RunFacts):
             raise Invalid(
                 f"perform takes a call of an effect, as in perform(charge(...)), not {type(call).__name__}"
             )
-        limits.between("wait", wait, 0, float("inf"))
+        limits.seconds("wait", wait)
         holder, effect = self._holder, call.effect
         if not effect._spec.authority.exceeds(Level.PROPOSE):
             return await self._ungated(call, key)  # type: ignore[no-any-return]
@@ -109,7 +109,7 @@ class Run(RunFacts):
         holder.session.principal.require_grant(effect.name, effect.target)
         holder.session.answerer.add(effect)
 
-        after = _keys("after", after)
+        after = _values.sequence("after", after)
         known = [earlier for earlier in holder.acknowledged if earlier not in after]
         request = Admit(
             authority=holder.authority,
@@ -118,7 +118,7 @@ class Run(RunFacts):
             effect=effect._spec,
             arguments=_values.plain("the arguments", call.bound.arguments),
             after=(*after, *known[::-1][: max(limits.NAMED_KEYS - len(after), 0)]),
-            replaces=_keys("replaces", replaces),
+            replaces=_values.sequence("replaces", replaces),
             idempotency_key=idempotency_key,
         )
         result: R = await perform(holder, call, request, wait)
@@ -165,9 +165,3 @@ class RunContext:
             # An exception group, less the cancellations that were this run's.
             error = rest
         await self._holder.close(error)
-
-
-def _keys(what: str, keys: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(keys, str):
-        raise Invalid(f"{what} takes a list of keys, as in {what}=[{keys!r}]")
-    return tuple(keys)

@@ -8,6 +8,7 @@ from typing import Any
 
 import anyio
 
+from rescind import _values
 from rescind._answers import Answerer
 from rescind._bus import Bus
 from rescind._calls import Caller, new_id
@@ -85,7 +86,7 @@ async def _drain(session: Session) -> None:
 
 def _distinct(effects: Iterable[Effect[..., Any]]) -> list[Effect[..., Any]]:
     found: dict[tuple[str, str], Effect[..., Any]] = {}
-    for effect in effects:
+    for effect in _values.sequence("effects", effects):
         if not isinstance(effect, Effect):
             raise Invalid(f"{effect!r} is not an effect; decorate it with @rescind.effect")
         if found.setdefault((effect.name, effect.target), effect) is not effect:

@@ -1,9 +1,11 @@
 """Users' arguments and results, to JSON for the ledger and back to the types that they declared."""
 
+import json
 import types
 import typing
-from collections.abc import Callable
-from typing import Any, Union
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import Any, TypeVar, Union
 
 import msgspec
 
@@ -17,6 +19,9 @@ from rescind_fence.operations.model import (
     recordable,
 )
 
+T = TypeVar("T")
+E = TypeVar("E", bound=StrEnum)
+
 
 def _dump_model(value: Any) -> Any:
     if hasattr(value, "model_dump"):
@@ -28,16 +33,30 @@ def _load_model(kind: Any, value: Any) -> Any:
     return kind.model_validate(value)
 
 
-# Deterministic, so that a set is the same argument whatever order it iterates in.
-_encode = msgspec.json.Encoder(enc_hook=_dump_model, order="deterministic").encode
-
-
 def plain(what: str, value: object) -> Any:
     """A copy made of JSON's types, which later changes to the original cannot reach."""
     try:
-        return msgspec.json.decode(_encode(value))
+        # Deterministic, so that a set is the same argument whatever order it iterates in.
+        builtins = msgspec.to_builtins(value, str_keys=True, order="deterministic", enc_hook=_dump_model)
+        encoded = msgspec.json.encode(builtins)
+        if b"null" in encoded:
+            # msgspec writes NaN and the infinities as null, which would make them all the same value.
+            json.dumps(builtins, allow_nan=False)
+        return msgspec.json.decode(encoded)
     except Exception as error:
         raise Invalid(f"{what} cannot be stored as JSON: {error}") from None
+
+
+def choice(kind: type[E], what: str, value: str) -> E:
+    if value not in list(kind):
+        raise Invalid(f"{what} must be one of {', '.join(kind)}, not {value!r}")
+    return kind(value)
+
+
+def sequence(what: str, values: Iterable[T]) -> tuple[T, ...]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise Invalid(f"{what} takes a list, as in {what}=[{values!r}]")
+    return tuple(values)
 
 
 def restore(value: Any, annotation: Any) -> Any:

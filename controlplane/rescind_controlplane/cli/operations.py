@@ -46,7 +46,11 @@ def cancel(
     as_json: Json = False,
 ) -> None:
     """Fence the work at once, then show the receipt as it settles. Safe to repeat."""
-    with connect() as client:
+    with contextlib.ExitStack() as stack:
+        try:
+            client = stack.enter_context(connect())
+        except Unavailable as error:
+            raise Unavailable(f"the work is NOT fenced: {error}") from None
         first = client.cancel(
             id, reason=reason, scope=scope, expected_version=expected_version, leave_fence=leave_fence
         )

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import signal
 import sys
 from collections.abc import Coroutine
 from pathlib import Path
@@ -37,6 +38,7 @@ def dev(
     from rescind_controlplane.local import stack
 
     folder = (data or local_data()).absolute()
+    _fetch_servers()
 
     def banner(addresses: "Addresses") -> RenderableType:
         found = folder == local_data().absolute()
@@ -112,9 +114,20 @@ def demo(as_json: Json = False) -> None:
     from rescind_controlplane.demo import report
     from rescind_controlplane.demo.director import run_demo
 
+    _fetch_servers()
+    # As Ctrl-C, so that its folders are removed too.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     results = _run(run_demo(progress=lambda message: print(message, file=sys.stderr, flush=True)))
     show(results, report.render, as_json=as_json)
     raise typer.Exit(Exit.FAILED if any(result.rescind.mismatches for result in results) else Exit.OK)
+
+
+def _fetch_servers() -> None:
+    """Before the event loop takes over the signals, so that Ctrl-C interrupts a slow download."""
+    from rescind_controlplane.local import programs
+
+    for need in (programs.REDIS, programs.NATS):
+        programs.find(need)
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:

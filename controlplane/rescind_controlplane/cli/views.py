@@ -131,7 +131,10 @@ def operation(shown: OperationEntry) -> RenderableType:
 
 
 def history(events: Sequence[Event]) -> RenderableType:
-    return table(["#", "time (UTC)", "event", "version", "actor", "about"], map(_event_cells, events))
+    shown = table(["#", "time (UTC)", "event", "v", "actor", "about"], map(_event_cells, events))
+    for column in shown.columns[:4]:
+        column.no_wrap = True
+    return shown
 
 
 def event(shown: Event) -> RenderableType:
@@ -162,10 +165,14 @@ def _operations(entries: Sequence[OperationEntry]) -> RenderableType:
 
 def _event_cells(shown: Event) -> Sequence[object]:
     moved = shown.old_version not in (0, shown.new_version)
-    version = f"{shown.old_version} → {shown.new_version}" if moved else shown.new_version
+    version = f"{shown.old_version}→{shown.new_version}" if moved else shown.new_version
     details = {"scope": shown.scope} | shown.details | {"run": shown.details.get("run", "")[:_RUN_ID]}
     hidden = ("arguments", "result", "learned_at")
-    about = " ".join(f"{name}={value}" for name, value in details.items() if value and name not in hidden)
+    about = " ".join(
+        f"{name}={','.join(value) if isinstance(value, list) else value}"
+        for name, value in details.items()
+        if value and name not in hidden
+    )
     time = f"{shown.at:%H:%M:%S.%f}"[:-3]
     return shown.sequence, time, shown.kind, version, shown.actor, f"{about} {shown.reason}".strip()
 

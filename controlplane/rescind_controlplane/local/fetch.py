@@ -2,12 +2,13 @@
 
 import os
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE, TimeoutExpired
 from typing import NamedTuple
+
+from rescind_controlplane.local.child import Child
 
 _SECONDS = 600
 
@@ -40,8 +41,10 @@ def sources() -> Iterator[Source]:
 
 
 def _from_apt(packages: Sequence[str], root: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=root.parent, prefix=".work-") as work_name:
-        work = Path(work_name)
+    # Always the same folder, so that a fetch that was killed is cleared by the next.
+    work = root.with_name(f".{root.name}-work")
+    shutil.rmtree(work, ignore_errors=True)
+    try:
         for folder in ("archives/partial", "lists/partial"):
             (work / folder).mkdir(parents=True)
         (work / "apt.conf").write_text(_APT_CONFIG)
@@ -64,6 +67,8 @@ def _from_apt(packages: Sequence[str], root: Path) -> None:
             _run("dpkg-deb", "--extract", str(package), f"{work}/root")
         shutil.rmtree(root, ignore_errors=True)
         (work / "root").rename(root)
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
 
 
 def _from_conda(client: str, packages: Sequence[str], root: Path) -> None:
@@ -83,20 +88,12 @@ def _from_conda(client: str, packages: Sequence[str], root: Path) -> None:
 
 
 def _run(*command: str) -> None:
-    try:
-        ended = subprocess.run(
-            command,
-            env=os.environ | {"LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise Failed(str(error)) from None
-    if ended.returncode:
-        lines = (ended.stderr.strip() or ended.stdout.strip()).splitlines()
-        raise Failed(
-            " ".join(line.strip() for line in lines[-3:]) or f"{command[0]} exited with {ended.returncode}"
-        )
+    env = os.environ | {"LC_ALL": "C"}
+    with Child(command, env=env, stdout=PIPE, stderr=PIPE, text=True, errors="replace") as child:
+        try:
+            output, errors = child.process.communicate(timeout=_SECONDS)
+        except TimeoutExpired as error:
+            raise Failed(str(error)) from None
+    if status := child.process.returncode:
+        lines = (errors.strip() or output.strip()).splitlines()
+        raise Failed(" ".join(line.strip() for line in lines[-3:]) or f"{command[0]} exited with {status}")

@@ -63,7 +63,8 @@ async def run(data: Path, ready: Callable[[Addresses], None], stop: asyncio.Even
             write_private(data / "credentials.json", msgspec.json.encode(kept).decode())
             addresses = Addresses(None, redis.url, settings.nats_url, profiles)
             write_private(data / STACK_FILE, msgspec.json.encode(addresses).decode())
-            ready(addresses)
+            if not stop.is_set():
+                ready(addresses)
             await _supervise([redis, nats], stop)
 
         await plane.serve(settings, serving)

@@ -180,11 +180,12 @@ def cancel(edit: Edit, leave_fence: bool) -> Plan[Revocation]:
     if not leave_fence:
         edit.require_intent()
     # Before the version is checked, so that repeating a cancel whose answer was lost is harmless.
-    for fence in edit.state.fences:
-        hold = fence.hold
-        if hold and (hold.kind is StopKind.COMPLETED or (hold.kind in _ENDINGS and fence is edit.fence)):
-            return Plan(hold)
+    if edit.fence.hold and edit.fence.hold.kind is StopKind.CANCELLED:
+        return Plan(edit.fence.hold)
     edit.require_version()
+    for fence in edit.state.fences:
+        if fence.hold and fence.hold.kind is StopKind.COMPLETED:
+            return Plan(fence.hold)
     edit.new_version()
     made = edit.revoke(StopKind.CANCELLED)
     return Plan(made, edit.txn(REVOKING_EVENTS[made.kind]), remember=True)

@@ -99,10 +99,17 @@ class Gate:
         if self._is_new_work(record):
             txn.require(*self._no_other_predecessors(scene))
             self._acknowledge(txn, scene, attempt, now)
+        # Legal, since earlier work may never have got that far, but it is also what a misspelling looks like.
+        unknown = [
+            named for named, found in zip(self.request.replaces, scene.replaced, strict=True) if not found
+        ]
+        notes = {"replaces_nothing": unknown} if unknown else {}
         txn.write(
             Put(keys.values, records.arguments_field(key, attempt), self.arguments),
             *fences.use(keys, attempt.scope),
-            self._event(EventKind.ADMITTED, attempt, now, attempt=attempt.number, arguments=self.fingerprint),
+            self._event(
+                EventKind.ADMITTED, attempt, now, attempt=attempt.number, arguments=self.fingerprint, **notes
+            ),
         )
         return Plan(self._admission(attempt), txn)
 

@@ -52,6 +52,8 @@ def _authority(receipt: Receipt) -> list[str]:
     request = _REQUESTS[cause.kind].format(version=cause.version)
     where = f" in scope {cause.scope!r}" if cause.scope else ""
     sentences = [f"The {request} by {cause.actor!r} has fenced all earlier work{where}."]
+    if cause.kind is StopKind.COMPLETED:
+        sentences.append("The intent stays completed; a cancel has nothing left to stop.")
     if cause.scope_unused:
         sentences.append("Nothing had ever used that scope: check its spelling.")
     if runs.total:

@@ -13,7 +13,7 @@ from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError, RedisError, ResponseError
+from redis.exceptions import AuthenticationError, NoScriptError, RedisError, ResponseError
 
 from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.store.txn import Append, Guard, Join, Read, Write
@@ -61,6 +61,7 @@ class Link:
         self._wake = asyncio.Event()
         self._scripts_loaded = False
         self._clock_offset = 0.0
+        self.refused_credentials = False
 
     def now(self) -> int:
         """Redis's clock in milliseconds, carried forward from its last reply. Never ahead of it."""
@@ -94,6 +95,7 @@ class Link:
             async with asyncio.timeout(_ROUND_TRIP_SECONDS):
                 await self._exchange(list(calls.values()))
         except (RedisError, OSError) as error:
+            self.refused_credentials = isinstance(error, AuthenticationError)
             self._scripts_loaded = False
             await self._connection.disconnect(nowait=True)
             # Those still queued would each wait out the same fault in turn.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.errors import Conflict, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.store import codec, keys
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.link import Link, Order
@@ -153,7 +153,12 @@ async def open_store(url: str, partitions: int | None = None) -> AsyncIterator[S
     running = asyncio.create_task(link.run())
     try:
         store = Store(link)
-        await store._adopt_layout(partitions)
+        try:
+            await store._adopt_layout(partitions)
+        except Unavailable:
+            if link.refused_credentials:
+                raise Forbidden("Redis refused the user and password in its URL") from None
+            raise
         yield store
     finally:
         running.cancel()
