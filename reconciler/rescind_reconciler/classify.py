@@ -5,7 +5,7 @@ from msgspec import Struct
 from rescind_fence import limits, moments
 from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
-from rescind_fence.intents.model import Revocation, StopKind
+from rescind_fence.intents.model import Revocation
 from rescind_fence.operations.evidence import Amendment, Exhibit
 from rescind_fence.operations.gate import REPORT_GRACE
 from rescind_fence.operations.ledger import Attempt
@@ -15,7 +15,7 @@ from rescind_fence.store.txn import Plan
 from rescind_reconciler.pacing import Pacing
 
 # Something that runs on after it was revoked is watched closely, however old it is.
-_REVOKED_PENDING_WAIT = 2_000
+_UNWANTED_PENDING_WAIT = 2_000
 
 
 class Look(Struct, frozen=True):
@@ -33,11 +33,11 @@ def flag(case: Amendment, cause: Revocation, pacing: Pacing) -> Plan[None]:
     """Mark an attempt as a predecessor, and bring its examination forward."""
     attempt = case.attempt
     if attempt.open:
-        grace = pacing.pause_grace if cause.kind is StopKind.PAUSED else pacing.grace
+        grace = pacing.grace if unwanted(attempt, case.exhibit) else pacing.pause_grace
         may_report = attempt.state is State.IN_FLIGHT and not attempt.pending
         due = moments.from_date(cause.at) + (grace if may_report else 0)
         case.set(look_at=min(due, attempt.look_at or due), since=case.now)
-    case.set(revoked_by=cause.epoch)
+    case.set(revoked_by=attempt.revoked_by or cause.epoch, swept=cause.epoch)
     return case.plan(None, None)
 
 
@@ -61,11 +61,12 @@ def _weigh(case: Amendment, look: Look) -> str:
     if reply and reply.aborted:
         case.set(aborted=True)
     if reply is None or reply.finding is None:
-        if not effect.checkable:
-            return (
-                "a person" if attempt.state is State.AMBIGUOUS or attempt.pending else "its worker's report"
-            )
-        return f"a process that can check the effect {effect.name!r} on the target {effect.target!r}"
+        if effect.checkable or _owes_abort(case):
+            verb = "check" if effect.checkable else "abort"
+            return f"a process that can {verb} the effect {effect.name!r} on the target {effect.target!r}"
+        return (
+            "the target to finish, which a person must confirm" if attempt.pending else "its worker's report"
+        )
     finding = reply.finding
     if isinstance(finding, Unknown):
         return limits.clip(
@@ -87,27 +88,30 @@ def _weigh(case: Amendment, look: Look) -> str:
 
 def _keep_trying(case: Amendment, look: Look, obstacle: str, pacing: Pacing) -> None:
     attempt, now = case.attempt, case.now
-    since = attempt.since or now
-    hopeless = not attempt.effect.checkable and not (look.reply and look.reply.finding)
+    since, wanted = attempt.since or now, not unwanted(attempt, case.exhibit)
+    hopeless = not (attempt.effect.checkable or _owes_abort(case) or (look.reply and look.reply.finding))
+    due: int | None = now + pacing.backoff(now - since)
     if attempt.state is State.IN_FLIGHT and not attempt.pending:
         # Its worker may yet report. Stopping at the deadline keeps the receipt from lagging the truth.
-        wait = now + (pacing.longest_wait if hopeless else pacing.backoff(now - since))
-        due = min(wait, attempt.deadline + REPORT_GRACE)
-    elif hopeless and attempt.pending and not unwanted(attempt, case.exhibit):
-        due = now + _REVOKED_PENDING_WAIT if attempt.revoked_by else 0
+        wait = pacing.longest_wait if hopeless else pacing.backoff(now - since)
+        due = min(now + wait, attempt.deadline + REPORT_GRACE)
+    elif hopeless and attempt.pending and wanted:
+        # The next revocation's sweep will bring it back.
+        due = None
     elif hopeless or now - since >= pacing.patience:
-        case.advance(State.AMBIGUOUS, None, "the target had started it, and was not seen to finish")
+        aborted = "aborted" if attempt.aborted else "not aborted"
+        case.advance(
+            State.AMBIGUOUS, None, f"the target had started it; it was {aborted}, and not seen to end"
+        )
         case.set(needs_person=True)
-        due = 0 if hopeless else now + pacing.longest_wait
+        due = None if hopeless else now + pacing.longest_wait
         obstacle = "a person" if hopeless else f"a person, or {obstacle}"
     elif attempt.pending:
         wait = pacing.backoff(now - attempt.admitted_at)
-        due = now + (min(wait, _REVOKED_PENDING_WAIT) if attempt.revoked_by else wait)
-    else:
-        due = now + pacing.backoff(now - since)
+        due = now + (wait if wanted else min(wait, _UNWANTED_PENDING_WAIT))
     if due and not hopeless and look.asked_at < (settles_at := _settles_at(attempt)):
         due = min(due, settles_at)
-    case.set(look_at=due or None, since=since, waiting_for=obstacle)
+    case.set(look_at=due, since=since, waiting_for=obstacle)
 
 
 def _keep_watch(case: Amendment, pacing: Pacing) -> None:
@@ -121,9 +125,19 @@ def _settles_at(attempt: Attempt) -> int:
     return attempt.deadline + moments.from_seconds(attempt.effect.settles_within)
 
 
-def _retried(case: Amendment) -> bool:
-    """A later attempt asked the same of the target, so what was found there may be that one's doing."""
-    later = case.record.attempts[case.attempt.number :]
-    return any(
-        a.fingerprint == case.attempt.fingerprint and a.state is not State.NOT_COMMITTED for a in later
+def _owes_abort(case: Amendment) -> bool:
+    attempt = case.attempt
+    return (
+        attempt.pending
+        and attempt.effect.abortable
+        and not attempt.aborted
+        and unwanted(attempt, case.exhibit)
     )
+
+
+def _retried(case: Amendment) -> bool:
+    """What was found at the target may be a later attempt's doing, and so says nothing about this one."""
+    later = case.record.attempts[case.attempt.number :]
+    if case.attempt.open:
+        return any(attempt.open for attempt in later)
+    return any(attempt.state is not State.NOT_COMMITTED for attempt in later)

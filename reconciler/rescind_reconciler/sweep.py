@@ -75,10 +75,10 @@ async def _flag(
     store: Store, keys: IntentKeys, origin: Origin, cause: Revocation, pacing: Pacing, entry: str
 ) -> None:
     def pick(record: Record) -> Attempt | None:
-        fenced = (
-            a for a in record.unresolved() if a.epoch < cause.epoch and scopes.covers(cause.scope, a.scope)
+        beneath = (attempt for attempt in record.unresolved() if scopes.covers(cause.scope, attempt.scope))
+        return next(
+            (attempt for attempt in beneath if (attempt.sweep_epoch or cause.epoch) < cause.epoch), None
         )
-        return next((attempt for attempt in fenced if not attempt.revoked_by), None)
 
     def decide(exhibit: Exhibit, now: int) -> Plan[None]:
         attempt = pick(exhibit.stored.record) if exhibit.stored else None

@@ -172,8 +172,9 @@ class Client:
         source: Source | str | None = None,
     ) -> Intent:
         """Lift the pause whose epoch is `pause`, or else the one in force now. Never a later one."""
-        issued_at = self._session.caller.clock.latest()
-        return await self._call(Resume(_change(id, scope, reason, None, source), pause, issued_at))
+        clock = self._session.caller.clock
+        issued = clock.earliest(), clock.latest()
+        return await self._call(Resume(_change(id, scope, reason, None, source), pause, issued))
 
     async def complete(
         self,

@@ -112,7 +112,9 @@ class Effect(Generic[P, R_co]):
             ) from None
         self._hooks[kind] = function
         self._spec = msgspec.structs.replace(
-            self._spec, checkable=bool(self._hooks.keys() & {"probe", "seal"})
+            self._spec,
+            checkable=bool(self._hooks.keys() & {"probe", "seal"}),
+            abortable="abort" in self._hooks,
         )
         return function
 

@@ -45,7 +45,7 @@ class Holder:
         self.busy_until = 0.0
         self._early: list[tuple[Revocation, Channel]] = []
         self._learned: Learned | None = None
-        self._closed = False
+        self.closed = False
 
     async def open(self, version: int, scope: str) -> None:
         session, watcher = self.session, self.session.watcher
@@ -80,7 +80,7 @@ class Holder:
 
     async def close(self, error: BaseException | None) -> None:
         """End the run, and raise `Revoked` if it was. `error` is how its body ended."""
-        self._closed = True
+        self.closed = True
         if self.lease and self.lease.expired:
             self.stop(None, Channel.TIMER)
         leaving = self.session.owed.spawn(self._leave())
@@ -95,7 +95,7 @@ class Holder:
 
     def require(self) -> None:
         self.token.raise_if_revoked()
-        if self._closed:
+        if self.closed:
             raise Invalid("this run has ended; use it inside its `with` block")
 
     def fenced_beneath(self, scope: str) -> bool:
@@ -128,7 +128,7 @@ class Holder:
             known = self.beneath.get(revocation.scope)
             if known is None or known.epoch < revocation.epoch:
                 self.beneath[revocation.scope] = revocation
-                self._tell(NoteLearned(self.name, self._learn(revocation, via), 0))
+                self._tell(NoteLearned(self.name, self._learn(revocation, via)))
 
     def stop(self, cause: Revocation | None, via: Channel) -> None:
         if self.token._fire(cause, via):
@@ -141,7 +141,7 @@ class Holder:
         return Learned(revocation.epoch, via, self.session.caller.clock.earliest())
 
     def _acknowledge(self, learned: Learned) -> None:
-        if not self._closed or self.effects:
+        if not self.closed or self.effects:
             busy = max(self.busy_until - time.monotonic(), 0)
             self._tell(NoteLearned(self.name, learned, busy + self.session.stop_window))
 

@@ -56,7 +56,7 @@ async def _in_thread(call: Callable[[], Any]) -> Any:
         target=contextvars.copy_context().run, args=(work,), name="rescind-effect", daemon=True
     ).start()
     value, error = await ended
-    if error:
+    if error is not None:
         raise error
     return value
 

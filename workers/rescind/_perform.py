@@ -16,6 +16,7 @@ from rescind._holder import Holder
 from rescind._invoke import describe, invoke, is_async
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.operations.model import (
+    START_ALLOWANCE,
     Absent,
     Admission,
     Admit,
@@ -42,7 +43,7 @@ _NOT_RESULTS: list[tuple[type | tuple[type, ...], str]] = [
 
 
 class _Withdrawn(Exception):
-    """The last look found the run, or its scope, revoked."""
+    """The last look found the run or its scope revoked, or the admission too old to act on."""
 
 
 class _Outcome(NamedTuple):
@@ -74,7 +75,7 @@ async def perform(holder: Holder, call: Call[Any], request: Admit, wait: float) 
             try:
                 return await attempt.carry_out(admission)
             except _Withdrawn:
-                # Going round again raises `Revoked`, or gets the gate's own refusal for the scope.
+                # Going round again raises `Revoked`, gets the gate's own refusal, or is admitted afresh.
                 continue
 
 
@@ -102,7 +103,11 @@ class _Attempt:
     def __init__(self, holder: Holder, call: Call[Any], request: Admit) -> None:
         self._holder, self._session, self._call, self._request = holder, holder.session, call, request
         self._ticket = new_id()
+        self._number = 0
+        # The operation's, across all its attempts, once a report has been answered.
         self._state: State | None = None
+        # The ledger's deadline for the attempt is no earlier than this.
+        self._deadline = time.monotonic() + START_ALLOWANCE + request.effect.timeout
 
     async def admit(self) -> Admission:
         body, may_be_admitted = encode(self._request), True
@@ -132,10 +137,12 @@ class _Attempt:
             return finding.result
         if isinstance(finding, Pending):
             return finding
-        if error is not None and (
-            isinstance(finding, Absent) or isinstance(error, KeyboardInterrupt | SystemExit)
-        ):
+        if isinstance(error, _Withdrawn | KeyboardInterrupt | SystemExit):
             raise error
+        if isinstance(finding, Absent):
+            if error is not None and (self._state is State.NOT_COMMITTED or self._number == 1):
+                raise error
+            raise Ambiguous(key, "this attempt failed, but an earlier one may have landed") from error
         if self._state is State.NOT_COMMITTED:
             raise NotCommitted(f"{key!r} failed, and the ledger shows that it did not take effect") from error
         assert isinstance(finding, Partial | Unknown)
@@ -145,8 +152,10 @@ class _Attempt:
 
     async def _call_and_record(self, admission: Admission) -> _Outcome:
         timeout = self._request.effect.timeout
+        self._number = admission.attempt
         work = self._session.loose.spawn(self._call_effect(admission))
-        await asyncio.wait([work], timeout=timeout)
+        # A late start leaves less time, but one so late that it will be withdrawn must be seen to be.
+        await asyncio.wait([work], timeout=min(timeout, max(self._deadline - time.monotonic(), timeout / 2)))
         if work.done():
             outcome = work.result()
         else:
@@ -181,7 +190,9 @@ class _Attempt:
 
     def _last_look(self) -> None:
         holder = self._holder
-        if holder.token.revoked or holder.fenced_beneath(self._request.scope):
+        # Past its deadline the reconciler may have written it off, and a retry may have been admitted.
+        lapsed = self._deadline - time.monotonic() < self._request.effect.timeout / 2
+        if lapsed or holder.closed or holder.token.revoked or holder.fenced_beneath(self._request.scope):
             raise _Withdrawn
         holder.token._unresolved[self._request.key] = None
 
@@ -192,7 +203,9 @@ class _Attempt:
             self._session.owed.spawn(self._record(outcome))
 
     async def _record(self, outcome: _Outcome) -> None:
-        if isinstance(outcome.finding, Committed | Absent):
+        if isinstance(outcome.finding, Committed) or (
+            isinstance(outcome.finding, Absent) and self._number == 1
+        ):
             self._holder.token._unresolved.pop(self._request.key, None)
         report = self._report(outcome.finding, started=not isinstance(outcome.error, _Withdrawn))
         try:

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
-from rescind import Receipt, State, Unavailable
+from rescind import Receipt, Unavailable
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import (
@@ -125,12 +125,7 @@ def _follow(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoR
                     epoch=receipt.cause.epoch,
                     wait=left if last else min(left, _REFRESH_SECONDS),
                 )
-            if last or (not receipt.settled and not _being_checked(receipt)):
+            if last or (receipt.needs_person and receipt.reconciled):
                 break
     show(receipt, views.receipt, as_json=as_json)
     raise typer.Exit(exit_for(receipt))
-
-
-def _being_checked(receipt: Receipt) -> int:
-    unsettled = sum(receipt.counts[state] for state in (State.IN_FLIGHT, State.AMBIGUOUS, State.PARTIAL))
-    return unsettled - receipt.needs_person

@@ -212,15 +212,15 @@ class Resume(Request[Intent], frozen=True):
     changes = True
 
     change: Change
-    # Which pause to lift: the one with this epoch, or else one made no later than this time on the
-    # store's clock. Either way, a resume that was held up cannot lift a pause made after it.
+    # Which pause to lift: the one with this epoch, or else one made before the resume was issued,
+    # which its caller knows to within these two times on the store's clock.
     pause: int | None = None
-    issued_at: int | None = None
+    issued_between: tuple[int, int] | None = None
 
     def check(self) -> None:
         self.change.check()
         limits.between("pause", self.pause, 1)
-        if self.pause is None and self.issued_at is None:
+        if self.pause is None and self.issued_between is None:
             raise Invalid("a resume must name its pause, or say when it was issued")
 
 

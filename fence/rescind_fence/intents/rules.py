@@ -34,6 +34,7 @@ from rescind_fence.tokens.model import Role
 _ENDINGS = (StopKind.CANCELLED, StopKind.COMPLETED)
 _SYSTEM_SOURCES = (Source.SYSTEM, Source.POLICY, Source.EXTERNAL_EVENT)
 _KEEP = Wanted()
+_PROMPT = 250
 
 
 class _Where(Struct):
@@ -224,11 +225,7 @@ def resume(edit: Edit, request: Resume) -> Plan[Intent]:
         elsewhere = next((h for h in edit.state.holds if h.kind is StopKind.PAUSED), None)
         hint = f"; it was {elsewhere.describe()}" if elsewhere else ""
         raise edit.conflict(f"has no pause to lift{_in_scope(edit)}{hint}")
-    if request.pause is not None:
-        meant = request.pause == hold.epoch
-    else:
-        meant = moments.from_date(hold.at) <= (request.issued_at or 0)
-    if not meant:
+    if not _meant(request, hold, edit.now):
         raise edit.conflict(
             f"stays paused: it was {hold.describe()}, which is not the pause that this resume meant"
         )
@@ -245,6 +242,14 @@ def complete(edit: Edit, run: str | None, open_operations: int) -> Plan[Intent]:
     if open_operations:
         raise edit.conflict(f"cannot be complete while {open_operations} of its operations are unsettled")
     return edit.plan(REVOKING_EVENTS[edit.revoke(StopKind.COMPLETED, run).kind])
+
+
+def _meant(request: Resume, pause: Revocation, now: int) -> bool:
+    if request.pause is not None or request.issued_between is None:
+        return request.pause == pause.epoch
+    earliest, latest = request.issued_between
+    # Only a resume that came straight here gets the benefit of the doubt about when it was issued.
+    return moments.from_date(pause.at) <= (latest if now - earliest <= _PROMPT else earliest - 1)
 
 
 def _in_scope(edit: Edit) -> str:

@@ -42,7 +42,7 @@ async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
     before = Gate(keys, origin, request)
     return await store.transact(
         keys.partition,
-        partial(_scene, store, keys, actor, request),
+        partial(_scene, store, before),
         before.decide,
         origin,
         once=Admission,
@@ -56,7 +56,8 @@ async def enquire(store: Store, origin: Origin, request: Enquire) -> Decision | 
     asked = request.admit
     origin.principal.require_grant(asked.effect.name, asked.effect.target)
     keys = store.intent(origin.principal.tenant, asked.authority.intent)
-    return Gate(keys, origin, asked).refusal(await _scene(store, keys, origin.principal.actor, asked))
+    before = Gate(keys, origin, asked)
+    return before.refusal(await _scene(store, before))
 
 
 async def report(store: Store, origin: Origin, request: Report) -> State | None:
@@ -100,7 +101,7 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
     attempt = stored.record.deciding
     if origin.principal.role is Role.WORKER:
         origin.principal.require_grant(attempt.effect.name, attempt.effect.target)
-    fields = records.arguments_field(key, attempt), records.result_field(key)
+    fields = records.arguments_field(key, attempt), records.result_field(key, attempt.fingerprint)
     arguments, result = await store.read(
         keys.partition, each([records.value(keys, field) for field in fields])
     )
@@ -123,17 +124,20 @@ async def offer(store: Store, origin: Origin, request: OfferEffects) -> None:
     await store.commit(store.home, txn, deadline=origin.deadline)
 
 
-async def _scene(store: Store, keys: IntentKeys, actor: str, request: Admit) -> Scene:
+async def _scene(store: Store, before: Gate) -> Scene:
+    keys, actor, request = before.keys, before.actor, before.request
     query = build(
         Scene,
         runs.standing(keys, actor, request.authority, request.scope),
         records.operation(keys, request.key),
-        records.value(keys, records.result_field(request.key)),
+        records.value(keys, records.result_field(request.key, before.fingerprint)),
         records.indexed(keys, index.overlapping(records.PREDECESSOR, request.scope), gate.VIEW),
         each([records.operation(keys, key) for key in request.replaces]),
         one(Members(keys.index, [gate.ALL_UNSWEPT], gate.VIEW), list),
     )
     scene = await store.read(keys.partition, query)
     if spans := gate.unflagged_spans(request.scope, scene.unswept):
-        return replace(scene, unflagged=await store.read(keys.partition, records.indexed(keys, spans, 16)))
+        return replace(
+            scene, unflagged=await store.read(keys.partition, records.indexed(keys, spans, gate.VIEW))
+        )
     return scene

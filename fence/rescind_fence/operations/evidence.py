@@ -102,20 +102,31 @@ class Amendment:
         state = _STATES[type(finding)]
         detail = getattr(finding, "detail", "")
         moved = self.advance(state, None if state is State.AMBIGUOUS else evidence, detail)
-        if moved and isinstance(finding, Committed):
+        if moved and state is State.COMMITTED:
+            self._note_duplicates()
+        # The effect's own result is better than whatever a probe or a person knew of it.
+        if isinstance(finding, Committed) and (moved or evidence is Evidence.REPORTED):
             result = limits.document("the result", finding.result, limits.RESULT_BYTES)
-            self._extra.write(Put(self.keys.values, records.result_field(self.record.key), result))
+            self._extra.write(
+                Put(self.keys.values, records.result_field(self.record.key, self.attempt.fingerprint), result)
+            )
             self._details["result"] = ledger.fingerprint(result)
         if isinstance(finding, Absent) and evidence is not Evidence.REPORTED:
             self._rule_out_earlier(evidence)
+
+    def amended(self) -> Record:
+        return ledger.with_attempts(self.record, [*self._others, self.attempt])
+
+    def accept_duplicates(self) -> None:
+        settled = {"needs_person": False, "waiting_for": ""}
+        self._others = [replace(a, **settled) for a in self.record.attempts if a.state is State.COMMITTED]
+        self.set(**settled)
 
     def plan(self, answer: T, kind: EventKind | None, reason: str = "", **details: Any) -> Plan[T]:
         keys, path = self.keys, self.exhibit.fences
         self._note_fences(path)
         before, after = self.before, self.attempt
-        txn = records.save(
-            keys, self.exhibit.stored, ledger.with_attempts(self.record, [*self._others, after])
-        )
+        txn = records.save(keys, self.exhibit.stored, self.amended())
         txn.require(*fences.unmoved(keys, after.scope, path))
         txn.write(*self._extra.writes)
 
@@ -145,6 +156,21 @@ class Amendment:
         if after.state is State.COMMITTED and after.version < fences.min_version(path):
             self.set(outlived=True)
 
+    def _note_duplicates(self) -> None:
+        """A retry was allowed on someone's word that this attempt, or the other, would never land."""
+        mine = self.attempt
+
+        def separate(other: Attempt) -> bool:
+            both_ran = other.evidence is mine.evidence is Evidence.REPORTED and not mine.effect.idempotent
+            return other.fingerprint != mine.fingerprint or both_ran
+
+        others = [a for a in self.record.attempts if a.state is State.COMMITTED and separate(a)]
+        if others:
+            numbers = " and ".join(map(str, sorted(a.number for a in (*others, mine))))
+            alarm = {"needs_person": True, "waiting_for": f"a person: attempts {numbers} each committed"}
+            self._others = [replace(other, **alarm) for other in others]
+            self.set(**alarm)
+
     def _start_pending(self, finding: Pending) -> None:
         if not self.attempt.pending:
             self._details["pending"] = True
@@ -169,8 +195,9 @@ def report(
     keys: IntentKeys, origin: Origin, request: Report, exhibit: Exhibit, now: int
 ) -> Plan[State | None]:
     """A report is taken from a fenced worker as from any other. It grants nothing."""
-    attempt = ticketed(exhibit.stored.record, request.ticket) if exhibit.stored else None
-    if attempt is None:
+    record = exhibit.stored.record if exhibit.stored else None
+    attempt = ticketed(record, request.ticket) if record else None
+    if record is None or attempt is None:
         if request.started:
             raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
         withdrawn = Admission(refusal=refuse(ReasonCode.ADMISSION_LAPSED, "the admission was withdrawn"))
@@ -183,7 +210,7 @@ def report(
     said = type(request.finding).__name__.lower()
     # A timeout's "unknown" may be overtaken by the real result, or be resent after it.
     if attempt.reported == said or (attempt.reported and isinstance(request.finding, Unknown)):
-        return Plan(attempt.state)
+        return Plan(record.deciding.state)
     amendment = Amendment(keys, origin, exhibit, attempt, now)
     amendment.set(reported=said)
     if not (attempt.pending and isinstance(request.finding, Unknown)):
@@ -191,7 +218,7 @@ def report(
     if not request.started and amendment.attempt.state is State.NOT_COMMITTED:
         amendment.set(detail="it was never started")
     details = {} if said == amendment.attempt.state else {"said": said}
-    return amendment.plan(amendment.attempt.state, EventKind.REPORTED, **details)
+    return amendment.plan(amendment.amended().deciding.state, EventKind.REPORTED, **details)
 
 
 def resolve(
@@ -203,15 +230,18 @@ def resolve(
     attempt = record.deciding
     if request.attempt not in (None, attempt.number):
         raise Conflict(f"{record.key!r} now stands on attempt {attempt.number}, not {request.attempt}")
-    if attempt.state is state:
+    duplicated = attempt.state is State.COMMITTED and attempt.needs_person
+    if attempt.state is state and not duplicated:
         return Plan(ledger.entry(record.key, attempt))
     if attempt.state is State.IN_FLIGHT and not attempt.pending and now < attempt.deadline:
         wait = (attempt.deadline - now) // 1000 + 1
         raise Conflict(f"{record.key!r} is still in flight, and its worker has {wait} s left to report")
-    if not _stronger(state, attempt):
+    if attempt.state is not state and not _stronger(state, attempt):
         raise Conflict(f"{record.key!r} is {attempt.state} ({attempt.evidence}), and evidence never weakens")
 
     amendment = Amendment(keys, origin, exhibit, attempt, now)
+    if duplicated:
+        amendment.accept_duplicates()
     if state is State.COMPENSATED:
         amendment.advance(state, Evidence.ATTESTED)
     else:

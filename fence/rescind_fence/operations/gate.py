@@ -32,7 +32,7 @@ from rescind_fence.store.txn import Append, Empty, Guard, Plan, Put, Span, Txn
 # How many predecessors, or unswept revocations, one decision looks at. With more, it refuses.
 VIEW = 2 * limits.NAMED_KEYS
 # How long after an attempt's timeout its holder has to report, before the reconciler steps in.
-REPORT_GRACE = 1000
+REPORT_GRACE = 500
 
 ALL_UNSWEPT = index.starting(index.join(UNSWEPT, ""))
 Indexed = Sequence[tuple[str, Stored[Record]]]
@@ -81,7 +81,8 @@ class Gate:
             return refusal
         if record and (refusal := self._key(record)):
             return refusal
-        return self._predecessors(scene) if self._is_new_work(record) else None
+        replay = record is not None and record.deciding.state is State.COMMITTED
+        return None if replay else self._predecessors(scene)
 
     def decide(self, scene: Scene, now: int) -> Plan[Admission]:
         record = scene.operation.record if scene.operation else None
@@ -95,10 +96,8 @@ class Gate:
 
         keys, key = self.keys, self.request.key
         txn = records.save(keys, scene.operation, ledger.with_attempts(record or Record(key, ()), [attempt]))
-        txn.require(*self._authorised())
-        if self._is_new_work(record):
-            txn.require(*self._no_other_predecessors(scene))
-            self._acknowledge(txn, scene, attempt, now)
+        txn.require(*self._authorised(), *self._no_other_predecessors(scene))
+        self._acknowledge(txn, scene, attempt, now)
         # Legal, since earlier work may never have got that far, but it is also what a misspelling looks like.
         unknown = [
             named for named, found in zip(self.request.replaces, scene.replaced, strict=True) if not found
@@ -145,15 +144,15 @@ class Gate:
             )
         return None
 
-    def _is_new_work(self, record: Record | None) -> bool:
-        """Replaying a result, or repeating what may land anyway, replaces nothing."""
-        return record is None or not (record.deciding.state is State.COMMITTED or record.unresolved())
-
     def _predecessors(self, scene: Scene) -> Decision | None:
         flagged = [stored.record for _, stored in scene.predecessors]
         named = [stored.record for stored in scene.replaced if stored]
         unflagged = [stored.record for _, stored in scene.unflagged]
-        if waiting := [record for record in flagged + named + unflagged if record.unresolved()]:
+        waiting = [record for record in flagged + unflagged if record.unresolved()]
+        if scene.operation and scene.operation.record.unresolved():
+            # Repeating what was not found adds no new outcome, and two such must not block each other.
+            waiting = [record for record in waiting if record.deciding.state is not State.NOT_FOUND]
+        if waiting := waiting + [record for record in named if record.unresolved()]:
             return _unresolved(ReasonCode.PREDECESSOR_UNRESOLVED, waiting)
         landed = (record.key for record in flagged + named if record.deciding.state is State.COMMITTED)
         if keys := tuple(dict.fromkeys(key for key in landed if key not in self.request.after)):
@@ -162,8 +161,10 @@ class Gate:
                 f"earlier work committed {_some(keys)}, which this may duplicate. "
                 "If it is still right, acknowledge that with `after=`"
             )
+            if len(self.request.after) == limits.NAMED_KEYS:
+                message += ". With this many, do so from their own scope or one above, where it is remembered"
             return refuse(ReasonCode.PREDECESSOR_COMMITTED, message, keys=keys)
-        if VIEW in (len(scene.predecessors), len(scene.unswept)):
+        if VIEW in (len(scene.predecessors), len(scene.unswept), len(scene.unflagged)):
             return refuse(
                 ReasonCode.PREDECESSOR_UNRESOLVED, "the reconciler is behind with this intent's changes"
             )
@@ -171,15 +172,16 @@ class Gate:
 
     def _no_other_predecessors(self, scene: Scene) -> list[Guard]:
         keys, request = self.keys, self.request
-        seen = [member for member, _ in scene.predecessors]
+        found = [*scene.predecessors, *scene.unflagged]
+        seen = [member for member, _ in found]
         return [
             Empty(keys.index, ALL_UNSWEPT, scene.unswept),
-            *(Empty(keys.index, span) for span in unflagged_spans(request.scope, scene.unswept)),
+            *(Empty(keys.index, span, seen) for span in unflagged_spans(request.scope, scene.unswept)),
             *(
                 Empty(keys.index, span, seen)
                 for span in index.overlapping(records.PREDECESSOR, request.scope)
             ),
-            *(records.unchanged(keys, stored.record.key, stored) for _, stored in scene.predecessors),
+            *(records.unchanged(keys, stored.record.key, stored) for _, stored in found),
             *(records.unchanged(keys, *pair) for pair in zip(request.replaces, scene.replaced, strict=True)),
         ]
 
@@ -213,7 +215,8 @@ class Gate:
     def _replay(self, scene: Scene, stored: Stored[Record], where: Attempt, now: int) -> Plan[Admission]:
         txn = Txn([*self._authorised(), records.unchanged(self.keys, self.request.key, stored)])
         # Whoever is handed the result knows that it committed.
-        self._acknowledge_one(txn, stored, where, now)
+        if all(late.fingerprint == self.fingerprint for late in stored.record.unacknowledged()):
+            self._acknowledge_one(txn, stored, where, now)
         txn.write(self._event(EventKind.REPLAYED, where, now))
         recorded = (
             Committed(*scene.result) if scene.result else CommittedUnrecorded(stored.record.deciding.detail)
@@ -262,7 +265,7 @@ class Gate:
 def _unresolved(code: ReasonCode, blocking: Sequence[Record]) -> Decision:
     keys = tuple(dict.fromkeys(record.key for record in blocking))[: limits.NAMED_KEYS]
     attempts = [attempt for record in blocking for attempt in record.unresolved()]
-    stuck = any(a.needs_person or a.state in (State.PARTIAL, State.NOT_FOUND) for a in attempts)
+    stuck = any(a.needs_person or a.look_at is None or a.state is State.NOT_FOUND for a in attempts)
     message = f"{_some(keys)} may have taken effect, and must be settled first"
     if stuck:
         message += "; a person can do that with `rescind resolve`"

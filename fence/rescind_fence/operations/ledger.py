@@ -8,7 +8,14 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import moments
-from rescind_fence.operations.model import EffectSpec, Evidence, OperationEntry, Reversibility, State
+from rescind_fence.operations.model import (
+    START_ALLOWANCE,
+    EffectSpec,
+    Evidence,
+    OperationEntry,
+    Reversibility,
+    State,
+)
 from rescind_fence.store import index
 
 
@@ -38,6 +45,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
 
     # The epoch of a revocation that found it unresolved.
     revoked_by: int = 0
+    # The latest revocation whose sweep has dealt with it.
+    swept: int = 0
     # It changed the world after its version had been replaced.
     outlived: bool = False
 
@@ -49,11 +58,16 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
 
     @property
     def deadline(self) -> int:
-        return self.admitted_at + moments.from_seconds(self.effect.timeout)
+        return self.admitted_at + moments.from_seconds(START_ALLOWANCE + self.effect.timeout)
 
     @property
     def open(self) -> bool:
         return self.state in (State.IN_FLIGHT, State.AMBIGUOUS)
+
+    @property
+    def sweep_epoch(self) -> int | None:
+        """Revocations after this epoch have something to do: flag it, or bring its next look forward."""
+        return max(self.epoch, self.swept) if self.open or not self.revoked_by else None
 
     @property
     def unresolved(self) -> bool:
@@ -86,6 +100,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
 class Bucket(StrEnum):
     """The groups that a receipt counts, in the order that it lists them: what changed the world leads."""
 
+    COMMITTED_TWICE = "committed.twice"
     COMMITTED = "committed"
     COMMITTED_REVERSIBLE = "committed.reversible"
     PARTIAL = "partial"
@@ -103,7 +118,8 @@ class Bucket(StrEnum):
 
 
 BEING_CHECKED = (Bucket.AMBIGUOUS, Bucket.IN_FLIGHT)
-UNSETTLED = (Bucket.PARTIAL, Bucket.NEEDS_PERSON, *BEING_CHECKED)
+FOR_A_PERSON = (Bucket.COMMITTED_TWICE, Bucket.PARTIAL, Bucket.NEEDS_PERSON)
+UNSETTLED = (*FOR_A_PERSON, *BEING_CHECKED)
 _PRECEDENCE = {state: position for position, state in enumerate(State)}
 
 
@@ -117,8 +133,8 @@ def deciding(attempts: Sequence[Attempt]) -> Attempt:
 
 
 def bucket(attempt: Attempt) -> Bucket:
-    if attempt.state is State.AMBIGUOUS and attempt.needs_person:
-        return Bucket.NEEDS_PERSON
+    if attempt.needs_person:
+        return Bucket.COMMITTED_TWICE if attempt.state is State.COMMITTED else Bucket.NEEDS_PERSON
     landed = attempt.state in (State.COMMITTED, State.COMPENSATED)
     if landed and attempt.effect.reversibility is Reversibility.REVERSIBLE:
         return Bucket(f"{attempt.state}.reversible")

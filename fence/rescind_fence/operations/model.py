@@ -14,6 +14,8 @@ from rescind_fence.runs.model import Authority
 from rescind_fence.wire import Page, Request
 
 DEFAULT_TARGET = "default"
+# Seconds that an admission may spend on its way to the worker without shortening the effect's timeout.
+START_ALLOWANCE = 1.0
 
 
 class Reversibility(StrEnum):
@@ -55,6 +57,7 @@ class EffectSpec(Struct, frozen=True, omit_defaults=True):
     trust_probe: bool = False
     # It has a probe or a seal.
     checkable: bool = False
+    abortable: bool = False
 
     def check(self) -> None:
         limits.name("effect name", self.name)
@@ -186,7 +189,7 @@ class Enquire(Request[Decision | None], frozen=True):
 
 
 class Report(Request[State | None], frozen=True):
-    """How an attempt ended, from the process that was admitted. Answers with the attempt's state."""
+    """How an attempt ended, from the process that was admitted. Answers with the operation's state."""
 
     method = "operation.report"
     changes = True

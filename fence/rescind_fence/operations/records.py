@@ -29,7 +29,7 @@ from rescind_fence.store.txn import (
     optional,
 )
 
-# Unresolved, and not yet seen to be revoked: under its own scope, and under each one above.
+# Unresolved, for the next revocation's sweep to find: under its own scope, and under each one above.
 _UNFLAGGED = "unflagged"
 _UNFLAGGED_BENEATH = "unflagged.beneath"
 # Holds back new work in any overlapping scope. Filed under its own scope alone.
@@ -78,12 +78,10 @@ def entries(record: Record) -> set[str]:
     for attempt in record.unresolved():
         if attempt.revoked_by:
             found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))
-        else:
+        if (epoch := attempt.sweep_epoch) is not None:
             *above, own = scopes.path(attempt.scope)
-            found.add(index.member(_UNFLAGGED, own, attempt.epoch, record.key))
-            found.update(
-                index.member(_UNFLAGGED_BENEATH, scope, attempt.epoch, record.key) for scope in above
-            )
+            found.add(index.member(_UNFLAGGED, own, epoch, record.key))
+            found.update(index.member(_UNFLAGGED_BENEATH, scope, epoch, record.key) for scope in above)
     return found | {index.member(PREDECESSOR, a.scope, a.epoch, record.key) for a in record.unacknowledged()}
 
 
@@ -133,8 +131,8 @@ def arguments_field(key: str, attempt: Attempt) -> str:
     return index.join("arguments", key, attempt.fingerprint)
 
 
-def result_field(key: str) -> str:
-    return index.join("result", key)
+def result_field(key: str, fingerprint: str) -> str:
+    return index.join("result", key, fingerprint)
 
 
 def handle_field(key: str, attempt: Attempt) -> str:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from rescind_fence.intents.model import Revocation, Status, StopKind
-from rescind_fence.operations.ledger import BEING_CHECKED, UNSETTLED, Bucket
+from rescind_fence.operations.ledger import BEING_CHECKED, FOR_A_PERSON, UNSETTLED, Bucket
 from rescind_fence.operations.model import OperationEntry, State
 from rescind_fence.receipts.model import Outcome, Receipt, RunCounts
 from rescind_fence.receipts.records import Stage, Tally
@@ -14,7 +14,7 @@ from rescind_fence.wire import Page
 
 def outcome(cause: Revocation, tally: Tally) -> Outcome:
     rows = (
-        (tally.count(Bucket.PARTIAL, Bucket.NEEDS_PERSON), Outcome.RECONCILIATION_REQUIRED),
+        (tally.count(*FOR_A_PERSON), Outcome.RECONCILIATION_REQUIRED),
         (tally.count(*BEING_CHECKED), Outcome.PENDING),
         (tally.runs[RunState.BLOCKED], Outcome.BLOCKED),
         # An operation that was compensated did commit: a refund is not a rollback.
@@ -33,7 +33,7 @@ def cancelled_status(tally: Tally) -> Status:
     """The status of an intent whose cancel has this tally."""
     if tally.count(Bucket.PARTIAL):
         return Status.PARTIALLY_COMMITTED
-    if tally.count(Bucket.NEEDS_PERSON):
+    if tally.count(*FOR_A_PERSON):
         return Status.RECONCILIATION_REQUIRED
     if tally.count(*BEING_CHECKED) or tally.runs[RunState.RUNNING] or tally.runs[RunState.BLOCKED]:
         return Status.CANCELLING if tally.stage else Status.CANCEL_REQUESTED
@@ -61,7 +61,7 @@ def receipt(intent: str, cause: Revocation, tally: Tally, first: Page[OperationE
             lost=runs[RunState.LOST],
         ),
         counts={state: tally.count(*(b for b in Bucket if b.state is state)) for state in State},
-        needs_person=tally.count(Bucket.PARTIAL, Bucket.NEEDS_PERSON),
+        needs_person=tally.count(*FOR_A_PERSON),
         operations=first.items,
         cursor=first.cursor,
     )

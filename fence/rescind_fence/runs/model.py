@@ -109,8 +109,8 @@ class NoteLearned(Request[None], frozen=True):
 
     name: RunName
     learned: Learned
-    # How long it may take to stop before it counts as blocked.
-    window_seconds: float
+    # For its own: how long it may take to stop before it counts as blocked.
+    window_seconds: float | None = None
 
     def check(self) -> None:
         self.name.check()

@@ -113,7 +113,7 @@ def note_learned(
         return Plan(None)
     run = _held_by(origin, found.stored.record)
     event = _learned(keys, origin, now, run, request.learned)
-    if not found.revoked_by or request.learned.epoch < found.revoked_by.epoch:
+    if not found.revoked_by or request.window_seconds is None:
         return Plan(None, Txn(writes=[event]), remember=True)
     if run.knows_revoked:
         return Plan(None)
