@@ -20,6 +20,9 @@ ACTS = {
     "pause": (lambda c, i: c.pause(i), STEERS),
     "resume": (lambda c, i: c.resume(i), STEERS),
     "complete": (lambda c, i: c.complete(i), STEERS),
+    "cancel a group": (lambda c, i: c.cancel_group("g"), STEERS),
+    "hold": (lambda c, i: c.hold(effect="other"), STEERS),
+    "search": (lambda c, i: c.search_operations(), set(rescind.Role)),
     "resolve": (lambda c, i: c.resolve(i, "k", "committed", reason="r"), {"admin", "owner"}),
     "run": (lambda c, i: perform(c, i, rescind.effect(name="e")(lambda op: 0)(), "k"), {"admin", "worker"}),
     "make a token": (lambda c, i: c.create_token("x", "viewer"), {"admin"}),
@@ -56,6 +59,7 @@ async def test_tenants_share_ids_and_nothing_else(world):
     assert (await stranger.list()).items == []
     await stranger.create("Mine", id="order-1")
     await stranger.cancel("order-1")
+    await stranger.cancel_group(rescind.WHOLE_TENANT)
     with pytest.raises(rescind.Forbidden, match="root token"):
         await stranger.create_token("spy", "admin", tenant=world.tenant)
     with pytest.raises(rescind.NotFound):
@@ -102,6 +106,7 @@ async def test_the_gate_believes_nothing_that_a_worker_says_about_its_own_author
         admit(worker, epoch=2),
         admit(worker, scope="b"),
         admit(worker, ceiling="privileged"),
+        admit(worker, groups=()),
         admit(thief),
         admit(ungranted),
     ):

@@ -15,7 +15,17 @@ from rescind_controlplane import service
 from rescind_fence import wire
 from rescind_fence.errors import Conflict
 from rescind_fence.history.model import ReadHistory
-from rescind_fence.intents.model import Change, Create, GetIntent, Pause, Reopen, Resume, Supersede, Wanted
+from rescind_fence.intents.model import (
+    Change,
+    Create,
+    GetIntent,
+    Pause,
+    Reopen,
+    Resume,
+    Supersede,
+    Wanted,
+    WhichPause,
+)
 from rescind_fence.operations.model import Absent, Admit, Committed, EffectSpec, Evidence, Report, Unknown
 from rescind_fence.operations.questions import Reply
 from rescind_fence.receipts.model import Cancel, GetReceipt
@@ -109,7 +119,7 @@ class Machine(RuleBasedStateMachine):
             return
         above = [held for held in model.cancelled_at_or_above(scope) if held != scope]
         if model.holds[scope] == "paused":
-            if self.change(Resume(Change("o", scope), self.hold_epoch(scope)), not above):
+            if self.change(Resume(Change("o", scope), WhichPause(self.hold_epoch(scope))), not above):
                 del model.holds[scope]
         elif self.change(Reopen(Change("o", scope, "", model.version), Wanted()), not above):
             del model.holds[scope]

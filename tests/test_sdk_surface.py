@@ -71,10 +71,10 @@ def test_the_bodys_error_passes_through_and_the_run_is_closed(client, deployment
 def test_the_public_names_are_these():
     names = """
         Absent Ambiguous Call Client Committed Conflict Decision Effect Event EventKind Evidence Finding
-        Forbidden Grant Intent Invalid Level NextAction NotCommitted NotFound Operation OperationDetail
-        OperationEntry Outcome Page Partial Pending Principal ReasonCode Receipt Refused RescindError
-        ResultLost Reversibility Revocation Revoked Role Run State Status StopKind Token Unavailable Unknown
-        blocking connect effect
+        Forbidden FoundOperation Grant GroupFence GroupReceipt GroupStatus Impact Intent Invalid Level
+        NextAction NotCommitted NotFound Operation OperationDetail OperationEntry Outcome Page Partial Pending
+        Principal ReasonCode Receipt Refused RescindError ResultLost Reversibility Revocation Revoked Role Run
+        State Status StopKind Token Unavailable Unknown WHOLE_TENANT blocking connect effect
     """
     assert sorted(public(rescind)) == sorted(rescind.__all__) == names.split()
     errors = [

@@ -7,8 +7,11 @@ import msgspec
 
 from rescind._bus import Bus
 from rescind_fence import subjects, wire
+from rescind_fence.groups.model import GroupNotice
 from rescind_fence.history import records as history
 from rescind_fence.history.model import Notice
+from rescind_fence.intents.model import Revocation
+from rescind_fence.store import codec
 from rescind_fence.store.store import Announcement
 from rescind_fence.store.txn import Txn
 
@@ -30,6 +33,9 @@ async def confirmed(bus: Bus, announcements: Sequence[Announcement]) -> None:
 
 
 async def _publish(bus: Bus, announcement: Announcement) -> bool:
+    if not announcement.position:
+        notice = GroupNotice(wire.FORMAT, codec.parser(Revocation)(announcement.record))
+        return await bus.publish(subjects.group_events(announcement.topic), msgspec.json.encode(notice))
     tenant, event = history.announced(*announcement)
     return await bus.publish(
         subjects.events(tenant, event.intent), msgspec.json.encode(Notice(wire.FORMAT, event))

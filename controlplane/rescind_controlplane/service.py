@@ -11,6 +11,8 @@ from msgspec import Raw
 
 from rescind_fence import limits, wire
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
+from rescind_fence.groups import actions as groups
+from rescind_fence.groups.model import ChangeGroup, GetGroup, ListPaused
 from rescind_fence.history import actions as history
 from rescind_fence.history.model import ReadHistory
 from rescind_fence.intents import actions as intents
@@ -25,10 +27,20 @@ from rescind_fence.intents.model import (
     Supersede,
 )
 from rescind_fence.operations import actions as operations
-from rescind_fence.operations.model import Admit, Enquire, GetOperation, ListOperations, Report, Resolve
+from rescind_fence.operations import search
+from rescind_fence.operations.model import (
+    Admit,
+    Enquire,
+    GetOperation,
+    ListOperations,
+    Report,
+    Resolve,
+    SearchOperations,
+)
 from rescind_fence.operations.questions import OfferEffects
 from rescind_fence.receipts import actions as receipts
-from rescind_fence.receipts.model import Cancel, GetReceipt
+from rescind_fence.receipts import many
+from rescind_fence.receipts.model import Cancel, GetReceipt, PreviewGroup, PreviewIntent, ReadGroupReceipt
 from rescind_fence.runs import actions as runs
 from rescind_fence.runs.model import CheckRun, CloseRun, Heartbeat, NoteLearned, OpenRun
 from rescind_fence.store.origin import Origin
@@ -84,6 +96,13 @@ ROUTES = dict(
         _route(ListOperations, receipts.operations, _EVERYONE),
         _route(GetOperation, operations.get, _EVERYONE),
         _route(Resolve, operations.resolve, _OWNERS),
+        _route(SearchOperations, search.search, _EVERYONE),
+        _route(ChangeGroup, groups.change, _STEERERS, urgent=True),
+        _route(GetGroup, groups.get, _EVERYONE),
+        _route(ListPaused, groups.paused, _EVERYONE),
+        _route(PreviewIntent, many.preview_intent, _EVERYONE),
+        _route(PreviewGroup, many.preview_group, _EVERYONE),
+        _route(ReadGroupReceipt, many.group_receipt, _EVERYONE),
         _route(OpenRun, runs.open_run, _WORKERS),
         _route(CheckRun, runs.check, _WORKERS),
         _route(NoteLearned, runs.note_learned, _WORKERS),

@@ -21,6 +21,7 @@ RESULT_BYTES = 256 * KIB
 NESTING = 64
 SCOPE_DEPTH = 16
 GROUPS = 8
+LABELS = 16
 NAMED_KEYS = 256
 ATTEMPTS = 100
 PAGE_ITEMS = 1000
@@ -44,6 +45,8 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 def name(what: str, value: str) -> None:
     """Check an id, key, group, actor or scope segment."""
+    if not isinstance(value, str):
+        raise Invalid(f"{what} must be text, not {type(value).__name__}")
     if not value:
         raise Invalid(f"{what} is empty")
     if len(value) > NAME_LENGTH:

@@ -17,6 +17,7 @@ class ReasonCode(StrEnum):
     STALE_EPOCH = "stale_epoch"
     LEASE_LOST = "lease_lost"
     RUN_ENDED = "run_ended"
+    HELD = "held"
     ABOVE_CEILING = "above_ceiling"
     APPROVAL_REQUIRED = "approval_required"
     OPERATION_UNRESOLVED = "operation_unresolved"
@@ -49,6 +50,7 @@ _NEXT_ACTIONS = {
     ReasonCode.STALE_EPOCH: NextAction.OPEN_NEW_RUN,
     ReasonCode.LEASE_LOST: NextAction.OPEN_NEW_RUN,
     ReasonCode.RUN_ENDED: NextAction.OPEN_NEW_RUN,
+    ReasonCode.HELD: NextAction.WAIT,
     ReasonCode.ABOVE_CEILING: NextAction.ASK_A_PERSON,
     ReasonCode.APPROVAL_REQUIRED: NextAction.ASK_A_PERSON,
     ReasonCode.OPERATION_UNRESOLVED: NextAction.WAIT,

@@ -19,6 +19,10 @@ def events(tenant: str, intent: str) -> str:
     return f"{EVENTS}.{_hashed(tenant)}.{_hashed(intent)}"
 
 
+def group_events(tenant: str) -> str:
+    return f"{EVENTS}.{_hashed(tenant)}.groups"
+
+
 def inboxes_of(nats_user: str) -> str:
     return f"{INBOXES}.{_hashed(nats_user)}"
 

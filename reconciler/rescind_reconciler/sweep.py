@@ -22,7 +22,7 @@ from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Empty, Lifetime, Members, Plan, Remove, Txn, one, together
-from rescind_reconciler import classify
+from rescind_reconciler import classify, groups
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.identity import reconciler
 from rescind_reconciler.pacing import Pacing
@@ -32,8 +32,14 @@ _BATCH = 128
 
 
 async def sweep(store: Store, pacing: Pacing, claim: Claim) -> None:
-    step = {"revocation": _revocation, "lease": _lease, "run": _stop_window}[claim.job.kind]
-    due = await step(store, pacing, claim)
+    steps = {
+        "revocation": _revocation,
+        "lease": _lease,
+        "run": _stop_window,
+        "copy": groups.copy,
+        "walk": groups.walk,
+    }
+    due = await steps[claim.job.kind](store, pacing, claim)
     await store.commit(claim.partition, claim.done() if due is None else claim.again(due))
 
 

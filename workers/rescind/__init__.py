@@ -4,9 +4,11 @@ from rescind import blocking
 from rescind._client import Client, connect
 from rescind._effects import Call, Effect, Operation, effect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost, Revoked
+from rescind._fleet import WHOLE_TENANT
 from rescind._run import Run
 from rescind._token import Token
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.groups.model import GroupFence, GroupStatus
 from rescind_fence.history.model import Event, EventKind
 from rescind_fence.intents.model import Intent, Level, Revocation, Status, StopKind
 from rescind_fence.operations.model import (
@@ -14,6 +16,7 @@ from rescind_fence.operations.model import (
     Committed,
     Evidence,
     Finding,
+    FoundOperation,
     OperationDetail,
     OperationEntry,
     Partial,
@@ -22,12 +25,13 @@ from rescind_fence.operations.model import (
     State,
     Unknown,
 )
-from rescind_fence.receipts.model import Outcome, Receipt
+from rescind_fence.receipts.model import GroupReceipt, Impact, Outcome, Receipt
 from rescind_fence.refusals import Decision, NextAction, ReasonCode
 from rescind_fence.tokens.model import Grant, Principal, Role
 from rescind_fence.wire import Page
 
 __all__ = [
+    "WHOLE_TENANT",
     "Absent",
     "Ambiguous",
     "Call",
@@ -41,7 +45,12 @@ __all__ = [
     "Evidence",
     "Finding",
     "Forbidden",
+    "FoundOperation",
     "Grant",
+    "GroupFence",
+    "GroupReceipt",
+    "GroupStatus",
+    "Impact",
     "Intent",
     "Invalid",
     "Level",

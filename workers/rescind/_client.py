@@ -11,8 +11,9 @@ from typing import Any
 from rescind import _discovery, _values
 from rescind._calls import new_id
 from rescind._effects import Effect
+from rescind._fleet import FleetCalls
 from rescind._run import Run, RunContext
-from rescind._session import Session, open_session
+from rescind._session import open_session
 from rescind._values import choice, sequence
 from rescind_fence import limits
 from rescind_fence.errors import Unavailable
@@ -53,12 +54,8 @@ _LONGEST_POLL_SECONDS = 0.25
 Events = list[Event]
 
 
-class Client:
+class Client(FleetCalls):
     """Made by `connect`. A change whose call is cancelled may still be made, until its deadline."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._call = session.caller.call
 
     @property
     def principal(self) -> Principal:
@@ -172,9 +169,7 @@ class Client:
         source: Source | str | None = None,
     ) -> Intent:
         """Lift the pause whose epoch is `pause`, or else the one in force now. Never a later one."""
-        clock = self._session.caller.clock
-        issued = clock.earliest(), clock.latest()
-        return await self._call(Resume(_change(id, scope, reason, None, source), pause, issued))
+        return await self._call(Resume(_change(id, scope, reason, None, source), self._which_pause(pause)))
 
     async def complete(
         self,
@@ -293,23 +288,26 @@ async def connect(
     timeout: float = 5,
     lease: float = 30,
     stop_window: float = 10,
+    labels: Sequence[str] = (),
 ) -> AsyncIterator[Client]:
     """Connect to a control plane: this one, else RESCIND_URL and RESCIND_TOKEN, else the local stack.
 
     While connected, the process answers the reconciler for `effects` and for any that it performs.
     `timeout` bounds each call. Runs survive an outage shorter than `lease`, and count as blocked if
-    they go on for `stop_window` after being told to stop. All are in seconds.
+    they go on for `stop_window` after being told to stop. All are in seconds. `labels` say what
+    kind of worker this is, so that it can be held with others like it.
 
     Leaving the block waits for effects under way, then for up to `timeout` to deliver their reports.
     """
     limits.seconds("timeout", timeout, 0.01, limits.REQUEST_SECONDS)
     limits.seconds("lease", lease, 0.1, limits.LEASE_SECONDS)
     limits.seconds("stop_window", stop_window, 0, limits.LEASE_SECONDS)
+    limits.names("label", labels := sequence("labels", labels), limits.LABELS)
     profile = _discovery.find(url, token)
     async with AsyncExitStack() as stack:
         try:
             session = await stack.enter_async_context(
-                open_session(profile, effects, timeout, lease, stop_window)
+                open_session(profile, effects, timeout, lease, stop_window, labels)
             )
         except Unavailable as error:
             hint = "" if url or os.environ.get("RESCIND_URL") else ". Is `rescind dev` running?"

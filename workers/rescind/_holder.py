@@ -49,7 +49,7 @@ class Holder:
 
     async def open(self, version: int, scope: str) -> None:
         session, watcher = self.session, self.session.watcher
-        request = OpenRun(self.intent, version, scope, watcher.session, watcher.lease_seconds)
+        request = OpenRun(self.intent, version, scope, watcher.session, watcher.lease_seconds, session.labels)
         body, may_exist = encode(request), True
         try:
             await watcher.add(self)
@@ -116,6 +116,13 @@ class Holder:
     def hear(self, revocation: Revocation, via: Channel) -> None:
         if self.lease is None:
             self._early.append((revocation, via))
+            return
+        if not revocation.epoch:
+            if any(
+                group == revocation.group and seen < revocation.generation
+                for group, seen in self.authority.groups
+            ):
+                self.stop(revocation, via)
             return
         if revocation.epoch == self.heard_through + 1:
             self.heard_through += 1

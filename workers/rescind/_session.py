@@ -30,6 +30,7 @@ class Session:
     watcher: Watcher
     answerer: Answerer
     stop_window: float
+    labels: tuple[str, ...]
     # Effects under way. Each ends by its own timeout, and closing waits for them.
     effects: Tasks = field(default_factory=Tasks)
     # What the control plane has yet to be told. Closing gives these one timeout.
@@ -40,7 +41,12 @@ class Session:
 
 @asynccontextmanager
 async def open_session(
-    profile: Profile, effects: Iterable[Effect[..., Any]], timeout: float, lease: float, stop_window: float
+    profile: Profile,
+    effects: Iterable[Effect[..., Any]],
+    timeout: float,
+    lease: float,
+    stop_window: float,
+    labels: tuple[str, ...],
 ) -> AsyncIterator[Session]:
     effects = _distinct(effects)
     bus, connection = Bus(profile.url), Tasks()
@@ -57,7 +63,10 @@ async def open_session(
         for effect in effects:
             principal.require_grant(effect.name, effect.target)
             answerer.add(effect)
-        session = Session(caller, principal, Watcher(caller, principal.tenant, lease), answerer, stop_window)
+        session = Session(
+            caller, principal, Watcher(caller, principal.tenant, lease), answerer, stop_window, labels
+        )
+        await session.watcher.start()
         await bus.listen(answerer.address, answerer.receive)
         await answerer.offer()
         session.loose.spawn(session.watcher.run())

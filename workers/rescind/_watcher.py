@@ -13,6 +13,7 @@ from rescind._calls import Caller, new_id
 from rescind._token import Lease
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.groups.model import GroupNotice
 from rescind_fence.history.model import Notice
 from rescind_fence.intents.model import Revocation
 from rescind_fence.runs.model import Channel, Heartbeat, Watch
@@ -43,6 +44,9 @@ class Watcher:
         self.lease_seconds = lease + 3 * self._interval
         self._runs: dict[str, set[Watched]] = {}
         self._leases: dict[str, Lease] = {}
+
+    async def start(self) -> None:
+        await self._caller.bus.listen(subjects.group_events(self._tenant), self._group_event)
 
     async def add(self, run: Watched) -> None:
         """Call before the run is opened, so that no event can fall between the two."""
@@ -119,6 +123,11 @@ class Watcher:
     async def _event(self, intent: str, message: Msg) -> None:
         if revocation := Revocation.of(wire.decode("event", message.data, Notice).event):
             self._tell(intent, revocation, Channel.EVENT)
+
+    async def _group_event(self, message: Msg) -> None:
+        stop = wire.decode("event", message.data, GroupNotice).stop
+        for intent in self._runs:
+            self._tell(intent, stop, Channel.EVENT)
 
     def _tell(self, intent: str, revocation: Revocation, via: Channel) -> None:
         for run in self._runs.get(intent, ()):

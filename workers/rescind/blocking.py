@@ -5,7 +5,7 @@ and its `with` raises `Revoked` either way.
 """
 
 import functools
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -78,6 +78,17 @@ class Client:
     operations = _blocking(_client.Client.operations)
     operation = _blocking(_client.Client.operation)
     resolve = _blocking(_client.Client.resolve)
+    cancel_group = _blocking(_client.Client.cancel_group)
+    pause_group = _blocking(_client.Client.pause_group)
+    resume_group = _blocking(_client.Client.resume_group)
+    group = _blocking(_client.Client.group)
+    group_receipt = _blocking(_client.Client.group_receipt)
+    preview = _blocking(_client.Client.preview)
+    preview_group = _blocking(_client.Client.preview_group)
+    hold = _blocking(_client.Client.hold)
+    release = _blocking(_client.Client.release)
+    holds = _blocking(_client.Client.holds)
+    search_operations = _blocking(_client.Client.search_operations)
     create_token = _blocking(_client.Client.create_token)
     list_tokens = _blocking(_client.Client.list_tokens)
     revoke_token = _blocking(_client.Client.revoke_token)
@@ -112,10 +123,11 @@ def connect(
     timeout: float = 5,
     lease: float = 30,
     stop_window: float = 10,
+    labels: Sequence[str] = (),
 ) -> Iterator[Client]:
     """As `rescind.connect`."""
     inner = _client.connect(
-        url, token, effects=effects, timeout=timeout, lease=lease, stop_window=stop_window
+        url, token, effects=effects, timeout=timeout, lease=lease, stop_window=stop_window, labels=labels
     )
     with start_blocking_portal(name="rescind") as portal:
         context = portal.wrap_async_context_manager(inner)

@@ -1,6 +1,7 @@
 """Reading an intent's history."""
 
 from rescind_fence import limits
+from rescind_fence.groups import current
 from rescind_fence.history import records
 from rescind_fence.history.model import Event, ReadHistory
 from rescind_fence.intents import records as intents
@@ -13,6 +14,6 @@ from rescind_fence.wire import Page
 async def read(store: Store, origin: Origin, request: ReadHistory) -> Page[Event]:
     keys = store.intent(origin.principal.tenant, request.intent)
     query = together(intents.existing_head(keys), records.events(keys, request.after, request.limit + 1))
-    _, found = await store.read(keys.partition, query)
+    _, found = await current.read(store, keys, query)
     events = limits.fit(found[: request.limit])
     return Page(events, str(events[-1].sequence) if len(events) < len(found) else None)

@@ -3,13 +3,18 @@
 import asyncio
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Conflict, Forbidden, NotFound
-from rescind_fence.intents import fences, records, rules
+from rescind_fence.groups import current
+from rescind_fence.groups import records as groups
+from rescind_fence.groups.model import TENANT
+from rescind_fence.groups.records import Membership
+from rescind_fence.intents import records, rules
 from rescind_fence.intents.model import (
     Change,
     Complete,
@@ -48,7 +53,14 @@ _SCAN = 500
 
 
 async def create(store: Store, origin: Origin, request: Create) -> Intent:
-    return await _change(store, origin, request.change, lambda e: rules.create(e, request), essential=False)
+    return await _change(
+        store,
+        origin,
+        request.change,
+        lambda e: rules.create(e, request),
+        essential=False,
+        joining=request.groups,
+    )
 
 
 async def supersede(store: Store, origin: Origin, request: Supersede) -> Intent:
@@ -71,7 +83,7 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
     keys = store.intent(origin.principal.tenant, request.change.intent)
     cause = await store.transact(
         keys.partition,
-        records.state(keys, request.change.scope),
+        partial(_state, store, keys, request.change.scope),
         lambda state, now: rules.cancel(Edit(keys, origin, request.change, state, now), request.leave_fence),
         origin,
         once=Revocation,
@@ -87,7 +99,7 @@ async def complete(store: Store, origin: Origin, request: Complete) -> Intent:
         query = together(
             records.state(keys, scopes.ROOT), operations.tally(keys, scopes.ROOT, index.EVER, UNSETTLED)
         )
-        state, unsettled = await store.read(keys.partition, query)
+        state, unsettled = await current.read(store, keys, query)
         if authority is None:
             return state, unsettled, None
         return (
@@ -140,10 +152,11 @@ async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Inten
 
 
 async def _get(store: Store, keys: IntentKeys, version: int | None = None) -> Intent:
-    query = together(
-        records.existing_head(keys), fences.holds(keys), records.past_version(keys, version or 0)
-    )
-    head, holds, past = await store.read(keys.partition, query)
+    query = together(records.state(keys, scopes.ROOT), records.past_version(keys, version or 0))
+    state, past = await current.read(store, keys, query)
+    if (head := state.head) is None:
+        raise records.missing(keys)
+    holds = state.holds
     if past is None and version not in (None, head.current.version):
         raise NotFound(f"intent {keys.id!r} has no version {version}; the latest is {head.current.version}")
     intent = records.view(keys, head, holds, past)
@@ -155,17 +168,33 @@ async def _get(store: Store, keys: IntentKeys, version: int | None = None) -> In
 
 
 async def _change(
-    store: Store, origin: Origin, change: Change, rule: Callable[[Edit], Plan[Intent]], essential: bool = True
+    store: Store,
+    origin: Origin,
+    change: Change,
+    rule: Callable[[Edit], Plan[Intent]],
+    essential: bool = True,
+    joining: Sequence[str] = (),
 ) -> Intent:
     keys = store.intent(origin.principal.tenant, change.intent)
     return await store.transact(
         keys.partition,
-        records.state(keys, change.scope),
+        partial(_state, store, keys, change.scope, joining),
         lambda state, now: rule(Edit(keys, origin, change, state, now)),
         origin,
         once=Intent,
         essential=essential,
     )
+
+
+async def _state(store: Store, keys: IntentKeys, scope: str, joining: Sequence[str] = ()) -> State:
+    """An intent that does not exist yet is given the groups that it would join, as they stand now."""
+    names = list(dict.fromkeys([TENANT, *joining]))
+    query = together(records.state(keys, scope), groups.copies(keys.partition, keys.tenant, names))
+    state, found = await current.read(store, keys, query)
+    if state.head:
+        return state
+    joined = [Membership(name, f.generation if f else 0, 0, f) for name, f in zip(names, found, strict=True)]
+    return replace(state, groups=joined)
 
 
 async def _root_authority(

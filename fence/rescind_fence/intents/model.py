@@ -57,6 +57,9 @@ REVOKING_EVENTS = {
     StopKind.COMPLETED: EventKind.COMPLETED,
 }
 _STOP_KINDS: dict[str, StopKind] = {event: kind for kind, event in REVOKING_EVENTS.items()}
+ENDINGS = (StopKind.CANCELLED, StopKind.COMPLETED)
+# The fields of a revocation that its event carries as details, when they are set.
+REVOCATION_DETAILS = ("scope_unused", "run", "group", "generation")
 
 
 class Revocation(Struct, frozen=True):
@@ -77,20 +80,28 @@ class Revocation(Struct, frozen=True):
     scope_unused: bool = False
     # The run that reported the intent complete, which is not stopped by its own news.
     run: str | None = None
+    # For a stop of a whole group: its name ("" for the tenant) and the generation that the stop took.
+    # `epoch` and `version` are 0 until the intent has taken it in as a revocation of its own.
+    group: str | None = None
+    generation: int = 0
 
     @classmethod
     def of(cls, event: Event) -> "Revocation | None":
         if (kind := _STOP_KINDS.get(event.kind)) is None:
             return None
         cause = event.scope, event.actor, event.source, event.reason, event.at, event.trace_id
-        unused, run = event.details.get("scope_unused", False), event.details.get("run")
-        return cls(kind, event.epoch, event.new_version, *cause, unused, run)
+        extras = {name: event.details[name] for name in REVOCATION_DETAILS if name in event.details}
+        return cls(kind, event.epoch, event.new_version, *cause, **extras)
+
+    def where(self) -> str:
+        if self.group is not None:
+            return f" with its group {self.group!r}" if self.group else " with its whole tenant"
+        return f" in scope {self.scope!r}" if self.scope else ""
 
     def describe(self) -> str:
         """As in "paused at 10:08:11 UTC by 'ana' ('lunch')"."""
-        where = f" in scope {self.scope!r}" if self.scope else ""
         why = f" ({limits.clip(self.reason)!r})" if self.reason else ""
-        return f"{self.kind}{where} at {self.at:%H:%M:%S} UTC by {self.actor!r}{why}"
+        return f"{self.kind}{self.where()} at {self.at:%H:%M:%S} UTC by {self.actor!r}{why}"
 
 
 class Version(Struct, frozen=True):
@@ -207,21 +218,29 @@ class Pause(Request[Intent], frozen=True):
         self.change.check()
 
 
+class WhichPause(Struct, frozen=True):
+    """The pause with this number, or else one made before the resume was issued."""
+
+    number: int | None = None
+    # The caller knows when that was to within these two times on the store's clock.
+    issued_between: tuple[int, int] | None = None
+
+    def check(self) -> None:
+        limits.between("pause", self.number, 1)
+        if self.number is None and self.issued_between is None:
+            raise Invalid("a resume must name its pause, or say when it was issued")
+
+
 class Resume(Request[Intent], frozen=True):
     method = "intent.resume"
     changes = True
 
     change: Change
-    # Which pause to lift: the one with this epoch, or else one made before the resume was issued,
-    # which its caller knows to within these two times on the store's clock.
-    pause: int | None = None
-    issued_between: tuple[int, int] | None = None
+    which: WhichPause
 
     def check(self) -> None:
         self.change.check()
-        limits.between("pause", self.pause, 1)
-        if self.pause is None and self.issued_between is None:
-            raise Invalid("a resume must name its pause, or say when it was issued")
+        self.which.check()
 
 
 class Complete(Request[Intent], frozen=True):

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from rescind_fence import limits, moments, scopes
 from rescind_fence.errors import NotFound
+from rescind_fence.groups import records as groups
+from rescind_fence.groups.records import Membership
 from rescind_fence.intents import fences
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import Intent, Revocation, Status, StopKind, Version
@@ -59,8 +61,14 @@ class State(Struct, frozen=True):
 
     head: Head | None
     fences: list[Fence]
-    holds: list[Revocation]
+    own_holds: list[Revocation]
     scope_unused: bool
+    groups: list[Membership]
+
+    @property
+    def holds(self) -> list[Revocation]:
+        """By scope, the intent's own before its groups'."""
+        return sorted([*self.own_holds, *groups.pauses(self.groups)], key=lambda hold: hold.scope)
 
 
 def missing(keys: IntentKeys) -> NotFound:
@@ -94,7 +102,14 @@ def unchanged(keys: IntentKeys, seen: Head | None) -> Guard:
 
 
 def state(keys: IntentKeys, scope: str) -> Query[State]:
-    return build(State, head(keys), fences.along(keys, scope), fences.holds(keys), fences.unused(keys, scope))
+    return build(
+        State,
+        head(keys),
+        fences.along(keys, scope),
+        fences.holds(keys),
+        fences.unused(keys, scope),
+        groups.memberships(keys),
+    )
 
 
 def past_version(keys: IntentKeys, number: int) -> Query[Version | None]:
@@ -127,8 +142,8 @@ def save(keys: IntentKeys, before: Head | None, after: Head) -> Txn:
         Put(keys.state, _EPOCH, str(after.epoch)),
     )
     if before is None:
-        age = index.EVER - moments.from_date(after.current.at)
-        txn.write(Add(keys.partition.intents(keys.tenant), f"{_LISTED}{age:016}\0{keys.id}"))
+        age = index.age(moments.from_date(after.current.at))
+        txn.write(Add(keys.partition.intents(keys.tenant), f"{_LISTED}{age}\0{keys.id}"))
     elif before.current.version != after.current.version:
         txn.write(Put(keys.state, f"{_VERSION}{before.current.version}", codec.dump(before.current)))
     return txn

@@ -7,11 +7,14 @@ from msgspec.structs import asdict, replace
 
 from rescind_fence import moments
 from rescind_fence.errors import Conflict, Forbidden
+from rescind_fence.groups import records as groups
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind, Source
 from rescind_fence.intents import fences, records
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import (
+    ENDINGS,
+    REVOCATION_DETAILS,
     REVOKING_EVENTS,
     Change,
     Create,
@@ -24,6 +27,7 @@ from rescind_fence.intents.model import (
     Supersede,
     Version,
     Wanted,
+    WhichPause,
 )
 from rescind_fence.intents.records import Head, State
 from rescind_fence.store.keys import IntentKeys
@@ -31,7 +35,6 @@ from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Plan, Txn
 from rescind_fence.tokens.model import Role
 
-_ENDINGS = (StopKind.CANCELLED, StopKind.COMPLETED)
 _SYSTEM_SOURCES = (Source.SYSTEM, Source.POLICY, Source.EXTERNAL_EVENT)
 _KEEP = Wanted()
 _PROMPT = 250
@@ -48,7 +51,7 @@ class Edit:
 
     def __init__(self, keys: IntentKeys, origin: Origin, change: Change, state: State, now: int) -> None:
         self.keys, self.origin, self.change, self.state, self.now = keys, origin, change, state, now
-        self.source = _source(origin, change.source)
+        self.source = source_of(origin, change.source)
         self.head = state.head or Head(revision=0, epoch=1, current=self._blank())
         self.fence = next((f for f in state.fences if f.scope == change.scope), Fence(change.scope))
         self._revocation: Revocation | None = None
@@ -71,7 +74,7 @@ class Edit:
 
     def require_not_ended(self, *, except_here: bool = False) -> None:
         for fence in self.state.fences:
-            if fence.hold and fence.hold.kind in _ENDINGS and not (except_here and fence is self.fence):
+            if fence.hold and fence.hold.kind in ENDINGS and not (except_here and fence is self.fence):
                 raise self.conflict(f"was {fence.hold.describe()}; reopen that first")
 
     def conflict(self, problem: str) -> Conflict:
@@ -92,7 +95,9 @@ class Edit:
         self.head = replace(self.head, current=version)
         self.fence = replace(self.fence, min_version=version.version)
 
-    def revoke(self, kind: StopKind, run: str | None = None) -> Revocation:
+    def revoke(
+        self, kind: StopKind, run: str | None = None, *, of_group: Revocation | None = None
+    ) -> Revocation:
         """Take the next epoch, and fence every earlier one in this scope."""
         made = self._revocation = Revocation(
             kind=kind,
@@ -102,18 +107,21 @@ class Edit:
             actor=self.origin.principal.actor,
             source=self.source,
             reason=self.change.reason,
-            at=moments.to_date(self.now),
+            at=of_group.at if of_group else moments.to_date(self.now),
             trace_id=self.origin.trace_id,
             scope_unused=self.state.scope_unused,
             run=run,
+            group=of_group.group if of_group else None,
+            generation=of_group.generation if of_group else 0,
         )
+        # A supersede does not lift a pause, and a group's pause is held, and lifted, at the group.
+        holds = kind in ENDINGS or (kind is StopKind.PAUSED and not of_group)
         self.head = replace(self.head, epoch=made.epoch, last_revocation=made)
         self.fence = replace(
             self.fence,
             min_epoch=made.epoch,
             replaced_by=made if kind in (StopKind.CANCELLED, StopKind.SUPERSEDED) else self.fence.replaced_by,
-            # A supersede changes what is wanted, and does not lift a pause.
-            hold=self.fence.hold if kind is StopKind.SUPERSEDED else made,
+            hold=made if holds else self.fence.hold,
         )
         return made
 
@@ -128,9 +136,10 @@ class Edit:
             txn.write(*records.save_revocation(keys, made, self.now))
             if made.scope_unused:
                 txn.require(fences.still_unused(keys, made.scope))
-                details["scope_unused"] = True
-            if made.run:
-                details["run"] = made.run
+            set_apart = ((name, getattr(made, name)) for name in REVOCATION_DETAILS)
+            details |= {name: value for name, value in set_apart if value or value == ""}
+        if before is None:
+            txn.write(*groups.join(keys, self.state.groups))
         where = _Where(self.head.current.version, self.head.epoch, self.change.scope)
         old_version = before.current.version if before else 0
         txn.write(
@@ -152,9 +161,9 @@ class Edit:
         return Plan(self.view(), self.txn(kind, **details), remember=True)
 
     def view(self) -> Intent:
-        holds = [hold for hold in self.state.holds if hold.scope != self.fence.scope]
+        holds = [hold for hold in self.state.own_holds if hold.scope != self.fence.scope]
         holds += [self.fence.hold] if self.fence.hold else []
-        return records.view(self.keys, self.head, sorted(holds, key=lambda hold: hold.scope))
+        return records.view(self.keys, self.head, replace(self.state, own_holds=holds).holds)
 
     def _blank(self) -> Version:
         return Version(0, "", {}, (), (), Level.PRIVILEGED, "", "", "", "", moments.to_date(self.now))
@@ -196,7 +205,7 @@ def reopen(edit: Edit, request: Reopen) -> Plan[Intent]:
     edit.require_intent()
     edit.require_version()
     edit.require_not_ended(except_here=True)
-    if not edit.fence.hold or edit.fence.hold.kind not in _ENDINGS:
+    if not edit.fence.hold or edit.fence.hold.kind not in ENDINGS:
         raise edit.conflict(
             f"is neither cancelled nor completed{_in_scope(edit)}, so there is nothing to reopen"
         )
@@ -225,10 +234,8 @@ def resume(edit: Edit, request: Resume) -> Plan[Intent]:
         elsewhere = next((h for h in edit.state.holds if h.kind is StopKind.PAUSED), None)
         hint = f"; it was {elsewhere.describe()}" if elsewhere else ""
         raise edit.conflict(f"has no pause to lift{_in_scope(edit)}{hint}")
-    if not _meant(request, hold, edit.now):
-        raise edit.conflict(
-            f"stays paused: it was {hold.describe()}, which is not the pause that this resume meant"
-        )
+    if not meant(request.which, hold.epoch, hold, edit.now):
+        raise edit.conflict(not_meant(hold))
     edit.lift()
     return edit.plan(EventKind.RESUMED, pause=hold.epoch)
 
@@ -244,19 +251,23 @@ def complete(edit: Edit, run: str | None, open_operations: int) -> Plan[Intent]:
     return edit.plan(REVOKING_EVENTS[edit.revoke(StopKind.COMPLETED, run).kind])
 
 
-def _meant(request: Resume, pause: Revocation, now: int) -> bool:
-    if request.pause is not None or request.issued_between is None:
-        return request.pause == pause.epoch
-    earliest, latest = request.issued_between
+def meant(which: WhichPause, number: int, pause: Revocation, now: int) -> bool:
+    if which.number is not None or which.issued_between is None:
+        return which.number == number
+    earliest, latest = which.issued_between
     # Only a resume that came straight here gets the benefit of the doubt about when it was issued.
     return moments.from_date(pause.at) <= (latest if now - earliest <= _PROMPT else earliest - 1)
+
+
+def not_meant(pause: Revocation) -> str:
+    return f"stays paused: it was {pause.describe()}, which is not the pause that this resume meant"
 
 
 def _in_scope(edit: Edit) -> str:
     return f" in scope {edit.change.scope!r}" if edit.change.scope else " as a whole"
 
 
-def _source(origin: Origin, claimed: Source | None) -> Source:
+def source_of(origin: Origin, claimed: Source | None) -> Source:
     own = history.source_of(origin)
     if claimed is None or claimed is own:
         return own

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from rescind_fence import moments, scopes
 from rescind_fence.errors import NotFound
+from rescind_fence.groups import current
+from rescind_fence.groups import records as groups
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
 from rescind_fence.operations import evidence, gate, ledger, records
@@ -84,10 +86,10 @@ async def exhibit(
     """Read an operation and the fences above one attempt: in one trip, if `scope` guesses right."""
     while True:
         query = together(records.operation(keys, key), fences.along(keys, scope))
-        stored, path = await store.read(keys.partition, query)
+        joined, (stored, path) = await current.read_with_groups(store, keys, query)
         attempt = pick(stored.record) if stored else None
         if attempt is None or attempt.scope == scope:
-            return Exhibit(stored, path)
+            return Exhibit(stored, path, groups.generations(joined))
         scope = attempt.scope
 
 
@@ -134,8 +136,9 @@ async def _scene(store: Store, before: Gate) -> Scene:
         records.indexed(keys, index.overlapping(records.PREDECESSOR, request.scope), gate.VIEW),
         each([records.operation(keys, key) for key in request.replaces]),
         one(Members(keys.index, [gate.ALL_UNSWEPT], gate.VIEW), list),
+        groups.copies(keys.partition, keys.tenant, before.holdable),
     )
-    scene = await store.read(keys.partition, query)
+    scene = await current.read(store, keys, query)
     if spans := gate.unflagged_spans(request.scope, scene.unswept):
         return replace(
             scene, unflagged=await store.read(keys.partition, records.indexed(keys, spans, gate.VIEW))

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Forbidden, NotFound
+from rescind_fence.groups import records as groups
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
@@ -64,6 +65,7 @@ class Exhibit(Struct, frozen=True):
 
     stored: Stored[Record] | None
     fences: list[Fence]
+    groups: Sequence[tuple[str, int]] = ()
 
 
 class Amendment:
@@ -127,7 +129,9 @@ class Amendment:
         self._note_fences(path)
         before, after = self.before, self.attempt
         txn = records.save(keys, self.exhibit.stored, self.amended())
-        txn.require(*fences.unmoved(keys, after.scope, path))
+        txn.require(
+            *fences.unmoved(keys, after.scope, path), *groups.not_stopped_since(keys, self.exhibit.groups)
+        )
         txn.write(*self._extra.writes)
 
         kinds = [kind] if kind else []

@@ -11,6 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import limits, scopes
+from rescind_fence.groups import records as groups
+from rescind_fence.groups.model import GroupFence, Kind, Selector
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
@@ -46,8 +48,11 @@ class Scene(Struct, frozen=True):
     predecessors: Indexed = ()
     # The records of the keys in `replaces`, in order.
     replaced: Sequence[Stored[Record] | None] = ()
-    # Revocations that the reconciler has yet to sweep, and what it would flag in overlapping scopes.
+    # Revocations that the reconciler has yet to sweep.
     unswept: Sequence[str] = ()
+    # The fences on this effect and on this worker's labels.
+    holds: Sequence[GroupFence | None] = ()
+    # What those sweeps would flag in overlapping scopes.
     unflagged: Indexed = ()
 
     @classmethod
@@ -68,6 +73,8 @@ class Gate:
         self.actor = origin.principal.actor
         self.arguments = limits.document("the arguments", request.arguments, limits.ARGUMENTS_BYTES)
         effect = request.effect
+        labels = (Selector(Kind.LABEL, label) for label in request.authority.labels)
+        self.holdable = [selector.key for selector in (Selector(Kind.EFFECT, effect.name), *labels)]
         self.fingerprint = ledger.fingerprint(
             effect.name, effect.target, self.arguments, request.idempotency_key or ""
         )
@@ -82,7 +89,7 @@ class Gate:
         if record and (refusal := self._key(record)):
             return refusal
         replay = record is not None and record.deciding.state is State.COMMITTED
-        return None if replay else self._predecessors(scene)
+        return None if replay else _held(scene) or self._predecessors(scene)
 
     def decide(self, scene: Scene, now: int) -> Plan[Admission]:
         record = scene.operation.record if scene.operation else None
@@ -96,7 +103,9 @@ class Gate:
 
         keys, key = self.keys, self.request.key
         txn = records.save(keys, scene.operation, ledger.with_attempts(record or Record(key, ()), [attempt]))
-        txn.require(*self._authorised(), *self._no_other_predecessors(scene))
+        txn.require(
+            *self._authorised(), *groups.not_held(keys, self.holdable), *self._no_other_predecessors(scene)
+        )
         self._acknowledge(txn, scene, attempt, now)
         # Legal, since earlier work may never have got that far, but it is also what a misspelling looks like.
         unknown = [
@@ -260,6 +269,15 @@ class Gate:
     def _event(self, kind: EventKind, where: Attempt, now: int, /, **details: Any) -> Append:
         details = {"run": where.run, "key": self.request.key, "effect": self.request.effect.name} | details
         return history.append(self.keys, self.origin, now, kind, where, **details)
+
+
+def _held(scene: Scene) -> Decision | None:
+    for fence in scene.holds:
+        if fence and fence.paused and fence.pause:
+            return refuse(
+                ReasonCode.HELD, f"{fence.selector} was {fence.pause.describe()}", current=str(fence.selector)
+            )
+    return None
 
 
 def _unresolved(code: ReasonCode, blocking: Sequence[Record]) -> Decision:

@@ -132,6 +132,10 @@ class OperationEntry(Struct, frozen=True):
     detail: str
 
 
+class FoundOperation(OperationEntry, frozen=True):
+    intent: str
+
+
 class OperationDetail(OperationEntry, frozen=True):
     idempotency_key: str
     arguments: dict[str, Any] | None
@@ -259,6 +263,26 @@ class ListOperations(Request[Page[OperationEntry]], frozen=True):
     def check(self) -> None:
         limits.name("intent id", self.intent)
         limits.between("epoch", self.epoch, 1)
+        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
+
+
+class SearchOperations(Request[Page[FoundOperation]], frozen=True):
+    method = "operation.search"
+
+    effect: str | None = None
+    state: State | None = None
+    # Admitted at or after `since`, and before `until`.
+    since: datetime | None = None
+    until: datetime | None = None
+    limit: int = 100
+    cursor: str | None = None
+
+    def check(self) -> None:
+        if self.effect is not None:
+            limits.name("effect name", self.effect)
+        for what, moment in (("since", self.since), ("until", self.until)):
+            if moment and (moment.tzinfo is None or moment.year < 1971):
+                raise Invalid(f"{what} must be a time after 1970, with a time zone")
         limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
 
 

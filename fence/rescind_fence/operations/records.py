@@ -9,7 +9,7 @@ from rescind_fence import scopes
 from rescind_fence.intents.model import LEVELS
 from rescind_fence.operations import ledger
 from rescind_fence.operations.ledger import Attempt, Bucket, Record
-from rescind_fence.operations.model import Reversibility
+from rescind_fence.operations.model import Reversibility, State
 from rescind_fence.store import codec, index
 from rescind_fence.store.agenda import Job
 from rescind_fence.store.codec import Stored
@@ -55,10 +55,22 @@ def indexed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[t
 def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
     txn = Txn([unchanged(keys, after.key, before)], [Put(keys.operations, after.key, codec.dump(after))])
     txn.write(*index.changes(keys.index, entries(before.record) if before else set(), entries(after)))
+    listed = {_listed(keys, before.record)} if before else set()
+    txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, {_listed(keys, after)}))
     job, queue = Job.of("operation", keys, after.key), keys.partition.inquiries
     due = next_look(after)
     txn.write(job.schedule(queue, due.look_at or 0, rank(due)) if due else job.finish(queue))
     return txn
+
+
+def listing_prefix(state: State) -> str:
+    return f"operation.{state}\0"
+
+
+def _listed(keys: IntentKeys, record: Record) -> str:
+    attempt = record.deciding
+    where = index.join(index.age(attempt.admitted_at), attempt.effect.name, record.key, keys.id)
+    return listing_prefix(attempt.state) + where
 
 
 def next_look(record: Record) -> Attempt | None:

@@ -2,6 +2,7 @@
 
 from rescind_fence import scopes
 from rescind_fence.errors import NotFound
+from rescind_fence.groups import current
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.model import Revocation
 from rescind_fence.operations.model import ListOperations, OperationEntry
@@ -43,7 +44,7 @@ async def operations(store: Store, origin: Origin, request: ListOperations) -> P
 
 async def _cause(store: Store, keys: IntentKeys, epoch: int | None) -> Revocation:
     query = together(intents.existing_head(keys), intents.revocation(keys, epoch or 0))
-    head, named = await store.read(keys.partition, query)
+    head, named = await current.read(store, keys, query)
     if cause := head.last_revocation if epoch is None else named:
         return cause
     if head.last_revocation is None:

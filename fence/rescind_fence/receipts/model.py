@@ -3,12 +3,14 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from rescind_fence import limits
+from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
+from rescind_fence.groups.model import Selector
 from rescind_fence.intents.model import Change, Revocation
 from rescind_fence.operations.model import OperationEntry, State
-from rescind_fence.wire import Request
+from rescind_fence.wire import Page, Request
 
 
 class Outcome(StrEnum):
@@ -81,3 +83,76 @@ class GetReceipt(Request[Receipt], frozen=True):
     def check(self) -> None:
         limits.name("intent id", self.intent)
         limits.between("epoch", self.epoch, 1)
+
+
+class Impact(Struct, frozen=True):
+    """What a cancel or a pause would touch, if it were made now."""
+
+    intents: int = 0
+    already_ended: int = 0
+    runs: int = 0
+    unsettled_operations: int = 0
+    committed_operations: int = 0
+
+    def __add__(self, other: "Impact") -> "Impact":
+        return Impact(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+
+class PreviewIntent(Request[Impact], frozen=True):
+    method = "intent.preview"
+
+    intent: str
+    scope: str = scopes.ROOT
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        scopes.check(self.scope)
+
+
+class GroupReceipt(Struct, frozen=True):
+    """The account of a group's latest cancel or pause: the sum of its members' own receipts."""
+
+    summary: str
+    cause: Revocation
+    settled: bool
+    certain: bool
+    # How many intents had each outcome.
+    outcomes: dict[Outcome, int]
+    runs: RunCounts
+    counts: dict[State, int]
+    needs_person: int
+    # Up to 100 intents where something did or may have happened, gravest first.
+    notable: list[tuple[str, Outcome]]
+
+
+class GroupReceiptPart(Struct, frozen=True):
+    """The same for one page of members."""
+
+    cause: Revocation
+    outcomes: dict[Outcome, int]
+    runs: RunCounts
+    counts: dict[State, int]
+    unsettled: int
+    needs_person: int
+    notable: list[tuple[str, Outcome]]
+    cursor: str | None
+
+
+class PreviewGroup(Request[Page[Impact]], frozen=True):
+    method = "group.preview"
+
+    selector: Selector
+    cursor: str | None = None
+
+    def check(self) -> None:
+        self.selector.check(with_members=True)
+
+
+class ReadGroupReceipt(Request[GroupReceiptPart], frozen=True):
+    method = "group.receipt"
+
+    selector: Selector
+    cursor: str | None = None
+
+    def check(self) -> None:
+        self.selector.check(with_members=True)

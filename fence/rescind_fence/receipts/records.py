@@ -36,14 +36,18 @@ class Tally(Struct, frozen=True):
 
 
 def tally(keys: IntentKeys, cause: Revocation) -> Query[Tally]:
-    where = keys, cause.scope, cause.epoch
+    return tally_at(keys, cause.scope, cause.epoch)
+
+
+def tally_at(keys: IntentKeys, scope: str, epoch: int) -> Query[Tally]:
+    where = keys, scope, epoch
     return build(
-        Tally, operations.tally(*where), runs.tally(*where), optional(Get(*_stage(keys, cause)), Stage)
+        Tally, operations.tally(*where), runs.tally(*where), optional(Get(*_stage(keys, epoch)), Stage)
     )
 
 
 def advance(keys: IntentKeys, cause: Revocation, before: Stage | None, after: Stage) -> tuple[Guard, Write]:
-    return Equals(*_stage(keys, cause), before), Put(*_stage(keys, cause), after)
+    return Equals(*_stage(keys, cause.epoch), before), Put(*_stage(keys, cause.epoch), after)
 
 
 def page(
@@ -72,5 +76,5 @@ def page(
 _BUCKETS = frozenset(Bucket)
 
 
-def _stage(keys: IntentKeys, cause: Revocation) -> tuple[str, str]:
-    return keys.state, f"stage\0{cause.epoch}"
+def _stage(keys: IntentKeys, epoch: int) -> tuple[str, str]:
+    return keys.state, f"stage\0{epoch}"

@@ -1,5 +1,7 @@
 """From counts in the ledger to an outcome and a status."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from rescind_fence.intents.model import Revocation, Status, StopKind
@@ -40,9 +42,18 @@ def cancelled_status(tally: Tally) -> Status:
     return Status.CANCELLED
 
 
+def run_counts(runs: Mapping[RunState, int]) -> RunCounts:
+    return RunCounts(
+        total=sum(runs.values()),
+        stopped=runs[RunState.ENDED],
+        running=runs[RunState.RUNNING],
+        blocked=runs[RunState.BLOCKED],
+        lost=runs[RunState.LOST],
+    )
+
+
 def receipt(intent: str, cause: Revocation, tally: Tally, first: Page[OperationEntry]) -> Receipt:
     settled = not tally.count(*UNSETTLED)
-    runs = tally.runs
     facts = Receipt(
         intent=intent,
         outcome=outcome(cause, tally),
@@ -53,13 +64,7 @@ def receipt(intent: str, cause: Revocation, tally: Tally, first: Page[OperationE
         settled=settled,
         certain=settled and not tally.count(Bucket.NOT_FOUND),
         reconciled=tally.stage is Stage.FINISHED and not tally.count(*BEING_CHECKED),
-        runs=RunCounts(
-            total=sum(runs.values()),
-            stopped=runs[RunState.ENDED],
-            running=runs[RunState.RUNNING],
-            blocked=runs[RunState.BLOCKED],
-            lost=runs[RunState.LOST],
-        ),
+        runs=run_counts(tally.runs),
         counts={state: tally.count(*(b for b in Bucket if b.state is state)) for state in State},
         needs_person=tally.count(*FOR_A_PERSON),
         operations=first.items,

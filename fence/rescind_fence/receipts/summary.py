@@ -1,8 +1,10 @@
 """A receipt in plain words. It leads with what changed the world, and claims nothing unproven."""
 
-from rescind_fence.intents.model import StopKind
-from rescind_fence.operations.model import State
-from rescind_fence.receipts.model import Receipt
+from collections.abc import Mapping, Sequence
+
+from rescind_fence.intents.model import Revocation, StopKind
+from rescind_fence.operations.model import OperationEntry, State
+from rescind_fence.receipts.model import GroupReceipt, Receipt, RunCounts
 
 _NAMED = 3
 _STATES = {
@@ -24,33 +26,46 @@ _REQUESTS = {
 
 
 def summarise(receipt: Receipt) -> str:
-    sentences = [_about(receipt, state) for state in _STATES if receipt.counts[state]]
+    return _summary(receipt.counts, receipt.operations, receipt.cause, receipt.runs)
+
+
+def summarise_group(receipt: GroupReceipt) -> str:
+    covered = f"It covers {_count(sum(receipt.outcomes.values()), 'intent')}."
+    return f"{_summary(receipt.counts, [], receipt.cause, receipt.runs)} {covered}"
+
+
+def _summary(
+    counts: Mapping[State, int], shown: Sequence[OperationEntry], cause: Revocation, runs: RunCounts
+) -> str:
+    sentences = [_about(state, counts[state], shown) for state in _STATES if counts[state]]
     if not sentences:
         sentences.append("Nothing took effect.")
-    if failed := receipt.counts[State.NOT_COMMITTED]:
+    if failed := counts[State.NOT_COMMITTED]:
         sentences.append(f"{_count(failed, 'operation')} did not take effect and never will.")
-    waits = dict.fromkeys(op.waiting_for for op in receipt.operations if op.waiting_for)
-    if waits:
+    if waits := dict.fromkeys(op.waiting_for for op in shown if op.waiting_for):
         sentences.append(f"Waiting for {'; '.join(list(waits)[:_NAMED])}.")
-    return " ".join([*sentences, *_authority(receipt)])
+    return " ".join([*sentences, *_authority(cause, runs)])
 
 
-def _about(receipt: Receipt, state: State) -> str:
-    count, template = receipt.counts[state], _STATES[state]
+def _whole(cause: Revocation) -> str:
+    return f" in the group {cause.group!r}" if cause.group else " in the tenant"
+
+
+def _about(state: State, count: int, shown: Sequence[OperationEntry]) -> str:
+    template = _STATES[state]
     if count > 1:
         for singular, plural in _PLURAL.items():
             template = template.replace(singular, plural)
-    names = [f"{op.effect} {op.key!r}" for op in receipt.operations if op.state is state][:_NAMED]
+    names = [f"{op.effect} {op.key!r}" for op in shown if op.state is state][:_NAMED]
     if not names:
         template = template.replace(": {names}", "")
     rest = f" and {count - len(names)} more" if count > len(names) else ""
     return template.format(n=_count(count, "operation"), names=", ".join(names) + rest)
 
 
-def _authority(receipt: Receipt) -> list[str]:
-    cause, runs = receipt.cause, receipt.runs
+def _authority(cause: Revocation, runs: RunCounts) -> list[str]:
     request = _REQUESTS[cause.kind].format(version=cause.version)
-    where = f" in scope {cause.scope!r}" if cause.scope else ""
+    where = cause.where() if cause.group is None else _whole(cause)
     sentences = [f"The {request} by {cause.actor!r} has fenced all earlier work{where}."]
     if cause.kind is StopKind.COMPLETED:
         sentences.append("The intent stays completed; a cancel has nothing left to stop.")

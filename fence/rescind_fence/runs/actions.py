@@ -5,6 +5,8 @@ from collections import defaultdict
 from functools import partial
 
 from rescind_fence import limits, moments
+from rescind_fence.groups import current
+from rescind_fence.groups import records as groups
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.model import Revocation
 from rescind_fence.refusals import Decision
@@ -28,13 +30,20 @@ async def open_run(store: Store, origin: Origin, request: OpenRun) -> Opened:
         records.run(keys, origin.request),
     )
     decide = partial(rules.open_run, keys, origin, request)
-    return await store.transact(keys.partition, query, decide, origin, once=Opened, essential=False)
+    return await store.transact(
+        keys.partition,
+        partial(current.read, store, keys, query),
+        decide,
+        origin,
+        once=Opened,
+        essential=False,
+    )
 
 
 async def check(store: Store, origin: Origin, request: CheckRun) -> Decision | None:
     actor, authority = origin.principal.actor, request.authority
     keys = store.intent(origin.principal.tenant, authority.intent)
-    standing = await store.read(keys.partition, records.standing(keys, actor, authority, request.scope))
+    standing = await current.read(store, keys, records.standing(keys, actor, authority, request.scope))
     return rules.judge(actor, authority, standing)
 
 
@@ -52,7 +61,7 @@ async def close(store: Store, origin: Origin, request: CloseRun) -> Revocation |
 
 
 async def situation(store: Store, keys: IntentKeys, run: str) -> Situation:
-    stored, epoch = await store.read(keys.partition, together(records.run(keys, run), intents.epoch(keys)))
+    stored, epoch = await current.read(store, keys, together(records.run(keys, run), intents.epoch(keys)))
     if stored is None or epoch is None:
         return Situation(None)
     authority = stored.record.authority
@@ -89,17 +98,26 @@ async def _beat(
     lifetime = moments.from_seconds(request.lease_seconds)
     leases = list({watch.lease for _, watch in watches})
     renewals = [Txn([Equals(key, None, lease)], [Keep(key, lease, lifetime)]) for lease in leases]
-    renewed, epochs = await asyncio.gather(
+    renewed, epochs, any_group_stop = await asyncio.gather(
         asyncio.gather(*(store.commit(partition, txn, deadline=origin.deadline) for txn in renewals)),
         store.read(partition, each([intents.epoch(keys) for keys, _ in watches])),
+        store.read(partition, groups.ever_stopped(partition, origin.principal.tenant)),
     )
     wanted: list[tuple[IntentKeys, int]] = []
     for (keys, watch), epoch in zip(watches, epochs, strict=True):
         unseen = range(watch.epoch + 1, (epoch or 0) + 1)
         wanted += ((keys, at) for at in unseen[: _MISSED_PER_PARTITION - len(wanted)])
     found = await store.read(partition, each([intents.revocation(*w) for w in wanted])) if wanted else []
+    missed = [
+        (keys.id, revocation) for (keys, _), revocation in zip(wanted, found, strict=True) if revocation
+    ]
+    if any_group_stop:
+        # Told as they are. Taking them in here would hold up the renewal behind a write for each intent.
+        joined = await store.read(partition, each([groups.memberships(keys) for keys, _ in watches]))
+        for (keys, _), memberships in zip(watches, joined, strict=True):
+            missed += ((keys.id, stop) for membership in memberships for stop in membership.pending)
     return Pulse(
         [lease for lease, kept in zip(leases, renewed, strict=True) if not kept],
-        [(keys.id, revocation) for (keys, _), revocation in zip(wanted, found, strict=True) if revocation],
+        missed,
         more=len(wanted) == _MISSED_PER_PARTITION,
     )

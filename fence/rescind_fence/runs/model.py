@@ -32,6 +32,9 @@ class Authority(Struct, frozen=True):
     ceiling: Level
     session: str
     lease: str
+    # The generation of each group above the intent when the run opened. A later stop fences it.
+    groups: tuple[tuple[str, int], ...] = ()
+    labels: tuple[str, ...] = ()
 
     def check(self, working_in: str) -> None:
         limits.name("intent id", self.intent)
@@ -39,6 +42,11 @@ class Authority(Struct, frozen=True):
             limits.identifier(what, value)
         limits.between("version", self.version, 1)
         limits.between("epoch", self.epoch, 1, limits.LARGEST_NUMBER - 1)
+        limits.count("groups", len(self.groups), limits.GROUPS + 1)
+        for group, generation in self.groups:
+            limits.name("group", group or "tenant")
+            limits.between("generation", generation, 0)
+        limits.names("label", self.labels, limits.LABELS)
         scopes.check(working_in)
         if not scopes.covers(self.scope, working_in):
             raise Invalid(f"a run in scope {self.scope[:80]!r} cannot work in {working_in[:80]!r}")
@@ -63,8 +71,10 @@ class OpenRun(Request[Opened], frozen=True):
     scope: str
     session: str
     lease_seconds: float
+    labels: tuple[str, ...] = ()
 
     def check(self) -> None:
+        limits.names("label", self.labels, limits.LABELS)
         limits.name("intent id", self.intent)
         limits.between("version", self.version, 1)
         scopes.check(self.scope)
@@ -82,13 +92,14 @@ class CheckRun(Request[Decision | None], frozen=True):
 
 
 class Learned(Struct, frozen=True):
+    # 0 for a group's stop, which had no epoch when it was heard.
     epoch: int
     via: Channel
     # On the store's clock, as the worker estimates it.
     at: int
 
     def check(self) -> None:
-        limits.between("epoch", self.epoch, 1)
+        limits.between("epoch", self.epoch, 0)
         limits.between("at", self.at, 0, 2**44)
 
 

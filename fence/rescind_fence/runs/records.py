@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from rescind_fence.groups import records as groups
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.fences import Fence
@@ -32,6 +33,7 @@ from rescind_fence.store.txn import (
     each,
     one,
     optional,
+    together,
 )
 
 _BINDING = "binding\0"
@@ -81,7 +83,16 @@ def unchanged(keys: IntentKeys, id: str, seen: Stored[Run] | None) -> Guard:
 def binding(actor: str, authority: Authority) -> str:
     """One value that pins everything a run was issued, so that one guard checks a claim to it."""
     a = authority
-    return index.join(actor, str(a.version), str(a.epoch), a.scope, a.ceiling, a.session, a.lease)
+    return index.join(
+        actor,
+        str(a.version),
+        str(a.epoch),
+        a.scope,
+        a.ceiling,
+        a.session,
+        a.lease,
+        codec.dump((a.groups, a.labels)),
+    )
 
 
 def lease(key: str) -> Query[str | None]:
@@ -94,7 +105,9 @@ def standing(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> 
         intents.epoch(keys),
         optional(Get(keys.runs, _BINDING + authority.run), str),
         lease(keys.partition.lease(keys.tenant, actor, authority.session)),
-        fences.along(keys, scope),
+        together(fences.along(keys, scope), groups.memberships(keys)).map(
+            lambda found: found[0] + groups.as_fences(found[1])
+        ),
         intents.revocations_after(keys, scope, authority.epoch),
     )
 
@@ -108,6 +121,7 @@ def in_good_standing(keys: IntentKeys, actor: str, authority: Authority, scope: 
         Equals(keys.runs, _BINDING + authority.run, binding(actor, authority)),
         Equals(keys.partition.lease(keys.tenant, actor, authority.session), None, authority.lease),
         *fences.passable(keys, scope, authority.version, authority.epoch),
+        *groups.not_stopped_since(keys, authority.groups),
     ]
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rescind_fence import moments, scopes
 from rescind_fence.errors import Conflict, Forbidden
+from rescind_fence.groups import records as groups
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
@@ -73,10 +74,11 @@ def open_run(
         raise Conflict(f"intent {keys.id!r} has no version {request.version}; the latest is {latest}", latest)
     actor, version = origin.principal.actor, past or head.current
     intent = intents.view(keys, head, state.holds, version)
+    path = state.fences + groups.as_fences(state.groups)
     if existing:
         # A resend. Like a resent admission, it is answered by the fences as they are now.
         issued = _held_by(origin, existing.record).authority
-        refusal = _closed(request.version, issued.epoch, state.fences)
+        refusal = _closed(request.version, issued.epoch, path)
         return Plan(Opened(issued, intent, refusal))
     lease_key = keys.partition.lease(keys.tenant, actor, request.session)
     # Derived rather than chosen by the caller, who could otherwise name another process's lease.
@@ -90,14 +92,17 @@ def open_run(
         version.ceiling,
         request.session,
         lease_id,
+        groups.generations(state.groups),
+        request.labels,
     )
-    if refusal := _closed(request.version, head.epoch, state.fences):
+    if refusal := _closed(request.version, head.epoch, path):
         event = history.append(keys, origin, now, EventKind.RUN_REFUSED, authority, **refusal.details())
         return Plan(Opened(refusal=refusal), Txn([intents.unchanged(keys, head)], [event]), remember=True)
 
     lifetime = moments.from_seconds(request.lease_seconds)
     txn = records.save(keys, None, Run(authority, actor))
     txn.require(intents.unchanged(keys, head), Equals(lease_key, None, lease))
+    txn.require(*groups.not_stopped_since(keys, authority.groups))
     txn.write(Keep(lease_key, lease_id, lifetime), *fences.use(keys, request.scope))
     if lease is None:
         expiry = records.lease_expiry(keys.tenant, actor, request.session, lease_id)
@@ -112,7 +117,7 @@ def note_learned(
     if found.stored is None:
         return Plan(None)
     run = _held_by(origin, found.stored.record)
-    event = _learned(keys, origin, now, run, request.learned)
+    event = _learned(keys, origin, now, run, request.learned, found.revoked_by)
     if not found.revoked_by or request.window_seconds is None:
         return Plan(None, Txn(writes=[event]), remember=True)
     if run.knows_revoked:
@@ -138,7 +143,7 @@ def close(
         return Plan(found.revoked_by if run.ended_at_epoch else None)
     txn = _end(keys, found, found.stored, RunState.ENDED)
     if request.learned and not run.knows_revoked:
-        txn.write(_learned(keys, origin, now, run, request.learned))
+        txn.write(_learned(keys, origin, now, run, request.learned, found.revoked_by))
     ending = "stopped" if found.revoked_by and found.revoked_by.run != run.authority.run else "finished"
     txn.write(
         history.append(keys, origin, now, EventKind.RUN_ENDED, run.authority, ending, run=request.name.run)
@@ -197,7 +202,9 @@ def _end(keys: IntentKeys, found: Situation, stored: Stored[Run], state: RunStat
     return txn
 
 
-def _learned(keys: IntentKeys, origin: Origin, now: int, run: Run, learned: Learned) -> Append:
+def _learned(
+    keys: IntentKeys, origin: Origin, now: int, run: Run, learned: Learned, cause: Revocation | None
+) -> Append:
     return history.append(
         keys,
         origin,
@@ -205,7 +212,7 @@ def _learned(keys: IntentKeys, origin: Origin, now: int, run: Run, learned: Lear
         EventKind.RUN_LEARNED,
         run.authority,
         run=run.authority.run,
-        revocation=learned.epoch,
+        revocation=learned.epoch or (cause.epoch if cause else 0),
         via=learned.via,
         learned_at=moments.to_date(learned.at),
     )

@@ -9,13 +9,13 @@ from rescind_fence.store.txn import Add, Hasten, Remove
 # A score is `rank * BAND + due time`, so one sorted set orders by consequence and then by time.
 BAND = 2**44
 
-Kind = Literal["revocation", "lease", "run", "operation"]
+Kind = Literal["revocation", "lease", "run", "operation", "copy", "walk"]
 
 
 class Job(NamedTuple):
     kind: Kind
     tenant: str
-    # An intent and something within it; for a lease, an actor and `session.lease`.
+    # An intent and something within it; for a lease, an actor and `session.lease`; or a group.
     owner: str
     name: str
 

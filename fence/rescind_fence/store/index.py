@@ -70,18 +70,31 @@ def cursor(entry: str) -> str:
     return base64.urlsafe_b64encode(entry.encode()).decode()
 
 
+def from_cursor(cursor: str) -> str:
+    try:
+        return base64.b64decode(cursor, altchars="-_", validate=True).decode()
+    except ValueError:
+        return ""
+
+
+def within(span: Span, entry: str) -> bool:
+    return span.low[1:] <= entry < span.high[1:]
+
+
 def resume(spans: Sequence[Span], after: str | None) -> list[Span]:
     """What is left of these spans past a cursor."""
     if after is None:
         return list(spans)
-    try:
-        entry = base64.b64decode(after, altchars="-_", validate=True).decode()
-    except ValueError:
-        entry = ""
+    entry = from_cursor(after)
     for position, span in enumerate(spans):
-        if span.low[1:] <= entry < span.high[1:]:
+        if within(span, entry):
             return [Span(f"({entry}", span.high), *spans[position + 1 :]]
     raise Invalid("the cursor does not belong to this listing")
+
+
+def age(time: int) -> str:
+    """Sorts newest first."""
+    return f"{EVER - time:016}"
 
 
 def _stem(family: str, scope: str) -> str:

@@ -34,7 +34,12 @@ class PartitionKeys:
     def key(self, kind: str, *names: str) -> str:
         return ":".join([self._prefix, kind, *map(_part, names)])
 
+    def groups(self, tenant: str) -> str:
+        """This partition's copies of a tenant's group fences."""
+        return self.key("groups", tenant)
+
     def intents(self, tenant: str) -> str:
+        """A tenant's listings: intents by age and by group, and operations by state and age."""
         return self.key("intents", tenant)
 
     def lease(self, tenant: str, actor: str, session: str) -> str:
@@ -45,12 +50,24 @@ class PartitionKeys:
 
 
 class IntentKeys:
-    __slots__ = ("history", "id", "index", "operations", "partition", "runs", "state", "tenant", "values")
+    __slots__ = (
+        "groups",
+        "history",
+        "id",
+        "index",
+        "operations",
+        "partition",
+        "runs",
+        "state",
+        "tenant",
+        "values",
+    )
 
     def __init__(self, partition: PartitionKeys, tenant: str, intent: str) -> None:
         self.partition = partition
         self.tenant = tenant
         self.id = intent
+        self.groups = partition.groups(tenant)
         prefix = partition.key("intent", tenant, intent)
         # The head, past versions, revocations and fences.
         self.state = f"{prefix}:state"
@@ -70,3 +87,15 @@ TOKEN_INDEX = _home.key("token-index")
 
 def answerers(tenant: str, effect: str, target: str) -> str:
     return _home.key("answerers", tenant, effect, target)
+
+
+def groups(tenant: str) -> str:
+    return _home.key("group-originals", tenant)
+
+
+def group_index(tenant: str) -> str:
+    return _home.key("group-index", tenant)
+
+
+def group_history(tenant: str, group: str) -> str:
+    return _home.key("group-history", tenant, group)

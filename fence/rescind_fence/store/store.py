@@ -16,7 +16,7 @@ from rescind_fence.store import codec, keys
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.link import Link, Order
 from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Append, Equals, Get, Plan, Put, Query, Txn, optional
+from rescind_fence.store.txn import Announce, Append, Equals, Get, Plan, Put, Query, Txn, optional
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -69,6 +69,7 @@ class Store:
             return False
         queued = [(w.topic, w.record) for w in txn.writes if type(w) is Append and w.topic]
         announcements = [Announcement(t, n, record) for (t, record), n in zip(queued, positions, strict=True)]
+        announcements += (Announcement(w.topic, 0, w.record) for w in txn.writes if type(w) is Announce)
         for listener in self.listeners:
             await listener(txn, announcements)
         return True

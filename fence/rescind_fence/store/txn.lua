@@ -82,9 +82,13 @@ function step.remove(key, member) return call('ZREM', key, member) end
 function step.prune(key) return call('ZREMRANGEBYSCORE', key, 0, now - 1) end
 function step.acknowledge(key, entry) return call('XDEL', key, entry) end
 
+function step.announce(key, topic, record, position)
+  return call('XADD', key, '*', 'topic', topic, 'position', position or 0, 'record', record)
+end
+
 function step.append(key, record, outbox, topic)
   local position = call('RPUSH', key, record)
-  if outbox then call('XADD', outbox, '*', 'topic', topic, 'position', position, 'record', record) end
+  if outbox then step.announce(outbox, topic, record, position) end
   return position
 end
 

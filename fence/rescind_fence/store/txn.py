@@ -163,6 +163,13 @@ class Append(Write):
     topic: str | None = None
 
 
+class Announce(Write):
+    """Queue a record in an outbox under a topic, with no list to have a position in."""
+
+    topic: str
+    record: str
+
+
 class Acknowledge(Write):
     """Remove an entry from a stream."""
 

@@ -1,0 +1,78 @@
+"""Changing and showing fences above the intent."""
+
+import asyncio
+from functools import partial
+
+from rescind_fence import limits
+from rescind_fence.groups import records, rules
+from rescind_fence.groups.model import ChangeGroup, GetGroup, GroupFence, GroupStatus, ListPaused
+from rescind_fence.store import codec, index
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Announce, Span, Txn, together
+from rescind_fence.wire import Page
+
+_PAGE = 100
+
+
+async def change(store: Store, origin: Origin, request: ChangeGroup) -> GroupFence:
+    """Returns once every partition has it. The cost does not depend on how many intents that fences."""
+    tenant, key = origin.principal.tenant, request.selector.key
+    decide = partial(rules.change, store.home, origin, request)
+    fence = await store.transact(store.home, records.original(tenant, key), decide, origin, once=GroupFence)
+    await spread(store, tenant, fence)
+    return fence
+
+
+async def spread(store: Store, tenant: str, fence: GroupFence, *, announce: bool = True) -> None:
+    key, home = fence.selector.key, store.home
+    await asyncio.gather(
+        *(store.commit(p, records.copy(p, tenant, fence, store.now())) for p in store.partitions)
+    )
+    if not announce:
+        return
+    # A newer change has a job of its own under the same name, which must stay.
+    txns = [
+        Txn(
+            [records.at_generation(tenant, key, fence.generation)],
+            [records.copying(tenant, key).finish(home.chores)],
+        )
+    ]
+    if fence.selector.has_members and fence.last_stop:
+        txns.append(Txn(writes=[Announce(home.outbox, tenant, codec.dump(fence.last_stop))]))
+    await asyncio.gather(*(store.commit(home, txn) for txn in txns))
+
+
+async def get(store: Store, origin: Origin, request: GetGroup) -> GroupStatus:
+    tenant, selector = origin.principal.tenant, request.selector
+    fence = await store.read(store.home, records.original(tenant, selector.key)) or GroupFence(selector)
+    history = await store.read(store.home, records.history(tenant, fence))
+    counts = await asyncio.gather(
+        *(_progress(store, partition, tenant, fence) for partition in store.partitions)
+    )
+    return GroupStatus(
+        fence, sum(total for total, _ in counts), sum(reached for _, reached in counts), history
+    )
+
+
+async def paused(store: Store, origin: Origin, request: ListPaused) -> Page[GroupFence]:
+    rows = await store.read(store.home, records.paused(origin.principal.tenant, request.cursor, _PAGE + 1))
+    items = limits.fit(fence for _, fence in rows[:_PAGE])
+    return Page(items, index.cursor(rows[len(items) - 1][0]) if len(items) < len(rows) else None)
+
+
+async def _progress(
+    store: Store, partition: PartitionKeys, tenant: str, fence: GroupFence
+) -> tuple[int, int]:
+    group, stop = fence.selector.key, fence.last_stop
+    everyone = records.members(group)
+    query = together(records.count(partition, tenant, everyone), records.walked(partition, tenant, group))
+    total, (generation, entry) = await store.read(partition, query)
+    if stop is None or generation < stop.generation or not index.within(everyone, entry or everyone.low[1:]):
+        return total, 0
+    if not entry:
+        return total, total
+    return total, await store.read(
+        partition, records.count(partition, tenant, Span(everyone.low, f"[{entry}"))
+    )

@@ -1,0 +1,38 @@
+"""Reading an intent as it really stands: with every stop of its groups taken in first."""
+
+from typing import TypeVar
+
+from rescind_fence import scopes
+from rescind_fence.groups import records, rules
+from rescind_fence.groups.records import Membership
+from rescind_fence.intents import records as intents
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Query, each, together
+
+T = TypeVar("T")
+
+
+async def read(store: Store, keys: IntentKeys, query: Query[T]) -> T:
+    return (await read_with_groups(store, keys, query))[1]
+
+
+async def read_with_groups(store: Store, keys: IntentKeys, query: Query[T]) -> tuple[list[Membership], T]:
+    """One round trip, unless there is a stop to take in."""
+    while True:
+        joined, found = await store.read(keys.partition, together(records.memberships(keys), query))
+        if not any(membership.pending for membership in joined):
+            return joined, found
+        await _take_in_one(store, keys)
+
+
+async def catch_up(store: Store, keys: IntentKeys) -> None:
+    await read(store, keys, each([]))
+
+
+async def _take_in_one(store: Store, keys: IntentKeys) -> None:
+    state = await store.read(keys.partition, intents.state(keys, scopes.ROOT))
+    if behind := [membership for membership in state.groups if membership.pending]:
+        oldest = min(behind, key=lambda membership: membership.pending[0].at)
+        # If a guard fails, someone else has done it or changed the intent. The caller reads again.
+        await store.commit(keys.partition, rules.take_in(keys, state, oldest, store.now()))

@@ -1,0 +1,133 @@
+"""Stopping many intents at once, and holding an effect or a kind of worker."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.errors import Invalid
+from rescind_fence.history.model import Source
+from rescind_fence.intents.model import Revocation, WhichPause
+from rescind_fence.wire import Page, Request
+
+# Every intent is a member of the group with this name.
+TENANT = ""
+
+
+class Kind(StrEnum):
+    TENANT = "tenant"
+    GROUP = "group"
+    EFFECT = "effect"
+    LABEL = "label"
+
+
+class Selector(Struct, frozen=True):
+    """What a fence above the intent applies to."""
+
+    kind: Kind
+    name: str = ""
+
+    @property
+    def has_members(self) -> bool:
+        return self.kind in (Kind.TENANT, Kind.GROUP)
+
+    @property
+    def key(self) -> str:
+        """A group's is its name. The others start with a character that no name may contain."""
+        return self.name if self.has_members else f"\1{self.kind}\1{self.name}"
+
+    def check(self, *, with_members: bool = False) -> None:
+        if with_members and not self.has_members:
+            raise Invalid(f"{self} can be held and released, and has no intents of its own")
+        if self.kind is not Kind.TENANT:
+            limits.name(self.kind, self.name)
+        elif self.name:
+            raise Invalid("the tenant is the token's own, and is not named")
+
+    def __str__(self) -> str:
+        return "the whole tenant" if self.kind is Kind.TENANT else f"the {self.kind} {self.name!r}"
+
+
+class Action(StrEnum):
+    CANCEL = "cancel"
+    PAUSE = "pause"
+    RESUME = "resume"
+
+
+class GroupFence(Struct, frozen=True):
+    """Where a group, the tenant or a hold stands. The same record is copied to every partition."""
+
+    selector: Selector
+    # Rises with every change and never falls, so that the newest copy wins.
+    generation: int = 0
+    # The latest of each. A member that has not yet taken one in is fenced all the same.
+    cancel: Revocation | None = None
+    pause: Revocation | None = None
+    paused: bool = False
+
+    def stops_after(self, generation: int) -> list[Revocation]:
+        stops = (stop for stop in (self.cancel, self.pause) if stop and stop.generation > generation)
+        return sorted(stops, key=lambda stop: stop.generation)
+
+    @property
+    def last_stop(self) -> Revocation | None:
+        return next(reversed(self.stops_after(0)), None)
+
+
+class GroupEvent(Struct, frozen=True):
+    action: str
+    generation: int
+    actor: str
+    source: str
+    reason: str
+    at: datetime
+    trace_id: str
+
+
+class GroupNotice(Struct, frozen=True):
+    """Broadcast to a tenant's workers once a stop is in force in every partition."""
+
+    format: int
+    stop: Revocation
+
+
+class ChangeGroup(Request[GroupFence], frozen=True):
+    method = "group.change"
+    changes = True
+
+    selector: Selector
+    action: Action
+    reason: str = ""
+    source: Source | None = None
+    which: WhichPause | None = None
+
+    def check(self) -> None:
+        self.selector.check(with_members=self.action is Action.CANCEL)
+        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        if self.action is Action.RESUME:
+            (self.which or WhichPause()).check()
+
+
+class GroupStatus(Struct, frozen=True):
+    fence: GroupFence
+    intents: int
+    # How many of them the reconciler has brought the latest stop to. All are fenced either way.
+    reached: int
+    # The latest changes, oldest first.
+    history: list[GroupEvent]
+
+
+class GetGroup(Request[GroupStatus], frozen=True):
+    method = "group.get"
+
+    selector: Selector
+
+    def check(self) -> None:
+        self.selector.check()
+
+
+class ListPaused(Request[Page[GroupFence]], frozen=True):
+    method = "group.paused"
+
+    cursor: str | None = None

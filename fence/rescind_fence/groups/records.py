@@ -1,0 +1,209 @@
+"""How group fences and memberships are kept.
+
+A change is made in the home partition and copied to each of the others, where guards can see it.
+A member remembers the generation that it has taken in, so a stop need not visit it to fence it.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rescind_fence import limits
+from rescind_fence.groups.model import GroupEvent, GroupFence
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import Revocation
+from rescind_fence.store import codec, index
+from rescind_fence.store import keys as names
+from rescind_fence.store.agenda import Job
+from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.txn import (
+    Add,
+    Append,
+    AtMost,
+    Count,
+    Drop,
+    Equals,
+    Get,
+    Guard,
+    Join,
+    Put,
+    Query,
+    Remove,
+    Scored,
+    Slice,
+    Span,
+    Txn,
+    Write,
+    each,
+    one,
+    optional,
+)
+
+_FENCE = "fence\0"
+_GENERATION = "generation\0"
+_STOPPED = "stopped\0"
+_PAUSED = "paused\0"
+_WALKED = "walked\0"
+_ANY = "any"
+_MEMBER_OF = "member-of\0"
+_HISTORY_SHOWN = 20
+# In the queue of chores, behind the sweeps that each step of a walk gives rise to.
+_WALK_RANK = 1
+
+_parse = codec.parser(GroupFence)
+
+
+class Membership(NamedTuple):
+    group: str
+    # The group's generation that the intent has taken in.
+    generation: int
+    # The intent's own revocation that answers for the group's latest stop; 0 if it was created since.
+    epoch: int
+    fence: GroupFence | None
+
+    @property
+    def entry(self) -> str:
+        return f"{_MEMBER_OF}{self.generation}\0{self.epoch}\0{self.group}"
+
+    @property
+    def pending(self) -> list[Revocation]:
+        return self.fence.stops_after(self.generation) if self.fence else []
+
+
+# The original, in the home partition
+
+
+def original(tenant: str, key: str) -> Query[GroupFence | None]:
+    return optional(Get(names.groups(tenant), _FENCE + key), _parse)
+
+
+def at_generation(tenant: str, key: str, generation: int) -> Guard:
+    return AtMost(names.groups(tenant), _GENERATION + key, generation)
+
+
+def save(home: PartitionKeys, tenant: str, fence: GroupFence, event: GroupEvent, copy_by: int) -> Txn:
+    key, listed = fence.selector.key, index.join("paused", fence.selector.key)
+    return Txn(
+        [at_generation(tenant, key, fence.generation - 1)],
+        [
+            Put(names.groups(tenant), _FENCE + key, codec.dump(fence)),
+            Put(names.groups(tenant), _GENERATION + key, str(fence.generation)),
+            (Add if fence.paused else Remove)(names.group_index(tenant), listed),
+            Append(names.group_history(tenant, key), codec.dump(event)),
+            copying(tenant, key).schedule(home.chores, copy_by),
+        ],
+    )
+
+
+def history(tenant: str, fence: GroupFence) -> Query[list[GroupEvent]]:
+    read = Slice(
+        names.group_history(tenant, fence.selector.key),
+        max(fence.generation - _HISTORY_SHOWN, 0),
+        _HISTORY_SHOWN,
+    )
+    return one(read, lambda rows: list(map(codec.parser(GroupEvent), rows)))
+
+
+def paused(tenant: str, cursor: str | None, limit: int) -> Query[list[tuple[str, GroupFence]]]:
+    spans = index.resume([index.starting("paused\0")], cursor)
+    read = Join(names.group_index(tenant), spans, limit, names.groups(tenant), _FENCE)
+    return one(read, lambda rows: [(entry, _parse(stored)) for entry, stored in rows])
+
+
+def copying(tenant: str, key: str) -> Job:
+    return Job("copy", tenant, key, "")
+
+
+# Each partition's copy
+
+
+def copy(partition: PartitionKeys, tenant: str, fence: GroupFence, now: int) -> Txn:
+    """Refused only where this generation, or a later one, has already arrived."""
+    copies, key, stop = partition.groups(tenant), fence.selector.key, fence.last_stop
+    txn = Txn([AtMost(copies, _GENERATION + key, fence.generation - 1)])
+    txn.write(
+        Put(copies, _FENCE + key, codec.dump(fence)),
+        Put(copies, _GENERATION + key, str(fence.generation)),
+        Put(copies, _STOPPED + key, str(stop.generation if stop else 0)),
+        Put(copies, _PAUSED + key, "1") if fence.paused else Drop(copies, _PAUSED + key),
+    )
+    if fence.selector.has_members:
+        txn.write(
+            Put(copies, _ANY, "1"), Job("walk", tenant, key, "").schedule(partition.chores, now, _WALK_RANK)
+        )
+    return txn
+
+
+def copies(partition: PartitionKeys, tenant: str, keys: Iterable[str]) -> Query[list[GroupFence | None]]:
+    return each([optional(Get(partition.groups(tenant), _FENCE + key), _parse) for key in keys])
+
+
+def ever_stopped(partition: PartitionKeys, tenant: str) -> Query[bool]:
+    return one(Get(partition.groups(tenant), _ANY), bool)
+
+
+def not_stopped_since(keys: IntentKeys, generations: Iterable[tuple[str, int]]) -> list[Guard]:
+    return [AtMost(keys.groups, _STOPPED + group, generation) for group, generation in generations]
+
+
+def not_held(keys: IntentKeys, held: Iterable[str]) -> list[Guard]:
+    return [Equals(keys.groups, _PAUSED + key, None) for key in held]
+
+
+def walked(partition: PartitionKeys, tenant: str, group: str) -> Query[tuple[int, str]]:
+    """The stop that the reconciler is bringing to a group's members, and the last entry it dealt with."""
+    return one(
+        Get(partition.groups(tenant), _WALKED + group),
+        lambda found: codec.parser(tuple[int, str])(found) if found else (0, ""),
+    )
+
+
+def save_walked(partition: PartitionKeys, tenant: str, group: str, generation: int, entry: str) -> Write:
+    return Put(partition.groups(tenant), _WALKED + group, codec.dump((generation, entry)))
+
+
+# Members
+
+
+def members(group: str) -> Span:
+    """In a partition's listing of a tenant. Each entry ends with the intent's id."""
+    return index.starting(index.join("member", group, ""))
+
+
+def count(partition: PartitionKeys, tenant: str, span: Span) -> Query[int]:
+    return one(Count(partition.intents(tenant), span), int)
+
+
+def memberships(keys: IntentKeys) -> Query[list[Membership]]:
+    def parse(entry: str, stored: str) -> Membership:
+        _, generation, epoch, group = entry.split("\0")
+        return Membership(group, int(generation), int(epoch), _parse(stored) if stored else None)
+
+    read = Join(keys.index, [index.starting(_MEMBER_OF)], limits.GROUPS + 1, keys.groups, _FENCE)
+    return one(read, lambda rows: [parse(*row) for row in rows])
+
+
+def join(keys: IntentKeys, joined: Sequence[Membership]) -> list[Write]:
+    listing = keys.partition.intents(keys.tenant)
+    return [
+        *(Add(keys.index, membership.entry) for membership in joined),
+        *(Add(listing, index.join("member", membership.group, keys.id)) for membership in joined),
+    ]
+
+
+def take_in(keys: IntentKeys, txn: Txn, before: Membership, generation: int, epoch: int) -> None:
+    txn.require(Scored(keys.index, before.entry, 0))
+    after = before._replace(generation=generation, epoch=epoch)
+    txn.write(Remove(keys.index, before.entry), Add(keys.index, after.entry))
+
+
+def generations(joined: Sequence[Membership]) -> tuple[tuple[str, int], ...]:
+    return tuple((membership.group, membership.generation) for membership in joined)
+
+
+def pauses(joined: Sequence[Membership]) -> list[Revocation]:
+    return [m.fence.pause for m in joined if m.fence and m.fence.paused and m.fence.pause]
+
+
+def as_fences(joined: Sequence[Membership]) -> list[Fence]:
+    """A paused group keeps new work out just as a pause of the whole intent does."""
+    return [Fence("", hold=pause) for pause in pauses(joined)]

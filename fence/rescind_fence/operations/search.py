@@ -1,0 +1,63 @@
+"""Finding operations across a tenant's intents, newest first."""
+
+import asyncio
+import heapq
+import itertools
+
+from rescind_fence import limits, moments
+from rescind_fence.errors import Invalid
+from rescind_fence.operations import ledger, records
+from rescind_fence.operations.model import FoundOperation, SearchOperations, State
+from rescind_fence.store import index
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Members, Span, each, one
+from rescind_fence.wire import Page
+
+# How many entries one call looks through before it hands back a cursor.
+_SCAN = 1000
+
+
+async def search(store: Store, origin: Origin, request: SearchOperations) -> Page[FoundOperation]:
+    """With an effect to match, a page may be short or empty and still have a cursor."""
+    tenant, reach = origin.principal.tenant, _SCAN if request.effect else request.limit
+    states = [request.state] if request.state else list(State)
+
+    async def newest(partition: PartitionKeys) -> list[str]:
+        reads = [
+            one(Members(partition.intents(tenant), [_span(request, s)], reach + 1), list) for s in states
+        ]
+        # Without its state, an entry sorts by time alone.
+        found = await store.read(partition, each(reads))
+        return sorted(entry.partition("\0")[2] for entries in found for entry in entries)
+
+    merged = heapq.merge(*await asyncio.gather(*map(newest, store.partitions)))
+    seen = list(itertools.islice(merged, reach + 1))
+    matching = [entry for entry in seen[:reach] if request.effect in (None, entry.split("\0")[1])]
+    loaded = await asyncio.gather(*(_load(store, tenant, entry) for entry in matching[: request.limit]))
+    taken = limits.fit(loaded)
+    items = [found for found in taken if found and request.state in (None, found.state)]
+    if len(taken) < len(matching):
+        return Page(items, index.cursor(matching[len(taken) - 1]))
+    return Page(items, index.cursor(seen[reach - 1]) if len(seen) > reach else None)
+
+
+def _span(request: SearchOperations, state: State) -> Span:
+    prefix = records.listing_prefix(state)
+    newest = index.age(moments.from_date(request.until) - 1) if request.until else index.age(index.EVER)
+    oldest = index.age(moments.from_date(request.since) - 1) if request.since else "A"
+    if request.cursor is None:
+        return Span(f"[{prefix}{newest}", f"({prefix}{oldest}")
+    if not (last := index.from_cursor(request.cursor))[:16].isdecimal():
+        raise Invalid("the cursor does not belong to this listing")
+    return Span(f"({prefix}{max(last, newest)}", f"({prefix}{oldest}")
+
+
+async def _load(store: Store, tenant: str, entry: str) -> FoundOperation | None:
+    _, _, key, intent = entry.split("\0")
+    keys = store.intent(tenant, intent)
+    stored = await store.read(keys.partition, records.operation(keys, key))
+    return (
+        FoundOperation(**ledger.entry_fields(key, stored.record.deciding), intent=intent) if stored else None
+    )

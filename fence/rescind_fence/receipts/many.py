@@ -1,0 +1,110 @@
+"""Accounts of many intents, counted a page at a time: what a stop would touch, and what a group's did."""
+
+import asyncio
+from collections import Counter
+
+from rescind_fence import scopes
+from rescind_fence.errors import Invalid, NotFound
+from rescind_fence.groups import actions, current
+from rescind_fence.groups import records as groups
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.model import ENDINGS, Revocation
+from rescind_fence.operations.ledger import FOR_A_PERSON, UNSETTLED, Bucket
+from rescind_fence.operations.model import State
+from rescind_fence.receipts import records, rules
+from rescind_fence.receipts.model import (
+    GroupReceiptPart,
+    Impact,
+    Outcome,
+    PreviewGroup,
+    PreviewIntent,
+    ReadGroupReceipt,
+)
+from rescind_fence.receipts.records import Tally
+from rescind_fence.runs.records import RunState
+from rescind_fence.store import index
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Members, each, one, together
+from rescind_fence.wire import Page
+
+_PAGE = 200
+_CLEAN = (Outcome.CANCELLED_BEFORE_EXECUTION, Outcome.SUPERSEDED)
+
+
+async def preview_intent(store: Store, origin: Origin, request: PreviewIntent) -> Impact:
+    return await _impact(store, store.intent(origin.principal.tenant, request.intent), request.scope)
+
+
+async def preview_group(store: Store, origin: Origin, request: PreviewGroup) -> Page[Impact]:
+    members, cursor = await _members(store, origin.principal.tenant, request.selector.key, request.cursor)
+    impacts = await asyncio.gather(*(_impact(store, keys, scopes.ROOT) for keys in members))
+    return Page([sum(impacts, Impact())], cursor)
+
+
+async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt) -> GroupReceiptPart:
+    tenant, group = origin.principal.tenant, request.selector.key
+    fence = await store.read(store.home, groups.original(tenant, group))
+    if fence is None or fence.last_stop is None:
+        raise NotFound(f"{request.selector} has never been cancelled or paused, so it has no receipt")
+    # An interrupted stop must be in force everywhere before anything is said to be fenced by it.
+    if request.cursor is None:
+        await actions.spread(store, tenant, fence, announce=False)
+    members, cursor = await _members(store, tenant, group, request.cursor)
+    accounts = [a for a in await asyncio.gather(*(_account(store, keys, group) for keys in members)) if a]
+    outcomes = {id: rules.outcome(cause, tally) for id, cause, tally in accounts}
+    buckets = sum((Counter(tally.operations) for _, _, tally in accounts), Counter[Bucket]())
+    runs = sum((Counter(tally.runs) for _, _, tally in accounts), Counter[RunState]())
+    return GroupReceiptPart(
+        cause=fence.last_stop,
+        outcomes=dict(Counter(outcomes.values())),
+        counts={state: sum(n for bucket, n in buckets.items() if bucket.state is state) for state in State},
+        unsettled=sum(buckets[bucket] for bucket in UNSETTLED),
+        needs_person=sum(buckets[bucket] for bucket in FOR_A_PERSON),
+        runs=rules.run_counts(runs),
+        notable=[(id, outcome) for id, outcome in outcomes.items() if outcome not in _CLEAN],
+        cursor=cursor,
+    )
+
+
+async def _impact(store: Store, keys: IntentKeys, scope: str) -> Impact:
+    query = together(intents.state(keys, scope), records.tally_at(keys, scope, index.EVER))
+    state, tally = await current.read(store, keys, query)
+    if state.head is None:
+        raise intents.missing(keys)
+    ended = any(fence.hold and fence.hold.kind in ENDINGS for fence in state.fences)
+    return Impact(
+        intents=int(not ended),
+        already_ended=int(ended),
+        runs=0 if ended else tally.runs[RunState.RUNNING] + tally.runs[RunState.BLOCKED],
+        unsettled_operations=tally.count(*UNSETTLED),
+        committed_operations=tally.count(*(bucket for bucket in Bucket if bucket.state is State.COMMITTED)),
+    )
+
+
+async def _account(store: Store, keys: IntentKeys, group: str) -> tuple[str, Revocation, Tally] | None:
+    """None for an intent that was created after the stop."""
+    joined, _ = await current.read_with_groups(store, keys, each([]))
+    epoch = next((membership.epoch for membership in joined if membership.group == group), 0)
+    query = together(intents.revocation(keys, epoch), records.tally_at(keys, scopes.ROOT, epoch))
+    cause, tally = await store.read(keys.partition, query)
+    return (keys.id, cause, tally) if cause else None
+
+
+async def _members(
+    store: Store, tenant: str, group: str, cursor: str | None
+) -> tuple[list[IntentKeys], str | None]:
+    """A page of members, partition after partition."""
+    start, _, after = (cursor or "0.").partition(".")
+    if not (start.isascii() and start.isdecimal() and len(start) < 5):
+        raise Invalid("the cursor does not belong to this listing")
+    members: list[IntentKeys] = []
+    for partition in store.partitions[int(start) :]:
+        spans, room = index.resume([groups.members(group)], after or None), _PAGE - len(members)
+        entries = await store.read(partition, one(Members(partition.intents(tenant), spans, room), list))
+        members += (store.intent(tenant, entry.rpartition("\0")[2]) for entry in entries)
+        if len(entries) == room:
+            return members, f"{partition.number}.{index.cursor(entries[-1])}"
+        after = ""
+    return members, None

@@ -1,0 +1,193 @@
+"""The part of the client that deals with many intents at once."""
+
+import enum
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+from typing import Literal
+
+from msgspec.structs import astuple, replace
+
+from rescind._session import Session
+from rescind._values import choice
+from rescind_fence.errors import Conflict, Invalid, Unavailable
+from rescind_fence.groups.model import (
+    Action,
+    ChangeGroup,
+    GetGroup,
+    GroupFence,
+    GroupStatus,
+    Kind,
+    ListPaused,
+    Selector,
+)
+from rescind_fence.history.model import Source
+from rescind_fence.intents.model import WhichPause
+from rescind_fence.operations.model import FoundOperation, SearchOperations, State
+from rescind_fence.receipts.model import (
+    GroupReceipt,
+    GroupReceiptPart,
+    Impact,
+    Outcome,
+    PreviewGroup,
+    PreviewIntent,
+    ReadGroupReceipt,
+    RunCounts,
+)
+from rescind_fence.receipts.summary import summarise_group
+from rescind_fence.wire import Page
+
+
+class _Everything(enum.Enum):
+    WHOLE_TENANT = enum.auto()
+
+
+# A value of its own, so that a group's name that came out empty or None cannot stop everything.
+WHOLE_TENANT: Literal[_Everything.WHOLE_TENANT] = _Everything.WHOLE_TENANT
+Group = str | _Everything
+
+_NOTABLE = 100
+_GRAVITY = list(Outcome)
+
+
+class FleetCalls:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._call = session.caller.call
+
+    async def cancel_group(
+        self, group: Group, *, reason: str = "", source: Source | str | None = None
+    ) -> GroupFence:
+        """Cancel every intent now in a group, or in `WHOLE_TENANT`. Returns once all are fenced."""
+        try:
+            return await self._change(_group(group), Action.CANCEL, reason, source)
+        except Unavailable as error:
+            raise Unavailable(f"{error}. It is safe to repeat the cancel.", error.result_unknown) from None
+
+    async def pause_group(
+        self, group: Group, *, reason: str = "", source: Source | str | None = None
+    ) -> GroupFence:
+        """Fence a group's work and keep new work out, that of intents created later included."""
+        return await self._change(_group(group), Action.PAUSE, reason, source)
+
+    async def resume_group(
+        self, group: Group, *, pause: int | None = None, reason: str = "", source: Source | str | None = None
+    ) -> GroupFence:
+        """Lift the pause with this generation, or else the one in force now. Members' own pauses stay."""
+        return await self._change(_group(group), Action.RESUME, reason, source, self._which_pause(pause))
+
+    async def hold(
+        self, *, effect: str | None = None, label: str | None = None, reason: str = ""
+    ) -> GroupFence:
+        """Admit no operation of this effect, or from workers with this label, until it is released."""
+        return await self._change(_holdable(effect, label), Action.PAUSE, reason, None)
+
+    async def release(
+        self, *, effect: str | None = None, label: str | None = None, reason: str = ""
+    ) -> GroupFence:
+        return await self._change(
+            _holdable(effect, label), Action.RESUME, reason, None, self._which_pause(None)
+        )
+
+    async def holds(self, *, cursor: str | None = None) -> Page[GroupFence]:
+        """What is held or paused above the intent: effects, labels, groups and the tenant."""
+        return await self._call(ListPaused(cursor))
+
+    async def group(self, group: Group) -> GroupStatus:
+        """A group's fence, size and latest changes, and how far the reconciler has got with its stop."""
+        return await self._call(GetGroup(_group(group)))
+
+    async def preview(self, id: str, *, scope: str = "") -> Impact:
+        """What cancelling or pausing an intent would touch. Changes nothing."""
+        return await self._call(PreviewIntent(id, scope))
+
+    async def preview_group(self, group: Group) -> Impact:
+        total, cursor = Impact(), None
+        while True:
+            page = await self._call(PreviewGroup(_group(group), cursor))
+            total = sum(page, total)
+            if (cursor := page.cursor) is None:
+                return total
+
+    async def group_receipt(
+        self, group: Group, *, progress: Callable[[int], object] | None = None
+    ) -> GroupReceipt:
+        """The account of a group's latest cancel or pause. `progress` hears how many are counted."""
+        total = await self._call(ReadGroupReceipt(_group(group)))
+        while total.cursor:
+            if progress:
+                progress(sum(total.outcomes.values()))
+            total = _sum(total, await self._call(ReadGroupReceipt(_group(group), total.cursor)))
+        settled = not total.unsettled
+        receipt = GroupReceipt(
+            summary="",
+            cause=total.cause,
+            settled=settled,
+            certain=settled and not total.counts[State.NOT_FOUND],
+            outcomes=total.outcomes,
+            runs=total.runs,
+            counts=total.counts,
+            needs_person=total.needs_person,
+            notable=_gravest(total.notable),
+        )
+        return replace(receipt, summary=summarise_group(receipt))
+
+    async def search_operations(
+        self,
+        *,
+        effect: str | None = None,
+        state: State | str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page[FoundOperation]:
+        """Operations of any intent, newest first. With `effect`, a short page may have a cursor."""
+        wanted = None if state is None else choice(State, "state", state)
+        return await self._call(SearchOperations(effect, wanted, since, until, limit, cursor))
+
+    async def _change(
+        self,
+        selector: Selector,
+        action: Action,
+        reason: str,
+        source: str | None,
+        which: WhichPause | None = None,
+    ) -> GroupFence:
+        claimed = None if source is None else choice(Source, "source", source)
+        return await self._call(ChangeGroup(selector, action, reason, claimed, which))
+
+    def _which_pause(self, number: int | None) -> WhichPause:
+        clock = self._session.caller.clock
+        return WhichPause(number, (clock.earliest(), clock.latest()))
+
+
+def _group(group: Group) -> Selector:
+    return Selector(Kind.TENANT) if isinstance(group, _Everything) else Selector(Kind.GROUP, group)
+
+
+def _holdable(effect: str | None, label: str | None) -> Selector:
+    if effect is not None and label is None:
+        return Selector(Kind.EFFECT, effect)
+    if label is not None and effect is None:
+        return Selector(Kind.LABEL, label)
+    raise Invalid("name either an effect or a label")
+
+
+def _sum(a: GroupReceiptPart, b: GroupReceiptPart) -> GroupReceiptPart:
+    if a.cause != b.cause:
+        raise Conflict("the group was stopped again while its receipt was being counted; ask again")
+    return GroupReceiptPart(
+        cause=a.cause,
+        outcomes=dict(Counter(a.outcomes) + Counter(b.outcomes)),
+        runs=RunCounts(*map(sum, zip(astuple(a.runs), astuple(b.runs), strict=True))),
+        counts={state: a.counts[state] + b.counts[state] for state in a.counts},
+        unsettled=a.unsettled + b.unsettled,
+        needs_person=a.needs_person + b.needs_person,
+        notable=_gravest(a.notable + b.notable),
+        cursor=b.cursor,
+    )
+
+
+def _gravest(intents: list[tuple[str, Outcome]]) -> list[tuple[str, Outcome]]:
+    return sorted(intents, key=lambda found: (_GRAVITY.index(found[1]), found[0]))[:_NOTABLE]
