@@ -112,6 +112,8 @@ async def test_users_text_reaches_the_terminal_as_text(cli, world):
     for arguments in (["get", "[/bold]"], ["list"], ["history", "[/bold]"], ["receipt", "[/bold]"]):
         assert r"[red]x[/nope] :smile: \x1b[2J\x9b31m\u202e" in await cli(*arguments)
     assert (await cli("get", "[/bold]", "--json"))["objective"] == hostile
+    await world.intent("café")
+    assert "caf\\xe9" in await cli("list", PYTHONIOENCODING="ascii")
 
 
 async def test_a_workers_token_is_granted_what_was_named(cli, world):
@@ -123,3 +125,48 @@ async def test_a_workers_token_is_granted_what_was_named(cli, world):
     assert "charge on staging" in await cli("token", "list")
     await cli("token", "revoke", made["principal"]["id"])
     assert "bot" not in await cli("token", "list")
+
+
+async def test_a_group_is_counted_paused_resumed_and_cancelled(cli, world, bank):
+    paid, _ = [await world.intent(groups=["[g]"]) for _ in range(2)]
+    await perform(await world.connect(), paid, charge_effect(bank.port)(paid, 500), "pay")
+
+    assert "or pass --whole-tenant" in await cli("group", "cancel", exits=2)
+    assert (await cli("group", "cancel", "--whole-tenant", "--dry-run", "--json"))["intents"] == 2
+    assert (await cli("cancel", paid, "--dry-run", "--json"))["committed_operations"] == 1
+    assert "the group '[g]'" in await cli("group", "pause", "[g]")
+    assert not (await cli("group", "resume", "[g]", "--json"))["fence"]["paused"]
+    shown = await cli("group", "cancel", "[g]", "-r", "incident")
+    assert (
+        "1 operation took effect. The cancel by 'ana' has fenced all earlier work in the group '[g]'."
+        in shown
+    )
+    assert shown.splitlines()[-1].split() == [paid, "committed_before_cancel"]
+    assert paid in await cli("search", "--effect", "charge", "--state", "committed", "--since", "15m")
+    assert "No operations" in await cli("search", "--until", "2001-01-01")
+
+
+async def test_an_effect_is_held_and_released(cli):
+    await cli("hold", "--effect", "refund", "-r", "no refunds for now")
+    assert "no refunds for now" in await cli("holds")
+    assert await cli("release", "--effect", "refund") == "Released the effect 'refund'.\n"
+    assert "Nothing is held" in await cli("holds")
+
+
+async def test_a_list_is_cancelled_and_the_ids_not_found_are_named(cli, world, tmp_path):
+    for id in ("a", "b", "spared"):
+        await world.intent(id=id)
+    (sheet := tmp_path / "stop.csv").write_bytes(
+        b"\xef\xbb\xbfID;note\r\nnope;x\r\na;\r\n;\r\nbad\x1b;\r\nb;y\r\n"
+    )
+
+    assert (await cli("cancel-list", sheet, "--dry-run", "--json", exits=3))["impact"]["intents"] == 2
+    assert (await world.owner.get("a")).status == "active"
+    shown = await cli("cancel-list", sheet, exits=3)
+
+    assert shown.endswith("Not found (2):\n  nope\n  bad\\x1b\n")
+    assert [(await world.owner.get(id)).status for id in ("a", "b", "spared")] == [
+        "cancelled",
+        "cancelled",
+        "active",
+    ]

@@ -70,7 +70,7 @@ def test_the_references_name_everything_public():
     members = [
         name for kind in (rescind.Client, rescind.Run, rescind.Token) for name in dir(kind) if name[0] != "_"
     ]
-    assert missing([*rescind.__all__, *members], "sdk.md") == []
+    assert missing([*rescind.__all__, *members], "sdk.md", "many-at-once.md") == []
     enums = (
         rescind.ReasonCode,
         rescind.NextAction,

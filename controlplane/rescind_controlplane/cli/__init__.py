@@ -1,12 +1,13 @@
 """The `rescind` command. It goes through the SDK, so it can do nothing that a program cannot."""
 
+import io
 import sys
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from rescind_controlplane.cli import intents, operations, processes, tokens
+from rescind_controlplane.cli import bulk, groups, incidents, intents, operations, processes, tokens
 from rescind_controlplane.cli.output import fail
 from rescind_fence.errors import RescindError
 
@@ -18,8 +19,9 @@ app = typer.Typer(
     # Rich tracebacks show local variables, and those include tokens.
     pretty_exceptions_enable=False,
 )
-for commands in (processes.app, intents.app, operations.app):
+for commands in (processes.app, intents.app, operations.app, bulk.app, incidents.app):
     app.add_typer(commands)
+app.add_typer(groups.app, name="group", rich_help_panel="Many at once")
 app.add_typer(tokens.app, name="token", rich_help_panel="Running Rescind")
 
 
@@ -39,6 +41,9 @@ def _options(
 
 
 def main() -> None:
+    # A name that this terminal cannot show must not crash a command that has already acted.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="rescind")
     except RescindError as error:

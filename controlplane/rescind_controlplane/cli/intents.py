@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from rescind import Intent, Level, Page, Status
+from rescind import Level, Status
 from rescind.blocking import connect
 from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import (
     Constraints,
     Cursor,
+    DryRun,
     Expected,
     Id,
     Json,
@@ -18,10 +19,10 @@ from rescind_controlplane.cli.options import (
     Parameters,
     Reason,
     Scope,
+    fill,
     parse_json,
 )
 from rescind_controlplane.cli.output import show
-from rescind_fence.limits import PAGE_ITEMS
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Intents")
@@ -77,16 +78,11 @@ def list_intents(
     as_json: Json = False,
 ) -> None:
     """List intents, newest first."""
-    found: list[Intent] = []
     with connect() as client:
-        while True:
-            page = client.list(
-                status=status, group=group, limit=min(limit - len(found), PAGE_ITEMS), cursor=cursor
-            )
-            found += page.items
-            if (cursor := page.cursor) is None or len(found) >= limit:
-                break
-    show(Page(found, cursor), views.intents, as_json=as_json)
+        found = fill(
+            lambda room, at: client.list(status=status, group=group, limit=room, cursor=at), limit, cursor
+        )
+    show(found, views.intents, as_json=as_json)
 
 
 @command
@@ -117,10 +113,15 @@ def supersede(
 
 
 @command
-def pause(id: Id, scope: Scope = "", reason: Reason = "", as_json: Json = False) -> None:
+def pause(
+    id: Id, scope: Scope = "", reason: Reason = "", dry_run: DryRun = False, as_json: Json = False
+) -> None:
     """Fence the work, and keep new work out until it is resumed."""
     with connect() as client:
-        show(client.pause(id, scope=scope, reason=reason), views.intent, as_json=as_json)
+        if dry_run:
+            show(client.preview(id, scope=scope), views.impact, as_json=as_json)
+        else:
+            show(client.pause(id, scope=scope, reason=reason), views.intent, as_json=as_json)
 
 
 @command

@@ -14,6 +14,7 @@ from rescind.blocking import Client, connect
 from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import (
     Cursor,
+    DryRun,
     Id,
     Json,
     Limit,
@@ -39,6 +40,7 @@ def cancel(
     reason: Reason = "",
     scope: Scope = "",
     wait: Wait = 30,
+    dry_run: DryRun = False,
     expected_version: MaybeExpected = None,
     leave_fence: Annotated[
         bool, typer.Option("--leave-fence", help="Cancel an id that may not exist yet.")
@@ -51,6 +53,9 @@ def cancel(
             client = stack.enter_context(connect())
         except Unavailable as error:
             raise Unavailable(f"the work is NOT fenced: {error}") from None
+        if dry_run:
+            show(client.preview(id, scope=scope), views.impact, as_json=as_json)
+            return
         first = client.cancel(
             id, reason=reason, scope=scope, expected_version=expected_version, leave_fence=leave_fence
         )

@@ -1,19 +1,22 @@
 """Printing and exit codes. Users' text reaches the terminal as text: no markup, no control sequences."""
 
+import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import TypeVar
 
 import msgspec
 from rich import box
 from rich.console import Console, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.limits import UNPRINTABLE
-from rescind_fence.receipts.model import Receipt
+from rescind_fence.receipts.model import GroupReceipt, Receipt
 
 T = TypeVar("T")
 
@@ -43,7 +46,7 @@ _EXITS = {
 }
 
 
-def exit_for(receipt: Receipt) -> Exit:
+def exit_for(receipt: Receipt | GroupReceipt) -> Exit:
     return Exit.OK if receipt.settled else Exit.NEEDS_PERSON if receipt.needs_person else Exit.UNSETTLED
 
 
@@ -70,6 +73,15 @@ def show(value: T, render: Callable[[T], RenderableType], *, as_json: bool) -> N
         with console.capture() as captured:
             console.print(render(value))
         print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+@contextmanager
+def progress_bar(label: str, total: int, *, quiet: bool) -> Iterator[Callable[[int], None]]:
+    """Gives a function that moves the bar. It is drawn in a terminal, and leaves nothing behind."""
+    columns = TextColumn(label), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True, disable=quiet or not console.is_terminal) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda done: bar.update(task, completed=done)
 
 
 def text(value: object, style: str = "", *, most: int | None = None) -> Text:
@@ -106,5 +118,5 @@ def _escaped(value: str) -> str:
 
 
 def _json(value: object) -> str:
-    # JSON leaves C1 controls and direction overrides bare, and it is often read in a terminal.
-    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(value).decode())
+    # In ASCII, so that it is safe in any terminal and under any locale.
+    return json.dumps(msgspec.to_builtins(value, str_keys=True), separators=(",", ":"))

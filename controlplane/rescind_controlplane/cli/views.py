@@ -9,6 +9,11 @@ from rich.text import Text
 
 from rescind import (
     Event,
+    FoundOperation,
+    GroupFence,
+    GroupReceipt,
+    GroupStatus,
+    Impact,
     Intent,
     OperationDetail,
     OperationEntry,
@@ -52,7 +57,7 @@ def intent(shown: Intent) -> RenderableType:
     return facts(
         [
             ("intent", text(shown.id, "bold")),
-            ("status", _marked(shown.status)),
+            ("status", marked(shown.status)),
             ("version", f"{shown.version}{latest}, by {shown.actor} at {_moment(shown.at)}"),
             ("epoch", shown.epoch),
             ("objective", shown.objective),
@@ -71,7 +76,7 @@ def intent(shown: Intent) -> RenderableType:
 
 
 def intents(page: Page[Intent]) -> RenderableType:
-    rows = ((i.id, _marked(i.status), i.version, _moment(i.at), text(i.objective, most=60)) for i in page)
+    rows = ((i.id, marked(i.status), i.version, _moment(i.at), text(i.objective, most=60)) for i in page)
     shown = (
         table(["intent", "status", "version", "changed", "objective"], rows)
         if page.items
@@ -82,15 +87,14 @@ def intents(page: Page[Intent]) -> RenderableType:
 
 def receipt(shown: Receipt) -> RenderableType:
     runs = shown.runs
-    flags = {"fenced": shown.fenced, "settled": shown.settled, "certain": shown.certain}
     parts: list[RenderableType] = [
         facts(
             [
                 ("intent", text(shown.intent, "bold")),
-                ("outcome", _marked(shown.outcome)),
+                ("outcome", marked(shown.outcome)),
                 ("summary", shown.summary),
                 ("reason", shown.cause.reason),
-                ("state", ", ".join(name if holds else f"not {name}" for name, holds in flags.items())),
+                ("state", _flags(fenced=shown.fenced, settled=shown.settled, certain=shown.certain)),
                 ("runs", f"{runs.stopped} of {runs.total} stopped" if runs.total else None),
             ]
         )
@@ -113,7 +117,7 @@ def operations(page: Page[OperationEntry]) -> RenderableType:
 def operation(shown: OperationEntry) -> RenderableType:
     rows: list[tuple[str, object]] = [
         ("key", text(shown.key, "bold")),
-        ("state", _marked(shown.state)),
+        ("state", marked(shown.state)),
         ("evidence", shown.evidence),
         ("effect", f"{shown.effect} on {shown.target} ({shown.reversibility})"),
         ("scope", shown.scope),
@@ -128,6 +132,62 @@ def operation(shown: OperationEntry) -> RenderableType:
         rows += [("idempotency key", shown.idempotency_key), ("arguments", _json(shown.arguments))]
         rows += [("result", _json(shown.result))] if shown.state is State.COMMITTED else []
     return facts(rows)
+
+
+def found_operations(page: Page[FoundOperation]) -> RenderableType:
+    rows = (
+        (_moment(op.admitted_at), op.intent, op.key, op.effect, op.target, marked(op.state)) for op in page
+    )
+    shown = table(["admitted", "intent", "key", "effect", "target", "state"], rows)
+    return Group(shown if page.items else text("No operations."), *_more(page.cursor))
+
+
+def impact(shown: Impact) -> RenderableType:
+    counts = ((name.replace("_", " "), count) for name, count in msgspec.structs.asdict(shown).items())
+    return Group(text("A dry run; nothing was changed. It would touch:", "bold"), facts(counts))
+
+
+def group(shown: GroupStatus) -> RenderableType:
+    fence, stop = shown.fence, shown.fence.last_stop
+    rows = [
+        ("about", text(fence.selector, "bold")),
+        ("intents", shown.intents or "0 (check the spelling)"),
+        ("paused", "yes" if fence.paused else "no"),
+        (
+            "last stop",
+            stop and f"{stop.describe()}; all are fenced, and clean-up has reached {shown.reached}",
+        ),
+    ]
+    changes = ((e.generation, _moment(e.at), e.action, e.actor, e.reason) for e in shown.history)
+    if not shown.history:
+        return facts(rows)
+    return Group(facts(rows), "", table(["#", "time", "change", "actor", "reason"], changes))
+
+
+def group_receipt(shown: GroupReceipt) -> RenderableType:
+    state = _flags(fenced=True, settled=shown.settled, certain=shown.certain)
+    parts: list[RenderableType] = [
+        facts([("summary", shown.summary), ("reason", shown.cause.reason), ("state", state)])
+    ]
+    if shown.outcomes:
+        parts += [
+            "",
+            table(
+                ["outcome", "intents"],
+                ((marked(o), shown.outcomes[o]) for o in Outcome if o in shown.outcomes),
+            ),
+        ]
+    if shown.notable:
+        parts += ["", table(["intent", "outcome"], ((id, marked(outcome)) for id, outcome in shown.notable))]
+    return Group(*parts)
+
+
+def holds(page: Page[GroupFence]) -> RenderableType:
+    rows = ((f.selector, _moment(f.pause.at), f.pause.actor, f.pause.reason) for f in page if f.pause)
+    return Group(
+        table(["held", "since", "by", "reason"], rows) if page.items else text("Nothing is held."),
+        *_more(page.cursor),
+    )
 
 
 def history(events: Sequence[Event]) -> RenderableType:
@@ -159,7 +219,7 @@ def _operations(entries: Sequence[OperationEntry]) -> RenderableType:
             else op.detail
         )
 
-    rows = ((op.key, op.effect, _marked(op.state), op.evidence, note(op)) for op in entries)
+    rows = ((op.key, op.effect, marked(op.state), op.evidence, note(op)) for op in entries)
     return table(["key", "effect", "state", "evidence", "note"], rows)
 
 
@@ -177,8 +237,12 @@ def _event_cells(shown: Event) -> Sequence[object]:
     return shown.sequence, time, shown.kind, version, shown.actor, f"{about} {shown.reason}".strip()
 
 
-def _marked(value: str) -> Text:
+def marked(value: str) -> Text:
     return text(value, _STYLES.get(value, ""))
+
+
+def _flags(**flags: bool) -> str:
+    return ", ".join(name if true else f"not {name}" for name, true in flags.items())
 
 
 def _more(cursor: str | None) -> list[Text]:
