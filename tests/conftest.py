@@ -58,7 +58,9 @@ def deployment(tmp_path_factory):
         keys = list(shared.db.scan_iter(count=10_000))
         assert not [key for key in keys if not key.startswith("rescind:{")]
         assert not [
-            key for key in keys if key.split(":")[2] in ("answer", "lease") and shared.db.ttl(key) == -1
+            key
+            for key in keys
+            if key.split(":")[2] in ("answer", "lease", "charge") and shared.db.ttl(key) == -1
         ]
 
 

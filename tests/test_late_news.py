@@ -127,7 +127,7 @@ async def test_a_cancel_ends_the_longer_grace_that_a_pause_gave(world, bank, hol
     # Put the pause's look out of reach, so that a seal can only be the cancel's doing.
     db = world.deployment.db
     [(queue, job)] = [
-        (q, job) for q in db.keys("*:inquiries") for job in db.zrange(q, 0, -1) if intent in job
+        (q, job) for q in db.keys("*:inquiries:*") for job in db.zrange(q, 0, -1) if intent in job
     ]
     db.zincrby(queue, 3_600_000, job)
 

@@ -251,7 +251,10 @@ class Machine(RuleBasedStateMachine):
                 )
         for key in KEYS if look else ():
             claim = Claim(
-                self.keys.partition, self.keys.partition.inquiries, Job.of("operation", self.keys, key), 0
+                self.keys.partition,
+                self.keys.partition.inquiries(self.keys.tenant, PAY.target, PAY.name),
+                Job.of("operation", self.keys, key),
+                0,
             )
             self.wait(inquire(self.store, self.seal, AT_ONCE, claim))
 

@@ -171,7 +171,7 @@ async def test_the_queue_is_durable_ordered_by_consequence_and_worked_at_a_bound
             await perform(worker, intent, effect(), "k")
     await worker._session.answerer.offer()
 
-    await asyncio.to_thread(own.start_plane, "--role", "reconciler", "--concurrency", "3")
+    await asyncio.to_thread(own.start_plane, "--role", "reconciler", "--concurrency", "3", "--ageing", "3600")
     for intent in intents:
         await world.reaches(intent, "k", "not_committed")
 
@@ -224,3 +224,88 @@ async def test_new_work_waits_for_its_predecessors_and_nothing_else_with_no_reco
             await perform(worker, intent, charge(intent, 450), "new", version=2, scope=scope, wait=0)
     await perform(worker, intent, charge(intent, 1), "beside", version=2, scope="a/bc", wait=0)
     assert bank.paid(intent) == [1]
+
+
+async def leave_ambiguous(world, worker, effect, count):
+    async def one():
+        intent = await world.intent()
+        with contextlib.suppress(rescind.Ambiguous):
+            await perform(worker, intent, effect(), "k")
+
+    await asyncio.gather(*(one() for _ in range(count)))
+    await worker._session.answerer.offer()
+
+
+async def none_left(world, effect):
+    async def settled():
+        return not await world.owner.search_operations(effect=effect.name, state="ambiguous")
+
+    await until(settled)
+
+
+async def test_a_targets_limits_hold_across_replicas(own, worlds):
+    own.start_plane("--role", "gate")
+    world = await worlds(own)
+    worker, under_way, seen = await world.connect(), [], []
+
+    async def seal(op):
+        under_way.append(op)
+        seen.append(len(under_way))
+        await asyncio.sleep(0.03)
+        under_way.pop()
+        return rescind.Absent()
+
+    effects = [
+        rescind.effect(name=name, target="bank")(lambda op: unreachable()) for name in ("pay", "refund")
+    ]
+    for effect in effects:
+        effect.seal(seal)
+        await leave_ambiguous(world, worker, effect, 40)
+    flags = "--role", "reconciler", "--limit", "bank=3/40"
+    await asyncio.gather(*(asyncio.to_thread(own.start_plane, *flags) for _ in range(3)))
+
+    for effect in effects:
+        await none_left(world, effect)
+    assert max(seen) <= 3
+    assert len(seen) >= 80
+    # With the backlog gone, nothing of its queues is left to poll, and the charge is given up.
+    await until(lambda: not own.db.keys("*:lanes") + own.db.keys("*:inquiries:*") + own.db.keys("*:charge:*"))
+
+
+async def test_a_target_that_hangs_holds_up_neither_another_target_nor_another_tenant(own, worlds):
+    own.start_plane("--role", "gate")
+    crowded, quiet = await worlds(own), await worlds(own)
+    hanging = []
+
+    def declare(name, target, seal):
+        effect = rescind.effect(
+            name=name, target=target, reversibility="irreversible" if name == "stuck" else "reversible"
+        )(lambda op: unreachable())
+        effect.seal(seal)
+        return effect
+
+    async def hang(op):
+        hanging.append(op)
+        await asyncio.Event().wait()
+
+    worker, other_worker = await crowded.connect(), await quiet.connect()
+    await leave_ambiguous(crowded, worker, declare("stuck", "bank", hang), 50)
+    await asyncio.to_thread(
+        own.start_plane,
+        "--role",
+        "reconciler",
+        "--concurrency",
+        "6",
+        "--limit",
+        "4/100",
+        "--answer-within",
+        "3600",
+    )
+    await until(lambda: len(hanging) == 4)
+
+    for world, client, target in ((crowded, worker, "mail"), (quiet, other_worker, "bank")):
+        await leave_ambiguous(
+            world, client, effect := declare("sound", target, lambda op: rescind.Absent()), 10
+        )
+        await none_left(world, effect)
+    assert len(hanging) == 4

@@ -13,6 +13,7 @@ from rescind._bus import Bus, is_no_responders
 from rescind_controlplane.auth import Authenticator
 from rescind_fence import subjects, wire
 from rescind_fence.errors import Forbidden, Invalid
+from rescind_fence.operations.model import Unknown
 from rescind_fence.operations.questions import Question, Reply
 from rescind_fence.store import keys
 from rescind_fence.store.store import Store
@@ -44,7 +45,9 @@ class Asker:
         random.shuffle(addresses)
         presence = Question(wire.FORMAT, question.effect, question.target)
         if address := await self._first_present(tenant, presence, addresses):
-            return await self._ask(tenant, address, question, question.case.seconds + _REPLY_MARGIN_SECONDS)
+            reply = await self._ask(tenant, address, question, question.case.seconds + _REPLY_MARGIN_SECONDS)
+            # It was there a moment ago, so the target may well have been asked.
+            return reply or Reply(wire.FORMAT, "", Unknown("no answer that could be believed came in time"))
         return None
 
     async def _first_present(self, tenant: str, presence: Question, addresses: list[str]) -> str | None:

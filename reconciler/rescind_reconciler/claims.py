@@ -1,4 +1,4 @@
-"""Works through one durable queue across all partitions, lowest rank first, so many jobs at a time.
+"""Works through durable jobs, so many at a time. Which come next is for a source to say.
 
 A job is claimed by moving its due time forward. If this replica dies, the job simply comes due again.
 """
@@ -6,16 +6,19 @@ A job is claimed by moving its due time forward. If this replica dies, the job s
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Container, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
 
 from rescind_fence.errors import Unavailable
 from rescind_fence.store.agenda import BAND, Job
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Announcement, Store
-from rescind_fence.store.txn import Add, Due, Hasten, Scored, Txn, Write, one
+from rescind_fence.store.txn import Add, Due, Hasten, Lower, Scored, Txn, Write, one
 
 log = logging.getLogger("rescind.reconciler")
+
+Work = Callable[[], Awaitable[None]]
 
 
 class Claim(NamedTuple):
@@ -23,6 +26,11 @@ class Claim(NamedTuple):
     queue: str
     job: Job
     score: int
+
+    def turn(self, ageing: int) -> int:
+        """Lowest goes first. Each step down in rank is worth so much waiting, so that none starves."""
+        rank, due = divmod(self.score, BAND)
+        return due + rank * ageing
 
     def again(self, due: int) -> Txn:
         """Does nothing if someone has moved the job since: they knew something newer."""
@@ -35,21 +43,45 @@ class Claim(NamedTuple):
         return Txn([Scored(self.queue, self.job.member, self.score)], [write])
 
 
+class Source(Protocol):
+    @property
+    def keys(self) -> Container[str]:
+        """A write to one of these may mean that a job has come due."""
+
+    async def choose(self, room: int) -> list[Claim]:
+        """No more than can start now. The rest wait in Redis, where they keep their order."""
+
+    def start(self, claim: Claim) -> Work:
+        """Count a claim that was won as under way, and say how to carry it out."""
+
+
+async def due(store: Store, partition: PartitionKeys, queue: str, limit: int) -> list[Claim]:
+    """The jobs that have waited longest, up to `limit` of each rank."""
+    found = await store.read(partition, one(Due(queue, BAND, limit), list))
+    return [Claim(partition, queue, Job.parse(member), int(score)) for member, score in found]
+
+
+class Chores:
+    """Work inside the store, which no target limits."""
+
+    def __init__(self, store: Store, handle: Callable[[Claim], Awaitable[None]], ageing: int) -> None:
+        self._store, self._handle, self._ageing = store, handle, ageing
+        self.keys = {partition.chores for partition in store.partitions}
+
+    async def choose(self, room: int) -> list[Claim]:
+        found = await asyncio.gather(*(due(self._store, p, p.chores, room) for p in self._store.partitions))
+        return sorted((claim for claims in found for claim in claims), key=lambda c: c.turn(self._ageing))[
+            :room
+        ]
+
+    def start(self, claim: Claim) -> Work:
+        return partial(self._handle, claim)
+
+
 class Queue:
-    def __init__(
-        self,
-        store: Store,
-        key: Callable[[PartitionKeys], str],
-        handle: Callable[[Claim], Awaitable[None]],
-        *,
-        concurrency: int,
-        claim_for: int,
-        poll: int,
-    ) -> None:
-        self._store, self._handle = store, handle
-        self._queues = {key(partition): partition for partition in store.partitions}
+    def __init__(self, store: Store, source: Source, *, concurrency: int, claim_for: int, poll: int) -> None:
+        self._store, self._source = store, source
         self._free, self._claim_for, self._poll = concurrency, claim_for, poll
-        self._backlog = False
         self._wake = asyncio.Event()
 
     async def run(self) -> None:
@@ -59,9 +91,9 @@ class Queue:
                 while True:
                     self._wake.clear()
                     with contextlib.suppress(Unavailable):
-                        for claim in await self._claim():
+                        for claim in await self._claim() if self._free else ():
                             self._free -= 1
-                            jobs.create_task(self._work(claim))
+                            jobs.create_task(self._work(claim, self._source.start(claim)))
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout(self._poll / 1000):
                             await self._wake.wait()
@@ -69,45 +101,31 @@ class Queue:
             self._store.listeners.remove(self._notice)
 
     async def _claim(self) -> list[Claim]:
-        """Takes no more than can start now. The rest wait in Redis, where they keep their order."""
-        if not (room := self._free):
-            return []
-        store, queues = self._store, self._queues.items()
-        found = await asyncio.gather(
-            *(store.read(p, one(Due(queue, BAND, room), list)) for queue, p in queues)
-        )
-        due = [
-            Claim(partition, queue, Job.parse(member), int(score))
-            for (queue, partition), jobs in zip(queues, found, strict=True)
-            for member, score in jobs
-        ]
-        self._backlog = len(due) >= room
-        chosen = sorted(due, key=lambda claim: claim.score)[:room]
-        until = store.now() + self._claim_for
-        won = await asyncio.gather(*(store.commit(claim.partition, claim.again(until)) for claim in chosen))
+        chosen = await self._source.choose(self._free)
+        until = self._store.now() + self._claim_for
+        won = await asyncio.gather(*(self._store.commit(c.partition, c.again(until)) for c in chosen))
         return [
             c._replace(score=c.score // BAND * BAND + until)
             for c, ours in zip(chosen, won, strict=True)
             if ours
         ]
 
-    async def _work(self, claim: Claim) -> None:
+    async def _work(self, claim: Claim, work: Work) -> None:
         try:
-            await self._handle(claim)
+            await work()
         except Unavailable as error:
             log.warning("a %s job will be tried again: %s", claim.job.kind, error)
         except Exception:
             log.exception("a %s job failed, and will be tried again", claim.job.kind)
         finally:
             self._free += 1
-            if self._backlog:
-                self._wake.set()
+            self._wake.set()
 
     async def _notice(self, txn: Txn, announcements: Sequence[Announcement]) -> None:
         for write in txn.writes:
             if (
-                write.key in self._queues
-                and isinstance(write, Add | Hasten)
+                write.key in self._source.keys
+                and isinstance(write, Add | Hasten | Lower)
                 and write.score % BAND <= self._store.now()
             ):
                 self._wake.set()

@@ -7,6 +7,7 @@ from rescind_fence import wire
 from rescind_fence.intents import records as intents
 from rescind_fence.operations import actions, ledger, records
 from rescind_fence.operations.evidence import Amendment, Exhibit
+from rescind_fence.operations.model import Unknown
 from rescind_fence.operations.questions import Case, Question, Reply
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Plan, together
@@ -19,17 +20,17 @@ from rescind_reconciler.pacing import Pacing
 Ask = Callable[[str, Question], Awaitable[Reply | None]]
 
 
-async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> None:
+async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool | None:
+    """Says whether the target gave an answer; None if it was not asked."""
     keys, key = store.intent(claim.job.tenant, claim.job.owner), claim.job.name
     exhibit = await actions.exhibit(store, keys, key, records.next_look)
     attempt = records.next_look(exhibit.stored.record) if exhibit.stored else None
-    if attempt is None or attempt.look_at is None:
+    if attempt is None or records.lane(keys, attempt).queue(keys.partition) != claim.queue:
         await store.commit(keys.partition, claim.done())
-        return
-    if attempt.look_at > store.now():
+        return None
+    if (attempt.look_at or 0) > store.now():
         # It changed after it was claimed, and whoever changed it queued it again.
-        await store.commit(keys.partition, claim.again(attempt.look_at))
-        return
+        return None
 
     query = together(
         records.value(keys, records.arguments_field(key, attempt)),
@@ -65,3 +66,4 @@ async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> None:
 
     load = partial(actions.exhibit, store, keys, key, lambda r: r.attempts[case.attempt - 1], attempt.scope)
     await store.transact(keys.partition, load, decide, origin)
+    return None if reply is None or reply.finding is None else not isinstance(reply.finding, Unknown)

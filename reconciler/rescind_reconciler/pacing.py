@@ -1,6 +1,13 @@
 """How hard, how often and for how long the reconciler tries."""
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+
+class Limit(Struct, frozen=True):
+    """The most that one tenant's target is asked, by all replicas together."""
+
+    at_once: int = 8
+    a_second: int = 100
 
 
 class Pacing(Struct, frozen=True):
@@ -8,6 +15,11 @@ class Pacing(Struct, frozen=True):
 
     # Operations being looked into at once, by one replica.
     concurrency: int = 32
+    limit: Limit = Limit()
+    # By the target's name, in place of `limit`.
+    limits: dict[str, Limit] = field(default_factory=dict)
+    # How much longer a job must have waited to go ahead of one a rank above it.
+    ageing: int = 10_000
     # How long a worker has to report after a revocation, before its operation is sealed or probed.
     grace: int = 1_000
     # The same after a pause, which means to let the step under way finish.
@@ -22,6 +34,9 @@ class Pacing(Struct, frozen=True):
     longest_wait: int = 60_000
     # How often the queues and the outbox are read when nothing in this process has woken them.
     poll: int = 100
+
+    def limit_of(self, target: str) -> Limit:
+        return self.limits.get(target, self.limit)
 
     def backoff(self, age: int) -> int:
         """Wait a quarter of the time spent so far: exponential, with no counter to store."""

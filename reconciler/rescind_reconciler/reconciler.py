@@ -4,11 +4,12 @@ import asyncio
 from functools import partial
 
 from rescind_fence.store.store import Store
-from rescind_reconciler.claims import Queue
+from rescind_reconciler.claims import Chores, Queue
 from rescind_reconciler.inquiry import Ask, inquire
 from rescind_reconciler.pacing import Pacing
 from rescind_reconciler.relay import Publish, relay
 from rescind_reconciler.sweep import sweep
+from rescind_reconciler.targets import Targets
 
 _CHORES_AT_ONCE = 16
 _CLAIM_MARGIN = 5_000
@@ -17,22 +18,11 @@ _CLAIM_MARGIN = 5_000
 async def reconcile(store: Store, ask: Ask, publish: Publish, pacing: Pacing) -> None:
     """Runs until cancelled."""
     # Apart, so that slow targets can use up every inquiry and still not delay a sweep.
-    chores = Queue(
-        store,
-        lambda partition: partition.chores,
-        partial(sweep, store, pacing),
-        concurrency=_CHORES_AT_ONCE,
-        claim_for=_CLAIM_MARGIN,
-        poll=pacing.poll,
-    )
-    inquiries = Queue(
-        store,
-        lambda partition: partition.inquiries,
-        partial(inquire, store, ask, pacing),
-        concurrency=pacing.concurrency,
-        claim_for=pacing.answer_within + _CLAIM_MARGIN,
-        poll=pacing.poll,
-    )
+    sweeps = Chores(store, partial(sweep, store, pacing), pacing.ageing)
+    chores = Queue(store, sweeps, concurrency=_CHORES_AT_ONCE, claim_for=_CLAIM_MARGIN, poll=pacing.poll)
+    claim_for = pacing.answer_within + _CLAIM_MARGIN
+    targets = Targets(store, partial(inquire, store, ask, pacing), pacing, claim_for)
+    inquiries = Queue(store, targets, concurrency=pacing.concurrency, claim_for=claim_for, poll=pacing.poll)
     async with asyncio.TaskGroup() as loops:
         loops.create_task(chores.run())
         loops.create_task(inquiries.run())

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Coroutine
@@ -16,6 +17,7 @@ from rescind._discovery import local_data
 from rescind_controlplane.cli.options import Json
 from rescind_controlplane.cli.output import Exit, facts, show, text
 from rescind_fence import moments
+from rescind_fence.errors import Invalid
 
 if TYPE_CHECKING:
     from rescind_controlplane.local.stack import Addresses
@@ -78,6 +80,16 @@ def serve(
         int | None, typer.Option(help="Fixed at the store's first start; 16 if not given.")
     ] = None,
     concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Operations looked into at once.")] = 32,
+    limit: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[TARGET=]AT_ONCE/A_SECOND",
+            help="The most that a target is asked; 8/100 if not given. May be repeated.",
+        ),
+    ] = None,
+    ageing: Annotated[
+        float, typer.Option(min=0, max=1e7, help="Seconds of waiting that are worth one rank.")
+    ] = 10,
     grace: Annotated[
         float, typer.Option(min=0, max=3600, help="Seconds for a revoked worker to report.")
     ] = 1,
@@ -93,10 +105,18 @@ def serve(
 ) -> None:
     """Run one replica of the control plane. RESCIND_ROOT_TOKEN, if set, is the first admin's token."""
     from rescind_controlplane import plane
-    from rescind_reconciler import Pacing
+    from rescind_reconciler import Limit, Pacing
 
-    durations = {"grace": grace, "answer_within": answer_within, "patience": patience, "watch": watch}
-    pacing = Pacing(concurrency, **{name: moments.from_seconds(value) for name, value in durations.items()})
+    durations = {
+        "grace": grace,
+        "answer_within": answer_within,
+        "patience": patience,
+        "watch": watch,
+        "ageing": ageing,
+    }
+    limits = {target: Limit(at_once, a_second) for target, at_once, a_second in map(_limit, limit or ())}
+    milliseconds = {name: moments.from_seconds(value) for name, value in durations.items()}
+    pacing = Pacing(concurrency, limits.pop("", Limit()), limits, **milliseconds)
     root_token = os.environ.get("RESCIND_ROOT_TOKEN", "").strip() or None
     settings = plane.Settings(redis, nats, root_token, role, partitions, pacing)
 
@@ -120,6 +140,12 @@ def demo(as_json: Json = False) -> None:
     results = _run(run_demo(progress=lambda message: print(message, file=sys.stderr, flush=True)))
     show(results, report.render, as_json=as_json)
     raise typer.Exit(Exit.FAILED if any(result.rescind.mismatches for result in results) else Exit.OK)
+
+
+def _limit(given: str) -> tuple[str, int, int]:
+    if not (found := re.fullmatch(r"(?:(.+)=)?([1-9][0-9]{0,5})/([1-9][0-9]{0,5})", given)):
+        raise Invalid(f"--limit must look like 8/100 or bank=2/10, with whole numbers from 1, not {given!r}")
+    return found[1] or "", int(found[2]), int(found[3])
 
 
 def _fetch_servers() -> None:

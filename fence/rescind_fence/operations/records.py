@@ -11,7 +11,7 @@ from rescind_fence.operations import ledger
 from rescind_fence.operations.ledger import Attempt, Bucket, Record
 from rescind_fence.operations.model import Reversibility, State
 from rescind_fence.store import codec, index
-from rescind_fence.store.agenda import Job
+from rescind_fence.store.agenda import Job, Lane
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.txn import (
@@ -57,9 +57,11 @@ def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
     txn.write(*index.changes(keys.index, entries(before.record) if before else set(), entries(after)))
     listed = {_listed(keys, before.record)} if before else set()
     txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, {_listed(keys, after)}))
-    job, queue = Job.of("operation", keys, after.key), keys.partition.inquiries
-    due = next_look(after)
-    txn.write(job.schedule(queue, due.look_at or 0, rank(due)) if due else job.finish(queue))
+    job = Job.of("operation", keys, after.key)
+    if before and (was_due := next_look(before.record)):
+        txn.write(job.finish(lane(keys, was_due).queue(keys.partition)))
+    if due := next_look(after):
+        txn.write(*lane(keys, due).schedule(keys.partition, job, due.look_at or 0, rank(due)))
     return txn
 
 
@@ -76,6 +78,10 @@ def _listed(keys: IntentKeys, record: Record) -> str:
 def next_look(record: Record) -> Attempt | None:
     waiting = (attempt for attempt in record.attempts if attempt.look_at is not None)
     return min(waiting, key=lambda attempt: attempt.look_at or 0, default=None)
+
+
+def lane(keys: IntentKeys, attempt: Attempt) -> Lane:
+    return Lane(keys.tenant, attempt.effect.target, attempt.effect.name)
 
 
 def rank(attempt: Attempt) -> int:

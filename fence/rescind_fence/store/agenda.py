@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple
 
 from rescind_fence.store import index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Add, Hasten, Remove
+from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.txn import Add, Hasten, Lower, Remove, Write
 
 # A score is `rank * BAND + due time`, so one sorted set orders by consequence and then by time.
 BAND = 2**44
@@ -39,3 +39,30 @@ class Job(NamedTuple):
 
     def finish(self, queue: str) -> Remove:
         return Remove(queue, self.member)
+
+
+class Lane(NamedTuple):
+    """Inquiries queue apart for each of these, so that one that is slow or failing holds up no other."""
+
+    tenant: str
+    target: str
+    effect: str
+
+    @classmethod
+    def parse(cls, member: str) -> "Lane":
+        return cls._make(member.split("\0"))
+
+    @property
+    def member(self) -> str:
+        return index.join(*self)
+
+    @property
+    def owner(self) -> tuple[str, str]:
+        """What limits apply to."""
+        return self.tenant, self.target
+
+    def queue(self, partition: PartitionKeys) -> str:
+        return partition.inquiries(*self)
+
+    def schedule(self, partition: PartitionKeys, job: Job, due: int, rank: int) -> list[Write]:
+        return [job.schedule(self.queue(partition), due, rank), Lower(partition.lanes, self.member, due)]

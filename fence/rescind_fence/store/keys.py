@@ -20,19 +20,23 @@ def _part(name: str) -> str:
 
 
 class PartitionKeys:
-    __slots__ = ("_prefix", "chores", "inquiries", "leased", "number", "outbox")
+    __slots__ = ("_prefix", "chores", "lanes", "leased", "number", "outbox")
 
     def __init__(self, number: int) -> None:
         self.number = number
         self._prefix = f"rescind:{{{number}}}"
         self.outbox = self.key("outbox")
         self.chores = self.key("chores")
-        self.inquiries = self.key("inquiries")
+        # Which queues of inquiries have jobs, each scored no later than its earliest.
+        self.lanes = self.key("lanes")
         # The live runs of each lease.
         self.leased = self.key("leased")
 
     def key(self, kind: str, *names: str) -> str:
         return ":".join([self._prefix, kind, *map(_part, names)])
+
+    def inquiries(self, tenant: str, target: str, effect: str) -> str:
+        return self.key("inquiries", tenant, target, effect)
 
     def groups(self, tenant: str) -> str:
         """This partition's copies of a tenant's group fences."""
@@ -99,3 +103,8 @@ def group_index(tenant: str) -> str:
 
 def group_history(tenant: str, group: str) -> str:
     return _home.key("group-history", tenant, group)
+
+
+def charge(tenant: str, target: str) -> str:
+    """Holds the id of the reconciler that may put questions to a target."""
+    return _home.key("charge", tenant, target)

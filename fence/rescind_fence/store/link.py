@@ -16,7 +16,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, NoScriptError, RedisError, ResponseError
 
 from rescind_fence.errors import Invalid, Unavailable
-from rescind_fence.store.txn import Append, Guard, Join, Read, Write
+from rescind_fence.store.txn import Append, Guard, Join, Read, Retime, Write
 
 Verdict = Literal["applied", "refused", "expired", "failed"]
 Result = tuple[Verdict, list[Any]]
@@ -134,7 +134,7 @@ def _command(call: list[_Waiting]) -> tuple[str | bytes | int, ...]:
     for order in orders:
         for step in (*order.reads, *order.guards, *order.writes):
             keys.add(step.key)
-            if type(step) is Join:
+            if type(step) is Join or type(step) is Retime:
                 keys.add(step.table)
             elif type(step) is Append and step.outbox:
                 keys.add(step.outbox)

@@ -42,17 +42,24 @@ function step.join(key, spans, limit, records, prefix)
   return found
 end
 
-function step.due(key, band, limit)
-  local found, floor = {}, 0
-  while #found < limit do
-    -- Skip straight to the next rank that has any member.
+-- Calls back with the floor and the lowest score of each rank that has any member.
+local function each_rank(key, band, visit)
+  local floor = 0
+  while true do
     local first = call('ZRANGEBYSCORE', key, floor, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-    if #first == 0 then break end
+    if #first == 0 then return end
     floor = math.floor(first[2] / band) * band
-    local due = call('ZRANGEBYSCORE', key, floor, floor + now, 'WITHSCORES', 'LIMIT', 0, limit - #found)
-    for i = 1, #due, 2 do found[#found + 1] = {due[i], tonumber(due[i + 1])} end
+    visit(floor, tonumber(first[2]))
     floor = floor + band
   end
+end
+
+function step.due(key, band, limit)
+  local found = {}
+  each_rank(key, band, function(floor)
+    local due = call('ZRANGEBYSCORE', key, floor, floor + now, 'WITHSCORES', 'LIMIT', 0, limit)
+    for i = 1, #due, 2 do found[#found + 1] = {due[i], tonumber(due[i + 1])} end
+  end)
   return found
 end
 
@@ -78,9 +85,17 @@ function step.drop(key, field) return call('HDEL', key, field) end
 function step.keep(key, value, lifetime) return call('SET', key, value, 'PX', lifetime) end
 function step.add(key, member, score) return call('ZADD', key, score, member) end
 function step.hasten(key, member, score) return call('ZADD', key, 'XX', 'LT', score, member) end
+function step.lower(key, member, score) return call('ZADD', key, 'LT', score, member) end
 function step.remove(key, member) return call('ZREM', key, member) end
 function step.prune(key) return call('ZREMRANGEBYSCORE', key, 0, now - 1) end
 function step.acknowledge(key, entry) return call('XDEL', key, entry) end
+
+function step.retime(key, member, queue, band)
+  local earliest = band
+  each_rank(queue, band, function(floor, lowest) earliest = math.min(earliest, lowest - floor) end)
+  if earliest == band then return step.remove(key, member) end
+  return step.add(key, member, earliest)
+end
 
 function step.announce(key, topic, record, position)
   return call('XADD', key, '*', 'topic', topic, 'position', position or 0, 'record', record)

@@ -73,7 +73,7 @@ class Unexpired(Read):
 
 
 class Due(Read):
-    """Members and scores whose time has come, where a score is `rank * band + time`; lowest rank first."""
+    """Members and scores whose time has come, where a score is `rank * band + time`: `limit` of each rank."""
 
     band: int
     limit: int
@@ -145,6 +145,21 @@ class Hasten(Write):
 
     member: str
     score: int
+
+
+class Lower(Write):
+    """Add a member, or lower its score if it is there and higher."""
+
+    member: str
+    score: int
+
+
+class Retime(Write):
+    """Score a member with the earliest time in another sorted set, or remove it if that is empty."""
+
+    member: str
+    table: str
+    band: int
 
 
 class Remove(Write):

@@ -1,0 +1,152 @@
+"""Chooses which operations to look into next, within each target's limits and fairly between tenants.
+
+One replica at a time has charge of a target, under a lease. That is what makes a limit hold across
+replicas without a write for each look.
+"""
+
+import asyncio
+import random
+import secrets
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from rescind_fence.store import keys
+from rescind_fence.store.agenda import BAND, Lane
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Due, Equals, Keep, Retime, Txn, one
+from rescind_reconciler import claims
+from rescind_reconciler.claims import Claim, Work
+from rescind_reconciler.pacing import Pacing
+from rescind_reconciler.throttle import Candidate, Throttle, share_out
+
+# Looks into an operation, and says whether its target gave an answer; None if it was not asked.
+Inquire = Callable[[Claim], Awaitable[bool | None]]
+Owner = tuple[str, str]
+
+_LANES_LISTED = 512
+_LANES_A_ROUND = 64
+# How often a lease is renewed, and how soon to ask again for one that another replica has.
+_RENEW_AFTER = 500
+
+
+@dataclass
+class _Charge:
+    throttle: Throttle
+    renewed_at: int
+
+
+class Targets:
+    def __init__(self, store: Store, inquire: Inquire, pacing: Pacing, claim_for: int) -> None:
+        self._store, self._inquire, self._pacing = store, inquire, pacing
+        self.keys = {partition.lanes for partition in store.partitions}
+        # Outlasts any look that was begun under it, so a successor cannot overlap with a dead replica's.
+        self._lease = claim_for + _RENEW_AFTER
+        self._id = secrets.token_hex(12)
+        self._charges: dict[Owner, _Charge] = {}
+        self._refused_at: dict[Owner, int] = {}
+        self._busy: Counter[str] = Counter()
+        self._lane_of: dict[str, Lane] = {}
+
+    async def choose(self, room: int) -> list[Claim]:
+        lanes = await self._lanes()
+        await self._give_up_idle({lane.owner for lane in lanes})
+        worth_reading = [lane for lane in lanes if self._may_have_room(lane)]
+        random.shuffle(worth_reading)
+        worth_reading = sorted(worth_reading, key=lambda lane: self._busy[lane.tenant])[:_LANES_A_ROUND]
+        found = await asyncio.gather(
+            *(self._due(lane, p, room) for lane in worth_reading for p in lanes[lane])
+        )
+        waiting = [pair for pairs in found for pair in pairs]
+
+        owners = list({lane.owner for lane, _ in waiting})
+        held = await asyncio.gather(*map(self._take_charge, owners))
+        throttles = {
+            owner: self._charges[owner].throttle for owner, ours in zip(owners, held, strict=True) if ours
+        }
+        candidates = [
+            Candidate(claim.turn(self._pacing.ageing), lane, position)
+            for position, (lane, claim) in enumerate(waiting)
+            if lane.owner in throttles
+        ]
+        chosen = [
+            waiting[position] for position in share_out(candidates, throttles, self._busy, room, _now())
+        ]
+        self._lane_of = {claim.queue: lane for lane, claim in chosen}
+        return [claim for _, claim in chosen]
+
+    def start(self, claim: Claim) -> Work:
+        lane = self._lane_of[claim.queue]
+        throttle = self._charges[lane.owner].throttle
+        throttle.start(lane.effect, _now())
+        self._busy[lane.tenant] += 1
+
+        async def work() -> None:
+            answered = None
+            try:
+                answered = await self._inquire(claim)
+            finally:
+                throttle.end(lane.effect, answered, _now())
+                self._busy -= Counter([lane.tenant])
+
+        return work
+
+    async def _lanes(self) -> dict[Lane, list[PartitionKeys]]:
+        partitions = self._store.partitions
+        found = await asyncio.gather(
+            *(self._store.read(p, one(Due(p.lanes, BAND, _LANES_LISTED), list)) for p in partitions)
+        )
+        lanes = defaultdict(list)
+        for partition, listed in zip(partitions, found, strict=True):
+            for member, _ in listed:
+                lanes[Lane.parse(member)].append(partition)
+        return lanes
+
+    def _may_have_room(self, lane: Lane) -> bool:
+        if charge := self._charges.get(lane.owner):
+            return charge.throttle.room_for(lane.effect, _now()) > 0
+        return lane.owner not in self._refused_at
+
+    async def _due(self, lane: Lane, partition: PartitionKeys, room: int) -> list[tuple[Lane, Claim]]:
+        queue, most = lane.queue(partition), min(room, self._pacing.limit_of(lane.target).at_once)
+        if not (found := await claims.due(self._store, partition, queue, most)):
+            await self._store.commit(
+                partition, Txn(writes=[Retime(partition.lanes, lane.member, queue, BAND)])
+            )
+        return [(lane, claim) for claim in found]
+
+    async def _take_charge(self, owner: Owner) -> bool:
+        charge, asked_at = self._charges.get(owner), _now()
+        if charge and asked_at - charge.renewed_at < _RENEW_AFTER:
+            return True
+        if not (
+            await self._set_lease(owner, self._id, self._lease)
+            or await self._set_lease(owner, None, self._lease)
+        ):
+            self._charges.pop(owner, None)
+            self._refused_at[owner] = asked_at
+            return False
+        self._charges[owner] = _Charge(
+            charge.throttle if charge else Throttle(self._pacing.limit_of(owner[1])), asked_at
+        )
+        return True
+
+    async def _give_up_idle(self, wanted: set[Owner]) -> None:
+        now = _now()
+        self._refused_at = {owner: at for owner, at in self._refused_at.items() if now - at < _RENEW_AFTER}
+        idle = [o for o, charge in self._charges.items() if o not in wanted and charge.throttle.idle(now)]
+        for owner in idle:
+            del self._charges[owner]
+        await asyncio.gather(*(self._set_lease(owner, self._id, 1) for owner in idle))
+
+    async def _set_lease(self, owner: Owner, held_by: str | None, lifetime: int) -> bool:
+        key = keys.charge(*owner)
+        return await self._store.commit(
+            self._store.home, Txn([Equals(key, None, held_by)], [Keep(key, self._id, lifetime)])
+        )
+
+
+def _now() -> int:
+    return int(time.monotonic() * 1000)
