@@ -92,7 +92,7 @@ MISTAKES = {
     "empty group": (lambda c: c.cancel_group(""), rescind.Invalid, "group is empty"),
     "no group": (lambda c: c.cancel_group(None), rescind.Invalid, "Expected `str`"),
     "hold of nothing": (lambda c: c.hold(), rescind.Invalid, "an effect or a label"),
-    "nothing to release": (lambda c: c.release(effect="e"), rescind.Conflict, "no pause to lift"),
+    "nothing to release": (lambda c: c.release(effect="e"), rescind.Conflict, "not paused or held"),
     "no group receipt": (lambda c: c.group_receipt("g"), rescind.NotFound, "never been"),
     "foreign search cursor": (lambda c: c.search_operations(cursor="x"), rescind.Invalid, "cursor"),
     "negative wait": (lambda c: c.cancel("o", wait=-1), rescind.Invalid, "wait"),

@@ -134,6 +134,7 @@ async def test_a_group_is_counted_paused_resumed_and_cancelled(cli, world, bank)
     assert "or pass --whole-tenant" in await cli("group", "cancel", exits=2)
     assert (await cli("group", "cancel", "--whole-tenant", "--dry-run", "--json"))["intents"] == 2
     assert (await cli("cancel", paid, "--dry-run", "--json"))["committed_operations"] == 1
+    assert "check the spelling" in await cli("group", "cancel", "[gg]", exits=3)
     assert "the group '[g]'" in await cli("group", "pause", "[g]")
     assert not (await cli("group", "resume", "[g]", "--json"))["fence"]["paused"]
     shown = await cli("group", "cancel", "[g]", "-r", "incident")

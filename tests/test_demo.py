@@ -88,3 +88,8 @@ main()
     ended = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)
     assert ended.returncode == 1
     assert "the bank took 0, where it should have taken 1" in ended.stdout
+
+
+def test_the_group_benchmark_runs():
+    shown = run(sys.executable, ROOT / "benchmarks/groups.py", "--members", "40", "--samples", "3")
+    assert shown.splitlines()[-1].startswith("receipt of 40 intents")

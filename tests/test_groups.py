@@ -241,11 +241,58 @@ async def test_a_dry_run_and_a_group_receipt_count_every_member_across_pages(wor
     await stopped
     counted = []
     receipt = await owner.group_receipt("g", progress=counted.append)
+    assert receipt.already_ended == 1
     assert receipt.outcomes == {
-        "cancelled_before_execution": 228,
+        "cancelled_before_execution": 227,
         "committed_before_cancel": 1,
         "reconciliation_required": 1,
     }
     assert receipt.notable == [(unknown, "reconciliation_required"), (paid, "committed_before_cancel")]
     assert (receipt.settled, receipt.certain, receipt.needs_person, counted) == (False, False, 1, [200])
     assert receipt.summary.startswith("1 operation took effect. The outcome of 1 operation is unknown")
+
+
+async def test_stops_in_quick_succession_all_finish_their_clean_up(world):
+    groups = [f"g{number}" for number in range(8)]
+    await asyncio.gather(*(world.intent(groups=groups) for _ in range(30)))
+    for group in groups:
+        await world.owner.pause_group(group)
+        await world.owner.cancel_group(group)
+
+    async def all_reached():
+        return [(await world.owner.group(group)).reached for group in groups] == [30] * 8
+
+    await until(all_reached)
+
+
+@pytest.mark.parametrize(
+    "look", [lambda owner: owner.group("g"), lambda owner: owner.holds()], ids=["group", "holds"]
+)
+async def test_a_stop_that_was_cut_off_is_in_force_by_the_time_it_is_shown(own, unswept, look):
+    intent = await unswept.intent(groups=["g"])
+    async with open_store(own.redis.url) as store:
+        request = ChangeGroup(Selector(Kind.GROUP, "g"), Action.PAUSE)
+        plan = rules.change(
+            store.home, Origin(unswept.owner.principal, "0" * 24, 0, ""), request, None, store.now()
+        )
+        assert await store.commit(store.home, plan.txn)
+    assert (await unswept.owner.get(intent)).status == "active"
+
+    await look(unswept.owner)
+    assert (await unswept.owner.get(intent)).status == "paused"
+
+
+async def test_a_run_that_completed_its_intent_is_not_told_that_it_was_cancelled(world):
+    intent, other, worker = (
+        await world.intent(groups=["g"]),
+        await world.intent(groups=["g"]),
+        await world.connect(),
+    )
+    _, stopped = await world.idle_run(worker, other)
+    async with worker.run(intent, version=1) as run:
+        await run.complete("paid")
+        await world.owner.cancel_group("g")
+        await stopped
+
+    receipt = await world.owner.group_receipt("g")
+    assert receipt.summary.endswith("It covers 1 intent, and leaves out 1 that had already ended.")

@@ -28,6 +28,8 @@ def test_a_list_reads_the_same_however_it_was_saved(data):
     ("data", "column", "ids"),
     [
         (b"Order no.,total\na,1\nb,2\n", "order no", ["a", "b"]),
+        (b"To stop\nOrder\na\n", "Order", ["a"]),
+        (b"To stop\nintent id\na\n", None, ["a"]),
         (b"1,a\n2,b\n", "2", ["a", "b"]),
         (b"n,id\n1,a\n", "2", ["a"]),
         (b'a,b\n"c\n', "0", ["a,b", '"c']),
@@ -42,6 +44,8 @@ def test_nothing_is_lost_where_a_column_is_named_or_an_id_is_awkward(data, colum
 @pytest.mark.parametrize(
     ("data", "column", "cause"),
     [
+        (b"o-1,order\no-2,intent\no-3,order\n", None, "several columns"),
+        (b"eu|\no-2\n", None, "several columns"),
         (b"", None, "no ids"),
         (b"id\n\n", None, "no ids"),
         (b"a,1\nb,2\n", None, "'a,1' has several columns"),

@@ -4,7 +4,7 @@ import datetime
 import pytest
 
 import rescind
-from tests.harness import perform
+from tests.harness import answers, perform
 from tests.shop import charge_effect
 
 
@@ -77,3 +77,17 @@ async def test_operations_are_found_across_intents_by_effect_state_and_time(worl
     assert await numbers(since=since, until=until_) == expected
     with pytest.raises(rescind.Invalid, match="time zone"):
         await owner.search_operations(since=datetime.datetime(2030, 1, 1))  # noqa: DTZ001
+
+
+async def test_an_admission_resent_after_a_hold_does_not_start_its_effect(world, bank):
+    wire, intent = await world.proxy(), await world.intent()
+    worker = await world.connect(via=wire)
+    with wire.trap(answers("idempotency_key")) as lost:
+        paying = world.spawn(perform(worker, intent, charge_effect(bank.port)(intent, 500), "pay", wait=0))
+        await lost.first()
+        await world.owner.hold(effect="charge")
+
+    with pytest.raises(rescind.Refused, match="held"):
+        await paying
+    await world.reaches(intent, "pay", "not_committed")
+    assert bank.paid(intent) == []

@@ -7,7 +7,7 @@ from rescind_fence.operations import records as operations
 from rescind_fence.operations.model import State
 from rescind_fence.store import index
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, Txn, one, together
+from rescind_fence.store.txn import Members, one, together
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 
@@ -37,6 +37,8 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     await asyncio.gather(*(current.catch_up(store, store.intent(tenant, intent)) for intent in intents))
 
     more = len(batch) == _BATCH
-    progress = records.save_walked(partition, tenant, group, stop.generation, batch[-1] if more else "")
-    await store.commit(partition, Txn(writes=[progress]))
-    return store.now() if more else None
+    reached = stop.generation, batch[-1] if more else ""
+    saved = await store.commit(
+        partition, records.save_walked(partition, tenant, group, (generation, entry), reached)
+    )
+    return store.now() if more or not saved else None

@@ -62,7 +62,8 @@ class FleetCalls:
         try:
             return await self._change(_group(group), Action.CANCEL, reason, source)
         except Unavailable as error:
-            raise Unavailable(f"{error}. It is safe to repeat the cancel.", error.result_unknown) from None
+            advice = "The cancel may be repeated, and then also takes intents created or reopened since."
+            raise Unavailable(f"{error}. {advice}", error.result_unknown) from None
 
     async def pause_group(
         self, group: Group, *, reason: str = "", source: Source | str | None = None
@@ -116,7 +117,7 @@ class FleetCalls:
         total = await self._call(ReadGroupReceipt(_group(group)))
         while total.cursor:
             if progress:
-                progress(sum(total.outcomes.values()))
+                progress(sum(total.outcomes.values()) + total.already_ended)
             total = _sum(total, await self._call(ReadGroupReceipt(_group(group), total.cursor)))
         settled = not total.unsettled
         receipt = GroupReceipt(
@@ -125,6 +126,7 @@ class FleetCalls:
             settled=settled,
             certain=settled and not total.counts[State.NOT_FOUND],
             outcomes=total.outcomes,
+            already_ended=total.already_ended,
             runs=total.runs,
             counts=total.counts,
             needs_person=total.needs_person,
@@ -180,6 +182,7 @@ def _sum(a: GroupReceiptPart, b: GroupReceiptPart) -> GroupReceiptPart:
     return GroupReceiptPart(
         cause=a.cause,
         outcomes=dict(Counter(a.outcomes) + Counter(b.outcomes)),
+        already_ended=a.already_ended + b.already_ended,
         runs=RunCounts(*map(sum, zip(astuple(a.runs), astuple(b.runs), strict=True))),
         counts={state: a.counts[state] + b.counts[state] for state in a.counts},
         unsettled=a.unsettled + b.unsettled,

@@ -46,6 +46,8 @@ class Holder:
         self._early: list[tuple[Revocation, Channel]] = []
         self._learned: Learned | None = None
         self.closed = False
+        # It completed the intent, which no later stop applies to.
+        self.completed = False
 
     async def open(self, version: int, scope: str) -> None:
         session, watcher = self.session, self.session.watcher
@@ -117,8 +119,9 @@ class Holder:
         if self.lease is None:
             self._early.append((revocation, via))
             return
+        self.completed |= revocation.run == self.name.run
         if not revocation.epoch:
-            if any(
+            if not self.completed and any(
                 group == revocation.group and seen < revocation.generation
                 for group, seen in self.authority.groups
             ):

@@ -129,7 +129,11 @@ class Run(RunFacts):
         """Report, from a current root run, that the intent has been achieved. Every other run is stopped."""
         holder = self._holder
         await self.check()
-        return await holder.session.caller.call(Complete(Change(holder.intent, reason=evidence), self.id))
+        completed = await holder.session.caller.call(
+            Complete(Change(holder.intent, reason=evidence), self.id)
+        )
+        holder.completed = True
+        return completed
 
     async def _ungated(self, call: Call[Any], key: str | None) -> Any:
         """Looking and drafting change nothing, so they are not recorded and may be cancelled."""

@@ -62,14 +62,19 @@ def _cells(text: str, column: str | None) -> Iterator[str]:
             (cells.index(name) for name in wanted if name in cells and numbered in (None, cells.index(name))),
             None,
         )
-        # Further down a single column, "id" is as likely an id, and what stands above it must not be lost.
-        if found is not None and (position == 0 or len(row) > 1):
+        if found is None:
+            continue
+        # Below a row as full as itself, "id" is as likely a value, and what stands above it must not be lost.
+        unmistakable = (column and numbered is None) or cells[found].startswith("intentid")
+        if unmistakable or all(_filled(above) < _filled(row) for above in rows[:position]):
             return _column([later for later in rows[position + 1 :] if later != row], found)
     if numbered is not None:
         return _column(rows, numbered)
     if column:
         raise Invalid(f"no column is headed {column!r}")
-    if wide := next((row for row in rows if "".join(row[1:]).strip()), None):
+    # An empty last column is harmless if every row has it. On some rows alone, it may be part of an id.
+    ragged = len({len(row) for row in rows}) > 1
+    if wide := next((row for row in rows if "".join(row[1:]).strip() or (ragged and row[1:])), None):
         raise Invalid(
             f"the row {delimiter.join(wide)[:80]!r} has several columns, and none is headed 'id'. "
             "Choose one with --column NAME or NUMBER, or take whole lines with --column 0"
@@ -82,6 +87,10 @@ def _column(rows: list[list[str]], position: int) -> Iterator[str]:
         if position >= len(row) or not row[position].strip():
             raise Invalid(f"the row {','.join(row)[:80]!r} has no id in column {position + 1}")
         yield row[position]
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
 
 
 def _plain(heading: str) -> str:

@@ -66,7 +66,10 @@ def intent(shown: Intent) -> RenderableType:
             *(("group", group) for group in shown.groups),
             ("ceiling", shown.ceiling),
             ("reason", shown.reason),
-            *(("in force", f"{hold.describe()}, epoch {hold.epoch}") for hold in shown.holds),
+            *(
+                ("in force", hold.describe() + (f", epoch {hold.epoch}" if hold.epoch else ""))
+                for hold in shown.holds
+            ),
             (
                 "note",
                 f"nothing had ever used the scope {last.scope!r}" if last and last.scope_unused else None,
@@ -144,6 +147,8 @@ def found_operations(page: Page[FoundOperation]) -> RenderableType:
 
 def impact(shown: Impact) -> RenderableType:
     counts = ((name.replace("_", " "), count) for name, count in msgspec.structs.asdict(shown).items())
+    if not shown.intents and not shown.already_ended:
+        return text("A dry run; nothing was changed. No intent is there: check the spelling.", "bold")
     return Group(text("A dry run; nothing was changed. It would touch:", "bold"), facts(counts))
 
 

@@ -25,28 +25,32 @@ async def change(store: Store, origin: Origin, request: ChangeGroup) -> GroupFen
     return fence
 
 
-async def spread(store: Store, tenant: str, fence: GroupFence, *, announce: bool = True) -> None:
+async def spread(store: Store, tenant: str, fence: GroupFence) -> None:
+    """Put a change in force everywhere, and then say so."""
     key, home = fence.selector.key, store.home
-    await asyncio.gather(
-        *(store.commit(p, records.copy(p, tenant, fence, store.now())) for p in store.partitions)
-    )
-    if not announce:
-        return
+    await enforce(store, tenant, fence)
     # A newer change has a job of its own under the same name, which must stay.
-    txns = [
-        Txn(
-            [records.at_generation(tenant, key, fence.generation)],
-            [records.copying(tenant, key).finish(home.chores)],
+    done = Txn(
+        [records.at_generation(tenant, key, fence.generation)],
+        [records.copying(tenant, key).finish(home.chores)],
+    )
+    stop = fence.last_stop if fence.selector.has_members else None
+    news = Txn(writes=[Announce(home.outbox, tenant, codec.dump(stop))] if stop else [])
+    await asyncio.gather(store.commit(home, news), store.commit(home, done))
+
+
+async def enforce(store: Store, tenant: str, fence: GroupFence) -> None:
+    """Make any copies that are missing. Readers do too, so that none shows a fence that is not in force."""
+    if fence.generation:
+        await asyncio.gather(
+            *(store.commit(p, records.copy(p, tenant, fence, store.now())) for p in store.partitions)
         )
-    ]
-    if fence.selector.has_members and fence.last_stop:
-        txns.append(Txn(writes=[Announce(home.outbox, tenant, codec.dump(fence.last_stop))]))
-    await asyncio.gather(*(store.commit(home, txn) for txn in txns))
 
 
 async def get(store: Store, origin: Origin, request: GetGroup) -> GroupStatus:
     tenant, selector = origin.principal.tenant, request.selector
     fence = await store.read(store.home, records.original(tenant, selector.key)) or GroupFence(selector)
+    await enforce(store, tenant, fence)
     history = await store.read(store.home, records.history(tenant, fence))
     counts = await asyncio.gather(
         *(_progress(store, partition, tenant, fence) for partition in store.partitions)
@@ -59,6 +63,7 @@ async def get(store: Store, origin: Origin, request: GetGroup) -> GroupStatus:
 async def paused(store: Store, origin: Origin, request: ListPaused) -> Page[GroupFence]:
     rows = await store.read(store.home, records.paused(origin.principal.tenant, request.cursor, _PAGE + 1))
     items = limits.fit(fence for _, fence in rows[:_PAGE])
+    await asyncio.gather(*(enforce(store, origin.principal.tenant, fence) for fence in items))
     return Page(items, index.cursor(rows[len(items) - 1][0]) if len(items) < len(rows) else None)
 
 

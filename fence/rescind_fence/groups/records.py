@@ -49,6 +49,7 @@ _HISTORY_SHOWN = 20
 # In the queue of chores, behind the sweeps that each step of a walk gives rise to.
 _WALK_RANK = 1
 
+Walked = tuple[int, str]
 _parse = codec.parser(GroupFence)
 
 
@@ -149,7 +150,7 @@ def not_held(keys: IntentKeys, held: Iterable[str]) -> list[Guard]:
     return [Equals(keys.groups, _PAUSED + key, None) for key in held]
 
 
-def walked(partition: PartitionKeys, tenant: str, group: str) -> Query[tuple[int, str]]:
+def walked(partition: PartitionKeys, tenant: str, group: str) -> Query[Walked]:
     """The stop that the reconciler is bringing to a group's members, and the last entry it dealt with."""
     return one(
         Get(partition.groups(tenant), _WALKED + group),
@@ -157,8 +158,13 @@ def walked(partition: PartitionKeys, tenant: str, group: str) -> Query[tuple[int
     )
 
 
-def save_walked(partition: PartitionKeys, tenant: str, group: str, generation: int, entry: str) -> Write:
-    return Put(partition.groups(tenant), _WALKED + group, codec.dump((generation, entry)))
+def save_walked(partition: PartitionKeys, tenant: str, group: str, before: Walked, after: Walked) -> Txn:
+    """Guarded, since a newer stop starts a second walker, whose progress an older one must not undo."""
+    copies, field = partition.groups(tenant), _WALKED + group
+    return Txn(
+        [Equals(copies, field, codec.dump(before) if before[0] else None)],
+        [Put(copies, field, codec.dump(after))],
+    )
 
 
 # Members

@@ -40,7 +40,7 @@ def change(
     elif request.action is Action.PAUSE:
         after = replace(after, pause=stop(StopKind.PAUSED), paused=True)
     elif not (before.paused and before.pause and request.which):
-        raise Conflict(f"{request.selector} has no pause to lift")
+        raise Conflict(f"{request.selector} is not paused or held")
     elif not intent_rules.meant(request.which, before.pause.generation, before.pause, now):
         raise Conflict(f"{request.selector} {intent_rules.not_meant(before.pause)}")
     else:

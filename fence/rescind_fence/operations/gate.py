@@ -234,7 +234,7 @@ class Gate:
 
     def _resent(self, scene: Scene, own: Attempt, now: int) -> Plan[Admission]:
         """The first answer went astray, so the effect has not started, and the fences get another say."""
-        refusal = run_rules.judge(self.actor, self.request.authority, scene.standing)
+        refusal = run_rules.judge(self.actor, self.request.authority, scene.standing) or _held(scene)
         if not refusal and (own.state is not State.IN_FLIGHT or own.reported or now >= own.deadline):
             refusal = refuse(ReasonCode.ADMISSION_LAPSED, "the admission lapsed before its answer arrived")
         if not refusal:

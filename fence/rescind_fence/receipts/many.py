@@ -48,16 +48,22 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
     fence = await store.read(store.home, groups.original(tenant, group))
     if fence is None or fence.last_stop is None:
         raise NotFound(f"{request.selector} has never been cancelled or paused, so it has no receipt")
-    # An interrupted stop must be in force everywhere before anything is said to be fenced by it.
     if request.cursor is None:
-        await actions.spread(store, tenant, fence, announce=False)
+        await actions.enforce(store, tenant, fence)
     members, cursor = await _members(store, tenant, group, request.cursor)
-    accounts = [a for a in await asyncio.gather(*(_account(store, keys, group) for keys in members)) if a]
+    found = [a for a in await asyncio.gather(*(_account(store, keys, group) for keys in members)) if a]
+    # What had already ended for its own reasons is not this stop's doing, unless it is still in doubt.
+    accounts = [
+        (id, cause, t)
+        for id, cause, t in found
+        if cause.group == group or t.count(*UNSETTLED, Bucket.NOT_FOUND)
+    ]
     outcomes = {id: rules.outcome(cause, tally) for id, cause, tally in accounts}
     buckets = sum((Counter(tally.operations) for _, _, tally in accounts), Counter[Bucket]())
     runs = sum((Counter(tally.runs) for _, _, tally in accounts), Counter[RunState]())
     return GroupReceiptPart(
         cause=fence.last_stop,
+        already_ended=len(found) - len(accounts),
         outcomes=dict(Counter(outcomes.values())),
         counts={state: sum(n for bucket, n in buckets.items() if bucket.state is state) for state in State},
         unsettled=sum(buckets[bucket] for bucket in UNSETTLED),

@@ -116,8 +116,9 @@ class GroupReceipt(Struct, frozen=True):
     cause: Revocation
     settled: bool
     certain: bool
-    # How many intents had each outcome.
+    # How many intents had each outcome, apart from those that had ended, and settled, for other reasons.
     outcomes: dict[Outcome, int]
+    already_ended: int
     runs: RunCounts
     counts: dict[State, int]
     needs_person: int
@@ -130,6 +131,7 @@ class GroupReceiptPart(Struct, frozen=True):
 
     cause: Revocation
     outcomes: dict[Outcome, int]
+    already_ended: int
     runs: RunCounts
     counts: dict[State, int]
     unsettled: int

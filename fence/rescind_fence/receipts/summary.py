@@ -30,8 +30,12 @@ def summarise(receipt: Receipt) -> str:
 
 
 def summarise_group(receipt: GroupReceipt) -> str:
-    covered = f"It covers {_count(sum(receipt.outcomes.values()), 'intent')}."
-    return f"{_summary(receipt.counts, [], receipt.cause, receipt.runs)} {covered}"
+    if not receipt.outcomes and not receipt.already_ended:
+        return "No intent was there to stop: check the spelling."
+    covered = f"It covers {_count(sum(receipt.outcomes.values()), 'intent')}"
+    if receipt.already_ended:
+        covered += f", and leaves out {receipt.already_ended} that had already ended"
+    return f"{_summary(receipt.counts, [], receipt.cause, receipt.runs)} {covered}."
 
 
 def _summary(
