@@ -74,9 +74,8 @@ def passable(keys: IntentKeys, scope: str, version: int, epoch: int) -> list[Gua
     return guards
 
 
-def unmoved(keys: IntentKeys, scope: str, fences: Sequence[Fence]) -> list[Guard]:
-    """Guards that hold while no revocation on the path is newer than those that were read."""
-    epoch = min_epoch(fences)
+def unmoved(keys: IntentKeys, scope: str, epoch: int) -> list[Guard]:
+    """Guards that hold while no revocation on the path is newer than this epoch."""
     return [AtMost(keys.state, _MIN_EPOCH + above, epoch) for above in scopes.path(scope)]
 
 

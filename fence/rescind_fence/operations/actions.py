@@ -29,8 +29,9 @@ from rescind_fence.operations.model import (
 from rescind_fence.operations.questions import OfferEffects
 from rescind_fence.refusals import Decision
 from rescind_fence.runs import records as runs
-from rescind_fence.store import index
+from rescind_fence.store import codec, index
 from rescind_fence.store import keys as key_names
+from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
@@ -42,7 +43,7 @@ async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
     origin.principal.require_grant(request.effect.name, request.effect.target)
     actor, keys = origin.principal.actor, store.intent(origin.principal.tenant, request.authority.intent)
     before = Gate(keys, origin, request)
-    return await store.transact(
+    admission = await store.transact(
         keys.partition,
         partial(_scene, store, before),
         before.decide,
@@ -52,6 +53,13 @@ async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
         assume=None if before.level_refusal() else Scene.plain(actor, request),
         essential=False,
     )
+    if before.admitted and admission.attempt and not admission.refusal:
+        # If the report comes to this replica, it can be decided without a read too.
+        stored = Stored(before.admitted, codec.dump(before.admitted))
+        store.expect(
+            (keys.operations, request.key, origin.request), Exhibit(stored, [], request.authority.groups)
+        )
+    return admission
 
 
 async def enquire(store: Store, origin: Origin, request: Enquire) -> Decision | None:
@@ -66,7 +74,9 @@ async def report(store: Store, origin: Origin, request: Report) -> State | None:
     keys = store.intent(origin.principal.tenant, request.intent)
     pick = partial(evidence.ticketed, ticket=request.ticket)
     load = partial(exhibit, store, keys, request.key, pick, request.scope)
-    return await store.transact(keys.partition, load, partial(evidence.report, keys, origin, request), origin)
+    expected = store.expected((keys.operations, request.key, request.ticket))
+    decide = partial(evidence.report, keys, origin, request)
+    return await store.transact(keys.partition, load, decide, origin, assume=expected)
 
 
 async def resolve(store: Store, origin: Origin, request: Resolve) -> OperationEntry:

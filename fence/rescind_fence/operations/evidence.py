@@ -130,7 +130,8 @@ class Amendment:
         before, after = self.before, self.attempt
         txn = records.save(keys, self.exhibit.stored, self.amended())
         txn.require(
-            *fences.unmoved(keys, after.scope, path), *groups.not_stopped_since(keys, self.exhibit.groups)
+            *fences.unmoved(keys, after.scope, max(fences.min_epoch(path), after.epoch)),
+            *groups.not_stopped_since(keys, self.exhibit.groups),
         )
         txn.write(*self._extra.writes)
 

@@ -71,6 +71,8 @@ class Gate:
     def __init__(self, keys: IntentKeys, origin: Origin, request: Admit) -> None:
         self.keys, self.origin, self.request = keys, origin, request
         self.actor = origin.principal.actor
+        # The record that its last decision to admit would write.
+        self.admitted: Record | None = None
         self.arguments = limits.document("the arguments", request.arguments, limits.ARGUMENTS_BYTES)
         effect = request.effect
         labels = (Selector(Kind.LABEL, label) for label in request.authority.labels)
@@ -102,7 +104,8 @@ class Gate:
             return self._replay(scene, scene.operation, attempt, now)
 
         keys, key = self.keys, self.request.key
-        txn = records.save(keys, scene.operation, ledger.with_attempts(record or Record(key, ()), [attempt]))
+        self.admitted = ledger.with_attempts(record or Record(key, ()), [attempt])
+        txn = records.save(keys, scene.operation, self.admitted)
         txn.require(
             *self._authorised(), *groups.not_held(keys, self.holdable), *self._no_other_predecessors(scene)
         )

@@ -4,7 +4,8 @@ import asyncio
 import functools
 import itertools
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,6 +23,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 DEFAULT_PARTITIONS = 16
+_EXPECTED = 4096
 
 
 class Announcement(NamedTuple):
@@ -49,11 +51,21 @@ class Store:
         # Told of each transaction that this process applies. For speed alone: the outbox and the
         # reconciler's queues hold the same news durably.
         self.listeners: list[Listener] = []
+        self._expected: OrderedDict[Hashable, object] = OrderedDict()
 
     def _intent(self, tenant: str, intent: str) -> IntentKeys:
         return IntentKeys(
             self.partitions[keys.partition_of(tenant, intent, len(self.partitions))], tenant, intent
         )
+
+    def expect(self, name: Hashable, state: object) -> None:
+        """Keep a guess for a later `assume`. Only the newest are kept, and a wrong one costs a round trip."""
+        self._expected[name] = state
+        if len(self._expected) > _EXPECTED:
+            self._expected.popitem(last=False)
+
+    def expected(self, name: Hashable) -> Any:
+        return self._expected.pop(name, None)
 
     async def read(self, partition: PartitionKeys, query: Query[T]) -> T:
         found = await self._send(partition, Order(0, query.reads, (), ()), essential=True)
