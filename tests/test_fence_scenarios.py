@@ -11,13 +11,17 @@ from tests.harness import PATIENCE, answers, calls, news, perform, states, until
 from tests.shop import charge_effect
 
 
-async def test_with_the_event_dropped_the_gate_refuses(world, bank):
+@pytest.mark.parametrize("swept", [False, True])
+async def test_with_the_event_dropped_the_gate_refuses(world, bank, swept):
     wire, intent, charge = await world.proxy(), await world.intent(), charge_effect(bank.port)
     worker = await world.connect(via=wire)
     run, _ = await world.idle_run(worker, intent)
 
     with wire.trap(news):
         await world.owner.cancel(intent, reason="ordered by mistake")
+        if swept:
+            # Until then the gate reads before it decides. Afterwards its guards alone must refuse.
+            await until(lambda: world.events(intent, "reconciliation_finished"))
         assert not run.token.revoked
         with pytest.raises(rescind.Revoked) as stop:
             await run.perform(charge(intent, 500), key="pay")
