@@ -2,12 +2,10 @@
 
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from rescind_fence.store.agenda import Lane
 from rescind_reconciler.pacing import Limit
-
-T = TypeVar("T")
 
 _SECOND = 1_000
 # A check may fail this often in a row before it is taken for the target's trouble and not one case's.
@@ -27,9 +25,7 @@ class Throttle:
         self._rests_until: dict[str, int] = {}
 
     def room(self, now: int) -> int:
-        while self._starts and self._starts[0] <= now - _SECOND:
-            self._starts.popleft()
-        return min(self._limit.at_once - self._under_way.total(), self._limit.a_second - len(self._starts))
+        return min(self._limit.at_once - self._under_way.total(), self._limit.a_second - self._recent(now))
 
     def room_for(self, effect: str, now: int) -> int:
         if self._failures[effect] < _TOLERATED:
@@ -40,9 +36,8 @@ class Throttle:
 
     def idle(self, now: int) -> bool:
         """Nothing is under way or remembered, so another replica could take over without breaking a limit."""
-        unused = self.room(now) == min(self._limit.at_once, self._limit.a_second) and not self._starts
         rested = all(now >= until + _LONGEST_REST for until in self._rests_until.values())
-        return unused and rested and not self._under_way.total()
+        return rested and not self._recent(now) and not self._under_way.total()
 
     def start(self, effect: str, now: int) -> None:
         self._starts.append(now)
@@ -58,6 +53,12 @@ class Throttle:
             self._failures[effect] += 1
             if (excess := self._failures[effect] - _TOLERATED) >= 0:
                 self._rests_until[effect] = now + min(_FIRST_REST << min(excess, 16), _LONGEST_REST)
+
+    def _recent(self, now: int) -> int:
+        """How many were started in the last second."""
+        while self._starts and self._starts[0] <= now - _SECOND:
+            self._starts.popleft()
+        return len(self._starts)
 
 
 class Candidate(NamedTuple):

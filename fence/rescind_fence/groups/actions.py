@@ -64,7 +64,7 @@ async def paused(store: Store, origin: Origin, request: ListPaused) -> Page[Grou
     rows = await store.read(store.home, records.paused(origin.principal.tenant, request.cursor, _PAGE + 1))
     items = limits.fit(fence for _, fence in rows[:_PAGE])
     await asyncio.gather(*(enforce(store, origin.principal.tenant, fence) for fence in items))
-    return Page(items, index.cursor(rows[len(items) - 1][0]) if len(items) < len(rows) else None)
+    return Page(items, index.cursor_after(rows, len(items)))
 
 
 async def _progress(
@@ -74,10 +74,13 @@ async def _progress(
     everyone = records.members(group)
     query = together(records.count(partition, tenant, everyone), records.walked(partition, tenant, group))
     total, (generation, entry) = await store.read(partition, query)
-    if stop is None or generation < stop.generation or not index.within(everyone, entry or everyone.low[1:]):
+    if stop is None or generation < stop.generation:
         return total, 0
     if not entry:
         return total, total
+    if not index.within(everyone, entry):
+        # The walk is still among the open operations, which come before the members.
+        return total, 0
     return total, await store.read(
         partition, records.count(partition, tenant, Span(everyone.low, f"[{entry}"))
     )

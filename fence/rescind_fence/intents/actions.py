@@ -146,8 +146,8 @@ async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Inten
         if request.status in (None, intent.status) and request.group in (None, *intent.groups)
     ]
     items = limits.fit(intent for _, intent in matching[: request.limit])
-    if len(items) < len(matching):
-        return Page(items, index.cursor(matching[len(items) - 1][0]))
+    if cursor := index.cursor_after(matching, len(items)):
+        return Page(items, cursor)
     return Page(items, index.cursor(listed[span - 1]) if len(listed) > span else None)
 
 

@@ -72,7 +72,7 @@ async def enquire(store: Store, origin: Origin, request: Enquire) -> Decision | 
 
 async def report(store: Store, origin: Origin, request: Report) -> State | None:
     keys = store.intent(origin.principal.tenant, request.intent)
-    pick = partial(evidence.ticketed, ticket=request.ticket)
+    pick = partial(Record.ticketed, ticket=request.ticket)
     load = partial(exhibit, store, keys, request.key, pick, request.scope)
     expected = store.expected((keys.operations, request.key, request.ticket))
     decide = partial(evidence.report, keys, origin, request)

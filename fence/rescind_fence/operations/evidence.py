@@ -201,7 +201,7 @@ def report(
 ) -> Plan[State | None]:
     """A report is taken from a fenced worker as from any other. It grants nothing."""
     record = exhibit.stored.record if exhibit.stored else None
-    attempt = ticketed(record, request.ticket) if record else None
+    attempt = record.ticketed(request.ticket) if record else None
     if record is None or attempt is None:
         if request.started:
             raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
@@ -255,10 +255,6 @@ def resolve(
     amendment.set(detail=limits.clip(request.reason))
     plan = amendment.plan(None, EventKind.RESOLVED, request.reason)
     return Plan(ledger.entry(record.key, amendment.attempt), plan.txn, remember=True)
-
-
-def ticketed(record: Record, ticket: str) -> Attempt | None:
-    return next((attempt for attempt in record.attempts if attempt.ticket == ticket), None)
 
 
 def _stronger(state: State, attempt: Attempt) -> bool:

@@ -95,7 +95,7 @@ class Gate:
 
     def decide(self, scene: Scene, now: int) -> Plan[Admission]:
         record = scene.operation.record if scene.operation else None
-        if record and (own := next((a for a in record.attempts if a.ticket == self.origin.request), None)):
+        if record and (own := record.ticketed(self.origin.request)):
             return self._resent(scene, own, now)
         attempt = self._attempt(len(record.attempts) + 1 if record else 1, now)
         if refusal := self.refusal(scene):

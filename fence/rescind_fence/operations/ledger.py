@@ -87,6 +87,9 @@ class Record(Struct, frozen=True, omit_defaults=True):
     def deciding(self) -> Attempt:
         return deciding(self.attempts)
 
+    def ticketed(self, ticket: str) -> Attempt | None:
+        return next((attempt for attempt in self.attempts if attempt.ticket == ticket), None)
+
     def unresolved(self) -> list[Attempt]:
         # A retry that committed answers for an earlier attempt that was merely not found.
         landed = any(attempt.state in (State.COMMITTED, State.COMPENSATED) for attempt in self.attempts)

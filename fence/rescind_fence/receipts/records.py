@@ -66,8 +66,7 @@ def page(
 
     def parse(rows: list[tuple[str, Stored[Record]]]) -> Page[OperationEntry]:
         taken = limits.fit(entry(member, stored.record) for member, stored in rows[:limit])
-        more = len(taken) < len(rows)
-        return Page([item for item in taken if item], index.cursor(rows[len(taken) - 1][0]) if more else None)
+        return Page([item for item in taken if item], index.cursor_after(rows, len(taken)))
 
     spans = index.resume([index.at(bucket, scope, before=epoch) for bucket in Bucket], cursor)
     return operations.indexed(keys, spans, limit + 1).map(parse)

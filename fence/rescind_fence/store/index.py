@@ -6,6 +6,7 @@ pure function of the record they index, so a write adds and removes the differen
 
 import base64
 from collections.abc import Sequence
+from typing import Any
 
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
@@ -68,6 +69,11 @@ def changes(key: str, before: set[str], after: set[str]) -> list[Write]:
 
 def cursor(entry: str) -> str:
     return base64.urlsafe_b64encode(entry.encode()).decode()
+
+
+def cursor_after(rows: Sequence[Sequence[Any]], taken: int) -> str | None:
+    """Where to go on from, if a page took fewer than all of these rows. Each starts with its entry."""
+    return cursor(rows[taken - 1][0]) if taken < len(rows) else None
 
 
 def from_cursor(cursor: str) -> str:

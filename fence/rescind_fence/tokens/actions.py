@@ -62,7 +62,7 @@ async def page(store: Store, origin: Origin, request: ListTokens) -> Page[Princi
     spans = index.resume([index.starting(index.join(_tenant(origin, request.tenant), ""))], request.cursor)
     rows = await store.read(store.home, one(Join(keys.TOKEN_INDEX, spans, _PAGE + 1, keys.TOKENS), list))
     items = limits.fit(codec.parser(_Stored)(stored).principal for _, stored in rows[:_PAGE])
-    return Page(items, index.cursor(rows[len(items) - 1][0]) if len(items) < len(rows) else None)
+    return Page(items, index.cursor_after(rows, len(items)))
 
 
 def _token(id: str) -> Query[_Stored | None]:
