@@ -5,6 +5,7 @@ import nats
 import pytest
 
 import rescind
+from rescind._bus import round_trip
 from rescind._calls import new_id
 from rescind_fence import subjects
 from rescind_fence.operations.model import Absent, Admit, Report
@@ -132,5 +133,5 @@ async def test_a_clients_nats_user_can_neither_forge_an_event_nor_overhear_a_tok
         await bus.publish(subjects.events(world.tenant, "o"), b"{}")
         for subject in (subjects.CALLS, f"{subjects.FINDINGS}.>", f"{subjects.inboxes_of('people')}.>"):
             await bus.subscribe(subject)
-        await bus.flush()
+        await round_trip(bus)
     assert ["permissions violation" in violation for violation in violations] == [True] * 4

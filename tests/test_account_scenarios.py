@@ -6,6 +6,7 @@ import nats
 import pytest
 
 import rescind
+from rescind._bus import round_trip
 from rescind_fence import subjects, wire
 from rescind_fence.operations.model import Absent, Evidence
 from rescind_fence.operations.questions import Reply
@@ -231,7 +232,7 @@ async def test_an_answer_from_a_process_without_the_grant_is_not_believed(world,
     # It shares the real worker's NATS user, so it can overhear the question and answer first.
     async with await nats.connect(profile.url) as eavesdropper:
         await eavesdropper.subscribe(f"{subjects.inboxes_of('workers')}.*.questions", cb=lie)
-        await eavesdropper.flush()
+        await round_trip(eavesdropper)
         charge = charge_effect(bank.port, target="production", lose_reply=True, looking=hold)
         with pytest.raises(rescind.Ambiguous):
             await perform(worker, intent, charge(intent, 500), "pay")

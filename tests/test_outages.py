@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 
+import nats
 import pytest
 
 import rescind
+from rescind._bus import round_trip
 from tests.harness import PATIENCE, answers, calls, perform, states, until
 from tests.shop import Hold, charge_effect
 
@@ -140,3 +142,27 @@ async def test_a_replica_that_is_told_to_stop_loses_no_call(own, worlds):
     await asyncio.to_thread(leaving.stop)
     await changing
     assert (leaving.process.returncode, (await world.owner.get(intent)).version) == (0, 201)
+
+
+async def test_a_flush_waits_for_a_word_from_the_server_that_follows_what_was_published(deployment):
+    sent = bytearray()
+
+    class Recorder:
+        def __init__(self, transport):
+            self.transport = transport
+
+        def __getattr__(self, name):
+            return getattr(self.transport, name)
+
+        def write(self, data):
+            self.writelines([data])
+
+        def writelines(self, chunks):
+            sent.extend(b"".join(chunks))
+            self.transport.writelines(chunks)
+
+    async with await nats.connect(deployment.nats.url("controlplane")) as client:
+        client._transport = Recorder(client._transport)
+        await client.publish("rescind.nobody", b"news")
+        await round_trip(client)
+        assert sent.endswith(b"news\r\nPING\r\n")

@@ -24,6 +24,13 @@ def is_no_responders(message: Msg) -> bool:
     return not message.data and (message.headers or {}).get("Status") == "503"
 
 
+async def round_trip(client: Client, timeout: int = 10) -> None:
+    """Return once the server has dealt with every publish and subscription made so far."""
+    # nats-py writes its ping ahead of what it has buffered, so one `flush` proves nothing about that.
+    await client.flush(timeout)
+    await client.flush(timeout)
+
+
 class Bus:
     """Subscriptions belong to the bus, and are made again if nats-py closes its client for good."""
 
@@ -119,7 +126,7 @@ class Bus:
         """Return once the server has everything published so far."""
         try:
             if self.connected:
-                return await self._client.flush(2)
+                return await round_trip(self._client, 2)
         except (NatsError, OSError) as error:
             await self._on_error(error)
         raise self.unreachable()

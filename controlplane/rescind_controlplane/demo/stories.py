@@ -11,6 +11,7 @@ import msgspec
 from nats.aio.client import Client as NatsClient
 
 import rescind
+from rescind._bus import round_trip
 from rescind._discovery import Profile
 from rescind_controlplane.demo import worker
 from rescind_controlplane.demo.cast import Actor, Bank
@@ -72,7 +73,7 @@ class WithAFlag(Telling):
 
     async def cancel(self) -> None:
         await self.bus.publish(worker.flag_subject(self.order))
-        await self.bus.flush()
+        await round_trip(self.bus)
 
     async def change_amount(self, cents: int) -> None:
         await self.cancel()

@@ -14,6 +14,7 @@ import nats
 from nats.aio.msg import Msg
 
 import rescind
+from rescind._bus import round_trip
 from rescind_controlplane.demo import teller
 
 
@@ -74,10 +75,10 @@ async def with_a_flag(job: Job) -> str:
 
     async with await nats.connect(os.environ["RESCIND_URL"]) as bus:
         await bus.subscribe(flag_subject(job.order), cb=raise_flag)
-        await bus.flush()
+        await round_trip(bus)
         await _think(job)
         # Take in whatever the server has already sent.
-        await bus.flush()
+        await round_trip(bus)
         await asyncio.sleep(0.05)
         if cancelled.is_set():
             return "stopped"
