@@ -9,9 +9,9 @@ from rescind_fence.operations.model import Absent, Committed, EffectSpec, Eviden
 from rescind_fence.operations.questions import Reply
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.origin import system
 from rescind_reconciler import Pacing
 from rescind_reconciler.classify import Look, conclude
-from rescind_reconciler.identity import reconciler
 
 CHECKABLE = EffectSpec("pay", timeout=10, checkable=True)
 LATE = 60_000
@@ -23,7 +23,7 @@ def attempt(number, state, fingerprint="500", effect=CHECKABLE, **fields):
 
 def after_looking_at_the_first(attempts, reply, *, asked_at=LATE, fences=()):
     exhibit = Exhibit(Stored(Record("k", tuple(attempts)), ""), list(fences))
-    case = Amendment(IntentKeys(PartitionKeys(0), "t", "i"), reconciler("t"), exhibit, attempts[0], LATE)
+    case = Amendment(IntentKeys(PartitionKeys(0), "t", "i"), system("t"), exhibit, attempts[0], LATE)
     conclude(case, Look(asked_at, reply), Pacing())
     return case.amended().attempts
 

@@ -233,7 +233,7 @@ async def test_a_dry_run_and_a_group_receipt_count_every_member_across_pages(wor
     run, stopped = await world.idle_run(worker, running)
     await owner.cancel(ended)
 
-    assert await owner.preview_group("g") == rescind.Impact(229, 1, 1, 1, 1)
+    assert await owner.preview_group("g") == rescind.Impact(229, 1, 1, 0, 1, 1)
     assert await owner.preview(running, scope="unused") == rescind.Impact(intents=1)
     await run.check()
 

@@ -29,7 +29,7 @@ from rescind_fence.intents.model import (
 from rescind_fence.operations.model import Absent, Admit, Committed, EffectSpec, Evidence, Report, Unknown
 from rescind_fence.operations.questions import Reply
 from rescind_fence.receipts.model import Cancel, GetReceipt
-from rescind_fence.runs.model import CloseRun, OpenRun, RunName
+from rescind_fence.runs.model import Ending, LastWord, OpenRun, RunName, RunNews, TellRuns
 from rescind_fence.store.agenda import Job
 from rescind_fence.store.store import open_store
 from rescind_fence.tokens.model import Principal, Role
@@ -149,7 +149,8 @@ class Machine(RuleBasedStateMachine):
             for run in self.model.runs:
                 run.leased = False
         elif (run := pick(self.model.runs, which)) and not run.closed:
-            cause = self.call(CloseRun(RunName("o", run.issued.run)))
+            ended = RunNews(RunName("o", run.issued.run), last_word=LastWord(Ending.FINISHED))
+            [cause] = self.call(TellRuns([ended]))
             assert (cause is not None) == any(covers(scope, run.scope) for scope in run.revoked)
             run.closed = True
 

@@ -44,7 +44,7 @@ async def test_the_bodys_own_errors_and_outer_cancellation_pass_through_unwrappe
             await anyio.sleep_forever()
 
     assert outer.cancelled_caught
-    assert [event.reason for event in await world.events(intent, "run_ended")] == ["finished", "finished"]
+    assert [event.reason for event in await world.events(intent, "run_ended")] == ["failed", "stopped"]
     with pytest.raises(rescind.Invalid, match="closed"):
         await worker.get(intent)
 

@@ -26,7 +26,11 @@ def public(kind):
 )
 def test_the_blocking_classes_have_the_same_names_and_arguments(pair):
     def arguments(kind):
-        return {name: callable(m) and inspect.signature(m).parameters for name, m in public(kind).items()}
+        return {
+            name: callable(m)
+            and [(p.name, p.kind, p.default) for p in inspect.signature(m).parameters.values()]
+            for name, m in public(kind).items()
+        }
 
     assert arguments(pair[0]) == arguments(pair[1])
     assert (
@@ -70,11 +74,13 @@ def test_the_bodys_error_passes_through_and_the_run_is_closed(client, deployment
 
 def test_the_public_names_are_these():
     names = """
-        Absent Ambiguous Call Client Committed Conflict Decision Effect Event EventKind Evidence Finding
-        Forbidden FoundOperation Grant GroupFence GroupReceipt GroupStatus Impact Intent Invalid Level
-        NextAction NotCommitted NotFound Operation OperationDetail OperationEntry Outcome Page Partial Pending
-        Principal ReasonCode Receipt Refused RescindError ResultLost Reversibility Revocation Revoked Role Run
-        State Status StopKind Token Unavailable Unknown WHOLE_TENANT blocking connect effect
+        Absent AdmissionLimits Ambiguous Balance Call Client Committed Conflict Decision Effect Event
+        EventKind Evidence Finding Forbidden FoundOperation Grant GroupFence GroupReceipt GroupStatus Impact
+        Intent Invalid Level NextAction NoResult NotCommitted NotFound Operation OperationDetail
+        OperationEntry Outcome Page Partial Pending Pot Principal ReasonCode Receipt Refused RescindError
+        ResultLost Reversibility Revocation Revoked Role Run Stamped State Status StopKind Task TaskCall
+        TaskCounts TaskFunction TaskState Token Unavailable Unknown WHOLE_TENANT Worker blocking connect
+        effect
     """
     assert sorted(public(rescind)) == sorted(rescind.__all__) == names.split()
     errors = [

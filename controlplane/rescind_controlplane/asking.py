@@ -39,13 +39,15 @@ class Asker:
         await self._bus.listen(f"{self._inbox}.*", self._receive)
 
     async def __call__(self, tenant: str, question: Question) -> Reply | None:
-        assert question.case is not None
-        offers = one(Unexpired(keys.answerers(tenant, question.effect, question.target), _CANDIDATES), list)
+        about = question.case or question.errand
+        assert about is not None
+        listing = keys.answerers if question.case else keys.performers
+        offers = one(Unexpired(listing(tenant, question.effect, question.target), _CANDIDATES), list)
         addresses = await self._store.read(self._store.home, offers)
         random.shuffle(addresses)
         presence = Question(wire.FORMAT, question.effect, question.target)
         if address := await self._first_present(tenant, presence, addresses):
-            reply = await self._ask(tenant, address, question, question.case.seconds + _REPLY_MARGIN_SECONDS)
+            reply = await self._ask(tenant, address, question, about.seconds + _REPLY_MARGIN_SECONDS)
             # It was there a moment ago, so the target may well have been asked.
             return reply or Reply(wire.FORMAT, "", Unknown("no answer that could be believed came in time"))
         return None

@@ -20,6 +20,8 @@ async def at_once(bus: Bus, txn: Txn, announcements: Sequence[Announcement]) -> 
     """From the replica that made the change. Best effort, since the outbox has them too."""
     for announcement in announcements:
         await _publish(bus, announcement)
+    for subject in txn.nudges:
+        await bus.publish(subject, b"")
     if announcements:
         # Let it reach the socket before this replica turns to the receipt.
         await asyncio.sleep(0)

@@ -10,21 +10,23 @@ from rescind._bus import Bus
 from rescind._tasks import Tasks
 from rescind_controlplane import service
 from rescind_controlplane.auth import Authenticator
+from rescind_controlplane.room import Room
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.store.store import Store
+from rescind_fence.store.turns import Urgency
 from rescind_fence.wire import Answer, Answers, Call, Calls, Problem
 
-# Calls being served at once. Urgent ones have as much room again, which the others cannot take.
-_AT_ONCE = 4096
-_BUSY = Problem(Unavailable.code, "the control plane is overloaded")
+_BUSY = Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
+# Bounds the calls whose tenant is not yet known, which pile up while Redis is slow to say.
+_UNIDENTIFIED = 16_384
 _DRAIN_SECONDS = 5
 
 
 class NatsFront:
-    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator) -> None:
+    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator, room: int) -> None:
         self._bus, self._store, self._authenticate = bus, store, authenticate
-        self._serving = Tasks()
+        self._serving, self._room, self._unidentified = Tasks(), Room(room), 0
         self._ready: dict[str, list[Answer]] = defaultdict(list)
         self._wake = asyncio.Event()
 
@@ -63,18 +65,26 @@ class NatsFront:
                 self._reply(inbox, Answer("", problem=Problem.of(error)))
                 continue
             route = service.ROUTES.get(call.method)
-            if len(self._serving) >= (2 * _AT_ONCE if route and route.urgent else _AT_ONCE):
+            urgency = route.urgency if route else Urgency.WORK
+            if self._unidentified >= _UNIDENTIFIED * (2 if urgency is Urgency.STOP else 1):
                 self._reply(inbox, Answer(call.id, problem=_BUSY))
             else:
-                self._serving.spawn(self._serve(inbox, calls.token, call))
+                self._unidentified += 1
+                self._serving.spawn(self._serve(inbox, calls.token, call, urgency))
 
-    async def _serve(self, inbox: str, token: str, call: Call) -> None:
+    async def _serve(self, inbox: str, token: str, call: Call, urgency: Urgency) -> None:
         try:
             principal = await self._authenticate(token)
         except RescindError as error:
-            self._reply(inbox, Answer(call.id, problem=Problem.of(error)))
-        else:
-            self._reply(inbox, await service.answer(self._store, principal, call))
+            return self._reply(inbox, Answer(call.id, problem=Problem.of(error)))
+        finally:
+            self._unidentified -= 1
+        if not self._room.enter(urgency, principal.tenant):
+            return self._reply(inbox, Answer(call.id, problem=_BUSY))
+        try:
+            return self._reply(inbox, await service.answer(self._store, principal, call))
+        finally:
+            self._room.leave(urgency, principal.tenant)
 
     def _reply(self, inbox: str, answer: Answer) -> None:
         self._ready[inbox].append(answer)

@@ -29,6 +29,8 @@ class Settings:
     role: Literal["gate", "reconciler", "all"] = "all"
     partitions: int | None = None
     pacing: Pacing = field(default_factory=Pacing)
+    # Calls of each kind that are served at once; see `Room`.
+    room: int = 4096
     # How long to wait for Redis and NATS at start. Later outages are simply outlasted.
     start_within: float = 30
 
@@ -45,7 +47,7 @@ async def serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) 
     async with _store(settings) as store, _loops() as start:
         authenticate = Authenticator(store, settings.root_token)
         store.listeners.append(partial(broadcast.at_once, bus))
-        front = NatsFront(bus, store, authenticate)
+        front = NatsFront(bus, store, authenticate, settings.room)
         if settings.role != "reconciler":
             await front.start()
             start(front.run())

@@ -10,6 +10,10 @@ import msgspec
 from msgspec import Raw
 
 from rescind_fence import limits, wire
+from rescind_fence.budgets import actions as budgets
+from rescind_fence.budgets.model import GetBudget, SetBudget
+from rescind_fence.cleanups import actions as cleanups
+from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
 from rescind_fence.groups import actions as groups
 from rescind_fence.groups.model import ChangeGroup, GetGroup, ListPaused
@@ -19,6 +23,7 @@ from rescind_fence.intents import actions as intents
 from rescind_fence.intents.model import (
     Complete,
     Create,
+    Defer,
     GetIntent,
     ListIntents,
     Pause,
@@ -26,6 +31,8 @@ from rescind_fence.intents.model import (
     Resume,
     Supersede,
 )
+from rescind_fence.kept import actions as kept
+from rescind_fence.kept.model import ListKept, Recall, Receive, Save, Send
 from rescind_fence.operations import actions as operations
 from rescind_fence.operations import search
 from rescind_fence.operations.model import (
@@ -42,9 +49,24 @@ from rescind_fence.receipts import actions as receipts
 from rescind_fence.receipts import many
 from rescind_fence.receipts.model import Cancel, GetReceipt, PreviewGroup, PreviewIntent, ReadGroupReceipt
 from rescind_fence.runs import actions as runs
-from rescind_fence.runs.model import CheckRun, CloseRun, Heartbeat, NoteLearned, OpenRun
+from rescind_fence.runs.model import CheckRun, Heartbeat, OpenRun, Spend, TellRuns
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
+from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.tasks import actions as tasks
+from rescind_fence.tasks import admission, offers
+from rescind_fence.tasks.model import (
+    Adopt,
+    CountTasks,
+    GetLimits,
+    GetTask,
+    ListTasks,
+    Reserve,
+    Rest,
+    SetLimits,
+    StartTask,
+    Submit,
+)
 from rescind_fence.tokens import actions as tokens
 from rescind_fence.tokens.model import CreateToken, Hello, ListTokens, Principal, RevokeToken, Role
 from rescind_fence.wire import Answer, Call, Problem, Request
@@ -66,27 +88,27 @@ class Route(NamedTuple):
     request: type[Request[Any]]
     action: Callable[[Store, Origin, Any], Awaitable[Any]]
     roles: frozenset[Role]
-    # Stops work or tells the truth about it, so it is served when other requests are turned away.
-    urgent: bool
+    urgency: Urgency
 
 
 def _route(
     request: type[R],
     action: Callable[[Store, Origin, R], Awaitable[Any]],
     roles: frozenset[Role],
-    urgent: bool = False,
+    urgency: Urgency = Urgency.WORK,
 ) -> tuple[str, Route]:
-    return request.method, Route(request, action, roles, urgent)
+    return request.method, Route(request, action, roles, urgency)
 
 
 ROUTES = dict(
     [
-        _route(Hello, tokens.hello, _EVERYONE, urgent=True),
+        _route(Hello, tokens.hello, _EVERYONE, Urgency.STOP),
         _route(Create, intents.create, _STEERERS),
-        _route(Supersede, intents.supersede, _STEERERS, urgent=True),
-        _route(Cancel, intents.cancel, _STEERERS, urgent=True),
+        _route(Supersede, intents.supersede, _STEERERS, Urgency.STOP),
+        _route(Cancel, intents.cancel, _STEERERS, Urgency.STOP),
         _route(Reopen, intents.reopen, _STEERERS),
-        _route(Pause, intents.pause, _STEERERS, urgent=True),
+        _route(Pause, intents.pause, _STEERERS, Urgency.STOP),
+        _route(Defer, intents.defer, _STEERERS, Urgency.STOP),
         _route(Resume, intents.resume, _STEERERS),
         _route(Complete, intents.complete, _STEERERS | _WORKERS),
         _route(GetIntent, intents.get, _EVERYONE),
@@ -96,25 +118,43 @@ ROUTES = dict(
         _route(ListOperations, receipts.operations, _EVERYONE),
         _route(GetOperation, operations.get, _EVERYONE),
         _route(Resolve, operations.resolve, _OWNERS),
-        _route(SearchOperations, search.search, _EVERYONE),
-        _route(ChangeGroup, groups.change, _STEERERS, urgent=True),
+        _route(SearchOperations, search.search, _EVERYONE, Urgency.BACKGROUND),
+        _route(ChangeGroup, groups.change, _STEERERS, Urgency.STOP),
         _route(GetGroup, groups.get, _EVERYONE),
         _route(ListPaused, groups.paused, _EVERYONE),
         _route(PreviewIntent, many.preview_intent, _EVERYONE),
-        _route(PreviewGroup, many.preview_group, _EVERYONE),
-        _route(ReadGroupReceipt, many.group_receipt, _EVERYONE),
+        _route(PreviewGroup, many.preview_group, _EVERYONE, Urgency.BACKGROUND),
+        _route(ReadGroupReceipt, many.group_receipt, _EVERYONE, Urgency.BACKGROUND),
         _route(OpenRun, runs.open_run, _WORKERS),
         _route(CheckRun, runs.check, _WORKERS),
-        _route(NoteLearned, runs.note_learned, _WORKERS),
-        _route(CloseRun, runs.close, _WORKERS),
-        _route(Heartbeat, runs.heartbeat, _WORKERS, urgent=True),
+        _route(TellRuns, runs.tell, _WORKERS, Urgency.REPORT),
+        _route(Heartbeat, runs.heartbeat, _WORKERS, Urgency.REPORT),
         _route(Admit, operations.admit, _WORKERS),
         _route(Enquire, operations.enquire, _WORKERS),
-        _route(Report, operations.report, _WORKERS, urgent=True),
+        _route(Report, operations.report, _WORKERS, Urgency.REPORT),
         _route(OfferEffects, operations.offer, _WORKERS),
+        _route(Submit, tasks.submit, _STEERERS | _WORKERS),
+        _route(Adopt, tasks.adopt, _STEERERS | _WORKERS),
+        _route(GetTask, tasks.get, _EVERYONE),
+        _route(ListTasks, tasks.page, _EVERYONE),
+        _route(CountTasks, tasks.count, _EVERYONE),
+        _route(Reserve, offers.reserve, _WORKERS),
+        _route(StartTask, tasks.start, _WORKERS),
+        _route(Rest, admission.rest, _WORKERS, Urgency.REPORT),
+        _route(SetLimits, admission.set_limits, _ADMINS),
+        _route(GetLimits, admission.get_limits, _EVERYONE),
+        _route(Save, kept.save, _WORKERS, Urgency.REPORT),
+        _route(Recall, kept.recall, _EVERYONE),
+        _route(ListKept, kept.page, _EVERYONE),
+        _route(Send, kept.send, _WORKERS),
+        _route(Receive, kept.receive, _EVERYONE),
+        _route(RegisterCleanup, cleanups.register, _WORKERS),
+        _route(SetBudget, budgets.allow, _STEERERS),
+        _route(GetBudget, budgets.get, _EVERYONE),
+        _route(Spend, budgets.spend, _WORKERS),
         _route(CreateToken, tokens.create, _ADMINS),
         _route(ListTokens, tokens.page, _ADMINS),
-        _route(RevokeToken, tokens.revoke, _ADMINS, urgent=True),
+        _route(RevokeToken, tokens.revoke, _ADMINS, Urgency.STOP),
     ]
 )
 
@@ -155,4 +195,5 @@ async def _dispatch(store: Store, principal: Principal, call: Call) -> object:
         deadline = min(call.deadline, store.now() + limits.REQUEST_SECONDS * 1000)
     traced = _TRACEPARENT.fullmatch(call.traceparent)
     origin = Origin(principal, call.id, deadline, traced[1] if traced else secrets.token_hex(16))
+    queue_as(route.urgency, principal.tenant)
     return await route.action(store, origin, request)

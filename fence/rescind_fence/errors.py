@@ -38,10 +38,13 @@ class Conflict(RescindError):
 
 
 class Unavailable(RescindError):
-    """No answer came in time. When `result_unknown` is set, a change may have been made all the same."""
+    """No answer came in time. When `result_unknown` is set, a change may have been made all the same.
+
+    `retry_after` is set, in seconds, when the control plane turned the request away as overloaded.
+    """
 
     code = "unavailable"
 
-    def __init__(self, message: str, result_unknown: bool = False) -> None:
+    def __init__(self, message: str, result_unknown: bool = False, retry_after: float | None = None) -> None:
         super().__init__(message)
-        self.result_unknown = result_unknown
+        self.result_unknown, self.retry_after = result_unknown, retry_after

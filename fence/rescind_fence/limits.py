@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import TypeVar
 
 import msgspec
@@ -18,6 +19,7 @@ DETAIL_LENGTH = 500
 OBJECTIVE_BYTES = 64 * KIB
 ARGUMENTS_BYTES = 64 * KIB
 RESULT_BYTES = 256 * KIB
+CHECKPOINT_BYTES = 512 * KIB
 NESTING = 64
 SCOPE_DEPTH = 16
 GROUPS = 8
@@ -27,6 +29,13 @@ ATTEMPTS = 100
 PAGE_ITEMS = 1000
 EFFECTS = 500
 WATCHES = 500
+BATCH = 128
+CLEANUPS = 100
+TASK_NAMES = 100
+TASK_DEPTH = 32
+PRIORITY = 10
+AMOUNT = 9_000_000_000
+DELAY_SECONDS = 3650 * 86400
 # Redis's Lua counts in doubles, which are exact up to here.
 LARGEST_NUMBER = 2**53 - 1
 REQUEST_SECONDS = 300
@@ -80,6 +89,11 @@ def between(what: str, value: float | None, least: float, most: float = LARGEST_
 def seconds(what: str, value: float, least: float = 0, most: float = math.inf) -> None:
     if not (isinstance(value, int | float) and least <= value <= most):
         raise Invalid(f"{what} must be a number of seconds from {least} to {most}, not {value!r}")
+
+
+def moment(what: str, value: datetime | None) -> None:
+    if value is not None and (value.tzinfo is None or not 1970 < value.year < 2500):
+        raise Invalid(f"{what} must be a time from 1971 to 2499, with a time zone")
 
 
 def text(what: str, value: str, most: int) -> None:

@@ -11,6 +11,7 @@ from rescind_fence.intents.model import Revocation
 class ReasonCode(StrEnum):
     INTENT_CANCELLED = "intent_cancelled"
     INTENT_PAUSED = "intent_paused"
+    INTENT_DEFERRED = "intent_deferred"
     INTENT_COMPLETED = "intent_completed"
     INTENT_MISSING = "intent_missing"
     STALE_VERSION = "stale_version"
@@ -19,6 +20,8 @@ class ReasonCode(StrEnum):
     RUN_ENDED = "run_ended"
     HELD = "held"
     ABOVE_CEILING = "above_ceiling"
+    NOT_DELEGATED = "not_delegated"
+    BUDGET_EXHAUSTED = "budget_exhausted"
     APPROVAL_REQUIRED = "approval_required"
     OPERATION_UNRESOLVED = "operation_unresolved"
     KEY_CONFLICT = "key_conflict"
@@ -44,6 +47,7 @@ class NextAction(StrEnum):
 _NEXT_ACTIONS = {
     ReasonCode.INTENT_CANCELLED: NextAction.STOP,
     ReasonCode.INTENT_PAUSED: NextAction.WAIT_FOR_RESUME,
+    ReasonCode.INTENT_DEFERRED: NextAction.WAIT_FOR_RESUME,
     ReasonCode.INTENT_COMPLETED: NextAction.STOP,
     ReasonCode.INTENT_MISSING: NextAction.STOP,
     ReasonCode.STALE_VERSION: NextAction.REPLAN,
@@ -52,6 +56,8 @@ _NEXT_ACTIONS = {
     ReasonCode.RUN_ENDED: NextAction.OPEN_NEW_RUN,
     ReasonCode.HELD: NextAction.WAIT,
     ReasonCode.ABOVE_CEILING: NextAction.ASK_A_PERSON,
+    ReasonCode.NOT_DELEGATED: NextAction.ASK_A_PERSON,
+    ReasonCode.BUDGET_EXHAUSTED: NextAction.ASK_A_PERSON,
     ReasonCode.APPROVAL_REQUIRED: NextAction.ASK_A_PERSON,
     ReasonCode.OPERATION_UNRESOLVED: NextAction.WAIT,
     ReasonCode.KEY_CONFLICT: NextAction.USE_ANOTHER_KEY,

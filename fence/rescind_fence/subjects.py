@@ -1,11 +1,13 @@
 """Every NATS subject. Users' text enters one only as a hash, so it can never act as a dot or a wildcard."""
 
+import functools
 import hashlib
 import re
 
 CALLS = "rescind.calls"
 CALLS_QUEUE = "controlplane"
 EVENTS = "rescind.events"
+WORK_QUEUE = "workers"
 # Where clients receive answers and the reconciler's questions, apart for each NATS user.
 INBOXES = "rescind.inbox"
 # Where the reconciler receives what its questions found.
@@ -23,6 +25,20 @@ def group_events(tenant: str) -> str:
     return f"{EVENTS}.{_hashed(tenant)}.groups"
 
 
+def work(tenant: str, task: str) -> str:
+    """Empty messages that tell one idle worker to ask for tasks with this name."""
+    return f"{EVENTS}.{_hashed(tenant)}.work.{_hashed(task)}"
+
+
+def task_news(tenant: str, intent: str, task: str) -> str:
+    """Empty messages that tell whoever waits for a task to look again."""
+    return f"{events(tenant, intent)}.task.{_hashed(task)}"
+
+
+def mail(tenant: str, intent: str, mailbox: str) -> str:
+    return f"{events(tenant, intent)}.mail.{_hashed(mailbox)}"
+
+
 def inboxes_of(nats_user: str) -> str:
     return f"{INBOXES}.{_hashed(nats_user)}"
 
@@ -36,5 +52,6 @@ def is_findings(subject: str) -> bool:
     return _FINDINGS.fullmatch(subject) is not None
 
 
+@functools.lru_cache(maxsize=1024)
 def _hashed(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -69,6 +69,8 @@ class Problem(Struct, frozen=True, omit_defaults=True):
     code: str
     message: str
     current_version: int | None = None
+    # Seconds. The call was turned away unread, so it changed nothing.
+    retry_after: float | None = None
 
     @classmethod
     def of(cls, error: RescindError) -> "Problem":

@@ -6,6 +6,7 @@ A job is claimed by moving its due time forward. If this replica dies, the job s
 import asyncio
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -14,6 +15,7 @@ from rescind_fence.errors import Unavailable
 from rescind_fence.store.agenda import BAND, Job
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Announcement, Store
+from rescind_fence.store.turns import Urgency, queue_as
 from rescind_fence.store.txn import Add, Due, Hasten, Lower, Scored, Txn, Write, one
 
 log = logging.getLogger("rescind.reconciler")
@@ -70,9 +72,14 @@ class Chores:
 
     async def choose(self, room: int) -> list[Claim]:
         found = await asyncio.gather(*(due(self._store, p, p.chores, room) for p in self._store.partitions))
-        return sorted((claim for claims in found for claim in claims), key=lambda c: c.turn(self._ageing))[
-            :room
-        ]
+        waiting = sorted((claim for claims in found for claim in claims), key=lambda c: c.turn(self._ageing))
+        # Tenants alternate, so that one's backlog does not come before another's first job.
+        seen = Counter[str]()
+        depths = []
+        for claim in waiting:
+            depths.append(seen[claim.job.tenant])
+            seen[claim.job.tenant] += 1
+        return [waiting[n] for n in sorted(range(len(waiting)), key=depths.__getitem__)[:room]]
 
     def start(self, claim: Claim) -> Work:
         return partial(self._handle, claim)
@@ -111,6 +118,7 @@ class Queue:
         ]
 
     async def _work(self, claim: Claim, work: Work) -> None:
+        queue_as(Urgency.BACKGROUND, claim.job.tenant)
         try:
             await work()
         except Unavailable as error:

@@ -8,6 +8,7 @@ from rescind_fence.operations.model import State
 from rescind_fence.store import index
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Members, one, together
+from rescind_fence.tasks import slots
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 
@@ -20,7 +21,7 @@ async def copy(store: Store, pacing: Pacing, claim: Claim) -> None:
 
 
 async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
-    """Give each member its own revocation, and so its sweep. Intents with open operations go first."""
+    """Give each member its own revocation, and so its sweep. Slots and open operations go first."""
     partition, (_, tenant, group, _) = claim.partition, claim.job
     query = together(records.copies(partition, tenant, [group]), records.walked(partition, tenant, group))
     [fence], (generation, entry) = await store.read(partition, query)
@@ -28,6 +29,7 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
         return None
 
     spans = [
+        slots.ALL,
         *(index.starting(operations.listing_prefix(s)) for s in (State.IN_FLIGHT, State.AMBIGUOUS)),
         records.members(group),
     ]

@@ -9,11 +9,12 @@ from rescind_fence.operations import actions, ledger, records
 from rescind_fence.operations.evidence import Amendment, Exhibit
 from rescind_fence.operations.model import Unknown
 from rescind_fence.operations.questions import Case, Question, Reply
+from rescind_fence.store import values
+from rescind_fence.store.origin import system
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Plan, together
 from rescind_reconciler import classify
 from rescind_reconciler.claims import Claim
-from rescind_reconciler.identity import reconciler
 from rescind_reconciler.pacing import Pacing
 
 # Puts a question to a process that may answer it within a tenant. None if none did in time.
@@ -33,8 +34,8 @@ async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool 
         return None
 
     query = together(
-        records.value(keys, records.arguments_field(key, attempt)),
-        records.value(keys, records.handle_field(key, attempt)),
+        values.read(keys, records.arguments_field(key, attempt)),
+        values.read(keys, records.handle_field(key, attempt)),
         intents.revocation(keys, attempt.revoked_by),
     )
     arguments, handle, cause = await store.read(keys.partition, query)
@@ -55,7 +56,7 @@ async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool 
     )
     asked_at = store.now()
     reply = await ask(keys.tenant, Question(wire.FORMAT, attempt.effect.name, attempt.effect.target, case))
-    look, origin = classify.Look(asked_at, reply), reconciler(keys.tenant, cause.trace_id if cause else None)
+    look, origin = classify.Look(asked_at, reply), system(keys.tenant, cause.trace_id if cause else None)
 
     # The answer is about the attempt that was asked about, whatever has been admitted since.
     def decide(fresh: Exhibit, now: int) -> Plan[None]:

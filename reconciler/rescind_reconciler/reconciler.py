@@ -4,7 +4,8 @@ import asyncio
 from functools import partial
 
 from rescind_fence.store.store import Store
-from rescind_reconciler.claims import Chores, Queue
+from rescind_reconciler.aftermath import clean_up
+from rescind_reconciler.claims import Chores, Claim, Queue
 from rescind_reconciler.inquiry import Ask, inquire
 from rescind_reconciler.pacing import Pacing
 from rescind_reconciler.relay import Publish, relay
@@ -21,7 +22,11 @@ async def reconcile(store: Store, ask: Ask, publish: Publish, pacing: Pacing) ->
     sweeps = Chores(store, partial(sweep, store, pacing), pacing.ageing)
     chores = Queue(store, sweeps, concurrency=_CHORES_AT_ONCE, claim_for=_CLAIM_MARGIN, poll=pacing.poll)
     claim_for = pacing.answer_within + _CLAIM_MARGIN
-    targets = Targets(store, partial(inquire, store, ask, pacing), pacing, claim_for)
+
+    async def visit(claim: Claim) -> bool | None:
+        return await (clean_up if claim.job.kind == "cleanup" else inquire)(store, ask, pacing, claim)
+
+    targets = Targets(store, visit, pacing, claim_for)
     inquiries = Queue(store, targets, concurrency=pacing.concurrency, claim_for=claim_for, poll=pacing.poll)
     async with asyncio.TaskGroup() as loops:
         loops.create_task(chores.run())

@@ -15,16 +15,15 @@ from rescind_fence.operations.ledger import BEING_CHECKED, Attempt, Record
 from rescind_fence.receipts import records as receipts
 from rescind_fence.receipts.records import Stage
 from rescind_fence.runs import actions as run_actions
+from rescind_fence.runs import endings
 from rescind_fence.runs import records as runs
-from rescind_fence.runs import rules as run_rules
 from rescind_fence.store import index
 from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.store.origin import Origin, system
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Empty, Lifetime, Members, Plan, Remove, Txn, one, together
-from rescind_reconciler import classify, groups
+from rescind_reconciler import aftermath, classify, groups, tasks
 from rescind_reconciler.claims import Claim
-from rescind_reconciler.identity import reconciler
 from rescind_reconciler.pacing import Pacing
 
 # After each batch a job goes to the back of the queue, so a huge intent holds up no other.
@@ -38,6 +37,11 @@ async def sweep(store: Store, pacing: Pacing, claim: Claim) -> None:
         "run": _stop_window,
         "copy": groups.copy,
         "walk": groups.walk,
+        "timer": tasks.timer,
+        "wake": tasks.wake,
+        "restart": tasks.settle,
+        "collect": tasks.settle,
+        "aftermath": aftermath.review,
     }
     due = await steps[claim.job.kind](store, pacing, claim)
     await store.commit(claim.partition, claim.done() if due is None else claim.again(due))
@@ -49,7 +53,7 @@ async def _revocation(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     cause = await store.read(keys.partition, intents.revocation(keys, int(claim.job.name)))
     if cause is None:
         return None
-    origin = reconciler(keys.tenant, cause.trace_id)
+    origin = system(keys.tenant, cause.trace_id)
     unflagged = operations.unflagged(cause.scope, cause.epoch, cause.scope)
     query = together(receipts.tally(keys, cause), one(Members(keys.index, unflagged, _BATCH), list))
     tally, batch = await store.read(keys.partition, query)
@@ -61,6 +65,7 @@ async def _revocation(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     event = partial(history.append, keys, origin, now)
     if tally.stage is None:
         txn.write(event(EventKind.RECONCILIATION_STARTED, cause, open=checking))
+        txn.write(*await tasks.follow_up(store, keys, origin, cause, tally.dropped_tasks))
     if not batch:
         txn.require(*(Empty(keys.index, span) for span in unflagged))
         txn.write(Remove(keys.index, index.member(intents.UNSWEPT, cause.scope, cause.epoch)))
@@ -111,15 +116,15 @@ async def _lease(store: Store, pacing: Pacing, claim: Claim) -> int | None:
         return store.now() + max(lifetime, 0) + 1
 
     async def lose(intent: str, run: str) -> None:
-        keys, origin = store.intent(tenant, intent), reconciler(tenant)
+        keys, origin = store.intent(tenant, intent), system(tenant)
         load = partial(run_actions.situation, store, keys, run)
-        await store.transact(keys.partition, load, partial(run_rules.lose, keys, origin), origin)
+        await store.transact(keys.partition, load, partial(endings.lose, keys, origin), origin)
 
     await asyncio.gather(*(lose(*entry) for entry in batch))
     return store.now() if len(batch) == _BATCH else None
 
 
 async def _stop_window(store: Store, pacing: Pacing, claim: Claim) -> None:
-    keys, origin = store.intent(claim.job.tenant, claim.job.owner), reconciler(claim.job.tenant)
+    keys, origin = store.intent(claim.job.tenant, claim.job.owner), system(claim.job.tenant)
     load = partial(run_actions.situation, store, keys, claim.job.name)
-    await store.transact(keys.partition, load, partial(run_rules.block, keys, origin), origin)
+    await store.transact(keys.partition, load, partial(endings.block, keys, origin), origin)

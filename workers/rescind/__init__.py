@@ -3,14 +3,18 @@
 from rescind import blocking
 from rescind._client import Client, connect
 from rescind._effects import Call, Effect, Operation, effect
-from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost, Revoked
+from rescind._errors import Ambiguous, NoResult, NotCommitted, Refused, ResultLost, Revoked
 from rescind._fleet import WHOLE_TENANT
 from rescind._run import Run
+from rescind._task_functions import TaskFunction
 from rescind._token import Token
+from rescind._worker import Worker
+from rescind_fence.budgets.model import Balance, Pot
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.groups.model import GroupFence, GroupStatus
 from rescind_fence.history.model import Event, EventKind
 from rescind_fence.intents.model import Intent, Level, Revocation, Status, StopKind
+from rescind_fence.kept.model import Stamped
 from rescind_fence.operations.model import (
     Absent,
     Committed,
@@ -27,13 +31,17 @@ from rescind_fence.operations.model import (
 )
 from rescind_fence.receipts.model import GroupReceipt, Impact, Outcome, Receipt
 from rescind_fence.refusals import Decision, NextAction, ReasonCode
+from rescind_fence.runs.model import TaskCall
+from rescind_fence.tasks.model import AdmissionLimits, Task, TaskCounts, TaskState
 from rescind_fence.tokens.model import Grant, Principal, Role
 from rescind_fence.wire import Page
 
 __all__ = [
     "WHOLE_TENANT",
     "Absent",
+    "AdmissionLimits",
     "Ambiguous",
+    "Balance",
     "Call",
     "Client",
     "Committed",
@@ -55,6 +63,7 @@ __all__ = [
     "Invalid",
     "Level",
     "NextAction",
+    "NoResult",
     "NotCommitted",
     "NotFound",
     "Operation",
@@ -64,6 +73,7 @@ __all__ = [
     "Page",
     "Partial",
     "Pending",
+    "Pot",
     "Principal",
     "ReasonCode",
     "Receipt",
@@ -75,12 +85,19 @@ __all__ = [
     "Revoked",
     "Role",
     "Run",
+    "Stamped",
     "State",
     "Status",
     "StopKind",
+    "Task",
+    "TaskCall",
+    "TaskCounts",
+    "TaskFunction",
+    "TaskState",
     "Token",
     "Unavailable",
     "Unknown",
+    "Worker",
     "blocking",
     "connect",
     "effect",

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -15,8 +16,8 @@ from rescind._invoke import describe, invoke
 from rescind._tasks import Tasks
 from rescind_fence import subjects, wire
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.operations.model import Evidence, Finding, Unknown
-from rescind_fence.operations.questions import Case, OfferEffects, Question, Reply
+from rescind_fence.operations.model import Admit, Committed, Evidence, Finding, Unknown
+from rescind_fence.operations.questions import Case, Errand, OfferEffects, Question, Reply
 
 log = logging.getLogger("rescind")
 
@@ -30,17 +31,25 @@ class Answerer:
         self.tasks = Tasks()
         self._caller, self._token, self._seconds = caller, token, seconds
         self._effects: dict[tuple[str, str], Effect[..., Any]] = {}
+        self._performable: set[tuple[str, str]] = set()
         self._changed = asyncio.Event()
+        # Performs registered clean-up, and says whether it committed.
+        self.perform: Callable[[Effect[..., Any], Admit], Awaitable[bool]] | None = None
 
-    def add(self, effect: Effect[..., Any]) -> None:
-        if effect._hooks and (pair := (effect.name, effect.target)) not in self._effects:
-            self._effects[pair] = effect
+    def add(self, effect: Effect[..., Any], *, for_cleanup: bool = True) -> None:
+        pair = effect.name, effect.target
+        if (effect._hooks and pair not in self._effects) or (for_cleanup and pair not in self._performable):
+            self._effects.setdefault(pair, effect)
+            if for_cleanup:
+                self._performable.add(pair)
             self._changed.set()
 
     async def offer(self) -> None:
         self._changed.clear()
-        if self._effects:
-            await self._caller.call(OfferEffects(self.address, list(self._effects), self._seconds))
+        checkable = [pair for pair, effect in self._effects.items() if effect._hooks]
+        performs = list(self._performable) if self.perform else []
+        if checkable or performs:
+            await self._caller.call(OfferEffects(self.address, checkable, self._seconds, performs))
 
     async def run(self) -> None:
         wait = self._seconds / 3
@@ -61,11 +70,19 @@ class Answerer:
         effect = self._effects.get((question.effect, question.target))
         # The reply carries our token, so it goes to the reconciler and nowhere else.
         if effect and subjects.is_findings(message.reply) and len(self.tasks) < _AT_ONCE:
-            self.tasks.spawn(self._answer(effect, question.case, message.reply))
+            self.tasks.spawn(self._answer(effect, question, message.reply))
 
-    async def _answer(self, effect: Effect[..., Any], case: Case | None, subject: str) -> None:
-        reply = await self._examine(effect, case) if case else Reply(wire.FORMAT, self._token)
+    async def _answer(self, effect: Effect[..., Any], question: Question, subject: str) -> None:
+        reply = Reply(wire.FORMAT, self._token)
+        if question.case:
+            reply = await self._examine(effect, question.case)
+        elif question.errand:
+            reply = await self._clean_up(effect, question.errand)
         await self._caller.bus.publish(subject, msgspec.json.encode(reply))
+
+    async def _clean_up(self, effect: Effect[..., Any], errand: Errand) -> Reply:
+        done = self.perform is not None and await self.perform(effect, errand.admit)
+        return Reply(wire.FORMAT, self._token, Committed() if done else Unknown())
 
     async def _examine(self, effect: Effect[..., Any], case: Case) -> Reply:
         hooks, aborted = effect._hooks, False

@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import decimal
 import math
+import random
 import secrets
 import time
 import uuid
@@ -71,12 +72,12 @@ class Caller:
         started = time.monotonic()
         give_up, traceparent = started + self.timeout, _traceparent()
         patience, pause = resend_after or 1.0, 0.02
-        sent, problem = False, "the control plane did not answer"
+        copies, problem, retry_after = 0, "the control plane did not answer", None
         while (left := give_up - time.monotonic()) > 0:
             if self._closed:
                 raise Invalid("this client has been closed; use it inside its `with` block")
             if self.bus.connected:
-                sent = True
+                copies, retry_after = copies + 1, None
                 deadline = self.clock.earliest() + moments.from_seconds(left)
                 answer = await self._exchange(
                     Call(id, request.method, body, deadline, traceparent), min(patience, left)
@@ -92,14 +93,17 @@ class Caller:
                 if answer.problem.code != Unavailable.code:
                     raise answer.problem.error()
                 problem = answer.problem.message
+                if retry_after := answer.problem.retry_after:
+                    # That copy was turned away unread. The jitter keeps a crowd from coming back together.
+                    copies, pause = copies - 1, retry_after * random.uniform(1, 2)
             else:
                 problem = str(self.bus.unreachable())
             await asyncio.sleep(min(pause, give_up - time.monotonic()))
             pause = min(pause * 2, (resend_after or 1.0) / 2)
-        unknown = sent and request.changes
+        unknown = copies > 0 and request.changes
         outcome = "its result is unknown" if unknown else "nothing was changed"
         message = f"{request.method} got no answer in {self.timeout:g} s ({problem}); {outcome}"
-        raise Unavailable(message, unknown) from Unavailable(problem)
+        raise Unavailable(message, unknown, retry_after) from Unavailable(problem)
 
     async def receive(self, message: Msg) -> None:
         answers = (

@@ -6,14 +6,17 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from datetime import datetime
 from typing import Any
 
 from rescind import _discovery, _values
 from rescind._calls import new_id
 from rescind._effects import Effect
-from rescind._fleet import FleetCalls
+from rescind._perform import perform_cleanup
+from rescind._queue import QueueCalls
 from rescind._run import Run, RunContext
 from rescind._session import open_session
+from rescind._submissions import Amounts, amounts
 from rescind._values import choice, sequence
 from rescind_fence import limits
 from rescind_fence.errors import Unavailable
@@ -22,6 +25,7 @@ from rescind_fence.intents.model import (
     Change,
     Complete,
     Create,
+    Defer,
     GetIntent,
     Intent,
     Level,
@@ -54,7 +58,7 @@ _LONGEST_POLL_SECONDS = 0.25
 Events = list[Event]
 
 
-class Client(FleetCalls):
+class Client(QueueCalls):
     """Made by `connect`. A change whose call is cancelled may still be made, until its deadline."""
 
     @property
@@ -71,13 +75,23 @@ class Client(FleetCalls):
         constraints: Sequence[str] | None = None,
         groups: Sequence[str] = (),
         ceiling: Level | str | None = None,
+        deadline: datetime | None = None,
+        budget: Amounts | None = None,
         reason: str = "",
         source: Source | str | None = None,
     ) -> Intent:
-        """Make version 1 of an intent. `ceiling` is the most authority that its effects may use."""
+        """Make version 1 of an intent.
+
+        `ceiling` is the most authority that its effects may use. At `deadline` it is cancelled.
+        """
         change = _change(new_id() if id is None else id, "", reason, None, source)
         return await self._call(
-            Create(change, _wanted(objective, parameters, constraints, ceiling), sequence("groups", groups))
+            Create(
+                change,
+                _wanted(objective, parameters, constraints, ceiling, deadline),
+                sequence("groups", groups),
+                amounts(budget),
+            )
         )
 
     async def get(self, id: str, version: int | None = None) -> Intent:
@@ -106,12 +120,15 @@ class Client(FleetCalls):
         parameters: Mapping[str, Any] | None = None,
         constraints: Sequence[str] | None = None,
         ceiling: Level | str | None = None,
+        deadline: datetime | None = None,
         reason: str = "",
         source: Source | str | None = None,
     ) -> Intent:
         """Replace the objective and fence earlier work in `scope`. What is not mentioned is kept."""
         change = _change(id, scope, reason, expected_version, source)
-        return await self._call(Supersede(change, _wanted(objective, parameters, constraints, ceiling)))
+        return await self._call(
+            Supersede(change, _wanted(objective, parameters, constraints, ceiling, deadline))
+        )
 
     async def cancel(
         self,
@@ -145,12 +162,13 @@ class Client(FleetCalls):
         *,
         expected_version: int,
         scope: str = "",
+        deadline: datetime | None = None,
         reason: str = "",
         source: Source | str | None = None,
     ) -> Intent:
         """Go on from a cancel or a completion, as a new version. The work that was stopped stays stopped."""
         return await self._call(
-            Reopen(_change(id, scope, reason, expected_version, source), Wanted(objective))
+            Reopen(_change(id, scope, reason, expected_version, source), Wanted(objective, deadline=deadline))
         )
 
     async def pause(
@@ -158,6 +176,18 @@ class Client(FleetCalls):
     ) -> Intent:
         """Fence the work and keep new work out, without changing the version."""
         return await self._call(Pause(_change(id, scope, reason, None, source)))
+
+    async def defer(
+        self,
+        id: str,
+        until: datetime,
+        *,
+        scope: str = "",
+        reason: str = "",
+        source: Source | str | None = None,
+    ) -> Intent:
+        """A pause that lifts itself at `until`. Everything is checked again then."""
+        return await self._call(Defer(_change(id, scope, reason, None, source), until))
 
     async def resume(
         self,
@@ -307,7 +337,7 @@ async def connect(
     async with AsyncExitStack() as stack:
         try:
             session = await stack.enter_async_context(
-                open_session(profile, effects, timeout, lease, stop_window, labels)
+                open_session(profile, effects, timeout, lease, stop_window, labels, perform_cleanup)
             )
         except Unavailable as error:
             hint = "" if url or os.environ.get("RESCIND_URL") else ". Is `rescind dev` running?"
@@ -328,10 +358,12 @@ def _wanted(
     parameters: Mapping[str, Any] | None,
     constraints: Sequence[str] | None,
     ceiling: str | None,
+    deadline: datetime | None,
 ) -> Wanted:
     return Wanted(
         objective,
         _values.plain("the parameters", parameters),
         None if constraints is None else sequence("constraints", constraints),
         None if ceiling is None else choice(Level, "ceiling", ceiling),
+        deadline,
     )

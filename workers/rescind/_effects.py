@@ -1,6 +1,5 @@
 """Declaring effects. Calling one builds a typed call; only `run.perform` makes it happen."""
 
-import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
@@ -9,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from rescind import _values
+from rescind._declared import Declared
 from rescind_fence import wire
 from rescind_fence.errors import Invalid
 from rescind_fence.intents.model import Level
@@ -56,20 +56,14 @@ class Call(Generic[R_co]):
         return f"<call of the effect {self.effect.name!r}; pass it to run.perform>"
 
 
-class Effect(Generic[P, R_co]):
+class Effect(Declared, Generic[P, R_co]):
     """A function that changes the world, with the ways of finding out whether it did."""
 
     def __init__(
         self, function: Callable[..., Any], spec: EffectSpec, key: Callable[..., str] | None
     ) -> None:
-        parameters = list(inspect.signature(function).parameters.values())
-        if not parameters or not _takes_operation(parameters[0]):
-            raise Invalid(f"the effect {spec.name!r} must be a function that takes a rescind.Operation first")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise Invalid(f"the effect {spec.name!r} is a generator, so calling it would not run it")
-        functools.update_wrapper(self, function, updated=())
-        self._function, self._spec, self._key = function, spec, key
-        self._signature = inspect.Signature(parameters[1:])
+        super().__init__(function, f"the effect {spec.name!r}", "Operation")
+        self._spec, self._key = spec, key
         self._hooks: dict[str, Callable[..., Any]] = {}
 
     @property
@@ -81,10 +75,7 @@ class Effect(Generic[P, R_co]):
         return self._spec.target
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]:
-        bound = self._signature.bind(*args, **kwargs)
-        # A probe may run under later code, whose defaults differ.
-        bound.apply_defaults()
-        return Call(self, bound)
+        return Call(self, self._bind(*args, **kwargs))
 
     def probe(self, function: Looks) -> Looks:
         """Register how to ask the target whether an operation landed."""
@@ -117,25 +108,6 @@ class Effect(Generic[P, R_co]):
             abortable="abort" in self._hooks,
         )
         return function
-
-    @functools.cached_property
-    def _annotations(self) -> dict[str, Any]:
-        return _values.annotations_of(self._function)
-
-    def _restore_result(self, value: Any) -> Any:
-        return _values.restore(value, self._annotations.get("return", Any))
-
-    def _restore_arguments(self, stored: dict[str, Any]) -> inspect.BoundArguments:
-        if unknown := stored.keys() - self._signature.parameters.keys():
-            raise Invalid(f"the effect {self.name!r} no longer takes the arguments {sorted(unknown)}")
-        bound = self._signature.bind_partial()
-        for name, parameter in self._signature.parameters.items():
-            if name in stored:
-                one: Any = self._annotations.get(name, Any)
-                many = {parameter.VAR_POSITIONAL: tuple[one, ...], parameter.VAR_KEYWORD: dict[str, one]}
-                bound.arguments[name] = _values.restore(stored[name], many.get(parameter.kind, one))  # type: ignore[call-overload]
-        bound.apply_defaults()
-        return bound
 
 
 class _Decorator(Protocol):
@@ -202,15 +174,3 @@ def effect(
     if function is not None and not callable(function):
         raise Invalid(f"effect takes its options by name, as in effect(name={function!r})")
     return declare if function is None else declare(function)
-
-
-def _takes_operation(first: inspect.Parameter) -> bool:
-    plainly_other = first.name in ("self", "cls") or first.annotation in (
-        str,
-        int,
-        float,
-        "str",
-        "int",
-        "float",
-    )
-    return first.kind <= first.POSITIONAL_OR_KEYWORD and not plainly_other

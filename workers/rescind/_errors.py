@@ -5,6 +5,17 @@ from collections.abc import Sequence
 from rescind_fence.errors import RescindError
 from rescind_fence.intents.model import Revocation, StopKind
 from rescind_fence.refusals import Decision
+from rescind_fence.tasks.model import Task
+
+# Stops that no change to the intent caused: the reason, and what follows.
+_LOCAL = {
+    StopKind.LEASE_LOST: (
+        "the lease could not be renewed",
+        "lost its lease; a new run may start at the same version",
+    ),
+    StopKind.DRAINED: ("its worker is shutting down", "was drained; its task goes on with another worker"),
+    StopKind.HANDED_OFF: ("it handed its task on", "has handed its task on"),
+}
 
 
 class Revoked(RescindError):
@@ -15,19 +26,25 @@ class Revoked(RescindError):
 
     code = "revoked"
 
-    def __init__(self, intent: str, cause: Revocation | None, unresolved: Sequence[str] = ()) -> None:
-        super().__init__(intent, cause, unresolved)
+    def __init__(
+        self,
+        intent: str,
+        cause: Revocation | None,
+        unresolved: Sequence[str] = (),
+        kind: StopKind = StopKind.LEASE_LOST,
+    ) -> None:
+        super().__init__(intent, cause, unresolved, kind)
         self.intent = intent
-        # None when it was the lease that was lost.
+        # None when the intent did not change: the lease was lost, or the run was drained or handed off.
         self.cause = cause
-        self.kind = cause.kind if cause else StopKind.LEASE_LOST
+        self.kind = cause.kind if cause else kind
         self.actor = cause.actor if cause else None
-        self.reason = cause.reason if cause else "the lease could not be renewed"
+        self.reason = cause.reason if cause else _LOCAL[kind][0]
         self.unresolved = tuple(unresolved)
 
     def __str__(self) -> str:
         if self.cause is None:
-            message = f"the run of {self.intent!r} lost its lease; a new run may start at the same version."
+            message = f"the run of {self.intent!r} {_LOCAL[self.kind][1]}."
         else:
             message = f"{self.intent!r} was {self.cause.describe()}."
         if self.kind is StopKind.SUPERSEDED:
@@ -79,3 +96,19 @@ class ResultLost(RescindError):
     """The operation committed earlier, but its result could not be kept, so it cannot be given again."""
 
     code = "result_lost"
+
+
+class NoResult(RescindError):
+    """The task did not succeed, or had not ended in time. `task` says which."""
+
+    code = "no_result"
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.task = task
+
+    def __str__(self) -> str:
+        why = self.task.error or self.task.waiting_for
+        return f"task {self.task.id!r} has no result; its state is {self.task.state}" + (
+            f" ({why})" if why else ""
+        )

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from typing import NoReturn
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import NoReturn, TypeVar
 
 import anyio
 
@@ -12,47 +13,86 @@ from rescind._errors import Refused, Revoked
 from rescind._session import Session
 from rescind._tasks import Tasks
 from rescind._token import Lease, Token
+from rescind._underway import Underway
+from rescind._window import Window
 from rescind_fence import scopes
 from rescind_fence.errors import Invalid, RescindError
-from rescind_fence.intents.model import Intent, Revocation
+from rescind_fence.intents.model import SUSPENSIONS, Intent, Revocation, StopKind
 from rescind_fence.refusals import Decision, ReasonCode
-from rescind_fence.runs.model import Authority, Channel, CloseRun, Learned, NoteLearned, OpenRun, RunName
+from rescind_fence.runs.model import (
+    Authority,
+    Channel,
+    Ending,
+    LastWord,
+    Learned,
+    Opened,
+    OpenRun,
+    RunName,
+    RunNews,
+)
+from rescind_fence.tasks.model import Task
 from rescind_fence.wire import Request
+
+Answer = TypeVar("Answer", bound=Opened)
 
 # A run that stops within this says so, and when it learned, in one request.
 _PROMPT_SECONDS = 0.05
-# A stopped run's caller has nothing to learn from the close, so an outage need not hold it for long.
-_STOPPED_CLOSE_SECONDS = 1.0
+# Added to the window that the control plane is told, so that a kill at its end comes before "blocked".
+_KILL_SECONDS = 1.0
 _GONE = (ReasonCode.LEASE_LOST, ReasonCode.RUN_ENDED, ReasonCode.INTENT_MISSING)
+# After these the work goes on, so a step under way is worth finishing.
+_GENTLE = (*SUSPENSIONS, StopKind.DRAINED, StopKind.HANDED_OFF)
 
 
 class Holder:
     authority: Authority
     opened: Intent
 
-    def __init__(self, session: Session, intent: str) -> None:
+    def __init__(self, session: Session, intent: str, run: str | None = None) -> None:
         self.session, self.intent = session, intent
-        self.name = RunName(intent, new_id())
+        self.name = RunName(intent, run or new_id())
         self.token = Token(intent)
         self.lease: Lease | None = None
+        self.task: Task | None = None
         self.heard_through = 0
-        self.on_stop: Callable[[], None] = lambda: None
         # The latest revocation of each scope beneath this run's.
         self.beneath: dict[str, Revocation] = {}
         # Committed predecessors that this run has acknowledged, most recent last.
         self.acknowledged: dict[str, None] = {}
+        # How often it has spawned each call, and how far it has read each mailbox.
+        self.counts = Counter[tuple[str, str]]()
+
         self.effects = Tasks()
-        self.busy_until = 0.0
-        self._early: list[tuple[Revocation, Channel]] = []
+        self.window = Window(session.stop_window)
+        self.underway = Underway(self.window)
+        # Called when the token fires, and by a process that relays news to another.
+        self.on_stop: set[Callable[[], None]] = set()
+        self.on_hear: Callable[[Revocation, Channel], None] | None = None
+        # Told when the run begins, and when it ceases, to do nothing but wait for other work.
+        self.on_rest: Callable[[bool], None] | None = None
+        self.resting = 0
+        # The user's own, run after a stop.
+        self.stop_hooks: list[Callable[[Revoked], Awaitable[object]]] = []
+        self.handoff: LastWord | None = None
+
+        # None once the run is open.
+        self._early: list[tuple[Revocation, Channel]] | None = []
         self._learned: Learned | None = None
-        self.closed = False
+        self._owned = False
+        # Nothing more may start; and the control plane has been, or is being, told of the end.
+        self.closed = self._left = False
         # It completed the intent, which no later stop applies to.
         self.completed = False
 
-    async def open(self, version: int, scope: str) -> None:
+    def opening(self, version: int, scope: str) -> OpenRun:
+        watcher = self.session.watcher
+        return OpenRun(
+            self.intent, version, scope, watcher.session, watcher.lease_seconds, self.session.labels
+        )
+
+    async def open(self, request: Request[Answer]) -> Answer:
         session, watcher = self.session, self.session.watcher
-        request = OpenRun(self.intent, version, scope, watcher.session, watcher.lease_seconds, session.labels)
-        body, may_exist = encode(request), True
+        body, may_exist, unused = encode(request), True, LastWord(Ending.STOPPED)
         try:
             await watcher.add(self)
             asked_at = time.monotonic()
@@ -65,8 +105,20 @@ class Holder:
                 may_exist = opened.authority is not None
                 raise Revoked(self.intent, refusal.revocation) if refusal.revocation else Refused(refusal)
         except BaseException:
-            session.owed.spawn(self._leave() if may_exist else watcher.remove(self))
+            session.owed.spawn(self._leave(unused) if may_exist else watcher.remove(self))
             raise
+        assert opened.authority is not None
+        self._owned = True
+        self.lease = self.token._lease = watcher.lease(opened.authority.lease, asked_at)
+        self.window.on_busy = self._busy
+        self.attach(opened)
+        if self.token.revoked:
+            self.close(unused)
+            raise self.token._error()
+        return opened
+
+    def attach(self, opened: Opened) -> None:
+        """Without `open`, this works under a run that another process keeps alive and speaks for."""
         assert opened.authority is not None
         assert opened.intent is not None
         self.authority, self.opened, self.heard_through = (
@@ -74,29 +126,26 @@ class Holder:
             opened.intent,
             opened.authority.epoch,
         )
-        self.lease = self.token._lease = watcher.lease(opened.authority.lease, asked_at)
-        while self._early:
-            self.hear(*self._early.pop(0))
-        if self.token.revoked:
-            await self.close(None)
+        early, self._early = self._early or [], None
+        for news in early:
+            self.hear(*news)
 
-    async def close(self, error: BaseException | None) -> None:
-        """End the run, and raise `Revoked` if it was. `error` is how its body ended."""
+    def close(self, word: LastWord) -> asyncio.Task[None]:
+        """End the run, once its effects and steps have ended."""
         self.closed = True
-        if self.lease and self.lease.expired:
-            self.stop(None, Channel.TIMER)
-        leaving = self.session.owed.spawn(self._leave())
-        if error is not None and not isinstance(error, Exception):
-            return
-        with anyio.CancelScope(shield=True):
-            await self.effects.wait()
-        patience = _STOPPED_CLOSE_SECONDS if self.token.revoked else self.session.caller.timeout
-        await asyncio.wait([leaving], timeout=patience)
-        if self.token.revoked:
-            raise self.token._error() from (None if isinstance(error, Revoked) else error)
+        return self.session.owed.spawn(self._leave(word))
+
+    async def quiet(self) -> None:
+        if self.effects or self.underway:
+            with anyio.CancelScope(shield=True):
+                await self.underway.wait()
+                await self.effects.wait()
 
     def require(self) -> None:
         self.token.raise_if_revoked()
+        self.require_open()
+
+    def require_open(self) -> None:
         if self.closed:
             raise Invalid("this run has ended; use it inside its `with` block")
 
@@ -116,9 +165,11 @@ class Holder:
         raise Refused(refusal)
 
     def hear(self, revocation: Revocation, via: Channel) -> None:
-        if self.lease is None:
+        if self._early is not None:
             self._early.append((revocation, via))
             return
+        if self.on_hear:
+            self.on_hear(revocation, via)
         self.completed |= revocation.run == self.name.run
         if not revocation.epoch:
             if not self.completed and any(
@@ -138,31 +189,44 @@ class Holder:
             known = self.beneath.get(revocation.scope)
             if known is None or known.epoch < revocation.epoch:
                 self.beneath[revocation.scope] = revocation
-                self._tell(NoteLearned(self.name, self._learn(revocation, via)))
+                self._tell(RunNews(self.name, self._learn(revocation, via)))
 
-    def stop(self, cause: Revocation | None, via: Channel) -> None:
-        if self.token._fire(cause, via):
-            self.on_stop()
-            if cause:
-                self._learned = self._learn(cause, via)
-                asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self._acknowledge, self._learned)
+    def stop(self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST) -> None:
+        """`kind` is for a stop that no change to the intent caused."""
+        fired = self.token._fire(cause, via, kind)
+        self.window.open()
+        # Not only the first time: a cancel that follows a pause ends what the pause had let finish.
+        if self.underway:
+            gently = (cause.kind if cause else kind) in _GENTLE and not self.authority.mandate.speculative
+            self.underway.stop(gently=gently)
+        if cause and not self._learned:
+            self._learned = self._learn(cause, via)
+            asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self._acknowledge)
+        if fired:
+            for callback in self.on_stop:
+                callback()
 
     def _learn(self, revocation: Revocation, via: Channel) -> Learned:
         return Learned(revocation.epoch, via, self.session.caller.clock.earliest())
 
-    def _acknowledge(self, learned: Learned) -> None:
-        if not self.closed or self.effects:
-            busy = max(self.busy_until - time.monotonic(), 0)
-            self._tell(NoteLearned(self.name, learned, busy + self.session.stop_window))
+    def _acknowledge(self) -> None:
+        self._tell(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
 
-    def _tell(self, request: Request[None]) -> None:
-        self.session.owed.spawn(self.session.caller.insist(request))
+    def _busy(self, seconds: float) -> None:
+        if self._learned and not seconds:
+            asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self._acknowledge)
 
-    async def _leave(self) -> None:
-        await self.effects.wait()
+    def _tell(self, news: RunNews) -> None:
+        if self._owned and not self._left:
+            self.session.owed.spawn(self.session.teller.tell(news))
+
+    async def _leave(self, word: LastWord) -> None:
+        if word.ending is not Ending.ABANDONED:
+            await self.quiet()
+        self._left = True
         await self.session.watcher.remove(self)
         # From here the lease may lapse, and that no longer says anything about this run.
         self.token._lease = None
-        cause = await self.session.caller.insist(CloseRun(self.name, self._learned))
+        cause = await self.session.teller.tell(RunNews(self.name, self._learned, last_word=word))
         if cause and self.lease and cause.run != self.name.run:
             self.token._fire(cause, Channel.GATE)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rescind._effects import Call
+from rescind._underway import to_the_end
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -34,6 +35,14 @@ async def invoke(
     return value
 
 
+async def call_to_the_end(call: Callable[[], Any], function: Callable[..., Any]) -> Any:
+    """If `function` is plain, outlast any cancellation: a thread that still runs has not stopped."""
+    value = call() if is_async(function) else await to_the_end(asyncio.ensure_future(_in_thread(call)))
+    while inspect.isawaitable(value):
+        value = await value
+    return value
+
+
 async def _in_thread(call: Callable[[], Any]) -> Any:
     """A thread of its own: in a shared pool, an admitted effect could queue behind ones that hang."""
     loop = asyncio.get_running_loop()
@@ -53,7 +62,7 @@ async def _in_thread(call: Callable[[], Any]) -> Any:
             loop.call_soon_threadsafe(deliver, outcome)
 
     threading.Thread(
-        target=contextvars.copy_context().run, args=(work,), name="rescind-effect", daemon=True
+        target=contextvars.copy_context().run, args=(work,), name="rescind-call", daemon=True
     ).start()
     value, error = await ended
     if error is not None:

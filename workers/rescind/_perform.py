@@ -7,13 +7,15 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any, NamedTuple
 
 import anyio
+from msgspec.structs import replace
 
 from rescind import _values
 from rescind._calls import encode, may_have_applied, new_id
-from rescind._effects import Call, Operation
+from rescind._effects import Call, Effect, Operation
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._holder import Holder
 from rescind._invoke import describe, invoke, is_async
+from rescind._session import Session
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.operations.model import (
     START_ALLOWANCE,
@@ -79,6 +81,19 @@ async def perform(holder: Holder, call: Call[Any], request: Admit, wait: float) 
                 continue
 
 
+async def perform_cleanup(session: Session, effect: Effect[..., Any], request: Admit) -> bool:
+    """Under the authority that the reconciler sent, which the gate checks as it would a run's."""
+    holder = Holder(session, request.authority.intent)
+    holder.authority = replace(request.authority, labels=session.labels)
+    try:
+        call = Call(effect, effect._restore_arguments(request.arguments))
+        await perform(holder, call, replace(request, authority=holder.authority), 0)
+    except RescindError as error:
+        log.warning("the clean-up %r was not completed: %s", request.key, error)
+        return False
+    return True
+
+
 def _worth_waiting(request: Admit, refusal: Decision) -> bool:
     own_key_is_stuck = refusal.required_next_action == NextAction.ASK_A_PERSON and refusal.keys == (
         request.key,
@@ -129,7 +144,7 @@ class _Attempt:
 
     async def carry_out(self, admission: Admission) -> Any:
         holder, key = self._holder, self._request.key
-        holder.busy_until = max(holder.busy_until, time.monotonic() + self._request.effect.timeout)
+        holder.window.effect_began(self._request.effect.timeout)
         task = holder.effects.adopt(self._session.effects.spawn(self._call_and_record(admission)))
         with anyio.CancelScope(shield=True):
             finding, error = await asyncio.shield(task)
@@ -156,6 +171,7 @@ class _Attempt:
         work = self._session.loose.spawn(self._call_effect(admission))
         # A late start leaves less time, but one so late that it will be withdrawn must be seen to be.
         await asyncio.wait([work], timeout=min(timeout, max(self._deadline - time.monotonic(), timeout / 2)))
+        self._holder.window.effect_ended()
         if work.done():
             outcome = work.result()
         else:

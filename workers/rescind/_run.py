@@ -2,64 +2,32 @@
 
 from collections.abc import Sequence
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import anyio
 
 from rescind import _values
 from rescind._effects import Call, Operation
+from rescind._endings import end_run
 from rescind._holder import Holder
 from rescind._invoke import invoke
 from rescind._perform import perform
+from rescind._relatives import Relatives
 from rescind._session import Session
-from rescind._token import Token
+from rescind._steps import Steps
+from rescind._submissions import require_call
 from rescind_fence import limits, scopes
+from rescind_fence.budgets.model import Pot, pot_for
+from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Change, Complete, Intent, Level, Revocation
+from rescind_fence.intents.model import Change, Complete, Intent, Level, StopKind
 from rescind_fence.operations.model import Admit
-from rescind_fence.runs.model import CheckRun
+from rescind_fence.runs.model import Channel, Ending, LastWord, Spend, TaskCall
 
 R = TypeVar("R")
 
 
-class RunFacts:
-    """What an async run and a blocking one both know without asking."""
-
-    def __init__(self, holder: Holder, scope: str) -> None:
-        self._holder, self._scope = holder, scope
-
-    @property
-    def id(self) -> str:
-        return self._holder.name.run
-
-    @property
-    def intent(self) -> Intent:
-        """The version that this run works under, as it stood when the run opened."""
-        return self._holder.opened
-
-    @property
-    def version(self) -> int:
-        return self._holder.authority.version
-
-    @property
-    def epoch(self) -> int:
-        return self._holder.authority.epoch
-
-    @property
-    def scope(self) -> str:
-        return self._scope
-
-    @property
-    def token(self) -> Token:
-        return self._holder.token
-
-    @property
-    def revoked_scopes(self) -> dict[str, Revocation]:
-        """Scopes beneath the run's that have been revoked since it opened. It can no longer act in them."""
-        return dict(self._holder.beneath)
-
-
-class Run(RunFacts):
+class Run(Steps, Relatives):
     """Authority to work on one version of an intent, within one scope."""
 
     def within(self, scope: str) -> "Run":
@@ -71,10 +39,7 @@ class Run(RunFacts):
 
     async def check(self) -> None:
         """Ask the control plane whether this work is still wanted; raise `Revoked` or `Refused` if not."""
-        holder = self._holder
-        holder.require()
-        if refusal := await holder.session.caller.call(CheckRun(holder.authority, self._scope)):
-            holder.refuse(refusal)
+        await self._confirm()
 
     async def perform(
         self,
@@ -107,7 +72,7 @@ class Run(RunFacts):
         if key is None:
             raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")
         holder.session.principal.require_grant(effect.name, effect.target)
-        holder.session.answerer.add(effect)
+        holder.session.answerer.add(effect, for_cleanup=False)
 
         after = _values.sequence("after", after)
         known = [earlier for earlier in holder.acknowledged if earlier not in after]
@@ -124,6 +89,62 @@ class Run(RunFacts):
         result: R = await perform(holder, call, request, wait)
         holder.acknowledged.update(dict.fromkeys(after))
         return result
+
+    async def register_cleanup(self, call: Call[Any]) -> None:
+        """Have an effect performed once this work is over, however it ends, even if this process has died.
+
+        Register it before making the mess: a run that has been stopped can register nothing.
+        """
+        if not isinstance(call, Call) or not call.effect._spec.authority.exceeds(Level.PROPOSE):
+            raise Invalid(
+                "register_cleanup takes a call of an effect that passes the gate, as in unlock('db')"
+            )
+        holder, arguments = self._holder, _values.plain("the arguments", call.bound.arguments)
+        holder.require()
+        holder.session.principal.require_grant(call.effect.name, call.effect.target)
+        holder.session.answerer.add(call.effect)
+        request = RegisterCleanup(holder.authority, self._scope, call.effect._spec, arguments)
+        if refusal := await holder.session.caller.call(request):
+            holder.refuse(refusal)
+
+    async def spend(self, amount: float, pot: Pot | str | None = None, *, incurred: bool = False) -> None:
+        """Charge a pot: `execution` by default, or `exploration` for speculative work.
+
+        Raises `Refused` if the pot cannot cover it. A cost that was `incurred` already is always recorded.
+        """
+        holder = self._holder
+        holder.require_open()
+        limits.between("the amount", amount, 0, limits.AMOUNT)
+        chosen = (
+            pot_for(holder.authority.mandate.speculative) if pot is None else _values.choice(Pot, "pot", pot)
+        )
+        caller, request = (
+            holder.session.caller,
+            Spend(holder.authority, self._scope, chosen, amount, incurred),
+        )
+        # A stop must not keep money that has gone off the books.
+        with anyio.CancelScope(shield=incurred):
+            refusal = await caller.call(request)
+        if refusal:
+            holder.refuse(refusal)
+
+    async def handoff(self, call: TaskCall | None = None, *, delay: float = 0) -> NoReturn:
+        """End this attempt, and queue the task again: as `call`, if given, for whichever worker has that.
+
+        Raises `Revoked`. This run is fenced in the transaction that queues its successor.
+        """
+        holder = self._holder
+        holder.require()
+        if holder.task is None:
+            raise Invalid("only a task can be handed off, and this run has none")
+        limits.seconds("delay", delay, 0, limits.DELAY_SECONDS)
+        word = LastWord(
+            Ending.HANDED_OFF, again_in=delay, successor=None if call is None else require_call(call)
+        )
+        word.check()
+        holder.handoff = word
+        holder.stop(None, Channel.LOCAL, StopKind.HANDED_OFF)
+        raise holder.token._error()
 
     async def complete(self, evidence: str) -> Intent:
         """Report, from a current root run, that the intent has been achieved. Every other run is stopped."""
@@ -153,10 +174,10 @@ class RunContext:
 
     async def __aenter__(self) -> Run:
         holder = self._holder = Holder(self._session, self._intent)
-        await holder.open(self._version, self._scope)
+        await holder.open(holder.opening(self._version, self._scope))
         self._body = anyio.CancelScope()
         self._body.__enter__()
-        holder.on_stop = self._body.cancel
+        holder.on_stop.add(self._body.cancel)
         return Run(holder, self._scope)
 
     async def __aexit__(
@@ -168,4 +189,4 @@ class RunContext:
         except BaseException as rest:
             # An exception group, less the cancellations that were this run's.
             error = rest
-        await self._holder.close(error)
+        await end_run(self._holder, error)

@@ -1,9 +1,10 @@
 """One process's connection: what its client, runs and effects share, started and stopped in order."""
 
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import anyio
@@ -14,10 +15,13 @@ from rescind._bus import Bus
 from rescind._calls import Caller, new_id
 from rescind._discovery import Profile
 from rescind._effects import Effect
+from rescind._news import Teller
+from rescind._nudges import Nudges
 from rescind._tasks import Tasks
 from rescind._watcher import Watcher
 from rescind_fence import subjects
 from rescind_fence.errors import Invalid
+from rescind_fence.operations.model import Admit
 from rescind_fence.tokens.model import Hello, Principal
 
 log = logging.getLogger("rescind")
@@ -29,6 +33,8 @@ class Session:
     principal: Principal
     watcher: Watcher
     answerer: Answerer
+    teller: Teller
+    nudges: Nudges
     stop_window: float
     labels: tuple[str, ...]
     # Effects under way. Each ends by its own timeout, and closing waits for them.
@@ -47,6 +53,7 @@ async def open_session(
     lease: float,
     stop_window: float,
     labels: tuple[str, ...],
+    perform_cleanup: Callable[[Session, Effect[..., Any], Admit], Awaitable[bool]] | None,
 ) -> AsyncIterator[Session]:
     effects = _distinct(effects)
     bus, connection = Bus(profile.url), Tasks()
@@ -64,13 +71,23 @@ async def open_session(
             principal.require_grant(effect.name, effect.target)
             answerer.add(effect)
         session = Session(
-            caller, principal, Watcher(caller, principal.tenant, lease), answerer, stop_window, labels
+            caller,
+            principal,
+            Watcher(caller, principal.tenant, lease),
+            answerer,
+            Teller(caller),
+            Nudges(bus),
+            stop_window,
+            labels,
         )
+        if perform_cleanup:
+            answerer.perform = partial(perform_cleanup, session)
         await session.watcher.start()
         await bus.listen(answerer.address, answerer.receive)
         await answerer.offer()
         session.loose.spawn(session.watcher.run())
         session.loose.spawn(answerer.run())
+        session.loose.spawn(session.teller.run())
         yield session
     finally:
         with anyio.CancelScope(shield=True):

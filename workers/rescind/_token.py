@@ -48,6 +48,7 @@ class Token:
         self._lease: Lease | None = None
         self._cause: Revocation | None = None
         self._via: Channel | None = None
+        self._kind = StopKind.LEASE_LOST
         self._fired = threading.Event()
         self._awaited = asyncio.Event()
         # Keys whose effect was called, with no word yet that it did or did not commit.
@@ -88,14 +89,14 @@ class Token:
         self._fired.wait(seconds)
         self.raise_if_revoked()
 
-    def _fire(self, cause: Revocation | None, via: Channel) -> bool:
+    def _fire(self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST) -> bool:
         if self._via is not None:
             return False
-        self._cause = cause
+        self._cause, self._kind = cause, kind
         self._via = via
         self._fired.set()
         self._awaited.set()
         return True
 
     def _error(self) -> Revoked:
-        return Revoked(self._intent, self._cause, list(self._unresolved))
+        return Revoked(self._intent, self._cause, list(self._unresolved), self._kind)

@@ -13,6 +13,9 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from rescind import _client, _run
 from rescind._effects import Effect
+from rescind._endings import end_run
+from rescind._errors import Revoked
+from rescind._facts import RunFacts
 from rescind._holder import Holder
 from rescind_fence.history.model import Event
 from rescind_fence.tokens.model import Principal
@@ -40,7 +43,7 @@ def _blocking(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[C
     return call
 
 
-class Run(_run.RunFacts):
+class Run(RunFacts):
     def __init__(self, portal: BlockingPortal, inner: _run.Run) -> None:
         super().__init__(inner._holder, inner.scope)
         self._portal, self._inner = portal, inner
@@ -49,7 +52,28 @@ class Run(_run.RunFacts):
         """The same run, with its work placed in a scope beneath this one."""
         return Run(self._portal, self._inner.within(scope))
 
+    def on_stop(self, function: Callable[[Revoked], object]) -> None:
+        """Call a function if the run is stopped: after its body, latest first, and within the stop window."""
+        self._inner.on_stop(function)
+
+    def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call a function and keep its result. Under the same version, a finished step is not repeated."""
+        return _wait(self._portal, lambda: self._inner.step(name, function, *args, **kwargs))
+
     check = _blocking(_run.Run.check)
+    checkpoint = _blocking(_run.Run.checkpoint)
+    restore = _blocking(_run.Run.restore)
+    kept = _blocking(_run.Run.kept)
+    execute = _blocking(_run.Run.execute)
+    spawn = _blocking(_run.Run.spawn)
+    adopt = _blocking(_run.Run.adopt)
+    children = _blocking(_run.Run.children)
+    result = _blocking(_run.Run.result)
+    send = _blocking(_run.Run.send)
+    receive = _blocking(_run.Run.receive)
+    spend = _blocking(_run.Run.spend)
+    register_cleanup = _blocking(_run.Run.register_cleanup)
+    handoff = _blocking(_run.Run.handoff)
     perform = _blocking(_run.Run.perform)
     complete = _blocking(_run.Run.complete)
 
@@ -89,6 +113,19 @@ class Client:
     release = _blocking(_client.Client.release)
     holds = _blocking(_client.Client.holds)
     search_operations = _blocking(_client.Client.search_operations)
+    defer = _blocking(_client.Client.defer)
+    submit = _blocking(_client.Client.submit)
+    submit_many = _blocking(_client.Client.submit_many)
+    adopt = _blocking(_client.Client.adopt)
+    task = _blocking(_client.Client.task)
+    tasks = _blocking(_client.Client.tasks)
+    count_tasks = _blocking(_client.Client.count_tasks)
+    result = _blocking(_client.Client.result)
+    kept = _blocking(_client.Client.kept)
+    budget = _blocking(_client.Client.budget)
+    set_budget = _blocking(_client.Client.set_budget)
+    limits = _blocking(_client.Client.limits)
+    set_limits = _blocking(_client.Client.set_limits)
     create_token = _blocking(_client.Client.create_token)
     list_tokens = _blocking(_client.Client.list_tokens)
     revoke_token = _blocking(_client.Client.revoke_token)
@@ -103,7 +140,7 @@ class Client:
     def run(self, id: str, *, version: int, scope: str = "") -> Iterator[Run]:
         """Work under the version that you planned against. Raises `Revoked` if the run is revoked."""
         holder = Holder(self._inner._session, id)
-        _wait(self._portal, lambda: holder.open(version, scope))
+        _wait(self._portal, lambda: holder.open(holder.opening(version, scope)))
         error: BaseException | None = None
         try:
             yield Run(self._portal, _run.Run(holder, scope))
@@ -111,7 +148,7 @@ class Client:
             error = raised
             raise
         finally:
-            _wait(self._portal, lambda: holder.close(error))
+            _wait(self._portal, lambda: end_run(holder, error))
 
 
 @contextmanager

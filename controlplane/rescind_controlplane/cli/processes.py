@@ -80,6 +80,9 @@ def serve(
         int | None, typer.Option(help="Fixed at the store's first start; 16 if not given.")
     ] = None,
     concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Operations looked into at once.")] = 32,
+    room: Annotated[
+        int, typer.Option(min=2, help="Calls of each kind served at once; the rest are told when to retry.")
+    ] = 4096,
     limit: Annotated[
         list[str] | None,
         typer.Option(
@@ -118,7 +121,7 @@ def serve(
     milliseconds = {name: moments.from_seconds(value) for name, value in durations.items()}
     pacing = Pacing(concurrency, limits.pop("", Limit()), limits, **milliseconds)
     root_token = os.environ.get("RESCIND_ROOT_TOKEN", "").strip() or None
-    settings = plane.Settings(redis, nats, root_token, role, partitions, pacing)
+    settings = plane.Settings(redis, nats, root_token, role, partitions, pacing, room)
 
     async def until_stopped() -> None:
         stop = plane.stop_on_signals()

@@ -7,29 +7,20 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any, Self
 
-# The shell leaves a watcher in the new process group and then becomes the program. The watcher reads
-# a pipe that only we can write to; the kernel closes it when we die, and the watcher kills the group.
-_TETHER = (
-    """(trap '' TERM INT HUP; read _ <"/dev/fd/$0"; kill -s KILL 0) </dev/null >/dev/null 2>&1 & exec "$@" """
-)
+from rescind._tether import Tether
 
 
 class Child:
     def __init__(self, command: Sequence[str | os.PathLike[str]], **popen: Any) -> None:
         popen.setdefault("stdin", subprocess.DEVNULL)
-        watched, self._tether = os.pipe()
+        tether = self._tether = Tether(command)
         try:
             self.process: subprocess.Popen[Any] = subprocess.Popen(
-                ["/bin/sh", "-c", _TETHER, str(watched), *command],
-                pass_fds=[watched],
-                start_new_session=True,
-                **popen,
+                tether.command, pass_fds=[tether.watched], start_new_session=True, **popen
             )
         except BaseException:
-            os.close(self._tether)
+            tether.cut()
             raise
-        finally:
-            os.close(watched)
 
     def __enter__(self) -> Self:
         return self
@@ -60,9 +51,7 @@ class Child:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
-        if self._tether >= 0:
-            os.close(self._tether)
-            self._tether = -1
+        self._tether.cut()
         for stream in (self.process.stdin, self.process.stdout, self.process.stderr):
             if stream:
                 with contextlib.suppress(OSError):

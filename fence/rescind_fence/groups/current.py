@@ -1,4 +1,4 @@
-"""Reading an intent as it really stands: with every stop of its groups taken in first."""
+"""Reading an intent as it really stands: with its groups' stops and its deadline taken in first."""
 
 from typing import TypeVar
 
@@ -6,9 +6,10 @@ from rescind_fence import scopes
 from rescind_fence.groups import records, rules
 from rescind_fence.groups.records import Membership
 from rescind_fence.intents import records as intents
+from rescind_fence.intents import rules as intent_rules
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Query, each, together
+from rescind_fence.store.txn import Query, Txn, each, together
 
 T = TypeVar("T")
 
@@ -19,9 +20,10 @@ async def read(store: Store, keys: IntentKeys, query: Query[T]) -> T:
 
 async def read_with_groups(store: Store, keys: IntentKeys, query: Query[T]) -> tuple[list[Membership], T]:
     """One round trip, unless there is a stop to take in."""
+    everything = together(records.memberships(keys), intents.deadline(keys), query)
     while True:
-        joined, found = await store.read(keys.partition, together(records.memberships(keys), query))
-        if not any(membership.pending for membership in joined):
+        joined, deadline, found = await store.read(keys.partition, everything)
+        if not any(membership.pending for membership in joined) and (not deadline or store.now() < deadline):
             return joined, found
         await _take_in_one(store, keys)
 
@@ -32,7 +34,12 @@ async def catch_up(store: Store, keys: IntentKeys) -> None:
 
 async def _take_in_one(store: Store, keys: IntentKeys) -> None:
     state = await store.read(keys.partition, intents.state(keys, scopes.ROOT))
+    txn: Txn | None
     if behind := [membership for membership in state.groups if membership.pending]:
         oldest = min(behind, key=lambda membership: membership.pending[0].at)
+        txn = rules.take_in(keys, state, oldest, store.now())
+    else:
+        txn = intent_rules.expire(keys, state, store.now())
+    if txn:
         # If a guard fails, someone else has done it or changed the intent. The caller reads again.
-        await store.commit(keys.partition, rules.take_in(keys, state, oldest, store.now()))
+        await store.commit(keys.partition, txn)

@@ -37,6 +37,7 @@ from rescind_fence.store.txn import (
     one,
     optional,
 )
+from rescind_fence.tasks import lines
 
 _FENCE = "fence\0"
 _GENERATION = "generation\0"
@@ -131,6 +132,8 @@ def copy(partition: PartitionKeys, tenant: str, fence: GroupFence, now: int) -> 
         txn.write(
             Put(copies, _ANY, "1"), Job("walk", tenant, key, "").schedule(partition.chores, now, _WALK_RANK)
         )
+        if not fence.paused:
+            txn.write(lines.wake(partition, tenant, "", now))
     return txn
 
 
@@ -144,6 +147,11 @@ def ever_stopped(partition: PartitionKeys, tenant: str) -> Query[bool]:
 
 def not_stopped_since(keys: IntentKeys, generations: Iterable[tuple[str, int]]) -> list[Guard]:
     return [AtMost(keys.groups, _STOPPED + group, generation) for group, generation in generations]
+
+
+def as_seen(keys: IntentKeys, joined: Sequence[Membership]) -> list[Guard]:
+    """No group of the intent has been changed in any way, a resume included."""
+    return [AtMost(keys.groups, _GENERATION + m.group, m.fence.generation if m.fence else 0) for m in joined]
 
 
 def not_held(keys: IntentKeys, held: Iterable[str]) -> list[Guard]:

@@ -10,7 +10,8 @@ from rescind_fence.groups.records import Membership
 from rescind_fence.history.model import Source
 from rescind_fence.intents import records as intents
 from rescind_fence.intents import rules as intent_rules
-from rescind_fence.intents.model import REVOKING_EVENTS, Change, Revocation, StopKind
+from rescind_fence.intents.edit import Edit, source_of
+from rescind_fence.intents.model import ENDINGS, REVOKING_EVENTS, Change, Revocation, StopKind
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Plan, Txn
@@ -25,7 +26,7 @@ def change(
 ) -> Plan[GroupFence]:
     before = fence or GroupFence(request.selector)
     after = replace(before, generation=before.generation + 1)
-    source, at = intent_rules.source_of(origin, request.source), moments.to_date(now)
+    source, at = source_of(origin, request.source), moments.to_date(now)
     event = GroupEvent(
         request.action, after.generation, origin.principal.actor, source, request.reason, at, origin.trace_id
     )
@@ -55,10 +56,8 @@ def take_in(keys: IntentKeys, state: intents.State, membership: Membership, now:
     stop = membership.pending[0]
     role = Role.OWNER if stop.source == Source.USER else Role.SYSTEM
     origin = Origin(Principal("", keys.tenant, stop.actor, role), "", 0, stop.trace_id)
-    edit = intent_rules.Edit(
-        keys, origin, Change(keys.id, reason=stop.reason, source=Source(stop.source)), state, now
-    )
-    if (ended := edit.fence.hold) and ended.kind is not StopKind.PAUSED:
+    edit = Edit(keys, origin, Change(keys.id, reason=stop.reason, source=Source(stop.source)), state, now)
+    if (ended := edit.fence.hold) and ended.kind in ENDINGS:
         txn, epoch = Txn([intents.unchanged(keys, state.head)]), ended.epoch
     else:
         if stop.kind is StopKind.CANCELLED:

@@ -19,6 +19,7 @@ _ANNOUNCED = {
     EventKind.CANCEL_REQUESTED,
     EventKind.REOPENED,
     EventKind.PAUSED,
+    EventKind.DEFERRED,
     EventKind.RESUMED,
     EventKind.COMPLETED,
     EventKind.RECONCILIATION_FINISHED,
@@ -36,6 +37,12 @@ class Position(Protocol):
     def epoch(self) -> int: ...
     @property
     def scope(self) -> str: ...
+
+
+class Where(Struct, frozen=True):
+    version: int
+    epoch: int
+    scope: str
 
 
 class _Entry(Struct, array_like=True):

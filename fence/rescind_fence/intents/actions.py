@@ -15,10 +15,12 @@ from rescind_fence.groups import records as groups
 from rescind_fence.groups.model import TENANT
 from rescind_fence.groups.records import Membership
 from rescind_fence.intents import records, rules
+from rescind_fence.intents.edit import Edit
 from rescind_fence.intents.model import (
     Change,
     Complete,
     Create,
+    Defer,
     GetIntent,
     Intent,
     ListIntents,
@@ -30,9 +32,8 @@ from rescind_fence.intents.model import (
     Supersede,
 )
 from rescind_fence.intents.records import State
-from rescind_fence.intents.rules import Edit
 from rescind_fence.operations import records as operations
-from rescind_fence.operations.ledger import UNSETTLED, Bucket
+from rescind_fence.operations.ledger import CLEANUP_EPOCH, UNSETTLED, Bucket
 from rescind_fence.receipts import actions as receipts
 from rescind_fence.receipts import records as receipt_records
 from rescind_fence.receipts import rules as receipt_rules
@@ -75,6 +76,10 @@ async def pause(store: Store, origin: Origin, request: Pause) -> Intent:
     return await _change(store, origin, request.change, rules.pause)
 
 
+async def defer(store: Store, origin: Origin, request: Defer) -> Intent:
+    return await _change(store, origin, request.change, lambda edit: rules.defer(edit, request.until))
+
+
 async def resume(store: Store, origin: Origin, request: Resume) -> Intent:
     return await _change(store, origin, request.change, lambda e: rules.resume(e, request), essential=False)
 
@@ -97,7 +102,7 @@ async def complete(store: Store, origin: Origin, request: Complete) -> Intent:
 
     async def load() -> tuple[State, dict[Bucket, int], runs.Standing | None]:
         query = together(
-            records.state(keys, scopes.ROOT), operations.tally(keys, scopes.ROOT, index.EVER, UNSETTLED)
+            records.state(keys, scopes.ROOT), operations.tally(keys, scopes.ROOT, CLEANUP_EPOCH, UNSETTLED)
         )
         state, unsettled = await current.read(store, keys, query)
         if authority is None:
@@ -119,7 +124,7 @@ async def complete(store: Store, origin: Origin, request: Complete) -> Intent:
             )
         plan = rules.complete(edit, request.run, sum(unsettled.values()))
         if plan.txn:
-            plan.txn.require(*operations.none_in(keys, UNSETTLED, scopes.ROOT, index.EVER))
+            plan.txn.require(*operations.none_in(keys, UNSETTLED, scopes.ROOT, CLEANUP_EPOCH))
             if authority:
                 plan.txn.require(*runs.in_good_standing(keys, actor, authority, scopes.ROOT))
         return plan

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from rescind_fence import scopes
-from rescind_fence.intents.model import Revocation
+from rescind_fence.intents.model import ENDINGS, Revocation, StopKind
 from rescind_fence.store import codec, index
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.txn import (
@@ -48,6 +48,8 @@ class Fence(Struct, frozen=True, omit_defaults=True):
     replaced_by: Revocation | None = None
     # The cancel, pause or completion that keeps even new work out, until it is lifted.
     hold: Revocation | None = None
+    # The latest version whose work was cancelled or completed, which no later supersede brings back.
+    ended_through: int = 0
 
 
 def along(keys: IntentKeys, scope: str) -> Query[list[Fence]]:
@@ -85,6 +87,22 @@ def min_epoch(fences: Sequence[Fence]) -> int:
 
 def min_version(fences: Sequence[Fence]) -> int:
     return max((fence.min_version for fence in fences), default=0)
+
+
+def ended(fences: Sequence[Fence]) -> bool:
+    return any(fence.hold and fence.hold.kind in ENDINGS for fence in fences)
+
+
+def stale(fences: Sequence[Fence], version: int) -> bool:
+    """What a version made is no longer what is wanted. Completing the intent leaves it good."""
+    return version < min_version(fences)
+
+
+def fate(fences: Sequence[Fence], version: int) -> StopKind | None:
+    """Whether work of a version was ended (`cancelled`), replaced (`superseded`), or is still wanted."""
+    if any(version <= fence.ended_through for fence in fences):
+        return StopKind.CANCELLED
+    return StopKind.SUPERSEDED if version < min_version(fences) else None
 
 
 def save(keys: IntentKeys, fence: Fence) -> list[Write]:

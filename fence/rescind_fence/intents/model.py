@@ -4,9 +4,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rescind_fence import limits, scopes
+from rescind_fence.budgets.model import Pot, check_amounts
 from rescind_fence.errors import Invalid
 from rescind_fence.history.model import Event, EventKind, Source
 from rescind_fence.wire import Page, Request
@@ -15,6 +16,7 @@ from rescind_fence.wire import Page, Request
 class Status(StrEnum):
     ACTIVE = "active"
     PAUSED = "paused"
+    DEFERRED = "deferred"
     CANCEL_REQUESTED = "cancel_requested"
     CANCELLING = "cancelling"
     CANCELLED = "cancelled"
@@ -37,6 +39,9 @@ class Level(StrEnum):
     def exceeds(self, other: "Level") -> bool:
         return LEVELS.index(self) > LEVELS.index(other)
 
+    def lesser(self, other: "Level | None") -> "Level":
+        return other if other and self.exceeds(other) else self
+
 
 LEVELS = list(Level)
 
@@ -45,21 +50,27 @@ class StopKind(StrEnum):
     CANCELLED = "cancelled"
     SUPERSEDED = "superseded"
     PAUSED = "paused"
+    DEFERRED = "deferred"
     COMPLETED = "completed"
-    # A run's own misfortune; no change to the intent has this kind.
+    # These end one run, and no change to the intent has them.
     LEASE_LOST = "lease_lost"
+    DRAINED = "drained"
+    HANDED_OFF = "handed_off"
 
 
 REVOKING_EVENTS = {
     StopKind.CANCELLED: EventKind.CANCEL_REQUESTED,
     StopKind.SUPERSEDED: EventKind.SUPERSEDED,
     StopKind.PAUSED: EventKind.PAUSED,
+    StopKind.DEFERRED: EventKind.DEFERRED,
     StopKind.COMPLETED: EventKind.COMPLETED,
 }
 _STOP_KINDS: dict[str, StopKind] = {event: kind for kind, event in REVOKING_EVENTS.items()}
 ENDINGS = (StopKind.CANCELLED, StopKind.COMPLETED)
+# After these the same version goes on.
+SUSPENSIONS = (StopKind.PAUSED, StopKind.DEFERRED)
 # The fields of a revocation that its event carries as details, when they are set.
-REVOCATION_DETAILS = ("scope_unused", "run", "group", "generation")
+REVOCATION_DETAILS = ("scope_unused", "run", "group", "generation", "until")
 
 
 class Revocation(Struct, frozen=True):
@@ -84,6 +95,8 @@ class Revocation(Struct, frozen=True):
     # `epoch` and `version` are 0 until the intent has taken it in as a revocation of its own.
     group: str | None = None
     generation: int = 0
+    # When a deferral lifts by itself.
+    until: datetime | None = None
 
     @classmethod
     def of(cls, event: Event) -> "Revocation | None":
@@ -91,6 +104,8 @@ class Revocation(Struct, frozen=True):
             return None
         cause = event.scope, event.actor, event.source, event.reason, event.at, event.trace_id
         extras = {name: event.details[name] for name in REVOCATION_DETAILS if name in event.details}
+        if "until" in extras:
+            extras["until"] = datetime.fromisoformat(extras["until"])
         return cls(kind, event.epoch, event.new_version, *cause, **extras)
 
     def where(self) -> str:
@@ -101,7 +116,15 @@ class Revocation(Struct, frozen=True):
     def describe(self) -> str:
         """As in "paused at 10:08:11 UTC by 'ana' ('lunch')"."""
         why = f" ({limits.clip(self.reason)!r})" if self.reason else ""
-        return f"{self.kind}{self.where()} at {self.at:%H:%M:%S} UTC by {self.actor!r}{why}"
+        until = f", until {self.until:%Y-%m-%d %H:%M:%S} UTC" if self.until else ""
+        return f"{self.kind}{self.where()} at {self.at:%H:%M:%S} UTC by {self.actor!r}{why}{until}"
+
+    @property
+    def ends_versions_through(self) -> int:
+        """Tasks of this version and earlier, in its scope, do not go on as they are."""
+        if self.kind in SUSPENSIONS:
+            return 0
+        return self.version if self.kind is StopKind.COMPLETED else self.version - 1
 
 
 class Version(Struct, frozen=True):
@@ -114,6 +137,8 @@ class Version(Struct, frozen=True):
     groups: tuple[str, ...]
     # The most authority that any effect may use under this version.
     ceiling: Level
+    # When the intent is cancelled, unless it has ended by then.
+    deadline: datetime | None
     # The part of the intent that the change applied to.
     scope: str
     actor: str
@@ -142,8 +167,10 @@ class Wanted(Struct, frozen=True):
     parameters: dict[str, Any] | None = None
     constraints: tuple[str, ...] | None = None
     ceiling: Level | None = None
+    deadline: datetime | None = None
 
     def check(self) -> None:
+        limits.moment("the deadline", self.deadline)
         if self.objective is not None:
             if not self.objective.strip():
                 raise Invalid("the objective is empty")
@@ -176,8 +203,10 @@ class Create(Request[Intent], frozen=True):
     change: Change
     wanted: Wanted
     groups: tuple[str, ...] = ()
+    budget: dict[Pot, float | None] = field(default_factory=dict)
 
     def check(self) -> None:
+        check_amounts(self.budget)
         self.change.check()
         self.wanted.check()
         limits.names("group", self.groups, limits.GROUPS)
@@ -216,6 +245,18 @@ class Pause(Request[Intent], frozen=True):
 
     def check(self) -> None:
         self.change.check()
+
+
+class Defer(Request[Intent], frozen=True):
+    method = "intent.defer"
+    changes = True
+
+    change: Change
+    until: datetime
+
+    def check(self) -> None:
+        self.change.check()
+        limits.moment("until", self.until)
 
 
 class WhichPause(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """How intents, their versions and their revocations are kept."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from msgspec import Struct
 
@@ -16,6 +17,8 @@ from rescind_fence.store.agenda import Job
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.txn import (
     Add,
+    Before,
+    Drop,
     Equals,
     Get,
     Guard,
@@ -34,6 +37,7 @@ from rescind_fence.store.txn import (
 _HEAD = "head"
 _REVISION = "revision"
 _EPOCH = "epoch"
+_DEADLINE = "deadline"
 _VERSION = "version\0"
 _REVOCATION = "revocation\0"
 _REVOCATIONS = "revocation"
@@ -44,6 +48,7 @@ UNSWEPT = "unswept"
 _HELD_STATUS = {
     StopKind.CANCELLED: Status.CANCEL_REQUESTED,
     StopKind.PAUSED: Status.PAUSED,
+    StopKind.DEFERRED: Status.DEFERRED,
     StopKind.COMPLETED: Status.COMPLETED,
 }
 
@@ -93,12 +98,37 @@ def epoch(keys: IntentKeys) -> Query[int | None]:
     return optional(Get(keys.state, _EPOCH), int)
 
 
+def revision(keys: IntentKeys) -> Query[str | None]:
+    return optional(Get(keys.state, _REVISION), str)
+
+
+def at_revision(keys: IntentKeys, expected: str | None) -> Guard:
+    return Equals(keys.state, _REVISION, expected)
+
+
 def at_epoch(keys: IntentKeys, expected: int) -> Guard:
     return Equals(keys.state, _EPOCH, str(expected))
 
 
 def unchanged(keys: IntentKeys, seen: Head | None) -> Guard:
-    return Equals(keys.state, _REVISION, str(seen.revision) if seen else None)
+    return at_revision(keys, str(seen.revision) if seen else None)
+
+
+def deadline(keys: IntentKeys) -> Query[int | None]:
+    """None as well once the intent has ended."""
+    return optional(Get(keys.state, _DEADLINE), int)
+
+
+def in_time(keys: IntentKeys) -> Guard:
+    return Before(keys.state, _DEADLINE)
+
+
+def set_deadline(keys: IntentKeys, at: datetime | None) -> list[Write]:
+    job = Job.of("timer", keys, "")
+    if at is None:
+        return [Drop(keys.state, _DEADLINE), job.finish(keys.partition.chores)]
+    due = moments.from_date(at)
+    return [Put(keys.state, _DEADLINE, str(due)), job.schedule(keys.partition.chores, due)]
 
 
 def state(keys: IntentKeys, scope: str) -> Query[State]:
@@ -156,6 +186,10 @@ def save_revocation(keys: IntentKeys, made: Revocation, now: int) -> list[Write]
         Add(keys.index, index.member(UNSWEPT, made.scope, made.epoch)),
         reconciliation(keys, made.epoch).schedule(keys.partition.chores, now),
     ]
+
+
+def deferral(keys: IntentKeys, at: int) -> Job:
+    return Job.of("timer", keys, str(at))
 
 
 def reconciliation(keys: IntentKeys, at: int) -> Job:

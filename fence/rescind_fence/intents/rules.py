@@ -1,172 +1,35 @@
 """What each change does to an intent: (state, request, time) in, a transaction out."""
 
-from typing import Any
+from datetime import datetime
 
-from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from rescind_fence import moments
-from rescind_fence.errors import Conflict, Forbidden
-from rescind_fence.groups import records as groups
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind, Source
-from rescind_fence.intents import fences, records
-from rescind_fence.intents.fences import Fence
+from rescind_fence.budgets import records as budgets
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import records
+from rescind_fence.intents.edit import Edit
 from rescind_fence.intents.model import (
     ENDINGS,
-    REVOCATION_DETAILS,
     REVOKING_EVENTS,
+    SUSPENSIONS,
     Change,
     Create,
     Intent,
-    Level,
     Reopen,
     Resume,
     Revocation,
     StopKind,
     Supersede,
-    Version,
-    Wanted,
     WhichPause,
 )
-from rescind_fence.intents.records import Head, State
+from rescind_fence.intents.records import State
 from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.store.origin import system
 from rescind_fence.store.txn import Plan, Txn
-from rescind_fence.tokens.model import Role
+from rescind_fence.tasks import lines
 
-_SYSTEM_SOURCES = (Source.SYSTEM, Source.POLICY, Source.EXTERNAL_EVENT)
-_KEEP = Wanted()
 _PROMPT = 250
-
-
-class _Where(Struct):
-    version: int
-    epoch: int
-    scope: str
-
-
-class Edit:
-    """One change in the making: the head and one scope's fence, as they were and as they will be."""
-
-    def __init__(self, keys: IntentKeys, origin: Origin, change: Change, state: State, now: int) -> None:
-        self.keys, self.origin, self.change, self.state, self.now = keys, origin, change, state, now
-        self.source = source_of(origin, change.source)
-        self.head = state.head or Head(revision=0, epoch=1, current=self._blank())
-        self.fence = next((f for f in state.fences if f.scope == change.scope), Fence(change.scope))
-        self._revocation: Revocation | None = None
-
-    def require_intent(self) -> None:
-        if self.state.head is None:
-            raise records.missing(self.keys)
-
-    def require_version(self) -> None:
-        expected, current = self.change.expected_version, self.head.current
-        if expected is None or expected == current.version:
-            return
-        if expected > current.version:
-            raise self.conflict(f"has no version {expected}; the latest is {current.version}")
-        why = f" ({current.reason!r})" if current.reason else ""
-        raise self.conflict(
-            f"has moved on from version {expected}: {current.actor!r} made version {current.version} at "
-            f"{current.at:%H:%M:%S} UTC{why}. Read it, and make the change against {current.version}"
-        )
-
-    def require_not_ended(self, *, except_here: bool = False) -> None:
-        for fence in self.state.fences:
-            if fence.hold and fence.hold.kind in ENDINGS and not (except_here and fence is self.fence):
-                raise self.conflict(f"was {fence.hold.describe()}; reopen that first")
-
-    def conflict(self, problem: str) -> Conflict:
-        return Conflict(f"intent {self.keys.id!r} {problem}", self.head.current.version)
-
-    def new_version(self, wanted: Wanted = _KEEP) -> None:
-        """Make the next version, and make every earlier one stale in this scope."""
-        version = replace(
-            self.head.current,
-            **{name: value for name, value in asdict(wanted).items() if value is not None},
-            version=self.head.current.version + 1,
-            scope=self.change.scope,
-            actor=self.origin.principal.actor,
-            source=self.source,
-            reason=self.change.reason,
-            at=moments.to_date(self.now),
-        )
-        self.head = replace(self.head, current=version)
-        self.fence = replace(self.fence, min_version=version.version)
-
-    def revoke(
-        self, kind: StopKind, run: str | None = None, *, of_group: Revocation | None = None
-    ) -> Revocation:
-        """Take the next epoch, and fence every earlier one in this scope."""
-        made = self._revocation = Revocation(
-            kind=kind,
-            epoch=self.head.epoch + 1,
-            version=self.head.current.version,
-            scope=self.change.scope,
-            actor=self.origin.principal.actor,
-            source=self.source,
-            reason=self.change.reason,
-            at=of_group.at if of_group else moments.to_date(self.now),
-            trace_id=self.origin.trace_id,
-            scope_unused=self.state.scope_unused,
-            run=run,
-            group=of_group.group if of_group else None,
-            generation=of_group.generation if of_group else 0,
-        )
-        # A supersede does not lift a pause, and a group's pause is held, and lifted, at the group.
-        holds = kind in ENDINGS or (kind is StopKind.PAUSED and not of_group)
-        self.head = replace(self.head, epoch=made.epoch, last_revocation=made)
-        self.fence = replace(
-            self.fence,
-            min_epoch=made.epoch,
-            replaced_by=made if kind in (StopKind.CANCELLED, StopKind.SUPERSEDED) else self.fence.replaced_by,
-            hold=made if holds else self.fence.hold,
-        )
-        return made
-
-    def lift(self) -> None:
-        self.fence = replace(self.fence, hold=None)
-
-    def txn(self, kind: EventKind, **details: Any) -> Txn:
-        keys, before = self.keys, self.state.head
-        txn = records.save(keys, before, replace(self.head, revision=self.head.revision + 1))
-        txn.write(*fences.save(keys, self.fence))
-        if made := self._revocation:
-            txn.write(*records.save_revocation(keys, made, self.now))
-            if made.scope_unused:
-                txn.require(fences.still_unused(keys, made.scope))
-            set_apart = ((name, getattr(made, name)) for name in REVOCATION_DETAILS)
-            details |= {name: value for name, value in set_apart if value or value == ""}
-        if before is None:
-            txn.write(*groups.join(keys, self.state.groups))
-        where = _Where(self.head.current.version, self.head.epoch, self.change.scope)
-        old_version = before.current.version if before else 0
-        txn.write(
-            history.append(
-                keys,
-                self.origin,
-                self.now,
-                kind,
-                where,
-                self.change.reason,
-                old_version=old_version,
-                source=self.source,
-                **details,
-            )
-        )
-        return txn
-
-    def plan(self, kind: EventKind, **details: Any) -> Plan[Intent]:
-        return Plan(self.view(), self.txn(kind, **details), remember=True)
-
-    def view(self) -> Intent:
-        holds = [hold for hold in self.state.own_holds if hold.scope != self.fence.scope]
-        holds += [self.fence.hold] if self.fence.hold else []
-        return records.view(self.keys, self.head, replace(self.state, own_holds=holds).holds)
-
-    def _blank(self) -> Version:
-        return Version(0, "", {}, (), (), Level.PRIVILEGED, "", "", "", "", moments.to_date(self.now))
 
 
 def create(edit: Edit, request: Create) -> Plan[Intent]:
@@ -175,7 +38,9 @@ def create(edit: Edit, request: Create) -> Plan[Intent]:
         raise edit.conflict(f"already exists, and was {hold.describe()}" if hold else "already exists")
     edit.new_version(request.wanted)
     edit.head = replace(edit.head, current=replace(edit.head.current, groups=request.groups))
-    return edit.plan(EventKind.CREATED)
+    txn = edit.txn(EventKind.CREATED, **({"budget": request.budget} if request.budget else {}))
+    txn.write(*budgets.allow(edit.keys, budgets.INTENT, request.budget))
+    return Plan(edit.view(), txn, remember=True)
 
 
 def supersede(edit: Edit, request: Supersede) -> Plan[Intent]:
@@ -198,7 +63,7 @@ def cancel(edit: Edit, leave_fence: bool) -> Plan[Revocation]:
             return Plan(fence.hold)
     edit.new_version()
     made = edit.revoke(StopKind.CANCELLED)
-    return Plan(made, edit.txn(REVOKING_EVENTS[made.kind]), remember=True)
+    return Plan(made, edit.txn(EventKind.CANCEL_REQUESTED), remember=True)
 
 
 def reopen(edit: Edit, request: Reopen) -> Plan[Intent]:
@@ -212,6 +77,9 @@ def reopen(edit: Edit, request: Reopen) -> Plan[Intent]:
     edit.new_version(request.wanted)
     if not edit.head.current.objective:
         raise edit.conflict("was cancelled before it was created, so reopening it needs an objective")
+    if (deadline := edit.head.current.deadline) and moments.from_date(deadline) <= edit.now:
+        # Kept, it would end the intent again at once.
+        edit.head = replace(edit.head, current=replace(edit.head.current, deadline=None))
     edit.fence = replace(edit.fence, replaced_by=edit.fence.hold)
     edit.lift()
     return edit.plan(EventKind.REOPENED)
@@ -225,19 +93,46 @@ def pause(edit: Edit) -> Plan[Intent]:
     return edit.plan(REVOKING_EVENTS[edit.revoke(StopKind.PAUSED).kind])
 
 
+def defer(edit: Edit, until: datetime) -> Plan[Intent]:
+    edit.require_intent()
+    edit.require_version()
+    edit.require_not_ended()
+    if (hold := edit.fence.hold) and hold.kind is StopKind.PAUSED:
+        raise edit.conflict(f"was {hold.describe()}, and a deferral would lift that; resume it first")
+    made = edit.revoke(StopKind.DEFERRED, until=edit.ahead("until", until))
+    txn = edit.txn(EventKind.DEFERRED)
+    timer = records.deferral(edit.keys, made.epoch)
+    txn.write(timer.schedule(edit.keys.partition.chores, moments.from_date(until)))
+    return Plan(edit.view(), txn, remember=True)
+
+
+def expire(keys: IntentKeys, state: State, now: int) -> Txn | None:
+    """Cancel an intent whose deadline has passed."""
+    change = Change(keys.id, reason="its deadline passed")
+    edit = Edit(keys, system(keys.tenant), change, state, now)
+    deadline = edit.head.current.deadline
+    return cancel(edit, leave_fence=False).txn if deadline and moments.from_date(deadline) <= now else None
+
+
 def resume(edit: Edit, request: Resume) -> Plan[Intent]:
     edit.require_intent()
     edit.require_version()
     edit.require_not_ended()
     hold = edit.fence.hold
     if hold is None:
-        elsewhere = next((h for h in edit.state.holds if h.kind is StopKind.PAUSED), None)
+        elsewhere = next((h for h in edit.state.holds if h.kind in SUSPENSIONS), None)
         hint = f"; it was {elsewhere.describe()}" if elsewhere else ""
         raise edit.conflict(f"has no pause to lift{_in_scope(edit)}{hint}")
     if not meant(request.which, hold.epoch, hold, edit.now):
         raise edit.conflict(not_meant(hold))
+    return lift(edit, hold)
+
+
+def lift(edit: Edit, hold: Revocation) -> Plan[Intent]:
     edit.lift()
-    return edit.plan(EventKind.RESUMED, pause=hold.epoch)
+    txn = edit.txn(EventKind.RESUMED, pause=hold.epoch)
+    txn.write(lines.wake(edit.keys.partition, edit.keys.tenant, edit.keys.id, edit.now))
+    return Plan(edit.view(), txn, remember=bool(edit.origin.request))
 
 
 def complete(edit: Edit, run: str | None, open_operations: int) -> Plan[Intent]:
@@ -265,12 +160,3 @@ def not_meant(pause: Revocation) -> str:
 
 def _in_scope(edit: Edit) -> str:
     return f" in scope {edit.change.scope!r}" if edit.change.scope else " as a whole"
-
-
-def source_of(origin: Origin, claimed: Source | None) -> Source:
-    own = history.source_of(origin)
-    if claimed is None or claimed is own:
-        return own
-    if origin.principal.role is Role.SYSTEM and claimed in _SYSTEM_SOURCES:
-        return claimed
-    raise Forbidden(f"a token with the role {origin.principal.role} cannot give {claimed} as its source")

@@ -6,6 +6,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from rescind_fence import moments, scopes
+from rescind_fence.budgets import records as budgets
+from rescind_fence.budgets.model import pot_for
+from rescind_fence.cleanups import records as cleanups
+from rescind_fence.cleanups.gate import CleanupGate
 from rescind_fence.errors import NotFound
 from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
@@ -29,7 +33,7 @@ from rescind_fence.operations.model import (
 from rescind_fence.operations.questions import OfferEffects
 from rescind_fence.refusals import Decision
 from rescind_fence.runs import records as runs
-from rescind_fence.store import codec, index
+from rescind_fence.store import codec, index, values
 from rescind_fence.store import keys as key_names
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
@@ -42,7 +46,10 @@ from rescind_fence.tokens.model import Role
 async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
     origin.principal.require_grant(request.effect.name, request.effect.target)
     actor, keys = origin.principal.actor, store.intent(origin.principal.tenant, request.authority.intent)
-    before = Gate(keys, origin, request)
+    before = _gate(keys, origin, request)
+    plain = not (
+        request.authority.mandate.cleanup or gate.beyond_authority(request.authority, request.effect)
+    )
     admission = await store.transact(
         keys.partition,
         partial(_scene, store, before),
@@ -50,7 +57,7 @@ async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
         origin,
         once=Admission,
         # Only an admission's guards prove the scene that it assumed.
-        assume=None if before.level_refusal() else Scene.plain(actor, request),
+        assume=Scene.plain(actor, request) if plain else None,
         essential=False,
     )
     if before.admitted and admission.attempt and not admission.refusal:
@@ -66,7 +73,7 @@ async def enquire(store: Store, origin: Origin, request: Enquire) -> Decision | 
     asked = request.admit
     origin.principal.require_grant(asked.effect.name, asked.effect.target)
     keys = store.intent(origin.principal.tenant, asked.authority.intent)
-    before = Gate(keys, origin, asked)
+    before = _gate(keys, origin, asked)
     return before.refusal(await _scene(store, before))
 
 
@@ -114,9 +121,7 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
     if origin.principal.role is Role.WORKER:
         origin.principal.require_grant(attempt.effect.name, attempt.effect.target)
     fields = records.arguments_field(key, attempt), records.result_field(key, attempt.fingerprint)
-    arguments, result = await store.read(
-        keys.partition, each([records.value(keys, field) for field in fields])
-    )
+    arguments, result = await store.read(keys.partition, each([values.read(keys, field) for field in fields]))
     return OperationDetail(
         **ledger.entry_fields(key, attempt),
         idempotency_key=ledger.idempotency_key(keys.tenant, keys.id, key, attempt),
@@ -129,25 +134,37 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
 async def offer(store: Store, origin: Origin, request: OfferEffects) -> None:
     until = store.now() + moments.from_seconds(request.seconds)
     txn = Txn()
-    for effect, target in request.effects:
-        origin.principal.require_grant(effect, target)
-        key = key_names.answerers(origin.principal.tenant, effect, target)
-        txn.write(Prune(key), Add(key, request.address, until))
+    for listing, pairs in ((key_names.answerers, request.effects), (key_names.performers, request.performs)):
+        for effect, target in pairs:
+            origin.principal.require_grant(effect, target)
+            key = listing(origin.principal.tenant, effect, target)
+            txn.write(Prune(key), Add(key, request.address, until))
     await store.commit(store.home, txn, deadline=origin.deadline)
+
+
+def _gate(keys: IntentKeys, origin: Origin, request: Admit) -> Gate:
+    return (CleanupGate if request.authority.mandate.cleanup else Gate)(keys, origin, request)
 
 
 async def _scene(store: Store, before: Gate) -> Scene:
     keys, actor, request = before.keys, before.actor, before.request
+    mandate = request.authority.mandate
     query = build(
         Scene,
         runs.standing(keys, actor, request.authority, request.scope),
         records.operation(keys, request.key),
-        records.value(keys, records.result_field(request.key, before.fingerprint)),
+        values.read(keys, records.result_field(request.key, before.fingerprint)),
         records.indexed(keys, index.overlapping(records.PREDECESSOR, request.scope), gate.VIEW),
         each([records.operation(keys, key) for key in request.replaces]),
         one(Members(keys.index, [gate.ALL_UNSWEPT], gate.VIEW), list),
         groups.copies(keys.partition, keys.tenant, before.holdable),
+        budgets.purses(keys, mandate.accounts, pot_for(mandate.speculative)),
     )
+    if isinstance(before, CleanupGate):
+        scene, before.errand = await store.read(
+            keys.partition, together(query, cleanups.errand(keys, request.key))
+        )
+        return replace(scene, predecessors=())
     scene = await current.read(store, keys, query)
     if spans := gate.unflagged_spans(request.scope, scene.unswept):
         return replace(

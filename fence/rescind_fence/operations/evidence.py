@@ -154,7 +154,7 @@ class Amendment:
 
     def _note_fences(self, path: Sequence[Fence]) -> None:
         before, after = self.before, self.attempt
-        if not before.unresolved and before.state is after.state:
+        if after.cleanup or (not before.unresolved and before.state is after.state):
             return
         if not after.revoked_by and after.epoch < (floor := fences.min_epoch(path)):
             self.set(revoked_by=floor)

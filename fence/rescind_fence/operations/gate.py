@@ -11,6 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import limits, scopes
+from rescind_fence.budgets import records as budgets
+from rescind_fence.budgets import rules as budget_rules
+from rescind_fence.budgets.model import pot_for
+from rescind_fence.budgets.records import Purse
 from rescind_fence.groups import records as groups
 from rescind_fence.groups.model import GroupFence, Kind, Selector
 from rescind_fence.history import records as history
@@ -20,10 +24,11 @@ from rescind_fence.intents.model import Level
 from rescind_fence.intents.records import UNSWEPT
 from rescind_fence.operations import ledger, records
 from rescind_fence.operations.ledger import Attempt, Record
-from rescind_fence.operations.model import Admission, Admit, Committed, CommittedUnrecorded, State
+from rescind_fence.operations.model import Admission, Admit, Committed, CommittedUnrecorded, EffectSpec, State
 from rescind_fence.refusals import Decision, NextAction, ReasonCode, refuse
 from rescind_fence.runs import records as runs
 from rescind_fence.runs import rules as run_rules
+from rescind_fence.runs.model import Authority
 from rescind_fence.runs.records import Standing
 from rescind_fence.store import index
 from rescind_fence.store.codec import Stored
@@ -52,7 +57,9 @@ class Scene(Struct, frozen=True):
     unswept: Sequence[str] = ()
     # The fences on this effect and on this worker's labels.
     holds: Sequence[GroupFence | None] = ()
-    # What those sweeps would flag in overlapping scopes.
+    # The pots that the run draws on.
+    purses: Sequence[Purse] = ()
+    # What the sweeps would flag in overlapping scopes.
     unflagged: Indexed = ()
 
     @classmethod
@@ -63,6 +70,20 @@ class Scene(Struct, frozen=True):
 def unflagged_spans(scope: str, unswept: Sequence[str]) -> list[Span]:
     revocations = map(index.split, unswept)
     return [span for _, revoked, epoch, _ in revocations for span in records.unflagged(revoked, epoch, scope)]
+
+
+def beyond_authority(authority: Authority, effect: EffectSpec) -> Decision | None:
+    level, ceiling, delegated = effect.authority, authority.ceiling, authority.mandate.effects
+    if delegated is not None and effect.name not in delegated:
+        return refuse(
+            ReasonCode.NOT_DELEGATED, f"this task was not given the effect {effect.name!r}", effect.name
+        )
+    if level.exceeds(ceiling):
+        message = f"the effect needs {level} authority, and this run has no more than {ceiling}"
+        return refuse(ReasonCode.ABOVE_CEILING, message, level, ceiling)
+    if level is Level.PRIVILEGED:
+        return refuse(ReasonCode.APPROVAL_REQUIRED, "a privileged effect needs an approval, and has none")
+    return None
 
 
 class Gate:
@@ -83,15 +104,14 @@ class Gate:
 
     def refusal(self, scene: Scene) -> Decision | None:
         record = scene.operation.record if scene.operation else None
-        if (
-            refusal := run_rules.judge(self.actor, self.request.authority, scene.standing)
-            or self.level_refusal()
+        if refusal := self._unauthorised(scene) or beyond_authority(
+            self.request.authority, self.request.effect
         ):
             return refusal
         if record and (refusal := self._key(record)):
             return refusal
         replay = record is not None and record.deciding.state is State.COMMITTED
-        return None if replay else _held(scene) or self._predecessors(scene)
+        return None if replay else _held(scene) or self._obstacle(scene)
 
     def decide(self, scene: Scene, now: int) -> Plan[Admission]:
         record = scene.operation.record if scene.operation else None
@@ -106,9 +126,7 @@ class Gate:
         keys, key = self.keys, self.request.key
         self.admitted = ledger.with_attempts(record or Record(key, ()), [attempt])
         txn = records.save(keys, scene.operation, self.admitted)
-        txn.require(
-            *self._authorised(), *groups.not_held(keys, self.holdable), *self._no_other_predecessors(scene)
-        )
+        txn.require(*self._authorised(), *groups.not_held(keys, self.holdable), *self._no_obstacle(scene))
         self._acknowledge(txn, scene, attempt, now)
         # Legal, since earlier work may never have got that far, but it is also what a misspelling looks like.
         unknown = [
@@ -124,14 +142,11 @@ class Gate:
         )
         return Plan(self._admission(attempt), txn)
 
-    def level_refusal(self) -> Decision | None:
-        level, ceiling = self.request.effect.authority, self.request.authority.ceiling
-        if level.exceeds(ceiling):
-            message = f"the effect needs {level} authority, and this version allows no more than {ceiling}"
-            return refuse(ReasonCode.ABOVE_CEILING, message, level, ceiling)
-        if level is Level.PRIVILEGED:
-            return refuse(ReasonCode.APPROVAL_REQUIRED, "a privileged effect needs an approval, and has none")
-        return None
+    def _unauthorised(self, scene: Scene) -> Decision | None:
+        return run_rules.judge(self.actor, self.request.authority, scene.standing)
+
+    def _obstacle(self, scene: Scene) -> Decision | None:
+        return budget_rules.shortfall(scene.purses) or self._predecessors(scene)
 
     def _key(self, record: Record) -> Decision | None:
         attempt, key = record.deciding, record.key
@@ -182,11 +197,12 @@ class Gate:
             )
         return None
 
-    def _no_other_predecessors(self, scene: Scene) -> list[Guard]:
-        keys, request = self.keys, self.request
+    def _no_obstacle(self, scene: Scene) -> list[Guard]:
+        keys, request, mandate = self.keys, self.request, self.request.authority.mandate
         found = [*scene.predecessors, *scene.unflagged]
         seen = [member for member, _ in found]
         return [
+            *budgets.affords(keys, mandate.accounts, pot_for(mandate.speculative)),
             Empty(keys.index, ALL_UNSWEPT, scene.unswept),
             *(Empty(keys.index, span, seen) for span in unflagged_spans(request.scope, scene.unswept)),
             *(
@@ -237,7 +253,7 @@ class Gate:
 
     def _resent(self, scene: Scene, own: Attempt, now: int) -> Plan[Admission]:
         """The first answer went astray, so the effect has not started, and the fences get another say."""
-        refusal = run_rules.judge(self.actor, self.request.authority, scene.standing) or _held(scene)
+        refusal = self._unauthorised(scene) or _held(scene)
         if not refusal and (own.state is not State.IN_FLIGHT or own.reported or now >= own.deadline):
             refusal = refuse(ReasonCode.ADMISSION_LAPSED, "the admission lapsed before its answer arrived")
         if not refusal:
@@ -266,11 +282,16 @@ class Gate:
             fingerprint=self.fingerprint,
             admitted_at=now,
             chosen_idempotency_key=request.idempotency_key,
+            task=authority.mandate.task,
+            cleanup=authority.mandate.cleanup,
         )
         return replace(attempt, look_at=attempt.deadline + REPORT_GRACE)
 
     def _event(self, kind: EventKind, where: Attempt, now: int, /, **details: Any) -> Append:
-        details = {"run": where.run, "key": self.request.key, "effect": self.request.effect.name} | details
+        request = self.request
+        details = (
+            run_rules.named(request.authority) | {"key": request.key, "effect": request.effect.name} | details
+        )
         return history.append(self.keys, self.origin, now, kind, where, **details)
 
 

@@ -18,6 +18,8 @@ from rescind_fence.operations.model import (
 )
 from rescind_fence.store import index
 
+CLEANUP_EPOCH = index.EVER - 1
+
 
 class Attempt(Struct, frozen=True, omit_defaults=True):
     number: int
@@ -33,6 +35,9 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     fingerprint: str
     admitted_at: int
     chosen_idempotency_key: str | None = None
+    task: str = ""
+    # Registered clean-up, which no revocation applies to.
+    cleanup: bool = False
 
     state: State = State.IN_FLIGHT
     evidence: Evidence | None = None
@@ -67,7 +72,18 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     @property
     def sweep_epoch(self) -> int | None:
         """Revocations after this epoch have something to do: flag it, or bring its next look forward."""
-        return max(self.epoch, self.swept) if self.open or not self.revoked_by else None
+        return max(self.filed_at, self.swept) if self.open or not self.revoked_by else None
+
+    @property
+    def filed_at(self) -> int:
+        """The epoch that it is indexed under. Clean-up comes after every revocation, and is counted apart."""
+        return CLEANUP_EPOCH if self.cleanup else self.epoch
+
+    @property
+    def bars_retry(self) -> bool:
+        """Nobody knows enough for its task to be run again. A pending one is known to be under way."""
+        repeatable = self.state is State.NOT_FOUND and self.effect.idempotent
+        return self.unresolved and not (self.pending or repeatable)
 
     @property
     def unresolved(self) -> bool:

@@ -280,9 +280,8 @@ class SearchOperations(Request[Page[FoundOperation]], frozen=True):
     def check(self) -> None:
         if self.effect is not None:
             limits.name("effect name", self.effect)
-        for what, moment in (("since", self.since), ("until", self.until)):
-            if moment and (moment.tzinfo is None or moment.year < 1971):
-                raise Invalid(f"{what} must be a time after 1970, with a time zone")
+        limits.moment("since", self.since)
+        limits.moment("until", self.until)
         limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Evidence, WireFinding
+from rescind_fence.operations.model import Admit, Evidence, WireFinding
 from rescind_fence.wire import Request
 
 
@@ -19,13 +19,15 @@ class OfferEffects(Request[None], frozen=True):
     address: str
     effects: list[tuple[str, str]]
     seconds: float
+    # And send me clean-up that uses these.
+    performs: list[tuple[str, str]] = field(default_factory=list)
 
     def check(self) -> None:
         if not subjects.is_inbox(self.address):
             raise Invalid(f"the address must be a subject under {subjects.INBOXES}")
-        limits.count("effects", len(self.effects), limits.EFFECTS)
+        limits.count("effects", max(len(self.effects), len(self.performs)), limits.EFFECTS)
         limits.between("seconds", self.seconds, 0, 2 * limits.LEASE_SECONDS)
-        for effect, target in self.effects:
+        for effect, target in (*self.effects, *self.performs):
             limits.name("effect name", effect)
             limits.name("target", target)
 
@@ -49,12 +51,21 @@ class Case(Struct, frozen=True):
     seconds: float
 
 
+class Errand(Struct, frozen=True):
+    """Clean-up to perform. It goes through the gate, and is reported, like any other operation."""
+
+    admit: Admit
+    # How long the reconciler waits for the reply, which only tells it to read the ledger.
+    seconds: float
+
+
 class Question(Struct, frozen=True):
     format: int
     effect: str
     target: str
-    # None asks only "are you there?", so that a frozen process costs a moment and learns nothing.
+    # With neither, it asks "are you there?", so that a frozen process costs a moment and learns nothing.
     case: Case | None = None
+    errand: Errand | None = None
 
 
 class Reply(Struct, frozen=True):

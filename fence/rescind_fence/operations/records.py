@@ -1,11 +1,9 @@
 """How the ledger is kept and indexed, so that no question about it needs a scan."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import msgspec
 
 from rescind_fence import scopes
+from rescind_fence.cleanups import owners
 from rescind_fence.intents.model import LEVELS
 from rescind_fence.operations import ledger
 from rescind_fence.operations.ledger import Attempt, Bucket, Record
@@ -36,6 +34,7 @@ _UNFLAGGED_BENEATH = "unflagged.beneath"
 PREDECESSOR = "predecessor"
 
 _REVERSIBILITIES = list(Reversibility)
+RANKS = len(_REVERSIBILITIES) * len(LEVELS)
 
 
 def operation(keys: IntentKeys, key: str) -> Query[Stored[Record] | None]:
@@ -57,12 +56,18 @@ def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
     txn.write(*index.changes(keys.index, entries(before.record) if before else set(), entries(after)))
     listed = {_listed(keys, before.record)} if before else set()
     txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, {_listed(keys, after)}))
+    if before:
+        txn.write(*(owners.stir(keys, owners.of(a.task, a.run)) for a in _in_the_way(before.record)))
     job = Job.of("operation", keys, after.key)
     if before and (was_due := next_look(before.record)):
         txn.write(job.finish(lane(keys, was_due).queue(keys.partition)))
     if due := next_look(after):
         txn.write(*lane(keys, due).schedule(keys.partition, job, due.look_at or 0, rank(due)))
     return txn
+
+
+def _in_the_way(record: Record) -> list[Attempt]:
+    return [attempt for attempt in record.unresolved() if attempt.bars_retry and not attempt.cleanup]
 
 
 def listing_prefix(state: State) -> str:
@@ -93,6 +98,9 @@ def rank(attempt: Attempt) -> int:
 
 def entries(record: Record) -> set[str]:
     found = bucket_entries(record)
+    for attempt in _in_the_way(record):
+        owner = owners.of(attempt.task, attempt.run)
+        found.add(owners.entry(owners.UNSETTLED, owner, attempt.version, record.key))
     for attempt in record.unresolved():
         if attempt.revoked_by:
             found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))
@@ -107,13 +115,13 @@ def bucket_entries(record: Record) -> set[str]:
     """A bucket's member starts at the epoch from which receipts put the operation in it."""
     if len(record.attempts) == 1:
         [only] = record.attempts
-        return index.along(ledger.bucket(only), only.scope, only.epoch, record.key)
+        return index.along(ledger.bucket(only), only.scope, only.filed_at, record.key)
     found: set[str] = set()
     for scope in {above for attempt in record.attempts for above in scopes.path(attempt.scope)}:
         within = [attempt for attempt in record.attempts if scopes.covers(scope, attempt.scope)]
         previous = None
-        for epoch in sorted({attempt.epoch for attempt in within}):
-            bucket = ledger.bucket(ledger.deciding([a for a in within if a.epoch <= epoch]))
+        for epoch in sorted({attempt.filed_at for attempt in within}):
+            bucket = ledger.bucket(ledger.deciding([a for a in within if a.filed_at <= epoch]))
             if bucket is not previous:
                 found.add(index.member(bucket, scope, epoch, record.key))
                 if previous:
@@ -155,8 +163,3 @@ def result_field(key: str, fingerprint: str) -> str:
 
 def handle_field(key: str, attempt: Attempt) -> str:
     return index.join("handle", key, str(attempt.number))
-
-
-def value(keys: IntentKeys, field: str) -> Query[tuple[Any] | None]:
-    """Boxed, since a value may itself be None."""
-    return optional(Get(keys.values, field), lambda stored: (msgspec.json.decode(stored),))

@@ -8,6 +8,7 @@ from rescind_fence.intents.model import Revocation
 from rescind_fence.operations.model import ListOperations, OperationEntry
 from rescind_fence.receipts import records, rules
 from rescind_fence.receipts.model import GetReceipt, Receipt
+from rescind_fence.runs import records as runs
 from rescind_fence.store import index
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
@@ -16,6 +17,7 @@ from rescind_fence.store.txn import together
 from rescind_fence.wire import Page
 
 FIRST_PAGE = 50
+_CHECKPOINTS = 20
 
 
 async def get(store: Store, origin: Origin, request: GetReceipt) -> Receipt:
@@ -25,7 +27,9 @@ async def get(store: Store, origin: Origin, request: GetReceipt) -> Receipt:
 
 async def of(store: Store, keys: IntentKeys, cause: Revocation) -> Receipt:
     query = together(
-        records.tally(keys, cause), records.page(keys, cause.scope, cause.epoch, None, FIRST_PAGE)
+        records.tally(keys, cause),
+        records.page(keys, cause.scope, cause.epoch, None, FIRST_PAGE),
+        runs.marked(keys, cause.scope, cause.epoch, _CHECKPOINTS),
     )
     return rules.receipt(keys.id, cause, *await store.read(keys.partition, query))
 

@@ -4,12 +4,14 @@ import asyncio
 from collections import Counter
 
 from rescind_fence import scopes
+from rescind_fence.cleanups.model import CleanupCounts
 from rescind_fence.errors import Invalid, NotFound
 from rescind_fence.groups import actions, current
 from rescind_fence.groups import records as groups
+from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import ENDINGS, Revocation
-from rescind_fence.operations.ledger import FOR_A_PERSON, UNSETTLED, Bucket
+from rescind_fence.intents.model import Revocation
+from rescind_fence.operations.ledger import CLEANUP_EPOCH, FOR_A_PERSON, UNSETTLED, Bucket
 from rescind_fence.operations.model import State
 from rescind_fence.receipts import records, rules
 from rescind_fence.receipts.model import (
@@ -27,6 +29,7 @@ from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Members, each, one, together
+from rescind_fence.tasks import records as tasks
 from rescind_fence.wire import Page
 
 _PAGE = 200
@@ -69,21 +72,25 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
         unsettled=sum(buckets[bucket] for bucket in UNSETTLED),
         needs_person=sum(buckets[bucket] for bucket in FOR_A_PERSON),
         runs=rules.run_counts(runs),
+        dropped_tasks=sum(tally.dropped_tasks for _, _, tally in accounts),
+        cleanups=sum((tally.cleanups for _, _, tally in accounts), CleanupCounts()),
         notable=[(id, outcome) for id, outcome in outcomes.items() if outcome not in _CLEAN],
         cursor=cursor,
     )
 
 
 async def _impact(store: Store, keys: IntentKeys, scope: str) -> Impact:
-    query = together(intents.state(keys, scope), records.tally_at(keys, scope, index.EVER))
+    query = together(intents.state(keys, scope), records.tally_at(keys, scope, CLEANUP_EPOCH))
     state, tally = await current.read(store, keys, query)
     if state.head is None:
         raise intents.missing(keys)
-    ended = any(fence.hold and fence.hold.kind in ENDINGS for fence in state.fences)
+    ended = fences.ended(state.fences)
+    queued = await store.read(keys.partition, tasks.count(keys, tasks.still_wanted(state.fences, scope)))
     return Impact(
         intents=int(not ended),
         already_ended=int(ended),
         runs=0 if ended else tally.runs[RunState.RUNNING] + tally.runs[RunState.BLOCKED],
+        queued_tasks=queued,
         unsettled_operations=tally.count(*UNSETTLED),
         committed_operations=tally.count(*(bucket for bucket in Bucket if bucket.state is State.COMMITTED)),
     )
@@ -93,9 +100,9 @@ async def _account(store: Store, keys: IntentKeys, group: str) -> tuple[str, Rev
     """None for an intent that was created after the stop."""
     joined, _ = await current.read_with_groups(store, keys, each([]))
     epoch = next((membership.epoch for membership in joined if membership.group == group), 0)
-    query = together(intents.revocation(keys, epoch), records.tally_at(keys, scopes.ROOT, epoch))
-    cause, tally = await store.read(keys.partition, query)
-    return (keys.id, cause, tally) if cause else None
+    if (cause := await store.read(keys.partition, intents.revocation(keys, epoch))) is None:
+        return None
+    return keys.id, cause, await store.read(keys.partition, records.tally(keys, cause))
 
 
 async def _members(

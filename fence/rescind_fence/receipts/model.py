@@ -1,11 +1,13 @@
 """The receipt, and the requests that answer with one."""
 
+from datetime import datetime
 from enum import StrEnum
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from rescind_fence import limits, scopes
+from rescind_fence.cleanups.model import CleanupCounts
 from rescind_fence.errors import Invalid
 from rescind_fence.groups.model import Selector
 from rescind_fence.intents.model import Change, Revocation
@@ -37,6 +39,15 @@ class RunCounts(Struct, frozen=True):
     lost: int
 
 
+class LastCheckpoint(Struct, frozen=True):
+    """The last step or checkpoint that a stopped run had saved."""
+
+    run: str
+    task: str | None
+    name: str
+    at: datetime
+
+
 class Receipt(Struct, frozen=True):
     intent: str
     outcome: Outcome
@@ -51,6 +62,11 @@ class Receipt(Struct, frozen=True):
     # The reconciler has nothing left to find out, and the history says so.
     reconciled: bool
     runs: RunCounts
+    # Of up to 20 of the runs. The history has them all.
+    checkpoints: list[LastCheckpoint]
+    # Tasks that were waiting, and now never start.
+    dropped_tasks: int
+    cleanups: CleanupCounts
     counts: dict[State, int]
     # How many operations only a person can settle.
     needs_person: int
@@ -91,6 +107,7 @@ class Impact(Struct, frozen=True):
     intents: int = 0
     already_ended: int = 0
     runs: int = 0
+    queued_tasks: int = 0
     unsettled_operations: int = 0
     committed_operations: int = 0
 
@@ -120,6 +137,8 @@ class GroupReceipt(Struct, frozen=True):
     outcomes: dict[Outcome, int]
     already_ended: int
     runs: RunCounts
+    dropped_tasks: int
+    cleanups: CleanupCounts
     counts: dict[State, int]
     needs_person: int
     # Up to 100 intents where something did or may have happened, gravest first.
@@ -133,6 +152,8 @@ class GroupReceiptPart(Struct, frozen=True):
     outcomes: dict[Outcome, int]
     already_ended: int
     runs: RunCounts
+    dropped_tasks: int
+    cleanups: CleanupCounts
     counts: dict[State, int]
     unsettled: int
     needs_person: int

@@ -1,10 +1,13 @@
 """The reads behind a receipt. They count index ranges, so their cost does not follow the ledger's size."""
 
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 
 from rescind_fence import limits, scopes
+from rescind_fence.cleanups import records as cleanups
+from rescind_fence.cleanups.model import CleanupCounts
 from rescind_fence.intents.model import Revocation
 from rescind_fence.operations import ledger
 from rescind_fence.operations import records as operations
@@ -16,6 +19,7 @@ from rescind_fence.store import index
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.txn import Equals, Get, Guard, Put, Query, Write, build, optional
+from rescind_fence.tasks import records as tasks
 from rescind_fence.wire import Page
 
 
@@ -30,20 +34,20 @@ class Tally(Struct, frozen=True):
     operations: dict[Bucket, int]
     runs: dict[RunState, int]
     stage: Stage | None
+    dropped_tasks: int = 0
+    cleanups: CleanupCounts = CleanupCounts()
 
     def count(self, *buckets: Bucket) -> int:
         return sum(self.operations[bucket] for bucket in buckets)
 
 
 def tally(keys: IntentKeys, cause: Revocation) -> Query[Tally]:
-    return tally_at(keys, cause.scope, cause.epoch)
+    return tally_at(keys, cause.scope, cause.epoch, tasks.dropped(keys, cause), cleanups.tally(keys, cause))
 
 
-def tally_at(keys: IntentKeys, scope: str, epoch: int) -> Query[Tally]:
-    where = keys, scope, epoch
-    return build(
-        Tally, operations.tally(*where), runs.tally(*where), optional(Get(*_stage(keys, epoch)), Stage)
-    )
+def tally_at(keys: IntentKeys, scope: str, epoch: int, *more: Query[Any]) -> Query[Tally]:
+    where, stage = (keys, scope, epoch), optional(Get(*_stage(keys, epoch)), Stage)
+    return build(Tally, operations.tally(*where), runs.tally(*where), stage, *more)
 
 
 def advance(keys: IntentKeys, cause: Revocation, before: Stage | None, after: Stage) -> tuple[Guard, Write]:
@@ -56,7 +60,7 @@ def page(
     """Operations admitted in a scope before an epoch. A later version's retry is not part of that account."""
 
     def entry(member: str, record: Record) -> OperationEntry | None:
-        within = [a for a in record.attempts if a.epoch < epoch and scopes.covers(scope, a.scope)]
+        within = [a for a in record.attempts if a.filed_at < epoch and scopes.covers(scope, a.scope)]
         # An operation retried across epochs has a member for each state that it had. The last one counts.
         mine = (index.split(m) for m in operations.bucket_entries(record))
         last = max(

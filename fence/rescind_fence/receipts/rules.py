@@ -1,16 +1,17 @@
 """From counts in the ledger to an outcome and a status."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from rescind_fence import moments
 from rescind_fence.intents.model import Revocation, Status, StopKind
 from rescind_fence.operations.ledger import BEING_CHECKED, FOR_A_PERSON, UNSETTLED, Bucket
 from rescind_fence.operations.model import OperationEntry, State
-from rescind_fence.receipts.model import Outcome, Receipt, RunCounts
+from rescind_fence.receipts.model import LastCheckpoint, Outcome, Receipt, RunCounts
 from rescind_fence.receipts.records import Stage, Tally
 from rescind_fence.receipts.summary import summarise
-from rescind_fence.runs.records import RunState
+from rescind_fence.runs.records import Run, RunState
 from rescind_fence.wire import Page
 
 
@@ -37,7 +38,8 @@ def cancelled_status(tally: Tally) -> Status:
         return Status.PARTIALLY_COMMITTED
     if tally.count(*FOR_A_PERSON):
         return Status.RECONCILIATION_REQUIRED
-    if tally.count(*BEING_CHECKED) or tally.runs[RunState.RUNNING] or tally.runs[RunState.BLOCKED]:
+    live = tally.runs[RunState.RUNNING] + tally.runs[RunState.BLOCKED]
+    if tally.count(*BEING_CHECKED) or live or tally.cleanups.pending:
         return Status.CANCELLING if tally.stage else Status.CANCEL_REQUESTED
     return Status.CANCELLED
 
@@ -52,7 +54,9 @@ def run_counts(runs: Mapping[RunState, int]) -> RunCounts:
     )
 
 
-def receipt(intent: str, cause: Revocation, tally: Tally, first: Page[OperationEntry]) -> Receipt:
+def receipt(
+    intent: str, cause: Revocation, tally: Tally, first: Page[OperationEntry], marked: Sequence[Run] = ()
+) -> Receipt:
     settled = not tally.count(*UNSETTLED)
     facts = Receipt(
         intent=intent,
@@ -65,6 +69,18 @@ def receipt(intent: str, cause: Revocation, tally: Tally, first: Page[OperationE
         certain=settled and not tally.count(Bucket.NOT_FOUND),
         reconciled=tally.stage is Stage.FINISHED and not tally.count(*BEING_CHECKED),
         runs=run_counts(tally.runs),
+        checkpoints=[
+            LastCheckpoint(
+                run.authority.run,
+                run.authority.mandate.task or None,
+                run.mark.name,
+                moments.to_date(run.mark.at),
+            )
+            for run in marked
+            if run.mark
+        ],
+        dropped_tasks=tally.dropped_tasks,
+        cleanups=tally.cleanups,
         counts={state: tally.count(*(b for b in Bucket if b.state is state)) for state in State},
         needs_person=tally.count(*FOR_A_PERSON),
         operations=first.items,

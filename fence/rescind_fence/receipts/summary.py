@@ -1,6 +1,6 @@
 """A receipt in plain words. It leads with what changed the world, and claims nothing unproven."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from rescind_fence.intents.model import Revocation, StopKind
 from rescind_fence.operations.model import OperationEntry, State
@@ -21,12 +21,13 @@ _REQUESTS = {
     StopKind.CANCELLED: "cancel",
     StopKind.SUPERSEDED: "change to version {version}",
     StopKind.PAUSED: "pause",
+    StopKind.DEFERRED: "deferral",
     StopKind.COMPLETED: "completion",
 }
 
 
 def summarise(receipt: Receipt) -> str:
-    return _summary(receipt.counts, receipt.operations, receipt.cause, receipt.runs)
+    return _summary(receipt, receipt.operations)
 
 
 def summarise_group(receipt: GroupReceipt) -> str:
@@ -35,20 +36,33 @@ def summarise_group(receipt: GroupReceipt) -> str:
     covered = f"It covers {_count(sum(receipt.outcomes.values()), 'intent')}"
     if receipt.already_ended:
         covered += f", and leaves out {receipt.already_ended} that had already ended"
-    return f"{_summary(receipt.counts, [], receipt.cause, receipt.runs)} {covered}."
+    return f"{_summary(receipt, [])} {covered}."
 
 
-def _summary(
-    counts: Mapping[State, int], shown: Sequence[OperationEntry], cause: Revocation, runs: RunCounts
-) -> str:
+def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -> str:
+    counts, cleanups = receipt.counts, receipt.cleanups
     sentences = [_about(state, counts[state], shown) for state in _STATES if counts[state]]
+    tidying = {
+        "done": cleanups.done,
+        "still to do": cleanups.pending,
+        "failed, for a person to do": cleanups.failed,
+    }
     if not sentences:
-        sentences.append("Nothing took effect.")
+        sentences.append(
+            "Nothing took effect, clean-up aside." if any(tidying.values()) else "Nothing took effect."
+        )
     if failed := counts[State.NOT_COMMITTED]:
         sentences.append(f"{_count(failed, 'operation')} did not take effect and never will.")
     if waits := dict.fromkeys(op.waiting_for for op in shown if op.waiting_for):
         sentences.append(f"Waiting for {'; '.join(list(waits)[:_NAMED])}.")
-    return " ".join([*sentences, *_authority(cause, runs)])
+    sentences += _authority(receipt.cause, receipt.runs)
+    if receipt.dropped_tasks:
+        sentences.append(f"{_count(receipt.dropped_tasks, 'waiting task')} will not run.")
+    if any(tidying.values()):
+        sentences.append(
+            f"Clean-up: {', '.join(f'{count} {how}' for how, count in tidying.items() if count)}."
+        )
+    return " ".join(sentences)
 
 
 def _whole(cause: Revocation) -> str:

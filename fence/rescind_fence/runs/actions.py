@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 
 from rescind_fence import limits, moments
@@ -10,33 +11,37 @@ from rescind_fence.groups import records as groups
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.model import Revocation
 from rescind_fence.refusals import Decision
-from rescind_fence.runs import records, rules
-from rescind_fence.runs.model import CheckRun, CloseRun, Heartbeat, NoteLearned, Opened, OpenRun, Pulse, Watch
-from rescind_fence.runs.rules import Situation
+from rescind_fence.runs import endings, records, rules
+from rescind_fence.runs.endings import Situation
+from rescind_fence.runs.model import CheckRun, Heartbeat, Opened, OpenRun, Pulse, RunNews, TellRuns, Watch
+from rescind_fence.runs.rules import Opening
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Equals, Keep, Txn, each, together
+from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.store.txn import Equals, Keep, Query, Txn, build, each, together
+from rescind_fence.tasks import lifecycle
 
 _MISSED_PER_PARTITION = 200
+# More news than this at once is a mass stop, which must not crowd out anyone's ordinary work.
+_FEW = 4
+_A_TXN = 16
 
 
 async def open_run(store: Store, origin: Origin, request: OpenRun) -> Opened:
     keys = store.intent(origin.principal.tenant, request.intent)
-    query = together(
+    load = partial(current.read, store, keys, opening(keys, origin, request))
+    decide = partial(rules.open_run, keys, origin, request)
+    return await store.transact(keys.partition, load, decide, origin, once=Opened, essential=False)
+
+
+def opening(keys: IntentKeys, origin: Origin, request: OpenRun) -> Query[Opening]:
+    return build(
+        Opening,
         intents.state(keys, request.scope),
         intents.past_version(keys, request.version),
         records.lease(keys.partition.lease(keys.tenant, origin.principal.actor, request.session)),
         records.run(keys, origin.request),
-    )
-    decide = partial(rules.open_run, keys, origin, request)
-    return await store.transact(
-        keys.partition,
-        partial(current.read, store, keys, query),
-        decide,
-        origin,
-        once=Opened,
-        essential=False,
     )
 
 
@@ -47,29 +52,55 @@ async def check(store: Store, origin: Origin, request: CheckRun) -> Decision | N
     return rules.judge(actor, authority, standing)
 
 
-async def note_learned(store: Store, origin: Origin, request: NoteLearned) -> None:
-    keys = store.intent(origin.principal.tenant, request.name.intent)
-    load = partial(situation, store, keys, request.name.run)
-    decide = partial(rules.note_learned, keys, origin, request)
-    await store.transact(keys.partition, load, decide, origin, once=type(None))
+async def tell(store: Store, origin: Origin, request: TellRuns) -> list[Revocation | None]:
+    if len(request.news) > _FEW:
+        queue_as(Urgency.BACKGROUND, origin.principal.tenant)
+    by_intent: dict[str, list[RunNews]] = defaultdict(list)
+    for item in request.news:
+        by_intent[item.name.intent].append(item)
+    batches = [news[at : at + _A_TXN] for news in by_intent.values() for at in range(0, len(news), _A_TXN)]
 
+    async def record(news: list[RunNews]) -> list[Revocation | None]:
+        keys = store.intent(origin.principal.tenant, news[0].name.intent)
+        load = partial(situations, store, keys, [item.name.run for item in news])
+        return await store.transact(keys.partition, load, partial(endings.tell, keys, origin, news), origin)
 
-async def close(store: Store, origin: Origin, request: CloseRun) -> Revocation | None:
-    keys = store.intent(origin.principal.tenant, request.name.intent)
-    load = partial(situation, store, keys, request.name.run)
-    return await store.transact(keys.partition, load, partial(rules.close, keys, origin, request), origin)
+    causes = {
+        item.name: cause
+        for news, answers in zip(batches, await asyncio.gather(*map(record, batches)), strict=True)
+        for item, cause in zip(news, answers, strict=True)
+    }
+    return [causes[item.name] for item in request.news]
 
 
 async def situation(store: Store, keys: IntentKeys, run: str) -> Situation:
-    stored, epoch = await current.read(store, keys, together(records.run(keys, run), intents.epoch(keys)))
-    if stored is None or epoch is None:
-        return Situation(None)
-    authority = stored.record.authority
-    if epoch == authority.epoch:
-        return Situation(stored, epoch)
-    query = together(intents.epoch(keys), intents.revocations_after(keys, authority.scope, authority.epoch))
-    epoch, revocations = await store.read(keys.partition, query)
-    return Situation(stored, epoch or 0, revocations[0] if revocations else None)
+    return (await situations(store, keys, [run]))[0]
+
+
+async def situations(store: Store, keys: IntentKeys, ids: Sequence[str]) -> list[Situation]:
+    query = together(each([records.run(keys, id) for id in ids]), intents.epoch(keys))
+    found, epoch = await current.read(store, keys, query)
+    if epoch is None:
+        return [Situation(None) for _ in ids]
+    issued = [stored.record.authority for stored in found if stored]
+    behind = list({(a.scope, a.epoch) for a in issued if a.epoch < epoch})
+    held = list({(a.mandate.task, a.scope) for a in issued if a.mandate.task})
+    if not behind and not held:
+        return [Situation(stored, epoch) for stored in found]
+
+    since = each([intents.revocations_after(keys, *where) for where in behind])
+    # Judged at the epoch first read. If that has moved meanwhile, the transaction's guard will say so.
+    revocations, prospects = await store.read(
+        keys.partition, together(since, lifecycle.prospects(keys, held))
+    )
+    causes = {where: later[0] for where, later in zip(behind, revocations, strict=True) if later}
+    by_run = {prospect.task.run: prospect for prospect in prospects if prospect}
+    return [
+        Situation(stored, epoch, causes.get((a.scope, a.epoch)), by_run.get(a.run))
+        if stored and (a := stored.record.authority)
+        else Situation(None)
+        for stored in found
+    ]
 
 
 async def heartbeat(store: Store, origin: Origin, request: Heartbeat) -> Pulse:

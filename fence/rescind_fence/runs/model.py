@@ -1,10 +1,12 @@
 """Runs, leases and heartbeats."""
 
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 
 from rescind_fence import limits, scopes
+from rescind_fence.budgets.model import Pot
 from rescind_fence.errors import Invalid
 from rescind_fence.intents.model import Intent, Level, Revocation
 from rescind_fence.refusals import Decision
@@ -19,6 +21,26 @@ class Channel(StrEnum):
     GATE = "gate"
     # Nothing was heard for a whole lease.
     TIMER = "timer"
+    # Its own process ended it: a drain or a handoff.
+    LOCAL = "local"
+
+
+class Mandate(Struct, frozen=True, omit_defaults=True):
+    """What narrows a run's authority, beyond its scope and its ceiling."""
+
+    task: str = ""
+    speculative: bool = False
+    # The names of the effects that it may use; None for any.
+    effects: tuple[str, ...] | None = None
+    # The tasks, this one and those above it, that have budgets of their own. Each is charged.
+    accounts: tuple[str, ...] = ()
+    # Not a run at all, but leave to perform one registered clean-up.
+    cleanup: bool = False
+
+    def check(self) -> None:
+        limits.name("task id", self.task or "none")
+        limits.names("effect name", self.effects or (), limits.EFFECTS)
+        limits.names("budget", self.accounts, limits.TASK_DEPTH)
 
 
 class Authority(Struct, frozen=True):
@@ -35,8 +57,10 @@ class Authority(Struct, frozen=True):
     # The generation of each group above the intent when the run opened. A later stop fences it.
     groups: tuple[tuple[str, int], ...] = ()
     labels: tuple[str, ...] = ()
+    mandate: Mandate = Mandate()
 
     def check(self, working_in: str) -> None:
+        self.mandate.check()
         limits.name("intent id", self.intent)
         for what, value in (("run id", self.run), ("session", self.session), ("lease", self.lease)):
             limits.identifier(what, value)
@@ -112,36 +136,97 @@ class RunName(Struct, frozen=True):
         limits.identifier("run id", self.run)
 
 
-class NoteLearned(Request[None], frozen=True):
-    """A run that is still going has heard of a revocation: its own, or one beneath its scope."""
+class Ending(StrEnum):
+    FINISHED = "finished"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    # It outlasted its stop window, and its process group was killed.
+    KILLED = "killed"
+    DRAINED = "drained"
+    HANDED_OFF = "handed_off"
+    LEASE_LOST = "lease_lost"
+    # It outlasted its stop window, could not be killed, and was left.
+    ABANDONED = "abandoned"
 
-    method = "run.learned"
-    changes = True
 
-    name: RunName
-    learned: Learned
-    # For its own: how long it may take to stop before it counts as blocked.
-    window_seconds: float | None = None
+class TaskCall(Struct, frozen=True):
+    """A task function's name, and what to call it with."""
+
+    name: str
+    arguments: dict[str, Any]
 
     def check(self) -> None:
-        self.name.check()
-        self.learned.check()
-        limits.between("window_seconds", self.window_seconds, 0, 2 * limits.EFFECT_SECONDS)
+        limits.name("task name", self.name)
+        limits.document("the arguments", self.arguments, limits.ARGUMENTS_BYTES)
 
 
-class CloseRun(Request[Revocation | None], frozen=True):
-    """Answers with the revocation that had fenced the run by the time it closed, if one had."""
+class LastWord(Struct, frozen=True, omit_defaults=True):
+    """How a run ended, as its process saw it. All but `ending` and `error` are for a task's run."""
 
-    method = "run.close"
-    changes = True
+    ending: Ending
+    # With `finished`, why there is no result.
+    error: str = ""
+    result: Any = None
+    # Seconds until the task should run again: after a failure that is worth a retry, or a handoff.
+    again_in: float | None = None
+    # What a handoff carries on as.
+    successor: TaskCall | None = None
+
+    def check(self) -> None:
+        limits.count("characters in the error", len(self.error), limits.DETAIL_LENGTH)
+        limits.document("the result", self.result, limits.RESULT_BYTES)
+        limits.between("the delay, in seconds,", self.again_in, 0, limits.DELAY_SECONDS)
+        if self.successor:
+            self.successor.check()
+
+
+class RunNews(Struct, frozen=True, omit_defaults=True):
+    """A run has heard of a revocation (its own, or one beneath its scope), or has ended, or both."""
 
     name: RunName
     learned: Learned | None = None
+    # For its own: how much longer it may take to stop before it counts as blocked.
+    window_seconds: float | None = None
+    last_word: LastWord | None = None
 
     def check(self) -> None:
         self.name.check()
-        if self.learned:
-            self.learned.check()
+        limits.between("window_seconds", self.window_seconds, 0, 2 * limits.EFFECT_SECONDS)
+        for part in (self.learned, self.last_word):
+            if part:
+                part.check()
+
+
+class TellRuns(Request[list[Revocation | None]], frozen=True):
+    """Answers, for each run that has ended, with the revocation that had fenced it by then."""
+
+    method = "run.tell"
+    changes = True
+
+    news: list[RunNews]
+
+    def check(self) -> None:
+        limits.count("runs", len(self.news), limits.BATCH)
+        if len({item.name for item in self.news}) < len(self.news):
+            raise Invalid("a run may appear once in a batch")
+        for item in self.news:
+            item.check()
+
+
+class Spend(Request[Decision | None], frozen=True):
+    method = "budget.spend"
+    changes = True
+
+    authority: Authority
+    scope: str
+    pot: Pot
+    amount: float
+    # The cost has been incurred already, so it is recorded even if it overdraws the pot.
+    incurred: bool = False
+
+    def check(self) -> None:
+        self.authority.check(self.scope)
+        limits.between("the amount", self.amount, 0, limits.AMOUNT)
 
 
 class Watch(Struct, frozen=True, array_like=True):

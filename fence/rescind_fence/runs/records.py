@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from rescind_fence.cleanups import owners
 from rescind_fence.groups import records as groups
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
@@ -24,6 +25,7 @@ from rescind_fence.store.txn import (
     Equals,
     Get,
     Guard,
+    Join,
     Members,
     Put,
     Query,
@@ -37,6 +39,7 @@ from rescind_fence.store.txn import (
 )
 
 _BINDING = "binding\0"
+_MARKED = "run.marked"
 
 
 class RunState(StrEnum):
@@ -48,11 +51,21 @@ class RunState(StrEnum):
     LOST = "lost"
 
 
+class Mark(Struct, frozen=True, array_like=True):
+    """The last step or checkpoint that a run saved."""
+
+    name: str
+    at: int
+
+
 class Run(Struct, frozen=True, omit_defaults=True):
     authority: Authority
     actor: str
     state: RunState = RunState.RUNNING
     knows_revoked: bool = False
+    # The latest few revocations beneath it that it has said it heard of, by which a resend is known.
+    noted: tuple[int, ...] = ()
+    mark: Mark | None = None
     # The intent's epoch when the run left it, if it had been revoked by then.
     ended_at_epoch: int = 0
 
@@ -91,7 +104,7 @@ def binding(actor: str, authority: Authority) -> str:
         a.ceiling,
         a.session,
         a.lease,
-        codec.dump((a.groups, a.labels)),
+        codec.dump((a.groups, a.labels, a.mandate)),
     )
 
 
@@ -116,9 +129,15 @@ def good_standing(actor: str, authority: Authority) -> Standing:
     return Standing(authority.epoch, binding(actor, authority), authority.lease, [], [])
 
 
+def bound(keys: IntentKeys, actor: str, authority: Authority) -> Guard:
+    """The run was issued this authority and has not ended, though it may have been revoked."""
+    return Equals(keys.runs, _BINDING + authority.run, binding(actor, authority))
+
+
 def in_good_standing(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> list[Guard]:
     return [
-        Equals(keys.runs, _BINDING + authority.run, binding(actor, authority)),
+        bound(keys, actor, authority),
+        intents.in_time(keys),
         Equals(keys.partition.lease(keys.tenant, actor, authority.session), None, authority.lease),
         *fences.passable(keys, scope, authority.version, authority.epoch),
         *groups.not_stopped_since(keys, authority.groups),
@@ -131,17 +150,19 @@ def save(keys: IntentKeys, before: Stored[Run] | None, after: Run) -> Txn:
     txn = Txn([unchanged(keys, id, before)])
     txn.write(Put(keys.runs, id, codec.dump(after)))
     txn.write(*index.changes(keys.index, _entries(before.record) if before else set(), _entries(after)))
-    if after.live:
+    if before is None:
         txn.write(
             Put(keys.runs, _BINDING + id, binding(after.actor, after.authority)),
             Add(keys.partition.leased, leased),
         )
-    else:
+    elif not after.live:
         txn.write(
             Drop(keys.runs, _BINDING + id),
             Remove(keys.partition.leased, leased),
             stop_window(keys, id).finish(keys.partition.chores),
         )
+    if after.state is not RunState.RUNNING and not after.authority.mandate.task:
+        txn.write(owners.stir(keys, owners.of("", id)))
     return txn
 
 
@@ -165,13 +186,20 @@ def tally(keys: IntentKeys, scope: str, epoch: int) -> Query[dict[RunState, int]
     return counts.map(lambda found: dict(zip(RunState, found, strict=True)))
 
 
+def marked(keys: IntentKeys, scope: str, epoch: int, limit: int) -> Query[list[Run]]:
+    """Some of the runs that a revocation stopped, of those that had saved a step or a checkpoint."""
+    read = Join(keys.index, [index.at(_MARKED, scope, since=epoch)], limit, keys.runs)
+    found = one(read, lambda rows: [codec.parser(Run)(stored) for _, stored in rows])
+    return found.map(lambda runs: [run for run in runs if run.authority.epoch < epoch])
+
+
 def _entries(seen: Run) -> set[str]:
     family, a = f"run.{seen.state}", seen.authority
-    if not seen.live and not seen.ended_at_epoch:
+    if seen.live:
+        return index.along(family, a.scope, a.epoch, a.run)
+    if not seen.ended_at_epoch:
         return set()
-    entries = index.along(family, a.scope, a.epoch, a.run)
-    return (
-        entries
-        if seen.live
-        else entries | index.along(index.ended(family), a.scope, seen.ended_at_epoch, a.run)
+    ends = [index.ended(family), *([_MARKED] if seen.mark else [])]
+    return index.along(family, a.scope, a.epoch, a.run).union(
+        *(index.along(end, a.scope, seen.ended_at_epoch, a.run) for end in ends)
     )

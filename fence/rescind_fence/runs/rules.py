@@ -1,10 +1,8 @@
-"""Whether a run may start, whether it may still act, and how its end is recorded."""
+"""Whether a run may start, and whether it may still act."""
 
 import hashlib
 from collections.abc import Sequence
-
-from msgspec import Struct
-from msgspec.structs import replace
+from typing import Any, NamedTuple
 
 from rescind_fence import moments, scopes
 from rescind_fence.errors import Conflict, Forbidden
@@ -14,30 +12,32 @@ from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import Revocation, StopKind, Version
+from rescind_fence.intents.model import ENDINGS, Level, Revocation, StopKind, Version
 from rescind_fence.refusals import Decision, ReasonCode, refuse
 from rescind_fence.runs import records
-from rescind_fence.runs.model import Authority, CloseRun, Learned, NoteLearned, Opened, OpenRun
-from rescind_fence.runs.records import Run, RunState, Standing
+from rescind_fence.runs.model import Authority, Mandate, Opened, OpenRun
+from rescind_fence.runs.records import Run, Standing
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Append, Equals, Keep, Plan, Txn
+from rescind_fence.store.txn import Equals, Keep, Plan, Txn
 
+_UNLIMITED = Mandate()
 _CODES = {
     StopKind.CANCELLED: ReasonCode.INTENT_CANCELLED,
     StopKind.SUPERSEDED: ReasonCode.STALE_VERSION,
     StopKind.PAUSED: ReasonCode.INTENT_PAUSED,
+    StopKind.DEFERRED: ReasonCode.INTENT_DEFERRED,
     StopKind.COMPLETED: ReasonCode.INTENT_COMPLETED,
 }
 
 
-class Situation(Struct, frozen=True):
-    """A run, the intent's epoch, and the first revocation to have fenced the run."""
-
-    stored: Stored[Run] | None
-    epoch: int = 0
-    revoked_by: Revocation | None = None
+class Opening(NamedTuple):
+    state: intents.State
+    # The version asked for, unless that is the latest.
+    past: Version | None
+    lease: str | None
+    existing: Stored[Run] | None
 
 
 def judge(actor: str, authority: Authority, standing: Standing) -> Decision | None:
@@ -53,8 +53,8 @@ def judge(actor: str, authority: Authority, standing: Standing) -> Decision | No
         return refuse(ReasonCode.LEASE_LOST, "the run's lease has expired", authority.lease, standing.lease)
     if standing.binding is None:
         return refuse(ReasonCode.RUN_ENDED, f"run {authority.run} has ended")
-    if closed := _closed(authority.version, authority.epoch, standing.fences):
-        return closed
+    if refusal := closed(authority.version, authority.epoch, standing.fences):
+        return refusal
     if standing.revocations:
         return _revoked(authority.version, authority.epoch, standing.revocations[0], standing.fences)
     return None
@@ -64,21 +64,22 @@ def open_run(
     keys: IntentKeys,
     origin: Origin,
     request: OpenRun,
-    found: tuple[intents.State, Version | None, str | None, Stored[Run] | None],
+    found: Opening,
     now: int,
+    mandate: Mandate = _UNLIMITED,
+    ceiling: Level | None = None,
 ) -> Plan[Opened]:
     state, past, lease, existing = found
     if (head := state.head) is None:
         raise intents.missing(keys)
-    if request.version > (latest := head.current.version):
-        raise Conflict(f"intent {keys.id!r} has no version {request.version}; the latest is {latest}", latest)
+    require_made(keys, head, request.version)
     actor, version = origin.principal.actor, past or head.current
     intent = intents.view(keys, head, state.holds, version)
     path = state.fences + groups.as_fences(state.groups)
     if existing:
         # A resend. Like a resent admission, it is answered by the fences as they are now.
-        issued = _held_by(origin, existing.record).authority
-        refusal = _closed(request.version, issued.epoch, path)
+        issued = held_by(origin, existing.record).authority
+        refusal = closed(request.version, issued.epoch, path)
         return Plan(Opened(issued, intent, refusal))
     lease_key = keys.partition.lease(keys.tenant, actor, request.session)
     # Derived rather than chosen by the caller, who could otherwise name another process's lease.
@@ -89,93 +90,43 @@ def open_run(
         request.version,
         head.epoch,
         request.scope,
-        version.ceiling,
+        version.ceiling.lesser(ceiling),
         request.session,
         lease_id,
         groups.generations(state.groups),
         request.labels,
+        mandate,
     )
-    if refusal := _closed(request.version, head.epoch, path):
+    if refusal := closed(request.version, head.epoch, path):
         event = history.append(keys, origin, now, EventKind.RUN_REFUSED, authority, **refusal.details())
         return Plan(Opened(refusal=refusal), Txn([intents.unchanged(keys, head)], [event]), remember=True)
 
     lifetime = moments.from_seconds(request.lease_seconds)
     txn = records.save(keys, None, Run(authority, actor))
-    txn.require(intents.unchanged(keys, head), Equals(lease_key, None, lease))
+    txn.require(intents.unchanged(keys, head), intents.in_time(keys), Equals(lease_key, None, lease))
     txn.require(*groups.not_stopped_since(keys, authority.groups))
     txn.write(Keep(lease_key, lease_id, lifetime), *fences.use(keys, request.scope))
     if lease is None:
         expiry = records.lease_expiry(keys.tenant, actor, request.session, lease_id)
         txn.write(expiry.schedule(keys.partition.chores, now + lifetime))
-    txn.write(history.append(keys, origin, now, EventKind.RUN_OPENED, authority, run=authority.run))
+    txn.write(history.append(keys, origin, now, EventKind.RUN_OPENED, authority, **named(authority)))
     return Plan(Opened(authority, intent), txn)
 
 
-def note_learned(
-    keys: IntentKeys, origin: Origin, request: NoteLearned, found: Situation, now: int
-) -> Plan[None]:
-    if found.stored is None:
-        return Plan(None)
-    run = _held_by(origin, found.stored.record)
-    event = _learned(keys, origin, now, run, request.learned, found.revoked_by)
-    if not found.revoked_by or request.window_seconds is None:
-        return Plan(None, Txn(writes=[event]), remember=True)
-    if run.knows_revoked:
-        return Plan(None)
-    txn = records.save(keys, found.stored, replace(run, knows_revoked=True))
-    txn.write(event)
-    if run.live:
-        overdue = now + moments.from_seconds(request.window_seconds)
-        txn.write(records.stop_window(keys, run.authority.run).schedule(keys.partition.chores, overdue))
-    return Plan(None, txn)
+def require_made(keys: IntentKeys, head: intents.Head, version: int) -> None:
+    if version > (latest := head.current.version):
+        raise Conflict(f"intent {keys.id!r} has no version {version}; the latest is {latest}", latest)
 
 
-def close(
-    keys: IntentKeys, origin: Origin, request: CloseRun, found: Situation, now: int
-) -> Plan[Revocation | None]:
-    if found.stored is None:
-        # Its opener gave up waiting, and the open may yet arrive.
-        given_up = Opened(refusal=refuse(ReasonCode.RUN_ENDED, "the run was closed before it opened"))
-        forestalled = origin.forestall(keys.partition, request.name.run, given_up)
-        return Plan(None, Txn([records.unchanged(keys, request.name.run, None)], [forestalled]))
-    run = _held_by(origin, found.stored.record)
-    if run.state is RunState.ENDED:
-        return Plan(found.revoked_by if run.ended_at_epoch else None)
-    txn = _end(keys, found, found.stored, RunState.ENDED)
-    if request.learned and not run.knows_revoked:
-        txn.write(_learned(keys, origin, now, run, request.learned, found.revoked_by))
-    ending = "stopped" if found.revoked_by and found.revoked_by.run != run.authority.run else "finished"
-    txn.write(
-        history.append(keys, origin, now, EventKind.RUN_ENDED, run.authority, ending, run=request.name.run)
-    )
-    return Plan(found.revoked_by, txn)
+def named(authority: Authority) -> dict[str, Any]:
+    """How an event says which run it is about."""
+    return {"run": authority.run} | ({"task": task} if (task := authority.mandate.task) else {})
 
 
-def lose(keys: IntentKeys, origin: Origin, found: Situation, now: int) -> Plan[None]:
-    """Record that a run's lease has expired."""
-    if found.stored is None or not found.stored.record.live:
-        return Plan(None)
-    authority = found.stored.record.authority
-    txn = _end(keys, found, found.stored, RunState.LOST)
-    txn.write(
-        history.append(keys, origin, now, EventKind.RUN_ENDED, authority, "lease_lost", run=authority.run)
-    )
-    return Plan(None, txn)
-
-
-def block(keys: IntentKeys, origin: Origin, found: Situation, now: int) -> Plan[None]:
-    """Record that a run's stop window has passed."""
-    if found.stored is None or (run := found.stored.record).state is not RunState.RUNNING:
-        return Plan(None)
-    txn = records.save(keys, found.stored, replace(run, state=RunState.BLOCKED))
-    txn.write(history.append(keys, origin, now, EventKind.RUN_BLOCKED, run.authority, run=run.authority.run))
-    return Plan(None, txn)
-
-
-def _closed(version: int, epoch: int, path: Sequence[Fence]) -> Decision | None:
+def closed(version: int, epoch: int, path: Sequence[Fence]) -> Decision | None:
     """Why even a run that began just now could not act here. What lasts longest is said first."""
     holds = [fence.hold for fence in path if fence.hold]
-    ended = [hold for hold in holds if hold.kind is not StopKind.PAUSED]
+    ended = [hold for hold in holds if hold.kind in ENDINGS]
     stale = [fence.replaced_by for fence in path if fence.replaced_by and version < fence.min_version]
     return next((_revoked(version, epoch, cause, path) for cause in ended + stale + holds), None)
 
@@ -193,32 +144,7 @@ def _revoked(version: int, epoch: int, cause: Revocation, path: Sequence[Fence])
     return refuse(_CODES[cause.kind], f"the work was {cause.describe()}", epoch, current, revocation=cause)
 
 
-def _end(keys: IntentKeys, found: Situation, stored: Stored[Run], state: RunState) -> Txn:
-    run = stored.record
-    # A lost run that turns up again left the intent when it was lost.
-    left_at = run.ended_at_epoch if not run.live else found.epoch if found.revoked_by else 0
-    txn = records.save(keys, stored, replace(run, state=state, ended_at_epoch=left_at))
-    txn.require(intents.at_epoch(keys, found.epoch))
-    return txn
-
-
-def _learned(
-    keys: IntentKeys, origin: Origin, now: int, run: Run, learned: Learned, cause: Revocation | None
-) -> Append:
-    return history.append(
-        keys,
-        origin,
-        now,
-        EventKind.RUN_LEARNED,
-        run.authority,
-        run=run.authority.run,
-        revocation=learned.epoch or (cause.epoch if cause else 0),
-        via=learned.via,
-        learned_at=moments.to_date(learned.at),
-    )
-
-
-def _held_by(origin: Origin, run: Run) -> Run:
+def held_by(origin: Origin, run: Run) -> Run:
     if run.actor != origin.principal.actor:
         raise Forbidden(f"run {run.authority.run} belongs to {run.actor!r}")
     return run

@@ -9,7 +9,13 @@ from rescind_fence.store.txn import Add, Hasten, Lower, Remove, Write
 # A score is `rank * BAND + due time`, so one sorted set orders by consequence and then by time.
 BAND = 2**44
 
-Kind = Literal["revocation", "lease", "run", "operation", "copy", "walk"]
+# The due time of a job that waits to be hastened.
+NEVER = BAND - 1
+
+Kind = Literal[
+    "operation", "cleanup",  # These wait in a lane. The rest are chores.
+    "revocation", "lease", "run", "copy", "walk", "timer", "wake", "restart", "aftermath", "collect",
+]  # fmt: skip
 
 
 class Job(NamedTuple):

@@ -38,12 +38,20 @@ class PartitionKeys:
     def inquiries(self, tenant: str, target: str, effect: str) -> str:
         return self.key("inquiries", tenant, target, effect)
 
+    def ready(self, tenant: str, task: str) -> str:
+        """The lines of queued tasks with this name, each scored no later than its earliest."""
+        return self.key("ready", tenant, task)
+
+    def reserved(self, tenant: str, kind: str) -> str:
+        """Admission slots that are promised to tasks not yet started, each scored with when that lapses."""
+        return self.key("reserved", tenant, kind)
+
     def groups(self, tenant: str) -> str:
         """This partition's copies of a tenant's group fences."""
         return self.key("groups", tenant)
 
     def intents(self, tenant: str) -> str:
-        """A tenant's listings: intents by age and by group, and operations by state and age."""
+        """A tenant's listings: intents, group members, operations, parked lines and admission slots."""
         return self.key("intents", tenant)
 
     def lease(self, tenant: str, actor: str, session: str) -> str:
@@ -55,6 +63,7 @@ class PartitionKeys:
 
 class IntentKeys:
     __slots__ = (
+        "_prefix",
         "groups",
         "history",
         "id",
@@ -72,8 +81,8 @@ class IntentKeys:
         self.tenant = tenant
         self.id = intent
         self.groups = partition.groups(tenant)
-        prefix = partition.key("intent", tenant, intent)
-        # The head, past versions, revocations and fences.
+        prefix = self._prefix = partition.key("intent", tenant, intent)
+        # The head, past versions, revocations, fences, budgets and tasks.
         self.state = f"{prefix}:state"
         self.runs = f"{prefix}:runs"
         self.operations = f"{prefix}:operations"
@@ -82,15 +91,26 @@ class IntentKeys:
         self.index = f"{prefix}:index"
         self.history = f"{prefix}:history"
 
+    def line(self, name: str) -> str:
+        return f"{self._prefix}:line:{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+    def mailbox(self, name: str) -> str:
+        return f"{self._prefix}:mailbox:{_part(name)}"
+
 
 _home = PartitionKeys(HOME)
 LAYOUT = _home.key("layout")
 TOKENS = _home.key("tokens")
+ADMISSION_LIMITS = _home.key("admission-limits")
 TOKEN_INDEX = _home.key("token-index")
 
 
 def answerers(tenant: str, effect: str, target: str) -> str:
     return _home.key("answerers", tenant, effect, target)
+
+
+def performers(tenant: str, effect: str, target: str) -> str:
+    return _home.key("performers", tenant, effect, target)
 
 
 def groups(tenant: str) -> str:
@@ -108,3 +128,8 @@ def group_history(tenant: str, group: str) -> str:
 def charge(tenant: str, target: str) -> str:
     """Holds the id of the reconciler that may put questions to a target."""
     return _home.key("charge", tenant, target)
+
+
+def admitting(tenant: str) -> str:
+    """Holds the id of the request that may give out a tenant's admission slots."""
+    return _home.key("admitting", tenant)

@@ -1,9 +1,9 @@
-"""The connection to Redis. Whatever is waiting goes out in one round trip, and so shares one fsync."""
+"""The connection to Redis. Orders that wait together go out in one round trip, and so share one fsync."""
 
 import asyncio
 import hashlib
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib import resources
 from typing import Any, Literal, NamedTuple
@@ -16,13 +16,12 @@ from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, NoScriptError, RedisError, ResponseError
 
 from rescind_fence.errors import Invalid, Unavailable
+from rescind_fence.store.turns import Turns
 from rescind_fence.store.txn import Append, Guard, Join, Read, Retime, Write
 
 Verdict = Literal["applied", "refused", "expired", "failed"]
 Result = tuple[Verdict, list[Any]]
 
-# A script blocks every other client while it runs, so a batch stays short.
-_BATCH = 256
 _ROUND_TRIP_SECONDS = 3.0
 
 _BODY = resources.files(__package__).joinpath("txn.lua").read_text()
@@ -57,7 +56,7 @@ class Link:
         except ValueError as error:
             raise Invalid(f"the Redis URL is not usable: {error}") from None
         self._connection: AbstractConnection = pool.make_connection()  # type: ignore[no-untyped-call]
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting = Turns[_Waiting]()
         self._wake = asyncio.Event()
         self._scripts_loaded = False
         self._clock_offset = 0.0
@@ -70,8 +69,7 @@ class Link:
     def send(self, partition: int, order: Order, *, essential: bool) -> asyncio.Future[Result]:
         """Cancelling the future withdraws an order that has not left yet. One that has may still apply."""
         result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiting(partition, essential, order, result))
-        self._wake.set()
+        self._enqueue(_Waiting(partition, essential, order, result))
         return result
 
     async def run(self) -> None:
@@ -80,11 +78,14 @@ class Link:
                 await self._wake.wait()
                 self._wake.clear()
                 while self._waiting:
-                    await self._flush(
-                        [self._waiting.popleft() for _ in range(min(len(self._waiting), _BATCH))]
-                    )
+                    await self._flush(self._waiting.next_round())
         finally:
             await self._connection.disconnect(nowait=True)
+
+    def _enqueue(self, waiting: _Waiting) -> None:
+        _, reads, guards, writes = waiting.order
+        self._waiting.add(waiting, 1 + len(reads) + len(guards) + len(writes))
+        self._wake.set()
 
     async def _flush(self, batch: list[_Waiting]) -> None:
         calls: dict[tuple[int, bool], list[_Waiting]] = defaultdict(list)
@@ -99,8 +100,7 @@ class Link:
             self._scripts_loaded = False
             await self._connection.disconnect(nowait=True)
             # Those still queued would each wait out the same fault in turn.
-            _fail([*batch, *self._waiting], f"Redis did not answer: {str(error) or 'timed out'}")
-            self._waiting.clear()
+            _fail([*batch, *self._waiting.take_all()], f"Redis did not answer: {str(error) or 'timed out'}")
 
     async def _exchange(self, calls: list[list[_Waiting]]) -> None:
         if not calls:
@@ -118,7 +118,8 @@ class Link:
             except NoScriptError:
                 # The script did not run, so sending it again cannot apply anything twice.
                 self._scripts_loaded = False
-                self._waiting.extend(call)
+                for waiting in call:
+                    self._enqueue(waiting)
             except ResponseError as error:
                 _fail(call, f"Redis refused: {error}")
             else:

@@ -1,12 +1,14 @@
 """Who asked for a change, and under which request id and deadline."""
 
+import secrets
+
 from msgspec import Struct
 
 from rescind_fence import limits
 from rescind_fence.store import codec
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.txn import Keep
-from rescind_fence.tokens.model import Principal
+from rescind_fence.tokens.model import Principal, Role
 
 # How long an answer outlives its request's deadline, to cover a caller that errs about the store's clock.
 _MARGIN = 30_000
@@ -28,3 +30,8 @@ class Origin(Struct, frozen=True):
         """Answer an abandoned request in advance, so that a copy still on its way does nothing."""
         lifetime = limits.REQUEST_SECONDS * 1000 + _MARGIN
         return Keep(self.answer_key(partition, request), codec.dump(answer), lifetime)
+
+
+def system(tenant: str, trace_id: str | None = None) -> Origin:
+    """Rescind itself. No request id and no deadline: each of its writes is guarded by what it read."""
+    return Origin(Principal("", tenant, "rescind", Role.SYSTEM), "", 0, trace_id or secrets.token_hex(16))

@@ -47,7 +47,7 @@ class Store:
         self.now = link.now
         self.home = PartitionKeys(keys.HOME)
         self.partitions: list[PartitionKeys] = []
-        self.intent = functools.lru_cache(maxsize=4096)(self._intent)
+        self.intent = functools.lru_cache(maxsize=16384)(self._intent)
         # Told of each transaction that this process applies. For speed alone: the outbox and the
         # reconciler's queues hold the same news durably.
         self.listeners: list[Listener] = []

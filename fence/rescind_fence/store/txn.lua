@@ -22,6 +22,7 @@ function step.count(key, span) return call('ZLEXCOUNT', key, span[1], span[2]) e
 function step.slice(key, start, limit) return call('LRANGE', key, start, start + limit - 1) end
 function step.entries(key, limit) return call('XRANGE', key, '-', '+', 'COUNT', limit) end
 function step.unexpired(key, limit) return call('ZREVRANGEBYSCORE', key, '+inf', now, 'LIMIT', 0, limit) end
+function step.countunexpired(key) return call('ZCOUNT', key, now, '+inf') end
 
 function step.members(key, spans, limit)
   local found = {}
@@ -54,10 +55,12 @@ local function each_rank(key, band, visit)
   end
 end
 
-function step.due(key, band, limit)
+function step.due(key, band, limit, newest_first)
   local found = {}
   each_rank(key, band, function(floor)
-    local due = call('ZRANGEBYSCORE', key, floor, floor + now, 'WITHSCORES', 'LIMIT', 0, limit)
+    local command, from, to = 'ZRANGEBYSCORE', floor, floor + now
+    if newest_first then command, from, to = 'ZREVRANGEBYSCORE', to, from end
+    local due = call(command, key, from, to, 'WITHSCORES', 'LIMIT', 0, limit)
     for i = 1, #due, 2 do found[#found + 1] = {due[i], tonumber(due[i + 1])} end
   end)
   return found
@@ -68,6 +71,12 @@ end
 function step.equals(key, field, value) return step.get(key, field) == (value or false) end
 function step.atmost(key, field, value) return tonumber(call('HGET', key, field) or 0) <= value end
 function step.scored(key, member, score) return tonumber(call('ZSCORE', key, member) or -1) == score end
+function step.before(key, field) return now < tonumber(call('HGET', key, field) or now + 1) end
+
+function step.within(key, field, more, bound)
+  local most = call('HGET', key, bound)
+  return not most or step.atmost(key, field, most - more)
+end
 
 function step.empty(key, span, excepted)
   local allowed = {}
@@ -81,20 +90,23 @@ end
 -- Writes
 
 function step.put(key, field, value) return call('HSET', key, field, value) end
+function step.increment(key, field, by) return call('HINCRBY', key, field, by) end
 function step.drop(key, field) return call('HDEL', key, field) end
 function step.keep(key, value, lifetime) return call('SET', key, value, 'PX', lifetime) end
 function step.add(key, member, score) return call('ZADD', key, score, member) end
 function step.hasten(key, member, score) return call('ZADD', key, 'XX', 'LT', score, member) end
+function step.stir(key, member, floor) return step.hasten(key, member, floor + now) end
 function step.lower(key, member, score) return call('ZADD', key, 'LT', score, member) end
 function step.remove(key, member) return call('ZREM', key, member) end
+function step.clear(key, span) return call('ZREMRANGEBYLEX', key, span[1], span[2]) end
 function step.prune(key) return call('ZREMRANGEBYSCORE', key, 0, now - 1) end
 function step.acknowledge(key, entry) return call('XDEL', key, entry) end
 
-function step.retime(key, member, queue, band)
+function step.retime(key, member, queue, band, offset, no_sooner)
   local earliest = band
   each_rank(queue, band, function(floor, lowest) earliest = math.min(earliest, lowest - floor) end)
   if earliest == band then return step.remove(key, member) end
-  return step.add(key, member, earliest)
+  return step.add(key, member, offset + math.max(earliest, no_sooner))
 end
 
 function step.announce(key, topic, record, position)
@@ -107,7 +119,7 @@ function step.append(key, record, outbox, topic)
   return position
 end
 
-local function run(s) return step[s[1]](s[2], s[3], s[4], s[5], s[6]) end
+local function run(s) return step[s[1]](s[2], s[3], s[4], s[5], s[6], s[7]) end
 
 local function transact(deadline, reads, guards, writes)
   if deadline > 0 and now > deadline then return {'expired', {}} end

@@ -72,11 +72,16 @@ class Unexpired(Read):
     limit: int
 
 
+class CountUnexpired(Read):
+    """How many members `Unexpired` has to choose from."""
+
+
 class Due(Read):
     """Members and scores whose time has come, where a score is `rank * band + time`: `limit` of each rank."""
 
     band: int
     limit: int
+    newest_first: bool = False
 
 
 class Entries(Read):
@@ -103,6 +108,20 @@ class AtMost(Guard):
     value: int
 
 
+class Within(Guard):
+    """A field's integer plus `more` is no greater than the one in the field `bound`, if that exists."""
+
+    field: str
+    more: int
+    bound: str
+
+
+class Before(Guard):
+    """A field holds a time still to come, or is missing."""
+
+    field: str
+
+
 class Empty(Guard):
     """A span has no members, apart from those excepted."""
 
@@ -122,6 +141,11 @@ class Write(Step):
 class Put(Write):
     field: str
     value: str
+
+
+class Increment(Write):
+    field: str
+    by: int
 
 
 class Drop(Write):
@@ -147,6 +171,13 @@ class Hasten(Write):
     score: int
 
 
+class Stir(Write):
+    """Like `Hasten`, to `floor` plus the present time. It wakes nobody: the next poll finds it."""
+
+    member: str
+    floor: int
+
+
 class Lower(Write):
     """Add a member, or lower its score if it is there and higher."""
 
@@ -160,10 +191,19 @@ class Retime(Write):
     member: str
     table: str
     band: int
+    # The score is `floor` plus that time, or plus `no_sooner` if that is later.
+    floor: int = 0
+    no_sooner: int = 0
 
 
 class Remove(Write):
     member: str
+
+
+class Clear(Write):
+    """Remove the members of a span."""
+
+    span: Span
 
 
 class Prune(Write):
@@ -194,17 +234,24 @@ class Acknowledge(Write):
 class Txn:
     """Guards and writes within one partition. All of the writes are applied, or none."""
 
-    __slots__ = ("guards", "writes")
+    __slots__ = ("guards", "nudges", "writes")
 
     def __init__(self, guards: Sequence[Guard] = (), writes: Sequence[Write] = ()) -> None:
         self.guards = list(guards)
         self.writes = list(writes)
+        # Subjects on which someone may be waiting for this. They are not stored, since waiters also poll.
+        self.nudges: set[str] = set()
 
     def require(self, *guards: Guard) -> None:
         self.guards += guards
 
     def write(self, *writes: Write) -> None:
         self.writes += writes
+
+    def include(self, other: "Txn") -> None:
+        self.guards += other.guards
+        self.writes += other.writes
+        self.nudges |= other.nudges
 
 
 class Plan(Struct, Generic[T]):
@@ -236,6 +283,10 @@ def one(read: Read, parse: Callable[[Any], T]) -> Query[T]:
 
 def optional(read: Read, parse: Callable[[str], T]) -> Query[T | None]:
     return Query([read], lambda found: None if found[0] is False else parse(found[0]))
+
+
+def constant(value: T) -> Query[T]:
+    return Query([], lambda _: value)
 
 
 def each(queries: Sequence[Query[T]]) -> Query[list[T]]:

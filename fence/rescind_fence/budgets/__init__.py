@@ -1,0 +1,1 @@
+"""What an intent, and each child within it, may spend."""

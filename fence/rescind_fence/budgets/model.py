@@ -1,0 +1,64 @@
+"""Four pots, counted in the user's own units."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.wire import Request
+
+
+class Pot(StrEnum):
+    EXPLORATION = "exploration"
+    EXECUTION = "execution"
+    VERIFICATION = "verification"
+    RECONCILIATION = "reconciliation"
+
+
+# A stopped run may still draw on these, to check and to tidy what it leaves.
+RESERVES = (Pot.VERIFICATION, Pot.RECONCILIATION)
+
+
+class Balance(Struct, frozen=True):
+    # None where no amount was set, and so nothing is refused.
+    allowed: float | None
+    spent: float
+    left: float | None
+
+
+def pot_for(speculative: bool) -> Pot:
+    return Pot.EXPLORATION if speculative else Pot.EXECUTION
+
+
+def check_amounts(amounts: Mapping[Pot, float | None]) -> None:
+    for pot, amount in amounts.items():
+        limits.between(f"the {pot} budget", amount, 0, limits.AMOUNT)
+
+
+class SetBudget(Request[None], frozen=True):
+    """Pots that are not named stay as they are. None takes a pot's limit away."""
+
+    method = "budget.set"
+    changes = True
+
+    intent: str
+    amounts: dict[Pot, float | None]
+    reason: str = ""
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        check_amounts(self.amounts)
+
+
+class GetBudget(Request[dict[Pot, Balance]], frozen=True):
+    method = "budget.get"
+
+    intent: str
+    # What is left for work of this version; the latest by default.
+    version: int | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.between("version", self.version, 1)

@@ -1,0 +1,76 @@
+"""What may be spent, and by whom."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rescind_fence import limits
+from rescind_fence.budgets import records
+from rescind_fence.budgets.model import RESERVES, Balance
+from rescind_fence.budgets.records import SCALE, Purse
+from rescind_fence.errors import Invalid
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.refusals import Decision, ReasonCode, refuse
+from rescind_fence.runs import records as runs
+from rescind_fence.runs import rules as run_rules
+from rescind_fence.runs.model import Spend
+from rescind_fence.runs.records import Standing
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Plan, Txn
+
+
+def shortfall(purses: Sequence[Purse], amount: int = 1) -> Decision | None:
+    """Why these cannot cover an amount. By default the least there is, so: why one is empty."""
+    for purse in purses:
+        if purse.left is not None and purse.left < amount:
+            whose = f"the task {purse.account!r}" if purse.account else "the intent"
+            state = f"has {shown(purse.left)} left" if purse.left else "is empty"
+            return refuse(
+                ReasonCode.BUDGET_EXHAUSTED,
+                f"the {purse.pot} budget of {whose} {state}, of {shown(purse.allowed or 0)}",
+                shown(amount) if amount > 1 else None,
+                shown(purse.left),
+            )
+    return None
+
+
+def spend(
+    keys: IntentKeys, origin: Origin, request: Spend, found: tuple[Standing, list[Purse]], now: int
+) -> Plan[Decision | None]:
+    (standing, purses), actor, authority = found, origin.principal.actor, request.authority
+    amount, pot, accounts = records.scaled(request.amount), request.pot, authority.mandate.accounts
+    if purses[0].spent + amount > limits.LARGEST_NUMBER:
+        raise Invalid(f"the {pot} pot cannot count past {limits.AMOUNT}; use a larger unit")
+    refusal = run_rules.judge(actor, authority, standing)
+    if (request.incurred or pot in RESERVES) and standing.binding:
+        refusal, guards = None, [runs.bound(keys, actor, authority)]
+    else:
+        guards = runs.in_good_standing(keys, actor, authority, request.scope)
+    # Even nothing is refused by an empty pot.
+    if not request.incurred:
+        refusal = refusal or shortfall(purses, max(amount, 1))
+        guards += records.affords(keys, accounts, pot, max(amount, 1))
+    if standing.epoch is None:
+        return Plan(refusal)
+
+    where = history.Where(authority.version, authority.epoch, request.scope)
+    details: dict[str, Any] = {"run": authority.run, "pot": pot, "amount": request.amount}
+    if refusal:
+        event = history.append(keys, origin, now, EventKind.REFUSED, where, **details, **refusal.details())
+        return Plan(refusal, Txn(writes=[event]), remember=True)
+    txn = Txn(
+        [*guards, records.room_to_count(keys, pot, amount)], records.charge(keys, accounts, pot, amount)
+    )
+    txn.write(history.append(keys, origin, now, EventKind.SPENT, where, **details))
+    return Plan(None, txn, remember=True)
+
+
+def balance(purse: Purse, revoked: bool) -> Balance:
+    left = 0 if revoked and purse.pot not in RESERVES else purse.left
+    allowed, remaining = (None if value is None else value / SCALE for value in (purse.allowed, left))
+    return Balance(allowed, purse.spent / SCALE, remaining)
+
+
+def shown(amount: int) -> str:
+    return f"{amount / SCALE:f}".rstrip("0").rstrip(".")

@@ -1,0 +1,38 @@
+"""Registering clean-up, and how far it has got."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.operations.model import EffectSpec
+from rescind_fence.refusals import Decision
+from rescind_fence.runs.model import Authority
+from rescind_fence.wire import Request
+
+
+class CleanupCounts(Struct, frozen=True):
+    pending: int = 0
+    done: int = 0
+    # Its operation says why, and may need a person.
+    failed: int = 0
+
+    def __add__(self, other: "CleanupCounts") -> "CleanupCounts":
+        return CleanupCounts(self.pending + other.pending, self.done + other.done, self.failed + other.failed)
+
+
+class RegisterCleanup(Request[Decision | None], frozen=True):
+    """Only a run in good standing may, or this would be a way round the fence."""
+
+    method = "cleanup.register"
+    changes = True
+
+    authority: Authority
+    scope: str
+    effect: EffectSpec
+    arguments: dict[str, Any]
+
+    def check(self) -> None:
+        self.authority.check(self.scope)
+        self.effect.check()
+        limits.document("the arguments", self.arguments, limits.ARGUMENTS_BYTES)

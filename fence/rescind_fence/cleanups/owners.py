@@ -1,0 +1,41 @@
+"""What a task, or a run that has no task, leaves behind it: unsettled operations and clean-ups.
+
+While an owner has something waiting on those, it has an `aftermath` job. The job sleeps until one of
+them, or the owner, changes.
+"""
+
+from rescind_fence.store import index
+from rescind_fence.store.agenda import BAND, Job
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import Span, Stir, Write
+
+UNSETTLED = "unsettled"
+WAITING = "cleanup.waiting"
+# In the queue of chores, behind the sweeps that find out what happened.
+_RANK = 1
+
+
+def of(task: str, run: str = "") -> str:
+    return f"task:{task}" if task else f"run:{run}"
+
+
+def entry(family: str, owner: str, version: int, *rest: str) -> str:
+    return index.join(family, owner, f"{version:016}", *rest)
+
+
+def under(family: str, owner: str, first: int, last: int) -> Span:
+    """An owner's entries of the versions from `first` to `last`."""
+    return Span(f"[{entry(family, owner, first)}", f"({entry(family, owner, last + 1)}")
+
+
+def obstacles(owner: str, version: int) -> list[Span]:
+    """What holds back a task's next attempt. An older version's operations are the gate's affair."""
+    return [under(UNSETTLED, owner, version, version), under(WAITING, owner, 0, version - 1)]
+
+
+def review(keys: IntentKeys, owner: str, now: int) -> Write:
+    return Job.of("aftermath", keys, owner).schedule(keys.partition.chores, now, _RANK)
+
+
+def stir(keys: IntentKeys, owner: str) -> Write:
+    return Stir(keys.partition.chores, Job.of("aftermath", keys, owner).member, _RANK * BAND)

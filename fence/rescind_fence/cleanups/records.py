@@ -1,0 +1,101 @@
+"""How clean-ups are kept. Each is an errand: leave to perform one effect with one set of arguments."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.cleanups import owners
+from rescind_fence.cleanups.model import CleanupCounts
+from rescind_fence.intents.model import Revocation
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.model import EffectSpec
+from rescind_fence.runs.model import Authority
+from rescind_fence.store import codec, index
+from rescind_fence.store.agenda import Job, Lane
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import Count, Equals, Get, Guard, Join, Put, Query, Txn, Write, one, optional
+
+_ERRAND = "errand\0"
+
+
+class Progress(StrEnum):
+    REGISTERED = "registered"
+    DUE = "due"
+    DONE = "done"
+    FAILED = "failed"
+
+
+_COUNTED_AS = {
+    Progress.REGISTERED: "pending",
+    Progress.DUE: "pending",
+    Progress.DONE: "done",
+    Progress.FAILED: "failed",
+}
+
+
+class Errand(Struct, frozen=True):
+    # Of the operation that will carry it out.
+    key: str
+    authority: Authority
+    effect: EffectSpec
+    fingerprint: str
+    # Within its owner and version. The highest is performed first.
+    number: int
+    progress: Progress = Progress.REGISTERED
+    due_since: int = 0
+
+    @property
+    def owner(self) -> str:
+        return owners.of(self.authority.mandate.task, self.authority.run)
+
+
+def errand(keys: IntentKeys, key: str) -> Query[Stored[Errand] | None]:
+    return optional(Get(keys.state, _ERRAND + key), codec.stored_parser(Errand))
+
+
+def unchanged(keys: IntentKeys, key: str, seen: Stored[Errand] | None) -> Guard:
+    return Equals(keys.state, _ERRAND + key, seen.text if seen else None)
+
+
+def next_of(keys: IntentKeys, owner: str) -> Query[Stored[Errand] | None]:
+    read = Join(keys.index, [owners.under(owners.WAITING, owner, 0, index.EVER)], 1, keys.state, _ERRAND)
+    return one(read, lambda rows: codec.stored_parser(Errand)(rows[0][1]) if rows else None)
+
+
+def waiting(keys: IntentKeys, owner: str, version: int) -> Query[int]:
+    return one(Count(keys.index, owners.under(owners.WAITING, owner, version, version)), int)
+
+
+def save(keys: IntentKeys, before: Stored[Errand] | None, after: Errand) -> Txn:
+    txn = Txn([unchanged(keys, after.key, before)], [Put(keys.state, _ERRAND + after.key, codec.dump(after))])
+    txn.write(*index.changes(keys.index, _entries(before.record) if before else set(), _entries(after)))
+    return txn
+
+
+def schedule(keys: IntentKeys, due: Errand, at: int) -> list[Write]:
+    """In its target's lane, so under that target's limits, and behind every inquiry."""
+    lane = Lane(keys.tenant, due.effect.target, due.effect.name)
+    return lane.schedule(keys.partition, Job.of("cleanup", keys, due.key), at, operations.RANKS)
+
+
+def tally(keys: IntentKeys, cause: Revocation) -> Query[CleanupCounts]:
+    before = cause.ends_versions_through + 1
+    spans = (
+        index.at(f"cleanup.{field}", cause.scope, before=before) for field in CleanupCounts.__struct_fields__
+    )
+    return Query([Count(keys.index, span) for span in spans], lambda found: CleanupCounts(*found))
+
+
+def arguments_field(key: str) -> str:
+    return index.join("cleanup-arguments", key)
+
+
+def _entries(seen: Errand) -> set[str]:
+    counted, version = _COUNTED_AS[seen.progress], seen.authority.version
+    entries = index.along(f"cleanup.{counted}", seen.authority.scope, version, seen.key)
+    if counted == "pending":
+        turn = f"{limits.CLEANUPS - seen.number:04}"
+        entries.add(owners.entry(owners.WAITING, seen.owner, version, turn, seen.key))
+    return entries

@@ -1,0 +1,106 @@
+"""Who may register clean-up, when it comes due, and what its operation says of it."""
+
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from rescind_fence import limits
+from rescind_fence.cleanups import owners, records
+from rescind_fence.cleanups.model import RegisterCleanup
+from rescind_fence.cleanups.records import Errand, Progress
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import fences
+from rescind_fence.operations import gate, ledger
+from rescind_fence.operations.ledger import Record
+from rescind_fence.operations.model import State
+from rescind_fence.refusals import Decision
+from rescind_fence.runs import records as runs
+from rescind_fence.runs import rules as run_rules
+from rescind_fence.runs.model import Mandate
+from rescind_fence.runs.records import Standing
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Plan, Put, Txn
+
+_ATTEMPTS = 5
+
+
+class Registration(NamedTuple):
+    standing: Standing
+    existing: Stored[Errand] | None
+    # How many its owner has registered under this version.
+    earlier: int
+
+
+def errand_for(request: RegisterCleanup) -> Errand:
+    """The same for each attempt of a task under one version, so that a retry registers nothing twice."""
+    held, effect = request.authority, request.effect
+    fingerprint = ledger.fingerprint(effect.name, effect.target, _arguments(request), "")
+    mandate = Mandate(held.mandate.task, cleanup=True)
+    authority = replace(held, scope=request.scope, groups=(), labels=(), mandate=mandate)
+    unique = ledger.fingerprint(owners.of(mandate.task, held.run), str(held.version), fingerprint)
+    return Errand(f"cleanup:{effect.name[:100]}:{unique[:20]}", authority, effect, fingerprint, 0)
+
+
+def register(
+    keys: IntentKeys, origin: Origin, request: RegisterCleanup, found: Registration, now: int
+) -> Plan[Decision | None]:
+    actor, held = origin.principal.actor, request.authority
+    refusal = run_rules.judge(actor, held, found.standing) or gate.beyond_authority(held, request.effect)
+    if refusal or found.existing:
+        return Plan(refusal)
+    limits.count("clean-ups", found.earlier + 1, limits.CLEANUPS)
+    made = replace(errand_for(request), number=found.earlier)
+    txn = records.save(keys, None, made)
+    txn.require(*runs.in_good_standing(keys, actor, held, request.scope))
+    txn.write(
+        Put(keys.values, records.arguments_field(made.key), _arguments(request)),
+        *fences.use(keys, request.scope),
+        owners.review(keys, made.owner, now),
+        history.append(keys, origin, now, EventKind.CLEANUP_REGISTERED, made.authority, **_named(made)),
+    )
+    return Plan(None, txn)
+
+
+def bring_due(keys: IntentKeys, stored: Stored[Errand], now: int) -> Txn:
+    due = replace(stored.record, progress=Progress.DUE, due_since=now)
+    txn = records.save(keys, stored, due)
+    txn.write(*records.schedule(keys, due, now))
+    return txn
+
+
+def verdict(errand: Errand, operation: Record | None) -> Progress | None:
+    """`DUE` if it should be performed, for the first time or again. None while an attempt is looked into."""
+    if operation is None:
+        return Progress.DUE
+    attempt = operation.deciding
+    if attempt.fingerprint != errand.fingerprint:
+        return Progress.FAILED
+    if attempt.state in (State.COMMITTED, State.COMPENSATED):
+        return Progress.DONE
+    if attempt.open and not attempt.needs_person and attempt.look_at is not None:
+        return None
+    repeatable = not (attempt.open or attempt.bars_retry) and len(operation.attempts) < _ATTEMPTS
+    return Progress.DUE if repeatable else Progress.FAILED
+
+
+def end(keys: IntentKeys, origin: Origin, stored: Stored[Errand], progress: Progress, now: int) -> Txn:
+    ended = replace(stored.record, progress=progress)
+    txn = records.save(keys, stored, ended)
+    txn.write(
+        owners.review(keys, ended.owner, now),
+        history.append(
+            keys, origin, now, EventKind.CLEANUP_ENDED, ended.authority, progress, **_named(ended)
+        ),
+    )
+    return txn
+
+
+def _arguments(request: RegisterCleanup) -> str:
+    return limits.document("the arguments", request.arguments, limits.ARGUMENTS_BYTES)
+
+
+def _named(errand: Errand) -> dict[str, Any]:
+    return run_rules.named(errand.authority) | {"key": errand.key, "effect": errand.effect.name}

@@ -1,0 +1,188 @@
+"""One change to an intent in the making, and the transaction that it comes to."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from rescind_fence import moments, scopes
+from rescind_fence.errors import Conflict, Forbidden, Invalid
+from rescind_fence.groups import records as groups
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind, Source
+from rescind_fence.intents import fences, records
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import (
+    ENDINGS,
+    REVOCATION_DETAILS,
+    SUSPENSIONS,
+    Change,
+    Intent,
+    Level,
+    Revocation,
+    StopKind,
+    Version,
+    Wanted,
+)
+from rescind_fence.intents.records import Head, State
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Plan, Txn
+from rescind_fence.tasks import slots
+from rescind_fence.tokens.model import Role
+
+_SYSTEM_SOURCES = (Source.SYSTEM, Source.POLICY, Source.EXTERNAL_EVENT)
+_KEEP = Wanted()
+
+
+class Edit:
+    """The head and one scope's fence, as they were and as they will be."""
+
+    def __init__(self, keys: IntentKeys, origin: Origin, change: Change, state: State, now: int) -> None:
+        self.keys, self.origin, self.change, self.state, self.now = keys, origin, change, state, now
+        self.source = source_of(origin, change.source)
+        self.head = state.head or Head(revision=0, epoch=1, current=self._blank())
+        self.fence = next((f for f in state.fences if f.scope == change.scope), Fence(change.scope))
+        self._revocation: Revocation | None = None
+
+    def require_intent(self) -> None:
+        if self.state.head is None:
+            raise records.missing(self.keys)
+
+    def require_version(self) -> None:
+        expected, current = self.change.expected_version, self.head.current
+        if expected is None or expected == current.version:
+            return
+        if expected > current.version:
+            raise self.conflict(f"has no version {expected}; the latest is {current.version}")
+        why = f" ({current.reason!r})" if current.reason else ""
+        raise self.conflict(
+            f"has moved on from version {expected}: {current.actor!r} made version {current.version} at "
+            f"{current.at:%H:%M:%S} UTC{why}. Read it, and make the change against {current.version}"
+        )
+
+    def require_not_ended(self, *, except_here: bool = False) -> None:
+        for fence in self.state.fences:
+            if fence.hold and fence.hold.kind in ENDINGS and not (except_here and fence is self.fence):
+                raise self.conflict(f"was {fence.hold.describe()}; reopen that first")
+
+    def conflict(self, problem: str) -> Conflict:
+        return Conflict(f"intent {self.keys.id!r} {problem}", self.head.current.version)
+
+    def ahead(self, what: str, moment: datetime) -> datetime:
+        moment = moment.astimezone(UTC)
+        if moments.from_date(moment) <= self.now:
+            raise Invalid(f"{what} is {moment:%Y-%m-%d %H:%M:%S} UTC, which has passed")
+        return moment
+
+    def new_version(self, wanted: Wanted = _KEEP) -> None:
+        """Make the next version, and make every earlier one stale in this scope."""
+        if wanted.deadline:
+            wanted = replace(wanted, deadline=self.ahead("the deadline", wanted.deadline))
+        version = replace(
+            self.head.current,
+            **{name: value for name, value in asdict(wanted).items() if value is not None},
+            version=self.head.current.version + 1,
+            scope=self.change.scope,
+            actor=self.origin.principal.actor,
+            source=self.source,
+            reason=self.change.reason,
+            at=moments.to_date(self.now),
+        )
+        self.head = replace(self.head, current=version)
+        self.fence = replace(self.fence, min_version=version.version)
+
+    def revoke(
+        self,
+        kind: StopKind,
+        run: str | None = None,
+        *,
+        of_group: Revocation | None = None,
+        until: datetime | None = None,
+    ) -> Revocation:
+        """Take the next epoch, and fence every earlier one in this scope."""
+        made = self._revocation = Revocation(
+            kind=kind,
+            epoch=self.head.epoch + 1,
+            version=self.head.current.version,
+            scope=self.change.scope,
+            actor=self.origin.principal.actor,
+            source=self.source,
+            reason=self.change.reason,
+            at=of_group.at if of_group else moments.to_date(self.now),
+            trace_id=self.origin.trace_id,
+            scope_unused=self.state.scope_unused,
+            run=run,
+            group=of_group.group if of_group else None,
+            generation=of_group.generation if of_group else 0,
+            until=until,
+        )
+        # A supersede does not lift a pause, and a group's pause is held, and lifted, at the group.
+        holds = kind in ENDINGS or (kind in SUSPENSIONS and not of_group)
+        self.head = replace(self.head, epoch=made.epoch, last_revocation=made)
+        self.fence = replace(
+            self.fence,
+            min_epoch=made.epoch,
+            replaced_by=made if kind in (StopKind.CANCELLED, StopKind.SUPERSEDED) else self.fence.replaced_by,
+            hold=made if holds else self.fence.hold,
+            ended_through=made.ends_versions_through if kind in ENDINGS else self.fence.ended_through,
+        )
+        return made
+
+    def lift(self) -> None:
+        self.fence = replace(self.fence, hold=None)
+
+    def txn(self, kind: EventKind, **details: Any) -> Txn:
+        keys, before = self.keys, self.state.head
+        txn = records.save(keys, before, replace(self.head, revision=self.head.revision + 1))
+        txn.write(*fences.save(keys, self.fence))
+        if self.head.current.deadline or (before and before.current.deadline):
+            txn.write(*records.set_deadline(keys, None if self._ended() else self.head.current.deadline))
+        if made := self._revocation:
+            txn.write(*records.save_revocation(keys, made, self.now), *slots.free_beneath(keys, made.scope))
+            if made.scope_unused:
+                txn.require(fences.still_unused(keys, made.scope))
+            set_apart = ((name, getattr(made, name)) for name in REVOCATION_DETAILS)
+            details |= {name: value for name, value in set_apart if value or value == ""}
+        if before is None:
+            txn.write(*groups.join(keys, self.state.groups))
+        where = history.Where(self.head.current.version, self.head.epoch, self.change.scope)
+        old_version = before.current.version if before else 0
+        txn.write(
+            history.append(
+                keys,
+                self.origin,
+                self.now,
+                kind,
+                where,
+                self.change.reason,
+                old_version=old_version,
+                source=self.source,
+                **details,
+            )
+        )
+        return txn
+
+    def plan(self, kind: EventKind, **details: Any) -> Plan[Intent]:
+        return Plan(self.view(), self.txn(kind, **details), remember=True)
+
+    def view(self) -> Intent:
+        holds = [hold for hold in self.state.own_holds if hold.scope != self.fence.scope]
+        holds += [self.fence.hold] if self.fence.hold else []
+        return records.view(self.keys, self.head, replace(self.state, own_holds=holds).holds)
+
+    def _ended(self) -> bool:
+        root = [fence for fence in (self.fence, *self.state.fences) if fence.scope == scopes.ROOT]
+        return fences.ended(root[:1])
+
+    def _blank(self) -> Version:
+        return Version(0, "", {}, (), (), Level.PRIVILEGED, None, "", "", "", "", moments.to_date(self.now))
+
+
+def source_of(origin: Origin, claimed: Source | None) -> Source:
+    own = history.source_of(origin)
+    if claimed is None or claimed is own:
+        return own
+    if origin.principal.role is Role.SYSTEM and claimed in _SYSTEM_SOURCES:
+        return claimed
+    raise Forbidden(f"a token with the role {origin.principal.role} cannot give {claimed} as its source")

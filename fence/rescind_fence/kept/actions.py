@@ -1,0 +1,95 @@
+"""Saving and fetching steps, checkpoints and messages. Staleness is judged when one is read."""
+
+from functools import partial
+
+from rescind_fence import limits, subjects
+from rescind_fence.groups import current
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.kept import records, rules
+from rescind_fence.kept.model import Kind, ListKept, Recall, Receive, Save, Saved, Send, Stamped
+from rescind_fence.refusals import Decision
+from rescind_fence.runs import records as runs
+from rescind_fence.runs import rules as run_rules
+from rescind_fence.runs.records import Standing
+from rescind_fence.store import index
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Plan, Txn, build, each, together
+from rescind_fence.wire import Page
+
+# Few, since each may be large.
+_PAGE = 16
+
+
+async def save(store: Store, origin: Origin, request: Save) -> Saved:
+    authority = request.authority
+    keys = store.intent(origin.principal.tenant, authority.intent)
+    query = build(
+        rules.Saving,
+        runs.run(keys, authority.run),
+        runs.lease(keys.partition.lease(keys.tenant, origin.principal.actor, authority.session)),
+        records.latest(
+            keys, rules.shelf_of(request), rules.kind_of(request.step), request.name, authority.version
+        ),
+    )
+    decide = partial(rules.save, keys, origin, request)
+    return await store.transact(keys.partition, query, decide, origin, once=Saved, essential=False)
+
+
+async def recall(store: Store, origin: Origin, request: Recall) -> Stamped | None:
+    keys = store.intent(origin.principal.tenant, request.shelf.intent)
+    latest = records.latest(keys, request.shelf, rules.kind_of(request.step), request.name, request.version)
+    found, path = await current.read(store, keys, together(latest, fences.along(keys, request.shelf.scope)))
+    return found.record.stamped(fences.stale(path, found.record.version)) if found else None
+
+
+async def page(store: Store, origin: Origin, request: ListKept) -> Page[Stamped]:
+    keys = store.intent(origin.principal.tenant, request.shelf.intent)
+    spans = index.resume([records.everything_on(request.shelf)], request.cursor)
+    _, rows = await store.read(
+        keys.partition, together(intents.existing_head(keys), records.shelved(keys, spans, _PAGE + 1))
+    )
+    items = [stored.record for _, stored in rows[:_PAGE]]
+    paths = await current.read(store, keys, each([fences.along(keys, item.scope) for item in items]))
+    taken = limits.fit(
+        item.stamped(fences.stale(path, item.version)) for item, path in zip(items, paths, strict=True)
+    )
+    return Page(taken, index.cursor_after(rows, len(taken)))
+
+
+async def send(store: Store, origin: Origin, request: Send) -> Decision | None:
+    """The mailbox may be in another partition. A stop that races the send shows when the message is read."""
+    actor, authority = origin.principal.actor, request.authority
+    own, other = (store.intent(origin.principal.tenant, id) for id in (authority.intent, request.intent))
+
+    async def load() -> Standing:
+        if other.id != own.id:
+            await store.read(other.partition, intents.existing_head(other))
+        return await current.read(store, own, runs.standing(own, actor, authority, request.scope))
+
+    def decide(standing: Standing, now: int) -> Plan[Decision | None]:
+        if refusal := run_rules.judge(actor, authority, standing):
+            return Plan(refusal)
+        message = rules.item(authority, request.scope, Kind.MESSAGE, request.mailbox, request.value, now)
+        txn = Txn(
+            writes=[
+                records.post(other, message),
+                *(fences.use(own, request.scope) if other.id == own.id else ()),
+            ]
+        )
+        txn.nudges.add(subjects.mail(other.tenant, other.id, request.mailbox))
+        return Plan(None, txn, remember=True)
+
+    return await store.transact(other.partition, load, decide, origin, once=Decision | None, essential=False)
+
+
+async def receive(store: Store, origin: Origin, request: Receive) -> Stamped | None:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    if (
+        message := await store.read(keys.partition, records.message(keys, request.mailbox, request.after))
+    ) is None:
+        return None
+    source = store.intent(keys.tenant, message.intent)
+    path = await current.read(store, source, fences.along(source, message.scope))
+    return message.stamped(fences.stale(path, message.version), request.after + 1)

@@ -1,0 +1,134 @@
+"""Stamped values, and the requests that store and fetch them."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from rescind_fence import limits, scopes
+from rescind_fence.refusals import Decision
+from rescind_fence.runs.model import Authority
+from rescind_fence.wire import Page, Request
+
+
+class Kind(StrEnum):
+    STEP = "step"
+    CHECKPOINT = "checkpoint"
+    MESSAGE = "message"
+    RESULT = "result"
+
+
+class Stamped(Struct, frozen=True):
+    """A value with the intent, version and scope that it was made under. Those never change."""
+
+    value: Any
+    # A `Kind`; typed as text so that a reader survives ones added later.
+    kind: str
+    # Of the step, the checkpoint, the mailbox or the task function.
+    name: str
+    intent: str
+    version: int
+    scope: str
+    # When this was read, that version had been replaced or cancelled there: it is history, not authority.
+    stale: bool
+    # The task that made it, or the run, if that had no task.
+    sender: str
+    at: datetime
+    # A message's place in its mailbox, from 1.
+    sequence: int = 0
+
+
+class Shelf(Struct, frozen=True):
+    """Where steps and checkpoints are kept: with a task, or for runs that have none, with their scope."""
+
+    intent: str
+    task: str
+    scope: str
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.name("task id", self.task or "none")
+        scopes.check(self.scope)
+
+
+class Saved(Struct, frozen=True, omit_defaults=True):
+    refusal: Decision | None = None
+    # Another run had finished the step first, and its result stands.
+    earlier: Stamped | None = None
+
+
+class Save(Request[Saved], frozen=True):
+    method = "kept.save"
+    changes = True
+
+    authority: Authority
+    scope: str
+    name: str
+    value: Any
+    step: bool
+
+    def check(self) -> None:
+        self.authority.check(self.scope)
+        what = Kind.STEP if self.step else Kind.CHECKPOINT
+        limits.name(f"{what} name", self.name)
+        limits.document(f"the {what}'s value", self.value, limits.CHECKPOINT_BYTES)
+
+
+class Recall(Request[Stamped | None], frozen=True):
+    """The latest that was saved under this version or an earlier one."""
+
+    method = "kept.recall"
+
+    shelf: Shelf
+    name: str
+    step: bool
+    version: int
+
+    def check(self) -> None:
+        self.shelf.check()
+        limits.name("step name" if self.step else "checkpoint name", self.name)
+        limits.between("version", self.version, 1)
+
+
+class ListKept(Request[Page[Stamped]], frozen=True):
+    method = "kept.list"
+
+    shelf: Shelf
+    cursor: str | None = None
+
+    def check(self) -> None:
+        self.shelf.check()
+
+
+class Send(Request[Decision | None], frozen=True):
+    method = "mail.send"
+    changes = True
+
+    authority: Authority
+    scope: str
+    # The intent that the mailbox belongs to.
+    intent: str
+    mailbox: str
+    value: Any
+
+    def check(self) -> None:
+        self.authority.check(self.scope)
+        limits.name("intent id", self.intent)
+        limits.name("mailbox", self.mailbox)
+        limits.document("the message", self.value, limits.RESULT_BYTES)
+
+
+class Receive(Request[Stamped | None], frozen=True):
+    """The message that follows this sequence number. Reading takes nothing away."""
+
+    method = "mail.receive"
+
+    intent: str
+    mailbox: str
+    after: int
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.name("mailbox", self.mailbox)
+        limits.between("after", self.after, 0, 2**40)

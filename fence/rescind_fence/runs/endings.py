@@ -1,0 +1,170 @@
+"""How a run's stop and its end are recorded. Its task follows in the same transaction."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rescind_fence import moments
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.model import SUSPENSIONS, Revocation
+from rescind_fence.refusals import ReasonCode, refuse
+from rescind_fence.runs import records, rules
+from rescind_fence.runs.model import Ending, LastWord, Learned, Opened, RunNews
+from rescind_fence.runs.records import Run, RunState
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Append, Plan, Txn
+from rescind_fence.tasks import lifecycle
+from rescind_fence.tasks.lifecycle import Prospect
+
+_NOTED = 8
+
+
+class Situation(Struct, frozen=True):
+    """A run, the intent's epoch, the first revocation to have fenced the run, and the task that it holds."""
+
+    stored: Stored[Run] | None
+    epoch: int = 0
+    revoked_by: Revocation | None = None
+    task: Prospect | None = None
+
+
+def tell(
+    keys: IntentKeys, origin: Origin, news: list[RunNews], found: list[Situation], now: int
+) -> Plan[list[Revocation | None]]:
+    """News of any number of one intent's runs, as one transaction."""
+    plans = [
+        _close(keys, origin, item, item.last_word, situation, now)
+        if item.last_word
+        else Plan(None, _note(keys, origin, item, situation, now))
+        for item, situation in zip(news, found, strict=True)
+    ]
+    txn = Txn()
+    for plan in plans:
+        txn.include(plan.txn or Txn())
+    return Plan([plan.answer for plan in plans], txn if txn.writes else None)
+
+
+def lose(keys: IntentKeys, origin: Origin, found: Situation, now: int) -> Plan[None]:
+    """Record that a run's lease has expired."""
+    if found.stored is None or not found.stored.record.live:
+        return Plan(None)
+    return Plan(
+        None, _end(keys, origin, found, found.stored, LastWord(Ending.LEASE_LOST), RunState.LOST, now)
+    )
+
+
+def block(keys: IntentKeys, origin: Origin, found: Situation, now: int) -> Plan[None]:
+    """Record that a run's stop window has passed."""
+    if found.stored is None or (run := found.stored.record).state is not RunState.RUNNING:
+        return Plan(None)
+    txn = records.save(keys, found.stored, replace(run, state=RunState.BLOCKED))
+    txn.require(intents.at_epoch(keys, found.epoch))
+    txn.write(_event(keys, origin, now, EventKind.RUN_BLOCKED, run))
+    if found.task:
+        txn.include(lifecycle.overdue(keys, found.task, now))
+    return Plan(None, txn)
+
+
+def _note(keys: IntentKeys, origin: Origin, news: RunNews, found: Situation, now: int) -> Txn | None:
+    if found.stored is None or news.learned is None:
+        return None
+    run = rules.held_by(origin, found.stored.record)
+    if not found.revoked_by or news.window_seconds is None:
+        if news.learned.epoch in run.noted:
+            return None
+        txn = records.save(keys, found.stored, replace(run, noted=(*run.noted, news.learned.epoch)[-_NOTED:]))
+        txn.write(_learned(keys, origin, now, run, news.learned, None))
+        return txn
+
+    window = records.stop_window(keys, run.authority.run)
+    overdue = now + moments.from_seconds(news.window_seconds)
+    if run.knows_revoked:
+        # Its effects ended before their timeouts, so the window began sooner than it had said.
+        return Txn(writes=[window.hasten(keys.partition.chores, overdue)])
+    txn = records.save(keys, found.stored, replace(run, knows_revoked=True))
+    txn.write(_learned(keys, origin, now, run, news.learned, found.revoked_by))
+    if run.live:
+        txn.write(window.schedule(keys.partition.chores, overdue))
+    if found.task:
+        txn.include(lifecycle.acknowledged(keys, found.task))
+    return txn
+
+
+def _close(
+    keys: IntentKeys, origin: Origin, news: RunNews, word: LastWord, found: Situation, now: int
+) -> Plan[Revocation | None]:
+    if found.stored is None:
+        # Its opener gave up waiting, and the open may yet arrive.
+        given_up = Opened(refusal=refuse(ReasonCode.RUN_ENDED, "the run was closed before it opened"))
+        forestalled = origin.forestall(keys.partition, news.name.run, given_up)
+        return Plan(None, Txn([records.unchanged(keys, news.name.run, None)], [forestalled]))
+    run, cause = rules.held_by(origin, found.stored.record), found.revoked_by
+    if run.state is RunState.ENDED:
+        return Plan(cause if run.ended_at_epoch else None)
+    if word.ending is Ending.ABANDONED and not run.live:
+        return Plan(cause)
+    if cause and word.ending is Ending.FINISHED and cause.run != run.authority.run:
+        # A task that a pause let finish has finished. Nothing else that was fenced is a success.
+        word = word if found.task and cause.kind in SUSPENSIONS else LastWord(Ending.STOPPED)
+    txn = Txn()
+    if news.learned and not run.knows_revoked:
+        txn.write(_learned(keys, origin, now, run, news.learned, cause))
+    state = RunState.LOST if word.ending is Ending.ABANDONED else RunState.ENDED
+    txn.include(_end(keys, origin, found, found.stored, word, state, now))
+    return Plan(cause, txn)
+
+
+def _end(
+    keys: IntentKeys,
+    origin: Origin,
+    found: Situation,
+    stored: Stored[Run],
+    word: LastWord,
+    state: RunState,
+    now: int,
+) -> Txn:
+    run, cause = stored.record, found.revoked_by
+    # A lost run that turns up again left the intent when it was lost.
+    left_at = run.ended_at_epoch if not run.live else found.epoch if cause else 0
+    txn = records.save(keys, stored, replace(run, state=state, ended_at_epoch=left_at))
+    txn.require(intents.at_epoch(keys, found.epoch))
+    # The kind of error alone: its text may hold values, which the history never does.
+    details = {"error": word.error.partition(":")[0]} if word.error and word.ending is Ending.FAILED else {}
+    if run.mark:
+        details["checkpoint"] = run.mark.name
+    if found.task:
+        completed = cause is not None and cause.run == run.authority.run
+        details["state"], followed = lifecycle.ended(keys, found.task, word, completed, now)
+        txn.include(followed)
+    txn.write(_event(keys, origin, now, EventKind.RUN_ENDED, run, word.ending, **details))
+    return txn
+
+
+def _learned(
+    keys: IntentKeys, origin: Origin, now: int, run: Run, learned: Learned, cause: Revocation | None
+) -> Append:
+    """With a cause, this is the run acknowledging its own stop."""
+    return _event(
+        keys,
+        origin,
+        now,
+        EventKind.RUN_LEARNED,
+        run,
+        "" if cause is None else "pausing" if cause.kind in SUSPENSIONS else "cancelling",
+        revocation=learned.epoch or (cause.epoch if cause else 0),
+        via=learned.via,
+        learned_at=moments.to_date(learned.at),
+    )
+
+
+def _event(
+    keys: IntentKeys, origin: Origin, now: int, kind: EventKind, run: Run, reason: str = "", **details: Any
+) -> Append:
+    return history.append(
+        keys, origin, now, kind, run.authority, reason, **rules.named(run.authority), **details
+    )

@@ -1,0 +1,177 @@
+"""Queueing, adopting, starting and reading tasks."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from rescind_fence import limits, scopes
+from rescind_fence.budgets import records as budgets
+from rescind_fence.budgets.model import Pot, pot_for
+from rescind_fence.cleanups import owners
+from rescind_fence.errors import Forbidden, NotFound
+from rescind_fence.groups import current
+from rescind_fence.groups import records as groups
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.runs import actions as run_actions
+from rescind_fence.runs import records as runs
+from rescind_fence.runs.model import Authority
+from rescind_fence.store import index, values
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.store.txn import Query, build, constant, each, together
+from rescind_fence.store.values import Boxed
+from rescind_fence.tasks import lifecycle, records, rules, starting, views
+from rescind_fence.tasks.lifecycle import Prospect
+from rescind_fence.tasks.model import (
+    ENDED,
+    Adopt,
+    CountTasks,
+    GetTask,
+    ListTasks,
+    Started,
+    StartTask,
+    Submit,
+    Submitted,
+    Task,
+    TaskCounts,
+)
+from rescind_fence.tasks.records import Family
+from rescind_fence.tasks.rules import Footing, Intake
+from rescind_fence.tokens.model import Role
+from rescind_fence.wire import Page
+
+_PAGE = 200
+
+
+async def submit(store: Store, origin: Origin, request: Submit) -> Submitted:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    if len(request.tasks) > 1:
+        queue_as(Urgency.BACKGROUND, keys.tenant)
+    accounts = request.parent.mandate.accounts if request.parent else ()
+    pots = {Pot.EXPLORATION, Pot.EXECUTION, *request.budget}
+    query = build(
+        Intake,
+        _footing(keys, origin, request.parent, request.scope),
+        each([together(records.task(keys, id), _arguments(keys, id)) for id, _ in request.tasks]),
+        each([budgets.purse(keys, account, pot) for pot in pots for account in (budgets.INTENT, *accounts)]),
+    )
+    load, decide = partial(current.read, store, keys, query), partial(rules.submit, keys, origin, request)
+    return await store.transact(keys.partition, load, decide, origin, once=Submitted, essential=False)
+
+
+async def adopt(store: Store, origin: Origin, request: Adopt) -> Submitted:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    scope = await _scope_of(store, keys, request.task)
+    query = together(
+        _footing(keys, origin, request.parent, scope),
+        _prospect(keys, request.task, scope),
+        _arguments(keys, request.task),
+    )
+    load, decide = partial(current.read, store, keys, query), partial(rules.adopt, keys, origin, request)
+    return await store.transact(keys.partition, load, decide, origin, once=Submitted, essential=False)
+
+
+async def start(store: Store, origin: Origin, request: StartTask) -> Started:
+    keys = store.intent(origin.principal.tenant, request.run.intent)
+    query = build(
+        starting.Scene,
+        run_actions.opening(keys, origin, request.run),
+        records.task(keys, request.task),
+        _arguments(keys, request.task),
+        records.count(keys, owners.obstacles(owners.of(request.task), request.run.version)),
+        each([budgets.purse(keys, budgets.INTENT, pot_for(speculative)) for speculative in (False, True)]),
+    )
+    # Once its reservation has lapsed, the slot may have been given to another task.
+    origin = replace(origin, deadline=min(origin.deadline, request.slot_until or origin.deadline))
+    load, decide = partial(current.read, store, keys, query), partial(starting.start, keys, origin, request)
+    return await store.transact(keys.partition, load, decide, origin, once=Started, essential=False)
+
+
+async def get(store: Store, origin: Origin, request: GetTask) -> Task:
+    keys, id = store.intent(origin.principal.tenant, request.intent), request.task
+    query = together(
+        _prospect(keys, id, await _scope_of(store, keys, id)),
+        _arguments(keys, id),
+        values.read(keys, records.result_field(id)),
+    )
+    joined, (found, arguments, result) = await current.read_with_groups(store, keys, query)
+    shown = views.current(keys.id, _under(found, joined), arguments, store.now())
+    return replace(shown, result=views.result(shown, found, result))
+
+
+async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
+    """A task that changes state between pages may be listed twice, or not at all."""
+    keys = store.intent(origin.principal.tenant, request.intent)
+    versions = (request.version, request.version) if request.version else ()
+    spans = records.spans(records.LIVE if request.live else list(Family), request.scope, *versions)
+    spans = index.resume([records.children(request.parent)] if request.parent else spans, request.cursor)
+    reach = min(request.limit, _PAGE)
+    query = together(intents.existing_head(keys), records.indexed(keys, spans, reach + 1))
+    _, rows = await store.read(keys.partition, query)
+
+    listed = [(stored.record.id, stored.record.scope) for _, stored in rows[:reach]]
+    details = together(lifecycle.prospects(keys, listed), each([_arguments(keys, id) for id, _ in listed]))
+    joined, (found, arguments) = await current.read_with_groups(store, keys, details)
+    taken = limits.fit(
+        views.current(keys.id, _under(prospect, joined), given, store.now())
+        for prospect, given in zip(found, arguments, strict=True)
+        if prospect
+    )
+    return Page([task for task in taken if _matches(request, task)], index.cursor_after(rows, len(taken)))
+
+
+async def count(store: Store, origin: Origin, request: CountTasks) -> TaskCounts:
+    keys, scope = store.intent(origin.principal.tenant, request.intent), request.scope
+    _, path = await current.read(
+        store, keys, together(intents.existing_head(keys), fences.along(keys, scope))
+    )
+    waiting = records.still_wanted(path, scope)
+    groups_of_spans = waiting, records.spans([Family.RUNNING], scope), records.spans(list(Family), scope)
+    queued, running, total = await store.read(
+        keys.partition, each([records.count(keys, s) for s in groups_of_spans])
+    )
+    return TaskCounts(queued, running, total - queued - running)
+
+
+def _footing(keys: IntentKeys, origin: Origin, parent: Authority | None, scope: str) -> Query[Footing]:
+    if parent is None and origin.principal.role is Role.WORKER:
+        raise Forbidden("a worker queues and adopts tasks through its run, with `run.spawn` and `run.adopt`")
+    standing = runs.standing(keys, origin.principal.actor, parent, scope) if parent else constant(None)
+    return build(Footing, intents.state(keys, scope), standing)
+
+
+def _arguments(keys: IntentKeys, id: str) -> Query[Boxed]:
+    return values.read(keys, records.arguments_field(id))
+
+
+def _prospect(keys: IntentKeys, id: str, scope: str) -> Query[Prospect]:
+    def required(found: list[Prospect | None]) -> Prospect:
+        if found[0] is None:
+            raise _missing(keys, id)
+        return found[0]
+
+    return lifecycle.prospects(keys, [(id, scope)]).map(required)
+
+
+async def _scope_of(store: Store, keys: IntentKeys, id: str) -> str:
+    epoch, stored = await store.read(keys.partition, together(intents.epoch(keys), records.task(keys, id)))
+    if stored is None:
+        raise intents.missing(keys) if epoch is None else _missing(keys, id)
+    return stored.record.scope
+
+
+def _under(found: Prospect, joined: Sequence[groups.Membership]) -> Prospect:
+    return replace(found, path=found.path + groups.as_fences(joined))
+
+
+def _matches(request: ListTasks, task: Task) -> bool:
+    in_place = request.version in (None, task.version) and scopes.covers(request.scope, task.scope)
+    return in_place and not (request.live and task.state in ENDED)
+
+
+def _missing(keys: IntentKeys, id: str) -> NotFound:
+    return NotFound(f"intent {keys.id!r} has no task {id!r}")

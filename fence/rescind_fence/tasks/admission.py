@@ -1,0 +1,86 @@
+"""A tenant's admission limits, which hold across partitions and replicas.
+
+Slots are counted where their tasks are. Whoever gives some out holds a short lock meanwhile, and its
+writes carry a deadline inside the lock's life, so a frozen replica cannot give out what it counted long ago.
+"""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from rescind_fence.errors import Unavailable
+from rescind_fence.runs import records as runs
+from rescind_fence.store import keys as names
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Equals, Keep, Plan, Txn, constant, each
+from rescind_fence.tasks import slots
+from rescind_fence.tasks.model import AdmissionLimits, GetLimits, Rest, SetLimits
+
+_LOCKED_FOR = 2_000
+
+
+class Ration:
+    """The free slots of each class that has a limit, by whether it is the speculative one."""
+
+    def __init__(self, free: dict[bool, int], deadline: int) -> None:
+        self._free, self.deadline = free, deadline
+
+    def is_limited(self, speculative: bool) -> bool:
+        return speculative in self._free
+
+    def has_room(self, speculative: bool) -> bool:
+        return self._free.get(speculative, 1) > 0
+
+    def take(self, speculative: bool) -> bool:
+        if (room := self.has_room(speculative)) and speculative in self._free:
+            self._free[speculative] -= 1
+        return room
+
+
+@asynccontextmanager
+async def ration(store: Store, origin: Origin, allowed: AdmissionLimits) -> AsyncIterator[Ration]:
+    tenant, lock = origin.principal.tenant, names.admitting(origin.principal.tenant)
+    most = {speculative: n for speculative in (False, True) if (n := allowed.of(speculative)) is not None}
+    if not most:
+        yield Ration({}, origin.deadline)
+        return
+    take = Txn([Equals(lock, None, None)], [Keep(lock, origin.request, _LOCKED_FOR)])
+    while True:
+        asked_at = store.now()
+        if await store.commit(store.home, take, deadline=origin.deadline):
+            break
+        await asyncio.sleep(random.uniform(0.002, 0.02))
+    try:
+        used = await asyncio.gather(
+            *(store.read(p, each([slots.in_use(p, tenant, kind) for kind in most])) for p in store.partitions)
+        )
+        free = {kind: most[kind] - sum(counts) for kind, *counts in zip(most, *used, strict=True)}
+        yield Ration(free, min(origin.deadline, asked_at + _LOCKED_FOR - 1))
+    finally:
+        with suppress(Unavailable):
+            await store.commit(store.home, Txn([Equals(lock, None, origin.request)], [Keep(lock, "", 1)]))
+
+
+async def set_limits(store: Store, origin: Origin, request: SetLimits) -> AdmissionLimits:
+    def decide(_: None, now: int) -> Plan[AdmissionLimits]:
+        write = slots.save_limits(origin.principal.tenant, request.wanted)
+        return Plan(request.wanted, Txn(writes=[write]), remember=True)
+
+    return await store.transact(store.home, constant(None), decide, origin, once=AdmissionLimits)
+
+
+async def get_limits(store: Store, origin: Origin, request: GetLimits) -> AdmissionLimits:
+    return await store.read(store.home, slots.admission_limits(origin.principal.tenant))
+
+
+async def rest(store: Store, origin: Origin, request: Rest) -> None:
+    """A task that goes on takes its slot back without waiting; others then wait for the count to fall."""
+    authority, mandate = request.authority, request.authority.mandate
+    keys = store.intent(origin.principal.tenant, authority.intent)
+    if mandate.task:
+        slot = slots.hold(keys, mandate.speculative, authority.scope, mandate.task, held=not request.resting)
+        # If the run is no longer in good standing, its slot is gone already.
+        guards = runs.in_good_standing(keys, origin.principal.actor, authority, authority.scope)
+        await store.commit(keys.partition, Txn(guards, [slot]), deadline=origin.deadline)

@@ -1,0 +1,144 @@
+"""What becomes of a task when its run ends, and when its version does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rescind_fence import limits, moments
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import StopKind
+from rescind_fence.runs.model import Ending, LastWord
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import Put, Query, Txn, each, together
+from rescind_fence.tasks import records
+from rescind_fence.tasks.model import ENDED, TaskState
+from rescind_fence.tasks.records import Record
+
+# A task that takes its worker down with it each time must not take down the fleet.
+_LOSSES = 10
+
+
+class Prospect(Struct, frozen=True):
+    """A task, with the fences above it and the intent's latest version."""
+
+    stored: Stored[Record]
+    path: list[Fence]
+    latest: int
+
+    @property
+    def task(self) -> Record:
+        return self.stored.record
+
+    @property
+    def fate(self) -> StopKind | None:
+        return fences.fate(self.path, self.task.version)
+
+
+def prospects(keys: IntentKeys, wanted: Sequence[tuple[str, str]]) -> Query[list[Prospect | None]]:
+    """For tasks given by id and scope."""
+    if not wanted:
+        return each([])
+    places = list({scope for _, scope in wanted})
+
+    def combine(
+        found: tuple[intents.Head, list[list[Fence]], list[Stored[Record] | None]],
+    ) -> list[Prospect | None]:
+        head, paths, tasks = found
+        path = dict(zip(places, paths, strict=True))
+        return [
+            Prospect(stored, path[stored.record.scope], head.current.version) if stored else None
+            for stored in tasks
+        ]
+
+    return together(
+        intents.existing_head(keys),
+        each([fences.along(keys, scope) for scope in places]),
+        each([records.task(keys, id) for id, _ in wanted]),
+    ).map(combine)
+
+
+def settled(found: Prospect, task: Record, now: int) -> Record:
+    """Where the fences leave a task that no run holds. Readers and the reconciler both go by this."""
+    fate = fences.fate(found.path, task.version)
+    if fate is None:
+        return task
+    if fate is StopKind.SUPERSEDED and task.terms.restart:
+        # A delay that has not run out still holds. The backoff after a failure does not.
+        return renewed(task, found.latest, now if task.failures else max(task.due, now))
+    task = replace(task, terms=replace(task.terms, restart=False))
+    if task.state in ENDED:
+        return task
+    return replace(task, state=TaskState(fate), dropped=not found.task.run)
+
+
+def renewed(task: Record, version: int, due: int) -> Record:
+    return replace(
+        task, version=version, state=TaskState.QUEUED, due=due, failures=0, losses=0, error="", dropped=False
+    )
+
+
+def abandoned(task: Record, now: int) -> Record:
+    return _released(task, LastWord(Ending.ABANDONED), now)
+
+
+def acknowledged(keys: IntentKeys, found: Prospect) -> Txn:
+    if found.fate is None:
+        return Txn()
+    return records.save(keys, found.stored, replace(found.task, state=TaskState.CANCELLING))
+
+
+def overdue(keys: IntentKeys, found: Prospect, now: int) -> Txn:
+    """Its run is fenced and will not stop. If the task is still wanted, it goes on without that run."""
+    left = settled(found, abandoned(found.task, now), now)
+    if left.state is not TaskState.QUEUED:
+        left = replace(found.task, state=TaskState.CANCELLATION_BLOCKED)
+    return records.save(keys, found.stored, left)
+
+
+def ended(
+    keys: IntentKeys, found: Prospect, word: LastWord, completed: bool, now: int
+) -> tuple[TaskState, Txn]:
+    """`completed` says that the run was stopped by nothing but its own completion of the intent."""
+    task, values = _released(found.task, word, now), dict[str, Any]()
+    # An adoption may have given the task a newer version than this attempt worked under.
+    own_version = task.attempts[-1].version == task.version
+    if word.ending is Ending.FINISHED and own_version and (completed or found.fate is None):
+        task = _finished(task, word)
+        values[records.result_field(task.id)] = word.result
+    elif word.ending is Ending.FAILED and own_version:
+        task = replace(task, failures=task.failures + 1, error=word.error)
+        if word.again_in is None or found.fate:
+            task = replace(task, state=TaskState.FAILED)
+    elif word.ending is Ending.LEASE_LOST and found.fate is None:
+        task = replace(task, losses=task.losses + 1)
+        if task.losses >= _LOSSES:
+            task = replace(task, state=TaskState.FAILED, error=f"its worker was lost {_LOSSES} times")
+    elif word.ending is Ending.HANDED_OFF and word.successor and own_version:
+        task = replace(task, name=word.successor.name)
+        values[records.arguments_field(task.id)] = word.successor.arguments
+
+    task = settled(found, task, now)
+    txn = records.save(keys, found.stored, task)
+    for field, value in values.items():
+        txn.write(Put(keys.values, field, limits.document("the value", value, limits.RESULT_BYTES)))
+    return task.state, txn
+
+
+def _released(task: Record, word: LastWord, now: int) -> Record:
+    *earlier, last = task.attempts
+    last = replace(last, ended_at=moments.to_date(now), ending=word.ending, error=word.error)
+    due = now + moments.from_seconds(word.again_in or 0)
+    return replace(task, state=TaskState.QUEUED, due=due, run="", slot=False, attempts=(*earlier, last))
+
+
+def _finished(task: Record, word: LastWord) -> Record:
+    given = word.result if isinstance(word.result, dict) else {}
+    if lacking := [field for field in task.terms.expected if given.get(field) is None]:
+        why = word.error or f"its result lacks {', '.join(map(repr, lacking))}"
+        return replace(task, state=TaskState.FAILED, error=limits.clip(f"it did not deliver: {why}"))
+    return replace(task, state=TaskState.SUCCEEDED, error=word.error)

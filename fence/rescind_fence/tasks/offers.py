@@ -1,0 +1,167 @@
+"""Finding tasks for a worker. An offer moves a task's turn a few seconds on, so a lost one is harmless."""
+
+import asyncio
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from rescind_fence import subjects
+from rescind_fence.budgets import records as budgets
+from rescind_fence.budgets.model import pot_for
+from rescind_fence.budgets.records import Purse
+from rescind_fence.groups import records as groups
+from rescind_fence.groups.records import Membership
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import StopKind
+from rescind_fence.store.agenda import BAND
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Add, Due, Query, Scored, Txn, build, constant, each, one
+from rescind_fence.tasks import admission, slots
+from rescind_fence.tasks.admission import Ration
+from rescind_fence.tasks.lines import Line
+from rescind_fence.tasks.model import Offer, Offers, Reserve
+
+_OFFERED_FOR = 5_000
+# How many lines to look at together, once it is known that some are dead.
+_CLEARED_AT_ONCE = 64
+
+
+class _Sight(Struct, frozen=True):
+    keys: IntentKeys
+    line: Line
+    revision: str | None
+    path: list[Fence]
+    groups: list[Membership]
+    purse: Purse
+    due: list[tuple[str, int]]
+
+    @property
+    def dead(self) -> bool:
+        # A group's cancel is final whether or not the intent has taken it in, so that need not be done here.
+        cancelled = any(stop.kind is StopKind.CANCELLED for joined in self.groups for stop in joined.pending)
+        return cancelled or self.revision is None or fences.fate(self.path, self.line.version) is not None
+
+    @property
+    def held(self) -> bool:
+        return self.purse.left == 0 or any(f.hold for f in self.path + groups.as_fences(self.groups))
+
+
+async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
+    tenant = origin.principal.tenant
+    waiting, allowed = await asyncio.gather(
+        _due_lines(store, tenant, request.names, request.room),
+        store.read(store.home, slots.admission_limits(tenant)),
+    )
+    if not waiting:
+        return Offers([], more=False)
+    async with admission.ration(store, origin, allowed) as ration:
+        offers, cleared, more = await _round(store, tenant, waiting, request.room, request.room, ration)
+        if cleared and (room := request.room - len(offers)):
+            # After a mass stop the head of the queue is all dead, and new work is at its other end.
+            newest = await _due_lines(store, tenant, request.names, _CLEARED_AT_ONCE, newest_first=True)
+            offers += (await _round(store, tenant, newest, max(room, _CLEARED_AT_ONCE), room, ration))[0]
+    return Offers(offers, cleared or more)
+
+
+async def _due_lines(
+    store: Store, tenant: str, names: Sequence[str], limit: int, *, newest_first: bool = False
+) -> list[Line]:
+    found = await asyncio.gather(
+        *(
+            store.read(
+                p, each([one(Due(p.ready(tenant, name), BAND, limit, newest_first), list) for name in names])
+            )
+            for p in store.partitions
+        )
+    )
+    scored = [
+        (score // BAND, -score if newest_first else score, member, name)
+        for by_name in found
+        for name, listed in zip(names, by_name, strict=True)
+        for member, score in listed
+    ]
+    # Enough of each rank, since a full class must not hide the other.
+    by_rank: dict[int, list[tuple[int, int, str, str]]] = {}
+    for entry in scored:
+        by_rank.setdefault(entry[0], []).append(entry)
+    first = (entry for rank in sorted(by_rank) for entry in heapq.nsmallest(limit, by_rank[rank]))
+    return [Line.parse(member, name) for _, _, member, name in first]
+
+
+async def _round(
+    store: Store, tenant: str, waiting: Sequence[Line], reach: int, room: int, ration: Ration
+) -> tuple[list[Offer], bool, bool]:
+    """The offers, whether any line was dead or held, and whether there may be more to be had."""
+    open_lines = [line for line in waiting if ration.has_room(line.speculative)]
+    places = [(store.intent(tenant, line.intent), line) for line in open_lines[:reach]]
+    sights = await asyncio.gather(
+        *(store.read(keys.partition, _look(keys, line, room)) for keys, line in places)
+    )
+    unusable = [sight for sight in sights if sight.dead or sight.held]
+    usable = [sight for sight in sights if not (sight.dead or sight.held)]
+    shares, now = _share_out(usable, room, ration), store.now()
+
+    plans = [
+        _take(sight, shares[n], now, ration) for n, sight in enumerate(usable) if shares[n] or not sight.due
+    ]
+    left_over = len(open_lines) > reach or any(len(s.due) > shares[n] for n, s in enumerate(usable))
+    more = (left_over or shares.total() == room) and any(
+        ration.has_room(line.speculative) for line in waiting
+    )
+    if more and plans:
+        plans[0][1].nudges.update(subjects.work(tenant, line.name) for line in open_lines)
+    plans += ((sight, _set_aside(sight), []) for sight in unusable)
+    won = await asyncio.gather(
+        *(store.commit(sight.keys.partition, txn, deadline=ration.deadline) for sight, txn, _ in plans)
+    )
+    offers = [offer for (_, _, made), ours in zip(plans, won, strict=True) if ours for offer in made]
+    return offers, bool(unusable), more or not all(won)
+
+
+def _look(keys: IntentKeys, line: Line, room: int) -> Query[_Sight]:
+    return build(
+        _Sight,
+        constant(keys),
+        constant(line),
+        intents.revision(keys),
+        fences.along(keys, line.scope),
+        groups.memberships(keys),
+        budgets.purse(keys, budgets.INTENT, pot_for(line.speculative)),
+        one(Due(line.key(keys), BAND, room), list),
+    )
+
+
+def _share_out(sights: Sequence[_Sight], room: int, ration: Ration) -> Counter[int]:
+    """By rank, and within a rank one from each line in turn, so that a huge intent holds up no other."""
+    turns = sorted((s.line.rank, depth, n) for n, s in enumerate(sights) for depth in range(len(s.due)))
+    shares = Counter[int]()
+    for _, _, n in turns:
+        if room and ration.take(sights[n].line.speculative):
+            shares[n] += 1
+            room -= 1
+    return shares
+
+
+def _take(sight: _Sight, count: int, now: int, ration: Ration) -> tuple[_Sight, Txn, list[Offer]]:
+    keys, line, taken, until = sight.keys, sight.line, sight.due[:count], now + _OFFERED_FOR
+    key, limited = line.key(keys), ration.is_limited(line.speculative)
+    txn = Txn([Scored(key, id, due) for id, due in taken], [Add(key, id, until) for id, _ in taken])
+    txn.write(line.retime(keys, no_sooner=now))
+    if limited:
+        txn.write(*slots.reserve(keys, line.speculative, [id for id, _ in taken], until))
+    return sight, txn, [Offer(keys.id, id, line.version, line.scope, until * limited) for id, _ in taken]
+
+
+def _set_aside(sight: _Sight) -> Txn:
+    keys = sight.keys
+    if sight.dead:
+        return Txn(writes=sight.line.drop(keys))
+    # Guarded, or a line could be parked just after the wake that was meant for it.
+    guards = [intents.at_revision(keys, sight.revision), budgets.same_allowance(keys, sight.purse)]
+    return Txn([*guards, *groups.as_seen(keys, sight.groups)], sight.line.park(keys))

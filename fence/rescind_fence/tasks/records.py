@@ -1,0 +1,167 @@
+"""How tasks are kept and indexed. They are filed by version, since a pause does not end one."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rescind_fence import subjects
+from rescind_fence.cleanups import owners
+from rescind_fence.intents import fences
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import Revocation, StopKind
+from rescind_fence.store import codec, index
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import (
+    Count,
+    Equals,
+    Get,
+    Guard,
+    Join,
+    Put,
+    Query,
+    Remove,
+    Span,
+    Txn,
+    one,
+    optional,
+)
+from rescind_fence.tasks import lines, slots
+from rescind_fence.tasks.lines import Line
+from rescind_fence.tasks.model import ENDED, WAITING, TaskAttempt, TaskState, Terms
+
+_TASK = "task\0"
+
+
+class Family(StrEnum):
+    """Each task is in one. A `root` is one that a supersede starts again."""
+
+    RUNNING = "task.running"
+    WAITING = "task.waiting"
+    WAITING_ROOT = "task.waiting.root"
+    DROPPED = "task.dropped"
+    ENDED = "task.ended"
+    ENDED_ROOT = "task.ended.root"
+
+
+QUEUED = (Family.WAITING, Family.WAITING_ROOT)
+LIVE = (Family.RUNNING, *QUEUED)
+ROOTS = (Family.WAITING_ROOT, Family.ENDED_ROOT)
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    id: str
+    name: str
+    # The version whose authority it has. Only a restart or an adoption changes it.
+    version: int
+    scope: str = ""
+    terms: Terms = Terms()
+    parent: str = ""
+    accounts: tuple[str, ...] = ()
+
+    state: TaskState = TaskState.QUEUED
+    due: int = 0
+    # The run that holds it. No other run's word moves it.
+    run: str = ""
+    # That run was given an admission slot.
+    slot: bool = False
+    attempts: tuple[TaskAttempt, ...] = ()
+    # Under this version: attempts that raised, and attempts whose worker vanished.
+    failures: int = 0
+    losses: int = 0
+    error: str = ""
+    # It was waiting when its version ended.
+    dropped: bool = False
+
+    @property
+    def family(self) -> Family:
+        if self.state in WAITING:
+            return Family.WAITING_ROOT if self.terms.restart else Family.WAITING
+        if self.state not in ENDED:
+            return Family.RUNNING
+        return Family.DROPPED if self.dropped else Family.ENDED_ROOT if self.terms.restart else Family.ENDED
+
+    def line(self, intent: str) -> Line:
+        rank = lines.rank(self.terms.priority, self.terms.speculative)
+        return Line(intent, self.scope, self.version, rank, self.name)
+
+
+def task(keys: IntentKeys, id: str) -> Query[Stored[Record] | None]:
+    return optional(Get(keys.state, _TASK + id), codec.stored_parser(Record))
+
+
+def unchanged(keys: IntentKeys, id: str, seen: Stored[Record] | None) -> Guard:
+    return Equals(keys.state, _TASK + id, seen.text if seen else None)
+
+
+def indexed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Stored[Record]]]]:
+    parse = codec.stored_parser(Record)
+    read = Join(keys.index, spans, limit, keys.state, _TASK)
+    return one(read, lambda rows: [(member, parse(stored)) for member, stored in rows])
+
+
+def save(keys: IntentKeys, stored: Stored[Record] | None, after: Record) -> Txn:
+    id, before = after.id, stored.record if stored else None
+    txn = Txn([unchanged(keys, id, stored)], [Put(keys.state, _TASK + id, codec.dump(after))])
+    txn.write(*index.changes(keys.index, _entries(before) if before else set(), _entries(after)))
+    if before and before.state is TaskState.QUEUED:
+        txn.write(Remove(before.line(keys.id).key(keys), id))
+    if after.state is TaskState.QUEUED:
+        txn.include(after.line(keys.id).join(keys, id, after.due))
+    if before and before.slot != after.slot:
+        txn.write(slots.hold(keys, before.terms.speculative, before.scope, id, held=after.slot))
+    if after.attempts and after.state is not TaskState.RUNNING:
+        txn.write(owners.stir(keys, owners.of(id)))
+    if after.state in ENDED:
+        txn.nudges.add(subjects.task_news(keys.tenant, keys.id, id))
+    return txn
+
+
+def spans(families: Sequence[Family], scope: str, first: int = 0, last: int = index.EVER - 1) -> list[Span]:
+    """Tasks at or beneath a scope, of the versions from `first` to `last`."""
+    return [index.at(family, scope, since=first, before=last + 1) for family in families]
+
+
+def ended_by(cause: Revocation, families: Sequence[Family]) -> list[Span]:
+    return spans(families, cause.scope, last=cause.ends_versions_through)
+
+
+def still_wanted(path: Sequence[Fence], scope: str) -> list[Span]:
+    """The tasks that are waiting as `lifecycle.settled` has it, so that counts follow a fence at once."""
+    ended_through = max((fence.ended_through for fence in path), default=0)
+    valid = max(fences.min_version(path), ended_through + 1)
+    return [
+        *spans([Family.WAITING], scope, valid),
+        *spans([Family.WAITING_ROOT], scope, ended_through + 1),
+        *spans([Family.ENDED_ROOT], scope, ended_through + 1, valid - 1),
+    ]
+
+
+def children(parent: str) -> Span:
+    return index.starting(index.join("child", parent, ""))
+
+
+def count(keys: IntentKeys, within: Sequence[Span]) -> Query[int]:
+    return Query([Count(keys.index, span) for span in within], sum)
+
+
+def dropped(keys: IntentKeys, cause: Revocation) -> Query[int]:
+    """The same before and after the reconciler has been through them."""
+    restarted = Family.WAITING_ROOT if cause.kind is StopKind.SUPERSEDED else None
+    return count(
+        keys, ended_by(cause, [family for family in (*QUEUED, Family.DROPPED) if family is not restarted])
+    )
+
+
+def arguments_field(id: str) -> str:
+    return index.join("task-arguments", id)
+
+
+def result_field(id: str) -> str:
+    return index.join("task-result", id)
+
+
+def _entries(seen: Record) -> set[str]:
+    entries = index.along(seen.family, seen.scope, seen.version, seen.id)
+    return entries | {index.join("child", seen.parent, seen.id)} if seen.parent else entries

@@ -1,0 +1,207 @@
+"""Queueing tasks, and what a child may be given: less than its parent has, and never more."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rescind_fence import limits, moments
+from rescind_fence.budgets import records as budgets
+from rescind_fence.budgets import rules as budget_rules
+from rescind_fence.budgets.model import pot_for
+from rescind_fence.budgets.records import Purse
+from rescind_fence.errors import Conflict, Forbidden, Invalid
+from rescind_fence.groups import records as groups
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.model import SUSPENSIONS, StopKind
+from rescind_fence.refusals import Decision
+from rescind_fence.runs import records as runs
+from rescind_fence.runs import rules as run_rules
+from rescind_fence.runs.model import Authority, Ending, TaskCall
+from rescind_fence.runs.records import Standing
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Guard, Plan, Put, Txn
+from rescind_fence.store.values import Boxed
+from rescind_fence.tasks import lifecycle, records, views
+from rescind_fence.tasks.lifecycle import Prospect
+from rescind_fence.tasks.model import Adopt, Submit, Submitted, TaskState, Terms
+from rescind_fence.tasks.records import Record
+
+
+class Footing(Struct, frozen=True):
+    """What decides whether work may be queued in a scope: the intent, and the parent's standing there."""
+
+    state: intents.State
+    parent: Standing | None
+
+
+class Intake(Struct, frozen=True):
+    footing: Footing
+    # For each task of the batch, what is there already under its id.
+    existing: list[tuple[Stored[Record] | None, Boxed]]
+    # Every pot of the intent, and of each task above that has a budget.
+    purses: list[Purse]
+
+
+def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now: int) -> Plan[Submitted]:
+    parent, terms = request.parent, _delegated(request.terms, request.parent)
+    head, refusal, guards = _judge(keys, origin, request, request.scope, found.footing)
+    where, pot = history.Where(request.version, head.epoch, request.scope), pot_for(terms.speculative)
+    fresh = [
+        (id, call)
+        for (id, call), existing in zip(request.tasks, found.existing, strict=True)
+        if refusal or _is_new(request, id, call, *existing)
+    ]
+    if fresh and (refusal := refusal or budget_rules.shortfall([p for p in found.purses if p.pot is pot])):
+        event = history.append(
+            keys, origin, now, EventKind.REFUSED, where, tasks=len(fresh), **refusal.details()
+        )
+        return Plan(Submitted(refusal=refusal), Txn(writes=[event]), remember=True)
+
+    above = parent.mandate.accounts if parent else ()
+    blank = Record("", "", request.version, request.scope, terms, _name(parent), above)
+    blank = replace(blank, due=now + moments.from_seconds(request.delay))
+    txn = Txn([*guards, *budgets.affords(keys, above, pot)], fences.use(keys, request.scope))
+    if fresh and request.budget:
+        _require_within_means(request, above, found.purses)
+    made = {}
+    for id, call in fresh:
+        made[id] = replace(blank, id=id, name=call.name, accounts=(*above, id) if request.budget else above)
+        txn.include(records.save(keys, None, made[id]))
+        txn.write(Put(keys.values, records.arguments_field(id), _canonical(call)))
+        txn.write(*budgets.allow(keys, id, request.budget))
+
+    (id, call), (stored, _) = request.tasks[0], found.existing[0]
+    first = views.plain(keys.id, stored.record if stored else made[id], call.arguments)
+    if not fresh:
+        return Plan(Submitted(first))
+    details: dict[str, Any] = {
+        "task": fresh[0][0],
+        "name": fresh[0][1].name,
+        "count": len(fresh),
+        "parent": blank.parent,
+    }
+    txn.write(
+        history.append(
+            keys, origin, now, EventKind.SUBMITTED, where, **{k: v for k, v in details.items() if v}
+        )
+    )
+    return Plan(Submitted(first), txn, remember=True)
+
+
+def adopt(
+    keys: IntentKeys, origin: Origin, request: Adopt, found: tuple[Footing, Prospect, Boxed], now: int
+) -> Plan[Submitted]:
+    footing, prospect, arguments = found
+    task, parent = prospect.task, request.parent
+    if parent:
+        parent.check(task.scope)
+    head, refusal, guards = _judge(keys, origin, request, task.scope, footing)
+    if refusal:
+        return Plan(Submitted(refusal=refusal))
+    if prospect.fate is None or (prospect.fate is StopKind.SUPERSEDED and task.terms.restart):
+        return Plan(Submitted(views.current(keys.id, prospect, arguments, now)))
+    if prospect.fate is StopKind.CANCELLED or task.state is TaskState.FAILED:
+        how = "failed" if task.state is TaskState.FAILED else "was stopped for good"
+        raise Conflict(
+            f"task {task.id!r} {how}, so it cannot be adopted; queue a new one", head.current.version
+        )
+
+    adopted = replace(task, version=request.version)
+    if parent:
+        own = (task.id,) if task.id in task.accounts else ()
+        terms = _narrowed(task.terms, parent)
+        adopted = replace(
+            adopted, terms=terms, parent=_name(parent), accounts=(*parent.mandate.accounts, *own)
+        )
+        limits.count("budgets above the task", len(adopted.accounts), limits.TASK_DEPTH)
+    if task.state is TaskState.CANCELLATION_BLOCKED:
+        adopted = lifecycle.abandoned(adopted, now)
+    if not adopted.run and task.state is not TaskState.SUCCEEDED:
+        adopted = lifecycle.renewed(adopted, request.version, max(task.due, now))
+
+    txn = records.save(keys, prospect.stored, adopted)
+    txn.require(*guards)
+    where = history.Where(request.version, head.epoch, task.scope)
+    txn.write(
+        history.append(keys, origin, now, EventKind.ADOPTED, where, task=task.id, was_version=task.version)
+    )
+    return Plan(
+        Submitted(views.plain(keys.id, adopted, arguments[0] if arguments else {})), txn, remember=True
+    )
+
+
+def _judge(
+    keys: IntentKeys, origin: Origin, request: Submit | Adopt, scope: str, footing: Footing
+) -> tuple[intents.Head, Decision | None, list[Guard]]:
+    state, actor = footing.state, origin.principal.actor
+    if (head := state.head) is None:
+        raise intents.missing(keys)
+    run_rules.require_made(keys, head, request.version)
+    if request.parent and footing.parent:
+        guards = runs.in_good_standing(keys, actor, request.parent, scope)
+        return head, run_rules.judge(actor, request.parent, footing.parent), guards
+    # An owner may queue work during a pause. It waits there.
+    path = [replace(f, hold=None) if f.hold and f.hold.kind in SUSPENSIONS else f for f in state.fences]
+    guards = [intents.unchanged(keys, head), intents.in_time(keys)]
+    guards += groups.not_stopped_since(keys, groups.generations(state.groups))
+    return head, run_rules.closed(request.version, head.epoch, path), guards
+
+
+def _is_new(
+    request: Submit, id: str, call: TaskCall, stored: Stored[Record] | None, arguments: Boxed
+) -> bool:
+    if stored is None:
+        return True
+    task = stored.record
+    handed_on = any(attempt.ending == Ending.HANDED_OFF for attempt in task.attempts)
+    same_call = handed_on or (task.name, arguments) == (call.name, (call.arguments,))
+    if not same_call or (task.version, task.scope) != (request.version, request.scope):
+        raise Conflict(
+            f"the task id {id!r} is taken by {task.name!r} of version {task.version}, "
+            "with another call, scope or version"
+        )
+    return False
+
+
+def _delegated(asked: Terms, parent: Authority | None) -> Terms:
+    if parent is None:
+        return asked
+    allowed = parent.mandate.effects
+    if allowed is not None and (more := [name for name in asked.effects or () if name not in allowed]):
+        raise Forbidden(f"a child cannot be given the effect {more[0]!r}, which its parent does not have")
+    if asked.ceiling and asked.ceiling.exceeds(parent.ceiling):
+        raise Forbidden(f"a child cannot be given {asked.ceiling} authority; its parent has {parent.ceiling}")
+    return _narrowed(asked, parent)
+
+
+def _narrowed(terms: Terms, parent: Authority) -> Terms:
+    effects, allowed = terms.effects, parent.mandate.effects
+    if allowed is not None:
+        effects = allowed if effects is None else tuple(name for name in effects if name in allowed)
+    speculative = terms.speculative or parent.mandate.speculative
+    ceiling = parent.ceiling.lesser(terms.ceiling)
+    return replace(terms, effects=effects, ceiling=ceiling, speculative=speculative, restart=False)
+
+
+def _require_within_means(request: Submit, above: Sequence[str], purses: Sequence[Purse]) -> None:
+    if len(above) >= limits.TASK_DEPTH:
+        raise Invalid(f"budgets can be nested {limits.TASK_DEPTH} deep")
+    for pot, amount in request.budget.items():
+        within = [purse for purse in purses if purse.pot is pot]
+        if amount and (short := budget_rules.shortfall(within, budgets.scaled(amount))):
+            raise Forbidden(f"a task cannot be given {amount:g}: {short.message}")
+
+
+def _name(parent: Authority | None) -> str:
+    return (parent.mandate.task or parent.run) if parent else ""
+
+
+def _canonical(call: TaskCall) -> str:
+    return limits.document("the arguments", call.arguments, limits.ARGUMENTS_BYTES)

@@ -1,0 +1,95 @@
+"""Giving a task to a run. An offer grants nothing, so everything is checked here, for every attempt."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rescind_fence import moments
+from rescind_fence.budgets import records as budgets
+from rescind_fence.budgets import rules as budget_rules
+from rescind_fence.budgets.model import pot_for
+from rescind_fence.budgets.records import Purse
+from rescind_fence.cleanups import owners
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.refusals import ReasonCode, refuse
+from rescind_fence.runs import rules as runs
+from rescind_fence.runs.model import Mandate
+from rescind_fence.runs.rules import Opening
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Empty, Plan, Txn
+from rescind_fence.store.values import Boxed
+from rescind_fence.tasks import records, slots, views
+from rescind_fence.tasks.model import Started, StartTask, TaskAttempt, TaskState
+from rescind_fence.tasks.records import Record
+
+_ATTEMPTS_SHOWN = 20
+
+
+class Scene(Struct, frozen=True):
+    opening: Opening
+    stored: Stored[Record] | None
+    arguments: Boxed
+    # How many unsettled operations and clean-ups earlier attempts have left in the way.
+    obstacles: int
+    # The intent's exploration and execution pots.
+    purses: list[Purse]
+
+
+def start(keys: IntentKeys, origin: Origin, request: StartTask, scene: Scene, now: int) -> Plan[Started]:
+    if (stored := scene.stored) is None:
+        return Plan(_passed_over("there is no such task"))
+    task, terms = stored.record, stored.record.terms
+    resent = scene.opening.existing is not None
+    if not resent and not _on_offer(task, request, now):
+        return Plan(_passed_over("the offer has lapsed"))
+
+    mandate = Mandate(task.id, terms.speculative, terms.effects, task.accounts)
+    plan = runs.open_run(keys, origin, request.run, scene.opening, now, mandate, terms.ceiling)
+    opened, txn, arguments = plan.answer, plan.txn, scene.arguments[0] if scene.arguments else {}
+    if txn is None:
+        gone = None if task.run == origin.request else _passed_over("the task has moved on").refusal
+        shown = views.plain(keys.id, task, arguments)
+        return Plan(Started(opened.authority, opened.intent, opened.refusal or gone, shown, task.failures))
+
+    pot = pot_for(terms.speculative)
+    if refusal := opened.refusal or budget_rules.shortfall([p for p in scene.purses if p.pot is pot]):
+        # Back in its line at once, where it is parked or dropped with the rest.
+        back = txn if opened.refusal else Txn()
+        back.include(_moved(keys, stored, task))
+        return Plan(Started(refusal=refusal), back, remember=True)
+    assert opened.authority is not None
+    owner = owners.of(task.id)
+    if scene.obstacles:
+        txn = _moved(keys, stored, replace(task, state=TaskState.BLOCKED))
+        txn.write(owners.review(keys, owner, now))
+        txn.write(history.append(keys, origin, now, EventKind.TASK_BLOCKED, opened.authority, task=task.id))
+        return Plan(_passed_over("an earlier attempt has left something unsettled"), txn, remember=True)
+
+    number = task.attempts[-1].number + 1 if task.attempts else 1
+    attempt = TaskAttempt(number, origin.request, task.version, moments.to_date(now))
+    attempts = (*task.attempts, attempt)[-_ATTEMPTS_SHOWN:]
+    running = replace(
+        task, state=TaskState.RUNNING, run=origin.request, slot=request.slot_until > 0, attempts=attempts
+    )
+    txn.include(_moved(keys, stored, running))
+    txn.require(*budgets.affords(keys, (), pot))
+    txn.require(*(Empty(keys.index, span) for span in owners.obstacles(owner, task.version)))
+    shown = views.plain(keys.id, running, arguments)
+    return Plan(Started(opened.authority, opened.intent, None, shown, task.failures), txn)
+
+
+def _on_offer(task: Record, request: StartTask, now: int) -> bool:
+    same = (task.version, task.scope) == (request.run.version, request.run.scope)
+    return same and task.state is TaskState.QUEUED and task.due <= now and not 0 < request.slot_until <= now
+
+
+def _moved(keys: IntentKeys, stored: Stored[Record], after: Record) -> Txn:
+    txn = records.save(keys, stored, after)
+    txn.write(slots.unreserve(keys, after.terms.speculative, after.id))
+    return txn
+
+
+def _passed_over(why: str) -> Started:
+    return Started(refusal=refuse(ReasonCode.ADMISSION_LAPSED, why))

@@ -1,0 +1,65 @@
+"""A task as people and programs are shown it."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from rescind_fence import moments
+from rescind_fence.intents import fences
+from rescind_fence.intents.model import SUSPENSIONS
+from rescind_fence.kept.model import Kind, Stamped
+from rescind_fence.store.values import Boxed
+from rescind_fence.tasks import lifecycle
+from rescind_fence.tasks.lifecycle import Prospect
+from rescind_fence.tasks.model import Task, TaskState
+from rescind_fence.tasks.records import Record
+
+
+def plain(intent: str, task: Record, arguments: dict[str, Any], waiting_for: str = "") -> Task:
+    return Task(
+        intent=intent,
+        id=task.id,
+        name=task.name,
+        arguments=arguments,
+        state=task.state,
+        version=task.version,
+        scope=task.scope,
+        parent=task.parent or None,
+        terms=task.terms,
+        due=moments.to_date(task.due) if task.state is TaskState.QUEUED else None,
+        waiting_for=waiting_for,
+        error=task.error,
+        attempts=task.attempts,
+    )
+
+
+def current(intent: str, found: Prospect, arguments: Boxed, now: int) -> Task:
+    """True from the moment of a fence, whether or not the reconciler has rewritten the record yet."""
+    task, waiting_for = found.task, ""
+    if not task.run:
+        task = lifecycle.settled(found, task, now)
+    elif task.state is TaskState.RUNNING and found.fate:
+        task = replace(task, state=TaskState.CANCEL_REQUESTED)
+    held = next((f.hold for f in found.path if f.hold and f.hold.kind in SUSPENSIONS), None)
+    if task.state is TaskState.BLOCKED:
+        waiting_for = "an earlier attempt's operations to be settled, or its clean-up to be done"
+    elif task.state is TaskState.QUEUED and held:
+        waiting_for = f"a resume: it was {held.describe()}"
+    return plain(intent, task, arguments[0] if arguments else {}, waiting_for)
+
+
+def result(shown: Task, found: Prospect, value: Boxed) -> Stamped | None:
+    if shown.state is not TaskState.SUCCEEDED or shown.error or value is None:
+        return None
+    made = shown.attempts[-1]
+    return Stamped(
+        value=value[0],
+        kind=Kind.RESULT,
+        name=shown.name,
+        intent=shown.intent,
+        version=made.version,
+        scope=shown.scope,
+        stale=fences.stale(found.path, shown.version),
+        sender=shown.id,
+        at=made.ended_at or made.started_at,
+    )

@@ -1,0 +1,100 @@
+"""What follows a task or a run: its clean-ups one at a time, and letting a blocked task try again."""
+
+from msgspec.structs import replace
+
+from rescind_fence import wire
+from rescind_fence.cleanups import owners, records, rules
+from rescind_fence.cleanups.records import Errand, Progress
+from rescind_fence.operations import questions
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.model import Admit, Unknown
+from rescind_fence.runs import records as runs
+from rescind_fence.runs.records import RunState
+from rescind_fence.store import values
+from rescind_fence.store.agenda import NEVER
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import system
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import together
+from rescind_fence.tasks import records as tasks
+from rescind_fence.tasks.model import ENDED, TaskState
+from rescind_reconciler.claims import Claim
+from rescind_reconciler.inquiry import Ask
+from rescind_reconciler.pacing import Pacing
+
+_OPERATIONS_SEEN = 64
+
+
+async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
+    """Needs no guard on what it merely reads: any change to that stirs the job again."""
+    keys, owner = store.intent(claim.job.tenant, claim.job.owner), claim.job.name
+    errand = await store.read(keys.partition, records.next_of(keys, owner))
+    if (
+        errand
+        and errand.record.progress is Progress.REGISTERED
+        and await _may_begin(store, keys, errand.record)
+    ):
+        applied = await store.commit(keys.partition, rules.bring_due(keys, errand, store.now()))
+        return NEVER if applied else store.now()
+
+    kind, _, id = owner.partition(":")
+    stored = await store.read(keys.partition, tasks.task(keys, id)) if kind == "task" else None
+    if stored and stored.record.state is TaskState.BLOCKED:
+        if await store.read(
+            keys.partition, tasks.count(keys, owners.obstacles(owner, stored.record.version))
+        ):
+            return NEVER
+        queued = replace(stored.record, state=TaskState.QUEUED, due=store.now())
+        await store.commit(keys.partition, tasks.save(keys, stored, queued))
+    return NEVER if errand else None
+
+
+async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool | None:
+    """Have one clean-up performed. Says whether its target gave an answer; None if it was not asked."""
+    keys, key = store.intent(claim.job.tenant, claim.job.owner), claim.job.name
+    query = together(
+        records.errand(keys, key),
+        operations.operation(keys, key),
+        values.read(keys, records.arguments_field(key)),
+    )
+    stored, operation, arguments = await store.read(keys.partition, query)
+    if stored is None or (errand := stored.record).progress is not Progress.DUE:
+        await store.commit(keys.partition, claim.done())
+        return None
+
+    reply = None
+    if (progress := rules.verdict(errand, operation.record if operation else None)) is Progress.DUE:
+        effect, authority = errand.effect, errand.authority
+        admit = Admit(authority, authority.scope, key, effect, arguments[0] if arguments else {})
+        asked = questions.Errand(admit, pacing.answer_within / 1000)
+        reply = await ask(
+            keys.tenant, questions.Question(wire.FORMAT, effect.name, effect.target, errand=asked)
+        )
+        operation = await store.read(keys.partition, operations.operation(keys, key))
+        progress = rules.verdict(errand, operation.record if operation else None)
+
+    txn, now = claim.done(), store.now()
+    if progress in (Progress.DONE, Progress.FAILED):
+        txn.include(rules.end(keys, system(keys.tenant), stored, progress, now))
+    else:
+        txn.write(*records.schedule(keys, errand, now + pacing.backoff(now - errand.due_since)))
+    await store.commit(keys.partition, txn)
+    return None if reply is None else not isinstance(reply.finding, Unknown)
+
+
+async def _may_begin(store: Store, keys: IntentKeys, errand: Errand) -> bool:
+    """Its owner is over, and nothing that the owner started is still being looked into."""
+    authority, version = errand.authority, errand.authority.version
+    unsettled = owners.under(owners.UNSETTLED, errand.owner, version, version)
+    query = together(
+        tasks.task(keys, authority.mandate.task),
+        runs.run(keys, authority.run),
+        operations.indexed(keys, [unsettled], _OPERATIONS_SEEN),
+    )
+    task, run, left = await store.read(keys.partition, query)
+    if any(a.open and not a.needs_person for _, stored in left for a in stored.record.attempts):
+        return False
+    if task is None:
+        return run is None or run.record.state is not RunState.RUNNING
+    moved_on = task.record.version > version and not task.record.run
+    return moved_on or task.record.state in (*ENDED, TaskState.CANCELLATION_BLOCKED)

@@ -1,0 +1,106 @@
+"""Chores for tasks and timers. A fence has already decided each task's fate; these write it down."""
+
+from rescind_fence.groups import current
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import records as intents
+from rescind_fence.intents import rules as intent_rules
+from rescind_fence.intents.edit import Edit
+from rescind_fence.intents.model import Change, Revocation, StopKind
+from rescind_fence.store import index
+from rescind_fence.store.agenda import Job, Kind
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin, system
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Members, Span, Txn, Write, each, one, together
+from rescind_fence.tasks import lifecycle, lines, records
+from rescind_fence.tasks.lines import Line
+from rescind_fence.tasks.model import TaskState
+from rescind_reconciler.claims import Claim
+from rescind_reconciler.pacing import Pacing
+
+_BATCH = 32
+# Collecting comes last, since nothing waits for it.
+_RANKS: dict[Kind, int] = {"restart": 0, "collect": 2}
+
+
+async def follow_up(
+    store: Store, keys: IntentKeys, origin: Origin, cause: Revocation, dropped: int
+) -> list[Write]:
+    """What a revocation's first sweep writes for the tasks that it found waiting."""
+    if not cause.ends_versions_through:
+        return []
+    counts = await store.read(
+        keys.partition, each([records.count(keys, _spans(kind, cause)) for kind in _RANKS])
+    )
+    writes: list[Write] = [
+        Job.of(kind, keys, str(cause.epoch)).schedule(keys.partition.chores, store.now(), rank)
+        for (kind, rank), count in zip(_RANKS.items(), counts, strict=True)
+        if count
+    ]
+    if dropped:
+        writes.append(
+            history.append(keys, origin, store.now(), EventKind.TASKS_DROPPED, cause, count=dropped)
+        )
+    return writes
+
+
+async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
+    """Start a batch of root tasks again under the new version, or file a batch of dropped ones away."""
+    keys = store.intent(claim.job.tenant, claim.job.owner)
+    if (cause := await store.read(keys.partition, intents.revocation(keys, int(claim.job.name)))) is None:
+        return None
+    rows = await store.read(keys.partition, records.indexed(keys, _spans(claim.job.kind, cause), _BATCH))
+    if not rows:
+        return None
+    wanted = [(stored.record.id, stored.record.scope) for _, stored in rows]
+    prospects = await current.read(store, keys, lifecycle.prospects(keys, wanted))
+    txn, now, restarted, dead = Txn(), store.now(), 0, set[Line]()
+    for found in prospects:
+        if found and found.fate and not found.task.run:
+            after = lifecycle.settled(found, found.task, now)
+            txn.include(records.save(keys, found.stored, after))
+            restarted += after.state is TaskState.QUEUED
+            dead.add(found.task.line(keys.id))
+    txn.write(*(write for line in dead for write in line.drop(keys)))
+    if restarted:
+        origin = system(keys.tenant, cause.trace_id)
+        txn.write(history.append(keys, origin, now, EventKind.TASKS_RESTARTED, cause, count=restarted))
+    applied = await store.commit(keys.partition, txn)
+    return None if applied and len(rows) < _BATCH else now
+
+
+async def wake(store: Store, pacing: Pacing, claim: Claim) -> None:
+    partition, (_, tenant, intent, cursor) = claim.partition, claim.job
+    spans = index.resume([lines.parked(intent)], cursor or None)
+    batch = await store.read(partition, one(Members(partition.intents(tenant), spans, _BATCH), list))
+    txn = Txn()
+    for line in map(Line.parse_parked, batch):
+        txn.include(line.unpark(store.intent(tenant, line.intent)))
+    if len(batch) == _BATCH:
+        txn.write(lines.wake(partition, tenant, intent, store.now(), index.cursor(batch[-1])))
+    await store.commit(partition, txn)
+
+
+async def timer(store: Store, pacing: Pacing, claim: Claim) -> int | None:
+    """End an intent at its deadline, or lift a deferral."""
+    keys = store.intent(claim.job.tenant, claim.job.owner)
+    # Reading an intent is what takes in a deadline that has passed.
+    query = together(intents.deadline(keys), intents.revocation(keys, int(claim.job.name or 0)))
+    deadline, deferral = await current.read(store, keys, query)
+    if deferral is None:
+        return deadline
+    state = await current.read(store, keys, intents.state(keys, deferral.scope))
+    change = Change(keys.id, deferral.scope, "the time that it was deferred to has come")
+    edit = Edit(keys, system(keys.tenant, deferral.trace_id), change, state, store.now())
+    if edit.fence.hold != deferral:
+        return None
+    txn = intent_rules.lift(edit, deferral).txn
+    return None if txn and await store.commit(keys.partition, txn) else store.now()
+
+
+def _spans(kind: Kind, cause: Revocation) -> list[Span]:
+    restarts = cause.kind is StopKind.SUPERSEDED
+    if kind == "restart":
+        return records.ended_by(cause, records.ROOTS if restarts else ())
+    return records.ended_by(cause, [records.Family.WAITING] if restarts else records.QUEUED)

@@ -1,0 +1,66 @@
+"""Calling a task's function under its run, and putting how that went into words."""
+
+import logging
+from functools import partial
+from typing import Any
+
+import anyio
+from anyio.from_thread import BlockingPortal
+
+from rescind import _values, blocking
+from rescind._endings import leaves, wind_down
+from rescind._holder import Holder
+from rescind._invoke import call_to_the_end, describe, is_async
+from rescind._run import Run
+from rescind._task_functions import TaskFunction
+from rescind_fence import limits
+from rescind_fence.errors import Invalid
+from rescind_fence.runs.model import Ending, LastWord
+
+log = logging.getLogger("rescind.worker")
+
+
+async def attempt(holder: Holder, function: TaskFunction[...], failures: int) -> LastWord:
+    if is_async(function._function):
+        return await _attempt(holder, function, failures, None)
+    # Open until the stop hooks have run, since they too may use the blocking run.
+    async with BlockingPortal() as portal:
+        word = await _attempt(holder, function, failures, portal)
+    return word  # noqa: RET504 (to a type checker, the portal might swallow an exception)
+
+
+async def _attempt(
+    holder: Holder, function: TaskFunction[...], failures: int, portal: BlockingPortal | None
+) -> LastWord:
+    assert holder.task is not None
+    run, value, error = Run(holder, holder.authority.scope), None, None
+    try:
+        holder.require()
+        bound = function._restore_arguments(holder.task.arguments)
+        call = partial(
+            function._function, blocking.Run(portal, run) if portal else run, *bound.args, **bound.kwargs
+        )
+        with anyio.CancelScope() as body:
+            if portal is None:
+                holder.on_stop.add(body.cancel)
+            value = await call_to_the_end(call, function._function)
+    except BaseException as raised:
+        # Whatever a task raises, `SystemExit` and a stray cancellation included, ends that task alone.
+        error = raised
+    if word := await wind_down(holder, error):
+        return word
+    if error is None:
+        return _finished(value)
+    log.warning("task %r of intent %r failed", holder.task.id, holder.intent, exc_info=error)
+    text = limits.clip(describe(leaves(error)[0]))
+    return LastWord(Ending.FAILED, text, again_in=function._again_in(error, failures))
+
+
+def _finished(value: Any) -> LastWord:
+    """A result that cannot be kept must not make finished work run again."""
+    try:
+        word = LastWord(Ending.FINISHED, result=_values.plain("the result", value))
+        word.check()
+    except Invalid as error:
+        return LastWord(Ending.FINISHED, limits.clip(str(error)))
+    return word

@@ -1,0 +1,54 @@
+"""What effects and task functions share: arguments that are stored as JSON and given back as declared."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from rescind import _values
+from rescind_fence.errors import Invalid
+
+_PLAINLY_OTHER = (str, int, float, "str", "int", "float")
+
+
+class Declared:
+    def __init__(self, function: Callable[..., Any], what: str, first: str) -> None:
+        """`what` names it in errors, and `first` is the type of the argument that Rescind supplies."""
+        parameters = list(inspect.signature(function).parameters.values())
+        if not parameters or not _can_be_supplied(parameters[0]):
+            raise Invalid(f"{what} must be a function that takes a rescind.{first} first")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise Invalid(f"{what} is a generator, so calling it would not run it")
+        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        self._function, self._what = function, what
+        self._signature = inspect.Signature(parameters[1:])
+
+    def _bind(self, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
+        bound = self._signature.bind(*args, **kwargs)
+        # They may be used by later code, whose defaults differ.
+        bound.apply_defaults()
+        return bound
+
+    @functools.cached_property
+    def _annotations(self) -> dict[str, Any]:
+        return _values.annotations_of(self._function)
+
+    def _restore_result(self, value: Any) -> Any:
+        return _values.restore(value, self._annotations.get("return", Any))
+
+    def _restore_arguments(self, stored: dict[str, Any]) -> inspect.BoundArguments:
+        if unknown := stored.keys() - self._signature.parameters.keys():
+            raise Invalid(f"{self._what} does not take the arguments {sorted(unknown)}")
+        bound = self._signature.bind_partial()
+        for name, parameter in self._signature.parameters.items():
+            if name in stored:
+                one: Any = self._annotations.get(name, Any)
+                many = {parameter.VAR_POSITIONAL: tuple[one, ...], parameter.VAR_KEYWORD: dict[str, one]}
+                bound.arguments[name] = _values.restore(stored[name], many.get(parameter.kind, one))  # type: ignore[call-overload]
+        bound.apply_defaults()
+        return bound
+
+
+def _can_be_supplied(first: inspect.Parameter) -> bool:
+    plainly_other = first.name in ("self", "cls") or first.annotation in _PLAINLY_OTHER
+    return first.kind <= first.POSITIONAL_OR_KEYWORD and not plainly_other

@@ -1,0 +1,85 @@
+"""The process that runs one isolated task. `_isolation` starts it."""
+
+import asyncio
+import functools
+import importlib
+import os
+import runpy
+import socket
+import sys
+import types
+
+import msgspec
+
+from rescind import _attempts
+from rescind._holder import Holder
+from rescind._isolation import LINE_BYTES, Brief, News, Report, Source, news_of, send, take
+from rescind._session import open_session
+from rescind._task_functions import TaskFunction
+
+
+async def _run(channel: socket.socket, brief: Brief, function: TaskFunction[...]) -> None:
+    reader, writer = await asyncio.open_connection(sock=channel, limit=LINE_BYTES)
+    started, authority = brief.started, brief.started.authority
+    assert authority is not None
+    async with open_session(
+        brief.profile, (), brief.timeout, 30, brief.stop_window, authority.labels, None
+    ) as session:
+        holder = Holder(session, authority.intent, authority.run)
+        holder.attach(started)
+        holder.task = started.task
+        holder.window.on_busy = lambda seconds: send(writer, Report(busy_for=seconds))
+        holder.on_rest = lambda resting: send(writer, Report(resting=resting))
+        holder.on_stop.add(lambda: send(writer, Report(stopped=news_of(holder), handoff=holder.handoff)))
+
+        async def listen() -> None:
+            while line := await reader.readline():
+                take(holder, msgspec.json.decode(line, type=News))
+
+        session.loose.spawn(listen())
+        # News that came while this process was starting.
+        await asyncio.sleep(0.001)
+        word = await _attempts.attempt(holder, function, started.failures)
+        holder.closed = True
+        await holder.quiet()
+        send(writer, Report(word=word))
+        writer.transport.set_write_buffer_limits(0)
+        await writer.drain()
+
+
+def _find(source: Source) -> TaskFunction[...]:
+    sys.path[:] = source.path
+    module = (
+        types.SimpleNamespace(**runpy.run_path(source.script, run_name="__rescind_task__"))
+        if source.script
+        else importlib.import_module(source.module)
+    )
+    found = functools.reduce(getattr, source.name.split("."), module)
+    if not isinstance(found, TaskFunction):
+        raise SystemExit(f"{source.name} in {source.module} is not a task; declare it with @worker.task")
+    return found
+
+
+def main() -> None:
+    channel = socket.socket(fileno=int(sys.argv[1]))
+    channel.set_inheritable(False)
+    brief = msgspec.json.decode(_first_line(channel), type=Brief)
+    # Before there is an event loop, as the module would be imported anywhere else.
+    asyncio.run(_run(channel, brief, _find(brief.source)))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # Without waiting for threads that the task left behind.
+    os._exit(0)
+
+
+def _first_line(channel: socket.socket) -> bytes:
+    """Leaves whatever follows it in the socket."""
+    channel.setblocking(True)
+    line = b""
+    while not line.endswith(b"\n") and (waiting := channel.recv(65536, socket.MSG_PEEK)):
+        line += channel.recv(waiting.find(b"\n") + 1 or len(waiting))
+    return line
+
+
+if __name__ == "__main__":
+    main()

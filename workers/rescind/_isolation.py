@@ -1,0 +1,168 @@
+"""Running a task in a process of its own, which can be killed. This is the worker's side.
+
+The worker keeps the lease, hears the news and speaks for the run. The child has its own connection, for
+effects and steps. They talk in lines of JSON over a socket pair.
+"""
+
+import asyncio
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+
+import msgspec
+from msgspec import Struct
+
+from rescind._discovery import Profile
+from rescind._endings import stopped
+from rescind._holder import Holder
+from rescind._task_functions import TaskFunction
+from rescind._tether import Tether
+from rescind_fence import wire
+from rescind_fence.intents.model import Revocation, StopKind
+from rescind_fence.runs.model import Channel, Ending, LastWord
+from rescind_fence.tasks.model import Started
+
+LINE_BYTES = 4 * wire.MESSAGE_BYTES
+# How long a child that has had its say may take to deliver its reports and exit.
+_EXIT_SECONDS = 10
+
+
+class Source(Struct):
+    """Where the child finds the function: a module, or the script that the worker was started as."""
+
+    path: list[str]
+    module: str
+    script: str | None
+    name: str
+
+
+class Brief(Struct):
+    source: Source
+    profile: Profile
+    timeout: float
+    stop_window: float
+    started: Started
+
+
+class News(Struct):
+    """A revocation to weigh, or without one, a stop of this kind."""
+
+    revocation: Revocation | None
+    via: Channel
+    kind: StopKind = StopKind.LEASE_LOST
+
+
+class Report(Struct, omit_defaults=True):
+    busy_for: float | None = None
+    resting: bool | None = None
+    # A stop that the child came to know of by itself: from the gate, or by handing off.
+    stopped: News | None = None
+    handoff: LastWord | None = None
+    word: LastWord | None = None
+
+
+def send(writer: asyncio.StreamWriter, message: Struct) -> None:
+    if not writer.is_closing():
+        writer.write(msgspec.json.encode(message) + b"\n")
+
+
+def take(holder: Holder, news: News) -> None:
+    if news.revocation:
+        holder.hear(news.revocation, news.via)
+    else:
+        holder.stop(None, news.via, news.kind)
+
+
+def news_of(holder: Holder) -> News:
+    stop = holder.token._error()
+    return News(stop.cause, holder.token.via or Channel.LOCAL, stop.kind)
+
+
+async def attempt(
+    holder: Holder, function: TaskFunction[...], started: Started, profile: Profile
+) -> LastWord:
+    ours, theirs = socket.socketpair()
+    tether = Tether([sys.executable, "-P", "-m", "rescind._isolated", str(theirs.fileno())])
+    with ours, contextlib.ExitStack() as stack:
+        stack.callback(tether.cut)
+        with theirs:
+            child = await asyncio.create_subprocess_exec(
+                *tether.command,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[tether.watched, theirs.fileno()],
+                start_new_session=True,
+            )
+        reader, writer = await asyncio.open_connection(sock=ours, limit=LINE_BYTES)
+        session = holder.session
+        send(writer, Brief(_source(function), profile, session.caller.timeout, session.stop_window, started))
+        try:
+            word = await _supervise(holder, child, reader, writer)
+        finally:
+            tether.signal(child.pid, signal.SIGKILL)
+            writer.close()
+            await child.wait()
+    if word:
+        return word
+    if holder.token.revoked:
+        word = stopped(holder)
+        return LastWord(Ending.KILLED) if word.ending is Ending.STOPPED and not holder.window.left else word
+    crash = ConnectionError(f"its process ended with status {child.returncode}")
+    return LastWord(
+        Ending.FAILED, f"ProcessExited: {crash}", again_in=function._again_in(crash, started.failures)
+    )
+
+
+async def _supervise(
+    holder: Holder,
+    child: asyncio.subprocess.Process,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+) -> LastWord | None:
+    """Returns once the child has exited, or should be killed."""
+    holder.on_hear = lambda revocation, via: send(writer, News(revocation, via))
+    holder.on_stop.add(lambda: send(writer, news_of(holder)))
+    for revocation in holder.beneath.values():
+        send(writer, News(revocation, Channel.EVENT))
+    if holder.token.revoked:
+        send(writer, news_of(holder))
+
+    async def overdue() -> None:
+        await holder.token.wait()
+        await holder.window.passed()
+
+    listening, late, exited = map(asyncio.ensure_future, (_listen(holder, reader), overdue(), child.wait()))
+    try:
+        await asyncio.wait([listening, late, exited], return_when=asyncio.FIRST_COMPLETED)
+        # Its last line may still be unread, and a process that it forked may hold the socket open.
+        await asyncio.wait([listening], timeout=1 if exited.done() else 0)
+        await asyncio.wait([late, exited], timeout=_EXIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        return listening.result() if listening.done() else None  # type: ignore[return-value]
+    finally:
+        for task in (listening, late, exited):
+            task.cancel()
+
+
+async def _listen(holder: Holder, reader: asyncio.StreamReader) -> LastWord | None:
+    with contextlib.suppress(ConnectionError):
+        while (line := await reader.readline()).endswith(b"\n"):
+            report = msgspec.json.decode(line, type=Report)
+            holder.handoff = report.handoff or holder.handoff
+            if report.busy_for is not None:
+                holder.window.busy_for(report.busy_for)
+            if report.resting is not None and holder.on_rest:
+                holder.on_rest(report.resting)
+            if report.stopped:
+                take(holder, report.stopped)
+            if report.word:
+                return report.word
+    return None
+
+
+def _source(function: TaskFunction[...]) -> Source:
+    module, script = function._function.__module__, None
+    if module == "__main__":
+        main = sys.modules[module]
+        module, script = (main.__spec__.name, None) if main.__spec__ else (module, main.__file__)
+    return Source(sys.path, module, script, function._function.__qualname__)

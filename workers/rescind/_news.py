@@ -1,0 +1,65 @@
+"""Tells the control plane which runs have stopped or ended. One batch is on its way at a time.
+
+An idle process sends each piece of news at once. In a mass stop, the rest gathers behind that batch.
+"""
+
+import asyncio
+from collections import deque
+
+import msgspec
+
+from rescind._calls import Caller
+from rescind_fence import limits
+from rescind_fence.errors import RescindError
+from rescind_fence.intents.model import Revocation
+from rescind_fence.runs.model import RunName, RunNews, TellRuns
+
+_BATCH = 64
+
+Told = asyncio.Future[Revocation | None]
+
+
+class Teller:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._waiting: deque[tuple[RunNews, Told]] = deque()
+        self._wake = asyncio.Event()
+
+    async def tell(self, news: RunNews) -> Revocation | None:
+        """In order, and through any outage. For an ending, gives the revocation that had fenced the run."""
+        told: Told = asyncio.get_running_loop().create_future()
+        self._waiting.append((news, told))
+        self._wake.set()
+        return await told
+
+    async def run(self) -> None:
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            while self._waiting:
+                await self._send(self._next_batch())
+
+    def _next_batch(self) -> list[tuple[RunNews, Told]]:
+        batch: dict[RunName, tuple[RunNews, Told]] = {}
+        room = limits.CHECKPOINT_BYTES
+        while self._waiting and len(batch) < _BATCH and room > 0:
+            news = self._waiting[0][0]
+            if news.name in batch:
+                break
+            batch[news.name] = self._waiting.popleft()
+            room -= len(msgspec.json.encode(news))
+        return list(batch.values())
+
+    async def _send(self, batch: list[tuple[RunNews, Told]]) -> None:
+        try:
+            causes = await self._caller.insist(TellRuns([news for news, _ in batch]))
+        except RescindError as error:
+            if len(batch) > 1:
+                # One run's trouble must not cost the others their endings.
+                await asyncio.gather(*(self._send([item]) for item in batch))
+            elif not batch[0][1].done():
+                batch[0][1].set_exception(error)
+        else:
+            for (_, told), cause in zip(batch, causes, strict=True):
+                if not told.done():
+                    told.set_result(cause)

@@ -1,0 +1,141 @@
+"""The part of the client that deals with tasks, budgets and admission limits."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Unpack
+
+import msgspec
+
+from rescind import _submissions
+from rescind._calls import new_id
+from rescind._errors import Refused, Revoked
+from rescind._fleet import FleetCalls
+from rescind._submissions import Amounts, TaskOptions, amounts, id_of, require_call, submission
+from rescind_fence import limits, wire
+from rescind_fence.budgets.model import Balance, GetBudget, Pot, SetBudget
+from rescind_fence.errors import Invalid
+from rescind_fence.kept.model import ListKept, Shelf, Stamped
+from rescind_fence.runs.model import TaskCall
+from rescind_fence.tasks.model import (
+    AdmissionLimits,
+    Adopt,
+    CountTasks,
+    GetLimits,
+    GetTask,
+    ListTasks,
+    SetLimits,
+    Submit,
+    Task,
+    TaskCounts,
+)
+from rescind_fence.wire import Page
+
+# Counted for each task of a batch, which leaves room for its id and for the batch's own terms.
+_OVERHEAD = 4 * limits.KIB
+
+
+class QueueCalls(FleetCalls):
+    async def submit(
+        self,
+        call: TaskCall,
+        id: str,
+        *,
+        version: int,
+        scope: str = "",
+        task_id: str | None = None,
+        restart: bool = True,
+        **options: Unpack[TaskOptions],
+    ) -> Task:
+        """Queue a task under the version that you planned against. Raises `Revoked` if that is stale.
+
+        With a `task_id`, it is safe to repeat. With `restart`, a supersede starts the task again.
+        """
+        tasks = [(new_id() if task_id is None else task_id, require_call(call))]
+        return await self._queue(submission(id, version, scope, tasks, options, restart=restart))
+
+    async def submit_many(
+        self,
+        calls: Iterable[TaskCall],
+        id: str,
+        *,
+        version: int,
+        scope: str = "",
+        task_id: str | None = None,
+        restart: bool = True,
+        **options: Unpack[TaskOptions],
+    ) -> list[str]:
+        """Queue tasks a batch at a time, and return their ids: `task_id` followed by -000000, -000001...
+
+        If it fails part of the way, repeating it with the same `task_id` queues what is missing.
+        """
+        if not isinstance(calls, Iterable):
+            raise Invalid("submit_many takes an iterable of calls; for one, use submit")
+        prefix, queued = new_id() if task_id is None else task_id, list[str]()
+        numbered = ((f"{prefix}-{n:06}", require_call(call)) for n, call in enumerate(calls))
+        try:
+            while chunk := list(itertools.islice(numbered, limits.BATCH)):
+                for batch in wire.bundles(
+                    (task, len(msgspec.json.encode(task[1])) + _OVERHEAD) for task in chunk
+                ):
+                    await self._queue(submission(id, version, scope, batch, options, restart=restart))
+                    queued += (task for task, _ in batch)
+        except Exception as error:
+            error.add_note(f"At least the first {len(queued)} tasks were queued, with task_id={prefix!r}.")
+            raise
+        return queued
+
+    async def adopt(self, id: str, task: Task | str, *, version: int) -> Task:
+        """Let a task that was superseded go on under a newer version."""
+        return await self._queue(Adopt(id, version, id_of(task)))
+
+    async def task(self, id: str, task: Task | str) -> Task:
+        return await self._call(GetTask(id, id_of(task)))
+
+    async def tasks(
+        self,
+        id: str,
+        *,
+        version: int | None = None,
+        scope: str = "",
+        parent: str | None = None,
+        live: bool = False,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page[Task]:
+        """Tasks at any depth, running ones first. With a filter, a short page may have a cursor."""
+        return await self._call(ListTasks(id, version, scope, parent, live, limit, cursor))
+
+    async def count_tasks(self, id: str, *, scope: str = "") -> TaskCounts:
+        return await self._call(CountTasks(id, scope))
+
+    async def result(self, id: str, task: Task | str, *, wait: float | None = None) -> Stamped:
+        """Wait for a task to end, for ever by default. Raises `NoResult` unless it succeeded."""
+        return await _submissions.result(self._session, id, id_of(task), wait)
+
+    async def kept(
+        self, id: str, *, task: Task | str = "", scope: str = "", cursor: str | None = None
+    ) -> Page[Stamped]:
+        """The steps and checkpoints of a task, or of the runs in a scope that have no task."""
+        return await self._call(ListKept(Shelf(id, id_of(task), scope), cursor))
+
+    async def budget(self, id: str, *, version: int | None = None) -> dict[Pot, Balance]:
+        """The four pots, with what is left in each for work of a version; the latest by default."""
+        return await self._call(GetBudget(id, version))
+
+    async def set_budget(self, id: str, budget: Amounts, *, reason: str = "") -> None:
+        """Set what the named pots allow in all, what is spent included. None takes a limit away."""
+        await self._call(SetBudget(id, amounts(budget), reason))
+
+    async def limits(self) -> AdmissionLimits:
+        return await self._call(GetLimits())
+
+    async def set_limits(self, *, running: int | None, speculative: int | None) -> AdmissionLimits:
+        """How many of this tenant's tasks may run at once, in each class. None is no limit."""
+        return await self._call(SetLimits(AdmissionLimits(running, speculative)))
+
+    async def _queue(self, request: Submit | Adopt) -> Task:
+        answer = await self._call(request)
+        if refusal := answer.refusal:
+            raise Revoked(request.intent, refusal.revocation) if refusal.revocation else Refused(refusal)
+        assert answer.first is not None
+        return answer.first

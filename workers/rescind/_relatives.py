@@ -1,0 +1,143 @@
+"""The part of a run that deals with other agents: children, their results, and messages."""
+
+import hashlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Unpack
+
+import msgspec
+
+from rescind import _submissions, _values
+from rescind._errors import NoResult
+from rescind._facts import RunFacts
+from rescind._holder import Holder
+from rescind._nudges import doze
+from rescind._submissions import TaskOptions, id_of, require_call, submission
+from rescind_fence import limits, subjects
+from rescind_fence.kept.model import Receive, Send, Stamped
+from rescind_fence.runs.model import TaskCall
+from rescind_fence.tasks.model import Adopt, ListTasks, Submit, Task
+from rescind_fence.wire import Page
+
+
+class Relatives(RunFacts):
+    async def spawn(
+        self, call: TaskCall, *, task_id: str | None = None, **options: Unpack[TaskOptions]
+    ) -> Task:
+        """Queue a child in this scope. It may be given less than this run has, and never more.
+
+        A later attempt that spawns the same calls under the same version gets the same children.
+        """
+        call = require_call(call)
+        tasks = [(self._child_id(call) if task_id is None else task_id, call)]
+        parent = self._holder.authority
+        return await self._queue(
+            submission(parent.intent, self.version, self._scope, tasks, options, parent=parent)
+        )
+
+    async def adopt(self, task: Task | str) -> Task:
+        """Take on a task of an earlier version as a child. Nothing carries over unless it is adopted."""
+        return await self._queue(
+            Adopt(self._holder.intent, self.version, id_of(task), self._holder.authority)
+        )
+
+    async def children(self, *, cursor: str | None = None) -> Page[Task]:
+        """What this task has spawned or adopted, under any version."""
+        request = ListTasks(self._holder.intent, parent=self._name, cursor=cursor)
+        return await self._holder.session.caller.insist(request)
+
+    async def result(self, task: Task | str, *, wait: float | None = None) -> Stamped:
+        """Wait for a task to end, taking up no slot meanwhile. Raises `NoResult` unless it succeeded."""
+        holder = self._holder
+        holder.require()
+        with _resting(holder) as on_doze:
+            try:
+                return await _submissions.result(holder.session, holder.intent, id_of(task), wait, on_doze)
+            except NoResult:
+                # The stop that ended the child may be on its way here too, and is the better explanation.
+                await RunFacts(holder, holder.authority.scope)._confirm()
+                raise
+
+    async def send(self, mailbox: Task | str, value: Any, *, intent: str | None = None) -> None:
+        """Add a message to a mailbox of this intent, or of another. A task's own is named by its id."""
+        holder = self._holder
+        holder.require()
+        to = holder.intent if intent is None else intent
+        request = Send(holder.authority, self._scope, to, id_of(mailbox), _values.plain("the message", value))
+        if refusal := await holder.session.caller.call(request):
+            holder.refuse(refusal)
+
+    async def receive(
+        self, mailbox: str | None = None, *, after: int | None = None, wait: float | None = None
+    ) -> Stamped | None:
+        """The next message, or None once `wait` has passed. Check `stale` before acting on it.
+
+        Each attempt reads from the first message, unless `after` gives the last sequence dealt with.
+        """
+        holder, box = self._holder, self._name if mailbox is None else mailbox
+        limits.seconds("wait", math.inf if wait is None else wait)
+        limits.name("mailbox", box)
+        holder.require()
+        give_up, session = math.inf if wait is None else time.monotonic() + wait, holder.session
+        async with session.nudges.about(
+            subjects.mail(session.principal.tenant, holder.intent, box)
+        ) as nudged:
+            with _resting(holder) as on_doze:
+                while True:
+                    read = holder.counts["read", box]
+                    message = await session.caller.insist(
+                        Receive(holder.intent, box, read if after is None else after)
+                    )
+                    if message and read == holder.counts["read", box]:
+                        holder.counts["read", box] = message.sequence
+                        return message
+                    if not message:
+                        if (left := give_up - time.monotonic()) <= 0:
+                            return None
+                        on_doze(nudged.set)
+                        await doze(nudged, left)
+
+    @property
+    def _name(self) -> str:
+        return self._holder.authority.mandate.task or self.id
+
+    def _child_id(self, call: TaskCall) -> str:
+        what = msgspec.json.encode((self._name, self.version, self._scope, call), order="sorted")
+        digest = hashlib.sha256(what).hexdigest()[:16]
+        self._holder.counts["spawned", digest] += 1
+        nth = self._holder.counts["spawned", digest]
+        return f"{call.name[:100]}-{digest}" + (f"-{nth}" if nth > 1 else "")
+
+    async def _queue(self, request: Submit | Adopt) -> Task:
+        self._holder.require()
+        answer = await self._holder.session.caller.insist(request)
+        if answer.refusal:
+            self._holder.refuse(answer.refusal)
+        assert answer.first is not None
+        return answer.first
+
+
+@contextmanager
+def _resting(holder: Holder) -> Iterator[Callable[[Callable[[], None]], None]]:
+    """Gives what to call before each wait. A stop ends the wait, even that of a thread."""
+    wakers: set[Callable[[], None]] = set()
+
+    def on_doze(wake: Callable[[], None]) -> None:
+        holder.require()
+        if not wakers:
+            wakers.add(wake)
+            holder.on_stop.add(wake)
+            holder.resting += 1
+            if holder.resting == 1 and holder.on_rest:
+                holder.on_rest(True)
+
+    try:
+        yield on_doze
+    finally:
+        if wakers:
+            holder.on_stop -= wakers
+            holder.resting -= 1
+            if not holder.resting and holder.on_rest:
+                holder.on_rest(False)

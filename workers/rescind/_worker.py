@@ -1,0 +1,107 @@
+"""A worker: task functions, the effects that they use, and how many run at once."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Concatenate, ParamSpec, Protocol, overload
+
+import anyio
+
+from rescind import _discovery, _values
+from rescind._client import Client, connect
+from rescind._dispatch import Dispatcher
+from rescind._effects import Effect
+from rescind._task_functions import Isolation, TaskFunction
+from rescind_fence import limits
+from rescind_fence.errors import Forbidden, Invalid
+from rescind_fence.tokens.model import Role
+
+P = ParamSpec("P")
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[Concatenate[Any, P], object], /) -> TaskFunction[P]: ...
+
+
+class Worker:
+    """Run it with `rescind worker module:name`, or with `serve`. The other options are `connect`'s."""
+
+    def __init__(
+        self,
+        *,
+        effects: Iterable[Effect[..., Any]] = (),
+        concurrency: int = 100,
+        timeout: float = 5,
+        lease: float = 30,
+        stop_window: float = 10,
+        labels: Sequence[str] = (),
+    ) -> None:
+        self.concurrency = concurrency
+        self._options: dict[str, Any] = {"timeout": timeout, "lease": lease, "stop_window": stop_window}
+        self._options |= {
+            "effects": _values.sequence("effects", effects),
+            "labels": _values.sequence("labels", labels),
+        }
+        self._functions: dict[str, TaskFunction[...]] = {}
+
+    @overload
+    def task(self, function: Callable[Concatenate[Any, P], object], /) -> TaskFunction[P]: ...
+    @overload
+    def task(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        attempts: int = 3,
+        backoff: float = 1,
+        retry_on: Iterable[type[Exception]] = (),
+        isolation: Isolation = "none",
+    ) -> _Decorator: ...
+    def task(
+        self,
+        function: Callable[..., object] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        attempts: int = 3,
+        backoff: float = 1,
+        retry_on: Iterable[type[Exception]] = (),
+        isolation: Isolation = "none",
+    ) -> Any:
+        """Declare a task: an async function, or a plain one that runs in a thread with a blocking run.
+
+        A transient failure, or one in `retry_on`, is tried up to `attempts` times in all, after a wait
+        that starts at `backoff` seconds and doubles. With `isolation="process"` it can be killed.
+        """
+        transient = _values.sequence("retry_on", retry_on)
+
+        def declare(function: Callable[..., object]) -> TaskFunction[...]:
+            called = getattr(function, "__name__", "") if name is None else name
+            made: TaskFunction[...] = TaskFunction(function, called, attempts, backoff, transient, isolation)
+            limits.count("tasks in this worker", len(self._functions) + 1, limits.TASK_NAMES)
+            if self._functions.setdefault(called, made) is not made:
+                raise Invalid(f"this worker already has a task named {called!r}")
+            return made
+
+        if function is not None and not callable(function):
+            raise Invalid(f"task takes its options by name, as in task(name={function!r})")
+        return declare if function is None else declare(function)
+
+    @asynccontextmanager
+    async def serve(self, url: str | None = None, token: str | None = None) -> AsyncIterator[Client]:
+        """Run tasks until the block is left, and then drain: effects finish, and tasks move on."""
+        if not isinstance(self.concurrency, int) or self.concurrency < 1:
+            raise Invalid(f"concurrency must be a whole number from 1, not {self.concurrency!r}")
+        profile = _discovery.find(url, token)
+        async with connect(url, token, **self._options) as client:
+            if (role := client.principal.role) not in (Role.WORKER, Role.ADMIN):
+                raise Forbidden(f"a worker needs a worker's token, and this one's role is {role}")
+            dispatcher = Dispatcher(client._session, profile, dict(self._functions), self.concurrency)
+            taking = client._session.loose.spawn(dispatcher.run())
+            try:
+                yield client
+            finally:
+                taking.cancel()
+                with anyio.CancelScope(shield=True):
+                    await asyncio.wait([taking])
+                    await dispatcher.drain()
