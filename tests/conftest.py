@@ -6,6 +6,7 @@ import time
 import psutil
 import pytest
 
+import rescind
 from rescind_controlplane.demo.cast import Bank
 from tests.harness import PATIENCE, Deployment, World
 from tests.shop import Hold
@@ -98,6 +99,11 @@ def bank(tmp_path_factory):
     with Bank(tmp_path_factory.mktemp("bank") / "bank.sqlite") as process:
         process.paid = lambda order: [payment.cents for payment in process.payments(order)]
         yield process
+
+
+@pytest.fixture
+def worker():
+    return rescind.Worker(timeout=20)
 
 
 @pytest.fixture

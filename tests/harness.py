@@ -6,6 +6,7 @@ import os
 import secrets
 import subprocess
 from contextlib import AsyncExitStack, ExitStack
+from pathlib import Path
 
 import msgspec
 import redis
@@ -90,6 +91,37 @@ class World(AsyncExitStack):
         arguments = ["-m", "tests.agent", msgspec.json.encode(job).decode()]
         return self.enter_context(Actor(arguments, await self.profile("worker")))
 
+    async def serve(self, worker, **options):
+        """Runs a worker in this process. Returns what drains it."""
+        profile, serving = await self.profile("worker", **options), AsyncExitStack()
+        await serving.enter_async_context(worker.serve(profile.url, profile.token))
+        self.push_async_callback(serving.aclose)
+        return serving.aclose
+
+    async def crew(self, **settings):
+        """`rescind worker`, in a process of its own; see `crew.py`."""
+        profile = await self.profile("worker")
+        env = {
+            "RESCIND_URL": profile.url,
+            "RESCIND_TOKEN": profile.token,
+            "CREW": msgspec.json.encode(settings).decode(),
+        }
+        command = [*RESCIND, "worker", "tests.crew:worker"]
+        child = self.enter_context(
+            Child(command, env=os.environ | env, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE)
+        )
+        assert b"is running" in await asyncio.to_thread(child.process.stdout.readline)
+        return child
+
+    async def task_when(self, intent, task, condition):
+        """`condition` is a state, or a function of the task."""
+
+        async def matching():
+            found = await self.owner.task(intent, task)
+            return found if (condition(found) if callable(condition) else found.state == condition) else None
+
+        return await until(matching)
+
     def spawn(self, work):
         task = asyncio.ensure_future(work)
 
@@ -156,6 +188,14 @@ async def perform(client, intent, call, key, *, version=1, scope="", **options):
     """One operation in a run of its own."""
     async with client.run(intent, version=version, scope=scope) as run:
         return await run.perform(call, key=key, **options)
+
+
+async def forever():
+    await asyncio.Event().wait()
+
+
+def endings(task):
+    return [attempt.ending for attempt in task.attempts]
 
 
 def states(receipt):

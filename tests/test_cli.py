@@ -171,3 +171,37 @@ async def test_a_list_is_cancelled_and_the_ids_not_found_are_named(cli, world, t
         "cancelled",
         "active",
     ]
+
+
+async def test_tasks_budgets_and_limits_from_the_command_line(cli, world, worker):
+    worker.task(name="greet")(lambda run, name: f"hello {name}")
+    made = await cli("create", "Greet", "--id", "o", "--deadline", "2h", "--budget", "execution=5", "--json")
+    assert made["deadline"] > made["at"]
+    assert (await cli("defer", "o", "1h", "--json"))["status"] == "deferred"
+    await cli("submit", "o", "greet", '{"name": "[red]\\u001b"}', "--version", "1", "--task-id", "t")
+    assert "0 running, 1 waiting" in await cli("tasks", "o", "--live")
+    await world.serve(worker)
+    await cli("resume", "o")
+    await world.owner.result("o", "t")
+    assert "hello [red]\\u001b" in await cli("task", "o", "t")
+    assert "submitted" in await cli("history", "o")
+
+    pots = await cli("budget", "o", "--set", "exploration=2.5", "--json")
+    assert (pots["exploration"]["left"], pots["execution"]["left"]) == (2.5, 5)
+    await cli("limits", "--running", "4", "--speculative", "1")
+    assert await cli("limits", "--speculative", "none", "--json") == {"running": 4, "speculative": None}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["worker", "shop"], "module:name"),
+        (["worker", "no_such_shop:worker"], "no module 'no_such_shop'"),
+        (["worker", "json:loads"], "no rescind.Worker named 'loads'"),
+        (["budget", "o", "--set", "execution"], "execution=100"),
+        (["defer", "o", "soon"], "2030-01-02"),
+        (["submit", "o", "t", "[1]", "--version", "1"], "object"),
+    ],
+)
+async def test_a_mistake_about_tasks_is_explained(cli, arguments, message):
+    assert message in await cli(*arguments, exits=2)

@@ -76,11 +76,7 @@ class Steps(RunFacts):
         if not callable(function):
             raise Invalid("on_stop takes a function, which is called with the Revoked error")
         self._holder.require_open()
-        self._holder.stop_hooks.append(
-            lambda stop: self._holder.underway.start(
-                call_to_the_end(partial(function, stop), function), may_finish=True
-            )
-        )
+        self._holder.stop_hooks.append(lambda stop: call_to_the_end(partial(function, stop), function))
 
     async def execute(
         self,

@@ -1,8 +1,11 @@
 """Steps and subprocesses. They run in tasks of their own, so that a pause can let them finish."""
 
 import asyncio
+import contextlib
 from collections.abc import Coroutine
 from typing import Any, TypeVar
+
+import anyio
 
 from rescind._window import Window
 
@@ -51,9 +54,8 @@ class Underway:
 
 async def to_the_end(work: asyncio.Future[T]) -> T:
     """Wait for what cannot be interrupted, such as a thread, whoever cancels the wait."""
-    while not work.done():
-        try:
-            await asyncio.wait([work])
-        except asyncio.CancelledError:
-            continue
+    with anyio.CancelScope(shield=True):
+        while not work.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([work])
     return work.result()

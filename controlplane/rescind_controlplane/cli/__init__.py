@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from rescind_controlplane.cli import bulk, groups, incidents, intents, operations, processes, tokens
+from rescind_controlplane.cli import (
+    bulk,
+    groups,
+    incidents,
+    intents,
+    operations,
+    processes,
+    tasks,
+    tokens,
+    worker,
+)
 from rescind_controlplane.cli.output import fail
 from rescind_fence.errors import RescindError
 
@@ -19,7 +29,7 @@ app = typer.Typer(
     # Rich tracebacks show local variables, and those include tokens.
     pretty_exceptions_enable=False,
 )
-for commands in (processes.app, intents.app, operations.app, bulk.app, incidents.app):
+for commands in (processes.app, intents.app, operations.app, worker.app, tasks.app, bulk.app, incidents.app):
     app.add_typer(commands)
 app.add_typer(groups.app, name="group", rich_help_panel="Many at once")
 app.add_typer(tokens.app, name="token", rich_help_panel="Running Rescind")

@@ -1,15 +1,13 @@
 """Commands for an incident: hold what is doing harm, and find what it has done."""
 
-import re
-from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import typer
 
-from rescind import Invalid, Page, State
+from rescind import Page, State
 from rescind.blocking import connect
 from rescind_controlplane.cli import views
-from rescind_controlplane.cli.options import Cursor, Json, Limit, Reason, fill
+from rescind_controlplane.cli.options import Cursor, Json, Limit, Reason, fill, parse_time
 from rescind_controlplane.cli.output import show, text
 
 app = typer.Typer()
@@ -18,7 +16,6 @@ command = app.command(rich_help_panel="Many at once")
 Effect = Annotated[str | None, typer.Option(help="The effect's name.")]
 Label = Annotated[str | None, typer.Option(help="A label that workers connect with.")]
 Moment = Annotated[str | None, typer.Option(help="A time such as 2030-01-02T10:00Z, or an age such as 15m.")]
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
 @command
@@ -55,7 +52,7 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Find operations across all intents, newest first."""
-    start, end = _moment("--since", since), _moment("--until", until)
+    start, end = parse_time("--since", since, -1), parse_time("--until", until, -1)
     with connect() as client:
         found = fill(
             lambda room, at: client.search_operations(
@@ -65,16 +62,3 @@ def search(
             cursor,
         )
     show(found, views.found_operations, as_json=as_json)
-
-
-def _moment(option: str, given: str | None) -> datetime | None:
-    if given is None:
-        return None
-    if age := re.fullmatch(r"([0-9]{1,4})([smhd])", given):
-        return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
-    try:
-        moment = datetime.fromisoformat(given)
-    except ValueError:
-        raise Invalid(f"{option} must be a time such as 2030-01-02T10:00Z, or an age such as 15m") from None
-    # Times are shown in UTC, so one that is pasted back means UTC.
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

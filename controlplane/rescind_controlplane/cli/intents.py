@@ -8,8 +8,10 @@ from rescind import Level, Status
 from rescind.blocking import connect
 from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import (
+    Budget,
     Constraints,
     Cursor,
+    Deadline,
     DryRun,
     Expected,
     Id,
@@ -20,7 +22,9 @@ from rescind_controlplane.cli.options import (
     Reason,
     Scope,
     fill,
+    parse_budget,
     parse_json,
+    parse_time,
 )
 from rescind_controlplane.cli.output import show
 
@@ -39,6 +43,8 @@ def create(
     parameters: Parameters = None,
     constraints: Constraints = None,
     ceiling: Ceiling = None,
+    deadline: Deadline = None,
+    budget: Budget = None,
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
@@ -51,6 +57,8 @@ def create(
             parameters=parse_json("--parameters", parameters),
             constraints=constraints,
             ceiling=ceiling,
+            deadline=parse_time("--deadline", deadline),
+            budget=parse_budget(budget),
             reason=reason,
         )
     show(made, views.intent, as_json=as_json)
@@ -94,6 +102,7 @@ def supersede(
     parameters: Parameters = None,
     constraints: Constraints = None,
     ceiling: Ceiling = None,
+    deadline: Deadline = None,
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
@@ -107,6 +116,7 @@ def supersede(
             parameters=parse_json("--parameters", parameters),
             constraints=constraints,
             ceiling=ceiling,
+            deadline=parse_time("--deadline", deadline),
             reason=reason,
         )
     show(made, views.intent, as_json=as_json)
@@ -125,6 +135,21 @@ def pause(
 
 
 @command
+def defer(
+    id: Id,
+    until: Annotated[str, typer.Argument(help="A time such as 2030-01-02T10:00Z, or a wait such as 2h.")],
+    scope: Scope = "",
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Fence the work, and put it back until a set time."""
+    moment = parse_time("UNTIL", until)
+    assert moment is not None
+    with connect() as client:
+        show(client.defer(id, moment, scope=scope, reason=reason), views.intent, as_json=as_json)
+
+
+@command
 def resume(
     id: Id,
     scope: Scope = "",
@@ -134,7 +159,7 @@ def resume(
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
-    """Lift a pause."""
+    """Lift a pause or a deferral."""
     with connect() as client:
         show(client.resume(id, scope=scope, pause=pause, reason=reason), views.intent, as_json=as_json)
 
@@ -145,12 +170,20 @@ def reopen(
     expected_version: Expected,
     objective: Annotated[str | None, typer.Argument(help="Kept if not given.")] = None,
     scope: Scope = "",
+    deadline: Deadline = None,
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
     """Go on from a cancel or a completion, as a new version."""
     with connect() as client:
-        made = client.reopen(id, objective, expected_version=expected_version, scope=scope, reason=reason)
+        made = client.reopen(
+            id,
+            objective,
+            expected_version=expected_version,
+            scope=scope,
+            deadline=parse_time("--deadline", deadline),
+            reason=reason,
+        )
     show(made, views.intent, as_json=as_json)
 
 

@@ -1,6 +1,8 @@
 """Arguments and options that several commands take."""
 
+import re
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -26,6 +28,40 @@ Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for the receip
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what it would touch, and change nothing.")]
 Limit = Annotated[int, typer.Option(min=1, help="The most to show.")]
 Cursor = Annotated[str | None, typer.Option(help="Go on from an earlier page.")]
+Deadline = Annotated[
+    str | None,
+    typer.Option(help="When to cancel it: a time such as 2030-01-02T10:00Z, or a wait such as 2h."),
+]
+Budget = Annotated[list[str] | None, typer.Option(metavar="POT=AMOUNT", help="May be repeated.")]
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def parse_time(option: str, given: str | None, direction: int = 1) -> datetime | None:
+    """A length of time counts from now, forwards or backwards. A time with no zone is in UTC."""
+    if given is None:
+        return None
+    try:
+        if length := re.fullmatch(r"([0-9]{1,6})([smhd])", given):
+            return datetime.now(UTC) + direction * timedelta(**{_UNITS[length[2]]: int(length[1])})
+        moment = datetime.fromisoformat(given)
+    except (ValueError, OverflowError):
+        raise Invalid(
+            f"{option} must be a time such as 2030-01-02T10:00Z, or a length such as 15m, not {given!r}"
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def parse_budget(given: list[str] | None) -> dict[str, float | None]:
+    amounts = {}
+    for pot, _, amount in (item.partition("=") for item in given or ()):
+        try:
+            amounts[pot] = None if amount == "none" else float(amount)
+        except ValueError:
+            raise Invalid(
+                f"a budget must look like execution=100 or execution=none, not {pot}={amount}"
+            ) from None
+    return amounts
 
 
 def parse_json(option: str, text: str | None) -> Any:

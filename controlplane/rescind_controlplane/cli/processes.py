@@ -64,7 +64,7 @@ def dev(
             folder, lambda addresses: show(addresses, banner, as_json=as_json), plane.stop_on_signals()
         )
 
-    _run(run())
+    run_loop(run())
 
 
 @command
@@ -128,7 +128,7 @@ def serve(
         print(f"rescind is serving as {role}", flush=True)
         await stop.wait()
 
-    _run(plane.serve(settings, until_stopped))
+    run_loop(plane.serve(settings, until_stopped))
 
 
 @command
@@ -140,7 +140,7 @@ def demo(as_json: Json = False) -> None:
     _fetch_servers()
     # As Ctrl-C, so that its folders are removed too.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    results = _run(run_demo(progress=lambda message: print(message, file=sys.stderr, flush=True)))
+    results = run_loop(run_demo(progress=lambda message: print(message, file=sys.stderr, flush=True)))
     show(results, report.render, as_json=as_json)
     raise typer.Exit(Exit.FAILED if any(result.rescind.mismatches for result in results) else Exit.OK)
 
@@ -159,7 +159,7 @@ def _fetch_servers() -> None:
         programs.find(need)
 
 
-def _run(work: Coroutine[Any, Any, T]) -> T:
+def run_loop(work: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")

@@ -23,6 +23,7 @@ from rescind import (
     Receipt,
     State,
     Status,
+    TaskState,
 )
 from rescind_controlplane.cli.output import facts, table, text
 
@@ -45,7 +46,11 @@ _STYLES: dict[str, str] = {
     Status.CANCEL_REQUESTED: _OPEN,
     Status.CANCELLING: _OPEN,
     Status.PAUSED: _OPEN,
+    Status.DEFERRED: _OPEN,
     Status.ACTIVE: _CLEAN,
+    TaskState.FAILED: _NEEDS_PERSON,
+    TaskState.BLOCKED: _CHANGED,
+    TaskState.SUCCEEDED: _CLEAN,
 }
 # Enough of a random id to tell runs apart by eye.
 _RUN_ID = 8
@@ -58,13 +63,14 @@ def intent(shown: Intent) -> RenderableType:
         [
             ("intent", text(shown.id, "bold")),
             ("status", marked(shown.status)),
-            ("version", f"{shown.version}{latest}, by {shown.actor} at {_moment(shown.at)}"),
+            ("version", f"{shown.version}{latest}, by {shown.actor} at {moment(shown.at)}"),
             ("epoch", shown.epoch),
             ("objective", shown.objective),
-            ("parameters", _json(shown.parameters) if shown.parameters else None),
+            ("parameters", compact(shown.parameters) if shown.parameters else None),
             *(("constraint", constraint) for constraint in shown.constraints),
             *(("group", group) for group in shown.groups),
             ("ceiling", shown.ceiling),
+            ("deadline", shown.deadline and moment(shown.deadline)),
             ("reason", shown.reason),
             *(
                 ("in force", hold.describe() + (f", epoch {hold.epoch}" if hold.epoch else ""))
@@ -79,13 +85,13 @@ def intent(shown: Intent) -> RenderableType:
 
 
 def intents(page: Page[Intent]) -> RenderableType:
-    rows = ((i.id, marked(i.status), i.version, _moment(i.at), text(i.objective, most=60)) for i in page)
+    rows = ((i.id, marked(i.status), i.version, moment(i.at), text(i.objective, most=60)) for i in page)
     shown = (
         table(["intent", "status", "version", "changed", "objective"], rows)
         if page.items
         else text("No intents.")
     )
-    return Group(shown, *_more(page.cursor))
+    return Group(shown, *more(page.cursor))
 
 
 def receipt(shown: Receipt) -> RenderableType:
@@ -99,6 +105,7 @@ def receipt(shown: Receipt) -> RenderableType:
                 ("reason", shown.cause.reason),
                 ("state", _flags(fenced=shown.fenced, settled=shown.settled, certain=shown.certain)),
                 ("runs", f"{runs.stopped} of {runs.total} stopped" if runs.total else None),
+                *(("last saved", f"{c.name}, by {c.task or c.run[:_RUN_ID]}") for c in shown.checkpoints),
             ]
         )
     ]
@@ -114,7 +121,7 @@ def receipt(shown: Receipt) -> RenderableType:
 
 
 def operations(page: Page[OperationEntry]) -> RenderableType:
-    return Group(_operations(page.items) if page.items else text("No operations."), *_more(page.cursor))
+    return Group(_operations(page.items) if page.items else text("No operations."), *more(page.cursor))
 
 
 def operation(shown: OperationEntry) -> RenderableType:
@@ -126,23 +133,23 @@ def operation(shown: OperationEntry) -> RenderableType:
         ("scope", shown.scope),
         (
             "admitted",
-            f"{_moment(shown.admitted_at)}, as attempt {shown.attempt} under version {shown.version}",
+            f"{moment(shown.admitted_at)}, as attempt {shown.attempt} under version {shown.version}",
         ),
         ("waiting for", shown.waiting_for),
         ("detail", shown.detail),
     ]
     if isinstance(shown, OperationDetail):
-        rows += [("idempotency key", shown.idempotency_key), ("arguments", _json(shown.arguments))]
-        rows += [("result", _json(shown.result))] if shown.state is State.COMMITTED else []
+        rows += [("idempotency key", shown.idempotency_key), ("arguments", compact(shown.arguments))]
+        rows += [("result", compact(shown.result))] if shown.state is State.COMMITTED else []
     return facts(rows)
 
 
 def found_operations(page: Page[FoundOperation]) -> RenderableType:
     rows = (
-        (_moment(op.admitted_at), op.intent, op.key, op.effect, op.target, marked(op.state)) for op in page
+        (moment(op.admitted_at), op.intent, op.key, op.effect, op.target, marked(op.state)) for op in page
     )
     shown = table(["admitted", "intent", "key", "effect", "target", "state"], rows)
-    return Group(shown if page.items else text("No operations."), *_more(page.cursor))
+    return Group(shown if page.items else text("No operations."), *more(page.cursor))
 
 
 def impact(shown: Impact) -> RenderableType:
@@ -163,7 +170,7 @@ def group(shown: GroupStatus) -> RenderableType:
             stop and f"{stop.describe()}; all are fenced, and clean-up has reached {shown.reached}",
         ),
     ]
-    changes = ((e.generation, _moment(e.at), e.action, e.actor, e.reason) for e in shown.history)
+    changes = ((e.generation, moment(e.at), e.action, e.actor, e.reason) for e in shown.history)
     if not shown.history:
         return facts(rows)
     return Group(facts(rows), "", table(["#", "time", "change", "actor", "reason"], changes))
@@ -188,10 +195,10 @@ def group_receipt(shown: GroupReceipt) -> RenderableType:
 
 
 def holds(page: Page[GroupFence]) -> RenderableType:
-    rows = ((f.selector, _moment(f.pause.at), f.pause.actor, f.pause.reason) for f in page if f.pause)
+    rows = ((f.selector, moment(f.pause.at), f.pause.actor, f.pause.reason) for f in page if f.pause)
     return Group(
         table(["held", "since", "by", "reason"], rows) if page.items else text("Nothing is held."),
-        *_more(page.cursor),
+        *more(page.cursor),
     )
 
 
@@ -211,7 +218,7 @@ def principals(page: Page[Principal]) -> RenderableType:
         return ", ".join(f"{g.effect or '(any)'} on {g.target or '(any)'}" for g in principal.grants)
 
     rows = ((p.id, p.tenant, p.actor, p.role, grants(p)) for p in page)
-    return Group(table(["id", "tenant", "actor", "role", "grants"], rows), *_more(page.cursor))
+    return Group(table(["id", "tenant", "actor", "role", "grants"], rows), *more(page.cursor))
 
 
 def _operations(entries: Sequence[OperationEntry]) -> RenderableType:
@@ -234,7 +241,7 @@ def _event_cells(shown: Event) -> Sequence[object]:
     details = {"scope": shown.scope} | shown.details | {"run": shown.details.get("run", "")[:_RUN_ID]}
     hidden = ("arguments", "result", "learned_at")
     about = " ".join(
-        f"{name}={','.join(value) if isinstance(value, list) else value}"
+        f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
         for name, value in details.items()
         if value and name not in hidden
     )
@@ -250,13 +257,13 @@ def _flags(**flags: bool) -> str:
     return ", ".join(name if true else f"not {name}" for name, true in flags.items())
 
 
-def _more(cursor: str | None) -> list[Text]:
+def more(cursor: str | None) -> list[Text]:
     return [text(f"More: --cursor {cursor}", "dim")] if cursor else []
 
 
-def _moment(at: datetime) -> str:
+def moment(at: datetime) -> str:
     return f"{at:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _json(value: object) -> str:
+def compact(value: object) -> str:
     return msgspec.json.encode(value).decode()

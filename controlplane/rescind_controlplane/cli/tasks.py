@@ -1,0 +1,117 @@
+"""Commands that queue and show tasks, and set what they may use."""
+
+from typing import Annotated
+
+import typer
+
+from rescind import Invalid, TaskCall
+from rescind.blocking import connect
+from rescind_controlplane.cli import task_views
+from rescind_controlplane.cli.options import (
+    Budget,
+    Cursor,
+    Id,
+    Json,
+    Limit,
+    Reason,
+    Scope,
+    fill,
+    parse_budget,
+    parse_json,
+)
+from rescind_controlplane.cli.output import show
+
+app = typer.Typer()
+command = app.command(rich_help_panel="Tasks")
+
+Slots = Annotated[
+    str | None, typer.Option(metavar="NUMBER|none", help="How many such tasks may run at once.")
+]
+
+
+@command
+def submit(
+    id: Id,
+    name: Annotated[str, typer.Argument(help="The task function's name.")],
+    version: Annotated[int, typer.Option(help="The version that this work is for.")],
+    arguments: Annotated[str, typer.Argument(help="Its arguments by name, as a JSON object.")] = "{}",
+    scope: Scope = "",
+    task_id: Annotated[str | None, typer.Option(help="Makes the command safe to repeat.")] = None,
+    priority: Annotated[int, typer.Option(help="From -10 to 10; the highest starts first.")] = 0,
+    delay: Annotated[float, typer.Option(help="Seconds before it may start.")] = 0,
+    restart: Annotated[bool, typer.Option(help="Start it again if its version is superseded.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Queue a task."""
+    call = TaskCall(name, parse_json("ARGUMENTS", arguments))
+    with connect() as client:
+        made = client.submit(
+            call,
+            id,
+            version=version,
+            scope=scope,
+            task_id=task_id,
+            restart=restart,
+            priority=priority,
+            delay=delay,
+        )
+    show(made, task_views.task, as_json=as_json)
+
+
+@command
+def tasks(
+    id: Id,
+    version: Annotated[int | None, typer.Option(help="Only those of this version.")] = None,
+    scope: Scope = "",
+    parent: Annotated[str | None, typer.Option(help="Only this task's children.")] = None,
+    live: Annotated[bool, typer.Option("--live", help="Leave out those that have ended.")] = False,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+    as_json: Json = False,
+) -> None:
+    """List an intent's tasks, at every depth."""
+    with connect() as client:
+        found = fill(
+            lambda room, at: client.tasks(
+                id, version=version, scope=scope, parent=parent, live=live, limit=room, cursor=at
+            ),
+            limit,
+            cursor,
+        )
+        show(found, lambda page: task_views.tasks(page, client.count_tasks(id, scope=scope)), as_json=as_json)
+
+
+@command
+def task(id: Id, task: Annotated[str, typer.Argument(help="The task's id.")], as_json: Json = False) -> None:
+    """Show a task, with its attempts and its result."""
+    with connect() as client:
+        show(client.task(id, task), task_views.task, as_json=as_json)
+
+
+@command
+def budget(id: Id, set: Budget = None, reason: Reason = "", as_json: Json = False) -> None:
+    """Show an intent's four pots, or with --set, change what they allow."""
+    with connect() as client:
+        if amounts := parse_budget(set):
+            client.set_budget(id, amounts, reason=reason)
+        show(client.budget(id), task_views.budget, as_json=as_json)
+
+
+@command
+def limits(running: Slots = None, speculative: Slots = None, as_json: Json = False) -> None:
+    """Show the tenant's admission limits, or change those that are given."""
+    with connect() as client:
+        now = client.limits()
+        if (running, speculative) != (None, None):
+            now = client.set_limits(
+                running=_slots(running, now.running), speculative=_slots(speculative, now.speculative)
+            )
+    show(now, task_views.limits, as_json=as_json)
+
+
+def _slots(given: str | None, otherwise: int | None) -> int | None:
+    if given is None or given == "none":
+        return otherwise if given is None else None
+    if not (given.isascii() and given.isdecimal() and len(given) < 16):
+        raise Invalid(f"a limit is a whole number, or none, not {given!r}")
+    return int(given)
