@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format bench bench-groups upgrade clean
+.PHONY: demo test lint format bench bench-fleet upgrade clean
 
 demo: $(READY)
 	$(BIN)/rescind demo
@@ -23,8 +23,8 @@ format: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/core.py $(ARGS)
 
-bench-groups: $(READY)
-	$(BIN)/python benchmarks/groups.py $(ARGS)
+bench-fleet: $(READY)
+	$(BIN)/python benchmarks/fleet.py $(ARGS)
 
 upgrade:
 	rm -rf .venv

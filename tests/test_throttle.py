@@ -7,7 +7,7 @@ from rescind_reconciler.throttle import Candidate, Throttle, share_out
 
 
 def check(throttle, effect, answered, now):
-    throttle.start(effect, now)
+    throttle.start(effect)
     throttle.end(effect, answered, now)
 
 

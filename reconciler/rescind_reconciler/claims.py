@@ -9,7 +9,7 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from rescind_fence.errors import Unavailable
 from rescind_fence.store.agenda import BAND, Job
@@ -20,7 +20,11 @@ from rescind_fence.store.txn import Add, Due, Hasten, Lower, Scored, Txn, Write,
 
 log = logging.getLogger("rescind.reconciler")
 
+T = TypeVar("T")
+U = TypeVar("U")
 Work = Callable[[], Awaitable[None]]
+
+_A_FEW = 8
 
 
 class Claim(NamedTuple):
@@ -63,6 +67,14 @@ async def due(store: Store, partition: PartitionKeys, queue: str, limit: int) ->
     return [Claim(partition, queue, Job.parse(member), int(score)) for member, score in found]
 
 
+async def a_few_at_a_time(work: Callable[[T], Awaitable[U]], items: Sequence[T]) -> list[U]:
+    """A whole batch at once would hold the event loop, and so every caller, for tens of milliseconds."""
+    done: list[U] = []
+    for start in range(0, len(items), _A_FEW):
+        done += await asyncio.gather(*map(work, items[start : start + _A_FEW]))
+    return done
+
+
 class Chores:
     """Work inside the store, which no target limits."""
 
@@ -71,7 +83,8 @@ class Chores:
         self.keys = {partition.chores for partition in store.partitions}
 
     async def choose(self, room: int) -> list[Claim]:
-        found = await asyncio.gather(*(due(self._store, p, p.chores, room) for p in self._store.partitions))
+        store = self._store
+        found = await asyncio.gather(*(due(store, p, p.chores, store.share(room)) for p in store.partitions))
         waiting = sorted((claim for claims in found for claim in claims), key=lambda c: c.turn(self._ageing))
         # Tenants alternate, so that one's backlog does not come before another's first job.
         seen = Counter[str]()
@@ -86,8 +99,11 @@ class Chores:
 
 
 class Queue:
-    def __init__(self, store: Store, source: Source, *, concurrency: int, claim_for: int, poll: int) -> None:
-        self._store, self._source = store, source
+    def __init__(
+        self, store: Store, source: Source, *, concurrency: int, claim_for: int, poll: int, refill_at: int = 1
+    ) -> None:
+        """Choosing has a cost, so between polls it waits until `refill_at` slots are free."""
+        self._store, self._source, self._refill_at = store, source, refill_at
         self._free, self._claim_for, self._poll = concurrency, claim_for, poll
         self._wake = asyncio.Event()
 
@@ -127,6 +143,10 @@ class Queue:
             log.exception("a %s job failed, and will be tried again", claim.job.kind)
         finally:
             self._free += 1
+            self._rouse()
+
+    def _rouse(self) -> None:
+        if self._free >= self._refill_at:
             self._wake.set()
 
     async def _notice(self, txn: Txn, announcements: Sequence[Announcement]) -> None:
@@ -136,4 +156,4 @@ class Queue:
                 and isinstance(write, Add | Hasten | Lower)
                 and write.score % BAND <= self._store.now()
             ):
-                self._wake.set()
+                self._rouse()

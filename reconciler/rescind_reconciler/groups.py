@@ -1,18 +1,29 @@
 """Finishing a group's stop: copies that a dead replica left unmade, and members not yet reached."""
 
-import asyncio
+from functools import partial
 
 from rescind_fence.groups import actions, current, records
+from rescind_fence.groups.records import Membership
+from rescind_fence.intents import records as intents
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.model import State
 from rescind_fence.store import index
+from rescind_fence.store.agenda import Job
+from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, one, together
+from rescind_fence.store.txn import Members, Txn, constant, one, together
 from rescind_fence.tasks import slots
-from rescind_reconciler.claims import Claim
+from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 
 _BATCH = 32
+# What cannot wait for the walk, most urgent first. Each is in a partition's listing of a tenant.
+_URGENT = [
+    slots.ALL,
+    index.starting(operations.OPEN_IRREVERSIBLE),
+    index.starting(operations.listing_prefix(State.AMBIGUOUS)),
+    index.starting(operations.listing_prefix(State.IN_FLIGHT)),
+]
 
 
 async def copy(store: Store, pacing: Pacing, claim: Claim) -> None:
@@ -20,23 +31,48 @@ async def copy(store: Store, pacing: Pacing, claim: Claim) -> None:
         await actions.spread(store, claim.job.tenant, fence)
 
 
+async def triage(store: Store, pacing: Pacing, claim: Claim) -> None:
+    """Bring a stop to the members that hold slots or have open operations, and put their sweeps in front."""
+    partition, (_, tenant, group, place) = claim.partition, claim.job
+    phase, cursor = int(place.partition(".")[0]), place.partition(".")[2]
+    spans = index.resume([_URGENT[phase]], cursor or None)
+    query = together(
+        records.copies(partition, tenant, [group]),
+        one(Members(partition.intents(tenant), spans, _BATCH), list),
+    )
+    [fence], batch = await store.read(partition, query)
+    if fence is None or (stop := fence.last_stop) is None:
+        return
+
+    turn = partial(records.triage_turn, stop)
+    members = [store.intent(tenant, intent) for intent in {entry.rpartition("\0")[2] for entry in batch}]
+    found = await a_few_at_a_time(partial(_catch_up, store), members)
+    txn = Txn()
+    for keys, joined in zip(members, found, strict=True):
+        sweeps = (intents.reconciliation(keys, m.epoch) for m in joined if m.group == group and phase)
+        txn.write(*(job.hasten(partition.chores, turn(phase)) for job in sweeps))
+    phase, cursor = (phase, index.cursor(batch[-1])) if len(batch) == _BATCH else (phase + 1, "")
+    if phase < len(_URGENT):
+        txn.write(
+            Job("triage", tenant, group, f"{phase}.{cursor}").schedule(partition.chores, turn(phase) + 1)
+        )
+    await store.commit(partition, txn)
+
+
 async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
-    """Give each member its own revocation, and so its sweep. Slots and open operations go first."""
+    """Give each member its own revocation, and so its sweep."""
     partition, (_, tenant, group, _) = claim.partition, claim.job
     query = together(records.copies(partition, tenant, [group]), records.walked(partition, tenant, group))
     [fence], (generation, entry) = await store.read(partition, query)
     if fence is None or (stop := fence.last_stop) is None or (generation == stop.generation and not entry):
         return None
 
-    spans = [
-        slots.ALL,
-        *(index.starting(operations.listing_prefix(s)) for s in (State.IN_FLIGHT, State.AMBIGUOUS)),
-        records.members(group),
-    ]
-    spans = index.resume(spans, index.cursor(entry) if generation == stop.generation else None)
+    spans = index.resume(
+        [records.members(group)], index.cursor(entry) if generation == stop.generation else None
+    )
     batch = await store.read(partition, one(Members(partition.intents(tenant), spans, _BATCH), list))
-    intents = {found.rpartition("\0")[2] for found in batch}
-    await asyncio.gather(*(current.catch_up(store, store.intent(tenant, intent)) for intent in intents))
+    members = [store.intent(tenant, found.rpartition("\0")[2]) for found in batch]
+    await a_few_at_a_time(partial(_catch_up, store), members)
 
     more = len(batch) == _BATCH
     reached = stop.generation, batch[-1] if more else ""
@@ -44,3 +80,7 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
         partition, records.save_walked(partition, tenant, group, (generation, entry), reached)
     )
     return store.now() if more or not saved else None
+
+
+async def _catch_up(store: Store, keys: IntentKeys) -> list[Membership]:
+    return (await current.read_with_groups(store, keys, constant(None)))[0]

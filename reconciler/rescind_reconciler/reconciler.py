@@ -20,7 +20,14 @@ async def reconcile(store: Store, ask: Ask, publish: Publish, pacing: Pacing) ->
     """Runs until cancelled."""
     # Apart, so that slow targets can use up every inquiry and still not delay a sweep.
     sweeps = Chores(store, partial(sweep, store, pacing), pacing.ageing)
-    chores = Queue(store, sweeps, concurrency=_CHORES_AT_ONCE, claim_for=_CLAIM_MARGIN, poll=pacing.poll)
+    chores = Queue(
+        store,
+        sweeps,
+        concurrency=_CHORES_AT_ONCE,
+        claim_for=_CLAIM_MARGIN,
+        poll=pacing.poll,
+        refill_at=_CHORES_AT_ONCE // 2,
+    )
     claim_for = pacing.answer_within + _CLAIM_MARGIN
 
     async def visit(claim: Claim) -> bool | None:

@@ -1,6 +1,5 @@
 """The work that a fence leaves for later, so that raising it costs the same whatever lies beneath."""
 
-import asyncio
 from functools import partial
 
 from rescind_fence import moments, scopes
@@ -23,7 +22,7 @@ from rescind_fence.store.origin import Origin, system
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Empty, Lifetime, Members, Plan, Remove, Txn, one, together
 from rescind_reconciler import aftermath, classify, groups, tasks
-from rescind_reconciler.claims import Claim
+from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 
 # After each batch a job goes to the back of the queue, so a huge intent holds up no other.
@@ -36,6 +35,7 @@ async def sweep(store: Store, pacing: Pacing, claim: Claim) -> None:
         "lease": _lease,
         "run": _stop_window,
         "copy": groups.copy,
+        "triage": groups.triage,
         "walk": groups.walk,
         "timer": tasks.timer,
         "wake": tasks.wake,
@@ -76,7 +76,7 @@ async def _revocation(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     txn.require(guard)
     txn.write(write)
     if not await store.commit(keys.partition, txn) or batch:
-        await asyncio.gather(*(_flag(store, keys, origin, cause, pacing, entry) for entry in batch))
+        await a_few_at_a_time(partial(_flag, store, keys, origin, cause, pacing), batch)
         return now
     # An operation that settles brings this job forward; the wait is for when it could not tell which.
     return None if stage is Stage.FINISHED else now + pacing.backoff(now - moments.from_date(cause.at))
@@ -120,7 +120,7 @@ async def _lease(store: Store, pacing: Pacing, claim: Claim) -> int | None:
         load = partial(run_actions.situation, store, keys, run)
         await store.transact(keys.partition, load, partial(endings.lose, keys, origin), origin)
 
-    await asyncio.gather(*(lose(*entry) for entry in batch))
+    await a_few_at_a_time(lambda entry: lose(*entry), batch)
     return store.now() if len(batch) == _BATCH else None
 
 

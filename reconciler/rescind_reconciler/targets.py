@@ -80,7 +80,7 @@ class Targets:
     def start(self, claim: Claim) -> Work:
         lane = self._lane_of[claim.queue]
         throttle = self._charges[lane.owner].throttle
-        throttle.start(lane.effect, _now())
+        throttle.start(lane.effect)
         self._busy[lane.tenant] += 1
 
         async def work() -> None:

@@ -8,11 +8,11 @@ from rescind_fence.intents import rules as intent_rules
 from rescind_fence.intents.edit import Edit
 from rescind_fence.intents.model import Change, Revocation, StopKind
 from rescind_fence.store import index
-from rescind_fence.store.agenda import Job, Kind
+from rescind_fence.store.agenda import Job, Kind, Rank
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin, system
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, Span, Txn, Write, each, one, together
+from rescind_fence.store.txn import Members, Span, Txn, Write, one, together
 from rescind_fence.tasks import lifecycle, lines, records
 from rescind_fence.tasks.lines import Line
 from rescind_fence.tasks.model import TaskState
@@ -20,25 +20,20 @@ from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 
 _BATCH = 32
-# Collecting comes last, since nothing waits for it.
-_RANKS: dict[Kind, int] = {"restart": 0, "collect": 2}
 
 
 async def follow_up(
     store: Store, keys: IntentKeys, origin: Origin, cause: Revocation, dropped: int
 ) -> list[Write]:
     """What a revocation's first sweep writes for the tasks that it found waiting."""
-    if not cause.ends_versions_through:
-        return []
-    counts = await store.read(
-        keys.partition, each([records.count(keys, _spans(kind, cause)) for kind in _RANKS])
-    )
-    writes: list[Write] = [
-        Job.of(kind, keys, str(cause.epoch)).schedule(keys.partition.chores, store.now(), rank)
-        for (kind, rank), count in zip(_RANKS.items(), counts, strict=True)
-        if count
-    ]
+    writes: list[Write] = []
+    roots = _spans("restart", cause)
+    restarting = await store.read(keys.partition, records.count(keys, roots)) if roots else 0
+    if restarting:
+        writes.append(Job.of("restart", keys, str(cause.epoch)).schedule(keys.partition.chores, store.now()))
     if dropped:
+        collect = Job.of("collect", keys, str(cause.epoch))
+        writes.append(collect.schedule(keys.partition.chores, store.now(), Rank.COLLECT))
         writes.append(
             history.append(keys, origin, store.now(), EventKind.TASKS_DROPPED, cause, count=dropped)
         )

@@ -19,13 +19,14 @@ class Throttle:
 
     def __init__(self, limit: Limit) -> None:
         self._limit = limit
-        self._starts: deque[int] = deque()
+        self._ends: deque[int] = deque()
         self._under_way: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
         self._rests_until: dict[str, int] = {}
 
     def room(self, now: int) -> int:
-        return min(self._limit.at_once - self._under_way.total(), self._limit.a_second - self._recent(now))
+        # A check reaches its target at some time before it ends, so it counts for a second from its end.
+        return min(self._limit.at_once, self._limit.a_second - self._recent(now)) - self._under_way.total()
 
     def room_for(self, effect: str, now: int) -> int:
         if self._failures[effect] < _TOLERATED:
@@ -39,13 +40,13 @@ class Throttle:
         rested = all(now >= until + _LONGEST_REST for until in self._rests_until.values())
         return rested and not self._recent(now) and not self._under_way.total()
 
-    def start(self, effect: str, now: int) -> None:
-        self._starts.append(now)
+    def start(self, effect: str) -> None:
         self._under_way[effect] += 1
 
     def end(self, effect: str, answered: bool | None, now: int) -> None:
         """`answered` is None if the target was not asked after all."""
         self._under_way[effect] -= 1
+        self._ends.append(now)
         if answered:
             del self._failures[effect]
             self._rests_until.pop(effect, None)
@@ -55,10 +56,10 @@ class Throttle:
                 self._rests_until[effect] = now + min(_FIRST_REST << min(excess, 16), _LONGEST_REST)
 
     def _recent(self, now: int) -> int:
-        """How many were started in the last second."""
-        while self._starts and self._starts[0] <= now - _SECOND:
-            self._starts.popleft()
-        return len(self._starts)
+        """How many ended in the last second."""
+        while self._ends and self._ends[0] <= now - _SECOND:
+            self._ends.popleft()
+        return len(self._ends)
 
 
 class Candidate(NamedTuple):

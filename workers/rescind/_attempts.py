@@ -1,5 +1,6 @@
 """Calling a task's function under its run, and putting how that went into words."""
 
+import asyncio
 import logging
 from functools import partial
 from typing import Any
@@ -47,6 +48,9 @@ async def _attempt(
     except BaseException as raised:
         # Whatever a task raises, `SystemExit` and a stray cancellation included, ends that task alone.
         error = raised
+    if holder.token.revoked:
+        # In a mass stop, let every other body stop before this one's paperwork begins.
+        await asyncio.sleep(0)
     if word := await wind_down(holder, error):
         return word
     if error is None:

@@ -26,7 +26,7 @@ log = logging.getLogger("rescind.worker")
 
 _AT_A_TIME = 64
 # Between rounds that found nothing but dead or contested work.
-_BREATH_SECONDS = 0.05
+_BREATH_SECONDS = 0.2
 # Time for a kill, and for a last word, once the stop window has passed.
 _LAST_SECONDS = 1.0
 

@@ -10,6 +10,7 @@ import anyio
 
 from rescind._calls import encode, may_have_applied, new_id
 from rescind._errors import Refused, Revoked
+from rescind._news import Teller
 from rescind._session import Session
 from rescind._tasks import Tasks
 from rescind._token import Lease, Token
@@ -216,9 +217,13 @@ class Holder:
         if self._learned and not seconds:
             asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self._acknowledge)
 
+    @property
+    def _teller(self) -> Teller:
+        return self.session.stops if self._learned else self.session.news
+
     def _tell(self, news: RunNews) -> None:
         if self._owned and not self._left:
-            self.session.owed.spawn(self.session.teller.tell(news))
+            self.session.owed.spawn(self._teller.tell(news))
 
     async def _leave(self, word: LastWord) -> None:
         if word.ending is not Ending.ABANDONED:
@@ -227,6 +232,6 @@ class Holder:
         await self.session.watcher.remove(self)
         # From here the lease may lapse, and that no longer says anything about this run.
         self.token._lease = None
-        cause = await self.session.teller.tell(RunNews(self.name, self._learned, last_word=word))
+        cause = await self._teller.tell(RunNews(self.name, self._learned, last_word=word))
         if cause and self.lease and cause.run != self.name.run:
             self.token._fire(cause, Channel.GATE)

@@ -33,7 +33,9 @@ class Session:
     principal: Principal
     watcher: Watcher
     answerer: Answerer
-    teller: Teller
+    # Apart, so that a mass stop does not hold up the results of work that goes on.
+    news: Teller
+    stops: Teller
     nudges: Nudges
     stop_window: float
     labels: tuple[str, ...]
@@ -76,6 +78,7 @@ async def open_session(
             Watcher(caller, principal.tenant, lease),
             answerer,
             Teller(caller),
+            Teller(caller),
             Nudges(bus),
             stop_window,
             labels,
@@ -87,7 +90,8 @@ async def open_session(
         await answerer.offer()
         session.loose.spawn(session.watcher.run())
         session.loose.spawn(answerer.run())
-        session.loose.spawn(session.teller.run())
+        session.loose.spawn(session.news.run())
+        session.loose.spawn(session.stops.run())
         yield session
     finally:
         with anyio.CancelScope(shield=True):

@@ -61,7 +61,7 @@ class Token:
 
     @property
     def kind(self) -> StopKind | None:
-        return self._error().kind if self.revoked else None
+        return (self._cause.kind if self._cause else self._kind) if self.revoked else None
 
     @property
     def actor(self) -> str | None:

@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 
 from rescind._calls import Caller, new_id
 from rescind._token import Lease
-from rescind_fence import limits, subjects, wire
+from rescind_fence import subjects, wire
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.groups.model import GroupNotice
 from rescind_fence.history.model import Notice
@@ -23,6 +23,7 @@ log = logging.getLogger("rescind")
 
 # With no runs there is no heartbeat, but the store's clock must still be heard now and then.
 _IDLE_SECONDS = 30
+_A_BEAT = 250
 
 
 class Watched(Protocol):
@@ -79,10 +80,7 @@ class Watcher:
                 started, more = time.monotonic(), False
                 try:
                     if watches := self._watches():
-                        chunks = (
-                            watches[at : at + limits.WATCHES] for at in range(0, len(watches), limits.WATCHES)
-                        )
-                        more, last_heard = any(await asyncio.gather(*map(self._beat, chunks))), started
+                        more, last_heard = await self._beat_all(watches), started
                     elif started - last_heard > _IDLE_SECONDS:
                         last_heard = started
                         await self._caller.call(Hello())
@@ -105,7 +103,16 @@ class Watcher:
                     oldest[intent, run.lease.id].append(run.heard_through)
         return [Watch(intent, lease, min(epochs)) for (intent, lease), epochs in oldest.items()]
 
-    async def _beat(self, watches: list[Watch]) -> bool:
+    async def _beat_all(self, watches: list[Watch]) -> bool:
+        """Spread over half an interval, so that a large process's beat does not arrive as a burst."""
+        spread = self._interval / 2 / len(watches)
+        starts = range(0, len(watches), _A_BEAT)
+        return any(
+            await asyncio.gather(*(self._beat(watches[at : at + _A_BEAT], at * spread) for at in starts))
+        )
+
+    async def _beat(self, watches: list[Watch], delay: float) -> bool:
+        await asyncio.sleep(delay)
         asked_at = time.monotonic()
         leases = [self._leases[id] for id in {watch.lease for watch in watches} if id in self._leases]
         request = Heartbeat(self.session, self.lease_seconds, watches)

@@ -5,14 +5,12 @@ them, or the owner, changes.
 """
 
 from rescind_fence.store import index
-from rescind_fence.store.agenda import BAND, Job
+from rescind_fence.store.agenda import BAND, Job, Rank
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.txn import Span, Stir, Write
 
 UNSETTLED = "unsettled"
 WAITING = "cleanup.waiting"
-# In the queue of chores, behind the sweeps that find out what happened.
-_RANK = 1
 
 
 def of(task: str, run: str = "") -> str:
@@ -34,8 +32,8 @@ def obstacles(owner: str, version: int) -> list[Span]:
 
 
 def review(keys: IntentKeys, owner: str, now: int) -> Write:
-    return Job.of("aftermath", keys, owner).schedule(keys.partition.chores, now, _RANK)
+    return Job.of("aftermath", keys, owner).schedule(keys.partition.chores, now, Rank.AFTERMATH)
 
 
 def stir(keys: IntentKeys, owner: str) -> Write:
-    return Stir(keys.partition.chores, Job.of("aftermath", keys, owner).member, _RANK * BAND)
+    return Stir(keys.partition.chores, Job.of("aftermath", keys, owner).member, Rank.AFTERMATH * BAND)

@@ -78,9 +78,6 @@ async def _progress(
         return total, 0
     if not entry:
         return total, total
-    if not index.within(everyone, entry):
-        # The walk is still among the open operations, which come before the members.
-        return total, 0
     return total, await store.read(
         partition, records.count(partition, tenant, Span(everyone.low, f"[{entry}"))
     )

@@ -9,7 +9,7 @@ from rescind_fence.intents import records as intents
 from rescind_fence.intents import rules as intent_rules
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Query, Txn, each, together
+from rescind_fence.store.txn import Query, Txn, together
 
 T = TypeVar("T")
 
@@ -26,10 +26,6 @@ async def read_with_groups(store: Store, keys: IntentKeys, query: Query[T]) -> t
         if not any(membership.pending for membership in joined) and (not deadline or store.now() < deadline):
             return joined, found
         await _take_in_one(store, keys)
-
-
-async def catch_up(store: Store, keys: IntentKeys) -> None:
-    await read(store, keys, each([]))
 
 
 async def _take_in_one(store: Store, keys: IntentKeys) -> None:

@@ -7,13 +7,13 @@ A member remembers the generation that it has taken in, so a stop need not visit
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rescind_fence import limits
+from rescind_fence import limits, moments
 from rescind_fence.groups.model import GroupEvent, GroupFence
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import Revocation
 from rescind_fence.store import codec, index
 from rescind_fence.store import keys as names
-from rescind_fence.store.agenda import Job
+from rescind_fence.store.agenda import Job, Rank
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.txn import (
     Add,
@@ -44,11 +44,9 @@ _GENERATION = "generation\0"
 _STOPPED = "stopped\0"
 _PAUSED = "paused\0"
 _WALKED = "walked\0"
-_ANY = "any"
+_CHANGED_AT = "changed-at"
 _MEMBER_OF = "member-of\0"
 _HISTORY_SHOWN = 20
-# In the queue of chores, behind the sweeps that each step of a walk gives rise to.
-_WALK_RANK = 1
 
 Walked = tuple[int, str]
 _parse = codec.parser(GroupFence)
@@ -130,19 +128,28 @@ def copy(partition: PartitionKeys, tenant: str, fence: GroupFence, now: int) -> 
     )
     if fence.selector.has_members:
         txn.write(
-            Put(copies, _ANY, "1"), Job("walk", tenant, key, "").schedule(partition.chores, now, _WALK_RANK)
+            Put(copies, _CHANGED_AT, str(now)),
+            Job("walk", tenant, key, "").schedule(partition.chores, now, Rank.WALK),
         )
+        if stop:
+            txn.write(Job("triage", tenant, key, "0.").schedule(partition.chores, triage_turn(stop, 0)))
         if not fence.paused:
             txn.write(lines.wake(partition, tenant, "", now))
     return txn
+
+
+def triage_turn(stop: Revocation, phase: int) -> int:
+    """Backdated, so that triage comes before other sweeps, and all partitions go through it in step."""
+    return moments.from_date(stop.at) - 100 + 2 * phase
 
 
 def copies(partition: PartitionKeys, tenant: str, keys: Iterable[str]) -> Query[list[GroupFence | None]]:
     return each([optional(Get(partition.groups(tenant), _FENCE + key), _parse) for key in keys])
 
 
-def ever_stopped(partition: PartitionKeys, tenant: str) -> Query[bool]:
-    return one(Get(partition.groups(tenant), _ANY), bool)
+def changed_at(partition: PartitionKeys, tenant: str) -> Query[int]:
+    """When a change to any of a tenant's groups last arrived here."""
+    return one(Get(partition.groups(tenant), _CHANGED_AT), int)
 
 
 def not_stopped_since(keys: IntentKeys, generations: Iterable[tuple[str, int]]) -> list[Guard]:

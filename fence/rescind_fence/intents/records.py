@@ -13,7 +13,7 @@ from rescind_fence.intents import fences
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import Intent, Revocation, Status, StopKind, Version
 from rescind_fence.store import codec, index
-from rescind_fence.store.agenda import Job
+from rescind_fence.store.agenda import Job, Rank
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.txn import (
     Add,
@@ -184,7 +184,9 @@ def save_revocation(keys: IntentKeys, made: Revocation, now: int) -> list[Write]
         Put(keys.state, f"{_REVOCATION}{made.epoch}", codec.dump(made)),
         Add(keys.index, index.member(_REVOCATIONS, made.scope, made.epoch, str(made.epoch))),
         Add(keys.index, index.member(UNSWEPT, made.scope, made.epoch)),
-        reconciliation(keys, made.epoch).schedule(keys.partition.chores, now),
+        reconciliation(keys, made.epoch).schedule(
+            keys.partition.chores, now, Rank.PROMPT if made.group is None else Rank.MEMBER
+        ),
     ]
 
 

@@ -32,6 +32,8 @@ _UNFLAGGED = "unflagged"
 _UNFLAGGED_BENEATH = "unflagged.beneath"
 # Holds back new work in any overlapping scope. Filed under its own scope alone.
 PREDECESSOR = "predecessor"
+# In a partition's listing of a tenant, where a group's stop begins.
+OPEN_IRREVERSIBLE = "irreversible\0"
 
 _REVERSIBILITIES = list(Reversibility)
 RANKS = len(_REVERSIBILITIES) * len(LEVELS)
@@ -54,8 +56,8 @@ def indexed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[t
 def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
     txn = Txn([unchanged(keys, after.key, before)], [Put(keys.operations, after.key, codec.dump(after))])
     txn.write(*index.changes(keys.index, entries(before.record) if before else set(), entries(after)))
-    listed = {_listed(keys, before.record)} if before else set()
-    txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, {_listed(keys, after)}))
+    listed = _listed(keys, before.record) if before else set()
+    txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, _listed(keys, after)))
     if before:
         txn.write(*(owners.stir(keys, owners.of(a.task, a.run)) for a in _in_the_way(before.record)))
     job = Job.of("operation", keys, after.key)
@@ -74,10 +76,11 @@ def listing_prefix(state: State) -> str:
     return f"operation.{state}\0"
 
 
-def _listed(keys: IntentKeys, record: Record) -> str:
+def _listed(keys: IntentKeys, record: Record) -> set[str]:
     attempt = record.deciding
     where = index.join(index.age(attempt.admitted_at), attempt.effect.name, record.key, keys.id)
-    return listing_prefix(attempt.state) + where
+    grave = attempt.open and attempt.effect.reversibility is Reversibility.IRREVERSIBLE
+    return {listing_prefix(attempt.state) + where, *([OPEN_IRREVERSIBLE + where] if grave else [])}
 
 
 def next_look(record: Record) -> Attempt | None:
@@ -106,8 +109,10 @@ def entries(record: Record) -> set[str]:
             found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))
         if (epoch := attempt.sweep_epoch) is not None:
             *above, own = scopes.path(attempt.scope)
-            found.add(index.member(_UNFLAGGED, own, epoch, record.key))
-            found.update(index.member(_UNFLAGGED_BENEATH, scope, epoch, record.key) for scope in above)
+            # So that a sweep comes to the gravest first.
+            name = index.join(f"{rank(attempt):02}", record.key)
+            found.add(index.member(_UNFLAGGED, own, epoch, name))
+            found.update(index.member(_UNFLAGGED_BENEATH, scope, epoch, name) for scope in above)
     return found | {index.member(PREDECESSOR, a.scope, a.epoch, record.key) for a in record.unacknowledged()}
 
 

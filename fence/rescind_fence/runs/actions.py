@@ -23,6 +23,8 @@ from rescind_fence.store.txn import Equals, Keep, Query, Txn, build, each, toget
 from rescind_fence.tasks import lifecycle
 
 _MISSED_PER_PARTITION = 200
+# How long a copy of a group's fence may have taken from being dated to being written.
+_SLOW_COPY = 10_000
 # More news than this at once is a mass stop, which must not crowd out anyone's ordinary work.
 _FEW = 4
 _A_TXN = 16
@@ -129,10 +131,10 @@ async def _beat(
     lifetime = moments.from_seconds(request.lease_seconds)
     leases = list({watch.lease for _, watch in watches})
     renewals = [Txn([Equals(key, None, lease)], [Keep(key, lease, lifetime)]) for lease in leases]
-    renewed, epochs, any_group_stop = await asyncio.gather(
+    renewed, epochs, groups_changed_at = await asyncio.gather(
         asyncio.gather(*(store.commit(partition, txn, deadline=origin.deadline) for txn in renewals)),
         store.read(partition, each([intents.epoch(keys) for keys, _ in watches])),
-        store.read(partition, groups.ever_stopped(partition, origin.principal.tenant)),
+        store.read(partition, groups.changed_at(partition, origin.principal.tenant)),
     )
     wanted: list[tuple[IntentKeys, int]] = []
     for (keys, watch), epoch in zip(watches, epochs, strict=True):
@@ -142,7 +144,8 @@ async def _beat(
     missed = [
         (keys.id, revocation) for (keys, _), revocation in zip(wanted, found, strict=True) if revocation
     ]
-    if any_group_stop:
+    # A run that has heard no answer since an older change has lost its lease, and stopped for that.
+    if store.now() - groups_changed_at < 2 * lifetime + _SLOW_COPY:
         # Told as they are. Taking them in here would hold up the renewal behind a write for each intent.
         joined = await store.read(partition, each([groups.memberships(keys) for keys, _ in watches]))
         for (keys, _), memberships in zip(watches, joined, strict=True):

@@ -1,5 +1,6 @@
 """Durable queues of work for the reconciler, written in the same transaction as whatever calls for it."""
 
+from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from rescind_fence.store import index
@@ -14,8 +15,21 @@ NEVER = BAND - 1
 
 Kind = Literal[
     "operation", "cleanup",  # These wait in a lane. The rest are chores.
-    "revocation", "lease", "run", "copy", "walk", "timer", "wake", "restart", "aftermath", "collect",
+    "revocation", "lease", "run", "copy", "triage", "walk",
+    "timer", "wake", "restart", "aftermath", "collect",
 ]  # fmt: skip
+
+
+class Rank(IntEnum):
+    """Among chores. Bulk has ranks of its own, so that nobody's single stop queues behind it."""
+
+    PROMPT = 0
+    AFTERMATH = 1
+    # The sweep of one member of a group that was stopped.
+    MEMBER = 2
+    # Behind the sweeps that each of its steps gives rise to.
+    WALK = 3
+    COLLECT = 4
 
 
 class Job(NamedTuple):

@@ -25,7 +25,7 @@ def member(family: str, scope: str, epoch: int, name: str = "") -> str:
 
 
 def split(entry: str) -> tuple[str, str, int, str]:
-    family, scope, epoch, name = entry.split("\0")
+    family, scope, epoch, *_, name = entry.split("\0")
     return family, scope[:-1], int(epoch), name
 
 

@@ -58,6 +58,10 @@ class Store:
             self.partitions[keys.partition_of(tenant, intent, len(self.partitions))], tenant, intent
         )
 
+    def share(self, wanted: int) -> int:
+        """How many to ask of each partition, to find about the first so many of them all."""
+        return min(wanted, max(4 * wanted // len(self.partitions), 4))
+
     def expect(self, name: Hashable, state: object) -> None:
         """Keep a guess for a later `assume`. Only the newest are kept, and a wrong one costs a round trip."""
         self._expected[name] = state

@@ -21,6 +21,7 @@ from rescind_fence.store.agenda import BAND
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
+from rescind_fence.store.turns import Urgency, queue_as
 from rescind_fence.store.txn import Add, Due, Query, Scored, Txn, build, constant, each, one
 from rescind_fence.tasks import admission, slots
 from rescind_fence.tasks.admission import Ration
@@ -29,7 +30,7 @@ from rescind_fence.tasks.model import Offer, Offers, Reserve
 
 _OFFERED_FOR = 5_000
 # How many lines to look at together, once it is known that some are dead.
-_CLEARED_AT_ONCE = 64
+_CLEARED_AT_ONCE = 32
 
 
 class _Sight(Struct, frozen=True):
@@ -63,6 +64,7 @@ async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
     async with admission.ration(store, origin, allowed) as ration:
         offers, cleared, more = await _round(store, tenant, waiting, request.room, request.room, ration)
         if cleared and (room := request.room - len(offers)):
+            queue_as(Urgency.BACKGROUND, tenant)
             # After a mass stop the head of the queue is all dead, and new work is at its other end.
             newest = await _due_lines(store, tenant, request.names, _CLEARED_AT_ONCE, newest_first=True)
             offers += (await _round(store, tenant, newest, max(room, _CLEARED_AT_ONCE), room, ration))[0]
@@ -75,7 +77,13 @@ async def _due_lines(
     found = await asyncio.gather(
         *(
             store.read(
-                p, each([one(Due(p.ready(tenant, name), BAND, limit, newest_first), list) for name in names])
+                p,
+                each(
+                    [
+                        one(Due(p.ready(tenant, name), BAND, store.share(limit), newest_first), list)
+                        for name in names
+                    ]
+                ),
             )
             for p in store.partitions
         )
