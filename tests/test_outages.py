@@ -7,7 +7,7 @@ import nats
 import pytest
 
 import rescind
-from rescind._bus import round_trip
+from rescind._bus import Bus, round_trip
 from tests.harness import PATIENCE, answers, calls, perform, states, until
 from tests.shop import Hold, charge_effect
 
@@ -166,3 +166,19 @@ async def test_a_flush_waits_for_a_word_from_the_server_that_follows_what_was_pu
         await client.publish("rescind.nobody", b"news")
         await round_trip(client)
         assert sent.endswith(b"news\r\nPING\r\n")
+
+
+async def test_closing_during_an_outage_leaves_nothing_trying_to_reconnect(own):
+    before = asyncio.all_tasks()
+    buses = [Bus(own.nats.url("people")) for _ in range(100)]
+    running = [asyncio.create_task(bus.run()) for bus in buses]
+    await asyncio.gather(*(bus.wait_connected(PATIENCE) for bus in buses))
+    own.nats.child.kill()
+    await until(lambda: not any(bus.connected for bus in buses))
+    # Spread out, so that some are closed just as an attempt to connect fails.
+    await until(lambda: any("Connect call failed" in bus._problem for bus in buses))
+    for task in running:
+        task.cancel()
+        await asyncio.sleep(0.002)
+    await asyncio.wait(running)
+    await until(lambda: not asyncio.all_tasks() - before)

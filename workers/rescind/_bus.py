@@ -85,6 +85,10 @@ class Bus:
                 with contextlib.suppress(NatsError, OSError):
                     async with asyncio.timeout(2):
                         await client.close()
+                # On Python 3.11 a failing attempt to connect can swallow the cancellation, and try for ever.
+                while (reconnecting := client._reconnection_task) and not reconnecting.done():
+                    reconnecting.cancel()
+                    await asyncio.wait([reconnecting], timeout=_RETRY_SECONDS)
                 # Interrupted while closing a failed connection itself, nats-py leaves the socket open.
                 if client._transport:
                     client._transport.close()  # type: ignore[no-untyped-call]
