@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import itertools
 import json
+import math
 import os
 import signal
 import statistics
@@ -47,7 +48,7 @@ def require(what: str, holds: bool) -> None:
 
 
 def p99(samples: Sequence[float]) -> float:
-    return statistics.quantiles(samples, n=100, method="inclusive")[98]
+    return sorted(samples)[math.ceil(0.99 * len(samples)) - 1]
 
 
 async def until(condition: Callable[[], Awaitable[object]], every: float = 0.25) -> float:
@@ -95,11 +96,11 @@ class Process(Child):
 class Trial(AsyncExitStack):
     """One shape of fleet, on a stack of its own."""
 
-    def __init__(self, grouped: bool, tasks: int, nice: int) -> None:
+    def __init__(self, grouped: bool, tasks: int, hurry: bool) -> None:
         super().__init__()
         self.grouped, self.tasks, self.running, self.operations = grouped, tasks, tasks // 10, tasks // 20
         self.intents = [f"order-{n:06}" for n in range(tasks)] if grouped else ["orders"] * tasks
-        self.nice = ["nice", f"-n{nice}"]
+        self.hurry = hurry
 
     async def run(self) -> None:
         self.stack = self.enter_context(temporary_stack())
@@ -108,10 +109,10 @@ class Trial(AsyncExitStack):
         self.owner = await self.connect(self.stack.profiles["admin"])
         await self.start_neighbour()
         quiet_from = time.monotonic()
-        await asyncio.sleep(QUIET_SECONDS)
+        await asyncio.sleep(1 if self.hurry else QUIET_SECONDS)
         quiet = await self.rounds(quiet_from, time.monotonic())
         lone = await self.start_worker()
-        small = statistics.median([await self.fence_of_one(n) for n in range(20)])
+        small = statistics.median([await self.fence_of_one(n) for n in range(3 if self.hurry else 20)])
         lone.kill()
         bare = statistics.median([await bare_anyio(self.running) for _ in range(5)])
 
@@ -173,7 +174,8 @@ class Trial(AsyncExitStack):
         token, _ = await self.owner.create_token("them", "admin", tenant="neighbour")
         profile = Profile(self.stack.profiles["admin"].url, token)
         self.neighbour = self.start([sys.executable, cast.__file__, "neighbour"], profile)
-        await asyncio.sleep(4)
+        await self.neighbour.line()
+        await asyncio.sleep(0.5)
 
     def megabytes(self) -> float:
         return self.plane.memory_info().rss / 2**20
@@ -193,7 +195,7 @@ class Trial(AsyncExitStack):
         """Once the answers that are kept for resends have expired."""
 
         async def expired() -> bool:
-            return self.db.info("keyspace")["db0"]["expires"] < 100
+            return self.hurry or self.db.info("keyspace")["db0"]["expires"] < 100
 
         await until(expired, 1)
         return self.db.info("memory")["used_memory"]
@@ -236,7 +238,7 @@ class Trial(AsyncExitStack):
 
     async def start_worker(self) -> Process:
         command = [*RESCIND, "worker", "fleet_cast:worker", f"--concurrency={self.running // WORKERS}"]
-        worker = self.start([*self.nice, *command], self.stack.profiles["worker"])
+        worker = self.start(command, self.stack.profiles["worker"])
         await worker.line()
         return worker
 
@@ -336,14 +338,14 @@ class Trial(AsyncExitStack):
         require(f"the receipt accounts for everything: {receipt.summary}", found == expected)
 
 
-async def main(tasks: int, shape: str | None, nice: int) -> None:
+async def main(tasks: int, shape: str | None, hurry: bool) -> None:
     for name, grouped in (("intent", False), ("group", True)):
         if shape in (None, name):
             print(
                 f"{tasks:,} tasks in one {name}, a tenth running, {tasks // 20:,} operations in flight",
                 flush=True,
             )
-            async with Trial(grouped, tasks, nice) as trial:
+            async with Trial(grouped, tasks, hurry) as trial:
                 await trial.run()
 
 
@@ -351,5 +353,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=100_000, help="a multiple of 1,000")
     parser.add_argument("--shape", choices=["intent", "group"])
-    parser.add_argument("--nice", type=int, default=0, help="of the worker processes")
+    parser.add_argument("--hurry", action="store_true", help="skip the waits, which spoils the figures")
     uvloop.run(main(**vars(parser.parse_args())))

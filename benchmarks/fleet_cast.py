@@ -83,6 +83,7 @@ async def neighbour() -> None:
     async with worker.serve() as client:
         intent = (await client.create("Carry on")).id
         async with client.run(intent, version=1) as run:
+            print("ready", flush=True)
             while True:
                 began = time.monotonic()
                 await run.perform(nothing(), key=str(began))

@@ -90,6 +90,8 @@ main()
     assert "the bank took 0, where it should have taken 1" in ended.stdout
 
 
-def test_the_group_benchmark_runs():
-    shown = run(sys.executable, ROOT / "benchmarks/groups.py", "--members", "40", "--samples", "3")
-    assert shown.splitlines()[-1].startswith("receipt of 40 intents")
+@pytest.mark.parametrize("shape", ["intent", "group"])
+def test_the_fleet_benchmark_runs_and_finds_no_guarantee_broken(shape):
+    shown = run(sys.executable, ROOT / "benchmarks/fleet.py", "--tasks=1000", "--hurry", f"--shape={shape}")
+    assert "0, of 50 tries and 900 queued" in shown
+    assert shown.splitlines()[-1].split()[0] == "receipt"

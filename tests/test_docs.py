@@ -70,7 +70,7 @@ def test_the_references_name_everything_public():
     members = [
         name for kind in (rescind.Client, rescind.Run, rescind.Token) for name in dir(kind) if name[0] != "_"
     ]
-    assert missing([*rescind.__all__, *members], "sdk.md", "many-at-once.md") == []
+    assert missing([*rescind.__all__, *members], "sdk.md", "tasks.md", "many-at-once.md") == []
     enums = (
         rescind.ReasonCode,
         rescind.NextAction,
@@ -78,6 +78,9 @@ def test_the_references_name_everything_public():
         rescind.Outcome,
         rescind.Status,
         rescind.State,
+        rescind.TaskState,
+        rescind.StopKind,
+        rescind.Pot,
     )
-    assert missing([value for enum in enums for value in enum], "sdk.md", "guarantees.md") == []
+    assert missing([value for enum in enums for value in enum], "sdk.md", "tasks.md", "guarantees.md") == []
     assert missing(typer.main.get_command(app).commands, "cli.md") == []

@@ -59,3 +59,11 @@ def test_a_low_rank_goes_first_once_it_has_waited_long_enough():
         return Claim(None, "", None, rank * BAND + due).turn(ageing=10_000)
 
     assert turn(0, due=29_000) < turn(3, due=0) < turn(0, due=31_000)
+
+
+def test_a_slow_check_counts_until_a_second_after_its_end_since_it_may_reach_the_target_late():
+    throttle = Throttle(Limit(at_once=8, a_second=1))
+    throttle.start("pay")
+    assert throttle.room(2000) == 0
+    throttle.end("pay", True, 2000)
+    assert (throttle.room(2999), throttle.room(3000)) == (0, 1)

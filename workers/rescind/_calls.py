@@ -9,6 +9,7 @@ import random
 import secrets
 import time
 import uuid
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -61,12 +62,13 @@ class Caller:
         """If this is cancelled, a change may still be made, but not after its deadline."""
         return await self.send(request, encode(request), id or new_id(), resend_after)
 
-    async def insist(self, request: Request[T]) -> T:
-        """Keep trying through any outage."""
+    async def insist(self, request: Request[T], still_wanted: Callable[[], None] = lambda: None) -> T:
+        """Keep trying through any outage, unless `still_wanted` raises."""
         body, id = encode(request), new_id()
         while True:
             with contextlib.suppress(Unavailable):
                 return await self.send(request, body, id)
+            still_wanted()
 
     async def send(self, request: Request[T], body: Raw, id: str, resend_after: float | None = None) -> T:
         started = time.monotonic()

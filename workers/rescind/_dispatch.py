@@ -25,6 +25,7 @@ from rescind_fence.tasks.model import Offer, Reserve, Rest, Started, StartTask
 log = logging.getLogger("rescind.worker")
 
 _AT_A_TIME = 64
+_RESEND_SECONDS = 3
 # Between rounds that found nothing but dead or contested work.
 _BREATH_SECONDS = 0.2
 # Time for a kill, and for a last word, once the stop window has passed.
@@ -81,7 +82,9 @@ class Dispatcher:
         """Says whether to ask again at once."""
         await self._listen(True)
         self._wake.clear()
-        found = await self._session.caller.call(Reserve(list(self._functions), min(self._room, _AT_A_TIME)))
+        caller, request = self._session.caller, Reserve(list(self._functions), min(self._room, _AT_A_TIME))
+        # Slow to resend, since what a second copy is offered would be lost until the offer lapsed.
+        found = await caller.call(request, resend_after=_RESEND_SECONDS)
         opening = asyncio.Semaphore(0)
         for offer in found.offers:
             holder = Holder(self._session, offer.intent)

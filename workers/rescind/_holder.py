@@ -34,6 +34,7 @@ from rescind_fence.runs.model import (
 from rescind_fence.tasks.model import Task
 from rescind_fence.wire import Request
 
+T = TypeVar("T")
 Answer = TypeVar("Answer", bound=Opened)
 
 # A run that stops within this says so, and when it learned, in one request.
@@ -149,6 +150,10 @@ class Holder:
     def require_open(self) -> None:
         if self.closed:
             raise Invalid("this run has ended; use it inside its `with` block")
+
+    async def ask(self, request: Request[T]) -> T:
+        """Outlasts an outage for as long as the run does."""
+        return await self.session.caller.insist(request, self.require)
 
     def fenced_beneath(self, scope: str) -> bool:
         return any(above in self.beneath for above in scopes.path(scope))

@@ -46,7 +46,7 @@ class Relatives(RunFacts):
     async def children(self, *, cursor: str | None = None) -> Page[Task]:
         """What this task has spawned or adopted, under any version."""
         request = ListTasks(self._holder.intent, parent=self._name, cursor=cursor)
-        return await self._holder.session.caller.insist(request)
+        return await self._holder.ask(request)
 
     async def result(self, task: Task | str, *, wait: float | None = None) -> Stamped:
         """Wait for a task to end, taking up no slot meanwhile. Raises `NoResult` unless it succeeded."""
@@ -87,9 +87,7 @@ class Relatives(RunFacts):
             with _resting(holder) as on_doze:
                 while True:
                     read = holder.counts["read", box]
-                    message = await session.caller.insist(
-                        Receive(holder.intent, box, read if after is None else after)
-                    )
+                    message = await holder.ask(Receive(holder.intent, box, read if after is None else after))
                     if message and read == holder.counts["read", box]:
                         holder.counts["read", box] = message.sequence
                         return message
@@ -112,7 +110,7 @@ class Relatives(RunFacts):
 
     async def _queue(self, request: Submit | Adopt) -> Task:
         self._holder.require()
-        answer = await self._holder.session.caller.insist(request)
+        answer = await self._holder.ask(request)
         if answer.refusal:
             self._holder.refuse(answer.refusal)
         assert answer.first is not None

@@ -43,7 +43,7 @@ class Steps(RunFacts):
             raise Invalid("step takes a function and then its arguments, as in run.step('fetch', fetch, url)")
         holder, returns = self._holder, _values.annotations_of(function).get("return", Any)
         holder.require()
-        kept = await holder.session.caller.insist(Recall(self._shelf, name, True, self.version))
+        kept = await holder.ask(Recall(self._shelf, name, True, self.version))
         if kept and kept.version == self.version and not kept.stale:
             return _values.restore(kept.value, returns)
         holder.require()
@@ -65,11 +65,11 @@ class Steps(RunFacts):
 
     async def restore(self, name: str = "state") -> Stamped | None:
         """The latest checkpoint of this name. If it is `stale`, an older version made it."""
-        return await self._holder.session.caller.insist(Recall(self._shelf, name, False, self.version))
+        return await self._holder.ask(Recall(self._shelf, name, False, self.version))
 
     async def kept(self, *, cursor: str | None = None) -> Page[Stamped]:
         """This task's steps and checkpoints under every version, a page at a time."""
-        return await self._holder.session.caller.insist(ListKept(self._shelf, cursor))
+        return await self._holder.ask(ListKept(self._shelf, cursor))
 
     def on_stop(self, function: Callable[[Revoked], object]) -> None:
         """Call a function if the run is stopped: after its body, latest first, and within the stop window."""
@@ -104,7 +104,7 @@ class Steps(RunFacts):
 
     async def _save(self, name: str, value: Any, *, step: bool) -> Any:
         holder = self._holder
-        saved = await holder.session.caller.insist(Save(holder.authority, self._scope, name, value, step))
+        saved = await holder.ask(Save(holder.authority, self._scope, name, value, step))
         if saved.refusal:
             holder.refuse(saved.refusal)
         return saved.earlier.value if saved.earlier else value

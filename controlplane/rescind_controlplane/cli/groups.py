@@ -31,7 +31,7 @@ def cancel(
     wait: Wait = 30,
     as_json: Json = False,
 ) -> None:
-    """Fence every intent now in the group, then show the clean-up's progress and the receipt."""
+    """Fence every intent now in the group, then show the reconciler's progress and the receipt."""
     group = _group(name, whole_tenant)
     with connect() as client:
         if dry_run:

@@ -167,7 +167,7 @@ def group(shown: GroupStatus) -> RenderableType:
         ("paused", "yes" if fence.paused else "no"),
         (
             "last stop",
-            stop and f"{stop.describe()}; all are fenced, and clean-up has reached {shown.reached}",
+            stop and f"{stop.describe()}; all are fenced, and the reconciler has reached {shown.reached}",
         ),
     ]
     changes = ((e.generation, moment(e.at), e.action, e.actor, e.reason) for e in shown.history)

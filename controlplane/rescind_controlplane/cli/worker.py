@@ -5,6 +5,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -13,6 +14,8 @@ from rescind import Invalid, Worker
 from rescind_controlplane.cli.processes import run_loop
 
 app = typer.Typer()
+
+_EXIT_SECONDS = 5
 
 
 @app.command(rich_help_panel="Tasks")
@@ -36,6 +39,11 @@ def worker(
             for number in signals:
                 loop.remove_signal_handler(number)
                 signal.signal(number, signal.SIG_DFL)
+        # Drained, so whatever still runs was left behind, and must not keep the process alive.
+        sys.stdout.flush()
+        impatient = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+        impatient.daemon = True
+        impatient.start()
 
     run_loop(serve())
 

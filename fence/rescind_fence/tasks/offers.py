@@ -21,7 +21,6 @@ from rescind_fence.store.agenda import BAND
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.turns import Urgency, queue_as
 from rescind_fence.store.txn import Add, Due, Query, Scored, Txn, build, constant, each, one
 from rescind_fence.tasks import admission, slots
 from rescind_fence.tasks.admission import Ration
@@ -64,7 +63,6 @@ async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
     async with admission.ration(store, origin, allowed) as ration:
         offers, cleared, more = await _round(store, tenant, waiting, request.room, request.room, ration)
         if cleared and (room := request.room - len(offers)):
-            queue_as(Urgency.BACKGROUND, tenant)
             # After a mass stop the head of the queue is all dead, and new work is at its other end.
             newest = await _due_lines(store, tenant, request.names, _CLEARED_AT_ONCE, newest_first=True)
             offers += (await _round(store, tenant, newest, max(room, _CLEARED_AT_ONCE), room, ration))[0]

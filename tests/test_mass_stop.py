@@ -1,0 +1,127 @@
+"""A mass stop in small: its order and its fairness. `benchmarks/fleet.py` has it at full size."""
+
+import asyncio
+import contextvars
+
+import pytest
+
+import rescind
+from rescind import TaskCall
+from rescind_fence.store.turns import Turns, Urgency, queue_as
+from tests.harness import forever, until
+
+
+@pytest.mark.parametrize("shape", ["intent", "group"])
+async def test_irreversible_operations_are_examined_first_within_the_targets_limit(own, worlds, shape):
+    own.start_plane("--role", "gate")
+    world, sealed, under_way, release = await worlds(own), [], [], asyncio.Event()
+
+    def hanging(reversibility):
+        @rescind.effect(name=reversibility, reversibility=reversibility, timeout=600)
+        async def call(op):
+            under_way.append(op.key)
+            await release.wait()
+            raise rescind.NotCommitted
+
+        @call.seal
+        async def seal(op):
+            sealed.append(reversibility)
+            return rescind.Absent()
+
+        return call
+
+    # More than one batch of a sweep, with the irreversible ones in the middle by both key and age.
+    kinds = ["reversible"] * 140 + ["irreversible"] * 10 + ["reversible"] * 140
+    effects = {kind: hanging(kind) for kind in kinds}
+    client = await world.connect(effects=effects.values())
+    intents = (
+        [await world.intent(groups=["g"]) for _ in kinds]
+        if shape == "group"
+        else [await world.intent()] * 290
+    )
+
+    async def operate(number):
+        async with client.run(intents[number], version=1) as run:
+            await run.perform(effects[kinds[number]](), key=f"op-{number:03}")
+
+    try:
+        for number in range(len(kinds)):
+            world.spawn(operate(number))
+        await until(lambda: len(under_way) == len(kinds))
+        await (world.owner.cancel_group("g") if shape == "group" else world.owner.cancel(intents[0]))
+        await asyncio.to_thread(own.start_plane, "--role", "reconciler", "--limit", "1/4")
+        await until(lambda: len(sealed) > 11)
+    finally:
+        release.set()
+    # The first check may begin before a second operation has been swept.
+    assert sealed[:11].count("irreversible") == 10
+
+
+async def test_new_tasks_do_not_wait_behind_dead_ones(own, worlds, worker):
+    own.start_plane("--role", "gate")
+    world = await worlds(own)
+    job = worker.task(name="job")(lambda run: "done")
+
+    async def doomed(tasks):
+        await world.owner.submit_many([job()] * tasks, await world.intent(groups=["g"]), version=1)
+
+    await asyncio.gather(doomed(1000), *(doomed(1) for _ in range(600)))
+    await world.owner.cancel_group("g")
+    task = await world.owner.submit(job(), intent := await world.intent(), version=1)
+
+    worker.concurrency = 1
+    drain = await world.serve(worker)
+    await world.owner.result(intent, task)
+    await drain()
+    # With no reconciler, it is the worker that clears dead lines, and it has not had to clear them all.
+    assert sum(own.db.zcard(key) for key in own.db.keys("*:ready:*")) > 100
+
+
+async def test_the_fence_is_the_same_writes_for_many_tasks_as_for_one(own, worlds):
+    own.start_plane("--role", "gate")
+    world, writes = await worlds(own), []
+    for tasks in (1, 1000):
+        await world.owner.submit_many([TaskCall("t", {})] * tasks, intent := await world.intent(), version=1)
+        before = own.db.info("persistence")["rdb_changes_since_last_save"]
+        assert (await world.owner.cancel(intent)).dropped_tasks == tasks
+        writes.append(own.db.info("persistence")["rdb_changes_since_last_save"] - before)
+    assert writes[0] == writes[1] > 0
+
+
+async def test_a_task_that_completes_its_intent_succeeds_and_ends_the_others(world, worker):
+    intent = await world.intent()
+
+    @worker.task
+    async def idle(run):
+        await forever()
+
+    @worker.task
+    async def finish(run):
+        await run.complete("the order was delivered")
+        return "done"
+
+    await world.serve(worker)
+    others = [await world.owner.submit(idle(), intent, version=1, delay=delay) for delay in (0, 3600)]
+    await world.task_when(intent, others[0], "running")
+    result = await world.owner.result(intent, await world.owner.submit(finish(), intent, version=1))
+    assert (result.value, result.stale) == ("done", False)
+    for task in others:
+        await world.task_when(intent, task, "cancelled")
+
+
+def test_a_backlog_keeps_neither_a_stop_nor_another_tenant_out_of_the_next_round():
+    turns = Turns()
+
+    def add(urgency, tenant, count):
+        queue_as(urgency, tenant)
+        for _ in range(count):
+            turns.add((urgency, tenant), steps=10)
+
+    crowd = [(urgency, "large", 10_000) for urgency in (Urgency.WORK, Urgency.BACKGROUND)]
+    late = [(Urgency.STOP, "large", 1), (Urgency.WORK, "small", 1), (Urgency.BACKGROUND, "small", 1)]
+    for arrival in crowd + late:
+        contextvars.copy_context().run(add, *arrival)
+    taken = turns.next_round()
+    assert taken[0] == (Urgency.STOP, "large")
+    assert set(taken) == {arrival[:2] for arrival in crowd + late}
+    assert len(taken) < 100
