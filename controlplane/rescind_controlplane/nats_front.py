@@ -66,7 +66,7 @@ class NatsFront:
                 continue
             route = service.ROUTES.get(call.method)
             urgency = route.urgency if route else Urgency.WORK
-            if self._unidentified >= _UNIDENTIFIED * (2 if urgency is Urgency.STOP else 1):
+            if self._unidentified >= _UNIDENTIFIED * (2 if urgency < Urgency.WORK else 1):
                 self._reply(inbox, Answer(call.id, problem=_BUSY))
             else:
                 self._unidentified += 1

@@ -92,8 +92,8 @@ def seconds(what: str, value: float, least: float = 0, most: float = math.inf) -
 
 
 def moment(what: str, value: datetime | None) -> None:
-    if value is not None and (value.tzinfo is None or not 1970 < value.year < 2500):
-        raise Invalid(f"{what} must be a time from 1971 to 2499, with a time zone")
+    if value is not None and not (isinstance(value, datetime) and value.tzinfo and 1970 < value.year < 2500):
+        raise Invalid(f"{what} must be a datetime from 1971 to 2499, with a time zone, not {value!r}")
 
 
 def text(what: str, value: str, most: int) -> None:

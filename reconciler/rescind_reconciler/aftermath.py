@@ -9,7 +9,6 @@ from rescind_fence.operations import questions
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.model import Admit, Unknown
 from rescind_fence.runs import records as runs
-from rescind_fence.runs.records import RunState
 from rescind_fence.store import values
 from rescind_fence.store.agenda import NEVER
 from rescind_fence.store.keys import IntentKeys
@@ -85,16 +84,16 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
 async def _may_begin(store: Store, keys: IntentKeys, errand: Errand) -> bool:
     """Its owner is over, and nothing that the owner started is still being looked into."""
     authority, version = errand.authority, errand.authority.version
-    unsettled = owners.under(owners.UNSETTLED, errand.owner, version, version)
+    unsettled = [owners.under(f, errand.owner, version, version) for f in (owners.PENDING, owners.UNSETTLED)]
     query = together(
         tasks.task(keys, authority.mandate.task),
         runs.run(keys, authority.run),
-        operations.indexed(keys, [unsettled], _OPERATIONS_SEEN),
+        operations.indexed(keys, unsettled, _OPERATIONS_SEEN),
     )
     task, run, left = await store.read(keys.partition, query)
-    if any(a.open and not a.needs_person for _, stored in left for a in stored.record.attempts):
+    if any(a.being_checked for _, stored in left for a in stored.record.attempts):
         return False
     if task is None:
-        return run is None or run.record.state is not RunState.RUNNING
+        return run is None or not run.record.live
     moved_on = task.record.version > version and not task.record.run
-    return moved_on or task.record.state in (*ENDED, TaskState.CANCELLATION_BLOCKED)
+    return moved_on or task.record.state in ENDED

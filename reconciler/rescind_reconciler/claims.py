@@ -61,9 +61,11 @@ class Source(Protocol):
         """Count a claim that was won as under way, and say how to carry it out."""
 
 
-async def due(store: Store, partition: PartitionKeys, queue: str, limit: int) -> list[Claim]:
+async def due(
+    store: Store, partition: PartitionKeys, queue: str, limit: int, *, newest_first: bool = False
+) -> list[Claim]:
     """The jobs that have waited longest, up to `limit` of each rank."""
-    found = await store.read(partition, one(Due(queue, BAND, limit), list))
+    found = await store.read(partition, one(Due(queue, BAND, limit, newest_first), list))
     return [Claim(partition, queue, Job.parse(member), int(score)) for member, score in found]
 
 
@@ -84,8 +86,15 @@ class Chores:
 
     async def choose(self, room: int) -> list[Claim]:
         store = self._store
-        found = await asyncio.gather(*(due(store, p, p.chores, store.share(room)) for p in store.partitions))
-        waiting = sorted((claim for claims in found for claim in claims), key=lambda c: c.turn(self._ageing))
+        # The newest too: a tenant's only job would be out of sight behind another's backlog.
+        found = await asyncio.gather(
+            *(
+                due(store, partition, partition.chores, store.share(room), newest_first=newest)
+                for partition in store.partitions
+                for newest in (False, True)
+            )
+        )
+        waiting = sorted({claim for claims in found for claim in claims}, key=lambda c: c.turn(self._ageing))
         # Tenants alternate, so that one's backlog does not come before another's first job.
         seen = Counter[str]()
         depths = []

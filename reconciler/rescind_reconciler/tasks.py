@@ -27,8 +27,13 @@ async def follow_up(
 ) -> list[Write]:
     """What a revocation's first sweep writes for the tasks that it found waiting."""
     writes: list[Write] = []
-    roots = _spans("restart", cause)
-    restarting = await store.read(keys.partition, records.count(keys, roots)) if roots else 0
+    if not (dropped or cause.kind is StopKind.SUPERSEDED):
+        return writes
+    # Counted again, without those that an earlier stop had dropped.
+    counts = together(
+        records.count(keys, _spans("restart", cause)), records.count(keys, _spans("collect", cause))
+    )
+    restarting, dropped = await store.read(keys.partition, counts)
     if restarting:
         writes.append(Job.of("restart", keys, str(cause.epoch)).schedule(keys.partition.chores, store.now()))
     if dropped:
@@ -49,8 +54,10 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     if not rows:
         return None
     wanted = [(stored.record.id, stored.record.scope) for _, stored in rows]
-    prospects = await current.read(store, keys, lifecycle.prospects(keys, wanted))
-    txn, now, restarted, dead = Txn(), store.now(), 0, set[Line]()
+    head, prospects = await current.read(
+        store, keys, together(intents.existing_head(keys), lifecycle.prospects(keys, wanted))
+    )
+    txn, now, restarted, dead = Txn([intents.at_epoch(keys, head.epoch)]), store.now(), 0, set[Line]()
     for found in prospects:
         if found and found.fate and not found.task.run:
             after = lifecycle.settled(found, found.task, now)

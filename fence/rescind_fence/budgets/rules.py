@@ -5,9 +5,9 @@ from typing import Any
 
 from rescind_fence import limits
 from rescind_fence.budgets import records
-from rescind_fence.budgets.model import RESERVES, Balance
+from rescind_fence.budgets.model import RESERVES, Balance, Pot
 from rescind_fence.budgets.records import SCALE, Purse
-from rescind_fence.errors import Invalid
+from rescind_fence.errors import Forbidden, Invalid
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
 from rescind_fence.refusals import Decision, ReasonCode, refuse
@@ -40,6 +40,8 @@ def spend(
 ) -> Plan[Decision | None]:
     (standing, purses), actor, authority = found, origin.principal.actor, request.authority
     amount, pot, accounts = records.scaled(request.amount), request.pot, authority.mandate.accounts
+    if authority.mandate.speculative and pot is Pot.EXECUTION:
+        raise Forbidden("speculative work draws on the exploration pot, and cannot spend the execution pot")
     if purses[0].spent + amount > limits.LARGEST_NUMBER:
         raise Invalid(f"the {pot} pot cannot count past {limits.AMOUNT}; use a larger unit")
     refusal = run_rules.judge(actor, authority, standing)

@@ -10,6 +10,8 @@ from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.txn import Span, Stir, Write
 
 UNSETTLED = "unsettled"
+# Known to be under way at its target, which holds back clean-up and not a retry.
+PENDING = "pending"
 WAITING = "cleanup.waiting"
 
 

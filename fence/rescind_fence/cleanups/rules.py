@@ -80,7 +80,7 @@ def verdict(errand: Errand, operation: Record | None) -> Progress | None:
         return Progress.FAILED
     if attempt.state in (State.COMMITTED, State.COMPENSATED):
         return Progress.DONE
-    if attempt.open and not attempt.needs_person and attempt.look_at is not None:
+    if attempt.being_checked:
         return None
     repeatable = not (attempt.open or attempt.bars_retry) and len(operation.attempts) < _ATTEMPTS
     return Progress.DUE if repeatable else Progress.FAILED

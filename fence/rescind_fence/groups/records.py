@@ -133,7 +133,7 @@ def copy(partition: PartitionKeys, tenant: str, fence: GroupFence, now: int) -> 
         )
         if stop:
             txn.write(Job("triage", tenant, key, "0.").schedule(partition.chores, triage_turn(stop, 0)))
-        if not fence.paused:
+        if fence.pause and not fence.paused:
             txn.write(lines.wake(partition, tenant, "", now))
     return txn
 

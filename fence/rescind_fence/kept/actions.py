@@ -7,7 +7,7 @@ from rescind_fence.groups import current
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
 from rescind_fence.kept import records, rules
-from rescind_fence.kept.model import Kind, ListKept, Recall, Receive, Save, Saved, Send, Stamped
+from rescind_fence.kept.model import Kind, ListKept, Recall, Recalled, Receive, Save, Saved, Send, Stamped
 from rescind_fence.refusals import Decision
 from rescind_fence.runs import records as runs
 from rescind_fence.runs import rules as run_rules
@@ -29,19 +29,17 @@ async def save(store: Store, origin: Origin, request: Save) -> Saved:
         rules.Saving,
         runs.run(keys, authority.run),
         runs.lease(keys.partition.lease(keys.tenant, origin.principal.actor, authority.session)),
-        records.latest(
-            keys, rules.shelf_of(request), rules.kind_of(request.step), request.name, authority.version
-        ),
+        records.latest(keys, rules.shelf_of(request), request.label, authority.version),
     )
     decide = partial(rules.save, keys, origin, request)
     return await store.transact(keys.partition, query, decide, origin, once=Saved, essential=False)
 
 
-async def recall(store: Store, origin: Origin, request: Recall) -> Stamped | None:
+async def recall(store: Store, origin: Origin, request: Recall) -> Recalled | None:
     keys = store.intent(origin.principal.tenant, request.shelf.intent)
-    latest = records.latest(keys, request.shelf, rules.kind_of(request.step), request.name, request.version)
+    latest = records.latest(keys, request.shelf, request.label, request.version)
     found, path = await current.read(store, keys, together(latest, fences.along(keys, request.shelf.scope)))
-    return found.record.stamped(fences.stale(path, found.record.version)) if found else None
+    return found.record.recalled(fences.stale(path, found.record.version)) if found else None
 
 
 async def page(store: Store, origin: Origin, request: ListKept) -> Page[Stamped]:

@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rescind_fence import limits, scopes
 from rescind_fence.refusals import Decision
@@ -52,10 +52,32 @@ class Shelf(Struct, frozen=True):
         scopes.check(self.scope)
 
 
+class Label(Struct, frozen=True):
+    """A checkpoint by its name, or a step by its name and its task function's, which a handoff changes."""
+
+    name: str
+    step: bool = False
+    function: str = ""
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.STEP if self.step else Kind.CHECKPOINT
+
+    def check(self) -> None:
+        limits.name(f"{self.kind} name", self.name)
+        limits.name("task name", self.function or "none")
+
+
+class Recalled(Struct, frozen=True):
+    stamped: Stamped
+    # How far the step read each mailbox, which an attempt that skips it must not read again.
+    read: dict[str, int]
+
+
 class Saved(Struct, frozen=True, omit_defaults=True):
     refusal: Decision | None = None
     # Another run had finished the step first, and its result stands.
-    earlier: Stamped | None = None
+    earlier: Recalled | None = None
 
 
 class Save(Request[Saved], frozen=True):
@@ -64,30 +86,29 @@ class Save(Request[Saved], frozen=True):
 
     authority: Authority
     scope: str
-    name: str
+    label: Label
     value: Any
-    step: bool
+    read: dict[str, int] = field(default_factory=dict)
 
     def check(self) -> None:
         self.authority.check(self.scope)
-        what = Kind.STEP if self.step else Kind.CHECKPOINT
-        limits.name(f"{what} name", self.name)
-        limits.document(f"the {what}'s value", self.value, limits.CHECKPOINT_BYTES)
+        self.label.check()
+        limits.document(f"the {self.label.kind}'s value", self.value, limits.CHECKPOINT_BYTES)
+        limits.document("the mailboxes that a step has read", self.read, limits.ARGUMENTS_BYTES)
 
 
-class Recall(Request[Stamped | None], frozen=True):
+class Recall(Request[Recalled | None], frozen=True):
     """The latest that was saved under this version or an earlier one."""
 
     method = "kept.recall"
 
     shelf: Shelf
-    name: str
-    step: bool
+    label: Label
     version: int
 
     def check(self) -> None:
         self.shelf.check()
-        limits.name("step name" if self.step else "checkpoint name", self.name)
+        self.label.check()
         limits.between("version", self.version, 1)
 
 

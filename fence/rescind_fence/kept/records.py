@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rescind_fence import moments
-from rescind_fence.kept.model import Kind, Shelf, Stamped
+from rescind_fence.kept.model import Kind, Label, Recalled, Shelf, Stamped
 from rescind_fence.store import codec, index
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
@@ -16,7 +16,7 @@ from rescind_fence.store.txn import Add, Append, Equals, Join, Put, Query, Slice
 _KEPT = "kept\0"
 
 
-class Item(Struct, frozen=True):
+class Item(Struct, frozen=True, omit_defaults=True):
     value: Any
     kind: Kind
     name: str
@@ -26,6 +26,10 @@ class Item(Struct, frozen=True):
     scope: str
     sender: str
     at: int
+    read: dict[str, int] = field(default_factory=dict)
+
+    def recalled(self, stale: bool) -> Recalled:
+        return Recalled(self.stamped(stale), self.read)
 
     def stamped(self, stale: bool, sequence: int = 0) -> Stamped:
         made = self.intent, self.version, self.scope
@@ -38,8 +42,8 @@ def shelved(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[t
     return one(read, lambda rows: [(entry, codec.stored_parser(Item)(stored)) for entry, stored in rows])
 
 
-def latest(keys: IntentKeys, shelf: Shelf, kind: Kind, name: str, version: int) -> Query[Stored[Item] | None]:
-    stem = _stem(shelf, kind, name)
+def latest(keys: IntentKeys, shelf: Shelf, label: Label, version: int) -> Query[Stored[Item] | None]:
+    stem = _stem(shelf, label)
     span = Span(f"[{stem}{index.age(version)}", index.starting(stem).high)
     return shelved(keys, [span], 1).map(lambda rows: rows[0][1] if rows else None)
 
@@ -48,12 +52,12 @@ def everything_on(shelf: Shelf) -> Span:
     return index.starting(_KEPT + index.join(shelf.task, *([] if shelf.task else [shelf.scope]), ""))
 
 
-def save(keys: IntentKeys, shelf: Shelf, before: Stored[Item] | None, item: Item) -> Txn:
-    place = _stem(shelf, item.kind, item.name) + index.age(item.version)
-    field = hashlib.sha256(place.encode()).hexdigest()[:32]
+def save(keys: IntentKeys, shelf: Shelf, label: Label, before: Stored[Item] | None, item: Item) -> Txn:
+    place = _stem(shelf, label) + index.age(item.version)
+    id = hashlib.sha256(place.encode()).hexdigest()[:32]
     return Txn(
-        [Equals(keys.values, _KEPT + field, before.text if before else None)],
-        [Put(keys.values, _KEPT + field, codec.dump(item)), Add(keys.index, index.join(place, field))],
+        [Equals(keys.values, _KEPT + id, before.text if before else None)],
+        [Put(keys.values, _KEPT + id, codec.dump(item)), Add(keys.index, index.join(place, id))],
     )
 
 
@@ -67,5 +71,5 @@ def message(keys: IntentKeys, mailbox: str, after: int) -> Query[Item | None]:
     )
 
 
-def _stem(shelf: Shelf, kind: Kind, name: str) -> str:
-    return _KEPT + index.join(shelf.task, shelf.scope, kind, name, "")
+def _stem(shelf: Shelf, label: Label) -> str:
+    return _KEPT + index.join(shelf.task, shelf.scope, label.kind, label.function, label.name, "")

@@ -27,10 +27,6 @@ class Saving(NamedTuple):
     latest: Stored[Item] | None
 
 
-def kind_of(step: bool) -> Kind:
-    return Kind.STEP if step else Kind.CHECKPOINT
-
-
 def shelf_of(request: Save) -> Shelf:
     return Shelf(request.authority.intent, request.authority.mandate.task, request.scope)
 
@@ -53,18 +49,18 @@ def save(keys: IntentKeys, origin: Origin, request: Save, found: Saving, now: in
     if found.lease != authority.lease:
         return Plan(Saved(refuse(ReasonCode.LEASE_LOST, "the run's lease has expired")))
     before = found.latest if found.latest and found.latest.record.version == authority.version else None
-    if before and request.step:
-        return Plan(Saved(earlier=before.record.stamped(stale=False)))
+    if before and request.label.step:
+        return Plan(Saved(earlier=before.record.recalled(stale=False)))
     if before and before.record.epoch > authority.epoch:
         return Plan(Saved(refuse(ReasonCode.RUN_ENDED, "a later run has saved this checkpoint since")))
 
-    kind = kind_of(request.step)
-    made = item(authority, request.scope, kind, request.name, request.value, now)
-    txn = records.save(keys, shelf_of(request), before, made)
-    txn.include(runs.save(keys, found.run, replace(run, mark=Mark(request.name, now))))
+    kind, name = request.label.kind, request.label.name
+    made = replace(item(authority, request.scope, kind, name, request.value, now), read=request.read)
+    txn = records.save(keys, shelf_of(request), request.label, before, made)
+    txn.include(runs.save(keys, found.run, replace(run, mark=Mark(name, now))))
     txn.require(
         Equals(keys.partition.lease(keys.tenant, run.actor, authority.session), None, authority.lease)
     )
-    details: dict[str, Any] = run_rules.named(authority) | {kind.value: request.name}
+    details: dict[str, Any] = run_rules.named(authority) | {kind.value: name}
     txn.write(history.append(keys, origin, now, EventKind.CHECKPOINTED, made, **details))
     return Plan(Saved(), txn, remember=True)

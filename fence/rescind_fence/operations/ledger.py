@@ -70,6 +70,10 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
         return self.state in (State.IN_FLIGHT, State.AMBIGUOUS)
 
     @property
+    def being_checked(self) -> bool:
+        return self.open and not self.needs_person and self.look_at is not None
+
+    @property
     def sweep_epoch(self) -> int | None:
         """Revocations after this epoch have something to do: flag it, or bring its next look forward."""
         return max(self.filed_at, self.swept) if self.open or not self.revoked_by else None

@@ -69,7 +69,11 @@ def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
 
 
 def _in_the_way(record: Record) -> list[Attempt]:
-    return [attempt for attempt in record.unresolved() if attempt.bars_retry and not attempt.cleanup]
+    return [
+        attempt
+        for attempt in record.unresolved()
+        if (attempt.bars_retry or attempt.pending) and not attempt.cleanup
+    ]
 
 
 def listing_prefix(state: State) -> str:
@@ -103,7 +107,8 @@ def entries(record: Record) -> set[str]:
     found = bucket_entries(record)
     for attempt in _in_the_way(record):
         owner = owners.of(attempt.task, attempt.run)
-        found.add(owners.entry(owners.UNSETTLED, owner, attempt.version, record.key))
+        family = owners.PENDING if attempt.pending else owners.UNSETTLED
+        found.add(owners.entry(family, owner, attempt.version, record.key))
     for attempt in record.unresolved():
         if attempt.revoked_by:
             found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))

@@ -140,6 +140,8 @@ class Ending(StrEnum):
     FINISHED = "finished"
     FAILED = "failed"
     STOPPED = "stopped"
+    # The gate told it to wait, which is no fault of the task's.
+    WAITED = "waited"
     # It outlasted its stop window, and its process group was killed.
     KILLED = "killed"
     DRAINED = "drained"

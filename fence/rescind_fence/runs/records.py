@@ -161,7 +161,7 @@ def save(keys: IntentKeys, before: Stored[Run] | None, after: Run) -> Txn:
             Remove(keys.partition.leased, leased),
             stop_window(keys, id).finish(keys.partition.chores),
         )
-    if after.state is not RunState.RUNNING and not after.authority.mandate.task:
+    if not after.live and not after.authority.mandate.task:
         txn.write(owners.stir(keys, owners.of("", id)))
     return txn
 

@@ -23,7 +23,6 @@ from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
 from rescind_fence.store.turns import Urgency, queue_as
 from rescind_fence.store.txn import Query, build, constant, each, together
-from rescind_fence.store.values import Boxed
 from rescind_fence.tasks import lifecycle, records, rules, starting, views
 from rescind_fence.tasks.lifecycle import Prospect
 from rescind_fence.tasks.model import (
@@ -56,7 +55,7 @@ async def submit(store: Store, origin: Origin, request: Submit) -> Submitted:
     query = build(
         Intake,
         _footing(keys, origin, request.parent, request.scope),
-        each([together(records.task(keys, id), _arguments(keys, id)) for id, _ in request.tasks]),
+        each([together(records.task(keys, id), records.arguments(keys, id)) for id, _ in request.tasks]),
         each([budgets.purse(keys, account, pot) for pot in pots for account in (budgets.INTENT, *accounts)]),
     )
     load, decide = partial(current.read, store, keys, query), partial(rules.submit, keys, origin, request)
@@ -69,7 +68,7 @@ async def adopt(store: Store, origin: Origin, request: Adopt) -> Submitted:
     query = together(
         _footing(keys, origin, request.parent, scope),
         _prospect(keys, request.task, scope),
-        _arguments(keys, request.task),
+        records.arguments(keys, request.task),
     )
     load, decide = partial(current.read, store, keys, query), partial(rules.adopt, keys, origin, request)
     return await store.transact(keys.partition, load, decide, origin, once=Submitted, essential=False)
@@ -81,7 +80,7 @@ async def start(store: Store, origin: Origin, request: StartTask) -> Started:
         starting.Scene,
         run_actions.opening(keys, origin, request.run),
         records.task(keys, request.task),
-        _arguments(keys, request.task),
+        records.arguments(keys, request.task),
         records.count(keys, owners.obstacles(owners.of(request.task), request.run.version)),
         each([budgets.purse(keys, budgets.INTENT, pot_for(speculative)) for speculative in (False, True)]),
     )
@@ -95,7 +94,7 @@ async def get(store: Store, origin: Origin, request: GetTask) -> Task:
     keys, id = store.intent(origin.principal.tenant, request.intent), request.task
     query = together(
         _prospect(keys, id, await _scope_of(store, keys, id)),
-        _arguments(keys, id),
+        records.arguments(keys, id),
         values.read(keys, records.result_field(id)),
     )
     joined, (found, arguments, result) = await current.read_with_groups(store, keys, query)
@@ -108,13 +107,19 @@ async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
     keys = store.intent(origin.principal.tenant, request.intent)
     versions = (request.version, request.version) if request.version else ()
     spans = records.spans(records.LIVE if request.live else list(Family), request.scope, *versions)
+    if request.live or request.version:
+        path = await current.read(store, keys, fences.along(keys, request.scope))
+        unlisted = records.ROOTS if request.version else [Family.ENDED_ROOT]
+        spans += records.to_restart(path, request.scope, unlisted, before=request.version)
     spans = index.resume([records.children(request.parent)] if request.parent else spans, request.cursor)
     reach = min(request.limit, _PAGE)
     query = together(intents.existing_head(keys), records.indexed(keys, spans, reach + 1))
     _, rows = await store.read(keys.partition, query)
 
     listed = [(stored.record.id, stored.record.scope) for _, stored in rows[:reach]]
-    details = together(lifecycle.prospects(keys, listed), each([_arguments(keys, id) for id, _ in listed]))
+    details = together(
+        lifecycle.prospects(keys, listed), each([records.arguments(keys, id) for id, _ in listed])
+    )
     joined, (found, arguments) = await current.read_with_groups(store, keys, details)
     taken = limits.fit(
         views.current(keys.id, _under(prospect, joined), given, store.now())
@@ -142,10 +147,6 @@ def _footing(keys: IntentKeys, origin: Origin, parent: Authority | None, scope: 
         raise Forbidden("a worker queues and adopts tasks through its run, with `run.spawn` and `run.adopt`")
     standing = runs.standing(keys, origin.principal.actor, parent, scope) if parent else constant(None)
     return build(Footing, intents.state(keys, scope), standing)
-
-
-def _arguments(keys: IntentKeys, id: str) -> Query[Boxed]:
-    return values.read(keys, records.arguments_field(id))
 
 
 def _prospect(keys: IntentKeys, id: str, scope: str) -> Query[Prospect]:

@@ -78,7 +78,7 @@ def settled(found: Prospect, task: Record, now: int) -> Record:
 
 def renewed(task: Record, version: int, due: int) -> Record:
     return replace(
-        task, version=version, state=TaskState.QUEUED, due=due, failures=0, losses=0, error="", dropped=False
+        task.under(version), state=TaskState.QUEUED, due=due, failures=0, losses=0, error="", dropped=False
     )
 
 
@@ -119,8 +119,8 @@ def ended(
         if task.losses >= _LOSSES:
             task = replace(task, state=TaskState.FAILED, error=f"its worker was lost {_LOSSES} times")
     elif word.ending is Ending.HANDED_OFF and word.successor and own_version:
-        task = replace(task, name=word.successor.name)
-        values[records.arguments_field(task.id)] = word.successor.arguments
+        task = replace(task, name=word.successor.name, submitted_as=task.submitted_as or task.name)
+        values[records.handoff_field(task.id)] = word.successor.arguments
 
     task = settled(found, task, now)
     txn = records.save(keys, found.stored, task)

@@ -220,8 +220,10 @@ class Reserve(Request[Offers], frozen=True):
 
     names: list[str]
     room: int
+    labels: tuple[str, ...] = ()
 
     def check(self) -> None:
+        limits.names("label", self.labels, limits.LABELS)
         limits.names("task name", self.names, limits.TASK_NAMES)
         limits.between("room", self.room, 1, limits.BATCH)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from rescind_fence.budgets import records as budgets
 from rescind_fence.budgets.model import pot_for
 from rescind_fence.budgets.records import Purse
 from rescind_fence.groups import records as groups
+from rescind_fence.groups.model import Kind, Selector
 from rescind_fence.groups.records import Membership
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
@@ -21,7 +23,7 @@ from rescind_fence.store.agenda import BAND
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Add, Due, Query, Scored, Txn, build, constant, each, one
+from rescind_fence.store.txn import Add, Due, Query, Scored, Txn, build, constant, each, one, together
 from rescind_fence.tasks import admission, slots
 from rescind_fence.tasks.admission import Ration
 from rescind_fence.tasks.lines import Line
@@ -54,11 +56,12 @@ class _Sight(Struct, frozen=True):
 
 async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
     tenant = origin.principal.tenant
-    waiting, allowed = await asyncio.gather(
+    holds = groups.copies(store.home, tenant, [Selector(Kind.LABEL, label).key for label in request.labels])
+    waiting, (allowed, on_labels) = await asyncio.gather(
         _due_lines(store, tenant, request.names, request.room),
-        store.read(store.home, slots.admission_limits(tenant)),
+        store.read(store.home, together(slots.admission_limits(tenant), holds)),
     )
-    if not waiting:
+    if not waiting or any(hold and hold.paused for hold in on_labels):
         return Offers([], more=False)
     async with admission.ration(store, origin, allowed) as ration:
         offers, cleared, more = await _round(store, tenant, waiting, request.room, request.room, ration)
@@ -96,8 +99,10 @@ async def _due_lines(
     by_rank: dict[int, list[tuple[int, int, str, str]]] = {}
     for entry in scored:
         by_rank.setdefault(entry[0], []).append(entry)
-    first = (entry for rank in sorted(by_rank) for entry in heapq.nsmallest(limit, by_rank[rank]))
-    return [Line.parse(member, name) for _, _, member, name in first]
+    ranks = [heapq.nsmallest(limit, by_rank[rank]) for rank in sorted(by_rank)]
+    # The newest of each rank in turn, since a higher rank may be dead from end to end.
+    ordered = itertools.chain.from_iterable(itertools.zip_longest(*ranks) if newest_first else ranks)
+    return [Line.parse(entry[2], entry[3]) for entry in ordered if entry]
 
 
 async def _round(

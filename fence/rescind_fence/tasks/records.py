@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
+from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rescind_fence import subjects
 from rescind_fence.cleanups import owners
 from rescind_fence.intents import fences
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import Revocation, StopKind
-from rescind_fence.store import codec, index
+from rescind_fence.store import codec, index, values
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.txn import (
@@ -24,9 +26,11 @@ from rescind_fence.store.txn import (
     Remove,
     Span,
     Txn,
+    build,
     one,
     optional,
 )
+from rescind_fence.store.values import Boxed
 from rescind_fence.tasks import lines, slots
 from rescind_fence.tasks.lines import Line
 from rescind_fence.tasks.model import ENDED, WAITING, TaskAttempt, TaskState, Terms
@@ -59,6 +63,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     terms: Terms = Terms()
     parent: str = ""
     accounts: tuple[str, ...] = ()
+    # Its first name, while a handoff has it going on as another call.
+    submitted_as: str = ""
 
     state: TaskState = TaskState.QUEUED
     due: int = 0
@@ -82,9 +88,26 @@ class Record(Struct, frozen=True, omit_defaults=True):
             return Family.RUNNING
         return Family.DROPPED if self.dropped else Family.ENDED_ROOT if self.terms.restart else Family.ENDED
 
+    def under(self, version: int) -> "Record":
+        """As it was submitted: what an older version worked out, and handed on, has no authority."""
+        return replace(self, version=version, name=self.submitted_as or self.name, submitted_as="")
+
     def line(self, intent: str) -> Line:
         rank = lines.rank(self.terms.priority, self.terms.speculative)
         return Line(intent, self.scope, self.version, rank, self.name)
+
+
+class Arguments(NamedTuple):
+    submitted: Boxed
+    handed_on: Boxed
+
+    def of(self, task: Record) -> dict[str, Any]:
+        found = self.handed_on if task.submitted_as else self.submitted
+        return found[0] if found else {}
+
+
+def arguments(keys: IntentKeys, id: str) -> Query[Arguments]:
+    return build(Arguments, values.read(keys, arguments_field(id)), values.read(keys, handoff_field(id)))
 
 
 def task(keys: IntentKeys, id: str) -> Query[Stored[Record] | None]:
@@ -134,8 +157,16 @@ def still_wanted(path: Sequence[Fence], scope: str) -> list[Span]:
     return [
         *spans([Family.WAITING], scope, valid),
         *spans([Family.WAITING_ROOT], scope, ended_through + 1),
-        *spans([Family.ENDED_ROOT], scope, ended_through + 1, valid - 1),
+        *to_restart(path, scope, [Family.ENDED_ROOT]),
     ]
+
+
+def to_restart(
+    path: Sequence[Fence], scope: str, families: Sequence[Family], before: int | None = None
+) -> list[Span]:
+    """Roots that have started again under the latest version, and are still filed under an older one."""
+    ended_through = max((fence.ended_through for fence in path), default=0)
+    return spans(families, scope, ended_through + 1, min(fences.min_version(path), before or index.EVER) - 1)
 
 
 def children(parent: str) -> Span:
@@ -156,6 +187,10 @@ def dropped(keys: IntentKeys, cause: Revocation) -> Query[int]:
 
 def arguments_field(id: str) -> str:
     return index.join("task-arguments", id)
+
+
+def handoff_field(id: str) -> str:
+    return index.join("task-handoff", id)
 
 
 def result_field(id: str) -> str:

@@ -21,17 +21,16 @@ from rescind_fence.intents.model import SUSPENSIONS, StopKind
 from rescind_fence.refusals import Decision
 from rescind_fence.runs import records as runs
 from rescind_fence.runs import rules as run_rules
-from rescind_fence.runs.model import Authority, Ending, TaskCall
+from rescind_fence.runs.model import Authority, TaskCall
 from rescind_fence.runs.records import Standing
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Guard, Plan, Put, Txn
-from rescind_fence.store.values import Boxed
 from rescind_fence.tasks import lifecycle, records, views
 from rescind_fence.tasks.lifecycle import Prospect
 from rescind_fence.tasks.model import Adopt, Submit, Submitted, TaskState, Terms
-from rescind_fence.tasks.records import Record
+from rescind_fence.tasks.records import Arguments, Record
 
 
 class Footing(Struct, frozen=True):
@@ -44,7 +43,7 @@ class Footing(Struct, frozen=True):
 class Intake(Struct, frozen=True):
     footing: Footing
     # For each task of the batch, what is there already under its id.
-    existing: list[tuple[Stored[Record] | None, Boxed]]
+    existing: list[tuple[Stored[Record] | None, Arguments]]
     # Every pot of the intent, and of each task above that has a budget.
     purses: list[Purse]
 
@@ -53,12 +52,15 @@ def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now
     parent, terms = request.parent, _delegated(request.terms, request.parent)
     head, refusal, guards = _judge(keys, origin, request, request.scope, found.footing)
     where, pot = history.Where(request.version, head.epoch, request.scope), pot_for(terms.speculative)
+    there = [_as_it_stands(stored, request.scope, found.footing, now) for stored, _ in found.existing]
     fresh = [
         (id, call)
-        for (id, call), existing in zip(request.tasks, found.existing, strict=True)
-        if refusal or _is_new(request, id, call, *existing)
+        for (id, call), task, (_, arguments) in zip(request.tasks, there, found.existing, strict=True)
+        if refusal or _is_new(request, id, call, task, arguments)
     ]
-    if fresh and (refusal := refusal or budget_rules.shortfall([p for p in found.purses if p.pot is pot])):
+    # The parent's own pot too, or a parent with nothing left could go on through a speculative child.
+    pots = {pot, pot_for(parent.mandate.speculative) if parent else pot}
+    if fresh and (refusal := refusal or budget_rules.shortfall([p for p in found.purses if p.pot in pots])):
         event = history.append(
             keys, origin, now, EventKind.REFUSED, where, tasks=len(fresh), **refusal.details()
         )
@@ -67,7 +69,10 @@ def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now
     above = parent.mandate.accounts if parent else ()
     blank = Record("", "", request.version, request.scope, terms, _name(parent), above)
     blank = replace(blank, due=now + moments.from_seconds(request.delay))
-    txn = Txn([*guards, *budgets.affords(keys, above, pot)], fences.use(keys, request.scope))
+    txn = Txn(
+        [*guards, *(guard for each in pots for guard in budgets.affords(keys, above, each))],
+        fences.use(keys, request.scope),
+    )
     if fresh and request.budget:
         _require_within_means(request, above, found.purses)
     made = {}
@@ -77,10 +82,11 @@ def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now
         txn.write(Put(keys.values, records.arguments_field(id), _canonical(call)))
         txn.write(*budgets.allow(keys, id, request.budget))
 
-    (id, call), (stored, _) = request.tasks[0], found.existing[0]
-    first = views.plain(keys.id, stored.record if stored else made[id], call.arguments)
+    first = there[0] or made[request.tasks[0][0]]
+    given = found.existing[0][1].of(first) if there[0] else request.tasks[0][1].arguments
+    answer = Submitted(views.plain(keys.id, first, given))
     if not fresh:
-        return Plan(Submitted(first))
+        return Plan(answer)
     details: dict[str, Any] = {
         "task": fresh[0][0],
         "name": fresh[0][1].name,
@@ -92,11 +98,11 @@ def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now
             keys, origin, now, EventKind.SUBMITTED, where, **{k: v for k, v in details.items() if v}
         )
     )
-    return Plan(Submitted(first), txn, remember=True)
+    return Plan(answer, txn, remember=True)
 
 
 def adopt(
-    keys: IntentKeys, origin: Origin, request: Adopt, found: tuple[Footing, Prospect, Boxed], now: int
+    keys: IntentKeys, origin: Origin, request: Adopt, found: tuple[Footing, Prospect, Arguments], now: int
 ) -> Plan[Submitted]:
     footing, prospect, arguments = found
     task, parent = prospect.task, request.parent
@@ -113,7 +119,11 @@ def adopt(
             f"task {task.id!r} {how}, so it cannot be adopted; queue a new one", head.current.version
         )
 
-    adopted = replace(task, version=request.version)
+    adopted = (
+        replace(task, version=request.version)
+        if task.state is TaskState.SUCCEEDED
+        else task.under(request.version)
+    )
     if parent:
         own = (task.id,) if task.id in task.accounts else ()
         terms = _narrowed(task.terms, parent)
@@ -132,9 +142,7 @@ def adopt(
     txn.write(
         history.append(keys, origin, now, EventKind.ADOPTED, where, task=task.id, was_version=task.version)
     )
-    return Plan(
-        Submitted(views.plain(keys.id, adopted, arguments[0] if arguments else {})), txn, remember=True
-    )
+    return Plan(Submitted(views.plain(keys.id, adopted, arguments.of(adopted))), txn, remember=True)
 
 
 def _judge(
@@ -154,14 +162,19 @@ def _judge(
     return head, run_rules.closed(request.version, head.epoch, path), guards
 
 
-def _is_new(
-    request: Submit, id: str, call: TaskCall, stored: Stored[Record] | None, arguments: Boxed
-) -> bool:
-    if stored is None:
+def _as_it_stands(stored: Stored[Record] | None, scope: str, footing: Footing, now: int) -> Record | None:
+    """A root that a supersede has started again may not have been rewritten yet."""
+    if stored is None or stored.record.scope != scope or footing.state.head is None:
+        return stored.record if stored else None
+    return lifecycle.settled(
+        Prospect(stored, footing.state.fences, footing.state.head.current.version), stored.record, now
+    )
+
+
+def _is_new(request: Submit, id: str, call: TaskCall, task: Record | None, arguments: Arguments) -> bool:
+    if task is None:
         return True
-    task = stored.record
-    handed_on = any(attempt.ending == Ending.HANDED_OFF for attempt in task.attempts)
-    same_call = handed_on or (task.name, arguments) == (call.name, (call.arguments,))
+    same_call = (task.submitted_as or task.name, arguments.submitted) == (call.name, (call.arguments,))
     if not same_call or (task.version, task.scope) != (request.version, request.scope):
         raise Conflict(
             f"the task id {id!r} is taken by {task.name!r} of version {task.version}, "

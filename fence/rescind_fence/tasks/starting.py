@@ -19,10 +19,9 @@ from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Empty, Plan, Txn
-from rescind_fence.store.values import Boxed
 from rescind_fence.tasks import records, slots, views
 from rescind_fence.tasks.model import Started, StartTask, TaskAttempt, TaskState
-from rescind_fence.tasks.records import Record
+from rescind_fence.tasks.records import Arguments, Record
 
 _ATTEMPTS_SHOWN = 20
 
@@ -30,7 +29,7 @@ _ATTEMPTS_SHOWN = 20
 class Scene(Struct, frozen=True):
     opening: Opening
     stored: Stored[Record] | None
-    arguments: Boxed
+    arguments: Arguments
     # How many unsettled operations and clean-ups earlier attempts have left in the way.
     obstacles: int
     # The intent's exploration and execution pots.
@@ -47,7 +46,7 @@ def start(keys: IntentKeys, origin: Origin, request: StartTask, scene: Scene, no
 
     mandate = Mandate(task.id, terms.speculative, terms.effects, task.accounts)
     plan = runs.open_run(keys, origin, request.run, scene.opening, now, mandate, terms.ceiling)
-    opened, txn, arguments = plan.answer, plan.txn, scene.arguments[0] if scene.arguments else {}
+    opened, txn, arguments = plan.answer, plan.txn, scene.arguments.of(task)
     if txn is None:
         gone = None if task.run == origin.request else _passed_over("the task has moved on").refusal
         shown = views.plain(keys.id, task, arguments)

@@ -12,7 +12,7 @@ from rescind_fence.store.values import Boxed
 from rescind_fence.tasks import lifecycle
 from rescind_fence.tasks.lifecycle import Prospect
 from rescind_fence.tasks.model import Task, TaskState
-from rescind_fence.tasks.records import Record
+from rescind_fence.tasks.records import Arguments, Record
 
 
 def plain(intent: str, task: Record, arguments: dict[str, Any], waiting_for: str = "") -> Task:
@@ -33,7 +33,7 @@ def plain(intent: str, task: Record, arguments: dict[str, Any], waiting_for: str
     )
 
 
-def current(intent: str, found: Prospect, arguments: Boxed, now: int) -> Task:
+def current(intent: str, found: Prospect, arguments: Arguments, now: int) -> Task:
     """True from the moment of a fence, whether or not the reconciler has rewritten the record yet."""
     task, waiting_for = found.task, ""
     if not task.run:
@@ -45,7 +45,9 @@ def current(intent: str, found: Prospect, arguments: Boxed, now: int) -> Task:
         waiting_for = "an earlier attempt's operations to be settled, or its clean-up to be done"
     elif task.state is TaskState.QUEUED and held:
         waiting_for = f"a resume: it was {held.describe()}"
-    return plain(intent, task, arguments[0] if arguments else {}, waiting_for)
+    elif task.state is TaskState.QUEUED and task.due <= now:
+        waiting_for = f"a worker that has {task.name!r}, and room within the budget and the tenant's limits"
+    return plain(intent, task, arguments.of(task), waiting_for)
 
 
 def result(shown: Task, found: Prospect, value: Boxed) -> Stamped | None:
