@@ -1,10 +1,12 @@
 """Cancelling 100,000 tasks, under one intent and as a group of intents, while another tenant works.
 
-Each figure is printed beside its target. It exits with 1 if a guarantee is broken, whatever the speed.
+Each figure is printed beside its target. It exits with 1 if something is admitted after the fence, a target
+sees more than its limit, or the receipt is wrong.
 """
 
 import argparse
 import asyncio
+import gc
 import itertools
 import json
 import math
@@ -35,7 +37,7 @@ from rescind_reconciler import Limit
 
 WORKERS = 2
 DEAF_RUNS = 50
-QUIET_SECONDS = 20
+QUIET_SECONDS = 30
 
 
 def show(what: str, figure: str, met: bool | None = None) -> None:
@@ -100,7 +102,7 @@ class Trial(AsyncExitStack):
         super().__init__()
         self.grouped, self.tasks, self.running, self.operations = grouped, tasks, tasks // 10, tasks // 20
         self.intents = [f"order-{n:06}" for n in range(tasks)] if grouped else ["orders"] * tasks
-        self.hurry = hurry
+        self.hurry, self.peak = hurry, 0.0
 
     async def run(self) -> None:
         self.stack = self.enter_context(temporary_stack())
@@ -130,6 +132,7 @@ class Trial(AsyncExitStack):
         queued_at = time.monotonic()
         await self.owner.result(new, await self.owner.submit(cast.quick(), new, version=1))
         new_took = time.monotonic() - queued_at
+        recorded = await until(self.all_recorded)
         done = await until(self.all_collected, 1)
 
         took = fenced - began
@@ -155,11 +158,12 @@ class Trial(AsyncExitStack):
             f"{took:.2f} s, {took / bare:.1f}x bare anyio's {bare:.2f} s",
             took <= 3 * bare,
         )
+        show("their stops recorded", f"{recorded - began:.1f} s")
         show("a new task of the same tenant", f"{new_took:.2f} s from submit to result")
         self.judge_seals(await self.workers_saw("seals"), began)
         show("everything recorded and collected", f"{done - began:.0f} s")
-        await self.judge_neighbour(quiet, began, done)
-        show("control plane afterwards", f"{self.megabytes():.0f} MB")
+        await self.judge_neighbour(quiet, began, recorded, done)
+        show("control plane during the stop", f"at most {self.peak:.0f} MB")
         await self.check_receipt()
 
     async def connect(self, profile: Profile) -> rescind.Client:
@@ -202,11 +206,11 @@ class Trial(AsyncExitStack):
 
     async def queue(self) -> None:
         self.neighbour.kill()
-        await for_each(
-            dict.fromkeys(self.intents), lambda id: self.owner.create("Pay", id=id, groups=["orders"])
-        )
-        empty, memory = await self.stored_bytes(), []
-        fifth = self.tasks // 5
+        fifth, memory, ids = self.tasks // 5, [], list(dict.fromkeys(self.intents))
+        for part in (ids[:fifth], ids[fifth:]):
+            await for_each(part, lambda id: self.owner.create("Pay", id=id, groups=["orders"]))
+            memory += [self.megabytes()] if self.grouped else []
+        empty = await self.stored_bytes()
         for start in range(0, self.tasks, fifth):
             if self.grouped:
                 part = self.intents[start : start + fifth]
@@ -217,8 +221,8 @@ class Trial(AsyncExitStack):
                 )
             memory.append(self.megabytes())
         each = (await self.stored_bytes() - empty) / self.tasks
-        show("a queued task in Redis", f"{each:,.0f} bytes", each <= 1024)
-        growth = f"{memory[0]:.0f} MB at {fifth:,} tasks, {memory[-1]:.0f} MB at {self.tasks:,}"
+        show("a queued task in Redis", f"{each:,.0f} bytes, its intent apart", each <= 1024)
+        growth = f"{memory[0]:.0f} MB at {fifth:,}, {memory[-1]:.0f} MB at {self.tasks:,}"
         show("control plane", growth, memory[-1] <= 1.1 * memory[0])
 
     async def put_in_flight(self) -> None:
@@ -285,8 +289,13 @@ class Trial(AsyncExitStack):
             await opened.acquire()
         return try_late
 
+    async def all_recorded(self) -> bool:
+        """The runs still live are those of the process that was killed, and the neighbour's few."""
+        return sum(self.db.zcard(f"rescind:{{{n}}}:leased") for n in range(16)) <= self.operations + 5
+
     async def all_collected(self) -> bool:
         """Nothing is left in the reconciler's queues but the watch on each lease."""
+        self.peak = max(self.peak, self.megabytes())
         jobs = (job for n in range(16) for job in self.db.zrange(f"rescind:{{{n}}}:chores", 0, 50))
         return all(job.startswith("lease") or "\0neighbour\0" in job for job in jobs)
 
@@ -303,26 +312,26 @@ class Trial(AsyncExitStack):
             last_grave = max(start for start, _, kind in own if kind == "irreversible")
             early += sum(start < last_grave - 0.1 for start, _, kind in own if kind == "reversible")
         seen = f"{at_once} at once, {a_second} in a second; limit {limit.at_once} and {limit.a_second}"
-        show("most that a target saw", seen, at_once <= limit.at_once and a_second <= limit.a_second)
+        show(
+            "most that a target saw", seen, within := at_once <= limit.at_once and a_second <= limit.a_second
+        )
+        require("no target sees more than its limit", within)
         show("reversible sealed before irreversible", f"{early} of {self.operations // 2:,}", not early)
         show("operations settled", f"{max(end for *_, end in seals) - began:.0f} s")
 
     async def rounds(self, start: float, end: float) -> list[Any]:
-        return [
-            found
-            for found in await self.neighbour.seen("rounds")
-            if start <= found[0] + found[1] + found[2] and found[0] < end
-        ]
+        await asyncio.sleep(1)
+        return [found for found in await self.neighbour.seen("rounds") if start <= found[0] < end]
 
-    async def judge_neighbour(self, quiet: list[Any], began: float, done: float) -> None:
-        during = await self.rounds(began, done)
-        show("other tenant refused", f"0 of {len(during):,} rounds", True)
-        for column, what in ((1, "effect"), (2, "task")):
-            calm, samples = p99([found[column] for found in quiet]), [found[column] for found in during]
-            busy = p99(samples)
-            figure = f"{busy * 1000:.0f} ms, {busy / calm:.1f}x the quiet {calm * 1000:.0f} ms"
-            figure += f"; worst {max(samples) * 1000:.0f} ms"
-            show(f"other tenant's {what}, p99", figure, busy <= 5 * calm)
+    async def judge_neighbour(self, quiet: list[Any], began: float, recorded: float, done: float) -> None:
+        refused = len(await self.neighbour.seen("refused"))
+        show("other tenant refused", f"{refused} times", not refused)
+        for period, end in (("while stopping", max(recorded, began + 1)), ("throughout", done)):
+            during = await self.rounds(began, end)
+            for column, what in ((1, "effect"), (2, "task")):
+                calm, busy = (p99([found[column] for found in rounds]) for rounds in (quiet, during))
+                figure = f"{busy * 1000:.0f} ms, {busy / calm:.1f}x the quiet {calm * 1000:.0f} ms"
+                show(f"its {what}, p99 {period}", f"{figure} ({len(during)} samples)", busy <= 5 * calm)
 
     async def check_receipt(self) -> None:
         began = time.monotonic()
@@ -354,4 +363,7 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", type=int, default=100_000, help="a multiple of 1,000")
     parser.add_argument("--shape", choices=["intent", "group"])
     parser.add_argument("--hurry", action="store_true", help="skip the waits, which spoils the figures")
+    # As `rescind worker` has it, so that the baseline is not handicapped.
+    gc.freeze()
+    gc.set_threshold(20_000)
     uvloop.run(main(**vars(parser.parse_args())))

@@ -4,7 +4,9 @@ Times are on the monotonic clock, which all processes of one machine share.
 """
 
 import asyncio
+import itertools
 import json
+import logging
 import signal
 import sys
 import time
@@ -17,6 +19,7 @@ import rescind
 
 TARGETS = ("bank", "mail")
 SEAL_SECONDS = 0.02
+ROUNDS_A_SECOND = 10
 
 seen: dict[str, list[Any]] = defaultdict(list)
 signal.signal(signal.SIGUSR1, lambda *_: print(json.dumps(seen), flush=True))
@@ -78,19 +81,32 @@ async def in_flight(intents: list[str]) -> None:
             await asyncio.sleep(0.002)
 
 
+class TurnedAway(logging.Handler):
+    """The SDK retries a call that was refused for overload, and logs that it did."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if "turned away" in record.getMessage():
+            seen["refused"].append(time.monotonic())
+
+
 async def neighbour() -> None:
-    """Another tenant, which performs an effect and has a task run, over and over. Any error ends it."""
+    """Another tenant. Its rounds begin at a fixed rate, so that a stall counts for as long as it lasts."""
+
+    async def one_round(due: float) -> None:
+        await run.perform(nothing(), key=str(due))
+        performed = time.monotonic()
+        await client.result(intent, await client.submit(quick(), intent, version=1))
+        seen["rounds"].append((due, performed - due, time.monotonic() - performed))
+
+    logging.getLogger("rescind").addHandler(TurnedAway())
+    logging.getLogger("rescind").setLevel(logging.INFO)
     async with worker.serve() as client:
         intent = (await client.create("Carry on")).id
-        async with client.run(intent, version=1) as run:
+        async with client.run(intent, version=1) as run, asyncio.TaskGroup() as rounds:
             print("ready", flush=True)
-            while True:
-                began = time.monotonic()
-                await run.perform(nothing(), key=str(began))
-                performed = time.monotonic()
-                await client.result(intent, await client.submit(quick(), intent, version=1))
-                seen["rounds"].append((began, performed - began, time.monotonic() - performed))
-                await asyncio.sleep(0.02)
+            for due in itertools.count(time.monotonic(), 1 / ROUNDS_A_SECOND):
+                await asyncio.sleep(due - time.monotonic())
+                rounds.create_task(one_round(due))
 
 
 if __name__ == "__main__":

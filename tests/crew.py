@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -100,3 +101,20 @@ async def apart(run, folder: str, crash: bool = False):
 def deaf(run, folder: str):
     note(folder, "waiting")
     wait_for(folder, f"go {os.getpid()}")
+
+
+@worker.task
+async def shell(run, script: str):
+    return (await run.execute(["sh", "-c", script])).stdout.decode()
+
+
+@worker.task
+def exits(run, folder: str, in_a_step: bool):
+    return run.step("parse", sys.exit, 2) if in_a_step else sys.exit(2)
+
+
+@worker.task(isolation="process")
+async def deploy_apart(run, folder: str):
+    told = asyncio.create_task(run.token.wait())
+    told.add_done_callback(lambda _: note(folder, "told"))
+    return await run.perform(slow(folder), key="deploy")

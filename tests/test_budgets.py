@@ -165,3 +165,22 @@ async def test_under_overload_new_work_is_told_when_to_retry_and_a_cancel_is_ser
     assert turned_away
 
     assert len(await asyncio.gather(*(world.owner.create("Patient") for _ in range(5)))) == 5
+
+
+async def test_neither_working_pot_is_a_way_round_the_other(world, worker):
+    intent = await world.intent()
+
+    @worker.task
+    async def guess(run):
+        with pytest.raises(rescind.Forbidden, match="exploration pot"):
+            await run.spend(1, "execution")
+
+    @worker.task
+    async def spent(run):
+        await run.spend(1)
+        with pytest.raises(rescind.Refused, match="execution budget of the task"):
+            await run.spawn(guess(), speculative=True)
+
+    await world.serve(worker)
+    for call, options in ((guess(), {"speculative": True}), (spent(), {"budget": {"execution": 1}})):
+        await world.owner.result(intent, await world.owner.submit(call, intent, version=1, **options))

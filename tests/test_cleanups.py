@@ -146,3 +146,44 @@ async def test_it_is_no_way_round_the_fence(world, bank, unlock):
 
     await world.owner.release(effect="unlock")
     assert (await cleaned(world, intent), unlock.done) == (["done"], ["db"])
+
+
+async def test_a_lock_is_not_released_under_a_task_that_is_still_going(world, hold, unlock):
+    intent, other, worker = await world.intent(), await world.intent(), rescind.Worker(stop_window=0)
+
+    @worker.task
+    def deaf(run):
+        run.register_cleanup(unlock(run.intent.id))
+        if run.intent.id == intent:
+            hold()
+
+    await world.serve(worker)
+    task = await world.owner.submit(deaf(), intent, version=1)
+    await until(lambda: hold.arrivals)
+    await world.owner.cancel(intent)
+    await world.task_when(intent, task, "cancellation_blocked")
+    await world.owner.submit(deaf(), other, version=1)
+    await cleaned(world, other)
+    assert unlock.done == [other]
+    hold.release()
+    await cleaned(world, intent)
+
+
+async def test_it_waits_for_what_its_owner_has_under_way_at_a_target(world, unlock):
+    intent, other, client, finding = (
+        await world.intent(),
+        await world.intent(),
+        await world.connect(),
+        [rescind.Pending()],
+    )
+    roll_out = rescind.effect(name="roll out")(lambda op: rescind.Pending())
+    roll_out.probe(lambda op: finding[-1])
+    for id in (intent, other):
+        async with client.run(id, version=1) as run:
+            await run.register_cleanup(unlock(id))
+            if id == intent:
+                await run.perform(roll_out(), key="deploy")
+    await cleaned(world, other)
+    assert unlock.done == [other]
+    finding.append(rescind.Committed())
+    await cleaned(world, intent)

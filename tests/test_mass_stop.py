@@ -60,21 +60,21 @@ async def test_irreversible_operations_are_examined_first_within_the_targets_lim
 async def test_new_tasks_do_not_wait_behind_dead_ones(own, worlds, worker):
     own.start_plane("--role", "gate")
     world = await worlds(own)
-    job = worker.task(name="job")(lambda run: "done")
+    job = worker.task(name="job")(lambda run: sum(own.db.zcard(key) for key in own.db.keys("*:ready:*")))
 
     async def doomed(tasks):
-        await world.owner.submit_many([job()] * tasks, await world.intent(groups=["g"]), version=1)
+        await world.owner.submit_many(
+            [job()] * tasks, await world.intent(groups=["g"]), version=1, priority=1
+        )
 
     await asyncio.gather(doomed(1000), *(doomed(1) for _ in range(600)))
     await world.owner.cancel_group("g")
     task = await world.owner.submit(job(), intent := await world.intent(), version=1)
 
     worker.concurrency = 1
-    drain = await world.serve(worker)
-    await world.owner.result(intent, task)
-    await drain()
-    # With no reconciler, it is the worker that clears dead lines, and it has not had to clear them all.
-    assert sum(own.db.zcard(key) for key in own.db.keys("*:ready:*")) > 100
+    await world.serve(worker)
+    # With no reconciler it is the worker that clears dead lines, and it has not had to clear them all.
+    assert (await world.owner.result(intent, task)).value > 100
 
 
 async def test_the_fence_is_the_same_writes_for_many_tasks_as_for_one(own, worlds):
@@ -125,3 +125,19 @@ def test_a_backlog_keeps_neither_a_stop_nor_another_tenant_out_of_the_next_round
     assert taken[0] == (Urgency.STOP, "large")
     assert set(taken) == {arrival[:2] for arrival in crowd + late}
     assert len(taken) < 100
+
+
+async def test_one_tenants_many_stops_do_not_come_before_anothers_only_one(own, worlds):
+    own.start_plane("--role", "gate")
+    large, small = await worlds(own), await worlds(own)
+
+    async def stopped(world):
+        return (await world.owner.cancel(await world.intent())).intent
+
+    async def swept_at(world, intent):
+        return (await until(lambda: world.events(intent, "reconciliation_finished")))[0].at
+
+    many, only = await asyncio.gather(*(stopped(large) for _ in range(400))), await stopped(small)
+    await asyncio.to_thread(own.start_plane, "--role", "reconciler")
+    its_turn = await swept_at(small, only)
+    assert sum([await swept_at(large, intent) < its_turn for intent in many]) < 100

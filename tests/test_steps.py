@@ -1,6 +1,8 @@
 """Steps, checkpoints and handoffs: nothing is repeated, and nothing old passes for authority."""
 
 import asyncio
+import contextlib
+import io
 
 import pytest
 
@@ -123,6 +125,9 @@ async def test_a_handoff_fences_its_source_and_a_new_version_makes_its_checkpoin
 
     @worker.task
     async def draft(run):
+        if run.version == 2:
+            # Not as `review(3)`: version 1 chose that.
+            await run.handoff(review(4))
         sources.append(run)
         await run.checkpoint("the draft")
         await run.handoff(review(3))
@@ -136,19 +141,25 @@ async def test_a_handoff_fences_its_source_and_a_new_version_makes_its_checkpoin
         if superseded:
             await world.owner.supersede(intent, "Something else", expected_version=1)
 
-    assert (await world.owner.result(intent, task)).value == [3, 1 + superseded, "the draft", 1, superseded]
-    assert endings(await world.owner.task(intent, task)) == ["handed_off", "finished"]
+    assert (await world.owner.result(intent, task)).value == [
+        3 + superseded,
+        1 + superseded,
+        "the draft",
+        1,
+        superseded,
+    ]
+    assert endings(await world.owner.task(intent, task)) == ["handed_off"] * (1 + superseded) + ["finished"]
     assert [e.kind for e in await world.events(intent, "run_opened", "run_ended")] == [
         "run_opened",
         "run_ended",
-    ] * 2
+    ] * (2 + superseded)
     with pytest.raises(rescind.Revoked, match="handed"):
         await sources[0].perform(charge(intent, 1), key="late")
 
 
 async def test_a_task_moves_when_its_lease_expires_and_only_the_new_holder_is_admitted(world, bank, tmp_path):
     intent = await world.intent()
-    frozen = await world.crew(bank=bank.port, lease=1)
+    frozen = await world.crew(bank=bank.port, lease=3)
     task = await world.owner.submit(rescind.TaskCall("pay", {"folder": str(tmp_path)}), intent, version=1)
     await until(lambda: notes(tmp_path, "waiting"))
     frozen.freeze()
@@ -207,3 +218,109 @@ async def test_what_cannot_be_kept_is_refused_by_name_and_the_run_goes_on(world)
             await run.step("called already", asyncio.sleep(0))
         await run.checkpoint("x" * 500_000)
         assert len((await run.restore()).value) == 500_000
+
+
+async def test_a_step_that_is_skipped_still_counts_for_its_messages_and_its_children(world, worker):
+    intent, child = await world.intent(), rescind.TaskCall("child", {})
+
+    @worker.task(backoff=0)
+    async def work(run):
+        async def turn():
+            return (await run.receive()).value, (await run.spawn(child)).id
+
+        first = await run.step("first", run.step, "nested", turn)
+        if len(run.task.attempts) == 1:
+            raise ConnectionError
+        return first, await run.step("second", turn)
+
+    task = await world.owner.submit(work(), intent, version=1)
+    async with (await world.connect()).run(intent, version=1) as run:
+        await run.send(task, "one"), await run.send(task, "two")
+    await world.serve(worker)
+    (one, elder), (two, younger) = (await world.owner.result(intent, task)).value
+    assert (one, two, elder != younger) == ("one", "two", True)
+
+
+async def test_a_step_is_never_given_the_result_of_another_with_its_name(world, worker):
+    intent = await world.intent()
+
+    @worker.task
+    async def second(run):
+        with pytest.raises(ZeroDivisionError):
+            await run.step("work", divmod, 1, 0)
+        found = await run.step("work", str, "second")
+        with pytest.raises(rescind.Invalid, match="already has a step named 'work'"):
+            await run.step("work", str, "third")
+        return found
+
+    @worker.task
+    async def first(run):
+        await run.step("work", str, "first")
+        await run.handoff(second())
+
+    await world.serve(worker)
+    assert (
+        await world.owner.result(intent, await world.owner.submit(first(), intent, version=1))
+    ).value == "second"
+
+
+async def paused_once(world, worker, function, began, go_on=None):
+    """The result of a task that is paused when its step has begun, and resumed when it has stopped."""
+    intent = await world.intent()
+    await world.serve(worker)
+    task = await world.owner.submit(function(), intent, version=1)
+    await until(lambda: began)
+    await world.owner.pause(intent)
+    if go_on:
+        await until(lambda: world.events(intent, "run_learned"))
+        go_on.set()
+    await world.task_when(intent, task, "queued")
+    await world.owner.resume(intent)
+    return (await world.owner.result(intent, task)).value
+
+
+async def test_what_the_body_holds_open_stays_open_for_a_step_that_a_pause_lets_finish(world, worker):
+    began, go_on = [], asyncio.Event()
+
+    async def read(file):
+        began.append(file)
+        await go_on.wait()
+        return "closed" if file.closed else "open"
+
+    @worker.task
+    async def work(run):
+        with io.StringIO() as file:
+            return await run.step("read", read, file)
+
+    assert (await paused_once(world, worker, work, began, go_on), len(began)) == ("open", 1)
+
+
+@pytest.mark.parametrize("how", ["swallows its cancellation", "polls the token"])
+async def test_a_step_that_returns_early_because_of_a_stop_is_not_kept(world, how):
+    began, worker = [], rescind.Worker(stop_window=3600 if "polls" in how else 0.2)
+
+    async def stream(run):
+        began.append(run)
+        if len(began) > 1:
+            return "whole"
+        with contextlib.suppress(asyncio.CancelledError):
+            await (until(lambda: run.token.revoked) if "polls" in how else forever())
+        return "half"
+
+    @worker.task
+    async def work(run):
+        return await run.step("stream", stream, run)
+
+    assert await paused_once(world, worker, work, began) == "whole"
+
+
+async def test_a_step_in_a_cancelled_scope_does_not_begin(world, tmp_path):
+    intent = await world.intent()
+    run, _ = await world.idle_run(await world.connect(), intent)
+    await world.owner.cancel(intent, scope="build")
+    await until(lambda: run.revoked_scopes)
+    build, trace = run.within("build"), tmp_path / "ran"
+    for work in (build.step("touch", trace.touch), build.execute(["touch", trace])):
+        with pytest.raises(rescind.Refused, match="intent_cancelled"):
+            await work
+    assert not trace.exists()

@@ -1,15 +1,19 @@
 """The two phases of a stop, processes that will not stop, and drains."""
 
 import asyncio
+import os
 import signal
+import subprocess
+import sys
 
+import anyio
 import psutil
 import pytest
 
 import rescind
 from rescind import TaskCall
 from tests.crew import note, notes
-from tests.harness import calls, endings, forever, until
+from tests.harness import PATIENCE, calls, endings, forever, until
 
 
 def gone(pids):
@@ -266,3 +270,119 @@ async def test_tasks_outlast_a_control_plane_that_is_away_for_less_than_a_lease(
 
     assert (await world.owner.result(intent, task)).value == "whole"
     assert (stepped, endings(await world.owner.task(intent, task))) == (["began", "ended"], ["finished"])
+
+
+async def test_a_program_is_done_when_it_exits_and_what_it_left_running_is_killed(world):
+    """Under `rescind worker`, whose event loop is uvloop."""
+    intent, _ = await world.intent(), await world.crew()
+    task = await world.owner.submit(TaskCall("shell", {"script": "sleep 3600 & echo $!"}), intent, version=1)
+    pids = (await world.owner.result(intent, task, wait=PATIENCE)).value.split()
+    assert pids
+    await until(lambda: gone(pids))
+    async with (await world.connect()).run(intent, version=1) as run:
+        with pytest.raises(FileNotFoundError, match="no-such-program"):
+            await run.execute(["no-such-program"])
+
+
+SCRIPT = """
+import asyncio, pickle, rescind
+worker = rescind.Worker(timeout=20)
+
+def helper(): ...
+
+@worker.task(isolation="process", attempts=1)
+def apart(run):
+    return pickle.loads(pickle.dumps(helper)) is helper
+
+async def main():
+    async with worker.serve() as client:
+        intent = (await client.create("Once")).id
+        print((await client.result(intent, await client.submit(apart(), intent, version=1))).value)
+
+if GUARD:
+    asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+async def test_an_isolated_task_in_a_script_never_runs_the_script_again(world, tmp_path, guarded):
+    (script := tmp_path / "app.py").write_text(
+        SCRIPT.replace("GUARD", '__name__ == "__main__"' if guarded else "True")
+    )
+    profile = await world.profile("admin")
+    env = os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token}
+    ended = await asyncio.to_thread(
+        subprocess.run, [sys.executable, script], env=env, capture_output=True, text=True
+    )
+    assert (ended.stdout, "if __name__ == '__main__'" in ended.stderr) == (
+        ("True\n", False) if guarded else ("", True)
+    )
+    assert len(await world.owner.list()) == 1
+
+
+@pytest.mark.parametrize("hook", ["awaits what it cancelled", "is refused"])
+async def test_whatever_a_hook_raises_the_run_ends(world, worker, hook):
+    intent, ready = await world.intent(), asyncio.Event()
+
+    @worker.task
+    async def work(run):
+        helper = world.spawn(forever())
+
+        async def tidy(stop):
+            helper.cancel()
+            await (run.checkpoint("x" * 600_000) if hook == "is refused" else helper)
+
+        run.on_stop(tidy)
+        ready.set()
+        await forever()
+
+    await world.serve(worker)
+    task = await world.owner.submit(work(), intent, version=1)
+    await ready.wait()
+    await world.owner.cancel(intent)
+    await world.task_when(intent, task, "failed" if hook == "is refused" else "cancelled")
+
+
+async def test_a_cancel_respects_a_steps_shields_and_is_not_reported_before_they_end(world, hold):
+    intent, worker = await world.intent(), rescind.Worker(stop_window=3600)
+
+    @worker.task
+    async def work(run):
+        async def think():
+            try:
+                await anyio.to_thread.run_sync(hold)
+            finally:
+                await run.spend(3, incurred=True)
+
+        await run.step("think", think)
+
+    await world.serve(worker)
+    task = await world.owner.submit(work(), intent, version=1)
+    await until(lambda: hold.arrivals)
+    await world.owner.cancel(intent)
+    await world.task_when(intent, task, "cancelling")
+    hold.release()
+    await world.task_when(intent, task, "cancelled")
+    assert (await world.owner.budget(intent))["execution"].spent == 3
+
+
+@pytest.mark.parametrize("in_a_step", [False, True])
+async def test_sys_exit_ends_its_task_and_not_the_worker(world, tmp_path, in_a_step):
+    crew = await world.crew()
+    intent, task = await submit(world, "exits", tmp_path, in_a_step=in_a_step)
+    assert (await world.task_when(intent, task, "failed")).error == "SystemExit: 2"
+    assert crew.alive
+
+
+async def test_sigterm_to_an_isolated_task_drains_it(world, tmp_path):
+    await world.crew()
+    intent, task = await submit(world, "deploy_apart", tmp_path)
+    [pid] = await until(lambda: notes(tmp_path, "effect began"))
+    os.kill(int(pid), signal.SIGTERM)
+    await until(lambda: notes(tmp_path, "told"))
+    note(tmp_path, "end effect")
+    assert (await world.owner.result(intent, task)).value == "done"
+    assert (notes(tmp_path, "effect ended"), endings(await world.owner.task(intent, task))) == (
+        [pid],
+        ["drained", "finished"],
+    )

@@ -268,29 +268,38 @@ async def test_a_deferrals_timer_does_not_lift_a_later_pause(world):
         await world.owner.defer(intent, soon(60))
 
 
+async def set_deadline(world, intent):
+    """Through a scope that nothing uses, so that the work under way goes on."""
+    made = await world.owner.supersede(intent, "Hurry", expected_version=1, scope="other", deadline=soon(2))
+    return made.deadline
+
+
 async def test_a_deadline_ends_the_intent_and_its_tasks(world, worker):
     wait = worker.task(name="wait")(lambda run: run.token.sleep(3600))
     await world.serve(worker)
-    intent = await world.intent(deadline=soon(3))
+    intent = await world.intent()
     running = await world.owner.submit(wait(), intent, version=1)
     queued = await world.owner.submit(wait(), intent, version=1, delay=3600)
+    await world.task_when(intent, running, "running")
+    await set_deadline(world, intent)
 
     # The history is watched, since reading the intent would itself take the deadline in.
     await until(lambda: world.events(intent, "run_ended"))
     cause = (await world.owner.receipt(intent)).cause
     assert (cause.kind, cause.source, cause.reason) == ("cancelled", "system", "its deadline passed")
     assert [(await world.owner.task(intent, task)).state for task in (running, queued)] == ["cancelled"] * 2
-    assert (await world.owner.reopen(intent, expected_version=2)).deadline is None
+    assert (await world.owner.reopen(intent, expected_version=3)).deadline is None
 
 
 async def test_the_gate_keeps_a_deadline_with_no_reconciler(worlds, own, bank):
     own.start_plane("--role", "gate")
     world = await worlds(own)
     client, charge = await world.connect(), charge_effect(bank.port)
-    intent = await world.intent(deadline=(deadline := soon(2)))
+    intent = await world.intent()
 
     async def pay_late():
         async with client.run(intent, version=1) as run:
+            deadline = await set_deadline(world, intent)
             await until(lambda: datetime.now(UTC) > deadline)
             await run.perform(charge(intent, 500), key="pay")
 
@@ -319,6 +328,8 @@ async def test_a_result_that_cannot_be_kept_does_not_run_the_task_again(world, w
         ({"budget": {"fun": 1}}, "exploration, execution"),
         ({"budget": 5}, "names its pots"),
         ({"effects": "charge"}, "takes a list"),
+        ({"effects": [print]}, "effects or their names"),
+        ({"delay": timedelta(seconds=1)}, "number of seconds"),
         ({"task_id": ""}, "task id is empty"),
         ({"prio": 1}, "no option 'prio'"),
     ],
@@ -346,3 +357,30 @@ async def test_only_an_owner_submits_and_only_a_worker_serves(world, worker):
     profile = await world.profile("owner")
     with pytest.raises(rescind.Forbidden, match="worker's token"):
         await worker.serve(profile.url, profile.token).__aenter__()
+
+
+async def test_a_hold_fails_no_task_and_a_held_worker_is_given_none(world, bank):
+    intent, charge = await world.intent(), charge_effect(bank.port)
+    held, free = rescind.Worker(labels=["old"]), rescind.Worker()
+    held.task(name="pay")(lambda run: pytest.fail("a held worker was given a task"))
+    pay = free.task(name="pay", attempts=1)(lambda run: run.perform(charge(intent, 500), key="pay", wait=0))
+    await world.owner.hold(label="old"), await world.owner.hold(effect="charge")
+    task = await world.owner.submit(pay(), intent, version=1)
+    await world.serve(held), await world.serve(free)
+
+    await world.task_when(intent, task, lambda found: endings(found)[:2] == ["waited", "waited"])
+    await world.owner.release(effect="charge")
+    await world.owner.result(intent, task)
+    assert bank.paid(intent) == [500]
+
+
+async def test_a_root_has_started_again_for_every_reader_before_any_reconciler_has_run(own, worlds):
+    own.start_plane("--role", "gate")
+    world = await worlds(own)
+    intent = await world.intent()
+    await world.owner.submit(TaskCall("t", {}), intent, version=1, task_id="root")
+    await world.owner.supersede(intent, "Other", expected_version=1)
+    again = await world.owner.submit(TaskCall("t", {}), intent, version=2, task_id="root")
+    [listed] = await world.owner.tasks(intent, version=2, live=True)
+    assert (again.version, listed.version, listed.state) == (2, 2, "queued")
+    assert not await world.owner.tasks(intent, version=1)

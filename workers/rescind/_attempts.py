@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from rescind._endings import leaves, wind_down
 from rescind._holder import Holder
 from rescind._invoke import call_to_the_end, describe, is_async
 from rescind._run import Run
-from rescind._task_functions import TaskFunction
+from rescind._task_functions import TaskFunction, told_to_wait
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.runs.model import Ending, LastWord
@@ -55,8 +56,10 @@ async def _attempt(
         return word
     if error is None:
         return _finished(value)
-    log.warning("task %r of intent %r failed", holder.task.id, holder.intent, exc_info=error)
     text = limits.clip(describe(leaves(error)[0]))
+    if all(map(told_to_wait, leaves(error))):
+        return LastWord(Ending.WAITED, text, again_in=max(function._backoff, 1) * random.uniform(1, 2))
+    log.warning("task %r of intent %r failed", holder.task.id, holder.intent, exc_info=error)
     return LastWord(Ending.FAILED, text, again_in=function._again_in(error, failures))
 
 

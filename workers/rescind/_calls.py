@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import datetime
 import decimal
+import logging
 import math
 import random
 import secrets
@@ -24,6 +25,8 @@ from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.wire import Answer, Answers, Call, Calls, Problem, Request
 
 T = TypeVar("T")
+
+log = logging.getLogger("rescind")
 
 _NOT_TEXT = (bytes, bytearray, memoryview, uuid.UUID, datetime.date, datetime.datetime, decimal.Decimal)
 _NOBODY = Answer("", problem=Problem(Unavailable.code, "no control plane is listening on NATS"))
@@ -96,6 +99,7 @@ class Caller:
                     raise answer.problem.error()
                 problem = answer.problem.message
                 if retry_after := answer.problem.retry_after:
+                    log.info("%s was turned away: %s", request.method, problem)
                     # That copy was turned away unread. The jitter keeps a crowd from coming back together.
                     copies, pause = copies - 1, retry_after * random.uniform(1, 2)
             else:

@@ -187,6 +187,7 @@ class Client(QueueCalls):
         source: Source | str | None = None,
     ) -> Intent:
         """A pause that lifts itself at `until`. Everything is checked again then."""
+        limits.moment("until", until)
         return await self._call(Defer(_change(id, scope, reason, None, source), until))
 
     async def resume(
@@ -360,6 +361,7 @@ def _wanted(
     ceiling: str | None,
     deadline: datetime | None,
 ) -> Wanted:
+    limits.moment("the deadline", deadline)
     return Wanted(
         objective,
         _values.plain("the parameters", parameters),

@@ -10,6 +10,8 @@ from rescind_fence.errors import Invalid, Unavailable
 
 # Written by `rescind dev` while it runs.
 STACK_FILE = "stack.json"
+# Set while an isolated task's process loads the script that its worker was started as.
+loading_script: str | None = None
 
 
 class Profile(msgspec.Struct, frozen=True):
@@ -26,6 +28,10 @@ def local_data() -> Path:
 
 
 def find(url: str | None, token: str | None) -> Profile:
+    if loading_script:
+        raise Invalid(
+            f"each isolated task loads {loading_script}: start it under `if __name__ == '__main__':`"
+        )
     url = (os.environ.get("RESCIND_URL") or None) if url is None else url
     token = os.environ.get("RESCIND_TOKEN") if token is None else token
     # A secret that came out empty must not fall back to the admin's.

@@ -82,7 +82,8 @@ class Dispatcher:
         """Says whether to ask again at once."""
         await self._listen(True)
         self._wake.clear()
-        caller, request = self._session.caller, Reserve(list(self._functions), min(self._room, _AT_A_TIME))
+        caller = self._session.caller
+        request = Reserve(list(self._functions), min(self._room, _AT_A_TIME), self._session.labels)
         # Slow to resend, since what a second copy is offered would be lost until the offer lapsed.
         found = await caller.call(request, resend_after=_RESEND_SECONDS)
         opening = asyncio.Semaphore(0)
@@ -114,6 +115,8 @@ class Dispatcher:
             if word.again_in:
                 asyncio.get_running_loop().call_later(word.again_in + 0.01, self._wake.set)
         finally:
+            if holder.task and not holder.closed:
+                holder.close(LastWord(Ending.STOPPED))
             del self._attempts[holder]
             self._resting.discard(holder)
             self._wake.set()

@@ -5,6 +5,7 @@ import logging
 
 import anyio
 
+from rescind._errors import Revoked
 from rescind._holder import Holder
 from rescind._invoke import describe
 from rescind_fence import limits
@@ -29,21 +30,23 @@ async def wind_down(holder: Holder, error: BaseException | None) -> LastWord | N
         return None
     if holder.stop_hooks:
         await holder.quiet()
-        error = await _run_hooks(holder) or error
-    return stopped(holder, error)
+        if failure := await _run_hooks(holder):
+            return stopped(holder, failure)
+    # A cancellation, or one of our own errors, is how a stop reaches a body.
+    own = (
+        leaf for leaf in leaves(error) if isinstance(leaf, Exception) and not isinstance(leaf, RescindError)
+    )
+    return stopped(holder, next(own, None))
 
 
-def stopped(holder: Holder, error: BaseException | None = None) -> LastWord:
+def stopped(holder: Holder, failure: BaseException | None = None) -> LastWord:
     """Never a success, even if the body returned: it may have done so because it was stopped."""
     kind = holder.token.kind
     if kind is StopKind.HANDED_OFF and holder.handoff:
         return holder.handoff
-    own = [
-        leaf for leaf in leaves(error) if isinstance(leaf, Exception) and not isinstance(leaf, RescindError)
-    ]
-    text = limits.clip(describe(own[0])) if own else ""
+    text = limits.clip(describe(failure)) if failure else ""
     # Work that is still wanted is not failed by the way in which it stopped.
-    failed = own and kind in (*ENDINGS, StopKind.SUPERSEDED)
+    failed = failure and kind in (*ENDINGS, StopKind.SUPERSEDED)
     return LastWord(Ending.FAILED if failed else _LOCAL.get(kind or StopKind.CANCELLED, Ending.STOPPED), text)
 
 
@@ -72,15 +75,20 @@ async def end_run(holder: Holder, error: BaseException | None) -> None:
         raise stop from (None if isinstance(error, type(stop)) else error)
 
 
-async def _run_hooks(holder: Holder) -> Exception | None:
-    failure: Exception | None = None
+async def _run_hooks(holder: Holder) -> BaseException | None:
+    failure: BaseException | None = None
     with anyio.move_on_after(holder.window.left, shield=True) as bound:
+        # Given a moment, so that the history has it before whatever the hooks record.
+        if acknowledged := holder.acknowledge():
+            await asyncio.wait([acknowledged], timeout=holder.window.left / 20)
         while holder.stop_hooks:
             try:
                 await holder.stop_hooks.pop()(holder.token._error())
-            except Exception as error:
+            except (Revoked, asyncio.CancelledError):
+                # The cancellation may be that of something which the hook itself cancelled and awaited.
+                if bound.cancel_called:
+                    break
+            except BaseException as error:
                 log.warning("an on_stop function of a run of %r failed", holder.intent, exc_info=True)
                 failure = failure or error
-    return (
-        TimeoutError("on_stop did not finish within the stop window") if bound.cancelled_caught else failure
-    )
+    return TimeoutError("on_stop did not finish within the stop window") if bound.cancel_called else failure

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rescind_fence.errors import RescindError
 from rescind_fence.intents.model import Revocation, StopKind
 from rescind_fence.refusals import Decision
-from rescind_fence.tasks.model import Task
+from rescind_fence.tasks.model import Task, TaskState
 
 # Stops that no change to the intent caused: the reason, and what follows.
 _LOCAL = {
@@ -108,7 +108,14 @@ class NoResult(RescindError):
         self.task = task
 
     def __str__(self) -> str:
-        why = self.task.error or self.task.waiting_for
-        return f"task {self.task.id!r} has no result; its state is {self.task.state}" + (
-            f" ({why})" if why else ""
+        task = self.task
+        if task.state is TaskState.SUCCEEDED:
+            return f"task {task.id!r} succeeded, but its result could not be kept: {task.error}"
+        why = (
+            f", waiting for {task.waiting_for}"
+            if task.waiting_for
+            else f" ({task.error})"
+            if task.error
+            else ""
         )
+        return f"task {task.id!r} has no result; its state is {task.state}{why}"

@@ -1,10 +1,25 @@
 """What a run knows without asking."""
 
+from contextvars import ContextVar
+from typing import NamedTuple
+
 from rescind._holder import Holder
 from rescind._token import Token
 from rescind_fence.intents.model import Intent, Revocation
 from rescind_fence.runs.model import CheckRun
 from rescind_fence.tasks.model import Task
+
+
+class Frame(NamedTuple):
+    """A step that is being run."""
+
+    holder: Holder
+    name: str
+    # How far it has read each mailbox.
+    read: dict[str, int]
+
+
+frames = ContextVar[tuple[Frame, ...]]("steps", default=())
 
 
 class RunFacts:
@@ -53,3 +68,12 @@ class RunFacts:
         holder.require()
         if refusal := await holder.session.caller.call(CheckRun(holder.authority, self._scope)):
             holder.refuse(refusal)
+
+    @property
+    def _frames(self) -> list[Frame]:
+        """The steps of this run that the caller is inside, outermost first."""
+        return [frame for frame in frames.get() if frame.holder is self._holder]
+
+    def _has_read(self, read: dict[str, int]) -> None:
+        for positions in (self._holder.read, *(frame.read for frame in self._frames)):
+            positions.update(read)

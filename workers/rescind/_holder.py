@@ -61,8 +61,10 @@ class Holder:
         self.beneath: dict[str, Revocation] = {}
         # Committed predecessors that this run has acknowledged, most recent last.
         self.acknowledged: dict[str, None] = {}
-        # How often it has spawned each call, and how far it has read each mailbox.
-        self.counts = Counter[tuple[str, str]]()
+        # How often it has spawned each call, how far it has read each mailbox, and its steps by scope.
+        self.spawned = Counter[str]()
+        self.read: dict[str, int] = {}
+        self.steps: set[tuple[str, str]] = set()
 
         self.effects = Tasks()
         self.window = Window(session.stop_window)
@@ -207,7 +209,7 @@ class Holder:
             self.underway.stop(gently=gently)
         if cause and not self._learned:
             self._learned = self._learn(cause, via)
-            asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self._acknowledge)
+            asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self.acknowledge)
         if fired:
             for callback in self.on_stop:
                 callback()
@@ -215,20 +217,23 @@ class Holder:
     def _learn(self, revocation: Revocation, via: Channel) -> Learned:
         return Learned(revocation.epoch, via, self.session.caller.clock.earliest())
 
-    def _acknowledge(self) -> None:
-        self._tell(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
+    def acknowledge(self) -> asyncio.Task[object] | None:
+        return (
+            self._tell(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
+            if self._learned
+            else None
+        )
 
     def _busy(self, seconds: float) -> None:
         if self._learned and not seconds:
-            asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self._acknowledge)
+            asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self.acknowledge)
 
     @property
     def _teller(self) -> Teller:
         return self.session.stops if self._learned else self.session.news
 
-    def _tell(self, news: RunNews) -> None:
-        if self._owned and not self._left:
-            self.session.owed.spawn(self._teller.tell(news))
+    def _tell(self, news: RunNews) -> asyncio.Task[object] | None:
+        return self.session.owed.spawn(self._teller.tell(news)) if self._owned and not self._left else None
 
     async def _leave(self, word: LastWord) -> None:
         if word.ending is not Ending.ABANDONED:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rescind._effects import Call
-from rescind._underway import to_the_end
+from rescind._underway import Ended, to_the_end, unwrap
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -28,7 +28,7 @@ async def invoke(
         last_look()
         return function(first, *bound.args, **bound.kwargs)
 
-    value = call() if is_async(function) else await _in_thread(call)
+    value = call() if is_async(function) else await in_thread(call)
     # A wrapper that returns a coroutine, by design or for want of an `await`, has done nothing yet.
     while inspect.isawaitable(value) and not isinstance(value, Call):
         value = await value
@@ -37,23 +37,27 @@ async def invoke(
 
 async def call_to_the_end(call: Callable[[], Any], function: Callable[..., Any]) -> Any:
     """If `function` is plain, outlast any cancellation: a thread that still runs has not stopped."""
-    value = call() if is_async(function) else await to_the_end(asyncio.ensure_future(_in_thread(call)))
+    value = call() if is_async(function) else unwrap(await to_the_end(asyncio.create_task(_thread(call))))
     while inspect.isawaitable(value):
         value = await value
     return value
 
 
-async def _in_thread(call: Callable[[], Any]) -> Any:
+async def in_thread(call: Callable[[], Any]) -> Any:
+    return unwrap(await _thread(call))
+
+
+async def _thread(call: Callable[[], Any]) -> Ended:
     """A thread of its own: in a shared pool, an admitted effect could queue behind ones that hang."""
     loop = asyncio.get_running_loop()
-    ended: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+    ended: asyncio.Future[Ended] = loop.create_future()
 
-    def deliver(outcome: tuple[Any, BaseException | None]) -> None:
+    def deliver(outcome: Ended) -> None:
         if not ended.done():
             ended.set_result(outcome)
 
     def work() -> None:
-        outcome: tuple[Any, BaseException | None]
+        outcome: Ended
         try:
             outcome = call(), None
         except BaseException as error:
@@ -64,10 +68,7 @@ async def _in_thread(call: Callable[[], Any]) -> Any:
     threading.Thread(
         target=contextvars.copy_context().run, args=(work,), name="rescind-call", daemon=True
     ).start()
-    value, error = await ended
-    if error is not None:
-        raise error
-    return value
+    return await ended
 
 
 def describe(error: BaseException) -> str:

@@ -3,19 +3,22 @@
 import asyncio
 import functools
 import importlib
+import importlib.machinery
 import os
-import runpy
+import signal
 import socket
 import sys
 import types
 
 import msgspec
 
-from rescind import _attempts
+from rescind import _attempts, _discovery
 from rescind._holder import Holder
 from rescind._isolation import LINE_BYTES, Brief, News, Report, Source, news_of, send, take
 from rescind._session import open_session
 from rescind._task_functions import TaskFunction
+from rescind_fence.intents.model import StopKind
+from rescind_fence.runs.model import Channel
 
 
 async def _run(channel: socket.socket, brief: Brief, function: TaskFunction[...]) -> None:
@@ -31,6 +34,10 @@ async def _run(channel: socket.socket, brief: Brief, function: TaskFunction[...]
         holder.window.on_busy = lambda seconds: send(writer, Report(busy_for=seconds))
         holder.on_rest = lambda resting: send(writer, Report(resting=resting))
         holder.on_stop.add(lambda: send(writer, Report(stopped=news_of(holder), handoff=holder.handoff)))
+
+        # A service manager may send SIGTERM to every process, not just to the worker.
+        drain = functools.partial(holder.stop, None, Channel.LOCAL, StopKind.DRAINED)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
 
         async def listen() -> None:
             while line := await reader.readline():
@@ -49,15 +56,21 @@ async def _run(channel: socket.socket, brief: Brief, function: TaskFunction[...]
 
 def _find(source: Source) -> TaskFunction[...]:
     sys.path[:] = source.path
-    module = (
-        types.SimpleNamespace(**runpy.run_path(source.script, run_name="__rescind_task__"))
-        if source.script
-        else importlib.import_module(source.module)
-    )
+    module = _run_script(source.script) if source.script else importlib.import_module(source.module)
     found = functools.reduce(getattr, source.name.split("."), module)
     if not isinstance(found, TaskFunction):
         raise SystemExit(f"{source.name} in {source.module} is not a task; declare it with @worker.task")
     return found
+
+
+def _run_script(path: str) -> types.ModuleType:
+    """Under another name, so that what its `__main__` guard protects is not done again."""
+    loader = importlib.machinery.SourceFileLoader("__rescind_task__", path)
+    module = sys.modules[loader.name] = types.ModuleType(loader.name)
+    module.__file__, _discovery.loading_script = path, path
+    loader.exec_module(module)
+    _discovery.loading_script = None
+    return module
 
 
 def main() -> None:

@@ -6,10 +6,9 @@ effects and steps. They talk in lines of JSON over a socket pair.
 
 import asyncio
 import contextlib
-import signal
 import socket
-import subprocess
 import sys
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -17,8 +16,9 @@ from msgspec import Struct
 from rescind._discovery import Profile
 from rescind._endings import stopped
 from rescind._holder import Holder
+from rescind._invoke import in_thread
 from rescind._task_functions import TaskFunction
-from rescind._tether import Tether
+from rescind._tether import Tethered
 from rescind_fence import wire
 from rescind_fence.intents.model import Revocation, StopKind
 from rescind_fence.runs.model import Channel, Ending, LastWord
@@ -84,31 +84,25 @@ async def attempt(
     holder: Holder, function: TaskFunction[...], started: Started, profile: Profile
 ) -> LastWord:
     ours, theirs = socket.socketpair()
-    tether = Tether([sys.executable, "-P", "-m", "rescind._isolated", str(theirs.fileno())])
     with ours, contextlib.ExitStack() as stack:
-        stack.callback(tether.cut)
         with theirs:
-            child = await asyncio.create_subprocess_exec(
-                *tether.command,
-                stdin=subprocess.DEVNULL,
-                pass_fds=[tether.watched, theirs.fileno()],
-                start_new_session=True,
+            child = Tethered(
+                [sys.executable, "-P", "-m", "rescind._isolated", str(theirs.fileno())], [theirs.fileno()]
             )
+        stack.callback(child.kill_group)
+        exited = asyncio.ensure_future(in_thread(child.process.wait))
         reader, writer = await asyncio.open_connection(sock=ours, limit=LINE_BYTES)
+        stack.callback(writer.close)
         session = holder.session
         send(writer, Brief(_source(function), profile, session.caller.timeout, session.stop_window, started))
-        try:
-            word = await _supervise(holder, child, reader, writer)
-        finally:
-            tether.signal(child.pid, signal.SIGKILL)
-            writer.close()
-            await child.wait()
+        word = await _supervise(holder, exited, reader, writer)
+    status = await exited
     if word:
         return word
     if holder.token.revoked:
         word = stopped(holder)
         return LastWord(Ending.KILLED) if word.ending is Ending.STOPPED and not holder.window.left else word
-    crash = ConnectionError(f"its process ended with status {child.returncode}")
+    crash = ConnectionError(f"its process ended with status {status}")
     return LastWord(
         Ending.FAILED, f"ProcessExited: {crash}", again_in=function._again_in(crash, started.failures)
     )
@@ -116,7 +110,7 @@ async def attempt(
 
 async def _supervise(
     holder: Holder,
-    child: asyncio.subprocess.Process,
+    exited: asyncio.Future[Any],
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
 ) -> LastWord | None:
@@ -132,16 +126,16 @@ async def _supervise(
         await holder.token.wait()
         await holder.window.passed()
 
-    listening, late, exited = map(asyncio.ensure_future, (_listen(holder, reader), overdue(), child.wait()))
+    listening, late = asyncio.create_task(_listen(holder, reader)), asyncio.create_task(overdue())
     try:
         await asyncio.wait([listening, late, exited], return_when=asyncio.FIRST_COMPLETED)
         # Its last line may still be unread, and a process that it forked may hold the socket open.
         await asyncio.wait([listening], timeout=1 if exited.done() else 0)
         await asyncio.wait([late, exited], timeout=_EXIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-        return listening.result() if listening.done() else None  # type: ignore[return-value]
+        return listening.result() if listening.done() else None
     finally:
-        for task in (listening, late, exited):
-            task.cancel()
+        listening.cancel()
+        late.cancel()
 
 
 async def _listen(holder: Holder, reader: asyncio.StreamReader) -> LastWord | None:

@@ -8,13 +8,14 @@ from collections import deque
 
 import msgspec
 
-from rescind._calls import Caller
+from rescind._calls import Caller, may_have_applied
 from rescind_fence import limits
 from rescind_fence.errors import RescindError
 from rescind_fence.intents.model import Revocation
 from rescind_fence.runs.model import RunName, RunNews, TellRuns
 
 _BATCH = 64
+_AFTER_A_FAULT = 1.0
 
 Told = asyncio.Future[Revocation | None]
 
@@ -27,10 +28,17 @@ class Teller:
 
     async def tell(self, news: RunNews) -> Revocation | None:
         """In order, and through any outage. For an ending, gives the revocation that had fenced the run."""
-        told: Told = asyncio.get_running_loop().create_future()
-        self._waiting.append((news, told))
-        self._wake.set()
-        return await told
+        while True:
+            told: Told = asyncio.get_running_loop().create_future()
+            self._waiting.append((news, told))
+            self._wake.set()
+            try:
+                return await told
+            except RescindError as error:
+                # After a fault in the control plane, giving up would leave the run's task held for good.
+                if not may_have_applied(error):
+                    raise
+            await asyncio.sleep(_AFTER_A_FAULT)
 
     async def run(self) -> None:
         while True:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from types import EllipsisType
 from typing import Unpack
 
 import msgspec
@@ -110,7 +111,7 @@ class QueueCalls(FleetCalls):
 
     async def result(self, id: str, task: Task | str, *, wait: float | None = None) -> Stamped:
         """Wait for a task to end, for ever by default. Raises `NoResult` unless it succeeded."""
-        return await _submissions.result(self._session, id, id_of(task), wait)
+        return await _submissions.result(self._session, id, id_of(task), wait, self._call)
 
     async def kept(
         self, id: str, *, task: Task | str = "", scope: str = "", cursor: str | None = None
@@ -129,9 +130,16 @@ class QueueCalls(FleetCalls):
     async def limits(self) -> AdmissionLimits:
         return await self._call(GetLimits())
 
-    async def set_limits(self, *, running: int | None, speculative: int | None) -> AdmissionLimits:
-        """How many of this tenant's tasks may run at once, in each class. None is no limit."""
-        return await self._call(SetLimits(AdmissionLimits(running, speculative)))
+    async def set_limits(
+        self, *, running: int | EllipsisType | None = ..., speculative: int | EllipsisType | None = ...
+    ) -> AdmissionLimits:
+        """How many of this tenant's tasks may run at once. None is no limit; one not named is kept."""
+        now = await self.limits()
+        wanted = AdmissionLimits(
+            now.running if isinstance(running, EllipsisType) else running,
+            now.speculative if isinstance(speculative, EllipsisType) else speculative,
+        )
+        return await self._call(SetLimits(wanted))
 
     async def _queue(self, request: Submit | Adopt) -> Task:
         answer = await self._call(request)

@@ -16,6 +16,7 @@ from rescind._holder import Holder
 from rescind._nudges import doze
 from rescind._submissions import TaskOptions, id_of, require_call, submission
 from rescind_fence import limits, subjects
+from rescind_fence.errors import Invalid
 from rescind_fence.kept.model import Receive, Send, Stamped
 from rescind_fence.runs.model import TaskCall
 from rescind_fence.tasks.model import Adopt, ListTasks, Submit, Task
@@ -52,9 +53,13 @@ class Relatives(RunFacts):
         """Wait for a task to end, taking up no slot meanwhile. Raises `NoResult` unless it succeeded."""
         holder = self._holder
         holder.require()
+        if id_of(task) == self._name:
+            raise Invalid("a task cannot wait for its own result")
         with _resting(holder) as on_doze:
             try:
-                return await _submissions.result(holder.session, holder.intent, id_of(task), wait, on_doze)
+                return await _submissions.result(
+                    holder.session, holder.intent, id_of(task), wait, holder.ask, on_doze
+                )
             except NoResult:
                 # The stop that ended the child may be on its way here too, and is the better explanation.
                 await RunFacts(holder, holder.authority.scope)._confirm()
@@ -66,7 +71,7 @@ class Relatives(RunFacts):
         holder.require()
         to = holder.intent if intent is None else intent
         request = Send(holder.authority, self._scope, to, id_of(mailbox), _values.plain("the message", value))
-        if refusal := await holder.session.caller.call(request):
+        if refusal := await holder.ask(request):
             holder.refuse(refusal)
 
     async def receive(
@@ -86,10 +91,10 @@ class Relatives(RunFacts):
         ) as nudged:
             with _resting(holder) as on_doze:
                 while True:
-                    read = holder.counts["read", box]
+                    read = holder.read.get(box, 0)
                     message = await holder.ask(Receive(holder.intent, box, read if after is None else after))
-                    if message and read == holder.counts["read", box]:
-                        holder.counts["read", box] = message.sequence
+                    if message and read == holder.read.get(box, 0):
+                        self._has_read({box: message.sequence})
                         return message
                     if not message:
                         if (left := give_up - time.monotonic()) <= 0:
@@ -102,10 +107,11 @@ class Relatives(RunFacts):
         return self._holder.authority.mandate.task or self.id
 
     def _child_id(self, call: TaskCall) -> str:
-        what = msgspec.json.encode((self._name, self.version, self._scope, call), order="sorted")
-        digest = hashlib.sha256(what).hexdigest()[:16]
-        self._holder.counts["spawned", digest] += 1
-        nth = self._holder.counts["spawned", digest]
+        # With the steps that it is in, since an attempt that skips those does not count their children.
+        place = self._name, self.version, self._scope, [frame.name for frame in self._frames]
+        digest = hashlib.sha256(msgspec.json.encode((place, call), order="sorted")).hexdigest()[:16]
+        self._holder.spawned[digest] += 1
+        nth = self._holder.spawned[digest]
         return f"{call.name[:100]}-{digest}" + (f"-{nth}" if nth > 1 else "")
 
     async def _queue(self, request: Submit | Adopt) -> Task:

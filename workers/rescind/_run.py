@@ -104,7 +104,7 @@ class Run(Steps, Relatives):
         holder.session.principal.require_grant(call.effect.name, call.effect.target)
         holder.session.answerer.add(call.effect)
         request = RegisterCleanup(holder.authority, self._scope, call.effect._spec, arguments)
-        if refusal := await holder.session.caller.call(request):
+        if refusal := await holder.ask(request):
             holder.refuse(refusal)
 
     async def spend(self, amount: float, pot: Pot | str | None = None, *, incurred: bool = False) -> None:
@@ -118,13 +118,9 @@ class Run(Steps, Relatives):
         chosen = (
             pot_for(holder.authority.mandate.speculative) if pot is None else _values.choice(Pot, "pot", pot)
         )
-        caller, request = (
-            holder.session.caller,
-            Spend(holder.authority, self._scope, chosen, amount, incurred),
-        )
         # A stop must not keep money that has gone off the books.
         with anyio.CancelScope(shield=incurred):
-            refusal = await caller.call(request)
+            refusal = await holder.ask(Spend(holder.authority, self._scope, chosen, amount, incurred))
         if refusal:
             holder.refuse(refusal)
 
@@ -148,6 +144,8 @@ class Run(Steps, Relatives):
 
     async def complete(self, evidence: str) -> Intent:
         """Report, from a current root run, that the intent has been achieved. Every other run is stopped."""
+        if not isinstance(evidence, str):
+            raise Invalid(f"the evidence must be text, not {type(evidence).__name__}")
         holder = self._holder
         await self.check()
         completed = await holder.session.caller.call(

@@ -4,25 +4,28 @@ import asyncio
 import inspect
 import os
 import subprocess
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, overload
 
+import anyio
+
 from rescind import _values
 from rescind._errors import Revoked
-from rescind._facts import RunFacts
+from rescind._facts import Frame, RunFacts, frames
 from rescind._invoke import call_to_the_end
 from rescind._subprocesses import supervise
 from rescind._tether import Command
+from rescind._token import Token, noticed
+from rescind._underway import to_the_end, unwrap
 from rescind_fence.errors import Invalid
-from rescind_fence.kept.model import ListKept, Recall, Save, Shelf, Stamped
+from rescind_fence.kept.model import Label, ListKept, Recall, Save, Shelf, Stamped
 from rescind_fence.wire import Page
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_in_step = ContextVar("in_step", default=False)
+# A step's result, and how far it read each mailbox.
+Outcome = tuple[Any, dict[str, int]]
 
 
 class Steps(RunFacts):
@@ -41,31 +44,34 @@ class Steps(RunFacts):
             if inspect.iscoroutine(function):
                 function.close()
             raise Invalid("step takes a function and then its arguments, as in run.step('fetch', fetch, url)")
-        holder, returns = self._holder, _values.annotations_of(function).get("return", Any)
+        holder, place = self._holder, (self._scope, name)
+        label = Label(name, True, holder.task.name if holder.task else "")
+        label.check()
         holder.require()
-        kept = await holder.ask(Recall(self._shelf, name, True, self.version))
-        if kept and kept.version == self.version and not kept.stale:
-            return _values.restore(kept.value, returns)
-        holder.require()
-        if holder.fenced_beneath(self._scope):
-            await self._confirm()
-
-        async def do_and_keep() -> Any:
-            _in_step.set(True)
-            value = await call_to_the_end(partial(function, *args, **kwargs), function)
-            return await self._save(name, _values.plain(f"the result of the step {name!r}", value), step=True)
-
+        if place in holder.steps:
+            raise Invalid(f"this run already has a step named {name!r}; in a loop, put a number in the name")
+        holder.steps.add(place)
+        try:
+            value, read = await self._recall(label) or await self._carry(
+                partial(self._do_and_keep, label, partial(function, *args, **kwargs), function),
+                may_finish=True,
+            )
+        except BaseException:
+            holder.steps.discard(place)
+            raise
+        self._has_read(read)
         # As JSON gives it back, so that the first attempt sees what a later one will.
-        return _values.restore(await self._carry(do_and_keep(), may_finish=True), returns)
+        return _values.restore(value, _values.annotations_of(function).get("return", Any))
 
     async def checkpoint(self, value: Any, name: str = "state") -> None:
         """Keep a value for later attempts. A run that is stopping may still do so."""
         self._holder.require_open()
-        await self._save(name, _values.plain("the checkpoint", value), step=False)
+        await self._save(Label(name), _values.plain("the checkpoint", value), {})
 
     async def restore(self, name: str = "state") -> Stamped | None:
         """The latest checkpoint of this name. If it is `stale`, an older version made it."""
-        return await self._holder.ask(Recall(self._shelf, name, False, self.version))
+        found = await self._holder.ask(Recall(self._shelf, Label(name), self.version))
+        return found.stamped if found else None
 
     async def kept(self, *, cursor: str | None = None) -> Page[Stamped]:
         """This task's steps and checkpoints under every version, a page at a time."""
@@ -90,9 +96,9 @@ class Steps(RunFacts):
         """Run a program, without a shell. A stop sends its group SIGTERM, and SIGKILL after the window."""
         if not (command := _values.sequence("command", command)):
             raise Invalid("the command is empty")
-        self._holder.require()
+        await self._require_scope()
         ended = await self._carry(
-            supervise(command, input, cwd, env, self._holder.window), may_finish=_in_step.get()
+            partial(supervise, command, input, cwd, env, self._holder.window), may_finish=bool(self._frames)
         )
         if check:
             ended.check_returncode()
@@ -102,23 +108,55 @@ class Steps(RunFacts):
     def _shelf(self) -> Shelf:
         return Shelf(self._holder.intent, self._holder.authority.mandate.task, self._scope)
 
-    async def _save(self, name: str, value: Any, *, step: bool) -> Any:
+    async def _recall(self, label: Label) -> Outcome | None:
+        """None if the step has to be run, and may be."""
         holder = self._holder
-        saved = await holder.ask(Save(holder.authority, self._scope, name, value, step))
+        kept = await holder.ask(Recall(self._shelf, label, self.version))
+        if kept and kept.stamped.version == self.version and not kept.stamped.stale:
+            return kept.stamped.value, kept.read
+        await self._require_scope()
+        return None
+
+    async def _require_scope(self) -> None:
+        self._holder.require()
+        if self._holder.fenced_beneath(self._scope):
+            await self._confirm()
+
+    async def _do_and_keep(
+        self, label: Label, call: Callable[[], Any], function: Callable[..., Any]
+    ) -> Outcome:
+        frames.set((*frames.get(), frame := Frame(self._holder, label.name, {})))
+        noticed.set(stops := set[Token]())
+        value = await call_to_the_end(call, function)
+        # One that was interrupted, or knew of the stop, may have returned with its work half done.
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if self.token in stops:
+            raise self.token._error()
+        return await self._save(
+            label, _values.plain(f"the result of the step {label.name!r}", value), frame.read
+        )
+
+    async def _save(self, label: Label, value: Any, read: dict[str, int]) -> Outcome:
+        holder = self._holder
+        saved = await holder.ask(Save(holder.authority, self._scope, label, value, read))
         if saved.refusal:
             holder.refuse(saved.refusal)
-        return saved.earlier.value if saved.earlier else value
+        return (saved.earlier.stamped.value, saved.earlier.read) if saved.earlier else (value, read)
 
-    async def _carry(self, work: Coroutine[Any, Any, R], *, may_finish: bool) -> R:
+    async def _carry(self, work: Callable[[], Awaitable[R]], *, may_finish: bool) -> R:
+        """Never leaves before the work has ended, so that what the caller holds open is there for it."""
         holder = self._holder
-        task = holder.underway.start(work, may_finish=may_finish)
+        piece = holder.underway.start(work, may_finish=may_finish)
         try:
-            await asyncio.wait([task])
+            await asyncio.wait([piece.task])
         except asyncio.CancelledError:
             # After a stop, what becomes of it depends on the kind of stop.
             if not holder.token.revoked:
-                task.cancel()
+                piece.scope.cancel()
+            await to_the_end(piece.task)
             raise
-        if task.cancelled():
+        value: R = unwrap(piece.task.result())
+        if piece.scope.cancel_called:
             holder.require()
-        return task.result()
+            raise Invalid("the run's body ended while this was under way")
+        return value

@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypedDict
 
 from rescind import _values
+from rescind._effects import Effect
 from rescind._errors import NoResult
 from rescind._nudges import doze
 from rescind._session import Session
@@ -26,7 +27,7 @@ class TaskOptions(TypedDict, total=False):
     delay: float
     speculative: bool
     goal: str
-    effects: Sequence[Any]
+    effects: Sequence[Effect[..., Any] | str]
     ceiling: Level | str
     budget: Amounts
     artifact: str
@@ -47,15 +48,14 @@ def submission(
         raise Invalid(
             f"there is no option {unknown[0]!r}; there are {', '.join(TaskOptions.__annotations__)}"
         )
+    limits.seconds("delay", options.get("delay", 0), 0, limits.DELAY_SECONDS)
     effects, ceiling = options.get("effects"), options.get("ceiling")
     terms = Terms(
         priority=options.get("priority", 0),
         speculative=options.get("speculative", False),
         restart=restart,
         goal=options.get("goal", ""),
-        effects=None
-        if effects is None
-        else tuple(getattr(e, "name", e) for e in _values.sequence("effects", effects)),
+        effects=None if effects is None else tuple(map(_effect_name, _values.sequence("effects", effects))),
         ceiling=None if ceiling is None else _values.choice(Level, "ceiling", ceiling),
         artifact=options.get("artifact"),
         evidence=_values.sequence("evidence", options.get("evidence", ())),
@@ -65,9 +65,17 @@ def submission(
     )
 
 
+def _effect_name(effect: Effect[..., Any] | str) -> str:
+    if not isinstance(effect, Effect | str):
+        raise Invalid(f"effects takes effects or their names, not {type(effect).__name__}")
+    return effect if isinstance(effect, str) else effect.name
+
+
 def require_call(call: TaskCall) -> TaskCall:
     if not isinstance(call, TaskCall):
         raise Invalid(f"expected a call of a task, as in checkout('881'), not {type(call).__name__}")
+    if not isinstance(call.arguments, Mapping):
+        raise Invalid('a task takes its arguments by name, in an object such as {"order": "881"}')
     return TaskCall(call.name, _values.plain("the arguments", call.arguments))
 
 
@@ -89,6 +97,7 @@ async def result(
     intent: str,
     id: str,
     wait: float | None,
+    ask: Callable[[GetTask], Awaitable[Task]],
     on_doze: Callable[[Callable[[], None]], None] = lambda _: None,
 ) -> Stamped:
     """`on_doze` is called before each wait, with a way to cut it short."""
@@ -96,7 +105,7 @@ async def result(
     give_up, request = math.inf if wait is None else time.monotonic() + wait, GetTask(intent, id)
     request.check()
     async with session.nudges.about(subjects.task_news(session.principal.tenant, intent, id)) as nudged:
-        task = await session.caller.call(request)
+        task = await ask(request)
         while (
             task.state not in (*ENDED, TaskState.CANCELLATION_BLOCKED)
             and (left := give_up - time.monotonic()) > 0

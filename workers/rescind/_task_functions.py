@@ -51,10 +51,13 @@ class TaskFunction(Declared, Generic[P]):
 
     def _again_in(self, error: BaseException, failures: int) -> float | None:
         """Seconds until the next attempt; None if there should not be one."""
-        if failures + 1 >= self._attempts or not all(map(self._is_transient, leaves(error))):
+        if failures + 1 >= self._attempts or not all(
+            isinstance(leaf, self._retry_on) or told_to_wait(leaf) for leaf in leaves(error)
+        ):
             return None
         longest = max(self._backoff, _LONGEST_BACKOFF)
         return min(self._backoff * 2.0 ** min(failures, 60) * random.uniform(1, 1.25), longest)
 
-    def _is_transient(self, error: BaseException) -> bool:
-        return isinstance(error, self._retry_on) or (isinstance(error, Refused) and error.decision.retryable)
+
+def told_to_wait(error: BaseException) -> bool:
+    return isinstance(error, Refused) and error.decision.retryable

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import signal
+import subprocess
 from collections.abc import Sequence
+from typing import Any
 
 # The shell leaves a watcher in the new process group and then becomes the program. The watcher reads
 # a pipe that only we can write to; the kernel closes it when we die, and the watcher kills the group.
@@ -14,20 +16,33 @@ _SCRIPT = (
 Command = Sequence[str | os.PathLike[str]]
 
 
-class Tether:
-    """Start `command` in a new session, passing it the descriptor `watched`."""
+class Tethered:
+    """Started with `Popen`, since uvloop's own subprocesses leak descriptors into the watcher."""
 
-    def __init__(self, command: Command) -> None:
-        self._open = list(os.pipe())
-        self.watched = self._open[0]
-        self.command = ["/bin/sh", "-c", _SCRIPT, str(self.watched), *(os.fsdecode(part) for part in command)]
+    def __init__(self, command: Command, pass_fds: Sequence[int] = (), **popen: Any) -> None:
+        popen.setdefault("stdin", subprocess.DEVNULL)
+        watched, self._tether = os.pipe()
+        try:
+            self.process: subprocess.Popen[Any] = subprocess.Popen(
+                ["/bin/sh", "-c", _SCRIPT, str(watched), *command],
+                pass_fds=[watched, *pass_fds],
+                start_new_session=True,
+                **popen,
+            )
+        except BaseException:
+            os.close(self._tether)
+            raise
+        finally:
+            os.close(watched)
 
-    def signal(self, leader: int, number: signal.Signals) -> None:
+    def signal_group(self, number: signal.Signals) -> None:
         """Until the tether is cut the watcher keeps the group's id in use, so no other group can have it."""
-        if self._open:
+        if self._tether >= 0:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(leader, number)
+                os.killpg(self.process.pid, number)
 
-    def cut(self) -> None:
-        while self._open:
-            os.close(self._open.pop())
+    def kill_group(self) -> None:
+        self.signal_group(signal.SIGKILL)
+        if self._tether >= 0:
+            os.close(self._tether)
+            self._tether = -1

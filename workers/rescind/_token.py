@@ -4,10 +4,14 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from rescind._errors import Revoked
 from rescind_fence.intents.model import Revocation, StopKind
 from rescind_fence.runs.model import Channel
+
+# Within a step: the tokens that it has found to have fired.
+noticed = ContextVar[set["Token"] | None]("noticed", default=None)
 
 
 class Lease:
@@ -57,7 +61,10 @@ class Token:
     @property
     def revoked(self) -> bool:
         # The lease is read here too, since a blocked or frozen event loop fires no timers.
-        return self._via is not None or (self._lease is not None and self._lease.expired)
+        fired = self._via is not None or (self._lease is not None and self._lease.expired)
+        if fired:
+            self._notice()
+        return fired
 
     @property
     def kind(self) -> StopKind | None:
@@ -83,11 +90,16 @@ class Token:
     async def wait(self) -> None:
         """Return when the token fires. For tasks outside the run's body, which is simply cancelled."""
         await self._awaited.wait()
+        self._notice()
 
     def sleep(self, seconds: float) -> None:
         """Block this thread, raising `Revoked` as soon as the token fires."""
         self._fired.wait(seconds)
         self.raise_if_revoked()
+
+    def _notice(self) -> None:
+        if (stops := noticed.get()) is not None:
+            stops.add(self)
 
     def _fire(self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST) -> bool:
         if self._via is not None:

@@ -17,6 +17,7 @@ from rescind._endings import end_run
 from rescind._errors import Revoked
 from rescind._facts import RunFacts
 from rescind._holder import Holder
+from rescind._underway import Ended, unwrap
 from rescind_fence.history.model import Event
 from rescind_fence.tokens.model import Principal
 
@@ -27,9 +28,15 @@ R = TypeVar("R")
 
 
 def _wait(portal: BlockingPortal, work: Callable[[], Awaitable[R]]) -> R:
-    future = portal.start_task_soon(work)
+    async def contained() -> Ended:
+        try:
+            return await work(), None
+        except (SystemExit, KeyboardInterrupt) as error:
+            return None, error
+
+    future = portal.start_task_soon(contained)
     try:
-        return future.result()
+        return unwrap(future.result())  # type: ignore[no-any-return]
     finally:
         # On Ctrl-C, do to the call what cancelling the async one would.
         future.cancel()

@@ -39,6 +39,8 @@ def submit(
     task_id: Annotated[str | None, typer.Option(help="Makes the command safe to repeat.")] = None,
     priority: Annotated[int, typer.Option(help="From -10 to 10; the highest starts first.")] = 0,
     delay: Annotated[float, typer.Option(help="Seconds before it may start.")] = 0,
+    speculative: Annotated[bool, typer.Option("--speculative", help="Start it after other work.")] = False,
+    budget: Budget = None,
     restart: Annotated[bool, typer.Option(help="Start it again if its version is superseded.")] = True,
     as_json: Json = False,
 ) -> None:
@@ -54,6 +56,8 @@ def submit(
             restart=restart,
             priority=priority,
             delay=delay,
+            speculative=speculative,
+            budget=parse_budget(budget),
         )
     show(made, task_views.task, as_json=as_json)
 
@@ -101,17 +105,12 @@ def budget(id: Id, set: Budget = None, reason: Reason = "", as_json: Json = Fals
 def limits(running: Slots = None, speculative: Slots = None, as_json: Json = False) -> None:
     """Show the tenant's admission limits, or change those that are given."""
     with connect() as client:
-        now = client.limits()
-        if (running, speculative) != (None, None):
-            now = client.set_limits(
-                running=_slots(running, now.running), speculative=_slots(speculative, now.speculative)
-            )
-    show(now, task_views.limits, as_json=as_json)
+        given = {"running": running, "speculative": speculative}
+        changes = {name: _slots(value) for name, value in given.items() if value is not None}
+        show(client.set_limits(**changes) if changes else client.limits(), task_views.limits, as_json=as_json)
 
 
-def _slots(given: str | None, otherwise: int | None) -> int | None:
-    if given is None or given == "none":
-        return otherwise if given is None else None
-    if not (given.isascii() and given.isdecimal() and len(given) < 16):
+def _slots(given: str) -> int | None:
+    if given != "none" and not (given.isascii() and given.isdecimal() and len(given) < 16):
         raise Invalid(f"a limit is a whole number, or none, not {given!r}")
-    return int(given)
+    return None if given == "none" else int(given)

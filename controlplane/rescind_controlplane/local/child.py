@@ -4,24 +4,12 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
-from rescind._tether import Tether
+from rescind._tether import Tethered
 
 
-class Child:
-    def __init__(self, command: Sequence[str | os.PathLike[str]], **popen: Any) -> None:
-        popen.setdefault("stdin", subprocess.DEVNULL)
-        tether = self._tether = Tether(command)
-        try:
-            self.process: subprocess.Popen[Any] = subprocess.Popen(
-                tether.command, pass_fds=[tether.watched], start_new_session=True, **popen
-            )
-        except BaseException:
-            tether.cut()
-            raise
-
+class Child(Tethered):
     def __enter__(self) -> Self:
         return self
 
@@ -49,9 +37,8 @@ class Child:
         self.kill()
 
     def kill(self) -> None:
-        self.process.kill()
+        self.kill_group()
         self.process.wait()
-        self._tether.cut()
         for stream in (self.process.stdin, self.process.stdout, self.process.stderr):
             if stream:
                 with contextlib.suppress(OSError):
