@@ -8,7 +8,7 @@ import pytest
 import rescind
 from rescind import TaskCall
 from rescind_fence.store.turns import Turns, Urgency, queue_as
-from tests.harness import forever, until
+from tests.harness import forever, news, until
 
 
 @pytest.mark.parametrize("shape", ["intent", "group"])
@@ -141,3 +141,20 @@ async def test_one_tenants_many_stops_do_not_come_before_anothers_only_one(own, 
     await asyncio.to_thread(own.start_plane, "--role", "reconciler")
     its_turn = await swept_at(small, only)
     assert sum([await swept_at(large, intent) < its_turn for intent in many]) < 100
+
+
+async def test_a_fenced_run_is_refused_without_reading_what_the_stop_left_open(own, worlds):
+    own.start_plane("--role", "gate")
+    world = await worlds(own)
+    proxy, start = await world.proxy(), rescind.effect(name="start")(lambda op: rescind.Pending())
+    client, reads = await world.connect(via=proxy), []
+    for left_open in (1, 100):
+        run, _ = await world.idle_run(client, intent := await world.intent())
+        await asyncio.gather(*(run.perform(start(), key=str(n)) for n in range(left_open)))
+        with proxy.trap(news):
+            await world.owner.cancel(intent)
+            own.db.config_resetstat()
+            with pytest.raises(rescind.Revoked):
+                await run.perform(start(), key="late")
+            reads.append(own.db.info("commandstats")["cmdstat_hget"]["calls"])
+    assert reads[1] < reads[0] + 70

@@ -24,6 +24,8 @@ class Teller:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._waiting: deque[tuple[RunNews, Told]] = deque()
+        # Runs whose ending is waiting. It says all that an acknowledgement ahead of it would.
+        self._ending: set[RunName] = set()
         self._wake = asyncio.Event()
 
     async def tell(self, news: RunNews) -> Revocation | None:
@@ -31,6 +33,8 @@ class Teller:
         while True:
             told: Told = asyncio.get_running_loop().create_future()
             self._waiting.append((news, told))
+            if news.last_word:
+                self._ending.add(news.name)
             self._wake.set()
             try:
                 return await told
@@ -45,16 +49,23 @@ class Teller:
             await self._wake.wait()
             self._wake.clear()
             while self._waiting:
-                await self._send(self._next_batch())
+                if batch := self._next_batch():
+                    await self._send(batch)
 
     def _next_batch(self) -> list[tuple[RunNews, Told]]:
         batch: dict[RunName, tuple[RunNews, Told]] = {}
         room = limits.CHECKPOINT_BYTES
         while self._waiting and len(batch) < _BATCH and room > 0:
-            news = self._waiting[0][0]
+            news, told = self._waiting[0]
             if news.name in batch:
                 break
-            batch[news.name] = self._waiting.popleft()
+            self._waiting.popleft()
+            if news.last_word:
+                self._ending.discard(news.name)
+            elif news.window_seconds is not None and news.name in self._ending and not told.done():
+                told.set_result(None)
+                continue
+            batch[news.name] = news, told
             room -= len(msgspec.json.encode(news))
         return list(batch.values())
 

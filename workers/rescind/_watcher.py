@@ -129,12 +129,18 @@ class Watcher:
 
     async def _event(self, intent: str, message: Msg) -> None:
         if revocation := Revocation.of(wire.decode("event", message.data, Notice).event):
-            self._tell(intent, revocation, Channel.EVENT)
+            self._tell_soon([intent], revocation)
 
     async def _group_event(self, message: Msg) -> None:
-        stop = wire.decode("event", message.data, GroupNotice).stop
-        for intent in self._runs:
-            self._tell(intent, stop, Channel.EVENT)
+        self._tell_soon(list(self._runs), wire.decode("event", message.data, GroupNotice).stop)
+
+    def _tell_soon(self, intents: list[str], revocation: Revocation) -> None:
+        def tell() -> None:
+            for intent in intents:
+                self._tell(intent, revocation, Channel.EVENT)
+
+        # Outside any task: anyio formats the task that cancels a scope, which costs more than the cancel.
+        asyncio.get_running_loop().call_soon(tell)
 
     def _tell(self, intent: str, revocation: Revocation, via: Channel) -> None:
         for run in self._runs.get(intent, ()):

@@ -16,10 +16,10 @@ class CleanupGate(Gate):
     # As it was when the scene was read.
     errand: Stored[Errand] | None = None
 
-    def _unauthorised(self, scene: Scene) -> Decision | None:
+    def unauthorised(self, scene: Scene) -> Decision | None:
         request, due = self.request, self.errand.record if self.errand else None
         if scene.standing.epoch is None:
-            return super()._unauthorised(scene)
+            return super().unauthorised(scene)
         asked = replace(request.authority, labels=()), request.scope, request.effect, self.fingerprint
         if (
             due

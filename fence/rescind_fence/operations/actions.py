@@ -154,7 +154,6 @@ async def _scene(store: Store, before: Gate) -> Scene:
         runs.standing(keys, actor, request.authority, request.scope),
         records.operation(keys, request.key),
         values.read(keys, records.result_field(request.key, before.fingerprint)),
-        records.indexed(keys, index.overlapping(records.PREDECESSOR, request.scope), gate.VIEW),
         each([records.operation(keys, key) for key in request.replaces]),
         one(Members(keys.index, [gate.ALL_UNSWEPT], gate.VIEW), list),
         groups.copies(keys.partition, keys.tenant, before.holdable),
@@ -164,10 +163,16 @@ async def _scene(store: Store, before: Gate) -> Scene:
         scene, before.errand = await store.read(
             keys.partition, together(query, cleanups.errand(keys, request.key))
         )
-        return replace(scene, predecessors=())
+        return scene
     scene = await current.read(store, keys, query)
-    if spans := gate.unflagged_spans(request.scope, scene.unswept):
-        return replace(
-            scene, unflagged=await store.read(keys.partition, records.indexed(keys, spans, gate.VIEW))
-        )
-    return scene
+    if before.unauthorised(scene):
+        # After a mass stop there may be thousands of these, and no predecessor would change the answer.
+        return scene
+    spans = (
+        index.overlapping(records.PREDECESSOR, request.scope),
+        gate.unflagged_spans(request.scope, scene.unswept),
+    )
+    flagged, unflagged = await store.read(
+        keys.partition, each([records.indexed(keys, s, gate.VIEW) for s in spans])
+    )
+    return replace(scene, predecessors=flagged, unflagged=unflagged)

@@ -49,8 +49,6 @@ class Scene(Struct, frozen=True):
     standing: Standing
     operation: Stored[Record] | None = None
     result: tuple[Any] | None = None
-    # Flagged predecessors in overlapping scopes, each with its index member.
-    predecessors: Indexed = ()
     # The records of the keys in `replaces`, in order.
     replaced: Sequence[Stored[Record] | None] = ()
     # Revocations that the reconciler has yet to sweep.
@@ -59,6 +57,8 @@ class Scene(Struct, frozen=True):
     holds: Sequence[GroupFence | None] = ()
     # The pots that the run draws on.
     purses: Sequence[Purse] = ()
+    # Flagged predecessors in overlapping scopes, each with its index member.
+    predecessors: Indexed = ()
     # What the sweeps would flag in overlapping scopes.
     unflagged: Indexed = ()
 
@@ -104,7 +104,7 @@ class Gate:
 
     def refusal(self, scene: Scene) -> Decision | None:
         record = scene.operation.record if scene.operation else None
-        if refusal := self._unauthorised(scene) or beyond_authority(
+        if refusal := self.unauthorised(scene) or beyond_authority(
             self.request.authority, self.request.effect
         ):
             return refusal
@@ -142,7 +142,7 @@ class Gate:
         )
         return Plan(self._admission(attempt), txn)
 
-    def _unauthorised(self, scene: Scene) -> Decision | None:
+    def unauthorised(self, scene: Scene) -> Decision | None:
         return run_rules.judge(self.actor, self.request.authority, scene.standing)
 
     def _obstacle(self, scene: Scene) -> Decision | None:
@@ -253,7 +253,7 @@ class Gate:
 
     def _resent(self, scene: Scene, own: Attempt, now: int) -> Plan[Admission]:
         """The first answer went astray, so the effect has not started, and the fences get another say."""
-        refusal = self._unauthorised(scene) or _held(scene)
+        refusal = self.unauthorised(scene) or _held(scene)
         if not refusal and (own.state is not State.IN_FLIGHT or own.reported or now >= own.deadline):
             refusal = refuse(ReasonCode.ADMISSION_LAPSED, "the admission lapsed before its answer arrived")
         if not refusal:

@@ -13,7 +13,17 @@ from rescind_fence.intents.model import Revocation
 from rescind_fence.refusals import Decision
 from rescind_fence.runs import endings, records, rules
 from rescind_fence.runs.endings import Situation
-from rescind_fence.runs.model import CheckRun, Heartbeat, Opened, OpenRun, Pulse, RunNews, TellRuns, Watch
+from rescind_fence.runs.model import (
+    CheckRun,
+    Heartbeat,
+    Opened,
+    OpenRun,
+    Pulse,
+    RunName,
+    RunNews,
+    TellRuns,
+    Watch,
+)
 from rescind_fence.runs.rules import Opening
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.origin import Origin
@@ -27,7 +37,7 @@ _MISSED_PER_PARTITION = 200
 _SLOW_COPY = 10_000
 # More news than this at once is a mass stop, which must not crowd out anyone's ordinary work.
 _FEW = 4
-_A_TXN = 16
+_AT_A_TIME = 8
 
 
 async def open_run(store: Store, origin: Origin, request: OpenRun) -> Opened:
@@ -57,21 +67,20 @@ async def check(store: Store, origin: Origin, request: CheckRun) -> Decision | N
 async def tell(store: Store, origin: Origin, request: TellRuns) -> list[Revocation | None]:
     if len(request.news) > _FEW:
         queue_as(Urgency.BACKGROUND, origin.principal.tenant)
-    by_intent: dict[str, list[RunNews]] = defaultdict(list)
-    for item in request.news:
-        by_intent[item.name.intent].append(item)
-    batches = [news[at : at + _A_TXN] for news in by_intent.values() for at in range(0, len(news), _A_TXN)]
 
     async def record(news: list[RunNews]) -> list[Revocation | None]:
         keys = store.intent(origin.principal.tenant, news[0].name.intent)
         load = partial(situations, store, keys, [item.name.run for item in news])
         return await store.transact(keys.partition, load, partial(endings.tell, keys, origin, news), origin)
 
-    causes = {
-        item.name: cause
-        for news, answers in zip(batches, await asyncio.gather(*map(record, batches)), strict=True)
-        for item, cause in zip(news, answers, strict=True)
-    }
+    causes: dict[RunName, Revocation | None] = {}
+    for start in range(0, len(request.news), _AT_A_TIME):
+        by_intent: dict[str, list[RunNews]] = defaultdict(list)
+        for item in request.news[start : start + _AT_A_TIME]:
+            by_intent[item.name.intent].append(item)
+        answers = await asyncio.gather(*map(record, by_intent.values()))
+        for news, found in zip(by_intent.values(), answers, strict=True):
+            causes.update(zip((item.name for item in news), found, strict=True))
     return [causes[item.name] for item in request.news]
 
 
