@@ -121,7 +121,7 @@ def test_a_backlog_keeps_neither_a_stop_nor_another_tenant_out_of_the_next_round
     late = [(Urgency.STOP, "large", 1), (Urgency.WORK, "small", 1), (Urgency.BACKGROUND, "small", 1)]
     for arrival in crowd + late:
         contextvars.copy_context().run(add, *arrival)
-    taken = turns.next_round()
+    taken = turns.next_round(now=1)
     assert taken[0] == (Urgency.STOP, "large")
     assert set(taken) == {arrival[:2] for arrival in crowd + late}
     assert len(taken) < 100
@@ -158,3 +158,20 @@ async def test_a_fenced_run_is_refused_without_reading_what_the_stop_left_open(o
                 await run.perform(start(), key="late")
             reads.append(own.db.info("commandstats")["cmdstat_hget"]["calls"])
     assert reads[1] < reads[0] + 70
+
+
+def test_bulk_gives_way_to_another_tenant_and_never_starves():
+    turns = Turns()
+
+    def add(urgency, tenant):
+        queue_as(urgency, tenant)
+        turns.add(tenant, steps=1000)
+
+    def rounds_with_bulk(start, beside):
+        for milliseconds in range(100):
+            for arrival in [(Urgency.BACKGROUND, "large"), *beside]:
+                contextvars.copy_context().run(add, *arrival)
+            yield "large" in turns.next_round(start + milliseconds / 1000)
+
+    assert sum(rounds_with_bulk(1, [])) == 100
+    assert 3 <= sum(rounds_with_bulk(2, [(Urgency.WORK, "small")])) <= 4

@@ -117,6 +117,7 @@ class Queue:
         self._wake = asyncio.Event()
 
     async def run(self) -> None:
+        queue_as(Urgency.BACKGROUND, "")
         self._store.listeners.append(self._notice)
         try:
             async with asyncio.TaskGroup() as jobs:

@@ -1,6 +1,7 @@
 """The connection to Redis. Orders that wait together go out in one round trip, and so share one fsync."""
 
 import asyncio
+import contextlib
 import hashlib
 import time
 from collections import defaultdict
@@ -23,6 +24,7 @@ Verdict = Literal["applied", "refused", "expired", "failed"]
 Result = tuple[Verdict, list[Any]]
 
 _ROUND_TRIP_SECONDS = 3.0
+_GIVE_WAY_SECONDS = 0.002
 
 _BODY = resources.files(__package__).joinpath("txn.lua").read_text()
 # With Redis at its memory limit, only essential work (stops, reports, reads) may still run.
@@ -78,9 +80,18 @@ class Link:
                 await self._wake.wait()
                 self._wake.clear()
                 while self._waiting:
-                    await self._flush(self._waiting.next_round())
+                    if batch := self._waiting.next_round(time.monotonic()):
+                        await self._flush(batch)
+                    else:
+                        await self._give_way()
         finally:
             await self._connection.disconnect(nowait=True)
+
+    async def _give_way(self) -> None:
+        self._wake.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_GIVE_WAY_SECONDS):
+                await self._wake.wait()
 
     def _enqueue(self, waiting: _Waiting) -> None:
         _, reads, guards, writes = waiting.order

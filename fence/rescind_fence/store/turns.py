@@ -20,6 +20,12 @@ class Urgency(IntEnum):
 # Steps that one tenant may put into a round trip. All tenants together may put twice as many.
 _ALLOWANCE = {Urgency.STOP: 2048, Urgency.REPORT: 512, Urgency.WORK: 512, Urgency.BACKGROUND: 192}
 
+# A request is several round trips with short gaps between. While another tenant is in the middle of one,
+# bulk rests for this long for each step that it took. Both are in seconds.
+_GAP = 0.004
+_REST = 0.0001
+_LONGEST_REST = 0.03
+
 _current: ContextVar[tuple[Urgency, str]] = ContextVar("turn", default=(Urgency.WORK, ""))
 
 
@@ -33,6 +39,9 @@ class Turns(Generic[T]):
 
     def __init__(self) -> None:
         self._waiting: dict[Urgency, dict[str, deque[tuple[T, int]]]] = {urgency: {} for urgency in Urgency}
+        # When each tenant last had an order that somebody was waiting for; and when bulk has rested.
+        self._active: dict[str, float] = {}
+        self._rested = 0.0
 
     def __bool__(self) -> bool:
         return any(self._waiting.values())
@@ -41,24 +50,35 @@ class Turns(Generic[T]):
         urgency, tenant = _current.get()
         self._waiting[urgency].setdefault(tenant, deque()).append((item, steps))
 
-    def next_round(self) -> list[T]:
-        taken = []
-        for urgency, tenants in self._waiting.items():
-            shared = 2 * _ALLOWANCE[urgency]
-            for tenant in list(tenants):
-                if shared <= 0:
-                    break
-                queue, own = tenants.pop(tenant), _ALLOWANCE[urgency]
-                while queue and own > 0:
-                    item, steps = queue.popleft()
-                    taken.append(item)
-                    own, shared = own - steps, shared - steps
-                if queue:
-                    tenants[tenant] = queue
-        return taken
+    def next_round(self, now: float) -> list[T]:
+        """May be empty while bulk is giving way."""
+        self._active = {tenant: at for tenant, at in self._active.items() if now - at < _GAP}
+        taken, bulk = [], self._waiting[Urgency.BACKGROUND]
+        for urgency in (Urgency.STOP, Urgency.REPORT, Urgency.WORK):
+            self._active.update((tenant, now) for tenant in self._waiting[urgency] if tenant)
+            taken += _share(self._waiting[urgency], _ALLOWANCE[urgency])
+        if bulk and (now >= self._rested or self._active.keys() <= bulk.keys()):
+            share = _share(bulk, _ALLOWANCE[Urgency.BACKGROUND])
+            self._rested = now + min(_REST * sum(steps for _, steps in share), _LONGEST_REST)
+            taken += share
+        return [item for item, _ in taken]
 
     def take_all(self) -> list[T]:
-        taken = []
-        while self:
-            taken += self.next_round()
-        return taken
+        queues = [tenants.pop(tenant) for tenants in self._waiting.values() for tenant in list(tenants)]
+        return [item for queue in queues for item, _ in queue]
+
+
+def _share(tenants: dict[str, deque[tuple[T, int]]], allowance: int) -> list[tuple[T, int]]:
+    """A tenant with more to come goes to the back."""
+    taken, shared = [], 2 * allowance
+    for tenant in list(tenants):
+        if shared <= 0:
+            break
+        queue, own = tenants.pop(tenant), allowance
+        while queue and own > 0:
+            item, steps = queue.popleft()
+            taken.append((item, steps))
+            own, shared = own - steps, shared - steps
+        if queue:
+            tenants[tenant] = queue
+    return taken

@@ -73,6 +73,8 @@ def start(keys: IntentKeys, origin: Origin, request: StartTask, scene: Scene, no
         task, state=TaskState.RUNNING, run=origin.request, slot=request.slot_until > 0, attempts=attempts
     )
     txn.include(_moved(keys, stored, running))
+    # Or a line that is now empty would come due with the offer's lapse, and look like new work.
+    txn.write(task.line(keys.id).retime(keys, no_sooner=now))
     txn.require(*budgets.affords(keys, (), pot))
     txn.require(*(Empty(keys.index, span) for span in owners.obstacles(owner, task.version)))
     shown = views.plain(keys.id, running, arguments)
