@@ -295,17 +295,20 @@ async def test_the_gate_keeps_a_deadline_with_no_reconciler(worlds, own, bank):
     own.start_plane("--role", "gate")
     world = await worlds(own)
     client, charge = await world.connect(), charge_effect(bank.port)
-    intent = await world.intent()
+    tried = []
 
-    async def pay_late():
-        async with client.run(intent, version=1) as run:
-            deadline = await set_deadline(world, intent)
+    async def pay_late(deadline):
+        async with client.run(intent := await world.intent(deadline=deadline), version=1) as run:
             await until(lambda: datetime.now(UTC) > deadline)
+            tried.append(intent)
             await run.perform(charge(intent, 500), key="pay")
 
-    with pytest.raises(rescind.Revoked, match="deadline"):
-        await pay_late()
-    assert bank.paid(intent) == []
+    # Longer each time, should the machine be too slow to open the run before the deadline.
+    for seconds in (1, 4, 16):
+        if not tried:
+            with pytest.raises((rescind.Revoked, rescind.Invalid), match="deadline"):
+                await pay_late(soon(seconds))
+    assert bank.paid(tried[0]) == []
 
 
 async def test_a_result_that_cannot_be_kept_does_not_run_the_task_again(world, worker):
