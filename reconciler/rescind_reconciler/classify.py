@@ -26,7 +26,7 @@ class Look(Struct, frozen=True):
 
 def unwanted(attempt: Attempt, exhibit: Exhibit) -> bool:
     """Its version was cancelled or replaced. A pause alone is no reason to abort anything."""
-    return attempt.version < fences.min_version(exhibit.fences) and not attempt.cleanup
+    return fences.stale(exhibit.fences, attempt.version) and not attempt.cleanup
 
 
 def flag(case: Amendment, cause: Revocation, pacing: Pacing) -> Plan[None]:

@@ -47,15 +47,16 @@ class Dispatcher:
         # Those that wait for other work, and so take up no room.
         self._resting: set[Holder] = set()
         self._tasks, self._wake = Tasks(), asyncio.Event()
-        self._listening = self._draining = False
+        self._listening = False
 
     @property
     def _room(self) -> int:
         return self._concurrency - len(self._attempts) + len(self._resting)
 
     async def run(self) -> None:
+        """Runs until cancelled, which must come before a drain."""
         complaint = ""
-        while not self._draining:
+        while True:
             try:
                 if self._room > 0 and await self._take_some():
                     continue
@@ -71,7 +72,6 @@ class Dispatcher:
 
     async def drain(self) -> None:
         """Effects and steps finish, and each task goes back to the queue. Nothing is cancelled."""
-        self._draining = True
         await self._listen(False)
         for holder in self._attempts:
             holder.stop(None, Channel.LOCAL, StopKind.DRAINED)

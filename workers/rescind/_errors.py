@@ -119,3 +119,8 @@ class NoResult(RescindError):
             else ""
         )
         return f"task {task.id!r} has no result; its state is {task.state}{why}"
+
+
+def error_for(intent: str, refusal: Decision) -> Revoked | Refused:
+    """For work that was refused before it had a run."""
+    return Revoked(intent, refusal.revocation) if refusal.revocation else Refused(refusal)

@@ -9,7 +9,7 @@ from typing import NoReturn, TypeVar
 import anyio
 
 from rescind._calls import encode, may_have_applied, new_id
-from rescind._errors import Refused, Revoked
+from rescind._errors import Refused, Revoked, error_for
 from rescind._news import Teller
 from rescind._session import Session
 from rescind._tasks import Tasks
@@ -107,7 +107,7 @@ class Holder:
                 raise
             if refusal := opened.refusal:
                 may_exist = opened.authority is not None
-                raise Revoked(self.intent, refusal.revocation) if refusal.revocation else Refused(refusal)
+                raise error_for(self.intent, refusal)
         except BaseException:
             session.owed.spawn(self._leave(unused) if may_exist else watcher.remove(self))
             raise

@@ -9,7 +9,7 @@ import msgspec
 
 from rescind import _submissions
 from rescind._calls import new_id
-from rescind._errors import Refused, Revoked
+from rescind._errors import error_for
 from rescind._fleet import FleetCalls
 from rescind._submissions import Amounts, TaskOptions, amounts, id_of, require_call, submission
 from rescind_fence import limits, wire
@@ -144,6 +144,6 @@ class QueueCalls(FleetCalls):
     async def _queue(self, request: Submit | Adopt) -> Task:
         answer = await self._call(request)
         if refusal := answer.refusal:
-            raise Revoked(request.intent, refusal.revocation) if refusal.revocation else Refused(refusal)
+            raise error_for(request.intent, refusal)
         assert answer.first is not None
         return answer.first

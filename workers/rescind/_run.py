@@ -157,9 +157,7 @@ class Run(Steps, Relatives):
     async def _ungated(self, call: Call[Any], key: str | None) -> Any:
         """Looking and drafting change nothing, so they are not recorded and may be cancelled."""
         holder = self._holder
-        holder.require()
-        if call.effect._spec.authority is Level.PROPOSE or holder.fenced_beneath(self._scope):
-            await self.check()
+        await (self._confirm() if call.effect._spec.authority is Level.PROPOSE else self._require_scope())
         operation = Operation(holder.intent, key or "", 1, self.version, self.epoch, self._scope, "")
         return await invoke(call.effect._function, operation, call.bound)
 

@@ -89,6 +89,10 @@ def min_version(fences: Sequence[Fence]) -> int:
     return max((fence.min_version for fence in fences), default=0)
 
 
+def ended_through(fences: Sequence[Fence]) -> int:
+    return max((fence.ended_through for fence in fences), default=0)
+
+
 def ended(fences: Sequence[Fence]) -> bool:
     return any(fence.hold and fence.hold.kind in ENDINGS for fence in fences)
 
@@ -102,7 +106,7 @@ def fate(fences: Sequence[Fence], version: int) -> StopKind | None:
     """Whether work of a version was ended (`cancelled`), replaced (`superseded`), or is still wanted."""
     if any(version <= fence.ended_through for fence in fences):
         return StopKind.CANCELLED
-    return StopKind.SUPERSEDED if version < min_version(fences) else None
+    return StopKind.SUPERSEDED if stale(fences, version) else None
 
 
 def save(keys: IntentKeys, fence: Fence) -> list[Write]:

@@ -158,7 +158,7 @@ class Amendment:
             return
         if not after.revoked_by and after.epoch < (floor := fences.min_epoch(path)):
             self.set(revoked_by=floor)
-        if after.state is State.COMMITTED and after.version < fences.min_version(path):
+        if after.state is State.COMMITTED and fences.stale(path, after.version):
             self.set(outlived=True)
 
     def _note_duplicates(self) -> None:

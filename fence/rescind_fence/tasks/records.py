@@ -152,7 +152,7 @@ def ended_by(cause: Revocation, families: Sequence[Family]) -> list[Span]:
 
 def still_wanted(path: Sequence[Fence], scope: str) -> list[Span]:
     """The tasks that are waiting as `lifecycle.settled` has it, so that counts follow a fence at once."""
-    ended_through = max((fence.ended_through for fence in path), default=0)
+    ended_through = fences.ended_through(path)
     valid = max(fences.min_version(path), ended_through + 1)
     return [
         *spans([Family.WAITING], scope, valid),
@@ -165,7 +165,7 @@ def to_restart(
     path: Sequence[Fence], scope: str, families: Sequence[Family], before: int | None = None
 ) -> list[Span]:
     """Roots that have started again under the latest version, and are still filed under an older one."""
-    ended_through = max((fence.ended_through for fence in path), default=0)
+    ended_through = fences.ended_through(path)
     return spans(families, scope, ended_through + 1, min(fences.min_version(path), before or index.EVER) - 1)
 
 
