@@ -163,7 +163,7 @@ async def test_a_root_run_may_complete_the_intent_which_stops_the_others_but_not
     child, stopped = await world.idle_run(worker, intent, scope="child")
     with pytest.raises(rescind.Conflict, match="only a root run"):
         await child.complete("my part is done")
-    with pytest.raises(rescind.Forbidden, match="through its root run"):
+    with pytest.raises(rescind.Forbidden, match="through its run"):
         await worker.complete(intent)
 
     async with worker.run(intent, version=1) as root:

@@ -74,15 +74,17 @@ def test_the_bodys_error_passes_through_and_the_run_is_closed(client, deployment
 
 def test_the_public_names_are_these():
     names = """
-        Absent AdmissionLimits Ambiguous Balance Call Client Committed Conflict Decision Effect Event
-        EventKind Evidence Finding Forbidden FoundOperation Grant GroupFence GroupReceipt GroupStatus Impact
-        Intent Invalid Level NextAction NoResult NotCommitted NotFound Operation OperationDetail
-        OperationEntry Outcome Page Partial Pending Pot Principal ReasonCode Receipt Refused RescindError
-        ResultLost Reversibility Revocation Revoked Role Run Stamped State Status StopKind Task TaskCall
-        TaskCounts TaskFunction TaskState Token Unavailable Unknown WHOLE_TENANT Worker blocking connect
-        effect
+        Absent AdmissionLimits Ambiguous Approval Artifact ArtifactKind Balance Blocker Call Client
+        Committed Conflict Constraint Decision Difference Effect Event EventKind Evidence Finding Forbidden
+        Forecast FoundOperation GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance Impact Intent
+        Interpreter Invalid Ledgers Level Matter MatterState NextAction NoResult NotCommitted NotFound
+        Operation OperationDetail OperationEntry Outcome Packet Page Partial Patch Pending Policy Pot
+        Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation Remedy
+        RescindError ResultLost Reversibility Revocation Revoked Role Run Stamped State StateRef Status Step
+        StepState StopKind Task TaskCall TaskCounts TaskFunction TaskState Token Unavailable UndoReport
+        Unknown Validity WHOLE_TENANT WaitState Worker blocking connect effect
     """
-    assert sorted(public(rescind)) == sorted(rescind.__all__) == names.split()
+    assert sorted(public(rescind).keys() - {"integrations"}) == sorted(rescind.__all__) == names.split()
     errors = [
         member
         for member in public(rescind).values()
@@ -96,6 +98,7 @@ def test_importing_the_sdk_loads_no_server_code():
     loaded = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
-    unwanted = ("redis", "typer", "rich", "rescind_controlplane", "rescind_reconciler", "rescind_fence.store")
+    servers = "rescind_controlplane", "rescind_reconciler", "rescind_fence.store"
+    unwanted = ("redis", "typer", "rich", "cel", "yaml", "pydantic", *servers)
     assert "rescind" in loaded
     assert [name for name in loaded if name.startswith(unwanted)] == []

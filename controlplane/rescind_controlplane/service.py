@@ -10,18 +10,31 @@ import msgspec
 from msgspec import Raw
 
 from rescind_fence import limits, wire
+from rescind_fence.artifacts import actions as artifacts
+from rescind_fence.artifacts.model import GetArtifact, KeepArtifact, ListArtifacts, MakeCacheKey
 from rescind_fence.budgets import actions as budgets
 from rescind_fence.budgets.model import GetBudget, SetBudget
 from rescind_fence.cleanups import actions as cleanups
 from rescind_fence.cleanups.model import RegisterCleanup
+from rescind_fence.endings import actions as endings
+from rescind_fence.endings.model import End
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
 from rescind_fence.groups import actions as groups
 from rescind_fence.groups.model import ChangeGroup, GetGroup, ListPaused
 from rescind_fence.history import actions as history
 from rescind_fence.history.model import ReadHistory
+from rescind_fence.inbox import actions as inbox
+from rescind_fence.inbox.model import (
+    AnswerQuestion,
+    Ask,
+    DecideApproval,
+    DecideProposal,
+    GetMatter,
+    ListInbox,
+    Propose,
+)
 from rescind_fence.intents import actions as intents
 from rescind_fence.intents.model import (
-    Complete,
     Create,
     Defer,
     GetIntent,
@@ -31,8 +44,11 @@ from rescind_fence.intents.model import (
     Resume,
     Supersede,
 )
+from rescind_fence.intents.patches import Amend
 from rescind_fence.kept import actions as kept
 from rescind_fence.kept.model import ListKept, Recall, Receive, Save, Send
+from rescind_fence.notes import actions as notes
+from rescind_fence.notes.model import ReadNotes, WriteNote
 from rescind_fence.operations import actions as operations
 from rescind_fence.operations import search
 from rescind_fence.operations.model import (
@@ -41,10 +57,16 @@ from rescind_fence.operations.model import (
     GetOperation,
     ListOperations,
     Report,
+    ReportState,
     Resolve,
     SearchOperations,
 )
 from rescind_fence.operations.questions import OfferEffects
+from rescind_fence.packets import actions as packets
+from rescind_fence.packets.model import GetPacket, GetProgress
+from rescind_fence.policy import actions as policy
+from rescind_fence.policy import rehearsal
+from rescind_fence.policy.model import ApplyPolicy, GetPolicy, RehearsePolicy
 from rescind_fence.receipts import actions as receipts
 from rescind_fence.receipts import many
 from rescind_fence.receipts.model import Cancel, GetReceipt, PreviewGroup, PreviewIntent, ReadGroupReceipt
@@ -69,6 +91,8 @@ from rescind_fence.tasks.model import (
 )
 from rescind_fence.tokens import actions as tokens
 from rescind_fence.tokens.model import CreateToken, Hello, ListTokens, Principal, RevokeToken, Role
+from rescind_fence.undo import actions as undo
+from rescind_fence.undo.model import Undo
 from rescind_fence.wire import Answer, Call, Problem, Request
 
 R = TypeVar("R", bound=Request[Any])
@@ -80,6 +104,7 @@ _TRACEPARENT = re.compile("[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 _ADMINS = frozenset({Role.ADMIN})
 _OWNERS = _ADMINS | {Role.OWNER}
 _STEERERS = _OWNERS | {Role.SYSTEM}
+_REVIEWERS = _ADMINS | {Role.REVIEWER}
 _WORKERS = _ADMINS | {Role.WORKER}
 _EVERYONE = frozenset(Role)
 
@@ -110,7 +135,8 @@ ROUTES = dict(
         _route(Pause, intents.pause, _STEERERS, Urgency.STOP),
         _route(Defer, intents.defer, _STEERERS, Urgency.STOP),
         _route(Resume, intents.resume, _STEERERS),
-        _route(Complete, intents.complete, _STEERERS | _WORKERS),
+        _route(Amend, intents.amend, _STEERERS, Urgency.STOP),
+        _route(End, endings.end, _STEERERS | _WORKERS, Urgency.STOP),
         _route(GetIntent, intents.get, _EVERYONE),
         _route(ListIntents, intents.page, _EVERYONE),
         _route(ReadHistory, history.read, _EVERYONE),
@@ -132,6 +158,7 @@ ROUTES = dict(
         _route(Admit, operations.admit, _WORKERS),
         _route(Enquire, operations.enquire, _WORKERS),
         _route(Report, operations.report, _WORKERS, Urgency.REPORT),
+        _route(ReportState, operations.report_state, _WORKERS, Urgency.REPORT),
         _route(OfferEffects, operations.offer, _WORKERS),
         _route(Submit, tasks.submit, _STEERERS | _WORKERS),
         _route(Adopt, tasks.adopt, _STEERERS | _WORKERS),
@@ -152,6 +179,25 @@ ROUTES = dict(
         _route(SetBudget, budgets.allow, _STEERERS),
         _route(GetBudget, budgets.get, _EVERYONE),
         _route(Spend, budgets.spend, _WORKERS),
+        _route(KeepArtifact, artifacts.keep, _WORKERS),
+        _route(MakeCacheKey, artifacts.cache_key, _WORKERS),
+        _route(GetArtifact, artifacts.get, _EVERYONE),
+        _route(ListArtifacts, artifacts.page, _EVERYONE, Urgency.BACKGROUND),
+        _route(Ask, inbox.ask, _WORKERS),
+        _route(Propose, inbox.propose, _EVERYONE - {Role.VIEWER}),
+        _route(DecideApproval, inbox.decide, _REVIEWERS, Urgency.STOP),
+        _route(DecideProposal, inbox.decide, _OWNERS, Urgency.STOP),
+        _route(AnswerQuestion, inbox.decide, _OWNERS | _REVIEWERS),
+        _route(GetMatter, inbox.get, _EVERYONE),
+        _route(ListInbox, inbox.page, _EVERYONE),
+        _route(ApplyPolicy, policy.apply, _ADMINS, Urgency.STOP),
+        _route(GetPolicy, policy.get, _EVERYONE),
+        _route(RehearsePolicy, rehearsal.rehearse, _ADMINS, Urgency.BACKGROUND),
+        _route(WriteNote, notes.write, _STEERERS | _WORKERS),
+        _route(ReadNotes, notes.read, _EVERYONE),
+        _route(GetProgress, packets.progress, _EVERYONE),
+        _route(GetPacket, packets.packet, _EVERYONE),
+        _route(Undo, undo.undo, _OWNERS),
         _route(CreateToken, tokens.create, _ADMINS),
         _route(ListTokens, tokens.page, _ADMINS),
         _route(RevokeToken, tokens.revoke, _ADMINS, Urgency.STOP),

@@ -1,5 +1,6 @@
 """What input is accepted. The SDK and the control plane apply the same checks."""
 
+import hashlib
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -34,6 +35,12 @@ CLEANUPS = 100
 TASK_NAMES = 100
 TASK_DEPTH = 32
 PRIORITY = 10
+DEPENDENCIES = 256
+ARTIFACT_DEPTH = 1000
+CONSTRAINTS = 100
+PLAN_STEPS = 100
+LISTED = 32
+POLICY_BYTES = 256 * KIB
 AMOUNT = 9_000_000_000
 DELAY_SECONDS = 3650 * 86400
 # Redis's Lua counts in doubles, which are exact up to here.
@@ -98,6 +105,25 @@ def moment(what: str, value: datetime | None) -> None:
 
 def text(what: str, value: str, most: int) -> None:
     _size(what, len(value.encode()), most)
+
+
+def statement(what: str, value: str) -> None:
+    """Check words that are required, and are meant for a person."""
+    if not value.strip():
+        raise Invalid(f"{what} is empty")
+    text(what, value, REASON_BYTES)
+
+
+def statements(what: str, values: Sequence[str]) -> None:
+    count(f"items in {what}", len(values), LISTED)
+    text(what, "".join(values), REASON_BYTES)
+    for value in values:
+        statement(f"an item of {what}", value)
+
+
+def digest(*values: object) -> str:
+    """Equal for values that are equal as JSON."""
+    return hashlib.sha256(_canonical(values)).hexdigest()[:32]
 
 
 def document(what: str, value: object, most: int) -> str:

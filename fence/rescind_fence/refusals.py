@@ -30,6 +30,20 @@ class ReasonCode(StrEnum):
     ADMISSION_LAPSED = "admission_lapsed"
     PREDECESSOR_UNRESOLVED = "predecessor_unresolved"
     PREDECESSOR_COMMITTED = "predecessor_committed"
+    INTENT_ENDED = "intent_ended"
+    INTENT_BLOCKED = "intent_blocked"
+    BLOCKED_BY_POLICY = "blocked_by_policy"
+    WITHHELD = "withheld"
+    HUMAN_REQUIRED = "human_required"
+    NO_SUPPORTED_EXECUTION_PATH = "no_supported_execution_path"
+    NOT_CERTIFIED = "not_certified"
+    REPLACEMENT_REQUIRES_NEW_PLACEMENT = "replacement_requires_new_placement"
+    CANDIDATE_INVALID = "candidate_invalid"
+    VERIFICATION_REQUIRED = "verification_required"
+    STALE_STATE_REFERENCE = "stale_state_reference"
+    STATE_UNREADABLE = "state_unreadable"
+    APPROVAL_REJECTED = "approval_rejected"
+    HELD_FOR_APPROVAL = "held_for_approval"
 
 
 class NextAction(StrEnum):
@@ -42,6 +56,9 @@ class NextAction(StrEnum):
     ASK_A_PERSON = "ask_a_person"
     USE_ANOTHER_KEY = "use_another_key"
     ACKNOWLEDGE = "acknowledge"
+    USE_ANOTHER_WORKER = "use_another_worker"
+    VERIFY = "verify"
+    READ_AGAIN = "read_again"
 
 
 _NEXT_ACTIONS = {
@@ -58,7 +75,7 @@ _NEXT_ACTIONS = {
     ReasonCode.ABOVE_CEILING: NextAction.ASK_A_PERSON,
     ReasonCode.NOT_DELEGATED: NextAction.ASK_A_PERSON,
     ReasonCode.BUDGET_EXHAUSTED: NextAction.ASK_A_PERSON,
-    ReasonCode.APPROVAL_REQUIRED: NextAction.ASK_A_PERSON,
+    ReasonCode.APPROVAL_REQUIRED: NextAction.WAIT,
     ReasonCode.OPERATION_UNRESOLVED: NextAction.WAIT,
     ReasonCode.KEY_CONFLICT: NextAction.USE_ANOTHER_KEY,
     ReasonCode.KEY_COMPENSATED: NextAction.USE_ANOTHER_KEY,
@@ -66,6 +83,20 @@ _NEXT_ACTIONS = {
     ReasonCode.ADMISSION_LAPSED: NextAction.RETRY,
     ReasonCode.PREDECESSOR_UNRESOLVED: NextAction.WAIT,
     ReasonCode.PREDECESSOR_COMMITTED: NextAction.ACKNOWLEDGE,
+    ReasonCode.INTENT_ENDED: NextAction.STOP,
+    ReasonCode.INTENT_BLOCKED: NextAction.WAIT_FOR_RESUME,
+    ReasonCode.BLOCKED_BY_POLICY: NextAction.ASK_A_PERSON,
+    ReasonCode.WITHHELD: NextAction.ASK_A_PERSON,
+    ReasonCode.HUMAN_REQUIRED: NextAction.ASK_A_PERSON,
+    ReasonCode.NO_SUPPORTED_EXECUTION_PATH: NextAction.REPLAN,
+    ReasonCode.NOT_CERTIFIED: NextAction.USE_ANOTHER_WORKER,
+    ReasonCode.REPLACEMENT_REQUIRES_NEW_PLACEMENT: NextAction.USE_ANOTHER_WORKER,
+    ReasonCode.CANDIDATE_INVALID: NextAction.REPLAN,
+    ReasonCode.VERIFICATION_REQUIRED: NextAction.VERIFY,
+    ReasonCode.STALE_STATE_REFERENCE: NextAction.READ_AGAIN,
+    ReasonCode.STATE_UNREADABLE: NextAction.WAIT,
+    ReasonCode.APPROVAL_REJECTED: NextAction.REPLAN,
+    ReasonCode.HELD_FOR_APPROVAL: NextAction.WAIT,
 }
 
 
@@ -84,13 +115,15 @@ class Decision(Struct, frozen=True):
     # The operations that stand in the way.
     keys: tuple[str, ...]
     revocation: Revocation | None
+    # The request for approval, or the policy, that has to be decided or replaced first.
+    awaits: str | None = None
     decision_status: str = "refused"
     outcome_status: str = "no_impact"
 
     def details(self) -> dict[str, Any]:
         """What the history keeps of it."""
         found = {"reason_code": self.reason_code, "expected": self.expected, "current": self.current}
-        return found | ({"keys": self.keys} if self.keys else {})
+        return found | {name: value for name in ("keys", "awaits") if (value := getattr(self, name))}
 
 
 def refuse(
@@ -102,7 +135,8 @@ def refuse(
     keys: tuple[str, ...] = (),
     revocation: Revocation | None = None,
     action: NextAction | None = None,
+    awaits: str | None = None,
 ) -> Decision:
     usual = _NEXT_ACTIONS[code]
     retryable = usual in (NextAction.WAIT, NextAction.RETRY)
-    return Decision(code, action or usual, message, expected, current, retryable, keys, revocation)
+    return Decision(code, action or usual, message, expected, current, retryable, keys, revocation, awaits)

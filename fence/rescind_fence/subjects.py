@@ -39,6 +39,10 @@ def mail(tenant: str, intent: str, mailbox: str) -> str:
     return f"{events(tenant, intent)}.mail.{_hashed(mailbox)}"
 
 
+def matter_news(tenant: str, intent: str, matter: str) -> str:
+    return f"{events(tenant, intent)}.matter.{_hashed(matter)}"
+
+
 def inboxes_of(nats_user: str) -> str:
     return f"{INBOXES}.{_hashed(nats_user)}"
 

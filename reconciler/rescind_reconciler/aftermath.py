@@ -7,7 +7,7 @@ from rescind_fence.cleanups import owners, records, rules
 from rescind_fence.cleanups.records import Errand, Progress
 from rescind_fence.operations import questions
 from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import Admit, Unknown
+from rescind_fence.operations.model import Admit, State, Unknown
 from rescind_fence.runs import records as runs
 from rescind_fence.store import values
 from rescind_fence.store.agenda import NEVER
@@ -17,6 +17,7 @@ from rescind_fence.store.store import Store
 from rescind_fence.store.txn import together
 from rescind_fence.tasks import records as tasks
 from rescind_fence.tasks.model import ENDED, TaskState
+from rescind_fence.undo import actions as undo
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.inquiry import Ask
 from rescind_reconciler.pacing import Pacing
@@ -61,11 +62,16 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
         await store.commit(keys.partition, claim.done())
         return None
 
-    reply = None
-    if (progress := rules.verdict(errand, operation.record if operation else None)) is Progress.DUE:
+    reply, progress = None, rules.verdict(errand, operation.record if operation else None)
+    if progress is Progress.DUE and await _undone_by_hand(store, keys, errand):
+        progress = Progress.DONE
+    if progress is Progress.DUE:
         effect, authority = errand.effect, errand.authority
-        admit = Admit(authority, authority.scope, key, effect, arguments[0] if arguments else {})
-        asked = questions.Errand(admit, pacing.answer_within / 1000)
+        original, given = None, arguments[0] if arguments else {}
+        if undoes := authority.mandate.undoes:
+            original, given = await undo.original(store, keys, undoes)
+        admit = Admit(authority, authority.scope, key, effect, given)
+        asked = questions.Errand(admit, pacing.answer_within / 1000, original)
         reply = await ask(
             keys.tenant, questions.Question(wire.FORMAT, effect.name, effect.target, errand=asked)
         )
@@ -81,9 +87,18 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
     return None if reply is None else not isinstance(reply.finding, Unknown)
 
 
+async def _undone_by_hand(store: Store, keys: IntentKeys, errand: Errand) -> bool:
+    """A person who has lost patience and refunded it must not have it refunded again."""
+    undoes = errand.authority.mandate.undoes
+    stored = await store.read(keys.partition, operations.operation(keys, undoes)) if undoes else None
+    return stored is not None and stored.record.deciding.state is State.COMPENSATED
+
+
 async def _may_begin(store: Store, keys: IntentKeys, errand: Errand) -> bool:
     """Its owner is over, and nothing that the owner started is still being looked into."""
     authority, version = errand.authority, errand.authority.version
+    if authority.mandate.undoes:
+        return True
     unsettled = [owners.under(f, errand.owner, version, version) for f in (owners.PENDING, owners.UNSETTLED)]
     query = together(
         tasks.task(keys, authority.mandate.task),

@@ -13,6 +13,7 @@ from rescind_fence.store import values
 from rescind_fence.store.origin import system
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Plan, together
+from rescind_fence.undo import actions as undo
 from rescind_reconciler import classify
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
@@ -53,6 +54,8 @@ async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool 
         abort=attempt.pending and unwanted and not attempt.aborted,
         spare=attempt.pending and not unwanted,
         seconds=pacing.answer_within / 1000,
+        state=attempt.reference,
+        undoes=(await undo.original(store, keys, attempt.undoes))[0] if attempt.undoes else None,
     )
     asked_at = store.now()
     reply = await ask(keys.tenant, Question(wire.FORMAT, attempt.effect.name, attempt.effect.target, case))

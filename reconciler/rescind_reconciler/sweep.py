@@ -5,6 +5,7 @@ from functools import partial
 from rescind_fence import moments, scopes
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
+from rescind_fence.inbox import waiting
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.model import Revocation
 from rescind_fence.operations import actions as operation_actions
@@ -20,8 +21,8 @@ from rescind_fence.store import index
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin, system
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Empty, Lifetime, Members, Plan, Remove, Txn, one, together
-from rescind_reconciler import aftermath, classify, groups, tasks
+from rescind_fence.store.txn import Count, Empty, Lifetime, Members, Plan, Remove, Txn, one, together
+from rescind_reconciler import aftermath, classify, groups, steering, tasks
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 
@@ -42,6 +43,9 @@ async def sweep(store: Store, pacing: Pacing, claim: Claim) -> None:
         "restart": tasks.settle,
         "collect": tasks.settle,
         "aftermath": aftermath.review,
+        "policy": steering.copy_policy,
+        "review": steering.review,
+        "undone": steering.undone,
     }
     due = await steps[claim.job.kind](store, pacing, claim)
     await store.commit(claim.partition, claim.done() if due is None else claim.again(due))
@@ -55,8 +59,12 @@ async def _revocation(store: Store, pacing: Pacing, claim: Claim) -> int | None:
         return None
     origin = system(keys.tenant, cause.trace_id)
     unflagged = operations.unflagged(cause.scope, cause.epoch, cause.scope)
-    query = together(receipts.tally(keys, cause), one(Members(keys.index, unflagged, _BATCH), list))
-    tally, batch = await store.read(keys.partition, query)
+    query = together(
+        receipts.tally(keys, cause),
+        one(Members(keys.index, unflagged, _BATCH), list),
+        one(Count(keys.partition.intents(keys.tenant), waiting.span(keys.id)), bool),
+    )
+    tally, batch, any_waiting = await store.read(keys.partition, query)
     if tally.stage is Stage.FINISHED:
         return None
 
@@ -66,6 +74,8 @@ async def _revocation(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     if tally.stage is None:
         txn.write(event(EventKind.RECONCILIATION_STARTED, cause, open=checking))
         txn.write(*await tasks.follow_up(store, keys, origin, cause, tally.dropped_tasks))
+        if any_waiting:
+            txn.write(waiting.review(keys.partition, keys.tenant, now, keys.id))
     if not batch:
         txn.require(*(Empty(keys.index, span) for span in unflagged))
         txn.write(Remove(keys.index, index.member(intents.UNSWEPT, cause.scope, cause.epoch)))

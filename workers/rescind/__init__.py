@@ -2,19 +2,27 @@
 
 from rescind import blocking
 from rescind._client import Client, connect
+from rescind._dependencies import Step
 from rescind._effects import Call, Effect, Operation, effect
-from rescind._errors import Ambiguous, NoResult, NotCommitted, Refused, ResultLost, Revoked
+from rescind._errors import Ambiguous, GaveUp, NoResult, NotCommitted, Refused, ResultLost, Revoked
 from rescind._fleet import WHOLE_TENANT
 from rescind._run import Run
+from rescind._showing import Ledgers
+from rescind._steering import Forecast, Interpreter, Reading
 from rescind._task_functions import TaskFunction
 from rescind._token import Token
 from rescind._worker import Worker
+from rescind_fence.artifacts.model import Artifact, ArtifactKind, StateRef, Validity
 from rescind_fence.budgets.model import Balance, Pot
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.groups.model import GroupFence, GroupStatus
 from rescind_fence.history.model import Event, EventKind
-from rescind_fence.intents.model import Intent, Level, Revocation, Status, StopKind
+from rescind_fence.inbox.model import Approval, Matter, MatterState, Proposal, Question
+from rescind_fence.intents.differences import Difference, Guidance
+from rescind_fence.intents.model import Blocker, Intent, Level, Relation, Revocation, Status, StopKind
+from rescind_fence.intents.patches import Patch
 from rescind_fence.kept.model import Stamped
+from rescind_fence.notes.model import Constraint, StepState, WaitState
 from rescind_fence.operations.model import (
     Absent,
     Committed,
@@ -29,11 +37,14 @@ from rescind_fence.operations.model import (
     State,
     Unknown,
 )
+from rescind_fence.packets.model import Packet, Progress
+from rescind_fence.policy.model import Policy, Rehearsal
 from rescind_fence.receipts.model import GroupReceipt, Impact, Outcome, Receipt
 from rescind_fence.refusals import Decision, NextAction, ReasonCode
 from rescind_fence.runs.model import TaskCall
 from rescind_fence.tasks.model import AdmissionLimits, Task, TaskCounts, TaskState
 from rescind_fence.tokens.model import Grant, Principal, Role
+from rescind_fence.undo.model import Remedy, UndoReport
 from rescind_fence.wire import Page
 
 __all__ = [
@@ -41,27 +52,40 @@ __all__ = [
     "Absent",
     "AdmissionLimits",
     "Ambiguous",
+    "Approval",
+    "Artifact",
+    "ArtifactKind",
     "Balance",
+    "Blocker",
     "Call",
     "Client",
     "Committed",
     "Conflict",
+    "Constraint",
     "Decision",
+    "Difference",
     "Effect",
     "Event",
     "EventKind",
     "Evidence",
     "Finding",
     "Forbidden",
+    "Forecast",
     "FoundOperation",
+    "GaveUp",
     "Grant",
     "GroupFence",
     "GroupReceipt",
     "GroupStatus",
+    "Guidance",
     "Impact",
     "Intent",
+    "Interpreter",
     "Invalid",
+    "Ledgers",
     "Level",
+    "Matter",
+    "MatterState",
     "NextAction",
     "NoResult",
     "NotCommitted",
@@ -70,14 +94,24 @@ __all__ = [
     "OperationDetail",
     "OperationEntry",
     "Outcome",
+    "Packet",
     "Page",
     "Partial",
+    "Patch",
     "Pending",
+    "Policy",
     "Pot",
     "Principal",
+    "Progress",
+    "Proposal",
+    "Question",
+    "Reading",
     "ReasonCode",
     "Receipt",
     "Refused",
+    "Rehearsal",
+    "Relation",
+    "Remedy",
     "RescindError",
     "ResultLost",
     "Reversibility",
@@ -87,7 +121,10 @@ __all__ = [
     "Run",
     "Stamped",
     "State",
+    "StateRef",
     "Status",
+    "Step",
+    "StepState",
     "StopKind",
     "Task",
     "TaskCall",
@@ -96,7 +133,10 @@ __all__ = [
     "TaskState",
     "Token",
     "Unavailable",
+    "UndoReport",
     "Unknown",
+    "Validity",
+    "WaitState",
     "Worker",
     "blocking",
     "connect",

@@ -16,7 +16,7 @@ from rescind._invoke import describe, invoke
 from rescind._tasks import Tasks
 from rescind_fence import subjects, wire
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.operations.model import Admit, Committed, Evidence, Finding, Unknown
+from rescind_fence.operations.model import Committed, Evidence, Finding, Unknown
 from rescind_fence.operations.questions import Case, Errand, OfferEffects, Question, Reply
 
 log = logging.getLogger("rescind")
@@ -33,15 +33,19 @@ class Answerer:
         self._effects: dict[tuple[str, str], Effect[..., Any]] = {}
         self._performable: set[tuple[str, str]] = set()
         self._changed = asyncio.Event()
-        # Performs registered clean-up, and says whether it committed.
-        self.perform: Callable[[Effect[..., Any], Admit], Awaitable[bool]] | None = None
+        # Performs a clean-up or a compensation, and says whether it committed.
+        self.perform: Callable[[Effect[..., Any], Errand], Awaitable[bool]] | None = None
 
     def add(self, effect: Effect[..., Any], *, for_cleanup: bool = True) -> None:
+        if effect._compensation:
+            self.add(effect._compensation)
         pair = effect.name, effect.target
-        if (effect._hooks and pair not in self._effects) or (for_cleanup and pair not in self._performable):
-            self._effects.setdefault(pair, effect)
-            if for_cleanup:
-                self._performable.add(pair)
+        known = self._effects.get(pair)
+        if (effect._hooks and not (known and known._hooks)) or (for_cleanup and known is None):
+            self._effects[pair] = effect
+            self._changed.set()
+        if for_cleanup and pair not in self._performable:
+            self._performable.add(pair)
             self._changed.set()
 
     async def offer(self) -> None:
@@ -81,7 +85,7 @@ class Answerer:
         await self._caller.bus.publish(subject, msgspec.json.encode(reply))
 
     async def _clean_up(self, effect: Effect[..., Any], errand: Errand) -> Reply:
-        done = self.perform is not None and await self.perform(effect, errand.admit)
+        done = self.perform is not None and await self.perform(effect, errand)
         return Reply(wire.FORMAT, self._token, Committed() if done else Unknown())
 
     async def _examine(self, effect: Effect[..., Any], case: Case) -> Reply:

@@ -11,6 +11,7 @@ from anyio.from_thread import BlockingPortal
 
 from rescind import _values, blocking
 from rescind._endings import leaves, wind_down
+from rescind._errors import Refused
 from rescind._holder import Holder
 from rescind._invoke import call_to_the_end, describe, is_async
 from rescind._run import Run
@@ -58,6 +59,9 @@ async def _attempt(
         return _finished(value)
     text = limits.clip(describe(leaves(error)[0]))
     if all(map(told_to_wait, leaves(error))):
+        for leaf in leaves(error):
+            if isinstance(leaf, Refused) and (awaits := leaf.decision.awaits):
+                return LastWord(Ending.WAITED, limits.clip(str(leaf)), awaits=awaits)
         return LastWord(Ending.WAITED, text, again_in=max(function._backoff, 1) * random.uniform(1, 2))
     log.warning("task %r of intent %r failed", holder.task.id, holder.intent, exc_info=error)
     return LastWord(Ending.FAILED, text, again_in=function._again_in(error, failures))

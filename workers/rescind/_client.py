@@ -9,21 +9,23 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from datetime import datetime
 from typing import Any
 
-from rescind import _discovery, _values
+from rescind import _changes, _discovery
 from rescind._calls import new_id
 from rescind._effects import Effect
+from rescind._inbox import InboxCalls
+from rescind._mending import MendingCalls
 from rescind._perform import perform_cleanup
 from rescind._queue import QueueCalls
 from rescind._run import Run, RunContext
 from rescind._session import open_session
+from rescind._showing import ShowingCalls
+from rescind._steering import SteeringCalls
 from rescind._submissions import Amounts, amounts
 from rescind._values import choice, sequence
 from rescind_fence import limits
 from rescind_fence.errors import Unavailable
 from rescind_fence.history.model import Event, ReadHistory, Source
 from rescind_fence.intents.model import (
-    Change,
-    Complete,
     Create,
     Defer,
     GetIntent,
@@ -35,15 +37,12 @@ from rescind_fence.intents.model import (
     Resume,
     Status,
     Supersede,
-    Wanted,
 )
 from rescind_fence.operations.model import (
     GetOperation,
     ListOperations,
     OperationDetail,
     OperationEntry,
-    Resolve,
-    State,
 )
 from rescind_fence.receipts.model import Cancel, GetReceipt, Receipt
 from rescind_fence.tokens import model as tokens
@@ -58,7 +57,7 @@ _LONGEST_POLL_SECONDS = 0.25
 Events = list[Event]
 
 
-class Client(QueueCalls):
+class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls):
     """Made by `connect`. A change whose call is cancelled may still be made, until its deadline."""
 
     @property
@@ -76,6 +75,8 @@ class Client(QueueCalls):
         groups: Sequence[str] = (),
         ceiling: Level | str | None = None,
         deadline: datetime | None = None,
+        needs: Sequence[str] = (),
+        done_when: Sequence[str] = (),
         budget: Amounts | None = None,
         reason: str = "",
         source: Source | str | None = None,
@@ -83,12 +84,13 @@ class Client(QueueCalls):
         """Make version 1 of an intent.
 
         `ceiling` is the most authority that its effects may use. At `deadline` it is cancelled.
+        `needs` are the labels that its workers must have, and `done_when` the checks that complete it.
         """
-        change = _change(new_id() if id is None else id, "", reason, None, source)
+        change = _changes.change(new_id() if id is None else id, "", reason, None, source)
         return await self._call(
             Create(
                 change,
-                _wanted(objective, parameters, constraints, ceiling, deadline),
+                _changes.wanted(objective, parameters, constraints, ceiling, deadline, needs, done_when),
                 sequence("groups", groups),
                 amounts(budget),
             )
@@ -125,9 +127,9 @@ class Client(QueueCalls):
         source: Source | str | None = None,
     ) -> Intent:
         """Replace the objective and fence earlier work in `scope`. What is not mentioned is kept."""
-        change = _change(id, scope, reason, expected_version, source)
+        change = _changes.change(id, scope, reason, expected_version, source)
         return await self._call(
-            Supersede(change, _wanted(objective, parameters, constraints, ceiling, deadline))
+            Supersede(change, _changes.wanted(objective, parameters, constraints, ceiling, deadline))
         )
 
     async def cancel(
@@ -149,7 +151,7 @@ class Client(QueueCalls):
         give_up = time.monotonic() + wait
         try:
             receipt = await self._call(
-                Cancel(_change(id, scope, reason, expected_version, source), leave_fence)
+                Cancel(_changes.change(id, scope, reason, expected_version, source), leave_fence)
             )
         except Unavailable as error:
             raise Unavailable(f"{error}. It is safe to repeat the cancel.", error.result_unknown) from None
@@ -168,14 +170,17 @@ class Client(QueueCalls):
     ) -> Intent:
         """Go on from a cancel or a completion, as a new version. The work that was stopped stays stopped."""
         return await self._call(
-            Reopen(_change(id, scope, reason, expected_version, source), Wanted(objective, deadline=deadline))
+            Reopen(
+                _changes.change(id, scope, reason, expected_version, source),
+                _changes.wanted(objective, deadline=deadline),
+            )
         )
 
     async def pause(
         self, id: str, *, scope: str = "", reason: str = "", source: Source | str | None = None
     ) -> Intent:
         """Fence the work and keep new work out, without changing the version."""
-        return await self._call(Pause(_change(id, scope, reason, None, source)))
+        return await self._call(Pause(_changes.change(id, scope, reason, None, source)))
 
     async def defer(
         self,
@@ -188,7 +193,7 @@ class Client(QueueCalls):
     ) -> Intent:
         """A pause that lifts itself at `until`. Everything is checked again then."""
         limits.moment("until", until)
-        return await self._call(Defer(_change(id, scope, reason, None, source), until))
+        return await self._call(Defer(_changes.change(id, scope, reason, None, source), until))
 
     async def resume(
         self,
@@ -200,18 +205,9 @@ class Client(QueueCalls):
         source: Source | str | None = None,
     ) -> Intent:
         """Lift the pause whose epoch is `pause`, or else the one in force now. Never a later one."""
-        return await self._call(Resume(_change(id, scope, reason, None, source), self._which_pause(pause)))
-
-    async def complete(
-        self,
-        id: str,
-        *,
-        reason: str = "",
-        expected_version: int | None = None,
-        source: Source | str | None = None,
-    ) -> Intent:
-        """Declare the intent achieved, and fence what still runs. Refused while anything is unsettled."""
-        return await self._call(Complete(_change(id, "", reason, expected_version, source)))
+        return await self._call(
+            Resume(_changes.change(id, scope, reason, None, source), self._which_pause(pause))
+        )
 
     async def receipt(self, id: str, *, epoch: int | None = None, wait: float = 0) -> Receipt:
         """The account of the latest revocation, or of the one with this epoch."""
@@ -253,23 +249,6 @@ class Client(QueueCalls):
         """One operation, with its arguments, result and idempotency key."""
         return await self._call(GetOperation(id, key))
 
-    async def resolve(
-        self,
-        id: str,
-        key: str,
-        state: State | str,
-        *,
-        reason: str,
-        result: Any = None,
-        attempt: int | None = None,
-    ) -> OperationEntry:
-        """Attest how an operation ended, having looked at the target yourself."""
-        return await self._call(
-            Resolve(
-                id, key, choice(State, "state", state), reason, _values.plain("the result", result), attempt
-            )
-        )
-
     def run(self, id: str, *, version: int, scope: str = "") -> AbstractAsyncContextManager[Run, None]:
         """Work under the version that you planned against.
 
@@ -278,12 +257,23 @@ class Client(QueueCalls):
         return RunContext(self._session, id, version, scope)
 
     async def create_token(
-        self, actor: str, role: Role | str, *, grants: Sequence[Grant] = (), tenant: str | None = None
+        self,
+        actor: str,
+        role: Role | str,
+        *,
+        grants: Sequence[Grant] = (),
+        worker_class: str | None = None,
+        tenant: str | None = None,
     ) -> tuple[str, Principal]:
         """Make a token. It is returned this once; the control plane keeps only its hash."""
         token = tokens.new_token()
         request = CreateToken(
-            tokens.digest(token), actor, choice(Role, "role", role), tenant, sequence("grants", grants)
+            tokens.digest(token),
+            actor,
+            choice(Role, "role", role),
+            tenant,
+            sequence("grants", grants),
+            worker_class,
         )
         return token, await self._call(request)
 
@@ -326,7 +316,7 @@ async def connect(
     While connected, the process answers the reconciler for `effects` and for any that it performs.
     `timeout` bounds each call. Runs survive an outage shorter than `lease`, and count as blocked if
     they go on for `stop_window` after being told to stop. All are in seconds. `labels` say what
-    kind of worker this is, so that it can be held with others like it.
+    kind of worker this is, for holds and for intents' `needs`.
 
     Leaving the block waits for effects under way, then for up to `timeout` to deliver their reports.
     """
@@ -346,26 +336,3 @@ async def connect(
                 f"could not connect, so nothing was changed: {error.__cause__ or error}{hint}"
             ) from None
         yield Client(session)
-
-
-def _change(id: str, scope: str, reason: str, expected_version: int | None, source: str | None) -> Change:
-    return Change(
-        id, scope, reason, expected_version, None if source is None else choice(Source, "source", source)
-    )
-
-
-def _wanted(
-    objective: str,
-    parameters: Mapping[str, Any] | None,
-    constraints: Sequence[str] | None,
-    ceiling: str | None,
-    deadline: datetime | None,
-) -> Wanted:
-    limits.moment("the deadline", deadline)
-    return Wanted(
-        objective,
-        _values.plain("the parameters", parameters),
-        None if constraints is None else sequence("constraints", constraints),
-        None if ceiling is None else choice(Level, "ceiling", ceiling),
-        deadline,
-    )

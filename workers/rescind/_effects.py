@@ -1,7 +1,7 @@
 """Declaring effects. Calling one builds a typed call; only `run.perform` makes it happen."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 import msgspec
@@ -12,7 +12,8 @@ from rescind._declared import Declared
 from rescind_fence import wire
 from rescind_fence.errors import Invalid
 from rescind_fence.intents.model import Level
-from rescind_fence.operations.model import DEFAULT_TARGET, EffectSpec, Finding, Reversibility
+from rescind_fence.operations.model import DEFAULT_TARGET, EffectSpec, Finding, Original, Reversibility
+from rescind_fence.tokens.model import UNDO
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,7 +23,7 @@ Acts = TypeVar("Acts", bound=Callable[..., object])
 
 
 class Operation(Struct, frozen=True):
-    """The first argument of an effect, and of its probe, seal and abort."""
+    """The first argument of an effect, and of its probe, seal, abort, reader and compensation."""
 
     intent: str
     key: str
@@ -36,6 +37,10 @@ class Operation(Struct, frozen=True):
     idempotency_key: str
     # What `Pending` was given, once the effect has returned that.
     handle: Any = None
+    # The reference that it was reasoned on. Make the target's write conditional on it.
+    state: str | None = None
+    # For a compensation: the operation to undo.
+    undoes: Original | None = None
 
 
 class Call(Generic[R_co]):
@@ -64,7 +69,10 @@ class Effect(Declared, Generic[P, R_co]):
     ) -> None:
         super().__init__(function, f"the effect {spec.name!r}", "Operation")
         self._spec, self._key = spec, key
+        # The ways of finding out, and the rest.
         self._hooks: dict[str, Callable[..., Any]] = {}
+        self._reader: Callable[..., Any] | None = None
+        self._compensation: Effect[..., Any] | None = None
 
     @property
     def name(self) -> str:
@@ -89,7 +97,47 @@ class Effect(Declared, Generic[P, R_co]):
         """Register how to stop a `Pending` operation that is no longer wanted. It may be called twice."""
         return self._hook("abort", function)
 
+    def read_state(self, function: Acts) -> Acts:
+        """Register how to read the state that a call would change. Each call must then say what it saw."""
+        self._require_same_arguments("reader", function)
+        self._reader = function
+        return function
+
+    def compensate(self, function: Callable[..., object]) -> "Effect[P, Any]":
+        """Register how to undo an operation. That is an effect of its own, and may have a probe or a seal."""
+        self._require_same_arguments("compensation", function)
+        spec = self._spec
+        if spec.reversibility is Reversibility.IRREVERSIBLE:
+            raise Invalid(f"{self.name!r} is declared irreversible, so it cannot have a compensation")
+        # The owner who asks for it is its approval, unless a rule names it.
+        level = spec.authority.lesser(Level.CONSEQUENTIAL)
+        own = EffectSpec(
+            self.name + UNDO,
+            self.target,
+            Reversibility.IRREVERSIBLE,
+            level,
+            spec.timeout,
+            spec.settles_within,
+        )
+        own.check()
+        made = self._compensation = Effect[P, Any](function, own, None)
+        declared = (
+            Reversibility.COMPENSATABLE if spec.reversibility is Reversibility.UNKNOWN else spec.reversibility
+        )
+        self._spec = msgspec.structs.replace(spec, reversibility=declared, compensable=True)
+        return made
+
     def _hook(self, kind: str, function: Acts) -> Acts:
+        self._require_same_arguments(kind, function)
+        self._hooks[kind] = function
+        self._spec = msgspec.structs.replace(
+            self._spec,
+            checkable=bool(self._hooks.keys() & {"probe", "seal"}),
+            abortable="abort" in self._hooks,
+        )
+        return function
+
+    def _require_same_arguments(self, kind: str, function: Callable[..., object]) -> None:
         # Found now, rather than on the day that a reply is lost.
         expected = self._signature.parameters.values()
         positional = [p for p in expected if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -101,13 +149,13 @@ class Effect(Declared, Generic[P, R_co]):
             raise Invalid(
                 f"the {kind} of {self.name!r} must take the same arguments, ({wanted}): {error}"
             ) from None
-        self._hooks[kind] = function
-        self._spec = msgspec.structs.replace(
-            self._spec,
-            checkable=bool(self._hooks.keys() & {"probe", "seal"}),
-            abortable="abort" in self._hooks,
-        )
-        return function
+
+
+def names_of(what: str, effects: Iterable[Effect[..., Any] | str]) -> tuple[str, ...]:
+    given = _values.sequence(what, effects)
+    if wrong := [each for each in given if not isinstance(each, Effect | str)]:
+        raise Invalid(f"{what} takes effects or their names, not {type(wrong[0]).__name__}")
+    return tuple(each if isinstance(each, str) else each.name for each in given)
 
 
 class _Decorator(Protocol):
@@ -169,6 +217,10 @@ def effect(
         }
         spec = wire.decode("effect", wire.encode("the effect", fields), EffectSpec)
         spec.check()
+        if spec.name.endswith(UNDO):
+            raise Invalid(
+                f"a name that ends in {UNDO!r} is for a compensation; register that with `.compensate`"
+            )
         return Effect(function, spec, key)
 
     if function is not None and not callable(function):

@@ -42,7 +42,7 @@ async def wind_down(holder: Holder, error: BaseException | None) -> LastWord | N
 def stopped(holder: Holder, failure: BaseException | None = None) -> LastWord:
     """Never a success, even if the body returned: it may have done so because it was stopped."""
     kind = holder.token.kind
-    if kind is StopKind.HANDED_OFF and holder.handoff:
+    if kind in (StopKind.HANDED_OFF, StopKind.PARKED) and holder.handoff:
         return holder.handoff
     text = limits.clip(describe(failure)) if failure else ""
     # Work that is still wanted is not failed by the way in which it stopped.

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from rescind_fence.errors import RescindError
+from rescind_fence.inbox.model import Question
 from rescind_fence.intents.model import Revocation, StopKind
+from rescind_fence.notes.model import Wait
 from rescind_fence.refusals import Decision
 from rescind_fence.tasks.model import Task, TaskState
 
@@ -15,6 +17,10 @@ _LOCAL = {
     ),
     StopKind.DRAINED: ("its worker is shutting down", "was drained; its task goes on with another worker"),
     StopKind.HANDED_OFF: ("it handed its task on", "has handed its task on"),
+    StopKind.PARKED: (
+        "its task is waiting",
+        "has ended for now; its task starts again when its wait is over",
+    ),
 }
 
 
@@ -119,6 +125,28 @@ class NoResult(RescindError):
             else ""
         )
         return f"task {task.id!r} has no result; its state is {task.state}{why}"
+
+
+class GaveUp(RescindError):
+    """A question got no answer in time, or an outside job stalled or could not be seen. `about` has it."""
+
+    code = "gave_up"
+
+    def __init__(self, about: Question | Wait) -> None:
+        super().__init__(about)
+        self.about = about
+
+    def __str__(self) -> str:
+        about = self.about
+        if isinstance(about, Question):
+            when = f"from {about.at:%Y-%m-%d %H:%M:%S} to {about.expires:%Y-%m-%d %H:%M:%S} UTC"
+            return f"nobody answered {about.id}, open {when}, and nothing was assumed: {about.text}"
+        if about.unseen_since:
+            since = f"{about.unseen_since:%Y-%m-%d %H:%M:%S} UTC"
+            return (
+                f"the job {about.id!r} could not be seen since {since}, and may be going on: {about.detail}"
+            )
+        return f"the job {about.id!r} has shown no change since {about.changed_at:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def error_for(intent: str, refusal: Decision) -> Revoked | Refused:

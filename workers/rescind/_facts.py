@@ -1,11 +1,15 @@
 """What a run knows without asking."""
 
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rescind._holder import Holder
 from rescind._token import Token
+from rescind_fence import limits
+from rescind_fence.artifacts.model import WHOLE_VERSION, Dependencies
+from rescind_fence.errors import Invalid
 from rescind_fence.intents.model import Intent, Revocation
+from rescind_fence.notes.model import Entry, WriteNote
 from rescind_fence.runs.model import CheckRun
 from rescind_fence.tasks.model import Task
 
@@ -17,6 +21,8 @@ class Frame(NamedTuple):
     name: str
     # How far it has read each mailbox.
     read: dict[str, int]
+    # What it has turned out to depend on, whatever it declared.
+    met: list[Dependencies]
 
 
 frames = ContextVar[tuple[Frame, ...]]("steps", default=())
@@ -77,3 +83,23 @@ class RunFacts:
     def _has_read(self, read: dict[str, int]) -> None:
         for positions in (self._holder.read, *(frame.read for frame in self._frames)):
             positions.update(read)
+
+    def _met(self, dependencies: Dependencies = WHOLE_VERSION) -> None:
+        """No step that the caller is inside may outlast these."""
+        for frame in self._frames:
+            frame.met.append(dependencies)
+
+    async def _note(self, entry: Entry) -> Any:
+        holder = self._holder
+        holder.require()
+        noted = await holder.ask(WriteNote(holder.intent, self._scope, entry, holder.authority))
+        if noted.refusal:
+            holder.refuse(noted.refusal)
+        return noted.note
+
+    def _successor(self, version: int) -> str:
+        """The id for a run of this version to carry on from."""
+        if self.task:
+            raise Invalid("a task is started again under the new version, so it has nothing to take up")
+        limits.between("the version to take up", version, self.version + 1)
+        return self.id

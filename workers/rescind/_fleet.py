@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec.structs import astuple, replace
 
-from rescind._session import Session
+from rescind._connected import Connected
 from rescind._values import choice
 from rescind_fence.errors import Conflict, Invalid, Unavailable
 from rescind_fence.groups.model import (
@@ -50,11 +50,7 @@ _NOTABLE = 100
 _GRAVITY = list(Outcome)
 
 
-class FleetCalls:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._call = session.caller.call
-
+class FleetCalls(Connected):
     async def cancel_group(
         self, group: Group, *, reason: str = "", source: Source | str | None = None
     ) -> GroupFence:

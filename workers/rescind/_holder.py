@@ -43,7 +43,7 @@ _PROMPT_SECONDS = 0.05
 _KILL_SECONDS = 1.0
 _GONE = (ReasonCode.LEASE_LOST, ReasonCode.RUN_ENDED, ReasonCode.INTENT_MISSING)
 # After these the work goes on, so a step under way is worth finishing.
-_GENTLE = (*SUSPENSIONS, StopKind.DRAINED, StopKind.HANDED_OFF)
+_GENTLE = (*SUSPENSIONS, StopKind.DRAINED, StopKind.HANDED_OFF, StopKind.PARKED)
 
 
 class Holder:
@@ -61,10 +61,12 @@ class Holder:
         self.beneath: dict[str, Revocation] = {}
         # Committed predecessors that this run has acknowledged, most recent last.
         self.acknowledged: dict[str, None] = {}
-        # How often it has spawned each call, how far it has read each mailbox, and its steps by scope.
+        # How often it has spawned each call, and how far it has read each mailbox.
         self.spawned = Counter[str]()
         self.read: dict[str, int] = {}
-        self.steps: set[tuple[str, str]] = set()
+        # By scope and name: its steps, each with a digest of its result once it has one; and its plan's.
+        self.steps: dict[tuple[str, str], str | None] = {}
+        self.planned: set[tuple[str, str]] = set()
 
         self.effects = Tasks()
         self.window = Window(session.stop_window)
@@ -88,10 +90,16 @@ class Holder:
         # It completed the intent, which no later stop applies to.
         self.completed = False
 
-    def opening(self, version: int, scope: str) -> OpenRun:
+    def opening(self, version: int, scope: str, continues: str | None = None) -> OpenRun:
         watcher = self.session.watcher
         return OpenRun(
-            self.intent, version, scope, watcher.session, watcher.lease_seconds, self.session.labels
+            self.intent,
+            version,
+            scope,
+            watcher.session,
+            watcher.lease_seconds,
+            self.session.labels,
+            continues,
         )
 
     async def open(self, request: Request[Answer]) -> Answer:
@@ -213,6 +221,13 @@ class Holder:
         if fired:
             for callback in self.on_stop:
                 callback()
+
+    def hand_on(self, word: LastWord, kind: StopKind) -> NoReturn:
+        """End this attempt, and have its task queued again as `word` says."""
+        self.require()
+        self.handoff = word
+        self.stop(None, Channel.LOCAL, kind)
+        raise self.token._error()
 
     def _learn(self, revocation: Revocation, via: Channel) -> Learned:
         return Learned(revocation.epoch, via, self.session.caller.clock.earliest())

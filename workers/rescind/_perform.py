@@ -9,13 +9,17 @@ from typing import Any, NamedTuple
 import anyio
 from msgspec.structs import replace
 
-from rescind import _values
+from rescind import _binding, _values
+from rescind._binding import Seen
 from rescind._calls import encode, may_have_applied, new_id
 from rescind._effects import Call, Effect, Operation
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._holder import Holder
 from rescind._invoke import describe, invoke, is_async
+from rescind._nudges import doze
+from rescind._resting import resting
 from rescind._session import Session
+from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.operations.model import (
     START_ALLOWANCE,
@@ -25,12 +29,15 @@ from rescind_fence.operations.model import (
     Committed,
     Enquire,
     Finding,
+    Original,
     Partial,
     Pending,
     Report,
+    ReportState,
     State,
     Unknown,
 )
+from rescind_fence.operations.questions import Errand
 from rescind_fence.refusals import Decision, NextAction, ReasonCode
 
 log = logging.getLogger("rescind")
@@ -53,11 +60,21 @@ class _Outcome(NamedTuple):
     error: BaseException | None = None
 
 
-async def perform(holder: Holder, call: Call[Any], request: Admit, wait: float) -> Any:
+async def perform(
+    holder: Holder,
+    call: Call[Any],
+    request: Admit,
+    wait: float,
+    seen: Seen | None = None,
+    undoes: Original | None = None,
+) -> Any:
     give_up = time.monotonic() + wait
     while True:
         holder.require()
-        attempt = _Attempt(holder, call, request)
+        if seen is not None:
+            # Each time round, since a wait for an approval may have been long.
+            request = replace(request, state=await _binding.bind(call, request, seen))
+        attempt = _Attempt(holder, call, request, undoes)
         admission = await attempt.admit()
         if refusal := admission.refusal:
             holder.heed(refusal)
@@ -67,7 +84,7 @@ async def perform(holder: Holder, call: Call[Any], request: Admit, wait: float) 
                         refusal
                     )
                 raise Refused(refusal)
-            await _wait_for_gate(holder, request, give_up)
+            await _wait_for_gate(holder, request, refusal, give_up)
         elif isinstance(admission.recorded, Committed):
             holder.token._unresolved.pop(request.key, None)
             return call.effect._restore_result(admission.recorded.result)
@@ -81,15 +98,16 @@ async def perform(holder: Holder, call: Call[Any], request: Admit, wait: float) 
                 continue
 
 
-async def perform_cleanup(session: Session, effect: Effect[..., Any], request: Admit) -> bool:
+async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Errand) -> bool:
     """Under the authority that the reconciler sent, which the gate checks as it would a run's."""
+    request = replace(errand.admit, effect=effect._spec) if errand.undoes else errand.admit
     holder = Holder(session, request.authority.intent)
     holder.authority = replace(request.authority, labels=session.labels)
     try:
         call = Call(effect, effect._restore_arguments(request.arguments))
-        await perform(holder, call, replace(request, authority=holder.authority), 0)
+        await perform(holder, call, replace(request, authority=holder.authority), 0, undoes=errand.undoes)
     except RescindError as error:
-        log.warning("the clean-up %r was not completed: %s", request.key, error)
+        log.warning("%r was not completed: %s", request.key, error)
         return False
     return True
 
@@ -101,23 +119,31 @@ def _worth_waiting(request: Admit, refusal: Decision) -> bool:
     return refusal.retryable and not own_key_is_stuck
 
 
-async def _wait_for_gate(holder: Holder, request: Admit, give_up: float) -> None:
-    pause = 0.02
-    while (left := give_up - time.monotonic()) > 0 and not holder.token.revoked:
-        await asyncio.sleep(min(pause, left))
-        pause = min(pause * 1.5, 0.5)
-        try:
-            refusal = await holder.session.caller.call(Enquire(request))
-        except Unavailable:
-            continue
-        if refusal is None or not _worth_waiting(request, refusal):
-            return
+async def _wait_for_gate(holder: Holder, request: Admit, first: Decision, give_up: float) -> None:
+    pause, stopped = 0.02, asyncio.Event()
+    if first.reason_code == ReasonCode.STATE_UNREADABLE:
+        # It is the reader that has to be asked again, and each refusal is in the history.
+        await doze(stopped, give_up - time.monotonic())
+        return
+    with resting(holder) as on_doze:
+        while (left := give_up - time.monotonic()) > 0 and not holder.token.revoked:
+            if first.awaits:
+                on_doze(stopped.set)
+            await doze(stopped, min(pause, left))
+            pause = min(pause * 1.5, 0.5)
+            try:
+                refusal = await holder.session.caller.call(Enquire(request))
+            except Unavailable:
+                continue
+            # An enquiry files no request for approval, so one that has become necessary needs an admission.
+            if refusal is None or not _worth_waiting(request, refusal) or refusal.awaits != first.awaits:
+                return
 
 
 class _Attempt:
-    def __init__(self, holder: Holder, call: Call[Any], request: Admit) -> None:
+    def __init__(self, holder: Holder, call: Call[Any], request: Admit, undoes: Original | None) -> None:
         self._holder, self._session, self._call, self._request = holder, holder.session, call, request
-        self._ticket = new_id()
+        self._ticket, self._undoes = new_id(), undoes
         self._number = 0
         # The operation's, across all its attempts, once a report has been answered.
         self._state: State | None = None
@@ -180,7 +206,21 @@ class _Attempt:
                 work.cancel()
             self._session.loose.spawn(self._record_late(work))
         await self._record(outcome)
+        if isinstance(outcome.finding, Committed) and (state := self._request.state) and state.found:
+            await self._record_state(state.found)
         return outcome
+
+    async def _record_state(self, before: StateRef) -> None:
+        """After the report, which must not wait for it. The receipt does without, if it cannot be had."""
+        request = self._request
+        try:
+            async with asyncio.timeout(self._session.caller.timeout):
+                after = await _binding.read(self._call, request, before)
+                await self._session.caller.call(
+                    ReportState(request.authority.intent, request.key, self._ticket, after)
+                )
+        except Exception as error:
+            log.info("the state after %r was not recorded: %s", request.key, describe(error))
 
     async def _call_effect(self, admission: Admission) -> _Outcome:
         request, authority = self._request, self._request.authority
@@ -192,6 +232,8 @@ class _Attempt:
             epoch=authority.epoch,
             scope=request.scope,
             idempotency_key=admission.idempotency_key,
+            state=request.state.expected.reference if request.state else None,
+            undoes=self._undoes,
         )
         try:
             value = await invoke(self._call.effect._function, operation, self._call.bound, self._last_look)

@@ -3,8 +3,6 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any, Unpack
 
 import msgspec
@@ -12,8 +10,8 @@ import msgspec
 from rescind import _submissions, _values
 from rescind._errors import NoResult
 from rescind._facts import RunFacts
-from rescind._holder import Holder
 from rescind._nudges import doze
+from rescind._resting import resting
 from rescind._submissions import TaskOptions, id_of, require_call, submission
 from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid
@@ -53,9 +51,10 @@ class Relatives(RunFacts):
         """Wait for a task to end, taking up no slot meanwhile. Raises `NoResult` unless it succeeded."""
         holder = self._holder
         holder.require()
+        self._met()
         if id_of(task) == self._name:
             raise Invalid("a task cannot wait for its own result")
-        with _resting(holder) as on_doze:
+        with resting(holder) as on_doze:
             try:
                 return await _submissions.result(
                     holder.session, holder.intent, id_of(task), wait, holder.ask, on_doze
@@ -69,6 +68,7 @@ class Relatives(RunFacts):
         """Add a message to a mailbox of this intent, or of another. A task's own is named by its id."""
         holder = self._holder
         holder.require()
+        self._met()
         to = holder.intent if intent is None else intent
         request = Send(holder.authority, self._scope, to, id_of(mailbox), _values.plain("the message", value))
         if refusal := await holder.ask(request):
@@ -85,11 +85,12 @@ class Relatives(RunFacts):
         limits.seconds("wait", math.inf if wait is None else wait)
         limits.name("mailbox", box)
         holder.require()
+        self._met()
         give_up, session = math.inf if wait is None else time.monotonic() + wait, holder.session
         async with session.nudges.about(
             subjects.mail(session.principal.tenant, holder.intent, box)
         ) as nudged:
-            with _resting(holder) as on_doze:
+            with resting(holder) as on_doze:
                 while True:
                     read = holder.read.get(box, 0)
                     message = await holder.ask(Receive(holder.intent, box, read if after is None else after))
@@ -116,32 +117,10 @@ class Relatives(RunFacts):
 
     async def _queue(self, request: Submit | Adopt) -> Task:
         self._holder.require()
+        # A child ends with its version.
+        self._met()
         answer = await self._holder.ask(request)
         if answer.refusal:
             self._holder.refuse(answer.refusal)
         assert answer.first is not None
         return answer.first
-
-
-@contextmanager
-def _resting(holder: Holder) -> Iterator[Callable[[Callable[[], None]], None]]:
-    """Gives what to call before each wait. A stop ends the wait, even that of a thread."""
-    wakers: set[Callable[[], None]] = set()
-
-    def on_doze(wake: Callable[[], None]) -> None:
-        holder.require()
-        if not wakers:
-            wakers.add(wake)
-            holder.on_stop.add(wake)
-            holder.resting += 1
-            if holder.resting == 1 and holder.on_rest:
-                holder.on_rest(True)
-
-    try:
-        yield on_doze
-    finally:
-        if wakers:
-            holder.on_stop -= wakers
-            holder.resting -= 1
-            if not holder.resting and holder.on_rest:
-                holder.on_rest(False)

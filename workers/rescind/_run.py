@@ -1,33 +1,39 @@
 """The run as its body sees it."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
 import anyio
 
-from rescind import _values
+from rescind import _binding, _changes, _values
+from rescind._asking import Asking
+from rescind._binding import Seen
 from rescind._effects import Call, Operation
 from rescind._endings import end_run
 from rescind._holder import Holder
 from rescind._invoke import invoke
+from rescind._keeping import Keeping
 from rescind._perform import perform
 from rescind._relatives import Relatives
 from rescind._session import Session
 from rescind._steps import Steps
 from rescind._submissions import require_call
 from rescind_fence import limits, scopes
+from rescind_fence.artifacts.model import WHOLE_VERSION, Artifact, Dependencies
 from rescind_fence.budgets.model import Pot, pot_for
 from rescind_fence.cleanups.model import RegisterCleanup
+from rescind_fence.endings.model import End
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Change, Complete, Intent, Level, StopKind
+from rescind_fence.intents.model import Blocker, Change, Intent, Level, Remainder, StopKind
 from rescind_fence.operations.model import Admit
 from rescind_fence.runs.model import Channel, Ending, LastWord, Spend, TaskCall
 
 R = TypeVar("R")
 
 
-class Run(Steps, Relatives):
+class Run(Steps, Relatives, Keeping, Asking):
     """Authority to work on one version of an intent, within one scope."""
 
     def within(self, scope: str) -> "Run":
@@ -36,6 +42,12 @@ class Run(Steps, Relatives):
             raise Invalid(f"a scope must be text, not {type(scope).__name__}")
         scopes.check(inner := scopes.join(self._scope, scope))
         return Run(self._holder, inner)
+
+    def take_up(self, version: int) -> AbstractAsyncContextManager["Run", None]:
+        """Carry on under a newer version that you have read, as a new run. This one may have ended."""
+        return RunContext(
+            self._holder.session, self._holder.intent, version, self._scope, self._successor(version)
+        )
 
     async def check(self) -> None:
         """Ask the control plane whether this work is still wanted; raise `Revoked` or `Refused` if not."""
@@ -49,12 +61,18 @@ class Run(Steps, Relatives):
         after: Sequence[str] = (),
         replaces: Sequence[str] = (),
         idempotency_key: str | None = None,
+        state: Seen | None = None,
+        candidate: Artifact | None = None,
+        hold: str | bool = False,
+        final: bool = False,
         wait: float = 30,
     ) -> R:
         """Perform an effect at most once for this key, and return its result.
 
-        Waits up to `wait` seconds for an earlier attempt or a predecessor to be settled. `after`
-        acknowledges predecessors that committed, and `replaces` names further ones.
+        Waits up to `wait` seconds for an earlier attempt, a predecessor or an approval. `after`
+        acknowledges predecessors that committed, and `replaces` names further ones. `state` is what the
+        call was reasoned on, and `candidate` the artifact that it commits. `hold` asks for an approval,
+        and holds this scope, or the one named, until that is decided.
 
         Cancellation before the effect is called withdraws the admission. After that, the effect runs
         on until it ends or times out, and is recorded, whatever becomes of the caller.
@@ -65,13 +83,20 @@ class Run(Steps, Relatives):
             )
         limits.seconds("wait", wait)
         holder, effect = self._holder, call.effect
+        if not isinstance(candidate, Artifact | None):
+            raise Invalid(f"a candidate is an Artifact that `run.keep` gave, not {type(candidate).__name__}")
         if not effect._spec.authority.exceeds(Level.PROPOSE):
+            if state is not None or candidate or hold is not False or final:
+                raise Invalid(
+                    f"{effect.name!r} does not pass the gate, so it takes no state, candidate, hold or final"
+                )
             return await self._ungated(call, key)  # type: ignore[no-any-return]
         if key is None and effect._key:
             key = effect._key(*call.bound.args, **call.bound.kwargs)
         if key is None:
             raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")
         holder.session.principal.require_grant(effect.name, effect.target)
+        _binding.require_fitting(call, state)
         holder.session.answerer.add(effect, for_cleanup=False)
 
         after = _values.sequence("after", after)
@@ -85,8 +110,17 @@ class Run(Steps, Relatives):
             after=(*after, *known[::-1][: max(limits.NAMED_KEYS - len(after), 0)]),
             replaces=_values.sequence("replaces", replaces),
             idempotency_key=idempotency_key,
+            candidate=candidate.id if candidate else None,
+            hold=self._scope if hold is True else None if hold is False else hold,
+            final=final,
         )
-        result: R = await perform(holder, call, request, wait)
+        try:
+            result: R = await perform(holder, call, request, wait, state)
+        except BaseException:
+            # A refusal is this version's, so a step that makes do without the effect must be run again.
+            self._met()
+            raise
+        self._met(WHOLE_VERSION if final else Dependencies(operations=(key,)))
         holder.acknowledged.update(dict.fromkeys(after))
         return result
 
@@ -103,6 +137,8 @@ class Run(Steps, Relatives):
         holder.require()
         holder.session.principal.require_grant(call.effect.name, call.effect.target)
         holder.session.answerer.add(call.effect)
+        # What it cleans up will be gone by the next version.
+        self._met()
         request = RegisterCleanup(holder.authority, self._scope, call.effect._spec, arguments)
         if refusal := await holder.ask(request):
             holder.refuse(refusal)
@@ -138,21 +174,42 @@ class Run(Steps, Relatives):
             Ending.HANDED_OFF, again_in=delay, successor=None if call is None else require_call(call)
         )
         word.check()
-        holder.handoff = word
-        holder.stop(None, Channel.LOCAL, StopKind.HANDED_OFF)
-        raise holder.token._error()
+        holder.hand_on(word, StopKind.HANDED_OFF)
 
-    async def complete(self, evidence: str) -> Intent:
-        """Report, from a current root run, that the intent has been achieved. Every other run is stopped."""
+    async def complete(
+        self, evidence: str, *, remaining: str | None = None, owner: str | None = None
+    ) -> Intent:
+        """Report, from a current root run, that the intent has been achieved. Every other run is stopped.
+
+        With `remaining` and `owner`, it is done but for that step, which is someone else's. Where policy
+        has an owner confirm endings, this files a proposal, and the intent comes back as it was.
+        """
+        return await self._end(evidence, *_changes.completion(remaining, owner))
+
+    async def end(self, how: StopKind | str, evidence: str, *, tried: Sequence[str] = ()) -> Intent:
+        """As `complete`, for work that is `already_satisfied` or `unachievable`."""
+        return await self._end(evidence, *_changes.ending(how, tried))
+
+    async def block(
+        self, on: Blocker | str, reason: str, *, needs: str, tried: Sequence[str] = ()
+    ) -> NoReturn:
+        """From a root run: halt the intent until an owner resumes or amends it. Raises `Revoked`."""
+        blocked = await self._end(reason, *_changes.block(on, needs, tried))
+        assert blocked.last_revocation is not None
+        self._holder.hear(blocked.last_revocation, Channel.GATE)
+        raise self.token._error()
+
+    async def _end(self, evidence: str, kind: StopKind, remainder: Remainder | None) -> Intent:
         if not isinstance(evidence, str):
             raise Invalid(f"the evidence must be text, not {type(evidence).__name__}")
         holder = self._holder
         await self.check()
-        completed = await holder.session.caller.call(
-            Complete(Change(holder.intent, reason=evidence), self.id)
+        self._met()
+        ended = await holder.session.caller.call(
+            End(Change(holder.intent, reason=evidence), kind, remainder, holder.authority)
         )
-        holder.completed = True
-        return completed
+        holder.completed |= ended.last_revocation is not None and ended.last_revocation.run == self.id
+        return ended
 
     async def _ungated(self, call: Call[Any], key: str | None) -> Any:
         """Looking and drafting change nothing, so they are not recorded and may be cancelled."""
@@ -165,12 +222,15 @@ class Run(Steps, Relatives):
 class RunContext:
     """Opens a run, cancels its body when the token fires, and then raises `Revoked`."""
 
-    def __init__(self, session: Session, intent: str, version: int, scope: str) -> None:
+    def __init__(
+        self, session: Session, intent: str, version: int, scope: str, continues: str | None = None
+    ) -> None:
         self._session, self._intent, self._version, self._scope = session, intent, version, scope
+        self._continues = continues
 
     async def __aenter__(self) -> Run:
         holder = self._holder = Holder(self._session, self._intent)
-        await holder.open(holder.opening(self._version, self._scope))
+        await holder.open(holder.opening(self._version, self._scope, self._continues))
         self._body = anyio.CancelScope()
         self._body.__enter__()
         holder.on_stop.add(self._body.cancel)

@@ -21,7 +21,7 @@ from rescind._tasks import Tasks
 from rescind._watcher import Watcher
 from rescind_fence import subjects
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Admit
+from rescind_fence.operations.questions import Errand
 from rescind_fence.tokens.model import Hello, Principal
 
 log = logging.getLogger("rescind")
@@ -55,7 +55,7 @@ async def open_session(
     lease: float,
     stop_window: float,
     labels: tuple[str, ...],
-    perform_cleanup: Callable[[Session, Effect[..., Any], Admit], Awaitable[bool]] | None,
+    perform_cleanup: Callable[[Session, Effect[..., Any], Errand], Awaitable[bool]] | None,
 ) -> AsyncIterator[Session]:
     effects = _distinct(effects)
     bus, connection = Bus(profile.url), Tasks()

@@ -4,13 +4,17 @@ import asyncio
 import inspect
 import os
 import subprocess
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
-from typing import Any, ParamSpec, TypeVar, overload
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial, reduce
+from itertools import islice
+from operator import or_
+from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import anyio
 
 from rescind import _values
+from rescind._dependencies import Step, declared, digest_of
 from rescind._errors import Revoked
 from rescind._facts import Frame, RunFacts, frames
 from rescind._invoke import call_to_the_end
@@ -18,58 +22,88 @@ from rescind._subprocesses import supervise
 from rescind._tether import Command
 from rescind._token import Token, noticed
 from rescind._underway import to_the_end, unwrap
-from rescind_fence.errors import Invalid
-from rescind_fence.kept.model import Label, ListKept, Recall, Save, Shelf, Stamped
+from rescind_fence import limits
+from rescind_fence.artifacts.model import ARGUMENTS, WHOLE_VERSION, Dependencies
+from rescind_fence.errors import Invalid, NotFound
+from rescind_fence.kept.model import Label, ListKept, Recall, Recalled, Save, Shelf, Stamped
+from rescind_fence.notes.model import MarkStep, StepState
 from rescind_fence.wire import Page
 
 P = ParamSpec("P")
 R = TypeVar("R")
-# A step's result, and how far it read each mailbox.
-Outcome = tuple[Any, dict[str, int]]
+
+
+class _Declaration(NamedTuple):
+    label: Label
+    # Empty for a step that depends on its whole version.
+    depends_on: Dependencies = Dependencies()
+    inputs: str = ""
+    replaces: str = ""
+
+
+class _Outcome(NamedTuple):
+    value: Any
+    # How far it read each mailbox.
+    read: dict[str, int]
+    depends_on: Dependencies | None
+    version: int
+
+    @classmethod
+    def of(cls, kept: Recalled) -> "_Outcome":
+        return cls(kept.stamped.value, kept.read, kept.depends_on, kept.stamped.version)
 
 
 class Steps(RunFacts):
     @overload
     async def step(
-        self, name: str, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+        self, name: str | Step, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
     ) -> R: ...
     @overload
-    async def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
-    async def step(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    async def step(
+        self, name: str | Step, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    async def step(self, name: str | Step, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function and keep its result. Under the same version, a step that finished is not repeated.
 
+        Named by a `Step`, it is kept under later versions too, until something it depends on changes.
         A cancel interrupts it. A pause or a drain lets it finish within the stop window, and keeps that.
         """
         if not callable(function):
             if inspect.iscoroutine(function):
                 function.close()
             raise Invalid("step takes a function and then its arguments, as in run.step('fetch', fetch, url)")
-        holder, place = self._holder, (self._scope, name)
-        label = Label(name, True, holder.task.name if holder.task else "")
-        label.check()
+        holder, declaration = self._holder, self._declare(name, args, kwargs)
+        place = self._scope, declaration.label.name
         holder.require()
         if place in holder.steps:
-            raise Invalid(f"this run already has a step named {name!r}; in a loop, put a number in the name")
-        holder.steps.add(place)
-        try:
-            value, read = await self._recall(label) or await self._carry(
-                partial(self._do_and_keep, label, partial(function, *args, **kwargs), function),
-                may_finish=True,
+            raise Invalid(
+                f"this run already has a step named {place[1]!r}; in a loop, put a number in the name"
             )
+        holder.steps[place] = None
+        try:
+            outcome = await self._recall_or_do(declaration, partial(function, *args, **kwargs), function)
         except BaseException:
-            holder.steps.discard(place)
+            del holder.steps[place]
+            # An enclosing step that goes on without it has a result that nobody declared the grounds of.
+            self._met()
             raise
-        self._has_read(read)
+        holder.steps[place] = limits.digest(outcome.value)
+        self._has_read(outcome.read)
+        self._met(outcome.depends_on or WHOLE_VERSION)
+        kept_from = f"kept from version {outcome.version}" if outcome.version < self.version else ""
+        await self._show(place[1], StepState.COMPLETED, kept_from)
         # As JSON gives it back, so that the first attempt sees what a later one will.
-        return _values.restore(value, _values.annotations_of(function).get("return", Any))
+        return _values.restore(outcome.value, _values.annotations_of(function).get("return", Any))
 
     async def checkpoint(self, value: Any, name: str = "state") -> None:
         """Keep a value for later attempts. A run that is stopping may still do so."""
         self._holder.require_open()
-        await self._save(Label(name), _values.plain("the checkpoint", value), {})
+        self._met()
+        await self._save(_Declaration(Label(name)), _values.plain("the checkpoint", value), {})
 
     async def restore(self, name: str = "state") -> Stamped | None:
         """The latest checkpoint of this name. If it is `stale`, an older version made it."""
+        self._met()
         found = await self._holder.ask(Recall(self._shelf, Label(name), self.version))
         return found.stamped if found else None
 
@@ -108,14 +142,49 @@ class Steps(RunFacts):
     def _shelf(self) -> Shelf:
         return Shelf(self._holder.intent, self._holder.authority.mandate.task, self._scope)
 
-    async def _recall(self, label: Label) -> Outcome | None:
-        """None if the step has to be run, and may be."""
-        holder = self._holder
-        kept = await holder.ask(Recall(self._shelf, label, self.version))
-        if kept and kept.stamped.version == self.version and not kept.stamped.stale:
-            return kept.stamped.value, kept.read
+    def _declare(self, step: str | Step, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Declaration:
+        holder, name = self._holder, step.name if isinstance(step, Step) else step
+        label = Label(name, True, holder.task.name if holder.task else "")
+        label.check()
+        if not isinstance(step, Step) or not step.depends_on:
+            return _Declaration(label)
+        earlier = [holder.steps.get((self._scope, s.name)) for s in step.depends_on if isinstance(s, Step)]
+        if None in earlier:
+            raise Invalid(f"the step {name!r} depends on a step that this run has not finished in this scope")
+        if earlier:
+            self._met()
+        depends_on = declared(self.intent, [each for each in step.depends_on if not isinstance(each, Step)])
+        given = {
+            key: None if isinstance(v, RunFacts) else v for key, v in (*enumerate(args), *kwargs.items())
+        }
+        try:
+            inputs = digest_of(f"the arguments of {name!r}", [depends_on, earlier, given])
+        except Invalid as error:
+            raise Invalid(
+                f"{error}. They decide whether it is run again; bind the rest in a closure"
+            ) from None
+        return _Declaration(label, depends_on or Dependencies((ARGUMENTS,)), inputs)
+
+    async def _recall_or_do(
+        self, declaration: _Declaration, call: Callable[[], Any], function: Callable[..., Any]
+    ) -> _Outcome:
+        kept = await self._holder.ask(
+            Recall(self._shelf, declaration.label, self.version, declaration.inputs)
+        )
+        if kept and kept.reusable:
+            return _Outcome.of(kept)
         await self._require_scope()
-        return None
+        await self._show(declaration.label.name, StepState.IN_PROGRESS)
+        afresh = declaration._replace(replaces=kept.artifact if kept else "")
+        return await self._carry(partial(self._do_and_keep, afresh, call, function), may_finish=True)
+
+    async def _show(self, name: str, state: StepState, why: str = "") -> None:
+        """A step that is in the plan keeps its line there up to date."""
+        holder = self._holder
+        if (self._scope, name) in holder.planned and not holder.token.revoked:
+            # Another run in this scope may have made another plan since.
+            with suppress(NotFound):
+                await self._note(MarkStep(name, state, why))
 
     async def _require_scope(self) -> None:
         self._holder.require()
@@ -123,25 +192,35 @@ class Steps(RunFacts):
             await self._confirm()
 
     async def _do_and_keep(
-        self, label: Label, call: Callable[[], Any], function: Callable[..., Any]
-    ) -> Outcome:
-        frames.set((*frames.get(), frame := Frame(self._holder, label.name, {})))
+        self, declaration: _Declaration, call: Callable[[], Any], function: Callable[..., Any]
+    ) -> _Outcome:
+        name = declaration.label.name
+        frames.set((*frames.get(), frame := Frame(self._holder, name, {}, [])))
         noticed.set(stops := set[Token]())
         value = await call_to_the_end(call, function)
         # One that was interrupted, or knew of the stop, may have returned with its work half done.
         await anyio.lowlevel.checkpoint_if_cancelled()
         if self.token in stops:
             raise self.token._error()
+        if depends_on := declaration.depends_on:
+            met = dict.fromkeys(frame.met)
+            depends_on = reduce(or_, islice(met, limits.DEPENDENCIES), depends_on)
+            too_many = max(len(met), len(depends_on)) > limits.DEPENDENCIES
+            declaration = declaration._replace(depends_on=WHOLE_VERSION if too_many else depends_on)
         return await self._save(
-            label, _values.plain(f"the result of the step {label.name!r}", value), frame.read
+            declaration, _values.plain(f"the result of the step {name!r}", value), frame.read
         )
 
-    async def _save(self, label: Label, value: Any, read: dict[str, int]) -> Outcome:
-        holder = self._holder
-        saved = await holder.ask(Save(holder.authority, self._scope, label, value, read))
+    async def _save(self, declaration: _Declaration, value: Any, read: dict[str, int]) -> _Outcome:
+        holder, (label, depends_on, inputs, replaces) = self._holder, declaration
+        saved = await holder.ask(
+            Save(holder.authority, self._scope, label, value, read, depends_on or None, inputs, replaces)
+        )
         if saved.refusal:
             holder.refuse(saved.refusal)
-        return (saved.earlier.stamped.value, saved.earlier.read) if saved.earlier else (value, read)
+        return (
+            _Outcome.of(saved.earlier) if saved.earlier else _Outcome(value, read, depends_on, self.version)
+        )
 
     async def _carry(self, work: Callable[[], Awaitable[R]], *, may_finish: bool) -> R:
         """Never leaves before the work has ended, so that what the caller holds open is there for it."""

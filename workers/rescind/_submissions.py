@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TypedDict
 
 from rescind import _values
-from rescind._effects import Effect
+from rescind._effects import Effect, names_of
 from rescind._errors import NoResult
 from rescind._nudges import doze
 from rescind._session import Session
@@ -55,7 +55,7 @@ def submission(
         speculative=options.get("speculative", False),
         restart=restart,
         goal=options.get("goal", ""),
-        effects=None if effects is None else tuple(map(_effect_name, _values.sequence("effects", effects))),
+        effects=None if effects is None else names_of("effects", effects),
         ceiling=None if ceiling is None else _values.choice(Level, "ceiling", ceiling),
         artifact=options.get("artifact"),
         evidence=_values.sequence("evidence", options.get("evidence", ())),
@@ -63,12 +63,6 @@ def submission(
     return Submit(
         intent, version, scope, tasks, terms, options.get("delay", 0), amounts(options.get("budget")), parent
     )
-
-
-def _effect_name(effect: Effect[..., Any] | str) -> str:
-    if not isinstance(effect, Effect | str):
-        raise Invalid(f"effects takes effects or their names, not {type(effect).__name__}")
-    return effect if isinstance(effect, str) else effect.name
 
 
 def require_call(call: TaskCall) -> TaskCall:

@@ -60,4 +60,4 @@ class TaskFunction(Declared, Generic[P]):
 
 
 def told_to_wait(error: BaseException) -> bool:
-    return isinstance(error, Refused) and error.decision.retryable
+    return isinstance(error, Refused) and (error.decision.retryable or bool(error.decision.awaits))

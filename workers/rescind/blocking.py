@@ -6,12 +6,13 @@ and its `with` raises `Revoked` either way.
 
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from rescind import _client, _run
+from rescind._dependencies import Step
 from rescind._effects import Effect
 from rescind._endings import end_run
 from rescind._errors import Revoked
@@ -19,6 +20,7 @@ from rescind._facts import RunFacts
 from rescind._holder import Holder
 from rescind._underway import Ended, unwrap
 from rescind_fence.history.model import Event
+from rescind_fence.runs.model import OpenRun
 from rescind_fence.tokens.model import Principal
 
 __all__ = ["Client", "Run", "connect"]
@@ -59,11 +61,16 @@ class Run(RunFacts):
         """The same run, with its work placed in a scope beneath this one."""
         return Run(self._portal, self._inner.within(scope))
 
+    def take_up(self, version: int) -> AbstractContextManager["Run"]:
+        """Carry on under a newer version that you have read, as a new run. This one may have ended."""
+        holder = Holder(self._holder.session, self._holder.intent)
+        return _running(self._portal, holder, holder.opening(version, self._scope, self._successor(version)))
+
     def on_stop(self, function: Callable[[Revoked], object]) -> None:
         """Call a function if the run is stopped: after its body, latest first, and within the stop window."""
         self._inner.on_stop(function)
 
-    def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def step(self, name: str | Step, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call a function and keep its result. Under the same version, a finished step is not repeated."""
         return _wait(self._portal, lambda: self._inner.step(name, function, *args, **kwargs))
 
@@ -83,6 +90,21 @@ class Run(RunFacts):
     handoff = _blocking(_run.Run.handoff)
     perform = _blocking(_run.Run.perform)
     complete = _blocking(_run.Run.complete)
+    end = _blocking(_run.Run.end)
+    block = _blocking(_run.Run.block)
+    keep = _blocking(_run.Run.keep)
+    verify = _blocking(_run.Run.verify)
+    artifact = _blocking(_run.Run.artifact)
+    cache_key = _blocking(_run.Run.cache_key)
+    observe = _blocking(_run.Run.observe)
+    plan = _blocking(_run.Run.plan)
+    mark = _blocking(_run.Run.mark)
+    decide = _blocking(_run.Run.decide)
+    constrain = _blocking(_run.Run.constrain)
+    lift = _blocking(_run.Run.lift)
+    ask = _blocking(_run.Run.ask)
+    propose = _blocking(_run.Run.propose)
+    wait_for = _blocking(_run.Run.wait_for)
 
 
 class Client:
@@ -133,6 +155,33 @@ class Client:
     set_budget = _blocking(_client.Client.set_budget)
     limits = _blocking(_client.Client.limits)
     set_limits = _blocking(_client.Client.set_limits)
+    amend = _blocking(_client.Client.amend)
+    preview_amend = _blocking(_client.Client.preview_amend)
+    diff = _blocking(_client.Client.diff)
+    tell = _blocking(_client.Client.tell)
+    end = _blocking(_client.Client.end)
+    block = _blocking(_client.Client.block)
+    inbox = _blocking(_client.Client.inbox)
+    request = _blocking(_client.Client.request)
+    approve = _blocking(_client.Client.approve)
+    reject = _blocking(_client.Client.reject)
+    answer = _blocking(_client.Client.answer)
+    accept = _blocking(_client.Client.accept)
+    decline = _blocking(_client.Client.decline)
+    policy = _blocking(_client.Client.policy)
+    apply_policy = _blocking(_client.Client.apply_policy)
+    check_policy = _blocking(_client.Client.check_policy)
+    progress = _blocking(_client.Client.progress)
+    packet = _blocking(_client.Client.packet)
+    ledgers = _blocking(_client.Client.ledgers)
+    artifacts = _blocking(_client.Client.artifacts)
+    artifact = _blocking(_client.Client.artifact)
+    constrain = _blocking(_client.Client.constrain)
+    lift = _blocking(_client.Client.lift)
+    observe = _blocking(_client.Client.observe)
+    undo = _blocking(_client.Client.undo)
+    undo_many = _blocking(_client.Client.undo_many)
+    resolve_many = _blocking(_client.Client.resolve_many)
     create_token = _blocking(_client.Client.create_token)
     list_tokens = _blocking(_client.Client.list_tokens)
     revoke_token = _blocking(_client.Client.revoke_token)
@@ -143,19 +192,23 @@ class Client:
         while True:
             yield _wait(self._portal, events.__anext__)
 
-    @contextmanager
-    def run(self, id: str, *, version: int, scope: str = "") -> Iterator[Run]:
+    def run(self, id: str, *, version: int, scope: str = "") -> AbstractContextManager[Run]:
         """Work under the version that you planned against. Raises `Revoked` if the run is revoked."""
         holder = Holder(self._inner._session, id)
-        _wait(self._portal, lambda: holder.open(holder.opening(version, scope)))
-        error: BaseException | None = None
-        try:
-            yield Run(self._portal, _run.Run(holder, scope))
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
-            _wait(self._portal, lambda: end_run(holder, error))
+        return _running(self._portal, holder, holder.opening(version, scope))
+
+
+@contextmanager
+def _running(portal: BlockingPortal, holder: Holder, request: OpenRun) -> Iterator[Run]:
+    _wait(portal, lambda: holder.open(request))
+    error: BaseException | None = None
+    try:
+        yield Run(portal, _run.Run(holder, request.scope))
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        _wait(portal, lambda: end_run(holder, error))
 
 
 @contextmanager

@@ -5,22 +5,33 @@ from functools import partial
 from rescind_fence.cleanups import records, rules
 from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.groups import current
+from rescind_fence.operations import conditions
+from rescind_fence.operations.clearance import Conditions
 from rescind_fence.refusals import Decision
 from rescind_fence.runs import records as runs
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import build
+from rescind_fence.store.txn import together
 
 
 async def register(store: Store, origin: Origin, request: RegisterCleanup) -> Decision | None:
     origin.principal.require_grant(request.effect.name, request.effect.target)
     authority, errand = request.authority, rules.errand_for(request)
     keys = store.intent(origin.principal.tenant, authority.intent)
-    query = build(
-        rules.Registration,
+    query = together(
         runs.standing(keys, origin.principal.actor, authority, request.scope),
         records.errand(keys, errand.key),
         records.waiting(keys, errand.owner, authority.version),
     )
-    load, decide = partial(current.read, store, keys, query), partial(rules.register, keys, origin, request)
+
+    async def load() -> rules.Registration:
+        standing, existing, earlier = await current.read(store, keys, query)
+        found = (
+            await conditions.read(store, keys, origin, rules.admission_for(request))
+            if standing.binding
+            else Conditions()
+        )
+        return rules.Registration(standing, existing, earlier, found)
+
+    decide = partial(rules.register, keys, origin, request)
     return await store.transact(keys.partition, load, decide, origin, essential=False)

@@ -11,7 +11,7 @@ from rescind_fence.store.txn import Guard
 
 
 class CleanupGate(Gate):
-    """Holds and the operation's key still apply."""
+    """Holds, policy and the operation's key still apply."""
 
     # As it was when the scene was read.
     errand: Stored[Errand] | None = None
@@ -20,11 +20,14 @@ class CleanupGate(Gate):
         request, due = self.request, self.errand.record if self.errand else None
         if scene.standing.epoch is None:
             return super().unauthorised(scene)
-        asked = replace(request.authority, labels=()), request.scope, request.effect, self.fingerprint
+        asked = replace(request.authority, labels=()), request.scope, self.fingerprint
         if (
             due
             and due.progress is Progress.DUE
-            and asked == (due.authority, due.authority.scope, due.effect, due.fingerprint)
+            and asked == (due.authority, due.authority.scope, due.fingerprint)
+            # A compensation may have gained a seal since the operation that it undoes.
+            and (due.authority.mandate.undoes or request.effect == due.effect)
+            and request.hold is None
         ):
             return None
         return refuse(ReasonCode.NOT_DELEGATED, "no such clean-up is due")

@@ -13,6 +13,8 @@ UNSETTLED = "unsettled"
 # Known to be under way at its target, which holds back clean-up and not a retry.
 PENDING = "pending"
 WAITING = "cleanup.waiting"
+# The owner of every compensation that has been asked for.
+UNDO = "undo"
 
 
 def of(task: str, run: str = "") -> str:

@@ -4,7 +4,6 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from rescind_fence import limits
 from rescind_fence.cleanups import owners
 from rescind_fence.cleanups.model import CleanupCounts
 from rescind_fence.intents.model import Revocation
@@ -45,10 +44,13 @@ class Errand(Struct, frozen=True):
     number: int
     progress: Progress = Progress.REGISTERED
     due_since: int = 0
+    # Attempts that were made before an undo was asked for again, and do not count against it.
+    forgiven: int = 0
 
     @property
     def owner(self) -> str:
-        return owners.of(self.authority.mandate.task, self.authority.run)
+        mandate = self.authority.mandate
+        return owners.UNDO if mandate.undoes else owners.of(mandate.task, self.authority.run)
 
 
 def errand(keys: IntentKeys, key: str) -> Query[Stored[Errand] | None]:
@@ -94,8 +96,11 @@ def arguments_field(key: str) -> str:
 
 def _entries(seen: Errand) -> set[str]:
     counted, version = _COUNTED_AS[seen.progress], seen.authority.version
-    entries = index.along(f"cleanup.{counted}", seen.authority.scope, version, seen.key)
+    undo = bool(seen.authority.mandate.undoes)
+    entries = set() if undo else index.along(f"cleanup.{counted}", seen.authority.scope, version, seen.key)
     if counted == "pending":
-        turn = f"{limits.CLEANUPS - seen.number:04}"
-        entries.add(owners.entry(owners.WAITING, seen.owner, version, turn, seen.key))
+        # An intent's undos stand in one line, whatever their versions.
+        entries.add(
+            owners.entry(owners.WAITING, seen.owner, 0 if undo else version, index.age(seen.number), seen.key)
+        )
     return entries

@@ -1,5 +1,6 @@
 """Who may register clean-up, when it comes due, and what its operation says of it."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -12,9 +13,10 @@ from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
 from rescind_fence.operations import gate, ledger
+from rescind_fence.operations.clearance import Clearance, Conditions
 from rescind_fence.operations.ledger import Record
-from rescind_fence.operations.model import State
-from rescind_fence.refusals import Decision
+from rescind_fence.operations.model import Admit, State
+from rescind_fence.refusals import Decision, ReasonCode, refuse
 from rescind_fence.runs import records as runs
 from rescind_fence.runs import rules as run_rules
 from rescind_fence.runs.model import Mandate
@@ -32,6 +34,7 @@ class Registration(NamedTuple):
     existing: Stored[Errand] | None
     # How many its owner has registered under this version.
     earlier: int
+    conditions: Conditions
 
 
 def errand_for(request: RegisterCleanup) -> Errand:
@@ -44,6 +47,11 @@ def errand_for(request: RegisterCleanup) -> Errand:
     return Errand(f"cleanup:{effect.name[:100]}:{unique[:20]}", authority, effect, fingerprint, 0)
 
 
+def admission_for(request: RegisterCleanup) -> Admit:
+    """As the run would ask for it now: what it may not do, it may not leave to be done."""
+    return Admit(request.authority, request.scope, "cleanup", request.effect, request.arguments)
+
+
 def register(
     keys: IntentKeys, origin: Origin, request: RegisterCleanup, found: Registration, now: int
 ) -> Plan[Decision | None]:
@@ -51,6 +59,12 @@ def register(
     refusal = run_rules.judge(actor, held, found.standing) or gate.beyond_authority(held, request.effect)
     if refusal or found.existing:
         return Plan(refusal)
+    clearance = Clearance(keys, origin, admission_for(request), found.conditions, now)
+    if refusal := clearance.prohibition():
+        return Plan(refusal)
+    if clearance.needs_approval:
+        message = f"{clearance.ruling.approval}, and a clean-up cannot wait for one"
+        return Plan(refuse(ReasonCode.ABOVE_CEILING, message))
     limits.count("clean-ups", found.earlier + 1, limits.CLEANUPS)
     made = replace(errand_for(request), number=found.earlier)
     txn = records.save(keys, None, made)
@@ -82,19 +96,21 @@ def verdict(errand: Errand, operation: Record | None) -> Progress | None:
         return Progress.DONE
     if attempt.being_checked:
         return None
-    repeatable = not (attempt.open or attempt.bars_retry) and len(operation.attempts) < _ATTEMPTS
+    repeatable = (
+        not (attempt.open or attempt.bars_retry) and len(operation.attempts) - errand.forgiven < _ATTEMPTS
+    )
     return Progress.DUE if repeatable else Progress.FAILED
 
 
 def end(keys: IntentKeys, origin: Origin, stored: Stored[Errand], progress: Progress, now: int) -> Txn:
     ended = replace(stored.record, progress=progress)
     txn = records.save(keys, stored, ended)
-    txn.write(
-        owners.review(keys, ended.owner, now),
-        history.append(
-            keys, origin, now, EventKind.CLEANUP_ENDED, ended.authority, progress, **_named(ended)
-        ),
-    )
+    txn.write(owners.review(keys, ended.owner, now))
+    event = partial(history.append, keys, origin, now)
+    if not (undoes := ended.authority.mandate.undoes):
+        txn.write(event(EventKind.CLEANUP_ENDED, ended.authority, progress, **_named(ended)))
+    elif progress is Progress.FAILED:
+        txn.write(event(EventKind.UNDO_FAILED, ended.authority, key=undoes, by=ended.key))
     return txn
 
 

@@ -60,9 +60,8 @@ def take_in(keys: IntentKeys, state: intents.State, membership: Membership, now:
     if (ended := edit.fence.hold) and ended.kind in ENDINGS:
         txn, epoch = Txn([intents.unchanged(keys, state.head)]), ended.epoch
     else:
-        if stop.kind is StopKind.CANCELLED:
-            edit.new_version()
-        epoch = edit.revoke(stop.kind, of_group=stop).epoch
+        revoke = edit.withdraw if stop.kind is StopKind.CANCELLED else edit.revoke
+        epoch = revoke(stop.kind, of_group=stop).epoch
         txn = edit.txn(REVOKING_EVENTS[stop.kind])
     records.take_in(keys, txn, membership, stop.generation, epoch)
     return txn

@@ -12,6 +12,8 @@ from rescind_fence.wire import Page, Request
 
 class Source(StrEnum):
     USER = "user"
+    REVIEWER = "reviewer"
+    PROPOSAL = "accepted_proposal"
     POLICY = "policy"
     EXTERNAL_EVENT = "external_event"
     SYSTEM = "system"
@@ -21,6 +23,7 @@ class Source(StrEnum):
 class EventKind(StrEnum):
     CREATED = "created"
     SUPERSEDED = "superseded"
+    AMENDED = "amended"
     CANCEL_REQUESTED = "cancel_requested"
     REOPENED = "reopened"
     PAUSED = "paused"
@@ -28,6 +31,20 @@ class EventKind(StrEnum):
     RESUMED = "resumed"
     COMPLETED = "completed"
 
+    CONDITIONALLY_COMPLETE = "conditionally_complete"
+    ALREADY_SATISFIED = "already_satisfied"
+    UNACHIEVABLE = "unachievable"
+    BLOCKED = "blocked"
+    TAKEN_UP = "taken_up"
+    ASKED = "asked"
+    DECIDED = "decided"
+    DECIDED_LATE = "decided_late"
+    LAPSED = "lapsed"
+    ARTIFACT_KEPT = "artifact_kept"
+    NOTED = "noted"
+    UNDO_REQUESTED = "undo_requested"
+    UNDO_FAILED = "undo_failed"
+    UNDONE = "undone"
     SUBMITTED = "submitted"
     ADOPTED = "adopted"
     TASKS_DROPPED = "tasks_dropped"

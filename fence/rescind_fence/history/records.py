@@ -9,7 +9,7 @@ from rescind_fence.history.model import Event, EventKind, Source
 from rescind_fence.store import codec, index
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Append, Query, Slice, one
+from rescind_fence.store.txn import Append, Length, Query, Slice, one
 from rescind_fence.tokens.model import Role
 
 # Broadcast as well as recorded. Routine gate traffic is not, or every worker would hear every other.
@@ -22,10 +22,15 @@ _ANNOUNCED = {
     EventKind.DEFERRED,
     EventKind.RESUMED,
     EventKind.COMPLETED,
+    EventKind.AMENDED,
+    EventKind.CONDITIONALLY_COMPLETE,
+    EventKind.ALREADY_SATISFIED,
+    EventKind.UNACHIEVABLE,
+    EventKind.BLOCKED,
     EventKind.RECONCILIATION_FINISHED,
     EventKind.RECEIPT_CORRECTED,
 }
-_SOURCES = {Role.WORKER: Source.WORKER, Role.SYSTEM: Source.SYSTEM}
+_SOURCES = {Role.WORKER: Source.WORKER, Role.SYSTEM: Source.SYSTEM, Role.REVIEWER: Source.REVIEWER}
 
 
 class Position(Protocol):
@@ -103,6 +108,10 @@ def events(keys: IntentKeys, after: int, limit: int) -> Query[list[Event]]:
         Slice(keys.history, after, limit),
         lambda rows: [_event(keys.id, sequence, row) for sequence, row in enumerate(rows, after + 1)],
     )
+
+
+def length(keys: IntentKeys) -> Query[int]:
+    return one(Length(keys.history), int)
 
 
 def announced(topic: str, position: int, record: str) -> tuple[str, Event]:

@@ -8,17 +8,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rescind_fence import limits, scopes
-from rescind_fence.errors import Conflict, Forbidden, NotFound
+from rescind_fence import limits
 from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
 from rescind_fence.groups.model import TENANT
 from rescind_fence.groups.records import Membership
-from rescind_fence.intents import records, rules
+from rescind_fence.intents import reading, records, rules
 from rescind_fence.intents.edit import Edit
 from rescind_fence.intents.model import (
     Change,
-    Complete,
     Create,
     Defer,
     GetIntent,
@@ -28,25 +26,17 @@ from rescind_fence.intents.model import (
     Reopen,
     Resume,
     Revocation,
-    Status,
     Supersede,
 )
+from rescind_fence.intents.patches import Amend
 from rescind_fence.intents.records import State
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.ledger import CLEANUP_EPOCH, UNSETTLED, Bucket
 from rescind_fence.receipts import actions as receipts
-from rescind_fence.receipts import records as receipt_records
-from rescind_fence.receipts import rules as receipt_rules
 from rescind_fence.receipts.model import Cancel, Receipt
-from rescind_fence.runs import records as runs
-from rescind_fence.runs import rules as run_rules
-from rescind_fence.runs.model import Authority
 from rescind_fence.store import index
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Plan, together
-from rescind_fence.tokens.model import Role
 from rescind_fence.wire import Page
 
 # How many intents one filtered listing looks through before it hands back a cursor.
@@ -66,6 +56,10 @@ async def create(store: Store, origin: Origin, request: Create) -> Intent:
 
 async def supersede(store: Store, origin: Origin, request: Supersede) -> Intent:
     return await _change(store, origin, request.change, lambda edit: rules.supersede(edit, request))
+
+
+async def amend(store: Store, origin: Origin, request: Amend) -> Intent:
+    return await _change(store, origin, request.change, lambda edit: rules.amend(edit, request.patch))
 
 
 async def reopen(store: Store, origin: Origin, request: Reopen) -> Intent:
@@ -96,44 +90,8 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
     return await receipts.of(store, keys, cause)
 
 
-async def complete(store: Store, origin: Origin, request: Complete) -> Intent:
-    keys, actor = store.intent(origin.principal.tenant, request.change.intent), origin.principal.actor
-    authority = await _root_authority(store, keys, origin, request.run)
-
-    async def load() -> tuple[State, dict[Bucket, int], runs.Standing | None]:
-        query = together(
-            records.state(keys, scopes.ROOT), operations.tally(keys, scopes.ROOT, CLEANUP_EPOCH, UNSETTLED)
-        )
-        state, unsettled = await current.read(store, keys, query)
-        if authority is None:
-            return state, unsettled, None
-        return (
-            state,
-            unsettled,
-            await store.read(keys.partition, runs.standing(keys, actor, authority, scopes.ROOT)),
-        )
-
-    def decide(found: tuple[State, dict[Bucket, int], runs.Standing | None], now: int) -> Plan[Intent]:
-        state, unsettled, standing = found
-        edit = Edit(keys, origin, request.change, state, now)
-        if authority and standing and (refusal := run_rules.judge(actor, authority, standing)):
-            raise edit.conflict(f"cannot be completed by this run: {refusal.message}")
-        if authority and authority.version != edit.head.current.version:
-            raise edit.conflict(
-                f"has changed since version {authority.version}, which is all that this run knows"
-            )
-        plan = rules.complete(edit, request.run, sum(unsettled.values()))
-        if plan.txn:
-            plan.txn.require(*operations.none_in(keys, UNSETTLED, scopes.ROOT, CLEANUP_EPOCH))
-            if authority:
-                plan.txn.require(*runs.in_good_standing(keys, actor, authority, scopes.ROOT))
-        return plan
-
-    return await store.transact(keys.partition, load, decide, origin, once=Intent)
-
-
 async def get(store: Store, origin: Origin, request: GetIntent) -> Intent:
-    return await _get(store, store.intent(origin.principal.tenant, request.intent), request.version)
+    return await reading.intent(store, store.intent(origin.principal.tenant, request.intent), request.version)
 
 
 async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Intent]:
@@ -143,7 +101,7 @@ async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Inten
     reads = (store.read(p, records.newest(p, tenant, request.cursor, span + 1)) for p in store.partitions)
     listed = list(itertools.islice(heapq.merge(*await asyncio.gather(*reads)), span + 1))
     found = await asyncio.gather(
-        *(_get(store, store.intent(tenant, e.rpartition("\0")[2])) for e in listed[:span])
+        *(reading.intent(store, store.intent(tenant, e.rpartition("\0")[2])) for e in listed[:span])
     )
     matching = [
         (entry, intent)
@@ -154,22 +112,6 @@ async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Inten
     if cursor := index.cursor_after(matching, len(items)):
         return Page(items, cursor)
     return Page(items, index.cursor(listed[span - 1]) if len(listed) > span else None)
-
-
-async def _get(store: Store, keys: IntentKeys, version: int | None = None) -> Intent:
-    query = together(records.state(keys, scopes.ROOT), records.past_version(keys, version or 0))
-    state, past = await current.read(store, keys, query)
-    if (head := state.head) is None:
-        raise records.missing(keys)
-    holds = state.holds
-    if past is None and version not in (None, head.current.version):
-        raise NotFound(f"intent {keys.id!r} has no version {version}; the latest is {head.current.version}")
-    intent = records.view(keys, head, holds, past)
-    if intent.status is not Status.CANCEL_REQUESTED:
-        return intent
-    # Holds are in order of scope, so the whole intent's is first.
-    tally = await store.read(keys.partition, receipt_records.tally(keys, holds[0]))
-    return replace(intent, status=receipt_rules.cancelled_status(tally))
 
 
 async def _change(
@@ -200,18 +142,3 @@ async def _state(store: Store, keys: IntentKeys, scope: str, joining: Sequence[s
         return state
     joined = [Membership(name, f.generation if f else 0, 0, f) for name, f in zip(names, found, strict=True)]
     return replace(state, groups=joined)
-
-
-async def _root_authority(
-    store: Store, keys: IntentKeys, origin: Origin, run: str | None
-) -> Authority | None:
-    if run is None:
-        if origin.principal.role is Role.WORKER:
-            raise Forbidden("a worker completes an intent through its root run, with `run.complete`")
-        return None
-    stored = await store.read(keys.partition, runs.run(keys, run))
-    if stored is None or stored.record.actor != origin.principal.actor:
-        raise Forbidden(f"{origin.principal.actor!r} holds no run {run} of intent {keys.id!r}")
-    if scope := stored.record.authority.scope:
-        raise Conflict(f"a run in scope {scope!r} cannot complete the whole intent; only a root run can")
-    return stored.record.authority

@@ -3,22 +3,25 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from rescind_fence import moments, scopes
 from rescind_fence.errors import Conflict, Forbidden, Invalid
 from rescind_fence.groups import records as groups
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind, Source
-from rescind_fence.intents import fences, records
+from rescind_fence.intents import differences, fences, records
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import (
     ENDINGS,
     REVOCATION_DETAILS,
     SUSPENSIONS,
+    WITHDRAWALS,
     Change,
     Intent,
     Level,
+    Relation,
+    Remainder,
     Revocation,
     StopKind,
     Version,
@@ -75,19 +78,26 @@ class Edit:
             raise Invalid(f"{what} is {moment:%Y-%m-%d %H:%M:%S} UTC, which has passed")
         return moment
 
-    def new_version(self, wanted: Wanted = _KEEP) -> None:
+    def new_version(self, wanted: Wanted = _KEEP, relation: Relation | None = None) -> None:
         """Make the next version, and make every earlier one stale in this scope."""
         if wanted.deadline:
             wanted = replace(wanted, deadline=self.ahead("the deadline", wanted.deadline))
+        before = self.head.current
         version = replace(
-            self.head.current,
-            **{name: value for name, value in asdict(wanted).items() if value is not None},
-            version=self.head.current.version + 1,
+            wanted.applied_to(before),
+            version=before.version + 1,
+            policy=self.state.policy.latest,
+            relation=relation,
             scope=self.change.scope,
             actor=self.origin.principal.actor,
             source=self.source,
             reason=self.change.reason,
             at=moments.to_date(self.now),
+        )
+        version = replace(
+            version,
+            relation=differences.between(before, version).relation if before.version else None,
+            set_by=differences.provenance(before, version),
         )
         self.head = replace(self.head, current=version)
         self.fence = replace(self.fence, min_version=version.version)
@@ -99,6 +109,7 @@ class Edit:
         *,
         of_group: Revocation | None = None,
         until: datetime | None = None,
+        remainder: Remainder | None = None,
     ) -> Revocation:
         """Take the next epoch, and fence every earlier one in this scope."""
         made = self._revocation = Revocation(
@@ -116,6 +127,7 @@ class Edit:
             group=of_group.group if of_group else None,
             generation=of_group.generation if of_group else 0,
             until=until,
+            remainder=remainder,
         )
         # A supersede does not lift a pause, and a group's pause is held, and lifted, at the group.
         holds = kind in ENDINGS or (kind in SUSPENSIONS and not of_group)
@@ -123,11 +135,16 @@ class Edit:
         self.fence = replace(
             self.fence,
             min_epoch=made.epoch,
-            replaced_by=made if kind in (StopKind.CANCELLED, StopKind.SUPERSEDED) else self.fence.replaced_by,
+            replaced_by=made if kind in (*WITHDRAWALS, StopKind.SUPERSEDED) else self.fence.replaced_by,
             hold=made if holds else self.fence.hold,
             ended_through=made.ends_versions_through if kind in ENDINGS else self.fence.ended_through,
         )
         return made
+
+    def withdraw(self, kind: StopKind, run: str | None = None, **more: Any) -> Revocation:
+        """End the work as no longer wanted."""
+        self.new_version(relation=Relation.CANCELLED)
+        return self.revoke(kind, run, **more)
 
     def lift(self) -> None:
         self.fence = replace(self.fence, hold=None)
@@ -148,6 +165,8 @@ class Edit:
             txn.write(*groups.join(keys, self.state.groups))
         where = history.Where(self.head.current.version, self.head.epoch, self.change.scope)
         old_version = before.current.version if before else 0
+        if before and old_version != self.head.current.version:
+            details["relation"] = self.head.current.relation
         txn.write(
             history.append(
                 keys,
@@ -176,13 +195,14 @@ class Edit:
         return fences.ended(root[:1])
 
     def _blank(self) -> Version:
-        return Version(0, "", {}, (), (), Level.PRIVILEGED, None, "", "", "", "", moments.to_date(self.now))
+        made = "", "", "", "", moments.to_date(self.now)
+        return Version(0, "", {}, (), (), Level.PRIVILEGED, None, (), (), 0, None, {}, *made)
 
 
 def source_of(origin: Origin, claimed: Source | None) -> Source:
     own = history.source_of(origin)
     if claimed is None or claimed is own:
         return own
-    if origin.principal.role is Role.SYSTEM and claimed in _SYSTEM_SOURCES:
+    if origin.principal.role in (Role.SYSTEM, Role.ADMIN) and claimed in _SYSTEM_SOURCES:
         return claimed
     raise Forbidden(f"a token with the role {origin.principal.role} cannot give {claimed} as its source")

@@ -4,7 +4,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, convert, field
+from msgspec.structs import asdict, replace
 
 from rescind_fence import limits, scopes
 from rescind_fence.budgets.model import Pot, check_amounts
@@ -22,7 +23,13 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
     PARTIALLY_COMMITTED = "partially_committed"
     RECONCILIATION_REQUIRED = "reconciliation_required"
+    COMMITTED = "committed"
     COMPLETED = "completed"
+    CONDITIONALLY_COMPLETE = "conditionally_complete"
+    BLOCKED = "blocked"
+    BLOCKED_BY_POLICY = "blocked_by_policy"
+    ALREADY_SATISFIED = "already_satisfied"
+    UNACHIEVABLE = "unachievable"
     SUPERSEDED = "superseded"
 
 
@@ -52,10 +59,15 @@ class StopKind(StrEnum):
     PAUSED = "paused"
     DEFERRED = "deferred"
     COMPLETED = "completed"
+    CONDITIONALLY_COMPLETE = "conditionally_complete"
+    ALREADY_SATISFIED = "already_satisfied"
+    UNACHIEVABLE = "unachievable"
+    BLOCKED = "blocked"
     # These end one run, and no change to the intent has them.
     LEASE_LOST = "lease_lost"
     DRAINED = "drained"
     HANDED_OFF = "handed_off"
+    PARKED = "parked"
 
 
 REVOKING_EVENTS = {
@@ -64,13 +76,56 @@ REVOKING_EVENTS = {
     StopKind.PAUSED: EventKind.PAUSED,
     StopKind.DEFERRED: EventKind.DEFERRED,
     StopKind.COMPLETED: EventKind.COMPLETED,
+    StopKind.CONDITIONALLY_COMPLETE: EventKind.CONDITIONALLY_COMPLETE,
+    StopKind.ALREADY_SATISFIED: EventKind.ALREADY_SATISFIED,
+    StopKind.UNACHIEVABLE: EventKind.UNACHIEVABLE,
+    StopKind.BLOCKED: EventKind.BLOCKED,
 }
 _STOP_KINDS: dict[str, StopKind] = {event: kind for kind, event in REVOKING_EVENTS.items()}
-ENDINGS = (StopKind.CANCELLED, StopKind.COMPLETED)
+_STOP_KINDS[EventKind.AMENDED] = StopKind.SUPERSEDED
+# The work was done, so its version stays good.
+ACHIEVEMENTS = (StopKind.COMPLETED, StopKind.CONDITIONALLY_COMPLETE)
+# The work is no longer wanted. Each makes a version, so that what is pending is aborted.
+WITHDRAWALS = (StopKind.CANCELLED, StopKind.ALREADY_SATISFIED, StopKind.UNACHIEVABLE)
+ENDINGS = (*WITHDRAWALS, *ACHIEVEMENTS)
 # After these the same version goes on.
-SUSPENSIONS = (StopKind.PAUSED, StopKind.DEFERRED)
+SUSPENSIONS = (StopKind.PAUSED, StopKind.DEFERRED, StopKind.BLOCKED)
 # The fields of a revocation that its event carries as details, when they are set.
-REVOCATION_DETAILS = ("scope_unused", "run", "group", "generation", "until")
+REVOCATION_DETAILS = ("scope_unused", "run", "group", "generation", "until", "remainder")
+_PHRASES = {
+    StopKind.CONDITIONALLY_COMPLETE: "completed but for one step",
+    StopKind.ALREADY_SATISFIED: "found to be already satisfied",
+    StopKind.UNACHIEVABLE: "found to be unachievable",
+}
+
+
+class Relation(StrEnum):
+    """How one version differs from another. It guides reuse, and grants nothing."""
+
+    IDENTICAL = "identical"
+    NARROWER = "narrower_scope"
+    BROADER = "broader_scope"
+    MODIFIED = "modified_objective"
+    CONFLICTING = "conflicting_objective"
+    CANCELLED = "cancelled"
+
+
+class Blocker(StrEnum):
+    MECHANICAL = "mechanical"
+    EVIDENCE = "evidence"
+    AUTHORITY = "authority"
+    DECISION = "decision"
+    EXTERNAL_STATE = "external_state"
+
+
+class Remainder(Struct, frozen=True):
+    """What an ending or a block leaves for someone else."""
+
+    blocker: Blocker | None = None
+    tried: tuple[str, ...] = ()
+    # What would free the work, or the step that remains; and whose job that is.
+    needs: str = ""
+    owner: str = ""
 
 
 class Revocation(Struct, frozen=True):
@@ -97,6 +152,7 @@ class Revocation(Struct, frozen=True):
     generation: int = 0
     # When a deferral lifts by itself.
     until: datetime | None = None
+    remainder: Remainder | None = None
 
     @classmethod
     def of(cls, event: Event) -> "Revocation | None":
@@ -106,6 +162,8 @@ class Revocation(Struct, frozen=True):
         extras = {name: event.details[name] for name in REVOCATION_DETAILS if name in event.details}
         if "until" in extras:
             extras["until"] = datetime.fromisoformat(extras["until"])
+        if "remainder" in extras:
+            extras["remainder"] = convert(extras["remainder"], Remainder)
         return cls(kind, event.epoch, event.new_version, *cause, **extras)
 
     def where(self) -> str:
@@ -117,14 +175,15 @@ class Revocation(Struct, frozen=True):
         """As in "paused at 10:08:11 UTC by 'ana' ('lunch')"."""
         why = f" ({limits.clip(self.reason)!r})" if self.reason else ""
         until = f", until {self.until:%Y-%m-%d %H:%M:%S} UTC" if self.until else ""
-        return f"{self.kind}{self.where()} at {self.at:%H:%M:%S} UTC by {self.actor!r}{why}{until}"
+        what = _PHRASES.get(self.kind, self.kind)
+        return f"{what}{self.where()} at {self.at:%H:%M:%S} UTC by {self.actor!r}{why}{until}"
 
     @property
     def ends_versions_through(self) -> int:
         """Tasks of this version and earlier, in its scope, do not go on as they are."""
         if self.kind in SUSPENSIONS:
             return 0
-        return self.version if self.kind is StopKind.COMPLETED else self.version - 1
+        return self.version if self.kind in ACHIEVEMENTS else self.version - 1
 
 
 class Version(Struct, frozen=True):
@@ -139,12 +198,32 @@ class Version(Struct, frozen=True):
     ceiling: Level
     # When the intent is cancelled, unless it has ended by then.
     deadline: datetime | None
+    # The labels that a worker must have.
+    needs: tuple[str, ...]
+    # The checks that must have passed before a run may report it complete.
+    done_when: tuple[str, ...]
+    # The policy in force when it was made, which it keeps for as long as later ones exempt it.
+    policy: int
+    # To the version before.
+    relation: Relation | None
+    # For each part, such as "objective" or "parameters.city", the version that gave it its value.
+    set_by: dict[str, int]
     # The part of the intent that the change applied to.
     scope: str
     actor: str
     source: str
     reason: str
     at: datetime
+
+
+class Uptake(Struct, frozen=True):
+    """A run has begun to work under a version that a change made."""
+
+    run: str
+    actor: str
+    at: datetime
+    # The run of an earlier version that it carries on from, if it said.
+    continues: str | None
 
 
 class Intent(Version, frozen=True):
@@ -158,6 +237,9 @@ class Intent(Version, frozen=True):
     # The cancels, pauses and completion that are in force, at most the first 100 by scope.
     holds: tuple[Revocation, ...]
     last_revocation: Revocation | None
+    # These two are filled in when an intent is read.
+    taken_up: Uptake | None = None
+    waiting_for: str = ""
 
 
 class Wanted(Struct, frozen=True):
@@ -168,9 +250,18 @@ class Wanted(Struct, frozen=True):
     constraints: tuple[str, ...] | None = None
     ceiling: Level | None = None
     deadline: datetime | None = None
+    needs: tuple[str, ...] | None = None
+    done_when: tuple[str, ...] | None = None
+    no_deadline: bool = False
+
+    def applied_to(self, version: Version) -> Version:
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        return replace(version, **({"deadline": None} if given.pop("no_deadline") else {}) | given)
 
     def check(self) -> None:
         limits.moment("the deadline", self.deadline)
+        limits.names("needed label", self.needs or (), limits.LABELS)
+        limits.names("check", self.done_when or (), limits.LISTED)
         if self.objective is not None:
             if not self.objective.strip():
                 raise Invalid("the objective is empty")
@@ -194,6 +285,11 @@ class Change(Struct, frozen=True):
         scopes.check(self.scope)
         limits.text("the reason", self.reason, limits.REASON_BYTES)
         limits.between("expected_version", self.expected_version, 1)
+
+    def check_versioned(self) -> None:
+        self.check()
+        if self.expected_version is None:
+            raise Invalid("expected_version is required, so that nobody's change is overwritten unseen")
 
 
 class Create(Request[Intent], frozen=True):
@@ -223,10 +319,8 @@ class _Rewrite(Request[Intent], frozen=True):
     wanted: Wanted
 
     def check(self) -> None:
-        self.change.check()
+        self.change.check_versioned()
         self.wanted.check()
-        if self.change.expected_version is None:
-            raise Invalid("expected_version is required, so that nobody's change is overwritten unseen")
 
 
 class Supersede(_Rewrite, frozen=True):
@@ -282,24 +376,6 @@ class Resume(Request[Intent], frozen=True):
     def check(self) -> None:
         self.change.check()
         self.which.check()
-
-
-class Complete(Request[Intent], frozen=True):
-    method = "intent.complete"
-    changes = True
-
-    change: Change
-    # A worker completes through its current root run.
-    run: str | None = None
-
-    def check(self) -> None:
-        self.change.check()
-        if self.change.scope:
-            raise Invalid("an intent is completed whole, without a scope")
-        if self.run is not None:
-            limits.identifier("run id", self.run)
-            if not self.change.reason.strip():
-                raise Invalid("a run must give its evidence that the work is complete")
 
 
 class GetIntent(Request[Intent], frozen=True):

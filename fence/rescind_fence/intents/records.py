@@ -9,9 +9,12 @@ from rescind_fence import limits, moments, scopes
 from rescind_fence.errors import NotFound
 from rescind_fence.groups import records as groups
 from rescind_fence.groups.records import Membership
+from rescind_fence.history.model import Source
 from rescind_fence.intents import fences
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import Intent, Revocation, Status, StopKind, Version
+from rescind_fence.policy import records as policies
+from rescind_fence.policy.records import InForce
 from rescind_fence.store import codec, index
 from rescind_fence.store.agenda import Job, Rank
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
@@ -32,6 +35,7 @@ from rescind_fence.store.txn import (
     each,
     one,
     optional,
+    together,
 )
 
 _HEAD = "head"
@@ -50,6 +54,10 @@ _HELD_STATUS = {
     StopKind.PAUSED: Status.PAUSED,
     StopKind.DEFERRED: Status.DEFERRED,
     StopKind.COMPLETED: Status.COMPLETED,
+    StopKind.CONDITIONALLY_COMPLETE: Status.CONDITIONALLY_COMPLETE,
+    StopKind.ALREADY_SATISFIED: Status.ALREADY_SATISFIED,
+    StopKind.UNACHIEVABLE: Status.UNACHIEVABLE,
+    StopKind.BLOCKED: Status.BLOCKED,
 }
 
 
@@ -69,6 +77,7 @@ class State(Struct, frozen=True):
     own_holds: list[Revocation]
     scope_unused: bool
     groups: list[Membership]
+    policy: InForce
 
     @property
     def holds(self) -> list[Revocation]:
@@ -139,11 +148,24 @@ def state(keys: IntentKeys, scope: str) -> Query[State]:
         fences.holds(keys),
         fences.unused(keys, scope),
         groups.memberships(keys),
+        policies.in_force(keys.partition, keys.tenant),
     )
 
 
 def past_version(keys: IntentKeys, number: int) -> Query[Version | None]:
     return optional(Get(keys.state, f"{_VERSION}{number}"), codec.parser(Version))
+
+
+def numbered(keys: IntentKeys, number: int | None) -> Query[tuple[Head, Version]]:
+    """The head, and the version with this number, or else the latest."""
+
+    def pick(found: tuple[Head, Version | None]) -> tuple[Head, Version]:
+        seen, past = found
+        if past is None and number not in (None, latest := seen.current.version):
+            raise NotFound(f"intent {keys.id!r} has no version {number}; the latest is {latest}")
+        return seen, past or seen.current
+
+    return together(existing_head(keys), past_version(keys, number or 0)).map(pick)
 
 
 def revocation(keys: IntentKeys, at: int) -> Query[Revocation | None]:
@@ -201,7 +223,7 @@ def reconciliation(keys: IntentKeys, at: int) -> Job:
 def view(keys: IntentKeys, seen: Head, holds: Sequence[Revocation], version: Version | None = None) -> Intent:
     """A cancelled intent reads `cancel_requested` here: only the ledger can justify saying more."""
     version = version or seen.current
-    status = next((_HELD_STATUS[hold.kind] for hold in holds if hold.scope == scopes.ROOT), Status.ACTIVE)
+    status = next((_status_under(hold) for hold in holds if hold.scope == scopes.ROOT), Status.ACTIVE)
     return Intent(
         **{name: getattr(version, name) for name in Version.__struct_fields__},
         id=keys.id,
@@ -211,3 +233,8 @@ def view(keys: IntentKeys, seen: Head, holds: Sequence[Revocation], version: Ver
         holds=tuple(limits.fit(holds[: fences.HOLDS_SHOWN], 128 * limits.KIB)),
         last_revocation=seen.last_revocation,
     )
+
+
+def _status_under(hold: Revocation) -> Status:
+    by_policy = hold.kind is StopKind.BLOCKED and hold.source == Source.POLICY
+    return Status.BLOCKED_BY_POLICY if by_policy else _HELD_STATUS[hold.kind]

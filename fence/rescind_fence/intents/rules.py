@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rescind_fence import moments
 from rescind_fence.budgets import records as budgets
-from rescind_fence.history.model import EventKind
+from rescind_fence.history.model import EventKind, Source
 from rescind_fence.intents import records
 from rescind_fence.intents.edit import Edit
 from rescind_fence.intents.model import (
@@ -21,8 +21,10 @@ from rescind_fence.intents.model import (
     Revocation,
     StopKind,
     Supersede,
+    Wanted,
     WhichPause,
 )
+from rescind_fence.intents.patches import Patch
 from rescind_fence.intents.records import State
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import system
@@ -44,11 +46,28 @@ def create(edit: Edit, request: Create) -> Plan[Intent]:
 
 
 def supersede(edit: Edit, request: Supersede) -> Plan[Intent]:
+    _require_changeable(edit)
+    return _replace(edit, request.wanted, EventKind.SUPERSEDED)
+
+
+def amend(edit: Edit, patch: Patch) -> Plan[Intent]:
+    _require_changeable(edit)
+    return _replace(edit, patch.on(edit.head.current), EventKind.AMENDED)
+
+
+def _replace(edit: Edit, wanted: Wanted, kind: EventKind) -> Plan[Intent]:
+    edit.new_version(wanted)
+    edit.revoke(StopKind.SUPERSEDED)
+    # A block was about the old version, unless policy made it. A pause is someone's wish, and stays.
+    if (hold := edit.fence.hold) and hold.kind is StopKind.BLOCKED and hold.source != Source.POLICY:
+        edit.lift()
+    return edit.plan(kind)
+
+
+def _require_changeable(edit: Edit) -> None:
     edit.require_intent()
     edit.require_version()
     edit.require_not_ended()
-    edit.new_version(request.wanted)
-    return edit.plan(REVOKING_EVENTS[edit.revoke(StopKind.SUPERSEDED).kind])
 
 
 def cancel(edit: Edit, leave_fence: bool) -> Plan[Revocation]:
@@ -59,10 +78,9 @@ def cancel(edit: Edit, leave_fence: bool) -> Plan[Revocation]:
         return Plan(edit.fence.hold)
     edit.require_version()
     for fence in edit.state.fences:
-        if fence.hold and fence.hold.kind is StopKind.COMPLETED:
+        if fence.hold and fence.hold.kind in ENDINGS and fence.hold.kind is not StopKind.CANCELLED:
             return Plan(fence.hold)
-    edit.new_version()
-    made = edit.revoke(StopKind.CANCELLED)
+    made = edit.withdraw(StopKind.CANCELLED)
     return Plan(made, edit.txn(EventKind.CANCEL_REQUESTED), remember=True)
 
 
@@ -74,31 +92,31 @@ def reopen(edit: Edit, request: Reopen) -> Plan[Intent]:
         raise edit.conflict(
             f"is neither cancelled nor completed{_in_scope(edit)}, so there is nothing to reopen"
         )
-    edit.new_version(request.wanted)
+    # Kept, a deadline that has passed would end the intent again at once.
+    deadline = edit.head.current.deadline
+    passed = deadline is not None and moments.from_date(deadline) <= edit.now
+    edit.new_version(replace(request.wanted, no_deadline=passed))
     if not edit.head.current.objective:
         raise edit.conflict("was cancelled before it was created, so reopening it needs an objective")
-    if (deadline := edit.head.current.deadline) and moments.from_date(deadline) <= edit.now:
-        # Kept, it would end the intent again at once.
-        edit.head = replace(edit.head, current=replace(edit.head.current, deadline=None))
     edit.fence = replace(edit.fence, replaced_by=edit.fence.hold)
     edit.lift()
     return edit.plan(EventKind.REOPENED)
 
 
 def pause(edit: Edit) -> Plan[Intent]:
-    edit.require_intent()
-    edit.require_version()
-    edit.require_not_ended()
+    _require_changeable(edit)
     # Pausing again makes a new pause, which a resume meant for the old one cannot lift.
     return edit.plan(REVOKING_EVENTS[edit.revoke(StopKind.PAUSED).kind])
 
 
-def defer(edit: Edit, until: datetime) -> Plan[Intent]:
-    edit.require_intent()
-    edit.require_version()
-    edit.require_not_ended()
+def require_not_paused(edit: Edit, what: str) -> None:
+    _require_changeable(edit)
     if (hold := edit.fence.hold) and hold.kind is StopKind.PAUSED:
-        raise edit.conflict(f"was {hold.describe()}, and a deferral would lift that; resume it first")
+        raise edit.conflict(f"was {hold.describe()}, and {what} would lift that; resume it first")
+
+
+def defer(edit: Edit, until: datetime) -> Plan[Intent]:
+    require_not_paused(edit, "a deferral")
     made = edit.revoke(StopKind.DEFERRED, until=edit.ahead("until", until))
     txn = edit.txn(EventKind.DEFERRED)
     timer = records.deferral(edit.keys, made.epoch)
@@ -115,9 +133,7 @@ def expire(keys: IntentKeys, state: State, now: int) -> Txn | None:
 
 
 def resume(edit: Edit, request: Resume) -> Plan[Intent]:
-    edit.require_intent()
-    edit.require_version()
-    edit.require_not_ended()
+    _require_changeable(edit)
     hold = edit.fence.hold
     if hold is None:
         elsewhere = next((h for h in edit.state.holds if h.kind in SUSPENSIONS), None)
@@ -133,17 +149,6 @@ def lift(edit: Edit, hold: Revocation) -> Plan[Intent]:
     txn = edit.txn(EventKind.RESUMED, pause=hold.epoch)
     txn.write(lines.wake(edit.keys.partition, edit.keys.tenant, edit.keys.id, edit.now))
     return Plan(edit.view(), txn, remember=bool(edit.origin.request))
-
-
-def complete(edit: Edit, run: str | None, open_operations: int) -> Plan[Intent]:
-    edit.require_intent()
-    if edit.fence.hold and edit.fence.hold.kind is StopKind.COMPLETED:
-        return Plan(edit.view())
-    edit.require_version()
-    edit.require_not_ended()
-    if open_operations:
-        raise edit.conflict(f"cannot be complete while {open_operations} of its operations are unsettled")
-    return edit.plan(REVOKING_EVENTS[edit.revoke(StopKind.COMPLETED, run).kind])
 
 
 def meant(which: WhichPause, number: int, pause: Revocation, now: int) -> bool:

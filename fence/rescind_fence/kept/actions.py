@@ -3,6 +3,8 @@
 from functools import partial
 
 from rescind_fence import limits, subjects
+from rescind_fence.artifacts import records as artifacts
+from rescind_fence.artifacts import walk
 from rescind_fence.groups import current
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
@@ -15,7 +17,7 @@ from rescind_fence.runs.records import Standing
 from rescind_fence.store import index
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan, Txn, build, each, together
+from rescind_fence.store.txn import Plan, Txn, build, constant, each, together
 from rescind_fence.wire import Page
 
 # Few, since each may be large.
@@ -25,11 +27,19 @@ _PAGE = 16
 async def save(store: Store, origin: Origin, request: Save) -> Saved:
     authority = request.authority
     keys = store.intent(origin.principal.tenant, authority.intent)
+    graph = together(
+        artifacts.view(keys, authority.version),
+        artifacts.latest(keys, records.slot(rules.shelf_of(request), request.label)),
+    )
+    if request.depends_on:
+        # Or the step could never be judged, and so never be run again.
+        await walk.named(store, keys, request.depends_on.artifacts)
     query = build(
         rules.Saving,
         runs.run(keys, authority.run),
         runs.lease(keys.partition.lease(keys.tenant, origin.principal.actor, authority.session)),
         records.latest(keys, rules.shelf_of(request), request.label, authority.version),
+        graph if request.depends_on else constant(None),
     )
     decide = partial(rules.save, keys, origin, request)
     return await store.transact(keys.partition, query, decide, origin, once=Saved, essential=False)
@@ -39,7 +49,17 @@ async def recall(store: Store, origin: Origin, request: Recall) -> Recalled | No
     keys = store.intent(origin.principal.tenant, request.shelf.intent)
     latest = records.latest(keys, request.shelf, request.label, request.version)
     found, path = await current.read(store, keys, together(latest, fences.along(keys, request.shelf.scope)))
-    return found.record.recalled(fences.stale(path, found.record.version)) if found else None
+    if found is None:
+        return None
+    item, stale = found.record, fences.stale(path, found.record.version)
+    if item.inputs != request.inputs or not item.artifact:
+        return item.recalled(
+            stale, item.inputs == request.inputs and item.version == request.version and not stale
+        )
+    view = await store.read(keys.partition, artifacts.view(keys, request.version))
+    [verdict] = await walk.assess(store, keys, view, await walk.named(store, keys, [item.artifact]))
+    # A run that has been fenced out of the scope is given nothing there.
+    return item.recalled(stale, verdict.good and not fences.stale(path, request.version))
 
 
 async def page(store: Store, origin: Origin, request: ListKept) -> Page[Stamped]:

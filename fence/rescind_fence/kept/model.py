@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from rescind_fence import limits, scopes
+from rescind_fence.artifacts.model import Dependencies
 from rescind_fence.refusals import Decision
 from rescind_fence.runs.model import Authority
 from rescind_fence.wire import Page, Request
@@ -72,6 +73,11 @@ class Recalled(Struct, frozen=True):
     stamped: Stamped
     # How far the step read each mailbox, which an attempt that skips it must not read again.
     read: dict[str, int]
+    # For a step that declared what it depends on: that, with what it met on the way, and its artifact's id.
+    depends_on: Dependencies | None = None
+    artifact: str = ""
+    # A step's result may stand in for running it.
+    reusable: bool = False
 
 
 class Saved(Struct, frozen=True, omit_defaults=True):
@@ -89,8 +95,15 @@ class Save(Request[Saved], frozen=True):
     label: Label
     value: Any
     read: dict[str, int] = field(default_factory=dict)
+    depends_on: Dependencies | None = None
+    # A digest of the step's declaration and arguments.
+    inputs: str = ""
+    # The artifact of an earlier result of this version, which was found not to be reusable.
+    replaces: str = ""
 
     def check(self) -> None:
+        (self.depends_on or Dependencies()).check()
+        limits.name("inputs", self.inputs or "none")
         self.authority.check(self.scope)
         self.label.check()
         limits.document(f"the {self.label.kind}'s value", self.value, limits.CHECKPOINT_BYTES)
@@ -105,6 +118,7 @@ class Recall(Request[Recalled | None], frozen=True):
     shelf: Shelf
     label: Label
     version: int
+    inputs: str = ""
 
     def check(self) -> None:
         self.shelf.check()

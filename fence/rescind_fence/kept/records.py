@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rescind_fence import moments
+from rescind_fence import limits, moments
+from rescind_fence.artifacts.model import Dependencies
 from rescind_fence.kept.model import Kind, Label, Recalled, Shelf, Stamped
 from rescind_fence.store import codec, index
 from rescind_fence.store.codec import Stored
@@ -27,9 +28,13 @@ class Item(Struct, frozen=True, omit_defaults=True):
     sender: str
     at: int
     read: dict[str, int] = field(default_factory=dict)
+    # For a step that declared what it depends on.
+    depends_on: Dependencies | None = None
+    inputs: str = ""
+    artifact: str = ""
 
-    def recalled(self, stale: bool) -> Recalled:
-        return Recalled(self.stamped(stale), self.read)
+    def recalled(self, stale: bool, reusable: bool) -> Recalled:
+        return Recalled(self.stamped(stale), self.read, self.depends_on, self.artifact, reusable)
 
     def stamped(self, stale: bool, sequence: int = 0) -> Stamped:
         made = self.intent, self.version, self.scope
@@ -46,6 +51,11 @@ def latest(keys: IntentKeys, shelf: Shelf, label: Label, version: int) -> Query[
     stem = _stem(shelf, label)
     span = Span(f"[{stem}{index.age(version)}", index.starting(stem).high)
     return shelved(keys, [span], 1).map(lambda rows: rows[0][1] if rows else None)
+
+
+def slot(shelf: Shelf, label: Label) -> str:
+    """Where a step is among the artifacts."""
+    return limits.digest(_stem(shelf, label))
 
 
 def everything_on(shelf: Shelf) -> Span:

@@ -4,6 +4,12 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from rescind_fence import limits
+from rescind_fence.artifacts import records as artifacts
+from rescind_fence.artifacts import rules as artifact_rules
+from rescind_fence.artifacts.model import ArtifactKind
+from rescind_fence.artifacts.records import Node, View
+from rescind_fence.artifacts.rules import Lens
 from rescind_fence.errors import Forbidden
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
@@ -18,13 +24,15 @@ from rescind_fence.runs.records import Mark, Run, RunState
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Equals, Plan
+from rescind_fence.store.txn import Equals, Plan, Txn
 
 
 class Saving(NamedTuple):
     run: Stored[Run] | None
     lease: str | None
     latest: Stored[Item] | None
+    # For a step that declared what it depends on.
+    graph: tuple[View, Stored[Node] | None] | None
 
 
 def shelf_of(request: Save) -> Shelf:
@@ -49,14 +57,24 @@ def save(keys: IntentKeys, origin: Origin, request: Save, found: Saving, now: in
     if found.lease != authority.lease:
         return Plan(Saved(refuse(ReasonCode.LEASE_LOST, "the run's lease has expired")))
     before = found.latest if found.latest and found.latest.record.version == authority.version else None
-    if before and request.label.step:
-        return Plan(Saved(earlier=before.record.recalled(stale=False)))
+    if before and request.label.step and _stands(before.record, request):
+        return Plan(Saved(earlier=before.record.recalled(stale=False, reusable=True)))
     if before and before.record.epoch > authority.epoch:
         return Plan(Saved(refuse(ReasonCode.RUN_ENDED, "a later run has saved this checkpoint since")))
 
     kind, name = request.label.kind, request.label.name
     made = replace(item(authority, request.scope, kind, name, request.value, now), read=request.read)
-    txn = records.save(keys, shelf_of(request), request.label, before, made)
+    txn, shelf = Txn(), shelf_of(request)
+    if found.graph and request.depends_on:
+        view, earlier = found.graph
+        names = limits.digest(run.actor, origin.request)[:16], records.slot(shelf, request.label), name
+        digest = limits.digest(request.value)
+        node = artifact_rules.new(
+            Lens(view), authority, request.scope, names, ArtifactKind.STEP, digest, request.depends_on, now
+        )
+        txn = artifacts.save(keys, earlier, replace(node, depth=limits.ARTIFACT_DEPTH))
+        made = replace(made, depends_on=request.depends_on, inputs=request.inputs, artifact=node.id)
+    txn.include(records.save(keys, shelf, request.label, before, made))
     txn.include(runs.save(keys, found.run, replace(run, mark=Mark(name, now))))
     txn.require(
         Equals(keys.partition.lease(keys.tenant, run.actor, authority.session), None, authority.lease)
@@ -64,3 +82,10 @@ def save(keys: IntentKeys, origin: Origin, request: Save, found: Saving, now: in
     details: dict[str, Any] = run_rules.named(authority) | {kind.value: name}
     txn.write(history.append(keys, origin, now, EventKind.CHECKPOINTED, made, **details))
     return Plan(Saved(), txn, remember=True)
+
+
+def _stands(earlier: Item, request: Save) -> bool:
+    """Another run has finished the same step, and its result is not the one that this run found spoilt."""
+    return earlier.inputs == request.inputs and not (
+        request.replaces and earlier.artifact == request.replaces
+    )

@@ -15,7 +15,8 @@ from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
-from rescind_fence.operations import evidence, gate, ledger, records
+from rescind_fence.notes import records as notes
+from rescind_fence.operations import conditions, evidence, gate, ledger, records
 from rescind_fence.operations.evidence import Exhibit
 from rescind_fence.operations.gate import Gate, Scene
 from rescind_fence.operations.ledger import Attempt, Record
@@ -27,6 +28,7 @@ from rescind_fence.operations.model import (
     OperationDetail,
     OperationEntry,
     Report,
+    ReportState,
     Resolve,
     State,
 )
@@ -45,19 +47,15 @@ from rescind_fence.tokens.model import Role
 
 async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
     origin.principal.require_grant(request.effect.name, request.effect.target)
-    actor, keys = origin.principal.actor, store.intent(origin.principal.tenant, request.authority.intent)
+    keys = store.intent(origin.principal.tenant, request.authority.intent)
     before = _gate(keys, origin, request)
-    plain = not (
-        request.authority.mandate.cleanup or gate.beyond_authority(request.authority, request.effect)
-    )
     admission = await store.transact(
         keys.partition,
         partial(_scene, store, before),
         before.decide,
         origin,
         once=Admission,
-        # Only an admission's guards prove the scene that it assumed.
-        assume=Scene.plain(actor, request) if plain else None,
+        assume=_plain_scene(store, before),
         essential=False,
     )
     if before.admitted and admission.attempt and not admission.refusal:
@@ -74,7 +72,8 @@ async def enquire(store: Store, origin: Origin, request: Enquire) -> Decision | 
     origin.principal.require_grant(asked.effect.name, asked.effect.target)
     keys = store.intent(origin.principal.tenant, asked.authority.intent)
     before = _gate(keys, origin, asked)
-    return before.refusal(await _scene(store, before))
+    scene = await _scene(store, before)
+    return before.refusal(scene, before.clearance(scene, store.now()))
 
 
 async def report(store: Store, origin: Origin, request: Report) -> State | None:
@@ -84,6 +83,12 @@ async def report(store: Store, origin: Origin, request: Report) -> State | None:
     expected = store.expected((keys.operations, request.key, request.ticket))
     decide = partial(evidence.report, keys, origin, request)
     return await store.transact(keys.partition, load, decide, origin, assume=expected)
+
+
+async def report_state(store: Store, origin: Origin, request: ReportState) -> None:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    query = together(records.operation(keys, request.key), notes.resource(keys, request.state.resource))
+    await store.transact(keys.partition, query, partial(evidence.report_state, keys, origin, request), origin)
 
 
 async def resolve(store: Store, origin: Origin, request: Resolve) -> OperationEntry:
@@ -146,6 +151,18 @@ def _gate(keys: IntentKeys, origin: Origin, request: Admit) -> Gate:
     return (CleanupGate if request.authority.mandate.cleanup else Gate)(keys, origin, request)
 
 
+def _plain_scene(store: Store, before: Gate) -> Scene | None:
+    """Only an admission's guards prove the scene that it assumed, so nothing is refused on one."""
+    request = before.request
+    if (
+        request.authority.mandate.cleanup
+        or (guess := conditions.assumed(store, before.keys, request)) is None
+    ):
+        return None
+    scene = Scene.plain(before.actor, request, guess)
+    return None if before.refusal(scene, before.clearance(scene, store.now())) else scene
+
+
 async def _scene(store: Store, before: Gate) -> Scene:
     keys, actor, request = before.keys, before.actor, before.request
     mandate = request.authority.mandate
@@ -163,7 +180,9 @@ async def _scene(store: Store, before: Gate) -> Scene:
         scene, before.errand = await store.read(
             keys.partition, together(query, cleanups.errand(keys, request.key))
         )
-        return scene
+        if before.unauthorised(scene):
+            return scene
+        return replace(scene, conditions=await conditions.read(store, keys, before.origin, request))
     scene = await current.read(store, keys, query)
     if before.unauthorised(scene):
         # After a mass stop there may be thousands of these, and no predecessor would change the answer.
@@ -175,4 +194,5 @@ async def _scene(store: Store, before: Gate) -> Scene:
     flagged, unflagged = await store.read(
         keys.partition, each([records.indexed(keys, s, gate.VIEW) for s in spans])
     )
-    return replace(scene, predecessors=flagged, unflagged=unflagged)
+    found = await conditions.read(store, keys, before.origin, request)
+    return replace(scene, predecessors=flagged, unflagged=unflagged, conditions=found)

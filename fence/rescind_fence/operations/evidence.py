@@ -14,6 +14,8 @@ from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.fences import Fence
+from rescind_fence.notes import rules as notes
+from rescind_fence.notes.model import Resource
 from rescind_fence.operations import ledger, records
 from rescind_fence.operations.ledger import Attempt, Record
 from rescind_fence.operations.model import (
@@ -26,6 +28,7 @@ from rescind_fence.operations.model import (
     Partial,
     Pending,
     Report,
+    ReportState,
     Resolve,
     State,
     Unknown,
@@ -154,7 +157,8 @@ class Amendment:
 
     def _note_fences(self, path: Sequence[Fence]) -> None:
         before, after = self.before, self.attempt
-        if after.cleanup or (not before.unresolved and before.state is after.state):
+        settled = before.state is after.state or after.state is State.COMPENSATED
+        if after.cleanup or (settled and not before.unresolved):
             return
         if not after.revoked_by and after.epoch < (floor := fences.min_epoch(path)):
             self.set(revoked_by=floor)
@@ -208,9 +212,7 @@ def report(
         withdrawn = Admission(refusal=refuse(ReasonCode.ADMISSION_LAPSED, "the admission was withdrawn"))
         forestalled = origin.forestall(keys.partition, request.ticket, withdrawn)
         return Plan(None, Txn([records.unchanged(keys, request.key, exhibit.stored)], [forestalled]))
-    origin.principal.require_grant(attempt.effect.name, attempt.effect.target)
-    if attempt.actor != origin.principal.actor:
-        raise Forbidden(f"attempt {attempt.number} at {request.key!r} was admitted to {attempt.actor!r}")
+    _require_holder(origin, request.key, attempt)
 
     said = type(request.finding).__name__.lower()
     # A timeout's "unknown" may be overtaken by the real result, or be resent after it.
@@ -224,6 +226,26 @@ def report(
         amendment.set(detail="it was never started")
     details = {} if said == amendment.attempt.state else {"said": said}
     return amendment.plan(amendment.amended().deciding.state, EventKind.REPORTED, **details)
+
+
+def report_state(
+    keys: IntentKeys,
+    origin: Origin,
+    request: ReportState,
+    found: tuple[Stored[Record] | None, Stored[Resource] | None],
+    now: int,
+) -> Plan[None]:
+    stored, resource = found
+    if stored is None or (attempt := stored.record.ticketed(request.ticket)) is None:
+        raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
+    _require_holder(origin, request.key, attempt)
+    if attempt.state_after is not None:
+        return Plan(None)
+    seen, pen = replace(attempt, state_after=request.state.reference), notes.Pen(origin, attempt, now)
+    txn = records.save(keys, stored, ledger.with_attempts(stored.record, [seen]))
+    changed = notes.observed(pen, resource.record if resource else None, request.state, request.key)
+    txn.include(notes.record(keys, pen, resource, changed, key=request.key))
+    return Plan(None, txn)
 
 
 def resolve(
@@ -255,6 +277,12 @@ def resolve(
     amendment.set(detail=limits.clip(request.reason))
     plan = amendment.plan(None, EventKind.RESOLVED, request.reason)
     return Plan(ledger.entry(record.key, amendment.attempt), plan.txn, remember=True)
+
+
+def _require_holder(origin: Origin, key: str, attempt: Attempt) -> None:
+    origin.principal.require_grant(attempt.effect.name, attempt.effect.target)
+    if attempt.actor != origin.principal.actor:
+        raise Forbidden(f"attempt {attempt.number} at {key!r} was admitted to {attempt.actor!r}")
 
 
 def _stronger(state: State, attempt: Attempt) -> bool:

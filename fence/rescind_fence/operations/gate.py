@@ -20,9 +20,9 @@ from rescind_fence.groups.model import GroupFence, Kind, Selector
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
-from rescind_fence.intents.model import Level
 from rescind_fence.intents.records import UNSWEPT
 from rescind_fence.operations import ledger, records
+from rescind_fence.operations.clearance import Clearance, Conditions
 from rescind_fence.operations.ledger import Attempt, Record
 from rescind_fence.operations.model import Admission, Admit, Committed, CommittedUnrecorded, EffectSpec, State
 from rescind_fence.refusals import Decision, NextAction, ReasonCode, refuse
@@ -35,6 +35,7 @@ from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Append, Empty, Guard, Plan, Put, Span, Txn
+from rescind_fence.tokens.model import UNDO
 
 # How many predecessors, or unswept revocations, one decision looks at. With more, it refuses.
 VIEW = 2 * limits.NAMED_KEYS
@@ -61,10 +62,12 @@ class Scene(Struct, frozen=True):
     predecessors: Indexed = ()
     # What the sweeps would flag in overlapping scopes.
     unflagged: Indexed = ()
+    conditions: Conditions = Conditions()
 
     @classmethod
-    def plain(cls, actor: str, request: Admit) -> "Scene":
-        return cls(runs.good_standing(actor, request.authority), replaced=[None] * len(request.replaces))
+    def plain(cls, actor: str, request: Admit, conditions: Conditions) -> "Scene":
+        standing = runs.good_standing(actor, request.authority)
+        return cls(standing, replaced=[None] * len(request.replaces), conditions=conditions)
 
 
 def unflagged_spans(scope: str, unswept: Sequence[str]) -> list[Span]:
@@ -81,8 +84,8 @@ def beyond_authority(authority: Authority, effect: EffectSpec) -> Decision | Non
     if level.exceeds(ceiling):
         message = f"the effect needs {level} authority, and this run has no more than {ceiling}"
         return refuse(ReasonCode.ABOVE_CEILING, message, level, ceiling)
-    if level is Level.PRIVILEGED:
-        return refuse(ReasonCode.APPROVAL_REQUIRED, "a privileged effect needs an approval, and has none")
+    if effect.name.endswith(UNDO) and not authority.mandate.undoes:
+        return refuse(ReasonCode.NOT_DELEGATED, "a compensation is performed when an owner asks for an undo")
     return None
 
 
@@ -102,24 +105,28 @@ class Gate:
             effect.name, effect.target, self.arguments, request.idempotency_key or ""
         )
 
-    def refusal(self, scene: Scene) -> Decision | None:
-        record = scene.operation.record if scene.operation else None
-        if refusal := self.unauthorised(scene) or beyond_authority(
-            self.request.authority, self.request.effect
-        ):
+    def clearance(self, scene: Scene, now: int) -> Clearance:
+        return Clearance(self.keys, self.origin, self.request, scene.conditions, now)
+
+    def refusal(self, scene: Scene, clearance: Clearance) -> Decision | None:
+        record, request = scene.operation.record if scene.operation else None, self.request
+        if refusal := self.unauthorised(scene) or beyond_authority(request.authority, request.effect):
             return refusal
         if record and (refusal := self._key(record)):
             return refusal
-        replay = record is not None and record.deciding.state is State.COMMITTED
-        return None if replay else _held(scene) or self._obstacle(scene)
+        if record and record.deciding.state is State.COMMITTED:
+            return None
+        refusal = _held(scene) or clearance.prohibition() or self._obstacle(scene)
+        return refusal or clearance.suspension(scene.standing.fences)
 
     def decide(self, scene: Scene, now: int) -> Plan[Admission]:
         record = scene.operation.record if scene.operation else None
         if record and (own := record.ticketed(self.origin.request)):
             return self._resent(scene, own, now)
-        attempt = self._attempt(len(record.attempts) + 1 if record else 1, now)
-        if refusal := self.refusal(scene):
-            return self._refuse(scene, attempt, refusal, now)
+        clearance = self.clearance(scene, now)
+        attempt = self._attempt(len(record.attempts) + 1 if record else 1, clearance, now)
+        if refusal := self.refusal(scene, clearance):
+            return self._refuse(scene, attempt, refusal, clearance)
         if scene.operation and record and record.deciding.state is State.COMMITTED:
             return self._replay(scene, scene.operation, attempt, now)
 
@@ -127,12 +134,15 @@ class Gate:
         self.admitted = ledger.with_attempts(record or Record(key, ()), [attempt])
         txn = records.save(keys, scene.operation, self.admitted)
         txn.require(*self._authorised(), *groups.not_held(keys, self.holdable), *self._no_obstacle(scene))
+        txn.include(clearance.admitted())
         self._acknowledge(txn, scene, attempt, now)
         # Legal, since earlier work may never have got that far, but it is also what a misspelling looks like.
         unknown = [
             named for named, found in zip(self.request.replaces, scene.replaced, strict=True) if not found
         ]
-        notes = {"replaces_nothing": unknown} if unknown else {}
+        grounds = {"policy": scene.conditions.regime.governing, "approval": attempt.approval}
+        grounds |= {"candidate": self.request.candidate, "state": attempt.reference, "undoes": attempt.undoes}
+        notes = {name: value for name, value in (*grounds.items(), ("replaces_nothing", unknown)) if value}
         txn.write(
             Put(keys.values, records.arguments_field(key, attempt), self.arguments),
             *fences.use(keys, attempt.scope),
@@ -151,8 +161,11 @@ class Gate:
     def _key(self, record: Record) -> Decision | None:
         attempt, key = record.deciding, record.key
         state, same = attempt.state, attempt.fingerprint == self.fingerprint
-        if state is State.COMPENSATED:
-            return refuse(ReasonCode.KEY_COMPENSATED, f"{key!r} committed and was then undone", keys=(key,))
+        if state is State.COMPENSATED or record.undoing:
+            since = (
+                "was then undone" if state is State.COMPENSATED else "an owner has asked for it to be undone"
+            )
+            return refuse(ReasonCode.KEY_COMPENSATED, f"{key!r} committed and {since}", keys=(key,))
         if state is State.COMMITTED and same:
             return None
         may_repeat = state is State.NOT_FOUND and same and attempt.effect.idempotent
@@ -227,8 +240,10 @@ class Gate:
             event = self._event(EventKind.ACKNOWLEDGED, where, now, predecessor=stored.record.key)
             txn.write(*saved.writes, event)
 
-    def _refuse(self, scene: Scene, where: Attempt, refusal: Decision, now: int) -> Plan[Admission]:
-        answer = Admission(refusal=refusal)
+    def _refuse(
+        self, scene: Scene, where: Attempt, refusal: Decision, clearance: Clearance
+    ) -> Plan[Admission]:
+        answer, now = Admission(refusal=refusal), clearance.now
         if refusal.reason_code == ReasonCode.INTENT_MISSING:
             return Plan(answer)
         # Guarded, or "no impact" could be said of a request whose other copy has just been admitted.
@@ -238,6 +253,9 @@ class Gate:
             txn.require(*self._authorised())
             self._acknowledge(txn, scene, where, now)
         txn.write(self._event(EventKind.REFUSED, where, now, **refusal.details()))
+        if (left := clearance.refused(refusal, where.epoch)).writes:
+            txn.include(left)
+            txn.require(*self._authorised())
         return Plan(answer, txn, remember=True)
 
     def _replay(self, scene: Scene, stored: Stored[Record], where: Attempt, now: int) -> Plan[Admission]:
@@ -268,7 +286,7 @@ class Gate:
         key = ledger.idempotency_key(self.keys.tenant, self.keys.id, self.request.key, attempt)
         return Admission(attempt.number, key)
 
-    def _attempt(self, number: int, now: int) -> Attempt:
+    def _attempt(self, number: int, clearance: Clearance, now: int) -> Attempt:
         request, authority = self.request, self.request.authority
         attempt = Attempt(
             number=number,
@@ -284,6 +302,8 @@ class Gate:
             chosen_idempotency_key=request.idempotency_key,
             task=authority.mandate.task,
             cleanup=authority.mandate.cleanup,
+            undoes=authority.mandate.undoes,
+            **clearance.grounds(),
         )
         return replace(attempt, look_at=attempt.deadline + REPORT_GRACE)
 

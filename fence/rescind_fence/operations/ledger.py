@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rescind_fence import moments
 from rescind_fence.operations.model import (
@@ -38,6 +39,14 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     task: str = ""
     # Registered clean-up, which no revocation applies to.
     cleanup: bool = False
+    undoes: str = ""
+    # What it was cleared on: the state it was reasoned on and whether that was read, an approval, checks.
+    reference: str | None = None
+    state_bound: bool = False
+    approval: str = ""
+    checks: tuple[str, ...] = ()
+    worker_class: str | None = None
+    state_after: str | None = None
 
     state: State = State.IN_FLIGHT
     evidence: Evidence | None = None
@@ -102,6 +111,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     attempts: tuple[Attempt, ...]
     # Newer work has said that it knows of this operation's late commit.
     acknowledged: bool = False
+    # An owner has asked for it to be undone, so its result no longer stands.
+    undoing: bool = False
 
     @property
     def deciding(self) -> Attempt:
@@ -197,9 +208,12 @@ def entry_fields(key: str, attempt: Attempt) -> dict[str, Any]:
         "needs_person": attempt.needs_person or attempt.state is State.PARTIAL,
         "waiting_for": attempt.waiting_for,
         "detail": attempt.detail,
+        "state_before": attempt.reference if attempt.state_bound else None,
+        "state_after": attempt.state_after,
+        "undoes": attempt.undoes or None,
     }
 
 
 def with_attempts(record: Record, changed: Iterable[Attempt]) -> Record:
     by_number = {attempt.number: attempt for attempt in (*record.attempts, *changed)}
-    return Record(record.key, tuple(by_number.values()), record.acknowledged)
+    return replace(record, attempts=tuple(by_number.values()))

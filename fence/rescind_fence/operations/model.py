@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import limits, scopes
+from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import Invalid
 from rescind_fence.intents.model import Level
 from rescind_fence.refusals import Decision
@@ -58,6 +59,8 @@ class EffectSpec(Struct, frozen=True, omit_defaults=True):
     # It has a probe or a seal.
     checkable: bool = False
     abortable: bool = False
+    # It has a compensation.
+    compensable: bool = False
 
     def check(self) -> None:
         limits.name("effect name", self.name)
@@ -130,6 +133,11 @@ class OperationEntry(Struct, frozen=True):
     needs_person: bool
     waiting_for: str
     detail: str
+    # The target's state as the effect's reader found it before and just after, where that is known.
+    state_before: str | None
+    state_after: str | None
+    # The key of the operation that this one undoes.
+    undoes: str | None
 
 
 class FoundOperation(OperationEntry, frozen=True):
@@ -143,6 +151,18 @@ class OperationDetail(OperationEntry, frozen=True):
     attempts: list[tuple[State, Evidence | None]]
 
 
+class Original(Struct, frozen=True):
+    """The operation that a compensation undoes."""
+
+    key: str
+    idempotency_key: str
+    # `committed`, or `partial`.
+    state: State
+    result: Any
+    state_before: str | None
+    state_after: str | None
+
+
 class Admission(Struct, frozen=True, omit_defaults=True):
     """The gate's answer: a `refusal`, else a `recorded` outcome, else leave to make this attempt.
 
@@ -153,6 +173,20 @@ class Admission(Struct, frozen=True, omit_defaults=True):
     idempotency_key: str = ""
     recorded: Committed | CommittedUnrecorded | None = None
     refusal: Decision | None = None
+
+
+class Binding(Struct, frozen=True):
+    """The state that an operation was reasoned on, and what its effect's own reader has just found."""
+
+    expected: StateRef
+    # Neither, if the effect has no reader.
+    found: StateRef | None = None
+    unreadable: str = ""
+
+    def check(self) -> None:
+        self.expected.check()
+        (self.found or self.expected).check()
+        limits.count("characters in the reader's error", len(self.unreadable), limits.DETAIL_LENGTH)
 
 
 class Admit(Request[Admission], frozen=True):
@@ -169,8 +203,20 @@ class Admit(Request[Admission], frozen=True):
     after: tuple[str, ...] = ()
     replaces: tuple[str, ...] = ()
     idempotency_key: str | None = None
+    state: Binding | None = None
+    # The id of the artifact that this commits.
+    candidate: str | None = None
+    # Ask for an approval even if policy does not, and hold this scope until it is decided.
+    hold: str | None = None
+    # When it commits, all that is left is to verify the result.
+    final: bool = False
 
     def check(self) -> None:
+        if self.state:
+            self.state.check()
+        limits.name("candidate", "none" if self.candidate is None else self.candidate)
+        if self.hold is not None and not scopes.covers(self.hold, self.scope):
+            raise Invalid(f"hold must name the operation's scope, {self.scope[:80]!r}, or one above it")
         self.authority.check(self.scope)
         self.effect.check()
         limits.name("key", self.key)
@@ -213,6 +259,23 @@ class Report(Request[State | None], frozen=True):
         limits.identifier("ticket", self.ticket)
         if not self.started and not isinstance(self.finding, Absent):
             raise Invalid("an attempt that never started can only be reported absent")
+
+
+class ReportState(Request[None], frozen=True):
+    """What the effect's reader found once an attempt had committed."""
+
+    method = "operation.report_state"
+    changes = True
+    intent: str
+    key: str
+    ticket: str
+    state: StateRef
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.name("key", self.key)
+        limits.identifier("ticket", self.ticket)
+        self.state.check()
 
 
 class Resolve(Request[OperationEntry], frozen=True):

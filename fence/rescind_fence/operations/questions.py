@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Admit, Evidence, WireFinding
+from rescind_fence.operations.model import Admit, Evidence, Original, WireFinding
 from rescind_fence.wire import Request
 
 
@@ -25,7 +25,7 @@ class OfferEffects(Request[None], frozen=True):
     def check(self) -> None:
         if not subjects.is_inbox(self.address):
             raise Invalid(f"the address must be a subject under {subjects.INBOXES}")
-        limits.count("effects", max(len(self.effects), len(self.performs)), limits.EFFECTS)
+        limits.count("effects", max(len(self.effects), len(self.performs)), 2 * limits.EFFECTS)
         limits.between("seconds", self.seconds, 0, 2 * limits.LEASE_SECONDS)
         for effect, target in (*self.effects, *self.performs):
             limits.name("effect name", effect)
@@ -49,6 +49,8 @@ class Case(Struct, frozen=True):
     # It is running at the target and still wanted, so look without sealing if there is a way to.
     spare: bool
     seconds: float
+    state: str | None = None
+    undoes: Original | None = None
 
 
 class Errand(Struct, frozen=True):
@@ -57,6 +59,7 @@ class Errand(Struct, frozen=True):
     admit: Admit
     # How long the reconciler waits for the reply, which only tells it to read the ledger.
     seconds: float
+    undoes: Original | None = None
 
 
 class Question(Struct, frozen=True):

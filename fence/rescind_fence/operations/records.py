@@ -60,6 +60,8 @@ def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
     txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, _listed(keys, after)))
     if before:
         txn.write(*(owners.stir(keys, owners.of(a.task, a.run)) for a in _in_the_way(before.record)))
+    if (ended := after.deciding).undoes and ended.state is State.COMMITTED:
+        txn.write(Job.of("undone", keys, after.key).schedule(keys.partition.chores, ended.admitted_at))
     job = Job.of("operation", keys, after.key)
     if before and (was_due := next_look(before.record)):
         txn.write(job.finish(lane(keys, was_due).queue(keys.partition)))

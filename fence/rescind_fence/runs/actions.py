@@ -8,6 +8,7 @@ from functools import partial
 from rescind_fence import limits, moments
 from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
+from rescind_fence.intents import marks
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.model import Revocation
 from rescind_fence.refusals import Decision
@@ -54,6 +55,7 @@ def opening(keys: IntentKeys, origin: Origin, request: OpenRun) -> Query[Opening
         intents.past_version(keys, request.version),
         records.lease(keys.partition.lease(keys.tenant, origin.principal.actor, request.session)),
         records.run(keys, origin.request),
+        marks.uptake(keys, request.version),
     )
 
 

@@ -1,5 +1,6 @@
 """Runs, leases and heartbeats."""
 
+import re
 from enum import StrEnum
 from typing import Any
 
@@ -36,9 +37,12 @@ class Mandate(Struct, frozen=True, omit_defaults=True):
     accounts: tuple[str, ...] = ()
     # Not a run at all, but leave to perform one registered clean-up.
     cleanup: bool = False
+    # With `cleanup`: it is the compensation of the operation with this key, which an owner has asked for.
+    undoes: str = ""
 
     def check(self) -> None:
         limits.name("task id", self.task or "none")
+        limits.name("key", self.undoes or "none")
         limits.names("effect name", self.effects or (), limits.EFFECTS)
         limits.names("budget", self.accounts, limits.TASK_DEPTH)
 
@@ -59,7 +63,9 @@ class Authority(Struct, frozen=True):
     labels: tuple[str, ...] = ()
     mandate: Mandate = Mandate()
 
-    def check(self, working_in: str) -> None:
+    def check(self, working_in: str, on: str | None = None) -> None:
+        if on not in (None, self.intent):
+            raise Invalid("a run works on its own intent and no other")
         self.mandate.check()
         limits.name("intent id", self.intent)
         for what, value in (("run id", self.run), ("session", self.session), ("lease", self.lease)):
@@ -96,8 +102,12 @@ class OpenRun(Request[Opened], frozen=True):
     session: str
     lease_seconds: float
     labels: tuple[str, ...] = ()
+    # The run of an earlier version that this one carries on from.
+    continues: str | None = None
 
     def check(self) -> None:
+        if self.continues is not None:
+            limits.identifier("run id", self.continues)
         limits.names("label", self.labels, limits.LABELS)
         limits.name("intent id", self.intent)
         limits.between("version", self.version, 1)
@@ -140,7 +150,7 @@ class Ending(StrEnum):
     FINISHED = "finished"
     FAILED = "failed"
     STOPPED = "stopped"
-    # The gate told it to wait, which is no fault of the task's.
+    # For the gate, a person or an outside job, which is no fault of the task's.
     WAITED = "waited"
     # It outlasted its stop window, and its process group was killed.
     KILLED = "killed"
@@ -173,8 +183,12 @@ class LastWord(Struct, frozen=True, omit_defaults=True):
     again_in: float | None = None
     # What a handoff carries on as.
     successor: TaskCall | None = None
+    # What must be decided or replaced before it runs again: a request to a person, or a policy.
+    awaits: str = ""
 
     def check(self) -> None:
+        if not re.fullmatch("[0-9a-z-]{0,32}", self.awaits):
+            raise Invalid("a task can await a request in the inbox, or a policy, and nothing else")
         limits.count("characters in the error", len(self.error), limits.DETAIL_LENGTH)
         limits.document("the result", self.result, limits.RESULT_BYTES)
         limits.between("the delay, in seconds,", self.again_in, 0, limits.DELAY_SECONDS)

@@ -9,10 +9,10 @@ from rescind_fence.errors import Conflict, Forbidden
 from rescind_fence.groups import records as groups
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
+from rescind_fence.intents import fences, marks
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import ENDINGS, Level, Revocation, StopKind, Version
+from rescind_fence.intents.model import ENDINGS, Level, Revocation, StopKind, Uptake, Version
 from rescind_fence.refusals import Decision, ReasonCode, refuse
 from rescind_fence.runs import records
 from rescind_fence.runs.model import Authority, Mandate, Opened, OpenRun
@@ -29,6 +29,10 @@ _CODES = {
     StopKind.PAUSED: ReasonCode.INTENT_PAUSED,
     StopKind.DEFERRED: ReasonCode.INTENT_DEFERRED,
     StopKind.COMPLETED: ReasonCode.INTENT_COMPLETED,
+    StopKind.CONDITIONALLY_COMPLETE: ReasonCode.INTENT_ENDED,
+    StopKind.ALREADY_SATISFIED: ReasonCode.INTENT_ENDED,
+    StopKind.UNACHIEVABLE: ReasonCode.INTENT_ENDED,
+    StopKind.BLOCKED: ReasonCode.INTENT_BLOCKED,
 }
 
 
@@ -38,6 +42,7 @@ class Opening(NamedTuple):
     past: Version | None
     lease: str | None
     existing: Stored[Run] | None
+    uptake: Uptake | None
 
 
 def judge(actor: str, authority: Authority, standing: Standing) -> Decision | None:
@@ -69,7 +74,7 @@ def open_run(
     mandate: Mandate = _UNLIMITED,
     ceiling: Level | None = None,
 ) -> Plan[Opened]:
-    state, past, lease, existing = found
+    state, past, lease, existing, uptake = found
     if (head := state.head) is None:
         raise intents.missing(keys)
     require_made(keys, head, request.version)
@@ -97,7 +102,7 @@ def open_run(
         request.labels,
         mandate,
     )
-    if refusal := closed(request.version, head.epoch, path):
+    if refusal := closed(request.version, head.epoch, path) or _misplaced(version, request.labels):
         event = history.append(keys, origin, now, EventKind.RUN_REFUSED, authority, **refusal.details())
         return Plan(Opened(refusal=refusal), Txn([intents.unchanged(keys, head)], [event]), remember=True)
 
@@ -110,7 +115,27 @@ def open_run(
         expiry = records.lease_expiry(keys.tenant, actor, request.session, lease_id)
         txn.write(expiry.schedule(keys.partition.chores, now + lifetime))
     txn.write(history.append(keys, origin, now, EventKind.RUN_OPENED, authority, **named(authority)))
+    if request.version > 1 and (request.continues or not uptake):
+        made = Uptake(authority.run, actor, moments.to_date(now), request.continues)
+        details: dict[str, Any] = named(authority) | ({"continues": made.continues} if made.continues else {})
+        txn.write(
+            marks.take_up(keys, request.version, made),
+            history.append(keys, origin, now, EventKind.TAKEN_UP, authority, **details),
+        )
     return Plan(Opened(authority, intent), txn)
+
+
+def _misplaced(version: Version, labels: Sequence[str]) -> Decision | None:
+    """A run's version and labels never change, and the gate checks both, so this holds at each commit."""
+    if lacking := [label for label in version.needs if label not in labels]:
+        message = f"version {version.version} needs a worker with the label {lacking[0]!r}"
+        return refuse(
+            ReasonCode.REPLACEMENT_REQUIRES_NEW_PLACEMENT,
+            message,
+            ", ".join(version.needs),
+            ", ".join(labels),
+        )
+    return None
 
 
 def require_made(keys: IntentKeys, head: intents.Head, version: int) -> None:

@@ -17,6 +17,7 @@ Kind = Literal[
     "operation", "cleanup",  # These wait in a lane. The rest are chores.
     "revocation", "lease", "run", "copy", "triage", "walk",
     "timer", "wake", "restart", "aftermath", "collect",
+    "policy", "review", "undone",
 ]  # fmt: skip
 
 

@@ -47,11 +47,11 @@ class PartitionKeys:
         return self.key("reserved", tenant, kind)
 
     def groups(self, tenant: str) -> str:
-        """This partition's copies of a tenant's group fences."""
+        """This partition's copies of a tenant's group fences, and of which policy is in force."""
         return self.key("groups", tenant)
 
     def intents(self, tenant: str) -> str:
-        """A tenant's listings: intents, group members, operations, parked lines and admission slots."""
+        """A tenant's listings: intents, group members, operations, the inbox, queues and slots."""
         return self.key("intents", tenant)
 
     def lease(self, tenant: str, actor: str, session: str) -> str:
@@ -115,6 +115,10 @@ def performers(tenant: str, effect: str, target: str) -> str:
 
 def groups(tenant: str) -> str:
     return _home.key("group-originals", tenant)
+
+
+def policies(tenant: str) -> str:
+    return _home.key("policies", tenant)
 
 
 def group_index(tenant: str) -> str:

@@ -71,6 +71,12 @@ class Store:
     def expected(self, name: Hashable) -> Any:
         return self._expected.pop(name, None)
 
+    def still_expected(self, name: Hashable) -> Any:
+        """Like `expected`, for a guess that serves many times."""
+        if (state := self.expected(name)) is not None:
+            self.expect(name, state)
+        return state
+
     async def read(self, partition: PartitionKeys, query: Query[T]) -> T:
         found = await self._send(partition, Order(0, query.reads, (), ()), essential=True)
         assert found is not None  # With no guards there is nothing to refuse.

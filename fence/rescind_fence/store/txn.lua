@@ -18,6 +18,7 @@ function step.get(key, field)
 end
 
 function step.lifetime(key) return call('PTTL', key) end
+function step.length(key) return call('LLEN', key) end
 function step.count(key, span) return call('ZLEXCOUNT', key, span[1], span[2]) end
 function step.slice(key, start, limit) return call('LRANGE', key, start, start + limit - 1) end
 function step.entries(key, limit) return call('XRANGE', key, '-', '+', 'COUNT', limit) end

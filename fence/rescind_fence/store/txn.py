@@ -41,6 +41,10 @@ class Lifetime(Read):
     """Milliseconds until a key expires; negative when it is gone."""
 
 
+class Length(Read):
+    """Of a list."""
+
+
 class Count(Read):
     span: Span
 

@@ -16,7 +16,6 @@ from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
 from rescind_fence.runs import actions as run_actions
 from rescind_fence.runs import records as runs
-from rescind_fence.runs.model import Authority
 from rescind_fence.store import index, values
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
@@ -54,7 +53,7 @@ async def submit(store: Store, origin: Origin, request: Submit) -> Submitted:
     pots = {Pot.EXPLORATION, Pot.EXECUTION, *request.budget}
     query = build(
         Intake,
-        _footing(keys, origin, request.parent, request.scope),
+        _footing(keys, origin, request, request.scope),
         each([together(records.task(keys, id), records.arguments(keys, id)) for id, _ in request.tasks]),
         each([budgets.purse(keys, account, pot) for pot in pots for account in (budgets.INTENT, *accounts)]),
     )
@@ -66,7 +65,7 @@ async def adopt(store: Store, origin: Origin, request: Adopt) -> Submitted:
     keys = store.intent(origin.principal.tenant, request.intent)
     scope = await _scope_of(store, keys, request.task)
     query = together(
-        _footing(keys, origin, request.parent, scope),
+        _footing(keys, origin, request, scope),
         _prospect(keys, request.task, scope),
         records.arguments(keys, request.task),
     )
@@ -142,11 +141,12 @@ async def count(store: Store, origin: Origin, request: CountTasks) -> TaskCounts
     return TaskCounts(queued, running, total - queued - running)
 
 
-def _footing(keys: IntentKeys, origin: Origin, parent: Authority | None, scope: str) -> Query[Footing]:
+def _footing(keys: IntentKeys, origin: Origin, request: Submit | Adopt, scope: str) -> Query[Footing]:
+    parent = request.parent
     if parent is None and origin.principal.role is Role.WORKER:
         raise Forbidden("a worker queues and adopts tasks through its run, with `run.spawn` and `run.adopt`")
     standing = runs.standing(keys, origin.principal.actor, parent, scope) if parent else constant(None)
-    return build(Footing, intents.state(keys, scope), standing)
+    return build(Footing, intents.state(keys, scope), standing, intents.past_version(keys, request.version))
 
 
 def _prospect(keys: IntentKeys, id: str, scope: str) -> Query[Prospect]:

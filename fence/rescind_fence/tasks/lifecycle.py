@@ -7,10 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import limits, moments
+from rescind_fence.inbox import waiting
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import StopKind
+from rescind_fence.intents.model import StopKind, Version
 from rescind_fence.runs.model import Ending, LastWord
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
@@ -28,7 +29,7 @@ class Prospect(Struct, frozen=True):
 
     stored: Stored[Record]
     path: list[Fence]
-    latest: int
+    latest: Version
 
     @property
     def task(self) -> Record:
@@ -51,8 +52,7 @@ def prospects(keys: IntentKeys, wanted: Sequence[tuple[str, str]]) -> Query[list
         head, paths, tasks = found
         path = dict(zip(places, paths, strict=True))
         return [
-            Prospect(stored, path[stored.record.scope], head.current.version) if stored else None
-            for stored in tasks
+            Prospect(stored, path[stored.record.scope], head.current) if stored else None for stored in tasks
         ]
 
     return together(
@@ -68,18 +68,19 @@ def settled(found: Prospect, task: Record, now: int) -> Record:
     if fate is None:
         return task
     if fate is StopKind.SUPERSEDED and task.terms.restart:
-        # A delay that has not run out still holds. The backoff after a failure does not.
-        return renewed(task, found.latest, now if task.failures else max(task.due, now))
+        return renewed(task, found.latest, now)
     task = replace(task, terms=replace(task.terms, restart=False))
     if task.state in ENDED:
         return task
     return replace(task, state=TaskState(fate), dropped=not found.task.run)
 
 
-def renewed(task: Record, version: int, due: int) -> Record:
-    return replace(
-        task.under(version), state=TaskState.QUEUED, due=due, failures=0, losses=0, error="", dropped=False
-    )
+def renewed(task: Record, version: Version, now: int) -> Record:
+    """A delay that has not run out still holds. The old version's backoff, or its wait, does not."""
+    waited = task.attempts and task.attempts[-1].ending == Ending.WAITED
+    due = now if task.failures or waited else max(task.due, now)
+    fresh = replace(task.under(version), failures=0, losses=0, error="", dropped=False, awaits="")
+    return replace(fresh, state=TaskState.QUEUED, due=due)
 
 
 def abandoned(task: Record, now: int) -> Record:
@@ -122,8 +123,13 @@ def ended(
         task = replace(task, name=word.successor.name, submitted_as=task.submitted_as or task.name)
         values[records.handoff_field(task.id)] = word.successor.arguments
 
+    elif word.ending is Ending.WAITED and word.awaits and own_version:
+        task = replace(task, awaits=word.awaits, due=now + moments.from_seconds(limits.DELAY_SECONDS))
     task = settled(found, task, now)
     txn = records.save(keys, found.stored, task)
+    if task.awaits:
+        # It may have been decided while this run was ending.
+        txn.write(waiting.review(keys.partition, keys.tenant, now, keys.id, task.awaits))
     for field, value in values.items():
         txn.write(Put(keys.values, field, limits.document("the value", value, limits.RESULT_BYTES)))
     return task.state, txn

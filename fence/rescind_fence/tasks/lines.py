@@ -4,6 +4,7 @@ A partition lists lines, not tasks. A line has one authority, so a stop is judge
 100,000 dead tasks cost a worker one look, and a pause parks them with one write.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rescind_fence import limits, subjects
@@ -13,6 +14,9 @@ from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.txn import Add, Lower, Remove, Retime, Span, Txn, Write
 
 _PARKED = "parked"
+_NEEDS = "needs"
+# No name may contain it.
+_AND = "\1"
 _PRIORITIES = 2 * limits.PRIORITY + 1
 
 
@@ -21,11 +25,26 @@ def rank(priority: int, speculative: bool) -> int:
     return speculative * _PRIORITIES + limits.PRIORITY - priority
 
 
+def queue(name: str, needs: Sequence[str]) -> str:
+    """Tasks that need labels queue apart, so that they are in the way of no worker that lacks those."""
+    return _AND.join([name, *sorted(set(needs))])
+
+
+def placements(labels: Sequence[str]) -> list[Span]:
+    """In a partition's listing of a tenant: each set of needs that begins with one of these labels."""
+    return [index.starting(index.join(_NEEDS, label, "")) for label in labels]
+
+
+def needs_of(placement: str) -> list[str]:
+    return placement.split("\0")[1:-1]
+
+
 class Line(NamedTuple):
     intent: str
     scope: str
     version: int
     rank: int
+    # As `queue` gives it.
     name: str
 
     @classmethod
@@ -53,8 +72,13 @@ class Line(NamedTuple):
         txn = Txn(
             writes=[Add(self.key(keys), task, due), Lower(self._ready(keys), self.member, self._floor + due)]
         )
-        txn.nudges.add(subjects.work(keys.tenant, self.name))
+        if needs := self.name.split(_AND)[1:]:
+            txn.write(Add(keys.partition.intents(keys.tenant), index.join(_NEEDS, *needs, "")))
+        txn.nudges.add(self.nudge(keys.tenant))
         return txn
+
+    def nudge(self, tenant: str) -> str:
+        return subjects.work(tenant, self.name.partition(_AND)[0])
 
     def retime(self, keys: IntentKeys, no_sooner: int = 0) -> Write:
         """List it by its earliest task. With `no_sooner`, behind the lines that are waiting now."""
@@ -65,7 +89,7 @@ class Line(NamedTuple):
 
     def unpark(self, keys: IntentKeys) -> Txn:
         txn = Txn(writes=[self.retime(keys), Remove(*self._parked(keys))])
-        txn.nudges.add(subjects.work(keys.tenant, self.name))
+        txn.nudges.add(self.nudge(keys.tenant))
         return txn
 
     def drop(self, keys: IntentKeys) -> list[Write]:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from rescind_fence import subjects
 from rescind_fence.budgets import records as budgets
 from rescind_fence.budgets.model import pot_for
 from rescind_fence.budgets.records import Purse
@@ -23,13 +22,26 @@ from rescind_fence.store.agenda import BAND
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Add, Due, Query, Scored, Txn, build, constant, each, one, together
-from rescind_fence.tasks import admission, slots
+from rescind_fence.store.txn import (
+    Add,
+    Due,
+    Members,
+    Query,
+    Scored,
+    Txn,
+    build,
+    constant,
+    each,
+    one,
+    together,
+)
+from rescind_fence.tasks import admission, lines, slots
 from rescind_fence.tasks.admission import Ration
 from rescind_fence.tasks.lines import Line
 from rescind_fence.tasks.model import Offer, Offers, Reserve
 
 _OFFERED_FOR = 5_000
+_PLACEMENTS = 1_000
 # How many lines to look at together, once it is known that some are dead.
 _CLEARED_AT_ONCE = 32
 
@@ -57,8 +69,9 @@ class _Sight(Struct, frozen=True):
 async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
     tenant = origin.principal.tenant
     holds = groups.copies(store.home, tenant, [Selector(Kind.LABEL, label).key for label in request.labels])
+    names = await _queues(store, tenant, request)
     waiting, (allowed, on_labels) = await asyncio.gather(
-        _due_lines(store, tenant, request.names, request.room),
+        _due_lines(store, tenant, names, request.room),
         store.read(store.home, together(slots.admission_limits(tenant), holds)),
     )
     if not waiting or any(hold and hold.paused for hold in on_labels):
@@ -67,9 +80,22 @@ async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
         offers, cleared, more = await _round(store, tenant, waiting, request.room, request.room, ration)
         if cleared and (room := request.room - len(offers)):
             # After a mass stop the head of the queue is all dead, and new work is at its other end.
-            newest = await _due_lines(store, tenant, request.names, _CLEARED_AT_ONCE, newest_first=True)
+            newest = await _due_lines(store, tenant, names, _CLEARED_AT_ONCE, newest_first=True)
             offers += (await _round(store, tenant, newest, max(room, _CLEARED_AT_ONCE), room, ration))[0]
     return Offers(offers, cleared or more)
+
+
+async def _queues(store: Store, tenant: str, request: Reserve) -> list[str]:
+    """Those that this worker has the functions and the labels for."""
+    if not request.labels:
+        return request.names
+    spans = lines.placements(request.labels)
+    found = await asyncio.gather(
+        *(store.read(p, one(Members(p.intents(tenant), spans, _PLACEMENTS), list)) for p in store.partitions)
+    )
+    known = map(lines.needs_of, set(itertools.chain.from_iterable(found)))
+    met = [needs for needs in known if set(needs) <= set(request.labels)]
+    return [lines.queue(name, needs) for name in request.names for needs in ([], *met)]
 
 
 async def _due_lines(
@@ -126,7 +152,7 @@ async def _round(
         ration.has_room(line.speculative) for line in waiting
     )
     if more and plans:
-        plans[0][1].nudges.update(subjects.work(tenant, line.name) for line in open_lines)
+        plans[0][1].nudges.update(line.nudge(tenant) for line in open_lines)
     plans += ((sight, _set_aside(sight), []) for sight in unusable)
     won = await asyncio.gather(
         *(store.commit(sight.keys.partition, txn, deadline=ration.deadline) for sight, txn, _ in plans)

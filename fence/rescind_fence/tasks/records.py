@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from rescind_fence import subjects
 from rescind_fence.cleanups import owners
+from rescind_fence.inbox import waiting
 from rescind_fence.intents import fences
 from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import Revocation, StopKind
+from rescind_fence.intents.model import Revocation, StopKind, Version
 from rescind_fence.store import codec, index, values
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
@@ -79,6 +80,10 @@ class Record(Struct, frozen=True, omit_defaults=True):
     error: str = ""
     # It was waiting when its version ended.
     dropped: bool = False
+    # Its version's, kept here to say which queue it is in.
+    needs: tuple[str, ...] = ()
+    # What it is parked on. It stays queued meanwhile, due far in the future.
+    awaits: str = ""
 
     @property
     def family(self) -> Family:
@@ -88,13 +93,14 @@ class Record(Struct, frozen=True, omit_defaults=True):
             return Family.RUNNING
         return Family.DROPPED if self.dropped else Family.ENDED_ROOT if self.terms.restart else Family.ENDED
 
-    def under(self, version: int) -> "Record":
+    def under(self, version: Version) -> "Record":
         """As it was submitted: what an older version worked out, and handed on, has no authority."""
-        return replace(self, version=version, name=self.submitted_as or self.name, submitted_as="")
+        name = self.submitted_as or self.name
+        return replace(self, version=version.version, needs=version.needs, name=name, submitted_as="")
 
     def line(self, intent: str) -> Line:
         rank = lines.rank(self.terms.priority, self.terms.speculative)
-        return Line(intent, self.scope, self.version, rank, self.name)
+        return Line(intent, self.scope, self.version, rank, lines.queue(self.name, self.needs))
 
 
 class Arguments(NamedTuple):
@@ -132,6 +138,8 @@ def save(keys: IntentKeys, stored: Stored[Record] | None, after: Record) -> Txn:
         txn.write(Remove(before.line(keys.id).key(keys), id))
     if after.state is TaskState.QUEUED:
         txn.include(after.line(keys.id).join(keys, id, after.due))
+    listing = keys.partition.intents(keys.tenant)
+    txn.write(*index.changes(listing, _awaiting(keys, before), _awaiting(keys, after)))
     if before and before.slot != after.slot:
         txn.write(slots.hold(keys, before.terms.speculative, before.scope, id, held=after.slot))
     if after.attempts and after.state is not TaskState.RUNNING:
@@ -200,3 +208,8 @@ def result_field(id: str) -> str:
 def _entries(seen: Record) -> set[str]:
     entries = index.along(seen.family, seen.scope, seen.version, seen.id)
     return entries | {index.join("child", seen.parent, seen.id)} if seen.parent else entries
+
+
+def _awaiting(keys: IntentKeys, seen: Record | None) -> set[str]:
+    parked = seen and seen.awaits and seen.state is TaskState.QUEUED
+    return {waiting.entry(keys, seen.awaits, seen.id)} if seen and parked else set()

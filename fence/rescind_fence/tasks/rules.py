@@ -17,7 +17,7 @@ from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import SUSPENSIONS, StopKind
+from rescind_fence.intents.model import SUSPENSIONS, StopKind, Version
 from rescind_fence.refusals import Decision
 from rescind_fence.runs import records as runs
 from rescind_fence.runs import rules as run_rules
@@ -38,6 +38,8 @@ class Footing(Struct, frozen=True):
 
     state: intents.State
     parent: Standing | None
+    # The version asked for, unless that is the latest.
+    past: Version | None
 
 
 class Intake(Struct, frozen=True):
@@ -68,7 +70,8 @@ def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now
 
     above = parent.mandate.accounts if parent else ()
     blank = Record("", "", request.version, request.scope, terms, _name(parent), above)
-    blank = replace(blank, due=now + moments.from_seconds(request.delay))
+    needs = (found.footing.past or head.current).needs
+    blank = replace(blank, due=now + moments.from_seconds(request.delay), needs=needs)
     txn = Txn(
         [*guards, *(guard for each in pots for guard in budgets.affords(keys, above, each))],
         fences.use(keys, request.scope),
@@ -119,10 +122,9 @@ def adopt(
             f"task {task.id!r} {how}, so it cannot be adopted; queue a new one", head.current.version
         )
 
+    version = footing.past or head.current
     adopted = (
-        replace(task, version=request.version)
-        if task.state is TaskState.SUCCEEDED
-        else task.under(request.version)
+        replace(task, version=request.version) if task.state is TaskState.SUCCEEDED else task.under(version)
     )
     if parent:
         own = (task.id,) if task.id in task.accounts else ()
@@ -134,7 +136,7 @@ def adopt(
     if task.state is TaskState.CANCELLATION_BLOCKED:
         adopted = lifecycle.abandoned(adopted, now)
     if not adopted.run and task.state is not TaskState.SUCCEEDED:
-        adopted = lifecycle.renewed(adopted, request.version, max(task.due, now))
+        adopted = lifecycle.renewed(adopted, version, now)
 
     txn = records.save(keys, prospect.stored, adopted)
     txn.require(*guards)
@@ -167,7 +169,7 @@ def _as_it_stands(stored: Stored[Record] | None, scope: str, footing: Footing, n
     if stored is None or stored.record.scope != scope or footing.state.head is None:
         return stored.record if stored else None
     return lifecycle.settled(
-        Prospect(stored, footing.state.fences, footing.state.head.current.version), stored.record, now
+        Prospect(stored, footing.state.fences, footing.state.head.current), stored.record, now
     )
 
 

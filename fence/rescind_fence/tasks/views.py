@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rescind_fence import moments
+from rescind_fence.inbox import waiting
 from rescind_fence.intents import fences
 from rescind_fence.intents.model import SUSPENSIONS
 from rescind_fence.kept.model import Kind, Stamped
@@ -26,7 +27,7 @@ def plain(intent: str, task: Record, arguments: dict[str, Any], waiting_for: str
         scope=task.scope,
         parent=task.parent or None,
         terms=task.terms,
-        due=moments.to_date(task.due) if task.state is TaskState.QUEUED else None,
+        due=moments.to_date(task.due) if task.state is TaskState.QUEUED and not task.awaits else None,
         waiting_for=waiting_for,
         error=task.error,
         attempts=task.attempts,
@@ -45,8 +46,14 @@ def current(intent: str, found: Prospect, arguments: Arguments, now: int) -> Tas
         waiting_for = "an earlier attempt's operations to be settled, or its clean-up to be done"
     elif task.state is TaskState.QUEUED and held:
         waiting_for = f"a resume: it was {held.describe()}"
+    elif task.state is TaskState.QUEUED and task.awaits:
+        about = "another policy" if waiting.policy_in(task.awaits) else f"a person to decide {task.awaits}"
+        waiting_for = f"{about} ({task.attempts[-1].error})"
     elif task.state is TaskState.QUEUED and task.due <= now:
-        waiting_for = f"a worker that has {task.name!r}, and room within the budget and the tenant's limits"
+        labels = "".join(f" and the label {label!r}" for label in task.needs)
+        waiting_for = (
+            f"a worker that has {task.name!r}{labels}, and room within the budget and the tenant's limits"
+        )
     return plain(intent, task, arguments.of(task), waiting_for)
 
 

@@ -34,7 +34,14 @@ async def hello(store: Store, origin: Origin, request: Hello) -> Principal:
 
 async def create(store: Store, origin: Origin, request: CreateToken) -> Principal:
     id = request.digest[:TOKEN_ID_LENGTH]
-    principal = Principal(id, _tenant(origin, request.tenant), request.actor, request.role, request.grants)
+    principal = Principal(
+        id,
+        _tenant(origin, request.tenant),
+        request.actor,
+        request.role,
+        request.grants,
+        worker_class=request.worker_class,
+    )
 
     def decide(existing: _Stored | None, now: int) -> Plan[Principal]:
         if existing:

@@ -12,6 +12,8 @@ from rescind_fence.wire import Page, Request
 
 DEFAULT_TENANT = "default"
 TOKEN_ID_LENGTH = 16
+# Ends the name of an effect's compensation, which a grant of the effect covers.
+UNDO = ".undo"
 
 
 class Role(StrEnum):
@@ -40,10 +42,13 @@ class Principal(Struct, frozen=True):
     grants: tuple[Grant, ...] = ()
     # Only the token that the control plane was started with may manage other tenants' tokens.
     root: bool = False
+    # What a policy certifies. Unlike its labels, a worker cannot choose it.
+    worker_class: str | None = None
 
     def granted(self, effect: str, target: str) -> bool:
+        names = None, effect, effect.removesuffix(UNDO)
         return self.role is Role.ADMIN or any(
-            grant.effect in (None, effect) and grant.target in (None, target) for grant in self.grants
+            grant.effect in names and grant.target in (None, target) for grant in self.grants
         )
 
     def require_grant(self, effect: str, target: str) -> None:
@@ -75,12 +80,17 @@ class CreateToken(Request[Principal], frozen=True):
     role: Role
     tenant: str | None = None
     grants: tuple[Grant, ...] = ()
+    worker_class: str | None = None
 
     def check(self) -> None:
         limits.identifier("digest", self.digest)
         limits.name("actor", self.actor)
         if self.tenant is not None:
             limits.name("tenant", self.tenant)
+        if self.worker_class is not None:
+            limits.name("worker class", self.worker_class)
+            if self.role is not Role.WORKER:
+                raise Invalid(f"a class is for a worker's token, and this one's role is {self.role}")
         if self.grants and self.role is not Role.WORKER:
             raise Invalid(f"grants are for a worker's token, and this one's role is {self.role}")
         limits.count("grants", len(self.grants), limits.EFFECTS)

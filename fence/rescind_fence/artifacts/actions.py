@@ -1,0 +1,197 @@
+"""Keeping and reading artifacts."""
+
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from rescind_fence import limits
+from rescind_fence.artifacts import records, rules, walk
+from rescind_fence.artifacts.model import (
+    WHOLE_VERSION,
+    Artifact,
+    ArtifactKind,
+    GetArtifact,
+    KeepArtifact,
+    Kept,
+    ListArtifacts,
+    MakeCacheKey,
+)
+from rescind_fence.artifacts.records import Node, View
+from rescind_fence.artifacts.rules import Lens, Verdict
+from rescind_fence.errors import Conflict, Invalid
+from rescind_fence.groups import current
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import fences
+from rescind_fence.policy import records as policies
+from rescind_fence.runs import speaker
+from rescind_fence.runs.speaker import Speaker
+from rescind_fence.store import index, values
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Plan, Put, together
+from rescind_fence.wire import Page
+
+_PAGE = 500
+
+
+class _Keeping(NamedTuple):
+    keeper: Speaker
+    before: Stored[Node] | None
+    # The revision that will stand, which is the one that is there if it is the same and still good.
+    node: Node
+    verdict: Verdict
+
+
+async def keep(store: Store, origin: Origin, request: KeepArtifact) -> Kept:
+    keys = store.intent(origin.principal.tenant, request.authority.intent)
+
+    def decide(found: _Keeping, now: int) -> Plan[Kept]:
+        keeper, before, node, verdict = found
+        if keeper.refusal:
+            return Plan(Kept(refusal=keeper.refusal))
+        # The caller has the value, and the answer is kept for resends.
+        answer = Kept(rules.shown(keys.id, node, verdict))
+        if before and before.record.id == node.id:
+            return Plan(answer)
+        if before and before.record.version > node.version:
+            raise Conflict(
+                f"version {before.record.version} has an artifact named {node.name!r}, and this run is older"
+            )
+        txn = keeper.vouch(records.save(keys, before, node))
+        details: dict[str, Any] = {
+            "artifact": node.id,
+            "name": node.name,
+            "as": node.kind,
+            "result": node.digest,
+        }
+        details |= {} if node.passed is None else {"passed": node.passed, "subject": node.subject}
+        txn.write(
+            Put(
+                keys.values,
+                records.value_field(node.id),
+                limits.document("the value", request.value, limits.CHECKPOINT_BYTES),
+            ),
+            *fences.use(keys, request.scope),
+            history.append(
+                keys, origin, now, EventKind.ARTIFACT_KEPT, keeper.where, **keeper.named, **details
+            ),
+        )
+        return Plan(answer, txn, remember=True)
+
+    return await store.transact(
+        keys.partition,
+        lambda: _keeping(store, keys, origin, request),
+        decide,
+        origin,
+        once=Kept,
+        essential=False,
+    )
+
+
+async def get(store: Store, origin: Origin, request: GetArtifact) -> Artifact | None:
+    keys, name = store.intent(origin.principal.tenant, request.intent), request.name
+    query = together(
+        records.view(keys, request.version),
+        records.latest(keys, records.slot(name)),
+        records.node(keys, name),
+    )
+    view, by_name, by_id = await current.read(store, keys, query)
+    if (node := by_name.record if by_name else by_id) is None:
+        return None
+    [verdict] = await walk.assess(store, keys, view, [node])
+    value = await store.read(keys.partition, values.read(keys, records.value_field(node.id)))
+    return rules.shown(keys.id, node, verdict, value[0] if value else None)
+
+
+async def page(store: Store, origin: Origin, request: ListArtifacts) -> Page[Artifact]:
+    keys, reach = store.intent(origin.principal.tenant, request.intent), min(request.limit, _PAGE)
+    everything = set(request.kinds) == set(ArtifactKind)
+    spans = (
+        [records.listing()]
+        if everything
+        else [records.listing(kind) for kind in dict.fromkeys(request.kinds)]
+    )
+    query = together(
+        records.view(keys, None),
+        policies.in_force(keys.partition, keys.tenant),
+        records.listed(keys, index.resume(spans, request.cursor), reach + 1),
+    )
+    view, policy, rows = await current.read(store, keys, query)
+    if patch := request.supposing:
+        after = replace(patch.on(view.version).applied_to(view.version), version=view.version.version + 1)
+        view = replace(view, version=after, policy=policy.latest)
+    nodes = [node for _, node in rows[:reach]]
+    verdicts = await walk.assess(store, keys, view, nodes)
+    taken = limits.fit(rules.shown(keys.id, *pair) for pair in zip(nodes, verdicts, strict=True))
+    items = [item for item, node in zip(taken, nodes, strict=False) if request.replaced or not node.replaced]
+    return Page(items, index.cursor_after(rows, len(taken)))
+
+
+async def cache_key(store: Store, origin: Origin, request: MakeCacheKey) -> str:
+    """The same for as long as an artifact with these dependencies would stay reusable."""
+    authority, depends_on = request.authority, request.depends_on or WHOLE_VERSION
+    keys = store.intent(origin.principal.tenant, authority.intent)
+    query = together(records.view(keys, authority.version), fences.along(keys, request.scope))
+    view, path = await current.read(store, keys, query)
+    node = rules.new(
+        Lens(view), authority, request.scope, ("", "", ""), ArtifactKind.RESULT, "", depends_on, 0
+    )
+    [verdict] = await walk.assess(store, keys, view, [replace(node, depth=limits.ARTIFACT_DEPTH)])
+    spoilt = None if verdict.good else view.stamp
+    return limits.digest(
+        keys.tenant, keys.id, request.inputs, depends_on, node.seen, fences.ended_through(path), spoilt
+    )
+
+
+async def _keeping(store: Store, keys: IntentKeys, origin: Origin, request: KeepArtifact) -> _Keeping:
+    authority, depends_on = request.authority, request.depends_on or WHOLE_VERSION
+    slot = records.slot(request.name, None if request.passed is None else request.subject or "")
+    query = together(
+        speaker.of(keys, origin, authority, request.scope),
+        records.view(keys, authority.version),
+        records.latest(keys, slot),
+    )
+    keeper, view, before = await current.read(store, keys, query)
+    names = limits.digest(origin.principal.actor, origin.request)[:16], slot, request.name
+    node = rules.new(
+        Lens(view),
+        authority,
+        request.scope,
+        names,
+        request.kind,
+        limits.digest(request.value),
+        depends_on,
+        store.now(),
+    )
+    node = replace(
+        node, if_changed=request.if_changed or node.if_changed, passed=request.passed, subject=request.subject
+    )
+    if keeper.refusal:
+        return _Keeping(keeper, before, node, Verdict())
+    if before and await _same_and_good(store, keys, view, before.record, node):
+        return _Keeping(keeper, before, before.record, Verdict())
+    node = replace(node, depth=_depth(node, await walk.named(store, keys, depends_on.artifacts)))
+    after = replace(view, replacing=before.record.id) if before else view
+    [verdict] = await walk.assess(store, keys, after, [node])
+    return _Keeping(keeper, before, replace(node, stamp=(verdict.good and after.stamp) or ""), verdict)
+
+
+async def _same_and_good(store: Store, keys: IntentKeys, view: View, old: Node, new: Node) -> bool:
+    """A retry that keeps the same thing again must not spoil what was built on it."""
+    fields = "kind", "digest", "depends_on", "if_changed", "passed"
+    same = all(getattr(old, name) == getattr(new, name) for name in fields)
+    return same and (await walk.assess(store, keys, view, [old]))[0].good
+
+
+def _depth(node: Node, parents: list[Node]) -> int:
+    for parent in parents:
+        if parent.slot == node.slot:
+            raise Invalid(f"{node.name!r} cannot depend on the revision that it replaces; give it a new name")
+        if parent.kind is ArtifactKind.STEP:
+            raise Invalid(f"{parent.name!r} is a step; to depend on what it made, keep that as an artifact")
+    depth = max((parent.depth + 1 for parent in parents), default=0)
+    limits.count("artifacts in a chain", depth + 1, limits.ARTIFACT_DEPTH)
+    return depth

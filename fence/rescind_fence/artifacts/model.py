@@ -1,0 +1,181 @@
+"""Artifacts, what they depend on, and how they stand."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct, field
+
+from rescind_fence import limits
+from rescind_fence.errors import Invalid
+from rescind_fence.intents.patches import Patch
+from rescind_fence.refusals import Decision
+from rescind_fence.runs.model import Authority
+from rescind_fence.wire import Page, Request
+
+# Depended on like parts of the intent. The last never changes: it says that there is nothing else.
+VERSION = "version"
+POLICY = "policy"
+ARGUMENTS = "arguments"
+
+
+class ArtifactKind(StrEnum):
+    PLAN = "plan"
+    CANDIDATE = "candidate"
+    EVIDENCE = "evidence"
+    SEARCH_NODE = "search_node"
+    RESULT = "result"
+    VERIFICATION = "verification"
+    STEP = "step"
+
+
+class Validity(StrEnum):
+    REUSABLE = "reusable"
+    REVERIFY = "reverify"
+    HISTORICAL_ONLY = "historical_only"
+    INVALID_FOR_COMMIT = "invalid_for_commit"
+    INVALID = "invalid"
+
+
+class StateRef(Struct, frozen=True):
+    """Something outside Rescind as it was at one moment: a branch's commit, an ETag, a row's version."""
+
+    resource: str
+    reference: str
+
+    def check(self) -> None:
+        limits.name("resource", self.resource)
+        limits.name("state reference", self.reference)
+
+
+class Dependencies(Struct, frozen=True, omit_defaults=True):
+    parts: tuple[str, ...] = ()
+    states: tuple[StateRef, ...] = ()
+    # By id.
+    artifacts: tuple[str, ...] = ()
+    # The keys of operations that a step performed, whose results it took to stand.
+    operations: tuple[str, ...] = ()
+
+    def __or__(self, other: "Dependencies") -> "Dependencies":
+        fields = ((*getattr(self, name), *getattr(other, name)) for name in self.__struct_fields__)
+        return Dependencies(*(tuple(dict.fromkeys(both)) for both in fields))
+
+    def __len__(self) -> int:
+        return sum(len(getattr(self, name)) for name in self.__struct_fields__)
+
+    def check(self) -> None:
+        limits.count("dependencies", len(self), limits.DEPENDENCIES)
+        for what, names in (("part", self.parts), ("artifact id", self.artifacts), ("key", self.operations)):
+            limits.names(what, names, limits.DEPENDENCIES)
+        for state in self.states:
+            state.check()
+
+
+WHOLE_VERSION = Dependencies((VERSION,))
+
+
+class Artifact(Struct, frozen=True):
+    intent: str
+    # Of this revision. Keeping the name again makes another, and this one becomes history.
+    id: str
+    name: str
+    kind: ArtifactKind
+    # For the run that read it, or else for the latest version; and unless it is reusable, why.
+    validity: Validity
+    why: str
+    version: int
+    scope: str
+    sender: str
+    at: datetime
+    digest: str
+    depends_on: Dependencies
+    # For a verification: whether the check passed, and the id of the artifact that it was made on.
+    passed: bool | None
+    subject: str | None
+    # Left out of listings.
+    value: Any = None
+
+
+class Kept(Struct, frozen=True):
+    artifact: Artifact | None = None
+    refusal: Decision | None = None
+
+
+class KeepArtifact(Request[Kept], frozen=True):
+    method = "artifact.keep"
+    changes = True
+    authority: Authority
+    scope: str
+    name: str
+    kind: ArtifactKind
+    value: Any
+    depends_on: Dependencies
+    if_changed: Validity | None = None
+    passed: bool | None = None
+    subject: str | None = None
+
+    def check(self) -> None:
+        self.authority.check(self.scope)
+        limits.name("artifact name", self.name)
+        limits.document("the artifact's value", self.value, limits.CHECKPOINT_BYTES)
+        self.depends_on.check()
+        if self.depends_on.operations:
+            raise Invalid("a step depends on the operations that it performed, and nothing else can")
+        if self.if_changed is Validity.REUSABLE:
+            raise Invalid("if_changed cannot be reusable; leave out what the artifact does not depend on")
+        if self.kind is ArtifactKind.STEP or (self.kind is ArtifactKind.VERIFICATION) == (
+            self.passed is None
+        ):
+            raise Invalid("a step is kept by `run.step`, and a verification by `run.verify`")
+        if self.subject is not None and (
+            self.passed is None or self.subject not in self.depends_on.artifacts
+        ):
+            raise Invalid("a verification depends on its subject, and nothing else has one")
+
+
+class GetArtifact(Request[Artifact | None], frozen=True):
+    """The latest revision with this name, or else the one with this id."""
+
+    method = "artifact.get"
+    intent: str
+    name: str
+    version: int | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.name("artifact name", self.name)
+        limits.between("version", self.version, 1)
+
+
+class ListArtifacts(Request[Page[Artifact]], frozen=True):
+    """Newest first. With a filter, a page may be short and still have a cursor."""
+
+    method = "artifact.list"
+    intent: str
+    kinds: list[ArtifactKind] = field(default_factory=lambda: list(ArtifactKind))
+    # Include the revisions that later ones have replaced.
+    replaced: bool = False
+    # As they would stand after this amendment.
+    supposing: Patch | None = None
+    limit: int = 100
+    cursor: str | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
+        if self.supposing:
+            self.supposing.check()
+
+
+class MakeCacheKey(Request[str], frozen=True):
+    method = "artifact.cache_key"
+    authority: Authority
+    scope: str
+    # A digest of the caller's own values.
+    inputs: str
+    depends_on: Dependencies
+
+    def check(self) -> None:
+        self.authority.check(self.scope)
+        limits.identifier("inputs", self.inputs)
+        self.depends_on.check()

@@ -1,0 +1,149 @@
+"""How artifacts are kept. A node points to what it depends on, and its value is kept apart."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rescind_fence import limits
+from rescind_fence.artifacts.model import ArtifactKind, Dependencies, StateRef, Validity
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.model import Version
+from rescind_fence.policy import records as policies
+from rescind_fence.policy.records import InForce
+from rescind_fence.store import codec, index
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import (
+    Add,
+    AtMost,
+    Clear,
+    Empty,
+    Equals,
+    Get,
+    Guard,
+    Increment,
+    Join,
+    Put,
+    Query,
+    Span,
+    Txn,
+    Write,
+    build,
+    one,
+    optional,
+)
+
+_NODE = "artifact\0"
+_GENERATION = "artifact-generation"
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    id: str
+    # What a later revision would have in common with it.
+    slot: str
+    name: str
+    kind: ArtifactKind
+    version: int
+    scope: str
+    sender: str
+    at: int
+    digest: str
+    depends_on: Dependencies
+    # A digest of each part that it depends on, as that was when it was made.
+    seen: tuple[str, ...]
+    if_changed: Validity
+    # More than that of anything it depends on.
+    depth: int = 0
+    # The view in which it, and so all beneath it, was reusable. A walk in the same view stops here.
+    stamp: str = ""
+    passed: bool | None = None
+    subject: str | None = None
+    replaced: bool = False
+
+
+class View(Struct, frozen=True):
+    """The intent as artifacts are judged against it."""
+
+    version: Version
+    epoch: int
+    policy: int
+    # Rises when an artifact is replaced or a resource is seen to change.
+    generation: int
+    # What is known, or supposed, and not yet stored.
+    state: StateRef | None = None
+    replacing: str = ""
+
+    @property
+    def stamp(self) -> str | None:
+        if self.state or self.replacing:
+            return None
+        return f"{self.version.version}.{self.epoch}.{self.policy}.{self.generation}"
+
+
+def view(keys: IntentKeys, version: int | None) -> Query[View]:
+    def make(found: tuple[intents.Head, Version], policy: InForce, generation: int) -> View:
+        return View(found[1], found[0].epoch, policy.governing(found[1]), generation)
+
+    policy = policies.in_force(keys.partition, keys.tenant)
+    return build(make, intents.numbered(keys, version), policy, one(Get(keys.state, _GENERATION), int))
+
+
+def as_seen(keys: IntentKeys, seen: View) -> list[Guard]:
+    return [intents.at_epoch(keys, seen.epoch), AtMost(keys.state, _GENERATION, seen.generation)]
+
+
+def unsettle(keys: IntentKeys) -> Write:
+    """Something that artifacts may depend on has changed."""
+    return Increment(keys.state, _GENERATION, 1)
+
+
+def slot(name: str, verifies: str | None = None) -> str:
+    """`verifies` is an artifact's id, or empty for a check on the intent itself."""
+    return limits.digest(name, verifies)
+
+
+def node(keys: IntentKeys, id: str) -> Query[Node | None]:
+    return optional(Get(keys.state, _NODE + id), codec.parser(Node))
+
+
+def latest(keys: IntentKeys, slot: str) -> Query[Stored[Node] | None]:
+    read = Join(keys.index, [_slot(slot)], 1, keys.state, _NODE)
+    return one(read, lambda rows: codec.stored_parser(Node)(rows[0][1]) if rows else None)
+
+
+def listing(kind: ArtifactKind | None = None) -> Span:
+    """Every revision, newest first."""
+    return index.starting(index.join("artifact", kind or "", ""))
+
+
+def listed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Node]]]:
+    read = Join(keys.index, spans, limit, keys.state, _NODE)
+    return one(read, lambda rows: [(entry, codec.parser(Node)(stored)) for entry, stored in rows])
+
+
+def save(keys: IntentKeys, before: Stored[Node] | None, made: Node) -> Txn:
+    span, stem = _slot(made.slot), index.join("artifact.slot", made.slot, "")
+    txn = Txn([Empty(keys.index, span, [stem + before.record.id] if before else [])])
+    txn.write(
+        Put(keys.state, _NODE + made.id, codec.dump(made)),
+        Clear(keys.index, span),
+        Add(keys.index, stem + made.id),
+        *(Add(keys.index, index.join("artifact", k, index.age(made.at), made.id)) for k in ("", made.kind)),
+    )
+    if before:
+        field = _NODE + before.record.id
+        txn.require(Equals(keys.state, field, before.text))
+        txn.write(Put(keys.state, field, codec.dump(replace(before.record, replaced=True))))
+        # Nothing points to a step, and a large replan would otherwise keep sending the gate round again.
+        if made.kind is not ArtifactKind.STEP:
+            txn.write(unsettle(keys))
+    return txn
+
+
+def value_field(id: str) -> str:
+    return index.join("artifact-value", id)
+
+
+def _slot(slot: str) -> Span:
+    return index.starting(index.join("artifact.slot", slot, ""))

@@ -1,0 +1,141 @@
+"""Whether an artifact is still good. It is worked out each time, so no mark can lag behind a change."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rescind_fence import limits, moments
+from rescind_fence.artifacts.model import (
+    ARGUMENTS,
+    POLICY,
+    VERSION,
+    Artifact,
+    ArtifactKind,
+    Dependencies,
+    Validity,
+)
+from rescind_fence.artifacts.records import Node, View
+from rescind_fence.errors import Invalid
+from rescind_fence.intents import fences
+from rescind_fence.intents.differences import FIELDS, PARAMETER
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import StopKind
+from rescind_fence.operations.ledger import Record
+from rescind_fence.operations.model import State
+from rescind_fence.runs.model import Authority
+
+_IF_CHANGED = {
+    ArtifactKind.CANDIDATE: Validity.INVALID_FOR_COMMIT,
+    ArtifactKind.EVIDENCE: Validity.REVERIFY,
+    ArtifactKind.SEARCH_NODE: Validity.HISTORICAL_ONLY,
+}
+
+
+class Verdict(NamedTuple):
+    validity: Validity = Validity.REUSABLE
+    why: str = ""
+
+    @property
+    def good(self) -> bool:
+        return self.validity is Validity.REUSABLE
+
+
+class World(NamedTuple):
+    """What else the nodes of one walk depend on."""
+
+    paths: Mapping[str, Sequence[Fence]]
+    # The latest reference that is known of each resource.
+    states: Mapping[str, str | None]
+    operations: Mapping[str, Record | None]
+
+
+class Lens:
+    """A view, with the digest of each part worked out once."""
+
+    def __init__(self, view: View) -> None:
+        self.view, self.stamp = view, view.stamp
+        self._digests: dict[str, str] = {}
+
+    def digest(self, part: str) -> str:
+        if part not in self._digests:
+            self._digests[part] = limits.digest(self._value(part))[:16]
+        return self._digests[part]
+
+    def _value(self, part: str) -> object:
+        version = self.view.version
+        if part.startswith(PARAMETER):
+            name = part.removeprefix(PARAMETER)
+            return [version.parameters[name]] if name in version.parameters else []
+        known = {VERSION: version.version, POLICY: self.view.policy, ARGUMENTS: None}
+        if part not in (*known, *FIELDS):
+            raise Invalid(f"{part!r} is not a part of an intent")
+        return known[part] if part in known else getattr(version, part)
+
+
+def new(
+    lens: Lens,
+    authority: Authority,
+    scope: str,
+    names: tuple[str, str, str],
+    kind: ArtifactKind,
+    digest: str,
+    depends_on: Dependencies,
+    now: int,
+) -> Node:
+    """`names` are its id, its slot and its name."""
+    sender, seen = authority.mandate.task or authority.run, tuple(map(lens.digest, depends_on.parts))
+    if_changed = _IF_CHANGED.get(kind, Validity.INVALID)
+    return Node(*names, kind, authority.version, scope, sender, now, digest, depends_on, seen, if_changed)
+
+
+def at_sight(node: Node, lens: Lens) -> Verdict | None:
+    """What can be said without looking at anything that it points to."""
+    if node.replaced or node.id == lens.view.replacing:
+        return Verdict(Validity.HISTORICAL_ONLY, "a later revision has replaced it")
+    if node.stamp == lens.stamp:
+        return Verdict()
+    for part, seen in zip(node.depends_on.parts, node.seen, strict=True):
+        if lens.digest(part) != seen:
+            whole = f"it depends on the whole of version {node.version}"
+            return Verdict(node.if_changed, whole if part == VERSION else f"{part} has changed")
+    return None
+
+
+def judge(nodes: Mapping[str, Node], lens: Lens, world: World) -> dict[str, Verdict]:
+    """`nodes` has the parents of each node that cannot be judged at sight."""
+    verdicts: dict[str, Verdict] = {}
+    for node in sorted(nodes.values(), key=lambda node: node.depth):
+        path = world.paths[node.scope]
+        if fences.stale(path, node.version) and fences.fate(path, node.version) is StopKind.CANCELLED:
+            # Its clean-up has run, and its effects may have been undone by hand.
+            verdicts[node.id] = Verdict(Validity.HISTORICAL_ONLY, "the work that made it was ended")
+        elif verdict := at_sight(node, lens):
+            verdicts[node.id] = verdict
+        else:
+            spoilt = (nodes[id].name for id in node.depends_on.artifacts if not verdicts[id].good)
+            why = _moved(node, lens.view, world) or next((f"it rests on {name!r}" for name in spoilt), "")
+            verdicts[node.id] = Verdict(node.if_changed, why) if why else Verdict()
+    return verdicts
+
+
+def shown(intent: str, node: Node, verdict: Verdict, value: object = None) -> Artifact:
+    same = "id", "name", "kind", "version", "scope", "sender", "digest", "depends_on", "passed", "subject"
+    fields = {name: getattr(node, name) for name in same} | verdict._asdict()
+    return Artifact(intent=intent, at=moments.to_date(node.at), value=value, **fields)
+
+
+def _moved(node: Node, view: View, world: World) -> str:
+    for state in node.depends_on.states:
+        if (current := world.states[state.resource]) not in (None, state.reference):
+            return f"{state.resource!r} has moved from {state.reference!r} to {current!r}"
+    # What is pending stays wanted under its own version, and is aborted under any other.
+    standing = (
+        (State.COMMITTED, State.IN_FLIGHT) if node.version == view.version.version else (State.COMMITTED,)
+    )
+    for key in node.depends_on.operations:
+        if (
+            (record := world.operations[key]) is None
+            or record.undoing
+            or record.deciding.state not in standing
+        ):
+            return f"its operation {key!r} no longer stands"
+    return ""

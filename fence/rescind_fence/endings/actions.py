@@ -1,0 +1,97 @@
+"""Ending an intent, on an owner's word or on a root run's evidence."""
+
+from typing import NamedTuple
+
+from rescind_fence import scopes
+from rescind_fence.artifacts import records as artifacts
+from rescind_fence.artifacts import walk
+from rescind_fence.endings import rules
+from rescind_fence.endings.model import End
+from rescind_fence.errors import Conflict
+from rescind_fence.groups import current
+from rescind_fence.inbox import rules as inbox
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.edit import Edit
+from rescind_fence.intents.model import ACHIEVEMENTS, Intent, StopKind
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.ledger import CLEANUP_EPOCH, UNSETTLED
+from rescind_fence.policy import actions as policies
+from rescind_fence.policy import records as policy_records
+from rescind_fence.runs import speaker
+from rescind_fence.runs.model import Authority
+from rescind_fence.runs.speaker import Speaker
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Guard, Plan, Query, together
+from rescind_fence.tasks import records as tasks
+
+
+class _Case(NamedTuple):
+    state: intents.State
+    reporter: Speaker
+    unsettled: int
+    # For a run's report: what its postcondition lacks, and whether an owner has to confirm it.
+    unverified: str = ""
+    confirm: bool = False
+    guards: tuple[Guard, ...] = ()
+
+
+def unsettled(keys: IntentKeys) -> Query[int]:
+    return operations.tally(keys, scopes.ROOT, CLEANUP_EPOCH, UNSETTLED).map(
+        lambda found: sum(found.values())
+    )
+
+
+async def end(store: Store, origin: Origin, request: End) -> Intent:
+    keys = store.intent(origin.principal.tenant, request.change.intent)
+    authority, scope, kind = request.authority, request.change.scope, request.kind
+    if authority:
+        await _require_root(store, keys, authority)
+
+    async def load() -> _Case:
+        query = together(
+            intents.state(keys, scope), speaker.of(keys, origin, authority, scope), unsettled(keys)
+        )
+        case = _Case(*await current.read(store, keys, query))
+        if authority is None or case.reporter.refusal or kind is StopKind.BLOCKED:
+            return case
+        view = await store.read(keys.partition, artifacts.view(keys, authority.version))
+        checks = view.version.done_when if kind is StopKind.COMPLETED else ()
+        unverified = await walk.unverified(store, keys, view, "", checks)
+        book = await policies.rulebook(store, keys.tenant, view.policy)
+        guards = *artifacts.as_seen(keys, view), policy_records.still(keys, case.state.policy)
+        return case._replace(unverified=unverified, confirm=book.confirm_endings, guards=guards)
+
+    def decide(case: _Case, now: int) -> Plan[Intent]:
+        edit = Edit(keys, origin, request.change, case.state, now)
+        if refusal := case.reporter.refusal:
+            raise edit.conflict(f"cannot be ended by this run: {refusal.message}")
+        if authority and authority.version != edit.head.current.version:
+            raise edit.conflict(
+                f"has changed since version {authority.version}, which is all that this run knows"
+            )
+        if case.unverified:
+            raise edit.conflict(
+                f"is not shown to be complete: {case.unverified}. Record it with `run.verify`"
+            )
+        if authority and case.confirm and not (kind in ACHIEVEMENTS and case.unsettled):
+            fields = inbox.asked(origin, authority, scope, request.change.reason, now)
+            made = inbox.proposal(fields, edit.head.current, None, kind, request.remainder)
+            plan = Plan(edit.view(), inbox.file(keys, origin, made, edit.head.epoch, now), remember=True)
+        else:
+            plan = rules.end(
+                edit, kind, request.remainder, authority.run if authority else None, case.unsettled
+            )
+        if plan.txn:
+            case.reporter.vouch(plan.txn).require(*case.guards)
+        return plan
+
+    return await store.transact(keys.partition, load, decide, origin, once=Intent)
+
+
+async def _require_root(store: Store, keys: IntentKeys, authority: Authority) -> None:
+    task = await store.read(keys.partition, tasks.task(keys, authority.mandate.task))
+    if authority.scope or (task and task.record.parent):
+        which = f"a run in scope {authority.scope!r}" if authority.scope else "a child task"
+        raise Conflict(f"{which} cannot end or block the whole intent; only a root run can")

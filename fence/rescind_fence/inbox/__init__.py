@@ -1,0 +1,1 @@
+"""What waits for a person: approvals, questions and proposals."""

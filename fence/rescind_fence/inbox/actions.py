@@ -1,0 +1,198 @@
+"""Raising, deciding and reading matters."""
+
+import asyncio
+import heapq
+import itertools
+from functools import partial
+from typing import Any, NamedTuple
+
+from rescind_fence import limits, moments
+from rescind_fence.endings import actions as endings
+from rescind_fence.endings import rules as ending_rules
+from rescind_fence.errors import NotFound
+from rescind_fence.groups import current
+from rescind_fence.groups import records as groups
+from rescind_fence.history.model import EventKind, Source
+from rescind_fence.inbox import records, rules
+from rescind_fence.inbox.model import (
+    Approval,
+    Ask,
+    GetMatter,
+    ListInbox,
+    Matter,
+    MatterState,
+    Proposal,
+    Propose,
+    Raised,
+)
+from rescind_fence.inbox.records import Outlook
+from rescind_fence.inbox.rules import Decide
+from rescind_fence.intents import records as intents
+from rescind_fence.intents import rules as intent_rules
+from rescind_fence.intents.edit import Edit
+from rescind_fence.intents.model import Change, StopKind
+from rescind_fence.runs import speaker
+from rescind_fence.runs.speaker import Speaker
+from rescind_fence.store import index
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Members, Plan, Txn, one, together
+from rescind_fence.wire import Page
+
+_PAGE = 100
+
+
+class _Case(NamedTuple):
+    stored: Stored[Matter]
+    outlook: Outlook
+    # From the scope that the decision may change.
+    state: intents.State
+    unsettled: int
+
+
+async def ask(store: Store, origin: Origin, request: Ask) -> Raised:
+    keys = store.intent(origin.principal.tenant, request.authority.intent)
+
+    def decide(found: tuple[Speaker, Stored[Matter] | None, Outlook], now: int) -> Plan[Raised]:
+        asker, stored, outlook = found
+        if asker.refusal:
+            return Plan(Raised(refusal=asker.refusal))
+        if stored:
+            return Plan(Raised(rules.as_it_stands(stored.record, outlook, now)))
+        made = rules.question(origin, request, now)
+        return Plan(Raised(made), asker.vouch(rules.file(keys, origin, made, asker.where.epoch, now)))
+
+    query = together(
+        speaker.of(keys, origin, request.authority, request.scope),
+        records.matter(keys, rules.question_id(request)),
+        records.outlook(keys, request.scope),
+    )
+    return await store.transact(
+        keys.partition, partial(current.read, store, keys, query), decide, origin, essential=False
+    )
+
+
+async def propose(store: Store, origin: Origin, request: Propose) -> Raised:
+    keys = store.intent(origin.principal.tenant, request.intent)
+
+    def decide(found: tuple[Speaker, intents.State], now: int) -> Plan[Raised]:
+        proposer, state = found
+        if proposer.refusal:
+            return Plan(Raised(refusal=proposer.refusal))
+        edit = Edit(keys, origin, Change(keys.id, request.scope, "", request.expected_version), state, now)
+        edit.require_version()
+        edit.require_not_ended()
+        fields: dict[str, Any] = {
+            "id": rules.new_id(origin.request),
+            "intent": keys.id,
+            "scope": request.scope,
+        }
+        fields |= {"asked_by": origin.principal.actor, "at": moments.to_date(now), "text": request.text}
+        fields["task"] = (request.authority and request.authority.mandate.task) or None
+        made = rules.proposal(fields, edit.head.current, request.patch, request.stop)
+        txn = proposer.vouch(rules.file(keys, origin, made, edit.head.epoch, now))
+        txn.require(intents.unchanged(keys, state.head))
+        return Plan(Raised(made), txn, remember=True)
+
+    query = together(
+        speaker.of(keys, origin, request.authority, request.scope), intents.state(keys, request.scope)
+    )
+    load = partial(current.read, store, keys, query)
+    return await store.transact(keys.partition, load, decide, origin, once=Raised, essential=False)
+
+
+async def decide(store: Store, origin: Origin, request: Decide) -> Matter:
+    """A decision that comes too late is filed in the history, and changes nothing."""
+    keys = store.intent(origin.principal.tenant, request.intent)
+
+    async def load() -> _Case:
+        matter = (await _stored(store, keys, request.matter)).record
+        scope = matter.hold if isinstance(matter, Approval) and matter.hold is not None else matter.scope
+        query = together(
+            records.matter(keys, matter.id),
+            records.outlook(keys, matter.scope),
+            intents.state(keys, scope),
+            endings.unsettled(keys),
+        )
+        stored, outlook, state, unsettled = await current.read(store, keys, query)
+        assert stored is not None
+        return _Case(stored, outlook, state, unsettled)
+
+    def judge(case: _Case, now: int) -> Plan[Matter]:
+        matter, epoch = rules.as_it_stands(case.stored.record, case.outlook, now), case.outlook.head.epoch
+        made = rules.decided(origin, matter, request, now)
+        if not rules.decidable(matter, request):
+            late = rules.event(keys, origin, now, EventKind.DECIDED_LATE, made, epoch, was=matter.state)
+            return Plan(matter, Txn(writes=[late]), remember=True)
+        txn = rules.close(keys, origin, case.stored, made, EventKind.DECIDED, epoch, now)
+        txn.require(*records.as_seen(keys, case.outlook))
+        txn.require(*groups.not_stopped_since(keys, groups.generations(case.state.groups)))
+        txn.include(_consequence(keys, origin, case, made, now) or Txn())
+        return Plan(made, txn, remember=True)
+
+    return await store.transact(keys.partition, load, judge, origin, once=Matter)
+
+
+async def get(store: Store, origin: Origin, request: GetMatter) -> Matter:
+    return await _standing(store, store.intent(origin.principal.tenant, request.intent), request.matter)
+
+
+async def page(store: Store, origin: Origin, request: ListInbox) -> Page[Matter]:
+    tenant, reach = origin.principal.tenant, min(request.limit, _PAGE)
+    if request.intent is None:
+        spans, places = [records.OPEN], [(p, p.intents(tenant)) for p in store.partitions]
+    else:
+        keys = store.intent(tenant, request.intent)
+        await store.read(keys.partition, intents.existing_head(keys))
+        spans, places = [records.EVERY], [(keys.partition, keys.index)]
+    spans = index.resume(spans, request.cursor)
+    found = await asyncio.gather(
+        *(store.read(p, one(Members(key, spans, reach + 1), list)) for p, key in places)
+    )
+    rows = [(entry, *entry.split("\0")[2:]) for entry in itertools.islice(heapq.merge(*found), reach + 1)]
+    taken = limits.fit(
+        await asyncio.gather(
+            *(_standing(store, store.intent(tenant, intent), id) for _, id, intent in rows[:reach])
+        )
+    )
+    return Page([m for m in taken if m.state in request.states], index.cursor_after(rows, len(taken)))
+
+
+def _consequence(keys: IntentKeys, origin: Origin, case: _Case, made: Matter, now: int) -> Txn | None:
+    """The change to the intent that a decision brings, in the same transaction."""
+    if isinstance(made, Approval) and made.hold is not None:
+        if made.state is not MatterState.REJECTED or case.stored.record.state is not MatterState.OPEN:
+            return None
+        reason = f"the approval of {made.key!r} was rejected" + (f": {made.note}" if made.note else "")
+        return intent_rules.cancel(
+            Edit(keys, origin, Change(keys.id, made.hold, reason), case.state, now), False
+        ).txn
+    if not isinstance(made, Proposal) or made.state is not MatterState.ACCEPTED:
+        return None
+    edit = Edit(keys, origin, Change(keys.id, made.scope, made.text, made.version), case.state, now)
+    edit.source = Source.PROPOSAL
+    if made.patch:
+        return intent_rules.amend(edit, made.patch).txn
+    if made.stop is StopKind.CANCELLED:
+        return intent_rules.cancel(edit, leave_fence=False).txn
+    if made.stop is StopKind.PAUSED:
+        return intent_rules.pause(edit).txn
+    assert made.stop is not None
+    return ending_rules.end(edit, made.stop, made.remainder, None, case.unsettled).txn
+
+
+async def _stored(store: Store, keys: IntentKeys, id: str) -> Stored[Matter]:
+    _, stored = await store.read(
+        keys.partition, together(intents.existing_head(keys), records.matter(keys, id))
+    )
+    if stored is None:
+        raise NotFound(f"intent {keys.id!r} has no request {id!r}")
+    return stored
+
+
+async def _standing(store: Store, keys: IntentKeys, id: str) -> Matter:
+    matter = (await _stored(store, keys, id)).record
+    outlook = await current.read(store, keys, records.outlook(keys, matter.scope))
+    return rules.as_it_stands(matter, outlook, store.now())

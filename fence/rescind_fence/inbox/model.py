@@ -1,0 +1,196 @@
+"""Matters that wait for a person, and the requests that raise, decide and show them."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct, field
+
+from rescind_fence import limits, scopes
+from rescind_fence.errors import Invalid
+from rescind_fence.intents.differences import Guidance
+from rescind_fence.intents.model import Level, Relation, Remainder, StopKind
+from rescind_fence.intents.patches import Patch
+from rescind_fence.refusals import Decision
+from rescind_fence.runs.model import Authority
+from rescind_fence.wire import Page, Request
+
+
+class MatterState(StrEnum):
+    OPEN = "open"
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    ANSWERED = "answered"
+    ACCEPTED = "accepted"
+    DECLINED = "declined"
+    # What it was about has changed, so it can no longer be decided or used.
+    VOID = "void"
+    EXPIRED = "expired"
+
+
+class _Matter(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
+    id: str
+    intent: str
+    version: int
+    scope: str
+    asked_by: str
+    at: datetime
+    # The question, or why the approval is needed or the change proposed.
+    text: str
+    task: str | None = None
+    state: MatterState = MatterState.OPEN
+    expires: datetime | None = None
+    decided_by: str | None = None
+    decided_at: datetime | None = None
+    # The reason for the decision, or for its lapse.
+    note: str = ""
+
+
+class Approval(_Matter, frozen=True, kw_only=True):
+    """Leave for one operation key, with these arguments, under this version and this policy."""
+
+    key: str
+    effect: str
+    target: str
+    level: Level
+    arguments: dict[str, Any]
+    # Of the effect, its target, its arguments and its candidate.
+    digest: str
+    candidate: str | None
+    policy: int
+    # The most seconds for which a yes is good.
+    lasts: float
+    # Nothing is admitted in this scope until it is decided, and a rejection cancels the scope.
+    hold: str | None
+    # It is for a clean-up or an undo, which outlive their version.
+    aftermath: bool
+
+
+class Question(_Matter, frozen=True, kw_only=True):
+    options: tuple[str, ...]
+    answer: str | None = None
+
+
+class Proposal(_Matter, frozen=True, kw_only=True):
+    """An amendment, or a stop. With neither, it is someone's words, which a person has to interpret."""
+
+    patch: Patch | None = None
+    stop: StopKind | None = None
+    remainder: Remainder | None = None
+    relation: Relation | None = None
+    guidance: Guidance
+
+
+Matter = Approval | Question | Proposal
+
+
+class Raised(Struct, frozen=True):
+    matter: Matter | None = None
+    refusal: Decision | None = None
+
+
+class Ask(Request[Raised], frozen=True):
+    """Asking again, from the same task or scope and under the same version, finds the same question."""
+
+    method = "question.ask"
+    changes = True
+    authority: Authority
+    scope: str
+    text: str
+    options: tuple[str, ...]
+    seconds: float
+    key: str = ""
+
+    def check(self) -> None:
+        self.authority.check(self.scope)
+        limits.statement("the question", self.text)
+        limits.statements("options", self.options)
+        limits.seconds("timeout", self.seconds, 0, limits.DELAY_SECONDS)
+        limits.name("key", self.key or "none")
+
+
+class Propose(Request[Raised], frozen=True):
+    method = "proposal.make"
+    changes = True
+    intent: str
+    scope: str
+    text: str
+    patch: Patch | None = None
+    stop: StopKind | None = None
+    # A worker proposes through its run. Anyone else names the version that they read.
+    authority: Authority | None = None
+    expected_version: int | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        scopes.check(self.scope)
+        limits.statement("the reason", self.text)
+        if self.authority:
+            self.authority.check(self.scope, self.intent)
+        if self.patch:
+            self.patch.check()
+        if self.stop not in (None, StopKind.CANCELLED, StopKind.PAUSED) or (self.stop and self.patch):
+            raise Invalid("a proposal is for one amendment, one pause or one cancel")
+
+
+class _About(Request[Matter], frozen=True):
+    intent: str
+    matter: str
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.name("the request's id", self.matter)
+
+
+class GetMatter(_About, frozen=True):
+    method = "inbox.get"
+
+
+class _Decide(_About, frozen=True):
+    changes = True
+    note: str
+
+    def check(self) -> None:
+        super().check()
+        limits.text("the reason", self.note, limits.REASON_BYTES)
+
+
+class DecideApproval(_Decide, frozen=True):
+    method = "approval.decide"
+    yes: bool
+    seconds: float | None = None
+
+    def check(self) -> None:
+        super().check()
+        limits.between("valid_for, in seconds,", self.seconds, 0.001, limits.DELAY_SECONDS)
+
+
+class DecideProposal(_Decide, frozen=True):
+    method = "proposal.decide"
+    yes: bool
+
+
+class AnswerQuestion(_Decide, frozen=True):
+    method = "question.answer"
+    answer: str
+
+    def check(self) -> None:
+        super().check()
+        limits.statement("the answer", self.answer)
+
+
+class ListInbox(Request[Page[Matter]], frozen=True):
+    """Newest first. A page may be short and still have a cursor."""
+
+    method = "inbox.list"
+    intent: str | None = None
+    states: list[MatterState] = field(default_factory=lambda: [MatterState.OPEN])
+    limit: int = 50
+    cursor: str | None = None
+
+    def check(self) -> None:
+        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
+        if self.intent is not None:
+            limits.name("intent id", self.intent)
+        elif self.states != [MatterState.OPEN]:
+            raise Invalid("name an intent to see what is no longer open")

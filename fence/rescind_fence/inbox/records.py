@@ -1,0 +1,121 @@
+"""How matters are kept. They hold users' values, so they are beside the ledger and not in it."""
+
+from typing import Any, NamedTuple
+
+from rescind_fence import moments, subjects
+from rescind_fence.inbox import waiting
+from rescind_fence.inbox.model import Approval, Matter, MatterState
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.fences import Fence
+from rescind_fence.operations import bars
+from rescind_fence.policy import records as policies
+from rescind_fence.policy.records import InForce
+from rescind_fence.store import codec, index
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import (
+    Add,
+    Before,
+    Clear,
+    Empty,
+    Equals,
+    Get,
+    Guard,
+    Join,
+    Put,
+    Query,
+    Span,
+    Txn,
+    build,
+    one,
+    optional,
+)
+
+_MATTER = "matter:"
+_EXPIRY = "approved-until\0"
+# In a partition's listing of a tenant; and in an intent's index. Each entry goes on with an age and an id.
+OPEN = index.starting("inbox\0")
+EVERY = index.starting("matter\0")
+_ANY: Any = Matter
+
+
+class Outlook(NamedTuple):
+    """What decides whether a matter still stands."""
+
+    head: intents.Head
+    path: list[Fence]
+    policy: InForce
+
+
+def outlook(keys: IntentKeys, scope: str) -> Query[Outlook]:
+    policy = policies.in_force(keys.partition, keys.tenant)
+    return build(Outlook, intents.existing_head(keys), fences.along(keys, scope), policy)
+
+
+def as_seen(keys: IntentKeys, seen: Outlook) -> list[Guard]:
+    return [intents.unchanged(keys, seen.head), intents.in_time(keys), policies.still(keys, seen.policy)]
+
+
+def matter(keys: IntentKeys, id: str) -> Query[Stored[Matter] | None]:
+    return optional(Get(keys.values, _MATTER + id), codec.stored_parser(_ANY))
+
+
+def unchanged(keys: IntentKeys, id: str, seen: Stored[Any] | None) -> Guard:
+    return Equals(keys.values, _MATTER + id, seen.text if seen else None)
+
+
+def approval_for(keys: IntentKeys, key: str) -> Query[Stored[Approval] | None]:
+    """The latest request about an operation key."""
+    read = Join(keys.index, [_about(key)], 1, keys.values, _MATTER)
+    return one(read, lambda rows: codec.stored_parser(Approval)(rows[0][1]) if rows else None)
+
+
+def make_latest(keys: IntentKeys, made: Approval, before: Approval | None) -> Txn:
+    span, stem = _about(made.key), index.join("approval", made.key, "")
+    guard = Empty(keys.index, span, [stem + before.id] if before else [])
+    return Txn([guard], [Clear(keys.index, span), Add(keys.index, stem + made.id)])
+
+
+def in_date(keys: IntentKeys, approval: Stored[Approval]) -> list[Guard]:
+    """On the store's own clock."""
+    return [unchanged(keys, approval.record.id, approval), Before(keys.state, _EXPIRY + approval.record.id)]
+
+
+def save(keys: IntentKeys, stored: Stored[Any] | None, after: Matter, now: int) -> Txn:
+    id, before = after.id, stored.record if stored else None
+    txn = Txn([unchanged(keys, id, stored)], [Put(keys.values, _MATTER + id, codec.dump(after))])
+    txn.write(*index.changes(keys.index, _entries(before), _entries(after)))
+    txn.write(
+        *index.changes(keys.partition.intents(keys.tenant), _listed(keys, before), _listed(keys, after))
+    )
+    expires = moments.from_date(after.expires) if after.expires else None
+    if after.state is MatterState.APPROVED:
+        txn.write(Put(keys.state, _EXPIRY + id, str(expires)))
+    if due := now if before else expires:
+        txn.write(waiting.review(keys.partition, keys.tenant, due, keys.id, id))
+    txn.nudges.add(subjects.matter_news(keys.tenant, keys.id, id))
+    return txn
+
+
+def _about(key: str) -> Span:
+    return index.starting(index.join("approval", key, ""))
+
+
+def _place(seen: Matter) -> str:
+    return index.join(index.age(moments.from_date(seen.at)), seen.id, seen.intent)
+
+
+def _entries(seen: Matter | None) -> set[str]:
+    if seen is None:
+        return set()
+    entries = {index.join("matter", _place(seen))}
+    if isinstance(seen, Approval) and seen.hold is not None and seen.state is MatterState.OPEN:
+        entries.add(bars.entry(seen.hold, _MATTER + seen.id))
+    return entries
+
+
+def _listed(keys: IntentKeys, seen: Matter | None) -> set[str]:
+    if seen is None or seen.state is not MatterState.OPEN:
+        return set()
+    return {index.join("inbox", _place(seen)), waiting.entry(keys, seen.id)}

@@ -1,0 +1,207 @@
+"""Whether a matter still stands, and what raising or deciding one writes."""
+
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from rescind_fence import limits, moments
+from rescind_fence.errors import Invalid
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.inbox import records
+from rescind_fence.inbox.model import (
+    AnswerQuestion,
+    Approval,
+    Ask,
+    DecideApproval,
+    DecideProposal,
+    Matter,
+    MatterState,
+    Proposal,
+    Question,
+)
+from rescind_fence.inbox.records import Outlook
+from rescind_fence.intents import differences, fences
+from rescind_fence.intents.differences import Guidance
+from rescind_fence.intents.model import Relation, Remainder, StopKind, Version
+from rescind_fence.intents.patches import Patch
+from rescind_fence.runs.model import Authority
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Txn, Write
+
+M = TypeVar("M", bound=Matter)
+Decide = DecideApproval | DecideProposal | AnswerQuestion
+
+
+def new_id(*unique: object) -> str:
+    return limits.digest(*unique)[:12]
+
+
+def as_it_stands(matter: M, outlook: Outlook, now: int) -> M:
+    """True from the instant of a change, whether or not the reconciler has written it down."""
+    if matter.state not in (MatterState.OPEN, MatterState.APPROVED):
+        return matter
+    if why := _overtaken(matter, outlook) or _outruled(matter, outlook):
+        return replace(matter, state=MatterState.VOID, note=why)
+    if matter.expires and moments.from_date(matter.expires) <= now:
+        return replace(matter, state=MatterState.EXPIRED)
+    return matter
+
+
+def question_id(request: Ask) -> str:
+    asker = request.authority.mandate.task, request.scope, request.authority.version
+    return new_id(asker, request.key, request.text, request.options)
+
+
+def question(origin: Origin, request: Ask, now: int) -> Question:
+    fields = asked(origin, request.authority, request.scope, request.text, now)
+    fields["id"] = question_id(request)
+    return Question(
+        **fields,
+        expires=moments.to_date(now + moments.from_seconds(request.seconds)),
+        options=request.options,
+    )
+
+
+def asked(origin: Origin, authority: Authority, scope: str, text: str, now: int) -> dict[str, Any]:
+    """The fields that say who raised a matter, for one that a run did."""
+    where = {"intent": authority.intent, "version": authority.version, "scope": scope}
+    who = {"asked_by": origin.principal.actor, "task": authority.mandate.task or None}
+    return {"id": new_id(origin.request), "at": moments.to_date(now), "text": text, **where, **who}
+
+
+def proposal(
+    fields: dict[str, Any],
+    latest: Version,
+    patch: Patch | None,
+    stop: StopKind | None,
+    remainder: Remainder | None = None,
+) -> Proposal:
+    """It is about the latest version, which a run beside an amended scope may not be under."""
+    relation = Relation.CANCELLED if stop is StopKind.CANCELLED else None
+    if patch:
+        relation = differences.between(latest, patch.on(latest).applied_to(latest)).relation
+    guidance = (
+        differences.GUIDANCE[relation] if relation else Guidance.STOP if stop else Guidance.HUMAN_REQUIRED
+    )
+    fields = {**fields, "version": latest.version}
+    return Proposal(
+        **fields,
+        patch=patch,
+        stop=stop,
+        remainder=remainder,
+        relation=relation,
+        guidance=guidance,
+    )
+
+
+def file(keys: IntentKeys, origin: Origin, made: Matter, epoch: int, now: int) -> Txn:
+    txn = records.save(keys, None, made, now)
+    txn.write(event(keys, origin, now, EventKind.ASKED, made, epoch))
+    return txn
+
+
+def request_approval(
+    keys: IntentKeys, origin: Origin, made: Approval, before: Stored[Approval] | None, epoch: int, now: int
+) -> Txn:
+    """A key has one request at a time, so that nobody approves what will never be done."""
+    txn = records.make_latest(keys, made, before.record if before else None)
+    if before and before.record.state is MatterState.OPEN:
+        replaced = replace(before.record, state=MatterState.VOID, note=f"{made.id} has replaced it")
+        txn.include(close(keys, origin, before, replaced, EventKind.LAPSED, epoch, now))
+    elif before:
+        txn.require(records.unchanged(keys, before.record.id, before))
+    txn.include(file(keys, origin, made, epoch, now))
+    return txn
+
+
+def lapse(keys: IntentKeys, origin: Origin, stored: Stored[Any], outlook: Outlook, now: int) -> Txn | None:
+    """Write down that an open matter no longer stands."""
+    before, after, epoch = stored.record, as_it_stands(stored.record, outlook, now), outlook.head.epoch
+    if after == before or before.state is not MatterState.OPEN:
+        return None
+    if isinstance(before, Approval) and before.hold is not None and not _overtaken(before, outlook):
+        # A new policy is no decision, so the hold passes to a request under that policy.
+        again = replace(before, id=new_id(before.id), at=moments.to_date(now), policy=outlook.policy.floor)
+        return request_approval(keys, origin, again, stored, epoch, now)
+    return close(keys, origin, stored, after, EventKind.LAPSED, epoch, now)
+
+
+def decidable(matter: Matter, request: Decide) -> bool:
+    # A reviewer who takes back a yes must not be ignored.
+    withdrawn = (
+        matter.state is MatterState.APPROVED and isinstance(request, DecideApproval) and not request.yes
+    )
+    return matter.state is MatterState.OPEN or withdrawn
+
+
+def decided(origin: Origin, matter: Matter, request: Decide, now: int) -> Matter:
+    made = replace(
+        matter, decided_by=origin.principal.actor, decided_at=moments.to_date(now), note=request.note
+    )
+    if isinstance(made, Question) and isinstance(request, AnswerQuestion):
+        if made.options and request.answer not in made.options:
+            raise Invalid(f"the answer must be one of {', '.join(map(repr, made.options))}")
+        return replace(made, state=MatterState.ANSWERED, answer=request.answer)
+    if isinstance(made, Approval) and isinstance(request, DecideApproval):
+        if not request.yes:
+            return replace(made, state=MatterState.REJECTED)
+        lasts = moments.from_seconds(min(request.seconds or made.lasts, made.lasts))
+        return replace(made, state=MatterState.APPROVED, expires=moments.to_date(now + lasts))
+    if isinstance(made, Proposal) and isinstance(request, DecideProposal):
+        if request.yes and not (made.patch or made.stop):
+            raise Invalid("this proposal was not understood, so there is nothing to accept; amend the intent")
+        return replace(made, state=MatterState.ACCEPTED if request.yes else MatterState.DECLINED)
+    verbs = {Approval: "approve or reject", Question: "answer", Proposal: "accept or decline"}
+    raise Invalid(f"{matter.id} is of the kind {kind(matter)}: {verbs[type(matter)]} it")
+
+
+def close(
+    keys: IntentKeys, origin: Origin, stored: Stored[Any], after: Matter, how: EventKind, epoch: int, now: int
+) -> Txn:
+    txn = records.save(keys, stored, after, now)
+    txn.write(event(keys, origin, now, how, after, epoch))
+    return txn
+
+
+def event(
+    keys: IntentKeys, origin: Origin, now: int, how: EventKind, matter: Matter, epoch: int, **more: Any
+) -> Write:
+    details: dict[str, Any] = {"request": matter.id, "about": kind(matter), "state": matter.state}
+    if isinstance(matter, Approval):
+        bound = {
+            "key": matter.key,
+            "effect": matter.effect,
+            "target": matter.target,
+            "arguments": matter.digest,
+        }
+        details |= bound | {"policy": matter.policy} | ({} if matter.hold is None else {"hold": matter.hold})
+    if matter.expires:
+        details["expires"] = matter.expires
+    where = history.Where(matter.version, epoch, matter.scope)
+    reason = matter.text if how is EventKind.ASKED else matter.note
+    return history.append(keys, origin, now, how, where, reason, **details | more)
+
+
+def kind(matter: Matter) -> str:
+    return type(matter).__name__.lower()
+
+
+def _overtaken(matter: Matter, outlook: Outlook) -> str:
+    if isinstance(matter, Approval) and matter.aftermath:
+        return ""
+    latest = outlook.head.current.version
+    if fences.fate(outlook.path, matter.version) or (
+        isinstance(matter, Proposal) and latest != matter.version
+    ):
+        how = "has ended" if fences.ended(outlook.path) else f"is now at version {latest}"
+        return f"it was about version {matter.version}, and the work {how}"
+    return ""
+
+
+def _outruled(matter: Matter, outlook: Outlook) -> str:
+    if isinstance(matter, Approval) and outlook.policy.floor > matter.policy:
+        return f"policy {outlook.policy.floor} has come into force since it was asked for"
+    return ""

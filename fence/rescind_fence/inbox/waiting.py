@@ -1,0 +1,38 @@
+"""Who is waiting for what: open matters, and the tasks that are parked on one or on a policy.
+
+Whatever may end a wait schedules a review of the entries concerned, and so does the start of a wait.
+Whichever comes second is seen by its review, so no wake-up is lost.
+"""
+
+from rescind_fence.store import index
+from rescind_fence.store.agenda import Job
+from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.txn import Lower, Span, Write
+
+_WAITING = "waiting"
+_POLICY = "policy-"
+
+
+def for_policy(version: int) -> str:
+    return f"{_POLICY}{version}"
+
+
+def policy_in(awaits: str) -> int:
+    """The policy whose replacement is awaited; 0 if it is a matter."""
+    number = awaits.removeprefix(_POLICY)
+    return int(number) if number != awaits and number.isdecimal() else 0
+
+
+def entry(keys: IntentKeys, awaits: str, task: str = "") -> str:
+    """In a partition's listing of a tenant. With no task, it is the matter itself."""
+    return index.join(_WAITING, keys.id, awaits, task)
+
+
+def span(intent: str = "", awaits: str = "") -> Span:
+    return index.starting(index.join(_WAITING, *filter(None, (intent, awaits)), ""))
+
+
+def review(
+    partition: PartitionKeys, tenant: str, due: int, intent: str = "", awaits: str = "", cursor: str = ""
+) -> Write:
+    return Lower(partition.chores, Job("review", tenant, intent, f"{awaits}.{cursor}").member, due)

@@ -1,0 +1,103 @@
+"""Comparing two versions, exactly. Nothing here reads meaning into words."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.intents.model import Relation, Version
+
+FIELDS = ("objective", "parameters", "constraints", "ceiling", "deadline", "needs", "done_when")
+PARAMETER = "parameters."
+CONSTRAINT = "constraints."
+
+
+class Guidance(StrEnum):
+    KEEP_PLAN = "keep_plan"
+    REVIEW_PLAN = "review_plan"
+    REPLAN_REQUIRED = "replan_required"
+    HUMAN_REQUIRED = "human_required"
+    STOP = "stop"
+
+
+GUIDANCE = {
+    Relation.IDENTICAL: Guidance.KEEP_PLAN,
+    Relation.NARROWER: Guidance.REVIEW_PLAN,
+    Relation.BROADER: Guidance.REVIEW_PLAN,
+    Relation.MODIFIED: Guidance.REPLAN_REQUIRED,
+    Relation.CONFLICTING: Guidance.REPLAN_REQUIRED,
+    Relation.CANCELLED: Guidance.STOP,
+}
+
+
+class PartChange(Struct, frozen=True):
+    # A field, "parameters.NAME", or for each constraint that came or went, "constraints".
+    part: str
+    # None where it is absent.
+    before: Any
+    after: Any
+
+
+class Difference(Struct, frozen=True):
+    old_version: int
+    new_version: int
+    relation: Relation
+    guidance: Guidance
+    changes: list[PartChange]
+
+
+def parts(version: Version) -> dict[str, Any]:
+    """Each thing that a change can set on its own, where it has a value."""
+    plain = {name: getattr(version, name) for name in FIELDS if name not in ("parameters", "constraints")}
+    return {
+        **{name: value for name, value in plain.items() if value},
+        **{PARAMETER + name: value for name, value in version.parameters.items()},
+        **{CONSTRAINT + text: text for text in version.constraints},
+    }
+
+
+def changed(before: Version, after: Version) -> list[str]:
+    old, new = parts(before), parts(after)
+    # As JSON, in which true is not 1.
+    return [
+        part
+        for part in old | new
+        if part not in old or part not in new or limits.digest(old[part]) != limits.digest(new[part])
+    ]
+
+
+def provenance(before: Version, after: Version) -> dict[str, int]:
+    moved = set(changed(before, after))
+    return {p: after.version if p in moved else before.set_by.get(p, after.version) for p in parts(after)}
+
+
+def between(before: Version, after: Version) -> Difference:
+    old, new = parts(before), parts(after)
+    changes = [
+        PartChange("constraints" if part.startswith(CONSTRAINT) else part, old.get(part), new.get(part))
+        for part in changed(before, after)
+    ]
+    found = {_relation(change) for change in changes} or {Relation.IDENTICAL}
+    if after.relation is Relation.CANCELLED and after.version > before.version:
+        relation = Relation.CANCELLED
+    elif len(found) == 1:
+        [relation] = found
+    else:
+        relation = Relation.CONFLICTING if Relation.CONFLICTING in found else Relation.MODIFIED
+    return Difference(before.version, after.version, relation, GUIDANCE[relation], changes)
+
+
+def _relation(change: PartChange) -> Relation:
+    part, before, after = change.part, change.before, change.after
+    if part == "constraints":
+        narrower = before is None
+    elif part == "ceiling":
+        narrower = before.exceeds(after)
+    elif part == "deadline":
+        narrower = before is None or (after is not None and after < before)
+    else:
+        # A shorter list may allow less or forbid less, so only a plain value is known to exclude another.
+        replaced = all(isinstance(value, str | int | float) for value in (before, after))
+        return Relation.CONFLICTING if replaced and part.startswith(PARAMETER) else Relation.MODIFIED
+    return Relation.NARROWER if narrower else Relation.BROADER

@@ -1,0 +1,88 @@
+"""Writing and reading notes."""
+
+from functools import partial
+from typing import Any
+
+from rescind_fence import limits
+from rescind_fence.groups import current
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.differences import CONSTRAINT
+from rescind_fence.intents.model import Version
+from rescind_fence.notes import records, rules
+from rescind_fence.notes.model import Constrain, Constraint, Ledger, Note, Noted, ReadNotes, WriteNote
+from rescind_fence.runs import speaker
+from rescind_fence.runs.speaker import Speaker
+from rescind_fence.store import index
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Count, Plan, one, together
+from rescind_fence.tokens.model import Role
+from rescind_fence.wire import Page
+
+_PAGE = 100
+
+
+async def write(store: Store, origin: Origin, request: WriteNote) -> Noted:
+    keys, entry = store.intent(origin.principal.tenant, request.intent), request.entry
+    ledger, id = rules.address(origin, request.scope, entry)
+
+    def decide(found: tuple[Speaker, Stored[Any] | None, int], now: int) -> Plan[Noted]:
+        writer, stored, constraints = found
+        if writer.refusal:
+            return Plan(Noted(refusal=writer.refusal))
+        # Workers must not be able to use up the room that an owner needs.
+        if isinstance(entry, Constrain) and stored is None:
+            room = limits.CONSTRAINTS * (1 if origin.principal.role is Role.WORKER else 2)
+            limits.count("constraints in force", constraints + 1, room)
+        pen = rules.Pen(origin, writer.where, now)
+        note = rules.written(pen, id, stored.record if stored else None, entry)
+        txn = rules.record(keys, pen, stored, note, getattr(entry, "reason", ""), **writer.named)
+        if not txn.writes:
+            return Plan(Noted(note))
+        txn.write(*fences.use(keys, request.scope) if request.authority else ())
+        return Plan(Noted(note), writer.vouch(txn), remember=True)
+
+    query = together(
+        speaker.of(keys, origin, request.authority, request.scope),
+        records.note(keys, ledger, id),
+        one(Count(keys.index, records.unexpired(store.now())), int),
+    )
+    return await store.transact(
+        keys.partition, partial(current.read, store, keys, query), decide, origin, once=Noted
+    )
+
+
+async def read(store: Store, origin: Origin, request: ReadNotes) -> Page[Note]:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    head = await current.read(store, keys, intents.existing_head(keys))
+    if request.id is not None:
+        stored = await store.read(keys.partition, records.note(keys, request.ledger, request.id))
+        return Page([stored.record] if stored else [])
+    # A version's own constraints come first, and their cursor is a number.
+    if (
+        request.ledger is Ledger.CONSTRAINTS
+        and (request.cursor or "0").isdecimal()
+        and len(request.cursor or "") < 9
+    ):
+        start = int(request.cursor or 0)
+        if own := await versioned(store, keys, head.current, start, _PAGE):
+            return Page(list(own), str(start + len(own)))
+        request = ReadNotes(request.intent, request.ledger)
+    spans = index.resume([records.listing(request.ledger)], request.cursor)
+    rows = await store.read(keys.partition, records.listed(keys, spans, _PAGE + 1))
+    taken = limits.fit(note for _, note in rows[:_PAGE])
+    return Page(taken, index.cursor_after(rows, len(taken)))
+
+
+async def versioned(
+    store: Store, keys: IntentKeys, version: Version, start: int, most: int
+) -> list[Constraint]:
+    texts = list(dict.fromkeys(version.constraints))[start : start + most]
+    set_by = {text: version.set_by[CONSTRAINT + text] for text in texts}
+    authors = {
+        n: (await store.read(keys.partition, intents.numbered(keys, n)))[1] for n in set(set_by.values())
+    }
+    return [rules.versioned(text, authors[number]) for text, number in set_by.items()]

@@ -1,0 +1,227 @@
+"""Notes as they stand, and the entries that make and change them."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from rescind_fence import limits, scopes
+from rescind_fence.artifacts.model import StateRef
+from rescind_fence.errors import Invalid
+from rescind_fence.refusals import Decision
+from rescind_fence.runs.model import Authority
+from rescind_fence.wire import Page, Request
+
+
+class Ledger(StrEnum):
+    CONSTRAINTS = "constraint"
+    STATE = "resource"
+    DECISIONS = "choice"
+    PLANS = "plan"
+    WAITS = "wait"
+
+
+class _Note(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
+    """Who wrote it last, where and when."""
+
+    id: str
+    version: int
+    scope: str
+    actor: str
+    source: str
+    at: datetime
+
+
+class Constraint(_Note, frozen=True, kw_only=True):
+    text: str
+    until: datetime | None = None
+    # Effects that the gate refuses in its scope.
+    withholds: tuple[str, ...] = ()
+    lifted_by: str | None = None
+    # It is one of the version's own, so an amendment is what removes it.
+    versioned: bool = False
+
+    def in_force(self, now: datetime) -> bool:
+        return self.lifted_by is None and (self.until is None or now < self.until)
+
+
+class Resource(_Note, frozen=True, kw_only=True):
+    """Its `id` is the resource's name."""
+
+    # When this intent first looked, and when anyone last did.
+    found: str
+    current: str
+    # The latest operations that changed it, and how it was just after the last.
+    changed_by: tuple[str, ...] = ()
+    left: str | None = None
+
+
+class Choice(_Note, frozen=True, kw_only=True):
+    text: str
+    reason: str
+    abandoned: tuple[str, ...]
+
+
+class StepState(StrEnum):
+    PENDING = "pending"
+    IN_PROGRESS = "in_progress"
+    COMPLETED = "completed"
+    REPLACED = "replaced"
+
+
+class PlanStep(Struct, frozen=True):
+    name: str
+    scope: str
+    state: StepState = StepState.PENDING
+    why: str = ""
+
+
+class Plan(_Note, frozen=True, kw_only=True):
+    steps: tuple[PlanStep, ...]
+
+
+class WaitState(StrEnum):
+    PROGRESSING = "progressing"
+    UNCHANGED = "unchanged"
+    # Seen to be the same for too long. A job that cannot be seen is never called this.
+    STALLED = "stalled"
+    UNOBSERVABLE = "unobservable"
+    DONE = "done"
+
+
+class Wait(_Note, frozen=True, kw_only=True):
+    """Its `id` is the outside job's."""
+
+    state: WaitState
+    # What the job last showed, or its result; when that changed; and since when it could not be seen.
+    value: Any
+    changed_at: datetime
+    unseen_since: datetime | None
+    detail: str
+    # None once it is done or has been given up.
+    next_look: datetime | None
+
+
+Note = Constraint | Resource | Choice | Plan | Wait
+
+
+class _Entry(Struct, frozen=True, tag_field="entry", tag=str.lower):
+    pass
+
+
+class Constrain(_Entry, frozen=True):
+    text: str
+    until: datetime | None
+    withholds: tuple[str, ...]
+
+    def check(self) -> None:
+        limits.statement("the constraint", self.text)
+        limits.moment("until", self.until)
+        limits.names("effect name", self.withholds, limits.LISTED)
+
+
+class Lift(_Entry, frozen=True):
+    id: str
+    reason: str
+
+    def check(self) -> None:
+        limits.name("the constraint's id", self.id)
+        limits.text("the reason", self.reason, limits.REASON_BYTES)
+
+
+class Observe(_Entry, frozen=True):
+    state: StateRef
+
+    def check(self) -> None:
+        self.state.check()
+
+
+class Choose(_Entry, frozen=True):
+    text: str
+    reason: str
+    abandoned: tuple[str, ...]
+
+    def check(self) -> None:
+        limits.statement("the decision", self.text)
+        limits.statement("the reason", self.reason)
+        limits.statements("abandoned", self.abandoned)
+
+
+class SetPlan(_Entry, frozen=True):
+    steps: tuple[str, ...]
+    reason: str
+
+    def check(self) -> None:
+        limits.names("plan step", self.steps, limits.PLAN_STEPS)
+        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        if len(set(self.steps)) < len(self.steps):
+            raise Invalid("a step may appear once in a plan")
+
+
+class MarkStep(_Entry, frozen=True):
+    name: str
+    state: StepState
+    why: str
+
+    def check(self) -> None:
+        limits.name("plan step", self.name)
+        limits.text("the reason", self.why, limits.REASON_BYTES)
+        if self.state is StepState.REPLACED and not self.why.strip():
+            raise Invalid("say why the step was replaced")
+
+
+class Look(_Entry, frozen=True):
+    """One look at an outside job: it has ended, it shows `value`, or it could not be seen."""
+
+    job: str
+    every: float
+    patience: float
+    done: bool = False
+    value: Any = None
+    failure: str = ""
+
+    def check(self) -> None:
+        limits.name("job id", self.job)
+        limits.seconds("every", self.every, 0.01, limits.DELAY_SECONDS)
+        limits.seconds("patience", self.patience, 0, limits.DELAY_SECONDS)
+        limits.document("what the job gave", self.value, limits.ARGUMENTS_BYTES)
+        limits.count("characters in the failure", len(self.failure), limits.DETAIL_LENGTH)
+
+
+Entry = Constrain | Lift | Observe | Choose | SetPlan | MarkStep | Look
+
+
+class Noted(Struct, frozen=True):
+    note: Note | None = None
+    refusal: Decision | None = None
+
+
+class WriteNote(Request[Noted], frozen=True):
+    method = "note.write"
+    changes = True
+    intent: str
+    scope: str
+    entry: Entry
+    authority: Authority | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        scopes.check(self.scope)
+        self.entry.check()
+        if self.authority:
+            self.authority.check(self.scope, self.intent)
+
+
+class ReadNotes(Request[Page[Note]], frozen=True):
+    """Newest first, or the one with this id."""
+
+    method = "note.read"
+    intent: str
+    ledger: Ledger
+    id: str | None = None
+    cursor: str | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.name("id", self.id or "none")

@@ -1,0 +1,66 @@
+"""How notes are kept. The history has each change to one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rescind_fence import limits, moments
+from rescind_fence.notes.model import Constraint, Ledger, Note, Resource
+from rescind_fence.operations import bars
+from rescind_fence.store import codec, index
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import Equals, Get, Join, Put, Query, Span, Txn, one, optional
+
+_ANY: Any = Note
+# Those that have not been lifted, by when they expire.
+_CONSTRAINTS = "constraint.live"
+
+
+def ledger_of(note: Note) -> Ledger:
+    return Ledger(type(note).__name__.lower())
+
+
+def note(keys: IntentKeys, ledger: Ledger, id: str) -> Query[Stored[Any] | None]:
+    return optional(Get(keys.values, _field(ledger, id)), codec.stored_parser(_ANY))
+
+
+def resource(keys: IntentKeys, name: str) -> Query[Stored[Resource] | None]:
+    return note(keys, Ledger.STATE, name)
+
+
+def listing(ledger: Ledger) -> Span:
+    return index.starting(index.join("note", ledger, ""))
+
+
+def unexpired(now: int) -> Span:
+    return index.at(_CONSTRAINTS, "", since=now + 1)
+
+
+def listed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Any]]]:
+    read = Join(keys.index, spans, limit, keys.values)
+    return one(read, lambda rows: [(entry, codec.parser(_ANY)(stored)) for entry, stored in rows])
+
+
+def save(keys: IntentKeys, stored: Stored[Any] | None, after: Note) -> Txn:
+    field = _field(ledger_of(after), after.id)
+    txn = Txn(
+        [Equals(keys.values, field, stored.text if stored else None)],
+        [Put(keys.values, field, codec.dump(after))],
+    )
+    txn.write(*index.changes(keys.index, _entries(stored.record) if stored else set(), _entries(after)))
+    return txn
+
+
+def _field(ledger: Ledger, id: str) -> str:
+    return f"note:{limits.digest(ledger, id)}"
+
+
+def _entries(seen: Note) -> set[str]:
+    field = _field(ledger := ledger_of(seen), seen.id)
+    entries = {index.join("note", ledger, index.age(moments.from_date(seen.at)), field)}
+    if isinstance(seen, Constraint) and seen.lifted_by is None:
+        until = moments.from_date(seen.until) if seen.until else index.EVER - 1
+        entries.add(index.member(_CONSTRAINTS, "", until, field))
+        if seen.withholds:
+            entries.add(bars.entry(seen.scope, field))
+    return entries

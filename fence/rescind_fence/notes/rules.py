@@ -1,0 +1,220 @@
+"""What each entry makes of the note that it is about."""
+
+from datetime import UTC, timedelta
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from rescind_fence import limits, moments, scopes
+from rescind_fence.artifacts import records as artifacts
+from rescind_fence.artifacts.model import StateRef
+from rescind_fence.errors import Forbidden, Invalid, NotFound
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind, Source
+from rescind_fence.intents.model import Version
+from rescind_fence.notes import records
+from rescind_fence.notes.model import (
+    Choice,
+    Choose,
+    Constrain,
+    Constraint,
+    Entry,
+    Ledger,
+    Lift,
+    Look,
+    MarkStep,
+    Note,
+    Observe,
+    Plan,
+    PlanStep,
+    Resource,
+    SetPlan,
+    StepState,
+    Wait,
+    WaitState,
+)
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Txn
+
+_CHANGES_KEPT = 20
+VERSIONED = "v-"
+
+
+class Pen(NamedTuple):
+    """Who is writing, where and when."""
+
+    origin: Origin
+    where: history.Position
+    now: int
+
+    def signed(self, id: str) -> dict[str, Any]:
+        who = {"actor": self.origin.principal.actor, "source": history.source_of(self.origin)}
+        return {
+            "id": id,
+            "version": self.where.version,
+            "scope": self.where.scope,
+            "at": moments.to_date(self.now),
+            **who,
+        }
+
+
+def address(origin: Origin, scope: str, entry: Entry) -> tuple[Ledger, str]:
+    """A retried task says the same things again, and they go to the same place."""
+    match entry:
+        case Constrain():
+            return Ledger.CONSTRAINTS, limits.digest(
+                history.source_of(origin), scope, entry.text, entry.withholds
+            )[:12]
+        case Lift():
+            return Ledger.CONSTRAINTS, entry.id
+        case Observe():
+            return Ledger.STATE, entry.state.resource
+        case Choose():
+            return Ledger.DECISIONS, limits.digest(scope, entry)[:12]
+        case SetPlan() | MarkStep():
+            return Ledger.PLANS, limits.digest(scope)[:12]
+        case Look():
+            return Ledger.WAITS, entry.job
+
+
+def written(pen: Pen, id: str, before: Any, entry: Entry) -> Note:
+    signed = pen.signed(id)
+    match entry:
+        case Constrain():
+            if entry.until and entry.until <= signed["at"]:
+                raise Invalid("until has passed")
+            until = entry.until and entry.until.astimezone(UTC)
+            return Constraint(**signed, text=entry.text, until=until, withholds=entry.withholds)
+        case Lift():
+            return _lifted(pen, id, before)
+        case Observe():
+            return observed(pen, before, entry.state)
+        case Choose():
+            return before or Choice(**signed, text=entry.text, reason=entry.reason, abandoned=entry.abandoned)
+        case SetPlan():
+            return Plan(**signed, steps=_planned(pen, before, entry))
+        case MarkStep():
+            return Plan(**signed, steps=_marked(pen, before, entry))
+        case Look():
+            return _looked(signed, before, entry)
+
+
+def observed(pen: Pen, before: Resource | None, state: StateRef, changed_by: str | None = None) -> Resource:
+    if before and before.current == state.reference and changed_by is None:
+        return before
+    seen = before or Resource(**pen.signed(state.resource), found=state.reference, current="")
+    seen = replace(seen, **pen.signed(state.resource), current=state.reference)
+    if changed_by is None:
+        return seen
+    return replace(seen, changed_by=(*seen.changed_by, changed_by)[-_CHANGES_KEPT:], left=state.reference)
+
+
+def record(
+    keys: IntentKeys, pen: Pen, stored: Stored[Any] | None, after: Note, reason: str = "", **named: Any
+) -> Txn:
+    before = stored.record if stored else None
+    if after == before:
+        return Txn()
+    txn = records.save(keys, stored, after)
+    if isinstance(after, Resource) and (before is None or before.current != after.current):
+        txn.write(artifacts.unsettle(keys))
+    details = _details(before, after)
+    if details is not None:
+        what: dict[str, Any] = {"ledger": records.ledger_of(after).name.lower(), "note": after.id}
+        txn.write(
+            history.append(
+                keys, pen.origin, pen.now, EventKind.NOTED, pen.where, reason, **what, **named, **details
+            )
+        )
+    return txn
+
+
+def versioned(text: str, made_by: Version) -> Constraint:
+    """One of a version's own constraints, as the ledger shows it."""
+    who: dict[str, Any] = {
+        name: getattr(made_by, name) for name in ("version", "scope", "actor", "source", "at")
+    }
+    return Constraint(id=VERSIONED + limits.digest(text)[:10], text=text, versioned=True, **who)
+
+
+def _lifted(pen: Pen, id: str, before: Constraint | None) -> Constraint:
+    if id.startswith(VERSIONED):
+        raise Forbidden("that constraint is part of the version; an owner removes it with `amend`")
+    if before is None:
+        raise NotFound(f"there is no constraint with the id {id!r}")
+    own = before.source == Source.WORKER and scopes.covers(pen.where.scope, before.scope)
+    if history.source_of(pen.origin) is Source.WORKER and not own:
+        raise Forbidden(
+            f"{before.actor!r} set that constraint; a worker lifts those of workers in its own scope"
+        )
+    return replace(before, lifted_by=before.lifted_by or pen.origin.principal.actor)
+
+
+def _planned(pen: Pen, before: Plan | None, entry: SetPlan) -> tuple[PlanStep, ...]:
+    """A step that is planned again under a new version is pending again, until it is found to be kept."""
+    old, version = {step.name: step for step in before.steps} if before else {}, pen.where.version
+    same = before is not None and before.version == version
+    why = limits.clip(entry.reason) or (
+        "the plan was revised" if same else f"version {version} was planned afresh"
+    )
+    dropped = [
+        step
+        if step.state in (StepState.COMPLETED, StepState.REPLACED)
+        else replace(step, state=StepState.REPLACED, why=why)
+        for step in old.values()
+        if step.name not in entry.steps
+    ]
+    going_on = {name: step for name, step in old.items() if same and step.state is not StepState.REPLACED}
+    wanted = (going_on.get(name) or PlanStep(name, pen.where.scope) for name in entry.steps)
+    return *dropped[-limits.PLAN_STEPS :], *wanted
+
+
+def _marked(pen: Pen, before: Plan | None, entry: MarkStep) -> tuple[PlanStep, ...]:
+    if (
+        before is None
+        or before.version != pen.where.version
+        or all(s.name != entry.name for s in before.steps)
+    ):
+        raise NotFound(
+            f"this version's plan for this scope has no step {entry.name!r}; call `run.plan` first"
+        )
+    marked = PlanStep(entry.name, before.scope, entry.state, limits.clip(entry.why))
+    return tuple(marked if step.name == entry.name else step for step in before.steps)
+
+
+def _looked(signed: dict[str, Any], before: Wait | None, look: Look) -> Wait:
+    now, patience = signed["at"], timedelta(seconds=look.patience)
+    value, changed_at = (before.value, before.changed_at) if before else (None, now)
+    unseen_since = None
+    if look.failure:
+        unseen_since = (before and before.unseen_since) or now
+        state, over = WaitState.UNOBSERVABLE, now - unseen_since >= patience
+    elif look.done or before is None or limits.digest(value) != limits.digest(look.value):
+        state, over = WaitState.DONE if look.done else WaitState.PROGRESSING, look.done
+        value, changed_at = look.value, now
+    else:
+        over = now - changed_at >= patience
+        state = WaitState.STALLED if over else WaitState.UNCHANGED
+    next_look = None if over else now + timedelta(seconds=look.every)
+    times: dict[str, Any] = {"changed_at": changed_at, "unseen_since": unseen_since, "next_look": next_look}
+    return Wait(**signed, **times, state=state, value=value, detail=look.failure)
+
+
+def _details(before: Any, after: Note) -> dict[str, Any] | None:
+    """What the history is told. None for a look that found nothing new."""
+    match after:
+        case Constraint():
+            return {"text": after.text, "withholds": after.withholds, "lifted": after.lifted_by is not None}
+        case Resource():
+            return {"was": before and before.current, "current": after.current}
+        case Choice():
+            return {"text": after.text}
+        case Plan():
+            return {
+                "steps": [f"{s.name}: {s.state}" for s in after.steps if not before or s not in before.steps]
+            }
+        case Wait():
+            same = before and (before.state, not before.next_look) == (after.state, not after.next_look)
+            return None if same else {"state": after.state}

@@ -1,0 +1,36 @@
+"""What keeps effects out of a scope without stopping its runs: a request's hold, or a withheld effect."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rescind_fence import scopes
+from rescind_fence.inbox.model import Approval
+from rescind_fence.notes.model import Constraint
+from rescind_fence.store import codec, index
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import Empty, Guard, Join, Query, Span, one
+
+# How many one decision looks at. With more, it refuses.
+VIEW = 256
+_BAR = "bar"
+_EITHER: Any = Approval | Constraint
+
+Bars = Sequence[tuple[str, Approval | Constraint]]
+
+
+def entry(scope: str, field: str) -> str:
+    """`field` is where, among the intent's values, the bar is kept."""
+    return index.member(_BAR, scope, 0, field)
+
+
+def above(keys: IntentKeys, scope: str) -> Query[Bars]:
+    read = Join(keys.index, _spans(scope), VIEW, keys.values)
+    return one(read, lambda rows: [(member, codec.parser(_EITHER)(stored)) for member, stored in rows])
+
+
+def none_but(keys: IntentKeys, scope: str, seen: Bars) -> list[Guard]:
+    return [Empty(keys.index, span, [member for member, _ in seen]) for span in _spans(scope)]
+
+
+def _spans(scope: str) -> list[Span]:
+    return [index.at(_BAR, each) for each in scopes.path(scope)]

@@ -1,0 +1,277 @@
+"""The part of the gate that steers: policy, competence, constraints, candidate, state, approval and holds."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from rescind_fence import limits, moments, scopes
+from rescind_fence.artifacts import records as artifacts
+from rescind_fence.artifacts.records import View
+from rescind_fence.history import records as history
+from rescind_fence.inbox import records as inbox
+from rescind_fence.inbox import rules as inbox_rules
+from rescind_fence.inbox import waiting
+from rescind_fence.inbox.model import Approval, MatterState
+from rescind_fence.intents import fences, marks
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import Version
+from rescind_fence.notes import rules as notes
+from rescind_fence.notes.model import Constraint, Resource
+from rescind_fence.operations import bars
+from rescind_fence.operations.bars import Bars
+from rescind_fence.operations.model import Admit
+from rescind_fence.policy import records as policies
+from rescind_fence.policy import rules as policy_rules
+from rescind_fence.policy.records import InForce
+from rescind_fence.policy.rules import Rulebook, Ruling
+from rescind_fence.refusals import Decision, ReasonCode, refuse
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Txn
+
+_APPROVAL = ReasonCode.APPROVAL_REQUIRED
+
+
+class Regime(Struct, frozen=True):
+    """The policy over one version of an intent. It seldom changes, so a replica may assume it."""
+
+    in_force: InForce = InForce()
+    # None while the tenant has no policy.
+    version: Version | None = None
+    rules: Rulebook = Rulebook()
+    # Competence is never exempt, so it is the latest policy's.
+    latest: Rulebook = Rulebook()
+
+    @property
+    def governing(self) -> int:
+        return self.in_force.governing(self.version) if self.version else 0
+
+
+class Candidacy(Struct, frozen=True):
+    view: View
+    digest: str
+    # Why it cannot be committed; and why a check that policy asks for does not stand.
+    fault: str
+    unverified: str
+
+
+class Conditions(Struct, frozen=True):
+    """What a clearance is decided on. The defaults are those of a plain admission."""
+
+    regime: Regime = Regime()
+    bars: Bars = ()
+    approval: Stored[Approval] | None = None
+    resource: Stored[Resource] | None = None
+    candidacy: Candidacy | None = None
+
+
+def rulings(regime: Regime, origin: Origin, request: Admit) -> tuple[Ruling, Decision | None]:
+    """The policy's answer, and competence's."""
+    if regime.version is None:
+        return policy_rules.unruled(request.effect.authority), None
+    bound = request.state is not None and (request.state.found is not None or bool(request.state.unreadable))
+    facts = policy_rules.facts(
+        request.effect, request.arguments, request.scope, request.authority.intent, regime.version, bound
+    )
+    unfit = policy_rules.incompetence(regime.latest, facts, origin.principal.worker_class)
+    return policy_rules.rule(regime.rules, facts), unfit
+
+
+class Clearance:
+    """One request under one set of conditions."""
+
+    def __init__(
+        self, keys: IntentKeys, origin: Origin, request: Admit, conditions: Conditions, now: int
+    ) -> None:
+        self.keys, self.origin, self.request, self.conditions, self.now = (
+            keys,
+            origin,
+            request,
+            conditions,
+            now,
+        )
+        self.ruling, self._unfit = rulings(conditions.regime, origin, request)
+        self.needs_approval = bool(self.ruling.approval) or request.hold is not None
+        # Clean-up and undo have no candidate to verify, and must not wait on the work that they follow.
+        self._aftermath = request.authority.mandate.cleanup
+
+    def prohibition(self) -> Decision | None:
+        """What no approval would lift."""
+        return self._denied() or self._unfit or self._withheld() or self._stale_state() or self._unproven()
+
+    def suspension(self, path: list[Fence]) -> Decision | None:
+        """Judged last, so that nobody is asked about what would be refused anyway."""
+        return self._unapproved() or self._held(path)
+
+    def admitted(self) -> Txn:
+        keys, request, conditions = self.keys, self.request, self.conditions
+        txn = self._observation()
+        txn.require(
+            policies.still(keys, conditions.regime.in_force),
+            *bars.none_but(keys, request.scope, conditions.bars),
+        )
+        if conditions.candidacy:
+            txn.require(*artifacts.as_seen(keys, conditions.candidacy.view))
+        if self.needs_approval and conditions.approval:
+            txn.require(*inbox.in_date(keys, conditions.approval))
+        if conditions.regime.version and not self._aftermath:
+            txn.write(marks.set_denial(keys, None))
+        if request.final:
+            txn.write(marks.set_final(keys, request.authority.version, request.key))
+        return txn
+
+    def refused(self, refusal: Decision, epoch: int) -> Txn:
+        """What a refusal leaves behind: a request for approval, the status's reason, or a new state."""
+        keys, authority, regime = self.keys, self.request.authority, self.conditions.regime
+        if refusal.reason_code == ReasonCode.STALE_STATE_REFERENCE:
+            return self._observation()
+        if refusal.reason_code == ReasonCode.BLOCKED_BY_POLICY and not self._aftermath:
+            denial = marks.Denial(authority.version, regime.in_force.latest, refusal.message)
+            return Txn(writes=[marks.set_denial(keys, denial)])
+        if refusal.reason_code != _APPROVAL or self._standing():
+            return Txn()
+        txn = inbox_rules.request_approval(
+            keys, self.origin, self._request(), self.conditions.approval, epoch, self.now
+        )
+        txn.require(policies.still(keys, regime.in_force))
+        return txn
+
+    def grounds(self) -> dict[str, Any]:
+        """What the attempt remembers of its clearance."""
+        state, approval = self.request.state, self.conditions.approval
+        return {
+            "reference": state.expected.reference if state else None,
+            "state_bound": bool(state and state.found),
+            "approval": approval.record.id if approval and self.needs_approval else "",
+            "checks": () if self._aftermath else self.ruling.checks,
+            "worker_class": self.origin.principal.worker_class,
+        }
+
+    def _denied(self) -> Decision | None:
+        if not self.ruling.denial:
+            return None
+        regime = self.conditions.regime
+        message = f"{self.request.effect.name!r} under policy {regime.governing}: {self.ruling.denial}"
+        awaits = waiting.for_policy(regime.in_force.latest)
+        return refuse(ReasonCode.BLOCKED_BY_POLICY, message, current=regime.governing, awaits=awaits)
+
+    def _withheld(self) -> Decision | None:
+        effect, now = self.request.effect.name, moments.to_date(self.now)
+        for _, bar in self.conditions.bars:
+            if isinstance(bar, Constraint) and effect in bar.withholds and bar.in_force(now):
+                message = f"{bar.actor!r} has withheld {effect!r}: {limits.clip(bar.text)}"
+                return refuse(ReasonCode.WITHHELD, message, current=bar.id)
+        return None
+
+    def _stale_state(self) -> Decision | None:
+        if (state := self.request.state) is None:
+            return None
+        expected, found = state.expected, state.found
+        if state.unreadable:
+            return refuse(
+                ReasonCode.STATE_UNREADABLE, f"{expected.resource!r} could not be read: {state.unreadable}"
+            )
+        if found is None or found == expected:
+            return None
+        message = (
+            f"{found.resource!r} is at {found.reference!r}, and this was reasoned on {expected.reference!r}"
+        )
+        if found.resource != expected.resource:
+            message += f" of {expected.resource!r}"
+        return refuse(
+            ReasonCode.STALE_STATE_REFERENCE, f"{message}. Read it again", expected.reference, found.reference
+        )
+
+    def _unproven(self) -> Decision | None:
+        candidacy, checks = self.conditions.candidacy, self.ruling.checks
+        if candidacy and candidacy.fault:
+            return refuse(ReasonCode.CANDIDATE_INVALID, candidacy.fault, self.request.candidate)
+        if self._aftermath or not checks or (candidacy and not candidacy.unverified):
+            return None
+        lack = candidacy.unverified if candidacy else "there is no candidate; pass one with `candidate=`"
+        return refuse(
+            ReasonCode.VERIFICATION_REQUIRED, f"policy requires verification, and {lack}", ", ".join(checks)
+        )
+
+    def _unapproved(self) -> Decision | None:
+        if not self.needs_approval:
+            return None
+        found = self._standing() or self._request()
+        if found.state is MatterState.REJECTED:
+            why = f" ({limits.clip(found.note)!r})" if found.note else ""
+            return refuse(
+                ReasonCode.APPROVAL_REJECTED,
+                f"{found.decided_by!r} rejected {found.key!r}{why}",
+                current=found.id,
+            )
+        if found.state is MatterState.APPROVED:
+            return None
+        return refuse(_APPROVAL, f"{found.text}; request {found.id} waits for a reviewer", awaits=found.id)
+
+    def _held(self, path: list[Fence]) -> Decision | None:
+        for _, bar in self.conditions.bars:
+            if isinstance(bar, Approval) and not self._aftermath:
+                # Any other reason for it to be void is left to the reconciler, which is the safe side.
+                above = [fence for fence in path if scopes.covers(fence.scope, bar.scope)]
+                if fences.fate(above, bar.version) is None:
+                    message = f"the work is held until {bar.key!r} is approved or rejected (request {bar.id})"
+                    return refuse(ReasonCode.HELD_FOR_APPROVAL, message, keys=(bar.key,), awaits=bar.id)
+        if len(self.conditions.bars) == bars.VIEW:
+            return refuse(
+                ReasonCode.HELD, f"{bars.VIEW} holds and constraints apply here; lift those that have expired"
+            )
+        return None
+
+    def _standing(self) -> Approval | None:
+        """The key's latest request, if it is about exactly this and has not aged."""
+        if self.conditions.approval is None:
+            return None
+        found = self.conditions.approval.record
+        wanted = (
+            self._digest(),
+            self.request.authority.version,
+            self.conditions.regime.governing,
+            self.request.scope,
+        )
+        aged = (
+            found.state is MatterState.APPROVED
+            and found.expires
+            and moments.from_date(found.expires) <= self.now
+        )
+        fits = (found.digest, found.version, found.policy, found.scope) == wanted
+        lacks_hold = found.state is MatterState.OPEN and self.request.hold not in (None, found.hold)
+        return found if fits and not (aged or lacks_hold or found.state is MatterState.VOID) else None
+
+    def _digest(self) -> str:
+        request, candidacy = self.request, self.conditions.candidacy
+        what = request.effect.name, request.effect.target, request.arguments, request.idempotency_key
+        return limits.digest(*what, candidacy.digest if candidacy else None)
+
+    def _request(self) -> Approval:
+        request, why = self.request, self.ruling.approval or "its run asked for an approval"
+        return Approval(
+            **inbox_rules.asked(self.origin, request.authority, request.scope, why, self.now),
+            key=request.key,
+            effect=request.effect.name,
+            target=request.effect.target,
+            level=request.effect.authority,
+            arguments=request.arguments,
+            digest=self._digest(),
+            candidate=request.candidate,
+            policy=self.conditions.regime.governing,
+            lasts=self.ruling.lasts,
+            hold=request.hold,
+            aftermath=self._aftermath,
+        )
+
+    def _observation(self) -> Txn:
+        if (state := self.request.state) is None or state.found is None:
+            return Txn()
+        authority, stored = self.request.authority, self.conditions.resource
+        pen = notes.Pen(
+            self.origin, history.Where(authority.version, authority.epoch, self.request.scope), self.now
+        )
+        return notes.record(
+            self.keys, pen, stored, notes.observed(pen, stored.record if stored else None, state.found)
+        )

@@ -1,0 +1,94 @@
+"""Reading what a clearance is decided on. The slow parts come first, and the gate's guards pin them all."""
+
+from collections.abc import Hashable
+
+from msgspec.structs import replace
+
+from rescind_fence import limits
+from rescind_fence.artifacts import records as artifacts
+from rescind_fence.artifacts import walk
+from rescind_fence.artifacts.model import ArtifactKind
+from rescind_fence.inbox import records as inbox
+from rescind_fence.intents import records as intents
+from rescind_fence.notes import records as notes
+from rescind_fence.operations import bars, clearance
+from rescind_fence.operations.clearance import Candidacy, Conditions, Regime
+from rescind_fence.operations.model import Admit
+from rescind_fence.policy import actions as policies
+from rescind_fence.policy import records as policy_records
+from rescind_fence.policy.records import InForce
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import together
+
+_PLAIN = Conditions()
+
+
+def assumed(store: Store, keys: IntentKeys, request: Admit) -> Conditions | None:
+    """A guess that the guards can prove, unless the request needs a read anyway."""
+    if request.state or request.candidate:
+        return None
+    regime = store.still_expected(_name(keys, request))
+    return Conditions(regime) if regime else _PLAIN
+
+
+async def read(store: Store, keys: IntentKeys, origin: Origin, request: Admit) -> Conditions:
+    found = request.state.found if request.state else None
+    query = together(
+        policy_records.in_force(keys.partition, keys.tenant),
+        bars.above(keys, request.scope),
+        inbox.approval_for(keys, request.key),
+        notes.resource(keys, found.resource if found else ""),
+    )
+    in_force, above, approval, resource = await store.read(keys.partition, query)
+    conditions = Conditions(await _regime(store, keys, request, in_force), above, approval, resource)
+    if request.candidate is None:
+        return conditions
+    return replace(conditions, candidacy=await _candidacy(store, keys, origin, request, conditions))
+
+
+async def _regime(store: Store, keys: IntentKeys, request: Admit, in_force: InForce) -> Regime:
+    if not in_force.latest:
+        return Regime()
+    known: Regime | None = store.still_expected(_name(keys, request))
+    if known and known.in_force == in_force:
+        return known
+    _, version = await store.read(keys.partition, intents.numbered(keys, request.authority.version))
+    books = [
+        await policies.rulebook(store, keys.tenant, n) for n in (in_force.governing(version), in_force.latest)
+    ]
+    store.expect(_name(keys, request), regime := Regime(in_force, version, *books))
+    return regime
+
+
+async def _candidacy(
+    store: Store, keys: IntentKeys, origin: Origin, request: Admit, conditions: Conditions
+) -> Candidacy:
+    query = together(
+        artifacts.view(keys, request.authority.version), artifacts.node(keys, request.candidate or "")
+    )
+    view, node = await store.read(keys.partition, query)
+    if node is None or node.kind is ArtifactKind.STEP:
+        return Candidacy(view, "", f"this intent has no artifact with the id {request.candidate!r}", "")
+    # Or a checked candidate could vouch for anything at all.
+    if node.digest not in map(limits.digest, (request.arguments, *request.arguments.values())):
+        return Candidacy(
+            view, node.digest, f"the value of {node.name!r} is not one of the call's arguments", ""
+        )
+    found, known = request.state.found if request.state else None, conditions.resource
+    # What the reader has just found is not in the ledger yet.
+    fresh = (
+        replace(view, state=found)
+        if found and not (known and known.record.current == found.reference)
+        else view
+    )
+    [verdict] = await walk.assess(store, keys, fresh, [node])
+    if not verdict.good:
+        return Candidacy(view, node.digest, f"{node.name!r} is {verdict.validity}, since {verdict.why}", "")
+    checks = clearance.rulings(conditions.regime, origin, request)[0].checks
+    return Candidacy(view, node.digest, "", await walk.unverified(store, keys, fresh, node.id, checks))
+
+
+def _name(keys: IntentKeys, request: Admit) -> Hashable:
+    return "regime", keys.state, request.authority.version

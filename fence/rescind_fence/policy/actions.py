@@ -1,0 +1,67 @@
+"""Applying and reading policies."""
+
+import asyncio
+
+from rescind_fence import moments
+from rescind_fence.errors import Conflict, NotFound, Unavailable
+from rescind_fence.policy import file, records
+from rescind_fence.policy.model import ApplyPolicy, GetPolicy, Policy
+from rescind_fence.policy.rules import Rulebook
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Plan
+
+# When the reconciler takes over the copying, in case the replica that began it has died.
+_COPY_WITHIN = 1_000
+
+
+async def apply(store: Store, origin: Origin, request: ApplyPolicy) -> Policy:
+    """Returns once it is in force in every partition."""
+    tenant, book = origin.principal.tenant, await asyncio.to_thread(file.parse, request.text)
+
+    def decide(before: Policy | None, now: int) -> Plan[Policy]:
+        latest, floor = (before.version, before.floor) if before else (0, 0)
+        if request.expected_version not in (None, latest):
+            raise Conflict(f"the policy is at version {latest}, not {request.expected_version}", latest)
+        # Or each run of a deployment script would void every approval.
+        if before and before.text == request.text:
+            return Plan(before)
+        by = origin.principal.actor, request.reason, moments.to_date(now)
+        made = Policy(latest + 1, request.text, *by, floor if book.exempt_existing else latest + 1)
+        return Plan(made, records.save(store.home, tenant, made, now + _COPY_WITHIN), remember=True)
+
+    made = await store.transact(store.home, records.policy(tenant), decide, origin, once=Policy)
+    await _spread(store, tenant, made)
+    return made
+
+
+async def get(store: Store, origin: Origin, request: GetPolicy) -> Policy | None:
+    if request.version is None:
+        return await enforce(store, origin.principal.tenant)
+    if found := await store.read(store.home, records.policy(origin.principal.tenant, request.version)):
+        return found
+    raise NotFound(f"there is no version {request.version} of the policy")
+
+
+async def enforce(store: Store, tenant: str) -> Policy | None:
+    """The latest policy, once it is in force everywhere."""
+    if latest := await store.read(store.home, records.policy(tenant)):
+        await _spread(store, tenant, latest)
+    return latest
+
+
+async def rulebook(store: Store, tenant: str, version: int) -> Rulebook:
+    if not version:
+        return Rulebook()
+    book: Rulebook | None = store.still_expected(("policy", tenant, version))
+    if book is None:
+        if (found := await store.read(store.home, records.policy(tenant, version))) is None:
+            raise Unavailable(f"the store has lost version {version} of the policy")
+        store.expect(("policy", tenant, version), book := await asyncio.to_thread(file.parse, found.text))
+    return book
+
+
+async def _spread(store: Store, tenant: str, made: Policy) -> None:
+    await asyncio.gather(
+        *(store.commit(p, records.copy(p, tenant, made, store.now())) for p in store.partitions)
+    )

@@ -1,0 +1,59 @@
+"""A rule's condition, in the Common Expression Language."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rescind_fence.errors import Invalid
+
+VARIABLES = ("effect", "target", "level", "reversibility", "args", "scope", "intent", "state_bound")
+_LONGEST = 1000
+_FUNCTIONS = {
+    *("size", "contains", "startsWith", "endsWith", "matches"),
+    *("int", "uint", "double", "string", "bytes", "duration", "timestamp"),
+    *("getFullYear", "getMonth", "getDate", "getDayOfWeek", "getHours", "getMinutes", "getSeconds"),
+}
+_BOUND_BY_MACRO = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)\s*,")
+_SYNTAX = re.compile(r"<input>:\d+:(\d+): (.*)")
+
+
+class Undecidable(Exception):
+    """The condition is neither true nor false of these facts."""
+
+
+class Condition:
+    def __init__(self, source: str) -> None:
+        # Slow to import, and most commands never need it.
+        import cel
+
+        if len(source) > _LONGEST:
+            raise Invalid(f"the condition is {len(source)} characters long; the limit is {_LONGEST}")
+        try:
+            self._program = cel.compile(source)
+        except ValueError as error:
+            found = _SYNTAX.search(str(error))
+            cause = f"at its character {found[1]}, {found[2].partition(' expecting')[0]}" if found else ""
+            raise Invalid(f"the condition is not CEL: {cause[:200] or 'it cannot be parsed'}") from None
+        known = {*VARIABLES, *_BOUND_BY_MACRO.findall(source)}
+        for name in self._program.variables():
+            if name not in known:
+                hint = f"text needs quotes, and the variables are {', '.join(VARIABLES)}"
+                raise Invalid(f"the condition uses {name!r}, which is nothing; {hint}")
+        for name in self._program.functions():
+            if name[0].isalpha() and name not in _FUNCTIONS:
+                raise Invalid(
+                    f"the condition calls {name!r}; the functions are {', '.join(sorted(_FUNCTIONS))}"
+                )
+        self._uses = [name for name in VARIABLES if name in self._program.variables()]
+
+    def holds(self, facts: Mapping[str, Any]) -> bool:
+        try:
+            value = self._program.execute({name: facts[name] for name in self._uses})
+        except KeyError as error:
+            raise Undecidable(f"there is no field {error}") from None
+        except Exception as error:
+            # The kind alone, since its text may hold the arguments' values.
+            raise Undecidable(f"it raised {type(error).__name__}") from None
+        if not isinstance(value, bool):
+            raise Undecidable(f"it gave {type(value).__name__}, not true or false")
+        return value

@@ -1,0 +1,69 @@
+"""A policy as it was applied, and the requests that apply, show and try one."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.wire import Request
+
+
+class Policy(Struct, frozen=True):
+    # From 1. A tenant that has none is at 0.
+    version: int
+    text: str
+    actor: str
+    reason: str
+    at: datetime
+    # Every intent is under this version at least: the latest that did not exempt existing ones.
+    floor: int
+
+
+class Objection(Struct, frozen=True):
+    """An operation that was admitted, and that a policy would not simply have let through."""
+
+    intent: str
+    key: str
+    effect: str
+    reason_code: str
+    message: str
+
+
+class Rehearsal(Struct, frozen=True):
+    """What a policy would have said to recent operations."""
+
+    operations: int
+    objections: list[Objection]
+    cursor: str | None = None
+
+
+class ApplyPolicy(Request[Policy], frozen=True):
+    method = "policy.apply"
+    changes = True
+    text: str
+    reason: str = ""
+    expected_version: int | None = None
+
+    def check(self) -> None:
+        limits.text("the policy", self.text, limits.POLICY_BYTES)
+        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        limits.between("expected_version", self.expected_version, 0)
+
+
+class GetPolicy(Request[Policy | None], frozen=True):
+    method = "policy.get"
+    version: int | None = None
+
+    def check(self) -> None:
+        limits.between("version", self.version, 1)
+
+
+class RehearsePolicy(Request[Rehearsal], frozen=True):
+    method = "policy.rehearse"
+    text: str
+    since: datetime
+    cursor: str | None = None
+
+    def check(self) -> None:
+        limits.text("the policy", self.text, limits.POLICY_BYTES)
+        limits.moment("since", self.since)

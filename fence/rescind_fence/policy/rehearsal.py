@@ -1,0 +1,45 @@
+"""What a policy would have said to the operations that were admitted lately. It changes nothing."""
+
+import asyncio
+
+from rescind_fence.intents import records as intents
+from rescind_fence.operations import records as operations
+from rescind_fence.operations import search
+from rescind_fence.operations.model import FoundOperation, SearchOperations
+from rescind_fence.policy import file, rules
+from rescind_fence.policy.model import Objection, Rehearsal, RehearsePolicy
+from rescind_fence.policy.rules import Rulebook
+from rescind_fence.refusals import ReasonCode
+from rescind_fence.store import values
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import together
+
+
+async def rehearse(store: Store, origin: Origin, request: RehearsePolicy) -> Rehearsal:
+    book = await asyncio.to_thread(file.parse, request.text)
+    page = await search.search(store, origin, SearchOperations(since=request.since, cursor=request.cursor))
+    found = await asyncio.gather(*(_try(store, origin.principal.tenant, book, entry) for entry in page))
+    return Rehearsal(len(page), [objection for objection in found if objection], page.cursor)
+
+
+async def _try(store: Store, tenant: str, book: Rulebook, entry: FoundOperation) -> Objection | None:
+    keys = store.intent(tenant, entry.intent)
+    query = together(operations.operation(keys, entry.key), intents.numbered(keys, entry.version))
+    stored, (_, version) = await store.read(keys.partition, query)
+    assert stored is not None  # Nothing is ever taken out of the ledger.
+    attempt = stored.record.attempts[entry.attempt - 1]
+    arguments = await store.read(
+        keys.partition, values.read(keys, operations.arguments_field(entry.key, attempt))
+    )
+    given = arguments[0] if arguments else {}
+    facts = rules.facts(attempt.effect, given, attempt.scope, keys.id, version, attempt.state_bound)
+    ruling, unfit = rules.rule(book, facts), rules.incompetence(book, facts, attempt.worker_class)
+    unchecked = [] if attempt.cleanup else [check for check in ruling.checks if check not in attempt.checks]
+    objections = (
+        (ReasonCode.BLOCKED_BY_POLICY, ruling.denial),
+        (unfit.reason_code, unfit.message) if unfit else ("", ""),
+        (ReasonCode.VERIFICATION_REQUIRED, f"it needs the check {unchecked[0]!r}" if unchecked else ""),
+        (ReasonCode.APPROVAL_REQUIRED, "" if attempt.approval else ruling.approval),
+    )
+    return next((Objection(keys.id, entry.key, entry.effect, *said) for said in objections if said[1]), None)

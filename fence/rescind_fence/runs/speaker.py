@@ -1,0 +1,43 @@
+"""Who is adding something to an intent: a run in good standing, or a person."""
+
+from typing import Any, NamedTuple
+
+from rescind_fence.errors import Forbidden
+from rescind_fence.history.records import Where
+from rescind_fence.intents import records as intents
+from rescind_fence.refusals import Decision
+from rescind_fence.runs import records, rules
+from rescind_fence.runs.model import Authority
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Guard, Query, Txn
+from rescind_fence.tokens.model import Role
+
+
+class Speaker(NamedTuple):
+    where: Where
+    refusal: Decision | None
+    guards: list[Guard]
+    # How an event says which run it is about.
+    named: dict[str, Any]
+
+    def vouch(self, txn: Txn) -> Txn:
+        txn.require(*self.guards)
+        return txn
+
+
+def of(keys: IntentKeys, origin: Origin, authority: Authority | None, scope: str) -> Query[Speaker]:
+    actor = origin.principal.actor
+    if authority is None:
+        if origin.principal.role is Role.WORKER:
+            raise Forbidden("a worker does this through its run")
+        return intents.existing_head(keys).map(
+            lambda head: Speaker(Where(head.current.version, head.epoch, scope), None, [], {})
+        )
+    where = Where(authority.version, authority.epoch, scope)
+    guards = records.in_good_standing(keys, actor, authority, scope)
+    return records.standing(keys, actor, authority, scope).map(
+        lambda standing: Speaker(
+            where, rules.judge(actor, authority, standing), guards, rules.named(authority)
+        )
+    )

@@ -1,0 +1,117 @@
+"""Asking for an undo. The history gives the order, since no two clocks have to agree on it."""
+
+from typing import Any
+
+from rescind_fence import scopes
+from rescind_fence.cleanups import records as errands
+from rescind_fence.errors import NotFound
+from rescind_fence.groups import current
+from rescind_fence.history import records as history
+from rescind_fence.history.model import Event, EventKind
+from rescind_fence.intents import records as intents
+from rescind_fence.operations import ledger
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.model import Original, State
+from rescind_fence.store import keys as key_names
+from rescind_fence.store import values
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import CountUnexpired, Plan, each, one, together
+from rescind_fence.tokens.model import UNDO
+from rescind_fence.undo import rules
+from rescind_fence.undo.model import Undo, UndoPage
+from rescind_fence.undo.rules import Deed
+
+_EVENTS = 1000
+_OPERATIONS = 64
+
+
+async def undo(store: Store, origin: Origin, request: Undo) -> UndoPage:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    named = request.keys or ()
+    query = together(
+        intents.existing_head(keys),
+        intents.state(keys, request.scope),
+        history.length(keys),
+        each([operations.operation(keys, key) for key in named]),
+    )
+    _, state, length, found = await current.read(store, keys, query)
+    if missing := [key for key, stored in zip(named, found, strict=True) if stored is None]:
+        raise NotFound(f"intent {keys.id!r} has no operation {missing[0]!r}")
+    end = min(length, (request.before or length + 1) - 1)
+    start = max(end - _EVENTS, 0)
+    events = await store.read(keys.partition, history.events(keys, start, end - start)) if end else []
+    admissions = [event for event in reversed(events) if _meant(request, event)]
+    if len(admissions) > _OPERATIONS:
+        start, admissions = admissions[_OPERATIONS].sequence, admissions[:_OPERATIONS]
+    active = not any(scopes.covers(hold.scope, request.scope) for hold in state.holds)
+
+    def decide(deeds: list[Deed], now: int) -> Plan[UndoPage]:
+        entries, txn = rules.undo(keys, origin, request, deeds, now)
+        return Plan(UndoPage(entries, active, start + 1 if start else None), txn if txn.writes else None)
+
+    return await store.transact(keys.partition, lambda: _deeds(store, keys, admissions), decide, origin)
+
+
+async def original(store: Store, keys: IntentKeys, key: str) -> tuple[Original, dict[str, Any]]:
+    """What a compensation is told of the operation that it undoes, and that operation's arguments."""
+    stored = await store.read(keys.partition, operations.operation(keys, key))
+    assert stored is not None  # Nothing is ever taken out of the ledger.
+    attempt = stored.record.deciding
+    fields = operations.arguments_field(key, attempt), operations.result_field(key, attempt.fingerprint)
+    arguments, result = await store.read(keys.partition, each([values.read(keys, field) for field in fields]))
+    entry, idempotency_key = (
+        ledger.entry(key, attempt),
+        ledger.idempotency_key(keys.tenant, keys.id, key, attempt),
+    )
+    shown = Original(
+        key,
+        idempotency_key,
+        attempt.state,
+        result[0] if result else None,
+        entry.state_before,
+        entry.state_after,
+    )
+    return shown, arguments[0] if arguments else {}
+
+
+def _meant(request: Undo, event: Event) -> bool:
+    return (
+        event.kind == EventKind.ADMITTED
+        and scopes.covers(request.scope, event.scope)
+        and request.effect in (None, event.details["effect"])
+        and (request.keys is None or event.details["key"] in request.keys)
+    )
+
+
+async def _deeds(store: Store, keys: IntentKeys, admissions: list[Event]) -> list[Deed]:
+    found = await store.read(
+        keys.partition, each([operations.operation(keys, e.details["key"]) for e in admissions])
+    )
+    wanted = [
+        (event, stored, attempt)
+        for event, stored in zip(admissions, found, strict=True)
+        if stored and (attempt := stored.record.deciding).number == event.details["attempt"]
+        if not attempt.cleanup and attempt.state is not State.NOT_COMMITTED
+    ]
+    about = [
+        together(
+            errands.errand(keys, rules.key_for(stored.record.key)),
+            operations.operation(keys, rules.key_for(stored.record.key)),
+            values.read(keys, operations.arguments_field(stored.record.key, attempt)),
+        )
+        for _, stored, attempt in wanted
+    ]
+    offers = [
+        one(CountUnexpired(key_names.performers(keys.tenant, a.effect.name + UNDO, a.effect.target)), bool)
+        for _, _, a in wanted
+    ]
+    details, performable = (
+        await store.read(keys.partition, each(about)),
+        await store.read(store.home, each(offers)),
+    )
+    return [
+        Deed(event.sequence, stored, *more, offered)
+        for (event, stored, _), more, offered in zip(wanted, details, performable, strict=True)
+    ]

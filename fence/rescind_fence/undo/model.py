@@ -1,0 +1,101 @@
+"""What becomes of each operation that an undo meets."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rescind_fence import limits, scopes
+from rescind_fence.wire import Request
+
+_NAMED = 3
+
+
+class Remedy(StrEnum):
+    # Its effect is reversible, and the target is as it was.
+    REVERSED = "reversed"
+    # It happened, and so has something that offsets it.
+    COMPENSATED = "compensated"
+    # It could be undone, and nobody has asked.
+    OFFERED = "offered"
+    PENDING = "pending"
+    FAILED = "failed"
+    BY_HAND = "by_hand"
+    BEYOND_RECALL = "beyond_recall"
+    # Nobody knows yet whether it happened.
+    UNSETTLED = "unsettled"
+
+
+class UndoEntry(Struct, frozen=True):
+    key: str
+    effect: str
+    target: str
+    remedy: Remedy
+    # The key of the operation that undoes it.
+    by: str | None = None
+    detail: str = ""
+
+
+class UndoReport(Struct, frozen=True):
+    intent: str
+    summary: str
+    # Nothing is pending or unsettled. What failed, or is beyond recall, still stands.
+    finished: bool
+    # Latest first, which is the order in which they are undone.
+    operations: list[UndoEntry]
+
+
+class UndoPage(Struct, frozen=True):
+    entries: list[UndoEntry]
+    # Its runs may go on, and do more.
+    active: bool
+    # The place in the history to go on from, backwards.
+    before: int | None
+
+
+class Undo(Request[UndoPage], frozen=True):
+    """Works backwards through the history, a stretch at a time. Safe to repeat."""
+
+    method = "intent.undo"
+    changes = True
+    intent: str
+    scope: str = scopes.ROOT
+    keys: tuple[str, ...] | None = None
+    effect: str | None = None
+    reason: str = ""
+    dry_run: bool = False
+    before: int | None = None
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        scopes.check(self.scope)
+        limits.names("key", self.keys or (), limits.NAMED_KEYS)
+        limits.name("effect name", "any" if self.effect is None else self.effect)
+        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        limits.between("before", self.before, 1, 2**48)
+
+
+_SENTENCES = {
+    Remedy.BEYOND_RECALL: "Beyond recall",
+    Remedy.FAILED: "The undo failed, or its outcome is unknown",
+    Remedy.BY_HAND: "For a person to undo",
+    Remedy.UNSETTLED: "Not settled, so not undone; ask again once it is",
+    Remedy.PENDING: "Still to be undone",
+    Remedy.OFFERED: "Can be undone",
+    Remedy.COMPENSATED: "Took effect, and offset since",
+    Remedy.REVERSED: "Reversed",
+}
+
+
+def report(intent: str, entries: Sequence[UndoEntry], active: bool) -> UndoReport:
+    """It leads with what still stands."""
+    sentences = []
+    for remedy, words in _SENTENCES.items():
+        if names := [f"{entry.effect} {entry.key!r}" for entry in entries if entry.remedy is remedy]:
+            rest = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+            sentences.append(f"{words}: {', '.join(names[:_NAMED])}{rest}.")
+    sentences = sentences or ["No operation that took effect fits, so there is nothing to undo."]
+    if active:
+        sentences.append("The work has not been stopped, and may do more.")
+    finished = not any(entry.remedy in (Remedy.PENDING, Remedy.UNSETTLED) for entry in entries)
+    return UndoReport(intent, " ".join(sentences), finished, list(entries))

@@ -1,0 +1,131 @@
+"""The part of a run that waits for a person or an outside job. A task does so without a worker."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+from msgspec.structs import replace
+
+from rescind import _values
+from rescind._changes import Changes, patch_of
+from rescind._errors import GaveUp, Revoked
+from rescind._facts import RunFacts
+from rescind._invoke import describe, in_thread, is_async
+from rescind._nudges import doze
+from rescind._resting import resting
+from rescind_fence import limits, moments, subjects
+from rescind_fence.errors import Invalid
+from rescind_fence.inbox.model import Ask, MatterState, Proposal, Propose, Question
+from rescind_fence.intents.model import StopKind
+from rescind_fence.notes.model import Ledger, Look, ReadNotes, Wait, WaitState
+from rescind_fence.operations.model import Pending
+from rescind_fence.runs.model import Ending, LastWord
+
+# A shorter wait is not worth a new attempt, and questions asked side by side all get asked.
+_LINGER_SECONDS = 1.0
+_LOOK_SECONDS = 30
+
+
+class Asking(RunFacts):
+    async def ask(
+        self, question: str, *, options: Sequence[str] = (), timeout: float = 86400, key: str = ""
+    ) -> str:
+        """Put a question to a person, and return the answer. Raises `GaveUp` if none comes in `timeout`.
+
+        A task is parked meanwhile, and then starts again: this raises `Revoked`, and the next attempt's
+        same question gets the answer. `key` tells apart two questions that have the same words.
+        """
+        holder, session = self._holder, self._holder.session
+        limits.seconds("timeout", timeout, 0, limits.DELAY_SECONDS)
+        request = Ask(
+            holder.authority, self._scope, question, _values.sequence("options", options), timeout, key
+        )
+        found, park_at = await self._raise(request), time.monotonic() + _LINGER_SECONDS
+        async with session.nudges.about(
+            subjects.matter_news(session.principal.tenant, holder.intent, found.id)
+        ) as nudged:
+            with resting(holder) as on_doze:
+                while found.state is MatterState.OPEN:
+                    if holder.task and time.monotonic() >= park_at:
+                        holder.hand_on(
+                            LastWord(Ending.WAITED, limits.clip(question), awaits=found.id), StopKind.PARKED
+                        )
+                    on_doze(nudged.set)
+                    await doze(nudged)
+                    found = await self._raise(request)
+        assert isinstance(found, Question)
+        if found.answer is None:
+            self._met()
+            raise GaveUp(found)
+        return found.answer
+
+    async def propose(self, reason: str, **changes: Unpack[Changes]) -> Proposal:
+        """Suggest an amendment, in this scope. Nothing changes unless an owner accepts it."""
+        holder = self._holder
+        made = await self._raise(
+            Propose(holder.intent, self._scope, reason, patch_of(changes), None, holder.authority)
+        )
+        assert isinstance(made, Proposal)
+        return made
+
+    async def wait_for(
+        self, job: str, look: Callable[[], Any], *, every: float = 10, patience: float = 600
+    ) -> Any:
+        """Call `look` every so often until an outside job ends, and return what it then gives.
+
+        While the job runs, `look` returns `Pending(progress)`. Raises `GaveUp` once that has not changed
+        for `patience` seconds, or `look` has raised for as long. A task is parked between looks.
+        """
+        Look(job, every, patience).check()
+        holder = self._holder
+        known = next(iter(await holder.ask(ReadNotes(holder.intent, Ledger.WAITS, job))), None)
+        wait = known if isinstance(known, Wait) else None
+        while wait is None or wait.state is not WaitState.DONE:
+            if wait and wait.next_look:
+                await self._sleep(
+                    (moments.from_date(wait.next_look) - holder.session.caller.clock.latest()) / 1000, wait
+                )
+            noted: Wait = await self._note(await _look(Look(job, every, patience), look))
+            if (wait := noted).next_look is None and wait.state is not WaitState.DONE:
+                self._met()
+                raise GaveUp(wait)
+        return _values.restore(wait.value, _values.annotations_of(look).get("return", Any))
+
+    async def _raise(self, request: Ask | Propose) -> Any:
+        holder = self._holder
+        holder.require()
+        raised = await holder.ask(request)
+        if raised.refusal:
+            holder.refuse(raised.refusal)
+        return raised.matter
+
+    async def _sleep(self, seconds: float, wait: Wait) -> None:
+        holder, stopped = self._holder, asyncio.Event()
+        if holder.task and seconds > _LINGER_SECONDS:
+            why = limits.clip(f"the job {wait.id!r} is {wait.state}")
+            holder.hand_on(LastWord(Ending.WAITED, why, again_in=seconds), StopKind.PARKED)
+        until = time.monotonic() + seconds
+        with resting(holder) as on_doze:
+            while (left := until - time.monotonic()) > 0:
+                on_doze(stopped.set)
+                await doze(stopped, left)
+
+
+async def _look(blank: Look, look: Callable[[], Any]) -> Look:
+    try:
+        # A look that hangs has seen nothing.
+        async with asyncio.timeout(max(blank.every, _LOOK_SECONDS)):
+            value = look() if is_async(look) else await in_thread(look)
+            value = await value if inspect.isawaitable(value) else value
+    except Revoked:
+        raise
+    except Exception as error:
+        return replace(blank, failure=limits.clip(describe(error)))
+    if value is None:
+        raise Invalid("look returned None; return Pending(progress) while the job runs, and then its result")
+    pending = isinstance(value, Pending)
+    return replace(
+        blank, done=not pending, value=_values.plain("what look gave", value.handle if pending else value)
+    )

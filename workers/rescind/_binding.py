@@ -1,0 +1,46 @@
+"""Reading a target's state with the effect's own reader. The agent's word on it is not enough."""
+
+import asyncio
+from typing import Any
+
+from rescind._dependencies import state_ref
+from rescind._effects import Call, Operation
+from rescind._invoke import describe, invoke
+from rescind_fence import limits
+from rescind_fence.artifacts.model import StateRef
+from rescind_fence.errors import Invalid
+from rescind_fence.operations.model import Admit, Binding
+
+Seen = StateRef | str | int
+
+
+def require_fitting(call: Call[Any], seen: Seen | None) -> None:
+    if call.effect._reader and seen is None:
+        raise Invalid(f"{call.effect.name!r} is bound to its target's state: pass state=, with what you read")
+
+
+async def bind(call: Call[Any], request: Admit, seen: Seen) -> Binding:
+    """A bare reference is about whatever resource the other side names, or else about the key."""
+    expected = seen if isinstance(seen, StateRef) else state_ref(request.key, seen)
+    if call.effect._reader is None:
+        return Binding(expected)
+    try:
+        found = await read(call, request, expected)
+    except Exception as error:
+        return Binding(expected, unreadable=limits.clip(describe(error)))
+    return Binding(
+        expected if isinstance(seen, StateRef) else StateRef(found.resource, expected.reference), found
+    )
+
+
+async def read(call: Call[Any], request: Admit, expected: StateRef) -> StateRef:
+    assert call.effect._reader is not None
+    held = request.authority
+    operation = Operation(held.intent, request.key, 0, held.version, held.epoch, request.scope, "")
+    async with asyncio.timeout(request.effect.timeout):
+        found = await invoke(call.effect._reader, operation, call.bound)
+    return (
+        state_ref(found.resource, found.reference)
+        if isinstance(found, StateRef)
+        else state_ref(expected.resource, found)
+    )

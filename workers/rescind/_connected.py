@@ -1,0 +1,28 @@
+"""What every part of the client is built on."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from rescind._session import Session
+from rescind_fence.wire import Page, Request
+
+T = TypeVar("T")
+
+
+class Connected:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._call = session.caller.call
+
+
+async def every(call: Callable[[Any], Awaitable[Any]], request: Request[Page[T]]) -> AsyncIterator[T]:
+    """The items of a listing, page after page."""
+    while True:
+        page: Page[T] = await call(request)
+        for item in page:
+            yield item
+        if page.cursor is None:
+            return
+        request = replace(request, cursor=page.cursor)

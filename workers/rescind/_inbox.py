@@ -1,0 +1,85 @@
+"""The part of the client that decides: approvals, questions, proposals and policy."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from rescind._connected import Connected
+from rescind._values import choice, sequence
+from rescind_fence import limits
+from rescind_fence.inbox.model import (
+    AnswerQuestion,
+    DecideApproval,
+    DecideProposal,
+    GetMatter,
+    ListInbox,
+    Matter,
+    MatterState,
+)
+from rescind_fence.policy.model import ApplyPolicy, GetPolicy, Policy, Rehearsal, RehearsePolicy
+from rescind_fence.wire import Page
+
+_OBJECTIONS = 1000
+
+
+class InboxCalls(Connected):
+    """Each decision returns the request as it then stands. One that came too late has changed nothing."""
+
+    async def inbox(
+        self,
+        id: str | None = None,
+        *,
+        states: Sequence[MatterState | str] = (MatterState.OPEN,),
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[Matter]:
+        """What waits for a person, in one intent or in all, newest first. A short page may have a cursor."""
+        wanted = [choice(MatterState, "a state", state) for state in sequence("states", states)]
+        return await self._call(ListInbox(id, wanted, limit, cursor))
+
+    async def request(self, id: str, request: Matter | str) -> Matter:
+        return await self._call(GetMatter(id, _id(request)))
+
+    async def approve(
+        self, id: str, request: Matter | str, *, reason: str = "", valid_for: float | None = None
+    ) -> Matter:
+        """Allow one operation for `valid_for` seconds, and no longer than policy does. Check `state`."""
+        limits.between("valid_for, in seconds,", valid_for, 0.001, limits.DELAY_SECONDS)
+        return await self._call(DecideApproval(id, _id(request), reason, True, valid_for))
+
+    async def reject(self, id: str, request: Matter | str, *, reason: str = "") -> Matter:
+        """Refuse an operation, or take back an approval. A request that holds a scope has that cancelled."""
+        return await self._call(DecideApproval(id, _id(request), reason, False))
+
+    async def answer(self, id: str, request: Matter | str, answer: str) -> Matter:
+        return await self._call(AnswerQuestion(id, _id(request), "", answer))
+
+    async def accept(self, id: str, request: Matter | str, *, reason: str = "") -> Matter:
+        """Make the change that was proposed, unless the intent has moved on. Check `state`."""
+        return await self._call(DecideProposal(id, _id(request), reason, True))
+
+    async def decline(self, id: str, request: Matter | str, *, reason: str = "") -> Matter:
+        return await self._call(DecideProposal(id, _id(request), reason, False))
+
+    async def policy(self, version: int | None = None) -> Policy | None:
+        return await self._call(GetPolicy(version))
+
+    async def apply_policy(
+        self, text: str, *, reason: str = "", expected_version: int | None = None
+    ) -> Policy:
+        """Returns once it is in force. A bad one raises `Invalid` with its line, and the old one stays."""
+        return await self._call(ApplyPolicy(text, reason, expected_version))
+
+    async def check_policy(self, text: str, *, since: datetime) -> Rehearsal:
+        """What a policy would have said to the operations admitted since then, up to 1,000 objections."""
+        limits.moment("since", since)
+        total = await self._call(RehearsePolicy(text, since))
+        while total.cursor and len(total.objections) < _OBJECTIONS:
+            more = await self._call(RehearsePolicy(text, since, total.cursor))
+            total = Rehearsal(
+                total.operations + more.operations, total.objections + more.objections, more.cursor
+            )
+        return total
+
+
+def _id(request: Matter | str) -> str:
+    return request.id if isinstance(request, Matter) else request

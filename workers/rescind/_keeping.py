@@ -1,0 +1,136 @@
+"""The part of a run that keeps artifacts, and writes in the small ledgers."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from rescind import _values
+from rescind._dependencies import Dependency, declared, digest_of, state_ref
+from rescind._effects import Effect, names_of
+from rescind._facts import RunFacts
+from rescind_fence import limits
+from rescind_fence.artifacts.model import (
+    WHOLE_VERSION,
+    Artifact,
+    ArtifactKind,
+    Dependencies,
+    GetArtifact,
+    KeepArtifact,
+    MakeCacheKey,
+    StateRef,
+    Validity,
+)
+from rescind_fence.errors import Invalid
+from rescind_fence.notes.model import (
+    Choose,
+    Constrain,
+    Constraint,
+    Lift,
+    MarkStep,
+    Observe,
+    SetPlan,
+    StepState,
+)
+
+
+class Keeping(RunFacts):
+    async def keep(
+        self,
+        name: str,
+        value: Any,
+        *,
+        kind: ArtifactKind | str = ArtifactKind.RESULT,
+        depends_on: Sequence[Dependency] = (),
+        if_changed: Validity | str | None = None,
+    ) -> Artifact:
+        """Keep a piece of work under a name. With no `depends_on`, it depends on the whole version.
+
+        `if_changed` is what it becomes when something that it depends on does, in place of its kind's own.
+        """
+        chosen = None if if_changed is None else _values.choice(Validity, "if_changed", if_changed)
+        return await self._keep(
+            name, _values.choice(ArtifactKind, "kind", kind), value, depends_on, if_changed=chosen
+        )
+
+    async def verify(
+        self,
+        check: str,
+        passed: bool,
+        detail: Any = None,
+        *,
+        of: Artifact | None = None,
+        depends_on: Sequence[Dependency] = (),
+    ) -> Artifact:
+        """Record the result of a check: on an artifact, or without `of`, on the intent's `done_when`."""
+        if not isinstance(passed, bool) or not isinstance(of, Artifact | None):
+            raise Invalid("verify takes a check's name, True or False, and as `of`, an Artifact")
+        given = [*_values.sequence("depends_on", depends_on), *([of] if of else [])]
+        return await self._keep(
+            check, ArtifactKind.VERIFICATION, detail, given, passed=passed, subject=of and of.id
+        )
+
+    async def artifact(self, name: str) -> Artifact | None:
+        """The latest revision with this name, judged for this run's version. Check its `validity`."""
+        found = await self._holder.ask(GetArtifact(self._holder.intent, name, self.version))
+        usable = found and found.validity is Validity.REUSABLE and found.kind is not ArtifactKind.STEP
+        self._met(Dependencies(artifacts=(found.id,)) if found and usable else WHOLE_VERSION)
+        return found
+
+    async def cache_key(self, *values: Any, depends_on: Sequence[Dependency] = ()) -> str:
+        """A key for a cache of your own. It changes when an artifact on these terms would stop being good."""
+        holder, dependencies = self._holder, declared(self.intent, depends_on)
+        self._met(dependencies or WHOLE_VERSION)
+        return await holder.ask(
+            MakeCacheKey(holder.authority, self._scope, digest_of("the values", values), dependencies)
+        )
+
+    async def observe(self, resource: str, reference: str | int) -> StateRef:
+        """Record the state that you have just read, to depend on it and to bind an operation to it."""
+        await self._note(Observe(state := state_ref(resource, reference)))
+        self._met(Dependencies(states=(state,)))
+        return state
+
+    async def plan(self, steps: Sequence[str], *, reason: str = "") -> None:
+        """Set this scope's steps. Unfinished ones that are left out show as replaced, for `reason`."""
+        holder, names = self._holder, _values.sequence("steps", steps)
+        await self._note(SetPlan(names, reason))
+        holder.planned = {p for p in holder.planned if p[0] != self._scope} | {
+            (self._scope, n) for n in names
+        }
+
+    async def mark(self, step: str, state: StepState | str, why: str = "") -> None:
+        """Move a planned step on. `run.step` does this by itself for a step of the same name."""
+        await self._note(MarkStep(step, _values.choice(StepState, "state", state), why))
+
+    async def decide(self, choice: str, reason: str, *, abandoned: Sequence[str] = ()) -> None:
+        """Record a decision, and the approaches that were given up, so that nobody tries them again."""
+        await self._note(Choose(choice, reason, _values.sequence("abandoned", abandoned)))
+
+    async def constrain(
+        self, text: str, *, until: datetime | None = None, withhold: Sequence[Effect[..., Any] | str] = ()
+    ) -> Constraint:
+        """Add a constraint on this scope. The gate refuses the effects that it withholds."""
+        limits.moment("until", until)
+        made: Constraint = await self._note(Constrain(text, until, names_of("withhold", withhold)))
+        return made
+
+    async def lift(self, constraint: Constraint | str, *, reason: str = "") -> None:
+        """Lift a constraint that a worker set, in this scope or beneath. An owner's raises `Forbidden`."""
+        await self._note(Lift(constraint.id if isinstance(constraint, Constraint) else constraint, reason))
+
+    async def _keep(
+        self, name: str, kind: ArtifactKind, value: Any, depends_on: Sequence[Dependency], **more: Any
+    ) -> Artifact:
+        holder, plain = self._holder, _values.plain("the artifact's value", value)
+        holder.require()
+        request = KeepArtifact(
+            holder.authority, self._scope, name, kind, plain, declared(self.intent, depends_on), **more
+        )
+        kept = await holder.ask(request)
+        if kept.refusal:
+            holder.refuse(kept.refusal)
+        assert kept.artifact is not None
+        self._met(Dependencies(artifacts=(kept.artifact.id,)))
+        return replace(kept.artifact, value=plain)

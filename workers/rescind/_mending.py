@@ -1,0 +1,143 @@
+"""The part of the client that puts things right: undoing, and settling by hand, one at a time or in bulk."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from rescind import _values
+from rescind._connected import Connected
+from rescind._values import choice, sequence
+from rescind_fence import limits
+from rescind_fence.errors import Invalid, RescindError, Unavailable
+from rescind_fence.operations.model import FoundOperation, OperationEntry, Resolve, State
+from rescind_fence.undo import model
+from rescind_fence.undo.model import Remedy, Undo, UndoEntry, UndoReport
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+_AT_ONCE = 16
+_LONGEST_POLL_SECONDS = 0.5
+
+
+class MendingCalls(Connected):
+    async def undo(
+        self,
+        id: str,
+        *,
+        scope: str = "",
+        keys: Sequence[str] | None = None,
+        effect: str | None = None,
+        reason: str = "",
+        wait: float = 30,
+        dry_run: bool = False,
+    ) -> UndoReport:
+        """Have what the intent did compensated, latest first, and wait up to `wait` seconds for that.
+
+        It goes on if the caller leaves. Repeating it undoes nothing twice, and retries what certainly failed.
+        """
+        limits.seconds("wait", wait)
+        request = Undo(id, scope, None if keys is None else sequence("keys", keys), effect, reason, dry_run)
+        return await self._follow(request, await self._undo(request), time.monotonic() + wait * (not dry_run))
+
+    async def undo_many(
+        self,
+        ids: Iterable[str],
+        *,
+        effect: str | None = None,
+        reason: str = "",
+        wait: float = 30,
+        dry_run: bool = False,
+    ) -> dict[str, UndoReport | RescindError]:
+        """`undo` for each intent. One that fails has its error in the answer, and the rest go on."""
+        limits.seconds("wait", wait)
+        Undo("any", effect=effect, reason=reason).check()
+        asked = await _each(
+            sequence("ids", ids), lambda id: self._undo(Undo(id, "", None, effect, reason, dry_run))
+        )
+        give_up = time.monotonic() + wait * (not dry_run)
+        begun = {id: report for id, report in asked.items() if isinstance(report, UndoReport)}
+        return asked | await _each(
+            begun, lambda id: self._follow(Undo(id, effect=effect), begun[id], give_up)
+        )
+
+    async def resolve(
+        self,
+        id: str,
+        key: str,
+        state: State | str,
+        *,
+        reason: str,
+        result: Any = None,
+        attempt: int | None = None,
+    ) -> OperationEntry:
+        """Attest how an operation ended, having looked at the target yourself."""
+        given = _values.plain("the result", result)
+        return await self._call(Resolve(id, key, choice(State, "state", state), reason, given, attempt))
+
+    async def resolve_many(
+        self, operations: Iterable[FoundOperation | tuple[str, str]], state: State | str, *, reason: str
+    ) -> dict[tuple[str, str], OperationEntry | RescindError]:
+        """`resolve` for each (intent, key), or for what a search found, as of the attempt that it saw."""
+        blank = Resolve("any", "any", choice(State, "state", state), reason)
+        blank.check()
+        attempts: dict[tuple[str, str], int | None] = {}
+        for each in sequence("operations", operations):
+            if isinstance(each, FoundOperation):
+                attempts[each.intent, each.key] = each.attempt
+            elif isinstance(each, tuple | list) and len(each) == 2:
+                attempts[each[0], each[1]] = None
+            else:
+                raise Invalid(
+                    f"resolve_many takes (intent, key) pairs or found operations, not {type(each).__name__}"
+                )
+        return await _each(
+            attempts, lambda op: self._call(replace(blank, intent=op[0], key=op[1], attempt=attempts[op]))
+        )
+
+    async def _undo(self, request: Undo) -> UndoReport:
+        entries: list[UndoEntry] = []
+        while True:
+            page = await self._call(request)
+            entries += page.entries
+            if page.before is None:
+                return model.report(request.intent, entries, page.active)
+            request = replace(request, before=page.before)
+
+    async def _follow(self, request: Undo, report: UndoReport, give_up: float) -> UndoReport:
+        pause = 0.02
+        while (
+            any(op.remedy is Remedy.PENDING for op in report.operations)
+            and (left := give_up - time.monotonic()) > 0
+        ):
+            await asyncio.sleep(min(pause, left))
+            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+            # It has been asked for, and the report in hand is true, so an outage is no reason to fail.
+            with suppress(Unavailable):
+                report = await self._undo(replace(request, dry_run=True))
+        return report
+
+
+async def _each(items: Iterable[K], work: Callable[[K], Awaitable[T]]) -> dict[K, T | RescindError]:
+    order = list(dict.fromkeys(items))
+    remaining, done = iter(order), dict[K, T | RescindError]()
+    halted: list[RescindError] = []
+
+    async def work_through() -> None:
+        for item in remaining:
+            try:
+                if halted:
+                    # Each of the rest would only wait out the same outage.
+                    raise Unavailable("it was not tried, since another got no answer; nothing was changed")
+                done[item] = await work(item)
+            except RescindError as error:
+                done[item] = error
+                if isinstance(error, Unavailable):
+                    halted.append(error)
+
+    await asyncio.gather(*(work_through() for _ in range(_AT_ONCE)))
+    return {item: done[item] for item in order}
