@@ -10,10 +10,15 @@ import typer
 from rescind_controlplane.cli import (
     bulk,
     groups,
+    inbox,
     incidents,
     intents,
+    mending,
     operations,
+    policy,
     processes,
+    showing,
+    steering,
     tasks,
     tokens,
     worker,
@@ -29,8 +34,21 @@ app = typer.Typer(
     # Rich tracebacks show local variables, and those include tokens.
     pretty_exceptions_enable=False,
 )
-for commands in (processes.app, intents.app, operations.app, worker.app, tasks.app, bulk.app, incidents.app):
-    app.add_typer(commands)
+for commands in (
+    processes,
+    intents,
+    steering,
+    showing,
+    inbox,
+    operations,
+    worker,
+    tasks,
+    bulk,
+    mending,
+    incidents,
+):
+    app.add_typer(commands.app)
+app.add_typer(policy.app, name="policy", rich_help_panel="Deciding")
 app.add_typer(groups.app, name="group", rich_help_panel="Many at once")
 app.add_typer(tokens.app, name="token", rich_help_panel="Running Rescind")
 

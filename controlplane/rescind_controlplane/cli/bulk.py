@@ -1,9 +1,7 @@
 """Cancelling a list of intents."""
 
 import asyncio
-import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,7 +12,7 @@ import rescind
 from rescind import Impact, Invalid, NotFound, Outcome, Unavailable
 from rescind_controlplane.cli import views
 from rescind_controlplane.cli.id_lists import read_ids
-from rescind_controlplane.cli.options import DryRun, Json, Reason
+from rescind_controlplane.cli.options import DryRun, Json, Reason, read_file
 from rescind_controlplane.cli.output import Exit, exit_for, progress_bar, show, table, text
 from rescind_fence import limits
 
@@ -46,10 +44,7 @@ def cancel_list(
     as_json: Json = False,
 ) -> None:
     """Cancel every intent on a list, and name the ids that were not found. Safe to repeat."""
-    try:
-        ids = read_ids(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), column)
-    except OSError as error:
-        raise Invalid(f"{file} cannot be read: {error.strerror}") from None
+    ids = read_ids(read_file(file), column)
     limits.text("the reason", reason.encode(errors="replace").decode(), limits.REASON_BYTES)
     with progress_bar("Counting" if dry_run else "Cancelling", len(ids), quiet=as_json) as advance_to:
         account, worst = asyncio.run(_cancel_all(ids, reason, dry_run, advance_to))

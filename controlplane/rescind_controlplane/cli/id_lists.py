@@ -1,4 +1,4 @@
-"""Reading intent ids from a file as people save them: a plain list, or a spreadsheet's CSV."""
+"""Reading intents or operations from a file as people save them: a plain list, or a spreadsheet's CSV."""
 
 import codecs
 import csv
@@ -6,7 +6,10 @@ import io
 import re
 from collections.abc import Iterator
 
+from rescind_fence import wire
 from rescind_fence.errors import Invalid
+from rescind_fence.operations.model import FoundOperation
+from rescind_fence.wire import Page
 
 _DELIMITERS = ",;\t|"
 # Most telling first, for a sheet that also has an id column of its own.
@@ -22,6 +25,21 @@ def read_ids(data: bytes, column: str | None = None) -> list[str]:
     if not (ids := list(dict.fromkeys(filter(None, ids)))):
         raise Invalid("the list has no ids")
     return ids
+
+
+def read_operations(data: bytes) -> list[FoundOperation | tuple[str, str]]:
+    """What `rescind search --json` printed, or a sheet with columns headed intent and key."""
+    text = _decode(data)
+    if text.lstrip().startswith("{"):
+        return list(wire.decode("search result", text.encode(), Page[FoundOperation]))
+    try:
+        heading = "intent id" if re.search(r"intent[\W_]?id", text[:2000], re.IGNORECASE) else "intent"
+        pairs = list(zip(_cells(text, heading), _cells(text, "key"), strict=True))
+    except Invalid as error:
+        raise Invalid(f"the list needs columns headed intent and key: {error}") from None
+    if not pairs:
+        raise Invalid("the list has no operations")
+    return [(intent.strip(), key.strip()) for intent, key in pairs]
 
 
 def _decode(data: bytes) -> str:

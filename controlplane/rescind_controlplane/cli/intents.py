@@ -4,20 +4,23 @@ from typing import Annotated
 
 import typer
 
-from rescind import Level, Status
+from rescind import Status
 from rescind.blocking import connect
 from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import (
     Budget,
+    Ceiling,
     Constraints,
     Cursor,
     Deadline,
+    DoneWhen,
     DryRun,
     Expected,
     Id,
     Json,
     Limit,
-    MaybeExpected,
+    Needs,
+    Origin,
     Parameters,
     Reason,
     Scope,
@@ -32,7 +35,6 @@ app = typer.Typer()
 command = app.command(rich_help_panel="Intents")
 
 Objective = Annotated[str, typer.Argument(help="What is wanted.")]
-Ceiling = Annotated[Level | None, typer.Option(help="The most authority that its effects may use.")]
 
 
 @command
@@ -44,6 +46,8 @@ def create(
     constraints: Constraints = None,
     ceiling: Ceiling = None,
     deadline: Deadline = None,
+    needs: Needs = None,
+    done_when: DoneWhen = None,
     budget: Budget = None,
     reason: Reason = "",
     as_json: Json = False,
@@ -58,6 +62,8 @@ def create(
             constraints=constraints,
             ceiling=ceiling,
             deadline=parse_time("--deadline", deadline),
+            needs=needs or (),
+            done_when=done_when or (),
             budget=parse_budget(budget),
             reason=reason,
         )
@@ -104,6 +110,7 @@ def supersede(
     ceiling: Ceiling = None,
     deadline: Deadline = None,
     reason: Reason = "",
+    source: Origin = None,
     as_json: Json = False,
 ) -> None:
     """Replace the objective, and fence the work done for the old one."""
@@ -118,6 +125,7 @@ def supersede(
             ceiling=ceiling,
             deadline=parse_time("--deadline", deadline),
             reason=reason,
+            source=source,
         )
     show(made, views.intent, as_json=as_json)
 
@@ -159,7 +167,7 @@ def resume(
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
-    """Lift a pause or a deferral."""
+    """Lift a pause, a deferral or a block."""
     with connect() as client:
         show(client.resume(id, scope=scope, pause=pause, reason=reason), views.intent, as_json=as_json)
 
@@ -185,19 +193,6 @@ def reopen(
             reason=reason,
         )
     show(made, views.intent, as_json=as_json)
-
-
-@command
-def complete(
-    id: Id, reason: Reason = "", expected_version: MaybeExpected = None, as_json: Json = False
-) -> None:
-    """Declare an intent achieved, and fence whatever is still running."""
-    with connect() as client:
-        show(
-            client.complete(id, reason=reason, expected_version=expected_version),
-            views.intent,
-            as_json=as_json,
-        )
 
 
 @command

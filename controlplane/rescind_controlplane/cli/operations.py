@@ -19,6 +19,7 @@ from rescind_controlplane.cli.options import (
     Json,
     Limit,
     MaybeExpected,
+    Origin,
     Reason,
     Scope,
     Wait,
@@ -42,6 +43,7 @@ def cancel(
     wait: Wait = 30,
     dry_run: DryRun = False,
     expected_version: MaybeExpected = None,
+    source: Origin = None,
     leave_fence: Annotated[
         bool, typer.Option("--leave-fence", help="Cancel an id that may not exist yet.")
     ] = False,
@@ -57,7 +59,12 @@ def cancel(
             show(client.preview(id, scope=scope), views.impact, as_json=as_json)
             return
         first = client.cancel(
-            id, reason=reason, scope=scope, expected_version=expected_version, leave_fence=leave_fence
+            id,
+            reason=reason,
+            scope=scope,
+            expected_version=expected_version,
+            leave_fence=leave_fence,
+            source=source,
         )
         _follow(client, first, wait, as_json)
 

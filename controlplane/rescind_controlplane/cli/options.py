@@ -1,14 +1,17 @@
 """Arguments and options that several commands take."""
 
 import re
+import sys
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import typer
 
 from rescind_fence.errors import Invalid
+from rescind_fence.intents.model import Level
 from rescind_fence.limits import PAGE_ITEMS
 from rescind_fence.wire import Page
 
@@ -33,6 +36,16 @@ Deadline = Annotated[
     typer.Option(help="When to cancel it: a time such as 2030-01-02T10:00Z, or a wait such as 2h."),
 ]
 Budget = Annotated[list[str] | None, typer.Option(metavar="POT=AMOUNT", help="May be repeated.")]
+
+Origin = Annotated[
+    Literal["policy", "external_event", "system"] | None,
+    typer.Option("--source", help="On whose behalf, for a system's or an admin's token."),
+]
+Needs = Annotated[
+    list[str] | None, typer.Option("--need", help="A label that workers must have; repeatable.")
+]
+DoneWhen = Annotated[list[str] | None, typer.Option(help="A check that completes it; may be repeated.")]
+Ceiling = Annotated[Level | None, typer.Option(help="The most authority that its effects may use.")]
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
@@ -69,6 +82,13 @@ def parse_json(option: str, text: str | None) -> Any:
         return None if text is None else msgspec.json.decode(text)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise Invalid(f"{option} is not JSON: {error}") from None
+
+
+def read_file(file: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    except OSError as error:
+        raise Invalid(f"{file} cannot be read: {error.strerror}") from None
 
 
 def fill(fetch: Callable[[int, str | None], Page[T]], limit: int, cursor: str | None) -> Page[T]:

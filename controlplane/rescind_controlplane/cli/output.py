@@ -32,7 +32,7 @@ class Exit(IntEnum):
     CONFLICT = 4
     FORBIDDEN = 5
     UNAVAILABLE = 6
-    # The work is fenced in both of these.
+    # The work is fenced, or the undo asked for, in both of these.
     UNSETTLED = 7
     NEEDS_PERSON = 8
 
@@ -61,6 +61,10 @@ def fail(error: RescindError, *, as_json: bool) -> Exit:
         print(_json({"error": error.code, "message": _escaped(str(error)), **extras}), file=sys.stderr)
     else:
         print(f"rescind: {error.code}: " + "\n".join(map(_escaped, str(error).split("\n"))), file=sys.stderr)
+    return exit_of(error)
+
+
+def exit_of(error: RescindError) -> Exit:
     return _EXITS.get(type(error), Exit.FAILED)
 
 

@@ -24,6 +24,9 @@ def create(
     ] = None,
     target: Annotated[list[str] | None, typer.Option(help="Only on this target; may be repeated.")] = None,
     all_effects: Annotated[bool, typer.Option("--all-effects", help="Grant a worker every effect.")] = False,
+    worker_class: Annotated[
+        str | None, typer.Option("--class", help="What a policy may certify it as.")
+    ] = None,
     tenant: Tenant = None,
     as_json: Json = False,
 ) -> None:
@@ -34,7 +37,11 @@ def create(
     targets: list[str | None] = [*target] if target else [None]
     with connect() as client:
         token, principal = client.create_token(
-            actor, role, grants=[Grant(name, where) for name in effects for where in targets], tenant=tenant
+            actor,
+            role,
+            grants=[Grant(name, where) for name in effects for where in targets],
+            worker_class=worker_class,
+            tenant=tenant,
         )
     show({"token": token, "principal": principal}, lambda _: token, as_json=as_json)
 

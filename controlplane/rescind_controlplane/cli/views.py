@@ -15,15 +15,18 @@ from rescind import (
     GroupStatus,
     Impact,
     Intent,
+    MatterState,
     OperationDetail,
     OperationEntry,
     Outcome,
     Page,
     Principal,
     Receipt,
+    Remedy,
     State,
     Status,
     TaskState,
+    Validity,
 )
 from rescind_controlplane.cli.output import facts, table, text
 
@@ -48,6 +51,14 @@ _STYLES: dict[str, str] = {
     Status.PAUSED: _OPEN,
     Status.DEFERRED: _OPEN,
     Status.ACTIVE: _CLEAN,
+    Status.BLOCKED_BY_POLICY: _NEEDS_PERSON,
+    Validity.REUSABLE: _CLEAN,
+    Validity.REVERIFY: _CHANGED,
+    MatterState.OPEN: _OPEN,
+    MatterState.VOID: _CHANGED,
+    MatterState.EXPIRED: _CHANGED,
+    Remedy.BEYOND_RECALL: _CHANGED,
+    Remedy.BY_HAND: _NEEDS_PERSON,
     TaskState.FAILED: _NEEDS_PERSON,
     TaskState.BLOCKED: _CHANGED,
     TaskState.SUCCEEDED: _CLEAN,
@@ -71,7 +82,13 @@ def intent(shown: Intent) -> RenderableType:
             *(("group", group) for group in shown.groups),
             ("ceiling", shown.ceiling),
             ("deadline", shown.deadline and moment(shown.deadline)),
+            ("needs", ", ".join(shown.needs)),
+            ("done when", ", ".join(shown.done_when)),
+            ("change", shown.relation and f"{shown.relation} ({shown.source})"),
             ("reason", shown.reason),
+            ("taken up", _uptake(shown)),
+            ("waiting for", shown.waiting_for),
+            *(("tried", tried) for hold in shown.holds if hold.remainder for tried in hold.remainder.tried),
             *(
                 ("in force", hold.describe() + (f", epoch {hold.epoch}" if hold.epoch else ""))
                 for hold in shown.holds
@@ -115,6 +132,8 @@ def receipt(shown: Receipt) -> RenderableType:
         parts.append(
             text(f"More: rescind operations ID --epoch {shown.cause.epoch} --cursor {shown.cursor}", "dim")
         )
+    if any(op.undoable for op in shown.operations):
+        parts.append(text("To take back what can be: rescind undo ID", "dim"))
     if shown.needs_person:
         parts.append(text("Look at the target, then: rescind resolve ID KEY STATE --reason '...'", "dim"))
     return Group(*parts)
@@ -135,6 +154,9 @@ def operation(shown: OperationEntry) -> RenderableType:
             "admitted",
             f"{moment(shown.admitted_at)}, as attempt {shown.attempt} under version {shown.version}",
         ),
+        ("target before", shown.state_before),
+        ("target after", shown.state_after),
+        ("undoes", shown.undoes),
         ("waiting for", shown.waiting_for),
         ("detail", shown.detail),
     ]
@@ -217,8 +239,14 @@ def principals(page: Page[Principal]) -> RenderableType:
     def grants(principal: Principal) -> str:
         return ", ".join(f"{g.effect or '(any)'} on {g.target or '(any)'}" for g in principal.grants)
 
-    rows = ((p.id, p.tenant, p.actor, p.role, grants(p)) for p in page)
-    return Group(table(["id", "tenant", "actor", "role", "grants"], rows), *more(page.cursor))
+    rows = ((p.id, p.tenant, p.actor, p.role, p.worker_class, grants(p)) for p in page)
+    return Group(table(["id", "tenant", "actor", "role", "class", "grants"], rows), *more(page.cursor))
+
+
+def _uptake(shown: Intent) -> str | None:
+    if made := shown.taken_up:
+        return f"by {made.actor} at {moment(made.at)}"
+    return "not yet" if shown.version > 1 and shown.status is Status.ACTIVE else None
 
 
 def _operations(entries: Sequence[OperationEntry]) -> RenderableType:

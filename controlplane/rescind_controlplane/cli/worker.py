@@ -1,7 +1,6 @@
 """The command that runs a worker."""
 
 import asyncio
-import importlib
 import os
 import signal
 import sys
@@ -11,6 +10,7 @@ from typing import Annotated
 import typer
 
 from rescind import Invalid, Worker
+from rescind_controlplane.cli.loading import load
 from rescind_controlplane.cli.processes import run_loop
 
 app = typer.Typer()
@@ -26,7 +26,8 @@ def worker(
     concurrency: Annotated[int | None, typer.Option(min=1, help="In place of the worker's own.")] = None,
 ) -> None:
     """Run a worker's tasks. SIGTERM or Ctrl-C drains it, and a second one ends it at once."""
-    found = _load(target)
+    if not isinstance(found := load(target, "worker"), Worker):
+        raise Invalid(f"{target.partition(':')[0]} has no rescind.Worker named {target.partition(':')[2]!r}")
     found.concurrency = concurrency or found.concurrency
 
     async def serve() -> None:
@@ -46,22 +47,3 @@ def worker(
         impatient.start()
 
     run_loop(serve())
-
-
-def _load(target: str) -> Worker:
-    module, _, name = target.partition(":")
-    if not (
-        name.isidentifier() and all(part.isidentifier() for part in module.split("."))
-    ) or module.endswith(".py"):
-        raise Invalid(f"name the worker as module:name, as in shop:worker for shop.py, not {target!r}")
-    sys.path.insert(0, os.getcwd())
-    try:
-        loaded = importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        # One that the module itself fails to import deserves its traceback.
-        if not f"{module}.".startswith(f"{error.name}."):
-            raise
-        raise Invalid(f"there is no module {module!r} in this folder or on the path") from None
-    if not isinstance(found := getattr(loaded, name, None), Worker):
-        raise Invalid(f"{module} has no rescind.Worker named {name!r}")
-    return found

@@ -1,0 +1,92 @@
+"""Commands for what waits for a person."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from rescind import Conflict, Matter, MatterState
+from rescind.blocking import connect
+from rescind_controlplane.cli import inbox_views
+from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, fill, parse_time
+from rescind_controlplane.cli.output import show
+
+app = typer.Typer()
+command = app.command(rich_help_panel="Deciding")
+
+Request = Annotated[str, typer.Argument(metavar="REQUEST", help="As `rescind inbox` shows it.")]
+
+
+@command
+def inbox(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this intent's.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="With ID: also those that are closed.")] = False,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    as_json: Json = False,
+) -> None:
+    """List the approvals, questions and proposals that are open."""
+    states = list(MatterState) if every else [MatterState.OPEN]
+    with connect() as client:
+        found = fill(lambda room, at: client.inbox(id, states=states, limit=room, cursor=at), limit, cursor)
+    show(found, inbox_views.inbox, as_json=as_json)
+
+
+@command
+def request(id: Id, request: Request, as_json: Json = False) -> None:
+    """Show one in full."""
+    with connect() as client:
+        show(client.request(id, request), inbox_views.matter, as_json=as_json)
+
+
+@command
+def approve(
+    id: Id,
+    request: Request,
+    valid_for: Annotated[str | None, typer.Option(help="Such as 10m; at most what policy allows.")] = None,
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Allow one operation, exactly as it was asked for."""
+    until = parse_time("--valid-for", valid_for)
+    seconds = (until - datetime.now(UTC)).total_seconds() if until else None
+    with connect() as client:
+        _decided(client.approve(id, request, reason=reason, valid_for=seconds), MatterState.APPROVED, as_json)
+
+
+@command
+def reject(id: Id, request: Request, reason: Reason = "", as_json: Json = False) -> None:
+    """Refuse an operation, or take back an approval. A scope that the request holds is cancelled."""
+    with connect() as client:
+        _decided(client.reject(id, request, reason=reason), MatterState.REJECTED, as_json)
+
+
+@command
+def answer(id: Id, request: Request, answer: Annotated[str, typer.Argument()], as_json: Json = False) -> None:
+    """Answer a task's question."""
+    with connect() as client:
+        found = client.answer(id, request, answer)
+    _decided(found, MatterState.ANSWERED if getattr(found, "answer", None) == answer else None, as_json)
+
+
+@command
+def accept(id: Id, request: Request, reason: Reason = "", as_json: Json = False) -> None:
+    """Make the change that was proposed."""
+    with connect() as client:
+        _decided(client.accept(id, request, reason=reason), MatterState.ACCEPTED, as_json)
+
+
+@command
+def decline(id: Id, request: Request, reason: Reason = "", as_json: Json = False) -> None:
+    """Turn a proposal down."""
+    with connect() as client:
+        _decided(client.decline(id, request, reason=reason), MatterState.DECLINED, as_json)
+
+
+def _decided(found: Matter, meant: MatterState | None, as_json: bool) -> None:
+    if found.state is not meant:
+        why = f" ({found.note})" if found.note else ""
+        raise Conflict(
+            f"{found.id} was already {found.state}{why}. Your decision is in the history, and changes nothing"
+        )
+    show(found, inbox_views.matter, as_json=as_json)

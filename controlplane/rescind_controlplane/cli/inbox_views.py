@@ -1,0 +1,79 @@
+"""How approvals, questions, proposals and policies look in a terminal."""
+
+from rich.console import Group, RenderableType
+
+from rescind import Approval, Matter, MatterState, Page, Proposal, Question, Rehearsal
+from rescind_controlplane.cli.output import facts, table, text
+from rescind_controlplane.cli.views import compact, marked, moment, more
+
+_VERBS = {Approval: "approve|reject", Question: "answer", Proposal: "accept|decline"}
+
+
+def inbox(page: Page[Matter]) -> RenderableType:
+    rows = ((m.intent, m.id, _kind(m), marked(m.state), m.asked_by, text(_gist(m), most=100)) for m in page)
+    listed = table(["intent", "request", "kind", "state", "from", "about"], rows)
+    return Group(listed if page.items else text("Nothing is waiting."), *more(page.cursor))
+
+
+def matter(shown: Matter) -> RenderableType:
+    """In full, since this is what a person decides on."""
+    rows: list[tuple[str, object]] = [
+        (_kind(shown), text(shown.id, "bold")),
+        ("state", marked(shown.state)),
+        ("intent", f"{shown.intent}, version {shown.version}"),
+        ("scope", shown.scope),
+        ("from", f"{shown.asked_by} at {moment(shown.at)}"),
+        ("text", shown.text),
+    ]
+    if isinstance(shown, Approval):
+        rows += [("operation", f"{shown.effect} {shown.key!r} on {shown.target} ({shown.level})")]
+        rows += [
+            ("arguments", compact(shown.arguments)),
+            ("candidate", shown.candidate),
+            ("policy", shown.policy or None),
+        ]
+        if shown.hold is not None:
+            held = f"the scope {shown.hold!r}" if shown.hold else "the whole intent"
+            rows.append(("holds", f"{held}, which a rejection cancels"))
+    elif isinstance(shown, Question):
+        rows += [*(("option", option) for option in shown.options), ("answer", shown.answer)]
+    else:
+        rows += [("change", _change(shown)), ("class", shown.relation), ("guidance", shown.guidance)]
+        rows += [("leaves", shown.remainder and compact(shown.remainder))]
+    rows += [
+        ("decided by", shown.decided_by),
+        ("note", shown.note),
+        ("expires", shown.expires and moment(shown.expires)),
+    ]
+    if shown.state is not MatterState.OPEN:
+        return facts(rows)
+    return Group(
+        facts(rows), text(f"Nothing has changed yet: rescind {_VERBS[type(shown)]} ID {shown.id}", "dim")
+    )
+
+
+def rehearsal(shown: Rehearsal) -> RenderableType:
+    looked = f"Of {'the latest ' if shown.cursor else ''}{shown.operations} operations"
+    about = text(f"The policy is sound. {looked}, it would have stopped {len(shown.objections)}.")
+    rows = ((o.intent, o.key, o.effect, o.reason_code, o.message) for o in shown.objections)
+    return (
+        Group(about, "", table(["intent", "key", "effect", "answer", "why"], rows))
+        if shown.objections
+        else about
+    )
+
+
+def _kind(shown: Matter) -> str:
+    return type(shown).__name__.lower()
+
+
+def _gist(shown: Matter) -> str:
+    if isinstance(shown, Approval):
+        return f"{shown.effect} on {shown.target}: {compact(shown.arguments)}"
+    return shown.text if isinstance(shown, Question) else f"{_change(shown)}: {shown.text}"
+
+
+def _change(shown: Proposal) -> str:
+    return (
+        compact(shown.patch) if shown.patch else f"have it {shown.stop}" if shown.stop else "not understood"
+    )

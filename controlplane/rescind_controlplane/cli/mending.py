@@ -1,0 +1,116 @@
+"""Commands that undo operations, and that settle many by hand."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from rescind import Invalid, NotFound, OperationEntry, Remedy, RescindError, UndoReport
+from rescind.blocking import Client, connect
+from rescind_controlplane.cli import steering_views
+from rescind_controlplane.cli.id_lists import read_ids, read_operations
+from rescind_controlplane.cli.options import Id, Json, Reason, Scope, read_file
+from rescind_controlplane.cli.output import Exit, exit_of, show, table
+
+app = typer.Typer()
+
+Effect = Annotated[str | None, typer.Option(help="Only operations of this effect.")]
+Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait; the undo goes on either way.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show how each stands, and ask for nothing.")]
+
+
+@app.command(rich_help_panel="Stopping and accounting")
+def undo(
+    id: Id,
+    key: Annotated[list[str] | None, typer.Option(help="Only this operation; may be repeated.")] = None,
+    effect: Effect = None,
+    scope: Scope = "",
+    reason: Reason = "",
+    wait: Wait = 30,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Reverse or offset what an intent did, latest first. Safe to repeat."""
+    with connect() as client:
+        report = client.undo(
+            id, scope=scope, keys=key, effect=effect, reason=reason, wait=wait, dry_run=dry_run
+        )
+    show(report, steering_views.undo, as_json=as_json)
+    raise typer.Exit(_exit(report))
+
+
+@app.command("undo-list", rich_help_panel="Many at once")
+def undo_list(
+    file: Annotated[
+        str | None, typer.Argument(help="Intent ids, as text or CSV; - is standard input.")
+    ] = None,
+    group: Annotated[str | None, typer.Option(help="Every intent of this group, in place of a file.")] = None,
+    column: Annotated[str | None, typer.Option(help="A heading, a number from 1, or 0 for lines.")] = None,
+    effect: Effect = None,
+    reason: Reason = "",
+    wait: Wait = 30,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Undo every intent on a list, or in a group. Safe to repeat."""
+    if (file is None) == (group is None):
+        raise Invalid("give a file, or --group, and not both")
+    listed = None if file is None else read_ids(read_file(file), column)
+    with connect() as client:
+        ids = listed or _members(client, group or "")
+        done = client.undo_many(ids, effect=effect, reason=reason, wait=wait, dry_run=dry_run)
+    _finish({(id,): result for id, result in done.items()}, ["intent"], as_json)
+
+
+@app.command("resolve-list", rich_help_panel="Many at once")
+def resolve_list(
+    file: Annotated[str, typer.Argument(help="`rescind search --json`, or CSV with intent and key; or -.")],
+    state: Annotated[str, typer.Argument(help="committed, not_committed, partial or compensated.")],
+    reason: Annotated[str, typer.Option("--reason", "-r", help="What you checked.")],
+    as_json: Json = False,
+) -> None:
+    """Attest that every operation on a list ended in the same way. Safe to repeat."""
+    operations = read_operations(read_file(file))
+    with connect() as client:
+        _finish(client.resolve_many(operations, state, reason=reason), ["intent", "key"], as_json)
+
+
+def _members(client: Client, group: str) -> list[str]:
+    ids, cursor = list[str](), None
+    while True:
+        page = client.list(group=group, limit=500, cursor=cursor)
+        ids += (intent.id for intent in page)
+        if (cursor := page.cursor) is None:
+            break
+    if not ids:
+        raise NotFound(f"no intent is in the group {group!r}")
+    return ids
+
+
+def _finish(
+    done: Mapping[Any, UndoReport | OperationEntry | RescindError], names: list[str], as_json: bool
+) -> NoReturn:
+    def item(name: Iterable[str], result: object) -> dict[str, Any]:
+        which: dict[str, Any] = dict(zip(names, name, strict=True))
+        if isinstance(result, RescindError):
+            return which | {"error": result.code, "message": str(result)}
+        return which | {"result": result}
+
+    def words(result: UndoReport | OperationEntry | RescindError) -> str:
+        if isinstance(result, RescindError):
+            return f"{result.code}: {result}"
+        return result.summary if isinstance(result, UndoReport) else result.state
+
+    rows = [(*name, words(result)) for name, result in done.items()]
+    show([item(*pair) for pair in done.items()], lambda _: table([*names, "result"], rows), as_json=as_json)
+    # An error comes first, since it means that something was not even asked for.
+    errors = [exit_of(result) for result in done.values() if isinstance(result, RescindError)]
+    raise typer.Exit(
+        max(errors or [_exit(r) for r in done.values() if isinstance(r, UndoReport)], default=Exit.OK)
+    )
+
+
+def _exit(report: UndoReport) -> Exit:
+    if any(op.remedy in (Remedy.FAILED, Remedy.BY_HAND) for op in report.operations):
+        return Exit.NEEDS_PERSON
+    return Exit.OK if report.finished else Exit.UNSETTLED

@@ -1,0 +1,82 @@
+"""Commands that check, apply and show a tenant's policy."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+from rich.console import Group
+
+from rescind import Invalid, NotFound
+from rescind.blocking import connect
+from rescind_controlplane.cli import inbox_views
+from rescind_controlplane.cli.options import Json, MaybeExpected, Reason, parse_time, read_file
+from rescind_controlplane.cli.output import show, text
+from rescind_fence.policy.model import ApplyPolicy
+
+app = typer.Typer(help="Check, apply and show the policy.", no_args_is_help=True)
+
+File = Annotated[str, typer.Argument(help="A YAML file; - is standard input.")]
+
+
+@app.command()
+def check(
+    file: File,
+    since: Annotated[
+        str | None, typer.Option(help="Also try it on operations since then, as in 24h.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check a policy file. Without --since it needs no control plane."""
+    source, start = _read(file), parse_time("--since", since, -1)
+    if start is None:
+        return show({"sound": True}, lambda _: text("The policy is sound."), as_json=as_json)
+    with connect() as client:
+        return show(client.check_policy(source, since=start), inbox_views.rehearsal, as_json=as_json)
+
+
+@app.command()
+def apply(
+    file: File, expected_version: MaybeExpected = None, reason: Reason = "", as_json: Json = False
+) -> None:
+    """Put a policy in force. If the file is bad, the old one stays."""
+    source = _read(file)
+    with connect() as client:
+        made = client.apply_policy(source, reason=reason, expected_version=expected_version)
+    exempt = (
+        f" Existing versions of intents stay under {made.floor or 'no policy'} or later."
+        if made.floor < made.version
+        else ""
+    )
+    show(made, lambda _: text(f"Policy {made.version} is in force.{exempt}"), as_json=as_json)
+
+
+@app.command()
+def get(
+    version: Annotated[int | None, typer.Option(help="A past one.")] = None, as_json: Json = False
+) -> None:
+    """Print the policy as it was applied."""
+    with connect() as client:
+        if (found := client.policy(version)) is None:
+            raise NotFound("there is no policy, so everything up to consequential is allowed")
+    if as_json or sys.stdout.isatty():
+        show(found, lambda _: Group(*map(text, found.text.splitlines())), as_json=as_json)
+    else:
+        # Byte for byte, so that applying it again changes nothing.
+        sys.stdout.buffer.write(found.text.encode())
+
+
+def _read(file: str) -> str:
+    from rescind_fence.policy.file import parse
+
+    data = read_file(file)
+    try:
+        source = data.decode(json.detect_encoding(data))
+        ApplyPolicy(source).check()
+        parse(source)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Invalid(f"{file}: line {line}: it is not UTF-8; save it as that") from None
+    except Invalid as error:
+        raise Invalid(f"{file}: {error}") from None
+    return source

@@ -1,0 +1,113 @@
+"""Commands that show where work has got to, and write in its ledgers."""
+
+from typing import Annotated
+
+import typer
+
+from rescind import ArtifactKind
+from rescind.blocking import connect
+from rescind_controlplane.cli import steering_views
+from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, Scope, fill, parse_time
+from rescind_controlplane.cli.output import show, text
+
+app = typer.Typer()
+command = app.command(rich_help_panel="Where it has got to")
+
+
+@command
+def progress(id: Id, as_json: Json = False) -> None:
+    """Show the plan's steps, and the writes so far."""
+    with connect() as client:
+        show(client.progress(id), steering_views.progress, as_json=as_json)
+
+
+@command
+def packet(id: Id, as_json: Json = False) -> None:
+    """Print what a stranger needs to carry on, as Markdown."""
+    with connect() as client:
+        made = client.packet(id)
+    if as_json:
+        show(made, text, as_json=True)
+    else:
+        print(made.markdown(), end="")
+
+
+@command
+def ledgers(id: Id, as_json: Json = False) -> None:
+    """Show constraints, state, evidence, decisions and waits."""
+    with connect() as client:
+        show(client.ledgers(id), steering_views.ledgers, as_json=as_json)
+
+
+@command
+def artifacts(
+    id: Id,
+    kind: Annotated[ArtifactKind | None, typer.Option(metavar="KIND", help="Only of this kind.")] = None,
+    replaced: Annotated[bool, typer.Option("--replaced", help="Include earlier revisions.")] = False,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+    as_json: Json = False,
+) -> None:
+    """List the work that was kept, and how it stands now."""
+    with connect() as client:
+        found = fill(
+            lambda room, at: client.artifacts(id, kind=kind, replaced=replaced, limit=room, cursor=at),
+            limit,
+            cursor,
+        )
+    show(found, steering_views.artifacts, as_json=as_json)
+
+
+@command
+def artifact(
+    id: Id, name: Annotated[str, typer.Argument(help="Its name or id.")], as_json: Json = False
+) -> None:
+    """Show one artifact, with its value."""
+    with connect() as client:
+        show(client.artifact(id, name), steering_views.artifact, as_json=as_json)
+
+
+@command
+def constrain(
+    id: Id,
+    words: Annotated[str, typer.Argument(metavar="TEXT")],
+    withhold: Annotated[list[str] | None, typer.Option(help="An effect to refuse; may be repeated.")] = None,
+    until: Annotated[str | None, typer.Option(help="A time, or a wait such as 2h.")] = None,
+    scope: Scope = "",
+    as_json: Json = False,
+) -> None:
+    """Add a constraint to the ledger, without stopping anything."""
+    with connect() as client:
+        made = client.constrain(
+            id, words, scope=scope, until=parse_time("--until", until), withhold=withhold or ()
+        )
+    show(made, steering_views.constraint, as_json=as_json)
+
+
+@command
+def lift(
+    id: Id,
+    constraint: Annotated[str, typer.Argument(help="Its id, as `rescind ledgers` shows it.")],
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Lift a constraint that is in the ledger."""
+    with connect() as client:
+        show(client.lift(id, constraint, reason=reason), steering_views.constraint, as_json=as_json)
+
+
+@command
+def observe(
+    id: Id,
+    resource: Annotated[str, typer.Argument(help="As the intent's workers name it.")],
+    reference: Annotated[str, typer.Argument(help="Its commit, ETag or version now.")],
+    as_json: Json = False,
+) -> None:
+    """Say that a resource has moved, so that what depended on it is marked."""
+    with connect() as client:
+        seen = client.observe(id, resource, reference)
+    show(
+        seen,
+        lambda _: text(f"{seen.id} is at {seen.current}; it was found at {seen.found}."),
+        as_json=as_json,
+    )

@@ -1,0 +1,197 @@
+"""Commands that change an intent's course, or say how it ended."""
+
+import time
+from typing import Annotated, Literal, cast
+
+import typer
+
+from rescind import Blocker, Interpreter, Invalid, Progress
+from rescind._changes import Changes
+from rescind.blocking import connect
+from rescind_controlplane.cli import inbox_views, steering_views, views
+from rescind_controlplane.cli.loading import load
+from rescind_controlplane.cli.options import (
+    Ceiling,
+    Deadline,
+    DoneWhen,
+    Id,
+    Json,
+    MaybeExpected,
+    Needs,
+    Origin,
+    Reason,
+    Scope,
+    parse_json,
+    parse_time,
+)
+from rescind_controlplane.cli.output import show
+
+app = typer.Typer()
+command = app.command(rich_help_panel="Steering")
+
+Evidence = Annotated[str, typer.Option("--reason", "-r", help="How you know.")]
+Tried = Annotated[list[str] | None, typer.Option(help="What was tried; may be repeated.")]
+Texts = Annotated[list[str] | None, typer.Option(help="May be repeated.")]
+
+_POLL_SECONDS = 0.1
+
+
+@command
+def amend(
+    id: Id,
+    expected_version: MaybeExpected = None,
+    objective: Annotated[str | None, typer.Option(help="What is wanted instead.")] = None,
+    parameters: Annotated[str | None, typer.Option(help="A JSON object to merge in; null removes.")] = None,
+    add_constraint: Texts = None,
+    remove_constraint: Texts = None,
+    ceiling: Ceiling = None,
+    deadline: Deadline = None,
+    needs: Needs = None,
+    done_when: DoneWhen = None,
+    scope: Scope = "",
+    reason: Reason = "",
+    source: Origin = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would stop, stay and lapse.")] = False,
+    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a run to take it up.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Patch an intent. What is not mentioned is kept; `none` clears the deadline, needs or checks."""
+    given = {
+        "objective": objective,
+        "parameters": parse_json("--parameters", parameters),
+        "add_constraints": add_constraint,
+        "remove_constraints": remove_constraint,
+        "ceiling": ceiling,
+        "needs": () if needs == ["none"] else needs,
+        "done_when": () if done_when == ["none"] else done_when,
+    }
+    changes = cast(Changes, {name: value for name, value in given.items() if value is not None})
+    if deadline is not None:
+        changes["deadline"] = None if deadline == "none" else parse_time("--deadline", deadline)
+    with connect() as client:
+        if dry_run:
+            return show(
+                client.preview_amend(id, scope=scope, **changes), steering_views.forecast, as_json=as_json
+            )
+        if expected_version is None:
+            raise Invalid("--expected-version is required, so that nobody's change is overwritten unseen")
+        made = client.amend(
+            id, expected_version=expected_version, scope=scope, reason=reason, source=source, **changes
+        )
+        give_up = time.monotonic() + wait
+        while not made.taken_up and made.version == made.latest_version and time.monotonic() < give_up:
+            time.sleep(_POLL_SECONDS)
+            made = client.get(id, made.version)
+    return show(made, views.intent, as_json=as_json)
+
+
+@command
+def diff(
+    id: Id,
+    old: Annotated[int | None, typer.Argument(help="By default, the one before NEW.")] = None,
+    new: Annotated[int | None, typer.Argument(help="By default, the latest.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show how two versions differ."""
+    with connect() as client:
+        show(client.diff(id, old, new), steering_views.difference, as_json=as_json)
+
+
+@command
+def tell(
+    id: Id,
+    words: Annotated[str, typer.Argument(help="As you would say it, such as 'no, staging'.")],
+    model: Annotated[
+        str | None, typer.Option(envvar="RESCIND_MODEL", help="A pydantic-ai model's name.")
+    ] = None,
+    interpreter: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="One of your own.")] = None,
+    scope: Scope = "",
+    as_json: Json = False,
+) -> None:
+    """Have words read as a proposal, or as a question about progress. It changes nothing by itself."""
+    reader = _interpreter(model, interpreter)
+    with connect() as client:
+        told = client.tell(id, words, reader, scope=scope)
+    if isinstance(told, Progress):
+        show(told, steering_views.progress, as_json=as_json)
+    else:
+        show(told, inbox_views.matter, as_json=as_json)
+
+
+@command
+def complete(
+    id: Id,
+    reason: Reason = "",
+    remaining: Annotated[str | None, typer.Option(help="A step that is left for someone else.")] = None,
+    owner: Annotated[str | None, typer.Option(help="Whose step that is.")] = None,
+    expected_version: MaybeExpected = None,
+    source: Origin = None,
+    as_json: Json = False,
+) -> None:
+    """Declare an intent achieved, and fence whatever is still running."""
+    with connect() as client:
+        ended = client.complete(
+            id,
+            reason=reason,
+            remaining=remaining,
+            owner=owner,
+            expected_version=expected_version,
+            source=source,
+        )
+    show(ended, views.intent, as_json=as_json)
+
+
+@command
+def end(
+    id: Id,
+    how: Annotated[Literal["already_satisfied", "unachievable"], typer.Argument()],
+    reason: Evidence,
+    tried: Tried = None,
+    expected_version: MaybeExpected = None,
+    source: Origin = None,
+    as_json: Json = False,
+) -> None:
+    """Stop the work as a cancel would, and say why. `rescind receipt` has what it had done."""
+    with connect() as client:
+        ended = client.end(
+            id, how, reason=reason, tried=tried or (), expected_version=expected_version, source=source
+        )
+    show(ended, views.intent, as_json=as_json)
+
+
+@command
+def block(
+    id: Id,
+    on: Annotated[Blocker, typer.Argument(help="What kind of thing is in the way.")],
+    reason: Evidence,
+    needs: Annotated[str, typer.Option(help="What would free it.")],
+    tried: Tried = None,
+    scope: Scope = "",
+    source: Origin = None,
+    as_json: Json = False,
+) -> None:
+    """Halt the work on a named condition, until it is resumed or amended."""
+    with connect() as client:
+        blocked = client.block(
+            id, on, reason=reason, needs=needs, tried=tried or (), scope=scope, source=source
+        )
+    show(blocked, views.intent, as_json=as_json)
+
+
+def _interpreter(model: str | None, own: str | None) -> Interpreter:
+    if own is not None:
+        if not callable(found := load(own, "interpreter")):
+            raise Invalid(f"{own} is not a function of the words and the intent")
+        return found
+    if model is None:
+        raise Invalid("say what is to read the words: --model, or --interpreter MODULE:NAME")
+    try:
+        from rescind.integrations import pydantic_ai
+
+        return pydantic_ai.Interpreter(model)
+    except ImportError as error:
+        raise Invalid(
+            f"--model needs `pip install 'rescind[pydantic-ai]'` and its provider's package: {error}"
+        ) from None
+    except RuntimeError as error:
+        raise Invalid(f"the model {model!r} cannot be used: {error}") from None
