@@ -72,7 +72,7 @@ class View(Struct, frozen=True):
     generation: int
     # What is known, or supposed, and not yet stored.
     state: StateRef | None = None
-    replacing: str = ""
+    replacing: str | None = None
 
     @property
     def stamp(self) -> str | None:

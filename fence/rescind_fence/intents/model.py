@@ -237,9 +237,9 @@ class Intent(Version, frozen=True):
     # The cancels, pauses and completion that are in force, at most the first 100 by scope.
     holds: tuple[Revocation, ...]
     last_revocation: Revocation | None
-    # These two are filled in when an intent is read.
+    waiting_for: str
+    # Filled in when an intent is read.
     taken_up: Uptake | None = None
-    waiting_for: str = ""
 
 
 class Wanted(Struct, frozen=True):

@@ -29,7 +29,7 @@ async def intent(store: Store, keys: IntentKeys, number: int | None = None) -> I
         # Holds are in order of scope, so the whole intent's is first.
         hold = state.holds[0]
         if hold.kind not in WITHDRAWALS:
-            return replace(shown, waiting_for=hold.remainder.needs if hold.remainder else "")
+            return shown
         status = receipt_rules.cancelled_status(await store.read(keys.partition, receipts.tally(keys, hold)))
         return (
             replace(shown, status=status) if hold.kind is StopKind.CANCELLED or status in _ALARMS else shown

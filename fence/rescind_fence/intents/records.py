@@ -223,7 +223,8 @@ def reconciliation(keys: IntentKeys, at: int) -> Job:
 def view(keys: IntentKeys, seen: Head, holds: Sequence[Revocation], version: Version | None = None) -> Intent:
     """A cancelled intent reads `cancel_requested` here: only the ledger can justify saying more."""
     version = version or seen.current
-    status = next((_status_under(hold) for hold in holds if hold.scope == scopes.ROOT), Status.ACTIVE)
+    whole = next((hold for hold in holds if hold.scope == scopes.ROOT), None)
+    status = _status_under(whole) if whole else Status.ACTIVE
     return Intent(
         **{name: getattr(version, name) for name in Version.__struct_fields__},
         id=keys.id,
@@ -232,6 +233,7 @@ def view(keys: IntentKeys, seen: Head, holds: Sequence[Revocation], version: Ver
         epoch=seen.epoch,
         holds=tuple(limits.fit(holds[: fences.HOLDS_SHOWN], 128 * limits.KIB)),
         last_revocation=seen.last_revocation,
+        waiting_for=whole.remainder.needs if whole and whole.remainder else "",
     )
 
 

@@ -41,7 +41,10 @@ def _root(text: str) -> Node:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise Invalid(f"line {line}: this is not YAML: {error.problem}{begun}") from None
+        hint = (
+            "; try the condition in quotes" if "when:" in "".join(text.split("\n")[line - 1 : line]) else ""
+        )
+        raise Invalid(f"line {line}: this is not YAML: {error.problem}{begun}{hint}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Invalid(f"line {line}: it has the unprintable character U+{error.character:04X}") from None
