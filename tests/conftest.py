@@ -1,6 +1,8 @@
 import asyncio
+import json
 import os
 import secrets
+import subprocess
 import time
 
 import psutil
@@ -8,6 +10,8 @@ import pytest
 
 import rescind
 from rescind_controlplane.demo.cast import Bank
+from rescind_controlplane.local.launch import RESCIND
+from tests.board import Board
 from tests.harness import PATIENCE, Deployment, World
 from tests.shop import Hold
 
@@ -110,3 +114,31 @@ def worker():
 def hold(world):
     yield (held := Hold())
     held.release()
+
+
+@pytest.fixture
+async def cli(world):
+    profile = await world.profile("admin", actor="ana")
+    env = os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token}
+
+    async def run(*arguments, exits=0, **overrides):
+        ended = await asyncio.to_thread(
+            subprocess.run, [*RESCIND, *arguments], env=env | overrides, capture_output=True, text=True
+        )
+        assert ended.returncode == exits, ended.stderr
+        assert "Traceback" not in ended.stderr
+        output = ended.stdout or ended.stderr
+        return json.loads(output) if "--json" in arguments else output
+
+    run.env = env
+    return run
+
+
+@pytest.fixture
+async def reviewer(world):
+    return await world.connect("reviewer", actor="rui")
+
+
+@pytest.fixture
+def board(tmp_path):
+    return Board(tmp_path / "board.sqlite")

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 
 import msgspec
+import pytest
 import redis
 
 import rescind
@@ -66,17 +67,20 @@ class World(AsyncExitStack):
         self.owner = await self.connect("owner", actor="ana")
         return self
 
-    async def profile(self, role, *, actor=None, grants=None, via=None, tenant=None):
+    async def profile(self, role, *, actor=None, grants=None, via=None, tenant=None, worker_class=None):
         if grants is None:
             grants = [rescind.Grant()] if role == "worker" else []
         token, _ = await self.root.create_token(
-            actor or role, role, grants=grants, tenant=tenant or self.tenant
+            actor or role, role, grants=grants, tenant=tenant or self.tenant, worker_class=worker_class
         )
         user = "workers" if role == "worker" else "people"
         return Profile(self.deployment.nats.url(user, via and via.port), token)
 
     async def connect(self, role="worker", *, actor=None, grants=None, via=None, tenant=None, **options):
-        profile = await self.profile(role, actor=actor, grants=grants, via=via, tenant=tenant)
+        worker_class = options.pop("worker_class", None)
+        profile = await self.profile(
+            role, actor=actor, grants=grants, via=via, tenant=tenant, worker_class=worker_class
+        )
         options.setdefault("timeout", 20)
         return await self.enter_async_context(rescind.connect(profile.url, profile.token, **options))
 
@@ -160,6 +164,18 @@ class World(AsyncExitStack):
 
         return await until(arrived)
 
+    async def policy(self, text):
+        return await (await self.connect("admin")).apply_policy(text)
+
+    async def request(self, intent):
+        """The newest that is open, once there is one."""
+        return (await until(lambda: self.owner.inbox(intent)))[0]
+
+    async def parked(self, intent, task):
+        return await self.task_when(
+            intent, task, lambda t: t.state == "queued" and endings(t)[-1:] == ["waited"]
+        )
+
     async def receipt_when(self, intent, condition):
         async def matching():
             receipt = await self.owner.receipt(intent)
@@ -188,6 +204,16 @@ async def perform(client, intent, call, key, *, version=1, scope="", **options):
     """One operation in a run of its own."""
     async with client.run(intent, version=version, scope=scope) as run:
         return await run.perform(call, key=key, **options)
+
+
+async def refusal(performing):
+    with pytest.raises(rescind.Refused) as refused:
+        await performing
+    return refused.value.decision
+
+
+async def validities(client, intent):
+    return {artifact.name: artifact.validity for artifact in await client.artifacts(intent)}
 
 
 async def forever():

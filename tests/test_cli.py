@@ -1,9 +1,6 @@
-import asyncio
 import contextlib
-import json
 import os
 import pty
-import subprocess
 
 import pytest
 
@@ -12,24 +9,6 @@ from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.launch import RESCIND
 from tests.harness import perform, until
 from tests.shop import charge_effect
-
-
-@pytest.fixture
-async def cli(world):
-    profile = await world.profile("admin", actor="ana")
-    env = os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token}
-
-    async def run(*arguments, exits=0, **overrides):
-        ended = await asyncio.to_thread(
-            subprocess.run, [*RESCIND, *arguments], env=env | overrides, capture_output=True, text=True
-        )
-        assert ended.returncode == exits, ended.stderr
-        assert "Traceback" not in ended.stderr
-        output = ended.stdout or ended.stderr
-        return json.loads(output) if "--json" in arguments else output
-
-    run.env = env
-    return run
 
 
 async def test_an_intents_whole_life_in_json(cli):

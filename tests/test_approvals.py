@@ -1,0 +1,168 @@
+import asyncio
+
+import pytest
+
+import rescind
+from tests.harness import calls, perform, refusal, until
+
+
+@pytest.fixture
+async def asked(world, board):
+    """An intent, a privileged effect, and a way to try it that does not wait."""
+    intent, agent = await world.intent(), await world.connect()
+    deploy = board.effect("deploy", authority="privileged", target="production")
+
+    def attempt(what=41, key="deploy", effect=deploy, **options):
+        return perform(agent, intent, effect(what), key, **{"wait": 0} | options)
+
+    return intent, attempt
+
+
+async def test_an_approval_records_all_that_it_binds(world, reviewer, asked, board):
+    intent, attempt = asked
+    await world.policy("rules: [{effect: deploy, then: require_approval, lasts: 10m, reason: it is live}]")
+    first, again = await refusal(attempt()), await refusal(attempt())
+    [request] = await reviewer.inbox()
+    assert first.awaits == again.awaits == request.id
+    assert "it is live" in request.text
+    given = await reviewer.approve(intent, request, valid_for=86400)
+    assert (given.key, given.target, given.arguments, given.version, given.policy, given.decided_by) == (
+        "deploy",
+        "production",
+        {"what": 41},
+        1,
+        1,
+        "rui",
+    )
+    assert (given.expires - given.decided_at).total_seconds() == 600
+    await attempt()
+    [admitted] = await world.events(intent, "admitted")
+    assert (admitted.details["approval"], board.writes, (await reviewer.inbox()).items) == (
+        request.id,
+        ["deploy 41"],
+        [],
+    )
+
+
+@pytest.mark.parametrize("other", ["arguments", "key", "target", "scope", "version", "policy"])
+async def test_an_approval_covers_nothing_else(world, reviewer, asked, board, other):
+    intent, attempt = asked
+    await reviewer.approve(intent, first := (await refusal(attempt())).awaits)
+    options = {
+        "arguments": {"what": 42},
+        "key": {"key": "again"},
+        "target": {"effect": board.effect("deploy", authority="privileged", target="staging")},
+        "scope": {"scope": "elsewhere"},
+        "version": {"version": 2},
+    }.get(other, {})
+    if other == "version":
+        await world.owner.amend(intent, expected_version=1, objective="Pay 500")
+    if other == "policy":
+        await world.policy("rules: []")
+    decision = await refusal(attempt(**options))
+    assert (decision.reason_code, decision.awaits != first, board.writes) == ("approval_required", True, [])
+
+
+async def test_expiry_is_checked_at_each_attempt_and_ages_through_a_pause(world, reviewer, board):
+    @rescind.effect(authority="privileged")
+    def flaky(op):
+        board.write("tried")
+        raise rescind.NotCommitted("busy")
+
+    intent, agent = await world.intent(), await world.connect()
+    request = (await refusal(perform(agent, intent, flaky(), "k", wait=0))).awaits
+    await reviewer.approve(intent, request)
+    with pytest.raises(rescind.NotCommitted):
+        await perform(agent, intent, flaky(), "k")
+    assert (await reviewer.reject(intent, request, reason="on second thoughts")).state == "rejected"
+    assert (await refusal(perform(agent, intent, flaky(), "k"))).reason_code == "approval_rejected"
+
+    request = (await refusal(perform(agent, intent, flaky(), "other", wait=0))).awaits
+    await reviewer.approve(intent, request, valid_for=0.2)
+    await world.owner.pause(intent)
+    await until(lambda: reviewer.inbox(intent, states=["expired"]))
+    await world.owner.resume(intent)
+    assert (await refusal(perform(agent, intent, flaky(), "other", wait=0))).awaits not in (None, request)
+    assert board.writes == ["tried"]
+
+
+async def test_a_waiting_run_goes_on_when_approved_and_reads_the_state_again_first(world, reviewer, board):
+    head, push = ["a"], board.effect("push", authority="privileged")
+    push.read_state(lambda op, what: head[0])
+    intent, agent = await world.intent(), await world.connect()
+    moved, still = (
+        world.spawn(perform(agent, intent, push(1), key, state="a")) for key in ("moved", "still")
+    )
+
+    async def both():
+        return len(found := await reviewer.inbox(intent)) == 2 and {m.key: m for m in found}
+
+    requests = await until(both)
+    await reviewer.approve(intent, requests["still"])
+    assert await still == "push 1"
+    head[0] = "b"
+    await reviewer.approve(intent, requests["moved"])
+    assert ((await refusal(moved)).reason_code, board.writes) == ("stale_state_reference", ["push 1"])
+
+
+async def test_a_hold_outlasts_a_change_of_policy_but_not_its_version(world, reviewer, asked, board):
+    intent, attempt = asked
+    note = board.effect("note")
+    first = (await refusal(attempt(hold=True))).awaits
+    await world.policy("rules: []")
+    assert (await refusal(attempt(key="note", effect=note))).reason_code == "held_for_approval"
+    second = await world.request(intent)
+    assert (second.id != first, second.policy, second.hold) == (True, 1, "")
+    assert (await refusal(attempt(key="note", effect=note))).awaits == second.id
+    await world.owner.amend(intent, expected_version=1, objective="Other")
+    await attempt(key="note", effect=note, version=2)
+    assert (await reviewer.reject(intent, second)).state == "void"
+    assert ((await world.owner.get(intent)).status, board.writes) == ("active", ["note 41"])
+
+
+async def test_a_hold_made_while_an_admission_is_on_its_way_keeps_it_out(world, asked, board):
+    intent, attempt = asked
+    proxy = await world.proxy()
+    slow = await world.connect(via=proxy)
+    with proxy.trap(calls("operation.admit")) as trap:
+        sibling = world.spawn(perform(slow, intent, board.effect("note")(1), "note", wait=0))
+        admission = await trap.first()
+        await refusal(attempt(hold=True))
+    admission.deliver()
+    assert ((await refusal(sibling)).reason_code, board.writes) == ("held_for_approval", [])
+
+
+async def test_each_kind_of_request_is_for_its_own_role(world, reviewer, asked):
+    intent, attempt = asked
+    request = (await refusal(attempt())).awaits
+    for role in ("owner", "worker", "system", "viewer"):
+        with pytest.raises(rescind.Forbidden):
+            await (await world.connect(role)).approve(intent, request)
+    for deciding in (world.owner.accept(intent, request), world.owner.answer(intent, request, "yes")):
+        with pytest.raises(rescind.Invalid, match="approve or reject"):
+            await deciding
+    with pytest.raises(rescind.NotFound):
+        await (await world.connect("reviewer", tenant="another")).approve(intent, request)
+    assert (await reviewer.request(intent, request)).state == "open"
+
+
+async def test_a_yes_and_a_no_at_once_never_end_as_a_yes(reviewer, asked):
+    intent, attempt = asked
+    for key in map(str, range(10)):
+        request = (await refusal(attempt(key=key))).awaits
+        await asyncio.gather(reviewer.approve(intent, request), reviewer.reject(intent, request))
+        assert (await refusal(attempt(key=key))).reason_code == "approval_rejected"
+
+
+async def test_the_inbox_pages_across_intents_and_drops_a_groups_requests_when_it_is_cancelled(
+    world, reviewer, board
+):
+    agent, deploy = await world.connect(), board.effect("deploy", authority="privileged")
+    intents = [await world.intent(groups=["odd"] if n % 2 else []) for n in range(7)]
+    for intent in intents:
+        await refusal(perform(agent, intent, deploy(1), "k", wait=0))
+    await world.owner.cancel_group("odd")
+    found, cursor = [], None
+    while (page := await reviewer.inbox(limit=2, cursor=cursor)).cursor:
+        found, cursor = found + page.items, page.cursor
+    assert sorted(m.intent for m in found + page.items) == sorted(intents[::2])
