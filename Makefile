@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format bench bench-fleet upgrade clean
+.PHONY: demo test lint format bench bench-fleet bench-replan upgrade clean
 
 demo: $(READY)
 	$(BIN)/rescind demo
@@ -25,6 +25,9 @@ bench: $(READY)
 
 bench-fleet: $(READY)
 	$(BIN)/python benchmarks/fleet.py $(ARGS)
+
+bench-replan: $(READY)
+	$(BIN)/python benchmarks/replan.py $(ARGS)
 
 upgrade:
 	rm -rf .venv
