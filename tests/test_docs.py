@@ -22,11 +22,13 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 def examples(page):
-    """Each is a Python script or a command's arguments, with the output shown for it."""
+    """Each is a Python script or a command, with the output shown for it; or a file, with none."""
     blocks = BLOCK.findall(page.read_text())
     for (language, body), (next_language, next_body) in zip(blocks, [*blocks[1:], ("", "")], strict=False):
         if language == "python":
             yield body, next_body if next_language == "text" else ""
+        elif language == "yaml":
+            yield body, None
         elif language == "console":
             for session in body.split("$ rescind ")[1:]:
                 command, _, output = session.partition("\n")
@@ -39,13 +41,16 @@ def test_the_examples_print_what_the_page_shows(page, tmp_path):
     with Child([*RESCIND, "dev", "--json"], env=env, stdout=subprocess.PIPE) as dev:
         assert json.loads(dev.process.stdout.readline())["profiles"]
         for example, shown in examples(page):
+            if shown is None:
+                (tmp_path / example.split()[1]).write_text(example)
+                continue
             if isinstance(example, list):
                 command = [*RESCIND, *example]
             else:
                 named = re.match(r"# (\w+\.py)\n", example)
                 (script := tmp_path / (named[1] if named else "example.py")).write_text(example)
                 command = [sys.executable, "-W", "error", script]
-            ended = subprocess.run(command, env=env, capture_output=True, text=True)
+            ended = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
             assert ended.stderr == ""
             assert ended.returncode == (8 if "reconciliation_required" in shown else 0)
             assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), ended.stdout, re.DOTALL), (
@@ -55,7 +60,9 @@ def test_the_examples_print_what_the_page_shows(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text())):
+    for path, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text())
+    ):
         headings = re.findall(r"^#+ (.*)", (page.parent / (path or page.name)).read_text(), re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
@@ -70,8 +77,11 @@ def test_the_references_name_everything_public():
     members = [
         name for kind in (rescind.Client, rescind.Run, rescind.Token) for name in dir(kind) if name[0] != "_"
     ]
-    assert missing([*rescind.__all__, *members], "sdk.md", "tasks.md", "many-at-once.md") == []
+    pages = "sdk.md", "tasks.md", "many-at-once.md", "steering.md", "policy.md", "undo.md"
+    assert missing([*rescind.__all__, *members], *pages) == []
     enums = (
+        *(rescind.ArtifactKind, rescind.Validity, rescind.Relation, rescind.Guidance, rescind.Blocker),
+        *(rescind.MatterState, rescind.StepState, rescind.WaitState, rescind.Remedy),
         rescind.ReasonCode,
         rescind.NextAction,
         rescind.EventKind,
@@ -82,5 +92,5 @@ def test_the_references_name_everything_public():
         rescind.StopKind,
         rescind.Pot,
     )
-    assert missing([value for enum in enums for value in enum], "sdk.md", "tasks.md", "guarantees.md") == []
+    assert missing([value for enum in enums for value in enum], *pages, "guarantees.md") == []
     assert missing(typer.main.get_command(app).commands, "cli.md") == []
