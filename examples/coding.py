@@ -2,12 +2,6 @@
 
 import rescind
 
-POLICY = """
-rules:
-  - effect: merge
-    then: require_verification
-    checks: [tests]
-"""
 merged: list[str] = []
 
 
@@ -29,7 +23,6 @@ def refactor(run: rescind.blocking.Run) -> rescind.Artifact:
 
 
 with rescind.blocking.connect() as client:
-    client.apply_policy(POLICY)
     intent = client.create("Replace our HTTP code", parameters={"library": "A"})
     with client.run(intent.id, version=1) as run:
         old_patch = refactor(run)

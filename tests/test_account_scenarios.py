@@ -43,7 +43,7 @@ async def test_a_payment_whose_answer_was_lost_is_not_sent_again_and_is_reported
     assert (receipt.outcome, receipt.certain) == ("committed_before_cancel", True)
     assert states(receipt) == [("pay", "committed", "sealed")]
     assert receipt.summary.startswith("1 operation took effect: charge 'pay'.")
-    assert receipt.operations[0].undoable
+    assert receipt.operations[0].reversibility == "compensatable"
     assert (bank.paid(intent), sent) == ([500], [1])
 
 

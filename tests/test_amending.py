@@ -94,7 +94,7 @@ async def test_a_changes_class_comes_from_exact_comparison(world, changes, relat
         ({"add_constraints": "cheap"}, "takes a list"),
         ({"constraints": ["cheap"]}, "no option 'constraints'"),
         ({"parameters": {"more": "x" * 40_000}}, "the limit is 64 KiB"),
-        ({"parameters": [1]}, "malformed"),
+        ({"parameters": [1]}, "must be an object"),
         ({"objective": " "}, "empty"),
     ],
 )

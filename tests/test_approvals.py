@@ -1,9 +1,10 @@
 import asyncio
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import rescind
-from tests.harness import calls, perform, refusal, until
+from tests.harness import answers, calls, perform, refusal, until
 
 
 @pytest.fixture
@@ -166,3 +167,55 @@ async def test_the_inbox_pages_across_intents_and_drops_a_groups_requests_when_i
     while (page := await reviewer.inbox(limit=2, cursor=cursor)).cursor:
         found, cursor = found + page.items, page.cursor
     assert sorted(m.intent for m in found + page.items) == sorted(intents[::2])
+
+
+async def test_requests_for_one_key_do_not_replace_each_other_so_a_hold_and_a_rejection_last(
+    reviewer, asked, board
+):
+    intent, attempt = asked
+    first, second = (await refusal(attempt(1))).awaits, (await refusal(attempt(2, hold=True))).awaits
+    await reviewer.reject(intent, first)
+    await refusal(attempt(3))
+    assert (await refusal(attempt(2))).awaits == second
+    assert (await refusal(attempt(1))).reason_code == "approval_rejected"
+    assert (
+        await refusal(attempt(key="note", effect=board.effect("note")))
+    ).reason_code == "held_for_approval"
+
+
+async def test_a_clean_up_is_no_way_round_a_hold(world, asked, board):
+    intent, attempt = asked
+    await refusal(attempt(hold=True))
+    async with (await world.connect()).run(intent, version=1) as run:
+        assert (
+            await refusal(run.register_cleanup(board.effect("note")(1)))
+        ).reason_code == "held_for_approval"
+
+
+async def test_a_request_that_passes_to_a_new_policy_lasts_as_that_one_says(world, reviewer, asked, board):
+    intent, attempt = asked
+    await refusal(attempt(hold=True))
+    await world.policy("rules: [{then: require_approval, lasts: 1s}]")
+    given = await reviewer.approve(intent, await world.request(intent))
+    await until(lambda: datetime.now(UTC) > given.decided_at + timedelta(seconds=1.1))
+    assert ((await refusal(attempt())).reason_code, board.writes) == ("approval_required", [])
+
+
+async def test_an_approval_taken_back_before_a_lost_admission_is_resent_starts_nothing(
+    world, reviewer, board
+):
+    proxy, intent, deploy = (
+        await world.proxy(),
+        await world.intent(),
+        board.effect("deploy", authority="privileged"),
+    )
+    agent = await world.connect(via=proxy)
+    request = (await refusal(perform(agent, intent, deploy(1), "k", wait=0))).awaits
+    await reviewer.approve(intent, request)
+    with proxy.trap(answers('"idempotency_key"')) as trap:
+        performing = world.spawn(perform(agent, intent, deploy(1), "k", wait=0))
+        await trap.first()
+        await reviewer.reject(intent, request)
+        assert (await refusal(performing)).reason_code == "approval_rejected"
+    await world.reaches(intent, "k", "not_committed")
+    assert board.writes == []

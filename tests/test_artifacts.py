@@ -1,5 +1,6 @@
 import asyncio
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -263,3 +264,61 @@ async def test_after_any_amendments_kept_steps_agree_with_a_run_from_scratch(wor
         await world.owner.amend(
             intent, expected_version=version, parameters={rng.choice(names): rng.randrange(3)}
         )
+
+
+async def test_a_step_is_run_again_for_another_function_or_after_a_scope_it_worked_in_is_cancelled(
+    world, agent, intent
+):
+    ran = []
+
+    def plane():
+        return "plane"
+
+    def train():
+        return "train"
+
+    async def outer(run):
+        ran.append(run.version)
+        await run.within("hotel").step(Step("inner", ["arguments"]), int)
+
+    async def work(version, by):
+        async with agent.run(intent, version=version) as run:
+            await run.step(Step("outer", ["arguments"]), outer, run)
+            return await run.step(Step("travel", ["arguments"]), by)
+
+    await work(1, plane)
+    await world.owner.cancel(intent, scope="hotel")
+    await world.owner.reopen(intent, scope="hotel", expected_version=2)
+    assert (await work(3, train), ran) == ("train", [1, 3])
+
+
+async def test_within_a_version_a_step_stands_though_a_later_one_revises_what_it_kept(agent, intent):
+    ran = []
+
+    async def write(run, text):
+        ran.append(text)
+        await run.keep("mail", text)
+
+    for _ in range(2):
+        async with agent.run(intent, version=1) as run:
+            for text in ("draft", "polished"):
+                await run.step(Step(text, ["objective"]), write, run, text)
+    assert ran == ["draft", "polished"]
+
+
+async def test_what_a_step_does_through_a_thread_pool_counts_as_its_own(world, worker, intent, board):
+    book = board.effect("book", undo="unbook")
+
+    @worker.task
+    def trip(run):
+        def body():
+            with ThreadPoolExecutor() as pool:
+                return pool.submit(run.perform, book(run.version), f"room {run.version}").result()
+
+        return run.step(Step("book", ["arguments"]), body)
+
+    await world.serve(worker)
+    await world.owner.result(intent, task := await world.owner.submit(trip(), intent, version=1))
+    await world.owner.undo(intent)
+    await world.owner.amend(intent, expected_version=1, objective="Again")
+    assert (await world.owner.result(intent, task)).value == "book 2"

@@ -126,3 +126,30 @@ async def test_a_task_is_parked_until_its_next_look_unless_its_version_changes(w
     assert (parked.due - wait.at).total_seconds() > 3500
     await world.owner.amend(intent, expected_version=1, objective="Other")
     await until(lambda: looks == [1, 2])
+
+
+async def test_a_task_with_another_wait_under_way_is_not_parked_on_just_one(world, worker):
+    @worker.task
+    async def both(run):
+        job = asyncio.ensure_future(run.wait_for("ci", rescind.Pending, every=3600))
+        try:
+            await run.ask("Anyone?", timeout=3)
+        finally:
+            job.cancel()
+
+    await world.serve(worker)
+    task = await world.owner.submit(both(), intent := await world.intent(), version=1)
+    assert endings(await world.task_when(intent, task, "failed")) == ["failed"]
+
+
+async def test_time_out_of_sight_does_not_count_towards_a_stall(world):
+    shown = iter([rescind.Pending(), None, rescind.Pending(), "built"])
+
+    async def look():
+        if (now := next(shown)) is None:
+            await asyncio.sleep(1.1)
+            raise ConnectionError
+        return now
+
+    async with (await world.connect()).run(await world.intent(), version=1) as run:
+        assert await run.wait_for("ci", look, every=0.01, patience=1) == "built"

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 import rescind
@@ -31,7 +33,6 @@ async def test_work_that_is_done_but_for_someone_elses_step_says_so(world):
         "switch DNS",
         "ops",
     )
-    assert (await world.owner.cancel(intent)).cause.kind == "conditionally_complete"
     assert (await world.owner.complete(intent, reason="DNS is switched")).status == "completed"
 
 
@@ -129,3 +130,38 @@ async def test_policy_can_have_an_owner_confirm_an_ending(world, board):
     await world.owner.accept(intent, proposal)
     now = await world.owner.get(intent)
     assert (now.status, now.holds[0].source, now.holds[0].actor) == ("completed", "accepted_proposal", "ana")
+
+
+async def test_a_report_is_not_accepted_once_its_check_has_failed(world):
+    await world.policy("confirm_endings: true")
+    async with (await world.connect()).run(intent := await world.intent(done_when=["ci"]), version=1) as run:
+        await run.verify("ci", True)
+        await run.complete("green")
+        await run.verify("ci", False)
+    with pytest.raises(rescind.Conflict, match="'ci' failed"):
+        await world.owner.accept(intent, await world.request(intent))
+
+
+async def test_which_tasks_may_complete_an_intent(world, worker):
+    go = asyncio.Event()
+
+    @worker.task
+    async def finish(run):
+        await go.wait()
+        await run.plan(["finish"])
+        return (await run.step("finish", run.complete, "done")).status
+
+    await world.serve(worker)
+    plain, guess, amended = [await world.intent() for _ in range(3)]
+    for intent in (plain, guess, amended):
+        await world.owner.submit(finish(), intent, version=1, task_id="t", speculative=intent == guess)
+    await world.task_when(amended, "t", "running")
+    await world.owner.amend(amended, expected_version=1, scope="part", parameters={"a": 1})
+    go.set()
+    assert (await world.owner.result(plain, "t")).value == "completed"
+    assert "1 of 1 steps done" in (await world.owner.progress(plain)).line
+    assert "speculative" in (await world.task_when(guess, "t", "failed")).error
+    assert ((await world.owner.result(amended, "t")).value, (await world.request(amended)).stop) == (
+        "active",
+        "completed",
+    )

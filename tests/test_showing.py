@@ -15,7 +15,7 @@ async def test_the_plan_says_what_was_replaced_and_why(world, board):
 
     async with agent.run(intent, version=1) as run:
         await run.plan(["look", "fly", "sleep"])
-        await run.step("look", int)
+        await run.step(rescind.Step("look", ["arguments"]), int)
         await run.plan(["look", "ride", "sleep"], reason="no flights")
         await run.mark("ride", "in_progress")
         await run.perform(board.effect("book")(1), key="ticket")
@@ -99,7 +99,7 @@ async def test_a_packet_has_what_a_stranger_needs_at_a_pause(world, board):
         "changed": ["push 'push' on default is committed"],
         "checked": ['ci FAILED [reusable]: "2 failed"'],
         "unknown": ["release 'release'"],
-        "next": ["unless an owner resumes it", "release (pending)", "abandoned: a rewrite"],
+        "next": ["unless an owner resumes it", "release is pending", "abandoned: a rewrite"],
     }
     for part, phrases in expected.items():
         said = "\n".join(item.text for item in getattr(packet, part).items)
@@ -130,3 +130,48 @@ async def test_a_packet_is_bounded_and_users_text_stays_text(world):
         False,
         False,
     )
+
+
+async def test_after_an_amendment_only_what_is_still_good_counts_as_done(world):
+    intent = await world.intent(parameters={"env": "live"})
+    async with (await world.connect()).run(intent, version=1) as run:
+        await run.plan(["build", "deploy", "note"])
+        for step in (
+            rescind.Step("build", ["objective"]),
+            rescind.Step("deploy", ["parameters.env"]),
+            "note",
+        ):
+            await run.step(step, int)
+    await world.owner.amend(intent, expected_version=1, parameters={"env": "test"})
+    assert "out of date, with 1 of 3 steps done and still good" in (await world.owner.progress(intent)).line
+    text = (await world.owner.packet(intent)).markdown()
+    assert 'parameters.env from "live" to "test"' in text
+    assert "deploy is replaced: done under version 1, but parameters.env has changed" in text
+    assert "verify and complete" not in text
+
+
+async def test_what_is_stuck_is_shown_however_much_has_happened_since(world, worker):
+    @worker.task
+    async def build(run):
+        raise ValueError("no compiler")
+
+    await world.policy("rules: [{effect: drop, then: deny}]")
+    await world.serve(worker)
+    intent = await world.intent(constraints=list(map(str, range(25))))
+    await world.owner.constrain(intent, "no mail", withhold=["mail"])
+    await world.owner.submit(rescind.TaskCall("nobody's", {}), intent, version=1)
+    await world.task_when(intent, await world.owner.submit(build(), intent, version=1), "failed")
+    async with (await world.connect()).run(intent, version=1) as run:
+        old = await run.propose("the oldest", objective="Other")
+        for n in range(101):
+            await world.owner.decline(intent, await run.propose(str(n), objective="Other"))
+    text = (await world.owner.packet(intent)).markdown()
+    assert [
+        words
+        for words in ("the oldest", "no compiler", "nobody's waits for", "withholds mail")
+        if words not in text
+    ] == []
+    assert (
+        f"waiting for a person: proposal {old.id}; failed: build" in (await world.owner.progress(intent)).line
+    )
+    assert "deny: effect drop" in (await world.owner.packet(await world.intent())).markdown()

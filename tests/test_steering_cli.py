@@ -105,6 +105,8 @@ async def test_undoing_and_resolving_from_lists(cli, world, board, bank, tmp_pat
     "text", ["intent,key\na,k 1\n", "Checked today\n\nKey;Note;Intent ID\r\nk 1;x;a\r\n"]
 )
 def test_a_sheet_of_operations_is_read_by_its_headings(text):
-    assert read_operations(text.encode()) == [("a", "k 1")]
-    with pytest.raises(rescind.Invalid, match="headed intent and key"):
-        read_operations(b"a,k 1\n")
+    assert read_operations(text.encode(), "committed").items == [("a", "k 1")]
+    with pytest.raises(rescind.Invalid, match="headings intent and key"):
+        read_operations(b"a,k 1\n", "committed")
+    with pytest.raises(rescind.Invalid, match="a row that says not_committed"):
+        read_operations(b"intent,key,state\na,1,committed\na,2,Not committed\n", "committed")

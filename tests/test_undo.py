@@ -1,7 +1,7 @@
 import pytest
 
 import rescind
-from tests.harness import perform, refusal, until
+from tests.harness import calls, perform, refusal, until
 from tests.shop import charge_effect
 
 
@@ -150,3 +150,73 @@ async def test_undo_and_resolve_work_in_bulk_and_one_failure_stops_no_other(worl
     assert isinstance(undone.pop("nope"), rescind.NotFound)
     assert [remedies(report) for report in undone.values()] == [{"book": "compensated"}] * 3
     assert sorted(board.writes[3:]) == sorted(f"unbook {intent}" for intent in intents)
+
+
+async def test_an_operation_in_flight_keeps_its_place_and_earlier_ones_wait_for_it(world, board, hold):
+    @rescind.effect(reversibility="reversible")
+    def put(op, old, new):
+        if new == 2:
+            hold()
+        board.write(str(new))
+
+    put.compensate(lambda op, old, new: board.write(str(old)))
+    intent, agent = await world.intent(), await world.connect()
+    await perform(agent, intent, put(0, 1), "one")
+    second = world.spawn(perform(agent, intent, put(1, 2), "two"))
+    await until(lambda: hold.arrivals)
+    assert remedies(await world.owner.undo(intent, wait=1)) == {"two": "unsettled", "one": "pending"}
+    hold.release()
+    await second
+    await until(lambda: len(board.writes) == 4)
+    assert board.writes == ["1", "2", "1", "0"]
+
+
+async def test_a_refund_on_its_way_to_the_gate_is_refused_once_a_person_has_made_it(world, board):
+    proxy, charge, intent = await world.proxy(), board.effect("charge", undo="refund"), await world.intent()
+    await perform(await world.connect(via=proxy), intent, charge(5), "pay")
+    with proxy.trap(calls("operation.admit")) as trap:
+        await world.owner.undo(intent, wait=0)
+        admission = await trap.first()
+        await world.owner.resolve(intent, "pay", "compensated", reason="refunded at the till")
+    admission.deliver()
+    await until(lambda: world.events(intent, "refused"))
+    assert board.writes == ["charge 5"]
+
+
+async def test_an_undo_that_the_gate_refuses_fails_with_the_reason_and_holds_up_no_other(world, board):
+    await world.policy("rules: [{effect: charge.undo, then: deny, reason: no refunds}]")
+    intent, agent, edit, heads = await world.intent(), await world.connect(), board.effect("edit"), ["a", "b"]
+    edit.read_state(lambda op, what: heads.pop(0))
+    edit.compensate(lambda op, what: board.write("revert")).read_state(lambda op, what: "someone else's")
+    async with agent.run(intent, version=1) as run:
+        await run.perform(board.effect("book", undo="unbook")(1), key="room")
+        await run.perform(edit(1), key="page", state="a")
+        await run.perform(board.effect("charge", undo="refund")(1), key="pay")
+    report = await world.owner.undo(intent)
+    assert remedies(report) == {"pay": "failed", "page": "failed", "room": "compensated"}
+    assert [op.detail.partition(":")[0] for op in report.operations] == [
+        "blocked_by_policy",
+        "stale_state_reference",
+        "",
+    ]
+    assert board.writes[3:] == ["unbook 1"]
+
+
+async def test_work_that_was_undone_is_neither_kept_nor_complete(world, board):
+    intent, agent, book = (
+        await world.intent(done_when=["booked"]),
+        await world.connect(),
+        board.effect("book", undo="unbook"),
+    )
+    async with agent.run(intent, version=1) as run:
+        await run.plan(["book"])
+        await run.step("book", run.perform, book(1), "room")
+        await run.verify("booked", True)
+    await world.owner.undo(intent)
+    assert "0 of 1 steps done" in (await world.owner.progress(intent)).line
+    async with agent.run(intent, version=1) as run:
+        assert (
+            await refusal(run.step("book", run.perform, book(1), "room"))
+        ).reason_code == "key_compensated"
+        with pytest.raises(rescind.Conflict, match="work has been undone"):
+            await run.complete("booked")

@@ -7,7 +7,7 @@ from rescind_fence.cleanups import owners, records, rules
 from rescind_fence.cleanups.records import Errand, Progress
 from rescind_fence.operations import questions
 from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import Admit, State, Unknown
+from rescind_fence.operations.model import Admit, Unknown
 from rescind_fence.runs import records as runs
 from rescind_fence.store import values
 from rescind_fence.store.agenda import NEVER
@@ -18,6 +18,7 @@ from rescind_fence.store.txn import together
 from rescind_fence.tasks import records as tasks
 from rescind_fence.tasks.model import ENDED, TaskState
 from rescind_fence.undo import actions as undo
+from rescind_fence.undo import rules as undo_rules
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.inquiry import Ask
 from rescind_reconciler.pacing import Pacing
@@ -63,8 +64,8 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
         return None
 
     reply, progress = None, rules.verdict(errand, operation.record if operation else None)
-    if progress is Progress.DUE and await _undone_by_hand(store, keys, errand):
-        progress = Progress.DONE
+    if progress is Progress.DUE and (undoes := errand.authority.mandate.undoes):
+        progress = undo_rules.verdict(await store.read(keys.partition, operations.operation(keys, undoes)))
     if progress is Progress.DUE:
         effect, authority = errand.effect, errand.authority
         original, given = None, arguments[0] if arguments else {}
@@ -79,19 +80,13 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
         progress = rules.verdict(errand, operation.record if operation else None)
 
     txn, now = claim.done(), store.now()
+    again = now + pacing.backoff(now - errand.due_since)
     if progress in (Progress.DONE, Progress.FAILED):
         txn.include(rules.end(keys, system(keys.tenant), stored, progress, now))
     else:
-        txn.write(*records.schedule(keys, errand, now + pacing.backoff(now - errand.due_since)))
+        txn.write(*records.schedule(keys, key, errand.effect.name, errand.effect.target, again))
     await store.commit(keys.partition, txn)
     return None if reply is None else not isinstance(reply.finding, Unknown)
-
-
-async def _undone_by_hand(store: Store, keys: IntentKeys, errand: Errand) -> bool:
-    """A person who has lost patience and refunded it must not have it refunded again."""
-    undoes = errand.authority.mandate.undoes
-    stored = await store.read(keys.partition, operations.operation(keys, undoes)) if undoes else None
-    return stored is not None and stored.record.deciding.state is State.COMPENSATED
 
 
 async def _may_begin(store: Store, keys: IntentKeys, errand: Errand) -> bool:

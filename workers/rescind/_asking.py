@@ -48,7 +48,7 @@ class Asking(RunFacts):
         ) as nudged:
             with resting(holder) as on_doze:
                 while found.state is MatterState.OPEN:
-                    if holder.task and time.monotonic() >= park_at:
+                    if time.monotonic() >= park_at and self._may_park:
                         holder.hand_on(
                             LastWord(Ending.WAITED, limits.clip(question), awaits=found.id), StopKind.PARKED
                         )
@@ -103,14 +103,21 @@ class Asking(RunFacts):
 
     async def _sleep(self, seconds: float, wait: Wait) -> None:
         holder, stopped = self._holder, asyncio.Event()
-        if holder.task and seconds > _LINGER_SECONDS:
-            why = limits.clip(f"the job {wait.id!r} is {wait.state}")
-            holder.hand_on(LastWord(Ending.WAITED, why, again_in=seconds), StopKind.PARKED)
-        until = time.monotonic() + seconds
+        until, park_at = time.monotonic() + seconds, time.monotonic() + _LINGER_SECONDS
         with resting(holder) as on_doze:
             while (left := until - time.monotonic()) > 0:
+                if time.monotonic() >= park_at and left > _LINGER_SECONDS and self._may_park:
+                    why = limits.clip(f"the job {wait.id!r}, which is {wait.state}")
+                    holder.hand_on(LastWord(Ending.WAITED, why, again_in=left), StopKind.PARKED)
                 on_doze(stopped.set)
                 await doze(stopped, left)
+
+    @property
+    def _may_park(self) -> bool:
+        """Not while that would cut short a step or an effect, or leave another wait with nobody to wake."""
+        holder = self._holder
+        alone = holder.resting == 1 and len(holder.underway) <= len(self._frames) and not holder.effects
+        return holder.task is not None and alone
 
 
 async def _look(blank: Look, look: Callable[[], Any]) -> Look:

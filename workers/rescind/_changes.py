@@ -42,6 +42,10 @@ def wanted(
     done_when: Sequence[str] | None = None,
 ) -> Wanted:
     limits.moment("the deadline", deadline)
+    if not isinstance(parameters, Mapping | None) and not isinstance(
+        _values.plain("the parameters", parameters), dict
+    ):
+        raise Invalid('the parameters must be an object, such as {"city": "Porto"}')
     return Wanted(
         objective,
         _values.plain("the parameters", parameters),

@@ -19,6 +19,7 @@ class Frame(NamedTuple):
 
     holder: Holder
     name: str
+    scope: str
     # How far it has read each mailbox.
     read: dict[str, int]
     # What it has turned out to depend on, whatever it declared.
@@ -84,10 +85,13 @@ class RunFacts:
         for positions in (self._holder.read, *(frame.read for frame in self._frames)):
             positions.update(read)
 
-    def _met(self, dependencies: Dependencies = WHOLE_VERSION) -> None:
+    def _met(self, dependencies: Dependencies = WHOLE_VERSION, *, stray: bool = True) -> None:
         """No step that the caller is inside may outlast these."""
-        for frame in self._frames:
-            frame.met.append(dependencies)
+        # A pool's thread does not know which step gave it the work, so any that is open may have.
+        possible = self._holder.open_steps if stray and self._holder.threaded else []
+        for frame in self._frames or possible:
+            beneath = () if frame.scope == self._scope else (self._scope,)
+            frame.met.append(dependencies | Dependencies(scopes=beneath))
 
     async def _note(self, entry: Entry) -> Any:
         holder = self._holder

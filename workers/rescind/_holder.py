@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import anyio
 
@@ -67,6 +67,9 @@ class Holder:
         # By scope and name: its steps, each with a digest of its result once it has one; and its plan's.
         self.steps: dict[tuple[str, str], str | None] = {}
         self.planned: set[tuple[str, str]] = set()
+        # The frames of the steps under way; and whether a blocking run has been made of it.
+        self.open_steps: list[Any] = []
+        self.threaded = False
 
         self.effects = Tasks()
         self.window = Window(session.stop_window)

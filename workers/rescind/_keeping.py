@@ -12,6 +12,7 @@ from rescind._effects import Effect, names_of
 from rescind._facts import RunFacts
 from rescind_fence import limits
 from rescind_fence.artifacts.model import (
+    UNDONE,
     WHOLE_VERSION,
     Artifact,
     ArtifactKind,
@@ -95,6 +96,8 @@ class Keeping(RunFacts):
     async def plan(self, steps: Sequence[str], *, reason: str = "") -> None:
         """Set this scope's steps. Unfinished ones that are left out show as replaced, for `reason`."""
         holder, names = self._holder, _values.sequence("steps", steps)
+        # Each version makes its own.
+        self._met()
         await self._note(SetPlan(names, reason))
         holder.planned = {p for p in holder.planned if p[0] != self._scope} | {
             (self._scope, n) for n in names
@@ -132,5 +135,6 @@ class Keeping(RunFacts):
         if kept.refusal:
             holder.refuse(kept.refusal)
         assert kept.artifact is not None
-        self._met(Dependencies(artifacts=(kept.artifact.id,)))
+        on_the_intent = UNDONE in kept.artifact.depends_on.parts
+        self._met(Dependencies((UNDONE,) if on_the_intent else (), artifacts=(kept.artifact.id,)))
         return replace(kept.artifact, value=plain)

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from rescind import _values
 from rescind._connected import Connected
-from rescind._values import choice, sequence
+from rescind._values import sequence
 from rescind_fence import limits
 from rescind_fence.errors import Invalid, RescindError, Unavailable
-from rescind_fence.operations.model import FoundOperation, OperationEntry, Resolve, State
+from rescind_fence.operations.model import ATTESTABLE, FoundOperation, OperationEntry, Resolve, State
 from rescind_fence.undo import model
 from rescind_fence.undo.model import Remedy, Undo, UndoEntry, UndoReport
 
@@ -77,13 +77,13 @@ class MendingCalls(Connected):
     ) -> OperationEntry:
         """Attest how an operation ended, having looked at the target yourself."""
         given = _values.plain("the result", result)
-        return await self._call(Resolve(id, key, choice(State, "state", state), reason, given, attempt))
+        return await self._call(Resolve(id, key, attested(state), reason, given, attempt))
 
     async def resolve_many(
         self, operations: Iterable[FoundOperation | tuple[str, str]], state: State | str, *, reason: str
     ) -> dict[tuple[str, str], OperationEntry | RescindError]:
         """`resolve` for each (intent, key), or for what a search found, as of the attempt that it saw."""
-        blank = Resolve("any", "any", choice(State, "state", state), reason)
+        blank = Resolve("any", "any", attested(state), reason)
         blank.check()
         attempts: dict[tuple[str, str], int | None] = {}
         for each in sequence("operations", operations):
@@ -110,16 +110,23 @@ class MendingCalls(Connected):
 
     async def _follow(self, request: Undo, report: UndoReport, give_up: float) -> UndoReport:
         pause = 0.02
-        while (
-            any(op.remedy is Remedy.PENDING for op in report.operations)
-            and (left := give_up - time.monotonic()) > 0
-        ):
+        while _under_way(report) and (left := give_up - time.monotonic()) > 0:
             await asyncio.sleep(min(pause, left))
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
             # It has been asked for, and the report in hand is true, so an outage is no reason to fail.
             with suppress(Unavailable):
                 report = await self._undo(replace(request, dry_run=True))
         return report
+
+
+def attested(state: State | str) -> State:
+    if state not in ATTESTABLE:
+        raise Invalid(f"resolve to committed, not_committed, partial or compensated, not {state!r}")
+    return State(state)
+
+
+def _under_way(report: UndoReport) -> bool:
+    return any(op.by and op.remedy in (Remedy.PENDING, Remedy.UNSETTLED) for op in report.operations)
 
 
 async def _each(items: Iterable[K], work: Callable[[K], Awaitable[T]]) -> dict[K, T | RescindError]:

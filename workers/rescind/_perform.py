@@ -101,11 +101,13 @@ async def perform(
 async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Errand) -> bool:
     """Under the authority that the reconciler sent, which the gate checks as it would a run's."""
     request = replace(errand.admit, effect=effect._spec) if errand.undoes else errand.admit
+    # A compensation with a reader runs on the state that the original left, and on no other.
+    seen = (errand.undoes.state_after or "unknown") if errand.undoes and effect._reader else None
     holder = Holder(session, request.authority.intent)
     holder.authority = replace(request.authority, labels=session.labels)
     try:
         call = Call(effect, effect._restore_arguments(request.arguments))
-        await perform(holder, call, replace(request, authority=holder.authority), 0, undoes=errand.undoes)
+        await perform(holder, call, replace(request, authority=holder.authority), 0, seen, errand.undoes)
     except RescindError as error:
         log.warning("%r was not completed: %s", request.key, error)
         return False

@@ -21,7 +21,7 @@ from rescind._session import Session
 from rescind._steps import Steps
 from rescind._submissions import require_call
 from rescind_fence import limits, scopes
-from rescind_fence.artifacts.model import WHOLE_VERSION, Artifact, Dependencies
+from rescind_fence.artifacts.model import VERSION, Artifact, Dependencies
 from rescind_fence.budgets.model import Pot, pot_for
 from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.endings.model import End
@@ -120,7 +120,7 @@ class Run(Steps, Relatives, Keeping, Asking):
             # A refusal is this version's, so a step that makes do without the effect must be run again.
             self._met()
             raise
-        self._met(WHOLE_VERSION if final else Dependencies(operations=(key,)))
+        self._met(Dependencies((VERSION,) if final else (), operations=(key,)))
         holder.acknowledged.update(dict.fromkeys(after))
         return result
 
@@ -132,6 +132,10 @@ class Run(Steps, Relatives, Keeping, Asking):
         if not isinstance(call, Call) or not call.effect._spec.authority.exceeds(Level.PROPOSE):
             raise Invalid(
                 "register_cleanup takes a call of an effect that passes the gate, as in unlock('db')"
+            )
+        if call.effect._reader:
+            raise Invalid(
+                f"{call.effect.name!r} is bound to a state, which a clean-up cannot know beforehand"
             )
         holder, arguments = self._holder, _values.plain("the arguments", call.bound.arguments)
         holder.require()

@@ -79,7 +79,7 @@ class SteeringCalls(Connected):
             if len(some := shown[each.validity is Validity.REUSABLE]) < _SHOWN:
                 some.append(each)
         now = await self._call(GetIntent(id))
-        after = replace(patch.on(now).applied_to(now), version=now.version + 1, relation=None)
+        after = replace(patch.on(now).applied_to(now), version=now.version + 1, relation=None, scope=scope)
         standing = every(self._call, ListInbox(id, [MatterState.OPEN, MatterState.APPROVED]))
         lapsing = [matter async for matter in standing if _lapses(matter, scope)]
         impact = await self._call(PreviewIntent(id, scope))

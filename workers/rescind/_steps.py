@@ -7,7 +7,6 @@ import subprocess
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial, reduce
-from itertools import islice
 from operator import or_
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
@@ -15,7 +14,7 @@ import anyio
 
 from rescind import _values
 from rescind._dependencies import Step, declared, digest_of
-from rescind._errors import Revoked
+from rescind._errors import Refused, Revoked
 from rescind._facts import Frame, RunFacts, frames
 from rescind._invoke import call_to_the_end
 from rescind._subprocesses import supervise
@@ -23,7 +22,7 @@ from rescind._tether import Command
 from rescind._token import Token, noticed
 from rescind._underway import to_the_end, unwrap
 from rescind_fence import limits
-from rescind_fence.artifacts.model import ARGUMENTS, WHOLE_VERSION, Dependencies
+from rescind_fence.artifacts.model import ARGUMENTS, UNDONE, VERSION, WHOLE_VERSION, Dependencies
 from rescind_fence.errors import Invalid, NotFound
 from rescind_fence.kept.model import Label, ListKept, Recall, Recalled, Save, Shelf, Stamped
 from rescind_fence.notes.model import MarkStep, StepState
@@ -47,10 +46,11 @@ class _Outcome(NamedTuple):
     read: dict[str, int]
     depends_on: Dependencies | None
     version: int
+    artifact: str
 
     @classmethod
     def of(cls, kept: Recalled) -> "_Outcome":
-        return cls(kept.stamped.value, kept.read, kept.depends_on, kept.stamped.version)
+        return cls(kept.stamped.value, kept.read, kept.depends_on, kept.stamped.version, kept.artifact)
 
 
 class Steps(RunFacts):
@@ -72,7 +72,7 @@ class Steps(RunFacts):
             if inspect.iscoroutine(function):
                 function.close()
             raise Invalid("step takes a function and then its arguments, as in run.step('fetch', fetch, url)")
-        holder, declaration = self._holder, self._declare(name, args, kwargs)
+        holder, declaration = self._holder, self._declare(name, function, args, kwargs)
         place = self._scope, declaration.label.name
         holder.require()
         if place in holder.steps:
@@ -82,16 +82,18 @@ class Steps(RunFacts):
         holder.steps[place] = None
         try:
             outcome = await self._recall_or_do(declaration, partial(function, *args, **kwargs), function)
-        except BaseException:
+        except BaseException as error:
             del holder.steps[place]
             # An enclosing step that goes on without it has a result that nobody declared the grounds of.
-            self._met()
+            self._met(stray=False)
+            if isinstance(error, Exception):
+                await self._show(place[1], StepState.PENDING, f"it raised {type(error).__name__}")
             raise
         holder.steps[place] = limits.digest(outcome.value)
         self._has_read(outcome.read)
-        self._met(outcome.depends_on or WHOLE_VERSION)
+        self._met(outcome.depends_on or WHOLE_VERSION, stray=False)
         kept_from = f"kept from version {outcome.version}" if outcome.version < self.version else ""
-        await self._show(place[1], StepState.COMPLETED, kept_from)
+        await self._show(place[1], StepState.COMPLETED, kept_from, outcome.artifact)
         # As JSON gives it back, so that the first attempt sees what a later one will.
         return _values.restore(outcome.value, _values.annotations_of(function).get("return", Any))
 
@@ -142,23 +144,27 @@ class Steps(RunFacts):
     def _shelf(self) -> Shelf:
         return Shelf(self._holder.intent, self._holder.authority.mandate.task, self._scope)
 
-    def _declare(self, step: str | Step, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Declaration:
+    def _declare(
+        self, step: str | Step, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> _Declaration:
         holder, name = self._holder, step.name if isinstance(step, Step) else step
         label = Label(name, True, holder.task.name if holder.task else "")
         label.check()
         if not isinstance(step, Step) or not step.depends_on:
             return _Declaration(label)
         earlier = [holder.steps.get((self._scope, s.name)) for s in step.depends_on if isinstance(s, Step)]
-        if None in earlier:
-            raise Invalid(f"the step {name!r} depends on a step that this run has not finished in this scope")
         if earlier:
-            self._met()
+            self._met(stray=False)
         depends_on = declared(self.intent, [each for each in step.depends_on if not isinstance(each, Step)])
+        if None in earlier:
+            # It may be inside a step that was kept, so its result cannot be compared.
+            depends_on |= WHOLE_VERSION
         given = {
-            key: None if isinstance(v, RunFacts) else v for key, v in (*enumerate(args), *kwargs.items())
+            k: [v.scope] if isinstance(v, RunFacts) else v for k, v in (*enumerate(args), *kwargs.items())
         }
+        called = getattr(getattr(function, "func", function), "__qualname__", "")
         try:
-            inputs = digest_of(f"the arguments of {name!r}", [depends_on, earlier, given])
+            inputs = digest_of(f"the arguments of {name!r}", [depends_on, earlier, called, given])
         except Invalid as error:
             raise Invalid(
                 f"{error}. They decide whether it is run again; bind the rest in a closure"
@@ -178,13 +184,13 @@ class Steps(RunFacts):
         afresh = declaration._replace(replaces=kept.artifact if kept else "")
         return await self._carry(partial(self._do_and_keep, afresh, call, function), may_finish=True)
 
-    async def _show(self, name: str, state: StepState, why: str = "") -> None:
+    async def _show(self, name: str, state: StepState, why: str = "", artifact: str = "") -> None:
         """A step that is in the plan keeps its line there up to date."""
         holder = self._holder
         if (self._scope, name) in holder.planned and not holder.token.revoked:
-            # Another run in this scope may have made another plan since.
-            with suppress(NotFound):
-                await self._note(MarkStep(name, state, why))
+            # The plan may be another run's by now, or the step may have ended the intent.
+            with suppress(NotFound, Refused):
+                await self._note(MarkStep(name, state, why, artifact))
 
     async def _require_scope(self) -> None:
         self._holder.require()
@@ -195,18 +201,18 @@ class Steps(RunFacts):
         self, declaration: _Declaration, call: Callable[[], Any], function: Callable[..., Any]
     ) -> _Outcome:
         name = declaration.label.name
-        frames.set((*frames.get(), frame := Frame(self._holder, name, {}, [])))
+        frames.set((*frames.get(), frame := Frame(self._holder, name, self._scope, {}, [])))
         noticed.set(stops := set[Token]())
-        value = await call_to_the_end(call, function)
+        self._holder.open_steps.append(frame)
+        try:
+            value = await call_to_the_end(call, function)
+        finally:
+            self._holder.open_steps = [other for other in self._holder.open_steps if other is not frame]
         # One that was interrupted, or knew of the stop, may have returned with its work half done.
         await anyio.lowlevel.checkpoint_if_cancelled()
         if self.token in stops:
             raise self.token._error()
-        if depends_on := declaration.depends_on:
-            met = dict.fromkeys(frame.met)
-            depends_on = reduce(or_, islice(met, limits.DEPENDENCIES), depends_on)
-            too_many = max(len(met), len(depends_on)) > limits.DEPENDENCIES
-            declaration = declaration._replace(depends_on=WHOLE_VERSION if too_many else depends_on)
+        declaration = declaration._replace(depends_on=_grounds(declaration.depends_on, frame.met))
         return await self._save(
             declaration, _values.plain(f"the result of the step {name!r}", value), frame.read
         )
@@ -219,7 +225,9 @@ class Steps(RunFacts):
         if saved.refusal:
             holder.refuse(saved.refusal)
         return (
-            _Outcome.of(saved.earlier) if saved.earlier else _Outcome(value, read, depends_on, self.version)
+            _Outcome.of(saved.earlier)
+            if saved.earlier
+            else _Outcome(value, read, depends_on, self.version, saved.artifact)
         )
 
     async def _carry(self, work: Callable[[], Awaitable[R]], *, may_finish: bool) -> R:
@@ -239,3 +247,16 @@ class Steps(RunFacts):
             holder.require()
             raise Invalid("the run's body ended while this was under way")
         return value
+
+
+def _grounds(declared: Dependencies, met: Sequence[Dependencies]) -> Dependencies:
+    """What a finished step depends on. Even one that is tied to its version does not outlast an undo."""
+    distinct = list(dict.fromkeys(met))
+    if declared and len(distinct) <= limits.DEPENDENCIES:
+        everything = reduce(or_, distinct, declared)
+        if len(everything) <= limits.DEPENDENCIES:
+            return everything
+    performed = tuple(dict.fromkeys(key for each in distinct for key in each.operations))
+    if len(performed) >= limits.DEPENDENCIES or any(UNDONE in each.parts for each in distinct):
+        return Dependencies((VERSION, UNDONE))
+    return Dependencies((VERSION,), operations=performed) if declared or performed else Dependencies()

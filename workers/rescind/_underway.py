@@ -27,8 +27,8 @@ class Underway:
         self._pieces: dict[asyncio.Task[Ended], Piece] = {}
         self._limit: asyncio.Task[None] | None = None
 
-    def __bool__(self) -> bool:
-        return bool(self._pieces)
+    def __len__(self) -> int:
+        return len(self._pieces)
 
     def start(self, work: Callable[[], Awaitable[Any]], *, may_finish: bool) -> Piece:
         scope = anyio.CancelScope()

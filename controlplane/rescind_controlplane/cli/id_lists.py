@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from rescind_fence import wire
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import FoundOperation
+from rescind_fence.operations.model import ATTESTABLE, FoundOperation
 from rescind_fence.wire import Page
 
 _DELIMITERS = ",;\t|"
@@ -27,19 +27,28 @@ def read_ids(data: bytes, column: str | None = None) -> list[str]:
     return ids
 
 
-def read_operations(data: bytes) -> list[FoundOperation | tuple[str, str]]:
+def read_operations(data: bytes, state: str) -> Page[FoundOperation | tuple[str, str]]:
     """What `rescind search --json` printed, or a sheet with columns headed intent and key."""
     text = _decode(data)
     if text.lstrip().startswith("{"):
-        return list(wire.decode("search result", text.encode(), Page[FoundOperation]))
+        found = wire.decode("search result", text.encode(), Page[FoundOperation])
+        return Page(list(found), found.cursor)
+    heading = "intent id" if re.search(r"intent[\W_]?id", text[:2000], re.IGNORECASE) else "intent"
     try:
-        heading = "intent id" if re.search(r"intent[\W_]?id", text[:2000], re.IGNORECASE) else "intent"
-        pairs = list(zip(_cells(text, heading), _cells(text, "key"), strict=True))
+        pairs = [
+            (a.strip(), b.strip()) for a, b in zip(_cells(text, heading), _cells(text, "key"), strict=True)
+        ]
     except Invalid as error:
-        raise Invalid(f"the list needs columns headed intent and key: {error}") from None
+        raise Invalid(f"each row needs a value under the headings intent and key: {error}") from None
     if not pairs:
         raise Invalid("the list has no operations")
-    return [(intent.strip(), key.strip()) for intent, key in pairs]
+    # An attestation cannot be taken back, so a sheet that gives another answer must not be overruled.
+    cells = {_plain(cell) for cell in re.split(f"[{_DELIMITERS}\n]", text)} - {
+        _plain(n) for p in pairs for n in p
+    }
+    if others := [other for other in ATTESTABLE if other != state and _plain(other) in cells]:
+        raise Invalid(f"the list has a row that says {others[0]}; make one list for each state")
+    return Page(list(pairs))
 
 
 def _decode(data: bytes) -> str:

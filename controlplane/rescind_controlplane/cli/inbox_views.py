@@ -1,5 +1,7 @@
 """How approvals, questions, proposals and policies look in a terminal."""
 
+import shlex
+
 from rich.console import Group, RenderableType
 
 from rescind import Approval, Matter, MatterState, Page, Proposal, Question, Rehearsal
@@ -47,9 +49,10 @@ def matter(shown: Matter) -> RenderableType:
     ]
     if shown.state is not MatterState.OPEN:
         return facts(rows)
-    return Group(
-        facts(rows), text(f"Nothing has changed yet: rescind {_VERBS[type(shown)]} ID {shown.id}", "dim")
-    )
+    unclear = isinstance(shown, Proposal) and not (shown.patch or shown.stop)
+    verbs = "decline" if unclear else _VERBS[type(shown)]
+    hint = f"Nothing has changed yet: rescind {verbs} {shlex.quote(shown.intent)} {shown.id}"
+    return Group(facts(rows), text(hint, "dim"))
 
 
 def rehearsal(shown: Rehearsal) -> RenderableType:

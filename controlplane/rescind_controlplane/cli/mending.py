@@ -6,6 +6,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from rescind import Invalid, NotFound, OperationEntry, Remedy, RescindError, UndoReport
+from rescind._mending import attested
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli import steering_views
 from rescind_controlplane.cli.id_lists import read_ids, read_operations
@@ -67,10 +68,21 @@ def resolve_list(
     file: Annotated[str, typer.Argument(help="`rescind search --json`, or CSV with intent and key; or -.")],
     state: Annotated[str, typer.Argument(help="committed, not_committed, partial or compensated.")],
     reason: Annotated[str, typer.Option("--reason", "-r", help="What you checked.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what was read, and attest nothing.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Attest that every operation on a list ended in the same way. Safe to repeat."""
-    operations = read_operations(read_file(file))
+    operations = read_operations(read_file(file), attested(state))
+    if operations.cursor:
+        raise Invalid(
+            "that search was cut short, so the list is not whole; search again with a higher --limit"
+        )
+    if dry_run:
+        pairs = [op if isinstance(op, tuple) else (op.intent, op.key) for op in operations]
+        show(pairs, lambda rows: table(["intent", "key"], rows), as_json=as_json)
+        return
     with connect() as client:
         _finish(client.resolve_many(operations, state, reason=reason), ["intent", "key"], as_json)
 

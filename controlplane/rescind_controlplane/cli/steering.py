@@ -5,8 +5,9 @@ from typing import Annotated, Literal, cast
 
 import typer
 
-from rescind import Blocker, Interpreter, Invalid, Progress
+from rescind import Blocker, Interpreter, Invalid, Progress, RescindError
 from rescind._changes import Changes
+from rescind._invoke import describe
 from rescind.blocking import connect
 from rescind_controlplane.cli import inbox_views, steering_views, views
 from rescind_controlplane.cli.loading import load
@@ -24,7 +25,7 @@ from rescind_controlplane.cli.options import (
     parse_json,
     parse_time,
 )
-from rescind_controlplane.cli.output import show
+from rescind_controlplane.cli.output import Exit, show
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Steering")
@@ -39,7 +40,7 @@ _POLL_SECONDS = 0.1
 @command
 def amend(
     id: Id,
-    expected_version: MaybeExpected = None,
+    expected_version: Annotated[int | None, typer.Option(help="Required, except in a dry run.")] = None,
     objective: Annotated[str | None, typer.Option(help="What is wanted instead.")] = None,
     parameters: Annotated[str | None, typer.Option(help="A JSON object to merge in; null removes.")] = None,
     add_constraint: Texts = None,
@@ -82,7 +83,8 @@ def amend(
         while not made.taken_up and made.version == made.latest_version and time.monotonic() < give_up:
             time.sleep(_POLL_SECONDS)
             made = client.get(id, made.version)
-    return show(made, views.intent, as_json=as_json)
+    show(made, views.intent, as_json=as_json)
+    raise typer.Exit(Exit.UNSETTLED if wait and not made.taken_up else Exit.OK)
 
 
 @command
@@ -111,7 +113,12 @@ def tell(
     """Have words read as a proposal, or as a question about progress. It changes nothing by itself."""
     reader = _interpreter(model, interpreter)
     with connect() as client:
-        told = client.tell(id, words, reader, scope=scope)
+        try:
+            told = client.tell(id, words, reader, scope=scope)
+        except RescindError:
+            raise
+        except Exception as error:
+            raise RescindError(f"the interpreter failed, and nothing was filed: {describe(error)}") from None
     if isinstance(told, Progress):
         show(told, steering_views.progress, as_json=as_json)
     else:

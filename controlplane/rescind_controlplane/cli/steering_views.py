@@ -15,8 +15,10 @@ def difference(shown: Difference) -> RenderableType:
     def value(held: object) -> object:
         return text("(none)", "dim") if held is None else text(compact(held), most=300)
 
+    where = f" in the scope {shown.scope!r}" if shown.scope else ""
     about = text(
-        f"Version {shown.old_version} to {shown.new_version}: {shown.relation}; {shown.guidance}", "bold"
+        f"Version {shown.old_version} to {shown.new_version}: {shown.relation}{where}; {shown.guidance}",
+        "bold",
     )
     rows = [(change.part, value(change.before), value(change.after)) for change in shown.changes]
     return Group(about, *_section(["part", "before", "after"], rows))

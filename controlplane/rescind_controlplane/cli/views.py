@@ -86,6 +86,7 @@ def intent(shown: Intent) -> RenderableType:
             ("done when", ", ".join(shown.done_when)),
             ("change", shown.relation and f"{shown.relation} ({shown.source})"),
             ("reason", shown.reason),
+            ("changed", _set_by(shown).plain),
             ("taken up", _uptake(shown)),
             ("waiting for", shown.waiting_for),
             *(("tried", tried) for hold in shown.holds if hold.remainder for tried in hold.remainder.tried),
@@ -243,6 +244,11 @@ def principals(page: Page[Principal]) -> RenderableType:
     return Group(table(["id", "tenant", "actor", "role", "class", "grants"], rows), *more(page.cursor))
 
 
+def _set_by(shown: Intent) -> Text:
+    later = [f"{part} (v{version})" for part, version in shown.set_by.items() if version > 1]
+    return text(", ".join(later), most=400)
+
+
 def _uptake(shown: Intent) -> str | None:
     if made := shown.taken_up:
         return f"by {made.actor} at {moment(made.at)}"
@@ -255,7 +261,7 @@ def _operations(entries: Sequence[OperationEntry]) -> RenderableType:
             f"waiting for {op.waiting_for}"
             if op.waiting_for
             else op.reversibility
-            if op.undoable
+            if op.state is State.COMMITTED
             else op.detail
         )
 

@@ -7,9 +7,11 @@ from msgspec.structs import replace
 from rescind_fence import limits
 from rescind_fence.artifacts import records, rules, walk
 from rescind_fence.artifacts.model import (
+    UNDONE,
     WHOLE_VERSION,
     Artifact,
     ArtifactKind,
+    Dependencies,
     GetArtifact,
     KeepArtifact,
     Kept,
@@ -148,6 +150,8 @@ async def cache_key(store: Store, origin: Origin, request: MakeCacheKey) -> str:
 
 async def _keeping(store: Store, keys: IntentKeys, origin: Origin, request: KeepArtifact) -> _Keeping:
     authority, depends_on = request.authority, request.depends_on or WHOLE_VERSION
+    if request.passed is not None and request.subject is None:
+        depends_on |= Dependencies((UNDONE,))
     slot = records.slot(request.name, None if request.passed is None else request.subject or "")
     query = together(
         speaker.of(keys, origin, authority, request.scope),

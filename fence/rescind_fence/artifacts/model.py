@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rescind_fence import limits
+from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
 from rescind_fence.intents.patches import Patch
 from rescind_fence.refusals import Decision
@@ -17,6 +17,8 @@ from rescind_fence.wire import Page, Request
 VERSION = "version"
 POLICY = "policy"
 ARGUMENTS = "arguments"
+# Changes with each undo. A check on the intent as a whole depends on it.
+UNDONE = "undone"
 
 
 class ArtifactKind(StrEnum):
@@ -55,6 +57,8 @@ class Dependencies(Struct, frozen=True, omit_defaults=True):
     artifacts: tuple[str, ...] = ()
     # The keys of operations that a step performed, whose results it took to stand.
     operations: tuple[str, ...] = ()
+    # The scopes beneath its own that a step worked in.
+    scopes: tuple[str, ...] = ()
 
     def __or__(self, other: "Dependencies") -> "Dependencies":
         fields = ((*getattr(self, name), *getattr(other, name)) for name in self.__struct_fields__)
@@ -67,6 +71,8 @@ class Dependencies(Struct, frozen=True, omit_defaults=True):
         limits.count("dependencies", len(self), limits.DEPENDENCIES)
         for what, names in (("part", self.parts), ("artifact id", self.artifacts), ("key", self.operations)):
             limits.names(what, names, limits.DEPENDENCIES)
+        for scope in self.scopes:
+            scopes.check(scope)
         for state in self.states:
             state.check()
 

@@ -36,6 +36,7 @@ from rescind_fence.store.txn import (
 
 _NODE = "artifact\0"
 _GENERATION = "artifact-generation"
+_UNDOS = "undos"
 
 
 class Node(Struct, frozen=True, omit_defaults=True):
@@ -70,6 +71,7 @@ class View(Struct, frozen=True):
     policy: int
     # Rises when an artifact is replaced or a resource is seen to change.
     generation: int
+    undos: int
     # What is known, or supposed, and not yet stored.
     state: StateRef | None = None
     replacing: str | None = None
@@ -82,11 +84,16 @@ class View(Struct, frozen=True):
 
 
 def view(keys: IntentKeys, version: int | None) -> Query[View]:
-    def make(found: tuple[intents.Head, Version], policy: InForce, generation: int) -> View:
-        return View(found[1], found[0].epoch, policy.governing(found[1]), generation)
+    def make(found: tuple[intents.Head, Version], policy: InForce, *counts: int) -> View:
+        return View(found[1], found[0].epoch, policy.governing(found[1]), counts[0], counts[1])
 
     policy = policies.in_force(keys.partition, keys.tenant)
-    return build(make, intents.numbered(keys, version), policy, one(Get(keys.state, _GENERATION), int))
+    return build(
+        make,
+        intents.numbered(keys, version),
+        policy,
+        *(one(Get(keys.state, n), int) for n in (_GENERATION, _UNDOS)),
+    )
 
 
 def as_seen(keys: IntentKeys, seen: View) -> list[Guard]:
@@ -96,6 +103,10 @@ def as_seen(keys: IntentKeys, seen: View) -> list[Guard]:
 def unsettle(keys: IntentKeys) -> Write:
     """Something that artifacts may depend on has changed."""
     return Increment(keys.state, _GENERATION, 1)
+
+
+def undoing(keys: IntentKeys) -> list[Write]:
+    return [Increment(keys.state, _UNDOS, 1), unsettle(keys)]
 
 
 def slot(name: str, verifies: str | None = None) -> str:

@@ -7,6 +7,7 @@ from rescind_fence import limits, moments
 from rescind_fence.artifacts.model import (
     ARGUMENTS,
     POLICY,
+    UNDONE,
     VERSION,
     Artifact,
     ArtifactKind,
@@ -65,7 +66,7 @@ class Lens:
         if part.startswith(PARAMETER):
             name = part.removeprefix(PARAMETER)
             return [version.parameters[name]] if name in version.parameters else []
-        known = {VERSION: version.version, POLICY: self.view.policy, ARGUMENTS: None}
+        known = {VERSION: version.version, POLICY: self.view.policy, ARGUMENTS: None, UNDONE: self.view.undos}
         if part not in (*known, *FIELDS):
             raise Invalid(f"{part!r} is not a part of an intent")
         return known[part] if part in known else getattr(version, part)
@@ -95,8 +96,11 @@ def at_sight(node: Node, lens: Lens) -> Verdict | None:
         return Verdict()
     for part, seen in zip(node.depends_on.parts, node.seen, strict=True):
         if lens.digest(part) != seen:
-            whole = f"it depends on the whole of version {node.version}"
-            return Verdict(node.if_changed, whole if part == VERSION else f"{part} has changed")
+            words = {
+                VERSION: f"it depends on the whole of version {node.version}",
+                UNDONE: "work has been undone",
+            }
+            return Verdict(node.if_changed, words.get(part, f"{part} has changed"))
     return None
 
 
@@ -104,15 +108,21 @@ def judge(nodes: Mapping[str, Node], lens: Lens, world: World) -> dict[str, Verd
     """`nodes` has the parents of each node that cannot be judged at sight."""
     verdicts: dict[str, Verdict] = {}
     for node in sorted(nodes.values(), key=lambda node: node.depth):
-        path = world.paths[node.scope]
-        if fences.stale(path, node.version) and fences.fate(path, node.version) is StopKind.CANCELLED:
+        paths = (world.paths[scope] for scope in (node.scope, *node.depends_on.scopes))
+        if any(
+            fences.stale(p, node.version) and fences.fate(p, node.version) is StopKind.CANCELLED
+            for p in paths
+        ):
             # Its clean-up has run, and its effects may have been undone by hand.
             verdicts[node.id] = Verdict(Validity.HISTORICAL_ONLY, "the work that made it was ended")
         elif verdict := at_sight(node, lens):
             verdicts[node.id] = verdict
         else:
-            spoilt = (nodes[id].name for id in node.depends_on.artifacts if not verdicts[id].good)
-            why = _moved(node, lens.view, world) or next((f"it rests on {name!r}" for name in spoilt), "")
+            why = _undone(node, lens.view, world)
+            # Within its version a finished step stands, or one that a later step revises would never settle.
+            if not why and not (node.kind is ArtifactKind.STEP and node.version == lens.view.version.version):
+                spoilt = (nodes[id].name for id in node.depends_on.artifacts if not verdicts[id].good)
+                why = _moved(node, world) or next((f"it rests on {name!r}" for name in spoilt), "")
             verdicts[node.id] = Verdict(node.if_changed, why) if why else Verdict()
     return verdicts
 
@@ -123,14 +133,16 @@ def shown(intent: str, node: Node, verdict: Verdict, value: object = None) -> Ar
     return Artifact(intent=intent, at=moments.to_date(node.at), value=value, **fields)
 
 
-def _moved(node: Node, view: View, world: World) -> str:
+def _moved(node: Node, world: World) -> str:
     for state in node.depends_on.states:
         if (current := world.states[state.resource]) not in (None, state.reference):
             return f"{state.resource!r} has moved from {state.reference!r} to {current!r}"
+    return ""
+
+
+def _undone(node: Node, view: View, world: World) -> str:
     # What is pending stays wanted under its own version, and is aborted under any other.
-    standing = (
-        (State.COMMITTED, State.IN_FLIGHT) if node.version == view.version.version else (State.COMMITTED,)
-    )
+    standing = set(State) - {State.COMPENSATED} if node.version == view.version.version else {State.COMMITTED}
     for key in node.depends_on.operations:
         if (
             (record := world.operations[key]) is None

@@ -38,7 +38,9 @@ async def assess(store: Store, keys: IntentKeys, view: View, wanted: Sequence[No
         operations.operation, (key for node in doubtful for key in node.depends_on.operations)
     )
     world = World(
-        await read(fences.along, (node.scope for node in nodes.values())),
+        await read(
+            fences.along, (s for node in nodes.values() for s in (node.scope, *node.depends_on.scopes))
+        ),
         {name: found.record.current if found else None for name, found in resources.items()}
         | ({view.state.resource: view.state.reference} if view.state else {}),
         {key: found.record if found else None for key, found in ledger.items()},

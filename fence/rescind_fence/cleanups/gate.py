@@ -2,19 +2,27 @@
 
 from msgspec.structs import replace
 
-from rescind_fence.cleanups import records
+from rescind_fence import limits
+from rescind_fence.cleanups import records, rules
 from rescind_fence.cleanups.records import Errand, Progress
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.clearance import Clearance
 from rescind_fence.operations.gate import Gate, Scene
+from rescind_fence.operations.ledger import Record
 from rescind_fence.refusals import Decision, ReasonCode, refuse
 from rescind_fence.store.codec import Stored
-from rescind_fence.store.txn import Guard
+from rescind_fence.store.txn import Guard, Txn
+
+# These are about the process that tried, or about an attempt that the reconciler is dealing with.
+_PASSING = (ReasonCode.NOT_DELEGATED, ReasonCode.NOT_CERTIFIED, ReasonCode.OPERATION_UNRESOLVED)
 
 
 class CleanupGate(Gate):
     """Holds, policy and the operation's key still apply."""
 
-    # As it was when the scene was read.
+    # As they were when the scene was read: the errand, and for an undo, what it undoes.
     errand: Stored[Errand] | None = None
+    original: Stored[Record] | None = None
 
     def unauthorised(self, scene: Scene) -> Decision | None:
         request, due = self.request, self.errand.record if self.errand else None
@@ -28,12 +36,28 @@ class CleanupGate(Gate):
             # A compensation may have gained a seal since the operation that it undoes.
             and (due.authority.mandate.undoes or request.effect == due.effect)
             and request.hold is None
+            and (not due.authority.mandate.undoes or (self.original and self.original.record.to_be_undone))
         ):
             return None
         return refuse(ReasonCode.NOT_DELEGATED, "no such clean-up is due")
 
     def _authorised(self) -> list[Guard]:
-        return [records.unchanged(self.keys, self.request.key, self.errand)]
+        original = operations.unchanged(self.keys, self.request.authority.mandate.undoes, self.original)
+        return [records.unchanged(self.keys, self.request.key, self.errand), original]
+
+    def _left_by(self, refusal: Decision, clearance: Clearance) -> Txn:
+        """An undo that only a person could free is over, or it would hold up those behind it for good."""
+        txn, stored = super()._left_by(refusal, clearance), self.errand
+        if stored is None or stored.record.progress is not Progress.DUE or refusal.reason_code in _PASSING:
+            return txn
+        told = replace(stored.record, refusal=limits.clip(f"{refusal.reason_code}: {refusal.message}"))
+        if told.authority.mandate.undoes and not refusal.retryable:
+            txn.include(
+                rules.end(self.keys, self.origin, Stored(told, stored.text), Progress.FAILED, clearance.now)
+            )
+        elif told != stored.record:
+            txn.include(records.save(self.keys, stored, told))
+        return txn
 
     def _obstacle(self, scene: Scene) -> Decision | None:
         return None

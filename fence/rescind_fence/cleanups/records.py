@@ -46,6 +46,8 @@ class Errand(Struct, frozen=True):
     due_since: int = 0
     # Attempts that were made before an undo was asked for again, and do not count against it.
     forgiven: int = 0
+    # The gate's last reason for refusing it.
+    refusal: str = ""
 
     @property
     def owner(self) -> str:
@@ -76,10 +78,10 @@ def save(keys: IntentKeys, before: Stored[Errand] | None, after: Errand) -> Txn:
     return txn
 
 
-def schedule(keys: IntentKeys, due: Errand, at: int) -> list[Write]:
+def schedule(keys: IntentKeys, key: str, effect: str, target: str, at: int) -> list[Write]:
     """In its target's lane, so under that target's limits, and behind every inquiry."""
-    lane = Lane(keys.tenant, due.effect.target, due.effect.name)
-    return lane.schedule(keys.partition, Job.of("cleanup", keys, due.key), at, operations.RANKS)
+    lane = Lane(keys.tenant, target, effect)
+    return lane.schedule(keys.partition, Job.of("cleanup", keys, key), at, operations.RANKS)
 
 
 def tally(keys: IntentKeys, cause: Revocation) -> Query[CleanupCounts]:

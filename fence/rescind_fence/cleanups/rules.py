@@ -65,6 +65,8 @@ def register(
     if clearance.needs_approval:
         message = f"{clearance.ruling.approval}, and a clean-up cannot wait for one"
         return Plan(refuse(ReasonCode.ABOVE_CEILING, message))
+    if refusal := clearance.suspension(found.standing.fences):
+        return Plan(refusal)
     limits.count("clean-ups", found.earlier + 1, limits.CLEANUPS)
     made = replace(errand_for(request), number=found.earlier)
     txn = records.save(keys, None, made)
@@ -81,7 +83,7 @@ def register(
 def bring_due(keys: IntentKeys, stored: Stored[Errand], now: int) -> Txn:
     due = replace(stored.record, progress=Progress.DUE, due_since=now)
     txn = records.save(keys, stored, due)
-    txn.write(*records.schedule(keys, due, now))
+    txn.write(*records.schedule(keys, due.key, due.effect.name, due.effect.target, now))
     return txn
 
 

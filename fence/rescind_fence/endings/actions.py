@@ -12,7 +12,7 @@ from rescind_fence.groups import current
 from rescind_fence.inbox import rules as inbox
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.edit import Edit
-from rescind_fence.intents.model import ACHIEVEMENTS, Intent, StopKind
+from rescind_fence.intents.model import ACHIEVEMENTS, Intent, Level, StopKind
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.ledger import CLEANUP_EPOCH, UNSETTLED
 from rescind_fence.policy import actions as policies
@@ -67,7 +67,9 @@ async def end(store: Store, origin: Origin, request: End) -> Intent:
         edit = Edit(keys, origin, request.change, case.state, now)
         if refusal := case.reporter.refusal:
             raise edit.conflict(f"cannot be ended by this run: {refusal.message}")
-        if authority and authority.version != edit.head.current.version:
+        behind = authority is not None and authority.version != edit.head.current.version
+        # A task beside an amended scope cannot take up the new version, so its report goes to an owner.
+        if authority and behind and not authority.mandate.task:
             raise edit.conflict(
                 f"has changed since version {authority.version}, which is all that this run knows"
             )
@@ -75,7 +77,8 @@ async def end(store: Store, origin: Origin, request: End) -> Intent:
             raise edit.conflict(
                 f"is not shown to be complete: {case.unverified}. Record it with `run.verify`"
             )
-        if authority and case.confirm and not (kind in ACHIEVEMENTS and case.unsettled):
+        confirm = case.confirm or (behind and kind is not StopKind.BLOCKED)
+        if authority and confirm and not (kind in ACHIEVEMENTS and case.unsettled):
             fields = inbox.asked(origin, authority, scope, request.change.reason, now)
             made = inbox.proposal(fields, edit.head.current, None, kind, request.remainder)
             plan = Plan(edit.view(), inbox.file(keys, origin, made, edit.head.epoch, now), remember=True)
@@ -92,6 +95,10 @@ async def end(store: Store, origin: Origin, request: End) -> Intent:
 
 async def _require_root(store: Store, keys: IntentKeys, authority: Authority) -> None:
     task = await store.read(keys.partition, tasks.task(keys, authority.mandate.task))
+    if authority.mandate.speculative or (
+        task and task.record.terms.ceiling in (Level.OBSERVE, Level.PROPOSE)
+    ):
+        raise Conflict("work that is speculative, or may only propose, cannot end or block the intent")
     if authority.scope or (task and task.record.parent):
         which = f"a run in scope {authority.scope!r}" if authority.scope else "a child task"
         raise Conflict(f"{which} cannot end or block the whole intent; only a root run can")

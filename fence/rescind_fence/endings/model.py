@@ -28,7 +28,7 @@ class End(Request[Intent], frozen=True):
         if self.authority:
             self.authority.check(self.authority.scope, self.change.intent)
         if (self.authority or kind is not StopKind.COMPLETED) and not self.change.reason.strip():
-            raise Invalid(f"give the evidence that the work is {kind.replace('_', ' ')}")
+            raise Invalid(f"give, as the reason, the evidence that the work is {kind.replace('_', ' ')}")
         limits.statements("tried", left.tried)
         limits.text("what is needed", left.needs, limits.REASON_BYTES)
         limits.name("owner", left.owner or "none")

@@ -13,7 +13,7 @@ def end(
     edit: Edit, kind: StopKind, remainder: Remainder | None, run: str | None, unsettled: int
 ) -> Plan[Intent]:
     if kind is StopKind.BLOCKED:
-        intents.require_not_paused(edit, "a block")
+        intents.require_no_other_hold(edit, kind)
         # The run that reports it stops with the rest, so that its task is there to be resumed.
         return edit.plan(REVOKING_EVENTS[edit.revoke(kind, remainder=remainder).kind])
     edit.require_intent()

@@ -7,6 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rescind_fence import limits, moments
+from rescind_fence.artifacts import records as artifacts
+from rescind_fence.artifacts import walk
+from rescind_fence.cleanups import records as errands
 from rescind_fence.endings import actions as endings
 from rescind_fence.endings import rules as ending_rules
 from rescind_fence.errors import NotFound
@@ -50,6 +53,8 @@ class _Case(NamedTuple):
     # From the scope that the decision may change.
     state: intents.State
     unsettled: int
+    # For a report of completion: what has become of its postcondition since.
+    unverified: str
 
 
 async def ask(store: Store, origin: Origin, request: Ask) -> Raised:
@@ -118,7 +123,11 @@ async def decide(store: Store, origin: Origin, request: Decide) -> Matter:
         )
         stored, outlook, state, unsettled = await current.read(store, keys, query)
         assert stored is not None
-        return _Case(stored, outlook, state, unsettled)
+        unverified = ""
+        if isinstance(matter, Proposal) and matter.stop is StopKind.COMPLETED:
+            view = await store.read(keys.partition, artifacts.view(keys, matter.version))
+            unverified = await walk.unverified(store, keys, view, "", view.version.done_when)
+        return _Case(stored, outlook, state, unsettled, unverified)
 
     def judge(case: _Case, now: int) -> Plan[Matter]:
         matter, epoch = rules.as_it_stands(case.stored.record, case.outlook, now), case.outlook.head.epoch
@@ -146,7 +155,8 @@ async def page(store: Store, origin: Origin, request: ListInbox) -> Page[Matter]
     else:
         keys = store.intent(tenant, request.intent)
         await store.read(keys.partition, intents.existing_head(keys))
-        spans, places = [records.EVERY], [(keys.partition, keys.index)]
+        spans = [records.OPEN if request.states == [MatterState.OPEN] else records.EVERY]
+        places = [(keys.partition, keys.index)]
     spans = index.resume(spans, request.cursor)
     found = await asyncio.gather(
         *(store.read(p, one(Members(key, spans, reach + 1), list)) for p, key in places)
@@ -162,6 +172,9 @@ async def page(store: Store, origin: Origin, request: ListInbox) -> Page[Matter]
 
 def _consequence(keys: IntentKeys, origin: Origin, case: _Case, made: Matter, now: int) -> Txn | None:
     """The change to the intent that a decision brings, in the same transaction."""
+    if isinstance(made, Approval) and made.aftermath:
+        # Or a yes could expire during the errand's backoff.
+        return Txn(writes=errands.schedule(keys, made.key, made.effect, made.target, now))
     if isinstance(made, Approval) and made.hold is not None:
         if made.state is not MatterState.REJECTED or case.stored.record.state is not MatterState.OPEN:
             return None
@@ -180,6 +193,10 @@ def _consequence(keys: IntentKeys, origin: Origin, case: _Case, made: Matter, no
     if made.stop is StopKind.PAUSED:
         return intent_rules.pause(edit).txn
     assert made.stop is not None
+    if case.unverified:
+        raise edit.conflict(
+            f"is not shown to be complete: {case.unverified}. Decline, or complete it yourself"
+        )
     return ending_rules.end(edit, made.stop, made.remainder, None, case.unsettled).txn
 
 

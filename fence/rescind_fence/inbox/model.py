@@ -54,7 +54,7 @@ class Approval(_Matter, frozen=True, kw_only=True):
     target: str
     level: Level
     arguments: dict[str, Any]
-    # Of the effect, its target, its arguments and its candidate.
+    # Of the key, effect, target, arguments, scope and version. A candidate is among the arguments.
     digest: str
     candidate: str | None
     policy: int

@@ -34,7 +34,7 @@ from rescind_fence.store.txn import (
 
 _MATTER = "matter:"
 _EXPIRY = "approved-until\0"
-# In a partition's listing of a tenant; and in an intent's index. Each entry goes on with an age and an id.
+# In an intent's index; the open ones also in its partition's listing. Each goes on with an age and an id.
 OPEN = index.starting("inbox\0")
 EVERY = index.starting("matter\0")
 _ANY: Any = Matter
@@ -65,14 +65,14 @@ def unchanged(keys: IntentKeys, id: str, seen: Stored[Any] | None) -> Guard:
     return Equals(keys.values, _MATTER + id, seen.text if seen else None)
 
 
-def approval_for(keys: IntentKeys, key: str) -> Query[Stored[Approval] | None]:
-    """The latest request about an operation key."""
-    read = Join(keys.index, [_about(key)], 1, keys.values, _MATTER)
+def approval_for(keys: IntentKeys, digest: str) -> Query[Stored[Approval] | None]:
+    """The latest request about one exact call."""
+    read = Join(keys.index, [_about(digest)], 1, keys.values, _MATTER)
     return one(read, lambda rows: codec.stored_parser(Approval)(rows[0][1]) if rows else None)
 
 
 def make_latest(keys: IntentKeys, made: Approval, before: Approval | None) -> Txn:
-    span, stem = _about(made.key), index.join("approval", made.key, "")
+    span, stem = _about(made.digest), index.join("approval", made.digest, "")
     guard = Empty(keys.index, span, [stem + before.id] if before else [])
     return Txn([guard], [Clear(keys.index, span), Add(keys.index, stem + made.id)])
 
@@ -98,8 +98,8 @@ def save(keys: IntentKeys, stored: Stored[Any] | None, after: Matter, now: int) 
     return txn
 
 
-def _about(key: str) -> Span:
-    return index.starting(index.join("approval", key, ""))
+def _about(digest: str) -> Span:
+    return index.starting(index.join("approval", digest, ""))
 
 
 def _place(seen: Matter) -> str:
@@ -110,6 +110,8 @@ def _entries(seen: Matter | None) -> set[str]:
     if seen is None:
         return set()
     entries = {index.join("matter", _place(seen))}
+    if seen.state is MatterState.OPEN:
+        entries.add(index.join("inbox", _place(seen)))
     if isinstance(seen, Approval) and seen.hold is not None and seen.state is MatterState.OPEN:
         entries.add(bars.entry(seen.hold, _MATTER + seen.id))
     return entries

@@ -106,7 +106,7 @@ def file(keys: IntentKeys, origin: Origin, made: Matter, epoch: int, now: int) -
 def request_approval(
     keys: IntentKeys, origin: Origin, made: Approval, before: Stored[Approval] | None, epoch: int, now: int
 ) -> Txn:
-    """A key has one request at a time, so that nobody approves what will never be done."""
+    """It takes the place of any earlier request for the very same call, and of no other."""
     txn = records.make_latest(keys, made, before.record if before else None)
     if before and before.record.state is MatterState.OPEN:
         replaced = replace(before.record, state=MatterState.VOID, note=f"{made.id} has replaced it")

@@ -45,6 +45,8 @@ class Difference(Struct, frozen=True):
     relation: Relation
     guidance: Guidance
     changes: list[PartChange]
+    # The part of the intent that the newer version's change applied to.
+    scope: str
 
 
 def parts(version: Version) -> dict[str, Any]:
@@ -85,7 +87,7 @@ def between(before: Version, after: Version) -> Difference:
         [relation] = found
     else:
         relation = Relation.CONFLICTING if Relation.CONFLICTING in found else Relation.MODIFIED
-    return Difference(before.version, after.version, relation, GUIDANCE[relation], changes)
+    return Difference(before.version, after.version, relation, GUIDANCE[relation], changes, after.scope)
 
 
 def _relation(change: PartChange) -> Relation:

@@ -32,6 +32,8 @@ from rescind_fence.store.txn import Plan, Txn
 from rescind_fence.tasks import lines
 
 _PROMPT = 250
+# Endings that leave a cancel nothing to stop.
+_FINAL = (StopKind.COMPLETED, StopKind.ALREADY_SATISFIED, StopKind.UNACHIEVABLE)
 
 
 def create(edit: Edit, request: Create) -> Plan[Intent]:
@@ -78,7 +80,7 @@ def cancel(edit: Edit, leave_fence: bool) -> Plan[Revocation]:
         return Plan(edit.fence.hold)
     edit.require_version()
     for fence in edit.state.fences:
-        if fence.hold and fence.hold.kind in ENDINGS and fence.hold.kind is not StopKind.CANCELLED:
+        if fence.hold and fence.hold.kind in _FINAL:
             return Plan(fence.hold)
     made = edit.withdraw(StopKind.CANCELLED)
     return Plan(made, edit.txn(EventKind.CANCEL_REQUESTED), remember=True)
@@ -109,14 +111,15 @@ def pause(edit: Edit) -> Plan[Intent]:
     return edit.plan(REVOKING_EVENTS[edit.revoke(StopKind.PAUSED).kind])
 
 
-def require_not_paused(edit: Edit, what: str) -> None:
+def require_no_other_hold(edit: Edit, kind: StopKind) -> None:
+    """A deferral or a block ends in its own way, and would take with it any hold that it replaced."""
     _require_changeable(edit)
-    if (hold := edit.fence.hold) and hold.kind is StopKind.PAUSED:
-        raise edit.conflict(f"was {hold.describe()}, and {what} would lift that; resume it first")
+    if (hold := edit.fence.hold) and (hold.kind is not kind or hold.source == Source.POLICY != edit.source):
+        raise edit.conflict(f"was {hold.describe()}, and having it {kind} would lift that; resume it first")
 
 
 def defer(edit: Edit, until: datetime) -> Plan[Intent]:
-    require_not_paused(edit, "a deferral")
+    require_no_other_hold(edit, StopKind.DEFERRED)
     made = edit.revoke(StopKind.DEFERRED, until=edit.ahead("until", until))
     txn = edit.txn(EventKind.DEFERRED)
     timer = records.deferral(edit.keys, made.epoch)

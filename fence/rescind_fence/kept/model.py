@@ -73,7 +73,7 @@ class Recalled(Struct, frozen=True):
     stamped: Stamped
     # How far the step read each mailbox, which an attempt that skips it must not read again.
     read: dict[str, int]
-    # For a step that declared what it depends on: that, with what it met on the way, and its artifact's id.
+    # For a step that declared what it depends on, or performed anything: that, and its artifact's id.
     depends_on: Dependencies | None = None
     artifact: str = ""
     # A step's result may stand in for running it.
@@ -84,6 +84,7 @@ class Saved(Struct, frozen=True, omit_defaults=True):
     refusal: Decision | None = None
     # Another run had finished the step first, and its result stands.
     earlier: Recalled | None = None
+    artifact: str = ""
 
 
 class Save(Request[Saved], frozen=True):

@@ -81,7 +81,7 @@ def save(keys: IntentKeys, origin: Origin, request: Save, found: Saving, now: in
     )
     details: dict[str, Any] = run_rules.named(authority) | {kind.value: name}
     txn.write(history.append(keys, origin, now, EventKind.CHECKPOINTED, made, **details))
-    return Plan(Saved(), txn, remember=True)
+    return Plan(Saved(artifact=made.artifact), txn, remember=True)
 
 
 def _stands(earlier: Item, request: Save) -> bool:

@@ -75,6 +75,8 @@ class PlanStep(Struct, frozen=True):
     scope: str
     state: StepState = StepState.PENDING
     why: str = ""
+    # The id of the durable step that completed it, if that is among the artifacts.
+    artifact: str = ""
 
 
 class Plan(_Note, frozen=True, kw_only=True):
@@ -163,8 +165,10 @@ class MarkStep(_Entry, frozen=True):
     name: str
     state: StepState
     why: str
+    artifact: str = ""
 
     def check(self) -> None:
+        limits.name("artifact id", self.artifact or "none")
         limits.name("plan step", self.name)
         limits.text("the reason", self.why, limits.REASON_BYTES)
         if self.state is StepState.REPLACED and not self.why.strip():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rescind_fence import limits, moments
-from rescind_fence.notes.model import Constraint, Ledger, Note, Resource
+from rescind_fence.notes.model import Constraint, Ledger, Note, Resource, Wait, WaitState
 from rescind_fence.operations import bars
 from rescind_fence.store import codec, index
 from rescind_fence.store.codec import Stored
@@ -14,6 +14,7 @@ from rescind_fence.store.txn import Equals, Get, Join, Put, Query, Span, Txn, on
 _ANY: Any = Note
 # Those that have not been lifted, by when they expire.
 _CONSTRAINTS = "constraint.live"
+OPEN_WAITS = index.starting("wait.open\0")
 
 
 def ledger_of(note: Note) -> Ledger:
@@ -63,4 +64,6 @@ def _entries(seen: Note) -> set[str]:
         entries.add(index.member(_CONSTRAINTS, "", until, field))
         if seen.withholds:
             entries.add(bars.entry(seen.scope, field))
+    if isinstance(seen, Wait) and seen.state is not WaitState.DONE:
+        entries.add(index.join("wait.open", index.age(moments.from_date(seen.at)), field))
     return entries

@@ -74,9 +74,13 @@ def address(origin: Origin, scope: str, entry: Entry) -> tuple[Ledger, str]:
         case Choose():
             return Ledger.DECISIONS, limits.digest(scope, entry)[:12]
         case SetPlan() | MarkStep():
-            return Ledger.PLANS, limits.digest(scope)[:12]
+            return Ledger.PLANS, plan_id(scope)
         case Look():
             return Ledger.WAITS, entry.job
+
+
+def plan_id(scope: str) -> str:
+    return limits.digest(scope)[:12]
 
 
 def written(pen: Pen, id: str, before: Any, entry: Entry) -> Note:
@@ -98,7 +102,7 @@ def written(pen: Pen, id: str, before: Any, entry: Entry) -> Note:
         case MarkStep():
             return Plan(**signed, steps=_marked(pen, before, entry))
         case Look():
-            return _looked(signed, before, entry)
+            return before if before and before.state is WaitState.DONE else _looked(signed, before, entry)
 
 
 def observed(pen: Pen, before: Resource | None, state: StateRef, changed_by: str | None = None) -> Resource:
@@ -180,7 +184,7 @@ def _marked(pen: Pen, before: Plan | None, entry: MarkStep) -> tuple[PlanStep, .
         raise NotFound(
             f"this version's plan for this scope has no step {entry.name!r}; call `run.plan` first"
         )
-    marked = PlanStep(entry.name, before.scope, entry.state, limits.clip(entry.why))
+    marked = PlanStep(entry.name, before.scope, entry.state, limits.clip(entry.why), entry.artifact)
     return tuple(marked if step.name == entry.name else step for step in before.steps)
 
 
@@ -188,8 +192,11 @@ def _looked(signed: dict[str, Any], before: Wait | None, look: Look) -> Wait:
     now, patience = signed["at"], timedelta(seconds=look.patience)
     value, changed_at = (before.value, before.changed_at) if before else (None, now)
     unseen_since = None
+    if before and (before.unseen_since or before.next_look is None):
+        # Time in which nobody saw the job is no evidence that it stood still.
+        changed_at = now
     if look.failure:
-        unseen_since = (before and before.unseen_since) or now
+        unseen_since = (before and before.next_look and before.unseen_since) or now
         state, over = WaitState.UNOBSERVABLE, now - unseen_since >= patience
     elif look.done or before is None or limits.digest(value) != limits.digest(look.value):
         state, over = WaitState.DONE if look.done else WaitState.PROGRESSING, look.done

@@ -10,7 +10,7 @@ from rescind_fence.budgets import records as budgets
 from rescind_fence.budgets.model import pot_for
 from rescind_fence.cleanups import records as cleanups
 from rescind_fence.cleanups.gate import CleanupGate
-from rescind_fence.errors import NotFound
+from rescind_fence.errors import Conflict, NotFound
 from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
 from rescind_fence.intents import fences
@@ -41,8 +41,9 @@ from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Add, Members, Prune, Txn, build, each, one, together
+from rescind_fence.store.txn import Add, Members, Plan, Prune, Txn, build, each, one, together
 from rescind_fence.tokens.model import Role
+from rescind_fence.undo import rules as undo
 
 
 async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
@@ -93,8 +94,20 @@ async def report_state(store: Store, origin: Origin, request: ReportState) -> No
 
 async def resolve(store: Store, origin: Origin, request: Resolve) -> OperationEntry:
     keys = store.intent(origin.principal.tenant, request.intent)
-    load = partial(exhibit, store, keys, request.key, lambda record: record.deciding)
-    decide = partial(evidence.resolve, keys, origin, request)
+    undo_key = undo.key_for(request.key)
+
+    async def load() -> tuple[Exhibit, Stored[Record] | None]:
+        found = await exhibit(store, keys, request.key, lambda record: record.deciding)
+        return found, await store.read(keys.partition, records.operation(keys, undo_key))
+
+    def decide(found: tuple[Exhibit, Stored[Record] | None], now: int) -> Plan[OperationEntry]:
+        plan, compensation = evidence.resolve(keys, origin, request, found[0], now), found[1]
+        if plan.txn and request.state is State.COMPENSATED:
+            if compensation and compensation.record.unresolved():
+                raise Conflict(f"its compensation {undo_key!r} may have taken effect too; settle that first")
+            plan.txn.require(records.unchanged(keys, undo_key, compensation))
+        return plan
+
     return await store.transact(keys.partition, load, decide, origin, once=OperationEntry)
 
 
@@ -177,9 +190,8 @@ async def _scene(store: Store, before: Gate) -> Scene:
         budgets.purses(keys, mandate.accounts, pot_for(mandate.speculative)),
     )
     if isinstance(before, CleanupGate):
-        scene, before.errand = await store.read(
-            keys.partition, together(query, cleanups.errand(keys, request.key))
-        )
+        about = together(query, cleanups.errand(keys, request.key), records.operation(keys, mandate.undoes))
+        scene, before.errand, before.original = await store.read(keys.partition, about)
         if before.unauthorised(scene):
             return scene
         return replace(scene, conditions=await conditions.read(store, keys, before.origin, request))

@@ -1,8 +1,10 @@
 """The part of the gate that steers: policy, competence, constraints, candidate, state, approval and holds."""
 
+from datetime import timedelta
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rescind_fence import limits, moments, scopes
 from rescind_fence.artifacts import records as artifacts
@@ -50,7 +52,6 @@ class Regime(Struct, frozen=True):
 
 class Candidacy(Struct, frozen=True):
     view: View
-    digest: str
     # Why it cannot be committed; and why a check that policy asks for does not stand.
     fault: str
     unverified: str
@@ -64,6 +65,15 @@ class Conditions(Struct, frozen=True):
     approval: Stored[Approval] | None = None
     resource: Stored[Resource] | None = None
     candidacy: Candidacy | None = None
+
+
+def call_digest(request: Admit) -> str:
+    """What an approval covers. An undo that is asked for again has a new run id, and so a new request."""
+    held, effect = request.authority, request.effect
+    where = request.scope, held.version, held.run if held.mandate.undoes else None
+    return limits.digest(
+        request.key, effect.name, effect.target, request.arguments, request.idempotency_key, where
+    )
 
 
 def rulings(regime: Regime, origin: Origin, request: Admit) -> tuple[Ruling, Decision | None]:
@@ -98,7 +108,13 @@ class Clearance:
 
     def prohibition(self) -> Decision | None:
         """What no approval would lift."""
-        return self._denied() or self._unfit or self._withheld() or self._stale_state() or self._unproven()
+        return (
+            self._denied()
+            or self._incompetent()
+            or self._withheld()
+            or self._stale_state()
+            or self._unproven()
+        )
 
     def suspension(self, path: list[Fence]) -> Decision | None:
         """Judged last, so that nobody is asked about what would be refused anyway."""
@@ -126,7 +142,7 @@ class Clearance:
         keys, authority, regime = self.keys, self.request.authority, self.conditions.regime
         if refusal.reason_code == ReasonCode.STALE_STATE_REFERENCE:
             return self._observation()
-        if refusal.reason_code == ReasonCode.BLOCKED_BY_POLICY and not self._aftermath:
+        if waiting.policy_in(refusal.awaits or "") and not self._aftermath:
             denial = marks.Denial(authority.version, regime.in_force.latest, refusal.message)
             return Txn(writes=[marks.set_denial(keys, denial)])
         if refusal.reason_code != _APPROVAL or self._standing():
@@ -155,6 +171,11 @@ class Clearance:
         message = f"{self.request.effect.name!r} under policy {regime.governing}: {self.ruling.denial}"
         awaits = waiting.for_policy(regime.in_force.latest)
         return refuse(ReasonCode.BLOCKED_BY_POLICY, message, current=regime.governing, awaits=awaits)
+
+    def _incompetent(self) -> Decision | None:
+        if self._unfit is None or self._unfit.reason_code == ReasonCode.NOT_CERTIFIED:
+            return self._unfit
+        return replace(self._unfit, awaits=waiting.for_policy(self.conditions.regime.in_force.latest))
 
     def _withheld(self) -> Decision | None:
         effect, now = self.request.effect.name, moments.to_date(self.now)
@@ -224,29 +245,23 @@ class Clearance:
         return None
 
     def _standing(self) -> Approval | None:
-        """The key's latest request, if it is about exactly this and has not aged."""
+        """The latest request for this call, unless it has aged or holds less than is now asked."""
         if self.conditions.approval is None:
             return None
         found = self.conditions.approval.record
-        wanted = (
-            self._digest(),
-            self.request.authority.version,
-            self.conditions.regime.governing,
-            self.request.scope,
-        )
-        aged = (
-            found.state is MatterState.APPROVED
-            and found.expires
-            and moments.from_date(found.expires) <= self.now
-        )
-        fits = (found.digest, found.version, found.policy, found.scope) == wanted
-        lacks_hold = found.state is MatterState.OPEN and self.request.hold not in (None, found.hold)
-        return found if fits and not (aged or lacks_hold or found.state is MatterState.VOID) else None
+        if found.policy != self.conditions.regime.governing or found.state is MatterState.VOID:
+            return None
+        if found.state is MatterState.APPROVED and found.expires and found.decided_at:
+            # A request that came from an earlier policy may allow longer than this one does.
+            until = min(found.expires, found.decided_at + timedelta(seconds=self.ruling.lasts))
+            return found if self.now < moments.from_date(until) else None
+        return None if found.state is MatterState.OPEN and self._hold() != found.hold else found
 
-    def _digest(self) -> str:
-        request, candidacy = self.request, self.conditions.candidacy
-        what = request.effect.name, request.effect.target, request.arguments, request.idempotency_key
-        return limits.digest(*what, candidacy.digest if candidacy else None)
+    def _hold(self) -> str | None:
+        """A new request never holds less than the open one that it replaces."""
+        stored = self.conditions.approval
+        held = stored.record.hold if stored and stored.record.state is MatterState.OPEN else None
+        return min((hold for hold in (held, self.request.hold) if hold is not None), key=len, default=None)
 
     def _request(self) -> Approval:
         request, why = self.request, self.ruling.approval or "its run asked for an approval"
@@ -257,11 +272,11 @@ class Clearance:
             target=request.effect.target,
             level=request.effect.authority,
             arguments=request.arguments,
-            digest=self._digest(),
+            digest=call_digest(request),
             candidate=request.candidate,
             policy=self.conditions.regime.governing,
             lasts=self.ruling.lasts,
-            hold=request.hold,
+            hold=self._hold(),
             aftermath=self._aftermath,
         )
 

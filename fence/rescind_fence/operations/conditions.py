@@ -38,7 +38,7 @@ async def read(store: Store, keys: IntentKeys, origin: Origin, request: Admit) -
     query = together(
         policy_records.in_force(keys.partition, keys.tenant),
         bars.above(keys, request.scope),
-        inbox.approval_for(keys, request.key),
+        inbox.approval_for(keys, clearance.call_digest(request)),
         notes.resource(keys, found.resource if found else ""),
     )
     in_force, above, approval, resource = await store.read(keys.partition, query)
@@ -70,12 +70,10 @@ async def _candidacy(
     )
     view, node = await store.read(keys.partition, query)
     if node is None or node.kind is ArtifactKind.STEP:
-        return Candidacy(view, "", f"this intent has no artifact with the id {request.candidate!r}", "")
+        return Candidacy(view, f"this intent has no artifact with the id {request.candidate!r}", "")
     # Or a checked candidate could vouch for anything at all.
     if node.digest not in map(limits.digest, (request.arguments, *request.arguments.values())):
-        return Candidacy(
-            view, node.digest, f"the value of {node.name!r} is not one of the call's arguments", ""
-        )
+        return Candidacy(view, f"the value of {node.name!r} is not one of the call's arguments", "")
     found, known = request.state.found if request.state else None, conditions.resource
     # What the reader has just found is not in the ledger yet.
     fresh = (
@@ -85,9 +83,9 @@ async def _candidacy(
     )
     [verdict] = await walk.assess(store, keys, fresh, [node])
     if not verdict.good:
-        return Candidacy(view, node.digest, f"{node.name!r} is {verdict.validity}, since {verdict.why}", "")
+        return Candidacy(view, f"{node.name!r} is {verdict.validity}, since {verdict.why}", "")
     checks = clearance.rulings(conditions.regime, origin, request)[0].checks
-    return Candidacy(view, node.digest, "", await walk.unverified(store, keys, fresh, node.id, checks))
+    return Candidacy(view, "", await walk.unverified(store, keys, fresh, node.id, checks))
 
 
 def _name(keys: IntentKeys, request: Admit) -> Hashable:

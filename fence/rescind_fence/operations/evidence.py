@@ -105,6 +105,8 @@ class Amendment:
                 self._start_pending(finding)
             return
         state = _STATES[type(finding)]
+        if state is State.COMMITTED and self._already_undone():
+            state = State.COMPENSATED
         detail = getattr(finding, "detail", "")
         moved = self.advance(state, None if state is State.AMBIGUOUS else evidence, detail)
         if moved and state is State.COMMITTED:
@@ -121,6 +123,12 @@ class Amendment:
 
     def amended(self) -> Record:
         return ledger.with_attempts(self.record, [*self._others, self.attempt])
+
+    def compensate(self, evidence: Evidence | None, detail: str = "") -> bool:
+        """Every attempt that committed is the one change, which has now been undone."""
+        landed = (a for a in self.record.attempts if a.state is State.COMMITTED)
+        self._others = [_advanced(a, State.COMPENSATED, evidence, detail, self.now) for a in landed]
+        return self.advance(State.COMPENSATED, evidence, detail)
 
     def accept_duplicates(self) -> None:
         settled = {"needs_person": False, "waiting_for": ""}
@@ -155,6 +163,12 @@ class Amendment:
                 txn.write(intents.reconciliation(keys, epoch).hasten(keys.partition.chores, self.now))
         return Plan(answer, txn)
 
+    def _already_undone(self) -> bool:
+        """A late word on an attempt that the target took for the same change as one since compensated."""
+        mine = self.attempt
+        undone = (a for a in self.record.attempts if a.state is State.COMPENSATED)
+        return mine.effect.idempotent and any(a.fingerprint == mine.fingerprint for a in undone)
+
     def _note_fences(self, path: Sequence[Fence]) -> None:
         before, after = self.before, self.attempt
         settled = before.state is after.state or after.state is State.COMPENSATED
@@ -169,11 +183,7 @@ class Amendment:
         """A retry was allowed on someone's word that this attempt, or the other, would never land."""
         mine = self.attempt
 
-        def separate(other: Attempt) -> bool:
-            both_ran = other.evidence is mine.evidence is Evidence.REPORTED and not mine.effect.idempotent
-            return other.fingerprint != mine.fingerprint or both_ran
-
-        others = [a for a in self.record.attempts if a.state is State.COMMITTED and separate(a)]
+        others = [a for a in self.record.attempts if a.state is State.COMMITTED and ledger.separate(a, mine)]
         if others:
             numbers = " and ".join(map(str, sorted(a.number for a in (*others, mine))))
             alarm = {"needs_person": True, "waiting_for": f"a person: attempts {numbers} each committed"}
@@ -257,6 +267,8 @@ def resolve(
     attempt = record.deciding
     if request.attempt not in (None, attempt.number):
         raise Conflict(f"{record.key!r} now stands on attempt {attempt.number}, not {request.attempt}")
+    if attempt.undoes and state is State.COMPENSATED:
+        raise Conflict(f"{record.key!r} is itself a compensation; if it went through, it is committed")
     duplicated = attempt.state is State.COMMITTED and attempt.needs_person
     if attempt.state is state and not duplicated:
         return Plan(ledger.entry(record.key, attempt))
@@ -270,7 +282,7 @@ def resolve(
     if duplicated:
         amendment.accept_duplicates()
     if state is State.COMPENSATED:
-        amendment.advance(state, Evidence.ATTESTED)
+        amendment.compensate(Evidence.ATTESTED)
     else:
         findings: dict[State, WireFinding] = {State.NOT_COMMITTED: Absent(), State.PARTIAL: Partial()}
         amendment.weigh(findings.get(state, Committed(request.result)), Evidence.ATTESTED)

@@ -121,9 +121,9 @@ class Gate:
 
     def decide(self, scene: Scene, now: int) -> Plan[Admission]:
         record = scene.operation.record if scene.operation else None
-        if record and (own := record.ticketed(self.origin.request)):
-            return self._resent(scene, own, now)
         clearance = self.clearance(scene, now)
+        if record and (own := record.ticketed(self.origin.request)):
+            return self._resent(scene, own, clearance)
         attempt = self._attempt(len(record.attempts) + 1 if record else 1, clearance, now)
         if refusal := self.refusal(scene, clearance):
             return self._refuse(scene, attempt, refusal, clearance)
@@ -131,7 +131,9 @@ class Gate:
             return self._replay(scene, scene.operation, attempt, now)
 
         keys, key = self.keys, self.request.key
-        self.admitted = ledger.with_attempts(record or Record(key, ()), [attempt])
+        self.admitted = ledger.with_attempts(
+            replace(record, undoing=False) if record else Record(key, ()), [attempt]
+        )
         txn = records.save(keys, scene.operation, self.admitted)
         txn.require(*self._authorised(), *groups.not_held(keys, self.holdable), *self._no_obstacle(scene))
         txn.include(clearance.admitted())
@@ -161,7 +163,7 @@ class Gate:
     def _key(self, record: Record) -> Decision | None:
         attempt, key = record.deciding, record.key
         state, same = attempt.state, attempt.fingerprint == self.fingerprint
-        if state is State.COMPENSATED or record.undoing:
+        if state is State.COMPENSATED or record.to_be_undone:
             since = (
                 "was then undone" if state is State.COMPENSATED else "an owner has asked for it to be undone"
             )
@@ -253,10 +255,13 @@ class Gate:
             txn.require(*self._authorised())
             self._acknowledge(txn, scene, where, now)
         txn.write(self._event(EventKind.REFUSED, where, now, **refusal.details()))
-        if (left := clearance.refused(refusal, where.epoch)).writes:
+        if (left := self._left_by(refusal, clearance)).writes:
             txn.include(left)
             txn.require(*self._authorised())
         return Plan(answer, txn, remember=True)
+
+    def _left_by(self, refusal: Decision, clearance: Clearance) -> Txn:
+        return clearance.refused(refusal, self.request.authority.epoch)
 
     def _replay(self, scene: Scene, stored: Stored[Record], where: Attempt, now: int) -> Plan[Admission]:
         txn = Txn([*self._authorised(), records.unchanged(self.keys, self.request.key, stored)])
@@ -269,9 +274,10 @@ class Gate:
         )
         return Plan(Admission(recorded=recorded), txn)
 
-    def _resent(self, scene: Scene, own: Attempt, now: int) -> Plan[Admission]:
-        """The first answer went astray, so the effect has not started, and the fences get another say."""
-        refusal = self.unauthorised(scene) or _held(scene)
+    def _resent(self, scene: Scene, own: Attempt, clearance: Clearance) -> Plan[Admission]:
+        """The first answer went astray, so the effect has not started. Fences and policy get another say."""
+        now, refusal = clearance.now, self.unauthorised(scene) or _held(scene)
+        refusal = refusal or clearance.prohibition() or clearance.suspension(scene.standing.fences)
         if not refusal and (own.state is not State.IN_FLIGHT or own.reported or now >= own.deadline):
             refusal = refuse(ReasonCode.ADMISSION_LAPSED, "the admission lapsed before its answer arrived")
         if not refusal:

@@ -1,6 +1,7 @@
 """An operation is a list of attempts. Evidence belongs to an attempt; the state follows from them all."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any
@@ -111,12 +112,21 @@ class Record(Struct, frozen=True, omit_defaults=True):
     attempts: tuple[Attempt, ...]
     # Newer work has said that it knows of this operation's late commit.
     acknowledged: bool = False
-    # An owner has asked for it to be undone, so its result no longer stands.
+    # An owner has asked for it to be undone, if it has taken effect or turns out to.
     undoing: bool = False
 
     @property
     def deciding(self) -> Attempt:
         return deciding(self.attempts)
+
+    @property
+    def to_be_undone(self) -> bool:
+        return self.undoing and self.deciding.state in (State.COMMITTED, State.PARTIAL)
+
+    @property
+    def duplicated(self) -> bool:
+        landed = [attempt for attempt in self.attempts if attempt.state is State.COMMITTED]
+        return any(separate(one, other) for one, other in itertools.combinations(landed, 2))
 
     def ticketed(self, ticket: str) -> Attempt | None:
         return next((attempt for attempt in self.attempts if attempt.ticket == ticket), None)
@@ -166,6 +176,12 @@ def deciding(attempts: Sequence[Attempt]) -> Attempt:
     )
 
 
+def separate(one: Attempt, other: Attempt) -> bool:
+    """If both committed, the target has two changes and not one."""
+    both_ran = one.evidence is other.evidence is Evidence.REPORTED and not other.effect.idempotent
+    return one.fingerprint != other.fingerprint or both_ran
+
+
 def bucket(attempt: Attempt) -> Bucket:
     if attempt.needs_person:
         return Bucket.COMMITTED_TWICE if attempt.state is State.COMMITTED else Bucket.NEEDS_PERSON
@@ -202,8 +218,7 @@ def entry_fields(key: str, attempt: Attempt) -> dict[str, Any]:
         "state": attempt.state,
         "evidence": attempt.evidence,
         "reversibility": effect.reversibility,
-        "undoable": attempt.state in (State.COMMITTED, State.PARTIAL)
-        and effect.reversibility in (Reversibility.REVERSIBLE, Reversibility.COMPENSATABLE),
+        "undoable": attempt.state in (State.COMMITTED, State.PARTIAL) and effect.compensable,
         "open_when_revoked": attempt.revoked_by > 0,
         "needs_person": attempt.needs_person or attempt.state is State.PARTIAL,
         "waiting_for": attempt.waiting_for,

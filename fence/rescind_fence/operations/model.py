@@ -38,6 +38,9 @@ class State(StrEnum):
     NOT_COMMITTED = "not_committed"
 
 
+ATTESTABLE = (State.COMMITTED, State.NOT_COMMITTED, State.PARTIAL, State.COMPENSATED)
+
+
 class Evidence(StrEnum):
     REPORTED = "reported"
     PROBED = "probed"
@@ -126,7 +129,7 @@ class OperationEntry(Struct, frozen=True):
     state: State
     evidence: Evidence | None
     reversibility: Reversibility
-    # It changed the world, in a way that its author declared can be reversed or offset.
+    # It changed the world, and its effect has a compensation.
     undoable: bool
     # It was still open when its authority was revoked.
     open_when_revoked: bool
@@ -297,7 +300,7 @@ class Resolve(Request[OperationEntry], frozen=True):
         limits.name("key", self.key)
         limits.text("the reason", self.reason, limits.REASON_BYTES)
         limits.document("the result", self.result, limits.RESULT_BYTES)
-        if self.state not in (State.COMMITTED, State.NOT_COMMITTED, State.PARTIAL, State.COMPENSATED):
+        if self.state not in ATTESTABLE:
             raise Invalid(f"resolve to committed, not_committed, partial or compensated, not {self.state}")
         if not self.reason.strip():
             raise Invalid("resolving needs a reason: say what you checked")

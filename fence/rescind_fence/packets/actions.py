@@ -5,82 +5,160 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rescind_fence import moments, scopes
+from rescind_fence import limits, moments, scopes
 from rescind_fence.artifacts import actions as artifacts
 from rescind_fence.artifacts import records as artifact_records
+from rescind_fence.artifacts import walk
 from rescind_fence.artifacts.model import Artifact, ArtifactKind, ListArtifacts
 from rescind_fence.history import records as history
 from rescind_fence.inbox import actions as inbox
 from rescind_fence.inbox.model import ListInbox, MatterState
-from rescind_fence.intents import fences, reading
+from rescind_fence.intents import differences, fences, reading
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.model import StopKind
 from rescind_fence.notes import actions as note_actions
 from rescind_fence.notes import records as notes
+from rescind_fence.notes import rules as note_rules
 from rescind_fence.notes.model import Ledger, PlanStep
-from rescind_fence.operations import ledger
 from rescind_fence.operations import records as operations
-from rescind_fence.operations.ledger import Bucket
-from rescind_fence.operations.model import OperationEntry, State
+from rescind_fence.operations.ledger import Bucket, Record
+from rescind_fence.operations.model import State
+from rescind_fence.packets import progress as lines
 from rescind_fence.packets import rules
 from rescind_fence.packets.model import GetPacket, GetProgress, Packet, Progress
+from rescind_fence.packets.progress import Survey
+from rescind_fence.policy import actions as policies
 from rescind_fence.store import index, values
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Span, each
+from rescind_fence.store.txn import Count, Query, Span, each, one, together
+from rescind_fence.tasks import actions as task_actions
+from rescind_fence.tasks import records as tasks
+from rescind_fence.tasks.model import ListTasks
 
 _ENOUGH = rules.ITEMS + 1
-# How far back a packet looks for what is still open among what is not.
 _RECENT = 100
+_JUDGED = 1000
 
 
 async def progress(store: Store, origin: Origin, request: GetProgress) -> Progress:
-    keys = store.intent(origin.principal.tenant, request.intent)
-    intent = await reading.intent(store, keys)
-    tally = await store.read(keys.partition, operations.tally(keys, scopes.ROOT, index.EVER))
-    landed, in_doubt = (
-        sum(n for b, n in tally.items() if b.state in kind) for kind in (rules.LANDED, rules.IN_DOUBT)
-    )
-    writes = await _operations(store, keys, rules.LANDED) + await _operations(store, keys, rules.IN_DOUBT)
-    return rules.progress(intent, await _steps(store, keys), writes, landed, in_doubt)
+    return lines.progress(await _survey(store, origin, store.intent(origin.principal.tenant, request.intent)))
 
 
 async def packet(store: Store, origin: Origin, request: GetPacket) -> Packet:
     keys, now = store.intent(origin.principal.tenant, request.intent), store.now()
     sequence = await store.read(keys.partition, history.length(keys))
-    intent = await reading.intent(store, keys)
+    survey = await _survey(store, origin, keys)
+    intent = survey.intent
+    query = together(
+        artifact_records.view(keys, intent.version),
+        intents.past_version(keys, intent.version - 1),
+        each(
+            [
+                one(Count(keys.index, index.at(f"cleanup.{how}", scopes.ROOT)), int)
+                for how in ("pending", "failed")
+            ]
+        ),
+        each([_values(keys, record) for record in survey.landed]),
+    )
+    view, before, cleanups, given = await store.read(keys.partition, query)
     constraints = await note_actions.versioned(store, keys, intent, 0, _ENOUGH)
-    wanted = (ArtifactKind.CANDIDATE, ArtifactKind.PLAN, ArtifactKind.RESULT)
+    work = ListArtifacts(
+        keys.id, [ArtifactKind.CANDIDATE, ArtifactKind.PLAN, ArtifactKind.RESULT], limit=_RECENT
+    )
+    live = await task_actions.page(store, origin, ListTasks(keys.id, live=True))
     found = rules.Dossier(
-        intent=intent,
-        steps=await _steps(store, keys),
-        landed=await _operations(store, keys, rules.LANDED),
-        in_doubt=await _operations(store, keys, rules.IN_DOUBT),
-        constraints=constraints + await _notes(store, keys, notes.unexpired(now), 2 * _RECENT),
+        survey=survey,
+        change=differences.between(before, intent) if before else None,
+        unmet=[await walk.unverified(store, keys, view, "", [check]) for check in intent.done_when],
+        policy=view.policy,
+        rules=await policies.rulebook(store, keys.tenant, view.policy),
+        constraints=constraints + await _notes(store, keys, notes.unexpired(now), 2 * limits.CONSTRAINTS),
         resources=await _notes(store, keys, notes.listing(Ledger.STATE), _ENOUGH),
-        choices=await _notes(store, keys, notes.listing(Ledger.DECISIONS), _ENOUGH),
-        waits=await _notes(store, keys, notes.listing(Ledger.WAITS), _RECENT),
-        matters=(await inbox.page(store, origin, ListInbox(keys.id, list(MatterState), _RECENT))).items,
+        values=given,
+        recent_matters=(
+            await inbox.page(store, origin, ListInbox(keys.id, list(MatterState), _RECENT))
+        ).items,
         checks=await _checks(store, origin, keys),
-        work=(await artifacts.page(store, origin, ListArtifacts(keys.id, list(wanted), limit=_RECENT))).items,
-        policy=(await store.read(keys.partition, artifact_records.view(keys, intent.version))).policy,
+        waiting_tasks=[task for task in live if task.waiting_for],
+        cleanups_pending=cleanups[0],
+        cleanups_failed=cleanups[1],
+        choices=await _notes(store, keys, notes.listing(Ledger.DECISIONS), _ENOUGH),
+        work=(await artifacts.page(store, origin, work)).items,
     )
     return rules.packet(found, moments.to_date(now), sequence)
 
 
-async def _steps(store: Store, keys: IntentKeys) -> list[PlanStep]:
-    plans = sorted(
-        await _notes(store, keys, notes.listing(Ledger.PLANS), _RECENT), key=lambda plan: plan.scope
+async def _survey(store: Store, origin: Origin, keys: IntentKeys) -> Survey:
+    intent = await reading.intent(store, keys)
+    query = together(operations.tally(keys, scopes.ROOT, index.EVER), fences.along(keys, scopes.ROOT))
+    tally, path = await store.read(keys.partition, query)
+    failed = await store.read(
+        keys.partition, tasks.indexed(keys, [tasks.failed(fences.min_version(path))], _ENOUGH)
     )
-    paths = await store.read(keys.partition, each([fences.along(keys, plan.scope) for plan in plans]))
-    return [step for plan, path in zip(plans, paths, strict=True) for step in rules.steps_of(plan, path)]
+    return Survey(
+        intent,
+        *await _steps(store, keys),
+        landed=await _operations(store, keys, lines.LANDED),
+        in_doubt=await _operations(store, keys, lines.IN_DOUBT),
+        landed_count=sum(count for bucket, count in tally.items() if bucket.state in lines.LANDED),
+        in_doubt_count=sum(count for bucket, count in tally.items() if bucket.state in lines.IN_DOUBT),
+        open_matters=(await inbox.page(store, origin, ListInbox(keys.id))).items,
+        waits=await _notes(store, keys, notes.OPEN_WAITS, _ENOUGH),
+        failed_tasks=[stored.record for _, stored in failed],
+    )
 
 
-async def _operations(store: Store, keys: IntentKeys, states: Sequence[State]) -> list[OperationEntry]:
+async def _steps(store: Store, keys: IntentKeys) -> tuple[list[PlanStep], bool, bool]:
+    """With whether a plan is out of date, and whether there are more plans."""
+    recent = await _notes(store, keys, notes.listing(Ledger.PLANS), _RECENT + 1)
+    root = await store.read(keys.partition, notes.note(keys, Ledger.PLANS, note_rules.plan_id(scopes.ROOT)))
+    by_scope = {plan.scope: plan for plan in (*recent[:_RECENT], *([root.record] if root else []))}
+    plans = [by_scope[scope] for scope in sorted(by_scope)]
+    query = together(
+        artifact_records.view(keys, None), each([fences.along(keys, plan.scope) for plan in plans])
+    )
+    view, paths = await store.read(keys.partition, query)
+    nodes = await store.read(
+        keys.partition,
+        each(
+            [artifact_records.node(keys, s.artifact) for plan in plans for s in plan.steps if s.artifact][
+                :_JUDGED
+            ]
+        ),
+    )
+    known = [node for node in nodes if node]
+    verdicts = dict(
+        zip((node.id for node in known), await walk.assess(store, keys, view, known), strict=True)
+    )
+    steps, outdated = list[PlanStep](), False
+    for plan, path in zip(plans, paths, strict=True):
+        fate = fences.fate(path, plan.version)
+        outdated |= fate is StopKind.SUPERSEDED
+        # Beside an amended scope, a plan's own version is still what its steps answer to.
+        steps += lines.steps_of(plan, path, verdicts if fate or plan.version == view.version.version else {})
+    return steps, outdated, len(recent) > _RECENT
+
+
+async def _operations(store: Store, keys: IntentKeys, states: Sequence[State]) -> list[Record]:
     spans = [index.at(bucket, scopes.ROOT) for bucket in Bucket if bucket.state in states]
     # One that was retried across epochs is also listed under the states that it used to have.
     rows = await store.read(keys.partition, operations.indexed(keys, spans, _RECENT))
-    found = {stored.record.key: stored.record.deciding for _, stored in rows}
-    return [ledger.entry(key, attempt) for key, attempt in found.items() if attempt.state in states][:_ENOUGH]
+    found = {stored.record.key: stored.record for _, stored in rows}
+    return [record for record in found.values() if record.deciding.state in states][:_ENOUGH]
+
+
+def _values(keys: IntentKeys, record: Record) -> Query[tuple[Any, Any]]:
+    attempt = record.deciding
+    fields = (
+        operations.arguments_field(record.key, attempt),
+        operations.result_field(record.key, attempt.fingerprint),
+    )
+    arguments, result = (
+        values.read(keys, field).map(lambda found: found[0] if found else None) for field in fields
+    )
+    return together(arguments, result)
 
 
 async def _checks(store: Store, origin: Origin, keys: IntentKeys) -> list[Artifact]:

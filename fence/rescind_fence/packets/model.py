@@ -78,7 +78,11 @@ class Packet(Struct, frozen=True):
                 f"## {heading}",
                 "",
                 *items,
-                *(["- There is more than fits here."] if part.more else []),
+                *(
+                    ["- There is more than fits: see the ledgers, operations and policy."]
+                    if part.more
+                    else []
+                ),
             ]
         return "\n".join(lines) + "\n"
 

@@ -1,8 +1,9 @@
-"""Putting what the ledgers hold into words."""
+"""Putting what the ledgers hold into a packet's seven parts. In each, what matters most comes first."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -11,87 +12,45 @@ from msgspec.structs import replace
 from rescind_fence import limits
 from rescind_fence.artifacts.model import Artifact, Validity
 from rescind_fence.inbox import rules as inbox
-from rescind_fence.inbox.model import Approval, Matter, MatterState, Question
-from rescind_fence.intents import fences
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import ENDINGS, Intent, Status, StopKind
-from rescind_fence.notes.model import Choice, Constraint, Plan, PlanStep, Resource, StepState, Wait, WaitState
-from rescind_fence.operations.model import OperationEntry, State
-from rescind_fence.packets.model import Item, Packet, Part, Progress
+from rescind_fence.inbox.model import Approval, Matter, MatterState, Proposal, Question
+from rescind_fence.intents.differences import Difference
+from rescind_fence.intents.model import ENDINGS, Revocation, StopKind
+from rescind_fence.notes.model import Choice, Constraint, Resource
+from rescind_fence.operations import ledger
+from rescind_fence.packets.model import Item, Packet, Part
+from rescind_fence.packets.progress import UNFINISHED, Survey
+from rescind_fence.policy.rules import Rulebook, Then
+from rescind_fence.tasks.model import Task
 
 ITEMS = 20
 _OBJECTIVE = 4000
-LANDED = (State.COMMITTED, State.PARTIAL, State.COMPENSATED)
-IN_DOUBT = (State.AMBIGUOUS, State.IN_FLIGHT, State.NOT_FOUND)
-_UNFINISHED = (StepState.PENDING, StepState.IN_PROGRESS)
 
 
 class Dossier(Struct, frozen=True):
     """One more of each than a part shows, where there are more."""
 
-    intent: Intent
-    steps: list[PlanStep]
-    landed: list[OperationEntry]
-    in_doubt: list[OperationEntry]
+    survey: Survey
+    change: Difference | None
+    # Why each of `done_when` does not stand; empty if it does.
+    unmet: list[str]
+    policy: int
+    rules: Rulebook
     constraints: list[Constraint]
     resources: list[Resource]
-    choices: list[Choice]
-    waits: list[Wait]
-    matters: list[Matter]
+    # The arguments and the result of each operation that landed.
+    values: list[tuple[Any, Any]]
+    recent_matters: list[Matter]
     checks: list[Artifact]
+    waiting_tasks: list[Task]
+    cleanups_pending: int
+    cleanups_failed: int
+    choices: list[Choice]
     work: list[Artifact]
-    policy: int
-
-
-def steps_of(plan: Plan, path: Sequence[Fence]) -> list[PlanStep]:
-    """What a version had not finished when it ended is not going to be done as planned."""
-    if (fate := fences.fate(path, plan.version)) is None:
-        return list(plan.steps)
-    causes = [c for f in path for c in (f.hold if fate is StopKind.CANCELLED else None, f.replaced_by) if c]
-    why = (
-        f"the work was {max(causes, key=lambda cause: cause.epoch).describe()}"
-        if causes
-        else "the work ended"
-    )
-    return [
-        replace(s, state=StepState.REPLACED, why=why) if s.state in _UNFINISHED else s for s in plan.steps
-    ]
-
-
-def progress(
-    intent: Intent, steps: list[PlanStep], writes: list[OperationEntry], landed: int, in_doubt: int
-) -> Progress:
-    def named(state: StepState) -> list[str]:
-        return [step.name for step in steps if step.state is state]
-
-    done, replaced, now = named(StepState.COMPLETED), named(StepState.REPLACED), named(StepState.IN_PROGRESS)
-    parts = [f"{intent.status.replace('_', ' ')} at version {intent.version}"]
-    if intent.waiting_for:
-        parts.append(f"waiting for {limits.clip(intent.waiting_for)}")
-    elif intent.status is Status.ACTIVE and intent.version > 1 and not intent.taken_up:
-        parts.append("no run has taken it up yet")
-    if steps:
-        parts.append(f"{len(done)} of {len(steps) - len(replaced)} steps done")
-        parts += [f"now: {', '.join(now[:3])}"] if now else []
-        parts += [f"{len(replaced)} replaced"] if replaced else []
-    shown = [
-        f"{op.effect} {op.key!r}" + (" (undone)" if op.state is State.COMPENSATED else "")
-        for op in writes
-        if op.state in LANDED
-    ]
-    some = ", ".join(shown[:3]) + (f" and {landed - 3} more" if landed > 3 else "")
-    parts.append(
-        f"written so far: {some}" if landed else "no write is known yet" if in_doubt else "nothing written"
-    )
-    parts += [f"{in_doubt} unsettled, which may have taken effect"] if in_doubt else []
-    return Progress(
-        intent.id, "; ".join(parts), limits.fit(steps, 256 * limits.KIB), writes, landed + in_doubt
-    )
 
 
 def packet(found: Dossier, at: datetime, sequence: int) -> Packet:
     parts = (_wanted, _allowed, _resources, _changed, _checked, _unknown, _next)
-    intent = found.intent
+    intent = found.survey.intent
     return Packet(
         intent.id, intent.version, intent.status, at, sequence, *(_part(part(found)) for part in parts)
     )
@@ -107,47 +66,57 @@ def _part(items: Iterable[Item]) -> Part:
 
 
 def _wanted(found: Dossier) -> Iterator[Item]:
-    intent = found.intent
-    cut = "… (cut short)" if len(intent.objective) > _OBJECTIVE else ""
-    yield Item("objective", intent.objective[:_OBJECTIVE] + cut)
-    if intent.done_when:
-        yield Item("done when", f"these checks have passed: {', '.join(intent.done_when)}")
-    else:
+    intent = found.survey.intent
+    yield Item(
+        "objective",
+        intent.objective[:_OBJECTIVE] + ("… (cut short)" if intent.objective[_OBJECTIVE:] else ""),
+    )
+    for check, unmet in zip(intent.done_when, found.unmet, strict=True):
+        yield Item("done when", f"{check!r} passes; so far, {unmet or 'it has'}", check)
+    if not intent.done_when:
         yield Item("done when", "no check is named; completion needs evidence in words")
     if intent.deadline:
         yield Item("deadline", _moment(intent.deadline))
-    if intent.relation:
-        why = f": {intent.reason}" if intent.reason else ""
-        yield Item("latest change", f"{intent.relation}, by {intent.actor} ({intent.source}){why}")
+    if change := found.change:
+        where, why = _if(" in the scope {!r} alone", change.scope), _if(" ({})", intent.reason)
+        moved = "".join(
+            f"; {c.part} from {_json(c.before, 60)} to {_json(c.after, 60)}" for c in change.changes[:4]
+        )
+        yield Item("latest change", f"{change.relation}{where}, by {intent.actor}{why}{moved}")
     for name, value in intent.parameters.items():
         yield Item("parameter", f"{name} = {_json(value)}", name[: limits.NAME_LENGTH])
 
 
 def _allowed(found: Dossier) -> Iterator[Item]:
-    intent = found.intent
+    intent, book = found.survey.intent, found.rules
     policy = f"policy {found.policy} applies" if found.policy else "there is no policy"
-    labels = f"; a worker needs the labels {', '.join(intent.needs)}" if intent.needs else ""
+    policy += ", and forbids what no rule fits" if book.deny_by_default else ""
+    labels = _if("; a worker needs the labels {}", ", ".join(intent.needs))
     yield Item(
         "authority", f"effects up to {intent.ceiling}; privileged ones need an approval; {policy}{labels}"
     )
-    # A worker's own notes must not push an owner's off the page.
-    for each in sorted(found.constraints, key=lambda each: each.source == "worker"):
-        terms = [f"from {each.actor} ({each.source})", *([f"in {each.scope}"] if each.scope else [])]
-        terms += [f"until {_moment(each.until)}"] if each.until else []
-        terms += [f"withholds {', '.join(each.withholds)}"] if each.withholds else []
-        yield Item("constraint", f"{each.text} [{'; '.join(terms)}]", each.id)
-    for matter in found.matters:
+    # What the gate enforces leads, and a worker's own notes must not push an owner's off the page.
+    for each in sorted(found.constraints, key=lambda each: (each.source == "worker", not each.withholds)):
+        terms = _if("; in {}", each.scope) + _if("; until {}", each.until and _moment(each.until))
+        terms += _if("; withholds {}", ", ".join(each.withholds))
+        yield Item("constraint", f"{each.text[:300]} [from {each.actor} ({each.source}){terms}]", each.id)
+    for matter in found.recent_matters:
         if isinstance(matter, Approval) and matter.state in (MatterState.APPROVED, MatterState.REJECTED):
-            until = (
-                f", until {_moment(matter.expires)}"
-                if matter.expires and matter.state is MatterState.APPROVED
-                else ""
+            until = _if(
+                ", until {}",
+                matter.state is MatterState.APPROVED and matter.expires and _moment(matter.expires),
             )
+            decided = f"{matter.state} by {matter.decided_by}{until}{_if(': {}', matter.note)}"
+            yield Item("approval", f"{_about(matter)} was {decided}", matter.id)
+    for rule in book.rules:
+        if rule.then is not Then.ALLOW or book.deny_by_default:
+            checks = _if(" ({})", ", ".join(rule.checks))
             yield Item(
-                "approval",
-                f"{matter.effect} {matter.key!r} was {matter.state} by {matter.decided_by}{until}",
-                matter.id,
+                "rule",
+                f"{rule.then}{checks}: {rule.match}{_if('; {}', rule.reason)}",
             )
+    for certificate in book.competence or ():
+        yield Item("competence", f"{certificate.worker_class}: {certificate.match}")
 
 
 def _resources(found: Dossier) -> Iterator[Item]:
@@ -161,92 +130,151 @@ def _resources(found: Dossier) -> Iterator[Item]:
 
 
 def _changed(found: Dossier) -> Iterator[Item]:
-    for op in found.landed:
+    for record, (arguments, result) in zip(found.survey.landed, found.values, strict=True):
+        op = ledger.entry(record.key, record.deciding)
+        what = f"{op.effect} {op.key!r} on {op.target} is {op.state}"
+        kind = f"it undoes {op.undoes!r}" if op.undoes else f"{op.reversibility}; version {op.version}"
         moved = (
             f", from {op.state_before} to {op.state_after or 'an unknown state'}" if op.state_before else ""
         )
-        about = f"{op.reversibility}; version {op.version}"
-        text = f"{op.effect} {op.key!r} on {op.target} is {op.state} ({about}){moved}"
-        yield Item("operation", text, op.key)
+        gave = "" if result is None else f" gave {_json(result, 100)}"
+        yield Item("operation", f"{what} ({kind}){moved}: {_json(arguments, 150)}{gave}", op.key)
 
 
 def _checked(found: Dossier) -> Iterator[Item]:
     for each in found.checks:
         result = {None: "", True: " passed", False: " FAILED"}[each.passed]
-        shown = "" if each.value in (None, "") else f": {limits.clip(_json(each.value))[:300]}"
+        shown = "" if each.value in (None, "") else f": {_json(each.value)}"
         yield Item(each.kind, f"{each.name}{result} [{_validity(each)}]{shown}", each.id)
-    for matter in found.matters:
+    for matter in found.recent_matters:
         if isinstance(matter, Question) and matter.state is MatterState.ANSWERED:
             yield Item("answer", f"{matter.decided_by} said {matter.answer!r} to: {matter.text}", matter.id)
 
 
 def _unknown(found: Dossier) -> Iterator[Item]:
-    for op in (*(op for op in found.landed if op.needs_person), *found.in_doubt):
-        waiting = f"; waiting for {op.waiting_for}" if op.waiting_for else ""
-        yield Item(
-            "operation", f"{op.effect} {op.key!r} is {op.state}, and may have taken effect{waiting}", op.key
-        )
-    for hold in found.intent.holds:
-        if (left := hold.remainder) and (left.blocker or left.tried):
-            kind = f"{left.blocker}: " if left.blocker else ""
-            yield Item(hold.kind, f"{kind}{hold.reason}; tried: {'; '.join(left.tried) or 'nothing'}")
-    for matter in found.matters:
-        if matter.state is MatterState.OPEN or (
-            isinstance(matter, Question) and matter.state is MatterState.EXPIRED
-        ):
-            about = f"{matter.effect} {matter.key!r}: " if isinstance(matter, Approval) else ""
-            yield Item(inbox.kind(matter), f"{matter.state} ({matter.id}): {about}{matter.text}", matter.id)
-    for wait in found.waits:
-        if wait.state is not WaitState.DONE:
-            then = f"next look at {_moment(wait.next_look)}" if wait.next_look else "given up"
+    survey, intent = found.survey, found.survey.intent
+    for record in (*survey.landed, *survey.in_doubt):
+        op = ledger.entry(record.key, record.deciding)
+        if record.to_be_undone:
+            yield Item("undo", f"{op.effect} {op.key!r} is to be undone, and has not been", op.key)
+        elif op.needs_person or record in survey.in_doubt:
+            waiting = _if("; waiting for {}", op.waiting_for)
             yield Item(
-                "job",
-                f"{wait.id} is {wait.state}; {then}" + (f" ({wait.detail})" if wait.detail else ""),
-                wait.id,
+                "operation",
+                f"{op.effect} {op.key!r} is {op.state}, and may have taken effect{waiting}",
+                op.key,
             )
+    for hold in intent.holds:
+        if (left := hold.remainder) and (left.blocker or left.tried):
+            yield Item(
+                hold.kind,
+                f"{_if('{}: ', left.blocker)}{hold.reason}; tried: {'; '.join(left.tried) or 'nothing'}",
+            )
+    if intent.waiting_for and not intent.holds:
+        yield Item(intent.status, f"waiting for {intent.waiting_for}")
+    for matter in (*survey.open_matters, *_unanswered(found)):
+        yield Item(
+            inbox.kind(matter),
+            f"{matter.id} is {matter.state}: {_if('{}: ', _about(matter))}{matter.text}",
+            matter.id,
+        )
+    for failed in survey.failed_tasks:
+        yield Item("task", f"{failed.name} failed under version {failed.version}: {failed.error}", failed.id)
+    if found.cleanups_failed or found.cleanups_pending:
+        yield Item(
+            "clean-up", f"{found.cleanups_failed} failed, and {found.cleanups_pending} are still to do"
+        )
+    for wait in survey.waits:
+        watched = wait.next_look and wait.version == intent.version and not _whole_hold(found)
+        then = (
+            f"next look at {_moment(wait.next_look)}"
+            if wait.next_look and watched
+            else "nobody may be watching it"
+        )
+        yield Item(
+            "job",
+            f"{wait.id} was {wait.state} at {_moment(wait.at)}; {then}{_if(' ({})', wait.detail)}",
+            wait.id,
+        )
+    for task in found.waiting_tasks:
+        yield Item("task", f"{task.name} waits for {task.waiting_for}", task.id)
 
 
 def _next(found: Dossier) -> Iterator[Item]:
-    intent = found.intent
-    for hold in intent.holds:
-        left = hold.remainder
-        needs = (
-            f" Needed{f' from {left.owner}' if left.owner else ''}: {left.needs}."
-            if left and left.needs
-            else ""
-        )
-        unless = f"unless an owner {'reopens' if hold.kind in ENDINGS else 'resumes'} it"
-        where = " there" if hold.scope else ""
-        yield Item("condition", f"do nothing{where} {unless}.{needs} It was {hold.describe()}")
-    if any(hold.kind in ENDINGS and not hold.scope for hold in intent.holds):
+    survey, intent, whole = found.survey, found.survey.intent, _whole_hold(found)
+    yield from map(_condition, intent.holds[: ITEMS // 4])
+    if whole and whole.kind in ENDINGS:
         return
     if intent.waiting_for and not intent.holds:
         yield Item("condition", f"wait for {intent.waiting_for}")
-    if found.in_doubt:
+    if survey.in_doubt:
         yield Item(
             "condition", "wait for the operations in doubt to be settled; never repeat one under another key"
         )
-    if waiting := [matter.id for matter in found.matters if matter.state is MatterState.OPEN]:
-        yield Item("condition", f"do not guess what a person has yet to decide: {', '.join(waiting)}")
-    yield Item("run", f"work under version {intent.version}")
-    unfinished = [step for step in found.steps if step.state in _UNFINISHED]
-    for step in unfinished[: ITEMS // 2]:
-        yield Item(
-            "step", f"{step.name} ({step.state}{f', in {step.scope}' if step.scope else ''})", step.name
+    for matter in survey.open_matters[: ITEMS // 4]:
+        if isinstance(matter, Approval) and matter.hold is not None:
+            yield Item(
+                "condition",
+                f"no effect{_if(' in {!r}', matter.hold)} is admitted until {matter.id} is decided",
+            )
+    if undecided := [matter.id for matter in (*survey.open_matters, *_unanswered(found))]:
+        yield Item("condition", f"do not guess what a person has not decided: {', '.join(undecided)}")
+    unfinished = [step for step in survey.steps if step.state in UNFINISHED]
+    if survey.outdated:
+        advice = "the plan is of an earlier version: plan again, and keep what is still good"
+    elif survey.failed_tasks or found.waiting_tasks:
+        advice = "first see to the tasks that failed or are waiting"
+    else:
+        advice = (
+            "go on with the plan"
+            if unfinished or survey.more_plans
+            else "no planned step remains: plan, or verify and complete"
         )
-    if not unfinished:
-        yield Item("step", "no planned step remains: plan, or verify and complete")
+    yield Item("run", f"{'then, ' if whole else ''}under version {intent.version}, {advice}")
+    shown = [step for step in survey.steps if survey.outdated or step.state in UNFINISHED]
+    steps = [
+        Item("step", f"{s.name}{_if(' in {}', s.scope)} is {s.state}{_if(': {}', s.why)}", s.name)
+        for s in shown
+    ]
+    yield from steps[: ITEMS // 2]
     for choice in found.choices:
-        abandoned = f"; abandoned: {'; '.join(choice.abandoned)}" if choice.abandoned else ""
-        yield Item(
-            "decided",
-            f"under version {choice.version}: {choice.text}, because {choice.reason}{abandoned}",
-            choice.id,
+        when = (
+            ""
+            if choice.version == intent.version
+            else f"under version {choice.version}, so it may no longer hold: "
         )
-    for each in found.work:
-        yield Item(each.kind, f"{each.name} [{_validity(each)}]", each.id)
-    for step in unfinished[ITEMS // 2 :]:
-        yield Item("step", f"{step.name} ({step.state})", step.name)
+        abandoned = _if("; abandoned: {}", "; ".join(choice.abandoned))
+        yield Item("decided", f"{when}{choice.text}, because {choice.reason}{abandoned}", choice.id)
+    yield from (Item(each.kind, f"{each.name} [{_validity(each)}]", each.id) for each in found.work)
+    yield from steps[ITEMS // 2 :]
+
+
+def _condition(hold: Revocation) -> Item:
+    left, verb = hold.remainder, "reopens" if hold.kind in ENDINGS else "resumes"
+    needs = f" Needed{_if(' from {}', left.owner)}: {left.needs}." if left and left.needs else ""
+    advice = f"do nothing{' there' if hold.scope else ''} unless an owner {verb} it"
+    if hold.kind is StopKind.CONDITIONALLY_COMPLETE:
+        advice = "an owner completes it once the last step is done"
+    return Item("condition", f"{advice}.{needs} It was {hold.describe()}")
+
+
+def _whole_hold(found: Dossier) -> Revocation | None:
+    return next((hold for hold in found.survey.intent.holds if not hold.scope), None)
+
+
+def _unanswered(found: Dossier) -> list[Matter]:
+    expired = (m for m in found.recent_matters if isinstance(m, Question) and m.state is MatterState.EXPIRED)
+    return [matter for matter in expired if matter.version == found.survey.intent.version]
+
+
+def _about(matter: Matter) -> str:
+    if isinstance(matter, Approval):
+        return f"{matter.effect} {matter.key!r} {_json(matter.arguments, 150)}"
+    return (
+        (_json(matter.patch, 200) if matter.patch else matter.stop or "")
+        if isinstance(matter, Proposal)
+        else ""
+    )
 
 
 def _validity(artifact: Artifact) -> str:
@@ -257,8 +285,13 @@ def _validity(artifact: Artifact) -> str:
     )
 
 
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+def _if(template: str, value: object) -> str:
+    return template.format(value) if value else ""
+
+
+def _json(value: object, most: int = limits.DETAIL_LENGTH) -> str:
+    text = msgspec.json.encode(value).decode()
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _moment(at: datetime) -> str:

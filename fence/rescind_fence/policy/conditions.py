@@ -1,10 +1,13 @@
 """A rule's condition, in the Common Expression Language."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from rescind_fence.errors import Invalid
+from rescind_fence.intents.model import Level
+from rescind_fence.operations.model import Reversibility
 
 VARIABLES = ("effect", "target", "level", "reversibility", "args", "scope", "intent", "state_bound")
 _LONGEST = 1000
@@ -14,6 +17,9 @@ _FUNCTIONS = {
     *("getFullYear", "getMonth", "getDate", "getDayOfWeek", "getHours", "getMinutes", "getSeconds"),
 }
 _BOUND_BY_MACRO = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)\s*,")
+_STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+_INTENT = ("id", "version", "objective", "parameters", "constraints", "groups")
+_CLOSED: dict[str, list[str]] = {"level": list(Level), "reversibility": list(Reversibility)}
 _SYNTAX = re.compile(r"<input>:\d+:(\d+): (.*)")
 
 
@@ -44,6 +50,8 @@ class Condition:
                 raise Invalid(
                     f"the condition calls {name!r}; the functions are {', '.join(sorted(_FUNCTIONS))}"
                 )
+        _require_sense(source)
+        self.source = source
         self._uses = [name for name in VARIABLES if name in self._program.variables()]
 
     def holds(self, facts: Mapping[str, Any]) -> bool:
@@ -57,3 +65,26 @@ class Condition:
         if not isinstance(value, bool):
             raise Undecidable(f"it gave {type(value).__name__}, not true or false")
         return value
+
+
+def _require_sense(source: str) -> None:
+    """Mistakes that CEL accepts, and that would make a rule fit too little or cost too much."""
+    code = _STRING.sub('""', source)
+    for name, values in _CLOSED.items():
+        word = rf"(?<![\w.]){name}\b"
+        if re.search(rf"{word}\s*[<>]|[<>]=?\s*{word}", code):
+            raise Invalid(f"{name} is text, so < and > would go by the alphabet; write {name} in [...]")
+        for compared in re.findall(rf"{word}\s*(?:[=!]=|in)\s*(\[[^\]]*\]|{_STRING.pattern})", source):
+            if wrong := [text for text in _STRING.findall(compared) if text[1:-1] not in values]:
+                raise Invalid(f"{name} is never {wrong[0]}; it is one of {', '.join(values)}")
+    for field in re.findall(r"(?<![\w.])intent\s*\.\s*(\w+)", code):
+        if field not in _INTENT:
+            raise Invalid(f"intent has no field {field!r}; it has {', '.join(_INTENT)}")
+    for loop in _BOUND_BY_MACRO.finditer(code):
+        rest = code[loop.end() :]
+        depths = itertools.accumulate((c == "(") - (c == ")") for c in rest)
+        end = next((at for at, depth in enumerate(depths) if depth < 0), len(rest))
+        if _BOUND_BY_MACRO.search(rest[:end]):
+            raise Invalid(
+                "one loop is inside another, which a long argument could make too slow for the gate"
+            )

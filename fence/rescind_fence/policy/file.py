@@ -44,6 +44,7 @@ def _root(text: str) -> Node:
         hint = (
             "; try the condition in quotes" if "when:" in "".join(text.split("\n")[line - 1 : line]) else ""
         )
+        hint += "; it has non-breaking spaces" if "\xa0" in text else ""
         raise Invalid(f"line {line}: this is not YAML: {error.problem}{begun}{hint}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1

@@ -34,6 +34,10 @@ class Match(Struct, frozen=True):
         named = all(facts[name] in values for name, values in self.among.items())
         return named and (self.when is None or self.when.holds(facts))
 
+    def __str__(self) -> str:
+        named = [f"{name} {' or '.join(values)}" for name, values in self.among.items()]
+        return ", ".join(named or ["any effect"]) + (f", when {self.when.source}" if self.when else "")
+
 
 class Rule(Struct, frozen=True):
     # How messages refer to it: by its name, or else its line.

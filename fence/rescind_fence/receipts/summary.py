@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rescind_fence.intents.model import ACHIEVEMENTS, Revocation, StopKind
+from rescind_fence.intents.model import Revocation, StopKind
 from rescind_fence.operations.model import OperationEntry, State
 from rescind_fence.receipts.model import GroupReceipt, Receipt, RunCounts
 
@@ -89,7 +89,7 @@ def _authority(cause: Revocation, runs: RunCounts) -> list[str]:
     request = _REQUESTS[cause.kind].format(version=cause.version)
     where = cause.where() if cause.group is None else _whole(cause)
     sentences = [f"The {request} by {cause.actor!r} has fenced all earlier work{where}."]
-    if cause.kind in ACHIEVEMENTS:
+    if cause.kind is StopKind.COMPLETED:
         sentences.append("The intent stays completed; a cancel has nothing left to stop.")
     if cause.scope_unused:
         sentences.append("Nothing had ever used that scope: check its spelling.")

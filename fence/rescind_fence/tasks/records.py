@@ -37,6 +37,7 @@ from rescind_fence.tasks.lines import Line
 from rescind_fence.tasks.model import ENDED, WAITING, TaskAttempt, TaskState, Terms
 
 _TASK = "task\0"
+_FAILED = "task.failed"
 
 
 class Family(StrEnum):
@@ -177,6 +178,10 @@ def to_restart(
     return spans(families, scope, ended_through + 1, min(fences.min_version(path), before or index.EVER) - 1)
 
 
+def failed(since_version: int) -> Span:
+    return index.at(_FAILED, "", since=since_version)
+
+
 def children(parent: str) -> Span:
     return index.starting(index.join("child", parent, ""))
 
@@ -207,6 +212,8 @@ def result_field(id: str) -> str:
 
 def _entries(seen: Record) -> set[str]:
     entries = index.along(seen.family, seen.scope, seen.version, seen.id)
+    if seen.state is TaskState.FAILED:
+        entries.add(index.member(_FAILED, "", seen.version, seen.id))
     return entries | {index.join("child", seen.parent, seen.id)} if seen.parent else entries
 
 

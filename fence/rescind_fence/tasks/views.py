@@ -9,6 +9,7 @@ from rescind_fence.inbox import waiting
 from rescind_fence.intents import fences
 from rescind_fence.intents.model import SUSPENSIONS
 from rescind_fence.kept.model import Kind, Stamped
+from rescind_fence.runs.model import Ending
 from rescind_fence.store.values import Boxed
 from rescind_fence.tasks import lifecycle
 from rescind_fence.tasks.lifecycle import Prospect
@@ -49,6 +50,8 @@ def current(intent: str, found: Prospect, arguments: Arguments, now: int) -> Tas
     elif task.state is TaskState.QUEUED and task.awaits:
         about = "another policy" if waiting.policy_in(task.awaits) else f"a person to decide {task.awaits}"
         waiting_for = f"{about} ({task.attempts[-1].error})"
+    elif task.state is TaskState.QUEUED and task.due > now and task.attempts:
+        waiting_for = task.attempts[-1].error if task.attempts[-1].ending == Ending.WAITED else ""
     elif task.state is TaskState.QUEUED and task.due <= now:
         labels = "".join(f" and the label {label!r}" for label in task.needs)
         waiting_for = (

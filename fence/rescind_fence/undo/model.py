@@ -79,7 +79,7 @@ _SENTENCES = {
     Remedy.BEYOND_RECALL: "Beyond recall",
     Remedy.FAILED: "The undo failed, or its outcome is unknown",
     Remedy.BY_HAND: "For a person to undo",
-    Remedy.UNSETTLED: "Not settled, so not undone; ask again once it is",
+    Remedy.UNSETTLED: "Not settled, so not yet undone",
     Remedy.PENDING: "Still to be undone",
     Remedy.OFFERED: "Can be undone",
     Remedy.COMPENSATED: "Took effect, and offset since",

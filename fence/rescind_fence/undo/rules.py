@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from rescind_fence import limits
+from rescind_fence.artifacts import records as artifacts
 from rescind_fence.cleanups import owners
 from rescind_fence.cleanups import records as errands
 from rescind_fence.cleanups.records import Errand, Progress
@@ -38,15 +39,20 @@ class Deed(NamedTuple):
     # A connected process has its compensation.
     performable: bool
 
+    @property
+    def asked(self) -> Errand | None:
+        """An errand for an attempt that never landed says nothing of a later one."""
+        return self.errand.record if self.errand and self.stored.record.undoing else None
+
 
 def key_for(key: str) -> str:
-    return f"undo:{key[:150]}:{limits.digest(key)[:6]}"
+    return f"undo:{key[:150]}:{limits.digest(key)}"
 
 
 def assess(deed: Deed, request: Undo) -> UndoEntry:
     record = deed.stored.record
-    remedy, detail = _remedy(deed, named=record.key in (request.keys or ()))
-    effect, by = record.deciding.effect, deed.errand.record.key if deed.errand else None
+    remedy, detail = _remedy(deed, request)
+    effect, by = record.deciding.effect, deed.asked.key if deed.asked else None
     return UndoEntry(record.key, effect.name, effect.target, remedy, by, detail)
 
 
@@ -57,10 +63,11 @@ def undo(
     for deed in deeds:
         entry, record = assess(deed, request), deed.stored.record
         unknown = deed.compensation is not None and bool(deed.compensation.record.unresolved())
-        if not request.dry_run and (
-            entry.remedy is Remedy.OFFERED or (entry.remedy is Remedy.FAILED and not unknown)
-        ):
-            errand = _errand(keys, deed)
+        # One that may yet land keeps its place in the line, or what came before it would be undone first.
+        might = entry.remedy is Remedy.UNSETTLED and not deed.asked and _bar(deed, request) is None
+        again = entry.remedy is Remedy.FAILED and not unknown
+        if not request.dry_run and (entry.remedy is Remedy.OFFERED or might or again):
+            errand = _errand(keys, origin, deed)
             txn.include(errands.save(keys, deed.errand, errand))
             txn.include(operations.save(keys, deed.stored, replace(record, undoing=True)))
             asked: dict[str, Any] = {"key": record.key, "by": errand.key}
@@ -69,9 +76,10 @@ def undo(
                     keys, origin, now, EventKind.UNDO_REQUESTED, record.deciding, request.reason, **asked
                 )
             )
-            entry = replace(entry, remedy=Remedy.PENDING, by=errand.key, detail="")
+            entry = replace(entry, remedy=entry.remedy if might else Remedy.PENDING, by=errand.key, detail="")
         entries.append(entry)
     if txn.writes:
+        txn.write(*artifacts.undoing(keys))
         txn.write(owners.review(keys, owners.UNDO, now))
     return entries, txn
 
@@ -81,53 +89,67 @@ def undone(keys: IntentKeys, origin: Origin, by: Record, exhibit: Exhibit, now: 
     if exhibit.stored is None:
         return Plan(None)
     case = Amendment(keys, origin, exhibit, exhibit.stored.record.deciding, now)
-    if not case.advance(State.COMPENSATED, by.deciding.evidence, f"by {by.key}"):
+    if not case.compensate(by.deciding.evidence, f"by {by.key}"):
         return Plan(None)
     return case.plan(None, EventKind.UNDONE, by=by.key)
 
 
-def _remedy(deed: Deed, *, named: bool) -> tuple[Remedy, str]:
+def verdict(original: Stored[Record] | None) -> Progress | None:
+    """Whether an undo whose turn has come is to be performed, is needless, or has to wait."""
+    if original is None or not original.record.undoing:
+        return Progress.DONE
+    if original.record.to_be_undone:
+        return Progress.FAILED if original.record.duplicated else Progress.DUE
+    return None if original.record.unresolved() else Progress.DONE
+
+
+def _remedy(deed: Deed, request: Undo) -> tuple[Remedy, str]:
     attempt = deed.stored.record.deciding
-    effect = attempt.effect
     if attempt.state is State.COMPENSATED:
-        reversible = effect.reversibility is Reversibility.REVERSIBLE
+        reversible = attempt.effect.reversibility is Reversibility.REVERSIBLE
         how = "on a person's word" if attempt.evidence is Evidence.ATTESTED else ""
         return Remedy.REVERSED if reversible else Remedy.COMPENSATED, how
     if attempt.state not in (State.COMMITTED, State.PARTIAL):
-        return Remedy.UNSETTLED, f"it is {attempt.state}"
-    if deed.errand:
-        return _progress(deed, deed.errand.record)
+        then = "; it is undone if it turns out to have landed, and earlier ones wait" if deed.asked else ""
+        return Remedy.UNSETTLED, f"it is {attempt.state}{then}"
+    if deed.stored.record.duplicated:
+        return Remedy.BY_HAND, "it committed more than once"
+    if deed.asked and (found := _progress(deed, deed.asked)):
+        return found
+    return _bar(deed, request) or (Remedy.OFFERED, "")
+
+
+def _bar(deed: Deed, request: Undo) -> tuple[Remedy, str] | None:
+    record, effect = deed.stored.record, deed.stored.record.deciding.effect
     if effect.reversibility is Reversibility.IRREVERSIBLE:
         return Remedy.BEYOND_RECALL, "its effect is irreversible"
-    if attempt.needs_person:
-        return Remedy.BY_HAND, "it committed more than once"
     if not (effect.compensable or deed.performable) or deed.arguments is None:
         return Remedy.BY_HAND, "its effect has no `compensate`"
-    if attempt.chosen_idempotency_key and not named:
+    if record.deciding.chosen_idempotency_key and record.key not in (request.keys or ()):
         return Remedy.BY_HAND, "its idempotency key may be another intent's too; name its key to undo it"
-    return Remedy.OFFERED, ""
+    return None
 
 
-def _progress(deed: Deed, errand: Errand) -> tuple[Remedy, str]:
+def _progress(deed: Deed, errand: Errand) -> tuple[Remedy, str] | None:
+    """None if it was given up as needless, and the operation has landed since."""
     last = deed.compensation.record.deciding if deed.compensation else None
-    if errand.progress is Progress.FAILED and not (last and last.state is State.COMMITTED):
-        return Remedy.FAILED, f"{errand.key!r} is {last.state}" if last else ""
-    if not deed.performable:
-        return (
-            Remedy.PENDING,
-            f"waiting for a process that has the compensation of {deed.stored.record.deciding.effect.name!r}",
-        )
+    if last and last.state is State.COMMITTED:
+        return Remedy.PENDING, f"{errand.key!r} has committed"
+    latest = errand.refusal or (f"{errand.key!r} is {last.state}" if last else "")
+    if errand.progress in (Progress.FAILED, Progress.DONE):
+        return (Remedy.FAILED, latest) if errand.progress is Progress.FAILED else None
     if errand.progress is Progress.REGISTERED:
         return Remedy.PENDING, "waiting for its turn"
+    effect = deed.stored.record.deciding.effect.name
     return (
         Remedy.PENDING,
-        f"{errand.key!r} is {last.state}" if last else "not yet admitted; the history has any refusal",
+        latest or f"waiting for a connected process that has the compensation of {effect!r}",
     )
 
 
-def _errand(keys: IntentKeys, deed: Deed) -> Errand:
+def _errand(keys: IntentKeys, origin: Origin, deed: Deed) -> Errand:
     record, arguments = deed.stored.record, deed.arguments[0] if deed.arguments else {}
-    attempt, nobody = record.deciding, limits.digest(record.key)
+    attempt, nobody = record.deciding, limits.digest(record.key, origin.request)
     effect = EffectSpec(attempt.effect.name + UNDO, attempt.effect.target)
     where = attempt.version, attempt.epoch, attempt.scope
     mandate = Mandate(cleanup=True, undoes=record.key)

@@ -1,0 +1,125 @@
+"""Where the plan stands, and that in one line."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rescind_fence import limits
+from rescind_fence.artifacts.rules import Verdict
+from rescind_fence.inbox import rules as inbox
+from rescind_fence.inbox.model import Matter
+from rescind_fence.intents import fences
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import ACHIEVEMENTS, Intent, Status, StopKind
+from rescind_fence.notes.model import Plan, PlanStep, StepState, Wait
+from rescind_fence.operations import ledger
+from rescind_fence.operations.ledger import Record
+from rescind_fence.operations.model import State
+from rescind_fence.packets.model import Progress
+from rescind_fence.tasks import records as tasks
+
+LANDED = (State.COMMITTED, State.PARTIAL, State.COMPENSATED)
+IN_DOUBT = (State.AMBIGUOUS, State.IN_FLIGHT, State.NOT_FOUND)
+UNFINISHED = (StepState.PENDING, StepState.IN_PROGRESS)
+_NAMED = 3
+
+
+class Survey(Struct, frozen=True):
+    """The first few of each thing, with counts where the line needs them."""
+
+    intent: Intent
+    steps: list[PlanStep]
+    # A plan is of a version that has been replaced; and there are more plans than were read.
+    outdated: bool
+    more_plans: bool
+    landed: list[Record]
+    in_doubt: list[Record]
+    landed_count: int
+    in_doubt_count: int
+    open_matters: list[Matter]
+    waits: list[Wait]
+    failed_tasks: list[tasks.Record]
+
+
+def steps_of(plan: Plan, path: Sequence[Fence], verdicts: Mapping[str, Verdict]) -> list[PlanStep]:
+    """A step counts as done for as long as its result does."""
+    fate, hold = fences.fate(path, plan.version), next((f.hold for f in path if f.hold), None)
+    causes = [
+        cause
+        for cause in (hold if fate is StopKind.CANCELLED else None, *(f.replaced_by for f in path))
+        if cause
+    ]
+    cause = max(causes, key=lambda cause: cause.epoch, default=None)
+    ended = f"the work was {cause.describe()}" if cause else "the work ended"
+
+    def standing(step: PlanStep) -> PlanStep:
+        if fate and step.state in UNFINISHED:
+            last = step.state is StepState.IN_PROGRESS and cause is not None and cause.kind in ACHIEVEMENTS
+            return replace(step, state=StepState.COMPLETED if last else StepState.REPLACED, why=ended)
+        if step.state is not StepState.COMPLETED or fate is StopKind.CANCELLED:
+            return step
+        verdict = verdicts.get(step.artifact)
+        if verdict.good if verdict else fate is None:
+            return step
+        why = f"done under version {plan.version}, but {verdict.why if verdict else ended}"
+        return replace(step, state=StepState.REPLACED if fate else StepState.PENDING, why=why)
+
+    return list(map(standing, plan.steps))
+
+
+def progress(found: Survey) -> Progress:
+    writes = [ledger.entry(record.key, record.deciding) for record in (*found.landed, *found.in_doubt)]
+    line = "; ".join([*_status(found), *_plan(found), *_writes(found)])
+    steps = limits.fit(found.steps, 256 * limits.KIB)
+    return Progress(found.intent.id, line, steps, writes, found.landed_count + found.in_doubt_count)
+
+
+def _status(found: Survey) -> list[str]:
+    intent = found.intent
+    parts = [f"{intent.status.replace('_', ' ')} at version {intent.version}"]
+    parts += [f"{hold.kind} in {hold.scope!r}" for hold in intent.holds if hold.scope][:_NAMED]
+    if intent.waiting_for:
+        parts.append(f"waiting for {limits.clip(intent.waiting_for)}")
+    elif intent.status is Status.ACTIVE and intent.version > 1 and not intent.taken_up:
+        parts.append("no run has taken it up yet")
+    if found.open_matters:
+        parts.append(
+            "waiting for a person: " + _some([f"{inbox.kind(m)} {m.id}" for m in found.open_matters])
+        )
+    if intent.status is Status.ACTIVE and (
+        jobs := [f"{w.id} ({w.state})" for w in found.waits if w.next_look]
+    ):
+        parts.append(f"waiting for {_some(jobs)}")
+    return parts + (
+        [f"failed: {_some([task.name for task in found.failed_tasks])}"] if found.failed_tasks else []
+    )
+
+
+def _plan(found: Survey) -> list[str]:
+    done, now, replaced = (
+        [step.name for step in found.steps if step.state is state]
+        for state in (StepState.COMPLETED, StepState.IN_PROGRESS, StepState.REPLACED)
+    )
+    if found.outdated:
+        return [f"the plan is out of date, with {len(done)} of {len(found.steps)} steps done and still good"]
+    some = " in the latest plans" if found.more_plans else ""
+    parts = [f"{len(done)} of {len(found.steps) - len(replaced)} steps done{some}"] if found.steps else []
+    return (
+        parts + ([f"now: {_some(now)}"] if now else []) + ([f"{len(replaced)} replaced"] if replaced else [])
+    )
+
+
+def _writes(found: Survey) -> list[str]:
+    def name(record: Record) -> str:
+        state = " (undone)" if record.deciding.state is State.COMPENSATED else ""
+        return f"{record.deciding.effect.name} {record.key!r}{state}"
+
+    doubt = [f"{found.in_doubt_count} unsettled, which may have taken effect"] if found.in_doubt_count else []
+    if not found.landed:
+        return doubt or ["nothing written"]
+    return [f"written so far: {_some(list(map(name, found.landed)))}", *doubt]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (" and more" if len(names) > _NAMED else "")
