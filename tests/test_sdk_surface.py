@@ -84,7 +84,11 @@ def test_the_public_names_are_these():
         StepState StopKind Task TaskCall TaskCounts TaskFunction TaskState Token Unavailable UndoReport
         Unknown Validity WHOLE_TENANT WaitState Worker blocking connect effect
     """
-    assert sorted(public(rescind).keys() - {"integrations"}) == sorted(rescind.__all__) == names.split()
+    assert (
+        sorted(public(rescind).keys() - {"integrations", "targets", "testing", "tools"})
+        == sorted(rescind.__all__)
+        == names.split()
+    )
     errors = [
         member
         for member in public(rescind).values()

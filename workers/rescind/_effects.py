@@ -73,6 +73,8 @@ class Effect(Declared, Generic[P, R_co]):
         self._hooks: dict[str, Callable[..., Any]] = {}
         self._reader: Callable[..., Any] | None = None
         self._compensation: Effect[..., Any] | None = None
+        # Whether cancelling it at its timeout stops it. If not, it is left to say how it ended.
+        self._stoppable = True
 
     @property
     def name(self) -> str:
@@ -120,7 +122,7 @@ class Effect(Declared, Generic[P, R_co]):
             spec.settles_within,
         )
         own.check()
-        made = self._compensation = Effect[P, Any](function, own, None)
+        made = self._compensation = type(self)(function, own, None)
         declared = (
             Reversibility.COMPENSATABLE if spec.reversibility is Reversibility.UNKNOWN else spec.reversibility
         )

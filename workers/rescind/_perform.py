@@ -204,7 +204,7 @@ class _Attempt:
             outcome = work.result()
         else:
             outcome = _Outcome(Unknown(f"it did not finish within {timeout:g} s"))
-            if is_async(self._call.effect._function):
+            if is_async(self._call.effect._function) and self._call.effect._stoppable:
                 work.cancel()
             self._session.loose.spawn(self._record_late(work))
         await self._record(outcome)

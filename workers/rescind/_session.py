@@ -1,5 +1,6 @@
 """One process's connection: what its client, runs and effects share, started and stopped in order."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
@@ -39,6 +40,7 @@ class Session:
     nudges: Nudges
     stop_window: float
     labels: tuple[str, ...]
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     # Effects under way. Each ends by its own timeout, and closing waits for them.
     effects: Tasks = field(default_factory=Tasks)
     # What the control plane has yet to be told. Closing gives these one timeout.

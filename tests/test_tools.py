@@ -1,0 +1,130 @@
+import asyncio
+import functools
+
+import pytest
+
+import rescind
+from rescind import tools
+from rescind.tools import Tool, ToolGate
+from tests.harness import refusal, until
+
+
+@pytest.fixture
+async def run(world):
+    return (await world.idle_run(await world.connect(), await world.intent("Pay 500")))[0]
+
+
+async def test_a_replayed_call_runs_once_and_a_new_call_runs_again_unless_it_has_a_business_key(run, board):
+    gate = ToolGate(run, {"pay": Tool(key=lambda order: f"pay {order}"), "look": Tool(read_only=True)})
+    for name in ("pay", "pull", "look"):
+        for call_id in ("1", "1", "2"):
+            assert (
+                await gate.call(name, {"order": 7}, functools.partial(board.write, name), call_id=call_id)
+                == name
+            )
+    assert board.writes == ["pay", "pull", "pull", "look", "look", "look"]
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+async def test_a_model_that_retries_an_unknown_write_under_a_new_call_id_does_not_repeat_it(
+    run, board, restarted
+):
+    def pay():
+        board.write("paid")
+        raise ConnectionError("the reply was lost")
+
+    gate = ToolGate(run)
+    for call_id in ("1", "2"):
+        with pytest.raises(rescind.Ambiguous) as unknown:
+            await gate.call("pay", {"cents": 5}, pay, call_id=call_id)
+        gate = ToolGate(run) if restarted else gate
+    told = gate.explain(unknown.value)
+    assert (told["status"], "MAY HAVE" in told["happened"], board.writes) == ("unknown", True, ["paid"])
+
+
+async def test_policy_sees_a_tools_arguments_and_a_refusal_says_that_nothing_happened(world, run, board):
+    await world.policy("rules: [{effect: pay, when: args.cents > 5, then: deny}]")
+    gate = ToolGate(run)
+    await gate.call("pay", {"cents": 5}, lambda: board.write(tools.operation().key))
+    decision = await refusal(gate.call("pay", {"cents": 6}, lambda: board.write("6")))
+    told = gate.explain(rescind.Refused(decision))
+    assert (told["reason_code"], told["objective"], told["happened"][:16]) == (
+        "blocked_by_policy",
+        "Pay 500",
+        "Nothing happened",
+    )
+    assert board.writes == [op.key for op in await world.owner.operations(run.intent.id)]
+
+
+async def test_a_harmless_exception_comes_out_as_itself_and_is_recorded_as_nothing(world, run):
+    with pytest.raises(KeyError):
+        await ToolGate(run).call("get", {}, lambda: {}["x"], harmless=[KeyError])
+    assert [op.state for op in await world.owner.operations(run.intent.id)] == ["not_committed"]
+
+
+async def test_a_tool_that_outlasts_its_timeout_in_a_thread_is_still_recorded(world, run, board, hold):
+    async def tool():
+        return await asyncio.to_thread(lambda: hold() or board.write("late"))
+
+    with pytest.raises(rescind.Ambiguous):
+        await ToolGate(run, {"slow": Tool(timeout=0.5, key=lambda: "k")}).call("slow", {}, tool)
+    hold.release()
+    await world.reaches(run.intent.id, "k", "committed")
+
+
+async def test_a_tools_seal_and_compensation_get_its_arguments(world, run, board):
+    def pay():
+        raise ConnectionError
+
+    tool = Tool(
+        key=lambda cents: "k",
+        seal=lambda op, cents: rescind.Committed(cents),
+        compensate=lambda op, cents: board.write(f"refund {cents}"),
+    )
+    with pytest.raises(rescind.Ambiguous):
+        await ToolGate(run, {"pay": tool}).call("pay", {"cents": 5}, pay)
+    await world.reaches(run.intent.id, "k", "committed")
+    await world.owner.undo(run.intent.id)
+    assert board.writes == ["refund 5"]
+
+
+async def test_a_blocking_run_serves_sync_tools_and_those_on_another_event_loop(world, board):
+    profile, intent = await world.profile("worker"), await world.intent()
+
+    async def elsewhere(gate):
+        loop = asyncio.get_running_loop()
+
+        async def tool():
+            return board.write(f"{asyncio.get_running_loop() is loop} {tools.operation().attempt}")
+
+        await gate.call("b", {}, tool)
+
+    def agent():
+        with (
+            rescind.blocking.connect(profile.url, profile.token) as client,
+            client.run(intent, version=1) as run,
+        ):
+            gate = ToolGate(run)
+            gate.call_sync("a", {}, lambda: board.write("sync"))
+            asyncio.run(elsewhere(gate))
+            with pytest.raises(rescind.Revoked):
+                run.token.sleep(60)
+            gate.call_sync("a", {}, lambda: board.write("late"))
+
+    working = world.spawn(asyncio.to_thread(agent))
+    await until(lambda: len(board.writes) == 2)
+    await world.owner.cancel(intent)
+    with pytest.raises(rescind.Revoked):
+        await working
+    assert board.writes == ["sync", "True 1"]
+
+
+async def test_a_checkpoint_of_an_older_version_is_not_resumed_unnoticed(world, run):
+    stamp = ToolGate(run).stamp
+    await world.owner.amend(run.intent.id, expected_version=1, objective="Pay 450")
+    async with run.take_up(2) as newer:
+        with pytest.raises(rescind.Conflict, match="made under version 1"):
+            ToolGate(newer).resume(stamp)
+        with pytest.raises(rescind.Conflict):
+            ToolGate(newer).resume(stamp | {"intent": "another"}, from_version=1)
+        ToolGate(newer).resume(stamp, from_version=1)

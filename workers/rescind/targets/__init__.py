@@ -1,0 +1,1 @@
+"""Effects on targets that can be sealed, so that "it did not happen" is proof."""
