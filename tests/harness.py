@@ -69,7 +69,7 @@ class World(AsyncExitStack):
 
     async def profile(self, role, *, actor=None, grants=None, via=None, tenant=None, worker_class=None):
         if grants is None:
-            grants = [rescind.Grant()] if role == "worker" else []
+            grants = [rescind.Grant()] if role in ("worker", "gateway") else []
         token, _ = await self.root.create_token(
             actor or role, role, grants=grants, tenant=tenant or self.tenant, worker_class=worker_class
         )

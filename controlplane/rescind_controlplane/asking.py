@@ -39,11 +39,18 @@ class Asker:
         await self._bus.listen(f"{self._inbox}.*", self._receive)
 
     async def __call__(self, tenant: str, question: Question) -> Reply | None:
-        about = question.case or question.errand
+        about = question.case or question.errand or question.commission
         assert about is not None
-        listing = keys.answerers if question.case else keys.performers
+        listing = keys.answerers if question.case else keys.performers if question.errand else keys.gateways
         offers = one(Unexpired(listing(tenant, question.effect, question.target), _CANDIDATES), list)
         addresses = await self._store.read(self._store.home, offers)
+        if question.commission and (wanted := question.commission.request.follow):
+            # A worker must not be able to have us write to any inbox that it likes.
+            return (
+                await self._ask(tenant, wanted, question, about.seconds + _REPLY_MARGIN_SECONDS)
+                if wanted in addresses
+                else None
+            )
         random.shuffle(addresses)
         presence = Question(wire.FORMAT, question.effect, question.target)
         if address := await self._first_present(tenant, presence, addresses):

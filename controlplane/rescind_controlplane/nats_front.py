@@ -16,6 +16,7 @@ from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.store.store import Store
 from rescind_fence.store.turns import Urgency
 from rescind_fence.wire import Answer, Answers, Call, Calls, Problem
+from rescind_reconciler.inquiry import Ask
 
 _BUSY = Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
 # Bounds the calls whose tenant is not yet known, which pile up while Redis is slow to say.
@@ -24,7 +25,8 @@ _DRAIN_SECONDS = 5
 
 
 class NatsFront:
-    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator, room: int) -> None:
+    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator, ask: Ask, room: int) -> None:
+        self._ask = ask
         self._bus, self._store, self._authenticate = bus, store, authenticate
         self._serving, self._room, self._unidentified = Tasks(), Room(room), 0
         self._ready: dict[str, list[Answer]] = defaultdict(list)
@@ -82,7 +84,7 @@ class NatsFront:
         if not self._room.enter(urgency, principal.tenant):
             return self._reply(inbox, Answer(call.id, problem=_BUSY))
         try:
-            return self._reply(inbox, await service.answer(self._store, principal, call))
+            return self._reply(inbox, await service.answer(self._store, principal, call, self._ask))
         finally:
             self._room.leave(urgency, principal.tenant)
 

@@ -47,15 +47,15 @@ async def serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) 
     async with _store(settings) as store, _loops() as start:
         authenticate = Authenticator(store, settings.root_token)
         store.listeners.append(partial(broadcast.at_once, bus))
-        front = NatsFront(bus, store, authenticate, settings.room)
+        ask = Asker(bus, store, authenticate)
+        await ask.start()
+        front = NatsFront(bus, store, authenticate, ask, settings.room)
         if settings.role != "reconciler":
             await front.start()
             start(front.run())
         start(bus.run())
         await bus.wait_connected(settings.start_within)
         if settings.role != "gate":
-            ask = Asker(bus, store, authenticate)
-            await ask.start()
             start(reconcile(store, ask, partial(broadcast.confirmed, bus), settings.pacing))
         await bus.confirm_subscriptions()
         await meanwhile()

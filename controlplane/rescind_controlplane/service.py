@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Raw
 
+from rescind_controlplane.delegation import delegate
 from rescind_fence import limits, wire
 from rescind_fence.artifacts import actions as artifacts
 from rescind_fence.artifacts.model import GetArtifact, KeepArtifact, ListArtifacts, MakeCacheKey
@@ -51,6 +52,7 @@ from rescind_fence.notes import actions as notes
 from rescind_fence.notes.model import ReadNotes, WriteNote
 from rescind_fence.operations import actions as operations
 from rescind_fence.operations import search
+from rescind_fence.operations.delegation import Delegate
 from rescind_fence.operations.model import (
     Admit,
     Enquire,
@@ -94,6 +96,7 @@ from rescind_fence.tokens.model import CreateToken, Hello, ListTokens, Principal
 from rescind_fence.undo import actions as undo
 from rescind_fence.undo.model import Undo
 from rescind_fence.wire import Answer, Call, Problem, Request
+from rescind_reconciler import inquiry
 
 R = TypeVar("R", bound=Request[Any])
 
@@ -106,14 +109,17 @@ _OWNERS = _ADMINS | {Role.OWNER}
 _STEERERS = _OWNERS | {Role.SYSTEM}
 _REVIEWERS = _ADMINS | {Role.REVIEWER}
 _WORKERS = _ADMINS | {Role.WORKER}
+_PERFORMERS = _WORKERS | {Role.GATEWAY}
 _EVERYONE = frozenset(Role)
 
 
 class Route(NamedTuple):
     request: type[Request[Any]]
-    action: Callable[[Store, Origin, Any], Awaitable[Any]]
+    action: Callable[..., Awaitable[Any]]
     roles: frozenset[Role]
     urgency: Urgency
+    # Its action also takes a way to reach connected processes.
+    asks: bool = False
 
 
 def _route(
@@ -155,11 +161,12 @@ ROUTES = dict(
         _route(CheckRun, runs.check, _WORKERS),
         _route(TellRuns, runs.tell, _WORKERS, Urgency.REPORT),
         _route(Heartbeat, runs.heartbeat, _WORKERS, Urgency.REPORT),
-        _route(Admit, operations.admit, _WORKERS),
-        _route(Enquire, operations.enquire, _WORKERS),
-        _route(Report, operations.report, _WORKERS, Urgency.REPORT),
-        _route(ReportState, operations.report_state, _WORKERS, Urgency.REPORT),
-        _route(OfferEffects, operations.offer, _WORKERS),
+        _route(Admit, operations.admit, _PERFORMERS),
+        _route(Enquire, operations.enquire, _PERFORMERS),
+        _route(Report, operations.report, _PERFORMERS, Urgency.REPORT),
+        _route(ReportState, operations.report_state, _PERFORMERS, Urgency.REPORT),
+        _route(OfferEffects, operations.offer, _PERFORMERS),
+        (Delegate.method, Route(Delegate, delegate, _WORKERS, Urgency.WORK, asks=True)),
         _route(Submit, tasks.submit, _STEERERS | _WORKERS),
         _route(Adopt, tasks.adopt, _STEERERS | _WORKERS),
         _route(GetTask, tasks.get, _EVERYONE),
@@ -184,7 +191,7 @@ ROUTES = dict(
         _route(GetArtifact, artifacts.get, _EVERYONE),
         _route(ListArtifacts, artifacts.page, _EVERYONE, Urgency.BACKGROUND),
         _route(Ask, inbox.ask, _WORKERS),
-        _route(Propose, inbox.propose, _EVERYONE - {Role.VIEWER}),
+        _route(Propose, inbox.propose, _EVERYONE - {Role.VIEWER, Role.GATEWAY}),
         _route(DecideApproval, inbox.decide, _REVIEWERS, Urgency.STOP),
         _route(DecideProposal, inbox.decide, _OWNERS, Urgency.STOP),
         _route(AnswerQuestion, inbox.decide, _OWNERS | _REVIEWERS),
@@ -205,10 +212,10 @@ ROUTES = dict(
 )
 
 
-async def answer(store: Store, principal: Principal, call: Call) -> Answer:
+async def answer(store: Store, principal: Principal, call: Call, ask: inquiry.Ask | None = None) -> Answer:
     """Never raises: whatever goes wrong is the answer."""
     try:
-        body = msgspec.json.encode(await _dispatch(store, principal, call))
+        body = msgspec.json.encode(await _dispatch(store, principal, call, ask))
         if len(body) > wire.MESSAGE_BYTES - limits.KIB:
             raise RescindError(f"the answer to {call.method} is {len(body)} bytes, too large to send")
         return Answer(call.id, store.now(), Raw(body))
@@ -224,7 +231,7 @@ async def answer(store: Store, principal: Principal, call: Call) -> Answer:
         return Answer(call.id, problem=Problem(RescindError.code, message))
 
 
-async def _dispatch(store: Store, principal: Principal, call: Call) -> object:
+async def _dispatch(store: Store, principal: Principal, call: Call, ask: inquiry.Ask | None) -> object:
     if (route := ROUTES.get(call.method)) is None:
         raise Invalid(f"there is no method {call.method[:80]!r}")
     if principal.role not in route.roles:
@@ -242,4 +249,4 @@ async def _dispatch(store: Store, principal: Principal, call: Call) -> object:
     traced = _TRACEPARENT.fullmatch(call.traceparent)
     origin = Origin(principal, call.id, deadline, traced[1] if traced else secrets.token_hex(16))
     queue_as(route.urgency, principal.tenant)
-    return await route.action(store, origin, request)
+    return await route.action(store, origin, request, *([ask] if route.asks else []))

@@ -44,6 +44,7 @@ class ReasonCode(StrEnum):
     STATE_UNREADABLE = "state_unreadable"
     APPROVAL_REJECTED = "approval_rejected"
     HELD_FOR_APPROVAL = "held_for_approval"
+    NO_GATEWAY = "no_gateway"
 
 
 class NextAction(StrEnum):
@@ -72,6 +73,7 @@ _NEXT_ACTIONS = {
     ReasonCode.LEASE_LOST: NextAction.OPEN_NEW_RUN,
     ReasonCode.RUN_ENDED: NextAction.OPEN_NEW_RUN,
     ReasonCode.HELD: NextAction.WAIT,
+    ReasonCode.NO_GATEWAY: NextAction.WAIT,
     ReasonCode.ABOVE_CEILING: NextAction.ASK_A_PERSON,
     ReasonCode.NOT_DELEGATED: NextAction.ASK_A_PERSON,
     ReasonCode.BUDGET_EXHAUSTED: NextAction.ASK_A_PERSON,

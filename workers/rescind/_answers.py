@@ -16,6 +16,7 @@ from rescind._invoke import describe, invoke
 from rescind._tasks import Tasks
 from rescind_fence import subjects, wire
 from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.operations.delegation import Commission, Delegated
 from rescind_fence.operations.model import Committed, Evidence, Finding, Unknown
 from rescind_fence.operations.questions import Case, Errand, OfferEffects, Question, Reply
 
@@ -35,6 +36,9 @@ class Answerer:
         self._changed = asyncio.Event()
         # Performs a clean-up or a compensation, and says whether it committed.
         self.perform: Callable[[Effect[..., Any], Errand], Awaitable[bool]] | None = None
+        # For a gateway: performs a worker's call.
+        self.serve: Callable[[Effect[..., Any], Commission], Awaitable[Delegated]] | None = None
+        self.closing = False
 
     def add(self, effect: Effect[..., Any], *, for_cleanup: bool = True) -> None:
         if effect._compensation:
@@ -72,6 +76,8 @@ class Answerer:
     async def receive(self, message: Msg) -> None:
         question = wire.decode("question", message.data, Question)
         effect = self._effects.get((question.effect, question.target))
+        if self.closing and not question.commission:
+            return
         # The reply carries our token, so it goes to the reconciler and nowhere else.
         if effect and subjects.is_findings(message.reply) and len(self.tasks) < _AT_ONCE:
             self.tasks.spawn(self._answer(effect, question, message.reply))
@@ -82,6 +88,8 @@ class Answerer:
             reply = await self._examine(effect, question.case)
         elif question.errand:
             reply = await self._clean_up(effect, question.errand)
+        elif question.commission and self.serve:
+            reply = Reply(wire.FORMAT, self._token, delegated=await self.serve(effect, question.commission))
         await self._caller.bus.publish(subject, msgspec.json.encode(reply))
 
     async def _clean_up(self, effect: Effect[..., Any], errand: Errand) -> Reply:

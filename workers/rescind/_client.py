@@ -7,17 +7,19 @@ import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from rescind import _changes, _discovery
 from rescind._calls import new_id
 from rescind._effects import Effect
+from rescind._gateway import Gateway
 from rescind._inbox import InboxCalls
 from rescind._mending import MendingCalls
 from rescind._perform import perform_cleanup
 from rescind._queue import QueueCalls
 from rescind._run import Run, RunContext
-from rescind._session import open_session
+from rescind._session import Session, open_session
 from rescind._showing import ShowingCalls
 from rescind._steering import SteeringCalls
 from rescind._submissions import Amounts, amounts
@@ -328,7 +330,7 @@ async def connect(
     async with AsyncExitStack() as stack:
         try:
             session = await stack.enter_async_context(
-                open_session(profile, effects, timeout, lease, stop_window, labels, perform_cleanup)
+                open_session(profile, effects, timeout, lease, stop_window, labels, _equip)
             )
         except Unavailable as error:
             hint = "" if url or os.environ.get("RESCIND_URL") else ". Is `rescind dev` running?"
@@ -336,3 +338,10 @@ async def connect(
                 f"could not connect, so nothing was changed: {error.__cause__ or error}{hint}"
             ) from None
         yield Client(session)
+
+
+def _equip(session: Session) -> None:
+    """With what the control plane may ask this process to perform."""
+    session.answerer.perform = partial(perform_cleanup, session)
+    if session.principal.role is Role.GATEWAY:
+        session.answerer.serve = Gateway(session)

@@ -36,7 +36,14 @@ class Declared:
     def _restore_result(self, value: Any) -> Any:
         return _values.restore(value, self._annotations.get("return", Any))
 
-    def _restore_arguments(self, stored: dict[str, Any]) -> inspect.BoundArguments:
+    def _accept_arguments(self, given: dict[str, Any]) -> inspect.BoundArguments:
+        """From a process that is not trusted: all there, and of the declared types."""
+        bound = self._restore_arguments(given, strict=True)
+        if missing := self._signature.parameters.keys() - bound.arguments.keys():
+            raise Invalid(f"{self._what} needs the arguments {sorted(missing)}")
+        return bound
+
+    def _restore_arguments(self, stored: dict[str, Any], *, strict: bool = False) -> inspect.BoundArguments:
         if unknown := stored.keys() - self._signature.parameters.keys():
             raise Invalid(f"{self._what} does not take the arguments {sorted(unknown)}")
         bound = self._signature.bind_partial()
@@ -44,7 +51,10 @@ class Declared:
             if name in stored:
                 one: Any = self._annotations.get(name, Any)
                 many = {parameter.VAR_POSITIONAL: tuple[one, ...], parameter.VAR_KEYWORD: dict[str, one]}
-                bound.arguments[name] = _values.restore(stored[name], many.get(parameter.kind, one))  # type: ignore[call-overload]
+                kind = many.get(parameter.kind, one)  # type: ignore[call-overload]
+                bound.arguments[name] = _values.restore(
+                    stored[name], kind, f"{name!r} of {self._what}" if strict else None
+                )
         bound.apply_defaults()
         return bound
 

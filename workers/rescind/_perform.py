@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
+from functools import partial
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, NamedTuple
 
@@ -16,8 +18,7 @@ from rescind._effects import Call, Effect, Operation
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._holder import Holder
 from rescind._invoke import describe, invoke, is_async
-from rescind._nudges import doze
-from rescind._resting import resting
+from rescind._refusals import await_gate
 from rescind._session import Session
 from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import RescindError, Unavailable
@@ -38,7 +39,6 @@ from rescind_fence.operations.model import (
     Unknown,
 )
 from rescind_fence.operations.questions import Errand
-from rescind_fence.refusals import Decision, NextAction, ReasonCode
 
 log = logging.getLogger("rescind")
 
@@ -74,35 +74,39 @@ async def perform(
         if seen is not None:
             # Each time round, since a wait for an approval may have been long.
             request = replace(request, state=await _binding.bind(call, request, seen))
+        try:
+            return await once(holder, call, request, undoes)
+        except Refused as refused:
+            refusal = refused.decision
+        await await_gate(
+            holder, request.key, refusal, partial(holder.session.caller.call, Enquire(request)), give_up
+        )
+
+
+async def once(holder: Holder, call: Call[Any], request: Admit, undoes: Original | None = None) -> Any:
+    """One try. Any refusal is raised as `Refused`, whatever it means for the run."""
+    while True:
+        holder.require()
         attempt = _Attempt(holder, call, request, undoes)
         admission = await attempt.admit()
-        if refusal := admission.refusal:
-            holder.heed(refusal)
-            if not _worth_waiting(request, refusal) or time.monotonic() >= give_up:
-                if refusal.reason_code == ReasonCode.OPERATION_UNRESOLVED:
-                    raise Ambiguous(request.key, f"an earlier attempt is {refusal.current}") from Refused(
-                        refusal
-                    )
-                raise Refused(refusal)
-            await _wait_for_gate(holder, request, refusal, give_up)
-        elif isinstance(admission.recorded, Committed):
+        if admission.refusal:
+            raise Refused(admission.refusal)
+        if isinstance(admission.recorded, Committed):
             holder.token._unresolved.pop(request.key, None)
             return call.effect._restore_result(admission.recorded.result)
-        elif admission.recorded:
+        if admission.recorded:
             raise ResultLost(f"{request.key!r} has committed, but {admission.recorded.detail}")
-        else:
-            try:
-                return await attempt.carry_out(admission)
-            except _Withdrawn:
-                # Going round again raises `Revoked`, gets the gate's own refusal, or is admitted afresh.
-                continue
+        # Going round again raises `Revoked`, gets the gate's own refusal, or is admitted afresh.
+        with suppress(_Withdrawn):
+            return await attempt.carry_out(admission)
 
 
 async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Errand) -> bool:
     """Under the authority that the reconciler sent, which the gate checks as it would a run's."""
-    request = replace(errand.admit, effect=effect._spec) if errand.undoes else errand.admit
+    # This process's own word on what the effect is, and not that of whoever asked for it.
+    request = replace(errand.admit, effect=effect._spec)
     # A compensation with a reader runs on the state that the original left, and on no other.
-    seen = (errand.undoes.state_after or "unknown") if errand.undoes and effect._reader else None
+    seen = ((errand.undoes and errand.undoes.state_after) or "unknown") if effect._reader else None
     holder = Holder(session, request.authority.intent)
     holder.authority = replace(request.authority, labels=session.labels)
     try:
@@ -112,34 +116,6 @@ async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Er
         log.warning("%r was not completed: %s", request.key, error)
         return False
     return True
-
-
-def _worth_waiting(request: Admit, refusal: Decision) -> bool:
-    own_key_is_stuck = refusal.required_next_action == NextAction.ASK_A_PERSON and refusal.keys == (
-        request.key,
-    )
-    return refusal.retryable and not own_key_is_stuck
-
-
-async def _wait_for_gate(holder: Holder, request: Admit, first: Decision, give_up: float) -> None:
-    pause, stopped = 0.02, asyncio.Event()
-    if first.reason_code == ReasonCode.STATE_UNREADABLE:
-        # It is the reader that has to be asked again, and each refusal is in the history.
-        await doze(stopped, give_up - time.monotonic())
-        return
-    with resting(holder) as on_doze:
-        while (left := give_up - time.monotonic()) > 0 and not holder.token.revoked:
-            if first.awaits:
-                on_doze(stopped.set)
-            await doze(stopped, min(pause, left))
-            pause = min(pause * 1.5, 0.5)
-            try:
-                refusal = await holder.session.caller.call(Enquire(request))
-            except Unavailable:
-                continue
-            # An enquiry files no request for approval, so one that has become necessary needs an admission.
-            if refusal is None or not _worth_waiting(request, refusal) or refusal.awaits != first.awaits:
-                return
 
 
 class _Attempt:

@@ -7,9 +7,10 @@ from typing import Any, NoReturn, TypeVar
 
 import anyio
 
-from rescind import _binding, _changes, _values
+from rescind import _binding, _changes, _remote, _values
 from rescind._asking import Asking
 from rescind._binding import Seen
+from rescind._dependencies import state_ref
 from rescind._effects import Call, Operation
 from rescind._endings import end_run
 from rescind._holder import Holder
@@ -21,13 +22,13 @@ from rescind._session import Session
 from rescind._steps import Steps
 from rescind._submissions import require_call
 from rescind_fence import limits, scopes
-from rescind_fence.artifacts.model import VERSION, Artifact, Dependencies
+from rescind_fence.artifacts.model import VERSION, Artifact, Dependencies, StateRef
 from rescind_fence.budgets.model import Pot, pot_for
 from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.endings.model import End
 from rescind_fence.errors import Invalid
 from rescind_fence.intents.model import Blocker, Change, Intent, Level, Remainder, StopKind
-from rescind_fence.operations.model import Admit
+from rescind_fence.operations.delegation import Order
 from rescind_fence.runs.model import Channel, Ending, LastWord, Spend, TaskCall
 
 R = TypeVar("R")
@@ -85,7 +86,10 @@ class Run(Steps, Relatives, Keeping, Asking):
         holder, effect = self._holder, call.effect
         if not isinstance(candidate, Artifact | None):
             raise Invalid(f"a candidate is an Artifact that `run.keep` gave, not {type(candidate).__name__}")
-        if not effect._spec.authority.exceeds(Level.PROPOSE):
+        gated, principal = effect._spec.authority.exceeds(Level.PROPOSE), holder.session.principal
+        remote = principal.uses_gateway(effect.name, effect.target)
+        # What only looks needs no grant, so it goes to a gateway just if a grant names it.
+        if not gated and not (remote and any(grant.effect == effect.name for grant in principal.grants)):
             if state is not None or candidate or hold is not False or final:
                 raise Invalid(
                     f"{effect.name!r} does not pass the gate, so it takes no state, candidate, hold or final"
@@ -93,36 +97,34 @@ class Run(Steps, Relatives, Keeping, Asking):
             return await self._ungated(call, key)  # type: ignore[no-any-return]
         if key is None and effect._key:
             key = effect._key(*call.bound.args, **call.bound.kwargs)
-        if key is None:
-            raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")
-        holder.session.principal.require_grant(effect.name, effect.target)
-        _binding.require_fitting(call, state)
-        holder.session.answerer.add(effect, for_cleanup=False)
-
         after = _values.sequence("after", after)
         known = [earlier for earlier in holder.acknowledged if earlier not in after]
-        request = Admit(
+        order = Order(
             authority=holder.authority,
             scope=self._scope,
-            key=key,
-            effect=effect._spec,
+            effect=effect.name,
+            target=effect.target,
             arguments=_values.plain("the arguments", call.bound.arguments),
+            key=key,
             after=(*after, *known[::-1][: max(limits.NAMED_KEYS - len(after), 0)]),
             replaces=_values.sequence("replaces", replaces),
             idempotency_key=idempotency_key,
+            state=state if isinstance(state, StateRef | None) else state_ref("any", state).reference,
             candidate=candidate.id if candidate else None,
             hold=self._scope if hold is True else None if hold is False else hold,
             final=final,
         )
         try:
-            result: R = await perform(holder, call, request, wait, state)
+            key, result = await (
+                _remote.perform(holder, effect, order, wait) if remote else self._local(call, order, wait)
+            )
         except BaseException:
             # A refusal is this version's, so a step that makes do without the effect must be run again.
             self._met()
             raise
-        self._met(Dependencies((VERSION,) if final else (), operations=(key,)))
+        self._met(Dependencies((VERSION,) if final else (), operations=(key,) if key else ()))
         holder.acknowledged.update(dict.fromkeys(after))
-        return result
+        return result  # type: ignore[no-any-return]
 
     async def register_cleanup(self, call: Call[Any]) -> None:
         """Have an effect performed once this work is over, however it ends, even if this process has died.
@@ -139,8 +141,9 @@ class Run(Steps, Relatives, Keeping, Asking):
             )
         holder, arguments = self._holder, _values.plain("the arguments", call.bound.arguments)
         holder.require()
-        holder.session.principal.require_grant(call.effect.name, call.effect.target)
-        holder.session.answerer.add(call.effect)
+        holder.session.principal.require_use(call.effect.name, call.effect.target)
+        if holder.session.principal.granted(call.effect.name, call.effect.target):
+            holder.session.answerer.add(call.effect)
         # What it cleans up will be gone by the next version.
         self._met()
         request = RegisterCleanup(holder.authority, self._scope, call.effect._spec, arguments)
@@ -214,6 +217,16 @@ class Run(Steps, Relatives, Keeping, Asking):
         )
         holder.completed |= ended.last_revocation is not None and ended.last_revocation.run == self.id
         return ended
+
+    async def _local(self, call: Call[Any], order: Order, wait: float) -> tuple[str | None, Any]:
+        effect, session = call.effect, self._holder.session
+        if order.key is None:
+            raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")
+        session.principal.require_grant(effect.name, effect.target)
+        _binding.require_fitting(call, order.state)
+        session.answerer.add(effect, for_cleanup=False)
+        request = order.admit(order.key, effect._spec, order.arguments)
+        return order.key, await perform(self._holder, call, request, wait, order.state)
 
     async def _ungated(self, call: Call[Any], key: str | None) -> Any:
         """Looking and drafting change nothing, so they are not recorded and may be cancelled."""

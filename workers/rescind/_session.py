@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import anyio
@@ -22,7 +21,6 @@ from rescind._tasks import Tasks
 from rescind._watcher import Watcher
 from rescind_fence import subjects
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.questions import Errand
 from rescind_fence.tokens.model import Hello, Principal
 
 log = logging.getLogger("rescind")
@@ -57,7 +55,7 @@ async def open_session(
     lease: float,
     stop_window: float,
     labels: tuple[str, ...],
-    perform_cleanup: Callable[[Session, Effect[..., Any], Errand], Awaitable[bool]] | None,
+    equip: Callable[[Session], None] | None,
 ) -> AsyncIterator[Session]:
     effects = _distinct(effects)
     bus, connection = Bus(profile.url), Tasks()
@@ -72,8 +70,9 @@ async def open_session(
 
         answerer = Answerer(caller, profile.token, max(lease, 3))
         for effect in effects:
-            principal.require_grant(effect.name, effect.target)
-            answerer.add(effect)
+            if not principal.uses_gateway(effect.name, effect.target):
+                principal.require_grant(effect.name, effect.target)
+                answerer.add(effect)
         session = Session(
             caller,
             principal,
@@ -85,8 +84,8 @@ async def open_session(
             stop_window,
             labels,
         )
-        if perform_cleanup:
-            answerer.perform = partial(perform_cleanup, session)
+        if equip:
+            equip(session)
         await session.watcher.start()
         await bus.listen(answerer.address, answerer.receive)
         await answerer.offer()
@@ -108,7 +107,11 @@ async def open_session(
 
 
 async def _drain(session: Session) -> None:
+    # A gateway takes no more calls, and lets its workers hear how the last ones ended.
+    session.answerer.closing = session.answerer.serve is not None
     await session.effects.wait()
+    if session.answerer.closing:
+        await session.answerer.tasks.wait(session.caller.timeout)
     await session.owed.wait(session.caller.timeout)
     if session.owed:
         log.warning(

@@ -31,7 +31,7 @@ class ToolEffect(Effect[..., Any]):
         one._function, one._stoppable = function, False
         return Call(one, _ByName(arguments))
 
-    def _restore_arguments(self, stored: dict[str, Any]) -> inspect.BoundArguments:
+    def _restore_arguments(self, stored: dict[str, Any], *, strict: bool = False) -> inspect.BoundArguments:
         return _ByName(stored)
 
     def _require_same_arguments(self, kind: str, function: Callable[..., object]) -> None:

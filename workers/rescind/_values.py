@@ -59,14 +59,16 @@ def sequence(what: str, values: Iterable[T]) -> tuple[T, ...]:
     return tuple(values)
 
 
-def restore(value: Any, annotation: Any) -> Any:
+def restore(value: Any, annotation: Any, required_of: str | None = None) -> Any:
     """As annotated if it fits. Otherwise as JSON gives it, since annotations are not enforced on calls."""
     if typing.get_origin(annotation) in (Union, types.UnionType):
         options = tuple(a for a in typing.get_args(annotation) if a not in typing.get_args(Finding))
         annotation = Union[options] if options else Any  # noqa: UP007
     try:
         return msgspec.convert(value, annotation, dec_hook=_load_model, str_keys=True)
-    except Exception:
+    except Exception as error:
+        if required_of and isinstance(error, msgspec.ValidationError):
+            raise Invalid(f"{required_of} is not of its declared type: {str(error)[:200]}") from None
         return value
 
 

@@ -24,6 +24,7 @@ def create(
     ] = None,
     target: Annotated[list[str] | None, typer.Option(help="Only on this target; may be repeated.")] = None,
     all_effects: Annotated[bool, typer.Option("--all-effects", help="Grant a worker every effect.")] = False,
+    remote: Annotated[bool, typer.Option("--remote", help="To ask a gateway for them, and no more.")] = False,
     worker_class: Annotated[
         str | None, typer.Option("--class", help="What a policy may certify it as.")
     ] = None,
@@ -33,13 +34,15 @@ def create(
     """Make a token and print it. It cannot be shown again."""
     if (effect and all_effects) or (target and not (effect or all_effects)):
         raise Invalid("say which effects to grant with either --effect or --all-effects")
+    if remote and not (effect or all_effects):
+        raise Invalid("--remote is about the effects that are granted, and none are")
     effects: list[str | None] = [None] if all_effects else [*(effect or ())]
     targets: list[str | None] = [*target] if target else [None]
     with connect() as client:
         token, principal = client.create_token(
             actor,
             role,
-            grants=[Grant(name, where) for name in effects for where in targets],
+            grants=[Grant(name, where, remote) for name in effects for where in targets],
             worker_class=worker_class,
             tenant=tenant,
         )

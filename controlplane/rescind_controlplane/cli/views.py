@@ -238,7 +238,10 @@ def event(shown: Event) -> RenderableType:
 
 def principals(page: Page[Principal]) -> RenderableType:
     def grants(principal: Principal) -> str:
-        return ", ".join(f"{g.effect or '(any)'} on {g.target or '(any)'}" for g in principal.grants)
+        return ", ".join(
+            f"{g.effect or '(any)'} on {g.target or '(any)'}{' (remote)' * g.remote}"
+            for g in principal.grants
+        )
 
     rows = ((p.id, p.tenant, p.actor, p.role, p.worker_class, grants(p)) for p in page)
     return Group(table(["id", "tenant", "actor", "role", "class", "grants"], rows), *more(page.cursor))

@@ -1,15 +1,17 @@
-"""The command that runs a worker."""
+"""The commands that run users' code: a worker, and a gateway."""
 
 import asyncio
 import os
 import signal
 import sys
 import threading
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Annotated
 
 import typer
 
-from rescind import Invalid, Worker
+from rescind import Effect, Forbidden, Invalid, Role, Worker, connect
 from rescind_controlplane.cli.loading import load
 from rescind_controlplane.cli.processes import run_loop
 
@@ -30,20 +32,51 @@ def worker(
         raise Invalid(f"{target.partition(':')[0]} has no rescind.Worker named {target.partition(':')[2]!r}")
     found.concurrency = concurrency or found.concurrency
 
-    async def serve() -> None:
-        loop, stop, signals = asyncio.get_running_loop(), asyncio.Event(), (signal.SIGTERM, signal.SIGINT)
-        async with found.serve():
-            for number in signals:
-                loop.add_signal_handler(number, stop.set)
-            print(f"rescind worker is running {', '.join(found._functions) or 'no tasks'}", flush=True)
-            await stop.wait()
-            for number in signals:
-                loop.remove_signal_handler(number)
-                signal.signal(number, signal.SIG_DFL)
-        # Drained, so whatever still runs was left behind, and must not keep the process alive.
-        sys.stdout.flush()
-        impatient = threading.Timer(_EXIT_SECONDS, os._exit, [0])
-        impatient.daemon = True
-        impatient.start()
+    run_loop(
+        _until_stopped(
+            found.serve(), f"rescind worker is running {', '.join(found._functions) or 'no tasks'}"
+        )
+    )
 
-    run_loop(serve())
+
+@app.command(rich_help_panel="Tasks")
+def gateway(
+    target: Annotated[
+        str, typer.Argument(metavar="MODULE:NAME", help="A list of effects, as in shop:effects.")
+    ],
+) -> None:
+    """Perform effects for workers that hold no credentials. SIGTERM or Ctrl-C lets those under way end."""
+    found = load(target, "effects")
+    effects = [found] if isinstance(found, Effect) else found
+    if not (
+        isinstance(effects, list | tuple) and effects and all(isinstance(each, Effect) for each in effects)
+    ):
+        raise Invalid(f"{target} is not an effect, or a list of effects")
+
+    @asynccontextmanager
+    async def serving() -> AsyncIterator[None]:
+        async with connect(effects=effects) as client:
+            if (role := client.principal.role) is not Role.GATEWAY:
+                raise Forbidden(f"a gateway needs a token with the role gateway, and this one's is {role}")
+            yield
+
+    run_loop(
+        _until_stopped(serving(), f"rescind gateway is serving {', '.join(each.name for each in effects)}")
+    )
+
+
+async def _until_stopped(serving: AbstractAsyncContextManager[object], banner: str) -> None:
+    loop, stop, signals = asyncio.get_running_loop(), asyncio.Event(), (signal.SIGTERM, signal.SIGINT)
+    async with serving:
+        for number in signals:
+            loop.add_signal_handler(number, stop.set)
+        print(banner, flush=True)
+        await stop.wait()
+        for number in signals:
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+    # Drained, so whatever still runs was left behind, and must not keep the process alive.
+    sys.stdout.flush()
+    impatient = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+    impatient.daemon = True
+    impatient.start()

@@ -15,7 +15,7 @@ from rescind_fence.store.txn import together
 
 
 async def register(store: Store, origin: Origin, request: RegisterCleanup) -> Decision | None:
-    origin.principal.require_grant(request.effect.name, request.effect.target)
+    origin.principal.require_use(request.effect.name, request.effect.target)
     authority, errand = request.authority, rules.errand_for(request)
     keys = store.intent(origin.principal.tenant, authority.intent)
     query = together(

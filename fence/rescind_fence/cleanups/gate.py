@@ -33,8 +33,6 @@ class CleanupGate(Gate):
             due
             and due.progress is Progress.DUE
             and asked == (due.authority, due.authority.scope, due.fingerprint)
-            # A compensation may have gained a seal since the operation that it undoes.
-            and (due.authority.mandate.undoes or request.effect == due.effect)
             and request.hold is None
             and (not due.authority.mandate.undoes or (self.original and self.original.record.to_be_undone))
         ):

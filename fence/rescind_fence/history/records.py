@@ -30,7 +30,12 @@ _ANNOUNCED = {
     EventKind.RECONCILIATION_FINISHED,
     EventKind.RECEIPT_CORRECTED,
 }
-_SOURCES = {Role.WORKER: Source.WORKER, Role.SYSTEM: Source.SYSTEM, Role.REVIEWER: Source.REVIEWER}
+_SOURCES = {
+    Role.WORKER: Source.WORKER,
+    Role.SYSTEM: Source.SYSTEM,
+    Role.REVIEWER: Source.REVIEWER,
+    Role.GATEWAY: Source.WORKER,
+}
 
 
 class Position(Protocol):

@@ -136,8 +136,8 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
     if stored is None:
         raise NotFound(f"intent {keys.id!r} has no operation {key!r}")
     attempt = stored.record.deciding
-    if origin.principal.role is Role.WORKER:
-        origin.principal.require_grant(attempt.effect.name, attempt.effect.target)
+    if origin.principal.role in (Role.WORKER, Role.GATEWAY):
+        origin.principal.require_use(attempt.effect.name, attempt.effect.target)
     fields = records.arguments_field(key, attempt), records.result_field(key, attempt.fingerprint)
     arguments, result = await store.read(keys.partition, each([values.read(keys, field) for field in fields]))
     return OperationDetail(
@@ -152,7 +152,13 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
 async def offer(store: Store, origin: Origin, request: OfferEffects) -> None:
     until = store.now() + moments.from_seconds(request.seconds)
     txn = Txn()
-    for listing, pairs in ((key_names.answerers, request.effects), (key_names.performers, request.performs)):
+    served = request.performs if origin.principal.role is Role.GATEWAY else []
+    offers = (
+        (key_names.answerers, request.effects),
+        (key_names.performers, request.performs),
+        (key_names.gateways, served),
+    )
+    for listing, pairs in offers:
         for effect, target in pairs:
             origin.principal.require_grant(effect, target)
             key = listing(origin.principal.tenant, effect, target)

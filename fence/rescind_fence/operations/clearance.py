@@ -84,8 +84,15 @@ def rulings(regime: Regime, origin: Origin, request: Admit) -> tuple[Ruling, Dec
     facts = policy_rules.facts(
         request.effect, request.arguments, request.scope, request.authority.intent, regime.version, bound
     )
-    unfit = policy_rules.incompetence(regime.latest, facts, origin.principal.worker_class)
+    unfit = policy_rules.incompetence(regime.latest, facts, _worker_class(origin, request))
     return policy_rules.rule(regime.rules, facts), unfit
+
+
+def _worker_class(origin: Origin, request: Admit) -> str | None:
+    """That of whoever decided on the call: the run's holder, or the process that carries out an errand."""
+    return (
+        origin.principal.worker_class if request.authority.mandate.cleanup else request.authority.worker_class
+    )
 
 
 class Clearance:
@@ -161,7 +168,7 @@ class Clearance:
             "state_bound": bool(state and state.found),
             "approval": approval.record.id if approval and self.needs_approval else "",
             "checks": () if self._aftermath else self.ruling.checks,
-            "worker_class": self.origin.principal.worker_class,
+            "worker_class": _worker_class(self.origin, self.request),
         }
 
     def _denied(self) -> Decision | None:
@@ -265,8 +272,10 @@ class Clearance:
 
     def _request(self) -> Approval:
         request, why = self.request, self.ruling.approval or "its run asked for an approval"
+        asked = inbox_rules.asked(self.origin, request.authority, request.scope, why, self.now)
+        asked["asked_by"] = request.holder or asked["asked_by"]
         return Approval(
-            **inbox_rules.asked(self.origin, request.authority, request.scope, why, self.now),
+            **asked,
             key=request.key,
             effect=request.effect.name,
             target=request.effect.target,

@@ -15,6 +15,7 @@ from rescind_fence.budgets import records as budgets
 from rescind_fence.budgets import rules as budget_rules
 from rescind_fence.budgets.model import pot_for
 from rescind_fence.budgets.records import Purse
+from rescind_fence.errors import Forbidden
 from rescind_fence.groups import records as groups
 from rescind_fence.groups.model import GroupFence, Kind, Selector
 from rescind_fence.history import records as history
@@ -35,7 +36,7 @@ from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Append, Empty, Guard, Plan, Put, Span, Txn
-from rescind_fence.tokens.model import UNDO
+from rescind_fence.tokens.model import UNDO, Role
 
 # How many predecessors, or unswept revocations, one decision looks at. With more, it refuses.
 VIEW = 2 * limits.NAMED_KEYS
@@ -94,7 +95,10 @@ class Gate:
 
     def __init__(self, keys: IntentKeys, origin: Origin, request: Admit) -> None:
         self.keys, self.origin, self.request = keys, origin, request
-        self.actor = origin.principal.actor
+        if request.holder is not None and origin.principal.role is not Role.GATEWAY:
+            raise Forbidden("a gateway acts for another's run, and nothing else does")
+        # Whose run it is. The attempt is the caller's, who alone may report on it.
+        self.actor = request.holder or origin.principal.actor
         # The record that its last decision to admit would write.
         self.admitted: Record | None = None
         self.arguments = limits.document("the arguments", request.arguments, limits.ARGUMENTS_BYTES)
@@ -298,7 +302,7 @@ class Gate:
             number=number,
             ticket=self.origin.request,
             run=authority.run,
-            actor=self.actor,
+            actor=self.origin.principal.actor,
             version=authority.version,
             epoch=authority.epoch,
             scope=request.scope,
@@ -318,6 +322,7 @@ class Gate:
         details = (
             run_rules.named(request.authority) | {"key": request.key, "effect": request.effect.name} | details
         )
+        details |= {"holder": request.holder} if request.holder else {}
         return history.append(self.keys, self.origin, now, kind, where, **details)
 
 

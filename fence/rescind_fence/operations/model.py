@@ -213,8 +213,11 @@ class Admit(Request[Admission], frozen=True):
     hold: str | None = None
     # When it commits, all that is left is to verify the result.
     final: bool = False
+    # From a gateway: the actor whose run this is.
+    holder: str | None = None
 
     def check(self) -> None:
+        limits.name("holder", "none" if self.holder is None else self.holder)
         if self.state:
             self.state.check()
         limits.name("candidate", "none" if self.candidate is None else self.candidate)

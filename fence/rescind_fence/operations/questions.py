@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid
+from rescind_fence.operations.delegation import Commission, Delegated
 from rescind_fence.operations.model import Admit, Evidence, Original, WireFinding
 from rescind_fence.wire import Request
 
@@ -19,7 +20,7 @@ class OfferEffects(Request[None], frozen=True):
     address: str
     effects: list[tuple[str, str]]
     seconds: float
-    # And send me clean-up that uses these.
+    # And send me clean-up that uses these; from a gateway, workers' calls of them too.
     performs: list[tuple[str, str]] = field(default_factory=list)
 
     def check(self) -> None:
@@ -66,9 +67,10 @@ class Question(Struct, frozen=True):
     format: int
     effect: str
     target: str
-    # With neither, it asks "are you there?", so that a frozen process costs a moment and learns nothing.
+    # With none, it asks "are you there?", so that a frozen process costs a moment and learns nothing.
     case: Case | None = None
     errand: Errand | None = None
+    commission: Commission | None = None
 
 
 class Reply(Struct, frozen=True):
@@ -79,3 +81,4 @@ class Reply(Struct, frozen=True):
     finding: WireFinding | None = None
     evidence: Evidence = Evidence.PROBED
     aborted: bool = False
+    delegated: Delegated | None = None

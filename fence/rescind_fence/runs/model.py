@@ -62,6 +62,8 @@ class Authority(Struct, frozen=True):
     groups: tuple[tuple[str, int], ...] = ()
     labels: tuple[str, ...] = ()
     mandate: Mandate = Mandate()
+    # Its holder's, pinned here so that it goes with the run to a gateway.
+    worker_class: str | None = None
 
     def check(self, working_in: str, on: str | None = None) -> None:
         if on not in (None, self.intent):

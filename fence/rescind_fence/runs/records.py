@@ -104,7 +104,7 @@ def binding(actor: str, authority: Authority) -> str:
         a.ceiling,
         a.session,
         a.lease,
-        codec.dump((a.groups, a.labels, a.mandate)),
+        codec.dump((a.groups, a.labels, a.mandate, a.worker_class)),
     )
 
 

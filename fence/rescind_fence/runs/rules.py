@@ -101,6 +101,7 @@ def open_run(
         groups.generations(state.groups),
         request.labels,
         mandate,
+        origin.principal.worker_class,
     )
     if refusal := closed(request.version, head.epoch, path) or _misplaced(version, request.labels):
         event = history.append(keys, origin, now, EventKind.RUN_REFUSED, authority, **refusal.details())

@@ -113,6 +113,10 @@ def performers(tenant: str, effect: str, target: str) -> str:
     return _home.key("performers", tenant, effect, target)
 
 
+def gateways(tenant: str, effect: str, target: str) -> str:
+    return _home.key("gateways", tenant, effect, target)
+
+
 def groups(tenant: str) -> str:
     return _home.key("group-originals", tenant)
 

@@ -23,6 +23,7 @@ class Role(StrEnum):
     REVIEWER = "reviewer"
     VIEWER = "viewer"
     WORKER = "worker"
+    GATEWAY = "gateway"
 
 
 class Grant(Struct, frozen=True):
@@ -30,6 +31,11 @@ class Grant(Struct, frozen=True):
 
     effect: str | None = None
     target: str | None = None
+    # It gives none of those, and instead the right to ask a gateway to perform the effect.
+    remote: bool = False
+
+    def fits(self, effect: str, target: str) -> bool:
+        return self.effect in (None, effect, effect.removesuffix(UNDO)) and self.target in (None, target)
 
 
 class Principal(Struct, frozen=True):
@@ -46,10 +52,15 @@ class Principal(Struct, frozen=True):
     worker_class: str | None = None
 
     def granted(self, effect: str, target: str) -> bool:
-        names = None, effect, effect.removesuffix(UNDO)
-        return self.role is Role.ADMIN or any(
-            grant.effect in names and grant.target in (None, target) for grant in self.grants
-        )
+        return self.role is Role.ADMIN or any(not g.remote and g.fits(effect, target) for g in self.grants)
+
+    def uses_gateway(self, effect: str, target: str) -> bool:
+        return not self.granted(effect, target) and any(grant.fits(effect, target) for grant in self.grants)
+
+    def require_use(self, effect: str, target: str) -> None:
+        """Itself, or through a gateway."""
+        if not self.uses_gateway(effect, target):
+            self.require_grant(effect, target)
 
     def require_grant(self, effect: str, target: str) -> None:
         if not self.granted(effect, target):
@@ -89,10 +100,12 @@ class CreateToken(Request[Principal], frozen=True):
             limits.name("tenant", self.tenant)
         if self.worker_class is not None:
             limits.name("worker class", self.worker_class)
-            if self.role is not Role.WORKER:
-                raise Invalid(f"a class is for a worker's token, and this one's role is {self.role}")
-        if self.grants and self.role is not Role.WORKER:
-            raise Invalid(f"grants are for a worker's token, and this one's role is {self.role}")
+        if (self.grants or self.worker_class) and self.role not in (Role.WORKER, Role.GATEWAY):
+            raise Invalid(
+                f"grants are for a worker's token or a gateway's, as is a class; this one is {self.role}"
+            )
+        if self.role is Role.GATEWAY and any(grant.remote for grant in self.grants):
+            raise Invalid("a gateway performs its effects itself, so its grants cannot be remote")
         limits.count("grants", len(self.grants), limits.EFFECTS)
         for grant in self.grants:
             for what, value in (("effect", grant.effect), ("target", grant.target)):

@@ -1,0 +1,33 @@
+"""Passes a worker's call to a gateway. The gateway then comes to the gate itself, as any caller does."""
+
+from rescind_fence import wire
+from rescind_fence.operations.delegation import Commission, Delegate, Delegated
+from rescind_fence.operations.model import Unknown
+from rescind_fence.operations.questions import Question
+from rescind_fence.refusals import ReasonCode, refuse
+from rescind_fence.runs import actions as runs
+from rescind_fence.runs.model import CheckRun
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_reconciler.inquiry import Ask
+
+_LONGEST_ANSWER_SECONDS = 5
+
+
+async def delegate(store: Store, origin: Origin, request: Delegate, ask: Ask) -> Delegated:
+    order, principal = request.order, origin.principal
+    principal.require_use(order.effect, order.target)
+    refusal = (
+        None if request.follow else await runs.check(store, origin, CheckRun(order.authority, order.scope))
+    )
+    seconds = min(max(origin.deadline - store.now(), 0) / 3000, _LONGEST_ANSWER_SECONDS)
+    commission = Commission(request, principal.actor, seconds, refusal)
+    reply = await ask(
+        principal.tenant, Question(wire.FORMAT, order.effect, order.target, commission=commission)
+    )
+    if reply and reply.delegated:
+        return reply.delegated
+    if request.follow or (reply and not request.enquiry):
+        return Delegated(finding=Unknown("its gateway stopped answering"))
+    message = f"no gateway that has {order.effect!r} on {order.target!r} is connected and has room"
+    return Delegated(refusal=refusal or refuse(ReasonCode.NO_GATEWAY, message))

@@ -1,0 +1,96 @@
+"""How a worker with no credentials has a gateway perform an effect. The control plane carries both ways."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.artifacts.model import StateRef
+from rescind_fence.errors import Invalid
+from rescind_fence.operations.model import Admit, EffectSpec, WireFinding
+from rescind_fence.refusals import Decision
+from rescind_fence.runs.model import Authority
+from rescind_fence.wire import Problem, Request
+
+
+class Order(Struct, frozen=True):
+    """All that a worker gets to say. What the effect is, and the target's state, are the gateway's word."""
+
+    authority: Authority
+    scope: str
+    effect: str
+    target: str
+    arguments: dict[str, Any]
+    key: str | None
+    after: tuple[str, ...]
+    replaces: tuple[str, ...]
+    idempotency_key: str | None
+    state: StateRef | str | None
+    candidate: str | None
+    hold: str | None
+    final: bool
+
+    def admit(
+        self, key: str, effect: EffectSpec, arguments: dict[str, Any], holder: str | None = None
+    ) -> Admit:
+        named = self.after, self.replaces, self.idempotency_key
+        return Admit(
+            self.authority,
+            self.scope,
+            key,
+            effect,
+            arguments,
+            *named,
+            None,
+            self.candidate,
+            self.hold,
+            self.final,
+            holder,
+        )
+
+    def check(self) -> None:
+        self.admit(
+            "any" if self.key is None else self.key, EffectSpec(self.effect, self.target), self.arguments
+        ).check()
+        if self.authority.mandate.cleanup:
+            raise Invalid("a gateway takes calls from runs; clean-up and undo come from the reconciler")
+        if self.state is not None:
+            (self.state if isinstance(self.state, StateRef) else StateRef("any", self.state)).check()
+
+
+class Delegated(Struct, frozen=True, omit_defaults=True):
+    """A refusal, a problem that kept it from the gate, how it ended, or else where to go on asking."""
+
+    key: str | None = None
+    refusal: Decision | None = None
+    problem: Problem | None = None
+    finding: WireFinding | None = None
+    # With `Absent`, what the effect said.
+    detail: str = ""
+    going_on_at: str | None = None
+
+
+class Delegate(Request[Delegated], frozen=True):
+    method = "gateway.perform"
+    changes = True
+    # Names this try, so that a gateway knows it again.
+    ticket: str
+    order: Order
+    # Just say whether it would be refused.
+    enquiry: bool = False
+    # The gateway that has it under way. This starts nothing.
+    follow: str | None = None
+
+    def check(self) -> None:
+        limits.identifier("ticket", self.ticket)
+        self.order.check()
+
+
+class Commission(Struct, frozen=True):
+    request: Delegate
+    # From the worker's token.
+    holder: str
+    # How long the gateway may take to answer.
+    seconds: float
+    # Why its run may not act, for an effect that only looks. Any other gets the gate's own answer.
+    refusal: Decision | None

@@ -1,0 +1,50 @@
+"""What a caller does about a refusal: stop, give up, or wait until it is worth trying again."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from rescind._errors import Ambiguous, Refused
+from rescind._holder import Holder
+from rescind._nudges import doze
+from rescind._resting import resting
+from rescind_fence.errors import Unavailable
+from rescind_fence.refusals import Decision, NextAction, ReasonCode
+
+
+async def await_gate(
+    holder: Holder,
+    key: str,
+    first: Decision,
+    enquire: Callable[[], Awaitable[Decision | None]],
+    give_up: float,
+) -> None:
+    """Returns when it is time for another try, and otherwise raises what the refusal means."""
+    holder.heed(first)
+    if not _worth_waiting(key, first) or time.monotonic() >= give_up:
+        if first.reason_code == ReasonCode.OPERATION_UNRESOLVED:
+            raise Ambiguous(key, f"an earlier attempt is {first.current}") from Refused(first)
+        raise Refused(first)
+    pause, stopped = 0.02, asyncio.Event()
+    if first.reason_code == ReasonCode.STATE_UNREADABLE:
+        # It is the reader that has to be asked again, and each refusal is in the history.
+        await doze(stopped, give_up - time.monotonic())
+        return
+    with resting(holder) as on_doze:
+        while (left := give_up - time.monotonic()) > 0 and not holder.token.revoked:
+            if first.awaits:
+                on_doze(stopped.set)
+            await doze(stopped, min(pause, left))
+            pause = min(pause * 1.5, 0.5)
+            try:
+                refusal = await enquire()
+            except Unavailable:
+                continue
+            # An enquiry files no request for approval, so one that has become necessary needs an admission.
+            if refusal is None or not _worth_waiting(key, refusal) or refusal.awaits != first.awaits:
+                return
+
+
+def _worth_waiting(key: str, refusal: Decision) -> bool:
+    own_key_is_stuck = refusal.required_next_action == NextAction.ASK_A_PERSON and refusal.keys == (key,)
+    return refusal.retryable and not own_key_is_stuck
