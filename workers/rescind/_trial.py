@@ -33,7 +33,8 @@ class Trial:
         self._states: dict[int, str] = {}
         self._handles: dict[int, Any] = {}
         # What has been done, for the message of a failure; and the last exception on the way.
-        self.story: list[str] = [f"{self._effect.name}{call.bound.args!r}, with the key {key!r}:"]
+        arguments = ", ".join(map(repr, call.bound.arguments.values()))
+        self.story = [f"{self._effect.name}({arguments}), with the key {key!r}:"]
         self.error: Exception | None = None
 
     async def attempt(self, number: int) -> Finding:

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rescind_controlplane.local.servers import HOST
 from rescind_fence import subjects
@@ -27,6 +27,11 @@ class Message:
         """Pass it on now. May be called late, out of order, or more than once."""
         if not self._destination.is_closing():
             self._destination.write(self._frame)
+
+    def saying(self, payload: bytes) -> "Message":
+        """The same message with another payload. Any headers are part of that, and must keep their length."""
+        line = self._frame.partition(b"\r\n")[0].rsplit(maxsplit=1)[0]
+        return replace(self, payload=payload, _frame=b"%b %d\r\n%b\r\n" % (line, len(payload), payload))
 
 
 Match = Callable[[Message], bool]
@@ -59,17 +64,24 @@ class Proxy:
 
     def __init__(self, upstream: int) -> None:
         self._upstream = upstream
-        self._traps: list[Trap] = []
+        self._diversions: list[tuple[Match, Callable[[Message], None]]] = []
         self._connections: set[asyncio.Task[None]] = set()
         self._severed = False
 
     @contextmanager
     def trap(self, match: Match) -> Iterator[Trap]:
-        self._traps.append(trap := Trap(match))
-        try:
+        trap = Trap(match)
+        with self.divert(match, trap.catch):
             yield trap
+
+    @contextmanager
+    def divert(self, match: Match, take: Callable[[Message], None]) -> Iterator[None]:
+        """Hand matching messages to `take`, in place of delivering them."""
+        self._diversions.append((match, take))
+        try:
+            yield
         finally:
-            self._traps.remove(trap)
+            self._diversions.remove((match, take))
 
     @contextmanager
     def severed(self) -> Iterator[None]:
@@ -111,8 +123,8 @@ class Proxy:
                 continue
             payload = await source.readexactly(int(words[-1]) + 2)
             message = Message(to_server, words[1].decode(), payload[:-2], line + payload, destination)
-            if trap := next((trap for trap in self._traps if trap.match(message)), None):
-                trap.catch(message)
+            if take := next((take for match, take in self._diversions if match(message)), None):
+                take(message)
             else:
                 message.deliver()
                 await destination.drain()

@@ -1,0 +1,176 @@
+"""What a test can do to the news of a revocation. Messages are handled on the proxy's thread alone."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+
+import msgspec
+from anyio.from_thread import BlockingPortal
+from msgspec.structs import replace
+
+from rescind_controlplane.local.proxy import Match, Message, Proxy, events
+from rescind_controlplane.pytest_plugin.waiting import PATIENCE, until, until_async
+from rescind_fence import limits, subjects, wire
+from rescind_fence.errors import Invalid
+from rescind_fence.groups.model import GroupNotice
+from rescind_fence.history.model import Notice
+from rescind_fence.intents.model import Revocation
+from rescind_fence.runs.model import Pulse
+
+Onward = Callable[[Message], None]
+
+
+class Fault:
+    """What one control has caught."""
+
+    def __init__(self) -> None:
+        # Each with its intent, if it has one. A revocation is published more than once, and kept here once.
+        self._caught: list[tuple[str, Revocation]] = []
+
+    @property
+    def caught(self) -> list[Revocation]:
+        return [revocation for _, revocation in self._caught]
+
+    def wait(self, count: int = 1, *, timeout: float = PATIENCE) -> None:
+        """Return once it has caught this many revocations."""
+        until(lambda: len(self._caught) >= count, timeout, partial(self._complaint, count))
+
+    async def wait_async(self, count: int = 1, *, timeout: float = PATIENCE) -> None:
+        await until_async(lambda: len(self._caught) >= count, timeout, partial(self._complaint, count))
+
+    def _note(self, news: list[tuple[str, Revocation]]) -> None:
+        for each in news:
+            if each not in self._caught:
+                self._caught.append(each)
+
+    def _complaint(self, count: int) -> str:
+        return f"{len(self._caught)} of {count} revocations were caught; one is sent only where a run is open"
+
+
+class Events:
+    """Each control holds for a `with` block. Where they nest, a message meets the innermost first."""
+
+    def __init__(self, portal: BlockingPortal, proxy: Proxy) -> None:
+        self._portal, self._proxy = portal, proxy
+        self._serials = itertools.count()
+        # By serial, which rises with each control that is entered.
+        self._active: dict[int, tuple[Match, Onward]] = {}
+
+    def drop(self) -> AbstractContextManager[Fault]:
+        """Lose every event."""
+        return self._on_events(lambda message, onward: None)
+
+    def delay(self, seconds: float | None = None) -> AbstractContextManager[Fault]:
+        """Deliver each event this much later, or else when the block ends."""
+        if seconds is None:
+            return self._holding(newest_first=False)
+        limits.seconds("seconds", seconds)
+        return self._on_events(
+            lambda message, onward: asyncio.get_running_loop().call_later(seconds, onward, message)
+        )
+
+    def duplicate(self, copies: int = 2) -> AbstractContextManager[Fault]:
+        """Deliver each event this many times."""
+        if not isinstance(copies, int) or not 2 <= copies <= 1000:
+            raise Invalid(f"copies must be a whole number from 2 to 1000, not {copies!r}")
+
+        def repeat(message: Message, onward: Onward) -> None:
+            for _ in range(copies):
+                onward(message)
+
+        return self._on_events(repeat)
+
+    def reorder(self) -> AbstractContextManager[Fault]:
+        """Hold the events until the block ends, and then deliver them newest first."""
+        return self._holding(newest_first=True)
+
+    def mute_heartbeat(self) -> AbstractContextManager[Fault]:
+        """Take the missed revocations out of heartbeats' replies, which still renew the leases."""
+
+        def mute(fault: Fault, onward: Onward, message: Message) -> None:
+            bundle = wire.decode("answers", message.payload, wire.Answers)
+            answers = []
+            for answer in bundle.answers:
+                if pulse := _pulse(answer):
+                    fault._note(pulse.missed)
+                    quiet = replace(pulse, missed=[], more=False)
+                    answer = replace(answer, body=msgspec.Raw(msgspec.json.encode(quiet)))
+                answers.append(answer)
+            onward(message.saying(msgspec.json.encode(replace(bundle, answers=answers))))
+
+        return self._control(_may_bring_missed_news, mute)
+
+    @contextmanager
+    def _holding(self, *, newest_first: bool) -> Iterator[Fault]:
+        held: list[Callable[[], None]] = []
+
+        def release() -> None:
+            for deliver in reversed(held) if newest_first else held:
+                deliver()
+
+        with self._on_events(lambda message, onward: held.append(partial(onward, message)), release) as fault:
+            yield fault
+
+    def _on_events(
+        self, treat: Callable[[Message, Onward], object], at_end: Callable[[], None] = lambda: None
+    ) -> AbstractContextManager[Fault]:
+        def take(fault: Fault, onward: Onward, message: Message) -> None:
+            treat(message, onward)
+            fault._note(_revocations(message))
+
+        return self._control(events, take, at_end)
+
+    @contextmanager
+    def _control(
+        self,
+        match: Match,
+        take: Callable[[Fault, Onward, Message], None],
+        at_end: Callable[[], None] = lambda: None,
+    ) -> Iterator[Fault]:
+        fault, serial, undo = Fault(), next(self._serials), ExitStack()
+
+        def begin() -> None:
+            # All in one turn of the proxy's loop, so that no newer event overtakes those that were held.
+            undo.callback(at_end)
+            self._active[serial] = match, partial(take, fault, partial(self._pass, inside=serial))
+            undo.callback(self._active.pop, serial)
+            undo.enter_context(self._proxy.divert(match, self._pass))
+
+        self._portal.call(begin)
+        try:
+            yield fault
+        finally:
+            self._portal.call(undo.close)
+
+    def _pass(self, message: Message, inside: int | None = None) -> None:
+        """Hand it to the next control outward from the one with this serial, or deliver it."""
+        for serial, (match, take) in sorted(self._active.items(), reverse=True):
+            if (inside is None or serial < inside) and match(message):
+                return take(message)
+        return message.deliver()
+
+
+def _revocations(message: Message) -> list[tuple[str, Revocation]]:
+    # The empty ones are nudges, which tell a worker to look for tasks or mail.
+    if not message.payload:
+        return []
+    if message.subject.endswith(".groups"):
+        return [("", wire.decode("event", message.payload, GroupNotice).stop)]
+    event = wire.decode("event", message.payload, Notice).event
+    revocation = Revocation.of(event)
+    return [(event.intent, revocation)] if revocation else []
+
+
+def _may_bring_missed_news(message: Message) -> bool:
+    # The reconciler's questions come to inboxes too, and may carry any arguments.
+    is_answer = message.subject.startswith(subjects.INBOXES) and not message.subject.endswith(".questions")
+    return is_answer and b'"missed":[[' in message.payload
+
+
+def _pulse(answer: wire.Answer) -> Pulse | None:
+    try:
+        return msgspec.json.decode(answer.body, type=Pulse)
+    except msgspec.ValidationError:
+        return None

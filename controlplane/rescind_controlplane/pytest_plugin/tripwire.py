@@ -1,0 +1,44 @@
+"""`rescind worker`, made to stop itself just before an effect when a file asks it to.
+
+The stop comes after the SDK's last look at the token, where nothing but the target can keep the effect out.
+That point is not on the wire, and the SDK has no switch for it, so it is patched in here.
+"""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+from rescind._perform import _Attempt
+
+
+def _trips(wire: Path, effect: str) -> bool:
+    try:
+        wanted = json.loads(wire.read_bytes())
+        if wanted and effect not in wanted:
+            return False
+        # Of several effects at once, only one can remove it.
+        wire.unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def main(wire: Path, target: str) -> None:
+    from rescind_controlplane import cli
+
+    last_look = _Attempt._last_look
+
+    def look_then_stop(self: _Attempt) -> None:
+        last_look(self)
+        if _trips(wire, self._request.effect.name):
+            # Sent to this thread. Sent to the process, it could let this one run on for a moment.
+            signal.raise_signal(signal.SIGSTOP)
+
+    _Attempt._last_look = look_then_stop  # type: ignore[method-assign]
+    sys.argv = ["rescind", "worker", "--", target]
+    cli.main()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])
