@@ -26,7 +26,10 @@ def body_of(response: httpx.Response) -> Any:
 
 
 def of_request(response: httpx.Response, refusals: frozenset[int], result: Result, *, sealable: bool) -> Any:
-    outcome = response.headers.get(OUTCOME) if sealable else None
+    outcome = response.headers.get(OUTCOME)
+    # Doubt is taken from any service, and proof from one that was declared to give it.
+    if not sealable and outcome != Outcome.UNKNOWN:
+        outcome = None
     if outcome in (Outcome.SEALED, Outcome.REJECTED) or (
         outcome is None and response.status_code in refusals
     ):

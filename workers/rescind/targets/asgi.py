@@ -17,7 +17,8 @@ from rescind_fence.errors import Invalid
 __all__ = ["SQLiteStore", "Sealable", "Store"]
 
 T = TypeVar("T")
-Scope = Message = MutableMapping[str, Any]
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
@@ -55,10 +56,7 @@ class Sealable:
         self._refusals, self._max_body = protocol.refusals_of(refusals), max_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (
-            scope["type"] != "http"
-            or _header(scope, protocol.ATTEMPT) is _header(scope, protocol.SEAL) is None
-        ):
+        if not _speaks_the_protocol(scope):
             await self._app(scope, receive, send)
         elif answer := await self._answer(scope, receive):
             await _deliver(answer, send)
@@ -103,6 +101,11 @@ class Sealable:
             after, answer = rule(before)
             if after == before or await self._store.swap(key, stored, msgspec.json.encode(after)):
                 return answer
+
+
+def _speaks_the_protocol(scope: Scope) -> bool:
+    marks = protocol.ATTEMPT, protocol.SEAL
+    return scope["type"] == "http" and any(_header(scope, name) is not None for name in marks)
 
 
 def _header(scope: Scope, name: str) -> str | None:

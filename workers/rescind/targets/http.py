@@ -123,7 +123,7 @@ class Service:
         return Unknown(f"it is not in the first {_MOST_PAGES} pages, and there are more")
 
     def _declarer(
-        self, register: Callable[[Any], Effect[..., Any]], refusals: Iterable[int], result: Result
+        self, register: Callable[[Any], Any], refusals: Iterable[int], result: Result
     ) -> Callable[[Describes[P]], Effect[P, Any]]:
         refused = protocol.refusals_of(refusals)
         if not callable(result) or is_async(result):
@@ -142,7 +142,7 @@ class Service:
                 return evidence.of_seal(response, result)
 
             _pass_for(send, function)
-            made = register(send)
+            made: Effect[P, Any] = register(send)
             if self._sealable:
                 made.seal(seal)
             return made
@@ -151,9 +151,8 @@ class Service:
 
     async def _send(self, op: Operation, request: Request, timeout: float) -> httpx.Response:
         try:
-            headers = self._common_headers() | _key(op)
-            if self._sealable:
-                headers[protocol.ATTEMPT] = str(op.attempt)
+            # Even if this process does not seal: a later release may, and must find the request on record.
+            headers = self._common_headers() | _key(op) | {protocol.ATTEMPT: str(op.attempt)}
             if op.state is not None:
                 headers["if-match"] = requests.strong_etag(op.state)
             built = requests.build(self._url, request, headers)
