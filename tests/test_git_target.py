@@ -172,8 +172,9 @@ async def test_a_late_push_does_not_bring_back_what_a_retry_pushed_and_someone_r
     project.attempt(2)
     git(project.remote, "update-ref", "refs/heads/main", project.base)
     project.release()
-    await late
-    assert project.head() == project.base
+    with pytest.raises(rescind.NotCommitted, match="rejected"):
+        await late
+    assert (project.seal(1), project.head()) == (rescind.Absent(), project.base)
 
 
 async def test_a_seal_that_loses_the_race_finds_the_push(world, project):

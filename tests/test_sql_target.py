@@ -96,6 +96,18 @@ async def test_a_frozen_worker_cannot_commit_once_the_receipt_says_it_did_not(en
     assert balance(engine) == 100
 
 
+@on_sqlite
+async def test_a_worker_that_wakes_after_a_retry_does_not_claim_its_commit(engine, url, world):
+    intent, debit = await world.intent(), debit_effect(engine)
+    worker = await world.connect(effects=[debit])
+    agent = await frozen(world, url, intent, "before")
+    await world.owner.supersede(intent, "Pay all the same", expected_version=1)
+    assert await perform(worker, intent, debit(30), "debit", version=2) == 70
+
+    assert (await woken(agent)).endswith("is sealed out")
+    assert ((await world.owner.receipt(intent)).outcome, balance(engine)) == ("superseded", 70)
+
+
 @on_postgresql
 async def test_postgresql_ends_a_frozen_workers_open_transaction_at_the_timeout(engine, url, world):
     intent = await world.intent()

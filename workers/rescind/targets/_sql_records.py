@@ -44,6 +44,7 @@ class Records:
             sa.MetaData(),
             sa.Column("idempotency_key", sa.Text, primary_key=True),
             sa.Column("state", sa.Text, nullable=False),
+            sa.Column("intent", sa.Text, nullable=False),
             # The attempt that committed, or the last that is shut out. It never falls.
             sa.Column("attempt", sa.Integer, nullable=False),
             sa.Column("result", sa.Text),
@@ -89,7 +90,7 @@ class Records:
 
     def _claim(self, connection: sa.Connection, op: Operation, state: str) -> bool:
         """Take the row, if there is none or it shuts out only earlier attempts."""
-        row, values = self.table.c, {"state": state, "attempt": op.attempt}
+        row, values = self.table.c, {"state": state, "intent": op.intent, "attempt": op.attempt}
         claim = (
             INSERTS[connection.dialect.name](self.table)
             .values(idempotency_key=op.idempotency_key, **values)
@@ -118,6 +119,9 @@ class Records:
         mine = self.table.select().where(self.table.c.idempotency_key == op.idempotency_key)
         row = connection.execute(mine).one_or_none()
         if row is None or row.state == _SEALED:
+            return Absent()
+        # A retry's commit is not this attempt's. Claiming it would overturn a receipt that was true.
+        if row.intent == op.intent and row.attempt > op.attempt:
             return Absent()
         return Committed(msgspec.json.decode(row.result)) if row.state == _COMMITTED else _CUT_SHORT
 

@@ -31,12 +31,17 @@ _NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$
 
 
 class _Marker(msgspec.Struct, frozen=True):
+    intent: str
     # The attempt that pushed, or the last that is shut out. It never falls.
     attempt: int
     # None in a seal.
     pushed: str | None = None
     # Git skips the lease on a ref that already has the value being pushed, so no two markers may be equal.
     nonce: str = msgspec.field(default_factory=lambda: secrets.token_hex(16))
+
+    def result_for(self, op: Operation) -> str | None:
+        # A retry's push is not this attempt's. Claiming it would overturn a receipt that was true.
+        return None if self.intent == op.intent and self.attempt > op.attempt else self.pushed
 
 
 class _Push(Effect[..., str]):
@@ -81,8 +86,8 @@ def push_effect(
             far = reach()
             head, marker_at = far.heads(ref, marker_ref)
             marker = _read(far, marker_ref, marker_at)
-            if marker.pushed:
-                return marker.pushed
+            if pushed := marker.result_for(op):
+                return pushed
             if marker.attempt >= op.attempt:
                 raise NotCommitted(f"attempt {op.attempt} of {op.key!r} is sealed out")
             if (head or ABSENT) != op.state:
@@ -92,18 +97,20 @@ def push_effect(
             # A lease also permits a forced update, so git will not make this check itself.
             if head and not force and not far.descends(commit, head):
                 raise NotCommitted(f"{commit} does not descend from {head}, the head of {branch!r}")
-            record = Move(marker_ref, marker_at, _write(far, _Marker(op.attempt, commit)))
+            record = Move(marker_ref, marker_at, _write(far, _Marker(op.intent, op.attempt, commit)))
         except (GitFailed, OSError) as error:
             raise NotCommitted(f"nothing was pushed: {error}") from error
         try:
             far.push(Move(ref, head, commit), record, hooks=True)
         except Rejected as error:
             # A request that a proxy sent twice is rejected because it has already landed.
-            if pushed := _read(far, marker_ref, *far.heads(marker_ref)).pushed:
+            if pushed := _read(far, marker_ref, *far.heads(marker_ref)).result_for(op):
                 return pushed
             raise NotCommitted(f"the push was rejected: {error}") from error
         return commit
 
+    # So that the ledger knows a retry that found the marker for the same change.
+    options["idempotent"] = True
     made = _Push(push, effect(**options)(push)._spec, options.get("key"))
 
     @made.read_state
@@ -112,28 +119,28 @@ def push_effect(
 
     @made.seal
     def seal(op: Operation, branch: str, commit: str) -> Finding:
-        return _seal(reach(), marker_of(op), op.attempt)
+        return _seal(reach(), marker_of(op), op)
 
     return made
 
 
-def _seal(far: Remote, ref: str, attempt: int) -> Finding:
+def _seal(far: Remote, ref: str, op: Operation) -> Finding:
     [at] = far.heads(ref)
-    while not (marker := _read(far, ref, at)).pushed and marker.attempt < attempt:
+    while not (marker := _read(far, ref, at)).pushed and marker.attempt < op.attempt:
         try:
             # A pre-push hook is there to judge code, and a seal carries none.
-            far.push(Move(ref, at, _write(far, _Marker(attempt))), hooks=False)
+            far.push(Move(ref, at, _write(far, _Marker(op.intent, op.attempt))), hooks=False)
             return Absent()
         except Rejected:
             before, [at] = at, far.heads(ref)
             if at == before:  # It lost no race, so trying again now would not help.
                 raise
-    return Committed(marker.pushed) if marker.pushed else Absent()
+    return Committed(pushed) if (pushed := marker.result_for(op)) else Absent()
 
 
 def _read(far: Remote, ref: str, at: str | None) -> _Marker:
     try:
-        return msgspec.json.decode(far.read_note(ref, at), type=_Marker) if at else _Marker(attempt=0)
+        return msgspec.json.decode(far.read_note(ref, at), type=_Marker) if at else _Marker("", 0)
     except msgspec.DecodeError:
         raise GitFailed(f"{ref} is not a marker that Rescind wrote") from None
 

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.util import await_, greenlet_spawn
@@ -72,7 +73,7 @@ class Database:
     @overload
     def effect(self, function: Callable[Concatenate[Operation, sa.Connection, P], R], /) -> Effect[P, R]: ...
     @overload
-    def effect(self, *, version: _Version | None = None, **options: Any) -> _Decorator: ...
+    def effect(self, /, *, version: _Version | None = None, **options: Any) -> _Decorator: ...
     def effect(
         self, function: _Function | None = None, /, *, version: _Version | None = None, **options: Any
     ) -> Any:
@@ -82,7 +83,7 @@ class Database:
         `version` takes the effect's arguments and gives the query for a row's version, to bind it to.
         """
 
-        def declare(function: _Function) -> Effect[..., Any]:
+        def declare(function: _Function) -> Any:
             return self._declare(effect(**options), function, version)
 
         return declare if function is None else declare(function)
@@ -97,7 +98,7 @@ class Database:
 
     def _declare(
         self, register: Callable[[_Function], Effect[..., Any]], function: _Function, version: _Version | None
-    ) -> Effect[..., Any]:
+    ) -> Any:
         signature = self._without_connection(function)
         if version is not None:
             _require_same_arguments(version, signature)
@@ -134,6 +135,8 @@ class Database:
         declared = functools.wraps(function)(self._runnable(perform))
         declared.__signature__ = signature  # type: ignore[attr-defined]
         made = register(declared)
+        # So that the ledger knows a retry that was handed the record's result for the same change.
+        made._spec = msgspec.structs.replace(made._spec, idempotent=True)
         made.seal(self._runnable(seal))
         if version is not None:
             made.read_state(self._runnable(read))
