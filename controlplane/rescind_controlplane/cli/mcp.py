@@ -1,0 +1,100 @@
+"""The command that fences an MCP server."""
+
+import asyncio
+import logging
+import os
+import re
+from typing import Annotated
+
+import typer
+
+from rescind import Invalid
+from rescind._mcp.settings import Settings
+from rescind_fence.operations.model import DEFAULT_TARGET
+
+app = typer.Typer()
+
+
+def _repeated(flag: str, metavar: str, help: str) -> object:
+    return typer.Option(flag, metavar=metavar, help=f"{help} May be repeated.")
+
+
+@app.command(rich_help_panel="Tasks")
+def mcp(
+    server: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND... | URL", help="The MCP server to start or to call.")
+    ],
+    intent: Annotated[str, typer.Option(metavar="ID", help="The intent that the agent works on.")],
+    version: Annotated[int, typer.Option(min=1, help="The version that the agent was briefed on.")] = 1,
+    scope: Annotated[str, typer.Option(help="The part of the work that the agent does.")] = "",
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="[HOST:]PORT", help="Serve HTTP, on loopback unless a host is named."),
+    ] = None,
+    read_only: Annotated[list[str] | None, _repeated("--read-only", "TOOL", "It changes nothing.")] = None,
+    trust_annotations: Annotated[
+        bool, typer.Option("--trust-annotations", help="Believe the server's readOnlyHint.")
+    ] = False,
+    key: Annotated[
+        list[str] | None, _repeated("--key", "TOOL=ARG[,ARG]", "The arguments that are its business key.")
+    ] = None,
+    harmless_errors: Annotated[
+        list[str] | None, _repeated("--harmless-errors", "TOOL", "Its errors mean that nothing changed.")
+    ] = None,
+    header: Annotated[
+        list[str] | None, _repeated("--header", "NAME=VARIABLE", "Sent to a URL, from the environment.")
+    ] = None,
+    target: Annotated[str, typer.Option(help="The target of every write.")] = DEFAULT_TARGET,
+    timeout: Annotated[float, typer.Option(help="Seconds after which a write is unknown.")] = 120,
+    wait: Annotated[float, typer.Option(help="Seconds to wait for an approval or for earlier work.")] = 30,
+    lease: Annotated[float, typer.Option(help="Seconds of outage that a run survives.")] = 30,
+) -> None:
+    """Stand between an agent and an MCP server, and put the server's tools through the gate."""
+    settings = Settings(
+        intent=intent,
+        version=version,
+        scope=scope,
+        read_only=frozenset(read_only or ()),
+        trust_annotations=trust_annotations,
+        keys={tool: names.split(",") for tool, names in _pairs("--key", key, "pay=order").items()},
+        harmless_errors=frozenset(harmless_errors or ()),
+        target=target,
+        timeout=timeout,
+        wait=wait,
+    )
+    named = _pairs("--header", header, "Authorization=API_AUTH")
+    headers = {name: _header(name, variable) for name, variable in named.items()}
+    address = None if listen is None else _address(listen)
+    try:
+        from rescind._mcp.serving import serve
+    except ImportError as error:
+        raise Invalid(f"`rescind mcp` needs the mcp extra: pip install '.[mcp]' ({error})") from None
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    asyncio.run(serve(settings, server, headers=headers, listen=address, lease=lease))
+
+
+def _pairs(option: str, given: list[str] | None, example: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for name, _, value in (item.partition("=") for item in given or ()):
+        if not name or not all(value.split(",")):
+            raise Invalid(f"{option} must look like {example}")
+        if pairs.setdefault(name, value) != value:
+            raise Invalid(f"{option} is given twice for {name!r}")
+    return pairs
+
+
+def _header(name: str, variable: str) -> str:
+    """From the environment, since a command line is visible to other users."""
+    if variable.startswith("RESCIND_"):
+        raise Invalid(f"{variable} is Rescind's own, and is never sent to a server")
+    value = os.environ.get(variable, "").strip()
+    if not (value and value.isascii() and value.isprintable()):
+        raise Invalid(f"--header {name} must name an environment variable that holds one line of ASCII")
+    return value
+
+
+def _address(listen: str) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise Invalid(f"--listen must look like 8000 or 127.0.0.1:8000, not {listen!r}")
+    return host.strip("[]") or "127.0.0.1", int(port)

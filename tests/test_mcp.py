@@ -1,0 +1,267 @@
+"""A real MCP client, `rescind mcp` and a real MCP server, each in its own process."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import httpx2
+import pytest
+from mcp import Client, StdioServerParameters, types
+
+from rescind_controlplane.local.child import Child
+from rescind_controlplane.local.launch import RESCIND
+from tests.harness import until
+
+FETCH, ACKNOWLEDGE = "rescind_get_intent", "rescind_acknowledge"
+
+
+class Shop:
+    def __init__(self, world, intent, log):
+        self.world, self.intent, self.log = world, intent, log
+        self.heard = []
+        log.touch()
+
+    @property
+    def writes(self):
+        return self.log.read_text().splitlines()
+
+    async def start(self, command, **options):
+        """A process that prints its URL."""
+        child = self.world.enter_context(Child(command, stdout=subprocess.PIPE, **options))
+        return child, (await asyncio.to_thread(child.process.stdout.readline)).split()[-1].decode()
+
+    @asynccontextmanager
+    async def agent(self, *flags, front="stdio", back="stdio", mode="auto"):
+        profile = await self.world.profile("worker")
+        env = os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token, "SHOP_KEY": "k"}
+        server = [sys.executable, str(Path(__file__).with_name("mcp_server.py")), str(self.log), back]
+        if back == "http":
+            server, flags = [(await self.start(server))[1]], (*flags, "--header", "X-Shop=SHOP_KEY")
+        command = [*RESCIND, "mcp", "--intent", self.intent, "--wait", "1", *flags]
+        if front == "http":
+            self.proxy, self.url = await self.start([*command, "--listen", "0", "--", *server], env=env)
+            proxy = self.url
+        else:
+            proxy = StdioServerParameters(command=command[0], args=[*command[1:], "--", *server], env=env)
+
+        async def hear(message):
+            self.heard.append(type(message))
+
+        async with Client(proxy, mode=mode, message_handler=hear) as self.client:
+            yield self.client
+
+    async def call(self, tool, **arguments):
+        answer = await self.client.call_tool(tool, arguments)
+        return answer.structured_content or answer.content[0].text
+
+    async def refusal(self, tool, **arguments):
+        answer = await self.client.call_tool(tool, arguments)
+        told = answer.structured_content
+        assert answer.is_error
+        assert json.loads(answer.content[0].text) == told
+        assert (told["status"], told["happened"][:16]) == ("refused", "Nothing happened")
+        return told
+
+    async def under_way(self, order):
+        calling = self.world.spawn(self.call("slow", order=order))
+        await until(lambda: f"slow {order}" in self.writes)
+        return calling
+
+    async def ledger(self):
+        return sorted((op.effect, op.state) for op in await self.world.owner.operations(self.intent))
+
+
+@pytest.fixture
+async def shop(world, tmp_path):
+    return Shop(world, await world.intent("Pay 500"), tmp_path / "writes.log")
+
+
+@pytest.mark.parametrize(
+    ("front", "mode", "back"),
+    [
+        ("stdio", "auto", "handshake"),
+        ("stdio", "legacy", "http"),
+        ("http", "auto", "http"),
+        ("http", "legacy", "stdio"),
+    ],
+)
+async def test_everything_passes_through_and_both_kinds_of_cancellation_reach_the_server(
+    world, shop, front, mode, back
+):
+    async with shop.agent("--read-only", "look", front=front, mode=mode, back=back) as agent:
+        assert agent.instructions == "Pay with care."
+        assert {"pay", FETCH, ACKNOWLEDGE} < {tool.name for tool in (await agent.list_tools()).tools}
+        assert [resource.name for resource in (await agent.list_resources()).resources] == ["hours"]
+        assert (await agent.read_resource("shop://hours")).contents[0].text == "9 to 5"
+        assert (await agent.get_prompt("greet", {"name": "Ana"})).messages[0].content.text == "Hello, Ana"
+
+        progress = []
+
+        async def note(*report):
+            progress.append(report)
+
+        seen = await agent.call_tool("look", progress_callback=note)
+        assert seen.content[0].text == ("k" if back == "http" else "SHOP_KEY")
+        assert await until(lambda: progress) == [(1, 2, "half")]
+
+        if mode == "auto":
+            async with agent.listen(tools_list_changed=True, resource_subscriptions=["shop://hours"]):
+                await shop.call("grow")
+                await until(lambda: types.ToolListChangedNotification in shop.heard)
+                await until(lambda: back == "handshake" or types.ResourceUpdatedNotification in shop.heard)
+        else:
+            subscribe = types.SubscribeRequest(params=types.SubscribeRequestParams(uri="shop://hours"))
+            await agent.session.send_request(subscribe, types.EmptyResult)
+            await shop.call("grow")
+            changes = {types.ToolListChangedNotification, types.ResourceUpdatedNotification}
+            await until(lambda: changes <= set(shop.heard))
+        await shop.call("new")
+
+        (await shop.under_way("a")).cancel()
+        await until(lambda: "cancelled a" in shop.writes)
+        assert (await shop.call("slow", order="a"))["status"] == "unknown"
+
+        calling = await shop.under_way("b")
+        await world.owner.cancel(shop.intent)
+        assert (await calling)["status"] == "unknown"
+        await until(lambda: "cancelled b" in shop.writes)
+        for tool in ("pay", "pay", "look"):
+            told = await shop.refusal(tool, order="c")
+            assert (told["reason_code"], told["next"][:4]) == ("intent_cancelled", "Stop")
+            assert len(told["unknown_operations"]) == 2
+        await shop.refusal(ACKNOWLEDGE, version=(await shop.call(FETCH))["version"])
+
+    assert shop.writes == ["new", "slow a", "cancelled a", "slow b", "cancelled b"]
+    assert await shop.ledger() == [("grow", "committed"), ("new", "committed"), *[("slow", "ambiguous")] * 2]
+    if front == "http":
+        assert shop.url.startswith("http://127.0.0.1:")
+        async with httpx2.AsyncClient(trust_env=False) as browser:
+            page = await browser.post(shop.url, json={}, headers={"Origin": "http://elsewhere.example"})
+        assert page.status_code == 403
+        await asyncio.to_thread(shop.proxy.stop, 30)
+        assert shop.proxy.process.returncode == 0
+
+
+async def test_a_new_version_must_be_fetched_and_acknowledged_even_after_a_restart(world, shop):
+    async with shop.agent("--trust-annotations"):
+        calling = await shop.under_way("a")
+        await world.owner.supersede(shop.intent, "Pay 450", expected_version=1)
+        [key] = (await calling)["unknown_operations"]
+        told = await shop.refusal("pay", order="a")
+        assert (told["reason_code"], told["objective"], told["version"]) == ("stale_version", "Pay 450", 2)
+        assert FETCH in told["next"]
+        assert await shop.call("look") == {"result": "SHOP_KEY"}
+
+    async with shop.agent():
+        await shop.refusal("pay", order="a")
+        await shop.refusal(ACKNOWLEDGE, version=2)
+        assert (await shop.call(FETCH))["operations"][0]["state"] == "unknown"
+        await shop.refusal("pay", order="a")
+        await world.owner.amend(shop.intent, expected_version=2, parameters={"cents": 400})
+        for version in (2, 3):
+            await shop.refusal(ACKNOWLEDGE, version=version)
+        assert (await shop.call(FETCH))["parameters"] == {"cents": 400}
+        await shop.call(ACKNOWLEDGE, version=3)
+
+        assert (await shop.refusal("pay", order="a"))["reason_code"] == "predecessor_unresolved"
+        await world.owner.resolve(shop.intent, key, "committed", reason="the shop has it")
+        assert (await shop.refusal("pay", order="a"))["reason_code"] == "predecessor_committed"
+        await shop.refusal(ACKNOWLEDGE, version=3, committed=[key])
+        read = await shop.call(FETCH)
+        assert (read["to_acknowledge"], read["operations"][0]["arguments"]) == ([key], {"order": "a"})
+        await shop.call(ACKNOWLEDGE, version=3, committed=[key])
+        await shop.call("pay", order="a", cents=400)
+        assert (await shop.call("slow", order="a"))["status"] == "done"
+
+        await world.owner.cancel(shop.intent)
+        await world.owner.reopen(shop.intent, "Pay 1", expected_version=4)
+        assert (await shop.refusal("pay", order="b"))["reason_code"] == "stale_version"
+    assert shop.writes == ["slow a", "cancelled a", "pay a 400"]
+
+
+async def test_keys_and_errors_never_let_a_write_run_twice(world, shop):
+    async with shop.agent("--key", "pay=order"):
+        for order in ("7", "7", "long/" * 100):
+            assert await shop.call("pay", order=order) == {"result": f"pay {order} 500"}
+        assert (await shop.refusal("pay", order=7, cents=1))["reason_code"] == "key_conflict"
+        assert "'order'" in (await shop.refusal("pay", cents=1))["reason"]
+        assert "no tool" in (await shop.refusal("pya"))["reason"]
+        for _ in range(2):
+            await shop.call("look")
+        failed = await shop.client.call_tool("fail", {"order": "a"})
+        assert (failed.structured_content["status"], "fire" in failed.content[1].text) == ("unknown", True)
+        assert (await shop.call("fail", order="a"))["status"] == "unknown"
+
+    async with shop.agent("--harmless-errors", "fail"):
+        assert (await shop.call("fail", order="a"))["status"] == "unknown"
+        for _ in range(2):
+            assert "fire" in await shop.call("fail", order="b")
+        assert (await shop.call("crash"))["status"] == "unknown"
+        assert (await shop.refusal("pay", order="8"))["reason_code"] == "unavailable"
+    assert shop.writes == ["pay 7 500", f"pay {'long/' * 100} 500", "fail a", "fail b", "fail b", "crash"]
+    assert await shop.ledger() == [
+        ("crash", "ambiguous"),
+        ("fail", "ambiguous"),
+        *[("fail", "not_committed")] * 2,
+        *[("look", "committed")] * 2,
+        *[("pay", "committed")] * 2,
+    ]
+
+
+async def test_a_pause_lets_a_write_finish_and_work_goes_on_after_it_or_a_lost_lease(world, shop):
+    go = shop.log.with_suffix(".go")
+    async with shop.agent("--lease", "2", front="http"):
+        calling = await shop.under_way("a")
+        await world.owner.pause(shop.intent)
+        told = await shop.refusal("pay", order="b")
+        assert (told["reason_code"], "resumed" in told["next"]) == ("intent_paused", True)
+        go.touch()
+        assert await calling == {"result": "finished"}
+        go.unlink()
+        await world.owner.resume(shop.intent)
+        await shop.call("pay", order="b")
+
+        async def lapsed():
+            ended = await world.events(shop.intent, "run_ended")
+            return len(ended) == len(await world.events(shop.intent, "run_opened"))
+
+        shop.proxy.freeze()
+        await until(lapsed)
+        shop.proxy.thaw()
+        await shop.call("pay", order="c")
+
+        calling = await shop.under_way("d")
+        await world.owner.pause(shop.intent)
+        await shop.refusal("pay", order="e")
+        await world.owner.cancel(shop.intent)
+        assert (await calling)["status"] == "unknown"
+        await until(lambda: "cancelled d" in shop.writes)
+    assert shop.writes == ["slow a", "pay b 500", "pay c 500", "slow d", "cancelled d"]
+    assert {op.version for op in await world.owner.operations(shop.intent)} == {1}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "exits", "says"),
+    [
+        (["--key", "pay"], 2, "pay=order"),
+        (["--key", "pay=order", "--read-only", "pay"], 2, "read-only"),
+        (["--header", "Authorization=RESCIND_TOKEN"], 2, "never sent"),
+        (["--timeout", "-1"], 2, "timeout"),
+        (["--version", "2"], 4, "no version 2"),
+        ([], 6, "did not start"),
+    ],
+)
+async def test_a_mistake_in_the_command_is_named(cli, shop, tmp_path, arguments, exits, says):
+    missing = str(tmp_path / "no-such-server")
+    assert says in await cli("mcp", "--intent", shop.intent, *arguments, "--", missing, exits=exits)
+
+
+def test_a_missing_extra_is_named_and_no_other_command_needs_it():
+    script = "import sys; sys.modules['mcp'] = None; from rescind_controlplane.cli import main; main()"
+    command = [sys.executable, "-c", script, "mcp", "--intent", "a", "--", "true"]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    assert (ended.returncode, "'.[mcp]'" in ended.stderr) == (2, True)

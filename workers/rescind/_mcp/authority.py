@@ -1,0 +1,120 @@
+"""The proxy outlives its runs. It opens them as needed, under the version that the agent knows."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import anyio
+
+from rescind._client import Client
+from rescind._errors import Revoked
+from rescind._mcp.settings import Settings
+from rescind._run import Run
+from rescind._tasks import Tasks
+from rescind.tools import ToolGate
+from rescind_fence import limits, scopes
+from rescind_fence.intents.model import SUSPENSIONS, Revocation, StopKind
+
+# The work is still wanted after these. A write cut short would be unknown, and would hold up the rest.
+_LET_FINISH = (None, *SUSPENSIONS, StopKind.LEASE_LOST)
+
+
+class Term:
+    """One run, and the calls to the server that are under way in it."""
+
+    def __init__(self, run: Run, gate: ToolGate) -> None:
+        self.run, self.gate = run, gate
+        self.over = asyncio.Event()
+        self._calls: set[anyio.CancelScope] = set()
+        # A token fires once, so it would not tell of a cancel that follows a pause.
+        run._holder.on_hear = lambda revocation, _: self._hear(revocation)
+
+    @contextlib.contextmanager
+    def covering(self, call: anyio.CancelScope) -> Iterator[None]:
+        self._calls.add(call)
+        try:
+            yield
+        finally:
+            self._calls.discard(call)
+
+    def interrupt(self, kind: StopKind | None) -> None:
+        if kind not in _LET_FINISH:
+            for call in self._calls:
+                call.cancel()
+
+    def _hear(self, revocation: Revocation) -> None:
+        if revocation.epoch > self.run.epoch and scopes.covers(revocation.scope, self.run.scope):
+            self.interrupt(revocation.kind)
+
+
+class Authority:
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client, self._settings = client, settings
+        # Moved only by `acknowledge`.
+        self.version = settings.version
+        self.acknowledged: list[str] = []
+        self._term: Term | None = None
+        self._opening, self._runs = asyncio.Lock(), Tasks()
+        self._closing = False
+
+    async def term(self, version: int) -> Term:
+        """A live run of this version. Raises `Revoked` or `Refused` if there can be none."""
+        async with self._opening:
+            term = self._term
+            if term and term.run.version == version and not term.run.token.revoked:
+                return term
+            opened = asyncio.get_running_loop().create_future()
+            self._runs.spawn(self._hold(version, opened))
+            outcome: Term | Exception = await asyncio.shield(opened)
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
+
+    async def acknowledge(self, version: int, keys: Sequence[str]) -> None:
+        try:
+            await self.term(version)
+        except Revoked as stop:
+            # The version is good, and the work will go on under it once it is resumed.
+            if stop.kind not in SUSPENSIONS:
+                raise
+        self.version = max(self.version, version)
+        self.acknowledged = list(dict.fromkeys([*self.acknowledged, *keys]))
+        if self._term:
+            self._term.gate = self._gate(self._term.run)
+
+    async def aclose(self) -> None:
+        self._closing = True
+        if self._term:
+            self._term.over.set()
+        await self._runs.wait()
+
+    def _gate(self, run: Run) -> ToolGate:
+        settings = self._settings
+        gate = ToolGate(run, {name: settings.tool(name) for name in settings.keys}, default=settings.tool())
+        gate.acknowledge(self.acknowledged[-limits.NAMED_KEYS :])
+        return gate
+
+    async def _hold(self, version: int, opened: asyncio.Future[Term | Exception]) -> None:
+        """In a task of its own, since a revocation cancels the body of a run."""
+        settings, last = self._settings, self._term
+        try:
+            async with (
+                last.run.take_up(version)
+                if last and last.run.version < version
+                else self._client.run(settings.intent, version=version, scope=settings.scope)
+            ) as run:
+                term = Term(run, self._gate(run))
+                if self._term:
+                    self._term.over.set()
+                self._term = term
+                opened.set_result(term)
+                try:
+                    if not self._closing:
+                        await term.over.wait()
+                finally:
+                    term.interrupt(run.token.kind)
+        except Exception as error:
+            if not opened.done():
+                opened.set_result(error)
+            elif not isinstance(error, Revoked):
+                raise

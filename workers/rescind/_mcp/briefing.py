@@ -1,0 +1,173 @@
+"""What the proxy tells the model: the two tools that it adds, and why a call gave no result."""
+
+import asyncio
+import contextlib
+import json
+from typing import Any, cast
+
+import anyio
+import msgspec
+from mcp import types
+
+from rescind._client import Client
+from rescind._connected import every
+from rescind._errors import Refused, Revoked
+from rescind._mcp.authority import Authority
+from rescind._mcp.settings import Settings
+from rescind.tools import _IN_DOUBT, ToolGate
+from rescind_fence import limits, scopes
+from rescind_fence.errors import Invalid, RescindError
+from rescind_fence.intents.model import ENDINGS, SUSPENSIONS, Intent, StopKind
+from rescind_fence.operations.model import ListOperations, OperationEntry, State
+from rescind_fence.refusals import ReasonCode
+
+FETCH = types.Tool(
+    name="rescind_get_intent",
+    description="Read what is wanted now, and what has already been done towards it.",
+    input_schema={"type": "object", "properties": {}},
+    annotations=types.ToolAnnotations(read_only_hint=True),
+)
+ACKNOWLEDGE = types.Tool(
+    name="rescind_acknowledge",
+    description=f"Confirm that you have read a version with {FETCH.name}, and have planned again for it.",
+    input_schema={
+        "type": "object",
+        "properties": {
+            "version": {"type": "integer"},
+            "committed": {
+                "type": "array",
+                "items": {"type": "string"},
+                "description": "The keys in `to_acknowledge`, once your plan allows for what they did.",
+            },
+        },
+        "required": ["version"],
+    },
+    annotations=types.ToolAnnotations(destructive_hint=False, idempotent_hint=True),
+)
+
+_SHOWN = 50
+# A refusal is worth more on time than complete.
+_LOOKUP_SECONDS = 5
+_REPLAN = (
+    f"The objective has changed. Call {FETCH.name}, plan again, and then call {ACKNOWLEDGE.name}. "
+    "Writes are refused until then."
+)
+_RECKON = (
+    f"Earlier work took effect, and this may duplicate it. Call {FETCH.name} to see it, plan again, "
+    f"and then name it in {ACKNOWLEDGE.name}."
+)
+_AWAIT_RESUME = "Stop until the work is resumed. The same call may be allowed then."
+_CODES = {
+    StopKind.CANCELLED: ReasonCode.INTENT_CANCELLED,
+    StopKind.COMPLETED: ReasonCode.INTENT_COMPLETED,
+    StopKind.PAUSED: ReasonCode.INTENT_PAUSED,
+    StopKind.DEFERRED: ReasonCode.INTENT_DEFERRED,
+    StopKind.BLOCKED: ReasonCode.INTENT_BLOCKED,
+    StopKind.LEASE_LOST: ReasonCode.LEASE_LOST,
+}
+
+
+class _Acknowledgement(msgspec.Struct, forbid_unknown_fields=True):
+    version: int
+    committed: list[str] = []
+
+
+def result(told: dict[str, Any], *, is_error: bool) -> types.CallToolResult:
+    """Also as text, since many agents show a model nothing else."""
+    told = msgspec.to_builtins(told)
+    text = types.TextContent(type="text", text=json.dumps(told, ensure_ascii=False))
+    return types.CallToolResult(content=[text], structured_content=told, is_error=is_error)
+
+
+class Briefing:
+    def __init__(self, client: Client, settings: Settings, authority: Authority, intent: Intent) -> None:
+        self._client, self._settings, self._authority = client, settings, authority
+        # As it was last seen, for when the control plane cannot be asked.
+        self._intent = intent
+        # The agent can acknowledge only what it has been shown.
+        self._shown_version: int | None = None
+        self._shown_keys: set[str] = set()
+        # Committed predecessors that the gate has named.
+        self._named: set[str] = set()
+
+    async def fetch(self, _: dict[str, Any]) -> dict[str, Any]:
+        now, authority = await self._read(), self._authority
+        ledger = [op for op in await self._ledger() if op.state is not State.NOT_COMMITTED]
+        owed = [
+            op
+            for op in ledger
+            if op.state is State.COMMITTED
+            and op.key not in authority.acknowledged
+            and (op.key in self._named or (op.open_when_revoked and op.version < now.version))
+        ][: limits.NAMED_KEYS]
+        shown = {op.key: op for op in (*ledger[-_SHOWN:], *owed)}
+        operations = await asyncio.gather(*map(self._describe, shown.values()))
+        self._shown_version = now.version
+        self._shown_keys.update(op.key for op in owed)
+        parts = "id", "status", "version", "objective", "parameters", "constraints", "done_when", "reason"
+        return {part: getattr(now, part) for part in parts} | {
+            "acknowledged_version": authority.version,
+            "operations": operations,
+            "operations_not_shown": len(ledger) - len(shown),
+            "to_acknowledge": [op.key for op in owed],
+        }
+
+    async def acknowledge(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        try:
+            said = msgspec.convert(arguments, _Acknowledgement, strict=False)
+        except msgspec.ValidationError as error:
+            raise Invalid(f"the arguments do not fit: {error}") from None
+        if said.version != self._shown_version or said.version != (await self._read()).version:
+            raise Invalid(f"version {said.version} is not the latest, or was not read: call {FETCH.name}")
+        if unseen := [key for key in said.committed if key not in self._shown_keys]:
+            raise Invalid(f"{unseen[0]!r} was not in the `to_acknowledge` that {FETCH.name} gave")
+        await self._authority.acknowledge(said.version, said.committed)
+        return {"status": "acknowledged", "version": said.version, "committed": said.committed}
+
+    async def outdated(self, stop: Revoked) -> bool:
+        """Whether a newer version is all that stands in the way. A cancel may since have been reopened."""
+        if stop.kind not in ENDINGS:
+            return stop.kind is StopKind.SUPERSEDED
+        holds = (await self._read()).holds
+        return not any(h.kind in ENDINGS and scopes.covers(h.scope, self._settings.scope) for h in holds)
+
+    async def explain(self, error: RescindError) -> dict[str, Any]:
+        outdated = isinstance(error, Revoked) and error.kind is StopKind.SUPERSEDED
+        in_doubt: list[str] | None = None
+        with contextlib.suppress(RescindError), anyio.move_on_after(_LOOKUP_SECONDS):
+            await self._read()
+            outdated = isinstance(error, Revoked) and await self.outdated(error)
+            in_doubt = [op.key for op in await self._ledger() if op.state in _IN_DOUBT][-_SHOWN:]
+        # There may be no run, and so no gate. Given the intent, this needs none.
+        told = ToolGate.explain(cast(ToolGate, None), error, self._intent)
+        if outdated:
+            told |= {"reason_code": ReasonCode.STALE_VERSION, "next": _REPLAN}
+        elif isinstance(error, Revoked):
+            told["reason_code"] = _CODES.get(error.kind, ReasonCode.INTENT_ENDED)
+            if error.kind in SUSPENSIONS:
+                told["next"] = _AWAIT_RESUME
+            elif error.kind is StopKind.LEASE_LOST:
+                told["next"] = "Make the same call again."
+        elif isinstance(error, Refused) and error.decision.reason_code == ReasonCode.PREDECESSOR_COMMITTED:
+            self._named.update(error.decision.keys)
+            keys = ", ".join(map(repr, error.decision.keys))
+            told |= {"reason": f"earlier work committed {keys}", "next": _RECKON}
+        elif isinstance(error, Invalid):
+            told["next"] = "Correct the call, and make it again."
+        # "Nothing happened" is about this call, and must not be taken to cover an earlier one like it.
+        if told["status"] == "refused" and in_doubt != []:
+            told["happened"] += " Any earlier call whose outcome was unknown may still have taken effect."
+        return told | {"unknown_operations": in_doubt}
+
+    async def _read(self) -> Intent:
+        self._intent = await self._client.get(self._settings.intent)
+        return self._intent
+
+    async def _ledger(self) -> list[OperationEntry]:
+        listing = ListOperations(self._settings.intent, limit=limits.PAGE_ITEMS)
+        return sorted([op async for op in every(self._client._call, listing)], key=lambda op: op.admitted_at)
+
+    async def _describe(self, op: OperationEntry) -> dict[str, Any]:
+        detail = await self._client.operation(self._settings.intent, op.key)
+        state = "unknown" if op.state in _IN_DOUBT else op.state
+        return {"key": op.key, "tool": op.effect, "arguments": detail.arguments, "state": state}

@@ -1,0 +1,128 @@
+"""One tool call, from the agent's request to the answer that it is given."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+from mcp import types
+from pydantic import ValidationError
+
+from rescind._calls import new_id
+from rescind._errors import NotCommitted, ResultLost, Revoked
+from rescind._mcp.authority import Authority, Term
+from rescind._mcp.briefing import ACKNOWLEDGE, FETCH, Briefing, result
+from rescind._mcp.settings import Settings
+from rescind._mcp.upstream import Upstream
+from rescind_fence import limits
+from rescind_fence.errors import RescindError
+
+Send = Callable[[], Awaitable[types.CallToolResult]]
+
+
+class Interrupted(Exception):
+    """The server was told to cancel the call, which is no evidence of how far it had got."""
+
+
+class ErrorResult(Exception):
+    """The server answered with an error, which it may have met after changing something."""
+
+    def __init__(self, answer: types.CallToolResult) -> None:
+        super().__init__(" ".join(part.text for part in answer.content if part.type == "text"))
+        self.answer = answer
+
+
+class Calls:
+    def __init__(
+        self, settings: Settings, authority: Authority, briefing: Briefing, upstream: Upstream
+    ) -> None:
+        self._settings, self._authority = settings, authority
+        self._briefing, self._upstream = briefing, upstream
+        self._own = {FETCH.name: briefing.fetch, ACKNOWLEDGE.name: briefing.acknowledge}
+        # The call id of each write that the agent has had no outcome of. Unlike a gate, it outlasts a run.
+        self._unanswered: dict[str, str] = {}
+
+    async def answer(self, name: str, arguments: dict[str, Any], send: Send) -> types.CallToolResult:
+        # Taken on arrival, so that a call planned for one version is never carried out under the next.
+        version = self._authority.version
+        try:
+            if own := self._own.get(name):
+                return result(await own(arguments), is_error=False)
+            hints = (await self._upstream.tool(name)).annotations
+            if self._settings.reads(name, hinted=bool(hints and hints.read_only_hint)):
+                return await self._read(version, send)
+            return await self._write(version, name, arguments, send)
+        except RescindError as error:
+            told = result(await self._briefing.explain(error), is_error=True)
+            if isinstance(error.__cause__, ErrorResult):
+                told.content += error.__cause__.answer.content
+            return told
+
+    async def _read(self, version: int, send: Send) -> types.CallToolResult:
+        try:
+            term = await self._authority.term(version)
+        except Revoked as stop:
+            # Planning again takes looking.
+            if await self._briefing.outdated(stop):
+                return await send()
+            raise
+        with anyio.CancelScope() as call, term.covering(call):
+            return await send()
+        told = await self._briefing.explain(term.run.token._error())
+        return result(told | {"happened": "The tool was cut short. It changes nothing."}, is_error=True)
+
+    async def _write(
+        self, version: int, name: str, arguments: dict[str, Any], send: Send
+    ) -> types.CallToolResult:
+        same, call = limits.digest(name, arguments), anyio.CancelScope()
+        call_id = self._unanswered.setdefault(same, new_id())
+        harmless = [ErrorResult] if name in self._settings.harmless_errors else []
+
+        async def through(term: Term) -> Any:
+            async def carry_out() -> Any:
+                with term.covering(call):
+                    return await _send(call, send)
+
+            return await term.gate.call(name, arguments, carry_out, call_id=call_id, harmless=harmless)
+
+        async def perform() -> types.CallToolResult:
+            term = await self._authority.term(version)
+            # The tool has not started if this is raised, and the pause behind it may be over already.
+            with contextlib.suppress(Revoked):
+                return _restore(await through(term))
+            return _restore(await through(await self._authority.term(version)))
+
+        # The gate shields an effect from its caller, so the agent's cancellation has to be carried across.
+        performing = asyncio.create_task(perform())
+        try:
+            await asyncio.wait([performing])
+        except asyncio.CancelledError:
+            call.cancel()
+            performing.cancel()
+            with anyio.CancelScope(shield=True):
+                await asyncio.gather(performing, return_exceptions=True)
+            raise
+        error = performing.exception()
+        answered = isinstance(error, ErrorResult | NotCommitted | ResultLost | None)
+        if answered and self._unanswered.get(same) == call_id:
+            del self._unanswered[same]
+        return error.answer if isinstance(error, ErrorResult) else performing.result()
+
+
+async def _send(call: anyio.CancelScope, send: Send) -> dict[str, Any]:
+    if call.cancel_called:
+        raise NotCommitted("the agent cancelled the call before it was sent")
+    with call:
+        answer = await send()
+        if answer.is_error:
+            raise ErrorResult(answer)
+        return answer.model_dump(by_alias=True, mode="json", exclude_unset=True)
+    raise Interrupted("the call was cancelled while the server had it")
+
+
+def _restore(recorded: Any) -> types.CallToolResult:
+    try:
+        return types.CallToolResult.model_validate(recorded)
+    except ValidationError:
+        raise ResultLost("it is known to have committed, but the server's answer was never seen") from None
