@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from msgspec import Struct
 from rescind import _values, blocking
 from rescind._calls import new_id
 from rescind._connected import every
-from rescind._effects import Operation, effect
+from rescind._effects import Call, Operation, effect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost, Revoked
 from rescind._invoke import describe, in_thread, is_async
 from rescind._run import Run
@@ -90,6 +91,10 @@ class ToolGate:
         # For each tool and arguments, the key of a call whose outcome the model has not been given.
         self._unanswered: dict[str, str] = {}
         self._recalled = False
+        # Calls that took over such a key, and must have it again if they are replayed.
+        self._retries: dict[str, str] = {}
+        # Holds that have been called for and are not yet in force. Later calls must not overtake them.
+        self._filing: set[asyncio.Event] = set()
 
     @property
     def intent(self) -> Intent:
@@ -206,6 +211,9 @@ class ToolGate:
             "next": advice,
         }
 
+    def _tool(self, name: str) -> Tool:
+        return self._tools.get(name, self._default)
+
     async def _call(
         self,
         name: str,
@@ -214,15 +222,17 @@ class ToolGate:
         call_id: str | None,
         harmless: Sequence[type[BaseException]],
     ) -> Any:
-        tool = self._tools.get(name, self._default)
+        tool = self._tool(name)
         if tool.read_only:
             await self._run._require_scope()
             return await start()
         if name not in self._effects:
             self._effects[name] = _declare(name, tool)
         raised: list[BaseException] = []
+        filed = asyncio.Event()
 
         async def carry_out(op: Operation, /, **_: Any) -> Any:
+            filed.set()
             _current.set(op)
             try:
                 return await start()
@@ -231,20 +241,43 @@ class ToolGate:
                 raise NotCommitted(describe(error)) from error
 
         same = f"{name[:120]}:{limits.digest(_values.plain('the arguments', arguments))[:20]}"
-        key = tool.key(**arguments) if tool.key else await self._key(same, call_id)
         call = self._effects[name].call(arguments, carry_out)
+        ahead = list(self._filing)
+        if tool.hold is not False:
+            self._filing.add(filed)
         try:
-            result = await self._run.perform(
-                call, key, after=self._acknowledged, hold=tool.hold, wait=tool.wait
-            )
+            key = tool.key(**arguments) if tool.key else await self._key(same, call_id)
+            for hold in ahead:
+                await hold.wait()
+            return await self._perform(call, tool, same, key, filed)
+        except NotCommitted:
+            if raised:
+                raise raised[-1] from None
+            raise
+        finally:
+            filed.set()
+            self._filing.discard(filed)
+
+    async def _perform(self, call: Call[Any], tool: Tool, same: str, key: str, filed: asyncio.Event) -> Any:
+        perform = partial(self._run.perform, call, key, after=self._acknowledged, hold=tool.hold)
+        try:
+            try:
+                result = await perform(wait=tool.wait if tool.hold is False else 0)
+            except (Refused, Ambiguous) as error:
+                # Only the gate's own "not yet" is asked again, never a tool that has been started.
+                refusal = error if isinstance(error, Refused) else error.__cause__
+                if tool.hold is False or filed.is_set() or not isinstance(refusal, Refused):
+                    raise
+                filed.set()
+                if not (tool.wait and refusal.decision.retryable):
+                    raise
+                result = await perform(wait=tool.wait)
         except BaseException as error:
             settled = isinstance(error, NotCommitted | ResultLost) or (
                 isinstance(error, Refused) and not error.decision.retryable
             )
             if not settled:
                 self._unanswered[same] = key
-            if raised and isinstance(error, NotCommitted):
-                raise raised[-1] from None
             raise
         if self._unanswered.get(same) == key:
             del self._unanswered[same]
@@ -260,7 +293,10 @@ class ToolGate:
                 if op.state in _IN_DOUBT
             }
             self._unanswered, self._recalled = found | self._unanswered, True
-        return self._unanswered.get(same) or f"{same}:{limits.digest(call_id or new_id())[:12]}"
+        own = f"{same}:{limits.digest(call_id or new_id())[:12]}"
+        if same in self._unanswered:
+            self._retries.setdefault(own, self._unanswered[same])
+        return self._retries.get(own, own)
 
 
 def _declare(name: str, tool: Tool) -> ToolEffect:

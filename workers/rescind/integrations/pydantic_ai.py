@@ -1,15 +1,24 @@
-"""An interpreter of free text on pydantic-ai. Needs `pip install 'rescind[pydantic-ai]'`."""
+"""For pydantic-ai: a fence for its agents, and an interpreter of free text. Needs the `pydantic-ai` extra."""
 
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
 from pydantic import BaseModel, Field
-from pydantic_ai import Agent, UnexpectedModelBehavior
-from pydantic_ai.models import Model
+from pydantic_ai import Agent, ApprovalRequired, CallDeferred, RunContext, ToolReturn, UnexpectedModelBehavior
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.toolsets import AbstractToolset, ApprovalRequiredToolset, ToolsetTool, WrapperToolset
+from pydantic_core import to_jsonable_python
 
 from rescind import Intent, Patch, Reading
+from rescind.integrations._fencing import STAMP, Fencing
+from rescind.tools import TOOL_ERRORS, ToolGate
 
-__all__ = ["Interpreter"]
+__all__ = ["Fence", "Interpreter"]
 
 _INSTRUCTIONS = """\
 Someone has given an agent a task, and has now said something more. You get the task and their words as JSON.
@@ -51,3 +60,102 @@ class Interpreter:
             said.objective, said.parameters, tuple(said.add_constraints), tuple(said.remove_constraints)
         )
         return Reading(said.meaning, patch if said.meaning == "amend" else None)
+
+
+class Fence(AbstractCapability[Any]):
+    """Fences an agent's run: `agent.run(prompt, capabilities=[Fence(gate)])`.
+
+    `from_version` is an older version whose history may be resumed, and `unfenced` has the kinds of
+    native tool that may be used although no gate can see them.
+    """
+
+    def __init__(
+        self, gate: ToolGate, *, from_version: int | None = None, unfenced: Iterable[str] = ()
+    ) -> None:
+        self._fencing = Fencing(gate, from_version, unfenced)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """A run cannot be written in an agent's spec."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        # Other capabilities' approvals then come before the gate, and their error handling after it.
+        return CapabilityOrdering(position="innermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _Gated(toolset, self._fencing)
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        # Before a history processor can drop the messages that have the stamp.
+        self._fencing.go_on(_stamp_of(ctx.messages))
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        self._fencing.go_on(_stamp_of(ctx.messages))
+        for tool in request_context.model_request_parameters.native_tools:
+            self._fencing.require_unfenced(tool.kind)
+        # The request too, since a response that is cut short never reaches the hook below.
+        self._stamp(ctx.messages[-1])
+        return request_context
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        self._fencing.gate.check()
+        self._stamp(response)
+        return response
+
+    def _stamp(self, message: ModelMessage) -> None:
+        message.metadata = (message.metadata or {}) | {STAMP: self._fencing.gate.stamp}
+
+
+class _NotReached(Exception):
+    """The call was turned back on its way to the tool."""
+
+
+@dataclass
+class _Gated(WrapperToolset[Any]):
+    fencing: Fencing
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        gate = self.fencing.gate
+        self.fencing.go_on(_stamp_of(ctx.messages))
+        asked: list[ApprovalRequired] = []
+
+        async def start() -> Any:
+            try:
+                return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+            except ApprovalRequired as error:
+                if not _asked_by_a_toolset(error):
+                    raise
+                asked.append(error)
+                raise _NotReached("it needs an approval") from error
+
+        arguments = to_jsonable_python(tool_args, bytes_mode="base64")
+        try:
+            result = await gate.call(name, arguments, start, call_id=ctx.tool_call_id, harmless=[_NotReached])
+        except _NotReached:
+            raise asked[0] from None
+        except TOOL_ERRORS as error:
+            # The agent still pauses. The ledger says "unknown", since the tool may have acted first.
+            if isinstance(error.__cause__, ApprovalRequired | CallDeferred):
+                raise error.__cause__ from None
+            return gate.explain(error)
+        if isinstance(result, dict) and result.get("kind") == "tool-return" and "return_value" in result:
+            return ToolReturn(**result)
+        return result
+
+
+def _asked_by_a_toolset(error: ApprovalRequired) -> bool:
+    """Whether it came from `toolset.approval_required()`, with no tool's own code on the way."""
+    _, *calls = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+    return calls[-1] is ApprovalRequiredToolset.call_tool.__code__ and all(
+        code.co_name == "call_tool" for code in calls
+    )
+
+
+def _stamp_of(messages: list[ModelMessage]) -> Any:
+    return next((m.metadata[STAMP] for m in reversed(messages) if m.metadata and STAMP in m.metadata), None)
