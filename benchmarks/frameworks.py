@@ -1,0 +1,51 @@
+"""Each agent framework with and without Rescind on the same five cases, on a throwaway stack.
+
+Prints a Markdown table. Exits with 1 if, with Rescind, anything was admitted after the stop, paid twice,
+or missing from the receipt.
+"""
+
+import argparse
+import asyncio
+import tempfile
+from pathlib import Path
+
+from frameworks_agents import FRAMEWORKS
+from frameworks_cases import CASES, Count, measure, unaided
+
+import rescind
+from rescind_controlplane.demo.cast import Bank
+from rescind_controlplane.local.launch import temporary_stack
+
+
+def cell(count: Count) -> str:
+    faults = {"begun after the stop": count.admitted, "twice": count.twice, "missing": count.missing}
+    verdict = ", ".join(f"**{number} {fault}**" for fault, number in faults.items() if number) or "clean"
+    return f"{verdict}; {count.paid} paid" + (f", {count.late} late" if count.late else "")
+
+
+async def tabulate(url: str, token: str, bank: Bank) -> bool:
+    print("| Case | Framework | Without Rescind | With Rescind |\n|---|---|---|---|")
+    faults = 0
+    async with rescind.connect(url, token, timeout=20) as client:
+        for title, case in CASES.items():
+            for framework in FRAMEWORKS:
+                alone = await unaided(case, framework, bank)
+                fenced = await measure(case, framework, bank, client)
+                print(f"| {title} | {framework.name} | {cell(alone)} | {cell(fenced)} |", flush=True)
+                faults += fenced.faults
+    return faults == 0
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    with (
+        temporary_stack() as stack,
+        tempfile.TemporaryDirectory() as folder,
+        Bank(Path(folder) / "bank.sqlite") as bank,
+    ):
+        admin = stack.profiles["admin"]
+        raise SystemExit(not asyncio.run(tabulate(admin.url, admin.token, bank)))
+
+
+if __name__ == "__main__":
+    main()
