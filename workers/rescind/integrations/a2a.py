@@ -1,0 +1,186 @@
+"""An A2A agent whose tasks are intents. Needs `pip install 'rescind[a2a]'`."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from a2a.server.agent_execution import AgentExecutor, RequestContext
+from a2a.server.context import ServerCallContext
+from a2a.server.events import Event, EventQueue
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.types import CancelTaskRequest, Message, Task, TaskState, TaskStatusUpdateEvent
+from a2a.utils.constants import TERMINAL_TASK_STATES
+from a2a.utils.errors import InternalError, TaskNotCancelableError
+
+from rescind import Client, Invalid, ReasonCode, Receipt, Refused, RescindError, Revoked, Run, _values
+from rescind.integrations import _a2a_status as status
+from rescind_fence import limits
+
+__all__ = ["Executor", "RequestHandler", "current_run"]
+
+log = logging.getLogger("rescind")
+
+# A task is planned against the message that began it. A newer version ends the task, and is never taken up.
+_VERSION = 1
+# At four bytes each, well within the limit on an objective.
+_OBJECTIVE_CHARACTERS = 4000
+
+_run = ContextVar[Run]("a2a_run")
+
+
+def current_run() -> Run:
+    """The run of the task that is being executed."""
+    if (run := _run.get(None)) is None:
+        raise Invalid("current_run() is for the `execute` of an executor that an Executor wraps")
+    return run
+
+
+class Executor(AgentExecutor):
+    """Runs `inner` under an intent whose id is the task's. Serve it with `RequestHandler`.
+
+    `client` opens the runs. `owner` creates and cancels the intents, and is `client` unless given.
+    `wait` is the most seconds that a stop waits for its receipt to settle.
+    """
+
+    def __init__(
+        self,
+        inner: AgentExecutor,
+        client: Client,
+        *,
+        owner: Client | None = None,
+        groups: Sequence[str] = (),
+        wait: float = 10,
+    ) -> None:
+        if not isinstance(inner, AgentExecutor):
+            raise Invalid(f"Executor wraps an instance of AgentExecutor, not {type(inner).__name__}")
+        self._inner, self._client, self._owner = inner, client, client if owner is None else owner
+        if wrong := [each for each in (self._client, self._owner) if not isinstance(each, Client)]:
+            raise Invalid(
+                f"Executor takes clients that `async with rescind.connect()` gave, not {wrong[0]!r}"
+            )
+        limits.seconds("wait", wait)
+        self._groups, self._wait = _values.sequence("groups", groups), wait
+
+    async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
+        id = context.task_id or ""
+        # Never for a task that has begun: a fresh intent would know nothing of what it had done.
+        if context.current_task is None:
+            objective = context.get_user_input().strip()[:_OBJECTIVE_CHARACTERS] or f"A2A task {id}"
+            await self._owner.create(objective, id=id, groups=self._groups)
+
+        async def still_wanted(canceled: bool) -> bool:
+            run.token.raise_if_revoked()
+            # The agent's own "canceled" is a request like any other, and the receipt answers it.
+            receipt = await self._fence(id, "the agent canceled its task") if canceled else None
+            try:
+                await run.check()
+            except Refused as refused:
+                # This run completed the intent. Anyone else's completion would have raised `Revoked`.
+                if refused.decision.reason_code != ReasonCode.INTENT_COMPLETED:
+                    raise
+            if receipt:
+                raise Revoked(id, receipt.cause)
+            return True
+
+        events = _Screen(event_queue, still_wanted)
+        try:
+            async with self._client.run(id, version=_VERSION) as run:
+                outer = _run.set(run)
+                try:
+                    await self._inner.execute(context, events)
+                finally:
+                    _run.reset(outer)
+        except Revoked as stop:
+            if stop.intent != id:
+                raise
+            if not events.ended:
+                said = status.of_stop(context, stop, await self._receipt(stop))
+                begun = events.begun or context.current_task is not None
+                await event_queue.enqueue_event(status.event(context, said, begun=begun))
+
+    async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
+        """Needs nothing of `execute`, which may be over, or on another replica."""
+        receipt = await self._fence(context.task_id or "")
+
+        async def never(canceled: bool) -> bool:
+            return False
+
+        try:
+            async with asyncio.timeout(max(self._wait, 1)):
+                await self._inner.cancel(context, _Screen(event_queue, never))
+        except Exception:
+            # Many executors cannot cancel, and say so. The fence does not depend on them.
+            log.info("the executor's own cancel of %r failed", context.task_id, exc_info=True)
+        receipt = await self._receipt(Revoked(receipt.intent, receipt.cause)) or receipt
+        # Always a last state, since the SDK calls a task that is left without one canceled.
+        await event_queue.enqueue_event(
+            status.event(context, status.of_receipt(context, receipt), begun=True)
+        )
+
+    async def _fence(self, id: str, reason: str = "A2A CancelTask") -> Receipt:
+        try:
+            return await self._owner.cancel(id, reason=reason)
+        except RescindError as error:
+            raise InternalError(f"The task is not known to have stopped: {error}") from error
+
+    async def _receipt(self, stop: Revoked) -> Receipt | None:
+        if stop.cause is None:
+            return None
+        try:
+            # A group's stop has no epoch until the intent has taken it in.
+            return await self._owner.receipt(stop.intent, epoch=stop.cause.epoch or None, wait=self._wait)
+        except RescindError:
+            log.warning("the receipt of %r could not be read", stop.intent, exc_info=True)
+            return None
+
+
+class _Screen(EventQueue):
+    """The wrapped executor's queue. An event that would end the task passes only if `may_end` agrees."""
+
+    def __init__(self, queue: EventQueue, may_end: Callable[[bool], Awaitable[bool]]) -> None:
+        self._queue, self._may_end = queue, may_end
+        self.begun = self.ended = False
+
+    async def enqueue_event(self, event: Event) -> None:
+        state = event.status.state if isinstance(event, Task | TaskStatusUpdateEvent) else None
+        ends = isinstance(event, Message) or state in TERMINAL_TASK_STATES
+        if ends and not await self._may_end(state == TaskState.TASK_STATE_CANCELED):
+            return
+        await self._queue.enqueue_event(event)
+        self.begun |= isinstance(event, Task)
+        self.ended |= ends
+
+
+class RequestHandler(DefaultRequestHandler):
+    """The SDK's handler, with the same arguments, except that every `CancelTask` reaches the `Executor`.
+
+    The SDK's own marks a task canceled, and asks nobody, when this process does not hold it.
+    """
+
+    def __init__(self, agent_executor: Executor, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(agent_executor, Executor):
+            raise Invalid(f"RequestHandler serves an Executor, not {type(agent_executor).__name__}")
+        # These two come after the SDK's plugins and its check of who owns the task, as no public method does.
+        if not all(hasattr(DefaultRequestHandler, name) for name in ("_cancel_local", "_cancel_remote")):
+            raise Invalid("this release of a2a-sdk cancels in a way that Rescind cannot follow; use 1.4")
+        super().__init__(agent_executor, *args, **kwargs)
+        self._executor = agent_executor
+
+    async def _cancel_local(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
+        # A failure here leaves the task as it was, to be canceled again. In `cancel`, it would end the task.
+        await self._executor._fence(params.id)
+        try:
+            return await super()._cancel_local(params, context)
+        except TaskNotCancelableError:
+            # The run heard of the fence, and gave the task its last state first.
+            stored = await self._versioned_store.get(params.id, context)
+            if stored is None or stored.task.status.state not in TERMINAL_TASK_STATES:
+                raise
+            return stored.task
+
+    async def _cancel_remote(
+        self, task_id: str, task: Task, version: Any, context: ServerCallContext
+    ) -> Task:
+        return await self._cancel_local(CancelTaskRequest(id=task_id), context)
