@@ -18,7 +18,7 @@ from rescind_controlplane.local.launch import temporary_stack
 
 
 def cell(count: Count) -> str:
-    faults = {"begun after the stop": count.admitted, "twice": count.twice, "missing": count.missing}
+    faults = {"let through": count.admitted, "twice": count.twice, "missing": count.missing}
     verdict = ", ".join(f"**{number} {fault}**" for fault, number in faults.items() if number) or "clean"
     return f"{verdict}; {count.paid} paid" + (f", {count.late} late" if count.late else "")
 

@@ -128,3 +128,31 @@ async def test_a_checkpoint_of_an_older_version_is_not_resumed_unnoticed(world, 
         with pytest.raises(rescind.Conflict):
             ToolGate(newer).resume(stamp | {"intent": "another"}, from_version=1)
         ToolGate(newer).resume(stamp, from_version=1)
+
+
+async def test_a_retry_that_took_over_an_unknown_write_meets_it_again_when_replayed(world, run, board):
+    def pay():
+        board.write("paid")
+        raise ConnectionError("the reply was lost")
+
+    gate = ToolGate(run, default=Tool(seal=lambda op: rescind.Committed("paid")))
+    with pytest.raises(rescind.Ambiguous):
+        await gate.call("pay", {}, pay, call_id="1")
+    assert [await gate.call("pay", {}, pay, call_id="2") for _ in range(2)] == ["paid", "paid"]
+    assert board.writes == ["paid"]
+
+
+async def test_a_call_does_not_overtake_the_hold_of_one_made_before_it(world, run, board, reviewer):
+    # The second has its key at once, while the first must read the ledger for its own.
+    gate = ToolGate(run, {"large": Tool(hold=True), "small": Tool(key=lambda: "small")})
+    calls = [
+        world.spawn(gate.call(name, {}, functools.partial(board.write, name))) for name in ("large", "small")
+    ]
+
+    async def both_wait():
+        return len({event.details["key"] for event in await world.events(run.intent.id, "refused")}) == 2
+
+    await until(both_wait)
+    assert board.writes == []
+    await reviewer.approve(run.intent.id, (await world.request(run.intent.id)).id)
+    assert await asyncio.gather(*calls) == ["large", "small"]

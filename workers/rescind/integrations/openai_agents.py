@@ -88,7 +88,7 @@ class _Hooks(AgentHooks[Any]):
             if name.startswith("on_") and name != "on_llm_start":
                 setattr(self, name, getattr(self._own, name))
 
-    async def on_llm_start(self, context: RunContextWrapper[Any], *rest: Any) -> None:  # type: ignore[override]
+    async def on_llm_start(self, context: RunContextWrapper[Any], *rest: Any) -> None:
         # The context is the part of a `RunState` that is the application's to fill.
         if context.context is None:
             context.context = {}
