@@ -65,7 +65,7 @@ def deployment(tmp_path_factory):
         assert not [
             key
             for key in keys
-            if key.split(":")[2] in ("answer", "lease", "charge") and shared.db.ttl(key) == -1
+            if key.split(":")[2] in ("answer", "idempotency", "lease", "charge") and shared.db.ttl(key) == -1
         ]
 
 

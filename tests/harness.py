@@ -8,6 +8,7 @@ import subprocess
 from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 
+import httpx
 import msgspec
 import pytest
 import redis
@@ -45,9 +46,11 @@ class Deployment(ExitStack):
             "RESCIND_NATS_URL": self.nats.url(CONTROL_PLANE_USER, nats_port),
             "RESCIND_ROOT_TOKEN": self.root_token,
         }
-        command = [*RESCIND, "serve", "--grace", "0.1", *flags]
+        command = [*RESCIND, "serve", "--grace", "0.1", "--http", "127.0.0.1:0", *flags]
         plane = self.enter_context(Child(command, env=env, stdout=subprocess.PIPE))
-        assert b"serving" in plane.process.stdout.readline()
+        greeting = plane.process.stdout.readline().decode()
+        assert "serving" in greeting
+        plane.http = self.http = greeting.split()[-1]
         return plane
 
 
@@ -83,6 +86,19 @@ class World(AsyncExitStack):
         )
         options.setdefault("timeout", 20)
         return await self.enter_async_context(rescind.connect(profile.url, profile.token, **options))
+
+    async def http(self, role="owner", **options):
+        """A client of the HTTP API, whose paths start after /v1. Its `token` is there too."""
+        token = (await self.profile(role, **options)).token
+        client = httpx.AsyncClient(
+            base_url=f"{self.deployment.http}/v1",
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=PATIENCE,
+            trust_env=False,
+            verify=False,  # Plain HTTP, and loading the certificates is slow.
+        )
+        client.token = token
+        return await self.enter_async_context(client)
 
     async def proxy(self):
         return await self.enter_async_context(nats_proxy(self.deployment.nats.port))

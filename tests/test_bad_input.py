@@ -8,7 +8,7 @@ import nats
 import pytest
 
 import rescind
-from rescind_controlplane.service import ROUTES
+from rescind_controlplane.routes import ROUTES
 from rescind_fence import subjects
 from tests.harness import perform
 

@@ -11,24 +11,24 @@ from rescind._tasks import Tasks
 from rescind_controlplane import service
 from rescind_controlplane.auth import Authenticator
 from rescind_controlplane.room import Room
+from rescind_controlplane.routes import ROUTES
 from rescind_fence import limits, subjects, wire
-from rescind_fence.errors import Invalid, RescindError, Unavailable
+from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.store.store import Store
 from rescind_fence.store.turns import Urgency
 from rescind_fence.wire import Answer, Answers, Call, Calls, Problem
 from rescind_reconciler.inquiry import Ask
 
-_BUSY = Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
 # Bounds the calls whose tenant is not yet known, which pile up while Redis is slow to say.
 _UNIDENTIFIED = 16_384
 _DRAIN_SECONDS = 5
 
 
 class NatsFront:
-    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator, ask: Ask, room: int) -> None:
+    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator, ask: Ask, room: Room) -> None:
         self._ask = ask
         self._bus, self._store, self._authenticate = bus, store, authenticate
-        self._serving, self._room, self._unidentified = Tasks(), Room(room), 0
+        self._serving, self._room, self._unidentified = Tasks(), room, 0
         self._ready: dict[str, list[Answer]] = defaultdict(list)
         self._wake = asyncio.Event()
 
@@ -66,10 +66,10 @@ class NatsFront:
             except Invalid as error:
                 self._reply(inbox, Answer("", problem=Problem.of(error)))
                 continue
-            route = service.ROUTES.get(call.method)
+            route = ROUTES.get(call.method)
             urgency = route.urgency if route else Urgency.WORK
             if self._unidentified >= _UNIDENTIFIED * (2 if urgency < Urgency.WORK else 1):
-                self._reply(inbox, Answer(call.id, problem=_BUSY))
+                self._reply(inbox, Answer(call.id, problem=service.OVERLOADED))
             else:
                 self._unidentified += 1
                 self._serving.spawn(self._serve(inbox, calls.token, call, urgency))
@@ -82,7 +82,7 @@ class NatsFront:
         finally:
             self._unidentified -= 1
         if not self._room.enter(urgency, principal.tenant):
-            return self._reply(inbox, Answer(call.id, problem=_BUSY))
+            return self._reply(inbox, Answer(call.id, problem=service.OVERLOADED))
         try:
             return self._reply(inbox, await service.answer(self._store, principal, call, self._ask))
         finally:

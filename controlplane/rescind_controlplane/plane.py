@@ -1,7 +1,9 @@
 """One replica of the control plane. It keeps nothing that another replica would miss."""
 
 import asyncio
+import logging
 import signal
+import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -14,11 +16,20 @@ from rescind_controlplane import broadcast
 from rescind_controlplane.asking import Asker
 from rescind_controlplane.auth import Authenticator
 from rescind_controlplane.nats_front import NatsFront
+from rescind_controlplane.room import Room
+from rescind_controlplane.web.app import application
+from rescind_controlplane.web.news import News
+from rescind_controlplane.web.server import serving
+from rescind_controlplane.web.visit import Backend
 from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.store.store import Store, open_store
 from rescind_reconciler import Pacing, reconcile
 
+log = logging.getLogger("rescind")
+
 _SHORTEST_ROOT_TOKEN = 24
+# How long a replica that can serve without NATS waits for it.
+_NATS_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,8 @@ class Settings:
     room: int = 4096
     # How long to wait for Redis and NATS at start. Later outages are simply outlasted.
     start_within: float = 30
+    # Bound by the caller, who can then say where it is.
+    http: socket.socket | None = None
 
     def __post_init__(self) -> None:
         if self.root_token is not None and len(self.root_token) < _SHORTEST_ROOT_TOKEN:
@@ -44,22 +57,38 @@ class Settings:
 async def serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) -> None:
     """Once ready, call `meanwhile`. When that returns, answer the calls already taken and stop."""
     bus = Bus(settings.nats_url)
-    async with _store(settings) as store, _loops() as start:
-        authenticate = Authenticator(store, settings.root_token)
+    async with _store(settings) as store, _loops() as start, AsyncExitStack() as http:
+        authenticate, room = Authenticator(store, settings.root_token), Room(settings.room)
         store.listeners.append(partial(broadcast.at_once, bus))
         ask = Asker(bus, store, authenticate)
         await ask.start()
-        front = NatsFront(bus, store, authenticate, ask, settings.room)
+        front = NatsFront(bus, store, authenticate, ask, room)
         if settings.role != "reconciler":
             await front.start()
             start(front.run())
         start(bus.run())
-        await bus.wait_connected(settings.start_within)
+        if settings.http:
+            backend = Backend(store, authenticate, room, News(bus))
+            app = application(backend, bus, gate=settings.role != "reconciler")
+            await http.enter_async_context(serving(app, settings.http, backend.closing))
+        await _reach_nats(bus, settings)
         if settings.role != "gate":
             start(reconcile(store, ask, partial(broadcast.confirmed, bus), settings.pacing))
-        await bus.confirm_subscriptions()
         await meanwhile()
-        await front.drain()
+        await asyncio.gather(front.drain(), http.aclose())
+
+
+async def _reach_nats(bus: Bus, settings: Settings) -> None:
+    try:
+        await bus.wait_connected(
+            min(settings.start_within, _NATS_SECONDS) if settings.http else settings.start_within
+        )
+        await bus.confirm_subscriptions()
+    except Unavailable as error:
+        if not settings.http:
+            raise
+        # Giving up would take away the way to cancel that is left.
+        log.warning("serving HTTP alone until NATS answers: %s", error)
 
 
 def stop_on_signals() -> asyncio.Event:

@@ -1,252 +1,94 @@
-"""The one service layer behind every front: who may ask what, and which action answers."""
+"""The one service layer behind every front."""
 
 import logging
 import re
 import secrets
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw
 
-from rescind_controlplane.delegation import delegate
+from rescind_controlplane.routes import ROUTES, Route
 from rescind_fence import limits, wire
-from rescind_fence.artifacts import actions as artifacts
-from rescind_fence.artifacts.model import GetArtifact, KeepArtifact, ListArtifacts, MakeCacheKey
-from rescind_fence.budgets import actions as budgets
-from rescind_fence.budgets.model import GetBudget, SetBudget
-from rescind_fence.cleanups import actions as cleanups
-from rescind_fence.cleanups.model import RegisterCleanup
-from rescind_fence.endings import actions as endings
-from rescind_fence.endings.model import End
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
-from rescind_fence.groups import actions as groups
-from rescind_fence.groups.model import ChangeGroup, GetGroup, ListPaused
-from rescind_fence.history import actions as history
-from rescind_fence.history.model import ReadHistory
-from rescind_fence.inbox import actions as inbox
-from rescind_fence.inbox.model import (
-    AnswerQuestion,
-    Ask,
-    DecideApproval,
-    DecideProposal,
-    GetMatter,
-    ListInbox,
-    Propose,
-)
-from rescind_fence.intents import actions as intents
-from rescind_fence.intents.model import (
-    Create,
-    Defer,
-    GetIntent,
-    ListIntents,
-    Pause,
-    Reopen,
-    Resume,
-    Supersede,
-)
-from rescind_fence.intents.patches import Amend
-from rescind_fence.kept import actions as kept
-from rescind_fence.kept.model import ListKept, Recall, Receive, Save, Send
-from rescind_fence.notes import actions as notes
-from rescind_fence.notes.model import ReadNotes, WriteNote
-from rescind_fence.operations import actions as operations
-from rescind_fence.operations import search
-from rescind_fence.operations.delegation import Delegate
-from rescind_fence.operations.model import (
-    Admit,
-    Enquire,
-    GetOperation,
-    ListOperations,
-    Report,
-    ReportState,
-    Resolve,
-    SearchOperations,
-)
-from rescind_fence.operations.questions import OfferEffects
-from rescind_fence.packets import actions as packets
-from rescind_fence.packets.model import GetPacket, GetProgress
-from rescind_fence.policy import actions as policy
-from rescind_fence.policy import rehearsal
-from rescind_fence.policy.model import ApplyPolicy, GetPolicy, RehearsePolicy
-from rescind_fence.receipts import actions as receipts
-from rescind_fence.receipts import many
-from rescind_fence.receipts.model import Cancel, GetReceipt, PreviewGroup, PreviewIntent, ReadGroupReceipt
-from rescind_fence.runs import actions as runs
-from rescind_fence.runs.model import CheckRun, Heartbeat, OpenRun, Spend, TellRuns
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.tasks import actions as tasks
-from rescind_fence.tasks import admission, offers
-from rescind_fence.tasks.model import (
-    Adopt,
-    CountTasks,
-    GetLimits,
-    GetTask,
-    ListTasks,
-    Reserve,
-    Rest,
-    SetLimits,
-    StartTask,
-    Submit,
-)
-from rescind_fence.tokens import actions as tokens
-from rescind_fence.tokens.model import CreateToken, Hello, ListTokens, Principal, RevokeToken, Role
-from rescind_fence.undo import actions as undo
-from rescind_fence.undo.model import Undo
+from rescind_fence.store.turns import queue_as
+from rescind_fence.tokens.model import Principal
 from rescind_fence.wire import Answer, Call, Problem, Request
-from rescind_reconciler import inquiry
+from rescind_reconciler.inquiry import Ask
 
-R = TypeVar("R", bound=Request[Any])
+T = TypeVar("T")
 
 log = logging.getLogger("rescind.service")
 
 _TRACEPARENT = re.compile("[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
-_ADMINS = frozenset({Role.ADMIN})
-_OWNERS = _ADMINS | {Role.OWNER}
-_STEERERS = _OWNERS | {Role.SYSTEM}
-_REVIEWERS = _ADMINS | {Role.REVIEWER}
-_WORKERS = _ADMINS | {Role.WORKER}
-_PERFORMERS = _WORKERS | {Role.GATEWAY}
-_EVERYONE = frozenset(Role)
+OVERLOADED = Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
 
 
-class Route(NamedTuple):
-    request: type[Request[Any]]
-    action: Callable[..., Awaitable[Any]]
-    roles: frozenset[Role]
-    urgency: Urgency
-    # Its action also takes a way to reach connected processes.
-    asks: bool = False
+class Envelope(NamedTuple):
+    """What a front knows about a request, besides its content. See `Call` and `Origin`."""
+
+    id: str
+    deadline: int
+    traceparent: str = ""
+    keep: int = 0
 
 
-def _route(
-    request: type[R],
-    action: Callable[[Store, Origin, R], Awaitable[Any]],
-    roles: frozenset[Role],
-    urgency: Urgency = Urgency.WORK,
-) -> tuple[str, Route]:
-    return request.method, Route(request, action, roles, urgency)
+def route_for(principal: Principal, method: str) -> Route:
+    if (route := ROUTES.get(method)) is None:
+        raise Invalid(f"there is no method {method[:80]!r}")
+    if principal.role not in route.roles:
+        allowed = ", ".join(sorted(route.roles))
+        raise Forbidden(
+            f"{method} needs one of the roles {allowed}; {principal.actor!r} has {principal.role}"
+        )
+    return route
 
 
-ROUTES = dict(
-    [
-        _route(Hello, tokens.hello, _EVERYONE, Urgency.STOP),
-        _route(Create, intents.create, _STEERERS),
-        _route(Supersede, intents.supersede, _STEERERS, Urgency.STOP),
-        _route(Cancel, intents.cancel, _STEERERS, Urgency.STOP),
-        _route(Reopen, intents.reopen, _STEERERS),
-        _route(Pause, intents.pause, _STEERERS, Urgency.STOP),
-        _route(Defer, intents.defer, _STEERERS, Urgency.STOP),
-        _route(Resume, intents.resume, _STEERERS),
-        _route(Amend, intents.amend, _STEERERS, Urgency.STOP),
-        _route(End, endings.end, _STEERERS | _WORKERS, Urgency.STOP),
-        _route(GetIntent, intents.get, _EVERYONE),
-        _route(ListIntents, intents.page, _EVERYONE),
-        _route(ReadHistory, history.read, _EVERYONE),
-        _route(GetReceipt, receipts.get, _EVERYONE),
-        _route(ListOperations, receipts.operations, _EVERYONE),
-        _route(GetOperation, operations.get, _EVERYONE),
-        _route(Resolve, operations.resolve, _OWNERS),
-        _route(SearchOperations, search.search, _EVERYONE, Urgency.BACKGROUND),
-        _route(ChangeGroup, groups.change, _STEERERS, Urgency.STOP),
-        _route(GetGroup, groups.get, _EVERYONE),
-        _route(ListPaused, groups.paused, _EVERYONE),
-        _route(PreviewIntent, many.preview_intent, _EVERYONE),
-        _route(PreviewGroup, many.preview_group, _EVERYONE, Urgency.BACKGROUND),
-        _route(ReadGroupReceipt, many.group_receipt, _EVERYONE, Urgency.BACKGROUND),
-        _route(OpenRun, runs.open_run, _WORKERS),
-        _route(CheckRun, runs.check, _WORKERS),
-        _route(TellRuns, runs.tell, _WORKERS, Urgency.REPORT),
-        _route(Heartbeat, runs.heartbeat, _WORKERS, Urgency.REPORT),
-        _route(Admit, operations.admit, _PERFORMERS),
-        _route(Enquire, operations.enquire, _PERFORMERS),
-        _route(Report, operations.report, _PERFORMERS, Urgency.REPORT),
-        _route(ReportState, operations.report_state, _PERFORMERS, Urgency.REPORT),
-        _route(OfferEffects, operations.offer, _PERFORMERS),
-        (Delegate.method, Route(Delegate, delegate, _WORKERS, Urgency.WORK, asks=True)),
-        _route(Submit, tasks.submit, _STEERERS | _WORKERS),
-        _route(Adopt, tasks.adopt, _STEERERS | _WORKERS),
-        _route(GetTask, tasks.get, _EVERYONE),
-        _route(ListTasks, tasks.page, _EVERYONE),
-        _route(CountTasks, tasks.count, _EVERYONE),
-        _route(Reserve, offers.reserve, _WORKERS),
-        _route(StartTask, tasks.start, _WORKERS),
-        _route(Rest, admission.rest, _WORKERS, Urgency.REPORT),
-        _route(SetLimits, admission.set_limits, _ADMINS),
-        _route(GetLimits, admission.get_limits, _EVERYONE),
-        _route(Save, kept.save, _WORKERS, Urgency.REPORT),
-        _route(Recall, kept.recall, _EVERYONE),
-        _route(ListKept, kept.page, _EVERYONE),
-        _route(Send, kept.send, _WORKERS),
-        _route(Receive, kept.receive, _EVERYONE),
-        _route(RegisterCleanup, cleanups.register, _WORKERS),
-        _route(SetBudget, budgets.allow, _STEERERS),
-        _route(GetBudget, budgets.get, _EVERYONE),
-        _route(Spend, budgets.spend, _WORKERS),
-        _route(KeepArtifact, artifacts.keep, _WORKERS),
-        _route(MakeCacheKey, artifacts.cache_key, _WORKERS),
-        _route(GetArtifact, artifacts.get, _EVERYONE),
-        _route(ListArtifacts, artifacts.page, _EVERYONE, Urgency.BACKGROUND),
-        _route(Ask, inbox.ask, _WORKERS),
-        _route(Propose, inbox.propose, _EVERYONE - {Role.VIEWER, Role.GATEWAY}),
-        _route(DecideApproval, inbox.decide, _REVIEWERS, Urgency.STOP),
-        _route(DecideProposal, inbox.decide, _OWNERS, Urgency.STOP),
-        _route(AnswerQuestion, inbox.decide, _OWNERS | _REVIEWERS),
-        _route(GetMatter, inbox.get, _EVERYONE),
-        _route(ListInbox, inbox.page, _EVERYONE),
-        _route(ApplyPolicy, policy.apply, _ADMINS, Urgency.STOP),
-        _route(GetPolicy, policy.get, _EVERYONE),
-        _route(RehearsePolicy, rehearsal.rehearse, _ADMINS, Urgency.BACKGROUND),
-        _route(WriteNote, notes.write, _STEERERS | _WORKERS),
-        _route(ReadNotes, notes.read, _EVERYONE),
-        _route(GetProgress, packets.progress, _EVERYONE),
-        _route(GetPacket, packets.packet, _EVERYONE),
-        _route(Undo, undo.undo, _OWNERS),
-        _route(CreateToken, tokens.create, _ADMINS),
-        _route(ListTokens, tokens.page, _ADMINS),
-        _route(RevokeToken, tokens.revoke, _ADMINS, Urgency.STOP),
-    ]
-)
-
-
-async def answer(store: Store, principal: Principal, call: Call, ask: inquiry.Ask | None = None) -> Answer:
-    """Never raises: whatever goes wrong is the answer."""
+async def perform(
+    store: Store, principal: Principal, request: Request[T], envelope: Envelope, ask: Ask | None = None
+) -> T:
+    """Raises `RescindError` and nothing else."""
     try:
-        body = msgspec.json.encode(await _dispatch(store, principal, call, ask))
+        route = route_for(principal, request.method)
+        request.check()
+        deadline = 0
+        if request.changes:
+            if envelope.deadline <= 0:
+                raise Invalid(f"{request.method} needs a deadline, in milliseconds on the store's clock")
+            deadline = min(envelope.deadline, store.now() + limits.REQUEST_SECONDS * 1000)
+        traced = _TRACEPARENT.fullmatch(envelope.traceparent)
+        trace_id = traced[1] if traced else secrets.token_hex(16)
+        origin = Origin(principal, envelope.id, deadline, trace_id, envelope.keep)
+        queue_as(route.urgency, principal.tenant)
+        done: T = await route.action(store, origin, request, *([ask] if route.asks else []))
+        return done
+    except RescindError:
+        raise
+    except Exception:
+        raise _fault(request.method) from None
+
+
+async def answer(store: Store, principal: Principal, call: Call, ask: Ask | None = None) -> Answer:
+    """For a request that is still in wire form. Never raises: whatever goes wrong is the answer."""
+    try:
+        request = wire.decode(f"{call.method} request", call.body, route_for(principal, call.method).request)
+        envelope = Envelope(call.id, call.deadline, call.traceparent)
+        body = msgspec.json.encode(await perform(store, principal, request, envelope, ask))
         if len(body) > wire.MESSAGE_BYTES - limits.KIB:
             raise RescindError(f"the answer to {call.method} is {len(body)} bytes, too large to send")
         return Answer(call.id, store.now(), Raw(body))
     except RescindError as error:
-        return Answer(
-            call.id, store.now() if isinstance(error, Unavailable) else 0, problem=Problem.of(error)
-        )
+        now = store.now() if isinstance(error, Unavailable) else 0
+        return Answer(call.id, now, problem=Problem.of(error))
     except Exception:
-        log.exception("%s failed", call.method)
-        message = (
-            f"{call.method} failed in the control plane, and its result is unknown; its log has the cause"
-        )
-        return Answer(call.id, problem=Problem(RescindError.code, message))
+        return Answer(call.id, problem=Problem.of(_fault(call.method)))
 
 
-async def _dispatch(store: Store, principal: Principal, call: Call, ask: inquiry.Ask | None) -> object:
-    if (route := ROUTES.get(call.method)) is None:
-        raise Invalid(f"there is no method {call.method[:80]!r}")
-    if principal.role not in route.roles:
-        allowed = ", ".join(sorted(route.roles))
-        raise Forbidden(
-            f"{call.method} needs one of the roles {allowed}; {principal.actor!r} has {principal.role}"
-        )
-    request = wire.decode(f"{call.method} request", call.body, route.request)
-    request.check()
-    deadline = 0
-    if request.changes:
-        if call.deadline <= 0:
-            raise Invalid(f"{call.method} needs a deadline, in milliseconds on the store's clock")
-        deadline = min(call.deadline, store.now() + limits.REQUEST_SECONDS * 1000)
-    traced = _TRACEPARENT.fullmatch(call.traceparent)
-    origin = Origin(principal, call.id, deadline, traced[1] if traced else secrets.token_hex(16))
-    queue_as(route.urgency, principal.tenant)
-    return await route.action(store, origin, request, *([ask] if route.asks else []))
+def _fault(method: str) -> RescindError:
+    log.exception("%s failed", method)
+    return RescindError(
+        f"{method} failed in the control plane, and its result is unknown; its log has the cause"
+    )

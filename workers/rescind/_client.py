@@ -20,6 +20,7 @@ from rescind._perform import perform_cleanup
 from rescind._queue import QueueCalls
 from rescind._run import Run, RunContext
 from rescind._session import Session, open_session
+from rescind._settling import settle
 from rescind._showing import ShowingCalls
 from rescind._steering import SteeringCalls
 from rescind._submissions import Amounts, amounts
@@ -51,9 +52,7 @@ from rescind_fence.tokens import model as tokens
 from rescind_fence.tokens.model import CreateToken, Grant, ListTokens, Principal, RevokeToken, Role
 from rescind_fence.wire import Page
 
-# Once effects are settled, how long a wait lingers for runs to stop. A frozen one never will.
-_LINGER_SECONDS = 1.0
-_LONGEST_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 # `Client.list` hides the built-in inside the class.
 Events = list[Event]
@@ -106,13 +105,16 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls):
         *,
         status: Status | str | None = None,
         group: str | None = None,
+        text: str | None = None,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Intent]:
-        """Intents, newest first. With a filter, a page may be short and still have a cursor."""
-        return await self._call(
-            ListIntents(None if status is None else choice(Status, "status", status), group, limit, cursor)
-        )
+        """Intents, newest first. With a filter, a page may be short and still have a cursor.
+
+        Each word of `text` must be in the id, the objective or a group's name, in any case.
+        """
+        wanted = None if status is None else choice(Status, "status", status)
+        return await self._call(ListIntents(wanted, group, limit, cursor, text))
 
     async def supersede(
         self,
@@ -157,7 +159,7 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls):
             )
         except Unavailable as error:
             raise Unavailable(f"{error}. It is safe to repeat the cancel.", error.result_unknown) from None
-        return await self._settle(receipt, give_up)
+        return await settle(self._call, receipt, give_up)
 
     async def reopen(
         self,
@@ -215,7 +217,7 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls):
         """The account of the latest revocation, or of the one with this epoch."""
         limits.seconds("wait", wait)
         give_up = time.monotonic() + wait
-        return await self._settle(await self._call(GetReceipt(id, epoch)), give_up)
+        return await settle(self._call, await self._call(GetReceipt(id, epoch)), give_up)
 
     async def history(self, id: str, *, after: int = 0, limit: int | None = None) -> Events:
         """The events whose sequence is above `after`, in order; all of them, unless `limit` is given."""
@@ -239,7 +241,7 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls):
                 after = event.sequence
                 yield event
             if not events:
-                await asyncio.sleep(_LONGEST_POLL_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def operations(
         self, id: str, *, epoch: int | None = None, limit: int = 100, cursor: str | None = None
@@ -285,21 +287,6 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls):
     async def revoke_token(self, id: str) -> Principal:
         """Every replica stops taking the token within a second."""
         return await self._call(RevokeToken(id))
-
-    async def _settle(self, receipt: Receipt, give_up: float) -> Receipt:
-        pause = 0.005
-        while (left := give_up - time.monotonic()) > 0:
-            if receipt.settled:
-                if receipt.reconciled and not receipt.runs.running:
-                    break
-                give_up = min(give_up, time.monotonic() + _LINGER_SECONDS)
-            await asyncio.sleep(min(pause, left))
-            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
-            # The fence stands, and the receipt in hand is true, so an outage now is no reason to fail.
-            with contextlib.suppress(Unavailable, TimeoutError):
-                async with asyncio.timeout(left + _LONGEST_POLL_SECONDS):
-                    receipt = await self._call(GetReceipt(receipt.intent, receipt.cause.epoch))
-        return receipt
 
 
 @asynccontextmanager

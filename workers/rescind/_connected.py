@@ -1,7 +1,7 @@
 """What every part of the client is built on."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,10 +11,14 @@ from rescind_fence.wire import Page, Request
 T = TypeVar("T")
 
 
+class Call(Protocol):
+    async def __call__(self, request: Request[T], /) -> T: ...
+
+
 class Connected:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._call = session.caller.call
+        self._call: Call = session.caller.call
 
 
 async def every(call: Callable[[Any], Awaitable[Any]], request: Request[Page[T]]) -> AsyncIterator[T]:

@@ -72,7 +72,10 @@ class SteeringCalls(Connected):
 
     async def preview_amend(self, id: str, *, scope: str = "", **changes: Unpack[Changes]) -> Forecast:
         """What would stop, what would be kept and which requests would lapse. Changes nothing."""
-        patch, counts = _changes.patch_of(changes), Counter[Validity]()
+        return await self._forecast(id, scope, _changes.patch_of(changes))
+
+    async def _forecast(self, id: str, scope: str, patch: Patch) -> Forecast:
+        counts = Counter[Validity]()
         shown: dict[bool, list[Artifact]] = {True: [], False: []}
         async for each in every(self._call, ListArtifacts(id, supposing=patch, limit=limits.PAGE_ITEMS)):
             counts[each.validity] += 1

@@ -87,6 +87,10 @@ def list_intents(
         Status | None, typer.Option(metavar="STATUS", help="Only those with this status.")
     ] = None,
     group: Annotated[str | None, typer.Option(help="Only those in this group.")] = None,
+    words: Annotated[
+        str | None,
+        typer.Option("--text", help="Only those with these words in their id, objective or groups."),
+    ] = None,
     limit: Limit = 50,
     cursor: Cursor = None,
     as_json: Json = False,
@@ -94,7 +98,9 @@ def list_intents(
     """List intents, newest first."""
     with connect() as client:
         found = fill(
-            lambda room, at: client.list(status=status, group=group, limit=room, cursor=at), limit, cursor
+            lambda room, at: client.list(status=status, group=group, text=words, limit=room, cursor=at),
+            limit,
+            cursor,
         )
     show(found, views.intents, as_json=as_json)
 

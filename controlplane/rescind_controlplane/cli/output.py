@@ -72,7 +72,7 @@ def show(value: T, render: Callable[[T], RenderableType], *, as_json: bool) -> N
     if as_json:
         print(_json(value), flush=True)
     elif console.is_terminal:
-        console.print(render(value))
+        console.print(render(value), crop=False)
     else:
         with console.capture() as captured:
             console.print(render(value))

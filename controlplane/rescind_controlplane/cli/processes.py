@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 from rich.console import Group, RenderableType
+from rich.segment import Segment, Segments
 
 from rescind._discovery import local_data
 from rescind_controlplane.cli.options import Json
@@ -50,9 +51,15 @@ def dev(
             facts(
                 [
                     ("data", folder),
+                    ("HTTP", addresses.http),
                     ("tokens", folder / "stack.json"),
                     ("NATS", addresses.nats.rpartition("@")[2]),
                 ]
+            ),
+            text("The console, signed in as admin:"),
+            # On a line of its own and never folded, so that it can be clicked or copied.
+            Segments(
+                [Segment(f"{addresses.http}/#token={addresses.profiles['admin'].token}"), Segment.line()]
             ),
             text(
                 f"The CLI and rescind.connect() will find it{hint}. Try: rescind create 'Pay for order 881'"
@@ -76,6 +83,14 @@ def serve(
     role: Annotated[
         Literal["gate", "reconciler", "all"], typer.Option(help="What this replica does.")
     ] = "all",
+    http: Annotated[
+        str | None,
+        typer.Option(
+            envvar="RESCIND_HTTP",
+            metavar="HOST:PORT",
+            help="Serve the API, console, health and metrics here.",
+        ),
+    ] = None,
     partitions: Annotated[
         int | None, typer.Option(help="Fixed at the store's first start; 16 if not given.")
     ] = None,
@@ -108,6 +123,7 @@ def serve(
 ) -> None:
     """Run one replica of the control plane. RESCIND_ROOT_TOKEN, if set, is the first admin's token."""
     from rescind_controlplane import plane
+    from rescind_controlplane.web.server import listen, url_of
     from rescind_reconciler import Limit, Pacing
 
     durations = {
@@ -121,11 +137,12 @@ def serve(
     milliseconds = {name: moments.from_seconds(value) for name, value in durations.items()}
     pacing = Pacing(concurrency, limits.pop("", Limit()), limits, **milliseconds)
     root_token = os.environ.get("RESCIND_ROOT_TOKEN", "").strip() or None
-    settings = plane.Settings(redis, nats, root_token, role, partitions, pacing, room)
+    listener = listen(http) if http else None
+    settings = plane.Settings(redis, nats, root_token, role, partitions, pacing, room, http=listener)
 
     async def until_stopped() -> None:
         stop = plane.stop_on_signals()
-        print(f"rescind is serving as {role}", flush=True)
+        print(f"rescind is serving as {role}" + (f" at {url_of(listener)}" if listener else ""), flush=True)
         await stop.wait()
 
     run_loop(plane.serve(settings, until_stopped))

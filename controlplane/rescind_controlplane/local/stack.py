@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import logging
 import secrets
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,7 +16,8 @@ from msgspec import Struct, field
 import rescind
 from rescind._discovery import STACK_FILE, Profile
 from rescind_controlplane import plane
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis, Server, write_private
+from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST, Nats, Redis, Server, write_private
+from rescind_controlplane.web.server import listen, url_of
 from rescind_fence.errors import Conflict, Forbidden, Invalid
 from rescind_fence.tokens.model import Grant, Role, new_token
 
@@ -26,8 +28,7 @@ _WATCH_SECONDS = 0.2
 
 
 class Addresses(Struct, frozen=True):
-    # The control plane has no HTTP front.
-    http: None
+    http: str
     redis: str
     nats: str
     profiles: dict[str, Profile]
@@ -55,19 +56,27 @@ async def run(data: Path, ready: Callable[[Addresses], None], stop: asyncio.Even
         kept = _credentials(data / "credentials.json")
         redis = running.enter_context(Redis(data / "redis", kept.redis, kept.ports.get("redis")))
         nats = running.enter_context(Nats(data / "nats", kept.nats, kept.ports.get("nats")))
-        kept.ports = {"redis": redis.port, "nats": nats.port}
-        settings = plane.Settings(redis.url, nats.url(CONTROL_PLANE_USER), kept.tokens[Role.ADMIN])
+        http = running.enter_context(_listener(kept.ports.get("http", 0)))
+        kept.ports = {"redis": redis.port, "nats": nats.port, "http": http.getsockname()[1]}
+        settings = plane.Settings(redis.url, nats.url(CONTROL_PLANE_USER), kept.tokens[Role.ADMIN], http=http)
 
         async def serving() -> None:
             profiles = {str(role): await _profile(nats, kept, role) for role in ROLES}
             write_private(data / "credentials.json", msgspec.json.encode(kept).decode())
-            addresses = Addresses(None, redis.url, settings.nats_url, profiles)
+            addresses = Addresses(url_of(http), redis.url, settings.nats_url, profiles)
             write_private(data / STACK_FILE, msgspec.json.encode(addresses).decode())
             if not stop.is_set():
                 ready(addresses)
             await _supervise([redis, nats], stop)
 
         await plane.serve(settings, serving)
+
+
+def _listener(port: int) -> socket.socket:
+    try:
+        return listen(f"{HOST}:{port}")
+    except Invalid:
+        return listen(f"{HOST}:0")
 
 
 async def _supervise(servers: Sequence[Server], stop: asyncio.Event) -> None:

@@ -1,14 +1,10 @@
 """Making, changing and reading intents."""
 
-import asyncio
-import heapq
-import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
-from rescind_fence import limits
 from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
 from rescind_fence.groups.model import TENANT
@@ -21,7 +17,6 @@ from rescind_fence.intents.model import (
     Defer,
     GetIntent,
     Intent,
-    ListIntents,
     Pause,
     Reopen,
     Resume,
@@ -32,15 +27,10 @@ from rescind_fence.intents.patches import Amend
 from rescind_fence.intents.records import State
 from rescind_fence.receipts import actions as receipts
 from rescind_fence.receipts.model import Cancel, Receipt
-from rescind_fence.store import index
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan, together
-from rescind_fence.wire import Page
-
-# How many intents one filtered listing looks through before it hands back a cursor.
-_SCAN = 500
+from rescind_fence.store.txn import Plan, Txn, together
 
 
 async def create(store: Store, origin: Origin, request: Create) -> Intent:
@@ -80,38 +70,19 @@ async def resume(store: Store, origin: Origin, request: Resume) -> Intent:
 
 async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
     keys = store.intent(origin.principal.tenant, request.change.intent)
-    cause = await store.transact(
-        keys.partition,
-        partial(_state, store, keys, request.change.scope),
-        lambda state, now: rules.cancel(Edit(keys, origin, request.change, state, now), request.leave_fence),
-        origin,
-        once=Revocation,
-    )
+
+    def decide(state: State, now: int) -> Plan[Revocation]:
+        plan = rules.cancel(Edit(keys, origin, request.change, state, now), request.leave_fence)
+        # Even one that changed nothing is remembered, or its resend could cancel what was reopened since.
+        return Plan(plan.answer, plan.txn or Txn(), remember=True)
+
+    load = partial(_state, store, keys, request.change.scope)
+    cause = await store.transact(keys.partition, load, decide, origin, once=Revocation)
     return await receipts.of(store, keys, cause)
 
 
 async def get(store: Store, origin: Origin, request: GetIntent) -> Intent:
     return await reading.intent(store, store.intent(origin.principal.tenant, request.intent), request.version)
-
-
-async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Intent]:
-    """Newest first. With a filter, a page may be short or empty and still have a cursor."""
-    tenant = origin.principal.tenant
-    span = _SCAN if request.status or request.group else request.limit
-    reads = (store.read(p, records.newest(p, tenant, request.cursor, span + 1)) for p in store.partitions)
-    listed = list(itertools.islice(heapq.merge(*await asyncio.gather(*reads)), span + 1))
-    found = await asyncio.gather(
-        *(reading.intent(store, store.intent(tenant, e.rpartition("\0")[2])) for e in listed[:span])
-    )
-    matching = [
-        (entry, intent)
-        for entry, intent in zip(listed, found, strict=False)
-        if request.status in (None, intent.status) and request.group in (None, *intent.groups)
-    ]
-    items = limits.fit(intent for _, intent in matching[: request.limit])
-    if cursor := index.cursor_after(matching, len(items)):
-        return Page(items, cursor)
-    return Page(items, index.cursor(listed[span - 1]) if len(listed) > span else None)
 
 
 async def _change(

@@ -10,7 +10,7 @@ from rescind_fence.errors import Conflict, Forbidden, Invalid
 from rescind_fence.groups import records as groups
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind, Source
-from rescind_fence.intents import differences, fences, records
+from rescind_fence.intents import differences, fences, marks, records
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import (
     ENDINGS,
@@ -30,7 +30,7 @@ from rescind_fence.intents.model import (
 from rescind_fence.intents.records import Head, State
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Plan, Txn
+from rescind_fence.store.txn import Plan, Txn, Write
 from rescind_fence.tasks import slots
 from rescind_fence.tokens.model import Role
 
@@ -163,6 +163,8 @@ class Edit:
             details |= {name: value for name, value in set_apart if value or value == ""}
         if before is None:
             txn.write(*groups.join(keys, self.state.groups))
+        elif self.change.scope == scopes.ROOT:
+            txn.write(*self._stuck())
         where = history.Where(self.head.current.version, self.head.epoch, self.change.scope)
         old_version = before.current.version if before else 0
         if before and old_version != self.head.current.version:
@@ -189,6 +191,16 @@ class Edit:
         holds = [hold for hold in self.state.own_holds if hold.scope != self.fence.scope]
         holds += [self.fence.hold] if self.fence.hold else []
         return records.view(self.keys, self.head, replace(self.state, own_holds=holds).holds)
+
+    def _stuck(self) -> list[Write]:
+        def blocked(fence: Fence) -> bool:
+            return not fence.scope and fence.hold is not None and fence.hold.kind is StopKind.BLOCKED
+
+        # A policy's denial outlasts a pause, and nothing else.
+        moved_on = self._revocation and self._revocation.kind not in SUSPENSIONS
+        if moved_on or any(map(blocked, (self.fence, *self.state.fences))):
+            return [marks.set_stuck(self.keys, blocked(self.fence))]
+        return []
 
     def _ended(self) -> bool:
         root = [fence for fence in (self.fence, *self.state.fences) if fence.scope == scopes.ROOT]

@@ -3,13 +3,16 @@
 from msgspec import Struct
 
 from rescind_fence.intents.model import Uptake
-from rescind_fence.store import codec
+from rescind_fence.store import codec, index
 from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Drop, Get, Put, Query, Write, optional
+from rescind_fence.store.txn import Add, Drop, Get, Put, Query, Remove, Write, optional
 
 _UPTAKE = "uptake\0"
 _DENIAL = "denial"
 _FINAL = "final\0"
+_STUCK = "stuck\0"
+# In a partition's listing of a tenant: intents that may be blocked. A reader checks whether each still is.
+STUCK = index.starting(_STUCK)
 
 
 class Denial(Struct, frozen=True):
@@ -32,8 +35,13 @@ def denial(keys: IntentKeys) -> Query[Denial | None]:
     return optional(Get(keys.state, _DENIAL), codec.parser(Denial))
 
 
-def set_denial(keys: IntentKeys, made: Denial | None) -> Write:
-    return Put(keys.state, _DENIAL, codec.dump(made)) if made else Drop(keys.state, _DENIAL)
+def set_denial(keys: IntentKeys, made: Denial | None) -> list[Write]:
+    mark = Put(keys.state, _DENIAL, codec.dump(made)) if made else Drop(keys.state, _DENIAL)
+    return [mark, set_stuck(keys, made is not None)]
+
+
+def set_stuck(keys: IntentKeys, stuck: bool) -> Write:
+    return (Add if stuck else Remove)(keys.partition.intents(keys.tenant), _STUCK + keys.id)
 
 
 def final(keys: IntentKeys, version: int) -> Query[str | None]:

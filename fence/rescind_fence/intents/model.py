@@ -396,8 +396,13 @@ class ListIntents(Request[Page[Intent]], frozen=True):
     group: str | None = None
     limit: int = 50
     cursor: str | None = None
+    # Words that must each be in the id, the objective or a group's name, in any case.
+    text: str | None = None
+    # Blocked, by a report or by policy.
+    needs_person: bool = False
 
     def check(self) -> None:
+        limits.count("characters in the search", len(self.text or ""), limits.NAME_LENGTH)
         if self.group is not None:
             limits.name("group", self.group)
         limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)

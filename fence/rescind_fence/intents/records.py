@@ -17,7 +17,7 @@ from rescind_fence.policy import records as policies
 from rescind_fence.policy.records import InForce
 from rescind_fence.store import codec, index
 from rescind_fence.store.agenda import Job, Rank
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.txn import (
     Add,
     Before,
@@ -26,7 +26,6 @@ from rescind_fence.store.txn import (
     Get,
     Guard,
     Join,
-    Members,
     Put,
     Query,
     Txn,
@@ -46,6 +45,8 @@ _VERSION = "version\0"
 _REVOCATION = "revocation\0"
 _REVOCATIONS = "revocation"
 _LISTED = "intent\0"
+# In a partition's listing of a tenant. Entries sort newest first, and end with the intent's id.
+LISTED = index.starting(_LISTED)
 # Marks a revocation until the reconciler has flagged each operation that it left open.
 UNSWEPT = "unswept"
 
@@ -178,12 +179,6 @@ def revocations_after(keys: IntentKeys, scope: str, seen: int) -> Query[list[Rev
     spans = [index.at(_REVOCATIONS, above, since=seen + 1) for above in scopes.path(scope)]
     found = each([one(Join(keys.index, [span], 1, keys.state, _REVOCATION), list) for span in spans])
     return found.map(lambda rows: sorted((parse(row[0][1]) for row in rows if row), key=lambda r: r.epoch))
-
-
-def newest(partition: PartitionKeys, tenant: str, cursor: str | None, limit: int) -> Query[list[str]]:
-    """Listing entries, which sort newest first across partitions and end with the intent's id."""
-    spans = index.resume([index.starting(_LISTED)], cursor)
-    return one(Members(partition.intents(tenant), spans, limit), list)
 
 
 def save(keys: IntentKeys, before: Head | None, after: Head) -> Txn:

@@ -139,7 +139,7 @@ class Clearance:
         if self.needs_approval and conditions.approval:
             txn.require(*inbox.in_date(keys, conditions.approval))
         if conditions.regime.version and not self._aftermath:
-            txn.write(marks.set_denial(keys, None))
+            txn.write(*marks.set_denial(keys, None))
         if request.final:
             txn.write(marks.set_final(keys, request.authority.version, request.key))
         return txn
@@ -151,7 +151,7 @@ class Clearance:
             return self._observation()
         if waiting.policy_in(refusal.awaits or "") and not self._aftermath:
             denial = marks.Denial(authority.version, regime.in_force.latest, refusal.message)
-            return Txn(writes=[marks.set_denial(keys, denial)])
+            return Txn(writes=marks.set_denial(keys, denial))
         if refusal.reason_code != _APPROVAL or self._standing():
             return Txn()
         txn = inbox_rules.request_approval(

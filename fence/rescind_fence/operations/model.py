@@ -345,6 +345,7 @@ class SearchOperations(Request[Page[FoundOperation]], frozen=True):
     until: datetime | None = None
     limit: int = 100
     cursor: str | None = None
+    needs_person: bool = False
 
     def check(self) -> None:
         if self.effect is not None:

@@ -34,6 +34,7 @@ _UNFLAGGED_BENEATH = "unflagged.beneath"
 PREDECESSOR = "predecessor"
 # In a partition's listing of a tenant, where a group's stop begins.
 OPEN_IRREVERSIBLE = "irreversible\0"
+FOR_A_PERSON = "person\0"
 
 _REVERSIBILITIES = list(Reversibility)
 RANKS = len(_REVERSIBILITIES) * len(LEVELS)
@@ -86,7 +87,9 @@ def _listed(keys: IntentKeys, record: Record) -> set[str]:
     attempt = record.deciding
     where = index.join(index.age(attempt.admitted_at), attempt.effect.name, record.key, keys.id)
     grave = attempt.open and attempt.effect.reversibility is Reversibility.IRREVERSIBLE
-    return {listing_prefix(attempt.state) + where, *([OPEN_IRREVERSIBLE + where] if grave else [])}
+    stuck = attempt.needs_person or attempt.state is State.PARTIAL
+    listings = {listing_prefix(attempt.state): True, OPEN_IRREVERSIBLE: grave, FOR_A_PERSON: stuck}
+    return {prefix + where for prefix, listed in listings.items() if listed}
 
 
 def next_look(record: Record) -> Attempt | None:

@@ -23,10 +23,11 @@ async def search(store: Store, origin: Origin, request: SearchOperations) -> Pag
     """With an effect to match, a page may be short or empty and still have a cursor."""
     tenant, reach = origin.principal.tenant, _SCAN if request.effect else request.limit
     states = [request.state] if request.state else list(State)
+    prefixes = [records.FOR_A_PERSON] if request.needs_person else list(map(records.listing_prefix, states))
 
     async def newest(partition: PartitionKeys) -> list[str]:
         reads = [
-            one(Members(partition.intents(tenant), [_span(request, s)], reach + 1), list) for s in states
+            one(Members(partition.intents(tenant), [_span(request, p)], reach + 1), list) for p in prefixes
         ]
         # Without its state, an entry sorts by time alone.
         found = await store.read(partition, each(reads))
@@ -37,14 +38,14 @@ async def search(store: Store, origin: Origin, request: SearchOperations) -> Pag
     matching = [entry for entry in seen[:reach] if request.effect in (None, entry.split("\0")[1])]
     loaded = await asyncio.gather(*(_load(store, tenant, entry) for entry in matching[: request.limit]))
     taken = limits.fit(loaded)
-    items = [found for found in taken if found and request.state in (None, found.state)]
+    fitting = (found for found in taken if found and request.state in (None, found.state))
+    items = [found for found in fitting if found.needs_person or not request.needs_person]
     if len(taken) < len(matching):
         return Page(items, index.cursor(matching[len(taken) - 1]))
     return Page(items, index.cursor(seen[reach - 1]) if len(seen) > reach else None)
 
 
-def _span(request: SearchOperations, state: State) -> Span:
-    prefix = records.listing_prefix(state)
+def _span(request: SearchOperations, prefix: str) -> Span:
     newest = index.age(moments.from_date(request.until) - 1) if request.until else index.age(index.EVER)
     oldest = index.age(moments.from_date(request.since) - 1) if request.since else "A"
     if request.cursor is None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from rescind_fence import limits, moments
+from rescind_fence.errors import NotFound
 from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
 from rescind_fence.intents import marks
@@ -15,7 +16,9 @@ from rescind_fence.refusals import Decision
 from rescind_fence.runs import endings, records, rules
 from rescind_fence.runs.endings import Situation
 from rescind_fence.runs.model import (
+    Authority,
     CheckRun,
+    GetRun,
     Heartbeat,
     Opened,
     OpenRun,
@@ -57,6 +60,13 @@ def opening(keys: IntentKeys, origin: Origin, request: OpenRun) -> Query[Opening
         records.run(keys, origin.request),
         marks.uptake(keys, request.version),
     )
+
+
+async def get(store: Store, origin: Origin, request: GetRun) -> Authority:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    if (stored := await store.read(keys.partition, records.run(keys, request.run))) is None:
+        raise NotFound(f"intent {keys.id!r} has no run {request.run}")
+    return rules.held_by(origin, stored.record).authority
 
 
 async def check(store: Store, origin: Origin, request: CheckRun) -> Decision | None:

@@ -117,6 +117,18 @@ class OpenRun(Request[Opened], frozen=True):
         _check_lease(self.session, self.lease_seconds)
 
 
+class GetRun(Request[Authority], frozen=True):
+    """What one of the caller's own runs was issued. It says nothing of whether that still holds."""
+
+    method = "run.get"
+
+    intent: str
+    run: str
+
+    def check(self) -> None:
+        RunName(self.intent, self.run).check()
+
+
 class CheckRun(Request[Decision | None], frozen=True):
     method = "run.check"
 

@@ -57,6 +57,9 @@ class PartitionKeys:
     def lease(self, tenant: str, actor: str, session: str) -> str:
         return f"{self._prefix}:lease:{_part(tenant)}:{_part(actor)}:{session}"
 
+    def idempotency(self, tenant: str, actor: str, key: str) -> str:
+        return self.key("idempotency", tenant, actor, key)
+
     def answer(self, tenant: str, actor: str, request: str) -> str:
         return f"{self._prefix}:answer:{_part(tenant)}:{_part(actor)}:{request}"
 

@@ -19,12 +19,15 @@ class Origin(Struct, frozen=True):
     request: str
     deadline: int
     trace_id: str
+    # How long past its deadline the caller may send it again, in milliseconds.
+    keep: int = 0
 
     def answer_key(self, partition: PartitionKeys, request: str | None = None) -> str:
         return partition.answer(self.principal.tenant, self.principal.actor, request or self.request)
 
     def remember(self, partition: PartitionKeys, answer: object, now: int) -> Keep:
-        return Keep(self.answer_key(partition), codec.dump(answer), max(self.deadline - now, 0) + _MARGIN)
+        lifetime = max(self.deadline - now, 0) + self.keep + _MARGIN
+        return Keep(self.answer_key(partition), codec.dump(answer), lifetime)
 
     def forestall(self, partition: PartitionKeys, request: str, answer: object) -> Keep:
         """Answer an abandoned request in advance, so that a copy still on its way does nothing."""

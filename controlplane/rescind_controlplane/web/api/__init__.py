@@ -1,0 +1,28 @@
+"""Every endpoint of the API."""
+
+from msgspec import Struct
+
+from rescind_controlplane.routes import ROUTES
+from rescind_controlplane.web.api import accounts, agents, groups, history, inbox, intents, steering
+from rescind_controlplane.web.endpoints import Section
+from rescind_controlplane.web.visit import Visit
+from rescind_fence.tokens.model import Hello, Principal
+
+section = Section("identity")
+
+
+class Identity(Struct, frozen=True):
+    principal: Principal
+    # The operation ids that its role may call.
+    may: list[str]
+
+
+@section("GET /me", Hello)
+async def me(visit: Visit) -> Identity:
+    """Who the token stands for, and what it may do."""
+    role = visit.principal.role
+    return Identity(visit.principal, [e.name for e in ENDPOINTS if role in ROUTES[e.request.method].roles])
+
+
+_SECTIONS = section, *(part.section for part in (intents, steering, accounts, history, inbox, groups, agents))
+ENDPOINTS = [endpoint for each in _SECTIONS for endpoint in each.endpoints]

@@ -1,0 +1,217 @@
+"""What an agent in any language needs: open a run, keep it alive, be admitted, report, and close it."""
+
+from http import HTTPStatus
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from rescind_controlplane.web.endpoints import Body, Section
+from rescind_controlplane.web.problems import Rejected, heed
+from rescind_controlplane.web.visit import Visit
+from rescind_fence import limits, moments
+from rescind_fence.inbox.model import Ask, Matter
+from rescind_fence.intents.model import Intent, Level, Revocation
+from rescind_fence.operations.model import (
+    DEFAULT_TARGET,
+    Absent,
+    Admit,
+    Committed,
+    EffectSpec,
+    Partial,
+    Report,
+    Reversibility,
+    State,
+    Unknown,
+    WireFinding,
+)
+from rescind_fence.runs.model import (
+    Channel,
+    CheckRun,
+    Ending,
+    GetRun,
+    Heartbeat,
+    LastWord,
+    Learned,
+    OpenRun,
+    RunName,
+    RunNews,
+    TellRuns,
+    Watch,
+)
+
+section = Section("agents")
+
+_RUN = "/intents/{intent}/runs/{run}"
+
+
+class Renewal(Body, frozen=True, kw_only=True):
+    """`lease` is the seconds for which the run lives without another heartbeat."""
+
+    lease: Annotated[float, Meta(ge=0.1, le=limits.LEASE_SECONDS)] = 30
+
+
+class NewRun(Renewal, frozen=True, kw_only=True):
+    """`version` is the one that you planned against."""
+
+    version: int
+    scope: str = ""
+    labels: tuple[str, ...] = ()
+    continues: str | None = None
+
+
+class OpenedRun(Struct, frozen=True):
+    run: str
+    epoch: int
+    intent: Intent
+
+
+class Alive(Struct, frozen=True):
+    lease: float
+
+
+class Declaration(Body, frozen=True, kw_only=True):
+    """`checkable` says that a connected Python process has a probe or a seal for it."""
+
+    name: str
+    target: str = DEFAULT_TARGET
+    reversibility: Reversibility = Reversibility.UNKNOWN
+    authority: Level = Level.CONSEQUENTIAL
+    timeout: float = 30
+    settles_within: float = 0
+    idempotent: bool = False
+    checkable: bool = False
+    compensable: bool = False
+
+
+class NewOperation(Body, frozen=True, kw_only=True):
+    key: str
+    effect: Declaration
+    arguments: dict[str, Any] = field(default_factory=dict)
+    scope: str | None = None
+    after: tuple[str, ...] = ()
+    replaces: tuple[str, ...] = ()
+
+
+class Leave(Struct, frozen=True):
+    """Send `idempotency_key` and `attempt` to the target, and `ticket` with the report."""
+
+    ticket: str
+    attempt: int
+    idempotency_key: str
+
+
+class Testimony(Body, frozen=True, kw_only=True):
+    """Say `not_committed` only with proof. After an error or a timeout, it is `unknown`."""
+
+    ticket: str
+    outcome: Literal["committed", "not_committed", "not_started", "partial", "unknown"]
+    result: Any = None
+    detail: str = ""
+
+
+class Recorded(Struct, frozen=True):
+    state: State | None
+
+
+class Heard(Body, frozen=True, kw_only=True):
+    """The epoch of the revocation that stopped the run, how the news came, and how long ago."""
+
+    epoch: int
+    via: Literal["event", "heartbeat", "gate"]
+    seconds_ago: Annotated[float, Meta(ge=0, le=limits.EFFECT_SECONDS)] = 0
+
+
+class Closing(Body, frozen=True, kw_only=True):
+    ending: Literal["finished", "failed", "stopped"]
+    heard: Heard | None = None
+
+
+class Closed(Struct, frozen=True):
+    """If it had been revoked, its work is no success, however it ended."""
+
+    revoked_by: Revocation | None
+
+
+class NewQuestion(Body, frozen=True, kw_only=True):
+    text: str
+    options: tuple[str, ...] = ()
+    timeout: float = 86400
+
+
+@section("POST /intents/{intent}/runs", OpenRun, status=HTTPStatus.CREATED)
+async def open_run(visit: Visit, intent: str, body: NewRun) -> OpenedRun:
+    """Take authority to work."""
+    # Each run is a session of its own, since nothing says which of them share a process.
+    opened = await visit(
+        OpenRun(intent, body.version, body.scope, visit.id, body.lease, body.labels, body.continues)
+    )
+    if opened.refusal and opened.authority:
+        # An earlier copy of the request opened it, and its holder never heard so.
+        await visit(TellRuns([RunNews(RunName(intent, visit.id), last_word=LastWord(Ending.STOPPED))]))
+    heed(opened.refusal)
+    assert opened.authority is not None
+    assert opened.intent is not None
+    return OpenedRun(opened.authority.run, opened.authority.epoch, opened.intent)
+
+
+@section(f"POST {_RUN}/heartbeat", Heartbeat)
+async def heartbeat(visit: Visit, intent: str, run: str, body: Renewal) -> Alive:
+    """Renew the lease, and ask whether the run may go on. A 409 says why it may not."""
+    authority = await visit(GetRun(intent, run))
+    await visit(Heartbeat(authority.session, body.lease, [Watch(intent, authority.lease, authority.epoch)]))
+    heed(await visit(CheckRun(authority, authority.scope)))
+    return Alive(body.lease)
+
+
+@section(f"POST {_RUN}/admit", OpenRun, status=HTTPStatus.CREATED)
+async def admit(visit: Visit, intent: str, run: str, body: NewOperation) -> Leave:
+    """Ask the gate for leave to perform an operation. Act on a 201, at once, and on nothing else.
+
+    If the key has already committed, the answer is a 409 with the code `already_committed` and its `result`.
+    """
+    authority = await visit(GetRun(intent, run))
+    effect = EffectSpec(**{name: getattr(body.effect, name) for name in Declaration.__struct_fields__})
+    scope = authority.scope if body.scope is None else body.scope
+    admission = await visit(
+        Admit(authority, scope, body.key, effect, body.arguments, body.after, body.replaces)
+    )
+    heed(admission.refusal, ticket=visit.id if admission.attempt else None)
+    if recorded := admission.recorded:
+        result = recorded.result if isinstance(recorded, Committed) else None
+        detail = f"{body.key!r} has already committed; do not perform it again"
+        raise Rejected(HTTPStatus.CONFLICT, "already_committed", detail, result=result)
+    return Leave(visit.id, admission.attempt, admission.idempotency_key)
+
+
+@section("POST /intents/{intent}/operations/{key}/report", Report)
+async def report(visit: Visit, intent: str, key: str, body: Testimony) -> Recorded:
+    """Say how an attempt ended. It is taken from a revoked run too, and is safe to repeat."""
+    findings: dict[str, WireFinding] = {
+        "committed": Committed(body.result),
+        "partial": Partial(body.detail),
+        "unknown": Unknown(body.detail),
+    }
+    finding, started = findings.get(body.outcome, Absent()), body.outcome != "not_started"
+    return Recorded(await visit(Report(intent, "", key, body.ticket, finding, started)))
+
+
+@section(f"POST {_RUN}/questions", Ask, status=HTTPStatus.CREATED)
+async def ask(visit: Visit, intent: str, run: str, body: NewQuestion) -> Matter:
+    """Ask a person. Asking the same again gives the same question, with its answer once it has one."""
+    authority = await visit(GetRun(intent, run))
+    raised = await visit(Ask(authority, authority.scope, body.text, body.options, body.timeout))
+    heed(raised.refusal)
+    assert raised.matter is not None
+    return raised.matter
+
+
+@section(f"POST {_RUN}/close", TellRuns)
+async def close_run(visit: Visit, intent: str, run: str, body: Closing) -> Closed:
+    """End the run, once its operations are reported. Until then, a receipt counts it as running."""
+    await visit(GetRun(intent, run))
+    learned = None
+    if heard := body.heard:
+        at = visit.backend.store.now() - moments.from_seconds(heard.seconds_ago)
+        learned = Learned(heard.epoch, Channel(heard.via), at)
+    news = RunNews(RunName(intent, run), learned, last_word=LastWord(Ending(body.ending)))
+    return Closed(*await visit(TellRuns([news])))

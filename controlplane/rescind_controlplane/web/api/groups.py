@@ -1,0 +1,91 @@
+"""Stopping a group, or the whole tenant. The two have the same endpoints under different paths."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rescind import WHOLE_TENANT
+from rescind_controlplane.web.endpoints import Body, Cursor, Handler, Section
+from rescind_controlplane.web.visit import Visit
+from rescind_fence.groups.model import (
+    Action,
+    ChangeGroup,
+    GetGroup,
+    GroupFence,
+    GroupStatus,
+    Kind,
+    ListPaused,
+    Selector,
+)
+from rescind_fence.history.model import Source
+from rescind_fence.intents.model import WhichPause
+from rescind_fence.receipts.model import GroupReceipt, Impact, PreviewGroup, ReadGroupReceipt
+from rescind_fence.wire import Page, Request
+
+section = Section("groups")
+
+
+class GroupStop(Body, frozen=True, kw_only=True):
+    reason: str = ""
+    source: Source | None = None
+
+
+class GroupResumption(GroupStop, frozen=True, kw_only=True):
+    """`pause` is the generation of the pause to lift."""
+
+    pause: int
+
+
+def _both(method: str, ending: str, request: type[Request[Any]]) -> Callable[[Handler], Handler]:
+    def add(handler: Handler) -> Handler:
+        section(f"{method} /groups/{{group}}{ending}", request)(handler)
+        name = handler.__name__.replace("group", "tenant")
+        return section(f"{method} /tenant{ending}", request, name=name)(handler)
+
+    return add
+
+
+def _selector(group: str | None) -> Selector:
+    return Selector(Kind.TENANT) if group is None else Selector(Kind.GROUP, group)
+
+
+@_both("GET", "", GetGroup)
+async def get_group(visit: Visit, group: str | None = None) -> GroupStatus:
+    """Its fence and size, and how many members the reconciler has brought its latest stop to."""
+    return await visit(GetGroup(_selector(group)))
+
+
+@_both("GET", "/impact", PreviewGroup)
+async def preview_group(visit: Visit, group: str | None = None, *, cursor: Cursor = None) -> Page[Impact]:
+    """What a stop would touch, 200 members at a time. Add the pages up."""
+    return await visit(PreviewGroup(_selector(group), cursor))
+
+
+@_both("GET", "/receipt", ReadGroupReceipt)
+async def group_receipt(visit: Visit, group: str | None = None) -> GroupReceipt:
+    """The account of its latest cancel or pause. It reads every member."""
+    return await visit.compound.group_receipt(WHOLE_TENANT if group is None else group)
+
+
+@_both("POST", "/cancel", ChangeGroup)
+async def cancel_group(visit: Visit, body: GroupStop, group: str | None = None) -> GroupFence:
+    """Cancel every intent now in it. Answers once all are fenced."""
+    return await visit(ChangeGroup(_selector(group), Action.CANCEL, body.reason, body.source))
+
+
+@_both("POST", "/pause", ChangeGroup)
+async def pause_group(visit: Visit, body: GroupStop, group: str | None = None) -> GroupFence:
+    """Fence its work and keep new work out, that of intents created later included."""
+    return await visit(ChangeGroup(_selector(group), Action.PAUSE, body.reason, body.source))
+
+
+@_both("POST", "/resume", ChangeGroup)
+async def resume_group(visit: Visit, body: GroupResumption, group: str | None = None) -> GroupFence:
+    """Lift one pause. Members' own pauses stay."""
+    which = WhichPause(body.pause)
+    return await visit(ChangeGroup(_selector(group), Action.RESUME, body.reason, body.source, which))
+
+
+@section("GET /holds", ListPaused)
+async def holds(visit: Visit, *, cursor: Cursor = None) -> Page[GroupFence]:
+    """What is held or paused above the intent: effects, labels, groups and the tenant."""
+    return await visit(ListPaused(cursor))

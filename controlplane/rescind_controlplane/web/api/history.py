@@ -1,0 +1,63 @@
+"""An intent's history, as pages and as server-sent events."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator
+
+import msgspec
+
+from rescind_controlplane.web import decoding
+from rescind_controlplane.web.endpoints import Cursor, Limit, Section
+from rescind_controlplane.web.visit import Visit
+from rescind_fence.errors import Invalid, RescindError
+from rescind_fence.history.model import Event, ReadHistory
+from rescind_fence.wire import Page
+
+section = Section("history")
+
+_POLL_SECONDS = 0.25
+# Keeps proxies from closing a quiet stream, and lets a reader tell quiet from dead.
+_KEEP_ALIVE_SECONDS = 5
+
+
+@section("GET /intents/{intent}/history", ReadHistory)
+async def history(visit: Visit, intent: str, *, limit: Limit = 100, cursor: Cursor = None) -> Page[Event]:
+    """Events in order. The cursor is the sequence to go on after."""
+    if cursor and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 15):
+        raise Invalid("the cursor does not belong to this listing")
+    return await visit(ReadHistory(intent, int(cursor or 0), limit))
+
+
+@section("GET /intents/{intent}/events", ReadHistory, media_type="text/event-stream")
+async def events(visit: Visit, intent: str, *, after: int = 0) -> AsyncGenerator[bytes, None]:
+    """Follow the history, with no gap and no repeat.
+
+    Each message is an event as JSON, and its id is the event's sequence. `Last-Event-ID` overrides `after`.
+    """
+    after = int(decoding.header(visit.http, "Last-Event-ID", decoding.EVENT_ID, "17") or after)
+    # Read before the answer begins, so that a mistake still gets its status.
+    await visit(ReadHistory(intent, after, 1))
+    return _follow(visit, intent, after)
+
+
+async def _follow(visit: Visit, intent: str, after: int) -> AsyncGenerator[bytes, None]:
+    """Ends on any trouble, rather than look alive. The reader connects again, and is told the cause."""
+    backend, spoke_at = visit.backend, time.monotonic()
+    async with backend.news.of(visit.principal.tenant, intent) as woken:
+        yield b"retry: 1000\n\n"
+        while not backend.closing.is_set():
+            woken.clear()
+            try:
+                await backend.authenticate(decoding.bearer(visit.http))
+                page = await visit(ReadHistory(intent, after))
+            except RescindError:
+                return
+            if page.items or time.monotonic() - spoke_at > _KEEP_ALIVE_SECONDS:
+                messages = (b"id: %d\ndata: %s\n\n" % (e.sequence, msgspec.json.encode(e)) for e in page)
+                yield b"".join(messages) or b":\n\n"
+                after, spoke_at = after + len(page), time.monotonic()
+            if page.cursor is None:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await woken.wait()

@@ -1,0 +1,131 @@
+"""What waits for a person, and their decisions."""
+
+from http import HTTPStatus
+from typing import Literal
+
+from rescind_controlplane.web.api.steering import Edits
+from rescind_controlplane.web.endpoints import Body, Cursor, IfMatch, Limit, Section
+from rescind_controlplane.web.problems import Rejected, heed
+from rescind_controlplane.web.visit import Visit
+from rescind_fence.inbox.model import (
+    AnswerQuestion,
+    DecideApproval,
+    DecideProposal,
+    GetMatter,
+    ListInbox,
+    Matter,
+    MatterState,
+    Propose,
+    Question,
+)
+from rescind_fence.intents.model import StopKind
+from rescind_fence.runs.model import GetRun
+from rescind_fence.wire import Page
+
+section = Section("inbox")
+
+_ONE = "/intents/{intent}/inbox/{request}"
+
+
+class Verdict(Body, frozen=True, kw_only=True):
+    reason: str = ""
+
+
+class Consent(Verdict, frozen=True, kw_only=True):
+    """`valid_for` is in seconds, and counts for no longer than policy allows."""
+
+    valid_for: float | None = None
+
+
+class Reply(Body, frozen=True, kw_only=True):
+    answer: str
+
+
+class Suggestion(Body, frozen=True, kw_only=True):
+    """One amendment or one stop; with neither, words for a person to read. A worker names its `run`."""
+
+    reason: str
+    scope: str = ""
+    changes: Edits | None = None
+    stop: Literal["cancelled", "paused"] | None = None
+    run: str | None = None
+
+
+@section("GET /inbox", ListInbox)
+async def inbox(visit: Visit, *, limit: Limit = 50, cursor: Cursor = None) -> Page[Matter]:
+    """Open approvals, questions and proposals, newest first. A short page may have a cursor."""
+    return await visit(ListInbox(limit=limit, cursor=cursor))
+
+
+@section("GET /intents/{intent}/inbox", ListInbox)
+async def intent_inbox(
+    visit: Visit, intent: str, *, all: bool = False, limit: Limit = 50, cursor: Cursor = None
+) -> Page[Matter]:
+    """One intent's open requests or, with `all`, its decided and lapsed ones too."""
+    return await visit(ListInbox(intent, list(MatterState) if all else [MatterState.OPEN], limit, cursor))
+
+
+@section(f"GET {_ONE}", GetMatter)
+async def get_request(visit: Visit, intent: str, request: str) -> Matter:
+    """One request, as it stands now."""
+    return await visit(GetMatter(intent, request))
+
+
+@section("POST /intents/{intent}/inbox", Propose, status=HTTPStatus.CREATED, if_match=IfMatch.OPTIONAL)
+async def propose(visit: Visit, intent: str, body: Suggestion) -> Matter:
+    """Propose a change, for an owner to accept or decline."""
+    authority = None if body.run is None else await visit(GetRun(intent, body.run))
+    change = body.changes.patch() if body.changes else None, StopKind(body.stop) if body.stop else None
+    scope = body.scope or (authority.scope if authority else "")
+    raised = await visit(Propose(intent, scope, body.reason, *change, authority, visit.expected_version))
+    heed(raised.refusal)
+    assert raised.matter is not None
+    return raised.matter
+
+
+@section(f"POST {_ONE}/approve", DecideApproval)
+async def approve(visit: Visit, intent: str, request: str, body: Consent) -> Matter:
+    """Allow one operation."""
+    decided = await visit(DecideApproval(intent, request, body.reason, True, body.valid_for))
+    return _in_time(decided, MatterState.APPROVED)
+
+
+@section(f"POST {_ONE}/reject", DecideApproval)
+async def reject(visit: Visit, intent: str, request: str, body: Verdict) -> Matter:
+    """Refuse an operation, or take back an approval. A request that holds a scope has that cancelled."""
+    return _in_time(await visit(DecideApproval(intent, request, body.reason, False)), MatterState.REJECTED)
+
+
+@section(f"POST {_ONE}/answer", AnswerQuestion)
+async def answer(visit: Visit, intent: str, request: str, body: Reply) -> Matter:
+    """Answer a question."""
+    decided = await visit(AnswerQuestion(intent, request, "", body.answer))
+    if isinstance(decided, Question) and decided.answer not in (None, body.answer):
+        raise _too_late(decided)
+    return _in_time(decided, MatterState.ANSWERED)
+
+
+@section(f"POST {_ONE}/accept", DecideProposal)
+async def accept(visit: Visit, intent: str, request: str, body: Verdict) -> Matter:
+    """Make the change that was proposed."""
+    return _in_time(await visit(DecideProposal(intent, request, body.reason, True)), MatterState.ACCEPTED)
+
+
+@section(f"POST {_ONE}/decline", DecideProposal)
+async def decline(visit: Visit, intent: str, request: str, body: Verdict) -> Matter:
+    """Turn a proposal down."""
+    return _in_time(await visit(DecideProposal(intent, request, body.reason, False)), MatterState.DECLINED)
+
+
+def _in_time(matter: Matter, wanted: MatterState) -> Matter:
+    if matter.state is not wanted:
+        raise _too_late(matter)
+    return matter
+
+
+def _too_late(matter: Matter) -> Rejected:
+    why = f" ({matter.note})" if matter.note else ""
+    detail = (
+        f"the request is already {matter.state}{why}; this decision is in the history, and changed nothing"
+    )
+    return Rejected(HTTPStatus.CONFLICT, "too_late", detail)

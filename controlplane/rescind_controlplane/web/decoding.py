@@ -1,0 +1,88 @@
+"""From an HTTP request to a handler's arguments. Anything that could be misread is refused."""
+
+import asyncio
+import re
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+
+from rescind_controlplane.web.endpoints import Endpoint, IfMatch
+from rescind_controlplane.web.problems import Rejected, malformed
+from rescind_fence import limits, wire
+
+VERSION_TAG = '^"([1-9][0-9]{0,14})"$'
+IDEMPOTENCY_KEY = "^[!-~]{1,200}$"
+EVENT_ID = "^[0-9]{1,14}$"
+
+_BODY_SECONDS = 30
+# URL parsers remove these segments however they are encoded. No name has a tab, so one can shield them.
+_DOTS = {".\t": ".", "..\t": ".."}
+
+
+def bearer(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise Rejected(HTTPStatus.UNAUTHORIZED, "unauthenticated", "send `Authorization: Bearer TOKEN`")
+    return token.strip()
+
+
+def header(request: Request, name: str, pattern: str, example: str) -> str | None:
+    values = request.headers.getlist(name)
+    if len(values) > 1 or (values and not re.fullmatch(pattern, values[0])):
+        raise malformed(f"{name} must be given once, and look like {example}")
+    return values[0] if values else None
+
+
+def expected_version(request: Request, endpoint: Endpoint) -> int | None:
+    tag = header(request, "If-Match", VERSION_TAG, '"3", with the quotes')
+    if tag is None and endpoint.if_match is IfMatch.REQUIRED:
+        detail = "send If-Match with the intent's ETag, so that nobody's change is overwritten unseen"
+        raise Rejected(HTTPStatus.PRECONDITION_REQUIRED, "version_required", detail)
+    if tag and endpoint.if_match is IfMatch.UNUSED:
+        raise malformed(f"{endpoint.name} does not depend on a version, so it cannot honour If-Match")
+    return int(tag.strip('"')) if tag else None
+
+
+async def arguments(request: Request, endpoint: Endpoint) -> dict[str, Any]:
+    try:
+        path = {name: unquote(value, errors="strict") for name, value in request.path_params.items()}
+        pairs = parse_qsl(request.scope["query_string"].decode(), keep_blank_values=True, errors="strict")
+    except ValueError:
+        raise malformed("the URL is not percent-encoded UTF-8") from None
+    if len(dict(pairs)) < len(pairs):
+        raise malformed("a query parameter is given twice")
+    try:
+        query = msgspec.convert(dict(pairs), endpoint.query, strict=False)
+    except msgspec.ValidationError as error:
+        raise malformed(f"malformed query: {limits.clip(str(error))}") from None
+    found = {name: _DOTS.get(value, value) for name, value in path.items()} | msgspec.structs.asdict(query)
+    content = await _content(request)
+    if endpoint.body is None:
+        return found
+    if (
+        content
+        and request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json"
+    ):
+        detail = "send the body as JSON, with `Content-Type: application/json`"
+        raise Rejected(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "malformed", detail)
+    try:
+        return found | {"body": msgspec.json.decode(content or b"{}", type=endpoint.body)}
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise malformed(f"malformed body: {limits.clip(str(error))}") from None
+
+
+async def _content(request: Request) -> bytes:
+    content = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                content += chunk
+                if len(content) > wire.MESSAGE_BYTES:
+                    detail = f"the body is over {wire.MESSAGE_BYTES // limits.KIB} KiB"
+                    raise Rejected(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "malformed", detail)
+    except (TimeoutError, ClientDisconnect):
+        raise Rejected(HTTPStatus.REQUEST_TIMEOUT, "malformed", "the body did not arrive whole") from None
+    return bytes(content)

@@ -1,0 +1,100 @@
+"""What every API request goes through, in order: origin, token, role, decoding, idempotency, handler."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from rescind_controlplane import service
+from rescind_controlplane.web import decoding, idempotency
+from rescind_controlplane.web.endpoints import Endpoint
+from rescind_controlplane.web.problems import Rejected
+from rescind_controlplane.web.visit import Backend, Visit, patiently
+from rescind_fence import limits
+from rescind_fence.errors import Conflict, Forbidden, RescindError
+from rescind_fence.intents.model import Intent
+from rescind_fence.store.turns import queue_as
+
+T = TypeVar("T")
+
+
+async def respond(backend: Backend, endpoint: Endpoint, request: Request) -> Response:
+    visit = None
+    try:
+        visit = await _admit(backend, endpoint, request)
+        arguments = await decoding.arguments(request, endpoint)
+        if endpoint.method == "GET":
+            return _response(endpoint, await _while_wanted(request, endpoint.handler(visit, **arguments)))
+        await _bind_key(visit, endpoint, arguments)
+        return _response(endpoint, await endpoint.handler(visit, **arguments))
+    except Rejected as rejected:
+        return rejected.response()
+    except RescindError as error:
+        expected = visit and visit.expected_version
+        if expected and isinstance(error, Conflict) and error.current_version not in (None, expected):
+            status, current = HTTPStatus.PRECONDITION_FAILED, error.current_version
+            return Rejected(status, error.code, str(error), current_version=current).response()
+        return Rejected.of(error, changing=bool(visit and visit.changing)).response()
+
+
+async def _admit(backend: Backend, endpoint: Endpoint, request: Request) -> Visit:
+    # No cookie is ever accepted, so another site has no credentials to ride on. This is a second line.
+    if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        raise Forbidden("a page of another site may not call this API")
+    token = decoding.bearer(request)
+    try:
+        principal = await patiently(lambda: backend.authenticate(token))
+    except Forbidden as error:
+        raise Rejected(HTTPStatus.UNAUTHORIZED, "unauthenticated", str(error)) from None
+    queue_as(service.route_for(principal, endpoint.request.method).urgency, principal.tenant)
+    return Visit(backend, request, principal, decoding.expected_version(request, endpoint))
+
+
+async def _bind_key(visit: Visit, endpoint: Endpoint, arguments: dict[str, Any]) -> None:
+    example = "up to 200 ASCII characters with no space"
+    if key := decoding.header(visit.http, "Idempotency-Key", decoding.IDEMPOTENCY_KEY, example):
+        # How long the caller waits is no part of what it asks for.
+        asked = {name: value for name, value in arguments.items() if name != "wait"}
+        digest = limits.digest(endpoint.name, asked, visit.expected_version)
+        visit.id = await patiently(
+            lambda: idempotency.request_id(visit.backend.store, visit.principal, key, digest)
+        )
+        visit.keep = idempotency.LIFETIME
+
+
+async def _while_wanted(request: Request, reading: Awaitable[T]) -> T:
+    """Some readings take hundreds of requests, and are not worth finishing for a caller that has gone."""
+    work, gone = asyncio.ensure_future(reading), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not work.done():
+            raise Rejected(HTTPStatus.REQUEST_TIMEOUT, "abandoned", "the caller has gone")
+        return work.result()
+    finally:
+        work.cancel()
+        gone.cancel()
+
+
+class _Stream(StreamingResponse):
+    """Closes its generator, which Starlette leaves to the garbage collector when the caller goes."""
+
+    def __init__(self, chunks: AsyncGenerator[bytes, None], media_type: str) -> None:
+        super().__init__(chunks, media_type=media_type, headers={"X-Accel-Buffering": "no"})
+        self._chunks = chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with contextlib.aclosing(self._chunks):
+            await super().__call__(scope, receive, send)
+
+
+def _response(endpoint: Endpoint, answer: Any) -> Response:
+    if endpoint.media_type:
+        return _Stream(answer, endpoint.media_type)
+    headers = {"ETag": f'"{answer.version}"'} if isinstance(answer, Intent) else None
+    return Response(msgspec.json.encode(answer), endpoint.status, headers, "application/json")

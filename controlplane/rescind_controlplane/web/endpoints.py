@@ -1,0 +1,88 @@
+"""An endpoint is a function. Its signature says what it takes, both to the decoder and to the document."""
+
+import inspect
+import re
+import typing
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from http import HTTPStatus
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from rescind_fence import limits
+from rescind_fence.wire import Request
+
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+PREFIX = "/v1"
+
+Limit = Annotated[int, Meta(ge=1, le=limits.PAGE_ITEMS, description="The most items to give.")]
+Cursor = Annotated[str | None, Meta(description="From the page before. The last page has none.")]
+Wait = Annotated[float, Meta(ge=0, le=60, description="Seconds to wait for things to settle.")]
+
+
+class Body(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Strict, because a cancel whose `scope` was misspelt would otherwise stop everything."""
+
+
+class IfMatch(Enum):
+    UNUSED = auto()
+    OPTIONAL = auto()
+    REQUIRED = auto()
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    section: str
+    method: str
+    path: str
+    handler: Callable[..., Awaitable[Any]]
+    # Whoever may make this request may use the endpoint.
+    request: type[Request[Any]]
+    status: HTTPStatus
+    if_match: IfMatch
+    # Of a stream. Anything else is JSON.
+    media_type: str | None
+    query: type[Struct]
+    body: type[Body] | None
+    answer: Any
+
+    @property
+    def segments(self) -> list[str]:
+        return re.findall(r"{(\w+)}", self.path)
+
+
+class Section:
+    """Endpoints that belong together."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.endpoints: list[Endpoint] = []
+
+    def __call__(
+        self,
+        route: str,
+        request: type[Request[Any]],
+        *,
+        name: str = "",
+        status: HTTPStatus = HTTPStatus.OK,
+        if_match: IfMatch = IfMatch.UNUSED,
+        media_type: str | None = None,
+    ) -> Callable[[Handler], Handler]:
+        """The handler takes the visit, the path's segments, any `body`, and then the query by keyword."""
+        method, path = route.split()
+
+        def add(handler: Handler) -> Handler:
+            types = typing.get_type_hints(handler, include_extras=True)
+            parameters = inspect.signature(handler).parameters.values()
+            fields = [(p.name, types[p.name], p.default) for p in parameters if p.kind is p.KEYWORD_ONLY]
+            where = name or handler.__name__, self.name, method, PREFIX + path
+            shapes = msgspec.defstruct("Query", fields, bases=(Body,)), types.get("body"), types["return"]
+            self.endpoints.append(Endpoint(*where, handler, request, status, if_match, media_type, *shapes))
+            return handler
+
+        return add

@@ -1,0 +1,91 @@
+"""One authenticated HTTP request, and its way into the service."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from starlette.requests import Request as HttpRequest
+
+from rescind._connected import Call
+from rescind._fleet import FleetCalls
+from rescind._mending import MendingCalls
+from rescind._steering import SteeringCalls
+from rescind_controlplane import service
+from rescind_controlplane.auth import Authenticator
+from rescind_controlplane.room import Room
+from rescind_controlplane.routes import ROUTES
+from rescind_controlplane.web.news import News
+from rescind_fence import moments
+from rescind_fence.errors import Unavailable
+from rescind_fence.store.store import Store
+from rescind_fence.tokens.model import Principal
+from rescind_fence.wire import Request
+
+T = TypeVar("T")
+
+# As an SDK call's default. A change that has not been made by then never will be.
+_CALL_SECONDS = 5.0
+_RESEND_SECONDS = 0.1
+
+
+@dataclass
+class Backend:
+    store: Store
+    authenticate: Authenticator
+    room: Room
+    news: News
+    # Set when the replica begins to stop.
+    closing: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Compound(SteeringCalls, FleetCalls, MendingCalls):
+    """The SDK's answers that take several requests, so that both fronts give the same ones."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+
+@dataclass
+class Visit:
+    backend: Backend
+    http: HttpRequest
+    principal: Principal
+    expected_version: int | None = None
+    # That of the change that it makes; and how long a resend must still be recognised.
+    id: str = field(default_factory=lambda: secrets.token_hex(12))
+    keep: int = 0
+    # A change has been sent to the store.
+    changing: bool = False
+
+    @property
+    def compound(self) -> Compound:
+        return Compound(self)
+
+    async def __call__(self, request: Request[T], /) -> T:
+        store, room, tenant = self.backend.store, self.backend.room, self.principal.tenant
+        id = self.id if request.changes and not self.changing else secrets.token_hex(12)
+        deadline = store.now() + moments.from_seconds(_CALL_SECONDS)
+        envelope = service.Envelope(id, deadline, self.http.headers.get("traceparent", ""), self.keep)
+        urgency = ROUTES[request.method].urgency
+        if not room.enter(urgency, tenant):
+            raise service.OVERLOADED.error()
+        self.changing |= request.changes
+        try:
+            return await patiently(lambda: service.perform(store, self.principal, request, envelope))
+        finally:
+            room.leave(urgency, tenant)
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Outlast a brief loss of Redis, as the SDK's resends do."""
+    give_up = time.monotonic() + _CALL_SECONDS
+    while True:
+        try:
+            return await attempt()
+        except Unavailable:
+            if time.monotonic() + _RESEND_SECONDS > give_up:
+                raise
+        await asyncio.sleep(_RESEND_SECONDS)

@@ -1,0 +1,69 @@
+"""Listing and searching a tenant's intents. No call looks through more than a bounded number."""
+
+import asyncio
+import heapq
+from collections.abc import Sequence
+
+from rescind_fence import limits
+from rescind_fence.intents import marks, reading, records
+from rescind_fence.intents.model import Intent, ListIntents, Status, Version
+from rescind_fence.store import index
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Members, each, one
+from rescind_fence.wire import Page
+
+# How many one call looks through. Text and groups are matched on one field, and a status takes several reads.
+_SCAN = 1024
+_SCAN_FOR_STATUS = 512
+_STUCK = (Status.BLOCKED, Status.BLOCKED_BY_POLICY)
+
+
+async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Intent]:
+    """Newest first, or by id for `needs_person`. A filtered page may be empty and still have a cursor."""
+    tenant = origin.principal.tenant
+    spans = index.resume([marks.STUCK if request.needs_person else records.LISTED], request.cursor)
+    reach = request.limit + 1
+    if request.status or request.group or request.text:
+        reach = max((_SCAN_FOR_STATUS if request.status else _SCAN) // len(store.partitions), 2)
+    listed = await asyncio.gather(
+        *(store.read(p, one(Members(p.intents(tenant), spans, reach), list)) for p in store.partitions)
+    )
+    # Past this entry, some partition has more than was read.
+    horizon = min((entries[-1] for entries in listed if len(entries) == reach), default=None)
+    seen = [[entry for entry in entries if horizon is None or entry <= horizon] for entries in listed]
+    sifted = (_sift(store, tenant, p, some, request) for p, some in zip(store.partitions, seen, strict=True))
+    candidates = list(heapq.merge(*await asyncio.gather(*sifted)))
+
+    looked = candidates if request.status else candidates[: request.limit]
+    found = await asyncio.gather(*(reading.intent(store, store.intent(tenant, _id(e))) for e in looked))
+    matching = [
+        (entry, intent)
+        for entry, intent in zip(looked, found, strict=True)
+        if request.status in (None, intent.status) and (intent.status in _STUCK or not request.needs_person)
+    ]
+    items = limits.fit(intent for _, intent in matching[: request.limit])
+    last = looked[-1] if len(looked) < len(candidates) else horizon
+    return Page(items, index.cursor_after(matching, len(items)) or (last and index.cursor(last)))
+
+
+async def _sift(
+    store: Store, tenant: str, partition: PartitionKeys, entries: Sequence[str], request: ListIntents
+) -> Sequence[str]:
+    if not (entries and (request.group or request.text)):
+        return entries
+    heads = await store.read(partition, each([records.head(store.intent(tenant, _id(e))) for e in entries]))
+    return [
+        e for e, head in zip(entries, heads, strict=True) if head and _fits(_id(e), head.current, request)
+    ]
+
+
+def _fits(id: str, version: Version, request: ListIntents) -> bool:
+    words = (request.text or "").casefold().split()
+    text = "\n".join((id, version.objective, *version.groups)).casefold()
+    return request.group in (None, *version.groups) and all(word in text for word in words)
+
+
+def _id(entry: str) -> str:
+    return entry.rpartition("\0")[2]

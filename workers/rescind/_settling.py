@@ -1,0 +1,29 @@
+"""Waiting for a receipt to settle."""
+
+import asyncio
+import contextlib
+import time
+
+from rescind._connected import Call
+from rescind_fence.errors import Unavailable
+from rescind_fence.receipts.model import GetReceipt, Receipt
+
+# Once effects are settled, how long a wait lingers for runs to stop. A frozen one never will.
+_LINGER_SECONDS = 1.0
+_LONGEST_POLL_SECONDS = 0.25
+
+
+async def settle(call: Call, receipt: Receipt, give_up: float) -> Receipt:
+    pause = 0.005
+    while (left := give_up - time.monotonic()) > 0:
+        if receipt.settled:
+            if receipt.reconciled and not receipt.runs.running:
+                break
+            give_up = min(give_up, time.monotonic() + _LINGER_SECONDS)
+        await asyncio.sleep(min(pause, left))
+        pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+        # The fence stands, and the receipt in hand is true, so an outage now is no reason to fail.
+        with contextlib.suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(left + _LONGEST_POLL_SECONDS):
+                receipt = await call(GetReceipt(receipt.intent, receipt.cause.epoch))
+    return receipt
