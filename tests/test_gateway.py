@@ -10,6 +10,7 @@ from rescind import Grant
 from rescind._calls import new_id
 from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.launch import RESCIND
+from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.operations.model import Absent, Admit, EffectSpec, Report
 from rescind_fence.operations.questions import OfferEffects
 from tests.harness import answers, news, perform, refusal, states, until
@@ -122,6 +123,8 @@ async def test_a_remote_grant_gives_no_say_in_the_ledger_and_no_worker_acts_for_
     stranger = await world.connect()
     for asking in (
         agent._call(admit),
+        agent._call(RegisterCleanup(run._holder.authority, "", EffectSpec("send"), {})),
+        stranger._call(RegisterCleanup(run._holder.authority, "", EffectSpec("send"), {}, "agent")),
         agent._call(OfferEffects(session.answerer.address, [("send", "default")], 60)),
         stranger._call(Admit(run._holder.authority, "", "theirs", EffectSpec("send"), {}, holder="agent")),
     ):
@@ -180,11 +183,12 @@ async def test_each_way_of_ending_reaches_the_worker_as_it_would_locally(world, 
 
 async def test_a_call_waits_for_a_gateway_which_also_cleans_up_and_undoes(world, agent, board):
     async with agent.run(intent := await world.intent(), version=1) as run:
-        await run.register_cleanup(stub("unlock")(1))
+        registering = world.spawn(run.register_cleanup(stub("unlock")(1)))
         assert (await refusal(run.perform(stub("book")(1), key="k", wait=0))).reason_code == "no_gateway"
         waiting = world.spawn(run.perform(stub("book")(1), key="k"))
         await world.connect("gateway", effects=[board.effect("book", undo="unbook"), board.effect("unlock")])
         await waiting
+        await registering
     await until(lambda: len(board.writes) == 2)
     await world.owner.undo(intent)
     assert board.writes == ["book 1", "unlock 1", "unbook 1"]

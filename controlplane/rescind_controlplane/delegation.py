@@ -1,7 +1,7 @@
 """Passes a worker's call to a gateway. The gateway then comes to the gate itself, as any caller does."""
 
 from rescind_fence import wire
-from rescind_fence.operations.delegation import Commission, Delegate, Delegated
+from rescind_fence.operations.delegation import Commission, Delegate, Delegated, Purpose
 from rescind_fence.operations.model import Unknown
 from rescind_fence.operations.questions import Question
 from rescind_fence.refusals import ReasonCode, refuse
@@ -27,7 +27,7 @@ async def delegate(store: Store, origin: Origin, request: Delegate, ask: Ask) ->
     )
     if reply and reply.delegated:
         return reply.delegated
-    if request.follow or (reply and not request.enquiry):
+    if request.follow or (reply and request.purpose is Purpose.PERFORM):
         return Delegated(finding=Unknown("its gateway stopped answering"))
     message = f"no gateway that has {order.effect!r} on {order.target!r} is connected and has room"
     return Delegated(refusal=refusal or refuse(ReasonCode.NO_GATEWAY, message))

@@ -171,7 +171,7 @@ ROUTES = dict(
         _route(ListKept, kept.page, _EVERYONE),
         _route(Send, kept.send, _WORKERS),
         _route(Receive, kept.receive, _EVERYONE),
-        _route(RegisterCleanup, cleanups.register, _WORKERS),
+        _route(RegisterCleanup, cleanups.register, _PERFORMERS),
         _route(SetBudget, budgets.allow, _STEERERS),
         _route(GetBudget, budgets.get, _EVERYONE),
         _route(Spend, budgets.spend, _WORKERS),

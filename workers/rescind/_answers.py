@@ -30,6 +30,8 @@ class Answerer:
     def __init__(self, caller: Caller, token: str, seconds: float) -> None:
         self.address = f"{caller.inbox}.questions"
         self.tasks = Tasks()
+        # Those of them that are the reconciler's. A gateway bounds workers' calls itself.
+        self._inquiries: set[asyncio.Task[None]] = set()
         self._caller, self._token, self._seconds = caller, token, seconds
         self._effects: dict[tuple[str, str], Effect[..., Any]] = {}
         self._performable: set[tuple[str, str]] = set()
@@ -79,8 +81,13 @@ class Answerer:
         if self.closing and not question.commission:
             return
         # The reply carries our token, so it goes to the reconciler and nowhere else.
-        if effect and subjects.is_findings(message.reply) and len(self.tasks) < _AT_ONCE:
-            self.tasks.spawn(self._answer(effect, question, message.reply))
+        if not (effect and subjects.is_findings(message.reply)):
+            return
+        if question.commission or len(self._inquiries) < _AT_ONCE:
+            task = self.tasks.spawn(self._answer(effect, question, message.reply))
+            if question.case or question.errand:
+                self._inquiries.add(task)
+                task.add_done_callback(self._inquiries.discard)
 
     async def _answer(self, effect: Effect[..., Any], question: Question, subject: str) -> None:
         reply = Reply(wire.FORMAT, self._token)

@@ -19,9 +19,18 @@ def require_fitting(call: Call[Any], seen: Seen | None) -> None:
         raise Invalid(f"{call.effect.name!r} is bound to its target's state: pass state=, with what you read")
 
 
+def require_unbound(call: Call[Any]) -> None:
+    if call.effect._reader:
+        raise Invalid(f"{call.effect.name!r} is bound to a state, which a clean-up cannot know beforehand")
+
+
+def expectation(request: Admit, seen: Seen) -> StateRef:
+    return seen if isinstance(seen, StateRef) else state_ref(request.key, seen)
+
+
 async def bind(call: Call[Any], request: Admit, seen: Seen) -> Binding:
     """A bare reference is about whatever resource the other side names, or else about the key."""
-    expected = seen if isinstance(seen, StateRef) else state_ref(request.key, seen)
+    expected = expectation(request, seen)
     if call.effect._reader is None:
         return Binding(expected)
     try:

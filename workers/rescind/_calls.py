@@ -73,7 +73,14 @@ class Caller:
                 return await self.send(request, body, id)
             still_wanted()
 
-    async def send(self, request: Request[T], body: Raw, id: str, resend_after: float | None = None) -> T:
+    async def send(
+        self,
+        request: Request[T],
+        body: Raw,
+        id: str,
+        resend_after: float | None = None,
+        on_resend: Callable[[], None] = lambda: None,
+    ) -> T:
         started = time.monotonic()
         give_up, traceparent = started + self.timeout, _traceparent()
         patience, pause = resend_after or 1.0, 0.02
@@ -83,6 +90,8 @@ class Caller:
                 raise Invalid("this client has been closed; use it inside its `with` block")
             if self.bus.connected:
                 copies, retry_after = copies + 1, None
+                if copies > 1:
+                    on_resend()
                 deadline = self.clock.earliest() + moments.from_seconds(left)
                 answer = await self._exchange(
                     Call(id, request.method, body, deadline, traceparent), min(patience, left)

@@ -41,6 +41,12 @@ class Declared:
         bound = self._restore_arguments(given, strict=True)
         if missing := self._signature.parameters.keys() - bound.arguments.keys():
             raise Invalid(f"{self._what} needs the arguments {sorted(missing)}")
+        # Policy would be shown the named argument, and the function given the other.
+        every = inspect.signature(self._function).parameters.values()
+        named = {p.name for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        for rest in (p.name for p in every if p.kind is p.VAR_KEYWORD):
+            if twice := named & bound.arguments[rest].keys():
+                raise Invalid(f"{self._what} was given {sorted(twice)} again in **{rest}")
         return bound
 
     def _restore_arguments(self, stored: dict[str, Any], *, strict: bool = False) -> inspect.BoundArguments:
@@ -48,7 +54,10 @@ class Declared:
             raise Invalid(f"{self._what} does not take the arguments {sorted(unknown)}")
         bound = self._signature.bind_partial()
         for name, parameter in self._signature.parameters.items():
-            if name in stored:
+            if name in stored and stored[name] is parameter.default is None:
+                # Its own default, whatever the annotation says.
+                bound.arguments[name] = None
+            elif name in stored:
                 one: Any = self._annotations.get(name, Any)
                 many = {parameter.VAR_POSITIONAL: tuple[one, ...], parameter.VAR_KEYWORD: dict[str, one]}
                 kind = many.get(parameter.kind, one)  # type: ignore[call-overload]

@@ -1,6 +1,7 @@
 """A gateway's side of a worker's call. It believes nothing of the worker but what the gate confirms."""
 
 import asyncio
+from collections import Counter
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,14 +14,26 @@ from rescind._invoke import describe, invoke
 from rescind._perform import once
 from rescind._session import Session
 from rescind_fence import limits
+from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.intents.model import Level
-from rescind_fence.operations.delegation import Commission, Delegated, Order
-from rescind_fence.operations.model import Absent, Committed, CommittedUnrecorded, Enquire, Pending, Unknown
+from rescind_fence.operations.delegation import Commission, Delegated, Order, Purpose
+from rescind_fence.operations.model import (
+    Absent,
+    Admit,
+    Binding,
+    Committed,
+    CommittedUnrecorded,
+    Enquire,
+    Pending,
+    Unknown,
+)
 from rescind_fence.refusals import ReasonCode, refuse
 from rescind_fence.wire import Problem
 
 _AT_ONCE = 200
+# So that no one actor can leave the others without room.
+_AT_ONCE_EACH = 150
 # How long an outcome waits for a worker that is between two questions.
 _KEPT_SECONDS = 10
 
@@ -29,41 +42,59 @@ class Gateway:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._calls: dict[tuple[str, str], asyncio.Task[Delegated]] = {}
-        self._under_way = 0
+        self._under_way = Counter[str]()
+        # Ends the wait of the latest question about each call under way.
+        self._waits: dict[tuple[str, str], asyncio.Future[None]] = {}
 
     async def __call__(self, effect: Effect[..., Any], commission: Commission) -> Delegated:
         request, name = commission.request, (commission.holder, commission.request.ticket)
         if name not in self._calls:
             if request.follow:
                 return Delegated(finding=Unknown("its gateway no longer knows of it"))
-            if self._under_way >= _AT_ONCE or self._session.answerer.closing:
+            full = self._under_way.total() >= _AT_ONCE or self._under_way[commission.holder] >= _AT_ONCE_EACH
+            if full or self._session.answerer.closing:
                 return Delegated(refusal=refuse(ReasonCode.NO_GATEWAY, "the gateway has no room"))
-            self._under_way += 1
+            self._under_way[commission.holder] += 1
             self._calls[name] = self._session.effects.spawn(self._serve(effect, commission))
             self._calls[name].add_done_callback(lambda _: self._ended(name))
         work = self._calls[name]
-        await asyncio.wait([work], timeout=commission.seconds)
+        if not work.done():
+            # One question waits for each call, or a worker could tie up any number by asking again.
+            self._release(name)
+            wait = self._waits[name] = asyncio.get_running_loop().create_future()
+            await asyncio.wait([wait], timeout=commission.seconds)
         return work.result() if work.done() else Delegated(going_on_at=self._session.answerer.address)
 
+    def _release(self, name: tuple[str, str]) -> None:
+        if wait := self._waits.pop(name, None):
+            wait.set_result(None)
+
     def _ended(self, name: tuple[str, str]) -> None:
-        self._under_way -= 1
+        self._under_way -= Counter([name[0]])
+        self._release(name)
         asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._calls.pop, name)
 
     async def _serve(self, effect: Effect[..., Any], commission: Commission) -> Delegated:
-        order, key = commission.request.order, None
+        order, purpose, key = commission.request.order, commission.request.purpose, None
         try:
             call = Call(effect, effect._accept_arguments(order.arguments))
+            arguments = _values.plain("the arguments", call.bound.arguments)
+            if purpose is Purpose.REGISTER:
+                _require_fit_for_cleanup(call)
+                asked = RegisterCleanup(
+                    order.authority, order.scope, effect._spec, arguments, commission.holder
+                )
+                return Delegated(refusal=await self._session.caller.call(asked))
             if not effect._spec.authority.exceeds(Level.PROPOSE):
-                ready = not (commission.refusal or commission.request.enquiry)
-                return await _look(call, order) if ready else Delegated(refusal=commission.refusal)
+                return await _look(call, commission)
             key = _key(call, order)
             _binding.require_fitting(call, order.state)
-            request = order.admit(
-                key, effect._spec, _values.plain("the arguments", call.bound.arguments), commission.holder
-            )
+            if purpose is Purpose.NAME:
+                return Delegated(key)
+            request = order.admit(key, effect._spec, arguments, commission.holder)
             if order.state is not None:
-                request = replace(request, state=await _binding.bind(call, request, order.state))
-            if commission.request.enquiry:
+                request = replace(request, state=await self._bind(call, request, order.state, purpose))
+            if purpose is Purpose.ENQUIRE:
                 return Delegated(key, refusal=await self._session.caller.call(Enquire(request)))
             holder = Holder(self._session, order.authority.intent)
             holder.authority = order.authority
@@ -78,6 +109,36 @@ class Gateway:
             return Delegated(key, finding=CommittedUnrecorded("its result could not be kept"))
         except RescindError as error:
             return Delegated(key, problem=Problem.of(error))
+        except SystemExit as error:
+            # As from a library that dislikes its arguments. The other workers still need this process.
+            return Delegated(key, finding=Unknown(limits.clip(describe(error))))
+
+    async def _bind(self, call: Call[Any], request: Admit, seen: _binding.Seen, purpose: Purpose) -> Binding:
+        """A reader uses the credentials too, so it runs just for a call that the state could decide."""
+        expected = _binding.expectation(request, seen)
+        if call.effect._reader is None:
+            return Binding(expected)
+        if purpose is Purpose.ENQUIRE and request.candidate is None:
+            # Nothing is admitted on this, and the try that follows reads it.
+            return Binding(expected, expected)
+        unread = Binding(expected, unreadable="the gate would have refused the call a moment ago")
+        refusal = await self._session.caller.call(Enquire(replace(request, state=unread)))
+        if refusal and refusal.reason_code == ReasonCode.STATE_UNREADABLE:
+            return await _binding.bind(call, request, seen)
+        # The gate will refuse it, or replay it, before it comes to the state.
+        return unread
+
+
+def _require_fit_for_cleanup(call: Call[Any]) -> None:
+    effect = call.effect
+    if not effect._spec.authority.exceeds(Level.PROPOSE):
+        raise Invalid(f"{effect.name!r} does not pass the gate, so it cannot be a clean-up")
+    if effect._key:
+        raise Invalid(
+            f"the gateway derives the keys of {effect.name!r}, so it cannot be a clean-up, "
+            "which has a key of its own and could repeat it"
+        )
+    _binding.require_unbound(call)
 
 
 def _key(call: Call[Any], order: Order) -> str:
@@ -93,10 +154,18 @@ def _key(call: Call[Any], order: Order) -> str:
         raise Invalid(f"the gateway derives the keys of {effect.name!r}, and this call's is {derived!r}")
     if (key := order.key if derived is None else derived) is None:
         raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")
+    limits.name("key", key)
     return key
 
 
-async def _look(call: Call[Any], order: Order) -> Delegated:
+async def _look(call: Call[Any], commission: Commission) -> Delegated:
+    order = commission.request.order
+    if order.state is not None or order.candidate or order.hold is not None or order.final:
+        raise Invalid(
+            f"{call.effect.name!r} does not pass the gate, so it takes no state, candidate, hold or final"
+        )
+    if commission.refusal or commission.request.purpose is not Purpose.PERFORM:
+        return Delegated(refusal=commission.refusal)
     held = order.authority
     operation = Operation(held.intent, order.key or "", 1, held.version, held.epoch, order.scope, "")
     try:

@@ -2,21 +2,27 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import anyio
 from msgspec.structs import replace
 
-from rescind._calls import may_have_applied, new_id
+from rescind._calls import encode, may_have_applied, new_id
 from rescind._effects import Effect
-from rescind._errors import Ambiguous, NotCommitted, ResultLost
+from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._holder import Holder
 from rescind._refusals import await_gate
-from rescind_fence.errors import RescindError
-from rescind_fence.operations.delegation import Delegate, Delegated, Order
+from rescind_fence.errors import Invalid, RescindError, Unavailable
+from rescind_fence.intents.model import Level
+from rescind_fence.operations.delegation import Delegate, Delegated, Order, Purpose
 from rescind_fence.operations.model import Absent, Committed, CommittedUnrecorded, Pending, Unknown
-from rescind_fence.refusals import Decision
+from rescind_fence.refusals import Decision, ReasonCode, refuse
+
+# How long a clean-up waits for a gateway, as a call does by default.
+_REGISTER_SECONDS = 30
+_RESENT = "a gateway may have had an earlier copy of the call, and the latest was turned down"
 
 
 async def perform(
@@ -25,18 +31,27 @@ async def perform(
     """Gives the operation's key, which may be the gateway's choice, and its result."""
     give_up = time.monotonic() + wait
     Delegate(new_id(), order).check()
+    gated = effect._spec.authority.exceeds(Level.PROPOSE)
+    if gated and order.key is None:
+        order = replace(order, key=(await _obtain(holder, order, Purpose.NAME, give_up)).key)
+    tries = _Tries(holder, order, order.key if gated else None)
     while True:
         holder.require()
         holder.window.effect_began(effect._spec.timeout)
         # As for a local effect: once it may have begun, its end is waited for.
-        task = holder.effects.adopt(holder.session.effects.spawn(_see_through(holder, order)))
+        task = holder.effects.adopt(holder.session.effects.spawn(tries.make()))
         with anyio.CancelScope(shield=True):
             ended = await asyncio.shield(task)
         if isinstance(ended, RescindError):
             raise ended
         key, finding = ended.key or order.key or effect.name, ended.finding
         if ended.refusal:
-            await await_gate(holder, key, ended.refusal, partial(_enquire, holder, order), give_up)
+            try:
+                await await_gate(holder, key, ended.refusal, partial(_enquire, holder, order), give_up)
+            except Refused as refused:
+                if tries.in_doubt:
+                    raise Ambiguous(key, f"{_RESENT}: {refused}") from refused
+                raise
         elif isinstance(finding, Committed):
             return ended.key, effect._restore_result(finding.result)
         elif isinstance(finding, Pending):
@@ -49,29 +64,96 @@ async def perform(
             raise Ambiguous(key, finding.detail if finding else "its gateway said nothing of it")
 
 
-async def _see_through(holder: Holder, order: Order) -> Delegated | RescindError:
-    caller, request = holder.session.caller, Delegate(new_id(), order)
-    ended = Delegated(order.key)
+async def register_cleanup(holder: Holder, order: Order) -> None:
+    await _obtain(holder, order, Purpose.REGISTER, time.monotonic() + _REGISTER_SECONDS)
+
+
+class _Tries:
+    """One call's, and what they leave in the run's list of unresolved keys."""
+
+    def __init__(self, holder: Holder, order: Order, key: str | None) -> None:
+        self._holder, self._order, self._key = holder, order, key
+        # A copy went unanswered, so the refusal of a later one does not show that nothing happened.
+        self.in_doubt = False
+
+    async def make(self) -> Delegated | RescindError:
+        unresolved, key = self._holder.token._unresolved, self._key
+        # By another call, which a refusal of this one says nothing about.
+        listed_before = key in unresolved and not self.in_doubt
+        if key:
+            unresolved[key] = None
+        try:
+            ended = await _see_through(self._holder, Delegate(new_id(), self._order), self._doubt)
+            failure = ended.problem.error() if ended.problem else None
+        except RescindError as error:
+            ended, failure = Delegated(), error
+        finally:
+            self._holder.window.effect_ended()
+        if ended.refusal and ended.refusal.awaits:
+            # The gate found the key free, and what it waits for holds back every copy.
+            self.in_doubt = False
+        if failure and self.in_doubt and not isinstance(failure, Invalid):
+            ended, failure = Delegated(finding=Unknown(f"{_RESENT}: {failure}")), None
+        if key := ended.key or key:
+            if isinstance(ended.finding, Unknown | Pending):
+                unresolved[key] = None
+            elif ended.finding or not (listed_before or self.in_doubt):
+                unresolved.pop(key, None)
+        return failure or ended
+
+    def _doubt(self) -> None:
+        self.in_doubt = self._key is not None
+
+
+async def _see_through(holder: Holder, request: Delegate, on_resend: Callable[[], None]) -> Delegated:
+    """Raises just what shows that the latest copy was not acted on."""
+    caller = holder.session.caller
     try:
         # Not resent on silence: a copy that reached another gateway would be told to wait for this one.
-        ended = await caller.call(request, resend_after=caller.timeout)
+        ended = await caller.send(request, encode(request), new_id(), caller.timeout, on_resend)
         while ended.going_on_at:
             request = replace(request, follow=ended.going_on_at)
-            news = await caller.call(request, resend_after=caller.timeout / 2)
-            ended = replace(news, key=news.key or ended.key)
+            ended = await caller.call(request, resend_after=caller.timeout / 2)
     except RescindError as error:
         if not (request.follow or may_have_applied(error)):
-            return error
-        ended = Delegated(ended.key, finding=Unknown(f"no word came from its gateway: {error}"))
-    finally:
-        holder.window.effect_ended()
-    if key := ended.key or order.key:
-        if isinstance(ended.finding, Unknown):
-            holder.token._unresolved[key] = None
-        elif ended.finding:
-            holder.token._unresolved.pop(key, None)
-    return ended.problem.error() if ended.problem else ended
+            raise
+        return Delegated(finding=Unknown(f"no word came from its gateway: {error}"))
+    return ended
+
+
+async def _ask(holder: Holder, order: Order, purpose: Purpose) -> Delegated:
+    """For what performs nothing, and is safe to repeat."""
+    request = Delegate(new_id(), order, purpose)
+    answer = await holder.session.caller.call(request)
+    while answer.going_on_at:
+        answer = await holder.session.caller.call(replace(request, follow=answer.going_on_at))
+    if answer.problem:
+        raise answer.problem.error()
+    if answer.finding:
+        return Delegated(refusal=refuse(ReasonCode.NO_GATEWAY, "its gateway stopped answering"))
+    return answer
+
+
+async def _obtain(holder: Holder, order: Order, purpose: Purpose, give_up: float) -> Delegated:
+    """Waits for a gateway. A registration also outlasts an outage, as a local one does."""
+    pause = 0.02
+    while True:
+        holder.require()
+        try:
+            answer = await _ask(holder, order, purpose)
+        except Unavailable as error:
+            if purpose is Purpose.REGISTER:
+                continue
+            raise Unavailable(
+                f"the gate did not answer, so the effect was not called: {error.__cause__ or error}"
+            ) from None
+        if answer.refusal is None:
+            return answer
+        if answer.refusal.reason_code != ReasonCode.NO_GATEWAY or time.monotonic() >= give_up:
+            holder.refuse(answer.refusal)
+        await asyncio.sleep(min(pause, give_up - time.monotonic()))
+        pause = min(pause * 1.5, 0.5)
 
 
 async def _enquire(holder: Holder, order: Order) -> Decision | None:
-    return (await holder.session.caller.call(Delegate(new_id(), order, enquiry=True))).refusal
+    return (await _ask(holder, order, Purpose.ENQUIRE)).refusal

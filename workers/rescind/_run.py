@@ -135,17 +135,17 @@ class Run(Steps, Relatives, Keeping, Asking):
             raise Invalid(
                 "register_cleanup takes a call of an effect that passes the gate, as in unlock('db')"
             )
-        if call.effect._reader:
-            raise Invalid(
-                f"{call.effect.name!r} is bound to a state, which a clean-up cannot know beforehand"
-            )
+        _binding.require_unbound(call)
         holder, arguments = self._holder, _values.plain("the arguments", call.bound.arguments)
         holder.require()
         holder.session.principal.require_use(call.effect.name, call.effect.target)
-        if holder.session.principal.granted(call.effect.name, call.effect.target):
-            holder.session.answerer.add(call.effect)
         # What it cleans up will be gone by the next version.
         self._met()
+        if holder.session.principal.uses_gateway(call.effect.name, call.effect.target):
+            order = Order(holder.authority, self._scope, call.effect.name, call.effect.target, arguments)
+            await _remote.register_cleanup(holder, order)
+            return
+        holder.session.answerer.add(call.effect)
         request = RegisterCleanup(holder.authority, self._scope, call.effect._spec, arguments)
         if refusal := await holder.ask(request):
             holder.refuse(refusal)

@@ -1,5 +1,8 @@
 """Users' arguments and results, to JSON for the ledger and back to the types that they declared."""
 
+import contextlib
+import functools
+import inspect
 import json
 import types
 import typing
@@ -30,6 +33,8 @@ def _dump_model(value: Any) -> Any:
 
 
 def _load_model(kind: Any, value: Any) -> Any:
+    if not hasattr(kind, "model_validate"):
+        raise LookupError(f"{kind!r} is not defined at run time, or cannot be made from JSON")
     return kind.model_validate(value)
 
 
@@ -61,22 +66,58 @@ def sequence(what: str, values: Iterable[T]) -> tuple[T, ...]:
 
 def restore(value: Any, annotation: Any, required_of: str | None = None) -> Any:
     """As annotated if it fits. Otherwise as JSON gives it, since annotations are not enforced on calls."""
-    if typing.get_origin(annotation) in (Union, types.UnionType):
-        options = tuple(a for a in typing.get_args(annotation) if a not in typing.get_args(Finding))
+    if _options(annotation):
+        options = tuple(a for a in _options(annotation) if a not in typing.get_args(Finding))
         annotation = Union[options] if options else Any  # noqa: UP007
     try:
-        return msgspec.convert(value, annotation, dec_hook=_load_model, str_keys=True)
+        return _convert(value, annotation)
     except Exception as error:
-        if required_of and isinstance(error, msgspec.ValidationError):
-            raise Invalid(f"{required_of} is not of its declared type: {str(error)[:200]}") from None
-        return value
+        if not required_of:
+            return value
+        fits_not = isinstance(error, msgspec.ValidationError)
+        fault = "is not of" if fits_not else "cannot be checked against"
+        raise Invalid(f"{required_of} {fault} its declared type: {str(error)[:200]}") from None
+
+
+def _options(annotation: Any) -> tuple[Any, ...]:
+    return typing.get_args(annotation) if typing.get_origin(annotation) in (Union, types.UnionType) else ()
+
+
+def _convert(value: Any, annotation: Any) -> Any:
+    try:
+        return msgspec.convert(value, annotation, dec_hook=_load_model, str_keys=True)
+    except TypeError:
+        if not _options(annotation):
+            raise
+    # msgspec takes no union whose members look alike in JSON. One that drops no field is the best fit.
+    fitting = []
+    for option in _options(annotation):
+        with contextlib.suppress(msgspec.ValidationError):
+            fitting.append(_convert(value, option))
+    if not fitting:
+        raise msgspec.ValidationError(f"Expected `{annotation}`")
+    return next((each for each in fitting if plain("the value", each) == value), fitting[0])
 
 
 def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """Each is resolved apart. One that cannot be is left as written, and then no value fits it."""
     try:
-        return typing.get_type_hints(function)
-    except (NameError, TypeError):
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
         return {}
+    written = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+    written["return"] = signature.return_annotation
+    if inspect.isroutine(function):
+        written |= getattr(function, "__annotations__", {})
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    names = getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
+    found = {name: each for name, each in written.items() if each is not signature.empty}
+    for name, each in found.items():
+        with contextlib.suppress(Exception):
+            alone = types.SimpleNamespace(__annotations__={name: each})
+            found[name] = typing.get_type_hints(alone, names)[name]
+    return found
 
 
 def for_the_ledger(finding: Finding) -> WireFinding:

@@ -5,7 +5,7 @@ from functools import partial
 from rescind_fence.cleanups import records, rules
 from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.groups import current
-from rescind_fence.operations import conditions
+from rescind_fence.operations import conditions, gate
 from rescind_fence.operations.clearance import Conditions
 from rescind_fence.refusals import Decision
 from rescind_fence.runs import records as runs
@@ -15,11 +15,13 @@ from rescind_fence.store.txn import together
 
 
 async def register(store: Store, origin: Origin, request: RegisterCleanup) -> Decision | None:
-    origin.principal.require_use(request.effect.name, request.effect.target)
+    # A remote grant is not enough: it would be judged on the worker's word of what the effect is.
+    origin.principal.require_grant(request.effect.name, request.effect.target)
+    actor = gate.holder_of(origin, request.holder)
     authority, errand = request.authority, rules.errand_for(request)
     keys = store.intent(origin.principal.tenant, authority.intent)
     query = together(
-        runs.standing(keys, origin.principal.actor, authority, request.scope),
+        runs.standing(keys, actor, authority, request.scope),
         records.errand(keys, errand.key),
         records.waiting(keys, errand.owner, authority.version),
     )

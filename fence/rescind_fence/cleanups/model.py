@@ -31,8 +31,11 @@ class RegisterCleanup(Request[Decision | None], frozen=True):
     scope: str
     effect: EffectSpec
     arguments: dict[str, Any]
+    # From a gateway: the actor whose run this is.
+    holder: str | None = None
 
     def check(self) -> None:
+        limits.name("holder", "none" if self.holder is None else self.holder)
         self.authority.check(self.scope)
         self.effect.check()
         limits.document("the arguments", self.arguments, limits.ARGUMENTS_BYTES)

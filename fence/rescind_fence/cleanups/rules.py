@@ -55,7 +55,7 @@ def admission_for(request: RegisterCleanup) -> Admit:
 def register(
     keys: IntentKeys, origin: Origin, request: RegisterCleanup, found: Registration, now: int
 ) -> Plan[Decision | None]:
-    actor, held = origin.principal.actor, request.authority
+    actor, held = gate.holder_of(origin, request.holder), request.authority
     refusal = run_rules.judge(actor, held, found.standing) or gate.beyond_authority(held, request.effect)
     if refusal or found.existing:
         return Plan(refusal)
@@ -69,13 +69,14 @@ def register(
         return Plan(refusal)
     limits.count("clean-ups", found.earlier + 1, limits.CLEANUPS)
     made = replace(errand_for(request), number=found.earlier)
+    named: dict[str, Any] = _named(made) | ({"holder": request.holder} if request.holder else {})
     txn = records.save(keys, None, made)
     txn.require(*runs.in_good_standing(keys, actor, held, request.scope))
     txn.write(
         Put(keys.values, records.arguments_field(made.key), _arguments(request)),
         *fences.use(keys, request.scope),
         owners.review(keys, made.owner, now),
-        history.append(keys, origin, now, EventKind.CLEANUP_REGISTERED, made.authority, **_named(made)),
+        history.append(keys, origin, now, EventKind.CLEANUP_REGISTERED, made.authority, **named),
     )
     return Plan(None, txn)
 

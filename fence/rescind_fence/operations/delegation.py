@@ -1,5 +1,6 @@
 """How a worker with no credentials has a gateway perform an effect. The control plane carries both ways."""
 
+from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
@@ -21,14 +22,14 @@ class Order(Struct, frozen=True):
     effect: str
     target: str
     arguments: dict[str, Any]
-    key: str | None
-    after: tuple[str, ...]
-    replaces: tuple[str, ...]
-    idempotency_key: str | None
-    state: StateRef | str | None
-    candidate: str | None
-    hold: str | None
-    final: bool
+    key: str | None = None
+    after: tuple[str, ...] = ()
+    replaces: tuple[str, ...] = ()
+    idempotency_key: str | None = None
+    state: StateRef | str | None = None
+    candidate: str | None = None
+    hold: str | None = None
+    final: bool = False
 
     def admit(
         self, key: str, effect: EffectSpec, arguments: dict[str, Any], holder: str | None = None
@@ -70,20 +71,35 @@ class Delegated(Struct, frozen=True, omit_defaults=True):
     going_on_at: str | None = None
 
 
+class Purpose(StrEnum):
+    PERFORM = "perform"
+    # Say what its key would be, so that a worker can name an operation whose answer is lost.
+    NAME = "name"
+    # Say whether it would be refused.
+    ENQUIRE = "enquire"
+    # Register it as a clean-up.
+    REGISTER = "register"
+
+
 class Delegate(Request[Delegated], frozen=True):
     method = "gateway.perform"
     changes = True
     # Names this try, so that a gateway knows it again.
     ticket: str
     order: Order
-    # Just say whether it would be refused.
-    enquiry: bool = False
+    purpose: Purpose = Purpose.PERFORM
     # The gateway that has it under way. This starts nothing.
     follow: str | None = None
 
     def check(self) -> None:
         limits.identifier("ticket", self.ticket)
         self.order.check()
+        if self.order.idempotency_key is not None:
+            # With another operation's, either could be recorded as committed and never reach the target.
+            raise Invalid(
+                "a gateway takes no idempotency_key from a worker; "
+                "to span intents, have the effect send its target a key made from its arguments"
+            )
 
 
 class Commission(Struct, frozen=True):

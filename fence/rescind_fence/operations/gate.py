@@ -90,15 +90,19 @@ def beyond_authority(authority: Authority, effect: EffectSpec) -> Decision | Non
     return None
 
 
+def holder_of(origin: Origin, named: str | None) -> str:
+    if named is not None and origin.principal.role is not Role.GATEWAY:
+        raise Forbidden("a gateway acts for another's run, and nothing else does")
+    return named or origin.principal.actor
+
+
 class Gate:
     """One request before the gate."""
 
     def __init__(self, keys: IntentKeys, origin: Origin, request: Admit) -> None:
         self.keys, self.origin, self.request = keys, origin, request
-        if request.holder is not None and origin.principal.role is not Role.GATEWAY:
-            raise Forbidden("a gateway acts for another's run, and nothing else does")
         # Whose run it is. The attempt is the caller's, who alone may report on it.
-        self.actor = request.holder or origin.principal.actor
+        self.actor = holder_of(origin, request.holder)
         # The record that its last decision to admit would write.
         self.admitted: Record | None = None
         self.arguments = limits.document("the arguments", request.arguments, limits.ARGUMENTS_BYTES)
