@@ -1,8 +1,6 @@
 """The HTTP API as people and outside systems use it."""
 
 import asyncio
-import json
-from contextlib import asynccontextmanager
 from urllib.parse import quote
 
 import httpx
@@ -11,40 +9,13 @@ import pytest
 import rescind
 from rescind_controlplane.routes import ROUTES
 from rescind_controlplane.web.api import ENDPOINTS
+from tests.api import following, ok, problem
 from tests.harness import perform, refusal, until
 
 
 @pytest.fixture
 async def api(world):
     return await world.http("owner", actor="ana")
-
-
-def ok(response, status=200):
-    assert response.status_code == status, response.text
-    return response.json()
-
-
-def problem(response, status, code):
-    assert response.headers["content-type"] == "application/problem+json"
-    found = ok(response, status)
-    assert (found["status"], found["code"]) == (status, code), found
-    return found
-
-
-@asynccontextmanager
-async def following(api, intent, **headers):
-    async def messages(response):
-        id = None
-        async for line in response.aiter_lines():
-            if line.startswith("id: "):
-                id = int(line[4:])
-            elif line.startswith("data: "):
-                yield id, json.loads(line[6:])
-
-    async with api.stream("GET", f"/intents/{intent}/events", headers=headers) as response:
-        assert response.headers["content-type"].startswith("text/event-stream")
-        yield (stream := messages(response))
-        await stream.aclose()
 
 
 async def test_a_cancel_over_http_stops_a_run_and_gives_its_receipt(world, api, board):

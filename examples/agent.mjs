@@ -1,0 +1,89 @@
+// An agent in plain JavaScript, fenced over HTTP. It pays each amount in turn, until it is stopped.
+//
+//   RESCIND_HTTP_URL=... RESCIND_TOKEN=... node agent.mjs INTENT VERSION PAY_URL CENTS...
+
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+
+const [id, version, payUrl, ...amounts] = process.argv.slice(2);
+const intent = `${process.env.RESCIND_HTTP_URL}/v1/intents/${encodeURIComponent(id)}`;
+const authorization = `Bearer ${process.env.RESCIND_TOKEN}`;
+const TIMEOUT_SECONDS = 10;
+
+class Problem extends Error {
+  constructor(problem) {
+    super(problem.detail);
+    Object.assign(this, problem);
+  }
+}
+
+// Sent again under the same key until there is an answer, so that a lost one changes nothing twice.
+async function post(path, body = {}) {
+  const headers = { authorization, "content-type": "application/json", "idempotency-key": randomUUID() };
+  for (let triesLeft = 30; triesLeft > 0; triesLeft--) {
+    const request = { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(15_000) };
+    const response = await fetch(intent + path, request).catch(() => null);
+    const answer = await response?.json().catch(() => null);
+    if (answer && response.ok) return answer;
+    if (answer && response.status < 500) throw new Problem(answer);
+    await sleep(500);
+  }
+  throw new Error("the control plane did not answer");
+}
+
+const { run, epoch } = await post("/runs", { version: Number(version) });
+const stop = new AbortController();
+
+// The heartbeat keeps the run alive, and is what says whether it may go on.
+async function beat(via) {
+  await post(`/runs/${run}/heartbeat`).catch((error) => stop.abort({ error, via, at: performance.now() }));
+}
+
+// The stream makes a stop quick, and nothing depends on it. Only a revocation raises the epoch.
+async function listen() {
+  const response = await fetch(`${intent}/events`, { headers: { authorization }, signal: stop.signal });
+  let [rest, seen] = ["", epoch];
+  for await (const text of response.body.pipeThrough(new TextDecoderStream())) {
+    const lines = (rest + text).split("\n");
+    rest = lines.pop();
+    const epochs = lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)).epoch);
+    if (Math.max(...epochs) > seen) await beat("event");
+    seen = Math.max(seen, ...epochs);
+  }
+}
+
+async function pay(key, cents) {
+  const effect = { name: "charge", reversibility: "compensatable", timeout: TIMEOUT_SECONDS };
+  // The time for the effect runs from before the gate is asked, so that a stale admission is not used.
+  const signal = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
+  const leave = await post(`/runs/${run}/admit`, { key, effect, arguments: { cents } });
+  let report = { outcome: "not_started" };
+  if (!stop.signal.aborted && !signal.aborted) {
+    // A stop does not interrupt it: that would only lose the knowledge of how it ended.
+    const headers = { "idempotency-key": leave.idempotency_key };
+    report = await fetch(payUrl, { method: "POST", headers, body: JSON.stringify({ cents }), signal })
+      .then(async (response) => (response.ok ? { outcome: "committed", result: await response.text() } : null))
+      .catch(() => null);
+    report ??= { outcome: "unknown" };
+  }
+  await post(`/operations/${encodeURIComponent(key)}/report`, { ticket: leave.ticket, ...report });
+  if (report.outcome !== "committed") throw new Error(`${key} is ${report.outcome}`);
+}
+
+const beating = setInterval(beat, 1000, "heartbeat");
+listen().catch(() => {});
+for (const [number, cents] of amounts.entries()) {
+  if (stop.signal.aborted) break;
+  await pay(`pay-${number}`, Number(cents)).catch((error) => {
+    if (error.code !== "already_committed") stop.abort({ error, via: "gate", at: performance.now() });
+  });
+}
+clearInterval(beating);
+
+const { error, via, at } = stop.signal.reason ?? {};
+const cause = error?.refusal?.revocation;
+const heard = cause && { epoch: cause.epoch, via, seconds_ago: (performance.now() - at) / 1000 };
+stop.abort();
+const { revoked_by } = await post(`/runs/${run}/close`, { ending: cause ? "stopped" : error ? "failed" : "finished", heard });
+console.log(revoked_by ? revoked_by.kind : error ? `failed: ${error.message}` : "done");
+process.exitCode = revoked_by || error ? 1 : 0;

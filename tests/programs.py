@@ -1,0 +1,35 @@
+"""Programs that some tests need. Each comes from PATH, or else from conda-forge."""
+
+import fcntl
+import os
+import shutil
+from pathlib import Path
+
+import platformdirs
+import pytest
+
+from rescind_controlplane.local import fetch
+
+
+def program(name, package):
+    """Without it, a test is skipped on a developer's machine and fails in CI."""
+    if found := shutil.which(name):
+        return found
+    cache = Path(os.environ.get("RESCIND_CACHE") or platformdirs.user_cache_path("rescind")).absolute()
+    cache /= package
+    cache.mkdir(parents=True, exist_ok=True)
+    # The mark is made last, so that a fetch that was killed is never taken for a whole one.
+    path, whole = cache / "conda/bin" / name, cache / "conda/fetched"
+    problem = "there is no micromamba to fetch it with"
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        source = next((source for source in fetch.sources() if not source.debian), None)
+        if source and not whole.exists():
+            try:
+                source.fetch([package], cache / "conda")
+                whole.touch()
+            except fetch.Failed as error:
+                problem = f"conda-forge's {package} could not be fetched: {error}"
+        if whole.exists():
+            return str(path)
+    return (pytest.fail if "CI" in os.environ else pytest.skip)(f"`{name}` is not on PATH, and {problem}")
