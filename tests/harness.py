@@ -40,14 +40,14 @@ class Deployment(ExitStack):
         self.db = self.enter_context(redis.Redis.from_url(self.redis.url, decode_responses=True))
         return self
 
-    def start_plane(self, *flags, nats_port=None):
+    def start_plane(self, *flags, nats_port=None, stderr=None):
         env = os.environ | {
             "RESCIND_REDIS_URL": self.redis.url,
             "RESCIND_NATS_URL": self.nats.url(CONTROL_PLANE_USER, nats_port),
             "RESCIND_ROOT_TOKEN": self.root_token,
         }
         command = [*RESCIND, "serve", "--grace", "0.1", "--http", "127.0.0.1:0", *flags]
-        plane = self.enter_context(Child(command, env=env, stdout=subprocess.PIPE))
+        plane = self.enter_context(Child(command, env=env, stdout=subprocess.PIPE, stderr=stderr))
         greeting = plane.process.stdout.readline().decode()
         assert "serving" in greeting
         plane.http = self.http = greeting.split()[-1]

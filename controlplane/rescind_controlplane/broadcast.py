@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
+from opentelemetry.trace import SpanKind
 
 from rescind._bus import Bus
-from rescind_fence import subjects, wire
+from rescind_fence import subjects, tracing, wire
 from rescind_fence.groups.model import GroupNotice
 from rescind_fence.history import records as history
 from rescind_fence.history.model import Notice
@@ -35,10 +37,15 @@ async def confirmed(bus: Bus, announcements: Sequence[Announcement]) -> None:
 
 
 async def _publish(bus: Bus, announcement: Announcement) -> bool:
-    if not announcement.position:
-        notice = GroupNotice(wire.FORMAT, codec.parser(Revocation)(announcement.record))
-        return await bus.publish(subjects.group_events(announcement.topic), msgspec.json.encode(notice))
-    tenant, event = history.announced(*announcement)
-    return await bus.publish(
-        subjects.events(tenant, event.intent), msgspec.json.encode(Notice(wire.FORMAT, event))
-    )
+    notice: Notice | GroupNotice
+    if announcement.position:
+        tenant, event = history.announced(*announcement)
+        subject, notice = subjects.events(tenant, event.intent), Notice(wire.FORMAT, event)
+        parent = event.details.get("traceparent") or ""
+    else:
+        stop = codec.parser(Revocation)(announcement.record)
+        subject, notice = subjects.group_events(announcement.topic), GroupNotice(wire.FORMAT, stop)
+        parent = stop.traceparent or ""
+    with tracing.continuing(f"publish {subjects.EVENTS}", parent, SpanKind.PRODUCER):
+        notice = replace(notice, traceparent=tracing.current() or parent) if parent else notice
+        return await bus.publish(subject, msgspec.json.encode(notice))

@@ -17,6 +17,7 @@ from rescind_controlplane.asking import Asker
 from rescind_controlplane.auth import Authenticator
 from rescind_controlplane.nats_front import NatsFront
 from rescind_controlplane.room import Room
+from rescind_controlplane.telemetry import export, metrics
 from rescind_controlplane.web.app import application
 from rescind_controlplane.web.news import News
 from rescind_controlplane.web.server import serving
@@ -56,10 +57,18 @@ class Settings:
 
 async def serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) -> None:
     """Once ready, call `meanwhile`. When that returns, answer the calls already taken and stop."""
+    with export.metrics("rescind", scraped=settings.http is not None):
+        await _serve(settings, meanwhile)
+
+
+async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) -> None:
     bus = Bus(settings.nats_url)
     async with _store(settings) as store, _loops() as start, AsyncExitStack() as http:
         authenticate, room = Authenticator(store, settings.root_token), Room(settings.room)
         store.listeners.append(partial(broadcast.at_once, bus))
+        if metrics.started():
+            store.listeners.append(metrics.on_commit)
+            start(metrics.sample_backlog(store))
         ask = Asker(bus, store, authenticate)
         await ask.start()
         front = NatsFront(bus, store, authenticate, ask, room)

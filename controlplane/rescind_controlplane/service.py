@@ -1,19 +1,19 @@
 """The one service layer behind every front."""
 
 import logging
-import re
 import secrets
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw
 
 from rescind_controlplane.routes import ROUTES, Route
-from rescind_fence import limits, wire
+from rescind_controlplane.telemetry import observation
+from rescind_fence import limits, tracing, wire
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.turns import queue_as
+from rescind_fence.store.turns import Urgency, queue_as
 from rescind_fence.tokens.model import Principal
 from rescind_fence.wire import Answer, Call, Problem, Request
 from rescind_reconciler.inquiry import Ask
@@ -21,8 +21,6 @@ from rescind_reconciler.inquiry import Ask
 T = TypeVar("T")
 
 log = logging.getLogger("rescind.service")
-
-_TRACEPARENT = re.compile("[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 OVERLOADED = Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
 
@@ -51,24 +49,36 @@ async def perform(
     store: Store, principal: Principal, request: Request[T], envelope: Envelope, ask: Ask | None = None
 ) -> T:
     """Raises `RescindError` and nothing else."""
-    try:
+    with observation.of(principal, request, envelope.traceparent) as traceparent:
         route = route_for(principal, request.method)
-        request.check()
-        deadline = 0
-        if request.changes:
-            if envelope.deadline <= 0:
-                raise Invalid(f"{request.method} needs a deadline, in milliseconds on the store's clock")
-            deadline = min(envelope.deadline, store.now() + limits.REQUEST_SECONDS * 1000)
-        traced = _TRACEPARENT.fullmatch(envelope.traceparent)
-        trace_id = traced[1] if traced else secrets.token_hex(16)
-        origin = Origin(principal, envelope.id, deadline, trace_id, envelope.keep)
-        queue_as(route.urgency, principal.tenant)
-        done: T = await route.action(store, origin, request, *([ask] if route.asks else []))
+        trace_id = tracing.trace_id(traceparent) or secrets.token_hex(16)
+        try:
+            request.check()
+            deadline = _deadline(store, request, envelope)
+            origin = Origin(principal, envelope.id, deadline, trace_id, envelope.keep, traceparent)
+            queue_as(route.urgency, principal.tenant)
+            done: T = await route.action(store, origin, request, *([ask] if route.asks else []))
+        except RescindError:
+            raise
+        except Exception:
+            raise _fault(request.method) from None
+        if request.changes and route.urgency is Urgency.STOP:
+            log.info(
+                "%s by %r of %r",
+                request.method,
+                principal.actor,
+                principal.tenant,
+                extra={"trace_id": trace_id},
+            )
         return done
-    except RescindError:
-        raise
-    except Exception:
-        raise _fault(request.method) from None
+
+
+def _deadline(store: Store, request: Request[Any], envelope: Envelope) -> int:
+    if not request.changes:
+        return 0
+    if envelope.deadline <= 0:
+        raise Invalid(f"{request.method} needs a deadline, in milliseconds on the store's clock")
+    return min(envelope.deadline, store.now() + limits.REQUEST_SECONDS * 1000)
 
 
 async def answer(store: Store, principal: Principal, call: Call, ask: Ask | None = None) -> Answer:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from rescind_fence import limits, moments
+from rescind_fence import limits, measures, moments
 from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
 from rescind_fence.intents.model import Revocation
@@ -38,7 +38,10 @@ def flag(case: Amendment, cause: Revocation, pacing: Pacing) -> Plan[None]:
         due = moments.from_date(cause.at) + (grace if may_report else 0)
         case.set(look_at=min(due, attempt.look_at or due), since=case.now)
     case.set(revoked_by=attempt.revoked_by or cause.epoch, swept=cause.epoch)
-    return case.plan(None, None)
+    plan = case.plan(None, None)
+    assert plan.txn is not None
+    plan.txn.measure(measures.CLASSIFICATION.since(cause.at, case.now))
+    return plan
 
 
 def conclude(case: Amendment, look: Look, pacing: Pacing) -> Plan[None]:

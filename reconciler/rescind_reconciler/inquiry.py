@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from rescind_fence import wire
+from rescind_fence import tracing, wire
 from rescind_fence.intents import records as intents
 from rescind_fence.operations import actions, ledger, records
 from rescind_fence.operations.evidence import Amendment, Exhibit
@@ -58,7 +58,15 @@ async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool 
         undoes=(await undo.original(store, keys, attempt.undoes))[0] if attempt.undoes else None,
     )
     asked_at = store.now()
-    reply = await ask(keys.tenant, Question(wire.FORMAT, attempt.effect.name, attempt.effect.target, case))
+    effect, parent = attempt.effect, (cause and cause.traceparent) or ""
+    with tracing.continuing("examine", parent, intent=keys.id, key=key, effect=effect.name) as span:
+        question = Question(
+            wire.FORMAT, effect.name, effect.target, case, traceparent=tracing.current() or parent
+        )
+        reply = await ask(keys.tenant, question)
+        span.set_attribute(
+            "rescind.finding", type(reply.finding).__name__.lower() if reply and reply.finding else "none"
+        )
     look, origin = classify.Look(asked_at, reply), system(keys.tenant, cause.trace_id if cause else None)
 
     # The answer is about the attempt that was asked about, whatever has been admitted since.

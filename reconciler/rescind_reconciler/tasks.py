@@ -1,5 +1,6 @@
 """Chores for tasks and timers. A fence has already decided each task's fate; these write it down."""
 
+from rescind_fence import measures
 from rescind_fence.groups import current
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
@@ -12,7 +13,7 @@ from rescind_fence.store.agenda import Job, Kind, Rank
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin, system
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, Span, Txn, Write, one, together
+from rescind_fence.store.txn import Members, Span, Txn, one, together
 from rescind_fence.tasks import lifecycle, lines, records
 from rescind_fence.tasks.lines import Line
 from rescind_fence.tasks.model import TaskState
@@ -22,27 +23,24 @@ from rescind_reconciler.pacing import Pacing
 _BATCH = 32
 
 
-async def follow_up(
-    store: Store, keys: IntentKeys, origin: Origin, cause: Revocation, dropped: int
-) -> list[Write]:
+async def follow_up(store: Store, keys: IntentKeys, origin: Origin, cause: Revocation, dropped: int) -> Txn:
     """What a revocation's first sweep writes for the tasks that it found waiting."""
-    writes: list[Write] = []
+    txn = Txn()
     if not (dropped or cause.kind is StopKind.SUPERSEDED):
-        return writes
+        return txn
     # Counted again, without those that an earlier stop had dropped.
     counts = together(
         records.count(keys, _spans("restart", cause)), records.count(keys, _spans("collect", cause))
     )
     restarting, dropped = await store.read(keys.partition, counts)
     if restarting:
-        writes.append(Job.of("restart", keys, str(cause.epoch)).schedule(keys.partition.chores, store.now()))
+        txn.write(Job.of("restart", keys, str(cause.epoch)).schedule(keys.partition.chores, store.now()))
     if dropped:
+        txn.measure(measures.DROPPED.of(dropped))
         collect = Job.of("collect", keys, str(cause.epoch))
-        writes.append(collect.schedule(keys.partition.chores, store.now(), Rank.COLLECT))
-        writes.append(
-            history.append(keys, origin, store.now(), EventKind.TASKS_DROPPED, cause, count=dropped)
-        )
-    return writes
+        txn.write(collect.schedule(keys.partition.chores, store.now(), Rank.COLLECT))
+        txn.write(history.append(keys, origin, store.now(), EventKind.TASKS_DROPPED, cause, count=dropped))
+    return txn
 
 
 async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
@@ -50,10 +48,10 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     keys = store.intent(claim.job.tenant, claim.job.owner)
     if (cause := await store.read(keys.partition, intents.revocation(keys, int(claim.job.name)))) is None:
         return None
-    rows = await store.read(keys.partition, records.indexed(keys, _spans(claim.job.kind, cause), _BATCH))
+    rows = await store.read(keys.partition, records.indexed(keys, _spans(claim.job.kind, cause), _BATCH + 1))
     if not rows:
         return None
-    wanted = [(stored.record.id, stored.record.scope) for _, stored in rows]
+    wanted, last = [(s.record.id, s.record.scope) for _, s in rows[:_BATCH]], len(rows) <= _BATCH
     head, prospects = await current.read(
         store, keys, together(intents.existing_head(keys), lifecycle.prospects(keys, wanted))
     )
@@ -68,8 +66,9 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     if restarted:
         origin = system(keys.tenant, cause.trace_id)
         txn.write(history.append(keys, origin, now, EventKind.TASKS_RESTARTED, cause, count=restarted))
-    applied = await store.commit(keys.partition, txn)
-    return None if applied and len(rows) < _BATCH else now
+    if last and claim.job.kind == "collect":
+        txn.measure(measures.QUEUE_CANCELLATION.since(cause.at, now))
+    return None if await store.commit(keys.partition, txn) and last else now
 
 
 async def wake(store: Store, pacing: Pacing, claim: Claim) -> None:

@@ -14,7 +14,7 @@ from rescind._calls import Caller
 from rescind._effects import Effect, Operation
 from rescind._invoke import describe, invoke
 from rescind._tasks import Tasks
-from rescind_fence import subjects, wire
+from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.operations.delegation import Commission, Delegated
 from rescind_fence.operations.model import Committed, Evidence, Finding, Unknown
@@ -92,7 +92,8 @@ class Answerer:
     async def _answer(self, effect: Effect[..., Any], question: Question, subject: str) -> None:
         reply = Reply(wire.FORMAT, self._token)
         if question.case:
-            reply = await self._examine(effect, question.case)
+            with tracing.continuing(f"check {effect.name}", question.traceparent, key=question.case.key):
+                reply = await self._examine(effect, question.case)
         elif question.errand:
             reply = await self._clean_up(effect, question.errand)
         elif question.commission and self.serve:

@@ -16,11 +16,10 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 from nats.aio.msg import Msg
-from opentelemetry import trace
 
 from rescind._bus import Bus, is_no_responders
 from rescind._clock import StoreClock
-from rescind_fence import limits, moments, subjects, wire
+from rescind_fence import limits, moments, subjects, tracing, wire
 from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.wire import Answer, Answers, Call, Calls, Problem, Request
 
@@ -82,7 +81,7 @@ class Caller:
         on_resend: Callable[[], None] = lambda: None,
     ) -> T:
         started = time.monotonic()
-        give_up, traceparent = started + self.timeout, _traceparent()
+        give_up, traceparent = started + self.timeout, tracing.current()
         patience, pause = resend_after or 1.0, 0.02
         copies, problem, retry_after = 0, "the control plane did not answer", None
         while (left := give_up - time.monotonic()) > 0:
@@ -179,8 +178,3 @@ def may_have_applied(error: RescindError) -> bool:
 def _settle(future: asyncio.Future[Answer | None] | None, answer: Answer | None) -> None:
     if future and not future.done():
         future.set_result(answer)
-
-
-def _traceparent() -> str:
-    span = trace.get_current_span().get_span_context()
-    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}" if span.is_valid else ""

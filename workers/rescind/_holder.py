@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn, TypeVar
 
 import anyio
@@ -16,7 +17,7 @@ from rescind._tasks import Tasks
 from rescind._token import Lease, Token
 from rescind._underway import Underway
 from rescind._window import Window
-from rescind_fence import scopes
+from rescind_fence import scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.intents.model import SUSPENSIONS, Intent, Revocation, StopKind
 from rescind_fence.refusals import Decision, ReasonCode
@@ -222,8 +223,21 @@ class Holder:
             self._learned = self._learn(cause, via)
             asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self.acknowledge)
         if fired:
-            for callback in self.on_stop:
-                callback()
+            with self._span(cause, via):
+                for callback in self.on_stop:
+                    callback()
+
+    def _span(self, cause: Revocation | None, via: Channel) -> AbstractContextManager[object]:
+        if not (cause and cause.traceparent):
+            return tracing.NO_SPAN
+        # Under the event's span, if that is what brought it.
+        here = tracing.current()
+        parent = (
+            here if via is Channel.EVENT and tracing.trace_id(here) == cause.trace_id else cause.traceparent
+        )
+        return tracing.span(
+            "fire token", parent, intent=self.intent, run=self.name.run, via=via, stop=cause.kind
+        )
 
     def hand_on(self, word: LastWord, kind: StopKind) -> NoReturn:
         """End this attempt, and have its task queued again as `word` says."""

@@ -20,6 +20,7 @@ from rescind._holder import Holder
 from rescind._invoke import describe, invoke, is_async
 from rescind._refusals import await_gate
 from rescind._session import Session
+from rescind_fence import tracing
 from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.operations.model import (
@@ -198,9 +199,17 @@ class _Attempt:
                     ReportState(request.authority.intent, request.key, self._ticket, after)
                 )
         except Exception as error:
-            log.info("the state after %r was not recorded: %s", request.key, describe(error))
+            log.info("the state after %r was not recorded: %s", request.key, error)
 
     async def _call_effect(self, admission: Admission) -> _Outcome:
+        request = self._request
+        name, intent = f"perform {request.effect.name}", request.authority.intent
+        with tracing.span(name, intent=intent, key=request.key, attempt=admission.attempt) as span:
+            outcome = await self._outcome(admission)
+            span.set_attribute("rescind.finding", type(outcome.finding).__name__.lower())
+        return outcome
+
+    async def _outcome(self, admission: Admission) -> _Outcome:
         request, authority = self._request, self._request.authority
         operation = Operation(
             intent=authority.intent,

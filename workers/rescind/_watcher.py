@@ -8,10 +8,11 @@ from functools import partial
 from typing import Protocol
 
 from nats.aio.msg import Msg
+from opentelemetry.trace import SpanKind
 
 from rescind._calls import Caller, new_id
 from rescind._token import Lease
-from rescind_fence import subjects, wire
+from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.groups.model import GroupNotice
 from rescind_fence.history.model import Notice
@@ -128,16 +129,19 @@ class Watcher:
         return pulse.more
 
     async def _event(self, intent: str, message: Msg) -> None:
-        if revocation := Revocation.of(wire.decode("event", message.data, Notice).event):
-            self._tell_soon([intent], revocation)
+        notice = wire.decode("event", message.data, Notice)
+        if revocation := Revocation.of(notice.event):
+            self._tell_soon([intent], revocation, notice.traceparent)
 
     async def _group_event(self, message: Msg) -> None:
-        self._tell_soon(list(self._runs), wire.decode("event", message.data, GroupNotice).stop)
+        notice = wire.decode("event", message.data, GroupNotice)
+        self._tell_soon(list(self._runs), notice.stop, notice.traceparent)
 
-    def _tell_soon(self, intents: list[str], revocation: Revocation) -> None:
+    def _tell_soon(self, intents: list[str], revocation: Revocation, traceparent: str) -> None:
         def tell() -> None:
-            for intent in intents:
-                self._tell(intent, revocation, Channel.EVENT)
+            with tracing.continuing(f"process {subjects.EVENTS}", traceparent, SpanKind.CONSUMER):
+                for intent in intents:
+                    self._tell(intent, revocation, Channel.EVENT)
 
         # Outside any task: anyio formats the task that cancels a scope, which costs more than the cancel.
         asyncio.get_running_loop().call_soon(tell)

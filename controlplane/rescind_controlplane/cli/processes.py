@@ -1,12 +1,12 @@
 """Commands that run Rescind itself. Each imports what it needs, so that the others start quickly."""
 
 import gc
-import logging
 import os
 import re
 import signal
 import sys
 from collections.abc import Coroutine
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -176,11 +176,14 @@ def _fetch_servers() -> None:
         programs.find(need)
 
 
-def run_loop(work: Coroutine[Any, Any, T]) -> T:
+def run_loop(work: Coroutine[Any, Any, T], service: str = "rescind") -> T:
     import uvloop
 
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    # Requests make many short-lived objects and few cycles, so collecting at the default rate is wasted.
-    gc.freeze()
-    gc.set_threshold(20_000)
-    return uvloop.run(work)
+    from rescind_controlplane.telemetry import export, logs
+
+    with closing(work), export.traces(service):
+        logs.configure()
+        # Requests make many short-lived objects and few cycles, so collecting at the default rate is wasted.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        return uvloop.run(work)

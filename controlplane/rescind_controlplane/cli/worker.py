@@ -35,7 +35,8 @@ def worker(
     run_loop(
         _until_stopped(
             found.serve(), f"rescind worker is running {', '.join(found._functions) or 'no tasks'}"
-        )
+        ),
+        "rescind-worker",
     )
 
 
@@ -61,7 +62,8 @@ def gateway(
             yield
 
     run_loop(
-        _until_stopped(serving(), f"rescind gateway is serving {', '.join(each.name for each in effects)}")
+        _until_stopped(serving(), f"rescind gateway is serving {', '.join(each.name for each in effects)}"),
+        "rescind-gateway",
     )
 
 

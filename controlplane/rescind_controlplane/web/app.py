@@ -7,6 +7,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 import msgspec
+import prometheus_client
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -47,8 +48,9 @@ Page = Callable[[Request], Awaitable[Response]]
 
 
 def application(backend: Backend, bus: Bus, *, gate: bool) -> ASGIApp:
-    """A replica that is no gate serves its health alone."""
+    """A replica that is no gate serves its health and metrics alone."""
     routes = [Route("/healthz", _alive), Route("/readyz", functools.partial(_ready, backend, bus))]
+    routes.append(Route("/metrics", _metrics))
     if gate:
         routes += [Route("/openapi.json", _document), *_api(backend), *_console()]
     app = Starlette(routes=routes, exception_handlers={HTTPException: _unrouted, Exception: _fault})
@@ -100,6 +102,13 @@ def _console() -> list[Route]:
 
 async def _document(request: Request) -> Response:
     return Response(msgspec.json.encode(openapi.document()), media_type="application/json")
+
+
+def _metrics(request: Request) -> Response:
+    """Not async, so that Starlette renders it in a thread."""
+    return Response(
+        prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
+    )
 
 
 async def _alive(request: Request) -> Response:

@@ -90,6 +90,7 @@ class GroupNotice(Struct, frozen=True):
 
     format: int
     stop: Revocation
+    traceparent: str = ""
 
 
 class ChangeGroup(Request[GroupFence], frozen=True):

@@ -34,7 +34,8 @@ def change(
     def stop(kind: StopKind) -> Revocation:
         cause = event.actor, source, event.reason, at, event.trace_id
         group = request.selector.name if request.selector.has_members else None
-        return Revocation(kind, 0, 0, scopes.ROOT, *cause, group=group, generation=event.generation)
+        made = Revocation(kind, 0, 0, scopes.ROOT, *cause, group=group, generation=event.generation)
+        return replace(made, traceparent=origin.traceparent or None)
 
     if request.action is Action.CANCEL:
         after = replace(after, cancel=stop(StopKind.CANCELLED))

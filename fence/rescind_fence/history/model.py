@@ -100,6 +100,7 @@ class Notice(Struct, frozen=True):
 
     format: int
     event: Event
+    traceparent: str = ""
 
 
 class ReadHistory(Request[Page[Event]], frozen=True):

@@ -128,6 +128,7 @@ class Edit:
             generation=of_group.generation if of_group else 0,
             until=until,
             remainder=remainder,
+            traceparent=of_group.traceparent if of_group else self.origin.traceparent or None,
         )
         # A supersede does not lift a pause, and a group's pause is held, and lifted, at the group.
         holds = kind in ENDINGS or (kind in SUSPENSIONS and not of_group)

@@ -10,6 +10,7 @@ from rescind_fence.store.txn import Add, Drop, Get, Put, Query, Remove, Write, o
 _UPTAKE = "uptake\0"
 _DENIAL = "denial"
 _FINAL = "final\0"
+_STIRRED = "stirred"
 _STUCK = "stuck\0"
 # In a partition's listing of a tenant: intents that may be blocked. A reader checks whether each still is.
 STUCK = index.starting(_STUCK)
@@ -51,3 +52,12 @@ def final(keys: IntentKeys, version: int) -> Query[str | None]:
 
 def set_final(keys: IntentKeys, version: int, key: str) -> Write:
     return Put(keys.state, f"{_FINAL}{version}", key)
+
+
+def stirred(keys: IntentKeys) -> Query[int | None]:
+    """When revoked work last did anything: a run ended, or an operation moved."""
+    return optional(Get(keys.state, _STIRRED), int)
+
+
+def set_stirred(keys: IntentKeys, now: int) -> Write:
+    return Put(keys.state, _STIRRED, str(now))

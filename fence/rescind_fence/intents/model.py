@@ -91,7 +91,7 @@ ENDINGS = (*WITHDRAWALS, *ACHIEVEMENTS)
 # After these the same version goes on.
 SUSPENSIONS = (StopKind.PAUSED, StopKind.DEFERRED, StopKind.BLOCKED)
 # The fields of a revocation that its event carries as details, when they are set.
-REVOCATION_DETAILS = ("scope_unused", "run", "group", "generation", "until", "remainder")
+REVOCATION_DETAILS = ("scope_unused", "run", "group", "generation", "until", "remainder", "traceparent")
 _PHRASES = {
     StopKind.CONDITIONALLY_COMPLETE: "completed but for one step",
     StopKind.ALREADY_SATISFIED: "found to be already satisfied",
@@ -153,6 +153,8 @@ class Revocation(Struct, frozen=True):
     # When a deferral lifts by itself.
     until: datetime | None = None
     remainder: Remainder | None = None
+    # If it was traced. Kept here, so that whatever follows from it joins the trace, by whichever route.
+    traceparent: str | None = None
 
     @classmethod
     def of(cls, event: Event) -> "Revocation | None":

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import limits
+from rescind_fence import limits, measures
 from rescind_fence.errors import Conflict, Forbidden, NotFound
 from rescind_fence.groups import records as groups
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
+from rescind_fence.intents import fences, marks
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.fences import Fence
 from rescind_fence.notes import rules as notes
@@ -61,6 +61,7 @@ _STATES: dict[type, State] = {
     Absent: State.NOT_COMMITTED,
 }
 _THOUGHT_ABSENT = (State.NOT_FOUND, State.NOT_COMMITTED)
+_LANDED = (State.PARTIAL, State.COMMITTED)
 
 
 class Exhibit(Struct, frozen=True):
@@ -159,8 +160,10 @@ class Amendment:
         txn.write(*(history.append(keys, self.origin, self.now, k, after, reason, **details) for k in kinds))
 
         if after.revoked_by and ledger.bucket(after) is not ledger.bucket(before):
+            txn.write(marks.set_stirred(keys, self.now))
             for epoch in {after.revoked_by, fences.min_epoch(path)}:
                 txn.write(intents.reconciliation(keys, epoch).hasten(keys.partition.chores, self.now))
+        txn.measure(*_readings(before, after))
         return Plan(answer, txn)
 
     def _already_undone(self) -> bool:
@@ -295,6 +298,18 @@ def _require_holder(origin: Origin, key: str, attempt: Attempt) -> None:
     origin.principal.require_grant(attempt.effect.name, attempt.effect.target)
     if attempt.actor != origin.principal.actor:
         raise Forbidden(f"attempt {attempt.number} at {key!r} was admitted to {attempt.actor!r}")
+
+
+def _readings(before: Attempt, after: Attempt) -> list[measures.Reading]:
+    def for_a_person(attempt: Attempt) -> bool:
+        return attempt.needs_person or attempt.state is State.PARTIAL
+
+    happened = {
+        measures.LANDED: after.revoked_by and after.state in _LANDED and before.state not in _LANDED,
+        measures.CORRECTED: before.state in _THOUGHT_ABSENT and after.state not in _THOUGHT_ABSENT,
+        measures.HANDED_OVER: for_a_person(after) and not for_a_person(before),
+    }
+    return [measure.of() for measure, did in happened.items() if did]
 
 
 def _stronger(state: State, attempt: Attempt) -> bool:

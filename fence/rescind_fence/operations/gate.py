@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import limits, scopes
+from rescind_fence import limits, measures, scopes
 from rescind_fence.budgets import records as budgets
 from rescind_fence.budgets import rules as budget_rules
 from rescind_fence.budgets.model import pot_for
@@ -160,6 +160,7 @@ class Gate:
                 EventKind.ADMITTED, attempt, now, attempt=attempt.number, arguments=self.fingerprint, **notes
             ),
         )
+        txn.measure(measures.ADMITTED.of())
         return Plan(self._admission(attempt), txn)
 
     def unauthorised(self, scene: Scene) -> Decision | None:
@@ -263,6 +264,7 @@ class Gate:
             txn.require(*self._authorised())
             self._acknowledge(txn, scene, where, now)
         txn.write(self._event(EventKind.REFUSED, where, now, **refusal.details()))
+        txn.measure(*_readings(refusal))
         if (left := self._left_by(refusal, clearance)).writes:
             txn.include(left)
             txn.require(*self._authorised())
@@ -291,7 +293,9 @@ class Gate:
         if not refusal:
             return Plan(self._admission(own))
         event = self._event(EventKind.REFUSED, own, now, resent=True, **refusal.details())
-        return Plan(Admission(own.number, refusal=refusal), Txn(writes=[event]), remember=True)
+        txn = Txn(writes=[event])
+        txn.measure(*_readings(refusal))
+        return Plan(Admission(own.number, refusal=refusal), txn, remember=True)
 
     def _authorised(self) -> list[Guard]:
         return runs.in_good_standing(self.keys, self.actor, self.request.authority, self.request.scope)
@@ -328,6 +332,11 @@ class Gate:
         )
         details |= {"holder": request.holder} if request.holder else {}
         return history.append(self.keys, self.origin, now, kind, where, **details)
+
+
+def _readings(refusal: Decision) -> list[measures.Reading]:
+    stale = refusal.revocation or refusal.reason_code in (ReasonCode.LEASE_LOST, ReasonCode.RUN_ENDED)
+    return [measures.REFUSED.of(1, refusal.reason_code), *([measures.STALE.of()] if stale else [])]
 
 
 def _held(scene: Scene) -> Decision | None:

@@ -71,6 +71,7 @@ class Question(Struct, frozen=True):
     case: Case | None = None
     errand: Errand | None = None
     commission: Commission | None = None
+    traceparent: str = ""
 
 
 class Reply(Struct, frozen=True):

@@ -5,9 +5,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import moments
+from rescind_fence import measures, moments
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
+from rescind_fence.intents import marks
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.model import SUSPENSIONS, Revocation
 from rescind_fence.refusals import ReasonCode, refuse
@@ -65,6 +66,7 @@ def block(keys: IntentKeys, origin: Origin, found: Situation, now: int) -> Plan[
     txn = records.save(keys, found.stored, replace(run, state=RunState.BLOCKED))
     txn.require(intents.at_epoch(keys, found.epoch))
     txn.write(_event(keys, origin, now, EventKind.RUN_BLOCKED, run))
+    txn.measure(measures.BLOCKED.of())
     if found.task:
         txn.include(lifecycle.overdue(keys, found.task, now))
     return Plan(None, txn)
@@ -78,7 +80,7 @@ def _note(keys: IntentKeys, origin: Origin, news: RunNews, found: Situation, now
         if news.learned.epoch in run.noted:
             return None
         txn = records.save(keys, found.stored, replace(run, noted=(*run.noted, news.learned.epoch)[-_NOTED:]))
-        txn.write(_learned(keys, origin, now, run, news.learned, None))
+        txn.include(_learned(keys, origin, now, run, news.learned, None))
         return txn
 
     window = records.stop_window(keys, run.authority.run)
@@ -87,7 +89,7 @@ def _note(keys: IntentKeys, origin: Origin, news: RunNews, found: Situation, now
         # Its effects ended before their timeouts, so the window began sooner than it had said.
         return Txn(writes=[window.hasten(keys.partition.chores, overdue)])
     txn = records.save(keys, found.stored, replace(run, knows_revoked=True))
-    txn.write(_learned(keys, origin, now, run, news.learned, found.revoked_by))
+    txn.include(_learned(keys, origin, now, run, news.learned, found.revoked_by))
     if run.live:
         txn.write(window.schedule(keys.partition.chores, overdue))
     if found.task:
@@ -113,7 +115,7 @@ def _close(
         word = word if found.task and cause.kind in SUSPENSIONS else LastWord(Ending.STOPPED)
     txn = Txn()
     if news.learned and not run.knows_revoked:
-        txn.write(_learned(keys, origin, now, run, news.learned, cause))
+        txn.include(_learned(keys, origin, now, run, news.learned, cause))
     state = RunState.LOST if word.ending is Ending.ABANDONED else RunState.ENDED
     txn.include(_end(keys, origin, found, found.stored, word, state, now))
     return Plan(cause, txn)
@@ -135,6 +137,9 @@ def _end(
     txn.require(intents.at_epoch(keys, found.epoch))
     # The kind of error alone: its text may hold values, which the history never does.
     details = {"error": word.error.partition(":")[0]} if word.error and word.ending is Ending.FAILED else {}
+    if cause and run.live and cause.run != run.authority.run:
+        txn.write(marks.set_stirred(keys, now))
+        txn.measure(measures.WASTED.since(cause.at, now, word.ending))
     if run.mark:
         details["checkpoint"] = run.mark.name
     if found.task:
@@ -147,9 +152,9 @@ def _end(
 
 def _learned(
     keys: IntentKeys, origin: Origin, now: int, run: Run, learned: Learned, cause: Revocation | None
-) -> Append:
+) -> Txn:
     """With a cause, this is the run acknowledging its own stop."""
-    return _event(
+    event = _event(
         keys,
         origin,
         now,
@@ -160,6 +165,10 @@ def _learned(
         via=learned.via,
         learned_at=moments.to_date(learned.at),
     )
+    txn = Txn(writes=[event])
+    if cause:
+        txn.measure(measures.PROPAGATION.since(cause.at, min(learned.at, now), learned.via))
+    return txn
 
 
 def _event(

@@ -21,6 +21,8 @@ class Origin(Struct, frozen=True):
     trace_id: str
     # How long past its deadline the caller may send it again, in milliseconds.
     keep: int = 0
+    # Of the span that serves it, if it is traced.
+    traceparent: str = ""
 
     def answer_key(self, partition: PartitionKeys, request: str | None = None) -> str:
         return partition.answer(self.principal.tenant, self.principal.actor, request or self.request)

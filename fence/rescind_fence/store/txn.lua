@@ -67,6 +67,20 @@ function step.due(key, band, limit, newest_first)
   return found
 end
 
+function step.overdue(key, band)
+  local count, earliest = 0, now
+  each_rank(key, band, function(floor, lowest)
+    count = count + call('ZCOUNT', key, floor, floor + now)
+    earliest = math.min(earliest, lowest - floor)
+  end)
+  return {count, now - earliest}
+end
+
+function step.queued(key)
+  local first = step.entries(key, 1)[1]
+  return {call('XLEN', key), first and now - string.match(first[1], '^%d+') or 0}
+end
+
 -- Guards
 
 function step.equals(key, field, value) return step.get(key, field) == (value or false) end

@@ -8,6 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from msgspec import Struct
 
+from rescind_fence.measures import Reading
+
 T = TypeVar("T")
 U = TypeVar("U")
 A = TypeVar("A")
@@ -86,6 +88,16 @@ class Due(Read):
     band: int
     limit: int
     newest_first: bool = False
+
+
+class Overdue(Read):
+    """How many members `Due` has to choose from, and for how many milliseconds the oldest has been due."""
+
+    band: int
+
+
+class Queued(Read):
+    """Like `Overdue`, for a stream."""
 
 
 class Entries(Read):
@@ -238,13 +250,14 @@ class Acknowledge(Write):
 class Txn:
     """Guards and writes within one partition. All of the writes are applied, or none."""
 
-    __slots__ = ("guards", "nudges", "writes")
+    __slots__ = ("guards", "nudges", "readings", "writes")
 
     def __init__(self, guards: Sequence[Guard] = (), writes: Sequence[Write] = ()) -> None:
         self.guards = list(guards)
         self.writes = list(writes)
         # Subjects on which someone may be waiting for this. They are not stored, since waiters also poll.
         self.nudges: set[str] = set()
+        self.readings: list[Reading] = []
 
     def require(self, *guards: Guard) -> None:
         self.guards += guards
@@ -252,10 +265,14 @@ class Txn:
     def write(self, *writes: Write) -> None:
         self.writes += writes
 
+    def measure(self, *readings: Reading) -> None:
+        self.readings += readings
+
     def include(self, other: "Txn") -> None:
         self.guards += other.guards
         self.writes += other.writes
         self.nudges |= other.nudges
+        self.readings += other.readings
 
 
 class Plan(Struct, Generic[T]):

@@ -1,0 +1,58 @@
+"""Turns readings into OpenTelemetry metrics. Until `start` is called, they are dropped."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+
+from opentelemetry.metrics import Meter
+from opentelemetry.util.types import Attributes
+
+from rescind_fence import measures
+from rescind_fence.errors import Unavailable
+from rescind_fence.measures import Measure, Reading
+from rescind_fence.store.store import Announcement, Store
+from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.store.txn import Txn
+from rescind_reconciler import backlog
+
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)
+_SAMPLE_SECONDS = 2
+
+_instruments: dict[Measure, Callable[[float, Attributes], None]] = {}
+
+
+def start(meter: Meter) -> None:
+    for measure in measures.ALL:
+        about = measure.name, measure.unit, measure.description
+        if measure.kind == "histogram":
+            histogram = meter.create_histogram(*about, explicit_bucket_boundaries_advisory=_BUCKETS)
+            _instruments[measure] = histogram.record
+        elif measure.kind == "counter":
+            _instruments[measure] = meter.create_counter(*about).add
+        else:
+            _instruments[measure] = meter.create_gauge(*about).set
+    # A series that appears at 1 shows no increase, so an alert would miss the first time.
+    record(*(m.of(0) for m in measures.ALL if m.kind == "counter" and not m.label))
+    record(*(measures.ERRORS.of(0, code) for code in ("internal", "unavailable", "overloaded")))
+
+
+def started() -> bool:
+    return bool(_instruments)
+
+
+def record(*readings: Reading) -> None:
+    if _instruments:
+        for measure, value, label in readings:
+            _instruments[measure](value, {measure.label: str(label)} if measure.label else None)
+
+
+async def on_commit(txn: Txn, announcements: Sequence[Announcement]) -> None:
+    record(*txn.readings)
+
+
+async def sample_backlog(store: Store) -> None:
+    queue_as(Urgency.BACKGROUND, "")
+    while True:
+        with contextlib.suppress(Unavailable):
+            record(*await backlog.measure(store))
+        await asyncio.sleep(_SAMPLE_SECONDS)

@@ -1,0 +1,108 @@
+"""Following one revocation, from its fence until all beneath it is quiet."""
+
+from functools import partial
+
+from rescind_fence import measures, moments, scopes, tracing
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.inbox import waiting
+from rescind_fence.intents import marks
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.model import Revocation
+from rescind_fence.operations import actions as operation_actions
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.evidence import Amendment, Exhibit
+from rescind_fence.operations.ledger import BEING_CHECKED, Attempt, Record
+from rescind_fence.receipts import records as receipts
+from rescind_fence.receipts.records import Stage
+from rescind_fence.runs.records import RunState
+from rescind_fence.store import index
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.origin import Origin, system
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Count, Empty, Members, Plan, Remove, Txn, one, together
+from rescind_reconciler import classify, tasks
+from rescind_reconciler.claims import Claim, a_few_at_a_time
+from rescind_reconciler.pacing import Pacing
+
+# After each batch a job goes to the back of the queue, so a huge intent holds up no other.
+_BATCH = 128
+
+
+async def follow(store: Store, pacing: Pacing, claim: Claim) -> int | None:
+    """Flag what a revocation left open, then wait for the last of it to be looked into."""
+    keys = store.intent(claim.job.tenant, claim.job.owner)
+    cause = await store.read(keys.partition, intents.revocation(keys, int(claim.job.name)))
+    if cause is None:
+        return None
+    with tracing.continuing("reconcile", cause.traceparent or "", intent=keys.id, epoch=cause.epoch):
+        return await _step(store, pacing, claim, keys, cause)
+
+
+async def _step(
+    store: Store, pacing: Pacing, claim: Claim, keys: IntentKeys, cause: Revocation
+) -> int | None:
+    origin = system(keys.tenant, cause.trace_id)
+    unflagged = operations.unflagged(cause.scope, cause.epoch, cause.scope)
+    query = together(
+        receipts.tally(keys, cause),
+        one(Members(keys.index, unflagged, _BATCH), list),
+        one(Count(keys.partition.intents(keys.tenant), waiting.span(keys.id)), bool),
+        marks.stirred(keys),
+    )
+    tally, batch, any_waiting, stirred = await store.read(keys.partition, query)
+    now, checking = store.now(), tally.count(*BEING_CHECKED)
+    # An operation that settles brings this job forward; the wait is for when it could not tell which.
+    later = now + pacing.backoff(now - moments.from_date(cause.at))
+    # Runs are waited for to measure this, and for nothing else.
+    running = tally.runs[RunState.RUNNING] + tally.runs[RunState.BLOCKED]
+    quiet = [] if running else [measures.QUIET.since(cause.at, stirred or 0, cause.kind)]
+    if tally.stage is Stage.FINISHED:
+        if quiet:
+            (done := claim.done()).measure(*quiet)
+            await store.commit(keys.partition, done)
+        return None if quiet else later
+
+    txn = Txn()
+    stage = Stage.STARTED if batch or checking else Stage.FINISHED
+    event = partial(history.append, keys, origin, now)
+    if tally.stage is None:
+        txn.write(event(EventKind.RECONCILIATION_STARTED, cause, open=checking))
+        txn.include(await tasks.follow_up(store, keys, origin, cause, tally.dropped_tasks))
+        if any_waiting:
+            txn.write(waiting.review(keys.partition, keys.tenant, now, keys.id))
+    if not batch:
+        txn.require(*(Empty(keys.index, span) for span in unflagged))
+        txn.write(Remove(keys.index, index.member(intents.UNSWEPT, cause.scope, cause.epoch)))
+    if stage is Stage.FINISHED:
+        txn.require(*operations.none_in(keys, BEING_CHECKED, cause.scope, cause.epoch))
+        txn.write(event(EventKind.RECONCILIATION_FINISHED, cause))
+        txn.measure(measures.RECONCILIATION.since(cause.at, now, cause.kind), *quiet)
+    guard, write = receipts.advance(keys, cause, tally.stage, stage)
+    txn.require(guard)
+    txn.write(write)
+    if not await store.commit(keys.partition, txn) or batch:
+        await a_few_at_a_time(partial(_flag, store, keys, origin, cause, pacing), batch)
+        return now
+    return None if stage is Stage.FINISHED and quiet else later
+
+
+async def _flag(
+    store: Store, keys: IntentKeys, origin: Origin, cause: Revocation, pacing: Pacing, entry: str
+) -> None:
+    def pick(record: Record) -> Attempt | None:
+        beneath = (attempt for attempt in record.unresolved() if scopes.covers(cause.scope, attempt.scope))
+        return next(
+            (attempt for attempt in beneath if (attempt.sweep_epoch or cause.epoch) < cause.epoch), None
+        )
+
+    def decide(exhibit: Exhibit, now: int) -> Plan[None]:
+        attempt = pick(exhibit.stored.record) if exhibit.stored else None
+        return (
+            classify.flag(Amendment(keys, origin, exhibit, attempt, now), cause, pacing)
+            if attempt
+            else Plan(None)
+        )
+
+    load = partial(operation_actions.exhibit, store, keys, index.split(entry)[3], pick, cause.scope)
+    await store.transact(keys.partition, load, decide, origin)
