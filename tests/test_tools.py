@@ -156,3 +156,139 @@ async def test_a_call_does_not_overtake_the_hold_of_one_made_before_it(world, ru
     assert board.writes == []
     await reviewer.approve(run.intent.id, (await world.request(run.intent.id)).id)
     assert await asyncio.gather(*calls) == ["large", "small"]
+
+
+def lossy(board, losses=1):
+    def pay():
+        board.write("paid")
+        if len(board.writes) <= losses:
+            raise ConnectionError("the reply was lost")
+        return "paid"
+
+    return pay
+
+
+SEALED = Tool(seal=lambda op: rescind.Committed("paid"))
+
+
+async def test_an_unknown_write_that_was_settled_meanwhile_is_not_repeated_by_a_new_gate(world, run, board):
+    async def call(call_id):
+        return await ToolGate(run, default=SEALED).call("pay", {}, lossy(board), call_id=call_id)
+
+    with pytest.raises(rescind.Ambiguous) as unknown:
+        await call("1")
+    await world.reaches(run.intent.id, unknown.value.key, "committed")
+    # The retry, and then its replay.
+    assert ([await call("2"), await call("2")], board.writes) == (["paid", "paid"], ["paid"])
+    # The model has had its answer, so this one is meant.
+    assert (await call("3"), board.writes) == ("paid", ["paid", "paid"])
+
+
+async def test_a_result_that_came_after_the_timeout_is_what_a_retry_gets_from_a_new_gate(
+    world, run, board, hold
+):
+    def pay():
+        return hold() or board.write("paid")
+
+    with pytest.raises(rescind.Ambiguous) as unknown:
+        await ToolGate(run, default=Tool(timeout=0.5)).call("pay", {}, pay, call_id="1")
+    hold.release()
+    await world.reaches(run.intent.id, unknown.value.key, "committed")
+    await ToolGate(run).call("pay", {}, pay, call_id="2")
+    assert board.writes == ["paid"]
+
+
+async def test_a_retry_that_an_approval_let_through_is_not_repeated_when_a_new_gate_replays_it(
+    world, run, board, reviewer
+):
+    pay, tool = lossy(board, 0), Tool(hold=True, wait=0)
+    gate = ToolGate(run, default=tool)
+    await refusal(gate.call("pay", {}, pay, call_id="1"))
+    await reviewer.approve(run.intent.id, (await world.request(run.intent.id)).id)
+    await gate.call("pay", {}, pay, call_id="2")
+    await ToolGate(run).call("pay", {}, pay, call_id="2")
+    assert board.writes == ["paid"]
+
+
+async def test_a_replay_keeps_its_own_operation_while_a_like_call_is_unanswered(run, board):
+    def unreachable():
+        raise ConnectionError
+
+    gate, pay = ToolGate(run, default=Tool(seal=lambda op: rescind.Absent())), lossy(board, 0)
+    await gate.call("pay", {}, pay, call_id="1")
+    with pytest.raises(rescind.Ambiguous):
+        await gate.call("pay", {}, unreachable, call_id="2")
+    await gate.call("pay", {}, pay, call_id="1")
+    assert board.writes == ["paid"]
+
+
+async def test_two_like_calls_that_are_both_unknown_are_each_met_by_a_retry(run, board, hold):
+    def pay():
+        board.write("paid")
+        hold()
+        raise ConnectionError
+
+    gate = ToolGate(run, default=SEALED)
+    both = asyncio.gather(*(gate.call("pay", {}, pay, call_id=id) for id in "12"), return_exceptions=True)
+    await until(lambda: len(board.writes) == 2)
+    hold.release()
+    await both
+    assert [await gate.call("pay", {}, pay, call_id=id) for id in "34"] == ["paid", "paid"]
+    assert len(board.writes) == 2
+
+
+async def test_a_model_that_was_told_of_a_lost_result_may_make_the_call_anew(world, run, board):
+    gate = ToolGate(run, default=Tool(seal=lambda op: rescind.Committed(object())))
+    for call_id, error in (("1", rescind.Ambiguous), ("2", rescind.ResultLost)):
+        with pytest.raises(error):
+            await gate.call("pay", {}, lossy(board), call_id=call_id)
+    assert (await gate.call("pay", {}, lossy(board), call_id="3"), len(board.writes)) == ("paid", 2)
+
+
+@pytest.mark.parametrize("scope", ["", "part"])
+async def test_a_retry_that_is_stopped_does_not_say_that_the_earlier_call_did_nothing(
+    world, run, board, scope
+):
+    gate = ToolGate(run.within("part"))
+    with pytest.raises(rescind.Ambiguous):
+        await gate.call("pay", {}, lossy(board), call_id="1")
+    await world.owner.cancel(run.intent.id, scope=scope)
+    with pytest.raises((rescind.Revoked, rescind.Refused)) as stopped:
+        await gate.call("pay", {}, lossy(board), call_id="2")
+    for error in (stopped.value, rescind.Unavailable("the gate did not answer")):
+        assert "says nothing of any earlier call" in gate.explain(error)["happened"]
+
+
+async def test_a_tool_that_is_granted_remotely_is_the_gateways_effect_of_that_name(world, board):
+    await world.connect("gateway", effects=[board.effect("pay", key=lambda what: f"pay-{what}")])
+    worker = await world.connect(grants=[rescind.Grant(remote=True)])
+    run, _ = await world.idle_run(worker, await world.intent())
+    call = {"name": "pay", "arguments": {"what": 1}, "function": lambda: board.write("here")}
+    with pytest.raises(rescind.Invalid, match="the gateway derives the keys"):
+        await ToolGate(run).call(**call)
+    await ToolGate(run, {"pay": Tool(key=lambda what: f"pay-{what}")}).call(**call)
+    assert (len(board.writes), "here" in board.writes) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (lambda run: ToolGate(run, [print]), "a Tool for each name"),
+        (lambda run: ToolGate(run, {"pay": print}), "'pay' must be a Tool"),
+        (lambda run: ToolGate(run, default=Tool), "default must be a Tool"),
+        (lambda run: Tool(key="order"), "key must be a function"),
+        (lambda run: Tool(harmless=KeyError), "harmless takes"),
+        (lambda run: Tool(read_only="no"), "read_only must be True or False"),
+        (lambda run: ToolGate(run).resume("1"), "not a stamp"),
+        (lambda run: ToolGate(run).call("pay", '{"cents": 5}', print), "must be a mapping"),
+        (lambda run: ToolGate(run).call("pay", {}, "paid"), "takes a function"),
+        (
+            lambda run: ToolGate(run, default=Tool(key=lambda order: order)).call("pay", {"id": 5}, print),
+            "the key of 'pay' could not be made",
+        ),
+    ],
+)
+async def test_a_mistake_is_named_and_leaves_no_operation(world, run, mistake, cause):
+    with pytest.raises(rescind.Invalid, match=cause):
+        await mistake(run)
+    assert not await world.owner.operations(run.intent.id)

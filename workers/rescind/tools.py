@@ -10,18 +10,16 @@ from typing import Any
 from msgspec import Struct
 
 from rescind import _values, blocking
-from rescind._calls import new_id
-from rescind._connected import every
 from rescind._effects import Call, Operation, effect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost, Revoked
 from rescind._invoke import describe, in_thread, is_async
 from rescind._run import Run
 from rescind._tool_effects import ToolEffect, unbound
-from rescind_fence import limits
+from rescind._tool_keys import ToolKeys
 from rescind_fence.errors import Conflict, Invalid, RescindError, Unavailable
 from rescind_fence.intents.model import Intent, Level
-from rescind_fence.operations.model import DEFAULT_TARGET, ListOperations, Reversibility, State
-from rescind_fence.refusals import NextAction
+from rescind_fence.operations.model import DEFAULT_TARGET, Reversibility, State
+from rescind_fence.refusals import NextAction, ReasonCode
 
 __all__ = ["TOOL_ERRORS", "Tool", "ToolGate", "operation"]
 
@@ -40,6 +38,8 @@ _ADVICE = {
     NextAction.USE_ANOTHER_KEY: "This was already done, with other arguments or since undone. Tell the user.",
 }
 _ASK = "Do not work around this. Stop, and tell the user."
+# The call may have been a retry or a replay, of one that did take effect.
+_NOT_RUN = "Nothing happened: the tool was not run. That says nothing of any earlier call."
 
 _current = ContextVar[Operation]("operation")
 
@@ -66,6 +66,17 @@ class Tool(Struct, frozen=True, kw_only=True):
     seal: Callable[..., Any] | None = None
     compensate: Callable[..., Any] | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.read_only, bool):
+            raise Invalid(f"read_only must be True or False, not {self.read_only!r}")
+        for name in ("key", "probe", "seal", "compensate"):
+            if (given := getattr(self, name)) is not None and not callable(given):
+                raise Invalid(f"a tool's {name} must be a function, not {type(given).__name__}")
+        if not isinstance(self.harmless, tuple | list) or not all(
+            isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.harmless
+        ):
+            raise Invalid("harmless takes exception types, as in harmless=(KeyError,)")
+
 
 def operation() -> Operation:
     """The operation that the calling tool is carrying out, for its idempotency key and attempt."""
@@ -83,16 +94,17 @@ class ToolGate:
     ) -> None:
         if not isinstance(run, Run | blocking.Run):
             raise Invalid(f"a ToolGate takes a run, from `client.run(...)`, not {type(run).__name__}")
+        if not isinstance(tools, Mapping | None):
+            raise Invalid(f'a ToolGate takes a Tool for each name, as in {{"pay": Tool()}}, not {tools!r}')
+        for name, tool in [*(tools or {}).items(), (None, default or Tool())]:
+            if not isinstance(tool, Tool):
+                raise Invalid(f"{repr(name) if name else 'default'} must be a Tool(...), not {tool!r}")
         self._run = run._inner if isinstance(run, blocking.Run) else run
         self._loop = self._run._holder.session.loop
         self._tools, self._default = dict(tools or {}), default or Tool()
         self._effects = {name: _declare(name, tool) for name, tool in self._tools.items()}
         self._acknowledged: list[str] = []
-        # For each tool and arguments, the key of a call whose outcome the model has not been given.
-        self._unanswered: dict[str, str] = {}
-        self._recalled = False
-        # Calls that took over such a key, and must have it again if they are replayed.
-        self._retries: dict[str, str] = {}
+        self._keys = ToolKeys(self._run)
         # Holds that have been called for and are not yet in force. Later calls must not overtake them.
         self._filing: set[asyncio.Event] = set()
 
@@ -107,6 +119,8 @@ class ToolGate:
 
     def resume(self, stamp: Mapping[str, Any] | None, *, from_version: int | None = None) -> None:
         """Raise `Conflict` if a checkpoint is of another intent, or of a version that you have not named."""
+        if not isinstance(stamp, Mapping | None):
+            raise Invalid(f"{stamp!r} is not a stamp; give `resume` what `gate.stamp` was")
         if stamp is None or (
             stamp.get("intent") == self.intent.id
             and stamp.get("version") in (self._run.version, from_version or self._run.version)
@@ -140,6 +154,10 @@ class ToolGate:
 
         Raises as `run.perform` does, except that a harmless exception comes out as itself.
         """
+        if not isinstance(arguments, Mapping):
+            raise Invalid(f"the arguments of {name!r} must be a mapping, not {type(arguments).__name__}")
+        if not callable(function):
+            raise Invalid(f"the gate takes a function that calls {name!r}, not {type(function).__name__}")
         here = asyncio.get_running_loop()
 
         async def start() -> Any:
@@ -176,11 +194,11 @@ class ToolGate:
 
         `now` is the intent as it stands, if it has changed since the run opened.
         """
-        status, happened, advice = "refused", "Nothing happened: the tool was not run.", _ASK
+        status, happened, advice = "refused", _NOT_RUN, _ASK
         if isinstance(error, Ambiguous):
             status, happened = "unknown", "The tool was started, and it MAY HAVE TAKEN EFFECT."
             advice = (
-                "Do not assume either way, or do it by other means. The very same call is safe to repeat."
+                "Do not assume either way. Do not do it by other means. The very same call is safe to repeat."
             )
         elif isinstance(error, ResultLost):
             status, happened, advice = (
@@ -240,16 +258,15 @@ class ToolGate:
                 raised.append(error)
                 raise NotCommitted(describe(error)) from error
 
-        same = f"{name[:120]}:{limits.digest(_values.plain('the arguments', arguments))[:20]}"
         call = self._effects[name].call(arguments, carry_out)
         ahead = list(self._filing)
         if tool.hold is not False:
             self._filing.add(filed)
         try:
-            key = tool.key(**arguments) if tool.key else await self._key(same, call_id)
+            key = await self._key(name, arguments, call_id)
             for hold in ahead:
                 await hold.wait()
-            return await self._perform(call, tool, same, key, filed)
+            return await self._perform(call, tool, key, filed)
         except NotCommitted:
             if raised:
                 raise raised[-1] from None
@@ -258,7 +275,7 @@ class ToolGate:
             filed.set()
             self._filing.discard(filed)
 
-    async def _perform(self, call: Call[Any], tool: Tool, same: str, key: str, filed: asyncio.Event) -> Any:
+    async def _perform(self, call: Call[Any], tool: Tool, key: str, filed: asyncio.Event) -> Any:
         perform = partial(self._run.perform, call, key, after=self._acknowledged, hold=tool.hold)
         try:
             try:
@@ -273,30 +290,26 @@ class ToolGate:
                     raise
                 result = await perform(wait=tool.wait)
         except BaseException as error:
-            settled = isinstance(error, NotCommitted | ResultLost) or (
-                isinstance(error, Refused) and not error.decision.retryable
-            )
-            if not settled:
-                self._unanswered[same] = key
+            if isinstance(error, Refused) and not error.decision.retryable:
+                # Any other final refusal says nothing of how an earlier call ended.
+                if error.decision.reason_code == ReasonCode.KEY_COMPENSATED:
+                    self._keys.note(key, answered=True)
+            else:
+                self._keys.note(key, answered=isinstance(error, NotCommitted | ResultLost))
             raise
-        if self._unanswered.get(same) == key:
-            del self._unanswered[same]
+        self._keys.note(key, answered=True)
         return result
 
-    async def _key(self, same: str, call_id: str | None) -> str:
-        """A model that was told "unknown" retries under a new call id, and must meet the same operation."""
-        if not self._recalled:
-            listing = ListOperations(self.intent.id, limit=limits.PAGE_ITEMS)
-            found = {
-                op.key.rpartition(":")[0]: op.key
-                async for op in every(self._run._holder.ask, listing)
-                if op.state in _IN_DOUBT
-            }
-            self._unanswered, self._recalled = found | self._unanswered, True
-        own = f"{same}:{limits.digest(call_id or new_id())[:12]}"
-        if same in self._unanswered:
-            self._retries.setdefault(own, self._unanswered[same])
-        return self._retries.get(own, own)
+    async def _key(self, name: str, arguments: Mapping[str, Any], call_id: str | None) -> str:
+        if (business_key := self._tool(name).key) is None:
+            return await self._keys.choose(name, arguments, call_id)
+        try:
+            return business_key(**arguments)
+        except Exception as error:
+            raise Invalid(
+                f"the key of {name!r} could not be made from the arguments {list(arguments)}: "
+                f"{describe(error)}"
+            ) from error
 
 
 def _declare(name: str, tool: Tool) -> ToolEffect:

@@ -12,7 +12,7 @@ from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
 
 from rescind import RescindError, ResultLost
-from rescind.integrations._fencing import STAMP, Fencing
+from rescind.integrations._fencing import STAMP, Fencing, steady
 from rescind.tools import TOOL_ERRORS, ToolGate
 
 __all__ = ["Fence", "FencedState"]
@@ -132,7 +132,7 @@ def _arguments(request: ToolCallRequest) -> dict[str, Any] | ToolMessage:
     # Only the whole schema has the tool's validators, but it also asks for any injected arguments.
     schema = whole if whole.model_fields.keys() == shown.model_fields.keys() else shown
     try:
-        return schema.model_validate(call["args"]).model_dump(mode="json")
+        return dict(steady(schema.model_validate(call["args"]), call["args"]))
     except ValidationError as error:
         return _message(call, f"Nothing happened. Correct the arguments: {error}", failed=True)
 

@@ -17,7 +17,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from rescind import Conflict, Invalid, RescindError, Revoked
-from rescind.integrations._fencing import STAMP, Fencing
+from rescind.integrations._fencing import STAMP, Fencing, steady
 from rescind.tools import TOOL_ERRORS, ToolGate
 
 __all__ = ["fence"]
@@ -156,7 +156,7 @@ def _gated(tool: FunctionTool, body: _Invoke, fencing: Fencing) -> _Invoke:
                     "Keep the context that was saved, or pass from_version",
                     gate.stamp["version"],
                 )
-            if (arguments := _arguments(body, context, text)) is None:
+            if (arguments := _arguments(tool, body, context, text)) is None:
                 return "Nothing happened: the arguments must be a JSON object."
             return await gate.call(tool.qualified_name, arguments, start, call_id=context.tool_call_id)
         except TOOL_ERRORS as error:
@@ -169,7 +169,9 @@ def _gated(tool: FunctionTool, body: _Invoke, fencing: Fencing) -> _Invoke:
     return invoke
 
 
-def _arguments(body: _Invoke, context: ToolContext[Any], text: str) -> dict[str, Any] | None:
+def _arguments(
+    tool: FunctionTool, body: _Invoke, context: ToolContext[Any], text: str
+) -> dict[str, Any] | None:
     """Validated ahead of the gate: afterwards, a model's slip looks the same as an error within the tool."""
     prepare = getattr(body, "__agents_prepare_arguments__", None)
     if prepare and context._function_tool_arguments is None:
@@ -178,4 +180,13 @@ def _arguments(body: _Invoke, context: ToolContext[Any], text: str) -> dict[str,
         arguments = json.loads(text or "{}")
     except ValueError:
         return None
-    return arguments if isinstance(arguments, dict) else None
+    if not isinstance(arguments, dict):
+        return None
+    # Policy must see what the tool will get: validation turns "yes" into True.
+    if prepared := context._function_tool_arguments:
+        schema = tool.params_json_schema
+        names = [name for name in schema.get("properties", {}) if name not in prepared.kwargs]
+        if len(names) == len(prepared.args):
+            validated = dict(zip(names, prepared.args, strict=True)) | prepared.kwargs
+            return dict(steady(validated, arguments, schema))
+    return arguments

@@ -9,13 +9,12 @@ import msgspec
 from pydantic import BaseModel, Field
 from pydantic_ai import Agent, ApprovalRequired, CallDeferred, RunContext, ToolReturn, UnexpectedModelBehavior
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ApprovalRequiredToolset, ToolsetTool, WrapperToolset
-from pydantic_core import to_jsonable_python
 
 from rescind import Intent, Patch, Reading
-from rescind.integrations._fencing import STAMP, Fencing
+from rescind.integrations._fencing import STAMP, Fencing, steady
 from rescind.tools import TOOL_ERRORS, ToolGate
 
 __all__ = ["Fence", "Interpreter"]
@@ -73,6 +72,8 @@ class Fence(AbstractCapability[Any]):
         self, gate: ToolGate, *, from_version: int | None = None, unfenced: Iterable[str] = ()
     ) -> None:
         self._fencing = Fencing(gate, from_version, unfenced)
+        # The arguments of each call before validation, which an approval may have replaced.
+        self._written: dict[str | None, Any] = {}
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -83,7 +84,13 @@ class Fence(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _Gated(toolset, self._fencing)
+        return _Gated(toolset, self._fencing, self._written)
+
+    async def before_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: object, args: str | dict[str, Any]
+    ) -> str | dict[str, Any]:
+        self._written[call.tool_call_id] = ToolCallPart(call.tool_name, args).args_as_dict()
+        return args
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         # Before a history processor can drop the messages that have the stamp.
@@ -117,6 +124,7 @@ class _NotReached(Exception):
 @dataclass
 class _Gated(WrapperToolset[Any]):
     fencing: Fencing
+    written: dict[str | None, Any]
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
@@ -134,7 +142,11 @@ class _Gated(WrapperToolset[Any]):
                 asked.append(error)
                 raise _NotReached("it needs an approval") from error
 
-        arguments = to_jsonable_python(tool_args, bytes_mode="base64")
+        written, schema = self.written.get(ctx.tool_call_id), tool.tool_def.parameters_json_schema
+        if len(tool_args) == 1 and not tool_args.keys() & schema.get("properties", {}).keys():
+            # A tool's sole model or dataclass is shown to the model as its fields.
+            written = dict.fromkeys(tool_args, written)
+        arguments = steady(tool_args, written, schema)
         try:
             result = await gate.call(name, arguments, start, call_id=ctx.tool_call_id, harmless=[_NotReached])
         except _NotReached:
