@@ -20,19 +20,21 @@ from rescind_controlplane.local.launch import temporary_stack
 def cell(count: Count) -> str:
     faults = {"let through": count.admitted, "twice": count.twice, "missing": count.missing}
     verdict = ", ".join(f"**{number} {fault}**" for fault, number in faults.items() if number) or "clean"
-    return f"{verdict}; {count.paid} paid" + (f", {count.late} late" if count.late else "")
+    notes = {"late": count.late, "unknown": count.unknown}
+    return f"{verdict}; {count.paid} paid" + "".join(f", {n} {note}" for note, n in notes.items() if n)
 
 
 async def tabulate(url: str, token: str, bank: Bank) -> bool:
-    print("| Case | Framework | Without Rescind | With Rescind |\n|---|---|---|---|")
+    print("| Case | Framework | Without Rescind | With Rescind | With Rescind and a seal |")
+    print("|---|---|---|---|---|")
     faults = 0
     async with rescind.connect(url, token, timeout=20) as client:
         for title, case in CASES.items():
             for framework in FRAMEWORKS:
                 alone = await unaided(case, framework, bank)
-                fenced = await measure(case, framework, bank, client)
-                print(f"| {title} | {framework.name} | {cell(alone)} | {cell(fenced)} |", flush=True)
-                faults += fenced.faults
+                fenced = [await measure(case, framework, bank, client, seal=seal) for seal in (False, True)]
+                print("|", " | ".join([title, framework.name, *map(cell, [alone, *fenced])]), "|", flush=True)
+                faults += sum(count.faults for count in fenced)
     return faults == 0
 
 

@@ -4,7 +4,9 @@ import asyncio
 import re
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import rescind
@@ -27,6 +29,8 @@ class Count(NamedTuple):
     twice: int
     # Paid and not in the account, or in the account and not paid.
     missing: int
+    # Operations that the receipt says may have taken effect.
+    unknown: int
 
     @property
     def faults(self) -> int:
@@ -36,7 +40,9 @@ class Count(NamedTuple):
 class Trial:
     """One case in one framework: with Rescind, if there is a client. A payment is known by its cents."""
 
-    def __init__(self, framework: Any, bank: Bank, client: rescind.Client | None, gently: bool) -> None:
+    def __init__(
+        self, framework: Any, bank: Bank, client: rescind.Client | None, gently: bool, seal: bool
+    ) -> None:
         self.framework, self.bank, self.client, self.gently = framework, bank, client, gently
         self.order = uuid.uuid4().hex
         # The first call for each of these stalls: before it reaches the bank, or before its reply is read.
@@ -44,7 +50,7 @@ class Trial:
         self.stall_after: set[int] = set()
         self.stalled: list[int] = []
         self.released = threading.Event()
-        self.sealable = client is not None
+        self.sealable = seal and client is not None
         self.begun: list[int] = []
         self.ended: list[int] = []
         self.late = self.admitted = 0
@@ -75,9 +81,10 @@ class Trial:
         self.agent = agent = self.framework(tools, script, **options)
 
         async def fenced(client: rescind.Client) -> None:
-            seal = self._seal if self.sealable else None
+            # A target of its own, or the seal that an earlier trial left with the client would answer for it.
+            tool = partial(Tool, seal=self._seal) if self.sealable else partial(Tool, target="unsealed")
             async with client.run(self.order, version=1) as run:
-                agent.gate = ToolGate(run, {"pay_large": Tool(seal=seal, hold=hold)}, default=Tool(seal=seal))
+                agent.gate = ToolGate(run, {"pay_large": tool(hold=hold)}, default=tool())
                 await agent.run(checkpoint)
 
         self.task = asyncio.create_task(fenced(self.client) if self.client else agent.run(checkpoint))
@@ -93,10 +100,11 @@ class Trial:
     async def cancel(self) -> None:
         paid, begun = len(self.bank.payments(self.order)), len(self.begun)
         if self.client:
-            await self.client.cancel(self.order, wait=_PATIENCE)
+            # Without a seal, the receipt cannot be settled until the stalled tools go on.
+            await self.client.cancel(self.order, wait=_PATIENCE if self.sealable else 0)
         else:
             self.agent.stop(self.gently)
-            await asyncio.wait([self.task], timeout=_STOP_SECONDS)
+        await asyncio.wait([self.task], timeout=_STOP_SECONDS)
         await self.finish()
         self.late, self.admitted = len(self.bank.payments(self.order)) - paid, len(self.begun) - begun
 
@@ -110,17 +118,29 @@ class Trial:
             raise ending
 
     async def count(self) -> Count:
-        account, admitted = self.agent.results, self.admitted
+        account, admitted, unknown = self.agent.results, self.admitted, []
         if self.client:
-            receipt = await self.client.cancel(self.order, wait=_PATIENCE)
-            done = [op.key for op in receipt.operations if op.state == "committed"]
-            account = [(await self.client.operation(self.order, key)).result for key in done]
+            receipt = await self._receipt(self.client)
+            listed = [await self.client.operation(self.order, op.key) for op in receipt.operations]
+            account = [op.result for op in listed if op.state == "committed"]
+            unknown = [op.arguments["cents"] for op in listed if op.state == "ambiguous"]
             kinds = [event.kind for event in await self.client.history(self.order)]
             admitted = max(admitted, kinds[kinds.index("cancel_requested") :].count("admitted"))
         payments = self.bank.payments(self.order)
         told = {int(id) for id in re.findall(r"payment-(\d+)", str(account))}
         twice = len(payments) - len({payment.cents for payment in payments})
-        return Count(len(payments), self.late, admitted, twice, len(told ^ {p.id for p in payments}))
+        untold = Counter(p.cents for p in payments if p.id not in told) - Counter(unknown)
+        missing = untold.total() + len(told - {p.id for p in payments})
+        return Count(len(payments), self.late, admitted, twice, missing, len(unknown))
+
+    async def _receipt(self, client: rescind.Client) -> rescind.Receipt:
+        """Once it is settled or, where there is no seal, once all that is left to do is a person's."""
+        async with asyncio.timeout(_PATIENCE):
+            while True:
+                receipt = await client.cancel(self.order, wait=0.2)
+                left = {op.state for op in receipt.operations} - {"committed", "not_committed"}
+                if receipt.settled or (left == {"ambiguous"} and not self.sealable):
+                    return receipt
 
     def _stall(self, which: set[int], cents: int) -> None:
         if cents in which:
@@ -195,9 +215,14 @@ CASES: dict[str, Case] = {
 
 
 async def measure(
-    case: Case, framework: Any, bank: Bank, client: rescind.Client | None, gently: bool = False
+    case: Case,
+    framework: Any,
+    bank: Bank,
+    client: rescind.Client | None,
+    gently: bool = False,
+    seal: bool = True,
 ) -> Count:
-    trial = Trial(framework, bank, client, gently)
+    trial = Trial(framework, bank, client, gently, seal)
     if client:
         await client.create("Pay", id=trial.order)
     try:

@@ -2,12 +2,26 @@
 
 import asyncio
 import json
+import uuid
+from dataclasses import dataclass, field
 
+import anyio
 import pytest
+from pydantic import BaseModel, Field
 
 import rescind
+from benchmarks import frameworks_cases
 from benchmarks.frameworks_agents import FRAMEWORKS, PydanticAI
-from benchmarks.frameworks_cases import CASES, measure, replay, unaided
+from benchmarks.frameworks_cases import (
+    CASES,
+    after_timeout,
+    measure,
+    parallel_tools,
+    replay,
+    sibling,
+    sync_tool,
+    unaided,
+)
 from rescind.tools import Tool, ToolGate
 from tests.harness import until
 
@@ -51,6 +65,44 @@ async def test_nothing_is_admitted_after_the_stop_or_paid_twice_or_missing_from_
 async def test_the_count_sees_a_fault_where_there_is_one(bank):
     count = await unaided(replay, PydanticAI, bank)
     assert (count.paid, count.twice, count.missing) == (2, 1, 1)
+
+
+@every_framework
+@pytest.mark.parametrize(("case", "paid"), [(sync_tool, 2), (parallel_tools, 2), (after_timeout, 1)])
+async def test_without_a_seal_a_stalled_payment_lands_once_and_is_on_the_receipt(
+    world, bank, framework, case, paid
+):
+    count = await measure(case, framework, bank, await world.connect("admin"), seal=False)
+    assert (count.faults, count.paid) == (0, paid)
+
+
+class Unfenced(PydanticAI):
+    async def run(self, checkpoint=None):
+        self.gate = None
+        with anyio.CancelScope(shield=True):
+            await super().run(checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("case", "faults"),
+    [(sync_tool, (1, 0, 3)), (parallel_tools, (1, 0, 3)), (replay, (0, 1, 2)), (after_timeout, (0, 1, 2))],
+)
+async def test_the_count_with_rescind_sees_an_agent_that_goes_round_the_gate(world, bank, case, faults):
+    count = await measure(case, Unfenced, bank, await world.connect("admin"), seal=False)
+    assert (count.admitted, count.twice, count.missing) == faults
+
+
+async def test_the_count_with_rescind_sees_a_sibling_that_is_not_held(world, bank, monkeypatch):
+    def gate(run, tools, default):
+        # The sibling's scope is outside the hold.
+        held, free = ToolGate(run.within("held"), tools), ToolGate(run)
+        call = free.call
+        free.call = lambda name, *rest, **more: (held.call if name in tools else call)(name, *rest, **more)
+        return free
+
+    monkeypatch.setattr(frameworks_cases, "ToolGate", gate)
+    count = await measure(sibling, PydanticAI, bank, await world.connect("admin"), seal=False)
+    assert (count.admitted, count.paid) == (1, 1)
 
 
 @every_framework
@@ -130,3 +182,58 @@ async def test_a_checkpoint_is_not_resumed_under_a_newer_version_unless_that_is_
         told = framework([pay], paying(500), ToolGate(newer), ["pay"], options={"from_version": 1})
         await told.run(first.checkpoint)
     assert board.writes == ["paid 500"]
+
+
+def new_id():
+    return uuid.uuid4().hex
+
+
+class Line(BaseModel):
+    cents: int
+    id: str = Field(default_factory=new_id)
+    tags: list[str] = Field(default_factory=list)
+
+
+@dataclass
+class Note:
+    text: str
+    id: str = field(default_factory=new_id)
+
+
+@every_framework
+async def test_a_replay_runs_once_though_validation_makes_up_values_and_orders_sets(
+    world, run, board, framework
+):
+    def pay(lines: list[Line], note: Note, to: set[str], id: str = Field(default_factory=new_id)) -> str:
+        return board.write("paid")
+
+    written = {"lines": [{"cents": 5}], "note": {"text": "hi"}, "to": list("hgfedcba")}
+    for _ in range(2):
+        await (agent := framework([pay], [[("pay", written)]], ToolGate(run))).run()
+    assert (agent.results, board.writes) == (["paid"], ["paid"])
+    (op,) = await world.owner.operations(run.intent.id)
+    # A set's own order differs from one process to the next.
+    recorded = written | {"lines": [{"cents": 5, "tags": []}], "to": list("abcdefgh")}
+    assert (await world.owner.operation(run.intent.id, op.key)).arguments == recorded
+
+
+@every_framework
+async def test_a_tool_whose_sole_argument_is_a_dataclass_is_replayed_too(run, board, framework):
+    def send(note: Note) -> str:
+        return board.write(note.text)
+
+    written = {"text": "hi"} if framework is PydanticAI else {"note": {"text": "hi"}}
+    for _ in range(2):
+        await framework([send], [[("send", written)]], ToolGate(run)).run()
+    assert board.writes == ["hi"]
+
+
+@every_framework
+async def test_policy_sees_the_arguments_that_the_tool_would_get(world, run, board, framework):
+    def push(force: bool, branch: str = "main") -> str:
+        return board.write(f"{force} {branch}")
+
+    await world.policy("""rules: [{when: "args.force == true && args.branch == 'main'", then: deny}]""")
+    turns = [[("push", {"force": "yes", "branch": "main"})], [("push", {"force": True})]]
+    await framework([push], [*turns, [("push", {"force": "no"})]], ToolGate(run)).run()
+    assert board.writes == ["False main"]
