@@ -10,8 +10,11 @@ from pathlib import Path
 
 import httpx2
 import pytest
+import typer.main
 from mcp import Client, StdioServerParameters, types
 
+import rescind
+from rescind_controlplane.cli.mcp import app
 from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.launch import RESCIND
 from tests.harness import until
@@ -56,13 +59,15 @@ class Shop:
 
     async def call(self, tool, **arguments):
         answer = await self.client.call_tool(tool, arguments)
-        return answer.structured_content or answer.content[0].text
+        text = answer.content[0].text
+        return answer.structured_content or (json.loads(text) if text.startswith("{") else text)
 
     async def refusal(self, tool, **arguments):
         answer = await self.client.call_tool(tool, arguments)
-        told = answer.structured_content
+        told = json.loads(answer.content[0].text)
         assert answer.is_error
-        assert json.loads(answer.content[0].text) == told
+        # The TypeScript client raises if even an error does not fit the tool's output schema.
+        assert answer.structured_content == (told if tool in ("new", ACKNOWLEDGE) else None)
         assert (told["status"], told["happened"][:16]) == ("refused", "Nothing happened")
         return told
 
@@ -129,7 +134,7 @@ async def test_everything_passes_through_and_both_kinds_of_cancellation_reach_th
         await world.owner.cancel(shop.intent)
         assert (await calling)["status"] == "unknown"
         await until(lambda: "cancelled b" in shop.writes)
-        for tool in ("pay", "pay", "look"):
+        for tool in ("pay", "pay", "look", "new"):
             told = await shop.refusal(tool, order="c")
             assert (told["reason_code"], told["next"][:4]) == ("intent_cancelled", "Stop")
             assert len(told["unknown_operations"]) == 2
@@ -169,12 +174,15 @@ async def test_a_new_version_must_be_fetched_and_acknowledged_even_after_a_resta
 
         assert (await shop.refusal("pay", order="a"))["reason_code"] == "predecessor_unresolved"
         await world.owner.resolve(shop.intent, key, "committed", reason="the shop has it")
-        assert (await shop.refusal("pay", order="a"))["reason_code"] == "predecessor_committed"
+        told = await shop.refusal("pay", order="a")
+        assert (told["reason_code"], "EFFECT" in told["happened"]) == ("predecessor_committed", False)
         await shop.refusal(ACKNOWLEDGE, version=3, committed=[key])
         read = await shop.call(FETCH)
         assert (read["to_acknowledge"], read["operations"][0]["arguments"]) == ([key], {"order": "a"})
         await shop.call(ACKNOWLEDGE, version=3, committed=[key])
         await shop.call("pay", order="a", cents=400)
+        # So that running it again would show at once.
+        shop.log.with_suffix(".go").touch()
         assert (await shop.call("slow", order="a"))["status"] == "done"
 
         await world.owner.cancel(shop.intent)
@@ -188,24 +196,31 @@ async def test_keys_and_errors_never_let_a_write_run_twice(world, shop):
         for order in ("7", "7", "long/" * 100):
             assert await shop.call("pay", order=order) == {"result": f"pay {order} 500"}
         assert (await shop.refusal("pay", order=7, cents=1))["reason_code"] == "key_conflict"
-        assert "'order'" in (await shop.refusal("pay", cents=1))["reason"]
+        assert "part of its key" in (await shop.refusal("pay", order=None))["reason"]
+        assert "needs the argument 'order'" in (await shop.refusal("fail"))["reason"]
         assert "no tool" in (await shop.refusal("pya"))["reason"]
         for _ in range(2):
             await shop.call("look")
         failed = await shop.client.call_tool("fail", {"order": "a"})
-        assert (failed.structured_content["status"], "fire" in failed.content[1].text) == ("unknown", True)
-        assert (await shop.call("fail", order="a"))["status"] == "unknown"
+        told, original = (part.text for part in failed.content)
+        assert (json.loads(told)["status"], "fire" in original) == ("unknown", True)
+        [a] = (await shop.call("fail", order="a"))["unknown_operations"]
+        [c] = set((await shop.call("fail", order="c"))["unknown_operations"]) - {a}
 
+    await world.owner.resolve(shop.intent, c, "committed", reason="the shop has it")
     async with shop.agent("--harmless-errors", "fail"):
+        assert (await shop.call("fail", order="c"))["status"] == "done"
         assert (await shop.call("fail", order="a"))["status"] == "unknown"
         for _ in range(2):
             assert "fire" in await shop.call("fail", order="b")
         assert (await shop.call("crash"))["status"] == "unknown"
         assert (await shop.refusal("pay", order="8"))["reason_code"] == "unavailable"
-    assert shop.writes == ["pay 7 500", f"pay {'long/' * 100} 500", "fail a", "fail b", "fail b", "crash"]
+    paid = ["pay 7 500", f"pay {'long/' * 100} 500"]
+    assert shop.writes == [*paid, "fail a", "fail c", "fail b", "fail b", "crash"]
     assert await shop.ledger() == [
         ("crash", "ambiguous"),
         ("fail", "ambiguous"),
+        ("fail", "committed"),
         *[("fail", "not_committed")] * 2,
         *[("look", "committed")] * 2,
         *[("pay", "committed")] * 2,
@@ -238,22 +253,34 @@ async def test_a_pause_lets_a_write_finish_and_work_goes_on_after_it_or_a_lost_l
         await world.owner.pause(shop.intent)
         await shop.refusal("pay", order="e")
         await world.owner.cancel(shop.intent)
-        assert (await calling)["status"] == "unknown"
+        [key] = (await calling)["unknown_operations"]
         await until(lambda: "cancelled d" in shop.writes)
+        await world.owner.resolve(shop.intent, key, "committed", reason="the shop has it")
+        assert "DID TAKE EFFECT" in (await shop.refusal("slow", order="d"))["happened"]
     assert shop.writes == ["slow a", "pay b 500", "pay c 500", "slow d", "cancelled d"]
     assert {op.version for op in await world.owner.operations(shop.intent)} == {1}
 
 
 @pytest.mark.parametrize(
-    ("arguments", "exits", "says"),
+    ("arguments", "says"),
     [
-        (["--key", "pay"], 2, "pay=order"),
-        (["--key", "pay=order", "--read-only", "pay"], 2, "read-only"),
-        (["--header", "Authorization=RESCIND_TOKEN"], 2, "never sent"),
-        (["--timeout", "-1"], 2, "timeout"),
-        (["--version", "2"], 4, "no version 2"),
-        ([], 6, "did not start"),
+        (["--key", "pay"], "pay=order"),
+        (["--key", "pay=order", "--key", "pay=cents"], "twice"),
+        (["--key", "pay=order", "--read-only", "pay"], "read-only"),
+        (["--header", "Authorization=RESCIND_TOKEN"], "never sent"),
+        (["--timeout", "-1"], "timeout"),
+        (["--timeout", "nan"], "timeout"),
+        (["--wait", "-1"], "wait"),
+        (["--listen", "99999"], "--listen"),
     ],
+)
+def test_a_mistake_in_an_option_is_named_before_anything_starts(arguments, says):
+    with pytest.raises(rescind.Invalid, match=says):
+        typer.main.get_command(app)(["--intent", "a", *arguments, "--", "true"], standalone_mode=False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "exits", "says"), [(["--version", "2"], 4, "no version 2"), ([], 6, "did not start")]
 )
 async def test_a_mistake_in_the_command_is_named(cli, shop, tmp_path, arguments, exits, says):
     missing = str(tmp_path / "no-such-server")

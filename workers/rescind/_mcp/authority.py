@@ -22,8 +22,8 @@ _LET_FINISH = (None, *SUSPENSIONS, StopKind.LEASE_LOST)
 class Term:
     """One run, and the calls to the server that are under way in it."""
 
-    def __init__(self, run: Run, gate: ToolGate) -> None:
-        self.run, self.gate = run, gate
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self.over = asyncio.Event()
         self._calls: set[anyio.CancelScope] = set()
         # A token fires once, so it would not tell of a cancel that follows a pause.
@@ -79,8 +79,6 @@ class Authority:
                 raise
         self.version = max(self.version, version)
         self.acknowledged = list(dict.fromkeys([*self.acknowledged, *keys]))
-        if self._term:
-            self._term.gate = self._gate(self._term.run)
 
     async def aclose(self) -> None:
         self._closing = True
@@ -88,9 +86,9 @@ class Authority:
             self._term.over.set()
         await self._runs.wait()
 
-    def _gate(self, run: Run) -> ToolGate:
-        settings = self._settings
-        gate = ToolGate(run, {name: settings.tool(name) for name in settings.keys}, default=settings.tool())
+    def gate(self, term: Term, key: str) -> ToolGate:
+        """For one write."""
+        gate = ToolGate(term.run, default=self._settings.tool(key))
         gate.acknowledge(self.acknowledged[-limits.NAMED_KEYS :])
         return gate
 
@@ -103,7 +101,7 @@ class Authority:
                 if last and last.run.version < version
                 else self._client.run(settings.intent, version=version, scope=settings.scope)
             ) as run:
-                term = Term(run, self._gate(run))
+                term = Term(run)
                 if self._term:
                     self._term.over.set()
                 self._term = term

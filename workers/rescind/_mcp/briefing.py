@@ -72,11 +72,13 @@ class _Acknowledgement(msgspec.Struct, forbid_unknown_fields=True):
     committed: list[str] = []
 
 
-def result(told: dict[str, Any], *, is_error: bool) -> types.CallToolResult:
-    """Also as text, since many agents show a model nothing else."""
+def result(told: dict[str, Any], *, is_error: bool, structured: bool = True) -> types.CallToolResult:
+    """Always as text, since many agents show a model nothing else."""
     told = msgspec.to_builtins(told)
     text = types.TextContent(type="text", text=json.dumps(told, ensure_ascii=False))
-    return types.CallToolResult(content=[text], structured_content=told, is_error=is_error)
+    return types.CallToolResult(
+        content=[text], structured_content=told if structured else None, is_error=is_error
+    )
 
 
 class Briefing:
@@ -92,7 +94,7 @@ class Briefing:
 
     async def fetch(self, _: dict[str, Any]) -> dict[str, Any]:
         now, authority = await self._read(), self._authority
-        ledger = [op for op in await self._ledger() if op.state is not State.NOT_COMMITTED]
+        ledger = [op for op in await self.ledger() if op.state is not State.NOT_COMMITTED]
         owed = [
             op
             for op in ledger
@@ -131,13 +133,17 @@ class Briefing:
         holds = (await self._read()).holds
         return not any(h.kind in ENDINGS and scopes.covers(h.scope, self._settings.scope) for h in holds)
 
-    async def explain(self, error: RescindError) -> dict[str, Any]:
+    async def explain(self, error: RescindError, key: str | None = None) -> dict[str, Any]:
+        """`key` is that of the write which met the error."""
         outdated = isinstance(error, Revoked) and error.kind is StopKind.SUPERSEDED
         in_doubt: list[str] | None = None
+        landed = False
         with contextlib.suppress(RescindError), anyio.move_on_after(_LOOKUP_SECONDS):
             await self._read()
             outdated = isinstance(error, Revoked) and await self.outdated(error)
-            in_doubt = [op.key for op in await self._ledger() if op.state in _IN_DOUBT][-_SHOWN:]
+            ledger = await self.ledger()
+            in_doubt = [op.key for op in ledger if op.state in _IN_DOUBT][-_SHOWN:]
+            landed = any(op.key == key and op.state is State.COMMITTED for op in ledger)
         # There may be no run, and so no gate. Given the intent, this needs none.
         told = ToolGate.explain(cast(ToolGate, None), error, self._intent)
         if outdated:
@@ -155,6 +161,8 @@ class Briefing:
         elif isinstance(error, Invalid):
             told["next"] = "Correct the call, and make it again."
         # "Nothing happened" is about this call, and must not be taken to cover an earlier one like it.
+        if told["status"] == "refused" and landed:
+            told["happened"] += " An earlier call like it DID TAKE EFFECT."
         if told["status"] == "refused" and in_doubt != []:
             told["happened"] += " Any earlier call whose outcome was unknown may still have taken effect."
         return told | {"unknown_operations": in_doubt}
@@ -163,7 +171,7 @@ class Briefing:
         self._intent = await self._client.get(self._settings.intent)
         return self._intent
 
-    async def _ledger(self) -> list[OperationEntry]:
+    async def ledger(self) -> list[OperationEntry]:
         listing = ListOperations(self._settings.intent, limit=limits.PAGE_ITEMS)
         return sorted([op async for op in every(self._client._call, listing)], key=lambda op: op.admitted_at)
 

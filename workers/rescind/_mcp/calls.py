@@ -9,14 +9,14 @@ import anyio
 from mcp import types
 from pydantic import ValidationError
 
-from rescind._calls import new_id
-from rescind._errors import NotCommitted, ResultLost, Revoked
+from rescind._errors import NotCommitted, Refused, ResultLost, Revoked
 from rescind._mcp.authority import Authority, Term
 from rescind._mcp.briefing import ACKNOWLEDGE, FETCH, Briefing, result
+from rescind._mcp.keys import Keys
 from rescind._mcp.settings import Settings
 from rescind._mcp.upstream import Upstream
-from rescind_fence import limits
-from rescind_fence.errors import RescindError
+from rescind_fence.errors import Invalid, RescindError
+from rescind_fence.refusals import ReasonCode
 
 Send = Callable[[], Awaitable[types.CallToolResult]]
 
@@ -40,26 +40,31 @@ class Calls:
         self._settings, self._authority = settings, authority
         self._briefing, self._upstream = briefing, upstream
         self._own = {FETCH.name: briefing.fetch, ACKNOWLEDGE.name: briefing.acknowledge}
-        # The call id of each write that the agent has had no outcome of. Unlike a gate, it outlasts a run.
-        self._unanswered: dict[str, str] = {}
+        self._keys = Keys(settings, briefing.ledger)
 
     async def answer(self, name: str, arguments: dict[str, Any], send: Send) -> types.CallToolResult:
         # Taken on arrival, so that a call planned for one version is never carried out under the next.
         version = self._authority.version
+        # Some clients hold even an error to the tool's output schema, and would drop it for not fitting.
+        structured = name in self._own
+        key = None
         try:
             if own := self._own.get(name):
                 return result(await own(arguments), is_error=False)
-            hints = (await self._upstream.tool(name)).annotations
+            tool = await self._upstream.tool(name)
+            structured, hints = tool.output_schema is None, tool.annotations
             if self._settings.reads(name, hinted=bool(hints and hints.read_only_hint)):
-                return await self._read(version, send)
-            return await self._write(version, name, arguments, send)
+                return await self._read(version, send, structured=structured)
+            _require_arguments(tool, arguments)
+            key = await self._keys.of(name, arguments)
+            return await self._write(version, name, arguments, key, send)
         except RescindError as error:
-            told = result(await self._briefing.explain(error), is_error=True)
+            told = result(await self._briefing.explain(error, key), is_error=True, structured=structured)
             if isinstance(error.__cause__, ErrorResult):
                 told.content += error.__cause__.answer.content
             return told
 
-    async def _read(self, version: int, send: Send) -> types.CallToolResult:
+    async def _read(self, version: int, send: Send, *, structured: bool) -> types.CallToolResult:
         try:
             term = await self._authority.term(version)
         except Revoked as stop:
@@ -70,13 +75,13 @@ class Calls:
         with anyio.CancelScope() as call, term.covering(call):
             return await send()
         told = await self._briefing.explain(term.run.token._error())
-        return result(told | {"happened": "The tool was cut short. It changes nothing."}, is_error=True)
+        told["happened"] = "The tool was cut short. It changes nothing."
+        return result(told, is_error=True, structured=structured)
 
     async def _write(
-        self, version: int, name: str, arguments: dict[str, Any], send: Send
+        self, version: int, name: str, arguments: dict[str, Any], key: str, send: Send
     ) -> types.CallToolResult:
-        same, call = limits.digest(name, arguments), anyio.CancelScope()
-        call_id = self._unanswered.setdefault(same, new_id())
+        call = anyio.CancelScope()
         harmless = [ErrorResult] if name in self._settings.harmless_errors else []
 
         async def through(term: Term) -> Any:
@@ -84,7 +89,7 @@ class Calls:
                 with term.covering(call):
                     return await _send(call, send)
 
-            return await term.gate.call(name, arguments, carry_out, call_id=call_id, harmless=harmless)
+            return await self._authority.gate(term, key).call(name, arguments, carry_out, harmless=harmless)
 
         async def perform() -> types.CallToolResult:
             term = await self._authority.term(version)
@@ -104,10 +109,18 @@ class Calls:
                 await asyncio.gather(performing, return_exceptions=True)
             raise
         error = performing.exception()
-        answered = isinstance(error, ErrorResult | NotCommitted | ResultLost | None)
-        if answered and self._unanswered.get(same) == call_id:
-            del self._unanswered[same]
+        undone = isinstance(error, Refused) and error.decision.reason_code == ReasonCode.KEY_COMPENSATED
+        if undone or isinstance(error, ErrorResult | NotCommitted | ResultLost | None):
+            self._keys.answered(key)
         return error.answer if isinstance(error, ErrorResult) else performing.result()
+
+
+def _require_arguments(tool: types.Tool, arguments: dict[str, Any]) -> None:
+    """The server's own rejection would be an unknown write. Types are left to it, as it may convert them."""
+    required = tool.input_schema.get("required")
+    for name in required if isinstance(required, list) else ():
+        if isinstance(name, str) and name not in arguments:
+            raise Invalid(f"{tool.name!r} needs the argument {name!r}")
 
 
 async def _send(call: anyio.CancelScope, send: Send) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -31,6 +30,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         scopes.check(self.scope)
         limits.name("the target", self.target)
+        limits.seconds("timeout", self.timeout, 0.001, limits.EFFECT_SECONDS)
         limits.seconds("wait", self.wait)
         if both := sorted(self.read_only & self.writes):
             raise Invalid(f"{both[0]!r} is said to be read-only, and is also configured as a write")
@@ -43,17 +43,16 @@ class Settings(Struct, frozen=True, kw_only=True):
         """The operator's word outranks the server's."""
         return name in self.read_only or (hinted and self.trust_annotations and name not in self.writes)
 
-    def tool(self, name: str | None = None) -> Tool:
-        key = None if name is None else partial(_business_key, name, self.keys[name])
-        return Tool(key=key, target=self.target, timeout=self.timeout, wait=self.wait)
+    def tool(self, key: str) -> Tool:
+        return Tool(key=lambda **_: key, target=self.target, timeout=self.timeout, wait=self.wait)
 
-
-def _business_key(tool: str, names: Sequence[str], /, **arguments: Any) -> str:
-    if missing := [name for name in names if arguments.get(name) is None]:
-        raise Invalid(f"{tool!r} needs the argument {missing[0]!r}, which is part of its key")
-    values = "/".join(quote(_text(arguments[name]), safe="@") for name in names)
-    key = f"{tool}:{values}"
-    return key if len(key) <= limits.NAME_LENGTH else f"{tool[:120]}#{limits.digest(key)}"
+    def business_key(self, tool: str, arguments: Mapping[str, Any]) -> str:
+        names = self.keys[tool]
+        if missing := [name for name in names if arguments.get(name) is None]:
+            raise Invalid(f"{tool!r} needs the argument {missing[0]!r}, which is part of its key")
+        values = "/".join(quote(_text(arguments[name]), safe="@") for name in names)
+        key = f"{tool}:{values}"
+        return key if len(key) <= limits.NAME_LENGTH else f"{tool[:120]}#{limits.digest(key)}"
 
 
 def _text(value: Any) -> str:
