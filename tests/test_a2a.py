@@ -211,6 +211,41 @@ async def test_an_agent_that_cannot_cancel_is_stopped_all_the_same(shop):
     assert state(await cancel(handler, (await send(handler, blocking=True)).id)) == "canceled"
 
 
+async def test_an_agent_whose_cancel_awaits_its_cancelled_work_is_stopped_all_the_same(shop):
+    class Tidy(Agent):
+        async def cancel(self, context, queue):
+            work = asyncio.create_task(forever())
+            work.cancel()
+            await work
+
+    id = (await send(await shop.replica(idle))).id
+    [task] = await asyncio.gather(cancel(await shop.replica(Tidy(idle)), id), return_exceptions=True)
+    assert state(task) == "canceled"
+
+
+@pytest.mark.parametrize("paused", [False, True])
+async def test_the_sdk_cannot_call_a_paid_task_canceled_in_a_shutdown(world, shop, paused):
+    class Abrupt(Agent):
+        async def execute(self, context, queue):
+            self.executing = asyncio.current_task()
+            await super().execute(context, queue)
+
+        async def cancel(self, context, queue):
+            world.spawn(handler.aclose())
+            await asyncio.wait([self.executing])
+
+    handler = await shop.replica(Abrupt(shop.paying(idle if paused else TaskUpdater.requires_input)))
+    id = (await send(handler)).id
+    await world.reaches(id, "pay", "committed")
+    if paused:
+        await world.owner.pause(id)
+    await shop.becomes(id, "input_required")
+    await until(lambda: world.events(id, "run_ended"))
+    task = await cancel(handler, id)
+    assert (state(task), state(await shop.store.get(id, CALLER))) == ("failed", "failed")
+    assert (facts(task)["stop"], facts(task)["outcome"]) == ("cancelled", "committed_before_cancel")
+
+
 async def test_an_agent_cannot_call_its_own_task_canceled_after_paying(shop):
     task = await send(await shop.replica(shop.paying(TaskUpdater.cancel)), blocking=True)
     assert (state(task), facts(task)["outcome"]) == ("failed", "committed_before_cancel")

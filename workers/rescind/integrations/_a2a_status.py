@@ -4,6 +4,7 @@ import uuid
 
 from a2a.server.agent_execution import RequestContext
 from a2a.types import Message, Part, Role, Task, TaskState, TaskStatus, TaskStatusUpdateEvent
+from google.protobuf.json_format import MessageToDict
 
 from rescind import Outcome, Receipt, Revoked, StopKind
 from rescind_fence.intents.model import SUSPENSIONS
@@ -36,6 +37,14 @@ def of_stop(context: RequestContext, stop: Revoked, receipt: Receipt | None) -> 
         text += " The receipt could not be read."
         return _status(context, TaskState.TASK_STATE_FAILED, text, stop.kind, None)
     return of_receipt(context, receipt)
+
+
+def unfounded(status: TaskStatus) -> bool:
+    """Whether it says "canceled" without a receipt that allows it."""
+    if status.state != TaskState.TASK_STATE_CANCELED:
+        return False
+    facts = MessageToDict(status.message.metadata).get("rescind", {})
+    return not (facts.get("certain") and facts["stop"] in _UNWANTED and facts["outcome"] in _NOTHING_HAPPENED)
 
 
 def event(context: RequestContext, status: TaskStatus, *, begun: bool) -> Task | TaskStatusUpdateEvent:

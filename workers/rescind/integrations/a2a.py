@@ -10,12 +10,13 @@ from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event, EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.types import CancelTaskRequest, Message, Task, TaskState, TaskStatusUpdateEvent
+from a2a.types import CancelTaskRequest, Message, Task, TaskState, TaskStatus, TaskStatusUpdateEvent
 from a2a.utils.constants import TERMINAL_TASK_STATES
 from a2a.utils.errors import InternalError, TaskNotCancelableError
 
 from rescind import Client, Invalid, ReasonCode, Receipt, Refused, RescindError, Revoked, Run, _values
 from rescind.integrations import _a2a_status as status
+from rescind.integrations._a2a_store import CheckedStore
 from rescind_fence import limits
 
 __all__ = ["Executor", "RequestHandler", "current_run"]
@@ -110,14 +111,19 @@ class Executor(AgentExecutor):
         try:
             async with asyncio.timeout(max(self._wait, 1)):
                 await self._inner.cancel(context, _Screen(event_queue, never))
-        except Exception:
+        except (Exception, asyncio.CancelledError):
+            # A cancellation is ours only if it was asked for. The executor may have awaited its own work.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             # Many executors cannot cancel, and say so. The fence does not depend on them.
             log.info("the executor's own cancel of %r failed", context.task_id, exc_info=True)
-        receipt = await self._receipt(Revoked(receipt.intent, receipt.cause)) or receipt
         # Always a last state, since the SDK calls a task that is left without one canceled.
-        await event_queue.enqueue_event(
-            status.event(context, status.of_receipt(context, receipt), begun=True)
-        )
+        said = await self._last_status(context, receipt)
+        await event_queue.enqueue_event(status.event(context, said, begun=True))
+
+    async def _last_status(self, context: RequestContext, fenced: Receipt) -> TaskStatus:
+        settled = await self._receipt(Revoked(fenced.intent, fenced.cause))
+        return status.of_receipt(context, settled or fenced)
 
     async def _fence(self, id: str, reason: str = "A2A CancelTask") -> Receipt:
         try:
@@ -162,11 +168,18 @@ class RequestHandler(DefaultRequestHandler):
     def __init__(self, agent_executor: Executor, *args: Any, **kwargs: Any) -> None:
         if not isinstance(agent_executor, Executor):
             raise Invalid(f"RequestHandler serves an Executor, not {type(agent_executor).__name__}")
-        # These two come after the SDK's plugins and its check of who owns the task, as no public method does.
-        if not all(hasattr(DefaultRequestHandler, name) for name in ("_cancel_local", "_cancel_remote")):
-            raise Invalid("this release of a2a-sdk cancels in a way that Rescind cannot follow; use 1.4")
         super().__init__(agent_executor, *args, **kwargs)
+        # These two come after the SDK's plugins and its check of who owns the task, as no public method does.
+        cancels = all(hasattr(DefaultRequestHandler, name) for name in ("_cancel_local", "_cancel_remote"))
+        registry = getattr(self, "_active_task_registry", None)
+        if not (cancels and hasattr(self, "_versioned_store") and hasattr(registry, "_task_store")):
+            raise Invalid("this release of a2a-sdk cancels in a way that Rescind cannot follow; use 1.4")
         self._executor = agent_executor
+        self._active_task_registry._task_store = CheckedStore(self._versioned_store, self._truth)
+
+    async def _truth(self, task: Task) -> TaskStatus:
+        context = RequestContext(ServerCallContext(), task_id=task.id, context_id=task.context_id)
+        return await self._executor._last_status(context, await self._executor._fence(task.id))
 
     async def _cancel_local(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
         # A failure here leaves the task as it was, to be canceled again. In `cancel`, it would end the task.
