@@ -13,17 +13,18 @@ import pytest
 import redis
 from temporalio.client import Client, WorkflowFailureError
 
+import rescind
 from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.servers import Redis
-from tests.harness import PATIENCE, until
+from tests.harness import PATIENCE, perform, until
 from tests.temporal_server import temporal_server
 
 EXAMPLES = Path(__file__).parents[1] / "examples/runners"
 
 
 class Runner:
-    def __init__(self, world, folder):
-        self.world, self.folder = world, folder
+    def __init__(self, world, folder, fixture):
+        self.world, self.folder, self.fixture = world, folder, fixture
 
     async def start(self, **settings):
         self.proxy = await self.world.proxy()
@@ -82,7 +83,7 @@ class Temporal(Runner):
     arguments = ("temporal_activity.py",)
 
     async def serve(self):
-        address = self.world.enter_context(temporal_server())
+        address = self.fixture("temporal")
         self.client = await Client.connect(address)
         return {"TEMPORAL_ADDRESS": address}
 
@@ -102,12 +103,18 @@ class Temporal(Runner):
         self.start_worker()
 
 
+@pytest.fixture(scope="module")
+def temporal():
+    with temporal_server() as address:
+        yield address
+
+
 @pytest.fixture(params=[Celery, Temporal])
 async def runner(request, world, tmp_path, monkeypatch):
     # Celery lets these outrank its arguments, and they could name the developer's own broker.
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         monkeypatch.delenv(name)
-    return request.param(world, tmp_path)
+    return request.param(world, tmp_path, request.getfixturevalue)
 
 
 async def test_neither_a_redelivery_nor_a_retry_charges_again(world, runner):
@@ -127,7 +134,7 @@ async def test_neither_a_redelivery_nor_a_retry_charges_again(world, runner):
     assert (await runner.ending(job), runner.charges) == ("shipped", ["881"])
 
 
-async def test_a_stale_version_or_a_cancel_ends_the_work_without_a_retry(world, runner):
+async def test_a_stale_version_a_cancel_or_a_lasting_refusal_ends_the_work_without_a_retry(world, runner):
     await runner.start()
     intent = await world.intent()
     await world.owner.supersede(intent, "Send order 882 instead", expected_version=1)
@@ -144,19 +151,44 @@ async def test_a_stale_version_or_a_cancel_ends_the_work_without_a_retry(world, 
     assert "ordered by mistake" in ending
     assert (await runner.refusals(intent), runner.charges) == (1, ["882"])
 
+    @rescind.effect
+    def charge(op: rescind.Operation, order: str) -> None:
+        pass
 
-async def test_the_work_goes_on_after_a_lost_lease_and_a_pause(world, runner):
+    intent = await world.intent()
+    await perform(await world.connect(), intent, charge("another"), "charge-883")
+    assert "key_conflict" in await runner.ending(await runner.submit(intent, 1, "883"))
+    assert "no-such-intent" in await runner.ending(await runner.submit("no-such-intent", 1, "884"))
+    assert runner.charges == ["882"]
+
+
+async def test_the_work_goes_on_after_a_hold_a_lost_lease_a_pause_and_a_block(world, runner):
     await runner.start(SHOP_LEASE="2")
     intent = await world.intent()
+    admin = await world.connect("admin")
+    await admin.hold(effect="charge")
     job = await runner.submit(intent, 1, "881")
+    await until(lambda: world.events(intent, "run_ended"))
+    await admin.release(effect="charge")
     await world.reaches(intent, "charge-881", "committed")
 
+    async def count(kind, above=-1):
+        return (found := len(await world.events(intent, kind))) > above and found
+
+    ended = await count("run_ended")
     with runner.proxy.severed():
-        await until(lambda: world.events(intent, "run_ended"))
+        await until(lambda: count("run_ended", ended))
     await until(lambda: world.events(intent, "replayed"))
 
     await world.owner.pause(intent)
     await until(lambda: world.events(intent, "run_refused"))
+    await world.owner.resume(intent)
+
+    with pytest.raises(rescind.Revoked):
+        async with admin.run(intent, version=1) as run:
+            await run.block("decision", "two addresses", needs="the right one")
+    refused = await count("run_refused")
+    await until(lambda: count("run_refused", refused))
     runner.answer("881", "shipped")
     await world.owner.resume(intent)
     assert (await runner.ending(job), runner.charges) == ("shipped", ["881"])

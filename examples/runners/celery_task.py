@@ -19,7 +19,7 @@ SHOP = Path(os.environ["SHOP"])
 # The seconds for which a run outlives its connection to Rescind.
 LEASE = float(os.environ.get("SHOP_LEASE", "30"))
 # After these the same version is still wanted. After any other stop, a retry would be refused for ever.
-PASSING = (rescind.StopKind.PAUSED, rescind.StopKind.DEFERRED, rescind.StopKind.LEASE_LOST)
+PASSING = ("paused", "deferred", "blocked", "lease_lost")
 
 
 class Stopped(Exception):
@@ -60,9 +60,10 @@ def checkout(self: Task, intent: str, version: int, order: str) -> str:
             client.run(intent, version=version) as run,
         ):
             # The key names the business event, so every delivery finds the same operation.
-            run.perform(charge(order), key=f"charge-{order}")
+            # A longer wait is left to the retries, which free this process meanwhile.
+            run.perform(charge(order), key=f"charge-{order}", wait=1)
             return wait_for_warehouse(run, order)
-    except rescind.Revoked as stop:
-        if stop.kind in PASSING:
+    except (rescind.Revoked, rescind.Refused) as stop:
+        if stop.kind in PASSING if isinstance(stop, rescind.Revoked) else stop.decision.retryable:
             raise self.retry(exc=Stopped(str(stop))) from stop
         raise Stopped(str(stop)) from stop

@@ -24,7 +24,7 @@ with workflow.unsafe.imports_passed_through():
     import rescind
 
 # After these the same version is still wanted. After any other stop, a retry would be refused for ever.
-PASSING = (rescind.StopKind.PAUSED, rescind.StopKind.DEFERRED, rescind.StopKind.LEASE_LOST)
+PASSING = ("paused", "deferred", "blocked", "lease_lost")
 
 
 @rescind.effect(reversibility="compensatable")
@@ -43,6 +43,15 @@ async def wait_for_warehouse(order: str) -> str:
     return said
 
 
+def may_pass(error: rescind.RescindError) -> bool:
+    """Temporal would otherwise retry every error for ever."""
+    if isinstance(error, rescind.Revoked):
+        return error.kind in PASSING
+    if isinstance(error, rescind.Refused):
+        return error.decision.retryable
+    return isinstance(error, rescind.Unavailable | rescind.Ambiguous)
+
+
 class Shop:
     def __init__(self, client: rescind.Client) -> None:
         self._client = client
@@ -53,11 +62,12 @@ class Shop:
         try:
             async with self._client.run(intent, version=version) as run:
                 # The key names the business event, so every attempt finds the same operation.
-                await run.perform(charge(order), key=f"charge-{order}")
+                # A longer wait is left to the retries, since nothing sends heartbeats during it.
+                await run.perform(charge(order), key=f"charge-{order}", wait=1)
                 return await wait_for_warehouse(order)
-        except rescind.Revoked as stop:
+        except rescind.RescindError as error:
             raise ApplicationError(
-                str(stop), type="Revoked", non_retryable=stop.kind not in PASSING
+                str(error), type=type(error).__name__, non_retryable=not may_pass(error)
             ) from None
 
 
