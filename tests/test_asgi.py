@@ -70,6 +70,16 @@ async def test_a_seal_shuts_out_its_attempt_and_earlier_ones_for_ever_and_no_lat
     assert [await shop.post(3), await shop.post(2)] == [(201, "committed"), (410, "sealed")]
 
 
+@pytest.mark.parametrize("sealed_first", [True, False])
+async def test_a_retrys_commit_is_not_given_to_an_earlier_attempt_or_to_its_seal(shop, sealed_first):
+    if sealed_first:
+        await shop.seal(1)
+    assert await shop.post(2) == (201, "committed")
+    assert [await shop.seal(1), await shop.post(1)] == [(200, "sealed"), (410, "sealed")]
+    assert [await shop.seal(2), await shop.post(3), await shop.seal(3)] == [(201, "committed")] * 3
+    assert shop.handled == [b"lamp"]
+
+
 async def test_a_refusal_seals_its_attempt_and_frees_the_next(shop):
     shop.status = 402
     assert await shop.post(1) == (402, "sealed")

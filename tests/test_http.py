@@ -126,7 +126,7 @@ async def test_a_write_is_bound_to_the_etag_at_the_gate_and_at_the_service(world
         price.update(version=price["version"] + 1, cents=int(request.body))
         return 200, "set"
 
-    @shop.effect()
+    @shop.effect
     def set_price(op, cents):
         return Request("PUT", "/price", json=cents)
 
@@ -240,6 +240,9 @@ def test_bad_declarations_are_named(fake):
         (lambda: Service(fake.url).effect(refusals=[503]), "503 cannot prove"),
         (lambda: Service(fake.url).effect(result="id"), "result must be"),
         (lambda: Service(fake.url).effect()(awaited), "plain function"),
+        (lambda: Service(fake.url).effect("pay"), "options by name"),
+        (lambda: Service(fake.url).compensation(awaited), "the effect to undo"),
+        (lambda: Service(fake.url, sealable="false"), "True or False"),
     ]:
         with pytest.raises(rescind.Invalid, match=cause):
             declare()

@@ -1,10 +1,12 @@
 """Frozen workers and killed services, judged by what the service kept."""
 
 import json
+import secrets
 
 import pytest
 
 import rescind
+from rescind.testing import check_effect
 from rescind_controlplane.demo.cast import Actor
 from tests.harness import PATIENCE, perform, states, until
 from tests.http_fakes import Fake
@@ -53,6 +55,31 @@ async def test_a_frozen_worker_cannot_pay_a_service_that_was_sealed(world, tmp_p
     await agent.reaches("done")
     assert paid(tmp_path) == []
     assert states(await world.owner.receipt(intent)) == states(receipt)
+
+
+async def test_a_sealable_service_passes_the_conformance_check(world, tmp_path):
+    charge = charge_effect((await open_till(world, tmp_path)).url)
+    # So the check also races it against its own retry, and the ledger takes a replay for the same change.
+    assert charge._spec.idempotent
+    await check_effect(
+        charge,
+        fresh=lambda: charge(secrets.token_hex(4), 500),
+        count=lambda op, order, cents: paid(tmp_path).count((order, cents)),
+        races=5,
+    )
+
+
+async def test_a_worker_that_wakes_after_a_retry_does_not_claim_its_commit(world, tmp_path):
+    intent, till = await world.intent(), await open_till(world, tmp_path)
+    worker = await world.connect(effects=[charge := charge_effect(till.url)])
+    agent = await frozen_after_admission(world, url=till.url, intent=intent, wait_at="the start", timeout=120)
+    await world.owner.supersede(intent, "Pay all the same", expected_version=1)
+    assert await perform(worker, intent, charge(intent, 500), "pay", version=2) == {"payment": 1}
+
+    wake(agent)
+    assert [await till.reaches("POST"), await till.reaches("POST")] == ["201", "410"]
+    await agent.reaches("done")
+    assert ((await world.owner.receipt(intent)).outcome, paid(tmp_path)) == ("superseded", [(intent, 500)])
 
 
 async def test_with_a_probe_alone_the_receipt_is_never_certain_and_is_corrected(world):

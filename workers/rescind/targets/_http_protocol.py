@@ -54,6 +54,7 @@ def say(outcome: Outcome, status: int, text: str) -> Answer:
 
 _NOT_YOURS = say(Outcome.REJECTED, 403, "this idempotency key belongs to another caller")
 _RUNNING = say(Outcome.UNKNOWN, 409, "a request with this key was started, and has not been seen to end")
+_SEALED = say(Outcome.SEALED, 200, "it was not applied, and now cannot be")
 
 
 def begin(record: Record, caller: str, attempt: int, digest: str) -> tuple[Record, Answer | None]:
@@ -75,7 +76,9 @@ def begin(record: Record, caller: str, attempt: int, digest: str) -> tuple[Recor
 def finish(record: Record, response: Response, refusals: frozenset[int]) -> tuple[Record, Answer]:
     if record.running is not None and says_done(response.status):
         kept = replace(response, headers=[h for h in response.headers if h[0] != b"set-cookie"])
-        return replace(record, running=None, response=kept), Answer(Outcome.COMMITTED, response)
+        # The commit is this attempt's, so no earlier one may be handed it.
+        done = replace(record, sealed_through=record.running - 1, running=None, response=kept)
+        return done, Answer(Outcome.COMMITTED, response)
     if record.running is not None and response.status in refusals:
         # Sealed as well as refused, so that a copy still in the network cannot be applied later.
         return Record(record.caller, sealed_through=record.running), Answer(Outcome.SEALED, response)
@@ -85,12 +88,14 @@ def finish(record: Record, response: Response, refusals: frozenset[int]) -> tupl
 def seal(record: Record, caller: str, attempt: int) -> tuple[Record, Answer]:
     if record.caller != caller:
         return record, _NOT_YOURS
+    # Whatever a retry has done since. Claiming that would overturn a receipt that was true.
+    if attempt <= record.sealed_through:
+        return record, _SEALED
     if record.running is not None:
         return record, _RUNNING
     if record.response is not None:
         return record, Answer(Outcome.COMMITTED, record.response)
-    sealed = replace(record, sealed_through=max(record.sealed_through, attempt))
-    return sealed, say(Outcome.SEALED, 200, "it was not applied, and now cannot be")
+    return replace(record, sealed_through=attempt), _SEALED
 
 
 def says_done(status: int) -> bool:

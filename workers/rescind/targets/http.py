@@ -4,11 +4,12 @@ import inspect
 import ssl
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, overload
 from urllib.parse import quote
 
 import anyio
 import httpx
+import msgspec
 
 from rescind import _effects, _values
 from rescind._effects import Effect, Operation
@@ -49,6 +50,8 @@ class Service:
         tls: ssl.SSLContext | None = None,
         proxy: str | None = None,
     ) -> None:
+        if not isinstance(sealable, bool):
+            raise Invalid(f"sealable must be True or False, not {sealable!r}")
         self._url, self._sealable = requests.base_url(url), sealable
         self._headers = headers if callable(headers) else requests.checked(headers or {}).copy
         if not isinstance(tls, ssl.SSLContext | None):
@@ -59,20 +62,37 @@ class Service:
         except (ValueError, TypeError, httpx.InvalidURL):
             raise Invalid("proxy must be a URL such as http://host:3128") from None
 
+    @overload
+    def effect(self, function: Describes[P], /) -> Effect[P, Any]: ...
+    @overload
     def effect(
-        self, *, refusals: Iterable[int] = (412,), result: Result = evidence.body_of, **options: Any
-    ) -> Callable[[Describes[P]], Effect[P, Any]]:
+        self, /, *, refusals: Iterable[int] = ..., result: Result = ..., **options: Any
+    ) -> Callable[[Describes[P]], Effect[P, Any]]: ...
+    def effect(
+        self,
+        function: Describes[P] | None = None,
+        /,
+        *,
+        refusals: Iterable[int] = (412,),
+        result: Result = evidence.body_of,
+        **options: Any,
+    ) -> Any:
         """Declare an effect from a function that returns its `Request` and does nothing else.
 
         `refusals` are the statuses by which this endpoint says that it changed nothing, and `result`
         reads a 2xx response. The other options are those of `rescind.effect`.
         """
-        return self._declarer(_effects.effect(**options), refusals, result)
+        if function is not None and not callable(function):
+            raise Invalid(f"effect takes its options by name, as in effect(name={function!r})")
+        declare: Callable[[Describes[P]], Any] = self._declarer(_effects.effect(**options), refusals, result)
+        return declare if function is None else declare(function)
 
     def compensation(
         self, effect: Effect[P, Any], *, refusals: Iterable[int] = (412,), result: Result = evidence.body_of
     ) -> Callable[[Describes[P]], Effect[P, Any]]:
         """Declare, in the same way, the request that undoes an effect."""
+        if not isinstance(effect, Effect):
+            raise Invalid("compensation takes the effect to undo, as in @service.compensation(charge)")
         return self._declarer(effect.compensate, refusals, result)
 
     async def get(self, path: Path, *, params: Params | None = None) -> httpx.Response:
@@ -144,6 +164,8 @@ class Service:
             _pass_for(send, function)
             made: Effect[P, Any] = register(send)
             if self._sealable:
+                # So that the ledger knows a retry that was handed the stored response for the same change.
+                made._spec = msgspec.structs.replace(made._spec, idempotent=True)
                 made.seal(seal)
             return made
 
