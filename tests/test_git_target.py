@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import shlex
 import subprocess
 
@@ -9,6 +10,7 @@ import pytest
 
 import rescind
 from rescind.targets.git import ABSENT, push_effect
+from rescind.testing import check_effect
 from rescind_controlplane.demo.cast import Actor
 from tests.harness import PATIENCE, perform, refusal, states, until
 
@@ -82,8 +84,8 @@ class Project:
     def markers(self):
         return git(self.remote, "for-each-ref", "refs/rescind").splitlines()
 
-    def attempt(self, number):
-        return self.push._function(self._operation(number), "main", self.change)
+    def attempt(self, number, intent="intent"):
+        return self.push._function(self._operation(number, intent), "main", self.change)
 
     def seal(self, number):
         return self.checker._hooks["seal"](self._operation(number), "main", self.change)
@@ -108,8 +110,8 @@ class Project:
     def release(self):
         (self.folder / "released").touch()
 
-    def _operation(self, number):
-        return rescind.Operation("intent", "push", number, 1, 1, "", "any ~ key: *", state=self.base)
+    def _operation(self, number, intent="intent"):
+        return rescind.Operation(intent, "push", number, 1, 1, "", "any ~ key: *", state=self.base)
 
 
 @pytest.fixture(autouse=True)
@@ -175,6 +177,33 @@ async def test_a_late_push_does_not_bring_back_what_a_retry_pushed_and_someone_r
     with pytest.raises(rescind.NotCommitted, match="rejected"):
         await late
     assert (project.seal(1), project.head()) == (rescind.Absent(), project.base)
+
+
+def test_a_sealed_attempt_does_not_claim_what_another_intent_pushed_under_its_key(project):
+    project.seal(1)
+    assert project.attempt(2, "another") == project.change
+    with pytest.raises(rescind.NotCommitted, match="sealed out"):
+        project.attempt(1)
+    assert (project.seal(1), project.seal(2)) == (rescind.Absent(), rescind.Committed(project.change))
+
+
+async def test_a_push_passes_the_conformance_check(project):
+    git(project.remote, "config", "core.logAllRefUpdates", "true")
+
+    def count(op, branch, commit):
+        log = project.remote / "logs/refs/heads" / branch
+        return len(log.read_text().splitlines()) if log.exists() else 0
+
+    push = project.push
+    await check_effect(push, fresh=lambda: push(secrets.token_hex(4), project.change), count=count, races=5)
+
+
+def test_a_mirror_can_push_and_seal_and_sends_nothing_else(project):
+    git(project.clone, "config", "remote.origin.mirror", "true")
+    git(project.clone, "branch", "private")
+    project.checker = project.push
+    assert (project.seal(1), project.attempt(2)) == (rescind.Absent(), project.change)
+    assert git(project.remote, "branch", "--format=%(refname:short)") == "main"
 
 
 async def test_a_seal_that_loses_the_race_finds_the_push(world, project):

@@ -2,18 +2,22 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
+import secrets
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
 import sqlalchemy as sa
+from msgspec.structs import replace
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import Session
 
 import rescind
 from rescind.targets.sql import ABSENT, Database
+from rescind.testing import check_effect
 from rescind_controlplane.demo.cast import Actor
 from tests.harness import PATIENCE, forever, perform, refusal, states
 from tests.postgres import Postgres
@@ -106,6 +110,35 @@ async def test_a_worker_that_wakes_after_a_retry_does_not_claim_its_commit(engin
 
     assert (await woken(agent)).endswith("is sealed out")
     assert ((await world.owner.receipt(intent)).outcome, balance(engine)) == ("superseded", 70)
+
+
+def test_a_sealed_attempt_does_not_claim_what_another_intent_committed_under_its_key(engine):
+    debit, elsewhere = debit_effect(engine), replace(attempt(2), intent="another")
+    seal(debit, attempt(1))
+    assert debit._function(elsewhere, 30) == rescind.Committed(70)
+    with pytest.raises(rescind.NotCommitted, match="sealed out"):
+        debit._function(attempt(1), 30)
+    assert (seal(debit, attempt(1)), seal(debit, attempt(2))) == (rescind.Absent(), rescind.Committed(70))
+
+
+@pytest.mark.parametrize("kind", ["plain", "async"])
+async def test_a_transaction_passes_the_conformance_check(engine, async_engine, kind):
+    def insert(name):
+        return accounts.insert().values(name=secrets.token_hex(8), cents=0, version=name)
+
+    def plain(op, connection, name: int) -> None:
+        connection.execute(insert(name))
+
+    async def awaited(op, connection, name: int) -> None:
+        await connection.execute(insert(name))
+
+    def count(op, name):
+        with engine.connect() as connection:
+            return connection.scalar(sa.select(sa.func.count()).where(accounts.c.version == name))
+
+    enrol = Database(engine).effect(plain) if kind == "plain" else Database(async_engine).effect(awaited)
+    names = itertools.count(2)
+    await check_effect(enrol, fresh=lambda: enrol(next(names)), count=count, races=5)
 
 
 @on_postgresql
@@ -282,6 +315,14 @@ def test_an_engine_in_autocommit_runs_nothing(engine):
     with pytest.raises(rescind.NotCommitted, match="autocommit"):
         debit._function(attempt(1), 30)
     assert balance(engine) == 100
+
+
+@pytest.mark.parametrize("url", ["sqlite://", "sqlite:///file::memory:?cache=shared&uri=true"])
+def test_a_database_in_memory_is_refused_whatever_its_pool(url):
+    forgetful = sa.create_engine(url, poolclass=sa.QueuePool, connect_args={"check_same_thread": False})
+    with pytest.raises(rescind.Invalid, match="use a file"):
+        seal(debit_effect(forgetful), attempt(1))
+    forgetful.dispose()
 
 
 @on_sqlite

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +42,8 @@ class Remote:
         # Read where the pushes go, which need not be where fetches come from.
         named = self._run("remote", "get-url", "--push", "--all", "--", remote)
         self._url, *others = named.stdout.splitlines() if named.returncode == 0 else [remote]
+        # Git refuses to push chosen refs to a remote that is set up as a mirror.
+        self._unmirrored = ["-c", f"remote.{remote}.mirror=false"] if named.returncode == 0 else []
         if others:
             raise GitFailed(f"{remote!r} has several push URLs, and a push to them all cannot be atomic")
 
@@ -79,6 +82,7 @@ class Remote:
             "--",
             self._remote,
             *(f"{move.new}:{move.ref}" for move in moves),
+            options=self._unmirrored,
         )
         if ended.returncode == 0:
             return
@@ -93,11 +97,13 @@ class Remote:
             raise GitFailed(f"git {arguments[0]} failed: {_said(ended)}")
         return ended.stdout.strip()
 
-    def _run(self, *arguments: str, given: str = "") -> subprocess.CompletedProcess[str]:
+    def _run(
+        self, *arguments: str, given: str = "", options: Sequence[str] = ()
+    ) -> subprocess.CompletedProcess[str]:
         env = {name: value for name, value in os.environ.items() if name not in _LOCATIONS}
         pipe = subprocess.PIPE
         git = Tethered(
-            ["git", "-C", self._repository, *arguments],
+            ["git", "-C", self._repository, *options, *arguments],
             env=env | {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0"},
             stdin=pipe,
             stdout=pipe,

@@ -47,6 +47,8 @@ class Records:
             sa.Column("intent", sa.Text, nullable=False),
             # The attempt that committed, or the last that is shut out. It never falls.
             sa.Column("attempt", sa.Integer, nullable=False),
+            # Outlives a commit, so that what was shut out cannot claim it, whichever intent made it.
+            sa.Column("sealed_through", sa.Integer, nullable=False, default=0),
             sa.Column("result", sa.Text),
             schema=schema,
         )
@@ -91,6 +93,8 @@ class Records:
     def _claim(self, connection: sa.Connection, op: Operation, state: str) -> bool:
         """Take the row, if there is none or it shuts out only earlier attempts."""
         row, values = self.table.c, {"state": state, "intent": op.intent, "attempt": op.attempt}
+        if state == _SEALED:
+            values["sealed_through"] = op.attempt
         claim = (
             INSERTS[connection.dialect.name](self.table)
             .values(idempotency_key=op.idempotency_key, **values)
@@ -121,7 +125,7 @@ class Records:
         if row is None or row.state == _SEALED:
             return Absent()
         # A retry's commit is not this attempt's. Claiming it would overturn a receipt that was true.
-        if row.intent == op.intent and row.attempt > op.attempt:
+        if op.attempt <= row.sealed_through or (row.intent == op.intent and row.attempt > op.attempt):
             return Absent()
         return Committed(msgspec.json.decode(row.result)) if row.state == _COMMITTED else _CUT_SHORT
 
@@ -130,6 +134,7 @@ class Records:
             return
         try:
             with self._transaction(seconds) as connection:
+                _require_file(connection)
                 self.table.create(connection, checkfirst=True)
         except sa.exc.DBAPIError:
             # Another process may have created it in the same moment.
@@ -154,6 +159,14 @@ class Records:
                 if not transaction.is_active:
                     connection.invalidate()
                 raise
+
+
+def _require_file(connection: sa.Connection) -> None:
+    if (
+        connection.dialect.name == "sqlite"
+        and not connection.exec_driver_sql("PRAGMA database_list").all()[0].file
+    ):
+        raise Invalid("a seal that a restart forgets proves nothing; for SQLite, use a file")
 
 
 def _require_transactions(connection: sa.Connection) -> None:

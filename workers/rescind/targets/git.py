@@ -36,12 +36,15 @@ class _Marker(msgspec.Struct, frozen=True):
     attempt: int
     # None in a seal.
     pushed: str | None = None
+    # In a push: the seal that it replaced. What that shut out cannot claim it, whichever intent made it.
+    sealed_through: int = 0
     # Git skips the lease on a ref that already has the value being pushed, so no two markers may be equal.
     nonce: str = msgspec.field(default_factory=lambda: secrets.token_hex(16))
 
     def result_for(self, op: Operation) -> str | None:
         # A retry's push is not this attempt's. Claiming it would overturn a receipt that was true.
-        return None if self.intent == op.intent and self.attempt > op.attempt else self.pushed
+        retried = self.intent == op.intent and self.attempt > op.attempt
+        return None if retried or op.attempt <= self.sealed_through else self.pushed
 
 
 class _Push(Effect[..., str]):
@@ -97,7 +100,8 @@ def push_effect(
             # A lease also permits a forced update, so git will not make this check itself.
             if head and not force and not far.descends(commit, head):
                 raise NotCommitted(f"{commit} does not descend from {head}, the head of {branch!r}")
-            record = Move(marker_ref, marker_at, _write(far, _Marker(op.intent, op.attempt, commit)))
+            mine = _Marker(op.intent, op.attempt, commit, sealed_through=marker.attempt)
+            record = Move(marker_ref, marker_at, _write(far, mine))
         except (GitFailed, OSError) as error:
             raise NotCommitted(f"nothing was pushed: {error}") from error
         try:
