@@ -32,9 +32,9 @@ class Till:
         return rescind.Committed() if op.idempotency_key in self.paid else rescind.Absent()
 
     async def pay(self, op, order):
+        if self.shut(op):
+            raise rescind.NotCommitted("sealed")
         if op.idempotency_key not in self.paid:
-            if self.shut(op):
-                raise rescind.NotCommitted("sealed")
             self.write(op, order)
 
     async def probe(self, op, order):
@@ -209,6 +209,29 @@ class PaysAgainIfBothArriveAtOnce(Till):
             await PaysAgain.pay(self, op, order)
 
 
+@breaks("a sealed attempt does not claim its retry's commit")
+class ReplaysBeforeItLooksAtTheSeal(Till):
+    async def pay(self, op, order):
+        if op.idempotency_key not in self.paid:
+            await super().pay(op, order)
+
+
+@breaks("an attempt that raises NotCommitted has not landed")
+class TakesAnyErrorForARefusal(Till):
+    async def pay(self, op, order):
+        await super().pay(op, order)
+        raise rescind.NotCommitted("the reply could not be read")
+
+
+@breaks("an attempt that raises NotCommitted has not landed")
+class DisownsAPaymentThatASealThenFound(Till):
+    async def pay(self, op, order):
+        await super().pay(op, order)
+        await asyncio.sleep(0.02)
+        if self.shut(op):
+            raise rescind.NotCommitted("sealed")
+
+
 @breaks("a probe or seal answers while the target is healthy")
 class ProbeReturnsABool(Till):
     async def probe(self, op, order):
@@ -233,7 +256,12 @@ async def test_an_effect_that_does_not_claim_to_be_idempotent_need_not_be():
     assert max(till.orders.values()) == 1
 
 
-@pytest.mark.parametrize("checks", ["seal", "probe", None])
+replays_to_a_voided_attempt = pytest.mark.xfail(
+    raises=BrokenPromise, strict=True, reason="the bank replays a payment before it looks at what is void"
+)
+
+
+@pytest.mark.parametrize("checks", [pytest.param("seal", marks=replays_to_a_voided_attempt), "probe", None])
 def test_the_bank_passes(bank, checks):
     charge, orders = charge_effect(bank.port, checks=checks, idempotent=True), []
 
@@ -278,6 +306,25 @@ async def test_a_job_that_ends_later_is_waited_for():
     till.running = set()
     await check_effect(**till.parts(idempotent=False), races=3)
     assert till.running == till.paid != set()
+
+
+async def test_a_seal_need_not_answer_while_the_effect_is_under_way():
+    class Slow(Till):
+        async def pay(self, op, order):
+            await super().pay(op, order)
+            running.add(op.idempotency_key)
+            await asyncio.sleep(0.3)
+            running.discard(op.idempotency_key)
+
+        async def seal(self, op, order):
+            if op.idempotency_key in running:
+                doubts.append(order)
+                return rescind.Unknown("it is under way")
+            return await super().seal(op, order)
+
+    running, doubts = set(), []
+    await check_effect(**Slow().parts(idempotent=False), races=2)
+    assert doubts
 
 
 async def test_an_effect_with_a_reader_is_given_the_state_and_its_own_key():

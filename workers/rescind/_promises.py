@@ -15,6 +15,7 @@ from rescind_fence.operations.model import Absent, Committed, Finding, Pending, 
 ANSWERS = "a probe or seal answers while the target is healthy"
 FINDS = "what landed is found Committed"
 INVENTS_NOTHING = "what did not land is never called Committed"
+DENIES_NOTHING = "an attempt that raises NotCommitted has not landed"
 ONLY_LOOKS = "a probe changes nothing"
 ONLY_SEALS = "a seal neither performs nor undoes the operation"
 ONE_KEY = "a seal touches no other key"
@@ -23,6 +24,7 @@ LEAVES_OPEN = "a seal leaves later attempts open"
 NEVER_LOWERS = "a seal never lowers another"
 REPEATS = "a seal can be repeated"
 ATOMIC = "a seal and the effect cannot both win"
+CLAIMS_NOTHING = "a sealed attempt does not claim its retry's commit"
 ONCE = "an idempotent effect lands once"
 
 _Step = Callable[[], Awaitable[Finding]]
@@ -59,6 +61,7 @@ class Examination:
             (seal, self._seal_repeats),
             (seal, self._seal_is_atomic),
             (self._effect._spec.idempotent, self._lands_once),
+            (seal, self._sealed_attempt_claims_nothing),
         ]
         for applies, script in scripts:
             if applies:
@@ -135,9 +138,13 @@ class Examination:
             self._trials.clear()
             trial = await self._trial()
             reported, found = await _together(partial(trial.attempt, 1), partial(trial.look, "seal", 1), lead)
+            if isinstance(found, Unknown):
+                # A target need not answer while the effect is under way, however long that takes.
+                found = await trial.look("seal", 1)
             self._require(not isinstance(found, Pending | Unknown), ANSWERS)
             await self._counts(trial, int(isinstance(found, Committed)), ATOMIC)
             self._require(isinstance(found, Committed) or not isinstance(reported, Committed), ATOMIC)
+            self._require(isinstance(found, Absent) or not isinstance(reported, Absent), DENIES_NOTHING)
 
     async def _lands_once(self) -> None:
         trial = await self._landed()
@@ -150,6 +157,12 @@ class Examination:
             # A busy target may turn both away.
             fewest = int(any(isinstance(report, Committed) for report in reports))
             self._require(fewest <= await trial.landings(expecting=1) <= 1, ONCE)
+
+    async def _sealed_attempt_claims_nothing(self) -> None:
+        """Its report would overturn a receipt that was true."""
+        trial = await self._sealed(1)
+        await self._lands(trial, 2, LEAVES_OPEN)
+        self._require(not isinstance(await trial.attempt(1), Committed), CLAIMS_NOTHING)
 
     async def _trial(self) -> Trial:
         call = await settled(self._fresh())
@@ -166,9 +179,10 @@ class Examination:
 
     async def _landed(self) -> Trial:
         trial = await self._trial()
-        await trial.attempt(1)
+        reported = await trial.attempt(1)
         if await trial.landings(expecting=1) != 1:
             raise Invalid(f"a fresh call must land, and be counted once\n{self._story()}") from trial.error
+        self._require(not isinstance(reported, Absent), DENIES_NOTHING)
         return trial
 
     async def _sealed(self, number: int) -> Trial:
@@ -177,8 +191,9 @@ class Examination:
         return trial
 
     async def _lands(self, trial: Trial, number: int, promise: str) -> None:
-        await trial.attempt(number)
+        reported = await trial.attempt(number)
         await self._counts(trial, 1, promise)
+        self._require(not isinstance(reported, Absent), DENIES_NOTHING)
 
     async def _stays_out(self, trial: Trial, number: int, promise: str) -> None:
         reported = await trial.attempt(number)

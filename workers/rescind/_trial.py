@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from rescind import _values
 from rescind._dependencies import state_ref
 from rescind._effects import Call, Operation
+from rescind._errors import NotCommitted
 from rescind._invoke import describe, invoke
 from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Committed, Finding, Pending, Unknown
+from rescind_fence.operations.model import Absent, Committed, Finding, Pending, Unknown
 
 _POLL_SECONDS = 0.02
 # A target may be busy for a moment, and the reconciler would ask again too.
@@ -38,17 +39,20 @@ class Trial:
         self.error: Exception | None = None
 
     async def attempt(self, number: int) -> Finding:
-        """What the effect would have reported, with any exception as `Unknown`."""
+        """What it would have reported: `Absent` for `NotCommitted`, `Unknown` for any other exception."""
         await self._read_state(number)
         finding: Finding
         try:
             async with asyncio.timeout(self._effect._spec.timeout):
                 value = await invoke(self._effect._function, self._op(number), self._call.bound)
         except Exception as error:
-            self.error, finding = error, Unknown(describe(error))
+            self.error = error
+            finding = Absent() if isinstance(error, NotCommitted) else Unknown(describe(error))
             self.story.append(f"attempt {number} raised {describe(error)}")
         else:
             finding = value if isinstance(value, Finding) else Committed(value)
+            if isinstance(finding, Absent):  # The SDK does not believe it either.
+                finding = Unknown("it returned Absent")
             self.story.append(f"attempt {number} returned {value!r}")
         if isinstance(finding, Pending):
             self._handles[number] = finding.handle
