@@ -105,6 +105,14 @@ def test_code_that_clears_the_settings_finds_no_stack(rescind_tenant, monkeypatc
         pass
 
 
+def test_a_gateway_may_perform_what_it_is_given(rescind_tenant, order):
+    rescind_tenant.client("gateway", effects=[charge])
+    agent = rescind_tenant.client("worker", grants=[rescind.Grant("charge", remote=True)])
+    with agent.run(order, version=1) as run:
+        run.perform(charge(order, 500), key="pay", wait=10)
+    assert paid(order) == 1
+
+
 def test_each_role_has_its_own_rights(rescind_tenant, order):
     assert [rescind_tenant.client(role).principal.role for role in rescind.Role] == list(rescind.Role)
     with pytest.raises(rescind.Forbidden):

@@ -37,10 +37,10 @@ class Tenant:
         grants: Sequence[rescind.Grant] | None = None,
         worker_class: str | None = None,
     ) -> Profile:
-        """A `url` and a new `token`. A worker is granted every effect unless `grants` says otherwise."""
+        """A `url` and a new `token`. By default a worker or a gateway is granted every effect."""
         role = choice(rescind.Role, "role", role)
         if grants is None:
-            grants = [rescind.Grant()] if role is rescind.Role.WORKER else []
+            grants = [rescind.Grant()] if role in (rescind.Role.WORKER, rescind.Role.GATEWAY) else []
         token, _ = self._root.create_token(
             str(role) if actor is None else actor,
             role,
