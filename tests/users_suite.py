@@ -188,6 +188,28 @@ def test_held_events_arrive_when_the_block_ends(rescind_tenant, rescind_events, 
     assert (run.token.via, run.token.reason) == ("event", first)
 
 
+def test_a_late_copy_of_an_old_event_is_not_taken_for_the_newest(
+    rescind_tenant, rescind_events, owner, order
+):
+    agent, copies = rescind_tenant.client("worker"), []
+
+    def copy(message, onward):
+        if b'"reason":"a"' in message.payload:
+            copies.append(lambda: onward(message))
+        onward(message)
+
+    with rescind_events.mute_heartbeat(), suppress(rescind.Revoked), agent.run(order, version=1) as run:
+        with rescind_events.reorder() as held, rescind_events._on_events(copy):
+            owner.pause(order, reason="a")
+            held.wait(1)
+            owner.cancel(order, reason="b")
+            held.wait(2)
+            # As the relay does, some time after the first was sent.
+            rescind_events._portal.call(copies[0])
+        run.token.sleep(40)
+    assert (run.token.via, run.token.reason) == ("event", "b")
+
+
 def test_duplicates_pass_through_an_outer_control(rescind_tenant, rescind_events, owner, order, delivered):
     with rescind_tenant.client("worker").run(order, version=1) as run:
         with rescind_events.delay() as held, rescind_events.duplicate(50):

@@ -104,13 +104,18 @@ class Events:
 
     @contextmanager
     def _holding(self, *, newest_first: bool) -> Iterator[Fault]:
-        held: list[Callable[[], None]] = []
+        held: list[tuple[int, Callable[[], None]]] = []
+        # An event is published more than once, and a late copy is as old as the first.
+        places: dict[bytes, int] = {}
+
+        def hold(message: Message, onward: Onward) -> None:
+            held.append((places.setdefault(message.payload, len(places)), partial(onward, message)))
 
         def release() -> None:
-            for deliver in reversed(held) if newest_first else held:
+            for _, deliver in sorted(held, key=lambda each: -each[0]) if newest_first else held:
                 deliver()
 
-        with self._on_events(lambda message, onward: held.append(partial(onward, message)), release) as fault:
+        with self._on_events(hold, release) as fault:
             yield fault
 
     def _on_events(
