@@ -256,12 +256,7 @@ async def test_an_effect_that_does_not_claim_to_be_idempotent_need_not_be():
     assert max(till.orders.values()) == 1
 
 
-replays_to_a_voided_attempt = pytest.mark.xfail(
-    raises=BrokenPromise, strict=True, reason="the bank replays a payment before it looks at what is void"
-)
-
-
-@pytest.mark.parametrize("checks", [pytest.param("seal", marks=replays_to_a_voided_attempt), "probe", None])
+@pytest.mark.parametrize("checks", ["seal", "probe", None])
 def test_the_bank_passes(bank, checks):
     charge, orders = charge_effect(bank.port, checks=checks, idempotent=True), []
 

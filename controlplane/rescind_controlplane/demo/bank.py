@@ -24,14 +24,16 @@ CREATE TABLE IF NOT EXISTS voided (key TEXT, through INTEGER, PRIMARY KEY (key, 
 def transact(database: sqlite3.Connection, path: str, request: dict[str, Any]) -> tuple[int, str | None]:
     # The write lock comes first, so a charge and a void of one key cannot interleave.
     database.execute("BEGIN IMMEDIATE")
+    # Ahead of the replay, or a late attempt would claim its retry's payment.
+    void = "SELECT 1 FROM voided WHERE key = :key AND through >= :attempt"
+    if path == "/charges" and database.execute(void, request).fetchone():
+        return 409, None
     if paid := database.execute("SELECT id FROM payments WHERE key = :key", request).fetchone():
         return 200, f"payment-{paid[0]}"
     if path == "/void":
         database.execute("INSERT OR IGNORE INTO voided VALUES (:key, :attempt)", request)
     if path != "/charges":
         return 200, None
-    if database.execute("SELECT 1 FROM voided WHERE key = :key AND through >= :attempt", request).fetchone():
-        return 409, None
     row = database.execute(
         'INSERT INTO payments (key, "order", cents) VALUES (:key, :order, :cents)', request
     )
