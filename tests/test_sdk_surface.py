@@ -75,14 +75,14 @@ def test_the_bodys_error_passes_through_and_the_run_is_closed(client, deployment
 def test_the_public_names_are_these():
     names = """
         Absent AdmissionLimits Ambiguous Approval Artifact ArtifactKind Balance Blocker Call Client
-        Committed Conflict Constraint Decision Difference Effect Event EventKind Evidence Finding Forbidden
-        Forecast FoundOperation GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance Impact Intent
-        Interpreter Invalid Ledgers Level Matter MatterState NextAction NoResult NotCommitted NotFound
-        Operation OperationDetail OperationEntry Outcome Packet Page Partial Patch Pending Policy Pot
-        Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation Remedy
-        RescindError ResultLost Reversibility Revocation Revoked Role Run Stamped State StateRef Status Step
-        StepState StopKind Task TaskCall TaskCounts TaskFunction TaskState Token Unavailable UndoReport
-        Unknown Validity WHOLE_TENANT WaitState Worker blocking connect effect
+        Committed Conflict Constraint Decision Difference Effect Event EventKind Evidence Explanation
+        Finding Forbidden Forecast FoundOperation GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance
+        Impact Intent Interpreter Invalid Ledgers Level Matter MatterState NextAction NoResult NotCommitted
+        NotFound Operation OperationDetail OperationEntry Outcome Packet Page Partial Patch Pending Policy
+        Pot Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation
+        Remedy Replay RescindError ResultLost Reversibility Revocation Revoked Role Run Stamped State
+        StateRef Status Step StepState StopKind Task TaskCall TaskCounts TaskFunction TaskState Token
+        Unavailable UndoReport Unknown Validity WHOLE_TENANT WaitState Worker blocking connect effect
     """
     assert (
         sorted(public(rescind).keys() - {"integrations", "targets", "testing", "tools"})

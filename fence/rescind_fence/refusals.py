@@ -125,6 +125,8 @@ class Decision(Struct, frozen=True):
     def details(self) -> dict[str, Any]:
         """What the history keeps of it."""
         found = {"reason_code": self.reason_code, "expected": self.expected, "current": self.current}
+        if self.revocation and self.revocation.epoch:
+            found["revocation"] = self.revocation.epoch
         return found | {name: value for name in ("keys", "awaits") if (value := getattr(self, name))}
 
 

@@ -15,6 +15,7 @@ from rescind._worker import Worker
 from rescind_fence.artifacts.model import Artifact, ArtifactKind, StateRef, Validity
 from rescind_fence.budgets.model import Balance, Pot
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.groups.model import GroupFence, GroupStatus
 from rescind_fence.history.model import Event, EventKind
 from rescind_fence.inbox.model import Approval, Matter, MatterState, Proposal, Question
@@ -68,6 +69,7 @@ __all__ = [
     "Event",
     "EventKind",
     "Evidence",
+    "Explanation",
     "Finding",
     "Forbidden",
     "Forecast",
@@ -112,6 +114,7 @@ __all__ = [
     "Rehearsal",
     "Relation",
     "Remedy",
+    "Replay",
     "RescindError",
     "ResultLost",
     "Reversibility",

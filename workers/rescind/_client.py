@@ -13,6 +13,7 @@ from typing import Any
 from rescind import _changes, _discovery
 from rescind._calls import new_id
 from rescind._effects import Effect
+from rescind._forensics import ForensicCalls
 from rescind._gateway import Gateway
 from rescind._inbox import InboxCalls
 from rescind._mending import MendingCalls
@@ -58,7 +59,7 @@ _POLL_SECONDS = 0.25
 Events = list[Event]
 
 
-class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls):
+class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, ForensicCalls):
     """Made by `connect`. A change whose call is cancelled may still be made, until its deadline."""
 
     @property

@@ -183,6 +183,8 @@ class Client:
     undo = _blocking(_client.Client.undo)
     undo_many = _blocking(_client.Client.undo_many)
     resolve_many = _blocking(_client.Client.resolve_many)
+    replay = _blocking(_client.Client.replay)
+    explain = _blocking(_client.Client.explain)
     create_token = _blocking(_client.Client.create_token)
     list_tokens = _blocking(_client.Client.list_tokens)
     revoke_token = _blocking(_client.Client.revoke_token)
@@ -192,6 +194,12 @@ class Client:
         events = self._inner.watch(id, after=after)
         while True:
             yield _wait(self._portal, events.__anext__)
+
+    def export(self, id: str) -> Iterator[str]:
+        """The history as JSON Lines, each with its newline. It has every event from before the call."""
+        lines = self._inner.export(id)
+        while line := _wait(self._portal, lambda: anext(lines, "")):
+            yield line
 
     def run(self, id: str, *, version: int, scope: str = "") -> AbstractContextManager[Run]:
         """Work under the version that you planned against. Raises `Revoked` if the run is revoked."""

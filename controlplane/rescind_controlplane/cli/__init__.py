@@ -9,6 +9,7 @@ import typer
 
 from rescind_controlplane.cli import (
     bulk,
+    forensics,
     groups,
     inbox,
     incidents,
@@ -48,6 +49,7 @@ for commands in (
     bulk,
     mending,
     incidents,
+    forensics,
 ):
     app.add_typer(commands.app)
 app.add_typer(policy.app, name="policy", rich_help_panel="Deciding")

@@ -162,6 +162,8 @@ class Edit:
                 txn.require(fences.still_unused(keys, made.scope))
             set_apart = ((name, getattr(made, name)) for name in REVOCATION_DETAILS)
             details |= {name: value for name, value in set_apart if value or value == ""}
+            if made.group is not None:
+                details["issued_at"] = made.at
         if before is None:
             txn.write(*groups.join(keys, self.state.groups))
         elif self.change.scope == scopes.ROOT:

@@ -156,6 +156,11 @@ class Amendment:
         details |= {"key": self.record.key, "attempt": after.number, "state": after.state}
         if after.aborted and not before.aborted:
             details["aborted"] = True
+        if after.needs_person:
+            details["needs_person"] = True
+        if others := [a for a in self._others if a.number != after.number]:
+            details["others"] = [(a.number, a.state, a.evidence, a.needs_person) for a in others]
+            kinds = kinds or [EventKind.EXAMINED]
         details |= self._details | ({"evidence": after.evidence} if after.evidence else {})
         txn.write(*(history.append(keys, self.origin, self.now, k, after, reason, **details) for k in kinds))
 

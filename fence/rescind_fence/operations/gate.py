@@ -152,6 +152,7 @@ class Gate:
         ]
         grounds = {"policy": scene.conditions.regime.governing, "approval": attempt.approval}
         grounds |= {"candidate": self.request.candidate, "state": attempt.reference, "undoes": attempt.undoes}
+        grounds |= {"checks": attempt.checks, "final": self.request.final}
         notes = {name: value for name, value in (*grounds.items(), ("replaces_nothing", unknown)) if value}
         txn.write(
             Put(keys.values, records.arguments_field(key, attempt), self.arguments),
@@ -331,6 +332,7 @@ class Gate:
             run_rules.named(request.authority) | {"key": request.key, "effect": request.effect.name} | details
         )
         details |= {"holder": request.holder} if request.holder else {}
+        details |= {"target": request.effect.target} | ({"cleanup": True} if where.cleanup else {})
         return history.append(self.keys, self.origin, now, kind, where, **details)
 
 

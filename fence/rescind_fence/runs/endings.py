@@ -164,6 +164,7 @@ def _learned(
         revocation=learned.epoch or (cause.epoch if cause else 0),
         via=learned.via,
         learned_at=moments.to_date(learned.at),
+        **({} if learned.epoch else {"of_group": True}),
     )
     txn = Txn(writes=[event])
     if cause:

@@ -141,9 +141,8 @@ def adopt(
     txn = records.save(keys, prospect.stored, adopted)
     txn.require(*guards)
     where = history.Where(request.version, head.epoch, task.scope)
-    txn.write(
-        history.append(keys, origin, now, EventKind.ADOPTED, where, task=task.id, was_version=task.version)
-    )
+    details: dict[str, Any] = {"task": task.id, "was_version": task.version, "parent": adopted.parent}
+    txn.write(history.append(keys, origin, now, EventKind.ADOPTED, where, **details))
     return Plan(Submitted(views.plain(keys.id, adopted, arguments.of(adopted))), txn, remember=True)
 
 

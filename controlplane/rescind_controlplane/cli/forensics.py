@@ -1,0 +1,94 @@
+"""Commands that look back, at a live intent or at an export of one."""
+
+import codecs
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from rescind.blocking import connect
+from rescind_controlplane.cli import forensic_views
+from rescind_controlplane.cli.options import Id, Json
+from rescind_controlplane.cli.output import show
+from rescind_fence.errors import Invalid
+from rescind_fence.forensics import explanation
+from rescind_fence.forensics import export as exports
+from rescind_fence.forensics import replay as replays
+
+app = typer.Typer()
+command = app.command(rich_help_panel="Looking back")
+
+From = Annotated[
+    str | None,
+    typer.Option("--from", metavar="FILE", help="Read an export, or - for standard input; no connection."),
+]
+
+
+@command
+def export(
+    id: Id, as_json: Annotated[bool, typer.Option("--json", help="Errors in JSON too.")] = False
+) -> None:
+    """Print an intent's versions and history as JSON Lines."""
+    with connect() as client:
+        sys.stdout.writelines(client.export(id))
+    sys.stdout.flush()
+
+
+@command
+def replay(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Not needed with --from.")] = None,
+    at: Annotated[int | None, typer.Option(min=1, metavar="N", help="An event's sequence number.")] = None,
+    file: From = None,
+    as_json: Json = False,
+) -> None:
+    """Rebuild what the control plane held, and each run had reported, just after an event."""
+    if file is not None:
+        _, versions, fold = _read(file, id, at)
+        replays.require_reached(fold, at)
+        found = replays.replay(fold, versions[fold.version])
+    elif id is None:
+        raise Invalid("name an intent, or an export with --from FILE")
+    else:
+        with connect() as client:
+            found = client.replay(id, at=at)
+    show(found, forensic_views.replay, as_json=as_json)
+
+
+@command
+def explain(
+    names: Annotated[
+        list[str], typer.Argument(metavar="[ID] KEY", help="The intent, unless --from, and the operation.")
+    ],
+    file: From = None,
+    as_json: Json = False,
+) -> None:
+    """Tell an operation's story: its version, the gate's decisions, who knew what, and how it ended."""
+    *ids, key = names
+    if len(ids) > 1 or (file is None and not ids):
+        raise Invalid("give an intent and an operation's key, or a key and an export with --from FILE")
+    if file is not None:
+        _, versions, fold = _read(file, ids[0] if ids else None, None)
+        found = explanation.explain(fold, key, versions)
+    else:
+        with connect() as client:
+            found = client.explain(ids[0], key)
+    show(found, forensic_views.explanation, as_json=as_json)
+
+
+def _read(file: str, id: str | None, until: int | None) -> exports.Contents:
+    name = "standard input" if file == "-" else file
+    try:
+        with open(0 if file == "-" else file, "rb") as data:
+            # Windows PowerShell's `>` writes UTF-16. Bad bytes are let through, to be named with their line.
+            wide = data.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            encoding, errors = ("utf-16", "replace") if wide else ("utf-8-sig", "surrogateescape")
+            with io.TextIOWrapper(data, encoding, errors) as lines:
+                contents = exports.read(lines, until)
+    except OSError as error:
+        raise Invalid(f"{name} cannot be read: {error.strerror}") from None
+    except Invalid as error:
+        raise Invalid(f"{name}: {error}") from None
+    if id not in (None, contents.header.intent):
+        raise Invalid(f"{name} is an export of intent {contents.header.intent!r}, not {id!r}")
+    return contents

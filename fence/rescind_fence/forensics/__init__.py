@@ -1,0 +1,1 @@
+"""What an intent's history proves, worked out from its events and versions alone."""

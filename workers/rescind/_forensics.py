@@ -1,0 +1,83 @@
+"""The part of the client that looks back: replay, explanation and export. It needs nothing but `_call`."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Any, Protocol, TypeVar
+
+from rescind_fence import limits
+from rescind_fence.errors import Invalid
+from rescind_fence.forensics import explanation, export, replay
+from rescind_fence.forensics.fold import Fold
+from rescind_fence.forensics.model import Explanation, Replay
+from rescind_fence.history.model import Event, ReadHistory
+from rescind_fence.intents.model import GetIntent, Version
+from rescind_fence.tokens.model import Hello
+from rescind_fence.wire import Request
+
+T = TypeVar("T")
+
+
+class _Call(Protocol):
+    async def __call__(self, request: Request[T], /) -> T: ...
+
+
+class ForensicCalls:
+    # A `_Call`. Each transport's takes options of its own as well.
+    _call: Any
+
+    async def replay(self, id: str, *, at: int | None = None) -> Replay:
+        """What the control plane held, and each run had reported, just after event `at` or the latest."""
+        if at is not None and not (isinstance(at, int) and at >= 1):
+            raise Invalid(f"at must be an event's sequence number, which counts from 1, not {at!r}")
+        fold = await _fold(self._call, id, at)
+        replay.require_reached(fold, at)
+        return replay.replay(fold, await _version(self._call, id, fold.version))
+
+    async def explain(self, id: str, key: str) -> Explanation:
+        """The story of an operation, even one that the gate only ever refused."""
+        limits.name("key", key)
+        fold = await _fold(self._call, id, None)
+        versions = {n: await _version(self._call, id, n) for n in explanation.versions_needed(fold, key)}
+        return explanation.explain(fold, key, versions)
+
+    async def export(self, id: str) -> AsyncIterator[str]:
+        """The history as JSON Lines, each with its newline. It has every event from before the call."""
+        latest = (await self._call(GetIntent(id))).version
+        tenant = (await self._call(Hello())).tenant
+        yield export.line(export.Header(export.FORMAT, tenant, id))
+        for number in range(1, latest + 1):
+            yield export.line(await _version(self._call, id, number))
+        count = 0
+        async with aclosing(_events(self._call, id, None)) as events:
+            async for event in events:
+                # A version made meanwhile has no line above, so the export ends just before it.
+                if event.new_version > latest:
+                    break
+                count += 1
+                yield export.line(event)
+        yield export.line(export.End(latest, count))
+
+
+async def _events(call: _Call, id: str, until: int | None) -> AsyncGenerator[Event, None]:
+    after = 0
+    while after != until:
+        room = limits.PAGE_ITEMS if until is None else min(until - after, limits.PAGE_ITEMS)
+        page = await call(ReadHistory(id, after, room))
+        for event in page:
+            yield event
+        if page.cursor is None:
+            return
+        after = page.items[-1].sequence
+
+
+async def _fold(call: _Call, id: str, until: int | None) -> Fold:
+    fold = Fold(id)
+    async for event in _events(call, id, until):
+        fold.apply(event)
+    return fold
+
+
+async def _version(call: _Call, id: str, number: int) -> Version:
+    """Without where the intent stands now, which is no part of the past."""
+    intent = await call(GetIntent(id, number))
+    return Version(*(getattr(intent, name) for name in Version.__struct_fields__))
