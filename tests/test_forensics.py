@@ -130,6 +130,7 @@ async def test_pauses_deferrals_blocks_amendments_and_endings(world, story, boar
     ]
     explained = await owner.explain(intent, "pay")
     assert (explained.versions[0].replaced.kind, explained.survivors) == ("reopened", [])
+    assert "had already ended, at event" in said(explained)
 
 
 async def test_a_groups_stop_is_dated_when_it_was_issued_and_its_resume_is_not_assumed(world, story, board):
@@ -240,8 +241,7 @@ async def test_an_approval_that_was_used_one_that_a_change_voided_and_a_denial(w
     denied = await world.owner.replay(intent, at=await witness.note())
     assert (denied.status, denied.unless) == ("blocked_by_policy", "another policy had been applied")
     await world.owner.amend(intent, expected_version=1, objective="Deploy nothing")
-    with pytest.raises(rescind.Conflict):
-        await reviewer.approve(intent, second)
+    assert (await reviewer.approve(intent, second)).state == "void"
     await witness.agrees()
 
     [amended] = await world.events(intent, "amended")
@@ -285,18 +285,18 @@ async def test_a_child_task_that_outlives_the_cancel_of_its_parent(world, story,
 
     @worker.task
     async def child(run):
-        await run.within("shipping").spawn(grandchild(), id="grandchild")
+        await run.within("shipping").spawn(grandchild())
 
     @worker.task
     async def parent(run):
         await run.perform(board.effect("order")(1), key="order")
-        await run.spawn(child(), id="child")
+        await run.spawn(child())
         await forever()
 
     await world.serve(worker)
-    await world.owner.submit(parent(), intent, version=1, id="parent")
+    root = await world.owner.submit(parent(), intent, version=1)
     await until(lambda: hold.arrivals)
-    [middle] = await world.owner.tasks(intent, parent="parent")
+    [middle] = await world.owner.tasks(intent, parent=root.id)
     await world.task_when(intent, middle.id, "succeeded")
     await world.owner.cancel(intent)
     await witness.note()
@@ -309,7 +309,7 @@ async def test_a_child_task_that_outlives_the_cancel_of_its_parent(world, story,
     order, shipped = [await world.owner.explain(intent, key) for key in ("order", "ship")]
     [outlived] = [found for found in order.survivors if found.kind == "child"]
     assert (outlived.task, outlived.fenced, outlived.landed) == (shipped.tasks[0].id, True, ("ship",))
-    assert [task.parent for task in shipped.tasks] == [middle.id, "parent", None]
+    assert [task.parent for task in shipped.tasks] == [middle.id, root.id, None]
 
 
 async def test_a_task_that_is_run_again_after_a_pause(world, story, worker, board):
@@ -353,6 +353,43 @@ async def test_a_run_that_lost_its_lease_is_never_said_to_have_learned_or_ended(
     assert (lost.state, lost.learned, lost.unreported) == ("lost", [], [2])
     assert "no report that run" in said(explained)
     assert "has not been seen to end (lease_lost)" in said(explained)
+
+
+async def test_evidence_that_rules_out_an_earlier_attempt_too(world, story):
+    intent, agent, witness = story
+    pay = rescind.effect(name="pay", timeout=0.1, idempotent=True)(lambda op: 1 / 0)
+    pay.probe(lambda op: rescind.Absent())
+    with pytest.raises(rescind.Ambiguous):
+        await perform(agent, intent, pay(), "pay")
+    await world.reaches(intent, "pay", "not_found")
+    assert "does not prove" in (await world.owner.explain(intent, "pay")).sentences[0]
+    unchecked = rescind.effect(name="pay", idempotent=True)(lambda op: 1 / 0)
+    with pytest.raises(rescind.Ambiguous):
+        await perform(agent, intent, unchecked(), "pay")
+    await witness.note()
+    await world.owner.resolve(intent, "pay", "not_committed", reason="the account is closed")
+    [operation] = (await witness.agrees()).operations
+    assert [(a.state, a.evidence) for a in operation.attempts] == [("not_committed", "attested")] * 2
+
+
+async def test_a_question_a_proposal_and_a_partial_commit(world, story):
+    intent, agent, witness = story
+    run, stopped = await world.idle_run(agent, intent)
+    asking = world.spawn(run.ask("Which card?"))
+    await world.owner.answer(intent, await world.request(intent), "the blue one")
+    await asking
+    with pytest.raises(rescind.Ambiguous):
+        await run.perform(rescind.effect(name="pay")(lambda op: 1 / 0)(), key="pay")
+    await run.propose("the card failed", objective="Pay by transfer")
+    await witness.note()
+    await world.owner.accept(intent, await world.request(intent))
+    await stopped
+    await world.owner.cancel(intent)
+    await witness.note()
+    await world.owner.resolve(intent, "pay", "partial", reason="half was taken")
+    last = await witness.agrees()
+    assert last.status == "partially_committed"
+    assert [(r.kind, r.state) for r in last.requests] == [("question", "answered"), ("proposal", "accepted")]
 
 
 async def test_a_run_that_will_not_stop(world, story):

@@ -58,6 +58,9 @@ def test_threads_share_a_run_and_all_learn_of_its_end(client, bank):
     assert sorted(bank.paid(intent)) == [0, 1, 2, 3]
     assert client.receipt(intent).counts["committed"] == 4
     assert next(client.watch(intent)).kind == "created"
+    assert client.replay(intent, at=1).status == "active"
+    assert client.explain(intent, "pay-0").operation.state == "committed"
+    assert list(client.export(intent))[-1].startswith('{"type":"end"')
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])

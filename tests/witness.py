@@ -34,7 +34,7 @@ class Witness:
             if found.unless:
                 assert held["status"] in (found.status, "active")
                 rebuilt["status"] = held["status"]
-            assert rebuilt == held, f"after event {sequence}"
+            assert rebuilt == held, (sequence, [(rebuilt[n], held[n]) for n in held if rebuilt[n] != held[n]])
             assert replayed(lines, sequence) == found
         _, versions, fold = export.read(lines)
         for key in fold.operations:
@@ -84,7 +84,7 @@ class Witness:
         """No call lists fences or runs, so they are read from Redis."""
         db = self.world.deployment.db
         if not (key := self._keys.get(part)):
-            key = next(db.scan_iter(f"rescind:*:{part}:*{self.intent}*", count=10_000), None)
+            key = next(db.scan_iter(f"rescind:*:intent:*{self.intent}:{part}", count=10_000), None)
         self._keys[part] = key
         fields = db.hgetall(key) if key else {}
         return [codec.parser(kind)(value) for name, value in fields.items() if wanted(name)]

@@ -48,20 +48,25 @@ def line(part: Header | Version | Event | End) -> str:
 
 
 def read(lines: Iterable[str], until: int | None = None) -> Contents:
-    """Fold the events up to `until`. The whole file is checked, however few of them that is."""
+    """Fold the events up to `until`. Order and completeness are checked to the end of the file."""
     reader, number = _Reader(until), 0
+    # A line whose type was damaged looks like one from a later release, and is missed further down.
+    skipped = ""
     for number, text in enumerate(lines, 1):
+        if not text.strip():
+            continue
         try:
-            if text.strip():
-                reader.take(_fields(text, first=reader.contents is None))
+            reader.take(fields := _fields(text, first=reader.contents is None))
         except Invalid as error:
-            raise Invalid(f"line {number}: {error}") from None
+            raise Invalid(f"line {number}: {error}{skipped}") from None
+        if fields["type"] not in _PARTS:
+            skipped = f" (line {number} was passed over, since its type is {fields['type'][:80]!r})"
     if reader.contents is None:
         raise Invalid("it is empty; make an export with `rescind export ID`")
     if not reader.ended:
         raise Invalid(
             f"line {number}: the file stops after {reader.events} events, without its last line. "
-            "It was cut short; export it again"
+            f"It was cut short; export it again{skipped}"
         )
     return reader.contents
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
 from rescind_fence import limits
 from rescind_fence.forensics.model import (
@@ -64,7 +64,7 @@ def tell(facts: Explanation) -> Iterator[str]:
 
 
 def moment(at: datetime) -> str:
-    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}"[:-3] + " UTC"
+    return at.isoformat(" ", "milliseconds").replace("+00:00", " UTC")
 
 
 def _outcome(operation: OperationTrace, last: int) -> str:
@@ -188,6 +188,9 @@ def _aftermath(facts: Explanation, stop: Stop) -> Iterator[str]:
         if made.epoch in run.unreported:
             lacking = f"no report that {_run(run.id, run.task)} learned of revocation {made.epoch}"
             yield f"The history has {lacking}; it may have known all the same."
+        elif run.state == "ended" and (run.ended or 0) < stop.sequence:
+            early = f"{_run(run.id, run.task)} had already ended, at event {run.ended}"
+            yield f"When revocation {made.epoch} was recorded, {early}."
     survivors = [found for found in facts.survivors if found.epoch == made.epoch]
     for kind in dict.fromkeys(found.kind for found in survivors):
         alike = [found for found in survivors if found.kind == kind]
