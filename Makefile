@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format bench bench-fleet bench-replan upgrade clean
+.PHONY: demo test lint format bench bench-fleet bench-replan bench-frameworks upgrade clean
 
 demo: $(READY)
 	$(BIN)/rescind demo
@@ -28,6 +28,9 @@ bench-fleet: $(READY)
 
 bench-replan: $(READY)
 	$(BIN)/python benchmarks/replan.py $(ARGS)
+
+bench-frameworks: $(READY)
+	$(BIN)/python benchmarks/frameworks.py $(ARGS)
 
 upgrade:
 	rm -rf .venv

@@ -4,6 +4,7 @@ import asyncio
 from urllib.parse import quote
 
 import httpx
+import msgspec
 import pytest
 
 import rescind
@@ -316,3 +317,16 @@ async def test_a_replica_ends_its_streams_when_it_stops_and_a_reconciler_serves_
     assert gate.process.returncode == 0
     with pytest.raises(httpx.ConnectError):
         await api.get("/me")
+
+
+async def test_an_export_a_replay_and_an_explanation_are_the_sdks(world, api, board):
+    intent = await world.intent()
+    await perform(await world.connect(), intent, board.effect("pay")(1), "a/b")
+    await world.owner.cancel(intent, wait=20)
+    exported = await api.get(f"/intents/{intent}/export")
+    assert exported.text == "".join([line async for line in world.owner.export(intent)])
+    for path, ours in (
+        ("replay?at=3", await world.owner.replay(intent, at=3)),
+        ("operations/a%2Fb/explanation", await world.owner.explain(intent, "a/b")),
+    ):
+        assert (await api.get(f"/intents/{intent}/{path}")).content == msgspec.json.encode(ours)

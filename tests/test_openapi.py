@@ -17,7 +17,7 @@ headers = {{ Authorization = "Bearer {token}" }}
 [checks]
 positive_data_acceptance.expected-statuses = ["2xx", 401, 403, 404, 409, 412, 422]
 missing_required_header.expected-statuses = [401, 428]
-negative_data_rejection.expected-statuses = [400, 401, 404, 405, 415, 422, 428]
+negative_data_rejection.expected-statuses = [400, 401, 404, 405, 412, 415, 422, 428]
 
 [parameters]
 {parameters}
@@ -47,6 +47,6 @@ async def test_schemathesis_finds_nothing(world, board, tmp_path, phases):
     # A stream has no end for it to wait for. `test_api.py` covers it.
     command += ["--exclude-operation-id", "events", "--suppress-health-check", "all"]
     ended = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True)
-    assert ended.returncode == 0, ended.stdout[-12_000:] + ended.stderr
+    assert ended.returncode == 0, ended.stdout.partition("WARNINGS")[0][-12_000:] + ended.stderr
     operations = sum(map(len, openapi.document()["paths"].values()))
     assert f"Tested: {operations - 1}" in ended.stdout, ended.stdout

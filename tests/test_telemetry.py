@@ -211,7 +211,7 @@ async def test_the_backlog_grows_without_a_reconciler_and_drains_with_one(own, w
 
 
 def test_prometheus_accepts_the_rules_and_the_dashboard_and_alerts_on_a_first_correction(tmp_path):
-    promtool = program("promtool", "prometheus")
+    promtool = program("promtool", "prometheus", debian=True)
     queries = [
         {"record": f"panel{n}", "expr": re.sub(r"\$__\w+", "5m", query)} for n, query in enumerate(QUERIES)
     ]
@@ -219,6 +219,7 @@ def test_prometheus_accepts_the_rules_and_the_dashboard_and_alerts_on_a_first_co
     series = {"rescind_receipts_corrected_total": "0x10 1x10", 'rescind_backlog{queue="events"}': "0x20"}
     firing = {"labels": '{alertname="RescindReceiptCorrected"}', "value": 1}
     case = {
+        "interval": "1m",
         "input_series": [{"series": name, "values": values} for name, values in series.items()],
         "promql_expr_test": [
             {"expr": "count by (alertname) (ALERTS)", "eval_time": at, "exp_samples": samples}

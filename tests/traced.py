@@ -1,6 +1,7 @@
 """A worker for `test_telemetry.py`, whose errors and log lines quote what must not get out."""
 
 import asyncio
+import contextlib
 import logging
 import os
 
@@ -30,7 +31,9 @@ async def idle(run):
 
 @worker.task
 async def buy(run, card):
-    await run.perform(charge(card), key="buy")
+    with contextlib.suppress(rescind.NotCommitted):
+        await run.perform(charge(card), key="buy")
+    await asyncio.Event().wait()
 
 
 @worker.task(attempts=1)

@@ -1,9 +1,9 @@
-"""The part of the client that looks back: replay, explanation and export. It needs nothing but `_call`."""
+"""The part of the client that looks back: replay, explanation and export."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from typing import Any, Protocol, TypeVar
 
+from rescind._connected import Call, Connected
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.forensics import explanation, export, replay
@@ -12,19 +12,9 @@ from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.history.model import Event, ReadHistory
 from rescind_fence.intents.model import GetIntent, Version
 from rescind_fence.tokens.model import Hello
-from rescind_fence.wire import Request
-
-T = TypeVar("T")
 
 
-class _Call(Protocol):
-    async def __call__(self, request: Request[T], /) -> T: ...
-
-
-class ForensicCalls:
-    # A `_Call`. Each transport's takes options of its own as well.
-    _call: Any
-
+class ForensicCalls(Connected):
     async def replay(self, id: str, *, at: int | None = None) -> Replay:
         """What the control plane held, and each run had reported, just after event `at` or the latest."""
         if at is not None and not (isinstance(at, int) and at >= 1):
@@ -58,7 +48,7 @@ class ForensicCalls:
         yield export.line(export.End(latest, count))
 
 
-async def _events(call: _Call, id: str, until: int | None) -> AsyncGenerator[Event, None]:
+async def _events(call: Call, id: str, until: int | None) -> AsyncGenerator[Event, None]:
     after = 0
     while after != until:
         room = limits.PAGE_ITEMS if until is None else min(until - after, limits.PAGE_ITEMS)
@@ -70,14 +60,14 @@ async def _events(call: _Call, id: str, until: int | None) -> AsyncGenerator[Eve
         after = page.items[-1].sequence
 
 
-async def _fold(call: _Call, id: str, until: int | None) -> Fold:
+async def _fold(call: Call, id: str, until: int | None) -> Fold:
     fold = Fold(id)
     async for event in _events(call, id, until):
         fold.apply(event)
     return fold
 
 
-async def _version(call: _Call, id: str, number: int) -> Version:
+async def _version(call: Call, id: str, number: int) -> Version:
     """Without where the intent stands now, which is no part of the past."""
     intent = await call(GetIntent(id, number))
     return Version(*(getattr(intent, name) for name in Version.__struct_fields__))

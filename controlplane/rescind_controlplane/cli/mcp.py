@@ -1,7 +1,6 @@
 """The command that fences an MCP server."""
 
 import asyncio
-import logging
 import os
 import re
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 
 from rescind import Invalid
 from rescind._mcp.settings import Settings
+from rescind_controlplane.telemetry import export, logs
 from rescind_fence.operations.model import DEFAULT_TARGET
 
 app = typer.Typer()
@@ -69,8 +69,9 @@ def mcp(
         from rescind._mcp.serving import serve
     except ImportError as error:
         raise Invalid(f"`rescind mcp` needs the mcp extra: pip install '.[mcp]' ({error})") from None
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    asyncio.run(serve(settings, server, headers=headers, listen=address, lease=lease))
+    logs.configure()
+    with export.traces("rescind-mcp"):
+        asyncio.run(serve(settings, server, headers=headers, listen=address, lease=lease))
 
 
 def _pairs(option: str, given: list[str] | None, example: str) -> dict[str, str]:

@@ -37,13 +37,18 @@ def header(request: Request, name: str, pattern: str, example: str) -> str | Non
 
 
 def expected_version(request: Request, endpoint: Endpoint) -> int | None:
-    tag = header(request, "If-Match", VERSION_TAG, '"3", with the quotes')
+    tag = ", ".join(request.headers.getlist("if-match")) if "if-match" in request.headers else None
     if tag is None and endpoint.if_match is IfMatch.REQUIRED:
         detail = "send If-Match with the intent's ETag, so that nobody's change is overwritten unseen"
         raise Rejected(HTTPStatus.PRECONDITION_REQUIRED, "version_required", detail)
-    if tag and endpoint.if_match is IfMatch.UNUSED:
+    if tag is None:
+        return None
+    if endpoint.if_match is IfMatch.UNUSED:
         raise malformed(f"{endpoint.name} does not depend on a version, so it cannot honour If-Match")
-    return int(tag.strip('"')) if tag else None
+    if not (found := re.fullmatch(VERSION_TAG, tag)):
+        detail = 'If-Match must be one ETag of the intent, such as "3", with its quotes'
+        raise Rejected(HTTPStatus.PRECONDITION_FAILED, "conflict", detail)
+    return int(found[1])
 
 
 async def arguments(request: Request, endpoint: Endpoint) -> dict[str, Any]:

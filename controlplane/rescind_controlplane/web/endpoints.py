@@ -5,6 +5,7 @@ import re
 import typing
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum, auto
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
@@ -20,7 +21,8 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 PREFIX = "/v1"
 
 Limit = Annotated[int, Meta(ge=1, le=limits.PAGE_ITEMS, description="The most items to give.")]
-Cursor = Annotated[str | None, Meta(description="From the page before. The last page has none.")]
+Cursor = Annotated[str, Meta(description="From the page before. The last page has none.")] | None
+Moment = Annotated[datetime, Meta(tz=True)]
 Wait = Annotated[float, Meta(ge=0, le=60, description="Seconds to wait for things to settle.")]
 
 
@@ -79,10 +81,16 @@ class Section:
         def add(handler: Handler) -> Handler:
             types = typing.get_type_hints(handler, include_extras=True)
             parameters = inspect.signature(handler).parameters.values()
-            fields = [(p.name, types[p.name], p.default) for p in parameters if p.kind is p.KEYWORD_ONLY]
+            named = (p for p in parameters if p.kind is p.KEYWORD_ONLY)
+            fields = [(p.name, _not_none(types[p.name]), p.default) for p in named]
             where = name or handler.__name__, self.name, method, PREFIX + path
             shapes = msgspec.defstruct("Query", fields, bases=(Body,)), types.get("body"), types["return"]
             self.endpoints.append(Endpoint(*where, handler, request, status, if_match, media_type, *shapes))
             return handler
 
         return add
+
+
+def _not_none(kind: Any) -> Any:
+    """A query says None by leaving a parameter out. The word "null" is text like any other."""
+    return typing.get_args(kind)[0] if type(None) in typing.get_args(kind) else kind

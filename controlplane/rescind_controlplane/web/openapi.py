@@ -106,11 +106,8 @@ def _parameters(endpoint: Endpoint, schemas: dict[Any, Json]) -> list[Json]:
         {"name": segment, "in": "path", "required": True, "schema": name} for segment in endpoint.segments
     ]
     for field in msgspec.structs.fields(endpoint.query):
-        # A query has no null: the parameter is left out instead.
-        schema = dict(schemas[field.type])
-        schema |= next((kind for kind in schema.pop("anyOf", ()) if kind != {"type": "null"}), {})
         default = {} if field.default is None else {"default": field.default}
-        found.append({"name": field.name, "in": "query", "schema": schema | default})
+        found.append({"name": field.name, "in": "query", "schema": schemas[field.type] | default})
     headers = {
         "If-Match": (endpoint.if_match is not IfMatch.UNUSED, decoding.VERSION_TAG),
         "Idempotency-Key": (endpoint.method == "POST", decoding.IDEMPOTENCY_KEY),

@@ -11,6 +11,7 @@ from starlette.requests import Request as HttpRequest
 
 from rescind._connected import Call
 from rescind._fleet import FleetCalls
+from rescind._forensics import ForensicCalls
 from rescind._mending import MendingCalls
 from rescind._steering import SteeringCalls
 from rescind_controlplane import service
@@ -41,7 +42,7 @@ class Backend:
     closing: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Compound(SteeringCalls, FleetCalls, MendingCalls):
+class Compound(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):
     """The SDK's answers that take several requests, so that both fronts give the same ones."""
 
     def __init__(self, call: Call) -> None:

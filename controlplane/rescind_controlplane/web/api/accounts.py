@@ -1,11 +1,10 @@
 """Receipts and operations, and putting them right."""
 
 import time
-from datetime import datetime
 from typing import Any, Literal
 
 from rescind._settling import settle
-from rescind_controlplane.web.endpoints import Body, Cursor, Limit, Section, Wait
+from rescind_controlplane.web.endpoints import Body, Cursor, Limit, Moment, Section, Wait
 from rescind_controlplane.web.visit import Visit
 from rescind_fence.operations.model import (
     FoundOperation,
@@ -88,8 +87,8 @@ async def search_operations(
     *,
     effect: str | None = None,
     state: State | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
     needs_person: bool = False,
     limit: Limit = 100,
     cursor: Cursor = None,

@@ -1,4 +1,4 @@
-"""An intent's history, as pages and as server-sent events."""
+"""An intent's history, as pages, as server-sent events, and replayed, explained or exported."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from rescind_controlplane.web import decoding
 from rescind_controlplane.web.endpoints import Cursor, Limit, Section
 from rescind_controlplane.web.visit import Visit
 from rescind_fence.errors import Invalid, RescindError
+from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.history.model import Event, ReadHistory
 from rescind_fence.wire import Page
 
@@ -39,6 +40,25 @@ async def events(visit: Visit, intent: str, *, after: int = 0) -> AsyncGenerator
     # Read before the answer begins, so that a mistake still gets its status.
     await visit(ReadHistory(intent, after, 1))
     return _follow(visit, intent, after)
+
+
+@section("GET /intents/{intent}/replay", ReadHistory)
+async def replay(visit: Visit, intent: str, *, at: int | None = None) -> Replay:
+    """What the control plane held, and each run had reported, just after event `at` or the latest."""
+    return await visit.compound.replay(intent, at=at)
+
+
+@section("GET /intents/{intent}/operations/{key}/explanation", ReadHistory)
+async def explain(visit: Visit, intent: str, key: str) -> Explanation:
+    """The story of an operation, even one that the gate only ever refused."""
+    return await visit.compound.explain(intent, key)
+
+
+@section("GET /intents/{intent}/export", ReadHistory, media_type="application/jsonl")
+async def export(visit: Visit, intent: str) -> AsyncGenerator[bytes, None]:
+    """The history as JSON Lines, for `rescind replay --from`. Its last line shows that it is whole."""
+    await visit(ReadHistory(intent, 0, 1))
+    return (line.encode() async for line in visit.compound.export(intent))
 
 
 async def _follow(visit: Visit, intent: str, after: int) -> AsyncGenerator[bytes, None]:

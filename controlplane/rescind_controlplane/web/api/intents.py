@@ -1,12 +1,11 @@
 """Making and reading intents, and their tasks."""
 
-from datetime import datetime
 from http import HTTPStatus
 from typing import Any
 
 from msgspec import field
 
-from rescind_controlplane.web.endpoints import Body, Cursor, Limit, Section
+from rescind_controlplane.web.endpoints import Body, Cursor, Limit, Moment, Section
 from rescind_controlplane.web.problems import heed
 from rescind_controlplane.web.visit import Visit
 from rescind_fence.artifacts.model import Artifact, ListArtifacts
@@ -29,7 +28,7 @@ class NewIntent(Body, frozen=True, kw_only=True):
     constraints: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     ceiling: Level | None = None
-    deadline: datetime | None = None
+    deadline: Moment | None = None
     needs: tuple[str, ...] = ()
     done_when: tuple[str, ...] = ()
     budget: dict[Pot, float | None] = field(default_factory=dict)

@@ -1,14 +1,13 @@
 """Stopping, changing and ending intents."""
 
 import time
-from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import field
 
 from rescind import Forecast
 from rescind._settling import settle
-from rescind_controlplane.web.endpoints import Body, IfMatch, Section, Wait
+from rescind_controlplane.web.endpoints import Body, IfMatch, Moment, Section, Wait
 from rescind_controlplane.web.visit import Visit
 from rescind_fence.endings.model import End
 from rescind_fence.history.model import Source
@@ -52,7 +51,7 @@ class Cancellation(Why, frozen=True, kw_only=True):
 
 
 class Deferral(Why, frozen=True, kw_only=True):
-    until: datetime
+    until: Moment
 
 
 class Resumption(Why, frozen=True, kw_only=True):
@@ -63,7 +62,7 @@ class Resumption(Why, frozen=True, kw_only=True):
 
 class Reopening(Why, frozen=True, kw_only=True):
     objective: str | None = None
-    deadline: datetime | None = None
+    deadline: Moment | None = None
 
 
 class Replacement(Why, frozen=True, kw_only=True):
@@ -71,7 +70,7 @@ class Replacement(Why, frozen=True, kw_only=True):
     parameters: dict[str, Any] | None = None
     constraints: tuple[str, ...] | None = None
     ceiling: Level | None = None
-    deadline: datetime | None = None
+    deadline: Moment | None = None
 
 
 class Edits(Body, frozen=True, kw_only=True):
@@ -82,7 +81,7 @@ class Edits(Body, frozen=True, kw_only=True):
     add_constraints: tuple[str, ...] = ()
     remove_constraints: tuple[str, ...] = ()
     ceiling: Level | None = None
-    deadline: datetime | None = None
+    deadline: Moment | None = None
     no_deadline: bool = False
     needs: tuple[str, ...] | None = None
     done_when: tuple[str, ...] | None = None
