@@ -294,10 +294,10 @@ class Trial(AsyncExitStack):
         return sum(self.db.zcard(f"rescind:{{{n}}}:leased") for n in range(16)) <= self.operations + 5
 
     async def all_collected(self) -> bool:
-        """Nothing is left in the reconciler's queues but the watch on each lease."""
+        """Nothing is left in the reconciler's queues but the watch on each lease, and on frozen runs."""
         self.peak = max(self.peak, self.megabytes())
         jobs = (job for n in range(16) for job in self.db.zrange(f"rescind:{{{n}}}:chores", 0, 50))
-        return all(job.startswith("lease") or "\0neighbour\0" in job for job in jobs)
+        return all(job.startswith(("lease", "quiet")) or "\0neighbour\0" in job for job in jobs)
 
     def judge_seals(self, seals: list[Any], began: float) -> None:
         require("each operation is sealed", len(seals) >= self.operations)

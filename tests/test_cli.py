@@ -99,7 +99,7 @@ async def test_a_workers_token_is_granted_what_was_named(cli, world):
     made = await cli(
         "token", "create", "bot", "--role", "worker", "--effect", "charge", "--target", "staging", "--json"
     )
-    assert made["principal"]["grants"] == [{"effect": "charge", "target": "staging"}]
+    assert made["principal"]["grants"] == [{"effect": "charge", "target": "staging", "remote": False}]
     assert "No intents" in await cli("list", RESCIND_TOKEN=made["token"])
     assert "charge on staging" in await cli("token", "list")
     await cli("token", "revoke", made["principal"]["id"])

@@ -184,6 +184,9 @@ async def test_a_long_history_is_read_a_page_at_a_time_and_stays_whole_while_it_
         await run.spawn(TaskCall("later", {}))
 
     class Bare(ForensicCalls):
+        def __init__(self):
+            pass
+
         async def _call(self, request):
             asked.append(request.method)
             return await world.owner._call(request)

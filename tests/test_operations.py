@@ -231,7 +231,9 @@ async def test_levels_decide_how_far_an_effect_is_checked(world):
         "bounded",
         "minor",
     )
-    decision = await refusal_of(perform(await world.connect(), await world.intent(), at("privileged"), "p"))
+    decision = await refusal_of(
+        perform(await world.connect(), await world.intent(), at("privileged"), "p", wait=0)
+    )
     assert decision.reason_code == "approval_required"
 
     with wire.trap(news):

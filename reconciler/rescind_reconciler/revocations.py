@@ -1,5 +1,6 @@
 """Following one revocation, from its fence until all beneath it is quiet."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from rescind_fence import measures, moments, scopes, tracing
@@ -15,8 +16,10 @@ from rescind_fence.operations.evidence import Amendment, Exhibit
 from rescind_fence.operations.ledger import BEING_CHECKED, Attempt, Record
 from rescind_fence.receipts import records as receipts
 from rescind_fence.receipts.records import Stage
+from rescind_fence.runs import records as runs
 from rescind_fence.runs.records import RunState
 from rescind_fence.store import index
+from rescind_fence.store.agenda import Job, Rank
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin, system
 from rescind_fence.store.store import Store
@@ -51,19 +54,10 @@ async def _step(
         marks.stirred(keys),
     )
     tally, batch, any_waiting, stirred = await store.read(keys.partition, query)
-    now, checking = store.now(), tally.count(*BEING_CHECKED)
-    # An operation that settles brings this job forward; the wait is for when it could not tell which.
-    later = now + pacing.backoff(now - moments.from_date(cause.at))
-    # Runs are waited for to measure this, and for nothing else.
-    running = tally.runs[RunState.RUNNING] + tally.runs[RunState.BLOCKED]
-    quiet = [] if running else [measures.QUIET.since(cause.at, stirred or 0, cause.kind)]
     if tally.stage is Stage.FINISHED:
-        if quiet:
-            (done := claim.done()).measure(*quiet)
-            await store.commit(keys.partition, done)
-        return None if quiet else later
+        return None
 
-    txn = Txn()
+    now, txn, checking = store.now(), Txn(), tally.count(*BEING_CHECKED)
     stage = Stage.STARTED if batch or checking else Stage.FINISHED
     event = partial(history.append, keys, origin, now)
     if tally.stage is None:
@@ -77,14 +71,43 @@ async def _step(
     if stage is Stage.FINISHED:
         txn.require(*operations.none_in(keys, BEING_CHECKED, cause.scope, cause.epoch))
         txn.write(event(EventKind.RECONCILIATION_FINISHED, cause))
-        txn.measure(measures.RECONCILIATION.since(cause.at, now, cause.kind), *quiet)
+        txn.measure(measures.RECONCILIATION.since(cause.at, now, cause.kind))
+        if _running(tally.runs):
+            job = Job.of("quiet", keys, str(cause.epoch))
+            txn.write(job.schedule(keys.partition.chores, _later(pacing, cause, now), Rank.COLLECT))
+        else:
+            txn.measure(measures.QUIET.since(cause.at, stirred or 0, cause.kind))
     guard, write = receipts.advance(keys, cause, tally.stage, stage)
     txn.require(guard)
     txn.write(write)
     if not await store.commit(keys.partition, txn) or batch:
         await a_few_at_a_time(partial(_flag, store, keys, origin, cause, pacing), batch)
         return now
-    return None if stage is Stage.FINISHED and quiet else later
+    # An operation that settles brings this job forward; the wait is for when it could not tell which.
+    return None if stage is Stage.FINISHED else _later(pacing, cause, now)
+
+
+async def await_quiet(store: Store, pacing: Pacing, claim: Claim) -> int | None:
+    """Wait for a reconciled revocation's last run to end, to measure how long that took."""
+    keys = store.intent(claim.job.tenant, claim.job.owner)
+    if (cause := await store.read(keys.partition, intents.revocation(keys, int(claim.job.name)))) is None:
+        return None
+    query = together(runs.tally(keys, cause.scope, cause.epoch), marks.stirred(keys))
+    counts, stirred = await store.read(keys.partition, query)
+    if _running(counts):
+        return _later(pacing, cause, store.now())
+    done = claim.done()
+    done.measure(measures.QUIET.since(cause.at, stirred or 0, cause.kind))
+    await store.commit(keys.partition, done)
+    return None
+
+
+def _running(counts: Mapping[RunState, int]) -> int:
+    return counts[RunState.RUNNING] + counts[RunState.BLOCKED]
+
+
+def _later(pacing: Pacing, cause: Revocation, now: int) -> int:
+    return now + pacing.backoff(now - moments.from_date(cause.at))
 
 
 async def _flag(

@@ -19,6 +19,7 @@ _BATCH = 128
 async def sweep(store: Store, pacing: Pacing, claim: Claim) -> None:
     steps = {
         "revocation": revocations.follow,
+        "quiet": revocations.await_quiet,
         "lease": _lease,
         "run": _stop_window,
         "copy": groups.copy,

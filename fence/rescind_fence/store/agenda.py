@@ -15,7 +15,7 @@ NEVER = BAND - 1
 
 Kind = Literal[
     "operation", "cleanup",  # These wait in a lane. The rest are chores.
-    "revocation", "lease", "run", "copy", "triage", "walk",
+    "revocation", "quiet", "lease", "run", "copy", "triage", "walk",
     "timer", "wake", "restart", "aftermath", "collect",
     "policy", "review", "undone",
 ]  # fmt: skip
