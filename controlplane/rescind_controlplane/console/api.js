@@ -1,0 +1,80 @@
+// Requests to the control plane. The token goes in a header and nowhere else.
+
+const PATIENCE = 20_000;
+
+export const credentials = { token: null, onRefused() {} };
+
+export class Failure extends Error {
+  /** `status` is 0 when no answer came. */
+  constructor(status, problem) {
+    super(problem.detail);
+    this.status = status;
+    this.problem = problem;
+  }
+}
+
+// URL parsers drop the segments "." and "..", so the API takes them with a tab after.
+const segment = (name) => encodeURIComponent(name) + (name === "." || name === ".." ? "%09" : "");
+
+/** A template tag: path`/intents/${id}` encodes each value as one segment. */
+export const path = (parts, ...names) => String.raw({ raw: parts }, ...names.map(segment));
+
+/** Keeps the digits of an integer that a double would round: nobody should approve a rounded amount. */
+export const parse = (json) =>
+  JSON.parse(json, (_, value, context) => {
+    const rounded = Math.abs(Number.isFinite(value) && value) > Number.MAX_SAFE_INTEGER;
+    return rounded && context?.source ? JSON.rawJSON(context.source) : value;
+  });
+
+export async function open(where, { query = {}, headers, token = credentials.token, ...options }) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  const url = `/v1${where}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
+  const all = { ...headers, Authorization: `Bearer ${token}` };
+  const response = await fetch(url, { ...options, headers: all, credentials: "omit", cache: "no-store" });
+  if (response.ok) return response;
+  if (response.status === 401 && token === credentials.token) credentials.onRefused();
+  // A proxy's error page is no problem document.
+  const problem = await response.json().catch(() => null);
+  throw new Failure(response.status, { detail: `the answer was HTTP ${response.status}`, ...problem });
+}
+
+async function request(where, { signal, patience = PATIENCE, ...options }) {
+  const timeout = AbortSignal.timeout(patience);
+  try {
+    const response = await open(where, { ...options, signal: AbortSignal.any([timeout, signal ?? timeout]) });
+    return parse(await response.text());
+  } catch (error) {
+    if (error instanceof Failure || signal?.aborted) throw error;
+    const detail = `the control plane ${timeout.aborted ? "did not answer in time" : "cannot be reached"}`;
+    throw new Failure(0, { detail });
+  }
+}
+
+export const get = (where, query, options) => request(where, { query, ...options });
+
+export function post(where, body, { key, version, ...options } = {}) {
+  const headers = { "Content-Type": "application/json" };
+  if (key) headers["Idempotency-Key"] = key;
+  if (version) headers["If-Match"] = `"${version}"`;
+  return request(where, { method: "POST", body: JSON.stringify(body), headers, ...options });
+}
+
+/** Up to `limit` items. A filtered page may be empty and still have a cursor, so this keeps following. */
+export async function gather(where, { limit, cursor, ...query }, { onPage, ...options } = {}) {
+  const items = [];
+  let pages = 0;
+  do {
+    const page = await get(where, { ...query, cursor, limit: limit - items.length }, options);
+    items.push(...page.items);
+    cursor = page.cursor;
+    pages += 1;
+    onPage?.({ items, pages });
+  } while (cursor && items.length < limit);
+  return { items, cursor, pages };
+}
+
+/** For `.catch`: what does not exist is null, and any other failure is still one. */
+export function absent(error) {
+  if (error.status === 404) return null;
+  throw error;
+}

@@ -1,0 +1,78 @@
+// Start-up: sign in, then show the view that the address names.
+
+import { h, patch } from "./dom.js";
+import { listenForKeys } from "./keyboard.js";
+import { Page } from "./page.js";
+import { heading } from "./parts.js";
+import { links, route } from "./router.js";
+import { begin, existingToken, identify, session, takeLink } from "./session.js";
+import { shell } from "./shell.js";
+import { fleet } from "./views/fleet.js";
+import { group } from "./views/group.js";
+import { groups } from "./views/groups.js";
+import { inbox } from "./views/inbox.js";
+import { intent } from "./views/intent.js";
+import { offerSwitch, signIn } from "./views/sign-in.js";
+
+const VIEWS = { "": fleet, inbox, groups, tenant: group };
+const NAMED_VIEWS = { intents: intent, groups: group };
+
+const top = document.getElementById("top");
+const main = document.getElementById("main");
+let page = null;
+
+function turn() {
+  page?.close();
+  top.replaceChildren();
+  main.replaceChildren();
+  page = new Page(main);
+  page.draw();
+}
+
+function show() {
+  turn();
+  const { section, ...address } = route();
+  const views = address.name ? NAMED_VIEWS : VIEWS;
+  const bar = shell(page, section);
+  page.followers.add(() => patch(top, bar()));
+  page.view = (Object.hasOwn(views, section) ? views[section] : lost)(page, address);
+  scrollTo(0, 0);
+  main.focus({ preventScroll: true });
+}
+
+function lost(page) {
+  page.title = "No such page";
+  return () => heading("No such page", h("a", { href: links.fleet() }, "Go to the fleet"));
+}
+
+function enter(identity) {
+  begin(identity);
+  show();
+}
+
+function askForToken(why, token) {
+  turn();
+  page.view = signIn(page, enter, why, token);
+}
+
+/** A link never replaces a working sign-in unasked, or anyone could have you act in their tenant. */
+async function arrive(linked) {
+  const existing = await existingToken();
+  const tokens = [existing, linked !== existing && linked];
+  const [kept, offered] = await Promise.all(tokens.map((token) => token && identify(token).catch((e) => e)));
+  if (kept?.principal) {
+    enter(kept);
+    if (offered) offerSwitch(page, offered, enter);
+  } else if (kept && kept.status !== 401) askForToken(kept.message, existing);
+  else if (offered?.principal) enter(offered);
+  else askForToken((offered || kept)?.message, offered?.status !== 401 && linked);
+}
+
+session.onEnd = askForToken;
+addEventListener("hashchange", () => {
+  const linked = takeLink();
+  if (linked !== null) arrive(linked);
+  else if (session.principal) show();
+});
+listenForKeys(() => session.principal && page);
+arrive(takeLink());

@@ -1,0 +1,59 @@
+// One change to the world, and what is known of its fate.
+
+import { post } from "./api.js";
+import { h, text } from "./dom.js";
+import { notice } from "./parts.js";
+
+// Not randomUUID, which a page served over plain HTTP lacks.
+const freshKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+export class Change {
+  busy = false;
+  error = null;
+  #doubtful = null;
+
+  constructor(draw, onDone, onRefused) {
+    Object.assign(this, { draw, onDone, onRefused });
+  }
+
+  /** The request may have been carried out. Until that is known, it alone can be sent. */
+  get unknown() {
+    return this.#doubtful !== null;
+  }
+
+  send(where, body, options) {
+    return this.#attempt(this.#doubtful ?? [where, body, { ...options, key: freshKey() }]);
+  }
+
+  retry() {
+    return this.#attempt(this.#doubtful);
+  }
+
+  async #attempt(request) {
+    if (this.busy) return;
+    this.busy = true;
+    this.draw();
+    try {
+      const answer = await post(...request);
+      this.error = this.#doubtful = null;
+      this.onDone(answer);
+    } catch (error) {
+      this.error = error;
+      const unanswered = !error.status || error.status >= 500;
+      // A retry that did not get through says nothing about the first try.
+      const doubt = unanswered && (this.unknown || error.problem?.result_unknown !== false);
+      this.#doubtful = doubt ? request : null;
+      if (!doubt) this.onRefused?.(error);
+    }
+    this.busy = false;
+    this.draw();
+  }
+
+  view() {
+    if (!this.error) return null;
+    const cause = text(this.error.message);
+    if (!this.unknown) return notice("bad", h("strong", "Not done: "), cause, ".");
+    const advice = ". It may or may not have been done. A retry is safe: it cannot happen twice.";
+    return notice("warn", h("strong", "Result unknown: "), cause, advice);
+  }
+}

@@ -1,0 +1,95 @@
+// Amending an intent. What is confirmed is exactly what was previewed, against the same version.
+
+import { path, post } from "../api.js";
+import { Dialog } from "../dialog.js";
+import { h, text } from "../dom.js";
+import { count, spaced } from "../format.js";
+import { differences } from "../intent/versions.js";
+import { button, empty, facts, field, input, loading, muted, notice } from "../parts.js";
+import { RELATIONS } from "../words.js";
+import { editor, edits } from "./amend-form.js";
+import { impactFigures } from "./impact.js";
+
+const NAMED = 5;
+
+export function amend(page, model) {
+  // The form stays as it was opened, so the patch holds this person's edits and reverts nobody else's.
+  const base = model.intent;
+  const dialog = new Dialog(page, { onDone: model.showLatest, onRefused: model.refresh });
+  let preview = null;
+
+  function draft() {
+    try {
+      return { scope: dialog.value("scope"), changes: edits(base, dialog) };
+    } catch (error) {
+      return { mistake: error.message };
+    }
+  }
+
+  async function look() {
+    const mine = (preview = { of: draft() });
+    page.draw();
+    try {
+      if (mine.of.mistake) throw new Error(mine.of.mistake);
+      mine.forecast = await post(path`/intents/${model.id}/forecast`, mine.of, { signal: dialog.signal });
+    } catch (error) {
+      mine.error = error.message;
+    }
+    page.draw();
+  }
+
+  const current = () => preview && JSON.stringify(preview.of) === JSON.stringify(draft());
+  const overtaken = () => preview.forecast.difference.old_version < model.intent.version;
+  const ready = () => current() && preview.forecast && !overtaken();
+
+  function shown() {
+    if (!current()) return empty("Preview the amendment to see what it would stop, keep and void.");
+    if (preview.error) return notice("bad", text(preview.error));
+    if (!preview.forecast) return loading();
+    if (!overtaken()) return forecast(preview.forecast);
+    const { version, actor } = model.intent;
+    return notice("warn", text(actor), ` has made version ${version} since this preview. Preview it again.`);
+  }
+
+  function act() {
+    const body = { ...preview.of, reason: dialog.value("reason") };
+    const version = preview.forecast.difference.old_version;
+    dialog.change.send(path`/intents/${model.id}/amend`, body, { version });
+  }
+
+  dialog.show(() => ({
+    title: "Amend this intent",
+    wide: true,
+    body: h(
+      "div.halves",
+      h(
+        "div.stack",
+        editor(base),
+        h("div.pair", field("Scope", input("scope"), "to fence; empty for all"), field("Reason", input("reason"))),
+      ),
+      h("section.stack.forecast", { "aria-label": "Preview", "aria-live": "polite" }, shown()),
+    ),
+    extra: button("Preview", look, { kind: !ready() && "primary" }),
+    confirm: { label: "Amend", off: page.doubt || !ready(), act },
+  }));
+}
+
+function forecast({ difference, impact, artifacts, kept, not_kept, lapsing }) {
+  const { old_version, new_version, relation, guidance, changes } = difference;
+  const reusable = artifacts.reusable ?? 0;
+  const lost = Object.values(artifacts).reduce((sum, n) => sum + n, 0) - reusable;
+  const some = (items, total, noun, show) => [
+    count(total, noun),
+    h("ul", items.slice(0, NAMED).map((item) => h("li", h("span.clamp", show(item))))),
+  ];
+  return [
+    h("h3", `Version ${old_version} to ${new_version} `, muted(`${RELATIONS[relation]}; ${spaced(guidance)}`)),
+    differences(changes),
+    impactFigures(impact),
+    facts([
+      ["Kept", some(kept, reusable, "artifact", (it) => text(it.name))],
+      ["Not kept", some(not_kept, lost, "artifact", (it) => [text(it.name), muted(" ", text(it.why))])],
+      ["Voided", some(lapsing, lapsing.length, "request", (it) => [`${it.kind}: `, text(it.text)])],
+    ]),
+  ];
+}

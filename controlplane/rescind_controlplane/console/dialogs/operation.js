@@ -1,0 +1,96 @@
+// One operation in full, and a person's word on how it ended.
+
+import { get, parse, path } from "../api.js";
+import { Dialog } from "../dialog.js";
+import { h, text } from "../dom.js";
+import { moment } from "../format.js";
+import { badge, button, code, facts, field, input, json, loading, scoped } from "../parts.js";
+import { may } from "../session.js";
+import { OPERATIONS } from "../words.js";
+
+const FINDINGS = [
+  ["committed", "It took effect"],
+  ["not_committed", "It did not, and never will"],
+  ["partial", "Part of it was applied"],
+  ["compensated", "It did, and has been undone"],
+];
+
+/** Keeps an operation's details current for as long as the dialog is open. */
+function watched(dialog, intent, key) {
+  const { page, signal } = dialog;
+  const seen = { now: null };
+  const read = async () => (seen.now = await get(path`/intents/${intent}/operations/${key}`, {}, { signal }));
+  page.watch(read, 700, { signal });
+  return seen;
+}
+
+function details(op) {
+  if (!op) return loading();
+  return facts([
+    ["State", [badge(OPERATIONS, op.state), op.evidence && ` ${op.evidence}`]],
+    ["Effect", [text(op.effect), " on ", text(op.target), ` (${op.reversibility})`]],
+    ["Admitted", [moment(op.admitted_at), `, attempt ${op.attempt}, version ${op.version}`, scoped(op.scope)]],
+    ["Idempotency key", code(op.idempotency_key)],
+    ["Arguments", op.arguments && json(op.arguments)],
+    ["Result", op.result !== null && json(op.result)],
+    ["Target before", op.state_before && code(op.state_before)],
+    ["Target after", op.state_after && code(op.state_after)],
+    ["Undoes", op.undoes && code(op.undoes)],
+    ["Detail", op.detail && text(op.detail)],
+    ["Waiting for", op.waiting_for && text(op.waiting_for)],
+  ]);
+}
+
+export function inspect(page, intent, key) {
+  const dialog = new Dialog(page);
+  const seen = watched(dialog, intent, key);
+  const go = () => {
+    dialog.close();
+    resolve(page, intent, seen.now);
+  };
+  dialog.show(() => ({
+    title: ["Operation ", code(key)],
+    body: details(seen.now),
+    extra: seen.now?.needs_person && may("resolve") && button("Resolve…", go, { off: page.doubt }),
+  }));
+}
+
+export function resolve(page, intent, { key, attempt }) {
+  const dialog = new Dialog(page);
+  const seen = watched(dialog, intent, key);
+  const committed = () => dialog.value("state") === "committed";
+
+  function result() {
+    try {
+      return { result: parse((committed() && dialog.value("result")) || "null") };
+    } catch {
+      return null;
+    }
+  }
+
+  function obstacle() {
+    if (!seen.now) return true;
+    if (seen.now.attempt !== attempt) return `There has been another attempt since attempt ${attempt}.`;
+    if (!seen.now.needs_person) return "It no longer needs a person.";
+    return result() ? page.doubt : "The result is not JSON. Put text in double quotes.";
+  }
+
+  function act() {
+    const body = { state: dialog.value("state"), reason: dialog.value("reason"), attempt, ...result() };
+    dialog.change.send(path`/intents/${intent}/operations/${key}/resolve`, body);
+  }
+
+  const choice = ([value, words]) =>
+    h("label.choice", input("state", { type: "radio", value, required: true }), words);
+  dialog.show(() => ({
+    title: ["Resolve ", code(key)],
+    body: [
+      h("p", "Look at the target yourself, then record what you found. This cannot be taken back."),
+      details(seen.now),
+      h("div.choices", { role: "radiogroup", "aria-label": "What you found" }, FINDINGS.map(choice)),
+      field("What you checked", input("reason", { required: true })),
+      committed() && field("Result", input("result"), "optional JSON, given to a retry of the same key"),
+    ],
+    confirm: { label: "Record finding", off: obstacle(), act },
+  }));
+}

@@ -1,0 +1,63 @@
+// Stopping or pausing one intent. Neither waits for the preview, or for the view to be live.
+
+import { get, path } from "../api.js";
+import { Dialog } from "../dialog.js";
+import { h, text } from "../dom.js";
+import { field, input, loading, notice } from "../parts.js";
+import { impactFigures } from "./impact.js";
+
+const WAYS = {
+  cancel: ["Stop", "danger", "Nothing more is admitted, and waiting tasks are dropped. Nothing is undone."],
+  pause: ["Pause", "primary", "Nothing more is admitted until it is resumed. Waiting tasks are kept."],
+};
+
+export function stop(page, model, action, scope = "") {
+  const [verb, kind, meaning] = WAYS[action];
+  let { version } = model.intent;
+  let preview = null;
+  const dialog = new Dialog(page, {
+    onDone: model.showLatest,
+    // The refusal names the newer version, so that a second press works even from a stale view.
+    onRefused: ({ problem }) => (version = problem?.current_version ?? version),
+  });
+  const { signal } = dialog;
+
+  async function look() {
+    const asked = dialog.value("scope");
+    try {
+      preview = { asked, impact: await get(path`/intents/${model.id}/impact`, { scope: asked }, { signal }) };
+    } catch (error) {
+      preview = { asked, error };
+    }
+  }
+
+  function impact() {
+    if (preview?.asked !== dialog.value("scope")) return loading("Counting what this would touch…");
+    if (preview.error) return notice("warn", "The impact is not known: ", text(preview.error.message), ".");
+    const idle = preview.asked && !model.scopes().has(preview.asked);
+    return [
+      impactFigures(preview.impact),
+      idle && notice("warn", "This page has seen no work in that scope. Check its spelling."),
+    ];
+  }
+
+  function act() {
+    const body = { scope: dialog.value("scope"), reason: dialog.value("reason") };
+    dialog.change.send(path`/intents/${model.id}/${action}`, body, action === "cancel" && { version });
+  }
+
+  const scopes = [...model.scopes()];
+  dialog.show(() => ({
+    title: `${verb} ${dialog.value("scope") ? "part of " : ""}this intent?`,
+    body: [
+      h("p.subject.clamp", text(model.intent.objective)),
+      h("div.preview", impact()),
+      h("p.muted", meaning),
+      field("Reason", input("reason", { autofocus: true }), "goes on the receipt"),
+      field("Scope", input("scope", { value: scope, list: "scopes", oninput: () => again() }), "empty for all"),
+      h("datalist", { id: "scopes" }, scopes.map((value) => h("option", { value }))),
+    ],
+    confirm: { label: verb, kind, act },
+  }));
+  const again = page.watch(look, 2000, { signal, overdue: 0 });
+}

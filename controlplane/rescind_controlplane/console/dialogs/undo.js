@@ -1,0 +1,74 @@
+// Undoing what an intent did: a dry run, then the request, then how it is going.
+
+import { path, post } from "../api.js";
+import { Dialog } from "../dialog.js";
+import { h, text } from "../dom.js";
+import { count, number } from "../format.js";
+import { badge, code, field, input, loading, muted, notice, table } from "../parts.js";
+import { REMEDIES } from "../words.js";
+
+const ROWS = 50;
+const ASKABLE = ["offered", "failed"];
+
+export function undo(page, model) {
+  const where = path`/intents/${model.id}/undo`;
+  let asked = false;
+  let seen = null;
+  const onDone = (report) => {
+    asked = true;
+    seen = { scope: dialog.value("scope"), report };
+  };
+  const dialog = new Dialog(page, { stay: true, onDone });
+  const { signal } = dialog;
+  const current = () => (seen?.scope === dialog.value("scope") ? seen : {});
+
+  async function look() {
+    const [scope, wasAsked] = [dialog.value("scope"), asked];
+    // A dry run reads the whole history, so it is repeated only when that has grown.
+    const { sequence } = model.history;
+    if (current().sequence === sequence) return;
+    try {
+      const report = await post(where, { scope, dry_run: true }, { signal });
+      if (wasAsked === asked) seen = { scope, sequence, report };
+    } catch (error) {
+      if (error.status !== 422) throw error;
+      seen = { scope, sequence, error };
+    }
+  }
+
+  const act = () => dialog.change.send(where, { scope: seen.scope, reason: dialog.value("reason") });
+
+  dialog.show(() => {
+    const { report, error } = current();
+    const n = report?.operations.filter(({ remedy }) => ASKABLE.includes(remedy)).length ?? 0;
+    const later = report?.operations.some(({ remedy }) => remedy === "unsettled");
+    const progress = report?.finished ? "The undo has finished" : "The undo is under way";
+    const label = n ? `Undo ${count(n, "operation")}` : "Undo";
+    return {
+      title: asked ? progress : "Undo what this intent did?",
+      body: [
+        h("p.muted", asked ? "It goes on if you close this." : "This is a dry run. Nothing has been changed."),
+        h("div.preview", error ? notice("bad", text(error.message)) : report ? remedies(report) : loading()),
+        field("Reason", input("reason", { autofocus: true, readonly: asked })),
+        field("Scope", input("scope", { readonly: asked, oninput: () => again() }), "empty for all"),
+      ],
+      confirm: !asked && { label, kind: "danger", off: page.doubt || !(n || later), act },
+    };
+  });
+  const again = page.watch(look, 700, { signal, overdue: 0 });
+}
+
+function remedies({ summary, operations }) {
+  const line = ({ key, effect, remedy, detail }) =>
+    h(
+      "tr",
+      { key },
+      h("td", badge(REMEDIES, remedy)),
+      h("td", text(effect, "who"), " ", code(key), detail && h("div.muted", text(detail))),
+    );
+  return [
+    h("p", { role: "status" }, text(summary)),
+    operations.length > 0 && table(["Remedy", "Operation, latest first"], operations.slice(0, ROWS).map(line)),
+    operations.length > ROWS && muted(`And ${number(operations.length - ROWS)} more.`),
+  ];
+}

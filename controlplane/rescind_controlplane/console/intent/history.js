@@ -1,0 +1,92 @@
+// An intent's events: a bounded stretch of the latest, and any earlier stretch that is asked for.
+
+import { h, text } from "../dom.js";
+import { clock, number, sentence, spaced } from "../format.js";
+import { button, card, input, loading, muted, notice, row, scoped, table } from "../parts.js";
+import { follow } from "../stream.js";
+import { guarded } from "../words.js";
+
+const KEPT = 1000;
+const ROWS = 12;
+// Details whose values are the control plane's own words. The others may be anyone's.
+const CODES = ["state", "reason_code", "via", "evidence", "outcome", "status", "relation", "stop"];
+const NAMES = ["effect", "key", "task", "name"];
+const KINDS = { cancel_requested: "Stop requested", run_learned: "Run learned" };
+
+export class History {
+  recent = [];
+  /** {last, events} while an earlier stretch is shown. */
+  earlier = null;
+  error = null;
+  #started = false;
+
+  constructor(page, where, onNews) {
+    Object.assign(this, { page, where, onNews });
+  }
+
+  get sequence() {
+    return this.recent.at(-1)?.sequence ?? 0;
+  }
+
+  get shown() {
+    return this.earlier?.events ?? this.recent;
+  }
+
+  async start() {
+    if (this.#started) return;
+    // The packet says how long the history is, so a long one is joined near its end.
+    const { sequence } = await this.page.get(`${this.where}/packet`);
+    this.#started = true;
+    follow(this.page, `${this.where}/events`, Math.max(sequence - KEPT, 0), (events) => {
+      this.recent = [...this.recent, ...events].slice(-KEPT);
+      this.onNews();
+    });
+  }
+
+  /** Show the events up to this sequence; or, from the end on, follow the latest again. */
+  async goTo(wanted) {
+    const last = (this.wanted = Math.max(wanted, ROWS));
+    try {
+      const query = { cursor: Math.max(last - KEPT / 2, 0), limit: KEPT };
+      const page = last < this.sequence && (await this.page.get(`${this.where}/history`, query));
+      if (last === this.wanted) this.earlier = page ? { last, events: page.items } : null;
+      this.error = null;
+    } catch (error) {
+      this.error = error.message;
+    }
+    this.page.draw();
+  }
+}
+
+export function historyCard(history) {
+  if (!history.sequence) return card("History", null, loading());
+  const last = history.earlier?.last ?? history.sequence;
+  const events = history.shown.filter(({ sequence }) => sequence <= last).slice(-ROWS);
+  const onsubmit = ({ target }) => history.goTo(Number(target.elements.sequence.value));
+  const box = { type: "number", min: 1, required: true, placeholder: "Go to #", "aria-label": "Go to event" };
+  const turn = (label, to, off) => button(label, () => history.goTo(to), { off });
+  return card(
+    "History",
+    h("form.jump", { onsubmit }, input("sequence", box)),
+    history.error && h("div.body", notice("bad", text(history.error))),
+    table(["#", "UTC", "Event", "By"], events.toReversed().map(eventRow), "events"),
+    h(
+      "footer",
+      muted(`${number(history.sequence)} in all`),
+      h(
+        "div.pager",
+        turn("Latest", Infinity, !history.earlier),
+        turn("Later", last + ROWS, !history.earlier),
+        turn("Earlier", last - ROWS, last <= ROWS),
+      ),
+    ),
+  );
+}
+
+function eventRow({ sequence, at, kind, actor, scope, reason, details }) {
+  const names = NAMES.filter((name) => typeof details[name] === "string").map((name) => text(details[name], "code"));
+  const codes = CODES.filter((name) => details[name]).map((name) => guarded(spaced(String(details[name]))));
+  const notes = [...names, ...codes, reason && text(reason)].filter(Boolean).map((note) => [" · ", note]);
+  const what = h("span.clamp.two", KINDS[kind] ?? sentence(kind), muted(scoped(scope), notes));
+  return row(sequence, number(sequence), clock(at, true), what, h("span.clamp", text(actor)));
+}

@@ -1,0 +1,80 @@
+// What the page knows of an intent. Each event has it read again; a slow poll covers what makes no event.
+
+import { absent, gather, path } from "../api.js";
+import { Tray } from "../tray.js";
+import { History } from "./history.js";
+
+const EVERY = 2000;
+const MATTERS = 10;
+const SCOPES = 100;
+
+export class IntentModel {
+  intent = null;
+  /** Why there is no intent, if the control plane has said. */
+  missing = null;
+  receipt = null;
+  progress = null;
+  tasks = [];
+  /** The epoch of the receipt to show; null follows the latest. */
+  chosen = null;
+  #wakers = [];
+
+  constructor(page, id) {
+    Object.assign(this, { page, id, where: path`/intents/${id}` });
+    this.matters = Tray.ofMatters(page);
+    this.history = new History(page, this.where, this.refresh);
+    this.#wakers.push(page.watch(() => this.#read(), EVERY));
+    this.watch(async () => (this.progress = await this.get("/progress")));
+    this.watch(async () => {
+      const listed = await gather(`${this.where}/inbox`, { limit: MATTERS }, { signal: page.signal });
+      await this.matters.take(listed.items);
+      this.moreMatters = Boolean(listed.cursor) || this.matters.overflowing;
+    });
+  }
+
+  get = (part, query) => this.page.get(this.where + part, query);
+
+  refresh = () => this.#wakers.forEach((wake) => wake());
+
+  choose = (epoch) => {
+    this.chosen = epoch;
+    this.refresh();
+  };
+
+  showLatest = () => this.choose(null);
+
+  /** Keep one more thing current, once the intent is known to exist. */
+  watch(load) {
+    const wake = this.page.watch(() => this.intent && load(), EVERY);
+    this.#wakers.push(wake);
+    return wake;
+  }
+
+  /** The scopes that this page has come across, with those above them. */
+  scopes() {
+    const sources = [this.intent.holds, this.tasks, this.progress?.steps ?? [], this.history.recent];
+    const found = new Set();
+    for (const { scope } of sources.flat()) {
+      if (!scope || found.size >= SCOPES) continue;
+      scope.split("/").forEach((_, depth, parts) => found.add(parts.slice(0, depth + 1).join("/")));
+    }
+    return found;
+  }
+
+  async #read() {
+    let intent;
+    try {
+      intent = await this.get("");
+    } catch (error) {
+      if (error.status !== 404 && error.status !== 422) throw error;
+      this.missing = error.message;
+      return;
+    }
+    // Read second and shown together, so that the status is never ahead of the receipt.
+    const receipt = intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(absent));
+    const first = !this.intent;
+    Object.assign(this, { intent, receipt, missing: null });
+    if (first) this.refresh();
+    await this.history.start();
+  }
+}

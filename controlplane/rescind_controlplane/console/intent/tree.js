@@ -1,0 +1,100 @@
+// Scopes, and the tasks in them, a page at a time. A scope or a task can be opened to see just what it has.
+
+import { stop } from "../dialogs/stop.js";
+import { h, text } from "../dom.js";
+import { number } from "../format.js";
+import { icon } from "../icons.js";
+import { Pager, badge, button, card, code, empty, loading, muted } from "../parts.js";
+import { may } from "../session.js";
+import { FENCES, TASKS, guarded } from "../words.js";
+
+const ROWS = 25;
+
+const above = (scope) => scope.split("/").slice(0, -1).join("/");
+
+export function tree(page, model) {
+  let filter = {};
+  let listed = null;
+  const pager = new Pager(model.refresh);
+
+  model.watch(async () => {
+    const [tasks, counts] = await Promise.all([
+      model.get("/tasks", { ...filter, limit: ROWS, cursor: pager.cursor }),
+      model.get("/task-counts", { scope: filter.scope }),
+    ]);
+    listed = { cursor: tasks.cursor, counts };
+    model.tasks = tasks.items;
+  });
+
+  const narrow = (to) => () => {
+    filter = to;
+    pager.reset();
+    model.refresh();
+  };
+  const line = (...content) => h("div.node", { "data-row": true, tabindex: -1 }, content);
+
+  function branches() {
+    const scopes = Map.groupBy([...model.scopes()].sort(), above);
+    const byId = new Map(model.tasks.map((task) => [task.id, task]));
+    const nested = (task) => byId.has(task.parent);
+    const children = Map.groupBy([...byId.values()].filter(nested), (task) => task.parent);
+    const known = new Set([...scopes.values()].flat());
+    const roots = [...byId.values()].filter((task) => !nested(task));
+    const tasks = Map.groupBy(roots, ({ scope }) => (known.has(scope) ? scope : ""));
+
+    const taskNode = ({ id, name, state, scope, error, waiting_for, attempts }, within) =>
+      h(
+        "li",
+        { key: `task ${id}` },
+        line(
+          button(text(name), narrow({ parent: id }), { kind: "link", key: "open", title: "Show its children" }),
+          h(
+            "span.muted.clamp",
+            code(id),
+            scope !== within && [" in ", code(scope)],
+            attempts.length > 1 && ` · attempt ${attempts.at(-1).number}`,
+            (error || waiting_for) && [" · ", text(state === "failed" ? error : guarded(waiting_for || error))],
+          ),
+          badge(TASKS, state),
+        ),
+        children.has(id) && h("ul", children.get(id).map((child) => taskNode(child, scope))),
+      );
+
+    function scopeNode(scope) {
+      const hold = model.intent.holds.find((it) => it.scope === scope);
+      const covered = model.intent.holds.some(
+        (it) => it.kind === "cancelled" && (!it.scope || `${scope}/`.startsWith(`${it.scope}/`)),
+      );
+      const stopper = { kind: "quiet", "aria-label": `Stop scope ${scope}` };
+      const head = line(
+        icon("folder"),
+        button(code(scope.split("/").at(-1)), narrow({ scope }), { kind: "link", key: "open" }),
+        h("span.muted.clamp", hold && `${FENCES[hold.kind]} in force`),
+        may("cancel") && !covered && button("Stop…", () => stop(page, model, "cancel", scope), stopper),
+      );
+      return h("li", { key: `scope ${scope}` }, head, h("ul", within(scope)));
+    }
+
+    const within = (scope) => [
+      ...(tasks.get(scope) ?? []).map((task) => taskNode(task, scope)),
+      ...(filter.parent ? [] : (scopes.get(scope) ?? []).map(scopeNode)),
+    ];
+    if (filter.parent) return roots.map((task) => taskNode(task, ""));
+    return filter.scope ? [scopeNode(filter.scope)] : within("");
+  }
+
+  return () => {
+    if (!listed) return card("Scopes and tasks", null, loading());
+    const nodes = branches();
+    const narrowed = filter.parent ?? filter.scope;
+    const turner = pager.view(listed.cursor);
+    const tally = Object.entries(listed.counts).map(([state, n]) => `${number(n)} ${state}`);
+    const where = narrowed && h("span", filter.parent ? "Children of " : "Within ", code(narrowed), " ");
+    return card(
+      "Scopes and tasks",
+      muted(tally.join(" · ")),
+      nodes.length ? h("ul.tree", nodes) : empty(narrowed ? "It has no children." : "No scopes or tasks yet."),
+      (narrowed || turner) && h("footer", narrowed && h("span", where, button("Show all", narrow({}))), turner),
+    );
+  };
+}

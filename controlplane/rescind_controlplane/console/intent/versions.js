@@ -1,0 +1,86 @@
+// What is wanted now and who set each part, and how each version differs from the one before.
+
+import { h, text } from "../dom.js";
+import { moment, sentence, spaced } from "../format.js";
+import { Pager, card, code, loading, muted, scoped, signed, value } from "../parts.js";
+import { RELATIONS } from "../words.js";
+
+const LISTED = 5;
+const PARTS = 100;
+// Versions that set a part of the current one are read for their author, up to this many.
+const AUTHORS = 20;
+
+export function differences(changes) {
+  const side = (tag, sign, it) => it !== null && h(tag, h("span.sign", sign), value(it));
+  const change = ({ part, before, after }) =>
+    h("li", h("span.muted", text(part)), side("del", "−", before), side("ins", "+", after));
+  const rest = changes.length - PARTS;
+  return h("ul.differences", changes.slice(0, PARTS).map(change), rest > 0 && h("li", `And ${rest} more.`));
+}
+
+export function versions(page, model) {
+  // Versions never change, so each is read once while it is on show.
+  let known = new Map();
+  const pager = new Pager(model.refresh);
+  const listed = () => {
+    const newest = pager.cursor ?? model.intent.version;
+    return Array.from({ length: Math.min(LISTED, newest) }, (_, n) => newest - n);
+  };
+
+  async function read(version) {
+    const difference = version > 1 && model.get("/difference", { new: version });
+    const [made, { changes = [] }] = await Promise.all([model.get("", { version }), difference]);
+    return { ...made, changes };
+  }
+
+  model.watch(async () => {
+    const authors = [...new Set(Object.values(model.intent.set_by))].slice(0, AUTHORS);
+    const fresh = new Map();
+    for (const n of new Set([...listed(), ...authors])) fresh.set(n, known.get(n) ?? (await read(n)));
+    known = fresh;
+  });
+
+  function part([key, label, shown]) {
+    const version = model.intent.set_by[key];
+    const author = known.get(version)?.actor;
+    const by = version && h("span.muted.by", `v${version}`, author && [" · ", text(author)]);
+    return h("li", { key }, h("span.muted", label), h("div.long", shown), by);
+  }
+
+  function entry(n) {
+    const made = known.get(n);
+    if (!made) return h("li", { key: n }, loading());
+    const what = n === 1 ? "Created" : (RELATIONS[made.relation] ?? "Reopened");
+    const source = made.source !== "user" && ` (${spaced(made.source)})`;
+    const words = h("p.long", h("strong", what), muted(scoped(made.scope), signed(made), source));
+    return h("li", { key: n }, h("span.chip", `v${n}`), h("div", words, differences(made.changes)));
+  }
+
+  return () => {
+    const parts = partsOf(model.intent);
+    const turner = pager.view(listed().at(-1) - 1);
+    const { taken_up } = model.intent;
+    return [
+      card(
+        "What is wanted",
+        taken_up && muted("Taken up by ", text(taken_up.actor)),
+        h("ul.wanted", parts.slice(0, PARTS).map(part)),
+        parts.length > PARTS && h("footer", muted(`And ${parts.length - PARTS} more parts.`)),
+      ),
+      card("Versions", null, h("ol.versions", listed().map(entry)), turner && h("footer", turner)),
+    ];
+  };
+}
+
+/** Each is [its name in `set_by`, a label, its value]. */
+function partsOf({ objective, parameters, constraints, ceiling, deadline, needs, done_when }) {
+  const lists = Object.entries({ needs, done_when }).filter(([, items]) => items.length);
+  return [
+    ["objective", "Objective", text(objective)],
+    ...Object.entries(parameters).map(([name, it]) => [`parameters.${name}`, code(name), value(it)]),
+    ...constraints.map((words) => [`constraints.${words}`, "Constraint", text(words)]),
+    ["ceiling", "Ceiling", ceiling],
+    ...(deadline ? [["deadline", "Deadline", moment(deadline)]] : []),
+    ...lists.map(([name, items]) => [name, sentence(name), text(items.join(", "))]),
+  ];
+}

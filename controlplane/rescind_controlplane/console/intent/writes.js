@@ -1,0 +1,44 @@
+// What an intent has written to the world, or may have.
+
+import { inspect, resolve } from "../dialogs/operation.js";
+import { h, text } from "../dom.js";
+import { count, moment } from "../format.js";
+import { Pager, badge, button, card, code, empty, loading, muted, row, scoped, table } from "../parts.js";
+import { may } from "../session.js";
+import { OPERATIONS } from "../words.js";
+
+const ROWS = 10;
+
+export function operations(page, model, entries, { brief } = {}) {
+  const line = (op) => {
+    const name = [text(op.effect, "who"), " ", code(op.key)];
+    const open = button(name, () => inspect(page, model.id, op.key), { kind: "link", key: "open" });
+    const resolver = () => button("Resolve…", () => resolve(page, model.id, op), { off: page.doubt });
+    const notes = [op.open_when_revoked && "open at the fence", op.evidence, op.waiting_for].filter(Boolean);
+    const state = [badge(OPERATIONS, op.state), op.needs_person && may("resolve") && [" ", resolver()]];
+    const cells = [[open, muted(scoped(op.scope))], state, text(op.target), op.reversibility];
+    return row(op.key, ...cells, brief ? moment(op.admitted_at) : muted(text(notes.join(" · "))));
+  };
+  const columns = ["Operation", "State", "Target", "Reversibility", brief ? "Admitted" : "Evidence"];
+  return table(columns, entries.map(line), "operations");
+}
+
+export function writes(page, model) {
+  let listed = null;
+  const pager = new Pager(model.refresh);
+  model.watch(async () => (listed = await model.get("/operations", { limit: ROWS, cursor: pager.cursor })));
+
+  return () => {
+    if (!listed) return card("Writes so far", null, loading());
+    const total = model.progress?.write_count;
+    const turner = pager.view(listed.cursor);
+    return card(
+      "Writes so far",
+      total > 0 && muted(`${count(total, "operation")} changed the world, or may have`),
+      listed.items.length
+        ? operations(page, model, listed.items, { brief: true })
+        : empty("No operation has been admitted."),
+      turner && h("footer", turner),
+    );
+  };
+}

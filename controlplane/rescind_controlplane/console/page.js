@@ -1,0 +1,113 @@
+// The life of one view: its drawing, its polling, and whether what it shows can still be believed.
+
+import { get } from "./api.js";
+import { patch, visible } from "./dom.js";
+
+// A reading that takes longer than this is treated as failing, without waiting for it to time out.
+const OVERDUE = 5000;
+const RETRY = 1000;
+// However fast the news comes, a source is read no more often than this.
+const BREATH = 200;
+
+export function sleep(ms, signal) {
+  return new Promise((resolve) => {
+    const timer = setTimeout(wake, signal.aborted ? 0 : ms);
+    signal.addEventListener("abort", wake);
+    function wake() {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", wake);
+      resolve();
+    }
+  });
+}
+
+export async function whenVisible(signal) {
+  while (document.hidden && !signal.aborted) {
+    await new Promise((resolve) => {
+      document.addEventListener("visibilitychange", resolve, { once: true, signal });
+    });
+  }
+}
+
+export class Page {
+  view = () => null;
+  /** Whatever else is redrawn with the view: the top bar, and an open dialog. */
+  followers = new Set();
+  #life = new AbortController();
+  signal = this.#life.signal;
+  #troubles = new Map();
+  #drawing = false;
+
+  constructor(root) {
+    this.root = root;
+  }
+
+  set title(words) {
+    document.title = `${visible(words).slice(0, 80)} · Rescind`;
+  }
+
+  get = (where, query) => get(where, query, { signal: this.signal });
+
+  draw = () => {
+    if (this.#drawing) return;
+    this.#drawing = true;
+    queueMicrotask(() => {
+      this.#drawing = false;
+      if (this.signal.aborted) return;
+      patch(this.root, this.view());
+      this.followers.forEach((draw) => draw());
+    });
+  };
+
+  close() {
+    this.#life.abort();
+  }
+
+  /** The oldest trouble, as {since, why}; undefined while every source is current. */
+  get stale() {
+    return [...this.#troubles.values()].sort((a, b) => a.since - b.since)[0];
+  }
+
+  /** Why no decision should be made from this view, if there is a reason. */
+  get doubt() {
+    return this.stale ? "The view is stale, so decisions are off until it is live again." : null;
+  }
+
+  report(source, trouble) {
+    if (trouble) this.#troubles.set(source, trouble);
+    else this.#troubles.delete(source);
+    this.draw();
+  }
+
+  /** Call `load` now and every so often, while the tab is visible. Returns what calls it again at once. */
+  watch(load, every, { signal = this.signal, overdue = OVERDUE } = {}) {
+    let nap = new AbortController();
+    const wake = () => nap.abort();
+    const loop = async () => {
+      let since = Date.now();
+      const complain = (why) => signal.aborted || this.report(wake, { since, why });
+      while (!signal.aborted) {
+        nap = new AbortController();
+        const timer = overdue && setTimeout(complain, overdue, "the control plane is slow to answer");
+        let pause = every;
+        try {
+          await load();
+          since = Date.now();
+          this.report(wake, null);
+        } catch (error) {
+          if (error.status === undefined && !signal.aborted) reportError(error);
+          complain(error.message);
+          pause = RETRY;
+        }
+        clearTimeout(timer);
+        await sleep(BREATH, signal);
+        await sleep(pause - BREATH, nap.signal);
+        if (document.hidden) complain("updates pause while the tab is hidden");
+        await whenVisible(signal);
+      }
+    };
+    signal.addEventListener("abort", () => this.report(wake, null));
+    loop();
+    return wake;
+  }
+}

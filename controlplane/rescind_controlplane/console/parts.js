@@ -1,0 +1,108 @@
+// The pieces that views are made of.
+
+import { h, text } from "./dom.js";
+import { moment, sentence } from "./format.js";
+import { icon } from "./icons.js";
+import { links } from "./router.js";
+
+const NOTICE_ICONS = { bad: "alert", warn: "alert", info: "info", plain: "info" };
+
+/** A state from one of the tables in words.js. One that is newer than the console shows as it is. */
+export function badge(table, state) {
+  const [words, tone, shape] = table[state] ?? [sentence(state), "plain", "ring"];
+  return h("span.badge", { class: tone }, icon(shape), words);
+}
+
+/** `off` is why it cannot be used. It stays focusable, so that going dead does not take the focus away. */
+export function button(label, onclick, { kind, shape, off, ...more } = {}) {
+  const state = { "aria-disabled": off ? "true" : null, title: typeof off === "string" ? off : null };
+  const attributes = { type: "button", key: label, class: kind, onclick, ...state, ...more };
+  return h("button", attributes, shape && icon(shape), label);
+}
+
+export function notice(tone, ...words) {
+  const role = tone === "bad" || tone === "warn" ? "alert" : "status";
+  return h("div.notice", { class: tone, role }, icon(NOTICE_ICONS[tone]), h("div", words));
+}
+
+export function card(title, tools, ...content) {
+  const head = h("header", h("h2", title), tools && h("div.tools", tools));
+  return h("section.card", { key: title, "aria-label": title }, head, content);
+}
+
+export const heading = (title, about, actions) =>
+  h("div.heading", h("div", h("h1", title), h("div.about", about)), h("div.actions", actions));
+
+export const empty = (...words) => h("p.empty", words);
+export const loading = (words = "Loading…") => h("p.empty", { role: "status" }, h("span.spinner"), words);
+export const code = (words) => text(words, "code");
+export const muted = (...words) => h("span.muted", words);
+export const intentLink = (id) => h("a", { href: links.intent(id) }, code(id));
+export const groupChip = (name) => h("a.chip", { href: links.group(name), key: name }, text(name));
+export const scoped = (scope) => (scope ? [" in ", code(scope)] : null);
+export const json = (value) => h("pre", { tabindex: 0 }, text(JSON.stringify(value, null, 2)));
+export const value = (it) => (typeof it === "string" ? text(it) : code(JSON.stringify(it)));
+
+/** Who, when and why, of a revocation or a version. */
+export const signed = ({ actor, at, reason }) => [
+  " by ", text(actor, "who"), " at ", moment(at), reason && [": ", h("q", text(reason))],
+];
+
+export function table(columns, rows, className) {
+  const head = h("thead", h("tr", columns.map((name) => h("th", { scope: "col" }, name))));
+  return h("div.scroll", h("table", { class: className }, head, h("tbody", rows)));
+}
+
+/** A row that j and k can reach. Enter follows its first link or button. */
+export const row = (key, ...cells) =>
+  h("tr", { key, "data-row": true, tabindex: -1 }, cells.map((cell) => h("td", cell)));
+
+/** Pairs of a name and what it has. Those that have nothing are left out. */
+export function facts(pairs) {
+  const present = pairs.filter(([, it]) => it || it === 0);
+  return h("dl.facts", present.map(([name, it]) => [h("dt", name), h("dd", it)]));
+}
+
+export const field = (label, control, hint) =>
+  h("label.field", { key: label }, h("span", label, hint && h("small", " ", hint)), control);
+
+export const input = (name, more) => h("input", { name, autocomplete: "off", spellcheck: "false", ...more });
+
+export function select(attributes, options, chosen) {
+  const option = ([value, label]) => h("option", { key: value, value, selected: value === chosen }, label);
+  return h("select", attributes, options.map(option));
+}
+
+export const meter = (label, value, max) => h("progress", { "aria-label": label, value, max: max || 1 });
+
+/** Where one is in a listing that has cursors. */
+export class Pager {
+  #cursors = [];
+
+  constructor(onTurn) {
+    this.onTurn = onTurn;
+  }
+
+  get cursor() {
+    return this.#cursors.at(-1);
+  }
+
+  reset() {
+    this.#cursors = [];
+  }
+
+  view(next) {
+    const cursors = this.#cursors;
+    if (!next && !cursors.length) return null;
+    const turn = (to) => () => {
+      this.#cursors = to;
+      this.onTurn();
+    };
+    return h(
+      "div.pager",
+      muted(`Page ${cursors.length + 1}`),
+      button("Previous", turn(cursors.slice(0, -1)), { off: !cursors.length }),
+      button("Next", turn([...cursors, next]), { off: !next }),
+    );
+  }
+}

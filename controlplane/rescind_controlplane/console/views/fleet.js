@@ -1,0 +1,121 @@
+// The fleet: what needs a person, then every intent.
+
+import { gather, get, path } from "../api.js";
+import { h, text } from "../dom.js";
+import { ago, clock, count, number } from "../format.js";
+import { icon } from "../icons.js";
+import { sleep } from "../page.js";
+import {
+  Pager, badge, button, card, code, empty, groupChip, heading, input, loading, muted, notice, row, select,
+  table,
+} from "../parts.js";
+import { links } from "../router.js";
+import { STATUSES } from "../words.js";
+import { attention } from "./attention.js";
+
+const ROWS = 50;
+const TYPING = 200;
+// A search that took more requests than this is not repeated unasked.
+const CHEAP = 3;
+
+export function fleet(page, { query }) {
+  page.title = "Fleet";
+  const needs = attention(page);
+  const filters = Object.fromEntries(["text", "status", "group"].map((name) => [name, query.get(name) ?? ""]));
+  const pager = new Pager(() => search(0));
+  let searching = new AbortController();
+  let found;
+  page.signal.addEventListener("abort", () => searching.abort());
+
+  async function search(delay) {
+    searching.abort();
+    const { signal } = (searching = new AbortController());
+    const mine = (found = { items: [], pages: 0, exact: null, at: null, refusal: null });
+    page.draw();
+    await sleep(delay, signal);
+
+    const onPage = (sofar) => {
+      if (!mine.at) Object.assign(mine, sofar);
+      page.draw();
+    };
+    const read = async () => {
+      if (mine.refusal || (mine.at && mine.pages > CHEAP)) return;
+      try {
+        mine.exact = pager.cursor ? null : await exactly(filters.text, signal);
+        const asked = { ...filters, limit: ROWS, cursor: pager.cursor };
+        Object.assign(mine, await gather("/intents", asked, { signal, onPage }), { at: Date.now() });
+      } catch (error) {
+        if (error.status !== 400 && error.status !== 422) throw error;
+        mine.refusal = error.message;
+      }
+    };
+    page.watch(read, 3000, { signal, overdue: 0 });
+  }
+
+  function oninput({ target }) {
+    filters[target.name] = target.value;
+    history.replaceState(null, "", links.fleet(filters));
+    pager.reset();
+    search(TYPING);
+  }
+
+  function onsubmit() {
+    if (found.exact) location.hash = links.intent(found.exact.id);
+  }
+
+  function controls() {
+    const statuses = [["", "Any status"], ...Object.entries(STATUSES).map(([name, [words]]) => [name, words])];
+    const box = (name, label, more) =>
+      input(name, { "aria-label": label, value: filters[name], maxlength: 200, ...more });
+    const searchBox = box("text", "Search", { id: "search", placeholder: "Search by id, objective or group" });
+    return h(
+      "form.filters",
+      { role: "search", oninput, onsubmit },
+      h("div.search", icon("search"), searchBox, h("kbd", "/")),
+      select({ name: "status", "aria-label": "Status" }, statuses, filters.status),
+      box("group", "Group", { placeholder: "In group" }),
+      h("button", { hidden: true }),
+    );
+  }
+
+  function results() {
+    const { exact, items, pages, at, cursor, refusal } = found;
+    if (refusal) return h("div.body", notice("bad", text(refusal)));
+    const others = items.filter((it) => it.id !== exact?.id);
+    const rows = [exact && intentRow(exact, true), ...others.map((it) => intentRow(it))].filter(Boolean);
+    const nothing = Object.values(filters).some(Boolean)
+      ? "No intent matches."
+      : ["No intents yet. Make one with ", h("code", "rescind create 'Pay for order 881'"), "."];
+    const old = pages > CHEAP && [` as of ${clock(at)} UTC `, button("Search again", () => search(0))];
+    return [
+      !at && loading(pages ? `Searching… ${count(pages, "page")} read, ${number(items.length)} found` : undefined),
+      rows.length > 0 && table(["Objective", "Status", "Id", "Groups", "Version", "Set"], rows, "intents"),
+      at && !rows.length && empty(nothing),
+      at && h("footer", h("span.muted", { role: "status" }, count(rows.length, "intent"), old), pager.view(cursor)),
+    ];
+  }
+
+  search(0);
+  return () => [heading("Fleet"), needs(), card("Intents", controls(), results())];
+}
+
+/** An id is looked up directly, so it is found at once however old the intent is. */
+async function exactly(id, signal) {
+  if (!id) return null;
+  return get(path`/intents/${id}`, {}, { signal }).catch((error) => {
+    if (error.status === 404 || error.status === 422) return null;
+    throw error;
+  });
+}
+
+function intentRow({ id, objective, status, groups, version, at }, exact) {
+  return row(
+    id,
+    h("a.clamp.plain-link", { href: links.intent(id) }, text(objective)),
+    badge(STATUSES, status),
+    h("span.clamp", code(id), exact && muted(" exact id")),
+    [groups.slice(0, 2).map(groupChip), groups.length > 2 && muted(`+${groups.length - 2}`)],
+    `v${version}`,
+    ago(at),
+  );
+}

@@ -1,0 +1,121 @@
+// One intent: what it is for, what it did, and the means to stop or change it.
+
+import { path } from "../api.js";
+import { amend } from "../dialogs/amend.js";
+import { reopen, resume } from "../dialogs/go-on.js";
+import { stop } from "../dialogs/stop.js";
+import { undo } from "../dialogs/undo.js";
+import { h, text } from "../dom.js";
+import { moment, spaced } from "../format.js";
+import { icon } from "../icons.js";
+import { historyCard } from "../intent/history.js";
+import { IntentModel } from "../intent/model.js";
+import { planCard } from "../intent/plan.js";
+import { receiptCard } from "../intent/receipt.js";
+import { timeline } from "../intent/timeline.js";
+import { tree } from "../intent/tree.js";
+import { versions } from "../intent/versions.js";
+import { writes } from "../intent/writes.js";
+import { badge, button, code, groupChip, heading, loading, muted, scoped, signed } from "../parts.js";
+import { links } from "../router.js";
+import { may } from "../session.js";
+import { FENCES, STATUSES, SUSPENSIONS, guarded } from "../words.js";
+import { matterCard } from "./matter.js";
+
+const HOLDS = 10;
+
+export function intent(page, { name: id }) {
+  page.title = id;
+  const model = new IntentModel(page, id);
+  const parts = [timeline, writes, tree, versions].map((part) => part(page, model));
+  const [timelineCard, writesCard, treeCard, versionCards] = parts;
+
+  return () => {
+    if (model.missing) {
+      const search = h("a", { href: links.fleet({ text: id }) }, "Search for it");
+      return heading("No such intent", [text(model.missing), search]);
+    }
+    if (!model.intent) return loading();
+    return [
+      heading(h("span.clamp.two", text(model.intent.objective)), about(model.intent), actions(page, model)),
+      holds(page, model),
+      receiptCard(page, model),
+      model.matters.entries.map((entry) => matterCard(page, entry, null)),
+      model.moreMatters && h("p", h("a", { href: links.inbox }, "More requests are in the inbox")),
+      timelineCard(),
+      h(
+        "div.columns",
+        h("div.stack", writesCard(), treeCard(), historyCard(model.history)),
+        h("div.stack", planCard(model), versionCards()),
+      ),
+    ];
+  };
+}
+
+function about({ id, status, version, groups, waiting_for }) {
+  return [
+    h("span", { role: "status", "aria-label": "Status" }, badge(STATUSES, status)),
+    code(id),
+    `Version ${version}`,
+    groups.length > 0 && h("span", groups.map(groupChip)),
+    waiting_for && muted("Waiting for ", text(guarded(waiting_for))),
+  ];
+}
+
+const ends = (hold) => !SUSPENSIONS.includes(hold.kind);
+
+function actions(page, model) {
+  const whole = model.intent.holds.filter((hold) => !hold.scope);
+  const ending = whole.find(ends);
+  const action = (operation, label, key, shape, act, more) =>
+    may(operation) && button(label, act, { shape, "aria-keyshortcuts": key, off: page.doubt, ...more });
+  const stopper = (operation, label, key, shape, kind) =>
+    action(operation, label, key, shape, () => stop(page, model, operation), { kind, off: null });
+  return [
+    model.progress?.write_count > 0 && action("undo", "Undo…", "u", "undo", () => undo(page, model)),
+    ending && action("reopen", "Reopen…", null, "play", () => reopen(page, model, ending)),
+    !ending && action("amend", "Amend…", "a", "edit", () => amend(page, model)),
+    !whole.length && stopper("pause", "Pause…", "p", "pause"),
+    // A stale view cannot know that the intent has not been reopened.
+    (!ending || page.stale) && stopper("cancel", "Stop…", "s", "stop", "danger"),
+  ];
+}
+
+/** What is in force, apart from the end of the whole intent, which the receipt tells. */
+function holds(page, model) {
+  const shown = model.intent.holds.filter((hold) => hold.scope || !ends(hold) || hold.remainder);
+  const line = (hold) =>
+    h(
+      "div.notice.hold",
+      { key: `${hold.epoch} ${hold.group}`, class: ends(hold) ? "plain" : "warn" },
+      icon(ends(hold) ? "stop" : "pause"),
+      h("div", h("strong", FENCES[hold.kind]), scoped(hold.scope), signed(hold), terms(hold)),
+      lifter(page, model, hold),
+    );
+  const rest = shown.length - HOLDS;
+  return [shown.slice(0, HOLDS).map(line), rest > 0 && h("p.muted", `And ${rest} more, marked in the scope tree.`)];
+}
+
+function terms({ until, remainder }) {
+  return [
+    until && [" · until ", moment(until)],
+    remainder?.blocker && ` · on ${spaced(remainder.blocker)}`,
+    remainder?.needs && [" · needs ", text(remainder.needs)],
+    remainder?.owner && [" from ", text(remainder.owner)],
+  ];
+}
+
+function lifter(page, model, hold) {
+  const off = page.doubt;
+  if (ends(hold)) return hold.scope && may("reopen") && button("Reopen…", () => reopen(page, model, hold), { off });
+  if (hold.group === "") return h("a", { href: links.tenant }, "Paused with the tenant");
+  if (hold.group) return h("a", { href: links.group(hold.group) }, "Paused with ", text(hold.group));
+  const lifting = {
+    hold,
+    where: path`/intents/${model.id}/resume`,
+    body: { scope: hold.scope, pause: hold.epoch },
+    stillThere: () => model.intent.holds.some(({ epoch }) => epoch === hold.epoch),
+    onDone: model.refresh,
+  };
+  return may("resume") && button("Resume…", () => resume(page, lifting), { shape: "play", off });
+}

@@ -1,0 +1,110 @@
+// What each state is called, as [words, tone, icon].
+//
+// "Cancelled" is an outcome. It is kept for an intent whose stop has settled, and never names the request,
+// a task or a version, all of which the API calls cancelled from the first moment.
+
+export const STATUSES = {
+  active: ["Active", "info", "play"],
+  paused: ["Paused", "warn", "pause"],
+  deferred: ["Deferred", "warn", "clock"],
+  cancel_requested: ["Stop requested", "warn", "clock"],
+  cancelling: ["Stopping", "warn", "clock"],
+  cancelled: ["Cancelled", "plain", "stop"],
+  partially_committed: ["Partly committed", "bad", "alert"],
+  reconciliation_required: ["Outcome unknown", "bad", "alert"],
+  committed: ["Committed, unverified", "effect", "diamond"],
+  completed: ["Completed", "good", "check"],
+  conditionally_complete: ["Complete but for a step", "info", "check"],
+  blocked: ["Blocked", "bad", "barred"],
+  blocked_by_policy: ["Blocked by policy", "bad", "barred"],
+  already_satisfied: ["Already satisfied", "plain", "check"],
+  unachievable: ["Unachievable", "plain", "cross"],
+  superseded: ["Superseded", "plain", "edit"],
+};
+
+export const OPERATIONS = {
+  committed: ["Took effect", "effect", "diamond"],
+  partial: ["Partly applied", "bad", "alert"],
+  compensated: ["Took effect, undone", "effect", "undo"],
+  ambiguous: ["Unknown", "bad", "question"],
+  in_flight: ["In flight", "warn", "clock"],
+  not_found: ["Not found, may land", "warn", "question"],
+  not_committed: ["No effect", "plain", "cross"],
+};
+
+export const OUTCOMES = {
+  reconciliation_required: ["Needs a person", "bad", "alert"],
+  cancellation_pending_external_confirmation: ["Not settled", "warn", "clock"],
+  cancellation_blocked: ["A run is still going", "bad", "alert"],
+  committed_before_cancel: ["Took effect", "effect", "diamond"],
+  cancelled_after_partial_work: ["Reversible work done", "effect", "diamond"],
+  no_effect_found: ["None found, not certain", "warn", "question"],
+  superseded: ["Replaced, no effect", "plain", "edit"],
+  cancelled_before_execution: ["No effect", "plain", "cross"],
+};
+
+export const TASKS = {
+  queued: ["Queued", "plain", "ring"],
+  blocked: ["Blocked", "warn", "barred"],
+  running: ["Running", "info", "play"],
+  cancel_requested: ["Stop requested", "warn", "clock"],
+  cancelling: ["Stopping", "warn", "clock"],
+  cancellation_blocked: ["Will not stop", "bad", "alert"],
+  succeeded: ["Succeeded", "plain", "check"],
+  failed: ["Failed", "bad", "cross"],
+  cancelled: ["Will not run on", "plain", "stop"],
+  superseded: ["Superseded", "plain", "edit"],
+};
+
+export const STEPS = {
+  pending: ["To do", "plain", "ring"],
+  in_progress: ["Begun", "info", "play"],
+  completed: ["Done", "plain", "check"],
+  replaced: ["Replaced", "plain", "cross"],
+};
+
+export const REMEDIES = {
+  reversed: ["Reversed", "plain", "undo"],
+  compensated: ["Offset", "plain", "undo"],
+  offered: ["Can be undone", "info", "undo"],
+  pending: ["Being undone", "warn", "clock"],
+  failed: ["Undo failed", "bad", "alert"],
+  by_hand: ["Undo by hand", "warn", "alert"],
+  beyond_recall: ["Beyond recall", "bad", "barred"],
+  unsettled: ["Not settled", "warn", "question"],
+};
+
+export const MATTERS = {
+  approval: ["Approval", "warn", "shield"],
+  question: ["Question", "info", "question"],
+  proposal: ["Proposal", "info", "edit"],
+};
+
+export const RELATIONS = {
+  identical: "Nothing differs",
+  narrower_scope: "Narrower",
+  broader_scope: "Broader",
+  modified_objective: "Modified",
+  conflicting_objective: "Conflicting",
+  cancelled: "Withdrawn",
+};
+
+/** What a revocation is called, by its kind or by the kind of its event. */
+export const FENCES = {
+  cancelled: "Stop",
+  cancel_requested: "Stop",
+  superseded: "Change",
+  amended: "Change",
+  paused: "Pause",
+  deferred: "Deferral",
+  completed: "Completion",
+  conditionally_complete: "Conditional completion",
+  already_satisfied: "Already satisfied",
+  unachievable: "Unachievable",
+  blocked: "Block",
+};
+
+export const SUSPENSIONS = ["paused", "deferred", "blocked"];
+
+/** For the control plane's own phrases, which say "cancelled" of the request. Not for users' text. */
+export const guarded = (phrase) => phrase.replace(/cancelled/g, "told to stop");
