@@ -3,8 +3,8 @@
 import { path } from "../api.js";
 import { Change } from "../change.js";
 import { h, text } from "../dom.js";
-import { ago, duration, moment, sentence, spaced } from "../format.js";
-import { badge, button, code, facts, input, json, muted, notice, scoped, value } from "../parts.js";
+import { ago, duration, moment, sentence } from "../format.js";
+import { badge, button, code, facts, input, json, muted, notice, scoped, signed, value } from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
 import { FENCES, MATTERS, RELATIONS, STATUSES, guarded } from "../words.js";
@@ -37,7 +37,7 @@ export function matterCard(page, entry, intent) {
       { approval, question, proposal }[kind](matter),
       overtaken && notice("plain", `The intent has since moved on to version ${intent.latest_version}.`),
     ),
-    decision(page, entry),
+    decision(page, entry, intent),
   );
 }
 
@@ -69,7 +69,7 @@ function proposal({ text: why, patch, stop, relation, remainder, guidance }) {
   ];
 }
 
-function decision(page, entry) {
+function decision(page, entry, intent) {
   const matter = entry.item;
   const verbs = VERBS[matter.kind].filter(may);
   entry.change ??= new Change(page.draw, (now) => Object.assign(entry, { now, open: false }));
@@ -99,7 +99,7 @@ function decision(page, entry) {
   return h(
     "form.decision",
     { onsubmit },
-    entry.open ? change.view() : closure(entry.now),
+    entry.open ? change.view() : closure(entry.now, intent?.last_revocation),
     h(
       "div.controls",
       verbs.length ? controls : barred,
@@ -108,9 +108,10 @@ function decision(page, entry) {
   );
 }
 
-function closure({ state, decided_by, decided_at, note, answer }) {
+function closure({ state, version, decided_by, decided_at, note, answer }, fence) {
   if (state === "void" || state === "expired") {
-    return notice("warn", h("strong", "No longer open: "), text(guarded(note || spaced(state))), ".");
+    const since = fence?.version > version && [` ${FENCES[fence.kind]}`, scoped(fence.scope), signed(fence)];
+    return notice("warn", h("strong", "No longer open: "), text(guarded(note || state)), ".", since);
   }
   const words = answer ?? note;
   const by = [" by ", text(decided_by), " at ", moment(decided_at)];

@@ -1,0 +1,92 @@
+"""Headless Chromium on the console. Tabs keep a record of anything that a page must never do."""
+
+import os
+import shutil
+from contextlib import asynccontextmanager
+from urllib.parse import quote
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.harness import PATIENCE
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-domain-reliability",
+    "--disable-sync",
+    "--no-pings",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+_REPORT_VIOLATIONS = """
+addEventListener("securitypolicyviolation", (event) => reportError(new Error(event.violatedDirective)))
+"""
+
+expect.set_options(timeout=15000)
+
+
+@asynccontextmanager
+async def launched():
+    if not (program := shutil.which("chromium")):
+        (pytest.fail if "CI" in os.environ else pytest.skip)("the console's tests need `chromium` on PATH")
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=program, args=QUIET) as browser,
+    ):
+        yield browser
+
+
+class Tabs:
+    """One browser profile, and the faults of its pages."""
+
+    def __init__(self, context, world):
+        self.context, self.world, self.url = context, world, world.deployment.http
+        self.faults = []
+        context.set_default_timeout(15000)
+        context.on("weberror", lambda error: self.faults.append(error.error))
+        context.on("request", self._check)
+
+    def _check(self, request):
+        if not request.url.startswith((f"{self.url}/", "data:")):
+            self.faults.append(f"a request to {request.url}")
+
+    async def open(self, address=""):
+        page = await self.context.new_page()
+        await page.goto(f"{self.url}/{address}")
+        return page
+
+    async def signed_in(self, address="#/", role="owner", actor="olga"):
+        page = await self.open(f"#token={(await self.world.profile(role, actor=actor)).token}")
+        await expect(page.get_by_role("heading", name="Fleet")).to_be_visible()
+        await self.go(page, address)
+        return page
+
+    async def go(self, page, address):
+        await page.goto(f"{self.url}/{address}")
+
+
+@asynccontextmanager
+async def tabs_of(browser, world):
+    async with await browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+        await context.add_init_script(_REPORT_VIOLATIONS)
+        yield (tabs := Tabs(context, world))
+    assert not tabs.faults
+
+
+def at(name, section="intents"):
+    return f"#/{section}/{quote(name, safe='')}"
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+async def opened(within, name):
+    """Press a button, and give the dialog that it opens."""
+    await button(within, name).click()
+    return getattr(within, "page", within).get_by_role("dialog")
