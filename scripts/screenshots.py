@@ -67,10 +67,7 @@ async def send_email(op: rescind.Operation, to: str) -> None:
 
 @worker.task
 async def compare_fares(run: rescind.Run, airline: str) -> None:
-    try:
-        await asyncio.Event().wait()
-    finally:
-        await asyncio.sleep(len(airline) / 12)
+    await asyncio.Event().wait()
 
 
 @worker.task
@@ -162,7 +159,7 @@ async def tour_intent(camera: Camera, owner: rescind.Client) -> None:
     await camera.press("Stop")
     await camera.take("intent-unsettled", "Straddles the fence")
     bank_answers.set()
-    await camera.take("intent-stopped", "Cancelled after that")
+    await camera.take("intent-stopped", "The rest is cancelled")
     await camera.take("intent-receipt", "Straddles the fence: took effect")
     await camera.dialog("Undo…", "undo", "Can be undone")
     await camera.dialog("Reopen…", "reopen", "This makes version")

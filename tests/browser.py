@@ -23,7 +23,7 @@ _REPORT_VIOLATIONS = """
 addEventListener("securitypolicyviolation", (event) => reportError(new Error(event.violatedDirective)))
 """
 
-expect.set_options(timeout=15000)
+expect.set_options(timeout=PATIENCE * 1000)
 
 
 @asynccontextmanager
@@ -43,7 +43,7 @@ class Tabs:
     def __init__(self, context, world):
         self.context, self.world, self.url = context, world, world.deployment.http
         self.faults = []
-        context.set_default_timeout(15000)
+        context.set_default_timeout(PATIENCE * 1000)
         context.on("weberror", lambda error: self.faults.append(error.error))
         context.on("request", self._check)
 

@@ -60,6 +60,8 @@ async def test_a_stop_is_not_called_cancelled_until_its_operation_has_settled(wo
     intent, charge = await world.intent(), charge_effect(bank.port, checks=None, after=hold, timeout=60)
     await world.owner.submit(rescind.TaskCall("later", {}), intent, version=1)
     await ask_approval(world, board, intent)
+    planner, _ = await world.idle_run(await world.connect(), intent)
+    await planner.plan(["pay", "thank"])
     world.spawn(perform(await world.connect(), intent, charge(intent, 500), "pay"))
     await until(lambda: hold.arrivals)
     page = await tabs.signed_in(at(intent))
@@ -77,10 +79,11 @@ async def test_a_stop_is_not_called_cancelled_until_its_operation_has_settled(wo
     await expect(region(page, "Timeline")).to_contain_text("Learned +")
     await expect(region(page, "Scopes and tasks")).to_contain_text("Will not run")
     await expect(page.get_by_role("article")).to_contain_text("No longer open")
+    await expect(region(page, "Plan")).to_contain_text(re.compile("0 of 2 done.*Set aside"))
     assert await page.evaluate("comfort") == []
 
     hold.release()
-    await expect(receipt.locator("h3")).to_have_text("1 operation took effect. Cancelled after that")
+    await expect(receipt.locator("h3")).to_have_text("1 operation took effect. The rest is cancelled")
     await expect(region(page, "Timeline")).to_contain_text("Straddles the fence: took effect +")
     assert "green" not in (comfort := await page.evaluate("comfort"))
     assert comfort
@@ -305,6 +308,8 @@ async def test_pause_resume_a_scoped_stop_and_reopening_each_leave_their_mark(wo
     await expect(region(page, "Receipt")).to_contain_text("Pause by olga")
     await button(await opened(page, "Reopen…"), "Reopen").click()
     await expect(region(page, "History")).to_contain_text("Reopened")
+    await expect(region(page, "Receipt")).to_contain_text("This is about earlier work")
+    await expect(page.locator(".good")).to_have_count(0)
     assert (await world.owner.get(intent)).holds == ()
 
 
@@ -319,7 +324,7 @@ async def test_a_group_stop_counts_beforehand_and_gives_progress_and_a_receipt(w
     await expect(dialog).to_contain_text("Runs to stop1")
     await button(dialog, "Stop 210 intents").click()
     await expect(region(page, "Progress")).to_contain_text("210 of 210 intents reached")
-    await expect(region(page, "Receipt")).to_contain_text("1 operation took effect. Cancelled after that")
+    await expect(region(page, "Receipt")).to_contain_text("1 operation took effect. The rest is cancelled")
     await expect(region(page, "Receipt").get_by_role("link")).to_have_text(members[0])
     assert (await world.owner.get(outsider)).status == "active"
 

@@ -2,7 +2,12 @@
 
 import { h } from "./dom.js";
 
-const UNITS = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
+const UNITS = [
+  ["d", 86_400_000],
+  ["h", 3_600_000],
+  ["min", 60_000],
+  ["s", 1000],
+];
 
 export const number = (n) => n.toLocaleString("en-US");
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;

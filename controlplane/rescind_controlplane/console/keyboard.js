@@ -11,7 +11,8 @@ export function listenForKeys(currentPage) {
   document.addEventListener("keydown", (event) => {
     const { key, target } = event;
     const page = currentPage();
-    if (!page || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
+    if (!page || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
+      return;
     const place = going && PLACES[key];
     const typing = target.matches("input, textarea, select");
     going = !typing && !going && key === "g";

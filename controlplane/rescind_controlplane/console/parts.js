@@ -45,22 +45,39 @@ export const value = (it) => (typeof it === "string" ? text(it) : code(JSON.stri
 
 /** Who, when and why, of a revocation or a version. */
 export const signed = ({ actor, at, reason }) => [
-  " by ", text(actor, "who"), " at ", moment(at), reason && [": ", h("q", text(reason))],
+  " by ",
+  text(actor, "who"),
+  " at ",
+  moment(at),
+  reason && [": ", h("q", text(reason))],
 ];
 
 export function table(columns, rows, className) {
-  const head = h("thead", h("tr", columns.map((name) => h("th", { scope: "col" }, name))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      columns.map((name) => h("th", { scope: "col" }, name)),
+    ),
+  );
   return h("div.scroll", h("table", { class: className }, head, h("tbody", rows)));
 }
 
 /** A row that j and k can reach. Enter follows its first link or button. */
 export const row = (key, ...cells) =>
-  h("tr", { key, "data-row": true, tabindex: -1 }, cells.map((cell) => h("td", cell)));
+  h(
+    "tr",
+    { key, "data-row": true, tabindex: -1 },
+    cells.map((cell) => h("td", cell)),
+  );
 
 /** Pairs of a name and what it has. Those that have nothing are left out. */
 export function facts(pairs) {
   const present = pairs.filter(([, it]) => it || it === 0);
-  return h("dl.facts", present.map(([name, it]) => [h("dt", name), h("dd", it)]));
+  return h(
+    "dl.facts",
+    present.map(([name, it]) => [h("dt", name), h("dd", it)]),
+  );
 }
 
 export const field = (label, control, hint) =>

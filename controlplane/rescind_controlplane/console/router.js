@@ -14,7 +14,8 @@ export const links = {
 
 /** `section` is null for an address that cannot be read. */
 export function route() {
-  const [, section = null, name, query] = location.hash.match(/^#?\/?([^/?]*)(?:\/([^?]+))?(?:\?(.*))?$/) ?? [];
+  const [, section = null, name, query] =
+    location.hash.match(/^#?\/?([^/?]*)(?:\/([^?]+))?(?:\?(.*))?$/) ?? [];
   try {
     return { section, name: name && decodeURIComponent(name), query: new URLSearchParams(query) };
   } catch {

@@ -73,7 +73,9 @@ function staleness({ since, why }) {
       "span",
       { role: "alert" },
       h("strong", `This view is stale since ${clock(since)} UTC`),
-      ": ", text(why), ". Decisions are off. You can still try to stop work.",
+      ": ",
+      text(why),
+      ". Decisions are off. You can still try to stop work.",
     ),
     h("span.age", `${duration(Math.max(Date.now() - since, 1000))} old, retrying`),
   );

@@ -41,7 +41,8 @@ export class Tray {
     for (const [key, item] of listed) {
       const known = this.#entries.get(key);
       // An operation can come back into doubt; a listing that set out before our own decision is just old.
-      if (known?.open || known?.unlisted) Object.assign(known, { item, open: true, now: null, unlisted: false });
+      if (known?.open || known?.unlisted)
+        Object.assign(known, { item, open: true, now: null, unlisted: false });
       else if (!known && this.#entries.size < ROOM) this.#entries.set(key, { key, item, open: true });
     }
     this.overflowing = [...listed.keys()].some((key) => !this.#entries.has(key));

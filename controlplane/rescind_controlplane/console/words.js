@@ -52,7 +52,8 @@ export const TASKS = {
   cancellation_blocked: ["Will not stop", "bad", "alert"],
   succeeded: ["Succeeded", "plain", "check"],
   failed: ["Failed", "bad", "cross"],
-  cancelled: ["Will not run on", "plain", "stop"],
+  cancelled: ["Stopped", "plain", "stop"],
+  dropped: ["Will not run", "plain", "stop"],
   superseded: ["Superseded", "plain", "edit"],
 };
 
@@ -60,7 +61,7 @@ export const STEPS = {
   pending: ["To do", "plain", "ring"],
   in_progress: ["Begun", "info", "play"],
   completed: ["Done", "plain", "check"],
-  replaced: ["Replaced", "plain", "cross"],
+  replaced: ["Set aside", "plain", "cross"],
 };
 
 export const REMEDIES = {
@@ -106,5 +107,5 @@ export const FENCES = {
 
 export const SUSPENSIONS = ["paused", "deferred", "blocked"];
 
-/** For the control plane's own phrases, which say "cancelled" of the request. Not for users' text. */
-export const guarded = (phrase) => phrase.replace(/cancelled/g, "told to stop");
+/** For the control plane's own phrases, which say "cancelled" of the request. What they quote is kept. */
+export const guarded = (phrase) => phrase.replace(/^([^'"]*?)cancelled/, "$1told to stop");

@@ -7,13 +7,18 @@ import { field, input, select } from "../parts.js";
 const LEVELS = ["observe", "propose", "minor", "bounded", "consequential", "privileged"];
 
 const area = (name, rows, content = "", more = {}) => h("textarea", { name, rows, ...more }, content);
-const lines = (typed) => typed.split("\n").map((line) => line.trim()).filter(Boolean);
+const lines = (typed) =>
+  typed
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 const isObject = (it) => it != null && Object.getPrototypeOf(it) === Object.prototype;
 const deadlineOf = (intent) => intent.deadline?.slice(0, 16) ?? "";
 
 export function editor(intent) {
-  const removal = (words, value) => h("label.choice", input("drop", { type: "checkbox", value }), text(words));
+  const removal = (words, value) =>
+    h("label.choice", input("drop", { type: "checkbox", value }), text(words));
   const parameters = JSON.stringify(intent.parameters, null, 2);
   return [
     field("Objective", area("objective", 2, intent.objective, { autofocus: true })),
@@ -23,7 +28,14 @@ export function editor(intent) {
       h("div.field", { role: "group" }, h("span", "Remove constraints"), intent.constraints.map(removal)),
     h(
       "div.pair",
-      field("Ceiling", select({ name: "ceiling" }, LEVELS.map((level) => [level, level]), intent.ceiling)),
+      field(
+        "Ceiling",
+        select(
+          { name: "ceiling" },
+          LEVELS.map((level) => [level, level]),
+          intent.ceiling,
+        ),
+      ),
       field("Deadline", input("deadline", { type: "datetime-local", value: deadlineOf(intent) }), "UTC"),
       field("Done when", area("done_when", 1, intent.done_when.join("\n")), "one check to a line"),
       field("Workers need", area("needs", 1, intent.needs.join("\n")), "one label to a line"),
@@ -66,6 +78,9 @@ function parameters(typed) {
 function mergePatch(before, after) {
   const removed = Object.keys(before).filter((name) => !Object.hasOwn(after, name));
   const changed = Object.entries(after).filter(([name, it]) => !same(before[name], it));
-  const nested = ([name, it]) => [name, isObject(it) && isObject(before[name]) ? mergePatch(before[name], it) : it];
+  const nested = ([name, it]) => [
+    name,
+    isObject(it) && isObject(before[name]) ? mergePatch(before[name], it) : it,
+  ];
   return Object.fromEntries([...removed.map((name) => [name, null]), ...changed.map(nested)]);
 }

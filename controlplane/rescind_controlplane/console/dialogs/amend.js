@@ -65,7 +65,11 @@ export function amend(page, model) {
       h(
         "div.stack",
         editor(base),
-        h("div.pair", field("Scope", input("scope"), "to fence; empty for all"), field("Reason", input("reason"))),
+        h(
+          "div.pair",
+          field("Scope", input("scope"), "to fence; empty for all"),
+          field("Reason", input("reason")),
+        ),
       ),
       h("section.stack.forecast", { "aria-label": "Preview", "aria-live": "polite" }, shown()),
     ),
@@ -80,10 +84,17 @@ function forecast({ difference, impact, artifacts, kept, not_kept, lapsing }) {
   const lost = Object.values(artifacts).reduce((sum, n) => sum + n, 0) - reusable;
   const some = (items, total, noun, show) => [
     count(total, noun),
-    h("ul", items.slice(0, NAMED).map((item) => h("li", h("span.clamp", show(item))))),
+    h(
+      "ul",
+      items.slice(0, NAMED).map((item) => h("li", h("span.clamp", show(item)))),
+    ),
   ];
   return [
-    h("h3", `Version ${old_version} to ${new_version} `, muted(`${RELATIONS[relation]}; ${spaced(guidance)}`)),
+    h(
+      "h3",
+      `Version ${old_version} to ${new_version} `,
+      muted(`${RELATIONS[relation]}; ${spaced(guidance)}`),
+    ),
     differences(changes),
     impactFigures(impact),
     facts([

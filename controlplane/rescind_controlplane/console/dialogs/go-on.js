@@ -23,7 +23,8 @@ export function resume(page, { hold, where, body, stillThere, onDone }) {
 export function reopen(page, model, hold) {
   const { version, objective } = model.intent;
   const dialog = new Dialog(page, { onDone: model.showLatest });
-  const moved = () => model.intent.version !== version && "The intent has changed. Close this and look again.";
+  const moved = () =>
+    model.intent.version !== version && "The intent has changed. Close this and look again.";
 
   function act() {
     const body = { scope: hold.scope, reason: dialog.value("reason") };
@@ -37,7 +38,8 @@ export function reopen(page, model, hold) {
     body: [
       h("p.subject.clamp", text(objective)),
       h("p.muted", `This makes version ${version + 1}, under which new work is admitted.`),
-      model.receipt?.settled === false && notice("warn", "Some operations have not settled, and may still land."),
+      model.receipt?.settled === false &&
+        notice("warn", "Some operations have not settled, and may still land."),
       field("Reason", input("reason", { autofocus: true })),
       field("New objective", input("objective"), "empty to keep it"),
       field("New deadline", input("deadline", { type: "datetime-local" }), "UTC, optional"),

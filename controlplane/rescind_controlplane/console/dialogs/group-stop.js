@@ -36,7 +36,8 @@ export function stopGroup(page, group, action) {
   function counting() {
     const counted = total.intents + total.already_ended;
     if (failure) return notice("warn", "The count is incomplete: ", text(failure.message), ".");
-    if (finished) return h("p.muted", `Counted all ${number(counted)}; ${number(total.already_ended)} had ended.`);
+    if (finished)
+      return h("p.muted", `Counted all ${number(counted)}; ${number(total.already_ended)} had ended.`);
     const words = `Counted ${number(counted)} so far, so these figures will grow. You need not wait.`;
     return [meter("Counted", counted, group.size()), h("p.muted", words)];
   }

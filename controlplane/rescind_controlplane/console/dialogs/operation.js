@@ -29,7 +29,10 @@ function details(op) {
   return facts([
     ["State", [badge(OPERATIONS, op.state), op.evidence && ` ${op.evidence}`]],
     ["Effect", [text(op.effect), " on ", text(op.target), ` (${op.reversibility})`]],
-    ["Admitted", [moment(op.admitted_at), `, attempt ${op.attempt}, version ${op.version}`, scoped(op.scope)]],
+    [
+      "Admitted",
+      [moment(op.admitted_at), `, attempt ${op.attempt}, version ${op.version}`, scoped(op.scope)],
+    ],
     ["Idempotency key", code(op.idempotency_key)],
     ["Arguments", op.arguments && json(op.arguments)],
     ["Result", op.result !== null && json(op.result)],

@@ -54,8 +54,16 @@ export function stop(page, model, action, scope = "") {
       h("div.preview", impact()),
       h("p.muted", meaning),
       field("Reason", input("reason", { autofocus: true }), "goes on the receipt"),
-      field("Scope", input("scope", { value: scope, list: "scopes", oninput: () => again() }), "empty for all"),
-      h("datalist", { id: "scopes" }, scopes.map((value) => h("option", { value }))),
+      field(
+        "Scope",
+        input("scope", { value: scope, list: "scopes", oninput: () => again() }),
+        "empty for all",
+      ),
+      h(
+        "datalist",
+        { id: "scopes" },
+        scopes.map((value) => h("option", { value })),
+      ),
     ],
     confirm: { label: verb, kind, act },
   }));

@@ -47,7 +47,10 @@ export function undo(page, model) {
     return {
       title: asked ? progress : "Undo what this intent did?",
       body: [
-        h("p.muted", asked ? "It goes on if you close this." : "This is a dry run. Nothing has been changed."),
+        h(
+          "p.muted",
+          asked ? "It goes on if you close this." : "This is a dry run. Nothing has been changed.",
+        ),
         h("div.preview", error ? notice("bad", text(error.message)) : report ? remedies(report) : loading()),
         field("Reason", input("reason", { autofocus: true, readonly: asked })),
         field("Scope", input("scope", { readonly: asked, oninput: () => again() }), "empty for all"),
@@ -68,7 +71,8 @@ function remedies({ summary, operations }) {
     );
   return [
     h("p", { role: "status" }, text(summary)),
-    operations.length > 0 && table(["Remedy", "Operation, latest first"], operations.slice(0, ROWS).map(line)),
+    operations.length > 0 &&
+      table(["Remedy", "Operation, latest first"], operations.slice(0, ROWS).map(line)),
     operations.length > ROWS && muted(`And ${number(operations.length - ROWS)} more.`),
   ];
 }

@@ -38,7 +38,11 @@ export function axis(times, { folding }) {
       if (x(at) - (ticks.at(-1)?.x ?? -100) >= TICK_ROOM - 1) ticks.push({ x: x(at), label: label(at) });
     }
   }
-  return { x, ticks, folds: folds.map(({ from, length }) => ({ x: x(from), width: FOLD, label: duration(length) })) };
+  return {
+    x,
+    ticks,
+    folds: folds.map(({ from, length }) => ({ x: x(from), width: FOLD, label: duration(length) })),
+  };
 }
 
 /** The longest gaps, for as long as each takes up a good part of what is left. */

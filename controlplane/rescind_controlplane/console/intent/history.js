@@ -9,7 +9,7 @@ import { guarded } from "../words.js";
 const KEPT = 1000;
 const ROWS = 12;
 // Details whose values are the control plane's own words. The others may be anyone's.
-const CODES = ["state", "reason_code", "via", "evidence", "outcome", "status", "relation", "stop"];
+const CODES = ["state", "reason_code", "via", "evidence", "outcome"];
 const NAMES = ["effect", "key", "task", "name"];
 const KINDS = { cancel_requested: "Stop requested", run_learned: "Run learned" };
 
@@ -84,7 +84,9 @@ export function historyCard(history) {
 }
 
 function eventRow({ sequence, at, kind, actor, scope, reason, details }) {
-  const names = NAMES.filter((name) => typeof details[name] === "string").map((name) => text(details[name], "code"));
+  const names = NAMES.filter((name) => typeof details[name] === "string").map((name) =>
+    text(details[name], "code"),
+  );
   const codes = CODES.filter((name) => details[name]).map((name) => guarded(spaced(String(details[name]))));
   const notes = [...names, ...codes, reason && text(reason)].filter(Boolean).map((note) => [" · ", note]);
   const what = h("span.clamp.two", KINDS[kind] ?? sentence(kind), muted(scoped(scope), notes));

@@ -13,14 +13,20 @@ const before = (point, fence) => (fence.byTime ? point.at <= fence.at : point.se
 export function lanesOf(events) {
   const lanes = new Map();
   const fences = [];
-  const lane = (key, made) => lanes.get(key) ?? lanes.set(key, { key, start: null, end: null, ...made }).get(key);
+  const lane = (key, made) =>
+    lanes.get(key) ?? lanes.set(key, { key, start: null, end: null, ...made }).get(key);
 
   for (const { kind, details, scope, sequence, epoch, actor, reason, ...event } of events) {
     const point = { at: Date.parse(event.at), sequence };
     if (kind in FENCES) {
       fences.push({ ...point, name: FENCES[kind], scope, epoch, byTime: "group" in details });
     } else if (["run_opened", "run_learned", "run_blocked", "run_ended"].includes(kind)) {
-      const run = lane(`run ${details.run}`, { kind: "run", name: actor, id: details.task ?? details.run, scope });
+      const run = lane(`run ${details.run}`, {
+        kind: "run",
+        name: actor,
+        id: details.task ?? details.run,
+        scope,
+      });
       if (kind === "run_opened") run.start = point;
       if (kind === "run_ended") Object.assign(run, { end: point, state: reason });
       if (kind === "run_blocked") run.state = "blocked";
@@ -44,7 +50,9 @@ export function lanesOf(events) {
 
   for (const it of lanes.values()) {
     const crosses = (fence) =>
-      covers(fence.scope, it.scope) && (!it.start || before(it.start, fence)) && !(it.end && before(it.end, fence));
+      covers(fence.scope, it.scope) &&
+      (!it.start || before(it.start, fence)) &&
+      !(it.end && before(it.end, fence));
     it.crossed = it.kind === "refusal" ? undefined : fences.find(crosses);
   }
   return { lanes: [...lanes.values()], fences };
@@ -53,6 +61,11 @@ export function lanesOf(events) {
 /** At most `room` lanes, in their order: first those that straddle a fence, then the open, then the latest. */
 export function mostTelling(lanes, room) {
   const weight = (it) => (it.crossed ? (it.kind === "operation" ? 4 : 2) : 0) + (it.end ? 0 : 1);
-  const kept = new Set(lanes.toReversed().sort((a, b) => weight(b) - weight(a)).slice(0, room));
+  const kept = new Set(
+    lanes
+      .toReversed()
+      .sort((a, b) => weight(b) - weight(a))
+      .slice(0, room),
+  );
   return lanes.filter((it) => kept.has(it));
 }

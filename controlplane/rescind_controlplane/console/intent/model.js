@@ -41,7 +41,11 @@ export class IntentModel {
     this.refresh();
   };
 
-  showLatest = () => this.choose(null);
+  /** After a change. A stop answers with its receipt, which is worth showing even if no reading follows. */
+  showLatest = (answer) => {
+    if (answer.cause) this.receipt = answer;
+    this.choose(null);
+  };
 
   /** Keep one more thing current, once the intent is known to exist. */
   watch(load) {
@@ -71,7 +75,8 @@ export class IntentModel {
       return;
     }
     // Read second and shown together, so that the status is never ahead of the receipt.
-    const receipt = intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(absent));
+    const receipt =
+      intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(absent));
     const first = !this.intent;
     Object.assign(this, { intent, receipt, missing: null });
     if (first) this.refresh();

@@ -3,22 +3,22 @@
 import { h, text } from "../dom.js";
 import { clock, count, number } from "../format.js";
 import { icon } from "../icons.js";
-import { Pager, card, code, muted, notice, scoped, select, signed } from "../parts.js";
+import { Pager, card, code, muted, scoped, select, signed } from "../parts.js";
 import { FENCES } from "../words.js";
 import { operations } from "./writes.js";
 
 const CHOICES = 50;
 const ROWS = 8;
-const DONE = { cancelled: "Cancelled", paused: "Paused", deferred: "Deferred", superseded: "Replaced" };
 
 const landed = ({ committed, compensated, partial }) => committed + compensated + partial;
 
 /** [words, tone, icon]. Each line is reached only when every worry above it has been ruled out. */
-function headline({ cause, settled, certain, needs_person, runs, cleanups, counts }) {
+function headline({ settled, certain, needs_person, runs, cleanups, counts }, final) {
   const n = landed(counts);
   const effects = n ? `${count(n, "operation")} took effect` : null;
   const after = (words) => (effects ? `${effects}. ${words}` : words);
-  if (needs_person) return [after(`A person must settle ${count(needs_person, "operation")}`), "bad", "alert"];
+  if (needs_person)
+    return [after(`A person must settle ${count(needs_person, "operation")}`), "bad", "alert"];
   if (!settled) {
     const open = count(counts.in_flight + counts.ambiguous, "operation");
     return [after(`Not settled: ${open} may still take effect`), "warn", "clock"];
@@ -28,17 +28,29 @@ function headline({ cause, settled, certain, needs_person, runs, cleanups, count
   if (cleanups.failed) return [after("Clean-up failed, and needs a person"), "bad", "alert"];
   if (cleanups.pending) return [after("Cleaning up"), "warn", "clock"];
   if (!certain) return [after("Not certain: what was not found could still land"), "warn", "question"];
-  const done = DONE[cause.kind] ?? "Settled";
-  if (effects) return [`${effects}. ${done} after that`, "effect", "diamond"];
-  return [`Nothing took effect${cleanups.done ? " but clean-up" : ""}. ${done}`, runs.lost ? "plain" : "good", "check"];
+  const nothing = `Nothing took effect${cleanups.done ? " but clean-up" : ""}`;
+  if (!final) {
+    const words = `${effects ?? nothing} in the work that this fenced`;
+    return effects ? [words, "effect", "diamond"] : [words, "plain", "info"];
+  }
+  if (effects) return [`${effects}. The rest is cancelled`, "effect", "diamond"];
+  return [`${nothing}. Cancelled`, runs.lost ? "plain" : "good", "check"];
 }
 
 function checks({ fenced, settled, certain, runs, counts }) {
-  const worries = { "not yet seen to stop": runs.running, "still going": runs.blocked, "out of contact": runs.lost };
-  const rest = Object.entries(worries).filter(([, n]) => n).map(([how, n]) => `${number(n)} ${how}`);
+  const worries = {
+    "not yet seen to stop": runs.running,
+    "still going": runs.blocked,
+    "out of contact": runs.lost,
+  };
+  const rest = Object.entries(worries)
+    .filter(([, n]) => n)
+    .map(([how, n]) => `${number(n)} ${how}`);
   const stopped = runs.total ? `${number(runs.stopped)} of ${number(runs.total)}` : "None was running";
   const open = `${number(counts.in_flight + counts.ambiguous + counts.partial)} still open`;
-  const doubt = settled ? `${number(counts.not_found)} not found, could still land` : "Not until it has settled";
+  const doubt = settled
+    ? `${number(counts.not_found)} not found, could still land`
+    : "Not until it has settled";
   return [
     ["Fenced", fenced, fenced ? "Earlier work is refused" : "Work may be admitted"],
     ["Runs stopped", runs.stopped === runs.total, [stopped, ...rest].join(", ")],
@@ -47,15 +59,19 @@ function checks({ fenced, settled, certain, runs, counts }) {
   ];
 }
 
-/** The part that an intent's receipt and a group's have in common. */
-export function account(receipt) {
-  const [words, tone, shape] = headline(receipt);
+/** What an intent's receipt and a group's have in common. `final` is for a whole stop that still stands. */
+export function account(receipt, final) {
+  const [words, tone, shape] = headline(receipt, final);
   const check = ([name, yes, detail]) =>
     h(
       "div",
       { key: name, role: "group", "aria-label": name },
       h("dt", name),
-      h("dd", h("strong", { class: !yes && "warn" }, icon(yes ? "check" : "clock"), yes ? "Yes" : "No"), muted(detail)),
+      h(
+        "dd",
+        h("strong", { class: !yes && "warn" }, icon(yes ? "check" : "clock"), yes ? "Yes" : "No"),
+        muted(detail),
+      ),
     );
   return [
     h(
@@ -74,22 +90,23 @@ export function receiptCard(page, model) {
   const { cause, checkpoints } = receipt;
   const listing = ledger(model);
   const saved = checkpoints.slice(0, 3).map(({ name }, n) => [n > 0 && ", ", code(name)]);
-  return card(
-    "Receipt",
-    [h("span.muted.clamp", FENCES[cause.kind], scoped(cause.scope), signed(cause)), chooser(model)],
-    pastNotice(model),
-    account(receipt),
+  const standing = model.intent.holds.some((hold) => hold.epoch === cause.epoch);
+  const final = standing && cause.kind === "cancelled" && !cause.scope;
+  const content = [
+    account(receipt, final),
     listing.items.length > 0 && operations(page, model, listing.items),
     (saved.length > 0 || listing.turner) &&
       h("footer", muted(saved.length > 0 && ["Last saved: ", saved]), listing.turner),
+  ];
+  // A receipt is true of its own revocation, and must not be read as the state of work that has gone on.
+  // So one that is in the past starts folded, unless it has a worry or was asked for.
+  const calm = ["plain", "effect"].includes(headline(receipt, false)[1]);
+  const past = h("summary", "This is about earlier work. Other work may have gone on since.");
+  return card(
+    "Receipt",
+    [h("span.muted.clamp", FENCES[cause.kind], scoped(cause.scope), signed(cause)), chooser(model)],
+    standing ? content : h("details", { open: !calm || model.chosen !== null }, past, content),
   );
-}
-
-/** A receipt is true of its own revocation, and must not be read as the state of work that has gone on. */
-function pastNotice({ intent, receipt: { cause } }) {
-  if (intent.holds.some((hold) => hold.epoch === cause.epoch && !hold.scope)) return null;
-  const words = cause.scope ? ["work", scoped(cause.scope), " before that moment"] : "work before that moment";
-  return h("div.body", notice("plain", "This covers ", words, ". Other work may have gone on since."));
 }
 
 /** The receipt's operations, a few at a time. Its own first page keeps them in step with its counts. */

@@ -36,7 +36,9 @@ export function timeline(page, model) {
     const focus = all.fences.find(({ epoch }) => epoch === model.receipt?.cause.epoch) ?? all.fences.at(-1);
     const near = zoom && focus ? [focus.at - zoom, focus.at + zoom] : null;
     const inView = (fence) => !near || (fence.at >= near[0] && fence.at <= near[1]);
-    const fences = all.fences.filter((it, n) => inView(it) && (it === focus || n >= all.fences.length - FENCES));
+    const fences = all.fences.filter(
+      (it, n) => inView(it) && (it === focus || n >= all.fences.length - FENCES),
+    );
     const points = [...fences, ...lanes.flatMap((it) => [it.start, it.end, it.learned])].filter(Boolean);
     const times = near ?? (points.length ? points.map((point) => point.at) : [Date.parse(events[0].at)]);
 
@@ -52,7 +54,11 @@ export function timeline(page, model) {
         "div.scroll",
         h(
           "div.timeline",
-          h("ol.names", { "aria-hidden": "true" }, lanes.map((lane) => h("li", name(lane)))),
+          h(
+            "ol.names",
+            { "aria-hidden": "true" },
+            lanes.map((lane) => h("li", name(lane))),
+          ),
           plot(lanes, fences, focus, axis(times, { folding: !near })),
           h("ol.notes", lanes.map(note)),
         ),
@@ -80,7 +86,11 @@ function runNote({ crossed, learned, end, state }) {
   const since = (point) => `+${duration(Math.max(point.at - crossed.at, 0))}`;
   const ending = end ? spaced(state) : state === "blocked" ? "will not stop" : "running";
   if (!crossed) return sentence(ending);
-  const heard = learned ? `Learned ${since(learned)} by ${learned.via}` : end ? "Never learned" : "Not yet heard from";
+  const heard = learned
+    ? `Learned ${since(learned)} by ${learned.via}`
+    : end
+      ? "Never learned"
+      : "Not yet heard from";
   return `${heard}; ${ending}${end ? ` ${since(end)}` : ""}`;
 }
 
@@ -93,9 +103,11 @@ function operationNote({ crossed, end, state }) {
 function plot(lanes, fences, focus, { x, ticks, folds }) {
   const bottom = HEAD + ROW * lanes.length;
   const upright = (tag, place, y1) => svg(tag, { x1: percent(place), x2: percent(place), y1, y2: bottom });
-  const band = (tag, from, width) => svg(tag, { x: percent(from), width: percent(width), y: HEAD, height: bottom - HEAD });
+  const band = (tag, from, width) =>
+    svg(tag, { x: percent(from), width: percent(width), y: HEAD, height: bottom - HEAD });
   const anchor = (place) => (place < 8 ? "start" : place > 92 ? "end" : "middle");
-  const label = (tag, place, y, words) => svg(tag, { x: percent(place), y, "text-anchor": anchor(place) }, words);
+  const label = (tag, place, y, words) =>
+    svg(tag, { x: percent(place), y, "text-anchor": anchor(place) }, words);
 
   // Where fences crowd together, the one whose receipt is shown keeps its label.
   const labelled = [];
@@ -112,7 +124,9 @@ function plot(lanes, fences, focus, { x, ticks, folds }) {
       band("rect.fold", fold.x + 1.5, fold.width - 3),
       label("text", fold.x + fold.width / 2, HEAD - 3, fold.label),
     ]),
-    fences.map((fence) => upright(fence === focus ? "line.fence.focus" : "line.fence", x(fence.at), HEAD - 10)),
+    fences.map((fence) =>
+      upright(fence === focus ? "line.fence.focus" : "line.fence", x(fence.at), HEAD - 10),
+    ),
     labelled.map((it) => label("text.fence-name", x(it.at), 13, `${it.name}${it.scope ? " (scoped)" : ""}`)),
   );
 }
@@ -156,5 +170,9 @@ function legend() {
     [sample("plain", mark("nothing")), "no effect seen"],
     [sample("plain", mark("open")), "not ended"],
   ];
-  return h("footer.legend", { "aria-hidden": "true" }, entries.map((entry) => h("span", entry)));
+  return h(
+    "footer.legend",
+    { "aria-hidden": "true" },
+    entries.map((entry) => h("span", entry)),
+  );
 }

@@ -2,7 +2,7 @@
 
 import { stop } from "../dialogs/stop.js";
 import { h, text } from "../dom.js";
-import { number } from "../format.js";
+import { count, number } from "../format.js";
 import { icon } from "../icons.js";
 import { Pager, badge, button, card, code, empty, loading, muted } from "../parts.js";
 import { may } from "../session.js";
@@ -47,17 +47,28 @@ export function tree(page, model) {
         "li",
         { key: `task ${id}` },
         line(
-          button(text(name), narrow({ parent: id }), { kind: "link", key: "open", title: "Show its children" }),
+          button(text(name), narrow({ parent: id }), {
+            kind: "link",
+            key: "open",
+            title: "Show its children",
+          }),
           h(
             "span.muted.clamp",
             code(id),
             scope !== within && [" in ", code(scope)],
             attempts.length > 1 && ` · attempt ${attempts.at(-1).number}`,
-            (error || waiting_for) && [" · ", text(state === "failed" ? error : guarded(waiting_for || error))],
+            (error || waiting_for) && [
+              " · ",
+              text(state === "failed" ? error : guarded(waiting_for || error)),
+            ],
           ),
-          badge(TASKS, state),
+          badge(TASKS, state === "cancelled" && !attempts.length ? "dropped" : state),
         ),
-        children.has(id) && h("ul", children.get(id).map((child) => taskNode(child, scope))),
+        children.has(id) &&
+          h(
+            "ul",
+            children.get(id).map((child) => taskNode(child, scope)),
+          ),
       );
 
     function scopeNode(scope) {
@@ -65,11 +76,13 @@ export function tree(page, model) {
       const covered = model.intent.holds.some(
         (it) => it.kind === "cancelled" && (!it.scope || `${scope}/`.startsWith(`${it.scope}/`)),
       );
+      const spawned = [...children.values()].flat().filter((task) => task.scope === scope).length;
+      const notes = [hold && `${FENCES[hold.kind]} in force`, spawned && count(spawned, "child task")];
       const stopper = { kind: "quiet", "aria-label": `Stop scope ${scope}` };
       const head = line(
         icon("folder"),
         button(code(scope.split("/").at(-1)), narrow({ scope }), { kind: "link", key: "open" }),
-        h("span.muted.clamp", hold && `${FENCES[hold.kind]} in force`),
+        h("span.muted.clamp", notes.filter(Boolean).join(" · ")),
         may("cancel") && !covered && button("Stop…", () => stop(page, model, "cancel", scope), stopper),
       );
       return h("li", { key: `scope ${scope}` }, head, h("ul", within(scope)));
@@ -93,8 +106,11 @@ export function tree(page, model) {
     return card(
       "Scopes and tasks",
       muted(tally.join(" · ")),
-      nodes.length ? h("ul.tree", nodes) : empty(narrowed ? "It has no children." : "No scopes or tasks yet."),
-      (narrowed || turner) && h("footer", narrowed && h("span", where, button("Show all", narrow({}))), turner),
+      nodes.length
+        ? h("ul.tree", nodes)
+        : empty(narrowed ? "It has no children." : "No scopes or tasks yet."),
+      (narrowed || turner) &&
+        h("footer", narrowed && h("span", where, button("Show all", narrow({}))), turner),
     );
   };
 }

@@ -14,7 +14,8 @@ export function operations(page, model, entries, { brief } = {}) {
     const name = [text(op.effect, "who"), " ", code(op.key)];
     const open = button(name, () => inspect(page, model.id, op.key), { kind: "link", key: "open" });
     const resolver = () => button("Resolve…", () => resolve(page, model.id, op), { off: page.doubt });
-    const notes = [op.open_when_revoked && "open at the fence", op.evidence, op.waiting_for].filter(Boolean);
+    const awaited = op.waiting_for && `waiting for ${op.waiting_for}`;
+    const notes = [op.open_when_revoked && "open at the fence", op.evidence, awaited].filter(Boolean);
     const state = [badge(OPERATIONS, op.state), op.needs_person && may("resolve") && [" ", resolver()]];
     const cells = [[open, muted(scoped(op.scope))], state, text(op.target), op.reversibility];
     return row(op.key, ...cells, brief ? moment(op.admitted_at) : muted(text(notes.join(" · "))));

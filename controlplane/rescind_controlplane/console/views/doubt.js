@@ -24,14 +24,23 @@ export function doubtCard(page, entry, intent) {
       context(op.intent, intent),
       h("h3", "Did ", text(op.effect), " take effect at ", text(op.target), "?"),
       facts([
-        ["Operation", [code(op.key), `, ${op.reversibility === "unknown" ? "reversibility " : ""}${op.reversibility}`]],
+        [
+          "Operation",
+          [code(op.key), `, ${op.reversibility === "unknown" ? "reversibility " : ""}${op.reversibility}`],
+        ],
         ["Last heard", op.detail && text(op.detail)],
         ["Waiting for", op.waiting_for && text(op.waiting_for)],
       ]),
     ),
     h(
       "div.decision",
-      !open && notice("info", h("strong", "No longer open: "), `attempt ${now.attempt} is `, badge(OPERATIONS, now.state)),
+      !open &&
+        notice(
+          "info",
+          h("strong", "No longer open: "),
+          `attempt ${now.attempt} is `,
+          badge(OPERATIONS, now.state),
+        ),
       h("div.controls", action),
     ),
   );

@@ -6,7 +6,20 @@ import { ago, clock, count, number } from "../format.js";
 import { icon } from "../icons.js";
 import { sleep } from "../page.js";
 import {
-  Pager, badge, button, card, code, empty, groupChip, heading, input, loading, muted, notice, row, select,
+  Pager,
+  badge,
+  button,
+  card,
+  code,
+  empty,
+  groupChip,
+  heading,
+  input,
+  loading,
+  muted,
+  notice,
+  row,
+  select,
   table,
 } from "../parts.js";
 import { links } from "../router.js";
@@ -21,7 +34,9 @@ const CHEAP = 3;
 export function fleet(page, { query }) {
   page.title = "Fleet";
   const needs = attention(page);
-  const filters = Object.fromEntries(["text", "status", "group"].map((name) => [name, query.get(name) ?? ""]));
+  const filters = Object.fromEntries(
+    ["text", "status", "group"].map((name) => [name, query.get(name) ?? ""]),
+  );
   const pager = new Pager(() => search(0));
   let searching = new AbortController();
   let found;
@@ -39,7 +54,9 @@ export function fleet(page, { query }) {
       page.draw();
     };
     const read = async () => {
-      if (mine.refusal || (mine.at && mine.pages > CHEAP)) return;
+      // New intents would push the row that someone has reached off the page.
+      mine.frozen = document.activeElement.closest(".intents") !== null;
+      if (mine.refusal || (mine.at && (mine.frozen || mine.pages > CHEAP))) return;
       try {
         mine.exact = pager.cursor ? null : await exactly(filters.text, signal);
         const asked = { ...filters, limit: ROWS, cursor: pager.cursor };
@@ -64,10 +81,16 @@ export function fleet(page, { query }) {
   }
 
   function controls() {
-    const statuses = [["", "Any status"], ...Object.entries(STATUSES).map(([name, [words]]) => [name, words])];
+    const statuses = [
+      ["", "Any status"],
+      ...Object.entries(STATUSES).map(([name, [words]]) => [name, words]),
+    ];
     const box = (name, label, more) =>
       input(name, { "aria-label": label, value: filters[name], maxlength: 200, ...more });
-    const searchBox = box("text", "Search", { id: "search", placeholder: "Search by id, objective or group" });
+    const searchBox = box("text", "Search", {
+      id: "search",
+      placeholder: "Search by id, objective or group",
+    });
     return h(
       "form.filters",
       { role: "search", oninput, onsubmit },
@@ -79,19 +102,26 @@ export function fleet(page, { query }) {
   }
 
   function results() {
-    const { exact, items, pages, at, cursor, refusal } = found;
+    const { exact, items, pages, at, cursor, refusal, frozen } = found;
     if (refusal) return h("div.body", notice("bad", text(refusal)));
     const others = items.filter((it) => it.id !== exact?.id);
     const rows = [exact && intentRow(exact, true), ...others.map((it) => intentRow(it))].filter(Boolean);
     const nothing = Object.values(filters).some(Boolean)
       ? "No intent matches."
       : ["No intents yet. Make one with ", h("code", "rescind create 'Pay for order 881'"), "."];
-    const old = pages > CHEAP && [` as of ${clock(at)} UTC `, button("Search again", () => search(0))];
+    const old = at &&
+      (frozen || pages > CHEAP) && [` as of ${clock(at)} UTC `, button("Refresh", () => search(0))];
     return [
-      !at && loading(pages ? `Searching… ${count(pages, "page")} read, ${number(items.length)} found` : undefined),
+      !at &&
+        loading(pages ? `Searching… ${count(pages, "page")} read, ${number(items.length)} found` : undefined),
       rows.length > 0 && table(["Objective", "Status", "Id", "Groups", "Version", "Set"], rows, "intents"),
       at && !rows.length && empty(nothing),
-      at && h("footer", h("span.muted", { role: "status" }, count(rows.length, "intent"), old), pager.view(cursor)),
+      at &&
+        h(
+          "footer",
+          h("span.muted", { role: "status" }, count(rows.length, "intent"), old),
+          pager.view(cursor),
+        ),
     ];
   }
 

@@ -7,7 +7,19 @@ import { h, text } from "../dom.js";
 import { clock, count, moment, number } from "../format.js";
 import { account } from "../intent/receipt.js";
 import {
-  badge, button, card, empty, heading, intentLink, loading, meter, muted, notice, row, signed, table,
+  badge,
+  button,
+  card,
+  empty,
+  heading,
+  intentLink,
+  loading,
+  meter,
+  muted,
+  notice,
+  row,
+  signed,
+  table,
 } from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
@@ -19,7 +31,8 @@ const ACTIONS = { cancel: "Stop", pause: "Pause", resume: "Resume" };
 const REST = 4;
 const RECEIPT_PATIENCE = 900_000;
 
-const lastStop = ({ cancel, pause }) => ((cancel?.generation ?? 0) > (pause?.generation ?? 0) ? cancel : pause);
+const lastStop = ({ cancel, pause }) =>
+  (cancel?.generation ?? 0) > (pause?.generation ?? 0) ? cancel : pause;
 
 export function group(page, { name }) {
   const whole = !name;
@@ -64,15 +77,28 @@ export function group(page, { name }) {
   function lift() {
     const hold = status.fence.pause;
     const stillThere = () => status.fence.paused && status.fence.pause.generation === hold.generation;
-    resume(page, { hold, where: `${where}/resume`, body: { pause: hold.generation }, stillThere, onDone: refresh });
+    resume(page, {
+      hold,
+      where: `${where}/resume`,
+      body: { pause: hold.generation },
+      stillThere,
+      onDone: refresh,
+    });
   }
 
   function actions() {
     const stopper = (action, kind, shape, key) =>
       allowed(action) &&
-      button(`${ACTIONS[action]}…`, () => stopGroup(page, target, action), { kind, shape, "aria-keyshortcuts": key });
+      button(`${ACTIONS[action]}…`, () => stopGroup(page, target, action), {
+        kind,
+        shape,
+        "aria-keyshortcuts": key,
+      });
     const resumer = allowed("resume") && button("Resume…", lift, { shape: "play", off: page.doubt });
-    return [status?.fence.paused ? resumer : stopper("pause", null, "pause", "p"), stopper("cancel", "danger", "stop", "s")];
+    return [
+      status?.fence.paused ? resumer : stopper("pause", null, "pause", "p"),
+      stopper("cancel", "danger", "stop", "s"),
+    ];
   }
 
   function progress() {
@@ -89,7 +115,10 @@ export function group(page, { name }) {
         "div.body",
         h("p", h("strong", FENCES[stop().kind]), signed(stop())),
         meter("Reached", reached, intents),
-        h("p.muted", "All were fenced at once. Reaching one records the stop in its history and checks its work."),
+        h(
+          "p.muted",
+          "All were fenced at once. Reaching one records the stop in its history and checks its work.",
+        ),
         !receipt() &&
           (waiting
             ? h("p", button("Read the receipt now", readNow))
@@ -105,7 +134,11 @@ export function group(page, { name }) {
       !status.intents && !whole && notice("warn", "No intent is in this group. Check its spelling."),
       stop() && progress(),
       receipt() && receiptCard(reading),
-      card("Changes", null, status.history.length ? changes(status.history) : empty("It has never been stopped or paused.")),
+      card(
+        "Changes",
+        null,
+        status.history.length ? changes(status.history) : empty("It has never been stopped or paused."),
+      ),
     ];
   }
 
@@ -124,12 +157,13 @@ export function group(page, { name }) {
 
 function receiptCard({ receipt, at }) {
   const outcomes = Object.keys(OUTCOMES).filter((outcome) => receipt.outcomes[outcome]);
-  const tally = (outcome) => h("span", badge(OUTCOMES, outcome), ` ${count(receipt.outcomes[outcome], "intent")}`);
+  const tally = (outcome) =>
+    h("span", badge(OUTCOMES, outcome), ` ${count(receipt.outcomes[outcome], "intent")}`);
   const notable = receipt.notable.map(([id, outcome]) => row(id, intentLink(id), badge(OUTCOMES, outcome)));
   return card(
     "Receipt",
     muted(`As of ${clock(at)} UTC`),
-    account({ fenced: true, ...receipt }),
+    account({ fenced: true, ...receipt }, receipt.cause.kind === "cancelled"),
     outcomes.length > 0 && h("div.tally", outcomes.map(tally)),
     notable.length > 0 && table(["Where something did or may have happened (up to 100)", "Outcome"], notable),
   );

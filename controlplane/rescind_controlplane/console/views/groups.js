@@ -41,14 +41,23 @@ export function groups(page) {
     const cells = [holdName(selector), text(pause.actor), h("span.clamp", text(pause.reason)), ago(pause.at)];
     return row(`${selector.kind} ${selector.name}`, badge(HELD, selector.kind), ...cells);
   };
-  const listing = (rows, columns, none) => (rows ? (rows.length ? table(columns, rows) : empty(none)) : loading());
+  const listing = (rows, columns, none) =>
+    rows ? (rows.length ? table(columns, rows) : empty(none)) : loading();
 
   return () => [
-    heading("Groups", "Stop or pause many intents at once.", h("a.button", { href: links.tenant }, "Whole tenant")),
+    heading(
+      "Groups",
+      "Stop or pause many intents at once.",
+      h("a.button", { href: links.tenant }, "Whole tenant"),
+    ),
     card(
       "In force",
       pager.view(holds?.cursor),
-      listing(holds?.items.map(holdRow), ["Hold", "On", "By", "Reason", "Since"], "Nothing is paused or held."),
+      listing(
+        holds?.items.map(holdRow),
+        ["Hold", "On", "By", "Reason", "Since"],
+        "Nothing is paused or held.",
+      ),
     ),
     card(
       "Find a group",

@@ -93,7 +93,10 @@ function holds(page, model) {
       lifter(page, model, hold),
     );
   const rest = shown.length - HOLDS;
-  return [shown.slice(0, HOLDS).map(line), rest > 0 && h("p.muted", `And ${rest} more, marked in the scope tree.`)];
+  return [
+    shown.slice(0, HOLDS).map(line),
+    rest > 0 && h("p.muted", `And ${rest} more, marked in the scope tree.`),
+  ];
 }
 
 function terms({ until, remainder }) {
@@ -107,7 +110,8 @@ function terms({ until, remainder }) {
 
 function lifter(page, model, hold) {
   const off = page.doubt;
-  if (ends(hold)) return hold.scope && may("reopen") && button("Reopen…", () => reopen(page, model, hold), { off });
+  if (ends(hold))
+    return hold.scope && may("reopen") && button("Reopen…", () => reopen(page, model, hold), { off });
   if (hold.group === "") return h("a", { href: links.tenant }, "Paused with the tenant");
   if (hold.group) return h("a", { href: links.group(hold.group) }, "Paused with ", text(hold.group));
   const lifting = {

@@ -23,7 +23,12 @@ export function matterCard(page, entry, intent) {
   const matter = entry.item;
   const { kind, asked_by, at, version, scope, expires } = matter;
   const asked = muted(
-    "from ", text(asked_by), ", ", ago(at), `, under version ${version}`, scoped(scope),
+    "from ",
+    text(asked_by),
+    ", ",
+    ago(at),
+    `, under version ${version}`,
+    scoped(scope),
     expires && [" · expires ", moment(expires)],
   );
   const overtaken = entry.open && intent?.latest_version > version;
@@ -75,8 +80,7 @@ function decision(page, entry, intent) {
   entry.change ??= new Change(page.draw, (now) => Object.assign(entry, { now, open: false }));
   const { change } = entry;
   const off = entry.open ? page.doubt || change.busy || change.unknown : "This request is closed.";
-  const send = (verb, body) =>
-    change.send(path`/intents/${matter.intent}/inbox/${matter.id}/${verb}`, body);
+  const send = (verb, body) => change.send(path`/intents/${matter.intent}/inbox/${matter.id}/${verb}`, body);
   const typed = ({ target }) => target.closest("form").elements.words;
 
   const verdict = (verb, n) =>
@@ -90,9 +94,13 @@ function decision(page, entry, intent) {
   const answering = () =>
     matter.options.length
       ? matter.options.map(option)
-      : [box("Your answer", { required: true }), button("Answer", null, { type: "submit", kind: "primary", off })];
+      : [
+          box("Your answer", { required: true }),
+          button("Answer", null, { type: "submit", kind: "primary", off }),
+        ];
   // Enter in the reason decides nothing: which way would it go?
-  const onsubmit = (event) => matter.kind === "question" && !off && send("answer", { answer: typed(event).value });
+  const onsubmit = (event) =>
+    matter.kind === "question" && !off && send("answer", { answer: typed(event).value });
 
   const controls = matter.kind === "question" ? answering() : [box("Reason (optional)"), verbs.map(verdict)];
   const barred = muted(`The ${session.principal.role} role cannot decide this.`);

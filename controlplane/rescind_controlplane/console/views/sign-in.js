@@ -35,7 +35,8 @@ export function signIn(page, enter, why, untried) {
       button("Sign in", null, { type: "submit", kind: "primary", off: busy }),
       h(
         "p.muted",
-        h("code", "rescind dev"), " prints a link that signs you in, and an admin can make you a token. ",
+        h("code", "rescind dev"),
+        " prints a link that signs you in, and an admin can make you a token. ",
         "It is kept until you sign out or close the tab.",
       ),
     );
