@@ -301,7 +301,7 @@ async def test_pause_resume_a_scoped_stop_and_reopening_each_leave_their_mark(wo
         await expect(status).to_have_text(becomes)
     _, stopped = await world.idle_run(await world.connect(), intent, scope="trip/hotel")
     await button(await opened(page, "Stop scope trip/hotel"), "Stop").click()
-    assert (await stopped).scope == "trip/hotel"
+    assert (await stopped).actor == "olga"
     await expect(region(page, "Receipt")).to_contain_text("Stop in trip/hotel by olga")
     await expect(status).to_have_text("Active")
     await page.get_by_label("Which receipt").select_option("2")
@@ -440,3 +440,14 @@ async def test_a_change_whose_answer_was_lost_is_unknown_and_its_retry_does_noth
     await button(dialog, "Retry").click()
     await expect(dialog).to_be_hidden()
     assert (keys, (await world.owner.get(intent)).status) == ([keys[0]] * 2, "active")
+
+
+async def test_a_stop_names_its_version_and_can_be_repeated_against_a_newer_one(world, tabs):
+    intent = await world.intent()
+    dialog = await opened(await tabs.signed_in(at(intent)), "Stop…")
+    await world.owner.amend(intent, expected_version=1, objective="Pay 400")
+    await button(dialog, "Stop").click()
+    await expect(dialog).to_contain_text("Not done")
+    assert (await world.owner.get(intent)).status == "active"
+    await button(dialog, "Stop").click()
+    await world.status_becomes(intent, "cancelled")

@@ -40,8 +40,12 @@ export const muted = (...words) => h("span.muted", words);
 export const intentLink = (id) => h("a", { href: links.intent(id) }, code(id));
 export const groupChip = (name) => h("a.chip", { href: links.group(name), key: name }, text(name));
 export const scoped = (scope) => (scope ? [" in ", code(scope)] : null);
-export const json = (value) => h("pre", { tabindex: 0 }, text(JSON.stringify(value, null, 2)));
-export const value = (it) => (typeof it === "string" ? text(it) : code(JSON.stringify(it)));
+export const json = (it) => h("pre", { tabindex: 0 }, isolated(JSON.stringify(it, null, 2)));
+export const value = (it) => (typeof it === "string" ? text(it) : h("code", isolated(JSON.stringify(it))));
+
+/** Each string is isolated, or right-to-left ones would change places with their keys and neighbours. */
+const isolated = (source) =>
+  source.split(/("(?:[^"\\]|\\.)*")/).map((piece, n) => (n % 2 ? text(piece) : piece));
 
 /** Who, when and why, of a revocation or a version. */
 export const signed = ({ actor, at, reason }) => [

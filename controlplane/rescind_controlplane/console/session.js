@@ -3,8 +3,9 @@
 import { Failure, credentials, get } from "./api.js";
 
 const STORED = "rescind.token";
-const LENDING_TIME = 250;
+const SIGNED_IN = "rescind.signed-in";
 const tabs = new BroadcastChannel("rescind.session");
+let release = () => {};
 
 export const session = { principal: null, allowed: new Set(), onEnd() {} };
 
@@ -22,11 +23,15 @@ export async function existingToken() {
   return sessionStorage.getItem(STORED) ?? borrow();
 }
 
-function borrow() {
-  const waiting = AbortSignal.timeout(LENDING_TIME);
+/** A signed-in tab holds a lock, so a new one knows whether to wait. Plain HTTP has no locks, and guesses. */
+async function borrow() {
+  const locks = await navigator.locks?.query();
+  if (locks && !locks.held.some(({ name }) => name === SIGNED_IN)) return null;
+  const patience = locks ? 5000 : 400;
+  const waiting = AbortSignal.timeout(patience);
   return new Promise((resolve) => {
     tabs.addEventListener("message", ({ data }) => data.lend && resolve(data.lend), { signal: waiting });
-    setTimeout(resolve, LENDING_TIME, null);
+    setTimeout(resolve, patience, null);
     tabs.postMessage({ borrow: true });
   });
 }
@@ -39,11 +44,15 @@ export async function identify(token) {
 export function begin({ token, principal, may }) {
   sessionStorage.setItem(STORED, token);
   credentials.token = token;
+  release();
+  const held = new Promise((resolve) => (release = resolve));
+  navigator.locks?.request(SIGNED_IN, { mode: "shared" }, () => held);
   Object.assign(session, { principal, allowed: new Set(may) });
 }
 
 function end(why) {
   sessionStorage.removeItem(STORED);
+  release();
   credentials.token = null;
   Object.assign(session, { principal: null, allowed: new Set() });
   session.onEnd(why);

@@ -58,7 +58,7 @@ export function lanesOf(events) {
   return { lanes: [...lanes.values()], fences };
 }
 
-/** At most `room` lanes, in their order: first those that straddle a fence, then the open, then the latest. */
+/** At most `room` lanes, kept in order: those that straddle a fence, then the open, then the latest. */
 export function mostTelling(lanes, room) {
   const weight = (it) => (it.crossed ? (it.kind === "operation" ? 4 : 2) : 0) + (it.end ? 0 : 1);
   const kept = new Set(

@@ -77,9 +77,9 @@ export class IntentModel {
     // Read second and shown together, so that the status is never ahead of the receipt.
     const receipt =
       intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(absent));
-    const first = !this.intent;
+    const moved = intent.version !== this.intent?.version;
     Object.assign(this, { intent, receipt, missing: null });
-    if (first) this.refresh();
+    if (moved) this.refresh();
     await this.history.start();
   }
 }

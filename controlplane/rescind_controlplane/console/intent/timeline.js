@@ -97,7 +97,8 @@ function runNote({ crossed, learned, end, state }) {
 function operationNote({ crossed, end, state }) {
   const [words] = OPERATIONS[state] ?? [state];
   if (!crossed) return words;
-  return `Straddles the fence: ${words.toLowerCase()}${end ? ` +${duration(Math.max(end.at - crossed.at, 0))}` : ""}`;
+  const when = end ? ` +${duration(Math.max(end.at - crossed.at, 0))}` : "";
+  return `Straddles the fence: ${words.toLowerCase()}${when}`;
 }
 
 function plot(lanes, fences, focus, { x, ticks, folds }) {

@@ -163,7 +163,7 @@ function receiptCard({ receipt, at }) {
   return card(
     "Receipt",
     muted(`As of ${clock(at)} UTC`),
-    account({ fenced: true, ...receipt }, receipt.cause.kind === "cancelled"),
+    account({ fenced: true, ...receipt }, receipt.cause.kind === "cancelled" && outcomes.length > 0),
     outcomes.length > 0 && h("div.tally", outcomes.map(tally)),
     notable.length > 0 && table(["Where something did or may have happened (up to 100)", "Outcome"], notable),
   );
