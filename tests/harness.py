@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import os
 import secrets
+import shutil
 import subprocess
 from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
@@ -39,6 +40,20 @@ class Deployment(ExitStack):
         self.nats = self.enter_context(Nats(self.folder / "nats", users))
         self.db = self.enter_context(redis.Redis.from_url(self.redis.url, decode_responses=True))
         return self
+
+    def back_up(self):
+        self.db.save()
+        return (self.redis.folder / "dump.rdb").read_bytes()
+
+    def restore(self, backup):
+        """As the manual says. With no backup, Redis comes back empty."""
+        self.redis.child.kill()
+        shutil.rmtree(self.redis.folder)
+        if backup:
+            (folder := self.redis.folder / "appendonlydir").mkdir(parents=True)
+            (folder / "appendonly.aof.1.base.rdb").write_bytes(backup)
+            (folder / "appendonly.aof.manifest").write_text("file appendonly.aof.1.base.rdb seq 1 type b\n")
+        self.redis.start()
 
     def start_plane(self, *flags, nats_port=None, stderr=None):
         env = os.environ | {
@@ -168,6 +183,20 @@ class World(AsyncExitStack):
         await asyncio.wait([opened, task], return_when=asyncio.FIRST_COMPLETED)
         assert opened.done(), task.result()
         return opened.result(), task
+
+    async def journalled(self):
+        async def level():
+            return not any(p.unjournalled for p in await self.root.partitions())
+
+        await until(level)
+
+    async def reopened(self):
+        """Once every partition has been compared with the journal, and admits work."""
+
+        async def all_open():
+            return all(p.verified and not p.closed for p in await self.root.partitions())
+
+        await until(all_open)
 
     async def events(self, intent, *kinds):
         return [event for event in await self.owner.history(intent) if event.kind in kinds]

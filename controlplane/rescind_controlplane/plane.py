@@ -15,6 +15,8 @@ from rescind._bus import Bus
 from rescind_controlplane import broadcast
 from rescind_controlplane.asking import Asker
 from rescind_controlplane.auth import Authenticator
+from rescind_controlplane.journal.journal import Journal
+from rescind_controlplane.journal.stream import Bounds, Stream
 from rescind_controlplane.nats_front import NatsFront
 from rescind_controlplane.room import Room
 from rescind_controlplane.telemetry import export, metrics
@@ -23,6 +25,7 @@ from rescind_controlplane.web.news import News
 from rescind_controlplane.web.server import serving
 from rescind_controlplane.web.visit import Backend
 from rescind_fence.errors import Invalid, RescindError, Unavailable
+from rescind_fence.store import durability
 from rescind_fence.store.store import Store, open_store
 from rescind_reconciler import Pacing, reconcile
 
@@ -47,6 +50,11 @@ class Settings:
     start_within: float = 30
     # Bound by the caller, who can then say where it is.
     http: socket.socket | None = None
+    # How many of Redis's replicas must confirm; see `Knowledge`.
+    replicas: int | None = None
+    # Run on a Redis that may lose what it acknowledged, and take its word where the journal proves nothing.
+    trust_redis: bool = False
+    journal: Bounds = field(default_factory=Bounds)
 
     def __post_init__(self) -> None:
         if self.root_token is not None and len(self.root_token) < _SHORTEST_ROOT_TOKEN:
@@ -69,6 +77,8 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
         if metrics.started():
             store.listeners.append(metrics.on_commit)
             start(metrics.sample_backlog(store))
+        stream = Stream(bus, settings.journal, len(store.partitions))
+        journal = Journal(store, stream, trusting=settings.trust_redis)
         ask = Asker(bus, store, authenticate)
         await ask.start()
         front = NatsFront(bus, store, authenticate, ask, room)
@@ -80,14 +90,17 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
             backend = Backend(store, authenticate, room, News(bus))
             app = application(backend, bus, gate=settings.role != "reconciler")
             await http.enter_async_context(serving(app, settings.http, backend.closing))
-        await _reach_nats(bus, settings)
+        await _reach_nats(bus, stream, settings)
+        start(journal.run())
+        if bus.connected:
+            await journal.settled(_NATS_SECONDS)
         if settings.role != "gate":
             start(reconcile(store, ask, partial(broadcast.confirmed, bus), settings.pacing))
         await meanwhile()
         await asyncio.gather(front.drain(), http.aclose())
 
 
-async def _reach_nats(bus: Bus, settings: Settings) -> None:
+async def _reach_nats(bus: Bus, stream: Stream, settings: Settings) -> None:
     try:
         await bus.wait_connected(
             min(settings.start_within, _NATS_SECONDS) if settings.http else settings.start_within
@@ -97,7 +110,12 @@ async def _reach_nats(bus: Bus, settings: Settings) -> None:
         if not settings.http:
             raise
         # Giving up would take away the way to cancel that is left.
-        log.warning("serving HTTP alone until NATS answers: %s", error)
+        return log.warning("serving HTTP alone until NATS answers: %s", error)
+    try:
+        return await stream.declare()
+    except Unavailable as error:
+        # A cluster may be electing its leader. The stream is made when it is first needed.
+        return log.warning("%s", error)
 
 
 def stop_on_signals() -> asyncio.Event:
@@ -127,10 +145,25 @@ async def _store(settings: Settings) -> AsyncIterator[Store]:
     async with AsyncExitStack() as stack:
         while True:
             try:
-                store = await stack.enter_async_context(open_store(settings.redis_url, settings.partitions))
+                opening = open_store(
+                    settings.redis_url, settings.partitions, watched=True, replicas=settings.replicas
+                )
+                await _require_durable(store := await stack.enter_async_context(opening), settings)
                 break
             except Unavailable:
                 if time.monotonic() > give_up:
                     raise
             await asyncio.sleep(0.1)
         yield store
+
+
+async def _require_durable(store: Store, settings: Settings) -> None:
+    known = store.link.known
+    for node in await durability.primaries(store.link.topology, store.partitions):
+        if node.replicas and not node.fsyncs:
+            # Its replicas are all that make a write durable, so it must not go on without them.
+            known.fewest = 1
+        for hazard in durability.hazards(node, known.wanted(len(node.replicas))):
+            if not settings.trust_redis:
+                raise Invalid(f"{hazard}. To run on it as it is, pass --trust-redis")
+            log.warning("%s", hazard)

@@ -65,6 +65,8 @@ from rescind_fence.policy.model import ApplyPolicy, GetPolicy, RehearsePolicy
 from rescind_fence.receipts import actions as receipts
 from rescind_fence.receipts import many
 from rescind_fence.receipts.model import Cancel, GetReceipt, PreviewGroup, PreviewIntent, ReadGroupReceipt
+from rescind_fence.recovery import actions as recovery
+from rescind_fence.recovery.model import ListPartitions, Recover, Redeclare
 from rescind_fence.runs import actions as runs
 from rescind_fence.runs.model import CheckRun, GetRun, Heartbeat, OpenRun, Spend, TellRuns
 from rescind_fence.store.origin import Origin
@@ -125,7 +127,7 @@ ROUTES = dict(
         _route(Create, intents.create, _STEERERS),
         _route(Supersede, intents.supersede, _STEERERS, Urgency.STOP),
         _route(Cancel, intents.cancel, _STEERERS, Urgency.STOP),
-        _route(Reopen, intents.reopen, _STEERERS),
+        _route(Reopen, intents.reopen, _STEERERS, Urgency.STOP),
         _route(Pause, intents.pause, _STEERERS, Urgency.STOP),
         _route(Defer, intents.defer, _STEERERS, Urgency.STOP),
         _route(Resume, intents.resume, _STEERERS),
@@ -194,6 +196,9 @@ ROUTES = dict(
         _route(GetProgress, packets.progress, _EVERYONE),
         _route(GetPacket, packets.packet, _EVERYONE),
         _route(Undo, undo.undo, _OWNERS),
+        _route(ListPartitions, recovery.partitions, _ADMINS, Urgency.STOP),
+        _route(Recover, recovery.recover, _ADMINS, Urgency.REPORT),
+        _route(Redeclare, recovery.redeclare, _PERFORMERS, Urgency.REPORT),
         _route(CreateToken, tokens.create, _ADMINS),
         _route(ListTokens, tokens.page, _ADMINS),
         _route(RevokeToken, tokens.revoke, _ADMINS, Urgency.STOP),

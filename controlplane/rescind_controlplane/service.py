@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -57,12 +58,14 @@ async def perform(
             deadline = _deadline(store, request, envelope)
             origin = Origin(principal, envelope.id, deadline, trace_id, envelope.keep, traceparent)
             queue_as(route.urgency, principal.tenant)
-            done: T = await route.action(store, origin, request, *([ask] if route.asks else []))
+            act = partial(route.action, store, origin, request, *([ask] if route.asks else []))
+            grave = request.changes and route.urgency is Urgency.STOP
+            done: T = await (store.witness(origin, request, act) if grave and store.witness else act())
         except RescindError:
             raise
         except Exception:
             raise _fault(request.method) from None
-        if request.changes and route.urgency is Urgency.STOP:
+        if grave:
             log.info(
                 "%s by %r of %r",
                 request.method,

@@ -54,6 +54,8 @@ LANDED = _count("landed_after_fence", "Attempts that were open at a fence, and t
 CORRECTED = _count("receipts_corrected", "Attempts that were thought absent, and were not.")
 HANDED_OVER = _count("handed_over", "Attempts that were left for a person to settle.")
 BLOCKED = _count("runs_blocked", "Runs that outlasted their stop window.")
+RESTORED = _count("partitions_restored", "Partitions that had lost data, and were restored from the journal.")
+CLOSED = Measure("rescind.partitions_closed", "gauge", "", "Partitions that admit nothing.")
 BACKLOG = Measure("rescind.backlog", "gauge", "", "The reconciler's jobs that are due.", "queue")
 BACKLOG_AGE = Measure("rescind.backlog.age", "gauge", "s", "How long the oldest has been due.", "queue")
 

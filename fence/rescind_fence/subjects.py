@@ -12,6 +12,7 @@ WORK_QUEUE = "workers"
 INBOXES = "rescind.inbox"
 # Where the reconciler receives what its questions found.
 FINDINGS = "rescind.findings"
+JOURNAL = "rescind.journal"
 
 _INBOX = re.compile(re.escape(INBOXES) + r"(\.[0-9a-z]{1,64}){2,4}")
 _FINDINGS = re.compile(re.escape(FINDINGS) + r"(\.[0-9a-z]{1,64}){2}")
@@ -41,6 +42,14 @@ def mail(tenant: str, intent: str, mailbox: str) -> str:
 
 def matter_news(tenant: str, intent: str, matter: str) -> str:
     return f"{events(tenant, intent)}.matter.{_hashed(matter)}"
+
+
+def journal(partition: int) -> str:
+    return f"{JOURNAL}.pages.{partition}"
+
+
+def waiting_cancels(partition: int) -> str:
+    return f"{JOURNAL}.cancels.{partition}"
 
 
 def inboxes_of(nats_user: str) -> str:

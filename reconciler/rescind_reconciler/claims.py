@@ -65,8 +65,15 @@ async def due(
     store: Store, partition: PartitionKeys, queue: str, limit: int, *, newest_first: bool = False
 ) -> list[Claim]:
     """The jobs that have waited longest, up to `limit` of each rank."""
-    found = await store.read(partition, one(Due(queue, BAND, limit, newest_first), list))
+    found = await listed(store, partition, Due(queue, BAND, limit, newest_first))
     return [Claim(partition, queue, Job.parse(member), int(score)) for member, score in found]
+
+
+async def listed(store: Store, partition: PartitionKeys, read: Due) -> list[tuple[str, int]]:
+    """Nothing, for a partition that is closed or out of reach, so that the others go on."""
+    with contextlib.suppress(Unavailable):
+        return await store.read(partition, one(read, list))
+    return []
 
 
 async def a_few_at_a_time(work: Callable[[T], Awaitable[U]], items: Sequence[T]) -> list[U]:

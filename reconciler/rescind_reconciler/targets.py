@@ -16,7 +16,7 @@ from rescind_fence.store import keys
 from rescind_fence.store.agenda import BAND, Lane
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Due, Equals, Keep, Retime, Txn, one
+from rescind_fence.store.txn import Due, Equals, Keep, Retime, Txn
 from rescind_reconciler import claims
 from rescind_reconciler.claims import Claim, Work
 from rescind_reconciler.pacing import Pacing
@@ -96,7 +96,7 @@ class Targets:
     async def _lanes(self) -> dict[Lane, list[PartitionKeys]]:
         partitions = self._store.partitions
         found = await asyncio.gather(
-            *(self._store.read(p, one(Due(p.lanes, BAND, _LANES_LISTED), list)) for p in partitions)
+            *(claims.listed(self._store, p, Due(p.lanes, BAND, _LANES_LISTED)) for p in partitions)
         )
         lanes = defaultdict(list)
         for partition, listed in zip(partitions, found, strict=True):
@@ -113,7 +113,7 @@ class Targets:
         queue, most = lane.queue(partition), min(room, self._pacing.limit_of(lane.target).at_once)
         if not (found := await claims.due(self._store, partition, queue, most)):
             await self._store.commit(
-                partition, Txn(writes=[Retime(partition.lanes, lane.member, queue, BAND)])
+                partition, Txn(writes=[Retime(partition.lanes, lane.member, queue, BAND)], fleeting=True)
             )
         return [(lane, claim) for claim in found]
 
@@ -144,7 +144,8 @@ class Targets:
     async def _set_lease(self, owner: Owner, held_by: str | None, lifetime: int) -> bool:
         key = keys.charge(*owner)
         return await self._store.commit(
-            self._store.home, Txn([Equals(key, None, held_by)], [Keep(key, self._id, lifetime)])
+            self._store.home,
+            Txn([Equals(key, None, held_by)], [Keep(key, self._id, lifetime)], fleeting=True),
         )
 
 

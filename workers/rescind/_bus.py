@@ -10,6 +10,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
+from nats.js import JetStreamContext
 
 from rescind_fence.errors import Forbidden, Invalid, Unavailable
 
@@ -58,6 +59,11 @@ class Bus:
     @property
     def connected(self) -> bool:
         return self._ready and self._client.is_connected
+
+    def jetstream(self, timeout: float) -> JetStreamContext:
+        if not self.connected:
+            raise self.unreachable()
+        return self._client.jetstream(timeout=timeout)
 
     def unreachable(self) -> Unavailable:
         return Unavailable(f"NATS at {self.address} cannot be reached: {self._problem}")

@@ -49,6 +49,7 @@ from rescind_fence.operations.model import (
     OperationEntry,
 )
 from rescind_fence.receipts.model import Cancel, GetReceipt, Receipt
+from rescind_fence.recovery.model import ListPartitions, PartitionStatus, Recover, Ruling
 from rescind_fence.tokens import model as tokens
 from rescind_fence.tokens.model import CreateToken, Grant, ListTokens, Principal, RevokeToken, Role
 from rescind_fence.wire import Page
@@ -57,6 +58,7 @@ _POLL_SECONDS = 0.25
 
 # `Client.list` hides the built-in inside the class.
 Events = list[Event]
+Partitions = list[PartitionStatus]
 
 
 class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, ForensicCalls):
@@ -288,6 +290,14 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
     async def revoke_token(self, id: str) -> Principal:
         """Every replica stops taking the token within a second."""
         return await self._call(RevokeToken(id))
+
+    async def partitions(self) -> Partitions:
+        """How each part of the store stands with the journal. It needs the root token."""
+        return await self._call(ListPartitions())
+
+    async def recover(self, ruling: Ruling | str, *, reason: str) -> Sequence[int]:
+        """Decide for the partitions that need an admin, and give their numbers. It needs the root token."""
+        return await self._call(Recover(choice(Ruling, "ruling", ruling), reason))
 
 
 @asynccontextmanager

@@ -120,7 +120,7 @@ class FleetCalls(Connected):
             summary="",
             cause=total.cause,
             settled=settled,
-            certain=settled and not total.counts[State.NOT_FOUND],
+            certain=settled and not (total.counts[State.NOT_FOUND] or total.incomplete),
             outcomes=total.outcomes,
             already_ended=total.already_ended,
             runs=total.runs,
@@ -129,6 +129,7 @@ class FleetCalls(Connected):
             counts=total.counts,
             needs_person=total.needs_person,
             notable=_gravest(total.notable),
+            incomplete=total.incomplete,
         )
         return replace(receipt, summary=summarise_group(receipt))
 
@@ -188,6 +189,7 @@ def _sum(a: GroupReceiptPart, b: GroupReceiptPart) -> GroupReceiptPart:
         unsettled=a.unsettled + b.unsettled,
         needs_person=a.needs_person + b.needs_person,
         notable=_gravest(a.notable + b.notable),
+        incomplete=a.incomplete or b.incomplete,
         cursor=b.cursor,
     )
 

@@ -50,11 +50,12 @@ class ForensicCalls(Connected):
 
 async def _events(call: Call, id: str, until: int | None) -> AsyncGenerator[Event, None]:
     after = 0
-    while after != until:
+    while until is None or after < until:
         room = limits.PAGE_ITEMS if until is None else min(until - after, limits.PAGE_ITEMS)
         page = await call(ReadHistory(id, after, room))
         for event in page:
-            yield event
+            if until is None or event.sequence <= until:
+                yield event
         if page.cursor is None:
             return
         after = page.items[-1].sequence

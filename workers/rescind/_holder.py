@@ -77,6 +77,7 @@ class Holder:
         self.underway = Underway(self.window)
         # Called when the token fires, and by a process that relays news to another.
         self.on_stop: set[Callable[[], None]] = set()
+        self.on_lease_lost: set[Callable[[], None]] = set()
         self.on_hear: Callable[[Revocation, Channel], None] | None = None
         # Told when the run begins, and when it ceases, to do nothing but wait for other work.
         self.on_rest: Callable[[bool], None] | None = None
@@ -214,6 +215,8 @@ class Holder:
     def stop(self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST) -> None:
         """`kind` is for a stop that no change to the intent caused."""
         fired = self.token._fire(cause, via, kind)
+        while cause is None and kind is StopKind.LEASE_LOST and self.on_lease_lost:
+            self.on_lease_lost.pop()()
         self.window.open()
         # Not only the first time: a cancel that follows a pause ends what the pause had let finish.
         if self.underway:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from rescind import _binding, _values
 from rescind._binding import Seen
 from rescind._calls import encode, may_have_applied, new_id
+from rescind._connected import Call as Send
 from rescind._effects import Call, Effect, Operation
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._holder import Holder
@@ -22,7 +23,7 @@ from rescind._refusals import await_gate
 from rescind._session import Session
 from rescind_fence import tracing
 from rescind_fence.artifacts.model import StateRef
-from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.errors import NotFound, RescindError, Unavailable
 from rescind_fence.operations.model import (
     START_ALLOWANCE,
     Absent,
@@ -40,6 +41,7 @@ from rescind_fence.operations.model import (
     Unknown,
 )
 from rescind_fence.operations.questions import Errand
+from rescind_fence.recovery.model import Redeclare
 
 log = logging.getLogger("rescind")
 
@@ -174,6 +176,8 @@ class _Attempt:
         timeout = self._request.effect.timeout
         self._number = admission.attempt
         work = self._session.loose.spawn(self._call_effect(admission))
+        self._holder.on_lease_lost.add(self._declare_soon)
+        work.add_done_callback(lambda _: self._holder.on_lease_lost.discard(self._declare_soon))
         # A late start leaves less time, but one so late that it will be withdrawn must be seen to be.
         await asyncio.wait([work], timeout=min(timeout, max(self._deadline - time.monotonic(), timeout / 2)))
         self._holder.window.effect_ended()
@@ -254,14 +258,27 @@ class _Attempt:
             self._holder.token._unresolved.pop(self._request.key, None)
         report = self._report(outcome.finding, started=not isinstance(outcome.error, _Withdrawn))
         try:
-            self._note(await self._session.caller.call(report))
+            await self._deliver(report, self._session.caller.call)
         except Unavailable:
             self._session.owed.spawn(self._insist(report))
         except RescindError as error:
             log.error("the report on %r was not taken: %s", self._request.key, error)
 
     async def _insist(self, report: Report) -> None:
-        self._note(await self._session.caller.insist(report))
+        await self._deliver(report, self._session.caller.insist)
+
+    async def _deliver(self, report: Report, send: Send) -> None:
+        try:
+            self._note(await send(report))
+        except NotFound:
+            # The ledger has lost the admission.
+            await send(Redeclare(self._request, self._ticket, self._number))
+            self._note(await send(report))
+
+    def _declare_soon(self) -> None:
+        """A store that has lost data revokes every lease, and may have lost this admission."""
+        request = Redeclare(self._request, self._ticket, self._number)
+        self._session.owed.spawn(self._session.caller.insist(request))
 
     def _note(self, state: State | None) -> None:
         self._state = state

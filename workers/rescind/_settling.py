@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import time
 
+from msgspec.structs import replace
+
 from rescind._connected import Call
-from rescind_fence.errors import Unavailable
+from rescind_fence.errors import NotFound, Unavailable
 from rescind_fence.receipts.model import GetReceipt, Receipt
 
 # Once effects are settled, how long a wait lingers for runs to stop. A frozen one never will.
@@ -14,7 +16,7 @@ _LONGEST_POLL_SECONDS = 0.25
 
 
 async def settle(call: Call, receipt: Receipt, give_up: float) -> Receipt:
-    pause = 0.005
+    pause, unjournalled = 0.005, receipt.unjournalled
     while (left := give_up - time.monotonic()) > 0:
         if receipt.settled:
             if receipt.reconciled and not receipt.runs.running:
@@ -23,7 +25,13 @@ async def settle(call: Call, receipt: Receipt, give_up: float) -> Receipt:
         await asyncio.sleep(min(pause, left))
         pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
         # The fence stands, and the receipt in hand is true, so an outage now is no reason to fail.
-        with contextlib.suppress(Unavailable, TimeoutError):
+        with contextlib.suppress(Unavailable, NotFound, TimeoutError):
             async with asyncio.timeout(left + _LONGEST_POLL_SECONDS):
-                receipt = await call(GetReceipt(receipt.intent, receipt.cause.epoch))
-    return receipt
+                # A cancel that is waiting for the store to be checked has no epoch yet.
+                newer = await call(GetReceipt(receipt.intent, receipt.cause.epoch or None))
+                receipt = (
+                    newer
+                    if receipt.cause.epoch or newer.cause.trace_id == receipt.cause.trace_id
+                    else receipt
+                )
+    return replace(receipt, unjournalled=unjournalled)

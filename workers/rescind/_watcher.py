@@ -124,7 +124,7 @@ class Watcher:
         for lease in leases:
             if lease.id in pulse.lost_leases:
                 lease.lose(Channel.HEARTBEAT)
-            else:
+            elif lease.id not in pulse.unheard:
                 lease.renew(asked_at + self.lease_seconds)
         return pulse.more
 

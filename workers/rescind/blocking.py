@@ -186,6 +186,8 @@ class Client:
     replay = _blocking(_client.Client.replay)
     explain = _blocking(_client.Client.explain)
     create_token = _blocking(_client.Client.create_token)
+    partitions = _blocking(_client.Client.partitions)
+    recover = _blocking(_client.Client.recover)
     list_tokens = _blocking(_client.Client.list_tokens)
     revoke_token = _blocking(_client.Client.revoke_token)
 

@@ -19,6 +19,7 @@ from rescind_controlplane.cli import (
     operations,
     policy,
     processes,
+    recovery,
     showing,
     steering,
     tasks,
@@ -50,6 +51,7 @@ for commands in (
     mending,
     incidents,
     forensics,
+    recovery,
 ):
     app.add_typer(commands.app)
 app.add_typer(policy.app, name="policy", rich_help_panel="Deciding")

@@ -94,6 +94,16 @@ def serve(
     partitions: Annotated[
         int | None, typer.Option(help="Fixed at the store's first start; 16 if not given.")
     ] = None,
+    replicas: Annotated[
+        int | None,
+        typer.Option(min=0, help="Redis replicas that must confirm; all that are online if not given."),
+    ] = None,
+    trust_redis: Annotated[
+        bool,
+        typer.Option("--trust-redis", help="Run on a Redis that may evict or lose what it acknowledged."),
+    ] = False,
+    journal_megabytes: Annotated[int, typer.Option(min=16, help="The most that the journal holds.")] = 1024,
+    journal_days: Annotated[float, typer.Option(min=0.01, max=36500, help="How long it holds it.")] = 7,
     concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Operations looked into at once.")] = 32,
     room: Annotated[
         int, typer.Option(min=2, help="Calls of each kind served at once; the rest are told when to retry.")
@@ -123,6 +133,7 @@ def serve(
 ) -> None:
     """Run one replica of the control plane. RESCIND_ROOT_TOKEN, if set, is the first admin's token."""
     from rescind_controlplane import plane
+    from rescind_controlplane.journal.stream import Bounds
     from rescind_controlplane.web.server import listen, url_of
     from rescind_reconciler import Limit, Pacing
 
@@ -138,7 +149,19 @@ def serve(
     pacing = Pacing(concurrency, limits.pop("", Limit()), limits, **milliseconds)
     root_token = os.environ.get("RESCIND_ROOT_TOKEN", "").strip() or None
     listener = listen(http) if http else None
-    settings = plane.Settings(redis, nats, root_token, role, partitions, pacing, room, http=listener)
+    settings = plane.Settings(
+        redis,
+        nats,
+        root_token,
+        role,
+        partitions,
+        pacing,
+        room,
+        http=listener,
+        replicas=replicas,
+        trust_redis=trust_redis,
+        journal=Bounds(journal_megabytes, journal_days),
+    )
 
     async def until_stopped() -> None:
         stop = plane.stop_on_signals()

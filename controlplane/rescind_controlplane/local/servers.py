@@ -42,6 +42,8 @@ class Server(ABC):
     name: str
     need: programs.Need
     child: Child
+    # A server that is told its role while it runs writes that down, and must find it after a restart.
+    keeps_config = False
 
     def __init__(self, folder: Path, port: int | None) -> None:
         self.folder, self.port = folder, port or free_port()
@@ -57,6 +59,7 @@ class Server(ABC):
                 if not tries_left or "already in use" not in str(error):
                     raise
                 self.port = free_port()
+                (self.folder / "server.conf").unlink()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -66,7 +69,8 @@ class Server(ABC):
         """Start it, or start it again on the same port and data, and return once it answers."""
         self.folder.mkdir(parents=True, exist_ok=True)
         # Passwords go in a file, since any user can read a command line.
-        write_private(self.folder / "server.conf", self._config())
+        if not (self.keeps_config and (self.folder / "server.conf").exists()):
+            write_private(self.folder / "server.conf", self._config())
         log = self.folder / "server.log"
         with log.open("wb") as output:
             command = [self._program.path, *self._arguments("server.conf")]
@@ -98,19 +102,21 @@ class Redis(Server):
     name = "Redis"
     need = programs.REDIS
 
-    def __init__(self, folder: Path, password: str, port: int | None = None) -> None:
+    def __init__(self, folder: Path, password: str, port: int | None = None, **settings: object) -> None:
+        """`settings` are added to its configuration, with underscores for hyphens."""
         super().__init__(folder, port)
-        self._password = password
+        self.password = password
+        self.settings = {name.replace("_", "-"): value for name, value in settings.items()}
 
     @property
     def url(self) -> str:
-        return f"redis://:{self._password}@{HOST}:{self.port}"
+        return f"redis://:{self.password}@{HOST}:{self.port}"
 
     def _config(self) -> str:
         settings = {
             "bind": HOST,
             "port": self.port,
-            "requirepass": self._password,
+            "requirepass": self.password,
             # A reply must mean that the write is on disk, and no key may vanish to make room.
             "appendonly": "yes",
             "appendfsync": "always",
@@ -118,14 +124,14 @@ class Redis(Server):
             "save": '""',
             # Its title would overwrite its environment, by which a stray process can be traced.
             "set-proc-title": "no",
-        }
+        } | self.settings
         return "".join(f"{name} {value}\n" for name, value in settings.items())
 
     def _arguments(self, config: str) -> list[str]:
         return [config]
 
     def _is_ours_and_ready(self, connection: socket.socket) -> bool:
-        connection.sendall(f"AUTH {self._password}\r\nPING\r\n".encode())
+        connection.sendall(f"AUTH {self.password}\r\nPING\r\n".encode())
         with connection.makefile("rb") as replies:
             return [replies.readline(), replies.readline()] == [b"+OK\r\n", b"+PONG\r\n"]
 
@@ -138,6 +144,8 @@ class Nats(Server):
         super().__init__(folder, port)
         self._passwords = passwords
         self._identity = f"rescind-{secrets.token_hex(4)}"
+        # Added to its configuration.
+        self.settings: dict[str, object] = {}
 
     def url(self, user: str, port: int | None = None) -> str:
         return f"nats://{user}:{self._passwords[user]}@{HOST}:{port or self.port}"
@@ -151,9 +159,10 @@ class Nats(Server):
         config = {
             "server_name": self._identity,
             "listen": f"{HOST}:{self.port}",
+            "jetstream": {"store_dir": "."},
             "authorization": {"users": users},
         }
-        return json.dumps(config, indent=2)
+        return json.dumps(config | self.settings, indent=2)
 
     def _arguments(self, config: str) -> list[str]:
         return ["--config", config]

@@ -58,7 +58,10 @@ async def run(data: Path, ready: Callable[[Addresses], None], stop: asyncio.Even
         nats = running.enter_context(Nats(data / "nats", kept.nats, kept.ports.get("nats")))
         http = running.enter_context(_listener(kept.ports.get("http", 0)))
         kept.ports = {"redis": redis.port, "nats": nats.port, "http": http.getsockname()[1]}
-        settings = plane.Settings(redis.url, nats.url(CONTROL_PLANE_USER), kept.tokens[Role.ADMIN], http=http)
+        # This Redis is ours and fsyncs, whereas NATS may lose its last writes with the power.
+        settings = plane.Settings(
+            redis.url, nats.url(CONTROL_PLANE_USER), kept.tokens[Role.ADMIN], http=http, trust_redis=True
+        )
 
         async def serving() -> None:
             profiles = {str(role): await _profile(nats, kept, role) for role in ROLES}

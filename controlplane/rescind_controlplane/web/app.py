@@ -121,7 +121,7 @@ async def _ready(backend: Backend, bus: Bus, request: Request) -> Response:
     queue_as(Urgency.STOP, "")
     try:
         async with asyncio.timeout(_READY_SECONDS):
-            await store.read(store.home, one(Get(keys.LAYOUT, "layout"), bool))
+            await store.read(store.home, one(Get(keys.LAYOUT, "layout"), bool), "either")
     except (Unavailable, TimeoutError):
         redis = False
     ready = redis and not backend.closing.is_set()

@@ -46,7 +46,8 @@ class Rejected(Exception):
 
     @classmethod
     def of(cls, error: RescindError, *, changing: bool = False) -> "Rejected":
-        status = _STATUSES.get(type(error), HTTPStatus.INTERNAL_SERVER_ERROR)
+        fitting = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        status = next(fitting, HTTPStatus.INTERNAL_SERVER_ERROR)
         current = error.current_version if isinstance(error, Conflict) else None
         unknown = changing if status >= HTTPStatus.INTERNAL_SERVER_ERROR else None
         return cls(status, error.code, str(error), current_version=current, result_unknown=unknown)

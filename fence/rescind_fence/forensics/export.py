@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from rescind_fence.errors import Invalid
-from rescind_fence.forensics.fold import Fold
+from rescind_fence.forensics.fold import Fold, follows
 from rescind_fence.history.model import Event
 from rescind_fence.intents.model import Version
 
@@ -73,7 +73,7 @@ def read(lines: Iterable[str], until: int | None = None) -> Contents:
 
 class _Reader:
     def __init__(self, until: int | None) -> None:
-        self.until, self.events, self.ended = until, 0, False
+        self.until, self.events, self.sequence, self.ended = until, 0, 0, False
         self.contents: Contents | None = None
 
     def take(self, fields: dict[str, Any]) -> None:
@@ -100,7 +100,8 @@ class _Reader:
 
     def _event(self, contents: Contents, event: Event) -> None:
         self.events += 1
-        _require_next("event", event.sequence, self.events)
+        _require_next("event", follows(event) + 1, self.sequence + 1)
+        self.sequence = event.sequence
         if event.intent != contents.header.intent:
             raise Invalid(f"the event is of intent {event.intent!r}, not {contents.header.intent!r}")
         if event.new_version not in contents.versions:

@@ -61,9 +61,11 @@ class Fold:
         return self.last.sequence if self.last else 0
 
     def apply(self, event: Event) -> None:
-        if event.sequence != self.sequence + 1:
+        if follows(event) != self.sequence:
             raise Invalid(f"event {event.sequence} stands where event {self.sequence + 1} should")
         self.last = event
+        if event.kind in (EventKind.CREATED, EventKind.RECOVERED):
+            self.epoch = event.epoch
         if event.new_version != event.old_version:
             self._new_version(event)
         if made := details.revocation(event):
@@ -245,6 +247,12 @@ class Fold:
         )
         if not late:
             request.state, request.expires = made.state, made.expires
+
+
+def follows(event: Event) -> int:
+    """The sequence of the event before it. After a loss, numbers that may have been used are skipped."""
+    named = event.details.get("follows") if event.kind == EventKind.RECOVERED else None
+    return named if isinstance(named, int) else event.sequence - 1
 
 
 def deciding(attempts: Sequence[AttemptTrace]) -> AttemptTrace:

@@ -65,6 +65,8 @@ class GroupFence(Struct, frozen=True):
     cancel: Revocation | None = None
     pause: Revocation | None = None
     paused: bool = False
+    # In the answer to a change: it is in force, but NATS could not be made its second witness.
+    unjournalled: bool = False
 
     def stops_after(self, generation: int) -> list[Revocation]:
         stops = (stop for stop in (self.cancel, self.pause) if stop and stop.generation > generation)

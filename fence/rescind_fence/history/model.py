@@ -74,13 +74,14 @@ class EventKind(StrEnum):
     RECONCILIATION_STARTED = "reconciliation_started"
     RECONCILIATION_FINISHED = "reconciliation_finished"
     RECEIPT_CORRECTED = "receipt_corrected"
+    RECOVERED = "recovered"
 
 
 class Event(Struct, frozen=True):
     # One of `EventKind`; typed as text so that a reader survives kinds added after it was written.
     kind: str
     intent: str
-    # Counts from 1 within the intent, with no gaps. Order by this, never by `at`.
+    # Counts from 1 within the intent, with no gap but before `recovered`. Order by this, never by `at`.
     sequence: int
     at: datetime
     # Equal, unless the event made a version. For a run or an operation, the version it worked under.

@@ -9,7 +9,7 @@ from rescind_fence.history.model import Event, EventKind, Source
 from rescind_fence.store import codec, index
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Append, Length, Query, Slice, one
+from rescind_fence.store.txn import Append, Get, Length, Put, Query, Slice, Write, one, optional
 from rescind_fence.tokens.model import Role
 
 # Broadcast as well as recorded. Routine gate traffic is not, or every worker would hear every other.
@@ -71,6 +71,24 @@ class _Entry(Struct, array_like=True):
     details: dict[str, Any]
 
 
+class Skips(Struct, frozen=True, array_like=True):
+    """Where a loss made the sequence jump: from each of these positions on, so much is added."""
+
+    jumps: tuple[tuple[int, int], ...] = ()
+
+    def sequence(self, position: int) -> int:
+        return position + max((added for first, added in self.jumps if first <= position), default=0)
+
+    def position(self, sequence: int) -> int:
+        """That of the last event at or before a sequence."""
+        added = 0
+        for first, more in self.jumps:
+            if sequence < first + more:
+                return min(sequence - added, first - 1)
+            added = more
+        return sequence - added
+
+
 def source_of(origin: Origin) -> Source:
     return _SOURCES.get(origin.principal.role, Source.USER)
 
@@ -103,16 +121,32 @@ def append(
     )
     if kind in _ANNOUNCED:
         return Append(
-            keys.history, codec.dump(entry), keys.partition.outbox, index.join(keys.tenant, keys.id)
+            keys.history,
+            codec.dump(entry),
+            keys.partition.outbox,
+            index.join(keys.tenant, keys.id),
+            keys.state,
         )
     return Append(keys.history, codec.dump(entry))
 
 
 def events(keys: IntentKeys, after: int, limit: int) -> Query[list[Event]]:
+    """By position, which stands in for the sequence until `Skips` has been applied."""
     return one(
         Slice(keys.history, after, limit),
         lambda rows: [_event(keys.id, sequence, row) for sequence, row in enumerate(rows, after + 1)],
     )
+
+
+def skips(keys: IntentKeys) -> Query[Skips]:
+    return optional(Get(keys.state, "skips"), codec.parser(Skips)).map(lambda found: found or Skips())
+
+
+def skip_to(keys: IntentKeys, length: int, before: Skips, sequence: int) -> list[Write]:
+    """Give the next event this sequence."""
+    added = sequence - length - 1
+    after = Skips((*before.jumps, (length + 1, added)))
+    return [Put(keys.state, "skips", codec.dump(after)), Put(keys.state, "skipped", str(added))]
 
 
 def length(keys: IntentKeys) -> Query[int]:

@@ -242,6 +242,8 @@ class Intent(Version, frozen=True):
     waiting_for: str
     # Filled in when an intent is read.
     taken_up: Uptake | None = None
+    # In the answer to a change: it is in force, but NATS could not be made its second witness.
+    unjournalled: bool = False
 
 
 class Wanted(Struct, frozen=True):

@@ -15,6 +15,7 @@ from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import Intent, Revocation, Status, StopKind, Version
 from rescind_fence.policy import records as policies
 from rescind_fence.policy.records import InForce
+from rescind_fence.recovery import records as recovery
 from rescind_fence.store import codec, index
 from rescind_fence.store.agenda import Job, Rank
 from rescind_fence.store.keys import IntentKeys
@@ -79,6 +80,8 @@ class State(Struct, frozen=True):
     scope_unused: bool
     groups: list[Membership]
     policy: InForce
+    # A new intent's epochs start above this, in case a loss took an earlier one with its id.
+    floor: int
 
     @property
     def holds(self) -> list[Revocation]:
@@ -150,6 +153,7 @@ def state(keys: IntentKeys, scope: str) -> Query[State]:
         fences.unused(keys, scope),
         groups.memberships(keys),
         policies.in_force(keys.partition, keys.tenant),
+        recovery.floor(keys.partition),
     )
 
 
@@ -191,6 +195,7 @@ def save(keys: IntentKeys, before: Head | None, after: Head) -> Txn:
     if before is None:
         age = index.age(moments.from_date(after.current.at))
         txn.write(Add(keys.partition.intents(keys.tenant), f"{_LISTED}{age}\0{keys.id}"))
+        txn.write(Add(keys.partition.tenants, keys.tenant))
     elif before.current.version != after.current.version:
         txn.write(Put(keys.state, f"{_VERSION}{before.current.version}", codec.dump(before.current)))
     return txn

@@ -151,7 +151,7 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
 
 async def offer(store: Store, origin: Origin, request: OfferEffects) -> None:
     until = store.now() + moments.from_seconds(request.seconds)
-    txn = Txn()
+    txn = Txn(fleeting=True)
     served = request.performs if origin.principal.role is Role.GATEWAY else []
     offers = (
         (key_names.answerers, request.effects),

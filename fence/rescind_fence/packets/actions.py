@@ -48,7 +48,8 @@ async def progress(store: Store, origin: Origin, request: GetProgress) -> Progre
 
 async def packet(store: Store, origin: Origin, request: GetPacket) -> Packet:
     keys, now = store.intent(origin.principal.tenant, request.intent), store.now()
-    sequence = await store.read(keys.partition, history.length(keys))
+    skips, length = await store.read(keys.partition, together(history.skips(keys), history.length(keys)))
+    sequence = skips.sequence(length)
     survey = await _survey(store, origin, keys)
     intent = survey.intent
     query = together(

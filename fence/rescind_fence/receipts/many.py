@@ -59,7 +59,7 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
     accounts = [
         (id, cause, t)
         for id, cause, t in found
-        if cause.group == group or t.count(*UNSETTLED, Bucket.NOT_FOUND)
+        if cause.group == group or t.count(*UNSETTLED, Bucket.NOT_FOUND) or t.incomplete
     ]
     outcomes = {id: rules.outcome(cause, tally) for id, cause, tally in accounts}
     buckets = sum((Counter(tally.operations) for _, _, tally in accounts), Counter[Bucket]())
@@ -76,6 +76,7 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
         cleanups=sum((tally.cleanups for _, _, tally in accounts), CleanupCounts()),
         notable=[(id, outcome) for id, outcome in outcomes.items() if outcome not in _CLEAN],
         cursor=cursor,
+        incomplete=any(tally.incomplete for _, _, tally in accounts),
     )
 
 

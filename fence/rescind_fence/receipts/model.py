@@ -73,6 +73,10 @@ class Receipt(Struct, frozen=True):
     # The first page, led by what changed the world. `cursor` continues it.
     operations: list[OperationEntry]
     cursor: str | None
+    # The store lost data while this work could act, so operations may be missing. It is then not `certain`.
+    incomplete: bool = False
+    # In the answer to a change: it is in force, but NATS could not be made its second witness.
+    unjournalled: bool = False
 
 
 class Cancel(Request[Receipt], frozen=True):
@@ -143,6 +147,8 @@ class GroupReceipt(Struct, frozen=True):
     needs_person: int
     # Up to 100 intents where something did or may have happened, gravest first.
     notable: list[tuple[str, Outcome]]
+    # That of some member is.
+    incomplete: bool = False
 
 
 class GroupReceiptPart(Struct, frozen=True):
@@ -159,6 +165,7 @@ class GroupReceiptPart(Struct, frozen=True):
     needs_person: int
     notable: list[tuple[str, Outcome]]
     cursor: str | None
+    incomplete: bool = False
 
 
 class PreviewGroup(Request[Page[Impact]], frozen=True):

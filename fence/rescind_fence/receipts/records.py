@@ -13,6 +13,7 @@ from rescind_fence.operations import ledger
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.ledger import Bucket, Record
 from rescind_fence.operations.model import OperationEntry
+from rescind_fence.recovery import records as recovery
 from rescind_fence.runs import records as runs
 from rescind_fence.runs.records import RunState
 from rescind_fence.store import index
@@ -34,6 +35,7 @@ class Tally(Struct, frozen=True):
     operations: dict[Bucket, int]
     runs: dict[RunState, int]
     stage: Stage | None
+    incomplete: bool
     dropped_tasks: int = 0
     cleanups: CleanupCounts = CleanupCounts()
 
@@ -47,7 +49,8 @@ def tally(keys: IntentKeys, cause: Revocation) -> Query[Tally]:
 
 def tally_at(keys: IntentKeys, scope: str, epoch: int, *more: Query[Any]) -> Query[Tally]:
     where, stage = (keys, scope, epoch), optional(Get(*_stage(keys, epoch)), Stage)
-    return build(Tally, operations.tally(*where), runs.tally(*where), stage, *more)
+    incomplete = recovery.doubt(keys).map(lambda since: since is not None and epoch > since)
+    return build(Tally, operations.tally(*where), runs.tally(*where), stage, incomplete, *more)
 
 
 def advance(keys: IntentKeys, cause: Revocation, before: Stage | None, after: Stage) -> tuple[Guard, Write]:

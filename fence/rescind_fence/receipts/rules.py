@@ -26,7 +26,7 @@ def outcome(cause: Revocation, tally: Tally) -> Outcome:
             tally.count(Bucket.COMMITTED_REVERSIBLE, Bucket.COMPENSATED_REVERSIBLE),
             Outcome.CANCELLED_AFTER_PARTIAL_WORK,
         ),
-        (tally.count(Bucket.NOT_FOUND), Outcome.NO_EFFECT_FOUND),
+        (tally.count(Bucket.NOT_FOUND) or tally.incomplete, Outcome.NO_EFFECT_FOUND),
         (cause.kind is StopKind.SUPERSEDED, Outcome.SUPERSEDED),
     )
     return next((found for fits, found in rows if fits), Outcome.CANCELLED_BEFORE_EXECUTION)
@@ -66,7 +66,7 @@ def receipt(
         # A revocation is stored by the transaction that raises its fence, and a fence never falls.
         fenced=True,
         settled=settled,
-        certain=settled and not tally.count(Bucket.NOT_FOUND),
+        certain=settled and not (tally.count(Bucket.NOT_FOUND) or tally.incomplete),
         reconciled=tally.stage is Stage.FINISHED and not tally.count(*BEING_CHECKED),
         runs=run_counts(tally.runs),
         checkpoints=[
@@ -85,5 +85,6 @@ def receipt(
         needs_person=tally.count(*FOR_A_PERSON),
         operations=first.items,
         cursor=first.cursor,
+        incomplete=tally.incomplete,
     )
     return replace(facts, summary=summarise(facts))

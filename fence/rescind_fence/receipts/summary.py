@@ -51,6 +51,10 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
         "still to do": cleanups.pending,
         "failed, for a person to do": cleanups.failed,
     }
+    if receipt.incomplete:
+        sentences.append(
+            "The store lost data, so this may leave out something that took effect: check the targets."
+        )
     if not sentences:
         sentences.append(
             "Nothing took effect, clean-up aside." if any(tidying.values()) else "Nothing took effect."

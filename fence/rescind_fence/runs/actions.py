@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from rescind_fence import limits, moments
-from rescind_fence.errors import NotFound
+from rescind_fence.errors import NotFound, Unavailable
 from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
 from rescind_fence.intents import marks
@@ -131,13 +131,23 @@ async def heartbeat(store: Store, origin: Origin, request: Heartbeat) -> Pulse:
     for watch in request.watches:
         keys = store.intent(origin.principal.tenant, watch.intent)
         watched[keys.partition].append((keys, watch))
-    pulses = await asyncio.gather(*(_beat(store, origin, request, *group) for group in watched.items()))
+
+    async def beat(partition: PartitionKeys, watches: list[tuple[IntentKeys, Watch]]) -> Pulse:
+        try:
+            return await _beat(store, origin, request, partition, watches)
+        except Unavailable:
+            if len(watched) == 1:
+                raise
+            return Pulse([], [], False, tuple({watch.lease for _, watch in watches}))
+
+    pulses = await asyncio.gather(*(beat(*group) for group in watched.items()))
     missed = [item for pulse in pulses for item in pulse.missed]
     carried = limits.fit(missed)
     return Pulse(
         [lease for pulse in pulses for lease in pulse.lost_leases],
         carried,
         more=len(carried) < len(missed) or any(pulse.more for pulse in pulses),
+        unheard=tuple(lease for pulse in pulses for lease in pulse.unheard),
     )
 
 
@@ -151,7 +161,9 @@ async def _beat(
     key = partition.lease(origin.principal.tenant, origin.principal.actor, request.session)
     lifetime = moments.from_seconds(request.lease_seconds)
     leases = list({watch.lease for _, watch in watches})
-    renewals = [Txn([Equals(key, None, lease)], [Keep(key, lease, lifetime)]) for lease in leases]
+    renewals = [
+        Txn([Equals(key, None, lease)], [Keep(key, lease, lifetime)], fleeting=True) for lease in leases
+    ]
     renewed, epochs, groups_changed_at = await asyncio.gather(
         asyncio.gather(*(store.commit(partition, txn, deadline=origin.deadline) for txn in renewals)),
         store.read(partition, each([intents.epoch(keys) for keys, _ in watches])),

@@ -271,6 +271,8 @@ class Pulse(Struct, frozen=True):
     missed: list[tuple[str, Revocation]]
     # Not all that was missed would fit; ask again at once.
     more: bool
+    # Their partitions did not answer, so they are neither renewed nor known to be lost.
+    unheard: tuple[str, ...] = ()
 
 
 class Heartbeat(Request[Pulse], frozen=True):

@@ -20,12 +20,17 @@ def _part(name: str) -> str:
 
 
 class PartitionKeys:
-    __slots__ = ("_prefix", "chores", "lanes", "leased", "number", "outbox")
+    __slots__ = ("_prefix", "chores", "continuity", "lanes", "leased", "log", "number", "outbox", "tenants")
 
     def __init__(self, number: int) -> None:
         self.number = number
         self._prefix = f"rescind:{{{number}}}"
         self.outbox = self.key("outbox")
+        # Its position, and the primary on which that was last compared with the journal.
+        self.continuity = self.key("continuity")
+        # Transactions that the journal does not have yet.
+        self.log = self.key("log")
+        self.tenants = self.key("tenants")
         self.chores = self.key("chores")
         # Which queues of inquiries have jobs, each scored no later than its earliest.
         self.lanes = self.key("lanes")

@@ -7,15 +7,17 @@ import random
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
-from rescind_fence.store import codec, keys
+from rescind_fence.store import codec, keys, positions
+from rescind_fence.store.channel import Order, When
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.link import Link, Order
+from rescind_fence.store.link import Link
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Announce, Append, Equals, Get, Plan, Put, Query, Txn, optional
 
@@ -24,6 +26,7 @@ T = TypeVar("T")
 
 DEFAULT_PARTITIONS = 16
 _EXPECTED = 4096
+_SEE = ", since Redis may have lost data; `rescind recover` shows an admin how that stands"
 
 
 class Announcement(NamedTuple):
@@ -41,9 +44,17 @@ class _Layout(Struct):
 Listener = Callable[[Txn, Sequence[Announcement]], Awaitable[None]]
 
 
+# While a request that must be journalled is served: the position that it has seen in each partition.
+touched = ContextVar[dict[PartitionKeys, int] | None]("touched", default=None)
+
+
+class Unverified(Unavailable):
+    """The partition may have been rolled back, and has yet to be compared with the journal."""
+
+
 class Store:
     def __init__(self, link: Link) -> None:
-        self._link = link
+        self.link = link
         self.now = link.now
         self.home = PartitionKeys(keys.HOME)
         self.partitions: list[PartitionKeys] = []
@@ -52,6 +63,10 @@ class Store:
         # reconciler's queues hold the same news durably.
         self.listeners: list[Listener] = []
         self._expected: OrderedDict[Hashable, object] = OrderedDict()
+        self._generations: dict[int, int] = {}
+        # Makes a change, and answers once the journal has it too.
+        self.witness: Callable[[Origin, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
+        self.on_unverified: Callable[[PartitionKeys], None] = lambda partition: None
 
     def _intent(self, tenant: str, intent: str) -> IntentKeys:
         return IntentKeys(
@@ -77,20 +92,27 @@ class Store:
             self.expect(name, state)
         return state
 
-    async def read(self, partition: PartitionKeys, query: Query[T]) -> T:
-        found = await self._send(partition, Order(0, query.reads, (), ()), essential=True)
+    async def read(self, partition: PartitionKeys, query: Query[T], when: When = "verified") -> T:
+        found = await self._send(partition, Order(0, query.reads, (), (), when=when), essential=True)
         assert found is not None  # With no guards there is nothing to refuse.
         return query.parse(found)
 
     async def commit(
-        self, partition: PartitionKeys, txn: Txn, *, deadline: int = 0, essential: bool = True
+        self,
+        partition: PartitionKeys,
+        txn: Txn,
+        *,
+        deadline: int = 0,
+        essential: bool = True,
+        when: When = "verified",
     ) -> bool:
         """Apply a transaction if its guards hold. If this is cancelled, it may be applied all the same."""
-        positions = await self._send(partition, Order(deadline, (), txn.guards, txn.writes), essential)
-        if positions is None:
+        order = Order(deadline, (), txn.guards, txn.writes, bool(txn.writes) and not txn.fleeting, when)
+        places = await self._send(partition, order, essential)
+        if places is None:
             return False
         queued = [(w.topic, w.record) for w in txn.writes if type(w) is Append and w.topic]
-        announcements = [Announcement(t, n, record) for (t, record), n in zip(queued, positions, strict=True)]
+        announcements = [Announcement(t, n, record) for (t, record), n in zip(queued, places, strict=True)]
         announcements += (Announcement(w.topic, 0, w.record) for w in txn.writes if type(w) is Announce)
         for listener in self.listeners:
             await listener(txn, announcements)
@@ -144,19 +166,35 @@ class Store:
         return await self.read(partition, optional(Get(key), lambda stored: (codec.parser(kind)(stored),)))
 
     async def _send(self, partition: PartitionKeys, order: Order, essential: bool) -> list[Any] | None:
-        verdict, values = await self._link.send(partition.number, order, essential=essential)
+        verdict, values = await self.link.send(partition, order, essential=essential)
+        self._note(partition)
+        # Without the reason, which may name another tenant's work.
+        if verdict == "unverified":
+            self.on_unverified(partition)
+            raise Unverified(f"partition {partition.number} is being compared with the journal{_SEE}")
+        if verdict == "closed":
+            raise Unavailable(f"partition {partition.number} is closed to new work{_SEE}")
         if verdict == "expired":
             raise Unavailable("the request's deadline had passed when it reached the store")
         if verdict == "failed":
             raise RescindError(f"the store could not run a transaction: {values[0]}")
         return values if verdict == "applied" else None
 
-    async def _adopt_layout(self, partitions: int | None) -> None:
-        proposed = codec.dump(_Layout(partitions or DEFAULT_PARTITIONS))
-        await self.commit(
-            self.home, Txn([Equals(keys.LAYOUT, "layout", None)], [Put(keys.LAYOUT, "layout", proposed)])
-        )
-        layout = await self.read(self.home, optional(Get(keys.LAYOUT, "layout"), codec.parser(_Layout)))
+    def _note(self, partition: PartitionKeys) -> None:
+        position = self.link.known.seen.get(partition.number, 0)
+        if (seen := touched.get()) is not None:
+            seen[partition] = position
+        if self._generations.get(partition.number) != (generation := positions.generation(position)):
+            # After a loss, a policy's number may have been given out again.
+            self._generations[partition.number] = generation
+            self._expected.clear()
+
+    async def adopt_layout(self, partitions: int | None) -> None:
+        proposed = Put(keys.LAYOUT, "layout", codec.dump(_Layout(partitions or DEFAULT_PARTITIONS)))
+        first = Txn([Equals(keys.LAYOUT, "layout", None)], [proposed], fleeting=True)
+        await self.commit(self.home, first, when="either")
+        query = optional(Get(keys.LAYOUT, "layout"), codec.parser(_Layout))
+        layout = await self.read(self.home, query, "either")
         if layout is None:
             raise Unavailable("Redis was emptied while the store was being opened")
         if partitions not in (None, layout.partitions):
@@ -164,25 +202,24 @@ class Store:
                 f"this store was created with {layout.partitions} partitions, not {partitions}; "
                 "the number cannot change, since it decides where each intent is kept"
             )
-        self.partitions = [PartitionKeys(number) for number in range(layout.partitions)]
+        self.partitions = self.partitions or [self.home, *map(PartitionKeys, range(1, layout.partitions))]
 
 
 @asynccontextmanager
-async def open_store(url: str, partitions: int | None = None) -> AsyncIterator[Store]:
-    """Connect, fixing the number of partitions if this is the store's first use."""
+async def open_store(
+    url: str, partitions: int | None = None, *, watched: bool = False, replicas: int | None = None
+) -> AsyncIterator[Store]:
+    """Connect, fixing the number of partitions if this is the store's first use. See `Knowledge`."""
     limits.between("the number of partitions", partitions, 1, 1024)
-    link = Link(url)
-    # Not a task group, which would wrap the caller's own exceptions in an exception group.
-    running = asyncio.create_task(link.run())
+    link = Link(url, watched=watched, replicas=replicas)
     try:
         store = Store(link)
         try:
-            await store._adopt_layout(partitions)
+            await store.adopt_layout(partitions)
         except Unavailable:
-            if link.refused_credentials:
+            if link.known.refused_credentials:
                 raise Forbidden("Redis refused the user and password in its URL") from None
             raise
         yield store
     finally:
-        running.cancel()
-        await asyncio.wait([running])
+        await link.close()

@@ -1,8 +1,10 @@
 -- Runs a batch of reads and guarded transactions on one partition. It holds no business rule and
--- never looks inside a record; txn.py describes each step. link.py supplies the shebang line.
+-- never looks inside a record; txn.py describes each step. channel.py supplies the shebang line.
 --
--- ARGV[1]  msgpack [[deadline, reads, guards, writes], ...], with every key also declared in KEYS
--- returns  msgpack [now, [[verdict, values], ...]]
+-- KEYS     the partition's continuity record, its log, and every key that the batch names
+-- ARGV[1]  msgpack [watched, essential, confirming, seen]
+-- ARGV[2]  msgpack [[deadline, reads, guards, writes, logged, when], ...]
+-- returns  msgpack [now, position, replicas online, [[verdict, values], ...]]
 
 local call = redis.call
 local clock = call('TIME')
@@ -81,6 +83,18 @@ function step.queued(key)
   return {call('XLEN', key), first and now - string.match(first[1], '^%d+') or 0}
 end
 
+function step.ranked(key, start, limit) return call('ZRANGE', key, start, start + limit - 1) end
+
+function step.logged(key, after, limit, bytes)
+  local found = {}
+  for i, entry in ipairs(call('XRANGE', key, string.format('(0-%d', after), '+', 'COUNT', limit)) do
+    found[i] = {tonumber(string.sub(entry[1], 3)), cmsgpack.unpack(entry[2][2])}
+    bytes = bytes - #entry[2][2]
+    if bytes < 0 then break end
+  end
+  return found
+end
+
 -- Guards
 
 function step.equals(key, field, value) return step.get(key, field) == (value or false) end
@@ -117,6 +131,9 @@ function step.clear(key, span) return call('ZREMRANGEBYLEX', key, span[1], span[
 function step.prune(key) return call('ZREMRANGEBYSCORE', key, 0, now - 1) end
 function step.acknowledge(key, entry) return call('XDEL', key, entry) end
 
+function step.trim(key, through) return call('XTRIM', key, 'MINID', string.format('0-%d', through + 1)) end
+function step.delete(key) return call('UNLINK', key) end
+
 function step.retime(key, member, queue, band, offset, no_sooner)
   local earliest = band
   each_rank(queue, band, function(floor, lowest) earliest = math.min(earliest, lowest - floor) end)
@@ -128,22 +145,59 @@ function step.announce(key, topic, record, position)
   return call('XADD', key, '*', 'topic', topic, 'position', position or 0, 'record', record)
 end
 
-function step.append(key, record, outbox, topic)
+function step.append(key, record, outbox, topic, state)
   local position = call('RPUSH', key, record)
-  if outbox then step.announce(outbox, topic, record, position) end
+  if outbox then
+    position = position + (call('HGET', state, 'skipped') or 0)
+    step.announce(outbox, topic, record, position)
+  end
   return position
 end
 
 local function run(s) return step[s[1]](s[2], s[3], s[4], s[5], s[6], s[7]) end
 
-local function transact(deadline, reads, guards, writes)
+-- Continuity. It is judged here, so that nothing can run between a change of primary and its being noticed.
+
+local SPAN, LOG_LENGTH = 2 ^ 32, 50000
+local continuity, log = KEYS[1], KEYS[2]
+local watched, essential, confirming, seen = unpack(cmsgpack.unpack(ARGV[1]))
+local replication = call('INFO', 'replication')
+local primary = string.match(replication, 'master_replid:(%x+)')
+local _, replicas = string.gsub(replication, 'state=online', '')
+local known, position, closed = unpack(call('HMGET', continuity, 'primary', 'position', 'closed'))
+position = tonumber(position or 0)
+
+function step.primary() return primary end
+
+-- Whether the caller has seen a transaction that this partition does not have.
+local function behind()
+  local generation = math.floor(seen / SPAN)
+  if generation >= math.floor(position / SPAN) then return seen > position end
+  return seen > tonumber(call('HGET', continuity, 'accounted:' .. generation) or seen)
+end
+
+if watched and behind() and (known or step.atmost(continuity, 'witness', seen - 1)) then
+  if step.atmost(continuity, 'witness', seen) then call('HSET', continuity, 'witness', seen) end
+  call('HDEL', continuity, 'primary')
+  known = false
+end
+local verified = not watched or known == primary
+
+local function transact(deadline, reads, guards, writes, logged, when)
   if deadline > 0 and now > deadline then return {'expired', {}} end
+  if when == 'verified' and not verified then return {'unverified', {}} end
+  if when == 'unverified' and verified then return {'refused', {}} end
+  if watched and closed and not essential then return {'closed', {}} end
   -- Scripts cannot roll back, so everything is checked before the first write.
   for _, guard in ipairs(guards) do
     if not run(guard) then return {'refused', {}} end
   end
   local values = {}
   for i, read in ipairs(reads) do values[i] = run(read) end
+  if logged and watched then
+    position = call('HINCRBY', continuity, 'position', 1)
+    call('XADD', log, 'MAXLEN', '~', LOG_LENGTH, string.format('0-%d', position), '', cmsgpack.pack(writes))
+  end
   for _, write in ipairs(writes) do
     local value = run(write)
     if write[1] == 'append' and write[4] then values[#values + 1] = value end
@@ -152,9 +206,11 @@ local function transact(deadline, reads, guards, writes)
 end
 
 local results = {}
-for i, txn in ipairs(cmsgpack.unpack(ARGV[1])) do
+for i, txn in ipairs(cmsgpack.unpack(ARGV[2])) do
   -- One damaged key must not fail the unrelated transactions that share this call.
-  local ok, result = pcall(transact, txn[1], txn[2], txn[3], txn[4])
+  local ok, result = pcall(transact, unpack(txn))
   results[i] = ok and result or {'failed', {type(result) == 'table' and result.err or tostring(result)}}
 end
-return cmsgpack.pack({now, results})
+-- WAIT counts its own connection's writes, so even a call that only read must make one.
+if confirming or replicas > 0 then call('HSET', continuity, 'confirmed', now) end
+return cmsgpack.pack({now, verified and position or 0, replicas, results})

@@ -106,6 +106,25 @@ class Entries(Read):
     limit: int
 
 
+class Ranked(Read):
+    """Members of a sorted set, by rank."""
+
+    start: int
+    limit: int
+
+
+class Logged(Read):
+    """A log's transactions past a position, as (position, writes). It stops once it has passed `bytes`."""
+
+    after: int
+    limit: int
+    bytes: int
+
+
+class Primary(Read):
+    """Redis's replication id, which a restart and a promotion both change."""
+
+
 class Guard(Step):
     """Must hold for the transaction to apply."""
 
@@ -232,6 +251,8 @@ class Append(Write):
     record: str
     outbox: str | None = None
     topic: str | None = None
+    # The hash whose field `skipped` is added to that position.
+    table: str | None = None
 
 
 class Announce(Write):
@@ -247,12 +268,26 @@ class Acknowledge(Write):
     entry: str
 
 
+class Trim(Write):
+    """Remove a log's transactions up to a position."""
+
+    through: int
+
+
+class Delete(Write):
+    """Remove the whole key."""
+
+
 class Txn:
     """Guards and writes within one partition. All of the writes are applied, or none."""
 
-    __slots__ = ("guards", "nudges", "readings", "writes")
+    __slots__ = ("fleeting", "guards", "nudges", "readings", "writes")
 
-    def __init__(self, guards: Sequence[Guard] = (), writes: Sequence[Write] = ()) -> None:
+    def __init__(
+        self, guards: Sequence[Guard] = (), writes: Sequence[Write] = (), *, fleeting: bool = False
+    ) -> None:
+        # It is not worth restoring, as a lease or a lock is not, and so is kept out of the journal.
+        self.fleeting = fleeting
         self.guards = list(guards)
         self.writes = list(writes)
         # Subjects on which someone may be waiting for this. They are not stored, since waiters also poll.

@@ -46,7 +46,7 @@ async def ration(store: Store, origin: Origin, allowed: AdmissionLimits) -> Asyn
     if not most:
         yield Ration({}, origin.deadline)
         return
-    take = Txn([Equals(lock, None, None)], [Keep(lock, origin.request, _LOCKED_FOR)])
+    take = Txn([Equals(lock, None, None)], [Keep(lock, origin.request, _LOCKED_FOR)], fleeting=True)
     while True:
         asked_at = store.now()
         if await store.commit(store.home, take, deadline=origin.deadline):
@@ -60,7 +60,9 @@ async def ration(store: Store, origin: Origin, allowed: AdmissionLimits) -> Asyn
         yield Ration(free, min(origin.deadline, asked_at + _LOCKED_FOR - 1))
     finally:
         with suppress(Unavailable):
-            await store.commit(store.home, Txn([Equals(lock, None, origin.request)], [Keep(lock, "", 1)]))
+            await store.commit(
+                store.home, Txn([Equals(lock, None, origin.request)], [Keep(lock, "", 1)], fleeting=True)
+            )
 
 
 async def set_limits(store: Store, origin: Origin, request: SetLimits) -> AdmissionLimits:

@@ -22,13 +22,15 @@ class _Stored(Struct):
 
 
 async def find(store: Store, digest: str) -> Principal | None:
-    stored = await store.read(store.home, _token(digest[:TOKEN_ID_LENGTH]))
+    # A cancel must get in while the store is unverified. But it is then no judge of what is unknown.
+    query = _token(digest[:TOKEN_ID_LENGTH])
+    stored = await store.read(store.home, query, "either") or await store.read(store.home, query)
     return stored.principal if stored and hmac.compare_digest(stored.digest, digest) else None
 
 
 async def hello(store: Store, origin: Origin, request: Hello) -> Principal:
     # The answer sets the caller's clock, so it must follow a fresh word from the store.
-    await store.read(store.home, _token(origin.principal.id))
+    await store.read(store.home, _token(origin.principal.id), "either")
     return origin.principal
 
 

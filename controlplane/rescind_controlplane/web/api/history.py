@@ -76,7 +76,7 @@ async def _follow(visit: Visit, intent: str, after: int) -> AsyncGenerator[bytes
             if page.items or time.monotonic() - spoke_at > _KEEP_ALIVE_SECONDS:
                 messages = (b"id: %d\ndata: %s\n\n" % (e.sequence, msgspec.json.encode(e)) for e in page)
                 yield b"".join(messages) or b":\n\n"
-                after, spoke_at = after + len(page), time.monotonic()
+                after, spoke_at = page[-1].sequence if page else after, time.monotonic()
             if page.cursor is None:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_POLL_SECONDS):

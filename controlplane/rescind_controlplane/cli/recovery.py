@@ -1,0 +1,63 @@
+"""The command for a store that may have lost data."""
+
+from typing import Annotated
+
+import typer
+from rich.console import RenderableType
+
+from rescind.blocking import connect
+from rescind_controlplane.cli.options import Json, Reason
+from rescind_controlplane.cli.output import Exit, show, table, text
+from rescind_fence.errors import Invalid
+from rescind_fence.recovery.model import PartitionStatus, Ruling
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Running Rescind")
+def recover(
+    accept_loss: Annotated[
+        bool,
+        typer.Option(
+            "--accept-loss", help="Go on with what there is. Receipts will say that it is incomplete."
+        ),
+    ] = False,
+    nothing_lost: Annotated[
+        bool,
+        typer.Option("--nothing-lost", help="Vouch that Redis has everything, where the journal cannot."),
+    ] = False,
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Show which partitions are closed and why, or decide for them. It needs the root token."""
+    if accept_loss and nothing_lost:
+        raise Invalid("give --accept-loss or --nothing-lost, not both")
+    with connect() as client:
+        if accept_loss or nothing_lost:
+            ruled = client.recover(Ruling.ACCEPT_LOSS if accept_loss else Ruling.NOTHING_LOST, reason=reason)
+            words = (
+                f"{len(ruled)} partitions will open in a few seconds."
+                if ruled
+                else "No partition needed you."
+            )
+            show(ruled, lambda _: text(words), as_json=as_json)
+            return
+        found = client.partitions()
+    show(found, _closed, as_json=as_json)
+    closed = [p for p in found if p.closed or not p.verified]
+    raise typer.Exit(
+        Exit.NEEDS_PERSON if any(p.needs_admin for p in closed) else Exit.UNSETTLED if closed else Exit.OK
+    )
+
+
+def _closed(found: list[PartitionStatus]) -> RenderableType:
+    rows = [
+        (p.partition, p.closed or "it has yet to be compared with the journal")
+        for p in found
+        if p.closed or not p.verified
+    ]
+    return (
+        table(["partition", "closed because"], rows)
+        if rows
+        else text(f"All {len(found)} partitions are open.")
+    )

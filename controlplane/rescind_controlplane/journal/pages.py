@@ -1,0 +1,67 @@
+"""The journal's format. A page is a run of one partition's transactions, in as many messages as it needs."""
+
+import functools
+import operator
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from rescind_fence.errors import RescindError
+from rescind_fence.store.txn import Keep, Write
+
+FORMAT = 1
+_PART_BYTES = 900 * 1024
+
+
+class Part(Struct, frozen=True, array_like=True):
+    format: int
+    partitions: int
+    # The page takes its partition from one position to another. Into a new generation, that is one step.
+    after: int
+    last: int
+    number: int
+    final: bool
+    data: bytes
+
+    @property
+    def reaches(self) -> int:
+        """A page whose writer died before its last part counts for nothing."""
+        return self.last if self.final else self.after
+
+
+def parts(partitions: int, after: int, last: int, entries: Sequence[Any]) -> Iterator[bytes]:
+    """Each entry is a position and its writes."""
+    data = zlib.compress(msgspec.msgpack.encode(entries), 1)
+    starts = range(0, len(data), _PART_BYTES)
+    for number, at in enumerate(starts):
+        part = Part(FORMAT, partitions, after, last, number, at == starts[-1], data[at : at + _PART_BYTES])
+        yield msgspec.msgpack.encode(part)
+
+
+def part(message: bytes) -> Part:
+    try:
+        found = msgspec.msgpack.decode(message, type=Part)
+    except msgspec.DecodeError as error:
+        raise RescindError(f"a message in the journal is damaged: {error}") from None
+    if found.format != FORMAT:
+        raise RescindError(f"the journal is in format {found.format}; was it written by a later release?")
+    return found
+
+
+def entries(data: bytes) -> list[tuple[int, list[Write]]]:
+    """Without leases and locks, which must not come back to life."""
+    found = _decoder().decode(zlib.decompress(data))
+    return [(position, [write for write in writes if _lasting(write)]) for position, writes in found]
+
+
+def _lasting(write: Write) -> bool:
+    return type(write) is not Keep or write.key.split(":")[2] in ("answer", "idempotency")
+
+
+@functools.cache
+def _decoder() -> msgspec.msgpack.Decoder[list[tuple[int, list[Write]]]]:
+    any_write = functools.reduce(operator.or_, Write.__subclasses__())
+    return msgspec.msgpack.Decoder(list[tuple[int, list[any_write]]])  # type: ignore[valid-type]

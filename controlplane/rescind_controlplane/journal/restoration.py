@@ -1,0 +1,194 @@
+"""Compares a partition with the journal, restores what it lacks, and starts its next generation.
+
+All of it happens while the partition is unverified, so nothing else writes to it. Each step can be
+interrupted, and done again by another replica.
+"""
+
+import logging
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing
+from typing import TypeVar
+
+from rescind_controlplane.journal.stream import Page, Stream, Tip
+from rescind_fence import measures, scopes
+from rescind_fence.errors import Unavailable
+from rescind_fence.history import records as history
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.recovery import records, rules
+from rescind_fence.recovery.model import Ruling
+from rescind_fence.recovery.records import Continuity
+from rescind_fence.store import positions
+from rescind_fence.store.agenda import Job
+from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.origin import system
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import (
+    Delete,
+    Equals,
+    Keep,
+    Logged,
+    Members,
+    Query,
+    Ranked,
+    Span,
+    Txn,
+    Write,
+    build,
+    each,
+    one,
+)
+
+T = TypeVar("T")
+
+log = logging.getLogger("rescind.journal")
+
+_LOCKED_FOR = 3000
+_BATCH = 128
+
+
+class Restoration:
+    def __init__(self, store: Store, stream: Stream, partition: PartitionKeys, *, trusting: bool) -> None:
+        self._store, self._stream, self._partition, self._trusting = store, stream, partition, trusting
+        self._lock, self._id = partition.key("restoring"), secrets.token_hex(12)
+        self._position = 0
+
+    async def run(self) -> None:
+        """Returns with the partition verified, or waiting for an admin, or in another replica's hands."""
+        partition = self._partition
+        take = Txn([Equals(self._lock, None, None)], [Keep(self._lock, self._id, _LOCKED_FOR)], fleeting=True)
+        # Without the journal there is no point in taking the lock.
+        await self._stream.tip(partition.number)
+        if not await self._store.commit(partition, take, when="unverified"):
+            return
+        try:
+            state = await self._read(records.continuity(partition))
+            self._position = state.position
+            await self._restore(state, await self._stream.tip(partition.number))
+        finally:
+            release = Txn([Equals(self._lock, None, self._id)], [Delete(self._lock)], fleeting=True)
+            await self._store.commit(partition, release, when="either")
+
+    async def _restore(self, state: Continuity, tip: Tip) -> None:
+        partition = self._partition
+        if tip.position <= state.position:
+            tip = await self._hand_over(tip, state)
+        elif not await self._replay(state, across_gaps=state.ruling == Ruling.ACCEPT_LOSS):
+            await self._write(Txn(writes=records.note(partition, closed=records.GAP), fleeting=True))
+            return
+        restored = await self._read(records.continuity(partition))
+        if restored.position != tip.position:
+            raise Unavailable("the journal moved while it was being read")
+        accounted = records.ending(partition, positions.generation(restored.witness), "accounted")
+        renewal = rules.renew(partition, restored, await self._read(accounted), trusting=self._trusting)
+
+        # In the journal first. That shuts out the old primary, should it still be writing.
+        start = positions.start(renewal.generation)
+        tip = await self._stream.append(partition.number, tip, tip.position, start, [(start, renewal.writes)])
+        marks = records.note(partition, journalled=start, page=tip.place, ruling="", finding="")
+        await self._advance(start, [*renewal.writes, Delete(partition.log), *marks])
+
+        opening = Txn(records.still(partition, witness=restored.witness), fleeting=True)
+        if renewal.loss:
+            log.warning(
+                "partition %d had lost data; the journal has restored what it could", partition.number
+            )
+            await self._revoke_leases()
+            await self._incarnate(renewal.generation * positions.STRIDE, everything=renewal.loss == "all")
+            opening.measure(measures.RESTORED.of())
+        opening.write(*records.note(partition, primary=state.actual, witness=""))
+        await self._write(opening)
+
+    async def _replay(self, state: Continuity, *, across_gaps: bool) -> bool:
+        """Stops at a gap, unless an admin has said to go on."""
+        partition = self._partition
+        async with aclosing(self._pages_after(state)) as pages:
+            async for page in pages:
+                renewal = positions.generation(page.after) != positions.generation(page.last)
+                joins = page.after == self._position if renewal else page.after <= self._position
+                if not (joins or across_gaps):
+                    return False
+                missing = [
+                    w for position, writes in page.entries if position > self._position for w in writes
+                ]
+                # Noted with the page, so that a replica that takes over from here still knows of it.
+                loss = [] if renewal else records.note(partition, finding="behind")
+                marks = records.note(partition, journalled=page.last, page=page.place)
+                await self._advance(page.last, [*missing, *loss, *marks])
+        return True
+
+    async def _pages_after(self, state: Continuity) -> AsyncGenerator[Page, None]:
+        number = self._partition.number
+        # The place that Redis remembers is no use if the stream has been made anew since.
+        async with aclosing(self._stream.pages(number, state.page or 1)) as pages:
+            first = await anext(pages, None)
+            place = state.page if first and state.page and first.last <= state.position else 1
+        async with aclosing(self._stream.pages(number, place)) as pages:
+            async for page in pages:
+                if page.last > self._position:
+                    yield page
+
+    async def _hand_over(self, tip: Tip, state: Continuity) -> Tip:
+        """Redis is level or ahead, so the journal takes what it has yet to be given."""
+        partition = self._partition
+        if tip.position < state.journalled:
+            # Noted first, since catching the journal up hides it.
+            await self._write(Txn(writes=records.note(partition, finding="short"), fleeting=True))
+        while tip.position < self._position:
+            entries = await self._read(one(Logged(partition.log, tip.position, _BATCH, 512 * 1024), list))
+            after, last = (entries[0][0] - 1, entries[-1][0]) if entries else (self._position,) * 2
+            tip = await self._stream.append(partition.number, tip, after, last, entries)
+            await self._write(Txn(fleeting=True))
+        return tip
+
+    async def _revoke_leases(self) -> None:
+        partition, start = self._partition, 0
+        while members := await self._read(one(Ranked(partition.chores, start, 8 * _BATCH), list)):
+            leases = (job for job in map(Job.parse, members) if job.kind == "lease")
+            keys = (partition.lease(job.tenant, job.owner, job.name.partition(".")[0]) for job in leases)
+            await self._write(Txn(writes=[Delete(key) for key in keys], fleeting=True))
+            start += len(members)
+
+    async def _incarnate(self, floor: int, *, everything: bool) -> None:
+        partition = self._partition
+        async for tenants in self._members(partition.tenants, Span("-", "+")):
+            for tenant in tenants:
+                async for entries in self._members(partition.intents(tenant), intents.LISTED):
+                    batch = [self._store.intent(tenant, entry.rpartition("\0")[2]) for entry in entries]
+                    txn, origin, now = Txn(), system(tenant), self._store.now()
+                    for keys, found in zip(
+                        batch, await self._read(each(list(map(_survivor, batch)))), strict=True
+                    ):
+                        txn.include(rules.incarnate(keys, origin, found, floor, everything, now))
+                    await self._write(txn)
+        await self._write(Txn(writes=records.note(partition, loss="")))
+
+    async def _members(self, key: str, span: Span) -> AsyncIterator[list[str]]:
+        while found := await self._read(one(Members(key, [span], _BATCH), list)):
+            yield found
+            span = Span(f"({found[-1]}", span.high)
+
+    async def _read(self, query: Query[T]) -> T:
+        return await self._store.read(self._partition, query, "either")
+
+    async def _advance(self, position: int, writes: Sequence[Write]) -> None:
+        await self._write(
+            Txn(writes=[*writes, *records.note(self._partition, position=position)], fleeting=True)
+        )
+        self._position = position
+
+    async def _write(self, txn: Txn) -> None:
+        """The position is guarded as well as the lock, since Redis may go back again meanwhile."""
+        txn.require(
+            Equals(self._lock, None, self._id), *records.still(self._partition, position=self._position)
+        )
+        txn.write(Keep(self._lock, self._id, _LOCKED_FOR))
+        if not await self._store.commit(self._partition, txn, when="unverified"):
+            raise Unavailable("the partition changed while it was being restored")
+        self._position += not txn.fleeting
+
+
+def _survivor(keys: IntentKeys) -> Query[rules.Survivor]:
+    reads = fences.along(keys, scopes.ROOT), records.doubt(keys), history.length(keys), history.skips(keys)
+    return build(rules.Survivor, intents.head(keys), *reads)

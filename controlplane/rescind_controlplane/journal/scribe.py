@@ -1,0 +1,111 @@
+"""Copies one partition's log into the journal, in order. Any number of replicas may do so at once."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+from rescind_controlplane.journal.stream import Overtaken, Stream, Tip
+from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.recovery import records
+from rescind_fence.store import positions
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import AtMost, Logged, Trim, Txn, one, together
+
+log = logging.getLogger("rescind.journal")
+
+_PAGE_ENTRIES, _PAGE_BYTES = 256, 512 * 1024
+# How long ordinary transactions gather into a page; how often to look for those of a replica that died;
+# and how often to make sure that the journal still has what it had. All are in seconds.
+_GATHER, _POLL, _AUDIT = 0.05, 1.0, 10.0
+
+
+class Scribe:
+    def __init__(self, store: Store, stream: Stream, partition: PartitionKeys) -> None:
+        self._store, self._stream, self._partition = store, stream, partition
+        self._tip: Tip | None = None
+        self._audited = self._copied = 0.0
+        self._waiting: list[tuple[int, asyncio.Future[bool]]] = []
+        self._wake = asyncio.Event()
+
+    async def through(self, position: int) -> bool:
+        """Whether the journal has the partition up to a position, after one attempt to see to that."""
+        if self._has(position):
+            return True
+        done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting.append((position, done))
+        self._wake.set()
+        return await done
+
+    async def run(self) -> None:
+        complaint = ""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_GATHER):
+                    await self._wake.wait()
+            self._wake.clear()
+            seen, now = self._store.link.known.seen.get(self._partition.number, 0), time.monotonic()
+            behind = self._tip is not None and seen > self._tip.position
+            if self._waiting or behind or now - self._copied > _POLL:
+                waiting, self._waiting, self._copied = self._waiting, [], now
+                try:
+                    await self._copy(waiting)
+                    complaint = ""
+                except RescindError as error:
+                    self._tip = None
+                    if complaint != (complaint := str(error)) and not isinstance(error, Unavailable):
+                        log.error("%s", complaint)
+                finally:
+                    self._answer(waiting, given_up=True)
+
+    def _has(self, position: int) -> bool:
+        # Of an earlier generation, it may be among what was lost.
+        tip = self._tip.position if self._tip else -1
+        return position <= tip and positions.generation(position) == positions.generation(tip)
+
+    def _answer(self, waiting: list[tuple[int, asyncio.Future[bool]]], *, given_up: bool = False) -> None:
+        for position, done in waiting:
+            if not done.done() and (self._has(position) or given_up):
+                done.set_result(self._has(position))
+
+    async def _copy(self, waiting: list[tuple[int, asyncio.Future[bool]]]) -> None:
+        if time.monotonic() - self._audited > _AUDIT:
+            self._tip = None
+        while True:
+            with contextlib.suppress(Overtaken):
+                more = await self._page(waiting)
+                if not more:
+                    return
+                continue
+            self._tip = None
+
+    async def _page(self, waiting: list[tuple[int, asyncio.Future[bool]]]) -> bool:
+        """Says whether there is more to copy."""
+        store, partition, fresh = self._store, self._partition, self._tip is None
+        if (tip := self._tip) is None:
+            tip, self._audited = await self._stream.tip(partition.number), time.monotonic()
+        read = Logged(partition.log, tip.position, _PAGE_ENTRIES, _PAGE_BYTES)
+        state, entries = await store.read(partition, together(records.continuity(partition), one(read, list)))
+        if tip.position > state.position:
+            # Redis has gone back without a change of primary. Its next call will see that, and close it.
+            store.link.known.seen[partition.number] = tip.position
+            raise Unavailable("the journal is ahead of Redis")
+        if not fresh and state.journalled > tip.position:
+            tip = Tip(state.journalled, state.page)
+        after = entries[0][0] - 1 if entries else state.position
+        if after > tip.position and not fresh:
+            raise Overtaken
+        self._tip = tip
+        if state.position > tip.position:
+            # With no entries, it marks how far Redis has come: pages have expired, or been lost.
+            last = entries[-1][0] if entries else after
+            tip = self._tip = await self._stream.append(partition.number, tip, after, last, entries)
+        self._answer(waiting)
+        if tip.position != state.journalled or tip.place != state.page:
+            marks = records.note(partition, journalled=tip.position, page=tip.place)
+            guard = AtMost(partition.continuity, "journalled", tip.position)
+            await store.commit(
+                partition, Txn([guard], [Trim(partition.log, tip.position), *marks], fleeting=True)
+            )
+        return tip.position < state.position

@@ -1,0 +1,87 @@
+"""Showing how partitions stand, taking an admin's ruling, and taking a worker's declaration."""
+
+import asyncio
+import logging
+from functools import partial
+
+from rescind_fence.errors import Conflict, Forbidden
+from rescind_fence.groups import current
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.operations import records as operations
+from rescind_fence.recovery import records, rules
+from rescind_fence.recovery.model import ListPartitions, PartitionStatus, Recover, Redeclare, Ruling
+from rescind_fence.recovery.records import Continuity
+from rescind_fence.store import positions
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Queued, Txn, build, one, together
+
+log = logging.getLogger("rescind.journal")
+
+
+async def status(store: Store) -> list[PartitionStatus]:
+    found = await asyncio.gather(
+        *(
+            store.read(p, together(records.continuity(p), one(Queued(p.log), list)), "either")
+            for p in store.partitions
+        )
+    )
+    return [
+        PartitionStatus(
+            n, c.verified, c.closed, c.needs_admin, positions.generation(c.position), c.incarnation, log[0]
+        )
+        for n, (c, log) in enumerate(found)
+    ]
+
+
+async def partitions(store: Store, origin: Origin, request: ListPartitions) -> list[PartitionStatus]:
+    _require_root(origin)
+    return await status(store)
+
+
+async def recover(store: Store, origin: Origin, request: Recover) -> list[int]:
+    _require_root(origin)
+    found = await asyncio.gather(*(store.read(p, records.continuity(p), "either") for p in store.partitions))
+    waiting = [(p, seen) for p, seen in zip(store.partitions, found, strict=True) if seen.needs_admin]
+    if request.ruling is Ruling.NOTHING_LOST and (lost := [(p, c) for p, c in waiting if _proven(c)]):
+        raise Conflict(f"partition {lost[0][0].number} is known to have lost data: {lost[0][1].closed}")
+    for partition, seen in waiting:
+        # Unverified again, so that recovery takes it up, and with it any cancel that has been waiting.
+        ruled = records.note(partition, ruling=request.ruling, primary="")
+        txn = Txn(records.still(partition, closed=seen.closed), ruled, fleeting=True)
+        if not await store.commit(partition, txn, deadline=origin.deadline, when="either"):
+            raise Conflict(f"partition {partition.number} has changed meanwhile; look at it again")
+        log.warning(
+            "%r ruled %s for partition %d: %r",
+            origin.principal.actor,
+            request.ruling,
+            partition.number,
+            request.reason,
+        )
+        store.on_unverified(partition)
+    return [partition.number for partition, _ in waiting]
+
+
+async def redeclare(store: Store, origin: Origin, request: Redeclare) -> bool:
+    admit = request.admit
+    origin.principal.require_grant(admit.effect.name, admit.effect.target)
+    keys = store.intent(origin.principal.tenant, admit.authority.intent)
+    query = build(
+        rules.Gap,
+        intents.existing_head(keys),
+        records.floor(keys.partition),
+        operations.operation(keys, admit.key),
+        fences.along(keys, admit.scope),
+    )
+    load = partial(current.read, store, keys, query)
+    return await store.transact(keys.partition, load, partial(rules.redeclare, keys, origin, request), origin)
+
+
+def _proven(seen: Continuity) -> bool:
+    return seen.closed != records.SHORT
+
+
+def _require_root(origin: Origin) -> None:
+    if not origin.principal.root:
+        raise Forbidden("the store is shared by all tenants, so this needs the root token")

@@ -1,0 +1,63 @@
+"""How partitions stand, and the requests that a loss calls for."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.operations.model import Admit
+from rescind_fence.wire import Request
+
+
+class PartitionStatus(Struct, frozen=True):
+    partition: int
+    # It has been compared with the journal since its primary last changed. Until then it only takes cancels.
+    verified: bool
+    # Why it admits nothing, if that is so.
+    closed: str
+    needs_admin: bool
+    generation: int
+    # The latest generation that began with a loss; 0 if none has.
+    incarnation: int
+    # Transactions that the journal does not have yet.
+    unjournalled: int
+
+
+class ListPartitions(Request[list[PartitionStatus]], frozen=True):
+    method = "store.partitions"
+
+
+class Ruling(StrEnum):
+    # Go on with what there is, and cast doubt on every intent.
+    ACCEPT_LOSS = "accept_loss"
+    # It was the journal that lost data, and Redis has everything.
+    NOTHING_LOST = "nothing_lost"
+
+
+class Recover(Request[list[int]], frozen=True):
+    """Decides for every partition that needs an admin, and answers with their numbers."""
+
+    method = "store.recover"
+    changes = True
+
+    ruling: Ruling
+    reason: str
+
+    def check(self) -> None:
+        limits.statement("the reason", self.reason)
+
+
+class Redeclare(Request[bool], frozen=True):
+    """Puts an admission back in the ledger if a loss took it, and says whether it did. It grants nothing."""
+
+    method = "operation.redeclare"
+    changes = True
+
+    admit: Admit
+    ticket: str
+    attempt: int
+
+    def check(self) -> None:
+        self.admit.check()
+        limits.identifier("ticket", self.ticket)
+        limits.between("attempt", self.attempt, 1, limits.ATTEMPTS)

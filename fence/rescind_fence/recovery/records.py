@@ -1,0 +1,102 @@
+"""A partition's continuity record, and the doubt that a loss leaves on an intent.
+
+`txn.lua` keeps `position` and `witness`, and reads `primary`, `closed` and `accounted:`.
+"""
+
+from msgspec import Struct
+
+from rescind_fence.store import positions
+from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.txn import Drop, Equals, Get, Guard, Primary, Put, Query, Write, build, one, optional
+
+# Closes a partition for the moments in which waiting cancels are made and workers declare their operations.
+RECOVERING = "it is being recovered"
+GAP = (
+    "Redis is behind, and the journal does not reach back to it. Restore a newer backup, "
+    "or go on without what is missing: rescind recover --accept-loss"
+)
+# Of the reasons for closing, this one does not prove a loss.
+SHORT = (
+    "the journal has lost data, so it cannot show whether Redis has too. "
+    "Say which: rescind recover --nothing-lost, or --accept-loss"
+)
+
+_DOUBT = "doubt"
+
+
+class Continuity(Struct, frozen=True):
+    # Redis's replication id now, and when the partition was last verified.
+    actual: str
+    primary: str
+    position: int
+    # The last position that the journal was known to have, and its page's place in the stream.
+    journalled: int
+    page: int
+    # The highest position that a replica had seen and this Redis lacks.
+    witness: int
+    closed: str
+    incarnation: int
+    # What the comparison under way has found: that Redis was "behind", or the journal "short".
+    finding: str
+    # "some" or "all" while a loss has yet to be taken into those intents.
+    loss: str
+    # An admin's, until recovery has acted on it.
+    ruling: str
+
+    @property
+    def verified(self) -> bool:
+        return self.primary == self.actual
+
+    @property
+    def needs_admin(self) -> bool:
+        return self.closed not in ("", RECOVERING) and not self.ruling
+
+
+def continuity(partition: PartitionKeys) -> Query[Continuity]:
+    types = Continuity.__annotations__
+    fields = (
+        one(Get(partition.continuity, name), types[name] if types[name] is int else lambda found: found or "")
+        for name in Continuity.__struct_fields__[1:]
+    )
+    return build(Continuity, one(Primary(partition.continuity), str), *fields)
+
+
+def note(partition: PartitionKeys, **fields: str | int) -> list[Write]:
+    """An empty value removes its field."""
+    key = partition.continuity
+    return [Put(key, name, str(value)) if value else Drop(key, name) for name, value in fields.items()]
+
+
+def still(partition: PartitionKeys, **fields: str | int) -> list[Guard]:
+    return [
+        Equals(partition.continuity, name, str(value) if value else None) for name, value in fields.items()
+    ]
+
+
+def ending(partition: PartitionKeys, generation: int, which: str) -> Query[int | None]:
+    """For a generation that is over: how far it was `kept`, or how far its losses are `accounted` for."""
+    return optional(Get(partition.continuity, f"{which}:{generation}"), int)
+
+
+def end(partition: PartitionKeys, kept: int, *, lossy: bool) -> list[Write]:
+    generation = positions.generation(kept)
+    accounted = positions.start(generation + 1) if lossy else kept
+    return note(partition, **{f"kept:{generation}": str(kept), f"accounted:{generation}": str(accounted)})
+
+
+def floor(partition: PartitionKeys) -> Query[int]:
+    """Every epoch that a loss may have taken is below this."""
+    return one(Get(partition.continuity, "incarnation"), lambda found: int(found) * positions.STRIDE)
+
+
+def waiting_cancels(partition: PartitionKeys) -> str:
+    return partition.key("waiting-cancels")
+
+
+def doubt(keys: IntentKeys) -> Query[int | None]:
+    """Admissions may be missing from the account of any revocation after this epoch."""
+    return optional(Get(keys.state, _DOUBT), int)
+
+
+def set_doubt(keys: IntentKeys, epoch: int) -> Write:
+    return Put(keys.state, _DOUBT, str(epoch))

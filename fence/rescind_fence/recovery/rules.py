@@ -1,0 +1,148 @@
+"""Whether there was a loss, what that does to an intent, and how a lost admission is put back."""
+
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.records import Head
+from rescind_fence.operations import ledger
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.gate import Gate
+from rescind_fence.operations.ledger import Attempt, Record
+from rescind_fence.recovery import records
+from rescind_fence.recovery.model import Redeclare, Ruling
+from rescind_fence.recovery.records import Continuity
+from rescind_fence.runs import rules as runs
+from rescind_fence.store import positions
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.txn import Plan, Put, Txn, Write
+
+
+class Renewal(NamedTuple):
+    generation: int
+    # As in `Continuity`.
+    loss: str
+    writes: list[Write]
+
+
+def renew(partition: PartitionKeys, state: Continuity, accounted: int | None, *, trusting: bool) -> Renewal:
+    """The next generation of a partition that is level with the journal.
+
+    `accounted` is for the witness's generation, if that is over.
+    """
+    current, witnessed = positions.generation(state.position), positions.generation(state.witness)
+    # It was thought to have ended whole, and then a replica came that had seen more of it.
+    late = witnessed < current and state.witness > (accounted or state.witness)
+    short = state.finding == "short" or witnessed > current
+    lost = state.loss or state.finding == "behind" or state.witness > state.position
+    unbounded = late or state.ruling == Ruling.ACCEPT_LOSS or state.loss == "all" or (lost and short)
+    loss = "all" if unbounded else "some" if lost else ""
+
+    closed = state.closed or records.RECOVERING
+    if state.ruling or closed == records.GAP:
+        closed = records.RECOVERING
+    elif short and not trusting and closed == records.RECOVERING:
+        closed = records.SHORT
+    following = max(current, witnessed) + 1
+    writes = [
+        *records.end(partition, state.position, lossy=bool(loss)),
+        *records.note(partition, closed=closed, loss=loss),
+    ]
+    if loss:
+        writes += records.note(partition, incarnation=following)
+        writes += records.note(partition, **{f"accounted:{witnessed}": positions.start(witnessed + 1)})
+    return Renewal(following, loss, writes)
+
+
+class Survivor(NamedTuple):
+    head: Head | None
+    fences: list[Fence]
+    doubt: int | None
+    events: int
+    skips: history.Skips
+
+
+def incarnate(
+    keys: IntentKeys, origin: Origin, found: Survivor, floor: int, everything: bool, now: int
+) -> Txn:
+    """Put an intent's epoch and sequence past any that were lost, and say what its receipts cannot vouch for.
+
+    The journal holds a prefix of what happened, so unless `everything` is in doubt, work that had ended
+    is whole: no run could open under it, and a reopening would have been journalled.
+    """
+    if (head := found.head) is None or head.epoch >= floor:
+        return Txn()
+    after = replace(head, revision=head.revision + 1, epoch=floor)
+    txn, doubted = intents.save(keys, head, after), everything or not fences.ended(found.fences)
+    if doubted:
+        earlier = head.epoch if found.doubt is None else found.doubt
+        txn.write(records.set_doubt(keys, 0 if everything else earlier))
+    where = history.Where(head.current.version, floor, "")
+    txn.write(
+        *history.skip_to(keys, found.events, found.skips, floor),
+        history.append(
+            keys,
+            origin,
+            now,
+            EventKind.RECOVERED,
+            where,
+            follows=found.skips.sequence(found.events),
+            doubted=doubted,
+        ),
+    )
+    return txn
+
+
+class Gap(NamedTuple):
+    head: Head
+    floor: int
+    stored: Stored[Record] | None
+    fences: list[Fence]
+
+
+def redeclare(keys: IntentKeys, origin: Origin, request: Redeclare, found: Gap, now: int) -> Plan[bool]:
+    admit, gate = request.admit, Gate(keys, origin, request.admit)
+    record, authority = found.stored.record if found.stored else Record(admit.key, ()), admit.authority
+    if record.ticketed(request.ticket) or authority.epoch >= found.floor:
+        return Plan(False)
+    # Its own number at least, since a seal shuts out attempts by number. Earlier ones were lost with it.
+    numbers = range(len(record.attempts) + 1, max(request.attempt, len(record.attempts) + 1) + 1)
+    fenced = fences.min_epoch(found.fences)
+    attempts = [
+        Attempt(
+            number=number,
+            ticket=request.ticket if number == numbers[-1] else "",
+            run=authority.run,
+            actor=origin.principal.actor,
+            version=min(authority.version, found.head.current.version),
+            epoch=authority.epoch,
+            scope=admit.scope,
+            effect=admit.effect,
+            fingerprint=gate.fingerprint,
+            admitted_at=now,
+            chosen_idempotency_key=admit.idempotency_key,
+            reference=admit.state.expected.reference if admit.state else None,
+            cleanup=authority.mandate.cleanup,
+            undoes=authority.mandate.undoes,
+            revoked_by=fenced if authority.epoch < fenced and not authority.mandate.cleanup else 0,
+            look_at=now,
+        )
+        for number in numbers
+    ]
+    txn = operations.save(keys, found.stored, ledger.with_attempts(record, attempts))
+    txn.require(intents.unchanged(keys, found.head))
+    txn.write(Put(keys.values, operations.arguments_field(admit.key, attempts[0]), gate.arguments))
+    details: dict[str, Any] = runs.named(authority) | {"key": admit.key, "effect": admit.effect.name}
+    details |= {"redeclared": True, "target": admit.effect.target, "arguments": gate.fingerprint}
+    for attempt in attempts:
+        txn.write(
+            history.append(keys, origin, now, EventKind.ADMITTED, attempt, attempt=attempt.number, **details)
+        )
+    return Plan(True, txn)

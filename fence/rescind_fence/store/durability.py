@@ -1,0 +1,67 @@
+"""Whether Redis, as it is set up, keeps what it acknowledges."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from redis.exceptions import RedisError, ResponseError
+
+from rescind_fence.errors import Unavailable
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.topology import Address, Topology, ask
+
+_ASK_SECONDS = 3
+
+
+class Node(Struct, frozen=True):
+    name: str
+    # From INFO, and from CONFIG GET where that is allowed.
+    facts: dict[str, str]
+
+    @property
+    def replicas(self) -> list[Address]:
+        lines = (value for name, value in self.facts.items() if name.removeprefix("slave").isdecimal())
+        found = [dict(part.split("=", 1) for part in line.split(",")) for line in lines]
+        return [(replica["ip"], int(replica["port"])) for replica in found if replica["state"] == "online"]
+
+    @property
+    def fsyncs(self) -> bool:
+        wanted = {"aof_enabled": "1", "appendfsync": "always", "no-appendfsync-on-rewrite": "no"}
+        return wanted.items() <= self.facts.items()
+
+
+async def inspect(topology: Topology, address: Address | None) -> Node:
+    try:
+        async with asyncio.timeout(_ASK_SECONDS):
+            lines = (await ask(topology.connection(address), "INFO")).decode().splitlines()
+            facts = dict(line.split(":", 1) for line in lines if ":" in line)
+            with contextlib.suppress(ResponseError):
+                settings = await ask(topology.connection(address), "CONFIG", "GET", "*appendfsync*")
+                facts |= {n.decode(): v.decode() for n, v in zip(settings[::2], settings[1::2], strict=True)}
+    except (RedisError, OSError) as error:
+        raise Unavailable(f"Redis did not answer: {str(error) or 'timed out'}") from None
+    return Node(f"Redis at {address[0]}:{address[1]}" if address else "Redis", facts)
+
+
+async def primaries(topology: Topology, partitions: Sequence[PartitionKeys]) -> list[Node]:
+    asked = partitions if topology.kind == "cluster" else partitions[:1]
+    try:
+        addresses = dict.fromkeys([await topology.primary(partition.continuity) for partition in asked])
+    except RedisError as error:
+        raise Unavailable(f"Redis did not answer: {error}") from None
+    return [await inspect(topology, address) for address in addresses]
+
+
+def hazards(node: Node, confirmations: int) -> Iterator[str]:
+    """Each says what could happen, and how to prevent it."""
+    if (policy := node.facts.get("maxmemory_policy")) != "noeviction":
+        yield f"{node.name} may evict a fence under its policy {policy}; set maxmemory-policy noeviction"
+    if node.facts.get("aof_enabled") != "1":
+        yield f"{node.name} would come back from a restart without its latest writes; set appendonly yes"
+    elif not (node.fsyncs or confirmations):
+        known = "does not fsync" if "appendfsync" in node.facts else "will not say whether it fsyncs"
+        yield (
+            f"{node.name} {known} each write, and no replica confirms, so a crash could undo a cancel; "
+            "set appendfsync always and no-appendfsync-on-rewrite no, or add a replica"
+        )
