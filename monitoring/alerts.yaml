@@ -18,6 +18,21 @@ groups:
           summary: Requests are failing as {{ $labels.code }}.
           description: For unavailable, check Redis. For overloaded, add gate replicas. For internal, read the log.
 
+      - alert: RescindPartitionClosed
+        expr: max(rescind_partitions_closed) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Part of the store admits nothing, since Redis may have lost data.
+          description: Check that NATS is up, then run `rescind recover`, which says what is needed.
+
+      - alert: RescindDataRestored
+        expr: sum(increase(rescind_partitions_restored_total[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Redis lost data, and the journal has restored what it could.
+          description: Check the targets of intents whose receipts are incomplete, and run `rescind doctor`.
+
       - alert: RescindFenceSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(rescind_fence_duration_seconds_bucket[5m]))) > 1
         for: 5m
@@ -37,15 +52,15 @@ groups:
           description: Stops hold, but reach workers late. Check that workers' NATS users may subscribe to events.
 
       - alert: RescindOutboxStuck
-        expr: max(rescind_backlog_age_seconds{queue="events"}) > 30
+        expr: max(rescind_backlog_age_seconds{queue=~"events|journal"}) > 30
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Events are not being published.
-          description: NATS is down, or no reconciler is running. Cancels still work over HTTP.
+          summary: Events or the journal are not reaching NATS.
+          description: NATS or its JetStream is down, or no reconciler is running. Cancels still work over HTTP.
 
       - alert: RescindReconcilerBehind
-        expr: max by (queue) (rescind_backlog_age_seconds{queue!="events"}) > 120
+        expr: max by (queue) (rescind_backlog_age_seconds{queue=~"sweeps|checks"}) > 120
         for: 5m
         labels: {severity: warning}
         annotations:

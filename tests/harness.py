@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import subprocess
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
@@ -40,6 +40,17 @@ class Deployment(ExitStack):
         self.nats = self.enter_context(Nats(self.folder / "nats", users))
         self.db = self.enter_context(redis.Redis.from_url(self.redis.url, decode_responses=True))
         return self
+
+    @contextmanager
+    def writes(self):
+        """Gives a list that ends up with the commands that changed Redis, the journal's bookkeeping aside."""
+        changing, found = ("HSET", "HDEL", "HINCRBY", "ZADD", "ZREM", "RPUSH", "XADD", "SET"), []
+        with self.db.monitor() as monitor:
+            yield found
+            self.db.echo("that is all")
+            while (words := monitor.next_command()["command"].split(maxsplit=2))[0] != "ECHO":
+                if words[0].startswith(changing) and not words[1].endswith((":continuity", ":log")):
+                    found.append(words[0])
 
     def back_up(self):
         self.db.save()

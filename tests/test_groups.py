@@ -155,11 +155,10 @@ async def test_the_fence_is_the_same_writes_for_a_group_of_many_as_for_a_group_o
     costs = []
     for group, size in (("one", 1), ("many", 300)):
         await asyncio.gather(*(unswept.intent(groups=[group]) for _ in range(size)))
-        own.db.config_resetstat()
-        await unswept.owner.cancel_group(group)
-        stats = own.db.info("commandstats")
-        costs.append([stats[f"cmdstat_{command}"]["calls"] for command in ("hset", "zadd", "rpush", "xadd")])
-    assert costs[0] == costs[1]
+        with own.writes() as commands:
+            await unswept.owner.cancel_group(group)
+        costs.append(sorted(commands))
+    assert costs[0] == costs[1] != []
 
 
 async def test_a_frozen_members_payment_is_sealed_though_nobody_asks_about_that_member(world, bank):

@@ -82,10 +82,10 @@ async def test_the_fence_is_the_same_writes_for_many_tasks_as_for_one(own, world
     world, writes = await worlds(own), []
     for tasks in (1, 1000):
         await world.owner.submit_many([TaskCall("t", {})] * tasks, intent := await world.intent(), version=1)
-        before = own.db.info("persistence")["rdb_changes_since_last_save"]
-        assert (await world.owner.cancel(intent)).dropped_tasks == tasks
-        writes.append(own.db.info("persistence")["rdb_changes_since_last_save"] - before)
-    assert writes[0] == writes[1] > 0
+        with own.writes() as commands:
+            assert (await world.owner.cancel(intent)).dropped_tasks == tasks
+        writes.append(commands)
+    assert writes[0] == writes[1] != []
 
 
 async def test_a_task_that_completes_its_intent_succeeds_and_ends_the_others(world, worker):

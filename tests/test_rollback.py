@@ -1,12 +1,14 @@
 """Redis goes back in time, and a cancel stays a cancel."""
 
 import asyncio
+import base64
 import os
 import shutil
 
 import pytest
 
 import rescind
+from rescind import TaskCall
 from tests.api import ok, problem
 from tests.harness import perform, states, until
 from tests.shop import Hold
@@ -300,3 +302,37 @@ async def test_a_second_loss_is_restored_across_the_first_with_two_replicas_at_w
     kinds = [event.kind for event in await world.events(intent, "paused", "resumed", "recovered")]
     assert kinds == ["paused", "resumed", "recovered"] * 2
     assert epochs[0] < epochs[1] < (await world.owner.get(intent)).epoch
+
+
+async def test_a_waiting_cancel_that_lingers_in_the_journal_does_not_cancel_again(world, own):
+    intent, api = await world.intent(), await world.http()
+    own.nats.child.kill()
+    await asyncio.to_thread(lambda: (own.redis.child.kill(), own.redis.start()))
+    ok(await api.post(f"/intents/{intent}/cancel"))
+    [key] = own.db.keys("*:waiting-cancels")
+    [waiting] = own.db.zrange(key, 0, -1)
+    await asyncio.to_thread(own.nats.start)
+    await world.reopened()
+    await world.owner.reopen(intent, expected_version=2)
+    assert [answer for answer in own.db.keys("*:answer:*") if own.db.ttl(answer) > 365 * 86_400]
+
+    own.db.zadd(key, {waiting: 0})
+    await asyncio.to_thread(lambda: (own.redis.child.kill(), own.redis.start()))
+    await world.reopened()
+    assert ((await world.owner.get(intent)).status, own.db.exists(key)) == ("active", 0)
+
+
+async def test_a_transaction_larger_than_a_message_is_journalled_in_parts(world, own):
+    intent, noise = await world.intent(), lambda: base64.b85encode(os.urandom(40_000)).decode()
+    ids = await world.owner.submit_many([TaskCall("t", {"n": noise()}) for _ in range(40)], intent, version=1)
+    # Starting them again rewrites 32 in one transaction.
+    await world.owner.supersede(intent, "Again", expected_version=1)
+    await until(lambda: restarted(world, intent, 40))
+    await world.journalled()
+    before = [await world.owner.task(intent, id) for id in ids]
+    await restore(world, None, planes_too=True)
+    assert [await world.owner.task(intent, id) for id in ids] == before
+
+
+async def restarted(world, intent, count):
+    return sum(event.details["count"] for event in await world.events(intent, "tasks_restarted")) == count

@@ -202,7 +202,9 @@ async def test_the_backlog_grows_without_a_reconciler_and_drains_with_one(own, w
 
     async def backlog_is(wanted):
         samples = (await scrape(world, api))[1]
-        return {s.labels["queue"]: s.value for s in samples if s.name == "rescind_backlog"} == wanted
+        return {s.labels["queue"]: s.value for s in samples if s.name == "rescind_backlog"} == wanted | {
+            "journal": 0
+        }
 
     await until(lambda: backlog_is({"sweeps": 3, "events": 6, "checks": 0}))
     await asyncio.to_thread(own.start_plane, "--role", "reconciler")

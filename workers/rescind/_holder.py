@@ -215,7 +215,7 @@ class Holder:
     def stop(self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST) -> None:
         """`kind` is for a stop that no change to the intent caused."""
         fired = self.token._fire(cause, via, kind)
-        while cause is None and kind is StopKind.LEASE_LOST and self.on_lease_lost:
+        while cause is None and via is not Channel.LOCAL and self.on_lease_lost:
             self.on_lease_lost.pop()()
         self.window.open()
         # Not only the first time: a cancel that follows a pause ends what the pause had let finish.

@@ -94,7 +94,7 @@ class Watcher:
                 await asyncio.sleep(0 if more else started + self._interval - time.monotonic())
         finally:
             for lease in list(self._leases.values()):
-                lease.lose(Channel.TIMER)
+                lease.lose(Channel.LOCAL)
 
     def _watches(self) -> list[Watch]:
         oldest: dict[tuple[str, str], list[int]] = defaultdict(list)

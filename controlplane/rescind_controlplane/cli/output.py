@@ -69,6 +69,8 @@ def exit_of(error: RescindError) -> Exit:
 
 
 def show(value: T, render: Callable[[T], RenderableType], *, as_json: bool) -> None:
+    if getattr(value, "unjournalled", False) and not as_json:
+        print("rescind: this is in force, but the journal does not have it yet; check NATS", file=sys.stderr)
     if as_json:
         print(_json(value), flush=True)
     elif console.is_terminal:

@@ -14,6 +14,9 @@ from rescind_fence.operations.model import State
 from rescind_fence.receipts.model import Cancel, Outcome, Receipt, RunCounts
 from rescind_fence.store.origin import Origin
 
+# A copy may linger in the journal, and must not cancel what has been reopened by the time it is next read.
+_REMEMBERED = 3650 * 86_400_000
+
 
 class WaitingCancel(Struct, frozen=True):
     origin: Origin
@@ -21,7 +24,7 @@ class WaitingCancel(Struct, frozen=True):
 
     def to_make(self) -> tuple[Origin, Cancel]:
         # Its caller was told that the id is fenced, and a loss may have taken the intent itself.
-        return replace(self.origin, deadline=0), replace(
+        return replace(self.origin, deadline=0, keep=_REMEMBERED), replace(
             self.request, leave_fence=not self.request.change.scope
         )
 
