@@ -1,7 +1,9 @@
 """The export as a stored format and as a file that people hand over, and the commands that read it."""
 
+import asyncio
 import copy
 import json
+import subprocess
 from pathlib import Path
 
 import msgspec
@@ -12,6 +14,7 @@ import rescind
 from rescind import TaskCall
 from rescind._forensics import ForensicCalls
 from rescind_controlplane.cli import app
+from rescind_controlplane.local.launch import RESCIND
 from rescind_fence import limits
 from rescind_fence.forensics import explanation, export
 from rescind_fence.limits import UNPRINTABLE
@@ -175,6 +178,19 @@ async def test_the_commands_agree_live_and_from_an_export_and_text_stays_text(wo
             assert not UNPRINTABLE.search(live.replace("\n", ""))
             assert "[red]pay" in live
             assert r"\u2028500 € \x1b[31m[bold]\u202e" in live
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+async def test_an_export_to_a_full_disk_says_that_it_is_incomplete(world, cli):
+    command = [*RESCIND, "export", await world.intent()]
+
+    def run():
+        with Path("/dev/full").open("w") as full:
+            return subprocess.run(command, env=cli.env, stdout=full, stderr=subprocess.PIPE, text=True)
+
+    ended = await asyncio.to_thread(run)
+    assert (ended.returncode, len(ended.stderr.splitlines())) == (1, 1)
+    assert "No space left on device, so what was being written is incomplete" in ended.stderr
 
 
 async def test_a_long_history_is_read_a_page_at_a_time_and_stays_whole_while_it_changes(world):

@@ -1,6 +1,8 @@
 """The `rescind` command. It goes through the SDK, so it can do nothing that a program cannot."""
 
+import errno
 import io
+import os
 import sys
 from importlib import metadata
 from typing import Annotated
@@ -82,3 +84,10 @@ def main() -> None:
         app(prog_name="rescind")
     except RescindError as error:
         sys.exit(fail(error, as_json="--json" in sys.argv[1:]))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        # Python would try again at exit to write what is left.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        cut = RescindError(f"{error.strerror}, so what was being written is incomplete")
+        sys.exit(fail(cut, as_json="--json" in sys.argv[1:]))
