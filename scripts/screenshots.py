@@ -163,7 +163,7 @@ async def tour_intent(camera: Camera, owner: rescind.Client) -> None:
     await camera.take("intent-receipt", "Straddles the fence: took effect")
     await camera.dialog("Undo…", "undo", "Can be undone")
     await camera.dialog("Reopen…", "reopen", "This makes version")
-    await camera.dialog("charge deposit", "operation", "Idempotency key")
+    await camera.dialog("charge deposit", "operation", "the gate admitted")
 
 
 async def tour(camera: Camera, owner: rescind.Client, token: str, other_token: str) -> None:

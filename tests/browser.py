@@ -2,11 +2,11 @@
 
 import os
 import shutil
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import quote
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import Error, async_playwright, expect
 
 from tests.harness import PATIENCE
 
@@ -90,3 +90,15 @@ async def opened(within, name):
     """Press a button, and give the dialog that it opens."""
     await button(within, name).click()
     return getattr(within, "page", within).get_by_role("dialog")
+
+
+async def alter(page, pattern, change):
+    """Pass the control plane's answers at these addresses through `change`."""
+
+    async def altered(route):
+        # A poll may be on its way when the page is closed.
+        with suppress(Error):
+            answer = await route.fetch()
+            await route.fulfill(response=answer, json=change(await answer.json()))
+
+    await page.route(pattern, altered)

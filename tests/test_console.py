@@ -3,12 +3,14 @@
 import asyncio
 import json
 import re
+from urllib.parse import parse_qs, urlsplit
 
+import msgspec
 import pytest
 from playwright.async_api import expect
 
 import rescind
-from tests.browser import at, button, launched, opened, region, tabs_of
+from tests.browser import alter, at, button, launched, opened, region, tabs_of
 from tests.harness import perform, refusal, until
 from tests.shop import charge_effect
 
@@ -80,9 +82,14 @@ async def test_a_stop_is_not_called_cancelled_until_its_operation_has_settled(wo
     await expect(region(page, "Scopes and tasks")).to_contain_text("Will not run")
     await expect(page.get_by_role("article")).to_contain_text("No longer open")
     await expect(region(page, "Plan")).to_contain_text(re.compile("0 of 2 done.*Set aside"))
+    story = region(await opened(receipt, "charge pay"), "Explanation")
+    await expect(story).to_contain_text("revocation 2 (told to stop, by 'olga': 'wrong account')")
+    await expect(story).to_contain_text("may or may not have taken effect")
     assert await page.evaluate("comfort") == []
 
     hold.release()
+    await expect(story).to_contain_text("is committed, on its worker's report")
+    await page.keyboard.press("Escape")
     await expect(receipt.locator("h3")).to_have_text("1 operation took effect. The rest is cancelled")
     await expect(region(page, "Timeline")).to_contain_text("Straddles the fence: took effect +")
     assert "green" not in (comfort := await page.evaluate("comfort"))
@@ -180,6 +187,7 @@ async def test_hostile_text_stays_text_on_every_page(world, tabs, board):
         await is_harmless(page.get_by_role("main"))
     for name in ("Stop…", "Amend…", "send .."):
         await button(page, name).first.click()
+        await expect(page.get_by_role("dialog").locator(".spinner")).to_have_count(0)
         await is_harmless(page.get_by_role("dialog"))
         await page.keyboard.press("Escape")
 
@@ -223,7 +231,7 @@ async def test_a_long_history_is_joined_near_its_end_and_read_from_anywhere(worl
     async with page.expect_request("**/events") as stream:
         await tabs.go(page, at(intent))
     assert (await stream.value).headers["last-event-id"] == "101"
-    await expect(region(page, "History")).to_contain_text("1,101 in all")
+    await expect(region(page, "History")).to_contain_text("The latest is #1,101")
     await expect(region(page, "Scopes and tasks")).to_contain_text("1,100 waiting")
     await page.get_by_label("Go to event").fill("1")
     await page.keyboard.press("Enter")
@@ -240,7 +248,7 @@ async def test_a_role_is_offered_what_it_may_do_and_no_more(world, tabs, board, 
     page = await tabs.signed_in(at(intent), role)
     await expect(page.get_by_role("banner")).to_contain_text(f"olga {role} in {world.tenant}")
     await expect(page.get_by_role("article")).to_contain_text("Allow deploy")
-    assert await page.locator(".actions button, article button").all_inner_texts() == offered
+    assert await page.locator(".actions button, article button").all_inner_texts() == ["Export", *offered]
     await tabs.go(page, "#/tenant")
     await expect(page.get_by_role("main")).to_contain_text("1 intent")
     assert await button(page, "Stop…").count() == (role == "owner")
@@ -324,7 +332,9 @@ async def test_a_group_stop_counts_beforehand_and_gives_progress_and_a_receipt(w
     await expect(dialog).to_contain_text("Runs to stop1")
     await button(dialog, "Stop 210 intents").click()
     await expect(region(page, "Progress")).to_contain_text("210 of 210 intents reached")
-    await expect(region(page, "Receipt")).to_contain_text("1 operation took effect. The rest is cancelled")
+    await expect(region(page, "Receipt")).to_contain_text(
+        "1 operation took effect in the work that this fenced"
+    )
     await expect(region(page, "Receipt").get_by_role("link")).to_have_text(members[0])
     assert (await world.owner.get(outsider)).status == "active"
 
@@ -404,7 +414,7 @@ async def test_a_lost_connection_is_shown_and_the_stream_resumes_where_it_broke(
     async with tabs_of(browser, world) as tabs:
         page = await tabs.signed_in(at(intent), "admin")
         seen = len(await world.owner.history(intent))
-        await expect(region(page, "History")).to_contain_text(f"{seen} in all")
+        await expect(region(page, "History")).to_contain_text(f"The latest is #{seen}")
         await expect(button(page, "Approve")).to_be_enabled()
         plane.kill()
         await expect(page.get_by_role("alert")).to_contain_text(re.compile(r"stale since \d\d:\d\d:\d\d UTC"))
@@ -428,6 +438,9 @@ async def test_a_change_whose_answer_was_lost_is_unknown_and_its_retry_does_noth
 
     async def lose_the_first_answer(route):
         keys.append(route.request.headers["idempotency-key"])
+        if len(keys) == 2:
+            await route.fulfill(status=429, body="a proxy's limit")
+            return
         answer = await route.fetch()
         await (route.abort() if len(keys) == 1 else route.fulfill(response=answer))
 
@@ -436,10 +449,12 @@ async def test_a_change_whose_answer_was_lost_is_unknown_and_its_retry_does_noth
     await button(dialog, "Stop").click()
     await expect(dialog).to_contain_text("Result unknown")
     await expect(dialog.get_by_label("Scope")).to_be_disabled()
+    await button(dialog, "Retry").click()
+    await expect(dialog).to_contain_text("Result unknown: the answer was HTTP 429")
     await world.owner.reopen(intent, expected_version=2)
     await button(dialog, "Retry").click()
     await expect(dialog).to_be_hidden()
-    assert (keys, (await world.owner.get(intent)).status) == ([keys[0]] * 2, "active")
+    assert (keys, (await world.owner.get(intent)).status) == ([keys[0]] * 3, "active")
 
 
 async def test_a_stop_names_its_version_and_can_be_repeated_against_a_newer_one(world, tabs):
@@ -451,3 +466,133 @@ async def test_a_stop_names_its_version_and_can_be_repeated_against_a_newer_one(
     assert (await world.owner.get(intent)).status == "active"
     await button(dialog, "Stop").click()
     await world.status_becomes(intent, "cancelled")
+
+
+async def test_an_export_is_saved_whole_or_not_at_all(world, tabs):
+    intent = await world.intent(HOSTILE, id="../a b.exe")
+    lines = [line async for line in world.owner.export(intent)]
+    page, saved = await tabs.signed_in(at(intent), "viewer"), []
+    page.on("download", lambda download: saved.append(download.suggested_filename))
+    await page.route("**/export", lambda route: route.fulfill(body="".join(lines[:-1])), times=1)
+    await button(page, "Export").click()
+    await expect(page.get_by_role("alert")).to_have_text("Not exported: the export was cut short.")
+    async with page.expect_download() as download:
+        await button(page, "Export").click()
+    assert (await (await download.value).path()).read_text() == "".join(lines)
+    assert saved == ["_a_b_exe.jsonl"]
+    await expect(page.get_by_role("alert")).to_have_count(0)
+
+
+async def test_a_run_that_ended_without_a_report_may_have_known(world, tabs):
+    intent = await world.intent()
+    async with (await world.connect()).run(intent, version=1) as run:
+        await run.complete("paid")
+    timeline = region(await tabs.signed_in(at(intent)), "Timeline")
+    await expect(timeline).to_contain_text("No report of learning")
+
+
+async def test_a_group_receipt_does_not_speak_for_work_that_has_gone_on_since(world, tabs):
+    member = await world.intent(groups=["eu"])
+    await world.owner.cancel_group("eu")
+    await world.status_becomes(member, "cancelled")
+    await world.owner.reopen(member, expected_version=2)
+    page = await tabs.signed_in(at("eu", "groups"))
+    receipt = region(page, "Receipt")
+    await expect(receipt.locator("h3")).to_have_text("Nothing took effect in the work that this fenced")
+    await world.owner.pause_group("eu")
+    await button(await opened(page, "Resume…"), "Resume").click()
+    await expect(receipt).to_contain_text("This pause has been lifted")
+
+
+@pytest.mark.parametrize("epoch", [2, 0])
+async def test_a_stop_can_be_made_and_its_answer_read_while_nothing_else_can(world, tabs, epoch):
+    intent, page = await world.intent(), await tabs.signed_in()
+    await page.route("**/v1/intents/**", lambda route: route.fulfill(status=503, json={"detail": "checking"}))
+    marks = {"summary": "It is fenced.", "unjournalled": not epoch}
+    await alter(page, "**/cancel", lambda it: it | marks | {"cause": it["cause"] | {"epoch": epoch}})
+    await tabs.go(page, at(intent))
+    await page.evaluate(WATCH_FOR_COMFORT)
+    await button(await opened(page, "Stop…"), "Stop").click()
+    receipt = region(page, "Receipt")
+    await expect(receipt.get_by_text("It is fenced.")).to_be_visible()
+    words = await page.get_by_role("main").inner_text()
+    assert "earlier work." not in words
+    assert (
+        ("until the store has been checked" in words) == ("NATS could not record it" in words) == (not epoch)
+    )
+    assert ("Nothing took effect" in words) == bool(epoch)
+    assert await page.evaluate("comfort") == []
+
+    await page.unroute("**/v1/intents/**")
+    await expect(receipt.locator(".good h3")).to_have_text("Nothing took effect. Cancelled")
+    assert await page.get_by_text("NATS could not record it").count() == (not epoch)
+
+
+async def test_an_incomplete_receipt_gives_no_comfort(world, tabs):
+    intent, page = await world.intent(groups=["eu"]), await tabs.signed_in(at("eu", "groups"))
+    await alter(
+        page, re.compile("/receipt"), lambda it: it | {"incomplete": True, "summary": "Data was lost."}
+    )
+    await alter(page, "**/cancel", lambda it: it | {"unjournalled": True})
+    await button(await opened(page, "Stop…"), "Stop 1 intent").click()
+    await expect(page.get_by_role("alert")).to_contain_text("NATS could not record it")
+    for address, none in {
+        at("eu", "groups"): "No effect on record",
+        at(intent): "No operation is on record",
+    }.items():
+        await tabs.go(page, address)
+        await expect(page.get_by_role("main")).to_contain_text(none)
+        receipt = region(page, "Receipt")
+        await expect(receipt.locator(".bad")).to_contain_text(re.compile("^Incomplete.*Data was lost"))
+        await expect(receipt.locator(".checks strong")).to_have_text(["Yes", "Unknown", "Unknown", "No"])
+        assert not re.search("Nothing took|None was|None is open", await receipt.inner_text())
+        assert await page.locator(".good").count() == 0
+
+
+async def test_a_history_is_read_across_a_jump_in_its_sequence(world, tabs):
+    intent, jump = await world.intent(), 2**32
+    await world.owner.pause(intent)
+    page = await tabs.signed_in()
+    [created, paused, *_] = map(msgspec.to_builtins, await world.owner.history(intent))
+    filler = created | {"kind": "planned", "details": {}}
+    events = [created, paused, *(filler | {"sequence": n} for n in range(3, 1201))]
+    events += [filler | {"sequence": jump, "kind": "recovered", "epoch": jump}]
+    events += [paused | {"sequence": jump + 1, "epoch": jump + 1}]
+
+    def after(cursor):
+        return [event for event in events if event["sequence"] > int(cursor)]
+
+    async def listing(route):
+        query = parse_qs(urlsplit(route.request.url).query)
+        await route.fulfill(json={"items": after(query["cursor"][0])[: int(query["limit"][0])]})
+
+    async def stream(route):
+        lines = (f"data: {json.dumps(it)}\n\n" for it in after(route.request.headers["last-event-id"]))
+        await route.fulfill(body="".join(lines))
+
+    await page.route(re.compile(r"/history\?"), listing)
+    await page.route("**/events", stream)
+    await alter(page, "**/packet", lambda it: it | {"sequence": jump + 1})
+    await alter(page, f"**/intents/{intent}", lambda it: it | {"epoch": jump + 1})
+    async with page.expect_request("**/events") as joined:
+        await tabs.go(page, at(intent))
+    assert len(after((await joined.value).headers["last-event-id"])) == 1000
+
+    history = region(page, "History")
+    numbers = history.locator("tbody td:first-child")
+    latest = [f"{n:,}" for n in (jump + 1, jump, *range(1200, 1190, -1))]
+    await expect(numbers).to_have_text(latest)
+    await expect(page.get_by_role("main")).to_contain_text("The store lost data")
+    epochs = (
+        await page.get_by_label("Which receipt")
+        .locator("option")
+        .evaluate_all("all => all.map(it => it.value)")
+    )
+    assert epochs == ["0", str(jump + 1), "2"]
+    await button(history, "Earlier").click()
+    await expect(numbers.first).to_have_text("1,190")
+    await button(history, "Later").click()
+    await expect(numbers).to_have_text(latest)
+    await page.get_by_label("Go to event").fill("5000000")
+    await page.keyboard.press("Enter")
+    await expect(numbers.first).to_have_text("1,200")

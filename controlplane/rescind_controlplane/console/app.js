@@ -3,7 +3,7 @@
 import { h, patch } from "./dom.js";
 import { listenForKeys } from "./keyboard.js";
 import { Page } from "./page.js";
-import { heading } from "./parts.js";
+import { heading, notice } from "./parts.js";
 import { links, route } from "./router.js";
 import { begin, existingToken, identify, session, takeLink } from "./session.js";
 import { shell } from "./shell.js";
@@ -35,9 +35,15 @@ function show() {
   const views = address.name ? NAMED_VIEWS : VIEWS;
   const bar = shell(page, section);
   page.followers.add(() => patch(top, bar()));
-  page.view = (Object.hasOwn(views, section) ? views[section] : lost)(page, address);
+  const view = (Object.hasOwn(views, section) ? views[section] : lost)(page, address);
+  page.view = () => [page.unjournalled && unjournalled(), view()];
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
+}
+
+function unjournalled() {
+  const advice = "If the store loses data, check that the stop still stands.";
+  return notice("warn", h("strong", "The stop is in force, but NATS could not record it. "), advice);
 }
 
 function lost(page) {

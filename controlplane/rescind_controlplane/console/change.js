@@ -7,6 +7,9 @@ import { notice } from "./parts.js";
 // Not randomUUID, which a page served over plain HTTP lacks.
 const freshKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
+// Refusals that come before the idempotency key is looked at, often from a proxy.
+const TURNED_AWAY = [403, 408, 429];
+
 export class Change {
   busy = false;
   error = null;
@@ -39,7 +42,8 @@ export class Change {
       this.onDone(answer);
     } catch (error) {
       this.error = error;
-      const unanswered = !error.status || error.status >= 500;
+      const unanswered =
+        !error.status || error.status >= 500 || (this.unknown && TURNED_AWAY.includes(error.status));
       // A retry that did not get through says nothing about the first try.
       const doubt = unanswered && (this.unknown || error.problem?.result_unknown !== false);
       this.#doubtful = doubt ? request : null;

@@ -33,6 +33,8 @@ export class Page {
   view = () => null;
   /** Whatever else is redrawn with the view: the top bar, and an open dialog. */
   followers = new Set();
+  /** A stop that was made from this page is in force, but NATS could not record it. */
+  unjournalled = false;
   #life = new AbortController();
   signal = this.#life.signal;
   #troubles = new Map();

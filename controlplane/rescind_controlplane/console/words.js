@@ -3,6 +3,8 @@
 // "Cancelled" is an outcome. It is kept for an intent whose stop has settled, and never names the request,
 // a task or a version, all of which the API calls cancelled from the first moment.
 
+import { sentence } from "./format.js";
+
 export const STATUSES = {
   active: ["Active", "info", "play"],
   paused: ["Paused", "warn", "pause"],
@@ -41,6 +43,13 @@ export const OUTCOMES = {
   no_effect_found: ["None found, not certain", "warn", "question"],
   superseded: ["Replaced, no effect", "plain", "edit"],
   cancelled_before_execution: ["No effect", "plain", "cross"],
+};
+
+/** For a receipt that is incomplete, where no record of an effect is not evidence that there was none. */
+export const OUTCOMES_ON_RECORD = {
+  ...OUTCOMES,
+  superseded: ["Replaced, no effect on record", "warn", "question"],
+  cancelled_before_execution: ["No effect on record", "warn", "question"],
 };
 
 export const TASKS = {
@@ -104,6 +113,9 @@ export const FENCES = {
   unachievable: "Unachievable",
   blocked: "Block",
 };
+
+/** A kind that is newer than the console shows as it is. */
+export const fenceName = (kind) => FENCES[kind] ?? sentence(kind);
 
 export const SUSPENSIONS = ["paused", "deferred", "blocked"];
 

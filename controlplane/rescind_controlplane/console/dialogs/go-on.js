@@ -4,7 +4,7 @@ import { path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { field, input, notice, scoped, signed } from "../parts.js";
-import { FENCES } from "../words.js";
+import { fenceName } from "../words.js";
 
 /** `stillThere` says whether the hold is in force; `body` names it, so that no later one is lifted. */
 export function resume(page, { hold, where, body, stillThere, onDone }) {
@@ -13,7 +13,7 @@ export function resume(page, { hold, where, body, stillThere, onDone }) {
   dialog.show(() => ({
     title: "Resume the work?",
     body: [
-      h("p", "This lifts the ", FENCES[hold.kind].toLowerCase(), scoped(hold.scope), signed(hold)),
+      h("p", "This lifts the ", fenceName(hold.kind).toLowerCase(), scoped(hold.scope), signed(hold)),
       field("Reason", input("reason", { autofocus: true })),
     ],
     confirm: { label: "Resume", off: stillThere() ? page.doubt : "It has been lifted or replaced.", act },

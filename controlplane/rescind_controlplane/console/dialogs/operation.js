@@ -7,6 +7,7 @@ import { moment } from "../format.js";
 import { badge, button, code, facts, field, input, json, loading, scoped } from "../parts.js";
 import { may } from "../session.js";
 import { OPERATIONS } from "../words.js";
+import { explanation } from "./explanation.js";
 
 const FINDINGS = [
   ["committed", "It took effect"],
@@ -44,16 +45,18 @@ function details(op) {
   ]);
 }
 
-export function inspect(page, intent, key) {
+export function inspect(page, model, key) {
   const dialog = new Dialog(page);
-  const seen = watched(dialog, intent, key);
+  const seen = watched(dialog, model.id, key);
+  const story = explanation(dialog, model, key);
   const go = () => {
     dialog.close();
-    resolve(page, intent, seen.now);
+    resolve(page, model.id, seen.now);
   };
   dialog.show(() => ({
     title: ["Operation ", code(key)],
-    body: details(seen.now),
+    wide: true,
+    body: h("div.halves", h("div", details(seen.now)), story()),
     extra: seen.now?.needs_person && may("resolve") && button("Resolve…", go, { off: page.doubt }),
   }));
 }

@@ -13,7 +13,7 @@ const WAYS = {
 
 export function stop(page, model, action, scope = "") {
   const [verb, kind, meaning] = WAYS[action];
-  let { version } = model.intent;
+  let version = model.intent?.version;
   let preview = null;
   const dialog = new Dialog(page, {
     onDone: model.showLatest,
@@ -50,7 +50,7 @@ export function stop(page, model, action, scope = "") {
   dialog.show(() => ({
     title: `${verb} ${dialog.value("scope") ? "part of " : ""}this intent?`,
     body: [
-      h("p.subject.clamp", text(model.intent.objective)),
+      h("p.subject.clamp", text(model.intent?.objective ?? model.id)),
       h("div.preview", impact()),
       h("p.muted", meaning),
       field("Reason", input("reason", { autofocus: true }), "goes on the receipt"),

@@ -5,19 +5,28 @@ import { clock, number, sentence, spaced } from "../format.js";
 import { button, card, input, loading, muted, notice, row, scoped, table } from "../parts.js";
 import { follow } from "../stream.js";
 import { guarded } from "../words.js";
+import { cursorBefore } from "./positions.js";
 
 const KEPT = 1000;
 const ROWS = 12;
 // Details whose values are the control plane's own words. The others may be anyone's.
 const CODES = ["state", "reason_code", "via", "evidence", "outcome"];
 const NAMES = ["effect", "key", "task", "name"];
-const KINDS = { cancel_requested: "Stop requested", run_learned: "Run learned" };
+const KINDS = {
+  cancel_requested: "Stop requested",
+  run_learned: "Run learned",
+  recovered: "Recovered after a loss of data",
+};
 
 export class History {
   recent = [];
   /** {last, events} while an earlier stretch is shown. */
   earlier = null;
   error = null;
+  /** The sequence of the oldest event. Sequences rise, but not always by one. */
+  first = 1;
+  /** Whether an event that has been read tells of a loss of data. */
+  recovered = false;
   #started = false;
 
   constructor(page, where, onNews) {
@@ -32,12 +41,23 @@ export class History {
     return this.earlier?.events ?? this.recent;
   }
 
+  #read = async (cursor, limit) => (await this.page.get(`${this.where}/history`, { cursor, limit })).items;
+
+  #next = async (cursor) => (await this.#read(cursor, 1))[0]?.sequence ?? Infinity;
+
+  #note(events) {
+    this.recovered ||= events.some(({ kind }) => kind === "recovered");
+  }
+
   async start() {
     if (this.#started) return;
-    // The packet says how long the history is, so a long one is joined near its end.
+    // The packet says where the history ends, so a long one is joined near its end.
     const { sequence } = await this.page.get(`${this.where}/packet`);
+    const [first, after] = await Promise.all([this.#next(0), cursorBefore(sequence, KEPT, this.#next)]);
+    this.first = first;
     this.#started = true;
-    follow(this.page, `${this.where}/events`, Math.max(sequence - KEPT, 0), (events) => {
+    follow(this.page, `${this.where}/events`, after, (events) => {
+      this.#note(events);
       this.recent = [...this.recent, ...events].slice(-KEPT);
       this.onNews();
     });
@@ -45,11 +65,12 @@ export class History {
 
   /** Show the events up to this sequence; or, from the end on, follow the latest again. */
   async goTo(wanted) {
-    const last = (this.wanted = Math.max(wanted, ROWS));
+    const last = (this.wanted = Math.max(wanted, this.first + ROWS - 1));
     try {
-      const query = { cursor: Math.max(last - KEPT / 2, 0), limit: KEPT };
-      const page = last < this.sequence && (await this.page.get(`${this.where}/history`, query));
-      if (last === this.wanted) this.earlier = page ? { last, events: page.items } : null;
+      const events =
+        last < this.sequence && (await this.#read(await cursorBefore(last, KEPT / 2, this.#next), KEPT));
+      if (events) this.#note(events);
+      if (last === this.wanted) this.earlier = events ? { last, events } : null;
       this.error = null;
     } catch (error) {
       this.error = error.message;
@@ -62,6 +83,8 @@ export function historyCard(history) {
   if (!history.sequence) return card("History", null, loading());
   const last = history.earlier?.last ?? history.sequence;
   const events = history.shown.filter(({ sequence }) => sequence <= last).slice(-ROWS);
+  const later = history.shown.filter(({ sequence }) => sequence > last).slice(0, ROWS);
+  const oldest = events[0]?.sequence ?? history.first;
   const onsubmit = ({ target }) => history.goTo(Number(target.elements.sequence.value));
   const box = { type: "number", min: 1, required: true, placeholder: "Go to #", "aria-label": "Go to event" };
   const turn = (label, to, off) => button(label, () => history.goTo(to), { off });
@@ -72,12 +95,12 @@ export function historyCard(history) {
     table(["#", "UTC", "Event", "By"], events.toReversed().map(eventRow), "events"),
     h(
       "footer",
-      muted(`${number(history.sequence)} in all`),
+      muted(`The latest is #${number(history.sequence)}`),
       h(
         "div.pager",
         turn("Latest", Infinity, !history.earlier),
-        turn("Later", last + ROWS, !history.earlier),
-        turn("Earlier", last - ROWS, last <= ROWS),
+        turn("Later", later.at(-1)?.sequence ?? Infinity, !history.earlier),
+        turn("Earlier", oldest - 1, oldest <= history.first),
       ),
     ),
   );

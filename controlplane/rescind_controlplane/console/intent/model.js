@@ -18,6 +18,7 @@ export class IntentModel {
   /** The epoch of the receipt to show; null follows the latest. */
   chosen = null;
   #wakers = [];
+  #changes = 0;
 
   constructor(page, id) {
     Object.assign(this, { page, id, where: path`/intents/${id}` });
@@ -32,6 +33,11 @@ export class IntentModel {
     });
   }
 
+  /** The store lost data, so finding nothing here does not mean that nothing happened. */
+  get lossy() {
+    return Boolean(this.receipt?.incomplete) || this.history.recovered;
+  }
+
   get = (part, query) => this.page.get(this.where + part, query);
 
   refresh = () => this.#wakers.forEach((wake) => wake());
@@ -44,6 +50,7 @@ export class IntentModel {
   /** After a change. A stop answers with its receipt, which is worth showing even if no reading follows. */
   showLatest = (answer) => {
     if (answer.cause) this.receipt = answer;
+    this.#changes += 1;
     this.choose(null);
   };
 
@@ -56,7 +63,7 @@ export class IntentModel {
 
   /** The scopes that this page has come across, with those above them. */
   scopes() {
-    const sources = [this.intent.holds, this.tasks, this.progress?.steps ?? [], this.history.recent];
+    const sources = [this.intent?.holds ?? [], this.tasks, this.progress?.steps ?? [], this.history.recent];
     const found = new Set();
     for (const { scope } of sources.flat()) {
       if (!scope || found.size >= SCOPES) continue;
@@ -66,6 +73,7 @@ export class IntentModel {
   }
 
   async #read() {
+    const changes = this.#changes;
     let intent;
     try {
       intent = await this.get("");
@@ -77,6 +85,8 @@ export class IntentModel {
     // Read second and shown together, so that the status is never ahead of the receipt.
     const receipt =
       intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(absent));
+    // A reading that set out before our own change would take its receipt away.
+    if (changes !== this.#changes) return;
     const moved = intent.version !== this.intent?.version;
     Object.assign(this, { intent, receipt, missing: null });
     if (moved) this.refresh();

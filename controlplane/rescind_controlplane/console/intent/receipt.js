@@ -4,19 +4,29 @@ import { h, text } from "../dom.js";
 import { clock, count, number } from "../format.js";
 import { icon } from "../icons.js";
 import { Pager, card, code, muted, scoped, select, signed } from "../parts.js";
-import { FENCES } from "../words.js";
+import { FENCES, fenceName } from "../words.js";
 import { operations } from "./writes.js";
 
 const CHOICES = 50;
 const ROWS = 8;
 
+const ANSWERS = new Map([
+  [true, () => [icon("check"), "Yes"]],
+  [false, () => [icon("clock"), "No"]],
+  [null, () => [icon("question"), "Unknown"]],
+]);
+
 const landed = ({ committed, compensated, partial }) => committed + compensated + partial;
 
 /** [words, tone, icon]. Each line is reached only when every worry above it has been ruled out. */
-function headline({ settled, certain, needs_person, runs, cleanups, counts }, final) {
+function headline({ settled, certain, needs_person, runs, cleanups, counts, incomplete }, final) {
   const n = landed(counts);
   const effects = n ? `${count(n, "operation")} took effect` : null;
   const after = (words) => (effects ? `${effects}. ${words}` : words);
+  if (incomplete) {
+    const known = effects && `At least ${effects}. `;
+    return [`${known ?? ""}Incomplete: the store lost data, and operations may be missing`, "bad", "alert"];
+  }
   if (needs_person)
     return [after(`A person must settle ${count(needs_person, "operation")}`), "bad", "alert"];
   if (!settled) {
@@ -37,7 +47,8 @@ function headline({ settled, certain, needs_person, runs, cleanups, counts }, fi
   return [`${nothing}. Cancelled`, runs.lost ? "plain" : "good", "check"];
 }
 
-function checks({ fenced, settled, certain, runs, counts }) {
+/** Each is [name, answer, detail]. The answer is null if it cannot be known. */
+function checks({ fenced, settled, certain, runs, counts, incomplete }) {
   const worries = {
     "not yet seen to stop": runs.running,
     "still going": runs.blocked,
@@ -51,8 +62,21 @@ function checks({ fenced, settled, certain, runs, counts }) {
   const doubt = settled
     ? `${number(counts.not_found)} not found, could still land`
     : "Not until it has settled";
+  const fence = ["Fenced", fenced, fenced ? "Earlier work is refused" : "Work may be admitted"];
+  if (incomplete) {
+    return [
+      fence,
+      [
+        "Runs stopped",
+        runs.stopped === runs.total && null,
+        runs.total ? `${[stopped, ...rest].join(", ")} on record` : "None is on record",
+      ],
+      ["Effects settled", settled && null, `${open} on record`],
+      ["Certain", false, "Records were lost"],
+    ];
+  }
   return [
-    ["Fenced", fenced, fenced ? "Earlier work is refused" : "Work may be admitted"],
+    fence,
     ["Runs stopped", runs.stopped === runs.total, [stopped, ...rest].join(", ")],
     ["Effects settled", settled, settled ? "None is open" : open],
     ["Certain", certain, certain ? "Every outcome has evidence" : doubt],
@@ -61,36 +85,40 @@ function checks({ fenced, settled, certain, runs, counts }) {
 
 /** What an intent's receipt and a group's have in common. `final` is for a whole stop that still stands. */
 export function account(receipt, final) {
-  const [words, tone, shape] = headline(receipt, final);
   const check = ([name, yes, detail]) =>
     h(
       "div",
       { key: name, role: "group", "aria-label": name },
       h("dt", name),
-      h(
-        "dd",
-        h("strong", { class: !yes && "warn" }, icon(yes ? "check" : "clock"), yes ? "Yes" : "No"),
-        muted(detail),
-      ),
+      h("dd", h("strong", { class: !yes && "warn" }, ANSWERS.get(yes)()), muted(detail)),
     );
-  return [
-    h(
-      "div.outcome",
-      { class: tone },
-      icon(shape),
-      h("div", h("h3", { "aria-live": "polite" }, words), h("p", text(receipt.summary))),
-    ),
-    h("dl.checks", checks(receipt).map(check)),
-  ];
+  return [outcome(headline(receipt, final), receipt), h("dl.checks", checks(receipt).map(check))];
+}
+
+function outcome([words, tone, shape], { summary }) {
+  const said = h("div", h("h3", { "aria-live": "polite" }, words), h("p", text(summary)));
+  return h("div.outcome", { class: tone }, icon(shape), said);
 }
 
 export function receiptCard(page, model) {
   const { receipt } = model;
   if (!receipt) return null;
   const { cause, checkpoints } = receipt;
+  const signature = h("span.muted.clamp", fenceName(cause.kind), scoped(cause.scope), signed(cause));
+  // Nothing was read for this answer, so its counts are no evidence. A group's stop lacks an epoch too.
+  if (cause.epoch === 0 && cause.group == null) {
+    const waiting = [
+      "Fenced. What took effect is not known until the store has been checked",
+      "warn",
+      "clock",
+    ];
+    return card("Receipt", signature, outcome(waiting, receipt));
+  }
   const listing = ledger(model);
   const saved = checkpoints.slice(0, 3).map(({ name }, n) => [n > 0 && ", ", code(name)]);
-  const standing = model.intent.holds.some((hold) => hold.epoch === cause.epoch);
+  const standing = model.intent?.holds.some((hold) => hold.epoch === cause.epoch);
+  // The answer to a stop can be newer than the last reading of the intent.
+  const unread = cause.epoch > (model.intent?.epoch ?? 0);
   const final = standing && cause.kind === "cancelled" && !cause.scope;
   const content = [
     account(receipt, final),
@@ -104,8 +132,8 @@ export function receiptCard(page, model) {
   const past = h("summary", "This is about earlier work. Other work may have gone on since.");
   return card(
     "Receipt",
-    [h("span.muted.clamp", FENCES[cause.kind], scoped(cause.scope), signed(cause)), chooser(model)],
-    standing ? content : h("details", { open: !calm || model.chosen !== null }, past, content),
+    [signature, model.intent && chooser(model)],
+    standing || unread ? content : h("details", { open: !calm || model.chosen !== null }, past, content),
   );
 }
 
@@ -133,15 +161,18 @@ function pages(model) {
   return paging;
 }
 
-/** Each revocation takes the next epoch, from 2, so all can be offered without having read them. */
-function chooser({ intent, chosen, choose, history }) {
-  if (intent.epoch <= 2) return null;
-  const known = new Map(history.recent.filter(({ kind }) => kind in FENCES).map((it) => [it.epoch, it]));
-  const newest = Math.min(intent.epoch, (chosen ?? intent.epoch) + CHOICES / 2);
-  const epochs = Array.from({ length: Math.min(CHOICES, newest - 1) }, (_, n) => newest - n);
-  const label = (epoch, event = known.get(epoch)) =>
-    `${epoch - 1}. ${event ? `${FENCES[event.kind]}, ${clock(event.at)}` : "Earlier fence"}`;
+/** Epochs jump after a loss of data, so only the revocations that this page has come across are offered. */
+function chooser({ intent, receipt, chosen, choose, history }) {
+  const events = [...history.recent, ...(history.earlier?.events ?? [])].filter(({ kind }) => kind in FENCES);
+  const seen = [...events, ...intent.holds, intent.last_revocation, receipt.cause].filter((it) => it?.epoch);
+  const known = [...new Map(seen.map((it) => [it.epoch, it])).values()].sort((a, b) => b.epoch - a.epoch);
+  if (known.length < 2) return null;
+  const from = Math.max(known.findIndex(({ epoch }) => epoch === chosen) - CHOICES / 2, 0);
+  const option = ({ epoch, kind, at }) => [
+    epoch,
+    `${fenceName(kind)}, ${clock(at)} (epoch ${number(epoch)})`,
+  ];
   const onchange = ({ target }) => choose(Number(target.value) || null);
-  const options = [[0, "Latest"], ...epochs.map((epoch) => [epoch, label(epoch)])];
+  const options = [[0, "Latest"], ...known.slice(from, from + CHOICES).map(option)];
   return select({ "aria-label": "Which receipt", onchange }, options, chosen ?? 0);
 }

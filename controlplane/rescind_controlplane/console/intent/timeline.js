@@ -28,8 +28,10 @@ export function timeline(page, model) {
     const events = model.history.shown;
     if (!events.length) return card("Timeline", null, loading());
     const all = lanesOf(events);
+    const whole =
+      events[0].sequence <= model.history.first && events.at(-1).sequence >= model.history.sequence;
     if (!all.lanes.length) {
-      const where = events[0].sequence > 1 || model.history.earlier ? "in this part of the history" : "yet";
+      const where = whole ? (model.lossy ? "on record" : "yet") : "in this part of the history";
       return card("Timeline", null, empty(`No run or operation ${where}.`));
     }
     const lanes = mostTelling(all.lanes, LANES);
@@ -44,8 +46,7 @@ export function timeline(page, model) {
 
     const partial = [
       lanes.length < all.lanes.length && `${lanes.length} of ${number(all.lanes.length)} lanes`,
-      events.length < model.history.sequence &&
-        `events ${number(events[0].sequence)} to ${number(events.at(-1).sequence)}`,
+      !whole && `events ${number(events[0].sequence)} to ${number(events.at(-1).sequence)}`,
     ].filter(Boolean);
     return card(
       "Timeline",
@@ -89,7 +90,7 @@ function runNote({ crossed, learned, end, state }) {
   const heard = learned
     ? `Learned ${since(learned)} by ${learned.via}`
     : end
-      ? "Never learned"
+      ? "No report of learning"
       : "Not yet heard from";
   return `${heard}; ${ending}${end ? ` ${since(end)}` : ""}`;
 }

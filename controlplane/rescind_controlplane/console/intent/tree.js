@@ -6,7 +6,7 @@ import { count, number } from "../format.js";
 import { icon } from "../icons.js";
 import { Pager, badge, button, card, code, empty, loading, muted } from "../parts.js";
 import { may } from "../session.js";
-import { FENCES, TASKS, guarded } from "../words.js";
+import { TASKS, fenceName, guarded } from "../words.js";
 
 const ROWS = 25;
 
@@ -77,7 +77,7 @@ export function tree(page, model) {
         (it) => it.kind === "cancelled" && (!it.scope || `${scope}/`.startsWith(`${it.scope}/`)),
       );
       const spawned = [...children.values()].flat().filter((task) => task.scope === scope).length;
-      const notes = [hold && `${FENCES[hold.kind]} in force`, spawned && count(spawned, "child task")];
+      const notes = [hold && `${fenceName(hold.kind)} in force`, spawned && count(spawned, "child task")];
       const stopper = { kind: "quiet", "aria-label": `Stop scope ${scope}` };
       const head = line(
         icon("folder"),

@@ -12,7 +12,7 @@ const ROWS = 10;
 export function operations(page, model, entries, { brief } = {}) {
   const line = (op) => {
     const name = [text(op.effect, "who"), " ", code(op.key)];
-    const open = button(name, () => inspect(page, model.id, op.key), { kind: "link", key: "open" });
+    const open = button(name, () => inspect(page, model, op.key), { kind: "link", key: "open" });
     const resolver = () => button("Resolve…", () => resolve(page, model.id, op), { off: page.doubt });
     const awaited = op.waiting_for && `waiting for ${op.waiting_for}`;
     const notes = [op.open_when_revoked && "open at the fence", op.evidence, awaited].filter(Boolean);
@@ -38,7 +38,7 @@ export function writes(page, model) {
       total > 0 && muted(`${count(total, "operation")} changed the world, or may have`),
       listed.items.length
         ? operations(page, model, listed.items, { brief: true })
-        : empty("No operation has been admitted."),
+        : empty(model.lossy ? "No operation is on record." : "No operation has been admitted."),
       turner && h("footer", turner),
     );
   };

@@ -23,7 +23,7 @@ import {
 } from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
-import { FENCES, OUTCOMES } from "../words.js";
+import { FENCES, OUTCOMES, OUTCOMES_ON_RECORD } from "../words.js";
 import { HELD } from "./groups.js";
 
 const ACTIONS = { cancel: "Stop", pause: "Pause", resume: "Resume" };
@@ -133,7 +133,7 @@ export function group(page, { name }) {
     return [
       !status.intents && !whole && notice("warn", "No intent is in this group. Check its spelling."),
       stop() && progress(),
-      receipt() && receiptCard(reading),
+      receipt() && receiptCard(reading, status.fence),
       card(
         "Changes",
         null,
@@ -155,15 +155,21 @@ export function group(page, { name }) {
   ];
 }
 
-function receiptCard({ receipt, at }) {
+function receiptCard({ receipt, at }, { paused }) {
+  const ended = receipt.cause.kind === "cancelled";
+  const names = receipt.incomplete ? OUTCOMES_ON_RECORD : OUTCOMES;
   const outcomes = Object.keys(OUTCOMES).filter((outcome) => receipt.outcomes[outcome]);
   const tally = (outcome) =>
-    h("span", badge(OUTCOMES, outcome), ` ${count(receipt.outcomes[outcome], "intent")}`);
-  const notable = receipt.notable.map(([id, outcome]) => row(id, intentLink(id), badge(OUTCOMES, outcome)));
+    h("span", badge(names, outcome), ` ${count(receipt.outcomes[outcome], "intent")}`);
+  const notable = receipt.notable.map(([id, outcome]) => row(id, intentLink(id), badge(names, outcome)));
   return card(
     "Receipt",
     muted(`As of ${clock(at)} UTC`),
-    account({ fenced: true, ...receipt }, receipt.cause.kind === "cancelled" && outcomes.length > 0),
+    !ended &&
+      !paused &&
+      h("div.body", notice("plain", "This pause has been lifted. Work may have gone on since.")),
+    // Never final: a member may have been reopened or have joined since, and this receipt would not say.
+    account({ fenced: true, ...receipt }, false),
     outcomes.length > 0 && h("div.tally", outcomes.map(tally)),
     notable.length > 0 && table(["Where something did or may have happened (up to 100)", "Outcome"], notable),
   );

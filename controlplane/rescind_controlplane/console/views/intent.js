@@ -8,6 +8,7 @@ import { undo } from "../dialogs/undo.js";
 import { h, text } from "../dom.js";
 import { moment, spaced } from "../format.js";
 import { icon } from "../icons.js";
+import { exporter } from "../intent/export.js";
 import { historyCard } from "../intent/history.js";
 import { IntentModel } from "../intent/model.js";
 import { planCard } from "../intent/plan.js";
@@ -16,10 +17,10 @@ import { timeline } from "../intent/timeline.js";
 import { tree } from "../intent/tree.js";
 import { versions } from "../intent/versions.js";
 import { writes } from "../intent/writes.js";
-import { badge, button, code, groupChip, heading, loading, muted, scoped, signed } from "../parts.js";
+import { badge, button, code, groupChip, heading, loading, muted, notice, scoped, signed } from "../parts.js";
 import { links } from "../router.js";
 import { may } from "../session.js";
-import { FENCES, STATUSES, SUSPENSIONS, guarded } from "../words.js";
+import { STATUSES, SUSPENSIONS, fenceName, guarded } from "../words.js";
 import { matterCard } from "./matter.js";
 
 const HOLDS = 10;
@@ -29,15 +30,23 @@ export function intent(page, { name: id }) {
   const model = new IntentModel(page, id);
   const parts = [timeline, writes, tree, versions].map((part) => part(page, model));
   const [timelineCard, writesCard, treeCard, versionCards] = parts;
+  const exporting = exporter(page, model);
 
   return () => {
     if (model.missing) {
       const search = h("a", { href: links.fleet({ text: id }) }, "Search for it");
       return heading("No such intent", [text(model.missing), search]);
     }
-    if (!model.intent) return loading();
+    if (!model.intent) return page.stale ? unread(page, model) : loading();
     return [
-      heading(h("span.clamp.two", text(model.intent.objective)), about(model.intent), actions(page, model)),
+      heading(
+        h("span.clamp.two", text(model.intent.objective)),
+        about(model.intent),
+        actions(page, model, exporting),
+      ),
+      exporting.trouble(),
+      model.lossy &&
+        notice("warn", h("strong", "The store lost data. "), "This page may lack runs and operations."),
       holds(page, model),
       receiptCard(page, model),
       model.matters.entries.map((entry) => matterCard(page, entry, null)),
@@ -52,6 +61,13 @@ export function intent(page, { name: id }) {
   };
 }
 
+/** A stop needs nothing but the id, and may get through when no reading does. */
+function unread(page, model) {
+  const more = { kind: "danger", shape: "stop", "aria-keyshortcuts": "s" };
+  const stopper = may("cancel") && button("Stop…", () => stop(page, model, "cancel"), more);
+  return [heading(text(model.id), "This intent cannot be read for now.", stopper), receiptCard(page, model)];
+}
+
 function about({ id, status, version, groups, waiting_for }) {
   return [
     h("span", { role: "status", "aria-label": "Status" }, badge(STATUSES, status)),
@@ -64,7 +80,7 @@ function about({ id, status, version, groups, waiting_for }) {
 
 const ends = (hold) => !SUSPENSIONS.includes(hold.kind);
 
-function actions(page, model) {
+function actions(page, model, exporting) {
   const whole = model.intent.holds.filter((hold) => !hold.scope);
   const ending = whole.find(ends);
   const action = (operation, label, key, shape, act, more) =>
@@ -72,6 +88,7 @@ function actions(page, model) {
   const stopper = (operation, label, key, shape, kind) =>
     action(operation, label, key, shape, () => stop(page, model, operation), { kind, off: null });
   return [
+    exporting.button(),
     model.progress?.write_count > 0 && action("undo", "Undo…", "u", "undo", () => undo(page, model)),
     ending && action("reopen", "Reopen…", null, "play", () => reopen(page, model, ending)),
     !ending && action("amend", "Amend…", "a", "edit", () => amend(page, model)),
@@ -89,7 +106,7 @@ function holds(page, model) {
       "div.notice.hold",
       { key: `${hold.epoch} ${hold.group}`, class: ends(hold) ? "plain" : "warn" },
       icon(ends(hold) ? "stop" : "pause"),
-      h("div", h("strong", FENCES[hold.kind]), scoped(hold.scope), signed(hold), terms(hold)),
+      h("div", h("strong", fenceName(hold.kind)), scoped(hold.scope), signed(hold), terms(hold)),
       lifter(page, model, hold),
     );
   const rest = shown.length - HOLDS;

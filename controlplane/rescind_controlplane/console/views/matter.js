@@ -7,7 +7,7 @@ import { ago, duration, moment, sentence } from "../format.js";
 import { badge, button, code, facts, input, json, muted, notice, scoped, signed, value } from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
-import { FENCES, MATTERS, RELATIONS, STATUSES, guarded } from "../words.js";
+import { MATTERS, RELATIONS, STATUSES, fenceName, guarded } from "../words.js";
 
 // The operations that decide each kind. The first says yes.
 const VERBS = { approval: ["approve", "reject"], question: ["answer"], proposal: ["accept", "decline"] };
@@ -65,7 +65,7 @@ function proposal({ text: why, patch, stop, relation, remainder, guidance }) {
   return [
     h("h3.prose", text(why)),
     facts([
-      ["Proposes", stop && FENCES[stop]],
+      ["Proposes", stop && fenceName(stop)],
       ...edits,
       ["Kind of change", patch && RELATIONS[relation]],
       ["Still needs", remainder?.needs && text(remainder.needs)],
@@ -118,7 +118,11 @@ function decision(page, entry, intent) {
 
 function closure({ state, version, decided_by, decided_at, note, answer }, fence) {
   if (state === "void" || state === "expired") {
-    const since = fence?.version > version && [` ${FENCES[fence.kind]}`, scoped(fence.scope), signed(fence)];
+    const since = fence?.version > version && [
+      ` ${fenceName(fence.kind)}`,
+      scoped(fence.scope),
+      signed(fence),
+    ];
     return notice("warn", h("strong", "No longer open: "), text(guarded(note || state)), ".", since);
   }
   const words = answer ?? note;

@@ -1,0 +1,39 @@
+// An operation's story, as `rescind explain` tells it.
+
+import { get, path } from "../api.js";
+import { h, text } from "../dom.js";
+import { loading, notice } from "../parts.js";
+
+// It reads the whole history, so it has longer than other readings, and is repeated less.
+const PATIENCE = 120_000;
+const EVERY = 1000;
+const REST = 4;
+// The sentences give users' words in quotes. An apostrophe follows a letter, and opens none.
+const QUOTED = /((?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")/;
+
+/** As in words.js, "cancelled" is kept for the outcome of a stop. */
+const told = (sentence) =>
+  sentence.split(QUOTED).map((it, n) => (n % 2 ? text(it) : it.replace(/\bcancelled\b/g, "told to stop")));
+
+export function explanation({ page, signal }, model, key) {
+  const where = path`/intents/${model.id}/operations/${key}/explanation`;
+  let seen = { due: 0 };
+
+  // A failure stays in the dialog: nothing is decided from this, so it does not make the page stale.
+  async function read() {
+    const [began, { sequence }] = [Date.now(), model.history];
+    if (seen.sequence === sequence || began < seen.due) return;
+    const got = await get(where, {}, { signal, patience: PATIENCE }).then(
+      ({ sentences }) => ({ sentences, sequence }),
+      (error) => ({ error }),
+    );
+    seen = { ...got, due: Date.now() + REST * (Date.now() - began) };
+  }
+  page.watch(read, EVERY, { signal, overdue: 0 });
+
+  function story({ error, sentences }) {
+    if (error) return notice("warn", "There is no explanation for now: ", text(error.message), ".");
+    return sentences ? sentences.map((it) => h("p", told(it))) : loading();
+  }
+  return () => h("section.story", { "aria-label": "Explanation" }, h("h3", "Explanation"), story(seen));
+}
