@@ -119,7 +119,9 @@ async def test_a_plain_restart_costs_nothing(world, own, board):
     assert [(p.generation, p.incarnation) for p in await world.root.partitions()] == [(2, 0)] * 2
 
 
-async def test_after_a_loss_leases_are_gone_numbers_are_fresh_and_open_work_is_in_doubt(world, own, board):
+async def test_after_a_loss_leases_are_gone_numbers_are_fresh_and_open_work_is_in_doubt(
+    world, own, cli, tmp_path
+):
     worker, live, ended = await world.connect(), await world.intent(), await world.intent()
     backup = own.back_up()
     run, stopped = await world.idle_run(worker, live)
@@ -131,13 +133,14 @@ async def test_after_a_loss_leases_are_gone_numbers_are_fresh_and_open_work_is_i
     assert (await stopped).kind == "lease_lost"
     await world.reopened()
     assert (await world.owner.history(live, after=issued[-1].sequence + 5))[0].kind == "recovered"
-    async with worker.run(live, version=1) as again:
-        await again.check()
+    await world.idle_run(worker, live)
 
     doubted = await world.owner.cancel(live, wait=20)
     assert (doubted.outcome, doubted.settled, doubted.certain) == ("no_effect_found", True, False)
     assert doubted.incomplete
     assert "Nothing took effect" not in doubted.summary
+    assert "lost data" in (await world.owner.progress(live)).line
+    assert "lost data" in (await world.owner.undo(live, dry_run=True)).summary
     assert (await world.owner.receipt(ended)).certain
     await world.owner.cancel_group(rescind.WHOLE_TENANT)
     assert not (await world.owner.group_receipt(rescind.WHOLE_TENANT)).certain
@@ -147,6 +150,9 @@ async def test_after_a_loss_leases_are_gone_numbers_are_fresh_and_open_work_is_i
     assert await world.owner.history(live, after=history[-3].sequence) == history[-2:]
     assert (replay.epoch, replay.sequence) == (doubted.cause.epoch, history[-1].sequence)
     assert doubted.cause.epoch > 10**9
+    assert [each.fenced_by for each in replay.runs][-1] == doubted.cause.epoch
+    (file := tmp_path / "export.jsonl").write_text("".join([line async for line in world.owner.export(live)]))
+    assert (await cli("replay", "--from", file, "--json"))["epoch"] == doubted.cause.epoch
     assert run.token.revoked
 
 

@@ -105,7 +105,7 @@ class MendingCalls(Connected):
             page = await self._call(request)
             entries += page.entries
             if page.before is None:
-                return model.report(request.intent, entries, page.active)
+                return model.report(request.intent, entries, page)
             request = replace(request, before=page.before)
 
     async def _follow(self, request: Undo, report: UndoReport, give_up: float) -> UndoReport:

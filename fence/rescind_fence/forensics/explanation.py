@@ -58,7 +58,7 @@ def explain(fold: Fold, key: str, versions: Mapping[int, Version]) -> Explanatio
 def _operation(fold: Fold, key: str) -> OperationTrace:
     if key not in fold.operations:
         raise NotFound(
-            f"the {fold.sequence} events of intent {fold.intent!r} show no operation {key!r}, "
+            f"up to event {fold.sequence}, intent {fold.intent!r} shows no operation {key!r}, "
             "admitted or refused"
         )
     return fold.operations[key]

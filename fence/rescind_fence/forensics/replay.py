@@ -1,5 +1,7 @@
 """What the store would have answered just after the last event of a fold, as far as events show."""
 
+from itertools import dropwhile
+
 from msgspec.structs import replace
 
 from rescind_fence import scopes
@@ -45,9 +47,8 @@ def replay(fold: Fold, version: Version) -> Replay:
 def observed(fold: Fold, run: RunTrace) -> RunTrace:
     """The run, set against the revocations that came while it may have been working."""
     fenced_by, unreported, heard = None, [], {learning.epoch for learning in run.learned}
-    for epoch in range(run.epoch + 1, run.epoch + 1 + len(fold.stops)):
-        stop = fold.stops.get(epoch)
-        if stop is None or (run.state == "ended" and stop.sequence > (run.ended or 0)):
+    for epoch, stop in dropwhile(lambda item: item[0] <= run.epoch, fold.stops.items()):
+        if run.state == "ended" and stop.sequence > (run.ended or 0):
             break
         made = stop.revocation
         if fenced_by is None and scopes.covers(made.scope, run.scope):

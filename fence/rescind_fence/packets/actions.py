@@ -28,6 +28,7 @@ from rescind_fence.packets import rules
 from rescind_fence.packets.model import GetPacket, GetProgress, Packet, Progress
 from rescind_fence.packets.progress import Survey
 from rescind_fence.policy import actions as policies
+from rescind_fence.recovery import records as recovery
 from rescind_fence.store import index, values
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
@@ -108,6 +109,7 @@ async def _survey(store: Store, origin: Origin, keys: IntentKeys) -> Survey:
         open_matters=(await inbox.page(store, origin, ListInbox(keys.id))).items,
         waits=await _notes(store, keys, notes.OPEN_WAITS, _ENOUGH),
         failed_tasks=[stored.record for _, stored in failed],
+        incomplete=await store.read(keys.partition, recovery.doubt(keys)) is not None,
     )
 
 

@@ -40,6 +40,7 @@ class Survey(Struct, frozen=True):
     open_matters: list[Matter]
     waits: list[Wait]
     failed_tasks: list[tasks.Record]
+    incomplete: bool
 
 
 def steps_of(plan: Plan, path: Sequence[Fence], verdicts: Mapping[str, Verdict]) -> list[PlanStep]:
@@ -116,6 +117,7 @@ def _writes(found: Survey) -> list[str]:
         return f"{record.deciding.effect.name} {record.key!r}{state}"
 
     doubt = [f"{found.in_doubt_count} unsettled, which may have taken effect"] if found.in_doubt_count else []
+    doubt += ["the store lost data, so writes may be missing"] if found.incomplete else []
     if not found.landed:
         return doubt or ["nothing written"]
     return [f"written so far: {_some(list(map(name, found.landed)))}", *doubt]

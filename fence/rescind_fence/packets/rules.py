@@ -153,6 +153,8 @@ def _checked(found: Dossier) -> Iterator[Item]:
 
 def _unknown(found: Dossier) -> Iterator[Item]:
     survey, intent = found.survey, found.survey.intent
+    if survey.incomplete:
+        yield Item("loss", "the store lost data, so writes may be missing: check the targets")
     for record in (*survey.landed, *survey.in_doubt):
         op = ledger.entry(record.key, record.deciding)
         if record.to_be_undone:

@@ -12,6 +12,7 @@ from rescind_fence.intents import records as intents
 from rescind_fence.operations import ledger
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.model import Original, State
+from rescind_fence.recovery import records as recovery
 from rescind_fence.store import keys as key_names
 from rescind_fence.store import values
 from rescind_fence.store.keys import IntentKeys
@@ -45,11 +46,14 @@ async def undo(store: Store, origin: Origin, request: Undo) -> UndoPage:
     admissions = [event for event in reversed(events) if _meant(request, event)]
     if len(admissions) > _OPERATIONS:
         start, admissions = admissions[_OPERATIONS].sequence, admissions[:_OPERATIONS]
+    incomplete = await store.read(keys.partition, recovery.doubt(keys)) is not None
     active = not any(scopes.covers(hold.scope, request.scope) for hold in state.holds)
 
     def decide(deeds: list[Deed], now: int) -> Plan[UndoPage]:
         entries, txn = rules.undo(keys, origin, request, deeds, now)
-        return Plan(UndoPage(entries, active, start + 1 if start else None), txn if txn.writes else None)
+        return Plan(
+            UndoPage(entries, active, start + 1 if start else None, incomplete), txn if txn.writes else None
+        )
 
     return await store.transact(keys.partition, lambda: _deeds(store, keys, admissions), decide, origin)
 

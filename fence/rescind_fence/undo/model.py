@@ -51,6 +51,7 @@ class UndoPage(Struct, frozen=True):
     active: bool
     # The place in the history to go on from, backwards.
     before: int | None
+    incomplete: bool = False
 
 
 class Undo(Request[UndoPage], frozen=True):
@@ -87,7 +88,7 @@ _SENTENCES = {
 }
 
 
-def report(intent: str, entries: Sequence[UndoEntry], active: bool) -> UndoReport:
+def report(intent: str, entries: Sequence[UndoEntry], last: UndoPage) -> UndoReport:
     """It leads with what still stands."""
     sentences = []
     for remedy, words in _SENTENCES.items():
@@ -95,7 +96,9 @@ def report(intent: str, entries: Sequence[UndoEntry], active: bool) -> UndoRepor
             rest = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
             sentences.append(f"{words}: {', '.join(names[:_NAMED])}{rest}.")
     sentences = sentences or ["No operation that took effect fits, so there is nothing to undo."]
-    if active:
+    if last.incomplete:
+        sentences.append("The store lost data, so more may have taken effect than is known here.")
+    if last.active:
         sentences.append("The work has not been stopped, and may do more.")
     finished = not any(entry.remedy in (Remedy.PENDING, Remedy.UNSETTLED) for entry in entries)
     return UndoReport(intent, " ".join(sentences), finished, list(entries))
