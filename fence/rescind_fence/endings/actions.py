@@ -23,7 +23,7 @@ from rescind_fence.runs.speaker import Speaker
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Guard, Plan, Query, together
+from rescind_fence.store.txn import Guard, Plan, Query, Txn, together
 from rescind_fence.tasks import records as tasks
 
 
@@ -88,7 +88,8 @@ async def end(store: Store, origin: Origin, request: End) -> Intent:
             )
         if plan.txn:
             case.reporter.vouch(plan.txn).require(*case.guards)
-        return plan
+        # Even one that changed nothing is remembered, or its resend could end what was reopened since.
+        return Plan(plan.answer, plan.txn or Txn(), remember=True)
 
     return await store.transact(keys.partition, load, decide, origin, once=Intent)
 

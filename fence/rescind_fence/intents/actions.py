@@ -94,14 +94,14 @@ async def _change(
     joining: Sequence[str] = (),
 ) -> Intent:
     keys = store.intent(origin.principal.tenant, change.intent)
-    return await store.transact(
-        keys.partition,
-        partial(_state, store, keys, change.scope, joining),
-        lambda state, now: rule(Edit(keys, origin, change, state, now)),
-        origin,
-        once=Intent,
-        essential=essential,
-    )
+
+    def decide(state: State, now: int) -> Plan[Intent]:
+        plan = rule(Edit(keys, origin, change, state, now))
+        # As with a cancel, even one that changed nothing is remembered.
+        return Plan(plan.answer, plan.txn or Txn(), remember=True)
+
+    load = partial(_state, store, keys, change.scope, joining)
+    return await store.transact(keys.partition, load, decide, origin, once=Intent, essential=essential)
 
 
 async def _state(store: Store, keys: IntentKeys, scope: str, joining: Sequence[str] = ()) -> State:

@@ -102,7 +102,7 @@ async def resolve(store: Store, origin: Origin, request: Resolve) -> OperationEn
 
     def decide(found: tuple[Exhibit, Stored[Record] | None], now: int) -> Plan[OperationEntry]:
         plan, compensation = evidence.resolve(keys, origin, request, found[0], now), found[1]
-        if plan.txn and request.state is State.COMPENSATED:
+        if plan.txn and plan.txn.writes and request.state is State.COMPENSATED:
             if compensation and compensation.record.unresolved():
                 raise Conflict(f"its compensation {undo_key!r} may have taken effect too; settle that first")
             plan.txn.require(records.unchanged(keys, undo_key, compensation))

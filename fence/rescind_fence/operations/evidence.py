@@ -279,7 +279,8 @@ def resolve(
         raise Conflict(f"{record.key!r} is itself a compensation; if it went through, it is committed")
     duplicated = attempt.state is State.COMMITTED and attempt.needs_person
     if attempt.state is state and not duplicated:
-        return Plan(ledger.entry(record.key, attempt))
+        # Remembered, or its resend could settle an attempt that was made since.
+        return Plan(ledger.entry(record.key, attempt), Txn(), remember=True)
     if attempt.state is State.IN_FLIGHT and not attempt.pending and now < attempt.deadline:
         wait = (attempt.deadline - now) // 1000 + 1
         raise Conflict(f"{record.key!r} is still in flight, and its worker has {wait} s left to report")

@@ -51,11 +51,14 @@ async def undo(store: Store, origin: Origin, request: Undo) -> UndoPage:
 
     def decide(deeds: list[Deed], now: int) -> Plan[UndoPage]:
         entries, txn = rules.undo(keys, origin, request, deeds, now)
-        return Plan(
-            UndoPage(entries, active, start + 1 if start else None, incomplete), txn if txn.writes else None
-        )
+        page = UndoPage(entries, active, start + 1 if start else None, incomplete)
+        # Remembered even if it found nothing, or its resend would undo what was done since.
+        return Plan(page) if request.dry_run else Plan(page, txn, remember=True)
 
-    return await store.transact(keys.partition, lambda: _deeds(store, keys, admissions), decide, origin)
+    once = None if request.dry_run else UndoPage
+    return await store.transact(
+        keys.partition, lambda: _deeds(store, keys, admissions), decide, origin, once=once
+    )
 
 
 async def original(store: Store, keys: IntentKeys, key: str) -> tuple[Original, dict[str, Any]]:
