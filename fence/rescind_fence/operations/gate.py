@@ -44,6 +44,7 @@ VIEW = 2 * limits.NAMED_KEYS
 REPORT_GRACE = 500
 
 ALL_UNSWEPT = index.starting(index.join(UNSWEPT, ""))
+_LANDED = (State.PARTIAL, State.COMMITTED, State.COMPENSATED)
 Indexed = Sequence[tuple[str, Stored[Record]]]
 
 
@@ -130,7 +131,9 @@ class Gate:
     def decide(self, scene: Scene, now: int) -> Plan[Admission]:
         record = scene.operation.record if scene.operation else None
         clearance = self.clearance(scene, now)
-        if record and (own := record.ticketed(self.origin.request)):
+        if scene.operation and record and (own := record.ticketed(self.origin.request)):
+            if own.reported or own.state in _LANDED:
+                return self._used(scene, scene.operation, own, now)
             return self._resent(scene, own, clearance)
         attempt = self._attempt(len(record.attempts) + 1 if record else 1, clearance, now)
         if refusal := self.refusal(scene, clearance):
@@ -289,14 +292,24 @@ class Gate:
         """The first answer went astray, so the effect has not started. Fences and policy get another say."""
         now, refusal = clearance.now, self.unauthorised(scene) or _held(scene)
         refusal = refusal or clearance.prohibition() or clearance.suspension(scene.standing.fences)
-        if not refusal and (own.state is not State.IN_FLIGHT or own.reported or now >= own.deadline):
+        if not refusal and (own.state is not State.IN_FLIGHT or now >= own.deadline):
             refusal = refuse(ReasonCode.ADMISSION_LAPSED, "the admission lapsed before its answer arrived")
         if not refusal:
             return Plan(self._admission(own))
-        event = self._event(EventKind.REFUSED, own, now, resent=True, **refusal.details())
-        txn = Txn(writes=[event])
+        return Plan(Admission(own.number, refusal=refusal), self._again(own, refusal, now), remember=True)
+
+    def _used(self, scene: Scene, stored: Stored[Record], own: Attempt, now: int) -> Plan[Admission]:
+        """A resend whose first answer did arrive. It is never admitted, and has nothing to withdraw."""
+        refusal = self.unauthorised(scene) or self._key(stored.record)
+        if not refusal and stored.record.deciding.state is State.COMMITTED:
+            return self._replay(scene, stored, own, now)
+        refusal = refusal or refuse(ReasonCode.ADMISSION_LAPSED, "this admission has been reported on")
+        return Plan(Admission(refusal=refusal), self._again(own, refusal, now))
+
+    def _again(self, own: Attempt, refusal: Decision, now: int) -> Txn:
+        txn = Txn(writes=[self._event(EventKind.REFUSED, own, now, resent=True, **refusal.details())])
         txn.measure(*_readings(refusal))
-        return Plan(Admission(own.number, refusal=refusal), txn, remember=True)
+        return txn
 
     def _authorised(self) -> list[Guard]:
         return runs.in_good_standing(self.keys, self.actor, self.request.authority, self.request.scope)
