@@ -9,6 +9,7 @@ const [id, version, payUrl, ...amounts] = process.argv.slice(2);
 const intent = `${process.env.RESCIND_HTTP_URL}/v1/intents/${encodeURIComponent(id)}`;
 const authorization = `Bearer ${process.env.RESCIND_TOKEN}`;
 const TIMEOUT_SECONDS = 10;
+const lease = 30;
 
 class Problem extends Error {
   constructor(problem) {
@@ -31,12 +32,17 @@ async function post(path, body = {}) {
   throw new Error("the control plane did not answer");
 }
 
-const { run, epoch } = await post("/runs", { version: Number(version) });
+function giveUp(error) {
+  console.log(`failed: ${error.message}`);
+  process.exit(1);
+}
+
+const { run, epoch } = await post("/runs", { version: Number(version), lease }).catch(giveUp);
 const stop = new AbortController();
 
 // The heartbeat keeps the run alive, and is what says whether it may go on.
-async function beat(via) {
-  await post(`/runs/${run}/heartbeat`).catch((error) => stop.abort({ error, via, at: performance.now() }));
+async function beat() {
+  await post(`/runs/${run}/heartbeat`, { lease }).catch((error) => stop.abort(error));
 }
 
 // The stream makes a stop quick, and nothing depends on it. Only a revocation raises the epoch.
@@ -47,7 +53,7 @@ async function listen() {
     const lines = (rest + text).split("\n");
     rest = lines.pop();
     const epochs = lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)).epoch);
-    if (Math.max(...epochs) > seen) await beat("event");
+    if (Math.max(...epochs) > seen) await beat();
     seen = Math.max(seen, ...epochs);
   }
 }
@@ -56,7 +62,12 @@ async function pay(key, cents) {
   const effect = { name: "charge", reversibility: "compensatable", timeout: TIMEOUT_SECONDS };
   // The time for the effect runs from before the gate is asked, so that a stale admission is not used.
   const signal = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
-  const leave = await post(`/runs/${run}/admit`, { key, effect, arguments: { cents } });
+  const tell = (ticket, report) => post(`/operations/${encodeURIComponent(key)}/report`, { ticket, ...report });
+  const leave = await post(`/runs/${run}/admit`, { key, effect, arguments: { cents } }).catch(async (error) => {
+    // An earlier copy was admitted, and its answer never came. Left open, it would be in doubt.
+    if (error.ticket) await tell(error.ticket, { outcome: "not_started" });
+    throw error;
+  });
   let report = { outcome: "not_started" };
   if (!stop.signal.aborted && !signal.aborted) {
     // A stop does not interrupt it: that would only lose the knowledge of how it ended.
@@ -66,24 +77,27 @@ async function pay(key, cents) {
       .catch(() => null);
     report ??= { outcome: "unknown" };
   }
-  await post(`/operations/${encodeURIComponent(key)}/report`, { ticket: leave.ticket, ...report });
+  await tell(leave.ticket, report).catch((error) => {
+    // How it ended matters more than a result that is too large to send.
+    if (error.status !== 413) throw error;
+    return tell(leave.ticket, { outcome: report.outcome });
+  });
   if (report.outcome !== "committed") throw new Error(`${key} is ${report.outcome}`);
 }
 
-const beating = setInterval(beat, 1000, "heartbeat");
+const beating = setInterval(beat, 1000);
 listen().catch(() => {});
 for (const [number, cents] of amounts.entries()) {
   if (stop.signal.aborted) break;
   await pay(`pay-${number}`, Number(cents)).catch((error) => {
-    if (error.code !== "already_committed") stop.abort({ error, via: "gate", at: performance.now() });
+    if (error.code !== "already_committed") stop.abort(error);
   });
 }
 clearInterval(beating);
 
-const { error, via, at } = stop.signal.reason ?? {};
-const cause = error?.refusal?.revocation;
-const heard = cause && { epoch: cause.epoch, via, seconds_ago: (performance.now() - at) / 1000 };
+const error = stop.signal.reason;
 stop.abort();
-const { revoked_by } = await post(`/runs/${run}/close`, { ending: cause ? "stopped" : error ? "failed" : "finished", heard });
-console.log(revoked_by ? revoked_by.kind : error ? `failed: ${error.message}` : "done");
-process.exitCode = revoked_by || error ? 1 : 0;
+const said = error?.refusal?.revocation ? "stopped" : error ? "failed" : "finished";
+const { ending, revoked_by } = await post(`/runs/${run}/close`, { ending: said }).catch(giveUp);
+console.log(ending === "finished" ? "done" : (revoked_by?.kind ?? `failed: ${error?.message ?? ending}`));
+process.exitCode = ending === "finished" ? 0 : 1;

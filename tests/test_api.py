@@ -218,11 +218,13 @@ async def test_any_id_is_one_path_segment(world, api, id):
         ("", b"[" * 100_000, 400, "malformed body"),
         ("", b'{"scope": "a//b"}', 422, "scope"),
         ("", b" " * 1_100_000, 413, "KiB"),
+        ("", b'{"scope": "a", "scope": ""}', 400, "'scope' is given twice"),
+        ("", b'{"scope": "a", "\\u0073cope": ""}', 400, "'scope' is given twice"),
         ("?scope=a", b"", 400, "scope"),
         ("?wait=1&wait=2", b"", 400, "twice"),
         ("?wait=nan", b"", 400, "wait"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 async def test_a_cancel_that_could_be_misread_is_not_made(world, api, suffix, content, status, named):
     intent = await world.intent()
@@ -297,6 +299,9 @@ async def test_without_redis_a_replica_is_alive_and_not_ready_and_claims_nothing
     answer = await api.post(f"/intents/{intent}/cancel", headers=root)
     assert problem(answer, 503, "unavailable")["result_unknown"]
     assert "retry-after" in answer.headers
+    for token in (root, {}):
+        keyed = await api.post(f"/intents/{intent}/cancel", headers=token | {"Idempotency-Key": "k"})
+        assert problem(keyed, 503, "unavailable")["result_unknown"]
 
     await asyncio.to_thread(own.redis.start)
     assert ok(await api.post(f"/intents/{intent}/cancel"))["fenced"]

@@ -9,6 +9,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx
 import pytest
 
 import rescind
@@ -18,6 +19,8 @@ from tests.harness import PATIENCE, states, until
 from tests.programs import program
 
 PAY = {"key": "pay", "effect": {"name": "charge"}, "arguments": {"cents": 500}}
+BEAT = {"lease": 30}
+KEYED = {"Idempotency-Key": "k"}
 
 
 @pytest.fixture
@@ -60,9 +63,10 @@ async def test_a_resent_admission_is_checked_against_the_fence_again(world, agen
 
 
 async def test_a_revoked_run_is_told_and_cannot_pass_for_finished(world, agent):
-    ok(await agent.post(f"{agent.run}/heartbeat"))
+    problem(await agent.post(f"{agent.run}/heartbeat"), 400, "malformed")
+    ok(await agent.post(f"{agent.run}/heartbeat", json=BEAT))
     await world.owner.supersede(agent.intent, "Pay 450", expected_version=1)
-    for path, body in ((f"{agent.run}/heartbeat", {}), (f"/intents/{agent.intent}/runs", {"version": 1})):
+    for path, body in ((f"{agent.run}/heartbeat", BEAT), (f"/intents/{agent.intent}/runs", {"version": 1})):
         assert (
             problem(await agent.post(path, json=body), 409, "refused")["refusal"]["required_next_action"]
             == "replan"
@@ -79,15 +83,66 @@ async def test_a_run_without_heartbeats_loses_its_lease_for_good(world, agent):
     ok(await agent.post(f"{agent.run}/heartbeat", json={"lease": 20}))
     await agent.post(f"{agent.run}/heartbeat", json={"lease": 0.1})
     await until(lambda: world.deployment.db.keys(f"*:lease:*:{agent.run.rpartition('/')[2]}") == [])
-    for action, body in (("heartbeat", {}), ("admit", PAY)):
+    for action, body in (("heartbeat", BEAT), ("admit", PAY)):
         refused = problem(await agent.post(f"{agent.run}/{action}", json=body), 409, "refused")
         assert refused["refusal"]["reason_code"] == "lease_lost"
+    closed = ok(await agent.post(f"{agent.run}/close", json={"ending": "finished"}))
+    assert closed == {"ending": "lease_lost", "revoked_by": None}
+    assert {event.reason for event in await world.events(agent.intent, "run_ended")} == {"lease_lost"}
+
+
+async def test_a_resent_close_says_what_was_recorded_though_the_lease_has_expired_since(world, agent):
+    closed = ok(await agent.post(f"{agent.run}/close", json={"ending": "finished"}))
+    db = world.deployment.db
+    assert db.delete(*db.keys(f"*:lease:*:{agent.run.rpartition('/')[2]}"))
+    assert ok(await agent.post(f"{agent.run}/close", json={"ending": "finished"})) == closed
+    assert closed == {"ending": "finished", "revoked_by": None}
+
+
+@pytest.mark.parametrize(
+    ("outcome", "code", "reason"),
+    [
+        ("committed", "already_committed", None),
+        ("unknown", "refused", "operation_unresolved"),
+        ("not_committed", "refused", "admission_lapsed"),
+    ],
+)
+async def test_an_admission_resent_after_its_report_has_nothing_to_withdraw(agent, outcome, code, reason):
+    leave = ok(await agent.post(f"{agent.run}/admit", json=PAY, headers=KEYED), 201)
+    ok(await agent.post(agent.report, json={"ticket": leave["ticket"], "outcome": outcome, "result": 7}))
+    again = problem(await agent.post(f"{agent.run}/admit", json=PAY, headers=KEYED), 409, code)
+    assert (again.get("refusal", {}).get("reason_code"), again.get("ticket")) == (reason, None)
+    assert again.get("result") == (None if reason else 7)
+
+
+async def test_a_withdrawal_under_the_wrong_key_is_not_taken_for_made(world, agent):
+    leave = ok(await agent.post(f"{agent.run}/admit", json=PAY, headers=KEYED), 201)
+    ok(await agent.post(f"{agent.run}/admit", json=PAY | {"key": "other"}), 201)
+    report = {"ticket": leave["ticket"], "outcome": "not_started"}
+    for key in ("other", "none"):
+        problem(await agent.post(agent.report.replace("/pay/", f"/{key}/"), json=report), 404, "not_found")
+    assert ok(await agent.post(f"{agent.run}/admit", json=PAY, headers=KEYED), 201) == leave
+
+
+@pytest.mark.parametrize(
+    ("action", "body", "via"), [("heartbeat", BEAT, "heartbeat"), ("admit", PAY, "gate")]
+)
+async def test_a_run_that_was_told_to_stop_and_does_not_close_is_blocked(world, agent, action, body, via):
+    await world.owner.cancel(agent.intent, scope="beneath")
+    problem(await agent.post(f"{agent.run}/admit", json=PAY | {"scope": "beneath"}), 409, "refused")
+    assert await world.events(agent.intent, "run_learned") == []
+
+    await world.owner.cancel(agent.intent)
+    for _ in range(2):
+        problem(await agent.post(f"{agent.run}/{action}", json=body), 409, "refused")
+    assert [event.details["via"] for event in await world.events(agent.intent, "run_learned")] == [via]
+    await world.receipt_when(agent.intent, lambda receipt: receipt.runs.blocked == 1)
 
 
 async def test_a_worker_acts_in_its_own_runs_and_within_its_grants(world, agent):
     leave = ok(await agent.post(f"{agent.run}/admit", json=PAY), 201)
     other = await world.http("worker", actor="other", grants=[rescind.Grant("email")])
-    for action, body in (("heartbeat", {}), ("admit", PAY), ("close", {"ending": "stopped"})):
+    for action, body in (("heartbeat", BEAT), ("admit", PAY), ("close", {"ending": "stopped"})):
         problem(await other.post(f"{agent.run}/{action}", json=body), 403, "forbidden")
     problem(
         await other.post(agent.report, json={"ticket": leave["ticket"], "outcome": "not_committed"}),
@@ -116,6 +171,8 @@ async def test_an_agent_asks_proposes_and_completes_through_its_run(world, agent
     done = {"how": "completed", "reason": "the bank shows it"}
     problem(await agent.post(f"{path}/end", json=done), 403, "forbidden")
     assert ok(await agent.post(f"{path}/end", json=done | {"run": run}))["status"] == "completed"
+    closed = ok(await agent.post(f"{agent.run}/close", json={"ending": "finished"}))
+    assert closed == {"ending": "finished", "revoked_by": None}
 
 
 @pytest.fixture
@@ -142,8 +199,11 @@ def till():
         server.shutdown()
 
 
-async def javascript(world, till, intent, version=1):
-    env = {"RESCIND_HTTP_URL": world.deployment.http, "RESCIND_TOKEN": (await world.profile("worker")).token}
+async def javascript(world, till, intent, version=1, url=None):
+    env = {
+        "RESCIND_HTTP_URL": url or world.deployment.http,
+        "RESCIND_TOKEN": (await world.profile("worker")).token,
+    }
     command = [
         program("node", "nodejs"),
         Path(__file__).parents[1] / "examples/agent.mjs",
@@ -174,3 +234,45 @@ async def test_the_javascript_agent_pays_nothing_after_a_cancel_and_nothing_twic
     await world.owner.reopen(intent, expected_version=2)
     assert await asyncio.to_thread((await javascript(world, till, intent, 3)).stdout.read) == b"done\n"
     assert till.paid == [1, 2, 3]
+
+
+async def test_the_javascript_agent_says_plainly_that_its_run_was_refused(world, till):
+    await world.owner.cancel(intent := await world.intent())
+    process = await javascript(world, till, intent)
+    assert (await asyncio.to_thread(process.stdout.read)).startswith(b"failed: the work was cancelled")
+    assert await asyncio.to_thread(process.wait) == 1
+
+
+async def test_the_javascript_agent_withdraws_an_admission_whose_answer_it_never_got(world, till):
+    intent, admitted, cancelled = await world.intent(), threading.Event(), threading.Event()
+
+    class LosesTheAdmission(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            answer = client.post(self.path, content=body, headers=dict(self.headers))
+            if self.path.endswith("/admit") and answer.status_code == 201:
+                admitted.set()
+                cancelled.wait(PATIENCE)
+                return
+            self.send_response(answer.status_code)
+            self.end_headers()
+            self.wfile.write(answer.content)
+
+        def log_message(self, *_):
+            pass
+
+    with (
+        httpx.Client(base_url=world.deployment.http, trust_env=False) as client,
+        ThreadingHTTPServer(("127.0.0.1", 0), LosesTheAdmission) as relay,
+    ):
+        threading.Thread(target=relay.serve_forever, args=[0.01]).start()
+        try:
+            process = await javascript(world, till, intent, url=f"http://127.0.0.1:{relay.server_port}")
+            await until(admitted.is_set)
+            await world.owner.cancel(intent)
+            cancelled.set()
+            assert await asyncio.to_thread(process.stdout.read) == b"cancelled\n"
+        finally:
+            relay.shutdown()
+    assert states(await world.owner.receipt(intent)) == [("pay-0", "not_committed", "reported")]
+    assert till.paid == []

@@ -193,6 +193,53 @@ async def test_the_metrics_count_what_happened_and_cover_the_rules_and_the_dashb
         assert f"`{name.removeprefix('rescind_')}" in manual
 
 
+async def by_label(world, api, name, label):
+    samples = (await scrape(world, api))[1]
+    return {s.labels[label]: s.value for s in samples if s.name == f"rescind_{name}" and s.value}
+
+
+async def test_each_error_counts_once_wherever_it_was_raised_and_so_does_losing_redis(own, worlds):
+    own.start_plane()
+    world = await worlds(own)
+    path, api = f"/intents/{await world.intent()}", await world.http()
+    await api.get(path, headers={"Authorization": "Bearer wrong"})
+    await api.post(f"{path}/cancel", json={"scop": "a"})
+    await api.post(f"{path}/cancel", headers={"If-Match": "*"})
+    await api.get("/intents/nobody")
+    with pytest.raises(rescind.NotFound):
+        await world.owner.get("nobody")
+    with pytest.raises(rescind.Forbidden):
+        await world.enter_async_context(rescind.connect(own.nats.url("people"), "wrong"))
+    expected = {"unauthenticated": 1, "malformed": 1, "conflict": 1, "not_found": 2, "forbidden": 1}
+    assert await by_label(world, api, "request_errors_total", "code") == expected
+
+    async def noticed():
+        return "unavailable" in await by_label(world, api, "request_errors_total", "code")
+
+    own.redis.child.kill()
+    await until(noticed)
+
+
+async def test_a_decision_is_timed_as_a_fence_if_it_made_one(own, worlds):
+    own.start_plane()
+    world = await worlds(own)
+    inbox, api = f"/intents/{await world.intent()}/inbox", await world.http()
+    for action, timed in (("decline", {}), ("accept", {"proposal.decide": 1})):
+        made = ok(await api.post(inbox, json={"reason": "paid", "stop": "cancelled"}), 201)
+        ok(await api.post(f"{inbox}/{made['id']}/{action}"))
+        assert await by_label(world, api, "fence_duration_seconds_count", "method") == timed
+
+
+async def test_a_stop_of_an_http_run_joins_the_trace_of_its_cause(collector, own, worlds):
+    own.start_plane()
+    world = await worlds(own)
+    path, api = f"/intents/{await world.intent()}", await world.http("admin")
+    run = ok(await api.post(f"{path}/runs", json={"version": 1}), 201)["run"]
+    ok(await api.post(f"{path}/cancel", headers={"traceparent": f"00-{TRACE}-{CALLER}-01"}))
+    ok(await api.post(f"{path}/runs/{run}/heartbeat", json={"lease": 30}), 409)
+    await until(lambda: ("intent.cancel", "fire token") in lineages(collector.spans))
+
+
 async def test_the_backlog_grows_without_a_reconciler_and_drains_with_one(own, worlds):
     gate = own.start_plane("--role", "gate")
     world = await worlds(own)

@@ -12,6 +12,7 @@ from rescind_controlplane import service
 from rescind_controlplane.auth import Authenticator
 from rescind_controlplane.room import Room
 from rescind_controlplane.routes import ROUTES
+from rescind_controlplane.telemetry import metrics
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.store.store import Store
@@ -89,6 +90,8 @@ class NatsFront:
             self._room.leave(urgency, principal.tenant)
 
     def _reply(self, inbox: str, answer: Answer) -> None:
+        if problem := answer.problem:
+            metrics.error(problem.code, overloaded=problem.retry_after is not None)
         self._ready[inbox].append(answer)
         self._wake.set()
 

@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-from rescind_controlplane.telemetry import metrics
-from rescind_fence import measures
 from rescind_fence.store.turns import Urgency
 
 
@@ -18,7 +16,6 @@ class Room:
         """A tenant may have an equal share, worked out as if one more were about to arrive."""
         taken = self._taken[min(urgency, Urgency.WORK)]
         if taken[tenant] >= max(self._size // (len(taken) + 1), 1):
-            metrics.record(measures.ERRORS.of(1, "overloaded"))
             return False
         taken[tenant] += 1
         return True

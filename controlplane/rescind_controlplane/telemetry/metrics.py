@@ -1,8 +1,8 @@
 """Turns readings into OpenTelemetry metrics. Until `start` is called, they are dropped."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 
 from opentelemetry.metrics import Meter
 from opentelemetry.util.types import Attributes
@@ -19,6 +19,8 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 _SAMPLE_SECONDS = 2
 
 _instruments: dict[Measure, Callable[[float, Attributes], None]] = {}
+# Set by a request that needs to know what its own transactions announced.
+announced: ContextVar[list[Announcement] | None] = ContextVar("announced", default=None)
 
 
 def start(meter: Meter) -> None:
@@ -46,13 +48,23 @@ def record(*readings: Reading) -> None:
             _instruments[measure](value, {measure.label: str(label)} if measure.label else None)
 
 
+def error(code: str, *, overloaded: bool = False) -> None:
+    """A front calls this as it answers, so that each counts once, however early or often it failed."""
+    record(measures.ERRORS.of(1, "overloaded" if overloaded else code))
+
+
 async def on_commit(txn: Txn, announcements: Sequence[Announcement]) -> None:
     record(*txn.readings)
+    if (kept := announced.get()) is not None:
+        kept += announcements
 
 
 async def sample_backlog(store: Store) -> None:
     queue_as(Urgency.BACKGROUND, "")
     while True:
-        with contextlib.suppress(Unavailable):
+        try:
             record(*await backlog.measure(store))
+        except Unavailable:
+            # Or a replica that nobody is calling would raise no alert when Redis is lost.
+            error(Unavailable.code)
         await asyncio.sleep(_SAMPLE_SECONDS)

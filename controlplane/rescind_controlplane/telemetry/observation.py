@@ -12,16 +12,21 @@ from rescind_fence import measures, tracing
 from rescind_fence.endings.model import End
 from rescind_fence.errors import RescindError
 from rescind_fence.groups.model import Action, ChangeGroup
-from rescind_fence.intents.model import Defer, Pause, Supersede
+from rescind_fence.history import records as history
+from rescind_fence.inbox.model import DecideApproval, DecideProposal
+from rescind_fence.intents.model import Defer, Pause, Revocation, Supersede
 from rescind_fence.intents.patches import Amend
 from rescind_fence.operations.questions import OfferEffects
 from rescind_fence.receipts.model import Cancel
 from rescind_fence.runs.model import Heartbeat, TellRuns
+from rescind_fence.store.store import Announcement
 from rescind_fence.tasks.model import Reserve
 from rescind_fence.tokens.model import Hello, Principal
 from rescind_fence.wire import Request
 
 _FENCES = (Cancel, Supersede, Amend, Pause, Defer, End, ChangeGroup)
+# These fence, or do not, by what was asked for.
+_DECISIONS = (DecideProposal, DecideApproval)
 # A process sends these for as long as it lives, from whichever span it happened to connect in.
 _ROUTINE = (Hello, Heartbeat, OfferEffects, Reserve, TellRuns)
 
@@ -34,14 +39,22 @@ def of(principal: Principal, request: Request[Any], parent: str) -> Iterator[str
     # A read has a span as part of its caller's trace, and never starts one.
     traced = (parent or request.changes) and not isinstance(request, _ROUTINE)
     who = {"tenant": principal.tenant, "actor": principal.actor}
+    announced: list[Announcement] = []
+    metrics.announced.set(announced if isinstance(request, _DECISIONS) else None)
     with tracing.span(method, parent, SpanKind.SERVER, **who) if traced else tracing.NO_SPAN as span:
         try:
             yield tracing.current() or parent
         except RescindError as error:
             span.set_status(StatusCode.ERROR, error.code)
-            metrics.record(measures.ERRORS.of(1, error.code))
             raise
         finally:
             metrics.record(measures.REQUESTS.of(seconds := time.perf_counter() - started, method))
-    if isinstance(request, _FENCES) and getattr(request, "action", None) is not Action.RESUME:
+    fences = isinstance(request, _FENCES) and getattr(request, "action", None) is not Action.RESUME
+    if fences or any(_stop_by(principal, announcement) for announcement in announced):
         metrics.record(measures.FENCE.of(seconds, method))
+
+
+def _stop_by(principal: Principal, announcement: Announcement) -> bool:
+    """Not a group's stop or a deadline, which the request merely took in on its way."""
+    stop = Revocation.of(history.announced(*announcement)[1]) if announcement.position else None
+    return stop is not None and stop.group is None and stop.actor == principal.actor

@@ -1,7 +1,9 @@
 """From an HTTP request to a handler's arguments. Anything that could be misread is refused."""
 
 import asyncio
+import json
 import re
+from collections import Counter
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl, unquote
@@ -74,9 +76,18 @@ async def arguments(request: Request, endpoint: Endpoint) -> dict[str, Any]:
         detail = "send the body as JSON, with `Content-Type: application/json`"
         raise Rejected(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "malformed", detail)
     try:
-        return found | {"body": msgspec.json.decode(content or b"{}", type=endpoint.body)}
+        body = msgspec.json.decode(content or b"{}", type=endpoint.body)
+        # msgspec takes the last of two fields with one name, where the sender or a proxy may take the first.
+        json.loads(content or b"{}", object_pairs_hook=_distinct, parse_int=str, parse_float=str)
+        return found | {"body": body}
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise malformed(f"malformed body: {limits.clip(str(error))}") from None
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the field {name!r} is given twice")
 
 
 async def _content(request: Request) -> bytes:

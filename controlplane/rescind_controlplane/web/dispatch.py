@@ -13,12 +13,15 @@ from starlette.types import Receive, Scope, Send
 
 from rescind_controlplane import service
 from rescind_controlplane.web import decoding, idempotency
+from rescind_controlplane.web.api.accounts import receipt
 from rescind_controlplane.web.endpoints import Endpoint
+from rescind_controlplane.web.idempotency import Reply
 from rescind_controlplane.web.problems import Rejected
 from rescind_controlplane.web.visit import Backend, Visit, patiently
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Forbidden, RescindError
 from rescind_fence.intents.model import Intent
+from rescind_fence.receipts.model import Receipt
 from rescind_fence.store.turns import queue_as
 
 T = TypeVar("T")
@@ -29,10 +32,12 @@ async def respond(backend: Backend, endpoint: Endpoint, request: Request) -> Res
     try:
         visit = await _admit(backend, endpoint, request)
         arguments = await decoding.arguments(request, endpoint)
-        if endpoint.method == "GET":
-            return _response(endpoint, await _while_wanted(request, endpoint.handler(visit, **arguments)))
-        await _bind_key(visit, endpoint, arguments)
-        return _response(endpoint, await endpoint.handler(visit, **arguments))
+        if endpoint.method == "POST":
+            return _response(endpoint, await _post(visit, endpoint, arguments))
+        answer = await _while_wanted(request, endpoint.handler(visit, **arguments))
+        if endpoint.media_type:
+            return _Stream(answer, endpoint.media_type)
+        return _response(endpoint, _reply(answer))
     except Rejected as rejected:
         return rejected.response()
     except RescindError as error:
@@ -40,7 +45,9 @@ async def respond(backend: Backend, endpoint: Endpoint, request: Request) -> Res
         if expected and isinstance(error, Conflict) and error.current_version not in (None, expected):
             status, current = HTTPStatus.PRECONDITION_FAILED, error.current_version
             return Rejected(status, error.code, str(error), current_version=current).response()
-        return Rejected.of(error, changing=bool(visit and visit.changing)).response()
+        # However early this copy failed, an earlier one under the same key may have made the change.
+        keyed = endpoint.method == "POST" and "idempotency-key" in request.headers
+        return Rejected.of(error, changing=keyed or bool(visit and visit.changing)).response()
 
 
 async def _admit(backend: Backend, endpoint: Endpoint, request: Request) -> Visit:
@@ -56,16 +63,25 @@ async def _admit(backend: Backend, endpoint: Endpoint, request: Request) -> Visi
     return Visit(backend, request, principal, decoding.expected_version(request, endpoint))
 
 
-async def _bind_key(visit: Visit, endpoint: Endpoint, arguments: dict[str, Any]) -> None:
+async def _post(visit: Visit, endpoint: Endpoint, arguments: dict[str, Any]) -> Reply:
     example = "up to 200 ASCII characters with no space"
-    if key := decoding.header(visit.http, "Idempotency-Key", decoding.IDEMPOTENCY_KEY, example):
-        # How long the caller waits is no part of what it asks for.
-        asked = {name: value for name, value in arguments.items() if name != "wait"}
-        digest = limits.digest(endpoint.name, asked, visit.expected_version)
-        visit.id = await patiently(
-            lambda: idempotency.request_id(visit.backend.store, visit.principal, key, digest)
-        )
-        visit.keep = idempotency.LIFETIME
+    if not (given := decoding.header(visit.http, "Idempotency-Key", decoding.IDEMPOTENCY_KEY, example)):
+        return _reply(await endpoint.handler(visit, **arguments))
+    # How long the caller waits is no part of what it asks for.
+    asked = {name: value for name, value in arguments.items() if name != "wait"}
+    key = idempotency.Key(visit.backend.store, visit.principal, given)
+    bound = await patiently(lambda: key.bind(limits.digest(endpoint.name, asked, visit.expected_version)))
+    visit.id, visit.keep = bound.request, idempotency.LIFETIME
+    if bound.reply is None:
+        reply = _reply(await endpoint.handler(visit, **arguments))
+        if not endpoint.afresh:
+            await key.keep(bound, reply)
+        return reply
+    if endpoint.answer is not Receipt:
+        return bound.reply
+    # An old receipt may have been corrected since, so it is read again, for the same revocation.
+    first = msgspec.json.decode(bound.reply.content, type=Receipt)
+    return _reply(await receipt(visit, first.intent, epoch=first.cause.epoch, wait=arguments["wait"]))
 
 
 async def _while_wanted(request: Request, reading: Awaitable[T]) -> T:
@@ -93,8 +109,11 @@ class _Stream(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-def _response(endpoint: Endpoint, answer: Any) -> Response:
-    if endpoint.media_type:
-        return _Stream(answer, endpoint.media_type)
-    headers = {"ETag": f'"{answer.version}"'} if isinstance(answer, Intent) else None
-    return Response(msgspec.json.encode(answer), endpoint.status, headers, "application/json")
+def _reply(answer: Any) -> Reply:
+    etag = f'"{answer.version}"' if isinstance(answer, Intent) else None
+    return Reply(msgspec.json.encode(answer).decode(), etag)
+
+
+def _response(endpoint: Endpoint, reply: Reply) -> Response:
+    headers = {"ETag": reply.etag} if reply.etag else None
+    return Response(reply.content, endpoint.status, headers, "application/json")

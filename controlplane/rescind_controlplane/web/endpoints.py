@@ -52,6 +52,8 @@ class Endpoint:
     query: type[Struct]
     body: type[Body] | None
     answer: Any
+    # A resend is judged as things stand, and not given the first answer.
+    afresh: bool
 
     @property
     def segments(self) -> list[str]:
@@ -61,8 +63,8 @@ class Endpoint:
 class Section:
     """Endpoints that belong together."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, *, afresh: bool = False) -> None:
+        self.name, self._afresh = name, afresh
         self.endpoints: list[Endpoint] = []
 
     def __call__(
@@ -85,7 +87,8 @@ class Section:
             fields = [(p.name, _not_none(types[p.name]), p.default) for p in named]
             where = name or handler.__name__, self.name, method, PREFIX + path
             shapes = msgspec.defstruct("Query", fields, bases=(Body,)), types.get("body"), types["return"]
-            self.endpoints.append(Endpoint(*where, handler, request, status, if_match, media_type, *shapes))
+            endpoint = Endpoint(*where, handler, request, status, if_match, media_type, *shapes, self._afresh)
+            self.endpoints.append(endpoint)
             return handler
 
         return add

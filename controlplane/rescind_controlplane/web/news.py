@@ -1,7 +1,6 @@
-"""Wakes the streams that follow an intent. For speed alone: each also looks for itself."""
+"""Says when NATS has news of an intent. For speed alone: `feeds` also polls."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import anyio
@@ -14,24 +13,24 @@ from rescind_fence import subjects
 class News:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._following: dict[str, set[asyncio.Event]] = {}
+        self._following: dict[str, set[Callable[[], None]]] = {}
 
     @asynccontextmanager
-    async def of(self, tenant: str, intent: str) -> AsyncIterator[asyncio.Event]:
-        woken, wanted = asyncio.Event(), (subjects.events(tenant, intent), subjects.group_events(tenant))
+    async def of(self, tenant: str, intent: str, wake: Callable[[], None]) -> AsyncIterator[None]:
+        wanted = subjects.events(tenant, intent), subjects.group_events(tenant)
         try:
             for subject in wanted:
-                self._following.setdefault(subject, set()).add(woken)
+                self._following.setdefault(subject, set()).add(wake)
                 await self._bus.listen(subject, self._wake)
-            yield woken
+            yield
         finally:
             with anyio.CancelScope(shield=True):
                 for subject in wanted:
-                    self._following.get(subject, set()).discard(woken)
+                    self._following.get(subject, set()).discard(wake)
                     if not self._following.get(subject, True):
                         del self._following[subject]
                         await self._bus.ignore(subject)
 
     async def _wake(self, message: Msg) -> None:
-        for woken in self._following.get(message.subject, ()):
-            woken.set()
+        for wake in self._following.get(message.subject, ()):
+            wake()

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 from starlette.responses import Response
 
+from rescind_controlplane.telemetry import metrics
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.refusals import Decision
 
@@ -19,6 +20,8 @@ _STATUSES = {
     Conflict: HTTPStatus.CONFLICT,
     Unavailable: HTTPStatus.SERVICE_UNAVAILABLE,
 }
+# Decisions, which are answers on the other front, and so no errors on this one.
+_DECISIONS = ("refused", "already_committed", "too_late")
 
 
 class ProblemDetails(Struct, frozen=True, omit_defaults=True):
@@ -32,7 +35,7 @@ class ProblemDetails(Struct, frozen=True, omit_defaults=True):
     # The change may have been made all the same.
     result_unknown: bool | None = None
     refusal: Decision | None = None
-    # An earlier copy of a refused admission was admitted under this ticket, and should be withdrawn.
+    # An earlier copy of a refused admission was admitted under this. Withdraw it if its 201 never came.
     ticket: str | None = None
     # What an operation that had already committed gave.
     result: Any = None
@@ -43,6 +46,7 @@ class Rejected(Exception):
 
     def __init__(self, status: HTTPStatus, code: str, detail: str, **more: Any) -> None:
         self.problem = ProblemDetails(status.phrase, status, code, detail, **more)
+        self._overloaded = False
 
     @classmethod
     def of(cls, error: RescindError, *, changing: bool = False) -> "Rejected":
@@ -50,9 +54,13 @@ class Rejected(Exception):
         status = next(fitting, HTTPStatus.INTERNAL_SERVER_ERROR)
         current = error.current_version if isinstance(error, Conflict) else None
         unknown = changing if status >= HTTPStatus.INTERNAL_SERVER_ERROR else None
-        return cls(status, error.code, str(error), current_version=current, result_unknown=unknown)
+        rejected = cls(status, error.code, str(error), current_version=current, result_unknown=unknown)
+        rejected._overloaded = isinstance(error, Unavailable) and error.retry_after is not None
+        return rejected
 
     def response(self) -> Response:
+        if self.problem.code not in _DECISIONS:
+            metrics.error(self.problem.code, overloaded=self._overloaded)
         headers = {
             HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
             HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "1"},

@@ -18,10 +18,13 @@ from rescind_controlplane import service
 from rescind_controlplane.auth import Authenticator
 from rescind_controlplane.room import Room
 from rescind_controlplane.routes import ROUTES
+from rescind_controlplane.web.feeds import Feeds
 from rescind_controlplane.web.news import News
 from rescind_fence import moments
 from rescind_fence.errors import Unavailable
+from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Query
 from rescind_fence.tokens.model import Principal
 from rescind_fence.wire import Request
 
@@ -40,6 +43,9 @@ class Backend:
     news: News
     # Set when the replica begins to stop.
     closing: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def __post_init__(self) -> None:
+        self.feeds = Feeds(self.store, self.news, self.closing)
 
 
 class Compound(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):
@@ -72,12 +78,17 @@ class Visit:
         envelope = service.Envelope(id, deadline, self.http.headers.get("traceparent", ""), self.keep)
         urgency = ROUTES[request.method].urgency
         if not room.enter(urgency, tenant):
-            raise service.OVERLOADED.error()
+            raise Unavailable(service.OVERLOADED.message, retry_after=service.OVERLOADED.retry_after)
         self.changing |= request.changes
         try:
             return await patiently(lambda: service.perform(store, self.principal, request, envelope))
         finally:
             room.leave(urgency, tenant)
+
+    async def read(self, intent: str, query: Callable[[IntentKeys], Query[T]]) -> T:
+        """A record that no request shows. The caller has checked the names that lead to it."""
+        keys = self.backend.store.intent(self.principal.tenant, intent)
+        return await patiently(lambda: self.backend.store.read(keys.partition, query(keys)))
 
 
 async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -133,7 +133,7 @@ def _end(
     run, cause = stored.record, found.revoked_by
     # A lost run that turns up again left the intent when it was lost.
     left_at = run.ended_at_epoch if not run.live else found.epoch if cause else 0
-    txn = records.save(keys, stored, replace(run, state=state, ended_at_epoch=left_at))
+    txn = records.save(keys, stored, replace(run, state=state, ended_at_epoch=left_at, ending=word.ending))
     txn.require(intents.at_epoch(keys, found.epoch))
     # The kind of error alone: its text may hold values, which the history never does.
     details = {"error": word.error.partition(":")[0]} if word.error and word.ending is Ending.FAILED else {}

@@ -14,7 +14,7 @@ from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import Revocation
-from rescind_fence.runs.model import Authority
+from rescind_fence.runs.model import Authority, Ending
 from rescind_fence.store import codec, index
 from rescind_fence.store.agenda import Job
 from rescind_fence.store.codec import Stored
@@ -68,6 +68,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     mark: Mark | None = None
     # The intent's epoch when the run left it, if it had been revoked by then.
     ended_at_epoch: int = 0
+    ending: Ending | None = None
 
     @property
     def live(self) -> bool:

@@ -28,6 +28,11 @@ async def find(store: Store, digest: str) -> Principal | None:
     return stored.principal if stored and hmac.compare_digest(stored.digest, digest) else None
 
 
+def exists(id: str) -> Query[bool]:
+    """In the home partition. False once the token has been revoked."""
+    return one(Get(keys.TOKENS, id), bool)
+
+
 async def hello(store: Store, origin: Origin, request: Hello) -> Principal:
     # The answer sets the caller's clock, so it must follow a fresh word from the store.
     await store.read(store.home, _token(origin.principal.id), "either")

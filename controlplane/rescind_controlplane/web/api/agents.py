@@ -5,12 +5,15 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from rescind_controlplane.web import stopping
 from rescind_controlplane.web.endpoints import Body, Section
 from rescind_controlplane.web.problems import Rejected, heed
 from rescind_controlplane.web.visit import Visit
-from rescind_fence import limits, moments
+from rescind_fence import limits
+from rescind_fence.errors import NotFound
 from rescind_fence.inbox.model import Ask, Matter
 from rescind_fence.intents.model import Intent, Level, Revocation
+from rescind_fence.operations import records as operations
 from rescind_fence.operations.model import (
     DEFAULT_TARGET,
     Absent,
@@ -24,6 +27,7 @@ from rescind_fence.operations.model import (
     Unknown,
     WireFinding,
 )
+from rescind_fence.refusals import ReasonCode
 from rescind_fence.runs.model import (
     Channel,
     CheckRun,
@@ -31,7 +35,6 @@ from rescind_fence.runs.model import (
     GetRun,
     Heartbeat,
     LastWord,
-    Learned,
     OpenRun,
     RunName,
     RunNews,
@@ -39,21 +42,24 @@ from rescind_fence.runs.model import (
     Watch,
 )
 
-section = Section("agents")
+section = Section("agents", afresh=True)
 
 _RUN = "/intents/{intent}/runs/{run}"
 
+Lease = Annotated[float, Meta(ge=0.1, le=limits.LEASE_SECONDS)]
+
 
 class Renewal(Body, frozen=True, kw_only=True):
-    """`lease` is the seconds for which the run lives without another heartbeat."""
+    """`lease` is the seconds from now for which the run lives without another heartbeat."""
 
-    lease: Annotated[float, Meta(ge=0.1, le=limits.LEASE_SECONDS)] = 30
+    lease: Lease
 
 
-class NewRun(Renewal, frozen=True, kw_only=True):
-    """`version` is the one that you planned against."""
+class NewRun(Body, frozen=True, kw_only=True):
+    """`version` is the one that you planned against. `lease` is the seconds until a heartbeat is due."""
 
     version: int
+    lease: Lease = 30
     scope: str = ""
     labels: tuple[str, ...] = ()
     continues: str | None = None
@@ -113,22 +119,15 @@ class Recorded(Struct, frozen=True):
     state: State | None
 
 
-class Heard(Body, frozen=True, kw_only=True):
-    """The epoch of the revocation that stopped the run, how the news came, and how long ago."""
-
-    epoch: int
-    via: Literal["event", "heartbeat", "gate"]
-    seconds_ago: Annotated[float, Meta(ge=0, le=limits.EFFECT_SECONDS)] = 0
-
-
 class Closing(Body, frozen=True, kw_only=True):
     ending: Literal["finished", "failed", "stopped"]
-    heard: Heard | None = None
 
 
 class Closed(Struct, frozen=True):
-    """If it had been revoked, its work is no success, however it ended."""
+    """The work was a success if `ending`, which is what was recorded, is `finished`, and not otherwise."""
 
+    ending: Ending
+    # What had stopped the run. Its own ending of the intent does not count.
     revoked_by: Revocation | None
 
 
@@ -159,7 +158,9 @@ async def heartbeat(visit: Visit, intent: str, run: str, body: Renewal) -> Alive
     """Renew the lease, and ask whether the run may go on. A 409 says why it may not."""
     authority = await visit(GetRun(intent, run))
     await visit(Heartbeat(authority.session, body.lease, [Watch(intent, authority.lease, authority.epoch)]))
-    heed(await visit(CheckRun(authority, authority.scope)))
+    refusal = await visit(CheckRun(authority, authority.scope))
+    await stopping.note_told(visit, authority, refusal, Channel.HEARTBEAT)
+    heed(refusal)
     return Alive(body.lease)
 
 
@@ -175,6 +176,7 @@ async def admit(visit: Visit, intent: str, run: str, body: NewOperation) -> Leav
     admission = await visit(
         Admit(authority, scope, body.key, effect, body.arguments, body.after, body.replaces)
     )
+    await stopping.note_told(visit, authority, admission.refusal, Channel.GATE)
     heed(admission.refusal, ticket=visit.id if admission.attempt else None)
     if recorded := admission.recorded:
         result = recorded.result if isinstance(recorded, Committed) else None
@@ -192,7 +194,14 @@ async def report(visit: Visit, intent: str, key: str, body: Testimony) -> Record
         "unknown": Unknown(body.detail),
     }
     finding, started = findings.get(body.outcome, Absent()), body.outcome != "not_started"
-    return Recorded(await visit(Report(intent, "", key, body.ticket, finding, started)))
+    request = Report(intent, "", key, body.ticket, finding, started)
+    if not started:
+        # The SDK may withdraw an admission that has yet to arrive. Here a ticket comes from one that has.
+        request.check()
+        stored = await visit.read(intent, lambda keys: operations.operation(keys, key))
+        if not (stored and stored.record.ticketed(body.ticket)):
+            raise NotFound(f"no attempt at {key!r} in intent {intent!r} has this ticket")
+    return Recorded(await visit(request))
 
 
 @section(f"POST {_RUN}/questions", Ask, status=HTTPStatus.CREATED)
@@ -200,6 +209,7 @@ async def ask(visit: Visit, intent: str, run: str, body: NewQuestion) -> Matter:
     """Ask a person. Asking the same again gives the same question, with its answer once it has one."""
     authority = await visit(GetRun(intent, run))
     raised = await visit(Ask(authority, authority.scope, body.text, body.options, body.timeout))
+    await stopping.note_told(visit, authority, raised.refusal, Channel.GATE)
     heed(raised.refusal)
     assert raised.matter is not None
     return raised.matter
@@ -208,10 +218,11 @@ async def ask(visit: Visit, intent: str, run: str, body: NewQuestion) -> Matter:
 @section(f"POST {_RUN}/close", TellRuns)
 async def close_run(visit: Visit, intent: str, run: str, body: Closing) -> Closed:
     """End the run, once its operations are reported. Until then, a receipt counts it as running."""
-    await visit(GetRun(intent, run))
-    learned = None
-    if heard := body.heard:
-        at = visit.backend.store.now() - moments.from_seconds(heard.seconds_ago)
-        learned = Learned(heard.epoch, Channel(heard.via), at)
-    news = RunNews(RunName(intent, run), learned, last_word=LastWord(Ending(body.ending)))
-    return Closed(*await visit(TellRuns([news])))
+    authority, ending = await visit(GetRun(intent, run)), Ending(body.ending)
+    refusal = await visit(CheckRun(authority, authority.scope))
+    if refusal and refusal.reason_code == ReasonCode.LEASE_LOST:
+        ending = Ending.LEASE_LOST
+    [cause] = await visit(TellRuns([RunNews(RunName(intent, run), last_word=LastWord(ending))]))
+    # Read back, since a revocation, or an earlier close, may have had it recorded otherwise.
+    recorded = (await stopping.record_of(visit, authority)).ending
+    return Closed(recorded or ending, cause if cause and cause.run != run else None)

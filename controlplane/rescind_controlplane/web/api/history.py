@@ -1,23 +1,17 @@
 """An intent's history, as pages, as server-sent events, and replayed, explained or exported."""
 
-import asyncio
-import contextlib
-import time
 from collections.abc import AsyncGenerator
-
-import msgspec
 
 from rescind_controlplane.web import decoding
 from rescind_controlplane.web.endpoints import Cursor, Limit, Section
 from rescind_controlplane.web.visit import Visit
-from rescind_fence.errors import Invalid, RescindError
+from rescind_fence.errors import Conflict, Invalid
 from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.history.model import Event, ReadHistory
 from rescind_fence.wire import Page
 
 section = Section("history")
 
-_POLL_SECONDS = 0.25
 # Keeps proxies from closing a quiet stream, and lets a reader tell quiet from dead.
 _KEEP_ALIVE_SECONDS = 5
 
@@ -27,7 +21,10 @@ async def history(visit: Visit, intent: str, *, limit: Limit = 100, cursor: Curs
     """Events in order. The cursor is the sequence to go on after."""
     if cursor and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 15):
         raise Invalid("the cursor does not belong to this listing")
-    return await visit(ReadHistory(intent, int(cursor or 0), limit))
+    page = await visit(ReadHistory(intent, after := int(cursor or 0), limit))
+    if not page.items:
+        await _require_reached(visit, intent, after)
+    return page
 
 
 @section("GET /intents/{intent}/events", ReadHistory, media_type="text/event-stream")
@@ -37,9 +34,10 @@ async def events(visit: Visit, intent: str, *, after: int = 0) -> AsyncGenerator
     Each message is an event as JSON, and its id is the event's sequence. `Last-Event-ID` overrides `after`.
     """
     after = int(decoding.header(visit.http, "Last-Event-ID", decoding.EVENT_ID, "17") or after)
-    # Read before the answer begins, so that a mistake still gets its status.
-    await visit(ReadHistory(intent, after, 1))
-    return _follow(visit, intent, after)
+    await _require_reached(visit, intent, after)
+    # It takes its place before the answer begins, so that finding none still gets its status.
+    await anext(stream := _follow(visit, intent, after))
+    return stream
 
 
 @section("GET /intents/{intent}/replay", ReadHistory)
@@ -61,23 +59,19 @@ async def export(visit: Visit, intent: str) -> AsyncGenerator[bytes, None]:
     return (line.encode() async for line in visit.compound.export(intent))
 
 
+async def _require_reached(visit: Visit, intent: str, after: int) -> None:
+    """Going on from past the end would skip every event up to there."""
+    # Sequences may jump, so what counts is whether any event has this one or a later one.
+    page = await visit(ReadHistory(intent, after - 1 if after > 0 else after, 1))
+    if after and not page.items:
+        raise Conflict(f"the history of {intent!r} has not reached event {after}; read it from the start")
+
+
 async def _follow(visit: Visit, intent: str, after: int) -> AsyncGenerator[bytes, None]:
     """Ends on any trouble, rather than look alive. The reader connects again, and is told the cause."""
-    backend, spoke_at = visit.backend, time.monotonic()
-    async with backend.news.of(visit.principal.tenant, intent) as woken:
+    async with visit.backend.feeds.follow(visit.principal, intent) as follower:
+        yield b""
         yield b"retry: 1000\n\n"
-        while not backend.closing.is_set():
-            woken.clear()
-            try:
-                await backend.authenticate(decoding.bearer(visit.http))
-                page = await visit(ReadHistory(intent, after))
-            except RescindError:
-                return
-            if page.items or time.monotonic() - spoke_at > _KEEP_ALIVE_SECONDS:
-                messages = (b"id: %d\ndata: %s\n\n" % (e.sequence, msgspec.json.encode(e)) for e in page)
-                yield b"".join(messages) or b":\n\n"
-                after, spoke_at = page[-1].sequence if page else after, time.monotonic()
-            if page.cursor is None:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_POLL_SECONDS):
-                        await woken.wait()
+        while batch := await follower.next(after, _KEEP_ALIVE_SECONDS):
+            yield batch.messages or b":\n\n"
+            after = batch.last

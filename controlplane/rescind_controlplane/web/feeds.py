@@ -1,0 +1,180 @@
+"""Feeds the event streams. One poll serves all of a replica's, so an idle one costs next to nothing."""
+
+import asyncio
+import contextlib
+import itertools
+import resource
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from rescind_controlplane.web.news import News
+from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.history import actions, records
+from rescind_fence.history.model import ReadHistory
+from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.origin import system
+from rescind_fence.store.store import Store
+from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.store.txn import Query, each
+from rescind_fence.tokens import actions as tokens
+from rescind_fence.tokens.model import Principal
+
+T = TypeVar("T")
+
+_STREAMS = 4096
+_POLL_SECONDS = 0.25
+_POLLS_PER_TOKEN_CHECK = 4
+# Keeps a round trip short, for the stops that wait behind it.
+_READS_AT_ONCE = 512
+
+
+class Batch(NamedTuple):
+    """Server-sent events, and the sequence to go on after."""
+
+    messages: bytes
+    last: int
+    more: bool
+
+
+class _Feed:
+    """One followed intent."""
+
+    def __init__(self, store: Store, keys: IntentKeys) -> None:
+        self._store, self.keys = store, keys
+        self.followers: set[Follower] = set()
+        # Only ever compared with itself: it is no sequence.
+        self.length: int | None = None
+        self._reading: dict[int, asyncio.Task[Batch | None]] = {}
+
+    def outdate(self) -> None:
+        """There is news, and a read that is under way may be older."""
+        self._reading = {}
+
+    async def read(self, after: int) -> Batch | None:
+        """Followers that are at the same place share one read. None if it failed."""
+        reading = self._reading
+        if after not in reading:
+            reading[after] = asyncio.create_task(self._read(after))
+            reading[after].add_done_callback(lambda _: reading.pop(after))
+        return await asyncio.shield(reading[after])
+
+    async def _read(self, after: int) -> Batch | None:
+        queue_as(Urgency.BACKGROUND, self.keys.tenant)
+        try:
+            page = await actions.read(self._store, system(self.keys.tenant), ReadHistory(self.keys.id, after))
+        except RescindError:
+            return None
+        messages = (b"id: %d\ndata: %s\n\n" % (e.sequence, msgspec.json.encode(e)) for e in page)
+        return Batch(b"".join(messages), page[-1].sequence if page.items else after, page.cursor is not None)
+
+
+class Follower:
+    def __init__(self, feed: _Feed, principal: Principal) -> None:
+        self._feed, self.principal = feed, principal
+        self._woken, self._ended = asyncio.Event(), False
+        self._woken.set()
+
+    def hear(self) -> None:
+        self._feed.outdate()
+        self._woken.set()
+
+    def end(self) -> None:
+        self._ended = True
+        self._woken.set()
+
+    async def next(self, after: int, seconds: float) -> Batch | None:
+        """Empty if there is no news for so long, and None when the stream must end."""
+        try:
+            async with asyncio.timeout(seconds):
+                await self._woken.wait()
+        except TimeoutError:
+            return Batch(b"", after, more=False)
+        self._woken.clear()
+        batch = None if self._ended else await self._feed.read(after)
+        if batch and batch.more:
+            self._woken.set()
+        return None if self._ended else batch
+
+
+class Feeds:
+    def __init__(self, store: Store, news: News, closing: asyncio.Event) -> None:
+        self._store, self._news, self._closing = store, news, closing
+        self._feeds: dict[tuple[str, str], _Feed] = {}
+        self._open = Counter[str]()
+        self._polling: asyncio.Task[None] | None = None
+
+    @contextlib.asynccontextmanager
+    async def follow(self, principal: Principal, intent: str) -> AsyncIterator[Follower]:
+        tenant = principal.tenant
+        self._require_room(tenant)
+        feed = self._feeds.setdefault(
+            (tenant, intent), _Feed(self._store, self._store.intent(tenant, intent))
+        )
+        feed.followers.add(follower := Follower(feed, principal))
+        self._open[tenant] += 1
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
+        try:
+            async with self._news.of(tenant, intent, follower.hear):
+                yield follower
+        finally:
+            self._open -= Counter([tenant])
+            feed.followers.remove(follower)
+            if not feed.followers:
+                del self._feeds[tenant, intent]
+
+    def _require_room(self, tenant: str) -> None:
+        # Each holds a file descriptor, and a cancel needs one too.
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = _STREAMS if files == resource.RLIM_INFINITY else min(_STREAMS, files // 2)
+        if self._open[tenant] >= most // 2:
+            raise Unavailable(f"a replica serves {most // 2} event streams for one tenant", retry_after=1)
+        if self._open.total() >= most:
+            raise Unavailable(f"a replica serves {most} event streams in all", retry_after=1)
+
+    async def _poll(self) -> None:
+        """Whatever ends it ends the streams, which would otherwise look alive."""
+        queue_as(Urgency.BACKGROUND, "")
+        try:
+            with contextlib.suppress(RescindError):
+                for number in itertools.count():
+                    await asyncio.sleep(_POLL_SECONDS)
+                    if not self._feeds or self._closing.is_set():
+                        return
+                    if number % _POLLS_PER_TOKEN_CHECK == 0:
+                        await self._check_tokens()
+                    by_partition = defaultdict(list)
+                    for feed in self._feeds.values():
+                        by_partition[feed.keys.partition].append(feed)
+                    await asyncio.gather(*itertools.starmap(self._look, by_partition.items()))
+        finally:
+            for follower in self._followers():
+                follower.end()
+
+    async def _look(self, partition: PartitionKeys, feeds: list[_Feed]) -> None:
+        lengths = await self._read(partition, [records.length(feed.keys) for feed in feeds])
+        for feed, length in zip(feeds, lengths, strict=True):
+            if length != feed.length:
+                feed.length = length
+                for follower in feed.followers:
+                    follower.hear()
+
+    async def _check_tokens(self) -> None:
+        followers = [follower for follower in self._followers() if not follower.principal.root]
+        ids = list({follower.principal.id for follower in followers})
+        valid = dict(zip(ids, await self._read(self._store.home, list(map(tokens.exists, ids))), strict=True))
+        for follower in followers:
+            if not valid[follower.principal.id]:
+                follower.end()
+
+    async def _read(self, partition: PartitionKeys, queries: Sequence[Query[T]]) -> list[T]:
+        found = []
+        for start in range(0, len(queries), _READS_AT_ONCE):
+            found += await self._store.read(partition, each(queries[start : start + _READS_AT_ONCE]))
+        return found
+
+    def _followers(self) -> list[Follower]:
+        return [follower for feed in self._feeds.values() for follower in feed.followers]
