@@ -220,7 +220,12 @@ class Machine(RuleBasedStateMachine):
     def resend_an_admission(self, which):
         if sent := pick(self.admissions, which):
             request, attempt = sent
-            if self.call(request, attempt.ticket).refusal is None:
+            again = self.call(request, attempt.ticket)
+            if again.recorded:
+                assert (
+                    self.model.gate(attempt.run, attempt.scope, attempt.key, attempt.cents, ()) == "replayed"
+                )
+            elif again.refusal is None:
                 assert self.model.may_act(attempt.run, attempt.scope)
                 assert attempt.state == "in_flight"
 
