@@ -195,7 +195,7 @@ async def test_with_nats_down_a_changed_redis_admits_nothing_and_still_takes_can
     operation = {"key": "k", "effect": {"name": "pay"}}
     refused, receipt = await asyncio.gather(
         agent.post(f"/intents/{intent}/runs/{run}/admit", json=operation),
-        api.post(f"/intents/{intent}/cancel"),
+        api.post(f"/intents/{intent}/cancel", headers={"Idempotency-Key": "k"}),
     )
     assert "compared with the journal" in problem(refused, 503, "unavailable")["detail"]
     claims = [ok(receipt)[name] for name in ("fenced", "settled", "certain", "unjournalled")]

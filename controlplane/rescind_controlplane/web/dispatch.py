@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Awaitable
+from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -21,7 +23,8 @@ from rescind_controlplane.web.visit import Backend, Visit, patiently
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Forbidden, RescindError
 from rescind_fence.intents.model import Intent
-from rescind_fence.receipts.model import Receipt
+from rescind_fence.receipts.model import Cancel, Receipt
+from rescind_fence.store.store import Unverified
 from rescind_fence.store.turns import queue_as
 
 T = TypeVar("T")
@@ -70,7 +73,14 @@ async def _post(visit: Visit, endpoint: Endpoint, arguments: dict[str, Any]) -> 
     # How long the caller waits is no part of what it asks for.
     asked = {name: value for name, value in arguments.items() if name != "wait"}
     key = idempotency.Key(visit.backend.store, visit.principal, given)
-    bound = await patiently(lambda: key.bind(limits.digest(endpoint.name, asked, visit.expected_version)))
+    bind = partial(key.bind, limits.digest(endpoint.name, asked, visit.expected_version))
+    try:
+        bound = await patiently(bind)
+    except Unverified:
+        # A cancel gets in even then. Repeating it is harmless, so it can do without its key.
+        if endpoint.request is not Cancel:
+            raise
+        return _reply(await endpoint.handler(visit, **arguments))
     visit.id, visit.keep = bound.request, idempotency.LIFETIME
     if bound.reply is None:
         reply = _reply(await endpoint.handler(visit, **arguments))
@@ -81,7 +91,10 @@ async def _post(visit: Visit, endpoint: Endpoint, arguments: dict[str, Any]) -> 
         return bound.reply
     # An old receipt may have been corrected since, so it is read again, for the same revocation.
     first = msgspec.json.decode(bound.reply.content, type=Receipt)
-    return _reply(await receipt(visit, first.intent, epoch=first.cause.epoch, wait=arguments["wait"]))
+    if not first.cause.epoch:
+        return bound.reply
+    again = await receipt(visit, first.intent, epoch=first.cause.epoch, wait=arguments["wait"])
+    return _reply(replace(again, unjournalled=first.unjournalled))
 
 
 async def _while_wanted(request: Request, reading: Awaitable[T]) -> T:
