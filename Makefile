@@ -4,7 +4,7 @@ READY := .venv/.ready
 # Tests start hundreds of Python processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format bench bench-fleet bench-replan bench-frameworks upgrade clean
+.PHONY: demo test lint format bench bench-fleet bench-replan bench-frameworks bench-designs upgrade clean
 
 demo: $(READY)
 	$(BIN)/rescind demo
@@ -33,6 +33,9 @@ bench-replan: $(READY)
 
 bench-frameworks: $(READY)
 	$(BIN)/python benchmarks/frameworks.py $(ARGS)
+
+bench-designs: $(READY)
+	$(BIN)/python benchmarks/designs.py $(ARGS)
 
 upgrade:
 	rm -rf .venv
