@@ -10,7 +10,7 @@ from msgspec import Struct
 
 Figures = dict[str, float | None]
 # A branch that is being worked on leaves a mark more often than this.
-_LATELY = 0.3
+_LATELY = 0.5
 
 
 class Landing(Struct, frozen=True):

@@ -97,16 +97,25 @@ class Stage:
         return judge(self.stories, self.landings(), self.marks(), self.hits)
 
     async def play(self, jobs: list[Job]) -> Figures:
-        zero = time.monotonic()
+        begun, all_begun = {job.id: asyncio.Event() for job in jobs}, asyncio.Event()
+
+        async def watch() -> None:
+            while not all(event.is_set() for event in begun.values()):
+                await asyncio.sleep(0.02)
+                for job in {mark.place.job for mark in self.marks()}:
+                    begun[job].set()
+            all_begun.set()
 
         async def reach(moment: float) -> None:
-            await asyncio.sleep(zero + moment - time.monotonic())
+            await all_begun.wait()
+            await asyncio.sleep(moment)
 
         async def live(job: Job) -> None:
-            await reach(job.at)
+            await asyncio.sleep(job.at)
             await self.start(job)
             if job.change:
-                await reach(job.change.at)
+                await begun[job.id].wait()
+                await asyncio.sleep(job.change.after)
                 await self.change(job)
             await self.follow(job)
 
@@ -131,7 +140,7 @@ class Stage:
                 await asyncio.to_thread(self.redis.start)
 
         async with asyncio.TaskGroup() as tasks:
-            for part in (*map(live, jobs), freeze_worker(), kill_worker(), restart_redis()):
+            for part in (*map(live, jobs), watch(), freeze_worker(), kill_worker(), restart_redis()):
                 tasks.create_task(part)
         return await self.verdict()
 

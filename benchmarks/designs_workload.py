@@ -22,7 +22,8 @@ class Step(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
-    at: float
+    # From the job's first compute, so that a design does not escape by being slow to start.
+    after: float
     # None for a cancel.
     parameter: str | None = None
     # One branch, or all of them.
@@ -62,6 +63,7 @@ class Faults(Struct, frozen=True):
     delayed: dict[str, float] = {}
     # The share of effects whose first reply is lost.
     lost_replies: float = 0
+    # From when every job has begun to compute.
     freeze_at: float | None = None
     kill_at: float | None = None
     restart_redis_at: float | None = None
@@ -88,8 +90,8 @@ def draw_jobs(seed: int, count: int, undeclared: float) -> list[Job]:
 
     jobs = []
     for number in range(count):
-        at, branch = rng.uniform(0, 1.5), rng.choice(BRANCHES)
-        when = at + rng.uniform(0.5, 1.7)
+        at, branch = rng.uniform(0, 1), rng.choice(BRANCHES)
+        when = rng.uniform(0.5, 1.7)
         changes = [Change(when), Change(when, f"{branch}0", branch), Change(when, "s0")]
         change = [*changes * 2, None][number % 7]
         jobs.append(Job(f"s{seed}j{number}", at, {branch: steps(branch) for branch in BRANCHES}, change))
@@ -104,7 +106,7 @@ def draw_faults(seed: int, jobs: list[Job]) -> Faults:
         dropped={job: rng.uniform(0.3, 1.5) for job in changed[0::4]},
         delayed={job: rng.uniform(0.3, 1.5) for job in changed[1::4]},
         lost_replies=0.1,
-        freeze_at=rng.uniform(1.1, 1.5),
-        kill_at=rng.uniform(1.6, 2.0),
-        restart_redis_at=rng.uniform(2.2, 2.6),
+        freeze_at=rng.uniform(0, 0.3),
+        kill_at=rng.uniform(0.3, 0.7),
+        restart_redis_at=rng.uniform(0.9, 1.3),
     )
