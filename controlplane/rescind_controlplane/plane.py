@@ -28,6 +28,7 @@ from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.store import durability
 from rescind_fence.store.store import Store, open_store
 from rescind_reconciler import Pacing, reconcile
+from rescind_reconciler.retention import Retention, retain
 
 log = logging.getLogger("rescind")
 
@@ -55,6 +56,7 @@ class Settings:
     # Run on a Redis that may lose what it acknowledged, and take its word where the journal proves nothing.
     trust_redis: bool = False
     journal: Bounds = field(default_factory=Bounds)
+    retention: Retention | None = None
 
     def __post_init__(self) -> None:
         if self.root_token is not None and len(self.root_token) < _SHORTEST_ROOT_TOKEN:
@@ -96,6 +98,8 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
             await journal.settled(_NATS_SECONDS)
         if settings.role != "gate":
             start(reconcile(store, ask, partial(broadcast.confirmed, bus), settings.pacing))
+            if settings.retention:
+                start(retain(store, settings.retention))
         await meanwhile()
         await asyncio.gather(front.drain(), http.aclose())
 

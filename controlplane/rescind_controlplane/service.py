@@ -12,6 +12,8 @@ from rescind_controlplane.routes import ROUTES, Route
 from rescind_controlplane.telemetry import observation
 from rescind_fence import limits, tracing, wire
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
+from rescind_fence.store import tombstones
+from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
 from rescind_fence.store.turns import Urgency, queue_as
@@ -60,7 +62,8 @@ async def perform(
             queue_as(route.urgency, principal.tenant)
             act = partial(route.action, store, origin, request, *([ask] if route.asks else []))
             grave = request.changes and route.urgency is Urgency.STOP
-            done: T = await (store.witness(origin, request, act) if grave and store.witness else act())
+            with tombstones.heeding(_subject(store, principal, request)):
+                done: T = await (store.witness(origin, request, act) if grave and store.witness else act())
         except RescindError:
             raise
         except Exception:
@@ -74,6 +77,13 @@ async def perform(
                 extra={"trace_id": trace_id},
             )
         return done
+
+
+def _subject(store: Store, principal: Principal, request: Request[Any]) -> IntentKeys | None:
+    """The intent that a request names. One that has only a run's authority gets a refusal instead."""
+    named = getattr(request, "change", None) or getattr(request, "shelf", request)
+    id = getattr(named, "intent", None)
+    return store.intent(principal.tenant, id) if isinstance(id, str) else None
 
 
 def _deadline(store: Store, request: Request[Any], envelope: Envelope) -> int:

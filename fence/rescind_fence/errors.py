@@ -21,6 +21,12 @@ class NotFound(RescindError):
     code = "not_found"
 
 
+class Archived(NotFound):
+    """The intent ended and settled, and has been removed from the store. Its work stays fenced."""
+
+    code = "archived"
+
+
 class Forbidden(RescindError):
     """The token is unknown, or its role or grants do not allow this. Nothing was changed."""
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ FORMAT = 1
 # Below the 1 MiB that NATS allows by default: a message past the server's limit ends the connection.
 MESSAGE_BYTES = 1000 * 1024
 _NULL = Raw(b"null")
-_ERRORS = {error.code: error for error in (Invalid, NotFound, Forbidden, Unavailable)}
+_ERRORS = {error.code: error for error in (Invalid, NotFound, Archived, Forbidden, Unavailable)}
 
 
 class Request(Struct, Generic[T], frozen=True):

@@ -8,7 +8,7 @@ from rescind_fence.runs import records as runs
 from rescind_fence.store.origin import system
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Lifetime, one, together
-from rescind_reconciler import aftermath, groups, revocations, steering, tasks
+from rescind_reconciler import aftermath, groups, retention, revocations, steering, tasks
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 
@@ -33,6 +33,7 @@ async def sweep(store: Store, pacing: Pacing, claim: Claim) -> None:
         "policy": steering.copy_policy,
         "review": steering.review,
         "undone": steering.undone,
+        "remove": retention.remove,
     }
     due = await steps[claim.job.kind](store, pacing, claim)
     await store.commit(claim.partition, claim.done() if due is None else claim.again(due))

@@ -14,7 +14,7 @@ from rescind._token import Token
 from rescind._worker import Worker
 from rescind_fence.artifacts.model import Artifact, ArtifactKind, StateRef, Validity
 from rescind_fence.budgets.model import Balance, Pot
-from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.groups.model import GroupFence, GroupStatus
 from rescind_fence.history.model import Event, EventKind
@@ -54,6 +54,7 @@ __all__ = [
     "AdmissionLimits",
     "Ambiguous",
     "Approval",
+    "Archived",
     "Artifact",
     "ArtifactKind",
     "Balance",

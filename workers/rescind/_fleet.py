@@ -120,7 +120,7 @@ class FleetCalls(Connected):
             summary="",
             cause=total.cause,
             settled=settled,
-            certain=settled and not (total.counts[State.NOT_FOUND] or total.incomplete),
+            certain=settled and not (total.counts[State.NOT_FOUND] or total.incomplete or total.archived),
             outcomes=total.outcomes,
             already_ended=total.already_ended,
             runs=total.runs,
@@ -130,6 +130,7 @@ class FleetCalls(Connected):
             needs_person=total.needs_person,
             notable=_gravest(total.notable),
             incomplete=total.incomplete,
+            archived=total.archived,
         )
         return replace(receipt, summary=summarise_group(receipt))
 
@@ -190,6 +191,7 @@ def _sum(a: GroupReceiptPart, b: GroupReceiptPart) -> GroupReceiptPart:
         needs_person=a.needs_person + b.needs_person,
         notable=_gravest(a.notable + b.notable),
         incomplete=a.incomplete or b.incomplete,
+        archived=a.archived + b.archived,
         cursor=b.cursor,
     )
 

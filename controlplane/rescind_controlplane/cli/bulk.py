@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from rich.console import Group, RenderableType
 
 import rescind
-from rescind import Impact, Invalid, NotFound, Outcome, Unavailable
+from rescind import Archived, Impact, Invalid, NotFound, Outcome, Unavailable
 from rescind_controlplane.cli import views
 from rescind_controlplane.cli.id_lists import read_ids
 from rescind_controlplane.cli.options import DryRun, Json, Reason, read_file
@@ -75,6 +75,10 @@ async def _cancel_all(
                 else:
                     impact = await client.preview(id)
                     account.found[id], account.impact = None, account.impact + impact
+            except Archived:
+                # A cancel is answered with a receipt, so this was a preview.
+                account.found[id] = None
+                account.impact = account.impact and account.impact + Impact(already_ended=1)
             except NotFound:
                 account.not_found.append(id)
             except Unavailable:

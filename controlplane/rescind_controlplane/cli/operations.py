@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
-from rescind import Receipt, Unavailable
+from rescind import Archived, Receipt, Unavailable
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import (
@@ -131,7 +131,7 @@ def _follow(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoR
         while (left := give_up - time.monotonic()) > 0:
             # Once it has settled, one more wait lingers for the runs to stop.
             last = receipt.settled
-            with contextlib.suppress(Unavailable):
+            with contextlib.suppress(Unavailable, Archived):
                 receipt = client.receipt(
                     receipt.intent,
                     epoch=receipt.cause.epoch,

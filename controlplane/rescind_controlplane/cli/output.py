@@ -14,7 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.limits import UNPRINTABLE
 from rescind_fence.receipts.model import GroupReceipt, Receipt
 
@@ -40,6 +40,7 @@ class Exit(IntEnum):
 _EXITS = {
     Invalid: Exit.INVALID,
     NotFound: Exit.NOT_FOUND,
+    Archived: Exit.NOT_FOUND,
     Conflict: Exit.CONFLICT,
     Forbidden: Exit.FORBIDDEN,
     Unavailable: Exit.UNAVAILABLE,

@@ -104,6 +104,12 @@ def serve(
     ] = False,
     journal_megabytes: Annotated[int, typer.Option(min=16, help="The most that the journal holds.")] = 1024,
     journal_days: Annotated[float, typer.Option(min=0.01, max=36500, help="How long it holds it.")] = 7,
+    retain: Annotated[
+        str | None, typer.Option(metavar="30d", help="Archive settled intents this long after they end.")
+    ] = None,
+    archive: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Where --retain writes them; `none` keeps no copy.")
+    ] = None,
     concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Operations looked into at once.")] = 32,
     room: Annotated[
         int, typer.Option(min=2, help="Calls of each kind served at once; the rest are told when to retry.")
@@ -133,6 +139,7 @@ def serve(
 ) -> None:
     """Run one replica of the control plane. RESCIND_ROOT_TOKEN, if set, is the first admin's token."""
     from rescind_controlplane import plane
+    from rescind_controlplane.cli.retention import retention_of
     from rescind_controlplane.journal.stream import Bounds
     from rescind_controlplane.web.server import listen, url_of
     from rescind_reconciler import Limit, Pacing
@@ -161,6 +168,7 @@ def serve(
         replicas=replicas,
         trust_redis=trust_redis,
         journal=Bounds(journal_megabytes, journal_days),
+        retention=retention_of(retain, archive, role),
     )
 
     async def until_stopped() -> None:

@@ -24,6 +24,7 @@ from rescind_fence.store.txn import (
     Equals,
     Get,
     Guard,
+    Increment,
     Join,
     Put,
     Query,
@@ -44,6 +45,7 @@ _GENERATION = "generation\0"
 _STOPPED = "stopped\0"
 _PAUSED = "paused\0"
 _WALKED = "walked\0"
+_ARCHIVED = "archived\0"
 _CHANGED_AT = "changed-at"
 _MEMBER_OF = "member-of\0"
 _HISTORY_SHOWN = 20
@@ -209,6 +211,21 @@ def join(keys: IntentKeys, joined: Sequence[Membership]) -> list[Write]:
         *(Add(keys.index, membership.entry) for membership in joined),
         *(Add(listing, index.join("member", membership.group, keys.id)) for membership in joined),
     ]
+
+
+def leave(keys: IntentKeys, membership: Membership, *, counted: bool) -> list[Write]:
+    """For an intent that is archived. One that was `counted` in the group's receipt is missed there."""
+    entry, field = index.join("member", membership.group, keys.id), _archived(*membership[:2])
+    left = Remove(keys.partition.intents(keys.tenant), entry)
+    return [left, Increment(keys.groups, field, 1)] if counted else [left]
+
+
+def archived(partition: PartitionKeys, tenant: str, group: str, generation: int) -> Query[int]:
+    return one(Get(partition.groups(tenant), _archived(group, generation)), int)
+
+
+def _archived(group: str, generation: int) -> str:
+    return f"{_ARCHIVED}{generation}\0{group}"
 
 
 def take_in(keys: IntentKeys, txn: Txn, before: Membership, generation: int, epoch: int) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from rescind_fence.errors import Archived, Conflict
 from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
 from rescind_fence.groups.model import TENANT
@@ -27,6 +28,8 @@ from rescind_fence.intents.patches import Amend
 from rescind_fence.intents.records import State
 from rescind_fence.receipts import actions as receipts
 from rescind_fence.receipts.model import Cancel, Receipt
+from rescind_fence.retention import records as retention
+from rescind_fence.store import tombstones
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
@@ -34,14 +37,11 @@ from rescind_fence.store.txn import Plan, Txn, together
 
 
 async def create(store: Store, origin: Origin, request: Create) -> Intent:
-    return await _change(
-        store,
-        origin,
-        request.change,
-        lambda e: rules.create(e, request),
-        essential=False,
-        joining=request.groups,
-    )
+    rule = partial(rules.create, request=request)
+    try:
+        return await _change(store, origin, request.change, rule, essential=False, joining=request.groups)
+    except Archived as error:
+        raise Conflict(f"{error}. An id is never used again") from None
 
 
 async def supersede(store: Store, origin: Origin, request: Supersede) -> Intent:
@@ -77,8 +77,15 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
         return Plan(plan.answer, plan.txn or Txn(), remember=True)
 
     load = partial(_state, store, keys, request.change.scope)
-    cause = await store.transact(keys.partition, load, decide, origin, once=Revocation)
-    return await receipts.of(store, keys, cause)
+    try:
+        with tombstones.heeding(keys):
+            cause = await store.transact(keys.partition, load, decide, origin, once=Revocation)
+            return await receipts.of(store, keys, cause)
+    except Archived as error:
+        if request.leave_fence:
+            raise Archived(f"{error}. It needs no new fence, since an id is never used again") from None
+    with tombstones.heeding(None):
+        return await store.read(keys.partition, retention.last_receipt(keys))
 
 
 async def get(store: Store, origin: Origin, request: GetIntent) -> Intent:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rescind_fence import limits
 from rescind_fence.intents import marks, reading, records
 from rescind_fence.intents.model import Intent, ListIntents, Status, Version
-from rescind_fence.store import index
+from rescind_fence.store import index, tombstones
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
@@ -37,11 +37,15 @@ async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Inten
     candidates = list(heapq.merge(*await asyncio.gather(*sifted)))
 
     looked = candidates if request.status else candidates[: request.limit]
-    found = await asyncio.gather(*(reading.intent(store, store.intent(tenant, _id(e))) for e in looked))
+    listed_keys = (store.intent(tenant, _id(entry)) for entry in looked)
+    found = await asyncio.gather(
+        *(tombstones.unless_archived(k, reading.intent(store, k)) for k in listed_keys)
+    )
     matching = [
         (entry, intent)
         for entry, intent in zip(looked, found, strict=True)
-        if request.status in (None, intent.status) and (intent.status in _STUCK or not request.needs_person)
+        if intent and request.status in (None, intent.status)
+        if intent.status in _STUCK or not request.needs_person
     ]
     items = limits.fit(intent for _, intent in matching[: request.limit])
     last = looked[-1] if len(looked) < len(candidates) else horizon

@@ -48,6 +48,7 @@ _REVOCATIONS = "revocation"
 _LISTED = "intent\0"
 # In a partition's listing of a tenant. Entries sort newest first, and end with the intent's id.
 LISTED = index.starting(_LISTED)
+REVOCATIONS = index.starting(index.join(_REVOCATIONS, ""))
 # Marks a revocation until the reconciler has flagged each operation that it left open.
 UNSWEPT = "unswept"
 
@@ -185,6 +186,10 @@ def revocations_after(keys: IntentKeys, scope: str, seen: int) -> Query[list[Rev
     return found.map(lambda rows: sorted((parse(row[0][1]) for row in rows if row), key=lambda r: r.epoch))
 
 
+def listing(id: str, created: datetime) -> str:
+    return f"{_LISTED}{index.age(moments.from_date(created))}\0{id}"
+
+
 def save(keys: IntentKeys, before: Head | None, after: Head) -> Txn:
     txn = Txn([unchanged(keys, before)])
     txn.write(
@@ -193,8 +198,7 @@ def save(keys: IntentKeys, before: Head | None, after: Head) -> Txn:
         Put(keys.state, _EPOCH, str(after.epoch)),
     )
     if before is None:
-        age = index.age(moments.from_date(after.current.at))
-        txn.write(Add(keys.partition.intents(keys.tenant), f"{_LISTED}{age}\0{keys.id}"))
+        txn.write(Add(keys.partition.intents(keys.tenant), listing(keys.id, after.current.at)))
         txn.write(Add(keys.partition.tenants, keys.tenant))
     elif before.current.version != after.current.version:
         txn.write(Put(keys.state, f"{_VERSION}{before.current.version}", codec.dump(before.current)))

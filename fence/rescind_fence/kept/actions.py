@@ -11,6 +11,7 @@ from rescind_fence.intents import records as intents
 from rescind_fence.kept import records, rules
 from rescind_fence.kept.model import Kind, ListKept, Recall, Recalled, Receive, Save, Saved, Send, Stamped
 from rescind_fence.refusals import Decision
+from rescind_fence.retention import records as retention
 from rescind_fence.runs import records as runs
 from rescind_fence.runs import rules as run_rules
 from rescind_fence.runs.records import Standing
@@ -92,7 +93,7 @@ async def send(store: Store, origin: Origin, request: Send) -> Decision | None:
         message = rules.item(authority, request.scope, Kind.MESSAGE, request.mailbox, request.value, now)
         txn = Txn(
             writes=[
-                records.post(other, message),
+                *records.post(other, message),
                 *(fences.use(own, request.scope) if other.id == own.id else ()),
             ]
         )
@@ -109,5 +110,8 @@ async def receive(store: Store, origin: Origin, request: Receive) -> Stamped | N
     ) is None:
         return None
     source = store.intent(keys.tenant, message.intent)
-    path = await current.read(store, source, fences.along(source, message.scope))
-    return message.stamped(fences.stale(path, message.version), request.after + 1)
+    query = together(fences.along(source, message.scope), retention.tombstone(source))
+    path, gone = await current.read(store, source, query)
+    # An archived sender's fences are gone, so all but its last version is taken for stale.
+    stale = message.version < gone.cause.version if gone else fences.stale(path, message.version)
+    return message.stamped(stale, request.after + 1)

@@ -15,6 +15,9 @@ from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.txn import Add, Append, Equals, Join, Put, Query, Slice, Span, Txn, Write, one
 
 _KEPT = "kept\0"
+_MAILBOX = "mailbox\0"
+# In an intent's index, so that they can be removed with it. Each entry ends with a name.
+MAILBOXES = index.starting(_MAILBOX)
 
 
 class Item(Struct, frozen=True, omit_defaults=True):
@@ -71,8 +74,8 @@ def save(keys: IntentKeys, shelf: Shelf, label: Label, before: Stored[Item] | No
     )
 
 
-def post(keys: IntentKeys, message: Item) -> Write:
-    return Append(keys.mailbox(message.name), codec.dump(message))
+def post(keys: IntentKeys, message: Item) -> list[Write]:
+    return [Append(keys.mailbox(message.name), codec.dump(message)), Add(keys.index, _MAILBOX + message.name)]
 
 
 def message(keys: IntentKeys, mailbox: str, after: int) -> Query[Item | None]:

@@ -22,6 +22,7 @@ from rescind_fence.store.txn import (
     Query,
     Span,
     Txn,
+    Write,
     each,
     one,
     optional,
@@ -81,6 +82,10 @@ def _in_the_way(record: Record) -> list[Attempt]:
 
 def listing_prefix(state: State) -> str:
     return f"operation.{state}\0"
+
+
+def unlist(keys: IntentKeys, record: Record) -> list[Write]:
+    return index.changes(keys.partition.intents(keys.tenant), _listed(keys, record), set())
 
 
 def _listed(keys: IntentKeys, record: Record) -> set[str]:

@@ -13,13 +13,17 @@ from rescind_fence.refusals import ReasonCode
 from rescind_fence.store import values
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
+from rescind_fence.store.tombstones import unless_archived
 from rescind_fence.store.txn import together
 
 
 async def rehearse(store: Store, origin: Origin, request: RehearsePolicy) -> Rehearsal:
     book = await asyncio.to_thread(file.parse, request.text)
     page = await search.search(store, origin, SearchOperations(since=request.since, cursor=request.cursor))
-    found = await asyncio.gather(*(_try(store, origin.principal.tenant, book, entry) for entry in page))
+    tenant = origin.principal.tenant
+    found = await asyncio.gather(
+        *(unless_archived(store.intent(tenant, e.intent), _try(store, tenant, book, e)) for e in page)
+    )
     return Rehearsal(len(page), [objection for objection in found if objection], page.cursor)
 
 
@@ -27,7 +31,7 @@ async def _try(store: Store, tenant: str, book: Rulebook, entry: FoundOperation)
     keys = store.intent(tenant, entry.intent)
     query = together(operations.operation(keys, entry.key), intents.numbered(keys, entry.version))
     stored, (_, version) = await store.read(keys.partition, query)
-    assert stored is not None  # Nothing is ever taken out of the ledger.
+    assert stored is not None  # An operation goes only with its whole intent.
     attempt = stored.record.attempts[entry.attempt - 1]
     arguments = await store.read(
         keys.partition, values.read(keys, operations.arguments_field(entry.key, attempt))

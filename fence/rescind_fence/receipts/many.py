@@ -28,6 +28,7 @@ from rescind_fence.store import index
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
+from rescind_fence.store.tombstones import unless_archived
 from rescind_fence.store.txn import Members, each, one, together
 from rescind_fence.tasks import records as tasks
 from rescind_fence.wire import Page
@@ -42,8 +43,8 @@ async def preview_intent(store: Store, origin: Origin, request: PreviewIntent) -
 
 async def preview_group(store: Store, origin: Origin, request: PreviewGroup) -> Page[Impact]:
     members, cursor = await _members(store, origin.principal.tenant, request.selector.key, request.cursor)
-    impacts = await asyncio.gather(*(_impact(store, keys, scopes.ROOT) for keys in members))
-    return Page([sum(impacts, Impact())], cursor)
+    impacts = await asyncio.gather(*(unless_archived(k, _impact(store, k, scopes.ROOT)) for k in members))
+    return Page([sum(filter(None, impacts), Impact())], cursor)
 
 
 async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt) -> GroupReceiptPart:
@@ -54,7 +55,15 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
     if request.cursor is None:
         await actions.enforce(store, tenant, fence)
     members, cursor = await _members(store, tenant, group, request.cursor)
-    found = [a for a in await asyncio.gather(*(_account(store, keys, group) for keys in members)) if a]
+    read = await asyncio.gather(*(unless_archived(keys, _account(store, keys, group)) for keys in members))
+    found = [account for account in read if account]
+    # Last of all, so that a member that is archived between two pages is not missed.
+    archived = await asyncio.gather(
+        *(
+            store.read(partition, groups.archived(partition, tenant, group, fence.last_stop.generation))
+            for partition in (store.partitions if cursor is None else ())
+        )
+    )
     # What had already ended for its own reasons is not this stop's doing, unless it is still in doubt.
     accounts = [
         (id, cause, t)
@@ -77,6 +86,7 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
         notable=[(id, outcome) for id, outcome in outcomes.items() if outcome not in _CLEAN],
         cursor=cursor,
         incomplete=any(tally.incomplete for _, _, tally in accounts),
+        archived=sum(archived),
     )
 
 

@@ -77,6 +77,8 @@ class Receipt(Struct, frozen=True):
     incomplete: bool = False
     # In the answer to a change: it is in force, but NATS could not be made its second witness.
     unjournalled: bool = False
+    # In the answer to a cancel of an archived intent. The counts are whole, and the lists are in the archive.
+    archived_at: datetime | None = None
 
 
 class Cancel(Request[Receipt], frozen=True):
@@ -149,6 +151,8 @@ class GroupReceipt(Struct, frozen=True):
     notable: list[tuple[str, Outcome]]
     # That of some member is.
     incomplete: bool = False
+    # Intents that it stopped and that have been archived since. No count has them, so it is not `certain`.
+    archived: int = 0
 
 
 class GroupReceiptPart(Struct, frozen=True):
@@ -166,6 +170,7 @@ class GroupReceiptPart(Struct, frozen=True):
     notable: list[tuple[str, Outcome]]
     cursor: str | None
     incomplete: bool = False
+    archived: int = 0
 
 
 class PreviewGroup(Request[Page[Impact]], frozen=True):

@@ -35,7 +35,7 @@ def summarise(receipt: Receipt) -> str:
 
 
 def summarise_group(receipt: GroupReceipt) -> str:
-    if not receipt.outcomes and not receipt.already_ended:
+    if not receipt.outcomes and not receipt.already_ended and not receipt.archived:
         return "No intent was there to stop: check the spelling."
     covered = f"It covers {_count(sum(receipt.outcomes.values()), 'intent')}"
     if receipt.already_ended:
@@ -54,6 +54,10 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
     if receipt.incomplete:
         sentences.append(
             "The store lost data, so this may leave out something that took effect: check the targets."
+        )
+    if isinstance(receipt, GroupReceipt) and receipt.archived:
+        sentences.append(
+            f"This leaves out what was done in {_count(receipt.archived, 'intent')} since archived."
         )
     if not sentences:
         sentences.append(

@@ -15,7 +15,7 @@ from rescind_fence.intents import records as intents
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import Revocation
 from rescind_fence.runs.model import Authority, Ending
-from rescind_fence.store import codec, index
+from rescind_fence.store import codec, index, tombstones
 from rescind_fence.store.agenda import Job
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
@@ -84,6 +84,8 @@ class Standing(Struct, frozen=True):
     fences: list[Fence]
     # Those on the path that came after the run began, earliest first.
     revocations: list[Revocation]
+    # Says so, if the intent has been archived.
+    archived: str | None = None
 
 
 def run(keys: IntentKeys, id: str) -> Query[Stored[Run] | None]:
@@ -123,6 +125,7 @@ def standing(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> 
             lambda found: found[0] + groups.as_fences(found[1])
         ),
         intents.revocations_after(keys, scope, authority.epoch),
+        tombstones.epitaph(keys),
     )
 
 

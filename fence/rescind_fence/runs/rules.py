@@ -48,7 +48,8 @@ class Opening(NamedTuple):
 def judge(actor: str, authority: Authority, standing: Standing) -> Decision | None:
     """Why a run may not act in the scope whose path `standing` was read along; None if it may."""
     if standing.epoch is None:
-        return refuse(ReasonCode.INTENT_MISSING, f"the store has no intent {authority.intent!r}")
+        message = standing.archived or f"the store has no intent {authority.intent!r}"
+        return refuse(ReasonCode.INTENT_MISSING, message)
     if standing.binding not in (None, records.binding(actor, authority)):
         raise Forbidden(f"run {authority.run} was not issued to {actor!r} with this authority")
     own = next((r for r in standing.revocations if scopes.covers(r.scope, authority.scope)), None)

@@ -17,7 +17,7 @@ Kind = Literal[
     "operation", "cleanup",  # These wait in a lane. The rest are chores.
     "revocation", "quiet", "lease", "run", "copy", "triage", "walk",
     "timer", "wake", "restart", "aftermath", "collect",
-    "policy", "review", "undone",
+    "policy", "review", "undone", "remove",
 ]  # fmt: skip
 
 

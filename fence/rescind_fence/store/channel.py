@@ -25,7 +25,7 @@ from rescind_fence.errors import Unavailable
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.topology import Topology
 from rescind_fence.store.turns import Turns
-from rescind_fence.store.txn import Append, Guard, Join, Read, Retime, Write
+from rescind_fence.store.txn import Append, Guard, Join, Move, Read, Retime, Write
 
 Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed"]
 Result = tuple[Verdict, list[Any]]
@@ -200,7 +200,7 @@ def _command(call: list[Waiting], known: Knowledge) -> tuple[str | bytes | int, 
     for order in orders:
         for step in (*order.reads, *order.guards, *order.writes):
             keys.add(step.key)
-            if type(step) is Join or type(step) is Retime:
+            if type(step) is Join or type(step) is Retime or type(step) is Move:
                 keys.add(step.table)
             elif type(step) is Append and step.outbox and step.table:
                 keys.update((step.outbox, step.table))

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 # Where the things that belong to no intent are kept.
 HOME = 0
@@ -59,6 +59,10 @@ class PartitionKeys:
         """A tenant's listings: intents, group members, operations, the inbox, queues and slots."""
         return self.key("intents", tenant)
 
+    def tombstones(self, tenant: str) -> str:
+        """What is left of each archived intent, by its id."""
+        return self.key("tombstones", tenant)
+
     def lease(self, tenant: str, actor: str, session: str) -> str:
         return f"{self._prefix}:lease:{_part(tenant)}:{_part(actor)}:{session}"
 
@@ -84,12 +88,12 @@ class IntentKeys:
         "values",
     )
 
-    def __init__(self, partition: PartitionKeys, tenant: str, intent: str) -> None:
+    def __init__(self, partition: PartitionKeys, tenant: str, intent: str, kind: str = "intent") -> None:
         self.partition = partition
         self.tenant = tenant
         self.id = intent
         self.groups = partition.groups(tenant)
-        prefix = self._prefix = partition.key("intent", tenant, intent)
+        prefix = self._prefix = partition.key(kind, tenant, intent)
         # The head, past versions, revocations, fences, budgets and tasks.
         self.state = f"{prefix}:state"
         self.runs = f"{prefix}:runs"
@@ -104,6 +108,13 @@ class IntentKeys:
 
     def mailbox(self, name: str) -> str:
         return f"{self._prefix}:mailbox:{_part(name)}"
+
+
+@functools.lru_cache(maxsize=16384)
+def tombstone_over(key: str) -> tuple[str, str] | None:
+    """For a key of an intent's own, the key and field where that intent's tombstone would be."""
+    product, partition, kind, *names = key.split(":", 5)
+    return (f"{product}:{partition}:tombstones:{names[0]}", unquote(names[1])) if kind == "intent" else None
 
 
 _home = PartitionKeys(HOME)

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
-from rescind_fence.store import codec, keys, positions
+from rescind_fence.store import codec, keys, positions, tombstones
 from rescind_fence.store.channel import Order, When
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.link import Link
@@ -93,6 +93,7 @@ class Store:
         return state
 
     async def read(self, partition: PartitionKeys, query: Query[T], when: When = "verified") -> T:
+        query = tombstones.checked(partition, query)
         found = await self._send(partition, Order(0, query.reads, (), (), when=when), essential=True)
         assert found is not None  # With no guards there is nothing to refuse.
         return query.parse(found)
@@ -107,7 +108,9 @@ class Store:
         when: When = "verified",
     ) -> bool:
         """Apply a transaction if its guards hold. If this is cancelled, it may be applied all the same."""
-        order = Order(deadline, (), txn.guards, txn.writes, bool(txn.writes) and not txn.fleeting, when)
+        logged = bool(txn.writes) and not txn.fleeting
+        guards = txn.guards + tombstones.absent(txn.writes) if logged else txn.guards
+        order = Order(deadline, (), guards, txn.writes, logged, when)
         places = await self._send(partition, order, essential)
         if places is None:
             return False

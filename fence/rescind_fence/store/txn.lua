@@ -21,6 +21,7 @@ end
 
 function step.lifetime(key) return call('PTTL', key) end
 function step.length(key) return call('LLEN', key) end
+function step.score(key, member) return call('ZSCORE', key, member) end
 function step.count(key, span) return call('ZLEXCOUNT', key, span[1], span[2]) end
 function step.slice(key, start, limit) return call('LRANGE', key, start, start + limit - 1) end
 function step.entries(key, limit) return call('XRANGE', key, '-', '+', 'COUNT', limit) end
@@ -100,6 +101,7 @@ end
 function step.equals(key, field, value) return step.get(key, field) == (value or false) end
 function step.atmost(key, field, value) return tonumber(call('HGET', key, field) or 0) <= value end
 function step.scored(key, member, score) return tonumber(call('ZSCORE', key, member) or -1) == score end
+function step.sized(key, length) return call('LLEN', key) == length end
 function step.before(key, field) return now < tonumber(call('HGET', key, field) or now + 1) end
 
 function step.within(key, field, more, bound)
@@ -133,6 +135,7 @@ function step.acknowledge(key, entry) return call('XDEL', key, entry) end
 
 function step.trim(key, through) return call('XTRIM', key, 'MINID', string.format('0-%d', through + 1)) end
 function step.delete(key) return call('UNLINK', key) end
+function step.move(key, name) return call('EXISTS', key) == 1 and call('RENAME', key, name) end
 
 function step.retime(key, member, queue, band, offset, no_sooner)
   local earliest = band
@@ -141,8 +144,12 @@ function step.retime(key, member, queue, band, offset, no_sooner)
   return step.add(key, member, offset + math.max(earliest, no_sooner))
 end
 
+-- With no relay, the oldest go. Each is in a history too, and no guarantee rests on its being published.
+local OUTBOX_LENGTH = 10000
+
 function step.announce(key, topic, record, position)
-  return call('XADD', key, '*', 'topic', topic, 'position', position or 0, 'record', record)
+  return call('XADD', key, 'MAXLEN', '~', OUTBOX_LENGTH, '*',
+    'topic', topic, 'position', position or 0, 'record', record)
 end
 
 function step.append(key, record, outbox, topic, state)

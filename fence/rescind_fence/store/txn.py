@@ -121,6 +121,10 @@ class Logged(Read):
     bytes: int
 
 
+class Score(Read):
+    member: str
+
+
 class Primary(Read):
     """Redis's replication id, which a restart and a promotion both change."""
 
@@ -167,6 +171,12 @@ class Empty(Guard):
 class Scored(Guard):
     member: str
     score: int
+
+
+class Sized(Guard):
+    """A list has exactly so many items."""
+
+    length: int
 
 
 class Write(Step):
@@ -276,6 +286,12 @@ class Trim(Write):
 
 class Delete(Write):
     """Remove the whole key."""
+
+
+class Move(Write):
+    """Give the whole key, if it exists, the name `table`."""
+
+    table: str
 
 
 class Txn:

@@ -64,7 +64,7 @@ async def undo(store: Store, origin: Origin, request: Undo) -> UndoPage:
 async def original(store: Store, keys: IntentKeys, key: str) -> tuple[Original, dict[str, Any]]:
     """What a compensation is told of the operation that it undoes, and that operation's arguments."""
     stored = await store.read(keys.partition, operations.operation(keys, key))
-    assert stored is not None  # Nothing is ever taken out of the ledger.
+    assert stored is not None  # An intent with an undo pending is not archived.
     attempt = stored.record.deciding
     fields = operations.arguments_field(key, attempt), operations.result_field(key, attempt.fingerprint)
     arguments, result = await store.read(keys.partition, each([values.read(keys, field) for field in fields]))

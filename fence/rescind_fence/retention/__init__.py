@@ -1,0 +1,1 @@
+"""Archiving settled intents, and what is left of them."""

@@ -1,0 +1,132 @@
+"""Finding intents that are done with, exporting them and removing them. Every read and write is bounded."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from msgspec.structs import replace
+
+from rescind_fence import moments, scopes
+from rescind_fence.forensics import export
+from rescind_fence.groups import current
+from rescind_fence.history import records as history
+from rescind_fence.intents import fences
+from rescind_fence.intents import records as intents
+from rescind_fence.kept import records as kept
+from rescind_fence.operations import records as operations
+from rescind_fence.receipts import records as receipts
+from rescind_fence.retention import records, rules
+from rescind_fence.retention.rules import Leftovers, Verdict
+from rescind_fence.store import index
+from rescind_fence.store.agenda import Job, Kind
+from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Members, Span, build, each, one, together
+from rescind_fence.tasks import records as tasks
+
+_BATCH = 64
+_EVENTS = 256
+# Few, since each may be large.
+_VERSIONS = 8
+_AFTER_A_REVOCATION: tuple[Kind, ...] = ("revocation", "quiet", "restart", "collect")
+
+
+async def ended(store: Store, partition: PartitionKeys, before: int) -> AsyncIterator[IntentKeys]:
+    """Intents that ended before a time. It goes by the listing, so that ending one has nothing to add."""
+    old_enough = Span(f"[{intents.listing('', moments.to_date(before))}", intents.LISTED.high)
+    async for tenants in _batches(store, partition, partition.tenants, [Span("-", "+")]):
+        for tenant in tenants:
+            async for entries in _batches(store, partition, partition.intents(tenant), [old_enough]):
+                batch = [IntentKeys(partition, tenant, entry.rpartition("\0")[2]) for entry in entries]
+                paths = await store.read(partition, each([fences.along(k, scopes.ROOT) for k in batch]))
+                for keys, path in zip(batch, paths, strict=True):
+                    if rules.ending(path, before):
+                        yield keys
+
+
+async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: int) -> Verdict | None:
+    found = await current.read(store, keys, records.survey(keys))
+    if not (ending := rules.ending(found.state.fences, ended_before)) or not rules.settled(found):
+        return None
+    joined = found.state.groups
+    query = together(
+        history.events(keys, found.events - 1, 1),
+        receipts.tally(keys, ending),
+        each([intents.revocation(keys, membership.epoch) for membership in joined]),
+    )
+    [last], tally, causes = await store.read(keys.partition, query)
+    if moments.from_date(last.at) >= quiet_since or await _has_jobs(store, keys):
+        return None
+    stopped = zip(joined, causes, strict=True)
+    counted_in = {m.group for m, cause in stopped if cause and (cause.group == m.group or tally.incomplete)}
+    return Verdict(found, ending, tally, counted_in)
+
+
+async def exported(store: Store, keys: IntentKeys, verdict: Verdict) -> AsyncIterator[str]:
+    """The intent as it was surveyed, as `rescind export` prints it, some lines at a time."""
+    found = verdict.survey
+    assert found.state.head is not None
+    latest = found.state.head.current.version
+    yield export.line(export.Header(export.FORMAT, keys.tenant, keys.id))
+    for first in range(1, latest + 1, _VERSIONS):
+        numbers = range(first, min(first + _VERSIONS, latest + 1))
+        versions = await store.read(keys.partition, each([intents.numbered(keys, n) for n in numbers]))
+        yield "".join(export.line(version) for _, version in versions)
+    for after in range(0, found.events, _EVENTS):
+        events = await store.read(
+            keys.partition, history.events(keys, after, min(_EVENTS, found.events - after))
+        )
+        yield "".join(export.line(replace(e, sequence=found.skips.sequence(e.sequence))) for e in events)
+    yield export.line(export.End(latest, found.events))
+
+
+async def outdated(store: Store, keys: IntentKeys, verdict: Verdict, file: str) -> bool:
+    """No tombstone names this file, and none ever will, whichever replica is at work on the intent."""
+    gone, events = await store.read(keys.partition, together(records.tombstone(keys), history.length(keys)))
+    return gone.file != file if gone else events > verdict.survey.events
+
+
+async def clear_away(store: Store, keys: IntentKeys) -> bool:
+    """One step of what follows `rules.entomb`. Says whether there is more to do."""
+    remains = records.remains(keys)
+    query = build(
+        Leftovers,
+        operations.indexed(remains, records.OPERATIONS, _BATCH),
+        tasks.indexed(remains, records.TASKS, _BATCH),
+        *(
+            one(Members(remains.index, [span], _BATCH), list)
+            for span in (intents.REVOCATIONS, kept.MAILBOXES)
+        ),
+    )
+    batch = await store.read(keys.partition, query)
+    await store.commit(keys.partition, rules.clear_away(keys, batch))
+    return any(batch)
+
+
+async def _has_jobs(store: Store, keys: IntentKeys) -> bool:
+    """Of the kinds that may yet write to it. The rest find it gone, and end."""
+    partition = keys.partition
+    async for entries in _batches(store, partition, keys.index, [intents.REVOCATIONS]):
+        jobs = [Job.of(kind, keys, index.split(e)[3]) for e in entries for kind in _AFTER_A_REVOCATION]
+        if await store.read(partition, records.any_scheduled(keys, jobs)):
+            return True
+    async for entries in _batches(store, partition, keys.index, records.OPERATIONS):
+        found = await store.read(
+            partition, each([operations.operation(keys, index.split(e)[3]) for e in entries])
+        )
+        ledger = [stored.record for stored in found if stored]
+        jobs = [Job.of("undone", keys, record.key) for record in ledger if record.deciding.undoes]
+        if any(map(operations.next_look, ledger)):
+            return True
+        if await store.read(partition, records.any_scheduled(keys, jobs)):
+            return True
+    return False
+
+
+async def _batches(
+    store: Store, partition: PartitionKeys, key: str, spans: Sequence[Span]
+) -> AsyncIterator[list[str]]:
+    while found := await store.read(partition, one(Members(key, spans, _BATCH), list)):
+        yield found
+        if len(found) < _BATCH:
+            return
+        at = next((n for n, span in enumerate(spans[:-1]) if index.within(span, found[-1])), len(spans) - 1)
+        spans = [Span(f"({found[-1]}", spans[at].high), *spans[at + 1 :]]

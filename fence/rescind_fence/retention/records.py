@@ -1,0 +1,114 @@
+"""The tombstone, and the reads that say whether an intent is done with."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rescind_fence import scopes
+from rescind_fence.cleanups import owners
+from rescind_fence.history import records as history
+from rescind_fence.inbox import records as inbox
+from rescind_fence.inbox import waiting
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.model import Revocation, Version
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.ledger import Bucket
+from rescind_fence.receipts import rules as receipts
+from rescind_fence.receipts.model import Receipt
+from rescind_fence.receipts.records import Tally
+from rescind_fence.runs.records import RunState
+from rescind_fence.store import codec, index, tombstones
+from rescind_fence.store.agenda import Job
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import Count, Get, Put, Query, Score, Span, Write, build, optional
+from rescind_fence.tasks import records as tasks
+from rescind_fence.wire import Page
+
+# In an intent's index. An operation that was retried under a later epoch may be there more than once.
+OPERATIONS = [index.at(bucket, scopes.ROOT) for bucket in Bucket]
+TASKS = tasks.spans(list(tasks.Family), scopes.ROOT)
+
+
+class Tombstone(tombstones.Marker, frozen=True):
+    """Enough to answer a cancel truthfully. It has none of users' text but an actor and a group."""
+
+    cause: Revocation
+    # Without the counts that are zero.
+    tally: Tally
+
+
+class Survey(NamedTuple):
+    """An intent at one instant."""
+
+    state: intents.State
+    first: Version
+    events: int
+    skips: history.Skips
+    # Clean-ups and compensations included.
+    operations: dict[Bucket, int]
+    # Entries in the spans of `under_way`.
+    under_way: int
+
+
+def tombstone(keys: IntentKeys) -> Query[Tombstone | None]:
+    return optional(Get(*tombstones.place(keys)), codec.parser(Tombstone))
+
+
+def bury(keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: Tally) -> Write:
+    counted = replace(
+        tally,
+        operations={bucket: n for bucket, n in tally.operations.items() if n},
+        runs={state: n for state, n in tally.runs.items() if n},
+    )
+    bare = replace(cause, reason="", remainder=None, traceparent=None)
+    return Put(*tombstones.place(keys), codec.dump(Tombstone(marker.at, marker.file, bare, counted)))
+
+
+def last_receipt(keys: IntentKeys) -> Query[Receipt]:
+    def receipt(found: Tombstone | None) -> Receipt:
+        if found is None:
+            raise intents.missing(keys)
+        tally = replace(
+            found.tally,
+            operations=dict.fromkeys(Bucket, 0) | found.tally.operations,
+            runs=dict.fromkeys(RunState, 0) | found.tally.runs,
+        )
+        made = receipts.receipt(keys.id, found.cause, tally, Page([]))
+        return replace(made, summary=f"{made.summary} The {found.describe(keys.id)}.", archived_at=found.at)
+
+    return tombstone(keys).map(receipt)
+
+
+def under_way(keys: IntentKeys) -> list[tuple[str, Span]]:
+    """Where live runs, tasks, clean-ups, undos, open requests and unswept revocations are listed."""
+    spans = [
+        *(index.at(f"run.{state}", scopes.ROOT) for state in (RunState.RUNNING, RunState.BLOCKED)),
+        *tasks.spans(tasks.LIVE, scopes.ROOT),
+        *(index.starting(index.join(family, "")) for family in (owners.WAITING, intents.UNSWEPT)),
+        inbox.OPEN,
+    ]
+    waits = keys.partition.intents(keys.tenant), waiting.span(keys.id)
+    return [*((keys.index, span) for span in spans), waits]
+
+
+def survey(keys: IntentKeys) -> Query[Survey]:
+    return build(
+        Survey,
+        intents.state(keys, scopes.ROOT),
+        intents.numbered(keys, 1).map(lambda found: found[1]),
+        history.length(keys),
+        history.skips(keys),
+        operations.tally(keys, scopes.ROOT, index.EVER),
+        Query([Count(*where) for where in under_way(keys)], sum),
+    )
+
+
+def any_scheduled(keys: IntentKeys, jobs: Sequence[Job]) -> Query[bool]:
+    reads = [Score(keys.partition.chores, job.member) for job in jobs]
+    return Query(reads, lambda found: any(score is not False for score in found))
+
+
+def remains(keys: IntentKeys) -> IntentKeys:
+    """Where an archived intent's records wait, out of every reader's sight, to be taken out of listings."""
+    return IntentKeys(keys.partition, keys.tenant, keys.id, "remains")

@@ -1,0 +1,103 @@
+"""When an intent may go, and the transactions that take it away."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rescind_fence import moments, scopes
+from rescind_fence.groups import records as groups
+from rescind_fence.intents import marks
+from rescind_fence.intents import records as intents
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.model import ENDINGS, Revocation
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.ledger import UNSETTLED, Bucket, Record
+from rescind_fence.receipts.records import Tally
+from rescind_fence.retention import records
+from rescind_fence.retention.records import Survey
+from rescind_fence.store import index
+from rescind_fence.store.agenda import Job, Rank
+from rescind_fence.store.codec import Stored
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.tombstones import Marker
+from rescind_fence.store.txn import Clear, Delete, Empty, Move, Remove, Sized, Txn
+from rescind_fence.tasks import lines, slots
+from rescind_fence.tasks import records as tasks
+
+
+class Verdict(NamedTuple):
+    """An intent that may be archived, as long as it stays as surveyed."""
+
+    survey: Survey
+    ending: Revocation
+    tally: Tally
+    # The groups whose latest receipt counts it.
+    counted_in: set[str]
+
+    @property
+    def sequence(self) -> int:
+        return self.survey.skips.sequence(self.survey.events)
+
+
+class Leftovers(NamedTuple):
+    """A batch of what an archived intent has outside its own keys, each with its entry in the index."""
+
+    operations: Sequence[tuple[str, Stored[Record]]]
+    tasks: Sequence[tuple[str, Stored[tasks.Record]]]
+    revocations: Sequence[str]
+    mailboxes: Sequence[str]
+
+
+def ending(path: Sequence[Fence], before: int) -> Revocation | None:
+    """What ended the whole intent, if that was before a time. `path` is the root's."""
+    holds = (fence.hold for fence in path if fence.hold and fence.hold.kind in ENDINGS)
+    return next((hold for hold in holds if moments.from_date(hold.at) < before), None)
+
+
+def settled(found: Survey) -> bool:
+    return not (found.under_way or any(found.operations[b] for b in (*UNSETTLED, Bucket.NOT_FOUND)))
+
+
+def entomb(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
+    """From whole to gone for every reader, in a fixed number of writes."""
+    found, remains, listing = verdict.survey, records.remains(keys), keys.partition.intents(keys.tenant)
+    joined = found.state.groups
+    # Whatever an archive could lack is an event, so the history's length stands for all of it.
+    txn = Txn([intents.unchanged(keys, found.state.head), Sized(keys.history, found.events)])
+    txn.require(*groups.as_seen(keys, joined), *(Empty(*where) for where in records.under_way(keys)))
+    txn.write(
+        records.bury(keys, marker, verdict.ending, verdict.tally),
+        Move(keys.state, remains.state),
+        Move(keys.index, remains.index),
+        Move(keys.operations, remains.operations),
+        *map(Delete, (keys.runs, keys.values, keys.history)),
+        Remove(listing, intents.listing(keys.id, found.first.at)),
+        marks.set_stuck(keys, False),
+        Clear(listing, lines.parked(keys.id)),
+        *slots.free_beneath(keys, scopes.ROOT),
+        Job.of("remove", keys, "").schedule(
+            keys.partition.chores, moments.from_date(marker.at), Rank.COLLECT
+        ),
+    )
+    for membership in joined:
+        txn.write(*groups.leave(keys, membership, counted=membership.group in verdict.counted_in))
+    return txn
+
+
+def clear_away(keys: IntentKeys, batch: Leftovers) -> Txn:
+    """Needs no guard: it only takes away, and nothing can add to an archived intent."""
+    remains, txn = records.remains(keys), Txn()
+    if not any(batch):
+        return Txn(writes=[Delete(remains.state), Delete(remains.index), Delete(remains.operations)])
+    for _, operation in batch.operations:
+        txn.write(*operations.unlist(keys, operation.record))
+    for _, task in batch.tasks:
+        txn.write(slots.unreserve(keys, task.record.terms.speculative, task.record.id))
+    for line in {task.record.line(keys.id) for _, task in batch.tasks}:
+        txn.write(*line.drop(keys))
+    # A deferral's timer outlasts the ending that made it pointless.
+    timers = (intents.deferral(keys, index.split(entry)[2]) for entry in batch.revocations)
+    txn.write(*(timer.finish(keys.partition.chores) for timer in timers))
+    txn.write(*(Delete(keys.mailbox(entry.partition("\0")[2])) for entry in batch.mailboxes))
+    done = [*(entry for entry, _ in (*batch.operations, *batch.tasks)), *batch.revocations, *batch.mailboxes]
+    txn.write(*(Remove(remains.index, entry) for entry in done))
+    return txn

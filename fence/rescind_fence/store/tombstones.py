@@ -1,0 +1,83 @@
+"""An archived intent's keys vanish in one transaction, which may fall between two steps of any request.
+
+So the store itself sees to it that nobody takes the absence for an empty ledger, or writes the keys back.
+"""
+
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from rescind_fence.errors import Archived
+from rescind_fence.store import codec
+from rescind_fence.store.keys import IntentKeys, PartitionKeys, tombstone_over
+from rescind_fence.store.txn import Add, Append, Equals, Get, Guard, Increment, Put, Query, Write, optional
+
+T = TypeVar("T")
+
+_MAKE_A_KEY = frozenset({Put, Add, Append, Increment})
+_subject = ContextVar[IntentKeys | None]("subject", default=None)
+
+
+class Marker(Struct, frozen=True):
+    """The part of a tombstone that says where the intent went."""
+
+    at: datetime
+    # Within the archive's folder; empty if no copy was kept.
+    file: str
+
+    def describe(self, id: str) -> str:
+        where = f"as {self.file}" if self.file else "with no copy kept"
+        return (
+            f"intent {id!r} had ended and settled, and was archived on {self.at:%Y-%m-%d %H:%M:%S} UTC "
+            f"{where}; its work stays fenced"
+        )
+
+
+def place(keys: IntentKeys) -> tuple[str, str]:
+    return keys.partition.tombstones(keys.tenant), keys.id
+
+
+def epitaph(keys: IntentKeys) -> Query[str | None]:
+    return optional(Get(*place(keys)), lambda stored: codec.parser(Marker)(stored).describe(keys.id))
+
+
+@contextmanager
+def heeding(keys: IntentKeys | None) -> Iterator[None]:
+    """Within this, each read of the intent's partition raises `Archived` once the intent has been."""
+    reset = _subject.set(keys)
+    try:
+        yield
+    finally:
+        _subject.reset(reset)
+
+
+async def unless_archived(keys: IntentKeys, reading: Awaitable[T]) -> T | None:
+    """For an intent that a listing named a moment ago."""
+    try:
+        with heeding(keys):
+            return await reading
+    except Archived:
+        return None
+
+
+def checked(partition: PartitionKeys, query: Query[T]) -> Query[T]:
+    if (keys := _subject.get()) is None or keys.partition is not partition:
+        return query
+    last = epitaph(keys)
+
+    def parse(found: Sequence[Any]) -> T:
+        if words := last.parse(found[-1:]):
+            raise Archived(words)
+        return query.parse(found[:-1])
+
+    return Query([*query.reads, *last.reads], parse)
+
+
+def absent(writes: Sequence[Write]) -> list[Guard]:
+    """Guards that hold while no intent that these writes add to has been archived."""
+    places = {tombstone_over(write.key) for write in writes if type(write) in _MAKE_A_KEY}
+    return [Equals(*found, None) for found in places if found]

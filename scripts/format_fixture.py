@@ -1,0 +1,155 @@
+"""Stores a small deployment's data, and its public answers, for later releases to be tested against.
+
+Usage: python -m scripts.format_fixture tests/fixtures/format-N. A stored fixture is never made again.
+"""
+
+import asyncio
+import base64
+import json
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import nats
+import redis
+
+import rescind
+from rescind_controlplane.journal.stream import NAME
+from rescind_controlplane.local.servers import CONTROL_PLANE_USER
+from rescind_fence import subjects
+from rescind_fence.store.store import open_store
+from rescind_reconciler.retention import Retention, retire
+from scripts import story
+from tests.harness import Deployment, World, until
+
+PARTITIONS = 2
+TENANT = "acme: {north}"
+
+
+async def answers(admin, ids):
+    """All that can be read, but for what depends on the time of reading."""
+    found = {}
+
+    async def ask(name, reading):
+        try:
+            found[name] = msgspec.json.decode(msgspec.json.encode(await reading))
+        except rescind.NotFound as error:
+            found[name] = {"error": error.code}
+
+    for id in ids:
+        for call in ("get", "history", "receipt", "operations", "tasks", "artifacts", "ledgers", "kept"):
+            await ask(f"{call} {id}", getattr(admin, call)(id))
+        await ask(f"budget {id}", admin.budget(id))
+        await ask(f"first-version {id}", admin.get(id, 1))
+        await ask(f"inbox {id}", admin.inbox(id, states=list(rescind.MatterState)))
+        for operation in found[f"operations {id}"].get("items", ()):
+            await ask(f"operation {id} {operation['key']}", admin.operation(id, operation["key"]))
+    for call in ("list", "search_operations", "policy", "holds", "limits", "list_tokens"):
+        await ask(call, getattr(admin, call)())
+    await ask("group", admin.group(story.GROUP))
+    await ask("group_receipt", admin.group_receipt(story.GROUP))
+    await ask("cancel old", admin.cancel("old"))
+    return found
+
+
+def snapshot(url):
+    """Every key as JSON, which any server can be given. Leases and locks are left out."""
+    keys = {}
+    with closing(redis.Redis.from_url(url, decode_responses=True, encoding_errors="surrogateescape")) as db:
+        readers = {
+            "string": db.get,
+            "hash": db.hgetall,
+            "list": lambda key: db.lrange(key, 0, -1),
+            "zset": lambda key: dict(db.zrange(key, 0, -1, withscores=True, score_cast_func=_whole)),
+            "stream": lambda key: dict(db.xrange(key)),
+        }
+        for key in sorted(db.scan_iter()):
+            if (lifetime := db.pttl(key)) == -1 or (lifetime > 0 and key.split(":")[2] == "answer"):
+                kind = db.type(key)
+                keys[key] = {"type": kind, "lifetime": lifetime, "value": readers[kind](key)}
+    return keys
+
+
+def _whole(score):
+    return int(float(score))
+
+
+def load_snapshot(url, keys):
+    with closing(redis.Redis.from_url(url, encoding_errors="surrogateescape")) as db:
+        writers = {
+            "string": db.set,
+            "hash": lambda key, value: db.hset(key, mapping=value),
+            "list": lambda key, value: db.rpush(key, *value),
+            "zset": db.zadd,
+            "stream": lambda key, value: [db.xadd(key, fields, id) for id, fields in value.items()],
+        }
+        for key, stored in keys.items():
+            writers[stored["type"]](key, stored["value"])
+            if stored["lifetime"] > 0:
+                db.pexpire(key, stored["lifetime"])
+
+
+async def journal(url):
+    async with await nats.connect(url) as bus:
+        js = bus.jetstream()
+        last = (await js.stream_info(NAME)).state.last_seq
+        messages = [await js.get_msg(NAME, place) for place in range(1, last + 1)]
+    return [[message.subject, base64.b64encode(message.data).decode()] for message in messages]
+
+
+async def load_journal(url, messages):
+    async with await nats.connect(url) as bus:
+        js = bus.jetstream()
+        await js.add_stream(name=NAME, subjects=[f"{subjects.JOURNAL}.>"])
+        for subject, data in messages:
+            await js.publish(subject, base64.b64decode(data))
+
+
+async def make(deployment):
+    plane = deployment.start_plane("--partitions", str(PARTITIONS))
+    async with World(deployment) as world, open_store(deployment.redis.url, watched=True) as store:
+        world.tenant = TENANT
+        await world.start()
+        await story.eventful(world, "old")
+        await story.eventful(world, "ended")
+        await world.owner.cancel_group(story.GROUP, reason="the launch is off")
+        await until(lambda: retire(store, store.intent(TENANT, "old"), Retention(0, None)))
+        ids = ["old", "ended", *await story.unfinished(world)]
+
+        def only_waits_are_left():
+            jobs = (job for p in store.partitions for job in deployment.db.zrange(p.chores, 0, -1))
+            return all(job.startswith(("lease", "timer", "aftermath\0" + TENANT + "\0owed")) for job in jobs)
+
+        await until(only_waits_are_left)
+        # With no reconciler from here on, nothing moves, and an event stays in the outbox.
+        plane.kill()
+        plane = deployment.start_plane("--role", "gate")
+        ids.append(await world.intent("Be announced", id="unannounced"))
+        profile = await world.profile("admin", actor="keeper")
+        async with rescind.connect(profile.url, profile.token) as admin:
+            expected = {"token": profile.token, "intents": ids, "answers": await answers(admin, ids)}
+        await world.journalled()
+    plane.kill()
+    return {
+        "expected": expected,
+        "redis": snapshot(deployment.redis.url),
+        "journal": await journal(deployment.nats.url(CONTROL_PLANE_USER)),
+    }
+
+
+def main():
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    if (folder := Path(sys.argv[1])).exists():
+        sys.exit(f"{folder} exists, and a stored fixture is never made again")
+    with tempfile.TemporaryDirectory() as scratch, Deployment(Path(scratch)) as deployment:
+        files = asyncio.run(make(deployment.start_servers()))
+    folder.mkdir(parents=True)
+    for name, contents in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(contents, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
