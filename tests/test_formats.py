@@ -8,9 +8,9 @@ import pytest
 
 import rescind
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER
-from rescind_fence.store import codec
+from rescind_fence.store import codec, keys
 from scripts import format_fixture, story
-from tests.harness import World, perform
+from tests.harness import World, perform, until
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -22,12 +22,14 @@ def stored(request):
 
 @pytest.fixture
 async def opened(own, stored):
-    """Starts a control plane on the stored journal and whatever Redis holds."""
+    """Starts a gate on the stored journal and whatever Redis holds."""
     async with World(own) as world:
 
         async def start():
             await format_fixture.load_journal(own.nats.url(CONTROL_PLANE_USER), stored["journal"])
-            await asyncio.to_thread(own.start_plane, "--partitions", str(format_fixture.PARTITIONS))
+            await asyncio.to_thread(
+                own.start_plane, "--role", "gate", "--partitions", str(format_fixture.PARTITIONS)
+            )
             world.tenant = format_fixture.TENANT
             root = rescind.connect(own.nats.url("people"), own.root_token, timeout=20)
             world.root = await world.enter_async_context(root)
@@ -49,7 +51,12 @@ def as_far_as(expected, found):
 
 
 async def carry_on(world):
-    owner, agent = world.owner, await world.connect()
+    owner, agent = world.owner, await world.connect(effects=[story.book])
+    # Before any reconciler, which would wait a minute after a miss at so old an undo.
+    booked = await owner.operation("owed", "book")
+    own, offers = world.deployment, keys.performers(world.tenant, "book.undo", booked.target)
+    await until(lambda: own.db.zcount(offers, own.db.time()[0] * 1000, "+inf"))
+    await asyncio.to_thread(own.start_plane)
     await world.serve(story.crew()[0])
     await owner.resume("queued")
     assert (await owner.result("queued", "job", wait=30)).value == 42
@@ -60,7 +67,6 @@ async def carry_on(world):
     [refund] = [op for op in await owner.operations("in doubt") if op.effect == "pay.undo"]
     assert (await owner.operation("in doubt", refund.key)).result == "refunded 5"
 
-    await world.connect(effects=[story.book])
     await world.reaches("owed", "book", "compensated")
 
     await owner.accept("asked", await world.request("asked"))

@@ -77,7 +77,7 @@ def test_the_bodys_error_passes_through_and_the_run_is_closed(client, deployment
 
 def test_the_public_names_are_these():
     names = """
-        Absent AdmissionLimits Ambiguous Approval Artifact ArtifactKind Balance Blocker Call Client
+        Absent AdmissionLimits Ambiguous Approval Archived Artifact ArtifactKind Balance Blocker Call Client
         Committed Conflict Constraint Decision Difference Effect Event EventKind Evidence Explanation
         Finding Forbidden Forecast FoundOperation GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance
         Impact Intent Interpreter Invalid Ledgers Level Matter MatterState NextAction NoResult NotCommitted
