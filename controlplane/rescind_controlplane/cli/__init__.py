@@ -11,6 +11,7 @@ import typer
 
 from rescind_controlplane.cli import (
     bulk,
+    chaos,
     forensics,
     groups,
     inbox,
@@ -54,6 +55,7 @@ for commands in (
     incidents,
     forensics,
     recovery,
+    chaos,
 ):
     app.add_typer(commands.app)
 app.add_typer(policy.app, name="policy", rich_help_panel="Deciding")

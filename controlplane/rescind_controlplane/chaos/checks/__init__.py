@@ -1,0 +1,16 @@
+"""The checker. It shares no code with what it judges: it has the clients' logs and the target's rows."""
+
+from rescind_controlplane.chaos.checks import account, gate, history
+from rescind_controlplane.chaos.checks.account import unsettled
+from rescind_controlplane.chaos.checks.evidence import Evidence, Violation
+
+__all__ = ["check", "unsettled"]
+
+_CHECKS = (gate.fence, gate.once, gate.closed, account.ledger, account.receipts, history.history)
+
+
+def check(evidence: Evidence) -> list[Violation]:
+    found = [v for story in evidence.stories.values() for each in _CHECKS for v in each(story, evidence)]
+    found += (Violation("Settles", "", trouble.what, [trouble]) for trouble in evidence.troubles)
+    # A run that was cut short has left everything unsettled, for that one reason.
+    return found if evidence.troubles else [*found, *unsettled(evidence)]

@@ -1,0 +1,79 @@
+"""Account, the truth of receipts, and that everything settles."""
+
+from collections.abc import Iterator
+
+from rescind_controlplane.chaos.checks.evidence import Evidence, Story, Violation, under
+from rescind_controlplane.chaos.logs import Receipt
+
+_NOTHING_HAPPENED = ("cancelled_before_execution", "superseded")
+
+
+def ledger(story: Story, evidence: Evidence) -> Iterator[Violation]:
+    for write in story.writes:
+        if write.call not in story.calls:
+            yield Violation("Account", story.intent, f"no worker owns up to {write.key}", [write])
+    if (audit := story.audit) is None:
+        return
+    admitted = {(e.run, e.key, e.attempt) for e in audit.history.events if e.kind == "admitted"}
+    for call in story.calls.values():
+        excused = audit.receipt.incomplete and evidence.loss_between(call.asked, audit.at)
+        if (call.run, call.key, call.attempt) not in admitted and not excused:
+            what = f"{call.key} was started, and the history has no admission of it"
+            yield Violation("Account", story.intent, what, [call, audit.receipt])
+
+
+def receipts(story: Story, evidence: Evidence) -> Iterator[Violation]:
+    """Each is held against all that the target ever got, however long after."""
+    for receipt in story.receipts:
+        yield from _entries(story, receipt)
+        if receipt.certain or receipt.outcome in _NOTHING_HAPPENED:
+            yield from _certainty(story, receipt)
+        if receipt.incomplete and not evidence.loss_between(0, receipt.at):
+            what = "a receipt is incomplete, though no fault should have lost anything"
+            yield Violation("Durable", story.intent, what, [receipt])
+
+
+def _entries(story: Story, receipt: Receipt) -> Iterator[Violation]:
+    listed = {entry.key for entry in receipt.entries}
+    for call in () if receipt.incomplete else story.calls.values():
+        if under(receipt, call) and call.key not in listed:
+            yield Violation("Account", story.intent, f"a receipt leaves out {call.key}", [call, receipt])
+    landed = {(call.key, call.run, call.attempt): (call, write) for call, write in story.landed(receipt)}
+    by_then = {write.key for write in story.writes if write.at < receipt.at}
+    for entry in receipt.entries:
+        if entry.state == "committed" and entry.key not in by_then:
+            what = f"a receipt has {entry.key} as committed, and the target did not have it"
+            yield Violation("Account", story.intent, what, [receipt])
+        if entry.state == "not_committed" and (found := landed.get((entry.key, entry.run, entry.attempt))):
+            what = f"a receipt has {entry.key} as not committed, and that attempt landed"
+            yield Violation("Account", story.intent, what, [*found, receipt])
+
+
+def _certainty(story: Story, receipt: Receipt) -> Iterator[Violation]:
+    said = {entry.key for entry in receipt.entries if entry.state == "committed"}
+    landed = story.landed(receipt)
+    for call, write in landed:
+        if write.key not in said or write.at > receipt.at or receipt.outcome in _NOTHING_HAPPENED:
+            what = f"a certain receipt does not tell of the write of {write.key}"
+            yield Violation("Certain", story.intent, what, [call, write, receipt])
+    for key in sorted(said - {write.key for _, write in landed}):
+        what = f"a certain receipt tells of {key}, which the work that it covers never wrote"
+        yield Violation("Certain", story.intent, what, [receipt])
+
+
+def unsettled(evidence: Evidence) -> Iterator[Violation]:
+    for story in evidence.stories.values():
+        if story.audit is None:
+            if story.changes:
+                yield Violation("Settles", story.intent, "it could not be cancelled and read at the end", [])
+            continue
+        receipt = story.audit.receipt
+        missed = {(entry.key, entry.run) for entry in receipt.entries if entry.state == "not_found"}
+        late = [write for call, write in story.landed(receipt) if (call.key, call.run) in missed]
+        if not receipt.settled:
+            yield Violation("Settles", story.intent, f"its receipt is still {receipt.outcome}", [receipt])
+        elif receipt.live_runs:
+            yield Violation("Settles", story.intent, "a run still counts as live", [receipt])
+        elif late:
+            what = f"{late[0].key} landed, and is still given as not found"
+            yield Violation("Settles", story.intent, what, [late[0], receipt])

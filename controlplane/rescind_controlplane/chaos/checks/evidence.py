@@ -1,0 +1,111 @@
+"""The logs and the target's rows, sorted by intent."""
+
+import contextlib
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from rescind_controlplane.chaos import logs
+from rescind_controlplane.chaos.logs import Audit, Called, Change, History, Line, Receipt, Told
+
+
+class Write(Struct, frozen=True):
+    """A row of the target's."""
+
+    call: str
+    intent: str
+    key: str
+    at: float
+
+
+class Violation(NamedTuple):
+    guarantee: str
+    intent: str
+    what: str
+    # The fewest records that show it.
+    proof: Sequence[Line | Write]
+
+
+@dataclass
+class Story:
+    """All that is known of one intent, each list by time."""
+
+    intent: str
+    # Its own, and the cancels of its group that were asked for once it existed.
+    changes: list[Change] = field(default_factory=list)
+    calls: dict[str, Called] = field(default_factory=dict)
+    told: list[Told] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    receipts: list[Receipt] = field(default_factory=list)
+    histories: list[History] = field(default_factory=list)
+    # The last one.
+    audit: Audit | None = None
+
+    def landed(self, receipt: Receipt) -> list[tuple[Called, Write]]:
+        """The writes that a receipt must answer for, whenever they came."""
+        pairs = ((self.calls[write.call], write) for write in self.writes if write.call in self.calls)
+        return [(call, write) for call, write in pairs if under(receipt, call)]
+
+
+class Evidence:
+    def __init__(self, lines: Sequence[Line], writes: Iterable[Write]) -> None:
+        self.lines, self.stories = lines, dict[str, Story]()
+        self.faults = [line for line in lines if isinstance(line, logs.Fault)]
+        self.outages = [line for line in lines if isinstance(line, logs.Outage)]
+        self.troubles = [line for line in lines if isinstance(line, logs.Trouble)]
+        self._losses = [fault for fault in self.faults if fault.lossy]
+        self._members = defaultdict[str, list[Change]](list)
+        for line in lines:
+            self._file(line)
+        for write in writes:
+            self._story(write.intent).writes.append(write)
+
+    def loss_between(self, start: float, end: float) -> bool:
+        return any(loss.began <= end and start <= loss.at for loss in self._losses)
+
+    def _story(self, intent: str) -> Story:
+        return self.stories.get(intent) or self.stories.setdefault(intent, Story(intent))
+
+    def _file(self, line: Line) -> None:
+        match line:
+            case Change(kind="cancel_group"):
+                for created in self._members[line.intent]:
+                    if created.at < line.asked:
+                        self._story(created.intent).changes.append(line)
+            case Change():
+                self._story(line.intent).changes.append(line)
+                if line.group and line.answer == "made":
+                    self._members[line.group].append(line)
+            case Called():
+                self._story(line.intent).calls[line.call] = line
+            case Told():
+                self._story(line.intent).told.append(line)
+            case Receipt():
+                self._story(line.intent).receipts.append(line)
+            case History():
+                self._story(line.intent).histories.append(line)
+            case Audit():
+                self._story(line.intent).audit = line
+                self._file(line.receipt)
+                self._file(line.history)
+
+
+def covers(outer: str, inner: str) -> bool:
+    return not outer or f"{inner}/".startswith(f"{outer}/")
+
+
+def under(stop: Receipt | Change | logs.Event, work: Called | logs.Event) -> bool:
+    """Whether the work had the authority that this revocation withdrew."""
+    return work.epoch < stop.epoch and covers(stop.scope, work.scope)
+
+
+def read_target(path: Path) -> list[Write]:
+    with contextlib.closing(sqlite3.connect(path, timeout=30)) as database:
+        return [
+            Write(*row) for row in database.execute("SELECT call, intent, key, at FROM writes ORDER BY at")
+        ]

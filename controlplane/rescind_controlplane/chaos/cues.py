@@ -1,0 +1,42 @@
+"""A workload process's side of its pipes: it is given cues, and says when each has been carried out."""
+
+import asyncio
+import contextlib
+import json
+import sys
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+
+import rescind
+from rescind_controlplane.chaos.workload import CALL_SECONDS, LEASE_SECONDS, Part
+
+
+def part() -> Part:
+    return msgspec.json.decode(sys.argv[1], type=Part)
+
+
+async def cues() -> AsyncIterator[list[Any]]:
+    reader = asyncio.StreamReader(limit=2**24)
+    await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader), sys.stdin
+    )
+    async for line in reader:
+        cue = json.loads(line)
+        yield cue
+        print(cue[0], flush=True)
+
+
+@contextlib.asynccontextmanager
+async def connected(*effects: rescind.Effect[..., Any]) -> AsyncIterator[rescind.Client]:
+    """It may be started in the middle of an outage."""
+    async with contextlib.AsyncExitStack() as stack:
+        while True:
+            # A store that has been emptied knows no token until it is restored.
+            with contextlib.suppress(rescind.Unavailable, rescind.Forbidden):
+                opening = rescind.connect(effects=effects, timeout=CALL_SECONDS, lease=LEASE_SECONDS)
+                client = await stack.enter_async_context(opening)
+                break
+            await asyncio.sleep(0.1)
+        yield client

@@ -1,0 +1,114 @@
+"""One run: start everything, deal the faults, let it settle, and hand the logs to the checker."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from redis import RedisError
+
+from rescind_controlplane.chaos import checks, report, workload
+from rescind_controlplane.chaos.checks.evidence import Evidence, read_target
+from rescind_controlplane.chaos.faults import FAULTS
+from rescind_controlplane.chaos.logs import Fault, Log, Reader, Ruled, Trouble, now
+from rescind_controlplane.chaos.redis_faults import REDIS_FAULTS
+from rescind_controlplane.chaos.schedule import CLIENTS, KINDS, Planned
+from rescind_controlplane.chaos.stage import PATIENCE, Stage
+from rescind_fence.errors import Conflict, Unavailable
+
+
+async def run(folder: Path, seed: int, seconds: float, topology: str, plan: Sequence[Planned]) -> report.Run:
+    began = now()
+    with contextlib.closing(Log(folder, "director")) as log:
+        async with Stage(folder, seed, topology) as stage:
+            await stage.set_up()
+            director = _Director(stage, log, seconds)
+            await director.direct(plan)
+    evidence = director.evidence()
+    return report.of_run(seed, evidence, checks.check(evidence), director.start, now() - began)
+
+
+class _Director:
+    def __init__(self, stage: Stage, log: Log, seconds: float) -> None:
+        self._stage, self._log, self._reader = stage, log, Reader(stage.folder)
+        self.start = now()
+        self._end = self.start + seconds
+        self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self._lossy = False
+
+    def evidence(self) -> Evidence:
+        # The target first, so that each of its rows has its call in the logs.
+        writes = read_target(self._stage.folder / "target.db")
+        return Evidence(self._reader.lines(), writes)
+
+    async def direct(self, plan: Sequence[Planned]) -> None:
+        try:
+            await self._stage.actors["owner"].cue("work")
+            async with asyncio.TaskGroup() as tasks:
+                admin = tasks.create_task(self._administer())
+                await asyncio.gather(*(tasks.create_task(self._inflict(fault)) for fault in plan))
+                await asyncio.sleep(self._end - now())
+                await self._settle()
+                admin.cancel()
+        except* (Unavailable, RedisError) as errors:
+            self._log.write(Trouble(str(errors.exceptions[0]), now()))
+
+    async def _inflict(self, fault: Planned) -> None:
+        await asyncio.sleep(self.start + fault.at - now())
+        kind = KINDS[fault.kind]
+        # A process, or a connection, has one fault at a time. Those of messages overlap with anything.
+        turn = fault.victim + {"cut_nats": " wire"}.get(fault.kind, "")
+        async with contextlib.nullcontext() if kind.family == "message" else self._turns[turn]:
+            if (began := now()) > self._end:
+                return
+            self._require_alive(fault.victim)
+            self._lossy |= kind.lossy
+            try:
+                if fault.kind in FAULTS:
+                    await FAULTS[fault.kind](self._stage, fault)
+                elif outage := await asyncio.to_thread(REDIS_FAULTS[fault.kind], self._stage, fault):
+                    self._log.write(outage)
+            finally:
+                self._log.write(Fault(fault.kind, fault.victim, began, now(), kind.lossy))
+
+    async def _administer(self) -> None:
+        root = self._stage.root
+        while True:
+            await asyncio.sleep(0.5)
+            with contextlib.suppress(Unavailable, Conflict):
+                if any(partition.needs_admin for partition in await root.partitions()):
+                    # It knows what it has done to Redis, as an admin would.
+                    ruling = "accept_loss" if self._lossy else "nothing_lost"
+                    if ruled := await root.recover(ruling, reason="chaos"):
+                        self._log.write(Ruled(ruling, len(ruled), now()))
+
+    async def _settle(self) -> None:
+        """Ask again about whatever has not settled. What is left at the end is the checker's to report."""
+        actors, give_up = self._stage.actors, now() + PATIENCE
+        await asyncio.gather(*(actors[name].cue("rest") for name in CLIENTS))
+        quiet = now() + workload.LATEST_WRITE
+        while closed := await self._closed():
+            if now() > give_up:
+                raise Unavailable(f"the store did not open again: {closed}")
+            await asyncio.sleep(0.1)
+        while now() < give_up:
+            landed = now() > quiet
+            if waiting := [found.intent for found in checks.unsettled(self.evidence())]:
+                await actors["owner"].cue("audit", *waiting)
+            elif landed:
+                break
+            await asyncio.sleep(0.3)
+        for name in actors:
+            self._require_alive(name)
+
+    async def _closed(self) -> str:
+        try:
+            found = await self._stage.root.partitions()
+        except Unavailable as error:
+            return str(error)
+        return "; ".join(p.closed or "unverified" for p in found if p.closed or not p.verified)
+
+    def _require_alive(self, name: str) -> None:
+        if (actor := self._stage.actors.get(name)) and not actor.alive:
+            raise Unavailable(actor.last_words())

@@ -1,0 +1,87 @@
+"""Faults of the wire and of processes. Each returns when it has been undone."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+from random import Random
+
+from rescind_controlplane.chaos.schedule import Planned
+from rescind_controlplane.chaos.stage import Stage
+from rescind_controlplane.local.proxy import Match, Message, events
+from rescind_fence import subjects
+
+# How long after the original each copy of a message is delivered. With none, it is lost.
+Delays = Callable[[Random], list[float]]
+
+
+def _requests(message: Message) -> bool:
+    return message.subject == subjects.CALLS
+
+
+def _replies(message: Message) -> bool:
+    return message.subject.startswith((subjects.INBOXES, subjects.FINDINGS))
+
+
+async def _meddle(match: Match, delays: Delays, stage: Stage, fault: Planned) -> None:
+    rng, loop = Random(fault.seed), asyncio.get_running_loop()
+
+    def take(message: Message) -> None:
+        for delay in delays(rng):
+            loop.call_later(delay, message.deliver)
+
+    with contextlib.ExitStack() as stack:
+        for proxy in stage.proxies[fault.victim]:
+            stack.enter_context(proxy.divert(match, take))
+        await asyncio.sleep(fault.seconds)
+
+
+async def _cut(stage: Stage, fault: Planned) -> None:
+    with contextlib.ExitStack() as stack:
+        for proxy in stage.proxies[fault.victim]:
+            stack.enter_context(proxy.severed())
+        await asyncio.sleep(fault.seconds)
+
+
+async def _freeze(stage: Stage, fault: Planned) -> None:
+    stage.actors[fault.victim].freeze()
+    await asyncio.sleep(fault.seconds)
+    stage.actors[fault.victim].thaw()
+
+
+async def _kill(stage: Stage, fault: Planned) -> None:
+    stage.actors[fault.victim].kill()
+    await asyncio.sleep(fault.seconds)
+    await stage.start(fault.victim)
+
+
+async def _skew(stage: Stage, fault: Planned) -> None:
+    rng, worker = Random(fault.seed), stage.actors[fault.victim]
+    await worker.cue("skew", rng.choice((0.25, 0.5, 2, 4)), rng.uniform(-86400, 86400))
+    await asyncio.sleep(fault.seconds)
+    # What it has gained or lost stays.
+    await worker.cue("skew", 1, 0)
+
+
+async def _restart_nats(stage: Stage, fault: Planned) -> None:
+    node = Random(fault.seed).choice(stage.nats)
+    node.child.kill()
+    await asyncio.sleep(fault.seconds)
+    await asyncio.to_thread(node.start)
+
+
+FAULTS: dict[str, Callable[[Stage, Planned], Awaitable[None]]] = {
+    "drop_events": partial(_meddle, events, lambda rng: []),
+    "delay_events": partial(_meddle, events, lambda rng: [0.8]),
+    "duplicate_events": partial(_meddle, events, lambda rng: [0, rng.uniform(0, 1)]),
+    "reorder_events": partial(_meddle, events, lambda rng: [rng.uniform(0, 0.5)]),
+    "repeat_requests": partial(_meddle, _requests, lambda rng: [0, rng.uniform(0, 1) ** 3]),
+    "lose_replies": partial(_meddle, _replies, lambda rng: [] if rng.random() < 0.3 else [0]),
+    "skew_clock": _skew,
+    "cut_nats": _cut,
+    "freeze_worker": _freeze,
+    "freeze_plane": _freeze,
+    "kill_worker": _kill,
+    "kill_plane": _kill,
+    "restart_nats": _restart_nats,
+}

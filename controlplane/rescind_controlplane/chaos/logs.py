@@ -1,0 +1,179 @@
+"""What each process writes down, on one clock. The checker has this and the target's database, no more."""
+
+import os
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+# The changes that revoke.
+STOPS = ("cancel", "cancel_group", "amend", "supersede", "pause")
+
+
+def now() -> float:
+    """The same in every process, and untouched by a worker's skew."""
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
+class _Line(Struct, frozen=True, tag=True, omit_defaults=True):
+    pass
+
+
+class Change(_Line, frozen=True):
+    """An owner's request. Its `tag` is sent as the reason, by which the history names it."""
+
+    tag: str
+    kind: str
+    # For a group's cancel, the group.
+    intent: str
+    scope: str
+    asked: float
+    at: float
+    # `made`; `moot` for a cancel of what was cancelled; `refused`; or `unknown`.
+    answer: str
+    # Of the revocation, if the answer gave one.
+    epoch: int = 0
+    unjournalled: bool = False
+    # For a create: the group that it joins.
+    group: str = ""
+
+
+class Called(_Line, frozen=True):
+    """A worker was admitted, and is about to go to the target."""
+
+    call: str
+    intent: str
+    key: str
+    attempt: int
+    run: str
+    epoch: int
+    scope: str
+    # The run was open by `opened`, and had not gone to the gate with this before `asked`.
+    opened: float
+    asked: float
+    at: float
+
+
+class Told(_Line, frozen=True):
+    """What `perform` gave a worker: a `result`, which names a call, or a `refusal`."""
+
+    intent: str
+    key: str
+    run: str
+    asked: float
+    at: float
+    result: str = ""
+    refusal: str = ""
+
+
+class Entry(Struct, frozen=True, array_like=True):
+    key: str
+    run: str
+    attempt: int
+    state: str
+
+
+class Receipt(_Line, frozen=True):
+    intent: str
+    epoch: int
+    scope: str
+    at: float
+    entries: list[Entry]
+    outcome: str
+    settled: bool
+    certain: bool
+    incomplete: bool = False
+    live_runs: int = 0
+
+
+class Event(Struct, frozen=True, array_like=True):
+    sequence: int
+    kind: str
+    epoch: int = 0
+    scope: str = ""
+    reason: str = ""
+    run: str = ""
+    key: str = ""
+    attempt: int = 0
+    redeclared: bool = False
+    # Of all that it says.
+    digest: int = 0
+
+
+class History(_Line, frozen=True):
+    intent: str
+    asked: float
+    at: float
+    events: list[Event]
+
+
+class Audit(_Line, frozen=True):
+    """Once the faults are over: the intent was cancelled, and this is what Rescind then said."""
+
+    intent: str
+    at: float
+    history: History
+    receipt: Receipt
+
+
+class Fault(_Line, frozen=True):
+    kind: str
+    victim: str
+    began: float
+    at: float
+    # Redis was made to lose what it had acknowledged.
+    lossy: bool = False
+
+
+class Outage(_Line, frozen=True):
+    """No Redis process could run from `began` until `at`."""
+
+    began: float
+    at: float
+
+
+class Ruled(_Line, frozen=True):
+    """The director decided for partitions that needed an admin."""
+
+    ruling: str
+    partitions: int
+    at: float
+
+
+class Trouble(_Line, frozen=True):
+    """A process ended by itself, or something did not come back."""
+
+    what: str
+    at: float
+
+
+Line = Change | Called | Told | Receipt | History | Audit | Fault | Outage | Ruled | Trouble
+
+
+class Log:
+    """Unbuffered, so that a process that is killed has lost nothing."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._file = os.open(folder / f"{name}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+    def write(self, line: Line) -> None:
+        os.write(self._file, msgspec.json.encode(line) + b"\n")
+
+    def close(self) -> None:
+        os.close(self._file)
+
+
+class Reader:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._read, self._lines = folder, dict[Path, int](), list[Line]()
+
+    def lines(self) -> list[Line]:
+        """All that has been written whole, by time."""
+        for path in self._folder.glob("*.jsonl"):
+            with path.open("rb") as file:
+                file.seek(self._read.get(path, 0))
+                whole, end, _ = file.read().rpartition(b"\n")
+            self._read[path] = self._read.get(path, 0) + len(whole + end)
+            self._lines += msgspec.json.Decoder(Line).decode_lines(whole)
+        return sorted(self._lines, key=lambda line: line.at)

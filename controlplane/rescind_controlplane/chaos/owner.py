@@ -1,0 +1,150 @@
+"""The owner process: it takes intents through their scripts, and writes down all that it is told."""
+
+import asyncio
+import contextlib
+import itertools
+import zlib
+from collections.abc import Awaitable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import uvloop
+
+import rescind
+from rescind_controlplane.chaos import cues, logs, workload
+from rescind_controlplane.chaos.logs import Log, now
+from rescind_controlplane.chaos.workload import Board, Part
+
+_REFUSALS = (rescind.Conflict, rescind.NotFound)
+# A store that has been emptied knows no token until it is restored.
+_SILENCES = (rescind.Unavailable, rescind.Forbidden)
+_AUDITORS = 16
+
+
+class Owner:
+    def __init__(self, part: Part, client: rescind.Client) -> None:
+        self._seed, self._client = part.seed, client
+        self._log, self._board = Log(Path(part.folder), part.name), Board(Path(part.folder))
+        self._tags = (f"change {n}" for n in itertools.count())
+        self.working = True
+
+    async def lane(self, lane: int) -> None:
+        for number in itertools.count():
+            if not self.working:
+                return
+            await self._live(lane, f"intent-{lane}-{number}", f"group-{lane // 3}-{number // 4}")
+
+    async def audit(self, intents: Iterator[str]) -> None:
+        """What fails here is asked for again by the director."""
+        for intent in intents:
+            with contextlib.suppress(*_REFUSALS, *_SILENCES):
+                # A loss may have taken the intent, or its creation may never have arrived.
+                receipt = await self._client.cancel(intent, reason="audit", leave_fence=True)
+                if receipt.cause.epoch:
+                    self._log.write(logs.Audit(intent, now(), await self._history(intent), _receipt(receipt)))
+
+    async def _live(self, lane: int, intent: str, group: str) -> None:
+        version, epochs = 1, list[int]()
+        if not await self._change("create", intent, "", version, group):
+            return await asyncio.sleep(0.1)
+        for after, kind, scope in workload.script(self._seed, intent):
+            self._board.post(lane, intent, version)
+            await asyncio.sleep(after)
+            if not self.working:
+                return None
+            with contextlib.suppress(*_REFUSALS, *_SILENCES):
+                if kind == "look":
+                    self._log.write(await self._history(intent))
+                    for epoch in epochs[-2:]:
+                        self._log.write(_receipt(await self._client.receipt(intent, epoch=epoch)))
+                    continue
+                answer = await self._change(kind, intent, scope, version, group)
+                epochs += [epoch] if (epoch := _epoch(kind, answer)) else []
+                if isinstance(answer, rescind.Receipt):
+                    version = max(version, answer.cause.version)
+                else:
+                    known = answer if isinstance(answer, rescind.Intent) else await self._client.get(intent)
+                    version = known.latest_version
+        return None
+
+    async def _change(self, kind: str, intent: str, scope: str, version: int, group: str) -> object:
+        tag, asked, answer = next(self._tags), now(), None
+        try:
+            answer, word = await self._send(kind, intent, scope, version, group, tag), "made"
+        except _REFUSALS:
+            word = "refused"
+        except _SILENCES:
+            word = "unknown"
+        if isinstance(answer, rescind.Receipt):
+            word = "made" if answer.cause.reason == tag else "moot"
+            # One without an epoch is waiting for its partition, and claims nothing but the fence.
+            if answer.cause.epoch:
+                self._log.write(_receipt(answer))
+        about, epoch = group if kind == "cancel_group" else intent, _epoch(kind, answer)
+        unjournalled, joins = getattr(answer, "unjournalled", False), group if kind == "create" else ""
+        self._log.write(logs.Change(tag, kind, about, scope, asked, now(), word, epoch, unjournalled, joins))
+        return answer
+
+    def _send(self, kind: str, id: str, scope: str, version: int, group: str, tag: str) -> Awaitable[object]:
+        client = self._client
+        plain: dict[str, Any] = {"scope": scope, "reason": tag}
+        versioned = plain | {"expected_version": version}
+        requests: dict[str, Any] = {
+            "create": lambda: client.create("Write keys", id=id, groups=[group], reason=tag),
+            "amend": lambda: client.amend(id, objective=f"Write keys, after {tag}", **versioned),
+            "supersede": lambda: client.supersede(id, f"Write keys, after {tag}", **versioned),
+            "pause": lambda: client.pause(id, **plain),
+            "resume": lambda: client.resume(id, **plain),
+            "cancel": lambda: client.cancel(id, **plain),
+            "cancel_group": lambda: client.cancel_group(group, reason=tag),
+            "reopen": lambda: client.reopen(id, **versioned),
+        }
+        sent: Awaitable[object] = requests[kind]()
+        return sent
+
+    async def _history(self, intent: str) -> logs.History:
+        asked, events = now(), await self._client.history(intent)
+        return logs.History(intent, asked, now(), list(map(_event, events)))
+
+
+def _epoch(kind: str, answer: object) -> int:
+    if isinstance(answer, rescind.Receipt):
+        return answer.cause.epoch
+    return answer.epoch if isinstance(answer, rescind.Intent) and kind in logs.STOPS else 0
+
+
+def _receipt(given: rescind.Receipt) -> logs.Receipt:
+    assert given.cursor is None, "there are too few keys to fill a page"
+    entries = [logs.Entry(each.key, each.run, each.attempt, each.state) for each in given.operations]
+    claims = given.outcome, given.settled, given.certain, given.incomplete
+    live = given.runs.running + given.runs.blocked
+    return logs.Receipt(given.intent, given.cause.epoch, given.cause.scope, now(), entries, *claims, live)
+
+
+def _event(given: rescind.Event) -> logs.Event:
+    details = {
+        name: value for name in ("run", "key", "attempt", "redeclared") if (value := given.details.get(name))
+    }
+    digest = zlib.crc32(msgspec.json.encode(given, order="sorted"))
+    return logs.Event(
+        given.sequence, given.kind, given.epoch, given.scope, given.reason, **details, digest=digest
+    )
+
+
+async def _main(part: Part) -> None:
+    async with cues.connected() as client, asyncio.TaskGroup() as tasks:
+        owner, lanes = Owner(part, client), []
+        async for cue, *details in cues.cues():
+            if cue == "work":
+                lanes = [tasks.create_task(owner.lane(n)) for n in range(workload.OWNER_LANES)]
+            elif cue == "rest":
+                owner.working = False
+                await asyncio.wait(lanes)
+            elif cue == "audit":
+                intents = iter(details)
+                await asyncio.gather(*(owner.audit(intents) for _ in range(_AUDITORS)))
+
+
+if __name__ == "__main__":
+    uvloop.run(_main(cues.part()))

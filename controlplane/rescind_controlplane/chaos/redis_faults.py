@@ -1,0 +1,110 @@
+"""Faults of Redis. Each blocks until it has been undone, and gives any time for which no node could run."""
+
+import contextlib
+import shutil
+import time
+from collections.abc import Callable
+from random import Random
+
+from redis import RedisError
+
+from rescind_controlplane.chaos.logs import Outage, now
+from rescind_controlplane.chaos.schedule import Planned
+from rescind_controlplane.chaos.stage import Stage
+from rescind_controlplane.local.servers import HOST, Redis
+from rescind_controlplane.local.topologies import command, wait_until
+
+
+def _primary(stage: Stage, fault: Planned) -> Redis:
+    """Once every replica is in step, so that one fault of Redis is over before the next."""
+    if (nodes := stage.replicated) is None:
+        return stage.redis[0]
+    shards, found = 3 if stage.topology == "cluster" else 1, list[Redis]()
+
+    def whole() -> bool:
+        found[:] = nodes.primaries()
+        return len(found) == shards and nodes.online() == len(stage.redis) - shards
+
+    wait_until(whole, "replication")
+    return Random(fault.seed).choice(found)
+
+
+def _cut(stage: Stage, fault: Planned) -> None:
+    for node in stage.redis:
+        command(node, "CLIENT", "KILL", "TYPE", "normal")
+
+
+def _freeze(stage: Stage, fault: Planned) -> Outage:
+    for node in stage.redis:
+        node.child.freeze()
+    began = now()
+    time.sleep(fault.seconds)
+    outage = Outage(began, now())
+    for node in stage.redis:
+        node.child.thaw()
+    return outage
+
+
+def _restart(stage: Stage, fault: Planned) -> Outage | None:
+    (node := _primary(stage, fault)).child.kill()
+    began = now()
+    time.sleep(fault.seconds)
+    outage = Outage(began, now())
+    node.start()
+    return None if stage.replicated else outage
+
+
+def _fail_over(stage: Stage, fault: Planned) -> None:
+    old = _primary(stage, fault)
+    replicas = [node for node in stage.redis if command(node, "ROLE")[:3] == ["slave", HOST, old.port]]
+    # A frozen replica would catch up from its socket. One that cannot sign in really falls behind.
+    for node in replicas:
+        command(node, "CONFIG", "SET", "masterauth", "wrong")
+        command(node, "CLIENT", "KILL", "TYPE", "master")
+    time.sleep(fault.seconds)
+    old.child.kill()
+    for node in replicas:
+        command(node, "CONFIG", "SET", "masterauth", node.password)
+
+    def promoted() -> list[Redis]:
+        return [node for node in replicas if command(node, "ROLE")[0] == "master"]
+
+    wait_until(promoted, "a promotion")
+    old.start()
+    if stage.topology == "sentinel":
+        # Sentinel would do the same, after some ten seconds in which nothing could be confirmed.
+        for new in promoted()[:1]:
+            with contextlib.suppress(RedisError):
+                command(old, "REPLICAOF", HOST, new.port)
+                command(old, "CONFIG", "REWRITE")
+
+
+def _restore(stage: Stage, fault: Planned) -> Outage:
+    node = stage.redis[0]
+    command(node, "BGSAVE", "SCHEDULE")
+    dump = node.folder / "dump.rdb"
+    wait_until(dump.exists, "a snapshot")
+    time.sleep(fault.seconds)
+    node.child.kill()
+    began = now()
+    shutil.rmtree(folder := node.folder / "appendonlydir")
+    folder.mkdir()
+    dump.rename(folder / "appendonly.aof.1.base.rdb")
+    (folder / "appendonly.aof.manifest").write_text("file appendonly.aof.1.base.rdb seq 1 type b\n")
+    outage = Outage(began, now())
+    node.start()
+    return outage
+
+
+def _flush(stage: Stage, fault: Planned) -> None:
+    command(_primary(stage, fault), "FLUSHALL")
+
+
+REDIS_FAULTS: dict[str, Callable[[Stage, Planned], Outage | None]] = {
+    "cut_redis": _cut,
+    "freeze_redis": _freeze,
+    "restart_redis": _restart,
+    "fail_over": _fail_over,
+    "restore_redis": _restore,
+    "flush_redis": _flush,
+}

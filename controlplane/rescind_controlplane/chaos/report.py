@@ -1,0 +1,130 @@
+"""A run's figures, and for each violation the few lines that show it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from rescind_controlplane.chaos import logs
+from rescind_controlplane.chaos.checks.evidence import Evidence, Violation, Write
+from rescind_controlplane.chaos.checks.gate import repeats
+from rescind_controlplane.chaos.schedule import KINDS
+
+# Of each guarantee, and of the faults beside each.
+_SHOWN, _FAULTS_SHOWN = 2, 6
+
+
+class Shown(Struct, frozen=True):
+    guarantee: str
+    intent: str
+    what: str
+    timeline: list[str]
+
+
+class Run(Struct, frozen=True):
+    seed: int
+    seconds: float
+    counts: dict[str, int]
+    faults: dict[str, int]
+    violations: dict[str, int]
+    examples: list[Shown]
+    # Where its files were kept.
+    kept: str | None = None
+
+
+class Report(Struct, frozen=True):
+    topology: str
+    runs: list[Run]
+    seconds: float
+    counts: dict[str, int]
+    faults: dict[str, int]
+    violations: dict[str, int]
+
+
+def of_run(seed: int, evidence: Evidence, found: Sequence[Violation], start: float, seconds: float) -> Run:
+    violations = Counter(violation.guarantee for violation in found)
+    examples = [
+        Shown(*violation[:3], _timeline(violation, evidence, start))
+        for guarantee in violations
+        for violation in [each for each in found if each.guarantee == guarantee][:_SHOWN]
+    ]
+    faults = Counter(fault.kind for fault in evidence.faults)
+    return Run(seed, round(seconds, 1), _counts(evidence), dict(faults), dict(violations), examples)
+
+
+def of_runs(topology: str, runs: list[Run]) -> Report:
+    counts, faults, violations = Counter[str](), Counter[str](), Counter[str]()
+    for run in runs:
+        counts.update(run.counts)
+        faults.update(run.faults)
+        violations.update(run.violations)
+    seconds = round(sum(run.seconds for run in runs), 1)
+    return Report(topology, runs, seconds, dict(counts), dict(sorted(faults.items())), dict(violations))
+
+
+def _counts(evidence: Evidence) -> dict[str, int]:
+    stories = evidence.stories.values()
+    calls = [call for story in stories for call in story.calls.values()]
+    told = [(story.calls.get(each.result), each) for story in stories for each in story.told]
+    receipts = [receipt for story in stories for receipt in story.receipts]
+    changes = (line for line in evidence.lines if isinstance(line, logs.Change))
+    stops = [change for change in changes if change.kind in logs.STOPS and change.answer == "made"]
+    families = Counter(KINDS[fault.kind].family for fault in evidence.faults)
+    return {
+        "operations": len(calls),
+        "revocations": len(stops),
+        "process_or_network_faults": families["process"] + families["network"],
+        "message_or_clock_faults": families["message"] + families["clock"],
+        "intents": sum(bool(story.changes) for story in stories),
+        "writes": sum(len(story.writes) for story in stories),
+        "retries": sum(call.attempt > 1 for call in calls),
+        "replays": sum(call is not None and call.asked != each.asked for call, each in told),
+        "refusals": sum(bool(each.refusal) for _, each in told),
+        "receipts": len(receipts),
+        "certain_receipts": sum(receipt.certain for receipt in receipts),
+        "incomplete_receipts": sum(receipt.incomplete for receipt in receipts),
+        "unjournalled_revocations": sum(stop.unjournalled for stop in stops),
+        "repeated_writes": sum(1 for story in stories for _ in repeats(story)),
+        "admin_rulings": sum(isinstance(line, logs.Ruled) for line in evidence.lines),
+    }
+
+
+def _timeline(violation: Violation, evidence: Evidence, start: float) -> list[str]:
+    moments = [moment for line in violation.proof for moment in _moments(line)]
+    if not moments:
+        return []
+    first, last = min(moments)[0], max(moments)[0]
+    # Those nearest its start, where the cause is. The end may be the audit, long after.
+    near = [fault for fault in evidence.faults if fault.began < last and fault.at > first - 1]
+    near.sort(key=lambda fault: (not fault.lossy, max(fault.began - first, first - fault.at)))
+    moments += (moment for fault in near[:_FAULTS_SHOWN] for moment in _moments(fault))
+    return [f"{at - start:8.3f}  {words}" for at, words in sorted(moments)]
+
+
+def _moments(line: logs.Line | Write) -> Iterator[tuple[float, str]]:
+    match line:
+        case logs.Change():
+            yield line.asked, f"the owner asks for {line.kind} in scope {line.scope!r} ({line.tag})"
+            note = (f", epoch {line.epoch}" if line.epoch else "") + ", unjournalled" * line.unjournalled
+            yield line.at, f"{line.tag} is answered: {line.answer}{note}"
+        case logs.Called():
+            yield (
+                line.asked,
+                f"run {line.run[:6]} asks for {line.key}, epoch {line.epoch}, scope {line.scope!r}",
+            )
+            yield line.at, f"run {line.run[:6]} starts attempt {line.attempt} at {line.key}, as {line.call}"
+        case logs.Told():
+            yield line.at, f"run {line.run[:6]} is told of {line.key}: {line.result or line.refusal}"
+        case Write():
+            yield line.at, f"the target writes {line.key} for {line.call}"
+        case logs.Receipt():
+            claims = [line.outcome, *(c for c in ("settled", "certain", "incomplete") if getattr(line, c))]
+            yield line.at, f"the receipt of epoch {line.epoch}, scope {line.scope!r}: {', '.join(claims)}"
+        case logs.History():
+            yield line.at, f"the owner reads a history of {len(line.events)} events"
+        case logs.Fault():
+            yield line.began, f"fault: {line.kind} of {line.victim}, for {line.at - line.began:.1f} s"
+        case logs.Outage():
+            yield line.began, f"no Redis runs for {line.at - line.began:.1f} s"
+        case logs.Trouble():
+            yield line.at, line.what

@@ -1,0 +1,78 @@
+"""Which fault comes when. It follows from the seed, the length and the topology."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from rescind_controlplane.chaos.workload import dice
+from rescind_fence.errors import Invalid
+
+TOPOLOGIES = ("alone", "sentinel", "cluster")
+WORKERS = ("worker0", "worker1", "worker2")
+PLANES = ("plane0", "plane1")
+CLIENTS = (*WORKERS, "owner")
+
+
+class Kind(NamedTuple):
+    family: str
+    # How many of it are in the deck.
+    cards: int
+    victims: tuple[str, ...]
+    longest: float
+    topologies: tuple[str, ...] = TOPOLOGIES
+    # Redis loses what it had acknowledged, which excuses some of what the checker would object to.
+    lossy: bool = False
+
+
+KINDS = {
+    "drop_events": Kind("message", 2, WORKERS, 2.5),
+    "delay_events": Kind("message", 1, WORKERS, 2.5),
+    "duplicate_events": Kind("message", 1, WORKERS, 2.5),
+    "reorder_events": Kind("message", 1, WORKERS, 2.5),
+    "repeat_requests": Kind("message", 1, CLIENTS, 2),
+    "skew_clock": Kind("clock", 1, WORKERS, 3),
+    "lose_replies": Kind("network", 5, (*CLIENTS, "owner"), 1),
+    "cut_nats": Kind("network", 5, (*CLIENTS, *PLANES), 1.2),
+    "cut_redis": Kind("network", 3, ("redis",), 0),
+    "freeze_worker": Kind("process", 4, WORKERS, 4.5),
+    "kill_worker": Kind("process", 3, WORKERS, 0.2),
+    "kill_plane": Kind("process", 2, PLANES, 0.2),
+    "freeze_plane": Kind("process", 1, PLANES, 1),
+    "restart_nats": Kind("process", 1, ("nats",), 0.5),
+    "restart_redis": Kind("process", 1, ("redis",), 0.4),
+    "freeze_redis": Kind("process", 1, ("redis",), 0.6),
+    "fail_over": Kind("process", 1, ("redis",), 0.8, TOPOLOGIES[1:]),
+    "restore_redis": Kind("process", 1, ("redis",), 1.5, TOPOLOGIES[:1], lossy=True),
+    "flush_redis": Kind("process", 1, ("redis",), 0, lossy=True),
+}
+# Two decks are dealt side by side, each with this many seconds between faults on average.
+_DECKS = {("process", "network"): 1.1, ("message", "clock"): 0.9}
+
+
+class Planned(NamedTuple):
+    at: float
+    kind: str
+    victim: str
+    seconds: float
+    # For its own choices.
+    seed: int
+
+
+def plan(seed: int, seconds: float, topology: str, only: Collection[str] = ()) -> list[Planned]:
+    possible = [name for name, kind in KINDS.items() if topology in kind.topologies]
+    if unknown := [name for name in only if name not in possible]:
+        raise Invalid(f"the topology {topology!r} has no fault {unknown[0]!r}; it has {', '.join(possible)}")
+    # Even seeds lose no data, so that nothing at all is excused in them.
+    names = [n for n in possible if (n in only if only else seed % 2 or not KINDS[n].lossy)]
+    planned = []
+    for families, gap in _DECKS.items():
+        rng, deck = dice(seed, *families), list[str]()
+        cards = [name for name in names if KINDS[name].family in families for _ in range(KINDS[name].cards)]
+        at = rng.uniform(0.5, 1)
+        while cards and at < seconds:
+            # Dealt rather than drawn, so that one deck's worth of time has every kind.
+            deck = deck or rng.sample(cards, len(cards))
+            kind = KINDS[name := deck.pop()]
+            lasts = kind.longest * rng.uniform(0.3, 1)
+            planned.append(Planned(at, name, rng.choice(kind.victims), lasts, rng.getrandbits(32)))
+            at += gap * rng.uniform(0.2, 1.8)
+    return sorted(planned)

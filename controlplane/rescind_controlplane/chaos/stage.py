@@ -1,0 +1,157 @@
+"""The servers, proxies and processes of one run, all on loopback."""
+
+import asyncio
+import contextlib
+import json
+import os
+import secrets
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+import rescind
+from rescind_controlplane.chaos import target
+from rescind_controlplane.chaos.schedule import CLIENTS, PLANES, WORKERS
+from rescind_controlplane.chaos.workload import Part
+from rescind_controlplane.local.child import Child
+from rescind_controlplane.local.proxy import Proxy, nats_proxy
+from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
+from rescind_controlplane.local.topologies import Cluster, NatsCluster, Sentinels
+from rescind_fence.errors import Unavailable
+from rescind_fence.tokens.model import new_token
+
+# Only reached when something is stuck, or the machine is overwhelmed.
+PATIENCE = 90
+_SERVE = (
+    "-m",
+    "rescind_controlplane",
+    "serve",
+    "--partitions",
+    "4",
+    "--grace",
+    "0.1",
+    "--answer-within",
+    "1",
+)
+# Every replica must confirm, so that any promotion keeps what was acknowledged.
+_REPLICAS = {"alone": 0, "sentinel": 2, "cluster": 1}
+
+
+class Actor(Child):
+    """A Python process. What it complains of goes to a file."""
+
+    def __init__(self, folder: Path, name: str, arguments: Sequence[str], env: Mapping[str, str]) -> None:
+        self.name, self.errors, self._heard = name, folder / f"{name}.err", b""
+        pipe = subprocess.PIPE
+        with self.errors.open("ab") as errors:
+            command = [sys.executable, *arguments]
+            super().__init__(command, env=os.environ | env, stdin=pipe, stdout=pipe, stderr=errors, bufsize=0)
+
+    async def line(self) -> str:
+        assert self.process.stdout is not None
+        loop, pipe, ready = asyncio.get_running_loop(), self.process.stdout.fileno(), asyncio.Event()
+        while b"\n" not in self._heard:
+            ready.clear()
+            loop.add_reader(pipe, ready.set)
+            try:
+                async with asyncio.timeout(PATIENCE):
+                    await ready.wait()
+            except TimeoutError:
+                raise Unavailable(f"{self.name} said nothing for {PATIENCE} s") from None
+            finally:
+                loop.remove_reader(pipe)
+            if not (more := os.read(pipe, 4096)):
+                raise Unavailable(self.last_words())
+            self._heard += more
+        line, _, self._heard = self._heard.partition(b"\n")
+        return line.decode()
+
+    async def cue(self, *words: object) -> None:
+        """Returns once it has been carried out."""
+        assert self.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(json.dumps(words).encode() + b"\n")
+        while await self.line() != words[0]:
+            pass
+
+    def last_words(self) -> str:
+        return f"{self.name} ended by itself: " + " ".join(self.errors.read_text().splitlines()[-3:])
+
+
+class Stage(contextlib.AsyncExitStack):
+    root: rescind.Client
+
+    def __init__(self, folder: Path, seed: int, topology: str) -> None:
+        super().__init__()
+        self.folder, self.topology, self._seed = folder, topology, seed
+        self.actors: dict[str, Actor] = {}
+        # Each process reaches each NATS server through a proxy of its own.
+        self.proxies: dict[str, list[Proxy]] = {}
+        self._tokens = dict.fromkeys(PLANES, new_token())
+        self._lives = Counter[str]()
+
+    async def set_up(self) -> None:
+        await asyncio.to_thread(self._start_servers)
+        for name in (*PLANES, *CLIENTS):
+            self.proxies[name] = [await self.enter_async_context(nats_proxy(n.port)) for n in self.nats]
+        self.callback(self._kill_actors)
+        # By its path and isolated, so that it loads nothing of Rescind's.
+        arguments = ["-I", target.__file__, str(self.folder / "target.db")]
+        self.actors["target"] = Actor(self.folder, "target", arguments, {})
+        self._target = int(await self.actors["target"].line())
+        await asyncio.gather(*map(self.start, PLANES))
+        url = ",".join(node.url("people") for node in self.nats)
+        self.root = await self.enter_async_context(rescind.connect(url, self._tokens[PLANES[0]], timeout=20))
+        for name in CLIENTS:
+            role, grants = ("worker", [rescind.Grant()]) if name in WORKERS else ("owner", [])
+            self._tokens[name], _ = await self.root.create_token(name, role, grants=grants, tenant="chaos")
+        await asyncio.gather(*map(self.start, CLIENTS))
+
+    async def start(self, name: str) -> None:
+        """Start a replica or a client, or start it again, and return once it is connected."""
+        user = CONTROL_PLANE_USER if name in PLANES else "workers" if name in WORKERS else "people"
+        ways = zip(self.nats, self.proxies[name], strict=True)
+        url, token = ",".join(node.url(user, proxy.port) for node, proxy in ways), self._tokens[name]
+        if name in PLANES:
+            env = {"RESCIND_REDIS_URL": self._redis_url, "RESCIND_NATS_URL": url, "RESCIND_ROOT_TOKEN": token}
+            flags = "--replicas", str(_REPLICAS[self.topology]), "--limit", "32/1000"
+            # An address inherited from the shell would have the replicas listen there.
+            self.actors[name] = Actor(self.folder, name, [*_SERVE, *flags], env | {"RESCIND_HTTP": ""})
+            await self.actors[name].line()
+            return
+        self._lives[name] += 1
+        part = Part(self._seed, f"{name}.{self._lives[name]}", str(self.folder), self._target)
+        module = f"{__package__}.{'worker' if name in WORKERS else 'owner'}"
+        arguments = ["-m", module, msgspec.json.encode(part).decode()]
+        self.actors[name] = Actor(self.folder, name, arguments, {"RESCIND_URL": url, "RESCIND_TOKEN": token})
+        await self.actors[name].cue("hello")
+
+    def _start_servers(self) -> None:
+        users = {user: secrets.token_hex(8) for user in (CONTROL_PLANE_USER, "people", "workers")}
+        folder, password = self.folder / "redis", secrets.token_hex(8)
+        self.replicated: Sentinels | Cluster | None = None
+        if self.topology == "alone":
+            self.redis = [self.enter_context(Redis(folder, password))]
+            self.nats = [self.enter_context(Nats(self.folder / "nats", users))]
+        else:
+            made = (
+                Sentinels(folder, password) if self.topology == "sentinel" else Cluster(folder, password, 1)
+            )
+            self.enter_context(made)
+            self.replicated, self.redis = made, made.nodes
+            self.nats = self.enter_context(NatsCluster(self.folder / "nats", users)).nodes
+        self._redis_url = (self.replicated or self.redis[0]).url
+        self.callback(self._kill_servers)
+
+    def _kill_actors(self) -> None:
+        for actor in self.actors.values():
+            actor.kill()
+
+    def _kill_servers(self) -> None:
+        """A primary that is asked to stop waits for its replicas."""
+        for server in (*self.redis, *self.nats):
+            server.child.kill()

@@ -1,0 +1,143 @@
+"""A worker process: many runs at once, on whichever intents the owner has posted."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import rescind
+from rescind_controlplane.chaos import cues, workload
+from rescind_controlplane.chaos.logs import Called, Log, Told, now
+from rescind_controlplane.chaos.skew import Skew
+from rescind_controlplane.chaos.workload import Board, Job, Part, Try
+
+# Nobody creates it, so the gate must never let it act.
+_MISSING = "never-created"
+
+
+class _Asking(NamedTuple):
+    run: str
+    opened: float
+    asked: float
+    plan: Try
+
+
+# Not among the effect's arguments, which must be the same for every try at a key.
+_asking = ContextVar[_Asking]("asking")
+
+
+class Worker:
+    def __init__(self, part: Part, target: asyncio.StreamWriter) -> None:
+        self._part, self._target = part, target
+        self._log, self._board = Log(Path(part.folder), part.name), Board(Path(part.folder))
+        self._numbers, self._answers = itertools.count(), dict[int, asyncio.Future[str | None]]()
+        self.working = True
+        declared = rescind.effect(name="sealable", timeout=workload.EFFECT_SECONDS)(self._write)
+        probed = rescind.effect(name="probe_only", timeout=workload.EFFECT_SECONDS)(self._write)
+        declared.seal(self._seal)
+        probed.probe(self._probe)
+        self.effects = declared, declared, declared, probed
+
+    async def listen(self, target: asyncio.StreamReader) -> None:
+        async for line in target:
+            id, found = json.loads(line)
+            if not (answer := self._answers.pop(id)).done():
+                answer.set_result(found)
+
+    async def lane(self, client: rescind.Client, number: int) -> None:
+        rng = workload.dice(self._part.seed, self._part.name, number)
+        while self.working:
+            job, astray = workload.job(rng), rng.random() < 0.01
+            if posted := (_MISSING, 1) if astray else self._board.read(job.lane):
+                with contextlib.suppress(
+                    rescind.Revoked,
+                    rescind.Refused,
+                    rescind.Unavailable,
+                    # These three after a loss, of the intent, its version or the token.
+                    rescind.NotFound,
+                    rescind.Conflict,
+                    rescind.Forbidden,
+                ):
+                    await self._run(client, job, *posted)
+            await asyncio.sleep(0.02)
+
+    async def _run(self, client: rescind.Client, job: Job, intent: str, version: int) -> None:
+        async with client.run(intent, version=version, scope=job.scope) as run:
+            opened, after, blocked = now(), list[str](), 0
+            for plan in job.tries:
+                if not self.working or blocked == 2:
+                    return
+                await asyncio.sleep(plan.after)
+                key, asked = f"k{plan.key}", now()
+                _asking.set(_Asking(run.id, opened, asked, plan))
+                call = self.effects[plan.key % len(self.effects)]()
+                try:
+                    place = run.within(plan.within) if plan.within else run
+                    result = await place.perform(call, key, after=after, wait=0)
+                    self._log.write(Told(intent, key, run.id, asked, now(), result=result))
+                except rescind.Refused as refused:
+                    code = refused.decision.reason_code
+                    self._log.write(Told(intent, key, run.id, asked, now(), refusal=code))
+                    blocked += code == "predecessor_unresolved"
+                    if code == "predecessor_committed":
+                        after = list(refused.decision.keys)
+                except (rescind.Ambiguous, rescind.NotCommitted):
+                    # Whoever draws the key next is its retry.
+                    pass
+
+    async def _write(self, op: rescind.Operation) -> str:
+        run, opened, asked, plan = _asking.get()
+        call = f"{self._part.name}/{next(self._numbers)}"
+        self._log.write(
+            Called(call, op.intent, op.key, op.attempt, run, op.epoch, op.scope, opened, asked, now())
+        )
+        if plan.fate == "declined":
+            raise rescind.NotCommitted("declined")
+        if plan.fate == "request lost":
+            raise ConnectionResetError
+        written = await self._ask("write", op, call=call, delay=plan.delay)
+        if plan.fate == "reply lost":
+            raise ConnectionResetError
+        if written is None:
+            raise rescind.NotCommitted("the target had sealed this attempt out")
+        return written
+
+    async def _seal(self, op: rescind.Operation) -> rescind.Finding:
+        return _finding(await self._ask("seal", op))
+
+    async def _probe(self, op: rescind.Operation) -> rescind.Finding:
+        return _finding(await self._ask("probe", op))
+
+    async def _ask(self, verb: str, op: rescind.Operation, **more: Any) -> str | None:
+        id = next(self._numbers)
+        answer = self._answers[id] = asyncio.get_running_loop().create_future()
+        request = {"id": id, "verb": verb, "intent": op.intent, "key": op.key, "attempt": op.attempt}
+        self._target.write(json.dumps(request | more).encode() + b"\n")
+        return await answer
+
+
+def _finding(call: str | None) -> rescind.Finding:
+    return rescind.Committed(call) if call else rescind.Absent()
+
+
+async def _main(part: Part, skew: Skew) -> None:
+    from_target, to_target = await asyncio.open_connection("127.0.0.1", part.target)
+    worker = Worker(part, to_target)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(worker.listen(from_target))
+        async with cues.connected(*worker.effects) as client:
+            lanes = [tasks.create_task(worker.lane(client, n)) for n in range(workload.WORKER_LANES)]
+            async for cue, *details in cues.cues():
+                if cue == "skew":
+                    skew.set(*details)
+                elif cue == "rest":
+                    # It stays connected, to answer the reconciler.
+                    worker.working = False
+                    await asyncio.wait(lanes)
+
+
+if __name__ == "__main__":
+    asyncio.run(_main(cues.part(), Skew()))

@@ -1,0 +1,99 @@
+"""What the owner and the workers set out to do. All of it follows from the seed."""
+
+import os
+import random
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+OWNER_LANES, WORKER_LANES = 14, 12
+SCOPES = ("", "a", "a/x", "b")
+# Few enough that workers meet on a key, and that a receipt is one page and so one moment's truth.
+KEYS = 48
+EFFECT_SECONDS = 0.5
+# The longest that a write is on its way to the target. It is past the time when a probe gives up.
+LATEST_WRITE = 2.5
+LEASE_SECONDS = 3
+CALL_SECONDS = 4
+
+_EPISODES = {
+    ("amend",): 30,
+    ("supersede",): 5,
+    ("pause", "resume"): 30,
+    ("cancel", "reopen"): 25,
+    ("cancel_group", "reopen"): 3,
+    ("look",): 15,
+}
+_FATES = {"lands": 920, "slow": 30, "declined": 20, "reply lost": 15, "request lost": 5, "late": 10}
+
+
+class Part(Struct, frozen=True):
+    """What a process is told when it starts."""
+
+    seed: int
+    name: str
+    folder: str
+    target: int
+
+
+class Step(NamedTuple):
+    after: float
+    kind: str
+    scope: str = ""
+
+
+class Try(NamedTuple):
+    after: float
+    key: int
+    # Beneath the run's own scope.
+    within: str
+    fate: str
+    delay: float
+
+
+class Job(NamedTuple):
+    lane: int
+    scope: str
+    tries: list[Try]
+
+
+def dice(seed: int, *names: object) -> random.Random:
+    return random.Random(repr((seed, *names)))
+
+
+def script(seed: int, intent: str) -> list[Step]:
+    """An intent's life after its creation."""
+    rng, steps = dice(seed, intent), list[Step]()
+    for first, *rest in rng.choices(list(_EPISODES), list(_EPISODES.values()), k=rng.randint(1, 4)):
+        scope = "" if first == "cancel_group" or rng.random() < 0.4 else rng.choice(SCOPES[1:])
+        steps.append(Step(rng.uniform(0.1, 0.7), first, scope))
+        steps += (Step(rng.uniform(0, 0.15), kind, scope) for kind in rest)
+    # Some are left running, since a loss treats what has ended differently.
+    ending = [Step(rng.uniform(0.1, 0.7), "cancel")] if rng.random() < 0.9 else []
+    return [*steps, *ending, Step(0.1, "look")]
+
+
+def job(rng: random.Random) -> Job:
+    scope, tries = rng.choice(SCOPES), []
+    for fate in rng.choices(list(_FATES), list(_FATES.values()), k=rng.randint(4, 16)):
+        delay = {"slow": rng.uniform(0.05, 0.4), "late": rng.uniform(EFFECT_SECONDS, LATEST_WRITE)}
+        within = "" if scope else rng.choice(SCOPES)
+        tries.append(Try(rng.uniform(0, 0.03), rng.randrange(KEYS), within, fate, delay.get(fate, 0)))
+    return Job(rng.randrange(OWNER_LANES), scope, tries)
+
+
+class Board:
+    """Where the owner posts each lane's intent and version. No fault touches it."""
+
+    _WIDTH = 32
+
+    def __init__(self, folder: Path) -> None:
+        self._file = os.open(folder / "board", os.O_RDWR | os.O_CREAT, 0o600)
+
+    def post(self, lane: int, intent: str, version: int) -> None:
+        os.pwrite(self._file, f"{intent} {version}".ljust(self._WIDTH).encode(), lane * self._WIDTH)
+
+    def read(self, lane: int) -> tuple[str, int] | None:
+        words = os.pread(self._file, self._WIDTH, lane * self._WIDTH).strip(b"\0").decode().split()
+        return (words[0], int(words[1])) if len(words) == 2 else None
