@@ -4,13 +4,19 @@ READY := .venv/.ready
 # Tests start hundreds of Python processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format bench bench-fleet bench-replan bench-frameworks bench-designs upgrade clean
+.PHONY: demo test lint format bench bench-fleet bench-replan bench-frameworks bench-designs upgrade clean chaos chaos-mutants
 
 demo: $(READY)
 	$(BIN)/rescind demo
 
 test: $(READY)
 	$(BIN)/pytest -n 3 $(ARGS)
+
+chaos: $(READY)
+	$(BIN)/rescind chaos $(ARGS)
+
+chaos-mutants: $(READY)
+	$(BIN)/pytest tests/test_chaos_mutants.py $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

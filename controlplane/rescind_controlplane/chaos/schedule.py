@@ -28,7 +28,7 @@ KINDS = {
     "delay_events": Kind("message", 1, WORKERS, 2.5),
     "duplicate_events": Kind("message", 1, WORKERS, 2.5),
     "reorder_events": Kind("message", 1, WORKERS, 2.5),
-    "repeat_requests": Kind("message", 1, CLIENTS, 2),
+    "repeat_requests": Kind("message", 1, (*CLIENTS, "owner"), 2),
     "skew_clock": Kind("clock", 1, WORKERS, 3),
     "lose_replies": Kind("network", 5, (*CLIENTS, "owner"), 1),
     "cut_nats": Kind("network", 5, (*CLIENTS, *PLANES), 1.2),

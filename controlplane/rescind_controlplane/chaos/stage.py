@@ -16,7 +16,7 @@ import msgspec
 import rescind
 from rescind_controlplane.chaos import target
 from rescind_controlplane.chaos.schedule import CLIENTS, PLANES, WORKERS
-from rescind_controlplane.chaos.workload import Part
+from rescind_controlplane.chaos.workload import KEYS, Part
 from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.proxy import Proxy, nats_proxy
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
@@ -124,7 +124,8 @@ class Stage(contextlib.AsyncExitStack):
             await self.actors[name].line()
             return
         self._lives[name] += 1
-        part = Part(self._seed, f"{name}.{self._lives[name]}", str(self.folder), self._target)
+        keys = [key for key in range(KEYS) if WORKERS[key % len(WORKERS)] == name]
+        part = Part(self._seed, f"{name}.{self._lives[name]}", str(self.folder), self._target, keys)
         module = f"{__package__}.{'worker' if name in WORKERS else 'owner'}"
         arguments = ["-m", module, msgspec.json.encode(part).decode()]
         self.actors[name] = Actor(self.folder, name, arguments, {"RESCIND_URL": url, "RESCIND_TOKEN": token})

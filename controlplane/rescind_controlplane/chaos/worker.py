@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+from collections import defaultdict
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,12 +35,14 @@ class Worker:
         self._part, self._target = part, target
         self._log, self._board = Log(Path(part.folder), part.name), Board(Path(part.folder))
         self._numbers, self._answers = itertools.count(), dict[int, asyncio.Future[str | None]]()
+        self._unused = defaultdict[str, list[int]](part.keys.copy)
         self.working = True
-        declared = rescind.effect(name="sealable", timeout=workload.EFFECT_SECONDS)(self._write)
+        sealable = rescind.effect(name="sealable", timeout=workload.EFFECT_SECONDS)(self._write)
         probed = rescind.effect(name="probe_only", timeout=workload.EFFECT_SECONDS)(self._write)
-        declared.seal(self._seal)
+        sealable.seal(self._seal)
+        sealable.probe(self._probe)
         probed.probe(self._probe)
-        self.effects = declared, declared, declared, probed
+        self.effects = sealable, sealable, sealable, probed
 
     async def listen(self, target: asyncio.StreamReader) -> None:
         async for line in target:
@@ -51,7 +54,8 @@ class Worker:
         rng = workload.dice(self._part.seed, self._part.name, number)
         while self.working:
             job, astray = workload.job(rng), rng.random() < 0.01
-            if posted := (_MISSING, 1) if astray else self._board.read(job.lane):
+            posted = (_MISSING, 1) if astray else self._board.read(job.lane)
+            if posted and self._unused[posted[0]]:
                 with contextlib.suppress(
                     rescind.Revoked,
                     rescind.Refused,
@@ -62,18 +66,19 @@ class Worker:
                     rescind.Forbidden,
                 ):
                     await self._run(client, job, *posted)
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.05)
 
     async def _run(self, client: rescind.Client, job: Job, intent: str, version: int) -> None:
         async with client.run(intent, version=version, scope=job.scope) as run:
-            opened, after, blocked = now(), list[str](), 0
+            opened, after, blocked, unused = now(), list[str](), 0, self._unused[intent]
             for plan in job.tries:
-                if not self.working or blocked == 2:
-                    return
                 await asyncio.sleep(plan.after)
-                key, asked = f"k{plan.key}", now()
+                if not (self.working and unused) or blocked == 2:
+                    return
+                number = unused.pop() if plan.fresh else plan.key
+                key, asked = f"k{number}", now()
                 _asking.set(_Asking(run.id, opened, asked, plan))
-                call = self.effects[plan.key % len(self.effects)]()
+                call = self.effects[number % len(self.effects)]()
                 try:
                     place = run.within(plan.within) if plan.within else run
                     result = await place.perform(call, key, after=after, wait=0)
@@ -81,12 +86,13 @@ class Worker:
                 except rescind.Refused as refused:
                     code = refused.decision.reason_code
                     self._log.write(Told(intent, key, run.id, asked, now(), refusal=code))
+                    unused += [number] * (plan.fresh and code.startswith("predecessor"))
                     blocked += code == "predecessor_unresolved"
                     if code == "predecessor_committed":
                         after = list(refused.decision.keys)
                 except (rescind.Ambiguous, rescind.NotCommitted):
-                    # Whoever draws the key next is its retry.
-                    pass
+                    # To be retried, by whichever run gets there, under whichever version.
+                    unused.insert(len(unused) // 2, number)
 
     async def _write(self, op: rescind.Operation) -> str:
         run, opened, asked, plan = _asking.get()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-OWNER_LANES, WORKER_LANES = 14, 12
+OWNER_LANES, WORKER_LANES = 28, 32
 SCOPES = ("", "a", "a/x", "b")
 # Few enough that workers meet on a key, and that a receipt is one page and so one moment's truth.
 KEYS = 48
@@ -35,6 +35,8 @@ class Part(Struct, frozen=True):
     name: str
     folder: str
     target: int
+    # The keys that it is the first to try, but for chance.
+    keys: list[int]
 
 
 class Step(NamedTuple):
@@ -45,7 +47,9 @@ class Step(NamedTuple):
 
 class Try(NamedTuple):
     after: float
+    # The key, unless it is to be one that this worker has yet to use.
     key: int
+    fresh: bool
     # Beneath the run's own scope.
     within: str
     fate: str
@@ -67,19 +71,20 @@ def script(seed: int, intent: str) -> list[Step]:
     rng, steps = dice(seed, intent), list[Step]()
     for first, *rest in rng.choices(list(_EPISODES), list(_EPISODES.values()), k=rng.randint(1, 4)):
         scope = "" if first == "cancel_group" or rng.random() < 0.4 else rng.choice(SCOPES[1:])
-        steps.append(Step(rng.uniform(0.1, 0.7), first, scope))
+        steps.append(Step(rng.uniform(0.2, 1.2), first, scope))
         steps += (Step(rng.uniform(0, 0.15), kind, scope) for kind in rest)
     # Some are left running, since a loss treats what has ended differently.
-    ending = [Step(rng.uniform(0.1, 0.7), "cancel")] if rng.random() < 0.9 else []
+    ending = [Step(rng.uniform(0.2, 1.2), "cancel")] if rng.random() < 0.9 else []
     return [*steps, *ending, Step(0.1, "look")]
 
 
 def job(rng: random.Random) -> Job:
     scope, tries = rng.choice(SCOPES), []
-    for fate in rng.choices(list(_FATES), list(_FATES.values()), k=rng.randint(4, 16)):
+    for fate in rng.choices(list(_FATES), list(_FATES.values()), k=rng.randint(6, 20)):
         delay = {"slow": rng.uniform(0.05, 0.4), "late": rng.uniform(EFFECT_SECONDS, LATEST_WRITE)}
         within = "" if scope else rng.choice(SCOPES)
-        tries.append(Try(rng.uniform(0, 0.03), rng.randrange(KEYS), within, fate, delay.get(fate, 0)))
+        key = rng.randrange(KEYS), rng.random() < 0.85
+        tries.append(Try(rng.uniform(0, 0.06), *key, within, fate, delay.get(fate, 0)))
     return Job(rng.randrange(OWNER_LANES), scope, tries)
 
 

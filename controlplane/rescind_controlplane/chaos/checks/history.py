@@ -62,7 +62,7 @@ def _changes(story: Story, final: History, evidence: Evidence) -> Iterator[Viola
         found = places[_EVENTS[change.kind], change.tag]
         # A group's cancel, and one that had to wait, leave nothing on what was cancelled already.
         sure = change.answer == "made" and (change.epoch > 0 or not change.kind.startswith("cancel"))
-        witnessed = change.kind in STOPS and not change.unjournalled
+        witnessed = change.kind in (*STOPS, "reopen") and not change.unjournalled
         if len(found) > (change.answer in ("made", "unknown")):
             what = f"the {change.kind} was answered as {change.answer}, and is in the history at {found}"
             yield Violation("History", story.intent, what, [change, final])

@@ -1,0 +1,173 @@
+"""Each check objects to a log that breaks its guarantee, and to no more than that."""
+
+import ast
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from rescind_controlplane.chaos import checks, logs, report
+from rescind_controlplane.chaos.checks.evidence import Evidence, Write
+from rescind_controlplane.chaos.logs import Audit, Called, Change, Entry, Event, Fault, History, Receipt, Told
+
+CREATE = Change("c1", "create", "i", "", 1, 2, "made", group="g")
+CALL = Called("w/1", "i", "k", 1, "r", 1, "a", opened=3, asked=4, at=5)
+WRITE = Write("w/1", "i", "k", 6)
+CANCEL = Change("c2", "cancel", "i", "", 10, 11, "made", 2)
+RECEIPT = Receipt("i", 2, "", 11, [Entry("k", "r", 1, "committed")], "committed_before_cancel", True, True)
+DOUBTFUL = replace(RECEIPT, at=30, certain=False, incomplete=True)
+CREATED = Event(1, "created", 1, reason="c1")
+ADMITTED = Event(2, "admitted", 1, "a", run="r", key="k", attempt=1)
+CANCELLED = Event(3, "cancel_requested", 2, reason="c2")
+EVENTS = [CREATED, ADMITTED, CANCELLED]
+LOSS = Fault("flush_redis", "redis", 7, 7.5, lossy=True)
+LATE = replace(CALL, call="w/2", asked=12, at=13)
+NEW_RUN = replace(LATE, epoch=2, opened=11.5)
+
+
+def evidence(*more, call=CALL, cancel=CANCEL, writes=(WRITE,), events=EVENTS, receipt=RECEIPT):
+    """One write and then a cancel, all in order, but for what is given."""
+    lines = [CREATE, call, cancel, *more, Audit("i", 31, History("i", 30, 31, list(events)), receipt)]
+    return Evidence(sorted(lines, key=lambda line: line.at), writes)
+
+
+def broken(*more, **changed):
+    return {violation.guarantee for violation in checks.check(evidence(*more, **changed))}
+
+
+def test_an_orderly_log_passes():
+    assert broken(Told("i", "k", "r", 4, 7, result="w/1"), History("i", 7, 8, EVENTS[:2])) == set()
+
+
+@pytest.mark.parametrize(
+    ("late", "cancel"),
+    [
+        (LATE, CANCEL),
+        (LATE, replace(CANCEL, scope="a")),
+        (NEW_RUN, CANCEL),
+        (NEW_RUN, replace(CANCEL, kind="cancel_group", intent="g", epoch=0)),
+        (LATE, replace(CANCEL, unjournalled=True)),
+    ],
+)
+def test_fence(late, cancel):
+    assert broken(late, cancel=cancel) == {"Fence"}
+
+
+def test_fence_spares_what_raced_it_what_is_beside_it_and_new_runs_once_reopened():
+    assert broken(replace(LATE, asked=10.5)) == set()
+    assert broken(replace(LATE, scope="ab"), cancel=replace(CANCEL, scope="a")) == set()
+    reopen = Change("c3", "reopen", "i", "", 11.1, 11.2, "unknown")
+    assert (broken(reopen, NEW_RUN), broken(reopen, LATE)) == (set(), {"Fence"})
+
+
+def test_fence_in_the_order_of_the_history():
+    assert broken(events=[*EVENTS, replace(ADMITTED, sequence=4)]) == {"Fence"}
+
+
+def test_a_loss_excuses_a_stop_only_if_it_was_said_to_be_unjournalled():
+    loss = replace(LOSS, began=11.2, at=11.3)
+    assert broken(loss, LATE, events=EVENTS[:2]) == {"Fence", "History"}
+    assert broken(loss, LATE, events=EVENTS[:2], cancel=replace(CANCEL, unjournalled=True)) == set()
+
+
+def test_account():
+    assert broken(events=[CREATED, replace(CANCELLED, sequence=2)]) == {"Account"}
+    assert broken(writes=[WRITE, Write("nobody", "i", "other", 6)]) == {"Account"}
+    unsure = replace(RECEIPT, certain=False)
+    assert broken(replace(unsure, entries=[])) == {"Account"}
+    assert broken(replace(unsure, entries=[Entry("k", "r", 1, "not_committed")])) == {"Account"}
+    assert broken(writes=[], receipt=unsure) == {"Account"}
+
+
+def test_a_lost_admission_must_be_owned_up_to():
+    events = [CREATED, replace(CANCELLED, sequence=2)]
+    assert broken(LOSS, events=events) == {"Account"}
+    assert broken(LOSS, events=events, receipt=replace(DOUBTFUL, entries=[])) == set()
+
+
+def test_once():
+    again, writes = replace(CALL, call="w/2", asked=8, at=9), [WRITE, Write("w/2", "i", "k", 9)]
+    assert broken(again, writes=writes) == {"Once"}
+    assert broken(LOSS, again, writes=writes, receipt=DOUBTFUL) == {"Once"}
+    assert broken(LOSS, again, writes=writes, receipt=DOUBTFUL, call=replace(CALL, run="lost")) == set()
+    assert broken(Told("i", "k", "r", 4, 7, result="w/9")) == {"Once"}
+
+
+def test_closed():
+    assert broken(logs.Outage(3.5, 5.5)) == {"Closed"}
+    assert broken(logs.Outage(4.5, 5.5)) == set()
+    assert broken(replace(CALL, intent="never-created")) == {"Closed"}
+
+
+@pytest.mark.parametrize(
+    ("more", "events"),
+    [
+        ([], [CREATED, ADMITTED, replace(CANCELLED, sequence=4)]),
+        ([], [CREATED, ADMITTED]),
+        ([], [*EVENTS, replace(CANCELLED, sequence=4)]),
+        ([], [replace(CANCELLED, sequence=1, epoch=1), ADMITTED, replace(CREATED, sequence=3)]),
+        ([LOSS, History("i", 5, 6, [replace(CREATED, digest=7)])], EVENTS),
+        ([History("i", 20, 21, [*EVENTS, Event(4, "run_ended")])], EVENTS),
+        ([Change("c3", "resume", "i", "", 12, 13, "refused")], [*EVENTS, Event(4, "resumed", reason="c3")]),
+        ([Told("i", "k", "r", 7, 8, refusal="operation_unresolved")], EVENTS),
+    ],
+    ids=["gap", "missing", "twice", "order", "rewritten", "gone", "refused but made", "no decision"],
+)
+def test_history(more, events):
+    assert broken(*more, events=events) == {"History"}
+
+
+def test_a_certain_receipt_is_held_to_its_word_for_ever_and_through_a_loss():
+    nothing = replace(RECEIPT, entries=[Entry("k", "r", 2, "not_committed")])
+    assert broken(LOSS, nothing, writes=[replace(WRITE, at=20)], receipt=DOUBTFUL) == {"Certain"}
+    assert broken(replace(RECEIPT, outcome="cancelled_before_execution")) == {"Certain"}
+    assert broken(replace(RECEIPT, scope="b")) == {"Certain"}
+
+
+def test_nothing_may_be_lost_in_a_failover():
+    failover, recovered = Fault("fail_over", "redis", 7, 8), [*EVENTS, Event(99, "recovered")]
+    assert broken(failover, receipt=DOUBTFUL) == broken(failover, events=recovered) == {"Durable"}
+    assert broken(LOSS, receipt=DOUBTFUL, events=recovered) == set()
+
+
+def test_settles():
+    unsure = replace(RECEIPT, certain=False)
+    assert broken(receipt=replace(unsure, settled=False)) == {"Settles"}
+    assert broken(receipt=replace(RECEIPT, live_runs=1)) == {"Settles"}
+    assert broken(receipt=replace(unsure, entries=[Entry("k", "r", 1, "not_found")])) == {"Settles"}
+    assert broken(replace(CREATE, intent="never audited")) == {"Settles"}
+    assert broken(logs.Trouble("plane0 ended by itself", 9)) == {"Settles"}
+
+
+def test_a_timeline_has_the_proof_and_the_faults_around_it_and_nothing_else():
+    given = evidence(LATE, Fault("drop_events", "worker0", 9, 14), Fault("kill_plane", "plane0", 1, 2))
+    [shown] = report.of_run(7, given, checks.check(given), 0, 40).examples
+    assert [" ".join(line.split()) for line in shown.timeline] == [
+        "9.000 fault: drop_events of worker0, for 5.0 s",
+        "10.000 the owner asks for cancel in scope '' (c2)",
+        "11.000 c2 is answered: made, epoch 2",
+        "12.000 run r asks for k, epoch 1, scope 'a'",
+        "13.000 run r starts attempt 1 at k, as w/2",
+    ]
+
+
+def test_a_line_is_read_only_once_it_is_whole(tmp_path):
+    log, reader, path = logs.Log(tmp_path, "w"), logs.Reader(tmp_path), tmp_path / "w.jsonl"
+    log.write(CALL)
+    log.write(LATE)
+    log.close()
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-9])
+    assert reader.lines() == [CALL]
+    path.write_bytes(whole)
+    assert reader.lines() == [CALL, LATE]
+
+
+def test_the_checker_imports_nothing_that_it_judges():
+    files = [*Path(checks.__file__).parent.glob("*.py"), Path(logs.__file__)]
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
+    names = [f"{n.module}.{a.name}" for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names]
+    names += [a.name for n in nodes if isinstance(n, ast.Import) for a in n.names]
+    ours = [name for name in names if name.startswith("rescind")]
+    assert ours
+    assert all(name.startswith((checks.__name__, logs.__name__)) for name in ours)

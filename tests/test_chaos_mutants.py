@@ -1,0 +1,68 @@
+"""Chaos can fail: with one safeguard cut out of a copy of the source, it finds the guarantee that breaks."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.test_chaos import chaos
+
+ROOT = Path(__file__).parent.parent
+FOLDERS = ("fence", "reconciler", "workers", "controlplane")
+
+# The file, what is replaced in it, the run, and the checks of which one must object.
+MUTANTS = {
+    "the fence check": (
+        "fence/rescind_fence/runs/records.py",
+        {"*fences.passable(keys, scope, authority.version, authority.epoch),": ""},
+        "--seconds 4 --fault drop_events",
+        "Fence",
+    ),
+    # It looks without sealing, and takes what it sees for final.
+    "the seal": (
+        "workers/rescind/_answers.py",
+        {'else ("seal", "probe")': 'else ("probe", "seal")', 'if way == "seal"': 'if "seal" in hooks'},
+        "--seconds 6 --fault freeze_worker",
+        "Certain|Once|Account",
+    ),
+    "the replica wait": (
+        "fence/rescind_fence/store/channel.py",
+        {"return max(online, self.fewest) if self.replicas is None else self.replicas": "return 0"},
+        "--seconds 4 --topology sentinel --fault fail_over",
+        "Durable",
+    ),
+    "the request id": (
+        "fence/rescind_fence/store/store.py",
+        {'answer_key = origin.answer_key(partition) if once else ""': 'answer_key, once = "", None'},
+        "--seconds 4 --fault repeat_requests --fault lose_replies",
+        "History",
+    ),
+}
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("without", MUTANTS)
+def test_chaos_catches(without, tmp_path):
+    file, cuts, flags, guarantees = MUTANTS[without]
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    source = (tmp_path / file).read_text()
+    for old, new in cuts.items():
+        assert source.count(old) == 1, f"{file} has changed, so this mutant must too"
+        source = source.replace(old, new)
+    (tmp_path / file).write_text(source)
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(str(tmp_path / folder) for folder in FOLDERS)}
+
+    # A seed does not fix the timing, and a slow machine does little in a few seconds.
+    for seed in (2, 4, 6, 8, 10):
+        done = chaos("--seed", seed, "--keep", tmp_path / "kept", *flags.split(), env=env)
+        print(done.stdout, done.stderr)
+        if re.search(rf"^({guarantees}): intent-.*\n +[0-9]+\.[0-9]{{3}}  ", done.stdout, re.MULTILINE):
+            break
+    else:
+        pytest.fail(f"chaos found nothing wrong without {without}")
+    assert done.returncode == 1
+    assert f"rescind chaos --seed {seed} " in done.stdout
+    assert list((tmp_path / "kept").glob(f"*-{seed}-*/target.db"))
