@@ -21,8 +21,8 @@ def chaos(*flags, **options):
     ("topology", "seed", "seconds", "faults"),
     [
         ("alone", 11, 20, {"restore_redis", "kill_worker", "kill_plane", "skew_clock"}),
-        ("sentinel", 158, 10, {"fail_over", "restart_nats"}),
-        ("cluster", 158, 10, {"fail_over", "restart_nats"}),
+        ("sentinel", 158, 14, {"fail_over", "restart_nats"}),
+        ("cluster", 158, 14, {"fail_over", "restart_nats"}),
     ],
 )
 def test_no_guarantee_breaks(topology, seed, seconds, faults):

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import itertools
 import zlib
+from collections import Counter
 from collections.abc import Awaitable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import uvloop
+from msgspec.structs import replace
 
 import rescind
 from rescind_controlplane.chaos import cues, logs, workload
@@ -42,7 +44,8 @@ class Owner:
                 # A loss may have taken the intent, or its creation may never have arrived.
                 receipt = await self._client.cancel(intent, reason="audit", leave_fence=True)
                 if receipt.cause.epoch:
-                    self._log.write(logs.Audit(intent, now(), await self._history(intent), _receipt(receipt)))
+                    whole, history = await self._whole(receipt), await self._history(intent)
+                    self._log.write(logs.Audit(intent, now(), history, whole))
 
     async def _live(self, lane: int, intent: str, group: str) -> None:
         version, epochs = 1, list[int]()
@@ -57,7 +60,7 @@ class Owner:
                 if kind == "look":
                     self._log.write(await self._history(intent))
                     for epoch in epochs[-2:]:
-                        self._log.write(_receipt(await self._client.receipt(intent, epoch=epoch)))
+                        self._log.write(await self._whole(await self._client.receipt(intent, epoch=epoch)))
                     continue
                 answer = await self._change(kind, intent, scope, version, group)
                 epochs += [epoch] if (epoch := _epoch(kind, answer)) else []
@@ -78,12 +81,13 @@ class Owner:
             word = "unknown"
         if isinstance(answer, rescind.Receipt):
             word = "made" if answer.cause.reason == tag else "moot"
-            # One without an epoch is waiting for its partition, and claims nothing but the fence.
-            if answer.cause.epoch:
-                self._log.write(_receipt(answer))
         about, epoch = group if kind == "cancel_group" else intent, _epoch(kind, answer)
         unjournalled, joins = getattr(answer, "unjournalled", False), group if kind == "create" else ""
         self._log.write(logs.Change(tag, kind, about, scope, asked, now(), word, epoch, unjournalled, joins))
+        # One without an epoch is waiting for its partition, and claims nothing but the fence.
+        if isinstance(answer, rescind.Receipt) and epoch:
+            with contextlib.suppress(*_REFUSALS, *_SILENCES):
+                self._log.write(await self._whole(answer))
         return answer
 
     def _send(self, kind: str, id: str, scope: str, version: int, group: str, tag: str) -> Awaitable[object]:
@@ -103,6 +107,19 @@ class Owner:
         sent: Awaitable[object] = requests[kind]()
         return sent
 
+    async def _whole(self, receipt: rescind.Receipt) -> logs.Receipt:
+        """With all its pages. An operation can move between them while they are read, and the counts tell."""
+        client, intent, epoch = self._client, receipt.intent, receipt.cause.epoch
+        while receipt.cursor:
+            rest = await client.operations(
+                intent, epoch=epoch, limit=4 * workload.KEYS, cursor=receipt.cursor
+            )
+            listed = list({each.key: each for each in (*receipt.operations, *rest)}.values())
+            if Counter(each.state for each in listed) == Counter(receipt.counts):
+                return _receipt(replace(receipt, operations=listed))
+            receipt = await client.receipt(intent, epoch=epoch)
+        return _receipt(receipt)
+
     async def _history(self, intent: str) -> logs.History:
         asked, events = now(), await self._client.history(intent)
         return logs.History(intent, asked, now(), list(map(_event, events)))
@@ -115,7 +132,6 @@ def _epoch(kind: str, answer: object) -> int:
 
 
 def _receipt(given: rescind.Receipt) -> logs.Receipt:
-    assert given.cursor is None, "there are too few keys to fill a page"
     entries = [logs.Entry(each.key, each.run, each.attempt, each.state) for each in given.operations]
     claims = given.outcome, given.settled, given.certain, given.incomplete
     live = given.runs.running + given.runs.blocked

@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import anyio
+
 import rescind
 from rescind_controlplane.chaos import cues, workload
 from rescind_controlplane.chaos.logs import Called, Log, Told, now
@@ -17,6 +19,15 @@ from rescind_controlplane.chaos.workload import Board, Job, Part, Try
 
 # Nobody creates it, so the gate must never let it act.
 _MISSING = "never-created"
+# The last three come after a loss: of the intent, of its version, or of the token.
+_SETBACKS = (
+    rescind.Revoked,
+    rescind.Refused,
+    rescind.Unavailable,
+    rescind.NotFound,
+    rescind.Conflict,
+    rescind.Forbidden,
+)
 
 
 class _Asking(NamedTuple):
@@ -56,43 +67,45 @@ class Worker:
             job, astray = workload.job(rng), rng.random() < 0.01
             posted = (_MISSING, 1) if astray else self._board.read(job.lane)
             if posted and self._unused[posted[0]]:
-                with contextlib.suppress(
-                    rescind.Revoked,
-                    rescind.Refused,
-                    rescind.Unavailable,
-                    # These three after a loss, of the intent, its version or the token.
-                    rescind.NotFound,
-                    rescind.Conflict,
-                    rescind.Forbidden,
-                ):
+                with contextlib.suppress(*_SETBACKS):
                     await self._run(client, job, *posted)
             await asyncio.sleep(0.05)
 
     async def _run(self, client: rescind.Client, job: Job, intent: str, version: int) -> None:
         async with client.run(intent, version=version, scope=job.scope) as run:
-            opened, after, blocked, unused = now(), list[str](), 0, self._unused[intent]
-            for plan in job.tries:
-                await asyncio.sleep(plan.after)
-                if not (self.working and unused) or blocked == 2:
+            opened, after = now(), list[str]()
+            for pause, tries in job.bursts:
+                await asyncio.sleep(pause)
+                if not (self.working and self._unused[intent]):
                     return
-                number = unused.pop() if plan.fresh else plan.key
-                key, asked = f"k{number}", now()
-                _asking.set(_Asking(run.id, opened, asked, plan))
-                call = self.effects[number % len(self.effects)]()
-                try:
-                    place = run.within(plan.within) if plan.within else run
-                    result = await place.perform(call, key, after=after, wait=0)
-                    self._log.write(Told(intent, key, run.id, asked, now(), result=result))
-                except rescind.Refused as refused:
-                    code = refused.decision.reason_code
-                    self._log.write(Told(intent, key, run.id, asked, now(), refusal=code))
-                    unused += [number] * (plan.fresh and code.startswith("predecessor"))
-                    blocked += code == "predecessor_unresolved"
-                    if code == "predecessor_committed":
-                        after = list(refused.decision.keys)
-                except (rescind.Ambiguous, rescind.NotCommitted):
-                    # To be retried, by whichever run gets there, under whichever version.
-                    unused.insert(len(unused) // 2, number)
+                async with anyio.create_task_group() as burst:
+                    for plan in tries:
+                        burst.start_soon(self._try, run, intent, opened, plan, after)
+
+    async def _try(self, run: rescind.Run, intent: str, opened: float, plan: Try, after: list[str]) -> None:
+        unused = self._unused[intent]
+        if plan.fresh and not unused:
+            return
+        number = unused.pop() if plan.fresh else plan.key
+        key, asked, call = f"k{number}", now(), self.effects[number % len(self.effects)]()
+        _asking.set(_Asking(run.id, opened, asked, plan))
+        again = plan.fresh
+        try:
+            place = run.within(plan.within) if plan.within else run
+            result = await place.perform(call, key, after=after, wait=0)
+            self._log.write(Told(intent, key, run.id, asked, now(), result=result))
+            again = False
+        except rescind.Refused as refused:
+            code = refused.decision.reason_code
+            self._log.write(Told(intent, key, run.id, asked, now(), refusal=code))
+            if code == "predecessor_committed":
+                after[:] = dict.fromkeys([*after, *refused.decision.keys])
+        except (rescind.Ambiguous, rescind.NotCommitted, *_SETBACKS):
+            pass
+        finally:
+            # To be retried, by whichever run gets there, under whichever version.
+            if again:
+                unused.insert(len(unused) // 2, number)
 
     async def _write(self, op: rescind.Operation) -> str:
         run, opened, asked, plan = _asking.get()

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-OWNER_LANES, WORKER_LANES = 28, 32
+OWNER_LANES, WORKER_LANES = 26, 12
 SCOPES = ("", "a", "a/x", "b")
-# Few enough that workers meet on a key, and that a receipt is one page and so one moment's truth.
-KEYS = 48
+# Of each intent. Few enough that workers meet on one, and enough that some receipts have a second page.
+KEYS = 60
 EFFECT_SECONDS = 0.5
 # The longest that a write is on its way to the target. It is past the time when a probe gives up.
 LATEST_WRITE = 2.5
@@ -46,7 +46,6 @@ class Step(NamedTuple):
 
 
 class Try(NamedTuple):
-    after: float
     # The key, unless it is to be one that this worker has yet to use.
     key: int
     fresh: bool
@@ -59,7 +58,8 @@ class Try(NamedTuple):
 class Job(NamedTuple):
     lane: int
     scope: str
-    tries: list[Try]
+    # Each is a pause, and then tries made side by side.
+    bursts: list[tuple[float, list[Try]]]
 
 
 def dice(seed: int, *names: object) -> random.Random:
@@ -79,13 +79,18 @@ def script(seed: int, intent: str) -> list[Step]:
 
 
 def job(rng: random.Random) -> Job:
-    scope, tries = rng.choice(SCOPES), []
-    for fate in rng.choices(list(_FATES), list(_FATES.values()), k=rng.randint(6, 20)):
-        delay = {"slow": rng.uniform(0.05, 0.4), "late": rng.uniform(EFFECT_SECONDS, LATEST_WRITE)}
-        within = "" if scope else rng.choice(SCOPES)
-        key = rng.randrange(KEYS), rng.random() < 0.85
-        tries.append(Try(rng.uniform(0, 0.06), *key, within, fate, delay.get(fate, 0)))
-    return Job(rng.randrange(OWNER_LANES), scope, tries)
+    scope = rng.choice(SCOPES)
+    bursts = [
+        (rng.uniform(0, 0.1), [_try(rng, scope) for _ in range(rng.randint(1, 10))])
+        for _ in range(rng.randint(2, 5))
+    ]
+    return Job(rng.randrange(OWNER_LANES), scope, bursts)
+
+
+def _try(rng: random.Random, scope: str) -> Try:
+    [fate] = rng.choices(list(_FATES), list(_FATES.values()))
+    delay = {"slow": rng.uniform(0.05, 0.4), "late": rng.uniform(EFFECT_SECONDS, LATEST_WRITE)}.get(fate, 0)
+    return Try(rng.randrange(KEYS), rng.random() < 0.9, "" if scope else rng.choice(SCOPES), fate, delay)
 
 
 class Board:
