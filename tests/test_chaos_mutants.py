@@ -17,7 +17,7 @@ MUTANTS = {
     "the fence check": (
         "fence/rescind_fence/runs/records.py",
         {"*fences.passable(keys, scope, authority.version, authority.epoch),": ""},
-        "--seconds 4 --fault drop_events",
+        "--seconds 6 --fault drop_events --fault delay_events",
         "Fence",
     ),
     # It looks without sealing, and takes what it sees for final.

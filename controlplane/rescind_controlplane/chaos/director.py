@@ -75,13 +75,16 @@ class _Director:
     async def _administer(self) -> None:
         root = self._stage.root
         while True:
-            await asyncio.sleep(0.5)
-            with contextlib.suppress(Unavailable, Conflict):
-                if any(partition.needs_admin for partition in await root.partitions()):
-                    # It knows what it has done to Redis, as an admin would.
-                    ruling = "accept_loss" if self._lossy else "nothing_lost"
-                    if ruled := await root.recover(ruling, reason="chaos"):
-                        self._log.write(Ruled(ruling, len(ruled), now()))
+            await asyncio.sleep(0.25)
+            with contextlib.suppress(Unavailable):
+                if not any(partition.needs_admin for partition in await root.partitions()):
+                    continue
+                # It knows what it has done to Redis. Its word is refused if a loss is proven all the same.
+                for ruling in ("accept_loss",) if self._lossy else ("nothing_lost", "accept_loss"):
+                    with contextlib.suppress(Conflict):
+                        if ruled := await root.recover(ruling, reason="chaos"):
+                            self._log.write(Ruled(ruling, len(ruled), now()))
+                        break
 
     async def _settle(self) -> None:
         """Ask again about whatever has not settled. What is left at the end is the checker's to report."""

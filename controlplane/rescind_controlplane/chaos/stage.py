@@ -30,15 +30,18 @@ _SERVE = (
     "-m",
     "rescind_controlplane",
     "serve",
-    "--partitions",
-    "4",
     "--grace",
     "0.1",
     "--answer-within",
     "1",
 )
 # Every replica must confirm, so that any promotion keeps what was acknowledged.
-_REPLICAS = {"alone": 0, "sentinel": 2, "cluster": 1}
+# Four partitions reach all three shards.
+_LAYOUTS = {
+    "alone": "--partitions 2",
+    "sentinel": "--partitions 2 --replicas 2",
+    "cluster": "--partitions 4 --replicas 1",
+}
 
 
 class Actor(Child):
@@ -118,7 +121,7 @@ class Stage(contextlib.AsyncExitStack):
         url, token = ",".join(node.url(user, proxy.port) for node, proxy in ways), self._tokens[name]
         if name in PLANES:
             env = {"RESCIND_REDIS_URL": self._redis_url, "RESCIND_NATS_URL": url, "RESCIND_ROOT_TOKEN": token}
-            flags = "--replicas", str(_REPLICAS[self.topology]), "--limit", "32/1000"
+            flags = [*_LAYOUTS[self.topology].split(), "--limit", "32/1000"]
             # An address inherited from the shell would have the replicas listen there.
             self.actors[name] = Actor(self.folder, name, [*_SERVE, *flags], env | {"RESCIND_HTTP": ""})
             await self.actors[name].line()
