@@ -58,11 +58,13 @@ class _Director:
         await asyncio.sleep(self.start + fault.at - now())
         kind = KINDS[fault.kind]
         # A process, or a connection, has one fault at a time. Those of messages overlap with anything.
-        turn = fault.victim + {"cut_nats": " wire"}.get(fault.kind, "")
-        async with contextlib.nullcontext() if kind.family == "message" else self._turns[turn]:
+        turn = self._turns[fault.victim + (" wire" if fault.kind in ("cut_nats", "lose_replies") else "")]
+        async with contextlib.nullcontext() if kind.family == "message" else turn:
             if (began := now()) > self._end:
                 return
-            self._require_alive(fault.victim)
+            # Only in its own turn: at other times it may have just been killed.
+            if kind.family in ("process", "clock"):
+                self._require_alive(fault.victim)
             self._lossy |= kind.lossy
             try:
                 if fault.kind in FAULTS:

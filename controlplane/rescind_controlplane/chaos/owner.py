@@ -93,7 +93,7 @@ class Owner:
     def _send(self, kind: str, id: str, scope: str, version: int, group: str, tag: str) -> Awaitable[object]:
         client = self._client
         plain: dict[str, Any] = {"scope": scope, "reason": tag}
-        versioned = plain | {"expected_version": version}
+        versioned: dict[str, Any] = plain | {"expected_version": version}
         requests: dict[str, Any] = {
             "create": lambda: client.create("Write keys", id=id, groups=[group], reason=tag),
             "amend": lambda: client.amend(id, objective=f"Write keys, after {tag}", **versioned),

@@ -132,7 +132,7 @@ class Worker:
 
     async def _ask(self, verb: str, op: rescind.Operation, **more: Any) -> str | None:
         id = next(self._numbers)
-        answer = self._answers[id] = asyncio.get_running_loop().create_future()
+        answer = self._answers[id] = asyncio.Future[str | None]()
         request = {"id": id, "verb": verb, "intent": op.intent, "key": op.key, "attempt": op.attempt}
         self._target.write(json.dumps(request | more).encode() + b"\n")
         return await answer
