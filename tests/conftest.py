@@ -12,7 +12,8 @@ import rescind
 from rescind_controlplane.demo.cast import Bank
 from rescind_controlplane.local.launch import RESCIND
 from tests.board import Board
-from tests.harness import PATIENCE, Deployment, World
+from tests.harness import PATIENCE, STORE, Deployment, World
+from tests.programs import program
 from tests.shop import Hold
 
 MARK = "RESCIND_TEST_PROCESS"
@@ -42,6 +43,10 @@ def _isolated(tmp_path_factory):
         for name in ("RESCIND_URL", "RESCIND_TOKEN", "FORCE_COLOR"):
             patch.delenv(name, raising=False)
         patch.setenv("RESCIND_DATA", str(tmp_path_factory.mktemp("no-stack")))
+        if name := {"latest": "redis-server", "valkey": "valkey-server"}.get(STORE):
+            folder = tmp_path_factory.mktemp("store")
+            (folder / "redis-server").symlink_to(program(name, name, latest=True))
+            patch.setenv("PATH", str(folder), prepend=os.pathsep)
         patch.setenv(MARK, mark := secrets.token_hex(8))
         yield
         assert_all_end(mark)
@@ -60,13 +65,14 @@ def deployment(tmp_path_factory):
         planes = [shared.start_plane(), shared.start_plane()]
         yield shared
         assert all(plane.alive for plane in planes)
-        keys = list(shared.db.scan_iter(count=10_000))
-        assert not [key for key in keys if not key.startswith("rescind:{")]
-        assert not [
-            key
-            for key in keys
-            if key.split(":")[2] in ("answer", "idempotency", "lease", "charge") and shared.db.ttl(key) == -1
-        ]
+        for db in shared.clients():
+            keys = list(db.scan_iter(count=10_000))
+            assert not [key for key in keys if not key.startswith("rescind:{")]
+            assert not [
+                key
+                for key in keys
+                if key.split(":")[2] in ("answer", "idempotency", "lease", "charge") and db.ttl(key) == -1
+            ]
 
 
 @pytest.fixture
@@ -74,6 +80,13 @@ def own(tmp_path):
     """Servers that a test may break, with no control plane until it starts one."""
     with Deployment(tmp_path) as private:
         yield private.start_servers()
+
+
+@pytest.fixture
+def deploy(tmp_path):
+    """Like `own`, for a test that chooses its servers; see `Deployment.start_servers`."""
+    with Deployment(tmp_path) as private:
+        yield private.start_servers
 
 
 @pytest.fixture

@@ -21,11 +21,14 @@ from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.launch import RESCIND
 from rescind_controlplane.local.proxy import nats_proxy
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
+from rescind_controlplane.local.topologies import Cluster, NatsCluster
 from rescind_fence import subjects
 from rescind_fence.tokens.model import new_token
 
 # Only ever reached by a test that is about to fail.
 PATIENCE = 40
+# What `make test-stores` runs on in place of the Redis that `rescind dev` would find.
+STORE = os.environ.get("RESCIND_TEST_STORE", "")
 
 
 class Deployment(ExitStack):
@@ -33,12 +36,19 @@ class Deployment(ExitStack):
         super().__init__()
         self.folder = folder
         self.root_token = new_token()
+        # For every control plane.
+        self.flags = []
 
-    def start_servers(self):
+    def start_servers(self, store=None, bus=Nats, **settings):
+        """`store` and `bus` are kinds of Redis and NATS, and `settings` are for the former."""
+        if store is None and STORE == "cluster":
+            store, self.flags = Cluster, ["--replicas", "0"]
         users = {user: secrets.token_hex(8) for user in (CONTROL_PLANE_USER, "people", "workers")}
-        self.redis = self.enter_context(Redis(self.folder / "redis", secrets.token_hex(8)))
-        self.nats = self.enter_context(Nats(self.folder / "nats", users))
-        self.db = self.enter_context(redis.Redis.from_url(self.redis.url, decode_responses=True))
+        store, password = store or Redis, secrets.token_hex(8)
+        self.redis = self.enter_context(store(self.folder / "redis", password, **settings))
+        self.nats = self.enter_context(bus(self.folder / "nats", users))
+        # Of several nodes, it is the first.
+        self.db = self.client(self.redis if store is Redis else self.redis.nodes[0])
         return self
 
     @contextmanager
@@ -51,6 +61,24 @@ class Deployment(ExitStack):
             while (words := monitor.next_command()["command"].split(maxsplit=2))[0] != "ECHO":
                 if words[0].startswith(changing) and not words[1].endswith((":continuity", ":log")):
                     found.append(words[0])
+
+
+    def client(self, node):
+        return self.enter_context(redis.Redis.from_url(node.url, decode_responses=True))
+
+    def clients(self):
+        """One for each primary."""
+        return [self.db] if isinstance(self.redis, Redis) else list(map(self.client, self.redis.primaries()))
+
+    def nats_url(self, user, port=None):
+        return self.nats.url(user) if isinstance(self.nats, NatsCluster) else self.nats.url(user, port)
+
+    def environment(self, nats_port=None):
+        return os.environ | {
+            "RESCIND_REDIS_URL": self.redis.url,
+            "RESCIND_NATS_URL": self.nats_url(CONTROL_PLANE_USER, nats_port),
+            "RESCIND_ROOT_TOKEN": self.root_token,
+        }
 
     def back_up(self):
         self.db.save()
@@ -67,12 +95,8 @@ class Deployment(ExitStack):
         self.redis.start()
 
     def start_plane(self, *flags, nats_port=None, stderr=None):
-        env = os.environ | {
-            "RESCIND_REDIS_URL": self.redis.url,
-            "RESCIND_NATS_URL": self.nats.url(CONTROL_PLANE_USER, nats_port),
-            "RESCIND_ROOT_TOKEN": self.root_token,
-        }
-        command = [*RESCIND, "serve", "--grace", "0.1", "--http", "127.0.0.1:0", *flags]
+        env = self.environment(nats_port)
+        command = [*RESCIND, "serve", "--grace", "0.1", "--http", "127.0.0.1:0", *self.flags, *flags]
         plane = self.enter_context(Child(command, env=env, stdout=subprocess.PIPE, stderr=stderr))
         greeting = plane.process.stdout.readline().decode()
         assert "serving" in greeting
@@ -103,7 +127,7 @@ class World(AsyncExitStack):
             actor or role, role, grants=grants, tenant=tenant or self.tenant, worker_class=worker_class
         )
         user = "workers" if role == "worker" else "people"
-        return Profile(self.deployment.nats.url(user, via and via.port), token)
+        return Profile(self.deployment.nats_url(user, via and via.port), token)
 
     async def connect(self, role="worker", *, actor=None, grants=None, via=None, tenant=None, **options):
         worker_class = options.pop("worker_class", None)

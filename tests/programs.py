@@ -11,12 +11,13 @@ import pytest
 from rescind_controlplane.local import fetch
 
 
-def program(name, package, *, debian=False):
-    """Without it, a test is skipped on a developer's machine and fails in CI."""
-    if found := shutil.which(name):
+def program(name, package, *, debian=False, latest=False):
+    """Without it, a test is skipped on a developer's machine and fails in CI. `latest` passes over PATH."""
+    if not latest and (found := shutil.which(name)):
         return found
     cache = Path(os.environ.get("RESCIND_CACHE") or platformdirs.user_cache_path("rescind")).absolute()
-    root = cache / package / ("apt" if debian else "conda")
+    # Apart, or `rescind dev` could take it for the one that it fetched.
+    root = cache / (f"latest-{package}" if latest else package) / ("apt" if debian else "conda")
     root.parent.mkdir(parents=True, exist_ok=True)
     # The mark is made last, so that a fetch that was killed is never taken for a whole one.
     path, whole = root / ("usr/bin" if debian else "bin") / name, root / "fetched"
@@ -32,4 +33,4 @@ def program(name, package, *, debian=False):
                 problem = f"{package} could not be fetched: {error}"
         if whole.exists():
             return str(path)
-    return (pytest.fail if "CI" in os.environ else pytest.skip)(f"`{name}` is not on PATH, and {problem}")
+    return (pytest.fail if "CI" in os.environ else pytest.skip)(f"`{name}` is needed, and {problem}")
