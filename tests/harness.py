@@ -38,6 +38,7 @@ class Deployment(ExitStack):
         self.root_token = new_token()
         # For every control plane.
         self.flags = []
+        self._clients = {}
 
     def start_servers(self, store=None, bus=Nats, **settings):
         """`store` and `bus` are kinds of Redis and NATS, and `settings` are for the former."""
@@ -64,11 +65,16 @@ class Deployment(ExitStack):
 
 
     def client(self, node):
-        return self.enter_context(redis.Redis.from_url(node.url, decode_responses=True))
+        if node not in self._clients:
+            self._clients[node] = self.enter_context(redis.Redis.from_url(node.url, decode_responses=True))
+        return self._clients[node]
 
     def clients(self):
         """One for each primary."""
         return [self.db] if isinstance(self.redis, Redis) else list(map(self.client, self.redis.primaries()))
+
+    def writes(self):
+        return sum(db.info("commandstats").get("cmdstat_hset", {}).get("calls", 0) for db in self.clients())
 
     def nats_url(self, user, port=None):
         return self.nats.url(user) if isinstance(self.nats, NatsCluster) else self.nats.url(user, port)

@@ -182,9 +182,9 @@ async def test_a_slow_seal_of_attempt_one_says_nothing_about_attempt_two(world, 
         second = charge_effect(bank.port, checks=None, before=hold)
         paying = world.spawn(perform(worker, intent, second(intent, 500), "pay"))
         await until(lambda: hold.arrivals)
-        writes = world.deployment.db.info("commandstats")["cmdstat_hset"]["calls"]
+        writes = world.deployment.writes()
         sealed_one.deliver()
-        await until(lambda: world.deployment.db.info("commandstats")["cmdstat_hset"]["calls"] > writes)
+        await until(lambda: world.deployment.writes() > writes)
 
     operation = await world.owner.operation(intent, "pay")
     assert operation.attempts == [("not_committed", "reported"), ("in_flight", None)]

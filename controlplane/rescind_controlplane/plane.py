@@ -164,8 +164,7 @@ async def _store(settings: Settings) -> AsyncIterator[Store]:
 async def _require_durable(store: Store, settings: Settings) -> None:
     known = store.link.known
     for node in await durability.primaries(store.link.topology, store.partitions):
-        if node.replicas and not node.fsyncs:
-            # Its replicas are all that make a write durable, so it must not go on without them.
+        if node.leans_on_replicas:
             known.fewest = 1
         for hazard in durability.hazards(node, known.wanted(len(node.replicas))):
             if not settings.trust_redis:

@@ -16,6 +16,7 @@ from redis.exceptions import (
     AuthenticationError,
     MovedError,
     NoScriptError,
+    OutOfMemoryError,
     ReadOnlyError,
     RedisError,
     ResponseError,
@@ -35,6 +36,8 @@ When = Literal["verified", "unverified", "either"]
 _ROUND_TRIP_SECONDS = 3.0
 _CONFIRM_MILLISECONDS = 1200
 _GIVE_WAY_SECONDS = 0.002
+
+_FULL = "Redis is at its memory limit, so it takes stops and reports but no new work; raise maxmemory"
 
 _BODY = resources.files(__package__).joinpath("txn.lua").read_text()
 # With Redis at its memory limit, only essential work (stops, reports, reads) may still run.
@@ -95,11 +98,14 @@ class Channel:
         """It follows whichever node is the primary for `key`."""
         self._topology, self._key, self._known = topology, key, knowledge
         self._connection: AbstractConnection | None = None
-        self._online = 0
+        self._online, self._silent = 0, False
         self._waiting = Turns[Waiting]()
         self._wake = asyncio.Event()
 
     def enqueue(self, waiting: Waiting) -> None:
+        if self._silent:
+            _fail([waiting], "Redis did not answer: its node has fallen silent", result_unknown=False)
+            return
         order = waiting.order
         self._waiting.add(waiting, 1 + len(order.reads) + len(order.guards) + len(order.writes))
         self._wake.set()
@@ -139,6 +145,20 @@ class Channel:
             await self._disconnect()
             # Those still queued would each wait out the same fault in turn.
             _fail([*batch, *self._waiting.take_all()], f"Redis did not answer: {str(error) or 'timed out'}")
+            if isinstance(error, TimeoutError) and self._topology.kind == "cluster":
+                await self._outwait()
+
+    async def _outwait(self) -> None:
+        """Orders fail at once meanwhile, or whatever reads every partition would go at this one's pace."""
+        self._silent = True
+        while self._silent:
+            try:
+                async with asyncio.timeout(_ROUND_TRIP_SECONDS):
+                    await self._connect()
+                self._silent = False
+            except Exception as error:
+                await self._disconnect()
+                self._silent = isinstance(error, TimeoutError)
 
     async def _connect(self) -> AbstractConnection:
         connection = self._connection = self._topology.connection(await self._topology.primary(self._key))
@@ -168,7 +188,11 @@ class Channel:
                     self.enqueue(waiting)
             except (MovedError, ReadOnlyError):
                 raise RedisError("it is no longer the primary") from None
+            except OutOfMemoryError:
+                _fail(call, _FULL, result_unknown=False)
             except ResponseError as error:
+                # A node that is cut off from its Cluster refuses for ever, so the primary is looked up again.
+                astray = True
                 _fail(call, f"Redis refused: {error}")
             else:
                 known.clock_offset, self._online = reply.now - time.monotonic() * 1000, reply.replicas
@@ -190,7 +214,10 @@ class Channel:
             confirmed = await connection.read_response()
         if confirmed < wanted:
             # Perhaps it is the primary that has been cut off, so it is looked up again.
-            raise RedisError(f"{confirmed} of the {wanted} replicas that must confirm a change did so")
+            raise RedisError(
+                f"{confirmed} of the {wanted} replicas that must confirm a change did so; "
+                "bring one back, or lower --replicas"
+            )
 
 
 def _command(call: list[Waiting], known: Knowledge) -> tuple[str | bytes | int, ...]:
@@ -204,7 +231,8 @@ def _command(call: list[Waiting], known: Knowledge) -> tuple[str | bytes | int, 
                 keys.add(step.table)
             elif type(step) is Append and step.outbox and step.table:
                 keys.update((step.outbox, step.table))
-    terms = known.watched, essential, known.wanted(0) > 0, known.seen.get(partition.number, 0)
+    confirming = known.wanted(0) > 0, known.replicas is None
+    terms = known.watched, essential, *confirming, known.seen.get(partition.number, 0)
     arguments = msgspec.msgpack.encode(terms), msgspec.msgpack.encode(orders)
     return (
         "EVALSHA",
@@ -217,7 +245,7 @@ def _command(call: list[Waiting], known: Knowledge) -> tuple[str | bytes | int, 
     )
 
 
-def _fail(batch: list[Waiting], why: str) -> None:
+def _fail(batch: list[Waiting], why: str, *, result_unknown: bool = True) -> None:
     for waiting in batch:
         if not waiting.result.done():
-            waiting.result.set_exception(Unavailable(why, result_unknown=True))
+            waiting.result.set_exception(Unavailable(why, result_unknown))

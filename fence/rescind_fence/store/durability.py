@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import math
+import time
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -14,10 +16,20 @@ from rescind_fence.store.topology import Address, Topology, ask
 _ASK_SECONDS = 3
 
 
+class Hazard(Struct, frozen=True):
+    danger: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.danger}; {self.remedy}"
+
+
 class Node(Struct, frozen=True):
     name: str
     # From INFO, and from CONFIG GET where that is allowed.
     facts: dict[str, str]
+    # The least and the most that its clock can be ahead of ours, in seconds.
+    ahead: tuple[float, float]
 
     @property
     def replicas(self) -> list[Address]:
@@ -30,18 +42,26 @@ class Node(Struct, frozen=True):
         wanted = {"aof_enabled": "1", "appendfsync": "always", "no-appendfsync-on-rewrite": "no"}
         return wanted.items() <= self.facts.items()
 
+    @property
+    def leans_on_replicas(self) -> bool:
+        """They are all that make a write durable, so it must not go on without them."""
+        return bool(self.replicas) and not self.fsyncs
+
 
 async def inspect(topology: Topology, address: Address | None) -> Node:
     try:
         async with asyncio.timeout(_ASK_SECONDS):
-            lines = (await ask(topology.connection(address), "INFO")).decode().splitlines()
+            asked = time.time()
+            lines = (await ask(topology.connection(address), "INFO")).decode(errors="replace").splitlines()
             facts = dict(line.split(":", 1) for line in lines if ":" in line)
+            clock = int(facts.get("server_time_usec", 0)) / 1e6
+            ahead = (clock - time.time(), clock - asked) if clock else (-math.inf, math.inf)
             with contextlib.suppress(ResponseError):
                 settings = await ask(topology.connection(address), "CONFIG", "GET", "*appendfsync*")
                 facts |= {n.decode(): v.decode() for n, v in zip(settings[::2], settings[1::2], strict=True)}
     except (RedisError, OSError) as error:
         raise Unavailable(f"Redis did not answer: {str(error) or 'timed out'}") from None
-    return Node(f"Redis at {address[0]}:{address[1]}" if address else "Redis", facts)
+    return Node(f"Redis at {address[0]}:{address[1]}" if address else "Redis", facts, ahead)
 
 
 async def primaries(topology: Topology, partitions: Sequence[PartitionKeys]) -> list[Node]:
@@ -53,15 +73,17 @@ async def primaries(topology: Topology, partitions: Sequence[PartitionKeys]) -> 
     return [await inspect(topology, address) for address in addresses]
 
 
-def hazards(node: Node, confirmations: int) -> Iterator[str]:
-    """Each says what could happen, and how to prevent it."""
+def hazards(node: Node, confirmations: int) -> Iterator[Hazard]:
     if (policy := node.facts.get("maxmemory_policy")) != "noeviction":
-        yield f"{node.name} may evict a fence under its policy {policy}; set maxmemory-policy noeviction"
+        danger = f"{node.name} may evict a fence under its policy {policy}"
+        yield Hazard(danger, "set maxmemory-policy noeviction")
     if node.facts.get("aof_enabled") != "1":
-        yield f"{node.name} would come back from a restart without its latest writes; set appendonly yes"
+        danger = f"{node.name} would come back from a restart without its latest writes"
+        yield Hazard(danger, "set appendonly yes")
     elif not (node.fsyncs or confirmations):
         known = "does not fsync" if "appendfsync" in node.facts else "will not say whether it fsyncs"
-        yield (
-            f"{node.name} {known} each write, and no replica confirms, so a crash could undo a cancel; "
-            "set appendfsync always and no-appendfsync-on-rewrite no, or add a replica"
+        allow = "" if "appendfsync" in node.facts else "allow CONFIG GET, "
+        yield Hazard(
+            f"{node.name} {known} each write, and no replica confirms, so a crash could undo a cancel",
+            f"{allow}set appendfsync always and no-appendfsync-on-rewrite no, or have a replica confirm",
         )

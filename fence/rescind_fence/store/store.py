@@ -41,6 +41,8 @@ class _Layout(Struct):
     partitions: int
 
 
+PARTITION_COUNT = optional(Get(keys.LAYOUT, "layout"), lambda text: codec.parser(_Layout)(text).partitions)
+
 Listener = Callable[[Txn, Sequence[Announcement]], Awaitable[None]]
 
 
@@ -196,16 +198,15 @@ class Store:
         proposed = Put(keys.LAYOUT, "layout", codec.dump(_Layout(partitions or DEFAULT_PARTITIONS)))
         first = Txn([Equals(keys.LAYOUT, "layout", None)], [proposed], fleeting=True)
         await self.commit(self.home, first, when="either")
-        query = optional(Get(keys.LAYOUT, "layout"), codec.parser(_Layout))
-        layout = await self.read(self.home, query, "either")
-        if layout is None:
+        count = await self.read(self.home, PARTITION_COUNT, "either")
+        if count is None:
             raise Unavailable("Redis was emptied while the store was being opened")
-        if partitions not in (None, layout.partitions):
+        if partitions not in (None, count):
             raise Invalid(
-                f"this store was created with {layout.partitions} partitions, not {partitions}; "
+                f"this store was created with {count} partitions, not {partitions}; "
                 "the number cannot change, since it decides where each intent is kept"
             )
-        self.partitions = self.partitions or [self.home, *map(PartitionKeys, range(1, layout.partitions))]
+        self.partitions = self.partitions or [self.home, *map(PartitionKeys, range(1, count))]
 
 
 @asynccontextmanager

@@ -76,7 +76,8 @@ class Topology:
         """Gives the URL of its first node, for redis-py to read the options from."""
         found = _URL.fullmatch(url)
         seeds = [_ADDRESS.fullmatch(seed) for seed in found[4].split(",")] if found else []
-        if not found or not all(seeds) or bool(found[5]) != (found[2] == "sentinel"):
+        usable = all(seed and 0 < int(seed[2]) < 2**16 for seed in seeds)
+        if not found or not usable or bool(found[5]) != (found[2] == "sentinel"):
             raise Invalid(
                 "the Redis URL must look like redis+sentinel://:password@host:26379,host:26379/NAME "
                 "or redis+cluster://:password@host:6379,host:6379"

@@ -2,7 +2,7 @@
 -- never looks inside a record; txn.py describes each step. channel.py supplies the shebang line.
 --
 -- KEYS     the partition's continuity record, its log, and every key that the batch names
--- ARGV[1]  msgpack [watched, essential, confirming, seen]
+-- ARGV[1]  msgpack [watched, essential, confirming, confirming if any replica is online, seen]
 -- ARGV[2]  msgpack [[deadline, reads, guards, writes, logged, when], ...]
 -- returns  msgpack [now, position, replicas online, [[verdict, values], ...]]
 
@@ -167,7 +167,7 @@ local function run(s) return step[s[1]](s[2], s[3], s[4], s[5], s[6], s[7]) end
 
 local SPAN, LOG_LENGTH = 2 ^ 32, 50000
 local continuity, log = KEYS[1], KEYS[2]
-local watched, essential, confirming, seen = unpack(cmsgpack.unpack(ARGV[1]))
+local watched, essential, confirming, if_online, seen = unpack(cmsgpack.unpack(ARGV[1]))
 local replication = call('INFO', 'replication')
 local primary = string.match(replication, 'master_replid:(%x+)')
 local _, replicas = string.gsub(replication, 'state=online', '')
@@ -219,5 +219,5 @@ for i, txn in ipairs(cmsgpack.unpack(ARGV[2])) do
   results[i] = ok and result or {'failed', {type(result) == 'table' and result.err or tostring(result)}}
 end
 -- WAIT counts its own connection's writes, so even a call that only read must make one.
-if confirming or replicas > 0 then call('HSET', continuity, 'confirmed', now) end
+if confirming or (if_online and replicas > 0) then call('HSET', continuity, 'confirmed', now) end
 return cmsgpack.pack({now, verified and position or 0, replicas, results})
