@@ -12,6 +12,7 @@ import typer
 from rescind_controlplane.cli import (
     bulk,
     chaos,
+    doctor,
     forensics,
     groups,
     inbox,
@@ -56,6 +57,7 @@ for commands in (
     forensics,
     recovery,
     chaos,
+    doctor,
 ):
     app.add_typer(commands.app)
 app.add_typer(policy.app, name="policy", rich_help_panel="Deciding")

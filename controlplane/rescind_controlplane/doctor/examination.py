@@ -1,0 +1,74 @@
+"""Runs every check. One that cannot be made is itself a finding, and the others go on."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from rescind._bus import Bus
+from rescind._calls import Caller, new_id
+from rescind._tasks import Tasks
+from rescind_controlplane.doctor import broker, nodes, work
+from rescind_controlplane.doctor.model import Finding, Patient
+from rescind_fence import subjects
+from rescind_fence.errors import RescindError
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.link import Link
+from rescind_fence.store.store import DEFAULT_PARTITIONS, PARTITION_COUNT, Store
+from rescind_fence.tokens.model import new_token
+
+_FIXES = {
+    "redis": "check --redis, and that every primary is running",
+    "nats": "check --nats, and that the server is running",
+}
+
+
+async def examine(patient: Patient) -> list[Finding]:
+    # Unwatched and unconfirmed, a read writes nothing, and works where a control plane's would not.
+    link, bus = Link(patient.redis_url, watched=False, replicas=0), Bus(patient.nats_url)
+    try:
+        redis, nats = await asyncio.gather(_redis(Store(link), patient), _collect("nats", _nats(bus)))
+    finally:
+        await link.close()
+    return [*redis, *nats]
+
+
+async def _collect(part: str, check: AsyncIterator[Finding]) -> list[Finding]:
+    found = []
+    try:
+        async for finding in check:
+            found.append(finding)
+    except RescindError as error:
+        found.append(Finding(part, "problem", str(error), _FIXES[part]))
+    return found
+
+
+async def _redis(store: Store, patient: Patient) -> list[Finding]:
+    found = await _collect("redis", _layout(store))
+    checks = [work.partitions(store), work.queues(store, patient.lag), work.operations(store)]
+    for check in [nodes.examine(store, patient), *([] if found else checks)]:
+        found += await _collect("redis", check)
+    return list(dict.fromkeys(found))
+
+
+async def _layout(store: Store) -> AsyncIterator[Finding]:
+    # Without a layout, these are where a first start would put its partitions.
+    store.partitions = list(map(PartitionKeys, range(DEFAULT_PARTITIONS)))
+    if count := await store.read(store.home, PARTITION_COUNT):
+        store.partitions = list(map(PartitionKeys, range(count)))
+    else:
+        yield Finding("partitions", "problem", "this Redis holds no store", "start rescind serve on it")
+
+
+async def _nats(bus: Bus) -> AsyncIterator[Finding]:
+    caller = Caller(bus, new_token(), f"{subjects.inboxes_of(bus.user)}.{new_id()}", broker.SECONDS)
+    connection = Tasks()
+    try:
+        await bus.listen(caller.inbox, caller.receive)
+        connection.spawn(bus.run())
+        connection.spawn(caller.run())
+        await bus.wait_connected(broker.SECONDS)
+        yield Finding("nats", "ok", "it answers")
+        async for finding in broker.journal(bus):
+            yield finding
+        yield await broker.gate(caller)
+    finally:
+        await connection.cancel()

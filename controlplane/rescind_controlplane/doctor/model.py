@@ -1,0 +1,26 @@
+"""What the doctor is asked, and what it answers."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Level = Literal["ok", "warning", "problem"]
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    level: Level
+    detail: str
+    # Empty where all is well.
+    fix: str = ""
+
+
+class Patient(Struct, frozen=True):
+    """The first four are as `rescind serve` is given them."""
+
+    redis_url: str
+    nats_url: str
+    replicas: int | None
+    trust_redis: bool
+    # Seconds for which work may wait for the reconciler or the journal.
+    lag: float

@@ -1,0 +1,98 @@
+"""Whether partitions are open, queues are moving, and someone can answer for each open operation."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+
+from rescind_controlplane.doctor.model import Finding
+from rescind_fence import measures
+from rescind_fence.operations import records
+from rescind_fence.operations.ledger import Attempt
+from rescind_fence.operations.model import State
+from rescind_fence.recovery import actions as recovery
+from rescind_fence.store import index, keys
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import CountUnexpired, Members, Span, each, one
+from rescind_reconciler import backlog
+
+_BATCH, _EXAMPLES = 128, 3
+_RECONCILER = "run rescind serve with the role reconciler or all, or more replicas of it"
+# What is waiting in each queue, and how to get it moving.
+_QUEUES = {
+    "events": ("reconciler", "events to be relayed", _RECONCILER),
+    "sweeps": ("reconciler", "sweeps", _RECONCILER),
+    "checks": ("reconciler", "checks of operations", f"{_RECONCILER}; if one is running, raise --limit"),
+    "journal": ("journal", "transactions to be journalled", "let rescind serve reach JetStream"),
+}
+
+
+async def partitions(store: Store) -> AsyncIterator[Finding]:
+    found = await recovery.status(store)
+    closed = [p for p in found if p.closed or not p.verified]
+    for p in closed:
+        why = p.closed or "it has yet to be compared with the journal"
+        fix = (
+            "decide with rescind recover" if p.needs_admin else "let rescind serve reach Redis and JetStream"
+        )
+        yield Finding("partitions", "problem", f"partition {p.partition} admits nothing: {why}", fix)
+    if not closed:
+        yield Finding("partitions", "ok", f"all {len(found)} are open")
+
+
+async def queues(store: Store, lag: float) -> AsyncIterator[Finding]:
+    read = {(reading.measure, reading.label): reading.value for reading in await backlog.measure(store)}
+    late = [queue for queue in _QUEUES if read[measures.BACKLOG_AGE, queue] > lag]
+    for queue in late:
+        check, what, fix = _QUEUES[queue]
+        count, age = read[measures.BACKLOG, queue], read[measures.BACKLOG_AGE, queue]
+        yield Finding(check, "problem", f"waiting for up to {age:.1f} s: {count:.0f} {what}", fix)
+    if set(late) <= {"journal"}:
+        yield Finding("reconciler", "ok", f"nothing has waited for it for more than {lag:g} s")
+
+
+async def operations(store: Store) -> AsyncIterator[Finding]:
+    counts, examples = Counter[tuple[str, str, str, bool]](), dict[tuple[str, str, str, bool], list[str]]()
+    async for tenant, intent, key, attempt in _open(store):
+        effect = attempt.effect
+        # Until its deadline, the process that was admitted is the one to answer, by reporting.
+        if effect.checkable or attempt.state is State.AMBIGUOUS or store.now() > attempt.deadline:
+            counts[kind := (tenant, effect.name, effect.target, effect.checkable)] += 1
+            if counts[kind] <= _EXAMPLES:
+                examples.setdefault(kind, []).append(f"{key!r} in {intent!r}")
+    healthy = True
+    for kind, count in sorted(counts.items()):
+        tenant, name, target, checkable = kind
+        if await store.read(store.home, one(CountUnexpired(keys.answerers(tenant, name, target)), int)):
+            continue
+        healthy = False
+        detail = (
+            f"no connected process can answer for {name!r} at {target!r} in the tenant {tenant!r}, "
+            f"which has {count} open, such as {', '.join(examples[kind])}"
+        )
+        first = "start a worker or gateway that has the effect" if checkable else "give it a probe or a seal"
+        yield Finding("operations", "problem", detail, f"{first}, or look and then use rescind resolve")
+    if healthy:
+        yield Finding("operations", "ok", "none is open with nobody to answer for it")
+
+
+async def _open(store: Store) -> AsyncIterator[tuple[str, str, str, Attempt]]:
+    listings = [index.starting(records.listing_prefix(state)) for state in (State.IN_FLIGHT, State.AMBIGUOUS)]
+    for partition in store.partitions:
+        tenants = [
+            t async for some in _members(store, partition, partition.tenants, Span("-", "+")) for t in some
+        ]
+        for tenant, listing in ((tenant, listing) for tenant in tenants for listing in listings):
+            async for entries in _members(store, partition, partition.intents(tenant), listing):
+                names = [entry.split("\0")[-2:] for entry in entries]
+                reads = [records.operation(store.intent(tenant, intent), key) for key, intent in names]
+                for (key, intent), stored in zip(
+                    names, await store.read(partition, each(reads)), strict=True
+                ):
+                    if stored and stored.record.deciding.open:
+                        yield tenant, intent, key, stored.record.deciding
+
+
+async def _members(store: Store, partition: PartitionKeys, key: str, span: Span) -> AsyncIterator[list[str]]:
+    while found := await store.read(partition, one(Members(key, [span], _BATCH), list)):
+        yield found
+        span = Span(f"({found[-1]}", span.high)
