@@ -4,7 +4,7 @@ READY := .venv/.ready
 # Tests start hundreds of Python processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format bench bench-fleet bench-replan bench-frameworks bench-designs upgrade clean chaos chaos-mutants
+.PHONY: demo test lint format bench bench-fleet bench-replan bench-frameworks bench-designs upgrade clean chaos chaos-mutants test-stores
 
 demo: $(READY)
 	$(BIN)/rescind demo
@@ -17,6 +17,18 @@ chaos: $(READY)
 
 chaos-mutants: $(READY)
 	$(BIN)/pytest tests/test_chaos_mutants.py $(ARGS)
+# `make test` runs on the Redis that `rescind dev` finds. The latest Redis and Valkey come from conda-forge.
+STORE_TESTS := tests/test_*_scenarios.py tests/test_topologies.py::test_the_store_is_the_one_that_was_asked_for
+# These stop, restore or reconfigure a single server.
+SERVER_TESTS := \
+	tests/test_rollback.py::test_a_cancel_and_its_account_survive \
+	tests/test_rollback.py::test_a_plain_restart_costs_nothing \
+	tests/test_durability.py::test_a_full_redis_takes_stops_reports_and_heartbeats_even_after_a_restart
+
+test-stores: $(READY)
+	RESCIND_TEST_STORE=latest $(BIN)/pytest -n 3 $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
+	RESCIND_TEST_STORE=valkey $(BIN)/pytest -n 3 $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
+	RESCIND_TEST_STORE=cluster $(BIN)/pytest -n 3 $(STORE_TESTS) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
