@@ -13,15 +13,15 @@ _CACHE_SECONDS = 1.0
 
 
 class Authenticator:
-    def __init__(self, store: Store, root_token: str | None) -> None:
+    def __init__(self, store: Store, *root_tokens: str | None) -> None:
         self._store = store
-        self._root = digest(root_token) if root_token else ""
+        self._roots = [digest(token) for token in root_tokens if token]
         self._cache: dict[str, Principal] = {}
         self._cached_since = 0.0
 
     async def __call__(self, token: str) -> Principal:
         hashed = digest(token)
-        if hmac.compare_digest(hashed, self._root):
+        if any(hmac.compare_digest(hashed, root) for root in self._roots):
             return Principal(hashed[:TOKEN_ID_LENGTH], DEFAULT_TENANT, "admin", Role.ADMIN, root=True)
         if time.monotonic() - self._cached_since > _CACHE_SECONDS:
             self._cache, self._cached_since = {}, time.monotonic()
@@ -30,4 +30,6 @@ class Authenticator:
         if (principal := cache.get(hashed) or await actions.find(self._store, hashed)) is None:
             raise Forbidden("the token is not known here, or has been revoked")
         cache[hashed] = principal
+        if principal.ended(self._store.now()):
+            raise Forbidden("the token has been rotated, and its grace period is over; use the new one")
         return principal

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
+import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -51,6 +52,9 @@ class Settings:
     start_within: float = 30
     # Bound by the caller, who can then say where it is.
     http: socket.socket | None = None
+    http_tls: ssl.SSLContext | None = None
+    # Taken as well, while the root token is being changed.
+    previous_root_token: str | None = None
     # How many of Redis's replicas must confirm; see `Knowledge`.
     replicas: int | None = None
     # Run on a Redis that may lose what it acknowledged, and take its word where the journal proves nothing.
@@ -59,7 +63,8 @@ class Settings:
     retention: Retention | None = None
 
     def __post_init__(self) -> None:
-        if self.root_token is not None and len(self.root_token) < _SHORTEST_ROOT_TOKEN:
+        roots = self.root_token, self.previous_root_token
+        if any(token is not None and len(token) < _SHORTEST_ROOT_TOKEN for token in roots):
             raise Invalid(
                 f"the root token must be at least {_SHORTEST_ROOT_TOKEN} characters, or it could be guessed"
             )
@@ -74,7 +79,8 @@ async def serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) 
 async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) -> None:
     bus = Bus(settings.nats_url)
     async with _store(settings) as store, _loops() as start, AsyncExitStack() as http:
-        authenticate, room = Authenticator(store, settings.root_token), Room(settings.room)
+        authenticate = Authenticator(store, settings.root_token, settings.previous_root_token)
+        room = Room(settings.room)
         store.listeners.append(partial(broadcast.at_once, bus))
         if metrics.started():
             store.listeners.append(metrics.on_commit)
@@ -91,7 +97,7 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
         if settings.http:
             backend = Backend(store, authenticate, room, News(bus))
             app = application(backend, bus, gate=settings.role != "reconciler")
-            await http.enter_async_context(serving(app, settings.http, backend.closing))
+            await http.enter_async_context(serving(app, settings.http, backend.closing, settings.http_tls))
         await _reach_nats(bus, stream, settings)
         start(journal.run())
         if bus.connected:
@@ -118,6 +124,7 @@ async def _reach_nats(bus: Bus, stream: Stream, settings: Settings) -> None:
     try:
         return await stream.declare()
     except Unavailable as error:
+        bus.require_permissions()
         # A cluster may be electing its leader. The stream is made when it is first needed.
         return log.warning("%s", error)
 

@@ -87,7 +87,7 @@ from rescind_fence.tasks.model import (
     Submit,
 )
 from rescind_fence.tokens import actions as tokens
-from rescind_fence.tokens.model import CreateToken, Hello, ListTokens, RevokeToken, Role
+from rescind_fence.tokens.model import CreateToken, Hello, ListTokens, RevokeToken, Role, RotateToken
 from rescind_fence.undo import actions as undo
 from rescind_fence.undo.model import Undo
 from rescind_fence.wire import Request
@@ -201,6 +201,7 @@ ROUTES = dict(
         _route(Redeclare, recovery.redeclare, _PERFORMERS, Urgency.REPORT),
         _route(CreateToken, tokens.create, _ADMINS),
         _route(ListTokens, tokens.page, _ADMINS),
+        _route(RotateToken, tokens.rotate, _ADMINS, Urgency.STOP),
         _route(RevokeToken, tokens.revoke, _ADMINS, Urgency.STOP),
     ]
 )

@@ -18,17 +18,22 @@ _INBOX = re.compile(re.escape(INBOXES) + r"(\.[0-9a-z]{1,64}){2,4}")
 _FINDINGS = re.compile(re.escape(FINDINGS) + r"(\.[0-9a-z]{1,64}){2}")
 
 
+def events_of(tenant: str) -> str:
+    """Everything that a tenant's clients hear is beneath this."""
+    return f"{EVENTS}.{_hashed(tenant)}"
+
+
 def events(tenant: str, intent: str) -> str:
-    return f"{EVENTS}.{_hashed(tenant)}.{_hashed(intent)}"
+    return f"{events_of(tenant)}.{_hashed(intent)}"
 
 
 def group_events(tenant: str) -> str:
-    return f"{EVENTS}.{_hashed(tenant)}.groups"
+    return f"{events_of(tenant)}.groups"
 
 
 def work(tenant: str, task: str) -> str:
     """Empty messages that tell one idle worker to ask for tasks with this name."""
-    return f"{EVENTS}.{_hashed(tenant)}.work.{_hashed(task)}"
+    return f"{events_of(tenant)}.work.{_hashed(task)}"
 
 
 def task_news(tenant: str, intent: str, task: str) -> str:

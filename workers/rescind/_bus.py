@@ -3,15 +3,19 @@
 import asyncio
 import contextlib
 import logging
+import ssl
 from collections.abc import Awaitable, Callable
+from functools import partial
 from urllib.parse import urlsplit
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import Error as NatsError
+from nats.errors import SecureConnWantedError
 from nats.js import JetStreamContext
 
+from rescind import _tls
 from rescind_fence.errors import Forbidden, Invalid, Unavailable
 
 log = logging.getLogger("rescind")
@@ -19,6 +23,7 @@ log = logging.getLogger("rescind")
 Handler = Callable[[Msg], Awaitable[None]]
 
 _RETRY_SECONDS = 0.1
+_TLS_HINT = "Check the URL's host name, RESCIND_NATS_CA, and RESCIND_NATS_CERT if the server asks for one"
 
 
 def is_no_responders(message: Msg) -> bool:
@@ -46,13 +51,19 @@ class Bus:
             raise Invalid(
                 "the NATS URL must look like nats://user:password@host:4222, with commas between several"
             )
+        if len({p.scheme for p in parts}) > 1:
+            raise Invalid("the NATS URL mixes tls:// and nats://; use one of them for every server")
+        self._tls = _tls.for_nats() if parts[0].scheme == "tls" else None
         self.user = parts[0].username or ""
         # Safe to show: it leaves out the password.
         self.address = parts[0].netloc.rpartition("@")[2]
         self._client = Client()
         self._wanted: dict[str, tuple[Handler, str]] = {}
         self._subscriptions: dict[str, Subscription] = {}
-        self._ready = self._denied = False
+        self._ready = False
+        # Why waiting for a connection is of no use, and which permission the server has said is missing.
+        self._denied = self._lacking = ""
+        self._failed_handshakes = 0
         self._changed = asyncio.Event()
         self._problem = "no answer"
 
@@ -107,7 +118,7 @@ class Bus:
         except TimeoutError:
             raise self.unreachable() from None
         if self._denied and not self._ready:
-            raise Forbidden(f"NATS at {self.address} refused the user and password in the URL")
+            raise Forbidden(f"NATS at {self.address} {self._denied}")
 
     async def listen(self, subject: str, handler: Handler, queue: str = "") -> None:
         self._wanted[subject] = handler, queue
@@ -143,8 +154,14 @@ class Bus:
 
     async def confirm_subscriptions(self) -> None:
         await self.flush()
-        if "permissions violation" in self._problem.lower():
-            raise Forbidden(f"the NATS user {self.user!r} lacks a permission: {self._problem}")
+        self.require_permissions()
+
+    def require_permissions(self) -> None:
+        if self._lacking:
+            raise Forbidden(
+                f"the NATS user {self.user!r} lacks a permission ({self._lacking}); "
+                "`rescind token permissions` prints those that it needs"
+            )
 
     async def _connect(self, client: Client, closed: asyncio.Event) -> None:
         async def on_closed() -> None:
@@ -153,6 +170,8 @@ class Bus:
         await client.connect(
             self._servers,
             name="rescind",
+            # With a context, nats-py sends nothing to any server in plain text, a discovered one included.
+            tls=self._tls,
             error_cb=self._on_error,
             closed_cb=on_closed,
             max_reconnect_attempts=-1,
@@ -167,13 +186,37 @@ class Bus:
     async def _subscribe(self, subject: str) -> None:
         if subject in self._wanted and subject not in self._subscriptions:
             handler, queue = self._wanted[subject]
-            self._subscriptions[subject] = await self._client.subscribe(subject, queue, handler)
+            self._subscriptions[subject] = await self._client.subscribe(
+                subject, queue, partial(_handle, handler)
+            )
 
     async def _on_error(self, error: Exception) -> None:
         problem = str(error) or type(error).__name__
+        if isinstance(error, SecureConnWantedError):
+            problem = "it does not offer TLS, and a tls:// URL never goes without"
         if problem != self._problem and self._ready:
             log.warning("NATS at %s: %s", self.address, problem)
         self._problem = problem
-        if "authorization violation" in problem.lower():
-            self._denied = True
-            self._changed.set()
+        if "permissions violation" in problem.lower():
+            self._lacking = problem
+        elif "authorization violation" in problem.lower():
+            self._deny("refused the user and password in the URL")
+        elif isinstance(error, ssl.SSLCertVerificationError | SecureConnWantedError) or "_ALERT_" in problem:
+            # Servers are tried in turn, and one bad certificate must not keep us from the others.
+            self._failed_handshakes += 1
+            if self._failed_handshakes >= len(self._servers):
+                self._deny(f"failed the TLS handshake: {problem}. {_TLS_HINT}")
+
+    def _deny(self, why: str) -> None:
+        self._denied = why
+        self._changed.set()
+
+
+async def _handle(handler: Handler, message: Msg) -> None:
+    """Left to nats-py, a bad message would be taken for trouble with the connection."""
+    try:
+        await handler(message)
+    except Invalid as error:
+        log.warning("a message on %s was ignored: %s", message.subject, error)
+    except Exception:
+        log.exception("a message on %s could not be handled", message.subject)

@@ -51,7 +51,15 @@ from rescind_fence.operations.model import (
 from rescind_fence.receipts.model import Cancel, GetReceipt, Receipt
 from rescind_fence.recovery.model import ListPartitions, PartitionStatus, Recover, Ruling
 from rescind_fence.tokens import model as tokens
-from rescind_fence.tokens.model import CreateToken, Grant, ListTokens, Principal, RevokeToken, Role
+from rescind_fence.tokens.model import (
+    CreateToken,
+    Grant,
+    ListTokens,
+    Principal,
+    RevokeToken,
+    Role,
+    RotateToken,
+)
 from rescind_fence.wire import Page
 
 _POLL_SECONDS = 0.25
@@ -286,6 +294,11 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
 
     async def list_tokens(self, *, tenant: str | None = None, cursor: str | None = None) -> Page[Principal]:
         return await self._call(ListTokens(tenant, cursor))
+
+    async def rotate_token(self, id: str, *, grace: float = tokens.GRACE_SECONDS) -> tuple[str, Principal]:
+        """Make a token with the same actor, role and grants. The old one ends after `grace` seconds."""
+        token = tokens.new_token()
+        return token, await self._call(RotateToken(id, tokens.digest(token), grace))
 
     async def revoke_token(self, id: str) -> Principal:
         """Every replica stops taking the token within a second."""

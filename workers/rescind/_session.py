@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,7 @@ from rescind._nudges import Nudges
 from rescind._tasks import Tasks
 from rescind._watcher import Watcher
 from rescind_fence import subjects
-from rescind_fence.errors import Invalid
+from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.tokens.model import Hello, Principal
 
 log = logging.getLogger("rescind")
@@ -66,6 +66,7 @@ async def open_session(
         connection.spawn(bus.run())
         connection.spawn(caller.run())
         await bus.wait_connected(timeout)
+        await _confirm(bus)
         principal = await caller.call(Hello())
 
         answerer = Answerer(caller, profile.token, max(lease, 3))
@@ -88,6 +89,8 @@ async def open_session(
             equip(session)
         await session.watcher.start()
         await bus.listen(answerer.address, answerer.receive)
+        # Deaf to its tenant's events, it would learn of every stop a heartbeat late.
+        await _confirm(bus)
         await answerer.offer()
         session.loose.spawn(session.watcher.run())
         session.loose.spawn(answerer.run())
@@ -104,6 +107,12 @@ async def open_session(
                     for tasks in (session.effects, session.owed, session.loose, session.answerer.tasks):
                         await tasks.cancel()
                 await connection.cancel()
+
+
+async def _confirm(bus: Bus) -> None:
+    """An outage is no reason to give up here. A permission found missing after one is logged."""
+    with suppress(Unavailable):
+        await bus.confirm_subscriptions()
 
 
 async def _drain(session: Session) -> None:

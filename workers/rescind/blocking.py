@@ -189,6 +189,7 @@ class Client:
     partitions = _blocking(_client.Client.partitions)
     recover = _blocking(_client.Client.recover)
     list_tokens = _blocking(_client.Client.list_tokens)
+    rotate_token = _blocking(_client.Client.rotate_token)
     revoke_token = _blocking(_client.Client.revoke_token)
 
     def watch(self, id: str, *, after: int = 0) -> Iterator[Event]:

@@ -91,6 +91,14 @@ def serve(
             help="Serve the API, console, health and metrics here.",
         ),
     ] = None,
+    tls_cert: Annotated[
+        str | None,
+        typer.Option(envvar="RESCIND_TLS_CERT", metavar="FILE", help="Serve HTTPS with this PEM chain."),
+    ] = None,
+    tls_key: Annotated[
+        str | None,
+        typer.Option(envvar="RESCIND_TLS_KEY", metavar="FILE", help="Its key, if in another file."),
+    ] = None,
     partitions: Annotated[
         int | None, typer.Option(help="Fixed at the store's first start; 16 if not given.")
     ] = None,
@@ -141,7 +149,7 @@ def serve(
     from rescind_controlplane import plane
     from rescind_controlplane.cli.retention import retention_of
     from rescind_controlplane.journal.stream import Bounds
-    from rescind_controlplane.web.server import listen, url_of
+    from rescind_controlplane.web.server import listen, tls_context, url_of
     from rescind_reconciler import Limit, Pacing
 
     durations = {
@@ -155,6 +163,9 @@ def serve(
     milliseconds = {name: moments.from_seconds(value) for name, value in durations.items()}
     pacing = Pacing(concurrency, limits.pop("", Limit()), limits, **milliseconds)
     root_token = os.environ.get("RESCIND_ROOT_TOKEN", "").strip() or None
+    if (tls_key and not tls_cert) or (tls_cert and not http):
+        raise Invalid("--tls-key needs --tls-cert, and --tls-cert needs --http")
+    tls = tls_context(tls_cert, tls_key) if tls_cert else None
     listener = listen(http) if http else None
     settings = plane.Settings(
         redis,
@@ -165,6 +176,8 @@ def serve(
         pacing,
         room,
         http=listener,
+        http_tls=tls,
+        previous_root_token=os.environ.get("RESCIND_PREVIOUS_ROOT_TOKEN", "").strip() or None,
         replicas=replicas,
         trust_redis=trust_redis,
         journal=Bounds(journal_megabytes, journal_days),
@@ -173,7 +186,9 @@ def serve(
 
     async def until_stopped() -> None:
         stop = plane.stop_on_signals()
-        print(f"rescind is serving as {role}" + (f" at {url_of(listener)}" if listener else ""), flush=True)
+        print(
+            f"rescind is serving as {role}" + (f" at {url_of(listener, tls)}" if listener else ""), flush=True
+        )
         await stop.wait()
 
     run_loop(plane.serve(settings, until_stopped))

@@ -1,17 +1,22 @@
 """Commands that manage tokens."""
 
+import json
 from typing import Annotated
 
 import typer
 
 from rescind import Grant, Invalid, Page, Role
 from rescind.blocking import connect
+from rescind_controlplane import permissions
 from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import Cursor, Json
 from rescind_controlplane.cli.output import show
+from rescind_fence import limits
+from rescind_fence.tokens.model import GRACE_SECONDS
 
-app = typer.Typer(help="Make, list and revoke tokens.", no_args_is_help=True)
+app = typer.Typer(help="Make, list, rotate and revoke tokens.", no_args_is_help=True)
 
+Id = Annotated[str, typer.Argument(help="As `token list` shows it.")]
 Tenant = Annotated[str | None, typer.Option(help="Another tenant than your own; needs the root token.")]
 
 
@@ -57,9 +62,40 @@ def list_tokens(tenant: Tenant = None, cursor: Cursor = None, as_json: Json = Fa
 
 
 @app.command()
-def revoke(
-    id: Annotated[str, typer.Argument(help="As `token list` shows it.")], as_json: Json = False
+def rotate(
+    id: Id,
+    grace: Annotated[float, typer.Option(help="Seconds for which the old one still works.")] = GRACE_SECONDS,
+    as_json: Json = False,
 ) -> None:
+    """Print a new token for the same actor, role and grants, and set the old one to end."""
+    with connect() as client:
+        token, principal = client.rotate_token(id, grace=grace)
+    show({"token": token, "principal": principal}, lambda _: token, as_json=as_json)
+
+
+@app.command()
+def revoke(id: Id, as_json: Json = False) -> None:
     """Revoke a token. Every replica stops taking it within a second."""
     with connect() as client:
         show(client.revoke_token(id), lambda revoked: views.principals(Page([revoked])), as_json=as_json)
+
+
+@app.command("permissions")
+def nats_permissions(
+    user: Annotated[str | None, typer.Option(help="The NATS user, as in a client's URL.")] = None,
+    tenant: Annotated[list[str] | None, typer.Option(help="Whose events it hears; may be repeated.")] = None,
+    all_tenants: Annotated[bool, typer.Option("--all-tenants", help="It hears every tenant's.")] = False,
+    control_plane: Annotated[bool, typer.Option("--control-plane", help="For `rescind serve`.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Print a NATS user's `permissions`, for the NATS server's configuration. Needs no connection."""
+    if control_plane and not (user or tenant or all_tenants):
+        block = permissions.CONTROL_PLANE
+    elif user is not None and not control_plane and bool(tenant) != all_tenants:
+        limits.name("user", user)
+        for name in tenant or ():
+            limits.name("tenant", name)
+        block = permissions.of_client(user, tenant or None)
+    else:
+        raise Invalid("give --user with either --tenant or --all-tenants, or else --control-plane alone")
+    print(json.dumps(block, indent=None if as_json else 2))

@@ -243,8 +243,13 @@ def principals(page: Page[Principal]) -> RenderableType:
             for g in principal.grants
         )
 
-    rows = ((p.id, p.tenant, p.actor, p.role, p.worker_class, grants(p)) for p in page)
-    return Group(table(["id", "tenant", "actor", "role", "class", "grants"], rows), *more(page.cursor))
+    rows = (
+        (p.id, p.tenant, p.actor, p.role, p.worker_class, grants(p), p.ends_at and moment(p.ends_at))
+        for p in page
+    )
+    return Group(
+        table(["id", "tenant", "actor", "role", "class", "grants", "ends"], rows), *more(page.cursor)
+    )
 
 
 def _set_by(shown: Intent) -> Text:

@@ -16,6 +16,8 @@ from nats.aio.msg import Msg
 import rescind
 from rescind._bus import round_trip
 from rescind_controlplane.demo import teller
+from rescind_fence import subjects
+from rescind_fence.tokens.model import DEFAULT_TENANT
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -30,7 +32,8 @@ class Job(msgspec.Struct, frozen=True):
 
 
 def flag_subject(order: str) -> str:
-    return f"rescind.events.plain-flag.{order}"
+    # Where the worker's NATS user may listen.
+    return f"{subjects.events_of(DEFAULT_TENANT)}.plain-flag.{order}"
 
 
 def bank_effect(job: Job) -> rescind.Effect[[str, int], str | None]:

@@ -8,13 +8,13 @@ import socket
 import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from rescind_controlplane import permissions
 from rescind_controlplane.local import programs
 from rescind_controlplane.local.child import Child
-from rescind_fence import subjects
 from rescind_fence.errors import Unavailable
 
 HOST = "127.0.0.1"
@@ -140,9 +140,16 @@ class Nats(Server):
     name = "NATS"
     need = programs.NATS
 
-    def __init__(self, folder: Path, passwords: Mapping[str, str], port: int | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        passwords: Mapping[str, str],
+        port: int | None = None,
+        tenants: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        """A user that `tenants` names hears the events of those tenants alone."""
         super().__init__(folder, port)
-        self._passwords = passwords
+        self._passwords, self._tenants = passwords, tenants or {}
         self._identity = f"rescind-{secrets.token_hex(4)}"
         # Added to its configuration.
         self.settings: dict[str, object] = {}
@@ -152,8 +159,7 @@ class Nats(Server):
 
     def _config(self) -> str:
         users = [
-            {"user": user, "password": password}
-            | ({} if user == CONTROL_PLANE_USER else _client_permissions(user))
+            {"user": user, "password": password, "permissions": self._permissions(user)}
             for user, password in self._passwords.items()
         ]
         config = {
@@ -164,19 +170,14 @@ class Nats(Server):
         }
         return json.dumps(config | self.settings, indent=2)
 
+    def _permissions(self, user: str) -> permissions.Permissions:
+        if user == CONTROL_PLANE_USER:
+            return permissions.CONTROL_PLANE
+        return permissions.of_client(user, self._tenants.get(user))
+
     def _arguments(self, config: str) -> list[str]:
         return ["--config", config]
 
     def _is_ours_and_ready(self, connection: socket.socket) -> bool:
         with connection.makefile("rb") as greeting:
             return self._identity.encode() in greeting.readline()
-
-
-def _client_permissions(user: str) -> dict[str, object]:
-    """A client can neither publish an event nor read the calls, and so the tokens, of others."""
-    return {
-        "permissions": {
-            "publish": [subjects.CALLS, f"{subjects.FINDINGS}.>"],
-            "subscribe": [f"{subjects.inboxes_of(user)}.>", f"{subjects.EVENTS}.>"],
-        }
-    }

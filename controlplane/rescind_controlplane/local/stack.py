@@ -19,7 +19,7 @@ from rescind_controlplane import plane
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST, Nats, Redis, Server, write_private
 from rescind_controlplane.web.server import listen, url_of
 from rescind_fence.errors import Conflict, Forbidden, Invalid
-from rescind_fence.tokens.model import Grant, Role, new_token
+from rescind_fence.tokens.model import DEFAULT_TENANT, Grant, Role, new_token
 
 log = logging.getLogger("rescind")
 
@@ -55,7 +55,8 @@ async def run(data: Path, ready: Callable[[Addresses], None], stop: asyncio.Even
         running.callback((data / STACK_FILE).unlink, missing_ok=True)
         kept = _credentials(data / "credentials.json")
         redis = running.enter_context(Redis(data / "redis", kept.redis, kept.ports.get("redis")))
-        nats = running.enter_context(Nats(data / "nats", kept.nats, kept.ports.get("nats")))
+        confined = {str(Role.WORKER): [DEFAULT_TENANT]}
+        nats = running.enter_context(Nats(data / "nats", kept.nats, kept.ports.get("nats"), confined))
         http = running.enter_context(_listener(kept.ports.get("http", 0)))
         kept.ports = {"redis": redis.port, "nats": nats.port, "http": http.getsockname()[1]}
         # This Redis is ours and fsyncs, whereas NATS may lose its last writes with the power.

@@ -48,8 +48,8 @@ class Tenant:
             worker_class=worker_class,
             tenant=self.name,
         )
-        # Not every role has a NATS user of its own; the token is what fixes the role.
-        direct = self._stack.profiles.get(role, self._stack.profiles["owner"]).url
+        # The token is what fixes the role. The worker's own NATS user could not hear this tenant's events.
+        direct = self._stack.profiles["owner"].url
         return Profile(f"{direct.rpartition(':')[0]}:{self._proxy.port}", token)
 
     def client(self, role: rescind.Role | str, **options: Any) -> rescind.blocking.Client:

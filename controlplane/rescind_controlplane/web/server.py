@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import re
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
 from starlette.types import ASGIApp
 
+from rescind import _tls
 from rescind_fence.errors import Invalid
 
 _DRAIN_SECONDS = 5
@@ -28,9 +30,16 @@ def listen(address: str) -> socket.socket:
         raise Invalid(f"HTTP cannot be served at {address}: {error}") from None
 
 
-def url_of(listener: socket.socket) -> str:
+def tls_context(cert: str, key: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    _tls.identify(context, cert, key)
+    return context
+
+
+def url_of(listener: socket.socket, tls: ssl.SSLContext | None = None) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    scheme = "https" if tls else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 class _Server(uvicorn.Server):
@@ -41,7 +50,9 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving(app: ASGIApp, listener: socket.socket, closing: asyncio.Event) -> AsyncIterator[None]:
+async def serving(
+    app: ASGIApp, listener: socket.socket, closing: asyncio.Event, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     """Leaving the block ends the streams, and answers the requests that were taken."""
     config = uvicorn.Config(
         app,
@@ -56,6 +67,9 @@ async def serving(app: ASGIApp, listener: socket.socket, closing: asyncio.Event)
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
+    # Made beforehand, so that a bad certificate stops the replica before it says that it is serving.
+    config.load()
+    config.ssl = tls
     server = _Server(config)
     running = asyncio.create_task(server.serve([listener]))
     try:

@@ -220,7 +220,10 @@ async def open_store(
         store = Store(link)
         try:
             await store.adopt_layout(partitions)
-        except Unavailable:
+        except Unavailable as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                hint = "Check the URL's host name and its ssl_ca_certs"
+                raise Forbidden(f"Redis failed the TLS handshake ({error}). {hint}") from None
             if link.known.refused_credentials:
                 raise Forbidden("Redis refused the user and password in its URL") from None
             raise

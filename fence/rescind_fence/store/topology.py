@@ -1,6 +1,7 @@
 """Which Redis is the primary for a key: the one there is, the one that Sentinel names, or a Cluster's."""
 
 import asyncio
+import os
 import re
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -32,9 +33,12 @@ class Topology:
             # A resend is the caller's decision: redis-py's own could run a script twice unseen.
             pool = ConnectionPool.from_url(url, retry=Retry(NoBackoff(), 0), socket_timeout=None, protocol=2)
             pool.make_connection()  # type: ignore[no-untyped-call]
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RedisError) as error:
             raise Invalid(f"the Redis URL is not usable: {error}") from None
         self._class, self._options = pool.connection_class, pool.connection_kwargs
+        for option in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+            if (file := self._options.get(option)) and not os.access(file, os.R_OK):
+                raise Invalid(f"{option} in the Redis URL names {file}, which cannot be read")
 
     def connection(self, address: Address | None = None, **options: Any) -> AbstractConnection:
         """Not yet connected."""

@@ -1,16 +1,40 @@
-"""Issuing, finding and revoking tokens."""
+"""Issuing, finding, rotating and revoking tokens."""
 
 import hmac
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from rescind_fence import limits
-from rescind_fence.errors import Conflict, Forbidden, NotFound
+from rescind_fence import limits, moments
+from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound
 from rescind_fence.store import codec, index, keys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Add, Drop, Equals, Get, Join, Plan, Put, Query, Remove, Txn, one, optional
-from rescind_fence.tokens.model import TOKEN_ID_LENGTH, CreateToken, Hello, ListTokens, Principal, RevokeToken
+from rescind_fence.store.txn import (
+    Add,
+    Drop,
+    Equals,
+    Get,
+    Join,
+    Plan,
+    Put,
+    Query,
+    Remove,
+    Txn,
+    Write,
+    one,
+    optional,
+    together,
+)
+from rescind_fence.tokens.model import (
+    TOKEN_ID_LENGTH,
+    CreateToken,
+    Hello,
+    ListTokens,
+    Principal,
+    RevokeToken,
+    RotateToken,
+)
 from rescind_fence.wire import Page
 
 _PAGE = 200
@@ -19,6 +43,15 @@ _PAGE = 200
 class _Stored(Struct):
     digest: str
     principal: Principal
+    # The id of the token that it was rotated from.
+    replaces: str = ""
+
+
+class _Rotation(Struct):
+    old: codec.Stored[_Stored] | None
+    taken: _Stored | None
+    # The token that the old one had replaced.
+    earlier: _Stored | None
 
 
 async def find(store: Store, digest: str) -> Principal | None:
@@ -51,23 +84,46 @@ async def create(store: Store, origin: Origin, request: CreateToken) -> Principa
     )
 
     def decide(existing: _Stored | None, now: int) -> Plan[Principal]:
-        if existing:
-            raise Conflict(f"a token with the id {id} already exists")
-        txn = Txn([Equals(keys.TOKENS, id, None)])
-        txn.write(Put(keys.TOKENS, id, codec.dump(_Stored(request.digest, principal))))
-        txn.write(Add(keys.TOKEN_INDEX, index.join(principal.tenant, id)))
-        return Plan(principal, txn, remember=True)
+        return Plan(principal, _issue(_Stored(request.digest, principal), existing), remember=True)
 
     return await store.transact(store.home, _token(id), decide, origin, once=Principal, essential=False)
 
 
+async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principal:
+    id = request.digest[:TOKEN_ID_LENGTH]
+
+    async def load() -> _Rotation:
+        named = optional(Get(keys.TOKENS, request.id), codec.stored_parser(_Stored))
+        old, taken = await store.read(store.home, together(named, _token(id)))
+        earlier = await store.read(store.home, _token(old.record.replaces)) if old else None
+        return _Rotation(old, taken, earlier)
+
+    def decide(found: _Rotation, now: int) -> Plan[Principal]:
+        if origin.principal.root and request.id == origin.principal.id:
+            raise Invalid("the root token is not stored; rotate it with RESCIND_PREVIOUS_ROOT_TOKEN")
+        old = _managed(origin, request.id, found.old.record if found.old else None)
+        assert found.old is not None
+        if old.principal.ends_at:
+            raise Conflict(f"the token {request.id} has been rotated already; rotate its successor")
+        new = replace(old.principal, id=id)
+        ending = replace(
+            old.principal, ends_at=moments.to_date(now + moments.from_seconds(request.grace_seconds))
+        )
+        txn = _issue(_Stored(request.digest, new, request.id), found.taken)
+        txn.require(Equals(keys.TOKENS, request.id, found.old.text))
+        txn.write(Put(keys.TOKENS, request.id, codec.dump(replace(old, principal=ending))))
+        # So that rotating on a schedule does not pile up ended tokens.
+        if found.earlier and found.earlier.principal.ended(now):
+            txn.write(*_removal(found.earlier.principal))
+        return Plan(new, txn, remember=True)
+
+    return await store.transact(store.home, load, decide, origin, once=Principal)
+
+
 async def revoke(store: Store, origin: Origin, request: RevokeToken) -> Principal:
     def decide(stored: _Stored | None, now: int) -> Plan[Principal]:
-        if not stored or not (origin.principal.root or stored.principal.tenant == origin.principal.tenant):
-            raise NotFound(f"there is no token with the id {request.id!r}")
-        listed = index.join(stored.principal.tenant, request.id)
-        txn = Txn(writes=[Drop(keys.TOKENS, request.id), Remove(keys.TOKEN_INDEX, listed)])
-        return Plan(stored.principal, txn, remember=True)
+        principal = _managed(origin, request.id, stored).principal
+        return Plan(principal, Txn(writes=_removal(principal)), remember=True)
 
     return await store.transact(store.home, _token(request.id), decide, origin, once=Principal)
 
@@ -77,6 +133,27 @@ async def page(store: Store, origin: Origin, request: ListTokens) -> Page[Princi
     rows = await store.read(store.home, one(Join(keys.TOKEN_INDEX, spans, _PAGE + 1, keys.TOKENS), list))
     items = limits.fit(codec.parser(_Stored)(stored).principal for _, stored in rows[:_PAGE])
     return Page(items, index.cursor_after(rows, len(items)))
+
+
+def _issue(new: _Stored, existing: _Stored | None) -> Txn:
+    id = new.principal.id
+    if existing:
+        raise Conflict(f"a token with the id {id} already exists")
+    listed = Add(keys.TOKEN_INDEX, index.join(new.principal.tenant, id))
+    return Txn([Equals(keys.TOKENS, id, None)], [Put(keys.TOKENS, id, codec.dump(new)), listed])
+
+
+def _removal(principal: Principal) -> list[Write]:
+    return [
+        Drop(keys.TOKENS, principal.id),
+        Remove(keys.TOKEN_INDEX, index.join(principal.tenant, principal.id)),
+    ]
+
+
+def _managed(origin: Origin, id: str, stored: _Stored | None) -> _Stored:
+    if not stored or not (origin.principal.root or stored.principal.tenant == origin.principal.tenant):
+        raise NotFound(f"there is no token with the id {id!r}")
+    return stored
 
 
 def _token(id: str) -> Query[_Stored | None]:

@@ -2,16 +2,19 @@
 
 import hashlib
 import secrets
+from datetime import datetime
 from enum import StrEnum
 
 from msgspec import Struct
 
-from rescind_fence import limits
+from rescind_fence import limits, moments
 from rescind_fence.errors import Forbidden, Invalid
 from rescind_fence.wire import Page, Request
 
 DEFAULT_TENANT = "default"
 TOKEN_ID_LENGTH = 16
+GRACE_SECONDS = 3600
+_LONGEST_GRACE_SECONDS = 30 * 86400
 # Ends the name of an effect's compensation, which a grant of the effect covers.
 UNDO = ".undo"
 
@@ -50,6 +53,11 @@ class Principal(Struct, frozen=True):
     root: bool = False
     # What a policy certifies. Unlike its labels, a worker cannot choose it.
     worker_class: str | None = None
+    # Once it has been rotated: when it stops working.
+    ends_at: datetime | None = None
+
+    def ended(self, now: int) -> bool:
+        return self.ends_at is not None and moments.from_date(self.ends_at) <= now
 
     def granted(self, effect: str, target: str) -> bool:
         return self.role is Role.ADMIN or any(not g.remote and g.fits(effect, target) for g in self.grants)
@@ -122,6 +130,22 @@ class ListTokens(Request[Page[Principal]], frozen=True):
     def check(self) -> None:
         if self.tenant is not None:
             limits.name("tenant", self.tenant)
+
+
+class RotateToken(Request[Principal], frozen=True):
+    """Answers with a new token like the one with this id, which ends after the grace period."""
+
+    method = "token.rotate"
+    changes = True
+
+    id: str
+    digest: str
+    grace_seconds: float = GRACE_SECONDS
+
+    def check(self) -> None:
+        limits.name("token id", self.id)
+        limits.identifier("digest", self.digest)
+        limits.seconds("the grace period", self.grace_seconds, 0, _LONGEST_GRACE_SECONDS)
 
 
 class RevokeToken(Request[Principal], frozen=True):
