@@ -12,6 +12,7 @@ from rescind_fence.operations import records as operations
 from rescind_fence.recovery import records, rules
 from rescind_fence.recovery.model import ListPartitions, PartitionStatus, Recover, Redeclare, Ruling
 from rescind_fence.recovery.records import Continuity
+from rescind_fence.runs import records as runs
 from rescind_fence.store import positions
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
@@ -73,6 +74,7 @@ async def redeclare(store: Store, origin: Origin, request: Redeclare) -> bool:
         records.floor(keys.partition),
         operations.operation(keys, admit.key),
         fences.along(keys, admit.scope),
+        runs.run(keys, admit.authority.run),
     )
     load = partial(current.read, store, keys, query)
     return await store.transact(keys.partition, load, partial(rules.redeclare, keys, origin, request), origin)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from rescind_fence.errors import Forbidden
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
@@ -18,6 +19,7 @@ from rescind_fence.recovery import records
 from rescind_fence.recovery.model import Redeclare, Ruling
 from rescind_fence.recovery.records import Continuity
 from rescind_fence.runs import rules as runs
+from rescind_fence.runs.records import Run, binding
 from rescind_fence.store import positions
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
@@ -105,6 +107,7 @@ class Gap(NamedTuple):
     floor: int
     stored: Stored[Record] | None
     fences: list[Fence]
+    run: Stored[Run] | None
 
 
 def redeclare(keys: IntentKeys, origin: Origin, request: Redeclare, found: Gap, now: int) -> Plan[bool]:
@@ -112,6 +115,13 @@ def redeclare(keys: IntentKeys, origin: Origin, request: Redeclare, found: Gap, 
     record, authority = found.stored.record if found.stored else Record(admit.key, ()), admit.authority
     if record.ticketed(request.ticket) or authority.epoch >= found.floor:
         return Plan(False)
+    # The admission is gone, so it is taken on the worker's word, but never against what did survive.
+    if found.run and not authority.mandate.cleanup:
+        issued = found.run.record
+        if binding(issued.actor, issued.authority) != binding(gate.actor, authority):
+            raise Forbidden(f"run {authority.run} was not issued to {gate.actor!r} with this authority")
+    for earlier in record.attempts:
+        origin.principal.require_grant(earlier.effect.name, earlier.effect.target)
     # Its own number at least, since a seal shuts out attempts by number. Earlier ones were lost with it.
     numbers = range(len(record.attempts) + 1, max(request.attempt, len(record.attempts) + 1) + 1)
     fenced = fences.min_epoch(found.fences)
