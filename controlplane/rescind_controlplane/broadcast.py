@@ -1,6 +1,7 @@
 """Publishing events. Every subscriber gets each one; they are never load-balanced."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 
 import msgspec
@@ -9,6 +10,7 @@ from opentelemetry.trace import SpanKind
 
 from rescind._bus import Bus
 from rescind_fence import subjects, tracing, wire
+from rescind_fence.errors import RescindError
 from rescind_fence.groups.model import GroupNotice
 from rescind_fence.history import records as history
 from rescind_fence.history.model import Notice
@@ -16,6 +18,8 @@ from rescind_fence.intents.model import Revocation
 from rescind_fence.store import codec
 from rescind_fence.store.store import Announcement
 from rescind_fence.store.txn import Txn
+
+log = logging.getLogger("rescind")
 
 
 async def at_once(bus: Bus, txn: Txn, announcements: Sequence[Announcement]) -> None:
@@ -31,7 +35,13 @@ async def at_once(bus: Bus, txn: Txn, announcements: Sequence[Announcement]) -> 
 
 async def confirmed(bus: Bus, announcements: Sequence[Announcement]) -> None:
     for announcement in announcements:
-        if not await _publish(bus, announcement):
+        try:
+            published = await _publish(bus, announcement)
+        except RescindError as error:
+            # It would stop every replica in turn. Workers also learn of each stop by heartbeat.
+            log.error("an event in the outbox is passed over: %s", error)
+            continue
+        if not published:
             raise bus.unreachable()
     await bus.flush()
 

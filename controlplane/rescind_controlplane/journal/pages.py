@@ -14,6 +14,9 @@ from rescind_fence.store.txn import Keep, Write
 
 FORMAT = 1
 _PART_BYTES = 900 * 1024
+# Far past any page that is written. It keeps a damaged one from unpacking without bound.
+_PAGE_MEBIBYTES = 256
+_UNREADABLE = (ValueError, IndexError, RecursionError, zlib.error, msgspec.DecodeError)
 
 
 class Part(Struct, frozen=True, array_like=True):
@@ -44,8 +47,8 @@ def parts(partitions: int, after: int, last: int, entries: Sequence[Any]) -> Ite
 def part(message: bytes) -> Part:
     try:
         found = msgspec.msgpack.decode(message, type=Part)
-    except msgspec.DecodeError as error:
-        raise RescindError(f"a message in the journal is damaged: {error}") from None
+    except _UNREADABLE as error:
+        raise _damaged(error) from None
     if found.format != FORMAT:
         raise RescindError(f"the journal is in format {found.format}; was it written by a later release?")
     return found
@@ -53,8 +56,26 @@ def part(message: bytes) -> Part:
 
 def entries(data: bytes) -> list[tuple[int, list[Write]]]:
     """Without leases and locks, which must not come back to life."""
-    found = _decoder().decode(zlib.decompress(data))
-    return [(position, [write for write in writes if _lasting(write)]) for position, writes in found]
+    unpacker = zlib.decompressobj()
+    try:
+        packed = unpacker.decompress(data, _PAGE_MEBIBYTES * 2**20)
+        if not unpacker.eof:
+            raise _damaged(f"its page is cut short, or over {_PAGE_MEBIBYTES} MiB")
+        found = _decoder().decode(packed)
+        return [(position, [write for write in writes if _lasting(write)]) for position, writes in found]
+    except _UNREADABLE as error:
+        raise _damaged(error) from None
+
+
+def cancel(message: bytes) -> str:
+    try:
+        return message.decode()
+    except UnicodeError as error:
+        raise _damaged(error) from None
+
+
+def _damaged(why: object) -> RescindError:
+    return RescindError(f"a message in the journal is damaged: {str(why)[:300]}")
 
 
 def _lasting(write: Write) -> bool:

@@ -104,7 +104,8 @@ class Stream:
 
     async def cancels(self, partition: int) -> list[tuple[int, str]]:
         return [
-            (at, data.decode()) async for at, data in self._messages(subjects.waiting_cancels(partition), 1)
+            (at, pages.cancel(data))
+            async for at, data in self._messages(subjects.waiting_cancels(partition), 1)
         ]
 
     async def drop_cancels(self, partition: int, through: int) -> None:

@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct, convert, field
+from msgspec import Struct, ValidationError, convert, field
 from msgspec.structs import asdict, replace
 
 from rescind_fence import limits, scopes
@@ -162,10 +162,10 @@ class Revocation(Struct, frozen=True):
             return None
         cause = event.scope, event.actor, event.source, event.reason, event.at, event.trace_id
         extras = {name: event.details[name] for name in REVOCATION_DETAILS if name in event.details}
-        if "until" in extras:
-            extras["until"] = datetime.fromisoformat(extras["until"])
-        if "remainder" in extras:
-            extras["remainder"] = convert(extras["remainder"], Remainder)
+        try:
+            extras = {name: convert(value, cls.__annotations__[name]) for name, value in extras.items()}
+        except ValidationError as error:
+            raise Invalid(f"malformed details of a {event.kind} event: {error}") from None
         return cls(kind, event.epoch, event.new_version, *cause, **extras)
 
     def where(self) -> str:

@@ -49,6 +49,9 @@ def _root(text: str) -> Node:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Invalid(f"line {line}: it has the unprintable character U+{error.character:04X}") from None
+    except (ValueError, OverflowError):
+        # PyYAML lets these through, with no position.
+        raise Invalid("line 1: the policy has an escape or a number that is out of range") from None
     except RecursionError:
         raise Invalid("line 1: the policy is nested too deeply") from None
     if root is None:

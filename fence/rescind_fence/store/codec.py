@@ -29,7 +29,10 @@ def _decoder(kind: type[T]) -> Callable[[str], T]:
             raise RescindError(
                 f"a stored record is not in format {FORMAT}; was it written by a later release?"
             )
-        return decode(stored[len(_PREFIX) : -1])
+        try:
+            return decode(stored[len(_PREFIX) : -1])
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            raise RescindError(f"a stored record is damaged: {str(error)[:300]}") from None
 
     return parse
 
