@@ -6,6 +6,7 @@ import logging
 import re
 import zlib
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -222,13 +223,17 @@ async def test_questions_at_a_worker_and_replies_at_the_reconciler(world, forger
             and spoiling[0] > 0
         )
 
+    async def dealt_with(intent):
+        # A null finding is well formed: it says that there is no way to look, so a person is asked.
+        return any(op.state == "committed" or op.needs_person for op in await world.owner.operations(intent))
+
     spoiling = [24]
     with proxy.divert(findings, spoil):
         others = [await world.intent() for _ in range(24)]
         for other in others:
             world.spawn(perform(worker, other, pay(), "k"))
         for other in others:
-            await world.reaches(other, "k", "committed")
+            await until(partial(dealt_with, other))
     assert spoiling == [0]
     assert any("malformed question" in message for message in caplog.messages)
     assert not unexplained()

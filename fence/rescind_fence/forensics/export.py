@@ -58,7 +58,7 @@ def read(lines: Iterable[str], until: int | None = None) -> Contents:
         try:
             reader.take(fields := _fields(text, first=reader.contents is None))
         except Invalid as error:
-            raise Invalid(f"line {number}: {error}{skipped}") from None
+            raise Invalid(f"line {number}: {str(error)[:600]}{skipped}") from None
         if fields["type"] not in _PARTS:
             skipped = f" (line {number} was passed over, since its type is {fields['type'][:80]!r})"
     if reader.contents is None:
