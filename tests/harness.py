@@ -53,7 +53,7 @@ class Deployment(ExitStack):
         return self
 
     @contextmanager
-    def writes(self):
+    def recording(self):
         """Gives a list that ends up with the commands that changed Redis, the journal's bookkeeping aside."""
         changing, found = ("HSET", "HDEL", "HINCRBY", "ZADD", "ZREM", "RPUSH", "XADD", "SET"), []
         with self.db.monitor() as monitor:
@@ -62,7 +62,6 @@ class Deployment(ExitStack):
             while (words := monitor.next_command()["command"].split(maxsplit=2))[0] != "ECHO":
                 if words[0].startswith(changing) and not words[1].endswith((":continuity", ":log")):
                     found.append(words[0])
-
 
     def client(self, node):
         if node not in self._clients:

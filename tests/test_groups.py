@@ -155,7 +155,7 @@ async def test_the_fence_is_the_same_writes_for_a_group_of_many_as_for_a_group_o
     costs = []
     for group, size in (("one", 1), ("many", 300)):
         await asyncio.gather(*(unswept.intent(groups=[group]) for _ in range(size)))
-        with own.writes() as commands:
+        with own.recording() as commands:
             await unswept.owner.cancel_group(group)
         costs.append(sorted(commands))
     assert costs[0] == costs[1] != []

@@ -82,7 +82,7 @@ async def test_the_fence_is_the_same_writes_for_many_tasks_as_for_one(own, world
     world, writes = await worlds(own), []
     for tasks in (1, 1000):
         await world.owner.submit_many([TaskCall("t", {})] * tasks, intent := await world.intent(), version=1)
-        with own.writes() as commands:
+        with own.recording() as commands:
             assert (await world.owner.cancel(intent)).dropped_tasks == tasks
         writes.append(commands)
     assert writes[0] == writes[1] != []

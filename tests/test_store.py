@@ -89,7 +89,7 @@ async def test_a_fence_costs_the_same_with_much_work_beneath_it_as_with_none(own
     for runs in (1, 300):
         intent = await world.intent()
         await asyncio.gather(*(world.idle_run(worker, intent, scope=f"part/{n}") for n in range(runs)))
-        with own.writes() as commands:
+        with own.recording() as commands:
             await world.owner.pause(intent)
         # Up to its event, after which the runs end. Their heartbeats are the SETs.
         costs.append([command for command in commands[: commands.index("XADD")] if command != "SET"])

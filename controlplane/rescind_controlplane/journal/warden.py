@@ -126,7 +126,7 @@ class Warden:
                     del self.unjournalled[position]
                 continue
             if position > (await store.read(partition, records.ending(partition, generation, "kept")) or 0):
-                why = f"{what} was acknowledged while NATS was down, and has been lost. Make it again, then: "
+                why = f"{what} was acknowledged without the journal, and has been lost. Make it again, then: "
                 await store.commit(
                     partition,
                     Txn(writes=records.note(partition, closed=why + "rescind recover --accept-loss")),
