@@ -131,7 +131,7 @@ async def test_a_group_cancel_cut_off_half_way_is_finished_and_no_member_escapes
             Origin(owner.principal, "0" * 24, 0, ""),
             ChangeGroup(Selector(Kind.GROUP, "g"), Action.CANCEL),
         )
-        plan = rules.change(store.home, origin, request, None, store.now())
+        plan = rules.change(store.home, origin, request, (None, 0), store.now())
         assert await store.commit(store.home, plan.txn)
         for partition in store.partitions[:8]:
             assert await store.commit(
@@ -272,7 +272,7 @@ async def test_a_stop_that_was_cut_off_is_in_force_by_the_time_it_is_shown(own, 
     async with open_store(own.redis.url) as store:
         request = ChangeGroup(Selector(Kind.GROUP, "g"), Action.PAUSE)
         plan = rules.change(
-            store.home, Origin(unswept.owner.principal, "0" * 24, 0, ""), request, None, store.now()
+            store.home, Origin(unswept.owner.principal, "0" * 24, 0, ""), request, (None, 0), store.now()
         )
         assert await store.commit(store.home, plan.txn)
     assert (await unswept.owner.get(intent)).status == "active"

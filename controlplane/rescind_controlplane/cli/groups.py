@@ -38,7 +38,10 @@ def cancel(
             show(client.preview_group(group), views.impact, as_json=as_json)
             return
         client.cancel_group(group, reason=reason)
-        give_up, status = time.monotonic() + wait, client.group(group)
+        try:
+            give_up, status = time.monotonic() + wait, client.group(group)
+        except Unavailable as error:
+            raise Unavailable(f"it is fenced, but its progress cannot be read yet: {error}") from None
         with (
             contextlib.suppress(KeyboardInterrupt),
             progress_bar("Fenced. Cleaning up", status.intents, quiet=as_json) as advance_to,

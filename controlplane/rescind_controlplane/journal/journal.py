@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,15 +12,15 @@ from rescind_controlplane.journal.scribe import Scribe
 from rescind_controlplane.journal.stream import Stream
 from rescind_controlplane.journal.warden import Warden
 from rescind_fence.errors import Unavailable
-from rescind_fence.receipts.model import Cancel, Receipt
-from rescind_fence.recovery import records, waiting
-from rescind_fence.store import codec
+from rescind_fence.groups.model import ChangeGroup
+from rescind_fence.recovery import waiting
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store, Unverified, touched
 from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.store.txn import Add, Txn
 from rescind_fence.wire import Request
+
+T = TypeVar("T")
 
 # How long a stop waits for the journal, and a cancel for its partition to be verified. In seconds.
 _WITNESS, _VERIFY = 2.0, 0.5
@@ -49,18 +50,11 @@ class Journal:
                     await warden.settled.wait()
 
     async def _witness(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
-        seen: dict[PartitionKeys, int] = {}
-        reset = touched.set(seen)
-        try:
-            done = await (self._cancel(origin, request, act) if isinstance(request, Cancel) else act())
-        finally:
-            touched.reset(reset)
-        if isinstance(done, Receipt) and not done.cause.epoch:
-            return done
+        done, seen = await self._make_or_keep(origin, request, act)
         copied = await asyncio.gather(*(self._through(*where) for where in seen.items()))
         for (partition, position), safe in zip(seen.items(), copied, strict=True):
             if not safe:
-                self._wardens[partition].unjournalled[position] = _describe(origin, request)
+                self._wardens[partition].unjournalled.append((position, _describe(origin, request)))
         return done if all(copied) or not hasattr(done, "unjournalled") else replace(done, unjournalled=True)
 
     async def _through(self, partition: PartitionKeys, position: int) -> bool:
@@ -69,37 +63,53 @@ class Journal:
                 return await self._scribes[partition].through(position)
         return False
 
-    async def _cancel(
-        self, origin: Origin, request: Cancel, act: Callable[[], Awaitable[Receipt]]
-    ) -> Receipt:
-        store, loop = self._store, asyncio.get_running_loop()
-        partition, give_up = (
-            store.intent(origin.principal.tenant, request.change.intent).partition,
-            loop.time() + _VERIFY,
-        )
+    async def _make_or_keep(
+        self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]
+    ) -> tuple[Any, dict[PartitionKeys, int]]:
+        loop = asyncio.get_running_loop()
+        give_up = loop.time() + _VERIFY
         while True:
             try:
-                return await act()
+                return await _in_one_generation(act)
             except Unverified:
-                # A version cannot be checked against what may be about to be overwritten.
-                if request.change.expected_version is not None:
+                if not waiting.may_wait(request):
                     raise
             if loop.time() < give_up:
                 await asyncio.sleep(0.02)
                 continue
-            receipt, text = (
-                waiting.receipt(origin, request, store.now()),
-                codec.dump(waiting.WaitingCancel(origin, request)),
-            )
-            held = Txn(writes=[Add(records.waiting_cancels(partition), text)], fleeting=True)
-            if await store.commit(partition, held, deadline=origin.deadline, when="unverified"):
-                try:
-                    await self._stream.add_cancel(partition.number, text)
-                except Unavailable:
-                    return replace(receipt, unjournalled=True)
-                return receipt
+            kept, seen = await _in_one_generation(partial(waiting.keep, self._store, origin, request))
+            if kept:
+                copied = await asyncio.gather(*(self._copy(p, kept.text) for p in kept.partitions))
+                return replace(kept.answer, unjournalled=not all(copied)), seen
+
+    async def _copy(self, partition: PartitionKeys, cancel: str) -> bool:
+        try:
+            await self._stream.add_cancel(partition.number, cancel)
+        except Unavailable:
+            self._wardens[partition].owed.append(cancel)
+            return False
+        return True
+
+
+async def _in_one_generation(act: Callable[[], Awaitable[T]]) -> tuple[T, dict[PartitionKeys, int]]:
+    """With the positions that the answer rests on.
+
+    A partition that was restored meanwhile may have lost the change, which is then made as a resend is.
+    """
+    while True:
+        seen: dict[tuple[PartitionKeys, int], int] = {}
+        reset = touched.set(seen)
+        try:
+            done = await act()
+        finally:
+            touched.reset(reset)
+        reached = {partition: position for (partition, _), position in seen.items()}
+        if len(reached) == len(seen):
+            return done, reached
 
 
 def _describe(origin: Origin, request: Request[Any]) -> str:
-    about = f" of {request.change.intent!r}" if hasattr(request, "change") else ""
-    return f"{request.method}{about} by {origin.principal.actor!r} of the tenant {origin.principal.tenant!r}"
+    what = f"{request.method} of {request.change.intent!r}" if hasattr(request, "change") else request.method
+    if isinstance(request, ChangeGroup):
+        what = f"{request.action} of {request.selector}"
+    return f"{what} by {origin.principal.actor!r} of the tenant {origin.principal.tenant!r}"

@@ -4,15 +4,16 @@ All of it happens while the partition is unverified, so nothing else writes to i
 interrupted, and done again by another replica.
 """
 
+import asyncio
 import logging
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import TypeVar
 
 from rescind_controlplane.journal.stream import Page, Stream, Tip
 from rescind_fence import measures, scopes
-from rescind_fence.errors import Unavailable
+from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.history import records as history
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
@@ -62,13 +63,25 @@ class Restoration:
         await self._stream.tip(partition.number)
         if not await self._store.commit(partition, take, when="unverified"):
             return
+        holding = asyncio.create_task(self._hold())
         try:
             state = await self._read(records.continuity(partition))
             self._position = state.position
             await self._restore(state, await self._stream.tip(partition.number))
         finally:
+            holding.cancel()
             release = Txn([Equals(self._lock, None, self._id)], [Delete(self._lock)], fleeting=True)
             await self._store.commit(partition, release, when="either")
+
+    async def _hold(self) -> None:
+        """A search of a long journal writes nothing, and would lose the lock each time that it was tried."""
+        renew = Txn(
+            [Equals(self._lock, None, self._id)], [Keep(self._lock, self._id, _LOCKED_FOR)], fleeting=True
+        )
+        while True:
+            await asyncio.sleep(_LOCKED_FOR / 4000)
+            with suppress(RescindError):
+                await self._store.commit(self._partition, renew, when="unverified")
 
     async def _restore(self, state: Continuity, tip: Tip) -> None:
         partition = self._partition
@@ -147,7 +160,8 @@ class Restoration:
         while members := await self._read(one(Ranked(partition.chores, start, 8 * _BATCH), list)):
             leases = (job for job in map(Job.parse, members) if job.kind == "lease")
             keys = (partition.lease(job.tenant, job.owner, job.name.partition(".")[0]) for job in leases)
-            await self._write(Txn(writes=[Delete(key) for key in keys], fleeting=True))
+            # Logged, so that the guard on the position notices if Redis goes back over it.
+            await self._write(Txn(writes=[Delete(key) for key in keys]))
             start += len(members)
 
     async def _incarnate(self, floor: int, *, everything: bool) -> None:

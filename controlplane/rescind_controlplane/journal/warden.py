@@ -8,12 +8,10 @@ import time
 from rescind_controlplane.journal.restoration import Restoration
 from rescind_controlplane.journal.scribe import Scribe
 from rescind_controlplane.journal.stream import Overtaken, Stream
-from rescind_fence.errors import NotFound, RescindError, Unavailable
-from rescind_fence.intents import actions as intents
-from rescind_fence.recovery import records
+from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.recovery import records, waiting
 from rescind_fence.recovery.records import Continuity
-from rescind_fence.recovery.waiting import WaitingCancel
-from rescind_fence.store import codec, positions
+from rescind_fence.store import positions
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Empty, Members, Remove, Span, Txn, one
@@ -35,8 +33,10 @@ class Warden:
         self.wake = asyncio.Event()
         # Set while it is open, or waits for an admin.
         self.settled = asyncio.Event()
-        # Stops that this replica acknowledged without the journal, by position.
-        self.unjournalled: dict[int, str] = {}
+        # Stops that this replica acknowledged without the journal, each after its position.
+        self.unjournalled: list[tuple[int, str]] = []
+        # Waiting cancels that it acknowledged without the journal, until the journal has them as made.
+        self.owed: list[str] = []
         self._recovering = 0, 0.0
 
     async def run(self) -> None:
@@ -73,10 +73,12 @@ class Warden:
                 await store.adopt_layout(len(store.partitions))
             await Restoration(store, self._stream, partition, trusting=self._trusting).run()
             state = await self._state()
-        if state.verified and not await self._lost_a_stop(state) and state.closed:
-            await self._make_waiting_cancels()
+        if state.verified and not await self._lost_a_stop(state) and (state.closed or self.owed):
+            await self._make_waiting_cancels(state.position)
             if state.closed == records.RECOVERING and self._declared(state):
                 guards = [*records.still(partition, closed=state.closed), Empty(self._waiting, _ALL)]
+                # A later restoration has its own cancels to make, and its own declarations to wait for.
+                guards.append(records.in_generation(partition, state.position))
                 await store.commit(partition, Txn(guards, records.note(partition, closed="")))
             state = await self._state()
         if state.needs_admin and not self.settled.is_set():
@@ -100,39 +102,48 @@ class Warden:
             self._recovering = generation, time.monotonic()
         return state.incarnation != generation or time.monotonic() - self._recovering[1] > _DECLARE_SECONDS
 
-    async def _make_waiting_cancels(self) -> None:
+    async def _make_waiting_cancels(self, position: int) -> None:
         """From the journal too, since a backup may have been restored over those that Redis was holding."""
         store, partition = self._store, self._partition
+        await self._make(owed := list(self.owed))
         journalled = await self._stream.cancels(partition.number)
         held = await store.read(partition, one(Members(self._waiting, [_ALL], 256), list))
-        for cancel in dict.fromkeys([*(text for _, text in journalled), *held]):
-            with contextlib.suppress(NotFound):
-                await intents.cancel(store, *codec.parser(WaitingCancel)(cancel).to_make())
-            await store.commit(partition, Txn(writes=[Remove(self._waiting, cancel)], fleeting=True))
-        # Kept there until the journal has the cancels that they became.
+        await self._make([*(text for _, text in journalled), *held])
+        # Both are kept until the journal has the cancels that they became.
+        if (journalled or owed) and not await self._scribe.through((await self._state()).position):
+            raise Unavailable("the cancels that were waiting have not been journalled yet")
+        if not await store.commit(partition, Txn([records.in_generation(partition, position)])):
+            raise Unavailable("the partition was restored again while its cancels were being made")
+        del self.owed[: len(owed)]
         if journalled:
-            position = (await self._state()).position
-            if not await self._scribe.through(position):
-                raise Unavailable("the cancels that were waiting have not been journalled yet")
             await self._stream.drop_cancels(partition.number, journalled[-1][0])
+
+    async def _make(self, cancels: list[str]) -> None:
+        for cancel in dict.fromkeys(cancels):
+            await waiting.make(self._store, self._partition, cancel)
+            await self._store.commit(
+                self._partition, Txn(writes=[Remove(self._waiting, cancel)], fleeting=True)
+            )
 
     async def _lost_a_stop(self, state: Continuity) -> bool:
         """Nobody but the replica that acknowledged it can know."""
-        store, partition = self._store, self._partition
-        for position, what in list(self.unjournalled.items()):
-            generation = positions.generation(position)
-            if generation == positions.generation(state.position):
-                if position <= state.journalled:
-                    del self.unjournalled[position]
-                continue
-            if position > (await store.read(partition, records.ending(partition, generation, "kept")) or 0):
-                why = f"{what} was acknowledged without the journal, and has been lost. Make it again, then: "
-                await store.commit(
-                    partition,
-                    Txn(writes=records.note(partition, closed=why + "rescind recover --accept-loss")),
-                )
-                log.error("partition %d lost %s", partition.number, what)
-                del self.unjournalled[position]
+        store, partition, current = self._store, self._partition, positions.generation(state.position)
+        stops = list(self.unjournalled)
+        kept = {
+            generation: await store.read(partition, records.ending(partition, generation, "kept"))
+            for generation in {positions.generation(at) for at, _ in stops}
+            if generation < current
+        }
+        lost = [what for at, what in stops if at > (kept.get(positions.generation(at), at) or 0)]
+        if lost:
+            # What another replica has said stays.
+            why = records.lost_stops(lost, state.closed)
+            txn = Txn(records.still(partition, closed=state.closed), records.note(partition, closed=why))
+            if not await store.commit(partition, txn):
                 return True
-            del self.unjournalled[position]
-        return False
+            for what in lost:
+                log.error("partition %d lost %s", partition.number, what)
+        self.unjournalled[: len(stops)] = [
+            (at, what) for at, what in stops if positions.generation(at) >= current and at > state.journalled
+        ]
+        return bool(lost)

@@ -6,6 +6,7 @@ from functools import partial
 from rescind_fence import limits
 from rescind_fence.groups import records, rules
 from rescind_fence.groups.model import ChangeGroup, GetGroup, GroupFence, GroupStatus, ListPaused
+from rescind_fence.recovery import records as recovery
 from rescind_fence.store import codec, index
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
@@ -18,11 +19,18 @@ _PAGE = 100
 
 async def change(store: Store, origin: Origin, request: ChangeGroup) -> GroupFence:
     """Returns once every partition has it. The cost does not depend on how many intents that fences."""
-    tenant, key = origin.principal.tenant, request.selector.key
-    decide = partial(rules.change, store.home, origin, request)
-    fence = await store.transact(store.home, records.original(tenant, key), decide, origin, once=GroupFence)
-    await spread(store, tenant, fence)
+    fence = await decide(store, origin, request)
+    await spread(store, origin.principal.tenant, fence)
     return fence
+
+
+async def decide(store: Store, origin: Origin, request: ChangeGroup) -> GroupFence:
+    """The home partition's part. The reconciler spreads it, if the caller does not."""
+    home = store.home
+    query = together(records.original(origin.principal.tenant, request.selector.key), recovery.floor(home))
+    return await store.transact(
+        home, query, partial(rules.change, home, origin, request), origin, once=GroupFence
+    )
 
 
 async def spread(store: Store, tenant: str, fence: GroupFence) -> None:
@@ -51,7 +59,7 @@ async def get(store: Store, origin: Origin, request: GetGroup) -> GroupStatus:
     tenant, selector = origin.principal.tenant, request.selector
     fence = await store.read(store.home, records.original(tenant, selector.key)) or GroupFence(selector)
     await enforce(store, tenant, fence)
-    history = await store.read(store.home, records.history(tenant, fence))
+    history = await store.read(store.home, records.history(tenant, selector.key))
     counts = await asyncio.gather(
         *(_progress(store, partition, tenant, fence) for partition in store.partitions)
     )

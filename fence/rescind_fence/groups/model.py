@@ -59,7 +59,8 @@ class GroupFence(Struct, frozen=True):
     """Where a group, the tenant or a hold stands. The same record is copied to every partition."""
 
     selector: Selector
-    # Rises with every change and never falls, so that the newest copy wins.
+    # Rises with every change and never falls, so that the newest copy wins. In the answer to a cancel,
+    # 0 says that the store is being checked for lost data, and will make it before it admits anything.
     generation: int = 0
     # The latest of each. A member that has not yet taken one in is fenced all the same.
     cancel: Revocation | None = None

@@ -82,10 +82,12 @@ def at_generation(tenant: str, key: str, generation: int) -> Guard:
     return AtMost(names.groups(tenant), _GENERATION + key, generation)
 
 
-def save(home: PartitionKeys, tenant: str, fence: GroupFence, event: GroupEvent, copy_by: int) -> Txn:
+def save(
+    home: PartitionKeys, tenant: str, before: int, fence: GroupFence, event: GroupEvent, copy_by: int
+) -> Txn:
     key, listed = fence.selector.key, index.join("paused", fence.selector.key)
     return Txn(
-        [at_generation(tenant, key, fence.generation - 1)],
+        [at_generation(tenant, key, before)],
         [
             Put(names.groups(tenant), _FENCE + key, codec.dump(fence)),
             Put(names.groups(tenant), _GENERATION + key, str(fence.generation)),
@@ -96,12 +98,8 @@ def save(home: PartitionKeys, tenant: str, fence: GroupFence, event: GroupEvent,
     )
 
 
-def history(tenant: str, fence: GroupFence) -> Query[list[GroupEvent]]:
-    read = Slice(
-        names.group_history(tenant, fence.selector.key),
-        max(fence.generation - _HISTORY_SHOWN, 0),
-        _HISTORY_SHOWN,
-    )
+def history(tenant: str, key: str) -> Query[list[GroupEvent]]:
+    read = Slice(names.group_history(tenant, key), -_HISTORY_SHOWN, _HISTORY_SHOWN)
     return one(read, lambda rows: list(map(codec.parser(GroupEvent), rows)))
 
 

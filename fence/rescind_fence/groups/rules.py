@@ -12,6 +12,7 @@ from rescind_fence.intents import records as intents
 from rescind_fence.intents import rules as intent_rules
 from rescind_fence.intents.edit import Edit, source_of
 from rescind_fence.intents.model import ENDINGS, REVOKING_EVENTS, Change, Revocation, StopKind
+from rescind_fence.recovery import records as recovery
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Plan, Txn
@@ -22,34 +23,37 @@ _COPY_WITHIN = 1_000
 
 
 def change(
-    home: PartitionKeys, origin: Origin, request: ChangeGroup, fence: GroupFence | None, now: int
+    home: PartitionKeys, origin: Origin, request: ChangeGroup, found: tuple[GroupFence | None, int], now: int
 ) -> Plan[GroupFence]:
-    before = fence or GroupFence(request.selector)
-    after = replace(before, generation=before.generation + 1)
-    source, at = source_of(origin, request.source), moments.to_date(now)
-    event = GroupEvent(
-        request.action, after.generation, origin.principal.actor, source, request.reason, at, origin.trace_id
-    )
+    before, floor = found[0] or GroupFence(request.selector), found[1]
+    # Other partitions may have copies of changes that this one lost, and would refuse their numbers.
+    made = after(origin, request, before, max(before.generation, floor) + 1, now)
+    who = origin.principal.actor, source_of(origin, request.source), request.reason
+    event = GroupEvent(request.action, made.generation, *who, moments.to_date(now), origin.trace_id)
+    txn = records.save(home, origin.principal.tenant, before.generation, made, event, now + _COPY_WITHIN)
+    txn.require(recovery.at_floor(home, floor))
+    return Plan(made, txn, remember=True)
+
+
+def after(origin: Origin, request: ChangeGroup, before: GroupFence, generation: int, now: int) -> GroupFence:
+    fence = replace(before, generation=generation)
+    who = origin.principal.actor, source_of(origin, request.source), request.reason
 
     def stop(kind: StopKind) -> Revocation:
-        cause = event.actor, source, event.reason, at, event.trace_id
+        cause = *who, moments.to_date(now), origin.trace_id
         group = request.selector.name if request.selector.has_members else None
-        made = Revocation(kind, 0, 0, scopes.ROOT, *cause, group=group, generation=event.generation)
+        made = Revocation(kind, 0, 0, scopes.ROOT, *cause, group=group, generation=generation)
         return replace(made, traceparent=origin.traceparent or None)
 
     if request.action is Action.CANCEL:
-        after = replace(after, cancel=stop(StopKind.CANCELLED))
-    elif request.action is Action.PAUSE:
-        after = replace(after, pause=stop(StopKind.PAUSED), paused=True)
-    elif not (before.paused and before.pause and request.which):
+        return replace(fence, cancel=stop(StopKind.CANCELLED))
+    if request.action is Action.PAUSE:
+        return replace(fence, pause=stop(StopKind.PAUSED), paused=True)
+    if not (before.paused and before.pause and request.which):
         raise Conflict(f"{request.selector} is not paused or held")
-    elif not intent_rules.meant(request.which, before.pause.generation, before.pause, now):
+    if not intent_rules.meant(request.which, before.pause.generation, before.pause, now):
         raise Conflict(f"{request.selector} {intent_rules.not_meant(before.pause)}")
-    else:
-        after = replace(after, paused=False)
-    return Plan(
-        after, records.save(home, origin.principal.tenant, after, event, now + _COPY_WITHIN), remember=True
-    )
+    return replace(fence, paused=False)
 
 
 def take_in(keys: IntentKeys, state: intents.State, membership: Membership, now: int) -> Txn:

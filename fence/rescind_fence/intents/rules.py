@@ -26,6 +26,7 @@ from rescind_fence.intents.model import (
 )
 from rescind_fence.intents.patches import Patch
 from rescind_fence.intents.records import State
+from rescind_fence.recovery import records as recovery
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import system
 from rescind_fence.store.txn import Plan, Txn
@@ -83,7 +84,11 @@ def cancel(edit: Edit, leave_fence: bool) -> Plan[Revocation]:
         if fence.hold and fence.hold.kind in _FINAL:
             return Plan(fence.hold)
     made = edit.withdraw(StopKind.CANCELLED)
-    return Plan(made, edit.txn(EventKind.CANCEL_REQUESTED), remember=True)
+    txn = edit.txn(EventKind.CANCEL_REQUESTED)
+    if edit.state.head is None and edit.state.floor:
+        # The id may be unknown because a loss took it, along with what it had done.
+        txn.write(recovery.set_doubt(edit.keys, 0))
+    return Plan(made, txn, remember=True)
 
 
 def reopen(edit: Edit, request: Reopen) -> Plan[Intent]:

@@ -19,18 +19,26 @@ async def apply(store: Store, origin: Origin, request: ApplyPolicy) -> Policy:
     """Returns once it is in force in every partition."""
     tenant, book = origin.principal.tenant, await asyncio.to_thread(file.parse, request.text)
 
-    def decide(before: Policy | None, now: int) -> Plan[Policy]:
+    async def load() -> tuple[int, Policy | None]:
+        # The copies first, so that they are ahead only if the home partition has lost versions.
+        copies = await asyncio.gather(*(store.read(p, records.in_force(p, tenant)) for p in store.partitions))
+        return max(copy.latest for copy in copies), await store.read(store.home, records.policy(tenant))
+
+    def decide(found: tuple[int, Policy | None], now: int) -> Plan[Policy]:
+        copied, before = found
         latest, floor = (before.version, before.floor) if before else (0, 0)
         if request.expected_version not in (None, latest):
             raise Conflict(f"the policy is at version {latest}, not {request.expected_version}", latest)
+        # A version that was lost keeps its number, and nothing can be left to be governed by it.
+        version, whole = max(latest, copied) + 1, copied <= latest
         # Or each run of a deployment script would void every approval.
-        if before and before.text == request.text:
+        if before and before.text == request.text and whole:
             return Plan(before)
         by = origin.principal.actor, request.reason, moments.to_date(now)
-        made = Policy(latest + 1, request.text, *by, floor if book.exempt_existing else latest + 1)
-        return Plan(made, records.save(store.home, tenant, made, now + _COPY_WITHIN), remember=True)
+        made = Policy(version, request.text, *by, floor if book.exempt_existing and whole else version)
+        return Plan(made, records.save(store.home, tenant, latest, made, now + _COPY_WITHIN), remember=True)
 
-    made = await store.transact(store.home, records.policy(tenant), decide, origin, once=Policy)
+    made = await store.transact(store.home, load, decide, origin, once=Policy)
     await _spread(store, tenant, made)
     return made
 
@@ -56,7 +64,7 @@ async def rulebook(store: Store, tenant: str, version: int) -> Rulebook:
     book: Rulebook | None = store.still_expected(("policy", tenant, version))
     if book is None:
         if (found := await store.read(store.home, records.policy(tenant, version))) is None:
-            raise Unavailable(f"the store has lost version {version} of the policy")
+            raise Unavailable(f"the store has lost version {version} of the policy; apply it again")
         store.expect(("policy", tenant, version), book := await asyncio.to_thread(file.parse, found.text))
     return book
 

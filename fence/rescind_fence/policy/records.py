@@ -28,10 +28,10 @@ def policy(tenant: str, version: int | None = None) -> Query[Policy | None]:
     return optional(Get(names.policies(tenant), str(version or _LATEST)), codec.parser(Policy))
 
 
-def save(home: PartitionKeys, tenant: str, made: Policy, copy_by: int) -> Txn:
+def save(home: PartitionKeys, tenant: str, before: int, made: Policy, copy_by: int) -> Txn:
     key, stored = names.policies(tenant), codec.dump(made)
     return Txn(
-        [AtMost(key, _IN_FORCE, made.version - 1)],
+        [AtMost(key, _IN_FORCE, before)],
         [
             Put(key, _IN_FORCE, str(made.version)),
             Put(key, str(made.version), stored),

@@ -7,7 +7,20 @@ from msgspec import Struct
 
 from rescind_fence.store import positions
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.txn import Drop, Equals, Get, Guard, Primary, Put, Query, Write, build, one, optional
+from rescind_fence.store.txn import (
+    AtMost,
+    Drop,
+    Equals,
+    Get,
+    Guard,
+    Primary,
+    Put,
+    Query,
+    Write,
+    build,
+    one,
+    optional,
+)
 
 # Closes a partition for the moments in which waiting cancels are made and workers declare their operations.
 RECOVERING = "it is being recovered"
@@ -20,6 +33,12 @@ SHORT = (
     "the journal has lost data, so it cannot show whether Redis has too. "
     "Say which: rescind recover --nothing-lost, or --accept-loss"
 )
+
+_LOST = (
+    "These stops were acknowledged without the journal, and have been lost. "
+    "Make them again, and then run `rescind recover --accept-loss`: "
+)
+_LOST_CHARACTERS = 800
 
 _DOUBT = "doubt"
 
@@ -61,6 +80,13 @@ def continuity(partition: PartitionKeys) -> Query[Continuity]:
     return build(Continuity, one(Primary(partition.continuity), str), *fields)
 
 
+def lost_stops(stops: list[str], closed: str) -> str:
+    """Why a partition is closed, with any that were named already."""
+    why = (f"{closed}; " if closed.startswith(_LOST) else _LOST) + "; ".join(dict.fromkeys(stops))
+    more = "... The replicas' logs name them all."
+    return why if len(why) <= _LOST_CHARACTERS else why[:_LOST_CHARACTERS] + more
+
+
 def note(partition: PartitionKeys, **fields: str | int) -> list[Write]:
     """An empty value removes its field."""
     key = partition.continuity
@@ -87,6 +113,14 @@ def end(partition: PartitionKeys, kept: int, *, lossy: bool) -> list[Write]:
 def floor(partition: PartitionKeys) -> Query[int]:
     """Every epoch that a loss may have taken is below this."""
     return one(Get(partition.continuity, "incarnation"), lambda found: int(found) * positions.STRIDE)
+
+
+def at_floor(partition: PartitionKeys, seen: int) -> Guard:
+    return AtMost(partition.continuity, "incarnation", seen // positions.STRIDE)
+
+
+def in_generation(partition: PartitionKeys, position: int) -> Guard:
+    return AtMost(partition.continuity, "position", positions.start(positions.generation(position) + 1) - 1)
 
 
 def waiting_cancels(partition: PartitionKeys) -> str:

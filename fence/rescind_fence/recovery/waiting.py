@@ -3,33 +3,117 @@
 They cannot be made at once: what Redis holds may be about to be overwritten from the journal.
 """
 
+import asyncio
+import contextlib
+from typing import Any, NamedTuple
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import moments
 from rescind_fence.cleanups.model import CleanupCounts
+from rescind_fence.errors import NotFound, Unavailable
+from rescind_fence.groups import actions as groups
+from rescind_fence.groups import records as group_records
+from rescind_fence.groups import rules as group_rules
+from rescind_fence.groups.model import Action, ChangeGroup, GroupFence
+from rescind_fence.intents import actions as intents
 from rescind_fence.intents.edit import source_of
 from rescind_fence.intents.model import Revocation, StopKind
 from rescind_fence.operations.model import State
 from rescind_fence.receipts.model import Cancel, Outcome, Receipt, RunCounts
+from rescind_fence.recovery import records
+from rescind_fence.store import codec
+from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store, Unverified
+from rescind_fence.store.txn import Add, Txn
+from rescind_fence.wire import Request
 
 # A copy may linger in the journal, and must not cancel what has been reopened by the time it is next read.
 _REMEMBERED = 3650 * 86_400_000
 
 
-class WaitingCancel(Struct, frozen=True):
+class _Waiting(Struct, frozen=True, omit_defaults=True):
     origin: Origin
-    request: Cancel
+    # An intent's cancel; or a group's that the home partition has yet to make; or one that it has made.
+    request: Cancel | None = None
+    group: ChangeGroup | None = None
+    fence: GroupFence | None = None
 
-    def to_make(self) -> tuple[Origin, Cancel]:
+
+class Kept(NamedTuple):
+    answer: Receipt | GroupFence
+    # What `make` takes, and the partitions that hold it.
+    text: str
+    partitions: list[PartitionKeys]
+
+
+def may_wait(request: Request[Any]) -> bool:
+    if isinstance(request, ChangeGroup):
+        return request.action is Action.CANCEL
+    # A version cannot be checked against what may be about to be overwritten.
+    return isinstance(request, Cancel) and request.change.expected_version is None
+
+
+async def keep(store: Store, origin: Origin, request: Request[Any]) -> Kept | None:
+    """None if a partition has been verified meanwhile, so that the cancel is worth trying again."""
+    if isinstance(request, ChangeGroup):
+        return await _keep_for_group(store, origin, request)
+    assert isinstance(request, Cancel)
+    partition = store.intent(origin.principal.tenant, request.change.intent).partition
+    kept = Kept(_receipt(origin, request, store.now()), codec.dump(_Waiting(origin, request)), [partition])
+    return kept if await _hold(store, origin, partition, kept.text) else None
+
+
+async def make(store: Store, partition: PartitionKeys, text: str) -> None:
+    """It may be called any number of times."""
+    found = codec.parser(_Waiting)(text)
+    origin = replace(found.origin, deadline=0, keep=_REMEMBERED)
+    if request := found.request:
         # Its caller was told that the id is fenced, and a loss may have taken the intent itself.
-        return replace(self.origin, deadline=0, keep=_REMEMBERED), replace(
-            self.request, leave_fence=not self.request.change.scope
+        with contextlib.suppress(NotFound):
+            await intents.cancel(store, origin, replace(request, leave_fence=not request.change.scope))
+    if fence := (await groups.decide(store, origin, found.group) if found.group else found.fence):
+        await _copy(store, origin, partition, fence)
+
+
+async def _keep_for_group(store: Store, origin: Origin, request: ChangeGroup) -> Kept | None:
+    """Each partition must have the fence, or else hold the cancel."""
+    try:
+        fence = await groups.decide(store, origin, request)
+    except Unverified:
+        # With no fence to copy, nothing would keep work out of a partition that is open.
+        states = await asyncio.gather(
+            *(store.read(p, records.continuity(p), "either") for p in store.partitions)
         )
+        if states[store.home.number].verified:
+            return None
+        if any(state.verified for state in states):
+            raise
+        promised = group_rules.after(origin, request, GroupFence(request.selector), 0, store.now())
+        text = codec.dump(_Waiting(origin, group=request))
+        held = await asyncio.gather(*(_hold(store, origin, p, text) for p in store.partitions))
+        if not all(held):
+            raise Unavailable("the store was opening as the cancel came", result_unknown=True) from None
+        return Kept(promised, text, store.partitions)
+    text = codec.dump(_Waiting(origin, fence=fence))
+    held = await asyncio.gather(*(_hold(store, origin, p, text) for p in store.partitions))
+    holders = [p for p, holds in zip(store.partitions, held, strict=True) if holds]
+    await asyncio.gather(*(_copy(store, origin, p, fence) for p in store.partitions if p not in holders))
+    return Kept(fence, text, holders)
 
 
-def receipt(origin: Origin, request: Cancel, now: int) -> Receipt:
+async def _hold(store: Store, origin: Origin, partition: PartitionKeys, text: str) -> bool:
+    txn = Txn(writes=[Add(records.waiting_cancels(partition), text)], fleeting=True)
+    return await store.commit(partition, txn, deadline=origin.deadline, when="unverified")
+
+
+async def _copy(store: Store, origin: Origin, partition: PartitionKeys, fence: GroupFence) -> None:
+    await store.commit(partition, group_records.copy(partition, origin.principal.tenant, fence, store.now()))
+
+
+def _receipt(origin: Origin, request: Cancel, now: int) -> Receipt:
     """It claims the fence, and knows nothing else."""
     change = request.change
     who = origin.principal.actor, source_of(origin, change.source), change.reason

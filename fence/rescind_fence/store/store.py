@@ -46,8 +46,8 @@ PARTITION_COUNT = optional(Get(keys.LAYOUT, "layout"), lambda text: codec.parser
 Listener = Callable[[Txn, Sequence[Announcement]], Awaitable[None]]
 
 
-# While a request that must be journalled is served: the position that it has seen in each partition.
-touched = ContextVar[dict[PartitionKeys, int] | None]("touched", default=None)
+# While a request that must be journalled is served: how far it has seen each partition, by generation.
+touched = ContextVar[dict[tuple[PartitionKeys, int], int] | None]("touched", default=None)
 
 
 class Unverified(Unavailable):
@@ -172,7 +172,7 @@ class Store:
 
     async def _send(self, partition: PartitionKeys, order: Order, essential: bool) -> list[Any] | None:
         verdict, values = await self.link.send(partition, order, essential=essential)
-        self._note(partition)
+        self._note(partition, relied_on=order.when == "verified" and verdict != "unverified")
         # Without the reason, which may name another tenant's work.
         if verdict == "unverified":
             self.on_unverified(partition)
@@ -185,11 +185,12 @@ class Store:
             raise RescindError(f"the store could not run a transaction: {values[0]}")
         return values if verdict == "applied" else None
 
-    def _note(self, partition: PartitionKeys) -> None:
+    def _note(self, partition: PartitionKeys, *, relied_on: bool) -> None:
         position = self.link.known.seen.get(partition.number, 0)
-        if (seen := touched.get()) is not None:
-            seen[partition] = position
-        if self._generations.get(partition.number) != (generation := positions.generation(position)):
+        generation = positions.generation(position)
+        if relied_on and (seen := touched.get()) is not None:
+            seen[partition, generation] = position
+        if self._generations.get(partition.number) != generation:
             # After a loss, a policy's number may have been given out again.
             self._generations[partition.number] = generation
             self._expected.clear()

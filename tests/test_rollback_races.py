@@ -1,0 +1,273 @@
+"""Losses at awkward moments. Replicas run in this process, so that a test can hold one at any step."""
+
+import asyncio
+import itertools
+import secrets
+from contextlib import asynccontextmanager
+
+import pytest
+
+from rescind._bus import Bus
+from rescind_controlplane import service
+from rescind_controlplane.journal.journal import Journal
+from rescind_controlplane.journal.restoration import Restoration
+from rescind_controlplane.journal.scribe import Scribe
+from rescind_controlplane.journal.stream import Bounds, Stream
+from rescind_controlplane.journal.warden import Warden
+from rescind_controlplane.local.servers import CONTROL_PLANE_USER
+from rescind_fence.errors import Unavailable
+from rescind_fence.groups.model import Action, ChangeGroup, GetGroup, Kind, Selector
+from rescind_fence.intents.model import Change, Create, GetIntent, Level, Wanted
+from rescind_fence.operations import records as operations
+from rescind_fence.operations.model import Admit, EffectSpec
+from rescind_fence.policy import records as policies
+from rescind_fence.policy.model import ApplyPolicy
+from rescind_fence.receipts.model import Cancel
+from rescind_fence.recovery import actions as recovery
+from rescind_fence.recovery import records
+from rescind_fence.recovery.model import Redeclare
+from rescind_fence.runs.model import Authority, Mandate
+from rescind_fence.store.keys import partition_of
+from rescind_fence.store.store import open_store
+from rescind_fence.tokens.model import Grant, Principal, Role
+from tests.harness import PATIENCE, until
+
+ID = "0" * 24
+ADMIN, GROUP = Principal("", "t", "ana", Role.ADMIN, grants=(Grant(),)), Selector(Kind.GROUP, "g")
+AT_HOME, AWAY = (
+    next(f"i{n}" for n in itertools.count() if partition_of("t", f"i{n}", 2) == p) for p in (0, 1)
+)
+
+
+@asynccontextmanager
+async def running(work):
+    task = asyncio.ensure_future(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+class Replica:
+    """Its scribes and wardens work only when told to."""
+
+    def __init__(self, store, bus):
+        self.store, self.bus, self.stream = store, bus, Stream(bus, Bounds(), 2)
+        self.journal = Journal(store, self.stream, trusting=False)
+
+    async def __call__(self, request):
+        envelope = service.Envelope(secrets.token_hex(8), self.store.now() + PATIENCE * 1000)
+        return await service.perform(self.store, ADMIN, request, envelope)
+
+    def working(self):
+        return running(self.journal.run())
+
+    async def catch_up(self):
+        async def level():
+            found = await recovery.status(self.store)
+            return all(p.verified and not (p.closed or p.unjournalled) for p in found)
+
+        async with self.working():
+            await until(level)
+
+    async def restore(self, partition, stream=None):
+        await Restoration(self.store, stream or self.stream, partition, trusting=False).run()
+
+    async def state(self, partition):
+        return await self.store.read(partition, records.continuity(partition), "either")
+
+    async def cancelled(self, *intents):
+        return [(await self(GetIntent(id))).status.startswith("cancel") for id in intents]
+
+
+@asynccontextmanager
+async def replica(own):
+    bus = Bus(own.nats.url(CONTROL_PLANE_USER))
+    async with open_store(own.redis.url, 2, watched=True) as store, running(bus.run()):
+        await bus.wait_connected(PATIENCE)
+        yield Replica(store, bus)
+
+
+def create(id):
+    return Create(Change(id), Wanted(objective="Pay"), groups=("g",))
+
+
+@pytest.fixture
+async def one(own):
+    async with replica(own) as made:
+        await made.catch_up()
+        for id in (AT_HOME, AWAY):
+            await made(create(id))
+        await made.catch_up()
+        yield made
+
+
+def lose(own, *partitions):
+    """As the flush of a Cluster's shard would."""
+    own.db.delete(*(key for p in partitions for key in own.db.keys(f"rescind:{{{p}}}:*")))
+
+
+async def nats_down(own, replica):
+    own.nats.child.kill()
+    await until(lambda: not replica.bus.connected)
+
+
+async def test_a_cancel_that_is_lost_before_its_answer_is_made_again(own, one):
+    async def frozen_through_a_loss(txn, announcements):
+        one.store.listeners.clear()
+        lose(own, 1)
+        async with replica(own) as other:
+            await other.restore(other.store.partitions[1])
+        thawed.set()
+
+    async def work_once_thawed():
+        await thawed.wait()
+        await one.journal.run()
+
+    thawed = asyncio.Event()
+    one.store.listeners.append(frozen_through_a_loss)
+    async with running(work_once_thawed()):
+        receipt = await one(Cancel(Change(AWAY)))
+    assert (await one.cancelled(AWAY), receipt.certain, receipt.unjournalled) == ([True], False, False)
+
+
+async def test_a_cancel_of_an_id_that_a_loss_took_is_not_certain(own, one):
+    lost = next(id for n in itertools.count() if partition_of("t", id := f"lost{n}", 2) == 1)
+    await one(create(lost))
+    lose(own, 1)
+    await one.restore(one.store.partitions[1])
+    async with one.working():
+        receipt = await one(Cancel(Change(lost), leave_fence=True))
+    assert (receipt.certain, receipt.incomplete) == (False, True)
+
+
+async def test_a_group_is_cancelled_over_copies_of_changes_that_its_home_lost(own, one):
+    # Its replica died before it could have this journalled.
+    witness, one.store.witness = one.store.witness, None
+    await one(ChangeGroup(GROUP, Action.PAUSE))
+    one.store.witness = witness
+    lose(own, 0)
+    await one.restore(one.store.home)
+    async with one.working():
+        await one(ChangeGroup(GROUP, Action.CANCEL))
+    assert await one.cancelled(AT_HOME, AWAY) == [True, True]
+    assert [event.action for event in (await one(GetGroup(GROUP))).history] == ["cancel"]
+
+
+async def test_a_policy_is_applied_over_copies_of_ones_that_its_home_lost(own, one):
+    one.store.witness = None
+    await one(ApplyPolicy("rules: []"))
+    await one.catch_up()
+    for effect in "ab":
+        await one(ApplyPolicy(f"rules: [{{effect: {effect}, then: deny}}]"))
+    lose(own, 0)
+    await one.restore(one.store.home)
+    made = await one(ApplyPolicy("rules: []"))
+    in_force = [await one.store.read(p, policies.in_force(p, "t")) for p in one.store.partitions]
+    assert (made.version, in_force) == (4, [(4, 4)] * 2)
+
+
+async def test_a_waiting_cancel_that_neither_witness_kept_is_made_by_its_replica(own, one):
+    await nats_down(own, one)
+    lose(own, 1)
+    assert (await one(Cancel(Change(AWAY)))).unjournalled
+    lose(own, 1)
+    await asyncio.to_thread(own.nats.start)
+    await one.catch_up()
+    assert await one.cancelled(AWAY) == [True]
+
+
+async def test_every_lost_stop_is_named(own, one):
+    await nats_down(own, one)
+    async with one.working():
+        await one(Cancel(Change(AWAY)))
+        await one(ChangeGroup(GROUP, Action.PAUSE))
+    lose(own, 1)
+    await asyncio.to_thread(own.nats.start)
+
+    async def closed():
+        return (state := await one.state(one.store.partitions[1])).needs_admin and state.closed
+
+    async with one.working():
+        why = await until(closed)
+    assert repr(AWAY) in why
+    assert "pause of the group 'g'" in why
+
+
+async def test_a_warden_that_slept_through_a_second_loss_does_not_open_the_partition(own, one):
+    away = one.store.partitions[1]
+
+    class Sleepy(Stream):
+        async def cancels(self, partition):
+            if slept.is_set():
+                woke.set()
+                await asyncio.Event().wait()
+            found = await super().cancels(partition)
+            lose(own, 1)
+            await one(Cancel(Change(AWAY)))
+            lose(own, 1)
+            await one.restore(away)
+            slept.set()
+            return found
+
+    slept, woke = asyncio.Event(), asyncio.Event()
+    own.db.hdel(away.continuity, "primary")
+    warden = Warden(
+        one.store, Sleepy(one.bus, Bounds(), 2), away, Scribe(one.store, one.stream, away), trusting=False
+    )
+    async with running(warden.run()):
+        await until(lambda: woke.is_set() or warden.settled.is_set())
+    await one.catch_up()
+    assert await one.cancelled(AWAY) == [True]
+
+
+async def test_a_restoration_keeps_its_lock_while_it_searches_the_journal(own, one):
+    away = one.store.partitions[1]
+
+    class Long(Stream):
+        async def pages(self, partition, place):
+            first = own.db.pexpiretime(lock := away.key("restoring"))
+            await until(lambda: own.db.pexpiretime(lock) != first)
+            async for page in super().pages(partition, place):
+                yield page
+
+    lose(own, 1)
+    await one.restore(away, Long(one.bus, Bounds(), 2))
+    assert (await one.state(away)).verified
+
+
+@pytest.mark.parametrize("unverified", [(1,), (0, 1)])
+async def test_a_group_cancel_is_taken_while_partitions_are_unverified(own, one, unverified):
+    lose(own, *unverified)
+    async with running(one.journal._scribes[one.store.home].run()):
+        fence = await one(ChangeGroup(GROUP, Action.CANCEL, "enough"))
+    assert (fence.cancel.reason, fence.unjournalled, fence.generation) == (
+        "enough",
+        False,
+        0 not in unverified,
+    )
+
+    # Now only the journal has it, and another replica has to make it.
+    lose(own, *unverified)
+    async with replica(own) as other:
+        await other.catch_up()
+        assert await other.cancelled(AT_HOME, AWAY) == [True, True]
+        assert len((await other(GetGroup(GROUP))).history) == 1
+
+
+async def test_a_group_cancel_that_an_open_partition_cannot_be_given_is_refused(own, one):
+    lose(own, 0)
+    with pytest.raises(Unavailable, match="partition 0"):
+        await one(ChangeGroup(GROUP, Action.CANCEL))
+    assert not own.db.keys("*:waiting-cancels")
+
+
+async def test_a_declared_operation_still_belongs_to_its_task(own, one):
+    lose(own, 1)
+    await one.restore(one.store.partitions[1])
+    run = Authority(AWAY, ID, 1, 1, "", Level.PRIVILEGED, ID, ID, mandate=Mandate(task="job"))
+    assert await one(Redeclare(Admit(run, "", "pay", EffectSpec("pay"), {}), ID, 1))
+    keys = one.store.intent("t", AWAY)
+    stored = await one.store.read(keys.partition, operations.operation(keys, "pay"))
+    assert [attempt.task for attempt in stored.record.attempts] == ["job"]
