@@ -23,7 +23,7 @@ from rescind_controlplane.web.visit import Backend, Visit, patiently
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Forbidden, RescindError
 from rescind_fence.intents.model import Intent
-from rescind_fence.receipts.model import Cancel, Receipt
+from rescind_fence.receipts.model import Receipt
 from rescind_fence.store.store import Unverified
 from rescind_fence.store.turns import queue_as
 
@@ -77,8 +77,8 @@ async def _post(visit: Visit, endpoint: Endpoint, arguments: dict[str, Any]) -> 
     try:
         bound = await patiently(bind)
     except Unverified:
-        # A cancel gets in even then. Repeating it is harmless, so it can do without its key.
-        if endpoint.request is not Cancel:
+        # A cancel gets in even then, without its key: one made twice is better than one not made.
+        if not endpoint.path.endswith("/cancel"):
             raise
         return _reply(await endpoint.handler(visit, **arguments))
     visit.id, visit.keep = bound.request, idempotency.LIFETIME
