@@ -6,6 +6,7 @@ A job is claimed by moving its due time forward. If this replica dies, the job s
 import asyncio
 import contextlib
 import logging
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Sequence
 from functools import partial
@@ -69,6 +70,11 @@ async def due(
     return [Claim(partition, queue, Job.parse(member), int(score)) for member, score in found]
 
 
+def until_tick(period: int) -> float:
+    """In seconds. Loops that poll on the same ticks share their calls to Redis."""
+    return (period - time.monotonic() * 1000 % period) / 1000 + 0.001
+
+
 async def listed(store: Store, partition: PartitionKeys, read: Due) -> list[tuple[str, int]]:
     """Nothing, for a partition that is closed or out of reach, so that the others go on."""
     with contextlib.suppress(Unavailable):
@@ -92,15 +98,16 @@ class Chores:
         self.keys = {partition.chores for partition in store.partitions}
 
     async def choose(self, room: int) -> list[Claim]:
-        store = self._store
-        # The newest too: a tenant's only job would be out of sight behind another's backlog.
-        found = await asyncio.gather(
-            *(
-                due(store, partition, partition.chores, store.share(room), newest_first=newest)
-                for partition in store.partitions
-                for newest in (False, True)
-            )
-        )
+        store, share = self._store, self._store.share(room)
+
+        async def of(partition: PartitionKeys) -> list[Claim]:
+            oldest = await due(store, partition, partition.chores, share)
+            if len(oldest) < share:
+                return oldest
+            # The newest too: a tenant's only job would be out of sight behind another's backlog.
+            return oldest + await due(store, partition, partition.chores, share, newest_first=True)
+
+        found = await asyncio.gather(*map(of, store.partitions))
         waiting = sorted({claim for claims in found for claim in claims}, key=lambda c: c.turn(self._ageing))
         # Tenants alternate, so that one's backlog does not come before another's first job.
         seen = Counter[str]()
@@ -135,7 +142,7 @@ class Queue:
                             self._free -= 1
                             jobs.create_task(self._work(claim, self._source.start(claim)))
                     with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(self._poll / 1000):
+                        async with asyncio.timeout(until_tick(self._poll)):
                             await self._wake.wait()
         finally:
             self._store.listeners.remove(self._notice)

@@ -8,18 +8,21 @@ from rescind_fence.errors import Unavailable
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Announcement, Store
 from rescind_fence.store.txn import Acknowledge, Entries, Txn, one
+from rescind_reconciler.claims import until_tick
 
 # Returns once the broker has them all, and raises `Unavailable` otherwise.
 Publish = Callable[[Sequence[Announcement]], Awaitable[None]]
 
 _BATCH = 256
+# Writers publish for themselves, so with nothing to relay it looks once in so many polls.
+_IDLE = 5
 
 
 async def relay(store: Store, publish: Publish, poll: int) -> None:
     while True:
         relayed = await asyncio.gather(*(_relay_batch(store, publish, p) for p in store.partitions))
         if _BATCH not in relayed:
-            await asyncio.sleep(poll / 1000)
+            await asyncio.sleep(until_tick(poll if any(relayed) else _IDLE * poll))
 
 
 async def _relay_batch(store: Store, publish: Publish, partition: PartitionKeys) -> int:

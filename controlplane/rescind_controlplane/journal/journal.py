@@ -33,6 +33,7 @@ class Journal:
         self._scribes = {p: Scribe(store, stream, p) for p in store.partitions}
         self._wardens = {p: Warden(store, stream, p, s, trusting=trusting) for p, s in self._scribes.items()}
         store.witness = self._witness
+        store.on_logged = lambda partition: self._scribes[partition].written.set()
         store.on_unverified = lambda partition: self._wardens[partition].wake.set()
 
     async def run(self) -> None:

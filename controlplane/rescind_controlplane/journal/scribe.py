@@ -25,9 +25,10 @@ class Scribe:
     def __init__(self, store: Store, stream: Stream, partition: PartitionKeys) -> None:
         self._store, self._stream, self._partition = store, stream, partition
         self._tip: Tip | None = None
-        self._audited = self._copied = 0.0
+        self._audited = 0.0
         self._waiting: list[tuple[int, asyncio.Future[bool]]] = []
-        self._wake = asyncio.Event()
+        # This replica has logged something; and somebody is waiting for it.
+        self.written, self._awaited = asyncio.Event(), asyncio.Event()
 
     async def through(self, position: int) -> bool:
         """Whether the journal has the partition up to a position, after one attempt to see to that."""
@@ -35,29 +36,29 @@ class Scribe:
             return True
         done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._waiting.append((position, done))
-        self._wake.set()
+        self.written.set()
+        self._awaited.set()
         return await done
 
     async def run(self) -> None:
         complaint = ""
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_GATHER):
-                    await self._wake.wait()
-            self._wake.clear()
-            seen, now = self._store.link.known.seen.get(self._partition.number, 0), time.monotonic()
-            behind = self._tip is not None and seen > self._tip.position
-            if self._waiting or behind or now - self._copied > _POLL:
-                waiting, self._waiting, self._copied = self._waiting, [], now
-                try:
-                    await self._copy(waiting)
-                    complaint = ""
-                except RescindError as error:
-                    self._tip = None
-                    if complaint != (complaint := str(error)) and not isinstance(error, Unavailable):
-                        log.error("%s", complaint)
-                finally:
-                    self._answer(waiting, given_up=True)
+            for event, seconds in ((self.written, _POLL), (self._awaited, _GATHER)):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(seconds):
+                        await event.wait()
+            self.written.clear()
+            self._awaited.clear()
+            waiting, self._waiting = self._waiting, []
+            try:
+                await self._copy(waiting)
+                complaint = ""
+            except RescindError as error:
+                self._tip = None
+                if complaint != (complaint := str(error)) and not isinstance(error, Unavailable):
+                    log.error("%s", complaint)
+            finally:
+                self._answer(waiting, given_up=True)
 
     def _has(self, position: int) -> bool:
         # Of an earlier generation, it may be among what was lost.

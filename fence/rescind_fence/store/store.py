@@ -68,6 +68,7 @@ class Store:
         self._generations: dict[int, int] = {}
         # Makes a change, and answers once the journal has it too.
         self.witness: Callable[[Origin, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
+        self.on_logged: Callable[[PartitionKeys], None] = lambda partition: None
         self.on_unverified: Callable[[PartitionKeys], None] = lambda partition: None
 
     def _intent(self, tenant: str, intent: str) -> IntentKeys:
@@ -116,6 +117,8 @@ class Store:
         places = await self._send(partition, order, essential)
         if places is None:
             return False
+        if logged:
+            self.on_logged(partition)
         queued = [(w.topic, w.record) for w in txn.writes if type(w) is Append and w.topic]
         announcements = [Announcement(t, n, record) for (t, record), n in zip(queued, places, strict=True)]
         announcements += (Announcement(w.topic, 0, w.record) for w in txn.writes if type(w) is Announce)
