@@ -144,7 +144,7 @@ class Plain:
         attempt = Attempt(
             job.id, version, record.epoch, job.branches, job.parameters(version), record.results, record.paid
         )
-        await self._bus.publish(f"plain.work.{worker}", msgspec.json.encode(attempt))
+        await self._bus.publish(f"rescind.plain.work.{worker}", msgspec.json.encode(attempt))
 
 
 @asynccontextmanager

@@ -26,7 +26,7 @@ from redis.backoff import NoBackoff
 # How often workers poll and say that they are alive, and how often an unanswered stop is sent again.
 TICK = 0.1
 RETRY = 0.02
-REPORTS = "plain.reports"
+REPORTS = "rescind.plain.reports"
 
 
 class Attempt(Struct, frozen=True):
@@ -146,7 +146,7 @@ class Worker:
 async def serve(setup: Setup) -> None:
     async with await nats.connect(setup.nats) as bus, asyncio.TaskGroup() as tasks:
         worker = Worker(setup, bus, tasks)
-        await bus.subscribe(f"plain.work.{os.getpid()}", cb=worker.take)
+        await bus.subscribe(f"rescind.plain.work.{os.getpid()}", cb=worker.take)
         await bus.subscribe("rescind.events.>", cb=worker.hear)
         await bus.flush()
         print("ready", flush=True)
