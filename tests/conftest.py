@@ -62,7 +62,8 @@ def deployment(tmp_path_factory):
     """Shared by the tests that break nothing but their own connections. Two replicas, as in production."""
     with Deployment(tmp_path_factory.mktemp("deployment")) as shared:
         shared.start_servers()
-        planes = [shared.start_plane(), shared.start_plane()]
+        # It idles through most of the suite, and an idle replica polls every partition.
+        planes = [shared.start_plane("--partitions", "4") for _ in range(2)]
         yield shared
         assert all(plane.alive for plane in planes)
         for db in shared.clients():

@@ -152,7 +152,11 @@ def test_a_signal_during_a_download_ends_it_and_the_download(tmp_path, bare_mach
     env = os.environ | {MARK: os.environ[MARK] + mark}
 
     with subprocess.Popen(
-        [*RESCIND, "dev", "--data", tmp_path / "data"], env=env, stdout=subprocess.PIPE
+        [*RESCIND, "dev", "--data", tmp_path / "data"],
+        env=env,
+        stdout=subprocess.PIPE,
+        # A shell starts its background jobs with SIGINT ignored, and that is inherited.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         (tmp_path / "downloading").read_text()
         process.send_signal(ending)
