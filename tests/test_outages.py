@@ -5,9 +5,11 @@ import contextlib
 
 import nats
 import pytest
+import uvloop
 
 import rescind
 from rescind._bus import Bus, round_trip
+from rescind_controlplane.local.servers import CONTROL_PLANE_USER
 from tests.harness import PATIENCE, answers, calls, perform, states, until
 from tests.shop import Hold, charge_effect
 
@@ -182,3 +184,24 @@ async def test_closing_during_an_outage_leaves_nothing_trying_to_reconnect(own):
         await asyncio.sleep(0.002)
     await asyncio.wait(running)
     await until(lambda: not asyncio.all_tasks() - before)
+
+
+def test_writing_to_a_connection_that_has_just_been_cut_is_an_outage_and_no_crash(deployment):
+    async def cut_and_publish():
+        bus = Bus(deployment.nats_url(CONTROL_PLANE_USER))
+        running = asyncio.create_task(bus.run())
+        try:
+            await bus.wait_connected(PATIENCE)
+            bus._client._transport._io_writer.transport.abort()
+            await bus.publish("rescind.nobody", b"")
+            # In this turn the socket closes and nats-py's flusher dies of it. Its reader hears in the next.
+            await asyncio.sleep(0)
+            assert bus.connected
+            assert not await bus.publish("rescind.nobody", b"")
+            await until(lambda: bus.publish("rescind.nobody", b""))
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+
+    # Where asyncio's own transport drops such a write, uvloop's raises RuntimeError.
+    uvloop.run(cut_and_publish())

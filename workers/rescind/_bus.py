@@ -22,6 +22,9 @@ log = logging.getLogger("rescind")
 
 Handler = Callable[[Msg], Awaitable[None]]
 
+# What a lost connection raises. Under uvloop, a write to a socket that has just closed is a RuntimeError.
+FAULTS = (NatsError, OSError, RuntimeError)
+
 _RETRY_SECONDS = 0.1
 _TLS_HINT = "Check the URL's host name, RESCIND_NATS_CA, and RESCIND_NATS_CERT if the server asks for one"
 
@@ -94,12 +97,12 @@ class Bus:
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout(1):
                             await closed.wait()
-            except (NatsError, OSError) as error:
+            except FAULTS as error:
                 await self._on_error(error)
             finally:
                 self._ready = False
                 self._subscriptions.clear()
-                with contextlib.suppress(NatsError, OSError):
+                with contextlib.suppress(*FAULTS):
                     async with asyncio.timeout(2):
                         await client.close()
                 # On Python 3.11 a failing attempt to connect can swallow the cancellation, and try for ever.
@@ -122,14 +125,14 @@ class Bus:
 
     async def listen(self, subject: str, handler: Handler, queue: str = "") -> None:
         self._wanted[subject] = handler, queue
-        with contextlib.suppress(NatsError):
+        with contextlib.suppress(*FAULTS):
             if self._ready:
                 await self._subscribe(subject)
 
     async def ignore(self, subject: str) -> None:
         self._wanted.pop(subject, None)
         if subscription := self._subscriptions.pop(subject, None):
-            with contextlib.suppress(NatsError):
+            with contextlib.suppress(*FAULTS):
                 await subscription.unsubscribe()
 
     async def publish(self, subject: str, data: bytes, reply: str = "") -> bool:
@@ -138,7 +141,7 @@ class Bus:
             return False
         try:
             await self._client.publish(subject, data, reply)
-        except (NatsError, OSError) as error:
+        except FAULTS as error:
             await self._on_error(error)
             return False
         return True
@@ -148,7 +151,7 @@ class Bus:
         try:
             if self.connected:
                 return await round_trip(self._client, 2)
-        except (NatsError, OSError) as error:
+        except FAULTS as error:
             await self._on_error(error)
         raise self.unreachable()
 

@@ -2,11 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from nats.errors import Error as NatsError
 from nats.js import api
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from rescind._bus import Bus
+from rescind._bus import FAULTS, Bus
 from rescind._calls import Caller
 from rescind_controlplane.doctor.model import Finding
 from rescind_controlplane.journal.stream import NAME
@@ -26,7 +25,7 @@ async def journal(bus: Bus) -> AsyncIterator[Finding]:
         yield Finding(
             "journal", "problem", f"there is no stream {NAME}", "start rescind serve, which makes it"
         )
-    except NatsError as error:
+    except FAULTS as error:
         if isinstance(error, ServiceUnavailableError) and error.code is None:
             yield Finding("journal", "problem", "NATS has no JetStream", "start nats-server with -js")
         else:

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from nats.errors import Error as NatsError
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError, NoStreamResponseError, NotFoundError, ServiceUnavailableError
 
-from rescind._bus import Bus
+from rescind._bus import FAULTS, Bus
 from rescind_controlplane.journal import pages
 from rescind_fence import subjects
 from rescind_fence.errors import Invalid, Unavailable
@@ -132,7 +131,7 @@ class Stream:
     def _jetstream(self) -> Iterator[JetStreamContext]:
         try:
             yield self._bus.jetstream(_SECONDS)
-        except (NatsError, OSError) as error:
+        except FAULTS as error:
             if isinstance(error, APIError) and error.err_code == _WRONG_LAST_SEQUENCE:
                 raise Overtaken from None
             why = "the stream is not there" if isinstance(error, NoStreamResponseError) else str(error)
