@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shutil
 
 import nats
 import pytest
@@ -100,13 +101,18 @@ async def test_a_report_sent_many_times_is_recorded_once(world, bank):
     assert len(await world.events(intent, "reported")) == 1
 
 
-async def test_with_its_data_gone_the_gate_refuses(own, worlds, bank):
-    own.start_plane()
+async def test_with_its_data_and_its_journal_gone_the_gate_refuses(own, worlds, bank):
+    plane = own.start_plane()
     world = await worlds(own)
     intent = (await world.root.create("Pay")).id
     run, _ = await world.idle_run(world.root, intent)
+    plane.kill()
+    own.nats.child.kill()
+    shutil.rmtree(own.nats.folder)
     own.db.flushall()
     own.db.script_flush()
+    await asyncio.to_thread(own.nats.start)
+    await asyncio.to_thread(own.start_plane)
 
     with pytest.raises(rescind.Revoked):
         await run.perform(charge_effect(bank.port)(intent, 500), key="pay")
