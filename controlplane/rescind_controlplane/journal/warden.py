@@ -83,11 +83,10 @@ class Warden:
             state = await self._state()
         if state.needs_admin and not self.settled.is_set():
             log.error("partition %d needs an admin: %s", partition.number, state.closed)
-        (
-            self.settled.set
-            if state.needs_admin or (state.verified and not state.closed)
-            else self.settled.clear
-        )()
+        if state.needs_admin or (state.verified and not state.closed):
+            self.settled.set()
+        else:
+            self.settled.clear()
 
     async def _state(self) -> Continuity:
         return await self._store.read(self._partition, records.continuity(self._partition), "either")

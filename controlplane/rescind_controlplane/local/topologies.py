@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -52,8 +53,8 @@ class _Formed(ExitStack):
             raise
         return self
 
-    def _form(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _form(self) -> None: ...
 
 
 class _Replicated(_Formed):

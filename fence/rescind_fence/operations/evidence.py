@@ -307,13 +307,10 @@ def _require_holder(origin: Origin, key: str, attempt: Attempt) -> None:
 
 
 def _readings(before: Attempt, after: Attempt) -> list[measures.Reading]:
-    def for_a_person(attempt: Attempt) -> bool:
-        return attempt.needs_person or attempt.state is State.PARTIAL
-
     happened = {
         measures.LANDED: after.revoked_by and after.state in _LANDED and before.state not in _LANDED,
         measures.CORRECTED: before.state in _THOUGHT_ABSENT and after.state not in _THOUGHT_ABSENT,
-        measures.HANDED_OVER: for_a_person(after) and not for_a_person(before),
+        measures.HANDED_OVER: after.for_a_person and not before.for_a_person,
     }
     return [measure.of() for measure, did in happened.items() if did]
 

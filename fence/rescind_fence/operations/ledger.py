@@ -80,6 +80,10 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
         return self.state in (State.IN_FLIGHT, State.AMBIGUOUS)
 
     @property
+    def for_a_person(self) -> bool:
+        return self.needs_person or self.state is State.PARTIAL
+
+    @property
     def being_checked(self) -> bool:
         return self.open and not self.needs_person and self.look_at is not None
 
@@ -220,7 +224,7 @@ def entry_fields(key: str, attempt: Attempt) -> dict[str, Any]:
         "reversibility": effect.reversibility,
         "undoable": attempt.state in (State.COMMITTED, State.PARTIAL) and effect.compensable,
         "open_when_revoked": attempt.revoked_by > 0,
-        "needs_person": attempt.needs_person or attempt.state is State.PARTIAL,
+        "needs_person": attempt.for_a_person,
         "waiting_for": attempt.waiting_for,
         "detail": attempt.detail,
         "state_before": attempt.reference if attempt.state_bound else None,

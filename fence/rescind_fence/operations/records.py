@@ -92,8 +92,11 @@ def _listed(keys: IntentKeys, record: Record) -> set[str]:
     attempt = record.deciding
     where = index.join(index.age(attempt.admitted_at), attempt.effect.name, record.key, keys.id)
     grave = attempt.open and attempt.effect.reversibility is Reversibility.IRREVERSIBLE
-    stuck = attempt.needs_person or attempt.state is State.PARTIAL
-    listings = {listing_prefix(attempt.state): True, OPEN_IRREVERSIBLE: grave, FOR_A_PERSON: stuck}
+    listings = {
+        listing_prefix(attempt.state): True,
+        OPEN_IRREVERSIBLE: grave,
+        FOR_A_PERSON: attempt.for_a_person,
+    }
     return {prefix + where for prefix, listed in listings.items() if listed}
 
 
