@@ -116,6 +116,7 @@ async def test_a_plain_restart_costs_nothing(world, own, board):
     await run.perform(board.effect("pay")(1), key="pay")
     receipt = await world.owner.cancel(intent, wait=20)
     assert (receipt.certain, receipt.cause.epoch) == (True, 2)
+    await world.reopened()
     assert [(p.generation, p.incarnation) for p in await world.root.partitions()] == [(2, 0)] * 2
 
 
