@@ -2,15 +2,11 @@
 
 import asyncio
 import contextlib
-import hashlib
 import time
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib import resources
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import (
     AuthenticationError,
@@ -23,38 +19,17 @@ from redis.exceptions import (
 )
 
 from rescind_fence.errors import Unavailable
+from rescind_fence.store import script
 from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.script import Order, Result, Terms
 from rescind_fence.store.topology import Topology
 from rescind_fence.store.turns import Turns
-from rescind_fence.store.txn import Append, Guard, Join, Move, Read, Retime, Write
-
-Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed"]
-Result = tuple[Verdict, list[Any]]
-# What the partition must be for an order to run: compared with the journal since its primary changed, or not.
-When = Literal["verified", "unverified", "either"]
 
 _ROUND_TRIP_SECONDS = 3.0
 _CONFIRM_MILLISECONDS = 1200
 _GIVE_WAY_SECONDS = 0.002
 
 _FULL = "Redis is at its memory limit, so it takes stops and reports but no new work; raise maxmemory"
-
-_BODY = resources.files(__package__).joinpath("txn.lua").read_text()
-# With Redis at its memory limit, only essential work (stops, reports, reads) may still run.
-_SCRIPTS = {True: "#!lua flags=allow-oom\n" + _BODY, False: "#!lua\n" + _BODY}
-_DIGESTS = {
-    essential: hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
-    for essential, script in _SCRIPTS.items()
-}
-
-
-class Order(NamedTuple):
-    deadline: int
-    reads: Sequence[Read]
-    guards: Sequence[Guard]
-    writes: Sequence[Write]
-    logged: bool = False
-    when: When = "verified"
 
 
 class Waiting(NamedTuple):
@@ -64,15 +39,8 @@ class Waiting(NamedTuple):
     result: asyncio.Future[Result]
 
 
-class _Reply(NamedTuple):
-    now: int
-    # 0 while the partition is unverified.
-    position: int
-    replicas: int
-    results: list[Result]
-
-
-_decode = msgspec.msgpack.Decoder(_Reply).decode
+# What goes into one call of the script.
+_Call = dict[PartitionKeys, list[Waiting]]
 
 
 @dataclass
@@ -130,15 +98,16 @@ class Channel:
                 await self._wake.wait()
 
     async def _flush(self, batch: list[Waiting]) -> None:
-        calls: dict[tuple[PartitionKeys, bool], list[Waiting]] = defaultdict(list)
+        # Essential work has a call of its own, which Redis runs even when it is full.
+        calls: dict[bool, _Call] = defaultdict(lambda: defaultdict(list))
         for waiting in batch:
             if not waiting.result.done():
-                calls[waiting.partition, waiting.essential].append(waiting)
+                calls[waiting.essential][waiting.partition].append(waiting)
         if not calls:
             return
         try:
             async with asyncio.timeout(_ROUND_TRIP_SECONDS):
-                await self._exchange(self._connection or await self._connect(), list(calls.values()))
+                await self._exchange(self._connection or await self._connect(), calls)
         except Exception as error:
             # Whatever it was, a channel that ended here would leave every later order waiting for ever.
             self._known.refused_credentials = isinstance(error, AuthenticationError)
@@ -162,8 +131,8 @@ class Channel:
 
     async def _connect(self) -> AbstractConnection:
         connection = self._connection = self._topology.connection(await self._topology.primary(self._key))
-        for script in _SCRIPTS.values():
-            await connection.send_command("SCRIPT", "LOAD", script)
+        for source in script.SOURCES.values():
+            await connection.send_command("SCRIPT", "LOAD", source)
             await connection.read_response()
         return connection
 
@@ -172,37 +141,37 @@ class Channel:
         if connection:
             await connection.disconnect(nowait=True)
 
-    async def _exchange(self, connection: AbstractConnection, calls: list[list[Waiting]]) -> None:
+    async def _exchange(self, connection: AbstractConnection, calls: dict[bool, _Call]) -> None:
         known, wanted = self._known, self._known.wanted(self._online)
-        commands: list[tuple[str | bytes | int, ...]] = [_command(call, known) for call in calls]
-        commands += [("WAIT", wanted, _CONFIRM_MILLISECONDS)] if wanted else []
-        await connection.send_packed_command(connection.pack_commands(commands))
+        commands = [_command(essential, call, known) for essential, call in calls.items()]
+        commands += [script.pack("WAIT", wanted, _CONFIRM_MILLISECONDS)] if wanted else []
+        await connection.send_packed_command(b"".join(commands))
         answered, astray = [], False
-        for call in calls:
+        for call in calls.values():
             try:
-                answered.append((call, reply := _decode(await connection.read_response())))
+                answered.append((call, reply := script.decode(await connection.read_response())))
             except NoScriptError:
                 # The script did not run, so sending it again cannot apply anything twice.
                 astray = True
-                for waiting in call:
+                for waiting in _everything(call):
                     self.enqueue(waiting)
             except (MovedError, ReadOnlyError):
                 raise RedisError("it is no longer the primary") from None
             except OutOfMemoryError:
-                _fail(call, _FULL, result_unknown=False)
+                _fail(_everything(call), _FULL, result_unknown=False)
             except ResponseError as error:
                 # A node that is cut off from its Cluster refuses for ever, so the primary is looked up again.
                 astray = True
-                _fail(call, f"Redis refused: {error}")
+                _fail(_everything(call), f"Redis refused: {error}")
             else:
                 known.clock_offset, self._online = reply.now - time.monotonic() * 1000, reply.replicas
         await self._confirm(connection, await connection.read_response() if wanted else 0, wanted)
         for call, reply in answered:
-            number = call[0].partition.number
-            known.seen[number] = max(known.seen.get(number, 0), reply.position)
-            for waiting, result in zip(call, reply.results, strict=True):
-                if not waiting.result.done():
-                    waiting.result.set_result(result)
+            for (partition, batch), (position, results) in zip(call.items(), reply.batches, strict=True):
+                known.seen[partition.number] = max(known.seen.get(partition.number, 0), position)
+                for waiting, result in zip(batch, results, strict=True):
+                    if not waiting.result.done():
+                        waiting.result.set_result(result)
         if astray:
             await self._disconnect()
 
@@ -220,29 +189,14 @@ class Channel:
             )
 
 
-def _command(call: list[Waiting], known: Knowledge) -> tuple[str | bytes | int, ...]:
-    partition, essential = call[0].partition, call[0].essential
-    orders = [waiting.order for waiting in call]
-    keys = set()
-    for order in orders:
-        for step in (*order.reads, *order.guards, *order.writes):
-            keys.add(step.key)
-            if type(step) is Join or type(step) is Retime or type(step) is Move:
-                keys.add(step.table)
-            elif type(step) is Append and step.outbox and step.table:
-                keys.update((step.outbox, step.table))
-    confirming = known.wanted(0) > 0, known.replicas is None
-    terms = known.watched, essential, *confirming, known.seen.get(partition.number, 0)
-    arguments = msgspec.msgpack.encode(terms), msgspec.msgpack.encode(orders)
-    return (
-        "EVALSHA",
-        _DIGESTS[essential],
-        len(keys) + 2,
-        partition.continuity,
-        partition.log,
-        *keys,
-        *arguments,
-    )
+def _command(essential: bool, call: _Call, known: Knowledge) -> bytes:
+    terms = Terms(known.watched, essential, known.wanted(0) > 0, known.replicas is None)
+    orders = {partition: [waiting.order for waiting in batch] for partition, batch in call.items()}
+    return script.call(terms, orders, known.seen)
+
+
+def _everything(call: _Call) -> list[Waiting]:
+    return [waiting for batch in call.values() for waiting in batch]
 
 
 def _fail(batch: list[Waiting], why: str, *, result_unknown: bool = True) -> None:

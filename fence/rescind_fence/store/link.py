@@ -4,8 +4,9 @@ import asyncio
 import contextvars
 import time
 
-from rescind_fence.store.channel import Channel, Knowledge, Order, Result, Waiting
+from rescind_fence.store.channel import Channel, Knowledge, Waiting
 from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.script import Order, Result
 from rescind_fence.store.topology import Topology
 
 

@@ -15,10 +15,10 @@ from msgspec import Struct
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.store import codec, keys, positions, tombstones
-from rescind_fence.store.channel import Order, When
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.link import Link
 from rescind_fence.store.origin import Origin
+from rescind_fence.store.script import Order, When
 from rescind_fence.store.txn import Announce, Append, Equals, Get, Plan, Put, Query, Txn, optional
 
 S = TypeVar("S")

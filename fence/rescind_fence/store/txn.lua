@@ -1,10 +1,10 @@
--- Runs a batch of reads and guarded transactions on one partition. It holds no business rule and
--- never looks inside a record; txn.py describes each step. channel.py supplies the shebang line.
+-- Runs a round of reads and guarded transactions, partition by partition. It holds no business rule and
+-- never looks inside a record; txn.py describes each step. script.py supplies the shebang line.
 --
--- KEYS     the partition's continuity record, its log, and every key that the batch names
--- ARGV[1]  msgpack [watched, essential, confirming, confirming if any replica is online, seen]
--- ARGV[2]  msgpack [[deadline, reads, guards, writes, logged, when], ...]
--- returns  msgpack [now, position, replicas online, [[verdict, values], ...]]
+-- KEYS     every key that the round names. In a Cluster, a round has one partition, and so one slot.
+-- ARGV[1]  msgpack [watched, essential, confirming, confirming if any replica is online, batches]
+--          A batch is [continuity key, log key, seen, [[deadline, reads, guards, writes, logged, when], ...]]
+-- returns  msgpack [now, replicas online, [[position, [[verdict, values], ...]], ...]]
 
 local call = redis.call
 local clock = call('TIME')
@@ -110,6 +110,7 @@ function step.within(key, field, more, bound)
 end
 
 function step.empty(key, span, excepted)
+  if #excepted == 0 then return call('ZLEXCOUNT', key, span[1], span[2]) == 0 end
   local allowed = {}
   for _, member in ipairs(excepted) do allowed[member] = true end
   for _, member in ipairs(step.members(key, {span}, #excepted + 1)) do
@@ -163,61 +164,73 @@ end
 
 local function run(s) return step[s[1]](s[2], s[3], s[4], s[5], s[6], s[7]) end
 
+local function failure(fault) return {'failed', {type(fault) == 'table' and fault.err or tostring(fault)}} end
+
 -- Continuity. It is judged here, so that nothing can run between a change of primary and its being noticed.
 
-local SPAN, LOG_LENGTH = 2 ^ 32, 50000
-local continuity, log = KEYS[1], KEYS[2]
-local watched, essential, confirming, if_online, seen = unpack(cmsgpack.unpack(ARGV[1]))
+local SPAN, LOG_LENGTH = 2 ^ 32, '50000'
+local watched, essential, confirming, if_online, batches = unpack(cmsgpack.unpack(ARGV[1]))
 local replication = call('INFO', 'replication')
 local primary = string.match(replication, 'master_replid:(%x+)')
 local _, replicas = string.gsub(replication, 'state=online', '')
-local known, position, closed = unpack(call('HMGET', continuity, 'primary', 'position', 'closed'))
-position = tonumber(position or 0)
 
 function step.primary() return primary end
 
 -- Whether the caller has seen a transaction that this partition does not have.
-local function behind()
+local function behind(continuity, position, seen)
   local generation = math.floor(seen / SPAN)
   if generation >= math.floor(position / SPAN) then return seen > position end
   return seen > tonumber(call('HGET', continuity, 'accounted:' .. generation) or seen)
 end
 
-if watched and behind() and (known or step.atmost(continuity, 'witness', seen - 1)) then
-  if step.atmost(continuity, 'witness', seen) then call('HSET', continuity, 'witness', seen) end
-  call('HDEL', continuity, 'primary')
-  known = false
+local function open(continuity, log, seen)
+  local known, position, closed = unpack(call('HMGET', continuity, 'primary', 'position', 'closed'))
+  position = tonumber(position or 0)
+  if watched and behind(continuity, position, seen) and (known or step.atmost(continuity, 'witness', seen - 1)) then
+    if step.atmost(continuity, 'witness', seen) then call('HSET', continuity, 'witness', seen) end
+    call('HDEL', continuity, 'primary')
+    known = false
+  end
+  -- WAIT counts its own connection's writes, so even a call that only reads must make one.
+  if confirming or (if_online and replicas > 0) then call('HSET', continuity, 'confirmed', now) end
+  local verified = not watched or known == primary
+  return {continuity = continuity, log = log, position = position, verified = verified, closed = closed}
 end
-local verified = not watched or known == primary
 
-local function transact(deadline, reads, guards, writes, logged, when)
+local function transact(partition, deadline, reads, guards, writes, logged, when)
   if deadline > 0 and now > deadline then return {'expired', {}} end
-  if when == 'verified' and not verified then return {'unverified', {}} end
-  if when == 'unverified' and verified then return {'refused', {}} end
-  if watched and closed and not essential then return {'closed', {}} end
+  if when == 'verified' and not partition.verified then return {'unverified', {}} end
+  if when == 'unverified' and partition.verified then return {'refused', {}} end
+  if watched and partition.closed and not essential then return {'closed', {}} end
   -- Scripts cannot roll back, so everything is checked before the first write.
-  for _, guard in ipairs(guards) do
-    if not run(guard) then return {'refused', {}} end
+  for i = 1, #guards do
+    if not run(guards[i]) then return {'refused', {}} end
   end
   local values = {}
-  for i, read in ipairs(reads) do values[i] = run(read) end
+  for i = 1, #reads do values[i] = run(reads[i]) end
   if logged and watched then
-    position = call('HINCRBY', continuity, 'position', 1)
-    call('XADD', log, 'MAXLEN', '~', LOG_LENGTH, string.format('0-%d', position), '', cmsgpack.pack(writes))
+    partition.position = call('HINCRBY', partition.continuity, 'position', '1')
+    local id = string.format('0-%d', partition.position)
+    call('XADD', partition.log, 'MAXLEN', '~', LOG_LENGTH, id, '', cmsgpack.pack(writes))
   end
-  for _, write in ipairs(writes) do
+  for i = 1, #writes do
+    local write = writes[i]
     local value = run(write)
     if write[1] == 'append' and write[4] then values[#values + 1] = value end
   end
   return {'applied', values}
 end
 
-local results = {}
-for i, txn in ipairs(cmsgpack.unpack(ARGV[2])) do
-  -- One damaged key must not fail the unrelated transactions that share this call.
-  local ok, result = pcall(transact, unpack(txn))
-  results[i] = ok and result or {'failed', {type(result) == 'table' and result.err or tostring(result)}}
+-- One damaged key must not fail the unrelated transactions that share this call.
+local answers = {}
+for b, batch in ipairs(batches) do
+  local opened, partition = pcall(open, batch[1], batch[2], batch[3])
+  local results = {}
+  for i, order in ipairs(batch[4]) do
+    local ok, result = opened, partition
+    if opened then ok, result = pcall(transact, partition, unpack(order)) end
+    results[i] = ok and result or failure(result)
+  end
+  answers[b] = {opened and partition.verified and partition.position or 0, results}
 end
--- WAIT counts its own connection's writes, so even a call that only read must make one.
-if confirming or (if_online and replicas > 0) then call('HSET', continuity, 'confirmed', now) end
-return cmsgpack.pack({now, verified and position or 0, replicas, results})
+return cmsgpack.pack({now, replicas, answers})

@@ -1,0 +1,74 @@
+"""The Python signature of `txn.lua`: what a call to it carries, and what comes back."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from typing import Any, Literal, NamedTuple
+
+import hiredis
+import msgspec
+
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.txn import Append, Guard, Join, Move, Read, Retime, Write
+
+Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed"]
+Result = tuple[Verdict, list[Any]]
+# What the partition must be for an order to run: compared with the journal since its primary changed, or not.
+When = Literal["verified", "unverified", "either"]
+
+_BODY = resources.files(__package__).joinpath("txn.lua").read_text()
+# With Redis at its memory limit, only essential work (stops, reports, reads) may still run.
+SOURCES = {True: "#!lua flags=allow-oom\n" + _BODY, False: "#!lua\n" + _BODY}
+_DIGESTS = {
+    essential: hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+    for essential, source in SOURCES.items()
+}
+_NAME_MORE_KEYS = frozenset({Append, Join, Move, Retime})
+
+
+class Order(NamedTuple):
+    deadline: int
+    reads: Sequence[Read]
+    guards: Sequence[Guard]
+    writes: Sequence[Write]
+    logged: bool = False
+    when: When = "verified"
+
+
+class Terms(NamedTuple):
+    watched: bool
+    essential: bool
+    # Whether a wait for replicas follows; and whether one does if any replica is online.
+    confirming: bool
+    if_online: bool
+
+
+class Reply(NamedTuple):
+    now: int
+    replicas: int
+    # For each partition, its position (0 while it is unverified) and a result for each order.
+    batches: list[tuple[int, list[Result]]]
+
+
+decode = msgspec.msgpack.Decoder(Reply).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def call(terms: Terms, orders: Mapping[PartitionKeys, Sequence[Order]], seen: Mapping[int, int]) -> bytes:
+    """The command, ready for the socket."""
+    batches = [(p.continuity, p.log, seen.get(p.number, 0), batch) for p, batch in orders.items()]
+    steps: list[Any] = []
+    for batch in orders.values():
+        for order in batch:
+            steps += (*order.reads, *order.guards, *order.writes)
+    keys = {step.key for step in steps}
+    for step in [step for step in steps if type(step) in _NAME_MORE_KEYS and step.table]:
+        keys.update((step.table, getattr(step, "outbox", step.key)))
+    for partition in orders:
+        keys.update((partition.continuity, partition.log))
+    return pack("EVALSHA", _DIGESTS[terms.essential], len(keys), *keys, _encode((*terms, batches)))
+
+
+def pack(*words: str | bytes | int) -> bytes:
+    """redis-py would encode each word in Python, and a round has hundreds."""
+    return hiredis.pack_command(words)
