@@ -17,7 +17,7 @@ from rescind_controlplane.journal.warden import Warden
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER
 from rescind_fence.errors import Unavailable
 from rescind_fence.groups.model import Action, ChangeGroup, GetGroup, Kind, Selector
-from rescind_fence.intents.model import Change, Create, GetIntent, Level, Wanted
+from rescind_fence.intents.model import Change, Create, GetIntent, Level, Pause, Wanted
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.model import Admit, EffectSpec
 from rescind_fence.policy import records as policies
@@ -27,6 +27,7 @@ from rescind_fence.recovery import actions as recovery
 from rescind_fence.recovery import records
 from rescind_fence.recovery.model import Redeclare
 from rescind_fence.runs.model import Authority, Mandate
+from rescind_fence.store import positions
 from rescind_fence.store.keys import partition_of
 from rescind_fence.store.store import open_store
 from rescind_fence.tokens.model import Grant, Principal, Role
@@ -130,6 +131,24 @@ async def test_a_cancel_that_is_lost_before_its_answer_is_made_again(own, one):
     async with running(work_once_thawed()):
         receipt = await one(Cancel(Change(AWAY)))
     assert (await one.cancelled(AWAY), receipt.certain, receipt.unjournalled) == ([True], False, False)
+
+
+async def test_a_change_decided_before_a_loss_cannot_take_the_epoch_back(own, one):
+    # The restoration will count a change of its own in place of this one, which the journal never gets.
+    one.store.witness = None
+    await one(Pause(Change(AWAY)))
+    commit = one.store.commit
+
+    async def frozen_through_a_loss(*txn, **terms):
+        one.store.commit = commit
+        lose(own, 1)
+        async with replica(own) as other:
+            await other.restore(other.store.partitions[1])
+        return await commit(*txn, **terms)
+
+    one.store.commit = frozen_through_a_loss
+    receipt = await one(Cancel(Change(AWAY)))
+    assert receipt.cause.epoch > positions.STRIDE
 
 
 async def test_a_cancel_of_an_id_that_a_loss_took_is_not_certain(own, one):

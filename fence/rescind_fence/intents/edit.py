@@ -44,7 +44,7 @@ class Edit:
     def __init__(self, keys: IntentKeys, origin: Origin, change: Change, state: State, now: int) -> None:
         self.keys, self.origin, self.change, self.state, self.now = keys, origin, change, state, now
         self.source = source_of(origin, change.source)
-        self.head = state.head or Head(revision=0, epoch=state.floor + 1, current=self._blank())
+        self.head = state.head or Head(revision=state.floor, epoch=state.floor + 1, current=self._blank())
         self.fence = next((f for f in state.fences if f.scope == change.scope), Fence(change.scope))
         self._revocation: Revocation | None = None
 

@@ -81,7 +81,8 @@ def incarnate(
     """
     if (head := found.head) is None or head.epoch >= floor:
         return Txn()
-    after = replace(head, revision=head.revision + 1, epoch=floor)
+    # The revision too, or a change that was decided on a lost one could pass for current.
+    after = replace(head, revision=max(head.revision + 1, floor), epoch=floor)
     txn, doubted = intents.save(keys, head, after), everything or not fences.ended(found.fences)
     if doubted:
         earlier = head.epoch if found.doubt is None else found.doubt
