@@ -14,8 +14,8 @@ from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST
 from rescind_controlplane.local.topologies import Cluster, NatsCluster, Sentinels, command
 from rescind_fence.errors import Invalid
 from rescind_fence.store import keys
-from rescind_fence.store.script import Order
 from rescind_fence.store.link import Link
+from rescind_fence.store.script import Order
 from rescind_fence.store.topology import Topology
 from tests.harness import PATIENCE, STORE, perform, states, until
 

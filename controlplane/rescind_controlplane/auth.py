@@ -20,16 +20,19 @@ class Authenticator:
         self._cached_since = 0.0
 
     async def __call__(self, token: str) -> Principal:
-        hashed = digest(token)
-        if any(hmac.compare_digest(hashed, root) for root in self._roots):
-            return Principal(hashed[:TOKEN_ID_LENGTH], DEFAULT_TENANT, "admin", Role.ADMIN, root=True)
         if time.monotonic() - self._cached_since > _CACHE_SECONDS:
             self._cache, self._cached_since = {}, time.monotonic()
         # Held across the read, so that a slow answer cannot refresh a newer cache with older news.
         cache = self._cache
-        if (principal := cache.get(hashed) or await actions.find(self._store, hashed)) is None:
-            raise Forbidden("the token is not known here, or has been revoked")
-        cache[hashed] = principal
+        if (principal := cache.get(token)) is None:
+            principal = cache[token] = await self._find(digest(token))
         if principal.ended(self._store.now()):
             raise Forbidden("the token has been rotated, and its grace period is over; use the new one")
+        return principal
+
+    async def _find(self, hashed: str) -> Principal:
+        if any(hmac.compare_digest(hashed, root) for root in self._roots):
+            return Principal(hashed[:TOKEN_ID_LENGTH], DEFAULT_TENANT, "admin", Role.ADMIN, root=True)
+        if (principal := await actions.find(self._store, hashed)) is None:
+            raise Forbidden("the token is not known here, or has been revoked")
         return principal

@@ -10,7 +10,7 @@ from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
 from rescind_fence.groups.model import TENANT
 from rescind_fence.groups.records import Membership
-from rescind_fence.intents import reading, records, rules
+from rescind_fence.intents import glimpse, reading, records, rules
 from rescind_fence.intents.edit import Edit
 from rescind_fence.intents.model import (
     Change,
@@ -77,9 +77,10 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
         return Plan(plan.answer, plan.txn or Txn(), remember=True)
 
     load = partial(_state, store, keys, request.change.scope)
+    guess = None if request.change.scope else glimpse.guess(store, keys, decide)
     try:
         with tombstones.heeding(keys):
-            cause = await store.transact(keys.partition, load, decide, origin, once=Revocation)
+            cause = await store.transact(keys.partition, load, decide, origin, once=Revocation, guess=guess)
             return await receipts.of(store, keys, cause)
     except Archived as error:
         if request.leave_fence:

@@ -56,7 +56,7 @@ async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
         before.decide,
         origin,
         once=Admission,
-        assume=_plain_scene(store, before),
+        guess=_plain_admission(store, before),
         essential=False,
     )
     if before.admitted and admission.attempt and not admission.refusal:
@@ -83,7 +83,8 @@ async def report(store: Store, origin: Origin, request: Report) -> State | None:
     load = partial(exhibit, store, keys, request.key, pick, request.scope)
     expected = store.expected((keys.operations, request.key, request.ticket))
     decide = partial(evidence.report, keys, origin, request)
-    return await store.transact(keys.partition, load, decide, origin, assume=expected)
+    guess = decide(expected, store.now()) if expected else None
+    return await store.transact(keys.partition, load, decide, origin, guess=guess)
 
 
 async def report_state(store: Store, origin: Origin, request: ReportState) -> None:
@@ -170,16 +171,14 @@ def _gate(keys: IntentKeys, origin: Origin, request: Admit) -> Gate:
     return (CleanupGate if request.authority.mandate.cleanup else Gate)(keys, origin, request)
 
 
-def _plain_scene(store: Store, before: Gate) -> Scene | None:
+def _plain_admission(store: Store, before: Gate) -> Plan[Admission] | None:
     """Only an admission's guards prove the scene that it assumed, so nothing is refused on one."""
     request = before.request
-    if (
-        request.authority.mandate.cleanup
-        or (guess := conditions.assumed(store, before.keys, request)) is None
-    ):
+    assumed = None if request.authority.mandate.cleanup else conditions.assumed(store, before.keys, request)
+    if assumed is None:
         return None
-    scene = Scene.plain(before.actor, request, guess)
-    return None if before.refusal(scene, before.clearance(scene, store.now())) else scene
+    plan = before.decide(Scene.plain(before.actor, request, assumed), store.now())
+    return None if plan.answer.refusal else plan
 
 
 async def _scene(store: Store, before: Gate) -> Scene:

@@ -9,7 +9,7 @@ from rescind_fence import limits, moments
 from rescind_fence.errors import NotFound, Unavailable
 from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
-from rescind_fence.intents import marks
+from rescind_fence.intents import glimpse, marks
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.model import Revocation
 from rescind_fence.refusals import Decision
@@ -46,15 +46,15 @@ _AT_A_TIME = 8
 
 async def open_run(store: Store, origin: Origin, request: OpenRun) -> Opened:
     keys = store.intent(origin.principal.tenant, request.intent)
-    load = partial(current.read, store, keys, opening(keys, origin, request))
+    load = partial(current.read, store, keys, opening(store, keys, origin, request))
     decide = partial(rules.open_run, keys, origin, request)
     return await store.transact(keys.partition, load, decide, origin, once=Opened, essential=False)
 
 
-def opening(keys: IntentKeys, origin: Origin, request: OpenRun) -> Query[Opening]:
+def opening(store: Store, keys: IntentKeys, origin: Origin, request: OpenRun) -> Query[Opening]:
     return build(
         Opening,
-        intents.state(keys, request.scope),
+        intents.state(keys, request.scope).map(partial(glimpse.keep, store, keys)),
         intents.past_version(keys, request.version),
         records.lease(keys.partition.lease(keys.tenant, origin.principal.actor, request.session)),
         records.run(keys, origin.request),

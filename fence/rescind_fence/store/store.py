@@ -81,7 +81,7 @@ class Store:
         return min(wanted, max(4 * wanted // len(self.partitions), 4))
 
     def expect(self, name: Hashable, state: object) -> None:
-        """Keep a guess for a later `assume`. Only the newest are kept, and a wrong one costs a round trip."""
+        """Keep a state to base a later `guess` on. Only the newest are kept; a stale one costs a round trip."""
         self._expected[name] = state
         if len(self._expected) > _EXPECTED:
             self._expected.popitem(last=False)
@@ -119,9 +119,7 @@ class Store:
             return False
         if logged:
             self.on_logged(partition)
-        queued = [(w.topic, w.record) for w in txn.writes if type(w) is Append and w.topic]
-        announcements = [Announcement(t, n, record) for (t, record), n in zip(queued, places, strict=True)]
-        announcements += (Announcement(w.topic, 0, w.record) for w in txn.writes if type(w) is Announce)
+        announcements = _announcements(txn, places)
         for listener in self.listeners:
             await listener(txn, announcements)
         return True
@@ -134,27 +132,27 @@ class Store:
         origin: Origin,
         *,
         once: Any = None,
-        assume: S | None = None,
+        guess: Plan[T] | None = None,
         essential: bool = True,
     ) -> T:
         """Decide on what `load` finds and apply the decision, starting again whenever a guard fails.
 
-        With `once`, the type of the answer, a resend of the request gets the first answer. With
-        `assume`, the first decision is made on that state without reading: the guards prove it or not.
+        With `once`, the type of the answer, a resend of the request gets the first answer. A `guess` was
+        decided on an assumed state, and is tried before any read: its guards prove that state or fail.
         """
         answer_key = origin.answer_key(partition) if once else ""
         for tries in itertools.count():
-            if tries == 0 and assume is not None:
-                state = assume
+            if tries == 0 and guess is not None:
+                plan = guess
             else:
                 state = await (self.read(partition, load) if isinstance(load, Query) else load())
-            try:
-                plan = decide(state, self.now())
-            except (Conflict, NotFound):
-                # The conflict may be with this very request's first copy.
-                if once and (first := await self._recall(partition, answer_key, once)):
-                    return first[0]  # type: ignore[no-any-return]
-                raise
+                try:
+                    plan = decide(state, self.now())
+                except (Conflict, NotFound):
+                    # The conflict may be with this very request's first copy.
+                    if once and (first := await self._recall(partition, answer_key, once)):
+                        return first[0]  # type: ignore[no-any-return]
+                    raise
             if plan.txn is not None:
                 if once:
                     plan.txn.require(Equals(answer_key, None, None))
@@ -211,6 +209,17 @@ class Store:
                 "the number cannot change, since it decides where each intent is kept"
             )
         self.partitions = self.partitions or [self.home, *map(PartitionKeys, range(1, count))]
+
+
+def _announcements(txn: Txn, places: list[int]) -> list[Announcement]:
+    """`places` has the position that the script gave each event that has a topic."""
+    remaining, found = iter(places), []
+    for write in txn.writes:
+        if type(write) is Announce:
+            found.append(Announcement(write.topic, 0, write.record))
+        elif type(write) is Append and write.topic:
+            found.append(Announcement(write.topic, next(remaining), write.record))
+    return found
 
 
 @asynccontextmanager

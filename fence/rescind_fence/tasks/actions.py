@@ -77,7 +77,7 @@ async def start(store: Store, origin: Origin, request: StartTask) -> Started:
     keys = store.intent(origin.principal.tenant, request.run.intent)
     query = build(
         starting.Scene,
-        run_actions.opening(keys, origin, request.run),
+        run_actions.opening(store, keys, origin, request.run),
         records.task(keys, request.task),
         records.arguments(keys, request.task),
         records.count(keys, owners.obstacles(owners.of(request.task), request.run.version)),

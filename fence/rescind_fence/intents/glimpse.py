@@ -1,0 +1,53 @@
+"""What a replica saw of an intent as a run opened on it, which lets a cancel go to Redis without a read."""
+
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from rescind_fence import scopes
+from rescind_fence.errors import Conflict
+from rescind_fence.groups import records as groups
+from rescind_fence.intents import records
+from rescind_fence.intents.records import State
+from rescind_fence.policy import records as policies
+from rescind_fence.store import codec
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Plan
+
+T = TypeVar("T")
+
+# In characters, as stored. Thousands are kept, so a larger intent is read again instead.
+_SMALL = 4096
+
+
+def keep(store: Store, keys: IntentKeys, state: State) -> State:
+    """Passes on a state that has just been read, as seen from any scope."""
+    behind = any(membership.pending for membership in state.groups)
+    if state.head and not behind and len(codec.dump(state.head)) <= _SMALL:
+        whole = [fence for fence in state.fences if fence.scope == scopes.ROOT]
+        store.expect(_name(keys), replace(state, fences=whole, scope_unused=False))
+    return state
+
+
+def guess(store: Store, keys: IntentKeys, decide: Callable[[State, int], Plan[T]]) -> Plan[T] | None:
+    """A change to the whole intent. Whatever would change nothing is left to be judged on a real read."""
+    state: State | None = store.expected(_name(keys))
+    if state is None:
+        return None
+    try:
+        plan = decide(state, store.now())
+    except Conflict:
+        return None
+    if plan.txn is None or not plan.txn.writes:
+        return None
+    # The change itself is guarded by the intent's revision. These are what can move without that.
+    plan.txn.require(
+        records.in_time(keys), policies.still(keys, state.policy), *groups.as_seen(keys, state.groups)
+    )
+    return plan
+
+
+def _name(keys: IntentKeys) -> Hashable:
+    return "glimpse", keys.state
