@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 from urllib.parse import quote
 
 import nats
@@ -350,3 +351,32 @@ def test_bad_options_are_refused(retain, folder, role, cause):
 def test_retention_is_off_unless_asked_for():
     assert retention_of(None, None, "all") is None
     assert retention_of("30d", "none", "reconciler") == Retention(30 * 86_400_000, None)
+
+
+async def test_nothing_goes_while_its_partition_waits_for_an_admin(own, worlds):
+    plane = own.start_plane("--partitions", "1")
+    world = await worlds(own)
+    assert (await world.owner.cancel(id := await world.intent(), wait=20)).certain
+    async with open_store(own.redis.url, watched=True) as store:
+        await verdict_on(store, store.intent(world.tenant, id))
+    await world.journalled()
+    backup = own.back_up()
+    await world.owner.reopen(id, expected_version=(await world.owner.get(id)).version)
+    plane.kill()
+    own.nats.child.kill()
+    shutil.rmtree(own.nats.folder)
+    await asyncio.to_thread(own.nats.start)
+    await asyncio.to_thread(own.restore, backup)
+    await asyncio.to_thread(own.start_plane)
+
+    async def undecided():
+        return all(p.verified and p.needs_admin for p in await world.root.partitions())
+
+    await until(undecided)
+    async with open_store(own.redis.url, watched=True) as store:
+        keys = store.intent(world.tenant, id)
+        assert not await retire(store, keys, AT_ONCE)
+        await world.root.recover("accept_loss", reason="both were lost")
+        await world.reopened()
+        await retired(world, store, id)
+    assert (await world.owner.cancel(id)).incomplete

@@ -13,6 +13,7 @@ from rescind_fence.intents import records as intents
 from rescind_fence.kept import records as kept
 from rescind_fence.operations import records as operations
 from rescind_fence.receipts import records as receipts
+from rescind_fence.recovery import records as recovery
 from rescind_fence.retention import records, rules
 from rescind_fence.retention.rules import Leftovers, Verdict
 from rescind_fence.store import index
@@ -43,6 +44,9 @@ async def ended(store: Store, partition: PartitionKeys, before: int) -> AsyncIte
 
 
 async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: int) -> Verdict | None:
+    # What a closed partition holds may not be the whole truth, and a removal cannot be taken back.
+    if (await store.read(keys.partition, recovery.continuity(keys.partition))).closed:
+        return None
     found = await current.read(store, keys, records.survey(keys))
     if not (ending := rules.ending(found.state.fences, ended_before)) or not rules.settled(found):
         return None

@@ -12,6 +12,7 @@ from rescind_fence.intents.model import ENDINGS, Revocation
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.ledger import UNSETTLED, Bucket, Record
 from rescind_fence.receipts.records import Tally
+from rescind_fence.recovery import records as recovery
 from rescind_fence.retention import records
 from rescind_fence.retention.records import Survey
 from rescind_fence.store import index
@@ -64,6 +65,7 @@ def entomb(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
     # Whatever an archive could lack is an event, so the history's length stands for all of it.
     txn = Txn([intents.unchanged(keys, found.state.head), Sized(keys.history, found.events)])
     txn.require(*groups.as_seen(keys, joined), *(Empty(*where) for where in records.under_way(keys)))
+    txn.require(*recovery.still(keys.partition, closed=""))
     txn.write(
         records.bury(keys, marker, verdict.ending, verdict.tally),
         Move(keys.state, remains.state),
