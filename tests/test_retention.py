@@ -16,6 +16,7 @@ from rescind_fence import moments
 from rescind_fence.forensics import export
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
+from rescind_fence.intents import fences
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.model import Admit, Partial, Report
 from rescind_fence.receipts import actions as receipts
@@ -356,7 +357,8 @@ def test_retention_is_off_unless_asked_for():
 async def test_nothing_goes_while_its_partition_waits_for_an_admin(own, worlds):
     plane = own.start_plane("--partitions", "1")
     world = await worlds(own)
-    assert (await world.owner.cancel(id := await world.intent(), wait=20)).certain
+    id = await world.intent()
+    assert (await world.owner.cancel(id, wait=20)).certain
     async with open_store(own.redis.url, watched=True) as store:
         await verdict_on(store, store.intent(world.tenant, id))
     await world.journalled()
@@ -380,3 +382,18 @@ async def test_nothing_goes_while_its_partition_waits_for_an_admin(own, worlds):
         await world.reopened()
         await retired(world, store, id)
     assert (await world.owner.cancel(id)).incomplete
+
+
+async def test_a_damaged_intent_keeps_no_other_from_going(own, worlds):
+    own.start_plane("--partitions", "1")
+    world = await worlds(own)
+    damaged, whole = await world.intent(), await world.intent()
+    for id in (damaged, whole):
+        await world.owner.cancel(id, wait=20)
+    async with open_store(own.redis.url, watched=True) as store:
+        for read in fences.along(store.intent(world.tenant, damaged), "").reads:
+            own.db.hset(read.key, read.field, "{")
+    await asyncio.to_thread(own.start_plane, "--retain", "1s", "--archive", "none")
+    await until(lambda: is_archived(world.owner, whole))
+    with pytest.raises(rescind.RescindError, match="stored record"):
+        await world.owner.get(damaged)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec.structs import replace
 
 from rescind_fence import moments, scopes
+from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.forensics import export
 from rescind_fence.groups import current
 from rescind_fence.history import records as history
@@ -31,16 +32,14 @@ _AFTER_A_REVOCATION: tuple[Kind, ...] = ("revocation", "quiet", "restart", "coll
 
 
 async def ended(store: Store, partition: PartitionKeys, before: int) -> AsyncIterator[IntentKeys]:
-    """Intents that ended before a time. It goes by the listing, so that ending one has nothing to add."""
+    """Intents that may have ended before a time. It goes by the listing, so an ending has nothing to add."""
     old_enough = Span(f"[{intents.listing('', moments.to_date(before))}", intents.LISTED.high)
     async for tenants in _batches(store, partition, partition.tenants, [Span("-", "+")]):
         for tenant in tenants:
             async for entries in _batches(store, partition, partition.intents(tenant), [old_enough]):
                 batch = [IntentKeys(partition, tenant, entry.rpartition("\0")[2]) for entry in entries]
-                paths = await store.read(partition, each([fences.along(k, scopes.ROOT) for k in batch]))
-                for keys, path in zip(batch, paths, strict=True):
-                    if rules.ending(path, before):
-                        yield keys
+                for keys in await _candidates(store, partition, batch, before):
+                    yield keys
 
 
 async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: int) -> Verdict | None:
@@ -103,6 +102,19 @@ async def clear_away(store: Store, keys: IntentKeys) -> bool:
     batch = await store.read(keys.partition, query)
     await store.commit(keys.partition, rules.clear_away(keys, batch))
     return any(batch)
+
+
+async def _candidates(
+    store: Store, partition: PartitionKeys, batch: list[IntentKeys], before: int
+) -> list[IntentKeys]:
+    try:
+        paths = await store.read(partition, each([fences.along(keys, scopes.ROOT) for keys in batch]))
+    except Unavailable:
+        raise
+    except RescindError:
+        # One of them is damaged. Judged singly, it is named and holds up no other.
+        return batch
+    return [keys for keys, path in zip(batch, paths, strict=True) if rules.ending(path, before)]
 
 
 async def _has_jobs(store: Store, keys: IntentKeys) -> bool:
