@@ -195,10 +195,12 @@ async def test_a_stream_resumes_from_its_last_event_with_no_gap_or_repeat(world,
     problem(await api.get("/intents/nobody/events"), 404, "not_found")
 
 
-async def test_a_stream_ends_when_its_token_is_revoked(world, api):
+@pytest.mark.parametrize("how", ["revoked", "rotated"])
+async def test_a_stream_ends_with_its_token(world, api, how):
     async with following(api, await world.intent()) as stream:
         await anext(stream)
-        await world.root.revoke_token(ok(await api.get("/me"))["principal"]["id"])
+        id = ok(await api.get("/me"))["principal"]["id"]
+        await (world.root.revoke_token(id) if how == "revoked" else world.root.rotate_token(id, grace=0.2))
         assert [message async for message in stream] == []
 
 

@@ -165,7 +165,8 @@ class Feeds:
     async def _check_tokens(self) -> None:
         followers = [follower for follower in self._followers() if not follower.principal.root]
         ids = list({follower.principal.id for follower in followers})
-        valid = dict(zip(ids, await self._read(self._store.home, list(map(tokens.exists, ids))), strict=True))
+        queries = [tokens.works(id, self._store.now()) for id in ids]
+        valid = dict(zip(ids, await self._read(self._store.home, queries), strict=True))
         for follower in followers:
             if not valid[follower.principal.id]:
                 follower.end()

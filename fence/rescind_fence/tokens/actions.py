@@ -61,9 +61,9 @@ async def find(store: Store, digest: str) -> Principal | None:
     return stored.principal if stored and hmac.compare_digest(stored.digest, digest) else None
 
 
-def exists(id: str) -> Query[bool]:
-    """In the home partition. False once the token has been revoked."""
-    return one(Get(keys.TOKENS, id), bool)
+def works(id: str, now: int) -> Query[bool]:
+    """In the home partition. False once the token has been revoked, or rotated and its grace is over."""
+    return _token(id).map(lambda stored: stored is not None and not stored.principal.ended(now))
 
 
 async def hello(store: Store, origin: Origin, request: Hello) -> Principal:
