@@ -17,6 +17,7 @@ from rescind_fence.store import keys
 from rescind_fence.store.link import Link
 from rescind_fence.store.script import Order
 from rescind_fence.store.topology import Topology
+from tests.api import ok
 from tests.harness import PATIENCE, STORE, perform, states, until
 
 PARTITIONS = 4
@@ -251,6 +252,18 @@ async def test_a_lost_cluster_node_holds_up_no_other_partition(start, board, how
         assert (receipt.settled, receipt.certain, receipt.unjournalled) == (True, True, False)
         await until(partial(world.events, intent, "reconciliation_finished"))
     assert board.writes == ["pay 0", "pay 1", "pay 2"]
+
+
+async def test_a_cancel_does_not_need_the_cluster_node_that_its_idempotency_key_falls_on(start):
+    world = await start("--replicas", "0", store=Cluster)
+    homes = [await primary_of(world, partition) for partition in range(PARTITIONS)]
+    lost = next(partition for partition, node in enumerate(homes) if node is not homes[0])
+    api, intent = await world.http(), await world.intent(id=next(ids_in(world, 0)))
+    homes[lost].child.kill()
+    answer = await api.post(
+        f"/intents/{intent}/cancel", headers={"Idempotency-Key": next(ids_in(world, lost))}
+    )
+    assert ok(answer)["fenced"]
 
 
 async def test_nobody_queues_for_a_cluster_node_that_has_fallen_silent(deploy):

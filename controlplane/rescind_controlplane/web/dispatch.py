@@ -21,7 +21,7 @@ from rescind_controlplane.web.idempotency import Reply
 from rescind_controlplane.web.problems import Rejected
 from rescind_controlplane.web.visit import Backend, Visit, patiently
 from rescind_fence import limits
-from rescind_fence.errors import Conflict, Forbidden, RescindError
+from rescind_fence.errors import Conflict, Forbidden, RescindError, Unavailable
 from rescind_fence.intents.model import Intent
 from rescind_fence.receipts.model import Receipt
 from rescind_fence.store.store import Unverified
@@ -76,9 +76,11 @@ async def _post(visit: Visit, endpoint: Endpoint, arguments: dict[str, Any]) -> 
     bind = partial(key.bind, limits.digest(endpoint.name, asked, visit.expected_version))
     try:
         bound = await patiently(bind)
-    except Unverified:
+    except Unavailable as error:
         # A cancel gets in even then, without its key: one made twice is better than one not made.
-        if not endpoint.path.endswith("/cancel"):
+        # In a Cluster, the key's node may be lost while the intent's is not.
+        reachable = isinstance(error, Unverified) or visit.backend.store.link.topology.kind == "cluster"
+        if not (reachable and endpoint.path.endswith("/cancel")):
             raise
         return _reply(await endpoint.handler(visit, **arguments))
     visit.id, visit.keep = bound.request, idempotency.LIFETIME
