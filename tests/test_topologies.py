@@ -124,6 +124,11 @@ def test_the_store_is_the_one_that_was_asked_for(deployment):
         "redis+cluster://127.0.0.1:1,",
         "redis+cluster://127.0.0.1:1,127.0.0.1:99999",
         "redis+ring://:secret@127.0.0.1:1",
+        "redis+sentinel://:secret/1@127.0.0.1:1/name",
+        *(
+            f"redis://:{word}@127.0.0.1:1"
+            for word in ("secret/1", "secret#1", "secret?1", "a[secret]", "/secret")
+        ),
     ],
 )
 def test_a_malformed_url_is_refused_with_the_right_forms(url):

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
@@ -29,6 +29,7 @@ class Topology:
         self._sentinel_password: str | None = None
         if url.partition("://")[0].partition("+")[2]:
             url = self._take_apart(url)
+        _require_whole(url)
         try:
             # A resend is the caller's decision: redis-py's own could run a script twice unseen.
             pool = ConnectionPool.from_url(url, retry=Retry(NoBackoff(), 0), socket_timeout=None, protocol=2)
@@ -91,6 +92,21 @@ class Topology:
         options = dict(parse_qsl(query))
         self._sentinel_password = options.pop("sentinel_password", None)
         return f"{scheme}://{user}@{hosts.partition(',')[0]}{database}?{urlencode(options)}"
+
+
+def _require_whole(url: str) -> None:
+    """Of a URL that its password cuts short, redis-py would quote the password, or go to localhost."""
+    try:
+        parts = urlsplit(url)
+        rest = parts.path + parts.query.partition("=")[0] + parts.fragment
+        usable = parts.scheme == "unix" or (parts.port != 0 and "@" not in rest)
+    except ValueError:
+        usable = False
+    if not usable:
+        raise Invalid(
+            "the Redis URL must look like redis://:password@host:6379/0, "
+            "with any / ? # [ or ] in the password percent-encoded"
+        )
 
 
 async def ask(connection: AbstractConnection, *command: str) -> Any:
