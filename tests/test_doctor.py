@@ -11,7 +11,7 @@ import rescind
 from rescind_controlplane.doctor import examination, nodes
 from rescind_controlplane.doctor.model import Patient
 from rescind_controlplane.local.launch import RESCIND
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER
+from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST
 from rescind_controlplane.local.topologies import Cluster, NatsCluster, Sentinels, command
 from rescind_fence.store.durability import Node
 from tests.harness import perform, until
@@ -90,6 +90,17 @@ async def test_each_replica_is_checked_as_well_as_its_primary(deploy):
     assert not await complaints(own, "replicas")
     for replicas, words in ((0, "can lose its latest"), (2, "add a replica"), (3, "not even a cancel")):
         assert words in (await complaints(own, "replicas", replicas=replicas))[0]
+
+
+async def test_enough_replicas_for_two_primaries_need_a_majority_to_confirm(deploy):
+    own = await asyncio.to_thread(deploy, Sentinels)
+    own.redis._add(replicaof=f"{HOST} {own.redis.nodes[0].port}")
+    await until(lambda: own.redis.online() == 3)
+    for replicas in (None, 1):
+        [said] = await complaints(own, "replicas", replicas=replicas)
+        assert "in a network split" in said
+        assert said.endswith("pass --replicas 2")
+    assert not await complaints(own, "replicas", replicas=2)
 
 
 async def test_every_primary_of_a_cluster_is_checked(deploy):

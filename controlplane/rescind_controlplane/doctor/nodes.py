@@ -48,6 +48,12 @@ def _replicas(node: Node, wanted: int, fewest: int, *, promotes: bool) -> Findin
     if promotes and online and online <= fewest:
         danger = "after a failover nothing is acknowledged until the lost node is back"
         return Finding("replicas", "warning", f"{detail}, so {danger}", "add a replica")
+    # Two primaries, each with enough of the other nodes to confirm for it.
+    if promotes and online and 2 * (fewest + 1) <= online + 1:
+        danger = "in a network split, an old primary can admit work that the new one has cancelled"
+        return Finding(
+            "replicas", "warning", f"{detail}, but {danger}", f"pass --replicas {(online + 1) // 2}"
+        )
     return Finding("replicas", "ok", detail)
 
 
