@@ -43,7 +43,7 @@ def chaos(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run a stack of its own on loopback under random faults, and check every guarantee from outside."""
+    """Run a stack of its own on loopback under random faults, and check the guarantees from outside."""
     import uvloop
 
     from rescind_controlplane.chaos import director, report, schedule
