@@ -168,6 +168,26 @@ async def test_a_frozen_primary_that_comes_back_acknowledges_nothing(start, boar
     assert (await world.owner.get(intent)).status == "cancelled"
 
 
+async def test_a_primary_that_is_left_one_of_three_replicas_admits_nothing(deploy, worlds, board):
+    own = await asyncio.to_thread(deploy, Sentinels)
+    old, successor, follower = own.redis.nodes
+    await asyncio.to_thread(own.redis._add, replicaof=f"{HOST} {old.port}")
+    await until(lambda: own.redis.online() == 3)
+    await asyncio.to_thread(own.start_plane, "--partitions", "1")
+    world = await worlds(own)
+    await world.reopened()
+    run, _ = await world.idle_run(await world.connect(timeout=4), await world.intent())
+    # The other side of a split, where a cancel could now be acknowledged.
+    for sentinel in own.redis.sentinels:
+        sentinel.child.kill()
+    command(successor, "REPLICAOF", "NO", "ONE")
+    command(follower, "REPLICAOF", HOST, successor.port)
+    await until(lambda: command(old, "INFO", "replication").count("state=online") == 1)
+    with pytest.raises(rescind.Unavailable, match="effect was not called"):
+        await run.perform(board.effect("pay")(1), key="pay")
+    assert board.writes == []
+
+
 async def test_a_lagging_replica_is_not_the_one_that_is_promoted(start, board):
     world = await start("--replicas", "1", store=Sentinels)
     old, lagging, level = world.deployment.redis.nodes

@@ -66,7 +66,9 @@ class Channel:
         """It follows whichever node is the primary for `key`."""
         self._topology, self._key, self._known = topology, key, knowledge
         self._connection: AbstractConnection | None = None
-        self._online, self._silent = 0, False
+        # Replicas that are online, and the most that have been.
+        self._online = self._most = 0
+        self._silent = False
         self._waiting = Turns[Waiting]()
         self._wake = asyncio.Event()
 
@@ -142,7 +144,7 @@ class Channel:
             await connection.disconnect(nowait=True)
 
     async def _exchange(self, connection: AbstractConnection, calls: dict[bool, _Call]) -> None:
-        known, wanted = self._known, self._known.wanted(self._online)
+        known, wanted = self._known, self._wanted()
         commands = [_command(essential, call, known) for essential, call in calls.items()]
         commands += [script.pack("WAIT", wanted, _CONFIRM_MILLISECONDS)] if wanted else []
         await connection.send_packed_command(b"".join(commands))
@@ -165,6 +167,7 @@ class Channel:
                 _fail(_everything(call), f"Redis refused: {error}")
             else:
                 known.clock_offset, self._online = reply.now - time.monotonic() * 1000, reply.replicas
+                self._most = max(self._most, reply.replicas)
         await self._confirm(connection, await connection.read_response() if wanted else 0, wanted)
         for call, reply in answered:
             for (partition, batch), (position, results) in zip(call.items(), reply.batches, strict=True):
@@ -175,9 +178,14 @@ class Channel:
         if astray:
             await self._disconnect()
 
+    def _wanted(self) -> int:
+        """Of three replicas or more, half: a split must not leave two primaries enough of them each."""
+        half = (self._most + 1) // 2 if self._most > 2 else 0
+        return self._known.wanted(max(self._online, half))
+
     async def _confirm(self, connection: AbstractConnection, confirmed: int, asked: int) -> None:
         """Reads wait too, so that nobody is shown what a promotion could take back."""
-        wanted = self._known.wanted(self._online)
+        wanted = self._wanted()
         if confirmed < wanted and asked < wanted:
             await connection.send_command("WAIT", wanted, _CONFIRM_MILLISECONDS)
             confirmed = await connection.read_response()

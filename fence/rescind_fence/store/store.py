@@ -81,7 +81,7 @@ class Store:
         return min(wanted, max(4 * wanted // len(self.partitions), 4))
 
     def expect(self, name: Hashable, state: object) -> None:
-        """Keep a state to base a later `guess` on. Only the newest are kept; a stale one costs a round trip."""
+        """Keep a state for a later `guess`. Only the newest are kept, and a stale one costs a round trip."""
         self._expected[name] = state
         if len(self._expected) > _EXPECTED:
             self._expected.popitem(last=False)
