@@ -12,6 +12,8 @@ from rescind_controlplane.local.launch import RESCIND
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST, Redis
 from rescind_controlplane.local.topologies import command
 from rescind_fence import subjects
+from rescind_fence.store import durability
+from rescind_fence.store.topology import Topology
 from tests.api import problem
 from tests.harness import PATIENCE, perform, states, until
 from tests.shop import Hold, charge_effect
@@ -49,6 +51,27 @@ def test_serve_refuses_a_redis_that_could_forget(deploy, settings, hazard):
     said = refusal_of(deploy(**settings))
     assert hazard in said
     assert "--trust-redis" in said
+
+
+async def test_a_redis_that_is_still_loading_is_not_judged(own):
+    own.db.eval("for n = 1, 200000 do redis.call('SET', 'key', n) end", 0)
+    own.redis.child.kill()
+    # It then takes a minute to load, and all that time says that it has no append-only file.
+    own.redis.settings["key-load-delay"] = 300
+    starting = asyncio.create_task(asyncio.to_thread(own.redis.start))
+
+    async def loading():
+        try:
+            node = await durability.inspect(Topology(own.redis.url), None)
+        except rescind.Unavailable as error:
+            return "still loading" in str(error)
+        pytest.fail(f"it was judged with aof_enabled:{node.facts['aof_enabled']}")
+
+    try:
+        await until(loading)
+    finally:
+        own.redis.child.kill()
+        await asyncio.gather(starting, return_exceptions=True)
 
 
 async def test_serve_runs_on_one_when_told_to_and_says_what_is_at_risk(deploy, worlds, tmp_path):

@@ -54,6 +54,9 @@ async def inspect(topology: Topology, address: Address | None) -> Node:
             asked = time.time()
             lines = (await ask(topology.connection(address), "INFO")).decode(errors="replace").splitlines()
             facts = dict(line.split(":", 1) for line in lines if ":" in line)
+            if facts.get("loading") == "1":
+                # Meanwhile it reports its append-only file as off.
+                raise RedisError("it is still loading its data")
             clock = int(facts.get("server_time_usec", 0)) / 1e6
             ahead = (clock - time.time(), clock - asked) if clock else (-math.inf, math.inf)
             with contextlib.suppress(ResponseError):
