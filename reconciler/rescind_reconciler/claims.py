@@ -26,6 +26,8 @@ U = TypeVar("U")
 Work = Callable[[], Awaitable[None]]
 
 _A_FEW = 8
+# The event loop's timers count in milliseconds, and may fire that much before their time.
+_EARLY = 0.002
 
 
 class Claim(NamedTuple):
@@ -55,8 +57,11 @@ class Source(Protocol):
     def keys(self) -> Container[str]:
         """A write to one of these may mean that a job has come due."""
 
-    async def choose(self, room: int) -> list[Claim]:
-        """No more than can start now. The rest wait in Redis, where they keep their order."""
+    async def choose(self, room: int, written: Container[str]) -> list[Claim]:
+        """No more than can start now. The rest wait in Redis, where they keep their order.
+
+        `written` has the keys in which a job may have come due since the last call.
+        """
 
     def start(self, claim: Claim) -> Work:
         """Count a claim that was won as under way, and say how to carry it out."""
@@ -96,8 +101,9 @@ class Chores:
     def __init__(self, store: Store, handle: Callable[[Claim], Awaitable[None]], ageing: int) -> None:
         self._store, self._handle, self._ageing = store, handle, ageing
         self.keys = {partition.chores for partition in store.partitions}
+        self._had_some: set[PartitionKeys] = set()
 
-    async def choose(self, room: int) -> list[Claim]:
+    async def choose(self, room: int, written: Container[str]) -> list[Claim]:
         store, share = self._store, self._store.share(room)
 
         async def of(partition: PartitionKeys) -> list[Claim]:
@@ -107,7 +113,9 @@ class Chores:
             # The newest too: a tenant's only job would be out of sight behind another's backlog.
             return oldest + await due(store, partition, partition.chores, share, newest_first=True)
 
-        found = await asyncio.gather(*map(of, store.partitions))
+        likely = [p for p in store.partitions if p in self._had_some or p.chores in written]
+        found = await asyncio.gather(*map(of, likely))
+        self._had_some = {claims[0].partition for claims in found if claims}
         waiting = sorted({claim for claims in found for claim in claims}, key=lambda c: c.turn(self._ageing))
         # Tenants alternate, so that one's backlog does not come before another's first job.
         seen = Counter[str]()
@@ -129,6 +137,9 @@ class Queue:
         self._store, self._source, self._refill_at = store, source, refill_at
         self._free, self._claim_for, self._poll = concurrency, claim_for, poll
         self._wake = asyncio.Event()
+        # Between polls, it looks where this replica has written. In seconds, when the next one is.
+        self._written: set[str] = set()
+        self._poll_at = 0.0
 
     async def run(self) -> None:
         queue_as(Urgency.BACKGROUND, "")
@@ -148,7 +159,11 @@ class Queue:
             self._store.listeners.remove(self._notice)
 
     async def _claim(self) -> list[Claim]:
-        chosen = await self._source.choose(self._free)
+        written: Container[str]
+        written, self._written = self._written, set()
+        if time.monotonic() >= self._poll_at:
+            written, self._poll_at = self._source.keys, time.monotonic() + until_tick(self._poll) - _EARLY
+        chosen = await self._source.choose(self._free, written)
         until = self._store.now() + self._claim_for
         won = await asyncio.gather(*(self._store.commit(c.partition, c.again(until)) for c in chosen))
         return [
@@ -180,4 +195,5 @@ class Queue:
                 and isinstance(write, Add | Hasten | Lower)
                 and write.score % BAND <= self._store.now()
             ):
+                self._written.add(write.key)
                 self._rouse()

@@ -9,7 +9,7 @@ import random
 import secrets
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
 
 from rescind_fence.store import keys
@@ -50,7 +50,7 @@ class Targets:
         self._busy: Counter[str] = Counter()
         self._lane_of: dict[str, Lane] = {}
 
-    async def choose(self, room: int) -> list[Claim]:
+    async def choose(self, room: int, written: Container[str]) -> list[Claim]:
         lanes = await self._lanes()
         await self._give_up_idle({lane.owner for lane in lanes})
         worth_reading = [lane for lane in lanes if self._may_have_room(lane)]
