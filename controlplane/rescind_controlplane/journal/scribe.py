@@ -43,10 +43,8 @@ class Scribe:
     async def run(self) -> None:
         complaint = ""
         while True:
-            for event, seconds in ((self.written, _POLL), (self._awaited, _GATHER)):
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(seconds):
-                        await event.wait()
+            await _wait(self.written, _POLL)
+            await _wait(self._awaited, _GATHER)
             self.written.clear()
             self._awaited.clear()
             waiting, self._waiting = self._waiting, []
@@ -110,3 +108,10 @@ class Scribe:
                 partition, Txn([guard], [Trim(partition.log, tip.position), *marks], fleeting=True)
             )
         return tip.position < state.position
+
+
+async def _wait(event: asyncio.Event, period: float) -> None:
+    """Until the next tick at most. All scribes keep the same ticks, and so share their calls to Redis."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(period - time.monotonic() % period):
+            await event.wait()
