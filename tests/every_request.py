@@ -160,6 +160,7 @@ def bodies(things):
         "cleanup.register": run | {"effect": {"name": "tidy"}, "arguments": {}},
         "task.submit": of | {"version": 1, "scope": "", "tasks": [["u", {"name": "job", "arguments": {}}]]},
         "task.adopt": of | {"version": 1, "task": "t"},
+        "task.queued": {"names": ["job"]},
         "task.reserve": {"names": ["job"], "room": 1},
         "task.start": {"run": opening, "task": "t"},
         "task.rest": {"authority": authority, "resting": True},
@@ -181,6 +182,10 @@ def bodies(things):
         "store.recover": {"ruling": "nothing_lost", "reason": "x"},
         "token.create": {"digest": secrets.token_hex(32), "actor": "x", "role": "viewer"}
         | {"tenant": things["tenant"]},
+        "token.declare": {
+            "wanted": {"digest": secrets.token_hex(32), "actor": "x", "role": "viewer"}
+            | {"tenant": things["tenant"]}
+        },
         "token.rotate": {"id": things["token"], "digest": secrets.token_hex(32)},
         "token.revoke": {"id": things["token"]},
         "run.tell": {"news": [ended]},

@@ -30,8 +30,10 @@ MATRIX = {
         effects.offer cleanup.register""",
     "admin worker": """
         run.open run.get run.check run.tell heartbeat gateway.perform task.reserve task.start task.rest
-        kept.save mail.send budget.spend artifact.keep artifact.cache_key question.ask""",
-    "admin": "limits.set policy.apply policy.rehearse token.create token.list token.rotate token.revoke",
+        kept.save mail.send budget.spend artifact.keep artifact.cache_key question.ask task.queued""",
+    "admin": """
+        limits.set policy.apply policy.rehearse token.create token.declare token.list token.rotate
+        token.revoke""",
     "root": "store.partitions store.recover",
 }
 MAY = {method: roles.split() for roles, methods in MATRIX.items() for method in methods.split()}

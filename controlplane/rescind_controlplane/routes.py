@@ -76,6 +76,7 @@ from rescind_fence.tasks import actions as tasks
 from rescind_fence.tasks import admission, offers
 from rescind_fence.tasks.model import (
     Adopt,
+    CountQueued,
     CountTasks,
     GetLimits,
     GetTask,
@@ -87,7 +88,15 @@ from rescind_fence.tasks.model import (
     Submit,
 )
 from rescind_fence.tokens import actions as tokens
-from rescind_fence.tokens.model import CreateToken, Hello, ListTokens, RevokeToken, Role, RotateToken
+from rescind_fence.tokens.model import (
+    CreateToken,
+    DeclareToken,
+    Hello,
+    ListTokens,
+    RevokeToken,
+    Role,
+    RotateToken,
+)
 from rescind_fence.undo import actions as undo
 from rescind_fence.undo.model import Undo
 from rescind_fence.wire import Request
@@ -164,6 +173,7 @@ ROUTES = dict(
         _route(ListTasks, tasks.page, _EVERYONE),
         _route(CountTasks, tasks.count, _EVERYONE),
         _route(Reserve, offers.reserve, _WORKERS),
+        _route(CountQueued, offers.count, _WORKERS),
         _route(StartTask, tasks.start, _WORKERS),
         _route(Rest, admission.rest, _WORKERS, Urgency.REPORT),
         _route(SetLimits, admission.set_limits, _ADMINS),
@@ -200,6 +210,7 @@ ROUTES = dict(
         _route(Recover, recovery.recover, _ADMINS, Urgency.REPORT),
         _route(Redeclare, recovery.redeclare, _PERFORMERS, Urgency.REPORT),
         _route(CreateToken, tokens.create, _ADMINS),
+        _route(DeclareToken, tokens.declare, _ADMINS),
         _route(ListTokens, tokens.page, _ADMINS),
         _route(RotateToken, tokens.rotate, _ADMINS, Urgency.STOP),
         _route(RevokeToken, tokens.revoke, _ADMINS, Urgency.STOP),

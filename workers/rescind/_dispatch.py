@@ -50,8 +50,12 @@ class Dispatcher:
         self._listening = False
 
     @property
+    def busy(self) -> int:
+        return len(self._attempts) - len(self._resting)
+
+    @property
     def _room(self) -> int:
-        return self._concurrency - len(self._attempts) + len(self._resting)
+        return self._concurrency - self.busy
 
     async def run(self) -> None:
         """Runs until cancelled, which must come before a drain."""

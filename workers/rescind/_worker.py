@@ -90,6 +90,13 @@ class Worker:
     @asynccontextmanager
     async def serve(self, url: str | None = None, token: str | None = None) -> AsyncIterator[Client]:
         """Run tasks until the block is left, and then drain: effects finish, and tasks move on."""
+        async with self._dispatching(url, token) as (client, _):
+            yield client
+
+    @asynccontextmanager
+    async def _dispatching(
+        self, url: str | None = None, token: str | None = None
+    ) -> AsyncIterator[tuple[Client, Dispatcher]]:
         if not isinstance(self.concurrency, int) or self.concurrency < 1:
             raise Invalid(f"concurrency must be a whole number from 1, not {self.concurrency!r}")
         profile = _discovery.find(url, token)
@@ -99,7 +106,7 @@ class Worker:
             dispatcher = Dispatcher(client._session, profile, dict(self._functions), self.concurrency)
             taking = client._session.loose.spawn(dispatcher.run())
             try:
-                yield client
+                yield client, dispatcher
             finally:
                 taking.cancel()
                 with anyio.CancelScope(shield=True):

@@ -23,8 +23,10 @@ from rescind_controlplane.cli import (
     operations,
     policy,
     processes,
+    provision,
     recovery,
     showing,
+    smoke,
     steering,
     tasks,
     tokens,
@@ -58,6 +60,8 @@ for commands in (
     recovery,
     chaos,
     doctor,
+    provision,
+    smoke,
 ):
     app.add_typer(commands.app)
 app.add_typer(policy.app, name="policy", rich_help_panel="Deciding")

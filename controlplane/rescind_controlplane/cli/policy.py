@@ -28,7 +28,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Check a policy file. Without --since it needs no control plane."""
-    source, start = _read(file), parse_time("--since", since, -1)
+    source, start = read_policy(file), parse_time("--since", since, -1)
     if start is None:
         return show({"sound": True}, lambda _: text("The policy is sound."), as_json=as_json)
     with connect() as client:
@@ -40,7 +40,7 @@ def apply(
     file: File, expected_version: MaybeExpected = None, reason: Reason = "", as_json: Json = False
 ) -> None:
     """Put a policy in force. If the file is bad, the old one stays."""
-    source = _read(file)
+    source = read_policy(file)
     with connect() as client:
         made = client.apply_policy(source, reason=reason, expected_version=expected_version)
     exempt = (
@@ -66,7 +66,7 @@ def get(
         sys.stdout.buffer.write(found.text.encode())
 
 
-def _read(file: str) -> str:
+def read_policy(file: str) -> str:
     from rescind_fence.policy.file import parse
 
     data = read_file(file)

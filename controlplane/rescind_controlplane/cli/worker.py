@@ -5,19 +5,23 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Annotated
 
 import typer
 
 from rescind import Effect, Forbidden, Invalid, Role, Worker, connect
 from rescind_controlplane.cli.loading import load
+from rescind_controlplane.cli.patience import ConnectWithin, patiently
 from rescind_controlplane.cli.processes import run_loop
+from rescind_controlplane.vitals import Serving, Vitals
 
 app = typer.Typer()
 
 _EXIT_SECONDS = 5
+
+Http = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve health probes and metrics here.")]
 
 
 @app.command(rich_help_panel="Tasks")
@@ -26,18 +30,24 @@ def worker(
         str, typer.Argument(metavar="MODULE:NAME", help="Where the rescind.Worker is, as in shop:worker.")
     ],
     concurrency: Annotated[int | None, typer.Option(min=1, help="In place of the worker's own.")] = None,
+    stop_window: Annotated[float | None, typer.Option(help="Seconds, in place of the worker's own.")] = None,
+    http: Http = None,
+    connect_within: ConnectWithin = 0,
 ) -> None:
     """Run a worker's tasks. SIGTERM or Ctrl-C drains it, and a second one ends it at once."""
     if not isinstance(found := load(target, "worker"), Worker):
         raise Invalid(f"{target.partition(':')[0]} has no rescind.Worker named {target.partition(':')[2]!r}")
     found.concurrency = concurrency or found.concurrency
+    if stop_window is not None:
+        found._options["stop_window"] = stop_window
 
-    run_loop(
-        _until_stopped(
-            found.serve(), f"rescind worker is running {', '.join(found._functions) or 'no tasks'}"
-        ),
-        "rescind-worker",
-    )
+    @asynccontextmanager
+    async def serving() -> AsyncIterator[Serving]:
+        async with found._dispatching() as (client, dispatcher):
+            yield Serving(client._session, dispatcher, list(found._functions))
+
+    banner = f"rescind worker is running {', '.join(found._functions) or 'no tasks'}"
+    run_loop(_until_stopped(serving, banner, http, connect_within), "rescind-worker")
 
 
 @app.command(rich_help_panel="Tasks")
@@ -45,6 +55,8 @@ def gateway(
     target: Annotated[
         str, typer.Argument(metavar="MODULE:NAME", help="A list of effects, as in shop:effects.")
     ],
+    http: Http = None,
+    connect_within: ConnectWithin = 0,
 ) -> None:
     """Perform effects for workers that hold no credentials. SIGTERM or Ctrl-C lets those under way end."""
     found = load(target, "effects")
@@ -55,25 +67,29 @@ def gateway(
         raise Invalid(f"{target} is not an effect, or a list of effects")
 
     @asynccontextmanager
-    async def serving() -> AsyncIterator[None]:
+    async def serving() -> AsyncIterator[Serving]:
         async with connect(effects=effects) as client:
             if (role := client.principal.role) is not Role.GATEWAY:
                 raise Forbidden(f"a gateway needs a token with the role gateway, and this one's is {role}")
-            yield
+            yield Serving(client._session)
 
-    run_loop(
-        _until_stopped(serving(), f"rescind gateway is serving {', '.join(each.name for each in effects)}"),
-        "rescind-gateway",
-    )
+    banner = f"rescind gateway is serving {', '.join(each.name for each in effects)}"
+    run_loop(_until_stopped(serving, banner, http, connect_within), "rescind-gateway")
 
 
-async def _until_stopped(serving: AbstractAsyncContextManager[object], banner: str) -> None:
-    loop, stop, signals = asyncio.get_running_loop(), asyncio.Event(), (signal.SIGTERM, signal.SIGINT)
-    async with serving:
+async def _until_stopped(
+    serving: Callable[[], AbstractAsyncContextManager[Serving]], banner: str, http: str | None, within: float
+) -> None:
+    loop, signals, vitals = asyncio.get_running_loop(), (signal.SIGTERM, signal.SIGINT), Vitals()
+    async with AsyncExitStack() as stack:
+        # First in and last out, so that it is alive while it connects and while it drains.
+        if http:
+            banner += f", with probes at {await stack.enter_async_context(vitals.served(http))}"
+        vitals.serving = await patiently(lambda: stack.enter_async_context(serving()), within)
         for number in signals:
-            loop.add_signal_handler(number, stop.set)
+            loop.add_signal_handler(number, vitals.stopping.set)
         print(banner, flush=True)
-        await stop.wait()
+        await vitals.stopping.wait()
         for number in signals:
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_DFL)

@@ -234,6 +234,17 @@ class Started(Opened, frozen=True):
     failures: int = 0
 
 
+class CountQueued(Request[int], frozen=True):
+    """How many tasks a worker with these functions and labels could start now."""
+
+    method = "task.queued"
+    names: list[str]
+    labels: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        Reserve(self.names, 1, self.labels).check()
+
+
 class StartTask(Request[Started], frozen=True):
     """Opens a run, as `OpenRun` does, and gives it the task in the same transaction."""
 

@@ -26,6 +26,7 @@ from rescind_fence.store.txn import (
     Add,
     Due,
     Members,
+    Overdue,
     Query,
     Scored,
     Txn,
@@ -38,12 +39,14 @@ from rescind_fence.store.txn import (
 from rescind_fence.tasks import admission, lines, slots
 from rescind_fence.tasks.admission import Ration
 from rescind_fence.tasks.lines import Line
-from rescind_fence.tasks.model import Offer, Offers, Reserve
+from rescind_fence.tasks.model import CountQueued, Offer, Offers, Reserve
 
 _OFFERED_FOR = 5_000
 _PLACEMENTS = 1_000
 # How many lines to look at together, once it is known that some are dead.
 _CLEARED_AT_ONCE = 32
+# How many lines a count looks into.
+_COUNTED = 64
 
 
 class _Sight(Struct, frozen=True):
@@ -68,7 +71,7 @@ class _Sight(Struct, frozen=True):
 
 async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
     tenant = origin.principal.tenant
-    holds = groups.copies(store.home, tenant, [Selector(Kind.LABEL, label).key for label in request.labels])
+    holds = groups.copies(store.home, tenant, _label_keys(request.labels))
     names = await _queues(store, tenant, request)
     waiting, (allowed, on_labels) = await asyncio.gather(
         _due_lines(store, tenant, names, request.room),
@@ -85,7 +88,38 @@ async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
     return Offers(offers, cleared or more)
 
 
-async def _queues(store: Store, tenant: str, request: Reserve) -> list[str]:
+async def count(store: Store, origin: Origin, request: CountQueued) -> int:
+    """Dead, held and delayed tasks are left out, since more workers would do nothing for them."""
+    tenant = origin.principal.tenant
+    on_labels = await store.read(store.home, groups.copies(store.home, tenant, _label_keys(request.labels)))
+    if not request.names or any(hold and hold.paused for hold in on_labels):
+        return 0
+    names = await _queues(store, tenant, request)
+
+    def due(key: str) -> Query[int]:
+        return one(Overdue(key, BAND), lambda found: int(found[0]))
+
+    async def depth(line: Line) -> int:
+        keys = store.intent(tenant, line.intent)
+        sight, tasks = await store.read(keys.partition, together(_look(keys, line, 1), due(line.key(keys))))
+        return 0 if sight.dead or sight.held else tasks
+
+    if not (sample := (await _due_lines(store, tenant, names, _COUNTED))[:_COUNTED]):
+        return 0
+    depths = await asyncio.gather(*map(depth, sample))
+    listed = await asyncio.gather(
+        *(store.read(p, each([due(p.ready(tenant, name)) for name in names])) for p in store.partitions)
+    )
+    # The other lines are taken to be alive as often as these, with one task each.
+    unseen = max(sum(map(sum, listed)) - len(sample), 0)
+    return sum(depths) + unseen * sum(map(bool, depths)) // len(sample)
+
+
+def _label_keys(labels: Sequence[str]) -> list[str]:
+    return [Selector(Kind.LABEL, label).key for label in labels]
+
+
+async def _queues(store: Store, tenant: str, request: Reserve | CountQueued) -> list[str]:
     """Those that this worker has the functions and the labels for."""
     if not request.labels:
         return request.names

@@ -29,6 +29,7 @@ from rescind_fence.store.txn import (
 from rescind_fence.tokens.model import (
     TOKEN_ID_LENGTH,
     CreateToken,
+    DeclareToken,
     Hello,
     ListTokens,
     Principal,
@@ -38,6 +39,8 @@ from rescind_fence.tokens.model import (
 from rescind_fence.wire import Page
 
 _PAGE = 200
+# With an id, the field that says its token was removed. No id that a caller names can contain it.
+_REMOVED = "removed\0"
 
 
 class _Stored(Struct):
@@ -73,20 +76,43 @@ async def hello(store: Store, origin: Origin, request: Hello) -> Principal:
 
 
 async def create(store: Store, origin: Origin, request: CreateToken) -> Principal:
-    id = request.digest[:TOKEN_ID_LENGTH]
-    principal = Principal(
-        id,
-        _tenant(origin, request.tenant),
-        request.actor,
-        request.role,
-        request.grants,
-        worker_class=request.worker_class,
-    )
+    principal = _principal(origin, request)
 
     def decide(existing: _Stored | None, now: int) -> Plan[Principal]:
         return Plan(principal, _issue(_Stored(request.digest, principal), existing), remember=True)
 
-    return await store.transact(store.home, _token(id), decide, origin, once=Principal, essential=False)
+    query = _token(principal.id)
+    return await store.transact(store.home, query, decide, origin, once=Principal, essential=False)
+
+
+async def declare(store: Store, origin: Origin, request: DeclareToken) -> Principal | None:
+    """Make the token, or bring its grants and class up to date."""
+    digest, wanted = request.wanted.digest, _principal(origin, request.wanted)
+    id = wanted.id
+
+    def decide(found: tuple[codec.Stored[_Stored] | None, bool], now: int) -> Plan[Principal | None]:
+        stored, removed = found
+        if stored is None:
+            if removed:
+                return Plan(None)
+            txn = _issue(_Stored(digest, wanted), None)
+            txn.require(Equals(keys.TOKENS, _REMOVED + id, None))
+            return Plan(wanted, txn)
+        old = stored.record.principal
+        same = (old.tenant, old.actor, old.role) == (wanted.tenant, wanted.actor, wanted.role)
+        if not (same and hmac.compare_digest(stored.record.digest, digest)):
+            raise Conflict(f"the token {id} has another tenant, actor or role; those take a new token")
+        new = replace(wanted, ends_at=old.ends_at)
+        if new == old:
+            return Plan(old)
+        put = Put(keys.TOKENS, id, codec.dump(replace(stored.record, principal=new)))
+        return Plan(new, Txn([Equals(keys.TOKENS, id, stored.text)], [put]))
+
+    query = together(
+        optional(Get(keys.TOKENS, id), codec.stored_parser(_Stored)),
+        one(Get(keys.TOKENS, _REMOVED + id), bool),
+    )
+    return await store.transact(store.home, query, decide, origin, essential=False)
 
 
 async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principal:
@@ -135,6 +161,17 @@ async def page(store: Store, origin: Origin, request: ListTokens) -> Page[Princi
     return Page(items, index.cursor_after(rows, len(items)))
 
 
+def _principal(origin: Origin, request: CreateToken) -> Principal:
+    return Principal(
+        request.digest[:TOKEN_ID_LENGTH],
+        _tenant(origin, request.tenant),
+        request.actor,
+        request.role,
+        request.grants,
+        worker_class=request.worker_class,
+    )
+
+
 def _issue(new: _Stored, existing: _Stored | None) -> Txn:
     id = new.principal.id
     if existing:
@@ -146,6 +183,7 @@ def _issue(new: _Stored, existing: _Stored | None) -> Txn:
 def _removal(principal: Principal) -> list[Write]:
     return [
         Drop(keys.TOKENS, principal.id),
+        Put(keys.TOKENS, _REMOVED + principal.id, "1"),
         Remove(keys.TOKEN_INDEX, index.join(principal.tenant, principal.id)),
     ]
 

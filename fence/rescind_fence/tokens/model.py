@@ -121,6 +121,18 @@ class CreateToken(Request[Principal], frozen=True):
                     limits.name(what, value)
 
 
+class DeclareToken(Request[Principal | None], frozen=True):
+    """Safe to repeat. Answers None for a token that was revoked, and leaves it so."""
+
+    method = "token.declare"
+    changes = True
+
+    wanted: CreateToken
+
+    def check(self) -> None:
+        self.wanted.check()
+
+
 class ListTokens(Request[Page[Principal]], frozen=True):
     method = "token.list"
 

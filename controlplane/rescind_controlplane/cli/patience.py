@@ -1,0 +1,35 @@
+"""Connecting while the rest of a deployment is still starting."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Annotated, TypeVar
+
+import typer
+
+from rescind_fence.errors import Forbidden, Unavailable
+
+T = TypeVar("T")
+
+log = logging.getLogger("rescind")
+
+ConnectWithin = Annotated[
+    float, typer.Option(min=0, help="Seconds to keep trying while it is unanswered or turned away at start.")
+]
+
+_PAUSE_SECONDS = 0.5
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
+    """A refusal is waited out too, since a new token or NATS user may not be registered yet."""
+    give_up, complaint = time.monotonic() + seconds, ""
+    while True:
+        try:
+            return await attempt()
+        except (Unavailable, Forbidden) as error:
+            if not time.monotonic() < give_up:
+                raise
+            if complaint != (complaint := str(error)):
+                log.warning("still trying: %s", error)
+        await asyncio.sleep(_PAUSE_SECONDS)
