@@ -4,7 +4,7 @@ READY := .venv/.ready
 # Tests start hundreds of Python processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format bench bench-fleet bench-replan bench-frameworks bench-designs upgrade clean chaos chaos-mutants test-stores
+.PHONY: demo test lint format bench bench-fleet bench-replan bench-frameworks bench-designs upgrade clean chaos chaos-mutants test-stores test-helm
 
 demo: $(READY)
 	$(BIN)/rescind demo
@@ -29,6 +29,9 @@ test-stores: $(READY)
 	RESCIND_TEST_STORE=latest $(BIN)/pytest -n 3 $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
 	RESCIND_TEST_STORE=valkey $(BIN)/pytest -n 3 $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
 	RESCIND_TEST_STORE=cluster $(BIN)/pytest -n 3 $(STORE_TESTS) $(ARGS)
+
+test-helm: $(READY)
+	RESCIND_TEST_HELM=1 $(BIN)/pytest -n 2 --dist loadfile tests/deploy $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

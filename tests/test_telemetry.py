@@ -27,8 +27,8 @@ from tests.programs import program
 ROOT = Path(__file__).parents[1]
 TRACE, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 SECRET = "card 4111 1111"
-RULES = yaml.safe_load((ROOT / "monitoring/alerts.yaml").read_text())["groups"][0]["rules"]
-PANELS = json.loads((ROOT / "monitoring/dashboard.json").read_text())["panels"]
+RULES = yaml.safe_load((ROOT / "helm/rescind/files/alerts.yaml").read_text())["groups"][0]["rules"]
+PANELS = json.loads((ROOT / "helm/rescind/files/dashboard.json").read_text())["panels"]
 QUERIES = [rule["expr"] for rule in RULES] + [
     target["expr"] for panel in PANELS for target in panel["targets"]
 ]
@@ -275,7 +275,7 @@ def test_prometheus_accepts_the_rules_and_the_dashboard_and_alerts_on_a_first_co
             for at, samples in (("9m", []), ("15m", [firing]))
         ],
     }
-    files = [str(ROOT / "monitoring/alerts.yaml"), "panels.yaml"]
+    files = [str(ROOT / "helm/rescind/files/alerts.yaml"), "panels.yaml"]
     (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": files, "tests": [case]}))
     for arguments in (["check", "rules", *files], ["test", "rules", "test.yaml"]):
         ended = subprocess.run([promtool, *arguments], cwd=tmp_path, capture_output=True, text=True)

@@ -1,0 +1,82 @@
+{{/* How a pod reaches Redis and NATS. The kubelet puts each password into its URL, so no manifest holds one. */}}
+
+{{/* (list $ variable key) */}}
+{{- define "rescind.secretEnv" -}}
+- name: {{ index . 1 }}
+  valueFrom:
+    secretKeyRef: {name: {{ include "rescind.secret" (first .) | quote }}, key: {{ last . }}}
+{{- end -}}
+
+{{/* (list $ variable user certSecret) */}}
+{{- define "rescind.natsEnv" -}}
+{{- $ := first . -}}
+{{- $user := index . 2 -}}
+{{- $external := $.Values.nats.external -}}
+{{- $tls := and $external.addresses $external.tls -}}
+{{- $urls := list -}}
+{{- range $external.addresses | default (list (printf "%s-nats:4222" (include "rescind.name" $))) -}}
+{{- $urls = append $urls (printf "%s://%s%s:$(NATS_PASSWORD)@%s" (empty $tls | ternary "nats" "tls") $external.userPrefix $user .) -}}
+{{- end -}}
+{{ include "rescind.secretEnv" (list $ "NATS_PASSWORD" (printf "%s-nats-password" $user)) }}
+- {name: {{ index . 1 }}, value: {{ join "," $urls | quote }}}
+{{- if $external.caSecret }}
+- {name: RESCIND_NATS_CA, value: /etc/rescind/nats-ca/ca.crt}
+{{- end }}
+{{- if last . }}
+- {name: RESCIND_NATS_CERT, value: /etc/rescind/nats-cert/tls.crt}
+- {name: RESCIND_NATS_KEY, value: /etc/rescind/nats-cert/tls.key}
+{{- end }}
+{{- end -}}
+
+{{- define "rescind.redisEnv" -}}
+{{- $external := .Values.redis.external -}}
+{{- $url := printf "redis://:$(REDIS_PASSWORD)@%s-redis:6379" (include "rescind.name" .) -}}
+{{ include "rescind.secretEnv" (list . "REDIS_PASSWORD" "redis-password") }}
+{{- if $external.addresses }}
+{{- $scheme := print ($external.tls | ternary "rediss" "redis") (eq $external.mode "standalone" | ternary "" (print "+" $external.mode)) }}
+{{- $url = printf "%s://%s:$(REDIS_PASSWORD)@%s" $scheme (urlquery $external.username) (join "," $external.addresses) }}
+{{- $options := list }}
+{{- if eq $external.mode "sentinel" }}
+{{- $url = printf "%s/%s" $url $external.sentinelName }}
+{{- if $external.sentinelAuth }}
+{{- $options = append $options "sentinel_password=$(SENTINEL_PASSWORD)" }}
+{{ include "rescind.secretEnv" (list . "SENTINEL_PASSWORD" "redis-sentinel-password") }}
+{{- end }}
+{{- end }}
+{{- if $external.caSecret }}
+{{- $options = append $options "ssl_ca_certs=/etc/rescind/redis-ca/ca.crt" }}
+{{- end }}
+{{- if $external.certSecret }}
+{{- $options = append $options "ssl_certfile=/etc/rescind/redis-cert/tls.crt&ssl_keyfile=/etc/rescind/redis-cert/tls.key" }}
+{{- end }}
+{{- if $options }}
+{{- $url = printf "%s?%s" $url (join "&" $options) }}
+{{- end }}
+{{- end }}
+- {name: RESCIND_REDIS_URL, value: {{ $url | quote }}}
+{{- end -}}
+
+{{/* These two take a dict from a folder under /etc/rescind to a Secret's name, which may be empty. */}}
+{{- define "rescind.mounts" -}}
+- {name: tmp, mountPath: /tmp}
+{{- range $folder, $secret := . }}
+{{- if $secret }}
+- {name: {{ $folder }}, mountPath: /etc/rescind/{{ $folder }}, readOnly: true}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "rescind.volumes" -}}
+- {name: tmp, emptyDir: {}}
+{{- range $folder, $secret := . }}
+{{- if $secret }}
+- name: {{ $folder }}
+  secret:
+    secretName: {{ $secret | quote }}
+    {{- if hasSuffix "-ca" $folder }}
+    {{- /* An authority's Secret often holds a private key too. */}}
+    items: [{key: ca.crt, path: ca.crt}]
+    {{- end }}
+{{- end }}
+{{- end }}
+{{- end -}}
