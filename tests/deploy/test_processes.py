@@ -16,12 +16,14 @@ import trustme
 import rescind
 from rescind_controlplane import permissions
 from rescind_controlplane.local.servers import Nats, Redis
+from rescind_controlplane.local.topologies import Cluster, Sentinels
 from tests.deploy import shop
 from tests.deploy.chart import PAYMENTS, ROOT, SHOP, render
 from tests.deploy.node import Machine, Node, eventually, spare_port
 from tests.harness import until
 from tests.programs import program
 
+USERS = dict.fromkeys(("controlplane", "root", "test"), "pw")
 POLICY = "rules:\n  - {effect: pay, when: args.number < 0, then: deny}\n"
 
 
@@ -97,33 +99,58 @@ async def test_the_release_passes_its_test_and_a_rolling_restart_under_load_lose
             pod.kill()
 
 
+def passes_its_test(folder, values, files):
+    """With external servers, whose passwords are all "pw". `files` are in the Secret `tls`."""
+    secret = {f"{user}-nats-password": password for user, password in USERS.items()}
+    secret |= {f"{user}-token": user * 10 for user in ("root", "app", "test")}
+    secret |= {"redis-password": "pw", "redis-sentinel-password": "pw"}
+    values |= {"credentials": {"existingSecret": "mine"}, "partitions": 4}
+    objects = render(values | {role: {"replicas": 1} for role in ("gate", "reconciler")})
+    for name, data in (("mine", secret), ("tls", files)):
+        encoded = {key: base64.b64encode(value.encode()) for key, value in data.items()}
+        objects["Secret", name] = {"kind": "Secret", "data": encoded}
+    with Node(folder, objects) as node:
+        node.install()
+        return "passed" in node.finish(node.start("test"))
+
+
 def test_it_runs_on_external_servers_that_ask_for_client_certificates(tmp_path):
     authority = trustme.CA()
     leaf = authority.issue_cert("127.0.0.1")
     pem = {"ca.crt": authority.cert_pem, "tls.crt": leaf.cert_chain_pems[0], "tls.key": leaf.private_key_pem}
     for name, blob in pem.items():
         blob.write_to_path(tmp_path / name)
-    ca, cert, key = (str(tmp_path / name) for name in pem)
-    passwords, port = {user: f"pw{user}" for user in ("controlplane", "root", "test")}, spare_port()
-    secret = {f"{user}-nats-password": password for user, password in passwords.items()}
-    secret |= {f"{user}-token": user * 10 for user in ("root", "app", "test")} | {"redis-password": "pw"}
-
+    (ca, cert, key), port = (str(tmp_path / name) for name in pem), spare_port()
     tls = {"tls_port": port, "tls_ca_cert_file": ca, "tls_cert_file": cert, "tls_key_file": key}
-    nats = Nats(tmp_path / "nats", passwords)
+    nats = Nats(tmp_path / "nats", USERS)
     nats.settings["tls"] = {"ca_file": ca, "cert_file": cert, "key_file": key, "verify": True}
     with Redis(tmp_path / "redis", "pw", **tls), nats:
-        certificates = {"caSecret": "tls", "certSecret": "tls"}
-        values = {"credentials": {"existingSecret": "mine"}, "partitions": 2}
-        values |= {role: {"replicas": 1} for role in ("gate", "reconciler")}
-        for server, there in (("redis", port), ("nats", nats.port)):
-            values[server] = {"external": {"addresses": [f"127.0.0.1:{there}"]} | certificates}
-        objects = render(values)
-        for name, data in (("mine", secret), ("tls", {k: v.bytes().decode() for k, v in pem.items()})):
-            encoded = {k: base64.b64encode(v.encode()) for k, v in data.items()}
-            objects["Secret", name] = {"kind": "Secret", "data": encoded}
-        with Node(tmp_path, objects) as node:
-            node.install()
-            assert "passed" in node.finish(node.start("test"))
+        values = {
+            server: {
+                "external": {"addresses": [f"127.0.0.1:{there}"], "caSecret": "tls", "certSecret": "tls"}
+            }
+            for server, there in (("redis", port), ("nats", nats.port))
+        }
+        assert passes_its_test(tmp_path, values, {name: blob.bytes().decode() for name, blob in pem.items()})
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (Sentinels, {"mode": "sentinel", "sentinelName": "rescind"}),
+        (Cluster, {"mode": "cluster", "confirmations": 0}),
+    ],
+    ids=["sentinel", "cluster"],
+)
+def test_it_runs_on_sentinel_and_on_cluster(tmp_path, kind, settings):
+    with kind(tmp_path / "redis", "pw") as redis, Nats(tmp_path / "nats", USERS) as nats:
+        addresses = [f"127.0.0.1:{node.port}" for node in getattr(redis, "sentinels", redis.nodes)]
+        values = {
+            "redis": {"external": settings | {"addresses": addresses, "tls": False}},
+            "nats": {"external": {"addresses": [f"127.0.0.1:{nats.port}"], "tls": False}},
+            "accept": {"plainText": True, "unconfirmedWrites": True},
+        }
+        assert passes_its_test(tmp_path, values, {})
 
 
 def test_the_compose_file_passes_the_smoke_test_with_the_manuals_env_file(tmp_path):
