@@ -20,14 +20,17 @@ from tests.conftest import MARK
 from tests.deploy.chart import ROOT, pods
 
 # Beneath the ports that the system hands out, so that none is taken while its process starts.
-_SHARE = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8
-_PORTS = iter(random.sample(range(20_000 + _SHARE, 32_000, 8), 1000))
+_PORTS = iter(random.sample(range(20_000, 32_000), 2000))
 _PATIENCE = 100
 
 
 def spare_port():
     for port in _PORTS:
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim:
+            # The UDP port of that number is held until we exit, so that no other test process picks it.
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            claim.detach()
             return port
     raise AssertionError("no port is free")
 
