@@ -71,4 +71,5 @@ def call(terms: Terms, orders: Mapping[PartitionKeys, Sequence[Order]], seen: Ma
 
 def pack(*words: str | bytes | int) -> bytes:
     """redis-py would encode each word in Python, and a round has hundreds."""
-    return hiredis.pack_command(words)
+    packed: bytes = hiredis.pack_command(words)  # type: ignore[arg-type]
+    return packed
