@@ -9,15 +9,32 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(READY)
 	$(BIN)/rescind demo
 
+# Tests spend much of their time waiting, so there are more processes than cores.
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal
+tests = $(wildcard $(1:%=tests/test_%.py))
+FAULT_TESTS := $(call tests, model chaos* topologies rollback* durability outages doctor retention \
+	fleet_sequences decoders designs)
+INTEGRATION_TESTS := $(call tests, demo console* docs examples dev mcp runners framework* a2a sql_target \
+	openapi api_agents telemetry pytest_plugin bench*)
+
+.PHONY: test-faults test-integrations
+
 test: $(READY)
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(PYTEST) $(addprefix --ignore=,$(FAULT_TESTS) $(INTEGRATION_TESTS)) $(ARGS)
+
+test-faults: $(READY)
+	$(PYTEST) $(FAULT_TESTS) $(ARGS)
+
+test-integrations: $(READY)
+	$(PYTEST) $(INTEGRATION_TESTS) $(ARGS)
 
 chaos: $(READY)
 	$(BIN)/rescind chaos $(ARGS)
 
 chaos-mutants: $(READY)
 	$(BIN)/pytest tests/test_chaos_mutants.py $(ARGS)
-# `make test` runs on the Redis that `rescind dev` finds. The latest Redis and Valkey come from conda-forge.
+
+# The other suites run on the Redis that `rescind dev` finds. The latest Redis and Valkey come from conda-forge.
 STORE_TESTS := tests/test_*_scenarios.py tests/test_topologies.py::test_the_store_is_the_one_that_was_asked_for
 # These stop, restore or reconfigure a single server.
 SERVER_TESTS := \
