@@ -54,6 +54,11 @@ async def promoted(world, partition, old):
     return await until(successor)
 
 
+async def answered(send):
+    with contextlib.suppress(rescind.Unavailable):
+        return await send()
+
+
 class Traffic:
     """Pays and cancels in every partition without a break, and keeps what was acknowledged."""
 
@@ -142,6 +147,29 @@ async def test_sentinel_replaces_a_killed_primary(start, board):
     async with Traffic(world, board):
         (old := await primary_of(world, 0)).child.kill()
         await promoted(world, 0, old)
+
+
+async def test_a_failover_on_request_loses_nothing(start, board):
+    world = await start(store=Sentinels)
+    async with Traffic(world, board):
+        old = await primary_of(world, 0)
+        command(world.deployment.redis.sentinels[0], "SENTINEL", "FAILOVER", "rescind")
+        await promoted(world, 0, old)
+
+
+async def test_a_replica_that_has_just_left_is_still_waited_for(deploy):
+    """Sentinel promotes it, and tells the other replica only a second or more later."""
+    store = (await asyncio.to_thread(deploy, Sentinels)).redis
+    old, successor, _ = store.nodes
+    link = Link(store.url, watched=False, replicas=None)
+    send = partial(link.send, keys.PartitionKeys(0), Order(0, (), (), ()), essential=True)
+    await send()
+    successor.child.kill()
+    await until(lambda: command(old, "INFO", "replication").count("state=online") == 1)
+    with pytest.raises(rescind.Unavailable):
+        await send()
+    assert (await until(partial(answered, send)))[0] == "applied"
+    await link.close()
 
 
 async def test_a_frozen_primary_that_comes_back_acknowledges_nothing(start, board):
@@ -237,6 +265,16 @@ async def test_a_cluster_replaces_a_killed_primary(start, board):
         await asyncio.to_thread(old.start)
 
 
+async def test_a_cluster_failover_on_request_loses_nothing(start, board):
+    world = await start(store=partial(Cluster, replicas=1))
+    async with Traffic(world, board):
+        old = await primary_of(world, keys.HOME)
+        [[_, port, _]] = command(old, "ROLE")[2]
+        successor = next(node for node in world.deployment.redis.nodes if node.port == int(port))
+        command(successor, "CLUSTER", "FAILOVER")
+        assert await promoted(world, keys.HOME, old) is successor
+
+
 async def test_a_partition_follows_its_slot_to_another_node_and_back(start, board):
     world = await start("--replicas", "0", store=Cluster)
     nodes, first = world.deployment.redis.nodes, await primary_of(world, 1)
@@ -303,12 +341,7 @@ async def test_nobody_queues_for_a_cluster_node_that_has_fallen_silent(deploy):
     assert (refused := send()).done()
     assert not refused.exception().result_unknown
     cluster.nodes[0].child.thaw()
-
-    async def answers():
-        with contextlib.suppress(rescind.Unavailable):
-            return await send()
-
-    assert (await until(answers))[0] == "applied"
+    assert (await until(partial(answered, send)))[0] == "applied"
     await link.close()
 
 

@@ -21,6 +21,7 @@ from redis.exceptions import (
 from rescind_fence.errors import Unavailable
 from rescind_fence.store import script
 from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.quorum import Quorum
 from rescind_fence.store.script import Order, Result, Terms
 from rescind_fence.store.topology import Topology
 from rescind_fence.store.turns import Turns
@@ -66,8 +67,7 @@ class Channel:
         """It follows whichever node is the primary for `key`."""
         self._topology, self._key, self._known = topology, key, knowledge
         self._connection: AbstractConnection | None = None
-        # Replicas that are online, and the most that have been.
-        self._online = self._most = 0
+        self._quorum = Quorum(under_sentinel=topology.kind == "sentinel")
         self._silent = False
         self._waiting = Turns[Waiting]()
         self._wake = asyncio.Event()
@@ -132,7 +132,8 @@ class Channel:
                 self._silent = isinstance(error, TimeoutError)
 
     async def _connect(self) -> AbstractConnection:
-        connection = self._connection = self._topology.connection(await self._topology.primary(self._key))
+        self._quorum.follow(primary := await self._topology.primary(self._key))
+        connection = self._connection = self._topology.connection(primary)
         for source in script.SOURCES.values():
             await connection.send_command("SCRIPT", "LOAD", source)
             await connection.read_response()
@@ -166,8 +167,8 @@ class Channel:
                 astray = True
                 _fail(_everything(call), f"Redis refused: {error}")
             else:
-                known.clock_offset, self._online = reply.now - time.monotonic() * 1000, reply.replicas
-                self._most = max(self._most, reply.replicas)
+                known.clock_offset = reply.now - time.monotonic() * 1000
+                self._quorum.see(reply.replicas, time.monotonic())
         await self._confirm(connection, await connection.read_response() if wanted else 0, wanted)
         for call, reply in answered:
             for (partition, batch), (position, results) in zip(call.items(), reply.batches, strict=True):
@@ -179,9 +180,7 @@ class Channel:
             await self._disconnect()
 
     def _wanted(self) -> int:
-        """Of three replicas or more, half: a split must not leave two primaries enough of them each."""
-        half = (self._most + 1) // 2 if self._most > 2 else 0
-        return self._known.wanted(max(self._online, half))
+        return self._known.wanted(self._quorum.size(time.monotonic()))
 
     async def _confirm(self, connection: AbstractConnection, confirmed: int, asked: int) -> None:
         """Reads wait too, so that nobody is shown what a promotion could take back."""
