@@ -46,6 +46,8 @@ services:
         appendfsync always
         maxmemory-policy noeviction
         save ""
+        # Or a backup that redis-cli writes to its output ends with a marker, and cannot be restored.
+        repl-diskless-sync no
         requirepass "$$REDISCLI_AUTH"
         END
     environment:

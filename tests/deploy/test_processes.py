@@ -99,6 +99,30 @@ async def test_the_release_passes_its_test_and_a_rolling_restart_under_load_lose
             pod.kill()
 
 
+def test_the_manuals_backup_can_be_restored(tmp_path):
+    backup = re.search(r"kubectl exec rescind-redis-0 -- (.*) > ", (ROOT / "docs/operations.md").read_text())
+    steps = re.search(r"```sh\n(mkdir appendonlydir.*?)```", (ROOT / "docs/recovery.md").read_text(), re.S)
+    with Node(tmp_path, render({})) as node:
+        redis = node.ready(node.start("redis"))
+
+        def run(command):
+            command = command.replace("redis-cli", f"redis-cli -p {node.ports[6379]}")
+            return subprocess.check_output(["sh", "-ec", command], env=redis.env, cwd=tmp_path, text=True)
+
+        run(f"redis-cli set fence kept; {backup[1]} > backup.rdb; redis-cli del fence")
+        node.stop(redis)
+        run(f"rm -r redis-volume/*; mv backup.rdb redis-volume; cd redis-volume; {steps[1]}")
+        node.ready(node.start("redis"))
+        assert run("redis-cli get fence") == "kept\n"
+
+
+def test_the_room_that_nats_has_for_the_journal_does_not_depend_on_what_is_free(tmp_path):
+    with Node(tmp_path, render({"nats": {"storageGi": 2}, "journal": {"megabytes": 1400}})) as node:
+        nats = node.ready(node.start("nats"))
+        room = node.http.get(f"http://127.0.0.1:{nats.port['monitor']}/jsz").json()["config"]["max_storage"]
+    assert 1400 * 2**20 <= room < 2 * 2**30
+
+
 def passes_its_test(folder, values, files):
     """With external servers, whose passwords are all "pw". `files` are in the Secret `tls`."""
     secret = {f"{user}-nats-password": password for user, password in USERS.items()}
@@ -184,6 +208,10 @@ def test_the_compose_file_passes_the_smoke_test_with_the_manuals_env_file(tmp_pa
             if check := service.get("healthcheck"):
                 eventually(lambda c=child, check=check: c.passes(check["test"][1:]) or not c.alive)
                 assert child.alive, child.log()
+            if name == "redis":
+                assert child.passes(
+                    ["sh", "-c", "redis-cli -p 6379 config get repl-diskless-sync | grep -qx no"]
+                )
         env = {"RESCIND_URL": f"nats://app:{secret['APP_PASSWORD']}@nats:4222"}
         env["RESCIND_TOKEN"] = secret["ROOT_TOKEN"]
         smoke = machine.launch("smoke", ["rescind", "smoke", "--connect-within=60"], env, {}, [], [])

@@ -14,6 +14,8 @@ listen: "{{ .Values.listenAddress }}:4222"
 http: "{{ .Values.listenAddress }}:8222"
 jetstream {
   store_dir: "/data"
+  # Left out, it is a share of what is free at start, which can be too little for a journal that has filled.
+  max_file_store: {{ mul .Values.nats.storageGi 768 1024 1024 }}
   {{- with .Values.nats.syncInterval }}
   sync_interval: {{ quote . }}
   {{- end }}

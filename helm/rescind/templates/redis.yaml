@@ -8,6 +8,8 @@ appendfsync always
 maxmemory {{ int .Values.redis.maxmemoryMi }}mb
 maxmemory-policy noeviction
 save ""
+# Or `redis-cli --rdb -` ends a backup with a marker, and Redis refuses to start from it.
+repl-diskless-sync no
 {{- end }}
 
 {{- define "rescind.redisContainer" -}}
