@@ -22,9 +22,10 @@ journal:
   megabytes: 1024
   days: 7
 
-# "[::]" in a cluster whose pods have IPv6 addresses.
+# "[::]" if a pod's first address is IPv6. The gate and the probes then take no IPv4.
 listenAddress: 0.0.0.0
 # For the gate, the reconciler, workers and gateways, such as OTEL_EXPORTER_OTLP_ENDPOINT. No secrets here.
+# A part's own `env` takes the place of one with the same name.
 env:
   - {name: RESCIND_LOG_FORMAT, value: json}
 podSecurityContext:
@@ -158,6 +159,7 @@ nats:
 networkPolicy:
   enabled: true
   # NetworkPolicy peers that may reach the gate and NATS: your applications and the ingress controller.
+  # A controller on the host's network, or a load balancer's callers, take an ipBlock.
   clients: [{podSelector: {}}]
   # Peers that may scrape metrics. Those of the gate share its port.
   scrapers: []

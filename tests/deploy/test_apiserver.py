@@ -1,5 +1,6 @@
 """The chart on a real kube-apiserver. It has no controllers and no nodes, so nothing starts."""
 
+import base64
 import json
 import secrets
 import ssl
@@ -195,3 +196,34 @@ def test_the_production_values_install_with_every_option_on(api):
         "worker-shop",
         "gateway-payments",
     }
+
+
+def test_a_pools_variable_takes_the_place_of_a_shared_one(api):
+    release, own = Release(api), {"name": "RESCIND_LOG_FORMAT", "value": "text"}
+    release.helm("install", "rescind", CHART, values={"workers": {"shop": SHOP | {"env": [own]}}})
+    [container] = pods(release.objects())["worker-shop"]["spec"]["containers"]
+    assert [each for each in container["env"] if each["name"] == own["name"]] == [own]
+
+
+def test_an_upgrade_that_would_stop_a_server_or_end_halfway_changes_nothing(api):
+    release, values = Release(api), {"credentials": {"existingSecret": "mine"}}
+    keys = ["redis-password", *(f"{user}-nats-password" for user in ("controlplane", "root", "app", "test"))]
+    keys += [f"{user}-token" for user in ("root", "app", "test")]
+    secret = {"metadata": {"name": "mine"}, "stringData": {key: key * 3 for key in keys}}
+    api.post(f"{release.core}/secrets", json=secret).raise_for_status()
+    release.helm("install", "rescind", CHART, values=values)
+    before = release.objects()
+
+    def refusal(more):
+        return release.helm("upgrade", "rescind", CHART, values=values | more, fails=True)
+
+    assert "has no worker-shop-token" in refusal({"workers": {"shop": SHOP}})
+    assert "--cascade=orphan" in refusal({"redis": {"storageGi": 16}})
+    assert "--cascade=orphan" in refusal({"nats": {"storageClass": "fast"}})
+    for key, value in (("app-nats-password", "4e2f"), ("redis-password", "one/two"), ("root-token", "tiny")):
+        changed = secret | {"data": {key: base64.b64encode(value.encode()).decode()}}
+        changed["stringData"] = {other: other * 3 for other in keys if other != key}
+        api.put(f"{release.core}/secrets/mine", json=changed).raise_for_status()
+        assert f"{key} in the Secret mine" in (said := refusal({}))
+        assert value not in said
+    assert release.objects() == before

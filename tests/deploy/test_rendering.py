@@ -120,13 +120,14 @@ def test_production_runs_no_server_and_renders_the_same_each_time(production):
     sentinels = ",".join(f"sentinel-{n}.redis.example:26379" for n in range(3))
     ca = "ssl_ca_certs=/etc/rescind/redis-ca/ca.crt"
     assert variables(production, "gate")["RESCIND_REDIS_URL"] == (
-        f"rediss+sentinel://:$(REDIS_PASSWORD)@{sentinels}/rescind?sentinel_password=$(SENTINEL_PASSWORD)&{ca}"
+        f"rediss+sentinel://:$(RESCIND_REDIS_PASSWORD)@{sentinels}/rescind"
+        f"?sentinel_password=$(RESCIND_SENTINEL_PASSWORD)&{ca}"
     )
     external = {"mode": "cluster", "sentinelName": "", "addresses": ["a:1", "b:2"], "username": "me"}
     cluster = render({"redis": {"external": external | {"confirmations": 1}}}, *PRODUCTION)
     assert (
         variables(cluster, "gate")["RESCIND_REDIS_URL"]
-        == f"rediss+cluster://me:$(REDIS_PASSWORD)@a:1,b:2?{ca}"
+        == f"rediss+cluster://me:$(RESCIND_REDIS_PASSWORD)@a:1,b:2?{ca}"
     )
     assert "--replicas 1" in " ".join(container(cluster, "reconciler")["args"])
 
@@ -165,6 +166,48 @@ def test_a_pool_is_scaled_by_its_queue_once_and_its_running_tasks_in_all(product
     assert ended.returncode == 0, ended.stdout + ended.stderr
 
 
+def test_what_the_mcp_proxy_passes_on_to_a_server_holds_no_credential(default, production):
+    """It withholds the variables that begin with RESCIND_."""
+    for objects in (default, production):
+        for component in ("worker-shop", "gateway-payments"):
+            assert [name for name in variables(objects, component) if not name.startswith("RESCIND_")] == []
+
+
+def test_a_certificates_secret_gives_a_pod_nothing_else():
+    objects = render(pool(natsCertSecret="shop"), *PRODUCTION)
+    volumes = pods(objects.values())["worker-shop"]["spec"]["volumes"]
+    keys = [item["key"] for each in volumes if "secret" in each for item in each["secret"]["items"]]
+    assert keys == ["ca.crt", "tls.crt", "tls.key"]
+
+
+def test_the_job_and_the_test_go_where_gates_may_but_do_not_avoid_them():
+    affinity = {"nodeAffinity": {"a": "b"}, "podAntiAffinity": {"c": "d"}}
+    found = pods(render({"gate": {"affinity": affinity}}).values())
+    assert found["gate"]["spec"]["affinity"] == affinity
+    for component in ("provision", "test"):
+        assert found[component]["spec"]["affinity"] == {"nodeAffinity": {"a": "b"}}
+
+
+def test_redis_answers_its_probe_on_ipv4_loopback_in_an_ipv6_cluster():
+    config = render({"listenAddress": "[::]"})["ConfigMap", "rescind-redis"]["data"]["server.conf"]
+    assert config.splitlines()[0] == "bind :: 127.0.0.1"
+
+
+def test_a_server_whose_pod_never_got_ready_can_be_rolled_back(default):
+    for server in ("redis", "nats"):
+        assert default["StatefulSet", f"rescind-{server}"]["spec"]["podManagementPolicy"] == "Parallel"
+
+
+@pytest.mark.parametrize("release", ["2027", "1.rescind", "9" * 53])
+def test_a_services_name_begins_with_a_letter_whatever_the_releases_does(release):
+    names = [name for kind, name in render({}, release=release) if kind == "Service"]
+    assert [bool(re.fullmatch("[a-z][a-z0-9-]{,62}", name)) for name in names] == [True] * 3
+
+
+def test_the_shared_variables_can_be_removed():
+    assert "RESCIND_LOG_FORMAT" not in variables(render(POOLS | {"env": None}), "worker-shop")
+
+
 def test_the_longest_names_still_fit():
     objects = render({"gateways": {"g" * 20: PAYMENTS}}, release="r" * 53)
     assert max(len(name) for _, name in objects) <= 63
@@ -179,6 +222,10 @@ def external(server, **settings):
 
 def pool(**settings):
     return {"workers": {"shop": SHOP | settings}}
+
+
+def claim(name):
+    return {"name": "a", "persistentVolumeClaim": {"claimName": name}}
 
 
 @pytest.mark.parametrize(
@@ -215,6 +262,35 @@ def pool(**settings):
         (pool(autoscaling={"enabled": True}), "needs monitoring.serviceMonitor"),
         (pool(grants=[{"efect": "pay"}]), "efect"),
         (pool(drainSeconds=1), "drainSeconds"),
+        ({"poolDefaults": {"effectTimeoutSeconds": None}}, "effectTimeoutSeconds"),
+        ({"podSecurityContext": None}, "podSecurityContext"),
+        ({"podSecurityContext": {"seccompProfile": {"type": "Unconfined"}}}, "seccompProfile"),
+        ({"partitions": None}, "partitions"),
+        ({"listenAddress": "127.0.0.1"}, "listenAddress"),
+        ({"service": {"type": "NodePort"}, "gate": {"tlsSecret": "a"}}, "name an ipBlock"),
+        ({"reconciler": {"extraArgs": ["--archive=/tmp"]}}, "get round the chart's checks"),
+        ({"gate": {"extraArgs": ["--journal-megabytes", "9000"]}}, "get round the chart's checks"),
+        (pool(extraArgs=["--concurrency=1"]), "get round the chart's checks"),
+        (external("nats") | pool(natsCertSecret="mine"), "holds the root token"),
+        (external("nats", certSecret="plane") | pool(natsCertSecret="plane"), "the private key in plane"),
+        (
+            external("redis", certSecret="plane") | pool(envFrom=[{"secretRef": {"name": "plane"}}]),
+            "the private key in plane",
+        ),
+        (pool(volumes=[claim("data-rescind-redis-0")]), "the claim data-rescind-redis-0"),
+        (pool(volumes=[claim("data-rescind-nats-0")]), "the claim data-rescind-nats-0"),
+        (pool(volumes=[{"name": "a", "hostPath": {"path": "/"}}]), "does not allow a hostPath volume"),
+        (pool(egress=[{"ports": [{"port": 443}]}]), "egress does nothing without restrictEgress"),
+        (external("redis") | pool(egress=[{}]), "opens Redis's port"),
+        (
+            external("redis") | pool(egress=[{"ports": [{"port": 6000, "endPort": 7000}]}]),
+            "opens Redis's port 6379",
+        ),
+        (
+            external("redis") | pool(restrictEgress=True, egress=[{"to": [{"ipBlock": {"cidr": "::/0"}}]}]),
+            "opens Redis's port",
+        ),
+        (external("redis") | external("nats") | pool(), "Redis and NATS share the port 1"),
     ],
     ids=lambda given: given if isinstance(given, str) else "",
 )
@@ -226,3 +302,12 @@ def test_a_hazard_can_be_accepted_by_name():
     values = external("redis", tls=False, mode="cluster", confirmations=0)
     objects = render(values | {"accept": {"plainText": True, "unconfirmedWrites": True}})
     assert "--replicas 0" in " ".join(container(objects, "gate")["args"])
+
+
+def test_a_pool_may_reach_a_redis_of_its_own_and_other_ports_anywhere():
+    egress = [
+        {"to": [{"ipBlock": {"cidr": "192.0.2.7/32"}}], "ports": [{"port": 6379}]},
+        {"ports": [{"port": 443}, {"port": "https"}, {"protocol": "UDP"}]},
+    ]
+    objects = render(pool(restrictEgress=True, egress=egress, volumes=[claim("own")]), *PRODUCTION)
+    assert objects["NetworkPolicy", "rescind-worker-shop"]["spec"]["egress"][-2:] == egress

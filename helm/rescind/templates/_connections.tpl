@@ -1,4 +1,5 @@
-{{/* How a pod reaches Redis and NATS. The kubelet puts each password into its URL, so no manifest holds one. */}}
+{{/* How a pod reaches Redis and NATS. The kubelet puts each password into its URL, so no manifest holds one.
+Every name begins with RESCIND_, since those are what `rescind mcp` withholds from the servers that it starts. */}}
 
 {{/* (list $ variable key) */}}
 {{- define "rescind.secretEnv" -}}
@@ -15,9 +16,9 @@
 {{- $tls := and $external.addresses $external.tls -}}
 {{- $urls := list -}}
 {{- range $external.addresses | default (list (printf "%s-nats:4222" (include "rescind.name" $))) -}}
-{{- $urls = append $urls (printf "%s://%s%s:$(NATS_PASSWORD)@%s" (empty $tls | ternary "nats" "tls") $external.userPrefix $user .) -}}
+{{- $urls = append $urls (printf "%s://%s%s:$(RESCIND_NATS_PASSWORD)@%s" (empty $tls | ternary "nats" "tls") $external.userPrefix $user .) -}}
 {{- end -}}
-{{ include "rescind.secretEnv" (list $ "NATS_PASSWORD" (printf "%s-nats-password" $user)) }}
+{{ include "rescind.secretEnv" (list $ "RESCIND_NATS_PASSWORD" (printf "%s-nats-password" $user)) }}
 - {name: {{ index . 1 }}, value: {{ join "," $urls | quote }}}
 {{- if $external.caSecret }}
 - {name: RESCIND_NATS_CA, value: /etc/rescind/nats-ca/ca.crt}
@@ -30,17 +31,17 @@
 
 {{- define "rescind.redisEnv" -}}
 {{- $external := .Values.redis.external -}}
-{{- $url := printf "redis://:$(REDIS_PASSWORD)@%s-redis:6379" (include "rescind.name" .) -}}
-{{ include "rescind.secretEnv" (list . "REDIS_PASSWORD" "redis-password") }}
+{{- $url := printf "redis://:$(RESCIND_REDIS_PASSWORD)@%s-redis:6379" (include "rescind.name" .) -}}
+{{ include "rescind.secretEnv" (list . "RESCIND_REDIS_PASSWORD" "redis-password") }}
 {{- if $external.addresses }}
 {{- $scheme := print ($external.tls | ternary "rediss" "redis") (eq $external.mode "standalone" | ternary "" (print "+" $external.mode)) }}
-{{- $url = printf "%s://%s:$(REDIS_PASSWORD)@%s" $scheme (urlquery $external.username) (join "," $external.addresses) }}
+{{- $url = printf "%s://%s:$(RESCIND_REDIS_PASSWORD)@%s" $scheme (urlquery $external.username) (join "," $external.addresses) }}
 {{- $options := list }}
 {{- if eq $external.mode "sentinel" }}
 {{- $url = printf "%s/%s" $url $external.sentinelName }}
 {{- if $external.sentinelAuth }}
-{{- $options = append $options "sentinel_password=$(SENTINEL_PASSWORD)" }}
-{{ include "rescind.secretEnv" (list . "SENTINEL_PASSWORD" "redis-sentinel-password") }}
+{{- $options = append $options "sentinel_password=$(RESCIND_SENTINEL_PASSWORD)" }}
+{{ include "rescind.secretEnv" (list . "RESCIND_SENTINEL_PASSWORD" "redis-sentinel-password") }}
 {{- end }}
 {{- end }}
 {{- if $external.caSecret }}
@@ -54,6 +55,15 @@
 {{- end }}
 {{- end }}
 - {name: RESCIND_REDIS_URL, value: {{ $url | quote }}}
+{{- end -}}
+
+{{/* An external Redis's ports, between spaces and in order. They are padded, so that they sort as numbers. */}}
+{{- define "rescind.redisPorts" -}}
+{{- $ports := list -}}
+{{- range concat .Values.redis.external.addresses .Values.redis.external.ports -}}
+{{- $ports = append $ports (toString . | splitList ":" | last | atoi | printf "%05d") -}}
+{{- end -}}
+{{- uniq $ports | sortAlpha | join " " -}}
 {{- end -}}
 
 {{/* These two take a dict from a folder under /etc/rescind to a Secret's name, which may be empty. */}}
@@ -76,6 +86,8 @@
     {{- if hasSuffix "-ca" $folder }}
     {{- /* An authority's Secret often holds a private key too. */}}
     items: [{key: ca.crt, path: ca.crt}]
+    {{- else }}
+    items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
     {{- end }}
 {{- end }}
 {{- end }}

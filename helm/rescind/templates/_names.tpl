@@ -1,6 +1,8 @@
 {{/* Short enough to leave room for a pool's name, or a StatefulSet's revision. */}}
 {{- define "rescind.name" -}}
 {{- $name := contains "rescind" .Release.Name | ternary .Release.Name (printf "%s-rescind" .Release.Name) | replace "." "-" -}}
+{{- /* A Service's name cannot begin with a digit. */ -}}
+{{- $name = regexReplaceAll "^[0-9]" $name "r${0}" -}}
 {{- if gt (len $name) 32 -}}
 {{- printf "%s-%s" (trunc 25 $name | trimSuffix "-") (sha256sum $name | trunc 6) -}}
 {{- else -}}

@@ -18,6 +18,17 @@ imagePullSecrets: {{ toJson . }}
 {{- end }}
 {{- end -}}
 
+{{/* (list $ component). It goes where a gate may, even if every such node has a gate that others avoid. */}}
+{{- define "rescind.errandPod" -}}
+{{- $gate := (first .).Values.gate -}}
+{{- $own := omit $gate "affinity" -}}
+{{- with ($gate.affinity).nodeAffinity -}}
+{{- $_ := set $own "affinity" (dict "nodeAffinity" .) -}}
+{{- end -}}
+{{ include "rescind.pod" (append . $own) }}
+restartPolicy: Never
+{{- end -}}
+
 {{- define "rescind.podLabels" -}}
 {{- merge (include "rescind.selector" (initial .) | fromYaml) ((last .).podLabels | default dict) | toJson -}}
 {{- end -}}
@@ -77,7 +88,15 @@ spec:
           args: {{ concat .args (list "--http" (print $.Values.listenAddress ":8080")) ($own.extraArgs | default list) | toJson }}
           env:
             {{- .env | nindent 12 }}
-            {{- range concat $.Values.env ($own.env | default list) }}
+            {{- /* Server-side apply refuses a name that is there twice. */}}
+            {{- $named := list }}
+            {{- range $own.env }}{{ $named = append $named .name }}{{ end }}
+            {{- range $.Values.env }}
+            {{- if not (has .name $named) }}
+            - {{ toJson . }}
+            {{- end }}
+            {{- end }}
+            {{- range $own.env }}
             - {{ toJson . }}
             {{- end }}
           {{- with $own.envFrom }}

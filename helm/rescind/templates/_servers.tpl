@@ -3,6 +3,16 @@
 {{- $ := .root -}}
 {{- $id := list $ .component -}}
 {{- $name := printf "%s-%s" (include "rescind.name" $) .component -}}
+{{- /* The API server would refuse this too, but after the rest of the release had been changed. */ -}}
+{{- $size := int .values.storageGi -}}
+{{- $class := .values.storageClass | default "" -}}
+{{- range ((lookup "apps/v1" "StatefulSet" $.Release.Namespace $name).spec).volumeClaimTemplates -}}
+{{- $had := .spec.resources.requests.storage -}}
+{{- $gibibytes := mul (regexFind "^[0-9]+" $had | atoi) (hasSuffix "Ti" $had | ternary 1024 1) -}}
+{{- if or (ne (int $gibibytes) $size) (ne (.spec.storageClassName | default "") $class) -}}
+{{- fail (printf "the size and class of %s's volume are fixed. To enlarge it, enlarge the claim data-%s-0, run `kubectl delete statefulset %s --cascade=orphan`, and upgrade again" $name $name $name) -}}
+{{- end -}}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -27,6 +37,8 @@ metadata:
   {{- include "rescind.metadata" $id | nindent 2 }}
 spec:
   replicas: 1
+  # Otherwise a pod that never gets ready, as with a misspelt image, is not replaced by a rollback.
+  podManagementPolicy: Parallel
   serviceName: {{ $name }}
   selector:
     matchLabels:

@@ -1,12 +1,34 @@
-{{- if not .Values.credentials.existingSecret }}
 {{- $name := include "rescind.secret" . }}
 {{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
-{{- if and .Release.IsUpgrade (not $data) }}
-{{- fail (printf "the Secret %s cannot be found, and new credentials would lock out the pods that are running. Restore it, or set credentials.existingSecret. For a dry run, use --dry-run=server" $name) }}
-{{- end }}
+{{- $redis := .Values.redis.external }}
 {{- $keys := list "root-token" "root-nats-password" "controlplane-nats-password" "redis-password" }}
+{{- if and (eq $redis.mode "sentinel") $redis.sentinelAuth }}
+{{- $keys = append $keys "redis-sentinel-password" }}
+{{- end }}
 {{- range $client, $_ := include "rescind.clients" . | fromJson }}
 {{- $keys = concat $keys (list (print $client "-token") (print $client "-nats-password")) }}
+{{- end }}
+
+{{- /* One missing or unusable key would keep the chart's NATS from restarting, and so cut off everyone. */}}
+{{- range $key := empty $data | ternary list $keys }}
+{{- $value := get $data $key | b64dec }}
+{{- $own := empty (hasPrefix "redis-" $key | ternary $redis.addresses $.Values.nats.external.addresses) }}
+{{- $rule := list `^[^\s/?#\[\]]+$` "goes into a URL, so it cannot have a space, a newline or any of / ? # [ ]" }}
+{{- if hasSuffix "-token" $key }}
+{{- $rule = list `^\s*[!-~]{24,512}\s*$` "must be 24 to 512 ASCII characters" }}
+{{- else if $own }}
+{{- $rule = list `^[A-Za-z][\w.-]*$` "must begin with a letter and keep to letters, digits and _ . - with no newline" }}
+{{- end }}
+{{- if and $value (not (regexMatch (first $rule) $value)) }}
+{{- fail (printf "%s in the Secret %s %s" $key $name (last $rule)) }}
+{{- else if and (not $value) $.Values.credentials.existingSecret }}
+{{- fail (printf "the Secret %s has no %s; add it first" $name $key) }}
+{{- end }}
+{{- end }}
+
+{{- if not .Values.credentials.existingSecret }}
+{{- if and .Release.IsUpgrade (not $data) }}
+{{- fail (printf "the Secret %s cannot be found, and new credentials would lock out the pods that are running. Restore it, or set credentials.existingSecret. For a dry run, use --dry-run=server" $name) }}
 {{- end }}
 {{- range $keys }}
 {{- if not (get $data .) }}

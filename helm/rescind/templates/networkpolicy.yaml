@@ -38,12 +38,6 @@ spec:
   policyTypes: [Ingress]
 {{- end }}
 
-{{- /* Padded, so that they sort as numbers. */}}
-{{- $closed := list }}
-{{- range concat $redis.addresses $redis.ports }}
-{{- $closed = append $closed (toString . | splitList ":" | last | atoi | printf "%05d") }}
-{{- end }}
-
 {{- range $component, $pool := include "rescind.pools" . | fromJson }}
 ---
 {{ include "rescind.admit" (list $ $component 8080 $scrapers) }}
@@ -71,7 +65,7 @@ spec:
     - ports:
         - protocol: UDP
         {{- $from := 1 }}
-        {{- range append (uniq $closed | sortAlpha) "65536" }}
+        {{- range append (include "rescind.redisPorts" $ | splitList " ") "65536" }}
         {{- if gt (atoi .) (int $from) }}
         - {port: {{ $from }}, endPort: {{ sub (atoi .) 1 }}}
         {{- end }}

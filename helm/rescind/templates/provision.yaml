@@ -47,8 +47,7 @@ spec:
       labels:
         {{- include "rescind.selector" (list . "provision") | nindent 8 }}
     spec:
-      {{- include "rescind.pod" (list . "provision" .Values.gate) | nindent 6 }}
-      restartPolicy: Never
+      {{- include "rescind.errandPod" (list . "provision") | nindent 6 }}
       containers:
         - name: rescind
           image: {{ include "rescind.image" . | quote }}

@@ -1,5 +1,6 @@
 {{- define "rescind.redisConfig" -}}
-bind {{ trimAll "[]" .Values.listenAddress }}
+{{- /* Redis's :: is IPv6 alone, and the probe's redis-cli goes to 127.0.0.1. */ -}}
+bind {{ eq .Values.listenAddress "[::]" | ternary ":: 127.0.0.1" .Values.listenAddress }}
 port 6379
 dir /data
 # A reply must mean that the write is on disk, and no key may vanish to make room.
@@ -32,7 +33,7 @@ startupProbe:
   failureThreshold: 60
 readinessProbe:
   exec:
-    command: [sh, -c, "redis-cli -h localhost -p 6379 ping | grep -q PONG"]
+    command: [sh, -c, "redis-cli -p 6379 ping | grep -q PONG"]
   periodSeconds: 2
   timeoutSeconds: 5
   failureThreshold: 5

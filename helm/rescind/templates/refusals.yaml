@@ -4,6 +4,9 @@
 {{- $nats := $v.nats.external }}
 {{- $keep := $v.reconciler.retention }}
 {{- $pools := include "rescind.pools" . | fromJson }}
+{{- $shared := $v.env | default list }}
+{{- $outsiders := false }}
+{{- range $v.networkPolicy.clients }}{{ $outsiders = or $outsiders (hasKey . "ipBlock") }}{{ end }}
 {{- $refusals := dict
   "image.repository is empty. No image is published: build the Dockerfile, push it, and name it here"
   (not $v.image.repository)
@@ -35,6 +38,8 @@
   (and $v.ingress.enabled (not $v.ingress.tlsSecret) (not $v.ingress.tlsElsewhere))
   "a Service outside the cluster without TLS exposes every token; set gate.tlsSecret, or accept.plainText"
   (and (ne $v.service.type "ClusterIP") (not $v.gate.tlsSecret) (not $v.accept.plainText))
+  "the NetworkPolicies would keep the Service's outside callers out; name an ipBlock in networkPolicy.clients"
+  (and (ne $v.service.type "ClusterIP") $v.networkPolicy.enabled (not $outsiders))
   "reconciler.retention.after removes intents, so it needs either an archiveClaim or discard"
   (and $keep.after (eq (not (empty $keep.archiveClaim)) $keep.discard))
   "the NetworkPolicies would keep Prometheus out; name it in networkPolicy.scrapers"
@@ -49,23 +54,32 @@
 {{- with $own.autoscaling }}
 {{- $_ := set $refusals (print $component ": autoscaling.minReplicas is above maxReplicas") (and .enabled (gt (int .minReplicas) (int .maxReplicas))) }}
 {{- end }}
-{{- range concat $v.env ($own.env | default list) }}
-{{- if regexMatch "^(RESCIND_(URL|TOKEN|REDIS_URL|NATS_URL|ROOT_TOKEN|PREVIOUS_ROOT_TOKEN)|(NATS|REDIS|SENTINEL)_PASSWORD)$" .name | and (or (hasPrefix "RESCIND_" .name) (eq .name "NATS_PASSWORD") (not $own.role)) }}
+{{- range concat $shared ($own.env | default list) }}
+{{- if regexMatch "^RESCIND_(URL|TOKEN|REDIS_URL|NATS_URL|ROOT_TOKEN|PREVIOUS_ROOT_TOKEN|(NATS|REDIS|SENTINEL)_PASSWORD)$" .name }}
 {{- $_ := set $refusals (printf "%s: env sets %s, which is the chart's to give or withhold" $component .name) true }}
 {{- end }}
 {{- end }}
+{{- $checked := empty $own.role | ternary "redis|nats|trust-redis|replicas|role|http|partitions|journal-megabytes|retain|archive" "http|stop-window|concurrency" }}
 {{- range $own.extraArgs }}
-{{- if regexMatch "^--(redis|nats|trust-redis|replicas|role|http|stop-window)(=|$)" . }}
+{{- if regexMatch (printf "^--(%s)(=|$)" $checked) . }}
 {{- $_ := set $refusals (printf "%s: extraArgs has %s, which would get round the chart's checks" $component (splitList "=" . | first)) true }}
 {{- end }}
 {{- end }}
 {{- end }}
 
 {{- $secret := include "rescind.secret" . }}
+{{- $name := include "rescind.name" . }}
+{{- $keys := compact (list $redis.certSecret $nats.certSecret $v.gate.tlsSecret $v.ingress.tlsSecret) }}
+{{- $claims := compact (list (printf "data-%s-redis-0" $name) (printf "data-%s-nats-0" $name) $keep.archiveClaim) }}
+{{- $restricted := list "configMap" "csi" "downwardAPI" "emptyDir" "ephemeral" "image" "persistentVolumeClaim" "projected" "secret" }}
+{{- $closed := list }}
+{{- if and $redis.addresses $v.networkPolicy.enabled }}
+{{- range include "rescind.redisPorts" . | splitList " " }}{{ $closed = append $closed (atoi .) }}{{ end }}
+{{- end }}
 {{- range $component, $pool := $pools }}
-{{- $named := list }}
+{{- $named := list $pool.natsCertSecret }}
 {{- range $pool.envFrom }}{{ $named = append $named (.secretRef).name }}{{ end }}
-{{- range concat $v.env ($pool.env | default list) }}{{ $named = append $named ((.valueFrom).secretKeyRef).name }}{{ end }}
+{{- range concat $shared ($pool.env | default list) }}{{ $named = append $named ((.valueFrom).secretKeyRef).name }}{{ end }}
 {{- range $pool.volumes }}
 {{- $named = append $named (.secret).secretName }}
 {{- range (.projected).sources }}{{ $named = append $named (.secret).name }}{{ end }}
@@ -83,9 +97,39 @@
   (and $pool.autoscaling.enabled (not (and $v.monitoring.serviceMonitor $v.monitoring.rules)))
   "restrictEgress does nothing without networkPolicy.enabled"
   (and $pool.restrictEgress (not $v.networkPolicy.enabled))
+  "egress does nothing without restrictEgress"
+  (and $pool.egress (not $pool.restrictEgress) (not $closed))
   "natsCertSecret does nothing without an external NATS and TLS"
   (and $pool.natsCertSecret (not (and $nats.addresses $nats.tls)))
 }}
+{{- range $keys }}
+{{- $_ := set $own (printf "it would get the private key in %s, which is the control plane's" .) (has . $named) }}
+{{- end }}
+{{- range $pool.volumes }}
+{{- with (.persistentVolumeClaim).claimName }}
+{{- $_ := set $own (printf "it mounts the claim %s, and could rewrite the record of what it has done" .) (has . $claims) }}
+{{- end }}
+{{- range omit . "name" | keys }}
+{{- $_ := set $own (printf "the restricted level does not allow a %s volume" .) (not (has . $restricted)) }}
+{{- end }}
+{{- end }}
+{{- range $nats.addresses }}
+{{- $port := splitList ":" . | last | atoi }}
+{{- $_ := set $own (printf "Redis and NATS share the port %d, so a NetworkPolicy cannot open one and close the other" $port) (has $port $closed) }}
+{{- end }}
+{{- range $pool.egress }}
+{{- $anywhere := empty .to }}
+{{- range .to }}{{ with .ipBlock }}{{ $anywhere = or $anywhere (and (hasSuffix "/0" .cidr) (not .except)) }}{{ end }}{{ end }}
+{{- range $span := .ports | default (list dict) }}
+{{- $low := int ($span.port | default 1) }}
+{{- $high := int ($span.endPort | default $span.port | default 65535) }}
+{{- range $closed }}
+{{- if and $anywhere (eq ($span.protocol | default "TCP") "TCP") (le $low .) (le . $high) }}
+{{- $_ := set $own (printf "egress opens Redis's port %d on every host; name the hosts, or other ports" .) true }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- range $reason, $applies := $own }}
 {{- $_ := set $refusals (print $component ": " $reason) $applies }}
 {{- end }}

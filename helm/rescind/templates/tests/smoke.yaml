@@ -7,8 +7,7 @@ metadata:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation
 spec:
-  {{- include "rescind.pod" (list . "test" .Values.gate) | nindent 2 }}
-  restartPolicy: Never
+  {{- include "rescind.errandPod" (list . "test") | nindent 2 }}
   containers:
     - name: rescind
       image: {{ include "rescind.image" . | quote }}
