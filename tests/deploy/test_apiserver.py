@@ -160,21 +160,41 @@ def test_credentials_outlast_an_upgrade_a_rollback_and_a_reinstall(api):
     assert [name == job for name in jobs()] == [False]
 
     release.helm("rollback", "rescind")
-    assert (release.secret(), jobs()) == (first, [job])
+    assert (release.secret(), jobs()) == (second, [job])
 
     release.helm("uninstall", "rescind")
     assert release.objects() == []
     release.helm("install", "rescind", CHART, values=POOLS)
-    assert release.secret() == first
-
-    rotated = {"root-token": second["worker-post-token"], "previous-root-token": first["root-token"]}
-    merging = {"Content-Type": "application/merge-patch+json"}
-    api.patch(f"{release.core}/secrets/rescind-credentials", json={"data": rotated}, headers=merging)
-    release.helm("upgrade", "rescind", CHART, values=POOLS)
-    assert release.secret() == first | rotated
+    assert release.secret() == second
 
     api.delete(f"{release.core}/secrets/rescind-credentials").raise_for_status()
     assert "would lock out" in release.helm("upgrade", "rescind", CHART, values=POOLS, fails=True)
+
+
+def test_no_rollback_brings_back_a_root_token_that_was_replaced(api):
+    release = Release(api)
+    path = f"{release.core}/secrets/rescind-credentials"
+
+    def change(**patch):
+        api.patch(
+            path, json=patch, headers={"Content-Type": "application/merge-patch+json"}
+        ).raise_for_status()
+        return release.secret()
+
+    release.helm("install", "rescind", CHART, values={})
+    old, new = release.secret()["root-token"], base64.b64encode(b"n" * 30).decode()
+    change(data={"root-token": new, "previous-root-token": old}, metadata={"annotations": {"mine": "kept"}})
+    release.helm("upgrade", "rescind", CHART, values=POOLS)
+    rotated = change(data={"previous-root-token": None})
+    assert (rotated["root-token"], "worker-shop-token" in rotated) == (new, True)
+    metadata = api.get(path).json()["metadata"]
+    assert metadata["annotations"]["mine"] == "kept"
+
+    release.helm("upgrade", "rescind", CHART, values=POOLS)
+    for revision in ("2", "1"):
+        release.helm("rollback", "rescind", revision)
+        assert release.secret() == rotated
+    assert api.get(path).json()["metadata"]["uid"] == metadata["uid"]
 
 
 def test_the_production_values_install_with_every_option_on(api):

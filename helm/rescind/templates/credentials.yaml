@@ -1,5 +1,6 @@
 {{- $name := include "rescind.secret" . }}
-{{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
+{{- $found := lookup "v1" "Secret" .Release.Namespace $name }}
+{{- $data := $found.data | default dict }}
 {{- $redis := .Values.redis.external }}
 {{- $keys := list "root-token" "root-nats-password" "controlplane-nats-password" "redis-password" }}
 {{- if and (eq $redis.mode "sentinel") $redis.sentinelAuth }}
@@ -30,19 +31,26 @@
 {{- if and .Release.IsUpgrade (not $data) }}
 {{- fail (printf "the Secret %s cannot be found, and new credentials would lock out the pods that are running. Restore it, or set credentials.existingSecret. For a dry run, use --dry-run=server" $name) }}
 {{- end }}
+{{- $added := false }}
 {{- range $keys }}
 {{- if not (get $data .) }}
 {{- /* NATS would read a password that begins with a digit as a number. */}}
 {{- $_ := set $data . (print (hasSuffix "-token" . | ternary "rsc_" "pw") (randAlphaNum 43) | b64enc) }}
+{{- $added = true }}
 {{- end }}
 {{- end }}
+{{- if $added }}
+{{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation" }}
+# A hook, since a rollback would otherwise bring back a root token that had been replaced, and an uninstall
+# would remove the tokens that the volumes know. Helm deletes it first, so it is here only when it gains a key.
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "rescind.metadata" (list . "credentials") | nindent 2 }}
-  annotations:
-    # The volumes outlive the release, and these are the tokens that they know.
-    helm.sh/resource-policy: keep
+  name: {{ $name }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ merge (include "rescind.labels" (list . "credentials") | fromYaml) (($found.metadata).labels | default dict) | toJson }}
+  annotations: {{ merge $hook (($found.metadata).annotations | default dict) | toJson }}
 data:
   {{- toYaml $data | nindent 2 }}
+{{- end }}
 {{- end }}
