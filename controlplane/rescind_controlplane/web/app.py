@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from pathlib import Path
 
@@ -43,8 +42,6 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-
-Page = Callable[[Request], Awaitable[Response]]
 
 
 def application(backend: Backend, bus: Bus, *, gate: bool) -> ASGIApp:
