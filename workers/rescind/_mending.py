@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from rescind import _values
+from rescind._backoff import backoff
 from rescind._connected import Connected
 from rescind._values import sequence
 from rescind_fence import limits
@@ -21,7 +22,6 @@ K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 _AT_ONCE = 16
-_LONGEST_POLL_SECONDS = 0.5
 
 
 class MendingCalls(Connected):
@@ -109,10 +109,9 @@ class MendingCalls(Connected):
             request = replace(request, before=page.before)
 
     async def _follow(self, request: Undo, report: UndoReport, give_up: float) -> UndoReport:
-        pause = 0.02
+        pauses = backoff()
         while _under_way(report) and (left := give_up - time.monotonic()) > 0:
-            await asyncio.sleep(min(pause, left))
-            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+            await asyncio.sleep(min(next(pauses), left))
             # It has been asked for, and the report in hand is true, so an outage is no reason to fail.
             with suppress(Unavailable):
                 report = await self._undo(replace(request, dry_run=True))

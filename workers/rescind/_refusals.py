@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
+from rescind._backoff import backoff
 from rescind._errors import Ambiguous, Refused
 from rescind._holder import Holder
 from rescind._nudges import doze
@@ -25,7 +26,7 @@ async def await_gate(
         if first.reason_code == ReasonCode.OPERATION_UNRESOLVED:
             raise Ambiguous(key, f"an earlier attempt is {first.current}") from Refused(first)
         raise Refused(first)
-    pause, stopped = 0.02, asyncio.Event()
+    pauses, stopped = backoff(), asyncio.Event()
     if first.reason_code == ReasonCode.STATE_UNREADABLE:
         # It is the reader that has to be asked again, and each refusal is in the history.
         await doze(stopped, give_up - time.monotonic())
@@ -34,8 +35,7 @@ async def await_gate(
         while (left := give_up - time.monotonic()) > 0 and not holder.token.revoked:
             if first.awaits:
                 on_doze(stopped.set)
-            await doze(stopped, min(pause, left))
-            pause = min(pause * 1.5, 0.5)
+            await doze(stopped, min(next(pauses), left))
             try:
                 refusal = await enquire()
             except Unavailable:

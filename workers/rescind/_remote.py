@@ -9,6 +9,7 @@ from typing import Any
 import anyio
 from msgspec.structs import replace
 
+from rescind._backoff import backoff
 from rescind._calls import encode, may_have_applied, new_id
 from rescind._effects import Effect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
@@ -136,7 +137,7 @@ async def _ask(holder: Holder, order: Order, purpose: Purpose) -> Delegated:
 
 async def _obtain(holder: Holder, order: Order, purpose: Purpose, give_up: float) -> Delegated:
     """Waits for a gateway. A registration also outlasts an outage, as a local one does."""
-    pause = 0.02
+    pauses = backoff()
     while True:
         holder.require()
         try:
@@ -151,8 +152,7 @@ async def _obtain(holder: Holder, order: Order, purpose: Purpose, give_up: float
             return answer
         if answer.refusal.reason_code != ReasonCode.NO_GATEWAY or time.monotonic() >= give_up:
             holder.refuse(answer.refusal)
-        await asyncio.sleep(min(pause, give_up - time.monotonic()))
-        pause = min(pause * 1.5, 0.5)
+        await asyncio.sleep(min(next(pauses), give_up - time.monotonic()))
 
 
 async def _enquire(holder: Holder, order: Order) -> Decision | None:

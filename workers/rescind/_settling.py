@@ -6,6 +6,7 @@ import time
 
 from msgspec.structs import replace
 
+from rescind._backoff import backoff
 from rescind._connected import Call
 from rescind_fence.errors import NotFound, Unavailable
 from rescind_fence.receipts.model import GetReceipt, Receipt
@@ -16,14 +17,13 @@ _LONGEST_POLL_SECONDS = 0.25
 
 
 async def settle(call: Call, receipt: Receipt, give_up: float) -> Receipt:
-    pause, unjournalled = 0.005, receipt.unjournalled
+    pauses, unjournalled = backoff(0.005, _LONGEST_POLL_SECONDS), receipt.unjournalled
     while (left := give_up - time.monotonic()) > 0:
         if receipt.settled:
             if receipt.reconciled and not receipt.runs.running:
                 break
             give_up = min(give_up, time.monotonic() + _LINGER_SECONDS)
-        await asyncio.sleep(min(pause, left))
-        pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+        await asyncio.sleep(min(next(pauses), left))
         # The fence stands, and the receipt in hand is true, so an outage now is no reason to fail.
         with contextlib.suppress(Unavailable, NotFound, TimeoutError):
             async with asyncio.timeout(left + _LONGEST_POLL_SECONDS):
