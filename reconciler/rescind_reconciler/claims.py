@@ -18,6 +18,7 @@ from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Announcement, Store
 from rescind_fence.store.turns import Urgency, queue_as
 from rescind_fence.store.txn import Add, Due, Hasten, Lower, Scored, Txn, Write, one
+from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind.reconciler")
 
@@ -152,9 +153,7 @@ class Queue:
                         for claim in await self._claim() if self._free else ():
                             self._free -= 1
                             jobs.create_task(self._work(claim, self._source.start(claim)))
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(until_tick(self._poll)):
-                            await self._wake.wait()
+                    await until_set(self._wake, until_tick(self._poll))
         finally:
             self._store.listeners.remove(self._notice)
 

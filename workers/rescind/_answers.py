@@ -1,7 +1,6 @@
 """Answering the reconciler for the effects that this process has."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -19,6 +18,7 @@ from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.operations.delegation import Commission, Delegated
 from rescind_fence.operations.model import Committed, Evidence, Finding, Unknown
 from rescind_fence.operations.questions import Case, Errand, OfferEffects, Question, Reply
+from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind")
 
@@ -64,9 +64,7 @@ class Answerer:
     async def run(self) -> None:
         wait = self._seconds / 3
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wait):
-                    await self._changed.wait()
+            await until_set(self._changed, wait)
             wait = self._seconds / 3
             try:
                 await self.offer()

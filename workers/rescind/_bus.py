@@ -17,6 +17,7 @@ from nats.js import JetStreamContext
 
 from rescind import _tls
 from rescind_fence.errors import Forbidden, Invalid, Unavailable
+from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind")
 
@@ -94,9 +95,7 @@ class Bus:
                 self._changed.set()
                 # nats-py can fail while closing, before it says that it has.
                 while not client.is_closed:
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(1):
-                            await closed.wait()
+                    await until_set(closed, 1)
             except FAULTS as error:
                 await self._on_error(error)
             finally:

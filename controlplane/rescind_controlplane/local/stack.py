@@ -20,6 +20,7 @@ from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST, Nats, R
 from rescind_controlplane.web.server import listen, url_of
 from rescind_fence.errors import Conflict, Forbidden, Invalid
 from rescind_fence.tokens.model import DEFAULT_TENANT, Grant, Role, new_token
+from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind")
 
@@ -92,9 +93,7 @@ async def _supervise(servers: Sequence[Server], stop: asyncio.Event) -> None:
                 )
                 server.child.kill()
                 await asyncio.to_thread(server.start)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_WATCH_SECONDS):
-                await stop.wait()
+        await until_set(stop, _WATCH_SECONDS)
 
 
 async def _profile(nats: Nats, kept: Credentials, role: Role) -> Profile:
