@@ -12,6 +12,7 @@ from typing import Any
 
 from rescind import _changes, _discovery
 from rescind._calls import new_id
+from rescind._connected import read_history
 from rescind._effects import Effect
 from rescind._forensics import ForensicCalls
 from rescind._gateway import Gateway
@@ -28,7 +29,7 @@ from rescind._submissions import Amounts, amounts
 from rescind._values import choice, sequence
 from rescind_fence import limits
 from rescind_fence.errors import Unavailable
-from rescind_fence.history.model import Event, ReadHistory, Source
+from rescind_fence.history.model import Event, Source
 from rescind_fence.intents.model import (
     Create,
     Defer,
@@ -233,13 +234,7 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
     async def history(self, id: str, *, after: int = 0, limit: int | None = None) -> Events:
         """The events whose sequence is above `after`, in order; all of them, unless `limit` is given."""
         limits.between("limit", limit, 1)
-        events: Events = []
-        while True:
-            room = limits.PAGE_ITEMS if limit is None else min(limit - len(events), limits.PAGE_ITEMS)
-            page = await self._call(ReadHistory(id, events[-1].sequence if events else after, room))
-            events += page.items
-            if page.cursor is None or len(events) == limit:
-                return events
+        return await read_history(self._call, id, after, limit)
 
     async def watch(self, id: str, *, after: int = 0) -> AsyncIterator[Event]:
         """Follow the history for ever, through outages, with no gap and no repeat."""

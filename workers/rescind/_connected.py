@@ -6,6 +6,8 @@ from typing import Any, Protocol, TypeVar
 from msgspec.structs import replace
 
 from rescind._session import Session
+from rescind_fence import limits
+from rescind_fence.history.model import Event, ReadHistory
 from rescind_fence.wire import Page, Request
 
 T = TypeVar("T")
@@ -30,3 +32,13 @@ async def every(call: Callable[[Any], Awaitable[Any]], request: Request[Page[T]]
         if page.cursor is None:
             return
         request = replace(request, cursor=page.cursor)
+
+
+async def read_history(call: Call, id: str, after: int = 0, limit: int | None = None) -> list[Event]:
+    events: list[Event] = []
+    while True:
+        room = limits.PAGE_ITEMS if limit is None else min(limit - len(events), limits.PAGE_ITEMS)
+        page = await call(ReadHistory(id, events[-1].sequence if events else after, room))
+        events += page.items
+        if page.cursor is None or len(events) == limit:
+            return events

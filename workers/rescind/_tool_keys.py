@@ -10,9 +10,10 @@ from typing import Any
 
 from rescind import _values
 from rescind._calls import new_id
+from rescind._connected import read_history
 from rescind._run import Run
 from rescind_fence import limits
-from rescind_fence.history.model import Event, EventKind, ReadHistory
+from rescind_fence.history.model import EventKind
 from rescind_fence.operations.model import State
 
 _NEWS = (EventKind.REPORTED, EventKind.EXAMINED, EventKind.RESOLVED)
@@ -59,12 +60,8 @@ class ToolKeys:
 
     async def _recall(self) -> None:
         """From the history, since the ledger does not show that what is settled now was once unknown."""
-        holder, events = self._run._holder, list[Event]()
-        while True:
-            page = await holder.ask(ReadHistory(holder.intent, events[-1].sequence if events else 0))
-            events += page.items
-            if page.cursor is None:
-                break
+        holder = self._run._holder
+        events = await read_history(holder.ask, holder.intent)
         if self._recalled:
             return
         self._recalled, awaited = True, set()
