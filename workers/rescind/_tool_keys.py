@@ -19,6 +19,15 @@ from rescind_fence.operations.model import State
 _NEWS = (EventKind.REPORTED, EventKind.EXAMINED, EventKind.RESOLVED)
 
 
+def stem(name: str, arguments: Mapping[str, Any]) -> str:
+    """What the keys of all calls of a tool with these arguments start with. A last part tells them apart."""
+    return f"{name[:120]}:{limits.digest(arguments)[:20]}"
+
+
+def stem_of(key: str) -> str:
+    return key.rpartition(":")[0]
+
+
 class ToolKeys:
     def __init__(self, run: Run) -> None:
         self._run, self._recalled = run, False
@@ -26,14 +35,14 @@ class ToolKeys:
         self._given: dict[str, str] = {}
         # Those of them that are another call's, until that is stored.
         self._unsaved: set[str] = set()
-        # For each tool and arguments that were ever called, the keys whose outcome the model has not had.
+        # For each stem that was ever called, the keys whose outcome the model has not had.
         self._unanswered = defaultdict[str, list[str]](list)
 
     async def choose(self, name: str, arguments: Mapping[str, Any], call_id: str | None) -> str:
         self._run._holder.require()
         if not self._recalled:
             await self._recall()
-        same = f"{name[:120]}:{limits.digest(_values.plain('the arguments', arguments))[:20]}"
+        same = stem(name, _values.plain("the arguments", arguments))
         own = f"{same}:{limits.digest(call_id or new_id())[:12]}"
         label = f"retry {limits.digest(own)[:24]}"
         unsure = call_id and own not in self._given and same in self._unanswered
@@ -52,7 +61,7 @@ class ToolKeys:
         return key
 
     def note(self, key: str, *, answered: bool) -> None:
-        waiting = self._unanswered[key.rpartition(":")[0]]
+        waiting = self._unanswered[stem_of(key)]
         if answered and key in waiting:
             waiting.remove(key)
         elif not answered and key not in waiting:

@@ -18,7 +18,7 @@ from rescind._tool_effects import ToolEffect, unbound
 from rescind._tool_keys import ToolKeys
 from rescind_fence.errors import Conflict, Invalid, RescindError, Unavailable
 from rescind_fence.intents.model import Intent, Level
-from rescind_fence.operations.model import DEFAULT_TARGET, Reversibility, State
+from rescind_fence.operations.model import DEFAULT_TARGET, Reversibility
 from rescind_fence.refusals import NextAction, ReasonCode
 
 __all__ = ["TOOL_ERRORS", "Tool", "ToolGate", "operation"]
@@ -26,7 +26,6 @@ __all__ = ["TOOL_ERRORS", "Tool", "ToolGate", "operation"]
 # What a model should be told of, and may go on from. `Revoked` is not among them: it ends the loop.
 TOOL_ERRORS = (Refused, Ambiguous, NotCommitted, ResultLost, Unavailable)
 
-_IN_DOUBT = (State.IN_FLIGHT, State.AMBIGUOUS, State.NOT_FOUND, State.PARTIAL)
 _ADVICE = {
     NextAction.STOP: "Stop. This work is no longer wanted.",
     NextAction.REPLAN: "Do not repeat this call. Plan again for the objective.",

@@ -13,8 +13,9 @@ from rescind._client import Client
 from rescind._connected import every
 from rescind._errors import Refused, Revoked
 from rescind._mcp.authority import Authority
+from rescind._mcp.keys import IN_DOUBT
 from rescind._mcp.settings import Settings
-from rescind.tools import _IN_DOUBT, ToolGate
+from rescind.tools import ToolGate
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.intents.model import ENDINGS, SUSPENSIONS, Intent, StopKind
@@ -142,7 +143,7 @@ class Briefing:
             await self._read()
             outdated = isinstance(error, Revoked) and await self.outdated(error)
             ledger = await self.ledger()
-            in_doubt = [op.key for op in ledger if op.state in _IN_DOUBT][-_SHOWN:]
+            in_doubt = [op.key for op in ledger if op.state in IN_DOUBT][-_SHOWN:]
             landed = any(op.key == key and op.state is State.COMMITTED for op in ledger)
         # There may be no run, and so no gate. Given the intent, this needs none.
         told = ToolGate.explain(cast(ToolGate, None), error, self._intent)
@@ -177,5 +178,5 @@ class Briefing:
 
     async def _describe(self, op: OperationEntry) -> dict[str, Any]:
         detail = await self._client.operation(self._settings.intent, op.key)
-        state = "unknown" if op.state in _IN_DOUBT else op.state
+        state = "unknown" if op.state in IN_DOUBT else op.state
         return {"key": op.key, "tool": op.effect, "arguments": detail.arguments, "state": state}

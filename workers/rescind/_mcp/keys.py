@@ -6,9 +6,10 @@ from typing import Any
 
 from rescind._calls import new_id
 from rescind._mcp.settings import Settings
-from rescind.tools import _IN_DOUBT
-from rescind_fence import limits
+from rescind._tool_keys import stem, stem_of
 from rescind_fence.operations.model import Evidence, OperationEntry, State
+
+IN_DOUBT = (State.IN_FLIGHT, State.AMBIGUOUS, State.NOT_FOUND, State.PARTIAL)
 
 
 class Keys:
@@ -16,7 +17,7 @@ class Keys:
 
     def __init__(self, settings: Settings, ledger: Callable[[], Awaitable[list[OperationEntry]]]) -> None:
         self._settings, self._ledger = settings, ledger
-        # By tool and arguments, which are a key less its last part. None until the ledger has been read.
+        # Keys by their stems. None until the ledger has been read.
         self._unanswered: dict[str, str] | None = None
         self._recalling = asyncio.Lock()
 
@@ -25,21 +26,17 @@ class Keys:
             return self._settings.business_key(name, arguments)
         async with self._recalling:
             if self._unanswered is None:
-                latest = {_call(op.key): op for op in await self._ledger()}
+                latest = {stem_of(op.key): op for op in await self._ledger()}
                 self._unanswered = {call: op.key for call, op in latest.items() if _never_answered(op)}
-        call = f"{name[:120]}:{limits.digest(arguments)[:20]}"
+        call = stem(name, arguments)
         return self._unanswered.setdefault(call, f"{call}:{new_id()[:12]}")
 
     def answered(self, key: str) -> None:
         """From now on, the same call is a new operation."""
-        if self._unanswered and self._unanswered.get(_call(key)) == key:
-            del self._unanswered[_call(key)]
-
-
-def _call(key: str) -> str:
-    return key.rpartition(":")[0]
+        if self._unanswered and self._unanswered.get(stem_of(key)) == key:
+            del self._unanswered[stem_of(key)]
 
 
 def _never_answered(op: OperationEntry) -> bool:
     """What a person had to settle was "unknown" when the agent last heard of it."""
-    return op.state in _IN_DOUBT or (op.state is State.COMMITTED and op.evidence is not Evidence.REPORTED)
+    return op.state in IN_DOUBT or (op.state is State.COMMITTED and op.evidence is not Evidence.REPORTED)
