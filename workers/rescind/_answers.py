@@ -1,4 +1,4 @@
-"""Answering the reconciler for the effects that this process has."""
+"""Answering the control plane for this process's effects: checks, clean-ups and a gateway's calls."""
 
 import asyncio
 import logging
@@ -42,15 +42,21 @@ class Answerer:
         self.serve: Callable[[Effect[..., Any], Commission], Awaitable[Delegated]] | None = None
         self.closing = False
 
-    def add(self, effect: Effect[..., Any], *, for_cleanup: bool = True) -> None:
+    def answer_for(self, effect: Effect[..., Any]) -> None:
+        """Offer its probe, seal and abort, and to perform its compensation."""
         if effect._compensation:
-            self.add(effect._compensation)
+            self.take_on(effect._compensation)
         pair = effect.name, effect.target
         known = self._effects.get(pair)
-        if (effect._hooks and not (known and known._hooks)) or (for_cleanup and known is None):
+        if effect._hooks and not (known and known._hooks):
             self._effects[pair] = effect
             self._changed.set()
-        if for_cleanup and pair not in self._performable:
+
+    def take_on(self, effect: Effect[..., Any]) -> None:
+        """Answer for it, and offer to perform it too."""
+        self.answer_for(effect)
+        if (pair := (effect.name, effect.target)) not in self._performable:
+            self._effects.setdefault(pair, effect)
             self._performable.add(pair)
             self._changed.set()
 

@@ -145,7 +145,7 @@ class Run(Steps, Relatives, Keeping, Asking):
             order = Order(holder.authority, self._scope, call.effect.name, call.effect.target, arguments)
             await _remote.register_cleanup(holder, order)
             return
-        holder.session.answerer.add(call.effect)
+        holder.session.answerer.take_on(call.effect)
         request = RegisterCleanup(holder.authority, self._scope, call.effect._spec, arguments)
         if refusal := await holder.ask(request):
             holder.refuse(refusal)
@@ -224,7 +224,7 @@ class Run(Steps, Relatives, Keeping, Asking):
             raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")
         session.principal.require_grant(effect.name, effect.target)
         _binding.require_fitting(call, order.state)
-        session.answerer.add(effect, for_cleanup=False)
+        session.answerer.answer_for(effect)
         request = order.admit(order.key, effect._spec, order.arguments)
         return order.key, await perform(self._holder, call, request, wait, order.state)
 

@@ -73,7 +73,7 @@ async def open_session(
         for effect in effects:
             if not principal.uses_gateway(effect.name, effect.target):
                 principal.require_grant(effect.name, effect.target)
-                answerer.add(effect)
+                answerer.take_on(effect)
         session = Session(
             caller,
             principal,
