@@ -35,5 +35,5 @@ async def register(store: Store, origin: Origin, request: RegisterCleanup) -> De
         )
         return rules.Registration(standing, existing, earlier, found)
 
-    decide = partial(rules.register, keys, origin, request)
+    decide = partial(rules.register, keys, origin, request, errand)
     return await store.transact(keys.partition, load, decide, origin, essential=False)

@@ -53,7 +53,7 @@ def admission_for(request: RegisterCleanup) -> Admit:
 
 
 def register(
-    keys: IntentKeys, origin: Origin, request: RegisterCleanup, found: Registration, now: int
+    keys: IntentKeys, origin: Origin, request: RegisterCleanup, errand: Errand, found: Registration, now: int
 ) -> Plan[Decision | None]:
     actor, held = gate.holder_of(origin, request.holder), request.authority
     refusal = run_rules.judge(actor, held, found.standing) or gate.beyond_authority(held, request.effect)
@@ -68,7 +68,7 @@ def register(
     if refusal := clearance.suspension(found.standing.fences):
         return Plan(refusal)
     limits.count("clean-ups", found.earlier + 1, limits.CLEANUPS)
-    made = replace(errand_for(request), number=found.earlier)
+    made = replace(errand, number=found.earlier)
     named: dict[str, Any] = _named(made) | ({"holder": request.holder} if request.holder else {})
     txn = records.save(keys, None, made)
     txn.require(*runs.in_good_standing(keys, actor, held, request.scope))
