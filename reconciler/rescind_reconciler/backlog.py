@@ -1,10 +1,8 @@
 """How far behind the reconciler is, over all tenants."""
 
 import asyncio
+from typing import NamedTuple
 
-from rescind_fence import measures
-from rescind_fence.measures import Reading
-from rescind_fence.recovery import actions as recovery
 from rescind_fence.store.agenda import BAND, Lane
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Store
@@ -14,15 +12,19 @@ from rescind_fence.store.txn import Due, Overdue, Queued, each, one
 _LANES = 128
 
 
-async def measure(store: Store) -> list[Reading]:
+class Backlog(NamedTuple):
+    waiting: int
+    oldest_seconds: float
+
+
+async def by_queue(store: Store) -> dict[str, Backlog]:
     found = await asyncio.gather(*(_of(store, partition) for partition in store.partitions))
-    partitions = await recovery.status(store)
-    readings = [measures.CLOSED.of(sum(bool(p.closed) or not p.verified for p in partitions))]
+    backlogs = {}
     for queue in found[0]:
         parts = [part for queues in found for part in queues[queue]]
-        readings.append(measures.BACKLOG.of(sum(count for count, _ in parts), queue))
-        readings.append(measures.BACKLOG_AGE.of(max((age for _, age in parts), default=0) / 1000, queue))
-    return readings
+        oldest = max((age for _, age in parts), default=0)
+        backlogs[queue] = Backlog(sum(count for count, _ in parts), oldest / 1000)
+    return backlogs
 
 
 async def _of(store: Store, partition: PartitionKeys) -> dict[str, list[list[int]]]:

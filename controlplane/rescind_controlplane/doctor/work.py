@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from rescind_controlplane.doctor.model import Finding
-from rescind_fence import measures
 from rescind_fence.operations import records
 from rescind_fence.operations.ledger import Attempt
 from rescind_fence.operations.model import State
 from rescind_fence.recovery import actions as recovery
+from rescind_fence.recovery.model import why_closed
 from rescind_fence.store import index, keys
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Store
@@ -28,24 +28,25 @@ _QUEUES = {
 
 async def partitions(store: Store) -> AsyncIterator[Finding]:
     found = await recovery.status(store)
-    closed = [p for p in found if p.closed or not p.verified]
+    closed = [p for p in found if why_closed(p)]
     for p in closed:
-        why = p.closed or "it has yet to be compared with the journal"
         fix = (
             "decide with rescind recover" if p.needs_admin else "let rescind serve reach Redis and JetStream"
         )
-        yield Finding("partitions", "problem", f"partition {p.partition} admits nothing: {why}", fix)
+        yield Finding(
+            "partitions", "problem", f"partition {p.partition} admits nothing: {why_closed(p)}", fix
+        )
     if not closed:
         yield Finding("partitions", "ok", f"all {len(found)} are open")
 
 
 async def queues(store: Store, lag: float) -> AsyncIterator[Finding]:
-    read = {(reading.measure, reading.label): reading.value for reading in await backlog.measure(store)}
-    late = [queue for queue in _QUEUES if read[measures.BACKLOG_AGE, queue] > lag]
+    backlogs = await backlog.by_queue(store)
+    late = [queue for queue in _QUEUES if backlogs[queue].oldest_seconds > lag]
     for queue in late:
         check, what, fix = _QUEUES[queue]
-        count, age = read[measures.BACKLOG, queue], read[measures.BACKLOG_AGE, queue]
-        yield Finding(check, "problem", f"waiting for up to {age:.1f} s: {count:.0f} {what}", fix)
+        count, age = backlogs[queue]
+        yield Finding(check, "problem", f"waiting for up to {age:.1f} s: {count} {what}", fix)
     if set(late) <= {"journal"}:
         yield Finding("reconciler", "ok", f"nothing has waited for it for more than {lag:g} s")
 

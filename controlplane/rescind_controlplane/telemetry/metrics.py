@@ -10,6 +10,8 @@ from opentelemetry.util.types import Attributes
 from rescind_fence import measures
 from rescind_fence.errors import Unavailable
 from rescind_fence.measures import Measure, Reading
+from rescind_fence.recovery import actions as recovery
+from rescind_fence.recovery.model import why_closed
 from rescind_fence.store.store import Announcement, Store
 from rescind_fence.store.turns import Urgency, queue_as
 from rescind_fence.store.txn import Txn
@@ -63,8 +65,16 @@ async def sample_backlog(store: Store) -> None:
     queue_as(Urgency.BACKGROUND, "")
     while True:
         try:
-            record(*await backlog.measure(store))
+            record(*await _gauges(store))
         except Unavailable:
             # Or a replica that nobody is calling would raise no alert when Redis is lost.
             error(Unavailable.code)
         await asyncio.sleep(_SAMPLE_SECONDS)
+
+
+async def _gauges(store: Store) -> list[Reading]:
+    backlogs, partitions = await backlog.by_queue(store), await recovery.status(store)
+    readings = [measures.CLOSED.of(sum(bool(why_closed(p)) for p in partitions))]
+    for queue, (waiting, age) in backlogs.items():
+        readings += measures.BACKLOG.of(waiting, queue), measures.BACKLOG_AGE.of(age, queue)
+    return readings

@@ -13,7 +13,7 @@ class PartitionStatus(Struct, frozen=True):
     partition: int
     # It has been compared with the journal since its primary last changed. Until then it only takes cancels.
     verified: bool
-    # Why it admits nothing, if that is so.
+    # Why it was closed, if it was. One that is not verified admits nothing either.
     closed: str
     needs_admin: bool
     generation: int
@@ -21,6 +21,11 @@ class PartitionStatus(Struct, frozen=True):
     incarnation: int
     # Transactions that the journal does not have yet.
     unjournalled: int
+
+
+def why_closed(status: PartitionStatus) -> str:
+    """Empty if the partition admits work."""
+    return status.closed or ("" if status.verified else "it has yet to be compared with the journal")
 
 
 class ListPartitions(Request[list[PartitionStatus]], frozen=True):
