@@ -19,7 +19,7 @@ from rescind_controlplane.web.api.accounts import receipt
 from rescind_controlplane.web.endpoints import Endpoint
 from rescind_controlplane.web.idempotency import Reply
 from rescind_controlplane.web.problems import Rejected
-from rescind_controlplane.web.visit import Backend, Visit, patiently
+from rescind_controlplane.web.visit import Backend, Visit, resending
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Forbidden, RescindError, Unavailable
 from rescind_fence.intents.model import Intent
@@ -59,7 +59,7 @@ async def _admit(backend: Backend, endpoint: Endpoint, request: Request) -> Visi
         raise Forbidden("a page of another site may not call this API")
     token = decoding.bearer(request)
     try:
-        principal = await patiently(lambda: backend.authenticate(token))
+        principal = await resending(lambda: backend.authenticate(token))
     except Forbidden as error:
         raise Rejected(HTTPStatus.UNAUTHORIZED, "unauthenticated", str(error)) from None
     queue_as(service.route_for(principal, endpoint.request.method).urgency, principal.tenant)
@@ -75,7 +75,7 @@ async def _post(visit: Visit, endpoint: Endpoint, arguments: dict[str, Any]) -> 
     key = idempotency.Key(visit.backend.store, visit.principal, given)
     bind = partial(key.bind, limits.digest(endpoint.name, asked, visit.expected_version))
     try:
-        bound = await patiently(bind)
+        bound = await resending(bind)
     except Unavailable as error:
         # A cancel gets in even then, without its key: one made twice is better than one not made.
         # In a Cluster, the key's node may be lost while the intent's is not.

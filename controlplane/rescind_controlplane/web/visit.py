@@ -81,17 +81,17 @@ class Visit:
             raise Unavailable(service.OVERLOADED.message, retry_after=service.OVERLOADED.retry_after)
         self.changing |= request.changes
         try:
-            return await patiently(lambda: service.perform(store, self.principal, request, envelope))
+            return await resending(lambda: service.perform(store, self.principal, request, envelope))
         finally:
             room.leave(urgency, tenant)
 
     async def read(self, intent: str, query: Callable[[IntentKeys], Query[T]]) -> T:
         """A record that no request shows. The caller has checked the names that lead to it."""
         keys = self.backend.store.intent(self.principal.tenant, intent)
-        return await patiently(lambda: self.backend.store.read(keys.partition, query(keys)))
+        return await resending(lambda: self.backend.store.read(keys.partition, query(keys)))
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+async def resending(attempt: Callable[[], Awaitable[T]]) -> T:
     """Outlast a brief loss of Redis, as the SDK's resends do."""
     give_up = time.monotonic() + _CALL_SECONDS
     while True:
