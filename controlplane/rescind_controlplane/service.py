@@ -62,7 +62,7 @@ async def perform(
             queue_as(route.urgency, principal.tenant)
             act = partial(route.action, store, origin, request, *([ask] if route.asks else []))
             grave = request.changes and route.urgency is Urgency.STOP
-            with tombstones.heeding(_subject(store, principal, request)):
+            with tombstones.heeding(_intent_named(store, principal, request)):
                 done: T = await (store.witness(origin, request, act) if grave and store.witness else act())
         except RescindError:
             raise
@@ -79,8 +79,8 @@ async def perform(
         return done
 
 
-def _subject(store: Store, principal: Principal, request: Request[Any]) -> IntentKeys | None:
-    """The intent that a request names. One that has only a run's authority gets a refusal instead."""
+def _intent_named(store: Store, principal: Principal, request: Request[Any]) -> IntentKeys | None:
+    """None for a request that has only a run's authority, which is refused once its intent is archived."""
     named = getattr(request, "change", None) or getattr(request, "shelf", request)
     id = getattr(named, "intent", None)
     return store.intent(principal.tenant, id) if isinstance(id, str) else None
