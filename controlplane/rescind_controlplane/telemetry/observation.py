@@ -24,7 +24,7 @@ from rescind_fence.tasks.model import Reserve
 from rescind_fence.tokens.model import Hello, Principal
 from rescind_fence.wire import Request
 
-_FENCES = (Cancel, Supersede, Amend, Pause, Defer, End, ChangeGroup)
+_FENCES = (Cancel, Supersede, Amend, Pause, Defer, End)
 # These fence, or do not, by what was asked for.
 _DECISIONS = (DecideProposal, DecideApproval)
 # A process sends these for as long as it lives, from whichever span it happened to connect in.
@@ -49,9 +49,14 @@ def of(principal: Principal, request: Request[Any], parent: str) -> Iterator[str
             raise
         finally:
             metrics.record(measures.REQUESTS.of(seconds := time.perf_counter() - started, method))
-    fences = isinstance(request, _FENCES) and getattr(request, "action", None) is not Action.RESUME
-    if fences or any(_stop_by(principal, announcement) for announcement in announced):
+    if _fences(request) or any(_stop_by(principal, announcement) for announcement in announced):
         metrics.record(measures.FENCE.of(seconds, method))
+
+
+def _fences(request: Request[Any]) -> bool:
+    if isinstance(request, ChangeGroup):
+        return request.action is not Action.RESUME
+    return isinstance(request, _FENCES)
 
 
 def _stop_by(principal: Principal, announcement: Announcement) -> bool:
