@@ -82,13 +82,13 @@ class RunFacts:
         return [frame for frame in frames.get() if frame.holder is self._holder]
 
     def _has_read(self, read: dict[str, int]) -> None:
-        for positions in (self._holder.read, *(frame.read for frame in self._frames)):
+        for positions in (self._holder.memory.read, *(frame.read for frame in self._frames)):
             positions.update(read)
 
     def _met(self, dependencies: Dependencies = WHOLE_VERSION, *, stray: bool = True) -> None:
         """No step that the caller is inside may outlast these."""
         # A pool's thread does not know which step gave it the work, so any that is open may have.
-        possible = self._holder.open_steps if stray and self._holder.threaded else []
+        possible = self._holder.memory.open_steps if stray and self._holder.memory.threaded else []
         for frame in self._frames or possible:
             beneath = () if frame.scope == self._scope else (self._scope,)
             frame.met.append(dependencies | Dependencies(scopes=beneath))

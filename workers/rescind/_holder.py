@@ -2,15 +2,15 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 import anyio
 
 from rescind._calls import encode, may_have_applied, new_id
 from rescind._errors import Refused, Revoked, error_for
+from rescind._memory import Memory
 from rescind._news import Teller
 from rescind._session import Session
 from rescind._tasks import Tasks
@@ -60,17 +60,7 @@ class Holder:
         self.heard_through = 0
         # The latest revocation of each scope beneath this run's.
         self.beneath: dict[str, Revocation] = {}
-        # Committed predecessors that this run has acknowledged, most recent last.
-        self.acknowledged: dict[str, None] = {}
-        # How often it has spawned each call, and how far it has read each mailbox.
-        self.spawned = Counter[str]()
-        self.read: dict[str, int] = {}
-        # By scope and name: its steps, each with a digest of its result once it has one; and its plan's.
-        self.steps: dict[tuple[str, str], str | None] = {}
-        self.planned: set[tuple[str, str]] = set()
-        # The frames of the steps under way; and whether a blocking run has been made of it.
-        self.open_steps: list[Any] = []
-        self.threaded = False
+        self.memory = Memory()
 
         self.effects = Tasks()
         self.window = Window(session.stop_window)

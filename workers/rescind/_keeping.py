@@ -99,9 +99,8 @@ class Keeping(RunFacts):
         # Each version makes its own.
         self._met()
         await self._note(SetPlan(names, reason))
-        holder.planned = {p for p in holder.planned if p[0] != self._scope} | {
-            (self._scope, n) for n in names
-        }
+        elsewhere = {place for place in holder.memory.planned if place[0] != self._scope}
+        holder.memory.planned = elsewhere | {(self._scope, name) for name in names}
 
     async def mark(self, step: str, state: StepState | str, why: str = "") -> None:
         """Move a planned step on. `run.step` does this by itself for a step of the same name."""

@@ -92,9 +92,9 @@ class Relatives(RunFacts):
         ) as nudged:
             with resting(holder) as on_doze:
                 while True:
-                    read = holder.read.get(box, 0)
+                    read = holder.memory.read.get(box, 0)
                     message = await holder.ask(Receive(holder.intent, box, read if after is None else after))
-                    if message and read == holder.read.get(box, 0):
+                    if message and read == holder.memory.read.get(box, 0):
                         self._has_read({box: message.sequence})
                         return message
                     if not message:
@@ -111,8 +111,8 @@ class Relatives(RunFacts):
         # With the steps that it is in, since an attempt that skips those does not count their children.
         place = self._name, self.version, self._scope, [frame.name for frame in self._frames]
         digest = hashlib.sha256(msgspec.json.encode((place, call), order="sorted")).hexdigest()[:16]
-        self._holder.spawned[digest] += 1
-        nth = self._holder.spawned[digest]
+        self._holder.memory.spawned[digest] += 1
+        nth = self._holder.memory.spawned[digest]
         return f"{call.name[:100]}-{digest}" + (f"-{nth}" if nth > 1 else "")
 
     async def _queue(self, request: Submit | Adopt) -> Task:

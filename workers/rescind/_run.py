@@ -98,7 +98,7 @@ class Run(Steps, Relatives, Keeping, Asking):
         if key is None and effect._key:
             key = effect._key(*call.bound.args, **call.bound.kwargs)
         after = _values.sequence("after", after)
-        known = [earlier for earlier in holder.acknowledged if earlier not in after]
+        known = [earlier for earlier in holder.memory.acknowledged if earlier not in after]
         order = Order(
             authority=holder.authority,
             scope=self._scope,
@@ -123,7 +123,7 @@ class Run(Steps, Relatives, Keeping, Asking):
             self._met()
             raise
         self._met(Dependencies((VERSION,) if final else (), operations=(key,) if key else ()))
-        holder.acknowledged.update(dict.fromkeys(after))
+        holder.memory.acknowledged.update(dict.fromkeys(after))
         return result  # type: ignore[no-any-return]
 
     async def register_cleanup(self, call: Call[Any]) -> None:

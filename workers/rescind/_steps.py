@@ -75,21 +75,21 @@ class Steps(RunFacts):
         holder, declaration = self._holder, self._declare(name, function, args, kwargs)
         place = self._scope, declaration.label.name
         holder.require()
-        if place in holder.steps:
+        if place in holder.memory.steps:
             raise Invalid(
                 f"this run already has a step named {place[1]!r}; in a loop, put a number in the name"
             )
-        holder.steps[place] = None
+        holder.memory.steps[place] = None
         try:
             outcome = await self._recall_or_do(declaration, partial(function, *args, **kwargs), function)
         except BaseException as error:
-            del holder.steps[place]
+            del holder.memory.steps[place]
             # An enclosing step that goes on without it has a result that nobody declared the grounds of.
             self._met(stray=False)
             if isinstance(error, Exception):
                 await self._show(place[1], StepState.PENDING, f"it raised {type(error).__name__}")
             raise
-        holder.steps[place] = limits.digest(outcome.value)
+        holder.memory.steps[place] = limits.digest(outcome.value)
         self._has_read(outcome.read)
         self._met(outcome.depends_on or WHOLE_VERSION, stray=False)
         kept_from = f"kept from version {outcome.version}" if outcome.version < self.version else ""
@@ -152,7 +152,9 @@ class Steps(RunFacts):
         label.check()
         if not isinstance(step, Step) or not step.depends_on:
             return _Declaration(label)
-        earlier = [holder.steps.get((self._scope, s.name)) for s in step.depends_on if isinstance(s, Step)]
+        earlier = [
+            holder.memory.steps.get((self._scope, s.name)) for s in step.depends_on if isinstance(s, Step)
+        ]
         if earlier:
             self._met(stray=False)
         depends_on = declared(self.intent, [each for each in step.depends_on if not isinstance(each, Step)])
@@ -187,7 +189,7 @@ class Steps(RunFacts):
     async def _show(self, name: str, state: StepState, why: str = "", artifact: str = "") -> None:
         """A step that is in the plan keeps its line there up to date."""
         holder = self._holder
-        if (self._scope, name) in holder.planned and not holder.token.revoked:
+        if (self._scope, name) in holder.memory.planned and not holder.token.revoked:
             # The plan may be another run's by now, or the step may have ended the intent.
             with suppress(NotFound, Refused):
                 await self._note(MarkStep(name, state, why, artifact))
@@ -203,11 +205,13 @@ class Steps(RunFacts):
         name = declaration.label.name
         frames.set((*frames.get(), frame := Frame(self._holder, name, self._scope, {}, [])))
         noticed.set(stops := set[Token]())
-        self._holder.open_steps.append(frame)
+        self._holder.memory.open_steps.append(frame)
         try:
             value = await call_to_the_end(call, function)
         finally:
-            self._holder.open_steps = [other for other in self._holder.open_steps if other is not frame]
+            self._holder.memory.open_steps = [
+                other for other in self._holder.memory.open_steps if other is not frame
+            ]
         # One that was interrupted, or knew of the stop, may have returned with its work half done.
         await anyio.lowlevel.checkpoint_if_cancelled()
         if self.token in stops:

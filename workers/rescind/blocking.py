@@ -55,7 +55,7 @@ def _blocking(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[C
 class Run(RunFacts):
     def __init__(self, portal: BlockingPortal, inner: _run.Run) -> None:
         super().__init__(inner._holder, inner.scope)
-        inner._holder.threaded = True
+        inner._holder.memory.threaded = True
         self._portal, self._inner = portal, inner
 
     def within(self, scope: str) -> "Run":
