@@ -30,7 +30,7 @@ async def ship(run: rescind.Run) -> None:
     await run.complete(f"build {build} is serving")
 
 
-async def next_request(client: rescind.Client, intent: str) -> rescind.Matter:
+async def next_request(client: rescind.Client, intent: str) -> rescind.InboxRequest:
     async for _ in client.watch(intent):
         if waiting := await client.inbox(intent):
             break

@@ -43,7 +43,7 @@ async def answers(admin, ids):
             await ask(f"{call} {id}", getattr(admin, call)(id))
         await ask(f"budget {id}", admin.budget(id))
         await ask(f"first-version {id}", admin.get(id, 1))
-        await ask(f"inbox {id}", admin.inbox(id, states=list(rescind.MatterState)))
+        await ask(f"inbox {id}", admin.inbox(id, states=list(rescind.RequestState)))
         for operation in found[f"operations {id}"].get("items", ()):
             await ask(f"operation {id} {operation['key']}", admin.operation(id, operation["key"]))
     for call in ("list", "search_operations", "policy", "holds", "limits", "list_tokens"):

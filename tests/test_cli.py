@@ -152,6 +152,16 @@ async def test_a_list_is_cancelled_and_the_ids_not_found_are_named(cli, world, t
     ]
 
 
+async def test_a_submitted_task_is_confined_only_if_asked(cli):
+    await cli("create", "Greet", "--id", "o")
+    submit = ("submit", "o", "greet", "--version", "1", "--json")
+    bounds = ("--goal", "be kind", "--effect", "mail", "--effect", "post", "--ceiling", "minor")
+    confined, free = (await cli(*submit, *bounds))["terms"], (await cli(*submit))["terms"]
+    assert (confined["goal"], confined["ceiling"]) == ("be kind", "minor")
+    assert confined["effects"] == ["mail", "post"]
+    assert (free.get("effects"), free.get("ceiling")) == (None, None)
+
+
 async def test_tasks_budgets_and_limits_from_the_command_line(cli, world, worker):
     worker.task(name="greet")(lambda run, name: f"hello {name}")
     made = await cli("create", "Greet", "--id", "o", "--deadline", "2h", "--budget", "execution=5", "--json")

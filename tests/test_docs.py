@@ -84,7 +84,7 @@ def test_the_references_name_everything_public():
     assert missing([*rescind.__all__, *members], *pages) == []
     enums = (
         *(rescind.ArtifactKind, rescind.Validity, rescind.Relation, rescind.Guidance, rescind.Blocker),
-        *(rescind.MatterState, rescind.StepState, rescind.WaitState, rescind.Remedy),
+        *(rescind.RequestState, rescind.StepState, rescind.WaitState, rescind.Remedy),
         rescind.ReasonCode,
         rescind.NextAction,
         rescind.EventKind,

@@ -80,11 +80,11 @@ def test_the_public_names_are_these():
         Absent AdmissionLimits Ambiguous Approval Archived Artifact ArtifactKind Balance Blocker Call Client
         Committed Conflict Constraint Decision Difference Effect Event EventKind Evidence Explanation
         Finding Forbidden Forecast FoundOperation GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance
-        Impact Intent Interpreter Invalid Ledgers Level Matter MatterState NextAction NoResult NotCommitted
+        Impact InboxRequest Intent Interpreter Invalid Ledgers Level NextAction NoResult NotCommitted
         NotFound Operation OperationDetail OperationEntry Outcome Packet Page Partial Patch Pending Policy
         Pot Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation
-        Remedy Replay RescindError ResultLost Reversibility Revocation Revoked Role Run Stamped State
-        StateRef Status Step StepState StopKind Task TaskCall TaskCounts TaskFunction TaskState Token
+        Remedy Replay RequestState RescindError ResultLost Reversibility Revocation Revoked Role Run Stamped
+        State StateRef Status Step StepState StopKind Task TaskCall TaskCounts TaskFunction TaskState Token
         Unavailable UndoReport Unknown Validity WHOLE_TENANT WaitState Worker blocking connect effect
     """
     assert (

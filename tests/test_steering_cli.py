@@ -1,10 +1,12 @@
+import asyncio
 import json
+import subprocess
 
 import pytest
 
 import rescind
 from rescind_controlplane.cli.id_lists import read_operations
-from tests.harness import perform, refusal
+from tests.harness import RESCIND, perform, refusal
 from tests.shop import charge_effect
 
 HOSTILE = "[red]x\x1b[2J"
@@ -57,7 +59,11 @@ async def test_every_view_shows_users_text_as_text(cli, world, board):
         name, *rest = [command] if isinstance(command, str) else command
         shown = await cli(name, intent, *rest)
         assert ("[red]x" in shown, "\x1b" in shown) == (True, False), name
-    assert (await cli("approve", intent, request, "--valid-for", "5m", "--json"))["state"] == "approved"
+    approve = [*RESCIND, "approve", intent, request, "--valid-for", "20d", "--json"]
+    ended = await asyncio.to_thread(subprocess.run, approve, env=cli.env, capture_output=True, text=True)
+    approved = json.loads(ended.stdout)
+    assert approved["state"] == "approved"
+    assert f"--valid-for was cut to {approved['lasts']:.0f} s" in ended.stderr
     await cli("observe", intent, "main", "def")
     assert (await cli("artifact", intent, "[red]x", "--json"))["validity"] == "reverify"
     made = await cli("constrain", intent, "quiet", "--withhold", "go", "--json")

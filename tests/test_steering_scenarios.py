@@ -339,7 +339,7 @@ async def test_an_unanswered_question_survives_restarts_and_then_gives_up_with_a
     await world.serve(worker)
 
     failed = await world.task_when(intent, task, "failed")
-    [question] = await world.owner.inbox(intent, states=list(rescind.MatterState))
+    [question] = await world.owner.inbox(intent, states=list(rescind.RequestState))
     assert (question.state, board.writes) == ("expired", [])
     assert "nothing was assumed: Which Porto?" in failed.error
     assert "Which Porto?" in (await world.owner.packet(intent)).unknown.items[0].text

@@ -54,7 +54,7 @@ class Witness:
         sequence = len(await owner.history(id))
         intent, entries = await owner.get(id), await owner.operations(id)
         operations = [await owner.operation(id, entry.key) for entry in entries]
-        requests = await owner.inbox(id, states=list(rescind.MatterState))
+        requests = await owner.inbox(id, states=list(rescind.RequestState))
         held = {
             "version": (intent.version, intent.objective, intent.parameters),
             "epoch": intent.epoch,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rescind_fence import moments
 from rescind_fence.groups import current
 from rescind_fence.inbox import records, rules, waiting
-from rescind_fence.inbox.model import MatterState
+from rescind_fence.inbox.model import RequestState
 from rescind_fence.operations import actions as operation_actions
 from rescind_fence.operations import records as operations
 from rescind_fence.policy import actions as policies
@@ -69,7 +69,7 @@ async def _over(store: Store, keys: IntentKeys, awaited: str) -> bool:
             await store.read(keys.partition, policy_records.in_force(keys.partition, keys.tenant))
         ).latest > version
     origin, matter = system(keys.tenant), records.matter(keys, awaited)
-    while (stored := await store.read(keys.partition, matter)) and stored.record.state is MatterState.OPEN:
+    while (stored := await store.read(keys.partition, matter)) and stored.record.state is RequestState.OPEN:
         outlook = await current.read(store, keys, records.outlook(keys, stored.record.scope))
         if (txn := rules.lapse(keys, origin, stored, outlook, store.now())) is None:
             return False

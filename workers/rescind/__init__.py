@@ -18,7 +18,7 @@ from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFoun
 from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.groups.model import GroupFence, GroupStatus
 from rescind_fence.history.model import Event, EventKind
-from rescind_fence.inbox.model import Approval, Matter, MatterState, Proposal, Question
+from rescind_fence.inbox.model import Approval, InboxRequest, Proposal, Question, RequestState
 from rescind_fence.intents.differences import Difference, Guidance
 from rescind_fence.intents.model import Blocker, Intent, Level, Relation, Revocation, Status, StopKind
 from rescind_fence.intents.patches import Patch
@@ -82,13 +82,12 @@ __all__ = [
     "GroupStatus",
     "Guidance",
     "Impact",
+    "InboxRequest",
     "Intent",
     "Interpreter",
     "Invalid",
     "Ledgers",
     "Level",
-    "Matter",
-    "MatterState",
     "NextAction",
     "NoResult",
     "NotCommitted",
@@ -116,6 +115,7 @@ __all__ = [
     "Relation",
     "Remedy",
     "Replay",
+    "RequestState",
     "RescindError",
     "ResultLost",
     "Reversibility",

@@ -17,7 +17,7 @@ from rescind._nudges import doze
 from rescind._resting import resting
 from rescind_fence import limits, moments, subjects
 from rescind_fence.errors import Invalid
-from rescind_fence.inbox.model import Ask, MatterState, Proposal, Propose, Question
+from rescind_fence.inbox.model import Ask, Proposal, Propose, Question, RequestState
 from rescind_fence.intents.model import StopKind
 from rescind_fence.notes.model import Ledger, Look, ReadNotes, Wait, WaitState
 from rescind_fence.operations.model import Pending
@@ -47,7 +47,7 @@ class Asking(RunFacts):
             subjects.matter_news(session.principal.tenant, holder.intent, found.id)
         ) as nudged:
             with resting(holder) as on_doze:
-                while found.state is MatterState.OPEN:
+                while found.state is RequestState.OPEN:
                     if time.monotonic() >= park_at and self._may_park:
                         holder.hand_on(
                             LastWord(Ending.WAITED, limits.clip(question), awaits=found.id), StopKind.PARKED

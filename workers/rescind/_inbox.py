@@ -11,9 +11,9 @@ from rescind_fence.inbox.model import (
     DecideApproval,
     DecideProposal,
     GetMatter,
+    InboxRequest,
     ListInbox,
-    Matter,
-    MatterState,
+    RequestState,
 )
 from rescind_fence.policy.model import ApplyPolicy, GetPolicy, Policy, Rehearsal, RehearsePolicy
 from rescind_fence.wire import Page
@@ -28,36 +28,36 @@ class InboxCalls(Connected):
         self,
         id: str | None = None,
         *,
-        states: Sequence[MatterState | str] = (MatterState.OPEN,),
+        states: Sequence[RequestState | str] = (RequestState.OPEN,),
         limit: int = 50,
         cursor: str | None = None,
-    ) -> Page[Matter]:
+    ) -> Page[InboxRequest]:
         """What waits for a person, in one intent or in all, newest first. A short page may have a cursor."""
-        wanted = [choice(MatterState, "a state", state) for state in sequence("states", states)]
+        wanted = [choice(RequestState, "a state", state) for state in sequence("states", states)]
         return await self._call(ListInbox(id, wanted, limit, cursor))
 
-    async def request(self, id: str, request: Matter | str) -> Matter:
+    async def request(self, id: str, request: InboxRequest | str) -> InboxRequest:
         return await self._call(GetMatter(id, _id(request)))
 
     async def approve(
-        self, id: str, request: Matter | str, *, reason: str = "", valid_for: float | None = None
-    ) -> Matter:
+        self, id: str, request: InboxRequest | str, *, reason: str = "", valid_for: float | None = None
+    ) -> InboxRequest:
         """Allow one operation for `valid_for` seconds, and no longer than policy does. Check `state`."""
         limits.between("valid_for, in seconds,", valid_for, 0.001, limits.DELAY_SECONDS)
         return await self._call(DecideApproval(id, _id(request), reason, True, valid_for))
 
-    async def reject(self, id: str, request: Matter | str, *, reason: str = "") -> Matter:
+    async def reject(self, id: str, request: InboxRequest | str, *, reason: str = "") -> InboxRequest:
         """Refuse an operation, or take back an approval. A request that holds a scope has that cancelled."""
         return await self._call(DecideApproval(id, _id(request), reason, False))
 
-    async def answer(self, id: str, request: Matter | str, answer: str) -> Matter:
+    async def answer(self, id: str, request: InboxRequest | str, answer: str) -> InboxRequest:
         return await self._call(AnswerQuestion(id, _id(request), "", answer))
 
-    async def accept(self, id: str, request: Matter | str, *, reason: str = "") -> Matter:
+    async def accept(self, id: str, request: InboxRequest | str, *, reason: str = "") -> InboxRequest:
         """Make the change that was proposed, unless the intent has moved on. Check `state`."""
         return await self._call(DecideProposal(id, _id(request), reason, True))
 
-    async def decline(self, id: str, request: Matter | str, *, reason: str = "") -> Matter:
+    async def decline(self, id: str, request: InboxRequest | str, *, reason: str = "") -> InboxRequest:
         return await self._call(DecideProposal(id, _id(request), reason, False))
 
     async def policy(self, version: int | None = None) -> Policy | None:
@@ -81,5 +81,5 @@ class InboxCalls(Connected):
         return total
 
 
-def _id(request: Matter | str) -> str:
-    return request.id if isinstance(request, Matter) else request
+def _id(request: InboxRequest | str) -> str:
+    return request.id if isinstance(request, InboxRequest) else request

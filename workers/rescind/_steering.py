@@ -18,7 +18,7 @@ from rescind_fence.artifacts.model import Artifact, ListArtifacts, Validity
 from rescind_fence.endings.model import End
 from rescind_fence.errors import Invalid
 from rescind_fence.history.model import Source
-from rescind_fence.inbox.model import Approval, ListInbox, Matter, MatterState, Proposal, Propose
+from rescind_fence.inbox.model import Approval, InboxRequest, ListInbox, Proposal, Propose, RequestState
 from rescind_fence.intents import differences
 from rescind_fence.intents.differences import Difference
 from rescind_fence.intents.model import Blocker, Change, GetIntent, Intent, StopKind
@@ -41,7 +41,7 @@ class Forecast(Struct, frozen=True):
     kept: list[Artifact]
     not_kept: list[Artifact]
     # Approvals, given or asked for, questions and proposals.
-    lapsing: list[Matter]
+    lapsing: list[InboxRequest]
 
 
 class Reading(Struct, frozen=True):
@@ -83,7 +83,7 @@ class SteeringCalls(Connected):
                 some.append(each)
         now = await self._call(GetIntent(id))
         after = replace(patch.on(now).applied_to(now), version=now.version + 1, relation=None, scope=scope)
-        standing = every(self._call, ListInbox(id, [MatterState.OPEN, MatterState.APPROVED]))
+        standing = every(self._call, ListInbox(id, [RequestState.OPEN, RequestState.APPROVED]))
         lapsing = [matter async for matter in standing if _lapses(matter, scope)]
         impact = await self._call(PreviewIntent(id, scope))
         return Forecast(
@@ -166,7 +166,7 @@ class SteeringCalls(Connected):
         return await self._call(End(change, *_changes.block(on, needs, tried)))
 
 
-def _lapses(matter: Matter, scope: str) -> bool:
+def _lapses(matter: InboxRequest, scope: str) -> bool:
     outlives = isinstance(matter, Approval) and matter.aftermath
     return isinstance(matter, Proposal) or (scopes.covers(scope, matter.scope) and not outlives)
 

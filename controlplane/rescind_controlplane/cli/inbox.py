@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rescind import Conflict, Matter, MatterState
+from rescind import Approval, Conflict, InboxRequest, RequestState
 from rescind.blocking import connect
 from rescind_controlplane.cli import inbox_views
 from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, fill, parse_time
@@ -26,7 +26,7 @@ def inbox(
     as_json: Json = False,
 ) -> None:
     """List the approvals, questions and proposals that are open."""
-    states = list(MatterState) if every else [MatterState.OPEN]
+    states = list(RequestState) if every else [RequestState.OPEN]
     with connect() as client:
         found = fill(lambda room, at: client.inbox(id, states=states, limit=room, cursor=at), limit, cursor)
     show(found, inbox_views.inbox, as_json=as_json)
@@ -51,14 +51,17 @@ def approve(
     until = parse_time("--valid-for", valid_for)
     seconds = (until - datetime.now(UTC)).total_seconds() if until else None
     with connect() as client:
-        _decided(client.approve(id, request, reason=reason, valid_for=seconds), MatterState.APPROVED, as_json)
+        found = client.approve(id, request, reason=reason, valid_for=seconds)
+    _decided(found, RequestState.APPROVED, as_json)
+    if seconds and isinstance(found, Approval) and seconds > found.lasts:
+        typer.echo(f"--valid-for was cut to {found.lasts:.10g} s, the most that policy allows.", err=True)
 
 
 @command
 def reject(id: Id, request: Request, reason: Reason = "", as_json: Json = False) -> None:
     """Refuse an operation, or take back an approval. A scope that the request holds is cancelled."""
     with connect() as client:
-        _decided(client.reject(id, request, reason=reason), MatterState.REJECTED, as_json)
+        _decided(client.reject(id, request, reason=reason), RequestState.REJECTED, as_json)
 
 
 @command
@@ -66,24 +69,24 @@ def answer(id: Id, request: Request, answer: Annotated[str, typer.Argument()], a
     """Answer a task's question."""
     with connect() as client:
         found = client.answer(id, request, answer)
-    _decided(found, MatterState.ANSWERED if getattr(found, "answer", None) == answer else None, as_json)
+    _decided(found, RequestState.ANSWERED if getattr(found, "answer", None) == answer else None, as_json)
 
 
 @command
 def accept(id: Id, request: Request, reason: Reason = "", as_json: Json = False) -> None:
     """Make the change that was proposed."""
     with connect() as client:
-        _decided(client.accept(id, request, reason=reason), MatterState.ACCEPTED, as_json)
+        _decided(client.accept(id, request, reason=reason), RequestState.ACCEPTED, as_json)
 
 
 @command
 def decline(id: Id, request: Request, reason: Reason = "", as_json: Json = False) -> None:
     """Turn a proposal down."""
     with connect() as client:
-        _decided(client.decline(id, request, reason=reason), MatterState.DECLINED, as_json)
+        _decided(client.decline(id, request, reason=reason), RequestState.DECLINED, as_json)
 
 
-def _decided(found: Matter, meant: MatterState | None, as_json: bool) -> None:
+def _decided(found: InboxRequest, meant: RequestState | None, as_json: bool) -> None:
     if found.state is not meant:
         why = f" ({found.note})" if found.note else ""
         raise Conflict(

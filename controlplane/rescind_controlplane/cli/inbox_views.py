@@ -4,20 +4,20 @@ import shlex
 
 from rich.console import Group, RenderableType
 
-from rescind import Approval, Matter, MatterState, Page, Proposal, Question, Rehearsal
+from rescind import Approval, InboxRequest, Page, Proposal, Question, Rehearsal, RequestState
 from rescind_controlplane.cli.output import facts, table, text
 from rescind_controlplane.cli.views import compact, marked, moment, more
 
 _VERBS = {Approval: "approve|reject", Question: "answer", Proposal: "accept|decline"}
 
 
-def inbox(page: Page[Matter]) -> RenderableType:
+def inbox(page: Page[InboxRequest]) -> RenderableType:
     rows = ((m.intent, m.id, _kind(m), marked(m.state), m.asked_by, text(_gist(m), most=100)) for m in page)
     listed = table(["intent", "request", "kind", "state", "from", "about"], rows)
     return Group(listed if page.items else text("Nothing is waiting."), *more(page.cursor))
 
 
-def matter(shown: Matter) -> RenderableType:
+def matter(shown: InboxRequest) -> RenderableType:
     """In full, since this is what a person decides on."""
     rows: list[tuple[str, object]] = [
         (_kind(shown), text(shown.id, "bold")),
@@ -47,7 +47,7 @@ def matter(shown: Matter) -> RenderableType:
         ("note", shown.note),
         ("expires", shown.expires and moment(shown.expires)),
     ]
-    if shown.state is not MatterState.OPEN:
+    if shown.state is not RequestState.OPEN:
         return facts(rows)
     unclear = isinstance(shown, Proposal) and not (shown.patch or shown.stop)
     verbs = "decline" if unclear else _VERBS[type(shown)]
@@ -66,11 +66,11 @@ def rehearsal(shown: Rehearsal) -> RenderableType:
     )
 
 
-def _kind(shown: Matter) -> str:
+def _kind(shown: InboxRequest) -> str:
     return type(shown).__name__.lower()
 
 
-def _gist(shown: Matter) -> str:
+def _gist(shown: InboxRequest) -> str:
     if isinstance(shown, Approval):
         return f"{shown.effect} on {shown.target}: {compact(shown.arguments)}"
     return shown.text if isinstance(shown, Question) else f"{_change(shown)}: {shown.text}"

@@ -1,6 +1,6 @@
 """Commands that queue and show tasks, and set what they may use."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +9,7 @@ from rescind.blocking import connect
 from rescind_controlplane.cli import task_views
 from rescind_controlplane.cli.options import (
     Budget,
+    Ceiling,
     Cursor,
     Id,
     Json,
@@ -40,12 +41,18 @@ def submit(
     priority: Annotated[int, typer.Option(help="From -10 to 10; the highest starts first.")] = 0,
     delay: Annotated[float, typer.Option(help="Seconds before it may start.")] = 0,
     speculative: Annotated[bool, typer.Option("--speculative", help="Start it after other work.")] = False,
+    goal: Annotated[str, typer.Option(help="What this task is for, in words.")] = "",
+    effects: Annotated[
+        list[str] | None, typer.Option("--effect", help="Allow only this effect; may be repeated.")
+    ] = None,
+    ceiling: Ceiling = None,
     budget: Budget = None,
     restart: Annotated[bool, typer.Option(help="Start it again if its version is superseded.")] = True,
     as_json: Json = False,
 ) -> None:
     """Queue a task."""
     call = TaskCall(name, parse_json("ARGUMENTS", arguments))
+    bounds: dict[str, Any] = {"effects": effects, "ceiling": ceiling}
     with connect() as client:
         made = client.submit(
             call,
@@ -57,7 +64,9 @@ def submit(
             priority=priority,
             delay=delay,
             speculative=speculative,
+            goal=goal,
             budget=parse_budget(budget),
+            **{name: bound for name, bound in bounds.items() if bound},
         )
     show(made, task_views.task, as_json=as_json)
 

@@ -128,6 +128,6 @@ def _with_plain_names(whole: Json, names: list[str]) -> Json:
     """msgspec spells out generic types, modules and all, and client generators name classes after them."""
     text = msgspec.json.encode(whole).decode()
     for name in (name for name in names if name.startswith("Page_")):
-        item = "Matter" if "Approval" in name else re.findall("[A-Z][A-Za-z]+", name)[-1]
+        item = "InboxRequest" if "Approval" in name else re.findall("[A-Z][A-Za-z]+", name)[-1]
         text = text.replace(f'{name}"', f'{item}Page"')
     return typing.cast(Json, msgspec.json.decode(text))

@@ -9,7 +9,7 @@ from rescind_fence.errors import NotFound
 from rescind_fence.forensics.fold import OPEN, Fold, deciding
 from rescind_fence.forensics.model import Replay, RequestTrace, RunTrace
 from rescind_fence.history.model import Source
-from rescind_fence.inbox.model import MatterState
+from rescind_fence.inbox.model import RequestState
 from rescind_fence.intents.model import WITHDRAWALS, Revocation, Status, StopKind, Version
 from rescind_fence.operations.model import State
 
@@ -61,7 +61,7 @@ def observed(fold: Fold, run: RunTrace) -> RunTrace:
 def standing(fold: Fold, request: RequestTrace) -> RequestTrace:
     """A request is void from the instant of a change, before any event says so."""
     assert fold.last is not None
-    if request.state not in (MatterState.OPEN, MatterState.APPROVED):
+    if request.state not in (RequestState.OPEN, RequestState.APPROVED):
         return request
     operation = fold.operations.get(request.key or "")
     outlives_versions = operation is not None and operation.passages[0].cleanup
@@ -70,9 +70,9 @@ def standing(fold: Fold, request: RequestTrace) -> RequestTrace:
         for fence in fold.along(request.scope)
     )
     if overtaken and not outlives_versions:
-        return replace(request, state=MatterState.VOID.value)
+        return replace(request, state=RequestState.VOID.value)
     if request.expires and request.expires <= fold.last.at:
-        return replace(request, state=MatterState.EXPIRED.value)
+        return replace(request, state=RequestState.EXPIRED.value)
     return request
 
 

@@ -21,12 +21,12 @@ from rescind_fence.inbox.model import (
     Approval,
     Ask,
     GetMatter,
+    InboxRequest,
     ListInbox,
-    Matter,
-    MatterState,
     Proposal,
     Propose,
     Raised,
+    RequestState,
 )
 from rescind_fence.inbox.records import Outlook
 from rescind_fence.inbox.rules import Decide
@@ -48,7 +48,7 @@ _PAGE = 100
 
 
 class _Case(NamedTuple):
-    stored: Stored[Matter]
+    stored: Stored[InboxRequest]
     outlook: Outlook
     # From the scope that the decision may change.
     state: intents.State
@@ -60,7 +60,7 @@ class _Case(NamedTuple):
 async def ask(store: Store, origin: Origin, request: Ask) -> Raised:
     keys = store.intent(origin.principal.tenant, request.authority.intent)
 
-    def decide(found: tuple[Speaker, Stored[Matter] | None, Outlook], now: int) -> Plan[Raised]:
+    def decide(found: tuple[Speaker, Stored[InboxRequest] | None, Outlook], now: int) -> Plan[Raised]:
         asker, stored, outlook = found
         if asker.refusal:
             return Plan(Raised(refusal=asker.refusal))
@@ -108,7 +108,7 @@ async def propose(store: Store, origin: Origin, request: Propose) -> Raised:
     return await store.transact(keys.partition, load, decide, origin, once=Raised, essential=False)
 
 
-async def decide(store: Store, origin: Origin, request: Decide) -> Matter:
+async def decide(store: Store, origin: Origin, request: Decide) -> InboxRequest:
     """A decision that comes too late is filed in the history, and changes nothing."""
     keys = store.intent(origin.principal.tenant, request.intent)
 
@@ -129,7 +129,7 @@ async def decide(store: Store, origin: Origin, request: Decide) -> Matter:
             unverified = await walk.unverified(store, keys, view, "", view.version.done_when)
         return _Case(stored, outlook, state, unsettled, unverified)
 
-    def judge(case: _Case, now: int) -> Plan[Matter]:
+    def judge(case: _Case, now: int) -> Plan[InboxRequest]:
         matter, epoch = rules.as_it_stands(case.stored.record, case.outlook, now), case.outlook.head.epoch
         made = rules.decided(origin, matter, request, now)
         if not rules.decidable(matter, request):
@@ -141,21 +141,21 @@ async def decide(store: Store, origin: Origin, request: Decide) -> Matter:
         txn.include(_consequence(keys, origin, case, made, now) or Txn())
         return Plan(made, txn, remember=True)
 
-    return await store.transact(keys.partition, load, judge, origin, once=Matter)
+    return await store.transact(keys.partition, load, judge, origin, once=InboxRequest)
 
 
-async def get(store: Store, origin: Origin, request: GetMatter) -> Matter:
+async def get(store: Store, origin: Origin, request: GetMatter) -> InboxRequest:
     return await _standing(store, store.intent(origin.principal.tenant, request.intent), request.matter)
 
 
-async def page(store: Store, origin: Origin, request: ListInbox) -> Page[Matter]:
+async def page(store: Store, origin: Origin, request: ListInbox) -> Page[InboxRequest]:
     tenant, reach = origin.principal.tenant, min(request.limit, _PAGE)
     if request.intent is None:
         spans, places = [records.OPEN], [(p, p.intents(tenant)) for p in store.partitions]
     else:
         keys = store.intent(tenant, request.intent)
         await store.read(keys.partition, intents.existing_head(keys))
-        spans = [records.OPEN if request.states == [MatterState.OPEN] else records.EVERY]
+        spans = [records.OPEN if request.states == [RequestState.OPEN] else records.EVERY]
         places = [(keys.partition, keys.index)]
     spans = index.resume(spans, request.cursor)
     found = await asyncio.gather(
@@ -170,19 +170,19 @@ async def page(store: Store, origin: Origin, request: ListInbox) -> Page[Matter]
     return Page([m for m in taken if m.state in request.states], index.cursor_after(rows, len(taken)))
 
 
-def _consequence(keys: IntentKeys, origin: Origin, case: _Case, made: Matter, now: int) -> Txn | None:
+def _consequence(keys: IntentKeys, origin: Origin, case: _Case, made: InboxRequest, now: int) -> Txn | None:
     """The change to the intent that a decision brings, in the same transaction."""
     if isinstance(made, Approval) and made.aftermath:
         # Or a yes could expire during the errand's backoff.
         return Txn(writes=errands.schedule(keys, made.key, made.effect, made.target, now))
     if isinstance(made, Approval) and made.hold is not None:
-        if made.state is not MatterState.REJECTED or case.stored.record.state is not MatterState.OPEN:
+        if made.state is not RequestState.REJECTED or case.stored.record.state is not RequestState.OPEN:
             return None
         reason = f"the approval of {made.key!r} was rejected" + (f": {made.note}" if made.note else "")
         return intent_rules.cancel(
             Edit(keys, origin, Change(keys.id, made.hold, reason), case.state, now), False
         ).txn
-    if not isinstance(made, Proposal) or made.state is not MatterState.ACCEPTED:
+    if not isinstance(made, Proposal) or made.state is not RequestState.ACCEPTED:
         return None
     edit = Edit(keys, origin, Change(keys.id, made.scope, made.text, made.version), case.state, now)
     edit.source = Source.PROPOSAL
@@ -200,7 +200,7 @@ def _consequence(keys: IntentKeys, origin: Origin, case: _Case, made: Matter, no
     return ending_rules.end(edit, made.stop, made.remainder, None, case.unsettled).txn
 
 
-async def _stored(store: Store, keys: IntentKeys, id: str) -> Stored[Matter]:
+async def _stored(store: Store, keys: IntentKeys, id: str) -> Stored[InboxRequest]:
     _, stored = await store.read(
         keys.partition, together(intents.existing_head(keys), records.matter(keys, id))
     )
@@ -209,7 +209,7 @@ async def _stored(store: Store, keys: IntentKeys, id: str) -> Stored[Matter]:
     return stored
 
 
-async def _standing(store: Store, keys: IntentKeys, id: str) -> Matter:
+async def _standing(store: Store, keys: IntentKeys, id: str) -> InboxRequest:
     matter = (await _stored(store, keys, id)).record
     outlook = await current.read(store, keys, records.outlook(keys, matter.scope))
     return rules.as_it_stands(matter, outlook, store.now())

@@ -1,4 +1,4 @@
-"""Matters that wait for a person, and the requests that raise, decide and show them."""
+"""What waits for a person in the inbox, and the messages that raise, decide and show them."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -16,7 +16,7 @@ from rescind_fence.runs.model import Authority
 from rescind_fence.wire import Page, Request
 
 
-class MatterState(StrEnum):
+class RequestState(StrEnum):
     OPEN = "open"
     APPROVED = "approved"
     REJECTED = "rejected"
@@ -38,7 +38,7 @@ class _Matter(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower
     # The question, or why the approval is needed or the change proposed.
     text: str
     task: str | None = None
-    state: MatterState = MatterState.OPEN
+    state: RequestState = RequestState.OPEN
     expires: datetime | None = None
     decided_by: str | None = None
     decided_at: datetime | None = None
@@ -81,11 +81,11 @@ class Proposal(_Matter, frozen=True, kw_only=True):
     guidance: Guidance
 
 
-Matter = Approval | Question | Proposal
+InboxRequest = Approval | Question | Proposal
 
 
 class Raised(Struct, frozen=True):
-    matter: Matter | None = None
+    matter: InboxRequest | None = None
     refusal: Decision | None = None
 
 
@@ -133,7 +133,7 @@ class Propose(Request[Raised], frozen=True):
             raise Invalid("a proposal is for one amendment, one pause or one cancel")
 
 
-class _About(Request[Matter], frozen=True):
+class _About(Request[InboxRequest], frozen=True):
     intent: str
     matter: str
 
@@ -179,12 +179,12 @@ class AnswerQuestion(_Decide, frozen=True):
         limits.statement("the answer", self.answer)
 
 
-class ListInbox(Request[Page[Matter]], frozen=True):
+class ListInbox(Request[Page[InboxRequest]], frozen=True):
     """Newest first. A page may be short and still have a cursor."""
 
     method = "inbox.list"
     intent: str | None = None
-    states: list[MatterState] = field(default_factory=lambda: [MatterState.OPEN])
+    states: list[RequestState] = field(default_factory=lambda: [RequestState.OPEN])
     limit: int = 50
     cursor: str | None = None
 
@@ -192,5 +192,5 @@ class ListInbox(Request[Page[Matter]], frozen=True):
         limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
         if self.intent is not None:
             limits.name("intent id", self.intent)
-        elif self.states != [MatterState.OPEN]:
+        elif self.states != [RequestState.OPEN]:
             raise Invalid("name an intent to see what is no longer open")

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from rescind_fence import moments, subjects
 from rescind_fence.inbox import waiting
-from rescind_fence.inbox.model import Approval, Matter, MatterState
+from rescind_fence.inbox.model import Approval, InboxRequest, RequestState
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.fences import Fence
@@ -37,7 +37,7 @@ _EXPIRY = "approved-until\0"
 # In an intent's index; the open ones also in its partition's listing. Each goes on with an age and an id.
 OPEN = index.starting("inbox\0")
 EVERY = index.starting("matter\0")
-_ANY: Any = Matter
+_ANY: Any = InboxRequest
 
 
 class Outlook(NamedTuple):
@@ -57,7 +57,7 @@ def as_seen(keys: IntentKeys, seen: Outlook) -> list[Guard]:
     return [intents.unchanged(keys, seen.head), intents.in_time(keys), policies.still(keys, seen.policy)]
 
 
-def matter(keys: IntentKeys, id: str) -> Query[Stored[Matter] | None]:
+def matter(keys: IntentKeys, id: str) -> Query[Stored[InboxRequest] | None]:
     return optional(Get(keys.values, _MATTER + id), codec.stored_parser(_ANY))
 
 
@@ -82,7 +82,7 @@ def in_date(keys: IntentKeys, approval: Stored[Approval]) -> list[Guard]:
     return [unchanged(keys, approval.record.id, approval), Before(keys.state, _EXPIRY + approval.record.id)]
 
 
-def save(keys: IntentKeys, stored: Stored[Any] | None, after: Matter, now: int) -> Txn:
+def save(keys: IntentKeys, stored: Stored[Any] | None, after: InboxRequest, now: int) -> Txn:
     id, before = after.id, stored.record if stored else None
     txn = Txn([unchanged(keys, id, stored)], [Put(keys.values, _MATTER + id, codec.dump(after))])
     txn.write(*index.changes(keys.index, _entries(before), _entries(after)))
@@ -90,7 +90,7 @@ def save(keys: IntentKeys, stored: Stored[Any] | None, after: Matter, now: int) 
         *index.changes(keys.partition.intents(keys.tenant), _listed(keys, before), _listed(keys, after))
     )
     expires = moments.from_date(after.expires) if after.expires else None
-    if after.state is MatterState.APPROVED:
+    if after.state is RequestState.APPROVED:
         txn.write(Put(keys.state, _EXPIRY + id, str(expires)))
     if due := now if before else expires:
         txn.write(waiting.review(keys.partition, keys.tenant, due, keys.id, id))
@@ -102,22 +102,22 @@ def _about(digest: str) -> Span:
     return index.starting(index.join("approval", digest, ""))
 
 
-def _place(seen: Matter) -> str:
+def _place(seen: InboxRequest) -> str:
     return index.join(index.age(moments.from_date(seen.at)), seen.id, seen.intent)
 
 
-def _entries(seen: Matter | None) -> set[str]:
+def _entries(seen: InboxRequest | None) -> set[str]:
     if seen is None:
         return set()
     entries = {index.join("matter", _place(seen))}
-    if seen.state is MatterState.OPEN:
+    if seen.state is RequestState.OPEN:
         entries.add(index.join("inbox", _place(seen)))
-    if isinstance(seen, Approval) and seen.hold is not None and seen.state is MatterState.OPEN:
+    if isinstance(seen, Approval) and seen.hold is not None and seen.state is RequestState.OPEN:
         entries.add(bars.entry(seen.hold, _MATTER + seen.id))
     return entries
 
 
-def _listed(keys: IntentKeys, seen: Matter | None) -> set[str]:
-    if seen is None or seen.state is not MatterState.OPEN:
+def _listed(keys: IntentKeys, seen: InboxRequest | None) -> set[str]:
+    if seen is None or seen.state is not RequestState.OPEN:
         return set()
     return {index.join("inbox", _place(seen)), waiting.entry(keys, seen.id)}

@@ -15,10 +15,10 @@ from rescind_fence.inbox.model import (
     Ask,
     DecideApproval,
     DecideProposal,
-    Matter,
-    MatterState,
+    InboxRequest,
     Proposal,
     Question,
+    RequestState,
 )
 from rescind_fence.inbox.records import Outlook
 from rescind_fence.intents import differences, fences
@@ -31,7 +31,7 @@ from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Txn, Write
 
-M = TypeVar("M", bound=Matter)
+M = TypeVar("M", bound=InboxRequest)
 Decide = DecideApproval | DecideProposal | AnswerQuestion
 
 
@@ -41,12 +41,12 @@ def new_id(*unique: object) -> str:
 
 def as_it_stands(matter: M, outlook: Outlook, now: int) -> M:
     """True from the instant of a change, whether or not the reconciler has written it down."""
-    if matter.state not in (MatterState.OPEN, MatterState.APPROVED):
+    if matter.state not in (RequestState.OPEN, RequestState.APPROVED):
         return matter
     if why := _overtaken(matter, outlook) or _outruled(matter, outlook):
-        return replace(matter, state=MatterState.VOID, note=why)
+        return replace(matter, state=RequestState.VOID, note=why)
     if matter.expires and moments.from_date(matter.expires) <= now:
-        return replace(matter, state=MatterState.EXPIRED)
+        return replace(matter, state=RequestState.EXPIRED)
     return matter
 
 
@@ -97,7 +97,7 @@ def proposal(
     )
 
 
-def file(keys: IntentKeys, origin: Origin, made: Matter, epoch: int, now: int) -> Txn:
+def file(keys: IntentKeys, origin: Origin, made: InboxRequest, epoch: int, now: int) -> Txn:
     txn = records.save(keys, None, made, now)
     txn.write(event(keys, origin, now, EventKind.ASKED, made, epoch))
     return txn
@@ -108,8 +108,8 @@ def request_approval(
 ) -> Txn:
     """It takes the place of any earlier request for the very same call, and of no other."""
     txn = records.make_latest(keys, made, before.record if before else None)
-    if before and before.record.state is MatterState.OPEN:
-        replaced = replace(before.record, state=MatterState.VOID, note=f"{made.id} has replaced it")
+    if before and before.record.state is RequestState.OPEN:
+        replaced = replace(before.record, state=RequestState.VOID, note=f"{made.id} has replaced it")
         txn.include(close(keys, origin, before, replaced, EventKind.LAPSED, epoch, now))
     elif before:
         txn.require(records.unchanged(keys, before.record.id, before))
@@ -120,7 +120,7 @@ def request_approval(
 def lapse(keys: IntentKeys, origin: Origin, stored: Stored[Any], outlook: Outlook, now: int) -> Txn | None:
     """Write down that an open matter no longer stands."""
     before, after, epoch = stored.record, as_it_stands(stored.record, outlook, now), outlook.head.epoch
-    if after == before or before.state is not MatterState.OPEN:
+    if after == before or before.state is not RequestState.OPEN:
         return None
     if isinstance(before, Approval) and before.hold is not None and not _overtaken(before, outlook):
         # A new policy is no decision, so the hold passes to a request under that policy.
@@ -129,37 +129,43 @@ def lapse(keys: IntentKeys, origin: Origin, stored: Stored[Any], outlook: Outloo
     return close(keys, origin, stored, after, EventKind.LAPSED, epoch, now)
 
 
-def decidable(matter: Matter, request: Decide) -> bool:
+def decidable(matter: InboxRequest, request: Decide) -> bool:
     # A reviewer who takes back a yes must not be ignored.
     withdrawn = (
-        matter.state is MatterState.APPROVED and isinstance(request, DecideApproval) and not request.yes
+        matter.state is RequestState.APPROVED and isinstance(request, DecideApproval) and not request.yes
     )
-    return matter.state is MatterState.OPEN or withdrawn
+    return matter.state is RequestState.OPEN or withdrawn
 
 
-def decided(origin: Origin, matter: Matter, request: Decide, now: int) -> Matter:
+def decided(origin: Origin, matter: InboxRequest, request: Decide, now: int) -> InboxRequest:
     made = replace(
         matter, decided_by=origin.principal.actor, decided_at=moments.to_date(now), note=request.note
     )
     if isinstance(made, Question) and isinstance(request, AnswerQuestion):
         if made.options and request.answer not in made.options:
             raise Invalid(f"the answer must be one of {', '.join(map(repr, made.options))}")
-        return replace(made, state=MatterState.ANSWERED, answer=request.answer)
+        return replace(made, state=RequestState.ANSWERED, answer=request.answer)
     if isinstance(made, Approval) and isinstance(request, DecideApproval):
         if not request.yes:
-            return replace(made, state=MatterState.REJECTED)
+            return replace(made, state=RequestState.REJECTED)
         lasts = moments.from_seconds(min(request.seconds or made.lasts, made.lasts))
-        return replace(made, state=MatterState.APPROVED, expires=moments.to_date(now + lasts))
+        return replace(made, state=RequestState.APPROVED, expires=moments.to_date(now + lasts))
     if isinstance(made, Proposal) and isinstance(request, DecideProposal):
         if request.yes and not (made.patch or made.stop):
             raise Invalid("this proposal was not understood, so there is nothing to accept; amend the intent")
-        return replace(made, state=MatterState.ACCEPTED if request.yes else MatterState.DECLINED)
+        return replace(made, state=RequestState.ACCEPTED if request.yes else RequestState.DECLINED)
     verbs = {Approval: "approve or reject", Question: "answer", Proposal: "accept or decline"}
     raise Invalid(f"{matter.id} is of the kind {kind(matter)}: {verbs[type(matter)]} it")
 
 
 def close(
-    keys: IntentKeys, origin: Origin, stored: Stored[Any], after: Matter, how: EventKind, epoch: int, now: int
+    keys: IntentKeys,
+    origin: Origin,
+    stored: Stored[Any],
+    after: InboxRequest,
+    how: EventKind,
+    epoch: int,
+    now: int,
 ) -> Txn:
     txn = records.save(keys, stored, after, now)
     txn.write(event(keys, origin, now, how, after, epoch))
@@ -167,7 +173,7 @@ def close(
 
 
 def event(
-    keys: IntentKeys, origin: Origin, now: int, how: EventKind, matter: Matter, epoch: int, **more: Any
+    keys: IntentKeys, origin: Origin, now: int, how: EventKind, matter: InboxRequest, epoch: int, **more: Any
 ) -> Write:
     details: dict[str, Any] = {"request": matter.id, "about": kind(matter), "state": matter.state}
     if isinstance(matter, Approval):
@@ -185,11 +191,11 @@ def event(
     return history.append(keys, origin, now, how, where, reason, **details | more)
 
 
-def kind(matter: Matter) -> str:
+def kind(matter: InboxRequest) -> str:
     return type(matter).__name__.lower()
 
 
-def _overtaken(matter: Matter, outlook: Outlook) -> str:
+def _overtaken(matter: InboxRequest, outlook: Outlook) -> str:
     if isinstance(matter, Approval) and matter.aftermath:
         return ""
     latest = outlook.head.current.version
@@ -201,7 +207,7 @@ def _overtaken(matter: Matter, outlook: Outlook) -> str:
     return ""
 
 
-def _outruled(matter: Matter, outlook: Outlook) -> str:
+def _outruled(matter: InboxRequest, outlook: Outlook) -> str:
     if isinstance(matter, Approval) and outlook.policy.floor > matter.policy:
         return f"policy {outlook.policy.floor} has come into force since it was asked for"
     return ""

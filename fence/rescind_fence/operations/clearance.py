@@ -13,7 +13,7 @@ from rescind_fence.history import records as history
 from rescind_fence.inbox import records as inbox
 from rescind_fence.inbox import rules as inbox_rules
 from rescind_fence.inbox import waiting
-from rescind_fence.inbox.model import Approval, MatterState
+from rescind_fence.inbox.model import Approval, RequestState
 from rescind_fence.intents import fences, marks
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import Version
@@ -226,14 +226,14 @@ class Clearance:
         if not self.needs_approval:
             return None
         found = self._standing() or self._request()
-        if found.state is MatterState.REJECTED:
+        if found.state is RequestState.REJECTED:
             why = f" ({limits.clip(found.note)!r})" if found.note else ""
             return refuse(
                 ReasonCode.APPROVAL_REJECTED,
                 f"{found.decided_by!r} rejected {found.key!r}{why}",
                 current=found.id,
             )
-        if found.state is MatterState.APPROVED:
+        if found.state is RequestState.APPROVED:
             return None
         return refuse(_APPROVAL, f"{found.text}; request {found.id} waits for a reviewer", awaits=found.id)
 
@@ -256,18 +256,18 @@ class Clearance:
         if self.conditions.approval is None:
             return None
         found = self.conditions.approval.record
-        if found.policy != self.conditions.regime.governing or found.state is MatterState.VOID:
+        if found.policy != self.conditions.regime.governing or found.state is RequestState.VOID:
             return None
-        if found.state is MatterState.APPROVED and found.expires and found.decided_at:
+        if found.state is RequestState.APPROVED and found.expires and found.decided_at:
             # A request that came from an earlier policy may allow longer than this one does.
             until = min(found.expires, found.decided_at + timedelta(seconds=self.ruling.lasts))
             return found if self.now < moments.from_date(until) else None
-        return None if found.state is MatterState.OPEN and self._hold() != found.hold else found
+        return None if found.state is RequestState.OPEN and self._hold() != found.hold else found
 
     def _hold(self) -> str | None:
         """A new request never holds less than the open one that it replaces."""
         stored = self.conditions.approval
-        held = stored.record.hold if stored and stored.record.state is MatterState.OPEN else None
+        held = stored.record.hold if stored and stored.record.state is RequestState.OPEN else None
         return min((hold for hold in (held, self.request.hold) if hold is not None), key=len, default=None)
 
     def _request(self) -> Approval:

@@ -12,7 +12,7 @@ from rescind_fence.artifacts import walk
 from rescind_fence.artifacts.model import Artifact, ArtifactKind, ListArtifacts
 from rescind_fence.history import records as history
 from rescind_fence.inbox import actions as inbox
-from rescind_fence.inbox.model import ListInbox, MatterState
+from rescind_fence.inbox.model import ListInbox, RequestState
 from rescind_fence.intents import differences, fences, reading
 from rescind_fence.intents import records as intents
 from rescind_fence.intents.model import StopKind
@@ -80,7 +80,7 @@ async def packet(store: Store, origin: Origin, request: GetPacket) -> Packet:
         resources=await _notes(store, keys, notes.listing(Ledger.STATE), _ENOUGH),
         values=given,
         recent_matters=(
-            await inbox.page(store, origin, ListInbox(keys.id, list(MatterState), _RECENT))
+            await inbox.page(store, origin, ListInbox(keys.id, list(RequestState), _RECENT))
         ).items,
         checks=await _checks(store, origin, keys),
         waiting_tasks=[task for task in live if task.waiting_for],

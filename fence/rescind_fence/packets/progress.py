@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rescind_fence import limits
 from rescind_fence.artifacts.rules import Verdict
 from rescind_fence.inbox import rules as inbox
-from rescind_fence.inbox.model import Matter
+from rescind_fence.inbox.model import InboxRequest
 from rescind_fence.intents import fences
 from rescind_fence.intents.fences import Fence
 from rescind_fence.intents.model import ACHIEVEMENTS, Intent, Status, StopKind
@@ -37,7 +37,7 @@ class Survey(Struct, frozen=True):
     in_doubt: list[Record]
     landed_count: int
     in_doubt_count: int
-    open_matters: list[Matter]
+    open_matters: list[InboxRequest]
     waits: list[Wait]
     failed_tasks: list[tasks.Record]
     incomplete: bool

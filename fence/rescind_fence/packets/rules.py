@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from rescind_fence import limits
 from rescind_fence.artifacts.model import Artifact, Validity
 from rescind_fence.inbox import rules as inbox
-from rescind_fence.inbox.model import Approval, Matter, MatterState, Proposal, Question
+from rescind_fence.inbox.model import Approval, InboxRequest, Proposal, Question, RequestState
 from rescind_fence.intents.differences import Difference
 from rescind_fence.intents.model import ENDINGS, Revocation, StopKind
 from rescind_fence.notes.model import Choice, Constraint, Resource
@@ -39,7 +39,7 @@ class Dossier(Struct, frozen=True):
     resources: list[Resource]
     # The arguments and the result of each operation that landed.
     values: list[tuple[Any, Any]]
-    recent_matters: list[Matter]
+    recent_matters: list[InboxRequest]
     checks: list[Artifact]
     waiting_tasks: list[Task]
     cleanups_pending: int
@@ -101,10 +101,10 @@ def _allowed(found: Dossier) -> Iterator[Item]:
         terms += _if("; withholds {}", ", ".join(each.withholds))
         yield Item("constraint", f"{each.text[:300]} [from {each.actor} ({each.source}){terms}]", each.id)
     for matter in found.recent_matters:
-        if isinstance(matter, Approval) and matter.state in (MatterState.APPROVED, MatterState.REJECTED):
+        if isinstance(matter, Approval) and matter.state in (RequestState.APPROVED, RequestState.REJECTED):
             until = _if(
                 ", until {}",
-                matter.state is MatterState.APPROVED and matter.expires and _moment(matter.expires),
+                matter.state is RequestState.APPROVED and matter.expires and _moment(matter.expires),
             )
             decided = f"{matter.state} by {matter.decided_by}{until}{_if(': {}', matter.note)}"
             yield Item("approval", f"{_about(matter)} was {decided}", matter.id)
@@ -147,7 +147,7 @@ def _checked(found: Dossier) -> Iterator[Item]:
         shown = "" if each.value in (None, "") else f": {_json(each.value)}"
         yield Item(each.kind, f"{each.name}{result} [{_validity(each)}]{shown}", each.id)
     for matter in found.recent_matters:
-        if isinstance(matter, Question) and matter.state is MatterState.ANSWERED:
+        if isinstance(matter, Question) and matter.state is RequestState.ANSWERED:
             yield Item("answer", f"{matter.decided_by} said {matter.answer!r} to: {matter.text}", matter.id)
 
 
@@ -264,12 +264,12 @@ def _whole_hold(found: Dossier) -> Revocation | None:
     return next((hold for hold in found.survey.intent.holds if not hold.scope), None)
 
 
-def _unanswered(found: Dossier) -> list[Matter]:
-    expired = (m for m in found.recent_matters if isinstance(m, Question) and m.state is MatterState.EXPIRED)
+def _unanswered(found: Dossier) -> list[InboxRequest]:
+    expired = (m for m in found.recent_matters if isinstance(m, Question) and m.state is RequestState.EXPIRED)
     return [matter for matter in expired if matter.version == found.survey.intent.version]
 
 
-def _about(matter: Matter) -> str:
+def _about(matter: InboxRequest) -> str:
     if isinstance(matter, Approval):
         return f"{matter.effect} {matter.key!r} {_json(matter.arguments, 150)}"
     return (

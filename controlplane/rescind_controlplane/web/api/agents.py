@@ -11,7 +11,7 @@ from rescind_controlplane.web.problems import Rejected, heed
 from rescind_controlplane.web.visit import Visit
 from rescind_fence import limits
 from rescind_fence.errors import NotFound
-from rescind_fence.inbox.model import Ask, Matter
+from rescind_fence.inbox.model import Ask, InboxRequest
 from rescind_fence.intents.model import Intent, Level, Revocation
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.model import (
@@ -205,7 +205,7 @@ async def report(visit: Visit, intent: str, key: str, body: Testimony) -> Record
 
 
 @section(f"POST {_RUN}/questions", Ask, status=HTTPStatus.CREATED)
-async def ask(visit: Visit, intent: str, run: str, body: NewQuestion) -> Matter:
+async def ask(visit: Visit, intent: str, run: str, body: NewQuestion) -> InboxRequest:
     """Ask a person. Asking the same again gives the same question, with its answer once it has one."""
     authority = await visit(GetRun(intent, run))
     raised = await visit(Ask(authority, authority.scope, body.text, body.options, body.timeout))

@@ -12,11 +12,11 @@ from rescind_fence.inbox.model import (
     DecideApproval,
     DecideProposal,
     GetMatter,
+    InboxRequest,
     ListInbox,
-    Matter,
-    MatterState,
     Propose,
     Question,
+    RequestState,
 )
 from rescind_fence.intents.model import StopKind
 from rescind_fence.runs.model import GetRun
@@ -52,7 +52,7 @@ class Suggestion(Body, frozen=True, kw_only=True):
 
 
 @section("GET /inbox", ListInbox)
-async def inbox(visit: Visit, *, limit: Limit = 50, cursor: Cursor = None) -> Page[Matter]:
+async def inbox(visit: Visit, *, limit: Limit = 50, cursor: Cursor = None) -> Page[InboxRequest]:
     """Open approvals, questions and proposals, newest first. A short page may have a cursor."""
     return await visit(ListInbox(limit=limit, cursor=cursor))
 
@@ -60,19 +60,19 @@ async def inbox(visit: Visit, *, limit: Limit = 50, cursor: Cursor = None) -> Pa
 @section("GET /intents/{intent}/inbox", ListInbox)
 async def intent_inbox(
     visit: Visit, intent: str, *, all: bool = False, limit: Limit = 50, cursor: Cursor = None
-) -> Page[Matter]:
+) -> Page[InboxRequest]:
     """One intent's open requests or, with `all`, its decided and lapsed ones too."""
-    return await visit(ListInbox(intent, list(MatterState) if all else [MatterState.OPEN], limit, cursor))
+    return await visit(ListInbox(intent, list(RequestState) if all else [RequestState.OPEN], limit, cursor))
 
 
 @section(f"GET {_ONE}", GetMatter)
-async def get_request(visit: Visit, intent: str, request: str) -> Matter:
+async def get_request(visit: Visit, intent: str, request: str) -> InboxRequest:
     """One request, as it stands now."""
     return await visit(GetMatter(intent, request))
 
 
 @section("POST /intents/{intent}/inbox", Propose, status=HTTPStatus.CREATED, if_match=IfMatch.OPTIONAL)
-async def propose(visit: Visit, intent: str, body: Suggestion) -> Matter:
+async def propose(visit: Visit, intent: str, body: Suggestion) -> InboxRequest:
     """Propose a change, for an owner to accept or decline."""
     authority = None if body.run is None else await visit(GetRun(intent, body.run))
     change = body.changes.patch() if body.changes else None, StopKind(body.stop) if body.stop else None
@@ -84,46 +84,46 @@ async def propose(visit: Visit, intent: str, body: Suggestion) -> Matter:
 
 
 @section(f"POST {_ONE}/approve", DecideApproval)
-async def approve(visit: Visit, intent: str, request: str, body: Consent) -> Matter:
+async def approve(visit: Visit, intent: str, request: str, body: Consent) -> InboxRequest:
     """Allow one operation."""
     decided = await visit(DecideApproval(intent, request, body.reason, True, body.valid_for))
-    return _in_time(decided, MatterState.APPROVED)
+    return _in_time(decided, RequestState.APPROVED)
 
 
 @section(f"POST {_ONE}/reject", DecideApproval)
-async def reject(visit: Visit, intent: str, request: str, body: Verdict) -> Matter:
+async def reject(visit: Visit, intent: str, request: str, body: Verdict) -> InboxRequest:
     """Refuse an operation, or take back an approval. A request that holds a scope has that cancelled."""
-    return _in_time(await visit(DecideApproval(intent, request, body.reason, False)), MatterState.REJECTED)
+    return _in_time(await visit(DecideApproval(intent, request, body.reason, False)), RequestState.REJECTED)
 
 
 @section(f"POST {_ONE}/answer", AnswerQuestion)
-async def answer(visit: Visit, intent: str, request: str, body: Reply) -> Matter:
+async def answer(visit: Visit, intent: str, request: str, body: Reply) -> InboxRequest:
     """Answer a question."""
     decided = await visit(AnswerQuestion(intent, request, "", body.answer))
     if isinstance(decided, Question) and decided.answer not in (None, body.answer):
         raise _too_late(decided)
-    return _in_time(decided, MatterState.ANSWERED)
+    return _in_time(decided, RequestState.ANSWERED)
 
 
 @section(f"POST {_ONE}/accept", DecideProposal)
-async def accept(visit: Visit, intent: str, request: str, body: Verdict) -> Matter:
+async def accept(visit: Visit, intent: str, request: str, body: Verdict) -> InboxRequest:
     """Make the change that was proposed."""
-    return _in_time(await visit(DecideProposal(intent, request, body.reason, True)), MatterState.ACCEPTED)
+    return _in_time(await visit(DecideProposal(intent, request, body.reason, True)), RequestState.ACCEPTED)
 
 
 @section(f"POST {_ONE}/decline", DecideProposal)
-async def decline(visit: Visit, intent: str, request: str, body: Verdict) -> Matter:
+async def decline(visit: Visit, intent: str, request: str, body: Verdict) -> InboxRequest:
     """Turn a proposal down."""
-    return _in_time(await visit(DecideProposal(intent, request, body.reason, False)), MatterState.DECLINED)
+    return _in_time(await visit(DecideProposal(intent, request, body.reason, False)), RequestState.DECLINED)
 
 
-def _in_time(matter: Matter, wanted: MatterState) -> Matter:
+def _in_time(matter: InboxRequest, wanted: RequestState) -> InboxRequest:
     if matter.state is not wanted:
         raise _too_late(matter)
     return matter
 
 
-def _too_late(matter: Matter) -> Rejected:
+def _too_late(matter: InboxRequest) -> Rejected:
     why = f" ({matter.note})" if matter.note else ""
     detail = (
         f"the request is already {matter.state}{why}; this decision is in the history, and changed nothing"
