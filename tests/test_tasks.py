@@ -288,6 +288,10 @@ async def test_a_deadline_ends_the_intent_and_its_tasks(world, worker):
     cause = (await world.owner.receipt(intent)).cause
     assert (cause.kind, cause.source, cause.reason) == ("cancelled", "system", "its deadline passed")
     assert [(await world.owner.task(intent, task)).state for task in (running, queued)] == ["cancelled"] * 2
+    with pytest.raises(rescind.Conflict, match=r"its deadline passed.* against 3"):
+        await world.owner.reopen(intent, expected_version=2)
+    with pytest.raises(rescind.Invalid, match="a new deadline must be in the future"):
+        await world.owner.reopen(intent, expected_version=3, deadline=soon(-60))
     assert (await world.owner.reopen(intent, expected_version=3)).deadline is None
 
 

@@ -75,13 +75,13 @@ class Edit:
     def ahead(self, what: str, moment: datetime) -> datetime:
         moment = moment.astimezone(UTC)
         if moments.from_date(moment) <= self.now:
-            raise Invalid(f"{what} is {moment:%Y-%m-%d %H:%M:%S} UTC, which has passed")
+            raise Invalid(f"{what} must be in the future, and {moment:%Y-%m-%d %H:%M:%S} UTC has passed")
         return moment
 
     def new_version(self, wanted: Wanted = _KEEP, relation: Relation | None = None) -> None:
         """Make the next version, and make every earlier one stale in this scope."""
         if wanted.deadline:
-            wanted = replace(wanted, deadline=self.ahead("the deadline", wanted.deadline))
+            wanted = replace(wanted, deadline=self.ahead("a new deadline", wanted.deadline))
         before = self.head.current
         version = replace(
             wanted.applied_to(before),

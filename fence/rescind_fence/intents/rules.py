@@ -96,9 +96,7 @@ def reopen(edit: Edit, request: Reopen) -> Plan[Intent]:
     edit.require_version()
     edit.require_not_ended(except_here=True)
     if not edit.fence.hold or edit.fence.hold.kind not in ENDINGS:
-        raise edit.conflict(
-            f"is neither cancelled nor completed{_in_scope(edit)}, so there is nothing to reopen"
-        )
+        raise edit.conflict(f"has not ended{_in_scope(edit)}, so there is nothing to reopen")
     # Kept, a deadline that has passed would end the intent again at once.
     deadline = edit.head.current.deadline
     passed = deadline is not None and moments.from_date(deadline) <= edit.now
