@@ -19,6 +19,16 @@ async def api(world):
     return await world.http("owner", actor="ana")
 
 
+async def test_a_task_is_submitted_on_the_same_terms_as_from_the_sdk(world, api):
+    intent = await world.intent()
+    terms = {"goal": "be kind", "effects": ["mail"], "ceiling": "minor", "speculative": True}
+    terms |= {"artifact": "card", "evidence": ["proof"], "priority": 3, "budget": {"execution": 5}}
+    body = {"name": "greet", "version": 1, "task_id": "over-http", **terms}
+    ok(await api.post(f"/intents/{intent}/tasks", json=body), 201)
+    twin = await world.owner.submit(rescind.TaskCall("greet", {}), intent, version=1, **terms)
+    assert (await world.owner.task(intent, "over-http")).terms == twin.terms
+
+
 async def test_a_cancel_over_http_stops_a_run_and_gives_its_receipt(world, api, board):
     intent = ok(await api.post("/intents", json={"objective": "Pay 500"}), 201)["id"]
     run, stopped = await world.idle_run(await world.connect(), intent)

@@ -41,7 +41,7 @@ async def attempt(world, intent, key, outcome):
     run = ok(await agent.post(f"{path}/runs", json={"version": 1}), 201)["run"]
     operation = {
         "key": key,
-        "effect": {"name": "charge", "reversibility": "compensatable", "compensable": True},
+        "effect": {"name": "charge", "reversibility": "compensatable", "undoable": True},
     }
     ticket = ok(await agent.post(f"{path}/runs/{run}/admit", json=operation), 201)["ticket"]
     ok(await agent.post(f"{path}/operations/{key}/report", json={"ticket": ticket, "outcome": outcome}))

@@ -140,9 +140,9 @@ async def test_a_list_is_cancelled_and_the_ids_not_found_are_named(cli, world, t
         b"\xef\xbb\xbfID;note\r\nnope;x\r\na;\r\n;\r\nbad\x1b;\r\nb;y\r\n"
     )
 
-    assert (await cli("cancel-list", sheet, "--dry-run", "--json", exits=3))["impact"]["intents"] == 2
+    assert (await cli("cancel-many", sheet, "--dry-run", "--json", exits=3))["impact"]["intents"] == 2
     assert (await world.owner.get("a")).status == "active"
-    shown = await cli("cancel-list", sheet, exits=3)
+    shown = await cli("cancel-many", sheet, exits=3)
 
     assert shown.endswith("Not found (2):\n  nope\n  bad\\x1b\n")
     assert [(await world.owner.get(id)).status for id in ("a", "b", "spared")] == [
@@ -160,6 +160,37 @@ async def test_a_submitted_task_is_confined_only_if_asked(cli):
     assert (confined["goal"], confined["ceiling"]) == ("be kind", "minor")
     assert confined["effects"] == ["mail", "post"]
     assert (free.get("effects"), free.get("ceiling")) == (None, None)
+    expected = (await cli(*submit, "--artifact", "card", "--evidence", "proof"))["terms"]
+    assert (expected["artifact"], expected["evidence"]) == ("card", ["proof"])
+
+
+async def test_a_change_records_the_source_that_it_was_given(cli):
+    source = ("--source", "external_event")
+    await cli("create", "Greet", "--id", "o", "--group", "g", *source)
+    for change in (("pause", "o"), ("resume", "o"), ("defer", "o", "1h"), ("cancel", "o")):
+        await cli(*change, *source)
+    await cli("reopen", "o", "--expected-version", "2", *source)
+    await cli("group", "pause", "g", *source)
+    made = [event for event in await cli("history", "o", "--json") if event["actor"] == "ana"]
+    assert [event["source"] for event in made[:6]] == ["external_event"] * 6
+    assert (await cli("group", "get", "g", "--json"))["history"][0]["source"] == "external_event"
+
+
+async def test_listings_can_be_narrowed_to_what_needs_a_person(cli, world, board):
+    stuck, fine = await world.intent(), await world.intent()
+    await world.owner.block(stuck, blocker="decision", reason="two quotes", needs="a choice")
+    assert [each["id"] for each in (await cli("list", "--needs-person", "--json"))["items"]] == [stuck]
+
+    @rescind.effect
+    async def mail(op):
+        raise TimeoutError
+
+    worker = await world.connect()
+    await perform(worker, fine, board.effect("pay")(1), "pay")
+    with pytest.raises(rescind.Ambiguous):
+        await perform(worker, fine, mail(), "mail")
+    await until(lambda: world.owner.search_operations(needs_person=True))
+    assert [each["key"] for each in (await cli("search", "--needs-person", "--json"))["items"]] == ["mail"]
 
 
 async def test_tasks_budgets_and_limits_from_the_command_line(cli, world, worker):

@@ -25,8 +25,8 @@ async def test_work_that_is_done_but_for_someone_elses_step_says_so(world):
     intent, agent = await world.intent(), await world.connect()
     async with agent.run(intent, version=1) as run:
         with pytest.raises(rescind.Invalid, match="its owner"):
-            await run.complete("built", remaining="switch DNS")
-        await run.complete("built", remaining="switch DNS", owner="ops")
+            await run.complete("built", needs="switch DNS")
+        await run.complete("built", needs="switch DNS", owner="ops")
     now = await world.owner.get(intent)
     assert (now.status, now.waiting_for, now.holds[0].remainder.owner) == (
         "conditionally_complete",

@@ -78,14 +78,15 @@ def test_the_bodys_error_passes_through_and_the_run_is_closed(client, deployment
 def test_the_public_names_are_these():
     names = """
         Absent AdmissionLimits Ambiguous Approval Archived Artifact ArtifactKind Balance Blocker Call Client
-        Committed Conflict Constraint Decision Difference Effect Event EventKind Evidence Explanation
-        Finding Forbidden Forecast FoundOperation GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance
-        Impact InboxRequest Intent Interpreter Invalid Ledgers Level NextAction NoResult NotCommitted
-        NotFound Operation OperationDetail OperationEntry Outcome Packet Page Partial Patch Pending Policy
-        Pot Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation
-        Remedy Replay RequestState RescindError ResultLost Reversibility Revocation Revoked Role Run Stamped
-        State StateRef Status Step StepState StopKind Task TaskCall TaskCounts TaskFunction TaskState Token
-        Unavailable UndoReport Unknown Validity WHOLE_TENANT WaitState Worker blocking connect effect
+        Committed Conflict Constraint Decision Difference Effect Event EventKind Evidence Explanation Finding
+        Forbidden Forecast FoundOperation GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance Impact
+        InboxRequest Intent Interpreter Invalid Ledgers Level NextAction NoResult NotCommitted NotFound
+        Operation OperationDetail OperationEntry Outcome Packet Page Partial PartitionStatus Patch Pending
+        Policy Pot Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation
+        Remedy Replay RequestState RescindError Resource ResultLost Reversibility Revocation Revoked Role Run
+        Source Stamped State StateRef Status Step StepState StopKind Task TaskCall TaskCounts TaskFunction
+        TaskState Token Unavailable UndoReport Unknown Validity WHOLE_TENANT WaitState Worker blocking connect
+        effect
     """
     assert (
         sorted(public(rescind).keys() - {"integrations", "targets", "testing", "tools"})
@@ -98,6 +99,7 @@ def test_the_public_names_are_these():
         if inspect.isclass(member) and issubclass(member, Exception)
     ]
     assert all(issubclass(error, rescind.RescindError) for error in errors)
+    assert {error.__module__ for error in errors} == {"rescind"}
 
 
 def test_importing_the_sdk_loads_no_server_code():

@@ -96,10 +96,10 @@ async def test_undoing_and_resolving_from_lists(cli, world, board, bank, tmp_pat
     (found := tmp_path / "found.json").write_text(
         json.dumps(await cli("search", "--state", "ambiguous", "--json"))
     )
-    assert "committed" in await cli("resolve-list", found, "committed", "-r", "the statement")
-    assert "For a person to undo: charge" in await cli("undo-list", "--group", "g", exits=8)
+    assert "committed" in await cli("resolve-many", found, "committed", "-r", "the statement")
+    assert "For a person to undo: charge" in await cli("undo-many", "--group", "g", exits=8)
     (ids := tmp_path / "ids.txt").write_text(f"nope\n{intent}\n")
-    [missing, done] = await cli("undo-list", ids, "--effect", "book", "--json", exits=3)
+    [missing, done] = await cli("undo-many", ids, "--effect", "book", "--json", exits=3)
     assert (missing["error"], done["result"]["finished"], board.writes) == (
         "not_found",
         True,

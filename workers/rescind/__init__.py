@@ -17,13 +17,13 @@ from rescind_fence.budgets.model import Balance, Pot
 from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.groups.model import GroupFence, GroupStatus
-from rescind_fence.history.model import Event, EventKind
+from rescind_fence.history.model import Event, EventKind, Source
 from rescind_fence.inbox.model import Approval, InboxRequest, Proposal, Question, RequestState
 from rescind_fence.intents.differences import Difference, Guidance
 from rescind_fence.intents.model import Blocker, Intent, Level, Relation, Revocation, Status, StopKind
 from rescind_fence.intents.patches import Patch
 from rescind_fence.kept.model import Stamped
-from rescind_fence.notes.model import Constraint, StepState, WaitState
+from rescind_fence.notes.model import Constraint, Resource, StepState, WaitState
 from rescind_fence.operations.model import (
     Absent,
     Committed,
@@ -41,6 +41,7 @@ from rescind_fence.operations.model import (
 from rescind_fence.packets.model import Packet, Progress
 from rescind_fence.policy.model import Policy, Rehearsal
 from rescind_fence.receipts.model import GroupReceipt, Impact, Outcome, Receipt
+from rescind_fence.recovery.model import PartitionStatus
 from rescind_fence.refusals import Decision, NextAction, ReasonCode
 from rescind_fence.runs.model import TaskCall
 from rescind_fence.tasks.model import AdmissionLimits, Task, TaskCounts, TaskState
@@ -99,6 +100,7 @@ __all__ = [
     "Packet",
     "Page",
     "Partial",
+    "PartitionStatus",
     "Patch",
     "Pending",
     "Policy",
@@ -117,12 +119,14 @@ __all__ = [
     "Replay",
     "RequestState",
     "RescindError",
+    "Resource",
     "ResultLost",
     "Reversibility",
     "Revocation",
     "Revoked",
     "Role",
     "Run",
+    "Source",
     "Stamped",
     "State",
     "StateRef",
@@ -146,3 +150,8 @@ __all__ = [
     "connect",
     "effect",
 ]
+
+# A traceback or a pickle must name an error as it is caught, and not by a private module that may move.
+for _public in map(globals().get, __all__):
+    if isinstance(_public, type) and issubclass(_public, RescindError):
+        _public.__module__ = __name__

@@ -30,7 +30,7 @@ _LOOK_SECONDS = 30
 
 class Asking(RunFacts):
     async def ask(
-        self, question: str, *, options: Sequence[str] = (), timeout: float = 86400, key: str = ""
+        self, text: str, *, options: Sequence[str] = (), timeout: float = 86400, key: str = ""
     ) -> str:
         """Put a question to a person, and return the answer. Raises `GaveUp` if none comes in `timeout`.
 
@@ -39,9 +39,7 @@ class Asking(RunFacts):
         """
         holder, session = self._holder, self._holder.session
         limits.seconds("timeout", timeout, 0, limits.DELAY_SECONDS)
-        request = Ask(
-            holder.authority, self._scope, question, _values.sequence("options", options), timeout, key
-        )
+        request = Ask(holder.authority, self._scope, text, _values.sequence("options", options), timeout, key)
         found, park_at = await self._raise(request), time.monotonic() + _LINGER_SECONDS
         async with session.nudges.about(
             subjects.matter_news(session.principal.tenant, holder.intent, found.id)
@@ -50,7 +48,7 @@ class Asking(RunFacts):
                 while found.state is RequestState.OPEN:
                     if time.monotonic() >= park_at and self._may_park:
                         holder.hand_on(
-                            LastWord(Ending.WAITED, limits.clip(question), awaits=found.id), StopKind.PARKED
+                            LastWord(Ending.WAITED, limits.clip(text), awaits=found.id), StopKind.PARKED
                         )
                     on_doze(nudged.set)
                     await doze(nudged)

@@ -83,10 +83,10 @@ def patch_of(changes: Changes) -> Patch:
     )
 
 
-def completion(remaining: str | None, owner: str | None) -> tuple[StopKind, Remainder | None]:
-    if remaining is None and owner is None:
+def completion(needs: str | None, owner: str | None) -> tuple[StopKind, Remainder | None]:
+    if needs is None and owner is None:
         return StopKind.COMPLETED, None
-    return StopKind.CONDITIONALLY_COMPLETE, Remainder(needs=remaining or "", owner=owner or "")
+    return StopKind.CONDITIONALLY_COMPLETE, Remainder(needs=needs or "", owner=owner or "")
 
 
 def ending(how: str, tried: Sequence[str]) -> tuple[StopKind, Remainder | None]:
@@ -97,7 +97,5 @@ def ending(how: str, tried: Sequence[str]) -> tuple[StopKind, Remainder | None]:
     return StopKind(how), Remainder(tried=sequence("tried", tried)) if tried else None
 
 
-def block(on: str, needs: str, tried: Sequence[str]) -> tuple[StopKind, Remainder]:
-    return StopKind.BLOCKED, Remainder(
-        choice(Blocker, "the kind of block", on), sequence("tried", tried), needs
-    )
+def block(blocker: str, needs: str, tried: Sequence[str]) -> tuple[StopKind, Remainder]:
+    return StopKind.BLOCKED, Remainder(choice(Blocker, "blocker", blocker), sequence("tried", tried), needs)

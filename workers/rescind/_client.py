@@ -118,15 +118,17 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
         status: Status | str | None = None,
         group: str | None = None,
         text: str | None = None,
+        needs_person: bool = False,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Intent]:
         """Intents, newest first. With a filter, a page may be short and still have a cursor.
 
         Each word of `text` must be in the id, the objective or a group's name, in any case.
+        `needs_person` gives those that are blocked, by id.
         """
         wanted = None if status is None else choice(Status, "status", status)
-        return await self._call(ListIntents(wanted, group, limit, cursor, text))
+        return await self._call(ListIntents(wanted, group, limit, cursor, text, needs_person))
 
     async def supersede(
         self,

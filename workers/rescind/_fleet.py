@@ -141,12 +141,13 @@ class FleetCalls(Connected):
         state: State | str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        needs_person: bool = False,
         limit: int = 100,
         cursor: str | None = None,
     ) -> Page[FoundOperation]:
         """Operations of any intent, newest first. With `effect`, a short page may have a cursor."""
         wanted = None if state is None else choice(State, "state", state)
-        return await self._call(SearchOperations(effect, wanted, since, until, limit, cursor))
+        return await self._call(SearchOperations(effect, wanted, since, until, limit, cursor, needs_person))
 
     async def _change(
         self,

@@ -183,37 +183,35 @@ class Run(Steps, Relatives, Keeping, Asking):
         word.check()
         holder.hand_on(word, StopKind.HANDED_OFF)
 
-    async def complete(
-        self, evidence: str, *, remaining: str | None = None, owner: str | None = None
-    ) -> Intent:
+    async def complete(self, reason: str, *, needs: str | None = None, owner: str | None = None) -> Intent:
         """Report, from a current root run, that the intent has been achieved. Every other run is stopped.
 
-        With `remaining` and `owner`, it is done but for that step, which is someone else's. Where policy
-        has an owner confirm endings, this files a proposal, and the intent comes back as it was.
+        `reason` says how you know. With `needs` and `owner`, it is done but for that step, which is someone
+        else's. Where policy has an owner confirm endings, this files a proposal, and the intent is unchanged.
         """
-        return await self._end(evidence, *_changes.completion(remaining, owner))
+        return await self._end(reason, *_changes.completion(needs, owner))
 
-    async def end(self, how: StopKind | str, evidence: str, *, tried: Sequence[str] = ()) -> Intent:
+    async def end(self, how: StopKind | str, reason: str, *, tried: Sequence[str] = ()) -> Intent:
         """As `complete`, for work that is `already_satisfied` or `unachievable`."""
-        return await self._end(evidence, *_changes.ending(how, tried))
+        return await self._end(reason, *_changes.ending(how, tried))
 
     async def block(
-        self, on: Blocker | str, reason: str, *, needs: str, tried: Sequence[str] = ()
+        self, blocker: Blocker | str, reason: str, *, needs: str, tried: Sequence[str] = ()
     ) -> NoReturn:
         """From a root run: halt the intent until an owner resumes or amends it. Raises `Revoked`."""
-        blocked = await self._end(reason, *_changes.block(on, needs, tried))
+        blocked = await self._end(reason, *_changes.block(blocker, needs, tried))
         assert blocked.last_revocation is not None
         self._holder.hear(blocked.last_revocation, Channel.GATE)
         raise self.token._error()
 
-    async def _end(self, evidence: str, kind: StopKind, remainder: Remainder | None) -> Intent:
-        if not isinstance(evidence, str):
-            raise Invalid(f"the evidence must be text, not {type(evidence).__name__}")
+    async def _end(self, reason: str, kind: StopKind, remainder: Remainder | None) -> Intent:
+        if not isinstance(reason, str):
+            raise Invalid(f"the reason must be text, not {type(reason).__name__}")
         holder = self._holder
         await self.check()
         self._met()
         ended = await holder.session.caller.call(
-            End(Change(holder.intent, reason=evidence), kind, remainder, holder.authority)
+            End(Change(holder.intent, reason=reason), kind, remainder, holder.authority)
         )
         holder.completed |= ended.last_revocation is not None and ended.last_revocation.run == self.id
         return ended

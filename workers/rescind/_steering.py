@@ -124,17 +124,17 @@ class SteeringCalls(Connected):
         id: str,
         *,
         reason: str = "",
-        remaining: str | None = None,
+        needs: str | None = None,
         owner: str | None = None,
         expected_version: int | None = None,
         source: Source | str | None = None,
     ) -> Intent:
         """Declare the intent achieved, and fence what still runs. Refused while anything is unsettled.
 
-        With `remaining` and `owner`, it is done but for that step, which is someone else's.
+        With `needs` and `owner`, it is done but for that step, which is someone else's.
         """
         change = _changes.change(id, "", reason, expected_version, source)
-        return await self._call(End(change, *_changes.completion(remaining, owner)))
+        return await self._call(End(change, *_changes.completion(needs, owner)))
 
     async def end(
         self,
@@ -153,7 +153,7 @@ class SteeringCalls(Connected):
     async def block(
         self,
         id: str,
-        on: Blocker | str,
+        blocker: Blocker | str,
         *,
         reason: str,
         needs: str,
@@ -163,7 +163,7 @@ class SteeringCalls(Connected):
     ) -> Intent:
         """A pause that says what is in the way, and what would free it. A resume lifts it."""
         change = _changes.change(id, scope, reason, None, source)
-        return await self._call(End(change, *_changes.block(on, needs, tried)))
+        return await self._call(End(change, *_changes.block(blocker, needs, tried)))
 
 
 def _lapses(matter: InboxRequest, scope: str) -> bool:

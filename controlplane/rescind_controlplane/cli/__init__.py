@@ -46,10 +46,10 @@ app = typer.Typer(
 for commands in (
     processes,
     intents,
+    operations,
     steering,
     showing,
     inbox,
-    operations,
     worker,
     tasks,
     mcp,

@@ -12,7 +12,7 @@ import rescind
 from rescind import Archived, Impact, Invalid, NotFound, Outcome, Unavailable
 from rescind_controlplane.cli import views
 from rescind_controlplane.cli.id_lists import read_ids
-from rescind_controlplane.cli.options import DryRun, Json, Reason, read_file
+from rescind_controlplane.cli.options import DryRun, Json, Reason, Source, read_file
 from rescind_controlplane.cli.output import Exit, exit_for, progress_bar, show, table, text
 from rescind_fence import limits
 
@@ -33,21 +33,22 @@ class Account(Struct):
     impact: Impact | None = None
 
 
-@app.command("cancel-list", rich_help_panel="Many at once")
-def cancel_list(
+@app.command("cancel-many", rich_help_panel="Many at once")
+def cancel_many(
     file: Annotated[str, typer.Argument(help="Text or CSV; - is standard input.")] = "-",
     column: Annotated[
         str | None, typer.Option(help="A heading, a number from 1, or 0 for whole lines.")
     ] = None,
     reason: Reason = "",
     dry_run: DryRun = False,
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Cancel every intent on a list, and name the ids that were not found. Safe to repeat."""
     ids = read_ids(read_file(file), column)
     limits.text("the reason", reason.encode(errors="replace").decode(), limits.REASON_BYTES)
     with progress_bar("Counting" if dry_run else "Cancelling", len(ids), quiet=as_json) as advance_to:
-        account, worst = asyncio.run(_cancel_all(ids, reason, dry_run, advance_to))
+        account, worst = asyncio.run(_cancel_all(ids, reason, source, dry_run, advance_to))
     show(account, _render, as_json=as_json)
     raise typer.Exit(
         Exit.UNAVAILABLE if account.unanswered else Exit.NOT_FOUND if account.not_found else worst
@@ -55,7 +56,7 @@ def cancel_list(
 
 
 async def _cancel_all(
-    ids: list[str], reason: str, dry_run: bool, advance_to: Callable[[int], None]
+    ids: list[str], reason: str, source: str | None, dry_run: bool, advance_to: Callable[[int], None]
 ) -> tuple[Account, Exit]:
     account, exits = Account(impact=Impact() if dry_run else None), [Exit.OK]
 
@@ -69,7 +70,7 @@ async def _cancel_all(
                 continue
             try:
                 if account.impact is None:
-                    receipt = await client.cancel(id, reason=reason)
+                    receipt = await client.cancel(id, reason=reason, source=source)
                     account.found[id] = receipt.outcome
                     exits.append(exit_for(receipt))
                 else:

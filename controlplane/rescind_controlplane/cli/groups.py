@@ -10,7 +10,7 @@ from rescind import WHOLE_TENANT, Invalid, Unavailable
 from rescind._fleet import Group
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli import views
-from rescind_controlplane.cli.options import DryRun, Json, Reason, Wait
+from rescind_controlplane.cli.options import DryRun, Json, Reason, Source, Wait
 from rescind_controlplane.cli.output import Exit, exit_for, progress_bar, show
 
 app = typer.Typer(
@@ -29,6 +29,7 @@ def cancel(
     reason: Reason = "",
     dry_run: DryRun = False,
     wait: Wait = 30,
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Fence every intent now in the group, then show the reconciler's progress and the receipt."""
@@ -37,7 +38,7 @@ def cancel(
         if dry_run:
             show(client.preview_group(group), views.impact, as_json=as_json)
             return
-        client.cancel_group(group, reason=reason)
+        client.cancel_group(group, reason=reason, source=source)
         try:
             give_up, status = time.monotonic() + wait, client.group(group)
         except Unavailable as error:
@@ -63,6 +64,7 @@ def pause(
     whole_tenant: WholeTenant = False,
     reason: Reason = "",
     dry_run: DryRun = False,
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Fence the group's work and keep new work out, that of intents created later included."""
@@ -71,7 +73,7 @@ def pause(
         if dry_run:
             show(client.preview_group(group), views.impact, as_json=as_json)
         else:
-            client.pause_group(group, reason=reason)
+            client.pause_group(group, reason=reason, source=source)
             show(client.group(group), views.group, as_json=as_json)
 
 
@@ -83,12 +85,13 @@ def resume(
         int | None, typer.Option(help="The generation of the pause to lift; refuse any other.")
     ] = None,
     reason: Reason = "",
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Lift the group's pause. Its members' own pauses stay."""
     group = _group(name, whole_tenant)
     with connect() as client:
-        client.resume_group(group, pause=pause, reason=reason)
+        client.resume_group(group, pause=pause, reason=reason, source=source)
         show(client.group(group), views.group, as_json=as_json)
 
 

@@ -34,7 +34,7 @@ def inbox(
 
 @command
 def request(id: Id, request: Request, as_json: Json = False) -> None:
-    """Show one in full."""
+    """Show an approval, a question or a proposal in full."""
     with connect() as client:
         show(client.request(id, request), inbox_views.matter, as_json=as_json)
 
@@ -65,7 +65,12 @@ def reject(id: Id, request: Request, reason: Reason = "", as_json: Json = False)
 
 
 @command
-def answer(id: Id, request: Request, answer: Annotated[str, typer.Argument()], as_json: Json = False) -> None:
+def answer(
+    id: Id,
+    request: Request,
+    answer: Annotated[str, typer.Argument(help="One of its options, if it has any.")],
+    as_json: Json = False,
+) -> None:
     """Answer a task's question."""
     with connect() as client:
         found = client.answer(id, request, answer)

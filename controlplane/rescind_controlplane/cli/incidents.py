@@ -47,6 +47,9 @@ def search(
     state: Annotated[State | None, typer.Option(metavar="STATE", help="Only those in this state.")] = None,
     since: Moment = None,
     until: Moment = None,
+    needs_person: Annotated[
+        bool, typer.Option("--needs-person", help="Only those that wait for a person.")
+    ] = False,
     limit: Limit = 100,
     cursor: Cursor = None,
     as_json: Json = False,
@@ -56,7 +59,13 @@ def search(
     with connect() as client:
         found = fill(
             lambda room, at: client.search_operations(
-                effect=effect, state=state, since=start, until=end, limit=room, cursor=at
+                effect=effect,
+                state=state,
+                since=start,
+                until=end,
+                needs_person=needs_person,
+                limit=room,
+                cursor=at,
             ),
             limit,
             cursor,

@@ -20,10 +20,10 @@ from rescind_controlplane.cli.options import (
     Json,
     Limit,
     Needs,
-    Origin,
     Parameters,
     Reason,
     Scope,
+    Source,
     fill,
     parse_budget,
     parse_json,
@@ -50,6 +50,7 @@ def create(
     done_when: DoneWhen = None,
     budget: Budget = None,
     reason: Reason = "",
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Make version 1 of an intent."""
@@ -66,6 +67,7 @@ def create(
             done_when=done_when or (),
             budget=parse_budget(budget),
             reason=reason,
+            source=source,
         )
     show(made, views.intent, as_json=as_json)
 
@@ -91,6 +93,9 @@ def list_intents(
         str | None,
         typer.Option("--text", help="Only those with these words in their id, objective or groups."),
     ] = None,
+    needs_person: Annotated[
+        bool, typer.Option("--needs-person", help="Only those that are blocked.")
+    ] = False,
     limit: Limit = 50,
     cursor: Cursor = None,
     as_json: Json = False,
@@ -98,7 +103,9 @@ def list_intents(
     """List intents, newest first."""
     with connect() as client:
         found = fill(
-            lambda room, at: client.list(status=status, group=group, text=words, limit=room, cursor=at),
+            lambda room, at: client.list(
+                status=status, group=group, text=words, needs_person=needs_person, limit=room, cursor=at
+            ),
             limit,
             cursor,
         )
@@ -116,7 +123,7 @@ def supersede(
     ceiling: Ceiling = None,
     deadline: Deadline = None,
     reason: Reason = "",
-    source: Origin = None,
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Replace the objective, and fence the work done for the old one."""
@@ -138,14 +145,19 @@ def supersede(
 
 @command
 def pause(
-    id: Id, scope: Scope = "", reason: Reason = "", dry_run: DryRun = False, as_json: Json = False
+    id: Id,
+    scope: Scope = "",
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    source: Source = None,
+    as_json: Json = False,
 ) -> None:
     """Fence the work, and keep new work out until it is resumed."""
     with connect() as client:
         if dry_run:
             show(client.preview(id, scope=scope), views.impact, as_json=as_json)
         else:
-            show(client.pause(id, scope=scope, reason=reason), views.intent, as_json=as_json)
+            show(client.pause(id, scope=scope, reason=reason, source=source), views.intent, as_json=as_json)
 
 
 @command
@@ -154,13 +166,16 @@ def defer(
     until: Annotated[str, typer.Argument(help="A time such as 2030-01-02T10:00Z, or a wait such as 2h.")],
     scope: Scope = "",
     reason: Reason = "",
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Fence the work, and put it back until a set time."""
     moment = parse_time("UNTIL", until)
     assert moment is not None
     with connect() as client:
-        show(client.defer(id, moment, scope=scope, reason=reason), views.intent, as_json=as_json)
+        show(
+            client.defer(id, moment, scope=scope, reason=reason, source=source), views.intent, as_json=as_json
+        )
 
 
 @command
@@ -171,11 +186,16 @@ def resume(
         int | None, typer.Option(help="The epoch of the pause to lift; refuse any other.")
     ] = None,
     reason: Reason = "",
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Lift a pause, a deferral or a block."""
     with connect() as client:
-        show(client.resume(id, scope=scope, pause=pause, reason=reason), views.intent, as_json=as_json)
+        show(
+            client.resume(id, scope=scope, pause=pause, reason=reason, source=source),
+            views.intent,
+            as_json=as_json,
+        )
 
 
 @command
@@ -186,9 +206,10 @@ def reopen(
     scope: Scope = "",
     deadline: Deadline = None,
     reason: Reason = "",
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
-    """Go on from a cancel or a completion, as a new version."""
+    """Go on from a cancel or another ending, as a new version. A deadline that has passed is dropped."""
     with connect() as client:
         made = client.reopen(
             id,
@@ -197,6 +218,7 @@ def reopen(
             scope=scope,
             deadline=parse_time("--deadline", deadline),
             reason=reason,
+            source=source,
         )
     show(made, views.intent, as_json=as_json)
 

@@ -40,8 +40,8 @@ def undo(
     raise typer.Exit(_exit(report))
 
 
-@app.command("undo-list", rich_help_panel="Many at once")
-def undo_list(
+@app.command("undo-many", rich_help_panel="Many at once")
+def undo_many(
     file: Annotated[
         str | None, typer.Argument(help="Intent ids, as text or CSV; - is standard input.")
     ] = None,
@@ -63,8 +63,8 @@ def undo_list(
     _finish({(id,): result for id, result in done.items()}, ["intent"], as_json)
 
 
-@app.command("resolve-list", rich_help_panel="Many at once")
-def resolve_list(
+@app.command("resolve-many", rich_help_panel="Many at once")
+def resolve_many(
     file: Annotated[str, typer.Argument(help="`rescind search --json`, or CSV with intent and key; or -.")],
     state: Annotated[str, typer.Argument(help="committed, not_committed, partial or compensated.")],
     reason: Annotated[str, typer.Option("--reason", "-r", help="What you checked.")],

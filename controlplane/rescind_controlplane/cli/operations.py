@@ -19,9 +19,9 @@ from rescind_controlplane.cli.options import (
     Json,
     Limit,
     MaybeExpected,
-    Origin,
     Reason,
     Scope,
+    Source,
     Wait,
     parse_json,
 )
@@ -43,7 +43,7 @@ def cancel(
     wait: Wait = 30,
     dry_run: DryRun = False,
     expected_version: MaybeExpected = None,
-    source: Origin = None,
+    source: Source = None,
     leave_fence: Annotated[
         bool, typer.Option("--leave-fence", help="Cancel an id that may not exist yet.")
     ] = False,

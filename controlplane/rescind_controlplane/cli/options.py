@@ -37,7 +37,7 @@ Deadline = Annotated[
 ]
 Budget = Annotated[list[str] | None, typer.Option(metavar="POT=AMOUNT", help="May be repeated.")]
 
-Origin = Annotated[
+Source = Annotated[
     Literal["policy", "external_event", "system"] | None,
     typer.Option("--source", help="On whose behalf, for a system's or an admin's token."),
 ]

@@ -19,9 +19,9 @@ from rescind_controlplane.cli.options import (
     Json,
     MaybeExpected,
     Needs,
-    Origin,
     Reason,
     Scope,
+    Source,
     parse_json,
     parse_time,
 )
@@ -51,7 +51,7 @@ def amend(
     done_when: DoneWhen = None,
     scope: Scope = "",
     reason: Reason = "",
-    source: Origin = None,
+    source: Source = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would stop, stay and lapse.")] = False,
     wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a run to take it up.")] = 0,
     as_json: Json = False,
@@ -129,10 +129,10 @@ def tell(
 def complete(
     id: Id,
     reason: Reason = "",
-    remaining: Annotated[str | None, typer.Option(help="A step that is left for someone else.")] = None,
+    needs: Annotated[str | None, typer.Option(help="A step that is left for someone else.")] = None,
     owner: Annotated[str | None, typer.Option(help="Whose step that is.")] = None,
     expected_version: MaybeExpected = None,
-    source: Origin = None,
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Declare an intent achieved, and fence whatever is still running."""
@@ -140,7 +140,7 @@ def complete(
         ended = client.complete(
             id,
             reason=reason,
-            remaining=remaining,
+            needs=needs,
             owner=owner,
             expected_version=expected_version,
             source=source,
@@ -151,11 +151,11 @@ def complete(
 @command
 def end(
     id: Id,
-    how: Annotated[Literal["already_satisfied", "unachievable"], typer.Argument()],
+    how: Annotated[Literal["already_satisfied", "unachievable"], typer.Argument(help="Why it stops.")],
     reason: Evidence,
     tried: Tried = None,
     expected_version: MaybeExpected = None,
-    source: Origin = None,
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Stop the work as a cancel would, and say why. `rescind receipt` has what it had done."""
@@ -169,18 +169,18 @@ def end(
 @command
 def block(
     id: Id,
-    on: Annotated[Blocker, typer.Argument(help="What kind of thing is in the way.")],
+    blocker: Annotated[Blocker, typer.Argument(help="What kind of thing is in the way.")],
     reason: Evidence,
     needs: Annotated[str, typer.Option(help="What would free it.")],
     tried: Tried = None,
     scope: Scope = "",
-    source: Origin = None,
+    source: Source = None,
     as_json: Json = False,
 ) -> None:
     """Halt the work on a named condition, until it is resumed or amended."""
     with connect() as client:
         blocked = client.block(
-            id, on, reason=reason, needs=needs, tried=tried or (), scope=scope, source=source
+            id, blocker, reason=reason, needs=needs, tried=tried or (), scope=scope, source=source
         )
     show(blocked, views.intent, as_json=as_json)
 
@@ -198,7 +198,7 @@ def _interpreter(model: str | None, own: str | None) -> Interpreter:
         return pydantic_ai.Interpreter(model)
     except ImportError as error:
         raise Invalid(
-            f"--model needs `pip install 'rescind[pydantic-ai]'` and its provider's package: {error}"
+            f"--model needs `pip install '.[pydantic-ai]'` and its provider's package: {error}"
         ) from None
     except RuntimeError as error:
         raise Invalid(f"the model {model!r} cannot be used: {error}") from None

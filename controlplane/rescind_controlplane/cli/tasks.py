@@ -47,12 +47,14 @@ def submit(
     ] = None,
     ceiling: Ceiling = None,
     budget: Budget = None,
+    artifact: Annotated[str | None, typer.Option(help="A field that its result must have.")] = None,
+    evidence: Annotated[list[str] | None, typer.Option(help="Another such field; may be repeated.")] = None,
     restart: Annotated[bool, typer.Option(help="Start it again if its version is superseded.")] = True,
     as_json: Json = False,
 ) -> None:
     """Queue a task."""
     call = TaskCall(name, parse_json("ARGUMENTS", arguments))
-    bounds: dict[str, Any] = {"effects": effects, "ceiling": ceiling}
+    bounds: dict[str, Any] = {"effects": effects, "ceiling": ceiling, "artifact": artifact}
     with connect() as client:
         made = client.submit(
             call,
@@ -65,8 +67,9 @@ def submit(
             delay=delay,
             speculative=speculative,
             goal=goal,
+            evidence=evidence or (),
             budget=parse_budget(budget),
-            **{name: bound for name, bound in bounds.items() if bound},
+            **{name: bound for name, bound in bounds.items() if bound is not None},
         )
     show(made, task_views.task, as_json=as_json)
 
@@ -102,12 +105,18 @@ def task(id: Id, task: Annotated[str, typer.Argument(help="The task's id.")], as
 
 
 @command
-def budget(id: Id, set: Budget = None, reason: Reason = "", as_json: Json = False) -> None:
+def budget(
+    id: Id,
+    set: Budget = None,
+    version: Annotated[int | None, typer.Option(help="Show what is left for work of this version.")] = None,
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
     """Show an intent's four pots, or with --set, change what they allow."""
     with connect() as client:
         if amounts := parse_budget(set):
             client.set_budget(id, amounts, reason=reason)
-        show(client.budget(id), task_views.budget, as_json=as_json)
+        show(client.budget(id, version=version), task_views.budget, as_json=as_json)
 
 
 @command

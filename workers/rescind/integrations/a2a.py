@@ -1,4 +1,4 @@
-"""An A2A agent whose tasks are intents. Needs `pip install 'rescind[a2a]'`."""
+"""An A2A agent whose tasks are intents. Needs `pip install '.[a2a]'`."""
 
 import asyncio
 import logging

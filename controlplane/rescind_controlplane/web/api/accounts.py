@@ -23,7 +23,7 @@ from rescind_fence.wire import Page
 section = Section("receipts")
 
 
-class Attestation(Body, frozen=True, kw_only=True):
+class ResolveBody(Body, frozen=True, kw_only=True):
     """With `attempt`, it is refused if there has been another since you looked."""
 
     state: Literal["committed", "not_committed", "partial", "compensated"]
@@ -32,7 +32,7 @@ class Attestation(Body, frozen=True, kw_only=True):
     attempt: int | None = None
 
 
-class Undoing(Body, frozen=True, kw_only=True):
+class UndoBody(Body, frozen=True, kw_only=True):
     scope: str = ""
     keys: tuple[str, ...] | None = None
     effect: str | None = None
@@ -47,7 +47,7 @@ async def receipt(visit: Visit, intent: str, *, epoch: int | None = None, wait: 
     return await settle(visit, await visit(GetReceipt(intent, epoch)), give_up)
 
 
-@section("GET /intents/{intent}/operations", ListOperations)
+@section("GET /intents/{intent}/operations", ListOperations, name="operations")
 async def list_operations(
     visit: Visit, intent: str, *, epoch: int | None = None, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[OperationEntry]:
@@ -55,20 +55,20 @@ async def list_operations(
     return await visit(ListOperations(intent, epoch, limit, cursor))
 
 
-@section("GET /intents/{intent}/operations/{key}", GetOperation)
+@section("GET /intents/{intent}/operations/{key}", GetOperation, name="operation")
 async def get_operation(visit: Visit, intent: str, key: str) -> OperationDetail:
     """One operation, with its arguments, result and idempotency key."""
     return await visit(GetOperation(intent, key))
 
 
 @section("POST /intents/{intent}/operations/{key}/resolve", Resolve)
-async def resolve(visit: Visit, intent: str, key: str, body: Attestation) -> OperationEntry:
+async def resolve(visit: Visit, intent: str, key: str, body: ResolveBody) -> OperationEntry:
     """Attest how an operation ended, having looked at the target yourself."""
     return await visit(Resolve(intent, key, State(body.state), body.reason, body.result, body.attempt))
 
 
 @section("POST /intents/{intent}/undo", Undo)
-async def undo(visit: Visit, intent: str, body: Undoing, *, wait: Wait = 0) -> UndoReport:
+async def undo(visit: Visit, intent: str, body: UndoBody, *, wait: Wait = 0) -> UndoReport:
     """Have what the intent did compensated, latest first. A `dry_run` shows how that stands."""
     return await visit.compound.undo(
         intent,

@@ -4,6 +4,7 @@ from http import HTTPStatus
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import asdict
 
 from rescind_controlplane.web import stopping
 from rescind_controlplane.web.endpoints import Body, Section
@@ -49,13 +50,13 @@ _RUN = "/intents/{intent}/runs/{run}"
 Lease = Annotated[float, Meta(ge=0.1, le=limits.LEASE_SECONDS)]
 
 
-class Renewal(Body, frozen=True, kw_only=True):
+class HeartbeatBody(Body, frozen=True, kw_only=True):
     """`lease` is the seconds from now for which the run lives without another heartbeat."""
 
     lease: Lease
 
 
-class NewRun(Body, frozen=True, kw_only=True):
+class OpenRunBody(Body, frozen=True, kw_only=True):
     """`version` is the one that you planned against. `lease` is the seconds until a heartbeat is due."""
 
     version: int
@@ -71,12 +72,12 @@ class OpenedRun(Struct, frozen=True):
     intent: Intent
 
 
-class Alive(Struct, frozen=True):
+class Renewed(Struct, frozen=True):
     lease: float
 
 
-class Declaration(Body, frozen=True, kw_only=True):
-    """`checkable` says that a connected Python process has a probe or a seal for it."""
+class EffectDeclaration(Body, frozen=True, kw_only=True):
+    """A connected Python process can probe or seal it if `checkable`, and compensate it if `undoable`."""
 
     name: str
     target: str = DEFAULT_TARGET
@@ -86,19 +87,19 @@ class Declaration(Body, frozen=True, kw_only=True):
     settles_within: float = 0
     idempotent: bool = False
     checkable: bool = False
-    compensable: bool = False
+    undoable: bool = False
 
 
-class NewOperation(Body, frozen=True, kw_only=True):
+class AdmitBody(Body, frozen=True, kw_only=True):
     key: str
-    effect: Declaration
+    effect: EffectDeclaration
     arguments: dict[str, Any] = field(default_factory=dict)
     scope: str | None = None
     after: tuple[str, ...] = ()
     replaces: tuple[str, ...] = ()
 
 
-class Leave(Struct, frozen=True):
+class Admitted(Struct, frozen=True):
     """Send `idempotency_key` and `attempt` to the target, and `ticket` with the report."""
 
     ticket: str
@@ -106,7 +107,7 @@ class Leave(Struct, frozen=True):
     idempotency_key: str
 
 
-class Testimony(Body, frozen=True, kw_only=True):
+class ReportBody(Body, frozen=True, kw_only=True):
     """Say `not_committed` only with proof. After an error or a timeout, it is `unknown`."""
 
     ticket: str
@@ -119,11 +120,11 @@ class Recorded(Struct, frozen=True):
     state: State | None
 
 
-class Closing(Body, frozen=True, kw_only=True):
+class CloseRunBody(Body, frozen=True, kw_only=True):
     ending: Literal["finished", "failed", "stopped"]
 
 
-class Closed(Struct, frozen=True):
+class ClosedRun(Struct, frozen=True):
     """The work was a success if `ending`, which is what was recorded, is `finished`, and not otherwise."""
 
     ending: Ending
@@ -131,14 +132,17 @@ class Closed(Struct, frozen=True):
     revoked_by: Revocation | None
 
 
-class NewQuestion(Body, frozen=True, kw_only=True):
+class AskBody(Body, frozen=True, kw_only=True):
+    """`key` tells apart two questions that have the same words."""
+
     text: str
     options: tuple[str, ...] = ()
     timeout: float = 86400
+    key: str = ""
 
 
 @section("POST /intents/{intent}/runs", OpenRun, status=HTTPStatus.CREATED)
-async def open_run(visit: Visit, intent: str, body: NewRun) -> OpenedRun:
+async def open_run(visit: Visit, intent: str, body: OpenRunBody) -> OpenedRun:
     """Take authority to work."""
     # Each run is a session of its own, since nothing says which of them share a process.
     opened = await visit(
@@ -154,24 +158,25 @@ async def open_run(visit: Visit, intent: str, body: NewRun) -> OpenedRun:
 
 
 @section(f"POST {_RUN}/heartbeat", Heartbeat)
-async def heartbeat(visit: Visit, intent: str, run: str, body: Renewal) -> Alive:
+async def heartbeat(visit: Visit, intent: str, run: str, body: HeartbeatBody) -> Renewed:
     """Renew the lease, and ask whether the run may go on. A 409 says why it may not."""
     authority = await visit(GetRun(intent, run))
     await visit(Heartbeat(authority.session, body.lease, [Watch(intent, authority.lease, authority.epoch)]))
     refusal = await visit(CheckRun(authority, authority.scope))
     await stopping.note_told(visit, authority, refusal, Channel.HEARTBEAT)
     heed(refusal)
-    return Alive(body.lease)
+    return Renewed(body.lease)
 
 
 @section(f"POST {_RUN}/admit", OpenRun, status=HTTPStatus.CREATED)
-async def admit(visit: Visit, intent: str, run: str, body: NewOperation) -> Leave:
+async def admit(visit: Visit, intent: str, run: str, body: AdmitBody) -> Admitted:
     """Ask the gate for leave to perform an operation. Act on a 201, at once, and on nothing else.
 
     If the key has already committed, the answer is a 409 with the code `already_committed` and its `result`.
     """
     authority = await visit(GetRun(intent, run))
-    effect = EffectSpec(**{name: getattr(body.effect, name) for name in Declaration.__struct_fields__})
+    declared = asdict(body.effect)
+    effect = EffectSpec(compensable=declared.pop("undoable"), **declared)
     scope = authority.scope if body.scope is None else body.scope
     admission = await visit(
         Admit(authority, scope, body.key, effect, body.arguments, body.after, body.replaces)
@@ -182,11 +187,11 @@ async def admit(visit: Visit, intent: str, run: str, body: NewOperation) -> Leav
         result = recorded.result if isinstance(recorded, Committed) else None
         detail = f"{body.key!r} has already committed; do not perform it again"
         raise Rejected(HTTPStatus.CONFLICT, "already_committed", detail, result=result)
-    return Leave(visit.id, admission.attempt, admission.idempotency_key)
+    return Admitted(visit.id, admission.attempt, admission.idempotency_key)
 
 
 @section("POST /intents/{intent}/operations/{key}/report", Report)
-async def report(visit: Visit, intent: str, key: str, body: Testimony) -> Recorded:
+async def report(visit: Visit, intent: str, key: str, body: ReportBody) -> Recorded:
     """Say how an attempt ended. It is taken from a revoked run too, and is safe to repeat."""
     findings: dict[str, WireFinding] = {
         "committed": Committed(body.result),
@@ -205,10 +210,10 @@ async def report(visit: Visit, intent: str, key: str, body: Testimony) -> Record
 
 
 @section(f"POST {_RUN}/questions", Ask, status=HTTPStatus.CREATED)
-async def ask(visit: Visit, intent: str, run: str, body: NewQuestion) -> InboxRequest:
+async def ask(visit: Visit, intent: str, run: str, body: AskBody) -> InboxRequest:
     """Ask a person. Asking the same again gives the same question, with its answer once it has one."""
     authority = await visit(GetRun(intent, run))
-    raised = await visit(Ask(authority, authority.scope, body.text, body.options, body.timeout))
+    raised = await visit(Ask(authority, authority.scope, body.text, body.options, body.timeout, body.key))
     await stopping.note_told(visit, authority, raised.refusal, Channel.GATE)
     heed(raised.refusal)
     assert raised.matter is not None
@@ -216,7 +221,7 @@ async def ask(visit: Visit, intent: str, run: str, body: NewQuestion) -> InboxRe
 
 
 @section(f"POST {_RUN}/close", TellRuns)
-async def close_run(visit: Visit, intent: str, run: str, body: Closing) -> Closed:
+async def close_run(visit: Visit, intent: str, run: str, body: CloseRunBody) -> ClosedRun:
     """End the run, once its operations are reported. Until then, a receipt counts it as running."""
     authority, ending = await visit(GetRun(intent, run)), Ending(body.ending)
     refusal = await visit(CheckRun(authority, authority.scope))
@@ -225,4 +230,4 @@ async def close_run(visit: Visit, intent: str, run: str, body: Closing) -> Close
     [cause] = await visit(TellRuns([RunNews(RunName(intent, run), last_word=LastWord(ending))]))
     # Read back, since a revocation, or an earlier close, may have had it recorded otherwise.
     recorded = (await stopping.record_of(visit, authority)).ending
-    return Closed(recorded or ending, cause if cause and cause.run != run else None)
+    return ClosedRun(recorded or ending, cause if cause and cause.run != run else None)

@@ -24,12 +24,12 @@ from rescind_fence.wire import Page, Request
 section = Section("groups")
 
 
-class GroupStop(Body, frozen=True, kw_only=True):
+class GroupChangeBody(Body, frozen=True, kw_only=True):
     reason: str = ""
     source: Source | None = None
 
 
-class GroupResumption(GroupStop, frozen=True, kw_only=True):
+class ResumeGroupBody(GroupChangeBody, frozen=True, kw_only=True):
     """`pause` is the generation of the pause to lift."""
 
     pause: int
@@ -37,9 +37,9 @@ class GroupResumption(GroupStop, frozen=True, kw_only=True):
 
 def _both(method: str, ending: str, request: type[Request[Any]]) -> Callable[[Handler], Handler]:
     def add(handler: Handler) -> Handler:
-        section(f"{method} /groups/{{group}}{ending}", request)(handler)
-        name = handler.__name__.replace("group", "tenant")
-        return section(f"{method} /tenant{ending}", request, name=name)(handler)
+        name = handler.__name__.removeprefix("get_")
+        section(f"{method} /groups/{{group}}{ending}", request, name=name)(handler)
+        return section(f"{method} /tenant{ending}", request, name=name.replace("group", "tenant"))(handler)
 
     return add
 
@@ -67,19 +67,19 @@ async def group_receipt(visit: Visit, group: str | None = None) -> GroupReceipt:
 
 
 @_both("POST", "/cancel", ChangeGroup)
-async def cancel_group(visit: Visit, body: GroupStop, group: str | None = None) -> GroupFence:
+async def cancel_group(visit: Visit, body: GroupChangeBody, group: str | None = None) -> GroupFence:
     """Cancel every intent now in it. Answers once all are fenced."""
     return await visit(ChangeGroup(_selector(group), Action.CANCEL, body.reason, body.source))
 
 
 @_both("POST", "/pause", ChangeGroup)
-async def pause_group(visit: Visit, body: GroupStop, group: str | None = None) -> GroupFence:
+async def pause_group(visit: Visit, body: GroupChangeBody, group: str | None = None) -> GroupFence:
     """Fence its work and keep new work out, that of intents created later included."""
     return await visit(ChangeGroup(_selector(group), Action.PAUSE, body.reason, body.source))
 
 
 @_both("POST", "/resume", ChangeGroup)
-async def resume_group(visit: Visit, body: GroupResumption, group: str | None = None) -> GroupFence:
+async def resume_group(visit: Visit, body: ResumeGroupBody, group: str | None = None) -> GroupFence:
     """Lift one pause. Members' own pauses stay."""
     which = WhichPause(body.pause)
     return await visit(ChangeGroup(_selector(group), Action.RESUME, body.reason, body.source, which))

@@ -27,7 +27,7 @@ async def history(visit: Visit, intent: str, *, limit: Limit = 100, cursor: Curs
     return page
 
 
-@section("GET /intents/{intent}/events", ReadHistory, media_type="text/event-stream")
+@section("GET /intents/{intent}/events", ReadHistory, media_type="text/event-stream", name="watch")
 async def events(visit: Visit, intent: str, *, after: int = 0) -> AsyncGenerator[bytes, None]:
     """Follow the history, with no gap and no repeat.
 

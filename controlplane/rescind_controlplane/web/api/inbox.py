@@ -3,7 +3,7 @@
 from http import HTTPStatus
 from typing import Literal
 
-from rescind_controlplane.web.api.steering import Edits
+from rescind_controlplane.web.api.steering import Changes
 from rescind_controlplane.web.endpoints import Body, Cursor, IfMatch, Limit, Section
 from rescind_controlplane.web.problems import Rejected, heed
 from rescind_controlplane.web.visit import Visit
@@ -27,26 +27,26 @@ section = Section("inbox")
 _ONE = "/intents/{intent}/inbox/{request}"
 
 
-class Verdict(Body, frozen=True, kw_only=True):
+class ReasonBody(Body, frozen=True, kw_only=True):
     reason: str = ""
 
 
-class Consent(Verdict, frozen=True, kw_only=True):
+class ApproveBody(ReasonBody, frozen=True, kw_only=True):
     """`valid_for` is in seconds, and counts for no longer than policy allows."""
 
     valid_for: float | None = None
 
 
-class Reply(Body, frozen=True, kw_only=True):
+class AnswerBody(Body, frozen=True, kw_only=True):
     answer: str
 
 
-class Suggestion(Body, frozen=True, kw_only=True):
+class ProposeBody(Body, frozen=True, kw_only=True):
     """One amendment or one stop; with neither, words for a person to read. A worker names its `run`."""
 
     reason: str
     scope: str = ""
-    changes: Edits | None = None
+    changes: Changes | None = None
     stop: Literal["cancelled", "paused"] | None = None
     run: str | None = None
 
@@ -65,14 +65,14 @@ async def intent_inbox(
     return await visit(ListInbox(intent, list(RequestState) if all else [RequestState.OPEN], limit, cursor))
 
 
-@section(f"GET {_ONE}", GetMatter)
+@section(f"GET {_ONE}", GetMatter, name="request")
 async def get_request(visit: Visit, intent: str, request: str) -> InboxRequest:
     """One request, as it stands now."""
     return await visit(GetMatter(intent, request))
 
 
 @section("POST /intents/{intent}/inbox", Propose, status=HTTPStatus.CREATED, if_match=IfMatch.OPTIONAL)
-async def propose(visit: Visit, intent: str, body: Suggestion) -> InboxRequest:
+async def propose(visit: Visit, intent: str, body: ProposeBody) -> InboxRequest:
     """Propose a change, for an owner to accept or decline."""
     authority = None if body.run is None else await visit(GetRun(intent, body.run))
     change = body.changes.patch() if body.changes else None, StopKind(body.stop) if body.stop else None
@@ -84,20 +84,20 @@ async def propose(visit: Visit, intent: str, body: Suggestion) -> InboxRequest:
 
 
 @section(f"POST {_ONE}/approve", DecideApproval)
-async def approve(visit: Visit, intent: str, request: str, body: Consent) -> InboxRequest:
+async def approve(visit: Visit, intent: str, request: str, body: ApproveBody) -> InboxRequest:
     """Allow one operation."""
     decided = await visit(DecideApproval(intent, request, body.reason, True, body.valid_for))
     return _in_time(decided, RequestState.APPROVED)
 
 
 @section(f"POST {_ONE}/reject", DecideApproval)
-async def reject(visit: Visit, intent: str, request: str, body: Verdict) -> InboxRequest:
+async def reject(visit: Visit, intent: str, request: str, body: ReasonBody) -> InboxRequest:
     """Refuse an operation, or take back an approval. A request that holds a scope has that cancelled."""
     return _in_time(await visit(DecideApproval(intent, request, body.reason, False)), RequestState.REJECTED)
 
 
 @section(f"POST {_ONE}/answer", AnswerQuestion)
-async def answer(visit: Visit, intent: str, request: str, body: Reply) -> InboxRequest:
+async def answer(visit: Visit, intent: str, request: str, body: AnswerBody) -> InboxRequest:
     """Answer a question."""
     decided = await visit(AnswerQuestion(intent, request, "", body.answer))
     if isinstance(decided, Question) and decided.answer not in (None, body.answer):
@@ -106,13 +106,13 @@ async def answer(visit: Visit, intent: str, request: str, body: Reply) -> InboxR
 
 
 @section(f"POST {_ONE}/accept", DecideProposal)
-async def accept(visit: Visit, intent: str, request: str, body: Verdict) -> InboxRequest:
+async def accept(visit: Visit, intent: str, request: str, body: ReasonBody) -> InboxRequest:
     """Make the change that was proposed."""
     return _in_time(await visit(DecideProposal(intent, request, body.reason, True)), RequestState.ACCEPTED)
 
 
 @section(f"POST {_ONE}/decline", DecideProposal)
-async def decline(visit: Visit, intent: str, request: str, body: Verdict) -> InboxRequest:
+async def decline(visit: Visit, intent: str, request: str, body: ReasonBody) -> InboxRequest:
     """Turn a proposal down."""
     return _in_time(await visit(DecideProposal(intent, request, body.reason, False)), RequestState.DECLINED)
 

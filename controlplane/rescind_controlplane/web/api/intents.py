@@ -21,7 +21,7 @@ from rescind_fence.wire import Page
 section = Section("intents")
 
 
-class NewIntent(Body, frozen=True, kw_only=True):
+class CreateBody(Body, frozen=True, kw_only=True):
     objective: str
     id: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -36,26 +36,33 @@ class NewIntent(Body, frozen=True, kw_only=True):
     source: Source | None = None
 
 
-class NewTask(Body, frozen=True, kw_only=True):
+class SubmitBody(Body, frozen=True, kw_only=True):
     name: str
     version: int
     arguments: dict[str, Any] = field(default_factory=dict)
-    id: str | None = None
+    task_id: str | None = None
     scope: str = ""
     priority: int = 0
     delay: float = 0
     restart: bool = True
+    speculative: bool = False
+    goal: str = ""
+    effects: tuple[str, ...] | None = None
+    ceiling: Level | None = None
+    budget: dict[Pot, float | None] = field(default_factory=dict)
+    artifact: str | None = None
+    evidence: tuple[str, ...] = ()
 
 
 @section("POST /intents", Create, status=HTTPStatus.CREATED)
-async def create(visit: Visit, body: NewIntent) -> Intent:
+async def create(visit: Visit, body: CreateBody) -> Intent:
     """Make version 1 of an intent."""
     change = Change(visit.id if body.id is None else body.id, reason=body.reason, source=body.source)
     terms = body.parameters, body.constraints, body.ceiling, body.deadline, body.needs, body.done_when
     return await visit(Create(change, Wanted(body.objective, *terms), body.groups, body.budget))
 
 
-@section("GET /intents", ListIntents)
+@section("GET /intents", ListIntents, name="list")
 async def list_intents(
     visit: Visit,
     *,
@@ -74,7 +81,7 @@ async def list_intents(
     return await visit(ListIntents(status, group, limit, cursor, text, needs_person))
 
 
-@section("GET /intents/{intent}", GetIntent)
+@section("GET /intents/{intent}", GetIntent, name="get")
 async def get_intent(visit: Visit, intent: str, *, version: int | None = None) -> Intent:
     """The latest version, or an earlier one. The ETag is its number."""
     return await visit(GetIntent(intent, version))
@@ -99,12 +106,12 @@ async def packet(visit: Visit, intent: str) -> Packet:
 
 
 @section("GET /intents/{intent}/budget", GetBudget)
-async def budget(visit: Visit, intent: str) -> dict[Pot, Balance]:
+async def budget(visit: Visit, intent: str, *, version: int | None = None) -> dict[Pot, Balance]:
     """What each pot allows, and what has been spent from it."""
-    return await visit(GetBudget(intent))
+    return await visit(GetBudget(intent, version))
 
 
-@section("GET /intents/{intent}/artifacts", ListArtifacts)
+@section("GET /intents/{intent}/artifacts", ListArtifacts, name="artifacts")
 async def list_artifacts(
     visit: Visit, intent: str, *, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[Artifact]:
@@ -113,21 +120,22 @@ async def list_artifacts(
 
 
 @section("POST /intents/{intent}/tasks", Submit, status=HTTPStatus.CREATED)
-async def submit(visit: Visit, intent: str, body: NewTask) -> Task:
+async def submit(visit: Visit, intent: str, body: SubmitBody) -> Task:
     """Queue a task for a Python worker, under the version that you planned against."""
-    tasks = [(visit.id if body.id is None else body.id, TaskCall(body.name, body.arguments))]
-    terms = Terms(priority=body.priority, restart=body.restart)
-    queued = await visit(Submit(intent, body.version, body.scope, tasks, terms, body.delay))
+    tasks = [(visit.id if body.task_id is None else body.task_id, TaskCall(body.name, body.arguments))]
+    terms = Terms(**{name: getattr(body, name) for name in Terms.__struct_fields__})
+    queued = await visit(Submit(intent, body.version, body.scope, tasks, terms, body.delay, body.budget))
     heed(queued.refusal)
     assert queued.first is not None
     return queued.first
 
 
-@section("GET /intents/{intent}/tasks", ListTasks)
+@section("GET /intents/{intent}/tasks", ListTasks, name="tasks")
 async def list_tasks(
     visit: Visit,
     intent: str,
     *,
+    version: int | None = None,
     scope: str = "",
     parent: str | None = None,
     live: bool = False,
@@ -135,7 +143,7 @@ async def list_tasks(
     cursor: Cursor = None,
 ) -> Page[Task]:
     """List tasks. `live` leaves out those that have ended."""
-    return await visit(ListTasks(intent, None, scope, parent, live, limit, cursor))
+    return await visit(ListTasks(intent, version, scope, parent, live, limit, cursor))
 
 
 @section("GET /intents/{intent}/task-counts", CountTasks)
@@ -144,7 +152,7 @@ async def count_tasks(visit: Visit, intent: str, *, scope: str = "") -> TaskCoun
     return await visit(CountTasks(intent, scope))
 
 
-@section("GET /intents/{intent}/tasks/{task}", GetTask)
+@section("GET /intents/{intent}/tasks/{task}", GetTask, name="task")
 async def get_task(visit: Visit, intent: str, task: str) -> Task:
     """One task, with its result."""
     return await visit(GetTask(intent, task))

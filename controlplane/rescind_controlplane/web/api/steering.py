@@ -33,7 +33,7 @@ from rescind_fence.runs.model import GetRun
 section = Section("steering")
 
 
-class Why(Body, frozen=True, kw_only=True):
+class ChangeBody(Body, frozen=True, kw_only=True):
     """An empty scope is the whole intent. A `system` token may choose the source."""
 
     scope: str = ""
@@ -44,28 +44,28 @@ class Why(Body, frozen=True, kw_only=True):
         return Change(intent, self.scope, self.reason, visit.expected_version, self.source)
 
 
-class Cancellation(Why, frozen=True, kw_only=True):
+class CancelBody(ChangeBody, frozen=True, kw_only=True):
     """With `leave_fence`, an id that does not exist yet is cancelled in advance."""
 
     leave_fence: bool = False
 
 
-class Deferral(Why, frozen=True, kw_only=True):
+class DeferBody(ChangeBody, frozen=True, kw_only=True):
     until: Moment
 
 
-class Resumption(Why, frozen=True, kw_only=True):
+class ResumeBody(ChangeBody, frozen=True, kw_only=True):
     """`pause` is the epoch of the hold to lift, so that a request that was held up lifts no later one."""
 
     pause: int
 
 
-class Reopening(Why, frozen=True, kw_only=True):
+class ReopenBody(ChangeBody, frozen=True, kw_only=True):
     objective: str | None = None
     deadline: Moment | None = None
 
 
-class Replacement(Why, frozen=True, kw_only=True):
+class SupersedeBody(ChangeBody, frozen=True, kw_only=True):
     objective: str
     parameters: dict[str, Any] | None = None
     constraints: tuple[str, ...] | None = None
@@ -73,7 +73,7 @@ class Replacement(Why, frozen=True, kw_only=True):
     deadline: Moment | None = None
 
 
-class Edits(Body, frozen=True, kw_only=True):
+class Changes(Body, frozen=True, kw_only=True):
     """What is not mentioned is kept. `parameters` is a JSON merge patch."""
 
     objective: str | None = None
@@ -87,14 +87,14 @@ class Edits(Body, frozen=True, kw_only=True):
     done_when: tuple[str, ...] | None = None
 
     def patch(self) -> Patch:
-        return Patch(**{name: getattr(self, name) for name in Edits.__struct_fields__})
+        return Patch(**{name: getattr(self, name) for name in Changes.__struct_fields__})
 
 
-class Amendment(Why, frozen=True, kw_only=True):
-    changes: Edits
+class AmendBody(ChangeBody, frozen=True, kw_only=True):
+    changes: Changes
 
 
-class Conclusion(Why, frozen=True, kw_only=True):
+class EndBody(ChangeBody, frozen=True, kw_only=True):
     """The reason is the evidence. A worker reports through its `run`."""
 
     how: Literal["completed", "conditionally_complete", "already_satisfied", "unachievable", "blocked"]
@@ -112,57 +112,57 @@ async def preview(visit: Visit, intent: str, *, scope: str = "") -> Impact:
 
 
 @section("POST /intents/{intent}/cancel", Cancel, if_match=IfMatch.OPTIONAL)
-async def cancel(visit: Visit, intent: str, body: Cancellation, *, wait: Wait = 0) -> Receipt:
+async def cancel(visit: Visit, intent: str, body: CancelBody, *, wait: Wait = 0) -> Receipt:
     """Fence the work, and give the receipt. Safe to repeat, and needs no NATS."""
     give_up = time.monotonic() + wait
     return await settle(visit, await visit(Cancel(body.change(visit, intent), body.leave_fence)), give_up)
 
 
 @section("POST /intents/{intent}/pause", Pause)
-async def pause(visit: Visit, intent: str, body: Why) -> Intent:
+async def pause(visit: Visit, intent: str, body: ChangeBody) -> Intent:
     """Fence the work and keep new work out, without changing the version."""
     return await visit(Pause(body.change(visit, intent)))
 
 
 @section("POST /intents/{intent}/defer", Defer)
-async def defer(visit: Visit, intent: str, body: Deferral) -> Intent:
+async def defer(visit: Visit, intent: str, body: DeferBody) -> Intent:
     """A pause that lifts itself."""
     return await visit(Defer(body.change(visit, intent), body.until))
 
 
 @section("POST /intents/{intent}/resume", Resume)
-async def resume(visit: Visit, intent: str, body: Resumption) -> Intent:
+async def resume(visit: Visit, intent: str, body: ResumeBody) -> Intent:
     """Lift one pause, deferral or block."""
     return await visit(Resume(body.change(visit, intent), WhichPause(body.pause)))
 
 
 @section("POST /intents/{intent}/forecast", PreviewIntent)
-async def preview_amend(visit: Visit, intent: str, body: Amendment) -> Forecast:
+async def preview_amend(visit: Visit, intent: str, body: AmendBody) -> Forecast:
     """What an amendment would stop, keep and void. Changes nothing."""
     return await visit.compound._forecast(intent, body.scope, body.changes.patch())
 
 
 @section("POST /intents/{intent}/amend", Amend, if_match=IfMatch.REQUIRED)
-async def amend(visit: Visit, intent: str, body: Amendment) -> Intent:
+async def amend(visit: Visit, intent: str, body: AmendBody) -> Intent:
     """Patch the intent, and fence earlier work in the scope."""
     return await visit(Amend(body.change(visit, intent), body.changes.patch()))
 
 
 @section("POST /intents/{intent}/supersede", Supersede, if_match=IfMatch.REQUIRED)
-async def supersede(visit: Visit, intent: str, body: Replacement) -> Intent:
+async def supersede(visit: Visit, intent: str, body: SupersedeBody) -> Intent:
     """Replace the objective, and fence earlier work in the scope. What is not mentioned is kept."""
     wanted = Wanted(body.objective, body.parameters, body.constraints, body.ceiling, body.deadline)
     return await visit(Supersede(body.change(visit, intent), wanted))
 
 
 @section("POST /intents/{intent}/reopen", Reopen, if_match=IfMatch.REQUIRED)
-async def reopen(visit: Visit, intent: str, body: Reopening) -> Intent:
-    """Go on from a cancel or a completion, as a new version."""
+async def reopen(visit: Visit, intent: str, body: ReopenBody) -> Intent:
+    """Go on from a cancel or another ending, as a new version."""
     return await visit(Reopen(body.change(visit, intent), Wanted(body.objective, deadline=body.deadline)))
 
 
 @section("POST /intents/{intent}/end", End, if_match=IfMatch.OPTIONAL)
-async def end(visit: Visit, intent: str, body: Conclusion) -> Intent:
+async def end(visit: Visit, intent: str, body: EndBody) -> Intent:
     """Say how the work ended, or that it is blocked.
 
     A system that sees a ticket closed or a pull request merged sends `already_satisfied`, with the source
