@@ -14,7 +14,7 @@ PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 tests = $(wildcard $(1:%=tests/test_%.py))
 FAULT_TESTS := $(call tests, model chaos* topologies rollback* durability outages doctor retention \
 	fleet_sequences decoders designs)
-INTEGRATION_TESTS := $(call tests, demo console* docs examples dev mcp runners framework* a2a sql_target \
+INTEGRATION_TESTS := tests/console $(call tests, demo docs examples dev mcp runners framework* a2a sql_target \
 	openapi api_agents telemetry pytest_plugin bench*)
 
 .PHONY: test-faults test-integrations

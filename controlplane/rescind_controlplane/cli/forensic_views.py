@@ -6,7 +6,6 @@ from typing import TypeVar
 from rich.console import Group, RenderableType
 
 from rescind_controlplane.cli.output import facts, table, text
-from rescind_fence.forensics.fold import OPEN
 from rescind_fence.forensics.model import (
     Explanation,
     OperationTrace,
@@ -17,6 +16,7 @@ from rescind_fence.forensics.model import (
     Stop,
 )
 from rescind_fence.forensics.sentences import moment
+from rescind_fence.operations.model import OPEN_STATES
 
 T = TypeVar("T")
 Row = dict[str, object]
@@ -48,7 +48,9 @@ def replay(found: Replay) -> RenderableType:
         *_section("Fences", found.fences, _fence, lambda fence: fence.hold is not None),
         *_section("Revocations", found.stops, _stop, lambda stop: stop.reconciliation != "finished"),
         *_section("Runs", found.runs, _run, lambda run: run.state != "ended"),
-        *_section("Operations", found.operations, _operation, lambda op: op.needs_person or op.state in OPEN),
+        *_section(
+            "Operations", found.operations, _operation, lambda op: op.needs_person or op.state in OPEN_STATES
+        ),
         *_section("Requests", found.requests, _request, lambda request: request.state == "open"),
     )
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from rescind_controlplane.doctor.model import Finding
 from rescind_fence.operations import records
 from rescind_fence.operations.ledger import Attempt
-from rescind_fence.operations.model import State
+from rescind_fence.operations.model import OPEN_STATES, State
 from rescind_fence.recovery import actions as recovery
 from rescind_fence.recovery.model import why_closed
 from rescind_fence.store import index, keys
@@ -77,7 +77,7 @@ async def operations(store: Store) -> AsyncIterator[Finding]:
 
 
 async def _open(store: Store) -> AsyncIterator[tuple[str, str, str, Attempt]]:
-    listings = [index.starting(records.listing_prefix(state)) for state in (State.IN_FLIGHT, State.AMBIGUOUS)]
+    listings = [index.starting(records.listing_prefix(state)) for state in OPEN_STATES]
     for partition in store.partitions:
         tenants = [
             t async for some in _members(store, partition, partition.tenants, Span("-", "+")) for t in some

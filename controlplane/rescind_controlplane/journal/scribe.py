@@ -12,6 +12,7 @@ from rescind_fence.store import positions
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import AtMost, Logged, Trim, Txn, one, together
+from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind.journal")
 
@@ -112,6 +113,4 @@ class Scribe:
 
 async def _wait(event: asyncio.Event, period: float) -> None:
     """Until the next tick at most. All scribes keep the same ticks, and so share their calls to Redis."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(period - time.monotonic() % period):
-            await event.wait()
+    await until_set(event, period - time.monotonic() % period)

@@ -1,7 +1,6 @@
 """Sees one partition from a change of primary until it is open again."""
 
 import asyncio
-import contextlib
 import logging
 import time
 
@@ -15,6 +14,7 @@ from rescind_fence.store import positions
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Empty, Members, Remove, Span, Txn, one
+from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind.journal")
 
@@ -56,9 +56,7 @@ class Warden:
                         level, "partition %d cannot be verified yet: %s", self._partition.number, complaint
                     )
             await asyncio.sleep(_RETRY_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS if self.settled.is_set() else _RETRY_SECONDS):
-                    await self.wake.wait()
+            await until_set(self.wake, _POLL_SECONDS if self.settled.is_set() else _RETRY_SECONDS)
 
     async def _tend(self) -> None:
         store, partition = self._store, self._partition

@@ -24,11 +24,10 @@ from rescind_fence.forensics.model import (
 )
 from rescind_fence.history.model import Event, EventKind, Source
 from rescind_fence.intents.model import ENDINGS, SUSPENSIONS, Revocation, StopKind
-from rescind_fence.operations.model import State
+from rescind_fence.operations.model import OPEN_STATES, State
 from rescind_fence.refusals import ReasonCode
 from rescind_fence.runs.model import Ending
 
-OPEN = (State.IN_FLIGHT, State.AMBIGUOUS)
 _KNOWN = frozenset(EventKind)
 _PRECEDENCE: dict[str, int] = {state: position for position, state in enumerate(State)}
 
@@ -211,7 +210,7 @@ class Fold:
             attempt.state, attempt.evidence, attempt.needs_person = state, evidence, person
             # An overturned "it did not happen" was no settlement.
             earlier = None if found.was and number == found.attempt else attempt.settled
-            attempt.settled = None if state in OPEN else earlier or event.sequence
+            attempt.settled = None if state in OPEN_STATES else earlier or event.sequence
         _sum_up(operation)
         what = found.attempt, found.state, found.evidence, found.said, found.was, found.pending, found.aborted
         others = tuple(other[0] for other in found.others)

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from rescind_fence import scopes
 from rescind_fence.errors import NotFound
-from rescind_fence.forensics.fold import OPEN, Fold, deciding
+from rescind_fence.forensics.fold import Fold, deciding
 from rescind_fence.forensics.model import Replay, RequestTrace, RunTrace
 from rescind_fence.history.model import Source
 from rescind_fence.inbox.model import RequestState
 from rescind_fence.intents.model import WITHDRAWALS, Revocation, Status, StopKind, Version
-from rescind_fence.operations.model import State
+from rescind_fence.operations.model import OPEN_STATES, State
 
 LIVE = ("running", "blocked")
 _ALARMS = (Status.PARTIALLY_COMMITTED, Status.RECONCILIATION_REQUIRED)
@@ -110,7 +110,7 @@ def _withdrawn(fold: Fold, hold: Revocation) -> Status:
     if any(attempt.needs_person for attempt in attempts):
         return Status.RECONCILIATION_REQUIRED
     if (
-        any(attempt.state in OPEN or attempt.state not in tuple(State) for attempt in attempts)
+        any(attempt.state in OPEN_STATES or attempt.state not in tuple(State) for attempt in attempts)
         or any(run.state in LIVE and run.epoch < hold.epoch for run in fold.runs.values())
         or any(version <= hold.ends_versions_through for version in fold.cleanups.values())
     ):

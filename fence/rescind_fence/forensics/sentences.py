@@ -17,7 +17,7 @@ from rescind_fence.forensics.model import (
     Survivor,
 )
 from rescind_fence.history.model import EventKind
-from rescind_fence.operations.model import Evidence, State
+from rescind_fence.operations.model import OPEN_STATES, Evidence, State
 
 # Of each kind of survivor. The data has them all.
 _TOLD = 10
@@ -72,9 +72,7 @@ def _outcome(operation: OperationTrace, last: int) -> str:
     named = f"As of event {last}, {operation.key!r} ({operation.effect!r}{target})"
     if operation.state is None:
         return f"{named} has never been admitted: the gate refused it each time."
-    open_ = ", so it may or may not have taken effect" * (
-        operation.state in (State.IN_FLIGHT, State.AMBIGUOUS)
-    )
+    open_ = ", so it may or may not have taken effect" * (operation.state in OPEN_STATES)
     unproven = ", which does not prove that it never will land" * (operation.state == State.NOT_FOUND)
     person = " It needs a person." * operation.needs_person
     return f"{named} is {_state(operation.state, operation.evidence)}{open_}{unproven}.{person}"

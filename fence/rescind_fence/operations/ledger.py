@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from rescind_fence import moments
 from rescind_fence.operations.model import (
+    OPEN_STATES,
     START_ALLOWANCE,
     EffectSpec,
     Evidence,
@@ -77,7 +78,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
 
     @property
     def open(self) -> bool:
-        return self.state in (State.IN_FLIGHT, State.AMBIGUOUS)
+        return self.state in OPEN_STATES
 
     @property
     def for_a_person(self) -> bool:

@@ -41,6 +41,7 @@ class State(StrEnum):
     NOT_COMMITTED = "not_committed"
 
 
+OPEN_STATES = (State.IN_FLIGHT, State.AMBIGUOUS)
 ATTESTABLE = (State.COMMITTED, State.NOT_COMMITTED, State.PARTIAL, State.COMPENSATED)
 
 

@@ -1,7 +1,6 @@
 """One connection to a primary. Orders that wait together share a round trip, an fsync and a confirmation."""
 
 import asyncio
-import contextlib
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -25,6 +24,7 @@ from rescind_fence.store.quorum import Quorum
 from rescind_fence.store.script import Order, Result, Terms
 from rescind_fence.store.topology import Topology
 from rescind_fence.store.turns import Turns
+from rescind_fence.waits import until_set
 
 _ROUND_TRIP_SECONDS = 3.0
 _CONFIRM_MILLISECONDS = 1200
@@ -95,9 +95,7 @@ class Channel:
 
     async def _give_way(self) -> None:
         self._wake.clear()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_GIVE_WAY_SECONDS):
-                await self._wake.wait()
+        await until_set(self._wake, _GIVE_WAY_SECONDS)
 
     async def _flush(self, batch: list[Waiting]) -> None:
         # Essential work has a call of its own, which Redis runs even when it is full.
