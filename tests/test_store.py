@@ -61,6 +61,17 @@ async def test_waiting_transactions_share_a_call_and_a_failing_one_fails_alone(s
     assert own.db.info("commandstats")["cmdstat_evalsha"]["calls"] == 1
 
 
+async def test_a_value_that_is_not_text_fails_its_own_read_and_no_other_order(store, own):
+    own.db.hset(HASH, "damaged", b"\xff")
+    failed, applied = await asyncio.gather(
+        store.read(store.home, one(Get(HASH, "damaged"), str)),
+        store.commit(store.home, Txn(writes=[Put(HASH, "a", "1")])),
+        return_exceptions=True,
+    )
+    assert applied is True
+    assert "partition 0 is damaged: it is not UTF-8" in str(failed)
+
+
 async def test_due_jobs_come_by_rank_and_then_by_time(store):
     now = store.now()
     jobs = {"later": now + 10**6, "second": 2 * BAND + now - 1, "first": 2 * BAND + 5, "third": 23 * BAND + 1}

@@ -11,7 +11,7 @@ import msgspec
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.txn import Append, Guard, Join, Move, Read, Retime, Write
 
-Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed"]
+Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed", "unreadable"]
 Result = tuple[Verdict, list[Any]]
 # What the partition must be for an order to run: compared with the journal since its primary changed, or not.
 When = Literal["verified", "unverified", "either"]
@@ -50,7 +50,8 @@ class Reply(NamedTuple):
     batches: list[tuple[int, list[Result]]]
 
 
-decode = msgspec.msgpack.Decoder(Reply).decode
+_Unread = tuple[int, int, list[tuple[int, list[msgspec.Raw]]]]
+_decode = msgspec.msgpack.Decoder(Reply).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -67,6 +68,23 @@ def call(terms: Terms, orders: Mapping[PartitionKeys, Sequence[Order]], seen: Ma
     for partition in orders:
         keys.update((partition.continuity, partition.log))
     return pack("EVALSHA", _DIGESTS[terms.essential], len(keys), *keys, _encode((*terms, batches)))
+
+
+def decode(packed: bytes) -> Reply:
+    try:
+        return _decode(packed)
+    except msgspec.DecodeError:
+        # One order has read a damaged value. The rest of its round, a cancel perhaps, must not fail with it.
+        now, replicas, batches = msgspec.msgpack.decode(packed, type=_Unread)
+        return Reply(now, replicas, [(position, list(map(_result, raw))) for position, raw in batches])
+
+
+def _result(raw: msgspec.Raw) -> Result:
+    try:
+        result: Result = msgspec.msgpack.decode(raw, type=Result)
+    except msgspec.DecodeError:
+        return "unreadable", []
+    return result
 
 
 def pack(*words: str | bytes | int) -> bytes:

@@ -182,6 +182,8 @@ class Store:
             raise Unavailable(f"partition {partition.number} is closed to new work{_SEE}")
         if verdict == "expired":
             raise Unavailable("the request's deadline had passed when it reached the store")
+        if verdict == "unreadable":
+            raise Unavailable(f"a value stored in partition {partition.number} is damaged: it is not UTF-8")
         if verdict == "failed":
             raise RescindError(f"the store could not run a transaction: {values[0]}")
         return values if verdict == "applied" else None
