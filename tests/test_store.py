@@ -111,19 +111,3 @@ def test_a_record_tolerates_unknown_fields_but_not_an_unknown_format():
     assert codec.parser(Fence)('[1,{"scope":"a","added_later":true}]') == Fence("a")
     with pytest.raises(RescindError, match="later release"):
         codec.parser(Fence)('[2,{"scope":"a"}]')
-
-
-@pytest.mark.parametrize("meanwhile", ["nothing", "amend", "cancel", "group"])
-async def test_a_cancel_that_skips_its_read_misses_nothing_since_the_run_opened(world, meanwhile):
-    intent = (await world.owner.create("Pay", groups=["g"])).id
-    await world.idle_run(await world.connect(), intent, scope="a/b")
-    if meanwhile == "amend":
-        await world.owner.amend(intent, expected_version=1, objective="Pay less")
-    elif meanwhile == "cancel":
-        await world.owner.cancel(intent, reason="earlier")
-    elif meanwhile == "group":
-        await world.owner.cancel_group("g", reason="earlier")
-    version = 2 if meanwhile == "amend" else 1
-    cause = (await world.owner.cancel(intent, reason="later", expected_version=version)).cause
-    expected = {"nothing": (2, "later"), "amend": (3, "later")}.get(meanwhile, (2, "earlier"))
-    assert (cause.epoch, cause.reason, cause.scope_unused) == (*expected, False)

@@ -1,0 +1,92 @@
+"""A cancel that skips its read. Replicas run in this process, with no reconciler to get there first."""
+
+import secrets
+
+import pytest
+
+from rescind_controlplane import service
+from rescind_fence import moments
+from rescind_fence.groups.model import Action, ChangeGroup, Kind, Selector
+from rescind_fence.intents.model import Change, Create, GetIntent, Reopen, Supersede, Wanted
+from rescind_fence.policy.model import ApplyPolicy
+from rescind_fence.receipts.model import Cancel
+from rescind_fence.runs.model import OpenRun
+from rescind_fence.store.store import open_store
+from rescind_fence.tokens.model import Principal, Role
+from tests.harness import PATIENCE, until
+
+ADMIN, GROUP = Principal("", "t", "ana", Role.ADMIN), Selector(Kind.GROUP, "g")
+CANCEL = Cancel(Change("i", reason="mine"))
+
+
+class Replica:
+    def __init__(self, store):
+        self.store = store
+
+    async def __call__(self, request, id=None):
+        envelope = service.Envelope(id or secrets.token_hex(12), self.store.now() + PATIENCE * 1000)
+        return await service.perform(self.store, ADMIN, request, envelope)
+
+    async def create(self, **wanted):
+        await self(Create(Change("i"), Wanted(objective="Pay", **wanted), groups=("g",)))
+
+    async def glimpse(self, version=1):
+        await self(OpenRun("i", version, "a/b", "0" * 24, 30))
+
+
+@pytest.fixture
+async def here(own):
+    async with open_store(own.redis.url, 2) as store:
+        yield Replica(store)
+
+
+@pytest.fixture
+async def elsewhere(own):
+    async with open_store(own.redis.url, 2) as store:
+        yield Replica(store)
+
+
+async def test_it_takes_one_call_for_the_fence_and_one_for_the_receipt(own, here):
+    await here.create()
+    await here.glimpse()
+    own.db.config_resetstat()
+    cause = (await here(CANCEL)).cause
+    assert own.db.info("commandstats")["cmdstat_evalsha"]["calls"] == 2
+    assert (cause.epoch, cause.scope, cause.scope_unused) == (2, "", False)
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "expected"),
+    [
+        (Supersede(Change("i", expected_version=1), Wanted(objective="Pay less")), (3, 3, "mine", 0)),
+        (Cancel(Change("i", reason="earlier")), (2, 2, "earlier", 0)),
+        (ChangeGroup(GROUP, Action.CANCEL, reason="earlier"), (2, 2, "earlier", 0)),
+        (ChangeGroup(GROUP, Action.PAUSE), (3, 2, "mine", 0)),
+        (ApplyPolicy("rules: []"), (2, 2, "mine", 1)),
+    ],
+    ids=["supersede", "cancel", "group cancel", "group pause", "policy"],
+)
+async def test_it_misses_nothing_since_the_run_opened(here, elsewhere, meanwhile, expected):
+    await here.create()
+    await here.glimpse()
+    await elsewhere(meanwhile)
+    cause, intent = (await here(CANCEL)).cause, await elsewhere(GetIntent("i"))
+    assert (cause.epoch, cause.version, cause.reason, intent.policy) == expected
+    assert intent.last_revocation == cause
+
+
+async def test_a_deadline_that_has_passed_comes_first(here):
+    deadline = here.store.now() + 1500
+    await here.create(deadline=moments.to_date(deadline))
+    await here.glimpse()
+    await until(lambda: here.store.now() > deadline)
+    assert (await here(CANCEL)).cause.reason == "its deadline passed"
+
+
+async def test_a_resend_does_not_cancel_what_was_reopened(here, elsewhere):
+    await here.create()
+    first = await elsewhere(CANCEL, "1" * 24)
+    await elsewhere(Reopen(Change("i", expected_version=2), Wanted()))
+    await here.glimpse(version=3)
+    assert (await here(CANCEL, "1" * 24)).cause == first.cause
+    assert (await here(GetIntent("i"))).status == "active"
