@@ -82,6 +82,30 @@ async def test_calls_and_every_request_body(world):
     assert (await world.owner.cancel(await world.intent())).settled
 
 
+def with_each_number(value, number):
+    """Copies of a body, each with one number, or one null, replaced."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from (value | {name: changed} for changed in with_each_number(inner, number))
+    elif isinstance(value, list | tuple):
+        for at, inner in enumerate(value):
+            yield from (
+                [*value[:at], changed, *value[at + 1 :]] for changed in with_each_number(inner, number)
+            )
+    elif value is None or type(value) in (int, float):
+        yield number
+
+
+@pytest.mark.parametrize("number", [2**70, -(2**70)])
+async def test_no_number_gets_into_a_round_that_could_not_then_be_packed(world, number):
+    token = (await world.profile("admin")).token
+    async with line_to(world.deployment) as line:
+        for method, body in bodies(await furnish(world, line, token)).items():
+            for changed in with_each_number(filled(ROUTES[method].request, body), number):
+                answer = await line.call(token, method, json.dumps(changed).encode())
+                assert code(answer) in CLEAR, (method, changed, answer)
+
+
 async def test_http_bodies(world):
     api, statuses = await world.http("admin"), set()
     await world.intent(id=INTENT)
