@@ -29,6 +29,26 @@ async def test_a_task_is_submitted_on_the_same_terms_as_from_the_sdk(world, api)
     assert (await world.owner.task(intent, "over-http")).terms == twin.terms
 
 
+async def test_a_budget_given_with_a_task_bounds_what_that_task_spends(world, api, worker):
+    intent = await world.intent(budget={"execution": 10})
+
+    @worker.task
+    async def spend(run):
+        for spent in range(10):
+            try:
+                await run.spend(1)
+            except rescind.Refused as refused:
+                return [spent, refused.decision.reason_code]
+        return "unbounded"
+
+    path, body = f"/intents/{intent}/tasks", {"name": "spend", "version": 1}
+    problem(await api.post(path, json=body | {"budget": {"execution": 11}}), 403, "forbidden")
+    task = ok(await api.post(path, json=body | {"budget": {"execution": 3}}), 201)["id"]
+    await world.serve(worker)
+    assert (await world.owner.result(intent, task, wait=30)).value == [3, "budget_exhausted"]
+    assert ok(await api.get(f"/intents/{intent}/budget"))["execution"]["left"] == 7
+
+
 async def test_a_cancel_over_http_stops_a_run_and_gives_its_receipt(world, api, board):
     intent = ok(await api.post("/intents", json={"objective": "Pay 500"}), 201)["id"]
     run, stopped = await world.idle_run(await world.connect(), intent)
