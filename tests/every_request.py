@@ -85,8 +85,8 @@ async def furnish(world, line, token):
     assert (await make("operation.admit", things["ticket"], arguments={"to": SECRET}))["attempt"] == 1
     await make("operation.admit", key="wire", effect={"name": "wire"}, arguments={"to": SECRET})
     things["approval"] = (await world.request(INTENT)).id
-    things["question"] = (await make("question.ask", text=SECRET))["matter"]["id"]
-    things["proposal"] = (await make("proposal.make", text=SECRET))["matter"]["id"]
+    things["question"] = (await make("question.ask", text=SECRET))["request"]["id"]
+    things["proposal"] = (await make("proposal.make", text=SECRET))["request"]["id"]
     await make("task.submit", tasks=[["t", {"name": "job", "arguments": {"to": SECRET}}]])
     for method in ("kept.save", "mail.send", "artifact.keep"):
         await make(method, value=SECRET)
@@ -134,7 +134,7 @@ def bodies(things):
         "budget.get": of,
         "artifact.get": of | {"name": "a"},
         "artifact.list": of,
-        "inbox.get": of | {"matter": things["question"]},
+        "inbox.get": of | {"id": things["question"]},
         "inbox.list": {},
         "policy.get": {},
         "policy.rehearse": {"text": "rules: []", "since": "2020-01-01T00:00:00Z"},
@@ -173,9 +173,9 @@ def bodies(things):
         "artifact.cache_key": run | {"inputs": "0" * 64, "depends_on": {}},
         "question.ask": run | {"text": "x", "options": [], "seconds": 600},
         "proposal.make": of | {"scope": "", "text": "x", "patch": {"objective": "y"}},
-        "approval.decide": of | {"matter": things["approval"], "note": "", "yes": True},
-        "question.answer": of | {"matter": things["question"], "note": "", "answer": "x"},
-        "proposal.decide": of | {"matter": things["proposal"], "note": "", "yes": False},
+        "approval.decide": of | {"id": things["approval"], "note": "", "yes": True},
+        "question.answer": of | {"id": things["question"], "note": "", "answer": "x"},
+        "proposal.decide": of | {"id": things["proposal"], "note": "", "yes": False},
         "note.write": of | {"scope": "", "entry": constraint},
         "policy.apply": {"text": "rules: []"},
         "intent.undo": of,

@@ -22,7 +22,7 @@ from rescind_fence.inbox.model import (
     Ask,
     DecideApproval,
     DecideProposal,
-    GetMatter,
+    GetInboxRequest,
     ListInbox,
     Propose,
 )
@@ -196,7 +196,7 @@ ROUTES = dict(
         _route(DecideApproval, inbox.decide, _REVIEWERS, Urgency.STOP),
         _route(DecideProposal, inbox.decide, _OWNERS, Urgency.STOP),
         _route(AnswerQuestion, inbox.decide, _OWNERS | _REVIEWERS),
-        _route(GetMatter, inbox.get, _EVERYONE),
+        _route(GetInboxRequest, inbox.get, _EVERYONE),
         _route(ListInbox, inbox.page, _EVERYONE),
         _route(ApplyPolicy, policy.apply, _ADMINS, Urgency.STOP),
         _route(GetPolicy, policy.get, _EVERYONE),

@@ -45,8 +45,8 @@ def mail(tenant: str, intent: str, mailbox: str) -> str:
     return f"{events(tenant, intent)}.mail.{_hashed(mailbox)}"
 
 
-def matter_news(tenant: str, intent: str, matter: str) -> str:
-    return f"{events(tenant, intent)}.matter.{_hashed(matter)}"
+def request_news(tenant: str, intent: str, request: str) -> str:
+    return f"{events(tenant, intent)}.request.{_hashed(request)}"
 
 
 def journal(partition: int) -> str:

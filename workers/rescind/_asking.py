@@ -42,7 +42,7 @@ class Asking(RunFacts):
         request = Ask(holder.authority, self._scope, text, _values.sequence("options", options), timeout, key)
         found, park_at = await self._raise(request), time.monotonic() + _LINGER_SECONDS
         async with session.nudges.about(
-            subjects.matter_news(session.principal.tenant, holder.intent, found.id)
+            subjects.request_news(session.principal.tenant, holder.intent, found.id)
         ) as nudged:
             with resting(holder) as on_doze:
                 while found.state is RequestState.OPEN:
@@ -97,7 +97,7 @@ class Asking(RunFacts):
         raised = await holder.ask(request)
         if raised.refusal:
             holder.refuse(raised.refusal)
-        return raised.matter
+        return raised.request
 
     async def _sleep(self, seconds: float, wait: Wait) -> None:
         holder, stopped = self._holder, asyncio.Event()

@@ -10,7 +10,7 @@ from rescind_fence.inbox.model import (
     AnswerQuestion,
     DecideApproval,
     DecideProposal,
-    GetMatter,
+    GetInboxRequest,
     InboxRequest,
     ListInbox,
     RequestState,
@@ -37,7 +37,7 @@ class InboxCalls(Connected):
         return await self._call(ListInbox(id, wanted, limit, cursor))
 
     async def request(self, id: str, request: InboxRequest | str) -> InboxRequest:
-        return await self._call(GetMatter(id, _id(request)))
+        return await self._call(GetInboxRequest(id, _id(request)))
 
     async def approve(
         self, id: str, request: InboxRequest | str, *, reason: str = "", valid_for: float | None = None

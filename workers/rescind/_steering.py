@@ -116,8 +116,8 @@ class SteeringCalls(Connected):
         raised = await self._call(
             Propose(id, scope, words, patch, _STOPS.get(reading.meaning), None, intent.version)
         )
-        assert isinstance(raised.matter, Proposal)
-        return raised.matter
+        assert isinstance(raised.request, Proposal)
+        return raised.request
 
     async def complete(
         self,

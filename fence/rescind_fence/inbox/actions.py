@@ -20,7 +20,7 @@ from rescind_fence.inbox import records, rules
 from rescind_fence.inbox.model import (
     Approval,
     Ask,
-    GetMatter,
+    GetInboxRequest,
     InboxRequest,
     ListInbox,
     Proposal,
@@ -113,7 +113,7 @@ async def decide(store: Store, origin: Origin, request: Decide) -> InboxRequest:
     keys = store.intent(origin.principal.tenant, request.intent)
 
     async def load() -> _Case:
-        matter = (await _stored(store, keys, request.matter)).record
+        matter = (await _stored(store, keys, request.id)).record
         scope = matter.hold if isinstance(matter, Approval) and matter.hold is not None else matter.scope
         query = together(
             records.matter(keys, matter.id),
@@ -144,8 +144,8 @@ async def decide(store: Store, origin: Origin, request: Decide) -> InboxRequest:
     return await store.transact(keys.partition, load, judge, origin, once=InboxRequest)
 
 
-async def get(store: Store, origin: Origin, request: GetMatter) -> InboxRequest:
-    return await _standing(store, store.intent(origin.principal.tenant, request.intent), request.matter)
+async def get(store: Store, origin: Origin, request: GetInboxRequest) -> InboxRequest:
+    return await _standing(store, store.intent(origin.principal.tenant, request.intent), request.id)
 
 
 async def page(store: Store, origin: Origin, request: ListInbox) -> Page[InboxRequest]:

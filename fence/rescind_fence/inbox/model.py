@@ -85,7 +85,7 @@ InboxRequest = Approval | Question | Proposal
 
 
 class Raised(Struct, frozen=True):
-    matter: InboxRequest | None = None
+    request: InboxRequest | None = None
     refusal: Decision | None = None
 
 
@@ -135,14 +135,14 @@ class Propose(Request[Raised], frozen=True):
 
 class _About(Request[InboxRequest], frozen=True):
     intent: str
-    matter: str
+    id: str
 
     def check(self) -> None:
         limits.name("intent id", self.intent)
-        limits.name("the request's id", self.matter)
+        limits.name("the request's id", self.id)
 
 
-class GetMatter(_About, frozen=True):
+class GetInboxRequest(_About, frozen=True):
     method = "inbox.get"
 
 

@@ -216,8 +216,8 @@ async def ask(visit: Visit, intent: str, run: str, body: AskBody) -> InboxReques
     raised = await visit(Ask(authority, authority.scope, body.text, body.options, body.timeout, body.key))
     await stopping.note_told(visit, authority, raised.refusal, Channel.GATE)
     heed(raised.refusal)
-    assert raised.matter is not None
-    return raised.matter
+    assert raised.request is not None
+    return raised.request
 
 
 @section(f"POST {_RUN}/close", TellRuns)

@@ -11,7 +11,7 @@ from rescind_fence.inbox.model import (
     AnswerQuestion,
     DecideApproval,
     DecideProposal,
-    GetMatter,
+    GetInboxRequest,
     InboxRequest,
     ListInbox,
     Propose,
@@ -65,10 +65,10 @@ async def intent_inbox(
     return await visit(ListInbox(intent, list(RequestState) if all else [RequestState.OPEN], limit, cursor))
 
 
-@section(f"GET {_ONE}", GetMatter, name="request")
+@section(f"GET {_ONE}", GetInboxRequest, name="request")
 async def get_request(visit: Visit, intent: str, request: str) -> InboxRequest:
     """One request, as it stands now."""
-    return await visit(GetMatter(intent, request))
+    return await visit(GetInboxRequest(intent, request))
 
 
 @section("POST /intents/{intent}/inbox", Propose, status=HTTPStatus.CREATED, if_match=IfMatch.OPTIONAL)
@@ -79,8 +79,8 @@ async def propose(visit: Visit, intent: str, body: ProposeBody) -> InboxRequest:
     scope = body.scope or (authority.scope if authority else "")
     raised = await visit(Propose(intent, scope, body.reason, *change, authority, visit.expected_version))
     heed(raised.refusal)
-    assert raised.matter is not None
-    return raised.matter
+    assert raised.request is not None
+    return raised.request
 
 
 @section(f"POST {_ONE}/approve", DecideApproval)
