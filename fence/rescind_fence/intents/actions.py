@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -34,6 +35,8 @@ from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Plan, Txn, together
+
+T = TypeVar("T")
 
 
 async def create(store: Store, origin: Origin, request: Create) -> Intent:
@@ -72,9 +75,7 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
     keys = store.intent(origin.principal.tenant, request.change.intent)
 
     def decide(state: State, now: int) -> Plan[Revocation]:
-        plan = rules.cancel(Edit(keys, origin, request.change, state, now), request.leave_fence)
-        # Even one that changed nothing is remembered, or its resend could cancel what was reopened since.
-        return Plan(plan.answer, plan.txn or Txn(), remember=True)
+        return _remembered(rules.cancel(Edit(keys, origin, request.change, state, now), request.leave_fence))
 
     load = partial(_state, store, keys, request.change.scope)
     guess = None if request.change.scope else glimpse.guess(store, keys, decide)
@@ -104,12 +105,15 @@ async def _change(
     keys = store.intent(origin.principal.tenant, change.intent)
 
     def decide(state: State, now: int) -> Plan[Intent]:
-        plan = rule(Edit(keys, origin, change, state, now))
-        # As with a cancel, even one that changed nothing is remembered.
-        return Plan(plan.answer, plan.txn or Txn(), remember=True)
+        return _remembered(rule(Edit(keys, origin, change, state, now)))
 
     load = partial(_state, store, keys, change.scope, joining)
     return await store.transact(keys.partition, load, decide, origin, once=Intent, essential=essential)
+
+
+def _remembered(plan: Plan[T]) -> Plan[T]:
+    """Even one that changed nothing, or the resend of a cancel could end what was reopened since."""
+    return Plan(plan.answer, plan.txn or Txn(), remember=True)
 
 
 async def _state(store: Store, keys: IntentKeys, scope: str, joining: Sequence[str] = ()) -> State:

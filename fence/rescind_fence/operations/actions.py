@@ -1,6 +1,6 @@
 """Admitting, reporting, resolving and reading operations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 
 from msgspec.structs import replace
@@ -16,9 +16,9 @@ from rescind_fence.groups import records as groups
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
 from rescind_fence.notes import records as notes
-from rescind_fence.operations import conditions, evidence, gate, ledger, records
+from rescind_fence.operations import conditions, evidence, ledger, records
 from rescind_fence.operations.evidence import Exhibit
-from rescind_fence.operations.gate import Gate, Scene
+from rescind_fence.operations.gate import ALL_UNSWEPT, VIEW, Gate, Scene, unflagged_spans
 from rescind_fence.operations.ledger import Attempt, Record
 from rescind_fence.operations.model import (
     Admission,
@@ -49,22 +49,21 @@ from rescind_fence.undo import rules as undo
 async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
     origin.principal.require_grant(request.effect.name, request.effect.target)
     keys = store.intent(origin.principal.tenant, request.authority.intent)
-    before = _gate(keys, origin, request)
+    gate = _gate(keys, origin, request)
     admission = await store.transact(
         keys.partition,
-        partial(_scene, store, before),
-        before.decide,
+        partial(_scene, store, gate),
+        gate.decide,
         origin,
         once=Admission,
-        guess=_plain_admission(store, before),
+        guess=_plain_admission(store, gate),
         essential=False,
     )
-    if before.admitted and admission.attempt and not admission.refusal:
+    if gate.admitted and admission.attempt and not admission.refusal:
         # If the report comes to this replica, it can be decided without a read too.
-        stored = Stored(before.admitted, codec.dump(before.admitted))
-        store.expect(
-            (keys.operations, request.key, origin.request), Exhibit(stored, [], request.authority.groups)
-        )
+        stored = Stored(gate.admitted, codec.dump(gate.admitted))
+        admitted = Exhibit(stored, [], request.authority.groups)
+        store.expect(_name(keys, request.key, origin.request), admitted)
     return admission
 
 
@@ -72,16 +71,16 @@ async def enquire(store: Store, origin: Origin, request: Enquire) -> Decision | 
     asked = request.admit
     origin.principal.require_grant(asked.effect.name, asked.effect.target)
     keys = store.intent(origin.principal.tenant, asked.authority.intent)
-    before = _gate(keys, origin, asked)
-    scene = await _scene(store, before)
-    return before.refusal(scene, before.clearance(scene, store.now()))
+    gate = _gate(keys, origin, asked)
+    scene = await _scene(store, gate)
+    return gate.refusal(scene, gate.clearance(scene, store.now()))
 
 
 async def report(store: Store, origin: Origin, request: Report) -> State | None:
     keys = store.intent(origin.principal.tenant, request.intent)
     pick = partial(Record.ticketed, ticket=request.ticket)
     load = partial(exhibit, store, keys, request.key, pick, request.scope)
-    expected = store.expected((keys.operations, request.key, request.ticket))
+    expected = store.expected(_name(keys, request.key, request.ticket))
     decide = partial(evidence.report, keys, origin, request)
     guess = decide(expected, store.now()) if expected else None
     return await store.transact(keys.partition, load, decide, origin, guess=guess)
@@ -167,49 +166,54 @@ async def offer(store: Store, origin: Origin, request: OfferEffects) -> None:
     await store.commit(store.home, txn, deadline=origin.deadline)
 
 
+def _name(keys: IntentKeys, key: str, ticket: str) -> Hashable:
+    """What `admit` leaves for `report`."""
+    return "admitted", keys.operations, key, ticket
+
+
 def _gate(keys: IntentKeys, origin: Origin, request: Admit) -> Gate:
     return (CleanupGate if request.authority.mandate.cleanup else Gate)(keys, origin, request)
 
 
-def _plain_admission(store: Store, before: Gate) -> Plan[Admission] | None:
+def _plain_admission(store: Store, gate: Gate) -> Plan[Admission] | None:
     """Only an admission's guards prove the scene that it assumed, so nothing is refused on one."""
-    request = before.request
-    assumed = None if request.authority.mandate.cleanup else conditions.assumed(store, before.keys, request)
+    request = gate.request
+    assumed = None if request.authority.mandate.cleanup else conditions.assumed(store, gate.keys, request)
     if assumed is None:
         return None
-    plan = before.decide(Scene.plain(before.actor, request, assumed), store.now())
+    plan = gate.decide(Scene.plain(gate.actor, request, assumed), store.now())
     return None if plan.answer.refusal else plan
 
 
-async def _scene(store: Store, before: Gate) -> Scene:
-    keys, actor, request = before.keys, before.actor, before.request
+async def _scene(store: Store, gate: Gate) -> Scene:
+    keys, actor, request = gate.keys, gate.actor, gate.request
     mandate = request.authority.mandate
     query = build(
         Scene,
         runs.standing(keys, actor, request.authority, request.scope),
         records.operation(keys, request.key),
-        values.read(keys, records.result_field(request.key, before.fingerprint)),
+        values.read(keys, records.result_field(request.key, gate.fingerprint)),
         each([records.operation(keys, key) for key in request.replaces]),
-        one(Members(keys.index, [gate.ALL_UNSWEPT], gate.VIEW), list),
-        groups.copies(keys.partition, keys.tenant, before.holdable),
+        one(Members(keys.index, [ALL_UNSWEPT], VIEW), list),
+        groups.copies(keys.partition, keys.tenant, gate.holdable),
         budgets.purses(keys, mandate.accounts, pot_for(mandate.speculative)),
     )
-    if isinstance(before, CleanupGate):
+    if isinstance(gate, CleanupGate):
         about = together(query, cleanups.errand(keys, request.key), records.operation(keys, mandate.undoes))
-        scene, before.errand, before.original = await store.read(keys.partition, about)
-        if before.unauthorised(scene):
+        scene, gate.errand, gate.original = await store.read(keys.partition, about)
+        if gate.unauthorised(scene):
             return scene
-        return replace(scene, conditions=await conditions.read(store, keys, before.origin, request))
+        return replace(scene, conditions=await conditions.read(store, keys, gate.origin, request))
     scene = await current.read(store, keys, query)
-    if before.unauthorised(scene):
+    if gate.unauthorised(scene):
         # After a mass stop there may be thousands of these, and no predecessor would change the answer.
         return scene
     spans = (
         index.overlapping(records.PREDECESSOR, request.scope),
-        gate.unflagged_spans(request.scope, scene.unswept),
+        unflagged_spans(request.scope, scene.unswept),
     )
     flagged, unflagged = await store.read(
-        keys.partition, each([records.indexed(keys, s, gate.VIEW) for s in spans])
+        keys.partition, each([records.indexed(keys, s, VIEW) for s in spans])
     )
-    found = await conditions.read(store, keys, before.origin, request)
+    found = await conditions.read(store, keys, gate.origin, request)
     return replace(scene, predecessors=flagged, unflagged=unflagged, conditions=found)
