@@ -19,13 +19,20 @@ import rescind
 from rescind_controlplane.journal.stream import NAME
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER
 from rescind_fence import subjects
+from rescind_fence.intents.model import Change
+from rescind_fence.receipts.model import Cancel
+from rescind_fence.recovery import waiting
+from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import open_store
+from rescind_fence.tokens.model import Principal, Role
 from rescind_reconciler.retention import Retention, retire
 from scripts import story
 from tests.harness import Deployment, World, until
 
 PARTITIONS = 2
 TENANT = "acme: {north}"
+# Apart, so that making its cancel changes none of the stored answers.
+WAITING_TENANT, WAITING = "south", "cancelled in the dark"
 
 
 async def answers(admin, ids):
@@ -107,6 +114,25 @@ async def load_journal(url, messages):
             await js.publish(subject, base64.b64decode(data))
 
 
+async def retired_tokens(root):
+    """One that has been rotated and one that has been revoked, neither of which may work again."""
+    rotated, old = await root.create_token("rotated", "viewer", tenant=TENANT)
+    await root.rotate_token(old.id, grace=0)
+    revoked, old = await root.create_token("revoked", "viewer", tenant=TENANT)
+    await root.revoke_token(old.id)
+    return [rotated, revoked]
+
+
+async def leave_a_cancel_waiting(deployment, store):
+    """As a replica would that acknowledged it during a change of primary, and was then upgraded."""
+    partition = store.intent(WAITING_TENANT, WAITING).partition
+    deployment.db.hdel(partition.continuity, "primary")
+    origin = Origin(Principal("", WAITING_TENANT, "ana", Role.OWNER), "0" * 24, 0, "0" * 32)
+    kept = await waiting.keep(store, origin, Cancel(Change(WAITING, reason="it waited")))
+    async with await nats.connect(deployment.nats.url(CONTROL_PLANE_USER)) as bus:
+        await bus.jetstream().publish(subjects.waiting_cancels(partition.number), kept.text.encode())
+
+
 async def make(deployment):
     plane = deployment.start_plane("--partitions", str(PARTITIONS))
     async with World(deployment) as world, open_store(deployment.redis.url, watched=True) as store:
@@ -117,6 +143,8 @@ async def make(deployment):
         await world.owner.cancel_group(story.GROUP, reason="the launch is off")
         await until(lambda: retire(store, store.intent(TENANT, "old"), Retention(0, None)))
         ids = ["old", "ended", *await story.unfinished(world)]
+        retired = await retired_tokens(world.root)
+        await (await world.connect("owner", tenant=WAITING_TENANT)).create("Go on", id=WAITING)
 
         def only_waits_are_left():
             jobs = (job for p in store.partitions for job in deployment.db.zrange(p.chores, 0, -1))
@@ -132,8 +160,10 @@ async def make(deployment):
             expected = {"token": profile.token, "intents": ids, "answers": await answers(admin, ids)}
         await world.journalled()
     plane.kill()
+    async with open_store(deployment.redis.url, watched=True) as store:
+        await leave_a_cancel_waiting(deployment, store)
     return {
-        "expected": expected,
+        "expected": expected | {"retired": retired},
         "redis": snapshot(deployment.redis.url),
         "journal": await journal(deployment.nats.url(CONTROL_PLANE_USER)),
     }

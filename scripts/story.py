@@ -8,6 +8,7 @@ from tests.harness import perform, refusal, until
 
 GROUP = "launch"
 FAR_OFF = datetime(2300, 1, 1, tzinfo=UTC)
+POLICY = "rules: [{effect: deploy, then: require_approval, lasts: 10m}, {effect: erase, then: deny}]"
 
 
 @rescind.effect(reversibility="compensatable")
@@ -45,6 +46,11 @@ def mail(op, to):
     raise ConnectionError("the reply was lost")
 
 
+@rescind.effect
+def erase(op, table):
+    return table
+
+
 def crew():
     worker = rescind.Worker(effects=[pay, unlock], timeout=20)
 
@@ -60,7 +66,7 @@ async def eventful(world, id):
     """An intent in `GROUP` that a cancel would settle."""
     owner, admin, agent = world.owner, await world.connect("admin"), await world.connect()
     if await admin.policy() is None:
-        await admin.apply_policy("rules: [{effect: deploy, then: require_approval, lasts: 10m}]")
+        await admin.apply_policy(POLICY)
         await admin.set_limits(running=8)
     options = {"parameters": {"city": "Zürich"}, "budget": {"execution": 50}, "deadline": FAR_OFF}
     await owner.create("Launch", id=id, groups=[GROUP], constraints=["under 900 EUR"], **options)
@@ -119,6 +125,17 @@ async def unfinished(world):
     await owner.complete(done, reason="it is there")
     await owner.cancel(fenced, leave_fence=True)
     await owner.hold(effect="mail", reason="it loses replies")
+    return [*ids, *await _marked(owner, agent)]
+
+
+async def _marked(owner, agent):
+    """Intents whose status rests on a mark, or on a group."""
+    ids = denied, final, paused = "denied", "final", "paused as one of many"
+    for id in ids:
+        await owner.create("Go on", id=id, groups=["resting"] if id == paused else [])
+    await refusal(perform(agent, denied, erase("orders"), "erase", wait=0))
+    await perform(agent, final, pay(9), "last", final=True)
+    await owner.pause_group("resting")
     return ids
 
 

@@ -309,6 +309,10 @@ def endings(task):
     return [attempt.ending for attempt in task.attempts]
 
 
+def attempts(operation):
+    return [(attempt.state, attempt.evidence) for attempt in operation.attempts]
+
+
 def states(receipt):
     return [(op.key, op.state, op.evidence) for op in receipt.operations]
 

@@ -10,7 +10,7 @@ from rescind._bus import round_trip
 from rescind_fence import subjects, wire
 from rescind_fence.operations.model import Absent, Evidence
 from rescind_fence.operations.questions import Reply
-from tests.harness import PATIENCE, calls, perform, states, until
+from tests.harness import PATIENCE, attempts, calls, perform, states, until
 from tests.shop import Hold, charge_effect, unreachable
 
 PENDING = "cancellation_pending_external_confirmation"
@@ -187,7 +187,7 @@ async def test_a_slow_seal_of_attempt_one_says_nothing_about_attempt_two(world, 
         await until(lambda: world.deployment.writes() > writes)
 
     operation = await world.owner.operation(intent, "pay")
-    assert operation.attempts == [("not_committed", "reported"), ("in_flight", None)]
+    assert attempts(operation) == [("not_committed", "reported"), ("in_flight", None)]
     hold.release()
     await paying
     assert bank.paid(intent) == [500]

@@ -50,7 +50,7 @@ def as_far_as(expected, found):
     return found
 
 
-async def carry_on(world):
+async def carry_on(world, expected):
     owner, agent = world.owner, await world.connect(effects=[story.book])
     # Before any reconciler, which would wait a minute after a miss at so old an undo.
     booked = await owner.operation("owed", "book")
@@ -82,6 +82,12 @@ async def carry_on(world):
     with pytest.raises(rescind.Conflict, match="archived"):
         await owner.create("Again", id="old")
 
+    for token in expected["retired"]:
+        with pytest.raises(rescind.Forbidden, match=r"rotated|revoked"):
+            await rescind.connect(own.nats.url("people"), token).__aenter__()
+    south = await world.connect("viewer", tenant=format_fixture.WAITING_TENANT)
+    assert (await south.receipt(format_fixture.WAITING)).cause.reason == "it waited"
+
 
 def test_the_present_format_has_a_fixture():
     assert (FIXTURES / f"format-{codec.FORMAT}" / "redis.json").exists()
@@ -93,7 +99,7 @@ async def test_a_snapshot_gives_its_answers_and_its_work_goes_on(own, stored, op
     assert {partition.incarnation for partition in await world.root.partitions()} == {0}
     for name, expected in stored["expected"]["answers"].items():
         assert as_far_as(expected, found[name]) == expected, name
-    await carry_on(world)
+    await carry_on(world, stored["expected"])
 
 
 async def test_an_empty_redis_is_restored_from_the_journal(stored, opened):
@@ -110,4 +116,4 @@ async def test_an_empty_redis_is_restored_from_the_journal(stored, opened):
             ):
                 assert now.pop("epoch") > then.pop("epoch")
         assert as_far_as(expected, answer) == expected, name
-    await carry_on(world)
+    await carry_on(world, stored["expected"])

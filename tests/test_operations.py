@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import rescind
-from tests.harness import PATIENCE, answers, news, perform, states, until
+from tests.harness import PATIENCE, answers, attempts, news, perform, states, until
 from tests.shop import charge_effect, unreachable
 
 
@@ -74,8 +74,9 @@ async def test_a_retry_waits_for_the_seal_and_then_goes_ahead(world, bank):
     assert isinstance(raised.value.__cause__, ConnectionError)
 
     await perform(worker, intent, charge(intent, 500), "pay")
-    attempts = (await world.owner.operation(intent, "pay")).attempts
-    assert (attempts, bank.paid(intent)) == ([("not_committed", "sealed"), ("committed", "reported")], [500])
+    operation = await world.owner.operation(intent, "pay")
+    assert attempts(operation) == [("not_committed", "sealed"), ("committed", "reported")]
+    assert ([attempt.number for attempt in operation.attempts], bank.paid(intent)) == ([1, 2], [500])
 
 
 @pytest.mark.parametrize("declared", [None, "idempotent", "trust_probe"])

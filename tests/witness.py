@@ -7,7 +7,7 @@ from rescind_fence.forensics import explanation, export, replay
 from rescind_fence.intents import fences
 from rescind_fence.runs.records import Run
 from rescind_fence.store import codec
-from tests.harness import until
+from tests.harness import attempts, until
 
 
 class Witness:
@@ -70,7 +70,7 @@ class Witness:
                 for run in self._stored("runs", Run, str.isalnum)
             },
             "operations": {
-                op.key: (op.effect, op.target, op.state, op.evidence, op.needs_person, op.attempts)
+                op.key: (op.effect, op.target, op.state, op.evidence, op.needs_person, attempts(op))
                 for op in operations
             },
             "requests": {request.id: request.state for request in requests},
@@ -105,10 +105,7 @@ def _rebuilt(found):
         "fences": {f.scope: (f.min_version, f.min_epoch, f.ended_through) for f in found.fences},
         "runs": {run.id: (run.actor, run.version, run.epoch, run.state) for run in found.runs},
         "operations": {
-            op.key: (
-                *(op.effect, op.target, op.state, op.evidence, op.needs_person),
-                [(attempt.state, attempt.evidence) for attempt in op.attempts],
-            )
+            op.key: (op.effect, op.target, op.state, op.evidence, op.needs_person, attempts(op))
             for op in found.operations
             if op.attempts
         },

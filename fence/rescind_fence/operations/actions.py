@@ -23,6 +23,7 @@ from rescind_fence.operations.ledger import Attempt, Record
 from rescind_fence.operations.model import (
     Admission,
     Admit,
+    AttemptEntry,
     Enquire,
     GetOperation,
     OperationDetail,
@@ -145,7 +146,7 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
         idempotency_key=ledger.idempotency_key(keys.tenant, keys.id, key, attempt),
         arguments=arguments[0] if arguments else None,
         result=result[0] if result else None,
-        attempts=[(each.state, each.evidence) for each in stored.record.attempts],
+        attempts=[AttemptEntry(a.number, a.state, a.evidence) for a in stored.record.attempts],
     )
 
 

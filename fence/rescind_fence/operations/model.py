@@ -151,11 +151,17 @@ class FoundOperation(OperationEntry, frozen=True):
     intent: str
 
 
+class AttemptEntry(Struct, frozen=True):
+    number: int
+    state: State
+    evidence: Evidence | None
+
+
 class OperationDetail(OperationEntry, frozen=True):
     idempotency_key: str
     arguments: dict[str, Any] | None
     result: Any
-    attempts: list[tuple[State, Evidence | None]]
+    attempts: list[AttemptEntry]
 
 
 class Original(Struct, frozen=True):
