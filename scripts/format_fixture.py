@@ -73,9 +73,11 @@ def snapshot(url):
             "stream": lambda key: dict(db.xrange(key)),
         }
         for key in sorted(db.scan_iter()):
-            if (lifetime := db.pttl(key)) == -1 or (lifetime > 0 and key.split(":")[2] == "answer"):
-                kind = db.type(key)
-                keys[key] = {"type": kind, "lifetime": lifetime, "value": readers[kind](key)}
+            lifetime, kind = db.pttl(key), db.type(key)
+            lasting = lifetime == -1 or (lifetime > 0 and key.split(":")[2] == "answer")
+            # On a live store, a key may go between any two of these calls.
+            if lasting and kind != "none" and (value := readers[kind](key)) is not None:
+                keys[key] = {"type": kind, "lifetime": lifetime, "value": value}
     return keys
 
 
