@@ -61,7 +61,7 @@ format: $(READY)
 	$(BIN)/ruff format .
 
 bench: $(READY)
-	$(BIN)/python benchmarks/core.py $(ARGS)
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 bench-fleet: $(READY)
 	$(BIN)/python benchmarks/fleet.py $(ARGS)

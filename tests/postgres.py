@@ -50,7 +50,7 @@ def find_programs(folder):
 
 
 class Postgres(contextlib.ExitStack):
-    def start(self):
+    def start(self, fsync=False):
         # Not under pytest's folder, which another user cannot enter.
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="rescind-postgres-")))
         self._programs, self._env = find_programs(self._folder)
@@ -64,7 +64,7 @@ class Postgres(contextlib.ExitStack):
         options = "-D data -U tests -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
         assert self._run("initdb", options).process.wait() == 0, self._log()
         # Another process may take a free port before the server does.
-        assert any(self._serve() for _ in range(3)), self._log()
+        assert any(self._serve(fsync) for _ in range(3)), self._log()
         return self
 
     def emptied(self):
@@ -74,9 +74,9 @@ class Postgres(contextlib.ExitStack):
             connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         return url.replace("postgresql:", "postgresql+psycopg:")
 
-    def _serve(self):
+    def _serve(self, fsync):
         self._port = free_port()
-        settings = "-c unix_socket_directories= -c fsync=off -c jit=off"
+        settings = f"-c unix_socket_directories= -c fsync={fsync} -c jit=off"
         server = self._run("postgres", f"-D data -h {HOST} -p {self._port} {settings}")
         # After SIGTERM it would wait for its clients to leave.
         self.callback(server.process.send_signal, signal.SIGINT)

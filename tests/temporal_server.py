@@ -11,10 +11,10 @@ from tests.programs import program
 
 
 @contextmanager
-def temporal_server():
-    """Gives its address. It keeps nothing on disk, has no UI, and does not look for newer releases."""
+def temporal_server(*options):
+    """Gives its address. It has no UI, does not look for newer releases, and by default keeps no file."""
     command = [program("temporal", "temporalio-cli"), "server", "start-dev", "--headless", "--ip", HOST]
-    command += ["--disable-config-env", "--disable-config-file"]
+    command += ["--disable-config-env", "--disable-config-file", *options]
     command += ["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]
     # Another process may take a free port before the server does. It finds its other ports itself.
     for _ in range(3):

@@ -65,18 +65,6 @@ async def test_the_audit_catches_a_receipt_that_differs_from_the_bank(world):
     ]
 
 
-def test_the_benchmark_runs_and_prints_its_figures():
-    shown = run(
-        sys.executable, ROOT / "benchmarks/core.py", "--samples", "20", "--at-once", "4", "--rounds", "1"
-    )
-    assert [line[:18].strip() for line in shown.splitlines()[1:]] == [
-        "cancel to token",
-        "after 10 ms idle",
-        "one effect",
-        "effects a second",
-    ]
-
-
 def test_a_mismatch_with_the_bank_fails_the_demo():
     # The first story, held to a promise that the bank will not bear out.
     script = """

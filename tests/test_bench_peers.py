@@ -1,0 +1,105 @@
+"""`make bench`: that it runs, that it notices work left undone, and how it judges. Speed is not tested."""
+
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks.peers import figures, rounds, verdicts
+from benchmarks.peers.rounds import ENTRANTS, Entrant, Gap, Record
+from benchmarks.peers.stage import ROOT
+from benchmarks.peers.systems import floor
+from benchmarks.peers.trials import Result, Sizes
+
+TINY = Sizes(rounds=1, samples=3, seconds=0.5, at_once=3, crowd=5, freezes=1, interruptions=2, patience=40)
+
+
+def bench(*arguments):
+    command = [sys.executable, "-m", "benchmarks.peers", *arguments]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def test_a_seal_stops_a_frozen_worker_and_without_one_its_payment_is_on_the_receipt(tmp_path):
+    sizes = [f"--{name.replace('_', '-')}={value}" for name, value in vars(TINY).items()]
+    ended = bench(*sizes, f"--json={tmp_path}/json", f"--chart={tmp_path}/svg", "--only", "rescind", "floor")
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+
+    run = json.loads((tmp_path / "json").read_text())
+    frozen, late = run["figures"]["frozen"]["of"], run["figures"]["late"]["of"]["Rescind"]
+    assert (frozen["Rescind"]["value"], frozen["Rescind"]["reported"]) == (1, 1)
+    assert frozen["Rescind, sealed target"]["value"] == 0
+    assert "the target refused the payment" in ended.stdout
+    assert late["reported"] == late["value"]
+    assert run["figures"]["stop_p50"]["of"]["Floor"]["samples"] == TINY.samples
+    assert "NOT JUDGED  Effects a second: 8x the best peer" in ended.stdout
+    assert "5 running, all stopped" in "".join(ElementTree.parse(tmp_path / "svg").getroot().itertext())
+
+
+@pytest.mark.parametrize("option", ["--rounds=0", "--only=nobody", "--json=/no/such/folder/run.json"])
+def test_a_bad_option_is_refused_before_anything_runs(option):
+    ended = bench(option)
+    assert ended.returncode == 2
+    assert option.partition("=")[2] in ended.stderr.splitlines()[-1]
+
+
+async def test_unrecorded_effects_and_a_missing_peer_give_a_reason_and_no_figure(monkeypatch):
+    async def nothing(self, job):
+        return set()
+
+    monkeypatch.setattr(floor.Driver, "recorded", nothing)
+    monkeypatch.setitem(sys.modules, "dbos", None)
+    entrants = [Entrant("Floor", "floor", "bare", ("effect",)), Entrant("DBOS", "dbos", "tuned", ("effect",))]
+    cells = figures.tabulate(await rounds.play(entrants, TINY))["effect_p50"]
+    assert (cells["Floor"].kind, cells["DBOS"].kind) == ("failed", "not run")
+    assert "and 0 recorded" in cells["Floor"].reason
+    assert "dbos" in cells["DBOS"].reason
+
+
+def verdict(target, row, cells, others=None):
+    """Each cell is a gap or its rounds' figures. `others` stands for every entrant that has none."""
+    trial, records = figures.ROWS[row].trial, {}
+    for entrant in ENTRANTS:
+        records[entrant.name] = record = Record()
+        cell = cells.get(entrant.name, others) if trial in entrant.trials else None
+        if isinstance(cell, Gap):
+            record.gaps[trial] = cell
+        elif cell:
+            found = [each if isinstance(each, dict) else dict.fromkeys(figures.ROWS, each) for each in cell]
+            record.rounds[trial] = [Result(each, 1) for each in found]
+    [judged] = [each for each in verdicts.judge(figures.tabulate(records)) if target in each.target]
+    return judged.verdict
+
+
+@pytest.mark.parametrize(
+    ("target", "row", "rival", "enough", "too_little"),
+    [
+        ("p50 at most 1.5x", "stop_p50", "Floor", 149, 151),
+        ("p99 at most 3x", "stop_p99", "Floor", 299, 301),
+        ("at most 1.3x", "effect_p50", "Floor", 129, 131),
+        ("60% of the higher floor", "rate", "Floor, shared messages", 61, 59),
+        ("8x the best peer", "rate", "Temporal, local activities", 801, 799),
+        ("ahead of every peer", "all_stopped", "DBOS, tuned", 99, 101),
+    ],
+)
+def test_a_median_is_judged_against_the_best_rival(target, row, rival, enough, too_little):
+    worse = [1 if row == "rate" else 10_000]
+    for ours, expected in ((enough, "MET"), (too_little, "MISSED")):
+        assert verdict(target, row, {"Rescind": [1, ours, 10_000], rival: [100]}, worse) == expected
+
+
+def test_a_gap_never_passes_for_a_win():
+    def ahead(ours, celery):
+        return verdict("ahead of", "all_stopped", {"Rescind": ours, "Celery, defaults": celery}, [2])
+
+    assert ahead([1], Gap("out of time", "only 2 started")) == "MET"
+    assert ahead([1], Gap("not run", "no module")) == ahead([1], Gap("failed", "it broke")) == "NOT JUDGED"
+    assert ahead([3], Gap("not run", "no module")) == ahead(Gap("out of time", "over 40 s"), [2]) == "MISSED"
+
+
+def test_one_payment_past_a_seal_or_off_the_receipt_is_a_miss():
+    none, hidden = {"frozen": 0, "frozen_reported": 0}, {"frozen": 1, "frozen_reported": 0}
+    assert verdict("sealed", "frozen", {"Rescind, sealed target": [none, none, hidden]}) == "MISSED"
+    assert verdict("otherwise", "frozen", {"Rescind": [none, none, hidden]}) == "MISSED"
+    assert verdict("otherwise", "frozen", {"Rescind": [none]}) == "NOT JUDGED"
