@@ -4,7 +4,7 @@ READY := .venv/.ready
 # Tests start hundreds of Python processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format bench bench-fleet bench-replan bench-frameworks bench-designs upgrade clean chaos chaos-mutants test-stores test-helm
+.PHONY: demo test lint format bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs upgrade clean chaos chaos-mutants test-stores test-helm
 
 demo: $(READY)
 	$(BIN)/rescind demo
@@ -62,6 +62,9 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+
+bench-scale: $(READY)
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 bench-fleet: $(READY)
 	$(BIN)/python benchmarks/fleet.py $(ARGS)
