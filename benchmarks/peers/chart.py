@@ -10,6 +10,10 @@ from benchmarks.peers.rounds import Gap
 
 _PANELS = ("stop_p50", "effect_p50", "rate", "all_stopped")
 _MARGIN, _PANEL_WIDTH, _NAMES, _AXIS, _LINE, _HEADING, _FOOT = 20, 460, 168, 210, 21, 30, 46
+_CAVEATS = (
+    "Temporal is its development server, and a local activity is not durable before the next begins. "
+    "Celery's cancel returns before it is durable."
+)
 # It has a background of its own, since a page's theme need not be the system's.
 _STYLE = """
 svg { --paper: #fff; --ink: #1f2328; --faint: #59636e; --rule: #d8dee4; --ours: #0969da; --peer: #bc4c00 }
@@ -37,7 +41,8 @@ def as_svg(run: Run) -> str:
             parts += _panel(run, row, _MARGIN + column * _PANEL_WIDTH, top)
         top += _HEADING + _LINE * max(len(run.table[row]) for row in pair) + _FOOT
     parts.append(_text(_MARGIN, top, f"Medians and ranges of rounds, on log scales. {run.machine}.", "faint"))
-    width, height = 2 * (_MARGIN + _PANEL_WIDTH), top + _MARGIN
+    parts.append(_text(_MARGIN, top + 16, _CAVEATS, "faint"))
+    width, height = 2 * (_MARGIN + _PANEL_WIDTH), top + 16 + _MARGIN
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}">',

@@ -61,7 +61,8 @@ def _method(run: Run) -> list[str]:
         "and a p99 of under 100 samples a round is just the slowest. A stop is awaited for "
         f"{sizes.patience:g} s, and a crowd's for {4 * sizes.patience:g} s. A peer's trial that takes over "
         f"{SLOW_SECONDS} s, or is out of time, is not repeated. A payment lands "
-        f'{PAYMENT_SECONDS * 1000:g} ms after it is sent, and is "reported" if the system shows it as done.',
+        f'{PAYMENT_SECONDS * 1000:g} ms after it is sent, and is "reported" if the system shows it as done '
+        f"within {sizes.grace:g} s.",
         _WIDTH,
     )
 

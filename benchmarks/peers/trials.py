@@ -23,8 +23,6 @@ T = TypeVar("T")
 
 # Lets the writes that started a job end before its cancel begins.
 REST_SECONDS = 0.005
-# How long a system has to record an effect that has happened.
-_RECORD_SECONDS = 2
 _STARTED_TOGETHER = 100
 _ids = itertools.count()
 
@@ -39,6 +37,11 @@ class Sizes:
     freezes: int = size(2, "frozen workers in a round")
     interruptions: int = size(10, "cancels of a paying job in a round")
     patience: float = size(10, "seconds to wait for a stop")
+
+    @property
+    def grace(self) -> float:
+        """How long a system has to record an effect that has happened."""
+        return self.patience / 10
 
 
 class Result(NamedTuple):
@@ -102,9 +105,7 @@ async def all_stopped(driver: Driver, sizes: Sizes) -> Result:
     """From the first call to the last `finally`."""
     jobs = new_jobs("wait", sizes.crowd)
     for first in range(0, len(jobs), _STARTED_TOGETHER):
-        await driver.start(some := jobs[first : first + _STARTED_TOGETHER])
-        if not await driver.stage.all_marked("started", some, sizes.patience):
-            raise OutOfTime(f"only {sum(bool(driver.stage.times('started', j.id)) for j in jobs)} started")
+        await _started(driver, jobs[first : first + _STARTED_TOGETHER], "started", sizes, first)
     await asyncio.sleep(sizes.seconds / 4 + random.uniform(0, driver.polls_every))
     began = time.monotonic()
     try:
@@ -131,10 +132,10 @@ async def frozen_worker(driver: Driver, sizes: Sizes) -> Result:
             stage.worker.signal_group(signal.SIGCONT)
         if not word:
             raise OutOfTime(f'no "cancelled" in {sizes.patience:g} s')
-        await stage.until(lambda id=job.id: target.landed[id] or target.refused[id], _RECORD_SECONDS)
+        await stage.until(lambda id=job.id: target.landed[id] or target.refused[id], sizes.grace)
         words.add(word + (", and the target refused the payment" if target.refused[job.id] else ""))
         landed[job] = set(target.landed[job.id])
-    return Result(await _account(driver, "frozen", landed), sizes.freezes, "; ".join(sorted(words)))
+    return Result(await _account(driver, "frozen", landed, sizes), sizes.freezes, "; ".join(sorted(words)))
 
 
 async def late_effects(driver: Driver, sizes: Sizes) -> Result:
@@ -157,13 +158,19 @@ async def late_effects(driver: Driver, sizes: Sizes) -> Result:
     seen = None
     while seen != (seen := late()):  # noqa: ASYNC110
         await asyncio.sleep(10 * PAYMENT_SECONDS)
-    return Result(await _account(driver, "late", seen), sizes.interruptions)
+    return Result(await _account(driver, "late", seen, sizes), sizes.interruptions)
 
 
-async def _started(driver: Driver, jobs: list[Job], sign: str, sizes: Sizes) -> list[Job]:
+async def _started(driver: Driver, jobs: list[Job], sign: str, sizes: Sizes, earlier: int = 0) -> list[Job]:
+    """Starting is not measured, so it may take any time for as long as it gets on."""
+
+    def under_way() -> int:
+        return sum(bool(driver.stage.times(sign, job.id)) for job in jobs)
+
     await driver.start(jobs)
-    if not await driver.stage.all_marked(sign, jobs, 2 * sizes.patience):
-        raise OutOfTime(f"not started in {2 * sizes.patience:g} s")
+    while (so_far := under_way()) < len(jobs):
+        if not await driver.stage.until(lambda so_far=so_far: under_way() > so_far, sizes.patience):
+            raise OutOfTime(f"only {earlier + so_far} started")
     return jobs
 
 
@@ -187,18 +194,18 @@ async def _ticks(driver: Driver, jobs: list[Job], sizes: Sizes) -> list[list[flo
         raise OutOfTime(f"not finished in {2 * sizes.patience:g} s")
     for job in jobs:
         done = set(range(len(stage.times("tick", job.id))))
-        found = await _eventually(lambda job=job: driver.recorded(job), done.__eq__, _RECORD_SECONDS)
+        found = await _eventually(lambda job=job: driver.recorded(job), done.__eq__, sizes.grace)
         if found != done:
             raise Broken(f"{len(done)} effects were performed, and {len(found)} recorded")
     return [[at for at in stage.times("tick", job.id) if 0 <= at - began < sizes.seconds] for job in jobs]
 
 
-async def _account(driver: Driver, name: str, landed: dict[Job, set[int]]) -> dict[str, float]:
+async def _account(driver: Driver, name: str, landed: dict[Job, set[int]], sizes: Sizes) -> dict[str, float]:
     async def count_reported() -> int:
         return sum([len(numbers & await driver.recorded(job)) for job, numbers in landed.items()])
 
     count = sum(map(len, landed.values()))
-    reported = await _eventually(count_reported, count.__eq__, _RECORD_SECONDS)
+    reported = await _eventually(count_reported, count.__eq__, sizes.grace)
     return {name: count, f"{name}_reported": reported}
 
 

@@ -28,8 +28,8 @@ class Driver(driver.Driver):
         "default": "Redis as broker and backend, with appendfsync always. A process for each core. An effect "
         "is a task whose result is stored before the next is sent. A cancel is `revoke(terminate=True)`: "
         "a broadcast, which returns before anything is written.",
-        "processes": "The same, on four processes that prefetch 16 tasks, without gossip or heartbeats.",
-        "gevent": "The same, on a gevent pool of 2,000, without gossip or heartbeats. Payments are revoked "
+        "processes": "Four processes that prefetch 16 tasks, without gossip or heartbeats.",
+        "gevent": "A gevent pool of 2,000, without gossip or heartbeats. Payments are revoked "
         "without `terminate`, so that the one under way is recorded.",
     }
 

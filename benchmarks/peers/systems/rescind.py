@@ -42,7 +42,7 @@ class Driver(driver.Driver):
         "plain": "`rescind dev` as it comes: tokens, history, the journal, metrics, and appendfsync always. "
         "An effect is `run.perform`. A crowd is a group of intents, stopped by `cancel_group`. "
         "The target has neither a probe nor a seal.",
-        "sealed": "The same, with a seal, which a second process answers.",
+        "sealed": "With a seal, which a second process answers.",
     }
 
     async def open(self) -> str:

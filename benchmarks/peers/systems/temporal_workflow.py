@@ -1,7 +1,8 @@
-"""A job as a Temporal workflow. It is apart because the default sandbox imports it again for each run."""
+"""Jobs as Temporal workflows. They are apart because the default sandbox imports them again for each run."""
 
 import asyncio
 import contextlib
+import functools
 import itertools
 from datetime import timedelta
 
@@ -36,11 +37,17 @@ async def effect(job: Job, number: int) -> tuple[int, bool]:
 
 
 @workflow.defn
-class Work:
+class Waiting:
     @workflow.run
-    async def run(self, job: Job, variant: str, heartbeat_seconds: float) -> None:
-        if job.kind == "wait":
-            await workflow.execute_activity(wait, args=[job, heartbeat_seconds], start_to_close_timeout=_LONG)
+    async def run(self, jobs: list[Job], heartbeat_seconds: float) -> None:
+        start = functools.partial(workflow.start_activity, wait, start_to_close_timeout=_LONG)
+        await asyncio.gather(*(start(args=[job, heartbeat_seconds]) for job in jobs))
+
+
+@workflow.defn
+class Performing:
+    @workflow.run
+    async def run(self, job: Job, variant: str) -> None:
         for number in itertools.count():
             step = _start_effect(job, number, variant)
             _, more = await (step if variant == "default" else _to_its_end(step))
