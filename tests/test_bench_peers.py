@@ -45,15 +45,15 @@ def test_a_bad_option_is_refused_before_anything_runs(option):
 
 
 async def test_unrecorded_effects_and_a_missing_peer_give_a_reason_and_no_figure(monkeypatch):
-    async def nothing(self, job):
-        return set()
+    async def off_by_one(self, job, recorded=floor.Driver.recorded):
+        return {number + 1 for number in await recorded(self, job)}
 
-    monkeypatch.setattr(floor.Driver, "recorded", nothing)
+    monkeypatch.setattr(floor.Driver, "recorded", off_by_one)
     monkeypatch.setitem(sys.modules, "dbos", None)
     entrants = [Entrant("Floor", "floor", "bare", ("effect",)), Entrant("DBOS", "dbos", "tuned", ("effect",))]
     cells = figures.tabulate(await rounds.play(entrants, TINY))["effect_p50"]
     assert (cells["Floor"].kind, cells["DBOS"].kind) == ("failed", "not run")
-    assert "and 0 recorded" in cells["Floor"].reason
+    assert "its record lacks 1 of the effects" in cells["Floor"].reason
     assert "dbos" in cells["DBOS"].reason
 
 

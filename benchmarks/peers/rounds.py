@@ -11,7 +11,7 @@ from benchmarks.peers.stage import Stage
 from benchmarks.peers.trials import TRIALS, OutOfTime, Result, Sizes
 
 # A peer's trial that takes longer than this, or runs out of time, is not repeated.
-SLOW_SECONDS = 12
+SLOW_SECONDS = 10
 
 
 class Entrant(NamedTuple):

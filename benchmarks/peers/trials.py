@@ -31,7 +31,7 @@ _ids = itertools.count()
 class Sizes:
     rounds: int = size(3, "turns for each system")
     samples: int = size(300, "timed cancels in a round")
-    seconds: float = size(2, "how long effects, and a peer's cancels, are timed in a round")
+    seconds: float = size(1.5, "how long effects, and a peer's cancels, are timed in a round")
     at_once: int = size(64, "jobs that perform effects together")
     crowd: int = size(1000, "jobs that are stopped together")
     freezes: int = size(2, "frozen workers in a round")
@@ -193,11 +193,19 @@ async def _ticks(driver: Driver, jobs: list[Job], sizes: Sizes) -> list[list[flo
     if not await stage.all_marked("done", jobs, 2 * sizes.patience):
         raise OutOfTime(f"not finished in {2 * sizes.patience:g} s")
     for job in jobs:
-        done = set(range(len(stage.times("tick", job.id))))
-        found = await _eventually(lambda job=job: driver.recorded(job), done.__eq__, sizes.grace)
-        if found != done:
-            raise Broken(f"{len(done)} effects were performed, and {len(found)} recorded")
+        await _require_recorded(driver, job, sizes)
     return [[at for at in stage.times("tick", job.id) if 0 <= at - began < sizes.seconds] for job in jobs]
+
+
+async def _require_recorded(driver: Driver, job: Job, sizes: Sizes) -> None:
+    done = set(range(len(driver.stage.times("tick", job.id))))
+    found = await _eventually(
+        lambda: driver.recorded(job), lambda them: len(them) >= len(done), sizes.patience
+    )
+    if found != done:
+        raise Broken(
+            f"its record lacks {len(done - found)} of the effects, and has {len(found - done)} others"
+        )
 
 
 async def _account(driver: Driver, name: str, landed: dict[Job, set[int]], sizes: Sizes) -> dict[str, float]:
