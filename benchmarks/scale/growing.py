@@ -15,7 +15,7 @@ from benchmarks.scale.working import cancel_running, perform
 
 # Of every ten batches, nine go to an intent each and one to the largest intent.
 BATCH, SHARE = 100, 10
-_FILLING_AT_ONCE = 256
+_FILLING_AT_ONCE = 128
 
 
 class Store(NamedTuple):
