@@ -4,7 +4,9 @@ READY := .venv/.ready
 # Tests start hundreds of Python processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs upgrade clean chaos chaos-mutants test-stores test-helm
+.PHONY: demo chaos chaos-mutants lint format upgrade clean
+.PHONY: test test-faults test-integrations test-stores test-helm
+.PHONY: bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs
 
 demo: $(READY)
 	$(BIN)/rescind demo
@@ -16,8 +18,6 @@ FAULT_TESTS := $(call tests, model chaos* topologies rollback* durability outage
 	fleet_sequences decoders designs)
 INTEGRATION_TESTS := tests/console $(call tests, demo docs examples dev mcp runners framework* a2a sql_target \
 	openapi api_agents telemetry pytest_plugin bench*)
-
-.PHONY: test-faults test-integrations
 
 test: $(READY)
 	$(PYTEST) $(addprefix --ignore=,$(FAULT_TESTS) $(INTEGRATION_TESTS)) $(ARGS)
@@ -43,9 +43,9 @@ SERVER_TESTS := \
 	tests/test_durability.py::test_a_full_redis_takes_stops_reports_and_heartbeats_even_after_a_restart
 
 test-stores: $(READY)
-	RESCIND_TEST_STORE=latest $(BIN)/pytest -n 3 $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
-	RESCIND_TEST_STORE=valkey $(BIN)/pytest -n 3 $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
-	RESCIND_TEST_STORE=cluster $(BIN)/pytest -n 3 $(STORE_TESTS) $(ARGS)
+	RESCIND_TEST_STORE=latest $(PYTEST) $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
+	RESCIND_TEST_STORE=valkey $(PYTEST) $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
+	RESCIND_TEST_STORE=cluster $(PYTEST) $(STORE_TESTS) $(ARGS)
 
 test-helm: $(READY)
 	RESCIND_TEST_HELM=1 $(BIN)/pytest -n 2 --dist loadfile tests/deploy $(ARGS)
