@@ -53,7 +53,9 @@ class Token:
         self._cause: Revocation | None = None
         self._via: Channel | None = None
         self._kind = StopKind.LEASE_LOST
-        self._fired = threading.Event()
+        # Held until it fires. A `threading.Event` would add over a kilobyte to every run.
+        self._latch = threading.Lock()
+        self._latch.acquire()
         self._awaited = asyncio.Event()
         # Keys whose effect was called, with no word yet that it did or did not commit.
         self._unresolved: dict[str, None] = {}
@@ -94,7 +96,8 @@ class Token:
 
     def sleep(self, seconds: float) -> None:
         """Block this thread, raising `Revoked` as soon as the token fires."""
-        self._fired.wait(seconds)
+        if self._via is None and self._latch.acquire(timeout=max(seconds, 0)):
+            self._latch.release()
         self.raise_if_revoked()
 
     def _notice(self) -> None:
@@ -106,7 +109,7 @@ class Token:
             return False
         self._cause, self._kind = cause, kind
         self._via = via
-        self._fired.set()
+        self._latch.release()
         self._awaited.set()
         return True
 
