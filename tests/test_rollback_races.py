@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from rescind._bus import Bus
-from rescind_controlplane import service
+from rescind_controlplane import broadcast, service
 from rescind_controlplane.journal.journal import Journal
 from rescind_controlplane.journal.restoration import Restoration
 from rescind_controlplane.journal.scribe import Scribe
@@ -212,6 +212,19 @@ async def test_every_lost_stop_is_named(own, one):
         why = await until(closed)
     assert repr(AWAY) in why
     assert "pause of the group 'g'" in why
+
+
+@pytest.mark.parametrize("asking", ["journal", "relay"])
+async def test_a_loop_that_is_cancelled_just_as_nats_answers_it_ends(one, asking):
+    """Otherwise a replica that was told to stop would wait for it for ever."""
+    client = one.bus._client
+    work = one.stream.tip(0) if asking == "journal" else broadcast.confirmed(one.bus, [])
+    task = asyncio.create_task(work)
+    await asyncio.sleep(0)
+    *_, answer = client._resp_map.values() if asking == "journal" else client._pongs
+    answer.add_done_callback(lambda _: task.cancel())
+    await asyncio.wait([task])
+    assert task.cancelled()
 
 
 async def test_a_warden_that_slept_through_a_second_loss_does_not_open_the_partition(own, one):

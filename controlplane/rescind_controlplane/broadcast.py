@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 from opentelemetry.trace import SpanKind
 
-from rescind._bus import Bus
+from rescind._bus import Bus, heeding_cancellation
 from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError
 from rescind_fence.groups.model import GroupNotice
@@ -43,7 +43,8 @@ async def confirmed(bus: Bus, announcements: Sequence[Announcement]) -> None:
             continue
         if not published:
             raise bus.unreachable()
-    await bus.flush()
+    with heeding_cancellation():
+        await bus.flush()
 
 
 async def _publish(bus: Bus, announcement: Announcement) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -32,6 +32,24 @@ _TLS_HINT = "Check the URL's host name, RESCIND_NATS_CA, and RESCIND_NATS_CERT i
 
 def is_no_responders(message: Msg) -> bool:
     return not message.data and (message.headers or {}).get("Status") == "503"
+
+
+@contextlib.contextmanager
+def heeding_cancellation() -> Iterator[None]:
+    """For our own loops. On Python 3.11, nats-py drops a cancellation that comes together with an answer.
+
+    Not for a user's task: anyio repeats its own cancellations, and would take this one for a stranger's.
+    """
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    except Exception:
+        if task.cancelling() <= before:
+            raise
+    if task.cancelling() > before:
+        raise asyncio.CancelledError
 
 
 async def round_trip(client: Client, timeout: int = 10) -> None:
@@ -88,7 +106,8 @@ class Bus:
             client = self._client = Client()
             closed = asyncio.Event()
             try:
-                await self._connect(client, closed)
+                with heeding_cancellation():
+                    await self._connect(client, closed)
                 for subject in list(self._wanted):
                     await self._subscribe(subject)
                 self._ready = True

@@ -8,7 +8,7 @@ from msgspec import Struct
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError, NoStreamResponseError, NotFoundError, ServiceUnavailableError
 
-from rescind._bus import FAULTS, Bus
+from rescind._bus import FAULTS, Bus, heeding_cancellation
 from rescind_controlplane.journal import pages
 from rescind_fence import subjects
 from rescind_fence.errors import Invalid, Unavailable
@@ -130,7 +130,8 @@ class Stream:
     @contextmanager
     def _jetstream(self) -> Iterator[JetStreamContext]:
         try:
-            yield self._bus.jetstream(_SECONDS)
+            with heeding_cancellation():
+                yield self._bus.jetstream(_SECONDS)
         except FAULTS as error:
             if isinstance(error, APIError) and error.err_code == _WRONG_LAST_SEQUENCE:
                 raise Overtaken from None
