@@ -12,7 +12,7 @@ demo: $(READY)
 	$(BIN)/rescind demo
 
 # Tests spend much of their time waiting, so there are more processes than cores.
-PYTEST := $(BIN)/pytest -n 3 --dist worksteal
+PYTEST := $(BIN)/pytest -n 5 --dist worksteal
 tests = $(wildcard $(1:%=tests/test_%.py))
 FAULT_TESTS := $(call tests, model chaos* topologies rollback* durability outages doctor retention \
 	fleet_sequences decoders designs)
