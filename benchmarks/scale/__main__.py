@@ -21,7 +21,7 @@ _FULL_CONNECTIONS = 5
 @dataclass(frozen=True)
 class Sizes:
     operations: int = size(1_000_000, "to store; each takes about 2 KiB of memory, and as much again of disk")
-    fill_seconds: float = size(560, "after which it goes on with the operations that it has")
+    fill_seconds: float = size(1800, "after which it goes on with the operations that it has")
     rounds: int = size(5, "of timing in each store")
     samples: int = size(50, "timed effects, and cancels, in a round")
     runs: int = size(5000, "idle runs, for their memory and their heartbeats")
