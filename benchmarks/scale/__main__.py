@@ -27,7 +27,7 @@ class Sizes:
     runs: int = size(5000, "idle runs, for their memory and their heartbeats")
     connections: int = size(1000, "the most that send heartbeats")
     requests: int = size(2000, "of each kind, for their CPU")
-    seconds: float = size(8, "how long heartbeats are watched")
+    seconds: float = size(8, "how long heartbeats, and an idle store, are watched")
 
 
 async def main(sizes: Sizes) -> None:
@@ -50,7 +50,7 @@ async def main(sizes: Sizes) -> None:
 
     few = min(FEW_OPERATIONS, sizes.operations)
     small, large = await growing.compare(
-        few, sizes.operations, sizes.fill_seconds, sizes.rounds, sizes.samples
+        few, sizes.operations, sizes.fill_seconds, sizes.rounds, sizes.samples, sizes.seconds
     )
     report.growth(small, large, sizes.operations)
     report.million(estimate(costs, full, idle.cores, run, large.bytes_each))

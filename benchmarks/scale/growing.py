@@ -1,5 +1,6 @@
 """A store with few operations beside one with very many, both filled through the SDK and the gate."""
 
+import asyncio
 import itertools
 import math
 import statistics
@@ -23,7 +24,7 @@ class Store(NamedTuple):
     in_largest: int
     fill_seconds: float
     bytes_each: float
-    # By what was timed: the median of each round.
+    # By what was timed: a figure from each round.
     seconds: dict[str, list[float]]
 
 
@@ -31,7 +32,7 @@ class _Filled:
     def __init__(self, site: Site) -> None:
         self.site, self.operations, self.in_largest = site, 0, 0
         self._version, self._next_key = 1, 0
-        self._medians: dict[str, list[float]] = defaultdict(list)
+        self._rounds: dict[str, list[float]] = defaultdict(list)
 
     async def fill(self, wanted: int, seconds: float) -> None:
         site, began = self.site, time.monotonic()
@@ -61,7 +62,7 @@ class _Filled:
         site.db.config_set("appendfsync", "always")
         took = time.monotonic() - began
         each = (await site.stored_bytes() - empty) / self.operations
-        self.figures = Store(self.operations, self.in_largest, took, each, self._medians)
+        self.figures = Store(self.operations, self.in_largest, took, each, self._rounds)
 
         counted = []
 
@@ -73,7 +74,14 @@ class _Filled:
             sum(counted) == self.operations, f"the ledger has {sum(counted)} of {self.operations} effects"
         )
 
-    async def time_a_round(self, samples: int) -> None:
+    async def time_a_round(self, samples: int, idle_seconds: float) -> None:
+        # The stores share the machine: one that kept it busy would slow both, and only its CPU would tell.
+        working, _ = await self.site.cpu_during(self._time_requests(samples))
+        idle, took = await self.site.cpu_during(asyncio.sleep(idle_seconds))
+        self._rounds["the servers' CPU for all that"].append(working.servers)
+        self._rounds["their CPU in an idle second"].append(idle.servers / took)
+
+    async def _time_requests(self, samples: int) -> None:
         site = self.site
         found = {
             "an effect": await perform(site, await site.new_intent(), range(samples)),
@@ -84,7 +92,7 @@ class _Filled:
             ],
         }
         for what, took in found.items():
-            self._medians[what].append(statistics.median(took))
+            self._rounds[what].append(statistics.median(took))
         await site.caught_up()
 
     async def _effects_in_largest(self, count: int) -> list[float]:
@@ -102,12 +110,14 @@ class _Filled:
         return range(self._next_key - count, self._next_key)
 
 
-async def compare(few: int, many: int, fill_seconds: float, rounds: int, samples: int) -> tuple[Store, Store]:
+async def compare(
+    few: int, many: int, fill_seconds: float, rounds: int, samples: int, idle_seconds: float
+) -> tuple[Store, Store]:
     """The two take turns, so that a drift in the machine does not pass for growth."""
     async with Site() as large_site:
         await (large := _Filled(large_site)).fill(many, fill_seconds)
         async with Site() as small_site:
             await (small := _Filled(small_site)).fill(few, fill_seconds)
             for _, store in itertools.product(range(rounds), (small, large)):
-                await store.time_a_round(samples)
+                await store.time_a_round(samples, idle_seconds)
             return small.figures, large.figures

@@ -54,8 +54,9 @@ def growth(small: Store, large: Store, wanted: int) -> None:
     _row("a settled operation in Redis", _judged(large.bytes_each / KIB, 2, "KiB"))
     for what, few in small.seconds.items():
         many = large.seconds[what]
-        ratio = statistics.median(many) / statistics.median(few)
-        _row(what, f"{_spread(few)}, {_spread(many)}: {_judged(ratio, FLAT, 'times')}")
+        base = statistics.median(few)
+        grown = _judged(statistics.median(many) / base, FLAT, "times") if base else "too little to compare"
+        _row(what, f"{_spread(few)}, {_spread(many)}: {grown}")
 
 
 def million(found: Estimate) -> None:

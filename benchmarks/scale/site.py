@@ -33,6 +33,10 @@ class Cpu(NamedTuple):
     redis: float
     nats: float
 
+    @property
+    def servers(self) -> float:
+        return self.plane + self.redis + self.nats
+
     def less(self, other: "Cpu") -> "Cpu":
         return Cpu(*(ours - theirs for ours, theirs in zip(self, other, strict=True)))
 
