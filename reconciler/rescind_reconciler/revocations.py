@@ -30,6 +30,7 @@ from rescind_reconciler.pacing import Pacing
 
 # After each batch a job goes to the back of the queue, so a huge intent holds up no other.
 _BATCH = 128
+_LONGEST_QUIET_WAIT = 600_000
 
 
 async def follow(store: Store, pacing: Pacing, claim: Claim) -> int | None:
@@ -74,7 +75,7 @@ async def _step(
         txn.measure(measures.RECONCILIATION.since(cause.at, now, cause.kind))
         if _running(tally.runs):
             job = Job.of("quiet", keys, str(cause.epoch))
-            txn.write(job.schedule(keys.partition.chores, _later(pacing, cause, now), Rank.COLLECT))
+            txn.write(job.schedule(keys.partition.chores, _much_later(pacing, cause, now), Rank.COLLECT))
         else:
             txn.measure(measures.QUIET.since(cause.at, stirred or 0, cause.kind))
     guard, write = receipts.advance(keys, cause, tally.stage, stage)
@@ -95,7 +96,7 @@ async def await_quiet(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     query = together(runs.tally(keys, cause.scope, cause.epoch), marks.stirred(keys))
     counts, stirred = await store.read(keys.partition, query)
     if _running(counts):
-        return _later(pacing, cause, store.now())
+        return _much_later(pacing, cause, store.now())
     done = claim.done()
     done.measure(measures.QUIET.since(cause.at, stirred or 0, cause.kind))
     await store.commit(keys.partition, done)
@@ -108,6 +109,11 @@ def _running(counts: Mapping[RunState, int]) -> int:
 
 def _later(pacing: Pacing, cause: Revocation, now: int) -> int:
     return now + pacing.backoff(now - moments.from_date(cause.at))
+
+
+def _much_later(pacing: Pacing, cause: Revocation, now: int) -> int:
+    """Looking late does not change the measure, and thousands that looked often would slow real work."""
+    return now + max(pacing.shortest_wait, min(now - moments.from_date(cause.at), _LONGEST_QUIET_WAIT))
 
 
 async def _flag(
