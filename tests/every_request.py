@@ -92,8 +92,9 @@ async def furnish(world, line, token):
         await make(method, value=SECRET)
     await make("note.write", entry={"entry": "constrain", "text": SECRET, "until": None, "withholds": []})
     await make("intent.cancel", change={"intent": INTENT, "scope": "aside", "reason": SECRET})
-    # After this, nothing changes by itself.
+    # Separate jobs settle the cancel and close the proposal. After both, nothing changes by itself.
     await until(lambda: world.events(INTENT, "reconciliation_finished"))
+    await until(lambda: world.events(INTENT, "lapsed"))
     return things
 
 
