@@ -67,11 +67,12 @@ def order(owner):
 
 @pytest.fixture
 def delivered(monkeypatch):
-    """The reason of each revocation, as the proxy writes it to a client."""
+    """The reason of each cancel, as the proxy writes it to a client."""
     reasons, deliver = [], Message.deliver
 
     def watch(message):
-        if message.subject.startswith("rescind.events.") and b'"reason":"' in message.payload:
+        # The relay may publish `created` again at any moment.
+        if message.subject.startswith("rescind.events.") and b'"cancel_requested"' in message.payload:
             reasons.append(message.payload.split(b'"reason":"')[1].split(b'"')[0].decode())
         deliver(message)
 
