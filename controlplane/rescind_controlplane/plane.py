@@ -145,8 +145,11 @@ async def _loops() -> AsyncIterator[Callable[[Coroutine[Any, Any, None]], None]]
             yield lambda loop: tasks.append(group.create_task(loop))
             for task in tasks:
                 task.cancel()
-    except* RescindError as errors:
-        raise errors.exceptions[0] from None
+    except ExceptionGroup as errors:
+        # Not `except*`: Python 3.11.2, which Debian 12 ships, wraps what that raises in a new group.
+        if all(isinstance(error, RescindError) for error in errors.exceptions):
+            raise errors.exceptions[0] from None
+        raise
 
 
 @asynccontextmanager
