@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import rescind
-from rescind_controlplane.local.proxy import Message
+from rescind_controlplane.local.proxy import Message, events
 from tests.shop import charge_effect
 
 charge = charge_effect(int(os.environ["BANK_PORT"]), timeout=2)
@@ -67,12 +67,16 @@ def order(owner):
 
 @pytest.fixture
 def delivered(monkeypatch):
-    """The reason of each cancel, as the proxy writes it to a client."""
+    """The reason of each event after the creation, as the proxy writes it to a client."""
     reasons, deliver = [], Message.deliver
 
     def watch(message):
-        # The relay may publish `created` again at any moment.
-        if message.subject.startswith("rescind.events.") and b'"cancel_requested"' in message.payload:
+        # The relay may publish `created` again before any control has begun.
+        if (
+            events(message)
+            and b'"reason":"' in message.payload
+            and b'"kind":"created"' not in message.payload
+        ):
             reasons.append(message.payload.split(b'"reason":"')[1].split(b'"')[0].decode())
         deliver(message)
 
