@@ -114,7 +114,9 @@ async def test_a_late_group_event_stops_no_run_that_opened_after_it(world):
         await world.owner.pause_group("g")
         await world.owner.resume_group("g")
         run, _ = await world.idle_run(worker, intent)
-        (await late.first()).deliver()
+        # The intent's own events may be trapped ahead of it.
+        pauses = await until(lambda: [each for each in late.caught if each.subject.endswith(".groups")])
+        pauses[0].deliver()
 
     await run.check()
     assert not run.token.revoked
