@@ -314,6 +314,8 @@ async def test_a_lost_lease_does_not_end_work_that_is_still_wanted(world, shop):
 
 async def test_a_later_message_does_not_take_up_a_newer_version(world, shop):
     id = (await send(await shop.replica(TaskUpdater.requires_input), blocking=True)).id
+    # The reply comes while the run is still open, and an open run would end the task itself.
+    await until(lambda: world.events(id, "run_ended"))
     await world.owner.supersede(id, "Pay less", expected_version=1)
     task = await send(await shop.replica(shop.paying()), id, blocking=True)
     assert (state(task), facts(task)["stop"], shop.paid) == ("canceled", "superseded", [])
