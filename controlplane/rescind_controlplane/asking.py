@@ -52,7 +52,7 @@ class Asker:
                 else None
             )
         random.shuffle(addresses)
-        presence = Question(wire.FORMAT, question.effect, question.target)
+        presence = Question(wire.FORMAT, question.effect, question.target, about=question.about)
         if address := await self._first_present(tenant, presence, addresses):
             reply = await self._ask(tenant, address, question, about.seconds + _REPLY_MARGIN_SECONDS)
             # It was there a moment ago, so the target may well have been asked.

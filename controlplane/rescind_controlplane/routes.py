@@ -8,6 +8,8 @@ from rescind_fence.artifacts import actions as artifacts
 from rescind_fence.artifacts.model import GetArtifact, KeepArtifact, ListArtifacts, MakeCacheKey
 from rescind_fence.budgets import actions as budgets
 from rescind_fence.budgets.model import GetBudget, SetBudget
+from rescind_fence.calls import actions as calls
+from rescind_fence.calls.model import IdentifyCall
 from rescind_fence.cleanups import actions as cleanups
 from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.endings import actions as endings
@@ -49,6 +51,7 @@ from rescind_fence.operations.delegation import Delegate
 from rescind_fence.operations.model import (
     Admit,
     Enquire,
+    Extend,
     GetOperation,
     ListOperations,
     Report,
@@ -99,6 +102,8 @@ from rescind_fence.tokens.model import (
 )
 from rescind_fence.undo import actions as undo
 from rescind_fence.undo.model import Undo
+from rescind_fence.unfenced import actions as unfenced
+from rescind_fence.unfenced.model import DeclareUnfenced
 from rescind_fence.wire import Request
 
 R = TypeVar("R", bound=Request[Any])
@@ -161,9 +166,12 @@ ROUTES = dict(
         _route(CheckRun, runs.check, _WORKERS),
         _route(TellRuns, runs.tell, _WORKERS, Urgency.REPORT),
         _route(Heartbeat, runs.heartbeat, _WORKERS, Urgency.REPORT),
+        _route(DeclareUnfenced, unfenced.declare, _WORKERS),
+        _route(IdentifyCall, calls.identify, _WORKERS),
         _route(Admit, operations.admit, _PERFORMERS),
         _route(Enquire, operations.enquire, _PERFORMERS),
         _route(Report, operations.report, _PERFORMERS, Urgency.REPORT),
+        _route(Extend, operations.extend, _PERFORMERS, Urgency.REPORT),
         _route(ReportState, operations.report_state, _PERFORMERS, Urgency.REPORT),
         _route(OfferEffects, operations.offer, _PERFORMERS),
         (Delegate.method, Route(Delegate, delegate, _WORKERS, Urgency.WORK, asks=True)),

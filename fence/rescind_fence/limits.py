@@ -20,6 +20,7 @@ DETAIL_LENGTH = 500
 OBJECTIVE_BYTES = 64 * KIB
 ARGUMENTS_BYTES = 64 * KIB
 RESULT_BYTES = 256 * KIB
+TOOL_BYTES = 16 * KIB * KIB
 CHECKPOINT_BYTES = 512 * KIB
 NESTING = 64
 SCOPE_DEPTH = 16
@@ -127,11 +128,16 @@ def digest(*values: object) -> str:
 
 
 def document(what: str, value: object, most: int) -> str:
-    """Return decoded JSON in canonical form, so that equal values hash equally."""
+    """Return decoded JSON as text, with its objects in the order that they were given in."""
     _nesting(what, value)
-    encoded = _canonical(value)
+    encoded = msgspec.json.encode(value)
     _size(what, len(encoded), most)
     return encoded.decode()
+
+
+def canonical(value: object) -> str:
+    """The same text for values that are equal as JSON."""
+    return _canonical(value).decode()
 
 
 def clip(value: str) -> str:

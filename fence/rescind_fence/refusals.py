@@ -26,6 +26,7 @@ class ReasonCode(StrEnum):
     OPERATION_UNRESOLVED = "operation_unresolved"
     KEY_CONFLICT = "key_conflict"
     KEY_COMPENSATED = "key_compensated"
+    KEY_FAILED = "key_failed"
     TOO_MANY_ATTEMPTS = "too_many_attempts"
     ADMISSION_LAPSED = "admission_lapsed"
     PREDECESSOR_UNRESOLVED = "predecessor_unresolved"
@@ -81,6 +82,7 @@ _NEXT_ACTIONS = {
     ReasonCode.OPERATION_UNRESOLVED: NextAction.WAIT,
     ReasonCode.KEY_CONFLICT: NextAction.USE_ANOTHER_KEY,
     ReasonCode.KEY_COMPENSATED: NextAction.USE_ANOTHER_KEY,
+    ReasonCode.KEY_FAILED: NextAction.USE_ANOTHER_KEY,
     ReasonCode.TOO_MANY_ATTEMPTS: NextAction.ASK_A_PERSON,
     ReasonCode.ADMISSION_LAPSED: NextAction.RETRY,
     ReasonCode.PREDECESSOR_UNRESOLVED: NextAction.WAIT,

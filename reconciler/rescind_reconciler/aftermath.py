@@ -68,13 +68,14 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
         progress = undo_rules.verdict(await store.read(keys.partition, operations.operation(keys, undoes)))
     if progress is Progress.DUE:
         effect, authority = errand.effect, errand.authority
-        original, given = None, arguments[0] if arguments else {}
+        original, given, about = None, arguments[0] if arguments else {}, None
         if undoes := authority.mandate.undoes:
-            original, given = await undo.original(store, keys, undoes)
+            original, given, about = await undo.original(store, keys, undoes)
         admit = Admit(authority, authority.scope, key, effect, given)
         asked = questions.Errand(admit, pacing.answer_within / 1000, original)
         reply = await ask(
-            keys.tenant, questions.Question(wire.FORMAT, effect.name, effect.target, errand=asked)
+            keys.tenant,
+            questions.Question(wire.FORMAT, effect.name, effect.target, errand=asked, about=about),
         )
         operation = await store.read(keys.partition, operations.operation(keys, key))
         progress = rules.verdict(errand, operation.record if operation else None)

@@ -8,7 +8,7 @@ from rescind_fence.intents import records as intents
 from rescind_fence.operations import actions, ledger, records
 from rescind_fence.operations.evidence import Amendment, Exhibit
 from rescind_fence.operations.model import Unknown
-from rescind_fence.operations.questions import Case, Question, Reply
+from rescind_fence.operations.questions import About, Case, Question, Reply
 from rescind_fence.store import values
 from rescind_fence.store.origin import system
 from rescind_fence.store.store import Store
@@ -41,6 +41,9 @@ async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool 
     )
     arguments, handle, cause = await store.read(keys.partition, query)
     unwanted = classify.unwanted(attempt, exhibit)
+    original, about = None, About(keys.id, key, attempt.effect.made_for)
+    if attempt.undoes:
+        original, _, about = await undo.original(store, keys, attempt.undoes)
     case = Case(
         intent=keys.id,
         key=key,
@@ -55,13 +58,18 @@ async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool 
         spare=attempt.pending and not unwanted,
         seconds=pacing.answer_within / 1000,
         state=attempt.reference,
-        undoes=(await undo.original(store, keys, attempt.undoes))[0] if attempt.undoes else None,
+        undoes=original,
     )
     asked_at = store.now()
     effect, parent = attempt.effect, (cause and cause.traceparent) or ""
     with tracing.continuing("examine", parent, intent=keys.id, key=key, effect=effect.name) as span:
         question = Question(
-            wire.FORMAT, effect.name, effect.target, case, traceparent=tracing.current() or parent
+            wire.FORMAT,
+            effect.name,
+            effect.target,
+            case,
+            traceparent=tracing.current() or parent,
+            about=about,
         )
         reply = await ask(keys.tenant, question)
         span.set_attribute(

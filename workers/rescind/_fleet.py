@@ -10,6 +10,7 @@ from msgspec.structs import astuple, replace
 
 from rescind._connected import Connected
 from rescind._values import choice
+from rescind_fence import limits
 from rescind_fence.errors import Conflict, Invalid, Unavailable
 from rescind_fence.groups.model import (
     Action,
@@ -115,12 +116,13 @@ class FleetCalls(Connected):
             if progress:
                 progress(sum(total.outcomes.values()) + total.already_ended)
             total = _sum(total, await self._call(ReadGroupReceipt(_group(group), total.cursor)))
-        settled = not total.unsettled
+        settled = total.unsettled == total.failed
+        unproven = total.counts[State.NOT_FOUND] or total.failed or total.unfenced
         receipt = GroupReceipt(
             summary="",
             cause=total.cause,
             settled=settled,
-            certain=settled and not (total.counts[State.NOT_FOUND] or total.incomplete or total.archived),
+            certain=settled and not (unproven or total.incomplete or total.archived),
             outcomes=total.outcomes,
             already_ended=total.already_ended,
             runs=total.runs,
@@ -131,6 +133,8 @@ class FleetCalls(Connected):
             notable=_gravest(total.notable),
             incomplete=total.incomplete,
             archived=total.archived,
+            failed=total.failed,
+            unfenced=total.unfenced,
         )
         return replace(receipt, summary=summarise_group(receipt))
 
@@ -193,6 +197,8 @@ def _sum(a: GroupReceiptPart, b: GroupReceiptPart) -> GroupReceiptPart:
         notable=_gravest(a.notable + b.notable),
         incomplete=a.incomplete or b.incomplete,
         archived=a.archived + b.archived,
+        failed=a.failed + b.failed,
+        unfenced=tuple(sorted({*a.unfenced, *b.unfenced})[: limits.LISTED]),
         cursor=b.cursor,
     )
 

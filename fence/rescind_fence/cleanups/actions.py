@@ -11,7 +11,7 @@ from rescind_fence.refusals import Decision
 from rescind_fence.runs import records as runs
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import together
+from rescind_fence.store.txn import each, together
 
 
 async def register(store: Store, origin: Origin, request: RegisterCleanup) -> Decision | None:
@@ -20,9 +20,11 @@ async def register(store: Store, origin: Origin, request: RegisterCleanup) -> De
     actor = gate.holder_of(origin, request.holder)
     authority, errand = request.authority, rules.errand_for(request)
     keys = store.intent(origin.principal.tenant, authority.intent)
+    # A stored one may have a key that was made from all of its arguments, the defaults too.
+    spelled_out = rules.errand_for(request, by_identity=False).key
     query = together(
         runs.standing(keys, actor, authority, request.scope),
-        records.errand(keys, errand.key),
+        each([records.errand(keys, key) for key in (errand.key, spelled_out)]).map(any),
         records.waiting(keys, errand.owner, authority.version),
     )
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from rescind_fence import limits
+from rescind_fence import encoding, limits
 from rescind_fence.cleanups import owners, records
 from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.cleanups.records import Errand, Progress
@@ -31,19 +31,21 @@ _ATTEMPTS = 5
 
 class Registration(NamedTuple):
     standing: Standing
-    existing: Stored[Errand] | None
+    existing: bool
     # How many its owner has registered under this version.
     earlier: int
     conditions: Conditions
 
 
-def errand_for(request: RegisterCleanup) -> Errand:
+def errand_for(request: RegisterCleanup, *, by_identity: bool = True) -> Errand:
     """The same for each attempt of a task under one version, so that a retry registers nothing twice."""
     held, effect = request.authority, request.effect
-    fingerprint = ledger.fingerprint(effect.name, effect.target, _arguments(request), "")
+    fingerprint = ledger.call_fingerprint(effect, request.arguments)
+    identity = encoding.identity(request.arguments) if by_identity else None
+    call = ledger.fingerprint(effect.name, effect.target, identity, "") if identity else fingerprint
     mandate = Mandate(held.mandate.task, cleanup=True)
     authority = replace(held, scope=request.scope, groups=(), labels=(), mandate=mandate)
-    unique = ledger.fingerprint(owners.of(mandate.task, held.run), str(held.version), fingerprint)
+    unique = ledger.fingerprint(owners.of(mandate.task, held.run), str(held.version), call)
     return Errand(f"cleanup:{effect.name[:100]}:{unique[:20]}", authority, effect, fingerprint, 0)
 
 

@@ -38,9 +38,8 @@ class _Case(NamedTuple):
 
 
 def unsettled(keys: IntentKeys) -> Query[int]:
-    return operations.tally(keys, scopes.ROOT, CLEANUP_EPOCH, UNSETTLED).map(
-        lambda found: sum(found.values())
-    )
+    counts = operations.tally(keys, scopes.ROOT, CLEANUP_EPOCH)
+    return counts.map(lambda found: sum(found[bucket] for bucket in UNSETTLED))
 
 
 async def end(store: Store, origin: Origin, request: End) -> Intent:

@@ -77,6 +77,7 @@ class OfEvidence(Struct):
     state: str
     evidence: str | None = None
     needs_person: bool = False
+    failed: bool = False
     said: str | None = None
     was: str | None = None
     pending: bool = False

@@ -210,7 +210,10 @@ class Fold:
             attempt.state, attempt.evidence, attempt.needs_person = state, evidence, person
             # An overturned "it did not happen" was no settlement.
             earlier = None if found.was and number == found.attempt else attempt.settled
-            attempt.settled = None if state in OPEN_STATES else earlier or event.sequence
+            attempt.failed = found.failed and number == found.attempt
+            attempt.settled = (
+                None if state in OPEN_STATES and not attempt.failed else earlier or event.sequence
+            )
         _sum_up(operation)
         what = found.attempt, found.state, found.evidence, found.said, found.was, found.pending, found.aborted
         others = tuple(other[0] for other in found.others)
@@ -262,7 +265,7 @@ def deciding(attempts: Sequence[AttemptTrace]) -> AttemptTrace:
 def _sum_up(operation: OperationTrace) -> None:
     attempt = deciding(operation.attempts)
     operation.effect, operation.target = attempt.admitted.effect, attempt.admitted.target
-    operation.state, operation.evidence = attempt.state, attempt.evidence
+    operation.state, operation.evidence, operation.failed = attempt.state, attempt.evidence, attempt.failed
     operation.needs_person = attempt.needs_person or attempt.state == State.PARTIAL
 
 

@@ -131,6 +131,7 @@ class AttemptTrace(Struct):
     needs_person: bool = False
     # When it first stopped being in flight or ambiguous.
     settled: int | None = None
+    failed: bool = False
 
 
 class Development(Struct, frozen=True):
@@ -167,6 +168,7 @@ class OperationTrace(Struct):
     attempts: list[AttemptTrace] = field(default_factory=list)
     passages: list[Passage] = field(default_factory=list)
     developments: list[Development] = field(default_factory=list)
+    failed: bool = False
 
 
 class Verdict(Struct, frozen=True):

@@ -110,7 +110,7 @@ def _withdrawn(fold: Fold, hold: Revocation) -> Status:
     if any(attempt.needs_person for attempt in attempts):
         return Status.RECONCILIATION_REQUIRED
     if (
-        any(attempt.state in OPEN_STATES or attempt.state not in tuple(State) for attempt in attempts)
+        any((a.state in OPEN_STATES and not a.failed) or a.state not in tuple(State) for a in attempts)
         or any(run.state in LIVE and run.epoch < hold.epoch for run in fold.runs.values())
         or any(version <= hold.ends_versions_through for version in fold.cleanups.values())
     ):

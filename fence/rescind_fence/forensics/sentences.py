@@ -72,6 +72,8 @@ def _outcome(operation: OperationTrace, last: int) -> str:
     named = f"As of event {last}, {operation.key!r} ({operation.effect!r}{target})"
     if operation.state is None:
         return f"{named} has never been admitted: the gate refused it each time."
+    if operation.failed:
+        return f"{named} failed with an error, and may have taken effect in part before that."
     open_ = ", so it may or may not have taken effect" * (operation.state in OPEN_STATES)
     unproven = ", which does not prove that it never will land" * (operation.state == State.NOT_FOUND)
     person = " It needs a person." * operation.needs_person

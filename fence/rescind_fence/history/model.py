@@ -61,6 +61,7 @@ class EventKind(StrEnum):
     RUN_LEARNED = "run_learned"
     RUN_BLOCKED = "run_blocked"
     RUN_ENDED = "run_ended"
+    UNFENCED = "unfenced"
 
     ADMITTED = "admitted"
     REFUSED = "refused"

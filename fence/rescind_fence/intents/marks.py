@@ -5,12 +5,13 @@ from msgspec import Struct
 from rescind_fence.intents.model import Uptake
 from rescind_fence.store import codec, index
 from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Add, Drop, Get, Put, Query, Remove, Write, optional
+from rescind_fence.store.txn import Add, Drop, Equals, Get, Guard, Put, Query, Remove, Write, optional
 
 _UPTAKE = "uptake\0"
 _DENIAL = "denial"
 _FINAL = "final\0"
 _STIRRED = "stirred"
+_CALLS_MARKED = "calls-marked"
 _STUCK = "stuck\0"
 # In a partition's listing of a tenant: intents that may be blocked. A reader checks whether each still is.
 STUCK = index.starting(_STUCK)
@@ -61,3 +62,16 @@ def stirred(keys: IntentKeys) -> Query[int | None]:
 
 def set_stirred(keys: IntentKeys, now: int) -> Write:
     return Put(keys.state, _STIRRED, str(now))
+
+
+def calls_marked(keys: IntentKeys) -> Query[int | None]:
+    """How many events have been searched for unanswered tool calls. None if there is no more to search."""
+    return optional(Get(keys.state, _CALLS_MARKED), str).map(lambda n: None if n == "all" else int(n or 0))
+
+
+def calls_still_marked(keys: IntentKeys, events: int) -> Guard:
+    return Equals(keys.state, _CALLS_MARKED, str(events) if events else None)
+
+
+def set_calls_marked(keys: IntentKeys, events: int | None) -> Write:
+    return Put(keys.state, _CALLS_MARKED, "all" if events is None else str(events))

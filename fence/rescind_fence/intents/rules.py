@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rescind_fence import moments
 from rescind_fence.budgets import records as budgets
 from rescind_fence.history.model import EventKind, Source
-from rescind_fence.intents import records
+from rescind_fence.intents import marks, records
 from rescind_fence.intents.edit import Edit
 from rescind_fence.intents.model import (
     ENDINGS,
@@ -44,7 +44,9 @@ def create(edit: Edit, request: Create) -> Plan[Intent]:
     edit.new_version(request.wanted)
     edit.head = replace(edit.head, current=replace(edit.head.current, groups=request.groups))
     txn = edit.txn(EventKind.CREATED, **({"budget": request.budget} if request.budget else {}))
-    txn.write(*budgets.allow(edit.keys, budgets.INTENT, request.budget))
+    txn.write(
+        *budgets.allow(edit.keys, budgets.INTENT, request.budget), marks.set_calls_marked(edit.keys, None)
+    )
     return Plan(edit.view(), txn, remember=True)
 
 

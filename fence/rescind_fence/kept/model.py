@@ -38,6 +38,8 @@ class Stamped(Struct, frozen=True):
     at: datetime
     # A message's place in its mailbox, from 1.
     sequence: int = 0
+    # For the SDK: what JSON cannot say of the value.
+    exact: Any = None
 
 
 class Shelf(Struct, frozen=True):

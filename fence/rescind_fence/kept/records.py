@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rescind_fence import limits, moments
+from rescind_fence import encoding, limits, moments
 from rescind_fence.artifacts.model import Dependencies
 from rescind_fence.kept.model import Kind, Label, Recalled, Shelf, Stamped
 from rescind_fence.store import codec, index
@@ -41,8 +41,8 @@ class Item(Struct, frozen=True, omit_defaults=True):
 
     def stamped(self, stale: bool, sequence: int = 0) -> Stamped:
         made = self.intent, self.version, self.scope
-        at = moments.to_date(self.at)
-        return Stamped(self.value, self.kind, self.name, *made, stale, self.sender, at, sequence)
+        at, (value, exact) = moments.to_date(self.at), encoding.split(self.value)
+        return Stamped(value, self.kind, self.name, *made, stale, self.sender, at, sequence, exact)
 
 
 def shelved(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Stored[Item]]]]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rescind_fence import moments, scopes
+from rescind_fence import encoding, moments, scopes
 from rescind_fence.budgets import records as budgets
 from rescind_fence.budgets.model import pot_for
 from rescind_fence.cleanups import records as cleanups
@@ -25,6 +25,7 @@ from rescind_fence.operations.model import (
     Admit,
     AttemptEntry,
     Enquire,
+    Extend,
     GetOperation,
     OperationDetail,
     OperationEntry,
@@ -87,6 +88,12 @@ async def report(store: Store, origin: Origin, request: Report) -> State | None:
     return await store.transact(keys.partition, load, decide, origin, guess=guess)
 
 
+async def extend(store: Store, origin: Origin, request: Extend) -> bool:
+    keys = store.intent(origin.principal.tenant, request.intent)
+    decide = partial(evidence.extend, keys, origin, request)
+    return await store.transact(keys.partition, records.operation(keys, request.key), decide, origin)
+
+
 async def report_state(store: Store, origin: Origin, request: ReportState) -> None:
     keys = store.intent(origin.principal.tenant, request.intent)
     query = together(records.operation(keys, request.key), notes.resource(keys, request.state.resource))
@@ -144,8 +151,8 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
     return OperationDetail(
         **ledger.entry_fields(key, attempt),
         idempotency_key=ledger.idempotency_key(keys.tenant, keys.id, key, attempt),
-        arguments=arguments[0] if arguments else None,
-        result=result[0] if result else None,
+        arguments=encoding.visible_arguments(arguments[0]) if arguments else None,
+        result=encoding.visible(result[0]) if result else None,
         attempts=[AttemptEntry(a.number, a.state, a.evidence) for a in stored.record.attempts],
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import limits, moments, scopes
+from rescind_fence import encoding, limits, moments, scopes
 from rescind_fence.artifacts import records as artifacts
 from rescind_fence.artifacts.records import View
 from rescind_fence.history import records as history
@@ -71,9 +71,8 @@ def call_digest(request: Admit) -> str:
     """What an approval covers. An undo that is asked for again has a new run id, and so a new request."""
     held, effect = request.authority, request.effect
     where = request.scope, held.version, held.run if held.mandate.undoes else None
-    return limits.digest(
-        request.key, effect.name, effect.target, request.arguments, request.idempotency_key, where
-    )
+    arguments = encoding.visible_arguments(request.arguments)
+    return limits.digest(request.key, effect.name, effect.target, arguments, request.idempotency_key, where)
 
 
 def rulings(regime: Regime, origin: Origin, request: Admit) -> tuple[Ruling, Decision | None]:
@@ -272,6 +271,9 @@ class Clearance:
 
     def _request(self) -> Approval:
         request, why = self.request, self.ruling.approval or "its run asked for an approval"
+        arguments = encoding.visible_arguments(request.arguments)
+        if omitted := [".".join(map(str, path)) or "all" for path in encoding.omissions(arguments)]:
+            why += f"; the arguments are not shown in full ({limits.clip(', '.join(omitted))})"
         asked = inbox_rules.asked(self.origin, request.authority, request.scope, why, self.now)
         asked["asked_by"] = request.holder or asked["asked_by"]
         return Approval(
@@ -280,7 +282,7 @@ class Clearance:
             effect=request.effect.name,
             target=request.effect.target,
             level=request.effect.authority,
-            arguments=request.arguments,
+            arguments=arguments,
             digest=call_digest(request),
             candidate=request.candidate,
             policy=self.conditions.regime.governing,

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from rescind_fence import limits
+from rescind_fence import encoding, limits
 from rescind_fence.artifacts import records as artifacts
 from rescind_fence.artifacts import walk
 from rescind_fence.artifacts.model import ArtifactKind
@@ -72,7 +72,8 @@ async def _candidacy(
     if node is None or node.kind is ArtifactKind.STEP:
         return Candidacy(view, f"this intent has no artifact with the id {request.candidate!r}", "")
     # Or a checked candidate could vouch for anything at all.
-    if node.digest not in map(limits.digest, (request.arguments, *request.arguments.values())):
+    arguments = encoding.visible_arguments(request.arguments)
+    if node.digest not in map(limits.digest, (arguments, *arguments.values())):
         return Candidacy(view, f"the value of {node.name!r} is not one of the call's arguments", "")
     found, known = request.state.found if request.state else None, conditions.resource
     # What the reader has just found is not in the ledger yet.

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from rescind_fence import limits
+from rescind_fence import encoding, limits
 from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import Invalid
 from rescind_fence.operations.model import Admit, EffectSpec, WireFinding
@@ -30,9 +30,16 @@ class Order(Struct, frozen=True):
     candidate: str | None = None
     hold: str | None = None
     final: bool = False
+    # What JSON cannot say of the arguments.
+    exact: Any = None
 
     def admit(
-        self, key: str, effect: EffectSpec, arguments: dict[str, Any], holder: str | None = None
+        self,
+        key: str,
+        effect: EffectSpec,
+        arguments: dict[str, Any],
+        holder: str | None = None,
+        secrets: str = "",
     ) -> Admit:
         named = self.after, self.replaces, self.idempotency_key
         return Admit(
@@ -47,12 +54,12 @@ class Order(Struct, frozen=True):
             self.hold,
             self.final,
             holder,
+            secrets,
         )
 
     def check(self) -> None:
-        self.admit(
-            "any" if self.key is None else self.key, EffectSpec(self.effect, self.target), self.arguments
-        ).check()
+        key, arguments = "any" if self.key is None else self.key, encoding.join(self.arguments, self.exact)
+        self.admit(key, EffectSpec(self.effect, self.target), arguments).check()
         if self.authority.mandate.cleanup:
             raise Invalid("a gateway takes calls from runs; clean-up and undo come from the reconciler")
         if self.state is not None:
@@ -69,6 +76,8 @@ class Delegated(Struct, frozen=True, omit_defaults=True):
     # With `Absent`, what the effect said.
     detail: str = ""
     going_on_at: str | None = None
+    # What JSON cannot say of the result or the handle.
+    exact: Any = None
 
 
 class Purpose(StrEnum):

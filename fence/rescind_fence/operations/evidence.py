@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import limits, measures
+from rescind_fence import encoding, limits, measures, moments
 from rescind_fence.errors import Conflict, Forbidden, NotFound
 from rescind_fence.groups import records as groups
 from rescind_fence.history import records as history
@@ -16,14 +16,16 @@ from rescind_fence.intents import records as intents
 from rescind_fence.intents.fences import Fence
 from rescind_fence.notes import rules as notes
 from rescind_fence.notes.model import Resource
-from rescind_fence.operations import ledger, records
+from rescind_fence.operations import call_keys, ledger, records
 from rescind_fence.operations.ledger import Attempt, Record
 from rescind_fence.operations.model import (
+    START_ALLOWANCE,
     Absent,
     Admission,
     Committed,
     CommittedUnrecorded,
     Evidence,
+    Extend,
     OperationEntry,
     Partial,
     Pending,
@@ -85,6 +87,8 @@ class Amendment:
         self._others: list[Attempt] = []
         self._extra = Txn()
         self._details: dict[str, Any] = {}
+        # Whoever made the call is being told how it ended.
+        self.heard = False
 
     def set(self, **fields: Any) -> None:
         self.attempt = replace(self.attempt, **fields)
@@ -118,12 +122,23 @@ class Amendment:
             self._extra.write(
                 Put(self.keys.values, records.result_field(self.record.key, self.attempt.fingerprint), result)
             )
-            self._details["result"] = ledger.fingerprint(result)
+            self._details["result"] = ledger.fingerprint(limits.canonical(encoding.visible(finding.result)))
         if isinstance(finding, Absent) and evidence is not Evidence.REPORTED:
             self._rule_out_earlier(evidence)
 
     def amended(self) -> Record:
-        return ledger.with_attempts(self.record, [*self._others, self.attempt])
+        record = ledger.with_attempts(self.record, [*self._others, self.attempt])
+        if self.heard or not (self.record.unresolved() and call_keys.stem_of(record.key)):
+            return record
+        return replace(record, unheard=True)
+
+    def fail(self, error: str) -> None:
+        """Its tool has answered, so there is nothing more to wait for, and nothing to ask a person."""
+        if self.attempt.open and not self.attempt.pending:
+            self.set(
+                state=State.AMBIGUOUS, failed=True, evidence=Evidence.REPORTED, detail=limits.clip(error)
+            )
+            self.set(needs_person=False, waiting_for="", look_at=None, since=0)
 
     def compensate(self, evidence: Evidence | None, detail: str = "") -> bool:
         """Every attempt that committed is the one change, which has now been undone."""
@@ -158,6 +173,8 @@ class Amendment:
             details["aborted"] = True
         if after.needs_person:
             details["needs_person"] = True
+        if after.failed:
+            details["failed"] = True
         if others := [a for a in self._others if a.number != after.number]:
             details["others"] = [(a.number, a.state, a.evidence, a.needs_person) for a in others]
             kinds = kinds or [EventKind.EXAMINED]
@@ -232,18 +249,40 @@ def report(
         return Plan(None, Txn([records.unchanged(keys, request.key, exhibit.stored)], [forestalled]))
     _require_holder(origin, request.key, attempt)
 
-    said = type(request.finding).__name__.lower()
+    # Where a probe or a seal can tell what an error left behind, it is asked.
+    failed = request.failed and not attempt.effect.checkable
+    said = "failed" if failed else type(request.finding).__name__.lower()
     # A timeout's "unknown" may be overtaken by the real result, or be resent after it.
-    if attempt.reported == said or (attempt.reported and isinstance(request.finding, Unknown)):
-        return Plan(record.deciding.state)
+    if attempt.reported == said or (attempt.reported and said == "unknown"):
+        if request.heard or record.unheard or not call_keys.stem_of(record.key):
+            return Plan(record.deciding.state)
+        # Its caller left while the first copy was on its way.
+        return Plan(record.deciding.state, records.save(keys, exhibit.stored, replace(record, unheard=True)))
     amendment = Amendment(keys, origin, exhibit, attempt, now)
+    if request.heard and not attempt.reported and said != "unknown":
+        amendment.heard, amendment.record = True, replace(record, unheard=False)
     amendment.set(reported=said)
-    if not (attempt.pending and isinstance(request.finding, Unknown)):
+    if failed and isinstance(request.finding, Unknown):
+        amendment.fail(request.finding.detail)
+    elif not (attempt.pending and said == "unknown"):
         amendment.weigh(request.finding, Evidence.REPORTED)
     if not request.started and amendment.attempt.state is State.NOT_COMMITTED:
         amendment.set(detail="it was never started")
     details = {} if said == amendment.attempt.state else {"said": said}
     return amendment.plan(amendment.amended().deciding.state, EventKind.REPORTED, **details)
+
+
+def extend(
+    keys: IntentKeys, origin: Origin, request: Extend, stored: Stored[Record] | None, now: int
+) -> Plan[bool]:
+    if stored is None or (attempt := stored.record.ticketed(request.ticket)) is None:
+        raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
+    _require_holder(origin, request.key, attempt)
+    if attempt.state is not State.IN_FLIGHT or attempt.reported or attempt.revoked_by:
+        return Plan(False)
+    later = max(now - attempt.admitted_at - moments.from_seconds(START_ALLOWANCE) - attempt.extended, 0)
+    extended = replace(attempt, extended=attempt.extended + later, look_at=(attempt.look_at or now) + later)
+    return Plan(True, records.save(keys, stored, ledger.with_attempts(stored.record, [extended])))
 
 
 def report_state(
@@ -326,6 +365,7 @@ def _advanced(attempt: Attempt, state: State, evidence: Evidence | None, detail:
         state=state,
         evidence=evidence,
         detail=detail,
+        failed=False,
         pending=False,
         needs_person=unknown and not attempt.effect.checkable,
         waiting_for=("a check at the target" if attempt.effect.checkable else "a person") if unknown else "",

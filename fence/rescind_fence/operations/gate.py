@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import limits, measures, scopes
+from rescind_fence import encoding, limits, measures, scopes
 from rescind_fence.budgets import records as budgets
 from rescind_fence.budgets import rules as budget_rules
 from rescind_fence.budgets.model import pot_for
@@ -35,7 +35,7 @@ from rescind_fence.store import index
 from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Append, Empty, Guard, Plan, Put, Span, Txn
+from rescind_fence.store.txn import Append, Empty, Guard, Plan, Put, Span, Txn, Write
 from rescind_fence.tokens.model import UNDO, Role
 
 # How many predecessors, or unswept revocations, one decision looks at. With more, it refuses.
@@ -110,9 +110,7 @@ class Gate:
         effect = request.effect
         labels = (Selector(Kind.LABEL, label) for label in request.authority.labels)
         self.holdable = [selector.key for selector in (Selector(Kind.EFFECT, effect.name), *labels)]
-        self.fingerprint = ledger.fingerprint(
-            effect.name, effect.target, self.arguments, request.idempotency_key or ""
-        )
+        self.fingerprint = ledger.call_fingerprint(effect, request.arguments, request.idempotency_key or "")
 
     def clearance(self, scene: Scene, now: int) -> Clearance:
         return Clearance(self.keys, self.origin, self.request, scene.conditions, now)
@@ -143,7 +141,7 @@ class Gate:
 
         keys, key = self.keys, self.request.key
         self.admitted = ledger.with_attempts(
-            replace(record, undoing=False) if record else Record(key, ()), [attempt]
+            replace(record, undoing=False, unheard=False) if record else Record(key, ()), [attempt]
         )
         txn = records.save(keys, scene.operation, self.admitted)
         txn.require(*self._authorised(), *groups.not_held(keys, self.holdable), *self._no_obstacle(scene))
@@ -175,7 +173,12 @@ class Gate:
 
     def _key(self, record: Record) -> Decision | None:
         attempt, key = record.deciding, record.key
-        state, same = attempt.state, attempt.fingerprint == self.fingerprint
+        secrets = {attempt.secrets, self.request.secrets} - {""}
+        state, same = attempt.state, attempt.fingerprint == self.fingerprint and len(secrets) < 2
+        if attempt.failed:
+            # Another attempt would hide from the receipt what this one may have done.
+            message = f"{key!r} failed, and may have changed something first; a new call needs a new key"
+            return refuse(ReasonCode.KEY_FAILED, message, keys=(key,))
         if state is State.COMPENSATED or record.to_be_undone:
             since = (
                 "was then undone" if state is State.COMPENSATED else "an owner has asked for it to be undone"
@@ -246,14 +249,15 @@ class Gate:
             if stored.record.key in self.request.after:
                 self._acknowledge_one(txn, stored, where, now)
 
-    def _acknowledge_one(self, txn: Txn, stored: Stored[Record], where: Attempt, now: int) -> None:
+    def _acknowledge_one(self, txn: Txn, stored: Stored[Record], where: Attempt, now: int) -> Record:
         # Work in a narrower scope speaks only for itself, so its siblings are still told.
-        late = stored.record.unacknowledged()
+        record, late = stored.record, stored.record.unacknowledged()
         if late and all(scopes.covers(self.request.scope, attempt.scope) for attempt in late):
-            saved = records.save(self.keys, stored, replace(stored.record, acknowledged=True))
+            saved = records.save(self.keys, stored, record := replace(record, acknowledged=True))
             txn.require(*saved.guards)
             event = self._event(EventKind.ACKNOWLEDGED, where, now, predecessor=stored.record.key)
             txn.write(*saved.writes, event)
+        return record
 
     def _refuse(
         self, scene: Scene, where: Attempt, refusal: Decision, clearance: Clearance
@@ -267,6 +271,8 @@ class Gate:
             # Kept even so, which lets a caller work through more than one request can name.
             txn.require(*self._authorised())
             self._acknowledge(txn, scene, where, now)
+        if refusal.reason_code == ReasonCode.KEY_COMPENSATED and scene.operation:
+            txn.write(*self._heard(scene.operation, scene.operation.record))
         txn.write(self._event(EventKind.REFUSED, where, now, **refusal.details()))
         txn.measure(*_readings(refusal))
         if (left := self._left_by(refusal, clearance)).writes:
@@ -280,13 +286,21 @@ class Gate:
     def _replay(self, scene: Scene, stored: Stored[Record], where: Attempt, now: int) -> Plan[Admission]:
         txn = Txn([*self._authorised(), records.unchanged(self.keys, self.request.key, stored)])
         # Whoever is handed the result knows that it committed.
-        if all(late.fingerprint == self.fingerprint for late in stored.record.unacknowledged()):
-            self._acknowledge_one(txn, stored, where, now)
+        known = stored.record
+        if all(late.fingerprint == self.fingerprint for late in known.unacknowledged()):
+            known = self._acknowledge_one(txn, stored, where, now)
+        txn.write(*self._heard(stored, known))
         txn.write(self._event(EventKind.REPLAYED, where, now))
-        recorded = (
-            Committed(*scene.result) if scene.result else CommittedUnrecorded(stored.record.deciding.detail)
+        if not scene.result:
+            return Plan(Admission(recorded=CommittedUnrecorded(stored.record.deciding.detail)), txn)
+        result, exact = encoding.split(scene.result[0])
+        return Plan(Admission(recorded=Committed(result), exact=exact), txn)
+
+    def _heard(self, stored: Stored[Record], record: Record) -> list[Write]:
+        """The caller is being told how it ended, so a like call after this one is a new operation."""
+        return (
+            records.save(self.keys, stored, replace(record, unheard=False)).writes if record.unheard else []
         )
-        return Plan(Admission(recorded=recorded), txn)
 
     def _resent(self, scene: Scene, own: Attempt, clearance: Clearance) -> Plan[Admission]:
         """The first answer went astray, so the effect has not started. Fences and policy get another say."""
@@ -332,6 +346,7 @@ class Gate:
             fingerprint=self.fingerprint,
             admitted_at=now,
             chosen_idempotency_key=request.idempotency_key,
+            secrets=request.secrets,
             task=authority.mandate.task,
             cleanup=authority.mandate.cleanup,
             undoes=authority.mandate.undoes,

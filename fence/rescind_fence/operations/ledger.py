@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import moments
+from rescind_fence import encoding, limits, moments
 from rescind_fence.operations.model import (
     OPEN_STATES,
     START_ALLOWANCE,
@@ -49,10 +49,15 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     checks: tuple[str, ...] = ()
     worker_class: str | None = None
     state_after: str | None = None
+    secrets: str = ""
+    # Milliseconds by which its holder has put off its deadline.
+    extended: int = 0
 
     state: State = State.IN_FLIGHT
     evidence: Evidence | None = None
     detail: str = ""
+    # Refines `ambiguous`: its tool answered with an error, and nobody is to find out any more.
+    failed: bool = False
     # The target has it under way.
     pending: bool = False
     aborted: bool = False
@@ -74,11 +79,11 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
 
     @property
     def deadline(self) -> int:
-        return self.admitted_at + moments.from_seconds(START_ALLOWANCE + self.effect.timeout)
+        return self.admitted_at + self.extended + moments.from_seconds(START_ALLOWANCE + self.effect.timeout)
 
     @property
     def open(self) -> bool:
-        return self.state in OPEN_STATES
+        return self.state in OPEN_STATES and not self.failed
 
     @property
     def for_a_person(self) -> bool:
@@ -119,6 +124,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     acknowledged: bool = False
     # An owner has asked for it to be undone, if it has taken effect or turns out to.
     undoing: bool = False
+    # For a tool call: it ended when nobody was waiting for it, and nobody has been told how since.
+    unheard: bool = False
 
     @property
     def deciding(self) -> Attempt:
@@ -156,6 +163,7 @@ class Bucket(StrEnum):
     NEEDS_PERSON = "ambiguous.person"
     AMBIGUOUS = "ambiguous"
     IN_FLIGHT = "in_flight"
+    FAILED = "ambiguous.failed"
     NOT_FOUND = "not_found"
     COMPENSATED = "compensated"
     COMPENSATED_REVERSIBLE = "compensated.reversible"
@@ -188,6 +196,8 @@ def separate(one: Attempt, other: Attempt) -> bool:
 
 
 def bucket(attempt: Attempt) -> Bucket:
+    if attempt.failed:
+        return Bucket.FAILED
     if attempt.needs_person:
         return Bucket.COMMITTED_TWICE if attempt.state is State.COMMITTED else Bucket.NEEDS_PERSON
     landed = attempt.state in (State.COMMITTED, State.COMPENSATED)
@@ -198,6 +208,11 @@ def bucket(attempt: Attempt) -> Bucket:
 
 def fingerprint(*parts: str) -> str:
     return hashlib.sha256(index.join(*parts).encode()).hexdigest()[:32]
+
+
+def call_fingerprint(effect: EffectSpec, arguments: dict[str, Any], idempotency_key: str = "") -> str:
+    shown = limits.canonical(encoding.visible_arguments(arguments))
+    return fingerprint(effect.name, effect.target, shown, idempotency_key)
 
 
 def idempotency_key(tenant: str, intent: str, key: str, attempt: Attempt) -> str:
@@ -231,6 +246,7 @@ def entry_fields(key: str, attempt: Attempt) -> dict[str, Any]:
         "state_before": attempt.reference if attempt.state_bound else None,
         "state_after": attempt.state_after,
         "undoes": attempt.undoes or None,
+        "failed": attempt.failed,
     }
 
 

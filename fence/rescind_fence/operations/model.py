@@ -68,10 +68,13 @@ class EffectSpec(Struct, frozen=True, omit_defaults=True):
     abortable: bool = False
     # It has a compensation.
     compensable: bool = False
+    # For a tool: a digest of what its probe, seal and compensation were made for, such as a shop's address.
+    made_for: str = ""
 
     def check(self) -> None:
         limits.name("effect name", self.name)
         limits.name("target", self.target)
+        limits.identifier("made_for", self.made_for or "0" * 16)
         limits.between("timeout", self.timeout, 0.001, limits.EFFECT_SECONDS)
         limits.between("settles_within", self.settles_within, 0, limits.EFFECT_SECONDS)
 
@@ -145,9 +148,11 @@ class OperationEntry(Struct, frozen=True):
     state_after: str | None
     # The key of the operation that this one undoes.
     undoes: str | None
+    # Its tool answered with the error in `detail`. That settles it, though it may have changed something.
+    failed: bool = False
 
 
-class FoundOperation(OperationEntry, frozen=True):
+class FoundOperation(OperationEntry, frozen=True, kw_only=True):
     intent: str
 
 
@@ -157,7 +162,7 @@ class AttemptEntry(Struct, frozen=True):
     evidence: Evidence | None
 
 
-class OperationDetail(OperationEntry, frozen=True):
+class OperationDetail(OperationEntry, frozen=True, kw_only=True):
     idempotency_key: str
     arguments: dict[str, Any] | None
     result: Any
@@ -174,6 +179,8 @@ class Original(Struct, frozen=True):
     result: Any
     state_before: str | None
     state_after: str | None
+    # For the SDK: what JSON cannot say of the result.
+    exact: Any = None
 
 
 class Admission(Struct, frozen=True, omit_defaults=True):
@@ -186,6 +193,8 @@ class Admission(Struct, frozen=True, omit_defaults=True):
     idempotency_key: str = ""
     recorded: Committed | CommittedUnrecorded | None = None
     refusal: Decision | None = None
+    # What JSON cannot say of the recorded result.
+    exact: Any = None
 
 
 class Binding(Struct, frozen=True):
@@ -225,8 +234,11 @@ class Admit(Request[Admission], frozen=True):
     final: bool = False
     # From a gateway: the actor whose run this is.
     holder: str | None = None
+    # A digest of the secrets that the arguments leave out. No answer ever has it.
+    secrets: str = ""
 
     def check(self) -> None:
+        limits.identifier("the digest of the secrets", self.secrets or "0" * 16)
         limits.name("holder", "none" if self.holder is None else self.holder)
         if self.state:
             self.state.check()
@@ -269,6 +281,10 @@ class Report(Request[State | None], frozen=True):
     finding: WireFinding
     # False withdraws an admission: the effect was never called, and now never will be.
     started: bool = True
+    # With `Unknown`: the tool answered with an error, so nothing is left to wait for.
+    failed: bool = False
+    # False if whoever made the call had stopped waiting for it.
+    heard: bool = True
 
     def check(self) -> None:
         limits.name("intent id", self.intent)
@@ -277,6 +293,24 @@ class Report(Request[State | None], frozen=True):
         limits.identifier("ticket", self.ticket)
         if not self.started and not isinstance(self.finding, Absent):
             raise Invalid("an attempt that never started can only be reported absent")
+        if self.failed and not isinstance(self.finding, Unknown):
+            raise Invalid("a call that failed is reported as unknown, with its error")
+
+
+class Extend(Request[bool], frozen=True):
+    """Starts the timeout of an attempt that is still running again. False once its work has been revoked."""
+
+    method = "operation.extend"
+    changes = True
+
+    intent: str
+    key: str
+    ticket: str
+
+    def check(self) -> None:
+        limits.name("intent id", self.intent)
+        limits.name("key", self.key)
+        limits.identifier("ticket", self.ticket)
 
 
 class ReportState(Request[None], frozen=True):

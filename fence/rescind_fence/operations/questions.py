@@ -63,6 +63,15 @@ class Errand(Struct, frozen=True):
     undoes: Original | None = None
 
 
+class About(Struct, frozen=True):
+    """The operation in question, or the one that it undoes. Whoever cannot speak for it stays silent."""
+
+    intent: str
+    key: str
+    # As in its `EffectSpec`.
+    made_for: str
+
+
 class Question(Struct, frozen=True):
     format: int
     effect: str
@@ -72,6 +81,7 @@ class Question(Struct, frozen=True):
     errand: Errand | None = None
     commission: Commission | None = None
     traceparent: str = ""
+    about: About | None = None
 
 
 class Reply(Struct, frozen=True):

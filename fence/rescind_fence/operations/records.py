@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from rescind_fence import scopes
+from rescind_fence import limits, scopes
 from rescind_fence.cleanups import owners
 from rescind_fence.intents.model import LEVELS
-from rescind_fence.operations import ledger
+from rescind_fence.operations import call_keys, ledger
 from rescind_fence.operations.ledger import Attempt, Bucket, Record
 from rescind_fence.operations.model import Reversibility, State
 from rescind_fence.store import codec, index
@@ -33,9 +33,14 @@ _UNFLAGGED = "unflagged"
 _UNFLAGGED_BENEATH = "unflagged.beneath"
 # Holds back new work in any overlapping scope. Filed under its own scope alone.
 PREDECESSOR = "predecessor"
+# Tool calls whose outcome no model has been given, by their keys' stems.
+_UNANSWERED = "unanswered"
 # In a partition's listing of a tenant, where a group's stop begins.
 OPEN_IRREVERSIBLE = "irreversible\0"
 FOR_A_PERSON = "person\0"
+
+# Where a page finds each bucket's operations. Failed ones are among the `not_found`; see `_twin`.
+LISTED = tuple(bucket for bucket in Bucket if bucket is not Bucket.FAILED)
 
 _REVERSIBILITIES = list(Reversibility)
 RANKS = len(_REVERSIBILITIES) * len(LEVELS)
@@ -117,7 +122,9 @@ def rank(attempt: Attempt) -> int:
 
 
 def entries(record: Record) -> set[str]:
-    found = bucket_entries(record)
+    found = bucket_entries(record) | unanswered_entries(record)
+    if any(attempt.failed for attempt in record.attempts):
+        found |= set(map(_twin, found))
     for attempt in _in_the_way(record):
         owner = owners.of(attempt.task, attempt.run)
         family = owners.PENDING if attempt.pending else owners.UNSETTLED
@@ -132,6 +139,36 @@ def entries(record: Record) -> set[str]:
             found.add(index.member(_UNFLAGGED, own, epoch, name))
             found.update(index.member(_UNFLAGGED_BENEATH, scope, epoch, name) for scope in above)
     return found | {index.member(PREDECESSOR, a.scope, a.epoch, record.key) for a in record.unacknowledged()}
+
+
+def _twin(member: str) -> str:
+    """A failed operation is filed under `not_found` as well, and `tally` takes that off again.
+
+    So a reader that does not know of failed calls is never certain that nothing happened. The twin differs
+    from a real member, so such a reader that rewrites the record removes neither of the two.
+    """
+    family, _, rest = member.partition("\0")
+    if family.removesuffix(index.ended("")) != Bucket.FAILED:
+        return member
+    where, _, key = rest.rpartition("\0")
+    return index.join(family.replace(Bucket.FAILED, Bucket.NOT_FOUND), where, "failed", key)
+
+
+def unanswered_entries(record: Record) -> set[str]:
+    attempt, stem = record.deciding, call_keys.stem_of(record.key)
+    if stem is None or attempt.failed or not (record.unheard or record.unresolved()):
+        return set()
+    # One that is in flight for another task or scope is that agent's own, and no earlier try of this one.
+    place = (attempt.task, attempt.scope) if attempt.state is State.IN_FLIGHT else None
+    return {_unanswered(stem, place) + record.key}
+
+
+def unanswered(stem: str, task: str, scope: str) -> list[Span]:
+    return [index.starting(_unanswered(stem, place)) for place in (None, (task, scope))]
+
+
+def _unanswered(stem: str, place: tuple[str, str] | None) -> str:
+    return index.join(_UNANSWERED, limits.digest(stem, place)[:16], "")
 
 
 def bucket_entries(record: Record) -> set[str]:
@@ -164,12 +201,15 @@ def unflagged(revoked: str, epoch: int, overlapping: str) -> list[Span]:
     ]
 
 
-def tally(
-    keys: IntentKeys, scope: str, epoch: int, buckets: Sequence[Bucket] = tuple(Bucket)
-) -> Query[dict[Bucket, int]]:
+def tally(keys: IntentKeys, scope: str, epoch: int) -> Query[dict[Bucket, int]]:
     """Count the operations admitted in a scope before an epoch, as their attempts before it stand now."""
-    counts = each([index.count_as_of(keys.index, bucket, scope, epoch) for bucket in buckets])
-    return counts.map(lambda found: dict(zip(buckets, found, strict=True)))
+
+    def parse(found: list[int]) -> dict[Bucket, int]:
+        counts = dict(zip(Bucket, found, strict=True))
+        counts[Bucket.NOT_FOUND] -= counts[Bucket.FAILED]
+        return counts
+
+    return each([index.count_as_of(keys.index, bucket, scope, epoch) for bucket in Bucket]).map(parse)
 
 
 def none_in(keys: IntentKeys, buckets: Sequence[Bucket], scope: str, epoch: int) -> list[Guard]:

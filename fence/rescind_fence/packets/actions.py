@@ -37,6 +37,7 @@ from rescind_fence.store.txn import Count, Query, Span, each, one, together
 from rescind_fence.tasks import actions as task_actions
 from rescind_fence.tasks import records as tasks
 from rescind_fence.tasks.model import ListTasks
+from rescind_fence.unfenced import records as unfenced
 
 _ENOUGH = rules.ITEMS + 1
 _RECENT = 100
@@ -105,11 +106,14 @@ async def _survey(store: Store, origin: Origin, keys: IntentKeys) -> Survey:
         landed=await _operations(store, keys, lines.LANDED),
         in_doubt=await _operations(store, keys, lines.IN_DOUBT),
         landed_count=sum(count for bucket, count in tally.items() if bucket.state in lines.LANDED),
-        in_doubt_count=sum(count for bucket, count in tally.items() if bucket.state in lines.IN_DOUBT),
+        in_doubt_count=sum(count for bucket, count in tally.items() if bucket.state in lines.IN_DOUBT)
+        - tally[Bucket.FAILED],
         open_matters=(await inbox.page(store, origin, ListInbox(keys.id))).items,
         waits=await _notes(store, keys, notes.OPEN_WAITS, _ENOUGH),
         failed_tasks=[stored.record for _, stored in failed],
         incomplete=await store.read(keys.partition, recovery.doubt(keys)) is not None,
+        failed_count=tally[Bucket.FAILED],
+        unfenced=await store.read(keys.partition, unfenced.names(keys, scopes.ROOT, index.EVER)),
     )
 
 
@@ -145,11 +149,11 @@ async def _steps(store: Store, keys: IntentKeys) -> tuple[list[PlanStep], bool, 
 
 
 async def _operations(store: Store, keys: IntentKeys, states: Sequence[State]) -> list[Record]:
-    spans = [index.at(bucket, scopes.ROOT) for bucket in Bucket if bucket.state in states]
+    spans = [index.at(bucket, scopes.ROOT) for bucket in operations.LISTED if bucket.state in states]
     # One that was retried across epochs is also listed under the states that it used to have.
     rows = await store.read(keys.partition, operations.indexed(keys, spans, _RECENT))
     found = {stored.record.key: stored.record for _, stored in rows}
-    return [record for record in found.values() if record.deciding.state in states][:_ENOUGH]
+    return [r for r in found.values() if r.deciding.state in states and not r.deciding.failed][:_ENOUGH]
 
 
 def _values(keys: IntentKeys, record: Record) -> Query[tuple[Any, Any]]:

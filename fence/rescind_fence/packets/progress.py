@@ -41,6 +41,8 @@ class Survey(Struct, frozen=True):
     waits: list[Wait]
     failed_tasks: list[tasks.Record]
     incomplete: bool
+    failed_count: int
+    unfenced: tuple[str, ...]
 
 
 def steps_of(plan: Plan, path: Sequence[Fence], verdicts: Mapping[str, Verdict]) -> list[PlanStep]:
@@ -118,6 +120,8 @@ def _writes(found: Survey) -> list[str]:
 
     doubt = [f"{found.in_doubt_count} unsettled, which may have taken effect"] if found.in_doubt_count else []
     doubt += ["the store lost data, so writes may be missing"] if found.incomplete else []
+    doubt += [f"{found.failed_count} failed, maybe half way"] if found.failed_count else []
+    doubt += [f"outside the gate: {_some(found.unfenced)}"] if found.unfenced else []
     if not found.landed:
         return doubt or ["nothing written"]
     return [f"written so far: {_some(list(map(name, found.landed)))}", *doubt]

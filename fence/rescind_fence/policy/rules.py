@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from rescind_fence import encoding
 from rescind_fence.intents.model import Level, Version
 from rescind_fence.operations.model import EffectSpec
 from rescind_fence.policy.conditions import Condition, Undecidable
@@ -81,7 +82,7 @@ def facts(
         "target": effect.target,
         "level": effect.authority.value,
         "reversibility": effect.reversibility.value,
-        "args": arguments,
+        "args": encoding.visible_arguments(arguments),
         "scope": scope,
         "intent": about | lists | {"parameters": version.parameters},
         "state_bound": state_bound,

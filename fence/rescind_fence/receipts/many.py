@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from rescind_fence import scopes
+from rescind_fence import limits, scopes
 from rescind_fence.cleanups.model import CleanupCounts
 from rescind_fence.errors import Invalid, NotFound
 from rescind_fence.groups import actions, current
@@ -78,7 +78,7 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
         already_ended=len(found) - len(accounts),
         outcomes=dict(Counter(outcomes.values())),
         counts={state: sum(n for bucket, n in buckets.items() if bucket.state is state) for state in State},
-        unsettled=sum(buckets[bucket] for bucket in UNSETTLED),
+        unsettled=sum(buckets[bucket] for bucket in (*UNSETTLED, Bucket.FAILED)),
         needs_person=sum(buckets[bucket] for bucket in FOR_A_PERSON),
         runs=rules.run_counts(runs),
         dropped_tasks=sum(tally.dropped_tasks for _, _, tally in accounts),
@@ -87,6 +87,10 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
         cursor=cursor,
         incomplete=any(tally.incomplete for _, _, tally in accounts),
         archived=sum(archived),
+        failed=buckets[Bucket.FAILED],
+        unfenced=tuple(
+            sorted({name for _, _, tally in accounts for name in tally.unfenced})[: limits.LISTED]
+        ),
     )
 
 

@@ -57,7 +57,7 @@ class Receipt(Struct, frozen=True):
     fenced: bool
     # No operation is in flight, being checked, half applied or waiting for a person.
     settled: bool
-    # Settled, and nothing rests on a probe alone having failed to find it.
+    # Settled, and nothing can have taken effect beyond what it lists as committed.
     certain: bool
     # The reconciler has nothing left to find out, and the history says so.
     reconciled: bool
@@ -79,6 +79,10 @@ class Receipt(Struct, frozen=True):
     unjournalled: bool = False
     # In the answer to a cancel of an archived intent. The counts are whole, and the lists are in the archive.
     archived_at: datetime | None = None
+    # How many of the `ambiguous` operations are tool calls that failed. They are settled, and not certain.
+    failed: int = 0
+    # Up to 32 abilities that the work had outside the gate. What it did with them is not known.
+    unfenced: tuple[str, ...] = ()
 
 
 class Cancel(Request[Receipt], frozen=True):
@@ -153,6 +157,8 @@ class GroupReceipt(Struct, frozen=True):
     incomplete: bool = False
     # Intents that it stopped and that have been archived since. No count has them, so it is not `certain`.
     archived: int = 0
+    failed: int = 0
+    unfenced: tuple[str, ...] = ()
 
 
 class GroupReceiptPart(Struct, frozen=True):
@@ -165,12 +171,15 @@ class GroupReceiptPart(Struct, frozen=True):
     dropped_tasks: int
     cleanups: CleanupCounts
     counts: dict[State, int]
+    # With the `failed`, so that a reader that does not know of those is not certain.
     unsettled: int
     needs_person: int
     notable: list[tuple[str, Outcome]]
     cursor: str | None
     incomplete: bool = False
     archived: int = 0
+    failed: int = 0
+    unfenced: tuple[str, ...] = ()
 
 
 class PreviewGroup(Request[Page[Impact]], frozen=True):

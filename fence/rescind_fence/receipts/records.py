@@ -21,6 +21,7 @@ from rescind_fence.store.codec import Stored
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.txn import Equals, Get, Guard, Put, Query, Write, build, optional
 from rescind_fence.tasks import records as tasks
+from rescind_fence.unfenced import records as unfenced
 from rescind_fence.wire import Page
 
 
@@ -36,11 +37,17 @@ class Tally(Struct, frozen=True):
     runs: dict[RunState, int]
     stage: Stage | None
     incomplete: bool
+    unfenced: tuple[str, ...] = ()
     dropped_tasks: int = 0
     cleanups: CleanupCounts = CleanupCounts()
 
     def count(self, *buckets: Bucket) -> int:
         return sum(self.operations[bucket] for bucket in buckets)
+
+    @property
+    def unproven(self) -> bool:
+        """Something may have taken effect that nothing further will bring to light."""
+        return bool(self.count(Bucket.NOT_FOUND, Bucket.FAILED) or self.incomplete or self.unfenced)
 
 
 def tally(keys: IntentKeys, cause: Revocation) -> Query[Tally]:
@@ -50,7 +57,9 @@ def tally(keys: IntentKeys, cause: Revocation) -> Query[Tally]:
 def tally_at(keys: IntentKeys, scope: str, epoch: int, *more: Query[Any]) -> Query[Tally]:
     where, stage = (keys, scope, epoch), optional(Get(*_stage(keys, epoch)), Stage)
     incomplete = recovery.doubt(keys).map(lambda since: since is not None and epoch > since)
-    return build(Tally, operations.tally(*where), runs.tally(*where), stage, incomplete, *more)
+    return build(
+        Tally, operations.tally(*where), runs.tally(*where), stage, incomplete, unfenced.names(*where), *more
+    )
 
 
 def advance(keys: IntentKeys, cause: Revocation, before: Stage | None, after: Stage) -> tuple[Guard, Write]:
@@ -75,7 +84,7 @@ def page(
         taken = limits.fit(entry(member, stored.record) for member, stored in rows[:limit])
         return Page([item for item in taken if item], index.cursor_after(rows, len(taken)))
 
-    spans = index.resume([index.at(bucket, scope, before=epoch) for bucket in Bucket], cursor)
+    spans = index.resume([index.at(bucket, scope, before=epoch) for bucket in operations.LISTED], cursor)
     return operations.indexed(keys, spans, limit + 1).map(parse)
 
 

@@ -26,7 +26,7 @@ def outcome(cause: Revocation, tally: Tally) -> Outcome:
             tally.count(Bucket.COMMITTED_REVERSIBLE, Bucket.COMPENSATED_REVERSIBLE),
             Outcome.CANCELLED_AFTER_PARTIAL_WORK,
         ),
-        (tally.count(Bucket.NOT_FOUND) or tally.incomplete, Outcome.NO_EFFECT_FOUND),
+        (tally.unproven, Outcome.NO_EFFECT_FOUND),
         (cause.kind is StopKind.SUPERSEDED, Outcome.SUPERSEDED),
     )
     return next((found for fits, found in rows if fits), Outcome.CANCELLED_BEFORE_EXECUTION)
@@ -66,7 +66,7 @@ def receipt(
         # A revocation is stored by the transaction that raises its fence, and a fence never falls.
         fenced=True,
         settled=settled,
-        certain=settled and not (tally.count(Bucket.NOT_FOUND) or tally.incomplete),
+        certain=settled and not tally.unproven,
         reconciled=tally.stage is Stage.FINISHED and not tally.count(*BEING_CHECKED),
         runs=run_counts(tally.runs),
         checkpoints=[
@@ -86,5 +86,7 @@ def receipt(
         operations=first.items,
         cursor=first.cursor,
         incomplete=tally.incomplete,
+        failed=tally.count(Bucket.FAILED),
+        unfenced=tally.unfenced,
     )
     return replace(facts, summary=summarise(facts))

@@ -15,6 +15,7 @@ _STATES = {
     State.IN_FLIGHT: "{n} is in flight and may still take effect: {names}.",
     State.NOT_FOUND: "{n} was not found at the target, but could still land: {names}.",
 }
+_FAILED = "{n} failed with an error, and may have taken effect in part before that: {names}."
 _PLURAL = {" was ": " were ", " is in ": " are in ", " it may ": " they may "}
 # "Cancelled" would read as an outcome, which the request alone does not justify.
 _REQUESTS = {
@@ -44,8 +45,20 @@ def summarise_group(receipt: GroupReceipt) -> str:
 
 
 def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -> str:
-    counts, cleanups = receipt.counts, receipt.cleanups
-    sentences = [_about(state, counts[state], shown) for state in _STATES if counts[state]]
+    counts, cleanups = dict(receipt.counts), receipt.cleanups
+    counts[State.AMBIGUOUS] -= receipt.failed
+    sentences = [
+        _about(template, counts[state], [op for op in shown if op.state is state and not op.failed])
+        for state, template in _STATES.items()
+        if counts[state]
+    ]
+    if receipt.failed:
+        sentences.append(_about(_FAILED, receipt.failed, [op for op in shown if op.failed]))
+    if receipt.unfenced:
+        names = ", ".join(map(repr, receipt.unfenced[:_NAMED])) + " and more" * (
+            len(receipt.unfenced) > _NAMED
+        )
+        sentences.append(f"What was done outside the gate is not known; the work had {names}.")
     tidying = {
         "done": cleanups.done,
         "still to do": cleanups.pending,
@@ -81,12 +94,11 @@ def _whole(cause: Revocation) -> str:
     return f" in the group {cause.group!r}" if cause.group else " in the tenant"
 
 
-def _about(state: State, count: int, shown: Sequence[OperationEntry]) -> str:
-    template = _STATES[state]
+def _about(template: str, count: int, shown: Sequence[OperationEntry]) -> str:
     if count > 1:
         for singular, plural in _PLURAL.items():
             template = template.replace(singular, plural)
-    names = [f"{op.effect} {op.key!r}" for op in shown if op.state is state][:_NAMED]
+    names = [f"{op.effect} {op.key!r}" + f" ({op.detail[:80]!r})" * op.failed for op in shown[:_NAMED]]
     if not names:
         template = template.replace(": {names}", "")
     rest = f" and {count - len(names)} more" if count > len(names) else ""

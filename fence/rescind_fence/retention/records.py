@@ -26,7 +26,7 @@ from rescind_fence.tasks import records as tasks
 from rescind_fence.wire import Page
 
 # In an intent's index. An operation that was retried under a later epoch may be there more than once.
-OPERATIONS = [index.at(bucket, scopes.ROOT) for bucket in Bucket]
+OPERATIONS = [index.at(bucket, scopes.ROOT) for bucket in operations.LISTED]
 TASKS = tasks.spans(list(tasks.Family), scopes.ROOT)
 
 
@@ -60,6 +60,7 @@ def bury(keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: 
         tally,
         operations={bucket: n for bucket, n in tally.operations.items() if n},
         runs={state: n for state, n in tally.runs.items() if n},
+        unfenced=("abilities that the archive names",) if tally.unfenced else (),
     )
     bare = replace(cause, reason="", remainder=None, traceparent=None)
     return Put(*tombstones.place(keys), codec.dump(Tombstone(marker.at, marker.file, bare, counted)))

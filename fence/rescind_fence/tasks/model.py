@@ -92,6 +92,8 @@ class Task(Struct, frozen=True):
     attempts: tuple[TaskAttempt, ...]
     # Left out of listings.
     result: Stamped | None = None
+    # For the SDK: what JSON cannot say of the arguments.
+    exact: Any = None
 
 
 class TaskCounts(Struct, frozen=True):

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import limits, moments
+from rescind_fence import encoding, limits, moments
 from rescind_fence.budgets import records as budgets
 from rescind_fence.budgets import rules as budget_rules
 from rescind_fence.budgets.model import pot_for
@@ -82,7 +82,8 @@ def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now
     for id, call in fresh:
         made[id] = replace(blank, id=id, name=call.name, accounts=(*above, id) if request.budget else above)
         txn.include(records.save(keys, None, made[id]))
-        txn.write(Put(keys.values, records.arguments_field(id), _canonical(call)))
+        arguments_text = limits.document("the arguments", call.arguments, limits.ARGUMENTS_BYTES)
+        txn.write(Put(keys.values, records.arguments_field(id), arguments_text))
         txn.write(*budgets.allow(keys, id, request.budget))
 
     first = there[0] or made[request.tasks[0][0]]
@@ -175,7 +176,9 @@ def _as_it_stands(stored: Stored[Record] | None, scope: str, footing: Footing, n
 def _is_new(request: Submit, id: str, call: TaskCall, task: Record | None, arguments: Arguments) -> bool:
     if task is None:
         return True
-    same_call = (task.submitted_as or task.name, arguments.submitted) == (call.name, (call.arguments,))
+    same_call = (task.submitted_as or task.name) == call.name and any(
+        _same_arguments(submitted, call.arguments) for submitted in arguments.submitted or ()
+    )
     if not same_call or (task.version, task.scope) != (request.version, request.scope):
         raise Conflict(
             f"the task id {id!r} is taken by {task.name!r} of version {task.version}, "
@@ -217,5 +220,11 @@ def _name(parent: Authority | None) -> str:
     return (parent.mandate.task or parent.run) if parent else ""
 
 
-def _canonical(call: TaskCall) -> str:
-    return limits.document("the arguments", call.arguments, limits.ARGUMENTS_BYTES)
+def _same_arguments(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Also if a deploy has added a parameter, and it is at its default."""
+    shown = encoding.visible_arguments(one), encoding.visible_arguments(other)
+    identities = {
+        encoding.identity(stored) or limits.digest(given)
+        for stored, given in zip((one, other), shown, strict=True)
+    }
+    return shown[0] == shown[1] or len(identities) == 1

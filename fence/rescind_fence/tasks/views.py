@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rescind_fence import moments
+from rescind_fence import encoding, moments
 from rescind_fence.inbox import waiting
 from rescind_fence.intents import fences
 from rescind_fence.intents.model import SUSPENSIONS
@@ -22,7 +22,7 @@ def plain(intent: str, task: Record, arguments: dict[str, Any], waiting_for: str
         intent=intent,
         id=task.id,
         name=task.name,
-        arguments=arguments,
+        arguments=encoding.visible_arguments(arguments),
         state=task.state,
         version=task.version,
         scope=task.scope,
@@ -32,6 +32,7 @@ def plain(intent: str, task: Record, arguments: dict[str, Any], waiting_for: str
         waiting_for=waiting_for,
         error=task.error,
         attempts=task.attempts,
+        exact=encoding.split(arguments)[1],
     )
 
 
@@ -63,9 +64,9 @@ def current(intent: str, found: Prospect, arguments: Arguments, now: int) -> Tas
 def result(shown: Task, found: Prospect, value: Boxed) -> Stamped | None:
     if shown.state is not TaskState.SUCCEEDED or shown.error or value is None:
         return None
-    made = shown.attempts[-1]
+    made, (visible, exact) = shown.attempts[-1], encoding.split(value[0])
     return Stamped(
-        value=value[0],
+        value=visible,
         kind=Kind.RESULT,
         name=shown.name,
         intent=shown.intent,
@@ -74,4 +75,5 @@ def result(shown: Task, found: Prospect, value: Boxed) -> Stamped | None:
         stale=fences.stale(found.path, shown.version),
         sender=shown.id,
         at=made.ended_at or made.started_at,
+        exact=exact,
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rescind_fence import scopes
+from rescind_fence import encoding, scopes
 from rescind_fence.cleanups import records as errands
 from rescind_fence.errors import NotFound
 from rescind_fence.groups import current
@@ -12,9 +12,10 @@ from rescind_fence.intents import records as intents
 from rescind_fence.operations import ledger
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.model import Original, State
+from rescind_fence.operations.questions import About
 from rescind_fence.recovery import records as recovery
+from rescind_fence.store import index, values
 from rescind_fence.store import keys as key_names
-from rescind_fence.store import values
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
@@ -23,6 +24,7 @@ from rescind_fence.tokens.model import UNDO
 from rescind_fence.undo import rules
 from rescind_fence.undo.model import Undo, UndoPage
 from rescind_fence.undo.rules import Deed
+from rescind_fence.unfenced import records as unfenced
 
 _EVENTS = 1000
 _OPERATIONS = 64
@@ -47,11 +49,12 @@ async def undo(store: Store, origin: Origin, request: Undo) -> UndoPage:
     if len(admissions) > _OPERATIONS:
         start, admissions = admissions[_OPERATIONS].sequence, admissions[:_OPERATIONS]
     incomplete = await store.read(keys.partition, recovery.doubt(keys)) is not None
+    outside = await store.read(keys.partition, unfenced.names(keys, request.scope, index.EVER))
     active = not any(scopes.covers(hold.scope, request.scope) for hold in state.holds)
 
     def decide(deeds: list[Deed], now: int) -> Plan[UndoPage]:
         entries, txn = rules.undo(keys, origin, request, deeds, now)
-        page = UndoPage(entries, active, start + 1 if start else None, incomplete)
+        page = UndoPage(entries, active, start + 1 if start else None, incomplete, bool(outside))
         # Remembered even if it found nothing, or its resend would undo what was done since.
         return Plan(page) if request.dry_run else Plan(page, txn, remember=True)
 
@@ -61,8 +64,8 @@ async def undo(store: Store, origin: Origin, request: Undo) -> UndoPage:
     )
 
 
-async def original(store: Store, keys: IntentKeys, key: str) -> tuple[Original, dict[str, Any]]:
-    """What a compensation is told of the operation that it undoes, and that operation's arguments."""
+async def original(store: Store, keys: IntentKeys, key: str) -> tuple[Original, dict[str, Any], About]:
+    """What a compensation is told of the operation that it undoes, its arguments, and who may undo it."""
     stored = await store.read(keys.partition, operations.operation(keys, key))
     assert stored is not None  # An intent with an undo pending is not archived.
     attempt = stored.record.deciding
@@ -72,15 +75,17 @@ async def original(store: Store, keys: IntentKeys, key: str) -> tuple[Original, 
         ledger.entry(key, attempt),
         ledger.idempotency_key(keys.tenant, keys.id, key, attempt),
     )
+    value, exact = encoding.split(result[0] if result else None)
     shown = Original(
         key,
         idempotency_key,
         attempt.state,
-        result[0] if result else None,
+        value,
         entry.state_before,
         entry.state_after,
+        exact,
     )
-    return shown, arguments[0] if arguments else {}
+    return shown, arguments[0] if arguments else {}, About(keys.id, key, attempt.effect.made_for)
 
 
 def _meant(request: Undo, event: Event) -> bool:

@@ -52,6 +52,8 @@ class UndoPage(Struct, frozen=True):
     # The place in the history to go on from, backwards.
     before: int | None
     incomplete: bool = False
+    # The work had abilities outside the gate.
+    unfenced: bool = False
 
 
 class Undo(Request[UndoPage], frozen=True):
@@ -98,6 +100,8 @@ def report(intent: str, entries: Sequence[UndoEntry], last: UndoPage) -> UndoRep
     sentences = sentences or ["No operation that took effect fits, so there is nothing to undo."]
     if last.incomplete:
         sentences.append("The store lost data, so more may have taken effect than is known here.")
+    if last.unfenced:
+        sentences.append("What was done outside the gate is not known, and is not undone.")
     if last.active:
         sentences.append("The work has not been stopped, and may do more.")
     finished = not any(entry.remedy in (Remedy.PENDING, Remedy.UNSETTLED) for entry in entries)

@@ -109,6 +109,8 @@ def _remedy(deed: Deed, request: Undo) -> tuple[Remedy, str]:
         reversible = attempt.effect.reversibility is Reversibility.REVERSIBLE
         how = "on a person's word" if attempt.evidence is Evidence.ATTESTED else ""
         return Remedy.REVERSED if reversible else Remedy.COMPENSATED, how
+    if attempt.failed:
+        return Remedy.BY_HAND, "it failed, and whether it changed anything first is not known"
     if attempt.state not in (State.COMMITTED, State.PARTIAL):
         then = "; it is undone if it turns out to have landed, and earlier ones wait" if deed.asked else ""
         return Remedy.UNSETTLED, f"it is {attempt.state}{then}"
@@ -154,7 +156,6 @@ def _errand(keys: IntentKeys, origin: Origin, deed: Deed) -> Errand:
     where = attempt.version, attempt.epoch, attempt.scope
     mandate = Mandate(cleanup=True, undoes=record.key)
     authority = Authority(keys.id, nobody, *where, Level.PRIVILEGED, nobody, nobody, mandate=mandate)
-    canonical = limits.document("the arguments", arguments, limits.ARGUMENTS_BYTES)
-    fingerprint = ledger.fingerprint(effect.name, effect.target, canonical, "")
+    fingerprint = ledger.call_fingerprint(effect, arguments)
     forgiven = len(deed.compensation.record.attempts) if deed.compensation else 0
     return Errand(key_for(record.key), authority, effect, fingerprint, deed.sequence, forgiven=forgiven)

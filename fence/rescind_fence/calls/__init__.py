@@ -1,0 +1,1 @@
+"""Which operation a tool call is, where it has no business key."""

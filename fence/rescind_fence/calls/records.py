@@ -1,0 +1,74 @@
+"""What is kept about tool calls: the latest under each id, and how many like ones there have been."""
+
+from msgspec import Struct
+
+from rescind_fence import limits
+from rescind_fence.calls.model import IdentifyCall
+from rescind_fence.kept import records as kept
+from rescind_fence.kept.model import Label, Shelf
+from rescind_fence.operations import call_keys
+from rescind_fence.store import codec, index
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import Get, Put, Query, Write, optional
+
+_CALL = "call"
+
+
+class Use(Struct, frozen=True, array_like=True):
+    """A use of a call id."""
+
+    written: str
+    key: str
+
+
+def use(keys: IntentKeys, request: IdentifyCall) -> Query[Use | None]:
+    return optional(Get(keys.values, _use_field(request, request.position)), codec.parser(Use))
+
+
+def save_use(keys: IntentKeys, request: IdentifyCall, key: str) -> list[Write]:
+    """Also without its position, since a history may be stored without that."""
+    text = codec.dump(Use(request.written, key))
+    return [Put(keys.values, _use_field(request, position), text) for position in {request.position, ""}]
+
+
+def count(keys: IntentKeys, request: IdentifyCall) -> Query[int]:
+    """No like call with a lower number is left to make. It may lag, so it needs no guard."""
+    return optional(Get(keys.values, _count_field(request)), int).map(lambda found: found or 0)
+
+
+def save_count(keys: IntentKeys, request: IdentifyCall, number: int) -> Write:
+    return Put(keys.values, _count_field(request), str(number))
+
+
+def numbered(request: IdentifyCall, number: int) -> str:
+    """A refusal uses up no number, so the next like call meets the approval that it asked for."""
+    return call_keys.key(request.stem, request.authority.mandate.task, request.scope, number)
+
+
+def keys_from_id(request: IdentifyCall) -> list[str]:
+    """Stored operations may have keys that were made from their call ids."""
+    return [f"{stem}:{request.call_id[:12]}" for stem in (request.stem, *request.spellings)]
+
+
+def retry_of(keys: IntentKeys, request: IdentifyCall, key: str) -> Query[str]:
+    """Such a call that was a retry kept the key that it met in a checkpoint."""
+    held, label = request.authority, Label(f"retry {limits.digest(key)[:24]}")
+    found = kept.latest(keys, Shelf(keys.id, held.mandate.task, request.scope), label, held.version)
+    return found.map(lambda item: item.record.value if item and isinstance(item.record.value, str) else key)
+
+
+def claimed(keys: IntentKeys, key: str) -> Query[bool]:
+    return optional(Get(keys.values, index.join(_CALL, "claimed", key)), str).map(bool)
+
+
+def claim(keys: IntentKeys, key: str) -> Write:
+    """It has no position to tell its replay from a later call that reuses its id, so one call gets it."""
+    return Put(keys.values, index.join(_CALL, "claimed", key), "1")
+
+
+def _use_field(request: IdentifyCall, position: str) -> str:
+    return index.join(_CALL, limits.digest(request.stem.rpartition(":")[0], request.call_id, position))
+
+
+def _count_field(request: IdentifyCall) -> str:
+    return index.join(_CALL, limits.digest(request.stem, request.authority.mandate.task, request.scope))

@@ -1,0 +1,47 @@
+"""Recording what a run can do outside the gate."""
+
+from functools import partial
+
+from rescind_fence import scopes
+from rescind_fence.groups import current
+from rescind_fence.history import records as history
+from rescind_fence.history.model import EventKind
+from rescind_fence.intents import fences
+from rescind_fence.refusals import Decision
+from rescind_fence.runs import records as runs
+from rescind_fence.runs import rules as run_rules
+from rescind_fence.runs.records import Standing
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.store import Store
+from rescind_fence.store.txn import Plan, Txn, each, together
+from rescind_fence.unfenced import records
+from rescind_fence.unfenced.model import DeclareUnfenced
+
+
+async def declare(store: Store, origin: Origin, request: DeclareUnfenced) -> Decision | None:
+    actor, held = origin.principal.actor, request.authority
+    keys = store.intent(origin.principal.tenant, held.intent)
+    wanted = [(scope, name) for scope in scopes.path(request.scope) for name in dict.fromkeys(request.names)]
+    query = together(
+        runs.standing(keys, actor, held, request.scope), each([records.since(keys, *one) for one in wanted])
+    )
+
+    def decide(found: tuple[Standing, list[int | None]], now: int) -> Plan[Decision | None]:
+        if refusal := run_rules.judge(actor, held, found[0]):
+            return Plan(refusal)
+        txn = Txn()
+        for (scope, name), since in zip(wanted, found[1], strict=True):
+            if since is None or since > held.epoch:
+                txn.include(records.save(keys, scope, name, since, held.epoch))
+        if not txn.writes:
+            return Plan(None)
+        txn.require(*runs.in_good_standing(keys, actor, held, request.scope))
+        where, details = history.Where(held.version, held.epoch, request.scope), run_rules.named(held)
+        txn.write(
+            *fences.use(keys, request.scope),
+            history.append(keys, origin, now, EventKind.UNFENCED, where, names=request.names, **details),
+        )
+        return Plan(None, txn)
+
+    load = partial(current.read, store, keys, query)
+    return await store.transact(keys.partition, load, decide, origin, essential=False)

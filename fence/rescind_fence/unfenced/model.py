@@ -1,0 +1,21 @@
+"""Declaring what a run can do outside the gate."""
+
+from rescind_fence import limits
+from rescind_fence.refusals import Decision
+from rescind_fence.runs.model import Authority
+from rescind_fence.wire import Request
+
+
+class DeclareUnfenced(Request[Decision | None], frozen=True):
+    """Made before the ability is used, and refused like an admission, so no receipt can lack it."""
+
+    method = "run.unfenced"
+    changes = True
+
+    authority: Authority
+    scope: str
+    names: tuple[str, ...]
+
+    def check(self) -> None:
+        self.authority.check(self.scope)
+        limits.names("unfenced name", self.names, limits.NAMED_KEYS)
