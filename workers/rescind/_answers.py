@@ -12,6 +12,7 @@ from rescind import _values
 from rescind._calls import Caller
 from rescind._effects import Effect, Operation
 from rescind._invoke import describe, invoke
+from rescind._registry import Pair, Registry
 from rescind._tasks import Tasks
 from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError, Unavailable
@@ -33,8 +34,9 @@ class Answerer:
         # Those of them that are the reconciler's. A gateway bounds workers' calls itself.
         self._inquiries: set[asyncio.Task[None]] = set()
         self._caller, self._token, self._seconds = caller, token, seconds
-        self._effects: dict[tuple[str, str], Effect[..., Any]] = {}
-        self._performable: set[tuple[str, str]] = set()
+        self.registry = Registry()
+        self._checkable: set[Pair] = set()
+        self._performable: set[Pair] = set()
         self._changed = asyncio.Event()
         # Performs a clean-up or a compensation, and says whether it committed.
         self.perform: Callable[[Effect[..., Any], Errand], Awaitable[bool]] | None = None
@@ -42,27 +44,28 @@ class Answerer:
         self.serve: Callable[[Effect[..., Any], Commission], Awaitable[Delegated]] | None = None
         self.closing = False
 
-    def answer_for(self, effect: Effect[..., Any]) -> None:
+    def answer_for(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
         """Offer its probe, seal and abort, and to perform its compensation."""
         if effect._compensation:
-            self.take_on(effect._compensation)
-        pair = effect.name, effect.target
-        known = self._effects.get(pair)
-        if effect._hooks and not (known and known._hooks):
-            self._effects[pair] = effect
-            self._changed.set()
+            self.take_on(effect._compensation, operation)
+        if effect._hooks:
+            self.registry.add(effect, operation)
+            self._offer_soon(self._checkable, effect)
 
-    def take_on(self, effect: Effect[..., Any]) -> None:
+    def take_on(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
         """Answer for it, and offer to perform it too."""
         self.answer_for(effect)
-        if (pair := (effect.name, effect.target)) not in self._performable:
-            self._effects.setdefault(pair, effect)
-            self._performable.add(pair)
+        self.registry.add(effect, operation)
+        self._offer_soon(self._performable, effect)
+
+    def _offer_soon(self, offered: set[Pair], effect: Effect[..., Any]) -> None:
+        if (pair := (effect.name, effect.target)) not in offered:
+            offered.add(pair)
             self._changed.set()
 
     async def offer(self) -> None:
         self._changed.clear()
-        checkable = [pair for pair, effect in self._effects.items() if effect._hooks]
+        checkable = list(self._checkable)
         performs = list(self._performable) if self.perform else []
         if checkable or performs:
             await self._caller.call(OfferEffects(self.address, checkable, self._seconds, performs))
@@ -81,7 +84,7 @@ class Answerer:
 
     async def receive(self, message: Msg) -> None:
         question = wire.decode("question", message.data, Question)
-        effect = self._effects.get((question.effect, question.target))
+        effect = self.registry.find((question.effect, question.target), question.about)
         if self.closing and not question.commission:
             return
         # The reply carries our token, so it goes to the reconciler and nowhere else.

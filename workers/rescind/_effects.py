@@ -75,6 +75,8 @@ class Effect(Declared, Generic[P, R_co]):
         self._compensation: Effect[..., Any] | None = None
         # Whether cancelling it at its timeout stops it. If not, it is left to say how it ended.
         self._stoppable = True
+        # Whether its timeout counts from when its work is stopped or its caller leaves, and not before.
+        self._open_ended = False
 
     @property
     def name(self) -> str:

@@ -68,6 +68,8 @@ class Holder:
         # Called when the token fires, and by a process that relays news to another.
         self.on_stop: set[Callable[[], None]] = set()
         self.on_lease_lost: set[Callable[[], None]] = set()
+        # Given the scope and the kind of every stop that reaches any of its work, later ones too.
+        self.on_revocation: set[Callable[[str, StopKind], None]] = set()
         self.on_hear: Callable[[Revocation, Channel], None] | None = None
         # Told when the run begins, and when it ceases, to do nothing but wait for other work.
         self.on_rest: Callable[[bool], None] | None = None
@@ -201,6 +203,7 @@ class Holder:
             if known is None or known.epoch < revocation.epoch:
                 self.beneath[revocation.scope] = revocation
                 self._tell(RunNews(self.name, self._learn(revocation, via)))
+                self._pass_on(revocation.scope, revocation.kind)
 
     def stop(self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST) -> None:
         """`kind` is for a stop that no change to the intent caused."""
@@ -219,6 +222,11 @@ class Holder:
             with self._span(cause, via):
                 for callback in self.on_stop:
                     callback()
+        self._pass_on(self.authority.scope, cause.kind if cause else kind)
+
+    def _pass_on(self, scope: str, kind: StopKind) -> None:
+        for callback in tuple(self.on_revocation):
+            callback(scope, kind)
 
     def _span(self, cause: Revocation | None, via: Channel) -> AbstractContextManager[object]:
         if not (cause and cause.traceparent):

@@ -18,3 +18,5 @@ class Memory:
     # The frames of the steps under way; and whether a blocking run has been made of it.
     open_steps: list[Any] = field(default_factory=list)
     threaded: bool = False
+    # By scope and name: the abilities outside the gate that the ledger has been told of.
+    unfenced: set[tuple[str, str]] = field(default_factory=set)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from contextlib import suppress
 from functools import partial
@@ -24,6 +25,7 @@ from rescind._session import Session
 from rescind_fence import tracing
 from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import NotFound, RescindError, Unavailable
+from rescind_fence.operations import call_keys
 from rescind_fence.operations.model import (
     START_ALLOWANCE,
     Absent,
@@ -31,6 +33,7 @@ from rescind_fence.operations.model import (
     Admit,
     Committed,
     Enquire,
+    Extend,
     Finding,
     Original,
     Partial,
@@ -45,6 +48,8 @@ from rescind_fence.recovery.model import Redeclare
 
 log = logging.getLogger("rescind")
 
+# In an outage a caller that is leaving waits no longer, and the correction is delivered later.
+_CORRECTION_SECONDS = 1.0
 
 # Values that an effect returns by mistake. Each would otherwise be taken as proof of a commit.
 _NOT_RESULTS: list[tuple[type | tuple[type, ...], str]] = [
@@ -58,9 +63,17 @@ class _Withdrawn(Exception):
     """The last look found the run or its scope revoked, or the admission too old to act on."""
 
 
+class Failed(Exception):
+    """A tool answered with an error. That settles it, though it may have changed something."""
+
+
 class _Outcome(NamedTuple):
     finding: Finding
     error: BaseException | None = None
+
+    @property
+    def failed(self) -> bool:
+        return isinstance(self.error, Failed)
 
 
 async def perform(
@@ -130,6 +143,9 @@ class _Attempt:
         self._state: State | None = None
         # The ledger's deadline for the attempt is no earlier than this.
         self._deadline = time.monotonic() + START_ALLOWANCE + request.effect.timeout
+        self._caller_left = False
+        # The report, if it said that the caller was there to hear how the call ended.
+        self._said_heard: Report | None = None
 
     async def admit(self) -> Admission:
         body, may_be_admitted = encode(self._request), True
@@ -153,13 +169,21 @@ class _Attempt:
         holder, key = self._holder, self._request.key
         holder.window.effect_began(self._request.effect.timeout)
         task = holder.effects.adopt(self._session.effects.spawn(self._call_and_record(admission)))
-        with anyio.CancelScope(shield=True):
-            finding, error = await asyncio.shield(task)
+        try:
+            if not self._call.effect._stoppable:
+                await self._until_stopped(task)
+            with anyio.CancelScope(shield=True):
+                finding, error = await asyncio.shield(task)
+        except asyncio.CancelledError:
+            await self._leave()
+            raise
+        if self._stopped:
+            await self._leave()
         if isinstance(finding, Committed):
             return finding.result
         if isinstance(finding, Pending):
             return finding
-        if isinstance(error, _Withdrawn | KeyboardInterrupt | SystemExit):
+        if isinstance(error, _Withdrawn | Failed | KeyboardInterrupt | SystemExit):
             raise error
         if isinstance(finding, Absent):
             if error is not None and (self._state is State.NOT_COMMITTED or self._number == 1):
@@ -172,14 +196,55 @@ class _Attempt:
             key, f"in part: {finding.detail}" if isinstance(finding, Partial) else finding.detail
         ) from error
 
+    @property
+    def _stopped(self) -> bool:
+        return self._holder.token.revoked or self._holder.fenced_beneath(self._request.scope)
+
+    async def _until_stopped(self, task: asyncio.Task[_Outcome]) -> None:
+        """A caller's own timeout ends its wait for a tool, as it would with no gate."""
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            if not (self._stopped and anyio.current_effective_deadline() == -math.inf):
+                raise
+
+    async def _leave(self) -> None:
+        """The model may never have this call's result, so its next like call has to meet this operation."""
+        self._caller_left = True
+        if self._said_heard and call_keys.stem_of(self._request.key):
+            correction = self._session.owed.spawn(self._insist(replace(self._said_heard, heard=False)))
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([correction], timeout=_CORRECTION_SECONDS)
+
+    async def _while_wanted(self, work: asyncio.Task[_Outcome]) -> None:
+        """Puts the deadline off for as long as someone waits for the call."""
+        request, timeout = self._request, self._request.effect.timeout
+        while not (await asyncio.wait([work], timeout=timeout / 4))[0]:
+            if self._caller_left or self._stopped or self._holder.closed:
+                return
+            self._deadline = time.monotonic() + timeout
+            self._holder.window.busy_for(timeout)
+            self._session.loose.spawn(
+                self._extend(Extend(request.authority.intent, request.key, self._ticket))
+            )
+
+    async def _extend(self, request: Extend) -> None:
+        # Failing that, the ledger takes it for unknown until its report arrives.
+        with suppress(RescindError):
+            await self._session.caller.call(request)
+
     async def _call_and_record(self, admission: Admission) -> _Outcome:
         timeout = self._request.effect.timeout
         self._number = admission.attempt
         work = self._session.loose.spawn(self._call_effect(admission))
         self._holder.on_lease_lost.add(self._declare_soon)
         work.add_done_callback(lambda _: self._holder.on_lease_lost.discard(self._declare_soon))
-        # A late start leaves less time, but one so late that it will be withdrawn must be seen to be.
-        await asyncio.wait([work], timeout=min(timeout, max(self._deadline - time.monotonic(), timeout / 2)))
+        if self._call.effect._open_ended:
+            await self._while_wanted(work)
+        if not work.done():
+            # A late start leaves less time, but one so late that it will be withdrawn must be seen to be.
+            left = max(self._deadline - time.monotonic(), timeout / 2)
+            await asyncio.wait([work], timeout=min(timeout, left))
         self._holder.window.effect_ended()
         if work.done():
             outcome = work.result()
@@ -230,6 +295,8 @@ class _Attempt:
             value = await invoke(self._call.effect._function, operation, self._call.bound, self._last_look)
         except (_Withdrawn, NotCommitted) as error:
             return _Outcome(Absent(), error)
+        except Failed as error:
+            return _Outcome(Unknown(str(error)), error)
         except BaseException as error:
             return _Outcome(Unknown(describe(error)), error)
         for kinds, advice in _NOT_RESULTS:
@@ -241,22 +308,23 @@ class _Attempt:
         holder = self._holder
         # Past its deadline the reconciler may have written it off, and a retry may have been admitted.
         lapsed = self._deadline - time.monotonic() < self._request.effect.timeout / 2
-        if lapsed or holder.closed or holder.token.revoked or holder.fenced_beneath(self._request.scope):
+        if lapsed or holder.closed or self._stopped:
             raise _Withdrawn
         holder.token._unresolved[self._request.key] = None
 
     async def _record_late(self, work: asyncio.Task[_Outcome]) -> None:
         """A thread cannot be stopped, so an effect that timed out may yet say how it ended."""
         outcome = await work
-        if not isinstance(outcome.finding, Unknown):
+        if outcome.failed or not isinstance(outcome.finding, Unknown):
             self._session.owed.spawn(self._record(outcome))
 
     async def _record(self, outcome: _Outcome) -> None:
-        if isinstance(outcome.finding, Committed) or (
-            isinstance(outcome.finding, Absent) and self._number == 1
-        ):
+        absent = isinstance(outcome.finding, Absent) and self._number == 1
+        if absent or outcome.failed or isinstance(outcome.finding, Committed):
             self._holder.token._unresolved.pop(self._request.key, None)
         report = self._report(outcome.finding, started=not isinstance(outcome.error, _Withdrawn))
+        report = replace(report, failed=outcome.failed, heard=not (self._caller_left or self._stopped))
+        self._said_heard = report if report.heard else None
         try:
             await self._deliver(report, self._session.caller.call)
         except Unavailable:

@@ -222,7 +222,7 @@ class Run(Steps, Relatives, Keeping, Asking):
             raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")
         session.principal.require_grant(effect.name, effect.target)
         _binding.require_fitting(call, order.state)
-        session.answerer.answer_for(effect)
+        session.answerer.answer_for(effect, (order.authority.intent, order.key))
         request = order.admit(order.key, effect._spec, order.arguments)
         return order.key, await perform(self._holder, call, request, wait, order.state)
 

@@ -45,6 +45,8 @@ class Session:
     owed: Tasks = field(default_factory=Tasks)
     # What may never end, such as an effect that overran its timeout. Closing cancels these.
     loose: Tasks = field(default_factory=Tasks)
+    # By intent and stem: the tool calls under way, for `_tools.identity`.
+    like_calls: dict[tuple[str, str], Any] = field(default_factory=dict)
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import anyio
 
-from rescind import _values
+from rescind import _unfenced, _values
 from rescind._dependencies import Step, declared, digest_of
 from rescind._errors import Refused, Revoked
 from rescind._facts import Frame, RunFacts, frames
@@ -133,6 +133,9 @@ class Steps(RunFacts):
         if not (command := _values.sequence("command", command)):
             raise Invalid("the command is empty")
         await self._require_scope()
+        # Its arguments may hold secrets.
+        program = os.path.basename(os.fsdecode(command[0]))
+        await _unfenced.declare(self._holder, self._scope, [f"the command {program}"])
         ended = await self._carry(
             partial(supervise, command, input, cwd, env, self._holder.window), may_finish=bool(self._frames)
         )

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rescind import _values
 from rescind._effects import Call, Effect, Operation
 from rescind._errors import NotCommitted
 
@@ -24,12 +25,20 @@ class _ByName(inspect.BoundArguments):
         return dict(self.arguments)
 
 
+class ToolCall(Call[Any]):
+    def __init__(self, effect: Effect[..., Any], arguments: Mapping[str, Any]) -> None:
+        super().__init__(effect, _ByName(arguments))
+        self.identity = _values.plain("the arguments", arguments)
+        self.spellings: list[Any] = []
+        self.secrets = ""
+
+
 class ToolEffect(Effect[..., Any]):
-    def call(self, arguments: Mapping[str, Any], function: Callable[..., Any]) -> Call[Any]:
+    def call(self, arguments: Mapping[str, Any], function: Callable[..., Any]) -> ToolCall:
         one = copy.copy(self)
         # A framework may be running the tool in a thread, which a cancellation would merely lose sight of.
         one._function, one._stoppable = function, False
-        return Call(one, _ByName(arguments))
+        return ToolCall(one, arguments)
 
     def _restore_arguments(self, stored: dict[str, Any], *, strict: bool = False) -> inspect.BoundArguments:
         return _ByName(stored)

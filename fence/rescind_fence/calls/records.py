@@ -67,7 +67,7 @@ def claim(keys: IntentKeys, key: str) -> Write:
 
 
 def _use_field(request: IdentifyCall, position: str) -> str:
-    return index.join(_CALL, limits.digest(request.stem.rpartition(":")[0], request.call_id, position))
+    return index.join(_CALL, limits.digest(request.call_id, position))
 
 
 def _count_field(request: IdentifyCall) -> str:

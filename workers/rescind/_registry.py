@@ -1,0 +1,44 @@
+"""Which effect may speak for an operation. Several can share a name, and act on different things."""
+
+from collections import OrderedDict
+from typing import Any
+
+from rescind._effects import Effect
+from rescind_fence.operations.questions import About
+
+Pair = tuple[str, str]
+
+# Past these, the oldest are forgotten.
+_OPERATIONS = 10_000
+_KINDS = 1000
+
+
+class Registry:
+    def __init__(self) -> None:
+        # By what they were made for, as in `EffectSpec`.
+        self._by_name: dict[Pair, dict[str, Effect[..., Any]]] = {}
+        # Those that performed an operation, where that is not the one that its name gives.
+        self._by_operation = OrderedDict[tuple[Pair, About], Effect[..., Any]]()
+
+    def add(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
+        """`operation` is the intent and the key that it is about to perform."""
+        pair, made_for = (effect.name, effect.target), effect._spec.made_for
+        kinds = self._by_name.setdefault(pair, {})
+        known = kinds.pop(made_for, effect)
+        known = kinds[made_for] = effect if effect._hooks and not known._hooks else known
+        if len(kinds) > _KINDS:
+            del kinds[next(filter(None, kinds))]
+        if operation and known._hooks is not effect._hooks:
+            self._by_operation.setdefault((pair, About(*operation, made_for)), effect)
+            if len(self._by_operation) > _OPERATIONS:
+                self._by_operation.popitem(last=False)
+
+    def find(self, pair: Pair, about: About | None) -> Effect[..., Any] | None:
+        kinds, made_for = self._by_name.get(pair, {}), about.made_for if about else ""
+        if about and (own := self._by_operation.get((pair, about))):
+            return own
+        # An effect that says nothing of what it was made for is vouched for by its name and target.
+        if found := kinds.get(made_for) or kinds.get(""):
+            return found
+        # Nor may the operation say. With several to choose from, a guess could ask the wrong target.
+        return next(iter(kinds.values())) if len(kinds) == 1 and not made_for else None
