@@ -38,7 +38,7 @@ async def run(world):
 @pytest.fixture
 def ledger(world, run):
     async def states():
-        return [op.state for op in await world.owner.operations(run.intent.id)]
+        return ["failed" if op.failed else op.state for op in await world.owner.operations(run.intent.id)]
 
     return states
 
@@ -47,7 +47,8 @@ def ledger(world, run):
     ("asks", "tool", "state"),
     [
         ("toolset", Tool(), "not_committed"),
-        ("tool", Tool(), "ambiguous"),
+        ("tool", Tool(), "failed"),
+        ("tool", Tool(key=lambda cents: "k"), "ambiguous"),
         ("tool", Tool(harmless=(pydantic_ai.ApprovalRequired,)), "not_committed"),
     ],
 )
@@ -87,7 +88,10 @@ async def test_pydantic_ai_stamps_a_streamed_run_and_checks_it_before_a_new_prom
             )
 
 
-async def test_hosted_tools_are_refused_unless_they_are_named(run):
+@pytest.mark.parametrize("framework", range(3))
+async def test_hosted_tools_are_refused_unless_they_are_named_and_are_then_on_the_receipt(
+    world, run, framework
+):
     gate = ToolGate(run)
 
     async def with_pydantic_ai(**options):
@@ -105,10 +109,12 @@ async def test_hosted_tools_are_refused_unless_they_are_named(run):
         agent = agents.Agent("a", model=OpenAIAgents([], []).model(), tools=[agents.WebSearchTool()])
         return (await agents.Runner.run(fence(agent, gate, **options), "?")).final_output
 
-    for ask in (with_pydantic_ai, with_langchain, with_openai):
-        with pytest.raises(rescind.Invalid, match="'web_search' cannot be made to pass the gate"):
-            await ask()
-        assert await ask(unfenced=["web_search"]) == "done"
+    ask = (with_pydantic_ai, with_langchain, with_openai)[framework]
+    with pytest.raises(rescind.Invalid, match="'web_search' cannot be made to pass the gate"):
+        await ask()
+    assert await ask(unfenced=["web_search"]) == "done"
+    receipt = await world.owner.cancel(run.intent.id)
+    assert (receipt.unfenced, receipt.certain) == (("web_search",), False)
 
 
 async def test_a_fence_given_a_run_says_that_it_takes_a_gate(run):
@@ -123,36 +129,41 @@ def langchain_agent(pay, gate, *turns):
 
 
 @pytest.mark.parametrize(
-    ("harmless", "state", "writes"), [((), "ambiguous", []), ((GraphInterrupt,), "committed", ["yes"])]
+    ("declared", "states", "writes"),
+    [
+        (Tool(), ["committed", "failed"], ["yes"]),
+        (Tool(harmless=(GraphInterrupt,)), ["committed"], ["yes"]),
+        (Tool(key=lambda cents: "k", wait=0), ["ambiguous"], []),
+    ],
 )
 async def test_langchain_pauses_at_an_interrupt_which_is_proof_only_if_declared_harmless(
-    run, board, ledger, harmless, state, writes
+    run, board, ledger, declared, states, writes
 ):
     @tool(description="Pay")
     def pay(cents: int) -> str:
         return board.write(interrupt("sure?"))
 
-    agent = langchain_agent(pay, ToolGate(run, default=Tool(harmless=harmless, wait=0)), PAY)
+    agent = langchain_agent(pay, ToolGate(run, default=declared), PAY)
     assert "__interrupt__" in await asyncio.to_thread(agent.invoke, {"messages": ["Pay"]}, THREAD)
     await asyncio.to_thread(agent.invoke, Command(resume="yes"), THREAD)
-    assert (await ledger(), board.writes) == ([state], writes)
+    assert (sorted(await ledger()), board.writes) == (states, writes)
 
 
+@pytest.mark.parametrize(("cause", "ended"), [(None, "failed"), (ConnectionResetError(), "ambiguous")])
 async def test_langchain_takes_neither_a_handled_error_for_a_result_nor_a_made_up_tool_for_a_write(
-    run, ledger
+    run, ledger, cause, ended
 ):
     @tool(description="Pay")
     def pay(cents: int) -> str:
-        raise ToolException("the line dropped")
+        raise ToolException("the line dropped") from cause
 
     pay.handle_tool_error = True
     state = await langchain_agent(pay, ToolGate(run), PAY, [("steal", {})]).ainvoke(
         {"messages": ["?"]}, THREAD
     )
-    unknown, missing = (m.text for m in state["messages"] if isinstance(m, ToolMessage))
-    assert "MAY HAVE" in unknown
-    assert "the line dropped" in unknown
-    assert ("no tool named" in missing, await ledger()) == (True, ["ambiguous"])
+    told, missing = (m.text for m in state["messages"] if isinstance(m, ToolMessage))
+    assert ("MAY HAVE" in told and "the line dropped" in told) if cause else told == "the line dropped"
+    assert ("steal is not a valid tool" in missing, await ledger()) == (True, [ended])
 
 
 async def test_langchain_replays_a_command_as_the_answer_to_the_new_call(run, board):

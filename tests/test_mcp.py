@@ -192,7 +192,7 @@ async def test_a_new_version_must_be_fetched_and_acknowledged_even_after_a_resta
 
 
 async def test_keys_and_errors_never_let_a_write_run_twice(world, shop):
-    async with shop.agent("--key", "pay=order"):
+    async with shop.agent("--key", "pay=order", "--key", "fail=order", "--key", "pya=order"):
         for order in ("7", "7", "long/" * 100):
             assert await shop.call("pay", order=order) == {"result": f"pay {order} 500"}
         assert (await shop.refusal("pay", order=7, cents=1))["reason_code"] == "key_conflict"
@@ -208,7 +208,7 @@ async def test_keys_and_errors_never_let_a_write_run_twice(world, shop):
         [c] = set((await shop.call("fail", order="c"))["unknown_operations"]) - {a}
 
     await world.owner.resolve(shop.intent, c, "committed", reason="the shop has it")
-    async with shop.agent("--harmless-errors", "fail"):
+    async with shop.agent("--harmless-errors", "fail", "--key", "fail=order"):
         assert (await shop.call("fail", order="c"))["status"] == "done"
         assert (await shop.call("fail", order="a"))["status"] == "unknown"
         for _ in range(2):
@@ -221,10 +221,35 @@ async def test_keys_and_errors_never_let_a_write_run_twice(world, shop):
         ("crash", "ambiguous"),
         ("fail", "ambiguous"),
         ("fail", "committed"),
-        *[("fail", "not_committed")] * 2,
+        ("fail", "not_committed"),
         *[("look", "committed")] * 2,
         *[("pay", "committed")] * 2,
     ]
+
+
+async def test_an_error_result_is_an_answer_and_like_calls_made_together_each_run(world, shop):
+    async with shop.agent():
+        for _ in range(2):
+            assert "fire" in await shop.call("fail", order="a")
+        both = asyncio.gather(*(shop.call("slow", order="b") for _ in range(2)))
+        await until(lambda: shop.writes.count("slow b") == 2)
+        shop.log.with_suffix(".go").touch()
+        assert await both == [{"result": "finished"}] * 2
+        assert "failed" in (await shop.call(FETCH))["operations"][0]["state"]
+    receipt = await world.owner.cancel(shop.intent)
+    assert (shop.writes[:2], receipt.failed, receipt.settled) == (["fail a"] * 2, 2, True)
+
+
+async def test_a_write_that_finished_during_a_pause_was_answered_so_the_next_like_one_runs(world, shop):
+    async with shop.agent():
+        calling = await shop.under_way("a")
+        await world.owner.pause(shop.intent)
+        await shop.refusal("pay", order="b")
+        shop.log.with_suffix(".go").touch()
+        await calling
+        await world.owner.resume(shop.intent)
+        await shop.call("slow", order="a")
+    assert shop.writes == ["slow a"] * 2
 
 
 async def test_a_pause_lets_a_write_finish_and_work_goes_on_after_it_or_a_lost_lease(world, shop):

@@ -77,6 +77,8 @@ class Effect(Declared, Generic[P, R_co]):
         self._stoppable = True
         # Whether its timeout counts from when its work is stopped or its caller leaves, and not before.
         self._open_ended = False
+        # Whether its result is passed on even if the run has been stopped meanwhile.
+        self._outlasts_run = False
 
     @property
     def name(self) -> str:

@@ -177,7 +177,7 @@ class _Attempt:
         except asyncio.CancelledError:
             await self._leave()
             raise
-        if self._stopped:
+        if self._unheard:
             await self._leave()
         if isinstance(finding, Committed):
             return finding.result
@@ -199,6 +199,10 @@ class _Attempt:
     @property
     def _stopped(self) -> bool:
         return self._holder.token.revoked or self._holder.fenced_beneath(self._request.scope)
+
+    @property
+    def _unheard(self) -> bool:
+        return self._caller_left or (self._stopped and not self._call.effect._outlasts_run)
 
     async def _until_stopped(self, task: asyncio.Task[_Outcome]) -> None:
         """A caller's own timeout ends its wait for a tool, as it would with no gate."""
@@ -323,7 +327,7 @@ class _Attempt:
         if absent or outcome.failed or isinstance(outcome.finding, Committed):
             self._holder.token._unresolved.pop(self._request.key, None)
         report = self._report(outcome.finding, started=not isinstance(outcome.error, _Withdrawn))
-        report = replace(report, failed=outcome.failed, heard=not (self._caller_left or self._stopped))
+        report = replace(report, failed=outcome.failed, heard=not self._unheard)
         self._said_heard = report if report.heard else None
         try:
             await self._deliver(report, self._session.caller.call)

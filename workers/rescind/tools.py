@@ -1,88 +1,38 @@
 """A model's tool calls as operations. Every framework's wrapper is built on this, as your own loop can be."""
 
 import asyncio
-import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
-from functools import partial
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct
-
-from rescind import _values, blocking
-from rescind._effects import Call, Operation, effect
-from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost, Revoked
-from rescind._invoke import describe, in_thread, is_async
+from rescind import _unfenced, _values, blocking
+from rescind._effects import Operation
+from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._run import Run
-from rescind._tool_effects import ToolEffect, unbound
-from rescind._tool_keys import ToolKeys
+from rescind._tool_effects import ToolEffect
+from rescind._tools import advice
+from rescind._tools.body import Body, on
+from rescind._tools.declaration import Tool, declare
+from rescind._tools.failures import treat_as_unknown
+from rescind._tools.running import Running, current
+from rescind._tools.write import Shared, Write
+from rescind._underway import Ended, unwrap
 from rescind_fence.errors import Conflict, Invalid, RescindError, Unavailable
-from rescind_fence.intents.model import Intent, Level
-from rescind_fence.operations.model import DEFAULT_TARGET, Reversibility
-from rescind_fence.refusals import NextAction, ReasonCode
+from rescind_fence.intents.model import Intent
 
-__all__ = ["TOOL_ERRORS", "Tool", "ToolGate", "operation"]
+__all__ = ["TOOL_ERRORS", "Tool", "ToolGate", "operation", "treat_as_unknown"]
 
 # What a model should be told of, and may go on from. `Revoked` is not among them: it ends the loop.
 TOOL_ERRORS = (Refused, Ambiguous, NotCommitted, ResultLost, Unavailable)
 
-_ADVICE = {
-    NextAction.STOP: "Stop. This work is no longer wanted.",
-    NextAction.REPLAN: "Do not repeat this call. Plan again for the objective.",
-    NextAction.WAIT: "Do not work around this. The same call may be allowed later.",
-    NextAction.RETRY: "Make the same call again.",
-    NextAction.WAIT_FOR_RESUME: "Stop until the work is resumed.",
-    NextAction.READ_AGAIN: "Read the current state, and decide again.",
-    NextAction.ACKNOWLEDGE: "Earlier work took effect, and this may duplicate it. Stop, and tell the user.",
-    NextAction.USE_ANOTHER_KEY: "This was already done, with other arguments or since undone. Tell the user.",
-}
-_ASK = "Do not work around this. Stop, and tell the user."
-# The call may have been a retry or a replay, of one that did take effect.
-_NOT_RUN = "Nothing happened: the tool was not run. That says nothing of any earlier call."
-
-_current = ContextVar[Operation]("operation")
-
-
-class Tool(Struct, frozen=True, kw_only=True):
-    """How one tool is fenced. What it shares with `rescind.effect` means the same here."""
-
-    # It changes nothing, so it is checked against the token and not recorded.
-    read_only: bool = False
-    # Its business key, from its arguments by name. Without one, the model's call id tells calls apart.
-    key: Callable[..., str] | None = None
-    # Exceptions that it raises only before it has changed anything.
-    harmless: tuple[type[BaseException], ...] = ()
-    hold: bool | str = False
-    wait: float = 30
-    target: str = DEFAULT_TARGET
-    reversibility: Reversibility | str = Reversibility.UNKNOWN
-    authority: Level | str = Level.CONSEQUENTIAL
-    timeout: float = 120
-    settles_within: float = 0
-    idempotent: bool = False
-    # Each takes an `Operation`, and then the tool's arguments by name.
-    probe: Callable[..., Any] | None = None
-    seal: Callable[..., Any] | None = None
-    compensate: Callable[..., Any] | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.read_only, bool):
-            raise Invalid(f"read_only must be True or False, not {self.read_only!r}")
-        for name in ("key", "probe", "seal", "compensate"):
-            if (given := getattr(self, name)) is not None and not callable(given):
-                raise Invalid(f"a tool's {name} must be a function, not {type(given).__name__}")
-        if not isinstance(self.harmless, tuple | list) or not all(
-            isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.harmless
-        ):
-            raise Invalid("harmless takes exception types, as in harmless=(KeyError,)")
-
 
 def operation() -> Operation:
     """The operation that the calling tool is carrying out, for its idempotency key and attempt."""
-    try:
-        return _current.get()
-    except LookupError:
-        raise Invalid("this is not inside a tool call that has passed the gate") from None
+    running = current.get()
+    if running is None or running.operation is None:
+        raise Invalid("this is not inside a tool call that has passed the gate")
+    return running.operation
 
 
 class ToolGate:
@@ -101,11 +51,10 @@ class ToolGate:
         self._run = run._inner if isinstance(run, blocking.Run) else run
         self._loop = self._run._holder.session.loop
         self._tools, self._default = dict(tools or {}), default or Tool()
-        self._effects = {name: _declare(name, tool) for name, tool in self._tools.items()}
-        self._acknowledged: list[str] = []
-        self._keys = ToolKeys(self._run)
-        # Holds that have been called for and are not yet in force. Later calls must not overtake them.
-        self._filing: set[asyncio.Event] = set()
+        self._effects = {name: declare(name, tool) for name, tool in self._tools.items()}
+        self._shared = Shared(self._run)
+        # For the wrappers: how often a model has been asked from each point of a conversation.
+        self._asked = Counter[str]()
 
     @property
     def intent(self) -> Intent:
@@ -124,6 +73,7 @@ class ToolGate:
             stamp.get("intent") == self.intent.id
             and stamp.get("version") in (self._run.version, from_version or self._run.version)
         ):
+            self._shared.progress.restart()
             return
         made, version = f"version {stamp.get('version')} of {stamp.get('intent')!r}", self._run.version
         raise Conflict(
@@ -134,11 +84,29 @@ class ToolGate:
 
     def check(self) -> None:
         """Raise `Revoked` if the token has fired. Call it before each request to the model."""
+        if outer := current.get():
+            outer.delegated = True
+            outer.check()
         self._run.token.raise_if_revoked()
 
     def acknowledge(self, keys: Iterable[str]) -> None:
         """Say that these predecessors are known to have committed, and that further calls are still right."""
-        self._acknowledged = list(dict.fromkeys([*self._acknowledged, *_values.sequence("keys", keys)]))
+        known = self._shared.acknowledged
+        self._shared.acknowledged = list(dict.fromkeys([*known, *_values.sequence("keys", keys)]))
+
+    async def unfenced(self, names: Iterable[str]) -> None:
+        """Name abilities that never pass the gate, before they can be used. Receipts then list them."""
+        holder, given = self._run._holder, _values.sequence("names", names)
+        if not all(isinstance(name, str) for name in given):
+            raise Invalid(f"the names of unfenced abilities must be text, and these are {given!r}")
+        if _unfenced.undeclared(holder, self._run.scope, given):
+            await on(self._loop, _unfenced.declare(holder, self._run.scope, given))
+
+    def unfenced_sync(self, names: Iterable[str]) -> None:
+        """`unfenced`, from any thread but the one that the run's event loop is on."""
+        given = _values.sequence("names", names)
+        if _unfenced.undeclared(self._run._holder, self._run.scope, map(str, given)):
+            self._block(lambda: self.unfenced(given))
 
     async def call(
         self,
@@ -147,27 +115,28 @@ class ToolGate:
         function: Callable[[], Any],
         *,
         call_id: str | None = None,
+        position: str | None = None,
         harmless: Sequence[type[BaseException]] = (),
     ) -> Any:
         """Have `function()`, async or plain, carry out one tool call. A replay gives its result as JSON.
 
-        Raises as `run.perform` does, except that a harmless exception comes out as itself.
+        `position` names the model's response that has the call, and tells a replay from a reused `call_id`.
+        The tool's own error comes out as itself, unless it has a key, a probe or a seal. Otherwise this
+        raises as `run.perform` does. A stop leaves the tool to finish, and ends any agent that it started.
         """
         if not isinstance(arguments, Mapping):
             raise Invalid(f"the arguments of {name!r} must be a mapping, not {type(arguments).__name__}")
         if not callable(function):
             raise Invalid(f"the gate takes a function that calls {name!r}, not {type(function).__name__}")
-        here = asyncio.get_running_loop()
-
-        async def start() -> Any:
-            value = function() if is_async(function) else await in_thread(function)
-            return await value if inspect.isawaitable(value) else value
-
-        if here is self._loop:
-            return await self._call(name, arguments, start, call_id, harmless)
-        # The tool stays on its framework's loop, and the run on its own.
-        there = self._call(name, arguments, lambda: _on(here, start()), call_id, harmless)
-        return await _on(self._loop, there)
+        if not isinstance(position, str | None):
+            raise Invalid(f"a call's position must be text, not {type(position).__name__}")
+        tool, outer = self._tool(name), current.get()
+        body = function if isinstance(function, Body) else Body(function)
+        with outer.nested() if outer else contextlib.nullcontext():
+            if tool.read_only:
+                return await self._look(body, outer)
+            write = Write(self._shared, tool, self._effect(name), arguments, body, harmless)
+            return unwrap(await on(self._loop, _ended(write.make(call_id, position))))
 
     def call_sync(
         self,
@@ -176,150 +145,54 @@ class ToolGate:
         function: Callable[[], Any],
         *,
         call_id: str | None = None,
+        position: str | None = None,
         harmless: Sequence[type[BaseException]] = (),
     ) -> Any:
         """`call`, from any thread but the one that the run's event loop is on."""
-        if asyncio._get_running_loop() is self._loop:
-            raise Invalid("call_sync would block the run's own event loop; await `call`, or use a thread")
-        calling = self.call(name, arguments, function, call_id=call_id, harmless=harmless)
-        future = asyncio.run_coroutine_threadsafe(calling, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
+        return self._block(
+            lambda: self.call(
+                name, arguments, function, call_id=call_id, position=position, harmless=harmless
+            )
+        )
 
     def explain(self, error: RescindError, now: Intent | None = None) -> dict[str, Any]:
         """An error as a tool result, in words that a model cannot take for a success, or for a failure.
 
         `now` is the intent as it stands, if it has changed since the run opened.
         """
-        status, happened, advice = "refused", _NOT_RUN, _ASK
-        if isinstance(error, Ambiguous):
-            status, happened = "unknown", "The tool was started, and it MAY HAVE TAKEN EFFECT."
-            advice = (
-                "Do not assume either way. Do not do it by other means. The very same call is safe to repeat."
-            )
-        elif isinstance(error, ResultLost):
-            status, happened, advice = (
-                "done",
-                "This took effect earlier, and its result was not kept.",
-                "Do not repeat it.",
-            )
-        elif isinstance(error, NotCommitted):
-            status, happened, advice = (
-                "failed",
-                "The tool ran, and changed nothing.",
-                "It is safe to try again.",
-            )
-        elif isinstance(error, Refused):
-            advice = _ADVICE.get(error.decision.required_next_action, _ASK)  # type: ignore[call-overload]
-        elif isinstance(error, Unavailable):
-            advice = _ADVICE[NextAction.WAIT]
-        elif isinstance(error, Revoked):
-            advice = _ADVICE[NextAction.REPLAN if error.kind == "superseded" else NextAction.STOP]
-        intent = now or self.intent
-        return {
-            "status": status,
-            "happened": happened,
-            "reason_code": error.decision.reason_code if isinstance(error, Refused) else error.code,
-            "reason": str(error),
-            "objective": intent.objective,
-            "version": intent.version,
-            "next": advice,
-        }
+        return advice.explain(error, now or self.intent)
 
     def _tool(self, name: str) -> Tool:
         return self._tools.get(name, self._default)
 
-    async def _call(
-        self,
-        name: str,
-        arguments: Mapping[str, Any],
-        start: Callable[[], Awaitable[Any]],
-        call_id: str | None,
-        harmless: Sequence[type[BaseException]],
-    ) -> Any:
-        tool = self._tool(name)
-        if tool.read_only:
-            await self._run._require_scope()
-            return await start()
-        if name not in self._effects:
-            self._effects[name] = _declare(name, tool)
-        raised: list[BaseException] = []
-        filed = asyncio.Event()
+    def _effect(self, name: str) -> ToolEffect:
+        return self._effects.get(name) or self._effects.setdefault(name, declare(name, self._default))
 
-        async def carry_out(op: Operation, /, **_: Any) -> Any:
-            filed.set()
-            _current.set(op)
-            try:
-                return await start()
-            except (*tool.harmless, *harmless) as error:
-                raised.append(error)
-                raise NotCommitted(describe(error)) from error
-
-        call = self._effects[name].call(arguments, carry_out)
-        ahead = list(self._filing)
-        if tool.hold is not False:
-            self._filing.add(filed)
+    async def _look(self, body: Body, outer: Running | None) -> Any:
+        run, progress = self._run, self._shared.progress
+        began = progress.now()
+        await on(self._loop, run._require_scope())
+        within = (outer.identity, outer.operation) if outer else ("", None)
         try:
-            key = await self._key(name, arguments, call_id)
-            for hold in ahead:
-                await hold.wait()
-            return await self._perform(call, tool, key, filed)
-        except NotCommitted:
-            if raised:
-                raise raised[-1] from None
-            raise
+            return await body.look(Running(run._holder, run.scope, *within))
         finally:
-            filed.set()
-            self._filing.discard(filed)
+            progress.looked(began)
 
-    async def _perform(self, call: Call[Any], tool: Tool, key: str, filed: asyncio.Event) -> Any:
-        perform = partial(self._run.perform, call, key, after=self._acknowledged, hold=tool.hold)
+    def _block(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        if asyncio._get_running_loop() is self._loop:
+            raise Invalid("call_sync would block the run's own event loop; await `call`, or use a thread")
+        future = asyncio.run_coroutine_threadsafe(_ended(work()), self._loop)
         try:
-            try:
-                result = await perform(wait=tool.wait if tool.hold is False else 0)
-            except (Refused, Ambiguous) as error:
-                # Only the gate's own "not yet" is asked again, never a tool that has been started.
-                refusal = error if isinstance(error, Refused) else error.__cause__
-                if tool.hold is False or filed.is_set() or not isinstance(refusal, Refused):
-                    raise
-                filed.set()
-                if not (tool.wait and refusal.decision.retryable):
-                    raise
-                result = await perform(wait=tool.wait)
-        except BaseException as error:
-            if isinstance(error, Refused) and not error.decision.retryable:
-                # Any other final refusal says nothing of how an earlier call ended.
-                if error.decision.reason_code == ReasonCode.KEY_COMPENSATED:
-                    self._keys.note(key, answered=True)
-            else:
-                self._keys.note(key, answered=isinstance(error, NotCommitted | ResultLost))
-            raise
-        self._keys.note(key, answered=True)
-        return result
-
-    async def _key(self, name: str, arguments: Mapping[str, Any], call_id: str | None) -> str:
-        if (business_key := self._tool(name).key) is None:
-            return await self._keys.choose(name, arguments, call_id)
-        try:
-            return business_key(**arguments)
-        except Exception as error:
-            raise Invalid(
-                f"the key of {name!r} could not be made from the arguments {list(arguments)}: "
-                f"{describe(error)}"
-            ) from error
+            return unwrap(future.result())
+        finally:
+            future.cancel()
 
 
-def _declare(name: str, tool: Tool) -> ToolEffect:
-    shared = "target", "reversibility", "authority", "timeout", "settles_within", "idempotent"
-    spec = effect(name=name, **{option: getattr(tool, option) for option in shared})(unbound)._spec
-    made = ToolEffect(unbound, spec, None)
-    for kind in ("probe", "seal", "compensate"):
-        if hook := getattr(tool, kind):
-            getattr(made, kind)(hook)
-    return made
-
-
-async def _on(loop: asyncio.AbstractEventLoop, work: Any) -> Any:
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+async def _ended(work: Coroutine[Any, Any, Any]) -> Ended:
+    """Crossing between threads would replace some exceptions, and `SystemExit` would end the run's loop."""
+    try:
+        return await work, None
+    except asyncio.CancelledError:
+        raise
+    except BaseException as error:
+        return None, error

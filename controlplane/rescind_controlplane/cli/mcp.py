@@ -45,7 +45,7 @@ def mcp(
         list[str] | None, _repeated("--header", "NAME=VARIABLE", "Sent to a URL, from the environment.")
     ] = None,
     target: Annotated[str, typer.Option(help="The target of every write.")] = DEFAULT_TARGET,
-    timeout: Annotated[float, typer.Option(help="Seconds after which a write is unknown.")] = 120,
+    timeout: Annotated[float | None, typer.Option(help="Seconds after which a write is unknown.")] = None,
     wait: Annotated[float, typer.Option(help="Seconds to wait for an approval or for earlier work.")] = 30,
     lease: Annotated[float, typer.Option(help="Seconds of outage that a run survives.")] = 30,
 ) -> None:

@@ -86,7 +86,7 @@ class Authority:
             self._term.over.set()
         await self._runs.wait()
 
-    def gate(self, term: Term, key: str) -> ToolGate:
+    def gate(self, term: Term, key: str | None) -> ToolGate:
         """For one write."""
         gate = ToolGate(term.run, default=self._settings.tool(key))
         gate.acknowledge(self.acknowledged[-limits.NAMED_KEYS :])

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from typing import Any, cast
+from typing import Any
 
 import anyio
 import msgspec
@@ -13,13 +13,13 @@ from rescind._client import Client
 from rescind._connected import every
 from rescind._errors import Refused, Revoked
 from rescind._mcp.authority import Authority
-from rescind._mcp.keys import IN_DOUBT
 from rescind._mcp.settings import Settings
-from rescind.tools import ToolGate
+from rescind._tools import advice
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.intents.model import ENDINGS, SUSPENSIONS, Intent, StopKind
-from rescind_fence.operations.model import ListOperations, OperationEntry, State
+from rescind_fence.operations import call_keys
+from rescind_fence.operations.model import Evidence, ListOperations, OperationEntry, State
 from rescind_fence.refusals import ReasonCode
 
 FETCH = types.Tool(
@@ -46,6 +46,7 @@ ACKNOWLEDGE = types.Tool(
     annotations=types.ToolAnnotations(destructive_hint=False, idempotent_hint=True),
 )
 
+_IN_DOUBT = (State.IN_FLIGHT, State.AMBIGUOUS, State.NOT_FOUND, State.PARTIAL)
 _SHOWN = 50
 # A refusal is worth more on time than complete.
 _LOOKUP_SECONDS = 5
@@ -80,6 +81,11 @@ def result(told: dict[str, Any], *, is_error: bool, structured: bool = True) -> 
     return types.CallToolResult(
         content=[text], structured_content=told if structured else None, is_error=is_error
     )
+
+
+def _untold_stem(op: OperationEntry) -> str:
+    """The stem of a call that was unknown when the agent last heard of it."""
+    return (op.evidence is not Evidence.REPORTED and call_keys.stem_of(op.key)) or ""
 
 
 class Briefing:
@@ -135,7 +141,7 @@ class Briefing:
         return not any(h.kind in ENDINGS and scopes.covers(h.scope, self._settings.scope) for h in holds)
 
     async def explain(self, error: RescindError, key: str | None = None) -> dict[str, Any]:
-        """`key` is that of the write which met the error."""
+        """`key` is that of the write which met the error, or its stem if it has no business key."""
         outdated = isinstance(error, Revoked) and error.kind is StopKind.SUPERSEDED
         in_doubt: list[str] | None = None
         landed = False
@@ -143,10 +149,9 @@ class Briefing:
             await self._read()
             outdated = isinstance(error, Revoked) and await self.outdated(error)
             ledger = await self.ledger()
-            in_doubt = [op.key for op in ledger if op.state in IN_DOUBT][-_SHOWN:]
-            landed = any(op.key == key and op.state is State.COMMITTED for op in ledger)
-        # There may be no run, and so no gate. Given the intent, this needs none.
-        told = ToolGate.explain(cast(ToolGate, None), error, self._intent)
+            in_doubt = [op.key for op in ledger if op.state in _IN_DOUBT and not op.failed][-_SHOWN:]
+            landed = any(op.state is State.COMMITTED and key in (op.key, _untold_stem(op)) for op in ledger)
+        told = advice.explain(error, self._intent)
         if outdated:
             told |= {"reason_code": ReasonCode.STALE_VERSION, "next": _REPLAN}
         elif isinstance(error, Revoked):
@@ -157,8 +162,7 @@ class Briefing:
                 told["next"] = "Make the same call again."
         elif isinstance(error, Refused) and error.decision.reason_code == ReasonCode.PREDECESSOR_COMMITTED:
             self._named.update(error.decision.keys)
-            keys = ", ".join(map(repr, error.decision.keys))
-            told |= {"reason": f"earlier work committed {keys}", "next": _RECKON}
+            told["next"] = _RECKON
         elif isinstance(error, Invalid):
             told["next"] = "Correct the call, and make it again."
         # "Nothing happened" is about this call, and must not be taken to cover an earlier one like it.
@@ -178,5 +182,5 @@ class Briefing:
 
     async def _describe(self, op: OperationEntry) -> dict[str, Any]:
         detail = await self._client.operation(self._settings.intent, op.key)
-        state = "unknown" if op.state in IN_DOUBT else op.state
+        state = "failed, perhaps half way" if op.failed else "unknown" if op.state in _IN_DOUBT else op.state
         return {"key": op.key, "tool": op.effect, "arguments": detail.arguments, "state": state}

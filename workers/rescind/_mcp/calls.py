@@ -9,20 +9,24 @@ import anyio
 from mcp import types
 from pydantic import ValidationError
 
-from rescind._errors import NotCommitted, Refused, ResultLost, Revoked
+from rescind._errors import NotCommitted, ResultLost, Revoked
 from rescind._mcp.authority import Authority, Term
 from rescind._mcp.briefing import ACKNOWLEDGE, FETCH, Briefing, result
-from rescind._mcp.keys import Keys
 from rescind._mcp.settings import Settings
 from rescind._mcp.upstream import Upstream
+from rescind._tools import identity
+from rescind._tools.body import Body
+from rescind._tools.failures import treat_as_unknown
 from rescind_fence.errors import Invalid, RescindError
-from rescind_fence.refusals import ReasonCode
 
 Send = Callable[[], Awaitable[types.CallToolResult]]
 
 
 class Interrupted(Exception):
     """The server was told to cancel the call, which is no evidence of how far it had got."""
+
+
+treat_as_unknown(Interrupted)
 
 
 class ErrorResult(Exception):
@@ -40,25 +44,28 @@ class Calls:
         self._settings, self._authority = settings, authority
         self._briefing, self._upstream = briefing, upstream
         self._own = {FETCH.name: briefing.fetch, ACKNOWLEDGE.name: briefing.acknowledge}
-        self._keys = Keys(settings, briefing.ledger)
 
     async def answer(self, name: str, arguments: dict[str, Any], send: Send) -> types.CallToolResult:
         # Taken on arrival, so that a call planned for one version is never carried out under the next.
         version = self._authority.version
         # Some clients hold even an error to the tool's output schema, and would drop it for not fitting.
         structured = name in self._own
-        key = None
+        key, writes = None, False
         try:
             if own := self._own.get(name):
                 return result(await own(arguments), is_error=False)
             tool = await self._upstream.tool(name)
-            structured, hints = tool.output_schema is None, tool.annotations
+            structured, hints = not (tool and tool.output_schema), tool and tool.annotations
             if self._settings.reads(name, hinted=bool(hints and hints.read_only_hint)):
                 return await self._read(version, send, structured=structured)
-            _require_arguments(tool, arguments)
-            key = await self._keys.of(name, arguments)
+            if name in self._settings.keys:
+                _require_arguments(name, tool, arguments)
+                key = self._settings.business_key(name, arguments)
+            writes = True
             return await self._write(version, name, arguments, key, send)
         except RescindError as error:
+            if writes and key is None and not isinstance(error, Invalid):
+                key = identity.stem(name, arguments)
             told = result(await self._briefing.explain(error, key), is_error=True, structured=structured)
             if isinstance(error.__cause__, ErrorResult):
                 told.content += error.__cause__.answer.content
@@ -79,7 +86,7 @@ class Calls:
         return result(told, is_error=True, structured=structured)
 
     async def _write(
-        self, version: int, name: str, arguments: dict[str, Any], key: str, send: Send
+        self, version: int, name: str, arguments: dict[str, Any], key: str | None, send: Send
     ) -> types.CallToolResult:
         call = anyio.CancelScope()
         harmless = [ErrorResult] if name in self._settings.harmless_errors else []
@@ -89,7 +96,8 @@ class Calls:
                 with term.covering(call):
                     return await _send(call, send)
 
-            return await self._authority.gate(term, key).call(name, arguments, carry_out, harmless=harmless)
+            body = Body(carry_out, outlasts_run=True, record=_recorded)
+            return await self._authority.gate(term, key).call(name, arguments, body, harmless=harmless)
 
         async def perform() -> types.CallToolResult:
             term = await self._authority.term(version)
@@ -109,29 +117,32 @@ class Calls:
                 await asyncio.gather(performing, return_exceptions=True)
             raise
         error = performing.exception()
-        undone = isinstance(error, Refused) and error.decision.reason_code == ReasonCode.KEY_COMPENSATED
-        if undone or isinstance(error, ErrorResult | NotCommitted | ResultLost | None):
-            self._keys.answered(key)
         return error.answer if isinstance(error, ErrorResult) else performing.result()
 
 
-def _require_arguments(tool: types.Tool, arguments: dict[str, Any]) -> None:
-    """The server's own rejection would be an unknown write. Types are left to it, as it may convert them."""
+def _require_arguments(name: str, tool: types.Tool | None, arguments: dict[str, Any]) -> None:
+    """With a key, the server's rejection would be unknown. Types are left to it, as it may convert them."""
+    if tool is None:
+        raise Invalid(f"the server has no tool {name!r}")
     required = tool.input_schema.get("required")
-    for name in required if isinstance(required, list) else ():
-        if isinstance(name, str) and name not in arguments:
-            raise Invalid(f"{tool.name!r} needs the argument {name!r}")
+    for needed in required if isinstance(required, list) else ():
+        if isinstance(needed, str) and needed not in arguments:
+            raise Invalid(f"{name!r} needs the argument {needed!r}")
 
 
-async def _send(call: anyio.CancelScope, send: Send) -> dict[str, Any]:
+async def _send(call: anyio.CancelScope, send: Send) -> types.CallToolResult:
     if call.cancel_called:
         raise NotCommitted("the agent cancelled the call before it was sent")
     with call:
         answer = await send()
         if answer.is_error:
             raise ErrorResult(answer)
-        return answer.model_dump(by_alias=True, mode="json", exclude_unset=True)
+        return answer
     raise Interrupted("the call was cancelled while the server had it")
+
+
+def _recorded(answer: types.CallToolResult) -> dict[str, Any]:
+    return answer.model_dump(by_alias=True, mode="json", exclude_unset=True)
 
 
 def _restore(recorded: Any) -> types.CallToolResult:

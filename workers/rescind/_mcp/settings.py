@@ -24,13 +24,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     # Tools whose error results mean that nothing was changed.
     harmless_errors: frozenset[str]
     target: str
-    timeout: float
+    timeout: float | None
     wait: float
 
     def __post_init__(self) -> None:
         scopes.check(self.scope)
         limits.name("the target", self.target)
-        limits.seconds("timeout", self.timeout, 0.001, limits.EFFECT_SECONDS)
+        if self.timeout is not None:
+            limits.seconds("timeout", self.timeout, 0.001, limits.EFFECT_SECONDS)
         limits.seconds("wait", self.wait)
         if both := sorted(self.read_only & self.writes):
             raise Invalid(f"{both[0]!r} is said to be read-only, and is also configured as a write")
@@ -43,8 +44,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         """The operator's word outranks the server's."""
         return name in self.read_only or (hinted and self.trust_annotations and name not in self.writes)
 
-    def tool(self, key: str) -> Tool:
-        return Tool(key=lambda **_: key, target=self.target, timeout=self.timeout, wait=self.wait)
+    def tool(self, key: str | None) -> Tool:
+        keyed = None if key is None else lambda **_: key
+        return Tool(key=keyed, target=self.target, timeout=self.timeout, wait=self.wait)
 
     def business_key(self, tool: str, arguments: Mapping[str, Any]) -> str:
         names = self.keys[tool]

@@ -75,15 +75,12 @@ class Upstream:
         kept.update(found)
         return found
 
-    async def tool(self, name: str) -> types.Tool:
+    async def tool(self, name: str) -> types.Tool | None:
         """Asked before the gate, so that a call which cannot be sent does not become an unknown write."""
         try:
-            found = self._tools.get(name) or (await self.tools()).get(name)
+            return self._tools.get(name) or (await self.tools()).get(name)
         except (MCPError, TimeoutError) as error:
             raise Unavailable(f"the MCP server did not list its tools: {describe(error)}") from None
-        if found is None:
-            raise Invalid(f"the server has no tool {name!r}")
-        return found
 
     async def ask(self, method: str, params: dict[str, Any], answer: type[Any], progress: Any = None) -> Any:
         request = types.Request[dict[str, Any], str](method=method, params=params)

@@ -1,14 +1,15 @@
 """What the wrappers of agent frameworks have in common, beyond the gate."""
 
-import dataclasses
-import json
+import hashlib
+import inspect
+import threading
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pydantic import BaseModel, RootModel
-from pydantic_core import to_jsonable_python
-
 from rescind import _values
+from rescind._tools.body import Handled
+from rescind._tools.running import current
 from rescind.tools import ToolGate
 from rescind_fence.errors import Invalid
 
@@ -21,7 +22,8 @@ class Fencing:
         if not isinstance(gate, ToolGate):
             raise Invalid(f"a fence takes a gate, as in ToolGate(run), not {type(gate).__name__}")
         self.gate, self.from_version = gate, from_version
-        self._unfenced = _values.sequence("unfenced", unfenced)
+        self.unfenced = _values.sequence("unfenced", unfenced)
+        self._copies, self._lock = Counter[str](), threading.Lock()
 
     def go_on(self, stamp: Mapping[str, Any] | None) -> None:
         """Before every tool and every request to the model, since a checkpoint may resume at either."""
@@ -29,51 +31,69 @@ class Fencing:
         self.gate.resume(stamp, from_version=self.from_version)
 
     def require_unfenced(self, name: str) -> None:
-        if name not in self._unfenced:
+        if name not in self.unfenced:
             raise Invalid(
                 f"calls of {name!r} cannot be made to pass the gate. Remove it or, if it changes nothing "
                 f"or is fenced in another way, pass unfenced=[{name!r}]"
             )
 
+    def position(self, previous: object, length: int, prompt: object) -> str:
+        """For the response to a request that is about to be made. Its checkpoint has to keep this.
 
-def steady(validated: Any, written: Any, schema: Mapping[str, Any] | None = None) -> Any:
-    """Validated arguments as JSON that is the same at each replay of what the model has `written`.
+        It differs for each request under one gate, and is the same when a new gate starts the work over.
+        """
+        outer = current.get()
+        point = digest(previous, length, prompt, outer.identity if outer else "")
+        with self._lock:
+            self.gate._asked[point] += 1
+            return digest(point, self.gate._asked[point])
 
-    Sets are sorted, and what a default factory made up, such as an id or a time, is left out.
-    `schema` tells which those are when `validated` is a plain mapping.
-    """
-    properties = (schema or {}).get("properties", {})
-    made_up = [name for name, about in properties.items() if about is True or "default" not in about]
-    dumped = to_jsonable_python(validated, by_alias=False, bytes_mode="base64")
-    return _steady(validated, dumped, written, made_up)
+    def one_of(self, copies: int, position: str, call: object) -> str:
+        """A response may have several calls that are alike even in their ids. They take turns."""
+        if copies < 2:
+            return position
+        with self._lock:
+            self._copies[alike := digest(position, call)] += 1
+            return digest(position, self._copies[alike] % copies)
 
 
-def _steady(value: Any, dumped: Any, written: Any, made_up: Iterable[str] = ()) -> Any:
-    if isinstance(value, RootModel):
-        value = value.root
-    if isinstance(dumped, list) and isinstance(value, set | frozenset):
-        return sorted(dumped, key=json.dumps)
-    if isinstance(dumped, list) and isinstance(value, list | tuple) and len(value) == len(dumped):
-        given = written if isinstance(written, list) and len(written) == len(value) else [None] * len(value)
-        return [_steady(*each) for each in zip(value, dumped, given, strict=True)]
-    if not isinstance(dumped, dict):
-        return dumped
-    # If there is no telling what the model wrote, policy must see all of it.
-    written = written if isinstance(written, Mapping) else dumped
-    if isinstance(value, BaseModel):
-        fields = type(value).model_fields.items()
-        unset = {name for name, f in fields if f.default_factory} - value.model_fields_set
-        parts = dict(value)
-    elif dataclasses.is_dataclass(value):
-        parts = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-        made = {f.name for f in dataclasses.fields(value) if f.default_factory is not dataclasses.MISSING}
-        unset = made - written.keys()
-    elif isinstance(value, Mapping) and len(value) == len(dumped):
-        parts, unset = dict(zip(dumped, value.values(), strict=True)), set(made_up) - written.keys()
-    else:
-        return dumped
-    return {
-        name: _steady(parts.get(name), part, written.get(name))
-        for name, part in dumped.items()
-        if name not in unset or part in (None, [], {})
-    }
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def require_run(result: Any) -> Any:
+    """For a framework that hands a generator to the model as it is, so that its body never runs."""
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise Handled(NEVER_RUN, result)
+    return result
+
+
+NEVER_RUN = "it returned a generator, which nothing runs"
+
+
+def hosted(tools: object) -> list[str]:
+    """The names of a provider's own tools, from a list in its wire format."""
+    given = tools if isinstance(tools, list | tuple) else ()
+    kinds = (tool if isinstance(tool, Mapping) else {"type": type(tool).__name__} for tool in given)
+    return [str(tool.get("name") or tool.get("type") or next(iter(tool), "")) for tool in kinds]
+
+
+def in_body(body: object) -> list[str]:
+    """What extra fields of a request bring in."""
+    fields = body if isinstance(body, Mapping) else {}
+    servers = [f"the MCP server {name}" for name in hosted(fields.get("mcp_servers"))]
+    listed = fields.get("tools")
+    # A function comes back as a call, for the framework to make.
+    tools = [
+        tool
+        for tool in (listed if isinstance(listed, list | tuple) else ())
+        if isinstance(tool, Mapping) and tool.get("type") != "function" and "input_schema" not in tool
+    ]
+    return [*hosted(tools), *servers, *stored_prompt(fields.get("prompt"))]
+
+
+def stored_prompt(prompt: object) -> list[str]:
+    """Its provider keeps its tools, so there is no telling whether it has any."""
+    if not prompt or isinstance(prompt, str):
+        return []
+    return [f"the stored prompt {prompt.get('id')}" if isinstance(prompt, Mapping) else "a stored prompt"]

@@ -1,18 +1,24 @@
 """A fence for LangChain's agents and LangGraph's tool nodes. Needs the `langchain` extra."""
 
+import contextlib
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
-from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
-from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.prebuilt.tool_node import INVALID_TOOL_NAME_ERROR_TEMPLATE, ToolCallRequest
 from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from rescind import RescindError, ResultLost
-from rescind.integrations._fencing import STAMP, Fencing, steady
+from rescind._tools import advice
+from rescind._tools.body import Body, Handled
+from rescind.integrations._arguments import steady
+from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body
+from rescind.integrations._langchain_tools import Observed, Reached, is_ordinary, runs_in_a_thread
 from rescind.tools import TOOL_ERRORS, ToolGate
 
 __all__ = ["Fence", "FencedState"]
@@ -24,10 +30,6 @@ class FencedState(AgentState[Any]):
     """An agent's state, with the version that it was reasoned under."""
 
     rescind: NotRequired[dict[str, Any]]
-
-
-class ToolError(Exception):
-    """An exception that LangChain had turned into a message. It is no proof that nothing happened."""
 
 
 class Fence(AgentMiddleware[FencedState, Any, Any]):
@@ -47,15 +49,20 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
     def before_model(self, state: FencedState, runtime: object = None) -> dict[str, Any]:
         """In a graph of your own, make this a node ahead of the model's."""
         self._go_on(state)
-        return {STAMP: self._gate.stamp}
+        self._gate.unfenced_sync(self._fencing.unfenced)
+        messages = _messages(state)
+        prompt = messages[-1].content if messages and isinstance(messages[-1], HumanMessage) else None
+        position = self._fencing.position(_position(state), len(messages), prompt)
+        return {STAMP: self._gate.stamp | {"position": position}}
 
     async def abefore_model(self, state: FencedState, runtime: object = None) -> dict[str, Any]:
+        await self._gate.unfenced(self._fencing.unfenced)
         return self.before_model(state)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        self._before_request(request)
+        self._gate.unfenced_sync(self._unfenced_in(request))
         return handler(request)
 
     async def awrap_model_call(
@@ -63,21 +70,25 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        self._before_request(request)
+        await self._gate.unfenced(self._unfenced_in(request))
         return await handler(request)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
         self._go_on(request.state)
-        call, arguments = request.tool_call, _arguments(request)
-        if isinstance(arguments, ToolMessage):
-            return arguments
+        if request.tool is None:
+            return _no_such_tool(request)
+        call, arguments, observed = request.tool_call, _arguments(request), Observed(request)
+        if arguments is None and is_ordinary(request.tool):
+            with contextlib.suppress(Reached):
+                return handler(Observed(request, runs=False).request)
+        body = Body(lambda: observed.judge(handler(observed.request)), record=_recorded)
         try:
             result = self._gate.call_sync(
-                call["name"], arguments, lambda: self._judge(call, handler(request)), call_id=call["id"]
+                call["name"], arguments or call["args"], body, **self._which(request)
             )
-        except TOOL_ERRORS as error:
+        except (Handled, *TOOL_ERRORS) as error:
             return self._explain(call, error)
         return _restore(call, result)  # type: ignore[no-any-return]
 
@@ -85,46 +96,87 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
         self._go_on(request.state)
-        call, arguments = request.tool_call, _arguments(request)
-        if isinstance(arguments, ToolMessage):
-            return arguments
+        if request.tool is None:
+            return _no_such_tool(request)
+        call, arguments, observed = request.tool_call, _arguments(request), Observed(request)
+        if arguments is None and is_ordinary(request.tool):
+            with contextlib.suppress(Reached):
+                return await handler(Observed(request, runs=False).request)
 
-        async def start() -> _Result:
-            return self._judge(call, await handler(request))
+        async def start() -> Any:
+            return observed.judge(await handler(observed.request))
 
+        body = Body(start, threaded=runs_in_a_thread(request.tool), record=_recorded)
         try:
-            result = await self._gate.call(call["name"], arguments, start, call_id=call["id"])
-        except TOOL_ERRORS as error:
+            result = await self._gate.call(
+                call["name"], arguments or call["args"], body, **self._which(request)
+            )
+        except (Handled, *TOOL_ERRORS) as error:
             return self._explain(call, error)
         return _restore(call, result)  # type: ignore[no-any-return]
 
     def _go_on(self, state: object) -> None:
-        self._fencing.go_on(state.get(STAMP) if isinstance(state, Mapping) else getattr(state, STAMP, None))
+        self._fencing.go_on(_field(state, STAMP))
 
-    def _before_request(self, request: ModelRequest[Any]) -> None:
+    def _unfenced_in(self, request: ModelRequest[Any]) -> list[str]:
         self._go_on(request.state)
-        for tool in request.tools:
-            if isinstance(tool, dict):
-                self._fencing.require_unfenced(tool.get("name") or tool.get("type") or next(iter(tool), ""))
+        for name in hosted([tool for tool in request.tools if isinstance(tool, dict)]):
+            self._fencing.require_unfenced(name)
+        model = request.model
+        extra = (getattr(model, name, None) for name in ("model_kwargs", "extra_body", "kwargs"))
+        bodies = (
+            *extra,
+            {"mcp_servers": getattr(model, "mcp_servers", None)},
+            request.model_settings,
+            request.model_settings.get("extra_body"),
+        )
+        return [*self._fencing.unfenced, *(name for body in bodies for name in in_body(body))]
 
-    def _judge(self, call: ToolCall, result: _Result) -> _Result:
-        failed = isinstance(result, ToolMessage) and result.status == "error"
-        if failed and not self._gate._tool(call["name"]).read_only:
-            raise ToolError(result.text)  # type: ignore[union-attr]
-        return result
+    def _which(self, request: ToolCallRequest) -> dict[str, Any]:
+        call, messages = request.tool_call, _messages(request.state)
+        at = next((n for n in reversed(range(len(messages))) if isinstance(messages[n], AIMessage)), None)
+        if at is None:
+            return {"call_id": call["id"], "position": _position(request.state)}
+        # The place too, since a graph may reach its model without passing `before_model`.
+        position = digest(_position(request.state) or messages[at].id, at)
+        copies = messages[at].tool_calls.count(call)
+        return {"call_id": call["id"], "position": self._fencing.one_of(copies, position, call)}
 
-    def _explain(self, call: ToolCall, error: RescindError) -> ToolMessage:
-        # The graph still pauses. The ledger says "unknown", since the tool may have acted first.
+    def _explain(self, call: ToolCall, error: Exception) -> _Result:
+        if isinstance(error, Handled):
+            return error.result  # type: ignore[no-any-return]
+        if advice.is_the_tools(error):
+            raise error
+        # A strict tool still pauses the graph. The ledger says "unknown", since it may have acted first.
         if isinstance(error.__cause__, GraphBubbleUp):
             raise error.__cause__ from None
+        assert isinstance(error, RescindError)
         return _message(call, self._gate.explain(error), failed=not isinstance(error, ResultLost))
 
 
-def _arguments(request: ToolCallRequest) -> dict[str, Any] | ToolMessage:
+def _field(state: object, name: str) -> Any:
+    return state.get(name) if isinstance(state, Mapping) else getattr(state, name, None)
+
+
+def _messages(state: object) -> list[Any]:
+    return state if isinstance(state, list) else _field(state, "messages") or []
+
+
+def _position(state: object) -> str | None:
+    return (_field(state, STAMP) or {}).get("position")
+
+
+def _no_such_tool(request: ToolCallRequest) -> ToolMessage:
+    """In the tool node's own words. It is not asked, since other middleware might supply a tool."""
+    call, known = request.tool_call, ", ".join(tool.name for tool in request.runtime.tools)
+    text = INVALID_TOOL_NAME_ERROR_TEMPLATE.format(requested_tool=call["name"], available_tools=known)
+    return _message(call, text, failed=True)
+
+
+def _arguments(request: ToolCallRequest) -> Mapping[str, Any] | None:
     """Validated ahead of the gate: afterwards, a model's slip looks the same as an error within the tool."""
     call, tool = request.tool_call, request.tool
-    if tool is None:
-        return _message(call, f"Nothing happened: there is no tool named {call['name']!r}.", failed=True)
+    assert tool is not None
     shown, whole = tool.tool_call_schema, tool.args_schema
     if not (isinstance(shown, type) and isinstance(whole, type) and issubclass(whole, BaseModel)):
         return call["args"]
@@ -132,9 +184,16 @@ def _arguments(request: ToolCallRequest) -> dict[str, Any] | ToolMessage:
     # Only the whole schema has the tool's validators, but it also asks for any injected arguments.
     schema = whole if whole.model_fields.keys() == shown.model_fields.keys() else shown
     try:
-        return dict(steady(schema.model_validate(call["args"]), call["args"]))
-    except ValidationError as error:
-        return _message(call, f"Nothing happened. Correct the arguments: {error}", failed=True)
+        return steady(schema.model_validate(call["args"]), call["args"])
+    except ValidationError:
+        return None
+
+
+def _recorded(result: Any) -> Any:
+    """An artifact may be anything. The ledger keeps what it can of that."""
+    if isinstance(result, ToolMessage):
+        return result.model_dump(mode="json", exclude={"artifact"}) | {"artifact": result.artifact}
+    return to_jsonable_python(result)
 
 
 def _restore(call: ToolCall, result: Any) -> Any:

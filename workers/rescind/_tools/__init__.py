@@ -1,0 +1,1 @@
+"""What `rescind.tools` is made of."""

@@ -1,0 +1,143 @@
+"""The function that carries out a tool call: running it, and what the way that it ended means."""
+
+import asyncio
+import inspect
+import traceback
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from dataclasses import dataclass, is_dataclass
+from typing import Any
+
+from rescind import _perform
+from rescind._errors import NotCommitted
+from rescind._invoke import describe, in_thread, is_async
+from rescind._tools import advice, failures, subagents
+from rescind._tools.running import Running, current
+from rescind._underway import Ended
+from rescind_fence.operations.model import Finding
+
+
+class Handled(Exception):
+    """A failure that its framework has made a `result` of. Its cause is the tool's own error."""
+
+    def __init__(self, text: str, result: Any) -> None:
+        super().__init__(text)
+        self.result = result
+
+
+@dataclass
+class Body:
+    """A wrapper gives the gate one of these, to say what it knows of the tool."""
+
+    function: Callable[[], Any]
+    # The framework runs it in a thread, though `function` is async.
+    threaded: bool = False
+    # Its result reaches the model even if the run has been stopped meanwhile.
+    outlasts_run: bool = False
+    # From its result to what is kept for a replay.
+    record: Callable[[Any], Any] = lambda result: result
+
+    def __call__(self) -> Any:
+        return self.function()
+
+    async def run(self, running: Running, loop: asyncio.AbstractEventLoop) -> tuple[Any, Any]:
+        """On the caller's loop. Gives the result, and what to record."""
+
+        async def there() -> Ended:
+            try:
+                return await self._run(running), None
+            except BaseException as error:
+                # As a value, since crossing between loops would replace some exceptions.
+                return None, error
+
+        value, error = await on(loop, there())
+        if error is not None:
+            raise error
+        return value  # type: ignore[no-any-return]
+
+    async def look(self, running: Running) -> Any:
+        """For a tool that changes nothing, which is cancelled with its caller."""
+        outer = current.set(running)
+        try:
+            subagents.watch()
+            value = self.function() if is_async(self.function) else await in_thread(self.function)
+            return await value if inspect.isawaitable(value) else value
+        finally:
+            current.reset(outer)
+
+    async def _run(self, running: Running) -> tuple[Any, Any]:
+        current.set(running)
+        subagents.watch()
+        value = self.function() if is_async(self.function) else await in_thread(self.function)
+        while inspect.isawaitable(value):
+            value = await (value if self.threaded else running.cancellable(lambda: value))  # noqa: B023
+        # A generator's body has yet to run, and must do so within the operation.
+        if inspect.isgenerator(value):
+            items = await in_thread(lambda: list(value))
+            return (item for item in items), self._recorded(items)
+        if inspect.isasyncgen(value):
+            items = await running.cancellable(lambda: _listed(value))
+            return _again(items), self._recorded(items)
+        return value, value if isinstance(value, Finding) else self._recorded(value)
+
+    def _recorded(self, result: Any) -> Any:
+        try:
+            return result if _has_iterator(result) else self.record(result)
+        except Exception:
+            # The call has succeeded all the same. Whether this can be stored is for the ledger to say.
+            return result
+
+
+def _has_iterator(result: Any) -> bool:
+    """Serialising one would use it up, and the caller would get it empty."""
+    waiting, seen = [result], set()
+    while waiting:
+        if isinstance(value := waiting.pop(), str | bytes | int | float | None) or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, Iterator):
+            return True
+        if isinstance(value, list | tuple | dict):
+            waiting += value.values() if isinstance(value, dict) else value
+        elif is_dataclass(value) or hasattr(value, "model_dump"):
+            waiting += getattr(value, "__dict__", {}).values()
+    return False
+
+
+def verdict(
+    error: BaseException, harmless: tuple[type[BaseException], ...], *, strict: bool
+) -> BaseException:
+    """What the operation raises for a tool's exception. The exception itself leaves it unknown."""
+    own = error.__cause__ if isinstance(error, Handled) and error.__cause__ else error
+    nested = any(frame.f_globals is vars(_perform) for frame, _ in traceback.walk_tb(own.__traceback__))
+    if isinstance(own, NotCommitted) and not (nested or advice.is_the_tools(own)):
+        return own
+    if failures.harmless(own, harmless):
+        return _Harmless(describe(own))
+    if not strict and failures.answered(error):
+        return _perform.Failed(describe(own))
+    # It speaks of an operation within this one.
+    return RuntimeError(describe(error)) if isinstance(error, NotCommitted) else error
+
+
+class _Harmless(NotCommitted):
+    pass
+
+
+def is_answer(error: BaseException) -> bool:
+    """Whether this stands for an exception that comes out of the gate as itself."""
+    return isinstance(error, _Harmless | _perform.Failed)
+
+
+async def on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) -> Any:
+    if loop is asyncio.get_running_loop():
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+async def _listed(items: AsyncIterator[Any]) -> list[Any]:
+    return [item async for item in items]
+
+
+async def _again(items: list[Any]) -> AsyncIterator[Any]:
+    for item in items:
+        yield item

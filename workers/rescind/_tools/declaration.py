@@ -1,0 +1,80 @@
+"""How a tool is fenced, and the effect that stands for it in the ledger."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rescind._effects import effect
+from rescind._tool_effects import ToolEffect, unbound
+from rescind._tools.made_for import made_for
+from rescind_fence.errors import Invalid
+from rescind_fence.intents.model import Level
+from rescind_fence.operations.model import DEFAULT_TARGET, Reversibility
+
+# How long a tool with no timeout is waited for once its work has been stopped, or its caller has left.
+LAST_SECONDS = 120
+
+
+class Tool(Struct, frozen=True, kw_only=True):
+    """How one tool is fenced. What it shares with `rescind.effect` means the same here."""
+
+    # It changes nothing, so it is checked against the token and not recorded.
+    read_only: bool = False
+    # Its business key, from its arguments by name. Without one, each call that the model makes is run.
+    key: Callable[..., str] | None = None
+    # Exceptions that it raises only before it has changed anything.
+    harmless: tuple[type[BaseException], ...] = ()
+    # It runs an agent that Rescind cannot see into, so a stop cancels it at once.
+    delegates: bool = False
+    hold: bool | str = False
+    wait: float = 30
+    target: str = DEFAULT_TARGET
+    reversibility: Reversibility | str = Reversibility.UNKNOWN
+    authority: Level | str = Level.CONSEQUENTIAL
+    # Without one, it is waited for as long as its caller waits and its work is wanted.
+    timeout: float | None = None
+    settles_within: float = 0
+    idempotent: bool = False
+    # Each takes an `Operation`, and then the tool's arguments by name.
+    probe: Callable[..., Any] | None = None
+    seal: Callable[..., Any] | None = None
+    compensate: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("read_only", "delegates"):
+            if not isinstance(given := getattr(self, name), bool):
+                raise Invalid(f"{name} must be True or False, not {given!r}")
+        for name in ("key", "probe", "seal", "compensate"):
+            if (given := getattr(self, name)) is not None and not callable(given):
+                raise Invalid(f"a tool's {name} must be a function, not {type(given).__name__}")
+        if not isinstance(self.harmless, tuple | list) or not all(
+            isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.harmless
+        ):
+            raise Invalid("harmless takes exception types, as in harmless=(KeyError,)")
+
+    @property
+    def _strict(self) -> bool:
+        """Its author has said that it must not happen twice, so an error of its own proves nothing."""
+        return bool(self.key or self.probe or self.seal)
+
+    @property
+    def _hooks(self) -> dict[str, Callable[..., Any]]:
+        return {kind: hook for kind in ("probe", "seal", "compensate") if (hook := getattr(self, kind))}
+
+
+def declare(name: str, tool: Tool) -> ToolEffect:
+    shared = "target", "reversibility", "authority", "settles_within", "idempotent"
+    options = {option: getattr(tool, option) for option in shared}
+    timeout = LAST_SECONDS if tool.timeout is None else tool.timeout
+    spec = effect(name=name, timeout=timeout, **options)(unbound)._spec
+    # A target that has been named says what the hooks act on.
+    bound_to = made_for(tool._hooks.values()) if tool.target == DEFAULT_TARGET else ""
+    made = ToolEffect(unbound, replace(spec, made_for=bound_to), None)
+    made._open_ended = tool.timeout is None
+    for kind, hook in tool._hooks.items():
+        getattr(made, kind)(hook)
+    if made._compensation:
+        made._compensation._spec = replace(made._compensation._spec, made_for=bound_to)
+    return made

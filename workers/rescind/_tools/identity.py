@@ -1,0 +1,120 @@
+"""Asking which operation a call with no business key is. This process adds what no ledger can know."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from rescind._holder import Holder
+from rescind._tool_effects import ToolCall, unbound
+from rescind._tools.declaration import Tool, declare
+from rescind_fence import limits
+from rescind_fence.calls.model import IdentifyCall
+from rescind_fence.operations import call_keys
+
+
+@dataclass
+class _Like:
+    """The calls with one stem that are under way."""
+
+    # One is identified at a time, so that each knows of the keys before it.
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # By a mark of each call: its id, and its key once it has one.
+    calls: dict[object, tuple[str, str]] = field(default_factory=dict)
+
+
+class Progress:
+    """Tells a replay from a reused id, for a loop that gives no positions.
+
+    A loop replays before it does anything new. Once a new call has been answered, what was answered before
+    that began is in the past, and the same id with the same arguments is another call.
+    """
+
+    def __init__(self) -> None:
+        self._clock = itertools.count(1)
+        self.restart()
+
+    def restart(self) -> None:
+        self._moved_on = 0
+        self._answered: dict[tuple[str, str], int] = {}
+
+    def now(self) -> int:
+        return next(self._clock)
+
+    def may_replay(self, call: tuple[str, str]) -> bool:
+        return self._answered.get(call, 0) >= self._moved_on
+
+    def answered(self, call: tuple[str, str], began: int, *, new: bool) -> None:
+        if new and began > self._moved_on:
+            self._moved_on = began
+            self._answered = {known: at for known, at in self._answered.items() if at > began}
+        self._answered[call] = self.now()
+
+    def looked(self, began: int) -> None:
+        """A read is not recorded, so it is taken to be new if the loop had got as far as new calls."""
+        self.answered(("", ""), began, new=self._moved_on > 0)
+
+
+class Identity:
+    def __init__(self, name: str, call: ToolCall, call_id: str | None, position: str | None) -> None:
+        self._name, self._call = name, call
+        self.stem = call_keys.stem(name, call.identity)
+        self._id = _digest(call_id) if call_id else ""
+        self._written = limits.digest(self.stem, call.secrets)
+        self._position = limits.digest(_digest(position), self._written) if position and call_id else ""
+        self.new = False
+
+    @property
+    def lasting(self) -> str | None:
+        """The same whenever this very call is made again, though a failure gives it another key."""
+        return limits.digest(self._id, self._position) if self._position else None
+
+    @property
+    def mark(self) -> tuple[str, str]:
+        return self._id, self._written
+
+    @asynccontextmanager
+    async def key(self, holder: Holder, scope: str, progress: Progress) -> AsyncIterator[str]:
+        """Until the block ends, no other call from this process is taken for a retry of this one."""
+        table, where = holder.session.like_calls, (holder.intent, self.stem)
+        like: _Like = table.setdefault(where, _Like())
+        twin = any(id == self._id for id, _ in like.calls.values())
+        may_replay = progress.may_replay(self.mark) and not twin
+        like.calls[self] = self._id, ""
+        try:
+            async with like.lock:
+                holder.require()
+                found = await holder.session.caller.call(self._request(holder, scope, like, may_replay))
+                like.calls[self] = self._id, found.key
+            self.new |= found.first_use or not (may_replay or self._position)
+            yield found.key
+        finally:
+            del like.calls[self]
+            if not like.calls:
+                del table[where]
+
+    def _request(self, holder: Holder, scope: str, like: _Like, may_replay: bool) -> IdentifyCall:
+        stems = (call_keys.stem(self._name, spelling) for spelling in self._call.spellings)
+        return IdentifyCall(
+            holder.authority,
+            scope,
+            self.stem,
+            self._id,
+            self._position,
+            self._written,
+            may_replay,
+            tuple(key for _, key in like.calls.values() if key),
+            self._call.secrets,
+            tuple(stem for stem in dict.fromkeys(stems) if stem != self.stem),
+        )
+
+
+def stem(name: str, arguments: Mapping[str, Any]) -> str:
+    """What the keys of all calls of a tool with these arguments start with."""
+    return call_keys.stem(name, declare(name, Tool()).call(arguments, unbound).identity)
+
+
+def _digest(text: object) -> str:
+    return limits.digest(text.encode(errors="backslashreplace").decode() if isinstance(text, str) else text)

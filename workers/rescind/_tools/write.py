@@ -1,0 +1,174 @@
+"""One call of a tool that may change something, from its key to its result."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from rescind._effects import Call, Operation
+from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
+from rescind._invoke import describe
+from rescind._run import Run
+from rescind._tool_effects import ToolEffect
+from rescind._tools import advice
+from rescind._tools.body import Body, is_answer, verdict
+from rescind._tools.declaration import Tool
+from rescind._tools.identity import Identity, Progress
+from rescind._tools.running import Running
+from rescind._tools.validated import Validated, within
+from rescind_fence.errors import Invalid, Unavailable
+from rescind_fence.operations.model import Finding, GetOperation
+from rescind_fence.refusals import ReasonCode
+
+
+@dataclass
+class Shared:
+    """What the calls of one gate know of each other."""
+
+    run: Run
+    acknowledged: list[str] = field(default_factory=list)
+    progress: Progress = field(default_factory=Progress)
+    # Holds that have been called for and are not yet in force. Later calls must not overtake them.
+    filing: set[asyncio.Event] = field(default_factory=set)
+
+
+class Write:
+    def __init__(
+        self,
+        shared: Shared,
+        tool: Tool,
+        effect: ToolEffect,
+        arguments: Mapping[str, Any],
+        body: Body,
+        harmless: Sequence[type[BaseException]],
+    ) -> None:
+        """On the caller's loop, which the tool stays on. The rest is on the run's."""
+        self._shared, self._run, self._tool, self._effect = shared, shared.run, tool, effect
+        self._arguments, self._body, self._harmless = arguments, body, (*tool.harmless, *harmless)
+        self._loop = asyncio.get_running_loop()
+        # What identifies the call, and what is admitted.
+        self._steady = self._call = effect.call(arguments, self._carry_out)
+        if isinstance(arguments, Validated) and tool._hooks:
+            self._call = effect.call(arguments.complete(tool._hooks.values()), self._carry_out)
+        self._call.effect._outlasts_run = body.outlasts_run
+        self._filed = asyncio.Event()
+        self._identity: Identity | None = None
+        # How the tool ended, if it ran. The caller gets these themselves, and never a copy.
+        self._result: list[Any] = []
+        self._error: BaseException | None = None
+
+    async def make(self, call_id: str | None, position: str | None) -> Any:
+        shared = self._shared
+        ahead, began = list(shared.filing), shared.progress.now()
+        if self._tool.hold is not False:
+            shared.filing.add(self._filed)
+        try:
+            if self._tool.key is None:
+                self._identity = Identity(self._effect.name, self._steady, call_id, position)
+            result = await self._keyed(ahead)
+        except Exception as error:
+            if is_answer(error) or isinstance(error, NotCommitted | ResultLost):
+                self._answered(began)
+            if not (is_answer(error) and self._error):
+                raise
+        else:
+            self._answered(began)
+            return self._result[0] if self._result else result
+        finally:
+            self._filed.set()
+            shared.filing.discard(self._filed)
+        # Outside the handler, which would become its context.
+        advice.mark_as_the_tools(self._error)
+        raise self._error
+
+    def _answered(self, began: int) -> None:
+        if self._identity:
+            self._shared.progress.answered(self._identity.mark, began, new=self._identity.new)
+        else:
+            self._shared.progress.looked(began)
+
+    async def _keyed(self, ahead: list[asyncio.Event]) -> Any:
+        if self._identity is None:
+            return await self._perform(self._business_key(), ahead)
+        while True:
+            key = None
+            try:
+                async with self._identity.key(
+                    self._run._holder, self._run.scope, self._shared.progress
+                ) as key:
+                    return await self._perform(key, ahead)
+            except Unavailable as error:
+                if key is None:
+                    raise Unavailable(
+                        f"the gate did not answer, so the tool was not called: {error}"
+                    ) from None
+                raise
+            except Refused as refused:
+                # The call that it was waiting for has failed, so it runs by itself.
+                if refused.decision.reason_code != ReasonCode.KEY_FAILED:
+                    raise
+
+    def _business_key(self) -> str:
+        assert self._tool.key is not None
+        try:
+            return self._tool.key(**self._arguments)
+        except Exception as error:
+            raise Invalid(
+                f"the key of {self._effect.name!r} could not be made from the arguments "
+                f"{list(self._arguments)}: {describe(error)}"
+            ) from error
+
+    async def _perform(self, key: str, ahead: list[asyncio.Event]) -> Any:
+        holder = self._run._holder
+        for hold in ahead:
+            await hold.wait()
+        if self._effect._hooks:
+            # Not the call's own copy, which would keep its arguments alive.
+            holder.session.answerer.registry.add(self._effect, (holder.intent, key))
+        try:
+            return await self._hold_and_perform(self._call, key)
+        except Refused as refused:
+            if self._call is self._steady or refused.decision.reason_code != ReasonCode.KEY_CONFLICT:
+                raise
+            # Validation made up other values for the call that committed.
+            stored = (await holder.ask(GetOperation(holder.intent, key))).arguments
+            if not (stored and within(self._steady.identity, stored)):
+                raise
+        return await self._run.perform(self._effect.call(stored, self._never), key, wait=0)
+
+    async def _hold_and_perform(self, call: Call[Any], key: str) -> Any:
+        tool = self._tool
+        perform = partial(self._run.perform, call, key, after=self._shared.acknowledged, hold=tool.hold)
+        try:
+            return await perform(wait=tool.wait if tool.hold is False else 0)
+        except (Refused, Ambiguous) as error:
+            # The gate's own "not yet" is asked again, and never a tool that has been started.
+            refusal = error if isinstance(error, Refused) else error.__cause__
+            if tool.hold is False or self._filed.is_set() or not isinstance(refusal, Refused):
+                raise
+            self._filed.set()
+            if not (tool.wait and refusal.decision.retryable):
+                raise
+        return await perform(wait=tool.wait)
+
+    async def _carry_out(self, op: Operation, /, **_: Any) -> Any:
+        self._filed.set()
+        lasting = self._identity.lasting if self._identity else None
+        running = Running(self._run._holder, op.scope, lasting or op.key, op)
+        try:
+            with running.hearing(at_once=self._tool.delegates):
+                result, recorded = await self._body.run(running, self._loop)
+        except BaseException as error:
+            self._error = error
+            # Its failure says nothing of the attempt that it repeats.
+            strict = self._tool._strict or (self._tool.idempotent and op.attempt > 1)
+            if (meaning := verdict(error, self._harmless, strict=strict)) is error:
+                raise
+            raise meaning from (None if meaning is error.__cause__ else error)
+        if not isinstance(result, Finding):
+            self._result = [result]
+        return recorded
+
+    async def _never(self, op: Operation, /, **_: Any) -> None:
+        raise NotCommitted("it was a replay, of an operation that has since been taken back")

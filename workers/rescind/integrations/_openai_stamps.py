@@ -1,0 +1,85 @@
+"""The stamp and the positions of calls, in the part of a `RunState` that is the application's to fill."""
+
+from collections import OrderedDict
+from collections.abc import MutableMapping
+from typing import Any
+
+from agents import Agent, ModelResponse, RunContextWrapper
+from agents.tool_context import ToolContext
+
+from rescind import Conflict, Invalid
+from rescind.integrations._fencing import STAMP, Fencing, digest
+
+# Of the latest calls. A saved context has those of every agent that shares it.
+_SAVED, _REMEMBERED = 128, 1024
+
+
+class Stamps:
+    def __init__(self, fencing: Fencing) -> None:
+        self.fencing = fencing
+        # By the id of a run's context: where its request is.
+        self._asking: dict[int, tuple[int, object]] = {}
+        # By the id of a call's object, which is kept so that the id stays its own.
+        self._calls = OrderedDict[int, tuple[object, str]]()
+
+    def before_request(self, wrapper: RunContextWrapper[Any], items: list[Any]) -> None:
+        if wrapper.context is None:
+            wrapper.context = {}
+        self.fencing.go_on(_stamp_of(wrapper))
+        self._save(wrapper, _positions(wrapper))
+        prompt = next((i.get("content") for i in reversed(items) if i.get("role") == "user"), None)
+        self._asking[id(wrapper)] = len(items), prompt
+
+    def after_response(
+        self, wrapper: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        length, prompt = self._asking.pop(id(wrapper), (0, None))
+        if not (calls := [item for item in response.output if item.type == "function_call"]):
+            return
+        saved = _positions(wrapper)
+        position = self.fencing.position(saved.get(digest(agent.name)), length, (agent.name, prompt))
+        fresh = {digest(agent.name): position}
+        for number, call in enumerate(calls):
+            fresh[digest(agent.name, call.call_id)] = own = digest(position, number)
+            self._calls[id(call)] = call, own
+        while len(self._calls) > max(_REMEMBERED, len(calls)):
+            self._calls.popitem(last=False)
+        older = [entry for entry in saved.items() if entry[0] not in fresh]
+        self._save(wrapper, dict(older[-_SAVED:]) | fresh)
+
+    def before_tool(self, context: ToolContext[Any]) -> None:
+        self.fencing.go_on(stamp := _stamp_of(context))
+        if stamp is None and self.fencing.from_version is None:
+            raise Conflict(
+                "the run was resumed with a context that does not say which version it was made under. "
+                "Keep the context that was saved, or pass from_version",
+                self.fencing.gate.stamp["version"],
+            )
+
+    def position(self, context: ToolContext[Any]) -> str | None:
+        if known := self._calls.get(id(context.tool_call)):
+            return known[1]
+        return _positions(context).get(digest(context.agent and context.agent.name, context.tool_call_id))
+
+    def _save(self, wrapper: RunContextWrapper[Any], positions: dict[str, str]) -> None:
+        stamp = self.fencing.gate.stamp | ({"positions": positions} if positions else {})
+        if isinstance(wrapper.context, MutableMapping):
+            wrapper.context[STAMP] = stamp
+        else:
+            setattr(wrapper.context, STAMP, stamp)
+
+
+def _positions(wrapper: RunContextWrapper[Any]) -> dict[str, str]:
+    return dict((_stamp_of(wrapper) or {}).get("positions", {}))
+
+
+def _stamp_of(wrapper: RunContextWrapper[Any]) -> Any:
+    context = wrapper.context
+    if context is None or isinstance(context, MutableMapping):
+        return (context or {}).get(STAMP)
+    if not hasattr(context, STAMP):
+        raise Invalid(
+            f"the context keeps the intent's version, so it must be a dict or have a field {STAMP!r}; "
+            f"add `{STAMP}: dict | None = None` to {type(context).__name__}"
+        )
+    return getattr(context, STAMP)
