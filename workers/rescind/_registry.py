@@ -17,7 +17,7 @@ class Registry:
     def __init__(self) -> None:
         # By what they were made for, as in `EffectSpec`.
         self._by_name: dict[Pair, dict[str, Effect[..., Any]]] = {}
-        # Those that performed an operation, where that is not the one that its name gives.
+        # Those that performed an operation, where its name may not lead to them.
         self._by_operation = OrderedDict[tuple[Pair, About], Effect[..., Any]]()
 
     def add(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
@@ -28,7 +28,7 @@ class Registry:
         known = kinds[made_for] = effect if effect._hooks and not known._hooks else known
         if len(kinds) > _KINDS:
             del kinds[next(filter(None, kinds))]
-        if operation and known._hooks is not effect._hooks:
+        if operation and (made_for or known._hooks is not effect._hooks):
             self._by_operation.setdefault((pair, About(*operation, made_for)), effect)
             if len(self._by_operation) > _OPERATIONS:
                 self._by_operation.popitem(last=False)

@@ -55,7 +55,7 @@ class Calls:
             if own := self._own.get(name):
                 return result(await own(arguments), is_error=False)
             tool = await self._upstream.tool(name)
-            structured, hints = not (tool and tool.output_schema), tool and tool.annotations
+            structured, hints = bool(tool and tool.output_schema is None), tool and tool.annotations
             if self._settings.reads(name, hinted=bool(hints and hints.read_only_hint)):
                 return await self._read(version, send, structured=structured)
             if name in self._settings.keys:

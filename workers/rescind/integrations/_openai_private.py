@@ -21,7 +21,10 @@ def require_known() -> None:
 
     def sample(cents: int) -> None: ...
 
-    agent, tool = Agent("sample"), function_tool(sample)
+    try:
+        agent, tool = Agent("sample"), function_tool(sample)
+    except Exception as error:
+        raise _changed("function_tool") from error
     invoker: Any = tool.on_invoke_tool
     as_tool = functools.cache(lambda: agent.as_tool("sample", "A sample."))
     checks: dict[str, Callable[[], object]] = {
@@ -50,10 +53,14 @@ def require_known() -> None:
         with contextlib.suppress(Exception):
             if holds():
                 continue
-        raise Invalid(
-            f"openai-agents {agents.__version__} has changed `{name}`, so its tools cannot be fenced. "
-            "Install a version that this release of Rescind is tested with"
-        )
+        raise _changed(name)
+
+
+def _changed(name: str) -> Invalid:
+    return Invalid(
+        f"openai-agents {agents.__version__} has changed `{name}`, so its tools cannot be fenced. "
+        "Install a version that this release of Rescind is tested with"
+    )
 
 
 def is_handling(invoker: object) -> bool:
