@@ -220,13 +220,14 @@ async def test_a_callers_own_timeout_ends_its_wait_and_the_retry_gets_the_result
     async def call(call_id):
         return await gate.call("pay", {}, lambda: hold() or board.write("paid"), call_id=call_id)
 
-    with pytest.raises(TimeoutError):
+    async def impatient():
         if limit is asyncio.timeout:
-            async with limit(2):
-                await call("1")
-        else:
-            with limit(2):
-                await call("1")
+            return await asyncio.wait_for(call("1"), 2)
+        with limit(2):
+            return await call("1")
+
+    with pytest.raises(TimeoutError):
+        await impatient()
     hold.release()
     assert (await call("2"), board.writes) == ("paid", ["paid"])
 

@@ -129,7 +129,7 @@ async def test_a_process_that_has_another_shops_seal_does_not_answer(world):
 
 
 def test_what_a_seal_was_made_for_is_the_same_in_every_process_and_as_it_is_used():
-    script = "from tests.test_tool_identity import Shop, made_for; print(made_for([Shop('http://a').seal]), end='')"
+    script = "from tests.test_tool_identity import *; print(made_for([Shop('http://a').seal]), end='')"
     shop = Shop("http://a")
     shop.paid.append("one")
     elsewhere = subprocess.run(
