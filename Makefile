@@ -17,7 +17,7 @@ tests = $(wildcard $(1:%=tests/test_%.py))
 FAULT_TESTS := $(call tests, model chaos* topologies rollback* durability outages doctor retention \
 	fleet_sequences decoders designs)
 INTEGRATION_TESTS := tests/console $(call tests, demo docs examples dev mcp runners framework* a2a sql_target \
-	cli steering_cli openapi api_agents telemetry pytest_plugin bench*)
+	cli steering_cli openapi api_agents telemetry pytest_plugin bench* differential)
 
 test: $(READY)
 	$(PYTEST) $(addprefix --ignore=,$(FAULT_TESTS) $(INTEGRATION_TESTS)) $(ARGS)
