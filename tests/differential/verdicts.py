@@ -14,9 +14,17 @@ def differences(bare, other):
     """Only the first request that differs, since the rest follows from it."""
     found = []
     for (step, wanted), (at, got) in zip_longest(bare.seen, other.seen, fillvalue=("none", [])):
-        if (step, wanted) != (at, got):
-            found += [f"The model, at step {step}:", *_diff([step, *wanted], [at, *got])]
+        if step != at:
+            found += [f"The bare model went on to step {step}, and the other to {at}."]
+        elif wanted != got:
+            found += [f"The model, at step {step}:", *_diff(wanted, got)]
+        if found:
             break
+    endings = [
+        [f"{step}: {lines[0]}" for step, lines in p.seen if step.endswith("end")] for p in (bare, other)
+    ]
+    if endings[0] != endings[1]:
+        found += ["The turns:", *_diff(*endings)]
     if bare.rows != other.rows:
         found += ["The target:", *_diff(*([str(tuple(row)) for row in p.rows] for p in (bare, other)))]
     return found
