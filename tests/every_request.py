@@ -146,8 +146,11 @@ def bodies(things):
         "run.check": run,
         "run.open": opening,
         "heartbeat": lease | {"watches": [[INTENT, authority["lease"], 1]]},
+        "run.unfenced": run | {"names": ["search"]},
+        "call.identify": run | {"stem": f"book:{'0' * 20}", "call_id": "1" * 64},
         "operation.enquire": {"admit": admit},
         "operation.admit": admit,
+        "operation.extend": of | {"key": "k", "ticket": ticket},
         "operation.report_state": of
         | {"key": "k", "ticket": ticket, "state": {"resource": "r", "reference": "1"}},
         "operation.report": of | {"scope": "", "key": "k", "ticket": ticket, "finding": {"found": "absent"}},

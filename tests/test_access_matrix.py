@@ -27,10 +27,11 @@ MATRIX = {
     "admin reviewer": "approval.decide",
     "admin worker gateway": """
         operation.admit operation.enquire operation.report operation.report_state operation.redeclare
-        effects.offer cleanup.register""",
+        operation.extend effects.offer cleanup.register""",
     "admin worker": """
         run.open run.get run.check run.tell heartbeat gateway.perform task.reserve task.start task.rest
-        kept.save mail.send budget.spend artifact.keep artifact.cache_key question.ask task.queued""",
+        kept.save mail.send budget.spend artifact.keep artifact.cache_key question.ask task.queued
+        run.unfenced call.identify""",
     "admin": """
         limits.set policy.apply policy.rehearse token.create token.declare token.list token.rotate
         token.revoke""",

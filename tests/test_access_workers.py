@@ -12,7 +12,7 @@ from tests.harness import perform, until
 
 OF_A_RUN = """run.get run.check run.tell operation.admit operation.enquire operation.report
     operation.report_state cleanup.register gateway.perform kept.save mail.send budget.spend
-    artifact.keep question.ask""".split()  # noqa: SIM905
+    artifact.keep question.ask operation.extend run.unfenced call.identify""".split()  # noqa: SIM905
 
 
 async def test_knowing_anothers_run_and_ticket_gives_a_worker_nothing(world):
@@ -28,7 +28,7 @@ async def test_knowing_anothers_run_and_ticket_gives_a_worker_nothing(world):
 
         # Not even the holder, with a token that is not granted the effect.
         narrowed = (await world.profile("worker", actor="admin", grants=[rescind.Grant("refund")])).token
-        for method in ("report", "report_state", "redeclare", "admit", "enquire", "get"):
+        for method in ("report", "extend", "report_state", "redeclare", "admit", "enquire", "get"):
             assert (
                 code(await line.call(narrowed, f"operation.{method}", asked[f"operation.{method}"]))
                 == "forbidden"

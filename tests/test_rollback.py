@@ -12,6 +12,7 @@ from rescind import TaskCall
 from tests.api import ok, problem
 from tests.harness import perform, states, until
 from tests.shop import Hold
+from tests.tool_calls import caller, stopped_in_doubt
 
 
 @pytest.fixture
@@ -343,3 +344,36 @@ async def test_a_transaction_larger_than_a_message_is_journalled_in_parts(world,
 
 async def restarted(world, intent, count):
     return sum(event.details["count"] for event in await world.events(intent, "tasks_restarted")) == count
+
+
+@pytest.mark.parametrize("how", ["an old backup", "a flush"])
+async def test_a_failed_call_and_an_unfenced_ability_survive(world, own, how):
+    backup = own.back_up() if how == "an old backup" else None
+    intent = await stopped_in_doubt(world)
+    await world.journalled()
+    await restore(world, backup, planes_too=True)
+    await world.reopened()
+    receipt = await world.owner.receipt(intent)
+    assert (receipt.settled, receipt.certain, receipt.incomplete) == (True, False, False)
+    assert (receipt.failed, receipt.unfenced) == (1, ("web_search",))
+
+
+async def test_a_failed_call_and_an_unfenced_ability_that_are_lost_leave_doubt(world, own):
+    failing, searching = await caller(world), await caller(world)
+    backup = own.back_up()
+    await failing.fail("seat")
+    await searching.declare("web_search")
+    await world.journalled()
+    stop_planes(own)
+    await asyncio.to_thread(lose_journal, own)
+    await restore(world, backup, planes_too=True)
+
+    async def ruled():
+        await world.root.recover("accept_loss", reason="both were lost")
+        return all(p.verified and not p.closed for p in await world.root.partitions())
+
+    await until(ruled)
+    for run in (failing, searching):
+        receipt = await world.owner.cancel(run.intent)
+        assert (receipt.failed, receipt.unfenced) == (0, ())
+        assert (receipt.outcome, receipt.certain, receipt.incomplete) == ("no_effect_found", False, True)

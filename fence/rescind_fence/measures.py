@@ -52,6 +52,7 @@ WASTED = Measure(
 )
 LANDED = _count("landed_after_fence", "Attempts that were open at a fence, and then proved to have landed.")
 CORRECTED = _count("receipts_corrected", "Attempts that were thought absent, and were not.")
+FAILED = _count("calls_failed", "Tool calls that answered with an error.")
 HANDED_OVER = _count("handed_over", "Attempts that were left for a person to settle.")
 BLOCKED = _count("runs_blocked", "Runs that outlasted their stop window.")
 RESTORED = _count("partitions_restored", "Partitions that had lost data, and were restored from the journal.")

@@ -21,8 +21,9 @@ _BATCH = 32
 _URGENT = [
     slots.ALL,
     index.starting(operations.OPEN_IRREVERSIBLE),
-    index.starting(operations.listing_prefix(State.AMBIGUOUS)),
     index.starting(operations.listing_prefix(State.IN_FLIGHT)),
+    # Last, since it has every failed call too, and those need nothing.
+    index.starting(operations.listing_prefix(State.AMBIGUOUS)),
 ]
 
 

@@ -122,7 +122,7 @@ class FleetCalls(Connected):
             summary="",
             cause=total.cause,
             settled=settled,
-            certain=settled and not (unproven or total.incomplete or total.archived),
+            certain=settled and not (unproven or total.lost_data or total.archived),
             outcomes=total.outcomes,
             already_ended=total.already_ended,
             runs=total.runs,
@@ -131,7 +131,7 @@ class FleetCalls(Connected):
             counts=total.counts,
             needs_person=total.needs_person,
             notable=_gravest(total.notable),
-            incomplete=total.incomplete,
+            incomplete=total.lost_data,
             archived=total.archived,
             failed=total.failed,
             unfenced=total.unfenced,
@@ -146,12 +146,14 @@ class FleetCalls(Connected):
         since: datetime | None = None,
         until: datetime | None = None,
         needs_person: bool = False,
+        failed: bool = False,
         limit: int = 100,
         cursor: str | None = None,
     ) -> Page[FoundOperation]:
         """Operations of any intent, newest first. With `effect`, a short page may have a cursor."""
         wanted = None if state is None else choice(State, "state", state)
-        return await self._call(SearchOperations(effect, wanted, since, until, limit, cursor, needs_person))
+        request = SearchOperations(effect, wanted, since, until, limit, cursor, needs_person, failed)
+        return await self._call(request)
 
     async def _change(
         self,
@@ -195,7 +197,7 @@ def _sum(a: GroupReceiptPart, b: GroupReceiptPart) -> GroupReceiptPart:
         unsettled=a.unsettled + b.unsettled,
         needs_person=a.needs_person + b.needs_person,
         notable=_gravest(a.notable + b.notable),
-        incomplete=a.incomplete or b.incomplete,
+        incomplete=a.lost_data or b.lost_data,
         archived=a.archived + b.archived,
         failed=a.failed + b.failed,
         unfenced=tuple(sorted({*a.unfenced, *b.unfenced})[: limits.LISTED]),

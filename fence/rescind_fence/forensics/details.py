@@ -38,6 +38,10 @@ class OfLearning(Struct):
     of_group: bool = False
 
 
+class OfUnfenced(Struct):
+    names: list[str]
+
+
 class OfTask(Struct):
     task: str
     parent: str | None = None

@@ -114,7 +114,7 @@ def _survivors(
     for attempt in operation.attempts:
         gate = attempt.admitted
         if gate.sequence < at < (attempt.settled or fold.sequence + 1):
-            span = gate.sequence, attempt.settled, attempt.state
+            span = gate.sequence, attempt.settled, "failed" if attempt.failed else attempt.state
             yield Survivor(made.epoch, "attempt", gate.run, gate.task, attempt.number, *span, fenced(gate))
     for gate in operation.passages[1:]:
         if gate.sequence > at:

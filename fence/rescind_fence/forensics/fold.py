@@ -24,12 +24,11 @@ from rescind_fence.forensics.model import (
 )
 from rescind_fence.history.model import Event, EventKind, Source
 from rescind_fence.intents.model import ENDINGS, SUSPENSIONS, Revocation, StopKind
-from rescind_fence.operations.model import OPEN_STATES, State
+from rescind_fence.operations.model import OPEN_STATES, State, precedence
 from rescind_fence.refusals import ReasonCode
 from rescind_fence.runs.model import Ending
 
 _KNOWN = frozenset(EventKind)
-_PRECEDENCE: dict[str, int] = {state: position for position, state in enumerate(State)}
 
 
 class Fold:
@@ -134,6 +133,9 @@ class Fold:
             epoch = next((made.epoch for made in later if made.group is not None), 0)
         run.learned.append(Learning(epoch, said.via, said.learned_at, event.sequence))
 
+    def _note_unfenced(self, event: Event) -> None:
+        self._run(event).unfenced += details.read(event, details.OfUnfenced).names
+
     def _block_run(self, event: Event) -> None:
         self._run(event).state = "blocked"
 
@@ -219,7 +221,15 @@ class Fold:
         others = tuple(other[0] for other in found.others)
         operation.developments.append(
             Development(
-                event.sequence, event.at, event.kind, event.actor, event.reason, *what, others, found.by
+                event.sequence,
+                event.at,
+                event.kind,
+                event.actor,
+                event.reason,
+                *what,
+                others,
+                found.by,
+                found.failed,
             )
         )
 
@@ -259,7 +269,7 @@ def follows(event: Event) -> int:
 
 def deciding(attempts: Sequence[AttemptTrace]) -> AttemptTrace:
     """As the ledger has it. A state that this release does not know is not taken for an ending."""
-    return min(attempts, key=lambda a: (_PRECEDENCE.get(a.state, -1), a.needs_person, -a.number))
+    return min(attempts, key=lambda a: (precedence(a.state, a.failed), a.needs_person, -a.number))
 
 
 def _sum_up(operation: OperationTrace) -> None:
@@ -279,6 +289,7 @@ _STEPS: dict[str, Callable[[Fold, Event], None]] = {
     EventKind.RUN_LEARNED: Fold._learn,
     EventKind.RUN_BLOCKED: Fold._block_run,
     EventKind.RUN_ENDED: Fold._end_run,
+    EventKind.UNFENCED: Fold._note_unfenced,
     EventKind.SUBMITTED: Fold._place_task,
     EventKind.ADOPTED: Fold._place_task,
     EventKind.CLEANUP_REGISTERED: Fold._track_cleanup,

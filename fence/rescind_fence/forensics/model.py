@@ -71,6 +71,8 @@ class RunTrace(Struct):
     learned: list[Learning] = field(default_factory=list)
     # Epochs of revocations over or beneath it that it has not reported. It may know of them all the same.
     unreported: list[int] = field(default_factory=list)
+    # Abilities outside the gate that it was the first in its scope to have.
+    unfenced: list[str] = field(default_factory=list)
 
 
 class TaskTrace(Struct):
@@ -155,6 +157,8 @@ class Development(Struct, frozen=True):
     others: tuple[int, ...] = ()
     # The key of the compensation, or of the operation that acknowledged this one.
     by: str | None = None
+    # It left the attempt as a tool call that failed.
+    failed: bool = False
 
 
 class OperationTrace(Struct):

@@ -39,6 +39,7 @@ _DEVELOPMENTS: dict[str, str] = {
     EventKind.UNDO_FAILED: "its undo, {by!r}, failed",
     EventKind.ACKNOWLEDGED: "newer work, {by!r}, acknowledged that it had committed",
 }
+_FAILURE = "{actor!r} reported that attempt {attempt} failed with an error, which settled it"
 
 
 def tell(facts: Explanation) -> Iterator[str]:
@@ -49,6 +50,10 @@ def tell(facts: Explanation) -> Iterator[str]:
     for task in facts.tasks:
         if task.parent:
             yield f"Task {task.id!r} is a child of {task.parent!r}."
+    for run in facts.runs:
+        if run.unfenced:
+            outside = f"{_run(run.id, run.task)} did outside the gate, where it had {_listed(run.unfenced)}"
+            yield f"The history does not show what {outside}."
     story = [
         *_passages(operation.passages),
         *((each.sequence, _development(each)) for each in operation.developments),
@@ -134,7 +139,8 @@ def _passage(gate: Passage) -> str:
 
 
 def _development(found: Development) -> str:
-    words = _DEVELOPMENTS[found.kind].format(
+    template = _FAILURE if found.failed and found.kind == EventKind.REPORTED else _DEVELOPMENTS[found.kind]
+    words = template.format(
         actor=found.actor,
         attempt=found.attempt,
         said=f" ({found.said})" if found.said else "",

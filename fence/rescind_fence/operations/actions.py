@@ -90,8 +90,8 @@ async def report(store: Store, origin: Origin, request: Report) -> State | None:
 
 async def extend(store: Store, origin: Origin, request: Extend) -> bool:
     keys = store.intent(origin.principal.tenant, request.intent)
-    decide = partial(evidence.extend, keys, origin, request)
-    return await store.transact(keys.partition, records.operation(keys, request.key), decide, origin)
+    load = partial(exhibit, store, keys, request.key, partial(Record.ticketed, ticket=request.ticket))
+    return await store.transact(keys.partition, load, partial(evidence.extend, keys, origin, request), origin)
 
 
 async def report_state(store: Store, origin: Origin, request: ReportState) -> None:

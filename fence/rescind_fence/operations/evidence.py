@@ -249,8 +249,8 @@ def report(
         return Plan(None, Txn([records.unchanged(keys, request.key, exhibit.stored)], [forestalled]))
     _require_holder(origin, request.key, attempt)
 
-    # Where a probe or a seal can tell what an error left behind, it is asked.
-    failed = request.failed and not attempt.effect.checkable
+    # Where a probe or a seal can tell what an error left behind, it is asked. A clean-up stays strict.
+    failed = request.failed and not (attempt.effect.checkable or attempt.cleanup)
     said = "failed" if failed else type(request.finding).__name__.lower()
     # A timeout's "unknown" may be overtaken by the real result, or be resent after it.
     if attempt.reported == said or (attempt.reported and said == "unknown"):
@@ -272,13 +272,14 @@ def report(
     return amendment.plan(amendment.amended().deciding.state, EventKind.REPORTED, **details)
 
 
-def extend(
-    keys: IntentKeys, origin: Origin, request: Extend, stored: Stored[Record] | None, now: int
-) -> Plan[bool]:
+def extend(keys: IntentKeys, origin: Origin, request: Extend, exhibit: Exhibit, now: int) -> Plan[bool]:
+    stored = exhibit.stored
     if stored is None or (attempt := stored.record.ticketed(request.ticket)) is None:
         raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
     _require_holder(origin, request.key, attempt)
-    if attempt.state is not State.IN_FLIGHT or attempt.reported or attempt.revoked_by:
+    # The fences, since the sweep that flags it may be a while in coming.
+    revoked = attempt.filed_at < fences.min_epoch(exhibit.fences)
+    if attempt.state is not State.IN_FLIGHT or attempt.reported or revoked:
         return Plan(False)
     later = max(now - attempt.admitted_at - moments.from_seconds(START_ALLOWANCE) - attempt.extended, 0)
     extended = replace(attempt, extended=attempt.extended + later, look_at=(attempt.look_at or now) + later)
@@ -349,6 +350,7 @@ def _readings(before: Attempt, after: Attempt) -> list[measures.Reading]:
     happened = {
         measures.LANDED: after.revoked_by and after.state in _LANDED and before.state not in _LANDED,
         measures.CORRECTED: before.state in _THOUGHT_ABSENT and after.state not in _THOUGHT_ABSENT,
+        measures.FAILED: after.failed and not before.failed,
         measures.HANDED_OVER: after.for_a_person and not before.for_a_person,
     }
     return [measure.of() for measure, did in happened.items() if did]

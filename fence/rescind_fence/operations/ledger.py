@@ -18,6 +18,7 @@ from rescind_fence.operations.model import (
     OperationEntry,
     Reversibility,
     State,
+    precedence,
 )
 from rescind_fence.store import index
 
@@ -177,16 +178,13 @@ class Bucket(StrEnum):
 BEING_CHECKED = (Bucket.AMBIGUOUS, Bucket.IN_FLIGHT)
 FOR_A_PERSON = (Bucket.COMMITTED_TWICE, Bucket.PARTIAL, Bucket.NEEDS_PERSON)
 UNSETTLED = (*FOR_A_PERSON, *BEING_CHECKED)
-_PRECEDENCE = {state: position for position, state in enumerate(State)}
 
 
 def deciding(attempts: Sequence[Attempt]) -> Attempt:
     """Any attempt that is still open keeps the operation open; after that, the weightiest ending decides."""
     if len(attempts) == 1:
         return attempts[0]
-    return min(
-        attempts, key=lambda attempt: (_PRECEDENCE[attempt.state], attempt.needs_person, -attempt.number)
-    )
+    return min(attempts, key=lambda a: (precedence(a.state, a.failed), a.needs_person, -a.number))
 
 
 def separate(one: Attempt, other: Attempt) -> bool:

@@ -43,6 +43,12 @@ class State(StrEnum):
 
 OPEN_STATES = (State.IN_FLIGHT, State.AMBIGUOUS)
 ATTESTABLE = (State.COMMITTED, State.NOT_COMMITTED, State.PARTIAL, State.COMPENSATED)
+_PRECEDENCE: dict[str, int] = {state: position for position, state in enumerate(State)}
+
+
+def precedence(state: str, failed: bool) -> float:
+    """Among an operation's attempts, the lowest decides. A failure does not hide one that landed."""
+    return _PRECEDENCE[State.NOT_COMMITTED] - 0.5 if failed else _PRECEDENCE.get(state, -1)
 
 
 class Evidence(StrEnum):
@@ -392,6 +398,8 @@ class SearchOperations(Request[Page[FoundOperation]], frozen=True):
     limit: int = 100
     cursor: str | None = None
     needs_person: bool = False
+    # Only tool calls that failed.
+    failed: bool = False
 
     def check(self) -> None:
         if self.effect is not None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rescind_fence import limits, scopes
 from rescind_fence.cleanups import owners
 from rescind_fence.intents.model import LEVELS
-from rescind_fence.operations import call_keys, ledger
+from rescind_fence.operations import call_keys, ledger, stand_ins
 from rescind_fence.operations.ledger import Attempt, Bucket, Record
 from rescind_fence.operations.model import Reversibility, State
 from rescind_fence.store import codec, index
@@ -38,6 +38,7 @@ _UNANSWERED = "unanswered"
 # In a partition's listing of a tenant, where a group's stop begins.
 OPEN_IRREVERSIBLE = "irreversible\0"
 FOR_A_PERSON = "person\0"
+FAILED = "failed\0"
 
 # Where a page finds each bucket's operations. Failed ones are among the `not_found`; see `_twin`.
 LISTED = tuple(bucket for bucket in Bucket if bucket is not Bucket.FAILED)
@@ -101,6 +102,7 @@ def _listed(keys: IntentKeys, record: Record) -> set[str]:
         listing_prefix(attempt.state): True,
         OPEN_IRREVERSIBLE: grave,
         FOR_A_PERSON: attempt.for_a_person,
+        FAILED: attempt.failed,
     }
     return {prefix + where for prefix, listed in listings.items() if listed}
 
@@ -205,11 +207,12 @@ def tally(keys: IntentKeys, scope: str, epoch: int) -> Query[dict[Bucket, int]]:
     """Count the operations admitted in a scope before an epoch, as their attempts before it stand now."""
 
     def parse(found: list[int]) -> dict[Bucket, int]:
-        counts = dict(zip(Bucket, found, strict=True))
-        counts[Bucket.NOT_FOUND] -= counts[Bucket.FAILED]
+        counts = dict(zip(Bucket, found[:-1], strict=True))
+        counts[Bucket.NOT_FOUND] -= counts[Bucket.FAILED] + found[-1]
         return counts
 
-    return each([index.count_as_of(keys.index, bucket, scope, epoch) for bucket in Bucket]).map(parse)
+    buckets = (index.count_as_of(keys.index, bucket, scope, epoch) for bucket in Bucket)
+    return each([*buckets, stand_ins.count(keys, scope, epoch)]).map(parse)
 
 
 def none_in(keys: IntentKeys, buckets: Sequence[Bucket], scope: str, epoch: int) -> list[Guard]:

@@ -23,7 +23,8 @@ async def search(store: Store, origin: Origin, request: SearchOperations) -> Pag
     """With an effect to match, a page may be short or empty and still have a cursor."""
     tenant, reach = origin.principal.tenant, _SCAN if request.effect else request.limit
     states = [request.state] if request.state else list(State)
-    prefixes = [records.FOR_A_PERSON] if request.needs_person else list(map(records.listing_prefix, states))
+    narrower = [records.FOR_A_PERSON] * request.needs_person or [records.FAILED] * request.failed
+    prefixes = narrower or list(map(records.listing_prefix, states))
 
     async def newest(partition: PartitionKeys) -> list[str]:
         reads = [
@@ -39,6 +40,7 @@ async def search(store: Store, origin: Origin, request: SearchOperations) -> Pag
     loaded = await asyncio.gather(*(_load(store, tenant, entry) for entry in matching[: request.limit]))
     taken = limits.fit(loaded)
     fitting = (found for found in taken if found and request.state in (None, found.state))
+    fitting = (found for found in fitting if found.failed or not request.failed)
     items = [found for found in fitting if found.needs_person or not request.needs_person]
     if len(taken) < len(matching):
         return Page(items, index.cursor(matching[len(taken) - 1]))

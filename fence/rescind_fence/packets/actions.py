@@ -21,6 +21,7 @@ from rescind_fence.notes import records as notes
 from rescind_fence.notes import rules as note_rules
 from rescind_fence.notes.model import Ledger, PlanStep
 from rescind_fence.operations import records as operations
+from rescind_fence.operations import stand_ins
 from rescind_fence.operations.ledger import Bucket, Record
 from rescind_fence.operations.model import State
 from rescind_fence.packets import progress as lines
@@ -153,7 +154,8 @@ async def _operations(store: Store, keys: IntentKeys, states: Sequence[State]) -
     # One that was retried across epochs is also listed under the states that it used to have.
     rows = await store.read(keys.partition, operations.indexed(keys, spans, _RECENT))
     found = {stored.record.key: stored.record for _, stored in rows}
-    return [r for r in found.values() if r.deciding.state in states and not r.deciding.failed][:_ENOUGH]
+    listed = (record for record in found.values() if not (record.deciding.failed or stand_ins.is_one(record)))
+    return [record for record in listed if record.deciding.state in states][:_ENOUGH]
 
 
 def _values(keys: IntentKeys, record: Record) -> Query[tuple[Any, Any]]:

@@ -75,7 +75,8 @@ def progress(found: Survey) -> Progress:
     writes = [ledger.entry(record.key, record.deciding) for record in (*found.landed, *found.in_doubt)]
     line = "; ".join([*_status(found), *_plan(found), *_writes(found)])
     steps = limits.fit(found.steps, 256 * limits.KIB)
-    return Progress(found.intent.id, line, steps, writes, found.landed_count + found.in_doubt_count)
+    count = found.landed_count + found.in_doubt_count + found.failed_count
+    return Progress(found.intent.id, line, steps, writes, count)
 
 
 def _status(found: Survey) -> list[str]:
@@ -120,7 +121,9 @@ def _writes(found: Survey) -> list[str]:
 
     doubt = [f"{found.in_doubt_count} unsettled, which may have taken effect"] if found.in_doubt_count else []
     doubt += ["the store lost data, so writes may be missing"] if found.incomplete else []
-    doubt += [f"{found.failed_count} failed, maybe half way"] if found.failed_count else []
+    doubt += (
+        [f"{found.failed_count} failed, which may have taken effect in part"] if found.failed_count else []
+    )
     doubt += [f"outside the gate: {_some(found.unfenced)}"] if found.unfenced else []
     if not found.landed:
         return doubt or ["nothing written"]

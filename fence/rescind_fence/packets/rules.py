@@ -156,7 +156,8 @@ def _unknown(found: Dossier) -> Iterator[Item]:
     if survey.incomplete:
         yield Item("loss", "the store lost data, so writes may be missing: check the targets")
     if survey.failed_count:
-        yield Item("operation", f"{survey.failed_count} tool calls failed, and may have taken effect in part")
+        calls = f"{survey.failed_count} tool call{'s' * (survey.failed_count > 1)}"
+        yield Item("operation", f"{calls} failed, and may have taken effect in part")
     if survey.unfenced:
         yield Item("unfenced", f"what was done outside the gate is not known: {', '.join(survey.unfenced)}")
     for record in (*survey.landed, *survey.in_doubt):

@@ -73,6 +73,8 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
     outcomes = {id: rules.outcome(cause, tally) for id, cause, tally in accounts}
     buckets = sum((Counter(tally.operations) for _, _, tally in accounts), Counter[Bucket]())
     runs = sum((Counter(tally.runs) for _, _, tally in accounts), Counter[RunState]())
+    lost = any(tally.incomplete for _, _, tally in accounts)
+    unfenced = sorted({name for _, _, tally in accounts for name in tally.unfenced})[: limits.LISTED]
     return GroupReceiptPart(
         cause=fence.last_stop,
         already_ended=len(found) - len(accounts),
@@ -85,12 +87,11 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
         cleanups=sum((tally.cleanups for _, _, tally in accounts), CleanupCounts()),
         notable=[(id, outcome) for id, outcome in outcomes.items() if outcome not in _CLEAN],
         cursor=cursor,
-        incomplete=any(tally.incomplete for _, _, tally in accounts),
+        incomplete=lost or bool(unfenced),
         archived=sum(archived),
         failed=buckets[Bucket.FAILED],
-        unfenced=tuple(
-            sorted({name for _, _, tally in accounts for name in tally.unfenced})[: limits.LISTED]
-        ),
+        unfenced=tuple(unfenced),
+        nothing_lost=not lost,
     )
 
 

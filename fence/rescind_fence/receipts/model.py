@@ -176,10 +176,17 @@ class GroupReceiptPart(Struct, frozen=True):
     needs_person: int
     notable: list[tuple[str, Outcome]]
     cursor: str | None
+    # Also if it has `unfenced`, for the same reason.
     incomplete: bool = False
     archived: int = 0
     failed: int = 0
     unfenced: tuple[str, ...] = ()
+    # It is `incomplete` for no other reason than that.
+    nothing_lost: bool = False
+
+    @property
+    def lost_data(self) -> bool:
+        return self.incomplete and not self.nothing_lost
 
 
 class PreviewGroup(Request[Page[Impact]], frozen=True):

@@ -9,7 +9,7 @@ from rescind_fence import limits, scopes
 from rescind_fence.cleanups import records as cleanups
 from rescind_fence.cleanups.model import CleanupCounts
 from rescind_fence.intents.model import Revocation
-from rescind_fence.operations import ledger
+from rescind_fence.operations import ledger, stand_ins
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.ledger import Bucket, Record
 from rescind_fence.operations.model import OperationEntry
@@ -72,6 +72,8 @@ def page(
     """Operations admitted in a scope before an epoch. A later version's retry is not part of that account."""
 
     def entry(member: str, record: Record) -> OperationEntry | None:
+        if stand_ins.is_one(record):
+            return None
         within = [a for a in record.attempts if a.filed_at < epoch and scopes.covers(scope, a.scope)]
         # An operation retried across epochs has a member for each state that it had. The last one counts.
         mine = (index.split(m) for m in operations.bucket_entries(record))

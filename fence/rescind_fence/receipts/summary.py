@@ -55,10 +55,9 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
     if receipt.failed:
         sentences.append(_about(_FAILED, receipt.failed, [op for op in shown if op.failed]))
     if receipt.unfenced:
-        names = ", ".join(map(repr, receipt.unfenced[:_NAMED])) + " and more" * (
-            len(receipt.unfenced) > _NAMED
-        )
-        sentences.append(f"What was done outside the gate is not known; the work had {names}.")
+        names = ", ".join(map(repr, receipt.unfenced[:_NAMED]))
+        more = " and more" if len(receipt.unfenced) > _NAMED else ""
+        sentences.append(f"What was done outside the gate is not known; the work had {names}{more}.")
     tidying = {
         "done": cleanups.done,
         "still to do": cleanups.pending,
@@ -76,8 +75,8 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
         sentences.append(
             "Nothing took effect, clean-up aside." if any(tidying.values()) else "Nothing took effect."
         )
-    if failed := counts[State.NOT_COMMITTED]:
-        sentences.append(f"{_count(failed, 'operation')} did not take effect and never will.")
+    if absent := counts[State.NOT_COMMITTED]:
+        sentences.append(f"{_count(absent, 'operation')} did not take effect and never will.")
     if waits := dict.fromkeys(op.waiting_for for op in shown if op.waiting_for):
         sentences.append(f"Waiting for {'; '.join(list(waits)[:_NAMED])}.")
     sentences += _authority(receipt.cause, receipt.runs)

@@ -34,8 +34,10 @@ class Tombstone(tombstones.Marker, frozen=True):
     """Enough to answer a cancel truthfully. It has none of users' text but an actor and a group."""
 
     cause: Revocation
-    # Without the counts that are zero.
+    # Without the counts that are zero. Failed calls and unfenced abilities are counted as `not_found`,
+    # for a reader that knows of neither.
     tally: Tally
+    failed: int = 0
 
 
 class Survey(NamedTuple):
@@ -56,23 +58,28 @@ def tombstone(keys: IntentKeys) -> Query[Tombstone | None]:
 
 
 def bury(keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: Tally) -> Write:
+    failed = tally.count(Bucket.FAILED)
+    not_found = tally.count(Bucket.NOT_FOUND) + failed + bool(tally.unfenced)
+    counts = tally.operations | {Bucket.FAILED: 0, Bucket.NOT_FOUND: not_found}
     counted = replace(
         tally,
-        operations={bucket: n for bucket, n in tally.operations.items() if n},
+        operations={bucket: n for bucket, n in counts.items() if n},
         runs={state: n for state, n in tally.runs.items() if n},
-        unfenced=("abilities that the archive names",) if tally.unfenced else (),
+        unfenced=("abilities whose names are no longer kept",) if tally.unfenced else (),
     )
     bare = replace(cause, reason="", remainder=None, traceparent=None)
-    return Put(*tombstones.place(keys), codec.dump(Tombstone(marker.at, marker.file, bare, counted)))
+    return Put(*tombstones.place(keys), codec.dump(Tombstone(marker.at, marker.file, bare, counted, failed)))
 
 
 def last_receipt(keys: IntentKeys) -> Query[Receipt]:
     def receipt(found: Tombstone | None) -> Receipt:
         if found is None:
             raise intents.missing(keys)
+        counts = dict.fromkeys(Bucket, 0) | found.tally.operations | {Bucket.FAILED: found.failed}
+        counts[Bucket.NOT_FOUND] -= found.failed + bool(found.tally.unfenced)
         tally = replace(
             found.tally,
-            operations=dict.fromkeys(Bucket, 0) | found.tally.operations,
+            operations=counts,
             runs=dict.fromkeys(RunState, 0) | found.tally.runs,
         )
         made = receipts.receipt(keys.id, found.cause, tally, Page([]))

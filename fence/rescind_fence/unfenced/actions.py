@@ -7,6 +7,7 @@ from rescind_fence.groups import current
 from rescind_fence.history import records as history
 from rescind_fence.history.model import EventKind
 from rescind_fence.intents import fences
+from rescind_fence.operations import stand_ins
 from rescind_fence.refusals import Decision
 from rescind_fence.runs import records as runs
 from rescind_fence.runs import rules as run_rules
@@ -39,6 +40,7 @@ async def declare(store: Store, origin: Origin, request: DeclareUnfenced) -> Dec
         where, details = history.Where(held.version, held.epoch, request.scope), run_rules.named(held)
         txn.write(
             *fences.use(keys, request.scope),
+            *stand_ins.save(keys, held, actor, request.scope, request.names[0], now),
             history.append(keys, origin, now, EventKind.UNFENCED, where, names=request.names, **details),
         )
         return Plan(None, txn)

@@ -90,8 +90,9 @@ async def search_operations(
     since: Moment | None = None,
     until: Moment | None = None,
     needs_person: bool = False,
+    failed: bool = False,
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[FoundOperation]:
     """Operations of any intent, newest first. A filtered page may be empty and still have a cursor."""
-    return await visit(SearchOperations(effect, state, since, until, limit, cursor, needs_person))
+    return await visit(SearchOperations(effect, state, since, until, limit, cursor, needs_person, failed))

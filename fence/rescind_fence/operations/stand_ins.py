@@ -1,0 +1,47 @@
+"""What makes a reader that does not know of unfenced abilities doubt a receipt that has some.
+
+It sees an operation that was `not_found`, which holds nothing back. This release leaves those out.
+"""
+
+from rescind_fence import limits
+from rescind_fence.operations.ledger import Attempt, Bucket, Record
+from rescind_fence.operations.model import EffectSpec, State
+from rescind_fence.runs.model import Authority
+from rescind_fence.store import codec, index
+from rescind_fence.store.keys import IntentKeys
+from rescind_fence.store.txn import Add, Put, Query, Write
+
+# No request can name a key with an unprintable character, so no release can rewrite the record.
+_PREFIX = "\x1funfenced "
+_FAMILY = "stand-in"
+
+
+def save(keys: IntentKeys, held: Authority, actor: str, scope: str, name: str, now: int) -> list[Write]:
+    key = _PREFIX + limits.digest(scope, held.epoch)[:16]
+    attempt = Attempt(
+        number=1,
+        ticket="",
+        run=held.run,
+        actor=actor,
+        version=held.version,
+        epoch=held.epoch,
+        scope=scope,
+        effect=EffectSpec(name, trust_probe=True),
+        fingerprint="",
+        admitted_at=now,
+        state=State.NOT_FOUND,
+        detail="an ability outside the gate; what was done with it is not known",
+    )
+    members = (
+        m for family in (Bucket.NOT_FOUND, _FAMILY) for m in index.along(family, scope, held.epoch, key)
+    )
+    record = Put(keys.operations, key, codec.dump(Record(key, (attempt,))))
+    return [record, *(Add(keys.index, member) for member in members)]
+
+
+def count(keys: IntentKeys, scope: str, epoch: int) -> Query[int]:
+    return index.count_as_of(keys.index, _FAMILY, scope, epoch)
+
+
+def is_one(record: Record) -> bool:
+    return record.key.startswith(_PREFIX)
