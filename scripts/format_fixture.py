@@ -171,9 +171,9 @@ async def make(deployment):
     }
 
 
-def main():
+def store(make, usage):
     if len(sys.argv) != 2:
-        sys.exit(__doc__)
+        sys.exit(usage)
     if (folder := Path(sys.argv[1])).exists():
         sys.exit(f"{folder} exists, and a stored fixture is never made again")
     with tempfile.TemporaryDirectory() as scratch, Deployment(Path(scratch)) as deployment:
@@ -184,4 +184,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    store(make, __doc__)
