@@ -21,6 +21,7 @@ import rescind
 from rescind.integrations.a2a import Executor, RequestHandler, current_run
 from tests.harness import forever, news, until
 from tests.shop import charge_effect
+from tests.tool_calls import caller
 
 CALLER = ServerCallContext()
 CARD = types.AgentCard(name="shop", description="Pays for orders", version="1")
@@ -266,6 +267,16 @@ async def test_a_stop_from_rescinds_side_ends_the_task(world, shop, stop, expect
     id = (await send(await shop.replica(idle, groups=["a2a"]))).id
     await stop(world.owner, id)
     assert "Nothing took effect" in said(await shop.becomes(id, expected))
+
+
+@pytest.mark.parametrize(("stop", "expected"), [("already_satisfied", "completed"), ("cancel", "failed")])
+async def test_a_failed_call_keeps_a_task_from_being_canceled_but_not_completed(world, shop, stop, expected):
+    id = (await send(await shop.replica(idle))).id
+    run = await caller(world, id)
+    await run.fail("seat")
+    await run.end()
+    await (world.owner.cancel(id) if stop == "cancel" else world.owner.end(id, stop, reason="booked by hand"))
+    assert "1 operation failed with an error" in said(await shop.becomes(id, expected))
 
 
 async def test_a_stop_before_the_agent_has_said_anything_still_gives_a_task(world, shop):

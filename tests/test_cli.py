@@ -9,6 +9,7 @@ from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.launch import RESCIND
 from tests.harness import perform, until
 from tests.shop import charge_effect
+from tests.tool_calls import stopped_in_doubt
 
 
 async def test_an_intents_whole_life_in_json(cli):
@@ -225,3 +226,24 @@ async def test_tasks_budgets_and_limits_from_the_command_line(cli, world, worker
 )
 async def test_a_mistake_about_tasks_is_explained(cli, arguments, message):
     assert message in await cli(*arguments, exits=2)
+
+
+async def test_a_failed_call_is_shown_as_failed_and_an_unfenced_ability_is_named(cli, world):
+    intent = await stopped_in_doubt(world, "[red]taken[/red]", id="o", groups=["eu"])
+    commands = {
+        "receipt o": ("[red]taken[/red]", "outside the gate  web_search", "settled, not certain"),
+        "operations o": ("[red]taken[/red]",),
+        "operation o seat": ("error", "[red]taken[/red]", "may have taken effect in part"),
+        "search --failed": ("seat",),
+        "history o": ("names=web_search",),
+        "replay o": ("outside the gate  web_search",),
+        "explain o seat": ("'web_search'",),
+    }
+    for command, phrases in commands.items():
+        shown = await cli(*command.split(), COLUMNS="300")
+        assert not [words for words in ("failed", *phrases) if words not in shown], shown
+        assert not [
+            words for words in ("ambiguous", "person", "resolve", "Nothing took") if words in shown
+        ], shown
+    found = await (await world.http("viewer")).get("/operations", params={"failed": "true"})
+    assert [(op["intent"], op["failed"]) for op in found.json()["items"]] == [(intent, True)]

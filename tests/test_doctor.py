@@ -16,6 +16,7 @@ from rescind_controlplane.local.topologies import Cluster, NatsCluster, Sentinel
 from rescind_fence.store.durability import Node
 from tests.harness import perform, until
 from tests.shop import charge_effect
+from tests.tool_calls import caller
 
 
 def doctor(own, *flags, exits, **variables):
@@ -176,3 +177,13 @@ async def test_operations_that_nobody_can_answer_for_are_found_in_every_tenant(o
     assert repr(key) in await asyncio.to_thread(doctor, own, exits=1)
     await sealed.connect(effects=[charge])
     assert blind.tenant in (await until(lambda: unanswerable(1)))[0]
+
+
+async def test_a_failed_call_needs_nobody_to_answer_for_it(own, worlds):
+    own.start_plane("--role", "gate")
+    run = await caller(await worlds(own))
+    await run.admit("seat")
+    await run.report("seat", "unknown")
+    assert len(await complaints(own, "operations")) == 1
+    await run.report_failure("seat")
+    assert await complaints(own, "operations") == []

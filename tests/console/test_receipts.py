@@ -7,9 +7,10 @@ from playwright.async_api import expect
 
 import rescind
 from tests.browser import alter, at, button, opened, region
-from tests.console.scenes import ask_approval
+from tests.console.scenes import MARKUP, ask_approval
 from tests.harness import perform, until
 from tests.shop import charge_effect
+from tests.tool_calls import caller, stopped_in_doubt
 
 # Every state that the page passes through is seen, however briefly it lasts.
 WATCH_FOR_COMFORT = """() => {
@@ -74,6 +75,36 @@ async def test_a_receipt_that_rests_on_a_probe_says_that_it_is_not_certain(world
     page = await tabs.signed_in(at(intent))
     await expect(region(page, "Receipt").locator("h3")).to_contain_text("Not certain")
     await expect(page.locator(".good")).to_have_count(0)
+
+
+async def test_a_failed_call_and_an_unfenced_ability_are_shown_and_ask_for_nobody(world, tabs):
+    page = await tabs.signed_in(at(await stopped_in_doubt(world, f"taken {MARKUP}", f"search {MARKUP}")))
+    receipt = region(page, "Receipt")
+    await expect(receipt.locator("h3")).to_have_text(
+        "Not certain: 1 call failed, and may have taken effect in part; "
+        "what was done outside the gate is not known"
+    )
+    await expect(receipt.get_by_role("group", name="Effects settled")).to_contain_text("None is open")
+    await expect(receipt.get_by_role("group", name="Certain")).to_contain_text("1 failed; 1 outside the gate")
+    await expect(receipt).to_contain_text(f"Outside the gate: search {MARKUP}")
+    await expect(receipt.get_by_role("row").last).to_contain_text(re.compile(f"Failed.*{re.escape(MARKUP)}"))
+    await expect(region(page, "Timeline")).to_contain_text("Failed")
+    await expect(region(page, "Timeline")).not_to_contain_text("Straddles")
+    await expect(region(page, "History")).to_contain_text(f"Abilities outside the gate · search {MARKUP}")
+    await expect(await opened(receipt, "book seat")).to_contain_text(f"Errortaken {MARKUP}")
+    await expect(page.locator("body")).not_to_contain_text(re.compile("Resolve|Unknown|ambiguous|No effect"))
+    await expect(page.locator(".good, img[src=x]")).to_have_count(0)
+
+
+async def test_a_group_receipt_does_not_count_a_failed_call_as_open(world, tabs):
+    run = await caller(world, await world.intent(groups=["eu"]))
+    await run.declare("web_search")
+    await run.fail("seat")
+    await run.admit("hotel")
+    await world.owner.cancel_group("eu")
+    receipt = region(await tabs.signed_in(at("eu", "groups")), "Receipt")
+    await expect(receipt.locator("h3")).to_have_text("Not settled: 1 operation may still take effect")
+    await expect(receipt).to_contain_text("Outside the gate: web_search")
 
 
 async def test_a_run_that_ended_without_a_report_may_have_known(world, tabs):

@@ -41,6 +41,7 @@ def replay(found: Replay) -> RenderableType:
         ("objective", text(found.version.objective, most=200)),
         ("epoch", found.epoch),
         ("status", f"{found.status}, unless {found.unless}" if found.unless else found.status),
+        ("outside the gate", ", ".join(dict.fromkeys(name for run in found.runs for name in run.unfenced))),
         ("skipped", passed_over),
     ]
     return Group(
@@ -48,9 +49,7 @@ def replay(found: Replay) -> RenderableType:
         *_section("Fences", found.fences, _fence, lambda fence: fence.hold is not None),
         *_section("Revocations", found.stops, _stop, lambda stop: stop.reconciliation != "finished"),
         *_section("Runs", found.runs, _run, lambda run: run.state != "ended"),
-        *_section(
-            "Operations", found.operations, _operation, lambda op: op.needs_person or op.state in OPEN_STATES
-        ),
+        *_section("Operations", found.operations, _operation, _unsettled),
         *_section("Requests", found.requests, _request, lambda request: request.state == "open"),
     )
 
@@ -108,14 +107,20 @@ def _run(run: RunTrace) -> Row:
     }
 
 
+def _unsettled(operation: OperationTrace) -> bool:
+    return operation.needs_person or (operation.state in OPEN_STATES and not operation.failed)
+
+
 def _operation(operation: OperationTrace) -> Row:
     refusals = [passage.reason_code for passage in operation.passages if passage.reason_code]
+    state = "failed" if operation.failed else operation.state or "never admitted"
     return {
         "key": operation.key,
         "effect": operation.effect,
-        "state": (operation.state or "never admitted") + ", needs a person" * operation.needs_person,
+        "state": state + ", needs a person" * operation.needs_person,
         "attempts": "; ".join(
-            f"{a.number}: v{a.admitted.version} {a.state}" + (f" ({a.evidence})" if a.evidence else "")
+            f"{a.number}: v{a.admitted.version} {'failed' if a.failed else a.state}"
+            + (f" ({a.evidence})" if a.evidence else "")
             for a in operation.attempts
         ),
         "refusals": f"{len(refusals)}, last {refusals[-1]}" if refusals else None,

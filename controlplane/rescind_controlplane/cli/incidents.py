@@ -50,6 +50,7 @@ def search(
     needs_person: Annotated[
         bool, typer.Option("--needs-person", help="Only those that wait for a person.")
     ] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="Only tool calls that failed.")] = False,
     limit: Limit = 100,
     cursor: Cursor = None,
     as_json: Json = False,
@@ -64,6 +65,7 @@ def search(
                 since=start,
                 until=end,
                 needs_person=needs_person,
+                failed=failed,
                 limit=room,
                 cursor=at,
             ),

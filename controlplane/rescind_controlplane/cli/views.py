@@ -122,6 +122,7 @@ def receipt(shown: Receipt) -> RenderableType:
                 ("summary", shown.summary),
                 ("reason", shown.cause.reason),
                 ("state", _flags(fenced=shown.fenced, settled=shown.settled, certain=shown.certain)),
+                *(("outside the gate", name) for name in shown.unfenced),
                 ("runs", f"{runs.stopped} of {runs.total} stopped" if runs.total else None),
                 *(("last saved", f"{c.name}, by {c.task or c.run[:_RUN_ID]}") for c in shown.checkpoints),
             ]
@@ -147,7 +148,7 @@ def operations(page: Page[OperationEntry]) -> RenderableType:
 def operation(shown: OperationEntry) -> RenderableType:
     rows: list[tuple[str, object]] = [
         ("key", text(shown.key, "bold")),
-        ("state", marked(shown.state)),
+        ("state", state_of(shown)),
         ("evidence", shown.evidence),
         ("effect", f"{shown.effect} on {shown.target} ({shown.reversibility})"),
         ("scope", shown.scope),
@@ -159,7 +160,8 @@ def operation(shown: OperationEntry) -> RenderableType:
         ("target after", shown.state_after),
         ("undoes", shown.undoes),
         ("waiting for", shown.waiting_for),
-        ("detail", shown.detail),
+        ("error" if shown.failed else "detail", shown.detail),
+        ("note", "it may have taken effect in part before it failed" if shown.failed else None),
     ]
     if isinstance(shown, OperationDetail):
         rows += [("idempotency key", shown.idempotency_key), ("arguments", compact(shown.arguments))]
@@ -168,9 +170,7 @@ def operation(shown: OperationEntry) -> RenderableType:
 
 
 def found_operations(page: Page[FoundOperation]) -> RenderableType:
-    rows = (
-        (moment(op.admitted_at), op.intent, op.key, op.effect, op.target, marked(op.state)) for op in page
-    )
+    rows = ((moment(op.admitted_at), op.intent, op.key, op.effect, op.target, state_of(op)) for op in page)
     shown = table(["admitted", "intent", "key", "effect", "target", "state"], rows)
     return Group(shown if page.items else text("No operations."), *more(page.cursor))
 
@@ -201,8 +201,9 @@ def group(shown: GroupStatus) -> RenderableType:
 
 def group_receipt(shown: GroupReceipt) -> RenderableType:
     state = _flags(fenced=True, settled=shown.settled, certain=shown.certain)
+    outside = (("outside the gate", name) for name in shown.unfenced)
     parts: list[RenderableType] = [
-        facts([("summary", shown.summary), ("reason", shown.cause.reason), ("state", state)])
+        facts([("summary", shown.summary), ("reason", shown.cause.reason), ("state", state), *outside])
     ]
     if shown.outcomes:
         parts += [
@@ -273,7 +274,7 @@ def _operations(entries: Sequence[OperationEntry]) -> RenderableType:
             else op.detail
         )
 
-    rows = ((op.key, op.effect, marked(op.state), op.evidence, note(op)) for op in entries)
+    rows = ((op.key, op.effect, state_of(op), op.evidence, note(op)) for op in entries)
     return table(["key", "effect", "state", "evidence", "note"], rows)
 
 
@@ -281,6 +282,8 @@ def _event_cells(shown: Event) -> Sequence[object]:
     moved = shown.old_version not in (0, shown.new_version)
     version = f"{shown.old_version}→{shown.new_version}" if moved else shown.new_version
     details = {"scope": shown.scope} | shown.details | {"run": shown.details.get("run", "")[:_RUN_ID]}
+    if details.pop("failed", False):
+        details |= {"state": "failed", "said": None}
     hidden = ("arguments", "result", "learned_at")
     about = " ".join(
         f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
@@ -293,6 +296,10 @@ def _event_cells(shown: Event) -> Sequence[object]:
 
 def marked(value: str) -> Text:
     return text(value, _STYLES.get(value, ""))
+
+
+def state_of(op: OperationEntry) -> Text:
+    return text("failed", _CHANGED) if op.failed else marked(op.state)
 
 
 def _flags(**flags: bool) -> str:

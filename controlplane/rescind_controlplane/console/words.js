@@ -32,7 +32,11 @@ export const OPERATIONS = {
   in_flight: ["In flight", "warn", "clock"],
   not_found: ["Not found, may land", "warn", "question"],
   not_committed: ["No effect", "plain", "cross"],
+  failed: ["Failed", "warn", "alert"],
 };
+
+/** The key in `OPERATIONS` for an operation, or for an event's details. The API calls a failed call ambiguous. */
+export const stateOf = ({ state, failed }) => (failed ? "failed" : state);
 
 export const OUTCOMES = {
   reconciliation_required: ["Needs a person", "bad", "alert"],

@@ -6,7 +6,7 @@ from a2a.server.agent_execution import RequestContext
 from a2a.types import Message, Part, Role, Task, TaskState, TaskStatus, TaskStatusUpdateEvent
 from google.protobuf.json_format import MessageToDict
 
-from rescind import Outcome, Receipt, Revoked, StopKind
+from rescind import Outcome, Receipt, Revoked, State, StopKind
 from rescind_fence.intents.model import SUSPENSIONS
 
 # A caller may read the state alone, and take "canceled" to mean that nothing happened.
@@ -19,10 +19,10 @@ def of_receipt(context: RequestContext, receipt: Receipt) -> TaskStatus:
     """A last state."""
     state = TaskState.TASK_STATE_FAILED
     # The receipt of one scope says nothing of the rest.
-    if receipt.certain and not receipt.cause.scope:
-        if receipt.cause.kind in _UNWANTED and receipt.outcome in _NOTHING_HAPPENED:
+    if not receipt.cause.scope:
+        if receipt.certain and receipt.cause.kind in _UNWANTED and receipt.outcome in _NOTHING_HAPPENED:
             state = TaskState.TASK_STATE_CANCELED
-        elif receipt.cause.kind in _ACHIEVED:
+        elif receipt.cause.kind in _ACHIEVED and _over(receipt):
             state = TaskState.TASK_STATE_COMPLETED
     return _status(context, state, receipt.summary, receipt.cause.kind, receipt)
 
@@ -52,6 +52,11 @@ def event(context: RequestContext, status: TaskStatus, *, begun: bool) -> Task |
         return TaskStatusUpdateEvent(task_id=context.task_id, context_id=context.context_id, status=status)
     history = [context.message] if context.message else []
     return Task(id=context.task_id, context_id=context.context_id, status=status, history=history)
+
+
+def _over(receipt: Receipt) -> bool:
+    """Work that met a tool's error, or had a hosted tool, is not certain, and has succeeded all the same."""
+    return receipt.settled and not (receipt.incomplete or receipt.counts[State.NOT_FOUND])
 
 
 def _status(

@@ -6,7 +6,7 @@ import { h, text } from "../dom.js";
 import { moment } from "../format.js";
 import { badge, button, code, facts, field, input, json, loading, scoped } from "../parts.js";
 import { may } from "../session.js";
-import { OPERATIONS } from "../words.js";
+import { OPERATIONS, stateOf } from "../words.js";
 import { explanation } from "./explanation.js";
 
 const FINDINGS = [
@@ -28,7 +28,7 @@ function watched(dialog, intent, key) {
 function details(op) {
   if (!op) return loading();
   return facts([
-    ["State", [badge(OPERATIONS, op.state), op.evidence && ` ${op.evidence}`]],
+    ["State", [badge(OPERATIONS, stateOf(op)), op.evidence && ` ${op.evidence}`]],
     ["Effect", [text(op.effect), " on ", text(op.target), ` (${op.reversibility})`]],
     [
       "Admitted",
@@ -40,7 +40,8 @@ function details(op) {
     ["Target before", op.state_before && code(op.state_before)],
     ["Target after", op.state_after && code(op.state_after)],
     ["Undoes", op.undoes && code(op.undoes)],
-    ["Detail", op.detail && text(op.detail)],
+    [op.failed ? "Error" : "Detail", op.detail && text(op.detail)],
+    ["Note", op.failed && "It may have taken effect in part before it failed."],
     ["Waiting for", op.waiting_for && text(op.waiting_for)],
   ]);
 }

@@ -4,7 +4,7 @@ import { h, text } from "../dom.js";
 import { clock, number, sentence, spaced } from "../format.js";
 import { button, card, input, loading, muted, notice, row, scoped, table } from "../parts.js";
 import { follow } from "../stream.js";
-import { guarded } from "../words.js";
+import { guarded, stateOf } from "../words.js";
 import { cursorBefore } from "./positions.js";
 
 const KEPT = 1000;
@@ -15,6 +15,7 @@ const NAMES = ["effect", "key", "task", "name"];
 const KINDS = {
   cancel_requested: "Stop requested",
   run_learned: "Run learned",
+  unfenced: "Abilities outside the gate",
   recovered: "Recovered after a loss of data",
 };
 
@@ -107,10 +108,10 @@ export function historyCard(history) {
 }
 
 function eventRow({ sequence, at, kind, actor, scope, reason, details }) {
-  const names = NAMES.filter((name) => typeof details[name] === "string").map((name) =>
-    text(details[name], "code"),
-  );
-  const codes = CODES.filter((name) => details[name]).map((name) => guarded(spaced(String(details[name]))));
+  const named = [...NAMES.map((name) => details[name]), ...(kind === "unfenced" ? details.names : [])];
+  const names = named.filter((name) => typeof name === "string").map((name) => text(name, "code"));
+  const said = { ...details, state: stateOf(details) };
+  const codes = CODES.filter((name) => said[name]).map((name) => guarded(spaced(String(said[name]))));
   const notes = [...names, ...codes, reason && text(reason)].filter(Boolean).map((note) => [" · ", note]);
   const what = h("span.clamp.two", KINDS[kind] ?? sentence(kind), muted(scoped(scope), notes));
   return row(sequence, number(sequence), clock(at, true), what, h("span.clamp", text(actor)));

@@ -1,6 +1,6 @@
 // From events to the things on a timeline: runs, attempts at operations, and fences.
 
-import { FENCES } from "../words.js";
+import { FENCES, stateOf } from "../words.js";
 
 const OPEN = ["in_flight", "ambiguous", "partial"];
 
@@ -41,7 +41,7 @@ export function lanesOf(events) {
       const made = { kind: "operation", name: details.effect ?? "", id: details.key, scope };
       const op = lane(`operation ${details.attempt} ${details.key}`, { ...made, attempt: details.attempt });
       if (kind === "admitted") op.start = point;
-      op.state = details.state ?? "in_flight";
+      op.state = stateOf(details) ?? "in_flight";
       // An undo comes long after the operation ended, and does not lengthen it.
       if (OPEN.includes(op.state)) op.end = null;
       else if (!op.end || kind === "receipt_corrected") op.end = point;

@@ -18,8 +18,22 @@ const ANSWERS = new Map([
 
 const landed = ({ committed, compensated, partial }) => committed + compensated + partial;
 
+/** A failed call is counted as ambiguous, and is settled. */
+const underWay = ({ counts, failed = 0 }) => counts.in_flight + counts.ambiguous - failed;
+
+/** Why a receipt that has settled is not certain. */
+function doubts({ counts, failed, unfenced }) {
+  const reasons = [
+    counts.not_found && "what was not found could still land",
+    failed && `${count(failed, "call")} failed, and may have taken effect in part`,
+    unfenced?.length && "what was done outside the gate is not known",
+  ];
+  return reasons.filter(Boolean).join("; ") || "some of its intents have been archived";
+}
+
 /** [words, tone, icon]. Each line is reached only when every worry above it has been ruled out. */
-function headline({ settled, certain, needs_person, runs, cleanups, counts, incomplete }, final) {
+function headline(receipt, final) {
+  const { settled, certain, needs_person, runs, cleanups, counts, incomplete } = receipt;
   const n = landed(counts);
   const effects = n ? `${count(n, "operation")} took effect` : null;
   const after = (words) => (effects ? `${effects}. ${words}` : words);
@@ -30,14 +44,14 @@ function headline({ settled, certain, needs_person, runs, cleanups, counts, inco
   if (needs_person)
     return [after(`A person must settle ${count(needs_person, "operation")}`), "bad", "alert"];
   if (!settled) {
-    const open = count(counts.in_flight + counts.ambiguous, "operation");
+    const open = count(underWay(receipt), "operation");
     return [after(`Not settled: ${open} may still take effect`), "warn", "clock"];
   }
   if (runs.blocked) return [after(`${count(runs.blocked, "run")} will not stop`), "bad", "alert"];
   if (runs.running) return [after(`Waiting for ${count(runs.running, "run")} to stop`), "warn", "clock"];
   if (cleanups.failed) return [after("Clean-up failed, and needs a person"), "bad", "alert"];
   if (cleanups.pending) return [after("Cleaning up"), "warn", "clock"];
-  if (!certain) return [after("Not certain: what was not found could still land"), "warn", "question"];
+  if (!certain) return [after(`Not certain: ${doubts(receipt)}`), "warn", "question"];
   const nothing = `Nothing took effect${cleanups.done ? " but clean-up" : ""}`;
   if (!final) {
     const words = `${effects ?? nothing} in the work that this fenced`;
@@ -48,7 +62,8 @@ function headline({ settled, certain, needs_person, runs, cleanups, counts, inco
 }
 
 /** Each is [name, answer, detail]. The answer is null if it cannot be known. */
-function checks({ fenced, settled, certain, runs, counts, incomplete }) {
+function checks(receipt) {
+  const { fenced, settled, certain, runs, counts, incomplete, failed, unfenced } = receipt;
   const worries = {
     "not yet seen to stop": runs.running,
     "still going": runs.blocked,
@@ -58,10 +73,13 @@ function checks({ fenced, settled, certain, runs, counts, incomplete }) {
     .filter(([, n]) => n)
     .map(([how, n]) => `${number(n)} ${how}`);
   const stopped = runs.total ? `${number(runs.stopped)} of ${number(runs.total)}` : "None was running";
-  const open = `${number(counts.in_flight + counts.ambiguous + counts.partial)} still open`;
-  const doubt = settled
-    ? `${number(counts.not_found)} not found, could still land`
-    : "Not until it has settled";
+  const open = `${number(underWay(receipt) + counts.partial)} still open`;
+  const unproven = [
+    counts.not_found && `${number(counts.not_found)} not found, could still land`,
+    failed && `${number(failed)} failed`,
+    unfenced?.length && `${number(unfenced.length)} outside the gate`,
+  ];
+  const doubt = settled ? unproven.filter(Boolean).join("; ") : "Not until it has settled";
   const fence = ["Fenced", fenced, fenced ? "Earlier work is refused" : "Work may be admitted"];
   if (incomplete) {
     return [
@@ -92,7 +110,12 @@ export function account(receipt, final) {
       h("dt", name),
       h("dd", h("strong", { class: !yes && "warn" }, ANSWERS.get(yes)()), muted(detail)),
     );
-  return [outcome(headline(receipt, final), receipt), h("dl.checks", checks(receipt).map(check))];
+  const outside = (receipt.unfenced ?? []).map((name, n) => [n > 0 && ", ", code(name)]);
+  return [
+    outcome(headline(receipt, final), receipt),
+    h("dl.checks", checks(receipt).map(check)),
+    outside.length > 0 && h("div.body", muted("Outside the gate: ", outside)),
+  ];
 }
 
 function outcome([words, tone, shape], { summary }) {

@@ -5,7 +5,7 @@ import { h, text } from "../dom.js";
 import { count, moment } from "../format.js";
 import { Pager, badge, button, card, code, empty, loading, muted, row, scoped, table } from "../parts.js";
 import { may } from "../session.js";
-import { OPERATIONS } from "../words.js";
+import { OPERATIONS, stateOf } from "../words.js";
 
 const ROWS = 10;
 
@@ -15,10 +15,11 @@ export function operations(page, model, entries, { brief } = {}) {
     const open = button(name, () => inspect(page, model, op.key), { kind: "link", key: "open" });
     const resolver = () => button("Resolve…", () => resolve(page, model.id, op), { off: page.doubt });
     const awaited = op.waiting_for && `waiting for ${op.waiting_for}`;
-    const notes = [op.open_when_revoked && "open at the fence", op.evidence, awaited].filter(Boolean);
-    const state = [badge(OPERATIONS, op.state), op.needs_person && may("resolve") && [" ", resolver()]];
+    const evidence = op.failed ? op.detail : op.evidence;
+    const notes = [op.open_when_revoked && "open at the fence", evidence, awaited].filter(Boolean);
+    const state = [badge(OPERATIONS, stateOf(op)), op.needs_person && may("resolve") && [" ", resolver()]];
     const cells = [[open, muted(scoped(op.scope))], state, text(op.target), op.reversibility];
-    return row(op.key, ...cells, brief ? moment(op.admitted_at) : muted(text(notes.join(" · "))));
+    return row(op.key, ...cells, brief ? moment(op.admitted_at) : h("span.muted.clamp.two", text(notes.join(" · "))));
   };
   const columns = ["Operation", "State", "Target", "Reversibility", brief ? "Admitted" : "Evidence"];
   return table(columns, entries.map(line), "operations");

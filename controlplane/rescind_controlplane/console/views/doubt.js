@@ -5,7 +5,7 @@ import { h, text } from "../dom.js";
 import { ago } from "../format.js";
 import { badge, button, code, facts, muted, notice, scoped } from "../parts.js";
 import { may, session } from "../session.js";
-import { OPERATIONS } from "../words.js";
+import { OPERATIONS, stateOf } from "../words.js";
 import { context } from "./matter.js";
 
 export function doubtCard(page, entry, intent) {
@@ -39,7 +39,7 @@ export function doubtCard(page, entry, intent) {
           "info",
           h("strong", "No longer open: "),
           `attempt ${now.attempt} is `,
-          badge(OPERATIONS, now.state),
+          badge(OPERATIONS, stateOf(now)),
         ),
       h("div.controls", action),
     ),
