@@ -124,6 +124,20 @@ def test_a_certain_receipt_is_held_to_its_word_for_ever_and_through_a_loss():
     assert broken(replace(RECEIPT, scope="b")) == {"Certain"}
 
 
+def test_a_call_is_given_as_failed_only_once_it_is_over_and_never_with_certainty():
+    failed = replace(
+        RECEIPT, entries=[Entry("k", "r", 1, "failed")], outcome="no_effect_found", certain=False
+    )
+    error = logs.Failed("w/1", "i", 7)
+    assert broken(error, receipt=failed) == broken(error, receipt=failed, writes=[]) == set()
+    assert broken(receipt=failed) == broken(replace(error, at=12), receipt=failed) == {"Failed"}
+    assert broken(error, receipt=failed, writes=[replace(WRITE, at=12)]) == {"Failed"}
+    assert broken(error, receipt=replace(failed, certain=True), writes=[]) == {"Certain"}
+    assert broken(error, receipt=replace(failed, entries=[Entry("k", "r", 1, "not_committed")])) == {
+        "Account"
+    }
+
+
 def test_nothing_may_be_lost_in_a_failover():
     failover, recovered = Fault("fail_over", "redis", 7, 8), [*EVENTS, Event(99, "recovered")]
     assert broken(failover, receipt=DOUBTFUL) == broken(failover, events=recovered) == {"Durable"}

@@ -55,6 +55,14 @@ class Called(_Line, frozen=True):
     at: float
 
 
+class Failed(_Line, frozen=True):
+    """A tool has done all that it will for this call, and is about to raise an error of its own."""
+
+    call: str
+    intent: str
+    at: float
+
+
 class Told(_Line, frozen=True):
     """What `perform` gave a worker: a `result`, which names a call, or a `refusal`."""
 
@@ -71,6 +79,7 @@ class Entry(Struct, frozen=True, array_like=True):
     key: str
     run: str
     attempt: int
+    # Or `failed`.
     state: str
 
 
@@ -148,7 +157,7 @@ class Trouble(_Line, frozen=True):
     at: float
 
 
-Line = Change | Called | Told | Receipt | History | Audit | Fault | Outage | Ruled | Trouble
+Line = Change | Called | Failed | Told | Receipt | History | Audit | Fault | Outage | Ruled | Trouble
 
 
 class Log:

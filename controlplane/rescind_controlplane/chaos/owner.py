@@ -16,6 +16,7 @@ from msgspec.structs import replace
 import rescind
 from rescind_controlplane.chaos import cues, logs, workload
 from rescind_controlplane.chaos.logs import Log, now
+from rescind_controlplane.chaos.target_client import Target
 from rescind_controlplane.chaos.workload import Board, Part
 
 _REFUSALS = (rescind.Conflict, rescind.NotFound)
@@ -25,8 +26,8 @@ _AUDITORS = 16
 
 
 class Owner:
-    def __init__(self, part: Part, client: rescind.Client) -> None:
-        self._seed, self._client = part.seed, client
+    def __init__(self, part: Part, client: rescind.Client, target: Target) -> None:
+        self._seed, self._client, self._target = part.seed, client, target
         self._log, self._board = Log(Path(part.folder), part.name), Board(Path(part.folder))
         self._tags = (f"change {n}" for n in itertools.count())
         self.working = True
@@ -46,6 +47,16 @@ class Owner:
                 if receipt.cause.epoch:
                     whole, history = await self._whole(receipt), await self._history(intent)
                     self._log.write(logs.Audit(intent, now(), history, whole))
+                    if receipt.needs_person:
+                        await self._resolve_tool_calls(intent)
+
+    async def _resolve_tool_calls(self, intent: str) -> None:
+        """As a person would, for a plain tool whose answer never came. An effect must settle by itself."""
+        for op in await self._client.operations(intent, limit=4 * workload.KEYS):
+            if op.needs_person and op.effect == workload.TOOL:
+                found = await self._target.ask("seal", intent, op.key, op.attempt)
+                state = "committed" if found else "not_committed"
+                await self._client.resolve(intent, op.key, state, reason="audit", attempt=op.attempt)
 
     async def _live(self, lane: int, intent: str, group: str) -> None:
         version, epochs = 1, list[int]()
@@ -132,7 +143,9 @@ def _epoch(kind: str, answer: object) -> int:
 
 
 def _receipt(given: rescind.Receipt) -> logs.Receipt:
-    entries = [logs.Entry(each.key, each.run, each.attempt, each.state) for each in given.operations]
+    entries = [
+        logs.Entry(op.key, op.run, op.attempt, "failed" if op.failed else op.state) for op in given.operations
+    ]
     claims = given.outcome, given.settled, given.certain, given.incomplete
     live = given.runs.running + given.runs.blocked
     return logs.Receipt(given.intent, given.cause.epoch, given.cause.scope, now(), entries, *claims, live)
@@ -149,8 +162,9 @@ def _event(given: rescind.Event) -> logs.Event:
 
 
 async def _main(part: Part) -> None:
+    target = await Target.connect(part.target)
     async with cues.connected() as client, asyncio.TaskGroup() as tasks:
-        owner, lanes = Owner(part, client), []
+        owner, lanes, listening = Owner(part, client, target), [], tasks.create_task(target.listen())
         async for cue, *details in cues.cues():
             if cue == "work":
                 lanes = [tasks.create_task(owner.lane(n)) for n in range(workload.OWNER_LANES)]
@@ -160,6 +174,7 @@ async def _main(part: Part) -> None:
             elif cue == "audit":
                 intents = iter(details)
                 await asyncio.gather(*(owner.audit(intents) for _ in range(_AUDITORS)))
+        listening.cancel()
 
 
 if __name__ == "__main__":

@@ -80,6 +80,8 @@ def _counts(evidence: Evidence) -> dict[str, int]:
         "retries": sum(call.attempt > 1 for call in calls),
         "replays": sum(call is not None and call.asked != each.asked for call, each in told),
         "refusals": sum(bool(each.refusal) for _, each in told),
+        "failed_calls": sum(len(story.failures) for story in stories),
+        "receipts_with_failed_calls": sum(any(e.state == "failed" for e in r.entries) for r in receipts),
         "receipts": len(receipts),
         "certain_receipts": sum(receipt.certain for receipt in receipts),
         "incomplete_receipts": sum(receipt.incomplete for receipt in receipts),

@@ -3,18 +3,20 @@
 import asyncio
 import contextlib
 import itertools
-import json
 from collections import defaultdict
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import anyio
 
 import rescind
-from rescind_controlplane.chaos import cues, workload
+from rescind.tools import ToolGate
+from rescind_controlplane.chaos import cues, tool_calls, workload
 from rescind_controlplane.chaos.logs import Called, Log, Told, now
 from rescind_controlplane.chaos.skew import Skew
+from rescind_controlplane.chaos.target_client import Target
 from rescind_controlplane.chaos.workload import Board, Job, Part, Try
 
 # Nobody creates it, so the gate must never let it act.
@@ -42,10 +44,10 @@ _asking = ContextVar[_Asking]("asking")
 
 
 class Worker:
-    def __init__(self, part: Part, target: asyncio.StreamWriter) -> None:
+    def __init__(self, part: Part, target: Target) -> None:
         self._part, self._target = part, target
         self._log, self._board = Log(Path(part.folder), part.name), Board(Path(part.folder))
-        self._numbers, self._answers = itertools.count(), dict[int, asyncio.Future[str | None]]()
+        self._numbers, self._tools = itertools.count(), tool_calls.ToolCalls(part.name, self._log, target)
         self._unused = defaultdict[str, list[int]](part.keys.copy)
         self.working = True
         sealable = rescind.effect(name="sealable", timeout=workload.EFFECT_SECONDS)(self._write)
@@ -54,12 +56,6 @@ class Worker:
         sealable.probe(self._probe)
         probed.probe(self._probe)
         self.effects = sealable, sealable, sealable, probed
-
-    async def listen(self, target: asyncio.StreamReader) -> None:
-        async for line in target:
-            id, found = json.loads(line)
-            if not (answer := self._answers.pop(id)).done():
-                answer.set_result(found)
 
     async def lane(self, client: rescind.Client, number: int) -> None:
         rng = workload.dice(self._part.seed, self._part.name, number)
@@ -73,16 +69,28 @@ class Worker:
 
     async def _run(self, client: rescind.Client, job: Job, intent: str, version: int) -> None:
         async with client.run(intent, version=version, scope=job.scope) as run:
-            opened, after = now(), list[str]()
+            opened = now()
+            attempt = (
+                partial(self._call_tool, run, tool_calls.gate_for(run), opened)
+                if job.lane in workload.TOOL_LANES
+                else partial(self._try, run, intent, opened, [])
+            )
             for pause, tries in job.bursts:
                 await asyncio.sleep(pause)
                 if not (self.working and self._unused[intent]):
                     return
                 async with anyio.create_task_group() as burst:
                     for plan in tries:
-                        burst.start_soon(self._try, run, intent, opened, plan, after)
+                        burst.start_soon(attempt, plan)
 
-    async def _try(self, run: rescind.Run, intent: str, opened: float, plan: Try, after: list[str]) -> None:
+    async def _call_tool(self, run: rescind.Run, gate: ToolGate, opened: float, plan: Try) -> None:
+        # Its key is the gate's to choose. This keeps the intent to the size of the others.
+        if unused := self._unused[run.intent.id]:
+            unused.pop()
+            with contextlib.suppress(TimeoutError, rescind.Ambiguous, *_SETBACKS):
+                await self._tools.make(gate, run.id, opened, plan)
+
+    async def _try(self, run: rescind.Run, intent: str, opened: float, after: list[str], plan: Try) -> None:
         unused = self._unused[intent]
         if plan.fresh and not unused:
             return
@@ -131,11 +139,7 @@ class Worker:
         return _finding(await self._ask("probe", op))
 
     async def _ask(self, verb: str, op: rescind.Operation, **more: Any) -> str | None:
-        id = next(self._numbers)
-        answer = self._answers[id] = asyncio.Future[str | None]()
-        request = {"id": id, "verb": verb, "intent": op.intent, "key": op.key, "attempt": op.attempt}
-        self._target.write(json.dumps(request | more).encode() + b"\n")
-        return await answer
+        return await self._target.ask(verb, op.intent, op.key, op.attempt, **more)
 
 
 def _finding(call: str | None) -> rescind.Finding:
@@ -143,10 +147,10 @@ def _finding(call: str | None) -> rescind.Finding:
 
 
 async def _main(part: Part, skew: Skew) -> None:
-    from_target, to_target = await asyncio.open_connection("127.0.0.1", part.target)
-    worker = Worker(part, to_target)
+    target = await Target.connect(part.target)
+    worker = Worker(part, target)
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(worker.listen(from_target))
+        tasks.create_task(target.listen())
         async with cues.connected(*worker.effects) as client:
             lanes = [tasks.create_task(worker.lane(client, n)) for n in range(workload.WORKER_LANES)]
             async for cue, *details in cues.cues():

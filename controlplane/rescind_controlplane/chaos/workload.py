@@ -26,6 +26,11 @@ _EPISODES = {
     ("look",): 15,
 }
 _FATES = {"lands": 920, "slow": 30, "declined": 20, "reply lost": 15, "request lost": 5, "late": 10}
+_TOOL_FATES = {"lands": 60, "fails": 15, "fails half way": 15, "late": 10}
+# Their intents get tool calls. Few, since a failed call keeps a receipt from being certain, and a late one
+# holds back the rest until a person has looked.
+TOOL_LANES = range(0, OWNER_LANES, 6)
+TOOL = "book"
 
 
 class Part(Struct, frozen=True):
@@ -79,16 +84,17 @@ def script(seed: int, intent: str) -> list[Step]:
 
 
 def job(rng: random.Random) -> Job:
-    scope = rng.choice(SCOPES)
+    lane, scope = rng.randrange(OWNER_LANES), rng.choice(SCOPES)
+    fates = _TOOL_FATES if lane in TOOL_LANES else _FATES
     bursts = [
-        (rng.uniform(0, 0.1), [_try(rng, scope) for _ in range(rng.randint(1, 10))])
+        (rng.uniform(0, 0.1), [_try(rng, scope, fates) for _ in range(rng.randint(1, 10))])
         for _ in range(rng.randint(2, 5))
     ]
-    return Job(rng.randrange(OWNER_LANES), scope, bursts)
+    return Job(lane, scope, bursts)
 
 
-def _try(rng: random.Random, scope: str) -> Try:
-    [fate] = rng.choices(list(_FATES), list(_FATES.values()))
+def _try(rng: random.Random, scope: str, fates: dict[str, int]) -> Try:
+    [fate] = rng.choices(list(fates), list(fates.values()))
     delay = {"slow": rng.uniform(0.05, 0.4), "late": rng.uniform(EFFECT_SECONDS, LATEST_WRITE)}.get(fate, 0)
     return Try(rng.randrange(KEYS), rng.random() < 0.9, "" if scope else rng.choice(SCOPES), fate, delay)
 

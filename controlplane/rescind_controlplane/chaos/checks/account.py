@@ -26,6 +26,7 @@ def receipts(story: Story, evidence: Evidence) -> Iterator[Violation]:
     """Each is held against all that the target ever got, however long after."""
     for receipt in story.receipts:
         yield from _entries(story, receipt)
+        yield from _failures(story, receipt)
         if receipt.certain or receipt.outcome in _NOTHING_HAPPENED:
             yield from _certainty(story, receipt)
         if receipt.incomplete and not evidence.loss_between(0, receipt.at):
@@ -47,6 +48,23 @@ def _entries(story: Story, receipt: Receipt) -> Iterator[Violation]:
         if entry.state == "not_committed" and (found := landed.get((entry.key, entry.run, entry.attempt))):
             what = f"a receipt has {entry.key} as not committed, and that attempt landed"
             yield Violation("Account", story.intent, what, [*found, receipt])
+
+
+def _failures(story: Story, receipt: Receipt) -> Iterator[Violation]:
+    """A call that is given as failed is over: its tool had answered, and nothing of it lands later."""
+    failed = {(entry.key, entry.run, entry.attempt) for entry in receipt.entries if entry.state == "failed"}
+    if failed and (receipt.certain or receipt.outcome in _NOTHING_HAPPENED):
+        yield Violation("Certain", story.intent, "a receipt with a failed call is certain", [receipt])
+    for call in story.calls.values():
+        if (call.key, call.run, call.attempt) not in failed:
+            continue
+        answer = story.failures.get(call.call)
+        if late := [write for write in story.writes if write.call == call.call and write.at > receipt.at]:
+            what = f"a receipt has {call.key} as failed, and it landed afterwards"
+            yield Violation("Failed", story.intent, what, [call, receipt, *late])
+        elif answer is None or answer.at > receipt.at:
+            what = f"a receipt has {call.key} as failed, and its tool had not answered with an error"
+            yield Violation("Failed", story.intent, what, [call, receipt])
 
 
 def _certainty(story: Story, receipt: Receipt) -> Iterator[Violation]:

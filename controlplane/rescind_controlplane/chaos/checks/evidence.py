@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from rescind_controlplane.chaos import logs
-from rescind_controlplane.chaos.logs import Audit, Called, Change, History, Line, Receipt, Told
+from rescind_controlplane.chaos.logs import Audit, Called, Change, Failed, History, Line, Receipt, Told
 
 
 class Write(Struct, frozen=True):
@@ -39,6 +39,7 @@ class Story:
     # Its own, and the cancels of its group that were asked for once it existed.
     changes: list[Change] = field(default_factory=list)
     calls: dict[str, Called] = field(default_factory=dict)
+    failures: dict[str, Failed] = field(default_factory=dict)
     told: list[Told] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)
@@ -83,6 +84,8 @@ class Evidence:
                     self._members[line.group].append(line)
             case Called():
                 self._story(line.intent).calls[line.call] = line
+            case Failed():
+                self._story(line.intent).failures[line.call] = line
             case Told():
                 self._story(line.intent).told.append(line)
             case Receipt():
