@@ -33,6 +33,13 @@ MUTANTS = {
         "--seconds 4 --topology sentinel --fault fail_over",
         "Durable",
     ),
+    # Every error passes for the tool's answer, a timeout included.
+    "the judgement of timeouts": (
+        "workers/rescind/_tools/failures.py",
+        {"return not any(map(_unanswered, _chain(error)))": "return True"},
+        "--seconds 6 --fault delay_events",
+        "Failed",
+    ),
     "the request id": (
         "fence/rescind_fence/store/store.py",
         {'answer_key = origin.answer_key(partition) if once else ""': 'answer_key, once = "", None'},
