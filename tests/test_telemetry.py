@@ -23,6 +23,7 @@ from tests import traced
 from tests.api import ok
 from tests.harness import news, perform, until
 from tests.programs import program
+from tests.tool_calls import caller
 
 ROOT = Path(__file__).parents[1]
 TRACE, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -178,6 +179,9 @@ async def test_the_metrics_count_what_happened_and_cover_the_rules_and_the_dashb
     waits = [(event.at - fenced.at).total_seconds() for event in ended]
     assert await total("wasted_compute_seconds_total") == pytest.approx(sum(waits))
     assert await total("quiet_duration_seconds_sum") == pytest.approx(max(waits), abs=0.002)
+    assert await total("calls_failed_total") == 0
+    await (await caller(world)).fail("seat")
+    assert (await total("calls_failed_total"), await total("handed_over_total")) == (1, 1)
 
     text, samples = await scrape(world, api)
     labels = {label for sample in samples for label in sample.labels}
