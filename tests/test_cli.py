@@ -235,6 +235,7 @@ async def test_a_failed_call_is_shown_as_failed_and_an_unfenced_ability_is_named
         "operations o": ("[red]taken[/red]",),
         "operation o seat": ("error", "[red]taken[/red]", "may have taken effect in part"),
         "search --failed": ("seat",),
+        "undo o": ("may have taken effect in part", "outside the gate"),
         "history o": ("names=web_search",),
         "replay o": ("outside the gate  web_search",),
         "explain o seat": ("'web_search'",),

@@ -167,7 +167,8 @@ async def test_an_undo_finishes_without_it_and_says_that_it_may_stand(world):
     assert not (await world.owner.undo(run.intent, wait=0)).finished
     await run.report_failure("seat")
     report = await world.owner.undo(run.intent, dry_run=True)
-    assert (report.finished, [entry.remedy for entry in report.operations]) == (True, ["by_hand"])
+    assert (report.finished, [entry.call_failed for entry in report.operations]) == (True, [True])
+    assert report.summary.startswith("Failed with an error, so not undone, and may have taken effect in part")
     assert "whether it changed anything first is not known" in report.operations[0].detail
     await run.end()
     async with open_store(world.deployment.redis.url, watched=True) as store:

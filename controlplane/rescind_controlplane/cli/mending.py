@@ -123,6 +123,6 @@ def _finish(
 
 
 def _exit(report: UndoReport) -> Exit:
-    if any(op.remedy in (Remedy.FAILED, Remedy.BY_HAND) for op in report.operations):
+    if any(op.remedy in (Remedy.FAILED, Remedy.BY_HAND) and not op.call_failed for op in report.operations):
         return Exit.NEEDS_PERSON
     return Exit.OK if report.finished else Exit.UNSETTLED

@@ -90,7 +90,10 @@ def constraint(shown: Constraint) -> RenderableType:
 
 
 def undo(shown: UndoReport) -> RenderableType:
-    rows = [(op.key, op.effect, marked(op.remedy), op.detail) for op in shown.operations]
+    rows = [
+        (op.key, op.effect, "call failed" if op.call_failed else marked(op.remedy), op.detail)
+        for op in shown.operations
+    ]
     about = facts([("intent", text(shown.intent, "bold")), ("summary", shown.summary)])
     return Group(about, *_section(["key", "effect", "remedy", "note"], rows))
 

@@ -84,6 +84,7 @@ export const REMEDIES = {
   pending: ["Being undone", "warn", "clock"],
   failed: ["Undo failed", "bad", "alert"],
   by_hand: ["Undo by hand", "warn", "alert"],
+  call_failed: ["Call failed", "warn", "alert"],
   beyond_recall: ["Beyond recall", "bad", "barred"],
   unsettled: ["Not settled", "warn", "question"],
 };

@@ -34,6 +34,8 @@ class UndoEntry(Struct, frozen=True):
     # The key of the operation that undoes it.
     by: str | None = None
     detail: str = ""
+    # Refines `by_hand`: it is a tool call that failed, and nothing is known to need undoing.
+    call_failed: bool = False
 
 
 class UndoReport(Struct, frozen=True):
@@ -88,13 +90,18 @@ _SENTENCES = {
     Remedy.COMPENSATED: "Took effect, and offset since",
     Remedy.REVERSED: "Reversed",
 }
+_CALL_FAILED = "Failed with an error, so not undone, and may have taken effect in part"
 
 
 def report(intent: str, entries: Sequence[UndoEntry], last: UndoPage) -> UndoReport:
     """It leads with what still stands."""
     sentences = []
-    for remedy, words in _SENTENCES.items():
-        if names := [f"{entry.effect} {entry.key!r}" for entry in entries if entry.remedy is remedy]:
+    kinds = [
+        (words, [e for e in entries if e.remedy is remedy and not e.call_failed])
+        for remedy, words in _SENTENCES.items()
+    ]
+    for words, alike in (*kinds, (_CALL_FAILED, [entry for entry in entries if entry.call_failed])):
+        if names := [f"{entry.effect} {entry.key!r}" for entry in alike]:
             rest = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
             sentences.append(f"{words}: {', '.join(names[:_NAMED])}{rest}.")
     sentences = sentences or ["No operation that took effect fits, so there is nothing to undo."]

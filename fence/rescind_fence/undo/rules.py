@@ -53,7 +53,7 @@ def assess(deed: Deed, request: Undo) -> UndoEntry:
     record = deed.stored.record
     remedy, detail = _remedy(deed, request)
     effect, by = record.deciding.effect, deed.asked.key if deed.asked else None
-    return UndoEntry(record.key, effect.name, effect.target, remedy, by, detail)
+    return UndoEntry(record.key, effect.name, effect.target, remedy, by, detail, record.deciding.failed)
 
 
 def undo(

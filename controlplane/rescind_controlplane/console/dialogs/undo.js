@@ -62,11 +62,11 @@ export function undo(page, model) {
 }
 
 function remedies({ summary, operations }) {
-  const line = ({ key, effect, remedy, detail }) =>
+  const line = ({ key, effect, remedy, detail, call_failed }) =>
     h(
       "tr",
       { key },
-      h("td", badge(REMEDIES, remedy)),
+      h("td", badge(REMEDIES, call_failed ? "call_failed" : remedy)),
       h("td", text(effect, "who"), " ", code(key), detail && h("div.muted", text(detail))),
     );
   return [
