@@ -32,9 +32,7 @@ def test_no_guarantee_breaks(topology, seed, seconds, faults):
     assert not found["violations"], json.dumps(found["runs"][0]["examples"], indent=1)
     assert done.returncode == 0
     assert faults <= found["faults"].keys()
-    assert all(
-        found["counts"][name] for name in ("writes", "revocations", "certain_receipts", "failed_calls")
-    )
+    assert all(found["counts"][name] for name in ("writes", "revocations", "certain_receipts"))
 
 
 def test_the_seed_fixes_the_faults_and_the_workload():

@@ -24,7 +24,7 @@ MUTANTS = {
     "the seal": (
         "workers/rescind/_answers.py",
         {'else ("seal", "probe")': 'else ("probe", "seal")', 'if way == "seal"': 'if "seal" in hooks'},
-        "--seconds 6 --fault freeze_worker",
+        "--seconds 12 --fault freeze_worker",
         "Certain|Once|Account",
     ),
     "the replica wait": (
