@@ -5,8 +5,11 @@ note, `$exact`, from which the SDK rebuilds what JSON cannot say, such as that a
 is not stored, because it is secret or too large, is replaced by an object with the key `$omitted`.
 """
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any
+
+from rescind_fence import limits
 
 OMITTED = "$omitted"
 _EXACT = "$exact"
@@ -46,6 +49,19 @@ def identity(stored: dict[str, Any]) -> str | None:
     exact = split(stored)[1]
     found = exact.get("identity") if isinstance(exact, dict) else None
     return found if isinstance(found, str) else None
+
+
+def defaults(stored: dict[str, Any]) -> tuple[str, ...]:
+    """The names of those that are at their defaults."""
+    exact = split(stored)[1]
+    found = exact.get("defaults") if isinstance(exact, dict) else None
+    return tuple(name for name in found if isinstance(name, str)) if isinstance(found, list) else ()
+
+
+def fingerprint(effect: str, target: str, arguments: Any, idempotency_key: str = "") -> str:
+    """Two calls with the same one ask the same of their target."""
+    parts = effect, target, limits.canonical(arguments), idempotency_key
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
 
 
 def omissions(value: Any, path: Path = ()) -> Iterator[Path]:

@@ -41,8 +41,7 @@ def errand_for(request: RegisterCleanup, *, by_identity: bool = True) -> Errand:
     """The same for each attempt of a task under one version, so that a retry registers nothing twice."""
     held, effect = request.authority, request.effect
     fingerprint = ledger.call_fingerprint(effect, request.arguments)
-    identity = encoding.identity(request.arguments) if by_identity else None
-    call = ledger.fingerprint(effect.name, effect.target, identity, "") if identity else fingerprint
+    call = (encoding.identity(request.arguments) if by_identity else None) or fingerprint
     mandate = Mandate(held.mandate.task, cleanup=True)
     authority = replace(held, scope=request.scope, groups=(), labels=(), mandate=mandate)
     unique = ledger.fingerprint(owners.of(mandate.task, held.run), str(held.version), call)

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import encoding, limits, moments
+from rescind_fence import encoding, moments
 from rescind_fence.operations.model import (
     OPEN_STATES,
     START_ALLOWANCE,
@@ -209,8 +209,8 @@ def fingerprint(*parts: str) -> str:
 
 
 def call_fingerprint(effect: EffectSpec, arguments: dict[str, Any], idempotency_key: str = "") -> str:
-    shown = limits.canonical(encoding.visible_arguments(arguments))
-    return fingerprint(effect.name, effect.target, shown, idempotency_key)
+    shown = encoding.visible_arguments(arguments)
+    return encoding.fingerprint(effect.name, effect.target, shown, idempotency_key)
 
 
 def idempotency_key(tenant: str, intent: str, key: str, attempt: Attempt) -> str:

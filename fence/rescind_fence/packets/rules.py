@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import limits
+from rescind_fence import encoding, limits
 from rescind_fence.artifacts.model import Artifact, Validity
 from rescind_fence.inbox import rules as inbox
 from rescind_fence.inbox.model import Approval, InboxRequest, Proposal, Question, RequestState
@@ -137,8 +137,9 @@ def _changed(found: Dossier) -> Iterator[Item]:
         moved = (
             f", from {op.state_before} to {op.state_after or 'an unknown state'}" if op.state_before else ""
         )
-        gave = "" if result is None else f" gave {_json(result, 100)}"
-        yield Item("operation", f"{what} ({kind}){moved}: {_json(arguments, 150)}{gave}", op.key)
+        gave = "" if result is None else f" gave {_json(encoding.visible(result), 100)}"
+        given = _json(encoding.visible(arguments), 150)
+        yield Item("operation", f"{what} ({kind}){moved}: {given}{gave}", op.key)
 
 
 def _checked(found: Dossier) -> Iterator[Item]:

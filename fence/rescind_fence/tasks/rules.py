@@ -227,4 +227,6 @@ def _same_arguments(one: dict[str, Any], other: dict[str, Any]) -> bool:
         encoding.identity(stored) or limits.digest(given)
         for stored, given in zip((one, other), shown, strict=True)
     }
-    return shown[0] == shown[1] or len(identities) == 1
+    optional = {*encoding.defaults(one), *encoding.defaults(other)} - (shown[0].keys() & shown[1].keys())
+    first, second = ({name: part for name, part in each.items() if name not in optional} for each in shown)
+    return first == second or len(identities) == 1
