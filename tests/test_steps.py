@@ -91,7 +91,7 @@ async def test_a_superseded_root_starts_again_and_reads_what_was_kept_as_history
     (first_plan, nothing), (second_plan, old) = seen
     assert (first_plan, nothing, second_plan) == ("Compare latency", None, "Compare cost")
     assert (old.value, old.version, old.stale) == ({"sources": 1}, 1, True)
-    assert kept == [["state", 2, False], ["state", 1, True], ["plan", 2, False], ["plan", 1, True]]
+    assert kept == [("state", 2, False), ("state", 1, True), ("plan", 2, False), ("plan", 1, True)]
 
 
 async def _has(world, intent, task, count):
@@ -141,13 +141,13 @@ async def test_a_handoff_fences_its_source_and_a_new_version_makes_its_checkpoin
         if superseded:
             await world.owner.supersede(intent, "Something else", expected_version=1)
 
-    assert (await world.owner.result(intent, task)).value == [
+    assert (await world.owner.result(intent, task)).value == (
         3 + superseded,
         1 + superseded,
         "the draft",
         1,
         superseded,
-    ]
+    )
     assert endings(await world.owner.task(intent, task)) == ["handed_off"] * (1 + superseded) + ["finished"]
     assert [e.kind for e in await world.events(intent, "run_opened", "run_ended")] == [
         "run_opened",

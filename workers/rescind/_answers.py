@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from nats.aio.msg import Msg
 
 from rescind import _values
@@ -116,19 +117,24 @@ class Answerer:
         preferred = ("probe", "seal") if case.spare else ("seal", "probe")
         way = next((kind for kind in preferred if kind in hooks), None)
         operation = Operation(**{name: getattr(case, name) for name in Operation.__struct_fields__})
+        operation = replace(
+            operation,
+            handle=_values.for_a_hook("the handle", _values.Encoded.of_stored(case.handle)),
+            undoes=effect._restore_original(case.undoes),
+        )
+        stored = _values.Encoded.of_stored(case.arguments)
         finding: Any = None
         try:
             async with asyncio.timeout(case.seconds):
-                bound = effect._restore_arguments(case.arguments)
                 if case.abort and "abort" in hooks:
                     try:
-                        await invoke(hooks["abort"], operation, bound)
+                        await invoke(hooks["abort"], operation, effect._bind_stored("abort", stored))
                         aborted = True
                     except Exception:
                         # It may have failed because the work had already ended, which a look will show.
                         log.warning("the abort of %r failed", effect.name, exc_info=True)
                 if way:
-                    finding = await invoke(hooks[way], operation, bound)
+                    finding = await invoke(hooks[way], operation, effect._bind_stored(way, stored))
                     if not isinstance(finding, Finding):
                         finding = Unknown(
                             f"the {way} returned {type(finding).__name__}, not a rescind.Finding"

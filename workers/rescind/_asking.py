@@ -89,7 +89,7 @@ class Asking(RunFacts):
             if (wait := noted).next_look is None and wait.state is not WaitState.DONE:
                 self._met()
                 raise GaveUp(wait)
-        return _values.restore(wait.value, _values.annotations_of(look).get("return", Any))
+        return _values.restore("what look gave", _values.Encoded.of_stored(wait.value), _returns(look))
 
     async def _raise(self, request: Ask | Propose) -> Any:
         holder = self._holder
@@ -130,7 +130,10 @@ async def _look(blank: Look, look: Callable[[], Any]) -> Look:
         return replace(blank, failure=limits.clip(describe(error)))
     if value is None:
         raise Invalid("look returned None; return Pending(progress) while the job runs, and then its result")
-    pending = isinstance(value, Pending)
-    return replace(
-        blank, done=not pending, value=_values.plain("what look gave", value.handle if pending else value)
-    )
+    if isinstance(value, Pending):
+        return replace(blank, value=_values.plain("what look gave", value.handle))
+    return replace(blank, done=True, value=_values.dump("what look gave", value, _returns(look)).stored)
+
+
+def _returns(look: Callable[[], Any]) -> Any:
+    return _values.annotations_of(look).get("return", Any)

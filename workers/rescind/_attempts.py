@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import traceback
 from functools import partial
 from typing import Any
 
@@ -39,7 +40,7 @@ async def _attempt(
     run, value, error = Run(holder, holder.authority.scope), None, None
     try:
         holder.require()
-        bound = function._restore_arguments(holder.task.arguments)
+        bound = function._parameters.load(_values.Encoded.read(holder.task.arguments, holder.task.exact))
         call = partial(
             function._function, blocking.Run(portal, run) if portal else run, *bound.args, **bound.kwargs
         )
@@ -55,22 +56,27 @@ async def _attempt(
         await asyncio.sleep(0)
     if word := await wind_down(holder, error):
         return word
+    secrets = holder.memory.secrets
     if error is None:
-        return _finished(value)
-    text = limits.clip(describe(leaves(error)[0]))
+        return _finished(value, secrets)
+    text = limits.clip(_values.redact(describe(leaves(error)[0]), secrets))
     if all(map(told_to_wait, leaves(error))):
         for leaf in leaves(error):
             if isinstance(leaf, Refused) and (awaits := leaf.decision.awaits):
                 return LastWord(Ending.WAITED, limits.clip(str(leaf)), awaits=awaits)
         return LastWord(Ending.WAITED, text, again_in=max(function._backoff, 1) * random.uniform(1, 2))
-    log.warning("task %r of intent %r failed", holder.task.id, holder.intent, exc_info=error)
+    if secrets:
+        trace = _values.redact("".join(traceback.format_exception(error)), secrets)
+        log.warning("task %r of intent %r failed\n%s", holder.task.id, holder.intent, trace)
+    else:
+        log.warning("task %r of intent %r failed", holder.task.id, holder.intent, exc_info=error)
     return LastWord(Ending.FAILED, text, again_in=function._again_in(error, failures))
 
 
-def _finished(value: Any) -> LastWord:
+def _finished(value: Any, secrets: set[str]) -> LastWord:
     """A result that cannot be kept must not make finished work run again."""
     try:
-        word = LastWord(Ending.FINISHED, result=_values.plain("the result", value))
+        word = LastWord(Ending.FINISHED, result=_values.dump("the result", value, hide=secrets).stored)
         word.check()
     except Invalid as error:
         return LastWord(Ending.FINISHED, limits.clip(str(error)))

@@ -36,7 +36,7 @@ async def bind(call: Call[Any], request: Admit, seen: Seen) -> Binding:
     try:
         found = await read(call, request, expected)
     except Exception as error:
-        return Binding(expected, unreadable=limits.clip(describe(error)))
+        return Binding(expected, unreadable=limits.clip(call.redact(describe(error))))
     return Binding(
         expected if isinstance(seen, StateRef) else StateRef(found.resource, expected.reference), found
     )

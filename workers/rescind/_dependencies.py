@@ -43,10 +43,6 @@ def state_ref(resource: str, reference: object) -> StateRef:
     return made
 
 
-def digest_of(what: str, values: object) -> str:
-    return limits.digest(_values.plain(what, values))
-
-
 def _part(version: Version, name: str) -> str:
     """A misspelt part would never change, and so would keep for ever what should be done again."""
     parameter = name.removeprefix(PARAMETER)

@@ -1,7 +1,9 @@
 """Declaring effects. Calling one builds a typed call; only `run.perform` makes it happen."""
 
+import copy
+import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 import msgspec
@@ -9,10 +11,18 @@ from msgspec import Struct
 
 from rescind import _values
 from rescind._declared import Declared
-from rescind_fence import wire
+from rescind._errors import ResultLost
+from rescind_fence import encoding, wire
 from rescind_fence.errors import Invalid
 from rescind_fence.intents.model import Level
-from rescind_fence.operations.model import DEFAULT_TARGET, EffectSpec, Finding, Original, Reversibility
+from rescind_fence.operations.model import (
+    DEFAULT_TARGET,
+    EffectSpec,
+    Finding,
+    Original,
+    Reversibility,
+    WireFinding,
+)
 from rescind_fence.tokens.model import UNDO
 
 P = ParamSpec("P")
@@ -44,11 +54,68 @@ class Operation(Struct, frozen=True):
 
 
 class Call(Generic[R_co]):
-    """An effect with its arguments, not yet performed."""
+    """An effect with its arguments as they were when it was made, not yet performed."""
+
+    # Why it must not start, though it may be given a recorded result.
+    _unfit: _values.Unfit | None = None
 
     def __init__(self, effect: "Effect[..., R_co]", bound: inspect.BoundArguments) -> None:
         self.effect = effect
-        self.bound = bound
+        self._gated = effect._spec.authority.exceeds(Level.PROPOSE)
+        self._given, self._shares = (
+            _values.snapshot(bound.arguments) if self._gated else (bound.arguments, False)
+        )
+
+    @property
+    def bound(self) -> inspect.BoundArguments:
+        """A new copy each time, since an attempt may change what it is given."""
+        given = _values.snapshot(self._given)[0] if self._gated else self._given
+        return inspect.BoundArguments(self.effect._signature, given)
+
+    @functools.cached_property
+    def arguments(self) -> _values.Arguments:
+        """Raises `Invalid` for one that cannot be stored, or cannot come back to a hook that uses it."""
+        return self.effect._checked(self.effect._parameters.encode(self._given, self.effect._pin))
+
+    @property
+    def secret_texts(self) -> Collection[str]:
+        return self.arguments.secret_texts
+
+    def redact(self, text: str) -> str:
+        return _values.redact(text, self.secret_texts)
+
+    def for_the_ledger(self, finding: Finding) -> WireFinding:
+        types = self.effect._parameters.result_types
+        return _values.for_the_ledger(finding, types, self.secret_texts, of_tool=self.effect._of_tool)
+
+    def for_later(self) -> dict[str, Any]:
+        """Its arguments, stored for a clean-up that another process may perform."""
+        self.effect._parameters.require_return(self.arguments)
+        return self.arguments.queued(
+            functools.partial(encoding.fingerprint, self.effect.name, self.effect.target)
+        )
+
+    def as_recorded(self, recorded: _values.Encoded) -> "Call[R_co]":
+        """The same call, with the ids and times that were generated for it the first time."""
+        again = copy.copy(self)
+        try:
+            for name, part in self.arguments.generated_otherwise(recorded).items():
+                again._take_recorded(name, part)
+        except _values.Unfit as unfit:
+            again._unfit = unfit
+        return again
+
+    def require_as_admitted(self) -> None:
+        try:
+            if self._unfit:
+                raise self._unfit
+            if self._shares:
+                self.arguments.require_unchanged()
+        except _values.Unfit as unfit:
+            raise unfit.invalid(repr(self.effect.name), "was not called") from None
+
+    def _take_recorded(self, name: str, recorded: _values.Encoded) -> None:
+        self._given = {**self._given, name: _values.load(recorded, self.effect._parameters.types[name])}
 
     if not TYPE_CHECKING:  # A type checker should go on saying that a call cannot be awaited.
 
@@ -61,8 +128,26 @@ class Call(Generic[R_co]):
         return f"<call of the effect {self.effect.name!r}; pass it to run.perform>"
 
 
+class StoredCall(Call[Any]):
+    """A clean-up or a compensation, whose arguments come from the ledger."""
+
+    def __init__(self, effect: "Effect[..., Any]", stored: dict[str, Any]) -> None:
+        self.effect, self._shares = effect, False
+        self._bound = effect._bind_stored(None, _values.Encoded.of_stored(stored))
+
+    @property
+    def bound(self) -> inspect.BoundArguments:
+        return self._bound
+
+    @property
+    def secret_texts(self) -> Collection[str]:
+        return ()
+
+
 class Effect(Declared, Generic[P, R_co]):
     """A function that changes the world, with the ways of finding out whether it did."""
+
+    _of_tool = False
 
     def __init__(
         self, function: Callable[..., Any], spec: EffectSpec, key: Callable[..., str] | None
@@ -73,6 +158,10 @@ class Effect(Declared, Generic[P, R_co]):
         self._hooks: dict[str, Callable[..., Any]] = {}
         self._reader: Callable[..., Any] | None = None
         self._compensation: Effect[..., Any] | None = None
+        # For a compensation: the effect that it undoes.
+        self._original: Effect[..., Any] | None = None
+        # Every function that is given its arguments from the ledger, by its effect's name and its kind.
+        self._takers: dict[tuple[str, str | None], _values.Hook] = {}
         # Whether cancelling it at its timeout stops it. If not, it is left to say how it ended.
         self._stoppable = True
         # Whether its timeout counts from when its work is stopped or its caller leaves, and not before.
@@ -107,6 +196,8 @@ class Effect(Declared, Generic[P, R_co]):
         """Register how to read the state that a call would change. Each call must then say what it saw."""
         self._require_same_arguments("reader", function)
         self._reader = function
+        if self._original:
+            self._will_take("reader", function)
         return function
 
     def compensate(self, function: Callable[..., object]) -> "Effect[P, Any]":
@@ -127,6 +218,9 @@ class Effect(Declared, Generic[P, R_co]):
         )
         own.check()
         made = self._compensation = type(self)(function, own, None)
+        made._original = self
+        self._takers = {name: hook for name, hook in self._takers.items() if name[0] == self.name}
+        made._will_take(None, function)
         declared = (
             Reversibility.COMPENSATABLE if spec.reversibility is Reversibility.UNKNOWN else spec.reversibility
         )
@@ -136,12 +230,52 @@ class Effect(Declared, Generic[P, R_co]):
     def _hook(self, kind: str, function: Acts) -> Acts:
         self._require_same_arguments(kind, function)
         self._hooks[kind] = function
+        self._will_take(kind, function)
         self._spec = msgspec.structs.replace(
             self._spec,
             checkable=bool(self._hooks.keys() & {"probe", "seal"}),
             abortable="abort" in self._hooks,
         )
         return function
+
+    def _will_take(self, kind: str | None, function: Callable[..., object]) -> None:
+        owner = self._original or self
+        what = f"the {kind} of {self.name!r}" if kind else f"the compensation of {owner.name!r}"
+        owner._takers[self.name, kind] = _values.Hook(
+            function, what, None if self._of_tool else owner._parameters
+        )
+
+    def _pin(self, name: str, part: _values.Encoded) -> _values.Encoded:
+        return functools.reduce(lambda found, hook: hook.pin(name, found), self._takers.values(), part)
+
+    def _checked(self, arguments: _values.Arguments) -> _values.Arguments:
+        for hook in self._takers.values():
+            hook.require_return(arguments)
+        return arguments
+
+    def _bind_stored(self, kind: str | None, stored: _values.Encoded) -> inspect.BoundArguments:
+        """For a hook, or without `kind`, for the effect itself. Raises `Invalid` if one cannot come back."""
+        if self._original is None:
+            return self._takers[self.name, kind].bind(stored) if kind else self._parameters.load(stored)
+        bound = self._original._takers[self.name, kind].bind(stored)
+        # A compensation may have optional parameters of its own, which its hooks then take too.
+        return bound if self._of_tool else self._bind(*bound.args, **bound.kwargs)
+
+    def _restore_result(self, key: str, stored: _values.Encoded) -> Any:
+        types = (Any,) if self._of_tool else self._parameters.result_types
+        try:
+            return _values.load(stored, types, loose=self._of_tool)
+        except _values.Unfit as unfit:
+            raise ResultLost(f"{key!r} has committed, but {unfit.invalid('its result')}") from None
+
+    def _restore_original(self, undoes: Original | None) -> Original | None:
+        if undoes is None or self._original is None:
+            return undoes
+        types = (Any,) if self._of_tool else self._original._parameters.result_types
+        result = _values.for_a_hook(
+            "the result to undo", _values.Encoded.read(undoes.result, undoes.exact), types
+        )
+        return msgspec.structs.replace(undoes, result=result, exact=None)
 
     def _require_same_arguments(self, kind: str, function: Callable[..., object]) -> None:
         # Found now, rather than on the day that a reply is lost.

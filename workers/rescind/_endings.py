@@ -8,6 +8,7 @@ import anyio
 from rescind._errors import Revoked
 from rescind._holder import Holder
 from rescind._invoke import describe
+from rescind._values import redact
 from rescind_fence import limits
 from rescind_fence.errors import RescindError
 from rescind_fence.intents.model import ENDINGS, StopKind
@@ -44,7 +45,7 @@ def stopped(holder: Holder, failure: BaseException | None = None) -> LastWord:
     kind = holder.token.kind
     if kind in (StopKind.HANDED_OFF, StopKind.PARKED) and holder.handoff:
         return holder.handoff
-    text = limits.clip(describe(failure)) if failure else ""
+    text = limits.clip(redact(describe(failure), holder.memory.secrets)) if failure else ""
     # Work that is still wanted is not failed by the way in which it stopped.
     failed = failure and kind in (*ENDINGS, StopKind.SUPERSEDED)
     return LastWord(Ending.FAILED if failed else _LOCAL.get(kind or StopKind.CANCELLED, Ending.STOPPED), text)
@@ -60,7 +61,7 @@ async def end_run(holder: Holder, error: BaseException | None) -> None:
     """End a run that has no task, and raise `Revoked` if it was. `error` is how its body ended."""
     word = LastWord(Ending.FINISHED if error is None else Ending.STOPPED)
     if isinstance(error, Exception):
-        word = LastWord(Ending.FAILED, limits.clip(describe(error)))
+        word = LastWord(Ending.FAILED, limits.clip(redact(describe(error), holder.memory.secrets)))
     try:
         word = await wind_down(holder, error) or word
     finally:

@@ -13,7 +13,7 @@ from rescind._holder import Holder
 from rescind._invoke import describe, invoke
 from rescind._perform import once
 from rescind._session import Session
-from rescind_fence import limits
+from rescind_fence import encoding, limits
 from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.intents.model import Level
@@ -76,13 +76,14 @@ class Gateway:
 
     async def _serve(self, effect: Effect[..., Any], commission: Commission) -> Delegated:
         order, purpose, key = commission.request.order, commission.request.purpose, None
+        hide: set[str] = set()
         try:
-            call = Call(effect, effect._accept_arguments(order.arguments))
-            arguments = _values.plain("the arguments", call.bound.arguments)
+            call = Call(effect, effect._parameters.accept(_values.Encoded.read(order.arguments, order.exact)))
+            hide = call.arguments.secret_texts
             if purpose is Purpose.REGISTER:
                 _require_fit_for_cleanup(call)
                 asked = RegisterCleanup(
-                    order.authority, order.scope, effect._spec, arguments, commission.holder
+                    order.authority, order.scope, effect._spec, call.for_later(), commission.holder
                 )
                 return Delegated(refusal=await self._session.caller.call(asked))
             if not effect._spec.authority.exceeds(Level.PROPOSE):
@@ -91,18 +92,19 @@ class Gateway:
             _binding.require_fitting(call, order.state)
             if purpose is Purpose.NAME:
                 return Delegated(key)
-            request = order.admit(key, effect._spec, arguments, commission.holder)
+            stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
+            request = order.admit(key, effect._spec, stored, commission.holder, secrets)
             if order.state is not None:
                 request = replace(request, state=await self._bind(call, request, order.state, purpose))
             if purpose is Purpose.ENQUIRE:
                 return Delegated(key, refusal=await self._session.caller.call(Enquire(request)))
             holder = Holder(self._session, order.authority.intent)
             holder.authority = order.authority
-            return Delegated(key, finding=_finding(await once(holder, call, request)))
+            return _answer(key, call, await once(holder, call, request))
         except Refused as refused:
             return Delegated(key, refusal=refused.decision)
         except NotCommitted as error:
-            return Delegated(key, finding=Absent(), detail=limits.clip(str(error)))
+            return Delegated(key, finding=Absent(), detail=limits.clip(_values.redact(str(error), hide)))
         except Ambiguous as error:
             return Delegated(key, finding=Unknown(limits.clip(error.detail)))
         except ResultLost:
@@ -143,9 +145,9 @@ def _require_fit_for_cleanup(call: Call[Any]) -> None:
 
 def _key(call: Call[Any], order: Order) -> str:
     """Where the effect derives its keys, a worker cannot have it done twice by making up another."""
-    effect = call.effect
+    effect, bound = call.effect, call.bound
     try:
-        derived = effect._key(*call.bound.args, **call.bound.kwargs) if effect._key else None
+        derived = effect._key(*bound.args, **bound.kwargs) if effect._key else None
     except Exception as error:
         raise Invalid(
             f"no key for {effect.name!r} follows from these arguments: {limits.clip(describe(error))}"
@@ -170,10 +172,14 @@ async def _look(call: Call[Any], commission: Commission) -> Delegated:
     operation = Operation(held.intent, order.key or "", 1, held.version, held.epoch, order.scope, "")
     try:
         async with asyncio.timeout(call.effect._spec.timeout):
-            return Delegated(finding=_finding(await invoke(call.effect._function, operation, call.bound)))
+            return _answer(None, call, await invoke(call.effect._function, operation, call.bound))
     except Exception as error:
-        return Delegated(finding=Absent(), detail=limits.clip(describe(error)))
+        return Delegated(finding=Absent(), detail=limits.clip(call.redact(describe(error))))
 
 
-def _finding(value: Any) -> Any:
-    return _values.for_the_ledger(value if isinstance(value, Pending) else Committed(value))
+def _answer(key: str | None, call: Call[Any], value: Any) -> Delegated:
+    finding = call.for_the_ledger(value if isinstance(value, Pending) else Committed(value))
+    if not isinstance(finding, Committed | Pending):
+        return Delegated(key, finding=finding)
+    view, note = encoding.split(finding.result if isinstance(finding, Committed) else finding.handle)
+    return Delegated(key, finding=type(finding)(view), exact=note)

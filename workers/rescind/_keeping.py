@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rescind import _values
-from rescind._dependencies import Dependency, declared, digest_of, state_ref
+from rescind._dependencies import Dependency, declared, state_ref
 from rescind._effects import Effect, names_of
 from rescind._facts import RunFacts
 from rescind_fence import limits
@@ -84,7 +84,7 @@ class Keeping(RunFacts):
         holder, dependencies = self._holder, declared(self.intent, depends_on)
         self._met(dependencies or WHOLE_VERSION)
         return await holder.ask(
-            MakeCacheKey(holder.authority, self._scope, digest_of("the values", values), dependencies)
+            MakeCacheKey(holder.authority, self._scope, _values.digest_of("the values", values), dependencies)
         )
 
     async def observe(self, resource: str, reference: str | int) -> StateRef:

@@ -15,6 +15,8 @@ class Memory:
     # By scope and name: its steps, each with a digest of its result once it has one; and its plan's.
     steps: dict[tuple[str, str], str | None] = field(default_factory=dict)
     planned: set[tuple[str, str]] = field(default_factory=set)
+    # The texts of the secrets that its effects were given, to keep out of its errors.
+    secrets: set[str] = field(default_factory=set)
     # The frames of the steps under way; and whether a blocking run has been made of it.
     open_steps: list[Any] = field(default_factory=list)
     threaded: bool = False

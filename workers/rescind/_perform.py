@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import anyio
 from msgspec.structs import replace
 
-from rescind import _binding, _values
+from rescind import _binding, _repeats, _values
 from rescind._binding import Seen
 from rescind._calls import encode, may_have_applied, new_id
 from rescind._connected import Call as Send
-from rescind._effects import Call, Effect, Operation
+from rescind._effects import Call, Effect, Operation, StoredCall
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._holder import Holder
 from rescind._invoke import describe, invoke, is_async
@@ -24,7 +24,7 @@ from rescind._refusals import await_gate
 from rescind._session import Session
 from rescind_fence import tracing
 from rescind_fence.artifacts.model import StateRef
-from rescind_fence.errors import NotFound, RescindError, Unavailable
+from rescind_fence.errors import Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.operations import call_keys
 from rescind_fence.operations.model import (
     START_ALLOWANCE,
@@ -61,6 +61,10 @@ _NOT_RESULTS: list[tuple[type | tuple[type, ...], str]] = [
 
 class _Withdrawn(Exception):
     """The last look found the run or its scope revoked, or the admission too old to act on."""
+
+
+class _Changed(_Withdrawn):
+    """The last look found other arguments than were admitted. Its cause says which."""
 
 
 class Failed(Exception):
@@ -101,15 +105,25 @@ async def perform(
 
 async def once(holder: Holder, call: Call[Any], request: Admit, undoes: Original | None = None) -> Any:
     """One try. Any refusal is raised as `Refused`, whatever it means for the run."""
+    holder.memory.secrets.update(call.secret_texts)
+    respelled = False
     while True:
         holder.require()
         attempt = _Attempt(holder, call, request, undoes)
         admission = await attempt.admit()
         if admission.refusal:
-            raise Refused(admission.refusal)
+            refusal = admission.refusal
+            recorded = (
+                None if respelled else await _repeats.as_recorded(holder.session, call, request, refusal)
+            )
+            if recorded is None:
+                raise Refused(refusal)
+            (call, request), respelled = recorded, True
+            continue
         if isinstance(admission.recorded, Committed):
             holder.token._unresolved.pop(request.key, None)
-            return call.effect._restore_result(admission.recorded.result)
+            result = _values.Encoded.read(admission.recorded.result, admission.exact)
+            return call.effect._restore_result(request.key, result)
         if admission.recorded:
             raise ResultLost(f"{request.key!r} has committed, but {admission.recorded.detail}")
         # Going round again raises `Revoked`, gets the gate's own refusal, or is admitted afresh.
@@ -126,8 +140,8 @@ async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Er
     holder = Holder(session, request.authority.intent)
     holder.authority = replace(request.authority, labels=session.labels)
     try:
-        call = Call(effect, effect._restore_arguments(request.arguments))
-        await perform(holder, call, replace(request, authority=holder.authority), 0, seen, errand.undoes)
+        call, undoes = StoredCall(effect, request.arguments), effect._restore_original(errand.undoes)
+        await perform(holder, call, replace(request, authority=holder.authority), 0, seen, undoes)
     except RescindError as error:
         log.warning("%r was not completed: %s", request.key, error)
         return False
@@ -183,6 +197,8 @@ class _Attempt:
             return finding.result
         if isinstance(finding, Pending):
             return finding
+        if isinstance(error, _Changed) and error.__cause__:
+            raise error.__cause__
         if isinstance(error, _Withdrawn | Failed | KeyboardInterrupt | SystemExit):
             raise error
         if isinstance(finding, Absent):
@@ -192,9 +208,8 @@ class _Attempt:
         if self._state is State.NOT_COMMITTED:
             raise NotCommitted(f"{key!r} failed, and the ledger shows that it did not take effect") from error
         assert isinstance(finding, Partial | Unknown)
-        raise Ambiguous(
-            key, f"in part: {finding.detail}" if isinstance(finding, Partial) else finding.detail
-        ) from error
+        detail = self._call.redact(str(finding.detail))
+        raise Ambiguous(key, f"in part: {detail}" if isinstance(finding, Partial) else detail) from error
 
     @property
     def _stopped(self) -> bool:
@@ -272,7 +287,7 @@ class _Attempt:
                     ReportState(request.authority.intent, request.key, self._ticket, after)
                 )
         except Exception as error:
-            log.info("the state after %r was not recorded: %s", request.key, error)
+            log.info("the state after %r was not recorded: %s", request.key, self._call.redact(str(error)))
 
     async def _call_effect(self, admission: Admission) -> _Outcome:
         request = self._request
@@ -310,6 +325,10 @@ class _Attempt:
 
     def _last_look(self) -> None:
         holder = self._holder
+        try:
+            self._call.require_as_admitted()
+        except Invalid as error:
+            raise _Changed from error
         # Past its deadline the reconciler may have written it off, and a retry may have been admitted.
         lapsed = self._deadline - time.monotonic() < self._request.effect.timeout / 2
         if lapsed or holder.closed or self._stopped:
@@ -359,5 +378,5 @@ class _Attempt:
 
     def _report(self, finding: Finding, *, started: bool) -> Report:
         request = self._request
-        recorded = _values.for_the_ledger(finding)
+        recorded = self._call.for_the_ledger(finding)
         return Report(request.authority.intent, request.scope, request.key, self._ticket, recorded, started)

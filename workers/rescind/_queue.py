@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Iterable
 from types import EllipsisType
-from typing import Unpack
+from typing import Any, Unpack
 
 import msgspec
+from msgspec.structs import replace
 
-from rescind import _submissions
+from rescind import _submissions, _values
 from rescind._calls import new_id
 from rescind._errors import error_for
 from rescind._fleet import FleetCalls
@@ -90,7 +91,8 @@ class QueueCalls(FleetCalls):
         return await self._queue(Adopt(id, version, id_of(task)))
 
     async def task(self, id: str, task: Task | str) -> Task:
-        return await self._call(GetTask(id, id_of(task)))
+        found = await self._call(GetTask(id, id_of(task)))
+        return replace(found, result=_values.restored(found.result)) if found.result else found
 
     async def tasks(
         self,
@@ -109,15 +111,21 @@ class QueueCalls(FleetCalls):
     async def count_tasks(self, id: str, *, scope: str = "") -> TaskCounts:
         return await self._call(CountTasks(id, scope))
 
-    async def result(self, id: str, task: Task | str, *, wait: float | None = None) -> Stamped:
-        """Wait for a task to end, for ever by default. Raises `NoResult` unless it succeeded."""
-        return await _submissions.result(self._session, id, id_of(task), wait, self._call)
+    async def result(
+        self, id: str, task: Task | str, *, wait: float | None = None, as_type: Any = None
+    ) -> Stamped:
+        """Wait for a task to end, for ever by default. Raises `NoResult` unless it succeeded.
+
+        `as_type` names the classes in its result. Without it, an object is given as a dict of its fields.
+        """
+        return await _submissions.result(self._session, id, id_of(task), wait, self._call, as_type)
 
     async def kept(
         self, id: str, *, task: Task | str = "", scope: str = "", cursor: str | None = None
     ) -> Page[Stamped]:
         """The steps and checkpoints of a task, or of the runs in a scope that have no task."""
-        return await self._call(ListKept(Shelf(id, id_of(task), scope), cursor))
+        page = await self._call(ListKept(Shelf(id, id_of(task), scope), cursor))
+        return replace(page, items=[*map(_values.restored, page.items)])
 
     async def budget(self, id: str, *, version: int | None = None) -> dict[Pot, Balance]:
         """The four pots, with what is left in each for work of a version; the latest by default."""

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import time
+from contextlib import suppress
 from typing import Any, Unpack
 
 import msgspec
@@ -14,10 +15,10 @@ from rescind._nudges import doze
 from rescind._resting import resting
 from rescind._submissions import TaskOptions, id_of, require_call, submission
 from rescind_fence import limits, subjects
-from rescind_fence.errors import Invalid
+from rescind_fence.errors import Invalid, NotFound
 from rescind_fence.kept.model import Receive, Send, Stamped
 from rescind_fence.runs.model import TaskCall
-from rescind_fence.tasks.model import Adopt, ListTasks, Submit, Task
+from rescind_fence.tasks.model import Adopt, GetTask, ListTasks, Submit, Task
 from rescind_fence.wire import Page
 
 
@@ -30,7 +31,7 @@ class Relatives(RunFacts):
         A later attempt that spawns the same calls under the same version gets the same children.
         """
         call = require_call(call)
-        tasks = [(self._child_id(call) if task_id is None else task_id, call)]
+        tasks = [await self._child(call) if task_id is None else (task_id, call)]
         parent = self._holder.authority
         return await self._queue(
             submission(parent.intent, self.version, self._scope, tasks, options, parent=parent)
@@ -47,8 +48,11 @@ class Relatives(RunFacts):
         request = ListTasks(self._holder.intent, parent=self._name, cursor=cursor)
         return await self._holder.ask(request)
 
-    async def result(self, task: Task | str, *, wait: float | None = None) -> Stamped:
-        """Wait for a task to end, taking up no slot meanwhile. Raises `NoResult` unless it succeeded."""
+    async def result(self, task: Task | str, *, wait: float | None = None, as_type: Any = None) -> Stamped:
+        """Wait for a task to end, taking up no slot meanwhile. Raises `NoResult` unless it succeeded.
+
+        `as_type` names the classes in its result. Without it, an object is given as a dict of its fields.
+        """
         holder = self._holder
         holder.require()
         self._met()
@@ -57,7 +61,7 @@ class Relatives(RunFacts):
         with resting(holder) as on_doze:
             try:
                 return await _submissions.result(
-                    holder.session, holder.intent, id_of(task), wait, holder.ask, on_doze
+                    holder.session, holder.intent, id_of(task), wait, holder.ask, as_type, on_doze
                 )
             except NoResult:
                 # The stop that ended the child may be on its way here too, and is the better explanation.
@@ -70,16 +74,24 @@ class Relatives(RunFacts):
         holder.require()
         self._met()
         to = holder.intent if intent is None else intent
-        request = Send(holder.authority, self._scope, to, id_of(mailbox), _values.plain("the message", value))
+        request = Send(
+            holder.authority, self._scope, to, id_of(mailbox), _values.dump("the message", value).stored
+        )
         if refusal := await holder.ask(request):
             holder.refuse(refusal)
 
     async def receive(
-        self, mailbox: str | None = None, *, after: int | None = None, wait: float | None = None
+        self,
+        mailbox: str | None = None,
+        *,
+        after: int | None = None,
+        wait: float | None = None,
+        as_type: Any = None,
     ) -> Stamped | None:
         """The next message, or None once `wait` has passed. Check `stale` before acting on it.
 
         Each attempt reads from the first message, unless `after` gives the last sequence dealt with.
+        `as_type` is as for `result`.
         """
         holder, box = self._holder, self._name if mailbox is None else mailbox
         limits.seconds("wait", math.inf if wait is None else wait)
@@ -96,7 +108,7 @@ class Relatives(RunFacts):
                     message = await holder.ask(Receive(holder.intent, box, read if after is None else after))
                     if message and read == holder.memory.read.get(box, 0):
                         self._has_read({box: message.sequence})
-                        return message
+                        return _values.restored(message, as_type)
                     if not message:
                         if (left := give_up - time.monotonic()) <= 0:
                             return None
@@ -107,12 +119,24 @@ class Relatives(RunFacts):
     def _name(self) -> str:
         return self._holder.authority.mandate.task or self.id
 
-    def _child_id(self, call: TaskCall) -> str:
+    async def _child(self, call: TaskCall) -> tuple[str, TaskCall]:
+        """Its id follows from the call's identity, unless an earlier attempt spelled it otherwise."""
+        holder = self._holder
+        own, *former = (TaskCall(call.name, form) for form in _values.identities(call.arguments))
+        own_id, former_ids = self._child_id(own), [self._child_id(each, "former") for each in former]
+        if holder.task and len(holder.task.attempts) > 1:
+            for id, spelled in zip(former_ids, former, strict=True):
+                with suppress(NotFound):
+                    await holder.ask(GetTask(holder.intent, id))
+                    return id, spelled
+        return own_id, call
+
+    def _child_id(self, call: TaskCall, count: str = "") -> str:
         # With the steps that it is in, since an attempt that skips those does not count their children.
         place = self._name, self.version, self._scope, [frame.name for frame in self._frames]
         digest = hashlib.sha256(msgspec.json.encode((place, call), order="sorted")).hexdigest()[:16]
-        self._holder.memory.spawned[digest] += 1
-        nth = self._holder.memory.spawned[digest]
+        self._holder.memory.spawned[count + digest] += 1
+        nth = self._holder.memory.spawned[count + digest]
         return f"{call.name[:100]}-{digest}" + (f"-{nth}" if nth > 1 else "")
 
     async def _queue(self, request: Submit | Adopt) -> Task:

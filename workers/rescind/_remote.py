@@ -15,6 +15,7 @@ from rescind._effects import Effect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._holder import Holder
 from rescind._refusals import await_gate
+from rescind._values import Encoded, for_a_hook
 from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.intents.model import Level
 from rescind_fence.operations.delegation import Delegate, Delegated, Order, Purpose
@@ -54,9 +55,9 @@ async def perform(
                     raise Ambiguous(key, f"{_RESENT}: {refused}") from refused
                 raise
         elif isinstance(finding, Committed):
-            return ended.key, effect._restore_result(finding.result)
+            return ended.key, effect._restore_result(key, Encoded.read(finding.result, ended.exact))
         elif isinstance(finding, Pending):
-            return ended.key, finding
+            return ended.key, Pending(for_a_hook("the handle", Encoded.read(finding.handle, ended.exact)))
         elif isinstance(finding, Absent):
             raise NotCommitted(ended.detail)
         elif isinstance(finding, CommittedUnrecorded):

@@ -95,8 +95,12 @@ class Run(Steps, Relatives, Keeping, Asking):
                     f"{effect.name!r} does not pass the gate, so it takes no state, candidate, hold or final"
                 )
             return await self._ungated(call, key)  # type: ignore[no-any-return]
+        arguments = call.arguments
+        if remote:
+            arguments.require_complete(f"the arguments of {effect.name!r}, which go to a gateway,")
         if key is None and effect._key:
-            key = effect._key(*call.bound.args, **call.bound.kwargs)
+            bound = call.bound
+            key = effect._key(*bound.args, **bound.kwargs)
         after = _values.sequence("after", after)
         known = [earlier for earlier in holder.memory.acknowledged if earlier not in after]
         order = Order(
@@ -104,7 +108,7 @@ class Run(Steps, Relatives, Keeping, Asking):
             scope=self._scope,
             effect=effect.name,
             target=effect.target,
-            arguments=_values.plain("the arguments", call.bound.arguments),
+            arguments=arguments.encoded.view,
             key=key,
             after=(*after, *known[::-1][: max(limits.NAMED_KEYS - len(after), 0)]),
             replaces=_values.sequence("replaces", replaces),
@@ -113,6 +117,7 @@ class Run(Steps, Relatives, Keeping, Asking):
             candidate=candidate.id if candidate else None,
             hold=self._scope if hold is True else None if hold is False else hold,
             final=final,
+            exact=arguments.encoded.note,
         )
         try:
             key, result = await (
@@ -136,17 +141,19 @@ class Run(Steps, Relatives, Keeping, Asking):
                 "register_cleanup takes a call of an effect that passes the gate, as in unlock('db')"
             )
         _binding.require_unbound(call)
-        holder, arguments = self._holder, _values.plain("the arguments", call.bound.arguments)
+        holder, effect, arguments = self._holder, call.effect, call.arguments
         holder.require()
         holder.session.principal.require_use(call.effect.name, call.effect.target)
         # What it cleans up will be gone by the next version.
         self._met()
         if holder.session.principal.uses_gateway(call.effect.name, call.effect.target):
-            order = Order(holder.authority, self._scope, call.effect.name, call.effect.target, arguments)
+            arguments.require_complete(f"the arguments of {effect.name!r}, which go to a gateway,")
+            view, note = arguments.encoded.view, arguments.encoded.note
+            order = Order(holder.authority, self._scope, effect.name, effect.target, view, exact=note)
             await _remote.register_cleanup(holder, order)
             return
-        holder.session.answerer.take_on(call.effect)
-        request = RegisterCleanup(holder.authority, self._scope, call.effect._spec, arguments)
+        request = RegisterCleanup(holder.authority, self._scope, effect._spec, call.for_later())
+        holder.session.answerer.take_on(effect)
         if refusal := await holder.ask(request):
             holder.refuse(refusal)
 
@@ -223,7 +230,8 @@ class Run(Steps, Relatives, Keeping, Asking):
         session.principal.require_grant(effect.name, effect.target)
         _binding.require_fitting(call, order.state)
         session.answerer.answer_for(effect, (order.authority.intent, order.key))
-        request = order.admit(order.key, effect._spec, order.arguments)
+        stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
+        request = order.admit(order.key, effect._spec, stored, secrets=secrets)
         return order.key, await perform(self._holder, call, request, wait, order.state)
 
     async def _ungated(self, call: Call[Any], key: str | None) -> Any:

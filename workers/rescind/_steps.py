@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 import anyio
 
 from rescind import _unfenced, _values
-from rescind._dependencies import Step, declared, digest_of
+from rescind._dependencies import Step, declared
 from rescind._errors import Refused, Revoked
 from rescind._facts import Frame, RunFacts, frames
 from rescind._invoke import call_to_the_end
@@ -41,7 +41,7 @@ class _Declaration(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    value: Any
+    value: _values.Encoded
     # How far it read each mailbox.
     read: dict[str, int]
     depends_on: Dependencies | None
@@ -50,7 +50,8 @@ class _Outcome(NamedTuple):
 
     @classmethod
     def of(cls, kept: Recalled) -> "_Outcome":
-        return cls(kept.stamped.value, kept.read, kept.depends_on, kept.stamped.version, kept.artifact)
+        value = _values.Encoded.read(kept.stamped.value, kept.stamped.exact)
+        return cls(value, kept.read, kept.depends_on, kept.stamped.version, kept.artifact)
 
 
 class Steps(RunFacts):
@@ -82,6 +83,8 @@ class Steps(RunFacts):
         holder.memory.steps[place] = None
         try:
             outcome = await self._recall_or_do(declaration, partial(function, *args, **kwargs), function)
+            # As the ledger gives it back, so that the first attempt sees what a later one will.
+            value = _values.restore(f"the result of the step {place[1]!r}", outcome.value, _returns(function))
         except BaseException as error:
             del holder.memory.steps[place]
             # An enclosing step that goes on without it has a result that nobody declared the grounds of.
@@ -89,29 +92,32 @@ class Steps(RunFacts):
             if isinstance(error, Exception):
                 await self._show(place[1], StepState.PENDING, f"it raised {type(error).__name__}")
             raise
-        holder.memory.steps[place] = limits.digest(outcome.value)
+        holder.memory.steps[place] = outcome.value.digest
         self._has_read(outcome.read)
         self._met(outcome.depends_on or WHOLE_VERSION, stray=False)
         kept_from = f"kept from version {outcome.version}" if outcome.version < self.version else ""
         await self._show(place[1], StepState.COMPLETED, kept_from, outcome.artifact)
-        # As JSON gives it back, so that the first attempt sees what a later one will.
-        return _values.restore(outcome.value, _values.annotations_of(function).get("return", Any))
+        return value
 
     async def checkpoint(self, value: Any, name: str = "state") -> None:
         """Keep a value for later attempts. A run that is stopping may still do so."""
         self._holder.require_open()
         self._met()
-        await self._save(_Declaration(Label(name)), _values.plain("the checkpoint", value), {})
+        await self._save(_Declaration(Label(name)), _values.dump("the checkpoint", value), {})
 
-    async def restore(self, name: str = "state") -> Stamped | None:
-        """The latest checkpoint of this name. If it is `stale`, an older version made it."""
+    async def restore(self, name: str = "state", *, as_type: Any = None) -> Stamped | None:
+        """The latest checkpoint of this name. If it is `stale`, an older version made it.
+
+        `as_type` names the classes in it. Without it, an object is given as a dict of its fields.
+        """
         self._met()
         found = await self._holder.ask(Recall(self._shelf, Label(name), self.version))
-        return found.stamped if found else None
+        return _values.restored(found.stamped, as_type) if found else None
 
     async def kept(self, *, cursor: str | None = None) -> Page[Stamped]:
         """This task's steps and checkpoints under every version, a page at a time."""
-        return await self._holder.ask(ListKept(self._shelf, cursor))
+        page = await self._holder.ask(ListKept(self._shelf, cursor))
+        return Page([*map(_values.restored, page.items)], page.cursor)
 
     def on_stop(self, function: Callable[[Revoked], object]) -> None:
         """Call a function if the run is stopped: after its body, latest first, and within the stop window."""
@@ -169,7 +175,7 @@ class Steps(RunFacts):
         }
         called = getattr(getattr(function, "func", function), "__qualname__", "")
         try:
-            inputs = digest_of(f"the arguments of {name!r}", [depends_on, earlier, called, given])
+            inputs = _values.digest_of(f"the arguments of {name!r}", [depends_on, earlier, called, given])
         except Invalid as error:
             raise Invalid(
                 f"{error}. They decide whether it is run again; bind the rest in a closure"
@@ -220,14 +226,17 @@ class Steps(RunFacts):
         if self.token in stops:
             raise self.token._error()
         declaration = declaration._replace(depends_on=_grounds(declaration.depends_on, frame.met))
-        return await self._save(
-            declaration, _values.plain(f"the result of the step {name!r}", value), frame.read
-        )
+        result = _values.dump(f"the result of the step {name!r}", value, _returns(function))
+        return await self._save(declaration, result, frame.read)
 
-    async def _save(self, declaration: _Declaration, value: Any, read: dict[str, int]) -> _Outcome:
+    async def _save(
+        self, declaration: _Declaration, value: _values.Encoded, read: dict[str, int]
+    ) -> _Outcome:
         holder, (label, depends_on, inputs, replaces) = self._holder, declaration
         saved = await holder.ask(
-            Save(holder.authority, self._scope, label, value, read, depends_on or None, inputs, replaces)
+            Save(
+                holder.authority, self._scope, label, value.stored, read, depends_on or None, inputs, replaces
+            )
         )
         if saved.refusal:
             holder.refuse(saved.refusal)
@@ -254,6 +263,10 @@ class Steps(RunFacts):
             holder.require()
             raise Invalid("the run's body ended while this was under way")
         return value
+
+
+def _returns(function: Callable[..., Any]) -> Any:
+    return _values.annotations_of(function).get("return", Any)
 
 
 def _grounds(declared: Dependencies, met: Sequence[Dependencies]) -> Dependencies:

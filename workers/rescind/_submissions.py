@@ -70,7 +70,7 @@ def require_call(call: TaskCall) -> TaskCall:
         raise Invalid(f"expected a call of a task, as in checkout('881'), not {type(call).__name__}")
     if not isinstance(call.arguments, Mapping):
         raise Invalid('a task takes its arguments by name, in an object such as {"order": "881"}')
-    return TaskCall(call.name, _values.plain("the arguments", call.arguments))
+    return TaskCall(call.name, _values.written_out(call.arguments))
 
 
 def amounts(budget: Amounts | None) -> dict[Pot, float | None]:
@@ -92,6 +92,7 @@ async def result(
     id: str,
     wait: float | None,
     ask: Callable[[GetTask], Awaitable[Task]],
+    as_type: Any,
     on_doze: Callable[[Callable[[], None]], None] = lambda _: None,
 ) -> Stamped:
     """`on_doze` is called before each wait, with a way to cut it short."""
@@ -110,4 +111,4 @@ async def result(
                 task = await session.caller.call(request)
     if task.result is None:
         raise NoResult(task)
-    return task.result
+    return _values.restored(task.result, as_type)

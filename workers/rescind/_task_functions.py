@@ -4,7 +4,6 @@ import random
 from collections.abc import Callable
 from typing import Any, Generic, Literal, ParamSpec
 
-from rescind import _values
 from rescind._declared import Declared
 from rescind._endings import leaves
 from rescind._errors import Ambiguous, NotCommitted, Refused
@@ -47,7 +46,9 @@ class TaskFunction(Declared, Generic[P]):
             raise Invalid(f"{self._what} is isolated, so it must be defined at the top level of a module")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> TaskCall:
-        return TaskCall(self.name, _values.plain("the arguments", self._bind(*args, **kwargs).arguments))
+        arguments = self._parameters.encode(self._bind(*args, **kwargs).arguments)
+        self._parameters.require_return(arguments)
+        return TaskCall(self.name, arguments.queued())
 
     def _again_in(self, error: BaseException, failures: int) -> float | None:
         """Seconds until the next attempt; None if there should not be one."""

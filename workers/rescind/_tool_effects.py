@@ -10,38 +10,41 @@ from rescind._effects import Call, Effect, Operation
 from rescind._errors import NotCommitted
 
 
-class _ByName(inspect.BoundArguments):
-    """Stored flat, so that a policy's condition reads `args.cents` as it would for any effect."""
-
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
-        super().__init__(inspect.Signature(), dict(arguments))
-
-    @property
-    def args(self) -> tuple[Any, ...]:
-        return ()
-
-    @property
-    def kwargs(self) -> dict[str, Any]:
-        return dict(self.arguments)
-
-
 class ToolCall(Call[Any]):
-    def __init__(self, effect: Effect[..., Any], arguments: Mapping[str, Any]) -> None:
-        super().__init__(effect, _ByName(arguments))
-        self.identity = _values.plain("the arguments", arguments)
-        self.spellings: list[Any] = []
-        self.secrets = ""
+    """The tool's function closes over its live arguments, so they are compared and never copied."""
+
+    def __init__(self, effect: "ToolEffect", values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+        self.effect, self._shares = effect, True
+        self.arguments = effect._checked(_values.Arguments(values, defaults, effect._pin, of_tool=True))
+        # JSON that is the same for the same call, in every process and after a compatible deploy.
+        self.identity: Any = self.arguments.identity
+        # Other JSON under which the first release may have keyed it.
+        self.spellings: list[Any] = self.arguments.spellings
+        # A digest of the secrets that the identity leaves out.
+        self.secrets: str = self.arguments.secrets
+
+    @property
+    def bound(self) -> inspect.BoundArguments:
+        return _values.ByName({})
+
+    def _take_recorded(self, name: str, recorded: _values.Encoded) -> None:
+        raise _values.Unfit("was recorded with another generated value, which a tool cannot be given", [name])
 
 
 class ToolEffect(Effect[..., Any]):
-    def call(self, arguments: Mapping[str, Any], function: Callable[..., Any]) -> ToolCall:
+    _of_tool = True
+
+    def call(
+        self,
+        arguments: Mapping[str, Any],
+        function: Callable[..., Any],
+        defaults: Mapping[str, Any] | None = None,
+    ) -> ToolCall:
+        """`defaults` are the tool's own. An argument that is at its default is no part of the identity."""
         one = copy.copy(self)
         # A framework may be running the tool in a thread, which a cancellation would merely lose sight of.
         one._function, one._stoppable = function, False
-        return ToolCall(one, arguments)
-
-    def _restore_arguments(self, stored: dict[str, Any], *, strict: bool = False) -> inspect.BoundArguments:
-        return _ByName(stored)
+        return ToolCall(one, arguments, defaults or {})
 
     def _require_same_arguments(self, kind: str, function: Callable[..., object]) -> None:
         """A tool's are not known until it is called."""

@@ -26,15 +26,15 @@ _TRIES = 5
 class Trial:
     def __init__(self, call: Call[Any], intent: str, count: Callable[..., Any]) -> None:
         self._call, self._effect, self._count = call, call.effect, count
-        named = self._effect._key
-        key = named(*call.bound.args, **call.bound.kwargs) if named else f"check-{secrets.token_hex(8)}"
+        named, bound = self._effect._key, call.bound
+        key = named(*bound.args, **bound.kwargs) if named else f"check-{secrets.token_hex(8)}"
         self._operation = Operation(intent, key, 1, 1, 1, "", secrets.token_hex(16))
         # A probe or seal gets the arguments back from the ledger, and not the caller's own objects.
-        self._stored = self._effect._restore_arguments(_values.plain("the arguments", call.bound.arguments))
+        self._stored = call.arguments.encoded
         self._states: dict[int, str] = {}
         self._handles: dict[int, Any] = {}
         # What has been done, for the message of a failure; and the last exception on the way.
-        arguments = ", ".join(map(repr, call.bound.arguments.values()))
+        arguments = ", ".join(map(repr, bound.arguments.values()))
         self.story = [f"{self._effect.name}({arguments}), with the key {key!r}:"]
         self.error: Exception | None = None
 
@@ -102,7 +102,9 @@ class Trial:
         operation = replace(self._op(number), handle=self._handles.get(number))
         try:
             async with asyncio.timeout(self._effect._spec.timeout):
-                finding = await invoke(self._effect._hooks[way], operation, self._stored)
+                hook = self._effect._hooks[way]
+                bound = _values.Hook(hook, f"the {way}", self._effect._parameters).bind(self._stored)
+                finding = await invoke(hook, operation, bound)
         except Exception as error:
             self.error = error
             return Unknown(f"it raised {describe(error)}")

@@ -21,6 +21,7 @@ from rescind_fence.errors import Invalid
 from rescind_fence.operations.model import Absent, Committed, Finding, Partial
 
 INSERTS: dict[str, Callable[[sa.Table], Any]] = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
+Encode = Callable[[Any], _values.Encoded]
 
 # `begun` is replaced before the commit. Others see it only if the user's SQL committed part of the way.
 _BEGUN, _COMMITTED, _SEALED = "begun", "committed", "sealed"
@@ -55,7 +56,9 @@ class Records:
         self._engine = engine
         self._exists = False
 
-    def attempt(self, op: Operation, seconds: float, work: Callable[[sa.Connection], Any]) -> Finding:
+    def attempt(
+        self, op: Operation, seconds: float, work: Callable[[sa.Connection], Any], encode: Encode
+    ) -> Finding:
         """Commit `work` with the record. Of the errors, only `NotCommitted` says that it did not."""
         worked = committing = False
         try:
@@ -69,7 +72,7 @@ class Records:
                 worked = True
                 with _kept_open(connection):
                     result = work(connection)
-                self._finish(connection, op, result)
+                self._finish(connection, op, result, encode)
                 committing = True
             return Committed(result)
         except Exception as error:
@@ -107,10 +110,10 @@ class Records:
         )
         return bool(connection.execute(claim).all())
 
-    def _finish(self, connection: sa.Connection, op: Operation, result: Any) -> None:
+    def _finish(self, connection: sa.Connection, op: Operation, result: Any, encode: Encode) -> None:
         if isinstance(result, Finding):
             raise Invalid(f"a transaction returns a result or raises, and cannot return {result!r}")
-        stored, row = msgspec.json.encode(_values.plain("the result", result)).decode(), self.table.c
+        stored, row = msgspec.json.encode(encode(result).stored).decode(), self.table.c
         finish = (
             self.table.update()
             .where(row.idempotency_key == op.idempotency_key, row.state == _BEGUN)
@@ -127,7 +130,10 @@ class Records:
         # A retry's commit is not this attempt's. Claiming it would overturn a receipt that was true.
         if op.attempt <= row.sealed_through or (row.intent == op.intent and row.attempt > op.attempt):
             return Absent()
-        return Committed(msgspec.json.decode(row.result)) if row.state == _COMMITTED else _CUT_SHORT
+        if row.state != _COMMITTED:
+            return _CUT_SHORT
+        found = _values.Encoded.of_stored(msgspec.json.decode(row.result))
+        return Committed(found if found.note else found.view)
 
     def _create(self, seconds: float) -> None:
         if self._exists:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.util import await_, greenlet_spawn
 
+from rescind import _values
 from rescind._effects import Effect, Operation, effect
 from rescind._errors import NotCommitted
 from rescind._invoke import is_async
@@ -119,9 +120,11 @@ class Database:
                 returned.append(value)
                 return value
 
-            found = self._records.attempt(op, made._spec.timeout, work)
+            types, hide = made._parameters.result_types, _values.secrets_in([args, kwargs])
+            encode = functools.partial(_values.encode_result, among=types, hide=hide)
+            found = self._records.attempt(op, made._spec.timeout, work, encode)
             if isinstance(found, Committed) and not returned:
-                return Committed(made._restore_result(found.result))
+                return Committed(made._restore_result(op.key, _values.encode_result(found.result, None)))
             return found
 
         def seal(op: Operation, /, *args: Any, **kwargs: Any) -> Finding:
@@ -145,6 +148,7 @@ class Database:
     def _runnable(self, function: _Function) -> _Function:
         """An async engine runs the same code, in the way that SQLAlchemy runs its own."""
 
+        @functools.wraps(function)
         async def on_the_loop(*args: Any, **kwargs: Any) -> Any:
             return await greenlet_spawn(functools.partial(function, *args, **kwargs))
 

@@ -1,0 +1,161 @@
+"""The arguments of one call: as they are stored, and what makes another call the same one."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from rescind._values import equality, first_release, large, stored
+from rescind._values.annotations import Options
+from rescind._values.encoding import Encoder
+from rescind._values.objects import is_default
+from rescind._values.shapes import JSON, Shape, Unfit, column
+from rescind._values.stored import Encoded
+from rescind_fence import encoding, limits
+
+# Marks an argument that has no shape of its own, by its name.
+Pin = Callable[[str, Encoded], Encoded]
+
+
+class Arguments:
+    def __init__(
+        self, values: Mapping[str, Any], defaults: Mapping[str, Any], pin: Pin, *, of_tool: bool = False
+    ) -> None:
+        """A tool's may be of any type and up to 16 MiB. Others raise `Invalid` unless JSON holds them."""
+        self.values, self._of_tool = values, of_tool
+        self._unsupported: dict[int, str] = {}
+        encoder, parts = self._encode()
+        self._parts = parts
+        self._faulty, self._withheld = bool(encoder.faults), sorted(encoder.withheld)
+        # A digest of what is left out on purpose, and the texts to keep out of whatever is recorded.
+        self.secrets = limits.digest(self._withheld) if self._withheld else ""
+        self.secret_texts = encoder.secrets
+        self.defaults = tuple(
+            name
+            for name in parts
+            if name in defaults and name in values and is_default(values[name], defaults[name])
+        )
+        self.encoded = _joined({name: pin(name, part) for name, part in parts.items()})
+        if of_tool:
+            self.encoded = large.fitted(self.encoded, limits.ARGUMENTS_BYTES)
+
+    @property
+    def identity(self) -> Any:
+        return equality.identity(self.encoded.view, self._shape)
+
+    @property
+    def spellings(self) -> list[Any]:
+        """Other forms than the identity, under which the first release may have keyed this call."""
+        forms: dict[str, Any] = {limits.canonical(self.identity): None}
+        for view in self._former_views():
+            for form in with_fewer_defaults(view, self.defaults):
+                forms.setdefault(limits.canonical(form), form)
+        return [form for text, form in forms.items() if form and len(text) <= limits.ARGUMENTS_BYTES][:8]
+
+    def queued(self, identify: Callable[[Any], str] = limits.digest) -> dict[str, Any]:
+        """The stored form for a task or a clean-up, whose repeats the control plane has to recognise."""
+        view, note, identity = self.encoded.view, self.encoded.note, self.identity
+        if limits.canonical(identity) != limits.canonical(view):
+            note = (note or {}) | {"identity": identify(identity), "defaults": list(self.defaults)}
+        joined: dict[str, Any] = encoding.join(view, note)
+        return joined
+
+    def recognise(self, recorded: dict[str, Any]) -> Encoded | None:
+        """The arguments that the ledger has, if they are this call's in another spelling."""
+        try:
+            return Encoded(equality.align(recorded, self.encoded.view, self._shape), self.encoded.shape)
+        except Unfit:
+            same = limits.canonical(recorded) in map(limits.canonical, self._former_views())
+            return Encoded(recorded) if same else None
+
+    def generated_otherwise(self, recorded: Encoded) -> dict[str, Encoded]:
+        """Those with a generated field, such as an id, that had another value when it was recorded."""
+        if self.encoded.shape.kind != "object":
+            return {}
+        ours, theirs = parts_of(self.encoded), parts_of(recorded)
+        return {
+            name: theirs[name]
+            for name in ours.keys() & theirs.keys()
+            if ours[name].view != theirs[name].view
+            and any(each.generated for each in ours[name].shape.within())
+        }
+
+    def require_complete(self, what: str) -> None:
+        """For arguments that another process will read, by annotations that are not known here."""
+        for name, part in self._parts.items():
+            try:
+                stored.require_complete(part.shape, part.view)
+            except Unfit as unfit:
+                raise unfit.under(name).invalid(what) from None
+
+    def require_unchanged(self) -> None:
+        encoder, now = self._encode()
+        for name in self._parts | now:
+            if self._parts.get(name) != now.get(name):
+                raise Unfit("was changed after it was admitted", [name])
+        if sorted(encoder.withheld) != self._withheld:
+            raise Unfit("has a secret that was changed after it was admitted")
+
+    @property
+    def _shape(self) -> Shape:
+        shape = self.encoded.shape
+        kind = "object" if shape is JSON else shape.kind
+        return replace(shape, kind=kind, defaults=self.defaults)
+
+    def _former_views(self) -> Iterator[dict[str, Any]]:
+        if self._faulty or any(each.kind == "large" for each in self.encoded.shape.within()):
+            return
+        if all(part.shape is JSON for part in self._parts.values()):
+            yield self.encoded.view
+        elif (view := first_release.spelling(dict(self.values))) is not None:
+            yield view
+
+    def _encode(self) -> tuple[Encoder, dict[str, Encoded]]:
+        encoder = Encoder((), self._unsupported, limits.ARGUMENTS_BYTES if self._of_tool else 0)
+        parts: dict[str, Encoded] = {}
+        for key, value in self.values.items():
+            name = encoder.key(key)[0]
+            while name in parts:
+                name += "'"
+            encoder.path = [name]
+            parts[name] = stored.encode(encoder, value, "the arguments", strict=not self._of_tool)
+        return encoder, parts
+
+
+def parts_of(arguments: Encoded) -> dict[str, Encoded]:
+    view, shape = arguments.view, arguments.shape
+    if shape.kind not in ("json", "object") or not isinstance(view, dict):
+        raise Unfit(shape.name or "is too large to be stored")
+    named = shape.by_field()
+    return {name: Encoded(part, named.get(name, JSON)) for name, part in view.items()}
+
+
+def load(name: str, part: Encoded, among: Options, *, loose: bool = False, wary: bool = False) -> Any:
+    try:
+        return stored.load(part, among, loose=loose, wary=wary)
+    except Unfit as unfit:
+        raise unfit.under(name) from None
+
+
+def identities(queued: dict[str, Any]) -> list[Any]:
+    """A task call's identity, and then the forms that the first release may have made its id from."""
+    view, note = encoding.split(queued)
+    shape, defaults = Encoded.read(view, note).shape, encoding.defaults(queued)
+    forms = [equality.identity(view, replace(shape, kind="object", defaults=defaults))]
+    return [*{limits.canonical(form): form for form in forms + with_fewer_defaults(view, defaults)}.values()]
+
+
+def with_fewer_defaults(view: dict[str, Any], defaults: tuple[str, ...]) -> list[dict[str, Any]]:
+    """As earlier code would have spelled it, which lacked the last few optional parameters."""
+    return [
+        {name: part for name, part in view.items() if name not in defaults[kept:]}
+        for kept in range(len(defaults), -1, -1)
+    ]
+
+
+def _joined(parts: Mapping[str, Encoded]) -> Encoded:
+    view = {name: part.view for name, part in parts.items()}
+    shaped = {name: part.shape for name, part in parts.items() if part.shape is not JSON}
+    return Encoded(
+        view, Shape("object", "", column([*shaped.values()]), (), tuple(shaped)) if shaped else JSON
+    )

@@ -1,0 +1,257 @@
+"""From a value to its JSON view and its shape. What cannot be stored is left out, and noted as a fault."""
+
+import contextlib
+import hashlib
+import math
+import re
+import sys
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import UTC, datetime, time, timedelta
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from rescind._values import objects, records, secrets
+from rescind._values.shapes import AS_IS, JSON, MAPPINGS, SCALARS, SEQUENCES, SETS, Shape, Unfit, column
+from rescind_fence import limits
+from rescind_fence.encoding import OMITTED
+
+Encoding = tuple[Any, Shape]
+
+# The limit is on contents, so there is room for the names and small arguments around them.
+_ROOM = limits.TOOL_BYTES + limits.ARGUMENTS_BYTES
+_MANY = 256
+# msgspec reads no integer of more than 4,300 characters.
+_BITS = 14_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_SECRET = Shape("secret")
+_SCALARS = {kind: Shape(name) for name, kind in SCALARS.items()} | {memoryview: Shape("bytes")}
+
+
+class Encoder:
+    def __init__(
+        self, hide: Collection[str] = (), known: dict[int, str] | None = None, kept_up_to: int = 0
+    ) -> None:
+        """Text that has one of `hide` in it is left out. `known` has digests of unsupported objects, by id.
+
+        `kept_up_to` is for a tool's values: a part of more bytes than that will be stored as a digest.
+        """
+        self._hide, self._known, self._kept_up_to = hide, {} if known is None else known, kept_up_to
+        self._open: set[int] = set()
+        self._room = _ROOM
+        # What stands for a part that is left out takes a level, and so may the object around a note.
+        self._deepest = limits.NESTING - 2 * bool(kept_up_to)
+        self.path: list[object] = []
+        self.faults: list[Unfit] = []
+        # Digests of what is left out on purpose, and the spellings of the secrets among that.
+        self.withheld: list[str] = []
+        self.secrets: set[str] = set()
+        self.classes: dict[str, list[type]] = {}
+        # It has met something of which only a trial can show that it comes back equal.
+        self.doubtful = False
+        # Within a pydantic model, which shows bytes as text.
+        self.in_model = False
+
+    def encode(self, value: Any) -> Encoding:
+        kind = type(value)
+        self._spend(len(value) + 1 if kind is str else 1)
+        if kind is str:
+            if self._hide and secrets.found_in(value, self._hide):
+                return {OMITTED: "secret"}, _SECRET
+            if value.isascii() or not _SURROGATE.search(value):
+                # Marked, or it would be taken for a secret that the first release stored.
+                return value, AS_IS if value == secrets.STARS else JSON
+            return self.fault("has a lone surrogate", value)
+        if value is None or kind is bool:
+            return value, JSON
+        if kind is int:
+            return (value, JSON) if value.bit_length() < _BITS else self.fault("is too long", hex(value))
+        if kind is float:
+            return (value, JSON) if math.isfinite(value) else self.fault(f"is {value}", str(value))
+        if id(value) in self._open:
+            return self.fault("contains itself", "")
+        if len(self.path) >= self._deepest and kind not in _SCALARS:
+            return self.fault(
+                f"is nested too deeply; the limit is {limits.NESTING} levels", _flattened(value)
+            )
+        self._open.add(id(value))
+        depth = len(self.path)
+        try:
+            return self._compound(value)
+        except Exception as error:
+            del self.path[depth:]
+            return self.fault(f"could not be read: {type(error).__name__}", kind.__name__)
+        finally:
+            self._open.discard(id(value))
+
+    def at(self, place: object, value: Any) -> Encoding:
+        self.path.append(place)
+        encoded = self.encode(value)
+        self.path.pop()
+        return encoded
+
+    def key(self, key: Any) -> tuple[str, Shape]:
+        view, shape = self.at("(a key)", key)
+        if isinstance(view, str):
+            return view, shape
+        return repr(view) if type(view) is float else limits.canonical(view), Shape("key", "", (shape,))
+
+    def fault(self, reason: str, content: str) -> Encoding:
+        self.faults.append(Unfit(reason, self.path))
+        return {OMITTED: reason, "sha256": _digest(content)}, Shape("unsupported", reason)
+
+    def withhold(self, place: object, content: Any) -> None:
+        inner = Encoder(known=self._known)
+        view = inner.encode(content)[0]
+        self.withheld.append(limits.digest([*map(str, self.path), place], view, inner.withheld))
+        self.secrets |= inner.secrets
+
+    def name_of(self, value: Any) -> str:
+        kinds = self.classes.setdefault(name := type(value).__name__, [])
+        if type(value) not in kinds:
+            kinds.append(type(value))
+        return name
+
+    def _compound(self, value: Any) -> Encoding:
+        kind = type(value)
+        if kind in _SCALARS or isinstance(value, UUID):
+            return self._scalar(value)
+        if isinstance(value, Enum):
+            view, shape = self.encode(value.value)
+            # One that equals its value can come back as that, where no annotation names its class.
+            stands_in = ("value",) if isinstance(value, str | int) else ()
+            return view, Shape("enum", self.name_of(value), (shape,), fields=stands_in)
+        if secrets.is_secret(value):
+            self.withhold("", content := value.get_secret_value())
+            self.secrets |= secrets.spellings(content)
+            return {OMITTED: "secret"}, _SECRET
+        if records.fields_of(kind) is not None:
+            return objects.encode(self, value)
+        if kind in (dict, list) and (bulk := self._in_bulk(value)):
+            return bulk, JSON
+        if isinstance(value, dict):
+            return self._mapping(value)
+        if isinstance(value, list | tuple | set | frozenset | deque):
+            return self._sequence(value)
+        if hasattr(kind, "model_dump"):
+            self.doubtful = True
+            return self.encode(value.model_dump(mode="json"))[0], Shape("parsed", self.name_of(value))
+        if self.in_model and (text := _as_pydantic_writes(value)) is not None:
+            self.doubtful = True
+            return self.encode(text)[0], Shape("parsed")
+        if id(value) not in self._known:
+            self._known[id(value)] = _digest(_description(value))
+        once = "an iterator" if isinstance(value, Iterator) else "not supported"
+        return self.fault(f"is of type {kind.__name__}, which is {once}", self._known[id(value)])
+
+    def _scalar(self, value: Any) -> Encoding:
+        shape = _SCALARS.get(type(value)) or _SCALARS[UUID]
+        if isinstance(value, bytes | bytearray):
+            self._spend(len(value))
+            if self._hide and secrets.found_in(value.decode(errors="replace"), self._hide):
+                return {OMITTED: "secret"}, _SECRET
+            with contextlib.suppress(UnicodeDecodeError):
+                if self.in_model and type(value) is bytes:
+                    return value.decode(), Shape("utf8")
+        if isinstance(value, datetime | time) and value.tzinfo not in (None, UTC):
+            self.doubtful = True
+            if isinstance(value, datetime) and isinstance(value.tzinfo, ZoneInfo):
+                shape = Shape("datetime", value.tzinfo.key or "")
+        if self.in_model and isinstance(value, timedelta):
+            return _as_pydantic_writes(value), shape
+        return msgspec.to_builtins(value), shape
+
+    def _sequence(self, value: Collection[Any]) -> Encoding:
+        kind = next(name for name, builtin in SEQUENCES.items() if isinstance(value, builtin))
+        if kind in SETS:
+            found = sorted(
+                ((self.at("*", item), item) for item in value), key=lambda x: limits.canonical(x[0][0])
+            )
+            with contextlib.suppress(Exception):
+                found = sorted(found, key=lambda pair: pair[1])
+            items = [encoded for encoded, _ in found]
+        else:
+            items = [self.at(index, item) for index, item in enumerate(value)]
+        views, parts = [view for view, _ in items], column([shape for _, shape in items])
+        if hasattr(value, "_fields"):
+            return views, Shape("namedtuple", self.name_of(value), parts)
+        return views, JSON if kind == "list" and not parts else Shape(kind, parts=parts)
+
+    def _mapping(self, value: Mapping[Any, Any]) -> Encoding:
+        view, keys, parts = {}, [], []
+        for key, part in value.items():
+            text, shape = self.key(key)
+            if text in view:
+                pairs = [self.at("*", pair)[0] for pair in value.items()]
+                return self.fault(
+                    f"has two keys that are both written as {text[:40]!r}", limits.canonical(pairs)
+                )
+            keys.append(shape)
+            view[text], shape = self.at(text, part)
+            parts.append(shape)
+        kind = type(value).__name__ if type(value) in MAPPINGS.values() else "dict"
+        shape = Shape(kind, parts=column(parts), keys=column(keys))
+        return view, shape if shape.parts or shape.keys or kind != "dict" else JSON
+
+    def _in_bulk(self, value: Any) -> Any:
+        """Plain JSON that is too large to be kept needs no shape, so it need not be walked in Python."""
+        if self._kept_up_to and len(value) > _MANY:
+            with contextlib.suppress(Exception):
+                text = msgspec.json.encode(value)
+                if len(text) > self._kept_up_to and (copy := msgspec.json.decode(text)) == value:
+                    self._spend(len(text))
+                    return copy
+        return None
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise TooLarge
+
+
+class TooLarge(BaseException):
+    """Passes the handlers that leave out a part which cannot be read."""
+
+
+def _as_pydantic_writes(value: Any) -> str | None:
+    """A URL, a path, an address or the like."""
+    if isinstance(value, PurePath):
+        return str(value)
+    with contextlib.suppress(Exception):
+        if not isinstance(value, Iterator):
+            text = sys.modules["pydantic_core"].to_jsonable_python(value)
+            return text if isinstance(text, str) else None
+    return None
+
+
+def _flattened(value: Any) -> str:
+    """Tells apart values that are too deep to be walked by recursion."""
+    seen, pending, texts = set(), [value], []
+    while pending:
+        if not isinstance(each := pending.pop(), dict | list | tuple):
+            texts.append(_description(each))
+        elif id(each) not in seen:
+            seen.add(id(each))
+            texts.append(f"{len(each)}")
+            pending += (*each, *each.values()) if isinstance(each, dict) else each
+    return "\0".join(texts)
+
+
+def _description(value: Any) -> str:
+    """The same in every process, as far as an object of an unknown class allows."""
+    shown: Iterable[Any] = ()
+    with contextlib.suppress(Exception):
+        shown = [(name, each) for name, each in vars(value).items() if isinstance(each, str | int | float)]
+    with contextlib.suppress(Exception):
+        return _ADDRESS.sub("", f"{type(value).__name__} {value!r} {shown}")
+    return type(value).__name__
+
+
+def _digest(content: str) -> str:
+    return hashlib.sha256(content.encode(errors="surrogatepass")).hexdigest()
