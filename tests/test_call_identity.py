@@ -151,6 +151,17 @@ async def test_a_task_that_goes_on_after_a_deploy_finds_its_children_and_clean_u
     assert len(await world.events(intent, "cleanup_registered")) == 1
 
 
+async def test_clean_ups_that_differ_in_a_generated_name_are_each_registered(world):
+    @rescind.effect
+    def remove(op, folder: After): ...
+
+    first, intent = After(cents=0), await world.intent()
+    async with (await world.connect()).run(intent, version=1) as run:
+        for folder in (first, After(cents=0), first):
+            await run.register_cleanup(remove(folder))
+    assert len(await world.events(intent, "cleanup_registered")) == 2
+
+
 async def test_a_step_is_run_again_for_a_mapping_in_another_order_and_for_another_secret(world):
     agent, intent, ran = await world.connect(), await world.intent(), []
     given = [

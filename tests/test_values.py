@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import logging
 from datetime import date
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -286,7 +287,7 @@ async def test_a_secret_reaches_its_effect_and_nothing_that_is_kept_or_shown(
         read = {
             "hash": db.hgetall,
             "string": db.get,
-            "list": lambda key: db.lrange(key, 0, -1),
+            "list": partial(db.lrange, start=0, end=-1),
             "stream": db.xrange,
         }
         shown += [read.get(db.type(key), str)(key) for key in db.scan_iter(f"*{intent}*", count=10_000)]

@@ -91,9 +91,8 @@ class Call(Generic[R_co]):
     def for_later(self) -> dict[str, Any]:
         """Its arguments, stored for a clean-up that another process may perform."""
         self.effect._parameters.require_return(self.arguments)
-        return self.arguments.queued(
-            functools.partial(encoding.fingerprint, self.effect.name, self.effect.target)
-        )
+        identify = functools.partial(encoding.fingerprint, self.effect.name, self.effect.target)
+        return self.arguments.queued(identify, cleans_up=True)
 
     def as_recorded(self, recorded: _values.Encoded) -> "Call[R_co]":
         """The same call, with the ids and times that were generated for it the first time."""

@@ -52,9 +52,14 @@ class Arguments:
                 forms.setdefault(limits.canonical(form), form)
         return [form for text, form in forms.items() if form and len(text) <= limits.ARGUMENTS_BYTES][:8]
 
-    def queued(self, identify: Callable[[Any], str] = limits.digest) -> dict[str, Any]:
+    def queued(
+        self, identify: Callable[[Any], str] = limits.digest, *, cleans_up: bool = False
+    ) -> dict[str, Any]:
         """The stored form for a task or a clean-up, whose repeats the control plane has to recognise."""
         view, note, identity = self.encoded.view, self.encoded.note, self.identity
+        if cleans_up and any(each.generated for each in self.encoded.shape.within()):
+            # A generated name may be that of another mess.
+            identity = equality.identity(view, Shape("object", defaults=self.defaults))
         if limits.canonical(identity) != limits.canonical(view):
             note = (note or {}) | {"identity": identify(identity), "defaults": list(self.defaults)}
         joined: dict[str, Any] = encoding.join(view, note)
