@@ -2,6 +2,9 @@
 
 from typing import ClassVar
 
+# Why a request is `Unavailable` when it came too late to be applied.
+DEADLINE_PASSED = "the request's deadline had passed when it reached the store"
+
 
 class RescindError(Exception):
     """The base of every error that Rescind raises."""

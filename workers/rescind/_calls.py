@@ -1,7 +1,6 @@
 """Requests to the control plane: checked, batched, resent under one id, and bounded by a deadline."""
 
 import asyncio
-import contextlib
 import datetime
 import decimal
 import logging
@@ -19,8 +18,9 @@ from nats.aio.msg import Msg
 
 from rescind._bus import Bus, is_no_responders
 from rescind._clock import StoreClock
+from rescind._loop_clock import LoopClock
 from rescind_fence import limits, moments, subjects, tracing, wire
-from rescind_fence.errors import Invalid, RescindError, Unavailable
+from rescind_fence.errors import DEADLINE_PASSED, Invalid, RescindError, Unavailable
 from rescind_fence.wire import Answer, Answers, Call, Calls, Problem, Request
 
 T = TypeVar("T")
@@ -28,6 +28,8 @@ T = TypeVar("T")
 log = logging.getLogger("rescind")
 
 _NOT_TEXT = (bytes, bytearray, memoryview, uuid.UUID, datetime.date, datetime.datetime, decimal.Decimal)
+# The store knows a change for 30 s past its deadline. A copy that came later would make it again.
+_REMEMBERED_SECONDS = 25
 _NOBODY = Answer("", problem=Problem(Unavailable.code, "no control plane is listening on NATS"))
 
 
@@ -38,7 +40,7 @@ def new_id() -> str:
 class Caller:
     def __init__(self, bus: Bus, token: str, inbox: str, timeout: float) -> None:
         self.bus, self.inbox, self.timeout = bus, inbox, timeout
-        self.clock = StoreClock()
+        self.clock, self.loop_clock = StoreClock(), LoopClock()
         self._token = token
         self._waiting: dict[str, asyncio.Future[Answer | None]] = {}
         self._outgoing: list[bytes] = []
@@ -47,6 +49,7 @@ class Caller:
 
     async def run(self) -> None:
         """Send whatever is ready, together. Nothing waits for company."""
+        self.loop_clock.start()
         try:
             while True:
                 await self._wake.wait()
@@ -57,6 +60,7 @@ class Caller:
                     await self.bus.publish(subjects.CALLS, message, self.inbox)
         finally:
             self._closed = True
+            self.loop_clock.stop()
 
     async def call(
         self, request: Request[T], id: str | None = None, *, resend_after: float | None = None
@@ -64,13 +68,18 @@ class Caller:
         """If this is cancelled, a change may still be made, but not after its deadline."""
         return await self.send(request, encode(request), id or new_id(), resend_after)
 
-    async def insist(self, request: Request[T], still_wanted: Callable[[], None] = lambda: None) -> T:
-        """Keep trying through any outage, unless `still_wanted` raises."""
-        body, id = encode(request), new_id()
+    async def insist(self, request: Request[T], still_wanted: Callable[[], None] | None = None) -> T:
+        """Keep trying through any outage. Without `still_wanted`, the request must be safe to repeat."""
+        body, id, stalled = encode(request), new_id(), self.loop_clock.stalled
         while True:
-            with contextlib.suppress(Unavailable):
+            try:
                 return await self.send(request, body, id)
-            still_wanted()
+            except Unavailable as error:
+                if still_wanted:
+                    still_wanted()
+                    # An outage this long would have ended the run. A block does not.
+                    if error.result_unknown and self.loop_clock.stalled - stalled > _REMEMBERED_SECONDS:
+                        raise
 
     async def send(
         self,
@@ -80,17 +89,23 @@ class Caller:
         resend_after: float | None = None,
         on_resend: Callable[[], None] = lambda: None,
     ) -> T:
-        started = time.monotonic()
-        give_up, traceparent = started + self.timeout, tracing.current()
+        """Time for which the event loop is blocked does not count towards the timeout."""
+        started, now = time.monotonic(), self.loop_clock.now
+        give_up, traceparent = now() + self.timeout, tracing.current()
+        # When the store may forget the earliest copy that could have been applied, and the copies since.
+        forgotten_at, in_doubt = math.inf, 0
         patience, pause = resend_after or 1.0, 0.02
         copies, problem, retry_after = 0, "the control plane did not answer", None
-        while (left := give_up - time.monotonic()) > 0:
+        while (left := min(give_up - now(), forgotten_at - time.monotonic())) > 0:
             if self._closed:
                 raise Invalid("this client has been closed; use it inside its `with` block")
             if self.bus.connected:
                 copies, retry_after = copies + 1, None
                 if copies > 1:
                     on_resend()
+                if request.changes:
+                    forgotten_at = min(forgotten_at, time.monotonic() + left + _REMEMBERED_SECONDS)
+                    in_doubt += 1
                 deadline = self.clock.earliest() + moments.from_seconds(left)
                 answer = await self._exchange(
                     Call(id, request.method, body, deadline, traceparent), min(patience, left)
@@ -106,13 +121,16 @@ class Caller:
                 if answer.problem.code != Unavailable.code:
                     raise answer.problem.error()
                 problem = answer.problem.message
+                if in_doubt == 1 and (problem == DEADLINE_PASSED or answer.problem.retry_after):
+                    # A block kept the only copy from leaving in time, or it was not read.
+                    forgotten_at, in_doubt = math.inf, 0
                 if retry_after := answer.problem.retry_after:
                     log.info("%s was turned away: %s", request.method, problem)
                     # That copy was turned away unread. The jitter keeps a crowd from coming back together.
                     copies, pause = copies - 1, retry_after * random.uniform(1, 2)
             else:
                 problem = str(self.bus.unreachable())
-            await asyncio.sleep(min(pause, give_up - time.monotonic()))
+            await asyncio.sleep(min(pause, give_up - now()))
             pause = min(pause * 2, (resend_after or 1.0) / 2)
         unknown = copies > 0 and request.changes
         outcome = "its result is unknown" if unknown else "nothing was changed"
@@ -136,7 +154,17 @@ class Caller:
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Answer | None] = loop.create_future()
         self._waiting[call.id] = future
-        timer = loop.call_later(patience, _settle, future, None)
+        until = self.loop_clock.now() + patience
+
+        def give_up() -> None:
+            nonlocal timer
+            # After a block, the answer may be waiting to be read.
+            if (left := until - self.loop_clock.now()) > 0.001:
+                timer = loop.call_later(left, give_up)
+            else:
+                _settle(future, None)
+
+        timer = loop.call_later(patience, give_up)
         self._outgoing.append(msgspec.json.encode(call))
         self._wake.set()
         try:

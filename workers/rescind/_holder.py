@@ -183,27 +183,53 @@ class Holder:
             return
         if self.on_hear:
             self.on_hear(revocation, via)
-        self.completed |= revocation.run == self.name.run
-        if not revocation.epoch:
-            if not self.completed and any(
-                group == revocation.group and seen < revocation.generation
-                for group, seen in self.authority.groups
-            ):
-                self.stop(revocation, via)
-            return
-        if revocation.epoch == self.heard_through + 1:
-            self.heard_through += 1
-        # Epochs decide, never the order of arrival, so a late or repeated event stops nothing newer.
-        if revocation.epoch <= self.authority.epoch or revocation.run == self.name.run:
-            return
-        if scopes.covers(revocation.scope, self.authority.scope):
+        self._count(revocation)
+        if self._is_stopped_by(revocation):
             self.stop(revocation, via)
-        elif scopes.covers(self.authority.scope, revocation.scope) and not self.token.revoked:
+        elif (
+            self._is_newer(revocation)
+            and scopes.covers(self.authority.scope, revocation.scope)
+            and not self.token.revoked
+        ):
             known = self.beneath.get(revocation.scope)
             if known is None or known.epoch < revocation.epoch:
                 self.beneath[revocation.scope] = revocation
                 self._tell(RunNews(self.name, self._learn(revocation, via)))
                 self._pass_on(revocation.scope, revocation.kind)
+
+    def hear_from_thread(self, revocation: Revocation) -> RunNews | None:
+        """While the loop is blocked. If this stops the run, gives the acknowledgement to send."""
+        if self._early is not None or 0 < revocation.epoch <= self.heard_through:
+            return None
+        stops = self._is_stopped_by(revocation)
+        if revocation.epoch or stops:
+            self.session.loop.call_soon_threadsafe(self.hear, revocation, Channel.HEARTBEAT)
+        self._count(revocation)
+        if not stops:
+            return None
+        self.token._fire_from_thread(revocation)
+        self.window.open()
+        learned = self._learned or self._learn(revocation, Channel.HEARTBEAT)
+        return RunNews(self.name, learned, self.window.left + _KILL_SECONDS)
+
+    def _count(self, revocation: Revocation) -> None:
+        # Assignments that bear repeating, since two threads may count the same one.
+        if revocation.run == self.name.run:
+            self.completed = True
+        if revocation.epoch == self.heard_through + 1:
+            self.heard_through = revocation.epoch
+
+    def _is_newer(self, revocation: Revocation) -> bool:
+        # Epochs decide, never the order of arrival, so a late or repeated event stops nothing newer.
+        return revocation.epoch > self.authority.epoch and revocation.run != self.name.run
+
+    def _is_stopped_by(self, revocation: Revocation) -> bool:
+        if revocation.epoch:
+            return self._is_newer(revocation) and scopes.covers(revocation.scope, self.authority.scope)
+        return not (self.completed or revocation.run == self.name.run) and any(
+            group == revocation.group and seen < revocation.generation
+            for group, seen in self.authority.groups
+        )
 
     def stop(self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST) -> None:
         """`kind` is for a stop that no change to the intent caused."""
@@ -272,9 +298,10 @@ class Holder:
         if word.ending is not Ending.ABANDONED:
             await self.quiet()
         self._left = True
-        await self.session.watcher.remove(self)
-        # From here the lease may lapse, and that no longer says anything about this run.
-        self.token._lease = None
-        cause = await self._teller.tell(RunNews(self.name, self._learned, last_word=word))
+        with self.session.watcher.leaving(self):
+            await self.session.watcher.remove(self)
+            # From here the lease may lapse, and that no longer says anything about this run.
+            self.token._lease = None
+            cause = await self._teller.tell(RunNews(self.name, self._learned, last_word=word))
         if cause and self.lease and cause.run != self.name.run:
             self.token._fire(cause, Channel.GATE)

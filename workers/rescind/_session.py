@@ -48,6 +48,11 @@ class Session:
     # By intent and stem: the tool calls under way, for `_tools.identity`.
     like_calls: dict[tuple[str, str], Any] = field(default_factory=dict)
 
+    @property
+    def stalled(self) -> float:
+        """For how many seconds in all the event loop has been blocked."""
+        return self.caller.loop_clock.stalled
+
 
 @asynccontextmanager
 async def open_session(
@@ -79,7 +84,7 @@ async def open_session(
         session = Session(
             caller,
             principal,
-            Watcher(caller, principal.tenant, lease),
+            Watcher(caller, profile, principal.tenant, lease),
             answerer,
             Teller(caller),
             Teller(caller),

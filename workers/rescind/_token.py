@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 
 from rescind._errors import Revoked
@@ -15,27 +16,41 @@ noticed = ContextVar[set["Token"] | None]("noticed", default=None)
 
 
 class Lease:
-    """Counted from when a renewal was sent, so it always ends here before it does in the store."""
+    """Counted from when a renewal was sent, so it always ends here before it does in the store.
+
+    All but `lose` may be used from any thread.
+    """
 
     def __init__(self, id: str, until: float, on_lost: Callable[["Lease", Channel], None]) -> None:
         self.id, self._until, self._on_lost = id, until, on_lost
+        self._ended = False
         self._timer = self._schedule()
 
     @property
+    def left(self) -> float:
+        return 0 if self._ended else max(self._until - time.monotonic(), 0)
+
+    @property
     def expired(self) -> bool:
-        return time.monotonic() >= self._until
+        # Remembered, so that a renewal on another thread cannot bring back what was seen to have ended.
+        if not self.left:
+            self.end()
+        return self._ended
+
+    def end(self) -> None:
+        self._ended = True
 
     def renew(self, until: float) -> None:
         if not self.expired:
             self._until = max(self._until, until)
 
     def lose(self, via: Channel) -> None:
-        self._until = 0
+        self.end()
         self._timer.cancel()
         self._on_lost(self, via)
 
     def _schedule(self) -> asyncio.TimerHandle:
-        return asyncio.get_running_loop().call_later(max(self._until - time.monotonic(), 0.001), self._check)
+        return asyncio.get_running_loop().call_later(max(self.left, 0.001), self._check)
 
     def _check(self) -> None:
         if self.expired:
@@ -53,6 +68,8 @@ class Token:
         self._cause: Revocation | None = None
         self._via: Channel | None = None
         self._kind = StopKind.LEASE_LOST
+        # A stop that the standby thread has heard of, and that the event loop may have yet to act on.
+        self._early: tuple[Revocation | None] | None = None
         # Held until it fires. A `threading.Event` would add over a kilobyte to every run.
         self._latch = threading.Lock()
         self._latch.acquire()
@@ -63,14 +80,17 @@ class Token:
     @property
     def revoked(self) -> bool:
         # The lease is read here too, since a blocked or frozen event loop fires no timers.
-        fired = self._via is not None or (self._lease is not None and self._lease.expired)
+        lease = self._lease
+        fired = self._via is not None or self._early is not None or (lease is not None and lease.expired)
         if fired:
             self._notice()
         return fired
 
     @property
     def kind(self) -> StopKind | None:
-        return (self._cause.kind if self._cause else self._kind) if self.revoked else None
+        if not self.revoked:
+            return None
+        return cause.kind if (cause := self._known_cause) else self._kind
 
     @property
     def actor(self) -> str | None:
@@ -83,7 +103,9 @@ class Token:
     @property
     def via(self) -> Channel | None:
         """How the news arrived."""
-        return self._via or (Channel.TIMER if self.revoked else None)
+        if not self.revoked:
+            return None
+        return self._via or (Channel.HEARTBEAT if self._early else Channel.TIMER)
 
     def raise_if_revoked(self) -> None:
         if self.revoked:
@@ -96,9 +118,22 @@ class Token:
 
     def sleep(self, seconds: float) -> None:
         """Block this thread, raising `Revoked` as soon as the token fires."""
-        if self._via is None and self._latch.acquire(timeout=max(seconds, 0)):
-            self._latch.release()
+        until = time.monotonic() + seconds
+        while not self.revoked and (left := until - time.monotonic()) > 0:
+            # If this is the event loop's thread, no timer will say that the lease has run out.
+            lease = self._lease
+            if self._latch.acquire(timeout=min(left, lease.left) if lease else left):
+                self._wake_sleepers()
         self.raise_if_revoked()
+
+    @property
+    def _known_cause(self) -> Revocation | None:
+        return self._early[0] if self._via is None and self._early else self._cause
+
+    def _wake_sleepers(self) -> None:
+        # The loop and the standby thread may both come here.
+        with suppress(RuntimeError):
+            self._latch.release()
 
     def _notice(self) -> None:
         if (stops := noticed.get()) is not None:
@@ -107,11 +142,19 @@ class Token:
     def _fire(self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST) -> bool:
         if self._via is not None:
             return False
+        if self._early:
+            cause, via, kind = self._early[0], Channel.HEARTBEAT, StopKind.LEASE_LOST
         self._cause, self._kind = cause, kind
         self._via = via
-        self._latch.release()
+        self._wake_sleepers()
         self._awaited.set()
         return True
 
+    def _fire_from_thread(self, cause: Revocation | None) -> None:
+        """For code that reads the token. Whatever awaits is told by `_fire`, once the loop is free."""
+        if self._via is None and not self._early:
+            self._early = (cause,)
+            self._wake_sleepers()
+
     def _error(self) -> Revoked:
-        return Revoked(self._intent, self._cause, list(self._unresolved), self._kind)
+        return Revoked(self._intent, self._known_cause, list(self._unresolved), self._kind)

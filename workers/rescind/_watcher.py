@@ -4,13 +4,17 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Protocol
 
 from nats.aio.msg import Msg
 from opentelemetry.trace import SpanKind
 
 from rescind._calls import Caller, new_id
+from rescind._discovery import Profile
+from rescind._renewal import A_BEAT, Renewal, Watched
+from rescind._standby import Standby
 from rescind._token import Lease
 from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError, Unavailable
@@ -24,34 +28,33 @@ log = logging.getLogger("rescind")
 
 # With no runs there is no heartbeat, but the store's clock must still be heard now and then.
 _IDLE_SECONDS = 30
-_A_BEAT = 250
-
-
-class Watched(Protocol):
-    intent: str
-    lease: Lease | None
-    # It has heard of every revocation up to this epoch.
-    heard_through: int
-
-    def hear(self, revocation: Revocation, via: Channel) -> None: ...
-    def stop(self, cause: Revocation | None, via: Channel) -> None: ...
 
 
 class Watcher:
-    def __init__(self, caller: Caller, tenant: str, lease: float) -> None:
+    def __init__(self, caller: Caller, profile: Profile, tenant: str, lease: float) -> None:
         self.session = new_id()
         self._caller, self._tenant = caller, tenant
         self._interval = min(1.0, lease / 5)
         # An outage may begin just before a heartbeat is due and end just after one has failed.
         self.lease_seconds = lease + 3 * self._interval
         self._runs: dict[str, set[Watched]] = {}
+        self._leaving: set[Watched] = set()
         self._leases: dict[str, Lease] = {}
+        self._renewal = Renewal(self.session, self.lease_seconds, self._interval)
+        self._standby = Standby(
+            profile,
+            caller.loop_clock,
+            self._interval,
+            lambda: bool(self._runs or self._leaving),
+            self._beat_from_thread,
+        )
 
     async def start(self) -> None:
         await self._caller.bus.listen(subjects.group_events(self._tenant), self._group_event)
 
     async def add(self, run: Watched) -> None:
         """Call before the run is opened, so that no event can fall between the two."""
+        self._standby.start()
         others = self._runs.setdefault(run.intent, set())
         others.add(run)
         if len(others) == 1:
@@ -65,9 +68,18 @@ class Watcher:
         if not others and self._runs.pop(run.intent, None) is not None:
             await self._caller.bus.ignore(subjects.events(self._tenant, run.intent))
 
+    @contextmanager
+    def leaving(self, run: Watched) -> Iterator[None]:
+        """While a run's end is being told. If a block cost it its lease, finished work would run again."""
+        self._leaving.add(run)
+        try:
+            yield
+        finally:
+            self._leaving.discard(run)
+
     def lease(self, id: str, asked_at: float) -> Lease:
         """The local side of a lease that the store renewed no earlier than `asked_at`."""
-        until = asked_at + self.lease_seconds
+        until = max(asked_at, self._renewal.renewed_at.get(id, asked_at)) + self.lease_seconds
         lease = self._leases.get(id)
         if lease is None or lease.expired:
             lease = self._leases[id] = Lease(id, until, self._lost)
@@ -93,6 +105,7 @@ class Watcher:
                         )
                 await asyncio.sleep(0 if more else started + self._interval - time.monotonic())
         finally:
+            self._standby.close()
             for lease in list(self._leases.values()):
                 lease.lose(Channel.LOCAL)
 
@@ -107,9 +120,9 @@ class Watcher:
     async def _beat_all(self, watches: list[Watch]) -> bool:
         """Spread over half an interval, so that a large process's beat does not arrive as a burst."""
         spread = self._interval / 2 / len(watches)
-        starts = range(0, len(watches), _A_BEAT)
+        starts = range(0, len(watches), A_BEAT)
         return any(
-            await asyncio.gather(*(self._beat(watches[at : at + _A_BEAT], at * spread) for at in starts))
+            await asyncio.gather(*(self._beat(watches[at : at + A_BEAT], at * spread) for at in starts))
         )
 
     async def _beat(self, watches: list[Watch], delay: float) -> bool:
@@ -127,6 +140,11 @@ class Watcher:
             elif lease.id not in pulse.unheard:
                 lease.renew(asked_at + self.lease_seconds)
         return pulse.more
+
+    async def _beat_from_thread(self, caller: Caller) -> None:
+        # Each copy is made in one step, so the loop may change the original meanwhile.
+        runs = [run for others in self._runs.copy().values() for run in others.copy()]
+        await self._renewal.beat(caller, runs, list(self._leaving.copy()))
 
     async def _event(self, intent: str, message: Msg) -> None:
         notice = wire.decode("event", message.data, Notice)

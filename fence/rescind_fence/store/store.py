@@ -13,7 +13,15 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.errors import (
+    DEADLINE_PASSED,
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    RescindError,
+    Unavailable,
+)
 from rescind_fence.store import codec, keys, positions, tombstones
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.link import Link
@@ -181,7 +189,7 @@ class Store:
         if verdict == "closed":
             raise Unavailable(f"partition {partition.number} is closed to new work{_SEE}")
         if verdict == "expired":
-            raise Unavailable("the request's deadline had passed when it reached the store")
+            raise Unavailable(DEADLINE_PASSED)
         if verdict == "unreadable":
             raise Unavailable(f"a value stored in partition {partition.number} is damaged: it is not UTF-8")
         if verdict == "failed":

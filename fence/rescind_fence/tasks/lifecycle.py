@@ -22,6 +22,11 @@ from rescind_fence.tasks.records import Record
 
 # A task that takes its worker down with it each time must not take down the fleet.
 _LOSSES = 10
+_KEPT_LOSING = (
+    f"its worker was lost {_LOSSES} times: each time, no heartbeat came for a whole lease. The task may "
+    "crash the process, use up its memory, or make a long call that holds the GIL; or the worker was frozen "
+    'or cut off. With isolation="process", a task cannot take its worker with it'
+)
 
 
 class Prospect(Struct, frozen=True):
@@ -118,7 +123,7 @@ def ended(
     elif word.ending is Ending.LEASE_LOST and found.fate is None:
         task = replace(task, losses=task.losses + 1)
         if task.losses >= _LOSSES:
-            task = replace(task, state=TaskState.FAILED, error=f"its worker was lost {_LOSSES} times")
+            task = replace(task, state=TaskState.FAILED, error=_KEPT_LOSING)
     elif word.ending is Ending.HANDED_OFF and word.successor and own_version:
         task = replace(task, name=word.successor.name, submitted_as=task.submitted_as or task.name)
         values[records.handoff_field(task.id)] = word.successor.arguments

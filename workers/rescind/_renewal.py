@@ -1,0 +1,118 @@
+"""One heartbeat of the standby thread. The runs belong to a loop that may wake at any moment."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from rescind._calls import Caller
+from rescind._token import Lease, Token
+from rescind_fence import limits
+from rescind_fence.errors import NotFound, RescindError, Unavailable
+from rescind_fence.intents.model import Revocation
+from rescind_fence.runs.model import Channel, GetRun, Heartbeat, RunName, RunNews, TellRuns, Watch
+
+A_BEAT = 250
+# For a run that is opening or leaving, which needs its lease and no news.
+_NO_NEWS = limits.LARGEST_NUMBER
+
+
+class Watched(Protocol):
+    intent: str
+    name: RunName
+    token: Token
+    lease: Lease | None
+    # It has heard of every revocation up to this epoch.
+    heard_through: int
+
+    def hear(self, revocation: Revocation, via: Channel) -> None: ...
+    def hear_from_thread(self, revocation: Revocation) -> RunNews | None: ...
+    def stop(self, cause: Revocation | None, via: Channel) -> None: ...
+
+
+class Renewal:
+    def __init__(self, session: str, lease_seconds: float, interval: float) -> None:
+        self._session, self._lease_seconds, self._interval = session, lease_seconds, interval
+        self._loop = asyncio.get_running_loop()
+        # When each lease's latest renewal was sent, for runs whose opening the loop has yet to hear of.
+        self.renewed_at: dict[str, float] = {}
+        self._opening: dict[RunName, str] = {}
+        self._acknowledgements: dict[RunName, RunNews] = {}
+
+    async def beat(self, caller: Caller, runs: Sequence[Watched], leaving: Sequence[Watched]) -> None:
+        recent = time.monotonic() - self._lease_seconds
+        self.renewed_at = {id: at for id, at in self.renewed_at.items() if at > recent}
+        await asyncio.gather(self._renew_open(caller, runs, leaving), self._renew_opening(caller, runs))
+        await self._acknowledge(caller)
+
+    async def _renew_open(self, caller: Caller, runs: Sequence[Watched], leaving: Sequence[Watched]) -> None:
+        listening = set(runs)
+        held = [(run, lease) for run in (*runs, *leaving) if (lease := run.lease) and not lease.expired]
+        epochs: dict[tuple[str, str], int] = {}
+        for run, lease in held:
+            heard = run.heard_through if run in listening else _NO_NEWS
+            epochs[run.intent, lease.id] = min(heard, epochs.get((run.intent, lease.id), heard))
+        watches = [Watch(intent, lease, epoch) for (intent, lease), epoch in epochs.items()]
+        missed, lost = await self._send(caller, watches, {lease for _, lease in held})
+        for run, lease in held:
+            # Revocations first: they say more than a lost lease does.
+            for revocation in missed.get(run.intent, ()) if run in listening else ():
+                if news := run.hear_from_thread(revocation):
+                    self._acknowledgements[run.name] = news
+            if lease.id in lost and run in listening:
+                run.token._fire_from_thread(None)
+        for lease in {lease for _, lease in held if lease.id in lost}:
+            lease.end()
+            self._loop.call_soon_threadsafe(lease.lose, Channel.HEARTBEAT)
+
+    async def _renew_opening(self, caller: Caller, runs: Sequence[Watched]) -> None:
+        """The answer that names such a run's lease is waiting for the loop, so the store is asked again."""
+        names = [run.name for run in runs if run.lease is None]
+        self._opening = {name: self._opening[name] for name in names if name in self._opening}
+
+        async def look_up(name: RunName) -> None:
+            with suppress(NotFound, Unavailable):
+                issued = await caller.call(GetRun(name.intent, name.run), resend_after=self._interval)
+                self._opening[name] = issued.lease
+
+        await asyncio.gather(*(look_up(name) for name in names if name not in self._opening))
+        watches = {lease: Watch(name.intent, lease, _NO_NEWS) for name, lease in self._opening.items()}
+        await self._send(caller, list(watches.values()), set())
+
+    async def _send(
+        self, caller: Caller, watches: list[Watch], leases: set[Lease]
+    ) -> tuple[dict[str, list[Revocation]], set[str]]:
+        """Gives each intent's missed revocations, and the ids of leases that are lost."""
+        missed: dict[str, list[Revocation]] = {}
+        lost: set[str] = set()
+
+        async def send(some: list[Watch]) -> None:
+            asked_at, request = time.monotonic(), Heartbeat(self._session, self._lease_seconds, some)
+            with suppress(Unavailable):
+                pulse = await caller.call(request, resend_after=self._interval)
+                for intent, revocation in pulse.missed:
+                    missed.setdefault(intent, []).append(revocation)
+                lost.update(pulse.lost_leases)
+                renewed = {watch.lease for watch in some}.difference(pulse.lost_leases, pulse.unheard)
+                self.renewed_at.update(dict.fromkeys(renewed, asked_at))
+                for lease in leases:
+                    if lease.id in renewed:
+                        lease.renew(asked_at + self._lease_seconds)
+
+        await asyncio.gather(*(send(watches[at : at + A_BEAT]) for at in range(0, len(watches), A_BEAT)))
+        return missed, lost
+
+    async def _acknowledge(self, caller: Caller) -> None:
+        """This starts a run's stop window, or a loop that never wakes would hold its task for good."""
+        batch = list(self._acknowledgements.values())[: limits.BATCH]
+        if not batch:
+            return
+        # On any other error it is left to the loop, which acknowledges each stop in its turn.
+        with suppress(RescindError):
+            try:
+                await caller.call(TellRuns(batch))
+            except Unavailable:
+                return
+        for news in batch:
+            del self._acknowledgements[news.name]
