@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import os
 import random
+import sys
 import traceback
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import anyio
 from anyio.from_thread import BlockingPortal
@@ -47,7 +49,11 @@ async def _attempt(
         with anyio.CancelScope() as body:
             if portal is None:
                 holder.on_stop.add(body.cancel)
-            value = await call_to_the_end(call, function._function)
+            try:
+                value = await call_to_the_end(call, function._function)
+            finally:
+                if holder.session.inherited:
+                    _end_forked_child(sys.exception())
     except BaseException as raised:
         # Whatever a task raises, `SystemExit` and a stray cancellation included, ends that task alone.
         error = raised
@@ -71,6 +77,18 @@ async def _attempt(
     else:
         log.warning("task %r of intent %r failed", holder.task.id, holder.intent, exc_info=error)
     return LastWord(Ending.FAILED, text, again_in=function._again_in(error, failures))
+
+
+def _end_forked_child(error: BaseException | None) -> NoReturn:
+    """The task forked, and the child has left its function. It must not carry on as a second worker."""
+    status = 0 if error is None else 1
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        status = error.code or 0
+    elif error:
+        traceback.print_exception(error)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def _finished(value: Any, secrets: set[str]) -> LastWord:

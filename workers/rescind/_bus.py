@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -15,7 +16,7 @@ from nats.errors import Error as NatsError
 from nats.errors import SecureConnWantedError
 from nats.js import JetStreamContext
 
-from rescind import _tls
+from rescind import _fork, _tls
 from rescind_fence.errors import Forbidden, Invalid, Unavailable
 from rescind_fence.waits import until_set
 
@@ -88,6 +89,13 @@ class Bus:
         self._failed_handshakes = 0
         self._changed = asyncio.Event()
         self._problem = "no answer"
+        self.pid = os.getpid()
+        _fork.keep_from_children(self)
+
+    def descriptors(self) -> list[int]:
+        writer = getattr(self._client._transport, "_io_writer", None)
+        socket = writer.get_extra_info("socket") if writer and not writer.is_closing() else None
+        return [socket.fileno()] if socket else []
 
     @property
     def connected(self) -> bool:
@@ -142,6 +150,7 @@ class Bus:
             raise Forbidden(f"NATS at {self.address} {self._denied}")
 
     async def listen(self, subject: str, handler: Handler, queue: str = "") -> None:
+        _fork.require_process(self.pid)
         self._wanted[subject] = handler, queue
         with contextlib.suppress(*FAULTS):
             if self._ready:

@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Raw
 from nats.aio.msg import Msg
 
+from rescind import _fork
 from rescind._bus import Bus, is_no_responders
 from rescind._clock import StoreClock
 from rescind._loop_clock import LoopClock
@@ -90,6 +91,7 @@ class Caller:
         on_resend: Callable[[], None] = lambda: None,
     ) -> T:
         """Time for which the event loop is blocked does not count towards the timeout."""
+        _fork.require_process(self.bus.pid)
         started, now = time.monotonic(), self.loop_clock.now
         give_up, traceparent = now() + self.timeout, tracing.current()
         # When the store may forget the earliest copy that could have been applied, and the copies since.
@@ -155,6 +157,7 @@ class Caller:
         future: asyncio.Future[Answer | None] = loop.create_future()
         self._waiting[call.id] = future
         until = self.loop_clock.now() + patience
+        timer: asyncio.TimerHandle
 
         def give_up() -> None:
             nonlocal timer

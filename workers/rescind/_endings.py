@@ -59,6 +59,8 @@ def leaves(error: BaseException | None) -> list[BaseException]:
 
 async def end_run(holder: Holder, error: BaseException | None) -> None:
     """End a run that has no task, and raise `Revoked` if it was. `error` is how its body ended."""
+    if holder.session.inherited:
+        return
     word = LastWord(Ending.FINISHED if error is None else Ending.STOPPED)
     if isinstance(error, Exception):
         word = LastWord(Ending.FAILED, limits.clip(redact(describe(error), holder.memory.secrets)))

@@ -52,6 +52,7 @@ class Holder:
     opened: Intent
 
     def __init__(self, session: Session, intent: str, run: str | None = None) -> None:
+        session.require_same_process()
         self.session, self.intent = session, intent
         self.name = RunName(intent, run or new_id())
         self.token = Token(intent)
@@ -155,6 +156,7 @@ class Holder:
         self.require_open()
 
     def require_open(self) -> None:
+        self.session.require_same_process()
         if self.closed:
             raise Invalid("this run has ended; use it inside its `with` block")
 

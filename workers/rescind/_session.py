@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from rescind import _values
+from rescind import _fork, _values
 from rescind._answers import Answerer
 from rescind._bus import Bus
 from rescind._calls import Caller, new_id
@@ -52,6 +53,14 @@ class Session:
     def stalled(self) -> float:
         """For how many seconds in all the event loop has been blocked."""
         return self.caller.loop_clock.stalled
+
+    @property
+    def inherited(self) -> bool:
+        """This is a forked child's copy, which must be neither used nor closed."""
+        return self.caller.bus.pid != os.getpid()
+
+    def require_same_process(self) -> None:
+        _fork.require_process(self.caller.bus.pid)
 
 
 @asynccontextmanager
@@ -105,15 +114,20 @@ async def open_session(
         session.loose.spawn(session.stops.run())
         yield session
     finally:
-        with anyio.CancelScope(shield=True):
-            try:
-                if session:
-                    await _drain(session)
-            finally:
-                if session:
-                    for tasks in (session.effects, session.owed, session.loose, session.answerer.tasks):
-                        await tasks.cancel()
-                await connection.cancel()
+        if not (session and session.inherited):
+            await _close(session, connection)
+
+
+async def _close(session: Session | None, connection: Tasks) -> None:
+    with anyio.CancelScope(shield=True):
+        try:
+            if session:
+                await _drain(session)
+        finally:
+            if session:
+                for tasks in (session.effects, session.owed, session.loose, session.answerer.tasks):
+                    await tasks.cancel()
+            await connection.cancel()
 
 
 async def _confirm(bus: Bus) -> None:

@@ -7,6 +7,8 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
+from rescind import _fork
+
 # The shell leaves a watcher in the new process group and then becomes the program. The watcher reads
 # a pipe that only we can write to; the kernel closes it when we die, and the watcher kills the group.
 _SCRIPT = (
@@ -22,6 +24,8 @@ class Tethered:
     def __init__(self, command: Command, pass_fds: Sequence[int] = (), **popen: Any) -> None:
         popen.setdefault("stdin", subprocess.DEVNULL)
         watched, self._tether = os.pipe()
+        self._pid = os.getpid()
+        _fork.keep_from_children(self)
         try:
             self.process: subprocess.Popen[Any] = subprocess.Popen(
                 ["/bin/sh", "-c", _SCRIPT, str(watched), *command],
@@ -30,19 +34,25 @@ class Tethered:
                 **popen,
             )
         except BaseException:
-            os.close(self._tether)
+            self._cut()
             raise
         finally:
             os.close(watched)
 
+    def descriptors(self) -> list[int]:
+        return [self._tether] if self._tether >= 0 else []
+
     def signal_group(self, number: signal.Signals) -> None:
         """Until the tether is cut the watcher keeps the group's id in use, so no other group can have it."""
-        if self._tether >= 0:
+        if self._tether >= 0 and self._pid == os.getpid():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, number)
 
     def kill_group(self) -> None:
         self.signal_group(signal.SIGKILL)
-        if self._tether >= 0:
-            os.close(self._tether)
-            self._tether = -1
+        self._cut()
+
+    def _cut(self) -> None:
+        tether, self._tether = self._tether, -1
+        if tether >= 0:
+            os.close(tether)

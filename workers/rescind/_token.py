@@ -1,12 +1,14 @@
 """A run's local cancellation token, and the lease whose expiry also fires it."""
 
 import asyncio
+import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 
+from rescind import _fork
 from rescind._errors import Revoked
 from rescind_fence.intents.model import Revocation, StopKind
 from rescind_fence.runs.model import Channel
@@ -63,7 +65,7 @@ class Token:
     """Fires once, when the run's authority is gone. All but `wait` may be used from any thread."""
 
     def __init__(self, intent: str) -> None:
-        self._intent = intent
+        self._intent, self._pid = intent, os.getpid()
         self._lease: Lease | None = None
         self._cause: Revocation | None = None
         self._via: Channel | None = None
@@ -79,6 +81,8 @@ class Token:
 
     @property
     def revoked(self) -> bool:
+        # A forked child's copy would never hear of a stop.
+        _fork.require_process(self._pid)
         # The lease is read here too, since a blocked or frozen event loop fires no timers.
         lease = self._lease
         fired = self._via is not None or self._early is not None or (lease is not None and lease.expired)
@@ -113,6 +117,7 @@ class Token:
 
     async def wait(self) -> None:
         """Return when the token fires. For tasks outside the run's body, which is simply cancelled."""
+        _fork.require_process(self._pid)
         await self._awaited.wait()
         self._notice()
 

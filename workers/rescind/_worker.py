@@ -108,7 +108,8 @@ class Worker:
             try:
                 yield client, dispatcher
             finally:
-                taking.cancel()
-                with anyio.CancelScope(shield=True):
-                    await asyncio.wait([taking])
-                    await dispatcher.drain()
+                if not client._session.inherited:
+                    taking.cancel()
+                    with anyio.CancelScope(shield=True):
+                        await asyncio.wait([taking])
+                        await dispatcher.drain()

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import BlockingPortal
 
 from rescind import _client, _run
 from rescind._dependencies import Step
@@ -18,6 +18,8 @@ from rescind._endings import end_run
 from rescind._errors import Revoked
 from rescind._facts import RunFacts
 from rescind._holder import Holder
+from rescind._portal import start_portal
+from rescind._session import Session
 from rescind._underway import Ended, unwrap
 from rescind_fence.history.model import Event
 from rescind_fence.runs.model import OpenRun
@@ -29,7 +31,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _wait(portal: BlockingPortal, work: Callable[[], Awaitable[R]]) -> R:
+def _wait(session: Session, portal: BlockingPortal, work: Callable[[], Awaitable[R]]) -> R:
+    session.require_same_process()
+
     async def contained() -> Ended:
         try:
             return await work(), None
@@ -47,7 +51,7 @@ def _wait(portal: BlockingPortal, work: Callable[[], Awaitable[R]]) -> R:
 def _blocking(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[Concatenate[Any, P], R]:
     @functools.wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return _wait(self._portal, lambda: method(self._inner, *args, **kwargs))
+        return _wait(self._session, self._portal, lambda: method(self._inner, *args, **kwargs))
 
     return call
 
@@ -56,7 +60,7 @@ class Run(RunFacts):
     def __init__(self, portal: BlockingPortal, inner: _run.Run) -> None:
         super().__init__(inner._holder, inner.scope)
         inner._holder.memory.threaded = True
-        self._portal, self._inner = portal, inner
+        self._session, self._portal, self._inner = inner._holder.session, portal, inner
 
     def within(self, scope: str) -> "Run":
         """The same run, with its work placed in a scope beneath this one."""
@@ -73,7 +77,7 @@ class Run(RunFacts):
 
     def step(self, name: str | Step, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call a function and keep its result. Under the same version, a finished step is not repeated."""
-        return _wait(self._portal, lambda: self._inner.step(name, function, *args, **kwargs))
+        return _wait(self._session, self._portal, lambda: self._inner.step(name, function, *args, **kwargs))
 
     check = _blocking(_run.Run.check)
     checkpoint = _blocking(_run.Run.checkpoint)
@@ -112,7 +116,7 @@ class Client:
     """Made by `connect`, and safe to share between threads."""
 
     def __init__(self, portal: BlockingPortal, inner: _client.Client) -> None:
-        self._portal, self._inner = portal, inner
+        self._session, self._portal, self._inner = inner._session, portal, inner
 
     @property
     def principal(self) -> Principal:
@@ -196,12 +200,12 @@ class Client:
         """Follow the history for ever, through outages, with no gap and no repeat."""
         events = self._inner.watch(id, after=after)
         while True:
-            yield _wait(self._portal, events.__anext__)
+            yield _wait(self._session, self._portal, events.__anext__)
 
     def export(self, id: str) -> Iterator[str]:
         """The history as JSON Lines, each with its newline. It has every event from before the call."""
         lines = self._inner.export(id)
-        while line := _wait(self._portal, lambda: anext(lines, "")):
+        while line := _wait(self._session, self._portal, lambda: anext(lines, "")):
             yield line
 
     def run(self, id: str, *, version: int, scope: str = "") -> AbstractContextManager[Run]:
@@ -212,7 +216,7 @@ class Client:
 
 @contextmanager
 def _running(portal: BlockingPortal, holder: Holder, request: OpenRun) -> Iterator[Run]:
-    _wait(portal, lambda: holder.open(request))
+    _wait(holder.session, portal, lambda: holder.open(request))
     error: BaseException | None = None
     try:
         yield Run(portal, _run.Run(holder, request.scope))
@@ -220,7 +224,8 @@ def _running(portal: BlockingPortal, holder: Holder, request: OpenRun) -> Iterat
         error = raised
         raise
     finally:
-        _wait(portal, lambda: end_run(holder, error))
+        if not holder.session.inherited:
+            _wait(holder.session, portal, lambda: end_run(holder, error))
 
 
 @contextmanager
@@ -238,11 +243,12 @@ def connect(
     inner = _client.connect(
         url, token, effects=effects, timeout=timeout, lease=lease, stop_window=stop_window, labels=labels
     )
-    with start_blocking_portal(name="rescind") as portal:
+    with start_portal() as portal:
         context = portal.wrap_async_context_manager(inner)
         client = context.__enter__()
         try:
             yield Client(portal, client)
         finally:
             # The caller's exception stays on the caller's thread: a KeyboardInterrupt would stop the loop.
-            context.__exit__(None, None, None)
+            if not client._session.inherited:
+                context.__exit__(None, None, None)
