@@ -71,6 +71,8 @@ class Holder:
         self.on_lease_lost: set[Callable[[], None]] = set()
         # Given the scope and the kind of every stop that reaches any of its work, later ones too.
         self.on_revocation: set[Callable[[str, StopKind], None]] = set()
+        # Called once the control plane has been told of the run's end, or never will be.
+        self.on_end: list[Callable[[], None]] = []
         self.on_hear: Callable[[Revocation, Channel], None] | None = None
         # Told when the run begins, and when it ceases, to do nothing but wait for other work.
         self.on_rest: Callable[[bool], None] | None = None
@@ -186,7 +188,7 @@ class Holder:
         if self.on_hear:
             self.on_hear(revocation, via)
         self._count(revocation)
-        if self._is_stopped_by(revocation):
+        if self.is_stopped_by(revocation):
             self.stop(revocation, via)
         elif (
             self._is_newer(revocation)
@@ -203,13 +205,13 @@ class Holder:
         """While the loop is blocked. If this stops the run, gives the acknowledgement to send."""
         if self._early is not None or 0 < revocation.epoch <= self.heard_through:
             return None
-        stops = self._is_stopped_by(revocation)
+        stops = self.is_stopped_by(revocation)
         if revocation.epoch or stops:
             self.session.loop.call_soon_threadsafe(self.hear, revocation, Channel.HEARTBEAT)
         self._count(revocation)
         if not stops:
             return None
-        self.token._fire_from_thread(revocation)
+        self.token._fire_from_thread(revocation, Channel.HEARTBEAT)
         self.window.open()
         learned = self._learned or self._learn(revocation, Channel.HEARTBEAT)
         return RunNews(self.name, learned, self.window.left + _KILL_SECONDS)
@@ -225,7 +227,7 @@ class Holder:
         # Epochs decide, never the order of arrival, so a late or repeated event stops nothing newer.
         return revocation.epoch > self.authority.epoch and revocation.run != self.name.run
 
-    def _is_stopped_by(self, revocation: Revocation) -> bool:
+    def is_stopped_by(self, revocation: Revocation) -> bool:
         if revocation.epoch:
             return self._is_newer(revocation) and scopes.covers(revocation.scope, self.authority.scope)
         return not (self.completed or revocation.run == self.name.run) and any(
@@ -296,7 +298,17 @@ class Holder:
     def _tell(self, news: RunNews) -> asyncio.Task[object] | None:
         return self.session.owed.spawn(self._teller.tell(news)) if self._owned and not self._left else None
 
+    def ended(self) -> None:
+        for callback in self.on_end:
+            callback()
+
     async def _leave(self, word: LastWord) -> None:
+        try:
+            await self._tell_end(word)
+        finally:
+            self.ended()
+
+    async def _tell_end(self, word: LastWord) -> None:
         if word.ending is not Ending.ABANDONED:
             await self.quiet()
         self._left = True

@@ -1,14 +1,18 @@
 """The process that runs one isolated task. `_isolation` starts it."""
 
 import asyncio
+import contextlib
 import functools
 import importlib
 import importlib.machinery
 import os
+import selectors
 import signal
 import socket
 import sys
+import threading
 import types
+from typing import cast
 
 import msgspec
 
@@ -21,8 +25,40 @@ from rescind_fence.intents.model import StopKind
 from rescind_fence.runs.model import Channel
 
 
-async def _run(channel: socket.socket, brief: Brief, function: TaskFunction[...]) -> None:
-    reader, writer = await asyncio.open_connection(sock=channel, limit=LINE_BYTES)
+class _Listener:
+    """Reads the worker's news on a thread, so that a task which blocks the loop still sees its token fire."""
+
+    def __init__(self, holder: Holder, incoming: socket.socket) -> None:
+        self._holder, self._incoming, self._unfinished = holder, incoming, b""
+        incoming.setblocking(False)
+
+    def run(self) -> None:
+        # The loop may have closed, and the worker may have gone.
+        with selectors.DefaultSelector() as events, contextlib.suppress(RuntimeError, ConnectionError):
+            events.register(self._incoming, selectors.EVENT_READ)
+            while self.read():
+                events.select()
+
+    def read(self) -> bool:
+        """Takes what is waiting, and says whether more may come."""
+        try:
+            data = self._incoming.recv(LINE_BYTES)
+        except BlockingIOError:
+            return True
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        for line in lines:
+            news = msgspec.json.decode(line, type=News)
+            self._holder.session.loop.call_soon_threadsafe(take, self._holder, news)
+            if not news.revocation or self._holder.is_stopped_by(news.revocation):
+                self._holder.token._fire_from_thread(news.revocation, news.via, news.kind)
+        return bool(data)
+
+
+async def _run(
+    channel: socket.socket, incoming: socket.socket, brief: Brief, function: TaskFunction[...]
+) -> None:
+    _, writer = await asyncio.open_connection(sock=channel)
+    cast(asyncio.Transport, writer.transport).pause_reading()
     started, authority = brief.started, brief.started.authority
     assert authority is not None
     async with open_session(
@@ -39,16 +75,15 @@ async def _run(channel: socket.socket, brief: Brief, function: TaskFunction[...]
         drain = functools.partial(holder.stop, None, Channel.LOCAL, StopKind.DRAINED)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
 
-        async def listen() -> None:
-            while line := await reader.readline():
-                take(holder, msgspec.json.decode(line, type=News))
-
-        session.loose.spawn(listen())
+        listener = _Listener(holder, incoming)
         # News that came while this process was starting.
-        await asyncio.sleep(0.001)
+        listener.read()
+        await asyncio.sleep(0)
+        threading.Thread(target=listener.run, name="rescind-news", daemon=True).start()
         word = await _attempts.attempt(holder, function, started.failures)
         holder.closed = True
         await holder.quiet()
+        holder.ended()
         send(writer, Report(word=word))
         writer.transport.set_write_buffer_limits(0)
         await writer.drain()
@@ -78,7 +113,8 @@ def main() -> None:
     channel.set_inheritable(False)
     brief = msgspec.json.decode(_first_line(channel), type=Brief)
     # Before there is an event loop, as the module would be imported anywhere else.
-    asyncio.run(_run(channel, brief, _find(brief.source)))
+    incoming = channel.dup()
+    asyncio.run(_run(channel, incoming, brief, _find(brief.source)))
     sys.stdout.flush()
     sys.stderr.flush()
     # Without waiting for threads that the task left behind.

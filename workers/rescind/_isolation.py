@@ -16,9 +16,9 @@ from msgspec import Struct
 from rescind._discovery import Profile
 from rescind._endings import stopped
 from rescind._holder import Holder
-from rescind._invoke import in_thread
+from rescind._process_tree import ProcessTree
+from rescind._subprocesses import was_stopped
 from rescind._task_functions import TaskFunction
-from rescind._tether import Tethered
 from rescind_fence import wire
 from rescind_fence.intents.model import Revocation, StopKind
 from rescind_fence.runs.model import Channel, Ending, LastWord
@@ -86,22 +86,29 @@ async def attempt(
     ours, theirs = socket.socketpair()
     with ours, contextlib.ExitStack() as stack:
         with theirs:
-            child = Tethered(
-                [sys.executable, "-P", "-m", "rescind._isolated", str(theirs.fileno())], [theirs.fileno()]
-            )
-        stack.callback(child.kill_group)
-        exited = asyncio.ensure_future(in_thread(child.process.wait))
+            command = [sys.executable, "-P", "-m", "rescind._isolated", str(theirs.fileno())]
+            child = ProcessTree(command, pass_fds=[theirs.fileno()])
+        stack.callback(child.kill)
         reader, writer = await asyncio.open_connection(sock=ours, limit=LINE_BYTES)
         stack.callback(writer.close)
         session = holder.session
         send(writer, Brief(_source(function), profile, session.caller.timeout, session.stop_window, started))
-        word = await _supervise(holder, exited, reader, writer)
-    status = await exited
+        word = await _supervise(holder, child.exited, reader, writer)
+        # Before the wait for descendants, which may use up the window of a task that stopped in time.
+        overdue = not holder.window.left and not child.exited.done()
+        if was_stopped(holder):
+            await child.stop(holder.window)
+        elif word:
+            # Its own group holds the likes of a process pool, which nothing would ever shut down.
+            child.release(own_group=False)
+    await asyncio.wait([child.ended])
+    if isinstance(status := child.exited.result(), Exception):
+        raise status
     if word:
         return word
     if holder.token.revoked:
         word = stopped(holder)
-        return LastWord(Ending.KILLED) if word.ending is Ending.STOPPED and not holder.window.left else word
+        return LastWord(Ending.KILLED) if word.ending is Ending.STOPPED and overdue else word
     crash = ConnectionError(f"its process ended with status {status}")
     return LastWord(
         Ending.FAILED, f"ProcessExited: {crash}", again_in=function._again_in(crash, started.failures)

@@ -61,7 +61,7 @@ class Renewal:
                 if news := run.hear_from_thread(revocation):
                     self._acknowledgements[run.name] = news
             if lease.id in lost and run in listening:
-                run.token._fire_from_thread(None)
+                run.token._fire_from_thread(None, Channel.HEARTBEAT)
         for lease in {lease for _, lease in held if lease.id in lost}:
             lease.end()
             self._loop.call_soon_threadsafe(lease.lose, Channel.HEARTBEAT)

@@ -1,57 +1,69 @@
-"""Running a program that is stopped as its run is: asked first, and killed with its group when time is up."""
+"""Running a program that is stopped as its run is: asked first, then killed, with all that it has started."""
 
 import asyncio
-import errno
-import os
-import shutil
-import signal
 import subprocess
 from collections.abc import Mapping
 from tempfile import TemporaryFile
 
-from rescind._invoke import in_thread
-from rescind._tether import Command, Tethered
+from rescind._holder import Holder
+from rescind._process_tree import Folder, ProcessTree
+from rescind._tether import Command
 from rescind._underway import to_the_end
 from rescind._window import Window
+from rescind_fence.intents.model import StopKind
 
-Folder = str | os.PathLike[str] | None
+# The task ended its own attempt, so nobody has stopped it.
+_OWN_CHOICE = (StopKind.HANDED_OFF, StopKind.PARKED)
 
 
 async def supervise(
-    command: Command, input: bytes | None, cwd: Folder, env: Mapping[str, str] | None, window: Window
+    command: Command, input: bytes | None, cwd: Folder, env: Mapping[str, str] | None, holder: Holder
 ) -> subprocess.CompletedProcess[bytes]:
-    """However this ends, the program has ended, and what it left in its group has been killed."""
-    _require_program(os.fspath(command[0]), cwd, env)
-    # Files rather than pipes, which something that the program left running could hold open.
+    """If this is cancelled, it ends once the program and every descendant have."""
     with TemporaryFile() as given, TemporaryFile() as output, TemporaryFile() as errors:
         given.write(input or b"")
         given.seek(0)
-        program = Tethered(command, stdin=given, stdout=output, stderr=errors, cwd=cwd, env=env)
-        exited = asyncio.ensure_future(in_thread(program.process.wait))
+        tree = ProcessTree(command, cwd=cwd, env=env, streams=(given, output, errors))
         try:
-            await asyncio.wait([exited])
+            await asyncio.wait([tree.exited])
         except asyncio.CancelledError:
-            await to_the_end(asyncio.ensure_future(_stop(program, exited, window)))
+            # The run itself may be going on, if it was only the caller that gave up.
+            window = holder.window if holder.window.is_open else Window(holder.window.seconds)
+            await to_the_end(asyncio.ensure_future(tree.stop(window)))
             raise
-        finally:
-            program.kill_group()
+        _tie_to_run(tree, holder)
+        if isinstance(status := tree.exited.result(), Exception):
+            raise status
         output.seek(0)
         errors.seek(0)
-        return subprocess.CompletedProcess(list(command), exited.result(), output.read(), errors.read())
+        return subprocess.CompletedProcess(list(command), status, output.read(), errors.read())
 
 
-def _require_program(name: str, cwd: Folder, env: Mapping[str, str] | None) -> None:
-    """The shell that starts it would say so with nothing but an exit status."""
-    located = os.path.join(cwd or "", name) if "/" in name else name
-    if not shutil.which(located, path=os.pathsep.join(os.get_exec_path(env))):
-        raise FileNotFoundError(errno.ENOENT, "there is no such program", name)
+def was_stopped(holder: Holder) -> bool:
+    return holder.token.revoked and holder.token.kind not in _OWN_CHOICE
 
 
-async def _stop(program: Tethered, exited: asyncio.Future[int], window: Window) -> None:
-    program.signal_group(signal.SIGTERM)
-    # The run itself may be going on, if it was only the caller that gave up.
-    overdue = asyncio.ensure_future((window if window.is_open else Window(window.seconds)).passed())
-    await asyncio.wait([exited, overdue], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
-    overdue.cancel()
-    program.kill_group()
-    await asyncio.wait([exited])
+def _tie_to_run(tree: ProcessTree, holder: Holder) -> None:
+    """What a program leaves running is stopped if the run is, and goes on if the run simply ends."""
+
+    def stop() -> None:
+        if was_stopped(holder):
+            # As with an effect under way, the run has not stopped until this has ended.
+            holder.effects.adopt(holder.session.effects.spawn(tree.stop(holder.window)))
+
+    def let_go() -> None:
+        if holder.session.inherited:
+            return
+        if was_stopped(holder):
+            tree.kill()
+        else:
+            tree.release()
+
+    def forget(_: object) -> None:
+        holder.on_stop.discard(stop)
+        holder.on_end.remove(let_go)
+
+    holder.on_stop.add(stop)
+    holder.on_end.append(let_go)
+    tree.ended.add_done_callback(forget)
+    stop()

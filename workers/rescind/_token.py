@@ -70,8 +70,8 @@ class Token:
         self._cause: Revocation | None = None
         self._via: Channel | None = None
         self._kind = StopKind.LEASE_LOST
-        # A stop that the standby thread has heard of, and that the event loop may have yet to act on.
-        self._early: tuple[Revocation | None] | None = None
+        # A stop that another thread has heard of, and that the event loop may have yet to act on.
+        self._early: tuple[Revocation | None, Channel, StopKind] | None = None
         # Held until it fires. A `threading.Event` would add over a kilobyte to every run.
         self._latch = threading.Lock()
         self._latch.acquire()
@@ -94,7 +94,8 @@ class Token:
     def kind(self) -> StopKind | None:
         if not self.revoked:
             return None
-        return cause.kind if (cause := self._known_cause) else self._kind
+        cause, kind = self._why
+        return cause.kind if cause else kind
 
     @property
     def actor(self) -> str | None:
@@ -109,7 +110,7 @@ class Token:
         """How the news arrived."""
         if not self.revoked:
             return None
-        return self._via or (Channel.HEARTBEAT if self._early else Channel.TIMER)
+        return self._via or (self._early[1] if self._early else Channel.TIMER)
 
     def raise_if_revoked(self) -> None:
         if self.revoked:
@@ -132,11 +133,13 @@ class Token:
         self.raise_if_revoked()
 
     @property
-    def _known_cause(self) -> Revocation | None:
-        return self._early[0] if self._via is None and self._early else self._cause
+    def _why(self) -> tuple[Revocation | None, StopKind]:
+        if self._via is None and self._early:
+            return self._early[0], self._early[2]
+        return self._cause, self._kind
 
     def _wake_sleepers(self) -> None:
-        # The loop and the standby thread may both come here.
+        # The loop and another thread may both come here.
         with suppress(RuntimeError):
             self._latch.release()
 
@@ -148,18 +151,21 @@ class Token:
         if self._via is not None:
             return False
         if self._early:
-            cause, via, kind = self._early[0], Channel.HEARTBEAT, StopKind.LEASE_LOST
+            cause, via, kind = self._early
         self._cause, self._kind = cause, kind
         self._via = via
         self._wake_sleepers()
         self._awaited.set()
         return True
 
-    def _fire_from_thread(self, cause: Revocation | None) -> None:
+    def _fire_from_thread(
+        self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST
+    ) -> None:
         """For code that reads the token. Whatever awaits is told by `_fire`, once the loop is free."""
         if self._via is None and not self._early:
-            self._early = (cause,)
+            self._early = cause, via, kind
             self._wake_sleepers()
 
     def _error(self) -> Revoked:
-        return Revoked(self._intent, self._known_cause, list(self._unresolved), self._kind)
+        cause, kind = self._why
+        return Revoked(self._intent, cause, list(self._unresolved), kind)

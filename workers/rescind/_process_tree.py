@@ -1,0 +1,135 @@
+"""A program and all its descendants, which cannot outlive this process unless they are released."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+import psutil
+
+from rescind import _fork, _supervisor
+from rescind._tether import Command
+from rescind._window import Window
+
+Folder = str | os.PathLike[str] | None
+
+
+class ProcessTree:
+    """The worker's side of `_supervisor`, which leads a session of its own and starts the program in it."""
+
+    def __init__(
+        self,
+        command: Command,
+        *,
+        cwd: Folder = None,
+        env: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
+        streams: tuple[IO[bytes], IO[bytes], IO[bytes]] | None = None,
+    ) -> None:
+        """`streams` are files for its input, output and errors. Without them it writes where we do."""
+        self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
+        # The program's exit status, or why it could not be started.
+        self.exited: asyncio.Future[int | Exception] = self._loop.create_future()
+        # Done once no descendant is left.
+        self.ended: asyncio.Future[None] = self._loop.create_future()
+        stdin, stdout, stderr = streams or (subprocess.DEVNULL, None, None)
+        # Sent apart from the supervisor's own, which Python both heeds and changes.
+        variables = {os.fsencode(k): os.fsencode(v) for k, v in (os.environ if env is None else env).items()}
+        with TemporaryFile() as job, contextlib.ExitStack() as on_failure:
+            pickle.dump((list(map(os.fsencode, command)), variables, list(pass_fds), bool(streams)), job)
+            job.seek(0)
+            self._channel, theirs = socket.socketpair()
+            self._channel.setblocking(True)
+            on_failure.callback(self._channel.close)
+            _fork.keep_from_children(self)
+            with theirs:
+                theirs.setblocking(True)
+                fds, libraries = [theirs.fileno(), job.fileno()], Path(psutil.__file__).parents[1]
+                # With `Popen`, since uvloop's own subprocesses leak descriptors.
+                self._supervisor = subprocess.Popen(
+                    [sys.executable, "-I", "-S", _supervisor.__file__, *map(str, fds), libraries],
+                    pass_fds=[*fds, *pass_fds],
+                    start_new_session=True,
+                    cwd=cwd,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                )
+            threading.Thread(target=self._follow, name="rescind-process", daemon=True).start()
+            on_failure.pop_all()
+
+    def descriptors(self) -> list[int]:
+        return [descriptor] if (descriptor := self._channel.fileno()) >= 0 else []
+
+    async def stop(self, window: Window) -> None:
+        """SIGTERM for all, and SIGKILL for those that outlast the window. Returns once they are gone."""
+        if self._pid != os.getpid():
+            return
+        try:
+            if window.left or not window.is_open:
+                self._order(_supervisor.TERMINATE)
+                overdue = asyncio.ensure_future(window.passed())
+                try:
+                    await asyncio.wait([self.ended, overdue], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    overdue.cancel()
+        finally:
+            self.kill()
+        await asyncio.wait([self.ended])
+
+    def kill(self) -> None:
+        """As if this process had died. If they have had no SIGTERM, that comes a moment before."""
+        self._order(b"")
+
+    def release(self, *, own_group: bool = True) -> None:
+        """Let what is still running go on. Without `own_group`, what is in the program's group is killed."""
+        self._order(_supervisor.RELEASE if own_group else _supervisor.RELEASE_OTHER_GROUPS)
+
+    def _order(self, order: bytes) -> None:
+        if self._pid != os.getpid() or self._supervisor.returncode is not None:
+            return
+        with contextlib.suppress(OSError):
+            if order:
+                self._channel.send(order)
+            else:
+                self._channel.shutdown(socket.SHUT_WR)
+            # The program may have stopped its whole group.
+            os.kill(self._supervisor.pid, signal.SIGCONT)
+
+    def _follow(self) -> None:
+        outcome: int | Exception | None = None
+        with (
+            contextlib.suppress(EOFError, OSError, pickle.UnpicklingError),
+            open(self._channel.fileno(), "rb", closefd=False) as reports,
+        ):
+            outcome = pickle.load(reports)
+            self._soon(self.exited.set_result, outcome)
+        if outcome is None:
+            # The supervisor was killed. Until it is reaped, no other group can have its id.
+            with contextlib.suppress(OSError):
+                os.killpg(self._supervisor.pid, signal.SIGKILL)
+        status = self._supervisor.wait()
+        if outcome is None:
+            self._soon(self.exited.set_result, status)
+        if not self._soon(self._end):
+            self._channel.close()
+
+    def _end(self) -> None:
+        self._channel.close()
+        self.ended.set_result(None)
+
+    def _soon(self, callback: Callable[..., object], *arguments: object) -> bool:
+        try:
+            self._loop.call_soon_threadsafe(callback, *arguments)
+        except RuntimeError:  # The loop has closed.
+            return False
+        return True

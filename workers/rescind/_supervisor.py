@@ -1,0 +1,190 @@
+"""The parent of one program, which can end all that the program starts. `_process_tree` runs it as a script.
+
+On Linux it is a subreaper: an orphan becomes its child rather than init's, so no descendant is lost by
+changing its group, its session or its parent. Elsewhere it misses an orphan that has left its session.
+
+It imports nothing of Rescind's, and psutil only when there is something to stop, so that it starts quickly.
+"""
+
+import contextlib
+import ctypes
+import os
+import pickle
+import selectors
+import signal
+import subprocess
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import psutil
+
+# What the worker may order. If its end of the channel closes before either release, everything is killed.
+TERMINATE, RELEASE, RELEASE_OTHER_GROUPS = b"T", b"R", b"O"
+
+_PR_SET_CHILD_SUBREAPER = 36
+# Between SIGTERM and SIGKILL, when there is no stop window to wait for.
+_GRACE_SECONDS = 0.3
+_LONGEST_POLL_SECONDS = 1.0
+# No pipe holds more, so one read takes all that is in it.
+_PIPE_BYTES = 1 << 20
+# What the program may send to its own group, or a service manager to every process.
+_OUTLIVED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
+
+
+class Supervisor:
+    def __init__(self, channel: int) -> None:
+        self._channel = channel
+        self._adopts_orphans = _become_subreaper()
+        self._events = selectors.DefaultSelector()
+        self._events.register(channel, selectors.EVENT_READ, self._obey)
+        self._events.register(_signal_pipe(), selectors.EVENT_READ, lambda pipe: os.read(pipe, 4096))
+        self._program: subprocess.Popen[bytes] | None = None
+        # The program's output: each pipe, and the descriptor that it is copied to.
+        self._streams: dict[int, int] = {}
+        self._seen: set[psutil.Process] = set()
+        self._terminated = self._released = False
+        self._kill_at = float("inf")
+
+    def start(self, command: list[bytes], env: dict[bytes, bytes], fds: list[int], captures: bool) -> None:
+        # Pipes rather than the files themselves, which a program's `> /dev/stderr` would empty.
+        pipes = {stream: os.pipe() for stream in (1, 2) if captures}
+        output, errors = (pipes[stream][1] if captures else None for stream in (1, 2))
+        try:
+            self._program = subprocess.Popen(
+                list(map(os.fsdecode, command)), env=env, pass_fds=fds, stdout=output, stderr=errors
+            )
+        except (OSError, ValueError) as error:
+            self._report(error)
+        for descriptor in (*fds, *(end for _, end in pipes.values())):
+            os.close(descriptor)
+        for stream, (pipe, _) in pipes.items():
+            os.set_blocking(pipe, False)
+            self._streams[pipe] = stream
+            self._events.register(pipe, selectors.EVENT_READ, self._copy)
+
+    def run(self) -> None:
+        pause = 0.01
+        # Once released, it stays only so that what was left running can go on writing.
+        while self._reap() and not (self._released and not self._streams):
+            timeout = None if self._adopts_orphans else _LONGEST_POLL_SECONDS / 4
+            if (grace := self._kill_at - time.monotonic()) <= 0:
+                self._signal(signal.SIGKILL)
+                timeout = pause = min(pause * 2, _LONGEST_POLL_SECONDS)
+            elif grace <= _GRACE_SECONDS:
+                timeout = grace
+            for key, _ in self._events.select(timeout):
+                key.data(key.fd)
+
+    def _reap(self) -> bool:
+        """Says whether any descendant is left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if self._program and ended[0] == self._program.pid:
+                    self._program.returncode = status = os.waitstatus_to_exitcode(ended[1])
+                    for pipe in list(self._streams):
+                        self._copy(pipe)
+                    self._program = None
+                    self._report(status)
+        except ChildProcessError:
+            return not self._adopts_orphans and bool(self._descendants())
+        return True
+
+    def _copy(self, pipe: int) -> None:
+        try:
+            data = os.read(pipe, _PIPE_BYTES)
+        except BlockingIOError:
+            return
+        if not data:
+            self._events.unregister(pipe)
+            del self._streams[pipe]
+        # What is written after the program has ended has no reader.
+        while data and self._program:
+            data = data[os.write(self._streams[pipe], data) :]
+
+    def _report(self, outcome: int | Exception) -> None:
+        with contextlib.suppress(OSError), open(self._channel, "wb", closefd=False) as channel:
+            pickle.dump(outcome, channel)
+
+    def _obey(self, channel: int) -> None:
+        order = b""
+        with contextlib.suppress(ConnectionError):
+            order = os.read(channel, 1)
+        if order != TERMINATE:
+            self._events.unregister(channel)
+        if order == RELEASE_OTHER_GROUPS:
+            os.killpg(0, signal.SIGKILL)
+        elif order == RELEASE:
+            self._released = True
+        elif self._terminated:
+            self._kill_at = self._kill_at if order else 0
+        else:
+            self._terminated = True
+            # A stopped process would not see the first.
+            self._signal(signal.SIGTERM, signal.SIGCONT)
+            if not order:
+                self._kill_at = time.monotonic() + _GRACE_SECONDS
+
+    def _signal(self, *numbers: signal.Signals) -> None:
+        import psutil
+
+        # One signal to the group also reaches a process that is being forked. SIGKILL would end this one too.
+        by_group = signal.SIGKILL not in numbers
+        found = self._descendants()
+        for number in numbers:
+            if by_group:
+                os.killpg(0, number)
+            for process in found:
+                with contextlib.suppress(psutil.Error, OSError):
+                    if not by_group or os.getpgid(process.pid) != os.getpid():
+                        # psutil first checks that the pid has not gone to another process.
+                        process.send_signal(number)
+
+    def _descendants(self) -> "set[psutil.Process]":
+        import psutil
+
+        found = set(psutil.Process().children(recursive=True))
+        if self._adopts_orphans:
+            return found
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                ours = process in self._seen or os.getsid(process.pid) == os.getpid() != process.pid
+                if ours and process.status() != psutil.STATUS_ZOMBIE:
+                    found |= {process, *process.children(recursive=True)}
+        self._seen = found
+        return found
+
+
+def _become_subreaper() -> bool:
+    if sys.platform != "linux":
+        return False
+    return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0)
+
+
+def _signal_pipe() -> int:
+    """Readable when a child has ended. Unlike an ignored signal, a handled one is reset for the program."""
+    readable, writable = os.pipe()
+    os.set_blocking(writable, False)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    for name in _OUTLIVED:
+        if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:
+            signal.signal(signal.Signals[name], lambda *_: None)
+    return readable
+
+
+def main() -> None:
+    channel, job = map(int, sys.argv[1:3])
+    # Where psutil is.
+    sys.path.append(sys.argv[3])
+    supervisor = Supervisor(channel)
+    with open(job, "rb") as file:
+        arguments = pickle.load(file)
+    supervisor.start(*arguments)
+    supervisor.run()
+
+
+if __name__ == "__main__":
+    main()
