@@ -135,7 +135,7 @@ class Steps(RunFacts):
         env: Mapping[str, str] | None = None,
         check: bool = True,
     ) -> subprocess.CompletedProcess[bytes]:
-        """Run a program, without a shell. A stop sends its group SIGTERM, and SIGKILL after the window."""
+        """Run a program, without a shell. A stop ends it and its descendants: SIGTERM, then SIGKILL."""
         if not (command := _values.sequence("command", command)):
             raise Invalid("the command is empty")
         await self._require_scope()
@@ -143,7 +143,7 @@ class Steps(RunFacts):
         program = os.path.basename(os.fsdecode(command[0]))
         await _unfenced.declare(self._holder, self._scope, [f"the command {program}"])
         ended = await self._carry(
-            partial(supervise, command, input, cwd, env, self._holder.window), may_finish=bool(self._frames)
+            partial(supervise, command, input, cwd, env, self._holder), may_finish=bool(self._frames)
         )
         if check:
             ended.check_returncode()
