@@ -44,7 +44,7 @@ _PROMPT_SECONDS = 0.05
 _KILL_SECONDS = 1.0
 _GONE = (ReasonCode.LEASE_LOST, ReasonCode.RUN_ENDED, ReasonCode.INTENT_MISSING)
 # After these the work goes on, so a step under way is worth finishing.
-_GENTLE = (*SUSPENSIONS, StopKind.DRAINED, StopKind.HANDED_OFF, StopKind.PARKED)
+GENTLE = (*SUSPENSIONS, StopKind.DRAINED, StopKind.HANDED_OFF, StopKind.PARKED)
 
 
 class Holder:
@@ -107,7 +107,7 @@ class Holder:
         body, may_exist, unused = encode(request), True, LastWord(Ending.STOPPED)
         try:
             await watcher.add(self)
-            asked_at = time.monotonic()
+            asked_at, stalled = time.monotonic(), session.stalled
             try:
                 opened = await session.caller.send(request, body, self.name.run)
             except RescindError as error:
@@ -116,10 +116,12 @@ class Holder:
             if refusal := opened.refusal:
                 may_exist = opened.authority is not None
                 raise error_for(self.intent, refusal)
+            assert opened.authority is not None
+            if session.stalled > stalled:
+                asked_at = await watcher.confirm(opened.authority, asked_at)
         except BaseException:
             session.owed.spawn(self._leave(unused) if may_exist else watcher.remove(self))
             raise
-        assert opened.authority is not None
         self._owned = True
         self.lease = self.token._lease = watcher.lease(opened.authority.lease, asked_at)
         self.window.on_busy = self._busy
@@ -243,7 +245,7 @@ class Holder:
         self.window.open()
         # Not only the first time: a cancel that follows a pause ends what the pause had let finish.
         if self.underway:
-            gently = (cause.kind if cause else kind) in _GENTLE and not self.authority.mandate.speculative
+            gently = (cause.kind if cause else kind) in GENTLE and not self.authority.mandate.speculative
             self.underway.stop(gently=gently)
         if cause and not self._learned:
             self._learned = self._learn(cause, via)

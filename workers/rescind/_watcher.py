@@ -5,7 +5,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from nats.aio.msg import Msg
@@ -21,7 +21,7 @@ from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.groups.model import GroupNotice
 from rescind_fence.history.model import Notice
 from rescind_fence.intents.model import Revocation
-from rescind_fence.runs.model import Channel, Heartbeat, Watch
+from rescind_fence.runs.model import Authority, Channel, Heartbeat, Watch
 from rescind_fence.tokens.model import Hello
 
 log = logging.getLogger("rescind")
@@ -77,9 +77,27 @@ class Watcher:
         finally:
             self._leaving.discard(run)
 
+    async def confirm(self, authority: Authority, asked_at: float) -> float:
+        """After a block during a run's opening: a recent time at which its lease was known to be renewed."""
+        id = authority.lease
+        request = Heartbeat(self.session, self.lease_seconds, [Watch(authority.intent, id, authority.epoch)])
+        with suppress(Unavailable):
+            while True:
+                asked_at, now = max(asked_at, self._renewal.renewed_at.get(id, asked_at)), time.monotonic()
+                if now - asked_at < self.lease_seconds / 2:
+                    break
+                stalled = self._caller.loop_clock.stalled
+                pulse = await self._caller.call(request, resend_after=self._interval)
+                if id in (*pulse.lost_leases, *pulse.unheard):
+                    break
+                asked_at = now
+                if self._caller.loop_clock.stalled == stalled:
+                    break
+        return asked_at
+
     def lease(self, id: str, asked_at: float) -> Lease:
         """The local side of a lease that the store renewed no earlier than `asked_at`."""
-        until = max(asked_at, self._renewal.renewed_at.get(id, asked_at)) + self.lease_seconds
+        until = asked_at + self.lease_seconds
         lease = self._leases.get(id)
         if lease is None or lease.expired:
             lease = self._leases[id] = Lease(id, until, self._lost)
