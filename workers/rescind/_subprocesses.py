@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Mapping
 from tempfile import TemporaryFile
 
-from rescind._holder import Holder
+from rescind._holder import GENTLE, Holder
 from rescind._process_tree import Folder, ProcessTree
 from rescind._tether import Command
 from rescind._underway import to_the_end
@@ -43,13 +43,25 @@ def was_stopped(holder: Holder) -> bool:
     return holder.token.revoked and holder.token.kind not in _OWN_CHOICE
 
 
+async def _stop_what_is_left(tree: ProcessTree, holder: Holder) -> None:
+    if holder.token.kind in GENTLE:
+        # A step that may finish may need it, as tests need the server that was started for them.
+        waits = [asyncio.ensure_future(wait) for wait in (holder.underway.wait(), holder.window.passed())]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+    await tree.stop(holder.window)
+
+
 def _tie_to_run(tree: ProcessTree, holder: Holder) -> None:
     """What a program leaves running is stopped if the run is, and goes on if the run simply ends."""
 
     def stop() -> None:
         if was_stopped(holder):
             # As with an effect under way, the run has not stopped until this has ended.
-            holder.effects.adopt(holder.session.effects.spawn(tree.stop(holder.window)))
+            holder.effects.adopt(holder.session.effects.spawn(_stop_what_is_left(tree, holder)))
 
     def let_go() -> None:
         if holder.session.inherited:
