@@ -1,7 +1,9 @@
 """What a forked child must leave alone: a connection, and all that hangs on it, belong to one process."""
 
 import os
+import signal
 import socket
+import threading
 import weakref
 from collections.abc import Iterable
 from typing import Protocol
@@ -28,6 +30,33 @@ def require_process(pid: int) -> None:
 def keep_from_children(owner: Owner) -> None:
     """A copy in a child would hide this process's death from the other end, and take what was sent to it."""
     _owners.add(owner)
+
+
+def reset_signals_in_children(*numbers: signal.Signals) -> None:
+    """For signals that the event loop handles.
+
+    A child would ignore them, and pass them on to its parent's loop. So a process pool could not end its
+    workers, and trying to would drain this process.
+    """
+    masks = threading.local()
+
+    def hold_back() -> None:
+        masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+
+    def let_through() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.before)
+
+    def reset() -> None:
+        # Not in a grandchild, whose parent may have handlers of its own.
+        if os.getppid() == pid:
+            signal.set_wakeup_fd(-1)
+            for number in numbers:
+                default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+                signal.signal(number, default)
+        let_through()
+
+    pid = os.getpid()
+    os.register_at_fork(before=hold_back, after_in_parent=let_through, after_in_child=reset)
 
 
 def _disown() -> None:

@@ -16,7 +16,7 @@ from typing import cast
 
 import msgspec
 
-from rescind import _attempts, _discovery
+from rescind import _attempts, _discovery, _fork
 from rescind._holder import Holder
 from rescind._isolation import LINE_BYTES, Brief, News, Report, Source, news_of, send, take
 from rescind._session import open_session
@@ -74,6 +74,7 @@ async def _run(
         # A service manager may send SIGTERM to every process, not just to the worker.
         drain = functools.partial(holder.stop, None, Channel.LOCAL, StopKind.DRAINED)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
+        _fork.reset_signals_in_children(signal.SIGTERM)
 
         listener = _Listener(holder, incoming)
         # News that came while this process was starting.

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from rescind import Effect, Forbidden, Invalid, Role, Worker, connect
+from rescind._fork import reset_signals_in_children
 from rescind_controlplane.cli.loading import load
 from rescind_controlplane.cli.patience import ConnectWithin, patiently
 from rescind_controlplane.cli.processes import run_loop
@@ -88,6 +89,7 @@ async def _until_stopped(
         vitals.serving = await patiently(lambda: stack.enter_async_context(serving()), within)
         for number in signals:
             loop.add_signal_handler(number, vitals.stopping.set)
+        reset_signals_in_children(*signals)
         print(banner, flush=True)
         await vitals.stopping.wait()
         for number in signals:
