@@ -263,7 +263,7 @@ class _Attempt:
         if not work.done():
             # A late start leaves less time, but one so late that it will be withdrawn must be seen to be.
             left = max(self._deadline - time.monotonic(), timeout / 2)
-            await asyncio.wait([work], timeout=min(timeout, left))
+            await self._session.caller.loop_clock.wait(work, min(timeout, left), self._may_run_late)
         self._holder.window.effect_ended()
         if work.done():
             outcome = work.result()
@@ -276,6 +276,10 @@ class _Attempt:
         if isinstance(outcome.finding, Committed) and (state := self._request.state) and state.found:
             await self._record_state(state.found)
         return outcome
+
+    def _may_run_late(self) -> bool:
+        """After a blocked loop. Past the ledger's deadline, a trusted probe may have freed a retry."""
+        return not (self._holder.token.revoked or self._request.effect.trust_probe)
 
     async def _record_state(self, before: StateRef) -> None:
         """After the report, which must not wait for it. The receipt does without, if it cannot be had."""
