@@ -1,7 +1,9 @@
 """A worker for `rescind worker`. Its tasks leave traces in a folder, and wait for files there."""
 
 import asyncio
+import ctypes
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -106,6 +108,90 @@ def deaf(run, folder: str):
 @worker.task
 async def shell(run, script: str):
     return (await run.execute(["sh", "-c", script])).stdout.decode()
+
+
+@worker.task(isolation="process")
+def shell_apart(run, script: str, folder: str):
+    subprocess.run(["sh", "-c", script], cwd=folder)
+
+
+@worker.task(isolation="process")
+async def execute_apart(run, script: str, folder: str):
+    await run.execute(["sh", "-c", script], cwd=folder)
+
+
+@worker.task
+async def execute(run, script: str, folder: str):
+    await run.execute(["sh", "-c", script], cwd=folder)
+
+
+@worker.task
+async def blocks(run, folder: str):
+    """Blocks the event loop until it is told to go on, or is stopped."""
+    note(folder, "waiting")
+    while not notes(folder, "go") and not run.token.revoked:
+        time.sleep(0.01)  # noqa: ASYNC251
+    note(folder, "woke", run.token.kind or "unstopped")
+
+
+@worker.task(isolation="process")
+async def blocks_apart(run, folder: str):
+    note(folder, "waiting")
+    try:
+        run.token.sleep(3600)
+    except rescind.Revoked as stop:
+        note(folder, "woke", stop.kind)
+
+
+@worker.task
+async def hangs_once(run, folder: str):
+    if run.version == 1:
+        note(folder, "waiting")
+        time.sleep(3600)  # noqa: ASYNC251
+    return run.version
+
+
+@worker.task
+async def holds_the_gil(run, microseconds: int):
+    ctypes.PyDLL(None).usleep(microseconds)
+
+
+def end_a_forked_child():
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(3600,))
+    child.start()
+    child.terminate()
+    child.join()
+    return child.exitcode
+
+
+@worker.task
+async def forks(run):
+    if not (pid := os.fork()):
+        sys.exit(7)
+    _, status = await asyncio.to_thread(os.waitpid, pid, 0)
+    ended = await asyncio.to_thread(end_a_forked_child)
+    await run.execute(["true"])
+    await (await asyncio.create_subprocess_exec("true")).wait()
+    return os.waitstatus_to_exitcode(status), ended
+
+
+@worker.task(isolation="process")
+def forks_apart(run):
+    ended = end_a_forked_child()
+    run.check()
+    return ended
+
+
+@worker.task
+async def leaves_a_fork(run, folder: str):
+    executing = asyncio.create_task(run.execute(["sh", "-c", "echo $$ > pids; exec sleep 3600"], cwd=folder))
+    await asyncio.to_thread(wait_for, folder, "pids")
+    if not os.fork():
+        os.setsid()
+        note(folder, "fork")
+        wait_for(folder, "go")
+        os._exit(0)
+    await executing
 
 
 @worker.task

@@ -1,6 +1,5 @@
 import asyncio
 import contextlib
-import time
 
 import anyio
 import pytest
@@ -125,11 +124,11 @@ async def test_a_token_fires_by_itself_when_the_lease_cannot_be_renewed_and_the_
 
 
 async def test_a_blocked_event_loop_cannot_hide_an_expired_lease_from_the_token(world):
-    run, _ = await world.idle_run(await world.connect(lease=1), await world.intent())
-    give_up = time.monotonic() + 30
-    while not run.token.revoked and time.monotonic() < give_up:
-        time.sleep(0.05)  # noqa: ASYNC251
-    assert run.token.kind == "lease_lost"
+    wire = await world.proxy()
+    run, _ = await world.idle_run(await world.connect(via=wire, lease=2), await world.intent())
+    with wire.severed(), pytest.raises(rescind.Revoked):
+        run.token.sleep(3600)
+    assert (run.token.kind, run.token.via) == ("lease_lost", "timer")
 
 
 @pytest.mark.parametrize("told_by", ["gate", "heartbeat"])

@@ -13,7 +13,7 @@ import pytest
 import rescind
 from rescind import TaskCall
 from tests.crew import note, notes
-from tests.harness import PATIENCE, calls, endings, forever, until
+from tests.harness import calls, endings, forever, until
 
 
 def gone(pids):
@@ -270,18 +270,6 @@ async def test_tasks_outlast_a_control_plane_that_is_away_for_less_than_a_lease(
 
     assert (await world.owner.result(intent, task)).value == "whole"
     assert (stepped, endings(await world.owner.task(intent, task))) == (["began", "ended"], ["finished"])
-
-
-async def test_a_program_is_done_when_it_exits_and_what_it_left_running_is_killed(world):
-    """Under `rescind worker`, whose event loop is uvloop."""
-    intent, _ = await world.intent(), await world.crew()
-    task = await world.owner.submit(TaskCall("shell", {"script": "sleep 3600 & echo $!"}), intent, version=1)
-    pids = (await world.owner.result(intent, task, wait=PATIENCE)).value.split()
-    assert pids
-    await until(lambda: gone(pids))
-    async with (await world.connect()).run(intent, version=1) as run:
-        with pytest.raises(FileNotFoundError, match="no-such-program"):
-            await run.execute(["no-such-program"])
 
 
 SCRIPT = """

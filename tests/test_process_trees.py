@@ -1,0 +1,187 @@
+"""A stop ends all that a program started. Unstopped, the program is as under `subprocess.run`."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import rescind
+from rescind import TaskCall
+from rescind_controlplane.local.child import Child
+from tests.crew import note, notes
+from tests.harness import PATIENCE, forever, until
+from tests.test_stopping import gone, submit
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs a subreaper, setsid and timeout")
+
+# In the same group, in another group, in another session, and an orphan in another session.
+ESCAPES = "sh one & timeout 3600 sh one & setsid sh one & (setsid sh one &); wait"
+
+
+def descendant(folder, *, obeys):
+    """Writes the script `one`, which notes each SIGTERM."""
+    trap = "echo $$ >> asked" + "; exit" * obeys
+    loop = "while :; do sleep 0.1 & wait; done"
+    (folder / "one").write_text(f"trap '{trap}' TERM; echo $$ >> pids; {loop}")
+
+
+async def started(folder, count):
+    await until(lambda: len(notes(folder, "pids")) == count)
+    return notes(folder, "pids")
+
+
+@linux
+@pytest.mark.parametrize("obeys", [True, False])
+@pytest.mark.parametrize("name", ["execute", "shell_apart", "execute_apart"])
+async def test_a_stop_ends_every_descendant_before_the_run_has_stopped(world, tmp_path, name, obeys):
+    descendant(tmp_path, obeys=obeys)
+    # A task that waits in `subprocess.run` always uses up its window.
+    patient = obeys and name != "shell_apart"
+    await world.crew(stop_window=3600 if patient else 0.5)
+    bystander = world.enter_context(Child(["sleep", "3600"]))
+    intent, task = await submit(world, name, tmp_path, script=ESCAPES)
+    pids = await started(tmp_path, 4)
+    await world.owner.cancel(intent)
+
+    await world.task_when(intent, task, "cancelled")
+    assert gone(pids)
+    assert bystander.alive
+    if patient:
+        assert set(notes(tmp_path, "asked")) == set(pids)
+
+
+@linux
+@pytest.mark.parametrize("name", ["execute", "shell_apart", "execute_apart"])
+async def test_the_death_of_the_worker_ends_every_descendant(world, tmp_path, name):
+    descendant(tmp_path, obeys=False)
+    crew = await world.crew(stop_window=3600)
+    await submit(world, name, tmp_path, script=ESCAPES)
+    pids = await started(tmp_path, 4)
+    crew.kill()
+    await until(lambda: gone(pids))
+
+
+@linux
+async def test_a_caller_that_gives_up_ends_the_tree_and_not_the_run(world, tmp_path):
+    descendant(tmp_path, obeys=False)
+    client = await world.connect(stop_window=0.2)
+    async with client.run(await world.intent(), version=1) as run:
+        executing = world.spawn(run.execute(["sh", "-c", f"({ESCAPES}) & kill -STOP $$"], cwd=tmp_path))
+        pids = await started(tmp_path, 4)
+        executing.cancel()
+        await asyncio.wait([executing])
+        assert gone(pids)
+        await run.check()
+
+
+@linux
+@pytest.mark.parametrize("name", ["execute", "execute_apart"])
+async def test_what_a_program_leaves_running_outlives_a_run_that_nobody_stops(world, tmp_path, name):
+    crew = await world.crew()
+    # It still has the output that it was started with.
+    daemon = "(until [ -e go ]; do sleep 0.05; done; echo late; echo late >&2; echo $$ > alive) &"
+    world.callback(note, tmp_path, "go")
+    intent, task = await submit(world, name, tmp_path, script=daemon)
+    await world.task_when(intent, task, "succeeded")
+    await asyncio.to_thread(crew.stop)
+    note(tmp_path, "go")
+    await until(lambda: notes(tmp_path, "alive"))
+
+
+@linux
+async def test_what_a_finished_program_left_running_is_stopped_with_its_run(world, tmp_path):
+    descendant(tmp_path, obeys=True)
+    intent, client, finished = await world.intent(), await world.connect(stop_window=3600), asyncio.Event()
+
+    async def work():
+        async with client.run(intent, version=1) as run:
+            await run.execute(["sh", "-c", "setsid sh one &"], cwd=tmp_path)
+            finished.set()
+            await forever()
+
+    working = world.spawn(work())
+    await finished.wait()
+    pids = await started(tmp_path, 1)
+    await world.owner.cancel(intent)
+    with pytest.raises(rescind.Revoked):
+        await working
+    assert (gone(pids), notes(tmp_path, "asked")) == (True, pids)
+
+
+async def test_a_pause_leaves_a_step_the_server_that_it_started(world, worker, tmp_path):
+    intent, paused = await world.intent(), asyncio.Event()
+    descendant(tmp_path, obeys=True)
+
+    @worker.task
+    async def check(run):
+        async def with_a_server() -> bool:
+            await run.execute(["sh", "-c", "sh one &"], cwd=tmp_path)
+            await paused.wait()
+            return gone(notes(tmp_path, "pids"))
+
+        return await run.step("test", with_a_server)
+
+    await world.serve(worker)
+    task = await world.owner.submit(check(), intent, version=1)
+    pids = await started(tmp_path, 1)
+    await world.owner.pause(intent)
+    await until(lambda: world.events(intent, "run_learned"))
+    paused.set()
+    await world.task_when(intent, task, "queued")
+    assert gone(pids)
+    await world.owner.resume(intent)
+    assert (await world.owner.result(intent, task, wait=PATIENCE)).value is False
+
+
+SIGNALS = "import signal as s; print([s.getsignal(n) for n in (1, 3, 15, 17)], s.pthread_sigmask(0, []))"
+
+
+async def test_an_unstopped_program_is_as_under_subprocess_run(world, tmp_path):
+    (tmp_path / "not-executable").write_text("true")
+    (tmp_path / "here").write_text("#!/bin/sh\necho here")
+    (tmp_path / "here").chmod(0o755)
+    cases = [
+        (["sh", "-c", "echo out; echo err >&2; exit 3"], {}),
+        (["sh", "-c", "echo one >&2; echo two > /dev/stderr; echo three >&2"], {}),
+        (["sh", "-c", "kill -TERM $$"], {}),
+        (["sh", "-c", "kill -KILL $$"], {}),
+        (["sh", "-c", "trap '' TERM; kill 0; echo survived"], {}),
+        (["sh", "-c", "kill -KILL 0"], {}),
+        (["sh", "-c", "yes | head -1"], {}),
+        (["cat"], {"input": os.urandom(3_000_000)}),
+        (["/usr/bin/env"], {"env": {"PYTHONHOME": "/nowhere", "odd.name": "caf\udce9", "LANG": "C"}}),
+        (["/usr/bin/env"], {"env": {}}),
+        (["printf", "%s|", "", "a b", "$HOME", tmp_path], {}),
+        (["ls", "/dev/fd/"], {}),
+        ([sys.executable, "-S", "-c", SIGNALS], {}),
+        (["./here"], {"cwd": tmp_path}),
+        (["here"], {"env": {"PATH": str(tmp_path)}}),
+        (["no-such-program"], {}),
+        (["./not-executable"], {"cwd": tmp_path}),
+        (["true"], {"cwd": str(tmp_path / "nowhere")}),
+        (["echo", "nul\0"], {}),
+    ]
+
+    async def outcome(running):
+        try:
+            ended = await running
+        except (OSError, ValueError) as error:
+            return type(error), str(error)
+        return ended.args, ended.returncode, ended.stdout, ended.stderr
+
+    async with (await world.connect()).run(await world.intent(), version=1) as run:
+        for command, options in cases:
+            plain = {"input": b"", "capture_output": True, "start_new_session": True} | options
+            bare = await outcome(asyncio.to_thread(subprocess.run, command, **plain))
+            assert await outcome(run.execute(command, check=False, **options)) == bare, command
+
+
+async def test_a_program_is_done_when_it_exits_under_uvloop_too(world):
+    intent, _ = await world.intent(), await world.crew()
+    task = await world.owner.submit(TaskCall("shell", {"script": "sleep 3600 & echo $!"}), intent, version=1)
+    pid = int((await world.owner.result(intent, task, wait=PATIENCE)).value)
+    assert not gone([pid])
+    os.kill(pid, signal.SIGKILL)
