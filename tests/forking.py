@@ -6,6 +6,7 @@ import os
 import sys
 
 import rescind
+from rescind.tools import ToolGate
 
 worker = rescind.Worker(timeout=20)
 worker.task(name="idle")(lambda run: None)
@@ -22,6 +23,10 @@ def uses(client, run):
         lambda: run.receive("mailbox"),
         lambda: run.execute(["true"]),
         lambda: run.spend(1),
+        lambda: ToolGate(run).call("tool", {}, print),
+        lambda: ToolGate(run).call_sync("tool", {}, print),
+        lambda: ToolGate(run).unfenced(["shell"]),
+        lambda: ToolGate(run).unfenced_sync(["shell"]),
         lambda: run.token.revoked,
         lambda: run.token.sleep(3600),
     ]

@@ -86,16 +86,12 @@ async def test_no_value_breaks_a_tool_that_would_run_bare(world, run):
 
 
 def test_identity_and_spellings():
-    def call(arguments, **defaults):
-        made = ToolEffect(unbound, EffectSpec("tool"), None).call(arguments, print, defaults)
+    def call(arguments):
+        made = ToolEffect(unbound, EffectSpec("tool"), None).call(arguments, print)
         return limits.canonical([made.identity, *made.spellings]), bool(made.secrets)
 
     assert call({"b": [1, 2.5], "a": None}) == ('[{"a":null,"b":[1,2.5]}]', False)
     assert call({"n": 5.0}) == ('[{"n":5},{"n":5.0}]', False)
-    assert call({"n": 5, "a": 1, "b": None}, a=1, b=None) == (
-        '[{"n":5},{"a":1,"b":null,"n":5},{"a":1,"n":5}]',
-        False,
-    )
     assert call({"p": Payment(key="s3cret")}) == (
         '[{"p":{"key":{"$omitted":"secret"}}},{"p":{"key":"**********","order_id":null}}]',
         True,

@@ -13,9 +13,9 @@ from rescind._errors import NotCommitted
 class ToolCall(Call[Any]):
     """The tool's function closes over its live arguments, so they are compared and never copied."""
 
-    def __init__(self, effect: "ToolEffect", values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    def __init__(self, effect: "ToolEffect", values: Mapping[str, Any]) -> None:
         self.effect, self._shares = effect, True
-        self.arguments = effect._checked(_values.Arguments(values, defaults, effect._pin, of_tool=True))
+        self.arguments = effect._checked(_values.Arguments(values, {}, effect._pin, of_tool=True))
         # JSON that is the same for the same call, in every process and after a compatible deploy.
         self.identity: Any = self.arguments.identity
         # Other JSON under which the first release may have keyed it.
@@ -34,17 +34,11 @@ class ToolCall(Call[Any]):
 class ToolEffect(Effect[..., Any]):
     _of_tool = True
 
-    def call(
-        self,
-        arguments: Mapping[str, Any],
-        function: Callable[..., Any],
-        defaults: Mapping[str, Any] | None = None,
-    ) -> ToolCall:
-        """`defaults` are the tool's own. An argument that is at its default is no part of the identity."""
+    def call(self, arguments: Mapping[str, Any], function: Callable[..., Any]) -> ToolCall:
         one = copy.copy(self)
         # A framework may be running the tool in a thread, which a cancellation would merely lose sight of.
         one._function, one._stoppable = function, False
-        return ToolCall(one, arguments, defaults or {})
+        return ToolCall(one, arguments)
 
     def _require_same_arguments(self, kind: str, function: Callable[..., object]) -> None:
         """A tool's are not known until it is called."""

@@ -99,6 +99,7 @@ class ToolGate:
         holder, given = self._run._holder, _values.sequence("names", names)
         if not all(isinstance(name, str) for name in given):
             raise Invalid(f"the names of unfenced abilities must be text, and these are {given!r}")
+        holder.session.require_same_process()
         if _unfenced.undeclared(holder, self._run.scope, given):
             await on(self._loop, _unfenced.declare(holder, self._run.scope, given))
 
@@ -130,6 +131,7 @@ class ToolGate:
             raise Invalid(f"the gate takes a function that calls {name!r}, not {type(function).__name__}")
         if not isinstance(position, str | None):
             raise Invalid(f"a call's position must be text, not {type(position).__name__}")
+        self._run._holder.session.require_same_process()
         tool, outer = self._tool(name), current.get()
         body = function if isinstance(function, Body) else Body(function)
         with outer.nested() if outer else contextlib.nullcontext():
@@ -179,6 +181,7 @@ class ToolGate:
             progress.looked(began)
 
     def _block(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        self._run._holder.session.require_same_process()
         if asyncio._get_running_loop() is self._loop:
             raise Invalid("call_sync would block the run's own event loop; await `call`, or use a thread")
         future = asyncio.run_coroutine_threadsafe(_ended(work()), self._loop)

@@ -60,7 +60,7 @@ class Progress:
 class Identity:
     def __init__(self, name: str, call: ToolCall, call_id: str | None, position: str | None) -> None:
         self._name, self._call = name, call
-        self.stem = call_keys.stem(name, _one_spelling(call.identity))
+        self.stem = call_keys.stem(name, call.identity)
         self._id = _digest(call_id) if call_id else ""
         self._written = limits.digest(self.stem, call.secrets)
         self._position = limits.digest(_digest(position), self._written) if position and call_id else ""
@@ -96,9 +96,7 @@ class Identity:
                 del table[where]
 
     def _request(self, holder: Holder, scope: str, like: _Like, may_replay: bool) -> IdentifyCall:
-        stems = (
-            call_keys.stem(self._name, spelling) for spelling in (self._call.identity, *self._call.spellings)
-        )
+        stems = (call_keys.stem(self._name, spelling) for spelling in self._call.spellings)
         return IdentifyCall(
             holder.authority,
             scope,
@@ -116,15 +114,6 @@ class Identity:
 def stem(name: str, arguments: Mapping[str, Any]) -> str:
     """What the keys of all calls of a tool with these arguments start with."""
     return Identity(name, declare(name, Tool()).call(arguments, unbound), None, None).stem
-
-
-def _one_spelling(value: Any) -> Any:
-    """A model writes 5 one time and 5.0 the next."""
-    if isinstance(value, dict):
-        return {key: _one_spelling(part) for key, part in value.items()}
-    if isinstance(value, list):
-        return [_one_spelling(part) for part in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _digest(text: object) -> str:
