@@ -32,7 +32,7 @@ async def test_a_child_is_refused_at_once_and_leaves_its_parent_unharmed(world, 
 
 
 @pytest.mark.parametrize(
-    ("name", "result"), [("forks", [7, -signal.SIGTERM]), ("forks_apart", -signal.SIGTERM)]
+    ("name", "result"), [("forks", (7, -signal.SIGTERM)), ("forks_apart", -signal.SIGTERM)]
 )
 async def test_a_task_may_fork_and_end_its_children(world, name, result):
     intent, crew = await world.intent(), await world.crew()

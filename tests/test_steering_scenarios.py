@@ -181,7 +181,7 @@ async def test_adding_a_car_to_a_half_booked_trip_repeats_nothing(world, worker,
     await first_try.wait()
     await world.owner.amend(intent, expected_version=1, parameters={"car": True})
 
-    assert (await world.owner.result(intent, task)).value == ["under 900 EUR"]
+    assert (await world.owner.result(intent, task)).value == ("under 900 EUR",)
     assert (ran, board.writes) == (
         ["flight", "hotel", "hotel", "car"],
         ["book flight", "book hotel", "book car"],
