@@ -2,6 +2,7 @@
 
 import errno
 import re
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -87,21 +88,39 @@ def harmless(error: BaseException, kinds: tuple[type[BaseException], ...]) -> bo
     """A declaration speaks for the errors that it names, and not for a timeout that one of them hides."""
     if not isinstance(error, kinds):
         return False
-    return not any(map(_unanswered, _chain(error, kinds)))
+    chain = list(_chain(error))
+    declared = [one for one in chain if isinstance(one, kinds) and _unanswered(one)]
+    spoken_for = {id(part) for one in declared for part in _chain(one, _earlier_than(one))}
+    return not any(_unanswered(one) for one in chain if id(one) not in spoken_for)
 
 
-def _chain(error: BaseException, ends: tuple[type[BaseException], ...] = ()) -> Iterator[BaseException]:
+def _earlier_than(error: BaseException) -> Callable[[BaseException], bool]:
+    """Tells an earlier try's error from the lower errors that a refused connection is made of.
+
+    The earlier one was being handled by a caller of whatever raised this one.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+
+    def earlier(other: BaseException) -> bool:
+        if other.__traceback__ is None:
+            return other is error.__context__ and other is not error.__cause__
+        handled_in = other.__traceback__.tb_frame
+        wrapped = any(other is part for part in (error.__cause__, *error.args))
+        return handled_in in (frames[:-1] if wrapped else frames)
+
+    return earlier
+
+
+def _chain(
+    error: BaseException, left_out: Callable[[BaseException], bool] = lambda _: False
+) -> Iterator[BaseException]:
     waiting, seen = [error], {id(error)}
     while waiting:
-        one = waiting.pop()
-        # A refused connection that is declared harmless is made of lower errors, which add nothing.
-        if isinstance(one, ends) and _unanswered(one):
-            continue
-        yield one
+        yield (one := waiting.pop())
         # A context that `from None` hides counts too, and so does an error that is carried as a value.
         linked = one.__cause__, one.__context__, *one.args
         for other in (*linked, *one.exceptions) if isinstance(one, BaseExceptionGroup) else linked:
-            if isinstance(other, BaseException) and id(other) not in seen:
+            if isinstance(other, BaseException) and id(other) not in seen and not left_out(other):
                 seen.add(id(other))
                 waiting.append(other)
 

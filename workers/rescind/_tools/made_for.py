@@ -1,62 +1,91 @@
-"""A digest of what a tool's probe, seal and compensation act on, which is the same in every process.
+"""A digest of what a tool's probe, seal and compensation act on: their names, and all that they captured.
 
-It is made of their names and of the settings that they have captured, such as a shop's address.
+Two processes get the same digest just if nothing tells their functions apart.
 """
 
 import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+import secrets
+from collections.abc import Callable, Iterable
+from dataclasses import is_dataclass
+from datetime import date, timedelta
+from decimal import Decimal
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
 from rescind_fence import limits
 
-_DEPTH, _WIDTH = 4, 64
-# Other numbers may be counters, which would differ after a restart.
-_NAMING = ("id", "port", "db", "number", "account")
+_MOST_PARTS = 200
+_SCALARS = (str, bytes, int, float, Decimal, UUID, Enum, date, timedelta, os.PathLike, type(None))
+# Set on a class that was defined in Python, or could have been.
+_HEAP_TYPE = 1 << 9
+
+
+class _Opaque(Exception):
+    """It holds something that cannot be compared across processes, such as a connection."""
 
 
 def made_for(hooks: Iterable[Callable[..., Any]]) -> str:
-    found = [_settings(hook, _DEPTH) for hook in hooks]
+    """Random if that cannot be told, so that no other process answers."""
+    try:
+        found = [_Reader().read(hook) for hook in hooks]
+    except _Opaque:
+        return secrets.token_hex(16)
     return limits.digest(found)[:32] if found else ""
 
 
-def _settings(value: Any, depth: int, name: str = "id") -> Any:
-    if isinstance(value, str | bytes | os.PathLike) or type(value).__name__.lower().endswith("url"):
-        return ascii(value)
-    if isinstance(value, int):
-        return hex(value) if name.lower().endswith(_NAMING) else None
-    if not depth or inspect.ismodule(value) or inspect.isclass(value):
-        return getattr(value, "__name__", None) if depth else None
-    parts = list(_parts(value).items())[:_WIDTH]
-    inner = {ascii(key): _settings(part, depth - 1, key) for key, part in parts if isinstance(key, str)}
-    return {key: part for key, part in inner.items() if part} or None
+class _Reader:
+    def __init__(self) -> None:
+        self._left = _MOST_PARTS
+
+    def read(self, value: Any) -> Any:
+        self._left -= 1
+        if self._left < 0:
+            raise _Opaque
+        if isinstance(value, _SCALARS):
+            return hex(value) if type(value) is int else ascii(value)
+        if inspect.ismodule(value):
+            return value.__name__
+        if inspect.isclass(value):
+            # One that a function made may have captured anything.
+            if "<locals>" in value.__qualname__:
+                raise _Opaque
+            return value.__qualname__
+        if isinstance(value, set | frozenset):
+            return sorted(limits.canonical(self.read(part)) for part in value)
+        return [self.read(part) for part in _parts(value)]
 
 
-def _parts(value: Any) -> Mapping[Any, Any]:
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, dict):
+        return list(value.items())
     if isinstance(value, functools.partial):
-        return {"function": value.func} | _numbered((*value.args, *value.keywords.values()))
+        return value.func, value.args, value.keywords
     if inspect.ismethod(value):
-        return {"function": value.__qualname__, "self": value.__self__}
+        return value.__func__.__qualname__, value.__self__
     if inspect.isfunction(value):
-        captured = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        captured = [value.__qualname__, value.__defaults__, value.__kwdefaults__]
         for cell in value.__closure__ or ():
             with contextlib.suppress(ValueError):  # It has no value yet.
                 captured.append(cell.cell_contents)
         if value.__name__ == "<lambda>":
             # It has no name to tell it from the next one.
-            captured += " ".join(value.__code__.co_names), value.__code__.co_consts
-        return {"function": value.__qualname__} | _numbered(captured)
-    if isinstance(value, tuple):
-        return _numbered(value[:_WIDTH])
-    if isinstance(value, dict):
-        # One that is captured may well hold records, so just its addresses count.
-        texts = ((key, part) for key, part in list(value.items())[:_WIDTH] if isinstance(part, str))
-        return {key: part for key, part in texts if "://" in part or str(key).lower() in ("host", "path")}
-    fields = getattr(value, "__dict__", None)
-    return dict(fields) if isinstance(fields, dict) else {}
+            captured += value.__code__.co_names, value.__code__.co_consts
+        return captured
+    if is_dataclass(value) and not hasattr(value, "__dict__"):
+        return type(value), *(getattr(value, name, None) for name in value.__dataclass_fields__)
+    if hasattr(value, "__dict__") and _all_in_its_dict(type(value)):
+        return type(value), vars(value)
+    raise _Opaque
 
 
-def _numbered(values: Iterable[Any]) -> dict[str, Any]:
-    return {f"{place} id": value for place, value in enumerate(values)}
+def _all_in_its_dict(kind: type) -> bool:
+    return all(
+        base.__flags__ & _HEAP_TYPE and "__new__" not in vars(base) and not vars(base).get("__slots__")
+        for base in kind.__mro__[:-1]
+    )
