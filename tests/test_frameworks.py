@@ -1,6 +1,7 @@
 """What every framework's wrapper must do, on the agents and the cases of `benchmarks/frameworks.py`."""
 
 import asyncio
+import copy
 import json
 import uuid
 from dataclasses import dataclass, field
@@ -200,6 +201,16 @@ class Note:
     id: str = field(default_factory=new_id)
 
 
+async def resumed_twice(framework, run, tool, written):
+    def agent():
+        return framework([tool], [[(tool.__name__, written)]], ToolGate(run), [tool.__name__])
+
+    await (paused := agent()).run()
+    for _ in range(2):
+        await (resumed := agent()).run(copy.deepcopy(paused.checkpoint))
+    return resumed
+
+
 @every_framework
 async def test_a_replay_runs_once_though_validation_makes_up_values_and_orders_sets(
     world, run, board, framework
@@ -208,8 +219,7 @@ async def test_a_replay_runs_once_though_validation_makes_up_values_and_orders_s
         return board.write("paid")
 
     written = {"lines": [{"cents": 5}], "note": {"text": "hi"}, "to": list("hgfedcba")}
-    for _ in range(2):
-        await (agent := framework([pay], [[("pay", written)]], ToolGate(run))).run()
+    agent = await resumed_twice(framework, run, pay, written)
     assert (agent.results, board.writes) == (["paid"], ["paid"])
     (op,) = await world.owner.operations(run.intent.id)
     # A set's own order differs from one process to the next.
@@ -223,8 +233,7 @@ async def test_a_tool_whose_sole_argument_is_a_dataclass_is_replayed_too(run, bo
         return board.write(note.text)
 
     written = {"text": "hi"} if framework is PydanticAI else {"note": {"text": "hi"}}
-    for _ in range(2):
-        await framework([send], [[("send", written)]], ToolGate(run)).run()
+    await resumed_twice(framework, run, send, written)
     assert board.writes == ["hi"]
 
 

@@ -1,13 +1,18 @@
 """A stop reaches whatever a tool has started, and the receipt names what never passed the gate."""
 
 import asyncio
+import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import agents
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
-from pydantic_ai.messages import ModelResponse, ToolCallPart
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
 
 import rescind
 from benchmarks.frameworks_agents import FRAMEWORKS, LangChain, OpenAIAgents, PydanticAI
@@ -93,9 +98,9 @@ async def test_a_sub_agent_that_waits_for_its_model_is_stopped_and_the_receipt_s
 
 
 @every_framework
-@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize("where", ["loop", "thread", "pool"])
 async def test_an_unfenced_sub_agents_write_is_left_to_finish_and_is_its_last(
-    world, run, board, hold, framework, threaded
+    world, run, board, hold, framework, where
 ):
     def pay(n: int) -> str:
         return hold() or board.write(f"paid {n}")
@@ -103,7 +108,11 @@ async def test_an_unfenced_sub_agents_write_is_left_to_finish_and_is_its_last(
     async def delegate():
         await framework([pay], PAYMENTS).run()
 
-    function = (lambda: asyncio.run(delegate())) if threaded else delegate
+    def in_a_pool():
+        with ThreadPoolExecutor() as pool:
+            pool.submit(asyncio.run, delegate()).result()
+
+    function = {"loop": delegate, "thread": lambda: asyncio.run(delegate()), "pool": in_a_pool}[where]
     calling = world.spawn(ToolGate(run).call("delegate", {}, function))
     await until(lambda: hold.arrivals)
     assert not (await world.owner.cancel(run.intent.id, wait=0)).settled
@@ -112,6 +121,68 @@ async def test_an_unfenced_sub_agents_write_is_left_to_finish_and_is_its_last(
     with pytest.raises(rescind.Revoked):
         await calling
     assert (board.writes, (await world.owner.receipt(run.intent.id)).settled) == (["paid 0"], True)
+
+
+@every_framework
+async def test_a_sub_agent_ends_when_its_caller_cancels_it(world, run, board, framework):
+    thinking = asyncio.Event()
+
+    async def pay(n: int) -> str:
+        return board.write(f"paid {n}")
+
+    async def delegate():
+        await stalling(framework, thinking)([pay], PAYMENTS).run()
+
+    async def failed():
+        return [op for op in await world.owner.operations(run.intent.id) if op.failed]
+
+    calling = world.spawn(ToolGate(run).call("delegate", {}, delegate))
+    await thinking.wait()
+    calling.cancel()
+    assert [op.detail for op in await until(failed)] == ["Abandoned: its caller had cancelled it"]
+
+
+async def test_a_tool_that_is_cut_short_after_its_agent_has_ended_is_unknown(world):
+    run, _ = await world.idle_run(await world.connect(stop_window=0.1), intent := await world.intent())
+    sending = asyncio.Event()
+
+    async def mail():
+        await PydanticAI([], []).run()
+        sending.set()
+        await forever()
+
+    calling = world.spawn(ToolGate(run).call("mail", {}, mail))
+    await sending.wait()
+    await world.owner.cancel(intent, wait=0)
+    with pytest.raises(rescind.Ambiguous):
+        await calling
+
+
+async def test_an_endless_generator_ends_with_the_stop_window(world):
+    run, _ = await world.idle_run(await world.connect(stop_window=0.1), intent := await world.intent())
+    steps = []
+
+    def endless():
+        while True:
+            yield steps.append(time.sleep(0.01))
+
+    calling = world.spawn(ToolGate(run).call("endless", {}, endless))
+    await until(lambda: steps)
+    await world.owner.cancel(intent, wait=0)
+    with pytest.raises(rescind.Revoked):
+        await calling
+
+
+def test_a_framework_that_a_tool_imports_is_watched():
+    script = """if True:
+        from rescind._tools import running, subagents
+        running.current.set(running.Running(None, ""))
+        subagents.watch()
+        import agents, langchain_core, pydantic_ai
+        print(*(package for package, watcher in subagents._loaded.items() if watcher))
+    """
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert sorted(ended.stdout.split()) == ["agents", "langchain_core", "pydantic_ai"]
 
 
 @pytest.mark.parametrize("scope", ["", "part"])
@@ -166,13 +237,32 @@ async def by_output_function(run):
     def respond(messages, info):
         return ModelResponse([ToolCallPart(info.output_tools[0].name, {"text": "a"})])
 
-    agent = pydantic_ai.Agent(pydantic_ai.models.function.FunctionModel(respond), output_type=submit)
+    agent = pydantic_ai.Agent(FunctionModel(respond), output_type=submit)
     await agent.run("?", capabilities=[Fence(ToolGate(run))])
 
 
 async def by_stored_prompt(run):
     agent = agents.Agent("a", model=OpenAIAgents([], []).model(), prompt={"id": "pmpt_1"})
     await agents.Runner.run(fence(agent, ToolGate(run)), "?")
+
+
+async def by_fallback(run):
+    settings = {"openai_native_tools": [{"type": "file_search"}]}
+    model = FunctionModel(lambda *_: ModelResponse([TextPart("done")]), settings=settings)
+    await pydantic_ai.Agent(FallbackModel(model)).run("?", capabilities=[Fence(ToolGate(run))])
+
+
+async def by_run_config(run):
+    agent = agents.Agent("a", model=OpenAIAgents([], []).model())
+    config = agents.RunConfig(model_settings=agents.ModelSettings(extra_body={"tools": [{"type": "mcp"}]}))
+    await agents.Runner.run(fence(agent, ToolGate(run)), "?", run_config=config)
+
+
+async def by_handoff(run, callback=lambda context: None):
+    other = agents.Agent("b", model=OpenAIAgents([], []).model())
+    model = OpenAIAgents([], [[("transfer_to_b", {})]]).model()
+    agent = agents.Agent("a", model=model, handoffs=[agents.handoff(other, on_handoff=callback)])
+    assert (await agents.Runner.run(fence(agent, ToolGate(run)), "?")).last_agent.name == "b"
 
 
 async def by_sync_invoke(run):
@@ -189,6 +279,7 @@ async def by_command(run):
 async def by_nothing(run):
     for framework in FRAMEWORKS:
         await framework([], [], ToolGate(run)).run()
+    await by_handoff(run, None)
 
 
 @pytest.mark.parametrize(
@@ -197,6 +288,9 @@ async def by_nothing(run):
         (by_settings, {"file_search", "mcp"}),
         (by_output_function, {"submit"}),
         (by_stored_prompt, {"the stored prompt pmpt_1"}),
+        (by_fallback, {"file_search"}),
+        (by_run_config, {"mcp"}),
+        (by_handoff, {"transfer_to_b"}),
         (by_sync_invoke, {"x"}),
         (by_command, {f"the command {sys.executable.rpartition('/')[2]}"}),
         (by_nothing, set()),

@@ -1,6 +1,7 @@
 """A tool's own error is an answer, a lost answer is not, and what a model is told to do can be done."""
 
 import asyncio
+import contextlib
 import http.server
 import socket
 import sqlite3
@@ -147,6 +148,40 @@ def test_real_http_clients_errors_are_told_apart(site, client):
 
 
 @pytest.mark.parametrize(
+    ("client", "declared"), [("httpx", httpx.ConnectError), ("requests", requests.ConnectionError)]
+)
+def test_a_refused_connection_is_harmless_unless_an_earlier_try_timed_out(site, client, declared):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+
+        def refused():
+            CLIENTS[client](f"http://127.0.0.1:{unused.getsockname()[1]}", 30)
+
+        def again():
+            try:
+                CLIENTS[client](f"{site}/stall", 0.05)
+            except (httpx.ReadTimeout, requests.ReadTimeout):
+                refused()
+
+        assert [failures.harmless(caught(tool), (declared,)) for tool in (refused, again)] == [True, False]
+
+
+async def test_call_sync_runs_a_tool_where_its_connection_is(run):
+    def work():
+        with contextlib.closing(sqlite3.connect(":memory:")) as db:
+            gate = ToolGate(run, {"read": Tool(read_only=True)})
+            return [gate.call_sync(name, {}, lambda: db.execute("select 1").fetchone()) for name in names]
+
+    names = "read", "write"
+    assert await asyncio.to_thread(work) == [(1,), (1,)]
+
+
+async def test_a_tool_may_return_an_error_for_its_model(run):
+    error = SeatTaken()
+    assert await ToolGate(run).call("book", {}, lambda: error) is error
+
+
+@pytest.mark.parametrize(
     ("error", "answered"),
     [
         (KeyError("seat"), True),
@@ -242,10 +277,13 @@ async def test_generators_run_within_their_operation(world, run, board):
 
     gate = ToolGate(run)
     lines = await gate.call("plain", {}, plain)
+    stream = await gate.call("streaming", {}, streaming)
+    await gate.call("lazy", {}, lambda: map(board.write, ["mapped"]))
+    await anext(stream)
     with pytest.raises(SeatTaken):
-        await gate.call("streaming", {}, streaming)
+        await anext(stream)
     ledger = {op.effect: op for op in await world.owner.operations(run.intent.id)}
-    assert board.writes == [ledger["plain"].key, "first"]
+    assert board.writes == [ledger["plain"].key, "first", "mapped"]
     assert (list(lines), ledger["streaming"].failed) == (board.writes[:1], True)
 
 

@@ -1,13 +1,17 @@
 """Whether a tool call is the same as an earlier one, and whose probe or seal speaks for it."""
 
 import asyncio
+import contextlib
 import functools
+import sqlite3
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import rescind
+from benchmarks.frameworks_agents import FRAMEWORKS
 from rescind._tools.made_for import made_for
 from rescind.tools import Tool, ToolGate
 from tests.harness import until
@@ -46,6 +50,23 @@ async def test_an_id_that_comes_round_again_is_a_new_call_unless_a_checkpoint_wa
 async def test_a_position_tells_a_replay_from_the_same_call_in_the_next_response(run, board):
     for position in "1212":
         await make(ToolGate(run), board, "ring", position=position)
+    assert board.writes == ["ring"] * 2
+
+
+@pytest.mark.parametrize("position", [None, "turn 1"])
+async def test_agents_in_other_scopes_may_use_the_same_id(run, board, position):
+    for scope in ("alice", "bob", "alice"):
+        await make(ToolGate(run.within(scope)), board, "ring", position=position)
+    assert board.writes == ["ring"] * 2
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS, ids=lambda each: each.name)
+async def test_a_new_conversation_makes_new_calls_though_it_repeats_an_old_one(run, board, framework):
+    def ring() -> str:
+        return board.write("ring")
+
+    for _ in range(2):
+        await framework([ring], [[("ring", {})]], ToolGate(run)).run()
     assert board.writes == ["ring"] * 2
 
 
@@ -109,11 +130,14 @@ async def test_each_operation_is_sealed_and_undone_at_its_own_shop(world, urls):
 
 
 async def test_a_process_that_has_another_shops_seal_does_not_answer(world):
-    intent, here, there = await world.intent(), Shop("http://a"), Shop("http://b")
+    def tool(url):
+        return Tool(seal=lambda op: rescind.Committed("paid") if url == "http://a" else rescind.Absent())
 
-    async def know(shop):
+    intent, here, there = await world.intent(), "http://a", "http://b"
+
+    async def know(url):
         run, _ = await world.idle_run(await world.connect(), await world.intent())
-        await ToolGate(run, {"pay": shop.tool()}).call("pay", {}, lambda: None)
+        await ToolGate(run, {"pay": tool(url)}).call("pay", {}, lambda: None)
 
     await know(there)
     profile = await world.profile("worker")
@@ -121,18 +145,36 @@ async def test_a_process_that_has_another_shops_seal_does_not_answer(world):
         # As if it had died before it could be asked.
         client._session.answerer.closing = True
         with pytest.raises(rescind.Ambiguous) as unknown:
-            await ToolGate(run, {"pay": here.tool()}).call("pay", {}, here.pay)
+            await ToolGate(run, {"pay": tool(here)}).call("pay", {}, Shop().pay)
     receipt = await world.owner.cancel(intent, wait=2)
     assert (receipt.certain, receipt.counts.get("not_committed", 0)) == (False, 0)
     await know(here)
     await world.reaches(intent, unknown.value.key, "committed")
 
 
-def test_what_a_seal_was_made_for_is_the_same_in_every_process_and_as_it_is_used():
-    script = "from tests.test_tool_identity import *; print(made_for([Shop('http://a').seal]), end='')"
-    shop = Shop("http://a")
-    shop.paid.append("one")
-    elsewhere = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout
-    assert elsewhere == made_for([shop.seal]) != made_for([Shop("http://b").seal])
+def seal_of(setting):
+    return lambda op: setting
+
+
+class Account:
+    def __init__(self, tenant):
+        self.tenant = tenant
+
+
+SETTINGS = [
+    *("1", "2", 1, 2, {"account": "1"}, {"account": "2"}, ["1"], ["2"], {"1", "a"}, {"2", "a"}),
+    *(Account(1), Account(2), Account({"deep": [Account(1)]}), Account({"deep": [Account(2)]})),
+]
+
+
+def test_what_a_seal_was_made_for_is_the_same_in_every_process_just_if_its_settings_are():
+    script = "from tests.test_tool_identity import *; print(*(made_for([seal_of(s)]) for s in SETTINGS))"
+    elsewhere = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    here = [made_for([seal_of(setting)]) for setting in SETTINGS]
+    assert (elsewhere.stdout.split(), len(set(here))) == (here, len(SETTINGS))
+
+
+def test_a_seal_whose_settings_cannot_be_read_matches_no_other():
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        for setting in (db, SimpleNamespace(db=db), Account(db), list(range(10_000))):
+            assert made_for([seal_of(setting)]) != made_for([seal_of(setting)])

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rescind import _unfenced, _values, blocking
@@ -13,8 +13,10 @@ from rescind._run import Run
 from rescind._tool_effects import ToolEffect
 from rescind._tools import advice
 from rescind._tools.body import Body, on
+from rescind._tools.caller_thread import CallerThread
 from rescind._tools.declaration import Tool, declare
 from rescind._tools.failures import treat_as_unknown
+from rescind._tools.identity import Unique
 from rescind._tools.running import Running, current
 from rescind._tools.write import Shared, Write
 from rescind._underway import Ended, unwrap
@@ -53,8 +55,6 @@ class ToolGate:
         self._tools, self._default = dict(tools or {}), default or Tool()
         self._effects = {name: declare(name, tool) for name, tool in self._tools.items()}
         self._shared = Shared(self._run)
-        # For the wrappers: how often a model has been asked from each point of a conversation.
-        self._asked = Counter[str]()
 
     @property
     def intent(self) -> Intent:
@@ -85,8 +85,7 @@ class ToolGate:
     def check(self) -> None:
         """Raise `Revoked` if the token has fired. Call it before each request to the model."""
         if outer := current.get():
-            outer.delegated = True
-            outer.check()
+            outer.check_before_request()
         self._run.token.raise_if_revoked()
 
     def acknowledge(self, keys: Iterable[str]) -> None:
@@ -134,6 +133,8 @@ class ToolGate:
         self._run._holder.session.require_same_process()
         tool, outer = self._tool(name), current.get()
         body = function if isinstance(function, Body) else Body(function)
+        if position and not isinstance(position, Unique):
+            position = ascii((self._run._holder.authority.mandate.task, self._run.scope, position))
         with outer.nested() if outer else contextlib.nullcontext():
             if tool.read_only:
                 return await self._look(body, outer)
@@ -150,11 +151,18 @@ class ToolGate:
         position: str | None = None,
         harmless: Sequence[type[BaseException]] = (),
     ) -> Any:
-        """`call`, from any thread but the one that the run's event loop is on."""
+        """`call`, from any thread but the one that the run's event loop is on.
+
+        A plain function runs on the calling thread, unless its tool has a timeout.
+        """
+        here = CallerThread()
+        if callable(function) and self._tool(name).timeout is None:
+            function = replace(function if isinstance(function, Body) else Body(function), thread=here.run)
         return self._block(
             lambda: self.call(
                 name, arguments, function, call_id=call_id, position=position, harmless=harmless
-            )
+            ),
+            here,
         )
 
     def explain(self, error: RescindError, now: Intent | None = None) -> dict[str, Any]:
@@ -174,18 +182,19 @@ class ToolGate:
         run, progress = self._run, self._shared.progress
         began = progress.now()
         await on(self._loop, run._require_scope())
-        within = (outer.identity, outer.operation) if outer else ("", None)
         try:
-            return await body.look(Running(run._holder, run.scope, *within))
+            return await body.look(Running(run._holder, run.scope, outer.operation if outer else None))
         finally:
             progress.looked(began)
 
-    def _block(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    def _block(self, work: Callable[[], Coroutine[Any, Any, Any]], here: CallerThread | None = None) -> Any:
         self._run._holder.session.require_same_process()
         if asyncio._get_running_loop() is self._loop:
             raise Invalid("call_sync would block the run's own event loop; await `call`, or use a thread")
         future = asyncio.run_coroutine_threadsafe(_ended(work()), self._loop)
         try:
+            if here:
+                here.serve(until=future)
             return unwrap(future.result())
         finally:
             future.cancel()

@@ -67,7 +67,9 @@ def claim(keys: IntentKeys, key: str) -> Write:
 
 
 def _use_field(request: IdentifyCall, position: str) -> str:
-    return index.join(_CALL, limits.digest(request.call_id, position))
+    """With no position to tell them apart, agents in other tasks and scopes may well use the same id."""
+    where = position or (request.authority.mandate.task, request.scope)
+    return index.join(_CALL, limits.digest(request.call_id, where))
 
 
 def _count_field(request: IdentifyCall) -> str:

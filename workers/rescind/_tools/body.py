@@ -3,14 +3,15 @@
 import asyncio
 import inspect
 import traceback
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, is_dataclass
+from functools import partial
 from typing import Any
 
 from rescind import _perform
-from rescind._errors import NotCommitted
+from rescind._errors import NotCommitted, Revoked
 from rescind._invoke import describe, in_thread, is_async
-from rescind._tools import advice, failures, subagents
+from rescind._tools import advice, failures, generators, subagents
 from rescind._tools.running import Running, current
 from rescind._underway import Ended
 from rescind_fence.operations.model import Finding
@@ -35,6 +36,10 @@ class Body:
     outlasts_run: bool = False
     # From its result to what is kept for a replay.
     record: Callable[[Any], Any] = lambda result: result
+    # Runs it, if it is plain.
+    thread: Callable[[Callable[[], Any]], Awaitable[Any]] = in_thread
+    # For a generator that failed after some items: gives those again, and then the error.
+    yielded: Callable[[BaseException], Any] | None = None
 
     def __call__(self) -> Any:
         return self.function()
@@ -59,7 +64,7 @@ class Body:
         outer = current.set(running)
         try:
             subagents.watch()
-            value = self.function() if is_async(self.function) else await in_thread(self.function)
+            value = await self._start()
             return await value if inspect.isawaitable(value) else value
         finally:
             current.reset(outer)
@@ -67,17 +72,32 @@ class Body:
     async def _run(self, running: Running) -> tuple[Any, Any]:
         current.set(running)
         subagents.watch()
-        value = self.function() if is_async(self.function) else await in_thread(self.function)
+        value = await self._start()
         while inspect.isawaitable(value):
             value = await (value if self.threaded else running.cancellable(lambda: value))  # noqa: B023
-        # A generator's body has yet to run, and must do so within the operation.
-        if inspect.isgenerator(value):
-            items = await in_thread(lambda: list(value))
-            return (item for item in items), self._recorded(items)
-        if inspect.isasyncgen(value):
-            items = await running.cancellable(lambda: _listed(value))
-            return _again(items), self._recorded(items)
+        if inspect.isgenerator(value) or inspect.isasyncgen(value) or isinstance(value, map | filter):
+            return await self._drain(value, running)
+        if isinstance(value, BaseException | type) and not _is_ours(value):
+            # An effect that returns one has slipped. A tool may well hand an error to its model so.
+            return value, repr(value)
         return value, value if isinstance(value, Finding) else self._recorded(value)
+
+    async def _start(self) -> Any:
+        return self.function() if is_async(self.function) else await self.thread(self.function)
+
+    async def _drain(self, source: Any, running: Running) -> tuple[Any, Any]:
+        items: list[Any] = []
+        again = generators.again_async if inspect.isasyncgen(source) else generators.again
+        try:
+            if inspect.isasyncgen(source):
+                await running.cancellable(lambda: generators.drain_async(source, items))
+            else:
+                await self.thread(lambda: generators.drain(source, items, running))
+        except Exception as error:
+            if items and not isinstance(error, Revoked):
+                self.yielded = partial(again, items)
+            raise
+        return again(items), self._recorded(items)
 
     def _recorded(self, result: Any) -> Any:
         try:
@@ -85,6 +105,10 @@ class Body:
         except Exception:
             # The call has succeeded all the same. Whether this can be stored is for the ledger to say.
             return result
+
+
+def _is_ours(value: BaseException | type) -> bool:
+    return getattr(value, "__module__", "").startswith("rescind")
 
 
 def _has_iterator(result: Any) -> bool:
@@ -132,12 +156,3 @@ async def on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) ->
     if loop is asyncio.get_running_loop():
         return await work
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
-
-
-async def _listed(items: AsyncIterator[Any]) -> list[Any]:
-    return [item async for item in items]
-
-
-async def _again(items: list[Any]) -> AsyncIterator[Any]:
-    for item in items:
-        yield item

@@ -57,6 +57,10 @@ class Progress:
         self.answered(("", ""), began, new=self._moved_on > 0)
 
 
+class Unique(str):
+    """A position that no other response has, so that a checkpoint can be resumed in any task or scope."""
+
+
 class Identity:
     def __init__(self, name: str, call: ToolCall, call_id: str | None, position: str | None) -> None:
         self._name, self._call = name, call
@@ -65,11 +69,6 @@ class Identity:
         self._written = limits.digest(self.stem, call.secrets)
         self._position = limits.digest(_digest(position), self._written) if position and call_id else ""
         self.new = False
-
-    @property
-    def lasting(self) -> str | None:
-        """The same whenever this very call is made again, though a failure gives it another key."""
-        return limits.digest(self._id, self._position) if self._position else None
 
     @property
     def mark(self) -> tuple[str, str]:

@@ -1,7 +1,8 @@
 """A tool that is running, and how a stop reaches it and any agent that it has started.
 
 A write that is cut short is unknown, so a tool is left to finish. One that is waiting for a model has no
-write under way, and is cancelled at once. Any other is cancelled when its run's stop window ends.
+write under way, and is cancelled at once, also if its caller has left. Any other is cancelled when its run's
+stop window ends.
 """
 
 import asyncio
@@ -20,19 +21,21 @@ from rescind_fence.intents.model import ENDINGS, StopKind
 current = ContextVar["Running | None"]("running", default=None)
 
 
+class Abandoned(Exception):
+    """Nobody was waiting for the tool any more, and it had no write under way."""
+
+
 class Running:
-    def __init__(self, holder: Holder, scope: str, identity: str, operation: Operation | None = None) -> None:
-        self._holder, self._scope = holder, scope
-        # What the positions of its agents' calls are within.
-        self.identity, self.operation = identity, operation
-        # It has asked a model, or has used a gate.
+    def __init__(self, holder: Holder, scope: str, operation: Operation | None = None) -> None:
+        self._holder, self._scope, self.operation = holder, scope, operation
+        # It has asked a model.
         self.delegated = False
         # Its agents' requests to models, with the loop of each; their tools; and its calls of a gate.
         self._requests: dict[Hashable, asyncio.AbstractEventLoop | None] = {}
         self._tools: set[Hashable] = set()
         self._nested: set[Hashable] = set()
         self._task: asyncio.Task[Ended] | None = None
-        self._at_once = self._overdue = False
+        self._at_once = self._overdue = self._abandoned = False
         # None until it has been cancelled. Then, whether it had nothing under way that the ledger lacks.
         self._cut_cleanly: bool | None = None
         self._timers: list[asyncio.TimerHandle] = []
@@ -48,10 +51,25 @@ class Running:
         if stop := self.stop():
             raise stop
 
+    def check_before_request(self) -> None:
+        self.check()
+        if self._abandoned and self._task and not self._task.done():
+            raise Abandoned("its caller had cancelled it")
+
+    def check_if_overdue(self) -> None:
+        if self._overdue:
+            self.check()
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self._review_soon()
+
     def request_began(self, id: Hashable) -> None:
         self.delegated = True
         self._requests[id] = asyncio._get_running_loop()
         self._check_after(id)
+        if self._abandoned:
+            self._review_soon()
 
     def tool_began(self, id: Hashable) -> None:
         self._tools.add(id)
@@ -66,7 +84,6 @@ class Running:
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[None]:
-        self.delegated = True
         self._nested.add(id := object())
         try:
             yield
@@ -99,6 +116,7 @@ class Running:
         value, error = await task
         if isinstance(error, asyncio.CancelledError) and self._cut_cleanly:
             self.check()
+            raise Abandoned("its caller had cancelled it")
         return unwrap((value, error))
 
     def _check_after(self, id: Hashable) -> None:
@@ -127,7 +145,7 @@ class Running:
 
     def _review(self) -> None:
         assert self._task is not None
-        if self._cut_cleanly is not None or not self.stop():
+        if self._cut_cleanly is not None or not (self.stop() or self._abandoned):
             return
         loops = set(self._requests.values())
         # An agent in another thread would outlive the cancellation. It stops when its model has answered.
@@ -136,5 +154,5 @@ class Running:
         # A tool that is within a call of a gate is on the receipt by itself.
         idle = len(self._tools) <= len(self._nested)
         if self._overdue or (idle and (self._at_once or loops)):
-            self._cut_cleanly = idle and (self._at_once or self.delegated)
+            self._cut_cleanly = idle and bool(self._at_once or loops or self._nested)
             self._task.cancel()

@@ -54,6 +54,7 @@ class Write:
         self._call.effect._outlasts_run = body.outlasts_run
         self._filed = asyncio.Event()
         self._identity: Identity | None = None
+        self._running: Running | None = None
         # How the tool ended, if it ran. The caller gets these themselves, and never a copy.
         self._result: list[Any] = []
         self._error: BaseException | None = None
@@ -67,6 +68,10 @@ class Write:
             if self._tool.key is None:
                 self._identity = Identity(self._effect.name, self._steady, call_id, position)
             result = await self._keyed(ahead)
+        except asyncio.CancelledError:
+            if self._running:
+                self._running.abandon()
+            raise
         except Exception as error:
             if is_answer(error) or isinstance(error, NotCommitted | ResultLost):
                 self._answered(began)
@@ -80,6 +85,8 @@ class Write:
             shared.filing.discard(self._filed)
         # Outside the handler, which would become its context.
         advice.mark_as_the_tools(self._error)
+        if self._body.yielded:
+            return self._body.yielded(self._error)
         raise self._error
 
     def _answered(self, began: int) -> None:
@@ -154,8 +161,7 @@ class Write:
 
     async def _carry_out(self, op: Operation, /, **_: Any) -> Any:
         self._filed.set()
-        lasting = self._identity.lasting if self._identity else None
-        running = Running(self._run._holder, op.scope, lasting or op.key, op)
+        running = self._running = Running(self._run._holder, op.scope, op)
         try:
             with running.hearing(at_once=self._tool.delegates):
                 result, recorded = await self._body.run(running, self._loop)

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import secrets
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -9,7 +10,7 @@ from typing import Any
 
 from rescind import _values
 from rescind._tools.body import Handled
-from rescind._tools.running import current
+from rescind._tools.identity import Unique
 from rescind.tools import ToolGate
 from rescind_fence.errors import Invalid
 
@@ -37,24 +38,18 @@ class Fencing:
                 f"or is fenced in another way, pass unfenced=[{name!r}]"
             )
 
-    def position(self, previous: object, length: int, prompt: object) -> str:
-        """For the response to a request that is about to be made. Its checkpoint has to keep this.
-
-        It differs for each request under one gate, and is the same when a new gate starts the work over.
-        """
-        outer = current.get()
-        point = digest(previous, length, prompt, outer.identity if outer else "")
-        with self._lock:
-            self.gate._asked[point] += 1
-            return digest(point, self.gate._asked[point])
-
     def one_of(self, copies: int, position: str, call: object) -> str:
         """A response may have several calls that are alike even in their ids. They take turns."""
         if copies < 2:
-            return position
+            return Unique(position)
         with self._lock:
             self._copies[alike := digest(position, call)] += 1
-            return digest(position, self._copies[alike] % copies)
+            return Unique(digest(position, self._copies[alike] % copies))
+
+
+def new_position() -> str:
+    """For the response to a request that is about to be made. Its checkpoint has to keep this."""
+    return secrets.token_hex(12)
 
 
 def digest(*parts: object) -> str:

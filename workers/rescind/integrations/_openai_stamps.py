@@ -8,7 +8,8 @@ from agents import Agent, ModelResponse, RunContextWrapper
 from agents.tool_context import ToolContext
 
 from rescind import Conflict, Invalid
-from rescind.integrations._fencing import STAMP, Fencing, digest
+from rescind._tools.identity import Unique
+from rescind.integrations._fencing import STAMP, Fencing, digest, new_position
 
 # Of the latest calls. A saved context has those of every agent that shares it.
 _SAVED, _REMEMBERED = 128, 1024
@@ -17,30 +18,23 @@ _SAVED, _REMEMBERED = 128, 1024
 class Stamps:
     def __init__(self, fencing: Fencing) -> None:
         self.fencing = fencing
-        # By the id of a run's context: where its request is.
-        self._asking: dict[int, tuple[int, object]] = {}
         # By the id of a call's object, which is kept so that the id stays its own.
         self._calls = OrderedDict[int, tuple[object, str]]()
 
-    def before_request(self, wrapper: RunContextWrapper[Any], items: list[Any]) -> None:
+    def before_request(self, wrapper: RunContextWrapper[Any]) -> None:
         if wrapper.context is None:
             wrapper.context = {}
         self.fencing.go_on(_stamp_of(wrapper))
         self._save(wrapper, _positions(wrapper))
-        prompt = next((i.get("content") for i in reversed(items) if i.get("role") == "user"), None)
-        self._asking[id(wrapper)] = len(items), prompt
 
     def after_response(
         self, wrapper: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
-        length, prompt = self._asking.pop(id(wrapper), (0, None))
         if not (calls := [item for item in response.output if item.type == "function_call"]):
             return
-        saved = _positions(wrapper)
-        position = self.fencing.position(saved.get(digest(agent.name)), length, (agent.name, prompt))
-        fresh = {digest(agent.name): position}
-        for number, call in enumerate(calls):
-            fresh[digest(agent.name, call.call_id)] = own = digest(position, number)
+        saved, fresh = _positions(wrapper), {}
+        for call in calls:
+            fresh[digest(agent.name, call.call_id)] = own = new_position()
             self._calls[id(call)] = call, own
         while len(self._calls) > max(_REMEMBERED, len(calls)):
             self._calls.popitem(last=False)
@@ -58,8 +52,9 @@ class Stamps:
 
     def position(self, context: ToolContext[Any]) -> str | None:
         if known := self._calls.get(id(context.tool_call)):
-            return known[1]
-        return _positions(context).get(digest(context.agent and context.agent.name, context.tool_call_id))
+            return Unique(known[1])
+        saved = _positions(context).get(digest(context.agent and context.agent.name, context.tool_call_id))
+        return saved and Unique(saved)
 
     def _save(self, wrapper: RunContextWrapper[Any], positions: dict[str, str]) -> None:
         stamp = self.fencing.gate.stamp | ({"positions": positions} if positions else {})

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import INVALID_TOOL_NAME_ERROR_TEMPLATE, ToolCallRequest
 from langgraph.types import Command
@@ -17,7 +17,7 @@ from rescind import RescindError, ResultLost
 from rescind._tools import advice
 from rescind._tools.body import Body, Handled
 from rescind.integrations._arguments import steady
-from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body
+from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body, new_position
 from rescind.integrations._langchain_tools import Observed, Reached, is_ordinary, runs_in_a_thread
 from rescind.tools import TOOL_ERRORS, ToolGate
 
@@ -50,10 +50,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         """In a graph of your own, make this a node ahead of the model's."""
         self._go_on(state)
         self._gate.unfenced_sync(self._fencing.unfenced)
-        messages = _messages(state)
-        prompt = messages[-1].content if messages and isinstance(messages[-1], HumanMessage) else None
-        position = self._fencing.position(_position(state), len(messages), prompt)
-        return {STAMP: self._gate.stamp | {"position": position}}
+        return {STAMP: self._gate.stamp | {"position": new_position()}}
 
     async def abefore_model(self, state: FencedState, runtime: object = None) -> dict[str, Any]:
         await self._gate.unfenced(self._fencing.unfenced)

@@ -1,6 +1,8 @@
 """A fence for agents of the OpenAI Agents SDK. Needs the `openai-agents` extra."""
 
 import copy
+import functools
+import inspect
 import weakref
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -8,6 +10,7 @@ from typing import Any, TypeVar
 from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelResponse, RunContextWrapper, Tool
 
 from rescind import Invalid
+from rescind._tools.subagents.openai_agents import run_config
 from rescind.integrations._fencing import Fencing, in_body, stored_prompt
 from rescind.integrations._openai_private import require_known
 from rescind.integrations._openai_stamps import Stamps
@@ -64,7 +67,10 @@ class _Copies:
 
     def _via(self, handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
         async def hand_off(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
-            self._fencing.gate.check()
+            gate = self._fencing.gate
+            gate.check()
+            if _runs_own_code(handoff) and not gate._tool(handoff.tool_name).read_only:
+                await gate.unfenced([handoff.tool_name])
             return self.of(await handoff.on_invoke_handoff(context, arguments))
 
         made = copy.copy(handoff)
@@ -73,6 +79,20 @@ class _Copies:
         if handoff._agent_ref and isinstance(target := handoff._agent_ref(), Agent):
             made._agent_ref = weakref.ref(self.of(target))
         return made
+
+
+def _runs_own_code(handoff: Handoff[Any, Any]) -> bool:
+    """False just for one that `agents.handoff` is seen to have made without a callback."""
+    waiting: list[Any] = [handoff.on_invoke_handoff]
+    while waiting:
+        function = waiting.pop()
+        if isinstance(function, functools.partial):
+            waiting += function.func, *function.args
+        elif inspect.isfunction(function) and function.__module__.startswith("agents."):
+            captured = inspect.getclosurevars(function).nonlocals
+            if "on_handoff" in captured:
+                return captured["on_handoff"] is not None
+    return True
 
 
 class _Hooks(AgentHooks[Any]):
@@ -89,7 +109,7 @@ class _Hooks(AgentHooks[Any]):
         system_prompt: str | None,
         input_items: list[Any],
     ) -> None:
-        self._stamps.before_request(context, input_items)
+        self._stamps.before_request(context)
         await self._declare(agent)
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
 
@@ -106,6 +126,7 @@ class _Hooks(AgentHooks[Any]):
         await self._own.on_tool_start(context, agent, tool)
 
     async def _declare(self, agent: Agent[Any]) -> None:
-        fencing, settings = self._stamps.fencing, agent.model_settings
+        fencing = self._stamps.fencing
+        settings = agent.model_settings.resolve(getattr(run_config.get(), "model_settings", None))
         brought = *stored_prompt(agent.prompt), *in_body(settings.extra_body), *in_body(settings.extra_args)
         await fencing.gate.unfenced([*fencing.unfenced, *brought])

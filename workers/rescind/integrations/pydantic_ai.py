@@ -15,19 +15,21 @@ from pydantic_ai.messages import (
     ModelResponse,
     NativeToolCallPart,
     ToolCallPart,
-    UserPromptPart,
     tool_return_content_ta,
     tool_return_ta,
 )
 from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.output import OutputContext
+from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset, ApprovalRequiredToolset, ToolsetTool, WrapperToolset
 
 from rescind import Intent, Patch, Reading
 from rescind._tools import advice
 from rescind._tools.body import Body, Handled
 from rescind.integrations._arguments import steady
-from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body, require_run
+from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body, new_position, require_run
 from rescind.tools import TOOL_ERRORS, ToolGate
 
 __all__ = ["Fence", "Interpreter"]
@@ -120,13 +122,10 @@ class Fence(AbstractCapability[Any]):
         self._fencing.go_on(_stamp_of(ctx.messages))
         for tool in request_context.model_request_parameters.native_tools:
             self._fencing.require_unfenced(tool.kind)
-        await self._fencing.gate.unfenced(_in_settings(request_context))
-        last = ctx.messages[-1]
-        prompt = [part.content for part in last.parts if isinstance(part, UserPromptPart)]
-        position = self._fencing.position(_position(ctx.messages), len(ctx.messages), prompt)
-        self._awaited[ctx.run_id] = position
+        await self._fencing.gate.unfenced(_in_settings(request_context.model, request_context.model_settings))
+        position = self._awaited[ctx.run_id] = new_position()
         # The request too, since a response that is cut short never reaches the hook below.
-        self._stamp(last, position)
+        self._stamp(ctx.messages[-1], position)
         return request_context
 
     async def after_model_request(
@@ -256,9 +255,12 @@ def _restored(recorded: Any) -> Any:
     return load(recorded)
 
 
-def _in_settings(request: ModelRequestContext) -> list[str]:
-    """The provider's tools that a request has by its settings."""
-    settings: dict[str, Any] = {**(request.model.settings or {}), **(request.model_settings or {})}
+def _in_settings(model: Model, given: ModelSettings | None) -> list[str]:
+    """The provider's tools that a request has by its settings, whichever model answers it."""
+    if isinstance(model, FallbackModel | WrapperModel):
+        inner = model.models if isinstance(model, FallbackModel) else [model.wrapped]
+        return [name for each in inner for name in _in_settings(each, given)]
+    settings: dict[str, Any] = {**(model.settings or {}), **(given or {})}
     native = (tools for name, tools in settings.items() if name.endswith(("_native_tools", "_builtin_tools")))
     return [*(name for tools in native for name in hosted(tools)), *in_body(settings.get("extra_body"))]
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from agents import AgentsException, RunHooks
@@ -9,6 +10,9 @@ from agents.run import AgentRunner
 
 from rescind._errors import Revoked
 from rescind._tools.running import Running, current
+
+# That of the run under way, which no hook is given.
+run_config = ContextVar[object]("run_config", default=None)
 
 
 class AgentRevoked(Revoked, AgentsException):
@@ -75,18 +79,22 @@ _stream: Any = AgentRunner.run_streamed
 
 @functools.wraps(_run)
 async def _watched(*args: Any, **options: Any) -> Any:
-    watcher = _watcher(options)
+    watcher, outer = _watcher(options), run_config.set(options.get("run_config"))
     try:
         return await _run(*args, **options)
     finally:
+        run_config.reset(outer)
         if watcher:
             watcher.close()
 
 
 @functools.wraps(_stream)
 def _watched_stream(*args: Any, **options: Any) -> Any:
-    watcher = _watcher(options)
-    result = _stream(*args, **options)
+    watcher, outer = _watcher(options), run_config.set(options.get("run_config"))
+    try:
+        result = _stream(*args, **options)
+    finally:
+        run_config.reset(outer)
     if watcher and result.run_loop_task:
         result.run_loop_task.add_done_callback(watcher.close)
     return result
