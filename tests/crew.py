@@ -126,6 +126,25 @@ async def execute(run, script: str, folder: str):
 
 
 @worker.task
+async def execute_and_stay(run, script: str, folder: str, scope: str = ""):
+    await _execute_and_stay(run, script, folder, scope)
+
+
+@worker.task(isolation="process")
+async def execute_and_stay_apart(run, script: str, folder: str, scope: str = ""):
+    await _execute_and_stay(run, script, folder, scope)
+
+
+async def _execute_and_stay(run, script, folder, scope):
+    try:
+        await run.within(scope).execute(["sh", "-c", script], cwd=folder, check=False)
+        note(folder, "executed")
+    except rescind.Refused as refused:
+        note(folder, "refused", refused.decision.reason_code)
+    await asyncio.Event().wait()
+
+
+@worker.task
 async def blocks(run, folder: str):
     """Blocks the event loop until it is told to go on, or is stopped."""
     note(folder, "waiting")

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 import rescind
@@ -19,12 +20,20 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs a subreaper
 
 # In the same group, in another group, in another session, and an orphan in another session.
 ESCAPES = "sh one & timeout 3600 sh one & setsid sh one & (setsid sh one &); wait"
+ONCE_STARTED = "until [ -s pids ]; do sleep 0.05; done"
+
+
+@pytest.fixture(autouse=True)
+def no_survivors(tmp_path):
+    """The script `one` ends once it has been removed, so a test that fails leaves nothing running."""
+    yield
+    (tmp_path / "one").unlink(missing_ok=True)
 
 
 def descendant(folder, *, obeys):
     """Writes the script `one`, which notes each SIGTERM."""
     trap = "echo $$ >> asked" + "; exit" * obeys
-    loop = "while :; do sleep 0.1 & wait; done"
+    loop = "while [ -e one ]; do sleep 0.1 & wait; done"
     (folder / "one").write_text(f"trap '{trap}' TERM; echo $$ >> pids; {loop}")
 
 
@@ -134,6 +143,53 @@ async def test_a_pause_leaves_a_step_the_server_that_it_started(world, worker, t
     assert gone(pids)
     await world.owner.resume(intent)
     assert (await world.owner.result(intent, task, wait=PATIENCE)).value is False
+
+
+# Kills its own group, but only if that is in a session which a supervisor leads, and so is the test's own.
+KILL_GROUP = """
+import os, psutil
+assert any(word.endswith("_supervisor.py") for word in psutil.Process(os.getsid(0)).cmdline())
+open("killed", "w").write("yes")
+os.kill(0, 9)
+"""
+
+
+@linux
+@pytest.mark.parametrize("name", ["execute_and_stay", "execute_and_stay_apart", "shell_apart"])
+async def test_a_program_that_kills_its_own_group_frees_no_descendant(world, tmp_path, name):
+    descendant(tmp_path, obeys=True)
+    (tmp_path / "kill_group.py").write_text(KILL_GROUP)
+    await world.crew()
+    script = f"(setsid sh one &); {ONCE_STARTED}; {sys.executable} kill_group.py"
+    intent, task = await submit(world, name, tmp_path, script=script)
+    await until(lambda: notes(tmp_path, "killed"))
+    # A kill from `shell_apart` takes the task with it.
+    await until(lambda: notes(tmp_path, "asked" if name == "shell_apart" else "executed"))
+    await world.owner.cancel(intent)
+    await world.task_when(intent, task, "cancelled")
+    await until(lambda: gone(notes(tmp_path, "pids")))
+
+
+@linux
+@pytest.mark.parametrize("exits", [True, False])
+async def test_a_supervisor_that_is_killed_takes_its_session_with_it(world, tmp_path, exits):
+    descendant(tmp_path, obeys=False)
+    script = "echo $PPID > supervisor; sh one & timeout 3600 setsid sh one &" + " wait" * (not exits)
+    async with (await world.connect()).run(await world.intent(), version=1) as run:
+        executing = world.spawn(run.execute(["sh", "-c", script], cwd=tmp_path, check=False))
+        pids = await started(tmp_path, 2)
+        if exits:
+            await executing
+        supervisor = psutil.Process(int(notes(tmp_path, "supervisor")[0]))
+        assert supervisor.ppid() == os.getpid()
+        supervisor.kill()
+        await until(lambda: gone(pids))
+
+
+@linux
+async def test_a_program_may_start_a_session(world):
+    async with (await world.connect()).run(await world.intent(), version=1) as run:
+        await run.execute([sys.executable, "-S", "-c", "import os; os.setsid()"])
 
 
 SIGNALS = "import signal as s; print([s.getsignal(n) for n in (1, 3, 15, 17)], s.pthread_sigmask(0, []))"

@@ -100,7 +100,8 @@ async def attempt(
             await child.stop(holder.window)
         elif word:
             # Its own group holds the likes of a process pool, which nothing would ever shut down.
-            child.release(own_group=False)
+            child.kill_group()
+            child.release()
     await asyncio.wait([child.ended])
     if isinstance(status := child.exited.result(), Exception):
         raise status

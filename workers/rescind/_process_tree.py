@@ -41,6 +41,7 @@ class ProcessTree:
         self.exited: asyncio.Future[int | Exception] = self._loop.create_future()
         # Done once no descendant is left.
         self.ended: asyncio.Future[None] = self._loop.create_future()
+        self._closing = threading.Lock()
         stdin, stdout, stderr = streams or (subprocess.DEVNULL, None, None)
         # Sent apart from the supervisor's own, which Python both heeds and changes.
         variables = {os.fsencode(k): os.fsencode(v) for k, v in (os.environ if env is None else env).items()}
@@ -90,46 +91,64 @@ class ProcessTree:
         """As if this process had died. If they have had no SIGTERM, that comes a moment before."""
         self._order(b"")
 
-    def release(self, *, own_group: bool = True) -> None:
-        """Let what is still running go on. Without `own_group`, what is in the program's group is killed."""
-        self._order(_supervisor.RELEASE if own_group else _supervisor.RELEASE_OTHER_GROUPS)
+    def kill_group(self) -> None:
+        """Only what is in the program's own process group."""
+        self._order(_supervisor.KILL_GROUP)
+
+    def release(self) -> None:
+        """Let what is still running go on."""
+        self._order(_supervisor.RELEASE)
 
     def _order(self, order: bytes) -> None:
         if self._pid != os.getpid() or self._supervisor.returncode is not None:
             return
-        with contextlib.suppress(OSError):
+        with self._closing, contextlib.suppress(OSError):
             if order:
                 self._channel.send(order)
             else:
                 self._channel.shutdown(socket.SHUT_WR)
-            # The program may have stopped its whole group.
+            # The program may have stopped its parent.
             os.kill(self._supervisor.pid, signal.SIGCONT)
 
     def _follow(self) -> None:
         outcome: int | Exception | None = None
+        farewell = b""
         with (
             contextlib.suppress(EOFError, OSError, pickle.UnpicklingError),
             open(self._channel.fileno(), "rb", closefd=False) as reports,
         ):
             outcome = pickle.load(reports)
             self._soon(self.exited.set_result, outcome)
-        if outcome is None:
-            # The supervisor was killed. Until it is reaped, no other group can have its id.
-            with contextlib.suppress(OSError):
-                os.killpg(self._supervisor.pid, signal.SIGKILL)
+            farewell = reports.read(1)
+        if not farewell:
+            # The supervisor was killed. Until it is reaped, no other session can have its id.
+            _kill_session(self._supervisor.pid)
         status = self._supervisor.wait()
         if outcome is None:
             self._soon(self.exited.set_result, status)
-        if not self._soon(self._end):
+        # Here, since the loop may close before it runs anything more.
+        with self._closing:
             self._channel.close()
+        self._soon(self.ended.set_result, None)
 
-    def _end(self) -> None:
-        self._channel.close()
-        self.ended.set_result(None)
-
-    def _soon(self, callback: Callable[..., object], *arguments: object) -> bool:
-        try:
+    def _soon(self, callback: Callable[..., object], *arguments: object) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(callback, *arguments)
-        except RuntimeError:  # The loop has closed.
-            return False
-        return True
+
+
+def _kill_session(session: int) -> None:
+    """With whatever still descends from its members. That is all that can be found without a supervisor."""
+    killed: set[psutil.Process] = set()
+    while True:
+        found: set[psutil.Process] = set()
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error, OSError):
+                if os.getsid(pid) == session:
+                    member = psutil.Process(pid)
+                    found |= {member, *member.children(recursive=True)}
+        if found <= killed:
+            return
+        for process in found - killed:
+            with contextlib.suppress(psutil.Error, OSError):
+                process.kill()
+        killed |= found

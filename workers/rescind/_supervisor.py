@@ -15,13 +15,16 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import psutil
 
-# What the worker may order. If its end of the channel closes before either release, everything is killed.
-TERMINATE, RELEASE, RELEASE_OTHER_GROUPS = b"T", b"R", b"O"
+# What the worker may order. If its end of the channel closes before a release, everything is killed.
+TERMINATE, RELEASE, KILL_GROUP = b"T", b"R", b"G"
+# The last that the worker reads, unless this process is killed.
+FAREWELL = b"F"
 
 _PR_SET_CHILD_SUBREAPER = 36
 # Between SIGTERM and SIGKILL, when there is no stop window to wait for.
@@ -29,7 +32,7 @@ _GRACE_SECONDS = 0.3
 _LONGEST_POLL_SECONDS = 1.0
 # No pipe holds more, so one read takes all that is in it.
 _PIPE_BYTES = 1 << 20
-# What the program may send to its own group, or a service manager to every process.
+# What the program may send to its parent, or a service manager to every process.
 _OUTLIVED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
 
 
@@ -41,6 +44,7 @@ class Supervisor:
         self._events.register(channel, selectors.EVENT_READ, self._obey)
         self._events.register(_signal_pipe(), selectors.EVENT_READ, lambda pipe: os.read(pipe, 4096))
         self._program: subprocess.Popen[bytes] | None = None
+        self._group = 0
         # The program's output: each pipe, and the descriptor that it is copied to.
         self._streams: dict[int, int] = {}
         self._seen: set[psutil.Process] = set()
@@ -52,9 +56,16 @@ class Supervisor:
         pipes = {stream: os.pipe() for stream in (1, 2) if captures}
         output, errors = (pipes[stream][1] if captures else None for stream in (1, 2))
         try:
-            self._program = subprocess.Popen(
-                list(map(os.fsdecode, command)), env=env, pass_fds=fds, stdout=output, stderr=errors
-            )
+            # Apart from this process, which the program's `kill -9 0` would otherwise end.
+            with _new_group() as self._group:
+                self._program = subprocess.Popen(
+                    list(map(os.fsdecode, command)),
+                    env=env,
+                    pass_fds=fds,
+                    stdout=output,
+                    stderr=errors,
+                    process_group=self._group,
+                )
         except (OSError, ValueError) as error:
             self._report(error)
         for descriptor in (*fds, *(end for _, end in pipes.values())):
@@ -76,6 +87,8 @@ class Supervisor:
                 timeout = grace
             for key, _ in self._events.select(timeout):
                 key.data(key.fd)
+        with contextlib.suppress(OSError):
+            os.write(self._channel, FAREWELL)
 
     def _reap(self) -> bool:
         """Says whether any descendant is left."""
@@ -111,10 +124,10 @@ class Supervisor:
         order = b""
         with contextlib.suppress(ConnectionError):
             order = os.read(channel, 1)
-        if order != TERMINATE:
+        if order not in (TERMINATE, KILL_GROUP):
             self._events.unregister(channel)
-        if order == RELEASE_OTHER_GROUPS:
-            os.killpg(0, signal.SIGKILL)
+        if order == KILL_GROUP:
+            self._signal_group(signal.SIGKILL, self._descendants())
         elif order == RELEASE:
             self._released = True
         elif self._terminated:
@@ -129,17 +142,25 @@ class Supervisor:
     def _signal(self, *numbers: signal.Signals) -> None:
         import psutil
 
-        # One signal to the group also reaches a process that is being forked. SIGKILL would end this one too.
-        by_group = signal.SIGKILL not in numbers
         found = self._descendants()
         for number in numbers:
-            if by_group:
-                os.killpg(0, number)
-            for process in found:
+            for process in found - self._signal_group(number, found):
                 with contextlib.suppress(psutil.Error, OSError):
-                    if not by_group or os.getpgid(process.pid) != os.getpid():
-                        # psutil first checks that the pid has not gone to another process.
-                        process.send_signal(number)
+                    # psutil first checks that the pid has not gone to another process.
+                    process.send_signal(number)
+
+    def _signal_group(self, number: signal.Signals, found: "set[psutil.Process]") -> "set[psutil.Process]":
+        """One signal to the program's group also reaches a process being forked. Gives its members."""
+        members = set()
+        for process in found:
+            with contextlib.suppress(OSError):
+                if os.getpgid(process.pid) == self._group:
+                    members.add(process)
+        # The id of an empty group may have gone to another.
+        if members:
+            with contextlib.suppress(OSError):
+                os.killpg(self._group, number)
+        return members
 
     def _descendants(self) -> "set[psutil.Process]":
         import psutil
@@ -154,6 +175,26 @@ class Supervisor:
                     found |= {process, *process.children(recursive=True)}
         self._seen = found
         return found
+
+
+@contextlib.contextmanager
+def _new_group() -> Iterator[int]:
+    """A group to join. A stand-in founds it, since a program that led it could not call `setsid`."""
+    watched, held = os.pipe()
+    if not (founder := os.fork()):
+        try:
+            os.close(held)
+            os.read(watched, 1)
+        finally:
+            os._exit(0)
+    try:
+        os.setpgid(founder, founder)
+        yield founder
+    finally:
+        os.kill(founder, signal.SIGKILL)
+        os.waitpid(founder, 0)
+        os.close(watched)
+        os.close(held)
 
 
 def _become_subreaper() -> bool:
