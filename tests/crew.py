@@ -144,6 +144,30 @@ async def _execute_and_stay(run, script, folder, scope):
     await asyncio.Event().wait()
 
 
+@worker.task(backoff=0.01)
+async def leaves_running(run, script: str, folder: str, ending: str):
+    await _leave_running(run, script, folder, ending)
+
+
+@worker.task(isolation="process", backoff=0.01)
+async def leaves_running_apart(run, script: str, folder: str, ending: str):
+    if len(run.task.attempts) == 1:
+        await asyncio.to_thread(subprocess.run, ["sh", "-c", script], cwd=folder)
+    await _leave_running(run, script, folder, ending)
+
+
+async def _leave_running(run, script, folder, ending):
+    if len(run.task.attempts) > 1:
+        note(folder, "again")
+        await asyncio.Event().wait()
+    await run.execute(["sh", "-c", script], cwd=folder)
+    await asyncio.to_thread(wait_for, folder, "go")
+    if ending == "handoff":
+        await run.handoff()
+    if ending != "return":
+        raise ConnectionError if ending == "retry" else ValueError
+
+
 @worker.task
 async def blocks(run, folder: str):
     """Blocks the event loop until it is told to go on, or is stopped."""

@@ -1,6 +1,7 @@
 """A stop ends all that a program started. Unstopped, the program is as under `subprocess.run`."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -13,7 +14,7 @@ import rescind
 from rescind import TaskCall
 from rescind_controlplane.local.child import Child
 from tests.crew import note, notes
-from tests.harness import PATIENCE, forever, until
+from tests.harness import PATIENCE, endings, forever, news, until
 from tests.test_stopping import gone, submit
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs a subreaper, setsid and timeout")
@@ -143,6 +144,106 @@ async def test_a_pause_leaves_a_step_the_server_that_it_started(world, worker, t
     assert gone(pids)
     await world.owner.resume(intent)
     assert (await world.owner.result(intent, task, wait=PATIENCE)).value is False
+
+
+@linux
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("name", ["execute_and_stay", "execute_and_stay_apart"])
+async def test_a_stop_of_a_scope_ends_its_commands_and_not_the_task(world, tmp_path, name, background):
+    descendant(tmp_path, obeys=False)
+    await world.crew(stop_window=0.3)
+    script = "setsid sh one &" + " wait" * (not background)
+    intent, task = await submit(world, name, tmp_path, script=script, scope="build/docs")
+    pids = await started(tmp_path, 1)
+    if background:
+        await until(lambda: notes(tmp_path, "executed"))
+    await world.owner.cancel(intent, scope="build")
+    if background:
+        await until(lambda: gone(pids))
+    else:
+        assert await until(lambda: notes(tmp_path, "refused")) == ["intent_cancelled"]
+        assert gone(pids)
+    assert (await world.owner.task(intent, task)).state == "running"
+
+
+async def test_a_stop_of_a_scope_spares_the_commands_of_other_scopes(world, tmp_path):
+    intent, client = await world.intent(), await world.connect(stop_window=3600)
+    async with client.run(intent, version=1) as run:
+        pids = {}
+        for scope in ("", "builder", "build"):
+            (folder := tmp_path / scope).mkdir(exist_ok=True)
+            descendant(folder, obeys=True)
+            world.callback((folder / "one").unlink)
+            await run.within(scope).execute(["sh", "-c", "sh one &"], cwd=folder)
+            pids[scope] = await started(folder, 1)
+        await world.owner.cancel(intent, scope="build")
+        await until(lambda: gone(pids["build"]))
+    assert (gone(pids[""]), gone(pids["builder"])) == (False, False)
+
+
+async def test_a_command_does_not_start_in_a_scope_whose_stop_is_still_on_its_way(world, tmp_path):
+    intent, proxy = await world.intent(), await world.proxy()
+    async with (await world.connect(via=proxy)).run(intent, version=1) as run:
+        await run.within("build").execute(["touch", tmp_path / "before"])
+        with proxy.trap(news):
+            await world.owner.cancel(intent, scope="build")
+            with pytest.raises(rescind.Refused, match="intent_cancelled"):
+                await run.within("build").execute(["touch", tmp_path / "after"])
+    assert not (tmp_path / "after").exists()
+
+
+@pytest.mark.parametrize("then", ["finishes", "is cancelled"])
+async def test_a_pause_of_a_scope_lets_a_command_in_a_step_finish(world, tmp_path, then):
+    descendant(tmp_path, obeys=True)
+    intent, client = await world.intent(), await world.connect(stop_window=3600)
+    async with client.run(intent, version=1) as run:
+
+        async def build() -> str:
+            try:
+                await run.within("build").execute(["sh", "one"], cwd=tmp_path)
+            except rescind.Refused:
+                return "is cancelled"
+            return "finishes"
+
+        building = world.spawn(run.step("build", build))
+        await started(tmp_path, 1)
+        await world.owner.pause(intent, scope="build")
+        await until(lambda: run.revoked_scopes)
+        if then == "finishes":
+            (tmp_path / "one").unlink()
+        else:
+            await world.owner.cancel(intent, scope="build")
+        assert await building == then
+
+
+@linux
+@pytest.mark.parametrize("ending", ["retry", "handoff", "raise", "return"])
+@pytest.mark.parametrize("name", ["leaves_running", "leaves_running_apart"])
+async def test_an_attempt_that_does_not_succeed_leaves_nothing_running(world, tmp_path, name, ending):
+    descendant(tmp_path, obeys=False)
+    await world.crew(stop_window=0.3)
+    call = TaskCall(name, {"script": "setsid sh one &", "folder": str(tmp_path), "ending": ending})
+    intent = await world.intent()
+    # So one that returns nothing has failed too.
+    task = await world.owner.submit(call, intent, version=1, artifact="report")
+    pids = await started(tmp_path, 2 if name.endswith("apart") else 1)
+    note(tmp_path, "go")
+    ended = await world.task_when(intent, task, lambda task: task.attempts[0].ended_at)
+    assert gone(pids)
+    assert endings(ended)[0] == {"handoff": "handed_off", "return": "finished"}.get(ending, "failed")
+
+
+@pytest.mark.parametrize("error", [ValueError, asyncio.CancelledError])
+async def test_a_run_whose_block_raises_leaves_nothing_running(world, tmp_path, error):
+    descendant(tmp_path, obeys=True)
+    intent, client = await world.intent(), await world.connect(stop_window=3600)
+    with contextlib.suppress(error):
+        async with client.run(intent, version=1) as run:
+            await run.execute(["sh", "-c", "sh one &"], cwd=tmp_path)
+            pids = await started(tmp_path, 1)
+            raise error
+    await until(lambda: world.events(intent, "run_ended"))
+    assert (gone(pids), notes(tmp_path, "asked")) == (True, pids)
 
 
 # Kills its own group, but only if that is in a session which a supervisor leads, and so is the test's own.

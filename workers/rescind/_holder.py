@@ -17,7 +17,7 @@ from rescind._tasks import Tasks
 from rescind._token import Lease, Token
 from rescind._underway import Underway
 from rescind._window import Window
-from rescind_fence import scopes, tracing
+from rescind_fence import encoding, scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.intents.model import SUSPENSIONS, Intent, Revocation, StopKind
 from rescind_fence.refusals import Decision, ReasonCode
@@ -71,6 +71,8 @@ class Holder:
         self.on_lease_lost: set[Callable[[], None]] = set()
         # Given the scope and the kind of every stop that reaches any of its work, later ones too.
         self.on_revocation: set[Callable[[str, StopKind], None]] = set()
+        # Called when the run is about to end in any way but success, before the control plane is told.
+        self.on_no_success: set[Callable[[], None]] = set()
         # Called once the control plane has been told of the run's end, or never will be.
         self.on_end: list[Callable[[], None]] = []
         self.on_hear: Callable[[Revocation, Channel], None] | None = None
@@ -146,8 +148,24 @@ class Holder:
 
     def close(self, word: LastWord) -> asyncio.Task[None]:
         """End the run, once its effects and steps have ended."""
-        self.closed = True
+        self.conclude(word)
         return self.session.owed.spawn(self._leave(word))
+
+    def conclude(self, word: LastWord) -> None:
+        """Nothing more may start. Without `close`, another process speaks for the run."""
+        self.closed = True
+        if self.on_no_success and not self.is_success(word):
+            for callback in self.on_no_success:
+                callback()
+
+    def is_success(self, word: LastWord) -> bool:
+        if word.ending is not Ending.FINISHED or self.token.revoked:
+            return False
+        if not (self.task and (expected := self.task.terms.expected)):
+            return True
+        # The control plane fails a task whose result lacks one of these.
+        result = encoding.visible(word.result)
+        return isinstance(result, dict) and all(result.get(field) is not None for field in expected)
 
     async def quiet(self) -> None:
         if self.effects or self.underway:

@@ -82,7 +82,7 @@ async def _run(
         await asyncio.sleep(0)
         threading.Thread(target=listener.run, name="rescind-news", daemon=True).start()
         word = await _attempts.attempt(holder, function, started.failures)
-        holder.closed = True
+        holder.conclude(word)
         await holder.quiet()
         holder.ended()
         send(writer, Report(word=word))

@@ -13,11 +13,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from rescind._custody import Custody, window_for
 from rescind._discovery import Profile
 from rescind._endings import stopped
 from rescind._holder import Holder
 from rescind._process_tree import ProcessTree
-from rescind._subprocesses import was_stopped
 from rescind._task_functions import TaskFunction
 from rescind_fence import wire
 from rescind_fence.intents.model import Revocation, StopKind
@@ -84,11 +84,11 @@ async def attempt(
     holder: Holder, function: TaskFunction[...], started: Started, profile: Profile
 ) -> LastWord:
     ours, theirs = socket.socketpair()
-    with ours, contextlib.ExitStack() as stack:
+    with ours, contextlib.ExitStack() as stack, contextlib.ExitStack() as unless_kept:
         with theirs:
             command = [sys.executable, "-P", "-m", "rescind._isolated", str(theirs.fileno())]
             child = ProcessTree(command, pass_fds=[theirs.fileno()])
-        stack.callback(child.kill)
+        unless_kept.callback(child.kill)
         reader, writer = await asyncio.open_connection(sock=ours, limit=LINE_BYTES)
         stack.callback(writer.close)
         session = holder.session
@@ -96,12 +96,15 @@ async def attempt(
         word = await _supervise(holder, child.exited, reader, writer)
         # Before the wait for descendants, which may use up the window of a task that stopped in time.
         overdue = not holder.window.left and not child.exited.done()
-        if was_stopped(holder):
-            await child.stop(holder.window)
-        elif word:
+        if word and holder.is_success(word):
             # Its own group holds the likes of a process pool, which nothing would ever shut down.
             child.kill_group()
-            child.release()
+            # A stop may yet come before the control plane has heard of the success.
+            Custody(child, holder, holder.authority.scope)
+            unless_kept.pop_all()
+            return word
+        if word or holder.token.revoked:
+            await child.stop(window_for(holder))
     await asyncio.wait([child.ended])
     if isinstance(status := child.exited.result(), Exception):
         raise status

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import anyio
 
-from rescind import _unfenced, _values
+from rescind import _subprocesses, _values
 from rescind._dependencies import Step, declared
 from rescind._errors import Refused, Revoked
 from rescind._facts import Frame, RunFacts, frames
 from rescind._invoke import call_to_the_end
-from rescind._subprocesses import supervise
 from rescind._tether import Command
 from rescind._token import Token, noticed
 from rescind._underway import to_the_end, unwrap
@@ -138,13 +137,10 @@ class Steps(RunFacts):
         """Run a program, without a shell. A stop ends it and its descendants: SIGTERM, then SIGKILL."""
         if not (command := _values.sequence("command", command)):
             raise Invalid("the command is empty")
-        await self._require_scope()
-        # Its arguments may hold secrets.
-        program = os.path.basename(os.fsdecode(command[0]))
-        await _unfenced.declare(self._holder, self._scope, [f"the command {program}"])
-        ended = await self._carry(
-            partial(supervise, command, input, cwd, env, self._holder), may_finish=bool(self._frames)
-        )
+        holder, scope, in_step = self._holder, self._scope, bool(self._frames)
+        await _subprocesses.clear(command, holder, scope)
+        work = partial(_subprocesses.supervise, command, input, cwd, env, holder, scope, in_step)
+        ended = await self._carry(work, may_finish=in_step)
         if check:
             ended.check_returncode()
         return ended
