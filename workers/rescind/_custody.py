@@ -1,6 +1,7 @@
 """A process tree in a run's keeping: it ends with a stop of its scope, and outlives only a success."""
 
 import asyncio
+from typing import Any
 
 from rescind._holder import GENTLE, Holder
 from rescind._process_tree import ProcessTree
@@ -51,7 +52,7 @@ class Custody:
     async def _end(self, window: Window) -> None:
         if not self._urgent.is_set():
             reasons = (self._urgent.wait(), self._holder.underway.wait(), window.passed())
-            waits = [asyncio.ensure_future(reason) for reason in reasons]
+            waits: list[asyncio.Future[Any]] = [asyncio.ensure_future(reason) for reason in reasons]
             try:
                 await asyncio.wait([*waits, self._tree.ended], return_when=asyncio.FIRST_COMPLETED)
             finally:
