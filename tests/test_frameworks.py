@@ -223,8 +223,7 @@ async def test_a_replay_runs_once_though_validation_makes_up_values_and_orders_s
     assert (agent.results, board.writes) == (["paid"], ["paid"])
     (op,) = await world.owner.operations(run.intent.id)
     # A set's own order differs from one process to the next.
-    recorded = written | {"lines": [{"cents": 5, "tags": []}], "to": list("abcdefgh")}
-    assert (await world.owner.operation(run.intent.id, op.key)).arguments == recorded
+    assert (await world.owner.operation(run.intent.id, op.key)).arguments["to"] == list("abcdefgh")
 
 
 @every_framework

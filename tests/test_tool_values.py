@@ -93,7 +93,8 @@ def test_identity_and_spellings():
     assert call({"b": [1, 2.5], "a": None}) == ('[{"a":null,"b":[1,2.5]}]', False)
     assert call({"n": 5.0}) == ('[{"n":5},{"n":5.0}]', False)
     assert call({"p": Payment(key="s3cret")}) == (
-        '[{"p":{"key":{"$omitted":"secret"}}},{"p":{"key":"**********","order_id":null}}]',
+        '[{"p":{"key":{"$omitted":"secret"}}},{"p":{"key":"**********","order_id":null}},'
+        '{"p":{"key":"**********"}}]',
         True,
     )
     assert call({"rows": [5.0] * 40_000}) == call({"rows": [5] * 40_000}) != call({"rows": [6] * 40_000})

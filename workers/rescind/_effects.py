@@ -98,8 +98,7 @@ class Call(Generic[R_co]):
         """The same call, with the ids and times that were generated for it the first time."""
         again = copy.copy(self)
         try:
-            for name, part in self.arguments.generated_otherwise(recorded).items():
-                again._take_recorded(name, part)
+            again._take_recorded(self.arguments.generated_otherwise(recorded))
         except _values.Unfit as unfit:
             again._unfit = unfit
         return again
@@ -113,8 +112,8 @@ class Call(Generic[R_co]):
         except _values.Unfit as unfit:
             raise unfit.invalid(repr(self.effect.name), "was not called") from None
 
-    def _take_recorded(self, name: str, recorded: _values.Encoded) -> None:
-        self._given = {**self._given, name: _values.load(recorded, self.effect._parameters.types[name])}
+    def _take_recorded(self, values: dict[str, Any]) -> None:
+        self._given = {**self._given, **values}
 
     if not TYPE_CHECKING:  # A type checker should go on saying that a call cannot be awaited.
 

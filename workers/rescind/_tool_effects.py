@@ -14,7 +14,8 @@ class ToolCall(Call[Any]):
     """The tool's function closes over its live arguments, so they are compared and never copied."""
 
     def __init__(self, effect: "ToolEffect", values: Mapping[str, Any]) -> None:
-        self.effect, self._shares = effect, True
+        self.effect, self._shares, self._given = effect, True, {}
+        self._takes_recorded = isinstance(values, _values.Validated)
         self.arguments = effect._checked(_values.Arguments(values, {}, effect._pin, of_tool=True))
         # JSON that is the same for the same call, in every process and after a compatible deploy.
         self.identity: Any = self.arguments.identity
@@ -25,10 +26,14 @@ class ToolCall(Call[Any]):
 
     @property
     def bound(self) -> inspect.BoundArguments:
-        return _values.ByName({})
+        """Those that the tool is to get in the place of its own."""
+        return _values.ByName(self._given)
 
-    def _take_recorded(self, name: str, recorded: _values.Encoded) -> None:
-        raise _values.Unfit("was recorded with another generated value, which a tool cannot be given", [name])
+    def _take_recorded(self, values: dict[str, Any]) -> None:
+        if values and not self._takes_recorded:
+            reason = "was recorded with another generated value, which a tool cannot be given"
+            raise _values.Unfit(reason, [*values][:1])
+        self._given = values
 
 
 class ToolEffect(Effect[..., Any]):

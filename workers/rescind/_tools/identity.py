@@ -66,7 +66,7 @@ class Identity:
         self._name, self._call = name, call
         self.stem = call_keys.stem(name, call.identity)
         self._id = _digest(call_id) if call_id else ""
-        self._written = limits.digest(self.stem, call.secrets)
+        self._written = limits.digest(self.stem, call.arguments.given_secrets)
         self._position = limits.digest(_digest(position), self._written) if position and call_id else ""
         self.new = False
 

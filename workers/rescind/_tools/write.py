@@ -16,9 +16,9 @@ from rescind._tools.body import Body, is_answer, verdict
 from rescind._tools.declaration import Tool
 from rescind._tools.identity import Identity, Progress
 from rescind._tools.running import Running
-from rescind._tools.validated import Validated, within
+from rescind._values import Validated
 from rescind_fence.errors import Invalid, Unavailable
-from rescind_fence.operations.model import Finding, GetOperation
+from rescind_fence.operations.model import Finding
 from rescind_fence.refusals import ReasonCode
 
 
@@ -47,10 +47,7 @@ class Write:
         self._shared, self._run, self._tool, self._effect = shared, shared.run, tool, effect
         self._arguments, self._body, self._harmless = arguments, body, (*tool.harmless, *harmless)
         self._loop = asyncio.get_running_loop()
-        # What identifies the call, and what is admitted.
-        self._steady = self._call = effect.call(arguments, self._carry_out)
-        if isinstance(arguments, Validated) and tool._hooks:
-            self._call = effect.call(arguments.complete(tool._hooks.values()), self._carry_out)
+        self._call = effect.call(arguments, self._carry_out)
         self._call.effect._outlasts_run = body.outlasts_run
         self._filed = asyncio.Event()
         self._identity: Identity | None = None
@@ -66,7 +63,7 @@ class Write:
             shared.filing.add(self._filed)
         try:
             if self._tool.key is None:
-                self._identity = Identity(self._effect.name, self._steady, call_id, position)
+                self._identity = Identity(self._effect.name, self._call, call_id, position)
             result = await self._keyed(ahead)
         except asyncio.CancelledError:
             if self._running:
@@ -118,8 +115,9 @@ class Write:
 
     def _business_key(self) -> str:
         assert self._tool.key is not None
+        given = self._arguments
         try:
-            return self._tool.key(**self._arguments)
+            return self._tool.key(**given.for_a_key if isinstance(given, Validated) else given)
         except Exception as error:
             raise Invalid(
                 f"the key of {self._effect.name!r} could not be made from the arguments "
@@ -133,16 +131,7 @@ class Write:
         if self._effect._hooks:
             # Not the call's own copy, which would keep its arguments alive.
             holder.session.answerer.registry.add(self._effect, (holder.intent, key))
-        try:
-            return await self._hold_and_perform(self._call, key)
-        except Refused as refused:
-            if self._call is self._steady or refused.decision.reason_code != ReasonCode.KEY_CONFLICT:
-                raise
-            # Validation made up other values for the call that committed.
-            stored = (await holder.ask(GetOperation(holder.intent, key))).arguments
-            if not (stored and within(self._steady.identity, stored)):
-                raise
-        return await self._run.perform(self._effect.call(stored, self._never), key, wait=0)
+        return await self._hold_and_perform(self._call, key)
 
     async def _hold_and_perform(self, call: Call[Any], key: str) -> Any:
         tool = self._tool
@@ -159,8 +148,10 @@ class Write:
                 raise
         return await perform(wait=tool.wait)
 
-    async def _carry_out(self, op: Operation, /, **_: Any) -> Any:
+    async def _carry_out(self, op: Operation, /, **generated: Any) -> Any:
         self._filed.set()
+        if isinstance(self._arguments, Validated):
+            self._arguments.update(generated)
         running = self._running = Running(self._run._holder, op.scope, op)
         try:
             with running.hearing(at_once=self._tool.delegates):
@@ -175,6 +166,3 @@ class Write:
         if not isinstance(result, Finding):
             self._result = [result]
         return recorded
-
-    async def _never(self, op: Operation, /, **_: Any) -> None:
-        raise NotCommitted("it was a replay, of an operation that has since been taken back")

@@ -13,6 +13,7 @@ from rescind._values.results import encode_result, for_the_ledger, restored
 from rescind._values.secrets import redact
 from rescind._values.shapes import Unfit
 from rescind._values.stored import Encoded, digest_of, dump, load, plain, restore, secrets_in
+from rescind._values.validated import Validated
 
 __all__ = [
     "Arguments",
@@ -21,6 +22,7 @@ __all__ = [
     "Hook",
     "Parameters",
     "Unfit",
+    "Validated",
     "annotations_of",
     "choice",
     "digest_of",

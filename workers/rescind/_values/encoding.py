@@ -51,12 +51,15 @@ class Encoder:
         self.faults: list[Unfit] = []
         # Digests of what is left out on purpose, and the spellings of the secrets among that.
         self.withheld: list[str] = []
+        self.withheld_defaults: list[str] = []
         self.secrets: set[str] = set()
         self.classes: dict[str, list[type]] = {}
         # It has met something of which only a trial can show that it comes back equal.
         self.doubtful = False
         # Within a pydantic model, which shows bytes as text.
         self.in_model = False
+        # For arguments that pydantic has validated: the fields that it generated, by their object's id.
+        self.generated: Mapping[int, Collection[str]] | None = None
 
     def encode(self, value: Any) -> Encoding:
         kind = type(value)
@@ -109,8 +112,23 @@ class Encoder:
     def withhold(self, place: object, content: Any) -> None:
         inner = Encoder(known=self._known)
         view = inner.encode(content)[0]
-        self.withheld.append(limits.digest([*map(str, self.path), place], view, inner.withheld))
+        self.withheld.append(limits.digest([*map(str, self.path), place], view, inner.all_withheld))
         self.secrets |= inner.secrets
+
+    def not_given(self, since: int, *, default: bool, generated: bool) -> None:
+        """A secret that the caller did not choose must not make its call another one."""
+        if default and not generated:
+            self.withheld_defaults += self.withheld[since:]
+        if default or generated:
+            del self.withheld[since:]
+
+    @property
+    def all_withheld(self) -> list[str]:
+        return sorted(self.withheld + self.withheld_defaults)
+
+    @property
+    def _by_pydantic(self) -> bool:
+        return self.in_model or self.generated is not None
 
     def name_of(self, value: Any) -> str:
         kinds = self.classes.setdefault(name := type(value).__name__, [])
@@ -142,7 +160,7 @@ class Encoder:
         if hasattr(kind, "model_dump"):
             self.doubtful = True
             return self.encode(value.model_dump(mode="json"))[0], Shape("parsed", self.name_of(value))
-        if self.in_model and (text := _as_pydantic_writes(value)) is not None:
+        if self._by_pydantic and (text := _as_pydantic_writes(value)) is not None:
             self.doubtful = True
             return self.encode(text)[0], Shape("parsed")
         if id(value) not in self._known:
@@ -163,7 +181,7 @@ class Encoder:
             self.doubtful = True
             if isinstance(value, datetime) and isinstance(value.tzinfo, ZoneInfo):
                 shape = Shape("datetime", value.tzinfo.key or "")
-        if self.in_model and isinstance(value, timedelta):
+        if self._by_pydantic and isinstance(value, timedelta):
             return _as_pydantic_writes(value), shape
         return msgspec.to_builtins(value), shape
 

@@ -13,7 +13,7 @@ from rescind_fence import encoding, limits
 # Whole floats up to here are written as integers in an identity.
 _WHOLE = 2.0**63
 # Shapes that say something of the one inside them, which has the same view.
-_WRAPPERS = ("inexact", "enum", "given")
+WRAPPERS = ("inexact", "enum", "given", "parsed")
 
 
 def require_same(sent: Any, back: Any) -> None:
@@ -61,7 +61,7 @@ def align(other: Any, view: Any, shape: Shape, *, grown: bool = False) -> Any:
     Equal numbers are the same, a field at its default may be absent, and a generated one may differ.
     With `grown`, any field may be absent.
     """
-    if shape.kind in _WRAPPERS:
+    if shape.kind in WRAPPERS:
         return align(other, view, shape.part(0), grown=grown)
     if isinstance(view, dict) and isinstance(other, dict):
         return _align_objects(other, view, shape, grown)
@@ -81,7 +81,7 @@ def align(other: Any, view: Any, shape: Shape, *, grown: bool = False) -> Any:
 
 def identity(view: Any, shape: Shape = JSON) -> Any:
     """What is left of a view without what `align` overlooks."""
-    if shape.kind in _WRAPPERS:
+    if shape.kind in WRAPPERS:
         return identity(view, shape.part(0))
     if isinstance(view, dict):
         left_out = {*shape.defaults, *shape.generated}
@@ -99,7 +99,7 @@ def number(value: float | str) -> float | int:
 
 def orders(view: Any, shape: Shape) -> list[list[str]]:
     """The keys of each mapping that is not sorted. An object's fields have no order that matters."""
-    if shape.kind in _WRAPPERS:
+    if shape.kind in WRAPPERS:
         return orders(view, shape.part(0))
     if isinstance(view, list):
         return [keys for index, item in enumerate(view) for keys in orders(item, shape.part(index))]

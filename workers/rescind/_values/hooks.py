@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import typing
 from collections.abc import Callable, Mapping
 from inspect import BoundArguments, Parameter
 from types import CodeType
@@ -18,6 +19,7 @@ from rescind_fence.errors import Invalid
 
 _MANY = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _ANY: Options = (Any,)
+_PLAIN = (str, int, float, bool, type(None))
 
 
 class Hook:
@@ -40,6 +42,7 @@ class Hook:
             for name, part in self._taken(given.encoded).items():
                 if part.shape not in (JSON, AS_IS, GIVEN) and self._uses(name):
                     back = self._load(name, part)
+                    self._require_no_surprise(name, back)
                     if not self._wants_fields(name):
                         equality.require_same({name: given.values.get(name)}, {name: back})
         except Unfit as unfit:
@@ -86,7 +89,15 @@ class Hook:
 
     def _wants_fields(self, name: str) -> bool:
         """A tool's hook may ask for an object as a dict."""
-        return not self._called_as and any(map(annotations.is_mapping, self._own_type(name)))
+        return not self._called_as and _has_mapping(self._own_type(name))
+
+    def _require_no_surprise(self, name: str, value: Any) -> None:
+        """A seal that compares a date with the text that it expects would find nothing."""
+        own = self._own_type(name)
+        if not self._called_as and all(each in _PLAIN for each in own) and not isinstance(value, own):
+            raise Unfit(
+                f"is of type {type(value).__name__}, which its annotation there does not name", [name]
+            )
 
     def _uses(self, name: str) -> bool:
         return _reads(self._function, self._named[name]) if name in self._named else self._uses_rest
@@ -156,6 +167,13 @@ class _Absent:
         raise self._error
 
     __getattr__ = __eq__ = __hash__ = __bool__ = __str__ = __iter__ = __getitem__ = _refuse
+
+
+def _has_mapping(among: Options) -> bool:
+    inner = (
+        annotations.options(*typing.get_args(option)) for option in among if annotations.class_of(option)
+    )
+    return any(map(annotations.is_mapping, among)) or any(map(_has_mapping, inner))
 
 
 def _reads(function: Callable[..., Any], name: str) -> bool:

@@ -25,6 +25,7 @@ def encode(encoder: "Encoder", record: Any) -> "Encoding":
     )
     config = getattr(kind, "__struct_config__", None)
     given = record.model_fields_set if is_model else values
+    made = (encoder.generated or {}).get(id(record), ())
     view, shapes = records.tag_of(kind), dict[str, Shape]()
     unset, defaults, generated = list[str](), list[str](), list[str]()
     faults, outer = len(encoder.faults), encoder.in_model
@@ -37,12 +38,14 @@ def encode(encoder: "Encoder", record: Any) -> "Encoding":
             if name in given and not equality.same(field.default, value):
                 encoder.withhold(name, value)
         elif not (config and config.omit_defaults and _omitted(field, value)):
+            withheld = len(encoder.withheld)
             view[key], shapes[key] = encoder.at(name, value)
             unset += [key] * (name not in given)
             defaults += [key] * _at_default(field, value, view[key], shapes[key], name in given)
             # Not a value that can be changed in place, since it may have been.
             fixed = isinstance(value, (str, int, float, *SCALARS.values()))
-            generated += [key] * (name not in given and field.factory is not None and fixed)
+            generated += [key] * (name in made or (name not in given and field.factory is not None and fixed))
+            encoder.not_given(withheld, default=key in defaults[-1:], generated=key in generated[-1:])
     encoder.in_model = outer
 
     name = encoder.name_of(record)
@@ -59,7 +62,9 @@ def encode(encoder: "Encoder", record: Any) -> "Encoding":
             if not by_field or len(dumped) > len(view) + len(computed):
                 encoder.doubtful = True
                 del encoder.faults[faults:]
-                return _settled(dumped, shapes.get("root", JSON)), Shape("parsed", name)
+                dumped = _settled(dumped, shapes.get("root", JSON))
+                own = Shape("object", defaults=tuple(defaults), generated=tuple(generated))
+                return dumped, Shape("parsed", name, column([_beneath(dumped, view, shapes, own)]))
             generated += [key for key in dumped if key not in view]
             view = {key: view.get(key, part) for key, part in dumped.items()}
     shaped = {key: shape for key, shape in shapes.items() if shape is not JSON}
@@ -88,6 +93,16 @@ def _follow(
                 encoder.doubtful = True
     if not any(each.kind == "unsupported" for shape in set(shapes.values()) for each in shape.within()):
         del encoder.faults[faults:]
+
+
+def _beneath(dumped: Any, view: dict[str, Any], shapes: dict[str, Shape], own: Shape) -> Shape:
+    """What is known of a view that a model wrote in its own way, so that its identity has no generated id."""
+    if [*view] == ["root"]:
+        return shapes["root"] if dumped == view["root"] else JSON
+    if not isinstance(dumped, dict):
+        return JSON
+    alike = {key: shape for key, shape in shapes.items() if key in dumped and dumped[key] == view[key]}
+    return msgspec.structs.replace(own, parts=column([*alike.values()]), fields=tuple(alike))
 
 
 def _settled(dumped: Any, shape: Shape) -> Any:

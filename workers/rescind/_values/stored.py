@@ -148,7 +148,7 @@ def secrets_in(value: object) -> set[str]:
 
 def digest_of(what: str, value: object) -> str:
     digest = encode(encoder := Encoder(), value, what).digest
-    return limits.digest(digest, sorted(encoder.withheld)) if encoder.withheld else digest
+    return limits.digest(digest, encoder.all_withheld) if encoder.all_withheld else digest
 
 
 def dump(what: str, value: object, annotation: Any = None, hide: Collection[str] = ()) -> Encoded:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -10,7 +10,9 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from rescind._tools.body import Handled
+from rescind._values import Validated
 from rescind.integrations._fencing import NEVER_RUN
+from rescind.integrations._langchain_arguments import parsing_to
 
 
 class Reached(BaseException):
@@ -20,7 +22,9 @@ class Reached(BaseException):
 class Observed:
     """A request whose tool is a copy. That calls the original's own function, and notes how it ended."""
 
-    def __init__(self, request: ToolCallRequest, *, runs: bool = True) -> None:
+    def __init__(
+        self, request: ToolCallRequest, admitted: Mapping[str, Any] | None = None, *, runs: bool = True
+    ) -> None:
         tool = request.tool
         assert tool is not None
         self._runs, self._under_way, self._generator = runs, 0, False
@@ -29,6 +33,8 @@ class Observed:
         vars(copy)["_run"] = self._plain(tool._run)
         if type(tool)._arun is not BaseTool._arun:
             vars(copy)["_arun"] = self._async(tool._arun)
+        if isinstance(admitted, Validated):
+            vars(copy)["_parse_input"] = parsing_to(admitted, tool)
         self.request = request.override(tool=copy)
 
     def judge(self, result: Any) -> Any:

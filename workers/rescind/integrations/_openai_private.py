@@ -9,6 +9,7 @@ from typing import Any
 import agents
 from agents import Agent, FunctionTool, function_tool, handoff
 from agents import tool as tools
+from agents.function_schema import FuncSchema
 
 from rescind import Invalid
 
@@ -36,6 +37,9 @@ def require_known() -> None:
         PREPARE: lambda: (
             getattr(invoker._invoke_tool_impl, PREPARE)("{}", "").owner('{"cents": 5}', "").args == [5]
         ),
+        "_prepare_arguments": lambda: (
+            "cents" in schema_of(getattr(invoker._invoke_tool_impl, PREPARE)("{}", "")).signature.parameters
+        ),
         IS_SYNC: lambda: getattr(invoker, IS_SYNC),
         "_function_tool_arguments": lambda: (
             "_function_tool_arguments" in invoker._invoke_tool_impl.__code__.co_names
@@ -61,6 +65,12 @@ def _changed(name: str) -> Invalid:
         f"openai-agents {agents.__version__} has changed `{name}`, so its tools cannot be fenced. "
         "Install a version that this release of Rescind is tested with"
     )
+
+
+def schema_of(prepared: Any) -> FuncSchema:
+    """Of the function that these arguments are for. A strict JSON schema does not have all its defaults."""
+    schema: FuncSchema = inspect.getclosurevars(prepared.owner).nonlocals["schema"]
+    return schema
 
 
 def is_handling(invoker: object) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import functools
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agents import AgentsException, FunctionTool, ItemHelpers, RunContextWrapper
@@ -16,9 +16,9 @@ from rescind import Conflict, RescindError, Revoked
 from rescind._tools import advice
 from rescind._tools.body import Body, Handled
 from rescind._tools.subagents.openai_agents import AgentRevoked
-from rescind.integrations._arguments import steady
 from rescind.integrations._fencing import require_run
-from rescind.integrations._openai_private import PREPARE, is_handling, runs_in_a_thread
+from rescind.integrations._openai_arguments import arguments_of, hand_over
+from rescind.integrations._openai_private import is_handling, runs_in_a_thread
 from rescind.integrations._openai_stamps import Stamps
 from rescind.tools import TOOL_ERRORS
 
@@ -57,13 +57,14 @@ def _invoke(tool: FunctionTool, made: FunctionTool, function: _Invoke, stamps: S
 
     async def invoke(context: ToolContext[Any], text: str) -> Any:
         async def start() -> Any:
+            hand_over(arguments, context)
             async with asyncio.timeout(None if made.timeout_seconds else tool.timeout_seconds):
                 return require_run(await function(context, text))
 
         body = Body(start, threaded=runs_in_a_thread(tool), record=functools.partial(_recorded, context))
         try:
             stamps.before_tool(context)
-            arguments, position = _arguments(tool, function, context, text), stamps.position(context)
+            arguments, position = arguments_of(tool, function, context, text), stamps.position(context)
             return await gate.call(
                 tool.qualified_name, arguments, body, call_id=context.tool_call_id, position=position
             )
@@ -103,26 +104,3 @@ def _is_json(value: Any) -> bool:
         if type(value) is list
         else type(value) in (str, int, float, bool, type(None))
     )
-
-
-def _arguments(
-    tool: FunctionTool, function: _Invoke, context: ToolContext[Any], text: str
-) -> Mapping[str, Any]:
-    """Validated ahead of the gate: afterwards, a model's slip looks the same as an error within the tool."""
-    prepare = getattr(function, PREPARE, None)
-    if prepare and context._function_tool_arguments is None:
-        context._function_tool_arguments = prepare(text, context.tool_name).owner(text, context.tool_name)
-    try:
-        arguments = json.loads(text or "{}")
-    except ValueError:
-        arguments = None
-    if not isinstance(arguments, dict):
-        # A tool that was built by hand takes whatever the model wrote.
-        return {"input": text}
-    # Policy must see what the tool will get: validation turns "yes" into True.
-    if prepared := context._function_tool_arguments:
-        schema = tool.params_json_schema
-        names = [name for name in schema.get("properties", {}) if name not in prepared.kwargs]
-        if len(names) == len(prepared.args):
-            return steady(dict(zip(names, prepared.args, strict=True)) | prepared.kwargs, arguments, schema)
-    return arguments

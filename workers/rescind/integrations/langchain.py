@@ -10,14 +10,13 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import INVALID_TOOL_NAME_ERROR_TEMPLATE, ToolCallRequest
 from langgraph.types import Command
-from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from rescind import RescindError, ResultLost
 from rescind._tools import advice
 from rescind._tools.body import Body, Handled
-from rescind.integrations._arguments import steady
 from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body, new_position
+from rescind.integrations._langchain_arguments import arguments_of
 from rescind.integrations._langchain_tools import Observed, Reached, is_ordinary, runs_in_a_thread
 from rescind.tools import TOOL_ERRORS, ToolGate
 
@@ -76,7 +75,8 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         self._go_on(request.state)
         if request.tool is None:
             return _no_such_tool(request)
-        call, arguments, observed = request.tool_call, _arguments(request), Observed(request)
+        call, arguments = request.tool_call, arguments_of(request)
+        observed = Observed(request, arguments)
         if arguments is None and is_ordinary(request.tool):
             with contextlib.suppress(Reached):
                 return handler(Observed(request, runs=False).request)
@@ -95,7 +95,8 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         self._go_on(request.state)
         if request.tool is None:
             return _no_such_tool(request)
-        call, arguments, observed = request.tool_call, _arguments(request), Observed(request)
+        call, arguments = request.tool_call, arguments_of(request)
+        observed = Observed(request, arguments)
         if arguments is None and is_ordinary(request.tool):
             with contextlib.suppress(Reached):
                 return await handler(Observed(request, runs=False).request)
@@ -168,22 +169,6 @@ def _no_such_tool(request: ToolCallRequest) -> ToolMessage:
     call, known = request.tool_call, ", ".join(tool.name for tool in request.runtime.tools)
     text = INVALID_TOOL_NAME_ERROR_TEMPLATE.format(requested_tool=call["name"], available_tools=known)
     return _message(call, text, failed=True)
-
-
-def _arguments(request: ToolCallRequest) -> Mapping[str, Any] | None:
-    """Validated ahead of the gate: afterwards, a model's slip looks the same as an error within the tool."""
-    call, tool = request.tool_call, request.tool
-    assert tool is not None
-    shown, whole = tool.tool_call_schema, tool.args_schema
-    if not (isinstance(shown, type) and isinstance(whole, type) and issubclass(whole, BaseModel)):
-        return call["args"]
-    assert issubclass(shown, BaseModel)
-    # Only the whole schema has the tool's validators, but it also asks for any injected arguments.
-    schema = whole if whole.model_fields.keys() == shown.model_fields.keys() else shown
-    try:
-        return steady(schema.model_validate(call["args"]), call["args"])
-    except ValidationError:
-        return None
 
 
 def _recorded(result: Any) -> Any:

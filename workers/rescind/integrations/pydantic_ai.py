@@ -3,7 +3,7 @@
 import inspect
 import traceback
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, Literal
 
 import msgspec
@@ -28,7 +28,7 @@ from pydantic_ai.toolsets import AbstractToolset, ApprovalRequiredToolset, Tools
 from rescind import Intent, Patch, Reading
 from rescind._tools import advice
 from rescind._tools.body import Body, Handled
-from rescind.integrations._arguments import steady
+from rescind.integrations._arguments import by_schema
 from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body, new_position, require_run
 from rescind.tools import TOOL_ERRORS, ToolGate
 
@@ -180,7 +180,7 @@ class _Gated(WrapperToolset[Any]):
             nonlocal ran
             ran = True
             try:
-                result = await self.wrapped.call_tool(name, tool_args, ctx, tool)
+                result = await self.wrapped.call_tool(name, dict(arguments), ctx, tool)
             except ApprovalRequired as error:
                 if not _asked_by_a_toolset(error):
                     raise
@@ -188,18 +188,16 @@ class _Gated(WrapperToolset[Any]):
             # The framework would run a plain generator when it made the next request.
             return result if inspect.isgenerator(result) else require_run(result)
 
-        written, schema = (
-            self.written.get((ctx.run_id, ctx.tool_call_id)),
-            tool.tool_def.parameters_json_schema,
-        )
-        if len(tool_args) == 1 and not tool_args.keys() & schema.get("properties", {}).keys():
-            # A tool's sole model or dataclass is shown to the model as its fields.
-            written = dict.fromkeys(tool_args, written)
+        written = self.written.get((ctx.run_id, ctx.tool_call_id))
+        schema = tool.tool_def.parameters_json_schema
+        if _is_shown_as_its_fields(tool_args, schema.get("properties", {})):
+            written, schema = dict.fromkeys(tool_args, written), {}
+        arguments = by_schema(tool_args, written, schema)
         body = Body(start, threaded=not _is_async(tool), record=_recorded)
         try:
             result = await gate.call(
                 name,
-                steady(tool_args, written, schema),
+                arguments,
                 body,
                 call_id=ctx.tool_call_id,
                 position=self._position(ctx, name),
@@ -233,6 +231,14 @@ class _Gated(WrapperToolset[Any]):
         ]
         copies = max(map(alike.count, alike), default=1)
         return self.fencing.one_of(copies, position, digest(name, ctx.tool_call_id))
+
+
+def _is_shown_as_its_fields(arguments: dict[str, Any], properties: dict[str, Any]) -> bool:
+    """The model sees the fields of a tool's sole model, dataclass or typed dict."""
+    if len(arguments) != 1 or arguments.keys() == properties.keys():
+        return False
+    [(name, value)] = arguments.items()
+    return name not in properties or isinstance(value, BaseModel) or is_dataclass(value)
 
 
 def _is_async(tool: Any) -> bool:
