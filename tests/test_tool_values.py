@@ -175,3 +175,12 @@ async def test_a_tools_hook_gets_what_it_names_as_its_types_and_never_a_stand_in
     with pytest.raises(rescind.Ambiguous):
         await gate.call("pay", arguments, lose)
     assert await until(lambda: seen) == [(Payment(orderId="881"), date(2031, 1, 2))]
+
+
+@pytest.mark.parametrize("content", ["x" * 100_000, {"text": "x" * 100_000}, ["x"] * 100_000], ids=type)
+async def test_a_hook_that_does_not_read_a_large_argument_gets_the_others(run, content):
+    seen = []
+    gate = ToolGate(run, default=Tool(seal=lambda op, path, **_: seen.append(path) or rescind.Committed()))
+    with pytest.raises(rescind.Ambiguous):
+        await gate.call("save", {"path": "a", "content": content}, lose)
+    assert await until(lambda: seen) == ["a"]

@@ -40,7 +40,7 @@ class Arguments:
         self.secret_texts = encoder.secrets
         self.encoded = _joined({name: pin(name, part) for name, part in parts.items()})
         if of_tool:
-            self.encoded = large.fitted(self.encoded, limits.ARGUMENTS_BYTES)
+            self.encoded = large.fitted(self.encoded, limits.ARGUMENTS_BYTES, by_name=True)
 
     @property
     def identity(self) -> Any:

@@ -22,10 +22,12 @@ _LARGE = Shape("large")
 _whole_numbers = msgspec.json.Decoder(float_hook=equality.number)
 
 
-def fitted(encoded: Encoded, most: int, *, preview: bool = True) -> Encoded:
-    """With as much left out as it takes to store it in `most` bytes."""
+def fitted(encoded: Encoded, most: int, *, preview: bool = True, by_name: bool = False) -> Encoded:
+    """With as much left out as it takes to store it in `most` bytes. `by_name` is for arguments."""
     if _size(encoded.stored) <= most:
         return encoded
+    if by_name and encoded.shape is JSON:
+        encoded = Encoded(encoded.view, Shape("object"))
     for size in _SIZES:
         if _size((smaller := _without_large(encoded, size, _LEVELS, preview)).stored) <= most:
             return smaller
