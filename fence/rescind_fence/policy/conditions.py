@@ -1,15 +1,15 @@
 """A rule's condition, in the Common Expression Language."""
 
-import functools
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from rescind_fence import encoding
 from rescind_fence.errors import Invalid
 from rescind_fence.intents.model import Level
 from rescind_fence.operations.model import Reversibility
+from rescind_fence.policy import unseen
 
 VARIABLES = ("effect", "target", "level", "reversibility", "args", "scope", "intent", "state_bound")
 _LONGEST = 1000
@@ -22,11 +22,6 @@ _BOUND_BY_MACRO = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _INTENT = ("id", "version", "objective", "parameters", "constraints", "groups")
 _CLOSED: dict[str, list[str]] = {"level": list(Level), "reversibility": list(Reversibility)}
-# A string, a test for a field, or `args` with the fields that are selected from it.
-_MENTION = re.compile(
-    rf"""{_STRING.pattern}|(?P<has>\bhas\s*\(\s*)?(?<![\w.])args\b(?P<fields>(?:\s*\.\s*\w+\b(?!\s*\())*)"""
-)
-_UNSEEN = "unseen"
 _SYNTAX = re.compile(r"<input>:\d+:(\d+): (.*)")
 
 
@@ -63,11 +58,11 @@ class Condition:
 
     def holds(self, facts: Mapping[str, Any]) -> bool:
         omitted = tuple(encoding.omissions(facts["args"])) if "args" in self._uses else ()
-        program = _compiled(_without(self.source, omitted)) if omitted else self._program
         try:
+            program = unseen.without(self.source, omitted) if omitted else self._program
             value = program.execute({name: facts[name] for name in self._uses})
         except KeyError as error:
-            if omitted and _UNSEEN in str(error):
+            if omitted and unseen.UNSEEN in str(error):
                 raise Undecidable("it reads an argument that is secret, or too large to be kept") from None
             raise Undecidable(f"there is no field {error}") from None
         except Exception as error:
@@ -76,28 +71,6 @@ class Condition:
         if not isinstance(value, bool):
             raise Undecidable(f"it gave {type(value).__name__}, not true or false")
         return value
-
-
-def _without(source: str, omitted: Sequence[encoding.Path]) -> str:
-    """Whatever would read an omitted value becomes an error, so that it cannot decide the condition."""
-
-    def rewrite(mention: re.Match[str]) -> str:
-        if mention["fields"] is None:
-            return mention[0]
-        read = tuple(re.findall(r"\w+", mention["fields"]))
-        # That a field is there is known, even if its value is not.
-        inside = any(path == read[: len(path)] and not (mention["has"] and path == read) for path in omitted)
-        around = not mention["has"] and any(read == path[: len(read)] for path in omitted)
-        return f"{mention['has'] or ''}{{}}.{_UNSEEN}.{_UNSEEN}" if inside or around else mention[0]
-
-    return _MENTION.sub(rewrite, source)
-
-
-@functools.lru_cache(maxsize=256)
-def _compiled(source: str) -> Any:
-    import cel
-
-    return cel.compile(source)
 
 
 def _require_sense(source: str) -> None:
