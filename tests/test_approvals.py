@@ -1,7 +1,9 @@
 import asyncio
+import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from pydantic import BaseModel, Field, SecretStr
 
 import rescind
 from tests.harness import answers, calls, perform, refusal, until
@@ -219,3 +221,50 @@ async def test_an_approval_taken_back_before_a_lost_admission_is_resent_starts_n
         assert (await refusal(performing)).reason_code == "approval_rejected"
     await world.reaches(intent, "k", "not_committed")
     assert board.writes == []
+
+
+async def test_an_approval_covers_a_secret_and_shows_no_digest_of_it(world, reviewer, asked):
+    (intent, attempt), got = asked, []
+    wire = rescind.effect(name="wire", authority="privileged")(
+        lambda op, to: got.append(to.get_secret_value())
+    )
+    first = await refusal(attempt(SecretStr("account A"), effect=wire))
+    approved = await reviewer.approve(intent, first.awaits)
+    second = await refusal(attempt(SecretStr("account B"), effect=wire))
+    assert (second.reason_code, got) == ("approval_required", [])
+    assert (await reviewer.approve(intent, second.awaits)).digest == approved.digest
+    await attempt(SecretStr("account B"), effect=wire)
+    assert got == ["account B"]
+
+
+class Order(BaseModel):
+    cents: int
+    pin: SecretStr = SecretStr("1234")
+    id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+
+@pytest.mark.parametrize("waiting", [False, True])
+async def test_an_approved_call_runs_with_the_generated_id_that_was_shown(world, reviewer, asked, waiting):
+    (intent, attempt), got = asked, []
+    order = rescind.effect(name="order", authority="privileged")(lambda op, what: got.append(what))
+    first = await refusal(attempt(Order(cents=5), effect=order))
+    again = attempt(Order(cents=5), effect=order, wait=30)
+    if waiting:
+        again = asyncio.create_task(again)
+
+        async def refused_twice():
+            return len(await world.events(intent, "refused")) == 2
+
+        await until(refused_twice)
+    assert [request.id for request in await reviewer.inbox(intent)] == [first.awaits]
+    shown = (await reviewer.approve(intent, first.awaits)).arguments["what"]
+    for other in (Order(cents=6), Order(cents=5, id=uuid.UUID(int=1))):
+        assert (await refusal(attempt(other, effect=order))).reason_code == "approval_required"
+    await again
+    assert got == [Order(cents=5, id=shown["id"])]
+
+
+async def test_a_rejected_call_stays_rejected_with_another_generated_id(reviewer, asked):
+    intent, attempt = asked
+    await reviewer.reject(intent, (await refusal(attempt(Order(cents=5)))).awaits, reason="no")
+    assert (await refusal(attempt(Order(cents=5)))).reason_code == "approval_rejected"

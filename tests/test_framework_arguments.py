@@ -207,6 +207,18 @@ async def test_a_retry_of_what_was_not_found_gets_the_recorded_generated_values(
 
 
 @every_framework
+async def test_an_approved_call_runs_with_the_generated_values_that_were_shown(
+    world, run, reviewer, framework
+):
+    await world.policy("rules: [{effect: pay, then: require_approval}]")
+    pay, gate = paying(got := []), ToolGate(run, default=Tool(wait=0))
+    await call(framework, pay, WRITTEN, gate)
+    approval = await reviewer.approve(run.intent.id, await world.request(run.intent.id))
+    assert await call(framework, pay, WRITTEN, gate) == ["paid"]
+    assert got == [generated_in(approval.arguments)]
+
+
+@every_framework
 async def test_a_computed_field_does_not_show_a_secret(world, run, framework):
     class Database(BaseModel):
         password: SecretStr

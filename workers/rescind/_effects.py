@@ -17,6 +17,7 @@ from rescind_fence.errors import Invalid
 from rescind_fence.intents.model import Level
 from rescind_fence.operations.model import (
     DEFAULT_TARGET,
+    Admit,
     EffectSpec,
     Finding,
     Original,
@@ -58,6 +59,8 @@ class Call(Generic[R_co]):
 
     # Why it must not start, though it may be given a recorded result.
     _unfit: _values.Unfit | None = None
+    # Whether it can be given other generated values than its own.
+    _takes_recorded = True
 
     def __init__(self, effect: "Effect[..., R_co]", bound: inspect.BoundArguments) -> None:
         self.effect = effect
@@ -93,6 +96,11 @@ class Call(Generic[R_co]):
         self.effect._parameters.require_return(self.arguments)
         identify = functools.partial(encoding.fingerprint, self.effect.name, self.effect.target)
         return self.arguments.queued(identify, cleans_up=True)
+
+    def findable(self, request: Admit) -> Admit:
+        """So that it meets the approval of the same call with other generated values."""
+        digest = self.arguments.without_generated if self._takes_recorded else ""
+        return msgspec.structs.replace(request, without_generated=digest) if digest else request
 
     def as_recorded(self, recorded: _values.Encoded) -> "Call[R_co]":
         """The same call, with the ids and times that were generated for it the first time."""

@@ -93,7 +93,7 @@ class Gateway:
             if purpose is Purpose.NAME:
                 return Delegated(key)
             stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
-            request = order.admit(key, effect._spec, stored, commission.holder, secrets)
+            request = call.findable(order.admit(key, effect._spec, stored, commission.holder, secrets))
             if order.state is not None:
                 request = replace(request, state=await self._bind(call, request, order.state, purpose))
             if purpose is Purpose.ENQUIRE:

@@ -1,7 +1,8 @@
 """Recognising an operation that is in the ledger under another spelling of the same call.
 
 A deploy may have added an optional parameter, or a model may have written 5.0 for 5. The gate compares
-arguments as they are written, so the call is made again with the ones that it has.
+arguments as they are written, so the call is made again with the ones that it has. The same goes for a call
+that was approved with another generated id.
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ from rescind._effects import Call
 from rescind._session import Session
 from rescind_fence import encoding, limits
 from rescind_fence.errors import Forbidden, NotFound
+from rescind_fence.inbox.model import Approval, GetInboxRequest
 from rescind_fence.operations.model import Admit, GetOperation
 from rescind_fence.refusals import Decision, ReasonCode
 
@@ -22,20 +24,29 @@ async def as_recorded(
     session: Session, call: Call[Any], request: Admit, refusal: Decision
 ) -> tuple[Call[Any], Admit] | None:
     """None if the refusal stands."""
+    try:
+        arguments = await _approved(session, request, refusal) or await _admitted(session, request, refusal)
+    except (Forbidden, NotFound):
+        return None
+    ours = encoding.visible_arguments(request.arguments)
+    if arguments is None or limits.canonical(arguments) == limits.canonical(ours):
+        return None
+    if (recorded := call.arguments.recognise(arguments)) is None:
+        return None
+    return call.as_recorded(recorded), replace(request, arguments=recorded.stored)
+
+
+async def _approved(session: Session, request: Admit, refusal: Decision) -> dict[str, Any] | None:
+    if refusal.reason_code != ReasonCode.APPROVAL_REQUIRED or not isinstance(refusal.current, str):
+        return None
+    found = await session.caller.call(GetInboxRequest(request.authority.intent, refusal.current))
+    return found.arguments if isinstance(found, Approval) else None
+
+
+async def _admitted(session: Session, request: Admit, refusal: Decision) -> dict[str, Any] | None:
     about_own_key = refusal.reason_code in _OTHER_ARGUMENTS and refusal.keys == (request.key,)
     if not about_own_key or request.authority.mandate.cleanup:
         return None
-    try:
-        found = await session.caller.call(GetOperation(request.authority.intent, request.key))
-    except (Forbidden, NotFound):
-        return None
-    if (found.effect, found.target) != (
-        request.effect.name,
-        request.effect.target,
-    ) or found.arguments is None:
-        return None
-    if limits.canonical(found.arguments) == limits.canonical(encoding.visible_arguments(request.arguments)):
-        return None
-    if (recorded := call.arguments.recognise(found.arguments)) is None:
-        return None
-    return call.as_recorded(recorded), replace(request, arguments=recorded.stored)
+    found = await session.caller.call(GetOperation(request.authority.intent, request.key))
+    same = (found.effect, found.target) == (request.effect.name, request.effect.target)
+    return found.arguments if same else None

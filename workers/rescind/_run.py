@@ -232,7 +232,7 @@ class Run(Steps, Relatives, Keeping, Asking):
         session.answerer.answer_for(effect, (order.authority.intent, order.key))
         stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
         request = order.admit(order.key, effect._spec, stored, secrets=secrets)
-        return order.key, await perform(self._holder, call, request, wait, order.state)
+        return order.key, await perform(self._holder, call, call.findable(request), wait, order.state)
 
     async def _ungated(self, call: Call[Any], key: str | None) -> Any:
         """Looking and drafting change nothing, so they are not recorded and may be cancelled."""

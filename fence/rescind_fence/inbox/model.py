@@ -54,7 +54,7 @@ class Approval(_Matter, frozen=True, kw_only=True):
     target: str
     level: Level
     arguments: dict[str, Any]
-    # Of the key, effect, target, arguments, scope and version. A candidate is among the arguments.
+    # Of the key, effect, target, scope, version and arguments less generated ids. A candidate is an argument.
     digest: str
     candidate: str | None
     policy: int

@@ -33,6 +33,7 @@ from rescind_fence.store.txn import (
 )
 
 _MATTER = "matter:"
+_SECRETS = "approval-secrets:"
 _EXPIRY = "approved-until\0"
 # In an intent's index; the open ones also in its partition's listing. Each goes on with an age and an id.
 OPEN = index.starting("inbox\0")
@@ -69,6 +70,15 @@ def approval_for(keys: IntentKeys, digest: str) -> Query[Stored[Approval] | None
     """The latest request about one exact call."""
     read = Join(keys.index, [_about(digest)], 1, keys.values, _MATTER)
     return one(read, lambda rows: codec.stored_parser(Approval)(rows[0][1]) if rows else None)
+
+
+def secrets_for(keys: IntentKeys, digest: str) -> Query[str]:
+    """A digest of the secrets of that request's call. It is kept apart, since answers have the request."""
+    return optional(Get(keys.values, _SECRETS + digest), str).map(lambda found: found or "")
+
+
+def save_secrets(keys: IntentKeys, digest: str, secrets: str) -> Put:
+    return Put(keys.values, _SECRETS + digest, secrets)
 
 
 def make_latest(keys: IntentKeys, made: Approval, before: Approval | None) -> Txn:

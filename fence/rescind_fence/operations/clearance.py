@@ -65,13 +65,18 @@ class Conditions(Struct, frozen=True):
     approval: Stored[Approval] | None = None
     resource: Stored[Resource] | None = None
     candidacy: Candidacy | None = None
+    # A digest of the secrets of the call that the approval was asked for.
+    approval_secrets: str = ""
 
 
 def call_digest(request: Admit) -> str:
-    """What an approval covers. An undo that is asked for again has a new run id, and so a new request."""
+    """What an approval is found by. An undo that is asked for again has a new run id, and so a new request.
+
+    Answers show it, so secrets are compared apart: guesses at one could be tested on a digest.
+    """
     held, effect = request.authority, request.effect
     where = request.scope, held.version, held.run if held.mandate.undoes else None
-    arguments = encoding.visible_arguments(request.arguments)
+    arguments = request.without_generated or encoding.visible_arguments(request.arguments)
     return limits.digest(request.key, effect.name, effect.target, arguments, request.idempotency_key, where)
 
 
@@ -154,9 +159,16 @@ class Clearance:
         if refusal.reason_code != _APPROVAL or self._standing():
             return Txn()
         txn = inbox_rules.request_approval(
-            keys, self.origin, self._request(), self.conditions.approval, epoch, self.now
+            keys,
+            self.origin,
+            self._request(),
+            self.conditions.approval,
+            epoch,
+            self.now,
         )
         txn.require(policies.still(keys, regime.in_force))
+        if self.request.secrets != self.conditions.approval_secrets:
+            txn.write(inbox.save_secrets(keys, call_digest(self.request), self.request.secrets))
         return txn
 
     def grounds(self) -> dict[str, Any]:
@@ -233,7 +245,11 @@ class Clearance:
                 current=found.id,
             )
         if found.state is RequestState.APPROVED:
-            return None
+            shown = encoding.visible_arguments(self.request.arguments)
+            if limits.canonical(shown) == limits.canonical(found.arguments):
+                return None
+            message = f"request {found.id} was approved with other generated values; call it with those"
+            return refuse(_APPROVAL, message, current=found.id)
         return refuse(_APPROVAL, f"{found.text}; request {found.id} waits for a reviewer", awaits=found.id)
 
     def _held(self, path: list[Fence]) -> Decision | None:
@@ -251,8 +267,8 @@ class Clearance:
         return None
 
     def _standing(self) -> Approval | None:
-        """The latest request for this call, unless it has aged or holds less than is now asked."""
-        if self.conditions.approval is None:
+        """The latest request for this call, unless it has other secrets, has aged or holds too little."""
+        if self.conditions.approval is None or self.conditions.approval_secrets != self.request.secrets:
             return None
         found = self.conditions.approval.record
         if found.policy != self.conditions.regime.governing or found.state is RequestState.VOID:

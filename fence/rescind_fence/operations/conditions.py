@@ -35,14 +35,16 @@ def assumed(store: Store, keys: IntentKeys, request: Admit) -> Conditions | None
 
 async def read(store: Store, keys: IntentKeys, origin: Origin, request: Admit) -> Conditions:
     found = request.state.found if request.state else None
+    call = clearance.call_digest(request)
     query = together(
         policy_records.in_force(keys.partition, keys.tenant),
         bars.above(keys, request.scope),
-        inbox.approval_for(keys, clearance.call_digest(request)),
+        together(inbox.approval_for(keys, call), inbox.secrets_for(keys, call)),
         notes.resource(keys, found.resource if found else ""),
     )
-    in_force, above, approval, resource = await store.read(keys.partition, query)
-    conditions = Conditions(await _regime(store, keys, request, in_force), above, approval, resource)
+    in_force, above, (approval, secrets), resource = await store.read(keys.partition, query)
+    regime = await _regime(store, keys, request, in_force)
+    conditions = Conditions(regime, above, approval, resource, approval_secrets=secrets)
     if request.candidate is None:
         return conditions
     return replace(conditions, candidacy=await _candidacy(store, keys, origin, request, conditions))

@@ -242,8 +242,11 @@ class Admit(Request[Admission], frozen=True):
     holder: str | None = None
     # A digest of the secrets that the arguments leave out. No answer ever has it.
     secrets: str = ""
+    # A digest of the arguments less any generated ids and times. It finds an approval, and grants nothing.
+    without_generated: str = ""
 
     def check(self) -> None:
+        limits.identifier("the digest of the arguments", self.without_generated or "0" * 16)
         limits.identifier("the digest of the secrets", self.secrets or "0" * 16)
         limits.name("holder", "none" if self.holder is None else self.holder)
         if self.state:
