@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from rescind import _values
 from rescind._calls import Caller
 from rescind._effects import Effect, Operation
 from rescind._invoke import describe, invoke
+from rescind._known_secrets import KnownSecrets
 from rescind._registry import Pair, Registry
 from rescind._tasks import Tasks
 from rescind_fence import subjects, tracing, wire
@@ -36,6 +38,7 @@ class Answerer:
         self._inquiries: set[asyncio.Task[None]] = set()
         self._caller, self._token, self._seconds = caller, token, seconds
         self.registry = Registry()
+        self.secrets = KnownSecrets()
         self._checkable: set[Pair] = set()
         self._performable: set[Pair] = set()
         self._changed = asyncio.Event()
@@ -123,6 +126,7 @@ class Answerer:
             undoes=effect._restore_original(case.undoes),
         )
         stored = _values.Encoded.of_stored(case.arguments)
+        hide = self.secrets.of(case.intent)
         finding: Any = None
         try:
             async with asyncio.timeout(case.seconds):
@@ -132,7 +136,8 @@ class Answerer:
                         aborted = True
                     except Exception:
                         # It may have failed because the work had already ended, which a look will show.
-                        log.warning("the abort of %r failed", effect.name, exc_info=True)
+                        trace = _values.redact(traceback.format_exc(), hide)
+                        log.warning("the abort of %r failed\n%s", effect.name, trace)
                 if way:
                     finding = await invoke(hooks[way], operation, effect._bind_stored(way, stored))
                     if not isinstance(finding, Finding):
@@ -142,4 +147,5 @@ class Answerer:
         except Exception as error:
             finding = Unknown(f"the {way or 'abort'} failed with {describe(error)}")
         evidence = Evidence.SEALED if way == "seal" else Evidence.PROBED
-        return Reply(wire.FORMAT, self._token, finding and _values.for_the_ledger(finding), evidence, aborted)
+        found = finding and _values.for_the_ledger(finding, hide=hide)
+        return Reply(wire.FORMAT, self._token, found, evidence, aborted)

@@ -85,7 +85,9 @@ class Asking(RunFacts):
                 await self._sleep(
                     (moments.from_date(wait.next_look) - holder.session.caller.clock.latest()) / 1000, wait
                 )
-            noted: Wait = await self._note(await _look(Look(job, every, patience), look))
+            noted: Wait = await self._note(
+                await _look(Look(job, every, patience), look, holder.memory.secrets)
+            )
             if (wait := noted).next_look is None and wait.state is not WaitState.DONE:
                 self._met()
                 raise GaveUp(wait)
@@ -118,7 +120,7 @@ class Asking(RunFacts):
         return holder.task is not None and alone
 
 
-async def _look(blank: Look, look: Callable[[], Any]) -> Look:
+async def _look(blank: Look, look: Callable[[], Any], hide: set[str]) -> Look:
     try:
         # A look that hangs has seen nothing.
         async with asyncio.timeout(max(blank.every, _LOOK_SECONDS)):
@@ -127,12 +129,12 @@ async def _look(blank: Look, look: Callable[[], Any]) -> Look:
     except Revoked:
         raise
     except Exception as error:
-        return replace(blank, failure=limits.clip(describe(error)))
+        return replace(blank, failure=limits.clip(_values.redact(describe(error), hide)))
     if value is None:
         raise Invalid("look returned None; return Pending(progress) while the job runs, and then its result")
     if isinstance(value, Pending):
         return replace(blank, value=_values.plain("what look gave", value.handle))
-    return replace(blank, done=True, value=_values.dump("what look gave", value, _returns(look)).stored)
+    return replace(blank, done=True, value=_values.dump("what look gave", value, _returns(look), hide).stored)
 
 
 def _returns(look: Callable[[], Any]) -> Any:

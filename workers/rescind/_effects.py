@@ -137,8 +137,8 @@ class Call(Generic[R_co]):
 class StoredCall(Call[Any]):
     """A clean-up or a compensation, whose arguments come from the ledger."""
 
-    def __init__(self, effect: "Effect[..., Any]", stored: dict[str, Any]) -> None:
-        self.effect, self._shares = effect, False
+    def __init__(self, effect: "Effect[..., Any]", stored: dict[str, Any], hide: Collection[str]) -> None:
+        self.effect, self._shares, self._hide = effect, False, hide
         self._bound = effect._bind_stored(None, _values.Encoded.of_stored(stored))
 
     @property
@@ -147,7 +147,7 @@ class StoredCall(Call[Any]):
 
     @property
     def secret_texts(self) -> Collection[str]:
-        return ()
+        return self._hide
 
 
 class Effect(Declared, Generic[P, R_co]):

@@ -106,6 +106,7 @@ async def perform(
 async def once(holder: Holder, call: Call[Any], request: Admit, undoes: Original | None = None) -> Any:
     """One try. Any refusal is raised as `Refused`, whatever it means for the run."""
     holder.memory.secrets.update(call.secret_texts)
+    holder.session.answerer.secrets.add(holder.intent, call.secret_texts)
     respelled = False
     while True:
         holder.require()
@@ -139,11 +140,12 @@ async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Er
     seen = ((errand.undoes and errand.undoes.state_after) or "unknown") if effect._reader else None
     holder = Holder(session, request.authority.intent)
     holder.authority = replace(request.authority, labels=session.labels)
+    hide = session.answerer.secrets.of(holder.intent)
     try:
-        call, undoes = StoredCall(effect, request.arguments), effect._restore_original(errand.undoes)
+        call, undoes = StoredCall(effect, request.arguments, hide), effect._restore_original(errand.undoes)
         await perform(holder, call, replace(request, authority=holder.authority), 0, seen, undoes)
     except RescindError as error:
-        log.warning("%r was not completed: %s", request.key, error)
+        log.warning("%r was not completed: %s", request.key, _values.redact(str(error), hide))
         return False
     return True
 

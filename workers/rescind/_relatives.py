@@ -74,9 +74,8 @@ class Relatives(RunFacts):
         holder.require()
         self._met()
         to = holder.intent if intent is None else intent
-        request = Send(
-            holder.authority, self._scope, to, id_of(mailbox), _values.dump("the message", value).stored
-        )
+        message = _values.dump("the message", value, hide=holder.memory.secrets)
+        request = Send(holder.authority, self._scope, to, id_of(mailbox), message.stored)
         if refusal := await holder.ask(request):
             holder.refuse(refusal)
 

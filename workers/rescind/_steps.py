@@ -102,7 +102,8 @@ class Steps(RunFacts):
         """Keep a value for later attempts. A run that is stopping may still do so."""
         self._holder.require_open()
         self._met()
-        await self._save(_Declaration(Label(name)), _values.dump("the checkpoint", value), {})
+        kept = _values.dump("the checkpoint", value, hide=self._holder.memory.secrets)
+        await self._save(_Declaration(Label(name)), kept, {})
 
     async def restore(self, name: str = "state", *, as_type: Any = None) -> Stamped | None:
         """The latest checkpoint of this name. If it is `stale`, an older version made it.
@@ -222,7 +223,8 @@ class Steps(RunFacts):
         if self.token in stops:
             raise self.token._error()
         declaration = declaration._replace(depends_on=_grounds(declaration.depends_on, frame.met))
-        result = _values.dump(f"the result of the step {name!r}", value, _returns(function))
+        hide = self._holder.memory.secrets
+        result = _values.dump(f"the result of the step {name!r}", value, _returns(function), hide)
         return await self._save(declaration, result, frame.read)
 
     async def _save(

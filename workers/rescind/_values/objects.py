@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from rescind._values import equality, records
+from rescind._values import equality, records, secrets
 from rescind._values.records import Field
 from rescind._values.shapes import JSON, SCALARS, SETS, Shape, Unfit, column
 from rescind_fence import limits
@@ -58,7 +58,7 @@ def encode(encoder: "Encoder", record: Any) -> "Encoding":
         if by_field:
             _follow(encoder, dumped, view, shapes, faults)
         # What it writes of its own accord may be made from a secret.
-        if not _conceals(shapes.values()):
+        if not (_conceals(shapes.values()) or _hides_a_secret(record, declared)):
             if not by_field or len(dumped) > len(view) + len(computed):
                 encoder.doubtful = True
                 del encoder.faults[faults:]
@@ -112,6 +112,14 @@ def _settled(dumped: Any, shape: Shape) -> Any:
 
 def _conceals(shapes: Collection[Shape]) -> bool:
     return any(each.kind == "secret" for shape in shapes if shape is not JSON for each in shape.within())
+
+
+def _hides_a_secret(model: Any, declared: dict[str, Field]) -> bool:
+    """In an excluded field or a private attribute."""
+    excluded = [vars(model).get(name) for name, field in declared.items() if field.key is None]
+    with contextlib.suppress(RecursionError):
+        return any(True for _ in secrets.contents([excluded, records.other_state(model)]))
+    return False
 
 
 def _omitted(field: Field, value: Any) -> bool:

@@ -1,6 +1,9 @@
 """Values of pydantic's secret types, which are never stored, and keeping them out of text that is."""
 
+import base64
+import html
 import json
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -19,26 +22,50 @@ def is_secret(value: object) -> bool:
 def spellings(content: object) -> set[str]:
     """The ways in which a secret's content may turn up in a message."""
     if isinstance(content, bytes):
-        return ({repr(content)[2:-1], content.hex()} | spellings(content.decode(errors="replace"))) - {""}
+        own = {repr(content)[2:-1], content.hex(), base64.b64encode(content).decode()}
+        return (own | spellings(content.decode(errors="replace"))) - {""}
     if isinstance(content, str):
-        return {content, repr(content)[1:-1], json.dumps(content)[1:-1]} - {""}
+        return {content, repr(content)[1:-1], json.dumps(content)[1:-1], html.escape(content)} - {""}
     if parts := _parts(content):
         return {text for part in parts for text in spellings(part)}
     return set() if content is None or isinstance(content, bool) else {str(content)}
 
 
 def found_in(text: str, secrets: Collection[str]) -> bool:
-    return any(secret in text if len(secret) >= _SHORTEST else secret == text for secret in secrets)
+    if any(secret in text if len(secret) >= _SHORTEST else secret == text for secret in secrets):
+        return True
+    return any(re.search(pattern, text) for pattern in _in_a_url(text, secrets))
 
 
 def redact(text: str, secrets: Collection[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
+    longest_first = sorted(secrets, key=len, reverse=True)
+    for pattern in _in_a_url(text, longest_first):
+        text = re.sub(pattern, STARS, text)
+    for secret in longest_first:
         text = text.replace(secret, STARS)
     return text
 
 
+def _in_a_url(text: str, secrets: Collection[str]) -> list[str]:
+    """As patterns, since no two libraries quote the same characters."""
+    if "%" not in text and "+" not in text:
+        return []
+    return [
+        "".join(map(_quoted_or_not, secret)) for secret in secrets if _SHORTEST <= len(secret) <= len(text)
+    ]
+
+
+def _quoted_or_not(character: str) -> str:
+    if character.isascii() and character.isalnum():
+        return character
+    # Twice, in a URL that is a parameter of another.
+    quoted = "".join(f"%(?:25)?(?i:{byte:02x})" for byte in character.encode(errors="replace"))
+    plus = r"|\+|%2[Bb]" if character == " " else ""
+    return f"(?:{quoted}|{re.escape(character)}{plus})"
+
+
 def contents(value: Any) -> Iterator[Any]:
-    """Of every secret in a value that was made from JSON."""
+    """Of every secret in a value that has no cycle."""
     if is_secret(value):
         yield value.get_secret_value()
     for part in _parts(value):
