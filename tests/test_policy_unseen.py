@@ -6,6 +6,7 @@ from rescind_fence.policy.conditions import Condition, Undecidable
 
 LARGE = {"$omitted": "too large", "bytes": 200_000, "sha256": "0", "preview": "x"}
 FACTS = {"args": {"path": "/etc/a", "content": LARGE, "files": [{"name": "a", "text": LARGE}], "args": 1}}
+FACTS |= {"target": "files"}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 from rescind._values import records
 
@@ -48,11 +49,12 @@ def redact(text: str, secrets: Collection[str]) -> str:
 
 def _in_a_url(text: str, secrets: Collection[str]) -> list[str]:
     """As patterns, since no two libraries quote the same characters."""
-    if "%" not in text and "+" not in text:
+    if not secrets or ("%" not in text and "+" not in text):
         return []
-    return [
-        "".join(map(_quoted_or_not, secret)) for secret in secrets if _SHORTEST <= len(secret) <= len(text)
-    ]
+    # A pattern is slow to make, so it is made just for a secret that may be there.
+    plain = [each.replace("+", " ") for each in (unquote(text), unquote(unquote(text)))]
+    likely = [secret for secret in secrets if any(secret.replace("+", " ") in each for each in plain)]
+    return ["".join(map(_quoted_or_not, secret)) for secret in likely if len(secret) >= _SHORTEST]
 
 
 def _quoted_or_not(character: str) -> str:
