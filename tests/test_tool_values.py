@@ -2,14 +2,17 @@
 
 import asyncio
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 import rescind
 from rescind._tool_effects import ToolEffect, unbound
+from rescind._values.encoding import Encoder
 from rescind.tools import Tool, ToolGate
 from rescind_fence import limits
 from rescind_fence.operations.model import EffectSpec
@@ -54,6 +57,7 @@ def odd_values():
         {"$value": 1, "$exact": {}},
     ]
     sizes = [nested(61), nested(63), nested(5000), dict.fromkeys(range(30_000)), [(0,), {1}] * 9000]
+    sizes += [defaultdict(lambda: 1, a=1), type("Rows", (list,), {})([1]), Path("\ud800")]
     return [*numbers, *keys, *sizes, "\ud800", {"\udfff": 1}, b"\xff", object(), Hostile(), cycle, print, int]
 
 
@@ -184,3 +188,24 @@ async def test_a_hook_that_does_not_read_a_large_argument_gets_the_others(run, c
     with pytest.raises(rescind.Ambiguous):
         await gate.call("save", {"path": "a", "content": content}, lose)
     assert await until(lambda: seen) == ["a"]
+
+
+async def test_policy_reads_a_path_and_a_seal_gets_it_back(world, run):
+    await world.policy("""rules: [{when: "args.path.startsWith('/etc')", then: deny}]""")
+    seen = []
+    gate = ToolGate(run, default=Tool(wait=0, seal=lambda op, path: seen.append(path) or rescind.Committed()))
+    assert "forbids" in (await refusal(gate.call("save", {"path": Path("/etc/a")}, lose))).message
+    with pytest.raises(rescind.Ambiguous):
+        await gate.call("save", {"path": Path("/srv/a")}, lose)
+    assert await until(lambda: seen) == [Path("/srv/a")]
+
+
+def test_a_long_table_is_not_walked_item_by_item_and_is_still_told_apart(monkeypatch):
+    def identity(rows):
+        return ToolEffect(unbound, EffectSpec("tool"), None).call({"rows": rows}, print).identity
+
+    rows = [(number, "a", {"day": date(2030, 1, 1)}) for number in range(5000)]
+    lasts = (None, float("nan"), float("inf"), {1: 2}, {1: 3}, 10**5000, 10**5001, -(10**4299))
+    assert len({limits.canonical(identity([*rows, (last,)])) for last in lasts}) == len(lasts)
+    monkeypatch.setattr(Encoder, "_sequence", None)
+    assert identity(rows)["rows"]["$omitted"] == "too large"

@@ -13,12 +13,24 @@ import msgspec
 from rescind._values import annotations, equality, records
 from rescind._values.annotations import Options, class_of
 from rescind._values.parsing import Misfit, parse, parse_any
-from rescind._values.shapes import AS_IS, GIVEN, JSON, MAPPINGS, SCALARS, SEQUENCES, Shape, Unfit
+from rescind._values.shapes import (
+    AS_IS,
+    FACTORIES,
+    GIVEN,
+    JSON,
+    MAPPINGS,
+    PATHS,
+    SCALARS,
+    SEQUENCES,
+    Shape,
+    Unfit,
+)
 
 _LEFT_OUT = {"secret": "is a secret, which is never stored", "large": "is too large to be stored"}
 # pydantic writes 365 days as a year, which msgspec does not read.
 _YEARS = re.compile(r"(\d+)Y(?:(\d+)D)?")
 _ANY: Options = (Any,)
+_BUILTINS = {**SCALARS, **PATHS, **SEQUENCES, **MAPPINGS, "utf8": bytes}
 
 
 class Decoder:
@@ -54,19 +66,23 @@ class Decoder:
             return self._instance(view, shape, among)
         if kind == "inexact" and self._loose and annotations.allows_anything(among):
             return self._decode(view, shape.part(0), among)
-        builtin = bytes if kind == "utf8" else SCALARS.get(kind) or SEQUENCES.get(kind) or MAPPINGS.get(kind)
-        if builtin is None:
+        if (builtin := _BUILTINS.get(kind)) is None:
             raise Unfit(_LEFT_OUT.get(kind) or shape.name or f"has the unknown shape {kind!r}")
         if self._checked and not any(_admits(option, builtin, view) for option in among):
             raise Unfit(f"is not of its declared type: it is of type {builtin.__name__}")
         if kind in SEQUENCES:
-            return builtin(self._items(view, shape, among))
+            items = self._items(view, shape, among)
+            return builtin(items, shape.maxlen) if kind == "deque" else builtin(items)
         if kind in MAPPINGS:
-            return builtin(dict(self._pairs(view, shape, among)))
+            pairs = dict(self._pairs(view, shape, among))
+            return builtin(FACTORIES.get(shape.name), pairs) if kind == "defaultdict" else builtin(pairs)
+        if kind in PATHS:
+            return builtin(view)
         if kind == "timedelta":
             view = _YEARS.sub(lambda found: f"{365 * int(found[1]) + int(found[2] or 0)}D", view)
         value = view.encode() if kind == "utf8" else msgspec.convert(view, builtin)
-        return value.astimezone(ZoneInfo(shape.name)) if shape.name else value
+        value = value.astimezone(ZoneInfo(shape.name)) if shape.name else value
+        return value.replace(fold=1) if shape.fold else value
 
     def _at(self, place: object, view: Any, shape: Shape, among: Options) -> Any:
         try:

@@ -15,9 +15,22 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgspec
+from msgspec.structs import replace
 
-from rescind._values import objects, records, secrets
-from rescind._values.shapes import AS_IS, JSON, MAPPINGS, SCALARS, SEQUENCES, SETS, Shape, Unfit, column
+from rescind._values import bulk, objects, records, secrets
+from rescind._values.shapes import (
+    AS_IS,
+    FACTORIES,
+    JSON,
+    MAPPINGS,
+    PATHS,
+    SCALARS,
+    SEQUENCES,
+    SETS,
+    Shape,
+    Unfit,
+    column,
+)
 from rescind_fence import limits
 from rescind_fence.encoding import OMITTED
 
@@ -25,7 +38,6 @@ Encoding = tuple[Any, Shape]
 
 # The limit is on contents, so there is room for the names and small arguments around them.
 _ROOM = limits.TOOL_BYTES + limits.ARGUMENTS_BYTES
-_MANY = 256
 # msgspec reads no integer of more than 4,300 characters.
 _BITS = 14_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -140,6 +152,9 @@ class Encoder:
         kind = type(value)
         if kind in _SCALARS or isinstance(value, UUID):
             return self._scalar(value)
+        if kind in PATHS.values():
+            view, shape = self.encode(str(value))
+            return view, Shape(kind.__name__) if isinstance(view, str) else shape
         if isinstance(value, Enum):
             view, shape = self.encode(value.value)
             # One that equals its value can come back as that, where no annotation names its class.
@@ -151,8 +166,9 @@ class Encoder:
             return {OMITTED: "secret"}, _SECRET
         if records.fields_of(kind) is not None:
             return objects.encode(self, value)
-        if kind in (dict, list) and (bulk := self._in_bulk(value)):
-            return bulk, JSON
+        if self._kept_up_to and (table := bulk.as_json(value, self._kept_up_to)):
+            self._spend(len(table))
+            return msgspec.json.decode(table), JSON
         if isinstance(value, dict):
             return self._mapping(value)
         if isinstance(value, list | tuple | set | frozenset | deque):
@@ -181,6 +197,8 @@ class Encoder:
             self.doubtful = True
             if isinstance(value, datetime) and isinstance(value.tzinfo, ZoneInfo):
                 shape = Shape("datetime", value.tzinfo.key or "")
+        if isinstance(value, datetime | time) and value.fold:
+            shape = replace(shape, fold=1)
         if self._by_pydantic and isinstance(value, timedelta):
             return _as_pydantic_writes(value), shape
         return msgspec.to_builtins(value), shape
@@ -199,7 +217,9 @@ class Encoder:
         views, parts = [view for view, _ in items], column([shape for _, shape in items])
         if hasattr(value, "_fields"):
             return views, Shape("namedtuple", self.name_of(value), parts)
-        return views, JSON if kind == "list" and not parts else Shape(kind, parts=parts)
+        self.doubtful |= type(value) is not SEQUENCES[kind]
+        maxlen = value.maxlen if isinstance(value, deque) else None
+        return views, JSON if kind == "list" and not parts else Shape(kind, parts=parts, maxlen=maxlen)
 
     def _mapping(self, value: Mapping[Any, Any]) -> Encoding:
         view, keys, parts = {}, [], []
@@ -214,18 +234,11 @@ class Encoder:
             view[text], shape = self.at(text, part)
             parts.append(shape)
         kind = type(value).__name__ if type(value) in MAPPINGS.values() else "dict"
-        shape = Shape(kind, parts=column(parts), keys=column(keys))
+        factory = getattr(value, "default_factory", None) if kind == "defaultdict" else None
+        name = next((name for name, each in FACTORIES.items() if each is factory), "")
+        self.doubtful |= type(value) is not MAPPINGS[kind] or (factory is not None and not name)
+        shape = Shape(kind, name, column(parts), column(keys))
         return view, shape if shape.parts or shape.keys or kind != "dict" else JSON
-
-    def _in_bulk(self, value: Any) -> Any:
-        """Plain JSON that is too large to be kept needs no shape, so it need not be walked in Python."""
-        if self._kept_up_to and len(value) > _MANY:
-            with contextlib.suppress(Exception):
-                text = msgspec.json.encode(value)
-                if len(text) > self._kept_up_to and (copy := msgspec.json.decode(text)) == value:
-                    self._spend(len(text))
-                    return copy
-        return None
 
     def _spend(self, size: int) -> None:
         self._room -= size

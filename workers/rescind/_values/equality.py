@@ -1,6 +1,6 @@
 """Whether a value came back as it was, and whether two stored views say the same."""
 
-from collections import deque
+from collections import defaultdict, deque
 from datetime import datetime, time
 from decimal import Decimal, InvalidOperation
 from enum import Enum
@@ -17,18 +17,19 @@ WRAPPERS = ("inexact", "enum", "given", "parsed")
 
 
 def require_same(sent: Any, back: Any) -> None:
-    """Equal, and of the same types, except that a subclass of a builtin type may come back as that type."""
+    """Equal, and of the same types, except that a named tuple or an enum may come back as its plain value."""
     if sent is back:
         return
     if type(sent) is not type(back) and not _stands_for(back, sent):
         raise Unfit(f"is of type {type(sent).__name__}, and would come back as {type(back).__name__}")
     if isinstance(sent, dict):
         _require(len(sent) == len(back))
+        _require(not isinstance(sent, defaultdict) or sent.default_factory is back.default_factory)
         for (key, value), pair in zip(sent.items(), back.items(), strict=True):
             _require_same_at(key, key, pair[0])
             _require_same_at(key, value, pair[1])
     elif isinstance(sent, list | tuple | deque):
-        _require(len(sent) == len(back))
+        _require(len(sent) == len(back) and (not isinstance(sent, deque) or sent.maxlen == back.maxlen))
         for index, pair in enumerate(zip(sent, back, strict=True)):
             _require_same_at(index, *pair)
     elif records.fields_of(type(sent)) is not None:
@@ -40,6 +41,7 @@ def require_same(sent: Any, back: Any) -> None:
             for name, value in state.items():
                 _require_same_at(name, value, other.get(name, records.MISSING))
     elif isinstance(sent, datetime | time):
+        _require(sent.fold == back.fold)
         _require(
             (sent.replace(tzinfo=None), sent.utcoffset()) == (back.replace(tzinfo=None), back.utcoffset())
         )
@@ -146,7 +148,7 @@ def _require_same_at(place: object, sent: Any, back: Any) -> None:
 
 
 def _stands_for(back: Any, sent: Any) -> bool:
-    plain = type(back) in (dict, list, tuple, set, frozenset) or isinstance(sent, Enum)
+    plain = (type(back) is tuple and hasattr(sent, "_fields")) or isinstance(sent, Enum)
     return (plain and isinstance(sent, type(back))) or (isinstance(sent, memoryview) and type(back) is bytes)
 
 

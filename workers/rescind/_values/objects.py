@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -43,7 +44,7 @@ def encode(encoder: "Encoder", record: Any) -> "Encoding":
             unset += [key] * (name not in given)
             defaults += [key] * _at_default(field, value, view[key], shapes[key], name in given)
             # Not a value that can be changed in place, since it may have been.
-            fixed = isinstance(value, (str, int, float, *SCALARS.values()))
+            fixed = isinstance(value, (str, int, float, PurePath, *SCALARS.values()))
             generated += [key] * (name in made or (name not in given and field.factory is not None and fixed))
             encoder.not_given(withheld, default=key in defaults[-1:], generated=key in generated[-1:])
     encoder.in_model = outer

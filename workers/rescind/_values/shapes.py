@@ -1,9 +1,10 @@
 """A value's shape: what its JSON view cannot say. It is stored beside the view, as the value's note."""
 
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
 from typing import Any
 from uuid import UUID
 
@@ -17,8 +18,13 @@ from rescind_fence.errors import Invalid
 SCALARS: dict[str, type] = {
     kind.__name__: kind for kind in (bytes, bytearray, datetime, date, time, timedelta, Decimal, UUID)
 }
+PATHS: dict[str, type] = {
+    kind.__name__: kind for kind in (PosixPath, WindowsPath, PurePosixPath, PureWindowsPath)
+}
 SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
-MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter, defaultdict)}
+# What a defaultdict may make its values with.
+FACTORIES: dict[str, type] = {kind.__name__: kind for kind in (list, set, dict, int, float, str, bool)}
 SETS = ("set", "frozenset")
 # Why a part is not stored.
 OMISSIONS = ("secret", "large", "unsupported")
@@ -33,7 +39,7 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """
 
     kind: str
-    # A class's name, which is compared and never imported; a time zone; or why it cannot come back.
+    # A class's name, compared and never imported; a time zone; a factory; or why it cannot come back.
     name: str = ""
     # Of its items, values or fields, in order. A single one stands for them all.
     parts: tuple["Shape", ...] = ()
@@ -44,6 +50,9 @@ class Shape(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     unset: tuple[str, ...] = ()
     defaults: tuple[str, ...] = ()
     generated: tuple[str, ...] = ()
+    # A deque's, and a time's or a datetime's.
+    maxlen: int | None = None
+    fold: int = 0
 
     def part(self, index: int) -> "Shape":
         return _at(self.parts, index)
@@ -104,7 +113,7 @@ def to_note(shape: Shape) -> dict[str, Any] | None:
             inner = {name: [*map(number, getattr(each, name))] for name in ("parts", "keys")}
             row = msgspec.to_builtins(replace(each, parts=(), keys=())) | inner
             rows.append(
-                {name: cell if isinstance(cell, str) else [*cell] for name, cell in row.items() if cell}
+                {name: [*cell] if type(cell) is tuple else cell for name, cell in row.items() if cell != []}
             )
             numbers[each] = len(rows)
         return numbers[each]
