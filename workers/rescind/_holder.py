@@ -17,7 +17,7 @@ from rescind._tasks import Tasks
 from rescind._token import Lease, Token
 from rescind._underway import Underway
 from rescind._window import Window
-from rescind_fence import encoding, scopes, tracing
+from rescind_fence import scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.intents.model import SUSPENSIONS, Intent, Revocation, StopKind
 from rescind_fence.refusals import Decision, ReasonCode
@@ -161,11 +161,7 @@ class Holder:
     def is_success(self, word: LastWord) -> bool:
         if word.ending is not Ending.FINISHED or self.token.revoked:
             return False
-        if not (self.task and (expected := self.task.terms.expected)):
-            return True
-        # The control plane fails a task whose result lacks one of these.
-        result = encoding.visible(word.result)
-        return isinstance(result, dict) and all(result.get(field) is not None for field in expected)
+        return not (self.task and self.task.terms.lacking(word.result))
 
     async def quiet(self) -> None:
         if self.effects or self.underway:

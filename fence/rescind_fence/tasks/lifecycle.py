@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import encoding, limits, moments
+from rescind_fence import limits, moments
 from rescind_fence.inbox import waiting
 from rescind_fence.intents import fences
 from rescind_fence.intents import records as intents
@@ -148,8 +148,7 @@ def _released(task: Record, word: LastWord, now: int) -> Record:
 
 
 def _finished(task: Record, word: LastWord) -> Record:
-    given = result if isinstance(result := encoding.visible(word.result), dict) else {}
-    if lacking := [field for field in task.terms.expected if given.get(field) is None]:
+    if lacking := task.terms.lacking(word.result):
         why = word.error or f"its result lacks {', '.join(map(repr, lacking))}"
         return replace(task, state=TaskState.FAILED, error=limits.clip(f"it did not deliver: {why}"))
     return replace(task, state=TaskState.SUCCEEDED, error=word.error)

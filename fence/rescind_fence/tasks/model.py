@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rescind_fence import limits, scopes
+from rescind_fence import encoding, limits, scopes
 from rescind_fence.budgets.model import Pot, check_amounts
 from rescind_fence.errors import Invalid
 from rescind_fence.intents.model import Level
@@ -52,6 +52,11 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     @property
     def expected(self) -> tuple[str, ...]:
         return self.evidence if self.artifact is None else (self.artifact, *self.evidence)
+
+    def lacking(self, result: object) -> list[str]:
+        """The expected fields that a stored result does not have."""
+        given = visible if isinstance(visible := encoding.visible(result), dict) else {}
+        return [field for field in self.expected if given.get(field) is None]
 
     def check(self) -> None:
         limits.between("priority", self.priority, -limits.PRIORITY, limits.PRIORITY)
