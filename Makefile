@@ -14,7 +14,7 @@ demo: $(READY)
 # Tests spend much of their time waiting, so there are more processes than cores.
 PYTEST := $(BIN)/pytest -n 5 --dist worksteal
 tests = $(wildcard $(1:%=tests/test_%.py))
-FAULT_TESTS := $(call tests, model chaos* topologies rollback* durability outages doctor retention \
+FAULT_TESTS := $(call tests, model chaos* topologies rollback* splits durability outages doctor retention \
 	fleet_sequences decoders designs)
 INTEGRATION_TESTS := tests/console $(call tests, demo docs examples dev mcp runners framework* a2a sql_target \
 	cli steering_cli openapi api_agents telemetry pytest_plugin bench* differential)
@@ -40,6 +40,8 @@ STORE_TESTS := tests/test_*_scenarios.py tests/test_topologies.py::test_the_stor
 SERVER_TESTS := \
 	tests/test_rollback.py::test_a_cancel_and_its_account_survive \
 	tests/test_rollback.py::test_a_plain_restart_costs_nothing \
+	tests/test_splits.py::test_a_crash_of_everything_needs_nobody_and_leaves_no_doubt \
+	tests/test_splits.py::test_an_unjournalled_stop_that_is_lost_with_its_replica_closes_the_partition \
 	tests/test_durability.py::test_a_full_redis_takes_stops_reports_and_heartbeats_even_after_a_restart
 
 test-stores: $(READY)

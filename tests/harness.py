@@ -15,14 +15,17 @@ import pytest
 import redis
 
 import rescind
+from rescind._bus import Bus
 from rescind._discovery import Profile
 from rescind_controlplane.demo.cast import Actor
+from rescind_controlplane.journal import register
 from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.launch import RESCIND
 from rescind_controlplane.local.proxy import nats_proxy
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
 from rescind_controlplane.local.topologies import Cluster, NatsCluster
 from rescind_fence import subjects
+from rescind_fence.recovery.records import UNHEARD
 from rescind_fence.tokens.model import new_token
 
 # Only ever reached by a test that is about to fail.
@@ -60,7 +63,9 @@ class Deployment(ExitStack):
             yield found
             self.db.echo("that is all")
             while (words := monitor.next_command()["command"].split(maxsplit=2))[0] != "ECHO":
-                if words[0].startswith(changing) and not words[1].endswith((":continuity", ":log")):
+                if words[0].startswith(changing) and not words[1].endswith(
+                    (":continuity", ":log", ":stamp", ":replicas")
+                ):
                     found.append(words[0])
 
     def client(self, node):
@@ -237,6 +242,34 @@ class World(AsyncExitStack):
             return all(p.verified and not p.closed for p in await self.root.partitions())
 
         await until(all_open)
+
+    async def register(self):
+        bus = Bus(self.deployment.nats.url(CONTROL_PLANE_USER))
+        connection = self.spawn(bus.run())
+        try:
+            await bus.wait_connected(PATIENCE)
+            return register.parse((await register.read(bus))[1])
+        finally:
+            connection.cancel()
+
+    async def accounted_for(self, replicas):
+        """Once the register has so many replicas of the control plane, and a stamp from each partition."""
+
+        async def complete():
+            found = await self.register()
+            return len(found.members) == replicas and all(p.stamped for p in found.partitions.values())
+
+        await until(complete)
+
+    async def no_stop_was_unjournalled(self):
+        """The ruling that it takes when Redis has gone back, and a replica is not there to say."""
+
+        async def decided():
+            found = await self.root.partitions()
+            return all(p.needs_admin or (p.verified and not p.closed) for p in found) and found
+
+        if any(p.closed == UNHEARD for p in await until(decided)):
+            await self.root.recover("nothing_lost", reason="NATS was there throughout")
 
     async def events(self, intent, *kinds):
         return [event for event in await self.owner.history(intent) if event.kind in kinds]

@@ -206,6 +206,7 @@ async def test_a_full_redis_takes_stops_reports_and_heartbeats_even_after_a_rest
     own.redis.settings["maxmemory"] = 1
     await asyncio.to_thread(own.restore, backup)
     await asyncio.to_thread(own.start_plane)
+    await world.no_stop_was_unjournalled()
     await world.reopened()
     assert own.db.info()["maxmemory"] == 1
     assert {(await world.owner.get(id)).status for id in (single, member, kept)} == {"cancelled"}

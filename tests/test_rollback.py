@@ -34,6 +34,7 @@ async def restore(world, backup, *, planes_too=False):
     await asyncio.to_thread(own.restore, backup)
     if planes_too:
         own.planes.append(await asyncio.to_thread(own.start_plane, "--partitions", "2"))
+        await world.no_stop_was_unjournalled()
 
 
 async def needing_admin(world):
@@ -171,6 +172,7 @@ async def test_a_worker_declares_an_admission_that_neither_redis_nor_the_journal
     stop_planes(own)
     own.planes.append(await asyncio.to_thread(own.start_plane, nats_port=proxy.port))
     worker = await world.connect()
+    await world.accounted_for(1)
     await world.journalled()
     backup = own.back_up()
     with proxy.trap(lambda message: message.subject.startswith("rescind.journal")):

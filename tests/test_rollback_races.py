@@ -55,7 +55,8 @@ class Replica:
 
     def __init__(self, store, bus):
         self.store, self.bus, self.stream = store, bus, Stream(bus, Bounds(), 2)
-        self.journal = Journal(store, self.stream, trusting=False)
+        self.journal = Journal(store, bus, self.stream, trusting=False)
+        self.lease = self.journal.lease
 
     async def __call__(self, request):
         envelope = service.Envelope(secrets.token_hex(8), self.store.now() + PATIENCE * 1000)
@@ -73,7 +74,7 @@ class Replica:
             await until(level)
 
     async def restore(self, partition, stream=None):
-        await Restoration(self.store, stream or self.stream, partition, trusting=False).run()
+        await Restoration(self.store, stream or self.stream, self.lease, partition, trusting=False).run()
 
     async def state(self, partition):
         return await self.store.read(partition, records.continuity(partition), "either")
@@ -87,7 +88,10 @@ async def replica(own):
     bus = Bus(own.nats.url(CONTROL_PLANE_USER))
     async with open_store(own.redis.url, 2, watched=True) as store, running(bus.run()):
         await bus.wait_connected(PATIENCE)
-        yield Replica(store, bus)
+        made = Replica(store, bus)
+        async with running(made.lease.run()):
+            yield made
+            await made.lease.leave()
 
 
 def create(id):
@@ -206,7 +210,7 @@ async def test_every_lost_stop_is_named(own, one):
     await asyncio.to_thread(own.nats.start)
 
     async def closed():
-        return (state := await one.state(one.store.partitions[1])).needs_admin and state.closed
+        return "; " in (why := (await one.state(one.store.partitions[1])).closed) and why
 
     async with one.working():
         why = await until(closed)
@@ -246,7 +250,12 @@ async def test_a_warden_that_slept_through_a_second_loss_does_not_open_the_parti
     slept, woke = asyncio.Event(), asyncio.Event()
     own.db.hdel(away.continuity, "primary")
     warden = Warden(
-        one.store, Sleepy(one.bus, Bounds(), 2), away, Scribe(one.store, one.stream, away), trusting=False
+        one.store,
+        Sleepy(one.bus, Bounds(), 2),
+        one.lease,
+        away,
+        Scribe(one.store, one.stream, away),
+        trusting=False,
     )
     async with running(warden.run()):
         await until(lambda: woke.is_set() or warden.settled.is_set())

@@ -12,6 +12,8 @@ from rescind_controlplane.routes import ROUTES, Route
 from rescind_controlplane.telemetry import observation
 from rescind_fence import limits, tracing, wire
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
+from rescind_fence.operations.model import Admit
+from rescind_fence.receipts.model import GetReceipt, ReadGroupReceipt
 from rescind_fence.store import tombstones
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
@@ -26,6 +28,8 @@ T = TypeVar("T")
 log = logging.getLogger("rescind.service")
 
 OVERLOADED = Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
+# Their answers would be false if another primary were at work.
+_VOUCHED = (Admit, GetReceipt, ReadGroupReceipt)
 
 
 class Envelope(NamedTuple):
@@ -63,7 +67,8 @@ async def perform(
             act = partial(route.action, store, origin, request, *([ask] if route.asks else []))
             grave = request.changes and route.urgency is Urgency.STOP
             with tombstones.heeding(_intent_named(store, principal, request)):
-                done: T = await (store.witness(origin, request, act) if grave and store.witness else act())
+                through = store.witness if grave else store.vouch if isinstance(request, _VOUCHED) else None
+                done: T = await (through(origin, request, act) if through else act())
         except RescindError:
             raise
         except Exception:

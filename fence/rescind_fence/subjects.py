@@ -13,6 +13,9 @@ INBOXES = "rescind.inbox"
 # Where the reconciler receives what its questions found.
 FINDINGS = "rescind.findings"
 JOURNAL = "rescind.journal"
+# The control plane's admission leases, and empty messages that have every replica renew its own at once.
+REGISTER = "rescind.register"
+ROLL_CALL = "rescind.rollcall"
 
 _INBOX = re.compile(re.escape(INBOXES) + r"(\.[0-9a-z]{1,64}){2,4}")
 _FINDINGS = re.compile(re.escape(FINDINGS) + r"(\.[0-9a-z]{1,64}){2}")

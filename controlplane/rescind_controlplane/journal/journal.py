@@ -1,4 +1,4 @@
-"""A replica's scribes and wardens, and the wait for the journal that comes before a stop's answer."""
+"""A replica's scribes, wardens and lease, and what an answer has to wait for from them."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from rescind._bus import Bus
+from rescind_controlplane.journal.lease import SECONDS, Lease
 from rescind_controlplane.journal.scribe import Scribe
+from rescind_controlplane.journal.sole_primary import SolePrimary
 from rescind_controlplane.journal.stream import Stream
 from rescind_controlplane.journal.warden import Warden
 from rescind_fence.errors import Unavailable
@@ -27,12 +30,16 @@ _WITNESS, _VERIFY = 2.0, 0.5
 
 
 class Journal:
-    def __init__(self, store: Store, stream: Stream, *, trusting: bool) -> None:
+    def __init__(self, store: Store, bus: Bus, stream: Stream, *, trusting: bool) -> None:
         """`trusting` takes Redis's word where the journal has lost data and proves nothing."""
         self._store, self._stream = store, stream
         self._scribes = {p: Scribe(store, stream, p) for p in store.partitions}
-        self._wardens = {p: Warden(store, stream, p, s, trusting=trusting) for p, s in self._scribes.items()}
-        store.witness = self._witness
+        self.lease = lease = Lease(store, bus, self._unjournalled)
+        self._wardens = {
+            p: Warden(store, stream, lease, p, s, trusting=trusting) for p, s in self._scribes.items()
+        }
+        self._sole = SolePrimary(store, lease)
+        store.witness, store.vouch = self._witness, self._sole.vouch
         store.on_logged = lambda partition: self._scribes[partition].written.set()
         store.on_unverified = lambda partition: self._wardens[partition].wake.set()
 
@@ -56,7 +63,16 @@ class Journal:
         for (partition, position), safe in zip(seen.items(), copied, strict=True):
             if not safe:
                 self._wardens[partition].unjournalled.append((position, _describe(origin, request)))
+        await self._sole.confirm(dict(zip(seen, copied, strict=True)))
         return done if all(copied) or not hasattr(done, "unjournalled") else replace(done, unjournalled=True)
+
+    async def _unjournalled(self) -> dict[int, tuple[int, str]]:
+        """Waiting cancels go to the journal first, so that no replica opens a partition without them."""
+        for partition, warden in self._wardens.items():
+            for cancel in [cancel for cancel in warden.owed if cancel not in warden.copied]:
+                await self._stream.add_cancel(partition.number, cancel)
+                warden.copied.add(cancel)
+        return {p.number: max(w.unjournalled) for p, w in self._wardens.items() if w.unjournalled}
 
     async def _through(self, partition: PartitionKeys, position: int) -> bool:
         with contextlib.suppress(TimeoutError):
@@ -81,6 +97,8 @@ class Journal:
             kept, seen = await _in_one_generation(partial(waiting.keep, self._store, origin, request))
             if kept:
                 copied = await asyncio.gather(*(self._copy(p, kept.text) for p in kept.partitions))
+                # A replaced primary may have a lease left, which the restoration waits out.
+                await self._sole.confirm(dict(zip(kept.partitions, copied, strict=True)), wait=2 * SECONDS)
                 return replace(kept.answer, unjournalled=not all(copied)), seen
 
     async def _copy(self, partition: PartitionKeys, cancel: str) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from typing import TypeVar
 
+from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.stream import Page, Stream, Tip
 from rescind_fence import measures, scopes
 from rescind_fence.errors import RescindError, Unavailable
@@ -39,6 +40,7 @@ from rescind_fence.store.txn import (
     build,
     each,
     one,
+    together,
 )
 
 T = TypeVar("T")
@@ -50,7 +52,10 @@ _BATCH = 128
 
 
 class Restoration:
-    def __init__(self, store: Store, stream: Stream, partition: PartitionKeys, *, trusting: bool) -> None:
+    def __init__(
+        self, store: Store, stream: Stream, lease: Lease, partition: PartitionKeys, *, trusting: bool
+    ) -> None:
+        self._lease = lease
         self._store, self._stream, self._partition, self._trusting = store, stream, partition, trusting
         self._lock, self._id = partition.key("restoring"), secrets.token_hex(12)
         self._position = 0
@@ -60,14 +65,18 @@ class Restoration:
         partition = self._partition
         take = Txn([Equals(self._lock, None, None)], [Keep(self._lock, self._id, _LOCKED_FOR)], fleeting=True)
         # Without the journal there is no point in taking the lock.
-        await self._stream.tip(partition.number)
+        tip = await self._stream.tip(partition.number)
         if not await self._store.commit(partition, take, when="unverified"):
             return
         holding = asyncio.create_task(self._hold())
         try:
             state = await self._read(records.continuity(partition))
             self._position = state.position
-            await self._restore(state, await self._stream.tip(partition.number))
+            heard = await self._lease.take_over(
+                partition.number, state, unused=not (tip.position or state.position)
+            )
+            if current := await self._take_in(heard):
+                await self._restore(current, await self._stream.tip(partition.number), heard)
         finally:
             holding.cancel()
             release = Txn([Equals(self._lock, None, self._id)], [Delete(self._lock)], fleeting=True)
@@ -83,7 +92,23 @@ class Restoration:
             with suppress(RescindError):
                 await self._store.commit(self._partition, renew, when="unverified")
 
-    async def _restore(self, state: Continuity, tip: Tip) -> None:
+    async def _take_in(self, heard: rules.Witnessed) -> Continuity | None:
+        """None if an admin has to say whether a stop was lost."""
+        partition = self._partition
+        state, stamp = await self._read(
+            together(records.continuity(partition), records.last_stamp(partition))
+        )
+        if rules.may_have_lost_a_stop(heard, stamp) and not (self._trusting or state.ruling):
+            if not state.needs_admin:
+                closed = records.note(partition, closed=records.UNHEARD)
+                await self._write(Txn(records.still(partition, ruling=""), closed, fleeting=True))
+            return None
+        if heard.position > max(state.position, state.witness):
+            witness = records.note(partition, witness=heard.position)
+            await self._write(Txn(records.still(partition, witness=state.witness), witness, fleeting=True))
+        return state
+
+    async def _restore(self, state: Continuity, tip: Tip, heard: rules.Witnessed) -> None:
         partition = self._partition
         if tip.position <= state.position:
             tip = await self._hand_over(tip, state)
@@ -94,12 +119,14 @@ class Restoration:
         if restored.position != tip.position:
             raise Unavailable("the journal moved while it was being read")
         accounted = records.ending(partition, positions.generation(restored.witness), "accounted")
-        renewal = rules.renew(partition, restored, await self._read(accounted), trusting=self._trusting)
+        renewal = rules.renew(
+            partition, restored, await self._read(accounted), heard, trusting=self._trusting
+        )
 
         # In the journal first. That shuts out the old primary, should it still be writing.
         start = positions.start(renewal.generation)
         tip = await self._stream.append(partition.number, tip, tip.position, start, [(start, renewal.writes)])
-        marks = records.note(partition, journalled=start, page=tip.place, ruling="", finding="")
+        marks = records.note(partition, journalled=start, page=tip.place, ruling="", finding="", replicas="")
         await self._advance(start, [*renewal.writes, Delete(partition.log), *marks])
 
         opening = Txn(records.still(partition, witness=restored.witness), fleeting=True)
@@ -112,6 +139,7 @@ class Restoration:
             opening.measure(measures.RESTORED.of())
         opening.write(*records.note(partition, primary=state.actual, witness=""))
         await self._write(opening)
+        await self._lease.presence.stamp(partition)
 
     async def _replay(self, state: Continuity, *, across_gaps: bool) -> bool:
         """Stops at a gap, unless an admin has said to go on."""

@@ -5,7 +5,8 @@ import contextlib
 import logging
 import time
 
-from rescind_controlplane.journal.stream import Overtaken, Stream, Tip
+from rescind_controlplane.journal.jetstream import Overtaken
+from rescind_controlplane.journal.stream import Stream, Tip
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.recovery import records
 from rescind_fence.store import positions

@@ -1,24 +1,19 @@
 """The JetStream stream that holds the journal. Any trouble with NATS is raised as `Unavailable`."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from nats.js import JetStreamContext, api
-from nats.js.errors import APIError, NoStreamResponseError, NotFoundError, ServiceUnavailableError
+from nats.js import api
+from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from rescind._bus import FAULTS, Bus, heeding_cancellation
-from rescind_controlplane.journal import pages
+from rescind._bus import Bus
+from rescind_controlplane.journal import jetstream, pages
 from rescind_fence import subjects
-from rescind_fence.errors import Invalid, Unavailable
+from rescind_fence.errors import Invalid
 from rescind_fence.store.txn import Write
 
 NAME = "RESCIND"
-
-_SECONDS = 1.5
-# JetStream's error codes.
-_WRONG_LAST_SEQUENCE, _NOT_CLUSTERED, _NO_STREAM = 10071, 10074, 10059
 
 
 class Bounds(Struct, frozen=True):
@@ -42,22 +37,20 @@ class Page(NamedTuple):
     entries: list[tuple[int, list[Write]]]
 
 
-class Overtaken(Exception):
-    """Someone else has written since that tip was read."""
-
-
 class Stream:
     def __init__(self, bus: Bus, bounds: Bounds, partitions: int) -> None:
         self._bus, self._bounds, self._partitions = bus, bounds, partitions
 
     async def declare(self) -> None:
-        """Make the stream, on three servers if NATS is a cluster, or bring its bounds up to date."""
+        """Make the stream, or bring its bounds up to date."""
         bounds = {"max_bytes": self._bounds.megabytes * 2**20, "max_age": self._bounds.days * 86400}
-        with self._jetstream() as js:
+        with jetstream.context(self._bus) as js:
             try:
                 config = (await js.stream_info(NAME)).config
             except NotFoundError:
-                await _create(js, api.StreamConfig(NAME, subjects=[f"{subjects.JOURNAL}.>"]).evolve(**bounds))
+                await jetstream.create(
+                    js, api.StreamConfig(NAME, subjects=[f"{subjects.JOURNAL}.>"]).evolve(**bounds)
+                )
                 return
             except ServiceUnavailableError as error:
                 if error.code is None:
@@ -83,9 +76,7 @@ class Stream:
         """Only onto the tip given, so that the pages of a partition are in order whoever writes them."""
         place = tip.place
         for part in pages.parts(self._partitions, after, last, entries):
-            expected = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(place)}
-            with self._jetstream() as js:
-                place = (await js.publish(subjects.journal(partition), part, headers=expected)).seq
+            place = await jetstream.publish_after(self._bus, subjects.journal(partition), place, part)
         return Tip(last, place)
 
     async def pages(self, partition: int, place: int) -> AsyncGenerator[Page, None]:
@@ -98,7 +89,7 @@ class Stream:
                 yield Page(part.after, part.last, at, pages.entries(data))
 
     async def add_cancel(self, partition: int, cancel: str) -> None:
-        with self._jetstream() as js:
+        with jetstream.context(self._bus) as js:
             await js.publish(subjects.waiting_cancels(partition), cancel.encode())
 
     async def cancels(self, partition: int) -> list[tuple[int, str]]:
@@ -108,7 +99,7 @@ class Stream:
         ]
 
     async def drop_cancels(self, partition: int, through: int) -> None:
-        with self._jetstream() as js:
+        with jetstream.context(self._bus) as js:
             await js.purge_stream(NAME, seq=through + 1, subject=subjects.waiting_cancels(partition))
 
     async def _messages(self, subject: str, place: int) -> AsyncIterator[tuple[int, bytes]]:
@@ -118,31 +109,11 @@ class Stream:
 
     async def _message(self, subject: str, place: int | None) -> tuple[int, bytes] | None:
         """The first from a place on, or the last."""
-        with self._jetstream() as js:
+        with jetstream.context(self._bus) as js:
             try:
                 message = await js.get_msg(NAME, place, subject, next=place is not None)
             except NotFoundError as error:
-                if error.err_code == _NO_STREAM:
+                if error.err_code == jetstream.NO_STREAM:
                     await self.declare()
                 return None
         return message.seq or 0, message.data or b""
-
-    @contextmanager
-    def _jetstream(self) -> Iterator[JetStreamContext]:
-        try:
-            with heeding_cancellation():
-                yield self._bus.jetstream(_SECONDS)
-        except FAULTS as error:
-            if isinstance(error, APIError) and error.err_code == _WRONG_LAST_SEQUENCE:
-                raise Overtaken from None
-            why = "the stream is not there" if isinstance(error, NoStreamResponseError) else str(error)
-            raise Unavailable(f"the journal did not answer: {why or 'timed out'}") from None
-
-
-async def _create(js: JetStreamContext, config: api.StreamConfig) -> None:
-    try:
-        await js.add_stream(config.evolve(num_replicas=3))
-    except APIError as error:
-        if error.err_code != _NOT_CLUSTERED:
-            raise
-        await js.add_stream(config)

@@ -4,13 +4,16 @@ import asyncio
 import logging
 import time
 
+from rescind_controlplane.journal.jetstream import Overtaken
+from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.restoration import Restoration
 from rescind_controlplane.journal.scribe import Scribe
-from rescind_controlplane.journal.stream import Overtaken, Stream
+from rescind_controlplane.journal.stream import Stream
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.recovery import records, waiting
 from rescind_fence.recovery.records import Continuity
 from rescind_fence.store import positions
+from rescind_fence.store.channel import REPLACED
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Empty, Members, Remove, Span, Txn, one
@@ -26,9 +29,16 @@ _ALL = Span("-", "+")
 
 class Warden:
     def __init__(
-        self, store: Store, stream: Stream, partition: PartitionKeys, scribe: Scribe, *, trusting: bool
+        self,
+        store: Store,
+        stream: Stream,
+        lease: Lease,
+        partition: PartitionKeys,
+        scribe: Scribe,
+        *,
+        trusting: bool,
     ) -> None:
-        self._scribe = scribe
+        self._scribe, self._lease = scribe, lease
         self._store, self._stream, self._partition, self._trusting = store, stream, partition, trusting
         self.wake = asyncio.Event()
         # Set while it is open, or waits for an admin.
@@ -37,6 +47,8 @@ class Warden:
         self.unjournalled: list[tuple[int, str]] = []
         # Waiting cancels that it acknowledged without the journal, until the journal has them as made.
         self.owed: list[str] = []
+        # Those of them that have been copied to the journal since.
+        self.copied: set[str] = set()
         self._recovering = 0, 0.0
 
     async def run(self) -> None:
@@ -61,6 +73,8 @@ class Warden:
     async def _tend(self) -> None:
         store, partition = self._store, self._partition
         state = await self._state()
+        if state.verified and self._lease.fresh and self._lease.primary(partition.number) != state.actual:
+            state = await self._register(state)
         if not state.verified:
             if state.needs_admin and self.settled.is_set():
                 # Every request wakes this, and nothing will change until a person acts.
@@ -69,7 +83,7 @@ class Warden:
                 self.settled.clear()
             if partition is store.home:
                 await store.adopt_layout(len(store.partitions))
-            await Restoration(store, self._stream, partition, trusting=self._trusting).run()
+            await Restoration(store, self._stream, self._lease, partition, trusting=self._trusting).run()
             state = await self._state()
         if state.verified and not await self._lost_a_stop(state) and (state.closed or self.owed):
             await self._make_waiting_cancels(state.position)
@@ -85,6 +99,21 @@ class Warden:
             self.settled.set()
         else:
             self.settled.clear()
+
+    async def _register(self, state: Continuity) -> Continuity:
+        """Open on a primary that the register does not name, it is either new there or has been replaced."""
+        partition, lease = self._partition, self._lease
+        await lease.refresh()
+        if not lease.primary(partition.number):
+            tip = await self._stream.tip(partition.number)
+            if positions.generation(tip.position) <= positions.generation(state.position):
+                await lease.adopt(partition.number, state.actual)
+        if lease.primary(partition.number) != state.actual:
+            log.warning("partition %d: %s", partition.number, REPLACED)
+            unverify = records.note(partition, primary="")
+            txn = Txn(records.still(partition, primary=state.actual), unverify, fleeting=True)
+            await self._store.commit(partition, txn, when="either")
+        return await self._state()
 
     async def _state(self) -> Continuity:
         return await self._store.read(self._partition, records.continuity(self._partition), "either")
@@ -112,6 +141,7 @@ class Warden:
         if not await store.commit(partition, Txn([records.in_generation(partition, position)])):
             raise Unavailable("the partition was restored again while its cancels were being made")
         del self.owed[: len(owed)]
+        self.copied.difference_update(owed)
         if journalled:
             await self._stream.drop_cancels(partition.number, journalled[-1][0])
 

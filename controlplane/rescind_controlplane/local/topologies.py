@@ -82,6 +82,20 @@ class _Replicated(_Formed):
         return node
 
 
+class Replicas(_Replicated):
+    """A primary and two replicas, with nothing to promote them."""
+
+    @property
+    def url(self) -> str:
+        return self.nodes[0].url
+
+    def _form(self) -> None:
+        primary = self._add()
+        for _ in range(2):
+            self._add(replicaof=f"{HOST} {primary.port}")
+        wait_until(lambda: self.online() == 2, "replication")
+
+
 class _Sentinel(Redis):
     name = "Sentinel"
     keeps_config = True
@@ -96,7 +110,7 @@ class _Sentinel(Redis):
         return [config, "--sentinel"]
 
 
-class Sentinels(_Replicated):
+class Sentinels(Replicas):
     """A primary, two replicas and three sentinels."""
 
     @property
@@ -105,12 +119,9 @@ class Sentinels(_Replicated):
         return f"redis+sentinel://:{self.password}@{hosts}/{_NAME}?sentinel_password={self.password}"
 
     def _form(self) -> None:
-        primary = self._add()
-        for _ in range(2):
-            self._add(replicaof=f"{HOST} {primary.port}")
         # First, since a sentinel that misses a replica does not look again for ten seconds.
-        wait_until(lambda: self.online() == 2, "replication")
-        watch = {"monitor": f"{HOST} {primary.port} 2", "auth-pass": self.password}
+        super()._form()
+        watch = {"monitor": f"{HOST} {self.nodes[0].port} 2", "auth-pass": self.password}
         watch |= {"down-after-milliseconds": str(_DOWN_MILLISECONDS), "failover-timeout": "3000"}
         folders = (self.folder / f"sentinel{n}" for n in range(3))
         self.sentinels = [

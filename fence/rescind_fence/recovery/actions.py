@@ -81,7 +81,7 @@ async def redeclare(store: Store, origin: Origin, request: Redeclare) -> bool:
 
 
 def _proven(seen: Continuity) -> bool:
-    return seen.closed != records.SHORT
+    return seen.closed not in (records.SHORT, records.UNHEARD)
 
 
 def _require_root(origin: Origin) -> None:

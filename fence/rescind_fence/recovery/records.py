@@ -1,7 +1,9 @@
 """A partition's continuity record, and the doubt that a loss leaves on an intent.
 
-`txn.lua` keeps `position` and `witness`, and reads `primary`, `closed` and `accounted:`.
+`txn.lua` keeps `position`, `witness` and `replicas`, and reads `primary`, `closed` and `accounted:`.
 """
+
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -16,6 +18,8 @@ from rescind_fence.store.txn import (
     Primary,
     Put,
     Query,
+    Stamp,
+    Stamped,
     Write,
     build,
     one,
@@ -32,6 +36,11 @@ GAP = (
 SHORT = (
     "the journal has lost data, so it cannot show whether Redis has too. "
     "Say which: rescind recover --nothing-lost, or --accept-loss"
+)
+# Nor does this one.
+UNHEARD = (
+    "Redis may have gone back, and a replica of the control plane is not there to say whether it had "
+    "answered a stop as unjournalled. Make any such stops again, and then: rescind recover --nothing-lost"
 )
 
 _LOST = (
@@ -61,6 +70,8 @@ class Continuity(Struct, frozen=True):
     loss: str
     # An admin's, until recovery has acted on it.
     ruling: str
+    # The most replicas that Redis has had online in this generation. Any of them could have been promoted.
+    replicas: int
 
     @property
     def verified(self) -> bool:
@@ -82,7 +93,8 @@ def continuity(partition: PartitionKeys) -> Query[Continuity]:
 
 def lost_stops(stops: list[str], closed: str) -> str:
     """Why a partition is closed, with any that were named already."""
-    why = (f"{closed}; " if closed.startswith(_LOST) else _LOST) + "; ".join(dict.fromkeys(stops))
+    named = closed.removeprefix(_LOST).split("; ") if closed.startswith(_LOST) else []
+    why = _LOST + "; ".join(dict.fromkeys([*named, *stops]))
     more = "... The replicas' logs name them all."
     return why if len(why) <= _LOST_CHARACTERS else why[:_LOST_CHARACTERS] + more
 
@@ -125,6 +137,20 @@ def in_generation(partition: PartitionKeys, position: int) -> Guard:
 
 def waiting_cancels(partition: PartitionKeys) -> str:
     return partition.key("waiting-cancels")
+
+
+class LastStamp(NamedTuple):
+    at: int
+    # It has been in Redis's memory, append-only file or replication stream ever since.
+    unbroken: bool
+
+
+def last_stamp(partition: PartitionKeys) -> Query[LastStamp]:
+    return one(Stamped(partition.key("stamp")), lambda found: LastStamp(int(found[0] or 0), found[1]))
+
+
+def stamp(partition: PartitionKeys) -> Write:
+    return Stamp(partition.key("stamp"))
 
 
 def doubt(keys: IntentKeys) -> Query[int | None]:

@@ -26,6 +26,29 @@ from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Plan, Put, Txn, Write
 
+# In milliseconds. Stamps are a second apart, and are reported with the next renewal.
+_STAMP_SLACK = 1000
+
+
+class Witnessed(NamedTuple):
+    """What the control plane's replicas knew of a partition when its primary changed."""
+
+    # The highest position that one had seen, and Redis's clock when one last stamped the partition.
+    position: int
+    stamped: int
+    # The position and description of the latest stop that one had answered without the journal.
+    stop: tuple[int, str]
+    # One did not answer, so it may have known more. Or none was running that would have known.
+    silent: bool
+    absent: bool
+
+
+def may_have_lost_a_stop(witnessed: Witnessed, stamp: records.LastStamp) -> bool:
+    """Unless Redis is as it was when the replicas last saw it, a stop that nobody remembers may be gone."""
+    earliest, latest = witnessed.stamped - _STAMP_SLACK, witnessed.stamped + 4 * _STAMP_SLACK
+    as_it_was = stamp.unbroken and earliest <= stamp.at <= latest
+    return (witnessed.silent or witnessed.absent) and witnessed.stamped > 0 and not as_it_was
+
 
 class Renewal(NamedTuple):
     generation: int
@@ -34,7 +57,9 @@ class Renewal(NamedTuple):
     writes: list[Write]
 
 
-def renew(partition: PartitionKeys, state: Continuity, accounted: int | None, *, trusting: bool) -> Renewal:
+def renew(
+    partition: PartitionKeys, state: Continuity, accounted: int | None, heard: Witnessed, *, trusting: bool
+) -> Renewal:
     """The next generation of a partition that is level with the journal.
 
     `accounted` is for the witness's generation, if that is over.
@@ -44,14 +69,18 @@ def renew(partition: PartitionKeys, state: Continuity, accounted: int | None, *,
     late = witnessed < current and state.witness > (accounted or state.witness)
     short = state.finding == "short" or witnessed > current
     lost = state.loss or state.finding == "behind" or state.witness > state.position
+    # A silent replica may have gone on admitting at the old primary for as long as its lease lasted.
+    lost = lost or (heard.silent and state.replicas > 0)
     unbounded = late or state.ruling == Ruling.ACCEPT_LOSS or state.loss == "all" or (lost and short)
     loss = "all" if unbounded else "some" if lost else ""
 
     closed = state.closed or records.RECOVERING
-    if state.ruling or closed == records.GAP:
+    if state.ruling or closed in (records.GAP, records.UNHEARD):
         closed = records.RECOVERING
-    elif short and not trusting and closed == records.RECOVERING:
+    if short and not (trusting or state.ruling) and closed == records.RECOVERING:
         closed = records.SHORT
+    if heard.stop[0] > state.position and not state.ruling:
+        closed = records.lost_stops([heard.stop[1]], closed)
     following = max(current, witnessed) + 1
     writes = [
         *records.end(partition, state.position, lossy=bool(loss)),

@@ -29,8 +29,10 @@ from rescind_fence.waits import until_set
 _ROUND_TRIP_SECONDS = 3.0
 _CONFIRM_MILLISECONDS = 1200
 _GIVE_WAY_SECONDS = 0.002
+_LOOK_UP_SECONDS = 1.0
 
 _FULL = "Redis is at its memory limit, so it takes stops and reports but no new work; raise maxmemory"
+REPLACED = "another Redis has replaced the one that this replica of the control plane reaches"
 
 
 class Waiting(NamedTuple):
@@ -38,6 +40,8 @@ class Waiting(NamedTuple):
     essential: bool
     order: Order
     result: asyncio.Future[Result]
+    # This many replicas must confirm it, even if fewer are enough for the rest of its round.
+    confirmations: int = 0
 
 
 # What goes into one call of the script.
@@ -55,6 +59,9 @@ class Knowledge:
     fewest: int = 0
     # The highest position of each partition that was seen to be durable. Redis must never be behind it.
     seen: dict[int, int] = field(default_factory=dict)
+    # By partition: the replication id that last answered, and those that are known to have been replaced.
+    primary: dict[int, str] = field(default_factory=dict)
+    replaced: dict[int, tuple[str, ...]] = field(default_factory=dict)
     clock_offset: float = 0
     refused_credentials: bool = False
 
@@ -68,7 +75,7 @@ class Channel:
         self._topology, self._key, self._known = topology, key, knowledge
         self._connection: AbstractConnection | None = None
         self._quorum = Quorum(under_sentinel=topology.kind == "sentinel")
-        self._silent = False
+        self._silent, self._connected_at = False, 0.0
         self._waiting = Turns[Waiting]()
         self._wake = asyncio.Event()
 
@@ -132,6 +139,7 @@ class Channel:
     async def _connect(self) -> AbstractConnection:
         self._quorum.follow(primary := await self._topology.primary(self._key))
         connection = self._connection = self._topology.connection(primary)
+        self._connected_at = time.monotonic()
         for source in script.SOURCES.values():
             await connection.send_command("SCRIPT", "LOAD", source)
             await connection.read_response()
@@ -167,31 +175,53 @@ class Channel:
             else:
                 known.clock_offset = reply.now - time.monotonic() * 1000
                 self._quorum.see(reply.replicas, time.monotonic())
-        await self._confirm(connection, await connection.read_response() if wanted else 0, wanted)
+        confirmed = await self._confirm(connection, await connection.read_response() if wanted else 0, wanted)
         for call, reply in answered:
-            for (partition, batch), (position, results) in zip(call.items(), reply.batches, strict=True):
-                known.seen[partition.number] = max(known.seen.get(partition.number, 0), position)
-                for waiting, result in zip(batch, results, strict=True):
-                    if not waiting.result.done():
-                        waiting.result.set_result(result)
+            if confirmed < (most := max(waiting.confirmations for waiting in _everything(call))):
+                confirmed = await self._wait_for(connection, most) if most <= reply.replicas else confirmed
+                short = [waiting for waiting in _everything(call) if waiting.confirmations > confirmed]
+                _fail(short, f"{confirmed} of Redis's {most} replicas confirmed")
+            # Its name may lead to the new primary by now.
+            astray |= self._deliver(call, reply) and time.monotonic() > self._connected_at + _LOOK_UP_SECONDS
         if astray:
             await self._disconnect()
+
+    def _deliver(self, call: _Call, reply: script.Reply) -> bool:
+        """Says whether it came from a primary that has been replaced."""
+        known, replaced = self._known, False
+        for (partition, batch), (position, results) in zip(call.items(), reply.batches, strict=True):
+            known.primary[partition.number] = reply.primary
+            if reply.primary in known.replaced.get(partition.number, ()):
+                replaced = True
+                _fail(
+                    [waiting for waiting in batch if position and waiting.order.when == "verified"], REPLACED
+                )
+            else:
+                known.seen[partition.number] = max(known.seen.get(partition.number, 0), position)
+            for waiting, result in zip(batch, results, strict=True):
+                if not waiting.result.done():
+                    waiting.result.set_result(result)
+        return replaced
 
     def _wanted(self) -> int:
         return self._known.wanted(self._quorum.size(time.monotonic()))
 
-    async def _confirm(self, connection: AbstractConnection, confirmed: int, asked: int) -> None:
+    async def _confirm(self, connection: AbstractConnection, confirmed: int, asked: int) -> int:
         """Reads wait too, so that nobody is shown what a promotion could take back."""
         wanted = self._wanted()
         if confirmed < wanted and asked < wanted:
-            await connection.send_command("WAIT", wanted, _CONFIRM_MILLISECONDS)
-            confirmed = await connection.read_response()
+            confirmed = await self._wait_for(connection, wanted)
         if confirmed < wanted:
             # Perhaps it is the primary that has been cut off, so it is looked up again.
             raise RedisError(
                 f"{confirmed} of the {wanted} replicas that must confirm a change did so; "
                 "bring one back, or lower --replicas"
             )
+        return confirmed
+
+    async def _wait_for(self, connection: AbstractConnection, replicas: int) -> int:
+        await connection.send_command("WAIT", replicas, _CONFIRM_MILLISECONDS)
+        return int(await connection.read_response())
 
 
 def _command(essential: bool, call: _Call, known: Knowledge) -> bytes:

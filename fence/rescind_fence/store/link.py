@@ -22,7 +22,9 @@ class Link:
         """Redis's clock in milliseconds, carried forward from its last reply. Never ahead of it."""
         return int(self.known.clock_offset + time.monotonic() * 1000)
 
-    def send(self, partition: PartitionKeys, order: Order, *, essential: bool) -> asyncio.Future[Result]:
+    def send(
+        self, partition: PartitionKeys, order: Order, *, essential: bool, confirmations: int = 0
+    ) -> asyncio.Future[Result]:
         """Cancelling the future withdraws an order that has not left yet. One that has may still apply."""
         number = partition.number if self.topology.kind == "cluster" else 0
         if (channel := self._channels.get(number)) is None:
@@ -30,7 +32,7 @@ class Link:
             # In a context of its own, or it would keep that of whichever request came first.
             self._running.append(asyncio.create_task(channel.run(), context=contextvars.Context()))
         result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        channel.enqueue(Waiting(partition, essential, order, result))
+        channel.enqueue(Waiting(partition, essential, order, result, confirmations))
         return result
 
     async def close(self) -> None:

@@ -45,12 +45,13 @@ class Terms(NamedTuple):
 
 class Reply(NamedTuple):
     now: int
+    primary: str
     replicas: int
     # For each partition, its position (0 while it is unverified) and a result for each order.
     batches: list[tuple[int, list[Result]]]
 
 
-_Unread = tuple[int, int, list[tuple[int, list[msgspec.Raw]]]]
+_Unread = tuple[int, str, int, list[tuple[int, list[msgspec.Raw]]]]
 _decode = msgspec.msgpack.Decoder(Reply).decode
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -75,8 +76,10 @@ def decode(packed: bytes) -> Reply:
         return _decode(packed)
     except msgspec.DecodeError:
         # One order has read a damaged value. The rest of its round, a cancel perhaps, must not fail with it.
-        now, replicas, batches = msgspec.msgpack.decode(packed, type=_Unread)
-        return Reply(now, replicas, [(position, list(map(_result, raw))) for position, raw in batches])
+        now, primary, replicas, batches = msgspec.msgpack.decode(packed, type=_Unread)
+        return Reply(
+            now, primary, replicas, [(position, list(map(_result, raw))) for position, raw in batches]
+        )
 
 
 def _result(raw: msgspec.Raw) -> Result:

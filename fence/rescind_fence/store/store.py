@@ -76,6 +76,8 @@ class Store:
         self._generations: dict[int, int] = {}
         # Makes a change, and answers once the journal has it too.
         self.witness: Callable[[Origin, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
+        # Answers an admission, or a request for a receipt, just if no other primary can be at work.
+        self.vouch: Callable[[Origin, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
         self.on_logged: Callable[[PartitionKeys], None] = lambda partition: None
         self.on_unverified: Callable[[PartitionKeys], None] = lambda partition: None
 

@@ -4,7 +4,7 @@
 -- KEYS     every key that the round names. In a Cluster, a round has one partition, and so one slot.
 -- ARGV[1]  msgpack [watched, essential, confirming, confirming if any replica is online, batches]
 --          A batch is [continuity key, log key, seen, [[deadline, reads, guards, writes, logged, when], ...]]
--- returns  msgpack [now, replicas online, [[position, [[verdict, values], ...]], ...]]
+-- returns  msgpack [now, replication id, replicas online, [[position, [[verdict, values], ...]], ...]]
 
 local call = redis.call
 local clock = call('TIME')
@@ -96,6 +96,8 @@ function step.logged(key, after, limit, bytes)
   return found
 end
 
+function step.stamped(key) return {call('GET', key), redis.pcall('OBJECT', 'ENCODING', key) == 'raw'} end
+
 -- Guards
 
 function step.equals(key, field, value) return step.get(key, field) == (value or false) end
@@ -135,6 +137,7 @@ function step.prune(key) return call('ZREMRANGEBYSCORE', key, 0, now - 1) end
 function step.acknowledge(key, entry) return call('XDEL', key, entry) end
 
 function step.trim(key, through) return call('XTRIM', key, 'MINID', string.format('0-%d', through + 1)) end
+function step.stamp(key) return call('SETRANGE', key, '0', string.format('%d', now)) end
 function step.delete(key) return call('UNLINK', key) end
 function step.move(key, name) return call('EXISTS', key) == 1 and call('RENAME', key, name) end
 
@@ -184,8 +187,9 @@ local function behind(continuity, position, seen)
 end
 
 local function open(continuity, log, seen)
-  local known, position, closed = unpack(call('HMGET', continuity, 'primary', 'position', 'closed'))
+  local known, position, closed, most = unpack(call('HMGET', continuity, 'primary', 'position', 'closed', 'replicas'))
   position = tonumber(position or 0)
+  if replicas > tonumber(most or 0) then call('HSET', continuity, 'replicas', string.format('%d', replicas)) end
   if watched and behind(continuity, position, seen) and (known or step.atmost(continuity, 'witness', seen - 1)) then
     if step.atmost(continuity, 'witness', seen) then call('HSET', continuity, 'witness', seen) end
     call('HDEL', continuity, 'primary')
@@ -233,4 +237,4 @@ for b, batch in ipairs(batches) do
   end
   answers[b] = {opened and partition.verified and partition.position or 0, results}
 end
-return cmsgpack.pack({now, replicas, answers})
+return cmsgpack.pack({now, primary, replicas, answers})

@@ -129,6 +129,10 @@ class Primary(Read):
     """Redis's replication id, which a restart and a promotion both change."""
 
 
+class Stamped(Read):
+    """The time of the last `Stamp`, and whether it came by that command rather than from a snapshot."""
+
+
 class Guard(Step):
     """Must hold for the transaction to apply."""
 
@@ -282,6 +286,10 @@ class Trim(Write):
     """Remove a log's transactions up to a position."""
 
     through: int
+
+
+class Stamp(Write):
+    """Set a string to the time, in place. Redis encodes one that it loads from a snapshot in another way."""
 
 
 class Delete(Write):

@@ -1,0 +1,248 @@
+"""A replica's admission lease, which keeps two primaries from being at work on one partition.
+
+A replica renews its lease by writing to the register, and so learns of any claim that came before. A new
+primary claims the partition there, and waits until each replica has renewed or its lease has run out.
+"""
+
+import asyncio
+import contextlib
+import logging
+import random
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
+from rescind._bus import Bus
+from rescind_controlplane.journal import register
+from rescind_controlplane.journal.jetstream import Overtaken
+from rescind_controlplane.journal.presence import Presence
+from rescind_controlplane.journal.register import FORGOTTEN, Member, Register
+from rescind_fence import subjects
+from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.recovery.records import Continuity
+from rescind_fence.recovery.rules import Witnessed
+from rescind_fence.store.channel import REPLACED
+from rescind_fence.store.store import Store
+from rescind_fence.waits import until_set
+
+log = logging.getLogger("rescind.journal")
+
+# Others wait this long for a lease to run out. Its holder stops a tenth sooner, since clocks differ in rate.
+SECONDS = 4.0
+_HELD = 0.9 * SECONDS
+_RENEW, _RETRY = 1.2, 0.05
+# A replaced primary may claim a partition back once its successor has not been reached for so long.
+_ABANDONED = 10.0
+_REMEMBERED = 3
+
+Edit = Callable[[Register], object]
+# By partition, the latest stop that the replica has answered without the journal.
+Unjournalled = Callable[[], Awaitable[Mapping[int, tuple[int, str]]]]
+
+# Unlike the monotonic clock, this one goes on while the machine is suspended.
+_now = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+class Lease:
+    def __init__(self, store: Store, bus: Bus, unjournalled: Unjournalled) -> None:
+        self._store, self._known, self._bus, self._unjournalled = store, store.link.known, bus, unjournalled
+        self._id = secrets.token_hex(8)
+        self.presence = Presence(store, self._id, SECONDS, _now)
+        # As last read or written, and the message that it was, unless someone may have written since.
+        self._register = Register()
+        self._message: tuple[int, bytes] | None = None
+        # When the lease ends, and since when it has had no gap.
+        self._until = self._since = 0.0
+        # When each member's last renewal, and each partition's last stamp, was first seen.
+        self._renewals: dict[str, tuple[int, float]] = {}
+        self._stamps: dict[int, tuple[object, float]] = {}
+        self._edits: dict[object, Edit] = {}
+        self._lock, self._wake = asyncio.Lock(), asyncio.Event()
+        # Set, and replaced, after each attempt to renew.
+        self._tried = asyncio.Event()
+        self._left = False
+        # Why the last renewal failed, if it did.
+        self.problem = "it has not been tried yet"
+
+    async def run(self) -> None:
+        async def called(_: object) -> None:
+            self._wake.set()
+
+        await self._bus.listen(subjects.ROLL_CALL, called)
+        async with asyncio.TaskGroup() as loops:
+            loops.create_task(self.presence.run(self._wake.set))
+            while True:
+                self._wake.clear()
+                before = self.problem
+                try:
+                    await self._renew()
+                    await until_set(self._wake, _RENEW)
+                except RescindError as error:
+                    if self.problem != before and self._bus.connected and not self._left:
+                        log.warning("the admission lease was not renewed: %s", error)
+                    await asyncio.sleep(2 * _RETRY)
+
+    @property
+    def fresh(self) -> bool:
+        return _now() < self._until
+
+    @property
+    def renewing(self) -> bool:
+        """What the register says is news, and not merely the last that was heard."""
+        return self.fresh and self._bus.connected and not self.problem
+
+    def holds(self, partition: int) -> bool:
+        """Whether no other primary can be at work than the one that last answered."""
+        entry = self._register.of(partition)
+        return self.fresh and entry.alone and entry.primary == self._known.primary.get(partition)
+
+    async def awaited(self, partition: int, seconds: float) -> bool:
+        """`holds`, given some time, unless NATS is away or a renewal fails meanwhile."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not self.holds(partition) and self._bus.connected:
+                    await self._tried.wait()
+                    if self.problem:
+                        break
+        return self.holds(partition)
+
+    def primary(self, partition: int) -> str:
+        """Which has claimed it; empty if none has."""
+        return self._register.of(partition).primary
+
+    async def refresh(self) -> None:
+        await self._renew()
+
+    async def adopt(self, partition: int, primary: str) -> None:
+        """For a partition that is open, and that a new register knows nothing of."""
+
+        def adopt(found: Register) -> None:
+            if not (entry := found.of(partition)).primary:
+                entry.primary, entry.alone = primary, True
+
+        await self._renew(adopt)
+        await self._bus.publish(subjects.ROLL_CALL, b"")
+
+    async def take_over(self, partition: int, state: Continuity, *, unused: bool) -> Witnessed:
+        """Returns once nothing more can be admitted on another primary."""
+        await self._renew(partial(self._claim, partition, state))
+        call = self._register.revision
+        await self._bus.publish(subjects.ROLL_CALL, b"")
+        while True:
+            if self.primary(partition) != state.actual:
+                raise Unavailable(REPLACED)
+            members = self._register.members
+            silent = [id for id, member in members.items() if member.renewed < call and not member.left]
+            if all(self._ran_out(id) or (unused and id == FORGOTTEN) for id in silent):
+                break
+            # All partitions keep the same ticks, and so share their writes.
+            await asyncio.sleep(_RETRY - _now() % _RETRY)
+            await self._renew()
+        absent, entry = any(member.left for member in members.values()), self._register.of(partition)
+
+        def confirm(found: Register) -> None:
+            found.of(partition).alone |= found.of(partition).primary == state.actual
+
+        await self._renew(confirm)
+        await self._bus.publish(subjects.ROLL_CALL, b"")
+        return Witnessed(
+            entry.position, entry.stamped, entry.stop, any(map(FORGOTTEN.__ne__, silent)), absent
+        )
+
+    async def leave(self) -> None:
+        """So that nobody waits for this replica, or has to doubt what it knew."""
+
+        def leave(found: Register) -> None:
+            others = any(id not in (self._id, FORGOTTEN) for id in found.members)
+            found.members[self._id].left = True
+            if others:
+                del found.members[self._id]
+
+        self._left = True
+        with contextlib.suppress(RescindError, TimeoutError):
+            async with asyncio.timeout(2):
+                await self.presence.leave()
+                await self._renew(leave, last=True)
+
+    def _claim(self, partition: int, state: Continuity, found: Register) -> None:
+        entry = found.of(partition)
+        if entry.primary == state.actual:
+            return
+        # Data that was last verified on the present primary has moved here, as a Cluster's slot does.
+        outdated = state.actual in entry.replaced and state.primary != entry.primary
+        if not outdated or _now() - max(self._stamps[partition][1], self._since) > _ABANDONED:
+            earlier = (id for id in (entry.primary, *entry.replaced) if id not in ("", state.actual))
+            entry.primary, entry.replaced, entry.alone = state.actual, tuple(earlier)[:_REMEMBERED], False
+
+    def _ran_out(self, id: str) -> bool:
+        """After an outage of NATS, a member gets as long again to come back."""
+        return self._until - _HELD > max(self._renewals[id][1], self._since) + SECONDS
+
+    async def _renew(self, edit: Edit = lambda _: None, *, last: bool = False) -> None:
+        """Edits that wait together share a write."""
+        self._edits[mark := object()] = edit
+        try:
+            async with self._lock:
+                while mark in self._edits:
+                    if self._left and not last:
+                        raise Unavailable("this replica is shutting down")
+                    try:
+                        await self._write()
+                    except Overtaken:
+                        self._message = None
+                        await asyncio.sleep(random.uniform(0, 0.002))
+                    except RescindError as error:
+                        self.problem, self._message = str(error), None
+                        raise
+        finally:
+            self._edits.pop(mark, None)
+            tried, self._tried = self._tried, asyncio.Event()
+            tried.set()
+
+    async def _write(self) -> None:
+        began, stops = _now(), await self._unjournalled()
+        place, message = self._message or await register.read(self._bus)
+        # Before saying what this replica has seen, so that it sees no more of a replaced primary.
+        self._take_in(register.parse(message))
+        changed, edits = register.parse(message), dict(self._edits)
+        changed.revision += 1
+        self._report(changed, stops)
+        for edit in edits.values():
+            edit(changed)
+        self._message = await register.write(self._bus, place, changed)
+        self._take_in(changed)
+        self.problem = ""
+        self._since = self._since if self.fresh else _now()
+        self._until = 0 if self._left else began + _HELD
+        for mark in edits:
+            self._edits.pop(mark, None)
+
+    def _take_in(self, found: Register) -> None:
+        self._register, now, before = found, _now(), self._renewals
+        self._renewals = {
+            id: before[id] if id in before and before[id][0] == member.renewed else (member.renewed, now)
+            for id, member in found.members.items()
+        }
+        for number, entry in found.partitions.items():
+            self._known.replaced[number] = entry.replaced
+            if self._stamps.get(number, (None,))[0] != (entry.primary, entry.stamped):
+                self._stamps[number] = (entry.primary, entry.stamped), now
+
+    def _report(self, found: Register, stops: Mapping[int, tuple[int, str]]) -> None:
+        presence, covered = self.presence, _now()
+        for number in range(len(self._store.partitions)):
+            entry, visit = found.of(number), presence.visits.get(number)
+            entry.position = max(entry.position, self._known.seen.get(number, 0))
+            entry.stop = max(entry.stop, stops.get(number, entry.stop))
+            current = visit and visit.primary == entry.primary
+            entry.stamped = max(entry.stamped, visit.stamp) if visit and current else entry.stamped
+            covered = min(covered, visit.began if visit and current else 0)
+        # Whatever a member did is in Redis, so one that has gone is not missed once that has been read.
+        for id, member in list(found.members.items()):
+            if covered > (0 if member.left else max(self._renewals[id][1], presence.last_seen(id)) + SECONDS):
+                del found.members[id]
+        # One that reaches Redis and not NATS can still answer stops.
+        for id in presence.newly_seen():
+            found.members.setdefault(id, Member())
+        found.members[self._id] = Member(found.revision)

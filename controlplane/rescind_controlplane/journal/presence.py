@@ -1,0 +1,74 @@
+"""A replica's marks in Redis: a stamp on each partition once a second, and its own id while it runs.
+
+They show afterwards whether Redis is as it was last seen, and who could have answered a stop.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rescind_fence.errors import RescindError
+from rescind_fence.recovery import records
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.store import Store
+from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.store.txn import Add, Prune, Remove, Txn, Unexpired, one
+
+_SECONDS = 1.0
+_MOST_REPLICAS = 1000
+
+
+class Visit(NamedTuple):
+    primary: str
+    # No later than the stamp, on Redis's clock; and on the replica's own.
+    stamp: int
+    began: float
+
+
+class Presence:
+    def __init__(self, store: Store, id: str, lifetime: float, clock: Callable[[], float]) -> None:
+        self._store, self._id, self._lifetime, self._clock = store, id, lifetime, clock
+        self._key = store.home.key("replicas")
+        # The latest to each partition.
+        self.visits: dict[int, Visit] = {}
+        # Who was there at the last look, when that was, and whether it has been passed on.
+        self._present: list[str] = []
+        self._looked, self._new = 0.0, False
+        self._left = False
+
+    async def run(self, visited: Callable[[], None]) -> None:
+        queue_as(Urgency.REPORT, "")
+        while not self._left:
+            await asyncio.gather(self._sign(), *map(self.stamp, self._store.partitions))
+            visited()
+            await asyncio.sleep(_SECONDS)
+
+    def last_seen(self, id: str) -> float:
+        return self._looked if id in self._present else 0
+
+    def newly_seen(self) -> list[str]:
+        new, self._new = self._new, False
+        return self._present if new else []
+
+    async def leave(self) -> None:
+        self._left = True
+        with contextlib.suppress(RescindError):
+            gone = Txn(writes=[Remove(self._key, self._id)], fleeting=True)
+            await self._store.commit(self._store.home, gone, when="either")
+
+    async def stamp(self, partition: PartitionKeys) -> None:
+        store, began, stamp = self._store, self._clock(), self._store.now()
+        with contextlib.suppress(RescindError):
+            await store.commit(partition, Txn(writes=[records.stamp(partition)], fleeting=True))
+            self.visits[partition.number] = Visit(store.link.known.primary[partition.number], stamp, began)
+
+    async def _sign(self) -> None:
+        store = self._store
+        writes = [Add(self._key, self._id, store.now() + int(self._lifetime * 1000)), Prune(self._key)]
+        with contextlib.suppress(RescindError):
+            await store.commit(store.home, Txn(writes=writes, fleeting=True), when="either")
+            self._present = await store.read(
+                store.home, one(Unexpired(self._key, _MOST_REPLICAS), list), "either"
+            )
+            self._looked, self._new = self._clock(), True

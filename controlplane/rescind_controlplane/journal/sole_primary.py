@@ -1,0 +1,90 @@
+"""Holding back an answer that would be false if a partition had a second primary at work."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from rescind_controlplane.journal.lease import Lease
+from rescind_fence.errors import Unavailable
+from rescind_fence.operations.model import Admit
+from rescind_fence.receipts.model import GetReceipt
+from rescind_fence.recovery import records
+from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.origin import Origin
+from rescind_fence.store.script import Order
+from rescind_fence.store.store import Store
+from rescind_fence.wire import Request
+
+# How long a request waits for a lease that is being renewed, in seconds.
+_RENEWAL = 1.5
+
+
+class SolePrimary:
+    def __init__(self, store: Store, lease: Lease) -> None:
+        self._store, self._lease = store, lease
+
+    async def vouch(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
+        """For an admission, or a request for a receipt."""
+        store, tenant = self._store, origin.principal.tenant
+        if isinstance(request, Admit):
+            partition = store.intent(tenant, request.authority.intent).partition
+            await self._require_lease(partition, result_unknown=False)
+            admission = await act()
+            # Redis may have taken any time to answer.
+            await self._require_lease(partition, result_unknown=True)
+            return admission
+        answer, read = await act(), store.partitions
+        if isinstance(request, GetReceipt):
+            read = [store.intent(tenant, request.intent).partition]
+        await self.confirm(dict.fromkeys(read, True))
+        return answer
+
+    async def confirm(self, journalled: dict[PartitionKeys, bool], wait: float = _RENEWAL) -> None:
+        """Raises unless what these partitions have said binds every primary that they have or will have."""
+        unsure = [p for p, safe in journalled.items() if not (safe and self._lease.holds(p.number))]
+        await asyncio.gather(*(self._confirm(p, journalled[p], wait) for p in unsure))
+
+    async def _confirm(self, partition: PartitionKeys, journalled: bool, wait: float) -> None:
+        lease = self._lease
+        held = (journalled or lease.renewing) and await lease.awaited(partition.number, wait)
+        if held and journalled:
+            return
+        # A lease that is being renewed and does not hold is on another primary.
+        if (held or not lease.renewing) and await self._every_replica_confirms(partition):
+            return
+        raise Unavailable(
+            f"neither NATS nor all of Redis's replicas confirm that partition {partition.number} "
+            "has no other primary",
+            result_unknown=True,
+        )
+
+    async def _every_replica_confirms(self, partition: PartitionKeys) -> bool:
+        """Then none has been promoted, and any that is will have all that came before."""
+        store, number = self._store, partition.number
+        state = await store.read(partition, records.continuity(partition), "either")
+        # An empty Redis does not know whether it stands in for another.
+        if not (state.position or state.actual == self._lease.primary(number)):
+            return False
+        # A replica confirms a connection's own writes, so there has to be one.
+        order = Order(0, (), (), records.note(partition, confirmed=store.now()), when="either")
+        with contextlib.suppress(Unavailable):
+            await store.link.send(partition, order, essential=True, confirmations=state.replicas)
+            return state.actual not in store.link.known.replaced.get(number, ())
+        return False
+
+    async def _require_lease(self, partition: PartitionKeys, *, result_unknown: bool) -> None:
+        lease = self._lease
+        if lease.holds(partition.number):
+            return
+        # If it is Redis that is away or unverified, this says so.
+        try:
+            await self._store.read(partition, records.last_stamp(partition))
+        except Unavailable as error:
+            raise type(error)(str(error), result_unknown) from None
+        if not await lease.awaited(partition.number, _RENEWAL):
+            why = lease.problem or "its primary is being confirmed"
+            raise Unavailable(
+                f"partition {partition.number} admits nothing without a lease from NATS: {why}",
+                result_unknown,
+            )
