@@ -6,6 +6,7 @@ import secrets
 from contextlib import asynccontextmanager
 
 import pytest
+import redis
 
 from rescind._bus import Bus
 from rescind_controlplane import broadcast, service
@@ -30,6 +31,7 @@ from rescind_fence.runs.model import Authority, Mandate
 from rescind_fence.store import positions
 from rescind_fence.store.keys import partition_of
 from rescind_fence.store.store import open_store
+from rescind_fence.store.txn import Put, Txn
 from rescind_fence.tokens.model import Grant, Principal, Role
 from tests.harness import PATIENCE, until
 
@@ -312,3 +314,26 @@ async def test_a_declared_operation_still_belongs_to_its_task(own, one):
     keys = one.store.intent("t", AWAY)
     stored = await one.store.read(keys.partition, operations.operation(keys, "pay"))
     assert [attempt.task for attempt in stored.record.attempts] == ["job"]
+
+
+async def test_a_write_that_took_the_place_of_a_lost_stop_does_not_hide_its_loss(own):
+    """As when a proxy hands a round to a replica that has just been promoted."""
+    async with replica(own) as first:
+        await first.catch_up()
+        await first(create(AWAY))
+        await first.catch_up()
+        away = first.store.partitions[1]
+        dumps = redis.Redis.from_url(own.redis.url)
+        before = {key: dumps.dump(key) for key in own.db.keys("rescind:{1}:*") if not key.endswith(":stamp")}
+        async with first.working():
+            await first(Cancel(Change(AWAY)))
+    with dumps:
+        dumps.delete(*(key for key in own.db.keys("rescind:{1}:*") if not key.endswith(":stamp")))
+        for key, dump in before.items():
+            dumps.restore(key, 0, dump)
+    async with open_store(own.redis.url, 2, watched=True) as store:
+        await store.commit(store.partitions[1], Txn(writes=[Put(away.key("other"), "a", "b")]))
+    own.db.hdel(away.continuity, "primary")
+    async with replica(own) as second:
+        await second.restore(second.store.partitions[1])
+        assert (await second.state(second.store.partitions[1])).closed == records.DIVERGED

@@ -130,7 +130,7 @@ class Lease:
         call = self._register.revision
         await self._bus.publish(subjects.ROLL_CALL, b"")
         while True:
-            if self.primary(partition) != state.actual:
+            if self.primary(partition) != state.identity:
                 raise Unavailable(REPLACED)
             members = self._register.members
             silent = [id for id, member in members.items() if member.renewed < call and not member.left]
@@ -142,7 +142,7 @@ class Lease:
         absent, entry = any(member.left for member in members.values()), self._register.of(partition)
 
         def confirm(found: Register) -> None:
-            found.of(partition).alone |= found.of(partition).primary == state.actual
+            found.of(partition).alone |= found.of(partition).primary == state.identity
 
         await self._renew(confirm)
         await self._bus.publish(subjects.ROLL_CALL, b"")
@@ -167,13 +167,13 @@ class Lease:
 
     def _claim(self, partition: int, state: Continuity, found: Register) -> None:
         entry = found.of(partition)
-        if entry.primary == state.actual:
+        if entry.primary == state.identity:
             return
         # Data that was last verified on the present primary has moved here, as a Cluster's slot does.
-        outdated = state.actual in entry.replaced and state.primary != entry.primary
+        outdated = state.identity in entry.replaced and state.verified_on != entry.primary
         if not outdated or _now() - max(self._stamps[partition][1], self._since) > _ABANDONED:
-            earlier = (id for id in (entry.primary, *entry.replaced) if id not in ("", state.actual))
-            entry.primary, entry.replaced, entry.alone = state.actual, tuple(earlier)[:_REMEMBERED], False
+            earlier = (id for id in (entry.primary, *entry.replaced) if id not in ("", state.identity))
+            entry.primary, entry.replaced, entry.alone = state.identity, tuple(earlier)[:_REMEMBERED], False
 
     def _ran_out(self, id: str) -> bool:
         """After an outage of NATS, a member gets as long again to come back."""

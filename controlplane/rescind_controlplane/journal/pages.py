@@ -67,6 +67,11 @@ def entries(data: bytes) -> list[tuple[int, list[Write]]]:
         raise _damaged(error) from None
 
 
+def as_read(logged: Sequence[Any]) -> list[tuple[int, list[Write]]]:
+    """Entries of Redis's log, as the journal would give them back."""
+    return entries(zlib.compress(msgspec.msgpack.encode(logged), 0))
+
+
 def cancel(message: bytes) -> str:
     try:
         return message.decode()

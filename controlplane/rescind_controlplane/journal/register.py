@@ -25,7 +25,7 @@ _STREAM_BYTES = 4 * 2**20
 
 
 class Partition(Struct, array_like=True):
-    # Replication ids: of the primary that has claimed it, and of the last few that were replaced.
+    # Identities: of the primary that has claimed it, and of the last few that were replaced.
     primary: str = ""
     replaced: tuple[str, ...] = ()
     # No lease on an earlier primary is left.

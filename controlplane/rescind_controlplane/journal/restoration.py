@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from typing import TypeVar
 
+from rescind_controlplane.journal import pages
 from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.stream import Page, Stream, Tip
 from rescind_fence import measures, scopes
@@ -110,6 +111,9 @@ class Restoration:
 
     async def _restore(self, state: Continuity, tip: Tip, heard: rules.Witnessed) -> None:
         partition = self._partition
+        if state.ruling != Ruling.ACCEPT_LOSS and await self._diverged(state, tip):
+            await self._write(Txn(writes=records.note(partition, closed=records.DIVERGED), fleeting=True))
+            return
         if tip.position <= state.position:
             tip = await self._hand_over(tip, state)
         elif not await self._replay(state, across_gaps=state.ruling == Ruling.ACCEPT_LOSS):
@@ -137,15 +141,30 @@ class Restoration:
             await self._revoke_leases()
             await self._incarnate(renewal.generation * positions.STRIDE, everything=renewal.loss == "all")
             opening.measure(measures.RESTORED.of())
-        opening.write(*records.note(partition, primary=state.actual, witness=""))
+        opening.write(*records.note(partition, primary=state.actual, verified_on=state.identity, witness=""))
         await self._write(opening)
         await self._lease.presence.stamp(partition)
+
+    async def _diverged(self, state: Continuity, tip: Tip) -> bool:
+        """Behind a proxy, a promoted replica can take a round of writes before its promotion is noticed."""
+        if min(tip.position, state.position) <= state.journalled:
+            return False
+        async with aclosing(self._pages_after(state, state.journalled)) as found:
+            async for page in found:
+                if page.after >= state.position:
+                    break
+                theirs = dict(page.entries)
+                logged = Logged(self._partition.log, page.after, len(theirs) or 1, 2**24)
+                ours = pages.as_read(await self._read(one(logged, list)))
+                if any(theirs.get(position, writes) != writes for position, writes in ours):
+                    return True
+        return False
 
     async def _replay(self, state: Continuity, *, across_gaps: bool) -> bool:
         """Stops at a gap, unless an admin has said to go on."""
         partition = self._partition
-        async with aclosing(self._pages_after(state)) as pages:
-            async for page in pages:
+        async with aclosing(self._pages_after(state, state.position)) as found:
+            async for page in found:
                 renewal = positions.generation(page.after) != positions.generation(page.last)
                 joins = page.after == self._position if renewal else page.after <= self._position
                 if not (joins or across_gaps):
@@ -159,15 +178,16 @@ class Restoration:
                 await self._advance(page.last, [*missing, *loss, *marks])
         return True
 
-    async def _pages_after(self, state: Continuity) -> AsyncGenerator[Page, None]:
+    async def _pages_after(self, state: Continuity, position: int) -> AsyncGenerator[Page, None]:
         number = self._partition.number
         # The place that Redis remembers is no use if the stream has been made anew since.
-        async with aclosing(self._stream.pages(number, state.page or 1)) as pages:
-            first = await anext(pages, None)
-            place = state.page if first and state.page and first.last <= state.position else 1
-        async with aclosing(self._stream.pages(number, place)) as pages:
-            async for page in pages:
-                if page.last > self._position:
+        async with aclosing(self._stream.pages(number, state.page or 1)) as found:
+            first = await anext(found, None)
+            place = state.page if first and state.page and first.last <= position else 1
+        async with aclosing(self._stream.pages(number, place)) as found:
+            async for page in found:
+                if page.last > position:
+                    position = page.last
                     yield page
 
     async def _hand_over(self, tip: Tip, state: Continuity) -> Tip:

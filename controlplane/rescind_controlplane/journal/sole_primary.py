@@ -64,13 +64,13 @@ class SolePrimary:
         store, number = self._store, partition.number
         state = await store.read(partition, records.continuity(partition), "either")
         # An empty Redis does not know whether it stands in for another.
-        if not (state.position or state.actual == self._lease.primary(number)):
+        if not (state.position or state.identity == self._lease.primary(number)):
             return False
         # A replica confirms a connection's own writes, so there has to be one.
         order = Order(0, (), (), records.note(partition, confirmed=store.now()), when="either")
         with contextlib.suppress(Unavailable):
             await store.link.send(partition, order, essential=True, confirmations=state.replicas)
-            return state.actual not in store.link.known.replaced.get(number, ())
+            return state.identity not in store.link.known.replaced.get(number, ())
         return False
 
     async def _require_lease(self, partition: PartitionKeys, *, result_unknown: bool) -> None:

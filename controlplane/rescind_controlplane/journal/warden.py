@@ -73,7 +73,7 @@ class Warden:
     async def _tend(self) -> None:
         store, partition = self._store, self._partition
         state = await self._state()
-        if state.verified and self._lease.fresh and self._lease.primary(partition.number) != state.actual:
+        if state.verified and self._lease.fresh and self._lease.primary(partition.number) != state.identity:
             state = await self._register(state)
         if not state.verified:
             if state.needs_admin and self.settled.is_set():
@@ -107,8 +107,8 @@ class Warden:
         if not lease.primary(partition.number):
             tip = await self._stream.tip(partition.number)
             if positions.generation(tip.position) <= positions.generation(state.position):
-                await lease.adopt(partition.number, state.actual)
-        if lease.primary(partition.number) != state.actual:
+                await lease.adopt(partition.number, state.identity)
+        if lease.primary(partition.number) != state.identity:
             log.warning("partition %d: %s", partition.number, REPLACED)
             unverify = records.note(partition, primary="")
             txn = Txn(records.still(partition, primary=state.actual), unverify, fleeting=True)

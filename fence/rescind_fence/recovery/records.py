@@ -1,8 +1,10 @@
 """A partition's continuity record, and the doubt that a loss leaves on an intent.
 
-`txn.lua` keeps `position`, `witness` and `replicas`, and reads `primary`, `closed` and `accounted:`.
+`txn.lua` keeps `position`, `witness`, `verified_on` and `replicas`.
+It reads `primary`, `closed` and `accounted:`.
 """
 
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -32,6 +34,10 @@ GAP = (
     "Redis is behind, and the journal does not reach back to it. Restore a newer backup, "
     "or go on without what is missing: rescind recover --accept-loss"
 )
+DIVERGED = (
+    "Redis has lost writes and has taken others in their place, so the journal cannot be applied to it. "
+    "Empty Redis or restore a backup, and the journal will bring it up to date"
+)
 # Of the reasons for closing, this one does not prove a loss.
 SHORT = (
     "the journal has lost data, so it cannot show whether Redis has too. "
@@ -53,9 +59,11 @@ _DOUBT = "doubt"
 
 
 class Continuity(Struct, frozen=True):
-    # Redis's replication id now, and when the partition was last verified.
+    # Redis's replication id and identity, as in `Replication`: now, and when the partition was last verified.
     actual: str
+    identity: str
     primary: str
+    verified_on: str
     position: int
     # The last position that the journal was known to have, and its page's place in the stream.
     journalled: int
@@ -86,9 +94,10 @@ def continuity(partition: PartitionKeys) -> Query[Continuity]:
     types = Continuity.__annotations__
     fields = (
         one(Get(partition.continuity, name), types[name] if types[name] is int else lambda found: found or "")
-        for name in Continuity.__struct_fields__[1:]
+        for name in Continuity.__struct_fields__[2:]
     )
-    return build(Continuity, one(Primary(partition.continuity), str), *fields)
+    now = Primary(partition.continuity)
+    return build(Continuity, one(now, itemgetter(0)), one(now, itemgetter(1)), *fields)
 
 
 def lost_stops(stops: list[str], closed: str) -> str:

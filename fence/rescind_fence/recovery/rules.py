@@ -75,7 +75,7 @@ def renew(
     loss = "all" if unbounded else "some" if lost else ""
 
     closed = state.closed or records.RECOVERING
-    if state.ruling or closed in (records.GAP, records.UNHEARD):
+    if state.ruling or closed in (records.GAP, records.DIVERGED, records.UNHEARD):
         closed = records.RECOVERING
     if short and not (trusting or state.ruling) and closed == records.RECOVERING:
         closed = records.SHORT

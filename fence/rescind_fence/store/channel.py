@@ -21,6 +21,7 @@ from rescind_fence.errors import Unavailable
 from rescind_fence.store import script
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.quorum import Quorum
+from rescind_fence.store.replication import Replication, Watch
 from rescind_fence.store.script import Order, Result, Terms
 from rescind_fence.store.topology import Topology
 from rescind_fence.store.turns import Turns
@@ -54,12 +55,12 @@ class Knowledge:
 
     # Whether changes of primary are noticed and transactions logged, which takes a journal.
     watched: bool
-    # How many replicas must confirm: exactly `replicas`, or else all that are online and at least `fewest`.
+    # How many replicas must confirm: exactly `replicas`, or else all that answer and at least `fewest`.
     replicas: int | None
     fewest: int = 0
     # The highest position of each partition that was seen to be durable. Redis must never be behind it.
     seen: dict[int, int] = field(default_factory=dict)
-    # By partition: the replication id that last answered, and those that are known to have been replaced.
+    # By partition: the identity of the primary that last answered, and of any that were replaced.
     primary: dict[int, str] = field(default_factory=dict)
     replaced: dict[int, tuple[str, ...]] = field(default_factory=dict)
     clock_offset: float = 0
@@ -143,6 +144,8 @@ class Channel:
         for source in script.SOURCES.values():
             await connection.send_command("SCRIPT", "LOAD", source)
             await connection.read_response()
+        self._watch = Watch(connection)
+        self._see(await self._watch.ask())
         return connection
 
     async def _disconnect(self) -> None:
@@ -151,10 +154,35 @@ class Channel:
             await connection.disconnect(nowait=True)
 
     async def _exchange(self, connection: AbstractConnection, calls: dict[bool, _Call]) -> None:
-        known, wanted = self._known, self._wanted()
-        commands = [_command(essential, call, known) for essential, call in calls.items()]
+        known, before, wanted = self._known, self._primary, self._wanted()
+        terms = (wanted > 0, before.identity, before.replication_id, before.online)
+        commands = [
+            script.call(Terms(known.watched, essential, *terms), _orders(call), known.seen)
+            for essential, call in calls.items()
+        ]
         commands += [script.pack("WAIT", wanted, _CONFIRM_MILLISECONDS)] if wanted else []
-        await connection.send_packed_command(b"".join(commands))
+        await connection.send_packed_command(b"".join([*commands, self._watch.question]))
+        answered, astray = await self._read_replies(connection, calls)
+        confirmed = await connection.read_response() if wanted else 0
+        self._see(await self._watch.answer())
+        if self._primary.identity != before.identity:
+            raise RedisError("its primary changed meanwhile")
+        confirmed = await self._confirm(connection, confirmed, wanted)
+        for call, reply in answered:
+            if confirmed < (most := max(waiting.confirmations for waiting in _everything(call))):
+                if most <= self._primary.answering:
+                    confirmed = await self._wait_for(connection, most)
+                short = [waiting for waiting in _everything(call) if waiting.confirmations > confirmed]
+                _fail(short, f"{confirmed} of Redis's {most} replicas confirmed")
+            # Its name may lead to the new primary by now.
+            astray |= self._deliver(call, reply) and time.monotonic() > self._connected_at + _LOOK_UP_SECONDS
+        if astray:
+            await self._disconnect()
+
+    async def _read_replies(
+        self, connection: AbstractConnection, calls: dict[bool, _Call]
+    ) -> tuple[list[tuple[_Call, script.Reply]], bool]:
+        """Also says whether to connect again."""
         answered, astray = [], False
         for call in calls.values():
             try:
@@ -173,25 +201,19 @@ class Channel:
                 astray = True
                 _fail(_everything(call), f"Redis refused: {error}")
             else:
-                known.clock_offset = reply.now - time.monotonic() * 1000
-                self._quorum.see(reply.replicas, time.monotonic())
-        confirmed = await self._confirm(connection, await connection.read_response() if wanted else 0, wanted)
-        for call, reply in answered:
-            if confirmed < (most := max(waiting.confirmations for waiting in _everything(call))):
-                confirmed = await self._wait_for(connection, most) if most <= reply.replicas else confirmed
-                short = [waiting for waiting in _everything(call) if waiting.confirmations > confirmed]
-                _fail(short, f"{confirmed} of Redis's {most} replicas confirmed")
-            # Its name may lead to the new primary by now.
-            astray |= self._deliver(call, reply) and time.monotonic() > self._connected_at + _LOOK_UP_SECONDS
-        if astray:
-            await self._disconnect()
+                self._known.clock_offset = reply.now - time.monotonic() * 1000
+        return answered, astray
+
+    def _see(self, primary: Replication) -> None:
+        self._primary = primary
+        self._quorum.see(primary.answering, time.monotonic())
 
     def _deliver(self, call: _Call, reply: script.Reply) -> bool:
         """Says whether it came from a primary that has been replaced."""
         known, replaced = self._known, False
         for (partition, batch), (position, results) in zip(call.items(), reply.batches, strict=True):
-            known.primary[partition.number] = reply.primary
-            if reply.primary in known.replaced.get(partition.number, ()):
+            known.primary[partition.number] = self._primary.identity
+            if self._primary.identity in known.replaced.get(partition.number, ()):
                 replaced = True
                 _fail(
                     [waiting for waiting in batch if position and waiting.order.when == "verified"], REPLACED
@@ -224,10 +246,8 @@ class Channel:
         return int(await connection.read_response())
 
 
-def _command(essential: bool, call: _Call, known: Knowledge) -> bytes:
-    terms = Terms(known.watched, essential, known.wanted(0) > 0, known.replicas is None)
-    orders = {partition: [waiting.order for waiting in batch] for partition, batch in call.items()}
-    return script.call(terms, orders, known.seen)
+def _orders(call: _Call) -> dict[PartitionKeys, list[Order]]:
+    return {partition: [waiting.order for waiting in batch] for partition, batch in call.items()}
 
 
 def _everything(call: _Call) -> list[Waiting]:

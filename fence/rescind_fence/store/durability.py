@@ -80,10 +80,13 @@ def hazards(node: Node, confirmations: int) -> Iterator[Hazard]:
     if (policy := node.facts.get("maxmemory_policy")) != "noeviction":
         danger = f"{node.name} may evict a fence under its policy {policy}"
         yield Hazard(danger, "set maxmemory-policy noeviction")
+    # What a confirming replica and the journal both have does not depend on this node's disk.
+    if node.fsyncs or confirmations:
+        return
     if node.facts.get("aof_enabled") != "1":
         danger = f"{node.name} would come back from a restart without its latest writes"
-        yield Hazard(danger, "set appendonly yes")
-    elif not (node.fsyncs or confirmations):
+        yield Hazard(danger, "set appendonly yes, or have a replica confirm")
+    else:
         known = "does not fsync" if "appendfsync" in node.facts else "will not say whether it fsyncs"
         allow = "" if "appendfsync" in node.facts else "allow CONFIG GET, "
         yield Hazard(

@@ -38,20 +38,21 @@ class Order(NamedTuple):
 class Terms(NamedTuple):
     watched: bool
     essential: bool
-    # Whether a wait for replicas follows; and whether one does if any replica is online.
+    # Whether a wait for replicas follows.
     confirming: bool
-    if_online: bool
+    # As in `Replication`, from just before. The caller looks again afterwards.
+    identity: str
+    replication_id: str
+    online: int
 
 
 class Reply(NamedTuple):
     now: int
-    primary: str
-    replicas: int
     # For each partition, its position (0 while it is unverified) and a result for each order.
     batches: list[tuple[int, list[Result]]]
 
 
-_Unread = tuple[int, str, int, list[tuple[int, list[msgspec.Raw]]]]
+_Unread = tuple[int, list[tuple[int, list[msgspec.Raw]]]]
 _decode = msgspec.msgpack.Decoder(Reply).decode
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -76,10 +77,8 @@ def decode(packed: bytes) -> Reply:
         return _decode(packed)
     except msgspec.DecodeError:
         # One order has read a damaged value. The rest of its round, a cancel perhaps, must not fail with it.
-        now, primary, replicas, batches = msgspec.msgpack.decode(packed, type=_Unread)
-        return Reply(
-            now, primary, replicas, [(position, list(map(_result, raw))) for position, raw in batches]
-        )
+        now, batches = msgspec.msgpack.decode(packed, type=_Unread)
+        return Reply(now, [(position, list(map(_result, raw))) for position, raw in batches])
 
 
 def _result(raw: msgspec.Raw) -> Result:

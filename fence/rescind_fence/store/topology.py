@@ -26,7 +26,7 @@ _ASK_SECONDS = 0.7
 class Topology:
     def __init__(self, url: str) -> None:
         self.kind, self._seeds, self._name = "alone", list[Address](), ""
-        self._sentinel_password: str | None = None
+        self._sentinel_login: dict[str, str | None] = {}
         if url.partition("://")[0].partition("+")[2]:
             url = self._take_apart(url)
         _require_whole(url)
@@ -68,14 +68,17 @@ class Topology:
         raise RedisConnectionError(f"no {self.kind} node named a primary: {problem}")
 
     async def _ask_sentinel(self, seed: Address) -> Address | None:
-        connection = self.connection(seed, username=None, password=self._sentinel_password, db=0)
+        connection = self.connection(seed, db=0, **self._sentinel_login)
         found = await ask(connection, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._name)
         return (found[0].decode(), int(found[1])) if found else None
 
     async def _ask_node(self, seed: Address, key: str) -> Address | None:
         ranges, slot = await ask(self.connection(seed), "CLUSTER", "SLOTS"), key_slot(key.encode())
-        primaries = {(low, high): (node[0].decode() or seed[0], node[1]) for low, high, node, *_ in ranges}
-        return next((node for (low, high), node in primaries.items() if low <= slot <= high), None)
+        for low, high, (host, port, *_), *_ in ranges:
+            # A null or empty endpoint is the host that was asked, and "?" is a node with no name.
+            if low <= slot <= high and host != b"?":
+                return host.decode() if host else seed[0], port
+        return None
 
     def _take_apart(self, url: str) -> str:
         """Gives the URL of its first node, for redis-py to read the options from."""
@@ -90,7 +93,9 @@ class Topology:
         scheme, self.kind, user, hosts, name, database, query = found.groups("")
         self._seeds, self._name = [(seed[1], int(seed[2])) for seed in seeds if seed], name
         options = dict(parse_qsl(query))
-        self._sentinel_password = options.pop("sentinel_password", None)
+        self._sentinel_login = {
+            part: options.pop(f"sentinel_{part}", None) for part in ("username", "password")
+        }
         return f"{scheme}://{user}@{hosts.partition(',')[0]}{database}?{urlencode(options)}"
 
 

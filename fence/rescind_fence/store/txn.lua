@@ -2,15 +2,18 @@
 -- never looks inside a record; txn.py describes each step. script.py supplies the shebang line.
 --
 -- KEYS     every key that the round names. In a Cluster, a round has one partition, and so one slot.
--- ARGV[1]  msgpack [watched, essential, confirming, confirming if any replica is online, batches]
+-- ARGV[1]  msgpack [watched, essential, confirming, identity, replication id, replicas online, batches]
 --          A batch is [continuity key, log key, seen, [[deadline, reads, guards, writes, logged, when], ...]]
--- returns  msgpack [now, replication id, replicas online, [[position, [[verdict, values], ...]], ...]]
+-- returns  msgpack [now, [[position, [[verdict, values], ...]], ...]]
 
 local call = redis.call
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local step = {}
+
+-- Redis 7.2.0 to 7.2.4 would hand a round number to a command as 1e+8.
+local function int(number) return string.format('%d', number) end
 
 -- Reads
 
@@ -23,16 +26,16 @@ function step.lifetime(key) return call('PTTL', key) end
 function step.length(key) return call('LLEN', key) end
 function step.score(key, member) return call('ZSCORE', key, member) end
 function step.count(key, span) return call('ZLEXCOUNT', key, span[1], span[2]) end
-function step.slice(key, start, limit) return call('LRANGE', key, start, start + limit - 1) end
-function step.entries(key, limit) return call('XRANGE', key, '-', '+', 'COUNT', limit) end
-function step.unexpired(key, limit) return call('ZREVRANGEBYSCORE', key, '+inf', now, 'LIMIT', 0, limit) end
+function step.slice(key, start, limit) return call('LRANGE', key, int(start), int(start + limit - 1)) end
+function step.entries(key, limit) return call('XRANGE', key, '-', '+', 'COUNT', int(limit)) end
+function step.unexpired(key, limit) return call('ZREVRANGEBYSCORE', key, '+inf', now, 'LIMIT', '0', int(limit)) end
 function step.countunexpired(key) return call('ZCOUNT', key, now, '+inf') end
 
 function step.members(key, spans, limit)
   local found = {}
   for _, span in ipairs(spans) do
     if #found >= limit then break end
-    for _, member in ipairs(call('ZRANGEBYLEX', key, span[1], span[2], 'LIMIT', 0, limit - #found)) do
+    for _, member in ipairs(call('ZRANGEBYLEX', key, span[1], span[2], 'LIMIT', '0', int(limit - #found))) do
       found[#found + 1] = member
     end
   end
@@ -51,7 +54,7 @@ end
 local function each_rank(key, band, visit)
   local floor = 0
   while true do
-    local first = call('ZRANGEBYSCORE', key, floor, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+    local first = call('ZRANGEBYSCORE', key, floor, '+inf', 'WITHSCORES', 'LIMIT', '0', '1')
     if #first == 0 then return end
     floor = math.floor(first[2] / band) * band
     visit(floor, tonumber(first[2]))
@@ -64,7 +67,7 @@ function step.due(key, band, limit, newest_first)
   each_rank(key, band, function(floor)
     local command, from, to = 'ZRANGEBYSCORE', floor, floor + now
     if newest_first then command, from, to = 'ZREVRANGEBYSCORE', to, from end
-    local due = call(command, key, from, to, 'WITHSCORES', 'LIMIT', 0, limit)
+    local due = call(command, key, from, to, 'WITHSCORES', 'LIMIT', '0', int(limit))
     for i = 1, #due, 2 do found[#found + 1] = {due[i], tonumber(due[i + 1])} end
   end)
   return found
@@ -84,11 +87,11 @@ function step.queued(key)
   return {call('XLEN', key), first and now - string.match(first[1], '^%d+') or 0}
 end
 
-function step.ranked(key, start, limit) return call('ZRANGE', key, start, start + limit - 1) end
+function step.ranked(key, start, limit) return call('ZRANGE', key, int(start), int(start + limit - 1)) end
 
 function step.logged(key, after, limit, bytes)
   local found = {}
-  for i, entry in ipairs(call('XRANGE', key, string.format('(0-%d', after), '+', 'COUNT', limit)) do
+  for i, entry in ipairs(call('XRANGE', key, string.format('(0-%d', after), '+', 'COUNT', int(limit))) do
     found[i] = {tonumber(string.sub(entry[1], 3)), cmsgpack.unpack(entry[2][2])}
     bytes = bytes - #entry[2][2]
     if bytes < 0 then break end
@@ -124,9 +127,9 @@ end
 -- Writes
 
 function step.put(key, field, value) return call('HSET', key, field, value) end
-function step.increment(key, field, by) return call('HINCRBY', key, field, by) end
+function step.increment(key, field, by) return call('HINCRBY', key, field, int(by)) end
 function step.drop(key, field) return call('HDEL', key, field) end
-function step.keep(key, value, lifetime) return call('SET', key, value, 'PX', lifetime) end
+function step.keep(key, value, lifetime) return call('SET', key, value, 'PX', int(lifetime)) end
 function step.add(key, member, score) return call('ZADD', key, score, member) end
 function step.hasten(key, member, score) return call('ZADD', key, 'XX', 'LT', score, member) end
 function step.stir(key, member, floor) return step.hasten(key, member, floor + now) end
@@ -137,7 +140,7 @@ function step.prune(key) return call('ZREMRANGEBYSCORE', key, 0, now - 1) end
 function step.acknowledge(key, entry) return call('XDEL', key, entry) end
 
 function step.trim(key, through) return call('XTRIM', key, 'MINID', string.format('0-%d', through + 1)) end
-function step.stamp(key) return call('SETRANGE', key, '0', string.format('%d', now)) end
+function step.stamp(key) return call('SETRANGE', key, '0', int(now)) end
 function step.delete(key) return call('UNLINK', key) end
 function step.move(key, name) return call('EXISTS', key) == 1 and call('RENAME', key, name) end
 
@@ -149,11 +152,11 @@ function step.retime(key, member, queue, band, offset, no_sooner)
 end
 
 -- With no relay, the oldest go. Each is in a history too, and no guarantee rests on its being published.
-local OUTBOX_LENGTH = 10000
+local OUTBOX_LENGTH = '10000'
 
 function step.announce(key, topic, record, position)
   return call('XADD', key, 'MAXLEN', '~', OUTBOX_LENGTH, '*',
-    'topic', topic, 'position', position or 0, 'record', record)
+    'topic', topic, 'position', int(position or 0), 'record', record)
 end
 
 function step.append(key, record, outbox, topic, state)
@@ -169,15 +172,12 @@ local function run(s) return step[s[1]](s[2], s[3], s[4], s[5], s[6], s[7]) end
 
 local function failure(fault) return {'failed', {type(fault) == 'table' and fault.err or tostring(fault)}} end
 
--- Continuity. It is judged here, so that nothing can run between a change of primary and its being noticed.
+-- Continuity. It is judged here, so that no change to it can come between the check and a transaction.
 
 local SPAN, LOG_LENGTH = 2 ^ 32, '50000'
-local watched, essential, confirming, if_online, batches = unpack(cmsgpack.unpack(ARGV[1]))
-local replication = call('INFO', 'replication')
-local primary = string.match(replication, 'master_replid:(%x+)')
-local _, replicas = string.gsub(replication, 'state=online', '')
+local watched, essential, confirming, identity, primary, replicas, batches = unpack(cmsgpack.unpack(ARGV[1]))
 
-function step.primary() return primary end
+function step.primary() return {primary, identity} end
 
 -- Whether the caller has seen a transaction that this partition does not have.
 local function behind(continuity, position, seen)
@@ -187,16 +187,22 @@ local function behind(continuity, position, seen)
 end
 
 local function open(continuity, log, seen)
-  local known, position, closed, most = unpack(call('HMGET', continuity, 'primary', 'position', 'closed', 'replicas'))
+  local known, node, position, closed, most =
+    unpack(call('HMGET', continuity, 'primary', 'verified_on', 'position', 'closed', 'replicas'))
+  -- One of the two is enough to show that it is the same primary.
+  if known and (known == primary) ~= (node == identity) then
+    call('HSET', continuity, 'primary', primary, 'verified_on', identity)
+    known = primary
+  end
   position = tonumber(position or 0)
-  if replicas > tonumber(most or 0) then call('HSET', continuity, 'replicas', string.format('%d', replicas)) end
+  if replicas > tonumber(most or 0) then call('HSET', continuity, 'replicas', int(replicas)) end
   if watched and behind(continuity, position, seen) and (known or step.atmost(continuity, 'witness', seen - 1)) then
-    if step.atmost(continuity, 'witness', seen) then call('HSET', continuity, 'witness', seen) end
+    if step.atmost(continuity, 'witness', seen) then call('HSET', continuity, 'witness', int(seen)) end
     call('HDEL', continuity, 'primary')
     known = false
   end
   -- WAIT counts its own connection's writes, so even a call that only reads must make one.
-  if confirming or (if_online and replicas > 0) then call('HSET', continuity, 'confirmed', now) end
+  if confirming then call('HSET', continuity, 'confirmed', int(now)) end
   local verified = not watched or known == primary
   return {continuity = continuity, log = log, position = position, verified = verified, closed = closed}
 end
@@ -237,4 +243,4 @@ for b, batch in ipairs(batches) do
   end
   answers[b] = {opened and partition.verified and partition.position or 0, results}
 end
-return cmsgpack.pack({now, primary, replicas, answers})
+return cmsgpack.pack({now, answers})

@@ -126,7 +126,7 @@ class Score(Read):
 
 
 class Primary(Read):
-    """Redis's replication id, which a restart and a promotion both change."""
+    """Its replication id and its identity, as in `Replication`."""
 
 
 class Stamped(Read):

@@ -1,0 +1,56 @@
+"""Which primary a connection reaches, and its replicas. Some services refuse `INFO` within a script."""
+
+import re
+from typing import NamedTuple
+
+from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import RedisError
+
+from rescind_fence.store import script
+
+_REPLICATION, _SERVER = script.pack("INFO", "replication"), script.pack("INFO", "server")
+_IDS = re.compile(rb"master_replid:(\w+)\s+master_replid2:(\w+)")
+_RUN = re.compile(rb"run_id:(\w+)")
+_ONLINE = re.compile(rb"state=online(?:,offset=(\d+),lag=(\d+))?")
+# A replica reports once a second.
+_SILENT_SECONDS = 3
+
+
+class Replication(NamedTuple):
+    # A restart or a promotion changes both. A backup from a primary with no replicas changes just the second.
+    identity: str
+    replication_id: str
+    online: int
+    # Those of them that are neither loading a snapshot nor silent.
+    answering: int
+
+
+class Watch:
+    """Asks after each round of one connection."""
+
+    def __init__(self, connection: AbstractConnection) -> None:
+        self._connection, self._run, self._replication_id = connection, "", ""
+
+    @property
+    def question(self) -> bytes:
+        return _REPLICATION if self._replication_id else _REPLICATION + _SERVER
+
+    async def ask(self) -> Replication:
+        await self._connection.send_packed_command(self.question)
+        return await self.answer()
+
+    async def answer(self) -> Replication:
+        text = await self._connection.read_response()
+        own, earlier = (id.decode() for id in ids.groups()) if (ids := _IDS.search(text)) else ("", "")
+        if own != self._replication_id or not own:
+            if self._replication_id:
+                await self._connection.send_packed_command(_SERVER)
+            if not (run := _RUN.search(await self._connection.read_response())):
+                raise RedisError("its INFO has no run_id, so a failover could not be noticed")
+            self._run, self._replication_id = run[1].decode(), own
+        replicas = _ONLINE.findall(text)
+        answering = sum(offset != b"0" and int(lag or 0) <= _SILENT_SECONDS for offset, lag in replicas)
+        # Just a node that has followed another has an earlier id.
+        return Replication(
+            own if earlier.strip("0") else self._run, own or self._run, len(replicas), answering
+        )
