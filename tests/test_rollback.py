@@ -299,6 +299,20 @@ async def test_a_revoked_token_and_a_policy_are_restored_as_well(world, own, boa
         await perform(await world.connect(), intent, board.effect("pay")(1), "pay")
 
 
+async def test_a_token_that_a_backup_brings_back_reads_nothing_meanwhile(world, own):
+    intent, api = await world.intent(), await world.http()
+    await world.journalled()
+    # As when the shard with the tokens alone is restored.
+    own.nats.child.kill()
+    own.db.hdel("rescind:{0}:continuity", "primary")
+
+    async def refused():
+        return "tokens are being compared" in (await api.get(f"/intents/{intent}")).text
+
+    await until(refused)
+    assert ok(await api.post(f"/intents/{intent}/cancel"))["fenced"]
+
+
 async def test_a_second_loss_is_restored_across_the_first_with_two_replicas_at_work(world, own):
     own.planes.append(await asyncio.to_thread(own.start_plane))
     intent, backup = await world.intent(), own.back_up()

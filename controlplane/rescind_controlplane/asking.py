@@ -18,6 +18,7 @@ from rescind_fence.operations.questions import Question, Reply
 from rescind_fence.store import keys
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Unexpired, one
+from rescind_fence.tokens.model import Provisional
 
 log = logging.getLogger("rescind.reconciler")
 
@@ -99,6 +100,8 @@ class Asker:
             reply = wire.decode("reply", message.data, Reply)
             wire.check_format(reply.format)
             principal = await self._authenticate(reply.token)
+            if isinstance(principal, Provisional):
+                raise Forbidden("its token has yet to be compared with the journal")
             if principal.tenant != tenant:
                 raise Forbidden(f"{principal.actor!r} is of another tenant")
             principal.require_grant(question.effect, question.target)

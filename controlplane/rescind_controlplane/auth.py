@@ -6,7 +6,7 @@ import time
 from rescind_fence.errors import Forbidden
 from rescind_fence.store.store import Store
 from rescind_fence.tokens import actions
-from rescind_fence.tokens.model import DEFAULT_TENANT, TOKEN_ID_LENGTH, Principal, Role, digest
+from rescind_fence.tokens.model import DEFAULT_TENANT, TOKEN_ID_LENGTH, Principal, Provisional, Role, digest
 
 # Also how long a revoked token may go on working.
 _CACHE_SECONDS = 1.0
@@ -25,7 +25,9 @@ class Authenticator:
         # Held across the read, so that a slow answer cannot refresh a newer cache with older news.
         cache = self._cache
         if (principal := cache.get(token)) is None:
-            principal = cache[token] = await self._find(digest(token))
+            principal = await self._find(digest(token))
+            if not isinstance(principal, Provisional):
+                cache[token] = principal
         if principal.ended(self._store.now()):
             raise Forbidden("the token has been rotated, and its grace period is over; use the new one")
         return principal

@@ -14,12 +14,13 @@ from rescind_fence import limits, tracing, wire
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
 from rescind_fence.operations.model import Admit
 from rescind_fence.receipts.model import GetReceipt, ReadGroupReceipt
+from rescind_fence.recovery import waiting
 from rescind_fence.store import tombstones
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
-from rescind_fence.store.store import Store
+from rescind_fence.store.store import Store, Unverified
 from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.tokens.model import Principal
+from rescind_fence.tokens.model import Hello, Principal, Provisional
 from rescind_fence.wire import Answer, Call, Problem, Request
 from rescind_reconciler.inquiry import Ask
 
@@ -61,6 +62,10 @@ async def perform(
         trace_id = tracing.trace_id(traceparent) or secrets.token_hex(16)
         try:
             request.check()
+            if isinstance(principal, Provisional) and not (
+                isinstance(request, Hello) or waiting.may_wait(request)
+            ):
+                raise Unverified("tokens are being compared with the journal, and meanwhile can just cancel")
             deadline = _deadline(store, request, envelope)
             origin = Origin(principal, envelope.id, deadline, trace_id, envelope.keep, traceparent)
             queue_as(route.urgency, principal.tenant)

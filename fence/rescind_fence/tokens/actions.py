@@ -3,13 +3,13 @@
 import hmac
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from rescind_fence import limits, moments
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound
 from rescind_fence.store import codec, index, keys
 from rescind_fence.store.origin import Origin
-from rescind_fence.store.store import Store
+from rescind_fence.store.store import Store, Unverified
 from rescind_fence.store.txn import (
     Add,
     Drop,
@@ -33,6 +33,7 @@ from rescind_fence.tokens.model import (
     Hello,
     ListTokens,
     Principal,
+    Provisional,
     RevokeToken,
     RotateToken,
 )
@@ -58,9 +59,15 @@ class _Rotation(Struct):
 
 
 async def find(store: Store, digest: str) -> Principal | None:
-    # A cancel must get in while the store is unverified. But it is then no judge of what is unknown.
     query = _token(digest[:TOKEN_ID_LENGTH])
-    stored = await store.read(store.home, query, "either") or await store.read(store.home, query)
+    try:
+        stored = await store.read(store.home, query)
+    except Unverified:
+        # A cancel must get in meanwhile. But the store is then no judge of what is unknown.
+        stored = await store.read(store.home, query, "either")
+        if stored and hmac.compare_digest(stored.digest, digest):
+            return Provisional(*astuple(stored.principal))
+        raise
     return stored.principal if stored and hmac.compare_digest(stored.digest, digest) else None
 
 

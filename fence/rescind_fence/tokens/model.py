@@ -84,6 +84,10 @@ def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
+class Provisional(Principal, frozen=True):
+    """Read from a store that may have gone back to before the token was revoked. It may merely cancel."""
+
+
 class Hello(Request[Principal], frozen=True):
     method = "hello"
 
