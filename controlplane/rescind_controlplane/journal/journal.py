@@ -84,13 +84,16 @@ class Journal:
         self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]
     ) -> tuple[Any, dict[PartitionKeys, int]]:
         loop = asyncio.get_running_loop()
-        give_up = loop.time() + _VERIFY
+        give_up, at_most = loop.time() + _VERIFY, loop.time() + 2 * SECONDS
         while True:
             try:
                 return await _in_one_generation(act)
             except Unverified:
                 if not waiting.may_wait(request):
                     raise
+            # No answer could be given sooner, and this way it has a whole receipt.
+            if self.lease.taking_over:
+                give_up = min(loop.time() + _VERIFY, at_most)
             if loop.time() < give_up:
                 await asyncio.sleep(0.02)
                 continue

@@ -92,6 +92,14 @@ class Lease:
         """What the register says is news, and not merely the last that was heard."""
         return self.fresh and self._bus.connected and not self.problem
 
+    @property
+    def taking_over(self) -> bool:
+        """A new primary is waiting for the leases on an old one."""
+        entries = self._register.partitions.items()
+        return self.renewing and any(
+            not e.alone and e.primary == self._known.primary.get(n) for n, e in entries
+        )
+
     def holds(self, partition: int) -> bool:
         """Whether no other primary can be at work than the one that last answered."""
         entry = self._register.of(partition)
@@ -238,6 +246,8 @@ class Lease:
             current = visit and visit.primary == entry.primary
             entry.stamped = max(entry.stamped, visit.stamp) if visit and current else entry.stamped
             covered = min(covered, visit.began if visit and current else 0)
+        if FORGOTTEN in found.members and self._ran_out(FORGOTTEN):
+            del found.members[FORGOTTEN]
         # Whatever a member did is in Redis, so one that has gone is not missed once that has been read.
         for id, member in list(found.members.items()):
             if covered > (0 if member.left else max(self._renewals[id][1], presence.last_seen(id)) + SECONDS):

@@ -99,7 +99,7 @@ class Restoration:
         state, stamp = await self._read(
             together(records.continuity(partition), records.last_stamp(partition))
         )
-        if rules.may_have_lost_a_stop(heard, stamp) and not (self._trusting or state.ruling):
+        if rules.may_have_lost_a_stop(heard, state, stamp) and not (self._trusting or state.ruling):
             if not state.needs_admin:
                 closed = records.note(partition, closed=records.UNHEARD)
                 await self._write(Txn(records.still(partition, ruling=""), closed, fleeting=True))

@@ -27,7 +27,7 @@ from rescind_fence.store.origin import Origin
 from rescind_fence.store.txn import Plan, Put, Txn, Write
 
 # In milliseconds. Stamps are a second apart, and are reported with the next renewal.
-_STAMP_SLACK = 1000
+_STAMP_SLACK, _PROMOTION_SLACK = 1000, 60_000
 
 
 class Witnessed(NamedTuple):
@@ -43,9 +43,12 @@ class Witnessed(NamedTuple):
     absent: bool
 
 
-def may_have_lost_a_stop(witnessed: Witnessed, stamp: records.LastStamp) -> bool:
+def may_have_lost_a_stop(witnessed: Witnessed, state: Continuity, stamp: records.LastStamp) -> bool:
     """Unless Redis is as it was when the replicas last saw it, a stop that nobody remembers may be gone."""
     earliest, latest = witnessed.stamped - _STAMP_SLACK, witnessed.stamped + 4 * _STAMP_SLACK
+    if state.replicas and state.identity == state.actual:
+        # It was promoted. It had confirmed each such stop, though the old primary may have run on since.
+        earliest, latest = witnessed.stamped - _PROMOTION_SLACK, witnessed.stamped + _PROMOTION_SLACK
     as_it_was = stamp.unbroken and earliest <= stamp.at <= latest
     return (witnessed.silent or witnessed.absent) and witnessed.stamped > 0 and not as_it_was
 

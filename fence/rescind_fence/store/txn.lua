@@ -195,7 +195,7 @@ local function open(continuity, log, seen)
     known = primary
   end
   position = tonumber(position or 0)
-  if replicas > tonumber(most or 0) then call('HSET', continuity, 'replicas', int(replicas)) end
+  if watched and replicas > tonumber(most or 0) then call('HSET', continuity, 'replicas', int(replicas)) end
   if watched and behind(continuity, position, seen) and (known or step.atmost(continuity, 'witness', seen - 1)) then
     if step.atmost(continuity, 'witness', seen) then call('HSET', continuity, 'witness', int(seen)) end
     call('HDEL', continuity, 'primary')
