@@ -20,9 +20,11 @@ def chaos(*flags, **options):
 @pytest.mark.parametrize(
     ("topology", "seed", "seconds", "faults"),
     [
-        ("alone", 11, 20, {"restore_redis", "kill_worker", "kill_plane", "skew_clock"}),
-        ("sentinel", 158, 14, {"fail_over", "restart_nats"}),
-        ("cluster", 158, 14, {"fail_over", "restart_nats"}),
+        ("alone", 405, 20, {"restore_redis", "fill_redis_disk", "kill_worker", "kill_plane", "skew_clock"}),
+        ("alone", 164, 14, {"lose_journal", "kill_plane"}),
+        ("plain", 67, 14, {"split", "kill_plane"}),
+        ("sentinel", 812, 14, {"fail_over", "restart_nats"}),
+        ("cluster", 812, 14, {"fail_over", "restart_nats"}),
     ],
 )
 def test_no_guarantee_breaks(topology, seed, seconds, faults):
@@ -45,10 +47,10 @@ def test_the_seed_fixes_the_faults_and_the_workload():
 
 
 @pytest.mark.parametrize("topology", schedule.TOPOLOGIES)
-def test_odd_seeds_deal_every_fault_and_even_ones_lose_no_data(topology):
-    odd, even = ({fault.kind for fault in schedule.plan(seed, 60, topology)} for seed in (1, 2))
-    assert odd == {name for name, kind in schedule.KINDS.items() if topology in kind.topologies}
-    assert even == odd - {"flush_redis", "restore_redis"}
+def test_odd_seeds_lose_data_from_redis_and_even_ones_from_the_journal(topology):
+    odd, even = ({fault.kind for fault in schedule.plan(seed, 90, topology)} for seed in (1, 2))
+    every = {name for name, kind in schedule.KINDS.items() if topology in kind.topologies}
+    assert (odd, even) == (every - {"lose_journal"}, every - {"flush_redis", "restore_redis", "split"})
 
 
 def test_the_target_hides_no_repeat_and_honours_a_seal():

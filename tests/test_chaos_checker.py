@@ -8,7 +8,18 @@ from msgspec.structs import replace
 
 from rescind_controlplane.chaos import checks, logs, report
 from rescind_controlplane.chaos.checks.evidence import Evidence, Write
-from rescind_controlplane.chaos.logs import Audit, Called, Change, Entry, Event, Fault, History, Receipt, Told
+from rescind_controlplane.chaos.logs import (
+    Audit,
+    Called,
+    Change,
+    Entry,
+    Event,
+    Fault,
+    History,
+    Receipt,
+    Ruled,
+    Told,
+)
 
 CREATE = Change("c1", "create", "i", "", 1, 2, "made", group="g")
 CALL = Called("w/1", "i", "k", 1, "r", 1, "a", opened=3, asked=4, at=5)
@@ -64,10 +75,11 @@ def test_fence_in_the_order_of_the_history():
     assert broken(events=[*EVENTS, replace(ADMITTED, sequence=4)]) == {"Fence"}
 
 
-def test_a_loss_excuses_a_stop_only_if_it_was_said_to_be_unjournalled():
+def test_a_loss_excuses_a_stop_only_if_it_was_said_to_be_unjournalled_and_an_admin_was_asked():
     loss = replace(LOSS, began=11.2, at=11.3)
     assert broken(loss, LATE, events=EVENTS[:2]) == {"Fence", "History"}
-    assert broken(loss, LATE, events=EVENTS[:2], cancel=replace(CANCEL, unjournalled=True)) == set()
+    told = {"events": EVENTS[:2], "cancel": replace(CANCEL, unjournalled=True)}
+    assert (broken(loss, LATE, **told), broken(loss, Ruled(1, 11.4), LATE, **told)) == ({"Fence"}, set())
 
 
 def test_account():

@@ -33,6 +33,19 @@ MUTANTS = {
         "--seconds 4 --topology sentinel --fault fail_over",
         "Durable",
     ),
+    # A replica takes the primary that it reaches for the right one, and nobody waits for it.
+    "the admission lease": (
+        "controlplane/rescind_controlplane/journal/lease.py",
+        {
+            "self.fresh and entry.alone and entry.primary == self._known.primary.get(partition)": "True",
+            "return self._register.of(partition).primary": "return self._known.primary[partition]",
+            "self._known.replaced[number] = entry.replaced": "pass",
+            "member.renewed < call and not member.left": "False",
+            "entry.position = max(entry.position, self._known.seen.get(number, 0))": "pass",
+        },
+        "--seconds 12 --topology plain --fault split",
+        "Fence|Certain|Account|Once|History",
+    ),
     # Every error passes for the tool's answer, a timeout included.
     "the judgement of timeouts": (
         "workers/rescind/_tools/failures.py",

@@ -79,13 +79,14 @@ class _Director:
         while True:
             await asyncio.sleep(0.25)
             with contextlib.suppress(Unavailable):
-                if not any(partition.needs_admin for partition in await root.partitions()):
+                if not (closed := sum(partition.needs_admin for partition in await root.partitions())):
                     continue
+                # Beforehand, since the answer may be lost.
+                self._log.write(Ruled(closed, now()))
                 # It knows what it has done to Redis. Its word is refused if a loss is proven all the same.
                 for ruling in ("accept_loss",) if self._lossy else ("nothing_lost", "accept_loss"):
                     with contextlib.suppress(Conflict):
-                        if ruled := await root.recover(ruling, reason="chaos"):
-                            self._log.write(Ruled(ruling, len(ruled), now()))
+                        await root.recover(ruling, reason="chaos")
                         break
 
     async def _settle(self) -> None:

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import shutil
 from collections.abc import Awaitable, Callable
 from functools import partial
 from random import Random
 
 from rescind_controlplane.chaos.schedule import Planned
+from rescind_controlplane.chaos.splits import split
 from rescind_controlplane.chaos.stage import Stage
 from rescind_controlplane.local.proxy import Match, Message, events
 from rescind_fence import subjects
@@ -70,6 +72,22 @@ async def _restart_nats(stage: Stage, fault: Planned) -> None:
     await asyncio.to_thread(node.start)
 
 
+async def _lose_journal(stage: Stage, fault: Planned) -> None:
+    [node] = stage.nats
+    node.child.kill()
+    shutil.rmtree(node.folder / "jetstream")
+    await asyncio.to_thread(node.start)
+
+
+async def _fill_nats_disk(stage: Stage, fault: Planned) -> None:
+    node = Random(fault.seed).choice(stage.nats)
+    with node.disk_full():
+        await asyncio.sleep(fault.seconds)
+    # As an operator would, since NATS may not write again otherwise.
+    node.child.kill()
+    await asyncio.to_thread(node.start)
+
+
 FAULTS: dict[str, Callable[[Stage, Planned], Awaitable[None]]] = {
     "drop_events": partial(_meddle, events, lambda rng: []),
     "delay_events": partial(_meddle, events, lambda rng: [0.8]),
@@ -84,4 +102,7 @@ FAULTS: dict[str, Callable[[Stage, Planned], Awaitable[None]]] = {
     "kill_worker": _kill,
     "kill_plane": _kill,
     "restart_nats": _restart_nats,
+    "lose_journal": _lose_journal,
+    "fill_nats_disk": _fill_nats_disk,
+    "split": split,
 }

@@ -143,9 +143,8 @@ class Outage(_Line, frozen=True):
 
 
 class Ruled(_Line, frozen=True):
-    """The director decided for partitions that needed an admin."""
+    """The director is about to decide for partitions that need an admin."""
 
-    ruling: str
     partitions: int
     at: float
 

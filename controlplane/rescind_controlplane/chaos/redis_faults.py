@@ -15,7 +15,7 @@ from rescind_controlplane.local.servers import HOST, Redis
 from rescind_controlplane.local.topologies import command, wait_until
 
 
-def _primary(stage: Stage, fault: Planned) -> Redis:
+def primary(stage: Stage, fault: Planned) -> Redis:
     """Once every replica is in step, so that one fault of Redis is over before the next."""
     if (nodes := stage.replicated) is None:
         return stage.redis[0]
@@ -27,6 +27,10 @@ def _primary(stage: Stage, fault: Planned) -> Redis:
 
     wait_until(whole, "replication")
     return Random(fault.seed).choice(found)
+
+
+def replicas_of(stage: Stage, old: Redis) -> list[Redis]:
+    return [node for node in stage.redis if command(node, "ROLE")[:3] == ["slave", HOST, old.port]]
 
 
 def _cut(stage: Stage, fault: Planned) -> None:
@@ -46,7 +50,7 @@ def _freeze(stage: Stage, fault: Planned) -> Outage:
 
 
 def _restart(stage: Stage, fault: Planned) -> Outage | None:
-    (node := _primary(stage, fault)).child.kill()
+    (node := primary(stage, fault)).child.kill()
     began = now()
     time.sleep(fault.seconds)
     outage = Outage(began, now())
@@ -55,8 +59,8 @@ def _restart(stage: Stage, fault: Planned) -> Outage | None:
 
 
 def _fail_over(stage: Stage, fault: Planned) -> None:
-    old = _primary(stage, fault)
-    replicas = [node for node in stage.redis if command(node, "ROLE")[:3] == ["slave", HOST, old.port]]
+    old = primary(stage, fault)
+    replicas = replicas_of(stage, old)
     # A frozen replica would catch up from its socket. One that cannot sign in really falls behind.
     for node in replicas:
         command(node, "CONFIG", "SET", "masterauth", "wrong")
@@ -96,8 +100,18 @@ def _restore(stage: Stage, fault: Planned) -> Outage:
     return outage
 
 
+def _fill_disk(stage: Stage, fault: Planned) -> None:
+    """Redis ends itself when a write to its append-only file is cut short."""
+    node = primary(stage, fault)
+    files = list(node.folder.glob("appendonlydir/*.incr.aof"))
+    with node.disk_full(max(file.stat().st_size for file in files) + 100):
+        time.sleep(fault.seconds)
+    node.child.kill()
+    node.start()
+
+
 def _flush(stage: Stage, fault: Planned) -> None:
-    command(_primary(stage, fault), "FLUSHALL")
+    command(primary(stage, fault), "FLUSHALL")
 
 
 REDIS_FAULTS: dict[str, Callable[[Stage, Planned], Outage | None]] = {
@@ -107,4 +121,5 @@ REDIS_FAULTS: dict[str, Callable[[Stage, Planned], Outage | None]] = {
     "fail_over": _fail_over,
     "restore_redis": _restore,
     "flush_redis": _flush,
+    "fill_redis_disk": _fill_disk,
 }

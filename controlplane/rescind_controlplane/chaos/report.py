@@ -70,6 +70,8 @@ def _counts(evidence: Evidence) -> dict[str, int]:
     changes = (line for line in evidence.lines if isinstance(line, logs.Change))
     stops = [change for change in changes if change.kind in logs.STOPS and change.answer == "made"]
     families = Counter(KINDS[fault.kind].family for fault in evidence.faults)
+    splits = [fault for fault in evidence.faults if fault.kind == "split"]
+    starts = [fault.at for fault in evidence.faults if fault.kind == "kill_plane"]
     return {
         "operations": len(calls),
         "revocations": len(stops),
@@ -87,6 +89,7 @@ def _counts(evidence: Evidence) -> dict[str, int]:
         "incomplete_receipts": sum(receipt.incomplete for receipt in receipts),
         "unjournalled_revocations": sum(stop.unjournalled for stop in stops),
         "repeated_writes": sum(1 for story in stories for _ in repeats(story)),
+        "starts_during_splits": sum(any(s.began < at < s.at for s in splits) for at in starts),
         "admin_rulings": sum(isinstance(line, logs.Ruled) for line in evidence.lines),
     }
 

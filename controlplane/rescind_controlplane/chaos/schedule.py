@@ -1,15 +1,17 @@
 """Which fault comes when. It follows from the seed, the length and the topology."""
 
+import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
 from rescind_controlplane.chaos.workload import dice
 from rescind_fence.errors import Invalid
 
-TOPOLOGIES = ("alone", "sentinel", "cluster")
+TOPOLOGIES = ("alone", "plain", "sentinel", "cluster")
 WORKERS = ("worker0", "worker1", "worker2")
 PLANES = ("plane0", "plane1")
 CLIENTS = (*WORKERS, "owner")
+_ON_LINUX = TOPOLOGIES if sys.platform == "linux" else ()
 
 
 class Kind(NamedTuple):
@@ -40,9 +42,13 @@ KINDS = {
     "restart_nats": Kind("process", 1, ("nats",), 0.5),
     "restart_redis": Kind("process", 1, ("redis",), 0.4),
     "freeze_redis": Kind("process", 1, ("redis",), 0.6),
-    "fail_over": Kind("process", 1, ("redis",), 0.8, TOPOLOGIES[1:]),
+    "fail_over": Kind("process", 1, ("redis",), 0.8, TOPOLOGIES[2:]),
     "restore_redis": Kind("process", 1, ("redis",), 1.5, TOPOLOGIES[:1], lossy=True),
     "flush_redis": Kind("process", 1, ("redis",), 0, lossy=True),
+    "split": Kind("process", 2, ("redis",), 6, TOPOLOGIES[1:], lossy=True),
+    "lose_journal": Kind("process", 1, ("nats",), 0, TOPOLOGIES[:2]),
+    "fill_redis_disk": Kind("process", 1, ("redis",), 0.6, _ON_LINUX),
+    "fill_nats_disk": Kind("process", 1, ("nats",), 1.5, _ON_LINUX),
 }
 # Two decks are dealt side by side, each with this many seconds between faults on average.
 _DECKS = {("process", "network"): 1.1, ("message", "clock"): 0.9}
@@ -61,8 +67,9 @@ def plan(seed: int, seconds: float, topology: str, only: Collection[str] = ()) -
     possible = [name for name, kind in KINDS.items() if topology in kind.topologies]
     if unknown := [name for name in only if name not in possible]:
         raise Invalid(f"the topology {topology!r} has no fault {unknown[0]!r}; it has {', '.join(possible)}")
-    # Even seeds lose no data, so that nothing at all is excused in them.
-    names = [n for n in possible if (n in only if only else seed % 2 or not KINDS[n].lossy)]
+    # In even seeds Redis loses nothing, so nothing is excused. Odd ones keep the journal to restore it from.
+    left_out = ["lose_journal"] if seed % 2 else [name for name in possible if KINDS[name].lossy]
+    names = [name for name in possible if (name in only if only else name not in left_out)]
     planned = []
     for families, gap in _DECKS.items():
         rng, deck = dice(seed, *families), list[str]()

@@ -15,12 +15,13 @@ import msgspec
 
 import rescind
 from rescind_controlplane.chaos import target
+from rescind_controlplane.chaos.address import Address, address_of
 from rescind_controlplane.chaos.schedule import CLIENTS, PLANES, WORKERS
 from rescind_controlplane.chaos.workload import KEYS, Part
 from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.proxy import Proxy, nats_proxy
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
-from rescind_controlplane.local.topologies import Cluster, NatsCluster, Sentinels
+from rescind_controlplane.local.topologies import Cluster, NatsCluster, Replicas, Sentinels
 from rescind_fence.errors import Unavailable
 from rescind_fence.tokens.model import new_token
 
@@ -35,13 +36,6 @@ _SERVE = (
     "--answer-within",
     "1",
 )
-# Every replica must confirm, so that any promotion keeps what was acknowledged.
-# Four partitions reach all three shards.
-_LAYOUTS = {
-    "alone": "--partitions 2",
-    "sentinel": "--partitions 2 --replicas 2",
-    "cluster": "--partitions 4 --replicas 1",
-}
 
 
 class Actor(Child):
@@ -94,6 +88,8 @@ class Stage(contextlib.AsyncExitStack):
         self.actors: dict[str, Actor] = {}
         # Each process reaches each NATS server through a proxy of its own.
         self.proxies: dict[str, list[Proxy]] = {}
+        # Under a plain URL, each replica of the control plane reaches Redis through one of these.
+        self.addresses: dict[str, Address] = {}
         self._tokens = dict.fromkeys(PLANES, new_token())
         self._lives = Counter[str]()
 
@@ -101,6 +97,8 @@ class Stage(contextlib.AsyncExitStack):
         await asyncio.to_thread(self._start_servers)
         for name in (*PLANES, *CLIENTS):
             self.proxies[name] = [await self.enter_async_context(nats_proxy(n.port)) for n in self.nats]
+        for name in PLANES if self.topology == "plain" else ():
+            self.addresses[name] = await self.enter_async_context(address_of(self.redis[0].port))
         self.callback(self._kill_actors)
         # By its path and isolated, so that it loads nothing of Rescind's.
         arguments = ["-I", target.__file__, str(self.folder / "target.db")]
@@ -120,8 +118,12 @@ class Stage(contextlib.AsyncExitStack):
         ways = zip(self.nats, self.proxies[name], strict=True)
         url, token = ",".join(node.url(user, proxy.port) for node, proxy in ways), self._tokens[name]
         if name in PLANES:
-            env = {"RESCIND_REDIS_URL": self._redis_url, "RESCIND_NATS_URL": url, "RESCIND_ROOT_TOKEN": token}
-            flags = [*_LAYOUTS[self.topology].split(), "--limit", "32/1000"]
+            redis_url = self._redis_url
+            if address := self.addresses.get(name):
+                redis_url = f"{redis_url.rpartition(':')[0]}:{address.port}"
+            env = {"RESCIND_REDIS_URL": redis_url, "RESCIND_NATS_URL": url, "RESCIND_ROOT_TOKEN": token}
+            # Four partitions reach all three shards.
+            flags = ["--partitions", "4" if self.topology == "cluster" else "2", "--limit", "32/1000"]
             # An address inherited from the shell would have the replicas listen there.
             self.actors[name] = Actor(self.folder, name, [*_SERVE, *flags], env | {"RESCIND_HTTP": ""})
             await self.actors[name].line()
@@ -137,16 +139,17 @@ class Stage(contextlib.AsyncExitStack):
     def _start_servers(self) -> None:
         users = {user: secrets.token_hex(8) for user in (CONTROL_PLANE_USER, "people", "workers")}
         folder, password = self.folder / "redis", secrets.token_hex(8)
-        self.replicated: Sentinels | Cluster | None = None
+        self.replicated: Replicas | Cluster | None = None
         if self.topology == "alone":
             self.redis = [self.enter_context(Redis(folder, password))]
-            self.nats = [self.enter_context(Nats(self.folder / "nats", users))]
         else:
-            made = (
-                Sentinels(folder, password) if self.topology == "sentinel" else Cluster(folder, password, 1)
-            )
+            kind = Sentinels if self.topology == "sentinel" else Replicas
+            made = Cluster(folder, password, 1) if self.topology == "cluster" else kind(folder, password)
             self.enter_context(made)
             self.replicated, self.redis = made, made.nodes
+        if self.topology in ("alone", "plain"):
+            self.nats = [self.enter_context(Nats(self.folder / "nats", users))]
+        else:
             self.nats = self.enter_context(NatsCluster(self.folder / "nats", users)).nodes
         self._redis_url = (self.replicated or self.redis[0]).url
         self.callback(self._kill_servers)

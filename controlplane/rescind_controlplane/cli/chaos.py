@@ -32,7 +32,7 @@ def chaos(
     seconds: Annotated[float, typer.Option(help="How long each run's faults go on, from 1 to 300.")] = 30,
     runs: Annotated[int, typer.Option(min=1, max=10_000, help="How many, with consecutive seeds.")] = 1,
     topology: Annotated[
-        Literal["alone", "sentinel", "cluster"],
+        Literal["alone", "plain", "sentinel", "cluster"],
         typer.Option(help="Of Redis. The last two also have three NATS servers."),
     ] = "alone",
     fault: Annotated[

@@ -8,9 +8,11 @@ import socket
 import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
+
+import psutil
 
 from rescind_controlplane import permissions
 from rescind_controlplane.local import programs
@@ -89,6 +91,19 @@ class Server(ABC):
         self.child.kill()
         last_words = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
         raise Unavailable(f"{self.name} did not start. The end of {log}:\n{last_words}")
+
+    @contextlib.contextmanager
+    def disk_full(self, size: int = 0) -> Iterator[None]:
+        """On Linux. No file of its can grow past this many bytes."""
+        process = psutil.Process(self.child.process.pid)
+        before = process.rlimit(psutil.RLIMIT_FSIZE)
+        process.rlimit(psutil.RLIMIT_CORE, (0, 0))
+        process.rlimit(psutil.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.rlimit(psutil.RLIMIT_FSIZE, before)
 
     @abstractmethod
     def _config(self) -> str: ...

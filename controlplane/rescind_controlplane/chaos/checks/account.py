@@ -29,7 +29,7 @@ def receipts(story: Story, evidence: Evidence) -> Iterator[Violation]:
         yield from _failures(story, receipt)
         if receipt.certain or receipt.outcome in _NOTHING_HAPPENED:
             yield from _certainty(story, receipt)
-        if receipt.incomplete and not evidence.loss_between(0, receipt.at):
+        if receipt.incomplete and not evidence.doubt_before(receipt.at):
             what = "a receipt is incomplete, though no fault should have lost anything"
             yield Violation("Durable", story.intent, what, [receipt])
 

@@ -1,6 +1,7 @@
 """The logs and the target's rows, sorted by intent."""
 
 import contextlib
+import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,10 @@ from msgspec import Struct
 
 from rescind_controlplane.chaos import logs
 from rescind_controlplane.chaos.logs import Audit, Called, Change, Failed, History, Line, Receipt, Told
+
+_CHANGES_OF_PRIMARY = ("restart_redis", "fail_over", "fill_redis_disk")
+# In seconds: how long a replica that has died can still be waited for.
+_NEAR = 8
 
 
 class Write(Struct, frozen=True):
@@ -60,6 +65,11 @@ class Evidence:
         self.outages = [line for line in lines if isinstance(line, logs.Outage)]
         self.troubles = [line for line in lines if isinstance(line, logs.Trouble)]
         self._losses = [fault for fault in self.faults if fault.lossy]
+        self._rulings = [line for line in lines if isinstance(line, logs.Ruled)]
+        changes = [fault for fault in self.faults if fault.kind in _CHANGES_OF_PRIMARY]
+        silences = [fault for fault in self.faults if fault.victim.startswith(("plane", "nats"))]
+        near = (c for c in changes for s in silences if s.began < c.at + _NEAR and c.began < s.at + _NEAR)
+        self._first_doubt = min((change.began for change in near), default=math.inf)
         self._members = defaultdict[str, list[Change]](list)
         for line in lines:
             self._file(line)
@@ -68,6 +78,13 @@ class Evidence:
 
     def loss_between(self, start: float, end: float) -> bool:
         return any(loss.began <= end and start <= loss.at for loss in self._losses)
+
+    def ruled_between(self, start: float, end: float) -> bool:
+        return any(start <= ruling.at <= end for ruling in self._rulings)
+
+    def doubt_before(self, end: float) -> bool:
+        """A loss; or a new primary, at about a time when a replica of the control plane could not speak."""
+        return self.loss_between(0, end) or self._first_doubt <= end
 
     def _story(self, intent: str) -> Story:
         return self.stories.get(intent) or self.stories.setdefault(intent, Story(intent))

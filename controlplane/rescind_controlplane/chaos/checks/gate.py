@@ -21,7 +21,9 @@ def fence(story: Story, evidence: Evidence) -> Iterator[Violation]:
         for call in story.calls.values():
             if call.asked < stop.at or not covers(stop.scope, call.scope):
                 continue
-            if stop.unjournalled and evidence.loss_between(stop.asked, call.at):
+            # The director, unlike an admin, opens a partition without making its lost stops again.
+            lost = stop.unjournalled and evidence.loss_between(stop.asked, call.at)
+            if lost and evidence.ruled_between(stop.asked, call.at):
                 continue
             if under(stop, call) or call.opened < stop.asked or call.at < held_until:
                 what = f"{call.key} was asked for after the {stop.kind} had returned, and was admitted"

@@ -37,7 +37,7 @@ def _numbering(fetched: History, evidence: Evidence) -> Iterator[Violation]:
         recovered = event.kind == "recovered"
         if event.sequence <= last or (event.sequence > last + 1 and not recovered):
             yield Violation("History", fetched.intent, f"event {event.sequence} follows {last}", [fetched])
-        if recovered and not evidence.loss_between(0, fetched.at):
+        if recovered and not evidence.doubt_before(fetched.at):
             what = "Redis had to be restored, though no fault should have lost anything"
             yield Violation("Durable", fetched.intent, what, [fetched])
         last = event.sequence

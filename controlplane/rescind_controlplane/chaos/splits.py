@@ -1,0 +1,54 @@
+"""A replica of Redis is promoted while its primary is still at work."""
+
+import asyncio
+import contextlib
+from random import Random
+
+from redis import RedisError
+
+from rescind_controlplane.chaos.redis_faults import primary, replicas_of
+from rescind_controlplane.chaos.schedule import PLANES, Planned
+from rescind_controlplane.chaos.stage import Stage
+from rescind_controlplane.local.servers import HOST, Redis
+from rescind_controlplane.local.topologies import Sentinels, command, wait_until
+
+
+async def split(stage: Stage, fault: Planned) -> None:
+    old = await asyncio.to_thread(primary, stage, fault)
+    new = await asyncio.to_thread(_promote, stage, old)
+    if stage.addresses:
+        # The other replica of the control plane goes on reaching the old primary, even if it restarts.
+        stage.addresses[Random(fault.seed).choice(PLANES)].point_at(new.port)
+    await asyncio.sleep(fault.seconds)
+    if stage.topology != "cluster":
+        await asyncio.to_thread(_follow, old, new)
+    for address in stage.addresses.values():
+        address.point_at(new.port)
+
+
+def _promote(stage: Stage, old: Redis) -> Redis:
+    first, *others = replicas = replicas_of(stage, old)
+
+    def promoted() -> list[Redis]:
+        found = [node for node in replicas if command(node, "ROLE")[0] == "master"]
+        if not found and isinstance(stage.replicated, Sentinels):
+            # It is refused while one is under way, or while no replica is known to be fit.
+            command(stage.replicated.sentinels[0], "SENTINEL", "FAILOVER", "rescind")
+        return found
+
+    if stage.topology == "cluster":
+        command(first, "CLUSTER", "FAILOVER", "TAKEOVER")
+    elif stage.topology == "plain":
+        command(first, "REPLICAOF", "NO", "ONE")
+        command(first, "CONFIG", "REWRITE")
+        for other in others:
+            _follow(other, first)
+    wait_until(promoted, "a promotion")
+    return promoted()[0]
+
+
+def _follow(node: Redis, new: Redis) -> None:
+    # Sentinel may be telling it the same, and closing its connections.
+    with contextlib.suppress(RedisError):
+        command(node, "REPLICAOF", HOST, new.port)
+        command(node, "CONFIG", "REWRITE")
