@@ -33,6 +33,8 @@ async def add_replica(own, **settings):
     own.db.config_set("repl-diskless-sync-delay", 0)
     replica = own.enter_context(Redis(own.folder / "replica", primary.password, **following | settings))
     await until(lambda: "state=online" in command(primary, "INFO", "replication"))
+    # Until it has confirmed something, it passes for one that is still loading.
+    assert own.db.pipeline(transaction=False).publish("hello", "").wait(1, 30_000).execute()[1] == 1
     return replica
 
 

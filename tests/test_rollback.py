@@ -275,9 +275,15 @@ async def test_a_backup_older_than_the_journal_stays_closed_and_keeps_the_cancel
         await world.root.recover(remedy, reason="there is no newer backup")
     else:
         await restore(world, newer)
+        await until(lambda: no_gap(world))
+        await world.no_stop_was_unjournalled()
     await world.reopened()
     assert [(await world.owner.get(id)).status for id in ids[:3]] == ["cancelled", "cancelled", "active"]
     assert (await world.owner.receipt(ids[0])).certain is (remedy == "a newer backup")
+
+
+async def no_gap(world):
+    return all("does not reach back" not in p.closed for p in await world.root.partitions())
 
 
 async def all_need_admin(world):

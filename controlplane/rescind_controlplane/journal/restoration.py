@@ -76,8 +76,7 @@ class Restoration:
             heard = await self._lease.take_over(
                 partition.number, state, unused=not (tip.position or state.position)
             )
-            if current := await self._take_in(heard):
-                await self._restore(current, await self._stream.tip(partition.number), heard)
+            await self._restore(await self._take_in(heard), await self._stream.tip(partition.number), heard)
         finally:
             holding.cancel()
             release = Txn([Equals(self._lock, None, self._id)], [Delete(self._lock)], fleeting=True)
@@ -93,33 +92,34 @@ class Restoration:
             with suppress(RescindError):
                 await self._store.commit(self._partition, renew, when="unverified")
 
-    async def _take_in(self, heard: rules.Witnessed) -> Continuity | None:
-        """None if an admin has to say whether a stop was lost."""
+    async def _take_in(self, heard: rules.Witnessed) -> Continuity:
         partition = self._partition
-        state, stamp = await self._read(
-            together(records.continuity(partition), records.last_stamp(partition))
-        )
-        if rules.may_have_lost_a_stop(heard, state, stamp) and not (self._trusting or state.ruling):
-            if not state.needs_admin:
-                closed = records.note(partition, closed=records.UNHEARD)
-                await self._write(Txn(records.still(partition, ruling=""), closed, fleeting=True))
-            return None
+        state = await self._read(records.continuity(partition))
         if heard.position > max(state.position, state.witness):
             witness = records.note(partition, witness=heard.position)
             await self._write(Txn(records.still(partition, witness=state.witness), witness, fleeting=True))
         return state
 
+    async def _close(self, state: Continuity, why: str) -> None:
+        """A ruling that was not enough is used up, and one that has just come is left for the next try."""
+        closed = records.note(self._partition, closed=why, ruling="")
+        await self._write(Txn(records.still(self._partition, ruling=state.ruling), closed, fleeting=True))
+
     async def _restore(self, state: Continuity, tip: Tip, heard: rules.Witnessed) -> None:
         partition = self._partition
         if state.ruling != Ruling.ACCEPT_LOSS and await self._diverged(state, tip):
-            await self._write(Txn(writes=records.note(partition, closed=records.DIVERGED), fleeting=True))
-            return
+            return await self._close(state, records.DIVERGED)
         if tip.position <= state.position:
             tip = await self._hand_over(tip, state)
         elif not await self._replay(state, across_gaps=state.ruling == Ruling.ACCEPT_LOSS):
-            await self._write(Txn(writes=records.note(partition, closed=records.GAP), fleeting=True))
-            return
-        restored = await self._read(records.continuity(partition))
+            return await self._close(state, records.GAP)
+        restored, stamp = await self._read(
+            together(records.continuity(partition), records.last_stamp(partition))
+        )
+        if rules.may_have_lost_a_stop(heard, state, stamp) and not (self._trusting or restored.ruling):
+            # A reason from before stays, unless the replay has just dealt with it.
+            stays = restored.needs_admin and restored.closed not in (records.GAP, records.DIVERGED)
+            return await self._close(restored, restored.closed if stays else records.UNHEARD)
         if restored.position != tip.position:
             raise Unavailable("the journal moved while it was being read")
         accounted = records.ending(partition, positions.generation(restored.witness), "accounted")
@@ -143,7 +143,7 @@ class Restoration:
             opening.measure(measures.RESTORED.of())
         opening.write(*records.note(partition, primary=state.actual, verified_on=state.identity, witness=""))
         await self._write(opening)
-        await self._lease.presence.stamp(partition)
+        return await self._lease.presence.stamp(partition)
 
     async def _diverged(self, state: Continuity, tip: Tip) -> bool:
         """Behind a proxy, a promoted replica can take a round of writes before its promotion is noticed."""
