@@ -309,3 +309,28 @@ def test_bad_input_is_named(project):
     for option, value in [("repository", project.folder / "none"), ("remote", "--all"), ("markers", "mine")]:
         with pytest.raises(rescind.Invalid, match=f"{option} takes"):
             push_effect(**{"repository": project.clone, option: value})
+
+
+@pytest.mark.parametrize("cause", ["does not support --atomic", "no write access"])
+async def test_a_host_that_refuses_before_it_takes_anything_leaves_no_doubt(world, project, cause):
+    if "atomic" in cause:
+        git(project.remote, "config", "receive.advertiseAtomic", "false")
+    else:
+        refusing = project.script(project.folder / "read-only", f"echo {cause} >&2; exit 1")
+        git(project.clone, "config", "remote.origin.receivepack", refusing)
+    intent = await world.intent()
+    with pytest.raises(rescind.NotCommitted, match=cause):
+        await perform(
+            await world.connect(), intent, project.push("main", project.change), "push", state=project.base
+        )
+    receipt = await world.owner.cancel(intent)
+    assert (states(receipt), receipt.certain) == ([("push", "not_committed", "reported")], True)
+    assert (project.head(), project.markers()) == (project.base, [])
+
+
+def test_a_host_without_atomic_pushes_can_be_sealed(project):
+    git(project.remote, "config", "receive.advertiseAtomic", "false")
+    assert project.seal(1) == rescind.Absent()
+    git(project.remote, "config", "receive.advertiseAtomic", "true")
+    with pytest.raises(rescind.NotCommitted, match="sealed out"):
+        project.attempt(1)

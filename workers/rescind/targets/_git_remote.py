@@ -74,10 +74,20 @@ class Remote:
 
     def push(self, *moves: Move, hooks: bool) -> None:
         """All of the moves or none. The remote checks each `old` while it holds the refs' locks."""
+        self._push(moves, "--verify" if hooks else "--no-verify")
+
+    def rehearse(self, *moves: Move) -> None:
+        """Sends nothing, and fails if the remote would not take such a push from us at all."""
+        # Whether a ref has moved is for the push itself to find out.
+        with contextlib.suppress(Rejected):
+            self._push(moves, "--dry-run", "--no-verify")
+
+    def _push(self, moves: Sequence[Move], *flags: str) -> None:
         ended = self._run(
             "push",
-            *("--atomic", "--porcelain", "--no-follow-tags", "--no-recurse-submodules"),
-            "--verify" if hooks else "--no-verify",
+            # One ref moves atomically on any host.
+            "--atomic" if len(moves) > 1 else "--no-atomic",
+            *("--porcelain", "--no-follow-tags", "--no-recurse-submodules", *flags),
             *(f"--force-with-lease={move.ref}:{move.old or ''}" for move in moves),
             "--",
             self._remote,

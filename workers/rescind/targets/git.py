@@ -102,6 +102,9 @@ def push_effect(
                 raise NotCommitted(f"{commit} does not descend from {head}, the head of {branch!r}")
             mine = _Marker(op.intent, op.attempt, commit, sealed_through=marker.attempt)
             record = Move(marker_ref, marker_at, _write(far, mine))
+            # A host that cannot push atomically, or will not let us write, says so before it takes anything.
+            # From the push itself, that could not be told from a connection lost half way.
+            far.rehearse(Move(ref, head, commit), record)
         except (GitFailed, OSError) as error:
             raise NotCommitted(f"nothing was pushed: {error}") from error
         try:
