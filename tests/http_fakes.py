@@ -107,6 +107,11 @@ class Stripe(Fake):
     def __init__(self):
         super().__init__()
         self.refunds, self.lose_reply, self.status = [], False, "succeeded"
+        self.events = []
+
+    def fail(self, refund):
+        refund |= {"status": "failed", "failure_reason": "expired_or_canceled_card"}
+        self.events.append({"id": f"evt_{len(self.events) + 1}", "data": {"object": refund}})
 
     def add(self, amount, metadata):
         refund = {"id": f"re_{len(self.refunds) + 1}", "amount": amount, "metadata": metadata}
@@ -117,14 +122,20 @@ class Stripe(Fake):
         fields = request.query | dict(parse_qsl(request.body.decode()))
         if request.headers["Authorization"] != "Bearer sesame":
             return 401, {"error": {"message": "Invalid API key"}}
+        if (request.path, fields.get("type")) == ("/v1/events", "refund.failed"):
+            return self._page(self.events, fields)
         if (request.path, fields["payment_intent"]) != ("/v1/refunds", "pi_1"):
             return 404, {"error": {"code": "resource_missing"}}
         if request.method == "POST":
             if int(fields["amount"]) + sum(refund["amount"] for refund in self.refunds) > 1000:
                 return 400, {"error": {"message": "More than was paid"}}
-            refund = self.add(int(fields["amount"]), {"rescind": fields["metadata[rescind]"]})
+            metadata = {name[9:-1]: value for name, value in fields.items() if name.startswith("metadata[")}
+            refund = self.add(int(fields["amount"]), metadata)
             return HANG_UP if self.lose_reply else (200, refund)
-        rest = self.refunds[::-1]
+        return self._page(self.refunds, fields)
+
+    def _page(self, items, fields):
+        rest = items[::-1]
         if after := fields.get("starting_after"):
-            rest = rest[[refund["id"] for refund in rest].index(after) + 1 :]
+            rest = rest[[item["id"] for item in rest].index(after) + 1 :]
         return 200, {"data": rest[:2], "has_more": len(rest) > 2}

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import rescind
-from tests.harness import PATIENCE, perform, states, until
+from tests.harness import PATIENCE, perform, refusal, states, until
 from tests.http_fakes import GitHub, Stripe
 
 RECIPES = Path(__file__).parents[1] / "examples" / "recipes"
@@ -95,3 +95,25 @@ async def test_a_pending_refund_stays_open_until_it_succeeds(world, stripe):
 
     stripe.refunds[0]["status"] = "succeeded"
     assert states(await world.owner.receipt(intent, wait=PATIENCE)) == [("refund", "committed", "probed")]
+
+
+async def test_a_refund_that_fails_after_it_succeeded_no_longer_counts_as_paid(world, stripe):
+    intent, worker, refund = await world.intent(), await world.connect(), refund_effect(stripe.url, "sesame")
+    for key in ("returned", "paid"):
+        await perform(worker, intent, refund("pi_1", 100), key)
+    stripe.fail(stripe.refunds[0])
+    # Others' refunds, which push ours to a later page. One names our operation without being its refund.
+    for metadata in (None, stripe.refunds[1]["metadata"], {"rescind_intent": "other", "rescind_key": "paid"}):
+        stripe.fail(stripe.add(100, metadata))
+
+    assert await run_recipe(world, "refund.py", stripe.url) == ["returned", "re_1"]
+    assert await run_recipe(world, "refund.py", stripe.url) == []
+
+    assert (
+        await refusal(perform(worker, intent, refund("pi_1", 100), "returned"))
+    ).reason_code == "key_compensated"
+    assert "expired_or_canceled_card" in (await world.owner.operation(intent, "returned")).detail
+    assert sorted(states(await world.owner.cancel(intent))) == [
+        ("paid", "committed", "reported"),
+        ("returned", "compensated", "attested"),
+    ]

@@ -1,10 +1,16 @@
 """Issue a refund through Stripe's API, which honours idempotency keys but cannot be sealed.
 
 STRIPE_API_KEY=... python refund.py https://api.stripe.com PAYMENT_INTENT CENTS
+
+A bank can send a refund back weeks after it has succeeded. Each run first records those that were; with
+no payment, as from a daily job, it does only that.
 """
 
 import argparse
 import os
+from collections.abc import Iterator
+
+import httpx
 
 import rescind
 from rescind.targets.http import Request, Service
@@ -35,6 +41,8 @@ def refund_effect(url: str, api_key: str) -> rescind.Effect:
     def refund(op: rescind.Operation, payment: str, cents: int) -> Request:
         # Refunds cannot be looked up by idempotency key, so it goes into the metadata as well.
         form = {"payment_intent": payment, "amount": cents, "metadata[rescind]": op.idempotency_key}
+        # These lead from a refund that fails later back to its operation.
+        form |= {"metadata[rescind_intent]": op.intent, "metadata[rescind_key]": op.key}
         return Request("POST", "/v1/refunds", form=form)
 
     @refund.probe
@@ -55,17 +63,56 @@ def refund_effect(url: str, api_key: str) -> rescind.Effect:
     return refund
 
 
+def failed_refunds(url: str, api_key: str) -> Iterator[dict]:
+    """Those that failed in the last 30 days, which is how long Stripe lists an event."""
+    params = {"type": "refund.failed", "limit": 100}
+    with httpx.Client(
+        base_url=url, headers={"Authorization": f"Bearer {api_key}"}, trust_env=False
+    ) as stripe:
+        while True:
+            page = stripe.get("/v1/events", params=params).raise_for_status().json()
+            yield from (event["data"]["object"] for event in page["data"])
+            if not page["has_more"]:
+                return
+            params["starting_after"] = page["data"][-1]["id"]
+
+
+def record_failure(client: rescind.blocking.Client, refund: dict) -> bool:
+    """The money left and came back, which is `compensated`. Safe to repeat, and to call from a webhook."""
+    metadata = refund["metadata"] or {}
+    intent, key = metadata.get("rescind_intent"), metadata.get("rescind_key")
+    if not (intent and key):
+        return False
+    try:
+        operation = client.operation(intent, key)
+    except rescind.NotFound:
+        return False
+    # Another deployment may use the same account, and the same names.
+    if operation.state != "committed" or operation.result != refund["id"]:
+        return False
+    reason = f"the refund {refund['id']} failed after it had succeeded: {refund.get('failure_reason')}"
+    client.resolve(intent, key, "compensated", reason=reason, attempt=operation.attempt)
+    return True
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Refund a payment under an intent.")
     parser.add_argument("url")
-    parser.add_argument("payment")
-    parser.add_argument("cents", type=int)
+    parser.add_argument("payment", nargs="?")
+    parser.add_argument("cents", type=int, nargs="?")
     given = parser.parse_args()
+    if given.payment and given.cents is None:
+        parser.error("give the cents to refund")
     api_key = os.environ.get("STRIPE_API_KEY") or parser.error("set STRIPE_API_KEY")
 
     refund = refund_effect(given.url, api_key)
-    call, key = refund(given.payment, given.cents), f"refund {given.payment}"
     with rescind.blocking.connect(effects=[refund]) as client:
+        for failed in failed_refunds(given.url, api_key):
+            if record_failure(client, failed):
+                print("returned", failed["id"])
+        if not given.payment:
+            return
+        call, key = refund(given.payment, given.cents), f"refund {given.payment}"
         intent = client.create(f"Refund {given.cents} of {given.payment}")
         with client.run(intent.id, version=intent.version) as run:
             try:
