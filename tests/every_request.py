@@ -190,6 +190,7 @@ def bodies(things):
             "wanted": {"digest": secrets.token_hex(32), "actor": "x", "role": "viewer"}
             | {"tenant": things["tenant"]}
         },
+        "token.declare_set": {"name": secrets.token_hex(8), "members": [{"id": things["token"]}]},
         "token.rotate": {"id": things["token"], "digest": secrets.token_hex(32)},
         "token.revoke": {"id": things["token"]},
         "run.tell": {"news": [ended]},

@@ -34,7 +34,7 @@ MATRIX = {
         run.unfenced call.identify""",
     "admin": """
         limits.set policy.apply policy.rehearse token.create token.declare token.list token.rotate
-        token.revoke""",
+        token.revoke token.declare_set""",
     "root": "store.partitions store.recover",
 }
 MAY = {method: roles.split() for roles, methods in MATRIX.items() for method in methods.split()}

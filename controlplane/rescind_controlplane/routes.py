@@ -67,7 +67,13 @@ from rescind_fence.policy import rehearsal
 from rescind_fence.policy.model import ApplyPolicy, GetPolicy, RehearsePolicy
 from rescind_fence.receipts import actions as receipts
 from rescind_fence.receipts import many
-from rescind_fence.receipts.model import Cancel, GetReceipt, PreviewGroup, PreviewIntent, ReadGroupReceipt
+from rescind_fence.receipts.model import (
+    Cancel,
+    GetReceipt,
+    PreviewGroup,
+    PreviewIntent,
+    ReadGroupReceipt,
+)
 from rescind_fence.recovery import actions as recovery
 from rescind_fence.recovery.model import ListPartitions, Recover, Redeclare
 from rescind_fence.runs import actions as runs
@@ -91,9 +97,11 @@ from rescind_fence.tasks.model import (
     Submit,
 )
 from rescind_fence.tokens import actions as tokens
+from rescind_fence.tokens import sets as token_sets
 from rescind_fence.tokens.model import (
     CreateToken,
     DeclareToken,
+    DeclareTokenSet,
     Hello,
     ListTokens,
     RevokeToken,
@@ -219,6 +227,7 @@ ROUTES = dict(
         _route(Redeclare, recovery.redeclare, _PERFORMERS, Urgency.REPORT),
         _route(CreateToken, tokens.create, _ADMINS),
         _route(DeclareToken, tokens.declare, _ADMINS),
+        _route(DeclareTokenSet, token_sets.declare, _ADMINS),
         _route(ListTokens, tokens.page, _ADMINS),
         _route(RotateToken, tokens.rotate, _ADMINS, Urgency.STOP),
         _route(RevokeToken, tokens.revoke, _ADMINS, Urgency.STOP),

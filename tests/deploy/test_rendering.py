@@ -105,6 +105,7 @@ def test_a_pools_values_override_the_defaults_and_set_its_grace_period(default):
         each["data"]["tokens.yaml"] for each in objects.values() if "tokens.yaml" in each.get("data", {})
     ]
     assert yaml.safe_load(tokens)[-1] == {
+        "grace": 320,
         "env": "TOKEN_WORKER_SHOP",
         "actor": "worker-shop",
         "role": "worker",
@@ -311,3 +312,15 @@ def test_a_pool_may_reach_a_redis_of_its_own_and_other_ports_anywhere():
     ]
     objects = render(pool(restrictEgress=True, egress=egress, volumes=[claim("own")]), *PRODUCTION)
     assert objects["NetworkPolicy", "rescind-worker-shop"]["spec"]["egress"][-2:] == egress
+
+
+def test_the_job_ends_a_removed_pools_token_once_its_pods_have_had_time_to_stop():
+    objects = render(POOLS, "--namespace", "shop")
+    found = pods(objects.values())
+    assert "--set=shop/rescind" in found["provision"]["spec"]["containers"][0]["args"]
+    [config] = (each for (kind, name), each in objects.items() if kind == "ConfigMap" and "provision" in name)
+    graces = {entry["actor"]: entry.get("grace") for entry in yaml.safe_load(config["data"]["tokens.yaml"])}
+    assert graces == {"app": None, "test": None} | {
+        pool: found[pool]["spec"]["terminationGracePeriodSeconds"]
+        for pool in ("worker-shop", "gateway-payments")
+    }

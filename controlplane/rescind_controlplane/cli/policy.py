@@ -1,6 +1,5 @@
 """Commands that check, apply and show a tenant's policy."""
 
-import json
 import sys
 from typing import Annotated
 
@@ -10,8 +9,9 @@ from rich.console import Group
 from rescind import Invalid, NotFound
 from rescind.blocking import connect
 from rescind_controlplane.cli import inbox_views
-from rescind_controlplane.cli.options import Json, MaybeExpected, Reason, parse_time, read_file
+from rescind_controlplane.cli.options import Json, MaybeExpected, Reason, parse_time
 from rescind_controlplane.cli.output import show, text
+from rescind_controlplane.cli.yaml_files import read_text
 from rescind_fence.policy.model import ApplyPolicy
 
 app = typer.Typer(help="Check, apply and show the policy.", no_args_is_help=True)
@@ -69,14 +69,10 @@ def get(
 def read_policy(file: str) -> str:
     from rescind_fence.policy.file import parse
 
-    data = read_file(file)
+    source = read_text(file)
     try:
-        source = data.decode(json.detect_encoding(data))
         ApplyPolicy(source).check()
         parse(source)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Invalid(f"{file}: line {line}: it is not UTF-8; save it as that") from None
     except Invalid as error:
         raise Invalid(f"{file}: {error}") from None
     return source

@@ -42,9 +42,11 @@ from rescind_fence.wire import Page
 _PAGE = 200
 # With an id, the field that says its token was removed. No id that a caller names can contain it.
 _REMOVED = "removed\0"
+# With an id, the field that names the token that it was rotated to.
+SUCCESSOR = "successor\0"
 
 
-class _Stored(Struct):
+class StoredToken(Struct):
     digest: str
     principal: Principal
     # The id of the token that it was rotated from.
@@ -52,10 +54,10 @@ class _Stored(Struct):
 
 
 class _Rotation(Struct):
-    old: codec.Stored[_Stored] | None
-    taken: _Stored | None
+    old: codec.Stored[StoredToken] | None
+    taken: StoredToken | None
     # The token that the old one had replaced.
-    earlier: _Stored | None
+    earlier: StoredToken | None
 
 
 async def find(store: Store, digest: str) -> Principal | None:
@@ -85,8 +87,8 @@ async def hello(store: Store, origin: Origin, request: Hello) -> Principal:
 async def create(store: Store, origin: Origin, request: CreateToken) -> Principal:
     principal = _principal(origin, request)
 
-    def decide(existing: _Stored | None, now: int) -> Plan[Principal]:
-        return Plan(principal, _issue(_Stored(request.digest, principal), existing), remember=True)
+    def decide(existing: StoredToken | None, now: int) -> Plan[Principal]:
+        return Plan(principal, _issue(StoredToken(request.digest, principal), existing), remember=True)
 
     query = _token(principal.id)
     return await store.transact(store.home, query, decide, origin, once=Principal, essential=False)
@@ -97,12 +99,12 @@ async def declare(store: Store, origin: Origin, request: DeclareToken) -> Princi
     digest, wanted = request.wanted.digest, _principal(origin, request.wanted)
     id = wanted.id
 
-    def decide(found: tuple[codec.Stored[_Stored] | None, bool], now: int) -> Plan[Principal | None]:
+    def decide(found: tuple[codec.Stored[StoredToken] | None, bool], now: int) -> Plan[Principal | None]:
         stored, removed = found
         if stored is None:
             if removed:
                 return Plan(None)
-            txn = _issue(_Stored(digest, wanted), None)
+            txn = _issue(StoredToken(digest, wanted), None)
             txn.require(Equals(keys.TOKENS, _REMOVED + id, None))
             return Plan(wanted, txn)
         old = stored.record.principal
@@ -116,7 +118,7 @@ async def declare(store: Store, origin: Origin, request: DeclareToken) -> Princi
         return Plan(new, Txn([Equals(keys.TOKENS, id, stored.text)], [put]))
 
     query = together(
-        optional(Get(keys.TOKENS, id), codec.stored_parser(_Stored)),
+        optional(Get(keys.TOKENS, id), codec.stored_parser(StoredToken)),
         one(Get(keys.TOKENS, _REMOVED + id), bool),
     )
     return await store.transact(store.home, query, decide, origin, essential=False)
@@ -126,7 +128,7 @@ async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principa
     id = request.digest[:TOKEN_ID_LENGTH]
 
     async def load() -> _Rotation:
-        named = optional(Get(keys.TOKENS, request.id), codec.stored_parser(_Stored))
+        named = optional(Get(keys.TOKENS, request.id), codec.stored_parser(StoredToken))
         old, taken = await store.read(store.home, together(named, _token(id)))
         earlier = await store.read(store.home, _token(old.record.replaces)) if old else None
         return _Rotation(old, taken, earlier)
@@ -137,14 +139,17 @@ async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principa
         old = _managed(origin, request.id, found.old.record if found.old else None)
         assert found.old is not None
         if old.principal.ends_at:
-            raise Conflict(f"the token {request.id} has been rotated already; rotate its successor")
+            raise Conflict(
+                f"the token {request.id} has been rotated already, or withdrawn; rotate its successor"
+            )
         new = replace(old.principal, id=id)
         ending = replace(
             old.principal, ends_at=moments.to_date(now + moments.from_seconds(request.grace_seconds))
         )
-        txn = _issue(_Stored(request.digest, new, request.id), found.taken)
+        txn = _issue(StoredToken(request.digest, new, request.id), found.taken)
         txn.require(Equals(keys.TOKENS, request.id, found.old.text))
         txn.write(Put(keys.TOKENS, request.id, codec.dump(replace(old, principal=ending))))
+        txn.write(Put(keys.TOKENS, SUCCESSOR + request.id, id))
         # So that rotating on a schedule does not pile up ended tokens.
         if found.earlier and found.earlier.principal.ended(now):
             txn.write(*_removal(found.earlier.principal))
@@ -154,7 +159,7 @@ async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principa
 
 
 async def revoke(store: Store, origin: Origin, request: RevokeToken) -> Principal:
-    def decide(stored: _Stored | None, now: int) -> Plan[Principal]:
+    def decide(stored: StoredToken | None, now: int) -> Plan[Principal]:
         principal = _managed(origin, request.id, stored).principal
         return Plan(principal, Txn(writes=_removal(principal)), remember=True)
 
@@ -164,7 +169,7 @@ async def revoke(store: Store, origin: Origin, request: RevokeToken) -> Principa
 async def page(store: Store, origin: Origin, request: ListTokens) -> Page[Principal]:
     spans = index.resume([index.starting(index.join(_tenant(origin, request.tenant), ""))], request.cursor)
     rows = await store.read(store.home, one(Join(keys.TOKEN_INDEX, spans, _PAGE + 1, keys.TOKENS), list))
-    items = limits.fit(codec.parser(_Stored)(stored).principal for _, stored in rows[:_PAGE])
+    items = limits.fit(codec.parser(StoredToken)(stored).principal for _, stored in rows[:_PAGE])
     return Page(items, index.cursor_after(rows, len(items)))
 
 
@@ -179,7 +184,7 @@ def _principal(origin: Origin, request: CreateToken) -> Principal:
     )
 
 
-def _issue(new: _Stored, existing: _Stored | None) -> Txn:
+def _issue(new: StoredToken, existing: StoredToken | None) -> Txn:
     id = new.principal.id
     if existing:
         raise Conflict(f"a token with the id {id} already exists")
@@ -195,14 +200,14 @@ def _removal(principal: Principal) -> list[Write]:
     ]
 
 
-def _managed(origin: Origin, id: str, stored: _Stored | None) -> _Stored:
+def _managed(origin: Origin, id: str, stored: StoredToken | None) -> StoredToken:
     if not stored or not (origin.principal.root or stored.principal.tenant == origin.principal.tenant):
         raise NotFound(f"there is no token with the id {id!r}")
     return stored
 
 
-def _token(id: str) -> Query[_Stored | None]:
-    return optional(Get(keys.TOKENS, id), codec.parser(_Stored))
+def _token(id: str) -> Query[StoredToken | None]:
+    return optional(Get(keys.TOKENS, id), codec.parser(StoredToken))
 
 
 def _tenant(origin: Origin, named: str | None) -> str:

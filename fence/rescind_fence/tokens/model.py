@@ -14,7 +14,7 @@ from rescind_fence.wire import Page, Request
 DEFAULT_TENANT = "default"
 TOKEN_ID_LENGTH = 16
 GRACE_SECONDS = 3600
-_LONGEST_GRACE_SECONDS = 30 * 86400
+LONGEST_GRACE_SECONDS = 30 * 86400
 # Ends the name of an effect's compensation, which a grant of the effect covers.
 UNDO = ".undo"
 
@@ -53,7 +53,7 @@ class Principal(Struct, frozen=True):
     root: bool = False
     # What a policy certifies. Unlike its labels, a worker cannot choose it.
     worker_class: str | None = None
-    # Once it has been rotated: when it stops working.
+    # Once it has been rotated or withdrawn: when it stops working.
     ends_at: datetime | None = None
 
     def ended(self, now: int) -> bool:
@@ -137,6 +137,34 @@ class DeclareToken(Request[Principal | None], frozen=True):
         self.wanted.check()
 
 
+class SetMember(Struct, frozen=True):
+    id: str
+    # How long it goes on working once it is left out, so that its holder can report and stop.
+    grace_seconds: float = 0
+
+
+class SetChanges(Struct, frozen=True):
+    withdrawn: list[Principal] = []
+    restored: list[Principal] = []
+
+
+class DeclareTokenSet(Request[SetChanges], frozen=True):
+    """Ends the tokens that the set had and no longer has, and lets those that are back work again."""
+
+    method = "token.declare_set"
+    changes = True
+
+    name: str
+    members: tuple[SetMember, ...]
+
+    def check(self) -> None:
+        limits.name("the set's name", self.name)
+        limits.count("tokens", len(self.members), limits.PAGE_ITEMS)
+        for member in self.members:
+            limits.identifier("a token's id", member.id)
+            limits.seconds("the grace period", member.grace_seconds, 0, LONGEST_GRACE_SECONDS)
+
+
 class ListTokens(Request[Page[Principal]], frozen=True):
     method = "token.list"
 
@@ -161,7 +189,7 @@ class RotateToken(Request[Principal], frozen=True):
     def check(self) -> None:
         limits.name("token id", self.id)
         limits.identifier("digest", self.digest)
-        limits.seconds("the grace period", self.grace_seconds, 0, _LONGEST_GRACE_SECONDS)
+        limits.seconds("the grace period", self.grace_seconds, 0, LONGEST_GRACE_SECONDS)
 
 
 class RevokeToken(Request[Principal], frozen=True):

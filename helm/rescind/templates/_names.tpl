@@ -60,3 +60,8 @@ labels:
 {{- $test := dict "role" "admin" "tenant" "rescind-test" -}}
 {{- merge (dict "app" $app "test" $test) (include "rescind.pools" . | fromJson) | toJson -}}
 {{- end -}}
+
+{{- /* The seconds that a pool's pod is given to stop. */ -}}
+{{- define "rescind.poolGrace" -}}
+{{- add .effectTimeoutSeconds .drainSeconds (eq .role "worker" | ternary .stopWindowSeconds 0) -}}
+{{- end -}}

@@ -1,10 +1,9 @@
 {{- range $component, $pool := include "rescind.pools" . | fromJson }}
 {{- /* It may start before the provisioning job has registered its token. */}}
 {{- $args := list $pool.role $pool.target "--connect-within" "300" }}
-{{- $grace := add $pool.effectTimeoutSeconds $pool.drainSeconds }}
+{{- $grace := include "rescind.poolGrace" $pool | int }}
 {{- if eq $pool.role "worker" }}
 {{- $args = concat $args (list "--concurrency" (int $pool.concurrency | toString) "--stop-window" (int $pool.stopWindowSeconds | toString)) }}
-{{- $grace = add $grace $pool.stopWindowSeconds }}
 {{- end }}
 {{- $url := include "rescind.natsEnv" (list $ "RESCIND_URL" $component $pool.natsCertSecret) }}
 {{- $token := include "rescind.secretEnv" (list $ "RESCIND_TOKEN" (print $component "-token")) }}

@@ -9,6 +9,10 @@
 {{- with $own.class }}
 {{- $_ := set $entry "class" . }}
 {{- end }}
+{{- if $own.target }}
+{{- /* A removed pool's pods report their last effects as they stop. */}}
+{{- $_ := set $entry "grace" (include "rescind.poolGrace" $own | int) }}
+{{- end }}
 {{- $tokens = append $tokens $entry }}
 {{- end }}
 {{- $config := dict "tokens.yaml" (toYaml $tokens) }}
@@ -56,6 +60,7 @@ spec:
           args:
             - provision
             - /etc/rescind/provision/tokens.yaml
+            - --set={{ .Release.Namespace }}/{{ .Release.Name }}
             - --connect-within=300
             {{- if .Values.policy }}
             - --policy=/etc/rescind/provision/policy.yaml
