@@ -1,7 +1,7 @@
 """Commands that look back, at a live intent or at an export of one."""
 
-import codecs
 import io
+import json
 import sys
 from typing import Annotated
 
@@ -81,8 +81,8 @@ def _read(file: str, id: str | None, until: int | None) -> exports.Contents:
     try:
         with open(0 if file == "-" else file, "rb") as data:
             # Windows PowerShell's `>` writes UTF-16. Bad bytes are let through, to be named with their line.
-            wide = data.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            encoding, errors = ("utf-16", "replace") if wide else ("utf-8-sig", "surrogateescape")
+            encoding = json.detect_encoding(data.peek(4))
+            errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
             with io.TextIOWrapper(data, encoding, errors) as lines:
                 contents = exports.read(lines, until)
     except OSError as error:
