@@ -124,6 +124,7 @@ def bodies(things):
         "group.get": group,
         "group.paused": {},
         "group.preview": group,
+        "group.members": group,
         "group.receipt": group,
         "task.get": of | {"task": "t"},
         "task.list": of,

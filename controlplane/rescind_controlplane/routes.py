@@ -70,6 +70,7 @@ from rescind_fence.receipts import many
 from rescind_fence.receipts.model import (
     Cancel,
     GetReceipt,
+    ListMembers,
     PreviewGroup,
     PreviewIntent,
     ReadGroupReceipt,
@@ -168,6 +169,7 @@ ROUTES = dict(
         _route(ListPaused, groups.paused, _EVERYONE),
         _route(PreviewIntent, many.preview_intent, _EVERYONE),
         _route(PreviewGroup, many.preview_group, _EVERYONE, Urgency.BACKGROUND),
+        _route(ListMembers, many.member_ids, _EVERYONE, Urgency.BACKGROUND),
         _route(ReadGroupReceipt, many.group_receipt, _EVERYONE, Urgency.BACKGROUND),
         _route(OpenRun, runs.open_run, _WORKERS),
         _route(GetRun, runs.get, _WORKERS),

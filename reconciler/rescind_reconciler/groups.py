@@ -1,7 +1,9 @@
 """Finishing a group's stop: copies that a dead replica left unmade, and members not yet reached."""
 
+import logging
 from functools import partial
 
+from rescind_fence.damage import Damaged, unless_damaged
 from rescind_fence.groups import actions, current, records
 from rescind_fence.groups.records import Membership
 from rescind_fence.intents import records as intents
@@ -15,6 +17,8 @@ from rescind_fence.store.txn import Members, Txn, constant, one, together
 from rescind_fence.tasks import slots
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
+
+log = logging.getLogger("rescind.reconciler")
 
 _BATCH = 32
 # What cannot wait for the walk, most urgent first. Each is in a partition's listing of a tenant.
@@ -84,4 +88,9 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 
 
 async def _catch_up(store: Store, keys: IntentKeys) -> list[Membership]:
-    return (await current.read_with_groups(store, keys, constant(None)))[0]
+    found = await unless_damaged(keys.id, current.read_with_groups(store, keys, constant(None)))
+    if isinstance(found, Damaged):
+        # The group's fence holds it all the same, and it takes the stop in when it can next be read.
+        log.error("a group's stop goes on past the intent %r: %s", found.intent, found.why)
+        return []
+    return found[0]

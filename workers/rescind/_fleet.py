@@ -29,6 +29,7 @@ from rescind_fence.receipts.model import (
     GroupReceipt,
     GroupReceiptPart,
     Impact,
+    ListMembers,
     Outcome,
     PreviewGroup,
     PreviewIntent,
@@ -107,6 +108,15 @@ class FleetCalls(Connected):
             if (cursor := page.cursor) is None:
                 return total
 
+    async def group_members(self, group: Group) -> list[str]:
+        """The ids of its intents, in order."""
+        ids, cursor = list[str](), None
+        while True:
+            page = await self._call(ListMembers(_group(group), cursor))
+            ids += page
+            if (cursor := page.cursor) is None:
+                return sorted(ids)
+
     async def group_receipt(
         self, group: Group, *, progress: Callable[[int], object] | None = None
     ) -> GroupReceipt:
@@ -133,6 +143,7 @@ class FleetCalls(Connected):
             notable=_gravest(total.notable),
             incomplete=total.lost_data,
             archived=total.archived,
+            damaged=total.damaged,
             failed=total.failed,
             unfenced=total.unfenced,
         )
@@ -200,6 +211,7 @@ def _sum(a: GroupReceiptPart, b: GroupReceiptPart) -> GroupReceiptPart:
         incomplete=a.lost_data or b.lost_data,
         archived=a.archived + b.archived,
         failed=a.failed + b.failed,
+        damaged=(a.damaged + b.damaged)[: limits.LISTED],
         unfenced=tuple(sorted({*a.unfenced, *b.unfenced})[: limits.LISTED]),
         cursor=b.cursor,
     )

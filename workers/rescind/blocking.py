@@ -142,6 +142,7 @@ class Client:
     group = _blocking(_client.Client.group)
     group_receipt = _blocking(_client.Client.group_receipt)
     preview = _blocking(_client.Client.preview)
+    group_members = _blocking(_client.Client.group_members)
     preview_group = _blocking(_client.Client.preview_group)
     hold = _blocking(_client.Client.hold)
     release = _blocking(_client.Client.release)

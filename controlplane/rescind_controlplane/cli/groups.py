@@ -119,7 +119,8 @@ def _receipt(client: Client, group: Group, give_up: float, as_json: bool) -> NoR
                 break
             time.sleep(_POLL_SECONDS)
     show(counted, views.group_receipt, as_json=as_json)
-    raise typer.Exit(exit_for(counted) if counted.outcomes or counted.already_ended else Exit.NOT_FOUND)
+    found = counted.outcomes or counted.already_ended or counted.damaged
+    raise typer.Exit(exit_for(counted) if found else Exit.NOT_FOUND)
 
 
 def _group(name: str | None, whole_tenant: bool) -> Group:

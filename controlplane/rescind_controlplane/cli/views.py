@@ -176,8 +176,9 @@ def found_operations(page: Page[FoundOperation]) -> RenderableType:
 
 
 def impact(shown: Impact) -> RenderableType:
-    counts = ((name.replace("_", " "), count) for name, count in msgspec.structs.asdict(shown).items())
-    if not shown.intents and not shown.already_ended:
+    fields = msgspec.structs.asdict(shown) | {"damaged": shown.damaged or None}
+    counts = ((name.replace("_", " "), count) for name, count in fields.items())
+    if not (shown.intents or shown.already_ended or shown.damaged):
         return text("A dry run; nothing was changed. No intent is there: check the spelling.", "bold")
     return Group(text("A dry run; nothing was changed. It would touch:", "bold"), facts(counts))
 
@@ -202,8 +203,11 @@ def group(shown: GroupStatus) -> RenderableType:
 def group_receipt(shown: GroupReceipt) -> RenderableType:
     state = _flags(fenced=True, settled=shown.settled, certain=shown.certain)
     outside = (("outside the gate", name) for name in shown.unfenced)
+    damaged = (("damaged", id) for id in shown.damaged)
     parts: list[RenderableType] = [
-        facts([("summary", shown.summary), ("reason", shown.cause.reason), ("state", state), *outside])
+        facts(
+            [("summary", shown.summary), ("reason", shown.cause.reason), ("state", state), *outside, *damaged]
+        )
     ]
     if shown.outcomes:
         parts += [

@@ -2,9 +2,12 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from rescind_fence import limits, scopes
 from rescind_fence.cleanups.model import CleanupCounts
+from rescind_fence.damage import Damaged, unless_damaged
 from rescind_fence.errors import Invalid, NotFound
 from rescind_fence.groups import actions, current
 from rescind_fence.groups import records as groups
@@ -17,6 +20,7 @@ from rescind_fence.receipts import records, rules
 from rescind_fence.receipts.model import (
     GroupReceiptPart,
     Impact,
+    ListMembers,
     Outcome,
     PreviewGroup,
     PreviewIntent,
@@ -33,6 +37,8 @@ from rescind_fence.store.txn import Members, each, one, together
 from rescind_fence.tasks import records as tasks
 from rescind_fence.wire import Page
 
+T = TypeVar("T")
+
 _PAGE = 200
 _CLEAN = (Outcome.CANCELLED_BEFORE_EXECUTION, Outcome.SUPERSEDED)
 
@@ -43,8 +49,13 @@ async def preview_intent(store: Store, origin: Origin, request: PreviewIntent) -
 
 async def preview_group(store: Store, origin: Origin, request: PreviewGroup) -> Page[Impact]:
     members, cursor = await _members(store, origin.principal.tenant, request.selector.key, request.cursor)
-    impacts = await asyncio.gather(*(unless_archived(k, _impact(store, k, scopes.ROOT)) for k in members))
-    return Page([sum(filter(None, impacts), Impact())], cursor)
+    impacts, damaged = await _read_each(members, lambda keys: _impact(store, keys, scopes.ROOT))
+    return Page([sum(impacts, Impact(damaged=len(damaged)))], cursor)
+
+
+async def member_ids(store: Store, origin: Origin, request: ListMembers) -> Page[str]:
+    members, cursor = await _members(store, origin.principal.tenant, request.selector.key, request.cursor)
+    return Page([keys.id for keys in members], cursor)
 
 
 async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt) -> GroupReceiptPart:
@@ -55,8 +66,7 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
     if request.cursor is None:
         await actions.enforce(store, tenant, fence)
     members, cursor = await _members(store, tenant, group, request.cursor)
-    read = await asyncio.gather(*(unless_archived(keys, _account(store, keys, group)) for keys in members))
-    found = [account for account in read if account]
+    found, damaged = await _read_each(members, lambda keys: _account(store, keys, group))
     # Last of all, so that a member that is archived between two pages is not missed.
     archived = await asyncio.gather(
         *(
@@ -80,19 +90,29 @@ async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt)
         already_ended=len(found) - len(accounts),
         outcomes=dict(Counter(outcomes.values())),
         counts={state: sum(n for bucket, n in buckets.items() if bucket.state is state) for state in State},
-        unsettled=sum(buckets[bucket] for bucket in (*UNSETTLED, Bucket.FAILED)),
-        needs_person=sum(buckets[bucket] for bucket in FOR_A_PERSON),
+        unsettled=sum(buckets[bucket] for bucket in (*UNSETTLED, Bucket.FAILED)) + len(damaged),
+        needs_person=sum(buckets[bucket] for bucket in FOR_A_PERSON) + len(damaged),
         runs=rules.run_counts(runs),
         dropped_tasks=sum(tally.dropped_tasks for _, _, tally in accounts),
         cleanups=sum((tally.cleanups for _, _, tally in accounts), CleanupCounts()),
         notable=[(id, outcome) for id, outcome in outcomes.items() if outcome not in _CLEAN],
         cursor=cursor,
-        incomplete=lost or bool(unfenced),
+        incomplete=lost or bool(unfenced or damaged),
         archived=sum(archived),
         failed=buckets[Bucket.FAILED],
         unfenced=tuple(unfenced),
         nothing_lost=not lost,
+        damaged=tuple(damaged[: limits.LISTED]),
     )
+
+
+async def _read_each(
+    members: list[IntentKeys], read: Callable[[IntentKeys], Awaitable[T | None]]
+) -> tuple[list[T], list[str]]:
+    """What was found, and the ids of the members that are damaged."""
+    results = await asyncio.gather(*(unless_damaged(k.id, unless_archived(k, read(k))) for k in members))
+    found = [result for result in results if result is not None and not isinstance(result, Damaged)]
+    return found, [result.intent for result in results if isinstance(result, Damaged)]
 
 
 async def _impact(store: Store, keys: IntentKeys, scope: str) -> Impact:

@@ -120,6 +120,8 @@ class Impact(Struct, frozen=True):
     queued_tasks: int = 0
     unsettled_operations: int = 0
     committed_operations: int = 0
+    # Members of a group whose records cannot be read. A stop fences them too.
+    damaged: int = 0
 
     def __add__(self, other: "Impact") -> "Impact":
         return Impact(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -159,6 +161,8 @@ class GroupReceipt(Struct, frozen=True):
     archived: int = 0
     failed: int = 0
     unfenced: tuple[str, ...] = ()
+    # Up to 32 members that are fenced, but whose records cannot be read. Each counts in `needs_person`.
+    damaged: tuple[str, ...] = ()
 
 
 class GroupReceiptPart(Struct, frozen=True):
@@ -183,10 +187,24 @@ class GroupReceiptPart(Struct, frozen=True):
     unfenced: tuple[str, ...] = ()
     # It is `incomplete` for no other reason than that.
     nothing_lost: bool = False
+    # They count as `unsettled`, and make it `incomplete` as `unfenced` does.
+    damaged: tuple[str, ...] = ()
 
     @property
     def lost_data(self) -> bool:
         return self.incomplete and not self.nothing_lost
+
+
+class ListMembers(Request[Page[str]], frozen=True):
+    """Their ids alone, so that a member whose records are damaged is listed with the rest."""
+
+    method = "group.members"
+
+    selector: Selector
+    cursor: str | None = None
+
+    def check(self) -> None:
+        self.selector.check(with_members=True)
 
 
 class PreviewGroup(Request[Page[Impact]], frozen=True):

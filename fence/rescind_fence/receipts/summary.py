@@ -36,7 +36,7 @@ def summarise(receipt: Receipt) -> str:
 
 
 def summarise_group(receipt: GroupReceipt) -> str:
-    if not receipt.outcomes and not receipt.already_ended and not receipt.archived:
+    if not receipt.outcomes and not (receipt.already_ended or receipt.archived or receipt.damaged):
         return "No intent was there to stop: check the spelling."
     covered = f"It covers {_count(sum(receipt.outcomes.values()), 'intent')}"
     if receipt.already_ended:
@@ -71,6 +71,10 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
         sentences.append(
             f"This leaves out what was done in {_count(receipt.archived, 'intent')} since archived."
         )
+    if isinstance(receipt, GroupReceipt) and receipt.damaged:
+        names = ", ".join(map(repr, receipt.damaged[:_NAMED]))
+        more = " and more" if len(receipt.damaged) > _NAMED else ""
+        sentences.append(f"What was done in {names}{more} is not known, since a stored record is damaged.")
     if not sentences:
         sentences.append(
             "Nothing took effect, clean-up aside." if any(tidying.values()) else "Nothing took effect."
