@@ -138,14 +138,14 @@ async def test_a_list_is_cancelled_and_the_ids_not_found_are_named(cli, world, t
     for id in ("a", "b", "spared"):
         await world.intent(id=id)
     (sheet := tmp_path / "stop.csv").write_bytes(
-        b"\xef\xbb\xbfID;note\r\nnope;x\r\na;\r\n;\r\nbad\x1b;\r\nb;y\r\n"
+        b"\xef\xbb\xbfID;note\r\nnope;x\r\na;\r\n;\r\nbad\xe2\x80\xae;\r\nb;y\r\n"
     )
 
     assert (await cli("cancel-many", sheet, "--dry-run", "--json", exits=3))["impact"]["intents"] == 2
     assert (await world.owner.get("a")).status == "active"
     shown = await cli("cancel-many", sheet, exits=3)
 
-    assert shown.endswith("Not found (2):\n  nope\n  bad\\x1b\n")
+    assert shown.endswith("Not found (2):\n  nope\n  bad\\u202e\n")
     assert [(await world.owner.get(id)).status for id in ("a", "b", "spared")] == [
         "cancelled",
         "cancelled",

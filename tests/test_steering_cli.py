@@ -82,6 +82,8 @@ async def test_a_policy_file_is_read_as_editors_save_it(cli, world, board, tmp_p
     assert "Policy 1 is in force" in await cli("policy", "apply", file)
     file.write_text("rules:\n  - effect: café\n    then: deny\n", "cp1252")
     assert "line 2: it is not UTF-8" in await cli("policy", "check", file, exits=2, RESCIND_URL="")
+    file.write_text("rules:\n  - effect: cafe\u0301\n    then: deny\n", encoding)
+    assert "line 2: an accent" in await cli("policy", "check", file, exits=2)
     file.write_text("rules:\n  - then: denny\n")
     assert "line 2" in await cli("policy", "apply", file, exits=2)
     assert "café" in await cli("policy", "get")
@@ -108,11 +110,19 @@ async def test_undoing_and_resolving_from_lists(cli, world, board, bank, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "text", ["intent,key\na,k 1\n", "Checked today\n\nKey;Note;Intent ID\r\nk 1;x;a\r\n"]
+    "text",
+    [
+        "intent,key\na,k 1\n",
+        "Checked today\n\nKey;Note;Intent ID\r\nk 1;x;a\r\n",
+        "intent,key,note\na,k 1,intent id\n",
+        "Partial\nintent,key,note\na,k 1,the wrong intent id\nTotal,1,\n",
+        "intent,key\nkey,intent id\nk 1,a\n",
+        "```\n| intent | key |\n|---|---|\n| `a` | k 1 |\n```\n",
+    ],
 )
 def test_a_sheet_of_operations_is_read_by_its_headings(text):
     assert read_operations(text.encode(), "committed").items == [("a", "k 1")]
     with pytest.raises(rescind.Invalid, match="headings intent and key"):
         read_operations(b"a,k 1\n", "committed")
-    with pytest.raises(rescind.Invalid, match="a row that says not_committed"):
+    with pytest.raises(rescind.Invalid, match=r"line 3.* says not_committed"):
         read_operations(b"intent,key,state\na,1,committed\na,2,Not committed\n", "committed")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from rescind import _values
+from rescind import _bulk, _values
 from rescind._backoff import backoff
 from rescind._connected import Connected
 from rescind._values import sequence
@@ -56,12 +56,12 @@ class MendingCalls(Connected):
         """`undo` for each intent. One that fails has its error in the answer, and the rest go on."""
         limits.seconds("wait", wait)
         Undo("any", effect=effect, reason=reason).check()
-        asked = await _each(
+        asked = await self._each(
             sequence("ids", ids), lambda id: self._undo(Undo(id, "", None, effect, reason, dry_run))
         )
         give_up = time.monotonic() + wait * (not dry_run)
         begun = {id: report for id, report in asked.items() if isinstance(report, UndoReport)}
-        return asked | await _each(
+        return asked | await self._each(
             begun, lambda id: self._follow(Undo(id, effect=effect), begun[id], give_up)
         )
 
@@ -95,9 +95,15 @@ class MendingCalls(Connected):
                 raise Invalid(
                     f"resolve_many takes (intent, key) pairs or found operations, not {type(each).__name__}"
                 )
-        return await _each(
+        return await self._each(
             attempts, lambda op: self._call(replace(blank, intent=op[0], key=op[1], attempt=attempts[op]))
         )
+
+    async def _each(self, items: Iterable[K], work: Callable[[K], Awaitable[T]]) -> dict[K, T | RescindError]:
+        order = list(items)
+        done = await _bulk.each(self, order, work, _AT_ONCE)
+        untried = Unavailable("it was not tried, since another got no answer; nothing was changed")
+        return {item: done.get(item, untried) for item in order}
 
     async def _undo(self, request: Undo) -> UndoReport:
         entries: list[UndoEntry] = []
@@ -126,24 +132,3 @@ def attested(state: State | str) -> State:
 
 def _under_way(report: UndoReport) -> bool:
     return any(op.by and op.remedy in (Remedy.PENDING, Remedy.UNSETTLED) for op in report.operations)
-
-
-async def _each(items: Iterable[K], work: Callable[[K], Awaitable[T]]) -> dict[K, T | RescindError]:
-    order = list(dict.fromkeys(items))
-    remaining, done = iter(order), dict[K, T | RescindError]()
-    halted: list[RescindError] = []
-
-    async def work_through() -> None:
-        for item in remaining:
-            try:
-                if halted:
-                    # Each of the rest would only wait out the same outage.
-                    raise Unavailable("it was not tried, since another got no answer; nothing was changed")
-                done[item] = await work(item)
-            except RescindError as error:
-                done[item] = error
-                if isinstance(error, Unavailable):
-                    halted.append(error)
-
-    await asyncio.gather(*(work_through() for _ in range(_AT_ONCE)))
-    return {item: done[item] for item in order}

@@ -1,7 +1,9 @@
 """Cancelling a list of intents."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+import itertools
+import unicodedata
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -9,11 +11,11 @@ from msgspec import Struct, field
 from rich.console import Group, RenderableType
 
 import rescind
-from rescind import Archived, Impact, Invalid, NotFound, Outcome, Unavailable
+from rescind import Archived, Forbidden, Impact, Invalid, NotFound, Outcome, RescindError, Unavailable, _bulk
 from rescind_controlplane.cli import views
-from rescind_controlplane.cli.id_lists import read_ids
+from rescind_controlplane.cli.id_lists import PassedOver, check_aside, read_ids
 from rescind_controlplane.cli.options import DryRun, Json, Reason, Source, read_file
-from rescind_controlplane.cli.output import Exit, exit_for, progress_bar, show, table, text
+from rescind_controlplane.cli.output import Exit, exit_for, exit_of, progress_bar, show, table, text
 from rescind_fence import limits
 
 app = typer.Typer()
@@ -22,7 +24,7 @@ _AT_ONCE = 32
 
 
 class Account(Struct):
-    """Every id on the list is in exactly one of the first four."""
+    """Every id on the list is in exactly one of the first five."""
 
     # With no outcome in a dry run.
     found: dict[str, Outcome | None] = field(default_factory=dict)
@@ -30,7 +32,10 @@ class Account(Struct):
     # The cancel may or may not have been made.
     unanswered: list[str] = field(default_factory=list)
     not_tried: list[str] = field(default_factory=list)
+    # With the error that each was answered with.
+    failed: dict[str, str] = field(default_factory=dict)
     impact: Impact | None = None
+    passed_over: list[PassedOver] = field(default_factory=list)
 
 
 @app.command("cancel-many", rich_help_panel="Many at once")
@@ -45,55 +50,77 @@ def cancel_many(
     as_json: Json = False,
 ) -> None:
     """Cancel every intent on a list, and name the ids that were not found. Safe to repeat."""
-    ids = read_ids(read_file(file), column)
+    listing = read_ids(read_file(file), column)
     limits.text("the reason", reason.encode(errors="replace").decode(), limits.REASON_BYTES)
+    ids, unchecked = listing.items, check_aside(listing)
     with progress_bar("Counting" if dry_run else "Cancelling", len(ids), quiet=as_json) as advance_to:
         account, worst = asyncio.run(_cancel_all(ids, reason, source, dry_run, advance_to))
+    account.passed_over = listing.passed_over
+    account.unanswered += unchecked
     show(account, _render, as_json=as_json)
-    raise typer.Exit(
-        Exit.UNAVAILABLE if account.unanswered else Exit.NOT_FOUND if account.not_found else worst
-    )
+    raise typer.Exit(Exit.UNAVAILABLE if unchecked else worst)
 
 
 async def _cancel_all(
     ids: list[str], reason: str, source: str | None, dry_run: bool, advance_to: Callable[[int], None]
 ) -> tuple[Account, Exit]:
-    account, exits = Account(impact=Impact() if dry_run else None), [Exit.OK]
+    account, exits, counter = Account(impact=Impact() if dry_run else None), [Exit.OK], itertools.count(1)
 
-    async def work(client: rescind.Client, remaining: Iterator[str]) -> None:
-        # After one goes unanswered, each of the rest would only wait out the same outage.
-        while not account.unanswered and (id := next(remaining, None)) is not None:
-            try:
-                limits.name("id", id)
-            except Invalid:
-                account.not_found.append(id)
-                continue
-            try:
-                if account.impact is None:
-                    receipt = await client.cancel(id, reason=reason, source=source)
-                    account.found[id] = receipt.outcome
-                    exits.append(exit_for(receipt))
-                else:
-                    impact = await client.preview(id)
-                    account.found[id], account.impact = None, account.impact + impact
-            except Archived:
-                # A cancel is answered with a receipt, so this was a preview.
-                account.found[id] = None
-                account.impact = account.impact and account.impact + Impact(already_ended=1)
-            except NotFound:
-                account.not_found.append(id)
-            except Unavailable:
-                account.unanswered.append(id)
-            advance_to(len(account.found) + len(account.not_found))
+    async def cancel(id: str) -> Outcome | None:
+        try:
+            _require_possible(id)
+            if account.impact is None:
+                receipt = await client.cancel(id, reason=reason, source=source)
+                exits.append(exit_for(receipt))
+                return receipt.outcome
+            impact = await _preview(client, id)
+            account.impact += impact
+            return None
+        finally:
+            advance_to(next(counter))
 
-    remaining = iter(ids)
     async with rescind.connect() as client:
-        await asyncio.gather(*(work(client, remaining) for _ in range(_AT_ONCE)))
-    position = {id: at for at, id in enumerate(ids)}
-    account.found = {id: account.found[id] for id in ids if id in account.found}
-    account.not_found.sort(key=position.__getitem__)
-    account.not_tried = list(remaining)
-    return account, max(exits)
+        done = await _bulk.each(client, ids, cancel, _AT_ONCE)
+    for id, result in done.items():
+        if isinstance(result, NotFound):
+            account.not_found.append(id)
+        elif isinstance(result, Unavailable):
+            account.unanswered.append(id)
+        elif isinstance(result, RescindError):
+            account.failed[id] = f"{result.code}: {result}"
+        else:
+            account.found[id] = result
+    account.not_tried = [id for id in ids if id not in done]
+    errors = [error for id, error in done.items() if id in account.failed and isinstance(error, RescindError)]
+    if errors and not (account.found or account.unanswered) and all(type(e) is Forbidden for e in errors):
+        # It is the token's doing, and no intent's.
+        raise errors[0]
+    # What leaves work running comes before what only leaves a receipt open.
+    gravest = [
+        (account.unanswered or account.not_tried, Exit.UNAVAILABLE),
+        (errors, max(map(exit_of, errors), default=Exit.FAILED)),
+        (account.not_found, Exit.NOT_FOUND),
+    ]
+    return account, next((code for found, code in gravest if found), max(exits))
+
+
+def _require_possible(id: str) -> None:
+    try:
+        limits.name("id", id)
+    except Invalid as error:
+        raise NotFound(str(error)) from None
+
+
+async def _preview(client: rescind.Client, id: str) -> Impact:
+    try:
+        return await client.preview(id)
+    except Archived:
+        return Impact(already_ended=1)
+
+
+def _with_cause(id: str) -> str:
+    """Where it looks just like an id that exists."""
+    return id if unicodedata.is_normalized("NFC", id) else f"{id} (an accent is stored apart from its letter)"
 
 
 def _render(account: Account) -> RenderableType:
@@ -104,8 +131,10 @@ def _render(account: Account) -> RenderableType:
         parts.append(
             table(["intent", "outcome"], ((id, views.marked(o or "")) for id, o in account.found.items()))
         )
+    parts += [text(f"Passed over {line}", "dim") for line in account.passed_over]
     problems = {
-        "Not found": account.not_found,
+        "Failed, so perhaps not fenced": [f"{id}: {why}" for id, why in account.failed.items()],
+        "Not found": list(map(_with_cause, account.not_found)),
         "No answer, so perhaps not fenced; it is safe to repeat": account.unanswered,
         "Not tried, and NOT fenced": account.not_tried,
     }
@@ -113,6 +142,6 @@ def _render(account: Account) -> RenderableType:
         if ids:
             parts += [
                 text(f"{heading} ({len(ids)}):", "bold red"),
-                *(text(f"  {id}", most=220) for id in ids),
+                *(text(f"  {id}", most=600) for id in ids),
             ]
     return Group(*parts)

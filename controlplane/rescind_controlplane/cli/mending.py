@@ -1,17 +1,20 @@
 """Commands that undo operations, and that settle many by hand."""
 
+import sys
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
 
-from rescind import Invalid, NotFound, OperationEntry, Remedy, RescindError, UndoReport
+from rescind import Invalid, NotFound, OperationEntry, Remedy, RescindError, Unavailable, UndoReport
 from rescind._mending import attested
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli import steering_views
-from rescind_controlplane.cli.id_lists import read_ids, read_operations
+from rescind_controlplane.cli.id_lists import Listing, check_aside, read_ids, read_operations
 from rescind_controlplane.cli.options import Id, Json, Reason, Scope, read_file
 from rescind_controlplane.cli.output import Exit, exit_of, show, table
+
+T = TypeVar("T")
 
 app = typer.Typer()
 
@@ -56,7 +59,7 @@ def undo_many(
     """Undo every intent on a list, or in a group. Safe to repeat."""
     if (file is None) == (group is None):
         raise Invalid("give a file, or --group, and not both")
-    listed = None if file is None else read_ids(read_file(file), column)
+    listed = None if file is None else _entries(read_ids(read_file(file), column))
     with connect() as client:
         ids = listed or _members(client, group or "")
         done = client.undo_many(ids, effect=effect, reason=reason, wait=wait, dry_run=dry_run)
@@ -74,11 +77,7 @@ def resolve_many(
     as_json: Json = False,
 ) -> None:
     """Attest that every operation on a list ended in the same way. Safe to repeat."""
-    operations = read_operations(read_file(file), attested(state))
-    if operations.cursor:
-        raise Invalid(
-            "that search was cut short, so the list is not whole; search again with a higher --limit"
-        )
+    operations = _entries(read_operations(read_file(file), attested(state)))
     if dry_run:
         pairs = [op if isinstance(op, tuple) else (op.intent, op.key) for op in operations]
         show(pairs, lambda rows: table(["intent", "key"], rows), as_json=as_json)
@@ -87,14 +86,16 @@ def resolve_many(
         _finish(client.resolve_many(operations, state, reason=reason), ["intent", "key"], as_json)
 
 
+def _entries(listing: Listing[T]) -> list[T]:
+    if unchecked := check_aside(listing):
+        raise Unavailable(f"no answer came on whether {unchecked[0]!r} is an id; nothing was changed")
+    for line in listing.passed_over:
+        print(f"rescind: passed over {line}", file=sys.stderr)
+    return listing.items
+
+
 def _members(client: Client, group: str) -> list[str]:
-    ids, cursor = list[str](), None
-    while True:
-        page = client.list(group=group, limit=500, cursor=cursor)
-        ids += (intent.id for intent in page)
-        if (cursor := page.cursor) is None:
-            break
-    if not ids:
+    if not (ids := client.group_members(group)):
         raise NotFound(f"no intent is in the group {group!r}")
     return ids
 
