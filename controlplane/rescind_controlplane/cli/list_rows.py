@@ -18,7 +18,7 @@ _DEBRIS = re.compile(r"^\ufeff|\x1b\[[0-9;]*[mK]", re.MULTILINE)
 FENCE = re.compile(r"^ *(```|~~~)[`~]* ?\w* *$", re.MULTILINE)
 # The rule under a table's heading, and Excel's hint.
 _LAYOUT = re.compile(r"(?=.*[-=─]{3}|\|.*-)[-=─+|:,;\s]+|\"?sep=.?\"?[,;]*")
-_PADDING = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff]+$")
+_INVISIBLE = "\u200b\ufeff"
 
 
 class Row(NamedTuple):
@@ -67,7 +67,7 @@ def rows(text: str) -> list[Row]:
     start, gap = 0, False
     try:
         for raw in reader:
-            cells = [_PADDING.sub("", cell) for cell in raw]
+            cells = [cell.strip().strip(_INVISIBLE).strip() for cell in raw]
             if any(cells):
                 further = range(start + 1, reader.line_num)
                 enclosed = tuple(_split(n + 1, lines[n], delimiter) for n in further)

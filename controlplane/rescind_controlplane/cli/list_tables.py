@@ -17,7 +17,7 @@ _TOTAL = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"[\d.,\s]*")
-_COMMENT = re.compile(r"(#+|//)\s.*|.*\s.*:")
+_COMMENT = re.compile(r"(#+|//)\s.*|(?=.*\s).*:")
 
 
 class Columns(NamedTuple):
