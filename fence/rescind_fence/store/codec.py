@@ -16,6 +16,10 @@ _PREFIX = f"[{FORMAT},"
 _encode = msgspec.json.Encoder().encode
 
 
+class Unreadable(RescindError):
+    """A stored record is damaged, or in a later format. Trying again will not help."""
+
+
 def dump(record: object) -> str:
     return _encode((FORMAT, record)).decode()
 
@@ -26,13 +30,11 @@ def _decoder(kind: type[T]) -> Callable[[str], T]:
 
     def parse(stored: str) -> T:
         if not stored.startswith(_PREFIX):
-            raise RescindError(
-                f"a stored record is not in format {FORMAT}; was it written by a later release?"
-            )
+            raise Unreadable(f"a stored record is not in format {FORMAT}; was it written by a later release?")
         try:
             return decode(stored[len(_PREFIX) : -1])
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
-            raise RescindError(f"a stored record is damaged: {str(error)[:300]}") from None
+            raise Unreadable(f"a stored record is damaged: {str(error)[:300]}") from None
 
     return parse
 

@@ -62,6 +62,10 @@ class Unverified(Unavailable):
     """The partition may have been rolled back, and has yet to be compared with the journal."""
 
 
+class _NotText(Unavailable, codec.Unreadable):
+    pass
+
+
 class Store:
     def __init__(self, link: Link) -> None:
         self.link = link
@@ -193,7 +197,7 @@ class Store:
         if verdict == "expired":
             raise Unavailable(DEADLINE_PASSED)
         if verdict == "unreadable":
-            raise Unavailable(f"a value stored in partition {partition.number} is damaged: it is not UTF-8")
+            raise _NotText(f"a value stored in partition {partition.number} is damaged: it is not UTF-8")
         if verdict == "failed":
             raise RescindError(f"the store could not run a transaction: {values[0]}")
         return values if verdict == "applied" else None
