@@ -5,7 +5,7 @@ READY := .venv/.ready
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo chaos chaos-mutants lint format upgrade clean
-.PHONY: test test-faults test-integrations test-stores test-helm
+.PHONY: test test-faults test-integrations test-stores test-helm test-lowest test-newest
 .PHONY: bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs
 
 demo: $(READY)
@@ -51,6 +51,21 @@ test-stores: $(READY)
 
 test-helm: $(READY)
 	RESCIND_TEST_HELM=1 $(BIN)/pytest -n 2 --dist loadfile tests/deploy $(ARGS)
+
+# These meet each dependency. They run in an environment of their own, with other versions than the locked ones.
+VERSION_TESTS := $(call tests, fence_scenarios outages api policy id_lists process_trees frameworks subagents mcp)
+INSTALL_EXTRAS := --editable '.[a2a,http,langchain,mcp,openai-agents,pydantic-ai,pytest,sql]' pytest-timeout pytest-xdist
+
+test-lowest: $(READY)
+	$(BIN)/python scripts/lowest.py > .venv/lowest.txt
+	$(BIN)/python scripts/bootstrap.py .venv/lowest --constraint .venv/lowest.txt $(INSTALL_EXTRAS)
+	.venv/lowest/bin/pytest -n 5 --dist worksteal $(VERSION_TESTS) $(ARGS)
+
+# Past the upper bounds too, to see whether they can be raised.
+test-newest: $(READY)
+	$(BIN)/python scripts/bootstrap.py .venv/newest --upgrade --upgrade-strategy eager $(INSTALL_EXTRAS)
+	.venv/newest/bin/pip install --quiet --upgrade $$($(BIN)/python scripts/lowest.py | cut -d = -f 1)
+	.venv/newest/bin/pytest -n 5 --dist worksteal $(VERSION_TESTS) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
