@@ -267,7 +267,8 @@ async def test_a_program_that_kills_its_own_group_frees_no_descendant(world, tmp
     # A kill from `shell_apart` takes the task with it.
     await until(lambda: notes(tmp_path, "asked" if name == "shell_apart" else "executed"))
     await world.owner.cancel(intent)
-    await world.task_when(intent, task, "cancelled")
+    # One that kills itself may have used up its attempts before the cancel.
+    await world.task_when(intent, task, lambda found: found.state in ("cancelled", "failed"))
     await until(lambda: gone(notes(tmp_path, "pids")))
 
 
