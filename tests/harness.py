@@ -64,7 +64,7 @@ class Deployment(ExitStack):
             self.db.echo("that is all")
             while (words := monitor.next_command()["command"].split(maxsplit=2))[0] != "ECHO":
                 if words[0].startswith(changing) and not words[1].endswith(
-                    (":continuity", ":log", ":stamp", ":replicas")
+                    (":continuity", ":log", ":stamp", ":replicas", ":followers")
                 ):
                     found.append(words[0])
 

@@ -38,9 +38,8 @@ MUTANTS = {
         "controlplane/rescind_controlplane/journal/lease.py",
         {
             "self.fresh and entry.alone and entry.primary == self._known.primary.get(partition)": "True",
-            "return self._register.of(partition).primary": "return self._known.primary[partition]",
+            "return self.register.of(partition).primary": "return self._known.primary[partition]",
             "self._known.replaced[number] = entry.replaced": "pass",
-            "member.renewed < call and not member.left": "False",
             "entry.position = max(entry.position, self._known.seen.get(number, 0))": "pass",
         },
         "--seconds 12 --topology plain --fault split",

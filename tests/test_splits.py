@@ -1,11 +1,11 @@
 """Two primaries are at work, or NATS is away, and under default settings a stop still binds."""
 
 import asyncio
-import contextlib
 
 import pytest
 
 import rescind
+from rescind_controlplane.chaos.address import address_of
 from rescind_controlplane.local.servers import HOST
 from rescind_controlplane.local.topologies import Replicas, command
 from rescind_fence.recovery.records import UNHEARD
@@ -91,6 +91,24 @@ async def test_a_replica_that_is_cut_off_with_the_old_primary_is_waited_out_and_
         assert (receipt["certain"], receipt["incomplete"]) == (False, True)
         refused = problem(await world.old.owner.post(f"/intents/{other}/cancel"), 503, "unavailable")
         assert "has no other primary" in refused["detail"]
+    # It was never acknowledged, so it is no lost stop.
+    await world.accounted_for(2)
+    assert (await world.register()).partitions[0].stop == (0, "")
+
+
+async def test_a_new_primary_that_cannot_reach_nats_confirms_no_cancel(world):
+    """Though it has as many replicas as the old one had."""
+    intent, own = await world.intent(), world.deployment
+    await world.journalled()
+    nats, api = await world.proxy(), await world.http()
+    url = await promote(world)
+    await asyncio.to_thread(own.redis._add, replicaof=f"{HOST} {own.redis.nodes[1].port}")
+    await until(lambda: command(own.redis.nodes[1], "INFO", "replication").count("state=online") == 2)
+    with nats.severed():
+        plane = await asyncio.to_thread(own.start_plane, "--redis", url, nats_port=nats.port)
+        refused = await api.post(f"{own.http}/v1/intents/{intent}/cancel")
+        plane.kill()
+    problem(refused, 503, "unavailable")
 
 
 async def test_a_replica_that_starts_on_the_old_primary_neither_admits_nor_takes_it_back(world):
@@ -116,30 +134,23 @@ async def test_a_replaced_primary_takes_over_again_once_its_successor_has_gone(w
     assert statuses == ["active", "cancelled"]
 
 
-async def test_a_replica_looks_up_its_redis_again_when_it_has_been_replaced(world, board):
-    ports = [world.deployment.redis.nodes[0].port]
-
-    async def pump(source, destination):
-        with contextlib.closing(destination), contextlib.suppress(OSError):
-            while data := await source.read(2**16):
-                destination.write(data)
-
-    async def carry(reader, writer):
-        theirs = await asyncio.open_connection(HOST, ports[-1])
-        await asyncio.gather(pump(reader, theirs[1]), pump(theirs[0], writer))
-
-    own, name = world.deployment, await asyncio.start_server(carry, HOST, 0)
-    world.callback(name.close)
-    url = own.redis.url.replace(f":{ports[0]}", f":{name.sockets[0].getsockname()[1]}")
+async def test_a_cancel_that_waits_at_the_old_primary_is_made_on_the_new_one(world):
+    own, intent = world.deployment, await world.intent()
     await asyncio.to_thread(world.old.plane.stop)
-    world.callback((await asyncio.to_thread(own.start_plane, "--redis", url)).kill)
-    await promote(world)
-    ports.append(own.redis.nodes[1].port)
-    await asyncio.to_thread((await asyncio.to_thread(own.start_plane, "--redis", url)).stop)
-    await perform(await world.connect(), await world.intent(), board.effect("pay")(1), "pay")
-    assert command(own.redis.nodes[1], "KEYS", "*:history") != command(
-        own.redis.nodes[0], "KEYS", "*:history"
+    name = await world.enter_async_context(address_of(own.redis.nodes[0].port))
+    old = await Side().start(world, f"{own.redis.url.rpartition(':')[0]}:{name.port}")
+    world.callback(old.plane.kill)
+    new = await Side().start(world, await promote(world))
+    await until(lambda: not own.db.hget("rescind:{0}:continuity", "primary"))
+    assert (
+        "has replaced"
+        in problem(await old.owner.post(f"/intents/{intent}/cancel"), 503, "unavailable")["detail"]
     )
+    cancelling = world.spawn(old.cancel(intent))
+    # Its connection stays open, so the replica has to look the name up again by itself.
+    name.upstream = own.redis.nodes[1].port
+    await cancelling
+    assert ok(await new.owner.get(f"/intents/{intent}"))["status"] != "active"
 
 
 @pytest.mark.parametrize("stack", ["lone", "replicated"])
@@ -181,7 +192,9 @@ async def test_an_unjournalled_stop_that_is_lost_with_its_replica_closes_the_par
     await lone.owner.cancel(intent)
     await lone.root.recover("nothing_lost", reason="cancelled again")
     await lone.reopened()
-    assert (await lone.owner.get(intent)).status == "cancelled"
+    receipt = await lone.owner.receipt(intent)
+    # The ruling was about stops. An admission may have been lost too.
+    assert (receipt.fenced, receipt.certain, receipt.incomplete) == (True, False, True)
 
 
 async def test_a_crash_of_everything_needs_nobody_and_leaves_no_doubt(lone, board):

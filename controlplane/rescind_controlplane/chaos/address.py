@@ -11,12 +11,12 @@ class Address:
     port: int
 
     def __init__(self, upstream: int) -> None:
-        self._upstream = upstream
+        self.upstream = upstream
         self._connections: set[asyncio.Task[None]] = set()
 
     def point_at(self, upstream: int) -> None:
         """Its connections are closed too."""
-        self._upstream = upstream
+        self.upstream = upstream
         for connection in self._connections:
             connection.cancel()
 
@@ -27,7 +27,7 @@ class Address:
 
     async def _carry(self, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError):
-            from_server, to_server = await asyncio.open_connection(HOST, self._upstream)
+            from_server, to_server = await asyncio.open_connection(HOST, self.upstream)
             with contextlib.closing(to_server):
                 await asyncio.gather(_pump(from_client, to_server), _pump(from_server, to_client))
 

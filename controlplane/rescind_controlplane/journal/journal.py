@@ -17,6 +17,7 @@ from rescind_controlplane.journal.warden import Warden
 from rescind_fence.errors import Unavailable
 from rescind_fence.groups.model import ChangeGroup
 from rescind_fence.recovery import waiting
+from rescind_fence.store.channel import REPLACED
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store, Unverified, touched
@@ -58,12 +59,15 @@ class Journal:
                     await warden.settled.wait()
 
     async def _witness(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
+        return await self._sole.on_one_primary(partial(self._stop, origin, request, act))
+
+    async def _stop(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
         done, seen = await self._make_or_keep(origin, request, act)
         copied = await asyncio.gather(*(self._through(*where) for where in seen.items()))
+        await self._sole.confirm(dict(zip(seen, copied, strict=True)))
         for (partition, position), safe in zip(seen.items(), copied, strict=True):
             if not safe:
                 self._wardens[partition].unjournalled.append((position, _describe(origin, request)))
-        await self._sole.confirm(dict(zip(seen, copied, strict=True)))
         return done if all(copied) or not hasattr(done, "unjournalled") else replace(done, unjournalled=True)
 
     async def _unjournalled(self) -> dict[int, tuple[int, str]]:
@@ -97,6 +101,9 @@ class Journal:
             if loop.time() < give_up:
                 await asyncio.sleep(0.02)
                 continue
+            # Kept there, it would be refused now and made at some later restoration.
+            if self.lease.is_replaced:
+                raise Unavailable(REPLACED, result_unknown=True)
             kept, seen = await _in_one_generation(partial(waiting.keep, self._store, origin, request))
             if kept:
                 copied = await asyncio.gather(*(self._copy(p, kept.text) for p in kept.partitions))

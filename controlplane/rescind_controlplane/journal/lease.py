@@ -1,7 +1,6 @@
 """A replica's admission lease, which keeps two primaries from being at work on one partition.
 
-A replica renews its lease by writing to the register, and so learns of any claim that came before. A new
-primary claims the partition there, and waits until each replica has renewed or its lease has run out.
+A replica renews its lease by writing to the register, and so learns of any `takeover` that came before.
 """
 
 import asyncio
@@ -20,9 +19,6 @@ from rescind_controlplane.journal.presence import Presence
 from rescind_controlplane.journal.register import FORGOTTEN, Member, Register
 from rescind_fence import subjects
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.recovery.records import Continuity
-from rescind_fence.recovery.rules import Witnessed
-from rescind_fence.store.channel import REPLACED
 from rescind_fence.store.store import Store
 from rescind_fence.waits import until_set
 
@@ -32,9 +28,6 @@ log = logging.getLogger("rescind.journal")
 SECONDS = 4.0
 _HELD = 0.9 * SECONDS
 _RENEW, _RETRY = 1.2, 0.05
-# A replaced primary may claim a partition back once its successor has not been reached for so long.
-_ABANDONED = 10.0
-_REMEMBERED = 3
 
 Edit = Callable[[Register], object]
 # By partition, the latest stop that the replica has answered without the journal.
@@ -48,15 +41,15 @@ class Lease:
     def __init__(self, store: Store, bus: Bus, unjournalled: Unjournalled) -> None:
         self._store, self._known, self._bus, self._unjournalled = store, store.link.known, bus, unjournalled
         self._id = secrets.token_hex(8)
-        self.presence = Presence(store, self._id, SECONDS, _now)
+        self.presence = Presence(store, self._id, SECONDS, _now, self.holds)
         # As last read or written, and the message that it was, unless someone may have written since.
-        self._register = Register()
+        self.register = Register()
         self._message: tuple[int, bytes] | None = None
         # When the lease ends, and since when it has had no gap.
-        self._until = self._since = 0.0
-        # When each member's last renewal, and each partition's last stamp, was first seen.
+        self._until = self._since = self._looked = 0.0
+        # When each member's last renewal, and the last word that each primary is reached, was first seen.
         self._renewals: dict[str, tuple[int, float]] = {}
-        self._stamps: dict[int, tuple[object, float]] = {}
+        self._reached: dict[int, tuple[int, float]] = {}
         self._edits: dict[object, Edit] = {}
         self._lock, self._wake = asyncio.Lock(), asyncio.Event()
         # Set, and replaced, after each attempt to renew.
@@ -76,7 +69,7 @@ class Lease:
                 self._wake.clear()
                 before = self.problem
                 try:
-                    await self._renew()
+                    await self.renew()
                     await until_set(self._wake, _RENEW)
                 except RescindError as error:
                     if self.problem != before and self._bus.connected and not self._left:
@@ -95,14 +88,20 @@ class Lease:
     @property
     def taking_over(self) -> bool:
         """A new primary is waiting for the leases on an old one."""
-        entries = self._register.partitions.items()
+        entries = self.register.partitions.items()
         return self.renewing and any(
             not e.alone and e.primary == self._known.primary.get(n) for n, e in entries
         )
 
+    @property
+    def is_replaced(self) -> bool:
+        """Whether every partition was last answered by a primary that another has replaced."""
+        known = self._known
+        return all(primary in known.replaced.get(number, ()) for number, primary in known.primary.items())
+
     def holds(self, partition: int) -> bool:
         """Whether no other primary can be at work than the one that last answered."""
-        entry = self._register.of(partition)
+        entry = self.register.of(partition)
         return self.fresh and entry.alone and entry.primary == self._known.primary.get(partition)
 
     async def awaited(self, partition: int, seconds: float) -> bool:
@@ -117,10 +116,7 @@ class Lease:
 
     def primary(self, partition: int) -> str:
         """Which has claimed it; empty if none has."""
-        return self._register.of(partition).primary
-
-    async def refresh(self) -> None:
-        await self._renew()
+        return self.register.of(partition).primary
 
     async def adopt(self, partition: int, primary: str) -> None:
         """For a partition that is open, and that a new register knows nothing of."""
@@ -129,33 +125,32 @@ class Lease:
             if not (entry := found.of(partition)).primary:
                 entry.primary, entry.alone = primary, True
 
-        await self._renew(adopt)
+        await self.renew(adopt)
+        await self.call_roll()
+
+    async def call_roll(self) -> None:
         await self._bus.publish(subjects.ROLL_CALL, b"")
 
-    async def take_over(self, partition: int, state: Continuity, *, unused: bool) -> Witnessed:
-        """Returns once nothing more can be admitted on another primary."""
-        await self._renew(partial(self._claim, partition, state))
-        call = self._register.revision
-        await self._bus.publish(subjects.ROLL_CALL, b"")
-        while True:
-            if self.primary(partition) != state.identity:
-                raise Unavailable(REPLACED)
-            members = self._register.members
-            silent = [id for id, member in members.items() if member.renewed < call and not member.left]
-            if all(self._ran_out(id) or (unused and id == FORGOTTEN) for id in silent):
-                break
-            # All partitions keep the same ticks, and so share their writes.
-            await asyncio.sleep(_RETRY - _now() % _RETRY)
-            await self._renew()
-        absent, entry = any(member.left for member in members.values()), self._register.of(partition)
+    async def look(self) -> None:
+        """Reads the register at the next tick. Writing so often would keep a slower replica from renewing."""
+        await asyncio.sleep(_RETRY - _now() % _RETRY)
+        async with self._lock:
+            if _now() - self._looked > _RETRY / 2:
+                found = register.parse((await register.read(self._bus))[1])
+                self._looked = _now()
+                if found.revision > self.register.revision:
+                    self._take_in(found)
 
-        def confirm(found: Register) -> None:
-            found.of(partition).alone |= found.of(partition).primary == state.identity
+    def ran_out(self, id: str) -> bool:
+        """Whether a member's lease has. After an outage of NATS, it gets as long again to come back."""
+        return _now() > max(self._renewals[id][1], self._since) + SECONDS
 
-        await self._renew(confirm)
-        await self._bus.publish(subjects.ROLL_CALL, b"")
-        return Witnessed(
-            entry.position, entry.stamped, entry.stop, any(map(FORGOTTEN.__ne__, silent)), absent
+    def unreached_for(self, partition: int) -> float:
+        """Seconds for which no replica has said that it reaches the partition's primary."""
+        return (
+            _now() - max(self._reached[partition][1], self._since)
+            if self.renewing and partition in self._reached
+            else 0
         )
 
     async def leave(self) -> None:
@@ -171,23 +166,9 @@ class Lease:
         with contextlib.suppress(RescindError, TimeoutError):
             async with asyncio.timeout(2):
                 await self.presence.leave()
-                await self._renew(leave, last=True)
+                await self.renew(leave, last=True)
 
-    def _claim(self, partition: int, state: Continuity, found: Register) -> None:
-        entry = found.of(partition)
-        if entry.primary == state.identity:
-            return
-        # Data that was last verified on the present primary has moved here, as a Cluster's slot does.
-        outdated = state.identity in entry.replaced and state.verified_on != entry.primary
-        if not outdated or _now() - max(self._stamps[partition][1], self._since) > _ABANDONED:
-            earlier = (id for id in (entry.primary, *entry.replaced) if id not in ("", state.identity))
-            entry.primary, entry.replaced, entry.alone = state.identity, tuple(earlier)[:_REMEMBERED], False
-
-    def _ran_out(self, id: str) -> bool:
-        """After an outage of NATS, a member gets as long again to come back."""
-        return self._until - _HELD > max(self._renewals[id][1], self._since) + SECONDS
-
-    async def _renew(self, edit: Edit = lambda _: None, *, last: bool = False) -> None:
+    async def renew(self, edit: Edit = lambda _: None, *, last: bool = False) -> None:
         """Edits that wait together share a write."""
         self._edits[mark := object()] = edit
         try:
@@ -227,15 +208,15 @@ class Lease:
             self._edits.pop(mark, None)
 
     def _take_in(self, found: Register) -> None:
-        self._register, now, before = found, _now(), self._renewals
+        self.register, now, before = found, _now(), self._renewals
         self._renewals = {
             id: before[id] if id in before and before[id][0] == member.renewed else (member.renewed, now)
             for id, member in found.members.items()
         }
         for number, entry in found.partitions.items():
             self._known.replaced[number] = entry.replaced
-            if self._stamps.get(number, (None,))[0] != (entry.primary, entry.stamped):
-                self._stamps[number] = (entry.primary, entry.stamped), now
+            if self._reached.get(number, (None,))[0] != entry.reached:
+                self._reached[number] = entry.reached, now
 
     def _report(self, found: Register, stops: Mapping[int, tuple[int, str]]) -> None:
         presence, covered = self.presence, _now()
@@ -243,10 +224,15 @@ class Lease:
             entry, visit = found.of(number), presence.visits.get(number)
             entry.position = max(entry.position, self._known.seen.get(number, 0))
             entry.stop = max(entry.stop, stops.get(number, entry.stop))
-            current = visit and visit.primary == entry.primary
-            entry.stamped = max(entry.stamped, visit.stamp) if visit and current else entry.stamped
-            covered = min(covered, visit.began if visit and current else 0)
-        if FORGOTTEN in found.members and self._ran_out(FORGOTTEN):
+            if presence.reaches(number, entry.primary):
+                entry.reached = found.revision
+            if visit is None or visit.primary != entry.primary:
+                covered = 0
+                continue
+            # A recent one stands even if it is lower, since Redis's clock may have been set back.
+            entry.stamped = visit.stamp if presence.is_recent(visit) else max(entry.stamped, visit.stamp)
+            covered = min(covered, visit.began)
+        if FORGOTTEN in found.members and self.ran_out(FORGOTTEN):
             del found.members[FORGOTTEN]
         # Whatever a member did is in Redis, so one that has gone is not missed once that has been read.
         for id, member in list(found.members.items()):

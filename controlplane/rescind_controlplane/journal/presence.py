@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from rescind_fence.errors import RescindError
 from rescind_fence.recovery import records
+from rescind_fence.recovery.rules import REPLICA_REMEMBERED
 from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.store import Store
+from rescind_fence.store.store import Store, Unverified
 from rescind_fence.store.turns import Urgency, queue_as
 from rescind_fence.store.txn import Add, Prune, Remove, Txn, Unexpired, one
 
@@ -27,8 +28,12 @@ class Visit(NamedTuple):
 
 
 class Presence:
-    def __init__(self, store: Store, id: str, lifetime: float, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, store: Store, id: str, lifetime: float, clock: Callable[[], float], holds: Callable[[int], bool]
+    ) -> None:
         self._store, self._id, self._lifetime, self._clock = store, id, lifetime, clock
+        self._holds = holds
+        self._reached: dict[int, tuple[str, float]] = {}
         self._key = store.home.key("replicas")
         # The latest to each partition.
         self.visits: dict[int, Visit] = {}
@@ -57,11 +62,26 @@ class Presence:
             gone = Txn(writes=[Remove(self._key, self._id)], fleeting=True)
             await self._store.commit(self._store.home, gone, when="either")
 
+    def is_recent(self, visit: Visit) -> bool:
+        return self._clock() - visit.began < _SECONDS
+
+    def reaches(self, partition: int, primary: str) -> bool:
+        """Even if the partition is unverified there."""
+        identity, at = self._reached.get(partition, ("", 0.0))
+        return identity == primary and self._clock() - at < 3 * _SECONDS
+
     async def stamp(self, partition: PartitionKeys) -> None:
-        store, began, stamp = self._store, self._clock(), self._store.now()
+        store, known, number = self._store, self._store.link.known, partition.number
+        began, now = self._clock(), store.now()
+        # Without a lease, a replica that has left may have been promoted unseen.
+        writes = records.stamp(
+            partition, known.online.get(number, ()), now + REPLICA_REMEMBERED, forgetting=self._holds(number)
+        )
         with contextlib.suppress(RescindError):
-            await store.commit(partition, Txn(writes=[records.stamp(partition)], fleeting=True))
-            self.visits[partition.number] = Visit(store.link.known.primary[partition.number], stamp, began)
+            with contextlib.suppress(Unverified):
+                await store.commit(partition, Txn(writes=writes, fleeting=True))
+                self.visits[number] = Visit(known.primary[number], now, began)
+            self._reached[number] = known.primary[number], began
 
     async def _sign(self) -> None:
         store = self._store

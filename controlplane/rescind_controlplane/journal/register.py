@@ -30,6 +30,8 @@ class Partition(Struct, array_like=True):
     replaced: tuple[str, ...] = ()
     # No lease on an earlier primary is left.
     alone: bool = False
+    # The revision at which a replica last said that it reaches that primary.
+    reached: int = 0
     # As in `Witnessed`.
     position: int = 0
     stamped: int = 0

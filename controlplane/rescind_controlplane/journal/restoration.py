@@ -14,6 +14,7 @@ from typing import TypeVar
 from rescind_controlplane.journal import pages
 from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.stream import Page, Stream, Tip
+from rescind_controlplane.journal.takeover import Takeover
 from rescind_fence import measures, scopes
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.history import records as history
@@ -24,6 +25,7 @@ from rescind_fence.recovery.model import Ruling
 from rescind_fence.recovery.records import Continuity
 from rescind_fence.store import positions
 from rescind_fence.store.agenda import Job
+from rescind_fence.store.channel import REPLACED
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.origin import system
 from rescind_fence.store.store import Store
@@ -65,17 +67,22 @@ class Restoration:
         """Returns with the partition verified, or waiting for an admin, or in another replica's hands."""
         partition = self._partition
         take = Txn([Equals(self._lock, None, None)], [Keep(self._lock, self._id, _LOCKED_FOR)], fleeting=True)
+        takeover = Takeover(self._lease, partition.number)
+        state = await self._read(records.continuity(partition))
+        if takeover.replaced(state) and not takeover.abandoned():
+            raise Unavailable(REPLACED)
         # Without the journal there is no point in taking the lock.
         tip = await self._stream.tip(partition.number)
         if not await self._store.commit(partition, take, when="unverified"):
-            return
+            return None
         holding = asyncio.create_task(self._hold())
         try:
             state = await self._read(records.continuity(partition))
             self._position = state.position
-            heard = await self._lease.take_over(
-                partition.number, state, unused=not (tip.position or state.position)
-            )
+            # It would put a primary that can be opened out of work, for one that cannot.
+            if takeover.replaced(state) and not (state.ruling or await self._joins(state)):
+                return await self._close(state, records.GAP)
+            heard = await takeover.run(state, unused=not (tip.position or state.position))
             await self._restore(await self._take_in(heard), await self._stream.tip(partition.number), heard)
         finally:
             holding.cancel()
@@ -116,22 +123,27 @@ class Restoration:
         restored, stamp = await self._read(
             together(records.continuity(partition), records.last_stamp(partition))
         )
-        if rules.may_have_lost_a_stop(heard, state, stamp) and not (self._trusting or restored.ruling):
+        intact = rules.as_it_was(heard, state, stamp)
+        if (heard.silent or heard.absent) and not (intact or self._trusting or restored.ruling):
             # A reason from before stays, unless the replay has just dealt with it.
             stays = restored.needs_admin and restored.closed not in (records.GAP, records.DIVERGED)
             return await self._close(restored, restored.closed if stays else records.UNHEARD)
         if restored.position != tip.position:
             raise Unavailable("the journal moved while it was being read")
         accounted = records.ending(partition, positions.generation(restored.witness), "accounted")
+        # A silent replica may have gone on admitting for as long as its lease lasted.
+        unseen = heard.silent and (bool(stamp.replicas) or not intact)
         renewal = rules.renew(
-            partition, restored, await self._read(accounted), heard, trusting=self._trusting
+            partition, restored, await self._read(accounted), heard, unseen=unseen, trusting=self._trusting
         )
 
         # In the journal first. That shuts out the old primary, should it still be writing.
         start = positions.start(renewal.generation)
         tip = await self._stream.append(partition.number, tip, tip.position, start, [(start, renewal.writes)])
-        marks = records.note(partition, journalled=start, page=tip.place, ruling="", finding="", replicas="")
-        await self._advance(start, [*renewal.writes, Delete(partition.log), *marks])
+        marks = records.note(partition, journalled=start, page=tip.place, ruling="", finding="")
+        await self._advance(
+            start, [*renewal.writes, Delete(partition.log), records.forget_replicas(partition), *marks]
+        )
 
         opening = Txn(records.still(partition, witness=restored.witness), fleeting=True)
         if renewal.loss:
@@ -144,6 +156,11 @@ class Restoration:
         opening.write(*records.note(partition, primary=state.actual, verified_on=state.identity, witness=""))
         await self._write(opening)
         return await self._lease.presence.stamp(partition)
+
+    async def _joins(self, state: Continuity) -> bool:
+        async with aclosing(self._pages_after(state, state.position)) as found:
+            page = await anext(found, None)
+        return page is None or _follows(page, state.position)
 
     async def _diverged(self, state: Continuity, tip: Tip) -> bool:
         """Behind a proxy, a promoted replica can take a round of writes before its promotion is noticed."""
@@ -166,8 +183,7 @@ class Restoration:
         async with aclosing(self._pages_after(state, state.position)) as found:
             async for page in found:
                 renewal = positions.generation(page.after) != positions.generation(page.last)
-                joins = page.after == self._position if renewal else page.after <= self._position
-                if not (joins or across_gaps):
+                if not (_follows(page, self._position) or across_gaps):
                     return False
                 missing = [
                     w for position, writes in page.entries if position > self._position for w in writes
@@ -249,6 +265,11 @@ class Restoration:
         if not await self._store.commit(self._partition, txn, when="unverified"):
             raise Unavailable("the partition changed while it was being restored")
         self._position += not txn.fleeting
+
+
+def _follows(page: Page, position: int) -> bool:
+    renewal = positions.generation(page.after) != positions.generation(page.last)
+    return page.after == position if renewal else page.after <= position
 
 
 def _survivor(keys: IntentKeys) -> Query[rules.Survivor]:

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from rescind_controlplane.journal.lease import Lease
 from rescind_fence.errors import Unavailable
@@ -14,7 +15,10 @@ from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.script import Order
 from rescind_fence.store.store import Store
+from rescind_fence.store.txn import together
 from rescind_fence.wire import Request
+
+T = TypeVar("T")
 
 # How long a request waits for a lease that is being renewed, in seconds.
 _RENEWAL = 1.5
@@ -26,6 +30,17 @@ class SolePrimary:
 
     async def vouch(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
         """For an admission, or a request for a receipt."""
+        return await self.on_one_primary(partial(self._vouch, origin, request, act))
+
+    async def on_one_primary(self, answer: Callable[[], Awaitable[T]]) -> T:
+        """What vouches for one primary says nothing of another's answer, so that is asked for again."""
+        known = self._store.link.known
+        while True:
+            moves, found = known.moves, await answer()
+            if moves == known.moves:
+                return found
+
+    async def _vouch(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
         store, tenant = self._store, origin.principal.tenant
         if isinstance(request, Admit):
             partition = store.intent(tenant, request.authority.intent).partition
@@ -62,14 +77,19 @@ class SolePrimary:
     async def _every_replica_confirms(self, partition: PartitionKeys) -> bool:
         """Then none has been promoted, and any that is will have all that came before."""
         store, number = self._store, partition.number
-        state = await store.read(partition, records.continuity(partition), "either")
-        # An empty Redis does not know whether it stands in for another.
-        if not (state.position or state.identity == self._lease.primary(number)):
+        query = together(records.continuity(partition), records.last_stamp(partition))
+        state, stamp = await store.read(partition, query, "either")
+        online = store.link.known.online[number]
+        # Any other may stand in for a primary that is still at work.
+        entry = self._lease.register.of(number)
+        same = state.identity == state.verified_on or (entry.alone and state.identity == entry.primary)
+        restarted = stamp.unbroken and state.identity != state.actual
+        if not ((same or restarted) and set(stamp.replicas) <= set(online)):
             return False
         # A replica confirms a connection's own writes, so there has to be one.
         order = Order(0, (), (), records.note(partition, confirmed=store.now()), when="either")
         with contextlib.suppress(Unavailable):
-            await store.link.send(partition, order, essential=True, confirmations=state.replicas)
+            await store.link.send(partition, order, essential=True, confirmations=len(online))
             return state.identity not in store.link.known.replaced.get(number, ())
         return False
 

@@ -103,7 +103,7 @@ class Warden:
     async def _register(self, state: Continuity) -> Continuity:
         """Open on a primary that the register does not name, it is either new there or has been replaced."""
         partition, lease = self._partition, self._lease
-        await lease.refresh()
+        await lease.renew()
         if not lease.primary(partition.number):
             tip = await self._stream.tip(partition.number)
             if positions.generation(tip.position) <= positions.generation(state.position):

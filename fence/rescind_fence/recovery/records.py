@@ -1,9 +1,10 @@
 """A partition's continuity record, and the doubt that a loss leaves on an intent.
 
-`txn.lua` keeps `position`, `witness`, `verified_on` and `replicas`.
+`txn.lua` keeps `position`, `witness` and `verified_on`.
 It reads `primary`, `closed` and `accounted:`.
 """
 
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -12,20 +13,25 @@ from msgspec import Struct
 from rescind_fence.store import positions
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.txn import (
+    Add,
     AtMost,
+    Delete,
     Drop,
     Equals,
     Get,
     Guard,
     Primary,
+    Prune,
     Put,
     Query,
+    Ranked,
     Stamp,
     Stamped,
     Write,
     build,
     one,
     optional,
+    together,
 )
 
 # Closes a partition for the moments in which waiting cancels are made and workers declare their operations.
@@ -78,8 +84,6 @@ class Continuity(Struct, frozen=True):
     loss: str
     # An admin's, until recovery has acted on it.
     ruling: str
-    # The most replicas that Redis has had online in this generation. Any of them could have been promoted.
-    replicas: int
 
     @property
     def verified(self) -> bool:
@@ -152,14 +156,29 @@ class LastStamp(NamedTuple):
     at: int
     # It has been in Redis's memory, append-only file or replication stream ever since.
     unbroken: bool
+    # The addresses of replicas that Redis has had lately. Any of them could have been promoted.
+    replicas: list[str]
 
 
 def last_stamp(partition: PartitionKeys) -> Query[LastStamp]:
-    return one(Stamped(partition.key("stamp")), lambda found: LastStamp(int(found[0] or 0), found[1]))
+    found = together(
+        one(Stamped(partition.key("stamp")), list), one(Ranked(_followers(partition), 0, 100), list)
+    )
+    return found.map(lambda both: LastStamp(int(both[0][0] or 0), both[0][1], both[1]))
 
 
-def stamp(partition: PartitionKeys) -> Write:
-    return Stamp(partition.key("stamp"))
+def stamp(partition: PartitionKeys, replicas: Iterable[str], until: int, *, forgetting: bool) -> list[Write]:
+    """`forgetting` drops the replicas whose time has passed."""
+    kept = (Add(_followers(partition), address, until) for address in replicas)
+    return [Stamp(partition.key("stamp")), *kept, *[Prune(_followers(partition))] * forgetting]
+
+
+def forget_replicas(partition: PartitionKeys) -> Write:
+    return Delete(_followers(partition))
+
+
+def _followers(partition: PartitionKeys) -> str:
+    return partition.key("followers")
 
 
 def doubt(keys: IntentKeys) -> Query[int | None]:

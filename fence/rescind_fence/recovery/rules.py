@@ -28,6 +28,8 @@ from rescind_fence.store.txn import Plan, Put, Txn, Write
 
 # In milliseconds. Stamps are a second apart, and are reported with the next renewal.
 _STAMP_SLACK, _PROMOTION_SLACK = 1000, 60_000
+# How long a replica that has left must still confirm. One that is promoted later is seen to be out of date.
+REPLICA_REMEMBERED = _PROMOTION_SLACK + 30_000
 
 
 class Witnessed(NamedTuple):
@@ -43,14 +45,13 @@ class Witnessed(NamedTuple):
     absent: bool
 
 
-def may_have_lost_a_stop(witnessed: Witnessed, state: Continuity, stamp: records.LastStamp) -> bool:
-    """Unless Redis is as it was when the replicas last saw it, a stop that nobody remembers may be gone."""
-    earliest, latest = witnessed.stamped - _STAMP_SLACK, witnessed.stamped + 4 * _STAMP_SLACK
-    if state.replicas and state.identity == state.actual:
-        # It was promoted. It had confirmed each such stop, though the old primary may have run on since.
+def as_it_was(witnessed: Witnessed, state: Continuity, stamp: records.LastStamp) -> bool:
+    """Whether Redis is as the replicas last saw it. If not, what none of them remembers may be gone."""
+    earliest, latest = witnessed.stamped - 2 * _STAMP_SLACK, witnessed.stamped + 4 * _STAMP_SLACK
+    if stamp.replicas and state.identity == state.actual:
+        # It was promoted. It had confirmed each unjournalled stop, though the old primary may have run on.
         earliest, latest = witnessed.stamped - _PROMOTION_SLACK, witnessed.stamped + _PROMOTION_SLACK
-    as_it_was = stamp.unbroken and earliest <= stamp.at <= latest
-    return (witnessed.silent or witnessed.absent) and witnessed.stamped > 0 and not as_it_was
+    return not witnessed.stamped or (stamp.unbroken and earliest <= stamp.at <= latest)
 
 
 class Renewal(NamedTuple):
@@ -61,19 +62,24 @@ class Renewal(NamedTuple):
 
 
 def renew(
-    partition: PartitionKeys, state: Continuity, accounted: int | None, heard: Witnessed, *, trusting: bool
+    partition: PartitionKeys,
+    state: Continuity,
+    accounted: int | None,
+    heard: Witnessed,
+    *,
+    unseen: bool,
+    trusting: bool,
 ) -> Renewal:
     """The next generation of a partition that is level with the journal.
 
-    `accounted` is for the witness's generation, if that is over.
+    `accounted` is for the witness's generation, if that is over. `unseen` says that admissions may be missing
+    which nobody has seen.
     """
     current, witnessed = positions.generation(state.position), positions.generation(state.witness)
     # It was thought to have ended whole, and then a replica came that had seen more of it.
     late = witnessed < current and state.witness > (accounted or state.witness)
     short = state.finding == "short" or witnessed > current
-    lost = state.loss or state.finding == "behind" or state.witness > state.position
-    # A silent replica may have gone on admitting at the old primary for as long as its lease lasted.
-    lost = lost or (heard.silent and state.replicas > 0)
+    lost = state.loss or state.finding == "behind" or state.witness > state.position or unseen
     unbounded = late or state.ruling == Ruling.ACCEPT_LOSS or state.loss == "all" or (lost and short)
     loss = "all" if unbounded else "some" if lost else ""
 

@@ -63,6 +63,9 @@ class Knowledge:
     # By partition: the identity of the primary that last answered, and of any that were replaced.
     primary: dict[int, str] = field(default_factory=dict)
     replaced: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    # That primary's replicas; and how often any partition has been answered by another than before.
+    online: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    moves: int = 0
     clock_offset: float = 0
     refused_credentials: bool = False
 
@@ -155,7 +158,7 @@ class Channel:
 
     async def _exchange(self, connection: AbstractConnection, calls: dict[bool, _Call]) -> None:
         known, before, wanted = self._known, self._primary, self._wanted()
-        terms = (wanted > 0, before.identity, before.replication_id, before.online)
+        terms = (wanted > 0, before.identity, before.replication_id)
         commands = [
             script.call(Terms(known.watched, essential, *terms), _orders(call), known.seen)
             for essential, call in calls.items()
@@ -170,7 +173,7 @@ class Channel:
         confirmed = await self._confirm(connection, confirmed, wanted)
         for call, reply in answered:
             if confirmed < (most := max(waiting.confirmations for waiting in _everything(call))):
-                if most <= self._primary.answering:
+                if most <= len(self._primary.online):
                     confirmed = await self._wait_for(connection, most)
                 short = [waiting for waiting in _everything(call) if waiting.confirmations > confirmed]
                 _fail(short, f"{confirmed} of Redis's {most} replicas confirmed")
@@ -212,7 +215,11 @@ class Channel:
         """Says whether it came from a primary that has been replaced."""
         known, replaced = self._known, False
         for (partition, batch), (position, results) in zip(call.items(), reply.batches, strict=True):
+            known.moves += (
+                known.primary.get(partition.number, self._primary.identity) != self._primary.identity
+            )
             known.primary[partition.number] = self._primary.identity
+            known.online[partition.number] = self._primary.online
             if self._primary.identity in known.replaced.get(partition.number, ()):
                 replaced = True
                 _fail(

@@ -11,7 +11,7 @@ from rescind_fence.store import script
 _REPLICATION, _SERVER = script.pack("INFO", "replication"), script.pack("INFO", "server")
 _IDS = re.compile(rb"master_replid:(\w+)\s+master_replid2:(\w+)")
 _RUN = re.compile(rb"run_id:(\w+)")
-_ONLINE = re.compile(rb"state=online(?:,offset=(\d+),lag=(\d+))?")
+_ONLINE = re.compile(rb"ip=([^,]*),port=(\d+),state=online(?:,offset=(\d+),lag=(\d+))?")
 # A replica reports once a second.
 _SILENT_SECONDS = 3
 
@@ -20,8 +20,8 @@ class Replication(NamedTuple):
     # A restart or a promotion changes both. A backup from a primary with no replicas changes just the second.
     identity: str
     replication_id: str
-    online: int
-    # Those of them that are neither loading a snapshot nor silent.
+    # The addresses of its replicas, and how many of them are neither loading a snapshot nor silent.
+    online: tuple[str, ...]
     answering: int
 
 
@@ -49,8 +49,7 @@ class Watch:
                 raise RedisError("its INFO has no run_id, so a failover could not be noticed")
             self._run, self._replication_id = run[1].decode(), own
         replicas = _ONLINE.findall(text)
-        answering = sum(offset != b"0" and int(lag or 0) <= _SILENT_SECONDS for offset, lag in replicas)
+        answering = sum(offset != b"0" and int(lag or 0) <= _SILENT_SECONDS for *_, offset, lag in replicas)
+        online = tuple(f"{host.decode()}:{port.decode()}" for host, port, *_ in replicas)
         # Just a node that has followed another has an earlier id.
-        return Replication(
-            own if earlier.strip("0") else self._run, own or self._run, len(replicas), answering
-        )
+        return Replication(own if earlier.strip("0") else self._run, own or self._run, online, answering)

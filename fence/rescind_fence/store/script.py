@@ -43,7 +43,6 @@ class Terms(NamedTuple):
     # As in `Replication`, from just before. The caller looks again afterwards.
     identity: str
     replication_id: str
-    online: int
 
 
 class Reply(NamedTuple):

@@ -2,7 +2,7 @@
 -- never looks inside a record; txn.py describes each step. script.py supplies the shebang line.
 --
 -- KEYS     every key that the round names. In a Cluster, a round has one partition, and so one slot.
--- ARGV[1]  msgpack [watched, essential, confirming, identity, replication id, replicas online, batches]
+-- ARGV[1]  msgpack [watched, essential, confirming, identity, replication id, batches]
 --          A batch is [continuity key, log key, seen, [[deadline, reads, guards, writes, logged, when], ...]]
 -- returns  msgpack [now, [[position, [[verdict, values], ...]], ...]]
 
@@ -175,7 +175,7 @@ local function failure(fault) return {'failed', {type(fault) == 'table' and faul
 -- Continuity. It is judged here, so that no change to it can come between the check and a transaction.
 
 local SPAN, LOG_LENGTH = 2 ^ 32, '50000'
-local watched, essential, confirming, identity, primary, replicas, batches = unpack(cmsgpack.unpack(ARGV[1]))
+local watched, essential, confirming, identity, primary, batches = unpack(cmsgpack.unpack(ARGV[1]))
 
 function step.primary() return {primary, identity} end
 
@@ -187,15 +187,13 @@ local function behind(continuity, position, seen)
 end
 
 local function open(continuity, log, seen)
-  local known, node, position, closed, most =
-    unpack(call('HMGET', continuity, 'primary', 'verified_on', 'position', 'closed', 'replicas'))
+  local known, node, position, closed = unpack(call('HMGET', continuity, 'primary', 'verified_on', 'position', 'closed'))
   -- One of the two is enough to show that it is the same primary.
   if known and (known == primary) ~= (node == identity) then
     call('HSET', continuity, 'primary', primary, 'verified_on', identity)
     known = primary
   end
   position = tonumber(position or 0)
-  if watched and replicas > tonumber(most or 0) then call('HSET', continuity, 'replicas', int(replicas)) end
   if watched and behind(continuity, position, seen) and (known or step.atmost(continuity, 'witness', seen - 1)) then
     if step.atmost(continuity, 'witness', seen) then call('HSET', continuity, 'witness', int(seen)) end
     call('HDEL', continuity, 'primary')
