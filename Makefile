@@ -15,7 +15,7 @@ demo: $(READY)
 PYTEST := $(BIN)/pytest -n 5 --dist worksteal
 tests = $(wildcard $(1:%=tests/test_%.py))
 FAULT_TESTS := $(call tests, model chaos* topologies rollback* splits hosted_redis durability outages doctor retention \
-	fleet_sequences decoders designs)
+	fleet_sequences decoders designs nats_*)
 INTEGRATION_TESTS := tests/console $(call tests, demo docs examples dev mcp runners framework* a2a sql_target \
 	cli steering_cli openapi api_agents telemetry pytest_plugin bench* differential)
 

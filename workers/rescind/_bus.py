@@ -7,7 +7,6 @@ import os
 import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from urllib.parse import urlsplit
 
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -16,7 +15,8 @@ from nats.errors import Error as NatsError
 from nats.errors import SecureConnWantedError
 from nats.js import JetStreamContext
 
-from rescind import _fork, _tls
+from rescind import _fork, _nats_url, _tls
+from rescind._nats_client import NatsClient
 from rescind_fence.errors import Forbidden, Invalid, Unavailable
 from rescind_fence.waits import until_set
 
@@ -64,23 +64,10 @@ class Bus:
     """Subscriptions belong to the bus, and are made again if nats-py closes its client for good."""
 
     def __init__(self, url: str) -> None:
-        self._servers = [server.strip() for server in url.split(",")]
-        try:
-            parts = [urlsplit(server) for server in self._servers]
-            usable = all(p.scheme in ("nats", "tls") and p.hostname and p.port != 0 for p in parts)
-        except ValueError:
-            usable = False
-        if not usable:
-            raise Invalid(
-                "the NATS URL must look like nats://user:password@host:4222, with commas between several"
-            )
-        if len({p.scheme for p in parts}) > 1:
-            raise Invalid("the NATS URL mixes tls:// and nats://; use one of them for every server")
-        self._tls = _tls.for_nats() if parts[0].scheme == "tls" else None
-        self.user = parts[0].username or ""
-        # Safe to show: it leaves out the password.
-        self.address = parts[0].netloc.rpartition("@")[2]
-        self._client = Client()
+        self._destination = destination = _nats_url.parse(url)
+        self._tls = _tls.for_nats() if destination.tls else None
+        self.user, self.address = destination.user, destination.address
+        self._client = NatsClient(destination.keys)
         self._wanted: dict[str, tuple[Handler, str]] = {}
         self._subscriptions: dict[str, Subscription] = {}
         self._ready = False
@@ -111,7 +98,7 @@ class Bus:
 
     async def run(self) -> None:
         while True:
-            client = self._client = Client()
+            client = self._client = NatsClient(self._destination.keys)
             closed = asyncio.Event()
             try:
                 with heeding_cancellation():
@@ -198,7 +185,7 @@ class Bus:
             closed.set()
 
         await client.connect(
-            self._servers,
+            self._destination.servers,
             name="rescind",
             # With a context, nats-py sends nothing to any server in plain text, a discovered one included.
             tls=self._tls,
@@ -224,17 +211,18 @@ class Bus:
         problem = str(error) or type(error).__name__
         if isinstance(error, SecureConnWantedError):
             problem = "it does not offer TLS, and a tls:// URL never goes without"
+        if "authorization violation" in problem.lower():
+            self._deny(f"refused {self._destination.describe_credentials()}")
+            problem = f"it {self._denied}"
         if problem != self._problem and self._ready:
             log.warning("NATS at %s: %s", self.address, problem)
         self._problem = problem
         if "permissions violation" in problem.lower():
             self._lacking = problem
-        elif "authorization violation" in problem.lower():
-            self._deny("refused the user and password in the URL")
         elif isinstance(error, ssl.SSLCertVerificationError | SecureConnWantedError) or "_ALERT_" in problem:
             # Servers are tried in turn, and one bad certificate must not keep us from the others.
             self._failed_handshakes += 1
-            if self._failed_handshakes >= len(self._servers):
+            if self._failed_handshakes >= len(self._destination.servers):
                 self._deny(f"failed the TLS handshake: {problem}. {_TLS_HINT}")
 
     def _deny(self, why: str) -> None:

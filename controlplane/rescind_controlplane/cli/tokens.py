@@ -82,7 +82,9 @@ def revoke(id: Id, as_json: Json = False) -> None:
 
 @app.command("permissions")
 def nats_permissions(
-    user: Annotated[str | None, typer.Option(help="The NATS user, as in a client's URL.")] = None,
+    user: Annotated[
+        str | None, typer.Option(help="As in a client's URL, else its JWT's name or its NKey.")
+    ] = None,
     tenant: Annotated[list[str] | None, typer.Option(help="Whose events it hears; may be repeated.")] = None,
     all_tenants: Annotated[bool, typer.Option("--all-tenants", help="It hears every tenant's.")] = False,
     control_plane: Annotated[bool, typer.Option("--control-plane", help="For `rescind serve`.")] = False,

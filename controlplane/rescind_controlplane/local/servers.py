@@ -183,7 +183,7 @@ class Nats(Server):
             "jetstream": {"store_dir": "."},
             "authorization": {"users": users},
         }
-        return json.dumps(config | self.settings, indent=2)
+        return json.dumps(config | self.settings, indent=2, ensure_ascii=False)
 
     def _permissions(self, user: str) -> permissions.Permissions:
         if user == CONTROL_PLANE_USER:
