@@ -151,6 +151,9 @@ nats:
     addresses: []
     # Put before each user's name.
     userPrefix: ""
+    # With `creds`, the Secret has USER-nats-creds in place of each USER-nats-password: a credentials file,
+    # an NKey seed or a bearer JWT.
+    auth: password
     tls: true
     caSecret: ""
     # For the control plane, the provisioning job and the test. Pools have their own.

@@ -140,6 +140,7 @@ class Node(Machine):
                 content = self.data("ConfigMap", volume["configMap"]["name"])
             elif "secret" in volume:
                 content = self.data("Secret", volume["secret"]["secretName"])
+                content = {item["path"]: content[item["key"]] for item in volume["secret"]["items"]}
             files |= {f"{mount['mountPath']}/{key}": text for key, text in content.items()}
         command = list(map(expanded, container["command"] + container.get("args", [])))
         named = {port["name"]: port["containerPort"] for port in container.get("ports", [])}

@@ -21,6 +21,7 @@ from tests.deploy import shop
 from tests.deploy.chart import PAYMENTS, ROOT, SHOP, render
 from tests.deploy.node import Machine, Node, eventually, spare_port
 from tests.harness import until
+from tests.nats_accounts import JwtNats
 from tests.programs import program
 
 USERS = dict.fromkeys(("controlplane", "root", "test"), "pw")
@@ -123,11 +124,11 @@ def test_the_room_that_nats_has_for_the_journal_does_not_depend_on_what_is_free(
     assert 1400 * 2**20 <= room < 2 * 2**30
 
 
-def passes_its_test(folder, values, files):
+def passes_its_test(folder, values, files, keys=()):
     """With external servers, whose passwords are all "pw". `files` are in the Secret `tls`."""
     secret = {f"{user}-nats-password": password for user, password in USERS.items()}
     secret |= {f"{user}-token": user * 10 for user in ("root", "app", "test")}
-    secret |= {"redis-password": "pw", "redis-sentinel-password": "pw"}
+    secret |= {"redis-password": "pw", "redis-sentinel-password": "pw", **dict(keys)}
     values |= {"credentials": {"existingSecret": "mine"}, "partitions": 4}
     objects = render(values | {role: {"replicas": 1} for role in ("gate", "reconciler")})
     for name, data in (("mine", secret), ("tls", files)):
@@ -156,6 +157,14 @@ def test_it_runs_on_external_servers_that_ask_for_client_certificates(tmp_path):
             for server, there in (("redis", port), ("nats", nats.port))
         }
         assert passes_its_test(tmp_path, values, {name: blob.bytes().decode() for name, blob in pem.items()})
+
+
+def test_it_runs_on_a_nats_that_takes_credentials_files(tmp_path):
+    with JwtNats(tmp_path / "nats", USERS) as nats:
+        external = {"addresses": [f"127.0.0.1:{nats.port}"], "tls": False, "auth": "creds"}
+        keys = {f"{user}-nats-creds": (nats.folder / f"{user}.creds").read_text() for user in USERS}
+        values = {"nats": {"external": external}, "accept": {"plainText": True}}
+        assert passes_its_test(tmp_path, values, {}, keys)
 
 
 @pytest.mark.parametrize(

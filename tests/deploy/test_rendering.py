@@ -324,3 +324,16 @@ def test_the_job_ends_a_removed_pools_token_once_its_pods_have_had_time_to_stop(
         pool: found[pool]["spec"]["terminationGracePeriodSeconds"]
         for pool in ("worker-shop", "gateway-payments")
     }
+
+def test_with_credentials_files_each_pod_gets_its_own_and_no_password():
+    objects = render(POOLS | {"nats": {"external": {"auth": "creds"}}}, *PRODUCTION)
+    users = {"gate": "controlplane", "reconciler": "controlplane", "provision": "root"}
+    for component, pod in pods(objects.values()).items():
+        user = users.get(component, component)
+        [volume] = [each["secret"] for each in pod["spec"]["volumes"] if each["name"] == "nats-user"]
+        assert volume["items"] == [{"key": f"{user}-nats-creds", "path": "user.creds"}]
+        env = str(container(objects, component)["env"])
+        assert f"tls://{user}@nats-0.nats.example:4222?creds=/etc/rescind/nats-user/user.creds," in env
+        assert "NATS_PASSWORD" not in env
+    own = {"nats": {"external": {"auth": "creds"}}}
+    assert "own NATS takes passwords" in helm("template", CHART, values=own, fails=True)

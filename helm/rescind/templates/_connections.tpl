@@ -15,10 +15,14 @@ Every name begins with RESCIND_, since those are what `rescind mcp` withholds fr
 {{- $external := $.Values.nats.external -}}
 {{- $tls := and $external.addresses $external.tls -}}
 {{- $urls := list -}}
+{{- $creds := eq (toString $external.auth) "creds" -}}
+{{- $form := $creds | ternary "%s://%s%s@%s?creds=/etc/rescind/nats-user/user.creds" "%s://%s%s:$(RESCIND_NATS_PASSWORD)@%s" -}}
 {{- range $external.addresses | default (list (printf "%s-nats:4222" (include "rescind.name" $))) -}}
-{{- $urls = append $urls (printf "%s://%s%s:$(RESCIND_NATS_PASSWORD)@%s" (empty $tls | ternary "nats" "tls") $external.userPrefix $user .) -}}
+{{- $urls = append $urls (printf $form (empty $tls | ternary "nats" "tls") $external.userPrefix $user .) -}}
 {{- end -}}
+{{- if not $creds -}}
 {{ include "rescind.secretEnv" (list $ "RESCIND_NATS_PASSWORD" (printf "%s-nats-password" $user)) }}
+{{ end -}}
 - {name: {{ index . 1 }}, value: {{ join "," $urls | quote }}}
 {{- if $external.caSecret }}
 - {name: RESCIND_NATS_CA, value: /etc/rescind/nats-ca/ca.crt}
@@ -27,6 +31,16 @@ Every name begins with RESCIND_, since those are what `rescind mcp` withholds fr
 - {name: RESCIND_NATS_CERT, value: /etc/rescind/nats-cert/tls.crt}
 - {name: RESCIND_NATS_KEY, value: /etc/rescind/nats-cert/tls.key}
 {{- end }}
+{{- end -}}
+
+{{/* (list $ user certSecret). JSON: the files that rescind.natsEnv names, for rescind.mounts. */}}
+{{- define "rescind.natsFiles" -}}
+{{- $ := first . -}}
+{{- $files := dict "nats-ca" $.Values.nats.external.caSecret "nats-cert" (last .) -}}
+{{- if eq (toString $.Values.nats.external.auth) "creds" -}}
+{{- $_ := set $files "nats-user" (dict "name" (include "rescind.secret" $) "key" (printf "%s-nats-creds" (index . 1))) -}}
+{{- end -}}
+{{- toJson $files -}}
 {{- end -}}
 
 {{- define "rescind.redisEnv" -}}
@@ -82,11 +96,16 @@ Every name begins with RESCIND_, since those are what `rescind mcp` withholds fr
 {{- if $secret }}
 - name: {{ $folder }}
   secret:
+    {{- if eq $folder "nats-user" }}
+    {{- /* This one is a name and a key, since the Secret holds everyone's credentials. */}}
+    secretName: {{ $secret.name | quote }}
+    items: [{key: {{ $secret.key }}, path: user.creds}]
+    {{- else if hasSuffix "-ca" $folder }}
     secretName: {{ $secret | quote }}
-    {{- if hasSuffix "-ca" $folder }}
     {{- /* An authority's Secret often holds a private key too. */}}
     items: [{key: ca.crt, path: ca.crt}]
     {{- else }}
+    secretName: {{ $secret | quote }}
     items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
     {{- end }}
 {{- end }}

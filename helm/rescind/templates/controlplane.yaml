@@ -22,7 +22,8 @@
 {{- with ($own.retention).after }}
 {{- $args = concat $args (list "--retain" . "--archive" ($own.retention.discard | ternary "none" "/var/lib/rescind/archive")) }}
 {{- end }}
-{{- $files := dict "redis-ca" $redis.caSecret "redis-cert" $redis.certSecret "nats-ca" $nats.caSecret "nats-cert" $nats.certSecret "https" $own.tlsSecret }}
+{{- $files := dict "redis-ca" $redis.caSecret "redis-cert" $redis.certSecret "https" $own.tlsSecret }}
+{{- $files = merge $files (include "rescind.natsFiles" (list $ "controlplane" $nats.certSecret) | fromJson) }}
 {{- /* A gate lingers until the Service has dropped it. Either then has 5 s to answer what it took, and 15 to close. */}}
 {{- $linger := eq $role "gate" | ternary 5 0 }}
 ---

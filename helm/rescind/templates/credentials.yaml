@@ -2,12 +2,13 @@
 {{- $found := lookup "v1" "Secret" .Release.Namespace $name }}
 {{- $data := $found.data | default dict }}
 {{- $redis := .Values.redis.external }}
-{{- $keys := list "root-token" "root-nats-password" "controlplane-nats-password" "redis-password" }}
+{{- $nats := print "-nats-" (.Values.nats.external.auth | default "password") }}
+{{- $keys := list "root-token" (print "root" $nats) (print "controlplane" $nats) "redis-password" }}
 {{- if and (eq $redis.mode "sentinel") $redis.sentinelAuth }}
 {{- $keys = append $keys "redis-sentinel-password" }}
 {{- end }}
 {{- range $client, $_ := include "rescind.clients" . | fromJson }}
-{{- $keys = concat $keys (list (print $client "-token") (print $client "-nats-password")) }}
+{{- $keys = concat $keys (list (print $client "-token") (print $client $nats)) }}
 {{- end }}
 
 {{- /* One missing or unusable key would keep the chart's NATS from restarting, and so cut off everyone. */}}
@@ -17,6 +18,8 @@
 {{- $rule := list `^[^\s/?#\[\]]+$` "goes into a URL, so it cannot have a space, a newline or any of / ? # [ ]" }}
 {{- if hasSuffix "-token" $key }}
 {{- $rule = list `^\s*[!-~]{24,512}\s*$` "must be 24 to 512 ASCII characters" }}
+{{- else if hasSuffix "-creds" $key }}
+{{- $rule = list `(?m)^\s*(eyJ[\w.-]+|SU[A-Z2-7]{56})\s*$` "must hold a credentials file, a user's NKey seed or a JWT" }}
 {{- else if $own }}
 {{- $rule = list `^[A-Za-z][\w.-]*$` "must begin with a letter and keep to letters, digits and _ . - with no newline" }}
 {{- end }}

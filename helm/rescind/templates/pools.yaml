@@ -10,7 +10,7 @@
 ---
 {{ include "rescind.deployment" (dict
   "root" $ "component" $component "values" $pool "image" $pool.image "args" $args "env" (print $url "\n" $token)
-  "files" (dict "nats-ca" $.Values.nats.external.caSecret "nats-cert" $pool.natsCertSecret)
+  "files" (include "rescind.natsFiles" (list $ $component $pool.natsCertSecret) | fromJson)
   "started" "/startupz" "grace" $grace) }}
 {{- if $pool.autoscaling.enabled }}
 ---

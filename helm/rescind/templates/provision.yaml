@@ -21,7 +21,7 @@
 {{- end }}
 {{- /* A Job cannot be changed, so each revision and each set of values has its own. */}}
 {{- $job := printf "%s-provision-%s" $name (list .Values .Chart.Version .Chart.AppVersion .Release.Revision | toJson | sha256sum | trunc 8) }}
-{{- $files := dict "nats-ca" .Values.nats.external.caSecret "nats-cert" .Values.nats.external.certSecret }}
+{{- $files := include "rescind.natsFiles" (list . "root" .Values.nats.external.certSecret) | fromJson }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -22,6 +22,8 @@
   (and (not $redis.addresses) (or (ne $redis.mode "standalone") (ne (toString $redis.confirmations) "online")))
   "nats.external has a userPrefix but no addresses"
   (and $nats.userPrefix (not $nats.addresses))
+  "nats.external.auth is creds but there are no addresses, and the chart's own NATS takes passwords"
+  (and (eq (toString $nats.auth) "creds") (not $nats.addresses))
   "redis.external.sentinelName goes with the mode sentinel, and that mode needs it"
   (ne (eq $redis.mode "sentinel") (not (empty $redis.sentinelName)))
   "a standalone Redis has one address; for several, set redis.external.mode"

@@ -1,4 +1,4 @@
-{{- $files := dict "nats-ca" .Values.nats.external.caSecret "nats-cert" .Values.nats.external.certSecret }}
+{{- $files := include "rescind.natsFiles" (list . "test" .Values.nats.external.certSecret) | fromJson }}
 apiVersion: v1
 kind: Pod
 metadata:
