@@ -43,7 +43,12 @@ async def _collect(part: str, check: AsyncIterator[Finding]) -> list[Finding]:
 
 async def _redis(store: Store, patient: Patient) -> list[Finding]:
     found = await _collect("redis", _layout(store))
-    checks = [work.partitions(store), work.queues(store, patient.lag), work.operations(store)]
+    checks = [
+        work.partitions(store),
+        work.queues(store, patient.lag),
+        work.journal(store, patient.lag),
+        work.operations(store),
+    ]
     for check in [nodes.examine(store, patient), *([] if found else checks)]:
         found += await _collect("redis", check)
     return list(dict.fromkeys(found))

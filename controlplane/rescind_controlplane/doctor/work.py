@@ -1,5 +1,7 @@
 """Whether partitions are open, queues are moving, and someone can answer for each open operation."""
 
+import asyncio
+import time
 from collections import Counter
 from collections.abc import AsyncIterator
 
@@ -19,11 +21,12 @@ _BATCH, _EXAMPLES = 128, 3
 _RECONCILER = "run rescind serve with the role reconciler or all, or more replicas of it"
 # What is waiting in each queue, and how to get it moving.
 _QUEUES = {
-    "events": ("reconciler", "events to be relayed", _RECONCILER),
-    "sweeps": ("reconciler", "sweeps", _RECONCILER),
-    "checks": ("reconciler", "checks of operations", f"{_RECONCILER}; if one is running, raise --limit"),
-    "journal": ("journal", "transactions to be journalled", "let rescind serve reach JetStream"),
+    "events": ("events to be relayed", _RECONCILER),
+    "sweeps": ("sweeps", _RECONCILER),
+    "checks": ("checks of operations", f"{_RECONCILER}; if one is running, raise --limit"),
 }
+# How often the journal is looked at, and for how long at most, in seconds.
+_LOOK, _WATCH = 0.1, 60
 
 
 async def partitions(store: Store) -> AsyncIterator[Finding]:
@@ -44,11 +47,34 @@ async def queues(store: Store, lag: float) -> AsyncIterator[Finding]:
     backlogs = await backlog.by_queue(store)
     late = [queue for queue in _QUEUES if backlogs[queue].oldest_seconds > lag]
     for queue in late:
-        check, what, fix = _QUEUES[queue]
+        what, fix = _QUEUES[queue]
         count, age = backlogs[queue]
-        yield Finding(check, "problem", f"waiting for up to {age:.1f} s: {count} {what}", fix)
-    if set(late) <= {"journal"}:
+        yield Finding("reconciler", "problem", f"waiting for up to {age:.1f} s: {count} {what}", fix)
+    if not late:
         yield Finding("reconciler", "ok", f"nothing has waited for it for more than {lag:g} s")
+
+
+async def journal(store: Store, lag: float) -> AsyncIterator[Finding]:
+    """It watches what is waiting now, until that is journalled or has waited too long."""
+    watcher = backlog.JournalLag(store)
+    waiting, age = await watcher.look()
+    first_look_ended = time.monotonic()
+    while waiting:
+        await asyncio.sleep(_LOOK)
+        since = time.monotonic() - first_look_ended
+        waiting, age = await watcher.look()
+        # Whatever is waiting came after the first look.
+        if age < since:
+            return
+        if age > min(lag, _WATCH):
+            detail = f"waiting for {age:.1f} s or more: {waiting} transactions to be journalled"
+            yield Finding(
+                "journal",
+                "problem",
+                detail,
+                "let rescind serve write to JetStream; its log says why it cannot",
+            )
+            return
 
 
 async def operations(store: Store) -> AsyncIterator[Finding]:

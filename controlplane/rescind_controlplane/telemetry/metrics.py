@@ -63,17 +63,19 @@ async def on_commit(txn: Txn, announcements: Sequence[Announcement]) -> None:
 
 async def sample_backlog(store: Store) -> None:
     queue_as(Urgency.BACKGROUND, "")
+    lag = backlog.JournalLag(store)
     while True:
         try:
-            record(*await _gauges(store))
+            record(*await _gauges(store, lag))
         except Unavailable:
             # Or a replica that nobody is calling would raise no alert when Redis is lost.
             error(Unavailable.code)
         await asyncio.sleep(_SAMPLE_SECONDS)
 
 
-async def _gauges(store: Store) -> list[Reading]:
+async def _gauges(store: Store, lag: backlog.JournalLag) -> list[Reading]:
     backlogs, partitions = await backlog.by_queue(store), await recovery.status(store)
+    backlogs["journal"] = await lag.look()
     readings = [measures.CLOSED.of(sum(bool(why_closed(p)) for p in partitions))]
     for queue, (waiting, age) in backlogs.items():
         readings += measures.BACKLOG.of(waiting, queue), measures.BACKLOG_AGE.of(age, queue)
