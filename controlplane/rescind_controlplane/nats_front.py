@@ -100,7 +100,9 @@ class NatsFront:
         self._wake.clear()
         ready, self._ready = self._ready, defaultdict(list)
         for inbox, answers in ready.items():
-            for bundle in wire.bundles((answer, _size(answer)) for answer in answers):
+            for bundle in wire.bundles(
+                ((answer, _size(answer)) for answer in answers), self._bus.message_bytes
+            ):
                 await self._bus.publish(inbox, msgspec.json.encode(Answers(wire.FORMAT, bundle)))
 
 

@@ -60,6 +60,15 @@ def waiting_cancels(partition: int) -> str:
     return f"{JOURNAL}.cancels.{partition}"
 
 
+def rest_of(subject: str) -> str:
+    """Where a message's fragments go after the first.
+
+    A queue group would scatter those of calls, so every replica hears them, and the one that got the
+    first has them all. Clients may already publish beneath the findings, and cannot listen there.
+    """
+    return f"{FINDINGS}.calls" if subject == CALLS else subject
+
+
 def inboxes_of(nats_user: str) -> str:
     return f"{INBOXES}.{_hashed(nats_user)}"
 

@@ -13,8 +13,12 @@ from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFoun
 T = TypeVar("T")
 
 FORMAT = 1
-# Below the 1 MiB that NATS allows by default: a message past the server's limit ends the connection.
+# The largest request or answer. With its envelope, it is below the 1 MiB that NATS allows by default.
 MESSAGE_BYTES = 1000 * 1024
+# The least `max_payload` that the control plane runs on. A waiting cancel is one message in the journal.
+LEAST_PAYLOAD = 32 * 1024
+# For a token and the JSON around a bundle, or for headers.
+_ENVELOPE_BYTES = 1024
 _NULL = Raw(b"null")
 _ERRORS = {error.code: error for error in (Invalid, NotFound, Archived, Forbidden, Unavailable)}
 
@@ -121,14 +125,19 @@ def check_format(found: int) -> None:
         raise Invalid(f"the message is in format {found}, and this release speaks format {FORMAT}")
 
 
-def bundles(items: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+def message_bytes(max_payload: int) -> int:
+    """How much to put in one message. One past the server's limit ends the connection."""
+    return min(MESSAGE_BYTES, max(max_payload - _ENVELOPE_BYTES, max_payload // 2))
+
+
+def bundles(items: Iterable[tuple[T, int]], most: int = MESSAGE_BYTES) -> Iterator[list[T]]:
     """Group items, given with their sizes, into as few messages as will carry them."""
     bundle: list[T] = []
-    room = MESSAGE_BYTES
+    room = most
     for item, size in items:
         if bundle and size > room:
             yield bundle
-            bundle, room = [], MESSAGE_BYTES
+            bundle, room = [], most
         bundle.append(item)
         room -= size + 1
     if bundle:

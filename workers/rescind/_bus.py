@@ -15,8 +15,9 @@ from nats.errors import Error as NatsError
 from nats.errors import SecureConnWantedError
 from nats.js import JetStreamContext
 
-from rescind import _fork, _nats_url, _tls
-from rescind._nats_client import NatsClient
+from rescind import _fork, _fragments, _nats_url, _tls
+from rescind._nats_client import NatsClient, Server
+from rescind_fence import subjects, wire
 from rescind_fence.errors import Forbidden, Invalid, Unavailable
 from rescind_fence.waits import until_set
 
@@ -69,7 +70,8 @@ class Bus:
         self.user, self.address = destination.user, destination.address
         self._client = NatsClient(destination.keys)
         self._wanted: dict[str, tuple[Handler, str]] = {}
-        self._subscriptions: dict[str, Subscription] = {}
+        self._subscriptions: dict[str, list[Subscription]] = {}
+        self._assembler = _fragments.Assembler()
         self._ready = False
         # Why waiting for a connection is of no use, and which permission the server has said is missing.
         self._denied = self._lacking = ""
@@ -88,6 +90,19 @@ class Bus:
     def connected(self) -> bool:
         return self._ready and self._client.is_connected
 
+    @property
+    def max_payload(self) -> int:
+        return self._client.max_payload
+
+    @property
+    def message_bytes(self) -> int:
+        """How much fits in one message, besides its envelope."""
+        return wire.message_bytes(self.max_payload)
+
+    @property
+    def server(self) -> Server:
+        return self._client.server
+
     def jetstream(self, timeout: float) -> JetStreamContext:
         if not self.connected:
             raise self.unreachable()
@@ -103,6 +118,8 @@ class Bus:
             try:
                 with heeding_cancellation():
                     await self._connect(client, closed)
+                    # The limits of an account follow the handshake.
+                    await client.flush()
                 for subject in list(self._wanted):
                     await self._subscribe(subject)
                 self._ready = True
@@ -145,7 +162,7 @@ class Bus:
 
     async def ignore(self, subject: str) -> None:
         self._wanted.pop(subject, None)
-        if subscription := self._subscriptions.pop(subject, None):
+        for subscription in self._subscriptions.pop(subject, ()):
             with contextlib.suppress(*FAULTS):
                 await subscription.unsubscribe()
 
@@ -154,7 +171,13 @@ class Bus:
         if not self.connected:
             return False
         try:
-            await self._client.publish(subject, data, reply)
+            if self.max_payload < len(data) <= _fragments.LARGEST:
+                for number, fragment in enumerate(_fragments.split(data, self.message_bytes)):
+                    await self._client.publish(
+                        subjects.rest_of(subject) if number else subject, fragment, reply
+                    )
+            else:
+                await self._client.publish(subject, data, reply)
         except FAULTS as error:
             await self._on_error(error)
             return False
@@ -203,9 +226,26 @@ class Bus:
     async def _subscribe(self, subject: str) -> None:
         if subject in self._wanted and subject not in self._subscriptions:
             handler, queue = self._wanted[subject]
-            self._subscriptions[subject] = await self._client.subscribe(
-                subject, queue, partial(_handle, handler)
+            receive, made = (
+                partial(self._receive, subject, handler),
+                self._subscriptions.setdefault(subject, []),
             )
+            if (rest := subjects.rest_of(subject)) != subject:
+                made.append(await self._client.subscribe(rest, "", receive))
+            made.append(await self._client.subscribe(subject, queue, receive))
+
+    async def _receive(self, subscription: str, handler: Handler, message: Msg) -> None:
+        """Left to nats-py, a bad message would be taken for trouble with the connection."""
+        try:
+            if _fragments.is_fragment(message.data):
+                if (whole := self._assembler.add(subscription, message.data)) is None:
+                    return
+                message.data = whole
+            await handler(message)
+        except Invalid as error:
+            log.warning("a message on %s was ignored: %s", message.subject, error)
+        except Exception:
+            log.exception("a message on %s could not be handled", message.subject)
 
     async def _on_error(self, error: Exception) -> None:
         problem = str(error) or type(error).__name__
@@ -228,13 +268,3 @@ class Bus:
     def _deny(self, why: str) -> None:
         self._denied = why
         self._changed.set()
-
-
-async def _handle(handler: Handler, message: Msg) -> None:
-    """Left to nats-py, a bad message would be taken for trouble with the connection."""
-    try:
-        await handler(message)
-    except Invalid as error:
-        log.warning("a message on %s was ignored: %s", message.subject, error)
-    except Exception:
-        log.exception("a message on %s could not be handled", message.subject)

@@ -56,7 +56,9 @@ class Caller:
                 await self._wake.wait()
                 self._wake.clear()
                 ready, self._outgoing = self._outgoing, []
-                for bundle in wire.bundles((Raw(call), len(call)) for call in ready):
+                for bundle in wire.bundles(
+                    ((Raw(call), len(call)) for call in ready), self.bus.message_bytes
+                ):
                     message = msgspec.json.encode(Calls(wire.FORMAT, self._token, bundle))
                     await self.bus.publish(subjects.CALLS, message, self.inbox)
         finally:

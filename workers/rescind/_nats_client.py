@@ -1,6 +1,8 @@
 """nats-py's client, with what it lacks for a NATS that somebody else runs."""
 
 import json
+import re
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from nats.aio.client import Client
@@ -10,10 +12,21 @@ from rescind._nats_url import Keys
 _CONNECT = b"CONNECT "
 
 
+class Server(NamedTuple):
+    version: tuple[int, ...]
+    clustered: bool
+
+
 class NatsClient(Client):
     def __init__(self, keys: Keys | None) -> None:
         super().__init__()
         self._keys = keys
+
+    @property
+    def server(self) -> Server:
+        """The one that it is connected to."""
+        numbers = re.findall(r"\d+", self._server_info.get("version", ""))
+        return Server(tuple(map(int, numbers[:3])), "cluster" in self._server_info)
 
     def _connect_command(self) -> bytes:
         fields = json.loads(super()._connect_command().removeprefix(_CONNECT))
@@ -23,3 +36,9 @@ class NatsClient(Client):
         if self._keys:
             fields |= self._keys.proof(self._server_info.get("nonce", ""))
         return _CONNECT + json.dumps(fields).encode() + b"\r\n"
+
+    async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
+        # nats-py reads only the server's limit. That of an account or a user comes in a later INFO.
+        if isinstance(limit := info.get("max_payload"), int) and limit > 0:
+            self._max_payload = limit
+        await super()._process_info(info, initial_connection)

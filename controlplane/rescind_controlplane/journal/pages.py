@@ -14,6 +14,8 @@ from rescind_fence.store.txn import Keep, Write
 
 FORMAT = 1
 _PART_BYTES = 900 * 1024
+# More than a part's other fields take.
+_FIELDS_BYTES = 64
 # Far past any page that is written. It keeps a damaged one from unpacking without bound.
 _PAGE_MEBIBYTES = 256
 _UNREADABLE = (ValueError, IndexError, RecursionError, zlib.error, msgspec.DecodeError)
@@ -35,12 +37,15 @@ class Part(Struct, frozen=True, array_like=True):
         return self.last if self.final else self.after
 
 
-def parts(partitions: int, after: int, last: int, entries: Sequence[Any]) -> Iterator[bytes]:
-    """Each entry is a position and its writes."""
+def parts(
+    partitions: int, after: int, last: int, entries: Sequence[Any], most: int = _PART_BYTES
+) -> Iterator[bytes]:
+    """Each entry is a position and its writes. No message is larger than `most`."""
     data = zlib.compress(msgspec.msgpack.encode(entries), 1)
-    starts = range(0, len(data), _PART_BYTES)
+    size = min(most, _PART_BYTES) - _FIELDS_BYTES
+    starts = range(0, len(data), size)
     for number, at in enumerate(starts):
-        part = Part(FORMAT, partitions, after, last, number, at == starts[-1], data[at : at + _PART_BYTES])
+        part = Part(FORMAT, partitions, after, last, number, at == starts[-1], data[at : at + size])
         yield msgspec.msgpack.encode(part)
 
 
