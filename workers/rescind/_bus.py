@@ -139,6 +139,9 @@ class Bus:
                 while (reconnecting := client._reconnection_task) and not reconnecting.done():
                     reconnecting.cancel()
                     await asyncio.wait([reconnecting], timeout=_RETRY_SECONDS)
+                # It fails as it ends if it took over from another attempt, which is of no consequence now.
+                if reconnecting and not reconnecting.cancelled():
+                    reconnecting.exception()
                 # Interrupted while closing a failed connection itself, nats-py leaves the socket open.
                 if client._transport:
                     client._transport.close()  # type: ignore[no-untyped-call]
