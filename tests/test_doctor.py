@@ -41,7 +41,7 @@ def test_a_healthy_deployment_passes_every_check(deploy):
     details = [finding["detail"] for finding in found if finding["level"] == "ok"]
     assert {finding["check"] for finding in found} == {
         *("replicas", "version", "durability", "memory", "clocks"),
-        *("partitions", "reconciler", "operations", "nats", "journal", "gate"),
+        *("partitions", "reconciler", "operations", "nats", "journal", "register", "gate"),
     }
     assert sum("fsyncs each write" in detail for detail in details) == 3
     assert any("reaches back to 20" in detail for detail in details)
@@ -50,7 +50,7 @@ def test_a_healthy_deployment_passes_every_check(deploy):
 async def test_it_changes_nothing_and_names_what_is_missing(deploy):
     own = await asyncio.to_thread(deploy, Sentinels)
     said = doctor(own, exits=1)
-    for words in ("holds no store", "no stream RESCIND", "no control plane is listening", "Problems: 3."):
+    for words in ("holds no store", "no stream RESCIND", "no control plane is listening", "Problems: 4."):
         assert words in said
     assert own.db.dbsize() == 0
     own.start_plane("--partitions", "2").stop()
@@ -126,7 +126,7 @@ async def test_a_nats_without_jetstream_or_short_of_a_server_is_named(deploy):
     own.nats.nodes[0].child.kill()
 
     async def degraded():
-        return [said for said in await complaints(own, "journal") if "down or behind" in said]
+        return [said for said in await complaints(own, "journal", lag=1) if "down or behind" in said]
 
     assert (await until(degraded))[0].startswith("warning: of its 3 copies")
     for node in own.nats.nodes:
@@ -134,7 +134,8 @@ async def test_a_nats_without_jetstream_or_short_of_a_server_is_named(deploy):
     own.nats = own.nats.nodes[0]
     own.nats.settings = {"jetstream": False}
     own.nats.start()
-    assert "problem: NATS has no JetStream; start nats-server with -js" in await complaints(own, "journal")
+    [*_, said] = await complaints(own, "journal", lag=1)
+    assert said.startswith("problem: NATS has no JetStream; start nats-server with -js")
 
 
 async def test_a_missing_reconciler_and_a_closed_partition_are_named(own, worlds):

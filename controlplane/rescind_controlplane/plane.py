@@ -77,7 +77,8 @@ async def serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) 
 
 
 async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) -> None:
-    bus = Bus(settings.nats_url)
+    # A server whose disk is full can stop reading from a connection that writes to a stream.
+    bus, journal_bus = Bus(settings.nats_url), Bus(settings.nats_url)
     async with _store(settings) as store, _loops() as start, AsyncExitStack() as http:
         authenticate = Authenticator(store, settings.root_token, settings.previous_root_token)
         room = Room(settings.room)
@@ -85,8 +86,8 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
         if metrics.started():
             store.listeners.append(metrics.on_commit)
             start(metrics.sample_backlog(store))
-        stream = Stream(bus, settings.journal, len(store.partitions))
-        journal = Journal(store, bus, stream, trusting=settings.trust_redis)
+        stream = Stream(journal_bus, settings.journal, len(store.partitions))
+        journal = Journal(store, journal_bus, stream, trusting=settings.trust_redis)
         ask = Asker(bus, store, authenticate)
         await ask.start()
         front = NatsFront(bus, store, authenticate, ask, room)
@@ -94,11 +95,12 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
             await front.start()
             start(front.run())
         start(bus.run())
+        start(journal_bus.run())
         if settings.http:
             backend = Backend(store, authenticate, room, News(bus))
             app = application(backend, bus, gate=settings.role != "reconciler")
             await http.enter_async_context(serving(app, settings.http, backend.closing, settings.http_tls))
-        await _reach_nats(bus, stream, settings)
+        await _reach_nats(bus, journal_bus, stream, settings)
         start(journal.lease.run())
         start(journal.run())
         if bus.connected:
@@ -112,7 +114,7 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
         await journal.lease.leave()
 
 
-async def _reach_nats(bus: Bus, stream: Stream, settings: Settings) -> None:
+async def _reach_nats(bus: Bus, journal_bus: Bus, stream: Stream, settings: Settings) -> None:
     try:
         await bus.wait_connected(
             min(settings.start_within, _NATS_SECONDS) if settings.http else settings.start_within
@@ -124,9 +126,10 @@ async def _reach_nats(bus: Bus, stream: Stream, settings: Settings) -> None:
         # Giving up would take away the way to cancel that is left.
         return log.warning("serving HTTP alone until NATS answers: %s", error)
     try:
+        await journal_bus.wait_connected(_NATS_SECONDS)
         return await stream.declare()
     except Unavailable as error:
-        bus.require_permissions()
+        journal_bus.require_permissions()
         # A cluster may be electing its leader. The stream is made when it is first needed.
         return log.warning("%s", error)
 

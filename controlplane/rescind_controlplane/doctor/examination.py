@@ -71,9 +71,11 @@ async def _nats(bus: Bus) -> AsyncIterator[Finding]:
         connection.spawn(bus.run())
         connection.spawn(caller.run())
         await bus.wait_connected(broker.SECONDS)
-        yield Finding("nats", "ok", "it answers")
-        async for finding in broker.journal(bus):
+        for finding in broker.server(bus.server.version, bus.max_payload):
             yield finding
+        # First, since a server whose disk is full can stop reading from whoever asks about a stream.
         yield await broker.gate(caller)
+        async for finding in broker.streams(bus):
+            yield finding
     finally:
         await connection.cancel()

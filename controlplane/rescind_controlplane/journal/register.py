@@ -8,7 +8,7 @@ import zlib
 
 import msgspec
 from msgspec import Struct, field
-from nats.js import api
+from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
 from rescind._bus import Bus
@@ -21,7 +21,7 @@ FORMAT = 1
 # Stands for whoever may hold a lease under a register that has been lost.
 FORGOTTEN = ""
 
-_STREAM_BYTES = 4 * 2**20
+STREAM_BYTES = 4 * 2**20
 
 
 class Partition(Struct, array_like=True):
@@ -57,6 +57,14 @@ class Register(Struct):
         return self.partitions.setdefault(partition, Partition())
 
 
+async def declare(js: JetStreamContext) -> None:
+    try:
+        await jetstream.add_copies(js, await js.stream_info(NAME))
+    except NotFoundError:
+        config = api.StreamConfig(NAME, subjects=[subjects.REGISTER], max_bytes=STREAM_BYTES)
+        await jetstream.create(js, config.evolve(max_msgs_per_subject=1))
+
+
 async def read(bus: Bus) -> tuple[int, bytes]:
     """The latest message and its place. The stream is made if it is not there."""
     with jetstream.context(bus) as js:
@@ -64,8 +72,7 @@ async def read(bus: Bus) -> tuple[int, bytes]:
             message = await js.get_last_msg(NAME, subjects.REGISTER)
         except NotFoundError as error:
             if error.err_code == jetstream.NO_STREAM:
-                config = api.StreamConfig(NAME, subjects=[subjects.REGISTER], max_bytes=_STREAM_BYTES)
-                await jetstream.create(js, config.evolve(max_msgs_per_subject=1))
+                await declare(js)
             return 0, b""
     return message.seq or 0, message.data or b""
 
@@ -79,7 +86,7 @@ def parse(message: bytes) -> Register:
     """One that is missing or damaged is begun again, which is safe once its leases have been waited out."""
     found = Register()
     with contextlib.suppress(zlib.error, msgspec.DecodeError):
-        packed = zlib.decompressobj().decompress(message, _STREAM_BYTES)
+        packed = zlib.decompressobj().decompress(message, STREAM_BYTES)
         found = msgspec.msgpack.decode(packed, type=Register)
     if found.format != FORMAT:
         raise RescindError(f"the register is in format {found.format}; was it written by a later release?")

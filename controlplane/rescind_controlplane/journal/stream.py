@@ -1,5 +1,6 @@
 """The JetStream stream that holds the journal. Any trouble with NATS is raised as `Unavailable`."""
 
+import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,10 +9,12 @@ from nats.js import api
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from rescind._bus import Bus
-from rescind_controlplane.journal import jetstream, pages
-from rescind_fence import subjects
-from rescind_fence.errors import Invalid
+from rescind_controlplane.journal import jetstream, pages, register
+from rescind_fence import subjects, wire
+from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.store.txn import Write
+
+log = logging.getLogger("rescind.journal")
 
 NAME = "RESCIND"
 
@@ -40,26 +43,33 @@ class Page(NamedTuple):
 class Stream:
     def __init__(self, bus: Bus, bounds: Bounds, partitions: int) -> None:
         self._bus, self._bounds, self._partitions = bus, bounds, partitions
+        self._complaint = ""
 
     async def declare(self) -> None:
-        """Make the stream, or bring its bounds up to date."""
+        """Make the stream, or bring its bounds and its copies up to date. The register's too."""
         bounds = {"max_bytes": self._bounds.megabytes * 2**20, "max_age": self._bounds.days * 86400}
         with jetstream.context(self._bus) as js:
+            if (limit := self._bus.max_payload) < wire.LEAST_PAYLOAD:
+                raise Invalid(
+                    f"NATS has a max_payload of {limit} bytes; raise it to {wire.LEAST_PAYLOAD} or more"
+                )
             try:
-                config = (await js.stream_info(NAME)).config
+                info = await js.stream_info(NAME)
             except NotFoundError:
                 await jetstream.create(
                     js, api.StreamConfig(NAME, subjects=[f"{subjects.JOURNAL}.>"]).evolve(**bounds)
                 )
-                return
             except ServiceUnavailableError as error:
-                if error.code is None:
+                if jetstream.is_absent(error):
                     raise Invalid(
-                        "NATS has no JetStream, which the journal needs; start it with -js"
+                        f"NATS has no JetStream, which the journal needs; {jetstream.ENABLE}"
                     ) from None
                 raise
-            if any(getattr(config, name) != value for name, value in bounds.items()):
-                await js.update_stream(config.evolve(**bounds))
+            else:
+                if any(getattr(info.config, name) != value for name, value in bounds.items()):
+                    info = await js.update_stream(info.config.evolve(**bounds))
+                await jetstream.add_copies(js, info)
+            await register.declare(js)
 
     async def tip(self, partition: int) -> Tip:
         if (message := await self._message(subjects.journal(partition), None)) is None:
@@ -75,8 +85,16 @@ class Stream:
     async def append(self, partition: int, tip: Tip, after: int, last: int, entries: Sequence[Any]) -> Tip:
         """Only onto the tip given, so that the pages of a partition are in order whoever writes them."""
         place = tip.place
-        for part in pages.parts(self._partitions, after, last, entries):
-            place = await jetstream.publish_after(self._bus, subjects.journal(partition), place, part)
+        try:
+            for part in pages.parts(self._partitions, after, last, entries, self._bus.message_bytes):
+                place = await jetstream.publish_after(self._bus, subjects.journal(partition), place, part)
+        except Unavailable as error:
+            # Work goes on meanwhile, so nothing else would say why stops are unjournalled.
+            if self._bus.connected and self._complaint != str(error):
+                self._complaint = str(error)
+                log.warning("%s", error)
+            raise
+        self._complaint = ""
         return Tip(last, place)
 
     async def pages(self, partition: int, place: int) -> AsyncGenerator[Page, None]:
@@ -89,8 +107,7 @@ class Stream:
                 yield Page(part.after, part.last, at, pages.entries(data))
 
     async def add_cancel(self, partition: int, cancel: str) -> None:
-        with jetstream.context(self._bus) as js:
-            await js.publish(subjects.waiting_cancels(partition), cancel.encode())
+        await jetstream.publish(self._bus, subjects.waiting_cancels(partition), cancel.encode())
 
     async def cancels(self, partition: int) -> list[tuple[int, str]]:
         return [

@@ -166,11 +166,11 @@ class Cluster(_Replicated):
 
 
 class NatsCluster(_Formed):
-    """Three servers, which keep the journal together."""
+    """Servers that keep the journal together."""
 
-    def __init__(self, folder: Path, passwords: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, passwords: Mapping[str, str], servers: int = 3) -> None:
         super().__init__()
-        self.nodes = [Nats(folder / f"node{n}", passwords) for n in range(3)]
+        self.nodes = [Nats(folder / f"node{n}", passwords) for n in range(servers)]
 
     def url(self, user: str) -> str:
         return ",".join(node.url(user) for node in self.nodes)
