@@ -325,6 +325,7 @@ def test_the_job_ends_a_removed_pools_token_once_its_pods_have_had_time_to_stop(
         for pool in ("worker-shop", "gateway-payments")
     }
 
+
 def test_with_credentials_files_each_pod_gets_its_own_and_no_password():
     objects = render(POOLS | {"nats": {"external": {"auth": "creds"}}}, *PRODUCTION)
     users = {"gate": "controlplane", "reconciler": "controlplane", "provision": "root"}
