@@ -143,16 +143,16 @@ async def test_a_change_decided_before_a_loss_cannot_take_the_epoch_back(own, on
     # The restoration will count a change of its own in place of this one, which the journal never gets.
     one.store.witness = None
     await one(Pause(Change(AWAY)))
-    commit = one.store.commit
+    commit = one.store._apply
 
     async def frozen_through_a_loss(*txn, **terms):
-        one.store.commit = commit
+        one.store._apply = commit
         lose(own, 1)
         async with replica(own) as other:
             await other.restore(other.store.partitions[1])
         return await commit(*txn, **terms)
 
-    one.store.commit = frozen_through_a_loss
+    one.store._apply = frozen_through_a_loss
     receipt = await one(Cancel(Change(AWAY)))
     assert receipt.cause.epoch > positions.STRIDE
 

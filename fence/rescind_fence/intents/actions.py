@@ -11,7 +11,7 @@ from rescind_fence.groups import current
 from rescind_fence.groups import records as groups
 from rescind_fence.groups.model import TENANT
 from rescind_fence.groups.records import Membership
-from rescind_fence.intents import glimpse, reading, records, rules
+from rescind_fence.intents import chaining, glimpse, reading, records, rules
 from rescind_fence.intents.edit import Edit
 from rescind_fence.intents.model import (
     Change,
@@ -31,6 +31,7 @@ from rescind_fence.receipts import actions as receipts
 from rescind_fence.receipts.model import Cancel, Receipt
 from rescind_fence.retention import records as retention
 from rescind_fence.store import tombstones
+from rescind_fence.store.contention import Contender
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
@@ -60,7 +61,7 @@ async def reopen(store: Store, origin: Origin, request: Reopen) -> Intent:
 
 
 async def pause(store: Store, origin: Origin, request: Pause) -> Intent:
-    return await _change(store, origin, request.change, rules.pause)
+    return await _change(store, origin, request.change, rules.pause, halts=True)
 
 
 async def defer(store: Store, origin: Origin, request: Defer) -> Intent:
@@ -75,13 +76,17 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
     keys = store.intent(origin.principal.tenant, request.change.intent)
 
     def decide(state: State, now: int) -> Plan[Revocation]:
-        return _remembered(rules.cancel(Edit(keys, origin, request.change, state, now), request.leave_fence))
+        rule = partial(rules.cancel, leave_fence=request.leave_fence)
+        return _remembered(chaining.decide(store, Edit(keys, origin, request.change, state, now), rule))
 
-    load = partial(_state, store, keys, request.change.scope)
+    load = partial(_state, store, keys, request.change.scope, holds=False)
+    contender = _contender(keys, request.change, halts=True)
     guess = None if request.change.scope else glimpse.guess(store, keys, decide)
     try:
         with tombstones.heeding(keys):
-            cause = await store.transact(keys.partition, load, decide, origin, once=Revocation, guess=guess)
+            cause = await store.transact(
+                keys.partition, load, decide, origin, once=Revocation, guess=guess, contender=contender
+            )
             return await receipts.of(store, keys, cause)
     except Archived as error:
         if request.leave_fence:
@@ -101,14 +106,23 @@ async def _change(
     rule: Callable[[Edit], Plan[Intent]],
     essential: bool = True,
     joining: Sequence[str] = (),
+    halts: bool = False,
 ) -> Intent:
     keys = store.intent(origin.principal.tenant, change.intent)
 
     def decide(state: State, now: int) -> Plan[Intent]:
-        return _remembered(rule(Edit(keys, origin, change, state, now)))
+        return _remembered(chaining.decide(store, Edit(keys, origin, change, state, now), rule))
 
     load = partial(_state, store, keys, change.scope, joining)
-    return await store.transact(keys.partition, load, decide, origin, once=Intent, essential=essential)
+    contender = _contender(keys, change, halts)
+    return await store.transact(
+        keys.partition, load, decide, origin, once=Intent, essential=essential, contender=contender
+    )
+
+
+def _contender(keys: IntentKeys, change: Change, halts: bool) -> Contender:
+    """Any two changes to an intent race. One that halts all of it does not wait behind the rest."""
+    return Contender(tombstones.place(keys), first=halts and not change.scope)
 
 
 def _remembered(plan: Plan[T]) -> Plan[T]:
@@ -116,10 +130,14 @@ def _remembered(plan: Plan[T]) -> Plan[T]:
     return Plan(plan.answer, plan.txn or Txn(), remember=True)
 
 
-async def _state(store: Store, keys: IntentKeys, scope: str, joining: Sequence[str] = ()) -> State:
+async def _state(
+    store: Store, keys: IntentKeys, scope: str, joining: Sequence[str] = (), *, holds: bool = True
+) -> State:
     """An intent that does not exist yet is given the groups that it would join, as they stand now."""
     names = list(dict.fromkeys([TENANT, *joining]))
-    query = together(records.state(keys, scope), groups.copies(keys.partition, keys.tenant, names))
+    query = together(
+        records.state(keys, scope, holds=holds), groups.copies(keys.partition, keys.tenant, names)
+    )
     state, found = await current.read(store, keys, query)
     if state.head:
         return state

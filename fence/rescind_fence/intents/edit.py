@@ -150,9 +150,14 @@ class Edit:
     def lift(self) -> None:
         self.fence = replace(self.fence, hold=None)
 
+    @property
+    def saved(self) -> Head:
+        """The head as the transaction leaves it."""
+        return replace(self.head, revision=self.head.revision + 1)
+
     def txn(self, kind: EventKind, **details: Any) -> Txn:
         keys, before = self.keys, self.state.head
-        txn = records.save(keys, before, replace(self.head, revision=self.head.revision + 1))
+        txn = records.save(keys, before, self.saved)
         txn.write(*fences.save(keys, self.fence))
         if self.head.current.deadline or (before and before.current.deadline):
             txn.write(*records.set_deadline(keys, None if self._ended() else self.head.current.deadline))

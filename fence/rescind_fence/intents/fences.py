@@ -76,6 +76,12 @@ def passable(keys: IntentKeys, scope: str, version: int, epoch: int) -> list[Gua
     return guards
 
 
+def exactly(keys: IntentKeys, scope: str, path: Sequence[Fence]) -> list[Guard]:
+    """Guards that hold just if `along` would find these."""
+    stored = {fence.scope: codec.dump(fence) for fence in path}
+    return [Equals(keys.state, _FENCE + above, stored.get(above)) for above in scopes.path(scope)]
+
+
 def unmoved(keys: IntentKeys, scope: str, epoch: int) -> list[Guard]:
     """Guards that hold while no revocation on the path is newer than this epoch."""
     return [AtMost(keys.state, _MIN_EPOCH + above, epoch) for above in scopes.path(scope)]

@@ -32,6 +32,7 @@ from rescind_fence.store.txn import (
     Txn,
     Write,
     build,
+    constant,
     each,
     one,
     optional,
@@ -128,6 +129,11 @@ def unchanged(keys: IntentKeys, seen: Head | None) -> Guard:
     return at_revision(keys, str(seen.revision) if seen else None)
 
 
+def head_is(keys: IntentKeys, expected: Head) -> Guard:
+    """For a head that this process wrote. One that was read may have had fields that it does not know."""
+    return Equals(keys.state, _HEAD, codec.dump(expected))
+
+
 def deadline(keys: IntentKeys) -> Query[int | None]:
     """None as well once the intent has ended."""
     return optional(Get(keys.state, _DEADLINE), int)
@@ -145,12 +151,13 @@ def set_deadline(keys: IntentKeys, at: datetime | None) -> list[Write]:
     return [Put(keys.state, _DEADLINE, str(due)), job.schedule(keys.partition.chores, due)]
 
 
-def state(keys: IntentKeys, scope: str) -> Query[State]:
+def state(keys: IntentKeys, scope: str, *, holds: bool = True) -> Query[State]:
+    """The holds of other scopes are needed only by a change whose answer shows the intent."""
     return build(
         State,
         head(keys),
         fences.along(keys, scope),
-        fences.holds(keys),
+        fences.holds(keys) if holds else constant([]),
         fences.unused(keys, scope),
         groups.memberships(keys),
         policies.in_force(keys.partition, keys.tenant),

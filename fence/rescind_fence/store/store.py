@@ -23,6 +23,7 @@ from rescind_fence.errors import (
     Unavailable,
 )
 from rescind_fence.store import codec, keys, positions, tombstones
+from rescind_fence.store.contention import Contender, Contention
 from rescind_fence.store.keys import IntentKeys, PartitionKeys
 from rescind_fence.store.link import Link
 from rescind_fence.store.origin import Origin
@@ -34,6 +35,8 @@ T = TypeVar("T")
 
 DEFAULT_PARTITIONS = 16
 _EXPECTED = 4096
+# How long a change with no deadline waits for its turn.
+_TURN_SECONDS = 5
 _SEE = ", since Redis may have lost data; `rescind recover` shows an admin how that stands"
 
 
@@ -78,6 +81,7 @@ class Store:
         self.listeners: list[Listener] = []
         self._expected: OrderedDict[Hashable, object] = OrderedDict()
         self._generations: dict[int, int] = {}
+        self._contention = Contention()
         # Makes a change, and answers once the journal has it too.
         self.witness: Callable[[Origin, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
         # Answers an admission, or a request for a receipt, just if no other primary can be at work.
@@ -125,18 +129,26 @@ class Store:
         when: When = "verified",
     ) -> bool:
         """Apply a transaction if its guards hold. If this is cancelled, it may be applied all the same."""
+        places = await self._apply(partition, txn, deadline, essential, when)
+        if places is not None:
+            await self._announce(txn, places)
+        return places is not None
+
+    async def _apply(
+        self, partition: PartitionKeys, txn: Txn, deadline: int, essential: bool, when: When = "verified"
+    ) -> list[int] | None:
         logged = bool(txn.writes) and not txn.fleeting
         guards = txn.guards + tombstones.absent(txn.writes) if logged else txn.guards
         order = Order(deadline, (), guards, txn.writes, logged, when)
         places = await self._send(partition, order, essential)
-        if places is None:
-            return False
-        if logged:
+        if logged and places is not None:
             self.on_logged(partition)
+        return places
+
+    async def _announce(self, txn: Txn, places: list[int]) -> None:
         announcements = _announcements(txn, places)
         for listener in self.listeners:
             await listener(txn, announcements)
-        return True
 
     async def transact(
         self,
@@ -148,32 +160,43 @@ class Store:
         once: Any = None,
         guess: Plan[T] | None = None,
         essential: bool = True,
+        contender: Contender | None = None,
     ) -> T:
         """Decide on what `load` finds and apply the decision, starting again whenever a guard fails.
 
         With `once`, the type of the answer, a resend of the request gets the first answer. A `guess` was
         decided on an assumed state, and is tried before any read: its guards prove that state or fail.
+        A change that has lost a race takes turns from then on, and a `contender` does from the start.
         """
         answer_key = origin.answer_key(partition) if once else ""
+        contender = contender or Contender()
         for tries in itertools.count():
-            if tries == 0 and guess is not None:
-                plan = guess
-            else:
-                state = await (self.read(partition, load) if isinstance(load, Query) else load())
-                try:
-                    plan = decide(state, self.now())
-                except (Conflict, NotFound):
-                    # The conflict may be with this very request's first copy.
-                    if once and (first := await self._recall(partition, answer_key, once)):
-                        return first[0]  # type: ignore[no-any-return]
-                    raise
-            if plan.txn is not None:
-                if once:
-                    plan.txn.require(Equals(answer_key, None, None))
-                if plan.remember:
-                    plan.txn.write(origin.remember(partition, plan.answer, self.now()))
-                if await self.commit(partition, plan.txn, deadline=origin.deadline, essential=essential):
-                    return plan.answer
+            places = None
+            patience = (origin.deadline + 1 - self.now()) / 1000 if origin.deadline else _TURN_SECONDS
+            async with self._contention.turn(contender, patience):
+                if tries == 0 and guess is not None:
+                    plan = guess
+                else:
+                    state = await (self.read(partition, load) if isinstance(load, Query) else load())
+                    try:
+                        plan = decide(state, self.now())
+                    except (Conflict, NotFound):
+                        # The conflict may be with this very request's first copy.
+                        if once and (first := await self._recall(partition, answer_key, once)):
+                            return first[0]  # type: ignore[no-any-return]
+                        raise
+                if plan.txn is not None:
+                    if once:
+                        plan.txn.require(Equals(answer_key, None, None))
+                    if plan.remember:
+                        plan.txn.write(origin.remember(partition, plan.answer, self.now()))
+                    places = await self._apply(partition, plan.txn, origin.deadline, essential)
+                    if places is None and plan is not guess:
+                        contender.lose(plan.txn)
+            if plan.txn is not None and places is not None:
+                # After its turn, so that a slow NATS holds up no other change.
+                await self._announce(plan.txn, places)
+                return plan.answer
             if once and (first := await self._recall(partition, answer_key, once)):
                 return first[0]  # type: ignore[no-any-return]
             if plan.txn is None:

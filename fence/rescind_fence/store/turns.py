@@ -34,6 +34,10 @@ def queue_as(urgency: Urgency, tenant: str) -> None:
     _current.set((urgency, tenant))
 
 
+def current_urgency() -> Urgency:
+    return _current.get()[0]
+
+
 class Turns(Generic[T]):
     """Each urgency has a share of every round, so none starves, and within one the tenants alternate."""
 

@@ -1,0 +1,67 @@
+"""Changes that read an intent in one round trip are each decided on what the one before will leave.
+
+So they commit in one round trip too, where all but the first would have lost. Like any guess, such a
+decision is proved by its guards.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from rescind_fence import scopes
+from rescind_fence.errors import RescindError
+from rescind_fence.intents import fences, records
+from rescind_fence.intents.edit import Edit
+from rescind_fence.intents.fences import Fence
+from rescind_fence.intents.records import Head, State
+from rescind_fence.store.store import Store
+from rescind_fence.store.turns import current_urgency
+from rescind_fence.store.txn import Plan
+
+T = TypeVar("T")
+
+
+class _Chain(NamedTuple):
+    # The revision that its changes read, and what they will have made of it.
+    base: int
+    head: Head
+    fences: dict[str, Fence]
+
+
+def decide(store: Store, edit: Edit, rule: Callable[[Edit], Plan[T]]) -> Plan[T]:
+    """`edit` is on the state as it was read. The plan must be sent before the event loop goes on."""
+    if edit.state.head is None:
+        return rule(edit)
+    # Orders keep their sequence only within an urgency.
+    name, base = ("chain", edit.keys.state, current_urgency()), edit.state.head.revision
+    chain: _Chain | None = store.still_expected(name)
+    if chain and chain.base == base:
+        assumed = _after(chain, edit.state, edit.change.scope)
+        later = Edit(edit.keys, edit.origin, edit.change, assumed, edit.now)
+        # An error, or an answer that changes nothing, has no guards and so must come from the real state.
+        with suppress(RescindError):
+            if (plan := rule(later)).txn:
+                # The revision alone could have been reached by another replica's changes.
+                plan.txn.require(
+                    records.head_is(edit.keys, chain.head),
+                    *fences.exactly(edit.keys, edit.change.scope, assumed.fences),
+                )
+                store.expect(name, _Chain(base, later.saved, chain.fences | {later.fence.scope: later.fence}))
+                return plan
+        return rule(edit)
+    if (plan := rule(edit)).txn:
+        store.expect(name, _Chain(base, edit.saved, {edit.fence.scope: edit.fence}))
+        # It may fail, and must then mislead nobody who reads later.
+        asyncio.get_running_loop().call_soon(store.expected, name)
+    return plan
+
+
+def _after(chain: _Chain, state: State, scope: str) -> State:
+    known = {fence.scope: fence for fence in state.fences} | chain.fences
+    holds = [hold for hold in state.own_holds if hold.scope not in chain.fences]
+    holds += [fence.hold for fence in chain.fences.values() if fence.hold]
+    path = [known[above] for above in scopes.path(scope) if above in known]
+    return replace(state, head=chain.head, fences=path, own_holds=holds)

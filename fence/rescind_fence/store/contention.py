@@ -1,0 +1,88 @@
+"""Changes that race for one record take turns. Left to race, n of them would make n² attempts.
+
+This is for cost alone. It orders one process's attempts, and the guards decide as they always do.
+"""
+
+import asyncio
+import heapq
+import itertools
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from rescind_fence.store.keys import tombstone_over
+from rescind_fence.store.turns import Urgency, current_urgency
+from rescind_fence.store.txn import Txn
+
+# They share their round trips with other tenants' stops, and must keep those short.
+_STOPS_AT_ONCE = 16
+_arrivals = itertools.count()
+
+
+@dataclass
+class Contender:
+    """One change, through all of its attempts."""
+
+    # What it races for. With none, it does not wait.
+    subject: Hashable = None
+    # It goes ahead of those that are waiting.
+    first: bool = False
+    lost: bool = False
+    arrival: int = field(default_factory=lambda: next(_arrivals))
+
+    def lose(self, txn: Txn) -> None:
+        self.lost = True
+        if self.subject is None and txn.guards:
+            # All of an intent's keys are one subject.
+            intents = (tombstone_over(guard.key) for guard in txn.guards)
+            self.subject = next(filter(None, intents), txn.guards[0].key)
+
+
+@dataclass
+class _Queue:
+    # How many may try at once.
+    width: int = 1
+    trying: int = 0
+    waiting: list[tuple[bool, int, asyncio.Future[None]]] = field(default_factory=list)
+
+    def advance(self) -> None:
+        while self.waiting and self.trying < self.width:
+            if not (turn := heapq.heappop(self.waiting)[-1]).done():
+                self.trying += 1
+                turn.set_result(None)
+
+
+class Contention:
+    """Each urgency has its own queue for a subject, so a stop waits for nothing but other stops of it."""
+
+    def __init__(self) -> None:
+        self._queues: dict[tuple[Hashable, Urgency], _Queue] = {}
+
+    @asynccontextmanager
+    async def turn(self, contender: Contender, seconds: float) -> AsyncIterator[None]:
+        """For one attempt. After so long it is made without a turn, and the store judges its deadline."""
+        contender.lost = False
+        if contender.subject is None:
+            yield
+            return
+        name = contender.subject, (urgency := current_urgency())
+        queue = self._queues.setdefault(name, _Queue())
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        heapq.heappush(queue.waiting, (not contender.first, contender.arrival, turn))
+        queue.advance()
+        try:
+            if not turn.done():
+                await asyncio.wait([turn], timeout=seconds)
+                turn.cancel()
+            yield
+        finally:
+            turn.cancel()
+            if not turn.cancelled():
+                queue.trying -= 1
+                # Each win lets one more in and each loss halves them, so losses are no more than wins.
+                queue.width = max(queue.width // 2, 1) if contender.lost else queue.width + 1
+                if urgency is Urgency.STOP:
+                    queue.width = min(queue.width, _STOPS_AT_ONCE)
+                queue.advance()
+                if not queue.trying:
+                    del self._queues[name]

@@ -1,0 +1,156 @@
+"""Changes that race for one record cost in proportion to their number."""
+
+import asyncio
+import secrets
+
+import pytest
+from msgspec.structs import replace
+
+from rescind_fence.errors import Conflict
+from rescind_fence.intents import chaining, records, rules
+from rescind_fence.intents.actions import cancel, create, pause
+from rescind_fence.intents.edit import Edit
+from rescind_fence.intents.model import Change, Create, Pause, Wanted
+from rescind_fence.receipts.model import Cancel
+from rescind_fence.store.contention import Contender
+from rescind_fence.store.origin import system
+from rescind_fence.store.store import open_store
+from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.store.txn import Equals, Get, Plan, Put, Txn, optional
+from tests.counting import commands
+from tests.harness import forever, until
+
+HASH = "rescind:{0}:hash"
+COUNT = optional(Get(HASH, "n"), str)
+
+
+@pytest.fixture
+async def store(own):
+    async with open_store(own.redis.url) as opened:
+        yield opened
+
+
+def origin():
+    return replace(system("tenant"), request=secrets.token_hex(12))
+
+
+async def add_one(store, attempts, urgency=Urgency.WORK, load=COUNT, **options):
+    def decide(seen, now):
+        attempts.append(seen)
+        after = int(seen or 0) + 1
+        return Plan(after, Txn([Equals(HASH, "n", seen)], [Put(HASH, "n", str(after))]))
+
+    queue_as(urgency, "tenant")
+    return await store.transact(store.home, load, decide, system("tenant"), **options)
+
+
+@pytest.mark.parametrize("urgency", [Urgency.STOP, Urgency.WORK])
+async def test_any_changes_to_one_record_make_a_few_attempts_each(store, urgency):
+    attempts = []
+    made = await asyncio.gather(*(add_one(store, attempts, urgency) for _ in range(200)))
+    assert sorted(made) == list(range(1, 201))
+    assert len(attempts) <= 3 * 200
+    assert not store._contention._queues
+
+
+async def test_those_that_lost_to_one_change_go_on_together(store, own):
+    def decide(name):
+        return lambda seen, now: Plan(None, Txn([Equals(HASH, "n", seen)], [Put(HASH, name, "1")]))
+
+    own.db.config_resetstat()
+    names = ["n", *map(str, range(300))]
+    await asyncio.gather(*(store.transact(store.home, COUNT, decide(name), system("t")) for name in names))
+    assert own.db.info("commandstats")["cmdstat_evalsha"]["calls"] < 60
+
+
+async def test_a_stop_waits_neither_for_other_work_nor_for_a_change_that_was_given_up(store):
+    def change(urgency, load=COUNT):
+        return asyncio.create_task(add_one(store, [], urgency, load, contender=Contender(HASH)))
+
+    stuck = [change(Urgency.WORK, forever), change(Urgency.STOP, forever), change(Urgency.STOP)]
+    stop = change(Urgency.STOP)
+    await until(lambda: len(store._contention._queues) == 2)
+    stuck[2].cancel()
+    stuck[1].cancel()
+    assert await stop == 1
+    stuck[0].cancel()
+    await asyncio.wait(stuck)
+    assert not store._contention._queues
+
+
+async def test_cancels_of_many_scopes_cost_about_as_much_together_as_in_turn(own, worlds):
+    for _ in range(2):
+        own.start_plane("--role", "gate", "--partitions", "2")
+    world = await worlds(own)
+    owners = [await world.connect("owner") for _ in range(8)]
+    in_turn, together, start = await world.intent(), await world.intent(), commands(own)
+    for n in range(20):
+        await world.owner.cancel(in_turn, scope=f"s{n}", wait=0)
+    each, start = (commands(own) - start) / 20, commands(own)
+    await asyncio.gather(*(owners[n % 8].cancel(together, scope=f"s{n}", wait=0) for n in range(200)))
+    assert commands(own) - start < 3 * 200 * each
+    assert (await world.owner.get(together)).epoch == 201
+    assert len({event.scope for event in await world.events(together, "cancel_requested")}) == 200
+
+
+@pytest.mark.parametrize("change", [Cancel, Pause])
+async def test_changes_to_one_intent_share_their_round_trips(store, own, change):
+    await create(store, origin(), Create(Change("i"), Wanted("Pay")))
+    act = {Cancel: cancel, Pause: pause}[change]
+    queue_as(Urgency.STOP, "tenant")
+    own.db.config_resetstat()
+    await asyncio.gather(*(act(store, origin(), change(Change("i", f"s{n}"))) for n in range(200)))
+    assert own.db.info("commandstats")["cmdstat_evalsha"]["calls"] < 100
+
+
+async def test_a_change_decided_on_one_that_then_loses_is_decided_again(store):
+    """The revision that it expects is reached all the same, by a cancel of its own scope."""
+    keys = store.intent("tenant", "i")
+    await create(store, origin(), Create(Change("i"), Wanted("Pay")))
+    state = await store.read(keys.partition, records.state(keys, "b"))
+
+    def edit(scope):
+        return Edit(keys, origin(), Change("i", scope), state, store.now())
+
+    rival = rules.cancel(edit("b"), leave_fence=False)
+    chained = [chaining.decide(store, edit(scope), rules.pause) for scope in "ab"]
+    applied = [await store.commit(keys.partition, plan.txn) for plan in (rival, *chained)]
+    assert applied == [True, False, False]
+
+
+async def test_racing_changes_leave_what_they_would_have_left_in_turn(world):
+    intent, scopes = await world.intent(), ["a", "a/x", "b", "b/y", "c"] * 8
+    owners = [await world.connect("owner") for _ in range(4)]
+    pauses = [owners[n % 4].pause(intent, scope=scope) for n, scope in enumerate(scopes)]
+    cancels = [owners[n].cancel(intent, scope="b", wait=0) for n in range(4)]
+    done = await asyncio.gather(*pauses[:20], *cancels, *pauses[20:], return_exceptions=True)
+    assert all(isinstance(each, Conflict) for each in done if isinstance(each, Exception))
+    events = await world.events(intent, "paused", "cancel_requested")
+    assert [event.epoch for event in events] == list(range(2, len(events) + 2))
+    [at] = [event.epoch for event in events if event.kind == "cancel_requested"]
+    assert not [event for event in events if event.epoch > at and event.scope.startswith("b")]
+    holds = {hold.scope: hold.epoch for hold in (await world.owner.get(intent)).holds}
+    assert holds == {event.scope: event.epoch for event in events}
+
+
+async def test_runs_that_end_among_many_cancels_cost_no_more_each_than_among_few(own, worlds):
+    own.start_plane("--role", "gate", "--partitions", "2")
+    world = await worlds(own)
+    worker, each = await world.connect(), []
+    for count in (10, 80):
+        intent, scopes = await world.intent(), [f"s{n}" for n in range(count)]
+        runs = await asyncio.gather(*(world.idle_run(worker, intent, scope=scope) for scope in scopes))
+        start = commands(own)
+        await asyncio.gather(*(world.owner.cancel(intent, scope=scope, wait=0) for scope in scopes))
+        assert all(await asyncio.gather(*(stopped for _, stopped in runs)))
+        each.append((commands(own) - start) / count)
+    assert each[1] < 2 * each[0]
+
+
+async def test_a_cancel_of_the_whole_intent_goes_ahead_of_those_of_its_scopes(own, worlds):
+    own.start_plane("--role", "gate", "--partitions", "2")
+    world = await worlds(own)
+    intent = await world.intent()
+    scopes = [*(f"s{n}" for n in range(60)), ""]
+    receipts = await asyncio.gather(*(world.owner.cancel(intent, scope=scope, wait=0) for scope in scopes))
+    assert receipts[-1].cause.epoch < 10
