@@ -20,9 +20,10 @@ from rescind import _fork
 from rescind._bus import Bus, is_no_responders
 from rescind._clock import StoreClock
 from rescind._loop_clock import LoopClock
-from rescind_fence import limits, moments, subjects, tracing, wire
+from rescind._uplink import Uplink
+from rescind_fence import limits, moments, tracing, wire
 from rescind_fence.errors import DEADLINE_PASSED, Invalid, RescindError, Unavailable
-from rescind_fence.wire import Answer, Answers, Call, Calls, Problem, Request
+from rescind_fence.wire import Answer, Answers, Call, Problem, Request
 
 T = TypeVar("T")
 
@@ -31,6 +32,25 @@ log = logging.getLogger("rescind")
 _NOT_TEXT = (bytes, bytearray, memoryview, uuid.UUID, datetime.date, datetime.datetime, decimal.Decimal)
 # The store knows a change for 30 s past its deadline. A copy that came later would make it again.
 _REMEMBERED_SECONDS = 25
+# Stops, and what keeps runs alive. They wait behind no other call, and are resent by the clock alone.
+_URGENT = frozenset(
+    {
+        "hello",
+        "heartbeat",
+        "intent.cancel",
+        "intent.pause",
+        "intent.defer",
+        "intent.end",
+        "group.change",
+        "approval.decide",
+        "proposal.decide",
+        "token.revoke",
+        "token.rotate",
+        "policy.apply",
+    }
+)
+# These stop work too, but a burst of large ones could fill the link.
+_REPLACING, _BRIEF = frozenset({"intent.supersede", "intent.amend"}), 16 * limits.KIB
 _NOBODY = Answer("", problem=Problem(Unavailable.code, "no control plane is listening on NATS"))
 
 
@@ -42,25 +62,14 @@ class Caller:
     def __init__(self, bus: Bus, token: str, inbox: str, timeout: float) -> None:
         self.bus, self.inbox, self.timeout = bus, inbox, timeout
         self.clock, self.loop_clock = StoreClock(), LoopClock()
-        self._token = token
+        self._uplink = Uplink(bus, token, inbox, self.loop_clock)
         self._waiting: dict[str, asyncio.Future[Answer | None]] = {}
-        self._outgoing: list[bytes] = []
-        self._wake = asyncio.Event()
         self._closed = False
 
     async def run(self) -> None:
-        """Send whatever is ready, together. Nothing waits for company."""
         self.loop_clock.start()
         try:
-            while True:
-                await self._wake.wait()
-                self._wake.clear()
-                ready, self._outgoing = self._outgoing, []
-                for bundle in wire.bundles(
-                    ((Raw(call), len(call)) for call in ready), self.bus.message_bytes
-                ):
-                    message = msgspec.json.encode(Calls(wire.FORMAT, self._token, bundle))
-                    await self.bus.publish(subjects.CALLS, message, self.inbox)
+            await self._uplink.run()
         finally:
             self._closed = True
             self.loop_clock.stop()
@@ -92,17 +101,25 @@ class Caller:
         resend_after: float | None = None,
         on_resend: Callable[[], None] = lambda: None,
     ) -> T:
-        """Time for which the event loop is blocked does not count towards the timeout."""
+        """The timeout does not count a block of the event loop, or a wait behind this client's own calls."""
         _fork.require_process(self.bus.pid)
         started, now = time.monotonic(), self.loop_clock.now
         give_up, traceparent = now() + self.timeout, tracing.current()
         # When the store may forget the earliest copy that could have been applied, and the copies since.
         forgotten_at, in_doubt = math.inf, 0
-        patience, pause = resend_after or 1.0, 0.02
+        # A large call is dearer to repeat, and may have to wait for memory at the control plane.
+        patience, pause = resend_after or 1 + len(body) / (512 * limits.KIB), 0.02
         copies, problem, retry_after = 0, "the control plane did not answer", None
+        urgent, has_room = _is_urgent(request, body), False
         while (left := min(give_up - now(), forgotten_at - time.monotonic())) > 0:
             if self._closed:
                 raise Invalid("this client has been closed; use it inside its `with` block")
+            if self.bus.connected and not (urgent or has_room):
+                since = now()
+                if has_room := await self._uplink.room_for(len(body), left):
+                    give_up += now() - since
+                continue
+            has_room = False
             if self.bus.connected:
                 copies, retry_after = copies + 1, None
                 if copies > 1:
@@ -111,9 +128,8 @@ class Caller:
                     forgotten_at = min(forgotten_at, time.monotonic() + left + _REMEMBERED_SECONDS)
                     in_doubt += 1
                 deadline = self.clock.earliest() + moments.from_seconds(left)
-                answer = await self._exchange(
-                    Call(id, request.method, body, deadline, traceparent), min(patience, left)
-                )
+                call = Call(id, request.method, body, deadline, traceparent)
+                answer = await self._exchange(call, min(patience, left), 0 if urgent else left - patience)
                 if answer is None:
                     patience = resend_after or patience * 2
                     continue
@@ -154,29 +170,46 @@ class Caller:
                 for future in self._waiting.values():
                     _settle(future, again)
 
-    async def _exchange(self, call: Call, patience: float) -> Answer | None:
-        loop = asyncio.get_running_loop()
+    async def _exchange(self, call: Call, patience: float, spare: float) -> Answer | None:
+        """Waits up to `spare` seconds longer while the call, or its answer, may still be on the link."""
+        loop, now = asyncio.get_running_loop(), self.loop_clock.now
         future: asyncio.Future[Answer | None] = loop.create_future()
         self._waiting[call.id] = future
-        until = self.loop_clock.now() + patience
+        until = (due := now() + patience) + max(spare, 0)
         timer: asyncio.TimerHandle
+        asked = spare <= 0
 
-        def give_up() -> None:
-            nonlocal timer
+        def look() -> None:
+            nonlocal timer, asked
             # After a block, the answer may be waiting to be read.
-            if (left := until - self.loop_clock.now()) > 0.001:
-                timer = loop.call_later(left, give_up)
-            else:
+            if (left := (until if asked else due) - now()) > 0.001:
+                timer = loop.call_later(left, look)
+            elif asked:
                 _settle(future, None)
+            else:
+                asked = True
+                self._uplink.cleared().add_done_callback(cleared)
+                look()
 
-        timer = loop.call_later(patience, give_up)
-        self._outgoing.append(msgspec.json.encode(call))
-        self._wake.set()
+        def cleared(_: object) -> None:
+            nonlocal until
+            if not future.done():
+                # The longer that took, the likelier it is that the call has only just arrived.
+                until = min(until, now() + min(2 * (now() - due), patience))
+                timer.cancel()
+                look()
+
+        timer = loop.call_later(patience, look)
+        self._uplink.put(msgspec.json.encode(call))
         try:
             return await future
         finally:
             timer.cancel()
             del self._waiting[call.id]
+
+
+def _is_urgent(request: Request[Any], body: Raw) -> bool:
+    return request.method in _URGENT or (request.method in _REPLACING and len(body) <= _BRIEF)
 
 
 def encode(request: Request[Any]) -> Raw:

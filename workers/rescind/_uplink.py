@@ -1,0 +1,130 @@
+"""A client's calls on their way to NATS. Little is put on the link at a time, and the rest waits here.
+
+What is on the link can be neither overtaken nor withdrawn. So a backlog there would hold up heartbeats,
+and be sent again behind itself. A ping shows when the link has carried all that went before it.
+"""
+
+import asyncio
+import time
+from collections import deque
+
+import msgspec
+from msgspec import Raw
+
+from rescind._bus import Bus, heeding_cancellation
+from rescind._loop_clock import LoopClock
+from rescind_fence import limits, subjects, wire
+from rescind_fence.errors import Unavailable
+from rescind_fence.wire import Calls
+
+# The bytes that may be on the link. They follow its speed, so that it is clear in about so many seconds.
+_LEAST, _MOST = 256 * limits.KIB, 4096 * limits.KIB
+_CLEAR_SECONDS = 0.25
+_SMALL = 8 * limits.KIB
+_RETRY_SECONDS = 0.02
+
+
+class Uplink:
+    def __init__(self, bus: Bus, token: str, inbox: str, clock: LoopClock) -> None:
+        self._bus, self._token, self._inbox, self._clock = bus, token, inbox, clock
+        self._outgoing: list[bytes] = []
+        # Bytes so far: handed over, given to NATS's client, and known to have left the link.
+        self._put = self._published = self._carried = 0
+        self._window, self._pongs = _LEAST, 0
+        # Small calls and large ones wait apart, so that a report is not behind every checkpoint.
+        self._held: dict[bool, deque[tuple[int, asyncio.Future[None]]]] = {False: deque(), True: deque()}
+        self._next_clear: asyncio.Future[None] | None = None
+        self._to_publish, self._to_ping = asyncio.Event(), asyncio.Event()
+
+    def put(self, call: bytes) -> None:
+        self._outgoing.append(call)
+        self._put += len(call)
+        self._to_publish.set()
+
+    async def room_for(self, size: int, seconds: float) -> bool:
+        """Waits for as long as the link is carrying others. False once it has carried nothing for so long."""
+        held = self._held[size > _SMALL]
+        if not held and self._put - self._carried < self._window:
+            return True
+        room: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        held.append((size, room))
+        self._to_ping.set()
+        try:
+            pongs = None
+            while not room.done() and pongs != (pongs := self._pongs):
+                await self._clock.wait(room, seconds)
+            return room.done()
+        finally:
+            room.cancel()
+
+    def cleared(self) -> asyncio.Future[None]:
+        """Done when all that is on the link now, in either direction, has arrived or been lost."""
+        self._next_clear = self._next_clear or asyncio.get_running_loop().create_future()
+        self._to_ping.set()
+        return self._next_clear
+
+    async def run(self) -> None:
+        pinging = asyncio.create_task(self._ping())
+        try:
+            await self._publish()
+        finally:
+            pinging.cancel()
+            self._release(everything=True)
+            await asyncio.wait([pinging])
+
+    async def _publish(self) -> None:
+        """Send whatever is ready, together. Nothing waits for company."""
+        while True:
+            await self._to_publish.wait()
+            self._to_publish.clear()
+            ready, self._outgoing, through = self._outgoing, [], self._put
+            for bundle in wire.bundles(((Raw(call), len(call)) for call in ready), self._bus.message_bytes):
+                message = msgspec.json.encode(Calls(wire.FORMAT, self._token, bundle))
+                with heeding_cancellation():
+                    await self._bus.publish(subjects.CALLS, message, self._inbox)
+            self._published = through
+            if through - self._carried >= self._window // 2 or any(self._held.values()):
+                self._to_ping.set()
+
+    async def _ping(self) -> None:
+        while True:
+            await self._to_ping.wait()
+            self._to_ping.clear()
+            clear, self._next_clear = self._next_clear, None
+            through, began = self._published, time.monotonic()
+            if await self._round_trip():
+                self._pongs += 1
+                self._resize(through - self._carried, time.monotonic() - began)
+            self._carried = through
+            if clear:
+                clear.set_result(None)
+            self._release(everything=not self._bus.connected)
+            if any(self._held.values()):
+                # In case those that were let go send nothing. If they do, the ping follows them.
+                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._to_ping.set)
+
+    async def _round_trip(self) -> bool:
+        """False if the connection has gone, and with it whatever was on the link."""
+        while self._bus.connected:
+            try:
+                with heeding_cancellation():
+                    await self._bus.flush()
+                return True
+            except Unavailable:
+                await asyncio.sleep(_RETRY_SECONDS)
+        return False
+
+    def _resize(self, carried: int, seconds: float) -> None:
+        if seconds > 2 * _CLEAR_SECONDS:
+            self._window = max(self._window // 2, _LEAST)
+        elif carried and carried / max(seconds, 1e-6) * _CLEAR_SECONDS > 2 * self._window:
+            self._window = min(self._window * 2, _MOST)
+
+    def _release(self, *, everything: bool) -> None:
+        for held in self._held.values():
+            free = self._window - (self._put - self._carried)
+            while held and (free > 0 or everything):
+                size, room = held.popleft()
+                if not room.done():
+                    room.set_result(None)
+                    free -= size
