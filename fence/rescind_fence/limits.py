@@ -129,9 +129,14 @@ def digest(*values: object) -> str:
 
 def document(what: str, value: object, most: int) -> str:
     """Return decoded JSON as text, with its objects in the order that they were given in."""
-    _nesting(what, value)
-    encoded = msgspec.json.encode(value)
+    try:
+        encoded = msgspec.json.encode(value)
+    except RecursionError:
+        _nesting(what, value)
+        raise
+    # First, since it is far quicker than walking a document that is too large.
     _size(what, len(encoded), most)
+    _nesting(what, value)
     return encoded.decode()
 
 

@@ -7,24 +7,32 @@ from rescind_fence.groups import current
 from rescind_fence.history import records
 from rescind_fence.history.model import Event, ReadHistory
 from rescind_fence.intents import records as intents
+from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import together
 from rescind_fence.wire import Page
 
+# So many of the largest events fill about two pages.
+_AT_A_TIME = 256
+
 
 async def read(store: Store, origin: Origin, request: ReadHistory) -> Page[Event]:
     keys = store.intent(origin.principal.tenant, request.intent)
-    query = together(
-        intents.existing_head(keys),
-        records.skips(keys),
-        records.events(keys, request.after, request.limit + 1),
-    )
+    found: list[Event] = []
+    while True:
+        wanted = min(request.limit + 1 - len(found), _AT_A_TIME)
+        more = await _after(store, keys, found[-1].sequence if found else request.after, wanted)
+        found += more
+        events = limits.fit(found[: request.limit])
+        if len(more) < wanted or len(events) < len(found):
+            return Page(events, str(events[-1].sequence) if len(events) < len(found) else None)
+
+
+async def _after(store: Store, keys: IntentKeys, sequence: int, limit: int) -> list[Event]:
+    query = together(intents.existing_head(keys), records.skips(keys), records.events(keys, sequence, limit))
     _, skips, found = await current.read(store, keys, query)
-    if skips.jumps:
-        found = await store.read(
-            keys.partition, records.events(keys, skips.position(request.after), request.limit + 1)
-        )
-        found = [replace(event, sequence=skips.sequence(event.sequence)) for event in found]
-    events = limits.fit(found[: request.limit])
-    return Page(events, str(events[-1].sequence) if len(events) < len(found) else None)
+    if not skips.jumps:
+        return found
+    found = await store.read(keys.partition, records.events(keys, skips.position(sequence), limit))
+    return [replace(event, sequence=skips.sequence(event.sequence)) for event in found]

@@ -6,7 +6,7 @@ import itertools
 from functools import partial
 from typing import Any, NamedTuple
 
-from rescind_fence import limits, moments
+from rescind_fence import limits, moments, paging
 from rescind_fence.artifacts import records as artifacts
 from rescind_fence.artifacts import walk
 from rescind_fence.cleanups import records as errands
@@ -162,11 +162,10 @@ async def page(store: Store, origin: Origin, request: ListInbox) -> Page[InboxRe
         *(store.read(p, one(Members(key, spans, reach + 1), list)) for p, key in places)
     )
     rows = [(entry, *entry.split("\0")[2:]) for entry in itertools.islice(heapq.merge(*found), reach + 1)]
-    taken = limits.fit(
-        await asyncio.gather(
-            *(_standing(store, store.intent(tenant, intent), id) for _, id, intent in rows[:reach])
-        )
+    loaded = await paging.leading(
+        rows[:reach], lambda row: _standing(store, store.intent(tenant, row[2]), row[1])
     )
+    taken = limits.fit(loaded)
     return Page([m for m in taken if m.state in request.states], index.cursor_after(rows, len(taken)))
 
 

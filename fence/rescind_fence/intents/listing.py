@@ -1,17 +1,16 @@
-"""Listing and searching a tenant's intents. No call looks through more than a bounded number."""
+"""Listing and searching a tenant's intents. A call looks through a bounded number, and bounded bytes."""
 
 import asyncio
 import heapq
-from collections.abc import Sequence
+from functools import partial
 
-from rescind_fence import limits
+from rescind_fence import limits, paging
 from rescind_fence.intents import marks, reading, records
 from rescind_fence.intents.model import Intent, ListIntents, Status, Version
 from rescind_fence.store import index, tombstones
-from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, each, one
+from rescind_fence.store.txn import Members, one
 from rescind_fence.wire import Page
 
 # How many one call looks through. Text and groups are matched on one field, and a status takes several reads.
@@ -32,15 +31,16 @@ async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Inten
     )
     # Past this entry, some partition has more than was read.
     horizon = min((entries[-1] for entries in listed if len(entries) == reach), default=None)
-    seen = [[entry for entry in entries if horizon is None or entry <= horizon] for entries in listed]
-    sifted = (_sift(store, tenant, p, some, request) for p, some in zip(store.partitions, seen, strict=True))
-    candidates = list(heapq.merge(*await asyncio.gather(*sifted)))
+    candidates = [entry for entry in heapq.merge(*listed) if horizon is None or entry <= horizon]
+    if request.group or request.text:
+        heads = await paging.leading(candidates, partial(_head, store, tenant))
+        horizon = candidates[len(heads) - 1] if len(heads) < len(candidates) else horizon
+        sifted = zip(candidates, heads, strict=False)
+        candidates = [entry for entry, head in sifted if head and _fits(_id(entry), head.current, request)]
 
-    looked = candidates if request.status else candidates[: request.limit]
-    listed_keys = (store.intent(tenant, _id(entry)) for entry in looked)
-    found = await asyncio.gather(
-        *(tombstones.unless_archived(k, reading.intent(store, k)) for k in listed_keys)
-    )
+    wanted = candidates if request.status else candidates[: request.limit]
+    found = await paging.leading(wanted, partial(_intent, store, tenant))
+    looked = wanted[: len(found)]
     matching = [
         (entry, intent)
         for entry, intent in zip(looked, found, strict=True)
@@ -52,15 +52,14 @@ async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Inten
     return Page(items, index.cursor_after(matching, len(items)) or (last and index.cursor(last)))
 
 
-async def _sift(
-    store: Store, tenant: str, partition: PartitionKeys, entries: Sequence[str], request: ListIntents
-) -> Sequence[str]:
-    if not (entries and (request.group or request.text)):
-        return entries
-    heads = await store.read(partition, each([records.head(store.intent(tenant, _id(e))) for e in entries]))
-    return [
-        e for e, head in zip(entries, heads, strict=True) if head and _fits(_id(e), head.current, request)
-    ]
+async def _head(store: Store, tenant: str, entry: str) -> records.Head | None:
+    keys = store.intent(tenant, _id(entry))
+    return await store.read(keys.partition, records.head(keys))
+
+
+async def _intent(store: Store, tenant: str, entry: str) -> Intent | None:
+    keys = store.intent(tenant, _id(entry))
+    return await tombstones.unless_archived(keys, reading.intent(store, keys))
 
 
 def _fits(id: str, version: Version, request: ListIntents) -> bool:

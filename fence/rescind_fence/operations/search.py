@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import itertools
 
-from rescind_fence import limits, moments
+from rescind_fence import limits, moments, paging
 from rescind_fence.errors import Invalid
 from rescind_fence.operations import ledger, records
 from rescind_fence.operations.model import FoundOperation, SearchOperations, State
@@ -37,7 +37,7 @@ async def search(store: Store, origin: Origin, request: SearchOperations) -> Pag
     merged = heapq.merge(*await asyncio.gather(*map(newest, store.partitions)))
     seen = list(itertools.islice(merged, reach + 1))
     matching = [entry for entry in seen[:reach] if request.effect in (None, entry.split("\0")[1])]
-    loaded = await asyncio.gather(*(_load(store, tenant, entry) for entry in matching[: request.limit]))
+    loaded = await paging.leading(matching[: request.limit], lambda entry: _load(store, tenant, entry))
     taken = limits.fit(loaded)
     fitting = (found for found in taken if found and request.state in (None, found.state))
     fitting = (found for found in fitting if found.failed or not request.failed)

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rescind_fence import limits, scopes
+from rescind_fence import limits, paging, scopes
 from rescind_fence.budgets import records as budgets
 from rescind_fence.budgets.model import Pot, pot_for
 from rescind_fence.cleanups import owners
@@ -115,17 +115,21 @@ async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
     query = together(intents.existing_head(keys), records.indexed(keys, spans, reach + 1))
     _, rows = await store.read(keys.partition, query)
 
+    async def load(listed: Sequence[tuple[str, str]]) -> list[Task | None]:
+        details = together(
+            lifecycle.prospects(keys, listed), each([records.arguments(keys, id) for id, _ in listed])
+        )
+        joined, (found, arguments) = await current.read_with_groups(store, keys, details)
+        return [
+            views.current(keys.id, _under(prospect, joined), given, store.now()) if prospect else None
+            for prospect, given in zip(found, arguments, strict=True)
+        ]
+
     listed = [(stored.record.id, stored.record.scope) for _, stored in rows[:reach]]
-    details = together(
-        lifecycle.prospects(keys, listed), each([records.arguments(keys, id) for id, _ in listed])
+    taken = limits.fit(await paging.leading_in_batches(listed, load))
+    return Page(
+        [task for task in taken if task and _matches(request, task)], index.cursor_after(rows, len(taken))
     )
-    joined, (found, arguments) = await current.read_with_groups(store, keys, details)
-    taken = limits.fit(
-        views.current(keys.id, _under(prospect, joined), given, store.now())
-        for prospect, given in zip(found, arguments, strict=True)
-        if prospect
-    )
-    return Page([task for task in taken if _matches(request, task)], index.cursor_after(rows, len(taken)))
 
 
 async def count(store: Store, origin: Origin, request: CountTasks) -> TaskCounts:
