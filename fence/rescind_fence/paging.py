@@ -13,7 +13,9 @@ T = TypeVar("T")
 
 # Two pages' worth, so that a filter has something to drop.
 _BYTES = 1024 * limits.KIB
-_FIRST_STEP, _LONGEST_STEP = 16, 64
+# A step shares its round trip with stops, so it is kept to about this.
+_STEP_BYTES = 128 * limits.KIB
+_FIRST_STEP, _LONGEST_STEP = 4, 64
 
 
 async def leading(entries: Sequence[E], load: Callable[[E], Awaitable[T]]) -> list[T]:
@@ -30,9 +32,9 @@ async def leading_in_batches(
 ) -> list[T]:
     found: list[T] = []
     step, left = _FIRST_STEP, _BYTES
-    while len(found) < len(entries) and step:
+    while len(found) < len(entries) and left > 0:
         batch = await load(entries[len(found) : len(found) + step])
         sizes = [len(msgspec.json.encode(item)) for item in batch]
         found, left = found + batch, left - sum(sizes)
-        step = min(max(left, 0) // max(sizes), _LONGEST_STEP)
+        step = min(max(_STEP_BYTES // max(sizes), 1), _LONGEST_STEP)
     return found
