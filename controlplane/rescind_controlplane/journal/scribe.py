@@ -102,7 +102,8 @@ class Scribe:
             # With no entries, it marks how far Redis has come: pages have expired, or been lost.
             last = entries[-1][0] if entries else after
             tip = self._tip = await self._stream.append(partition.number, tip, after, last, entries)
-        self._answer(waiting)
+        # Also those that came meanwhile, or they would wait for as long as others keep the log full.
+        self._answer([*waiting, *self._waiting])
         if tip.position != state.journalled or tip.place != state.page:
             marks = records.note(partition, journalled=tip.position, page=tip.place)
             guard = AtMost(partition.continuity, "journalled", tip.position)
