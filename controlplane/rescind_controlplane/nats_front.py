@@ -2,35 +2,51 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Hashable
 
 import msgspec
+from msgspec.structs import replace
 from nats.aio.msg import Msg
 
 from rescind._bus import Bus
 from rescind._tasks import Tasks
-from rescind_controlplane import service
+from rescind_controlplane import footprints, service
 from rescind_controlplane.auth import Authenticator
+from rescind_controlplane.memory import MemoryBudget
 from rescind_controlplane.room import Room
 from rescind_controlplane.routes import ROUTES
 from rescind_controlplane.telemetry import metrics
 from rescind_fence import limits, subjects, wire
-from rescind_fence.errors import Invalid, RescindError
+from rescind_fence.errors import Invalid, RescindError, Unavailable
+from rescind_fence.runs.model import Heartbeat
 from rescind_fence.store.store import Store
-from rescind_fence.store.turns import Urgency
+from rescind_fence.store.turns import Urgency, queue_as
 from rescind_fence.wire import Answer, Answers, Call, Calls, Problem
 from rescind_reconciler.inquiry import Ask
 
 # Bounds the calls whose tenant is not yet known, which pile up while Redis is slow to say.
 _UNIDENTIFIED = 16_384
 _DRAIN_SECONDS = 5
+# Answers pile up while NATS is slow to take them.
+_UNSENT_BYTES = 32 * footprints.MIB
+# A heartbeat up to this size is only counted, so that checkpoints cannot cost a process its leases.
+_HEARTBEAT_BYTES = 160 * limits.KIB
+# The least and the most that a call waits for memory. Between them, it waits until its deadline.
+_WAIT_SECONDS = 1, 30
 
 
 class NatsFront:
-    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator, ask: Ask, room: Room) -> None:
-        self._ask = ask
+    def __init__(
+        self, bus: Bus, store: Store, authenticate: Authenticator, ask: Ask, room: Room, memory: MemoryBudget
+    ) -> None:
+        self._ask, self._memory = ask, memory
         self._bus, self._store, self._authenticate = bus, store, authenticate
         self._serving, self._room, self._unidentified = Tasks(), room, 0
+        # The bytes of calls whose tenant is not yet known.
+        self._lobby = Room(_UNIDENTIFIED)
+        self._under_way: set[Hashable] = set()
         self._ready: dict[str, list[Answer]] = defaultdict(list)
+        self._unsent_bytes = 0
         self._wake = asyncio.Event()
 
     async def start(self) -> None:
@@ -67,43 +83,87 @@ class NatsFront:
             except Invalid as error:
                 self._reply(inbox, Answer("", problem=Problem.of(error)))
                 continue
-            route = ROUTES.get(call.method)
-            urgency = route.urgency if route else Urgency.WORK
-            if self._unidentified >= _UNIDENTIFIED * (2 if urgency < Urgency.WORK else 1):
-                self._reply(inbox, Answer(call.id, problem=service.OVERLOADED))
-            else:
-                self._unidentified += 1
-                self._serving.spawn(self._serve(inbox, calls.token, call, urgency))
+            self._take(inbox, calls.token, call)
 
-    async def _serve(self, inbox: str, token: str, call: Call, urgency: Urgency) -> None:
+    def _take(self, inbox: str, token: str, call: Call) -> None:
+        route = ROUTES.get(call.method)
+        urgency, size = route.urgency if route else Urgency.WORK, _call_size(token, call)
+        # A resend is answered along with the copy that is being served. A gateway answers each for itself.
+        same = inbox, token, call.id, call.method, hash(bytes(call.body))
+        copy = object() if route and route.asks else same
+        if copy in self._under_way:
+            return
+        crowded = self._unidentified >= _UNIDENTIFIED * (2 if urgency < Urgency.WORK else 1)
+        if crowded or not self._lobby.hold(urgency, "", size):
+            self._reply(inbox, Answer(call.id, problem=service.OVERLOADED))
+            return
+        self._unidentified += 1
+        self._under_way.add(copy)
+        # Or its body would keep the whole message in memory.
+        call = replace(call, body=call.body.copy())
+        self._serving.spawn(self._serve(inbox, token, call, urgency, copy))
+
+    async def _serve(self, inbox: str, token: str, call: Call, urgency: Urgency, copy: Hashable) -> None:
+        try:
+            answer = await self._answer(token, call, urgency)
+        finally:
+            self._under_way.remove(copy)
+        # One that is dropped is as if lost, and its caller asks again.
+        if (
+            urgency is Urgency.STOP
+            or len(answer.body) <= footprints.BRIEF
+            or self._unsent_bytes < _UNSENT_BYTES
+        ):
+            self._reply(inbox, answer)
+
+    async def _answer(self, token: str, call: Call, urgency: Urgency) -> Answer:
+        size = _call_size(token, call)
+        queue_as(urgency, "")
         try:
             principal = await self._authenticate(token)
         except RescindError as error:
-            return self._reply(inbox, Answer(call.id, problem=Problem.of(error)))
+            return Answer(call.id, problem=Problem.of(error))
         finally:
             self._unidentified -= 1
-        if not self._room.enter(urgency, principal.tenant):
-            return self._reply(inbox, Answer(call.id, problem=service.OVERLOADED))
+            self._lobby.release(urgency, "", size)
+        if not self._room.enter(urgency, principal.tenant, size):
+            return Answer(call.id, problem=service.OVERLOADED)
+        least, most = _WAIT_SECONDS
+        seconds = min(max(call.deadline - self._store.now(), least * 1000), most * 1000) / 1000
         try:
-            return self._reply(inbox, await service.answer(self._store, principal, call, self._ask))
+            async with self._memory.reserve(
+                principal.tenant, footprints.of(call.method, len(call.body)), seconds
+            ):
+                return await service.answer(self._store, principal, call, self._ask)
+        except Unavailable:
+            return Answer(call.id, problem=service.OVERLOADED)
         finally:
-            self._room.leave(urgency, principal.tenant)
+            self._room.leave(urgency, principal.tenant, size)
 
     def _reply(self, inbox: str, answer: Answer) -> None:
         if problem := answer.problem:
             metrics.error(problem.code, overloaded=problem.retry_after is not None)
         self._ready[inbox].append(answer)
+        self._unsent_bytes += len(answer.body)
         self._wake.set()
 
     async def _send(self) -> None:
         """Answers that are ready together share a message, and none waits for a slower one."""
         self._wake.clear()
         ready, self._ready = self._ready, defaultdict(list)
-        for inbox, answers in ready.items():
+        sizes = {inbox: sum(len(answer.body) for answer in answers) for inbox, answers in ready.items()}
+        # The smallest first, so that a receipt is not behind another client's pages.
+        for inbox in sorted(ready, key=sizes.__getitem__):
             for bundle in wire.bundles(
-                ((answer, _size(answer)) for answer in answers), self._bus.message_bytes
+                ((answer, _size(answer)) for answer in ready.pop(inbox)), self._bus.message_bytes
             ):
                 await self._bus.publish(inbox, msgspec.json.encode(Answers(wire.FORMAT, bundle)))
+            self._unsent_bytes -= sizes[inbox]
+
+
+def _call_size(token: str, call: Call) -> int:
+    size = len(token) + len(call.method) + len(call.body) + len(call.traceparent)
+    return 0 if call.method == Heartbeat.method and size <= _HEARTBEAT_BYTES else size
 
 
 def _size(answer: Answer) -> int:

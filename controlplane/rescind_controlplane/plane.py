@@ -18,6 +18,7 @@ from rescind_controlplane.asking import Asker
 from rescind_controlplane.auth import Authenticator
 from rescind_controlplane.journal.journal import Journal
 from rescind_controlplane.journal.stream import Bounds, Stream
+from rescind_controlplane.memory import MemoryBudget
 from rescind_controlplane.nats_front import NatsFront
 from rescind_controlplane.room import Room
 from rescind_controlplane.telemetry import export, metrics
@@ -82,6 +83,7 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
     async with _store(settings) as store, _loops() as start, AsyncExitStack() as http:
         authenticate = Authenticator(store, settings.root_token, settings.previous_root_token)
         room = Room(settings.room)
+        memory = MemoryBudget(room)
         store.listeners.append(partial(broadcast.at_once, bus))
         if metrics.started():
             store.listeners.append(metrics.on_commit)
@@ -90,14 +92,14 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
         journal = Journal(store, journal_bus, stream, trusting=settings.trust_redis)
         ask = Asker(bus, store, authenticate)
         await ask.start()
-        front = NatsFront(bus, store, authenticate, ask, room)
+        front = NatsFront(bus, store, authenticate, ask, room, memory)
         if settings.role != "reconciler":
             await front.start()
             start(front.run())
         start(bus.run())
         start(journal_bus.run())
         if settings.http:
-            backend = Backend(store, authenticate, room, News(bus))
+            backend = Backend(store, authenticate, room, memory, News(bus))
             app = application(backend, bus, gate=settings.role != "reconciler")
             await http.enter_async_context(serving(app, settings.http, backend.closing, settings.http_tls))
         await _reach_nats(bus, journal_bus, stream, settings)

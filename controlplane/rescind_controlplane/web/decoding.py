@@ -1,6 +1,5 @@
 """From an HTTP request to a handler's arguments. Anything that could be misread is refused."""
 
-import asyncio
 import json
 import re
 from collections import Counter
@@ -9,17 +8,16 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 import msgspec
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from rescind_controlplane.web.endpoints import Endpoint, IfMatch
 from rescind_controlplane.web.problems import Rejected, malformed
-from rescind_fence import limits, wire
+from rescind_fence import limits
 
 VERSION_TAG = '^"([1-9][0-9]{0,14})"$'
 IDEMPOTENCY_KEY = "^[!-~]{1,200}$"
 EVENT_ID = "^[0-9]{1,14}$"
 
-_BODY_SECONDS = 30
 # URL parsers remove these segments however they are encoded. No name has a tab, so one can shield them.
 _DOTS = {".\t": ".", "..\t": ".."}
 
@@ -53,7 +51,7 @@ def expected_version(request: Request, endpoint: Endpoint) -> int | None:
     return int(found[1])
 
 
-async def arguments(request: Request, endpoint: Endpoint) -> dict[str, Any]:
+def parameters(request: Request, endpoint: Endpoint) -> dict[str, Any]:
     try:
         path = {name: unquote(value, errors="strict") for name, value in request.path_params.items()}
         pairs = parse_qsl(request.scope["query_string"].decode(), keep_blank_values=True, errors="strict")
@@ -65,10 +63,12 @@ async def arguments(request: Request, endpoint: Endpoint) -> dict[str, Any]:
         query = msgspec.convert(dict(pairs), endpoint.query, strict=False)
     except msgspec.ValidationError as error:
         raise malformed(f"malformed query: {limits.clip(str(error))}") from None
-    found = {name: _DOTS.get(value, value) for name, value in path.items()} | msgspec.structs.asdict(query)
-    content = await _content(request)
+    return {name: _DOTS.get(value, value) for name, value in path.items()} | msgspec.structs.asdict(query)
+
+
+def body(request: Request, endpoint: Endpoint, content: bytes) -> dict[str, Any]:
     if endpoint.body is None:
-        return found
+        return {}
     if (
         content
         and request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json"
@@ -76,10 +76,10 @@ async def arguments(request: Request, endpoint: Endpoint) -> dict[str, Any]:
         detail = "send the body as JSON, with `Content-Type: application/json`"
         raise Rejected(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "malformed", detail)
     try:
-        body = msgspec.json.decode(content or b"{}", type=endpoint.body)
+        decoded = msgspec.json.decode(content or b"{}", type=endpoint.body)
         # msgspec takes the last of two fields with one name, where the sender or a proxy may take the first.
         json.loads(content or b"{}", object_pairs_hook=_distinct, parse_int=str, parse_float=str)
-        return found | {"body": body}
+        return {"body": decoded}
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise malformed(f"malformed body: {limits.clip(str(error))}") from None
 
@@ -88,17 +88,3 @@ def _distinct(pairs: list[tuple[str, Any]]) -> None:
     if len(dict(pairs)) < len(pairs):
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
         raise ValueError(f"the field {name!r} is given twice")
-
-
-async def _content(request: Request) -> bytes:
-    content = bytearray()
-    try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            async for chunk in request.stream():
-                content += chunk
-                if len(content) > wire.MESSAGE_BYTES:
-                    detail = f"the body is over {wire.MESSAGE_BYTES // limits.KIB} KiB"
-                    raise Rejected(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "malformed", detail)
-    except (TimeoutError, ClientDisconnect):
-        raise Rejected(HTTPStatus.REQUEST_TIMEOUT, "malformed", "the body did not arrive whole") from None
-    return bytes(content)

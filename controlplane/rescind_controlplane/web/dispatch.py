@@ -14,7 +14,8 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from rescind_controlplane import service
-from rescind_controlplane.web import decoding, idempotency
+from rescind_controlplane.routes import ROUTES
+from rescind_controlplane.web import bodies, decoding, idempotency
 from rescind_controlplane.web.api.accounts import receipt
 from rescind_controlplane.web.endpoints import Endpoint
 from rescind_controlplane.web.idempotency import Reply
@@ -31,12 +32,23 @@ T = TypeVar("T")
 
 
 async def respond(backend: Backend, endpoint: Endpoint, request: Request) -> Response:
+    response = await _respond(backend, endpoint, request)
+    if response.status_code >= HTTPStatus.BAD_REQUEST:
+        await bodies.discard(request)
+    return response
+
+
+async def _respond(backend: Backend, endpoint: Endpoint, request: Request) -> Response:
     visit = None
     try:
         visit = await _admit(backend, endpoint, request)
-        arguments = await decoding.arguments(request, endpoint)
-        if endpoint.method == "POST":
-            return _response(endpoint, await _post(visit, endpoint, arguments))
+        arguments = decoding.parameters(request, endpoint)
+        async with bodies.held(visit, endpoint.request.method) as content:
+            arguments |= decoding.body(request, endpoint, content)
+            if endpoint.method == "POST":
+                return _response(endpoint, await _post(visit, endpoint, arguments))
+        # A GET's body is ignored, and a stream must not keep it.
+        visit.reserved, content = False, b""
         answer = await _while_wanted(request, endpoint.handler(visit, **arguments))
         if endpoint.media_type:
             return _Stream(answer, endpoint.media_type)
@@ -58,6 +70,7 @@ async def _admit(backend: Backend, endpoint: Endpoint, request: Request) -> Visi
     if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise Forbidden("a page of another site may not call this API")
     token = decoding.bearer(request)
+    queue_as(ROUTES[endpoint.request.method].urgency, "")
     try:
         principal = await resending(lambda: backend.authenticate(token))
     except Forbidden as error:

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from rescind_controlplane.web.news import News
+from rescind_fence import limits
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.history import actions, records
 from rescind_fence.history.model import ReadHistory
@@ -29,6 +30,8 @@ _POLL_SECONDS = 0.25
 _POLLS_PER_TOKEN_CHECK = 4
 # Keeps a round trip short, for the stops that wait behind it.
 _READS_AT_ONCE = 512
+# A reader that stalls keeps a batch or two in memory.
+_EVENTS, _BATCH_BYTES = 32, 64 * limits.KIB
 
 
 class Batch(NamedTuple):
@@ -64,11 +67,15 @@ class _Feed:
     async def _read(self, after: int) -> Batch | None:
         queue_as(Urgency.BACKGROUND, self.keys.tenant)
         try:
-            page = await actions.read(self._store, system(self.keys.tenant), ReadHistory(self.keys.id, after))
+            page = await actions.read(
+                self._store, system(self.keys.tenant), ReadHistory(self.keys.id, after, _EVENTS)
+            )
         except RescindError:
             return None
-        messages = (b"id: %d\ndata: %s\n\n" % (e.sequence, msgspec.json.encode(e)) for e in page)
-        return Batch(b"".join(messages), page[-1].sequence if page.items else after, page.cursor is not None)
+        events = limits.fit(page, _BATCH_BYTES)
+        messages = (b"id: %d\ndata: %s\n\n" % (e.sequence, msgspec.json.encode(e)) for e in events)
+        more = page.cursor is not None or len(events) < len(page)
+        return Batch(b"".join(messages), events[-1].sequence if events else after, more)
 
 
 class Follower:

@@ -11,6 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from rescind import _tls
+from rescind_controlplane.web import stalled
 from rescind_fence.errors import Invalid
 
 _DRAIN_SECONDS = 5
@@ -59,6 +60,7 @@ async def serving(
         interface="asgi3",
         lifespan="off",
         ws="none",
+        http=stalled.protocol(),
         log_config=None,
         # Paths hold users' text.
         access_log=False,

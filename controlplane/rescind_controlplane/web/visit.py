@@ -14,8 +14,9 @@ from rescind._fleet import FleetCalls
 from rescind._forensics import ForensicCalls
 from rescind._mending import MendingCalls
 from rescind._steering import SteeringCalls
-from rescind_controlplane import service
+from rescind_controlplane import footprints, service
 from rescind_controlplane.auth import Authenticator
+from rescind_controlplane.memory import MemoryBudget, overloaded
 from rescind_controlplane.room import Room
 from rescind_controlplane.routes import ROUTES
 from rescind_controlplane.web.feeds import Feeds
@@ -31,7 +32,7 @@ from rescind_fence.wire import Request
 T = TypeVar("T")
 
 # As an SDK call's default. A change that has not been made by then never will be.
-_CALL_SECONDS = 5.0
+CALL_SECONDS = 5.0
 _RESEND_SECONDS = 0.1
 
 
@@ -40,12 +41,15 @@ class Backend:
     store: Store
     authenticate: Authenticator
     room: Room
+    memory: MemoryBudget
     news: News
     # Set when the replica begins to stop.
     closing: asyncio.Event = field(default_factory=asyncio.Event)
 
     def __post_init__(self) -> None:
         self.feeds = Feeds(self.store, self.news, self.closing)
+        # The bytes that exports, replays and explanations hold between their requests.
+        self.whole_histories = Room(0)
 
 
 class Compound(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):
@@ -66,6 +70,8 @@ class Visit:
     keep: int = 0
     # A change has been sent to the store.
     changing: bool = False
+    # It has memory for its body, which serves for its requests too.
+    reserved: bool = False
 
     @property
     def compound(self) -> Compound:
@@ -74,14 +80,16 @@ class Visit:
     async def __call__(self, request: Request[T], /) -> T:
         store, room, tenant = self.backend.store, self.backend.room, self.principal.tenant
         id = self.id if request.changes and not self.changing else secrets.token_hex(12)
-        deadline = store.now() + moments.from_seconds(_CALL_SECONDS)
-        envelope = service.Envelope(id, deadline, self.http.headers.get("traceparent", ""), self.keep)
         urgency = ROUTES[request.method].urgency
         if not room.enter(urgency, tenant):
-            raise Unavailable(service.OVERLOADED.message, retry_after=service.OVERLOADED.retry_after)
-        self.changing |= request.changes
+            raise overloaded()
+        footprint = None if self.reserved else footprints.of(request.method, 0)
         try:
-            return await resending(lambda: service.perform(store, self.principal, request, envelope))
+            async with self.backend.memory.reserve(tenant, footprint, CALL_SECONDS):
+                deadline = store.now() + moments.from_seconds(CALL_SECONDS)
+                envelope = service.Envelope(id, deadline, self.http.headers.get("traceparent", ""), self.keep)
+                self.changing |= request.changes
+                return await resending(lambda: service.perform(store, self.principal, request, envelope))
         finally:
             room.leave(urgency, tenant)
 
@@ -93,7 +101,7 @@ class Visit:
 
 async def resending(attempt: Callable[[], Awaitable[T]]) -> T:
     """Outlast a brief loss of Redis, as the SDK's resends do."""
-    give_up = time.monotonic() + _CALL_SECONDS
+    give_up = time.monotonic() + CALL_SECONDS
     while True:
         try:
             return await attempt()

@@ -1,13 +1,17 @@
 """An intent's history, as pages, as server-sent events, and replayed, explained or exported."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
 
+from rescind_controlplane.footprints import MIB
+from rescind_controlplane.memory import overloaded
 from rescind_controlplane.web import decoding
 from rescind_controlplane.web.endpoints import Cursor, Limit, Section
 from rescind_controlplane.web.visit import Visit
 from rescind_fence.errors import Conflict, Invalid
 from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.history.model import Event, ReadHistory
+from rescind_fence.store.turns import Urgency
 from rescind_fence.wire import Page
 
 section = Section("history")
@@ -43,20 +47,42 @@ async def events(visit: Visit, intent: str, *, after: int = 0) -> AsyncGenerator
 @section("GET /intents/{intent}/replay", ReadHistory)
 async def replay(visit: Visit, intent: str, *, at: int | None = None) -> Replay:
     """What the control plane held, and each run had reported, just after event `at` or the latest."""
-    return await visit.compound.replay(intent, at=at)
+    with _whole_history(visit):
+        return await visit.compound.replay(intent, at=at)
 
 
 @section("GET /intents/{intent}/operations/{key}/explanation", ReadHistory)
 async def explain(visit: Visit, intent: str, key: str) -> Explanation:
     """The story of an operation, even one that the gate only ever refused."""
-    return await visit.compound.explain(intent, key)
+    with _whole_history(visit):
+        return await visit.compound.explain(intent, key)
 
 
 @section("GET /intents/{intent}/export", ReadHistory, media_type="application/jsonl")
 async def export(visit: Visit, intent: str) -> AsyncGenerator[bytes, None]:
     """The history as JSON Lines, for `rescind replay --from`. Its last line shows that it is whole."""
     await visit(ReadHistory(intent, 0, 1))
-    return (line.encode() async for line in visit.compound.export(intent))
+    await anext(stream := _export(visit, intent))
+    return stream
+
+
+async def _export(visit: Visit, intent: str) -> AsyncGenerator[bytes, None]:
+    with _whole_history(visit):
+        yield b""
+        async for line in visit.compound.export(intent):
+            yield line.encode()
+
+
+@contextmanager
+def _whole_history(visit: Visit) -> Iterator[None]:
+    """Such a reading keeps a page of events between its requests, however slow its caller is."""
+    room, place = visit.backend.whole_histories, (Urgency.WORK, visit.principal.tenant, MIB)
+    if not room.hold(*place):
+        raise overloaded()
+    try:
+        yield
+    finally:
+        room.release(*place)
 
 
 async def _require_reached(visit: Visit, intent: str, after: int) -> None:

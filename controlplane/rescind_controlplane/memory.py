@@ -1,0 +1,122 @@
+"""Calls that have been taken on wait here, undecoded, until there is memory and time to serve them."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from rescind_controlplane import service
+from rescind_controlplane.footprints import MIB, Footprint
+from rescind_controlplane.room import Room
+from rescind_fence.errors import Unavailable
+
+# For each pool.
+_TOTAL, _EACH_TENANT = 48 * MIB, 32 * MIB
+
+# Bulky requests start until they come to so many bytes, and then the event loop gets a turn.
+_BURST = MIB // 16
+# Beside other tenants they start at this rate. Most of their cost comes later, in Redis and the journal.
+_SHARED_BYTES_A_SECOND = 4 * MIB
+# In seconds: between two bursts while another tenant's stop is served, and for any one request in all.
+_GIVE_WAY, _LONGEST_WAIT, _LOOK_EVERY = 0.05, 1.0, 0.002
+
+
+def overloaded() -> Unavailable:
+    return Unavailable(service.OVERLOADED.message, retry_after=service.OVERLOADED.retry_after)
+
+
+class MemoryBudget:
+    def __init__(self, room: Room) -> None:
+        self._pools = defaultdict[str, _Pool](_Pool)
+        self._pace = _Pace(room)
+
+    @asynccontextmanager
+    async def reserve(self, tenant: str, footprint: Footprint | None, seconds: float) -> AsyncIterator[None]:
+        """Raises `Unavailable`, with a time to retry, if there is none within so long."""
+        if footprint is None:
+            yield
+            return
+        pool, size = self._pools[footprint.pool], min(footprint.bytes, _EACH_TENANT)
+        granted = pool.ask(tenant, size)
+        try:
+            if not granted.done() and not (await asyncio.wait([granted], timeout=seconds))[0]:
+                raise overloaded()
+            if footprint.bulk:
+                await self._pace.start(tenant, footprint.bulk)
+            yield
+        finally:
+            granted.cancel()
+            pool.give_back(tenant, 0 if granted.cancelled() else size)
+
+
+class _Pool:
+    """What is freed goes to the waiting tenant that holds least."""
+
+    def __init__(self) -> None:
+        self._held, self._total = Counter[str](), 0
+        self._waiting: dict[str, deque[tuple[int, asyncio.Future[None]]]] = {}
+
+    def ask(self, tenant: str, size: int) -> asyncio.Future[None]:
+        granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(tenant, deque()).append((size, granted))
+        self._grant()
+        return granted
+
+    def give_back(self, tenant: str, size: int) -> None:
+        self._held[tenant] -= size
+        self._total -= size
+        if not self._held[tenant]:
+            del self._held[tenant]
+        self._grant()
+
+    def _grant(self) -> None:
+        while within_share := [tenant for tenant in list(self._waiting) if self._may_have_next(tenant)]:
+            tenant = min(within_share, key=self._held.__getitem__)
+            size, granted = self._waiting[tenant][0]
+            if self._total + size > _TOTAL:
+                return
+            self._held[tenant] += size
+            self._total += size
+            granted.set_result(None)
+            # Behind the others that hold as much.
+            self._waiting[tenant] = self._waiting.pop(tenant)
+
+    def _may_have_next(self, tenant: str) -> bool:
+        waiting = self._waiting[tenant]
+        while waiting and waiting[0][1].done():
+            waiting.popleft()
+        if not waiting:
+            del self._waiting[tenant]
+        return bool(waiting) and self._held[tenant] + waiting[0][0] <= _EACH_TENANT
+
+
+class _Pace:
+    """Decoding cannot be interrupted, and a stop needs the event loop several times over."""
+
+    def __init__(self, room: Room) -> None:
+        self._room = room
+        self._burst, self._ended_at, self._rested_at = 0, 0.0, 0.0
+
+    async def start(self, tenant: str, size: int) -> None:
+        give_up = time.monotonic() + _LONGEST_WAIT
+        while (now := time.monotonic()) < give_up:
+            if not (delay := self._delay(tenant, now)):
+                break
+            await asyncio.sleep(delay)
+        if not self._burst:
+            # It runs once the caller, and any that start with it, have given up the event loop.
+            asyncio.get_running_loop().call_soon(self._end_burst, now)
+        self._burst += size
+
+    def _delay(self, tenant: str, now: float) -> float:
+        stopping = now < self._ended_at + _GIVE_WAY and self._room.has_stop_of_another(tenant)
+        if now < self._rested_at:
+            return max(self._rested_at - now, _LOOK_EVERY)
+        return _LOOK_EVERY if stopping or self._burst >= _BURST else 0
+
+    def _end_burst(self, began: float) -> None:
+        self._ended_at = time.monotonic()
+        if self._room.is_shared():
+            self._rested_at = began + self._burst / _SHARED_BYTES_A_SECOND
+        self._burst = 0

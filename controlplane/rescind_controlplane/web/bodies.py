@@ -1,0 +1,66 @@
+"""Reading a request's body, within the replica's bounds on bytes."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from http import HTTPStatus
+
+from starlette.requests import ClientDisconnect, Request
+
+from rescind_controlplane import footprints
+from rescind_controlplane.memory import overloaded
+from rescind_controlplane.room import LARGE
+from rescind_controlplane.routes import ROUTES
+from rescind_controlplane.web.problems import Rejected
+from rescind_controlplane.web.visit import CALL_SECONDS, Visit
+from rescind_fence import limits, wire
+
+_BODY_SECONDS = 30
+
+
+@contextlib.asynccontextmanager
+async def held(visit: Visit, method: str) -> AsyncIterator[bytes]:
+    """The body, with memory set aside for what it will be decoded into."""
+    room, tenant, urgency = visit.backend.room, visit.principal.tenant, ROUTES[method].urgency
+    async with contextlib.AsyncExitStack() as stack:
+
+        def hold(size: int) -> None:
+            if not room.hold(urgency, tenant, size):
+                raise overloaded()
+            stack.callback(room.release, urgency, tenant, size)
+
+        content = await _read(visit.http, hold)
+        if footprints.BRIEF < len(content) <= LARGE:
+            hold(len(content))
+        if len(content) > footprints.BRIEF and (footprint := footprints.of(method, len(content))):
+            await stack.enter_async_context(visit.backend.memory.reserve(tenant, footprint, CALL_SECONDS))
+            visit.reserved = True
+        yield content
+
+
+async def discard(request: Request) -> None:
+    """What has arrived of an unread body would otherwise stay in memory as long as its connection."""
+    if "expect" not in request.headers:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                await request.receive()
+
+
+async def _read(request: Request, hold: Callable[[int], None]) -> bytes:
+    """A large one takes room for all of itself at once, or many could each get half way."""
+    content = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                if len(content) <= LARGE < len(content) + len(chunk):
+                    # The header means nothing beside chunks.
+                    chunked = "transfer-encoding" in request.headers
+                    size = wire.MESSAGE_BYTES if chunked else int(request.headers["content-length"])
+                    hold(min(size, wire.MESSAGE_BYTES))
+                content += chunk
+                if len(content) > wire.MESSAGE_BYTES:
+                    detail = f"the body is over {wire.MESSAGE_BYTES // limits.KIB} KiB"
+                    raise Rejected(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "malformed", detail)
+    except (TimeoutError, ClientDisconnect):
+        raise Rejected(HTTPStatus.REQUEST_TIMEOUT, "malformed", "the body did not arrive whole") from None
+    return bytes(content)

@@ -1,0 +1,228 @@
+"""What a replica holds is bounded in bytes, and one tenant's load leaves room for another's stop."""
+
+import asyncio
+import contextvars
+import json
+import secrets
+import socket
+from collections import Counter
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+
+from rescind_controlplane import footprints
+from rescind_controlplane.footprints import MIB
+from rescind_controlplane.memory import MemoryBudget
+from rescind_controlplane.room import LARGE, Room
+from rescind_controlplane.routes import ROUTES
+from rescind_fence.errors import Unavailable
+from rescind_fence.store.turns import Turns, Urgency, queue_as
+from tests.api import following, ok
+from tests.counting import bytes_read
+from tests.harness import calls, forever, until
+
+# It is 24 times as large once it is decoded.
+SWELLING = json.dumps({"objective": "x", "parameters": {"a": [{}] * 280_000}}, separators=(",", ":"))
+
+
+@pytest.fixture
+async def alone(own, worlds):
+    """A world whose one replica does nothing in the background."""
+    plane = own.start_plane("--role", "gate", "--partitions", "2")
+    world = await worlds(own)
+    world.plane = psutil.Process(plane.process.pid)
+    return world
+
+
+async def growth(world, work):
+    """The most that the replica's memory grew by meanwhile."""
+    before = most = world.plane.memory_info().rss
+    running = world.spawn(work)
+    while not running.done():
+        await asyncio.wait([running], timeout=0.02)
+        most = max(most, world.plane.memory_info().rss)
+    return most - before, running.result()
+
+
+async def every(listing):
+    found, cursor = [], None
+    while True:
+        page = await listing(cursor)
+        found += [item.id for item in page]
+        if (cursor := page.cursor) is None:
+            return found
+
+
+async def test_a_listing_reads_little_more_than_it_gives_and_its_pages_miss_nothing(alone, own):
+    ids = [f"i{n:03}" for n in range(100)]
+    for n, id in enumerate(ids):
+        await alone.owner.create(secrets.token_hex(25_000) + " rare" * (n % 40 == 0), id=id, groups=["g"])
+    await alone.journalled()
+    for options, expected in (
+        ({}, ids),
+        ({"status": "active"}, ids),
+        ({"group": "g", "limit": 3}, ids),
+        ({"text": "rare"}, ids[::40]),
+        ({"text": "rare", "status": "active"}, ids[::40]),
+    ):
+        start = bytes_read(own)
+        await alone.owner.list(**options)
+        assert bytes_read(own) - start < 3 * MIB
+        assert sorted(await every(lambda at, given=options: alone.owner.list(cursor=at, **given))) == expected
+
+
+async def test_bodies_that_swell_are_decoded_a_few_at_a_time_and_a_cancel_gets_in(alone):
+    intent, api = await alone.intent(), await alone.http()
+
+    def post(n):
+        headers = {"Content-Type": "application/json", "Idempotency-Key": str(n)}
+        return alone.spawn(api.post("/intents", content=SWELLING, headers=headers))
+
+    async def flood():
+        posts = [post(n) for n in range(40)]
+        await asyncio.wait(posts, return_when=asyncio.FIRST_COMPLETED)
+        assert ok(await api.post(f"/intents/{intent}/cancel", json={"reason": "\x01" * 4096}))["fenced"]
+        return Counter(answer.status_code for answer in await asyncio.gather(*posts))
+
+    grown, statuses = await growth(alone, flood())
+    assert grown < 150 * MIB
+    assert 422 in statuses.keys() <= {422, 503}
+
+
+async def test_large_values_are_read_a_few_at_a_time(alone):
+    run, _ = await alone.idle_run(await alone.connect(timeout=60), await alone.intent())
+    await run.checkpoint(value := secrets.token_hex(250_000))
+
+    async def restore():
+        return (await run.restore()).value == value
+
+    grown, same = await growth(alone, asyncio.gather(*(restore() for _ in range(250))))
+    assert grown < 150 * MIB
+    assert all(same)
+
+
+async def test_readers_that_stall_are_closed_and_one_that_reads_gets_everything(alone):
+    intent, api = await alone.intent(), await alone.http()
+    # More than the kernel takes for a socket.
+    reason = "\x01" * 4096
+    await asyncio.gather(*(alone.owner.pause(intent, reason=reason) for _ in range(200)))
+    address = urlsplit(alone.deployment.http)
+    request = (
+        f"GET /v1/intents/{intent}/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {api.token}\r\n\r\n"
+    )
+
+    def stall():
+        connection = alone.enter_context(socket.socket())
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
+        connection.connect((address.hostname, address.port))
+        connection.sendall(request.encode())
+        return connection.getsockname()[1]
+
+    def served():
+        return {each.raddr.port for each in alone.plane.net_connections() if each.raddr}
+
+    async def crowd():
+        first = stall()
+        await until(lambda: first in served())
+        for _ in range(400):
+            stall()
+        await until(lambda: first not in served())
+
+    grown, _ = await growth(alone, crowd())
+    assert grown < 150 * MIB
+    async with following(api, intent) as stream:
+        assert [(await anext(stream))[0] for _ in range(201)] == list(range(1, 202))
+
+
+async def test_copies_of_a_call_that_is_being_served_are_not_served_again(alone, own):
+    proxy = await alone.proxy()
+    owner, intent = await alone.connect("owner", via=proxy), await alone.intent(secrets.token_hex(30_000))
+    await alone.journalled()
+    start = bytes_read(own)
+    with proxy.trap(calls("intent.get")) as trap:
+        getting = alone.spawn(owner.get(intent))
+        call = await trap.first()
+    for _ in range(100):
+        call.deliver()
+    await getting
+    await owner.list(group="none")
+    assert bytes_read(own) - start < 25 * 120_000
+
+
+@pytest.mark.parametrize("kind", ["large", "contended"])
+async def test_a_cancel_waits_for_few_of_another_tenants_changes(alone, kind):
+    noisy = [await alone.connect("owner", tenant="noisy", timeout=60) for _ in range(8)]
+    contended, objective = (await noisy[0].create("Pay")).id, secrets.token_hex(30_000)
+    change = {
+        "large": lambda n: noisy[n % 8].create(objective),
+        "contended": lambda n: noisy[n % 8].cancel(contended, scope=f"s{n}", wait=0),
+    }[kind]
+    intent, burst = await alone.intent(), [alone.spawn(change(n)) for n in range(200)]
+    await asyncio.wait(burst, return_when=asyncio.FIRST_COMPLETED)
+    await alone.owner.cancel(intent, wait=0)
+    assert sum(task.done() for task in burst) < 100
+    await asyncio.gather(*burst)
+
+
+def test_a_crowd_of_stops_gives_way_to_another_tenants_one_and_has_half_of_the_rounds():
+    def rounds_with_the_crowd(*beside):
+        turns = Turns()
+
+        def add(tenant):
+            queue_as(Urgency.STOP, tenant)
+            turns.add(tenant, steps=10)
+
+        for milliseconds in range(300):
+            for tenant in [*["crowd"] * 5, *beside]:
+                contextvars.copy_context().run(add, tenant)
+            taken = turns.next_round(1 + milliseconds / 1000)
+            assert set(beside) <= set(taken)
+            yield "crowd" in taken
+
+    assert all(rounds_with_the_crowd())
+    assert all(rounds_with_the_crowd(*["another crowd"] * 5))
+    beside_one = list(rounds_with_the_crowd("modest"))
+    assert not any(beside_one[:10])
+    assert sum(beside_one) >= 140
+
+
+def test_bytes_turn_away_neither_a_small_stop_nor_another_tenant():
+    room = Room(4096)
+    for urgency in (Urgency.STOP, Urgency.REPORT, Urgency.WORK):
+        assert sum(room.enter(urgency, "greedy", MIB) for _ in range(100)) == 16
+        assert room.enter(urgency, "greedy", LARGE)
+        assert room.enter(urgency, "modest", MIB)
+    assert all(room.enter(Urgency.STOP, "greedy", LARGE) for _ in range(1000))
+    assert sum(room.enter(Urgency.WORK, str(tenant), MIB) for tenant in range(100)) == 15
+
+
+def test_no_cancel_and_no_heartbeat_waits_for_memory():
+    for method in ("intent.cancel", "intent.pause", "group.change", "heartbeat"):
+        assert footprints.of(method, LARGE) is None
+    for method, route in ROUTES.items():
+        assert route.urgency is not Urgency.STOP or footprints.of(method, footprints.BRIEF) is None
+
+
+async def test_freed_memory_goes_to_the_tenant_that_holds_least():
+    memory, started = MemoryBudget(Room(1)), []
+    footprint = footprints.Footprint("pool", 16 * MIB)
+
+    async def serve(tenant, seconds=30):
+        async with memory.reserve(tenant, footprint, seconds):
+            started.append(tenant)
+            await forever()
+
+    tasks = [asyncio.create_task(serve(tenant)) for tenant in "aaaabbc"]
+    await until(lambda: len(started) == 3)
+    with pytest.raises(Unavailable) as turned_away:
+        await serve("d", seconds=0.01)
+    assert turned_away.value.retry_after
+    tasks[0].cancel()
+    await until(lambda: len(started) == 4)
+    assert "".join(started) == "aabc"
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    assert not memory._pools["pool"]._total
