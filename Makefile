@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo chaos chaos-mutants lint format upgrade clean
 .PHONY: test test-faults test-integrations test-stores test-helm test-lowest test-newest
-.PHONY: bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs
+.PHONY: bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs bench-overload
 
 demo: $(READY)
 	$(BIN)/rescind demo
@@ -85,6 +85,9 @@ bench-scale: $(READY)
 
 bench-fleet: $(READY)
 	$(BIN)/python benchmarks/fleet.py $(ARGS)
+
+bench-overload: $(READY)
+	$(BIN)/python -m benchmarks.overload $(ARGS)
 
 bench-replan: $(READY)
 	$(BIN)/python benchmarks/replan.py $(ARGS)

@@ -6,10 +6,10 @@ import secrets
 import pytest
 
 import rescind
+from benchmarks.slow_link import slow_link
 from rescind import _calls
 from rescind_controlplane.routes import ROUTES
 from tests.harness import PATIENCE
-from tests.slow_link import slow_link
 
 RATE = 1_500_000
 

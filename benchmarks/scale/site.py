@@ -16,6 +16,7 @@ import psutil
 import redis
 
 import rescind
+from rescind._discovery import Profile
 from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.launch import temporary_stack
 
@@ -68,8 +69,12 @@ class Site(AsyncExitStack):
         [nats] = (child for child in plane.children() if child.name() == "nats-server")
         self._servers = plane, psutil.Process(self.db.info("server")["process_id"]), nats
         self.owner, self.worker = await self._connect("owner"), await self._connect("worker")
+        self.plane, self.http = plane, self._stack.http
         self._ids = itertools.count()
         return self
+
+    def profile(self, role: str) -> Profile:
+        return self._stack.profiles[role]
 
     async def _connect(self, role: str) -> rescind.Client:
         profile = self._stack.profiles[role]
