@@ -9,7 +9,7 @@ from rescind_fence.artifacts.model import GetArtifact, ListArtifacts
 from rescind_fence.groups.model import ChangeGroup, ListPaused
 from rescind_fence.history.model import ReadHistory
 from rescind_fence.inbox.model import ListInbox
-from rescind_fence.intents.model import Defer, ListIntents, Pause
+from rescind_fence.intents.model import Defer, GetIntent, ListIntents, Pause
 from rescind_fence.kept.model import ListKept, Recall, Receive
 from rescind_fence.notes.model import ReadNotes
 from rescind_fence.operations.delegation import Delegate
@@ -26,9 +26,9 @@ MIB = limits.KIB * limits.KIB
 BRIEF = 8 * limits.KIB
 # JSON such as [{},{},...] is this much larger once it is decoded.
 _DECODED = 24
-_USUAL = 256 * limits.KIB
+_USUAL = 512 * limits.KIB
 
-_VALUES = (Recall, Receive, GetTask, GetOperation, GetArtifact, GetPolicy, ReadHistory)
+_VALUES = (GetIntent, Recall, Receive, GetTask, GetOperation, GetArtifact, GetPolicy, ReadHistory)
 _PAGES = (ListIntents, ListTasks, ListInbox, ListOperations, SearchOperations, ListArtifacts, ListPaused)
 _SURVEYS = (ListKept, GetPacket, PreviewGroup, ReadGroupReceipt, RehearsePolicy)
 # What each reads from Redis, if the records are as large as the limits allow.
