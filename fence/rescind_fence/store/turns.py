@@ -31,7 +31,9 @@ _LONGEST_REST = 0.03
 # A tenant with more stops than this waiting gives way to one with fewer: for so many seconds at a time,
 # and for half of the time at most.
 _FEW = 4
-_WAY = 0.015
+_WAY = 0.025
+# After its last order, a stop still waits for the journal.
+_STOP_GAP = 0.008
 
 _current: ContextVar[tuple[Urgency, str]] = ContextVar("turn", default=(Urgency.WORK, ""))
 
@@ -74,7 +76,7 @@ class Turns(Generic[T]):
             skipped = giving_way if urgency is Urgency.STOP else ()
             taken += _share(self._waiting[urgency], _ALLOWANCE[urgency], skipped)
         if bulk and (now >= self._rested or self._active.keys() <= bulk.keys()):
-            share = _share(bulk, _ALLOWANCE[Urgency.BACKGROUND])
+            share = _share(bulk, _ALLOWANCE[Urgency.BACKGROUND], giving_way)
             self._rested = now + min(_REST * sum(steps for _, steps in share), _LONGEST_REST)
             taken += share
         return [item for item, _ in taken]
@@ -84,7 +86,7 @@ class Turns(Generic[T]):
         stops = self._waiting[Urgency.STOP]
         crowds = {tenant for tenant, queue in stops.items() if tenant and len(queue) > _FEW}
         last = {tenant: now if at is None else at for tenant, at in self._stopping.items()}
-        self._stopping = {tenant: at for tenant, at in last.items() if now - at < _GAP}
+        self._stopping = {tenant: at for tenant, at in last.items() if now - at < _STOP_GAP}
         self._stopping |= {tenant: None for tenant in stops if tenant and tenant not in crowds}
         if not crowds or self._stopping.keys() <= crowds:
             return ()
