@@ -18,6 +18,8 @@ _TOTAL, _EACH_TENANT = 48 * MIB, 32 * MIB
 _BURST = MIB // 16
 # Beside other tenants they start at this rate. Most of their cost comes later, in Redis and the journal.
 _SHARED_BYTES_A_SECOND = 4 * MIB
+# Some JSON is far slower to decode than its size says, so very large requests have a share of the time too.
+_VERY_LARGE, _SHARE_OF_TIME = MIB // 4, 0.2
 # In seconds: between two bursts while another tenant's stop is served, and for any one request in all.
 _GIVE_WAY, _LONGEST_WAIT, _LOOK_EVERY = 0.05, 1.0, 0.002
 
@@ -118,5 +120,6 @@ class _Pace:
     def _end_burst(self, began: float) -> None:
         self._ended_at = time.monotonic()
         if self._room.is_shared():
-            self._rested_at = began + self._burst / _SHARED_BYTES_A_SECOND
+            took = self._ended_at - began if self._burst > _VERY_LARGE else 0
+            self._rested_at = began + max(self._burst / _SHARED_BYTES_A_SECOND, took / _SHARE_OF_TIME)
         self._burst = 0
