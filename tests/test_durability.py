@@ -34,7 +34,8 @@ async def add_replica(own, **settings):
     replica = own.enter_context(Redis(own.folder / "replica", primary.password, **following | settings))
     await until(lambda: "state=online" in command(primary, "INFO", "replication"))
     # Until it has confirmed something, it passes for one that is still loading.
-    assert own.db.pipeline(transaction=False).publish("hello", "").wait(1, 30_000).execute()[1] == 1
+    own.db.publish("hello", "")
+    await until(lambda: own.db.info("replication")["slave0"]["offset"])
     return replica
 
 
