@@ -207,7 +207,9 @@ async def test_events_at_a_worker(world, forger, caplog, unexplained):
 
     # A damaged stop that still reads as one may have stopped that run. The subscriptions are what matter.
     listening = worker._session.caller.bus._subscriptions
-    assert not listening[subjects.group_events(world.tenant)]._wait_for_msgs_task.done()
+    assert {each._wait_for_msgs_task.done() for each in listening[subjects.group_events(world.tenant)]} == {
+        False
+    }
     await world.owner.cancel(intent)
     await stopped
     assert run.token.revoked

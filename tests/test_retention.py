@@ -299,6 +299,7 @@ async def test_serve_archives_what_ended_earlier_and_a_restore_does_not_undo_tha
         plane.kill()
     await world.journalled()
     await asyncio.to_thread(own.restore, backup)
+    await world.no_stop_was_unjournalled()
     await world.reopened()
     assert all([await is_archived(world.owner, id) for id in ids])
     assert traces(own, "gone ") == {"tombstones"}
