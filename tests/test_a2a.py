@@ -46,11 +46,19 @@ class Agent(AgentExecutor):
         await TaskUpdater(queue, context.task_id, context.context_id).cancel()
 
 
+def end_the_sdks_dispatchers():
+    """The SDK can cancel its producer while that is closing its two queues, and so leave one open."""
+    for task in asyncio.all_tasks():
+        if task.get_coro().__qualname__ == "EventQueueSource._dispatch_loop":
+            task.cancel()
+
+
 class Shop:
     """Replicas of one agent over one task store."""
 
     def __init__(self, world, bank):
         self.world, self.bank, self.store, self.order = world, bank, InMemoryTaskStore(), secrets.token_hex(4)
+        world.callback(end_the_sdks_dispatchers)
 
     async def replica(self, agent, *, handler=RequestHandler, client=None, hooks=None, **options):
         agent = agent if isinstance(agent, AgentExecutor) else Agent(agent)
