@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import threading
 from http.client import HTTPMessage
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -50,8 +51,13 @@ class Fake(ThreadingHTTPServer):
     def __init__(self, respond=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.received = f"http://127.0.0.1:{self.server_port}", []
+        self._connections = []
         if respond:
             self.respond = respond
+
+    def process_request(self, request, client_address):
+        self._connections.append(request)
+        super().process_request(request, client_address)
 
     def __enter__(self):
         self._thread = threading.Thread(target=self.serve_forever, args=[0.01])
@@ -61,6 +67,10 @@ class Fake(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self._thread.join()
+        # A seal may have connected from the test's own loop, which cannot send its request while this waits.
+        for connection in self._connections:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RD)
         self.server_close()
 
     def got(self, method):
