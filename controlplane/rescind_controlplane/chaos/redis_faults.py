@@ -33,6 +33,13 @@ def replicas_of(stage: Stage, old: Redis) -> list[Redis]:
     return [node for node in stage.redis if command(node, "ROLE")[:3] == ["slave", HOST, old.port]]
 
 
+def follow(node: Redis, new: Redis) -> None:
+    # Sentinel may be telling it the same, and closing its connections.
+    with contextlib.suppress(RedisError):
+        command(node, "REPLICAOF", HOST, new.port)
+        command(node, "CONFIG", "REWRITE")
+
+
 def _cut(stage: Stage, fault: Planned) -> None:
     for node in stage.redis:
         command(node, "CLIENT", "KILL", "TYPE", "normal")
@@ -78,9 +85,7 @@ def _fail_over(stage: Stage, fault: Planned) -> None:
     if stage.topology == "sentinel":
         # Sentinel would do the same, after some ten seconds in which nothing could be confirmed.
         for new in promoted()[:1]:
-            with contextlib.suppress(RedisError):
-                command(old, "REPLICAOF", HOST, new.port)
-                command(old, "CONFIG", "REWRITE")
+            follow(old, new)
 
 
 def _restore(stage: Stage, fault: Planned) -> Outage:

@@ -1,15 +1,12 @@
 """A replica of Redis is promoted while its primary is still at work."""
 
 import asyncio
-import contextlib
 from random import Random
 
-from redis import RedisError
-
-from rescind_controlplane.chaos.redis_faults import primary, replicas_of
+from rescind_controlplane.chaos.redis_faults import follow, primary, replicas_of
 from rescind_controlplane.chaos.schedule import PLANES, Planned
 from rescind_controlplane.chaos.stage import Stage
-from rescind_controlplane.local.servers import HOST, Redis
+from rescind_controlplane.local.servers import Redis
 from rescind_controlplane.local.topologies import Sentinels, command, wait_until
 
 
@@ -21,7 +18,7 @@ async def split(stage: Stage, fault: Planned) -> None:
         stage.addresses[Random(fault.seed).choice(PLANES)].point_at(new.port)
     await asyncio.sleep(fault.seconds)
     if stage.topology != "cluster":
-        await asyncio.to_thread(_follow, old, new)
+        await asyncio.to_thread(follow, old, new)
     for address in stage.addresses.values():
         address.point_at(new.port)
 
@@ -42,13 +39,6 @@ def _promote(stage: Stage, old: Redis) -> Redis:
         command(first, "REPLICAOF", "NO", "ONE")
         command(first, "CONFIG", "REWRITE")
         for other in others:
-            _follow(other, first)
+            follow(other, first)
     wait_until(promoted, "a promotion")
     return promoted()[0]
-
-
-def _follow(node: Redis, new: Redis) -> None:
-    # Sentinel may be telling it the same, and closing its connections.
-    with contextlib.suppress(RedisError):
-        command(node, "REPLICAOF", HOST, new.port)
-        command(node, "CONFIG", "REWRITE")
