@@ -22,7 +22,7 @@ from designs_workload import LEASE, Faults, Job
 
 from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.launch import RESCIND
-from rescind_controlplane.local.proxy import Message, Proxy, nats_proxy
+from rescind_controlplane.local.proxy import Message, Proxy
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
 from rescind_fence import subjects
 from rescind_fence.tokens.model import new_token
@@ -184,7 +184,7 @@ async def staged(design: str, faults: Faults, workers: int = 3) -> AsyncIterator
         nats = stack.enter_context(Nats(folder / "nats", {CONTROL_PLANE_USER: password}))
         redis = None if design == "token" else stack.enter_context(Redis(folder / "redis", password))
         nats_url, redis_url = nats.url(CONTROL_PLANE_USER), redis.url if redis else ""
-        proxy = await stack.enter_async_context(nats_proxy(nats.port))
+        proxy = await stack.enter_async_context(Proxy(nats.port))
         if design == "rescind":
             root = new_token()
             spawn(

@@ -32,7 +32,7 @@ import rescind
 from rescind._discovery import Profile
 from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.launch import RESCIND, temporary_stack
-from rescind_controlplane.local.proxy import Message, events, nats_proxy
+from rescind_controlplane.local.proxy import Message, Proxy, events
 from rescind_reconciler import Limit
 
 WORKERS = 2
@@ -261,7 +261,7 @@ class Trial(AsyncExitStack):
     async def deaf_runs(self) -> Callable[[], Awaitable[int]]:
         """Runs that hear no event and no heartbeat, so that nothing but the gate can stop them."""
         profile = self.stack.profiles["worker"]
-        proxy = await self.enter_async_context(nats_proxy(port := urlsplit(profile.url).port))
+        proxy = await self.enter_async_context(Proxy(port := urlsplit(profile.url).port))
         client = await self.connect(Profile(profile.url.replace(f":{port}", f":{proxy.port}"), profile.token))
         opened, go = asyncio.Semaphore(0), asyncio.Event()
 

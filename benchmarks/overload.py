@@ -24,7 +24,7 @@ import rescind
 from benchmarks import machine, options, overload_noise
 from benchmarks.options import size
 from benchmarks.scale.site import PATIENCE, ROOT, Site, for_each, require
-from benchmarks.slow_link import slow_link
+from benchmarks.slow_link import SlowLink
 from rescind_controlplane.local.child import Child
 
 MIB = 2**20
@@ -68,7 +68,7 @@ async def burst(site: Site, sizes: Sizes) -> None:
     intent, value, profile = await site.new_intent(), secrets.token_hex(240_000), site.profile("worker")
     port, opened = urlsplit(profile.url).port, asyncio.Barrier(sizes.checkpoints + 1)
     async with (
-        slow_link(port, sizes.rate) as link,
+        SlowLink(port, sizes.rate) as link,
         rescind.connect(profile.url.replace(f":{port}", f":{link.port}"), profile.token) as worker,
     ):
 

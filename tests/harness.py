@@ -21,7 +21,7 @@ from rescind_controlplane.demo.cast import Actor
 from rescind_controlplane.journal import register
 from rescind_controlplane.local.child import Child
 from rescind_controlplane.local.launch import RESCIND
-from rescind_controlplane.local.proxy import nats_proxy
+from rescind_controlplane.local.proxy import Proxy
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
 from rescind_controlplane.local.topologies import Cluster, NatsCluster
 from rescind_fence import subjects
@@ -161,7 +161,7 @@ class World(AsyncExitStack):
         return await self.enter_async_context(client)
 
     async def proxy(self):
-        return await self.enter_async_context(nats_proxy(self.deployment.nats.port))
+        return await self.enter_async_context(Proxy(self.deployment.nats.port))
 
     async def intent(self, objective="Pay 500", **options):
         return (await self.owner.create(objective, **options)).id

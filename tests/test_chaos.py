@@ -35,6 +35,8 @@ def test_no_guarantee_breaks(topology, seed, seconds, faults):
     assert done.returncode == 0
     assert faults <= found["faults"].keys()
     assert all(found["counts"][name] for name in ("writes", "revocations", "certain_receipts"))
+    # A shorter run may end before its intents are old enough.
+    assert seconds < 20 or found["counts"]["archived_intents"]
 
 
 def test_the_seed_fixes_the_faults_and_the_workload():

@@ -156,6 +156,13 @@ def test_nothing_may_be_lost_in_a_failover():
     assert broken(LOSS, receipt=DOUBTFUL, events=recovered) == set()
 
 
+def test_an_archive_agrees_with_its_tombstone_and_has_nothing_open():
+    assert broken(receipt=replace(RECEIPT, archived=1)) == set()
+    assert broken(receipt=replace(RECEIPT, archived=0)) == {"Archived"}
+    left_open = replace(RECEIPT, archived=0, certain=False, entries=[Entry("k", "r", 1, "ambiguous")])
+    assert broken(receipt=left_open) == {"Archived"}
+
+
 def test_settles():
     unsure = replace(RECEIPT, certain=False)
     assert broken(receipt=replace(unsure, settled=False)) == {"Settles"}

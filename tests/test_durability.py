@@ -1,13 +1,13 @@
 """Nothing is acknowledged that Redis could forget, and a full Redis still takes stops."""
 
 import asyncio
-import contextlib
 import subprocess
 
 import nats
 import pytest
 
 import rescind
+from rescind_controlplane.local.forwarder import Forwarder
 from rescind_controlplane.local.launch import RESCIND
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST, Redis
 from rescind_controlplane.local.topologies import command
@@ -108,37 +108,33 @@ async def test_a_replica_stands_in_for_fsync_and_is_then_not_done_without(deploy
     assert (await world.owner.cancel(intent)).fenced
 
 
-class Wire:
+class Wire(Forwarder):
     """Carries replication, and holds it up from the first write that has some text in it."""
 
     def __init__(self, port, text):
-        self._port, self._text = port, text.encode()
+        super().__init__(port)
+        self._text = text.encode()
         self.held, self.released = asyncio.Event(), asyncio.Event()
 
-    async def carry(self, from_replica, to_replica):
-        from_primary, to_primary = await asyncio.open_connection(HOST, self._port)
-        await asyncio.gather(self._pump(from_replica, to_primary), self._pump(from_primary, to_replica))
-
-    async def _pump(self, source, destination):
+    async def pump(self, source, destination, to_server):
         recent = b""
-        with contextlib.closing(destination), contextlib.suppress(OSError):
-            while data := await source.read(2**16):
-                if self._text in (recent := recent[-len(self._text) :] + data):
-                    self.held.set()
-                    await self.released.wait()
-                destination.write(data)
+        while data := await source.read(2**16):
+            if self._text in (recent := recent[-len(self._text) :] + data):
+                self.held.set()
+                await self.released.wait()
+            destination.write(data)
 
 
 @pytest.mark.parametrize("change", ["a cancel", "an admission"])
 async def test_nothing_is_acknowledged_shown_or_broadcast_until_a_replica_confirms(
     own, worlds, board, change
 ):
-    wire = Wire(own.redis.port, "held-up")
-    relay = await asyncio.start_server(wire.carry, HOST, 0)
-    replica = await add_replica(own, replicaof=f"{HOST} {relay.sockets[0].getsockname()[1]}")
+    wire = await Wire(own.redis.port, "held-up").__aenter__()
+    replica = await add_replica(own, replicaof=f"{HOST} {wire.port}")
     await asyncio.to_thread(own.start_plane, "--partitions", "1")
     world = await worlds(own)
-    for ending in (relay.close, replica.child.kill, wire.released.set):
+    world.push_async_exit(wire)
+    for ending in (replica.child.kill, wire.released.set):
         world.callback(ending)
     intent, api = await world.intent(), await world.http()
     run, _ = await world.idle_run(await world.connect(), intent)

@@ -6,7 +6,7 @@ import secrets
 import pytest
 
 import rescind
-from benchmarks.slow_link import slow_link
+from benchmarks.slow_link import SlowLink
 from rescind import _calls
 from rescind_controlplane.routes import ROUTES
 from tests.harness import PATIENCE
@@ -16,7 +16,7 @@ RATE = 1_500_000
 
 @pytest.fixture
 async def link(world):
-    return await world.enter_async_context(slow_link(world.deployment.nats.port, RATE))
+    return await world.enter_async_context(SlowLink(world.deployment.nats.port, RATE))
 
 
 async def test_checkpoints_that_outlast_the_timeout_are_sent_once(world, link):

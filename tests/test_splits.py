@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import rescind
-from rescind_controlplane.chaos.address import address_of
+from rescind_controlplane.local.forwarder import Forwarder
 from rescind_controlplane.local.servers import HOST
 from rescind_controlplane.local.topologies import Replicas, command
 from rescind_fence.recovery.records import UNHEARD
@@ -137,7 +137,7 @@ async def test_a_replaced_primary_takes_over_again_once_its_successor_has_gone(w
 async def test_a_cancel_that_waits_at_the_old_primary_is_made_on_the_new_one(world):
     own, intent = world.deployment, await world.intent()
     await asyncio.to_thread(world.old.plane.stop)
-    name = await world.enter_async_context(address_of(own.redis.nodes[0].port))
+    name = await world.enter_async_context(Forwarder(own.redis.nodes[0].port))
     old = await Side().start(world, f"{own.redis.url.rpartition(':')[0]}:{name.port}")
     world.callback(old.plane.kill)
     new = await Side().start(world, await promote(world))

@@ -94,6 +94,8 @@ class Receipt(_Line, frozen=True):
     certain: bool
     incomplete: bool = False
     live_runs: int = 0
+    # Of an archived intent: how many commits its tombstone counts. The entries are then its file's.
+    archived: int | None = None
 
 
 class Event(Struct, frozen=True, array_like=True):

@@ -14,7 +14,7 @@ import uvloop
 from msgspec.structs import replace
 
 import rescind
-from rescind_controlplane.chaos import cues, logs, workload
+from rescind_controlplane.chaos import archive, cues, logs, workload
 from rescind_controlplane.chaos.logs import Log, now
 from rescind_controlplane.chaos.target_client import Target
 from rescind_controlplane.chaos.workload import Board, Part
@@ -29,6 +29,7 @@ class Owner:
     def __init__(self, part: Part, client: rescind.Client, target: Target) -> None:
         self._seed, self._client, self._target = part.seed, client, target
         self._log, self._board = Log(Path(part.folder), part.name), Board(Path(part.folder))
+        self._archive = Path(part.folder, workload.ARCHIVE)
         self._tags = (f"change {n}" for n in itertools.count())
         self.working = True
 
@@ -42,13 +43,28 @@ class Owner:
         """What fails here is asked for again by the director."""
         for intent in intents:
             with contextlib.suppress(*_REFUSALS, *_SILENCES):
-                # A loss may have taken the intent, or its creation may never have arrived.
-                receipt = await self._client.cancel(intent, reason="audit", leave_fence=True)
-                if receipt.cause.epoch:
-                    whole, history = await self._whole(receipt), await self._history(intent)
-                    self._log.write(logs.Audit(intent, now(), history, whole))
-                    if receipt.needs_person:
-                        await self._resolve_tool_calls(intent)
+                try:
+                    await self._audit_stored(intent)
+                except rescind.Archived as archived:
+                    await self._audit_archived(intent, archived)
+
+    async def _audit_stored(self, intent: str) -> None:
+        # A loss may have taken the intent, or its creation may never have arrived.
+        receipt = await self._client.cancel(intent, reason="audit", leave_fence=True)
+        if receipt.cause.epoch:
+            whole, history = await self._whole(receipt), await self._history(intent)
+            self._log.write(logs.Audit(intent, now(), history, whole))
+            if receipt.needs_person:
+                await self._resolve_tool_calls(intent)
+
+    async def _audit_archived(self, intent: str, archived: rescind.Archived) -> None:
+        """From the file that the error names, as a person would."""
+        asked, receipt = now(), await self._client.cancel(intent, reason="audit")
+        if receipt.archived_at:
+            events, entries = archive.read(self._archive, archived)
+            history = logs.History(intent, asked, now(), list(map(_event, events)))
+            whole = replace(_receipt(receipt), entries=entries, archived=receipt.counts.get("committed", 0))
+            self._log.write(logs.Audit(intent, now(), history, whole))
 
     async def _resolve_tool_calls(self, intent: str) -> None:
         """As a person would, for a plain tool whose answer never came. An effect must settle by itself."""
@@ -96,7 +112,8 @@ class Owner:
         unjournalled, joins = getattr(answer, "unjournalled", False), group if kind == "create" else ""
         self._log.write(logs.Change(tag, kind, about, scope, asked, now(), word, epoch, unjournalled, joins))
         # One without an epoch is waiting for its partition, and claims nothing but the fence.
-        if isinstance(answer, rescind.Receipt) and epoch:
+        # That of an archived intent lists nothing, and is left to the audit.
+        if isinstance(answer, rescind.Receipt) and epoch and not answer.archived_at:
             with contextlib.suppress(*_REFUSALS, *_SILENCES):
                 self._log.write(await self._whole(answer))
         return answer

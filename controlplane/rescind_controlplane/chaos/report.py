@@ -78,6 +78,7 @@ def _counts(evidence: Evidence) -> dict[str, int]:
         "process_or_network_faults": families["process"] + families["network"],
         "message_or_clock_faults": families["message"] + families["clock"],
         "intents": sum(bool(story.changes) for story in stories),
+        "archived_intents": sum(bool(s.audit and s.audit.receipt.archived is not None) for s in stories),
         "writes": sum(len(story.writes) for story in stories),
         "retries": sum(call.attempt > 1 for call in calls),
         "replays": sum(call is not None and call.asked != each.asked for call, each in told),

@@ -15,11 +15,11 @@ import msgspec
 
 import rescind
 from rescind_controlplane.chaos import target
-from rescind_controlplane.chaos.address import Address, address_of
 from rescind_controlplane.chaos.schedule import CLIENTS, PLANES, WORKERS
-from rescind_controlplane.chaos.workload import KEYS, Part
+from rescind_controlplane.chaos.workload import ARCHIVE, KEYS, RETAIN_SECONDS, Part
 from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.proxy import Proxy, nats_proxy
+from rescind_controlplane.local.forwarder import Forwarder
+from rescind_controlplane.local.proxy import Proxy
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
 from rescind_controlplane.local.topologies import Cluster, NatsCluster, Replicas, Sentinels
 from rescind_fence.errors import Unavailable
@@ -89,16 +89,17 @@ class Stage(contextlib.AsyncExitStack):
         # Each process reaches each NATS server through a proxy of its own.
         self.proxies: dict[str, list[Proxy]] = {}
         # Under a plain URL, each replica of the control plane reaches Redis through one of these.
-        self.addresses: dict[str, Address] = {}
+        self.addresses: dict[str, Forwarder] = {}
         self._tokens = dict.fromkeys(PLANES, new_token())
         self._lives = Counter[str]()
 
     async def set_up(self) -> None:
+        (self.folder / ARCHIVE).mkdir()
         await asyncio.to_thread(self._start_servers)
         for name in (*PLANES, *CLIENTS):
-            self.proxies[name] = [await self.enter_async_context(nats_proxy(n.port)) for n in self.nats]
+            self.proxies[name] = [await self.enter_async_context(Proxy(n.port)) for n in self.nats]
         for name in PLANES if self.topology == "plain" else ():
-            self.addresses[name] = await self.enter_async_context(address_of(self.redis[0].port))
+            self.addresses[name] = await self.enter_async_context(Forwarder(self.redis[0].port))
         self.callback(self._kill_actors)
         # By its path and isolated, so that it loads nothing of Rescind's.
         arguments = ["-I", target.__file__, str(self.folder / "target.db")]
@@ -124,6 +125,7 @@ class Stage(contextlib.AsyncExitStack):
             env = {"RESCIND_REDIS_URL": redis_url, "RESCIND_NATS_URL": url, "RESCIND_ROOT_TOKEN": token}
             # Four partitions reach all three shards.
             flags = ["--partitions", "4" if self.topology == "cluster" else "2", "--limit", "32/1000"]
+            flags += ["--retain", f"{RETAIN_SECONDS}s", "--archive", str(self.folder / ARCHIVE)]
             # An address inherited from the shell would have the replicas listen there.
             self.actors[name] = Actor(self.folder, name, [*_SERVE, *flags], env | {"RESCIND_HTTP": ""})
             await self.actors[name].line()

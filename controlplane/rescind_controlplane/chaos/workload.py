@@ -16,6 +16,10 @@ EFFECT_SECONDS = 0.5
 LATEST_WRITE = 2.5
 LEASE_SECONDS = 3
 CALL_SECONDS = 4
+# Longer than a call, so that a cancel which is resent does not find its own intent archived.
+RETAIN_SECONDS = 6
+# Within the run's folder.
+ARCHIVE = "archive"
 
 _EPISODES = {
     ("amend",): 30,

@@ -17,7 +17,7 @@ from rescind_controlplane.demo.cast import Bank
 from rescind_controlplane.demo.report import Ending, Result
 from rescind_controlplane.demo.stories import STORIES, Story, WithAFlag, WithRescind
 from rescind_controlplane.local.launch import temporary_stack
-from rescind_controlplane.local.proxy import nats_proxy
+from rescind_controlplane.local.proxy import Proxy
 
 
 async def run_demo(progress: Callable[[str], None]) -> list[Result]:
@@ -46,7 +46,7 @@ async def _tell_twice(
 ) -> Result:
     server = urlsplit(workers.url)
     await client.create(f"Pay 500 for {order}", id=order)
-    async with nats_proxy(server.port or 0) as wire:
+    async with Proxy(server.port or 0) as wire:
         profile = Profile(f"{workers.url.rpartition(':')[0]}:{wire.port}", workers.token)
         with ExitStack() as processes:
             fenced = WithRescind(order, bank, wire, profile, processes, client)

@@ -4,12 +4,11 @@ Faults are made here, on the wire, so that the code under test has no switch for
 """
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from rescind_controlplane.local.servers import HOST
+from rescind_controlplane.local.forwarder import Forwarder
 from rescind_fence import subjects
 
 _WITH_PAYLOAD = (b"PUB", b"HPUB", b"MSG", b"HMSG")
@@ -59,14 +58,10 @@ class Trap:
         return self.caught[0]
 
 
-class Proxy:
-    port: int
-
+class Proxy(Forwarder):
     def __init__(self, upstream: int) -> None:
-        self._upstream = upstream
+        super().__init__(upstream)
         self._diversions: list[tuple[Match, Callable[[Message], None]]] = []
-        self._connections: set[asyncio.Task[None]] = set()
-        self._severed = False
 
     @contextmanager
     def trap(self, match: Match) -> Iterator[Trap]:
@@ -83,38 +78,9 @@ class Proxy:
         finally:
             self._diversions.remove((match, take))
 
-    @contextmanager
-    def severed(self) -> Iterator[None]:
-        """Close every connection, and turn new ones away."""
-        self._severed = True
-        for connection in self._connections:
-            connection.cancel()
-        try:
-            yield
-        finally:
-            self._severed = False
-
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if self._severed:
-            writer.close()
-            return
-        task = asyncio.create_task(self._carry(reader, writer))
-        self._connections.add(task)
-        task.add_done_callback(self._connections.discard)
-        task.add_done_callback(lambda _: writer.close())
-
-    async def _carry(self, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
-        with contextlib.suppress(OSError, ExceptionGroup):
-            from_server, to_server = await asyncio.open_connection(HOST, self._upstream)
-            with contextlib.closing(to_server):
-                async with asyncio.TaskGroup() as pumps:
-                    pumps.create_task(self._pump(from_client, to_server, to_server=True))
-                    pumps.create_task(self._pump(from_server, to_client, to_server=False))
-
-    async def _pump(
+    async def pump(
         self, source: asyncio.StreamReader, destination: asyncio.StreamWriter, to_server: bool
     ) -> None:
-        """Ends by raising when its source closes, which ends the other direction too."""
         while True:
             line = await source.readuntil(b"\r\n")
             words = line.split()
@@ -128,18 +94,3 @@ class Proxy:
             else:
                 message.deliver()
                 await destination.drain()
-
-
-@asynccontextmanager
-async def nats_proxy(upstream: int) -> AsyncIterator[Proxy]:
-    """A proxy on a free port, in front of the NATS server on this loopback port."""
-    proxy = Proxy(upstream)
-    server = await asyncio.start_server(proxy._accept, HOST, 0)
-    proxy.port = server.sockets[0].getsockname()[1]
-    try:
-        yield proxy
-    finally:
-        server.close()
-        with proxy.severed():
-            await asyncio.gather(*proxy._connections, return_exceptions=True)
-            await server.wait_closed()

@@ -11,7 +11,7 @@ from anyio.from_thread import start_blocking_portal
 import rescind
 from rescind._discovery import Profile
 from rescind._values import choice
-from rescind_controlplane.local.proxy import nats_proxy
+from rescind_controlplane.local.proxy import Proxy
 from rescind_controlplane.local.stack import Addresses
 from rescind_controlplane.pytest_plugin.faults import Events
 from rescind_controlplane.pytest_plugin.waiting import PATIENCE
@@ -26,7 +26,7 @@ class Tenant:
         portal = owned.enter_context(start_blocking_portal())
         upstream = urlsplit(stack.nats).port
         assert upstream is not None
-        self._proxy = owned.enter_context(portal.wrap_async_context_manager(nats_proxy(upstream)))
+        self._proxy = owned.enter_context(portal.wrap_async_context_manager(Proxy(upstream)))
         self._events = Events(portal, self._proxy)
 
     def profile(

@@ -29,6 +29,8 @@ def receipts(story: Story, evidence: Evidence) -> Iterator[Violation]:
         yield from _failures(story, receipt)
         if receipt.certain or receipt.outcome in _NOTHING_HAPPENED:
             yield from _certainty(story, receipt)
+        if receipt.archived is not None:
+            yield from _archived(story, receipt)
         if receipt.incomplete and not evidence.doubt_before(receipt.at):
             what = "a receipt is incomplete, though no fault should have lost anything"
             yield Violation("Durable", story.intent, what, [receipt])
@@ -65,6 +67,19 @@ def _failures(story: Story, receipt: Receipt) -> Iterator[Violation]:
         elif answer is None or answer.at > receipt.at:
             what = f"a receipt has {call.key} as failed, and its tool had not answered with an error"
             yield Violation("Failed", story.intent, what, [call, receipt])
+
+
+def _archived(story: Story, receipt: Receipt) -> Iterator[Violation]:
+    """It can no longer be corrected, so nothing may have been left open."""
+    states = [entry.state for entry in receipt.entries]
+    if receipt.archived != states.count("committed"):
+        what = (
+            f"its tombstone counts {receipt.archived} commits, and its file has {states.count('committed')}"
+        )
+        yield Violation("Archived", story.intent, what, [receipt])
+    for entry in receipt.entries:
+        if entry.state not in ("committed", "not_committed", "failed"):
+            yield Violation("Archived", story.intent, f"it was archived with {entry.key} open", [receipt])
 
 
 def _certainty(story: Story, receipt: Receipt) -> Iterator[Violation]:
