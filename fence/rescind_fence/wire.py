@@ -39,6 +39,8 @@ class Page(Struct, Generic[T], frozen=True):
 
     items: list[T]
     cursor: str | None = None
+    # Left out because a stored record cannot be read: intents' ids or, in their listings, tokens' and holds'.
+    damaged: tuple[str, ...] = ()
 
     def __iter__(self) -> Iterator[T]:
         return iter(self.items)

@@ -91,6 +91,6 @@ async def _catch_up(store: Store, keys: IntentKeys) -> list[Membership]:
     found = await unless_damaged(keys.id, current.read_with_groups(store, keys, constant(None)))
     if isinstance(found, Damaged):
         # The group's fence holds it all the same, and it takes the stop in when it can next be read.
-        log.error("a group's stop goes on past the intent %r: %s", found.intent, found.why)
+        log.error("a group's stop goes on past the intent %r: %s", found.name, found.why)
         return []
     return found[0]

@@ -184,3 +184,18 @@ async def test_a_history_is_read_across_a_jump_in_its_sequence(world, tabs):
     await page.get_by_label("Go to event").fill("5000000")
     await page.keyboard.press("Enter")
     await expect(numbers.first).to_have_text("1,200")
+
+
+async def test_what_a_listing_left_out_is_named(world, tabs):
+    await world.intent("Still listed")
+    page = await tabs.signed_in()
+
+    async def with_damage(route):
+        await route.fulfill(json=await (await route.fetch()).json() | {"damaged": ["order-7"]})
+
+    await page.route(re.compile(r"/(intents|inbox|holds)(\?|$)"), with_damage)
+    for address, notices in {"#/inbox": 1, "#/groups": 1, "#/": 2}.items():
+        await tabs.go(page, address)
+        await expect(page.get_by_role("alert").filter(has_text="damaged: order-7")).to_have_count(notices)
+    await expect(region(page, "Intents")).to_contain_text("Still listed")
+    await page.unroute_all(behavior="ignoreErrors")

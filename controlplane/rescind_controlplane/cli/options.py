@@ -94,8 +94,10 @@ def read_file(file: str) -> bytes:
 def fill(fetch: Callable[[int, str | None], Page[T]], limit: int, cursor: str | None) -> Page[T]:
     """Honour `--limit` and `--cursor` over a listing whose filtered pages may come back short."""
     found: list[T] = []
+    damaged: list[str] = []
     while True:
         page = fetch(min(limit - len(found), PAGE_ITEMS), cursor)
         found += page.items
+        damaged += page.damaged
         if (cursor := page.cursor) is None or len(found) >= limit:
-            return Page(found, cursor)
+            return Page(found, cursor, tuple(dict.fromkeys(damaged)))

@@ -17,6 +17,7 @@ from rich.text import Text
 from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.limits import UNPRINTABLE
 from rescind_fence.receipts.model import GroupReceipt, Receipt
+from rescind_fence.wire import Page
 
 T = TypeVar("T")
 
@@ -80,6 +81,10 @@ def show(value: T, render: Callable[[T], RenderableType], *, as_json: bool) -> N
         with console.capture() as captured:
             console.print(render(value))
         print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+    if isinstance(value, Page) and value.damaged:
+        raise RescindError(
+            f"left out, since a stored record is damaged: {', '.join(map(repr, value.damaged))}"
+        )
 
 
 @contextmanager

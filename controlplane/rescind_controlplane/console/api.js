@@ -62,15 +62,17 @@ export function post(where, body, { key, version, ...options } = {}) {
 /** Up to `limit` items. A filtered page may be empty and still have a cursor, so this keeps following. */
 export async function gather(where, { limit, cursor, ...query }, { onPage, ...options } = {}) {
   const items = [];
+  const damaged = [];
   let pages = 0;
   do {
     const page = await get(where, { ...query, cursor, limit: limit - items.length }, options);
     items.push(...page.items);
+    damaged.push(...(page.damaged ?? []));
     cursor = page.cursor;
     pages += 1;
     onPage?.({ items, pages });
   } while (cursor && items.length < limit);
-  return { items, cursor, pages };
+  return { items, cursor, pages, damaged };
 }
 
 /** For `.catch`: what does not exist is null, and any other failure is still one. */

@@ -25,6 +25,14 @@ export function notice(tone, ...words) {
   return h("div.notice", { class: tone, role }, icon(NOTICE_ICONS[tone]), h("div", words));
 }
 
+/** What these pages of listings had to leave out. */
+export function leftOut(...lists) {
+  const names = [...new Set(lists.flatMap((list) => list?.damaged ?? []))];
+  if (!names.length) return null;
+  const listed = names.flatMap((name) => [" ", code(name)]);
+  return notice("bad", "Left out, since a stored record is damaged:", listed);
+}
+
 export function card(title, tools, ...content) {
   const head = h("header", h("h2", title), tools && h("div.tools", tools));
   return h("section.card", { key: title, "aria-label": title }, head, content);

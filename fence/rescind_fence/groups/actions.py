@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from rescind_fence import limits
+from rescind_fence.damage import Damaged, page_of, unless_damaged
 from rescind_fence.groups import records, rules
 from rescind_fence.groups.model import ChangeGroup, GetGroup, GroupFence, GroupStatus, ListPaused
 from rescind_fence.recovery import records as recovery
@@ -69,10 +70,17 @@ async def get(store: Store, origin: Origin, request: GetGroup) -> GroupStatus:
 
 
 async def paused(store: Store, origin: Origin, request: ListPaused) -> Page[GroupFence]:
-    rows = await store.read(store.home, records.paused(origin.principal.tenant, request.cursor, _PAGE + 1))
-    items = limits.fit(fence for _, fence in rows[:_PAGE])
-    await asyncio.gather(*(enforce(store, origin.principal.tenant, fence) for fence in items))
-    return Page(items, index.cursor_after(rows, len(items)))
+    tenant = origin.principal.tenant
+    rows = await store.read(store.home, records.paused(tenant, request.cursor, _PAGE + 1))
+
+    async def load(key: str) -> GroupFence | Damaged | None:
+        name = key.replace("\1", " ").strip()
+        return await unless_damaged(name, store.read(store.home, records.original(tenant, key)))
+
+    taken = limits.fit(await asyncio.gather(*(load(key) for _, key in rows[:_PAGE])))
+    page: Page[GroupFence] = page_of(taken, index.cursor_after(rows, len(taken)), lambda fence: fence.paused)
+    await asyncio.gather(*(enforce(store, tenant, fence) for fence in page))
+    return page
 
 
 async def _progress(

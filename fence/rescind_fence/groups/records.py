@@ -26,6 +26,7 @@ from rescind_fence.store.txn import (
     Guard,
     Increment,
     Join,
+    Members,
     Put,
     Query,
     Remove,
@@ -103,10 +104,10 @@ def history(tenant: str, key: str) -> Query[list[GroupEvent]]:
     return one(read, lambda rows: list(map(codec.parser(GroupEvent), rows)))
 
 
-def paused(tenant: str, cursor: str | None, limit: int) -> Query[list[tuple[str, GroupFence]]]:
-    spans = index.resume([index.starting("paused\0")], cursor)
-    read = Join(names.group_index(tenant), spans, limit, names.groups(tenant), _FENCE)
-    return one(read, lambda rows: [(entry, _parse(stored)) for entry, stored in rows])
+def paused(tenant: str, cursor: str | None, limit: int) -> Query[list[tuple[str, str]]]:
+    """Each entry with its fence's key."""
+    read = Members(names.group_index(tenant), index.resume([index.starting("paused\0")], cursor), limit)
+    return one(read, lambda entries: [(entry, entry.partition("\0")[2]) for entry in entries])
 
 
 def copying(tenant: str, key: str) -> Job:

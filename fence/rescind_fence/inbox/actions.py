@@ -10,6 +10,7 @@ from rescind_fence import limits, moments, paging
 from rescind_fence.artifacts import records as artifacts
 from rescind_fence.artifacts import walk
 from rescind_fence.cleanups import records as errands
+from rescind_fence.damage import Damaged, page_of, unless_damaged
 from rescind_fence.endings import actions as endings
 from rescind_fence.endings import rules as ending_rules
 from rescind_fence.errors import NotFound
@@ -162,11 +163,14 @@ async def page(store: Store, origin: Origin, request: ListInbox) -> Page[InboxRe
         *(store.read(p, one(Members(key, spans, reach + 1), list)) for p, key in places)
     )
     rows = [(entry, *entry.split("\0")[2:]) for entry in itertools.islice(heapq.merge(*found), reach + 1)]
-    loaded = await paging.leading(
-        rows[:reach], lambda row: _standing(store, store.intent(tenant, row[2]), row[1])
-    )
-    taken = limits.fit(loaded)
-    return Page([m for m in taken if m.state in request.states], index.cursor_after(rows, len(taken)))
+
+    async def load(row: tuple[str, ...]) -> InboxRequest | Damaged:
+        reading = _standing(store, store.intent(tenant, row[2]), row[1])
+        # Whoever asks about one intent acts on the answer as a whole, as a forecast does.
+        return await (reading if request.intent else unless_damaged(row[2], reading))
+
+    taken = limits.fit(await paging.leading(rows[:reach], load))
+    return page_of(taken, index.cursor_after(rows, len(taken)), lambda m: m.state in request.states)
 
 
 def _consequence(keys: IntentKeys, origin: Origin, case: _Case, made: InboxRequest, now: int) -> Txn | None:

@@ -5,8 +5,9 @@ import heapq
 from functools import partial
 
 from rescind_fence import limits, paging
+from rescind_fence.damage import Damaged, page_of, unless_damaged
 from rescind_fence.intents import marks, reading, records
-from rescind_fence.intents.model import Intent, ListIntents, Status, Version
+from rescind_fence.intents.model import Intent, ListIntents, Status
 from rescind_fence.store import index, tombstones
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
@@ -36,7 +37,7 @@ async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Inten
         heads = await paging.leading(candidates, partial(_head, store, tenant))
         horizon = candidates[len(heads) - 1] if len(heads) < len(candidates) else horizon
         sifted = zip(candidates, heads, strict=False)
-        candidates = [entry for entry, head in sifted if head and _fits(_id(entry), head.current, request)]
+        candidates = [entry for entry, head in sifted if head and _head_fits(_id(entry), head, request)]
 
     wanted = candidates if request.status else candidates[: request.limit]
     found = await paging.leading(wanted, partial(_intent, store, tenant))
@@ -44,26 +45,33 @@ async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Inten
     matching = [
         (entry, intent)
         for entry, intent in zip(looked, found, strict=True)
-        if intent and request.status in (None, intent.status)
-        if intent.status in _STUCK or not request.needs_person
+        if intent and _status_fits(intent, request)
     ]
     items = limits.fit(intent for _, intent in matching[: request.limit])
     last = looked[-1] if len(looked) < len(candidates) else horizon
-    return Page(items, index.cursor_after(matching, len(items)) or (last and index.cursor(last)))
+    return page_of(items, index.cursor_after(matching, len(items)) or (last and index.cursor(last)))
 
 
-async def _head(store: Store, tenant: str, entry: str) -> records.Head | None:
+async def _head(store: Store, tenant: str, entry: str) -> records.Head | Damaged | None:
     keys = store.intent(tenant, _id(entry))
-    return await store.read(keys.partition, records.head(keys))
+    return await unless_damaged(keys.id, store.read(keys.partition, records.head(keys)))
 
 
-async def _intent(store: Store, tenant: str, entry: str) -> Intent | None:
+async def _intent(store: Store, tenant: str, entry: str) -> Intent | Damaged | None:
     keys = store.intent(tenant, _id(entry))
-    return await tombstones.unless_archived(keys, reading.intent(store, keys))
+    return await unless_damaged(keys.id, tombstones.unless_archived(keys, reading.intent(store, keys)))
 
 
-def _fits(id: str, version: Version, request: ListIntents) -> bool:
-    words = (request.text or "").casefold().split()
+def _status_fits(intent: Intent | Damaged, request: ListIntents) -> bool:
+    if isinstance(intent, Damaged):
+        return True
+    return request.status in (None, intent.status) and (intent.status in _STUCK or not request.needs_person)
+
+
+def _head_fits(id: str, head: records.Head | Damaged, request: ListIntents) -> bool:
+    if isinstance(head, Damaged):
+        return True
+    version, words = head.current, (request.text or "").casefold().split()
     text = "\n".join((id, version.objective, *version.groups)).casefold()
     return request.group in (None, *version.groups) and all(word in text for word in words)
 

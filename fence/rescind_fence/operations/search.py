@@ -3,8 +3,10 @@
 import asyncio
 import heapq
 import itertools
+from functools import partial
 
 from rescind_fence import limits, moments, paging
+from rescind_fence.damage import Damaged, page_of, unless_damaged
 from rescind_fence.errors import Invalid
 from rescind_fence.operations import ledger, records
 from rescind_fence.operations.model import FoundOperation, SearchOperations, State
@@ -39,12 +41,18 @@ async def search(store: Store, origin: Origin, request: SearchOperations) -> Pag
     matching = [entry for entry in seen[:reach] if request.effect in (None, entry.split("\0")[1])]
     loaded = await paging.leading(matching[: request.limit], lambda entry: _load(store, tenant, entry))
     taken = limits.fit(loaded)
-    fitting = (found for found in taken if found and request.state in (None, found.state))
-    fitting = (found for found in fitting if found.failed or not request.failed)
-    items = [found for found in fitting if found.needs_person or not request.needs_person]
+    cursor = index.cursor(seen[reach - 1]) if len(seen) > reach else None
     if len(taken) < len(matching):
-        return Page(items, index.cursor(matching[len(taken) - 1]))
-    return Page(items, index.cursor(seen[reach - 1]) if len(seen) > reach else None)
+        cursor = index.cursor(matching[len(taken) - 1])
+    return page_of(taken, cursor, partial(_fits, request))
+
+
+def _fits(request: SearchOperations, found: FoundOperation) -> bool:
+    return (
+        request.state in (None, found.state)
+        and (found.failed or not request.failed)
+        and (found.needs_person or not request.needs_person)
+    )
 
 
 def _span(request: SearchOperations, prefix: str) -> Span:
@@ -57,10 +65,12 @@ def _span(request: SearchOperations, prefix: str) -> Span:
     return Span(f"({prefix}{max(last, newest)}", f"({prefix}{oldest}")
 
 
-async def _load(store: Store, tenant: str, entry: str) -> FoundOperation | None:
+async def _load(store: Store, tenant: str, entry: str) -> FoundOperation | Damaged | None:
     _, _, key, intent = entry.split("\0")
     keys = store.intent(tenant, intent)
-    stored = await store.read(keys.partition, records.operation(keys, key))
+    stored = await unless_damaged(intent, store.read(keys.partition, records.operation(keys, key)))
+    if isinstance(stored, Damaged):
+        return stored
     return (
         FoundOperation(**ledger.entry_fields(key, stored.record.deciding), intent=intent) if stored else None
     )

@@ -112,7 +112,7 @@ async def _read_each(
     """What was found, and the ids of the members that are damaged."""
     results = await asyncio.gather(*(unless_damaged(k.id, unless_archived(k, read(k))) for k in members))
     found = [result for result in results if result is not None and not isinstance(result, Damaged)]
-    return found, [result.intent for result in results if isinstance(result, Damaged)]
+    return found, [result.name for result in results if isinstance(result, Damaged)]
 
 
 async def _impact(store: Store, keys: IntentKeys, scope: str) -> Impact:

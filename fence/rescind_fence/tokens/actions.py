@@ -1,11 +1,13 @@
 """Issuing, finding, rotating and revoking tokens."""
 
+import asyncio
 import hmac
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from rescind_fence import limits, moments
+from rescind_fence.damage import Damaged, page_of, unless_damaged
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound
 from rescind_fence.store import codec, index, keys
 from rescind_fence.store.origin import Origin
@@ -15,7 +17,7 @@ from rescind_fence.store.txn import (
     Drop,
     Equals,
     Get,
-    Join,
+    Members,
     Plan,
     Put,
     Query,
@@ -168,9 +170,15 @@ async def revoke(store: Store, origin: Origin, request: RevokeToken) -> Principa
 
 async def page(store: Store, origin: Origin, request: ListTokens) -> Page[Principal]:
     spans = index.resume([index.starting(index.join(_tenant(origin, request.tenant), ""))], request.cursor)
-    rows = await store.read(store.home, one(Join(keys.TOKEN_INDEX, spans, _PAGE + 1, keys.TOKENS), list))
-    items = limits.fit(codec.parser(StoredToken)(stored).principal for _, stored in rows[:_PAGE])
-    return Page(items, index.cursor_after(rows, len(items)))
+    entries = await store.read(store.home, one(Members(keys.TOKEN_INDEX, spans, _PAGE + 1), list))
+    rows = [(entry, entry.rpartition("\0")[2]) for entry in entries]
+
+    async def load(id: str) -> Principal | Damaged | None:
+        found = await unless_damaged(id, store.read(store.home, _token(id)))
+        return found.principal if isinstance(found, StoredToken) else found
+
+    taken = limits.fit(await asyncio.gather(*(load(id) for _, id in rows[:_PAGE])))
+    return page_of(taken, index.cursor_after(rows, len(taken)))
 
 
 def _principal(origin: Origin, request: CreateToken) -> Principal:

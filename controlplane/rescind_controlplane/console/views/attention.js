@@ -3,7 +3,7 @@
 import { gather } from "../api.js";
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
-import { Pager, badge, card, code, empty, intentLink, loading, muted, row, table } from "../parts.js";
+import { Pager, badge, card, code, empty, intentLink, leftOut, loading, muted, row, table } from "../parts.js";
 import { links } from "../router.js";
 import { MATTERS, OPERATIONS, STATUSES } from "../words.js";
 import { HELD, holdName } from "./groups.js";
@@ -40,6 +40,7 @@ export function attention(page) {
     return card(
       "Needs a person",
       more,
+      leftOut(...lists),
       rows.length
         ? table(["Kind", "What", "Intent", "Since"], rows, "attention")
         : empty("Nothing is waiting for a person."),

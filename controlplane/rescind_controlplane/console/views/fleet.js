@@ -15,6 +15,7 @@ import {
   groupChip,
   heading,
   input,
+  leftOut,
   loading,
   muted,
   notice,
@@ -112,6 +113,7 @@ export function fleet(page, { query }) {
     const old = at &&
       (frozen || pages > CHEAP) && [` as of ${clock(at)} UTC `, button("Refresh", () => search(0))];
     return [
+      leftOut(found),
       !at &&
         loading(pages ? `Searching… ${count(pages, "page")} read, ${number(items.length)} found` : undefined),
       rows.length > 0 && table(["Objective", "Status", "Id", "Groups", "Version", "Set"], rows, "intents"),

@@ -2,7 +2,7 @@
 
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
-import { Pager, badge, button, card, empty, heading, input, loading, row, table } from "../parts.js";
+import { Pager, badge, button, card, empty, heading, input, leftOut, loading, row, table } from "../parts.js";
 import { links } from "../router.js";
 
 export const HELD = {
@@ -53,6 +53,7 @@ export function groups(page) {
     card(
       "In force",
       pager.view(holds?.cursor),
+      leftOut(holds),
       listing(
         holds?.items.map(holdRow),
         ["Hold", "On", "By", "Reason", "Since"],

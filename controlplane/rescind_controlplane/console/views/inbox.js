@@ -2,7 +2,7 @@
 
 import { gather, path } from "../api.js";
 import { h } from "../dom.js";
-import { Pager, button, empty, heading, loading } from "../parts.js";
+import { Pager, button, empty, heading, leftOut, loading } from "../parts.js";
 import { Tray } from "../tray.js";
 import { doubtCard } from "./doubt.js";
 import { matterCard } from "./matter.js";
@@ -37,6 +37,7 @@ export function inbox(page) {
     const nothing = loaded ? empty("Nothing is waiting for a decision.") : loading();
     return [
       heading("Inbox", "Approvals, questions, proposals, and operations whose outcome nobody knows."),
+      leftOut(...queues.map((it) => it.listed())),
       sections.length ? sections : h("section.card", nothing),
     ];
   };
@@ -44,7 +45,7 @@ export function inbox(page) {
 
 function queue(page, title, where, query, makeTray, cardOf) {
   const tray = makeTray(page);
-  let next = null;
+  let last = null;
   const pager = new Pager(() => {
     tray.reset();
     refresh();
@@ -53,7 +54,7 @@ function queue(page, title, where, query, makeTray, cardOf) {
     const { cursor } = pager;
     const listed = await gather(where, { ...query, limit: PAGE, cursor }, { signal: page.signal });
     if (cursor !== pager.cursor) return;
-    next = listed.cursor;
+    last = listed;
     await tray.take(listed.items);
   }, EVERY);
 
@@ -63,10 +64,10 @@ function queue(page, title, where, query, makeTray, cardOf) {
     return h(
       "section.queue",
       { key: title, "aria-label": title },
-      h("header", h("h2", title), h("div.tools", clear, pager.view(next))),
+      h("header", h("h2", title), h("div.tools", clear, pager.view(last?.cursor))),
       tray.entries.map((entry) => cardOf(page, entry, intents.get(entry.item.intent))),
       tray.overflowing && empty("More are waiting. Clear the closed ones to make room."),
     );
   }
-  return { tray, view };
+  return { tray, view, listed: () => last };
 }
