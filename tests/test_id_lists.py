@@ -5,7 +5,7 @@ import random
 import pytest
 
 import rescind
-from rescind_controlplane.cli.id_lists import read_ids
+from rescind_controlplane.cli.id_lists import read_ids, read_operations
 
 IDS = ["order-1", "007", "café"]
 
@@ -82,6 +82,8 @@ def test_nothing_is_lost_where_a_column_is_named_or_an_id_is_awkward(data, colum
         (b"id,note\na,x\namount,intent\n", None, "line 3.* an entry or a new heading"),
         (b"id,id\na,b\n", None, "two columns headed 'id'"),
         (b"note,id\nx,a\ny, z,b\n", None, "line 3.* more columns than the heading"),
+        (b"id,note\na,x\nb,yc,z\nd,w\n", None, "line 3.* two files were joined"),
+        (b"a,x\nb,yc,z\nd,w\n", "1", "line 2.* two files were joined"),
         (b"id,n\na,1\nb,2\nid;n\nc;3\n", None, "line 4.* one delimiter throughout"),
         (b"id,n\na,1\nid;n\nb;2\n", None, "throughout"),
         (b'id\n"a\nb"\n', None, "line 2.* closed only on a later line"),
@@ -106,6 +108,19 @@ def test_whatever_the_notes_hold_the_ids_come_back(delimiter):
         assert read_ids(sheet.getvalue().encode()).items == ids, sheet.getvalue()
 
 
+def test_an_operation_is_no_heading_for_what_its_cells_say():
+    sheet = b"intent,key,note\no-1,key,intent id\no-2,k,x\n"
+    assert read_operations(sheet, "committed").items == [("o-1", "key"), ("o-2", "k")]
+    with pytest.raises(rescind.Invalid, match=r"line 2.* an entry or a new heading"):
+        read_operations(sheet.replace(b"o-1", b"alpha"), "committed")
+
+
+async def test_an_operation_may_have_a_note_of_several_lines_before_it(cli, world, tmp_path):
+    await world.intent(id="a")
+    (file := tmp_path / "sheet.csv").write_text('note,intent,key\n"two\nlines",a,k\n')
+    assert await cli("resolve-many", file, "committed", "-r", "seen", "--dry-run", "--json") == [["a", "k"]]
+
+
 async def test_every_line_that_is_not_cancelled_is_named(cli, world, tmp_path):
     for id in ("a", "b"):
         await world.intent(id=id)
@@ -124,6 +139,11 @@ async def test_every_line_that_is_not_cancelled_is_named(cli, world, tmp_path):
     [
         ("cancel-many", "order 1\nintent id\na\n", "order 1"),
         ("cancel-many", 'id,note\na,"x\nb,y\nc,z"\n', "b"),
+        ("cancel-many", 'id,note\na,"5 inch\nb\na,6"\n', "b"),
+        ("cancel-many", 'note,id\n"x,b\nz",a\n', "b"),
+        ("cancel-many", 'id,note\na,x\nTotal,"1\nb,2"\n', "b"),
+        ("cancel-many", "```order_1\na\n```\n", "order_1"),
+        ("cancel-many", "alpha,intent\nbeta,a\n", "alpha"),
         ("undo-many", "a\ntotal\n", "total"),
     ],
 )

@@ -13,14 +13,12 @@ from rich.console import Group, RenderableType
 import rescind
 from rescind import Archived, Forbidden, Impact, Invalid, NotFound, Outcome, RescindError, Unavailable, _bulk
 from rescind_controlplane.cli import views
-from rescind_controlplane.cli.id_lists import PassedOver, check_aside, read_ids
+from rescind_controlplane.cli.id_lists import AT_ONCE, PassedOver, check_aside, read_ids
 from rescind_controlplane.cli.options import DryRun, Json, Reason, Source, read_file
 from rescind_controlplane.cli.output import Exit, exit_for, exit_of, progress_bar, show, table, text
 from rescind_fence import limits
 
 app = typer.Typer()
-
-_AT_ONCE = 32
 
 
 class Account(Struct):
@@ -80,7 +78,7 @@ async def _cancel_all(
             advance_to(next(counter))
 
     async with rescind.connect() as client:
-        done = await _bulk.each(client, ids, cancel, _AT_ONCE)
+        done = await _bulk.each(client, ids, cancel, AT_ONCE)
     for id, result in done.items():
         if isinstance(result, NotFound):
             account.not_found.append(id)

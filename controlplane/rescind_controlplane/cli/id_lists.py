@@ -1,20 +1,23 @@
 """Reading intents or operations from a file as people save them: a plain list, or a spreadsheet's CSV."""
 
+import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from rescind.blocking import connect
+from rescind import _bulk, connect
 from rescind_controlplane.cli import list_rows, list_tables
 from rescind_controlplane.cli.list_tables import ID_HEADINGS, Aside, Columns, plain
 from rescind_fence import wire
-from rescind_fence.errors import Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.errors import Forbidden, Invalid, NotFound, Unavailable
 from rescind_fence.operations.model import ATTESTABLE, FoundOperation
 from rescind_fence.wire import Page
 
 T = TypeVar("T")
+
+AT_ONCE = 32
 
 _OPERATIONS = Columns(
     [("intentid", "intent"), ("key", "operationkey")],
@@ -49,7 +52,7 @@ def read_ids(data: bytes, column: str | None = None) -> Listing[str]:
     if column == "0":
         ids, aside = list_rows.whole_lines(text), []
     else:
-        table = list_tables.read(list_rows.rows(text), _columns(column))
+        table = _table(text, _columns(column))
         ids, aside = [id for _, (id,) in table.entries], table.aside
         if all(map(_BULLET.match, ids)):
             ids = [_BULLET.sub("", id, count=1) for id in ids]
@@ -70,7 +73,7 @@ def read_operations(data: bytes, state: str) -> Listing[FoundOperation | tuple[s
                 "that search was cut short, so the list is not whole; search again with a higher --limit"
             )
         return Listing(list(found))
-    table = list_tables.read(list_rows.rows(text), _OPERATIONS)
+    table = _table(text, _OPERATIONS)
     if not table.entries:
         raise Invalid("the list has no operations")
     # An attestation cannot be taken back, so a sheet that gives another answer must not be overruled.
@@ -88,27 +91,32 @@ def check_aside(listing: Listing[T]) -> list[str]:
     Returns what it gave no answer about, since a stop must go ahead even while reads fail.
     """
     listed = set(listing.items)
-    doubtful = {name: each for each in listing.aside for name in each.names if name not in listed}
-    if not doubtful:
-        return []
-    with connect() as client:
-        for name, each in list(doubtful.items()):
-            try:
-                client.get(name)
-            except Unavailable:
-                break
-            except (NotFound, Invalid):
-                del doubtful[name]
-                continue
-            except RescindError as error:
-                # The plain class stands for a damaged record, which is an intent's all the same.
-                if type(error) is not RescindError:
-                    raise
+    doubtful = {_unwrapped(name): each for each in listing.aside for name in each.names}
+    names = [name for name in doubtful if name not in listed]
+    answers = asyncio.run(_look_up(names)) if names else {}
+    unchecked = []
+    for name in names:
+        each, answer = doubtful[name], answers.get(name)
+        if answer is None or isinstance(answer, Unavailable | Forbidden):
+            unchecked += [] if each.expected and each.taken_for == "a heading" else [name]
+        # A damaged record is an intent's all the same.
+        elif not isinstance(answer, NotFound | Invalid):
             raise Invalid(
                 f"{each.row} reads as {each.taken_for}, but {name!r} is the id of an intent. Nothing was "
                 f"changed. Remove the line, or make an entry of it; {list_rows.WHOLE_LINES}"
             )
-    return [name for name, each in doubtful.items() if not (each.expected and each.taken_for == "a heading")]
+    return unchecked
+
+
+async def _look_up(names: list[str]) -> Mapping[str, object]:
+    async with connect() as client:
+        return await _bulk.each(client, names, client.get, AT_ONCE)
+
+
+def _table(text: str, wanted: Columns) -> list_tables.Table:
+    table = list_tables.read(list_rows.rows(text), wanted)
+    table.aside += (Aside(row, "a Markdown fence", row.cells, True) for row in list_rows.fences(text))
+    return table
 
 
 def _columns(column: str | None) -> Columns:

@@ -15,7 +15,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 _SAMPLE_LINES = 1000
 # The byte-order marks of files that were joined, and a terminal's colours.
 _DEBRIS = re.compile(r"^\ufeff|\x1b\[[0-9;]*[mK]", re.MULTILINE)
-FENCE = re.compile(r"^ *(```|~~~)[`~]* ?\w* *$", re.MULTILINE)
+FENCE = re.compile(r"^ *(?:```|~~~)[`~]* ?(\w*) *$", re.MULTILINE)
 # The rule under a table's heading, and Excel's hint.
 _LAYOUT = re.compile(r"(?=.*[-=─]{3}|\|.*-)[-=─+|:,;\s]+|\"?sep=.?\"?[,;]*")
 _INVISIBLE = "\u200b\ufeff"
@@ -26,7 +26,7 @@ class Row(NamedTuple):
     text: str
     cells: list[str]
     after_gap: bool = False
-    # The further lines of its quoted cells, split as if they were rows.
+    # Where a quoted cell has several lines, each of the row's lines, split as if it were a row.
     enclosed: tuple["Row", ...] = ()
 
     @property
@@ -43,16 +43,20 @@ class Row(NamedTuple):
 def decode(data: bytes) -> str:
     import chardet
 
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise Invalid("this is a workbook or an archive; save the sheet as CSV")
     encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
     if encoding is None or "\0" in (text := data.decode(encoding, errors="replace")):
-        raise Invalid("the list is not text, or has control characters; save it as plain text in UTF-8")
+        raise Invalid("the list is not text, or has control characters; save the sheet as CSV, in UTF-8")
     return _DEBRIS.sub("", re.sub(r"\r\n?", "\n", text))
 
 
 def whole_lines(text: str) -> list[str]:
     return [kept for line in text.split("\n") if (kept := line.strip())]
+
+
+def fences(text: str) -> list[Row]:
+    """Those with a word after them. It is a language's name or, as chat programs have it, the first id."""
+    found = ((n, FENCE.fullmatch(line)) for n, line in enumerate(text.split("\n"), 1))
+    return [Row(n, fence[0], [fence[1]]) for n, fence in found if fence and fence[1]]
 
 
 def rows(text: str) -> list[Row]:
@@ -69,8 +73,8 @@ def rows(text: str) -> list[Row]:
         for raw in reader:
             cells = [cell.strip().strip(_INVISIBLE).strip() for cell in raw]
             if any(cells):
-                further = range(start + 1, reader.line_num)
-                enclosed = tuple(_split(n + 1, lines[n], delimiter) for n in further)
+                spanned = range(start, reader.line_num) if reader.line_num > start + 1 else ()
+                enclosed = tuple(_split(n + 1, lines[n], delimiter) for n in spanned)
                 found.append(Row(start + 1, lines[start], cells, gap, enclosed))
             start, gap = reader.line_num, not any(cells)
     except csv.Error as error:

@@ -1,6 +1,7 @@
 """Telling a list's entries from its headings, titles and totals. Each row is taken, set aside or refused."""
 
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -64,10 +65,9 @@ def read(rows: list[Row], wanted: Columns) -> Table:
     for heading, body in sections:
         assert heading is not None
         row = heading.row
-        numbered = [cell for cell in row.cells if _has_digit(cell)]
-        names = row.filled if len(row.filled) == 1 else numbered
-        expected = heading is sections[0][0] and not (table.entries or numbered)
-        table.aside.append(Aside(row, "a heading", names, expected))
+        others = [cell for at, cell in enumerate(row.cells) if cell and at not in heading.positions]
+        expected = heading is sections[0][0] and not (table.entries or _has_digit(row.text))
+        table.aside += [Aside(row, "a heading", others or row.filled, expected), *_enclosed(row, 0)]
         _read_body(table, body, heading.positions, row)
     table.aside.sort(key=lambda aside: aside.row.line)
     return table
@@ -104,7 +104,7 @@ def _heading(row: Row, wanted: Columns) -> _Heading | None:
 def _replaces(new: _Heading, old: _Heading) -> bool:
     """An entry may have a note that reads "intent" or "id", and is no heading for that."""
     under = new.row.cell(old.positions[0])
-    if len(new.positions) > 1 or plain(under) in (*ID_HEADINGS, *map(plain, old.row.filled)):
+    if plain(under) in (*ID_HEADINGS, *map(plain, old.row.filled)):
         return True
     if _has_digit(under):
         return False
@@ -112,7 +112,7 @@ def _replaces(new: _Heading, old: _Heading) -> bool:
         return True
     raise Invalid(
         f"{new.row} could be an entry or a new heading; put a blank line above it if it is a heading, "
-        "or else choose the column with --column NUMBER"
+        "or else reword the cell that reads as one"
     )
 
 
@@ -128,6 +128,7 @@ def _read_above(table: Table, rows: list[Row], heading: _Heading, wanted: Column
     for row in rows:
         first, under = row.filled[0], row.cell(heading.positions[0])
         as_wide = len(row.filled) >= len(heading.row.filled)
+        table.aside += _enclosed(row, heading.positions[0])
         if _TOTAL.fullmatch(first):
             table.aside.append(Aside(row, "a total", row.filled))
         elif wanted.position is not None and _like_an_id(under):
@@ -165,23 +166,34 @@ def _read_bare(table: Table, rows: list[Row], wanted: Columns) -> None:
 
 def _read_body(table: Table, rows: list[Row], positions: tuple[int, ...], heading: Row | None) -> None:
     end = _footnotes(rows, positions[0])
+    width = len(heading.cells) if heading else statistics.mode([len(row.cells) for row in rows] or [0])
     for at, row in enumerate(rows):
+        table.aside += _enclosed(row, positions[0])
         values = tuple(row.cell(position) for position in positions)
         unplaced = len(row.filled) == 1 and not all(values) and _is_prose(row.filled[0])
         if taken_for := _remark(row, positions[0]) or ("a note" if at >= end or unplaced else ""):
             table.aside.append(Aside(row, taken_for, [values[0] or row.filled[0]]))
             continue
-        _require_whole(row, positions, heading)
+        _require_whole(row, positions)
+        # A delimiter that was not quoted moves the cells after it. Two rows on one line hide an id.
+        if any(row.cells[width:]) and (heading or width > 1):
+            above = f"the heading on line {heading.line}" if heading else "the other lines"
+            raise Invalid(
+                f"{row} has more columns than {above}; put quotes around a cell that holds the delimiter "
+                "or, if two files were joined there, begin a new line"
+            )
         table.entries.append((row, values))
-        # Two stray quotes make one cell of all the rows between them.
-        table.aside += (
-            Aside(inner, f"part of a quoted cell from line {row.line}", [inner.cell(positions[0])], True)
-            for inner in row.enclosed
-            if len(inner.cells) > 1
-        )
 
 
-def _require_whole(row: Row, positions: tuple[int, ...], heading: Row | None) -> None:
+def _enclosed(row: Row, position: int) -> Iterator[Aside]:
+    """Two stray quotes make one cell of all the rows between them."""
+    for inner in row.enclosed:
+        name = inner.cell(position if len(inner.cells) > 1 else 0)
+        if name and name != row.cell(position):
+            yield Aside(inner, f"part of a quoted cell from line {row.line}", [name], True)
+
+
+def _require_whole(row: Row, positions: tuple[int, ...]) -> None:
     if len(row.cells) == 1:
         _require_undivided(row, row.cells[0])
     for position in positions:
@@ -189,12 +201,6 @@ def _require_whole(row: Row, positions: tuple[int, ...], heading: Row | None) ->
             raise Invalid(f"{row} has no id in column {position + 1}; fill it in, or remove the line")
         if "\n" in row.cell(position):
             raise Invalid(f"{row} has a quote that is closed only on a later line")
-    # A delimiter in a cell that was not quoted moves every cell after it.
-    if heading and any(row.cells[len(heading.cells) :]) and (max(positions) or len(heading.cells) == 1):
-        raise Invalid(
-            f"{row} has more columns than the heading on line {heading.line}; "
-            "put quotes around a cell that holds the delimiter"
-        )
 
 
 def _require_undivided(row: Row, id: str) -> None:
