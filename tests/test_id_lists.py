@@ -57,6 +57,8 @@ def test_a_list_reads_the_same_however_it_was_saved(data):
         (b"order 1\n\norder 2\n", None, ["order 1", "order 2"]),
         (b"Total\n```\n- a\n", "0", ["Total", "```", "- a"]),
         (b"1,a\nn,id\n2,b\n", "2", ["a", "b"]),
+        (b"Stop these\n- a\n- [ ] b\n", None, ["Stop these", "a", "b"]),
+        (b"1. a\nb\nc\n", None, ["1. a", "b", "c"]),
         (b"a\nid\nb\n", None, ["a", "b"]),
     ],
 )

@@ -23,7 +23,7 @@ _OPERATIONS = Columns(
     [("intentid", "intent"), ("key", "operationkey")],
     missing="each row needs a value under the headings intent and key, and no line has both headings",
 )
-_BULLET = re.compile(r"([-*+•]|\d+[.)])\s+")
+_BULLET = re.compile(r"^([-*+•]|\d+[.)])\s+(\[[ xX]\]\s+)?")
 # Markdown's code and bold, and the formula that keeps a spreadsheet from making a number of an id.
 _WRAPPED = re.compile(r'`([^`]+)`|\*\*([^*]+)\*\*|="([^"]+)"')
 
@@ -54,8 +54,9 @@ def read_ids(data: bytes, column: str | None = None) -> Listing[str]:
     else:
         table = _table(text, _columns(column))
         ids, aside = [id for _, (id,) in table.entries], table.aside
-        if all(map(_BULLET.match, ids)):
-            ids = [_BULLET.sub("", id, count=1) for id in ids]
+        # Not all: a line of greeting may stand above them.
+        if 2 * sum(bool(_BULLET.match(id)) for id in ids) > len(ids):
+            ids = [_BULLET.sub("", id) for id in ids]
         ids = [_unwrapped(id) for id in ids]
     if not ids:
         others = [f"; {each.row} reads as {each.taken_for}" for each in aside[:3]]
