@@ -169,3 +169,22 @@ async def test_a_token_that_is_left_out_or_replaced_has_time_to_stop_and_cannot_
 async def test_a_slip_in_the_file_is_named(cli, tmp_path, text, cause):
     (file := tmp_path / "tokens.yaml").write_text(text, "utf-16")
     assert cause in await cli("provision", file, exits=2, A=new_token(), B=new_token())
+
+
+async def test_a_token_from_a_run_that_failed_half_way_is_withdrawn_too(world, provision):
+    tokens = {"SHOP": new_token(), "OTHER": (await world.profile("owner")).token}
+    taken = SHOP | {"env": "OTHER", "actor": "other"}
+    await provision([SHOP, taken], "--set", "s", exits=4, **tokens)
+    await principal(world, tokens["SHOP"])
+
+    assert [token["state"] for token in (await provision([], "--set", "s"))["tokens"]] == ["withdrawn"]
+
+    async def refused():
+        try:
+            await principal(world, tokens["SHOP"])
+        except rescind.Forbidden:
+            return True
+
+    await until(refused)
+    # It was someone else's, and never the set's to end.
+    await principal(world, tokens["OTHER"])

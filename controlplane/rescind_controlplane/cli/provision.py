@@ -85,6 +85,9 @@ def provision(
             # First, so that no worker is let in before the rules that are meant to bind it.
             applied = None if rules is None else await client.apply_policy(rules, reason="provisioned")
             report = _Report(applied.version if applied else None, [])
+            if whole:
+                # If this run ends half way, a later one must still know what it registered.
+                await _declare(client, msgspec.structs.replace(whole, ahead=True))
             for token, _ in wanted:
                 try:
                     found = await client._call(DeclareToken(token))

@@ -156,6 +156,8 @@ class DeclareTokenSet(Request[SetChanges], frozen=True):
 
     name: str
     members: tuple[SetMember, ...]
+    # Only takes in those that are about to be registered, and ends none.
+    ahead: bool = False
 
     def check(self) -> None:
         limits.name("the set's name", self.name)

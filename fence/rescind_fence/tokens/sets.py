@@ -60,7 +60,7 @@ async def declare(store: Store, origin: Origin, request: DeclareTokenSet) -> Set
         return _Found(stored, await _links(store, origin.principal, ids))
 
     def decide(found: _Found, now: int) -> Plan[SetChanges]:
-        return _plan(request, field, found, now)
+        return _ahead(request, field, found) if request.ahead else _plan(request, field, found, now)
 
     return await store.transact(store.home, load, decide, origin)
 
@@ -81,6 +81,19 @@ async def _links(store: Store, caller: Principal, ids: set[str]) -> dict[str, _L
         links.update(zip(batch, map(_Link, tokens, successors), strict=True))
         ids = set(filter(None, successors))
     return links
+
+
+def _ahead(request: DeclareTokenSet, field: str, found: _Found) -> Plan[SetChanges]:
+    before = found.stored.record if found.stored else _Set()
+    # One that exists may turn out to be someone else's, and is then not the set's to end.
+    coming = [member for member in request.members if found.links[member.id].token is None]
+    members = {member.id: member for member in (*before.members, *coming)}
+    return Plan(SetChanges(), _save(field, found, replace(before, members=list(members.values()))))
+
+
+def _save(field: str, found: _Found, after: _Set) -> Txn:
+    seen = found.stored.text if found.stored else None
+    return Txn([Equals(keys.TOKENS, field, seen)], [Put(keys.TOKENS, field, codec.dump(after))])
 
 
 def _plan(request: DeclareTokenSet, field: str, found: _Found, now: int) -> Plan[SetChanges]:
@@ -109,10 +122,7 @@ def _plan(request: DeclareTokenSet, field: str, found: _Found, now: int) -> Plan
             withdrawn[id] = _Withdrawn(token.ends_at)
             changes.withdrawn.append(replace(token, ends_at=min(end, token.ends_at or end)))
 
-    txn = Txn(
-        [Equals(keys.TOKENS, field, found.stored.text if found.stored else None)],
-        [Put(keys.TOKENS, field, codec.dump(_Set(list(members.values()), withdrawn)))],
-    )
+    txn = _save(field, found, _Set(list(members.values()), withdrawn))
     for token in (*changes.restored, *changes.withdrawn):
         stored = found.links[token.id].token
         assert stored is not None
