@@ -328,6 +328,16 @@ async def test_a_host_that_refuses_before_it_takes_anything_leaves_no_doubt(worl
     assert (project.head(), project.markers()) == (project.base, [])
 
 
+async def test_a_rejected_marker_leaves_no_doubt_though_the_branch_was_not_to_move(world, project):
+    git(project.remote, "config", "receive.hideRefs", "refs/rescind")
+    intent = await world.intent()
+    with pytest.raises(rescind.NotCommitted, match="hidden ref"):
+        await perform(
+            await world.connect(), intent, project.push("main", project.base), "push", state=project.base
+        )
+    assert (await world.owner.cancel(intent)).certain
+
+
 def test_a_host_without_atomic_pushes_can_be_sealed(project):
     git(project.remote, "config", "receive.advertiseAtomic", "false")
     assert project.seal(1) == rescind.Absent()

@@ -16,6 +16,7 @@ from rescind._tether import Tethered
 _LOCATIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE"}
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 _REJECTION = re.compile(r"^!\t[^\t]*:([^\t:]+)\t\[(?:remote )?rejected\] ?(.*)$", re.MULTILINE)
+_UP_TO_DATE = re.compile(r"^=\t[^\t]*:([^\t:]+)\t", re.MULTILINE)
 
 
 class GitFailed(Exception):
@@ -23,7 +24,7 @@ class GitFailed(Exception):
 
 
 class Rejected(GitFailed):
-    """Every ref of a push was turned down, by git or by the remote."""
+    """Every ref that a push would have moved was turned down, by git or by the remote."""
 
 
 class Move(NamedTuple):
@@ -97,7 +98,7 @@ class Remote:
         if ended.returncode == 0:
             return
         reasons = dict(_REJECTION.findall(ended.stdout))
-        if reasons.keys() == {move.ref for move in moves}:
+        if reasons and {*reasons, *_UP_TO_DATE.findall(ended.stdout)} == {move.ref for move in moves}:
             raise Rejected(", ".join(f"{ref} {why}" for ref, why in reasons.items()) + f": {_said(ended)}")
         raise GitFailed(f"git push failed: {_said(ended)}")
 
