@@ -117,3 +117,13 @@ async def test_a_refund_that_fails_after_it_succeeded_no_longer_counts_as_paid(w
         ("paid", "committed", "reported"),
         ("returned", "compensated", "attested"),
     ]
+
+
+async def test_a_refund_that_a_person_attested_can_fail_too(world, stripe):
+    intent, stripe.status = await world.intent(), "pending"
+    await perform(await world.connect(), intent, refund_effect(stripe.url, "sesame")("pi_1", 100), "refund")
+    await (await world.connect("admin")).resolve(intent, "refund", "committed", reason="it shows as paid")
+    stripe.fail(stripe.add(100, stripe.refunds[0]["metadata"] | {"rescind": "another deployment's"}))
+    stripe.fail(stripe.refunds[0])
+    assert await run_recipe(world, "refund.py", stripe.url) == ["returned", "re_1"]
+    assert (await world.owner.operation(intent, "refund")).state == "compensated"

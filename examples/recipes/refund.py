@@ -88,7 +88,10 @@ def record_failure(client: rescind.blocking.Client, refund: dict) -> bool:
     except rescind.NotFound:
         return False
     # Another deployment may use the same account, and the same names.
-    if operation.state != "committed" or operation.result != refund["id"]:
+    if operation.state != "committed" or operation.idempotency_key != metadata.get("rescind"):
+        return False
+    # One that a person attested may have no result.
+    if operation.result not in (None, refund["id"]):
         return False
     reason = f"the refund {refund['id']} failed after it had succeeded: {refund.get('failure_reason')}"
     client.resolve(intent, key, "compensated", reason=reason, attempt=operation.attempt)
