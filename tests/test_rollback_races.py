@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 import redis
+from msgspec.structs import replace
 
 from rescind._bus import Bus
 from rescind_controlplane import broadcast, service
@@ -26,7 +27,7 @@ from rescind_fence.policy.model import ApplyPolicy
 from rescind_fence.receipts.model import Cancel
 from rescind_fence.recovery import actions as recovery
 from rescind_fence.recovery import records
-from rescind_fence.recovery.model import Redeclare
+from rescind_fence.recovery.model import Recover, Redeclare, Ruling
 from rescind_fence.runs.model import Authority, Mandate
 from rescind_fence.store import positions
 from rescind_fence.store.keys import partition_of
@@ -37,6 +38,7 @@ from tests.harness import PATIENCE, until
 
 ID = "0" * 24
 ADMIN, GROUP = Principal("", "t", "ana", Role.ADMIN, grants=(Grant(),)), Selector(Kind.GROUP, "g")
+ROOT = replace(ADMIN, root=True)
 AT_HOME, AWAY = (
     next(f"i{n}" for n in itertools.count() if partition_of("t", f"i{n}", 2) == p) for p in (0, 1)
 )
@@ -201,6 +203,40 @@ async def test_a_waiting_cancel_that_neither_witness_kept_is_made_by_its_replica
     await asyncio.to_thread(own.nats.start)
     await one.catch_up()
     assert await one.cancelled(AWAY) == [True]
+
+
+async def test_a_waiting_copy_of_a_cancel_that_was_made_is_remembered_for_as_long(own, one):
+    request, away = Cancel(Change(AWAY)), one.store.partitions[1]
+    envelope = service.Envelope(ID, one.store.now() + PATIENCE * 1000)
+    async with one.working():
+        await service.perform(one.store, ADMIN, request, envelope)
+    lose(own, 1)
+    assert not (await service.perform(one.store, ADMIN, request, envelope)).cause.epoch
+    await one.catch_up()
+    # Its copy may linger in the journal, and be read again after the intent has been reopened.
+    assert own.db.ttl(away.answer("t", "ana", ID)) > 365 * 86_400
+
+
+@pytest.mark.parametrize("step", ["_revoke_leases", "_advance"])
+async def test_a_ruling_in_the_middle_of_a_restoration_is_acted_on(own, one, step):
+    away, ruled = one.store.partitions[1], []
+    closed = records.note(away, closed=records.lost_stops(["a cancel"], ""))
+    await one.store.commit(away, Txn(writes=closed))
+    own.db.hset(away.continuity, "finding", "behind")
+    own.db.hdel(away.continuity, "primary")
+    restoration = Restoration(one.store, one.stream, one.lease, away, trusting=False)
+    carry_on = getattr(restoration, step)
+
+    async def rule_first(*arguments):
+        envelope = service.Envelope(ID, one.store.now() + PATIENCE * 1000)
+        ruled.extend(await service.perform(one.store, ROOT, Recover(Ruling.ACCEPT_LOSS, "why"), envelope))
+        await carry_on(*arguments)
+
+    setattr(restoration, step, rule_first)
+    with pytest.raises(Unavailable, match="changed while it was being restored"):
+        await restoration.run()
+    assert ruled == [1]
+    await one.catch_up()
 
 
 async def test_every_lost_stop_is_named(own, one):

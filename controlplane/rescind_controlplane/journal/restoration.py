@@ -140,12 +140,15 @@ class Restoration:
         # In the journal first. That shuts out the old primary, should it still be writing.
         start = positions.start(renewal.generation)
         tip = await self._stream.append(partition.number, tip, tip.position, start, [(start, renewal.writes)])
-        marks = records.note(partition, journalled=start, page=tip.place, ruling="", finding="")
+        marks = records.note(partition, journalled=start, page=tip.place, finding="")
+        used_up = records.note(partition, ruling="") if restored.ruling else []
         await self._advance(
-            start, [*renewal.writes, Delete(partition.log), records.forget_replicas(partition), *marks]
+            start,
+            [*renewal.writes, Delete(partition.log), records.forget_replicas(partition), *marks, *used_up],
         )
 
-        opening = Txn(records.still(partition, witness=restored.witness), fleeting=True)
+        # A ruling that has come meanwhile needs another pass, which a verified partition would not get.
+        opening = Txn(records.still(partition, witness=restored.witness, ruling=""), fleeting=True)
         if renewal.loss:
             log.warning(
                 "partition %d had lost data; the journal has restored what it could", partition.number

@@ -27,7 +27,7 @@ from rescind_fence.store import codec
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.store.txn import Add, Txn
+from rescind_fence.store.txn import Add, Equals, Get, Keep, Txn, optional
 from rescind_fence.wire import Request
 
 # A copy may linger in the journal, and must not cancel what has been reopened by the time it is next read.
@@ -70,6 +70,10 @@ async def make(store: Store, partition: PartitionKeys, text: str) -> None:
     """It may be called any number of times."""
     found = codec.parser(_Waiting)(text)
     origin = replace(found.origin, deadline=0, keep=_REMEMBERED)
+    # An earlier copy of the request may have been made, and is remembered for just a short while.
+    key = origin.answer_key(partition)
+    if answer := await store.read(partition, optional(Get(key), str)):
+        await store.commit(partition, Txn([Equals(key, None, answer)], [Keep(key, answer, _REMEMBERED)]))
     if request := found.request:
         # Its caller was told that the id is fenced, and a loss may have taken the intent itself.
         with contextlib.suppress(NotFound):
