@@ -33,10 +33,12 @@ async def connected(*effects: rescind.Effect[..., Any]) -> AsyncIterator[rescind
     """It may be started in the middle of an outage."""
     async with contextlib.AsyncExitStack() as stack:
         while True:
-            # A store that has been emptied knows no token until it is restored.
-            with contextlib.suppress(rescind.Unavailable, rescind.Forbidden):
+            try:
                 opening = rescind.connect(effects=effects, timeout=CALL_SECONDS, lease=LEASE_SECONDS)
                 client = await stack.enter_async_context(opening)
                 break
+            # A store that has been emptied knows no token until it is restored.
+            except (rescind.Unavailable, rescind.Forbidden) as error:
+                print(error, file=sys.stderr, flush=True)
             await asyncio.sleep(0.1)
         yield client

@@ -58,7 +58,9 @@ class Actor(Child):
                 async with asyncio.timeout(PATIENCE):
                     await ready.wait()
             except TimeoutError:
-                raise Unavailable(f"{self.name} said nothing for {PATIENCE} s") from None
+                raise Unavailable(
+                    f"{self.name} said nothing for {PATIENCE} s: {self._last_errors()}"
+                ) from None
             finally:
                 loop.remove_reader(pipe)
             if not (more := os.read(pipe, 4096)):
@@ -76,7 +78,10 @@ class Actor(Child):
             pass
 
     def last_words(self) -> str:
-        return f"{self.name} ended by itself: " + " ".join(self.errors.read_text().splitlines()[-3:])
+        return f"{self.name} ended by itself: {self._last_errors()}"
+
+    def _last_errors(self) -> str:
+        return " ".join(self.errors.read_text().splitlines()[-3:])
 
 
 class Stage(contextlib.AsyncExitStack):
