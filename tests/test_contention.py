@@ -15,7 +15,7 @@ from rescind_fence.receipts.model import Cancel
 from rescind_fence.store.contention import Contender
 from rescind_fence.store.origin import system
 from rescind_fence.store.store import open_store
-from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.store.turns import Urgency, queue_as, serving_stop
 from rescind_fence.store.txn import Equals, Get, Plan, Put, Txn, optional
 from tests.counting import commands
 from tests.harness import forever, until
@@ -76,6 +76,24 @@ async def test_a_stop_waits_neither_for_other_work_nor_for_a_change_that_was_giv
     stuck[0].cancel()
     await asyncio.wait(stuck)
     assert not store._contention._queues
+
+
+async def test_each_step_of_a_stop_is_one_round_trip_beside_other_traffic(store, own):
+    async def chatter():
+        while True:
+            await asyncio.gather(store.read(store.home, COUNT))
+
+    others = [asyncio.create_task(chatter()) for _ in range(2)]
+    await store.read(store.home, COUNT)
+    others.append(asyncio.create_task(chatter()))
+    own.db.config_resetstat()
+    with serving_stop():
+        for _ in range(50):
+            await store.read(store.home, COUNT)
+    assert own.db.info("commandstats")["cmdstat_evalsha"]["calls"] < 60
+    for task in others:
+        task.cancel()
+    await asyncio.wait(others)
 
 
 async def test_cancels_of_many_scopes_cost_about_as_much_together_as_in_turn(own, worlds):

@@ -6,6 +6,7 @@ import json
 import secrets
 import socket
 from collections import Counter
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import psutil
@@ -17,7 +18,7 @@ from rescind_controlplane.memory import MemoryBudget
 from rescind_controlplane.room import LARGE, Room
 from rescind_controlplane.routes import ROUTES
 from rescind_fence.errors import Unavailable
-from rescind_fence.store.turns import Turns, Urgency, queue_as
+from rescind_fence.store.turns import Turns, Urgency, queue_as, serving_large, serving_stop
 from tests.api import following, ok
 from tests.counting import bytes_read
 from tests.harness import calls, forever, until
@@ -166,26 +167,48 @@ async def test_a_cancel_waits_for_few_of_another_tenants_changes(alone, kind):
     await asyncio.gather(*burst)
 
 
-def test_a_crowd_of_stops_gives_way_to_another_tenants_one_and_has_half_of_the_rounds():
-    def rounds_with_the_crowd(*beside):
-        turns = Turns()
+class Rounds(ExitStack):
+    """Requests that stay under way, and the rounds that their orders go in, a millisecond apart."""
 
-        def add(tenant):
-            queue_as(Urgency.STOP, tenant)
-            turns.add(tenant, steps=10)
+    def __init__(self):
+        super().__init__()
+        self.turns, self.now = Turns(), 1
 
-        for milliseconds in range(300):
-            for tenant in [*["crowd"] * 5, *beside]:
-                contextvars.copy_context().run(add, tenant)
-            taken = turns.next_round(1 + milliseconds / 1000)
-            assert set(beside) <= set(taken)
-            yield "crowd" in taken
+    def request(self, urgency, tenant, serving=ExitStack):
+        context, block = contextvars.Context(), serving()
+        context.run(queue_as, urgency, tenant)
+        context.run(block.__enter__)
+        self.callback(context.run, block.__exit__, None, None, None)
+        return lambda: context.run(self.turns.add, (urgency, tenant), 10)
 
-    assert all(rounds_with_the_crowd())
-    assert all(rounds_with_the_crowd(*["another crowd"] * 5))
-    beside_one = list(rounds_with_the_crowd("modest"))
-    assert not any(beside_one[:10])
-    assert sum(beside_one) >= 140
+    def next(self, *orders):
+        for order in orders:
+            order()
+        self.now += 0.001
+        return set(self.turns.next_round(self.now))
+
+
+@pytest.mark.parametrize("kind", ["stops", "large"])
+def test_load_gives_way_for_the_whole_of_another_tenants_stop_and_has_half_of_the_rounds(kind):
+    heavy = {"stops": (Urgency.STOP, "heavy", serving_stop), "large": (Urgency.WORK, "heavy", serving_large)}
+    going_on = {(Urgency.REPORT, "heavy"), (Urgency.WORK, "third")}
+    with Rounds() as rounds:
+        load = [rounds.request(*heavy[kind]) for _ in range(5)]
+        load += [rounds.request(urgency, "") for urgency in (Urgency.WORK, Urgency.BACKGROUND)]
+        load += [rounds.request(*each) for each in going_on]
+        assert all(heavy[kind][:2] in rounds.next(*load) for _ in range(100))
+        stop = rounds.request(Urgency.STOP, "modest", serving_stop)
+        assert rounds.next(stop, *load) == {(Urgency.STOP, "modest"), *going_on}
+        # It has no order waiting, as when it waits for the journal.
+        assert all(rounds.next(*load) == going_on for _ in range(40))
+        assert sum(heavy[kind][:2] in rounds.next(*load) for _ in range(300)) >= 140
+    assert all(heavy[kind][:2] in rounds.next(*load) for _ in range(100))
+
+
+def test_a_crowd_of_stops_does_not_give_way_to_another_crowd():
+    with Rounds() as rounds:
+        crowds = [rounds.request(Urgency.STOP, tenant, serving_stop) for tenant in "ab" * 5]
+        assert all(len(rounds.next(*crowds)) == 2 for _ in range(100))
 
 
 def test_bytes_turn_away_neither_a_small_stop_nor_another_tenant():

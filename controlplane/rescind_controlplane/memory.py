@@ -4,12 +4,13 @@ import asyncio
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from rescind_controlplane import service
 from rescind_controlplane.footprints import MIB, Footprint
 from rescind_controlplane.room import Room
 from rescind_fence.errors import Unavailable
+from rescind_fence.store.turns import serving_large
 
 # For each pool.
 _TOTAL, _EACH_TENANT = 48 * MIB, 32 * MIB
@@ -46,7 +47,8 @@ class MemoryBudget:
                 raise overloaded()
             if footprint.bulk:
                 await self._pace.start(tenant, footprint.bulk)
-            yield
+            with serving_large() if footprint.bulk else nullcontext():
+                yield
         finally:
             granted.cancel()
             pool.give_back(tenant, 0 if granted.cancelled() else size)

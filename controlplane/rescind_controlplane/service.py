@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +20,7 @@ from rescind_fence.store import tombstones
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.store.turns import Urgency, queue_as, serving_stop
 from rescind_fence.tokens.model import Hello, Principal, Provisional
 from rescind_fence.wire import Answer, Call, Problem, Request
 from rescind_reconciler.inquiry import Ask
@@ -71,7 +72,10 @@ async def perform(
             queue_as(route.urgency, principal.tenant)
             act = partial(route.action, store, origin, request, *([ask] if route.asks else []))
             grave = request.changes and route.urgency is Urgency.STOP
-            with tombstones.heeding(_intent_named(store, principal, request)):
+            with (
+                serving_stop() if grave else nullcontext(),
+                tombstones.heeding(_intent_named(store, principal, request)),
+            ):
                 through = store.witness if grave else store.vouch if isinstance(request, _VOUCHED) else None
                 done: T = await (through(origin, request, act) if through else act())
         except RescindError:

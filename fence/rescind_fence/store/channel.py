@@ -99,6 +99,9 @@ class Channel:
                 while self._waiting:
                     if batch := self._waiting.next_round(time.monotonic()):
                         await self._flush(batch)
+                        if self._waiting.has_stops:
+                            # Or a stop's next order would just miss the next round, and wait for two.
+                            await asyncio.sleep(0)
                     else:
                         await self._give_way()
         finally:

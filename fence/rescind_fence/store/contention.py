@@ -15,7 +15,7 @@ from rescind_fence.store.turns import Urgency, current_urgency
 from rescind_fence.store.txn import Txn
 
 # They share their round trips with other tenants' stops, and must keep those short.
-_STOPS_AT_ONCE = 16
+_STOPS_AT_ONCE = 8
 _arrivals = itertools.count()
 
 

@@ -1,9 +1,10 @@
 """Whose orders go to Redis next. A round trip is kept short, so that nobody waits long behind it."""
 
-import math
-from collections import deque
-from collections.abc import Collection
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Generic, TypeVar
 
@@ -28,14 +29,20 @@ _GAP = 0.004
 _REST = 0.0001
 _LONGEST_REST = 0.03
 
-# A tenant with more stops than this waiting gives way to one with fewer: for so many seconds at a time,
+# Heavy load gives way to a tenant with no more stops than this under way: for so many seconds at a time,
 # and for half of the time at most.
 _FEW = 4
-_WAY = 0.025
-# After its last order, a stop still waits for the journal.
-_STOP_GAP = 0.008
+_WAY = 0.05
+
+
+@dataclass(eq=False)
+class _Stop:
+    over: bool = False
+
 
 _current: ContextVar[tuple[Urgency, str]] = ContextVar("turn", default=(Urgency.WORK, ""))
+_stop: ContextVar[_Stop | None] = ContextVar("stop", default=None)
+_large: ContextVar[bool] = ContextVar("large", default=False)
 
 
 def queue_as(urgency: Urgency, tenant: str) -> None:
@@ -47,6 +54,27 @@ def current_urgency() -> Urgency:
     return _current.get()[0]
 
 
+@contextmanager
+def serving_stop() -> Iterator[None]:
+    """A stop is under way between its orders too, and while it waits for the journal."""
+    reset = _stop.set(stop := _Stop())
+    try:
+        yield
+    finally:
+        stop.over = True
+        _stop.reset(reset)
+
+
+@contextmanager
+def serving_large() -> Iterator[None]:
+    """For a request whose orders carry many bytes, however few steps they have."""
+    reset = _large.set(True)
+    try:
+        yield
+    finally:
+        _large.reset(reset)
+
+
 class Turns(Generic[T]):
     """Each urgency has a share of every round, so none starves, and within one the tenants alternate."""
 
@@ -55,47 +83,61 @@ class Turns(Generic[T]):
         # When each tenant last had an order that somebody was waiting for; and when bulk has rested.
         self._active: dict[str, float] = {}
         self._rested = 0.0
-        # When each tenant with few stops last had one, or None if that was in the latest round.
-        self._stopping: dict[str, float | None] = {}
-        self._gave_way = -math.inf
+        # New work of large requests, which is kept apart so that it can give way.
+        self._large: dict[str, deque[tuple[T, int]]] = {}
+        self._stops = defaultdict[str, set[_Stop]](set)
+        # How long load may yet give way; when the latest round began, and whether it did so.
+        self._credit, self._began, self._gave_way = _WAY, 0.0, False
 
     def __bool__(self) -> bool:
-        return any(self._waiting.values())
+        return any(self._waiting.values()) or bool(self._large)
+
+    @property
+    def has_stops(self) -> bool:
+        return bool(self._stops)
 
     def add(self, item: T, steps: int) -> None:
         urgency, tenant = _current.get()
-        self._waiting[urgency].setdefault(tenant, deque()).append((item, steps))
+        tenants = self._large if urgency is Urgency.WORK and _large.get() else self._waiting[urgency]
+        tenants.setdefault(tenant, deque()).append((item, steps))
+        if stop := _stop.get():
+            self._stops[tenant].add(stop)
 
     def next_round(self, now: float) -> list[T]:
-        """May be empty while bulk, or a crowd of stops, is giving way."""
+        """May be empty while load is giving way."""
         self._active = {tenant: at for tenant, at in self._active.items() if now - at < _GAP}
         taken, bulk = [], self._waiting[Urgency.BACKGROUND]
-        giving_way = self._giving_way(now)
-        for urgency in (Urgency.STOP, Urgency.REPORT, Urgency.WORK):
-            self._active.update((tenant, now) for tenant in self._waiting[urgency] if tenant)
-            skipped = giving_way if urgency is Urgency.STOP else ()
-            taken += _share(self._waiting[urgency], _ALLOWANCE[urgency], skipped)
+        favoured = self._favoured(now)
+        for tenants, urgency, held in (
+            (self._waiting[Urgency.STOP], Urgency.STOP, self._stops.keys() - favoured),
+            (self._waiting[Urgency.REPORT], Urgency.REPORT, set[str]()),
+            # Work of no tenant is housekeeping, such as relaying the events that a crowd has made.
+            (self._waiting[Urgency.WORK], Urgency.WORK, {""}),
+            (self._large, Urgency.WORK, self._large.keys() - favoured),
+        ):
+            self._active.update((tenant, now) for tenant in tenants if tenant)
+            taken += _share(tenants, _ALLOWANCE[urgency], held if favoured else ())
         if bulk and (now >= self._rested or self._active.keys() <= bulk.keys()):
-            share = _share(bulk, _ALLOWANCE[Urgency.BACKGROUND], giving_way)
+            share = _share(bulk, _ALLOWANCE[Urgency.BACKGROUND], bulk.keys() - favoured if favoured else ())
             self._rested = now + min(_REST * sum(steps for _, steps in share), _LONGEST_REST)
             taken += share
         return [item for item, _ in taken]
 
-    def _giving_way(self, now: float) -> Collection[str]:
-        """A stop is several round trips, and would otherwise share each with another tenant's crowd."""
-        stops = self._waiting[Urgency.STOP]
-        crowds = {tenant for tenant, queue in stops.items() if tenant and len(queue) > _FEW}
-        last = {tenant: now if at is None else at for tenant, at in self._stopping.items()}
-        self._stopping = {tenant: at for tenant, at in last.items() if now - at < _STOP_GAP}
-        self._stopping |= {tenant: None for tenant in stops if tenant and tenant not in crowds}
-        if not crowds or self._stopping.keys() <= crowds:
-            return ()
-        if now - self._gave_way >= 2 * _WAY:
-            self._gave_way = now
-        return crowds if now - self._gave_way < _WAY else ()
+    def _favoured(self, now: float) -> set[str]:
+        """A stop is several round trips, and would otherwise share each with another tenant's load."""
+        for tenant in list(self._stops):
+            self._stops[tenant] = {stop for stop in self._stops[tenant] if not stop.over}
+            if not self._stops[tenant]:
+                del self._stops[tenant]
+        few = {tenant for tenant, stops in self._stops.items() if len(stops) <= _FEW}
+        took, self._began = now - self._began, now
+        self._credit = min(max(self._credit + (-took if self._gave_way else took), -_WAY), _WAY)
+        self._gave_way = self._credit > 0 and bool(few and (self._stops.keys() | self._large.keys()) - few)
+        return few if self._gave_way else set()
 
     def take_all(self) -> list[T]:
-        queues = [tenants.pop(tenant) for tenants in self._waiting.values() for tenant in list(tenants)]
+        every = *self._waiting.values(), self._large
+        queues = [tenants.pop(tenant) for tenants in every for tenant in list(tenants)]
         return [item for queue in queues for item, _ in queue]
 
 
