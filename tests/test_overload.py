@@ -17,7 +17,8 @@ from rescind_controlplane.footprints import MIB
 from rescind_controlplane.memory import MemoryBudget
 from rescind_controlplane.room import LARGE, Room
 from rescind_controlplane.routes import ROUTES
-from rescind_fence.errors import Unavailable
+from rescind_controlplane.web.visit import resending
+from rescind_fence.errors import DEADLINE_PASSED, Unavailable
 from rescind_fence.store.turns import Turns, Urgency, queue_as, serving_large, serving_stop
 from tests.api import following, ok
 from tests.counting import bytes_read
@@ -249,3 +250,13 @@ async def test_freed_memory_goes_to_the_tenant_that_holds_least():
         task.cancel()
     await asyncio.wait(tasks)
     assert not memory._pools["pool"]._total
+
+
+async def test_a_change_that_is_resent_past_its_deadline_fails_with_the_cause():
+    problems = ["Redis is full", "Redis did not answer"]
+
+    async def attempt():
+        raise Unavailable(problems.pop(0) if problems else DEADLINE_PASSED)
+
+    with pytest.raises(Unavailable, match="Redis did not answer"):
+        await resending(attempt)

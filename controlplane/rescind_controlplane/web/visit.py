@@ -22,7 +22,7 @@ from rescind_controlplane.routes import ROUTES
 from rescind_controlplane.web.feeds import Feeds
 from rescind_controlplane.web.news import News
 from rescind_fence import moments
-from rescind_fence.errors import Unavailable
+from rescind_fence.errors import DEADLINE_PASSED, Unavailable
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import Query
@@ -101,11 +101,13 @@ class Visit:
 
 async def resending(attempt: Callable[[], Awaitable[T]]) -> T:
     """Outlast a brief loss of Redis, as the SDK's resends do."""
-    give_up = time.monotonic() + CALL_SECONDS
+    give_up, cause = time.monotonic() + CALL_SECONDS, None
     while True:
         try:
             return await attempt()
-        except Unavailable:
+        except Unavailable as error:
+            # A resend that came too late says nothing of why it was needed.
+            cause = cause if cause and str(error) == DEADLINE_PASSED else error
             if time.monotonic() + _RESEND_SECONDS > give_up:
-                raise
+                raise cause from None
         await asyncio.sleep(_RESEND_SECONDS)
