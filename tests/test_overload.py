@@ -222,6 +222,51 @@ def test_bytes_turn_away_neither_a_small_stop_nor_another_tenant():
     assert sum(room.enter(Urgency.WORK, str(tenant), MIB) for tenant in range(100)) == 15
 
 
+def test_other_tenants_cannot_leave_a_large_stop_without_room():
+    room = Room(4096)
+    for tenant in "abcdef":
+        while room.enter(Urgency.STOP, tenant, MIB):
+            pass
+    assert sum(room.enter(Urgency.STOP, "modest", MIB // 8) for _ in range(100)) == 8
+
+
+async def test_a_large_stop_does_not_start_behind_another_tenants_listings():
+    room, started = Room(4096), []
+    memory = MemoryBudget(room)
+
+    async def serve(tenant, method, size):
+        room.enter(Urgency.WORK, tenant)
+        async with memory.reserve(tenant, footprints.of(method, size), 30):
+            started.append(tenant)
+
+    listings = [serve("noisy", "intent.list", 0) for _ in range(20)]
+    await asyncio.gather(*listings, serve("modest", "intent.supersede", 2 * LARGE))
+    assert started.index("modest") <= 2
+
+
+async def test_a_large_supersede_over_http_waits_for_room(alone):
+    intent, api = await alone.intent(), await alone.http()
+    address = urlsplit(alone.deployment.http)
+    head = (
+        f"POST /v1/intents/{intent}/supersede HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {api.token}\r\n"
+        f'If-Match: "1"\r\nContent-Length: {MIB}\r\n\r\n'
+    )
+    with ExitStack() as slow_uploads:
+        for _ in range(18):
+            connection = slow_uploads.enter_context(
+                socket.create_connection((address.hostname, address.port))
+            )
+            connection.sendall(head.encode() + b" " * 2 * LARGE)
+        await api.get(f"/intents/{intent}")
+        body = {"objective": secrets.token_hex(30_000)}
+        superseding = alone.spawn(
+            api.post(f"/intents/{intent}/supersede", json=body, headers={"If-Match": '"1"'})
+        )
+        for _ in range(10):
+            assert ok(await api.get(f"/intents/{intent}"))["version"] == 1
+    assert ok(await superseding)["version"] == 2
+
+
 def test_no_cancel_and_no_heartbeat_waits_for_memory():
     for method in ("intent.cancel", "intent.pause", "group.change", "heartbeat"):
         assert footprints.of(method, LARGE) is None

@@ -49,6 +49,7 @@ class Footprint(NamedTuple):
     bytes: int
     # For one that keeps the event loop busy for long: about how many bytes it goes through at its start.
     bulk: int = 0
+    stop: bool = False
 
 
 def of(method: str, size: int) -> Footprint | None:
@@ -61,5 +62,5 @@ def of(method: str, size: int) -> Footprint | None:
     if reads > MIB:
         return Footprint("listings", reads + _DECODED * size, max(size, LARGE))
     if size > LARGE:
-        return Footprint(f"large {urgency.name}", reads + _DECODED * size, size)
+        return Footprint(f"large {urgency.name}", reads + _DECODED * size, size, urgency is Urgency.STOP)
     return Footprint(urgency.name, reads + _DECODED * size)

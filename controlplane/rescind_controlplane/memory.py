@@ -32,7 +32,8 @@ def overloaded() -> Unavailable:
 class MemoryBudget:
     def __init__(self, room: Room) -> None:
         self._pools = defaultdict[str, _Pool](_Pool)
-        self._pace = _Pace(room)
+        # Stops have their own, so that a large one is not behind every listing.
+        self._paces = {stop: _Pace(room) for stop in (False, True)}
 
     @asynccontextmanager
     async def reserve(self, tenant: str, footprint: Footprint | None, seconds: float) -> AsyncIterator[None]:
@@ -46,7 +47,7 @@ class MemoryBudget:
             if not granted.done() and not (await asyncio.wait([granted], timeout=seconds))[0]:
                 raise overloaded()
             if footprint.bulk:
-                await self._pace.start(tenant, footprint.bulk)
+                await self._paces[footprint.stop].start(tenant, footprint.bulk)
             with serving_large() if footprint.bulk else nullcontext():
                 yield
         finally:

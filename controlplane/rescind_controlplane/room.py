@@ -9,6 +9,8 @@ from rescind_fence.store.turns import Urgency
 # Above a cancel with the longest reason, even if every character of that is escaped.
 LARGE = 48 * limits.KIB
 _BYTES = 32 * limits.KIB * limits.KIB
+# Each tenant may hold this much of large stops, whatever the others hold.
+_ASSURED_BYTES = limits.KIB * limits.KIB
 _RECENT_SECONDS = 5
 
 
@@ -44,7 +46,8 @@ class Room:
         if _is_free(urgency, size):
             return True
         held = self._bytes[min(urgency, Urgency.WORK), size > LARGE]
-        if held[tenant] >= _BYTES // (len(held) + 1) or held.total() >= _BYTES:
+        assured = urgency is Urgency.STOP and held[tenant] < _ASSURED_BYTES
+        if not assured and (held[tenant] >= _BYTES // (len(held) + 1) or held.total() >= _BYTES):
             return False
         held[tenant] += size
         return True

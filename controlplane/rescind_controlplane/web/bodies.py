@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 
 from starlette.requests import ClientDisconnect, Request
@@ -12,8 +12,9 @@ from rescind_controlplane.memory import overloaded
 from rescind_controlplane.room import LARGE
 from rescind_controlplane.routes import ROUTES
 from rescind_controlplane.web.problems import Rejected
-from rescind_controlplane.web.visit import CALL_SECONDS, Visit
+from rescind_controlplane.web.visit import CALL_SECONDS, Visit, resending
 from rescind_fence import limits, wire
+from rescind_fence.store.turns import Urgency
 
 _BODY_SECONDS = 30
 
@@ -24,14 +25,18 @@ async def held(visit: Visit, method: str) -> AsyncIterator[bytes]:
     room, tenant, urgency = visit.backend.room, visit.principal.tenant, ROUTES[method].urgency
     async with contextlib.AsyncExitStack() as stack:
 
-        def hold(size: int) -> None:
+        async def take(size: int) -> None:
             if not room.hold(urgency, tenant, size):
                 raise overloaded()
             stack.callback(room.release, urgency, tenant, size)
 
+        async def hold(size: int) -> None:
+            # A stop waits for room with its body unread, since its caller may not ask again.
+            await (resending(lambda: take(size)) if urgency is Urgency.STOP else take(size))
+
         content = await _read(visit.http, hold)
         if footprints.BRIEF < len(content) <= LARGE:
-            hold(len(content))
+            await hold(len(content))
         if len(content) > footprints.BRIEF and (footprint := footprints.of(method, len(content))):
             await stack.enter_async_context(visit.backend.memory.reserve(tenant, footprint, CALL_SECONDS))
             visit.reserved = True
@@ -46,7 +51,7 @@ async def discard(request: Request) -> None:
                 await request.receive()
 
 
-async def _read(request: Request, hold: Callable[[int], None]) -> bytes:
+async def _read(request: Request, hold: Callable[[int], Awaitable[None]]) -> bytes:
     """A large one takes room for all of itself at once, or many could each get half way."""
     content = bytearray()
     try:
@@ -56,7 +61,7 @@ async def _read(request: Request, hold: Callable[[int], None]) -> bytes:
                     # The header means nothing beside chunks.
                     chunked = "transfer-encoding" in request.headers
                     size = wire.MESSAGE_BYTES if chunked else int(request.headers["content-length"])
-                    hold(min(size, wire.MESSAGE_BYTES))
+                    await hold(min(size, wire.MESSAGE_BYTES))
                 content += chunk
                 if len(content) > wire.MESSAGE_BYTES:
                     detail = f"the body is over {wire.MESSAGE_BYTES // limits.KIB} KiB"
