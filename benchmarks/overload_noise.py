@@ -17,7 +17,10 @@ _BODY = json.dumps({"objective": "x", "parameters": {"a": [{}] * 280_000}}, sepa
 
 
 async def post(http: str, token: str) -> int:
-    """A body that is within the limit, swells when it is decoded, and is then refused. Gives the status."""
+    """A body that is within the limit, swells when it is decoded, and is then refused.
+
+    Gives the status, or 0 if the connection was closed first.
+    """
     address = urlsplit(http)
     reader, writer = await asyncio.open_connection(address.hostname, address.port)
     head = (
@@ -27,7 +30,10 @@ async def post(http: str, token: str) -> int:
     )
     writer.writelines([head.encode(), _BODY])
     try:
-        return int((await reader.readline()).split()[1])
+        line = await reader.readline()
+        return int(line.split()[1]) if line else 0
+    except ConnectionError:
+        return 0
     finally:
         writer.transport.abort()
 

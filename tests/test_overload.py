@@ -138,6 +138,31 @@ async def test_readers_that_stall_are_closed_and_one_that_reads_gets_everything(
         assert [(await anext(stream))[0] for _ in range(201)] == list(range(1, 202))
 
 
+@pytest.mark.parametrize("unfinished", ["body", "pipelined"])
+async def test_requests_that_are_not_taken_on_are_closed_and_a_cancel_gets_in(alone, unfinished):
+    intent, api = await alone.intent(), await alone.http()
+    address, token = urlsplit(alone.deployment.http), f"Host: x\r\nAuthorization: Bearer {api.token}\r\n"
+    request = {
+        "body": f"POST /v1/intents HTTP/1.1\r\n{token}Content-Length: {LARGE}\r\n\r\n" + " " * (LARGE - 1),
+        "pipelined": f"GET /v1/intents/{intent}/events HTTP/1.1\r\n{token}\r\n" + "x" * 200_000,
+    }[unfinished].encode()
+
+    def served():
+        return {each.raddr.port for each in alone.plane.net_connections() if each.raddr}
+
+    def stall():
+        connection = alone.enter_context(socket.create_connection((address.hostname, address.port)))
+        connection.sendall(request)
+        return connection.getsockname()[1]
+
+    first = stall()
+    await until(lambda: first in served())
+    for _ in range({"body": 750, "pipelined": 400}[unfinished]):
+        stall()
+    await until(lambda: first not in served())
+    assert ok(await api.post(f"/intents/{intent}/cancel"))["fenced"]
+
+
 async def test_copies_of_a_call_that_is_being_served_are_not_served_again(alone, own):
     proxy = await alone.proxy()
     owner, intent = await alone.connect("owner", via=proxy), await alone.intent(secrets.token_hex(30_000))

@@ -11,6 +11,7 @@ from rescind_controlplane import footprints
 from rescind_controlplane.memory import overloaded
 from rescind_controlplane.room import LARGE
 from rescind_controlplane.routes import ROUTES
+from rescind_controlplane.web import stalled
 from rescind_controlplane.web.problems import Rejected
 from rescind_controlplane.web.visit import CALL_SECONDS, Visit, resending
 from rescind_fence import limits, wire
@@ -33,6 +34,7 @@ async def held(visit: Visit, method: str) -> AsyncIterator[bytes]:
         async def hold(size: int) -> None:
             # A stop waits for room with its body unread, since its caller may not ask again.
             await (resending(lambda: take(size)) if urgency is Urgency.STOP else take(size))
+            stalled.take_on(visit.http)
 
         content = await _read(visit.http, hold)
         if footprints.BRIEF < len(content) <= LARGE:
@@ -40,6 +42,7 @@ async def held(visit: Visit, method: str) -> AsyncIterator[bytes]:
         if len(content) > footprints.BRIEF and (footprint := footprints.of(method, len(content))):
             await stack.enter_async_context(visit.backend.memory.reserve(tenant, footprint, CALL_SECONDS))
             visit.reserved = True
+        stalled.take_on(visit.http)
         yield content
 
 

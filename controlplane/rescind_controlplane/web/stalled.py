@@ -1,10 +1,15 @@
-"""Bounds what is held for HTTP clients that have stopped reading, by closing those that stopped first."""
+"""Bounds what is held for HTTP clients that nothing else counts, by closing those that stalled first.
+
+They are those that have stopped reading, and those whose request has yet to be taken on.
+"""
 
 import asyncio
 from typing import Any
 
+from starlette.requests import Request
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from rescind_controlplane.room import LARGE
 from rescind_fence import limits
 
 _BYTES = 48 * limits.KIB * limits.KIB
@@ -12,6 +17,8 @@ _BYTES = 48 * limits.KIB * limits.KIB
 _UNSENT = 8 * limits.KIB
 # A stream also holds the piece that it sent last, and the one that it is waiting to send.
 _BESIDES = 160 * limits.KIB
+# What a connection takes by itself, and with a request that has reached the application.
+_IDLE, _STARTED = 6 * limits.KIB, 24 * limits.KIB
 
 
 class Stalled:
@@ -19,9 +26,9 @@ class Stalled:
         self._held: dict[asyncio.Transport, int] = {}
         self._total = 0
 
-    def add(self, transport: asyncio.Transport) -> None:
+    def add(self, transport: asyncio.Transport, size: int) -> None:
         self.discard(transport)
-        self._held[transport] = size = transport.get_write_buffer_size() + _BESIDES
+        self._held[transport] = size
         self._total += size
         while self._total > _BYTES:
             self.discard(oldest := next(iter(self._held)))
@@ -31,25 +38,72 @@ class Stalled:
         self._total -= self._held.pop(transport, 0)
 
 
+def take_on(request: Request) -> None:
+    """From here on, its body is counted by whoever serves it."""
+    request.state.take_on()
+
+
 def protocol() -> type[asyncio.Protocol]:
-    """For one server, whose connections share the bound."""
-    stalled = Stalled()
+    """For one server, whose connections share the bounds."""
+    # Large requests are apart, so that a flood of them closes no connection that carries a cancel.
+    readers, small, large = Stalled(), Stalled(), Stalled()
 
     class Protocol(H11Protocol):
+        _arrived, _taken_on = 0, False
+
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
             transport.set_write_buffer_limits(_UNSENT)
+            self.app_state = {"take_on": self._take_on}
+            self._count()
+
+        def data_received(self, data: bytes) -> None:
+            self._arrived += len(data)
+            super().data_received(data)
+            self._count()
+
+        def on_response_complete(self) -> None:
+            self._arrived, self._taken_on = self._unparsed(), False
+            super().on_response_complete()
+            self._count()
 
         def pause_writing(self) -> None:
             super().pause_writing()
-            stalled.add(self.transport)
+            readers.add(self.transport, self.transport.get_write_buffer_size() + _BESIDES)
 
         def resume_writing(self) -> None:
-            stalled.discard(self.transport)
+            readers.discard(self.transport)
             super().resume_writing()
 
         def connection_lost(self, exc: Exception | None) -> None:
-            stalled.discard(self.transport)
+            for bound in (readers, small, large):
+                bound.discard(self.transport)
+            # Or its buffers would wait for the garbage collector.
+            self.app_state, self.scope = {}, None  # type: ignore[assignment]
             super().connection_lost(exc)
+            self.cycle = None  # type: ignore[assignment]
+
+        def _take_on(self) -> None:
+            self._taken_on = True
+            self._count()
+
+        def _unparsed(self) -> int:
+            return len(self.conn.trailing_data[0])
+
+        def _count(self) -> None:
+            small.discard(self.transport)
+            large.discard(self.transport)
+            if self.transport.is_closing():
+                return
+            if self.cycle is None or self.cycle.response_complete:
+                # The rest of a body that has been answered is thrown away as it comes.
+                self._arrived = self._unparsed()
+                size = (
+                    _IDLE + self._arrived + sum(len(name) + len(value) for name, value in self.headers or ())
+                )
+            else:
+                size = self._unparsed() if self._taken_on else _STARTED + self._arrived
+            if size:
+                (large if size > _STARTED + LARGE else small).add(self.transport, size)
 
     return Protocol
