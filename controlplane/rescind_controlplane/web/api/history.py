@@ -1,23 +1,30 @@
 """An intent's history, as pages, as server-sent events, and replayed, explained or exported."""
 
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+import msgspec
 
 from rescind_controlplane.footprints import MIB
 from rescind_controlplane.memory import overloaded
 from rescind_controlplane.web import decoding
 from rescind_controlplane.web.endpoints import Cursor, Limit, Section
-from rescind_controlplane.web.visit import Visit
+from rescind_controlplane.web.visit import Compound, Visit
 from rescind_fence.errors import Conflict, Invalid
 from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.history.model import Event, ReadHistory
 from rescind_fence.store.turns import Urgency
-from rescind_fence.wire import Page
+from rescind_fence.wire import Page, Request
+
+T = TypeVar("T")
 
 section = Section("history")
 
 # Keeps proxies from closing a quiet stream, and lets a reader tell quiet from dead.
 _KEEP_ALIVE_SECONDS = 5
+# All that a tenant may hold, so that one within the limit can always be served alone.
+_FOLDED_MIB = 16
 
 
 @section("GET /intents/{intent}/history", ReadHistory)
@@ -47,15 +54,15 @@ async def events(visit: Visit, intent: str, *, after: int = 0) -> AsyncGenerator
 @section("GET /intents/{intent}/replay", ReadHistory)
 async def replay(visit: Visit, intent: str, *, at: int | None = None) -> Replay:
     """What the control plane held, and each run had reported, just after event `at` or the latest."""
-    with _whole_history(visit):
-        return await visit.compound.replay(intent, at=at)
+    with _folding(visit) as compound:
+        return await compound.replay(intent, at=at)
 
 
 @section("GET /intents/{intent}/operations/{key}/explanation", ReadHistory)
 async def explain(visit: Visit, intent: str, key: str) -> Explanation:
     """The story of an operation, even one that the gate only ever refused."""
-    with _whole_history(visit):
-        return await visit.compound.explain(intent, key)
+    with _folding(visit) as compound:
+        return await compound.explain(intent, key)
 
 
 @section("GET /intents/{intent}/export", ReadHistory, media_type="application/jsonl")
@@ -83,6 +90,30 @@ def _whole_history(visit: Visit) -> Iterator[None]:
         yield
     finally:
         room.release(*place)
+
+
+@contextmanager
+def _folding(visit: Visit) -> Iterator[Compound]:
+    """What is built from a history is about as large as that, so it takes room for all that it reads."""
+    with ExitStack() as places:
+        places.enter_context(_whole_history(visit))
+        read, held = 0, MIB
+
+        async def call(request: Request[T], /) -> T:
+            nonlocal read, held
+            answer = await visit(request)
+            read += len(msgspec.json.encode(answer))
+            if read > _FOLDED_MIB * MIB:
+                raise Invalid(
+                    f"this takes over {_FOLDED_MIB} MiB of history, the limit over HTTP; "
+                    "use `rescind replay` or `rescind explain`, which have no limit"
+                )
+            while held < read:
+                places.enter_context(_whole_history(visit))
+                held += MIB
+            return answer
+
+        yield Compound(call)
 
 
 async def _require_reached(visit: Visit, intent: str, after: int) -> None:
