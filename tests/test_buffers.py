@@ -1,5 +1,17 @@
 """What a replica or a client keeps on behalf of others does not grow without bound."""
 
+import tracemalloc
+
+import msgspec
+
+from rescind._calls import encode, new_id
+from rescind_controlplane import service
+from rescind_fence.intents.model import Level
+from rescind_fence.operations.delegation import Delegate, Order
+from rescind_fence.runs.model import Authority
+from rescind_fence.store.store import open_store
+from rescind_fence.tokens.model import Principal, Role
+from rescind_fence.wire import Call
 from tests.api import ok, problem
 from tests.test_overload import alone  # noqa: F401
 
@@ -14,3 +26,26 @@ async def test_a_history_too_large_to_replay_in_the_replica_is_replayed_by_the_c
         assert "rescind replay" in refused["detail"]
     assert ok(await api.get(f"/intents/{intent}/replay?at=600"))["sequence"] == 600
     assert (await alone.owner.replay(intent)).sequence == 4002
+
+
+async def test_a_call_that_waits_for_its_gateway_is_not_kept_decoded(own):
+    authority = Authority("i", new_id(), 1, 1, "", Level.PRIVILEGED, new_id(), new_id())
+    arguments, asked = {"rows": [{}] * 20_000}, []
+    body = encode(
+        Delegate(new_id(), Order(authority, "", "act", "default", arguments, "k"), follow="gateway")
+    )
+
+    async def ask(tenant, question):
+        asked.append((tracemalloc.get_traced_memory()[0], msgspec.json.encode(question)))
+
+    async with open_store(own.redis.url) as store:
+        call = Call(new_id(), Delegate.method, body, store.now() + 5000)
+        tracemalloc.start()
+        try:
+            answer = await service.answer(store, Principal("id", "tenant", "admin", Role.ADMIN), call, ask)
+        finally:
+            tracemalloc.stop()
+    assert answer.problem is None
+    [(held, question)] = asked
+    assert held < 8 * len(body)
+    assert msgspec.json.decode(question)["commission"]["request"] == msgspec.json.decode(body)

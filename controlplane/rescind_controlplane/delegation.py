@@ -1,5 +1,8 @@
 """Passes a worker's call to a gateway. The gateway then comes to the gate itself, as any caller does."""
 
+import msgspec
+from msgspec.structs import force_setattr
+
 from rescind_fence import wire
 from rescind_fence.operations.delegation import Commission, Delegate, Delegated, Purpose
 from rescind_fence.operations.model import Unknown
@@ -17,6 +20,9 @@ _LONGEST_ANSWER_SECONDS = 5
 async def delegate(store: Store, origin: Origin, request: Delegate, ask: Ask) -> Delegated:
     order, principal = request.order, origin.principal
     principal.require_use(order.effect, order.target)
+    # These are only passed on, and can be 24 times as large decoded. In place, since callers hold the order.
+    for name in ("arguments", "exact"):
+        force_setattr(order, name, msgspec.Raw(msgspec.json.encode(getattr(order, name))))
     refusal = (
         None if request.follow else await runs.check(store, origin, CheckRun(order.authority, order.scope))
     )
