@@ -1,11 +1,15 @@
 """What a replica or a client keeps on behalf of others does not grow without bound."""
 
+import asyncio
 import tracemalloc
 
 import msgspec
 
+from rescind._bus import Bus
 from rescind._calls import encode, new_id
 from rescind_controlplane import service
+from rescind_controlplane.footprints import MIB
+from rescind_fence import subjects
 from rescind_fence.intents.model import Level
 from rescind_fence.operations.delegation import Delegate, Order
 from rescind_fence.runs.model import Authority
@@ -13,6 +17,7 @@ from rescind_fence.store.store import open_store
 from rescind_fence.tokens.model import Principal, Role
 from rescind_fence.wire import Call
 from tests.api import ok, problem
+from tests.harness import CONTROL_PLANE_USER, PATIENCE, until
 from tests.test_overload import alone  # noqa: F401
 
 
@@ -49,3 +54,27 @@ async def test_a_call_that_waits_for_its_gateway_is_not_kept_decoded(own):
     [(held, question)] = asked
     assert held < 8 * len(body)
     assert msgspec.json.decode(question)["commission"]["request"] == msgspec.json.decode(body)
+
+
+async def test_a_subscription_whose_handler_waits_keeps_few_messages(own):
+    bus, handled, release = Bus(own.nats.url(CONTROL_PLANE_USER)), [], asyncio.Event()
+
+    async def handle(message):
+        await release.wait()
+        handled.append(len(message.data))
+
+    running = asyncio.create_task(bus.run())
+    try:
+        await bus.wait_connected(PATIENCE)
+        await bus.listen(subjects.ROLL_CALL, handle)
+        for _ in range(48):
+            await bus.publish(subjects.ROLL_CALL, bytes(MIB // 2))
+            await bus.flush()
+        release.set()
+        await until(lambda: handled)
+        await bus.publish(subjects.ROLL_CALL, b"")
+        await until(lambda: 0 in handled)
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+    assert sum(handled) <= 9 * MIB

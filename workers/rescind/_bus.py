@@ -29,6 +29,8 @@ Handler = Callable[[Msg], Awaitable[None]]
 FAULTS = (NatsError, OSError, RuntimeError)
 
 _RETRY_SECONDS = 0.1
+# For each subscription. Handlers do not wait, so what piles up is one message and one read of the socket.
+_PENDING_BYTES = 8 * 2**20
 _TLS_HINT = "Check the URL's host name, RESCIND_NATS_CA, and RESCIND_NATS_CERT if the server asks for one"
 
 
@@ -233,9 +235,10 @@ class Bus:
                 partial(self._receive, subject, handler),
                 self._subscriptions.setdefault(subject, []),
             )
+            subscribe = partial(self._client.subscribe, cb=receive, pending_bytes_limit=_PENDING_BYTES)
             if (rest := subjects.rest_of(subject)) != subject:
-                made.append(await self._client.subscribe(rest, "", receive))
-            made.append(await self._client.subscribe(subject, queue, receive))
+                made.append(await subscribe(rest))
+            made.append(await subscribe(subject, queue))
 
     async def _receive(self, subscription: str, handler: Handler, message: Msg) -> None:
         """Left to nats-py, a bad message would be taken for trouble with the connection."""
