@@ -136,6 +136,25 @@ async def test_a_change_decided_on_one_that_then_loses_is_decided_again(store):
     assert applied == [True, False, False]
 
 
+async def test_a_change_decided_on_a_resume_that_then_loses_is_decided_again(store):
+    """A rival resume leaves the very same head, and the answer would show the wrong scope as resumed."""
+    keys = store.intent("tenant", "i")
+    await create(store, origin(), Create(Change("i"), Wanted("Pay")))
+    for scope in "abc":
+        await pause(store, origin(), Pause(Change("i", scope)))
+    states = {scope: await store.read(keys.partition, records.state(keys, scope)) for scope in "abc"}
+
+    def edit(scope):
+        return Edit(keys, origin(), Change("i", scope), states[scope], store.now())
+
+    def lift(edit):
+        return rules.lift(edit, edit.fence.hold)
+
+    rival, chained = lift(edit("b")), [chaining.decide(store, edit(scope), lift) for scope in "ac"]
+    applied = [await store.commit(keys.partition, plan.txn) for plan in (rival, *chained)]
+    assert applied == [True, False, False]
+
+
 async def test_racing_changes_leave_what_they_would_have_left_in_turn(world):
     intent, scopes = await world.intent(), ["a", "a/x", "b", "b/y", "c"] * 8
     owners = [await world.connect("owner") for _ in range(4)]

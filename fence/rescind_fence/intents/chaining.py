@@ -29,6 +29,13 @@ class _Chain(NamedTuple):
     base: int
     head: Head
     fences: dict[str, Fence]
+    # Fences of the latest changes, if those left no mark on the head that tells them from a rival's.
+    unmarked: tuple[Fence, ...] = ()
+
+    def then(self, edit: Edit) -> "_Chain":
+        fence = edit.fence
+        unmarked = (*self.unmarked, fence) if edit.head == edit.state.head else ()
+        return _Chain(self.base, edit.saved, self.fences | {fence.scope: fence}, unmarked)
 
 
 def decide(store: Store, edit: Edit, rule: Callable[[Edit], Plan[T]]) -> Plan[T]:
@@ -48,12 +55,14 @@ def decide(store: Store, edit: Edit, rule: Callable[[Edit], Plan[T]]) -> Plan[T]
                 plan.txn.require(
                     records.head_is(edit.keys, chain.head),
                     *fences.exactly(edit.keys, edit.change.scope, assumed.fences),
+                    # A path's last guard is that of its own fence.
+                    *(fences.exactly(edit.keys, fence.scope, [fence])[-1] for fence in chain.unmarked),
                 )
-                store.expect(name, _Chain(base, later.saved, chain.fences | {later.fence.scope: later.fence}))
+                store.expect(name, chain.then(later))
                 return plan
         return rule(edit)
     if (plan := rule(edit)).txn:
-        store.expect(name, _Chain(base, edit.saved, {edit.fence.scope: edit.fence}))
+        store.expect(name, _Chain(base, edit.saved, {}).then(edit))
         # It may fail, and must then mislead nobody who reads later.
         asyncio.get_running_loop().call_soon(store.expected, name)
     return plan
