@@ -163,6 +163,26 @@ async def test_requests_that_are_not_taken_on_are_closed_and_a_cancel_gets_in(al
     assert ok(await api.post(f"/intents/{intent}/cancel"))["fenced"]
 
 
+async def test_bodies_that_arrive_all_at_once_are_not_all_kept(alone):
+    api, address = await alone.http(), urlsplit(alone.deployment.http)
+    head = (
+        f"POST /v1/intents HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {api.token}\r\nContent-Length: {MIB}"
+    )
+    request = f"{head}\r\n\r\n".encode() + bytes(MIB // 4)
+    reach = (address.hostname, address.port)
+    connections = [alone.enter_context(socket.create_connection(reach)) for _ in range(900)]
+    await api.get("/intents")
+    alone.plane.suspend()
+    try:
+        for connection in connections:
+            connection.setblocking(False)
+            connection.send(request)
+    finally:
+        alone.plane.resume()
+    grown, _ = await growth(alone, api.get("/intents"))
+    assert grown < 120 * MIB
+
+
 async def test_copies_of_a_call_that_is_being_served_are_not_served_again(alone, own):
     proxy = await alone.proxy()
     owner, intent = await alone.connect("owner", via=proxy), await alone.intent(secrets.token_hex(30_000))

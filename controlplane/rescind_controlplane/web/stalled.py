@@ -21,21 +21,30 @@ _BESIDES = 160 * limits.KIB
 _IDLE, _STARTED = 6 * limits.KIB, 24 * limits.KIB
 
 
+class _Connection(H11Protocol):
+    def abort(self) -> None:
+        self.transport.abort()
+        # Now, since thousands more can be read before this connection is reported lost.
+        if self.cycle:
+            self.cycle.disconnected = True
+            self.cycle.body = bytearray()
+
+
 class Stalled:
     def __init__(self) -> None:
-        self._held: dict[asyncio.Transport, int] = {}
+        self._held: dict[_Connection, int] = {}
         self._total = 0
 
-    def add(self, transport: asyncio.Transport, size: int) -> None:
-        self.discard(transport)
-        self._held[transport] = size
+    def add(self, connection: _Connection, size: int) -> None:
+        self.discard(connection)
+        self._held[connection] = size
         self._total += size
         while self._total > _BYTES:
             self.discard(oldest := next(iter(self._held)))
             oldest.abort()
 
-    def discard(self, transport: asyncio.Transport) -> None:
-        self._total -= self._held.pop(transport, 0)
+    def discard(self, connection: _Connection) -> None:
+        self._total -= self._held.pop(connection, 0)
 
 
 def take_on(request: Request) -> None:
@@ -48,7 +57,7 @@ def protocol() -> type[asyncio.Protocol]:
     # Large requests are apart, so that a flood of them closes no connection that carries a cancel.
     readers, small, large = Stalled(), Stalled(), Stalled()
 
-    class Protocol(H11Protocol):
+    class Protocol(_Connection):
         _arrived, _taken_on = 0, False
 
         def connection_made(self, transport: Any) -> None:
@@ -69,15 +78,15 @@ def protocol() -> type[asyncio.Protocol]:
 
         def pause_writing(self) -> None:
             super().pause_writing()
-            readers.add(self.transport, self.transport.get_write_buffer_size() + _BESIDES)
+            readers.add(self, self.transport.get_write_buffer_size() + _BESIDES)
 
         def resume_writing(self) -> None:
-            readers.discard(self.transport)
+            readers.discard(self)
             super().resume_writing()
 
         def connection_lost(self, exc: Exception | None) -> None:
             for bound in (readers, small, large):
-                bound.discard(self.transport)
+                bound.discard(self)
             # Or its buffers would wait for the garbage collector.
             self.app_state, self.scope = {}, None  # type: ignore[assignment]
             super().connection_lost(exc)
@@ -91,8 +100,8 @@ def protocol() -> type[asyncio.Protocol]:
             return len(self.conn.trailing_data[0])
 
         def _count(self) -> None:
-            small.discard(self.transport)
-            large.discard(self.transport)
+            small.discard(self)
+            large.discard(self)
             if self.transport.is_closing():
                 return
             if self.cycle is None or self.cycle.response_complete:
@@ -104,6 +113,6 @@ def protocol() -> type[asyncio.Protocol]:
             else:
                 size = self._unparsed() if self._taken_on else _STARTED + self._arrived
             if size:
-                (large if size > _STARTED + LARGE else small).add(self.transport, size)
+                (large if size > _STARTED + LARGE else small).add(self, size)
 
     return Protocol
