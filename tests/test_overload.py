@@ -6,6 +6,7 @@ import json
 import secrets
 import socket
 from collections import Counter
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import psutil
@@ -16,8 +17,9 @@ from rescind_controlplane.footprints import MIB
 from rescind_controlplane.memory import MemoryBudget
 from rescind_controlplane.room import LARGE, Room
 from rescind_controlplane.routes import ROUTES
-from rescind_fence.errors import Unavailable
-from rescind_fence.store.turns import Turns, Urgency, queue_as
+from rescind_controlplane.web.visit import resending
+from rescind_fence.errors import DEADLINE_PASSED, Unavailable
+from rescind_fence.store.turns import Turns, Urgency, queue_as, serving_large, serving_stop
 from tests.api import following, ok
 from tests.counting import bytes_read
 from tests.harness import calls, forever, until
@@ -136,6 +138,51 @@ async def test_readers_that_stall_are_closed_and_one_that_reads_gets_everything(
         assert [(await anext(stream))[0] for _ in range(201)] == list(range(1, 202))
 
 
+@pytest.mark.parametrize("unfinished", ["body", "pipelined"])
+async def test_requests_that_are_not_taken_on_are_closed_and_a_cancel_gets_in(alone, unfinished):
+    intent, api = await alone.intent(), await alone.http()
+    address, token = urlsplit(alone.deployment.http), f"Host: x\r\nAuthorization: Bearer {api.token}\r\n"
+    request = {
+        "body": f"POST /v1/intents HTTP/1.1\r\n{token}Content-Length: {LARGE}\r\n\r\n" + " " * (LARGE - 1),
+        "pipelined": f"GET /v1/intents/{intent}/events HTTP/1.1\r\n{token}\r\n" + "x" * 200_000,
+    }[unfinished].encode()
+
+    def served():
+        return {each.raddr.port for each in alone.plane.net_connections() if each.raddr}
+
+    def stall():
+        connection = alone.enter_context(socket.create_connection((address.hostname, address.port)))
+        connection.sendall(request)
+        return connection.getsockname()[1]
+
+    first = stall()
+    await until(lambda: first in served())
+    for _ in range({"body": 750, "pipelined": 400}[unfinished]):
+        stall()
+    await until(lambda: first not in served())
+    assert ok(await api.post(f"/intents/{intent}/cancel"))["fenced"]
+
+
+async def test_bodies_that_arrive_all_at_once_are_not_all_kept(alone):
+    api, address = await alone.http(), urlsplit(alone.deployment.http)
+    head = (
+        f"POST /v1/intents HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {api.token}\r\nContent-Length: {MIB}"
+    )
+    request = f"{head}\r\n\r\n".encode() + bytes(MIB // 4)
+    reach = (address.hostname, address.port)
+    connections = [alone.enter_context(socket.create_connection(reach)) for _ in range(900)]
+    await api.get("/intents")
+    alone.plane.suspend()
+    try:
+        for connection in connections:
+            connection.setblocking(False)
+            connection.send(request)
+    finally:
+        alone.plane.resume()
+    grown, _ = await growth(alone, api.get("/intents"))
+    assert grown < 120 * MIB
+
+
 async def test_copies_of_a_call_that_is_being_served_are_not_served_again(alone, own):
     proxy = await alone.proxy()
     owner, intent = await alone.connect("owner", via=proxy), await alone.intent(secrets.token_hex(30_000))
@@ -166,26 +213,48 @@ async def test_a_cancel_waits_for_few_of_another_tenants_changes(alone, kind):
     await asyncio.gather(*burst)
 
 
-def test_a_crowd_of_stops_gives_way_to_another_tenants_one_and_has_half_of_the_rounds():
-    def rounds_with_the_crowd(*beside):
-        turns = Turns()
+class Rounds(ExitStack):
+    """Requests that stay under way, and the rounds that their orders go in, a millisecond apart."""
 
-        def add(tenant):
-            queue_as(Urgency.STOP, tenant)
-            turns.add(tenant, steps=10)
+    def __init__(self):
+        super().__init__()
+        self.turns, self.now = Turns(), 1
 
-        for milliseconds in range(300):
-            for tenant in [*["crowd"] * 5, *beside]:
-                contextvars.copy_context().run(add, tenant)
-            taken = turns.next_round(1 + milliseconds / 1000)
-            assert set(beside) <= set(taken)
-            yield "crowd" in taken
+    def request(self, urgency, tenant, serving=ExitStack):
+        context, block = contextvars.Context(), serving()
+        context.run(queue_as, urgency, tenant)
+        context.run(block.__enter__)
+        self.callback(context.run, block.__exit__, None, None, None)
+        return lambda: context.run(self.turns.add, (urgency, tenant), 10)
 
-    assert all(rounds_with_the_crowd())
-    assert all(rounds_with_the_crowd(*["another crowd"] * 5))
-    beside_one = list(rounds_with_the_crowd("modest"))
-    assert not any(beside_one[:10])
-    assert sum(beside_one) >= 140
+    def next(self, *orders):
+        for order in orders:
+            order()
+        self.now += 0.001
+        return set(self.turns.next_round(self.now))
+
+
+@pytest.mark.parametrize("kind", ["stops", "large"])
+def test_load_gives_way_for_the_whole_of_another_tenants_stop_and_has_half_of_the_rounds(kind):
+    heavy = {"stops": (Urgency.STOP, "heavy", serving_stop), "large": (Urgency.WORK, "heavy", serving_large)}
+    going_on = {(Urgency.REPORT, "heavy"), (Urgency.WORK, "third")}
+    with Rounds() as rounds:
+        load = [rounds.request(*heavy[kind]) for _ in range(5)]
+        load += [rounds.request(urgency, "") for urgency in (Urgency.WORK, Urgency.BACKGROUND)]
+        load += [rounds.request(*each) for each in going_on]
+        assert all(heavy[kind][:2] in rounds.next(*load) for _ in range(100))
+        stop = rounds.request(Urgency.STOP, "modest", serving_stop)
+        assert rounds.next(stop, *load) == {(Urgency.STOP, "modest"), *going_on}
+        # It has no order waiting, as when it waits for the journal.
+        assert all(rounds.next(*load) == going_on for _ in range(40))
+        assert sum(heavy[kind][:2] in rounds.next(*load) for _ in range(300)) >= 140
+    assert all(heavy[kind][:2] in rounds.next(*load) for _ in range(100))
+
+
+def test_a_crowd_of_stops_does_not_give_way_to_another_crowd():
+    with Rounds() as rounds:
+        crowds = [rounds.request(Urgency.STOP, tenant, serving_stop) for tenant in "ab" * 5]
+        assert all(len(rounds.next(*crowds)) == 2 for _ in range(100))
 
 
 def test_bytes_turn_away_neither_a_small_stop_nor_another_tenant():
@@ -196,6 +265,51 @@ def test_bytes_turn_away_neither_a_small_stop_nor_another_tenant():
         assert room.enter(urgency, "modest", MIB)
     assert all(room.enter(Urgency.STOP, "greedy", LARGE) for _ in range(1000))
     assert sum(room.enter(Urgency.WORK, str(tenant), MIB) for tenant in range(100)) == 15
+
+
+def test_other_tenants_cannot_leave_a_large_stop_without_room():
+    room = Room(4096)
+    for tenant in "abcdef":
+        while room.enter(Urgency.STOP, tenant, MIB):
+            pass
+    assert sum(room.enter(Urgency.STOP, "modest", MIB // 8) for _ in range(100)) == 8
+
+
+async def test_a_large_stop_does_not_start_behind_another_tenants_listings():
+    room, started = Room(4096), []
+    memory = MemoryBudget(room)
+
+    async def serve(tenant, method, size):
+        room.enter(Urgency.WORK, tenant)
+        async with memory.reserve(tenant, footprints.of(method, size), 30):
+            started.append(tenant)
+
+    listings = [serve("noisy", "intent.list", 0) for _ in range(20)]
+    await asyncio.gather(*listings, serve("modest", "intent.supersede", 2 * LARGE))
+    assert started.index("modest") <= 2
+
+
+async def test_a_large_supersede_over_http_waits_for_room(alone):
+    intent, api = await alone.intent(), await alone.http()
+    address = urlsplit(alone.deployment.http)
+    head = (
+        f"POST /v1/intents/{intent}/supersede HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {api.token}\r\n"
+        f'If-Match: "1"\r\nContent-Length: {MIB}\r\n\r\n'
+    )
+    with ExitStack() as slow_uploads:
+        for _ in range(18):
+            connection = slow_uploads.enter_context(
+                socket.create_connection((address.hostname, address.port))
+            )
+            connection.sendall(head.encode() + b" " * 2 * LARGE)
+        await api.get(f"/intents/{intent}")
+        body = {"objective": secrets.token_hex(30_000)}
+        superseding = alone.spawn(
+            api.post(f"/intents/{intent}/supersede", json=body, headers={"If-Match": '"1"'})
+        )
+        for _ in range(10):
+            assert ok(await api.get(f"/intents/{intent}"))["version"] == 1
+    assert ok(await superseding)["version"] == 2
 
 
 def test_no_cancel_and_no_heartbeat_waits_for_memory():
@@ -226,3 +340,13 @@ async def test_freed_memory_goes_to_the_tenant_that_holds_least():
         task.cancel()
     await asyncio.wait(tasks)
     assert not memory._pools["pool"]._total
+
+
+async def test_a_change_that_is_resent_past_its_deadline_fails_with_the_cause():
+    problems = ["Redis is full", "Redis did not answer"]
+
+    async def attempt():
+        raise Unavailable(problems.pop(0) if problems else DEADLINE_PASSED)
+
+    with pytest.raises(Unavailable, match="Redis did not answer"):
+        await resending(attempt)

@@ -4,12 +4,13 @@ import asyncio
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from rescind_controlplane import service
 from rescind_controlplane.footprints import MIB, Footprint
 from rescind_controlplane.room import Room
 from rescind_fence.errors import Unavailable
+from rescind_fence.store.turns import serving_large
 
 # For each pool.
 _TOTAL, _EACH_TENANT = 48 * MIB, 32 * MIB
@@ -31,7 +32,8 @@ def overloaded() -> Unavailable:
 class MemoryBudget:
     def __init__(self, room: Room) -> None:
         self._pools = defaultdict[str, _Pool](_Pool)
-        self._pace = _Pace(room)
+        # Stops have their own, so that a large one is not behind every listing.
+        self._paces = {stop: _Pace(room) for stop in (False, True)}
 
     @asynccontextmanager
     async def reserve(self, tenant: str, footprint: Footprint | None, seconds: float) -> AsyncIterator[None]:
@@ -45,8 +47,9 @@ class MemoryBudget:
             if not granted.done() and not (await asyncio.wait([granted], timeout=seconds))[0]:
                 raise overloaded()
             if footprint.bulk:
-                await self._pace.start(tenant, footprint.bulk)
-            yield
+                await self._paces[footprint.stop].start(tenant, footprint.bulk)
+            with serving_large() if footprint.bulk else nullcontext():
+                yield
         finally:
             granted.cancel()
             pool.give_back(tenant, 0 if granted.cancelled() else size)
