@@ -39,6 +39,16 @@ async def test_a_cancel_overtakes_a_burst_and_the_burst_is_all_made(world, link)
     assert link.up < 1.3 * len(creating) * len(objective)
 
 
+async def test_a_large_supersede_overtakes_a_burst(world, link):
+    owner, intent = await world.connect("owner", via=link, timeout=30), await world.intent()
+    objective = secrets.token_hex(25_000)
+    creating = [world.spawn(owner.create(objective)) for _ in range(100)]
+    await creating[0]
+    await owner.supersede(intent, objective, expected_version=1)
+    assert link.up < 70 * len(objective)
+    await asyncio.gather(*creating)
+
+
 async def test_large_answers_are_not_asked_for_again_while_they_arrive(world, link):
     reader = await world.connect("owner", via=link)
     intent = await world.intent(objective := secrets.token_hex(30_000))

@@ -116,7 +116,9 @@ class Caller:
                 raise Invalid("this client has been closed; use it inside its `with` block")
             if self.bus.connected and not (urgent or has_room):
                 since = now()
-                if has_room := await self._uplink.room_for(len(body), left):
+                if has_room := await self._uplink.room_for(
+                    len(body), left, stop=request.method in _REPLACING
+                ):
                     give_up += now() - since
                 continue
             has_room = False

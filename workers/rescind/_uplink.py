@@ -31,8 +31,10 @@ class Uplink:
         # Bytes so far: handed over, given to NATS's client, and known to have left the link.
         self._put = self._published = self._carried = 0
         self._window, self._pongs = _LEAST, 0
-        # Small calls and large ones wait apart, so that a report is not behind every checkpoint.
-        self._held: dict[bool, deque[tuple[int, asyncio.Future[None]]]] = {False: deque(), True: deque()}
+        # Each kind waits apart, so that neither a stop nor a report is behind every checkpoint.
+        self._held: dict[str, deque[tuple[int, asyncio.Future[None]]]] = {
+            kind: deque() for kind in ("stop", "small", "large")
+        }
         self._next_clear: asyncio.Future[None] | None = None
         self._to_publish, self._to_ping = asyncio.Event(), asyncio.Event()
 
@@ -41,9 +43,9 @@ class Uplink:
         self._put += len(call)
         self._to_publish.set()
 
-    async def room_for(self, size: int, seconds: float) -> bool:
+    async def room_for(self, size: int, seconds: float, *, stop: bool) -> bool:
         """Waits for as long as the link is carrying others. False once it has carried nothing for so long."""
-        held = self._held[size > _SMALL]
+        held = self._held["stop" if stop else "large" if size > _SMALL else "small"]
         if not held and self._put - self._carried < self._window:
             return True
         room: asyncio.Future[None] = asyncio.get_running_loop().create_future()
