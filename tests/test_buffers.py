@@ -17,6 +17,7 @@ from rescind_fence.store.store import open_store
 from rescind_fence.tokens.model import Principal, Role
 from rescind_fence.wire import Call
 from tests.api import ok, problem
+from tests.counting import bytes_read
 from tests.harness import CONTROL_PLANE_USER, PATIENCE, until
 from tests.test_overload import alone  # noqa: F401
 
@@ -78,3 +79,14 @@ async def test_a_subscription_whose_handler_waits_keeps_few_messages(own):
         running.cancel()
         await asyncio.wait([running])
     assert sum(handled) <= 9 * MIB
+
+
+async def test_a_page_of_large_events_reads_little_more_than_it_gives(alone, own):  # noqa: F811
+    # Each character is six in JSON.
+    await alone.owner.pause(intent := await alone.intent(), reason="\x01" * 4096)
+    await alone.journalled()
+    [history] = own.db.keys("*:history")
+    own.db.rpush(history, *[own.db.lindex(history, -1)] * 300)
+    api, start = await alone.http(), bytes_read(own)
+    assert ok(await api.get(f"/intents/{intent}/history?limit=1000"))["cursor"]
+    assert bytes_read(own) - start < 2 * MIB

@@ -1,5 +1,6 @@
 """Reading an intent's history."""
 
+import msgspec
 from msgspec.structs import replace
 
 from rescind_fence import limits
@@ -13,20 +14,23 @@ from rescind_fence.store.store import Store
 from rescind_fence.store.txn import together
 from rescind_fence.wire import Page
 
-# So many of the largest events fill about two pages.
-_AT_A_TIME = 256
+# The first step is short, since an event can be 25 kB. Later ones follow the size of those read so far.
+_FIRST_STEP, _LONGEST_STEP = 34, 256
+_STEP_BYTES = 256 * limits.KIB
 
 
 async def read(store: Store, origin: Origin, request: ReadHistory) -> Page[Event]:
     keys = store.intent(origin.principal.tenant, request.intent)
     found: list[Event] = []
+    step = _FIRST_STEP
     while True:
-        wanted = min(request.limit + 1 - len(found), _AT_A_TIME)
+        wanted = min(request.limit + 1 - len(found), step)
         more = await _after(store, keys, found[-1].sequence if found else request.after, wanted)
         found += more
         events = limits.fit(found[: request.limit])
         if len(more) < wanted or len(events) < len(found):
             return Page(events, str(events[-1].sequence) if len(events) < len(found) else None)
+        step = min(_STEP_BYTES * len(more) // len(msgspec.json.encode(more)) + 1, _LONGEST_STEP)
 
 
 async def _after(store: Store, keys: IntentKeys, sequence: int, limit: int) -> list[Event]:
