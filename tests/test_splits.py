@@ -8,6 +8,7 @@ import rescind
 from rescind_controlplane.chaos.address import address_of
 from rescind_controlplane.local.servers import HOST
 from rescind_controlplane.local.topologies import Replicas, command
+from rescind_fence import subjects
 from rescind_fence.recovery.records import UNHEARD
 from tests.api import ok, problem
 from tests.harness import perform, until
@@ -37,6 +38,10 @@ class Side:
             return response.status_code != 503 and ok(response)["cause"]["epoch"] and response.json()
 
         return await until(answered)
+
+
+def journal_pages(message):
+    return message.subject.startswith(subjects.JOURNAL)
 
 
 async def started(own, worlds):
@@ -206,3 +211,17 @@ async def test_a_crash_of_everything_needs_nobody_and_leaves_no_doubt(lone, boar
         await asyncio.to_thread(start)
     await lone.reopened()
     assert (await lone.owner.cancel(intent, wait=20)).certain
+
+
+async def test_no_receipt_tells_of_a_stop_that_the_new_primary_will_never_have(world):
+    """The lease on the old primary still holds, and the journal takes nothing."""
+    intent = await world.intent()
+    await world.journalled()
+    url = await promote(world)
+    with world.old.nats.trap(journal_pages):
+        problem(await world.old.owner.post(f"/intents/{intent}/cancel"), 503, "unavailable")
+        problem(await world.old.owner.get(f"/intents/{intent}/receipt"), 503, "unavailable")
+        world.old.plane.kill()
+    new = await Side().start(world, url)
+    await world.reopened()
+    assert ok(await new.owner.get(f"/intents/{intent}"))["status"] == "active"

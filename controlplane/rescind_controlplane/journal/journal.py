@@ -16,6 +16,7 @@ from rescind_controlplane.journal.stream import Stream
 from rescind_controlplane.journal.warden import Warden
 from rescind_fence.errors import Unavailable
 from rescind_fence.groups.model import ChangeGroup
+from rescind_fence.operations.model import Admit
 from rescind_fence.recovery import waiting
 from rescind_fence.store.channel import REPLACED
 from rescind_fence.store.keys import PartitionKeys
@@ -40,7 +41,7 @@ class Journal:
             p: Warden(store, stream, lease, p, s, trusting=trusting) for p, s in self._scribes.items()
         }
         self._sole = SolePrimary(store, lease)
-        store.witness, store.vouch = self._witness, self._sole.vouch
+        store.witness, store.vouch = self._witness, self._vouch
         store.on_logged = lambda partition: self._scribes[partition].written.set()
         store.on_unverified = lambda partition: self._wardens[partition].wake.set()
 
@@ -61,10 +62,27 @@ class Journal:
     async def _witness(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
         return await self._sole.on_one_primary(partial(self._stop, origin, request, act))
 
-    async def _stop(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
-        done, seen = await self._make_or_keep(origin, request, act)
+    async def _vouch(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
+        if isinstance(request, Admit):
+            partition = self._store.intent(origin.principal.tenant, request.authority.intent).partition
+            return await self._sole.on_one_primary(partial(self._sole.under_lease, partition, act))
+        return await self._sole.on_one_primary(partial(self._receipt, act))
+
+    async def _receipt(self, act: Callable[[], Awaitable[T]]) -> T:
+        """It says that work is fenced, perhaps by a stop that was never acknowledged."""
+        receipt, seen = await _in_one_generation(act)
+        await self._secure(seen)
+        return receipt
+
+    async def _secure(self, seen: dict[PartitionKeys, int]) -> list[bool]:
+        """Raises unless any later primary will have these positions. Says which the journal has."""
         copied = await asyncio.gather(*(self._through(*where) for where in seen.items()))
         await self._sole.confirm(dict(zip(seen, copied, strict=True)))
+        return copied
+
+    async def _stop(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
+        done, seen = await self._make_or_keep(origin, request, act)
+        copied = await self._secure(seen)
         for (partition, position), safe in zip(seen.items(), copied, strict=True):
             if not safe:
                 self._wardens[partition].unjournalled.append((position, _describe(origin, request)))

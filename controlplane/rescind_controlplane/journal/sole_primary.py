@@ -3,20 +3,15 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rescind_controlplane.journal.lease import Lease
 from rescind_fence.errors import Unavailable
-from rescind_fence.operations.model import Admit
-from rescind_fence.receipts.model import GetReceipt
 from rescind_fence.recovery import records
 from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.origin import Origin
 from rescind_fence.store.script import Order
 from rescind_fence.store.store import Store
 from rescind_fence.store.txn import together
-from rescind_fence.wire import Request
 
 T = TypeVar("T")
 
@@ -28,10 +23,6 @@ class SolePrimary:
     def __init__(self, store: Store, lease: Lease) -> None:
         self._store, self._lease = store, lease
 
-    async def vouch(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
-        """For an admission, or a request for a receipt."""
-        return await self.on_one_primary(partial(self._vouch, origin, request, act))
-
     async def on_one_primary(self, answer: Callable[[], Awaitable[T]]) -> T:
         """What vouches for one primary says nothing of another's answer, so that is asked for again."""
         known = self._store.link.known
@@ -40,20 +31,12 @@ class SolePrimary:
             if moves == known.moves:
                 return found
 
-    async def _vouch(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
-        store, tenant = self._store, origin.principal.tenant
-        if isinstance(request, Admit):
-            partition = store.intent(tenant, request.authority.intent).partition
-            await self._require_lease(partition, result_unknown=False)
-            admission = await act()
-            # Redis may have taken any time to answer.
-            await self._require_lease(partition, result_unknown=True)
-            return admission
-        answer, read = await act(), store.partitions
-        if isinstance(request, GetReceipt):
-            read = [store.intent(tenant, request.intent).partition]
-        await self.confirm(dict.fromkeys(read, True))
-        return answer
+    async def under_lease(self, partition: PartitionKeys, admit: Callable[[], Awaitable[T]]) -> T:
+        await self._require_lease(partition)
+        admission = await admit()
+        # Redis may have taken any time to answer.
+        await self._require_lease(partition)
+        return admission
 
     async def confirm(self, journalled: dict[PartitionKeys, bool], wait: float = _RENEWAL) -> None:
         """Raises unless what these partitions have said binds every primary that they have or will have."""
@@ -93,18 +76,15 @@ class SolePrimary:
             return state.identity not in store.link.known.replaced.get(number, ())
         return False
 
-    async def _require_lease(self, partition: PartitionKeys, *, result_unknown: bool) -> None:
+    async def _require_lease(self, partition: PartitionKeys) -> None:
         lease = self._lease
         if lease.holds(partition.number):
             return
         # If it is Redis that is away or unverified, this says so.
-        try:
-            await self._store.read(partition, records.last_stamp(partition))
-        except Unavailable as error:
-            raise type(error)(str(error), result_unknown) from None
+        await self._store.read(partition, records.last_stamp(partition))
         if not await lease.awaited(partition.number, _RENEWAL):
             why = lease.problem or "its primary is being confirmed"
             raise Unavailable(
                 f"partition {partition.number} admits nothing without a lease from NATS: {why}",
-                result_unknown,
+                result_unknown=True,
             )
