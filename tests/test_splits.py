@@ -225,3 +225,12 @@ async def test_no_receipt_tells_of_a_stop_that_the_new_primary_will_never_have(w
     new = await Side().start(world, url)
     await world.reopened()
     assert ok(await new.owner.get(f"/intents/{intent}"))["status"] == "active"
+
+
+async def test_the_old_primary_does_not_say_that_there_is_nothing_to_stop(world):
+    url = await promote(world)
+    with world.old.nats.severed():
+        new = await Side().start(world, url)
+        await world.reopened()
+        ok(await new.owner.post("/intents", json={"id": "late", "objective": "Pay"}), 201)
+        problem(await world.old.owner.post("/intents/late/cancel"), 503, "unavailable")

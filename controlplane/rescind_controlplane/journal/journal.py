@@ -14,7 +14,7 @@ from rescind_controlplane.journal.scribe import Scribe
 from rescind_controlplane.journal.sole_primary import SolePrimary
 from rescind_controlplane.journal.stream import Stream
 from rescind_controlplane.journal.warden import Warden
-from rescind_fence.errors import Unavailable
+from rescind_fence.errors import Conflict, NotFound, Unavailable
 from rescind_fence.groups.model import ChangeGroup
 from rescind_fence.operations.model import Admit
 from rescind_fence.recovery import waiting
@@ -81,8 +81,10 @@ class Journal:
         return copied
 
     async def _stop(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
-        done, seen = await self._make_or_keep(origin, request, act)
+        done, seen = await self._make_or_keep(origin, request, partial(_or_refusal, act))
         copied = await self._secure(seen)
+        if isinstance(done, Exception):
+            raise done
         for (partition, position), safe in zip(seen.items(), copied, strict=True):
             if not safe:
                 self._wardens[partition].unjournalled.append((position, _describe(origin, request)))
@@ -136,6 +138,14 @@ class Journal:
             self._wardens[partition].owed.append(cancel)
             return False
         return True
+
+
+async def _or_refusal(act: Callable[[], Awaitable[T]]) -> T | Conflict | NotFound:
+    """That there is nothing to stop may be as false, from an old primary, as that it has been stopped."""
+    try:
+        return await act()
+    except (Conflict, NotFound) as refusal:
+        return refusal
 
 
 async def _in_one_generation(act: Callable[[], Awaitable[T]]) -> tuple[T, dict[PartitionKeys, int]]:
