@@ -234,3 +234,19 @@ async def test_the_old_primary_does_not_say_that_there_is_nothing_to_stop(world)
         await world.reopened()
         ok(await new.owner.post("/intents", json={"id": "late", "objective": "Pay"}), 201)
         problem(await world.old.owner.post("/intents/late/cancel"), 503, "unavailable")
+
+
+async def test_a_revoked_token_or_a_policy_is_not_acknowledged_without_the_journal(lone):
+    """Their answers cannot say `unjournalled`, so nobody would know to make them again after a loss."""
+    admin = await lone.connect("admin", timeout=4)
+    token, principal = await admin.create_token("leaver", "owner")
+    with lone.old.nats.trap(journal_pages):
+        for _ in range(2):
+            with pytest.raises(rescind.Unavailable):
+                await admin.revoke_token(principal.id)
+        with pytest.raises(rescind.Unavailable):
+            await admin.apply_policy("default: deny")
+        with pytest.raises(rescind.Forbidden):
+            await rescind.connect(lone.deployment.nats.url("people"), token).__aenter__()
+    with pytest.raises(rescind.NotFound):
+        await (await lone.connect("admin")).revoke_token(principal.id)

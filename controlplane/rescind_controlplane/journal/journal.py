@@ -17,18 +17,23 @@ from rescind_controlplane.journal.warden import Warden
 from rescind_fence.errors import Conflict, NotFound, Unavailable
 from rescind_fence.groups.model import ChangeGroup
 from rescind_fence.operations.model import Admit
+from rescind_fence.policy.model import ApplyPolicy
 from rescind_fence.recovery import waiting
 from rescind_fence.store.channel import REPLACED
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store, Unverified, touched
 from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.tokens.model import RevokeToken
 from rescind_fence.wire import Request
 
 T = TypeVar("T")
 
 # How long a stop waits for the journal, and a cancel for its partition to be verified. In seconds.
 _WITNESS, _VERIFY = 2.0, 0.5
+# Safe to repeat, and their answers cannot say `unjournalled`: nobody would know to make a lost one again.
+_NEVER_UNJOURNALLED = (RevokeToken, ApplyPolicy)
+_UNRECORDED = "it may be in force, but NATS could not record it; repeat it once the journal can be written"
 
 
 class Journal:
@@ -83,6 +88,8 @@ class Journal:
     async def _stop(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
         done, seen = await self._make_or_keep(origin, request, partial(_or_refusal, act))
         copied = await self._secure(seen)
+        if isinstance(request, _NEVER_UNJOURNALLED) and not all(copied):
+            raise Unavailable(_UNRECORDED, result_unknown=True)
         if isinstance(done, Exception):
             raise done
         for (partition, position), safe in zip(seen.items(), copied, strict=True):
