@@ -32,7 +32,7 @@ from rescind_fence.store import positions
 from rescind_fence.store.keys import partition_of
 from rescind_fence.store.store import open_store
 from rescind_fence.store.txn import Put, Txn
-from rescind_fence.tokens.model import Grant, Principal, Role
+from rescind_fence.tokens.model import CreateToken, Grant, Principal, Role, RotateToken, digest
 from tests.harness import PATIENCE, until
 
 ID = "0" * 24
@@ -206,7 +206,7 @@ async def test_a_waiting_cancel_that_neither_witness_kept_is_made_by_its_replica
 async def test_every_lost_stop_is_named(own, one):
     await nats_down(own, one)
     async with one.working():
-        await one(Cancel(Change(AWAY)))
+        await one(Cancel(Change(AWAY, "flights")))
         await one(ChangeGroup(GROUP, Action.PAUSE))
     lose(own, 1)
     await asyncio.to_thread(own.nats.start)
@@ -216,8 +216,24 @@ async def test_every_lost_stop_is_named(own, one):
 
     async with one.working():
         why = await until(closed)
-    assert repr(AWAY) in why
+    assert f"intent.cancel of {AWAY!r} in the scope 'flights'" in why
     assert "pause of the group 'g'" in why
+
+
+async def test_a_lost_rotation_names_its_token(own, one):
+    old = await one(CreateToken(digest("old"), "bot", Role.VIEWER))
+    await one.catch_up()
+    await nats_down(own, one)
+    async with one.working():
+        await one(RotateToken(old.id, digest("new")))
+    lose(own, 0)
+    await asyncio.to_thread(own.nats.start)
+
+    async def closed():
+        return (state := await one.state(one.store.home)).needs_admin and state.closed
+
+    async with one.working():
+        assert f"token.rotate of {old.id!r}" in await until(closed)
 
 
 @pytest.mark.parametrize("asking", ["journal", "relay"])

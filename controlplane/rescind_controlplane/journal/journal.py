@@ -173,7 +173,12 @@ async def _in_one_generation(act: Callable[[], Awaitable[T]]) -> tuple[T, dict[P
 
 
 def _describe(origin: Origin, request: Request[Any]) -> str:
-    what = f"{request.method} of {request.change.intent!r}" if hasattr(request, "change") else request.method
+    """Enough for an admin to make it again."""
+    about, what = getattr(request, "change", request), request.method
     if isinstance(request, ChangeGroup):
         what = f"{request.action} of {request.selector}"
+    elif names := [repr(getattr(about, field)) for field in ("id", "intent") if hasattr(about, field)]:
+        what += f" of {' in '.join(names)}"
+    if scope := getattr(about, "scope", ""):
+        what += f" in the scope {scope!r}"
     return f"{what} by {origin.principal.actor!r} of the tenant {origin.principal.tenant!r}"
