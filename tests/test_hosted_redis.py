@@ -10,9 +10,11 @@ import pytest
 from rescind_controlplane.local import programs
 from rescind_controlplane.local.servers import HOST, Redis
 from rescind_controlplane.local.topologies import Cluster, Replicas, Sentinels, command
+from rescind_fence.store import durability
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.link import Link
 from rescind_fence.store.script import Order
+from rescind_fence.store.store import open_store
 from rescind_fence.store.topology import Topology
 from rescind_fence.store.txn import Get, Increment, Keep, Slice
 from tests.harness import perform, until
@@ -124,3 +126,10 @@ async def test_sentinel_takes_a_user_name(deploy):
         command(sentinel, "ACL", "SETUSER", "reader", "on", ">other", "+sentinel", "+client")
     url = store.url.partition("?")[0] + "?sentinel_username=reader&sentinel_password=other"
     assert await Topology(url).primary(HOME.continuity) == (HOST, store.nodes[0].port)
+
+
+@pytest.mark.parametrize("option", ["decode_responses=true", "protocol=3", "socket_timeout=0.000001"])
+async def test_a_url_may_have_options_that_were_meant_for_another_application(own, option):
+    async with open_store(f"{own.redis.url}?{option}", 1) as store:
+        [primary] = await durability.primaries(store.link.topology, store.partitions)
+    assert primary.fsyncs

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from redis.asyncio import ConnectionPool
-from redis.asyncio.connection import AbstractConnection
+from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
@@ -21,6 +21,14 @@ Address = tuple[str, int]
 _URL = re.compile(r"(rediss?)\+(sentinel|cluster)://(?:(.*)@)?([^/?@]+)(?:/([^/?]*))?(/[0-9]+)?(?:\?(.*))?")
 _ADDRESS = re.compile(r"\[?(.+?)\]?:([0-9]{1,5})")
 _ASK_SECONDS = 0.7
+# Whatever the URL says, since it may have been written for another application.
+_OURS = {
+    # A resend is the caller's decision: redis-py's own could run a script twice unseen.
+    "retry": Retry(NoBackoff(), 0),
+    "socket_timeout": None,
+    "protocol": 2,
+    "decode_responses": False,
+}
 
 
 class Topology:
@@ -31,8 +39,8 @@ class Topology:
             url = self._take_apart(url)
         _require_whole(url)
         try:
-            # A resend is the caller's decision: redis-py's own could run a script twice unseen.
-            pool = ConnectionPool.from_url(url, retry=Retry(NoBackoff(), 0), socket_timeout=None, protocol=2)
+            options: dict[str, Any] = {**parse_url(url), **_OURS}
+            pool = ConnectionPool(**options)
             pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, RedisError) as error:
             raise Invalid(f"the Redis URL is not usable: {error}") from None
