@@ -11,7 +11,7 @@ import pytest
 import rescind
 from rescind import TaskCall, _discovery
 from rescind._bus import Bus
-from rescind_controlplane.local.servers import HOST, Nats
+from rescind_controlplane.local.servers import HOST, Nats, free_port
 from tests.crew import notes
 from tests.harness import PATIENCE, endings, until
 from tests.nats_accounts import JwtNats, Key, NkeyNats
@@ -110,6 +110,13 @@ async def test_a_token_is_decoded_and_never_shown(tmp_path):
         with pytest.raises(rescind.Forbidden, match="refused the token in the URL") as refused:
             await rescind.connect(f"nats://s3cret@{HOST}:{nats.port}", "token").__aenter__()
         assert "s3cret" not in str(refused.value)
+
+
+@pytest.mark.parametrize("form", ["nats://ana:pw@{down},nats://{up}", "nats://{up},nats://ana:pw@{down}"])
+async def test_a_password_that_is_given_once_is_for_every_server(tmp_path, form):
+    with Nats(tmp_path, {"ana": "pw"}) as nats:
+        async with connected(form.format(down=f"{HOST}:{free_port()}", up=f"{HOST}:{nats.port}")) as bus:
+            assert bus.user == "ana"
 
 
 async def test_what_is_wrong_with_credentials_is_named_and_no_secret_is(tmp_path):

@@ -95,9 +95,11 @@ def parse(url: str) -> Destination:
     if files and any(part.password for part in parts):
         raise Invalid(f"the NATS URL has both a password and ?{_OPTION}=; give one of them")
     keys = Keys(files) if files else None
-    user = unquote(first.username or "") or (keys.name if keys else "")
+    named = next((part for part in parts if part.username), first)
+    user = unquote(named.username or "") or (keys.name if keys else "")
     # With keys, nats-py would send the user's name as a token.
-    servers = [f"{part.scheme}://{_address(part) if keys else part.netloc}" for part in parts]
+    logins = ["" if keys else _login(part) or _login(named) for part in parts]
+    servers = [f"{part.scheme}://{login}{_address(part)}" for part, login in zip(parts, logins, strict=True)]
     return Destination(servers, first.scheme == "tls", user, keys, _address(first))
 
 
@@ -120,6 +122,10 @@ def _split(url: str) -> list[SplitResult]:
         "the NATS URL must look like nats://user:password@host:4222, with commas between several; "
         "percent-encode any of , / ? # % [ ] in a password"
     )
+
+
+def _login(part: SplitResult) -> str:
+    return part.netloc.removesuffix(_address(part))
 
 
 def _address(part: SplitResult) -> str:
