@@ -120,6 +120,22 @@ def test_skew_is_told_apart_from_a_slow_answer():
     assert nodes.clocks([level, slow, ahead]).detail.startswith("c is at least 1.00 s ahead of a")
 
 
+async def test_every_nats_server_in_the_url_is_checked(deploy):
+    own = await asyncio.to_thread(deploy, bus=NatsCluster)
+    for node in own.nats.nodes[1:]:
+        node.child.kill()
+        node.settings["max_payload"] = 8192
+        node.start()
+    said = "".join(
+        f.detail
+        for f in await examination.examine(
+            Patient(own.redis.url, own.nats_url(CONTROL_PLANE_USER), None, False, 1)
+        )
+    )
+    named = [f"at {HOST}:{node.port}, its max_payload is 8192" in said for node in own.nats.nodes]
+    assert named == [False, True, True]
+
+
 async def test_a_nats_without_jetstream_or_short_of_a_server_is_named(deploy):
     own = await asyncio.to_thread(deploy, bus=NatsCluster)
     own.start_plane()

@@ -17,6 +17,10 @@ class Server(NamedTuple):
     clustered: bool
 
 
+def version_of(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:3]))
+
+
 class NatsClient(Client):
     def __init__(self, keys: Keys | None) -> None:
         super().__init__()
@@ -25,8 +29,7 @@ class NatsClient(Client):
     @property
     def server(self) -> Server:
         """The one that it is connected to."""
-        numbers = re.findall(r"\d+", self._server_info.get("version", ""))
-        return Server(tuple(map(int, numbers[:3])), "cluster" in self._server_info)
+        return Server(version_of(self._server_info.get("version", "")), "cluster" in self._server_info)
 
     def _connect_command(self) -> bytes:
         fields = json.loads(super()._connect_command().removeprefix(_CONNECT))

@@ -3,27 +3,37 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from urllib.parse import SplitResult, urlsplit
 
+import msgspec
+from msgspec.structs import replace
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
+from rescind import _nats_url
 from rescind._bus import FAULTS, Bus
 from rescind._calls import Caller
+from rescind._nats_client import version_of
 from rescind_controlplane.doctor.model import Finding
 from rescind_controlplane.journal import jetstream, lease, register, stream
 from rescind_fence import wire
 from rescind_fence.errors import Forbidden, RescindError
 from rescind_fence.tokens.model import Hello
 
-SECONDS = 5
+SECONDS, _GREETING_SECONDS = 5, 2
 _OLDEST, _SYNCS = (2, 9), (2, 10)
 _LOSES_STREAMS = {(2, 10, patch) for patch in (20, 21, 22)}
 _NEARLY_FULL = 0.8
+_PORT = 4222
 _READ_THE_LOG = "start rescind serve, or read its log; raise NATS's limit, or free its disk and restart it"
 
 
+class _Greeting(msgspec.Struct):
+    version: str
+    max_payload: int
+
+
 def server(number: tuple[int, ...], max_payload: int) -> list[Finding]:
-    """Of the one server that the doctor is connected to."""
     version, found = ".".join(map(str, number)), []
     upgrade = "upgrade every server to 2.10.23 or later"
     if number in _LOSES_STREAMS:
@@ -42,6 +52,27 @@ def server(number: tuple[int, ...], max_payload: int) -> list[Finding]:
         fix = f"raise it to {wire.LEAST_PAYLOAD} or more"
         found.append(Finding("nats", "problem", f"its max_payload is {max_payload} bytes", fix))
     return found
+
+
+async def each_server(url: str) -> list[Finding]:
+    """A client may be given any server in its URL. One that is down shows in its stream's copies."""
+    servers = [urlsplit(server) for server in _nats_url.parse(url).servers]
+    found = await asyncio.gather(*map(_faults, servers)) if len(servers) > 1 else []
+    return [finding for some in found for finding in some]
+
+
+async def _faults(url: SplitResult) -> list[Finding]:
+    """From its greeting, which comes before TLS and needs no user."""
+    try:
+        async with asyncio.timeout(_GREETING_SECONDS):
+            reader, writer = await asyncio.open_connection(url.hostname, url.port or _PORT)
+            with contextlib.closing(writer):
+                said = msgspec.json.decode((await reader.readline()).removeprefix(b"INFO "), type=_Greeting)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return []
+    where = url.netloc.rpartition("@")[2]
+    found = server(version_of(said.version), said.max_payload)
+    return [replace(one, detail=f"at {where}, {one.detail}") for one in found if one.level == "problem"]
 
 
 async def streams(bus: Bus) -> AsyncIterator[Finding]:

@@ -25,7 +25,9 @@ async def examine(patient: Patient) -> list[Finding]:
     # Unwatched and unconfirmed, a read writes nothing, and works where a control plane's would not.
     link, bus = Link(patient.redis_url, watched=False, replicas=0), Bus(patient.nats_url)
     try:
-        redis, nats = await asyncio.gather(_redis(Store(link), patient), _collect("nats", _nats(bus)))
+        redis, nats = await asyncio.gather(
+            _redis(Store(link), patient), _collect("nats", _nats(bus, patient.nats_url))
+        )
     finally:
         await link.close()
     return [*redis, *nats]
@@ -63,7 +65,7 @@ async def _layout(store: Store) -> AsyncIterator[Finding]:
         yield Finding("partitions", "problem", "this Redis holds no store", "start rescind serve on it")
 
 
-async def _nats(bus: Bus) -> AsyncIterator[Finding]:
+async def _nats(bus: Bus, url: str) -> AsyncIterator[Finding]:
     caller = Caller(bus, new_token(), f"{subjects.inboxes_of(bus.user)}.{new_id()}", broker.SECONDS)
     connection = Tasks()
     try:
@@ -71,7 +73,8 @@ async def _nats(bus: Bus) -> AsyncIterator[Finding]:
         connection.spawn(bus.run())
         connection.spawn(caller.run())
         await bus.wait_connected(broker.SECONDS)
-        for finding in broker.server(bus.server.version, bus.max_payload):
+        reached = broker.server(bus.server.version, bus.max_payload)
+        for finding in (*reached, *await broker.each_server(url)):
             yield finding
         # First, since a server whose disk is full can stop reading from whoever asks about a stream.
         yield await broker.gate(caller)
