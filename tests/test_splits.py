@@ -8,6 +8,7 @@ import rescind
 from rescind_controlplane.local.forwarder import Forwarder
 from rescind_controlplane.local.servers import HOST
 from rescind_controlplane.local.topologies import Replicas, command
+from rescind_fence import subjects
 from rescind_fence.recovery.records import UNHEARD
 from tests.api import ok, problem
 from tests.harness import perform, until
@@ -37,6 +38,10 @@ class Side:
             return response.status_code != 503 and ok(response)["cause"]["epoch"] and response.json()
 
         return await until(answered)
+
+
+def journal_pages(message):
+    return message.subject.startswith(subjects.JOURNAL)
 
 
 async def started(own, worlds):
@@ -206,3 +211,42 @@ async def test_a_crash_of_everything_needs_nobody_and_leaves_no_doubt(lone, boar
         await asyncio.to_thread(start)
     await lone.reopened()
     assert (await lone.owner.cancel(intent, wait=20)).certain
+
+
+async def test_no_receipt_tells_of_a_stop_that_the_new_primary_will_never_have(world):
+    """The lease on the old primary still holds, and the journal takes nothing."""
+    intent = await world.intent()
+    await world.journalled()
+    url = await promote(world)
+    with world.old.nats.trap(journal_pages):
+        problem(await world.old.owner.post(f"/intents/{intent}/cancel"), 503, "unavailable")
+        problem(await world.old.owner.get(f"/intents/{intent}/receipt"), 503, "unavailable")
+        world.old.plane.kill()
+    new = await Side().start(world, url)
+    await world.reopened()
+    assert ok(await new.owner.get(f"/intents/{intent}"))["status"] == "active"
+
+
+async def test_the_old_primary_does_not_say_that_there_is_nothing_to_stop(world):
+    url = await promote(world)
+    with world.old.nats.severed():
+        new = await Side().start(world, url)
+        await world.reopened()
+        ok(await new.owner.post("/intents", json={"id": "late", "objective": "Pay"}), 201)
+        problem(await world.old.owner.post("/intents/late/cancel"), 503, "unavailable")
+
+
+async def test_a_revoked_token_or_a_policy_is_not_acknowledged_without_the_journal(lone):
+    """Their answers cannot say `unjournalled`, so nobody would know to make them again after a loss."""
+    admin = await lone.connect("admin", timeout=4)
+    token, principal = await admin.create_token("leaver", "owner")
+    with lone.old.nats.trap(journal_pages):
+        for _ in range(2):
+            with pytest.raises(rescind.Unavailable):
+                await admin.revoke_token(principal.id)
+        with pytest.raises(rescind.Unavailable):
+            await admin.apply_policy("default: deny")
+        with pytest.raises(rescind.Forbidden):
+            await rescind.connect(lone.deployment.nats.url("people"), token).__aenter__()
+    with pytest.raises(rescind.NotFound):
+        await (await lone.connect("admin")).revoke_token(principal.id)

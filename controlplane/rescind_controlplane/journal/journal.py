@@ -14,20 +14,26 @@ from rescind_controlplane.journal.scribe import Scribe
 from rescind_controlplane.journal.sole_primary import SolePrimary
 from rescind_controlplane.journal.stream import Stream
 from rescind_controlplane.journal.warden import Warden
-from rescind_fence.errors import Unavailable
+from rescind_fence.errors import Conflict, NotFound, Unavailable
 from rescind_fence.groups.model import ChangeGroup
+from rescind_fence.operations.model import Admit
+from rescind_fence.policy.model import ApplyPolicy
 from rescind_fence.recovery import waiting
 from rescind_fence.store.channel import REPLACED
 from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store, Unverified, touched
 from rescind_fence.store.turns import Urgency, queue_as
+from rescind_fence.tokens.model import RevokeToken
 from rescind_fence.wire import Request
 
 T = TypeVar("T")
 
 # How long a stop waits for the journal, and a cancel for its partition to be verified. In seconds.
 _WITNESS, _VERIFY = 2.0, 0.5
+# Safe to repeat, and their answers cannot say `unjournalled`: nobody would know to make a lost one again.
+_NEVER_UNJOURNALLED = (RevokeToken, ApplyPolicy)
+_UNRECORDED = "it may be in force, but NATS could not record it; repeat it once the journal can be written"
 
 
 class Journal:
@@ -40,7 +46,7 @@ class Journal:
             p: Warden(store, stream, lease, p, s, trusting=trusting) for p, s in self._scribes.items()
         }
         self._sole = SolePrimary(store, lease)
-        store.witness, store.vouch = self._witness, self._sole.vouch
+        store.witness, store.vouch = self._witness, self._vouch
         store.on_logged = lambda partition: self._scribes[partition].written.set()
         store.on_unverified = lambda partition: self._wardens[partition].wake.set()
 
@@ -61,10 +67,31 @@ class Journal:
     async def _witness(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
         return await self._sole.on_one_primary(partial(self._stop, origin, request, act))
 
-    async def _stop(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
-        done, seen = await self._make_or_keep(origin, request, act)
+    async def _vouch(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
+        if isinstance(request, Admit):
+            partition = self._store.intent(origin.principal.tenant, request.authority.intent).partition
+            return await self._sole.on_one_primary(partial(self._sole.under_lease, partition, act))
+        return await self._sole.on_one_primary(partial(self._receipt, act))
+
+    async def _receipt(self, act: Callable[[], Awaitable[T]]) -> T:
+        """It says that work is fenced, perhaps by a stop that was never acknowledged."""
+        receipt, seen = await _in_one_generation(act)
+        await self._secure(seen)
+        return receipt
+
+    async def _secure(self, seen: dict[PartitionKeys, int]) -> list[bool]:
+        """Raises unless any later primary will have these positions. Says which the journal has."""
         copied = await asyncio.gather(*(self._through(*where) for where in seen.items()))
         await self._sole.confirm(dict(zip(seen, copied, strict=True)))
+        return copied
+
+    async def _stop(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
+        done, seen = await self._make_or_keep(origin, request, partial(_or_refusal, act))
+        copied = await self._secure(seen)
+        if isinstance(request, _NEVER_UNJOURNALLED) and not all(copied):
+            raise Unavailable(_UNRECORDED, result_unknown=True)
+        if isinstance(done, Exception):
+            raise done
         for (partition, position), safe in zip(seen.items(), copied, strict=True):
             if not safe:
                 self._wardens[partition].unjournalled.append((position, _describe(origin, request)))
@@ -120,6 +147,14 @@ class Journal:
         return True
 
 
+async def _or_refusal(act: Callable[[], Awaitable[T]]) -> T | Conflict | NotFound:
+    """That there is nothing to stop may be as false, from an old primary, as that it has been stopped."""
+    try:
+        return await act()
+    except (Conflict, NotFound) as refusal:
+        return refusal
+
+
 async def _in_one_generation(act: Callable[[], Awaitable[T]]) -> tuple[T, dict[PartitionKeys, int]]:
     """With the positions that the answer rests on.
 
@@ -138,7 +173,12 @@ async def _in_one_generation(act: Callable[[], Awaitable[T]]) -> tuple[T, dict[P
 
 
 def _describe(origin: Origin, request: Request[Any]) -> str:
-    what = f"{request.method} of {request.change.intent!r}" if hasattr(request, "change") else request.method
+    """Enough for an admin to make it again."""
+    about, what = getattr(request, "change", request), request.method
     if isinstance(request, ChangeGroup):
         what = f"{request.action} of {request.selector}"
+    elif names := [repr(getattr(about, field)) for field in ("id", "intent") if hasattr(about, field)]:
+        what += f" of {' in '.join(names)}"
+    if scope := getattr(about, "scope", ""):
+        what += f" in the scope {scope!r}"
     return f"{what} by {origin.principal.actor!r} of the tenant {origin.principal.tenant!r}"
