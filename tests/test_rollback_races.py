@@ -28,12 +28,20 @@ from rescind_fence.receipts.model import Cancel
 from rescind_fence.recovery import actions as recovery
 from rescind_fence.recovery import records
 from rescind_fence.recovery.model import Recover, Redeclare, Ruling
-from rescind_fence.runs.model import Authority, Mandate
+from rescind_fence.runs.model import Authority, CheckRun, Mandate, OpenRun
 from rescind_fence.store import positions
 from rescind_fence.store.keys import partition_of
 from rescind_fence.store.store import open_store
 from rescind_fence.store.txn import Put, Txn
-from rescind_fence.tokens.model import CreateToken, Grant, Principal, Role, RotateToken, digest
+from rescind_fence.tokens.model import (
+    CreateToken,
+    Grant,
+    Principal,
+    Role,
+    RotateToken,
+    digest,
+)
+from rescind_fence.unfenced.model import DeclareUnfenced
 from tests.harness import PATIENCE, until
 
 ID = "0" * 24
@@ -389,3 +397,15 @@ async def test_a_write_that_took_the_place_of_a_lost_stop_does_not_hide_its_loss
     async with replica(own) as second:
         await second.restore(second.store.partitions[1])
         assert (await second.state(second.store.partitions[1])).closed == records.DIVERGED
+
+
+async def test_no_run_is_told_to_go_on_by_what_may_be_an_old_primary(own, one):
+    opening = OpenRun(AWAY, 1, "", ID, 60)
+    run = (await one(opening)).authority
+    # A replica that has left, and may have been promoted.
+    own.db.zadd(one.store.partitions[1].key("followers"), {"gone:6379": 2**50})
+    await nats_down(own, one)
+    await until(lambda: not one.lease.fresh)
+    for request in (DeclareUnfenced(run, "", ("shell",)), CheckRun(run, ""), opening):
+        with pytest.raises(Unavailable, match="has no other primary"):
+            await one(request)

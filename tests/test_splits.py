@@ -94,6 +94,9 @@ async def test_a_replica_that_is_cut_off_with_the_old_primary_is_waited_out_and_
         receipt = await (await Side().start(world, url)).cancel(intent)
         assert "without a lease" in problem(await admit(), 503, "unavailable")["detail"]
         assert (receipt["certain"], receipt["incomplete"]) == (False, True)
+        problem(
+            await world.old.agent.post(f"/intents/{intent}/runs", json={"version": 1}), 503, "unavailable"
+        )
         refused = problem(await world.old.owner.post(f"/intents/{other}/cancel"), 503, "unavailable")
         assert "has no other primary" in refused["detail"]
     # It was never acknowledged, so it is no lost stop.

@@ -16,12 +16,15 @@ from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
 from rescind_fence.operations.model import Admit
 from rescind_fence.receipts.model import GetReceipt, ReadGroupReceipt
 from rescind_fence.recovery import waiting
+from rescind_fence.runs.model import CheckRun, OpenRun
 from rescind_fence.store import tombstones
 from rescind_fence.store.keys import IntentKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store, Unverified
 from rescind_fence.store.turns import Urgency, queue_as, serving_stop
+from rescind_fence.tasks.model import StartTask
 from rescind_fence.tokens.model import Hello, Principal, Provisional
+from rescind_fence.unfenced.model import DeclareUnfenced
 from rescind_fence.wire import Answer, Call, Problem, Request
 from rescind_reconciler.inquiry import Ask
 
@@ -31,7 +34,7 @@ log = logging.getLogger("rescind.service")
 
 OVERLOADED = Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
 # Their answers would be false if another primary were at work.
-_VOUCHED = (Admit, GetReceipt, ReadGroupReceipt)
+_VOUCHED = (Admit, GetReceipt, ReadGroupReceipt, DeclareUnfenced, OpenRun, StartTask, CheckRun)
 
 
 class Envelope(NamedTuple):

@@ -18,6 +18,7 @@ from rescind_fence.errors import Conflict, NotFound, Unavailable
 from rescind_fence.groups.model import ChangeGroup
 from rescind_fence.operations.model import Admit
 from rescind_fence.policy.model import ApplyPolicy
+from rescind_fence.receipts.model import GetReceipt, ReadGroupReceipt
 from rescind_fence.recovery import waiting
 from rescind_fence.store.channel import REPLACED
 from rescind_fence.store.keys import PartitionKeys
@@ -71,7 +72,14 @@ class Journal:
         if isinstance(request, Admit):
             partition = self._store.intent(origin.principal.tenant, request.authority.intent).partition
             return await self._sole.on_one_primary(partial(self._sole.under_lease, partition, act))
-        return await self._sole.on_one_primary(partial(self._receipt, act))
+        confirmed = self._receipt if isinstance(request, GetReceipt | ReadGroupReceipt) else self._go_ahead
+        return await self._sole.on_one_primary(partial(confirmed, act))
+
+    async def _go_ahead(self, act: Callable[[], Awaitable[T]]) -> T:
+        """It says that there has been no stop, which another primary may have taken."""
+        answer, seen = await _in_one_generation(act)
+        await self._sole.confirm(dict.fromkeys(seen, True))
+        return answer
 
     async def _receipt(self, act: Callable[[], Awaitable[T]]) -> T:
         """It says that work is fenced, perhaps by a stop that was never acknowledged."""

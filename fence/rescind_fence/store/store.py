@@ -84,7 +84,7 @@ class Store:
         self._contention = Contention()
         # Makes a change, and answers once the journal has it too.
         self.witness: Callable[[Origin, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
-        # Answers an admission, or a request for a receipt, just if no other primary can be at work.
+        # Lets work go on, or gives a receipt, just if no other primary can be at work.
         self.vouch: Callable[[Origin, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
         self.on_logged: Callable[[PartitionKeys], None] = lambda partition: None
         self.on_unverified: Callable[[PartitionKeys], None] = lambda partition: None
