@@ -17,9 +17,11 @@ from rescind_controlplane.journal.scribe import Scribe
 from rescind_controlplane.journal.stream import Bounds, Stream
 from rescind_controlplane.journal.warden import Warden
 from rescind_controlplane.local.servers import CONTROL_PLANE_USER
+from rescind_fence.budgets.model import Pot, SetBudget
 from rescind_fence.errors import Unavailable
 from rescind_fence.groups.model import Action, ChangeGroup, GetGroup, Kind, Selector
 from rescind_fence.intents.model import Change, Create, GetIntent, Level, Pause, Wanted
+from rescind_fence.notes.model import Constrain, WriteNote
 from rescind_fence.operations import records as operations
 from rescind_fence.operations.model import Admit, EffectSpec
 from rescind_fence.policy import records as policies
@@ -34,11 +36,15 @@ from rescind_fence.store.keys import partition_of
 from rescind_fence.store.store import open_store
 from rescind_fence.store.txn import Put, Txn
 from rescind_fence.tokens.model import (
+    TOKEN_ID_LENGTH,
     CreateToken,
+    DeclareToken,
+    DeclareTokenSet,
     Grant,
     Principal,
     Role,
     RotateToken,
+    SetMember,
     digest,
 )
 from rescind_fence.unfenced.model import DeclareUnfenced
@@ -409,3 +415,18 @@ async def test_no_run_is_told_to_go_on_by_what_may_be_an_old_primary(own, one):
     for request in (DeclareUnfenced(run, "", ("shell",)), CheckRun(run, ""), opening):
         with pytest.raises(Unavailable, match="has no other primary"):
             await one(request)
+
+
+async def test_whatever_takes_authority_away_is_journalled_before_it_is_answered(one):
+    wanted = CreateToken(digest("pool"), "pool", Role.WORKER)
+    async with one.working():
+        for request in (
+            WriteNote(AWAY, "", Constrain("no payments", None, ("pay",))),
+            SetBudget(AWAY, {Pot.EXECUTION: 0}),
+            DeclareToken(wanted),
+            DeclareTokenSet("pools", (SetMember(wanted.digest[:TOKEN_ID_LENGTH]),)),
+            DeclareTokenSet("pools", ()),
+        ):
+            await one(request)
+            for number, position in list(one.store.link.known.seen.items()):
+                assert (await one.stream.tip(number)).position >= position, request

@@ -12,7 +12,9 @@ from msgspec import Raw
 from rescind_controlplane.routes import ROUTES, Route
 from rescind_controlplane.telemetry import observation
 from rescind_fence import limits, tracing, wire
+from rescind_fence.budgets.model import SetBudget
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
+from rescind_fence.notes.model import Constrain, WriteNote
 from rescind_fence.operations.model import Admit
 from rescind_fence.receipts.model import GetReceipt, ReadGroupReceipt
 from rescind_fence.recovery import waiting
@@ -23,7 +25,7 @@ from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store, Unverified
 from rescind_fence.store.turns import Urgency, queue_as, serving_stop
 from rescind_fence.tasks.model import StartTask
-from rescind_fence.tokens.model import Hello, Principal, Provisional
+from rescind_fence.tokens.model import DeclareToken, DeclareTokenSet, Hello, Principal, Provisional
 from rescind_fence.unfenced.model import DeclareUnfenced
 from rescind_fence.wire import Answer, Call, Problem, Request
 from rescind_reconciler.inquiry import Ask
@@ -35,6 +37,8 @@ log = logging.getLogger("rescind.service")
 OVERLOADED = Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
 # Their answers would be false if another primary were at work.
 _VOUCHED = (Admit, GetReceipt, ReadGroupReceipt, DeclareUnfenced, OpenRun, StartTask, CheckRun)
+# No stops, but each can take access away.
+_NARROWING = (DeclareToken, DeclareTokenSet, SetBudget)
 
 
 class Envelope(NamedTuple):
@@ -74,7 +78,7 @@ async def perform(
             origin = Origin(principal, envelope.id, deadline, trace_id, envelope.keep, traceparent)
             queue_as(route.urgency, principal.tenant)
             act = partial(route.action, store, origin, request, *([ask] if route.asks else []))
-            grave = request.changes and route.urgency is Urgency.STOP
+            grave = _takes_authority(request, route)
             with (
                 serving_stop() if grave else nullcontext(),
                 tombstones.heeding(_intent_named(store, principal, request)),
@@ -94,6 +98,12 @@ async def perform(
                 extra={"trace_id": trace_id},
             )
         return done
+
+
+def _takes_authority(request: Request[Any], route: Route) -> bool:
+    if isinstance(request, WriteNote):
+        return isinstance(request.entry, Constrain) and bool(request.entry.withholds)
+    return request.changes and (route.urgency is Urgency.STOP or isinstance(request, _NARROWING))
 
 
 def _intent_named(store: Store, principal: Principal, request: Request[Any]) -> IntentKeys | None:

@@ -25,7 +25,7 @@ from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store, Unverified, touched
 from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.tokens.model import RevokeToken
+from rescind_fence.tokens.model import DeclareToken, DeclareTokenSet, RevokeToken
 from rescind_fence.wire import Request
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ T = TypeVar("T")
 # How long a stop waits for the journal, and a cancel for its partition to be verified. In seconds.
 _WITNESS, _VERIFY = 2.0, 0.5
 # Safe to repeat, and their answers cannot say `unjournalled`: nobody would know to make a lost one again.
-_NEVER_UNJOURNALLED = (RevokeToken, ApplyPolicy)
+_NEVER_UNJOURNALLED = (RevokeToken, DeclareToken, DeclareTokenSet, ApplyPolicy)
 _UNRECORDED = "it may be in force, but NATS could not record it; repeat it once the journal can be written"
 
 
