@@ -53,7 +53,7 @@ test-helm: $(READY)
 	RESCIND_TEST_HELM=1 $(BIN)/pytest -n 2 --dist loadfile tests/deploy $(ARGS)
 
 # These meet each dependency. They run in an environment of their own, with other versions than the locked ones.
-VERSION_TESTS := $(call tests, fence_scenarios api_agents policy id_lists stopping frameworks subagents mcp)
+VERSION_TESTS := $(call tests, fence_scenarios api_agents policy id_lists stopping frameworks subagents mcp nats_credentials)
 INSTALL_EXTRAS := --editable '.[a2a,http,langchain,mcp,openai-agents,pydantic-ai,pytest,sql]' pytest-timeout pytest-xdist
 
 test-lowest: $(READY)

@@ -8,6 +8,7 @@ no payment, as from a daily job, it does only that.
 
 import argparse
 import os
+import sys
 from collections.abc import Iterator
 
 import httpx
@@ -85,6 +86,9 @@ def record_failure(client: rescind.blocking.Client, refund: dict) -> bool:
         return False
     try:
         operation = client.operation(intent, key)
+    except rescind.Archived as archived:
+        print(f"the refund {refund['id']} failed, and cannot be recorded: {archived}", file=sys.stderr)
+        return False
     except rescind.NotFound:
         return False
     # Another deployment may use the same account, and the same names.
