@@ -1,1 +1,0 @@
-"""What an intent, and each child within it, may spend."""

@@ -1,1 +1,0 @@
-"""Which operation a tool call is, where it has no business key."""

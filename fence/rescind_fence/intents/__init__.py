@@ -1,1 +1,0 @@
-"""What is wanted, version by version, and the fences that each change leaves behind."""

@@ -1,1 +1,0 @@
-"""The small ledgers beside an intent: constraints, state, decisions, the plan and outside waits."""

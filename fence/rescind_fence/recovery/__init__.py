@@ -1,1 +1,0 @@
-"""What follows when Redis may have lost something: doubt, declarations and an admin's decision."""

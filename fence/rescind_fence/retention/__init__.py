@@ -1,1 +1,0 @@
-"""Archiving settled intents, and what is left of them."""

@@ -1,1 +1,0 @@
-"""One process's authority to work, and the lease that keeps it."""

@@ -1,1 +1,0 @@
-"""Durable work: queued, started under a run, retried, handed on, and stopped with its version."""

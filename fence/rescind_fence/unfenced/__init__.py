@@ -1,1 +1,0 @@
-"""Abilities that a run has and that never pass the gate. A receipt names them, and is then not certain."""
