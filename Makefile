@@ -13,36 +13,31 @@ demo: $(READY)
 
 # Tests spend much of their time waiting, so there are more processes than cores.
 PYTEST := $(BIN)/pytest -n 5 --dist worksteal
-tests = $(wildcard $(1:%=tests/test_%.py))
-FAULT_TESTS := $(call tests, model chaos* topologies rollback* splits hosted_redis durability outages doctor retention \
-	fleet_sequences decoders designs nats_*)
-INTEGRATION_TESTS := tests/console $(call tests, demo docs examples dev mcp runners framework* a2a sql_target \
-	cli steering_cli openapi api_agents telemetry pytest_plugin bench* differential)
 
 test: $(READY)
-	$(PYTEST) $(addprefix --ignore=,$(FAULT_TESTS) $(INTEGRATION_TESTS)) $(ARGS)
+	$(PYTEST) $(addprefix tests/,unit sdk tools scenarios server security formats) $(ARGS)
 
 test-faults: $(READY)
-	$(PYTEST) $(FAULT_TESTS) $(ARGS)
+	$(PYTEST) tests/faults $(ARGS)
 
 test-integrations: $(READY)
-	$(PYTEST) $(INTEGRATION_TESTS) $(ARGS)
+	$(PYTEST) $(addprefix tests/,api cli console targets integrations docs benchmarks) $(ARGS)
 
 chaos: $(READY)
 	$(BIN)/rescind chaos $(ARGS)
 
 chaos-mutants: $(READY)
-	$(BIN)/pytest tests/test_chaos_mutants.py $(ARGS)
+	$(BIN)/pytest tests/faults/test_chaos_mutants.py $(ARGS)
 
 # The other suites run on the Redis that `rescind dev` finds. The latest Redis and Valkey come from conda-forge.
-STORE_TESTS := tests/test_*_scenarios.py tests/test_topologies.py::test_the_store_is_the_one_that_was_asked_for
+STORE_TESTS := tests/scenarios tests/faults/test_topologies.py::test_the_store_is_the_one_that_was_asked_for
 # These stop, restore or reconfigure a single server.
 SERVER_TESTS := \
-	tests/test_rollback.py::test_a_cancel_and_its_account_survive \
-	tests/test_rollback.py::test_a_plain_restart_costs_nothing \
-	tests/test_splits.py::test_a_crash_of_everything_needs_nobody_and_leaves_no_doubt \
-	tests/test_splits.py::test_an_unjournalled_stop_that_is_lost_with_its_replica_closes_the_partition \
-	tests/test_durability.py::test_a_full_redis_takes_stops_reports_and_heartbeats_even_after_a_restart
+	tests/faults/test_rollback.py::test_a_cancel_and_its_account_survive \
+	tests/faults/test_rollback.py::test_a_plain_restart_costs_nothing \
+	tests/faults/test_splits.py::test_a_crash_of_everything_needs_nobody_and_leaves_no_doubt \
+	tests/faults/test_splits.py::test_an_unjournalled_stop_that_is_lost_with_its_replica_closes_the_partition \
+	tests/faults/test_durability.py::test_a_full_redis_takes_stops_reports_and_heartbeats_even_after_a_restart
 
 test-stores: $(READY)
 	RESCIND_TEST_STORE=latest $(PYTEST) $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
@@ -53,7 +48,8 @@ test-helm: $(READY)
 	RESCIND_TEST_HELM=1 $(BIN)/pytest -n 2 --dist loadfile tests/deploy $(ARGS)
 
 # These meet each dependency. They run in an environment of their own, with other versions than the locked ones.
-VERSION_TESTS := $(call tests, fence_scenarios api_agents policy id_lists stopping frameworks subagents mcp nats_credentials)
+VERSION_TESTS := $(addprefix tests/,scenarios/test_fence.py api/test_agents.py sdk/test_policy.py sdk/test_stopping.py \
+	cli/test_id_lists.py tools/test_subagents.py integrations/test_frameworks.py integrations/test_mcp.py)
 INSTALL_EXTRAS := --editable '.[a2a,http,langchain,mcp,openai-agents,pydantic-ai,pytest,sql]' pytest-timeout pytest-xdist
 
 test-lowest: $(READY)

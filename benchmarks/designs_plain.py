@@ -20,7 +20,7 @@ from nats.aio.msg import Msg
 from redis import RedisError
 from redis.asyncio import Redis
 
-from rescind import _bus
+from rescind._shared import nats_connection
 from rescind_fence import subjects
 
 
@@ -70,7 +70,7 @@ class Plain:
             if not job.cancelled:
                 await self._dispatch(record)
         if self._design == "token":
-            await _bus.round_trip(self._bus)
+            await nats_connection.round_trip(self._bus)
 
     async def closing_account(self, job: Job) -> set[str]:
         """Once each stopped attempt has said so, or its worker has been given up."""

@@ -9,7 +9,7 @@ from designs_work import Place, Setup, Work
 from designs_workload import LEASE, PARAMETERS, Job, Step
 
 import rescind
-from rescind_controlplane.demo.teller import Voided
+from rescind_controlplane.devtools.demo.bank_client import Voided
 
 _PATIENCE = 60
 

@@ -20,12 +20,12 @@ from designs_rescind import Full, full
 from designs_work import Mark, Setup
 from designs_workload import LEASE, Faults, Job
 
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
-from rescind_controlplane.local.proxy import Message, Proxy
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_controlplane.devtools.local.proxy import Message, Proxy
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, Nats, Redis
 from rescind_fence import subjects
-from rescind_fence.tokens.model import new_token
+from rescind_fence.model.tokens import new_token
 
 HERE = Path(__file__).parent
 # Long enough that every design gives the worker up.

@@ -13,7 +13,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from rescind_controlplane.demo import bank
+from rescind_controlplane.devtools.demo import bank
 
 # Before a charge commits, and again before its reply.
 EACH_WAY = 0.05

@@ -13,7 +13,7 @@ import msgspec
 from designs_workload import Step, result_of
 from msgspec import Struct
 
-from rescind_controlplane.demo import teller
+from rescind_controlplane.devtools.demo import bank_client
 
 _SLICE = 0.05
 # A reply that does not come, or comes in part.
@@ -73,7 +73,7 @@ class Work:
         await asyncio.to_thread(self._charge, place, key, attempt)
 
     async def ask(self, path: str, key: str, attempt: int) -> str | None:
-        return await asyncio.to_thread(teller.post, self._port, path, key=key, attempt=attempt)
+        return await asyncio.to_thread(bank_client.post, self._port, path, key=key, attempt=attempt)
 
     def _charge(self, place: Place, key: str, attempt: int) -> None:
         stamp = {"place": place, "begun": time.monotonic()}
@@ -83,7 +83,7 @@ class Work:
             self._mark("sent", place, key, 0)
             with target.getresponse() as response:
                 if response.status == http.HTTPStatus.CONFLICT:
-                    raise teller.Voided
+                    raise bank_client.Voided
                 json.load(response)
 
     def _mark(

@@ -29,10 +29,10 @@ import redis
 import uvloop
 
 import rescind
-from rescind._discovery import Profile
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND, temporary_stack
-from rescind_controlplane.local.proxy import Message, Proxy, events
+from rescind._shared.discovery import Profile
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND, temporary_stack
+from rescind_controlplane.devtools.local.proxy import Message, Proxy, events
 from rescind_reconciler import Limit
 
 WORKERS = 2

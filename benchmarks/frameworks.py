@@ -13,8 +13,8 @@ from frameworks_agents import FRAMEWORKS
 from frameworks_cases import CASES, Count, measure, unaided
 
 import rescind
-from rescind_controlplane.demo.cast import Bank
-from rescind_controlplane.local.launch import temporary_stack
+from rescind_controlplane.devtools.demo.processes import Bank
+from rescind_controlplane.devtools.local.launch import temporary_stack
 
 
 def cell(count: Count) -> str:

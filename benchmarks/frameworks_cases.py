@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import rescind
 from rescind.tools import Tool, ToolGate, operation
-from rescind_controlplane.demo import teller
-from rescind_controlplane.demo.cast import Bank
+from rescind_controlplane.devtools.demo import bank_client
+from rescind_controlplane.devtools.demo.processes import Bank
 
 _PATIENCE = 40
 # How long a framework's own stop has to end the agent, before the tools that it may be waiting for go on.
@@ -61,10 +61,10 @@ class Trial:
             key, attempt = (operation().idempotency_key, operation().attempt) if self.sealable else ("", 1)
             self._stall(self.stall_before, cents)
             payment = {"key": key or uuid.uuid4().hex, "attempt": attempt, "order": self.order}
-            paid = teller.post(self.bank.port, "/charges", cents=cents, **payment)
+            paid = bank_client.post(self.bank.port, "/charges", cents=cents, **payment)
             self._stall(self.stall_after, cents)
             return str(paid)
-        except teller.Voided:
+        except bank_client.Voided:
             raise rescind.NotCommitted("the bank has voided this attempt") from None
         finally:
             self.ended.append(cents)
@@ -149,7 +149,7 @@ class Trial:
             self.released.wait(3 * _PATIENCE)
 
     def _seal(self, op: rescind.Operation, cents: int) -> rescind.Finding:
-        paid = teller.post(self.bank.port, "/void", key=op.idempotency_key, attempt=op.attempt)
+        paid = bank_client.post(self.bank.port, "/void", key=op.idempotency_key, attempt=op.attempt)
         return rescind.Committed(paid) if paid else rescind.Absent()
 
 

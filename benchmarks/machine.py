@@ -6,7 +6,7 @@ import statistics
 import tempfile
 import time
 
-from rescind_controlplane.local import programs
+from rescind_controlplane.devtools.local import programs
 
 
 def describe() -> str:

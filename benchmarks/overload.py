@@ -25,7 +25,7 @@ from benchmarks import machine, options, overload_noise
 from benchmarks.options import size
 from benchmarks.scale.site import PATIENCE, ROOT, Site, for_each, require
 from benchmarks.slow_link import SlowLink
-from rescind_controlplane.local.child import Child
+from rescind_controlplane.devtools.local.child import Child
 
 MIB = 2**20
 

@@ -16,7 +16,7 @@ import uvloop
 
 import rescind
 from rescind import Step
-from rescind_controlplane.local.launch import temporary_stack
+from rescind_controlplane.devtools.local.launch import temporary_stack
 
 PARAMETERS = [f"p{n}" for n in range(10)]
 # For each step: the parameters that it reads, and the earlier steps whose results it takes.

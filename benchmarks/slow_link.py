@@ -2,7 +2,7 @@
 
 import asyncio
 
-from rescind_controlplane.local.forwarder import Forwarder
+from rescind_controlplane.devtools.local.forwarder import Forwarder
 
 
 class SlowLink(Forwarder):

@@ -15,7 +15,7 @@ OLDEST = (3, 11)
 def pip_from_debian(work: Path) -> Path:
     """Debian and Ubuntu ship Python without ensurepip. Their pip wheel can be had without root."""
     sys.path.insert(0, str(Path(__file__).parents[1] / "controlplane"))
-    from rescind_controlplane.local import fetch
+    from rescind_controlplane.devtools.local import fetch
 
     for source in fetch.sources():
         if source.debian:

@@ -1,6 +1,6 @@
 """Stores a small deployment's data, and its public answers, for later releases to be tested against.
 
-Usage: python -m scripts.format_fixture tests/fixtures/format-N. A stored fixture is never made again.
+Usage: python -m scripts.format_fixture tests/formats/fixtures/format-N. A stored fixture is never made again.
 """
 
 import asyncio
@@ -16,18 +16,18 @@ import nats
 import redis
 
 import rescind
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
 from rescind_controlplane.journal.stream import NAME
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER
 from rescind_fence import subjects
-from rescind_fence.intents.model import Change
-from rescind_fence.receipts.model import Cancel
-from rescind_fence.recovery import waiting
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import deferred_cancels
+from rescind_fence.model.intents import Change
+from rescind_fence.model.receipts import Cancel
+from rescind_fence.model.tokens import Principal, Role
 from rescind_fence.store.store import open_store
-from rescind_fence.tokens.model import Principal, Role
-from rescind_reconciler.retention import Retention, retire
+from rescind_fence.transactions.context import Origin
+from rescind_reconciler.jobs.retention import Retention, retire
 from scripts import story
-from tests.harness import Deployment, World, until
+from tests.support.harness import Deployment, World, until
 
 PARTITIONS = 2
 TENANT = "acme: {north}"
@@ -130,7 +130,7 @@ async def leave_a_cancel_waiting(deployment, store):
     partition = store.intent(WAITING_TENANT, WAITING).partition
     deployment.db.hdel(partition.continuity, "primary")
     origin = Origin(Principal("", WAITING_TENANT, "ana", Role.OWNER), "0" * 24, 0, "0" * 32)
-    kept = await waiting.keep(store, origin, Cancel(Change(WAITING, reason="it waited")))
+    kept = await deferred_cancels.keep(store, origin, Cancel(Change(WAITING, reason="it waited")))
     async with await nats.connect(deployment.nats.url(CONTROL_PLANE_USER)) as bus:
         await bus.jetstream().publish(subjects.waiting_cancels(partition.number), kept.text.encode())
 

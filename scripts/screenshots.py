@@ -17,8 +17,8 @@ from typing import Any
 from playwright.async_api import Page, async_playwright, expect
 
 import rescind
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--no-pings", "--no-proxy-server"]
 POLICY = "rules: [{effect: deploy, then: require_approval, lasts: 15m, reason: production is live}]"

@@ -1,10 +1,10 @@
-"""Work that leaves every kind of record behind. It is told through a `tests.harness.World`."""
+"""Work that leaves every kind of record behind. It is told through a `tests.support.harness.World`."""
 
 import contextlib
 from datetime import UTC, datetime
 
 import rescind
-from tests.harness import perform, refusal, until
+from tests.support.harness import perform, refusal, until
 
 GROUP = "launch"
 FAR_OFF = datetime(2300, 1, 1, tzinfo=UTC)

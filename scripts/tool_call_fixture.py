@@ -1,6 +1,6 @@
 """Stores tool calls, answered and not, as the release that runs this keys them.
 
-Usage: python -m scripts.tool_call_fixture tests/fixtures/tool-calls-VERSION. It is never made again.
+Usage: python -m scripts.tool_call_fixture tests/formats/fixtures/tool-calls-VERSION. It is never made again.
 """
 
 import asyncio
@@ -8,9 +8,9 @@ import contextlib
 
 import rescind
 from rescind.tools import ToolGate
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
 from scripts import format_fixture
-from tests.harness import World
+from tests.support.harness import World
 
 TENANT, INTENT = "airline", "trip"
 

@@ -9,12 +9,12 @@ import psutil
 import pytest
 
 import rescind
-from rescind_controlplane.demo.cast import Bank
-from rescind_controlplane.local.launch import RESCIND
-from tests.board import Board
-from tests.harness import PATIENCE, STORE, Deployment, World
-from tests.programs import program
-from tests.shop import Hold
+from rescind_controlplane.devtools.demo.processes import Bank
+from rescind_controlplane.devtools.local.launch import RESCIND
+from tests.support.board import Board
+from tests.support.harness import PATIENCE, STORE, Deployment, World
+from tests.support.programs import program
+from tests.support.shop import Hold
 
 MARK = "RESCIND_TEST_PROCESS"
 

@@ -16,7 +16,7 @@ from typing import Self
 
 from benchmarks.peers import target, work
 from benchmarks.peers.work import Job
-from rescind_controlplane.local.child import Child
+from rescind_controlplane.devtools.local.child import Child
 
 ROOT = Path(__file__).parents[2]
 _START_SECONDS = 60

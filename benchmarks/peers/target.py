@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rescind_controlplane.local.servers import HOST
+from rescind_controlplane.devtools.local.servers import HOST
 
 PAYMENT_SECONDS = 0.02
 

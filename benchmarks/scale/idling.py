@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.scale import crew
 from benchmarks.scale.site import PATIENCE, Cpu, Site, for_each, require
-from rescind_controlplane.local.child import Child
+from rescind_controlplane.devtools.local.child import Child
 
 _TIMED_IMPORT = "import time; began = time.perf_counter(); import rescind; print(time.perf_counter() - began)"
 

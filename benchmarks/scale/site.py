@@ -16,9 +16,9 @@ import psutil
 import redis
 
 import rescind
-from rescind._discovery import Profile
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import temporary_stack
+from rescind._shared.discovery import Profile
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import temporary_stack
 
 T = TypeVar("T")
 

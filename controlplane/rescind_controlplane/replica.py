@@ -12,25 +12,25 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from rescind._bus import Bus
-from rescind_controlplane import broadcast
-from rescind_controlplane.asking import Asker
-from rescind_controlplane.auth import Authenticator
+from rescind._shared.nats_connection import Bus
 from rescind_controlplane.journal.journal import Journal
 from rescind_controlplane.journal.stream import Bounds, Stream
-from rescind_controlplane.memory import MemoryBudget
-from rescind_controlplane.nats_front import NatsFront
-from rescind_controlplane.room import Room
+from rescind_controlplane.server.auth import Authenticator
+from rescind_controlplane.server.load_shedding import Room
+from rescind_controlplane.server.memory import MemoryBudget
 from rescind_controlplane.telemetry import export, metrics
-from rescind_controlplane.web.app import application
-from rescind_controlplane.web.news import News
-from rescind_controlplane.web.server import serving
-from rescind_controlplane.web.visit import Backend
+from rescind_controlplane.transports.http.app import application
+from rescind_controlplane.transports.http.context import Backend
+from rescind_controlplane.transports.http.server import serving
+from rescind_controlplane.transports.http.wakeups import News
+from rescind_controlplane.transports.nats import broadcast
+from rescind_controlplane.transports.nats.effect_checks import Asker
+from rescind_controlplane.transports.nats.server import NatsFront
 from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.store import durability
 from rescind_fence.store.store import Store, open_store
 from rescind_reconciler import Pacing, reconcile
-from rescind_reconciler.retention import Retention, retain
+from rescind_reconciler.jobs.retention import Retention, retain
 
 log = logging.getLogger("rescind")
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from rescind_fence import moments
+from rescind_fence import timestamps
 
 
 class Measure(NamedTuple):
@@ -18,7 +18,7 @@ class Measure(NamedTuple):
         return Reading(self, value, label)
 
     def since(self, start: datetime, now: int, label: str = "") -> "Reading":
-        return Reading(self, max(now - moments.from_date(start), 0) / 1000, label)
+        return Reading(self, max(now - timestamps.from_date(start), 0) / 1000, label)
 
 
 class Reading(NamedTuple):

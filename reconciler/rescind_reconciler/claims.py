@@ -13,11 +13,11 @@ from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from rescind_fence.errors import Unavailable
-from rescind_fence.store.agenda import BAND, Job
-from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.fair_queue import Urgency, queue_as
 from rescind_fence.store.store import Announcement, Store
-from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.store.txn import Add, Due, Hasten, Lower, Scored, Txn, Write, one
+from rescind_fence.transactions.jobs import BAND, Job
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Add, Due, Hasten, Lower, Scored, Txn, Write, one
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind.reconciler")

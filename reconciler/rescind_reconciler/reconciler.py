@@ -4,13 +4,13 @@ import asyncio
 from functools import partial
 
 from rescind_fence.store.store import Store
-from rescind_reconciler.aftermath import clean_up
+from rescind_reconciler.checks.check import Ask, inquire
+from rescind_reconciler.checks.scheduler import Targets
 from rescind_reconciler.claims import Chores, Claim, Queue
-from rescind_reconciler.inquiry import Ask, inquire
+from rescind_reconciler.jobs.cleanups import clean_up
+from rescind_reconciler.jobs.dispatch import sweep
 from rescind_reconciler.pacing import Pacing
 from rescind_reconciler.relay import Publish, relay
-from rescind_reconciler.sweep import sweep
-from rescind_reconciler.targets import Targets
 
 _CHORES_AT_ONCE = 16
 _CLAIM_MARGIN = 5_000

@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
 from rescind_fence.errors import Unavailable
-from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Announcement, Store
-from rescind_fence.store.txn import Acknowledge, Entries, Txn, one
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Acknowledge, Entries, Txn, one
 from rescind_reconciler.claims import until_tick
 
 # Returns once the broker has them all, and raises `Unavailable` otherwise.

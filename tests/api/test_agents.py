@@ -7,16 +7,16 @@ import signal
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import httpx
 import pytest
 
 import rescind
-from rescind_controlplane.local.child import Child
-from tests.api import ok, problem
-from tests.harness import PATIENCE, states, until
-from tests.programs import program
+from rescind_controlplane.devtools.local.child import Child
+from tests.support.api import ok, problem
+from tests.support.harness import PATIENCE, states, until
+from tests.support.paths import ROOT
+from tests.support.programs import program
 
 PAY = {"key": "pay", "effect": {"name": "charge"}, "arguments": {"cents": 500}}
 BEAT = {"lease": 30}
@@ -206,7 +206,7 @@ async def javascript(world, till, intent, version=1, url=None):
     }
     command = [
         program("node", "nodejs"),
-        Path(__file__).parents[1] / "examples/agent.mjs",
+        ROOT / "examples/agent.mjs",
         intent,
         str(version),
     ]

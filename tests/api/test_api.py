@@ -8,10 +8,10 @@ import msgspec
 import pytest
 
 import rescind
-from rescind_controlplane.routes import ROUTES
-from rescind_controlplane.web.api import ENDPOINTS
-from tests.api import following, ok, problem
-from tests.harness import perform, refusal, until
+from rescind_controlplane.server.routes import ROUTES
+from rescind_controlplane.transports.http.api import ENDPOINTS
+from tests.support.api import following, ok, problem
+from tests.support.harness import perform, refusal, until
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from rescind_controlplane.web import openapi
-from tests.api import ok
-from tests.harness import perform, refusal
+from rescind_controlplane.transports.http import openapi
+from tests.support.api import ok
+from tests.support.harness import perform, refusal
 
 # Every check is on. A request that fits the document may be refused for what it says, and never as malformed.
 CONFIG = """

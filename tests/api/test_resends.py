@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.api import ok
+from tests.support.api import ok
 
 KEYED = {"Idempotency-Key": "k"}
 

@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 import psutil
 import pytest
 
-from tests.api import following, ok, problem
-from tests.harness import until
+from tests.support.api import following, ok, problem
+from tests.support.harness import until
 
 
 async def test_a_place_past_the_last_event_is_refused(world):

@@ -1,17 +1,17 @@
 """The comparison in `benchmarks/designs.py` can count each fault, on stories that leave nothing to luck."""
 
 import importlib
-from pathlib import Path
 
 import pytest
 
-from tests.harness import until
+from tests.support.harness import until
+from tests.support.paths import ROOT
 
 
 @pytest.fixture
 def bench(monkeypatch):
     # The benchmark's modules import each other as a script's do.
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     return [importlib.import_module(f"designs_{name}") for name in ("workload", "stage")]
 
 

@@ -5,11 +5,11 @@ import pty
 import pytest
 
 import rescind
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
-from tests.harness import perform, until
-from tests.shop import charge_effect
-from tests.tool_calls import stopped_in_doubt
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
+from tests.support.harness import perform, until
+from tests.support.shop import charge_effect
+from tests.support.tool_calls import stopped_in_doubt
 
 
 async def test_an_intents_whole_life_in_json(cli):

@@ -4,15 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import rescind
-from rescind_controlplane.demo import report
-from rescind_controlplane.demo.cast import Payment
-
-ROOT = Path(__file__).parents[1]
+from rescind_controlplane.devtools.demo import report
+from rescind_controlplane.devtools.demo.processes import Payment
+from tests.support.paths import ROOT
 
 
 def run(*command, **options):
@@ -69,7 +67,7 @@ def test_a_mismatch_with_the_bank_fails_the_demo():
     # The first story, held to a promise that the bank will not bear out.
     script = """
 from rescind_controlplane.cli import main
-from rescind_controlplane.demo.stories import STORIES
+from rescind_controlplane.devtools.demo.stories import STORIES
 STORIES[:] = [STORIES[0]._replace(promised=1)]
 main()
 """

@@ -13,9 +13,9 @@ import pytest
 import redis
 
 import rescind
-from rescind_controlplane.local import programs
-from rescind_controlplane.local.launch import RESCIND
-from rescind_controlplane.local.servers import Redis
+from rescind_controlplane.devtools.local import programs
+from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_controlplane.devtools.local.servers import Redis
 from tests.conftest import MARK, assert_all_end, marked
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import rescind
-from rescind_controlplane.cli.id_lists import read_ids, read_operations
+from rescind_controlplane.cli.inputs.id_lists import read_ids, read_operations
 
 IDS = ["order-1", "007", "café"]
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import rescind
-from rescind_fence.tokens.model import new_token
-from tests.harness import until
+from rescind_fence.model.tokens import new_token
+from tests.support.harness import until
 
 SHOP = {"env": "SHOP", "actor": "shop", "role": "worker", "grants": [{"effect": "charge"}]}
 

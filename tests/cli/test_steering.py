@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 import rescind
-from rescind_controlplane.cli.id_lists import read_operations
-from tests.harness import RESCIND, perform, refusal
-from tests.shop import charge_effect
+from rescind_controlplane.cli.inputs.id_lists import read_operations
+from tests.support.harness import RESCIND, perform, refusal
+from tests.support.shop import charge_effect
 
 HOSTILE = "[red]x\x1b[2J"
 
@@ -28,7 +28,7 @@ async def test_amending_previewing_and_telling(cli):
     assert (made["needs"], made["deadline"], made["parameters"]) == ([], None, {"to": "live"})
     assert "--model" in await cli("tell", "d", "staging", exits=2)
     proposal = await cli(
-        "tell", "d", "staging", "--interpreter", "tests.test_steering_cli:interpreter", "--json"
+        "tell", "d", "staging", "--interpreter", "tests.cli.test_steering:interpreter", "--json"
     )
     await cli("accept", "d", proposal["id"])
     assert "already accepted" in await cli("decline", "d", proposal["id"], exits=4)

@@ -8,12 +8,12 @@ import httpx
 
 import rescind
 from rescind import TaskCall
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
-from rescind_controlplane.local.servers import free_port
-from rescind_fence.tasks.model import CountQueued
-from rescind_fence.tokens.model import CreateToken, digest, new_token
-from tests.harness import PATIENCE, until
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_controlplane.devtools.local.servers import free_port
+from rescind_fence.model.tasks import CountQueued
+from rescind_fence.model.tokens import CreateToken, digest, new_token
+from tests.support.harness import PATIENCE, until
 
 MODULE = """
 import asyncio, pathlib, rescind

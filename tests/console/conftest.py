@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.browser import launched, tabs_of
+from tests.support.browser import launched, tabs_of
 
 
 @pytest.fixture(scope="package")

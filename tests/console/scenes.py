@@ -3,7 +3,7 @@
 import pytest
 
 import rescind
-from tests.harness import perform, refusal
+from tests.support.harness import perform, refusal
 
 MARKUP = "<img src=x onerror=alert(1)><b>#?%2F&"
 HOSTILE = f"{MARKUP} \u202egnp.exe \x1b[31m {'W' * 600}"

@@ -3,8 +3,8 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.browser import at, button
 from tests.console.scenes import ask_approval
+from tests.support.browser import at, button
 
 
 @pytest.mark.parametrize(

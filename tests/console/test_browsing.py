@@ -9,8 +9,8 @@ import msgspec
 from playwright.async_api import expect
 
 import rescind
-from tests.browser import alter, at, button, region
 from tests.console.scenes import HOSTILE, MARKUP, ask_approval, leave_in_doubt
+from tests.support.browser import alter, at, button, region
 
 
 async def test_hostile_text_stays_text_on_every_page(world, tabs, board):

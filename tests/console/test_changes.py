@@ -6,9 +6,9 @@ import re
 
 from playwright.async_api import expect
 
-from tests.browser import at, button, opened, region, tabs_of
 from tests.console.scenes import ask_approval
-from tests.harness import perform
+from tests.support.browser import at, button, opened, region, tabs_of
+from tests.support.harness import perform
 
 
 async def test_an_amendment_is_confirmed_only_as_previewed_and_against_that_version(world, tabs):

@@ -4,8 +4,8 @@ import re
 
 from playwright.async_api import expect
 
-from tests.browser import button, opened
 from tests.console.scenes import ask_approval, leave_in_doubt
+from tests.support.browser import button, opened
 
 
 async def test_an_approval_goes_dead_with_the_reason_when_its_intent_changes(world, tabs, board):

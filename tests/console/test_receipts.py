@@ -6,11 +6,11 @@ import pytest
 from playwright.async_api import expect
 
 import rescind
-from tests.browser import alter, at, button, opened, region
 from tests.console.scenes import MARKUP, ask_approval
-from tests.harness import perform, until
-from tests.shop import charge_effect
-from tests.tool_calls import caller, stopped_in_doubt
+from tests.support.browser import alter, at, button, opened, region
+from tests.support.harness import perform, until
+from tests.support.shop import charge_effect
+from tests.support.tool_calls import caller, stopped_in_doubt
 
 # Every state that the page passes through is seen, however briefly it lasts.
 WATCH_FOR_COMFORT = """() => {

@@ -4,13 +4,12 @@ import json
 import os
 import subprocess
 import tempfile
-from pathlib import Path
 
 import yaml
 
-from tests.programs import program
+from tests.support.paths import ROOT
+from tests.support.programs import program
 
-ROOT = Path(__file__).parents[2]
 CHART = ROOT / "helm/rescind"
 PRODUCTION = ("--values", CHART / "values-production.yaml")
 SHOP = {

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import httpx
 
-from rescind_controlplane.local import programs
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
+from rescind_controlplane.devtools.local import programs
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
 from tests.conftest import MARK
 from tests.deploy.chart import ROOT, pods
 

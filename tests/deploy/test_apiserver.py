@@ -11,10 +11,10 @@ import pytest
 import trustme
 import yaml
 
-from rescind_controlplane.local.child import Child
+from rescind_controlplane.devtools.local.child import Child
 from tests.deploy.chart import CHART, POOLS, PRODUCTION, SHOP, helm, pods
 from tests.deploy.node import eventually, spare_port
-from tests.programs import program
+from tests.support.programs import program
 
 KINDS = {
     "Deployment": "apis/apps/v1/deployments",

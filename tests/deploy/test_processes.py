@@ -14,15 +14,15 @@ import pytest
 import trustme
 
 import rescind
-from rescind_controlplane import permissions
-from rescind_controlplane.local.servers import Nats, Redis
-from rescind_controlplane.local.topologies import Cluster, Sentinels
+from rescind_controlplane.devtools.local.servers import Nats, Redis
+from rescind_controlplane.devtools.local.topologies import Cluster, Sentinels
+from rescind_controlplane.transports.nats import permissions
 from tests.deploy import shop
 from tests.deploy.chart import PAYMENTS, ROOT, SHOP, render
 from tests.deploy.node import Machine, Node, eventually, spare_port
-from tests.harness import until
-from tests.nats_accounts import JwtNats
-from tests.programs import program
+from tests.support.harness import until
+from tests.support.nats_accounts import JwtNats
+from tests.support.programs import program
 
 USERS = dict.fromkeys(("controlplane", "root", "test"), "pw")
 POLICY = "rules:\n  - {effect: pay, when: args.number < 0, then: deny}\n"

@@ -8,9 +8,9 @@ import subprocess
 import pytest
 import yaml
 
-from rescind_controlplane import permissions
+from rescind_controlplane.transports.nats import permissions
 from tests.deploy.chart import CHART, PAYMENTS, POOLS, PRODUCTION, ROOT, SHOP, container, helm, pods, render
-from tests.programs import program
+from tests.support.programs import program
 
 
 @pytest.fixture(scope="module")

@@ -6,17 +6,16 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import typer.main
 
 import rescind
 from rescind_controlplane.cli import app
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from rescind_controlplane.chaos import schedule, target, workload
+from rescind_controlplane.devtools.chaos import schedule, target, workload
 
 
 def chaos(*flags, **options):

@@ -3,32 +3,31 @@
 import os
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
-from tests.test_chaos import chaos
+from tests.faults.test_chaos import chaos
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parent.parent
 FOLDERS = ("fence", "reconciler", "workers", "controlplane")
 
 # The file, what is replaced in it, the run, and the checks of which one must object.
 MUTANTS = {
     "the fence check": (
-        "fence/rescind_fence/runs/records.py",
+        "fence/rescind_fence/records/runs.py",
         {"*fences.passable(keys, scope, authority.version, authority.epoch),": ""},
         "--seconds 6 --fault drop_events --fault delay_events",
         "Fence",
     ),
     # It looks without sealing, and takes what it sees for final.
     "the seal": (
-        "workers/rescind/_answers.py",
+        "workers/rescind/_connection/responder.py",
         {'else ("seal", "probe")': 'else ("probe", "seal")', 'if way == "seal"': 'if "seal" in hooks'},
         "--seconds 12 --fault freeze_worker",
         "Certain|Once|Account",
     ),
     "the replica wait": (
-        "fence/rescind_fence/store/channel.py",
+        "fence/rescind_fence/store/connection.py",
         {"return max(online, self.fewest) if self.replicas is None else self.replicas": "return 0"},
         "--seconds 4 --topology sentinel --fault fail_over",
         "Durable",
@@ -47,7 +46,7 @@ MUTANTS = {
     ),
     # Every error passes for the tool's answer, a timeout included.
     "the judgement of timeouts": (
-        "workers/rescind/_tools/failures.py",
+        "workers/rescind/tools/_failures.py",
         {"return not any(map(_unanswered, _chain(error)))": "return True"},
         "--seconds 6 --fault delay_events",
         "Failed",

@@ -7,32 +7,32 @@ import re
 import zlib
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
 import msgspec
 import nats
 import pytest
 
 import rescind
-from rescind._bus import round_trip
+from rescind._shared.nats_connection import round_trip
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
 from rescind_controlplane.journal import pages
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER
-from rescind_controlplane.routes import ROUTES
-from rescind_controlplane.web.api import ENDPOINTS
+from rescind_controlplane.server.routes import ROUTES
+from rescind_controlplane.transports.http.api import ENDPOINTS
 from rescind_fence import subjects, wire
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.forensics import export
-from rescind_fence.intents.model import Version
-from rescind_fence.operations.ledger import Record
+from rescind_fence.model.intents import Version
+from rescind_fence.model.tokens import digest
 from rescind_fence.policy import file as policy
-from rescind_fence.runs.records import Run
-from rescind_fence.store import codec
-from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.txn import Keep, Put
-from rescind_fence.tokens.model import digest
-from tests.damage import ODD, dice, spoilt, torn, warped
-from tests.every_request import INTENT, bodies, code, furnish, line_to
-from tests.harness import PATIENCE, perform, until
+from rescind_fence.records.ledger import Record
+from rescind_fence.records.runs import Run
+from rescind_fence.transactions import codec
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Keep, Put
+from tests.support.damage import ODD, dice, spoilt, torn, warped
+from tests.support.every_request import INTENT, bodies, code, furnish, line_to
+from tests.support.harness import PATIENCE, perform, until
+from tests.support.paths import ROOT
 
 CLEAR = ("ok", "invalid", "not_found", "conflict", "forbidden")
 POLICY = {
@@ -284,7 +284,7 @@ def test_policy_files():
 
 
 def test_exports():
-    lines = (Path(__file__).parent / "exports/format-1.jsonl").read_bytes().splitlines()
+    lines = (ROOT / "tests/formats/exports/format-1.jsonl").read_bytes().splitlines()
     inputs = [
         [*lines[:at], damaged, *lines[at + 1 :]]
         for at, line in enumerate(lines)

@@ -8,15 +8,15 @@ import subprocess
 import pytest
 
 import rescind
-from rescind_controlplane.doctor import examination, nodes
+from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST
+from rescind_controlplane.devtools.local.topologies import Cluster, NatsCluster, Sentinels, command
+from rescind_controlplane.doctor import examination, redis_checks
 from rescind_controlplane.doctor.model import Patient
-from rescind_controlplane.local.launch import RESCIND
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST
-from rescind_controlplane.local.topologies import Cluster, NatsCluster, Sentinels, command
 from rescind_fence.store.durability import Node
-from tests.harness import perform, until
-from tests.shop import charge_effect
-from tests.tool_calls import caller
+from tests.support.harness import perform, until
+from tests.support.shop import charge_effect
+from tests.support.tool_calls import caller
 
 
 def doctor(own, *flags, exits, **variables):
@@ -116,8 +116,8 @@ async def test_every_primary_of_a_cluster_is_checked(deploy):
 
 def test_skew_is_told_apart_from_a_slow_answer():
     level, slow, ahead = Node("a", {}, (0, 0.01)), Node("b", {}, (-3, 2)), Node("c", {}, (1.01, 1.02))
-    assert nodes.clocks([level, slow]).level == "ok"
-    assert nodes.clocks([level, slow, ahead]).detail.startswith("c is at least 1.00 s ahead of a")
+    assert redis_checks.clocks([level, slow]).level == "ok"
+    assert redis_checks.clocks([level, slow, ahead]).detail.startswith("c is at least 1.00 s ahead of a")
 
 
 async def test_every_nats_server_in_the_url_is_checked(deploy):

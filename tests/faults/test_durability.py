@@ -7,16 +7,16 @@ import nats
 import pytest
 
 import rescind
-from rescind_controlplane.local.forwarder import Forwarder
-from rescind_controlplane.local.launch import RESCIND
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST, Redis
-from rescind_controlplane.local.topologies import command
+from rescind_controlplane.devtools.local.forwarder import Forwarder
+from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST, Redis
+from rescind_controlplane.devtools.local.topologies import command
 from rescind_fence import subjects
 from rescind_fence.store import durability
 from rescind_fence.store.topology import Topology
-from tests.api import problem
-from tests.harness import PATIENCE, perform, states, until
-from tests.shop import Hold, charge_effect
+from tests.support.api import problem
+from tests.support.harness import PATIENCE, perform, states, until
+from tests.support.shop import Hold, charge_effect
 
 
 def refusal_of(own, *flags):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import rescind
-from tests.harness import until
+from tests.support.harness import until
 
 SCOPES = ["", "a", "b", "a/b"]
 DECLINED = (rescind.Conflict, rescind.Revoked, rescind.NotFound, rescind.Invalid)

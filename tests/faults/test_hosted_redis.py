@@ -7,18 +7,18 @@ from functools import partial
 
 import pytest
 
-from rescind_controlplane.local import programs
-from rescind_controlplane.local.servers import HOST, Redis
-from rescind_controlplane.local.topologies import Cluster, Replicas, Sentinels, command
+from rescind_controlplane.devtools.local import programs
+from rescind_controlplane.devtools.local.servers import HOST, Redis
+from rescind_controlplane.devtools.local.topologies import Cluster, Replicas, Sentinels, command
 from rescind_fence.store import durability
-from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.link import Link
+from rescind_fence.store.router import Link
 from rescind_fence.store.script import Order
 from rescind_fence.store.store import open_store
 from rescind_fence.store.topology import Topology
-from rescind_fence.store.txn import Get, Increment, Keep, Slice
-from tests.harness import perform, until
-from tests.programs import program
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Get, Increment, Keep, Slice
+from tests.support.harness import perform, until
+from tests.support.programs import program
 
 HOME = PartitionKeys(0)
 

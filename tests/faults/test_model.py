@@ -10,12 +10,13 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from rescind._calls import encode, new_id
-from rescind_controlplane import service
+from rescind._connection.calls import encode, new_id
+from rescind_controlplane.server import service
 from rescind_fence import wire
 from rescind_fence.errors import Conflict
-from rescind_fence.history.model import ReadHistory
-from rescind_fence.intents.model import (
+from rescind_fence.model.effect_checks import Reply
+from rescind_fence.model.history import ReadHistory
+from rescind_fence.model.intents import (
     Change,
     Create,
     GetIntent,
@@ -26,18 +27,17 @@ from rescind_fence.intents.model import (
     Wanted,
     WhichPause,
 )
-from rescind_fence.operations.model import Absent, Admit, Committed, EffectSpec, Evidence, Report, Unknown
-from rescind_fence.operations.questions import Reply
-from rescind_fence.receipts.model import Cancel, GetReceipt
-from rescind_fence.runs.model import Ending, LastWord, OpenRun, RunName, RunNews, TellRuns
-from rescind_fence.store.agenda import Job
+from rescind_fence.model.operations import Absent, Admit, Committed, EffectSpec, Evidence, Report, Unknown
+from rescind_fence.model.receipts import Cancel, GetReceipt
+from rescind_fence.model.runs import Ending, LastWord, OpenRun, RunName, RunNews, TellRuns
+from rescind_fence.model.tokens import Principal, Role
 from rescind_fence.store.store import open_store
-from rescind_fence.tokens.model import Principal, Role
+from rescind_fence.transactions.jobs import Job
 from rescind_reconciler import Pacing
+from rescind_reconciler.checks.check import inquire
 from rescind_reconciler.claims import Claim
-from rescind_reconciler.inquiry import inquire
-from rescind_reconciler.sweep import sweep
-from tests.model import UNRESOLVED, Attempt, Model, Run, covers
+from rescind_reconciler.jobs.dispatch import sweep
+from tests.support.model import UNRESOLVED, Attempt, Model, Run, covers
 
 # Nothing waits and nothing times out, so a history depends on its steps and never on the clock.
 AT_ONCE = Pacing(grace=0, pause_grace=0, shortest_wait=-1000, longest_wait=-1000, patience=10**9)

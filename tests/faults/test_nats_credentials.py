@@ -9,13 +9,14 @@ from urllib.parse import quote
 import pytest
 
 import rescind
-from rescind import TaskCall, _discovery
-from rescind._bus import Bus
-from rescind_controlplane.local.servers import HOST, Nats, free_port
-from tests.crew import notes
-from tests.harness import PATIENCE, endings, until
-from tests.nats_accounts import JwtNats, Key, NkeyNats
-from tests.test_doctor import doctor
+from rescind import TaskCall
+from rescind._shared import discovery
+from rescind._shared.nats_connection import Bus
+from rescind_controlplane.devtools.local.servers import HOST, Nats, free_port
+from tests.faults.test_doctor import doctor
+from tests.support.harness import PATIENCE, endings, until
+from tests.support.nats_accounts import JwtNats, Key, NkeyNats
+from tests.support.task_worker import notes
 
 ODD = "p@ss, w/rd?#%41:é"
 
@@ -87,7 +88,7 @@ async def test_a_jwt_may_be_apart_from_its_seed_or_need_none_and_the_url_may_nam
             (f"{plain},{plain}?{bearer}", "bo"),
             (f"nats://c%40y@{HOST}:{nats.port}?{bearer}", "c@y"),
         ):
-            async with connected(_discovery.find(url, "token").url) as bus:
+            async with connected(discovery.find(url, "token").url) as bus:
                 assert bus.user == user
 
 

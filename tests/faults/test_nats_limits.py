@@ -14,16 +14,16 @@ import nats
 import pytest
 
 import rescind
-from rescind_controlplane.doctor import broker
+from rescind_controlplane.devtools.local import programs
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, Nats
+from rescind_controlplane.devtools.local.topologies import NatsCluster
+from rescind_controlplane.doctor import nats_checks
 from rescind_controlplane.journal import jetstream, register, stream
-from rescind_controlplane.local import programs
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats
-from rescind_controlplane.local.topologies import NatsCluster
 from rescind_fence import subjects
-from tests.harness import perform, until
-from tests.nats_accounts import JwtNats
-from tests.test_doctor import complaints
-from tests.test_nats_credentials import connected
+from tests.faults.test_doctor import complaints
+from tests.faults.test_nats_credentials import connected
+from tests.support.harness import perform, until
+from tests.support.nats_accounts import JwtNats
 
 MIB = 2**20
 SMALL = "--partitions", "1", "--journal-megabytes", "16"
@@ -233,4 +233,6 @@ async def test_the_journals_lag_is_the_time_for_which_it_has_waited(own, worlds)
     ],
 )
 def test_the_doctor_knows_the_versions_to_avoid(version, level):
-    assert [finding.level for finding in broker.server(tuple(map(int, version.split("."))), MIB)] == [level]
+    assert [finding.level for finding in nats_checks.server(tuple(map(int, version.split("."))), MIB)] == [
+        level
+    ]

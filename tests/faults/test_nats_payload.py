@@ -9,14 +9,14 @@ from functools import partial
 import pytest
 
 import rescind
-from rescind import _fragments
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats
+from rescind._shared import fragments
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, Nats
 from rescind_fence import subjects, wire
-from tests.harness import perform, until
-from tests.nats_accounts import JwtNats
-from tests.test_doctor import complaints
-from tests.test_durability import refusal_of
-from tests.test_nats_credentials import connected
+from tests.faults.test_doctor import complaints
+from tests.faults.test_durability import refusal_of
+from tests.faults.test_nats_credentials import connected
+from tests.support.harness import perform, until
+from tests.support.nats_accounts import JwtNats
 
 
 class SmallNats(Nats):
@@ -90,7 +90,7 @@ async def test_a_burst_of_small_calls_is_bundled_within_the_limit(deploy, worlds
     proxy = await world.proxy()
     owner = await world.connect("owner", via=proxy)
     # A client of release 0.1 could not read a fragment.
-    with proxy.trap(lambda message: _fragments.is_fragment(message.payload)):
+    with proxy.trap(lambda message: fragments.is_fragment(message.payload)):
         await asyncio.gather(*(owner.create(noise(1)) for _ in range(200)))
 
 
@@ -105,20 +105,20 @@ async def test_a_limit_that_is_too_low_is_named(own):
 
 
 def test_fragments_come_together_in_any_order_and_apart_for_each_subscription():
-    messages, assembler = [secrets.token_bytes(size) for size in (1, 100, 101, 5000)], _fragments.Assembler()
-    arriving = [(to, piece) for to in "ab" for each in messages for piece in _fragments.split(each, 100)]
+    messages, assembler = [secrets.token_bytes(size) for size in (1, 100, 101, 5000)], fragments.Assembler()
+    arriving = [(to, piece) for to in "ab" for each in messages for piece in fragments.split(each, 100)]
     random.Random(1).shuffle(arriving)
     whole = [found for to, piece in arriving if (found := assembler.add(to, piece))]
     assert (sorted(whole), assembler.held) == (sorted(messages * 2), 0)
 
 
 def test_fragments_that_never_come_together_take_bounded_room():
-    assembler = _fragments.Assembler()
+    assembler = fragments.Assembler()
     for _ in range(500):
-        assert assembler.add("a", next(_fragments.split(bytes(200_000), 100_000))) is None
+        assert assembler.add("a", next(fragments.split(bytes(200_000), 100_000))) is None
     assert assembler.held <= 32 * 2**20
     with pytest.raises(rescind.Invalid, match="more than 1024 KiB"):
-        [assembler.add("a", piece) for piece in _fragments.split(bytes(2**21), 100_000)]
+        [assembler.add("a", piece) for piece in fragments.split(bytes(2**21), 100_000)]
     for bad in (b"fragment ", b"fragment %b 2 2\n" % (b"a" * 32), b"fragment %b 0 0\n" % (b"a" * 32)):
         with pytest.raises(rescind.Invalid, match="malformed"):
             assembler.add("a", bad)

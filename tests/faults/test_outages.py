@@ -9,10 +9,10 @@ import pytest
 import uvloop
 
 import rescind
-from rescind._bus import Bus, round_trip
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER
-from tests.harness import PATIENCE, answers, calls, perform, states, until
-from tests.shop import Hold, charge_effect
+from rescind._shared.nats_connection import Bus, round_trip
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
+from tests.support.harness import PATIENCE, answers, calls, perform, states, until
+from tests.support.shop import Hold, charge_effect
 
 
 @contextlib.asynccontextmanager

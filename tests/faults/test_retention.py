@@ -9,28 +9,27 @@ import nats
 import pytest
 
 import rescind
-from rescind_controlplane.cli.retention import retention_of
+from rescind_controlplane.cli.inputs.retention import retention_of
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
 from rescind_controlplane.journal.stream import NAME
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER
-from rescind_fence import moments
+from rescind_fence import timestamps
+from rescind_fence.actions import receipts
+from rescind_fence.actions import retention as actions
 from rescind_fence.forensics import export
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import Admit, Partial, Report
-from rescind_fence.receipts import actions as receipts
-from rescind_fence.retention import actions, rules
-from rescind_fence.runs.model import OpenRun
-from rescind_fence.store import tombstones
-from rescind_fence.store.origin import system
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.operations import Admit, Partial, Report
+from rescind_fence.model.runs import OpenRun
+from rescind_fence.records import fences, history, operations
+from rescind_fence.rules import retention as rules
 from rescind_fence.store.store import open_store
-from rescind_fence.store.txn import Announce, Txn
-from rescind_reconciler import archive
-from rescind_reconciler.retention import Retention, retire
+from rescind_fence.transactions import tombstones
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.txn import Announce, Txn
+from rescind_reconciler.jobs import archive
+from rescind_reconciler.jobs.retention import Retention, retire
 from scripts import format_fixture, story
-from tests.api import problem
-from tests.harness import perform, until
+from tests.support.api import problem
+from tests.support.harness import perform, until
 
 AT_ONCE = Retention(0, None)
 
@@ -212,7 +211,7 @@ async def test_a_request_that_straddles_the_removal_reads_and_writes_nothing(wor
         await receipts.of(store, keys, cause)
     late = history.append(keys, system(world.tenant), store.now(), EventKind.REFUSED, cause)
     assert not await store.commit(keys.partition, Txn(writes=[late]))
-    again = rules.entomb(keys, verdict, tombstones.Marker(moments.to_date(store.now()), ""))
+    again = rules.entomb(keys, verdict, tombstones.Marker(timestamps.to_date(store.now()), ""))
     assert not await store.commit(keys.partition, again)
     await until(lambda: traces(world.deployment, id) == {"tombstones"})
 

@@ -9,10 +9,10 @@ import pytest
 
 import rescind
 from rescind import TaskCall
-from tests.api import ok, problem
-from tests.harness import perform, states, until
-from tests.shop import Hold
-from tests.tool_calls import caller, stopped_in_doubt
+from tests.support.api import ok, problem
+from tests.support.harness import perform, states, until
+from tests.support.shop import Hold
+from tests.support.tool_calls import caller, stopped_in_doubt
 
 
 @pytest.fixture

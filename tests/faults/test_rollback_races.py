@@ -9,33 +9,27 @@ import pytest
 import redis
 from msgspec.structs import replace
 
-from rescind._bus import Bus
-from rescind_controlplane import broadcast, service
+from rescind._shared.nats_connection import Bus
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
 from rescind_controlplane.journal.journal import Journal
+from rescind_controlplane.journal.recovery import Warden
 from rescind_controlplane.journal.restoration import Restoration
-from rescind_controlplane.journal.scribe import Scribe
 from rescind_controlplane.journal.stream import Bounds, Stream
-from rescind_controlplane.journal.warden import Warden
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER
-from rescind_fence.budgets.model import Pot, SetBudget
+from rescind_controlplane.journal.writer import Scribe
+from rescind_controlplane.server import service
+from rescind_controlplane.transports.nats import broadcast
+from rescind_fence.actions import recovery
 from rescind_fence.errors import Unavailable
-from rescind_fence.groups.model import Action, ChangeGroup, GetGroup, Kind, Selector
-from rescind_fence.intents.model import Change, Create, GetIntent, Level, Pause, Wanted
-from rescind_fence.notes.model import Constrain, WriteNote
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import Admit, EffectSpec
-from rescind_fence.policy import records as policies
-from rescind_fence.policy.model import ApplyPolicy
-from rescind_fence.receipts.model import Cancel
-from rescind_fence.recovery import actions as recovery
-from rescind_fence.recovery import records
-from rescind_fence.recovery.model import Recover, Redeclare, Ruling
-from rescind_fence.runs.model import Authority, CheckRun, Mandate, OpenRun
-from rescind_fence.store import positions
-from rescind_fence.store.keys import partition_of
-from rescind_fence.store.store import open_store
-from rescind_fence.store.txn import Put, Txn
-from rescind_fence.tokens.model import (
+from rescind_fence.model.budgets import Pot, SetBudget
+from rescind_fence.model.groups import Action, ChangeGroup, GetGroup, Kind, Selector
+from rescind_fence.model.intents import Change, Create, GetIntent, Level, Pause, Wanted
+from rescind_fence.model.notes import Constrain, WriteNote
+from rescind_fence.model.operations import Admit, EffectSpec
+from rescind_fence.model.policy import ApplyPolicy
+from rescind_fence.model.receipts import Cancel
+from rescind_fence.model.recovery import Recover, Redeclare, Ruling
+from rescind_fence.model.runs import Authority, CheckRun, Mandate, OpenRun
+from rescind_fence.model.tokens import (
     TOKEN_ID_LENGTH,
     CreateToken,
     DeclareToken,
@@ -47,8 +41,15 @@ from rescind_fence.tokens.model import (
     SetMember,
     digest,
 )
-from rescind_fence.unfenced.model import DeclareUnfenced
-from tests.harness import PATIENCE, until
+from rescind_fence.model.unfenced import DeclareUnfenced
+from rescind_fence.records import operations
+from rescind_fence.records import policy as policies
+from rescind_fence.records import recovery as records
+from rescind_fence.store.store import open_store
+from rescind_fence.transactions import positions
+from rescind_fence.transactions.keys import partition_of
+from rescind_fence.transactions.txn import Put, Txn
+from tests.support.harness import PATIENCE, until
 
 ID = "0" * 24
 ADMIN, GROUP = Principal("", "t", "ana", Role.ADMIN, grants=(Grant(),)), Selector(Kind.GROUP, "g")

@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 import rescind
-from rescind_controlplane.local.forwarder import Forwarder
-from rescind_controlplane.local.servers import HOST
-from rescind_controlplane.local.topologies import Replicas, command
+from rescind_controlplane.devtools.local.forwarder import Forwarder
+from rescind_controlplane.devtools.local.servers import HOST
+from rescind_controlplane.devtools.local.topologies import Replicas, command
 from rescind_fence import subjects
-from rescind_fence.recovery.records import UNHEARD
-from tests.api import ok, problem
-from tests.harness import perform, until
+from rescind_fence.records.recovery import UNHEARD
+from tests.support.api import ok, problem
+from tests.support.harness import perform, until
 
 PAY = {"key": "pay", "effect": {"name": "pay"}}
 

@@ -9,16 +9,16 @@ import nats
 import pytest
 
 import rescind
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST
+from rescind_controlplane.devtools.local.topologies import Cluster, NatsCluster, Sentinels, command
 from rescind_controlplane.journal.stream import NAME
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST
-from rescind_controlplane.local.topologies import Cluster, NatsCluster, Sentinels, command
 from rescind_fence.errors import Invalid
-from rescind_fence.store import keys
-from rescind_fence.store.link import Link
+from rescind_fence.store.router import Link
 from rescind_fence.store.script import Order
 from rescind_fence.store.topology import Topology
-from tests.api import ok
-from tests.harness import PATIENCE, STORE, perform, states, until
+from rescind_fence.transactions import keys
+from tests.support.api import ok
+from tests.support.harness import PATIENCE, STORE, perform, states, until
 
 PARTITIONS = 4
 

@@ -12,14 +12,14 @@ from typer.testing import CliRunner
 
 import rescind
 from rescind import TaskCall
-from rescind._forensics import ForensicCalls
+from rescind._client.forensics import ForensicCalls
 from rescind_controlplane.cli import app
-from rescind_controlplane.local.launch import RESCIND
+from rescind_controlplane.devtools.local.launch import RESCIND
 from rescind_fence import limits
 from rescind_fence.forensics import explanation, export
 from rescind_fence.limits import UNPRINTABLE
-from tests.harness import perform
-from tests.witness import replayed
+from tests.support.harness import perform
+from tests.support.replay_recorder import replayed
 
 # Written by the release that introduced the format. Never regenerate it: later ones must go on reading it.
 STORED = Path(__file__).parent / "exports" / "format-1.jsonl"

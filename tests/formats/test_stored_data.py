@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import rescind
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER
-from rescind_fence.store import codec, keys
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
+from rescind_fence.transactions import codec, keys
 from scripts import format_fixture, story
-from tests.harness import World, perform, until
+from tests.support.harness import World, perform, until
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -5,14 +5,14 @@ import json
 
 import pytest
 
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
 from rescind_fence.store.store import open_store
-from rescind_reconciler.retention import Retention, retire
+from rescind_reconciler.jobs.retention import Retention, retire
 from scripts import format_fixture, tool_call_fixture
-from tests import first_release
-from tests.harness import until
-from tests.test_formats import FIXTURES
-from tests.tool_calls import caller
+from tests.formats.test_stored_data import FIXTURES
+from tests.support import first_release
+from tests.support.harness import until
+from tests.support.tool_calls import caller
 
 
 @pytest.fixture

@@ -19,9 +19,9 @@ from a2a.utils.errors import InternalError, TaskNotFoundError, UnsupportedOperat
 
 import rescind
 from rescind.integrations.a2a import Executor, RequestHandler, current_run
-from tests.harness import forever, news, until
-from tests.shop import charge_effect
-from tests.tool_calls import caller
+from tests.support.harness import forever, news, until
+from tests.support.shop import charge_effect
+from tests.support.tool_calls import caller
 
 CALLER = ServerCallContext()
 CARD = types.AgentCard(name="shop", description="Pays for orders", version="1")

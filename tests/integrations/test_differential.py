@@ -7,14 +7,14 @@ import os
 
 import pytest
 
-from tests.differential.conversations import generate
-from tests.differential.features import OF_AN_AGENT, OF_ANY_CLIENT, features
-from tests.differential.playing import Target, play
-from tests.differential.verdicts import differences, receipt_faults
-from tests.differential.with_langchain import LangChain, LangChainSync
-from tests.differential.with_mcp import Mcp
-from tests.differential.with_openai_agents import OpenAIAgents
-from tests.differential.with_pydantic_ai import PydanticAI
+from tests.integrations.differential.conversations import generate
+from tests.integrations.differential.features import OF_AN_AGENT, OF_ANY_CLIENT, features
+from tests.integrations.differential.playing import Target, play
+from tests.integrations.differential.verdicts import differences, receipt_faults
+from tests.integrations.differential.with_langchain import LangChain, LangChainSync
+from tests.integrations.differential.with_mcp import Mcp
+from tests.integrations.differential.with_openai_agents import OpenAIAgents
+from tests.integrations.differential.with_pydantic_ai import PydanticAI
 
 # An MCP conversation starts processes, so there are fewer and they are longer.
 SEEDS = dict.fromkeys([PydanticAI, LangChain, LangChainSync, OpenAIAgents], range(6)) | {Mcp: range(2)}

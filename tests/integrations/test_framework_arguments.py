@@ -22,13 +22,13 @@ from pydantic import (
 
 import rescind
 from benchmarks.frameworks_agents import FRAMEWORKS, OpenAIAgents
-from rescind._calls import encode, new_id
+from rescind._connection.calls import encode, new_id
 from rescind.tools import Tool, ToolGate
 from rescind_fence import limits
-from rescind_fence.operations import call_keys
-from rescind_fence.operations.model import Admit, Committed, EffectSpec, Report
-from tests.harness import until
-from tests.test_framework_wrappers import THREAD, langchain_agent
+from rescind_fence.model import call_keys
+from rescind_fence.model.operations import Admit, Committed, EffectSpec, Report
+from tests.integrations.test_framework_wrappers import THREAD, langchain_agent
+from tests.support.harness import until
 
 every_framework = pytest.mark.parametrize("framework", FRAMEWORKS, ids=lambda each: each.name)
 keyed_or_not = pytest.mark.parametrize(

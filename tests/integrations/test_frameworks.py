@@ -24,7 +24,7 @@ from benchmarks.frameworks_cases import (
     unaided,
 )
 from rescind.tools import Tool, ToolGate
-from tests.harness import until
+from tests.support.harness import until
 
 every_framework = pytest.mark.parametrize("framework", FRAMEWORKS, ids=lambda each: each.name)
 

@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -14,10 +13,11 @@ import typer.main
 from mcp import Client, StdioServerParameters, types
 
 import rescind
-from rescind_controlplane.cli.mcp import app
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
-from tests.harness import until
+from rescind_controlplane.cli.commands.mcp import app
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
+from tests.support.harness import until
+from tests.support.paths import ROOT
 
 FETCH, ACKNOWLEDGE = "rescind_get_intent", "rescind_acknowledge"
 
@@ -41,7 +41,7 @@ class Shop:
     async def agent(self, *flags, front="stdio", back="stdio", mode="auto"):
         profile = await self.world.profile("worker")
         env = os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token, "SHOP_KEY": "k"}
-        server = [sys.executable, str(Path(__file__).with_name("mcp_server.py")), str(self.log), back]
+        server = [sys.executable, str(ROOT / "tests/support/mcp_server.py"), str(self.log), back]
         if back == "http":
             server, flags = [(await self.start(server))[1]], (*flags, "--header", "X-Shop=SHOP_KEY")
         command = [*RESCIND, "mcp", "--intent", self.intent, "--wait", "1", *flags]

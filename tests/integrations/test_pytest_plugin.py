@@ -7,14 +7,13 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 
-from rescind_controlplane.local.child import Child
+from rescind_controlplane.devtools.local.child import Child
 from tests.conftest import MARK, assert_all_end
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PLUGIN = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]["pytest11"][
     "rescind"
 ]

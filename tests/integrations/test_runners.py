@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import sys
-from pathlib import Path
 
 import celery
 import psutil
@@ -14,12 +13,13 @@ import redis
 from temporalio.client import Client, WorkflowFailureError
 
 import rescind
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.servers import Redis
-from tests.harness import PATIENCE, perform, until
-from tests.temporal_server import temporal_server
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.servers import Redis
+from tests.support.harness import PATIENCE, perform, until
+from tests.support.paths import ROOT
+from tests.support.temporal_server import temporal_server
 
-EXAMPLES = Path(__file__).parents[1] / "examples/runners"
+EXAMPLES = ROOT / "examples/runners"
 
 
 class Runner:

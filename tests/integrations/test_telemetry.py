@@ -7,7 +7,6 @@ import re
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 import yaml
@@ -16,16 +15,16 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 import rescind
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
 from rescind_fence import measures, subjects
-from tests import traced
-from tests.api import ok
-from tests.harness import news, perform, until
-from tests.programs import program
-from tests.tool_calls import caller
+from tests.support import traced_worker as traced
+from tests.support.api import ok
+from tests.support.harness import news, perform, until
+from tests.support.paths import ROOT
+from tests.support.programs import program
+from tests.support.tool_calls import caller
 
-ROOT = Path(__file__).parents[1]
 TRACE, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 SECRET = "card 4111 1111"
 RULES = yaml.safe_load((ROOT / "helm/rescind/files/alerts.yaml").read_text())["groups"][0]["rules"]
@@ -69,7 +68,7 @@ def collector(monkeypatch):
 async def traced_worker(world, log=None, **options):
     profile = await world.profile("worker", **options)
     env = os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token}
-    command = [*RESCIND, "worker", "tests.traced:worker"]
+    command = [*RESCIND, "worker", "tests.support.traced_worker:worker"]
     child = world.enter_context(Child(command, env=env, cwd=ROOT, stdout=subprocess.PIPE, stderr=log))
     await asyncio.to_thread(child.process.stdout.readline)
     return child, profile.token

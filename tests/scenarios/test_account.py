@@ -6,12 +6,12 @@ import nats
 import pytest
 
 import rescind
-from rescind._bus import round_trip
+from rescind._shared.nats_connection import round_trip
 from rescind_fence import subjects, wire
-from rescind_fence.operations.model import Absent, Evidence
-from rescind_fence.operations.questions import Reply
-from tests.harness import PATIENCE, attempts, calls, perform, states, until
-from tests.shop import Hold, charge_effect, unreachable
+from rescind_fence.model.effect_checks import Reply
+from rescind_fence.model.operations import Absent, Evidence
+from tests.support.harness import PATIENCE, attempts, calls, perform, states, until
+from tests.support.shop import Hold, charge_effect, unreachable
 
 PENDING = "cancellation_pending_external_confirmation"
 

@@ -6,9 +6,9 @@ import anyio
 import pytest
 
 import rescind
-from rescind_controlplane.local.proxy import events
-from tests.harness import PATIENCE, answers, calls, news, perform, states, until
-from tests.shop import charge_effect
+from rescind_controlplane.devtools.local.proxy import events
+from tests.support.harness import PATIENCE, answers, calls, news, perform, states, until
+from tests.support.shop import charge_effect
 
 
 @pytest.mark.parametrize("swept", [False, True])

@@ -7,14 +7,16 @@ import pytest
 
 import rescind
 from rescind.testing import check_effect
-from rescind_controlplane.demo.cast import Actor
-from tests.harness import PATIENCE, perform, states, until
-from tests.http_fakes import Fake
-from tests.http_till import charge_effect, paid
+from rescind_controlplane.devtools.demo.processes import Actor
+from tests.support.harness import PATIENCE, perform, states, until
+from tests.support.http_fakes import Fake
+from tests.support.sealable_service import charge_effect, paid
 
 
 def start(world, role, profile=None, **job):
-    return world.enter_context(Actor(["-m", "tests.http_till", role, json.dumps(job)], profile))
+    return world.enter_context(
+        Actor(["-m", "tests.support.sealable_service", role, json.dumps(job)], profile)
+    )
 
 
 async def open_till(world, folder, **options):

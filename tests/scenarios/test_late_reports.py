@@ -6,8 +6,8 @@ import pytest
 
 import rescind
 from rescind_fence import subjects
-from tests.harness import PATIENCE, answers, calls, perform, states, until
-from tests.shop import charge_effect
+from tests.support.harness import PATIENCE, answers, calls, perform, states, until
+from tests.support.shop import charge_effect
 
 
 async def test_an_effect_is_not_started_on_an_admission_that_has_lapsed(world):

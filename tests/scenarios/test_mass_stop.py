@@ -7,8 +7,8 @@ import pytest
 
 import rescind
 from rescind import TaskCall
-from rescind_fence.store.turns import Turns, Urgency, queue_as
-from tests.harness import forever, news, until
+from rescind_fence.store.fair_queue import Turns, Urgency, queue_as
+from tests.support.harness import forever, news, until
 
 
 @pytest.mark.parametrize("shape", ["intent", "group"])

@@ -7,8 +7,8 @@ import pytest
 
 import rescind
 from rescind import Step
-from tests.harness import endings, forever, perform, refusal, until, validities
-from tests.shop import charge_effect
+from tests.support.harness import endings, forever, perform, refusal, until, validities
+from tests.support.shop import charge_effect
 
 
 async def test_a_yes_to_a_request_whose_intent_has_changed_is_filed_and_admits_nothing(

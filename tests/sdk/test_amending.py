@@ -8,7 +8,7 @@ from pydantic_ai.models.function import FunctionModel
 
 import rescind
 from rescind.integrations.pydantic_ai import Interpreter
-from tests.harness import refusal, until
+from tests.support.harness import refusal, until
 
 SOON = datetime.now(UTC) + timedelta(days=1)
 

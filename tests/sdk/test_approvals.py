@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 import rescind
-from tests.harness import answers, calls, perform, refusal, until
+from tests.support.harness import answers, calls, perform, refusal, until
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 import rescind
 from rescind import Step
-from tests.harness import perform, refusal, validities
+from tests.support.harness import perform, refusal, validities
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import rescind
-from tests.harness import endings, until
+from tests.support.harness import endings, until
 
 
 async def test_a_task_waits_for_an_answer_without_a_worker_and_keeps_its_steps(world, reviewer):

@@ -8,9 +8,9 @@ import nats
 import pytest
 
 import rescind
-from rescind_controlplane.routes import ROUTES
+from rescind_controlplane.server.routes import ROUTES
 from rescind_fence import subjects
-from tests.harness import perform
+from tests.support.harness import perform
 
 AWKWARD = [
     "a.b",

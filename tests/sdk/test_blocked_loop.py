@@ -8,9 +8,9 @@ import pytest
 
 import rescind
 from rescind import TaskCall
-from tests.crew import note, notes
-from tests.harness import PATIENCE, answers, endings, until
-from tests.test_stopping import submit
+from tests.sdk.test_stopping import submit
+from tests.support.harness import PATIENCE, answers, endings, until
+from tests.support.task_worker import note, notes
 
 LEASE = 3
 # A lease lasts for three heartbeats more than was asked for.

@@ -6,10 +6,10 @@ import pytest
 
 import rescind
 from rescind import Balance, TaskCall
-from rescind_controlplane.room import Room
-from rescind_fence.store.turns import Urgency
-from tests.harness import forever, until
-from tests.shop import charge_effect
+from rescind_controlplane.server.load_shedding import Room
+from rescind_fence.store.fair_queue import Urgency
+from tests.support.harness import forever, until
+from tests.support.shop import charge_effect
 
 
 async def test_racing_spenders_never_overdraw_a_pot_and_sums_are_exact(world):

@@ -3,7 +3,7 @@
 import pytest
 
 import rescind
-from rescind_fence.intents import fences
+from rescind_fence.records import fences
 from rescind_fence.store.store import open_store
 
 IDS = [f"order-{n}" for n in range(80)]

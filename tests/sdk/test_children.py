@@ -6,8 +6,8 @@ import pytest
 
 import rescind
 from rescind import TaskCall
-from tests.harness import calls, endings, forever, until
-from tests.shop import charge_effect
+from tests.support.harness import calls, endings, forever, until
+from tests.support.shop import charge_effect
 
 
 async def test_dropping_the_translations_stops_that_subtree_everywhere_and_nothing_else(world, worker):

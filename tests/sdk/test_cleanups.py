@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 import rescind
 from rescind import TaskCall
-from rescind_fence.operations.model import Admit
-from rescind_fence.runs.model import Mandate
-from tests.crew import notes
-from tests.harness import forever, until
-from tests.shop import charge_effect
+from rescind_fence.model.operations import Admit
+from rescind_fence.model.runs import Mandate
+from tests.support.harness import forever, until
+from tests.support.shop import charge_effect
+from tests.support.task_worker import notes
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 import rescind
-from tests.harness import perform
-from tests.shop import charge_effect
+from tests.support.harness import perform
+from tests.support.shop import charge_effect
 
 
 async def test_completion_waits_for_its_postcondition(world, board):

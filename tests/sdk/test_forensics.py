@@ -7,9 +7,9 @@ import anyio
 import pytest
 
 import rescind
-from tests.harness import calls, forever, news, perform, refusal, until
-from tests.shop import charge_effect
-from tests.witness import Witness
+from tests.support.harness import calls, forever, news, perform, refusal, until
+from tests.support.replay_recorder import Witness
+from tests.support.shop import charge_effect
 
 
 @pytest.fixture

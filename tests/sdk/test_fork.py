@@ -5,14 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from rescind import TaskCall
-from tests.crew import note, notes
-from tests.harness import PATIENCE, endings, until
-from tests.test_stopping import gone, submit
+from tests.sdk.test_stopping import gone, submit
+from tests.support.harness import PATIENCE, endings, until
+from tests.support.paths import ROOT
+from tests.support.task_worker import note, notes
 
 
 @pytest.mark.parametrize("kind", ["blocking", "async"])
@@ -20,9 +20,9 @@ async def test_a_child_is_refused_at_once_and_leaves_its_parent_unharmed(world, 
     intent, profile = await world.intent(), await world.profile("admin")
     ended = await asyncio.to_thread(
         subprocess.run,
-        [sys.executable, "-W", "ignore::DeprecationWarning", "-m", "tests.forking", kind, intent],
+        [sys.executable, "-W", "ignore::DeprecationWarning", "-m", "tests.support.forking", kind, intent],
         env=os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token},
-        cwd=Path(__file__).parents[1],
+        cwd=ROOT,
         capture_output=True,
         text=True,
         timeout=2 * PATIENCE,

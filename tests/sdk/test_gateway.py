@@ -1,20 +1,20 @@
 import asyncio
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
 import rescind
 from rescind import Grant
-from rescind._calls import new_id
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
-from rescind_fence.cleanups.model import RegisterCleanup
-from rescind_fence.operations.model import Absent, Admit, EffectSpec, Report
-from rescind_fence.operations.questions import OfferEffects
-from tests.harness import answers, news, perform, refusal, states, until
-from tests.shop import charge_effect
+from rescind._connection.calls import new_id
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_fence.model.cleanups import RegisterCleanup
+from rescind_fence.model.effect_checks import OfferEffects
+from rescind_fence.model.operations import Absent, Admit, EffectSpec, Report
+from tests.support.harness import answers, news, perform, refusal, states, until
+from tests.support.paths import ROOT
+from tests.support.shop import charge_effect
 
 REMOTE = [Grant(remote=True)]
 
@@ -41,10 +41,8 @@ async def agent(world):
 async def gateway_process(world, bank, via=None):
     profile = await world.profile("gateway", via=via)
     env = os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token, "BANK": str(bank.port)}
-    command = [*RESCIND, "gateway", "tests.vault:effects"]
-    child = world.enter_context(
-        Child(command, env=env, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE)
-    )
+    command = [*RESCIND, "gateway", "tests.support.gateway_effects:effects"]
+    child = world.enter_context(Child(command, env=env, cwd=ROOT, stdout=subprocess.PIPE))
     assert b"is serving charge" in await asyncio.to_thread(child.process.stdout.readline)
     return child
 

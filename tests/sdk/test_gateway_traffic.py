@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 import rescind
-from rescind import _gateway
-from rescind._calls import new_id
-from rescind_fence.operations.delegation import Delegate, Order
-from tests.harness import answers, perform, refusal, until
-from tests.test_gateway import REMOTE, stub
+from rescind._connection.calls import new_id
+from rescind._run.operations import gateway as _gateway
+from rescind_fence.model.gateways import Delegate, Order
+from tests.sdk.test_gateway import REMOTE, stub
+from tests.support.harness import answers, perform, refusal, until
 
 
 @pytest.mark.parametrize("grants", [None, REMOTE], ids=["local", "remote"])

@@ -6,13 +6,14 @@ import contextlib
 import pytest
 
 import rescind
-from rescind_controlplane.local.proxy import events
-from rescind_fence.groups import records, rules
-from rescind_fence.groups.model import Action, ChangeGroup, Kind, Selector
-from rescind_fence.store.origin import Origin
+from rescind_controlplane.devtools.local.proxy import events
+from rescind_fence.model.groups import Action, ChangeGroup, Kind, Selector
+from rescind_fence.records import groups as records
+from rescind_fence.rules import groups as rules
 from rescind_fence.store.store import open_store
-from tests.harness import PATIENCE, answers, calls, news, perform, states, until
-from tests.shop import charge_effect, unreachable
+from rescind_fence.transactions.context import Origin
+from tests.support.harness import PATIENCE, answers, calls, news, perform, states, until
+from tests.support.shop import charge_effect, unreachable
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import datetime
 import pytest
 
 import rescind
-from tests.harness import answers, perform
-from tests.shop import charge_effect
+from tests.support.harness import answers, perform
+from tests.support.shop import charge_effect
 
 
 async def test_a_held_effect_waits_while_other_work_goes_on_and_goes_ahead_when_released(world, bank):

@@ -4,8 +4,8 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 import rescind
-from tests.harness import PATIENCE, answers, perform, until
-from tests.shop import charge_effect
+from tests.support.harness import PATIENCE, answers, perform, until
+from tests.support.shop import charge_effect
 
 
 async def test_each_change_makes_a_version_and_leaves_the_earlier_ones_as_they_were(world):

@@ -6,8 +6,8 @@ import threading
 import pytest
 
 import rescind
-from tests.harness import PATIENCE, answers, attempts, news, perform, states, until
-from tests.shop import charge_effect, unreachable
+from tests.support.harness import PATIENCE, answers, attempts, news, perform, states, until
+from tests.support.shop import charge_effect, unreachable
 
 
 async def refusal_of(work):

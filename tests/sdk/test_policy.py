@@ -4,7 +4,7 @@ import pytest
 
 import rescind
 from rescind_fence.policy.file import parse
-from tests.harness import calls, perform, refusal, until
+from tests.support.harness import calls, perform, refusal, until
 
 POLICY = """
 default: deny

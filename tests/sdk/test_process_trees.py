@@ -12,10 +12,10 @@ import pytest
 
 import rescind
 from rescind import TaskCall
-from rescind_controlplane.local.child import Child
-from tests.crew import note, notes
-from tests.harness import PATIENCE, endings, forever, news, until
-from tests.test_stopping import gone, submit
+from rescind_controlplane.devtools.local.child import Child
+from tests.sdk.test_stopping import gone, submit
+from tests.support.harness import PATIENCE, endings, forever, news, until
+from tests.support.task_worker import note, notes
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs a subreaper, setsid and timeout")
 

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 import rescind
-from tests.harness import perform, refusal, until
+from tests.support.harness import perform, refusal, until
 
 
 async def test_the_plan_says_what_was_replaced_and_why(world, board):

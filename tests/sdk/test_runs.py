@@ -5,8 +5,8 @@ import anyio
 import pytest
 
 import rescind
-from tests.harness import answers, calls, news, perform, until
-from tests.shop import charge_effect
+from tests.support.harness import answers, calls, news, perform, until
+from tests.support.shop import charge_effect
 
 
 async def test_a_body_that_swallows_its_cancellation_still_ends_in_revoked(world):

@@ -7,9 +7,9 @@ import io
 import pytest
 
 import rescind
-from tests.crew import note, notes
-from tests.harness import calls, endings, forever, until
-from tests.shop import charge_effect
+from tests.support.harness import calls, endings, forever, until
+from tests.support.shop import charge_effect
+from tests.support.task_worker import note, notes
 
 
 async def test_a_pause_lets_the_step_under_way_finish_and_a_resume_repeats_nothing(world, worker):

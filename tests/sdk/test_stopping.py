@@ -12,8 +12,8 @@ import pytest
 
 import rescind
 from rescind import TaskCall
-from tests.crew import note, notes
-from tests.harness import calls, endings, forever, until
+from tests.support.harness import calls, endings, forever, until
+from tests.support.task_worker import note, notes
 
 
 def gone(pids):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rescind
-from tests.shop import charge_effect
+from tests.support.shop import charge_effect
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 
 import rescind
 from rescind import TaskCall, TaskCounts
-from tests.harness import calls, endings, forever, until
-from tests.shop import charge_effect, unreachable
+from tests.support.harness import calls, endings, forever, until
+from tests.support.shop import charge_effect, unreachable
 
 
 @dataclass

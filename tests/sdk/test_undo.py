@@ -1,8 +1,8 @@
 import pytest
 
 import rescind
-from tests.harness import calls, perform, refusal, until
-from tests.shop import charge_effect
+from tests.support.harness import calls, perform, refusal, until
+from tests.support.shop import charge_effect
 
 
 def remedies(report):

@@ -5,8 +5,8 @@ import pytest
 import rescind
 from rescind import Grant
 from rescind.tools import Tool, ToolGate
-from tests.generated_values import Generator, described
-from tests.harness import perform, until
+from tests.support.generated_values import Generator, described
+from tests.support.harness import perform, until
 
 SEEDS = range(30)
 PATHS = {

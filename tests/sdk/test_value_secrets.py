@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field, PrivateAttr, SecretStr, computed_field
 
 import rescind
 from rescind import _values
-from rescind._known_secrets import KnownSecrets
-from tests.harness import until
+from rescind._effects.known_secrets import KnownSecrets
+from tests.support.harness import until
 
 KEY = "sk-live/a b+\u00e9=="
 

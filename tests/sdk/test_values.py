@@ -14,10 +14,10 @@ from pydantic import BaseModel, Field, PrivateAttr, SecretStr, field_serializer,
 
 import rescind
 from rescind import Grant, _values
-from rescind._calls import encode, new_id
+from rescind._connection.calls import encode, new_id
 from rescind.targets.sql import Database
-from rescind_fence.operations.model import Admit, Report, Unknown
-from tests.harness import perform, refusal, until
+from rescind_fence.model.operations import Admit, Report, Unknown
+from tests.support.harness import perform, refusal, until
 
 KEY = "sk-live-\u00e9-4417"
 

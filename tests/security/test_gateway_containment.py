@@ -7,13 +7,13 @@ import sys
 import pytest
 
 import rescind
-from rescind._calls import new_id
-from rescind_fence.cleanups.model import RegisterCleanup
-from rescind_fence.cleanups.rules import errand_for
-from rescind_fence.operations.delegation import Delegate, Order
-from rescind_fence.undo.rules import key_for
-from tests.harness import perform, refusal, until
-from tests.test_gateway import REMOTE, stub
+from rescind._connection.calls import new_id
+from rescind_fence.model.cleanups import RegisterCleanup
+from rescind_fence.model.gateways import Delegate, Order
+from rescind_fence.rules.cleanups import errand_for
+from rescind_fence.rules.undo import key_for
+from tests.sdk.test_gateway import REMOTE, stub
+from tests.support.harness import perform, refusal, until
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ import nats
 import pytest
 
 import rescind
-from rescind._bus import round_trip
-from rescind_controlplane import permissions
-from rescind_controlplane.local.launch import RESCIND, temporary_stack
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
+from rescind._shared.nats_connection import round_trip
+from rescind_controlplane.devtools.local.launch import RESCIND, temporary_stack
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, Nats, Redis
+from rescind_controlplane.transports.nats import permissions
 from rescind_fence import subjects
-from tests.harness import PATIENCE
+from tests.support.harness import PATIENCE
 
 
 @asynccontextmanager

@@ -6,9 +6,9 @@ import re
 import pytest
 
 import rescind
-from rescind_controlplane.routes import ROUTES
-from rescind_controlplane.web.api import ENDPOINTS
-from tests.every_request import NOTHING, SECRET, bodies, code, furnish, line_to
+from rescind_controlplane.server.routes import ROUTES
+from rescind_controlplane.transports.http.api import ENDPOINTS
+from tests.support.every_request import NOTHING, SECRET, bodies, code, furnish, line_to
 
 # Written out, and never derived from the routes: to add or loosen one takes a change here too.
 MATRIX = {

@@ -5,12 +5,12 @@ import nats
 import pytest
 
 import rescind
-from rescind._bus import round_trip
-from rescind._calls import new_id
+from rescind._connection.calls import new_id
+from rescind._shared.nats_connection import round_trip
 from rescind_fence import subjects
-from rescind_fence.operations.model import Absent, Admit, Report
-from tests.harness import perform, until
-from tests.shop import charge_effect
+from rescind_fence.model.operations import Absent, Admit, Report
+from tests.support.harness import perform, until
+from tests.support.shop import charge_effect
 
 STEERS = {"admin", "owner", "system"}
 ACTS = {

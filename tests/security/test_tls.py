@@ -12,14 +12,14 @@ import trustme
 from nats import connect
 
 import rescind
-from rescind._bus import Bus
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST, Nats, Redis, free_port
+from rescind._shared.nats_connection import Bus
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST, Nats, Redis, free_port
+from rescind_fence.model.tokens import new_token
 from rescind_fence.store.store import open_store
-from rescind_fence.tokens.model import new_token
-from tests.api import ok
-from tests.harness import PATIENCE, perform, until
+from tests.support.api import ok
+from tests.support.harness import PATIENCE, perform, until
 
 
 @pytest.fixture(scope="module")

@@ -7,12 +7,12 @@ import nats
 import pytest
 
 import rescind
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
 from rescind_controlplane.journal import pages
 from rescind_controlplane.journal.stream import NAME
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER
-from rescind_fence.tokens.model import digest, new_token
-from tests.api import ok
-from tests.harness import perform, until
+from rescind_fence.model.tokens import digest, new_token
+from tests.support.api import ok
+from tests.support.harness import perform, until
 
 
 @rescind.effect

@@ -7,8 +7,8 @@ import pytest
 
 import rescind
 from rescind_fence import subjects
-from tests.every_request import INTENT, NOTHING, bodies, code, furnish, line_to
-from tests.harness import perform, until
+from tests.support.every_request import INTENT, NOTHING, bodies, code, furnish, line_to
+from tests.support.harness import perform, until
 
 OF_A_RUN = """run.get run.check run.tell operation.admit operation.enquire operation.report
     operation.report_state cleanup.register gateway.perform kept.save mail.send budget.spend

@@ -6,19 +6,21 @@ import secrets
 import pytest
 from msgspec.structs import replace
 
+from rescind_fence.actions import intent_batches
+from rescind_fence.actions.intents import cancel, create, pause
 from rescind_fence.errors import Conflict
-from rescind_fence.intents import chaining, records, rules
-from rescind_fence.intents.actions import cancel, create, pause
-from rescind_fence.intents.edit import Edit
-from rescind_fence.intents.model import Change, Create, Pause, Wanted
-from rescind_fence.receipts.model import Cancel
+from rescind_fence.model.intents import Change, Create, Pause, Wanted
+from rescind_fence.model.receipts import Cancel
+from rescind_fence.records import intents as records
+from rescind_fence.rules import intents as rules
+from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.contention import Contender
-from rescind_fence.store.origin import system
+from rescind_fence.store.fair_queue import Urgency, queue_as, serving_stop
 from rescind_fence.store.store import open_store
-from rescind_fence.store.turns import Urgency, queue_as, serving_stop
-from rescind_fence.store.txn import Equals, Get, Plan, Put, Txn, optional
-from tests.counting import commands
-from tests.harness import forever, until
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.txn import Equals, Get, Plan, Put, Txn, optional
+from tests.support.counting import commands
+from tests.support.harness import forever, until
 
 HASH = "rescind:{0}:hash"
 COUNT = optional(Get(HASH, "n"), str)
@@ -131,7 +133,7 @@ async def test_a_change_decided_on_one_that_then_loses_is_decided_again(store):
         return Edit(keys, origin(), Change("i", scope), state, store.now())
 
     rival = rules.cancel(edit("b"), leave_fence=False)
-    chained = [chaining.decide(store, edit(scope), rules.pause) for scope in "ab"]
+    chained = [intent_batches.decide(store, edit(scope), rules.pause) for scope in "ab"]
     applied = [await store.commit(keys.partition, plan.txn) for plan in (rival, *chained)]
     assert applied == [True, False, False]
 
@@ -150,7 +152,7 @@ async def test_a_change_decided_on_a_resume_that_then_loses_is_decided_again(sto
     def lift(edit):
         return rules.lift(edit, edit.fence.hold)
 
-    rival, chained = lift(edit("b")), [chaining.decide(store, edit(scope), lift) for scope in "ac"]
+    rival, chained = lift(edit("b")), [intent_batches.decide(store, edit(scope), lift) for scope in "ac"]
     applied = [await store.commit(keys.partition, plan.txn) for plan in (rival, *chained)]
     assert applied == [True, False, False]
 

@@ -4,16 +4,16 @@ import secrets
 
 import pytest
 
-from rescind_controlplane import service
-from rescind_fence import moments
-from rescind_fence.groups.model import Action, ChangeGroup, Kind, Selector
-from rescind_fence.intents.model import Change, Create, GetIntent, Reopen, Supersede, Wanted
-from rescind_fence.policy.model import ApplyPolicy
-from rescind_fence.receipts.model import Cancel
-from rescind_fence.runs.model import OpenRun
+from rescind_controlplane.server import service
+from rescind_fence import timestamps
+from rescind_fence.model.groups import Action, ChangeGroup, Kind, Selector
+from rescind_fence.model.intents import Change, Create, GetIntent, Reopen, Supersede, Wanted
+from rescind_fence.model.policy import ApplyPolicy
+from rescind_fence.model.receipts import Cancel
+from rescind_fence.model.runs import OpenRun
+from rescind_fence.model.tokens import Principal, Role
 from rescind_fence.store.store import open_store
-from rescind_fence.tokens.model import Principal, Role
-from tests.harness import PATIENCE, until
+from tests.support.harness import PATIENCE, until
 
 ADMIN, GROUP = Principal("", "t", "ana", Role.ADMIN), Selector(Kind.GROUP, "g")
 CANCEL = Cancel(Change("i", reason="mine"))
@@ -77,7 +77,7 @@ async def test_it_misses_nothing_since_the_run_opened(here, elsewhere, meanwhile
 
 async def test_a_deadline_that_has_passed_comes_first(here):
     deadline = here.store.now() + 1500
-    await here.create(deadline=moments.to_date(deadline))
+    await here.create(deadline=timestamps.to_date(deadline))
     await here.glimpse()
     await until(lambda: here.store.now() > deadline)
     assert (await here(CANCEL)).cause.reason == "its deadline passed"

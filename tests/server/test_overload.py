@@ -12,17 +12,17 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from rescind_controlplane import footprints
-from rescind_controlplane.footprints import MIB
-from rescind_controlplane.memory import MemoryBudget
-from rescind_controlplane.room import LARGE, Room
-from rescind_controlplane.routes import ROUTES
-from rescind_controlplane.web.visit import resending
+from rescind_controlplane.server import footprints
+from rescind_controlplane.server.footprints import MIB
+from rescind_controlplane.server.load_shedding import LARGE, Room
+from rescind_controlplane.server.memory import MemoryBudget
+from rescind_controlplane.server.routes import ROUTES
+from rescind_controlplane.transports.http.context import resending
 from rescind_fence.errors import DEADLINE_PASSED, Unavailable
-from rescind_fence.store.turns import Turns, Urgency, queue_as, serving_large, serving_stop
-from tests.api import following, ok
-from tests.counting import bytes_read
-from tests.harness import calls, forever, until
+from rescind_fence.store.fair_queue import Turns, Urgency, queue_as, serving_large, serving_stop
+from tests.support.api import following, ok
+from tests.support.counting import bytes_read
+from tests.support.harness import calls, forever, until
 
 # It is 24 times as large once it is decoded.
 SWELLING = json.dumps({"objective": "x", "parameters": {"a": [{}] * 280_000}}, separators=(",", ":"))

@@ -4,8 +4,8 @@ import contextlib
 import pytest
 
 import rescind
-from tests.harness import PATIENCE, perform, states, until
-from tests.shop import charge_effect, unreachable
+from tests.support.harness import PATIENCE, perform, states, until
+from tests.support.shop import charge_effect, unreachable
 
 
 class Cluster:

@@ -7,9 +7,9 @@ import pytest
 
 import rescind
 from benchmarks.slow_link import SlowLink
-from rescind import _calls
-from rescind_controlplane.routes import ROUTES
-from tests.harness import PATIENCE
+from rescind._connection import calls
+from rescind_controlplane.server.routes import ROUTES
+from tests.support.harness import PATIENCE
 
 RATE = 1_500_000
 
@@ -74,4 +74,4 @@ async def test_calls_that_wait_for_a_dead_link_time_out_and_changed_nothing(own,
 
 
 def test_the_urgent_methods_exist():
-    assert ROUTES.keys() >= _calls._URGENT | _calls._REPLACING
+    assert ROUTES.keys() >= calls._URGENT | calls._REPLACING

@@ -3,11 +3,11 @@ import asyncio
 import pytest
 
 from rescind_fence.errors import Invalid, RescindError, Unavailable
-from rescind_fence.intents.fences import Fence
-from rescind_fence.store import codec, index
-from rescind_fence.store.agenda import BAND
+from rescind_fence.records.fences import Fence
 from rescind_fence.store.store import open_store
-from rescind_fence.store.txn import Add, AtMost, Due, Empty, Equals, Get, Put, Scored, Txn, one
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.jobs import BAND
+from rescind_fence.transactions.txn import Add, AtMost, Due, Empty, Equals, Get, Put, Scored, Txn, one
 
 HASH, SET = "rescind:{0}:hash", "rescind:{0}:set"
 

@@ -5,7 +5,7 @@ import sys
 import threading
 
 import rescind
-from tests.shop import charge_effect
+from tests.support.shop import charge_effect
 
 
 def wait():

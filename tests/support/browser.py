@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 from playwright.async_api import Error, async_playwright, expect
 
-from tests.harness import PATIENCE
+from tests.support.harness import PATIENCE
 
 QUIET = [
     "--disable-background-networking",

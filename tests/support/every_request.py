@@ -9,7 +9,7 @@ import msgspec
 import nats
 
 from rescind_fence import subjects
-from tests.harness import PATIENCE, until
+from tests.support.harness import PATIENCE, until
 
 # In everything that `furnish` stores, and in nothing that `bodies` sends.
 SECRET = "zanzibar"

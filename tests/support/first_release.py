@@ -2,7 +2,7 @@
 
 import json
 
-from rescind_fence.store import tombstones
+from rescind_fence.transactions import tombstones
 
 STATES = {"in_flight", "ambiguous", "partial", "committed", "compensated", "not_found", "not_committed"}
 UNSETTLED = {"committed.twice", "partial", "ambiguous.person", "ambiguous", "in_flight"}

@@ -2,6 +2,6 @@
 
 import os
 
-from tests.shop import charge_effect
+from tests.support.shop import charge_effect
 
 effects = [charge_effect(int(os.environ["BANK"]))]

@@ -7,7 +7,6 @@ import secrets
 import shutil
 import subprocess
 from contextlib import AsyncExitStack, ExitStack, contextmanager
-from pathlib import Path
 
 import httpx
 import msgspec
@@ -15,18 +14,19 @@ import pytest
 import redis
 
 import rescind
-from rescind._bus import Bus
-from rescind._discovery import Profile
-from rescind_controlplane.demo.cast import Actor
+from rescind._shared.discovery import Profile
+from rescind._shared.nats_connection import Bus
+from rescind_controlplane.devtools.demo.processes import Actor
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_controlplane.devtools.local.proxy import Proxy
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, Nats, Redis
+from rescind_controlplane.devtools.local.topologies import Cluster, NatsCluster
 from rescind_controlplane.journal import register
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.launch import RESCIND
-from rescind_controlplane.local.proxy import Proxy
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
-from rescind_controlplane.local.topologies import Cluster, NatsCluster
 from rescind_fence import subjects
-from rescind_fence.recovery.records import UNHEARD
-from rescind_fence.tokens.model import new_token
+from rescind_fence.model.tokens import new_token
+from rescind_fence.records.recovery import UNHEARD
+from tests.support.paths import ROOT
 
 # Only ever reached by a test that is about to fail.
 PATIENCE = 40
@@ -168,7 +168,7 @@ class World(AsyncExitStack):
 
     async def agent(self, **job):
         """A worker in a process of its own; see `agent.py`."""
-        arguments = ["-m", "tests.agent", msgspec.json.encode(job).decode()]
+        arguments = ["-m", "tests.support.agent", msgspec.json.encode(job).decode()]
         return self.enter_context(Actor(arguments, await self.profile("worker")))
 
     async def serve(self, worker, **options):
@@ -186,10 +186,8 @@ class World(AsyncExitStack):
             "RESCIND_TOKEN": profile.token,
             "CREW": msgspec.json.encode(settings).decode(),
         }
-        command = [*RESCIND, "worker", "tests.crew:worker"]
-        child = self.enter_context(
-            Child(command, env=os.environ | env, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE)
-        )
+        command = [*RESCIND, "worker", "tests.support.task_worker:worker"]
+        child = self.enter_context(Child(command, env=os.environ | env, cwd=ROOT, stdout=subprocess.PIPE))
         assert b"is running" in await asyncio.to_thread(child.process.stdout.readline)
         return child
 

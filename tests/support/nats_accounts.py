@@ -7,8 +7,8 @@ import time
 
 import nkeys
 
-from rescind_controlplane import permissions
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST, Nats
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST, Nats
+from rescind_controlplane.transports.nats import permissions
 
 UNLIMITED = {"subs": -1, "data": -1, "payload": -1}
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import psycopg
 
-from rescind_controlplane.local import fetch
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.servers import HOST, free_port
-from tests.harness import PATIENCE
+from rescind_controlplane.devtools.local import fetch
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.servers import HOST, free_port
+from tests.support.harness import PATIENCE
 
 # PostgreSQL refuses to run as root. Not `Popen(user=...)`: the tether's watcher must stay with us.
 BECOME = (

@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from rescind_controlplane.local import fetch
+from rescind_controlplane.devtools.local import fetch
 
 
 def program(name, package, *, debian=False, latest=False):

@@ -4,10 +4,10 @@ import asyncio
 
 import rescind
 from rescind_fence.forensics import explanation, export, replay
-from rescind_fence.intents import fences
-from rescind_fence.runs.records import Run
-from rescind_fence.store import codec
-from tests.harness import attempts, until
+from rescind_fence.records import fences
+from rescind_fence.records.runs import Run
+from rescind_fence.transactions import codec
+from tests.support.harness import attempts, until
 
 
 class Witness:

@@ -3,7 +3,7 @@
 import threading
 
 import rescind
-from rescind_controlplane.demo import teller
+from rescind_controlplane.devtools.demo import bank_client
 
 
 class Hold:
@@ -33,15 +33,15 @@ def charge_effect(
         before()
         payment = {"key": op.idempotency_key, "attempt": op.attempt, "order": order, "cents": cents}
         try:
-            paid = teller.post(port, "/charges", lose_reply=lose_reply, **payment)
-        except teller.Voided:
+            paid = bank_client.post(port, "/charges", lose_reply=lose_reply, **payment)
+        except bank_client.Voided:
             raise rescind.NotCommitted("voided") from None
         after()
         return paid
 
     def look(op, order, cents):
         looking()
-        paid = teller.post(
+        paid = bank_client.post(
             port, {"seal": "/void", "probe": "/find"}[checks], key=op.idempotency_key, attempt=op.attempt
         )
         return rescind.Committed(paid) if paid else rescind.Absent()

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import rescind
-from tests.shop import charge_effect
+from tests.support.shop import charge_effect
 
 settings = json.loads(os.environ.get("CREW", "{}"))
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.servers import HOST, free_port
-from tests.programs import program
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.servers import HOST, free_port
+from tests.support.programs import program
 
 
 @contextmanager

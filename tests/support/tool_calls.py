@@ -3,8 +3,8 @@
 import secrets
 
 from rescind_fence import limits
-from rescind_fence.operations import call_keys
-from tests.every_request import line_to
+from rescind_fence.model import call_keys
+from tests.support.every_request import line_to
 
 ERROR = "SeatTaken: 14C is taken"
 

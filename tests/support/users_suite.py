@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 import rescind
-from rescind_controlplane.local.proxy import Message, events
-from tests.shop import charge_effect
+from rescind_controlplane.devtools.local.proxy import Message, events
+from tests.support.shop import charge_effect
 
 charge = charge_effect(int(os.environ["BANK_PORT"]), timeout=2)
 worker = rescind.Worker(effects=[charge], timeout=20)

@@ -8,7 +8,7 @@ import pytest
 
 import rescind
 from rescind.targets.asgi import Sealable, SQLiteStore
-from tests.harness import until
+from tests.support.harness import until
 
 
 class Shop:

@@ -9,7 +9,7 @@ import pytest
 
 import rescind
 from rescind.testing import BrokenPromise, check_effect, check_effect_blocking
-from tests.shop import charge_effect
+from tests.support.shop import charge_effect
 
 
 class Till:

@@ -11,8 +11,8 @@ import pytest
 import rescind
 from rescind.targets.git import ABSENT, push_effect
 from rescind.testing import check_effect
-from rescind_controlplane.demo.cast import Actor
-from tests.harness import PATIENCE, perform, refusal, states, until
+from rescind_controlplane.devtools.demo.processes import Actor
+from tests.support.harness import PATIENCE, perform, refusal, states, until
 
 AGENT = """
 import sys, rescind

@@ -9,8 +9,8 @@ import pytest
 import rescind
 from rescind.targets import asgi, http
 from rescind.targets.http import Request, Service
-from tests.harness import PATIENCE, perform, refusal, states
-from tests.http_fakes import HANG_UP, Fake
+from tests.support.harness import PATIENCE, perform, refusal, states
+from tests.support.http_fakes import HANG_UP, Fake
 
 
 @pytest.fixture

@@ -5,15 +5,15 @@ import os
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import rescind
-from tests.harness import PATIENCE, perform, refusal, states, until
-from tests.http_fakes import GitHub, Stripe
+from tests.support.harness import PATIENCE, perform, refusal, states, until
+from tests.support.http_fakes import GitHub, Stripe
+from tests.support.paths import ROOT
 
-RECIPES = Path(__file__).parents[1] / "examples" / "recipes"
+RECIPES = ROOT / "examples" / "recipes"
 PULL = "ana", "shop", "fix/a&b", "main", "Fix it"
 pull_request_effect = runpy.run_path(RECIPES / "pull_request.py")["pull_request_effect"]
 refund_effect = runpy.run_path(RECIPES / "refund.py")["refund_effect"]

@@ -7,18 +7,18 @@ import sys
 import uuid
 from datetime import timedelta
 from decimal import Decimal
-from pathlib import Path
 
 import msgspec
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 import rescind
-from rescind._calls import encode, new_id
+from rescind._connection.calls import encode, new_id
 from rescind_fence import limits
-from rescind_fence.cleanups.model import RegisterCleanup
-from rescind_fence.operations.model import Admit, Committed, Report
-from tests.harness import perform, refusal, until
+from rescind_fence.model.cleanups import RegisterCleanup
+from rescind_fence.model.operations import Admit, Committed, Report
+from tests.support.harness import perform, refusal, until
+from tests.support.paths import ROOT
 
 
 class Before(BaseModel):
@@ -181,9 +181,9 @@ async def test_a_step_is_run_again_for_a_mapping_in_another_order_and_for_anothe
 
 def test_a_tool_calls_identity_is_the_same_in_every_process():
     script = """if True:
-        from rescind._tool_effects import ToolEffect, unbound
-        from rescind_fence.operations.model import EffectSpec
-        from tests.test_call_identity import After, Rich
+        from rescind._effects.tool_effect import ToolEffect, unbound
+        from rescind_fence.model.operations import EffectSpec
+        from tests.tools.test_call_identity import After, Rich
         odd = [object(), {frozenset("ab"), frozenset("cd"), "e", None}, float("nan"), lambda: None]
         given = {"a": Rich(tags=set("abcdef"), key="s3cret"), "b": After(cents=5), "c": odd}
         call = ToolEffect(unbound, EffectSpec("tool"), None).call(given, print)
@@ -193,7 +193,7 @@ def test_a_tool_calls_identity_is_the_same_in_every_process():
         subprocess.check_output(
             [sys.executable, "-c", script],
             env=os.environ | {"PYTHONHASHSEED": seed},
-            cwd=Path(__file__).parents[1],
+            cwd=ROOT,
             text=True,
         )
         for seed in "12"

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from rescind_fence import limits
-from tests.harness import until
-from tests.tool_calls import caller
+from tests.support.harness import until
+from tests.support.tool_calls import caller
 
 
 async def test_a_replay_is_the_same_call_and_another_id_is_a_new_one(world):

@@ -4,9 +4,9 @@ import pytest
 
 import rescind
 from rescind_fence.store.store import open_store
-from rescind_reconciler.retention import Retention, retire
-from tests.harness import until
-from tests.tool_calls import ERROR, caller
+from rescind_reconciler.jobs.retention import Retention, retire
+from tests.support.harness import until
+from tests.support.tool_calls import ERROR, caller
 
 STOPS = {
     "cancel": lambda owner, id: owner.cancel(id),

@@ -20,7 +20,7 @@ from rescind.integrations import langchain
 from rescind.integrations.openai_agents import fence
 from rescind.integrations.pydantic_ai import Fence
 from rescind.tools import Tool, ToolGate
-from tests.harness import forever, until
+from tests.support.harness import forever, until
 
 PAYMENTS = [[("pay", {"n": n})] for n in range(3)]
 every_framework = pytest.mark.parametrize("framework", FRAMEWORKS, ids=lambda each: each.name)
@@ -175,7 +175,7 @@ async def test_an_endless_generator_ends_with_the_stop_window(world):
 
 def test_a_framework_that_a_tool_imports_is_watched():
     script = """if True:
-        from rescind._tools import running, subagents
+        from rescind.tools import _running as running, _subagents as subagents
         running.current.set(running.Running(None, ""))
         subagents.watch()
         import agents, langchain_core, pydantic_ai

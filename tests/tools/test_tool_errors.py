@@ -19,9 +19,8 @@ import sqlalchemy
 
 import rescind
 from rescind import tools
-from rescind._tools import declaration, failures
-from rescind.tools import TOOL_ERRORS, Tool, ToolGate
-from tests.harness import until
+from rescind.tools import TOOL_ERRORS, Tool, ToolGate, _declaration, _failures
+from tests.support.harness import until
 
 
 @pytest.fixture
@@ -141,8 +140,8 @@ CLIENTS = {
 def test_real_http_clients_errors_are_told_apart(site, client):
     paths = {"404": True, "409": True, "429": True, "408": False, "500": False, "503": False, "drop": False}
     errors = {path: caught(lambda path=path: CLIENTS[client](f"{site}/{path}", 30)) for path in paths}
-    assert {path: failures.answered(error) for path, error in errors.items()} == paths
-    assert not failures.answered(caught(lambda: CLIENTS[client](f"{site}/stall", 0.05)))
+    assert {path: _failures.answered(error) for path, error in errors.items()} == paths
+    assert not _failures.answered(caught(lambda: CLIENTS[client](f"{site}/stall", 0.05)))
     for error in errors.values():
         getattr(error, "close", lambda: None)()
 
@@ -163,7 +162,7 @@ def test_a_refused_connection_is_harmless_unless_an_earlier_try_timed_out(site, 
             except (httpx.ReadTimeout, requests.ReadTimeout):
                 refused()
 
-        assert [failures.harmless(caught(tool), (declared,)) for tool in (refused, again)] == [True, False]
+        assert [_failures.harmless(caught(tool), (declared,)) for tool in (refused, again)] == [True, False]
 
 
 async def test_call_sync_runs_a_tool_where_its_connection_is(run):
@@ -208,7 +207,7 @@ async def test_a_tool_may_return_an_error_for_its_model(run):
     ids=repr,
 )
 def test_the_table(error, answered):
-    assert failures.answered(error) is answered
+    assert _failures.answered(error) is answered
 
 
 async def test_a_user_can_extend_the_table(run):
@@ -238,7 +237,7 @@ async def test_an_error_of_a_call_within_a_tool_is_not_taken_for_the_gates_word_
 
 
 async def test_a_tool_with_no_timeout_is_waited_for(world, run, monkeypatch):
-    monkeypatch.setattr(declaration, "LAST_SECONDS", 1)
+    monkeypatch.setattr(_declaration, "LAST_SECONDS", 1)
 
     async def slow():
         await asyncio.sleep(3)

@@ -12,9 +12,9 @@ import pytest
 
 import rescind
 from benchmarks.frameworks_agents import FRAMEWORKS
-from rescind._tools.made_for import made_for
 from rescind.tools import Tool, ToolGate
-from tests.harness import until
+from rescind.tools._target_digest import made_for
+from tests.support.harness import until
 
 
 @pytest.fixture
@@ -168,7 +168,9 @@ SETTINGS = [
 
 
 def test_what_a_seal_was_made_for_is_the_same_in_every_process_just_if_its_settings_are():
-    script = "from tests.test_tool_identity import *; print(*(made_for([seal_of(s)]) for s in SETTINGS))"
+    script = (
+        "from tests.tools.test_tool_identity import *; print(*(made_for([seal_of(s)]) for s in SETTINGS))"
+    )
     elsewhere = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     here = [made_for([seal_of(setting)]) for setting in SETTINGS]
     assert (elsewhere.stdout.split(), len(set(here))) == (here, len(SETTINGS))

@@ -11,12 +11,12 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 import rescind
-from rescind._tool_effects import ToolEffect, unbound
+from rescind._effects.tool_effect import ToolEffect, unbound
 from rescind._values.encoding import Encoder
 from rescind.tools import Tool, ToolGate
 from rescind_fence import limits
-from rescind_fence.operations.model import EffectSpec
-from tests.harness import refusal, until
+from rescind_fence.model.operations import EffectSpec
+from tests.support.harness import refusal, until
 
 FILE = 'a "line"\n' * (limits.TOOL_BYTES // 9)
 

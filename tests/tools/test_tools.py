@@ -6,7 +6,7 @@ import pytest
 import rescind
 from rescind import tools
 from rescind.tools import Tool, ToolGate
-from tests.harness import refusal, until
+from tests.support.harness import refusal, until
 
 
 @pytest.fixture

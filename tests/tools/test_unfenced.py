@@ -4,10 +4,10 @@ import pytest
 
 from rescind_fence import limits
 from rescind_fence.store.store import open_store
-from rescind_reconciler.retention import Retention, retire
-from tests.harness import until
-from tests.test_failed_calls import STOPS
-from tests.tool_calls import caller
+from rescind_reconciler.jobs.retention import Retention, retire
+from tests.support.harness import until
+from tests.support.tool_calls import caller
+from tests.tools.test_failed_calls import STOPS
 
 
 @pytest.mark.parametrize("stop", STOPS)

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from rescind_controlplane.chaos import checks, logs, report
-from rescind_controlplane.chaos.checks.evidence import Evidence, Write
-from rescind_controlplane.chaos.logs import (
+from rescind_controlplane.devtools.chaos import checks, logs, report
+from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, Write
+from rescind_controlplane.devtools.chaos.logs import (
     Audit,
     Called,
     Change,

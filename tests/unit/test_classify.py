@@ -2,16 +2,16 @@
 
 import pytest
 
-from rescind_fence.intents.fences import Fence
-from rescind_fence.operations.evidence import Amendment, Exhibit
-from rescind_fence.operations.ledger import Attempt, Record
-from rescind_fence.operations.model import Absent, Committed, EffectSpec, Evidence, Pending, State
-from rescind_fence.operations.questions import Reply
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.origin import system
+from rescind_fence.model.effect_checks import Reply
+from rescind_fence.model.operations import Absent, Committed, EffectSpec, Evidence, Pending, State
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.ledger import Attempt, Record
+from rescind_fence.rules.evidence import Amendment, Exhibit
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_reconciler import Pacing
-from rescind_reconciler.classify import Look, conclude
+from rescind_reconciler.checks.classify import Look, conclude
 
 CHECKABLE = EffectSpec("pay", timeout=10, checkable=True)
 LATE = 60_000

@@ -9,8 +9,8 @@ import typer
 
 import rescind
 from rescind_controlplane.cli import app
-from rescind_controlplane.web import openapi
-from rescind_controlplane.web.api import ENDPOINTS
+from rescind_controlplane.transports.http import openapi
+from rescind_controlplane.transports.http.api import ENDPOINTS
 
 # Commands with subcommands, and `search`, spell a method differently.
 SPELT = {

@@ -1,9 +1,9 @@
 """Limits, backoff and fairness, decided with no server and no clock."""
 
-from rescind_fence.store.agenda import BAND, Lane
+from rescind_fence.transactions.jobs import BAND, Lane
 from rescind_reconciler import Limit
+from rescind_reconciler.checks.throttle import Candidate, Throttle, share_out
 from rescind_reconciler.claims import Claim
-from rescind_reconciler.throttle import Candidate, Throttle, share_out
 
 
 def check(throttle, effect, answered, now):

@@ -1,30 +1,29 @@
 """Stop or redirect a running agent, and get a true receipt of what it had already done."""
 
 from rescind import blocking
-from rescind._client import Client, connect
-from rescind._dependencies import Step
-from rescind._effects import Call, Effect, Operation, effect
+from rescind._cancellation.token import Token
+from rescind._client.client import Client, connect
+from rescind._client.groups import WHOLE_TENANT
+from rescind._client.progress import Ledgers
+from rescind._client.steering import Forecast, Interpreter, Reading
+from rescind._effects.dependencies import Step
+from rescind._effects.effect import Call, Effect, Operation, effect
 from rescind._errors import Ambiguous, GaveUp, NoResult, NotCommitted, Refused, ResultLost, Revoked
-from rescind._fleet import WHOLE_TENANT
-from rescind._run import Run
-from rescind._showing import Ledgers
-from rescind._steering import Forecast, Interpreter, Reading
-from rescind._task_functions import TaskFunction
-from rescind._token import Token
-from rescind._worker import Worker
-from rescind_fence.artifacts.model import Artifact, ArtifactKind, StateRef, Validity
-from rescind_fence.budgets.model import Balance, Pot
+from rescind._run.run import Run
+from rescind._worker.task_functions import TaskFunction
+from rescind._worker.worker import Worker
 from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.forensics.model import Explanation, Replay
-from rescind_fence.groups.model import GroupFence, GroupStatus
-from rescind_fence.history.model import Event, EventKind, Source
-from rescind_fence.inbox.model import Approval, InboxRequest, Proposal, Question, RequestState
-from rescind_fence.intents.differences import Difference, Guidance
-from rescind_fence.intents.model import Blocker, Intent, Level, Relation, Revocation, Status, StopKind
-from rescind_fence.intents.patches import Patch
-from rescind_fence.kept.model import Stamped
-from rescind_fence.notes.model import Constraint, Resource, StepState, WaitState
-from rescind_fence.operations.model import (
+from rescind_fence.model.artifacts import Artifact, ArtifactKind, StateRef, Validity
+from rescind_fence.model.budgets import Balance, Pot
+from rescind_fence.model.checkpoints import Stamped
+from rescind_fence.model.differences import Difference, Guidance
+from rescind_fence.model.groups import GroupFence, GroupStatus
+from rescind_fence.model.history import Event, EventKind, Source
+from rescind_fence.model.inbox import Approval, InboxRequest, Proposal, Question, RequestState
+from rescind_fence.model.intents import Blocker, Intent, Level, Relation, Revocation, Status, StopKind
+from rescind_fence.model.notes import Constraint, Resource, StepState, WaitState
+from rescind_fence.model.operations import (
     Absent,
     Committed,
     Evidence,
@@ -38,15 +37,16 @@ from rescind_fence.operations.model import (
     State,
     Unknown,
 )
-from rescind_fence.packets.model import Packet, Progress
-from rescind_fence.policy.model import Policy, Rehearsal
-from rescind_fence.receipts.model import GroupReceipt, Impact, Outcome, Receipt
-from rescind_fence.recovery.model import PartitionStatus
-from rescind_fence.refusals import Decision, NextAction, ReasonCode
-from rescind_fence.runs.model import TaskCall
-from rescind_fence.tasks.model import AdmissionLimits, Task, TaskCounts, TaskState
-from rescind_fence.tokens.model import Grant, Principal, Role
-from rescind_fence.undo.model import Remedy, UndoReport
+from rescind_fence.model.packets import Packet, Progress
+from rescind_fence.model.patches import Patch
+from rescind_fence.model.policy import Policy, Rehearsal
+from rescind_fence.model.receipts import GroupReceipt, Impact, Outcome, Receipt
+from rescind_fence.model.recovery import PartitionStatus
+from rescind_fence.model.refusals import Decision, NextAction, ReasonCode
+from rescind_fence.model.runs import TaskCall
+from rescind_fence.model.tasks import AdmissionLimits, Task, TaskCounts, TaskState
+from rescind_fence.model.tokens import Grant, Principal, Role
+from rescind_fence.model.undo import Remedy, UndoReport
 from rescind_fence.wire import Page
 
 __all__ = [

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from rescind_fence.errors import RescindError
-from rescind_fence.inbox.model import Question
-from rescind_fence.intents.model import Revocation, StopKind
-from rescind_fence.notes.model import Wait
-from rescind_fence.refusals import Decision
-from rescind_fence.tasks.model import Task, TaskState
+from rescind_fence.model.inbox import Question
+from rescind_fence.model.intents import Revocation, StopKind
+from rescind_fence.model.notes import Wait
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.tasks import Task, TaskState
 
 # Stops that no change to the intent caused: the reason, and what follows.
 _LOCAL = {

@@ -13,7 +13,7 @@ from celery import Celery
 
 from benchmarks.peers import driver, work
 from benchmarks.peers.work import Job
-from rescind_controlplane.local.servers import Redis
+from rescind_controlplane.devtools.local.servers import Redis
 
 _QUIET = ["--without-gossip", "--without-heartbeat"]
 _OPTIONS = {

@@ -12,7 +12,7 @@ from dbos import DBOS, DBOSClient, SetWorkflowID, _core
 from benchmarks.peers import driver, work
 from benchmarks.peers.stage import Broken
 from benchmarks.peers.work import Job
-from tests.postgres import Postgres
+from tests.support.postgres import Postgres
 
 _POLL_SECONDS = {"default": _core._PREEMPTIBLE_POLL_INTERVAL_SEC, "tuned": 0.002}
 _TUNED_POOL = 64

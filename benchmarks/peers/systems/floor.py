@@ -20,8 +20,8 @@ from benchmarks.peers.stage import Broken
 from benchmarks.peers.systems import floor_server
 from benchmarks.peers.systems.floor_server import CANCEL, STOPS, WRITE, Write
 from benchmarks.peers.work import Job
-from rescind._bus import round_trip
-from rescind_controlplane.local.servers import Nats, Redis
+from rescind._shared.nats_connection import round_trip
+from rescind_controlplane.devtools.local.servers import Nats, Redis
 
 _PATIENCE = 60
 

@@ -8,7 +8,7 @@ from nats.aio.msg import Msg
 from redis.asyncio import ConnectionPool
 
 from benchmarks.peers import work
-from rescind._bus import round_trip
+from rescind._shared.nats_connection import round_trip
 
 CANCEL, WRITE, STOPS = "floor.cancel", "floor.write", "stops"
 # A job, and the field to write unless the job has been cancelled.

@@ -11,7 +11,7 @@ import rescind
 from benchmarks import machine
 from benchmarks.peers import driver, work
 from benchmarks.peers.work import Job
-from rescind_controlplane.local.launch import temporary_stack
+from rescind_controlplane.devtools.local.launch import temporary_stack
 
 _PATIENCE = 60
 

@@ -17,8 +17,8 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from benchmarks.peers import driver, work
 from benchmarks.peers.systems.temporal_workflow import QUEUE, Performing, Waiting, effect, wait
 from benchmarks.peers.work import Job
-from tests.programs import program
-from tests.temporal_server import temporal_server
+from tests.support.programs import program
+from tests.support.temporal_server import temporal_server
 
 # A frozen worker's workflow is run elsewhere, or nothing would be left to call it cancelled.
 _ELSEWHERE = "elsewhere"

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from rescind_controlplane.cli import (
+from rescind_controlplane.cli.commands import (
     bulk,
     chaos,
     doctor,
@@ -19,20 +19,20 @@ from rescind_controlplane.cli import (
     incidents,
     intents,
     mcp,
-    mending,
     operations,
     policy,
     processes,
+    progress,
     provision,
     recovery,
-    showing,
     smoke,
     steering,
     tasks,
     tokens,
+    undo,
     worker,
 )
-from rescind_controlplane.cli.output import fail
+from rescind_controlplane.cli.render.output import fail
 from rescind_fence.errors import RescindError
 
 app = typer.Typer(
@@ -48,13 +48,13 @@ for commands in (
     intents,
     operations,
     steering,
-    showing,
+    progress,
     inbox,
     worker,
     tasks,
     mcp,
     bulk,
-    mending,
+    undo,
     incidents,
     forensics,
     recovery,

@@ -11,8 +11,8 @@ import msgspec
 import typer
 
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Level
 from rescind_fence.limits import PAGE_ITEMS
+from rescind_fence.model.intents import Level
 from rescind_fence.wire import Page
 
 T = TypeVar("T")

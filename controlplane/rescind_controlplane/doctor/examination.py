@@ -3,17 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from rescind._bus import Bus
-from rescind._calls import Caller, new_id
-from rescind._tasks import Tasks
-from rescind_controlplane.doctor import broker, nodes, work
+from rescind._connection.calls import Caller, new_id
+from rescind._shared.background import Tasks
+from rescind._shared.nats_connection import Bus
+from rescind_controlplane.doctor import nats_checks, redis_checks, work_checks
 from rescind_controlplane.doctor.model import Finding, Patient
 from rescind_fence import subjects
 from rescind_fence.errors import RescindError
-from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.link import Link
+from rescind_fence.model.tokens import new_token
+from rescind_fence.store.router import Link
 from rescind_fence.store.store import DEFAULT_PARTITIONS, PARTITION_COUNT, Store
-from rescind_fence.tokens.model import new_token
+from rescind_fence.transactions.keys import PartitionKeys
 
 _FIXES = {
     "redis": "check --redis, and that every primary is running",
@@ -46,12 +46,12 @@ async def _collect(part: str, check: AsyncIterator[Finding]) -> list[Finding]:
 async def _redis(store: Store, patient: Patient) -> list[Finding]:
     found = await _collect("redis", _layout(store))
     checks = [
-        work.partitions(store),
-        work.queues(store, patient.lag),
-        work.journal(store, patient.lag),
-        work.operations(store),
+        work_checks.partitions(store),
+        work_checks.queues(store, patient.lag),
+        work_checks.journal(store, patient.lag),
+        work_checks.operations(store),
     ]
-    for check in [nodes.examine(store, patient), *([] if found else checks)]:
+    for check in [redis_checks.examine(store, patient), *([] if found else checks)]:
         found += await _collect("redis", check)
     return list(dict.fromkeys(found))
 
@@ -66,19 +66,19 @@ async def _layout(store: Store) -> AsyncIterator[Finding]:
 
 
 async def _nats(bus: Bus, url: str) -> AsyncIterator[Finding]:
-    caller = Caller(bus, new_token(), f"{subjects.inboxes_of(bus.user)}.{new_id()}", broker.SECONDS)
+    caller = Caller(bus, new_token(), f"{subjects.inboxes_of(bus.user)}.{new_id()}", nats_checks.SECONDS)
     connection = Tasks()
     try:
         await bus.listen(caller.inbox, caller.receive)
         connection.spawn(bus.run())
         connection.spawn(caller.run())
-        await bus.wait_connected(broker.SECONDS)
-        reached = broker.server(bus.server.version, bus.max_payload)
-        for finding in (*reached, *await broker.each_server(url)):
+        await bus.wait_connected(nats_checks.SECONDS)
+        reached = nats_checks.server(bus.server.version, bus.max_payload)
+        for finding in (*reached, *await nats_checks.each_server(url)):
             yield finding
         # First, since a server whose disk is full can stop reading from whoever asks about a stream.
-        yield await broker.gate(caller)
-        async for finding in broker.streams(bus):
+        yield await nats_checks.gate(caller)
+        async for finding in nats_checks.streams(bus):
             yield finding
     finally:
         await connection.cancel()

@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
-from rescind import _nats_url
-from rescind._bus import FAULTS, Bus
-from rescind._calls import Caller
-from rescind._nats_client import version_of
+from rescind._connection.calls import Caller
+from rescind._shared import nats_url
+from rescind._shared.nats_client import version_of
+from rescind._shared.nats_connection import FAULTS, Bus
 from rescind_controlplane.doctor.model import Finding
 from rescind_controlplane.journal import jetstream, lease, register, stream
 from rescind_fence import wire
 from rescind_fence.errors import Forbidden, RescindError
-from rescind_fence.tokens.model import Hello
+from rescind_fence.model.tokens import Hello
 
 SECONDS, _GREETING_SECONDS = 5, 2
 _OLDEST, _SYNCS = (2, 9), (2, 10)
@@ -56,7 +56,7 @@ def server(number: tuple[int, ...], max_payload: int) -> list[Finding]:
 
 async def each_server(url: str) -> list[Finding]:
     """A client may be given any server in its URL. One that is down shows in its stream's copies."""
-    servers = [urlsplit(server) for server in _nats_url.parse(url).servers]
+    servers = [urlsplit(server) for server in nats_url.parse(url).servers]
     found = await asyncio.gather(*map(_faults, servers)) if len(servers) > 1 else []
     return [finding for some in found for finding in some]
 

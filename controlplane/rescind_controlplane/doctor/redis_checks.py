@@ -2,11 +2,11 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 
+from rescind_controlplane.devtools.local.programs import REDIS
 from rescind_controlplane.doctor.model import Finding, Level, Patient
-from rescind_controlplane.local.programs import REDIS
 from rescind_fence.errors import Unavailable
 from rescind_fence.store import durability
-from rescind_fence.store.channel import Knowledge
+from rescind_fence.store.connection import Knowledge
 from rescind_fence.store.durability import Node
 from rescind_fence.store.store import Store
 

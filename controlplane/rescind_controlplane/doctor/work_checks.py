@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from rescind_controlplane.doctor.model import Finding
-from rescind_fence.operations import records
-from rescind_fence.operations.ledger import Attempt
-from rescind_fence.operations.model import OPEN_STATES, State
-from rescind_fence.recovery import actions as recovery
-from rescind_fence.recovery.model import why_closed
-from rescind_fence.store import index, keys
-from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.actions import recovery
+from rescind_fence.model.operations import OPEN_STATES, State
+from rescind_fence.model.recovery import why_closed
+from rescind_fence.records import operations as records
+from rescind_fence.records.ledger import Attempt
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import CountUnexpired, Members, Span, each, one
+from rescind_fence.transactions import index, keys
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import CountUnexpired, Members, Span, each, one
 from rescind_reconciler import backlog
 
 _BATCH, _EXAMPLES = 128, 3

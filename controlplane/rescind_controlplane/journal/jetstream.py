@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError, NoStreamResponseError, ServiceUnavailableError
 
-from rescind._bus import FAULTS, Bus, heeding_cancellation
+from rescind._shared.nats_connection import FAULTS, Bus, heeding_cancellation
 from rescind_fence.errors import Unavailable
 
 log = logging.getLogger("rescind.journal")

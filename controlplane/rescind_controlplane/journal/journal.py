@@ -8,24 +8,24 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from rescind._bus import Bus
+from rescind._shared.nats_connection import Bus
 from rescind_controlplane.journal.lease import SECONDS, Lease
-from rescind_controlplane.journal.scribe import Scribe
+from rescind_controlplane.journal.recovery import Warden
 from rescind_controlplane.journal.sole_primary import SolePrimary
 from rescind_controlplane.journal.stream import Stream
-from rescind_controlplane.journal.warden import Warden
+from rescind_controlplane.journal.writer import Scribe
+from rescind_fence.actions import deferred_cancels
 from rescind_fence.errors import Conflict, NotFound, Unavailable
-from rescind_fence.groups.model import ChangeGroup
-from rescind_fence.operations.model import Admit
-from rescind_fence.policy.model import ApplyPolicy
-from rescind_fence.receipts.model import GetReceipt, ReadGroupReceipt
-from rescind_fence.recovery import waiting
-from rescind_fence.store.channel import REPLACED
-from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.groups import ChangeGroup
+from rescind_fence.model.operations import Admit
+from rescind_fence.model.policy import ApplyPolicy
+from rescind_fence.model.receipts import GetReceipt, ReadGroupReceipt
+from rescind_fence.model.tokens import DeclareToken, DeclareTokenSet, RevokeToken
+from rescind_fence.store.connection import REPLACED
+from rescind_fence.store.fair_queue import Urgency, queue_as
 from rescind_fence.store.store import Store, Unverified, touched
-from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.tokens.model import DeclareToken, DeclareTokenSet, RevokeToken
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.wire import Request
 
 T = TypeVar("T")
@@ -128,7 +128,7 @@ class Journal:
             try:
                 return await _in_one_generation(act)
             except Unverified:
-                if not waiting.may_wait(request):
+                if not deferred_cancels.may_wait(request):
                     raise
             # No answer could be given sooner, and this way it has a whole receipt.
             if self.lease.taking_over:
@@ -139,7 +139,9 @@ class Journal:
             # Kept there, it would be refused now and made at some later restoration.
             if self.lease.is_replaced:
                 raise Unavailable(REPLACED, result_unknown=True)
-            kept, seen = await _in_one_generation(partial(waiting.keep, self._store, origin, request))
+            kept, seen = await _in_one_generation(
+                partial(deferred_cancels.keep, self._store, origin, request)
+            )
             if kept:
                 copied = await asyncio.gather(*(self._copy(p, kept.text) for p in kept.partitions))
                 # A replaced primary may have a lease left, which the restoration waits out.

@@ -12,7 +12,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
-from rescind._bus import Bus
+from rescind._shared.nats_connection import Bus
 from rescind_controlplane.journal import register
 from rescind_controlplane.journal.jetstream import Overtaken
 from rescind_controlplane.journal.presence import Presence

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rescind_fence.errors import RescindError
-from rescind_fence.recovery import records
-from rescind_fence.recovery.rules import REPLICA_REMEMBERED
-from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.records import recovery as records
+from rescind_fence.rules.recovery import REPLICA_REMEMBERED
+from rescind_fence.store.fair_queue import Urgency, queue_as
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.store.txn import Add, Prune, Remove, Txn, Unexpired, one
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Add, Prune, Remove, Txn, Unexpired, one
 
 _SECONDS = 1.0
 _MOST_REPLICAS = 1000

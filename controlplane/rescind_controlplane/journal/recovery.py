@@ -7,16 +7,17 @@ import time
 from rescind_controlplane.journal.jetstream import Overtaken
 from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.restoration import Restoration
-from rescind_controlplane.journal.scribe import Scribe
 from rescind_controlplane.journal.stream import Stream
+from rescind_controlplane.journal.writer import Scribe
+from rescind_fence.actions import deferred_cancels
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.recovery import records, waiting
-from rescind_fence.recovery.records import Continuity
-from rescind_fence.store import positions
-from rescind_fence.store.channel import REPLACED
-from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.records import recovery as records
+from rescind_fence.records.recovery import Continuity
+from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Empty, Members, Remove, Span, Txn, one
+from rescind_fence.transactions import positions
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Empty, Members, Remove, Span, Txn, one
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind.journal")
@@ -147,7 +148,7 @@ class Warden:
 
     async def _make(self, cancels: list[str]) -> None:
         for cancel in dict.fromkeys(cancels):
-            await waiting.make(self._store, self._partition, cancel)
+            await deferred_cancels.make(self._store, self._partition, cancel)
             await self._store.commit(
                 self._partition, Txn(writes=[Remove(self._waiting, cancel)], fleeting=True)
             )

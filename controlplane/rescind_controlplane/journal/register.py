@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
-from rescind._bus import Bus
+from rescind._shared.nats_connection import Bus
 from rescind_controlplane.journal import jetstream
 from rescind_fence import subjects
 from rescind_fence.errors import RescindError

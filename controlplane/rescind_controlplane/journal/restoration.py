@@ -17,19 +17,18 @@ from rescind_controlplane.journal.stream import Page, Stream, Tip
 from rescind_controlplane.journal.takeover import Takeover
 from rescind_fence import measures, scopes
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.history import records as history
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.recovery import records, rules
-from rescind_fence.recovery.model import Ruling
-from rescind_fence.recovery.records import Continuity
-from rescind_fence.store import positions
-from rescind_fence.store.agenda import Job
-from rescind_fence.store.channel import REPLACED
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.origin import system
+from rescind_fence.model.recovery import Ruling
+from rescind_fence.records import fences, history, intents
+from rescind_fence.records import recovery as records
+from rescind_fence.records.recovery import Continuity
+from rescind_fence.rules import recovery as rules
+from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import (
+from rescind_fence.transactions import positions
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.jobs import Job
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import (
     Delete,
     Equals,
     Keep,

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from rescind_controlplane.journal.lease import Lease
 from rescind_fence.errors import Unavailable
-from rescind_fence.recovery import records
-from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.records import recovery as records
 from rescind_fence.store.script import Order
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import together
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import together
 
 T = TypeVar("T")
 

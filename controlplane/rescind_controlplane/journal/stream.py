@@ -8,11 +8,11 @@ from msgspec import Struct
 from nats.js import api
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from rescind._bus import Bus
+from rescind._shared.nats_connection import Bus
 from rescind_controlplane.journal import jetstream, pages, register
 from rescind_fence import subjects, wire
 from rescind_fence.errors import Invalid, Unavailable
-from rescind_fence.store.txn import Write
+from rescind_fence.transactions.txn import Write
 
 log = logging.getLogger("rescind.journal")
 

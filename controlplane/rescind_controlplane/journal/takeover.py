@@ -5,9 +5,9 @@ from functools import partial
 from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.register import FORGOTTEN, Register
 from rescind_fence.errors import Unavailable
-from rescind_fence.recovery.records import Continuity
-from rescind_fence.recovery.rules import Witnessed
-from rescind_fence.store.channel import REPLACED
+from rescind_fence.records.recovery import Continuity
+from rescind_fence.rules.recovery import Witnessed
+from rescind_fence.store.connection import REPLACED
 
 # A replaced primary may claim a partition back once its successor has not been reached for so many seconds.
 _ABANDONED = 10.0

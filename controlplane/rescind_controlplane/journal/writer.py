@@ -8,11 +8,11 @@ import time
 from rescind_controlplane.journal.jetstream import Overtaken
 from rescind_controlplane.journal.stream import Stream, Tip
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.recovery import records
-from rescind_fence.store import positions
-from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.records import recovery as records
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import AtMost, Logged, Trim, Txn, one, together
+from rescind_fence.transactions import positions
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import AtMost, Logged, Trim, Txn, one, together
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind.journal")

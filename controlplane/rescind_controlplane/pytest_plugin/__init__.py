@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from rescind_controlplane.local.stack import Addresses
+    from rescind_controlplane.devtools.local.stack import Addresses
     from rescind_controlplane.pytest_plugin.faults import Events
     from rescind_controlplane.pytest_plugin.process import WorkerProcess
     from rescind_controlplane.pytest_plugin.tenant import Tenant
@@ -23,7 +23,7 @@ __all__ = ["rescind_events", "rescind_stack", "rescind_tenant", "rescind_worker"
 @pytest.fixture(scope="session")
 def rescind_stack() -> Iterator[Addresses]:
     """Redis, NATS and the control plane on free loopback ports, with data that ends with the session."""
-    from rescind_controlplane.local.launch import temporary_stack
+    from rescind_controlplane.devtools.local.launch import temporary_stack
 
     with temporary_stack() as addresses:
         yield addresses

@@ -10,14 +10,14 @@ import msgspec
 from anyio.from_thread import BlockingPortal
 from msgspec.structs import replace
 
-from rescind_controlplane.local.proxy import Match, Message, Proxy, events
+from rescind_controlplane.devtools.local.proxy import Match, Message, Proxy, events
 from rescind_controlplane.pytest_plugin.waiting import PATIENCE, until, until_async
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Invalid
-from rescind_fence.groups.model import GroupNotice
-from rescind_fence.history.model import Notice
-from rescind_fence.intents.model import Revocation
-from rescind_fence.runs.model import Pulse
+from rescind_fence.model.groups import GroupNotice
+from rescind_fence.model.history import Notice
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.runs import Pulse
 
 Onward = Callable[[Message], None]
 

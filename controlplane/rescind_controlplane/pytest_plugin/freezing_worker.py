@@ -9,7 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
-from rescind._perform import _Attempt
+from rescind._run.operations.perform import _Attempt
 
 
 def _trips(wire: Path, effect: str) -> bool:

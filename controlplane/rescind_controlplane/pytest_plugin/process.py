@@ -9,11 +9,11 @@ from pathlib import Path
 import msgspec
 
 from rescind import Effect, Invalid, RescindError
-from rescind._discovery import Profile
-from rescind._effects import names_of
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.servers import write_private
-from rescind_controlplane.pytest_plugin import tripwire
+from rescind._effects.effect import names_of
+from rescind._shared.discovery import Profile
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.servers import write_private
+from rescind_controlplane.pytest_plugin import freezing_worker
 from rescind_controlplane.pytest_plugin.waiting import PATIENCE, until, until_async
 
 # Its imports may be a whole agent framework's.
@@ -32,7 +32,7 @@ class WorkerProcess:
             "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
         }
         # By its path, so that the worker does not load pytest along with this package.
-        command = [sys.executable, "-u", "-P", tripwire.__file__, str(self._wire), target]
+        command = [sys.executable, "-u", "-P", freezing_worker.__file__, str(self._wire), target]
         with self._log.open("wb") as log:
             self._child = Child(command, env=env, stdout=log, stderr=subprocess.STDOUT)
         # pytest shows this beside a failure.

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from anyio.from_thread import start_blocking_portal
 
 import rescind
-from rescind._discovery import Profile
+from rescind._shared.discovery import Profile
 from rescind._values import choice
-from rescind_controlplane.local.proxy import Proxy
-from rescind_controlplane.local.stack import Addresses
+from rescind_controlplane.devtools.local.proxy import Proxy
+from rescind_controlplane.devtools.local.stack import Addresses
 from rescind_controlplane.pytest_plugin.faults import Events
 from rescind_controlplane.pytest_plugin.waiting import PATIENCE
 

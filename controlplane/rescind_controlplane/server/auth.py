@@ -3,10 +3,10 @@
 import hmac
 import time
 
+from rescind_fence.actions import tokens as actions
 from rescind_fence.errors import Forbidden
+from rescind_fence.model.tokens import DEFAULT_TENANT, TOKEN_ID_LENGTH, Principal, Provisional, Role, digest
 from rescind_fence.store.store import Store
-from rescind_fence.tokens import actions
-from rescind_fence.tokens.model import DEFAULT_TENANT, TOKEN_ID_LENGTH, Principal, Provisional, Role, digest
 
 # Also how long a revoked token may go on working.
 _CACHE_SECONDS = 1.0

@@ -2,24 +2,24 @@
 
 from typing import NamedTuple
 
-from rescind_controlplane.room import LARGE
-from rescind_controlplane.routes import ROUTES
+from rescind_controlplane.server.load_shedding import LARGE
+from rescind_controlplane.server.routes import ROUTES
 from rescind_fence import limits
-from rescind_fence.artifacts.model import GetArtifact, ListArtifacts
-from rescind_fence.groups.model import ChangeGroup, ListPaused
-from rescind_fence.history.model import ReadHistory
-from rescind_fence.inbox.model import ListInbox
-from rescind_fence.intents.model import Defer, GetIntent, ListIntents, Pause
-from rescind_fence.kept.model import ListKept, Recall, Receive
-from rescind_fence.notes.model import ReadNotes
-from rescind_fence.operations.delegation import Delegate
-from rescind_fence.operations.model import GetOperation, ListOperations, SearchOperations
-from rescind_fence.packets.model import GetPacket, GetProgress
-from rescind_fence.policy.model import GetPolicy, RehearsePolicy
-from rescind_fence.receipts.model import Cancel, PreviewGroup, ReadGroupReceipt
-from rescind_fence.runs.model import Heartbeat, TellRuns
-from rescind_fence.store.turns import Urgency
-from rescind_fence.tasks.model import GetTask, ListTasks
+from rescind_fence.model.artifacts import GetArtifact, ListArtifacts
+from rescind_fence.model.checkpoints import ListKept, Recall, Receive
+from rescind_fence.model.gateways import Delegate
+from rescind_fence.model.groups import ChangeGroup, ListPaused
+from rescind_fence.model.history import ReadHistory
+from rescind_fence.model.inbox import ListInbox
+from rescind_fence.model.intents import Defer, GetIntent, ListIntents, Pause
+from rescind_fence.model.notes import ReadNotes
+from rescind_fence.model.operations import GetOperation, ListOperations, SearchOperations
+from rescind_fence.model.packets import GetPacket, GetProgress
+from rescind_fence.model.policy import GetPolicy, RehearsePolicy
+from rescind_fence.model.receipts import Cancel, PreviewGroup, ReadGroupReceipt
+from rescind_fence.model.runs import Heartbeat, TellRuns
+from rescind_fence.model.tasks import GetTask, ListTasks
+from rescind_fence.store.fair_queue import Urgency
 
 MIB = limits.KIB * limits.KIB
 # A body up to this size is of no account, whatever it holds.

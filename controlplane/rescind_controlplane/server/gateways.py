@@ -4,15 +4,15 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from rescind_fence import wire
-from rescind_fence.operations.delegation import Commission, Delegate, Delegated, Purpose
-from rescind_fence.operations.model import Unknown
-from rescind_fence.operations.questions import Question
-from rescind_fence.refusals import ReasonCode, refuse
-from rescind_fence.runs import actions as runs
-from rescind_fence.runs.model import CheckRun
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import runs
+from rescind_fence.model.effect_checks import Question
+from rescind_fence.model.gateways import Commission, Delegate, Delegated, Purpose
+from rescind_fence.model.operations import Unknown
+from rescind_fence.model.refusals import ReasonCode, refuse
+from rescind_fence.model.runs import CheckRun
 from rescind_fence.store.store import Store
-from rescind_reconciler.inquiry import Ask
+from rescind_fence.transactions.context import Origin
+from rescind_reconciler.checks.check import Ask
 
 _LONGEST_ANSWER_SECONDS = 5
 

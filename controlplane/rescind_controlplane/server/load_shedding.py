@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 
 from rescind_fence import limits
-from rescind_fence.store.turns import Urgency
+from rescind_fence.store.fair_queue import Urgency
 
 # Above a cancel with the longest reason, even if every character of that is escaped.
 LARGE = 48 * limits.KIB

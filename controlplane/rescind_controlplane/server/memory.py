@@ -6,11 +6,11 @@ from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 
-from rescind_controlplane import service
-from rescind_controlplane.footprints import MIB, Footprint
-from rescind_controlplane.room import Room
+from rescind_controlplane.server import service
+from rescind_controlplane.server.footprints import MIB, Footprint
+from rescind_controlplane.server.load_shedding import Room
 from rescind_fence.errors import Unavailable
-from rescind_fence.store.turns import serving_large
+from rescind_fence.store.fair_queue import serving_large
 
 # For each pool.
 _TOTAL, _EACH_TENANT = 48 * MIB, 32 * MIB

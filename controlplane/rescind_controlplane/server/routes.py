@@ -3,23 +3,47 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
-from rescind_controlplane.delegation import delegate
-from rescind_fence.artifacts import actions as artifacts
-from rescind_fence.artifacts.model import GetArtifact, KeepArtifact, ListArtifacts, MakeCacheKey
-from rescind_fence.budgets import actions as budgets
-from rescind_fence.budgets.model import GetBudget, SetBudget
-from rescind_fence.calls import actions as calls
-from rescind_fence.calls.model import IdentifyCall
-from rescind_fence.cleanups import actions as cleanups
-from rescind_fence.cleanups.model import RegisterCleanup
-from rescind_fence.endings import actions as endings
-from rescind_fence.endings.model import End
-from rescind_fence.groups import actions as groups
-from rescind_fence.groups.model import ChangeGroup, GetGroup, ListPaused
-from rescind_fence.history import actions as history
-from rescind_fence.history.model import ReadHistory
-from rescind_fence.inbox import actions as inbox
-from rescind_fence.inbox.model import (
+from rescind_controlplane.server.gateways import delegate
+from rescind_fence.actions import (
+    artifacts,
+    budgets,
+    cleanups,
+    endings,
+    group_receipts,
+    groups,
+    history,
+    inbox,
+    intent_listing,
+    intents,
+    notes,
+    operation_search,
+    operations,
+    packets,
+    policy,
+    policy_rehearsal,
+    receipts,
+    recovery,
+    runs,
+    task_limits,
+    task_offers,
+    tasks,
+    token_sets,
+    tokens,
+    undo,
+    unfenced,
+)
+from rescind_fence.actions import checkpoints as kept
+from rescind_fence.actions import tool_calls as calls
+from rescind_fence.model.artifacts import GetArtifact, KeepArtifact, ListArtifacts, MakeCacheKey
+from rescind_fence.model.budgets import GetBudget, SetBudget
+from rescind_fence.model.checkpoints import ListKept, Recall, Receive, Save, Send
+from rescind_fence.model.cleanups import RegisterCleanup
+from rescind_fence.model.effect_checks import OfferEffects
+from rescind_fence.model.endings import End
+from rescind_fence.model.gateways import Delegate
+from rescind_fence.model.groups import ChangeGroup, GetGroup, ListPaused
+from rescind_fence.model.history import ReadHistory
+from rescind_fence.model.inbox import (
     AnswerQuestion,
     Ask,
     DecideApproval,
@@ -28,9 +52,7 @@ from rescind_fence.inbox.model import (
     ListInbox,
     Propose,
 )
-from rescind_fence.intents import actions as intents
-from rescind_fence.intents import listing
-from rescind_fence.intents.model import (
+from rescind_fence.model.intents import (
     Create,
     Defer,
     GetIntent,
@@ -40,15 +62,8 @@ from rescind_fence.intents.model import (
     Resume,
     Supersede,
 )
-from rescind_fence.intents.patches import Amend
-from rescind_fence.kept import actions as kept
-from rescind_fence.kept.model import ListKept, Recall, Receive, Save, Send
-from rescind_fence.notes import actions as notes
-from rescind_fence.notes.model import ReadNotes, WriteNote
-from rescind_fence.operations import actions as operations
-from rescind_fence.operations import search
-from rescind_fence.operations.delegation import Delegate
-from rescind_fence.operations.model import (
+from rescind_fence.model.notes import ReadNotes, WriteNote
+from rescind_fence.model.operations import (
     Admit,
     Enquire,
     Extend,
@@ -59,15 +74,10 @@ from rescind_fence.operations.model import (
     Resolve,
     SearchOperations,
 )
-from rescind_fence.operations.questions import OfferEffects
-from rescind_fence.packets import actions as packets
-from rescind_fence.packets.model import GetPacket, GetProgress
-from rescind_fence.policy import actions as policy
-from rescind_fence.policy import rehearsal
-from rescind_fence.policy.model import ApplyPolicy, GetPolicy, RehearsePolicy
-from rescind_fence.receipts import actions as receipts
-from rescind_fence.receipts import many
-from rescind_fence.receipts.model import (
+from rescind_fence.model.packets import GetPacket, GetProgress
+from rescind_fence.model.patches import Amend
+from rescind_fence.model.policy import ApplyPolicy, GetPolicy, RehearsePolicy
+from rescind_fence.model.receipts import (
     Cancel,
     GetReceipt,
     ListMembers,
@@ -75,16 +85,9 @@ from rescind_fence.receipts.model import (
     PreviewIntent,
     ReadGroupReceipt,
 )
-from rescind_fence.recovery import actions as recovery
-from rescind_fence.recovery.model import ListPartitions, Recover, Redeclare
-from rescind_fence.runs import actions as runs
-from rescind_fence.runs.model import CheckRun, GetRun, Heartbeat, OpenRun, Spend, TellRuns
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.store import Store
-from rescind_fence.store.turns import Urgency
-from rescind_fence.tasks import actions as tasks
-from rescind_fence.tasks import admission, offers
-from rescind_fence.tasks.model import (
+from rescind_fence.model.recovery import ListPartitions, Recover, Redeclare
+from rescind_fence.model.runs import CheckRun, GetRun, Heartbeat, OpenRun, Spend, TellRuns
+from rescind_fence.model.tasks import (
     Adopt,
     CountQueued,
     CountTasks,
@@ -97,9 +100,7 @@ from rescind_fence.tasks.model import (
     StartTask,
     Submit,
 )
-from rescind_fence.tokens import actions as tokens
-from rescind_fence.tokens import sets as token_sets
-from rescind_fence.tokens.model import (
+from rescind_fence.model.tokens import (
     CreateToken,
     DeclareToken,
     DeclareTokenSet,
@@ -109,10 +110,12 @@ from rescind_fence.tokens.model import (
     Role,
     RotateToken,
 )
-from rescind_fence.undo import actions as undo
-from rescind_fence.undo.model import Undo
-from rescind_fence.unfenced import actions as unfenced
-from rescind_fence.unfenced.model import DeclareUnfenced
+from rescind_fence.model.tool_calls import IdentifyCall
+from rescind_fence.model.undo import Undo
+from rescind_fence.model.unfenced import DeclareUnfenced
+from rescind_fence.store.fair_queue import Urgency
+from rescind_fence.store.store import Store
+from rescind_fence.transactions.context import Origin
 from rescind_fence.wire import Request
 
 R = TypeVar("R", bound=Request[Any])
@@ -157,20 +160,20 @@ ROUTES = dict(
         _route(Amend, intents.amend, _STEERERS, Urgency.STOP),
         _route(End, endings.end, _STEERERS | _WORKERS, Urgency.STOP),
         _route(GetIntent, intents.get, _EVERYONE),
-        _route(ListIntents, listing.page, _EVERYONE),
+        _route(ListIntents, intent_listing.page, _EVERYONE),
         _route(ReadHistory, history.read, _EVERYONE),
         _route(GetReceipt, receipts.get, _EVERYONE),
         _route(ListOperations, receipts.operations, _EVERYONE),
         _route(GetOperation, operations.get, _EVERYONE),
         _route(Resolve, operations.resolve, _OWNERS),
-        _route(SearchOperations, search.search, _EVERYONE, Urgency.BACKGROUND),
+        _route(SearchOperations, operation_search.search, _EVERYONE, Urgency.BACKGROUND),
         _route(ChangeGroup, groups.change, _STEERERS, Urgency.STOP),
         _route(GetGroup, groups.get, _EVERYONE),
         _route(ListPaused, groups.paused, _EVERYONE),
-        _route(PreviewIntent, many.preview_intent, _EVERYONE),
-        _route(PreviewGroup, many.preview_group, _EVERYONE, Urgency.BACKGROUND),
-        _route(ListMembers, many.member_ids, _EVERYONE, Urgency.BACKGROUND),
-        _route(ReadGroupReceipt, many.group_receipt, _EVERYONE, Urgency.BACKGROUND),
+        _route(PreviewIntent, group_receipts.preview_intent, _EVERYONE),
+        _route(PreviewGroup, group_receipts.preview_group, _EVERYONE, Urgency.BACKGROUND),
+        _route(ListMembers, group_receipts.member_ids, _EVERYONE, Urgency.BACKGROUND),
+        _route(ReadGroupReceipt, group_receipts.group_receipt, _EVERYONE, Urgency.BACKGROUND),
         _route(OpenRun, runs.open_run, _WORKERS),
         _route(GetRun, runs.get, _WORKERS),
         _route(CheckRun, runs.check, _WORKERS),
@@ -190,12 +193,12 @@ ROUTES = dict(
         _route(GetTask, tasks.get, _EVERYONE),
         _route(ListTasks, tasks.page, _EVERYONE),
         _route(CountTasks, tasks.count, _EVERYONE),
-        _route(Reserve, offers.reserve, _WORKERS),
-        _route(CountQueued, offers.count, _WORKERS),
+        _route(Reserve, task_offers.reserve, _WORKERS),
+        _route(CountQueued, task_offers.count, _WORKERS),
         _route(StartTask, tasks.start, _WORKERS),
-        _route(Rest, admission.rest, _WORKERS, Urgency.REPORT),
-        _route(SetLimits, admission.set_limits, _ADMINS),
-        _route(GetLimits, admission.get_limits, _EVERYONE),
+        _route(Rest, task_limits.rest, _WORKERS, Urgency.REPORT),
+        _route(SetLimits, task_limits.set_limits, _ADMINS),
+        _route(GetLimits, task_limits.get_limits, _EVERYONE),
         _route(Save, kept.save, _WORKERS, Urgency.REPORT),
         _route(Recall, kept.recall, _EVERYONE),
         _route(ListKept, kept.page, _EVERYONE),
@@ -218,7 +221,7 @@ ROUTES = dict(
         _route(ListInbox, inbox.page, _EVERYONE),
         _route(ApplyPolicy, policy.apply, _ADMINS, Urgency.STOP),
         _route(GetPolicy, policy.get, _EVERYONE),
-        _route(RehearsePolicy, rehearsal.rehearse, _ADMINS, Urgency.BACKGROUND),
+        _route(RehearsePolicy, policy_rehearsal.rehearse, _ADMINS, Urgency.BACKGROUND),
         _route(WriteNote, notes.write, _STEERERS | _WORKERS),
         _route(ReadNotes, notes.read, _EVERYONE),
         _route(GetProgress, packets.progress, _EVERYONE),

@@ -9,26 +9,26 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Raw
 
-from rescind_controlplane.routes import ROUTES, Route
+from rescind_controlplane.server.routes import ROUTES, Route
 from rescind_controlplane.telemetry import observation
 from rescind_fence import limits, tracing, wire
-from rescind_fence.budgets.model import SetBudget
+from rescind_fence.actions import deferred_cancels
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
-from rescind_fence.notes.model import Constrain, WriteNote
-from rescind_fence.operations.model import Admit
-from rescind_fence.receipts.model import GetReceipt, ReadGroupReceipt
-from rescind_fence.recovery import waiting
-from rescind_fence.runs.model import CheckRun, OpenRun
-from rescind_fence.store import tombstones
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.budgets import SetBudget
+from rescind_fence.model.notes import Constrain, WriteNote
+from rescind_fence.model.operations import Admit
+from rescind_fence.model.receipts import GetReceipt, ReadGroupReceipt
+from rescind_fence.model.runs import CheckRun, OpenRun
+from rescind_fence.model.tasks import StartTask
+from rescind_fence.model.tokens import DeclareToken, DeclareTokenSet, Hello, Principal, Provisional
+from rescind_fence.model.unfenced import DeclareUnfenced
+from rescind_fence.store.fair_queue import Urgency, queue_as, serving_stop
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.store.turns import Urgency, queue_as, serving_stop
-from rescind_fence.tasks.model import StartTask
-from rescind_fence.tokens.model import DeclareToken, DeclareTokenSet, Hello, Principal, Provisional
-from rescind_fence.unfenced.model import DeclareUnfenced
+from rescind_fence.transactions import tombstones
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.wire import Answer, Call, Problem, Request
-from rescind_reconciler.inquiry import Ask
+from rescind_reconciler.checks.check import Ask
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ async def perform(
         try:
             request.check()
             if isinstance(principal, Provisional) and not (
-                isinstance(request, Hello) or waiting.may_wait(request)
+                isinstance(request, Hello) or deferred_cancels.may_wait(request)
             ):
                 raise Unverified("tokens are being compared with the journal, and meanwhile can just cancel")
             deadline = _deadline(store, request, envelope)

@@ -8,13 +8,13 @@ from opentelemetry.metrics import Meter
 from opentelemetry.util.types import Attributes
 
 from rescind_fence import measures
+from rescind_fence.actions import recovery
 from rescind_fence.errors import Unavailable
 from rescind_fence.measures import Measure, Reading
-from rescind_fence.recovery import actions as recovery
-from rescind_fence.recovery.model import why_closed
+from rescind_fence.model.recovery import why_closed
+from rescind_fence.store.fair_queue import Urgency, queue_as
 from rescind_fence.store.store import Announcement, Store
-from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.store.txn import Txn
+from rescind_fence.transactions.txn import Txn
 from rescind_reconciler import backlog
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)

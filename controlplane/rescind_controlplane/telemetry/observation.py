@@ -9,19 +9,19 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 from rescind_controlplane.telemetry import metrics
 from rescind_fence import measures, tracing
-from rescind_fence.endings.model import End
 from rescind_fence.errors import RescindError
-from rescind_fence.groups.model import Action, ChangeGroup
-from rescind_fence.history import records as history
-from rescind_fence.inbox.model import DecideApproval, DecideProposal
-from rescind_fence.intents.model import Defer, Pause, Revocation, Supersede
-from rescind_fence.intents.patches import Amend
-from rescind_fence.operations.questions import OfferEffects
-from rescind_fence.receipts.model import Cancel
-from rescind_fence.runs.model import Heartbeat, TellRuns
+from rescind_fence.model.effect_checks import OfferEffects
+from rescind_fence.model.endings import End
+from rescind_fence.model.groups import Action, ChangeGroup
+from rescind_fence.model.inbox import DecideApproval, DecideProposal
+from rescind_fence.model.intents import Defer, Pause, Revocation, Supersede
+from rescind_fence.model.patches import Amend
+from rescind_fence.model.receipts import Cancel
+from rescind_fence.model.runs import Heartbeat, TellRuns
+from rescind_fence.model.tasks import Reserve
+from rescind_fence.model.tokens import Hello, Principal
+from rescind_fence.records import history
 from rescind_fence.store.store import Announcement
-from rescind_fence.tasks.model import Reserve
-from rescind_fence.tokens.model import Hello, Principal
 from rescind_fence.wire import Request
 
 _FENCES = (Cancel, Supersede, Amend, Pause, Defer, End)

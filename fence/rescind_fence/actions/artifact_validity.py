@@ -3,16 +3,15 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from rescind_fence.artifacts import records, rules
-from rescind_fence.artifacts.records import Node, View
-from rescind_fence.artifacts.rules import Lens, Verdict, World
 from rescind_fence.errors import NotFound
-from rescind_fence.intents import fences
-from rescind_fence.notes import records as notes
-from rescind_fence.operations import records as operations
-from rescind_fence.store.keys import IntentKeys
+from rescind_fence.records import artifacts as records
+from rescind_fence.records import fences, notes, operations
+from rescind_fence.records.artifacts import Node, View
+from rescind_fence.rules import artifacts as rules
+from rescind_fence.rules.artifacts import Lens, Verdict, World
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Query, each
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Query, each
 
 T = TypeVar("T")
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from rescind_fence import limits
-from rescind_fence.artifacts import records, rules, walk
-from rescind_fence.artifacts.model import (
+from rescind_fence.actions import artifact_validity, current_state
+from rescind_fence.errors import Conflict, Invalid
+from rescind_fence.model.artifacts import (
     UNDONE,
     WHOLE_VERSION,
     Artifact,
@@ -18,22 +19,21 @@ from rescind_fence.artifacts.model import (
     ListArtifacts,
     MakeCacheKey,
 )
-from rescind_fence.artifacts.records import Node, View
-from rescind_fence.artifacts.rules import Lens, Verdict
-from rescind_fence.errors import Conflict, Invalid
-from rescind_fence.groups import current
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
-from rescind_fence.policy import records as policies
-from rescind_fence.runs import speaker
-from rescind_fence.runs.speaker import Speaker
-from rescind_fence.store import index, values
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.history import EventKind
+from rescind_fence.records import artifacts as records
+from rescind_fence.records import fences, history
+from rescind_fence.records import policy as policies
+from rescind_fence.records.artifacts import Node, View
+from rescind_fence.rules import artifacts as rules
+from rescind_fence.rules import authors
+from rescind_fence.rules.artifacts import Lens, Verdict
+from rescind_fence.rules.authors import Speaker
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan, Put, together
+from rescind_fence.transactions import index, values
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Plan, Put, together
 from rescind_fence.wire import Page
 
 _PAGE = 500
@@ -100,10 +100,10 @@ async def get(store: Store, origin: Origin, request: GetArtifact) -> Artifact | 
         records.latest(keys, records.slot(name)),
         records.node(keys, name),
     )
-    view, by_name, by_id = await current.read(store, keys, query)
+    view, by_name, by_id = await current_state.read(store, keys, query)
     if (node := by_name.record if by_name else by_id) is None:
         return None
-    [verdict] = await walk.assess(store, keys, view, [node])
+    [verdict] = await artifact_validity.assess(store, keys, view, [node])
     value = await store.read(keys.partition, values.read(keys, records.value_field(node.id)))
     return rules.shown(keys.id, node, verdict, value[0] if value else None)
 
@@ -121,12 +121,12 @@ async def page(store: Store, origin: Origin, request: ListArtifacts) -> Page[Art
         policies.in_force(keys.partition, keys.tenant),
         records.listed(keys, index.resume(spans, request.cursor), reach + 1),
     )
-    view, policy, rows = await current.read(store, keys, query)
+    view, policy, rows = await current_state.read(store, keys, query)
     if patch := request.supposing:
         after = replace(patch.on(view.version).applied_to(view.version), version=view.version.version + 1)
         view = replace(view, version=after, policy=policy.latest)
     nodes = [node for _, node in rows[:reach]]
-    verdicts = await walk.assess(store, keys, view, nodes)
+    verdicts = await artifact_validity.assess(store, keys, view, nodes)
     taken = limits.fit(rules.shown(keys.id, *pair) for pair in zip(nodes, verdicts, strict=True))
     items = [item for item, node in zip(taken, nodes, strict=False) if request.replaced or not node.replaced]
     return Page(items, index.cursor_after(rows, len(taken)))
@@ -137,11 +137,13 @@ async def cache_key(store: Store, origin: Origin, request: MakeCacheKey) -> str:
     authority, depends_on = request.authority, request.depends_on or WHOLE_VERSION
     keys = store.intent(origin.principal.tenant, authority.intent)
     query = together(records.view(keys, authority.version), fences.along(keys, request.scope))
-    view, path = await current.read(store, keys, query)
+    view, path = await current_state.read(store, keys, query)
     node = rules.new(
         Lens(view), authority, request.scope, ("", "", ""), ArtifactKind.RESULT, "", depends_on, 0
     )
-    [verdict] = await walk.assess(store, keys, view, [replace(node, depth=limits.ARTIFACT_DEPTH)])
+    [verdict] = await artifact_validity.assess(
+        store, keys, view, [replace(node, depth=limits.ARTIFACT_DEPTH)]
+    )
     spoilt = None if verdict.good else view.stamp
     return limits.digest(
         keys.tenant, keys.id, request.inputs, depends_on, node.seen, fences.ended_through(path), spoilt
@@ -154,11 +156,11 @@ async def _keeping(store: Store, keys: IntentKeys, origin: Origin, request: Keep
         depends_on |= Dependencies((UNDONE,))
     slot = records.slot(request.name, None if request.passed is None else request.subject or "")
     query = together(
-        speaker.of(keys, origin, authority, request.scope),
+        authors.of(keys, origin, authority, request.scope),
         records.view(keys, authority.version),
         records.latest(keys, slot),
     )
-    keeper, view, before = await current.read(store, keys, query)
+    keeper, view, before = await current_state.read(store, keys, query)
     names = limits.digest(origin.principal.actor, origin.request)[:16], slot, request.name
     node = rules.new(
         Lens(view),
@@ -177,9 +179,9 @@ async def _keeping(store: Store, keys: IntentKeys, origin: Origin, request: Keep
         return _Keeping(keeper, before, node, Verdict())
     if before and await _same_and_good(store, keys, view, before.record, node):
         return _Keeping(keeper, before, before.record, Verdict())
-    node = replace(node, depth=_depth(node, await walk.named(store, keys, depends_on.artifacts)))
+    node = replace(node, depth=_depth(node, await artifact_validity.named(store, keys, depends_on.artifacts)))
     after = replace(view, replacing=before.record.id) if before else view
-    [verdict] = await walk.assess(store, keys, after, [node])
+    [verdict] = await artifact_validity.assess(store, keys, after, [node])
     return _Keeping(keeper, before, replace(node, stamp=(verdict.good and after.stamp) or ""), verdict)
 
 
@@ -187,7 +189,7 @@ async def _same_and_good(store: Store, keys: IntentKeys, view: View, old: Node, 
     """A retry that keeps the same thing again must not spoil what was built on it."""
     fields = "kind", "digest", "depends_on", "if_changed", "passed"
     same = all(getattr(old, name) == getattr(new, name) for name in fields)
-    return same and (await walk.assess(store, keys, view, [old]))[0].good
+    return same and (await artifact_validity.assess(store, keys, view, [old]))[0].good
 
 
 def _depth(node: Node, parents: list[Node]) -> int:

@@ -3,21 +3,18 @@
 from functools import partial
 
 from rescind_fence import scopes
-from rescind_fence.budgets import records, rules
-from rescind_fence.budgets.model import Balance, GetBudget, Pot, SetBudget
+from rescind_fence.actions import current_state
 from rescind_fence.errors import NotFound
-from rescind_fence.groups import current
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.refusals import Decision
-from rescind_fence.runs import records as runs
-from rescind_fence.runs.model import Spend
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.budgets import Balance, GetBudget, Pot, SetBudget
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Spend
+from rescind_fence.records import budgets as records
+from rescind_fence.records import fences, history, intents, runs, task_queues
+from rescind_fence.rules import budgets as rules
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan, Txn, each, together
-from rescind_fence.tasks import lines
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.txn import Plan, Txn, each, together
 
 
 async def allow(store: Store, origin: Origin, request: SetBudget) -> None:
@@ -30,11 +27,11 @@ async def allow(store: Store, origin: Origin, request: SetBudget) -> None:
             history.append(
                 keys, origin, now, EventKind.BUDGET_SET, where, request.reason, budget=request.amounts
             ),
-            lines.wake(keys.partition, keys.tenant, keys.id, now),
+            task_queues.wake(keys.partition, keys.tenant, keys.id, now),
         )
         return Plan(None, txn, remember=True)
 
-    load = partial(current.read, store, keys, intents.existing_head(keys))
+    load = partial(current_state.read, store, keys, intents.existing_head(keys))
     await store.transact(keys.partition, load, decide, origin, once=type(None))
 
 
@@ -42,7 +39,7 @@ async def get(store: Store, origin: Origin, request: GetBudget) -> dict[Pot, Bal
     keys = store.intent(origin.principal.tenant, request.intent)
     pots = each([records.purse(keys, records.INTENT, pot) for pot in Pot])
     query = together(intents.existing_head(keys), fences.along(keys, scopes.ROOT), pots)
-    head, path, purses = await current.read(store, keys, query)
+    head, path, purses = await current_state.read(store, keys, query)
     if (version := request.version or head.current.version) > head.current.version:
         raise NotFound(f"intent {keys.id!r} has no version {version}; the latest is {head.current.version}")
     revoked = fences.ended(path) or fences.fate(path, version) is not None
@@ -56,5 +53,8 @@ async def spend(store: Store, origin: Origin, request: Spend) -> Decision | None
         runs.standing(keys, actor, authority, request.scope),
         records.purses(keys, authority.mandate.accounts, request.pot),
     )
-    load, decide = partial(current.read, store, keys, query), partial(rules.spend, keys, origin, request)
+    load, decide = (
+        partial(current_state.read, store, keys, query),
+        partial(rules.spend, keys, origin, request),
+    )
     return await store.transact(keys.partition, load, decide, origin, once=Decision | None)

@@ -3,22 +3,28 @@
 from functools import partial
 
 from rescind_fence import limits, subjects
-from rescind_fence.artifacts import records as artifacts
-from rescind_fence.artifacts import walk
-from rescind_fence.groups import current
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.kept import records, rules
-from rescind_fence.kept.model import Kind, ListKept, Recall, Recalled, Receive, Save, Saved, Send, Stamped
-from rescind_fence.refusals import Decision
-from rescind_fence.retention import records as retention
-from rescind_fence.runs import records as runs
-from rescind_fence.runs import rules as run_rules
-from rescind_fence.runs.records import Standing
-from rescind_fence.store import index
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import artifact_validity, current_state
+from rescind_fence.model.checkpoints import (
+    Kind,
+    ListKept,
+    Recall,
+    Recalled,
+    Receive,
+    Save,
+    Saved,
+    Send,
+    Stamped,
+)
+from rescind_fence.model.refusals import Decision
+from rescind_fence.records import artifacts, fences, intents, retention, runs
+from rescind_fence.records import checkpoints as records
+from rescind_fence.records.runs import Standing
+from rescind_fence.rules import checkpoints as rules
+from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan, Txn, build, constant, each, together
+from rescind_fence.transactions import index
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.txn import Plan, Txn, build, constant, each, together
 from rescind_fence.wire import Page
 
 # Few, since each may be large.
@@ -34,7 +40,7 @@ async def save(store: Store, origin: Origin, request: Save) -> Saved:
     )
     if request.depends_on:
         # Or the step could never be judged, and so never be run again.
-        await walk.named(store, keys, request.depends_on.artifacts)
+        await artifact_validity.named(store, keys, request.depends_on.artifacts)
     query = build(
         rules.Saving,
         runs.run(keys, authority.run),
@@ -49,7 +55,9 @@ async def save(store: Store, origin: Origin, request: Save) -> Saved:
 async def recall(store: Store, origin: Origin, request: Recall) -> Recalled | None:
     keys = store.intent(origin.principal.tenant, request.shelf.intent)
     latest = records.latest(keys, request.shelf, request.label, request.version)
-    found, path = await current.read(store, keys, together(latest, fences.along(keys, request.shelf.scope)))
+    found, path = await current_state.read(
+        store, keys, together(latest, fences.along(keys, request.shelf.scope))
+    )
     if found is None:
         return None
     item, stale = found.record, fences.stale(path, found.record.version)
@@ -58,7 +66,9 @@ async def recall(store: Store, origin: Origin, request: Recall) -> Recalled | No
             stale, item.inputs == request.inputs and item.version == request.version and not stale
         )
     view = await store.read(keys.partition, artifacts.view(keys, request.version))
-    [verdict] = await walk.assess(store, keys, view, await walk.named(store, keys, [item.artifact]))
+    [verdict] = await artifact_validity.assess(
+        store, keys, view, await artifact_validity.named(store, keys, [item.artifact])
+    )
     # A run that has been fenced out of the scope is given nothing there.
     return item.recalled(stale, verdict.good and not fences.stale(path, request.version))
 
@@ -70,7 +80,7 @@ async def page(store: Store, origin: Origin, request: ListKept) -> Page[Stamped]
         keys.partition, together(intents.existing_head(keys), records.shelved(keys, spans, _PAGE + 1))
     )
     items = [stored.record for _, stored in rows[:_PAGE]]
-    paths = await current.read(store, keys, each([fences.along(keys, item.scope) for item in items]))
+    paths = await current_state.read(store, keys, each([fences.along(keys, item.scope) for item in items]))
     taken = limits.fit(
         item.stamped(fences.stale(path, item.version)) for item, path in zip(items, paths, strict=True)
     )
@@ -85,7 +95,7 @@ async def send(store: Store, origin: Origin, request: Send) -> Decision | None:
     async def load() -> Standing:
         if other.id != own.id:
             await store.read(other.partition, intents.existing_head(other))
-        return await current.read(store, own, runs.standing(own, actor, authority, request.scope))
+        return await current_state.read(store, own, runs.standing(own, actor, authority, request.scope))
 
     def decide(standing: Standing, now: int) -> Plan[Decision | None]:
         if refusal := run_rules.judge(actor, authority, standing):
@@ -111,7 +121,7 @@ async def receive(store: Store, origin: Origin, request: Receive) -> Stamped | N
         return None
     source = store.intent(keys.tenant, message.intent)
     query = together(fences.along(source, message.scope), retention.tombstone(source))
-    path, gone = await current.read(store, source, query)
+    path, gone = await current_state.read(store, source, query)
     # An archived sender's fences are gone, so all but its last version is taken for stale.
     stale = message.version < gone.cause.version if gone else fences.stale(path, message.version)
     return message.stamped(stale, request.after + 1)

@@ -2,16 +2,17 @@
 
 from functools import partial
 
-from rescind_fence.cleanups import records, rules
-from rescind_fence.cleanups.model import RegisterCleanup
-from rescind_fence.groups import current
-from rescind_fence.operations import conditions, gate
-from rescind_fence.operations.clearance import Conditions
-from rescind_fence.refusals import Decision
-from rescind_fence.runs import records as runs
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import current_state, gate_conditions
+from rescind_fence.model.cleanups import RegisterCleanup
+from rescind_fence.model.refusals import Decision
+from rescind_fence.records import cleanups as records
+from rescind_fence.records import runs
+from rescind_fence.rules import cleanups as rules
+from rescind_fence.rules import gate
+from rescind_fence.rules.gate_conditions import Conditions
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import each, together
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.txn import each, together
 
 
 async def register(store: Store, origin: Origin, request: RegisterCleanup) -> Decision | None:
@@ -29,9 +30,9 @@ async def register(store: Store, origin: Origin, request: RegisterCleanup) -> De
     )
 
     async def load() -> rules.Registration:
-        standing, existing, earlier = await current.read(store, keys, query)
+        standing, existing, earlier = await current_state.read(store, keys, query)
         found = (
-            await conditions.read(store, keys, origin, rules.admission_for(request))
+            await gate_conditions.read(store, keys, origin, rules.admission_for(request))
             if standing.binding
             else Conditions()
         )

@@ -3,13 +3,14 @@
 from typing import TypeVar
 
 from rescind_fence import scopes
-from rescind_fence.groups import records, rules
-from rescind_fence.groups.records import Membership
-from rescind_fence.intents import records as intents
-from rescind_fence.intents import rules as intent_rules
-from rescind_fence.store.keys import IntentKeys
+from rescind_fence.records import groups as records
+from rescind_fence.records import intents
+from rescind_fence.records.groups import Membership
+from rescind_fence.rules import groups as rules
+from rescind_fence.rules import intents as intent_rules
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Query, Txn, together
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Query, Txn, together
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from rescind_fence.store.codec import Unreadable
+from rescind_fence.transactions.codec import Unreadable
 from rescind_fence.wire import Page
 
 T = TypeVar("T")

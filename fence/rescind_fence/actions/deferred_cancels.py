@@ -10,24 +10,23 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import moments
-from rescind_fence.cleanups.model import CleanupCounts
+from rescind_fence import timestamps
+from rescind_fence.actions import groups, intents
 from rescind_fence.errors import NotFound, Unavailable
-from rescind_fence.groups import actions as groups
-from rescind_fence.groups import records as group_records
-from rescind_fence.groups import rules as group_rules
-from rescind_fence.groups.model import Action, ChangeGroup, GroupFence
-from rescind_fence.intents import actions as intents
-from rescind_fence.intents.edit import source_of
-from rescind_fence.intents.model import Revocation, StopKind
-from rescind_fence.operations.model import State
-from rescind_fence.receipts.model import Cancel, Outcome, Receipt, RunCounts
-from rescind_fence.recovery import records
-from rescind_fence.store import codec
-from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.cleanups import CleanupCounts
+from rescind_fence.model.groups import Action, ChangeGroup, GroupFence
+from rescind_fence.model.intents import Revocation, StopKind
+from rescind_fence.model.operations import State
+from rescind_fence.model.receipts import Cancel, Outcome, Receipt, RunCounts
+from rescind_fence.records import groups as group_records
+from rescind_fence.records import recovery as records
+from rescind_fence.rules import groups as group_rules
+from rescind_fence.rules.intent_edit import source_of
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.store.txn import Add, Equals, Get, Keep, Txn, optional
+from rescind_fence.transactions import codec
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Add, Equals, Get, Keep, Txn, optional
 from rescind_fence.wire import Request
 
 # A copy may linger in the journal, and must not cancel what has been reopened by the time it is next read.
@@ -128,7 +127,9 @@ def _receipt(origin: Origin, request: Cancel, now: int) -> Receipt:
             "What has happened is not known yet: the store is being checked for lost data. It admits nothing "
             "meanwhile, and will make this cancel before it admits anything again."
         ),
-        cause=Revocation(StopKind.CANCELLED, 0, 0, change.scope, *who, moments.to_date(now), origin.trace_id),
+        cause=Revocation(
+            StopKind.CANCELLED, 0, 0, change.scope, *who, timestamps.to_date(now), origin.trace_id
+        ),
         fenced=True,
         settled=False,
         certain=False,

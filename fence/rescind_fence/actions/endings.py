@@ -3,28 +3,23 @@
 from typing import NamedTuple
 
 from rescind_fence import scopes
-from rescind_fence.artifacts import records as artifacts
-from rescind_fence.artifacts import walk
-from rescind_fence.endings import rules
-from rescind_fence.endings.model import End
+from rescind_fence.actions import artifact_validity, current_state
+from rescind_fence.actions import policy as policies
 from rescind_fence.errors import Conflict
-from rescind_fence.groups import current
-from rescind_fence.inbox import rules as inbox
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.edit import Edit
-from rescind_fence.intents.model import ACHIEVEMENTS, Intent, Level, StopKind
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.ledger import CLEANUP_EPOCH, UNSETTLED
-from rescind_fence.policy import actions as policies
-from rescind_fence.policy import records as policy_records
-from rescind_fence.runs import speaker
-from rescind_fence.runs.model import Authority
-from rescind_fence.runs.speaker import Speaker
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.endings import End
+from rescind_fence.model.intents import ACHIEVEMENTS, Intent, Level, StopKind
+from rescind_fence.model.runs import Authority
+from rescind_fence.records import artifacts, intents, operations, tasks
+from rescind_fence.records import policy as policy_records
+from rescind_fence.records.ledger import CLEANUP_EPOCH, UNSETTLED
+from rescind_fence.rules import authors, inbox
+from rescind_fence.rules import endings as rules
+from rescind_fence.rules.authors import Speaker
+from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Guard, Plan, Query, Txn, together
-from rescind_fence.tasks import records as tasks
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Guard, Plan, Query, Txn, together
 
 
 class _Case(NamedTuple):
@@ -50,14 +45,14 @@ async def end(store: Store, origin: Origin, request: End) -> Intent:
 
     async def load() -> _Case:
         query = together(
-            intents.state(keys, scope), speaker.of(keys, origin, authority, scope), unsettled(keys)
+            intents.state(keys, scope), authors.of(keys, origin, authority, scope), unsettled(keys)
         )
-        case = _Case(*await current.read(store, keys, query))
+        case = _Case(*await current_state.read(store, keys, query))
         if authority is None or case.reporter.refusal or kind is StopKind.BLOCKED:
             return case
         view = await store.read(keys.partition, artifacts.view(keys, authority.version))
         checks = view.version.done_when if kind is StopKind.COMPLETED else ()
-        unverified = await walk.unverified(store, keys, view, "", checks)
+        unverified = await artifact_validity.unverified(store, keys, view, "", checks)
         book = await policies.rulebook(store, keys.tenant, view.policy)
         guards = *artifacts.as_seen(keys, view), policy_records.still(keys, case.state.policy)
         return case._replace(unverified=unverified, confirm=book.confirm_endings, guards=guards)

@@ -5,22 +5,19 @@ from collections.abc import Hashable
 from msgspec.structs import replace
 
 from rescind_fence import encoding, limits
-from rescind_fence.artifacts import records as artifacts
-from rescind_fence.artifacts import walk
-from rescind_fence.artifacts.model import ArtifactKind
-from rescind_fence.inbox import records as inbox
-from rescind_fence.intents import records as intents
-from rescind_fence.notes import records as notes
-from rescind_fence.operations import bars, clearance
-from rescind_fence.operations.clearance import Candidacy, Conditions, Regime
-from rescind_fence.operations.model import Admit
-from rescind_fence.policy import actions as policies
-from rescind_fence.policy import records as policy_records
-from rescind_fence.policy.records import InForce
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import artifact_validity
+from rescind_fence.actions import policy as policies
+from rescind_fence.model.artifacts import ArtifactKind
+from rescind_fence.model.operations import Admit
+from rescind_fence.records import artifacts, effect_holds, inbox, intents, notes
+from rescind_fence.records import policy as policy_records
+from rescind_fence.records.policy import InForce
+from rescind_fence.rules import gate_conditions
+from rescind_fence.rules.gate_conditions import Candidacy, Conditions, Regime
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import together
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import together
 
 _PLAIN = Conditions()
 
@@ -35,10 +32,10 @@ def assumed(store: Store, keys: IntentKeys, request: Admit) -> Conditions | None
 
 async def read(store: Store, keys: IntentKeys, origin: Origin, request: Admit) -> Conditions:
     found = request.state.found if request.state else None
-    call = clearance.call_digest(request)
+    call = gate_conditions.call_digest(request)
     query = together(
         policy_records.in_force(keys.partition, keys.tenant),
-        bars.above(keys, request.scope),
+        effect_holds.above(keys, request.scope),
         together(inbox.approval_for(keys, call), inbox.secrets_for(keys, call)),
         notes.resource(keys, found.resource if found else ""),
     )
@@ -84,11 +81,11 @@ async def _candidacy(
         if found and not (known and known.record.current == found.reference)
         else view
     )
-    [verdict] = await walk.assess(store, keys, fresh, [node])
+    [verdict] = await artifact_validity.assess(store, keys, fresh, [node])
     if not verdict.good:
         return Candidacy(view, f"{node.name!r} is {verdict.validity}, since {verdict.why}", "")
-    checks = clearance.rulings(conditions.regime, origin, request)[0].checks
-    return Candidacy(view, "", await walk.unverified(store, keys, fresh, node.id, checks))
+    checks = gate_conditions.rulings(conditions.regime, origin, request)[0].checks
+    return Candidacy(view, "", await artifact_validity.unverified(store, keys, fresh, node.id, checks))
 
 
 def _name(keys: IntentKeys, request: Admit) -> Hashable:

@@ -6,18 +6,14 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from rescind_fence import limits, scopes
-from rescind_fence.cleanups.model import CleanupCounts
-from rescind_fence.damage import Damaged, unless_damaged
+from rescind_fence.actions import current_state
+from rescind_fence.actions import groups as actions
+from rescind_fence.actions.damage import Damaged, unless_damaged
 from rescind_fence.errors import Invalid, NotFound
-from rescind_fence.groups import actions, current
-from rescind_fence.groups import records as groups
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import Revocation
-from rescind_fence.operations.ledger import CLEANUP_EPOCH, FOR_A_PERSON, UNSETTLED, Bucket
-from rescind_fence.operations.model import State
-from rescind_fence.receipts import records, rules
-from rescind_fence.receipts.model import (
+from rescind_fence.model.cleanups import CleanupCounts
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.operations import State
+from rescind_fence.model.receipts import (
     GroupReceiptPart,
     Impact,
     ListMembers,
@@ -26,15 +22,18 @@ from rescind_fence.receipts.model import (
     PreviewIntent,
     ReadGroupReceipt,
 )
-from rescind_fence.receipts.records import Tally
-from rescind_fence.runs.records import RunState
-from rescind_fence.store import index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.records import fences, groups, intents, tasks
+from rescind_fence.records import receipts as records
+from rescind_fence.records.ledger import CLEANUP_EPOCH, FOR_A_PERSON, UNSETTLED, Bucket
+from rescind_fence.records.receipts import Tally
+from rescind_fence.records.runs import RunState
+from rescind_fence.rules import receipts as rules
 from rescind_fence.store.store import Store
-from rescind_fence.store.tombstones import unless_archived
-from rescind_fence.store.txn import Members, each, one, together
-from rescind_fence.tasks import records as tasks
+from rescind_fence.transactions import index
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.tombstones import unless_archived
+from rescind_fence.transactions.txn import Members, each, one, together
 from rescind_fence.wire import Page
 
 T = TypeVar("T")
@@ -117,7 +116,7 @@ async def _read_each(
 
 async def _impact(store: Store, keys: IntentKeys, scope: str) -> Impact:
     query = together(intents.state(keys, scope), records.tally_at(keys, scope, CLEANUP_EPOCH))
-    state, tally = await current.read(store, keys, query)
+    state, tally = await current_state.read(store, keys, query)
     if state.head is None:
         raise intents.missing(keys)
     ended = fences.ended(state.fences)
@@ -134,7 +133,7 @@ async def _impact(store: Store, keys: IntentKeys, scope: str) -> Impact:
 
 async def _account(store: Store, keys: IntentKeys, group: str) -> tuple[str, Revocation, Tally] | None:
     """None for an intent that was created after the stop."""
-    joined, _ = await current.read_with_groups(store, keys, each([]))
+    joined, _ = await current_state.read_with_groups(store, keys, each([]))
     epoch = next((membership.epoch for membership in joined if membership.group == group), 0)
     if (cause := await store.read(keys.partition, intents.revocation(keys, epoch))) is None:
         return None

@@ -4,15 +4,16 @@ import asyncio
 from functools import partial
 
 from rescind_fence import limits
-from rescind_fence.damage import Damaged, page_of, unless_damaged
-from rescind_fence.groups import records, rules
-from rescind_fence.groups.model import ChangeGroup, GetGroup, GroupFence, GroupStatus, ListPaused
-from rescind_fence.recovery import records as recovery
-from rescind_fence.store import codec, index
-from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
+from rescind_fence.model.groups import ChangeGroup, GetGroup, GroupFence, GroupStatus, ListPaused
+from rescind_fence.records import groups as records
+from rescind_fence.records import recovery
+from rescind_fence.rules import groups as rules
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Announce, Span, Txn, together
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Announce, Span, Txn, together
 from rescind_fence.wire import Page
 
 _PAGE = 100

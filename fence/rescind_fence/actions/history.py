@@ -4,14 +4,14 @@ import msgspec
 from msgspec.structs import replace
 
 from rescind_fence import limits
-from rescind_fence.groups import current
-from rescind_fence.history import records
-from rescind_fence.history.model import Event, ReadHistory
-from rescind_fence.intents import records as intents
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import current_state
+from rescind_fence.model.history import Event, ReadHistory
+from rescind_fence.records import history as records
+from rescind_fence.records import intents
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import together
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import together
 from rescind_fence.wire import Page
 
 # The first step is short, since an event can be 25 kB. Later ones follow the size of those read so far.
@@ -35,7 +35,7 @@ async def read(store: Store, origin: Origin, request: ReadHistory) -> Page[Event
 
 async def _after(store: Store, keys: IntentKeys, sequence: int, limit: int) -> list[Event]:
     query = together(intents.existing_head(keys), records.skips(keys), records.events(keys, sequence, limit))
-    _, skips, found = await current.read(store, keys, query)
+    _, skips, found = await current_state.read(store, keys, query)
     if not skips.jumps:
         return found
     found = await store.read(keys.partition, records.events(keys, skips.position(sequence), limit))

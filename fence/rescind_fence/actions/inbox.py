@@ -6,19 +6,12 @@ import itertools
 from functools import partial
 from typing import Any, NamedTuple
 
-from rescind_fence import limits, moments, paging
-from rescind_fence.artifacts import records as artifacts
-from rescind_fence.artifacts import walk
-from rescind_fence.cleanups import records as errands
-from rescind_fence.damage import Damaged, page_of, unless_damaged
-from rescind_fence.endings import actions as endings
-from rescind_fence.endings import rules as ending_rules
+from rescind_fence import limits, timestamps
+from rescind_fence.actions import artifact_validity, current_state, endings, paging
+from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
 from rescind_fence.errors import NotFound
-from rescind_fence.groups import current
-from rescind_fence.groups import records as groups
-from rescind_fence.history.model import EventKind, Source
-from rescind_fence.inbox import records, rules
-from rescind_fence.inbox.model import (
+from rescind_fence.model.history import EventKind, Source
+from rescind_fence.model.inbox import (
     Approval,
     Ask,
     GetInboxRequest,
@@ -29,20 +22,24 @@ from rescind_fence.inbox.model import (
     Raised,
     RequestState,
 )
-from rescind_fence.inbox.records import Outlook
-from rescind_fence.inbox.rules import Decide
-from rescind_fence.intents import records as intents
-from rescind_fence.intents import rules as intent_rules
-from rescind_fence.intents.edit import Edit
-from rescind_fence.intents.model import Change, StopKind
-from rescind_fence.runs import speaker
-from rescind_fence.runs.speaker import Speaker
-from rescind_fence.store import index
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.intents import Change, StopKind
+from rescind_fence.records import artifacts, groups, intents
+from rescind_fence.records import cleanups as errands
+from rescind_fence.records import inbox as records
+from rescind_fence.records.inbox import Outlook
+from rescind_fence.rules import authors
+from rescind_fence.rules import endings as ending_rules
+from rescind_fence.rules import inbox as rules
+from rescind_fence.rules import intents as intent_rules
+from rescind_fence.rules.authors import Speaker
+from rescind_fence.rules.inbox import Decide
+from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, Plan, Txn, one, together
+from rescind_fence.transactions import index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Members, Plan, Txn, one, together
 from rescind_fence.wire import Page
 
 _PAGE = 100
@@ -71,12 +68,12 @@ async def ask(store: Store, origin: Origin, request: Ask) -> Raised:
         return Plan(Raised(made), asker.vouch(rules.file(keys, origin, made, asker.where.epoch, now)))
 
     query = together(
-        speaker.of(keys, origin, request.authority, request.scope),
+        authors.of(keys, origin, request.authority, request.scope),
         records.matter(keys, rules.question_id(request)),
         records.outlook(keys, request.scope),
     )
     return await store.transact(
-        keys.partition, partial(current.read, store, keys, query), decide, origin, essential=False
+        keys.partition, partial(current_state.read, store, keys, query), decide, origin, essential=False
     )
 
 
@@ -95,7 +92,7 @@ async def propose(store: Store, origin: Origin, request: Propose) -> Raised:
             "intent": keys.id,
             "scope": request.scope,
         }
-        fields |= {"asked_by": origin.principal.actor, "at": moments.to_date(now), "text": request.text}
+        fields |= {"asked_by": origin.principal.actor, "at": timestamps.to_date(now), "text": request.text}
         fields["task"] = (request.authority and request.authority.mandate.task) or None
         made = rules.proposal(fields, edit.head.current, request.patch, request.stop)
         txn = proposer.vouch(rules.file(keys, origin, made, edit.head.epoch, now))
@@ -103,9 +100,9 @@ async def propose(store: Store, origin: Origin, request: Propose) -> Raised:
         return Plan(Raised(made), txn, remember=True)
 
     query = together(
-        speaker.of(keys, origin, request.authority, request.scope), intents.state(keys, request.scope)
+        authors.of(keys, origin, request.authority, request.scope), intents.state(keys, request.scope)
     )
-    load = partial(current.read, store, keys, query)
+    load = partial(current_state.read, store, keys, query)
     return await store.transact(keys.partition, load, decide, origin, once=Raised, essential=False)
 
 
@@ -122,12 +119,12 @@ async def decide(store: Store, origin: Origin, request: Decide) -> InboxRequest:
             intents.state(keys, scope),
             endings.unsettled(keys),
         )
-        stored, outlook, state, unsettled = await current.read(store, keys, query)
+        stored, outlook, state, unsettled = await current_state.read(store, keys, query)
         assert stored is not None
         unverified = ""
         if isinstance(matter, Proposal) and matter.stop is StopKind.COMPLETED:
             view = await store.read(keys.partition, artifacts.view(keys, matter.version))
-            unverified = await walk.unverified(store, keys, view, "", view.version.done_when)
+            unverified = await artifact_validity.unverified(store, keys, view, "", view.version.done_when)
         return _Case(stored, outlook, state, unsettled, unverified)
 
     def judge(case: _Case, now: int) -> Plan[InboxRequest]:
@@ -214,5 +211,5 @@ async def _stored(store: Store, keys: IntentKeys, id: str) -> Stored[InboxReques
 
 async def _standing(store: Store, keys: IntentKeys, id: str) -> InboxRequest:
     matter = (await _stored(store, keys, id)).record
-    outlook = await current.read(store, keys, records.outlook(keys, matter.scope))
+    outlook = await current_state.read(store, keys, records.outlook(keys, matter.scope))
     return rules.as_it_stands(matter, outlook, store.now())

@@ -13,13 +13,14 @@ from msgspec.structs import replace
 
 from rescind_fence import scopes
 from rescind_fence.errors import RescindError
-from rescind_fence.intents import fences, records
-from rescind_fence.intents.edit import Edit
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.records import Head, State
+from rescind_fence.records import fences
+from rescind_fence.records import intents as records
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.intents import Head, State
+from rescind_fence.rules.intent_edit import Edit
+from rescind_fence.store.fair_queue import current_urgency
 from rescind_fence.store.store import Store
-from rescind_fence.store.turns import current_urgency
-from rescind_fence.store.txn import Plan
+from rescind_fence.transactions.txn import Plan
 
 T = TypeVar("T")
 

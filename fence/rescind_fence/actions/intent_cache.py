@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from rescind_fence import scopes
 from rescind_fence.errors import Conflict
-from rescind_fence.groups import records as groups
-from rescind_fence.intents import records
-from rescind_fence.intents.records import State
-from rescind_fence.policy import records as policies
-from rescind_fence.store import codec
-from rescind_fence.store.keys import IntentKeys
+from rescind_fence.records import groups
+from rescind_fence.records import intents as records
+from rescind_fence.records import policy as policies
+from rescind_fence.records.intents import State
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan
+from rescind_fence.transactions import codec
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Plan
 
 T = TypeVar("T")
 

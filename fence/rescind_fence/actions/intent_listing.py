@@ -4,14 +4,16 @@ import asyncio
 import heapq
 from functools import partial
 
-from rescind_fence import limits, paging
-from rescind_fence.damage import Damaged, page_of, unless_damaged
-from rescind_fence.intents import marks, reading, records
-from rescind_fence.intents.model import Intent, ListIntents, Status
-from rescind_fence.store import index, tombstones
-from rescind_fence.store.origin import Origin
+from rescind_fence import limits
+from rescind_fence.actions import intent_status, paging
+from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
+from rescind_fence.model.intents import Intent, ListIntents, Status
+from rescind_fence.records import intent_marks
+from rescind_fence.records import intents as records
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, one
+from rescind_fence.transactions import index, tombstones
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.txn import Members, one
 from rescind_fence.wire import Page
 
 # How many one call looks through. Text and groups are matched on one field, and a status takes several reads.
@@ -23,7 +25,7 @@ _STUCK = (Status.BLOCKED, Status.BLOCKED_BY_POLICY)
 async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Intent]:
     """Newest first, or by id for `needs_person`. A filtered page may be empty and still have a cursor."""
     tenant = origin.principal.tenant
-    spans = index.resume([marks.STUCK if request.needs_person else records.LISTED], request.cursor)
+    spans = index.resume([intent_marks.STUCK if request.needs_person else records.LISTED], request.cursor)
     reach = request.limit + 1
     if request.status or request.group or request.text:
         reach = max((_SCAN_FOR_STATUS if request.status else _SCAN) // len(store.partitions), 2)
@@ -59,7 +61,7 @@ async def _head(store: Store, tenant: str, entry: str) -> records.Head | Damaged
 
 async def _intent(store: Store, tenant: str, entry: str) -> Intent | Damaged | None:
     keys = store.intent(tenant, _id(entry))
-    return await unless_damaged(keys.id, tombstones.unless_archived(keys, reading.intent(store, keys)))
+    return await unless_damaged(keys.id, tombstones.unless_archived(keys, intent_status.intent(store, keys)))
 
 
 def _status_fits(intent: Intent | Damaged, request: ListIntents) -> bool:

@@ -3,24 +3,27 @@
 from msgspec.structs import replace
 
 from rescind_fence import scopes
-from rescind_fence.groups import current
-from rescind_fence.intents import fences, marks, records
-from rescind_fence.intents.model import WITHDRAWALS, Intent, Status, StopKind
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import State
-from rescind_fence.receipts import records as receipts
-from rescind_fence.receipts import rules as receipt_rules
-from rescind_fence.store.keys import IntentKeys
+from rescind_fence.actions import current_state
+from rescind_fence.model.intents import WITHDRAWALS, Intent, Status, StopKind
+from rescind_fence.model.operations import State
+from rescind_fence.records import fences, intent_marks, operations, receipts
+from rescind_fence.records import intents as records
+from rescind_fence.rules import receipts as receipt_rules
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import together
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import together
 
 _ALARMS = (Status.PARTIALLY_COMMITTED, Status.RECONCILIATION_REQUIRED)
 
 
 async def intent(store: Store, keys: IntentKeys, number: int | None = None) -> Intent:
-    query = together(records.state(keys, scopes.ROOT), records.numbered(keys, number), marks.denial(keys))
-    state, (head, version), denial = await current.read(store, keys, query)
-    query_marks = together(marks.uptake(keys, version.version), marks.final(keys, version.version))
+    query = together(
+        records.state(keys, scopes.ROOT), records.numbered(keys, number), intent_marks.denial(keys)
+    )
+    state, (head, version), denial = await current_state.read(store, keys, query)
+    query_marks = together(
+        intent_marks.uptake(keys, version.version), intent_marks.final(keys, version.version)
+    )
     uptake, final = await store.read(keys.partition, query_marks)
     shown = replace(records.view(keys, head, state.holds, version), taken_up=uptake)
     if shown.status is Status.SUPERSEDED:

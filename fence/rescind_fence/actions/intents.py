@@ -6,14 +6,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from rescind_fence.actions import current_state, intent_batches, intent_cache, intent_status, receipts
 from rescind_fence.errors import Archived, Conflict
-from rescind_fence.groups import current
-from rescind_fence.groups import records as groups
-from rescind_fence.groups.model import TENANT
-from rescind_fence.groups.records import Membership
-from rescind_fence.intents import chaining, glimpse, reading, records, rules
-from rescind_fence.intents.edit import Edit
-from rescind_fence.intents.model import (
+from rescind_fence.model.groups import TENANT
+from rescind_fence.model.intents import (
     Change,
     Create,
     Defer,
@@ -25,17 +21,20 @@ from rescind_fence.intents.model import (
     Revocation,
     Supersede,
 )
-from rescind_fence.intents.patches import Amend
-from rescind_fence.intents.records import State
-from rescind_fence.receipts import actions as receipts
-from rescind_fence.receipts.model import Cancel, Receipt
-from rescind_fence.retention import records as retention
-from rescind_fence.store import tombstones
+from rescind_fence.model.patches import Amend
+from rescind_fence.model.receipts import Cancel, Receipt
+from rescind_fence.records import groups, retention
+from rescind_fence.records import intents as records
+from rescind_fence.records.groups import Membership
+from rescind_fence.records.intents import State
+from rescind_fence.rules import intents as rules
+from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.contention import Contender
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan, Txn, together
+from rescind_fence.transactions import tombstones
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Plan, Txn, together
 
 T = TypeVar("T")
 
@@ -77,11 +76,11 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
 
     def decide(state: State, now: int) -> Plan[Revocation]:
         rule = partial(rules.cancel, leave_fence=request.leave_fence)
-        return _remembered(chaining.decide(store, Edit(keys, origin, request.change, state, now), rule))
+        return _remembered(intent_batches.decide(store, Edit(keys, origin, request.change, state, now), rule))
 
     load = partial(_state, store, keys, request.change.scope, holds=False)
     contender = _contender(keys, request.change, halts=True)
-    guess = None if request.change.scope else glimpse.guess(store, keys, decide)
+    guess = None if request.change.scope else intent_cache.guess(store, keys, decide)
     try:
         with tombstones.heeding(keys):
             cause = await store.transact(
@@ -96,7 +95,9 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
 
 
 async def get(store: Store, origin: Origin, request: GetIntent) -> Intent:
-    return await reading.intent(store, store.intent(origin.principal.tenant, request.intent), request.version)
+    return await intent_status.intent(
+        store, store.intent(origin.principal.tenant, request.intent), request.version
+    )
 
 
 async def _change(
@@ -111,7 +112,7 @@ async def _change(
     keys = store.intent(origin.principal.tenant, change.intent)
 
     def decide(state: State, now: int) -> Plan[Intent]:
-        return _remembered(chaining.decide(store, Edit(keys, origin, change, state, now), rule))
+        return _remembered(intent_batches.decide(store, Edit(keys, origin, change, state, now), rule))
 
     load = partial(_state, store, keys, change.scope, joining)
     contender = _contender(keys, change, halts)
@@ -138,7 +139,7 @@ async def _state(
     query = together(
         records.state(keys, scope, holds=holds), groups.copies(keys.partition, keys.tenant, names)
     )
-    state, found = await current.read(store, keys, query)
+    state, found = await current_state.read(store, keys, query)
     if state.head:
         return state
     joined = [Membership(name, f.generation if f else 0, 0, f) for name, f in zip(names, found, strict=True)]

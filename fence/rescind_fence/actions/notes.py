@@ -4,22 +4,22 @@ from functools import partial
 from typing import Any
 
 from rescind_fence import limits
-from rescind_fence.groups import current
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.differences import CONSTRAINT
-from rescind_fence.intents.model import Version
-from rescind_fence.notes import records, rules
-from rescind_fence.notes.model import Constrain, Constraint, Ledger, Note, Noted, ReadNotes, WriteNote
-from rescind_fence.runs import speaker
-from rescind_fence.runs.speaker import Speaker
-from rescind_fence.store import index
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import current_state
+from rescind_fence.model.differences import CONSTRAINT
+from rescind_fence.model.intents import Version
+from rescind_fence.model.notes import Constrain, Constraint, Ledger, Note, Noted, ReadNotes, WriteNote
+from rescind_fence.model.tokens import Role
+from rescind_fence.records import fences, intents
+from rescind_fence.records import notes as records
+from rescind_fence.rules import authors as speaker
+from rescind_fence.rules import notes as rules
+from rescind_fence.rules.authors import Speaker
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Count, Plan, one, together
-from rescind_fence.tokens.model import Role
+from rescind_fence.transactions import index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Count, Plan, one, together
 from rescind_fence.wire import Page
 
 _PAGE = 100
@@ -51,13 +51,13 @@ async def write(store: Store, origin: Origin, request: WriteNote) -> Noted:
         one(Count(keys.index, records.unexpired(store.now())), int),
     )
     return await store.transact(
-        keys.partition, partial(current.read, store, keys, query), decide, origin, once=Noted
+        keys.partition, partial(current_state.read, store, keys, query), decide, origin, once=Noted
     )
 
 
 async def read(store: Store, origin: Origin, request: ReadNotes) -> Page[Note]:
     keys = store.intent(origin.principal.tenant, request.intent)
-    head = await current.read(store, keys, intents.existing_head(keys))
+    head = await current_state.read(store, keys, intents.existing_head(keys))
     if request.id is not None:
         stored = await store.read(keys.partition, records.note(keys, request.ledger, request.id))
         return Page([stored.record] if stored else [])

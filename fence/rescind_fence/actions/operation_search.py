@@ -5,16 +5,18 @@ import heapq
 import itertools
 from functools import partial
 
-from rescind_fence import limits, moments, paging
-from rescind_fence.damage import Damaged, page_of, unless_damaged
+from rescind_fence import limits, timestamps
+from rescind_fence.actions import paging
+from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
 from rescind_fence.errors import Invalid
-from rescind_fence.operations import ledger, records
-from rescind_fence.operations.model import FoundOperation, SearchOperations, State
-from rescind_fence.store import index
-from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.operations import FoundOperation, SearchOperations, State
+from rescind_fence.records import ledger
+from rescind_fence.records import operations as records
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, Span, each, one
+from rescind_fence.transactions import index
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Members, Span, each, one
 from rescind_fence.wire import Page
 
 # How many entries one call looks through before it hands back a cursor.
@@ -56,8 +58,8 @@ def _fits(request: SearchOperations, found: FoundOperation) -> bool:
 
 
 def _span(request: SearchOperations, prefix: str) -> Span:
-    newest = index.age(moments.from_date(request.until) - 1) if request.until else index.age(index.EVER)
-    oldest = index.age(moments.from_date(request.since) - 1) if request.since else "A"
+    newest = index.age(timestamps.from_date(request.until) - 1) if request.until else index.age(index.EVER)
+    oldest = index.age(timestamps.from_date(request.since) - 1) if request.since else "A"
     if request.cursor is None:
         return Span(f"[{prefix}{newest}", f"({prefix}{oldest}")
     if not (last := index.from_cursor(request.cursor))[:16].isdecimal():

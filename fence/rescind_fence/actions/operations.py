@@ -5,22 +5,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rescind_fence import encoding, moments, scopes
-from rescind_fence.budgets import records as budgets
-from rescind_fence.budgets.model import pot_for
-from rescind_fence.cleanups import records as cleanups
-from rescind_fence.cleanups.gate import CleanupGate
+from rescind_fence import encoding, scopes, timestamps
+from rescind_fence.actions import current_state, gate_conditions
 from rescind_fence.errors import Conflict, NotFound
-from rescind_fence.groups import current
-from rescind_fence.groups import records as groups
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.notes import records as notes
-from rescind_fence.operations import conditions, evidence, ledger, records
-from rescind_fence.operations.evidence import Exhibit
-from rescind_fence.operations.gate import ALL_UNSWEPT, VIEW, Gate, Scene, unflagged_spans
-from rescind_fence.operations.ledger import Attempt, Record
-from rescind_fence.operations.model import (
+from rescind_fence.model.budgets import pot_for
+from rescind_fence.model.effect_checks import OfferEffects
+from rescind_fence.model.operations import (
     Admission,
     Admit,
     AttemptEntry,
@@ -34,18 +24,22 @@ from rescind_fence.operations.model import (
     Resolve,
     State,
 )
-from rescind_fence.operations.questions import OfferEffects
-from rescind_fence.refusals import Decision
-from rescind_fence.runs import records as runs
-from rescind_fence.store import codec, index, values
-from rescind_fence.store import keys as key_names
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.tokens import Role
+from rescind_fence.records import budgets, cleanups, fences, groups, intents, ledger, notes, runs
+from rescind_fence.records import operations as records
+from rescind_fence.records.ledger import Attempt, Record
+from rescind_fence.rules import evidence, undo
+from rescind_fence.rules.cleanup_gate import CleanupGate
+from rescind_fence.rules.evidence import Exhibit
+from rescind_fence.rules.gate import ALL_UNSWEPT, VIEW, Gate, Scene, unflagged_spans
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Add, Members, Plan, Prune, Txn, build, each, one, together
-from rescind_fence.tokens.model import Role
-from rescind_fence.undo import rules as undo
+from rescind_fence.transactions import codec, index, values
+from rescind_fence.transactions import keys as key_names
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Add, Members, Plan, Prune, Txn, build, each, one, together
 
 
 async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
@@ -129,7 +123,7 @@ async def exhibit(
     """Read an operation and the fences above one attempt: in one trip, if `scope` guesses right."""
     while True:
         query = together(records.operation(keys, key), fences.along(keys, scope))
-        joined, (stored, path) = await current.read_with_groups(store, keys, query)
+        joined, (stored, path) = await current_state.read_with_groups(store, keys, query)
         attempt = pick(stored.record) if stored else None
         if attempt is None or attempt.scope == scope:
             return Exhibit(stored, path, groups.generations(joined))
@@ -158,7 +152,7 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
 
 
 async def offer(store: Store, origin: Origin, request: OfferEffects) -> None:
-    until = store.now() + moments.from_seconds(request.seconds)
+    until = store.now() + timestamps.from_seconds(request.seconds)
     txn = Txn(fleeting=True)
     served = request.performs if origin.principal.role is Role.GATEWAY else []
     offers = (
@@ -186,7 +180,9 @@ def _gate(keys: IntentKeys, origin: Origin, request: Admit) -> Gate:
 def _plain_admission(store: Store, gate: Gate) -> Plan[Admission] | None:
     """Only an admission's guards prove the scene that it assumed, so nothing is refused on one."""
     request = gate.request
-    assumed = None if request.authority.mandate.cleanup else conditions.assumed(store, gate.keys, request)
+    assumed = (
+        None if request.authority.mandate.cleanup else gate_conditions.assumed(store, gate.keys, request)
+    )
     if assumed is None:
         return None
     plan = gate.decide(Scene.plain(gate.actor, request, assumed), store.now())
@@ -211,8 +207,8 @@ async def _scene(store: Store, gate: Gate) -> Scene:
         scene, gate.errand, gate.original = await store.read(keys.partition, about)
         if gate.unauthorised(scene):
             return scene
-        return replace(scene, conditions=await conditions.read(store, keys, gate.origin, request))
-    scene = await current.read(store, keys, query)
+        return replace(scene, conditions=await gate_conditions.read(store, keys, gate.origin, request))
+    scene = await current_state.read(store, keys, query)
     if gate.unauthorised(scene):
         # After a mass stop there may be thousands of these, and no predecessor would change the answer.
         return scene
@@ -223,5 +219,5 @@ async def _scene(store: Store, gate: Gate) -> Scene:
     flagged, unflagged = await store.read(
         keys.partition, each([records.indexed(keys, s, VIEW) for s in spans])
     )
-    found = await conditions.read(store, keys, gate.origin, request)
+    found = await gate_conditions.read(store, keys, gate.origin, request)
     return replace(scene, predecessors=flagged, unflagged=unflagged, conditions=found)

@@ -5,40 +5,41 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rescind_fence import limits, moments, scopes
-from rescind_fence.artifacts import actions as artifacts
-from rescind_fence.artifacts import records as artifact_records
-from rescind_fence.artifacts import walk
-from rescind_fence.artifacts.model import Artifact, ArtifactKind, ListArtifacts
-from rescind_fence.history import records as history
-from rescind_fence.inbox import actions as inbox
-from rescind_fence.inbox.model import ListInbox, RequestState
-from rescind_fence.intents import differences, fences, reading
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import StopKind
-from rescind_fence.notes import actions as note_actions
-from rescind_fence.notes import records as notes
-from rescind_fence.notes import rules as note_rules
-from rescind_fence.notes.model import Ledger, PlanStep
-from rescind_fence.operations import records as operations
-from rescind_fence.operations import stand_ins
-from rescind_fence.operations.ledger import Bucket, Record
-from rescind_fence.operations.model import State
-from rescind_fence.packets import progress as lines
-from rescind_fence.packets import rules
-from rescind_fence.packets.model import GetPacket, GetProgress, Packet, Progress
-from rescind_fence.packets.progress import Survey
-from rescind_fence.policy import actions as policies
-from rescind_fence.recovery import records as recovery
-from rescind_fence.store import index, values
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence import limits, scopes, timestamps
+from rescind_fence.actions import artifact_validity, artifacts, inbox, intent_status
+from rescind_fence.actions import notes as note_actions
+from rescind_fence.actions import policy as policies
+from rescind_fence.actions import tasks as task_actions
+from rescind_fence.model import differences
+from rescind_fence.model.artifacts import Artifact, ArtifactKind, ListArtifacts
+from rescind_fence.model.inbox import ListInbox, RequestState
+from rescind_fence.model.intents import StopKind
+from rescind_fence.model.notes import Ledger, PlanStep
+from rescind_fence.model.operations import State
+from rescind_fence.model.packets import GetPacket, GetProgress, Packet, Progress
+from rescind_fence.model.tasks import ListTasks
+from rescind_fence.records import artifacts as artifact_records
+from rescind_fence.records import (
+    fences,
+    history,
+    intents,
+    notes,
+    operations,
+    recovery,
+    tasks,
+    unfenced,
+    unfenced_placeholders,
+)
+from rescind_fence.records.ledger import Bucket, Record
+from rescind_fence.rules import notes as note_rules
+from rescind_fence.rules import packets as rules
+from rescind_fence.rules import progress as lines
+from rescind_fence.rules.progress import Survey
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Count, Query, Span, each, one, together
-from rescind_fence.tasks import actions as task_actions
-from rescind_fence.tasks import records as tasks
-from rescind_fence.tasks.model import ListTasks
-from rescind_fence.unfenced import records as unfenced
+from rescind_fence.transactions import index, values
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Count, Query, Span, each, one, together
 
 _ENOUGH = rules.ITEMS + 1
 _RECENT = 100
@@ -75,7 +76,9 @@ async def packet(store: Store, origin: Origin, request: GetPacket) -> Packet:
     found = rules.Dossier(
         survey=survey,
         change=differences.between(before, intent) if before else None,
-        unmet=[await walk.unverified(store, keys, view, "", [check]) for check in intent.done_when],
+        unmet=[
+            await artifact_validity.unverified(store, keys, view, "", [check]) for check in intent.done_when
+        ],
         policy=view.policy,
         rules=await policies.rulebook(store, keys.tenant, view.policy),
         constraints=constraints + await _notes(store, keys, notes.unexpired(now), 2 * limits.CONSTRAINTS),
@@ -91,11 +94,11 @@ async def packet(store: Store, origin: Origin, request: GetPacket) -> Packet:
         choices=await _notes(store, keys, notes.listing(Ledger.DECISIONS), _ENOUGH),
         work=(await artifacts.page(store, origin, work)).items,
     )
-    return rules.packet(found, moments.to_date(now), sequence)
+    return rules.packet(found, timestamps.to_date(now), sequence)
 
 
 async def _survey(store: Store, origin: Origin, keys: IntentKeys) -> Survey:
-    intent = await reading.intent(store, keys)
+    intent = await intent_status.intent(store, keys)
     query = together(operations.tally(keys, scopes.ROOT, index.EVER), fences.along(keys, scopes.ROOT))
     tally, path = await store.read(keys.partition, query)
     failed = await store.read(
@@ -138,7 +141,9 @@ async def _steps(store: Store, keys: IntentKeys) -> tuple[list[PlanStep], bool, 
     )
     known = [node for node in nodes if node]
     verdicts = dict(
-        zip((node.id for node in known), await walk.assess(store, keys, view, known), strict=True)
+        zip(
+            (node.id for node in known), await artifact_validity.assess(store, keys, view, known), strict=True
+        )
     )
     steps, outdated = list[PlanStep](), False
     for plan, path in zip(plans, paths, strict=True):
@@ -154,7 +159,11 @@ async def _operations(store: Store, keys: IntentKeys, states: Sequence[State]) -
     # One that was retried across epochs is also listed under the states that it used to have.
     rows = await store.read(keys.partition, operations.indexed(keys, spans, _RECENT))
     found = {stored.record.key: stored.record for _, stored in rows}
-    listed = (record for record in found.values() if not (record.deciding.failed or stand_ins.is_one(record)))
+    listed = (
+        record
+        for record in found.values()
+        if not (record.deciding.failed or unfenced_placeholders.is_one(record))
+    )
     return [record for record in listed if record.deciding.state in states][:_ENOUGH]
 
 

@@ -2,14 +2,15 @@
 
 import asyncio
 
-from rescind_fence import moments
+from rescind_fence import timestamps
 from rescind_fence.errors import Conflict, NotFound, Unavailable
-from rescind_fence.policy import file, records
-from rescind_fence.policy.model import ApplyPolicy, GetPolicy, Policy
-from rescind_fence.policy.rules import Rulebook
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.policy import ApplyPolicy, GetPolicy, Policy
+from rescind_fence.policy import file
+from rescind_fence.policy.rulebook import Rulebook
+from rescind_fence.records import policy as records
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.txn import Plan
 
 # When the reconciler takes over the copying, in case the replica that began it has died.
 _COPY_WITHIN = 1_000
@@ -34,7 +35,7 @@ async def apply(store: Store, origin: Origin, request: ApplyPolicy) -> Policy:
         # Or each run of a deployment script would void every approval.
         if before and before.text == request.text and whole:
             return Plan(before)
-        by = origin.principal.actor, request.reason, moments.to_date(now)
+        by = origin.principal.actor, request.reason, timestamps.to_date(now)
         made = Policy(version, request.text, *by, floor if book.exempt_existing and whole else version)
         return Plan(made, records.save(store.home, tenant, latest, made, now + _COPY_WITHIN), remember=True)
 

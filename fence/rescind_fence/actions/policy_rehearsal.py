@@ -2,24 +2,26 @@
 
 import asyncio
 
-from rescind_fence.intents import records as intents
-from rescind_fence.operations import records as operations
-from rescind_fence.operations import search
-from rescind_fence.operations.model import FoundOperation, SearchOperations
-from rescind_fence.policy import file, rules
-from rescind_fence.policy.model import Objection, Rehearsal, RehearsePolicy
-from rescind_fence.policy.rules import Rulebook
-from rescind_fence.refusals import ReasonCode
-from rescind_fence.store import values
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import operation_search
+from rescind_fence.model.operations import FoundOperation, SearchOperations
+from rescind_fence.model.policy import Objection, Rehearsal, RehearsePolicy
+from rescind_fence.model.refusals import ReasonCode
+from rescind_fence.policy import file
+from rescind_fence.policy import rulebook as rules
+from rescind_fence.policy.rulebook import Rulebook
+from rescind_fence.records import intents, operations
 from rescind_fence.store.store import Store
-from rescind_fence.store.tombstones import unless_archived
-from rescind_fence.store.txn import together
+from rescind_fence.transactions import values
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.tombstones import unless_archived
+from rescind_fence.transactions.txn import together
 
 
 async def rehearse(store: Store, origin: Origin, request: RehearsePolicy) -> Rehearsal:
     book = await asyncio.to_thread(file.parse, request.text)
-    page = await search.search(store, origin, SearchOperations(since=request.since, cursor=request.cursor))
+    page = await operation_search.search(
+        store, origin, SearchOperations(since=request.since, cursor=request.cursor)
+    )
     tenant = origin.principal.tenant
     found = await asyncio.gather(
         *(unless_archived(store.intent(tenant, e.intent), _try(store, tenant, book, e)) for e in page)

@@ -1,19 +1,19 @@
 """Reading a receipt, and the rest of its operations."""
 
 from rescind_fence import scopes
+from rescind_fence.actions import current_state
 from rescind_fence.errors import NotFound
-from rescind_fence.groups import current
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import Revocation
-from rescind_fence.operations.model import ListOperations, OperationEntry
-from rescind_fence.receipts import records, rules
-from rescind_fence.receipts.model import GetReceipt, Receipt
-from rescind_fence.runs import records as runs
-from rescind_fence.store import index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.operations import ListOperations, OperationEntry
+from rescind_fence.model.receipts import GetReceipt, Receipt
+from rescind_fence.records import intents, runs
+from rescind_fence.records import receipts as records
+from rescind_fence.rules import receipts as rules
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import together
+from rescind_fence.transactions import index
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import together
 from rescind_fence.wire import Page
 
 FIRST_PAGE = 50
@@ -48,7 +48,7 @@ async def operations(store: Store, origin: Origin, request: ListOperations) -> P
 
 async def _cause(store: Store, keys: IntentKeys, epoch: int | None) -> Revocation:
     query = together(intents.existing_head(keys), intents.revocation(keys, epoch or 0))
-    head, named = await current.read(store, keys, query)
+    head, named = await current_state.read(store, keys, query)
     if cause := head.last_revocation if epoch is None else named:
         return cause
     if head.last_revocation is None:

@@ -4,19 +4,17 @@ import asyncio
 import logging
 from functools import partial
 
+from rescind_fence.actions import current_state
 from rescind_fence.errors import Conflict, Forbidden
-from rescind_fence.groups import current
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.operations import records as operations
-from rescind_fence.recovery import records, rules
-from rescind_fence.recovery.model import ListPartitions, PartitionStatus, Recover, Redeclare, Ruling
-from rescind_fence.recovery.records import Continuity
-from rescind_fence.runs import records as runs
-from rescind_fence.store import positions
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.recovery import ListPartitions, PartitionStatus, Recover, Redeclare, Ruling
+from rescind_fence.records import fences, intents, operations, runs
+from rescind_fence.records import recovery as records
+from rescind_fence.records.recovery import Continuity
+from rescind_fence.rules import recovery as rules
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Queued, Txn, build, one, together
+from rescind_fence.transactions import positions
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.txn import Queued, Txn, build, one, together
 
 log = logging.getLogger("rescind.journal")
 
@@ -76,7 +74,7 @@ async def redeclare(store: Store, origin: Origin, request: Redeclare) -> bool:
         fences.along(keys, admit.scope),
         runs.run(keys, admit.authority.run),
     )
-    load = partial(current.read, store, keys, query)
+    load = partial(current_state.read, store, keys, query)
     return await store.transact(keys.partition, load, partial(rules.redeclare, keys, origin, request), origin)
 
 

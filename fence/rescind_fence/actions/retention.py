@@ -4,25 +4,20 @@ from collections.abc import AsyncIterator, Sequence
 
 from msgspec.structs import replace
 
-from rescind_fence import moments, scopes
+from rescind_fence import scopes, timestamps
+from rescind_fence.actions import current_state
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.forensics import export
-from rescind_fence.groups import current
-from rescind_fence.history import records as history
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.kept import records as kept
-from rescind_fence.operations import records as operations
-from rescind_fence.receipts import records as receipts
-from rescind_fence.recovery import records as recovery
-from rescind_fence.retention import records, rules
-from rescind_fence.retention.rules import Leftovers, Verdict
-from rescind_fence.store import index
-from rescind_fence.store.agenda import Job, Kind
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.records import checkpoints as kept
+from rescind_fence.records import fences, history, intents, operations, receipts, recovery, tasks
+from rescind_fence.records import retention as records
+from rescind_fence.rules import retention as rules
+from rescind_fence.rules.retention import Leftovers, Verdict
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, Span, build, each, one, together
-from rescind_fence.tasks import records as tasks
+from rescind_fence.transactions import index
+from rescind_fence.transactions.jobs import Job, Kind
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import Members, Span, build, each, one, together
 
 _BATCH = 64
 _EVENTS = 256
@@ -33,7 +28,7 @@ _AFTER_A_REVOCATION: tuple[Kind, ...] = ("revocation", "quiet", "restart", "coll
 
 async def ended(store: Store, partition: PartitionKeys, before: int) -> AsyncIterator[IntentKeys]:
     """Intents that may have ended before a time. It goes by the listing, so an ending has nothing to add."""
-    old_enough = Span(f"[{intents.listing('', moments.to_date(before))}", intents.LISTED.high)
+    old_enough = Span(f"[{intents.listing('', timestamps.to_date(before))}", intents.LISTED.high)
     async for tenants in _batches(store, partition, partition.tenants, [Span("-", "+")]):
         for tenant in tenants:
             async for entries in _batches(store, partition, partition.intents(tenant), [old_enough]):
@@ -46,7 +41,7 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
     # What a closed partition holds may not be the whole truth, and a removal cannot be taken back.
     if (await store.read(keys.partition, recovery.continuity(keys.partition))).closed:
         return None
-    found = await current.read(store, keys, records.survey(keys))
+    found = await current_state.read(store, keys, records.survey(keys))
     if not (ending := rules.ending(found.state.fences, ended_before)) or not rules.settled(found):
         return None
     joined = found.state.groups
@@ -56,7 +51,7 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
         each([intents.revocation(keys, membership.epoch) for membership in joined]),
     )
     [last], tally, causes = await store.read(keys.partition, query)
-    if moments.from_date(last.at) >= quiet_since or await _has_jobs(store, keys):
+    if timestamps.from_date(last.at) >= quiet_since or await _has_jobs(store, keys):
         return None
     stopped = zip(joined, causes, strict=True)
     counted_in = {m.group for m, cause in stopped if cause and (cause.group == m.group or tally.incomplete)}

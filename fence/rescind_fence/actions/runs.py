@@ -5,17 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from rescind_fence import limits, moments
+from rescind_fence import limits, timestamps
+from rescind_fence.actions import current_state, intent_cache
 from rescind_fence.errors import NotFound, Unavailable
-from rescind_fence.groups import current
-from rescind_fence.groups import records as groups
-from rescind_fence.intents import glimpse, marks
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import Revocation
-from rescind_fence.refusals import Decision
-from rescind_fence.runs import endings, records, rules
-from rescind_fence.runs.endings import Situation
-from rescind_fence.runs.model import (
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import (
     Authority,
     CheckRun,
     GetRun,
@@ -28,13 +23,17 @@ from rescind_fence.runs.model import (
     TellRuns,
     Watch,
 )
-from rescind_fence.runs.rules import Opening
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.records import groups, intent_marks, intents
+from rescind_fence.records import runs as records
+from rescind_fence.rules import run_endings, task_lifecycle
+from rescind_fence.rules import runs as rules
+from rescind_fence.rules.run_endings import Situation
+from rescind_fence.rules.runs import Opening
+from rescind_fence.store.fair_queue import Urgency, queue_as
 from rescind_fence.store.store import Store
-from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.store.txn import Equals, Keep, Query, Txn, build, each, together
-from rescind_fence.tasks import lifecycle
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import Equals, Keep, Query, Txn, build, each, together
 
 _MISSED_PER_PARTITION = 200
 # How long a copy of a group's fence may have taken from being dated to being written.
@@ -46,7 +45,7 @@ _AT_A_TIME = 8
 
 async def open_run(store: Store, origin: Origin, request: OpenRun) -> Opened:
     keys = store.intent(origin.principal.tenant, request.intent)
-    load = partial(current.read, store, keys, opening(store, keys, origin, request))
+    load = partial(current_state.read, store, keys, opening(store, keys, origin, request))
     decide = partial(rules.open_run, keys, origin, request)
     return await store.transact(keys.partition, load, decide, origin, once=Opened, essential=False)
 
@@ -54,11 +53,11 @@ async def open_run(store: Store, origin: Origin, request: OpenRun) -> Opened:
 def opening(store: Store, keys: IntentKeys, origin: Origin, request: OpenRun) -> Query[Opening]:
     return build(
         Opening,
-        intents.state(keys, request.scope).map(partial(glimpse.keep, store, keys)),
+        intents.state(keys, request.scope).map(partial(intent_cache.keep, store, keys)),
         intents.past_version(keys, request.version),
         records.lease(keys.partition.lease(keys.tenant, origin.principal.actor, request.session)),
         records.run(keys, origin.request),
-        marks.uptake(keys, request.version),
+        intent_marks.uptake(keys, request.version),
     )
 
 
@@ -72,7 +71,7 @@ async def get(store: Store, origin: Origin, request: GetRun) -> Authority:
 async def check(store: Store, origin: Origin, request: CheckRun) -> Decision | None:
     actor, authority = origin.principal.actor, request.authority
     keys = store.intent(origin.principal.tenant, authority.intent)
-    standing = await current.read(store, keys, records.standing(keys, actor, authority, request.scope))
+    standing = await current_state.read(store, keys, records.standing(keys, actor, authority, request.scope))
     return rules.judge(actor, authority, standing)
 
 
@@ -83,7 +82,9 @@ async def tell(store: Store, origin: Origin, request: TellRuns) -> list[Revocati
     async def record(news: list[RunNews]) -> list[Revocation | None]:
         keys = store.intent(origin.principal.tenant, news[0].name.intent)
         load = partial(situations, store, keys, [item.name.run for item in news])
-        return await store.transact(keys.partition, load, partial(endings.tell, keys, origin, news), origin)
+        return await store.transact(
+            keys.partition, load, partial(run_endings.tell, keys, origin, news), origin
+        )
 
     causes: dict[RunName, Revocation | None] = {}
     for start in range(0, len(request.news), _AT_A_TIME):
@@ -102,7 +103,7 @@ async def situation(store: Store, keys: IntentKeys, run: str) -> Situation:
 
 async def situations(store: Store, keys: IntentKeys, ids: Sequence[str]) -> list[Situation]:
     query = together(each([records.run(keys, id) for id in ids]), intents.epoch(keys))
-    found, epoch = await current.read(store, keys, query)
+    found, epoch = await current_state.read(store, keys, query)
     if epoch is None:
         return [Situation(None) for _ in ids]
     issued = [stored.record.authority for stored in found if stored]
@@ -114,7 +115,7 @@ async def situations(store: Store, keys: IntentKeys, ids: Sequence[str]) -> list
     since = each([intents.revocations_after(keys, *where) for where in behind])
     # Judged at the epoch first read. If that has moved meanwhile, the transaction's guard will say so.
     revocations, prospects = await store.read(
-        keys.partition, together(since, lifecycle.prospects(keys, held))
+        keys.partition, together(since, task_lifecycle.prospects(keys, held))
     )
     causes = {where: later[0] for where, later in zip(behind, revocations, strict=True) if later}
     by_run = {prospect.task.run: prospect for prospect in prospects if prospect}
@@ -159,7 +160,7 @@ async def _beat(
     watches: list[tuple[IntentKeys, Watch]],
 ) -> Pulse:
     key = partition.lease(origin.principal.tenant, origin.principal.actor, request.session)
-    lifetime = moments.from_seconds(request.lease_seconds)
+    lifetime = timestamps.from_seconds(request.lease_seconds)
     leases = list({watch.lease for _, watch in watches})
     renewals = [
         Txn([Equals(key, None, lease)], [Keep(key, lease, lifetime)], fleeting=True) for lease in leases

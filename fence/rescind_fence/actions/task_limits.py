@@ -10,13 +10,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from rescind_fence.errors import Unavailable
-from rescind_fence.runs import records as runs
-from rescind_fence.store import keys as names
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.tasks import AdmissionLimits, GetLimits, Rest, SetLimits
+from rescind_fence.records import runs, task_slots
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Equals, Keep, Plan, Txn, constant, each
-from rescind_fence.tasks import slots
-from rescind_fence.tasks.model import AdmissionLimits, GetLimits, Rest, SetLimits
+from rescind_fence.transactions import keys as names
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.txn import Equals, Keep, Plan, Txn, constant, each
 
 _LOCKED_FOR = 2_000
 
@@ -54,7 +53,10 @@ async def ration(store: Store, origin: Origin, allowed: AdmissionLimits) -> Asyn
         await asyncio.sleep(random.uniform(0.002, 0.02))
     try:
         used = await asyncio.gather(
-            *(store.read(p, each([slots.in_use(p, tenant, kind) for kind in most])) for p in store.partitions)
+            *(
+                store.read(p, each([task_slots.in_use(p, tenant, kind) for kind in most]))
+                for p in store.partitions
+            )
         )
         free = {kind: most[kind] - sum(counts) for kind, *counts in zip(most, *used, strict=True)}
         yield Ration(free, min(origin.deadline, asked_at + _LOCKED_FOR - 1))
@@ -67,14 +69,14 @@ async def ration(store: Store, origin: Origin, allowed: AdmissionLimits) -> Asyn
 
 async def set_limits(store: Store, origin: Origin, request: SetLimits) -> AdmissionLimits:
     def decide(_: None, now: int) -> Plan[AdmissionLimits]:
-        write = slots.save_limits(origin.principal.tenant, request.wanted)
+        write = task_slots.save_limits(origin.principal.tenant, request.wanted)
         return Plan(request.wanted, Txn(writes=[write]), remember=True)
 
     return await store.transact(store.home, constant(None), decide, origin, once=AdmissionLimits)
 
 
 async def get_limits(store: Store, origin: Origin, request: GetLimits) -> AdmissionLimits:
-    return await store.read(store.home, slots.admission_limits(origin.principal.tenant))
+    return await store.read(store.home, task_slots.admission_limits(origin.principal.tenant))
 
 
 async def rest(store: Store, origin: Origin, request: Rest) -> None:
@@ -82,7 +84,9 @@ async def rest(store: Store, origin: Origin, request: Rest) -> None:
     authority, mandate = request.authority, request.authority.mandate
     keys = store.intent(origin.principal.tenant, authority.intent)
     if mandate.task:
-        slot = slots.hold(keys, mandate.speculative, authority.scope, mandate.task, held=not request.resting)
+        slot = task_slots.hold(
+            keys, mandate.speculative, authority.scope, mandate.task, held=not request.resting
+        )
         # If the run is no longer in good standing, its slot is gone already.
         guards = runs.in_good_standing(keys, origin.principal.actor, authority, authority.scope)
         await store.commit(keys.partition, Txn(guards, [slot]), deadline=origin.deadline)

@@ -8,21 +8,22 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from rescind_fence.budgets import records as budgets
-from rescind_fence.budgets.model import pot_for
-from rescind_fence.budgets.records import Purse
-from rescind_fence.groups import records as groups
-from rescind_fence.groups.model import Kind, Selector
-from rescind_fence.groups.records import Membership
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import StopKind
-from rescind_fence.store.agenda import BAND
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import task_limits
+from rescind_fence.actions.task_limits import Ration
+from rescind_fence.model.budgets import pot_for
+from rescind_fence.model.groups import Kind, Selector
+from rescind_fence.model.intents import StopKind
+from rescind_fence.model.tasks import CountQueued, Offer, Offers, Reserve
+from rescind_fence.records import budgets, fences, groups, intents, task_queues, task_slots
+from rescind_fence.records.budgets import Purse
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.groups import Membership
+from rescind_fence.records.task_queues import Line
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import (
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.jobs import BAND
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import (
     Add,
     Due,
     Members,
@@ -36,10 +37,6 @@ from rescind_fence.store.txn import (
     one,
     together,
 )
-from rescind_fence.tasks import admission, lines, slots
-from rescind_fence.tasks.admission import Ration
-from rescind_fence.tasks.lines import Line
-from rescind_fence.tasks.model import CountQueued, Offer, Offers, Reserve
 
 _OFFERED_FOR = 5_000
 _PLACEMENTS = 1_000
@@ -75,11 +72,11 @@ async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
     names = await _queues(store, tenant, request)
     waiting, (allowed, on_labels) = await asyncio.gather(
         _due_lines(store, tenant, names, request.room),
-        store.read(store.home, together(slots.admission_limits(tenant), holds)),
+        store.read(store.home, together(task_slots.admission_limits(tenant), holds)),
     )
     if not waiting or any(hold and hold.paused for hold in on_labels):
         return Offers([], more=False)
-    async with admission.ration(store, origin, allowed) as ration:
+    async with task_limits.ration(store, origin, allowed) as ration:
         offers, cleared, more = await _round(store, tenant, waiting, request.room, request.room, ration)
         if cleared and (room := request.room - len(offers)):
             # After a mass stop the head of the queue is all dead, and new work is at its other end.
@@ -123,13 +120,13 @@ async def _queues(store: Store, tenant: str, request: Reserve | CountQueued) -> 
     """Those that this worker has the functions and the labels for."""
     if not request.labels:
         return request.names
-    spans = lines.placements(request.labels)
+    spans = task_queues.placements(request.labels)
     found = await asyncio.gather(
         *(store.read(p, one(Members(p.intents(tenant), spans, _PLACEMENTS), list)) for p in store.partitions)
     )
-    known = map(lines.needs_of, set(itertools.chain.from_iterable(found)))
+    known = map(task_queues.needs_of, set(itertools.chain.from_iterable(found)))
     met = [needs for needs in known if set(needs) <= set(request.labels)]
-    return [lines.queue(name, needs) for name in request.names for needs in ([], *met)]
+    return [task_queues.queue(name, needs) for name in request.names for needs in ([], *met)]
 
 
 async def _due_lines(
@@ -225,7 +222,7 @@ def _take(sight: _Sight, count: int, now: int, ration: Ration) -> tuple[_Sight, 
     txn = Txn([Scored(key, id, due) for id, due in taken], [Add(key, id, until) for id, _ in taken])
     txn.write(line.retime(keys, no_sooner=now))
     if limited:
-        txn.write(*slots.reserve(keys, line.speculative, [id for id, _ in taken], until))
+        txn.write(*task_slots.reserve(keys, line.speculative, [id for id, _ in taken], until))
     return sight, txn, [Offer(keys.id, id, line.version, line.scope, until * limited) for id, _ in taken]
 
 

@@ -5,26 +5,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rescind_fence import limits, paging, scopes
-from rescind_fence.budgets import records as budgets
-from rescind_fence.budgets.model import Pot, pot_for
-from rescind_fence.cleanups import owners
+from rescind_fence import limits, scopes
+from rescind_fence.actions import current_state, paging
+from rescind_fence.actions import runs as run_actions
 from rescind_fence.errors import Forbidden, NotFound
-from rescind_fence.groups import current
-from rescind_fence.groups import records as groups
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.runs import actions as run_actions
-from rescind_fence.runs import records as runs
-from rescind_fence.store import index, values
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.store import Store
-from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.store.txn import Query, build, constant, each, together
-from rescind_fence.tasks import lifecycle, records, rules, starting, views
-from rescind_fence.tasks.lifecycle import Prospect
-from rescind_fence.tasks.model import (
+from rescind_fence.model.budgets import Pot, pot_for
+from rescind_fence.model.tasks import (
     ENDED,
     Adopt,
     CountTasks,
@@ -37,9 +23,20 @@ from rescind_fence.tasks.model import (
     Task,
     TaskCounts,
 )
-from rescind_fence.tasks.records import Family
-from rescind_fence.tasks.rules import Footing, Intake
-from rescind_fence.tokens.model import Role
+from rescind_fence.model.tokens import Role
+from rescind_fence.records import budgets, fences, groups, intents, ownership, runs
+from rescind_fence.records import tasks as records
+from rescind_fence.records.tasks import Family
+from rescind_fence.rules import task_lifecycle, task_start, task_views
+from rescind_fence.rules import tasks as rules
+from rescind_fence.rules.task_lifecycle import Prospect
+from rescind_fence.rules.tasks import Footing, Intake
+from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.store.store import Store
+from rescind_fence.transactions import index, values
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Query, build, constant, each, together
 from rescind_fence.wire import Page
 
 _PAGE = 200
@@ -57,7 +54,10 @@ async def submit(store: Store, origin: Origin, request: Submit) -> Submitted:
         each([together(records.task(keys, id), records.arguments(keys, id)) for id, _ in request.tasks]),
         each([budgets.purse(keys, account, pot) for pot in pots for account in (budgets.INTENT, *accounts)]),
     )
-    load, decide = partial(current.read, store, keys, query), partial(rules.submit, keys, origin, request)
+    load, decide = (
+        partial(current_state.read, store, keys, query),
+        partial(rules.submit, keys, origin, request),
+    )
     return await store.transact(keys.partition, load, decide, origin, once=Submitted, essential=False)
 
 
@@ -69,23 +69,29 @@ async def adopt(store: Store, origin: Origin, request: Adopt) -> Submitted:
         _prospect(keys, request.task, scope),
         records.arguments(keys, request.task),
     )
-    load, decide = partial(current.read, store, keys, query), partial(rules.adopt, keys, origin, request)
+    load, decide = (
+        partial(current_state.read, store, keys, query),
+        partial(rules.adopt, keys, origin, request),
+    )
     return await store.transact(keys.partition, load, decide, origin, once=Submitted, essential=False)
 
 
 async def start(store: Store, origin: Origin, request: StartTask) -> Started:
     keys = store.intent(origin.principal.tenant, request.run.intent)
     query = build(
-        starting.Scene,
+        task_start.Scene,
         run_actions.opening(store, keys, origin, request.run),
         records.task(keys, request.task),
         records.arguments(keys, request.task),
-        records.count(keys, owners.obstacles(owners.of(request.task), request.run.version)),
+        records.count(keys, ownership.obstacles(ownership.of(request.task), request.run.version)),
         each([budgets.purse(keys, budgets.INTENT, pot_for(speculative)) for speculative in (False, True)]),
     )
     # Once its reservation has lapsed, the slot may have been given to another task.
     origin = replace(origin, deadline=min(origin.deadline, request.slot_until or origin.deadline))
-    load, decide = partial(current.read, store, keys, query), partial(starting.start, keys, origin, request)
+    load, decide = (
+        partial(current_state.read, store, keys, query),
+        partial(task_start.start, keys, origin, request),
+    )
     return await store.transact(keys.partition, load, decide, origin, once=Started, essential=False)
 
 
@@ -96,9 +102,9 @@ async def get(store: Store, origin: Origin, request: GetTask) -> Task:
         records.arguments(keys, id),
         values.read(keys, records.result_field(id)),
     )
-    joined, (found, arguments, result) = await current.read_with_groups(store, keys, query)
-    shown = views.current(keys.id, _under(found, joined), arguments, store.now())
-    return replace(shown, result=views.result(shown, found, result))
+    joined, (found, arguments, result) = await current_state.read_with_groups(store, keys, query)
+    shown = task_views.current(keys.id, _under(found, joined), arguments, store.now())
+    return replace(shown, result=task_views.result(shown, found, result))
 
 
 async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
@@ -107,7 +113,7 @@ async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
     versions = (request.version, request.version) if request.version else ()
     spans = records.spans(records.LIVE if request.live else list(Family), request.scope, *versions)
     if request.live or request.version:
-        path = await current.read(store, keys, fences.along(keys, request.scope))
+        path = await current_state.read(store, keys, fences.along(keys, request.scope))
         unlisted = records.ROOTS if request.version else [Family.ENDED_ROOT]
         spans += records.to_restart(path, request.scope, unlisted, before=request.version)
     spans = index.resume([records.children(request.parent)] if request.parent else spans, request.cursor)
@@ -117,11 +123,11 @@ async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
 
     async def load(listed: Sequence[tuple[str, str]]) -> list[Task | None]:
         details = together(
-            lifecycle.prospects(keys, listed), each([records.arguments(keys, id) for id, _ in listed])
+            task_lifecycle.prospects(keys, listed), each([records.arguments(keys, id) for id, _ in listed])
         )
-        joined, (found, arguments) = await current.read_with_groups(store, keys, details)
+        joined, (found, arguments) = await current_state.read_with_groups(store, keys, details)
         return [
-            views.current(keys.id, _under(prospect, joined), given, store.now()) if prospect else None
+            task_views.current(keys.id, _under(prospect, joined), given, store.now()) if prospect else None
             for prospect, given in zip(found, arguments, strict=True)
         ]
 
@@ -134,7 +140,7 @@ async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
 
 async def count(store: Store, origin: Origin, request: CountTasks) -> TaskCounts:
     keys, scope = store.intent(origin.principal.tenant, request.intent), request.scope
-    _, path = await current.read(
+    _, path = await current_state.read(
         store, keys, together(intents.existing_head(keys), fences.along(keys, scope))
     )
     waiting = records.still_wanted(path, scope)
@@ -159,7 +165,7 @@ def _prospect(keys: IntentKeys, id: str, scope: str) -> Query[Prospect]:
             raise _missing(keys, id)
         return found[0]
 
-    return lifecycle.prospects(keys, [(id, scope)]).map(required)
+    return task_lifecycle.prospects(keys, [(id, scope)]).map(required)
 
 
 async def _scope_of(store: Store, keys: IntentKeys, id: str) -> str:

@@ -5,13 +5,13 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import moments
-from rescind_fence.store import codec, keys
-from rescind_fence.store.origin import Origin
+from rescind_fence import timestamps
+from rescind_fence.actions.tokens import SUCCESSOR, StoredToken
+from rescind_fence.model.tokens import GRACE_SECONDS, DeclareTokenSet, Principal, SetChanges, SetMember
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Equals, Get, Plan, Put, Txn, each, optional
-from rescind_fence.tokens.actions import SUCCESSOR, StoredToken
-from rescind_fence.tokens.model import GRACE_SECONDS, DeclareTokenSet, Principal, SetChanges, SetMember
+from rescind_fence.transactions import codec, keys
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.txn import Equals, Get, Plan, Put, Txn, each, optional
 
 # A field of its own, which a replica of an earlier release never rewrites.
 _SET = "set\0"
@@ -118,7 +118,7 @@ def _plan(request: DeclareTokenSet, field: str, found: _Found, now: int) -> Plan
                 continue
             # Whoever still has a token that was replaced needs time to be restarted, as in a rotation.
             grace = max(member.grace_seconds, GRACE_SECONDS if replaced else 0)
-            end = moments.to_date(now + moments.from_seconds(grace))
+            end = timestamps.to_date(now + timestamps.from_seconds(grace))
             withdrawn[id] = _Withdrawn(token.ends_at)
             changes.withdrawn.append(replace(token, ends_at=min(end, token.ends_at or end)))
 

@@ -6,13 +6,24 @@ import hmac
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from rescind_fence import limits, moments
-from rescind_fence.damage import Damaged, page_of, unless_damaged
+from rescind_fence import limits, timestamps
+from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound
-from rescind_fence.store import codec, index, keys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.tokens import (
+    TOKEN_ID_LENGTH,
+    CreateToken,
+    DeclareToken,
+    Hello,
+    ListTokens,
+    Principal,
+    Provisional,
+    RevokeToken,
+    RotateToken,
+)
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.store.txn import (
+from rescind_fence.transactions import codec, index, keys
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.txn import (
     Add,
     Drop,
     Equals,
@@ -27,17 +38,6 @@ from rescind_fence.store.txn import (
     one,
     optional,
     together,
-)
-from rescind_fence.tokens.model import (
-    TOKEN_ID_LENGTH,
-    CreateToken,
-    DeclareToken,
-    Hello,
-    ListTokens,
-    Principal,
-    Provisional,
-    RevokeToken,
-    RotateToken,
 )
 from rescind_fence.wire import Page
 
@@ -146,7 +146,7 @@ async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principa
             )
         new = replace(old.principal, id=id)
         ending = replace(
-            old.principal, ends_at=moments.to_date(now + moments.from_seconds(request.grace_seconds))
+            old.principal, ends_at=timestamps.to_date(now + timestamps.from_seconds(request.grace_seconds))
         )
         txn = _issue(StoredToken(request.digest, new, request.id), found.taken)
         txn.require(Equals(keys.TOKENS, request.id, found.old.text))

@@ -5,31 +5,29 @@ Its history is read once, a page at a time, by whichever tool call comes first.
 
 from msgspec.structs import replace
 
-from rescind_fence.history import records as history
-from rescind_fence.history.model import Event, EventKind
-from rescind_fence.intents import marks
-from rescind_fence.operations import call_keys
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import Evidence
-from rescind_fence.store.keys import IntentKeys
+from rescind_fence.model import call_keys
+from rescind_fence.model.history import Event, EventKind
+from rescind_fence.model.operations import Evidence
+from rescind_fence.records import history, intent_marks, operations
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Add, Txn, each
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Add, Txn, each
 
 _PAGE = 256
 _NEWS = (EventKind.REPORTED, EventKind.EXAMINED, EventKind.RESOLVED)
 
 
 async def migrate(store: Store, keys: IntentKeys) -> None:
-    while (after := await store.read(keys.partition, marks.calls_marked(keys))) is not None:
+    while (after := await store.read(keys.partition, intent_marks.calls_marked(keys))) is not None:
         events = await store.read(keys.partition, history.events(keys, after, _PAGE))
         unheard = {event.details["key"]: told for event in events if (told := _unheard(event)) is not None}
         found = await store.read(keys.partition, each([operations.operation(keys, key) for key in unheard]))
-        txn = Txn([marks.calls_still_marked(keys, after)])
+        txn = Txn([intent_marks.calls_still_marked(keys, after)])
         for stored in filter(None, found):
             record = replace(stored.record, unheard=unheard[stored.record.key])
             txn.include(operations.save(keys, stored, record))
             txn.write(*(Add(keys.index, member) for member in operations.unanswered_entries(record)))
-        txn.write(marks.set_calls_marked(keys, after + _PAGE if len(events) == _PAGE else None))
+        txn.write(intent_marks.set_calls_marked(keys, after + _PAGE if len(events) == _PAGE else None))
         await store.commit(keys.partition, txn, essential=False)
 
 

@@ -3,18 +3,17 @@
 from functools import partial
 from typing import NamedTuple
 
-from rescind_fence.calls import migration, records, rules
-from rescind_fence.calls.model import Identified, IdentifyCall
-from rescind_fence.calls.rules import Earlier
-from rescind_fence.groups import current
-from rescind_fence.intents import marks
-from rescind_fence.operations import records as operations
-from rescind_fence.runs import records as runs
-from rescind_fence.runs import rules as run_rules
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import current_state, tool_call_migration
+from rescind_fence.model.tool_calls import Identified, IdentifyCall
+from rescind_fence.records import intent_marks, operations, runs
+from rescind_fence.records import tool_calls as records
+from rescind_fence.rules import runs as run_rules
+from rescind_fence.rules import tool_calls as rules
+from rescind_fence.rules.tool_calls import Earlier
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan, Query, Txn, constant, each, together
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Plan, Query, Txn, constant, each, together
 
 # Beyond those that the caller awaits.
 _UNANSWERED = 16
@@ -59,15 +58,15 @@ async def _load(store: Store, keys: IntentKeys, actor: str, request: IdentifyCal
     from_id = records.keys_from_id(request) if request.call_id else []
     used: Query[records.Use | None] = records.use(keys, request) if request.call_id else constant(None)
     query = together(
-        together(runs.standing(keys, actor, held, request.scope), marks.calls_marked(keys)),
+        together(runs.standing(keys, actor, held, request.scope), intent_marks.calls_marked(keys)),
         together(used, records.count(keys, request)),
         operations.indexed(keys, spans, room),
         each([together(records.retry_of(keys, request, key), records.claimed(keys, key)) for key in from_id]),
     )
-    (standing, unmarked), (use, count), waiting, aliases = await current.read(store, keys, query)
+    (standing, unmarked), (use, count), waiting, aliases = await current_state.read(store, keys, query)
     authorised = run_rules.judge(actor, held, standing) is None
     if authorised and unmarked is not None:
-        await migration.migrate(store, keys)
+        await tool_call_migration.migrate(store, keys)
         return await _load(store, keys, actor, request)
 
     claimable = {met: key for key, (met, taken) in zip(from_id, aliases, strict=True) if not taken}

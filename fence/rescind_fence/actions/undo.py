@@ -3,28 +3,23 @@
 from typing import Any
 
 from rescind_fence import encoding, scopes
-from rescind_fence.cleanups import records as errands
+from rescind_fence.actions import current_state
 from rescind_fence.errors import NotFound
-from rescind_fence.groups import current
-from rescind_fence.history import records as history
-from rescind_fence.history.model import Event, EventKind
-from rescind_fence.intents import records as intents
-from rescind_fence.operations import ledger
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import Original, State
-from rescind_fence.operations.questions import About
-from rescind_fence.recovery import records as recovery
-from rescind_fence.store import index, values
-from rescind_fence.store import keys as key_names
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
+from rescind_fence.model.effect_checks import About
+from rescind_fence.model.history import Event, EventKind
+from rescind_fence.model.operations import Original, State
+from rescind_fence.model.tokens import UNDO
+from rescind_fence.model.undo import Undo, UndoPage
+from rescind_fence.records import cleanups as errands
+from rescind_fence.records import history, intents, ledger, operations, recovery, unfenced
+from rescind_fence.rules import undo as rules
+from rescind_fence.rules.undo import Deed
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import CountUnexpired, Plan, each, one, together
-from rescind_fence.tokens.model import UNDO
-from rescind_fence.undo import rules
-from rescind_fence.undo.model import Undo, UndoPage
-from rescind_fence.undo.rules import Deed
-from rescind_fence.unfenced import records as unfenced
+from rescind_fence.transactions import index, values
+from rescind_fence.transactions import keys as key_names
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import CountUnexpired, Plan, each, one, together
 
 _EVENTS = 1000
 _OPERATIONS = 64
@@ -39,7 +34,7 @@ async def undo(store: Store, origin: Origin, request: Undo) -> UndoPage:
         history.length(keys),
         each([operations.operation(keys, key) for key in named]),
     )
-    _, state, length, found = await current.read(store, keys, query)
+    _, state, length, found = await current_state.read(store, keys, query)
     if missing := [key for key, stored in zip(named, found, strict=True) if stored is None]:
         raise NotFound(f"intent {keys.id!r} has no operation {missing[0]!r}")
     end = min(length, (request.before or length + 1) - 1)

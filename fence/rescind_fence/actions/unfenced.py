@@ -3,20 +3,17 @@
 from functools import partial
 
 from rescind_fence import scopes
-from rescind_fence.groups import current
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
-from rescind_fence.operations import stand_ins
-from rescind_fence.refusals import Decision
-from rescind_fence.runs import records as runs
-from rescind_fence.runs import rules as run_rules
-from rescind_fence.runs.records import Standing
-from rescind_fence.store.origin import Origin
+from rescind_fence.actions import current_state
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.unfenced import DeclareUnfenced
+from rescind_fence.records import fences, history, runs, unfenced_placeholders
+from rescind_fence.records import unfenced as records
+from rescind_fence.records.runs import Standing
+from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan, Txn, each, together
-from rescind_fence.unfenced import records
-from rescind_fence.unfenced.model import DeclareUnfenced
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.txn import Plan, Txn, each, together
 
 
 async def declare(store: Store, origin: Origin, request: DeclareUnfenced) -> Decision | None:
@@ -40,10 +37,10 @@ async def declare(store: Store, origin: Origin, request: DeclareUnfenced) -> Dec
         where, details = history.Where(held.version, held.epoch, request.scope), run_rules.named(held)
         txn.write(
             *fences.use(keys, request.scope),
-            *stand_ins.save(keys, held, actor, request.scope, request.names[0], now),
+            *unfenced_placeholders.save(keys, held, actor, request.scope, request.names[0], now),
             history.append(keys, origin, now, EventKind.UNFENCED, where, names=request.names, **details),
         )
         return Plan(None, txn)
 
-    load = partial(current.read, store, keys, query)
+    load = partial(current_state.read, store, keys, query)
     return await store.transact(keys.partition, load, decide, origin, essential=False)

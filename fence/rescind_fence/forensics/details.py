@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from rescind_fence.errors import Invalid
-from rescind_fence.history.model import Event
-from rescind_fence.intents.model import Remainder, Revocation
+from rescind_fence.model.history import Event
+from rescind_fence.model.intents import Remainder, Revocation
 
 T = TypeVar("T")
 Moment = Annotated[datetime, Meta(tz=True)]

@@ -20,8 +20,8 @@ from rescind_fence.forensics.model import (
     Survivor,
     TaskTrace,
 )
-from rescind_fence.intents.model import Version
-from rescind_fence.operations.model import State
+from rescind_fence.model.intents import Version
+from rescind_fence.model.operations import State
 
 _LANDED = (State.COMMITTED, State.PARTIAL, State.COMPENSATED)
 

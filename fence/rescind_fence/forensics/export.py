@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from rescind_fence.errors import Invalid
 from rescind_fence.forensics.fold import Fold, follows
-from rescind_fence.history.model import Event
-from rescind_fence.intents.model import Version
+from rescind_fence.model.history import Event
+from rescind_fence.model.intents import Version
 
 T = TypeVar("T")
 

@@ -22,11 +22,11 @@ from rescind_fence.forensics.model import (
     TaskTrace,
     Verdict,
 )
-from rescind_fence.history.model import Event, EventKind, Source
-from rescind_fence.intents.model import ENDINGS, SUSPENSIONS, Revocation, StopKind
-from rescind_fence.operations.model import OPEN_STATES, State, precedence
-from rescind_fence.refusals import ReasonCode
-from rescind_fence.runs.model import Ending
+from rescind_fence.model.history import Event, EventKind, Source
+from rescind_fence.model.intents import ENDINGS, SUSPENSIONS, Revocation, StopKind
+from rescind_fence.model.operations import OPEN_STATES, State, precedence
+from rescind_fence.model.refusals import ReasonCode
+from rescind_fence.model.runs import Ending
 
 _KNOWN = frozenset(EventKind)
 

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
-from rescind_fence.intents.model import Revocation, Status, Version
+from rescind_fence.model.intents import Revocation, Status, Version
 
 
 class Stop(Struct):

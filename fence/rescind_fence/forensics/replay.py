@@ -8,10 +8,10 @@ from rescind_fence import scopes
 from rescind_fence.errors import NotFound
 from rescind_fence.forensics.fold import Fold, deciding
 from rescind_fence.forensics.model import Replay, RequestTrace, RunTrace
-from rescind_fence.history.model import Source
-from rescind_fence.inbox.model import RequestState
-from rescind_fence.intents.model import WITHDRAWALS, Revocation, Status, StopKind, Version
-from rescind_fence.operations.model import OPEN_STATES, State
+from rescind_fence.model.history import Source
+from rescind_fence.model.inbox import RequestState
+from rescind_fence.model.intents import WITHDRAWALS, Revocation, Status, StopKind, Version
+from rescind_fence.model.operations import OPEN_STATES, State
 
 LIVE = ("running", "blocked")
 _ALARMS = (Status.PARTIALLY_COMMITTED, Status.RECONCILIATION_REQUIRED)

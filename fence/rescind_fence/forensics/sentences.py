@@ -16,8 +16,8 @@ from rescind_fence.forensics.model import (
     Stop,
     Survivor,
 )
-from rescind_fence.history.model import EventKind
-from rescind_fence.operations.model import OPEN_STATES, Evidence, State
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.operations import OPEN_STATES, Evidence, State
 
 # Of each kind of survivor. The data has them all.
 _TOLD = 10

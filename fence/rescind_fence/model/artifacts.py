@@ -8,9 +8,9 @@ from msgspec import Struct, field
 
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.patches import Patch
-from rescind_fence.refusals import Decision
-from rescind_fence.runs.model import Authority
+from rescind_fence.model.patches import Patch
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority
 from rescind_fence.wire import Page, Request
 
 # Depended on like parts of the intent. The last never changes: it says that there is nothing else.

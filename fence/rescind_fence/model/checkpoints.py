@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct, field
 
 from rescind_fence import limits, scopes
-from rescind_fence.artifacts.model import Dependencies
-from rescind_fence.refusals import Decision
-from rescind_fence.runs.model import Authority
+from rescind_fence.model.artifacts import Dependencies
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority
 from rescind_fence.wire import Page, Request
 
 

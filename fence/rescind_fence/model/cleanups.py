@@ -5,9 +5,9 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.operations.model import EffectSpec
-from rescind_fence.refusals import Decision
-from rescind_fence.runs.model import Authority
+from rescind_fence.model.operations import EffectSpec
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority
 from rescind_fence.wire import Request
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.intents.model import Relation, Version
+from rescind_fence.model.intents import Relation, Version
 
 FIELDS = ("objective", "parameters", "constraints", "ceiling", "deadline", "needs", "done_when")
 PARAMETER = "parameters."

@@ -6,8 +6,8 @@ from msgspec import Struct, field
 
 from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.delegation import Commission, Delegated
-from rescind_fence.operations.model import Admit, Evidence, Original, WireFinding
+from rescind_fence.model.gateways import Commission, Delegated
+from rescind_fence.model.operations import Admit, Evidence, Original, WireFinding
 from rescind_fence.wire import Request
 
 

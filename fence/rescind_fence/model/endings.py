@@ -2,8 +2,8 @@
 
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import ENDINGS, Change, Intent, Remainder, StopKind
-from rescind_fence.runs.model import Authority
+from rescind_fence.model.intents import ENDINGS, Change, Intent, Remainder, StopKind
+from rescind_fence.model.runs import Authority
 from rescind_fence.wire import Request
 
 

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import encoding, limits
-from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Admit, EffectSpec, WireFinding
-from rescind_fence.refusals import Decision
-from rescind_fence.runs.model import Authority
+from rescind_fence.model.artifacts import StateRef
+from rescind_fence.model.operations import Admit, EffectSpec, WireFinding
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority
 from rescind_fence.wire import Problem, Request
 
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
-from rescind_fence.history.model import Source
-from rescind_fence.intents.model import Revocation, WhichPause
+from rescind_fence.model.history import Source
+from rescind_fence.model.intents import Revocation, WhichPause
 from rescind_fence.wire import Page, Request
 
 # Every intent is a member of the group with this name.

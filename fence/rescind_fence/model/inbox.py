@@ -8,11 +8,11 @@ from msgspec import Struct, field
 
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.differences import Guidance
-from rescind_fence.intents.model import Level, Relation, Remainder, StopKind
-from rescind_fence.intents.patches import Patch
-from rescind_fence.refusals import Decision
-from rescind_fence.runs.model import Authority
+from rescind_fence.model.differences import Guidance
+from rescind_fence.model.intents import Level, Relation, Remainder, StopKind
+from rescind_fence.model.patches import Patch
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority
 from rescind_fence.wire import Page, Request
 
 

@@ -8,9 +8,9 @@ from msgspec import Struct, ValidationError, convert, field
 from msgspec.structs import asdict, replace
 
 from rescind_fence import limits, scopes
-from rescind_fence.budgets.model import Pot, check_amounts
 from rescind_fence.errors import Invalid
-from rescind_fence.history.model import Event, EventKind, Source
+from rescind_fence.model.budgets import Pot, check_amounts
+from rescind_fence.model.history import Event, EventKind, Source
 from rescind_fence.wire import Page, Request
 
 

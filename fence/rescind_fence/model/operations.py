@@ -8,11 +8,11 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import limits, scopes
-from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Level
-from rescind_fence.refusals import Decision
-from rescind_fence.runs.model import Authority
+from rescind_fence.model.artifacts import StateRef
+from rescind_fence.model.intents import Level
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority
 from rescind_fence.wire import Page, Request
 
 DEFAULT_TARGET = "default"

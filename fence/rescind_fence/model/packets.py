@@ -6,9 +6,9 @@ from datetime import datetime
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.intents.model import Status
-from rescind_fence.notes.model import PlanStep
-from rescind_fence.operations.model import OperationEntry
+from rescind_fence.model.intents import Status
+from rescind_fence.model.notes import PlanStep
+from rescind_fence.model.operations import OperationEntry
 from rescind_fence.wire import Request
 
 _HEADINGS = {

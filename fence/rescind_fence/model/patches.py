@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Change, Intent, Level, Version, Wanted
+from rescind_fence.model.intents import Change, Intent, Level, Version, Wanted
 from rescind_fence.wire import Request
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from rescind_fence.intents.model import Revocation, StopKind
-from rescind_fence.operations.model import OperationEntry, State
-from rescind_fence.receipts.model import GroupReceipt, Receipt, RunCounts
+from rescind_fence.model.intents import Revocation, StopKind
+from rescind_fence.model.operations import OperationEntry, State
+from rescind_fence.model.receipts import GroupReceipt, Receipt, RunCounts
 
 _NAMED = 3
 _STATES = {

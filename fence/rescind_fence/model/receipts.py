@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from rescind_fence import limits, scopes
-from rescind_fence.cleanups.model import CleanupCounts
 from rescind_fence.errors import Invalid
-from rescind_fence.groups.model import Selector
-from rescind_fence.intents.model import Change, Revocation
-from rescind_fence.operations.model import OperationEntry, State
+from rescind_fence.model.cleanups import CleanupCounts
+from rescind_fence.model.groups import Selector
+from rescind_fence.model.intents import Change, Revocation
+from rescind_fence.model.operations import OperationEntry, State
 from rescind_fence.wire import Page, Request
 
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.operations.model import Admit
+from rescind_fence.model.operations import Admit
 from rescind_fence.wire import Request
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from rescind_fence.intents.model import Revocation
+from rescind_fence.model.intents import Revocation
 
 
 class ReasonCode(StrEnum):

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import limits, scopes
-from rescind_fence.budgets.model import Pot
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Intent, Level, Revocation
-from rescind_fence.refusals import Decision
+from rescind_fence.model.budgets import Pot
+from rescind_fence.model.intents import Intent, Level, Revocation
+from rescind_fence.model.refusals import Decision
 from rescind_fence.wire import Request
 
 

@@ -7,12 +7,12 @@ from typing import Any
 from msgspec import Struct, field
 
 from rescind_fence import encoding, limits, scopes
-from rescind_fence.budgets.model import Pot, check_amounts
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Level
-from rescind_fence.kept.model import Stamped
-from rescind_fence.refusals import Decision
-from rescind_fence.runs.model import Authority, Opened, OpenRun, TaskCall
+from rescind_fence.model.budgets import Pot, check_amounts
+from rescind_fence.model.checkpoints import Stamped
+from rescind_fence.model.intents import Level
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority, Opened, OpenRun, TaskCall
 from rescind_fence.wire import Page, Request
 
 

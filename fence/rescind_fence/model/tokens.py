@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from rescind_fence import limits, moments
+from rescind_fence import limits, timestamps
 from rescind_fence.errors import Forbidden, Invalid
 from rescind_fence.wire import Page, Request
 
@@ -57,7 +57,7 @@ class Principal(Struct, frozen=True):
     ends_at: datetime | None = None
 
     def ended(self, now: int) -> bool:
-        return self.ends_at is not None and moments.from_date(self.ends_at) <= now
+        return self.ends_at is not None and timestamps.from_date(self.ends_at) <= now
 
     def granted(self, effect: str, target: str) -> bool:
         return self.role is Role.ADMIN or any(not g.remote and g.fits(effect, target) for g in self.grants)

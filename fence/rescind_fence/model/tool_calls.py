@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
-from rescind_fence.operations import call_keys
-from rescind_fence.runs.model import Authority
+from rescind_fence.model import call_keys
+from rescind_fence.model.runs import Authority
 from rescind_fence.wire import Request
 
 # How many like calls a process may have under way at once.

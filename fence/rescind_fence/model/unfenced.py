@@ -1,8 +1,8 @@
 """Declaring what a run can do outside the gate."""
 
 from rescind_fence import limits
-from rescind_fence.refusals import Decision
-from rescind_fence.runs.model import Authority
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority
 from rescind_fence.wire import Request
 
 

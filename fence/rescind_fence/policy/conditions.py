@@ -7,8 +7,8 @@ from typing import Any
 
 from rescind_fence import encoding
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Level
-from rescind_fence.operations.model import Reversibility
+from rescind_fence.model.intents import Level
+from rescind_fence.model.operations import Reversibility
 from rescind_fence.policy import unseen
 
 VARIABLES = ("effect", "target", "level", "reversibility", "args", "scope", "intent", "state_bound")

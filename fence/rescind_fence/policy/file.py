@@ -10,9 +10,9 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Level
+from rescind_fence.model.intents import Level
 from rescind_fence.policy.conditions import Condition
-from rescind_fence.policy.rules import APPROVAL_SECONDS, Certificate, Match, Rule, Rulebook, Then
+from rescind_fence.policy.rulebook import APPROVAL_SECONDS, Certificate, Match, Rule, Rulebook, Then
 
 _MATCH = ("effect", "target", "level", "when")
 _GATED = [level.value for level in Level if level.exceeds(Level.PROPOSE)]

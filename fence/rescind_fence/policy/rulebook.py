@@ -7,11 +7,11 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import encoding
-from rescind_fence.intents.model import Level, Version
-from rescind_fence.operations.model import EffectSpec
+from rescind_fence.model.intents import Level, Version
+from rescind_fence.model.operations import EffectSpec
+from rescind_fence.model.refusals import Decision, ReasonCode, refuse
+from rescind_fence.model.tokens import UNDO
 from rescind_fence.policy.conditions import Condition, Undecidable
-from rescind_fence.refusals import Decision, ReasonCode, refuse
-from rescind_fence.tokens.model import UNDO
 
 HUMAN = "human"
 APPROVAL_SECONDS = 3600

@@ -6,15 +6,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import limits
-from rescind_fence.artifacts.model import ArtifactKind, Dependencies, StateRef, Validity
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import Version
-from rescind_fence.policy import records as policies
-from rescind_fence.policy.records import InForce
-from rescind_fence.store import codec, index
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import (
+from rescind_fence.model.artifacts import ArtifactKind, Dependencies, StateRef, Validity
+from rescind_fence.model.intents import Version
+from rescind_fence.records import intents
+from rescind_fence.records import policy as policies
+from rescind_fence.records.policy import InForce
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import (
     Add,
     AtMost,
     Clear,

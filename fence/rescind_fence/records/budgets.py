@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rescind_fence import limits
-from rescind_fence.budgets.model import Pot
-from rescind_fence.store import index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import (
+from rescind_fence.model.budgets import Pot
+from rescind_fence.transactions import index
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import (
     AtMost,
     Drop,
     Equals,

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rescind_fence import encoding, limits, moments
-from rescind_fence.artifacts.model import Dependencies
-from rescind_fence.kept.model import Kind, Label, Recalled, Shelf, Stamped
-from rescind_fence.store import codec, index
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Add, Append, Equals, Join, Put, Query, Slice, Span, Txn, Write, one
+from rescind_fence import encoding, limits, timestamps
+from rescind_fence.model.artifacts import Dependencies
+from rescind_fence.model.checkpoints import Kind, Label, Recalled, Shelf, Stamped
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Add, Append, Equals, Join, Put, Query, Slice, Span, Txn, Write, one
 
 _KEPT = "kept\0"
 _MAILBOX = "mailbox\0"
@@ -41,7 +41,7 @@ class Item(Struct, frozen=True, omit_defaults=True):
 
     def stamped(self, stale: bool, sequence: int = 0) -> Stamped:
         made = self.intent, self.version, self.scope
-        at, (value, exact) = moments.to_date(self.at), encoding.split(self.value)
+        at, (value, exact) = timestamps.to_date(self.at), encoding.split(self.value)
         return Stamped(value, self.kind, self.name, *made, stale, self.sender, at, sequence, exact)
 
 

@@ -4,17 +4,28 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from rescind_fence.cleanups import owners
-from rescind_fence.cleanups.model import CleanupCounts
-from rescind_fence.intents.model import Revocation
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import EffectSpec
-from rescind_fence.runs.model import Authority
-from rescind_fence.store import codec, index
-from rescind_fence.store.agenda import Job, Lane
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Count, Equals, Get, Guard, Join, Put, Query, Txn, Write, one, optional
+from rescind_fence.model.cleanups import CleanupCounts
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.operations import EffectSpec
+from rescind_fence.model.runs import Authority
+from rescind_fence.records import operations, ownership
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.jobs import Job, Lane
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import (
+    Count,
+    Equals,
+    Get,
+    Guard,
+    Join,
+    Put,
+    Query,
+    Txn,
+    Write,
+    one,
+    optional,
+)
 
 _ERRAND = "errand\0"
 
@@ -52,7 +63,7 @@ class Errand(Struct, frozen=True):
     @property
     def owner(self) -> str:
         mandate = self.authority.mandate
-        return owners.UNDO if mandate.undoes else owners.of(mandate.task, self.authority.run)
+        return ownership.UNDO if mandate.undoes else ownership.of(mandate.task, self.authority.run)
 
 
 def errand(keys: IntentKeys, key: str) -> Query[Stored[Errand] | None]:
@@ -64,12 +75,14 @@ def unchanged(keys: IntentKeys, key: str, seen: Stored[Errand] | None) -> Guard:
 
 
 def next_of(keys: IntentKeys, owner: str) -> Query[Stored[Errand] | None]:
-    read = Join(keys.index, [owners.under(owners.WAITING, owner, 0, index.EVER)], 1, keys.state, _ERRAND)
+    read = Join(
+        keys.index, [ownership.under(ownership.WAITING, owner, 0, index.EVER)], 1, keys.state, _ERRAND
+    )
     return one(read, lambda rows: codec.stored_parser(Errand)(rows[0][1]) if rows else None)
 
 
 def waiting(keys: IntentKeys, owner: str, version: int) -> Query[int]:
-    return one(Count(keys.index, owners.under(owners.WAITING, owner, version, version)), int)
+    return one(Count(keys.index, ownership.under(ownership.WAITING, owner, version, version)), int)
 
 
 def save(keys: IntentKeys, before: Stored[Errand] | None, after: Errand) -> Txn:
@@ -103,6 +116,8 @@ def _entries(seen: Errand) -> set[str]:
     if counted == "pending":
         # An intent's undos stand in one line, whatever their versions.
         entries.add(
-            owners.entry(owners.WAITING, seen.owner, 0 if undo else version, index.age(seen.number), seen.key)
+            ownership.entry(
+                ownership.WAITING, seen.owner, 0 if undo else version, index.age(seen.number), seen.key
+            )
         )
     return entries

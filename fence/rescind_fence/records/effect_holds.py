@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from rescind_fence import scopes
-from rescind_fence.inbox.model import Approval
-from rescind_fence.notes.model import Constraint
-from rescind_fence.store import codec, index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Empty, Guard, Join, Query, Span, one
+from rescind_fence.model.inbox import Approval
+from rescind_fence.model.notes import Constraint
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Empty, Guard, Join, Query, Span, one
 
 # How many one decision looks at. With more, it refuses.
 VIEW = 256

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from rescind_fence import scopes
-from rescind_fence.intents.model import ENDINGS, Revocation, StopKind
-from rescind_fence.store import codec, index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import (
+from rescind_fence.model.intents import ENDINGS, Revocation, StopKind
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import (
     Add,
     AtMost,
     Drop,

@@ -7,15 +7,16 @@ A member remembers the generation that it has taken in, so a stop need not visit
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rescind_fence import limits, moments
-from rescind_fence.groups.model import GroupEvent, GroupFence
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import Revocation
-from rescind_fence.store import codec, index
-from rescind_fence.store import keys as names
-from rescind_fence.store.agenda import Job, Rank
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.txn import (
+from rescind_fence import limits, timestamps
+from rescind_fence.model.groups import GroupEvent, GroupFence
+from rescind_fence.model.intents import Revocation
+from rescind_fence.records import task_queues
+from rescind_fence.records.fences import Fence
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import keys as names
+from rescind_fence.transactions.jobs import Job, Rank
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import (
     Add,
     Append,
     AtMost,
@@ -39,7 +40,6 @@ from rescind_fence.store.txn import (
     one,
     optional,
 )
-from rescind_fence.tasks import lines
 
 _FENCE = "fence\0"
 _GENERATION = "generation\0"
@@ -135,13 +135,13 @@ def copy(partition: PartitionKeys, tenant: str, fence: GroupFence, now: int) -> 
         if stop:
             txn.write(Job("triage", tenant, key, "0.").schedule(partition.chores, triage_turn(stop, 0)))
         if fence.pause and not fence.paused:
-            txn.write(lines.wake(partition, tenant, "", now))
+            txn.write(task_queues.wake(partition, tenant, "", now))
     return txn
 
 
 def triage_turn(stop: Revocation, phase: int) -> int:
     """Backdated, so that triage comes before other sweeps, and all partitions go through it in step."""
-    return moments.from_date(stop.at) - 100 + 2 * phase
+    return timestamps.from_date(stop.at) - 100 + 2 * phase
 
 
 def copies(partition: PartitionKeys, tenant: str, keys: Iterable[str]) -> Query[list[GroupFence | None]]:

@@ -4,13 +4,13 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from rescind_fence import moments
-from rescind_fence.history.model import Event, EventKind, Source
-from rescind_fence.store import codec, index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Append, Get, Length, Put, Query, Slice, Write, one, optional
-from rescind_fence.tokens.model import Role
+from rescind_fence import timestamps
+from rescind_fence.model.history import Event, EventKind, Source
+from rescind_fence.model.tokens import Role
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Append, Get, Length, Put, Query, Slice, Write, one, optional
 
 # Broadcast as well as recorded. Routine gate traffic is not, or every worker would hear every other.
 _ANNOUNCED = {
@@ -162,5 +162,5 @@ def announced(topic: str, position: int, record: str) -> tuple[str, Event]:
 def _event(intent: str, sequence: int, record: str) -> Event:
     entry = codec.parser(_Entry)(record)
     fields = {name: getattr(entry, name) for name in entry.__struct_fields__}
-    fields["at"] = moments.to_date(entry.at)
+    fields["at"] = timestamps.to_date(entry.at)
     return Event(intent=intent, sequence=sequence, **fields)

@@ -2,19 +2,16 @@
 
 from typing import Any, NamedTuple
 
-from rescind_fence import moments, subjects
-from rescind_fence.inbox import waiting
-from rescind_fence.inbox.model import Approval, InboxRequest, RequestState
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.fences import Fence
-from rescind_fence.operations import bars
-from rescind_fence.policy import records as policies
-from rescind_fence.policy.records import InForce
-from rescind_fence.store import codec, index
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import (
+from rescind_fence import subjects, timestamps
+from rescind_fence.model.inbox import Approval, InboxRequest, RequestState
+from rescind_fence.records import effect_holds, fences, inbox_waits, intents
+from rescind_fence.records import policy as policies
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.policy import InForce
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import (
     Add,
     Before,
     Clear,
@@ -99,11 +96,11 @@ def save(keys: IntentKeys, stored: Stored[Any] | None, after: InboxRequest, now:
     txn.write(
         *index.changes(keys.partition.intents(keys.tenant), _listed(keys, before), _listed(keys, after))
     )
-    expires = moments.from_date(after.expires) if after.expires else None
+    expires = timestamps.from_date(after.expires) if after.expires else None
     if after.state is RequestState.APPROVED:
         txn.write(Put(keys.state, _EXPIRY + id, str(expires)))
     if due := now if before else expires:
-        txn.write(waiting.review(keys.partition, keys.tenant, due, keys.id, id))
+        txn.write(inbox_waits.review(keys.partition, keys.tenant, due, keys.id, id))
     txn.nudges.add(subjects.request_news(keys.tenant, keys.id, id))
     return txn
 
@@ -113,7 +110,7 @@ def _about(digest: str) -> Span:
 
 
 def _place(seen: InboxRequest) -> str:
-    return index.join(index.age(moments.from_date(seen.at)), seen.id, seen.intent)
+    return index.join(index.age(timestamps.from_date(seen.at)), seen.id, seen.intent)
 
 
 def _entries(seen: InboxRequest | None) -> set[str]:
@@ -123,11 +120,11 @@ def _entries(seen: InboxRequest | None) -> set[str]:
     if seen.state is RequestState.OPEN:
         entries.add(index.join("inbox", _place(seen)))
     if isinstance(seen, Approval) and seen.hold is not None and seen.state is RequestState.OPEN:
-        entries.add(bars.entry(seen.hold, _MATTER + seen.id))
+        entries.add(effect_holds.entry(seen.hold, _MATTER + seen.id))
     return entries
 
 
 def _listed(keys: IntentKeys, seen: InboxRequest | None) -> set[str]:
     if seen is None or seen.state is not RequestState.OPEN:
         return set()
-    return {index.join("inbox", _place(seen)), waiting.entry(keys, seen.id)}
+    return {index.join("inbox", _place(seen)), inbox_waits.entry(keys, seen.id)}

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from rescind_fence.intents.model import Uptake
-from rescind_fence.store import codec, index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Add, Drop, Equals, Get, Guard, Put, Query, Remove, Write, optional
+from rescind_fence.model.intents import Uptake
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Add, Drop, Equals, Get, Guard, Put, Query, Remove, Write, optional
 
 _UPTAKE = "uptake\0"
 _DENIAL = "denial"

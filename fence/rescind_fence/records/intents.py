@@ -5,21 +5,19 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from rescind_fence import limits, moments, scopes
+from rescind_fence import limits, scopes, timestamps
 from rescind_fence.errors import NotFound
-from rescind_fence.groups import records as groups
-from rescind_fence.groups.records import Membership
-from rescind_fence.history.model import Source
-from rescind_fence.intents import fences
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import Intent, Revocation, Status, StopKind, Version
-from rescind_fence.policy import records as policies
-from rescind_fence.policy.records import InForce
-from rescind_fence.recovery import records as recovery
-from rescind_fence.store import codec, index
-from rescind_fence.store.agenda import Job, Rank
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import (
+from rescind_fence.model.history import Source
+from rescind_fence.model.intents import Intent, Revocation, Status, StopKind, Version
+from rescind_fence.records import fences, groups, recovery
+from rescind_fence.records import policy as policies
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.groups import Membership
+from rescind_fence.records.policy import InForce
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.jobs import Job, Rank
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import (
     Add,
     Before,
     Drop,
@@ -147,7 +145,7 @@ def set_deadline(keys: IntentKeys, at: datetime | None) -> list[Write]:
     job = Job.of("timer", keys, "")
     if at is None:
         return [Drop(keys.state, _DEADLINE), job.finish(keys.partition.chores)]
-    due = moments.from_date(at)
+    due = timestamps.from_date(at)
     return [Put(keys.state, _DEADLINE, str(due)), job.schedule(keys.partition.chores, due)]
 
 
@@ -194,7 +192,7 @@ def revocations_after(keys: IntentKeys, scope: str, seen: int) -> Query[list[Rev
 
 
 def listing(id: str, created: datetime) -> str:
-    return f"{_LISTED}{index.age(moments.from_date(created))}\0{id}"
+    return f"{_LISTED}{index.age(timestamps.from_date(created))}\0{id}"
 
 
 def save(keys: IntentKeys, before: Head | None, after: Head) -> Txn:

@@ -9,8 +9,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import encoding, moments
-from rescind_fence.operations.model import (
+from rescind_fence import encoding, timestamps
+from rescind_fence.model.operations import (
     OPEN_STATES,
     START_ALLOWANCE,
     EffectSpec,
@@ -20,7 +20,7 @@ from rescind_fence.operations.model import (
     State,
     precedence,
 )
-from rescind_fence.store import index
+from rescind_fence.transactions import index
 
 CLEANUP_EPOCH = index.EVER - 1
 
@@ -80,7 +80,9 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
 
     @property
     def deadline(self) -> int:
-        return self.admitted_at + self.extended + moments.from_seconds(START_ALLOWANCE + self.effect.timeout)
+        return (
+            self.admitted_at + self.extended + timestamps.from_seconds(START_ALLOWANCE + self.effect.timeout)
+        )
 
     @property
     def open(self) -> bool:
@@ -232,7 +234,7 @@ def entry_fields(key: str, attempt: Attempt) -> dict[str, Any]:
         "epoch": attempt.epoch,
         "run": attempt.run,
         "attempt": attempt.number,
-        "admitted_at": moments.to_date(attempt.admitted_at),
+        "admitted_at": timestamps.to_date(attempt.admitted_at),
         "state": attempt.state,
         "evidence": attempt.evidence,
         "reversibility": effect.reversibility,

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rescind_fence import limits, moments
-from rescind_fence.notes.model import Constraint, Ledger, Note, Resource, Wait, WaitState
-from rescind_fence.operations import bars
-from rescind_fence.store import codec, index
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Equals, Get, Join, Put, Query, Span, Txn, one, optional
+from rescind_fence import limits, timestamps
+from rescind_fence.model.notes import Constraint, Ledger, Note, Resource, Wait, WaitState
+from rescind_fence.records import effect_holds
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Equals, Get, Join, Put, Query, Span, Txn, one, optional
 
 _ANY: Any = Note
 # Those that have not been lifted, by when they expire.
@@ -58,12 +58,12 @@ def _field(ledger: Ledger, id: str) -> str:
 
 def _entries(seen: Note) -> set[str]:
     field = _field(ledger := ledger_of(seen), seen.id)
-    entries = {index.join("note", ledger, index.age(moments.from_date(seen.at)), field)}
+    entries = {index.join("note", ledger, index.age(timestamps.from_date(seen.at)), field)}
     if isinstance(seen, Constraint) and seen.lifted_by is None:
-        until = moments.from_date(seen.until) if seen.until else index.EVER - 1
+        until = timestamps.from_date(seen.until) if seen.until else index.EVER - 1
         entries.add(index.member(_CONSTRAINTS, "", until, field))
         if seen.withholds:
-            entries.add(bars.entry(seen.scope, field))
+            entries.add(effect_holds.entry(seen.scope, field))
     if isinstance(seen, Wait) and seen.state is not WaitState.DONE:
-        entries.add(index.join("wait.open", index.age(moments.from_date(seen.at)), field))
+        entries.add(index.join("wait.open", index.age(timestamps.from_date(seen.at)), field))
     return entries

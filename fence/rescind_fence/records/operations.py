@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from rescind_fence import limits, scopes
-from rescind_fence.cleanups import owners
-from rescind_fence.intents.model import LEVELS
-from rescind_fence.operations import call_keys, ledger, stand_ins
-from rescind_fence.operations.ledger import Attempt, Bucket, Record
-from rescind_fence.operations.model import Reversibility, State
-from rescind_fence.store import codec, index
-from rescind_fence.store.agenda import Job, Lane
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import (
+from rescind_fence.model import call_keys
+from rescind_fence.model.intents import LEVELS
+from rescind_fence.model.operations import Reversibility, State
+from rescind_fence.records import ledger, ownership, unfenced_placeholders
+from rescind_fence.records.ledger import Attempt, Bucket, Record
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.jobs import Job, Lane
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import (
     Empty,
     Equals,
     Get,
@@ -67,7 +67,7 @@ def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
     listed = _listed(keys, before.record) if before else set()
     txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, _listed(keys, after)))
     if before:
-        txn.write(*(owners.stir(keys, owners.of(a.task, a.run)) for a in _in_the_way(before.record)))
+        txn.write(*(ownership.stir(keys, ownership.of(a.task, a.run)) for a in _in_the_way(before.record)))
     if (ended := after.deciding).undoes and ended.state is State.COMMITTED:
         txn.write(Job.of("undone", keys, after.key).schedule(keys.partition.chores, ended.admitted_at))
     job = Job.of("operation", keys, after.key)
@@ -128,9 +128,9 @@ def entries(record: Record) -> set[str]:
     if any(attempt.failed for attempt in record.attempts):
         found |= set(map(_twin, found))
     for attempt in _in_the_way(record):
-        owner = owners.of(attempt.task, attempt.run)
-        family = owners.PENDING if attempt.pending else owners.UNSETTLED
-        found.add(owners.entry(family, owner, attempt.version, record.key))
+        owner = ownership.of(attempt.task, attempt.run)
+        family = ownership.PENDING if attempt.pending else ownership.UNSETTLED
+        found.add(ownership.entry(family, owner, attempt.version, record.key))
     for attempt in record.unresolved():
         if attempt.revoked_by:
             found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))
@@ -212,7 +212,7 @@ def tally(keys: IntentKeys, scope: str, epoch: int) -> Query[dict[Bucket, int]]:
         return counts
 
     buckets = (index.count_as_of(keys.index, bucket, scope, epoch) for bucket in Bucket)
-    return each([*buckets, stand_ins.count(keys, scope, epoch)]).map(parse)
+    return each([*buckets, unfenced_placeholders.count(keys, scope, epoch)]).map(parse)
 
 
 def none_in(keys: IntentKeys, buckets: Sequence[Bucket], scope: str, epoch: int) -> list[Guard]:

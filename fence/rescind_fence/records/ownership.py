@@ -4,10 +4,10 @@ While an owner has something waiting on those, it has an `aftermath` job. The jo
 them, or the owner, changes.
 """
 
-from rescind_fence.store import index
-from rescind_fence.store.agenda import BAND, Job, Rank
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Span, Stir, Write
+from rescind_fence.transactions import index
+from rescind_fence.transactions.jobs import BAND, Job, Rank
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Span, Stir, Write
 
 UNSETTLED = "unsettled"
 # Known to be under way at its target, which holds back clean-up and not a retry.

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from rescind_fence.inbox import waiting
-from rescind_fence.intents.model import Version
-from rescind_fence.policy.model import Policy
-from rescind_fence.store import codec
-from rescind_fence.store import keys as names
-from rescind_fence.store.agenda import Job
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.txn import AtMost, Get, Guard, Put, Query, Txn, optional
+from rescind_fence.model.intents import Version
+from rescind_fence.model.policy import Policy
+from rescind_fence.records import inbox_waits
+from rescind_fence.transactions import codec
+from rescind_fence.transactions import keys as names
+from rescind_fence.transactions.jobs import Job
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import AtMost, Get, Guard, Put, Query, Txn, optional
 
 _LATEST = "latest"
 _IN_FORCE = "policy"
@@ -49,7 +49,7 @@ def copy(partition: PartitionKeys, tenant: str, made: Policy, now: int) -> Txn:
         [
             Put(copies, _IN_FORCE, str(made.version)),
             Put(copies, _FLOOR, str(made.floor)),
-            waiting.review(partition, tenant, now),
+            inbox_waits.review(partition, tenant, now),
         ],
     )
 

@@ -6,22 +6,25 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import limits, scopes
-from rescind_fence.cleanups import records as cleanups
-from rescind_fence.cleanups.model import CleanupCounts
-from rescind_fence.intents.model import Revocation
-from rescind_fence.operations import ledger, stand_ins
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.ledger import Bucket, Record
-from rescind_fence.operations.model import OperationEntry
-from rescind_fence.recovery import records as recovery
-from rescind_fence.runs import records as runs
-from rescind_fence.runs.records import RunState
-from rescind_fence.store import index
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Equals, Get, Guard, Put, Query, Write, build, optional
-from rescind_fence.tasks import records as tasks
-from rescind_fence.unfenced import records as unfenced
+from rescind_fence.model.cleanups import CleanupCounts
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.operations import OperationEntry
+from rescind_fence.records import (
+    cleanups,
+    ledger,
+    operations,
+    recovery,
+    runs,
+    tasks,
+    unfenced,
+    unfenced_placeholders,
+)
+from rescind_fence.records.ledger import Bucket, Record
+from rescind_fence.records.runs import RunState
+from rescind_fence.transactions import index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Equals, Get, Guard, Put, Query, Write, build, optional
 from rescind_fence.wire import Page
 
 
@@ -72,7 +75,7 @@ def page(
     """Operations admitted in a scope before an epoch. A later version's retry is not part of that account."""
 
     def entry(member: str, record: Record) -> OperationEntry | None:
-        if stand_ins.is_one(record):
+        if unfenced_placeholders.is_one(record):
             return None
         within = [a for a in record.attempts if a.filed_at < epoch and scopes.covers(scope, a.scope)]
         # An operation retried across epochs has a member for each state that it had. The last one counts.

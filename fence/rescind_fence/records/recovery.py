@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from rescind_fence.store import positions
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.txn import (
+from rescind_fence.transactions import positions
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import (
     Add,
     AtMost,
     Delete,

@@ -6,23 +6,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rescind_fence import scopes
-from rescind_fence.cleanups import owners
-from rescind_fence.history import records as history
-from rescind_fence.inbox import records as inbox
-from rescind_fence.inbox import waiting
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import Revocation, Version
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.ledger import Bucket
-from rescind_fence.receipts import rules as receipts
-from rescind_fence.receipts.model import Receipt
-from rescind_fence.receipts.records import Tally
-from rescind_fence.runs.records import RunState
-from rescind_fence.store import codec, index, tombstones
-from rescind_fence.store.agenda import Job
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Count, Get, Put, Query, Score, Span, Write, build, optional
-from rescind_fence.tasks import records as tasks
+from rescind_fence.model.intents import Revocation, Version
+from rescind_fence.model.receipts import Receipt
+from rescind_fence.records import history, inbox, inbox_waits, intents, operations, ownership, tasks
+from rescind_fence.records.ledger import Bucket
+from rescind_fence.records.receipts import Tally
+from rescind_fence.records.runs import RunState
+from rescind_fence.rules import receipts
+from rescind_fence.transactions import codec, index, tombstones
+from rescind_fence.transactions.jobs import Job
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Count, Get, Put, Query, Score, Span, Write, build, optional
 from rescind_fence.wire import Page
 
 # In an intent's index. An operation that was retried under a later epoch may be there more than once.
@@ -93,10 +87,10 @@ def under_way(keys: IntentKeys) -> list[tuple[str, Span]]:
     spans = [
         *(index.at(f"run.{state}", scopes.ROOT) for state in (RunState.RUNNING, RunState.BLOCKED)),
         *tasks.spans(tasks.LIVE, scopes.ROOT),
-        *(index.starting(index.join(family, "")) for family in (owners.WAITING, intents.UNSWEPT)),
+        *(index.starting(index.join(family, "")) for family in (ownership.WAITING, intents.UNSWEPT)),
         inbox.OPEN,
     ]
-    waits = keys.partition.intents(keys.tenant), waiting.span(keys.id)
+    waits = keys.partition.intents(keys.tenant), inbox_waits.span(keys.id)
     return [*((keys.index, span) for span in spans), waits]
 
 

@@ -8,18 +8,15 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from rescind_fence.cleanups import owners
-from rescind_fence.groups import records as groups
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import Revocation
-from rescind_fence.runs.model import Authority, Ending
-from rescind_fence.store import codec, index, tombstones
-from rescind_fence.store.agenda import Job
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.txn import (
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.runs import Authority, Ending
+from rescind_fence.records import fences, groups, intents, ownership
+from rescind_fence.records.fences import Fence
+from rescind_fence.transactions import codec, index, tombstones
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.jobs import Job
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import (
     Add,
     Drop,
     Equals,
@@ -166,7 +163,7 @@ def save(keys: IntentKeys, before: Stored[Run] | None, after: Run) -> Txn:
             stop_window(keys, id).finish(keys.partition.chores),
         )
     if not after.live and not after.authority.mandate.task:
-        txn.write(owners.stir(keys, owners.of("", id)))
+        txn.write(ownership.stir(keys, ownership.of("", id)))
     return txn
 
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rescind_fence import limits, subjects
-from rescind_fence.store import index
-from rescind_fence.store.agenda import BAND, Job
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.txn import Add, Lower, Remove, Retime, Span, Txn, Write
+from rescind_fence.transactions import index
+from rescind_fence.transactions.jobs import BAND, Job
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import Add, Lower, Remove, Retime, Span, Txn, Write
 
 _PARKED = "parked"
 _NEEDS = "needs"

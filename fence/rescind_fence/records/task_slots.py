@@ -1,9 +1,10 @@
 """Admission slots: one for each running task of a tenant that has a limit, kept beside the task."""
 
-from rescind_fence.store import codec, index
-from rescind_fence.store import keys as names
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.txn import (
+from rescind_fence.model.tasks import AdmissionLimits
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import keys as names
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import (
     Add,
     Clear,
     Count,
@@ -16,7 +17,6 @@ from rescind_fence.store.txn import (
     Write,
     one,
 )
-from rescind_fence.tasks.model import AdmissionLimits
 
 _CLASSES = {False: "running", True: "speculative"}
 # In a partition's listing of a tenant. Each entry ends with the intent's id.

@@ -8,15 +8,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import subjects
-from rescind_fence.cleanups import owners
-from rescind_fence.inbox import waiting
-from rescind_fence.intents import fences
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import Revocation, StopKind, Version
-from rescind_fence.store import codec, index, values
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import (
+from rescind_fence.model.intents import Revocation, StopKind, Version
+from rescind_fence.model.tasks import ENDED, WAITING, TaskAttempt, TaskState, Terms
+from rescind_fence.records import fences, inbox_waits, ownership, task_queues, task_slots
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.task_queues import Line
+from rescind_fence.transactions import codec, index, values
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import (
     Count,
     Equals,
     Get,
@@ -31,10 +31,7 @@ from rescind_fence.store.txn import (
     one,
     optional,
 )
-from rescind_fence.store.values import Boxed
-from rescind_fence.tasks import lines, slots
-from rescind_fence.tasks.lines import Line
-from rescind_fence.tasks.model import ENDED, WAITING, TaskAttempt, TaskState, Terms
+from rescind_fence.transactions.values import Boxed
 
 _TASK = "task\0"
 _FAILED = "task.failed"
@@ -100,8 +97,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
         return replace(self, version=version.version, needs=version.needs, name=name, submitted_as="")
 
     def line(self, intent: str) -> Line:
-        rank = lines.rank(self.terms.priority, self.terms.speculative)
-        return Line(intent, self.scope, self.version, rank, lines.queue(self.name, self.needs))
+        rank = task_queues.rank(self.terms.priority, self.terms.speculative)
+        return Line(intent, self.scope, self.version, rank, task_queues.queue(self.name, self.needs))
 
 
 class Arguments(NamedTuple):
@@ -142,9 +139,9 @@ def save(keys: IntentKeys, stored: Stored[Record] | None, after: Record) -> Txn:
     listing = keys.partition.intents(keys.tenant)
     txn.write(*index.changes(listing, _awaiting(keys, before), _awaiting(keys, after)))
     if before and before.slot != after.slot:
-        txn.write(slots.hold(keys, before.terms.speculative, before.scope, id, held=after.slot))
+        txn.write(task_slots.hold(keys, before.terms.speculative, before.scope, id, held=after.slot))
     if after.attempts and after.state is not TaskState.RUNNING:
-        txn.write(owners.stir(keys, owners.of(id)))
+        txn.write(ownership.stir(keys, ownership.of(id)))
     if after.state in ENDED:
         txn.nudges.add(subjects.task_news(keys.tenant, keys.id, id))
     return txn
@@ -219,4 +216,4 @@ def _entries(seen: Record) -> set[str]:
 
 def _awaiting(keys: IntentKeys, seen: Record | None) -> set[str]:
     parked = seen and seen.awaits and seen.state is TaskState.QUEUED
-    return {waiting.entry(keys, seen.awaits, seen.id)} if seen and parked else set()
+    return {inbox_waits.entry(keys, seen.awaits, seen.id)} if seen and parked else set()

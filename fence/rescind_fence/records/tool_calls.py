@@ -3,13 +3,13 @@
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.calls.model import IdentifyCall
-from rescind_fence.kept import records as kept
-from rescind_fence.kept.model import Label, Shelf
-from rescind_fence.operations import call_keys
-from rescind_fence.store import codec, index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Get, Put, Query, Write, optional
+from rescind_fence.model import call_keys
+from rescind_fence.model.checkpoints import Label, Shelf
+from rescind_fence.model.tool_calls import IdentifyCall
+from rescind_fence.records import checkpoints as kept
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Get, Put, Query, Write, optional
 
 _CALL = "call"
 

@@ -1,9 +1,9 @@
 """Each ability is filed once in a scope, under the earliest epoch that had it."""
 
 from rescind_fence import limits
-from rescind_fence.store import index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Add, Equals, Get, Members, Put, Query, Txn, one, optional
+from rescind_fence.transactions import index
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Add, Equals, Get, Members, Put, Query, Txn, one, optional
 
 _FAMILY = "unfenced"
 

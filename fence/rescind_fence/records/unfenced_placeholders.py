@@ -4,12 +4,12 @@ It sees an operation that was `not_found`, which holds nothing back. This releas
 """
 
 from rescind_fence import limits
-from rescind_fence.operations.ledger import Attempt, Bucket, Record
-from rescind_fence.operations.model import EffectSpec, State
-from rescind_fence.runs.model import Authority
-from rescind_fence.store import codec, index
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Add, Put, Query, Write
+from rescind_fence.model.operations import EffectSpec, State
+from rescind_fence.model.runs import Authority
+from rescind_fence.records.ledger import Attempt, Bucket, Record
+from rescind_fence.transactions import codec, index
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Add, Put, Query, Write
 
 # No request can name a key with an unprintable character, so no release can rewrite the record.
 _PREFIX = "\x1funfenced "

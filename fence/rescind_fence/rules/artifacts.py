@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rescind_fence import limits, moments
-from rescind_fence.artifacts.model import (
+from rescind_fence import limits, timestamps
+from rescind_fence.errors import Invalid
+from rescind_fence.model.artifacts import (
     ARGUMENTS,
     POLICY,
     UNDONE,
@@ -14,15 +15,14 @@ from rescind_fence.artifacts.model import (
     Dependencies,
     Validity,
 )
-from rescind_fence.artifacts.records import Node, View
-from rescind_fence.errors import Invalid
-from rescind_fence.intents import fences
-from rescind_fence.intents.differences import FIELDS, PARAMETER
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import StopKind
-from rescind_fence.operations.ledger import Record
-from rescind_fence.operations.model import State
-from rescind_fence.runs.model import Authority
+from rescind_fence.model.differences import FIELDS, PARAMETER
+from rescind_fence.model.intents import StopKind
+from rescind_fence.model.operations import State
+from rescind_fence.model.runs import Authority
+from rescind_fence.records import fences
+from rescind_fence.records.artifacts import Node, View
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.ledger import Record
 
 _IF_CHANGED = {
     ArtifactKind.CANDIDATE: Validity.INVALID_FOR_COMMIT,
@@ -130,7 +130,7 @@ def judge(nodes: Mapping[str, Node], lens: Lens, world: World) -> dict[str, Verd
 def shown(intent: str, node: Node, verdict: Verdict, value: object = None) -> Artifact:
     same = "id", "name", "kind", "version", "scope", "sender", "digest", "depends_on", "passed", "subject"
     fields = {name: getattr(node, name) for name in same} | verdict._asdict()
-    return Artifact(intent=intent, at=moments.to_date(node.at), value=value, **fields)
+    return Artifact(intent=intent, at=timestamps.to_date(node.at), value=value, **fields)
 
 
 def _moved(node: Node, world: World) -> str:

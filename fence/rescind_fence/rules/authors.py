@@ -3,15 +3,16 @@
 from typing import Any, NamedTuple
 
 from rescind_fence.errors import Forbidden
-from rescind_fence.history.records import Where
-from rescind_fence.intents import records as intents
-from rescind_fence.refusals import Decision
-from rescind_fence.runs import records, rules
-from rescind_fence.runs.model import Authority
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Guard, Query, Txn
-from rescind_fence.tokens.model import Role
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority
+from rescind_fence.model.tokens import Role
+from rescind_fence.records import intents
+from rescind_fence.records import runs as records
+from rescind_fence.records.history import Where
+from rescind_fence.rules import runs as rules
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Guard, Query, Txn
 
 
 class Speaker(NamedTuple):

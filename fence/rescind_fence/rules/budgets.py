@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from rescind_fence import limits
-from rescind_fence.budgets import records
-from rescind_fence.budgets.model import RESERVES, Balance, Pot
-from rescind_fence.budgets.records import SCALE, Purse
 from rescind_fence.errors import Forbidden, Invalid
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.refusals import Decision, ReasonCode, refuse
-from rescind_fence.runs import records as runs
-from rescind_fence.runs import rules as run_rules
-from rescind_fence.runs.model import Spend
-from rescind_fence.runs.records import Standing
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Plan, Txn
+from rescind_fence.model.budgets import RESERVES, Balance, Pot
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.refusals import Decision, ReasonCode, refuse
+from rescind_fence.model.runs import Spend
+from rescind_fence.records import budgets as records
+from rescind_fence.records import history, runs
+from rescind_fence.records.budgets import SCALE, Purse
+from rescind_fence.records.runs import Standing
+from rescind_fence.rules import runs as run_rules
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Plan, Txn
 
 
 def shortfall(purses: Sequence[Purse], amount: int = 1) -> Decision | None:

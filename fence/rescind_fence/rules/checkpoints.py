@@ -5,26 +5,24 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from rescind_fence import limits
-from rescind_fence.artifacts import records as artifacts
-from rescind_fence.artifacts import rules as artifact_rules
-from rescind_fence.artifacts.model import ArtifactKind
-from rescind_fence.artifacts.records import Node, View
-from rescind_fence.artifacts.rules import Lens
 from rescind_fence.errors import Forbidden
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.kept import records
-from rescind_fence.kept.model import Kind, Save, Saved, Shelf
-from rescind_fence.kept.records import Item
-from rescind_fence.refusals import ReasonCode, refuse
-from rescind_fence.runs import records as runs
-from rescind_fence.runs import rules as run_rules
-from rescind_fence.runs.model import Authority
-from rescind_fence.runs.records import Mark, Run, RunState
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Equals, Plan, Txn
+from rescind_fence.model.artifacts import ArtifactKind
+from rescind_fence.model.checkpoints import Kind, Save, Saved, Shelf
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.refusals import ReasonCode, refuse
+from rescind_fence.model.runs import Authority
+from rescind_fence.records import artifacts, history, runs
+from rescind_fence.records import checkpoints as records
+from rescind_fence.records.artifacts import Node, View
+from rescind_fence.records.checkpoints import Item
+from rescind_fence.records.runs import Mark, Run, RunState
+from rescind_fence.rules import artifacts as artifact_rules
+from rescind_fence.rules import runs as run_rules
+from rescind_fence.rules.artifacts import Lens
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Equals, Plan, Txn
 
 
 class Saving(NamedTuple):

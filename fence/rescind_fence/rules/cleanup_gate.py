@@ -3,15 +3,16 @@
 from msgspec.structs import replace
 
 from rescind_fence import limits
-from rescind_fence.cleanups import records, rules
-from rescind_fence.cleanups.records import Errand, Progress
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.clearance import Clearance
-from rescind_fence.operations.gate import Gate, Scene
-from rescind_fence.operations.ledger import Record
-from rescind_fence.refusals import Decision, ReasonCode, refuse
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.txn import Guard, Txn
+from rescind_fence.model.refusals import Decision, ReasonCode, refuse
+from rescind_fence.records import cleanups as records
+from rescind_fence.records import operations
+from rescind_fence.records.cleanups import Errand, Progress
+from rescind_fence.records.ledger import Record
+from rescind_fence.rules import cleanups as rules
+from rescind_fence.rules.gate import Gate, Scene
+from rescind_fence.rules.gate_conditions import Clearance
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.txn import Guard, Txn
 
 # These are about the process that tried, or about an attempt that the reconciler is dealing with.
 _PASSING = (ReasonCode.NOT_DELEGATED, ReasonCode.NOT_CERTIFIED, ReasonCode.OPERATION_UNRESOLVED)

@@ -6,25 +6,23 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from rescind_fence import encoding, limits
-from rescind_fence.cleanups import owners, records
-from rescind_fence.cleanups.model import RegisterCleanup
-from rescind_fence.cleanups.records import Errand, Progress
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
-from rescind_fence.operations import gate, ledger
-from rescind_fence.operations.clearance import Clearance, Conditions
-from rescind_fence.operations.ledger import Record
-from rescind_fence.operations.model import Admit, State
-from rescind_fence.refusals import Decision, ReasonCode, refuse
-from rescind_fence.runs import records as runs
-from rescind_fence.runs import rules as run_rules
-from rescind_fence.runs.model import Mandate
-from rescind_fence.runs.records import Standing
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Plan, Put, Txn
+from rescind_fence.model.cleanups import RegisterCleanup
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.operations import Admit, State
+from rescind_fence.model.refusals import Decision, ReasonCode, refuse
+from rescind_fence.model.runs import Mandate
+from rescind_fence.records import cleanups as records
+from rescind_fence.records import fences, history, ledger, ownership, runs
+from rescind_fence.records.cleanups import Errand, Progress
+from rescind_fence.records.ledger import Record
+from rescind_fence.records.runs import Standing
+from rescind_fence.rules import gate
+from rescind_fence.rules import runs as run_rules
+from rescind_fence.rules.gate_conditions import Clearance, Conditions
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Plan, Put, Txn
 
 _ATTEMPTS = 5
 
@@ -44,7 +42,7 @@ def errand_for(request: RegisterCleanup, *, by_identity: bool = True) -> Errand:
     call = (encoding.identity(request.arguments) if by_identity else None) or fingerprint
     mandate = Mandate(held.mandate.task, cleanup=True)
     authority = replace(held, scope=request.scope, groups=(), labels=(), mandate=mandate)
-    unique = ledger.fingerprint(owners.of(mandate.task, held.run), str(held.version), call)
+    unique = ledger.fingerprint(ownership.of(mandate.task, held.run), str(held.version), call)
     return Errand(f"cleanup:{effect.name[:100]}:{unique[:20]}", authority, effect, fingerprint, 0)
 
 
@@ -76,7 +74,7 @@ def register(
     txn.write(
         Put(keys.values, records.arguments_field(made.key), _arguments(request)),
         *fences.use(keys, request.scope),
-        owners.review(keys, made.owner, now),
+        ownership.review(keys, made.owner, now),
         history.append(keys, origin, now, EventKind.CLEANUP_REGISTERED, made.authority, **named),
     )
     return Plan(None, txn)
@@ -109,7 +107,7 @@ def verdict(errand: Errand, operation: Record | None) -> Progress | None:
 def end(keys: IntentKeys, origin: Origin, stored: Stored[Errand], progress: Progress, now: int) -> Txn:
     ended = replace(stored.record, progress=progress)
     txn = records.save(keys, stored, ended)
-    txn.write(owners.review(keys, ended.owner, now))
+    txn.write(ownership.review(keys, ended.owner, now))
     event = partial(history.append, keys, origin, now)
     if not (undoes := ended.authority.mandate.undoes):
         txn.write(event(EventKind.CLEANUP_ENDED, ended.authority, progress, **_named(ended)))

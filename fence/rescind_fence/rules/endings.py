@@ -1,12 +1,12 @@
 """What an ending does to an intent."""
 
 from rescind_fence import scopes
-from rescind_fence.intents import rules as intents
-from rescind_fence.intents.edit import Edit
-from rescind_fence.intents.model import REVOKING_EVENTS, WITHDRAWALS, Intent, Remainder, StopKind
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.ledger import CLEANUP_EPOCH, UNSETTLED
-from rescind_fence.store.txn import Plan
+from rescind_fence.model.intents import REVOKING_EVENTS, WITHDRAWALS, Intent, Remainder, StopKind
+from rescind_fence.records import operations
+from rescind_fence.records.ledger import CLEANUP_EPOCH, UNSETTLED
+from rescind_fence.rules import intents
+from rescind_fence.rules.intent_edit import Edit
+from rescind_fence.transactions.txn import Plan
 
 
 def end(

@@ -6,19 +6,12 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import encoding, limits, measures, moments
+from rescind_fence import encoding, limits, measures, timestamps
 from rescind_fence.errors import Conflict, Forbidden, NotFound
-from rescind_fence.groups import records as groups
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences, marks
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.fences import Fence
-from rescind_fence.notes import rules as notes
-from rescind_fence.notes.model import Resource
-from rescind_fence.operations import call_keys, ledger, records
-from rescind_fence.operations.ledger import Attempt, Record
-from rescind_fence.operations.model import (
+from rescind_fence.model import call_keys
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.notes import Resource
+from rescind_fence.model.operations import (
     START_ALLOWANCE,
     Absent,
     Admission,
@@ -37,11 +30,16 @@ from rescind_fence.operations.model import (
     WireFinding,
     recordable,
 )
-from rescind_fence.refusals import ReasonCode, refuse
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Plan, Put, Txn
+from rescind_fence.model.refusals import ReasonCode, refuse
+from rescind_fence.records import fences, groups, history, intent_marks, intents, ledger
+from rescind_fence.records import operations as records
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.ledger import Attempt, Record
+from rescind_fence.rules import notes
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Plan, Put, Txn
 
 T = TypeVar("T")
 
@@ -182,7 +180,7 @@ class Amendment:
         txn.write(*(history.append(keys, self.origin, self.now, k, after, reason, **details) for k in kinds))
 
         if after.revoked_by and ledger.bucket(after) is not ledger.bucket(before):
-            txn.write(marks.set_stirred(keys, self.now))
+            txn.write(intent_marks.set_stirred(keys, self.now))
             for epoch in {after.revoked_by, fences.min_epoch(path)}:
                 txn.write(intents.reconciliation(keys, epoch).hasten(keys.partition.chores, self.now))
         txn.measure(*_readings(before, after))
@@ -281,7 +279,7 @@ def extend(keys: IntentKeys, origin: Origin, request: Extend, exhibit: Exhibit, 
     revoked = attempt.filed_at < fences.min_epoch(exhibit.fences)
     if attempt.state is not State.IN_FLIGHT or attempt.reported or revoked:
         return Plan(False)
-    later = max(now - attempt.admitted_at - moments.from_seconds(START_ALLOWANCE) - attempt.extended, 0)
+    later = max(now - attempt.admitted_at - timestamps.from_seconds(START_ALLOWANCE) - attempt.extended, 0)
     extended = replace(attempt, extended=attempt.extended + later, look_at=(attempt.look_at or now) + later)
     return Plan(True, records.save(keys, stored, ledger.with_attempts(stored.record, [extended])))
 

@@ -11,32 +11,28 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import encoding, limits, measures, scopes
-from rescind_fence.budgets import records as budgets
-from rescind_fence.budgets import rules as budget_rules
-from rescind_fence.budgets.model import pot_for
-from rescind_fence.budgets.records import Purse
 from rescind_fence.errors import Forbidden
-from rescind_fence.groups import records as groups
-from rescind_fence.groups.model import GroupFence, Kind, Selector
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
-from rescind_fence.intents.records import UNSWEPT
-from rescind_fence.operations import ledger, records
-from rescind_fence.operations.clearance import Clearance, Conditions
-from rescind_fence.operations.ledger import Attempt, Record
-from rescind_fence.operations.model import Admission, Admit, Committed, CommittedUnrecorded, EffectSpec, State
-from rescind_fence.refusals import Decision, NextAction, ReasonCode, refuse
-from rescind_fence.runs import records as runs
-from rescind_fence.runs import rules as run_rules
-from rescind_fence.runs.model import Authority
-from rescind_fence.runs.records import Standing
-from rescind_fence.store import index
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Append, Empty, Guard, Plan, Put, Span, Txn, Write
-from rescind_fence.tokens.model import UNDO, Role
+from rescind_fence.model.budgets import pot_for
+from rescind_fence.model.groups import GroupFence, Kind, Selector
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.operations import Admission, Admit, Committed, CommittedUnrecorded, EffectSpec, State
+from rescind_fence.model.refusals import Decision, NextAction, ReasonCode, refuse
+from rescind_fence.model.runs import Authority
+from rescind_fence.model.tokens import UNDO, Role
+from rescind_fence.records import budgets, fences, groups, history, ledger, runs
+from rescind_fence.records import operations as records
+from rescind_fence.records.budgets import Purse
+from rescind_fence.records.intents import UNSWEPT
+from rescind_fence.records.ledger import Attempt, Record
+from rescind_fence.records.runs import Standing
+from rescind_fence.rules import budgets as budget_rules
+from rescind_fence.rules import runs as run_rules
+from rescind_fence.rules.gate_conditions import Clearance, Conditions
+from rescind_fence.transactions import index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Append, Empty, Guard, Plan, Put, Span, Txn, Write
 
 # How many predecessors, or unswept revocations, one decision looks at. With more, it refuses.
 VIEW = 2 * limits.NAMED_KEYS

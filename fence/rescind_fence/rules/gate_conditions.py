@@ -6,31 +6,27 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import encoding, limits, moments, scopes
-from rescind_fence.artifacts import records as artifacts
-from rescind_fence.artifacts.records import View
-from rescind_fence.history import records as history
-from rescind_fence.inbox import records as inbox
-from rescind_fence.inbox import rules as inbox_rules
-from rescind_fence.inbox import waiting
-from rescind_fence.inbox.model import Approval, RequestState
-from rescind_fence.intents import fences, marks
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import Version
-from rescind_fence.notes import rules as notes
-from rescind_fence.notes.model import Constraint, Resource
-from rescind_fence.operations import bars
-from rescind_fence.operations.bars import Bars
-from rescind_fence.operations.model import Admit
-from rescind_fence.policy import records as policies
-from rescind_fence.policy import rules as policy_rules
-from rescind_fence.policy.records import InForce
-from rescind_fence.policy.rules import Rulebook, Ruling
-from rescind_fence.refusals import Decision, ReasonCode, refuse
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Txn
+from rescind_fence import encoding, limits, scopes, timestamps
+from rescind_fence.model.inbox import Approval, RequestState
+from rescind_fence.model.intents import Version
+from rescind_fence.model.notes import Constraint, Resource
+from rescind_fence.model.operations import Admit
+from rescind_fence.model.refusals import Decision, ReasonCode, refuse
+from rescind_fence.policy import rulebook as policy_rules
+from rescind_fence.policy.rulebook import Rulebook, Ruling
+from rescind_fence.records import artifacts, fences, history, inbox, inbox_waits, intent_marks
+from rescind_fence.records import effect_holds as bars
+from rescind_fence.records import policy as policies
+from rescind_fence.records.artifacts import View
+from rescind_fence.records.effect_holds import Bars
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.policy import InForce
+from rescind_fence.rules import inbox as inbox_rules
+from rescind_fence.rules import notes
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Txn
 
 _APPROVAL = ReasonCode.APPROVAL_REQUIRED
 
@@ -143,9 +139,9 @@ class Clearance:
         if self.needs_approval and conditions.approval:
             txn.require(*inbox.in_date(keys, conditions.approval))
         if conditions.regime.version and not self._aftermath:
-            txn.write(*marks.set_denial(keys, None))
+            txn.write(*intent_marks.set_denial(keys, None))
         if request.final:
-            txn.write(marks.set_final(keys, request.authority.version, request.key))
+            txn.write(intent_marks.set_final(keys, request.authority.version, request.key))
         return txn
 
     def refused(self, refusal: Decision, epoch: int) -> Txn:
@@ -153,9 +149,9 @@ class Clearance:
         keys, authority, regime = self.keys, self.request.authority, self.conditions.regime
         if refusal.reason_code == ReasonCode.STALE_STATE_REFERENCE:
             return self._observation()
-        if waiting.policy_in(refusal.awaits or "") and not self._aftermath:
-            denial = marks.Denial(authority.version, regime.in_force.latest, refusal.message)
-            return Txn(writes=marks.set_denial(keys, denial))
+        if inbox_waits.policy_in(refusal.awaits or "") and not self._aftermath:
+            denial = intent_marks.Denial(authority.version, regime.in_force.latest, refusal.message)
+            return Txn(writes=intent_marks.set_denial(keys, denial))
         if refusal.reason_code != _APPROVAL or self._standing():
             return Txn()
         txn = inbox_rules.request_approval(
@@ -187,16 +183,16 @@ class Clearance:
             return None
         regime = self.conditions.regime
         message = f"{self.request.effect.name!r} under policy {regime.governing}: {self.ruling.denial}"
-        awaits = waiting.for_policy(regime.in_force.latest)
+        awaits = inbox_waits.for_policy(regime.in_force.latest)
         return refuse(ReasonCode.BLOCKED_BY_POLICY, message, current=regime.governing, awaits=awaits)
 
     def _incompetent(self) -> Decision | None:
         if self._unfit is None or self._unfit.reason_code == ReasonCode.NOT_CERTIFIED:
             return self._unfit
-        return replace(self._unfit, awaits=waiting.for_policy(self.conditions.regime.in_force.latest))
+        return replace(self._unfit, awaits=inbox_waits.for_policy(self.conditions.regime.in_force.latest))
 
     def _withheld(self) -> Decision | None:
-        effect, now = self.request.effect.name, moments.to_date(self.now)
+        effect, now = self.request.effect.name, timestamps.to_date(self.now)
         for _, bar in self.conditions.bars:
             if isinstance(bar, Constraint) and effect in bar.withholds and bar.in_force(now):
                 message = f"{bar.actor!r} has withheld {effect!r}: {limits.clip(bar.text)}"
@@ -276,7 +272,7 @@ class Clearance:
         if found.state is RequestState.APPROVED and found.expires and found.decided_at:
             # A request that came from an earlier policy may allow longer than this one does.
             until = min(found.expires, found.decided_at + timedelta(seconds=self.ruling.lasts))
-            return found if self.now < moments.from_date(until) else None
+            return found if self.now < timestamps.from_date(until) else None
         return None if found.state is RequestState.OPEN and self._hold() != found.hold else found
 
     def _hold(self) -> str | None:

@@ -2,21 +2,20 @@
 
 from msgspec.structs import replace
 
-from rescind_fence import moments, scopes
+from rescind_fence import scopes, timestamps
 from rescind_fence.errors import Conflict
-from rescind_fence.groups import records
-from rescind_fence.groups.model import Action, ChangeGroup, GroupEvent, GroupFence
-from rescind_fence.groups.records import Membership
-from rescind_fence.history.model import Source
-from rescind_fence.intents import records as intents
-from rescind_fence.intents import rules as intent_rules
-from rescind_fence.intents.edit import Edit, source_of
-from rescind_fence.intents.model import ENDINGS, REVOKING_EVENTS, Change, Revocation, StopKind
-from rescind_fence.recovery import records as recovery
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Plan, Txn
-from rescind_fence.tokens.model import Principal, Role
+from rescind_fence.model.groups import Action, ChangeGroup, GroupEvent, GroupFence
+from rescind_fence.model.history import Source
+from rescind_fence.model.intents import ENDINGS, REVOKING_EVENTS, Change, Revocation, StopKind
+from rescind_fence.model.tokens import Principal, Role
+from rescind_fence.records import groups as records
+from rescind_fence.records import intents, recovery
+from rescind_fence.records.groups import Membership
+from rescind_fence.rules import intents as intent_rules
+from rescind_fence.rules.intent_edit import Edit, source_of
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import Plan, Txn
 
 # When the reconciler takes over the copying, in case the replica that began it has died.
 _COPY_WITHIN = 1_000
@@ -29,7 +28,7 @@ def change(
     # Other partitions may have copies of changes that this one lost, and would refuse their numbers.
     made = after(origin, request, before, max(before.generation, floor) + 1, now)
     who = origin.principal.actor, source_of(origin, request.source), request.reason
-    event = GroupEvent(request.action, made.generation, *who, moments.to_date(now), origin.trace_id)
+    event = GroupEvent(request.action, made.generation, *who, timestamps.to_date(now), origin.trace_id)
     txn = records.save(home, origin.principal.tenant, before.generation, made, event, now + _COPY_WITHIN)
     txn.require(recovery.at_floor(home, floor))
     return Plan(made, txn, remember=True)
@@ -40,7 +39,7 @@ def after(origin: Origin, request: ChangeGroup, before: GroupFence, generation: 
     who = origin.principal.actor, source_of(origin, request.source), request.reason
 
     def stop(kind: StopKind) -> Revocation:
-        cause = *who, moments.to_date(now), origin.trace_id
+        cause = *who, timestamps.to_date(now), origin.trace_id
         group = request.selector.name if request.selector.has_members else None
         made = Revocation(kind, 0, 0, scopes.ROOT, *cause, group=group, generation=generation)
         return replace(made, traceparent=origin.traceparent or None)

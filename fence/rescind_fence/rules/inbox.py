@@ -4,12 +4,12 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from rescind_fence import limits, moments
+from rescind_fence import limits, timestamps
 from rescind_fence.errors import Invalid
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.inbox import records
-from rescind_fence.inbox.model import (
+from rescind_fence.model import differences
+from rescind_fence.model.differences import Guidance
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.inbox import (
     AnswerQuestion,
     Approval,
     Ask,
@@ -20,16 +20,16 @@ from rescind_fence.inbox.model import (
     Question,
     RequestState,
 )
-from rescind_fence.inbox.records import Outlook
-from rescind_fence.intents import differences, fences
-from rescind_fence.intents.differences import Guidance
-from rescind_fence.intents.model import Relation, Remainder, StopKind, Version
-from rescind_fence.intents.patches import Patch
-from rescind_fence.runs.model import Authority
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Txn, Write
+from rescind_fence.model.intents import Relation, Remainder, StopKind, Version
+from rescind_fence.model.patches import Patch
+from rescind_fence.model.runs import Authority
+from rescind_fence.records import fences, history
+from rescind_fence.records import inbox as records
+from rescind_fence.records.inbox import Outlook
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Txn, Write
 
 M = TypeVar("M", bound=InboxRequest)
 Decide = DecideApproval | DecideProposal | AnswerQuestion
@@ -45,7 +45,7 @@ def as_it_stands(matter: M, outlook: Outlook, now: int) -> M:
         return matter
     if why := _overtaken(matter, outlook) or _outruled(matter, outlook):
         return replace(matter, state=RequestState.VOID, note=why)
-    if matter.expires and moments.from_date(matter.expires) <= now:
+    if matter.expires and timestamps.from_date(matter.expires) <= now:
         return replace(matter, state=RequestState.EXPIRED)
     return matter
 
@@ -60,7 +60,7 @@ def question(origin: Origin, request: Ask, now: int) -> Question:
     fields["id"] = question_id(request)
     return Question(
         **fields,
-        expires=moments.to_date(now + moments.from_seconds(request.seconds)),
+        expires=timestamps.to_date(now + timestamps.from_seconds(request.seconds)),
         options=request.options,
     )
 
@@ -69,7 +69,7 @@ def asked(origin: Origin, authority: Authority, scope: str, text: str, now: int)
     """The fields that say who raised a matter, for one that a run did."""
     where = {"intent": authority.intent, "version": authority.version, "scope": scope}
     who = {"asked_by": origin.principal.actor, "task": authority.mandate.task or None}
-    return {"id": new_id(origin.request), "at": moments.to_date(now), "text": text, **where, **who}
+    return {"id": new_id(origin.request), "at": timestamps.to_date(now), "text": text, **where, **who}
 
 
 def proposal(
@@ -124,7 +124,7 @@ def lapse(keys: IntentKeys, origin: Origin, stored: Stored[Any], outlook: Outloo
         return None
     if isinstance(before, Approval) and before.hold is not None and not _overtaken(before, outlook):
         # A new policy is no decision, so the hold passes to a request under that policy.
-        again = replace(before, id=new_id(before.id), at=moments.to_date(now), policy=outlook.policy.floor)
+        again = replace(before, id=new_id(before.id), at=timestamps.to_date(now), policy=outlook.policy.floor)
         return request_approval(keys, origin, again, stored, epoch, now)
     return close(keys, origin, stored, after, EventKind.LAPSED, epoch, now)
 
@@ -139,7 +139,7 @@ def decidable(matter: InboxRequest, request: Decide) -> bool:
 
 def decided(origin: Origin, matter: InboxRequest, request: Decide, now: int) -> InboxRequest:
     made = replace(
-        matter, decided_by=origin.principal.actor, decided_at=moments.to_date(now), note=request.note
+        matter, decided_by=origin.principal.actor, decided_at=timestamps.to_date(now), note=request.note
     )
     if isinstance(made, Question) and isinstance(request, AnswerQuestion):
         if made.options and request.answer not in made.options:
@@ -148,8 +148,8 @@ def decided(origin: Origin, matter: InboxRequest, request: Decide, now: int) -> 
     if isinstance(made, Approval) and isinstance(request, DecideApproval):
         if not request.yes:
             return replace(made, state=RequestState.REJECTED)
-        lasts = moments.from_seconds(min(request.seconds or made.lasts, made.lasts))
-        return replace(made, state=RequestState.APPROVED, expires=moments.to_date(now + lasts))
+        lasts = timestamps.from_seconds(min(request.seconds or made.lasts, made.lasts))
+        return replace(made, state=RequestState.APPROVED, expires=timestamps.to_date(now + lasts))
     if isinstance(made, Proposal) and isinstance(request, DecideProposal):
         if request.yes and not (made.patch or made.stop):
             raise Invalid("this proposal was not understood, so there is nothing to accept; amend the intent")

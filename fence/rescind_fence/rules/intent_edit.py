@@ -5,14 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rescind_fence import moments, scopes
+from rescind_fence import scopes, timestamps
 from rescind_fence.errors import Conflict, Forbidden, Invalid
-from rescind_fence.groups import records as groups
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind, Source
-from rescind_fence.intents import differences, fences, marks, records
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import (
+from rescind_fence.model import differences
+from rescind_fence.model.history import EventKind, Source
+from rescind_fence.model.intents import (
     ENDINGS,
     REVOCATION_DETAILS,
     SUSPENSIONS,
@@ -27,12 +24,14 @@ from rescind_fence.intents.model import (
     Version,
     Wanted,
 )
-from rescind_fence.intents.records import Head, State
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Plan, Txn, Write
-from rescind_fence.tasks import slots
-from rescind_fence.tokens.model import Role
+from rescind_fence.model.tokens import Role
+from rescind_fence.records import fences, groups, history, intent_marks, task_slots
+from rescind_fence.records import intents as records
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.intents import Head, State
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Plan, Txn, Write
 
 _SYSTEM_SOURCES = (Source.SYSTEM, Source.POLICY, Source.EXTERNAL_EVENT)
 _KEEP = Wanted()
@@ -74,7 +73,7 @@ class Edit:
 
     def ahead(self, what: str, moment: datetime) -> datetime:
         moment = moment.astimezone(UTC)
-        if moments.from_date(moment) <= self.now:
+        if timestamps.from_date(moment) <= self.now:
             raise Invalid(f"{what} must be in the future, and {moment:%Y-%m-%d %H:%M:%S} UTC has passed")
         return moment
 
@@ -92,7 +91,7 @@ class Edit:
             actor=self.origin.principal.actor,
             source=self.source,
             reason=self.change.reason,
-            at=moments.to_date(self.now),
+            at=timestamps.to_date(self.now),
         )
         version = replace(
             version,
@@ -120,7 +119,7 @@ class Edit:
             actor=self.origin.principal.actor,
             source=self.source,
             reason=self.change.reason,
-            at=of_group.at if of_group else moments.to_date(self.now),
+            at=of_group.at if of_group else timestamps.to_date(self.now),
             trace_id=self.origin.trace_id,
             scope_unused=self.state.scope_unused,
             run=run,
@@ -162,7 +161,9 @@ class Edit:
         if self.head.current.deadline or (before and before.current.deadline):
             txn.write(*records.set_deadline(keys, None if self._ended() else self.head.current.deadline))
         if made := self._revocation:
-            txn.write(*records.save_revocation(keys, made, self.now), *slots.free_beneath(keys, made.scope))
+            txn.write(
+                *records.save_revocation(keys, made, self.now), *task_slots.free_beneath(keys, made.scope)
+            )
             if made.scope_unused:
                 txn.require(fences.still_unused(keys, made.scope))
             set_apart = ((name, getattr(made, name)) for name in REVOCATION_DETAILS)
@@ -207,7 +208,7 @@ class Edit:
         # A policy's denial outlasts a pause, and nothing else.
         moved_on = self._revocation and self._revocation.kind not in SUSPENSIONS
         if moved_on or any(map(blocked, (self.fence, *self.state.fences))):
-            return [marks.set_stuck(self.keys, blocked(self.fence))]
+            return [intent_marks.set_stuck(self.keys, blocked(self.fence))]
         return []
 
     def _ended(self) -> bool:
@@ -215,7 +216,7 @@ class Edit:
         return fences.ended(root[:1])
 
     def _blank(self) -> Version:
-        made = "", "", "", "", moments.to_date(self.now)
+        made = "", "", "", "", timestamps.to_date(self.now)
         return Version(0, "", {}, (), (), Level.PRIVILEGED, None, (), (), 0, None, {}, *made)
 
 

@@ -4,12 +4,9 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from rescind_fence import moments
-from rescind_fence.budgets import records as budgets
-from rescind_fence.history.model import EventKind, Source
-from rescind_fence.intents import marks, records
-from rescind_fence.intents.edit import Edit
-from rescind_fence.intents.model import (
+from rescind_fence import timestamps
+from rescind_fence.model.history import EventKind, Source
+from rescind_fence.model.intents import (
     ENDINGS,
     REVOKING_EVENTS,
     SUSPENSIONS,
@@ -24,13 +21,14 @@ from rescind_fence.intents.model import (
     Wanted,
     WhichPause,
 )
-from rescind_fence.intents.patches import Patch
-from rescind_fence.intents.records import State
-from rescind_fence.recovery import records as recovery
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import system
-from rescind_fence.store.txn import Plan, Txn
-from rescind_fence.tasks import lines
+from rescind_fence.model.patches import Patch
+from rescind_fence.records import budgets, intent_marks, recovery, task_queues
+from rescind_fence.records import intents as records
+from rescind_fence.records.intents import State
+from rescind_fence.rules.intent_edit import Edit
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Plan, Txn
 
 _PROMPT = 250
 # Endings that leave a cancel nothing to stop.
@@ -45,7 +43,8 @@ def create(edit: Edit, request: Create) -> Plan[Intent]:
     edit.head = replace(edit.head, current=replace(edit.head.current, groups=request.groups))
     txn = edit.txn(EventKind.CREATED, **({"budget": request.budget} if request.budget else {}))
     txn.write(
-        *budgets.allow(edit.keys, budgets.INTENT, request.budget), marks.set_calls_marked(edit.keys, None)
+        *budgets.allow(edit.keys, budgets.INTENT, request.budget),
+        intent_marks.set_calls_marked(edit.keys, None),
     )
     return Plan(edit.view(), txn, remember=True)
 
@@ -101,7 +100,7 @@ def reopen(edit: Edit, request: Reopen) -> Plan[Intent]:
         raise edit.conflict(f"has not ended{_in_scope(edit)}, so there is nothing to reopen")
     # Kept, a deadline that has passed would end the intent again at once.
     deadline = edit.head.current.deadline
-    passed = deadline is not None and moments.from_date(deadline) <= edit.now
+    passed = deadline is not None and timestamps.from_date(deadline) <= edit.now
     edit.new_version(replace(request.wanted, no_deadline=passed))
     if not edit.head.current.objective:
         raise edit.conflict("was cancelled before it was created, so reopening it needs an objective")
@@ -128,7 +127,7 @@ def defer(edit: Edit, until: datetime) -> Plan[Intent]:
     made = edit.revoke(StopKind.DEFERRED, until=edit.ahead("until", until))
     txn = edit.txn(EventKind.DEFERRED)
     timer = records.deferral(edit.keys, made.epoch)
-    txn.write(timer.schedule(edit.keys.partition.chores, moments.from_date(until)))
+    txn.write(timer.schedule(edit.keys.partition.chores, timestamps.from_date(until)))
     return Plan(edit.view(), txn, remember=True)
 
 
@@ -137,7 +136,7 @@ def expire(keys: IntentKeys, state: State, now: int) -> Txn | None:
     change = Change(keys.id, reason="its deadline passed")
     edit = Edit(keys, system(keys.tenant), change, state, now)
     deadline = edit.head.current.deadline
-    return cancel(edit, leave_fence=False).txn if deadline and moments.from_date(deadline) <= now else None
+    return cancel(edit, leave_fence=False).txn if deadline and timestamps.from_date(deadline) <= now else None
 
 
 def resume(edit: Edit, request: Resume) -> Plan[Intent]:
@@ -155,7 +154,7 @@ def resume(edit: Edit, request: Resume) -> Plan[Intent]:
 def lift(edit: Edit, hold: Revocation) -> Plan[Intent]:
     edit.lift()
     txn = edit.txn(EventKind.RESUMED, pause=hold.epoch)
-    txn.write(lines.wake(edit.keys.partition, edit.keys.tenant, edit.keys.id, edit.now))
+    txn.write(task_queues.wake(edit.keys.partition, edit.keys.tenant, edit.keys.id, edit.now))
     return Plan(edit.view(), txn, remember=bool(edit.origin.request))
 
 
@@ -164,7 +163,7 @@ def meant(which: WhichPause, number: int, pause: Revocation, now: int) -> bool:
         return which.number == number
     earliest, latest = which.issued_between
     # Only a resume that came straight here gets the benefit of the doubt about when it was issued.
-    return moments.from_date(pause.at) <= (latest if now - earliest <= _PROMPT else earliest - 1)
+    return timestamps.from_date(pause.at) <= (latest if now - earliest <= _PROMPT else earliest - 1)
 
 
 def not_meant(pause: Revocation) -> str:

@@ -5,15 +5,12 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from rescind_fence import limits, moments, scopes
-from rescind_fence.artifacts import records as artifacts
-from rescind_fence.artifacts.model import StateRef
+from rescind_fence import limits, scopes, timestamps
 from rescind_fence.errors import Forbidden, Invalid, NotFound
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind, Source
-from rescind_fence.intents.model import Version
-from rescind_fence.notes import records
-from rescind_fence.notes.model import (
+from rescind_fence.model.artifacts import StateRef
+from rescind_fence.model.history import EventKind, Source
+from rescind_fence.model.intents import Version
+from rescind_fence.model.notes import (
     Choice,
     Choose,
     Constrain,
@@ -33,10 +30,12 @@ from rescind_fence.notes.model import (
     Wait,
     WaitState,
 )
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Txn
+from rescind_fence.records import artifacts, history
+from rescind_fence.records import notes as records
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Txn
 
 _CHANGES_KEPT = 20
 VERSIONED = "v-"
@@ -55,7 +54,7 @@ class Pen(NamedTuple):
             "id": id,
             "version": self.where.version,
             "scope": self.where.scope,
-            "at": moments.to_date(self.now),
+            "at": timestamps.to_date(self.now),
             **who,
         }
 

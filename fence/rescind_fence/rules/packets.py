@@ -10,17 +10,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import encoding, limits
-from rescind_fence.artifacts.model import Artifact, Validity
-from rescind_fence.inbox import rules as inbox
-from rescind_fence.inbox.model import Approval, InboxRequest, Proposal, Question, RequestState
-from rescind_fence.intents.differences import Difference
-from rescind_fence.intents.model import ENDINGS, Revocation, StopKind
-from rescind_fence.notes.model import Choice, Constraint, Resource
-from rescind_fence.operations import ledger
-from rescind_fence.packets.model import Item, Packet, Part
-from rescind_fence.packets.progress import UNFINISHED, Survey
-from rescind_fence.policy.rules import Rulebook, Then
-from rescind_fence.tasks.model import Task
+from rescind_fence.model.artifacts import Artifact, Validity
+from rescind_fence.model.differences import Difference
+from rescind_fence.model.inbox import Approval, InboxRequest, Proposal, Question, RequestState
+from rescind_fence.model.intents import ENDINGS, Revocation, StopKind
+from rescind_fence.model.notes import Choice, Constraint, Resource
+from rescind_fence.model.packets import Item, Packet, Part
+from rescind_fence.model.tasks import Task
+from rescind_fence.policy.rulebook import Rulebook, Then
+from rescind_fence.records import ledger
+from rescind_fence.rules import inbox
+from rescind_fence.rules.progress import UNFINISHED, Survey
 
 ITEMS = 20
 _OBJECTIVE = 4000

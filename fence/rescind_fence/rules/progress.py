@@ -6,18 +6,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import limits
-from rescind_fence.artifacts.rules import Verdict
-from rescind_fence.inbox import rules as inbox
-from rescind_fence.inbox.model import InboxRequest
-from rescind_fence.intents import fences
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import ACHIEVEMENTS, Intent, Status, StopKind
-from rescind_fence.notes.model import Plan, PlanStep, StepState, Wait
-from rescind_fence.operations import ledger
-from rescind_fence.operations.ledger import Record
-from rescind_fence.operations.model import State
-from rescind_fence.packets.model import Progress
-from rescind_fence.tasks import records as tasks
+from rescind_fence.model.inbox import InboxRequest
+from rescind_fence.model.intents import ACHIEVEMENTS, Intent, Status, StopKind
+from rescind_fence.model.notes import Plan, PlanStep, StepState, Wait
+from rescind_fence.model.operations import State
+from rescind_fence.model.packets import Progress
+from rescind_fence.records import fences, ledger, tasks
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.ledger import Record
+from rescind_fence.rules import inbox
+from rescind_fence.rules.artifacts import Verdict
 
 LANDED = (State.COMMITTED, State.PARTIAL, State.COMPENSATED)
 IN_DOUBT = (State.AMBIGUOUS, State.IN_FLIGHT, State.NOT_FOUND)

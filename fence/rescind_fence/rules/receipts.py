@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from rescind_fence import moments
-from rescind_fence.intents.model import Revocation, Status, StopKind
-from rescind_fence.operations.ledger import BEING_CHECKED, FOR_A_PERSON, UNSETTLED, Bucket
-from rescind_fence.operations.model import OperationEntry, State
-from rescind_fence.receipts.model import LastCheckpoint, Outcome, Receipt, RunCounts
-from rescind_fence.receipts.records import Stage, Tally
-from rescind_fence.receipts.summary import summarise
-from rescind_fence.runs.records import Run, RunState
+from rescind_fence import timestamps
+from rescind_fence.model.intents import Revocation, Status, StopKind
+from rescind_fence.model.operations import OperationEntry, State
+from rescind_fence.model.receipt_summary import summarise
+from rescind_fence.model.receipts import LastCheckpoint, Outcome, Receipt, RunCounts
+from rescind_fence.records.ledger import BEING_CHECKED, FOR_A_PERSON, UNSETTLED, Bucket
+from rescind_fence.records.receipts import Stage, Tally
+from rescind_fence.records.runs import Run, RunState
 from rescind_fence.wire import Page
 
 
@@ -74,7 +74,7 @@ def receipt(
                 run.authority.run,
                 run.authority.mandate.task or None,
                 run.mark.name,
-                moments.to_date(run.mark.at),
+                timestamps.to_date(run.mark.at),
             )
             for run in marked
             if run.mark

@@ -5,26 +5,22 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from rescind_fence.errors import Forbidden
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.records import Head
-from rescind_fence.operations import ledger
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.gate import Gate
-from rescind_fence.operations.ledger import Attempt, Record
-from rescind_fence.recovery import records
-from rescind_fence.recovery.model import Redeclare, Ruling
-from rescind_fence.recovery.records import Continuity
-from rescind_fence.runs import rules as runs
-from rescind_fence.runs.records import Run, binding
-from rescind_fence.store import positions
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Plan, Put, Txn, Write
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.recovery import Redeclare, Ruling
+from rescind_fence.records import fences, history, intents, ledger, operations
+from rescind_fence.records import recovery as records
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.intents import Head
+from rescind_fence.records.ledger import Attempt, Record
+from rescind_fence.records.recovery import Continuity
+from rescind_fence.records.runs import Run, binding
+from rescind_fence.rules import runs
+from rescind_fence.rules.gate import Gate
+from rescind_fence.transactions import positions
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import Plan, Put, Txn, Write
 
 # In milliseconds. Stamps are a second apart, and are reported with the next renewal.
 _STAMP_SLACK, _PROMOTION_SLACK = 1000, 60_000

@@ -3,26 +3,29 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rescind_fence import moments, scopes
-from rescind_fence.groups import records as groups
-from rescind_fence.intents import marks
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import ENDINGS, Revocation
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.ledger import UNSETTLED, Bucket, Record
-from rescind_fence.receipts.records import Tally
-from rescind_fence.recovery import records as recovery
-from rescind_fence.retention import records
-from rescind_fence.retention.records import Survey
-from rescind_fence.store import index
-from rescind_fence.store.agenda import Job, Rank
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.tombstones import Marker
-from rescind_fence.store.txn import Clear, Delete, Empty, Move, Remove, Sized, Txn
-from rescind_fence.tasks import lines, slots
-from rescind_fence.tasks import records as tasks
+from rescind_fence import scopes, timestamps
+from rescind_fence.model.intents import ENDINGS, Revocation
+from rescind_fence.records import (
+    groups,
+    intent_marks,
+    intents,
+    operations,
+    recovery,
+    task_queues,
+    task_slots,
+    tasks,
+)
+from rescind_fence.records import retention as records
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.ledger import UNSETTLED, Bucket, Record
+from rescind_fence.records.receipts import Tally
+from rescind_fence.records.retention import Survey
+from rescind_fence.transactions import index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.jobs import Job, Rank
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.tombstones import Marker
+from rescind_fence.transactions.txn import Clear, Delete, Empty, Move, Remove, Sized, Txn
 
 
 class Verdict(NamedTuple):
@@ -51,7 +54,7 @@ class Leftovers(NamedTuple):
 def ending(path: Sequence[Fence], before: int) -> Revocation | None:
     """What ended the whole intent, if that was before a time. `path` is the root's."""
     holds = (fence.hold for fence in path if fence.hold and fence.hold.kind in ENDINGS)
-    return next((hold for hold in holds if moments.from_date(hold.at) < before), None)
+    return next((hold for hold in holds if timestamps.from_date(hold.at) < before), None)
 
 
 def settled(found: Survey) -> bool:
@@ -73,11 +76,11 @@ def entomb(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
         Move(keys.operations, remains.operations),
         *map(Delete, (keys.runs, keys.values, keys.history)),
         Remove(listing, intents.listing(keys.id, found.first.at)),
-        marks.set_stuck(keys, False),
-        Clear(listing, lines.parked(keys.id)),
-        *slots.free_beneath(keys, scopes.ROOT),
+        intent_marks.set_stuck(keys, False),
+        Clear(listing, task_queues.parked(keys.id)),
+        *task_slots.free_beneath(keys, scopes.ROOT),
         Job.of("remove", keys, "").schedule(
-            keys.partition.chores, moments.from_date(marker.at), Rank.COLLECT
+            keys.partition.chores, timestamps.from_date(marker.at), Rank.COLLECT
         ),
     )
     for membership in joined:
@@ -93,7 +96,7 @@ def clear_away(keys: IntentKeys, batch: Leftovers) -> Txn:
     for _, operation in batch.operations:
         txn.write(*operations.unlist(keys, operation.record))
     for _, task in batch.tasks:
-        txn.write(slots.unreserve(keys, task.record.terms.speculative, task.record.id))
+        txn.write(task_slots.unreserve(keys, task.record.terms.speculative, task.record.id))
     for line in {task.record.line(keys.id) for _, task in batch.tasks}:
         txn.write(*line.drop(keys))
     # A deferral's timer outlasts the ending that made it pointless.

@@ -5,22 +5,21 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import measures, moments
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import marks
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import SUSPENSIONS, Revocation
-from rescind_fence.refusals import ReasonCode, refuse
-from rescind_fence.runs import records, rules
-from rescind_fence.runs.model import Ending, LastWord, Learned, Opened, RunNews
-from rescind_fence.runs.records import Run, RunState
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Append, Plan, Txn
-from rescind_fence.tasks import lifecycle
-from rescind_fence.tasks.lifecycle import Prospect
+from rescind_fence import measures, timestamps
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.intents import SUSPENSIONS, Revocation
+from rescind_fence.model.refusals import ReasonCode, refuse
+from rescind_fence.model.runs import Ending, LastWord, Learned, Opened, RunNews
+from rescind_fence.records import history, intent_marks, intents
+from rescind_fence.records import runs as records
+from rescind_fence.records.runs import Run, RunState
+from rescind_fence.rules import runs as rules
+from rescind_fence.rules import task_lifecycle
+from rescind_fence.rules.task_lifecycle import Prospect
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Append, Plan, Txn
 
 _NOTED = 8
 
@@ -68,7 +67,7 @@ def block(keys: IntentKeys, origin: Origin, found: Situation, now: int) -> Plan[
     txn.write(_event(keys, origin, now, EventKind.RUN_BLOCKED, run))
     txn.measure(measures.BLOCKED.of())
     if found.task:
-        txn.include(lifecycle.overdue(keys, found.task, now))
+        txn.include(task_lifecycle.overdue(keys, found.task, now))
     return Plan(None, txn)
 
 
@@ -84,7 +83,7 @@ def _note(keys: IntentKeys, origin: Origin, news: RunNews, found: Situation, now
         return txn
 
     window = records.stop_window(keys, run.authority.run)
-    overdue = now + moments.from_seconds(news.window_seconds)
+    overdue = now + timestamps.from_seconds(news.window_seconds)
     if run.knows_revoked:
         # Its effects ended before their timeouts, so the window began sooner than it had said.
         return Txn(writes=[window.hasten(keys.partition.chores, overdue)])
@@ -93,7 +92,7 @@ def _note(keys: IntentKeys, origin: Origin, news: RunNews, found: Situation, now
     if run.live:
         txn.write(window.schedule(keys.partition.chores, overdue))
     if found.task:
-        txn.include(lifecycle.acknowledged(keys, found.task))
+        txn.include(task_lifecycle.acknowledged(keys, found.task))
     return txn
 
 
@@ -138,13 +137,13 @@ def _end(
     # The kind of error alone: its text may hold values, which the history never does.
     details = {"error": word.error.partition(":")[0]} if word.error and word.ending is Ending.FAILED else {}
     if cause and run.live and cause.run != run.authority.run:
-        txn.write(marks.set_stirred(keys, now))
+        txn.write(intent_marks.set_stirred(keys, now))
         txn.measure(measures.WASTED.since(cause.at, now, word.ending))
     if run.mark:
         details["checkpoint"] = run.mark.name
     if found.task:
         completed = cause is not None and cause.run == run.authority.run
-        details["state"], followed = lifecycle.ended(keys, found.task, word, completed, now)
+        details["state"], followed = task_lifecycle.ended(keys, found.task, word, completed, now)
         txn.include(followed)
     txn.write(_event(keys, origin, now, EventKind.RUN_ENDED, run, word.ending, **details))
     return txn
@@ -163,7 +162,7 @@ def _learned(
         "" if cause is None else "pausing" if cause.kind in SUSPENSIONS else "cancelling",
         revocation=learned.epoch or (cause.epoch if cause else 0),
         via=learned.via,
-        learned_at=moments.to_date(learned.at),
+        learned_at=timestamps.to_date(learned.at),
         **({} if learned.epoch else {"of_group": True}),
     )
     txn = Txn(writes=[event])

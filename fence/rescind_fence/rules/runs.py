@@ -4,23 +4,20 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rescind_fence import moments, scopes
+from rescind_fence import scopes, timestamps
 from rescind_fence.errors import Conflict, Forbidden
-from rescind_fence.groups import records as groups
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences, marks
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import ENDINGS, Level, Revocation, StopKind, Uptake, Version
-from rescind_fence.refusals import Decision, ReasonCode, refuse
-from rescind_fence.runs import records
-from rescind_fence.runs.model import Authority, Mandate, Opened, OpenRun
-from rescind_fence.runs.records import Run, Standing
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Equals, Keep, Plan, Txn
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.intents import ENDINGS, Level, Revocation, StopKind, Uptake, Version
+from rescind_fence.model.refusals import Decision, ReasonCode, refuse
+from rescind_fence.model.runs import Authority, Mandate, Opened, OpenRun
+from rescind_fence.records import fences, groups, history, intent_marks, intents
+from rescind_fence.records import runs as records
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.runs import Run, Standing
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Equals, Keep, Plan, Txn
 
 _UNLIMITED = Mandate()
 _CODES = {
@@ -108,7 +105,7 @@ def open_run(
         event = history.append(keys, origin, now, EventKind.RUN_REFUSED, authority, **refusal.details())
         return Plan(Opened(refusal=refusal), Txn([intents.unchanged(keys, head)], [event]), remember=True)
 
-    lifetime = moments.from_seconds(request.lease_seconds)
+    lifetime = timestamps.from_seconds(request.lease_seconds)
     txn = records.save(keys, None, Run(authority, actor))
     txn.require(intents.unchanged(keys, head), intents.in_time(keys), Equals(lease_key, None, lease))
     txn.require(*groups.not_stopped_since(keys, authority.groups))
@@ -118,10 +115,10 @@ def open_run(
         txn.write(expiry.schedule(keys.partition.chores, now + lifetime))
     txn.write(history.append(keys, origin, now, EventKind.RUN_OPENED, authority, **named(authority)))
     if request.version > 1 and (request.continues or not uptake):
-        made = Uptake(authority.run, actor, moments.to_date(now), request.continues)
+        made = Uptake(authority.run, actor, timestamps.to_date(now), request.continues)
         details: dict[str, Any] = named(authority) | ({"continues": made.continues} if made.continues else {})
         txn.write(
-            marks.take_up(keys, request.version, made),
+            intent_marks.take_up(keys, request.version, made),
             history.append(keys, origin, now, EventKind.TAKEN_UP, authority, **details),
         )
     return Plan(Opened(authority, intent), txn)

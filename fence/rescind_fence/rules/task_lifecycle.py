@@ -6,19 +6,17 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import limits, moments
-from rescind_fence.inbox import waiting
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.fences import Fence
-from rescind_fence.intents.model import StopKind, Version
-from rescind_fence.runs.model import Ending, LastWord
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Put, Query, Txn, each, together
-from rescind_fence.tasks import records
-from rescind_fence.tasks.model import ENDED, TaskState
-from rescind_fence.tasks.records import Record
+from rescind_fence import limits, timestamps
+from rescind_fence.model.intents import StopKind, Version
+from rescind_fence.model.runs import Ending, LastWord
+from rescind_fence.model.tasks import ENDED, TaskState
+from rescind_fence.records import fences, inbox_waits, intents
+from rescind_fence.records import tasks as records
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.tasks import Record
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Put, Query, Txn, each, together
 
 # A task that takes its worker down with it each time must not take down the fleet.
 _LOSSES = 10
@@ -129,12 +127,12 @@ def ended(
         values[records.handoff_field(task.id)] = word.successor.arguments
 
     elif word.ending is Ending.WAITED and word.awaits and own_version:
-        task = replace(task, awaits=word.awaits, due=now + moments.from_seconds(limits.DELAY_SECONDS))
+        task = replace(task, awaits=word.awaits, due=now + timestamps.from_seconds(limits.DELAY_SECONDS))
     task = settled(found, task, now)
     txn = records.save(keys, found.stored, task)
     if task.awaits:
         # It may have been decided while this run was ending.
-        txn.write(waiting.review(keys.partition, keys.tenant, now, keys.id, task.awaits))
+        txn.write(inbox_waits.review(keys.partition, keys.tenant, now, keys.id, task.awaits))
     for field, value in values.items():
         txn.write(Put(keys.values, field, limits.document("the value", value, limits.RESULT_BYTES)))
     return task.state, txn
@@ -142,8 +140,8 @@ def ended(
 
 def _released(task: Record, word: LastWord, now: int) -> Record:
     *earlier, last = task.attempts
-    last = replace(last, ended_at=moments.to_date(now), ending=word.ending, error=word.error)
-    due = now + moments.from_seconds(word.again_in or 0)
+    last = replace(last, ended_at=timestamps.to_date(now), ending=word.ending, error=word.error)
+    due = now + timestamps.from_seconds(word.again_in or 0)
     return replace(task, state=TaskState.QUEUED, due=due, run="", slot=False, attempts=(*earlier, last))
 
 

@@ -3,25 +3,23 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import moments
-from rescind_fence.budgets import records as budgets
-from rescind_fence.budgets import rules as budget_rules
-from rescind_fence.budgets.model import pot_for
-from rescind_fence.budgets.records import Purse
-from rescind_fence.cleanups import owners
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.refusals import ReasonCode, refuse
-from rescind_fence.runs import rules as runs
-from rescind_fence.runs.model import Mandate
-from rescind_fence.runs.rules import Opening
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Empty, Plan, Txn
-from rescind_fence.tasks import records, slots, views
-from rescind_fence.tasks.model import Started, StartTask, TaskAttempt, TaskState
-from rescind_fence.tasks.records import Arguments, Record
+from rescind_fence import timestamps
+from rescind_fence.model.budgets import pot_for
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.refusals import ReasonCode, refuse
+from rescind_fence.model.runs import Mandate
+from rescind_fence.model.tasks import Started, StartTask, TaskAttempt, TaskState
+from rescind_fence.records import budgets, history, ownership, task_slots
+from rescind_fence.records import tasks as records
+from rescind_fence.records.budgets import Purse
+from rescind_fence.records.tasks import Arguments, Record
+from rescind_fence.rules import budgets as budget_rules
+from rescind_fence.rules import runs, task_views
+from rescind_fence.rules.runs import Opening
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Empty, Plan, Txn
 
 _ATTEMPTS_SHOWN = 20
 
@@ -49,7 +47,7 @@ def start(keys: IntentKeys, origin: Origin, request: StartTask, scene: Scene, no
     opened, txn, arguments = plan.answer, plan.txn, scene.arguments.of(task)
     if txn is None:
         gone = None if task.run == origin.request else _passed_over("the task has moved on").refusal
-        shown = views.plain(keys.id, task, arguments)
+        shown = task_views.plain(keys.id, task, arguments)
         return Plan(Started(opened.authority, opened.intent, opened.refusal or gone, shown, task.failures))
 
     pot = pot_for(terms.speculative)
@@ -59,15 +57,15 @@ def start(keys: IntentKeys, origin: Origin, request: StartTask, scene: Scene, no
         back.include(_moved(keys, stored, task))
         return Plan(Started(refusal=refusal), back, remember=True)
     assert opened.authority is not None
-    owner = owners.of(task.id)
+    owner = ownership.of(task.id)
     if scene.obstacles:
         txn = _moved(keys, stored, replace(task, state=TaskState.BLOCKED))
-        txn.write(owners.review(keys, owner, now))
+        txn.write(ownership.review(keys, owner, now))
         txn.write(history.append(keys, origin, now, EventKind.TASK_BLOCKED, opened.authority, task=task.id))
         return Plan(_passed_over("an earlier attempt has left something unsettled"), txn, remember=True)
 
     number = task.attempts[-1].number + 1 if task.attempts else 1
-    attempt = TaskAttempt(number, origin.request, task.version, moments.to_date(now))
+    attempt = TaskAttempt(number, origin.request, task.version, timestamps.to_date(now))
     attempts = (*task.attempts, attempt)[-_ATTEMPTS_SHOWN:]
     running = replace(
         task, state=TaskState.RUNNING, run=origin.request, slot=request.slot_until > 0, attempts=attempts
@@ -76,8 +74,8 @@ def start(keys: IntentKeys, origin: Origin, request: StartTask, scene: Scene, no
     # Or a line that is now empty would come due with the offer's lapse, and look like new work.
     txn.write(task.line(keys.id).retime(keys, no_sooner=now))
     txn.require(*budgets.affords(keys, (), pot))
-    txn.require(*(Empty(keys.index, span) for span in owners.obstacles(owner, task.version)))
-    shown = views.plain(keys.id, running, arguments)
+    txn.require(*(Empty(keys.index, span) for span in ownership.obstacles(owner, task.version)))
+    shown = task_views.plain(keys.id, running, arguments)
     return Plan(Started(opened.authority, opened.intent, None, shown, task.failures), txn)
 
 
@@ -88,7 +86,7 @@ def _on_offer(task: Record, request: StartTask, now: int) -> bool:
 
 def _moved(keys: IntentKeys, stored: Stored[Record], after: Record) -> Txn:
     txn = records.save(keys, stored, after)
-    txn.write(slots.unreserve(keys, after.terms.speculative, after.id))
+    txn.write(task_slots.unreserve(keys, after.terms.speculative, after.id))
     return txn
 
 

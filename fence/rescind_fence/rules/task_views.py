@@ -4,17 +4,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rescind_fence import encoding, moments
-from rescind_fence.inbox import waiting
-from rescind_fence.intents import fences
-from rescind_fence.intents.model import SUSPENSIONS
-from rescind_fence.kept.model import Kind, Stamped
-from rescind_fence.runs.model import Ending
-from rescind_fence.store.values import Boxed
-from rescind_fence.tasks import lifecycle
-from rescind_fence.tasks.lifecycle import Prospect
-from rescind_fence.tasks.model import Task, TaskState
-from rescind_fence.tasks.records import Arguments, Record
+from rescind_fence import encoding, timestamps
+from rescind_fence.model.checkpoints import Kind, Stamped
+from rescind_fence.model.intents import SUSPENSIONS
+from rescind_fence.model.runs import Ending
+from rescind_fence.model.tasks import Task, TaskState
+from rescind_fence.records import fences, inbox_waits
+from rescind_fence.records.tasks import Arguments, Record
+from rescind_fence.rules import task_lifecycle
+from rescind_fence.rules.task_lifecycle import Prospect
+from rescind_fence.transactions.values import Boxed
 
 
 def plain(intent: str, task: Record, arguments: dict[str, Any], waiting_for: str = "") -> Task:
@@ -28,7 +27,7 @@ def plain(intent: str, task: Record, arguments: dict[str, Any], waiting_for: str
         scope=task.scope,
         parent=task.parent or None,
         terms=task.terms,
-        due=moments.to_date(task.due) if task.state is TaskState.QUEUED and not task.awaits else None,
+        due=timestamps.to_date(task.due) if task.state is TaskState.QUEUED and not task.awaits else None,
         waiting_for=waiting_for,
         error=task.error,
         attempts=task.attempts,
@@ -40,7 +39,7 @@ def current(intent: str, found: Prospect, arguments: Arguments, now: int) -> Tas
     """True from the moment of a fence, whether or not the reconciler has rewritten the record yet."""
     task, waiting_for = found.task, ""
     if not task.run:
-        task = lifecycle.settled(found, task, now)
+        task = task_lifecycle.settled(found, task, now)
     elif task.state is TaskState.RUNNING and found.fate:
         task = replace(task, state=TaskState.CANCEL_REQUESTED)
     held = next((f.hold for f in found.path if f.hold and f.hold.kind in SUSPENSIONS), None)
@@ -49,7 +48,9 @@ def current(intent: str, found: Prospect, arguments: Arguments, now: int) -> Tas
     elif task.state is TaskState.QUEUED and held:
         waiting_for = f"a resume: it was {held.describe()}"
     elif task.state is TaskState.QUEUED and task.awaits:
-        about = "another policy" if waiting.policy_in(task.awaits) else f"a person to decide {task.awaits}"
+        about = (
+            "another policy" if inbox_waits.policy_in(task.awaits) else f"a person to decide {task.awaits}"
+        )
         waiting_for = f"{about} ({task.attempts[-1].error})"
     elif task.state is TaskState.QUEUED and task.due > now and task.attempts:
         waiting_for = task.attempts[-1].error if task.attempts[-1].ending == Ending.WAITED else ""

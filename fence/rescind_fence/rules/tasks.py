@@ -6,31 +6,27 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import encoding, limits, moments
-from rescind_fence.budgets import records as budgets
-from rescind_fence.budgets import rules as budget_rules
-from rescind_fence.budgets.model import pot_for
-from rescind_fence.budgets.records import Purse
+from rescind_fence import encoding, limits, timestamps
 from rescind_fence.errors import Conflict, Forbidden, Invalid
-from rescind_fence.groups import records as groups
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import SUSPENSIONS, StopKind, Version
-from rescind_fence.refusals import Decision
-from rescind_fence.runs import records as runs
-from rescind_fence.runs import rules as run_rules
-from rescind_fence.runs.model import Authority, TaskCall
-from rescind_fence.runs.records import Standing
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Guard, Plan, Put, Txn
-from rescind_fence.tasks import lifecycle, records, views
-from rescind_fence.tasks.lifecycle import Prospect
-from rescind_fence.tasks.model import Adopt, Submit, Submitted, TaskState, Terms
-from rescind_fence.tasks.records import Arguments, Record
+from rescind_fence.model.budgets import pot_for
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.intents import SUSPENSIONS, StopKind, Version
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority, TaskCall
+from rescind_fence.model.tasks import Adopt, Submit, Submitted, TaskState, Terms
+from rescind_fence.records import budgets, fences, groups, history, intents, runs
+from rescind_fence.records import tasks as records
+from rescind_fence.records.budgets import Purse
+from rescind_fence.records.runs import Standing
+from rescind_fence.records.tasks import Arguments, Record
+from rescind_fence.rules import budgets as budget_rules
+from rescind_fence.rules import runs as run_rules
+from rescind_fence.rules import task_lifecycle, task_views
+from rescind_fence.rules.task_lifecycle import Prospect
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Guard, Plan, Put, Txn
 
 
 class Footing(Struct, frozen=True):
@@ -71,7 +67,7 @@ def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now
     above = parent.mandate.accounts if parent else ()
     blank = Record("", "", request.version, request.scope, terms, _name(parent), above)
     needs = (found.footing.past or head.current).needs
-    blank = replace(blank, due=now + moments.from_seconds(request.delay), needs=needs)
+    blank = replace(blank, due=now + timestamps.from_seconds(request.delay), needs=needs)
     txn = Txn(
         [*guards, *(guard for each in pots for guard in budgets.affords(keys, above, each))],
         fences.use(keys, request.scope),
@@ -88,7 +84,7 @@ def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now
 
     first = there[0] or made[request.tasks[0][0]]
     given = found.existing[0][1].of(first) if there[0] else request.tasks[0][1].arguments
-    answer = Submitted(views.plain(keys.id, first, given))
+    answer = Submitted(task_views.plain(keys.id, first, given))
     if not fresh:
         return Plan(answer)
     details: dict[str, Any] = {
@@ -116,7 +112,7 @@ def adopt(
     if refusal:
         return Plan(Submitted(refusal=refusal))
     if prospect.fate is None or (prospect.fate is StopKind.SUPERSEDED and task.terms.restart):
-        return Plan(Submitted(views.current(keys.id, prospect, arguments, now)))
+        return Plan(Submitted(task_views.current(keys.id, prospect, arguments, now)))
     if prospect.fate is StopKind.CANCELLED or task.state is TaskState.FAILED:
         how = "failed" if task.state is TaskState.FAILED else "was stopped for good"
         raise Conflict(
@@ -135,16 +131,16 @@ def adopt(
         )
         limits.count("budgets above the task", len(adopted.accounts), limits.TASK_DEPTH)
     if task.state is TaskState.CANCELLATION_BLOCKED:
-        adopted = lifecycle.abandoned(adopted, now)
+        adopted = task_lifecycle.abandoned(adopted, now)
     if not adopted.run and task.state is not TaskState.SUCCEEDED:
-        adopted = lifecycle.renewed(adopted, version, now)
+        adopted = task_lifecycle.renewed(adopted, version, now)
 
     txn = records.save(keys, prospect.stored, adopted)
     txn.require(*guards)
     where = history.Where(request.version, head.epoch, task.scope)
     details: dict[str, Any] = {"task": task.id, "was_version": task.version, "parent": adopted.parent}
     txn.write(history.append(keys, origin, now, EventKind.ADOPTED, where, **details))
-    return Plan(Submitted(views.plain(keys.id, adopted, arguments.of(adopted))), txn, remember=True)
+    return Plan(Submitted(task_views.plain(keys.id, adopted, arguments.of(adopted))), txn, remember=True)
 
 
 def _judge(
@@ -168,7 +164,7 @@ def _as_it_stands(stored: Stored[Record] | None, scope: str, footing: Footing, n
     """A root that a supersede has started again may not have been rewritten yet."""
     if stored is None or stored.record.scope != scope or footing.state.head is None:
         return stored.record if stored else None
-    return lifecycle.settled(
+    return task_lifecycle.settled(
         Prospect(stored, footing.state.fences, footing.state.head.current), stored.record, now
     )
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rescind_fence.calls.model import IdentifyCall
-from rescind_fence.calls.records import Use
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.ledger import Record
+from rescind_fence.model.tool_calls import IdentifyCall
+from rescind_fence.records import operations
+from rescind_fence.records.ledger import Record
+from rescind_fence.records.tool_calls import Use
 
 
 class Earlier(NamedTuple):

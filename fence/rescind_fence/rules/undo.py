@@ -5,26 +5,22 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from rescind_fence import limits
-from rescind_fence.artifacts import records as artifacts
-from rescind_fence.cleanups import owners
-from rescind_fence.cleanups import records as errands
-from rescind_fence.cleanups.records import Errand, Progress
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents.model import Level
-from rescind_fence.operations import ledger
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.evidence import Amendment, Exhibit
-from rescind_fence.operations.ledger import Record
-from rescind_fence.operations.model import EffectSpec, Evidence, Reversibility, State
-from rescind_fence.runs.model import Authority, Mandate
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin
-from rescind_fence.store.txn import Plan, Txn
-from rescind_fence.store.values import Boxed
-from rescind_fence.tokens.model import UNDO
-from rescind_fence.undo.model import Remedy, Undo, UndoEntry
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.intents import Level
+from rescind_fence.model.operations import EffectSpec, Evidence, Reversibility, State
+from rescind_fence.model.runs import Authority, Mandate
+from rescind_fence.model.tokens import UNDO
+from rescind_fence.model.undo import Remedy, Undo, UndoEntry
+from rescind_fence.records import artifacts, history, ledger, operations, ownership
+from rescind_fence.records import cleanups as errands
+from rescind_fence.records.cleanups import Errand, Progress
+from rescind_fence.records.ledger import Record
+from rescind_fence.rules.evidence import Amendment, Exhibit
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Plan, Txn
+from rescind_fence.transactions.values import Boxed
 
 
 class Deed(NamedTuple):
@@ -80,7 +76,7 @@ def undo(
         entries.append(entry)
     if txn.writes:
         txn.write(*artifacts.undoing(keys))
-        txn.write(owners.review(keys, owners.UNDO, now))
+        txn.write(ownership.review(keys, ownership.UNDO, now))
     return entries, txn
 
 

@@ -19,12 +19,12 @@ from redis.exceptions import (
 
 from rescind_fence.errors import Unavailable
 from rescind_fence.store import script
-from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.fair_queue import Turns
 from rescind_fence.store.quorum import Quorum
 from rescind_fence.store.replication import Replication, Watch
 from rescind_fence.store.script import Order, Result, Terms
 from rescind_fence.store.topology import Topology
-from rescind_fence.store.turns import Turns
+from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.waits import until_set
 
 _ROUND_TRIP_SECONDS = 3.0

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from rescind_fence.store.keys import tombstone_over
-from rescind_fence.store.turns import Urgency, current_urgency
-from rescind_fence.store.txn import Txn
+from rescind_fence.store.fair_queue import Urgency, current_urgency
+from rescind_fence.transactions.keys import tombstone_over
+from rescind_fence.transactions.txn import Txn
 
 # They share their round trips with other tenants' stops, and must keep those short.
 _STOPS_AT_ONCE = 8

@@ -10,8 +10,8 @@ from msgspec import Struct
 from redis.exceptions import RedisError, ResponseError
 
 from rescind_fence.errors import Unavailable
-from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.topology import Address, Topology, ask
+from rescind_fence.transactions.keys import PartitionKeys
 
 _ASK_SECONDS = 3
 

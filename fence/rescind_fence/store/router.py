@@ -4,10 +4,10 @@ import asyncio
 import contextvars
 import time
 
-from rescind_fence.store.channel import Channel, Knowledge, Waiting
-from rescind_fence.store.keys import PartitionKeys
+from rescind_fence.store.connection import Channel, Knowledge, Waiting
 from rescind_fence.store.script import Order, Result
 from rescind_fence.store.topology import Topology
+from rescind_fence.transactions.keys import PartitionKeys
 
 
 class Link:

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import hiredis
 import msgspec
 
-from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.txn import Append, Guard, Join, Move, Read, Retime, Write
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Append, Guard, Join, Move, Read, Retime, Write
 
 Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed", "unreadable"]
 Result = tuple[Verdict, list[Any]]

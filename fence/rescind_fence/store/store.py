@@ -22,13 +22,13 @@ from rescind_fence.errors import (
     RescindError,
     Unavailable,
 )
-from rescind_fence.store import codec, keys, positions, tombstones
 from rescind_fence.store.contention import Contender, Contention
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.link import Link
-from rescind_fence.store.origin import Origin
+from rescind_fence.store.router import Link
 from rescind_fence.store.script import Order, When
-from rescind_fence.store.txn import Announce, Append, Equals, Get, Plan, Put, Query, Txn, optional
+from rescind_fence.transactions import codec, keys, positions, tombstones
+from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import Announce, Append, Equals, Get, Plan, Put, Query, Txn, optional
 
 S = TypeVar("S")
 T = TypeVar("T")

@@ -5,10 +5,10 @@ import secrets
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.store import codec
-from rescind_fence.store.keys import PartitionKeys
-from rescind_fence.store.txn import Keep
-from rescind_fence.tokens.model import Principal, Role
+from rescind_fence.model.tokens import Principal, Role
+from rescind_fence.transactions import codec
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Keep
 
 # How long an answer outlives its request's deadline, to cover a caller that errs about the store's clock.
 _MARGIN = 30_000

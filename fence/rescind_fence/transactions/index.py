@@ -10,7 +10,7 @@ from typing import Any
 
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
-from rescind_fence.store.txn import Add, Count, Query, Remove, Span, Write
+from rescind_fence.transactions.txn import Add, Count, Query, Remove, Span, Write
 
 # Later than any epoch.
 EVER = limits.LARGEST_NUMBER

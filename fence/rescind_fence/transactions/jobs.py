@@ -3,9 +3,9 @@
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
-from rescind_fence.store import index
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.txn import Add, Hasten, Lower, Remove, Write
+from rescind_fence.transactions import index
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import Add, Hasten, Lower, Remove, Write
 
 # A score is `rank * BAND + due time`, so one sorted set orders by consequence and then by time.
 BAND = 2**44

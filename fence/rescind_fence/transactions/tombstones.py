@@ -12,9 +12,20 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from rescind_fence.errors import Archived
-from rescind_fence.store import codec
-from rescind_fence.store.keys import IntentKeys, PartitionKeys, tombstone_over
-from rescind_fence.store.txn import Add, Append, Equals, Get, Guard, Increment, Put, Query, Write, optional
+from rescind_fence.transactions import codec
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys, tombstone_over
+from rescind_fence.transactions.txn import (
+    Add,
+    Append,
+    Equals,
+    Get,
+    Guard,
+    Increment,
+    Put,
+    Query,
+    Write,
+    optional,
+)
 
 T = TypeVar("T")
 

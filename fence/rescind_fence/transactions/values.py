@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.txn import Get, Query, optional
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Get, Query, optional
 
 # In a tuple, since a value may itself be None.
 Boxed = tuple[Any] | None

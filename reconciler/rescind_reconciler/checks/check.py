@@ -4,17 +4,18 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from rescind_fence import tracing, wire
-from rescind_fence.intents import records as intents
-from rescind_fence.operations import actions, ledger, records
-from rescind_fence.operations.evidence import Amendment, Exhibit
-from rescind_fence.operations.model import Unknown
-from rescind_fence.operations.questions import About, Case, Question, Reply
-from rescind_fence.store import values
-from rescind_fence.store.origin import system
+from rescind_fence.actions import operations as actions
+from rescind_fence.actions import undo
+from rescind_fence.model.effect_checks import About, Case, Question, Reply
+from rescind_fence.model.operations import Unknown
+from rescind_fence.records import intents, ledger
+from rescind_fence.records import operations as records
+from rescind_fence.rules.evidence import Amendment, Exhibit
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Plan, together
-from rescind_fence.undo import actions as undo
-from rescind_reconciler import classify
+from rescind_fence.transactions import values
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.txn import Plan, together
+from rescind_reconciler.checks import classify
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 

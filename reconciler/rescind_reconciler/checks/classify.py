@@ -2,16 +2,16 @@
 
 from msgspec import Struct
 
-from rescind_fence import limits, measures, moments
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import fences
-from rescind_fence.intents.model import Revocation
-from rescind_fence.operations.evidence import Amendment, Exhibit
-from rescind_fence.operations.gate import REPORT_GRACE
-from rescind_fence.operations.ledger import Attempt
-from rescind_fence.operations.model import Absent, Evidence, Pending, State, Unknown
-from rescind_fence.operations.questions import Reply
-from rescind_fence.store.txn import Plan
+from rescind_fence import limits, measures, timestamps
+from rescind_fence.model.effect_checks import Reply
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.operations import Absent, Evidence, Pending, State, Unknown
+from rescind_fence.records import fences
+from rescind_fence.records.ledger import Attempt
+from rescind_fence.rules.evidence import Amendment, Exhibit
+from rescind_fence.rules.gate import REPORT_GRACE
+from rescind_fence.transactions.txn import Plan
 from rescind_reconciler.pacing import Pacing
 
 # Something that runs on after it was revoked is watched closely, however old it is.
@@ -35,7 +35,7 @@ def flag(case: Amendment, cause: Revocation, pacing: Pacing) -> Plan[None]:
     if attempt.open:
         grace = pacing.grace if unwanted(attempt, case.exhibit) else pacing.pause_grace
         may_report = attempt.state is State.IN_FLIGHT and not attempt.pending
-        due = moments.from_date(cause.at) + (grace if may_report else 0)
+        due = timestamps.from_date(cause.at) + (grace if may_report else 0)
         case.set(look_at=min(due, attempt.look_at or due), since=case.now)
     case.set(revoked_by=attempt.revoked_by or cause.epoch, swept=cause.epoch)
     plan = case.plan(None, None)
@@ -125,7 +125,7 @@ def _keep_watch(case: Amendment, pacing: Pacing) -> None:
 
 
 def _settles_at(attempt: Attempt) -> int:
-    return attempt.deadline + moments.from_seconds(attempt.effect.settles_within)
+    return attempt.deadline + timestamps.from_seconds(attempt.effect.settles_within)
 
 
 def _owes_abort(case: Amendment) -> bool:

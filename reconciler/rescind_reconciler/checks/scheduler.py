@@ -12,15 +12,15 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
 
-from rescind_fence.store import keys
-from rescind_fence.store.agenda import BAND, Lane
-from rescind_fence.store.keys import PartitionKeys
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Due, Equals, Keep, Retime, Txn
+from rescind_fence.transactions import keys
+from rescind_fence.transactions.jobs import BAND, Lane
+from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions.txn import Due, Equals, Keep, Retime, Txn
 from rescind_reconciler import claims
+from rescind_reconciler.checks.throttle import Candidate, Throttle, share_out
 from rescind_reconciler.claims import Claim, Work
 from rescind_reconciler.pacing import Pacing
-from rescind_reconciler.throttle import Candidate, Throttle, share_out
 
 # Looks into an operation, and says whether its target gave an answer; None if it was not asked.
 Inquire = Callable[[Claim], Awaitable[bool | None]]

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rescind_fence.store.agenda import Lane
+from rescind_fence.transactions.jobs import Lane
 from rescind_reconciler.pacing import Limit
 
 _SECOND = 1_000

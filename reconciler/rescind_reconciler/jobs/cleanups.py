@@ -3,24 +3,23 @@
 from msgspec.structs import replace
 
 from rescind_fence import wire
-from rescind_fence.cleanups import owners, records, rules
-from rescind_fence.cleanups.records import Errand, Progress
-from rescind_fence.operations import questions
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import Admit, Unknown
-from rescind_fence.runs import records as runs
-from rescind_fence.store import values
-from rescind_fence.store.agenda import NEVER
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import system
+from rescind_fence.actions import undo
+from rescind_fence.model import effect_checks
+from rescind_fence.model.operations import Admit, Unknown
+from rescind_fence.model.tasks import ENDED, TaskState
+from rescind_fence.records import cleanups as records
+from rescind_fence.records import operations, ownership, runs, tasks
+from rescind_fence.records.cleanups import Errand, Progress
+from rescind_fence.rules import cleanups as rules
+from rescind_fence.rules import undo as undo_rules
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import together
-from rescind_fence.tasks import records as tasks
-from rescind_fence.tasks.model import ENDED, TaskState
-from rescind_fence.undo import actions as undo
-from rescind_fence.undo import rules as undo_rules
+from rescind_fence.transactions import values
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.jobs import NEVER
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import together
+from rescind_reconciler.checks.check import Ask
 from rescind_reconciler.claims import Claim
-from rescind_reconciler.inquiry import Ask
 from rescind_reconciler.pacing import Pacing
 
 _OPERATIONS_SEEN = 64
@@ -42,7 +41,7 @@ async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     stored = await store.read(keys.partition, tasks.task(keys, id)) if kind == "task" else None
     if stored and stored.record.state is TaskState.BLOCKED:
         if await store.read(
-            keys.partition, tasks.count(keys, owners.obstacles(owner, stored.record.version))
+            keys.partition, tasks.count(keys, ownership.obstacles(owner, stored.record.version))
         ):
             return NEVER
         queued = replace(stored.record, state=TaskState.QUEUED, due=store.now())
@@ -72,10 +71,10 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
         if undoes := authority.mandate.undoes:
             original, given, about = await undo.original(store, keys, undoes)
         admit = Admit(authority, authority.scope, key, effect, given)
-        asked = questions.Errand(admit, pacing.answer_within / 1000, original)
+        asked = effect_checks.Errand(admit, pacing.answer_within / 1000, original)
         reply = await ask(
             keys.tenant,
-            questions.Question(wire.FORMAT, effect.name, effect.target, errand=asked, about=about),
+            effect_checks.Question(wire.FORMAT, effect.name, effect.target, errand=asked, about=about),
         )
         operation = await store.read(keys.partition, operations.operation(keys, key))
         progress = rules.verdict(errand, operation.record if operation else None)
@@ -95,7 +94,9 @@ async def _may_begin(store: Store, keys: IntentKeys, errand: Errand) -> bool:
     authority, version = errand.authority, errand.authority.version
     if authority.mandate.undoes:
         return True
-    unsettled = [owners.under(f, errand.owner, version, version) for f in (owners.PENDING, owners.UNSETTLED)]
+    unsettled = [
+        ownership.under(f, errand.owner, version, version) for f in (ownership.PENDING, ownership.UNSETTLED)
+    ]
     query = together(
         tasks.task(keys, authority.mandate.task),
         runs.run(keys, authority.run),

@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from rescind_fence.runs import actions as run_actions
-from rescind_fence.runs import endings
-from rescind_fence.runs import records as runs
-from rescind_fence.store.origin import system
+from rescind_fence.actions import runs as run_actions
+from rescind_fence.records import runs
+from rescind_fence.rules import run_endings
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Lifetime, one, together
-from rescind_reconciler import aftermath, groups, retention, revocations, steering, tasks
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.txn import Lifetime, one, together
 from rescind_reconciler.claims import Claim, a_few_at_a_time
+from rescind_reconciler.jobs import cleanups, groups, retention, revocations, steering, tasks
 from rescind_reconciler.pacing import Pacing
 
 # After each batch a job goes to the back of the queue, so a huge intent holds up no other.
@@ -29,7 +29,7 @@ async def sweep(store: Store, pacing: Pacing, claim: Claim) -> None:
         "wake": tasks.wake,
         "restart": tasks.settle,
         "collect": tasks.settle,
-        "aftermath": aftermath.review,
+        "aftermath": cleanups.review,
         "policy": steering.copy_policy,
         "review": steering.review,
         "undone": steering.undone,
@@ -54,7 +54,7 @@ async def _lease(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     async def lose(intent: str, run: str) -> None:
         keys, origin = store.intent(tenant, intent), system(tenant)
         load = partial(run_actions.situation, store, keys, run)
-        await store.transact(keys.partition, load, partial(endings.lose, keys, origin), origin)
+        await store.transact(keys.partition, load, partial(run_endings.lose, keys, origin), origin)
 
     await a_few_at_a_time(lambda entry: lose(*entry), batch)
     return store.now() if len(batch) == _BATCH else None
@@ -63,4 +63,4 @@ async def _lease(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 async def _stop_window(store: Store, pacing: Pacing, claim: Claim) -> None:
     keys, origin = store.intent(claim.job.tenant, claim.job.owner), system(claim.job.tenant)
     load = partial(run_actions.situation, store, keys, claim.job.name)
-    await store.transact(keys.partition, load, partial(endings.block, keys, origin), origin)
+    await store.transact(keys.partition, load, partial(run_endings.block, keys, origin), origin)

@@ -3,18 +3,18 @@
 import logging
 from functools import partial
 
-from rescind_fence.damage import Damaged, unless_damaged
-from rescind_fence.groups import actions, current, records
-from rescind_fence.groups.records import Membership
-from rescind_fence.intents import records as intents
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import State
-from rescind_fence.store import index
-from rescind_fence.store.agenda import Job
-from rescind_fence.store.keys import IntentKeys
+from rescind_fence.actions import current_state
+from rescind_fence.actions import groups as actions
+from rescind_fence.actions.damage import Damaged, unless_damaged
+from rescind_fence.model.operations import State
+from rescind_fence.records import groups as records
+from rescind_fence.records import intents, operations, task_slots
+from rescind_fence.records.groups import Membership
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, Txn, constant, one, together
-from rescind_fence.tasks import slots
+from rescind_fence.transactions import index
+from rescind_fence.transactions.jobs import Job
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Members, Txn, constant, one, together
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 
@@ -23,7 +23,7 @@ log = logging.getLogger("rescind.reconciler")
 _BATCH = 32
 # What cannot wait for the walk, most urgent first. Each is in a partition's listing of a tenant.
 _URGENT = [
-    slots.ALL,
+    task_slots.ALL,
     index.starting(operations.OPEN_IRREVERSIBLE),
     index.starting(operations.listing_prefix(State.IN_FLIGHT)),
     # Last, since it has every failed call too, and those need nothing.
@@ -88,7 +88,7 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 
 
 async def _catch_up(store: Store, keys: IntentKeys) -> list[Membership]:
-    found = await unless_damaged(keys.id, current.read_with_groups(store, keys, constant(None)))
+    found = await unless_damaged(keys.id, current_state.read_with_groups(store, keys, constant(None)))
     if isinstance(found, Damaged):
         # The group's fence holds it all the same, and it takes the stop in when it can next be read.
         log.error("a group's stop goes on past the intent %r: %s", found.name, found.why)

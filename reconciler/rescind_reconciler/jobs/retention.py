@@ -7,15 +7,16 @@ import random
 from pathlib import Path
 from typing import NamedTuple
 
-from rescind_fence import moments
+from rescind_fence import timestamps
+from rescind_fence.actions import retention as actions
 from rescind_fence.errors import Archived, Unavailable
-from rescind_fence.retention import actions, rules
-from rescind_fence.store import tombstones
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
+from rescind_fence.rules import retention as rules
+from rescind_fence.store.fair_queue import Urgency, queue_as
 from rescind_fence.store.store import Store
-from rescind_fence.store.turns import Urgency, queue_as
-from rescind_reconciler import archive
+from rescind_fence.transactions import tombstones
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_reconciler.claims import Claim
+from rescind_reconciler.jobs import archive
 from rescind_reconciler.pacing import Pacing
 
 log = logging.getLogger("rescind.retention")
@@ -59,7 +60,7 @@ async def retire(store: Store, keys: IntentKeys, retention: Retention) -> bool:
             if retention.folder:
                 file = archive.file_for(keys.tenant, keys.id, verdict.sequence)
                 await archive.write(retention.folder / file, actions.exported(store, keys, verdict))
-        marker = tombstones.Marker(moments.to_date(store.now()), file)
+        marker = tombstones.Marker(timestamps.to_date(store.now()), file)
         if await store.commit(keys.partition, rules.entomb(keys, verdict, marker)):
             log.info("in the tenant %r, %s", keys.tenant, marker.describe(keys.id))
             return True

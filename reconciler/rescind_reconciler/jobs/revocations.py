@@ -3,29 +3,24 @@
 from collections.abc import Mapping
 from functools import partial
 
-from rescind_fence import measures, moments, scopes, tracing
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.inbox import waiting
-from rescind_fence.intents import marks
-from rescind_fence.intents import records as intents
-from rescind_fence.intents.model import Revocation
-from rescind_fence.operations import actions as operation_actions
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.evidence import Amendment, Exhibit
-from rescind_fence.operations.ledger import BEING_CHECKED, Attempt, Record
-from rescind_fence.receipts import records as receipts
-from rescind_fence.receipts.records import Stage
-from rescind_fence.runs import records as runs
-from rescind_fence.runs.records import RunState
-from rescind_fence.store import index
-from rescind_fence.store.agenda import Job, Rank
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin, system
+from rescind_fence import measures, scopes, timestamps, tracing
+from rescind_fence.actions import operations as operation_actions
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.intents import Revocation
+from rescind_fence.records import history, inbox_waits, intent_marks, intents, operations, receipts, runs
+from rescind_fence.records.ledger import BEING_CHECKED, Attempt, Record
+from rescind_fence.records.receipts import Stage
+from rescind_fence.records.runs import RunState
+from rescind_fence.rules.evidence import Amendment, Exhibit
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Count, Empty, Members, Plan, Remove, Txn, one, together
-from rescind_reconciler import classify, tasks
+from rescind_fence.transactions import index
+from rescind_fence.transactions.context import Origin, system
+from rescind_fence.transactions.jobs import Job, Rank
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Count, Empty, Members, Plan, Remove, Txn, one, together
+from rescind_reconciler.checks import classify
 from rescind_reconciler.claims import Claim, a_few_at_a_time
+from rescind_reconciler.jobs import tasks
 from rescind_reconciler.pacing import Pacing
 
 # After each batch a job goes to the back of the queue, so a huge intent holds up no other.
@@ -51,8 +46,8 @@ async def _step(
     query = together(
         receipts.tally(keys, cause),
         one(Members(keys.index, unflagged, _BATCH), list),
-        one(Count(keys.partition.intents(keys.tenant), waiting.span(keys.id)), bool),
-        marks.stirred(keys),
+        one(Count(keys.partition.intents(keys.tenant), inbox_waits.span(keys.id)), bool),
+        intent_marks.stirred(keys),
     )
     tally, batch, any_waiting, stirred = await store.read(keys.partition, query)
     if tally.stage is Stage.FINISHED:
@@ -65,7 +60,7 @@ async def _step(
         txn.write(event(EventKind.RECONCILIATION_STARTED, cause, open=checking))
         txn.include(await tasks.follow_up(store, keys, origin, cause, tally.dropped_tasks))
         if any_waiting:
-            txn.write(waiting.review(keys.partition, keys.tenant, now, keys.id))
+            txn.write(inbox_waits.review(keys.partition, keys.tenant, now, keys.id))
     if not batch:
         txn.require(*(Empty(keys.index, span) for span in unflagged))
         txn.write(Remove(keys.index, index.member(intents.UNSWEPT, cause.scope, cause.epoch)))
@@ -93,7 +88,7 @@ async def await_quiet(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     keys = store.intent(claim.job.tenant, claim.job.owner)
     if (cause := await store.read(keys.partition, intents.revocation(keys, int(claim.job.name)))) is None:
         return None
-    query = together(runs.tally(keys, cause.scope, cause.epoch), marks.stirred(keys))
+    query = together(runs.tally(keys, cause.scope, cause.epoch), intent_marks.stirred(keys))
     counts, stirred = await store.read(keys.partition, query)
     if _running(counts):
         return _much_later(pacing, cause, store.now())
@@ -108,12 +103,12 @@ def _running(counts: Mapping[RunState, int]) -> int:
 
 
 def _later(pacing: Pacing, cause: Revocation, now: int) -> int:
-    return now + pacing.backoff(now - moments.from_date(cause.at))
+    return now + pacing.backoff(now - timestamps.from_date(cause.at))
 
 
 def _much_later(pacing: Pacing, cause: Revocation, now: int) -> int:
     """Looking late does not change the measure, and thousands that looked often would slow real work."""
-    return now + max(pacing.shortest_wait, min(now - moments.from_date(cause.at), _LONGEST_QUIET_WAIT))
+    return now + max(pacing.shortest_wait, min(now - timestamps.from_date(cause.at), _LONGEST_QUIET_WAIT))
 
 
 async def _flag(

@@ -4,23 +4,23 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rescind_fence import moments
-from rescind_fence.groups import current
-from rescind_fence.inbox import records, rules, waiting
-from rescind_fence.inbox.model import RequestState
-from rescind_fence.operations import actions as operation_actions
-from rescind_fence.operations import records as operations
-from rescind_fence.policy import actions as policies
-from rescind_fence.policy import records as policy_records
-from rescind_fence.store import index
-from rescind_fence.store.codec import Stored
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import system
+from rescind_fence import timestamps
+from rescind_fence.actions import current_state
+from rescind_fence.actions import operations as operation_actions
+from rescind_fence.actions import policy as policies
+from rescind_fence.model.inbox import RequestState
+from rescind_fence.model.tasks import TaskState
+from rescind_fence.records import inbox as records
+from rescind_fence.records import inbox_waits, operations, tasks
+from rescind_fence.records import policy as policy_records
+from rescind_fence.rules import inbox as rules
+from rescind_fence.rules import undo
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, Plan, Txn, one
-from rescind_fence.tasks import records as tasks
-from rescind_fence.tasks.model import TaskState
-from rescind_fence.undo import rules as undo
+from rescind_fence.transactions import index
+from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Members, Plan, Txn, one
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 
@@ -37,8 +37,8 @@ async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     awaits, _, cursor = place.partition(".")
     if awaits and not await _over(store, keys := store.intent(tenant, intent), awaits):
         stored = await store.read(partition, records.matter(keys, awaits))
-        return moments.from_date(stored.record.expires) if stored and stored.record.expires else None
-    spans = index.resume([waiting.span(intent, awaits)], cursor or None)
+        return timestamps.from_date(stored.record.expires) if stored and stored.record.expires else None
+    spans = index.resume([inbox_waits.span(intent, awaits)], cursor or None)
     batch = await store.read(partition, one(Members(partition.intents(tenant), spans, _BATCH), list))
 
     async def visit(entry: str) -> None:
@@ -48,7 +48,7 @@ async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 
     await a_few_at_a_time(visit, batch)
     if len(batch) == _BATCH:
-        more = waiting.review(partition, tenant, store.now(), intent, awaits, index.cursor(batch[-1]))
+        more = inbox_waits.review(partition, tenant, store.now(), intent, awaits, index.cursor(batch[-1]))
         await store.commit(partition, Txn(writes=[more]))
     return None
 
@@ -64,13 +64,13 @@ async def undone(store: Store, pacing: Pacing, claim: Claim) -> None:
 
 
 async def _over(store: Store, keys: IntentKeys, awaited: str) -> bool:
-    if version := waiting.policy_in(awaited):
+    if version := inbox_waits.policy_in(awaited):
         return (
             await store.read(keys.partition, policy_records.in_force(keys.partition, keys.tenant))
         ).latest > version
     origin, matter = system(keys.tenant), records.matter(keys, awaited)
     while (stored := await store.read(keys.partition, matter)) and stored.record.state is RequestState.OPEN:
-        outlook = await current.read(store, keys, records.outlook(keys, stored.record.scope))
+        outlook = await current_state.read(store, keys, records.outlook(keys, stored.record.scope))
         if (txn := rules.lapse(keys, origin, stored, outlook, store.now())) is None:
             return False
         await store.commit(keys.partition, txn)

@@ -1,22 +1,22 @@
 """Chores for tasks and timers. A fence has already decided each task's fate; these write it down."""
 
 from rescind_fence import measures
-from rescind_fence.groups import current
-from rescind_fence.history import records as history
-from rescind_fence.history.model import EventKind
-from rescind_fence.intents import records as intents
-from rescind_fence.intents import rules as intent_rules
-from rescind_fence.intents.edit import Edit
-from rescind_fence.intents.model import Change, Revocation, StopKind
-from rescind_fence.store import index
-from rescind_fence.store.agenda import Job, Kind, Rank
-from rescind_fence.store.keys import IntentKeys
-from rescind_fence.store.origin import Origin, system
+from rescind_fence.actions import current_state
+from rescind_fence.model.history import EventKind
+from rescind_fence.model.intents import Change, Revocation, StopKind
+from rescind_fence.model.tasks import TaskState
+from rescind_fence.records import history, intents, task_queues
+from rescind_fence.records import tasks as records
+from rescind_fence.records.task_queues import Line
+from rescind_fence.rules import intents as intent_rules
+from rescind_fence.rules import task_lifecycle
+from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Members, Span, Txn, one, together
-from rescind_fence.tasks import lifecycle, lines, records
-from rescind_fence.tasks.lines import Line
-from rescind_fence.tasks.model import TaskState
+from rescind_fence.transactions import index
+from rescind_fence.transactions.context import Origin, system
+from rescind_fence.transactions.jobs import Job, Kind, Rank
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Members, Span, Txn, one, together
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 
@@ -52,13 +52,13 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     if not rows:
         return None
     wanted, last = [(s.record.id, s.record.scope) for _, s in rows[:_BATCH]], len(rows) <= _BATCH
-    head, prospects = await current.read(
-        store, keys, together(intents.existing_head(keys), lifecycle.prospects(keys, wanted))
+    head, prospects = await current_state.read(
+        store, keys, together(intents.existing_head(keys), task_lifecycle.prospects(keys, wanted))
     )
     txn, now, restarted, dead = Txn([intents.at_epoch(keys, head.epoch)]), store.now(), 0, set[Line]()
     for found in prospects:
         if found and found.fate and not found.task.run:
-            after = lifecycle.settled(found, found.task, now)
+            after = task_lifecycle.settled(found, found.task, now)
             txn.include(records.save(keys, found.stored, after))
             restarted += after.state is TaskState.QUEUED
             dead.add(found.task.line(keys.id))
@@ -73,13 +73,13 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 
 async def wake(store: Store, pacing: Pacing, claim: Claim) -> None:
     partition, (_, tenant, intent, cursor) = claim.partition, claim.job
-    spans = index.resume([lines.parked(intent)], cursor or None)
+    spans = index.resume([task_queues.parked(intent)], cursor or None)
     batch = await store.read(partition, one(Members(partition.intents(tenant), spans, _BATCH), list))
     txn = Txn()
     for line in map(Line.parse_parked, batch):
         txn.include(line.unpark(store.intent(tenant, line.intent)))
     if len(batch) == _BATCH:
-        txn.write(lines.wake(partition, tenant, intent, store.now(), index.cursor(batch[-1])))
+        txn.write(task_queues.wake(partition, tenant, intent, store.now(), index.cursor(batch[-1])))
     await store.commit(partition, txn)
 
 
@@ -88,10 +88,10 @@ async def timer(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     keys = store.intent(claim.job.tenant, claim.job.owner)
     # Reading an intent is what takes in a deadline that has passed.
     query = together(intents.deadline(keys), intents.revocation(keys, int(claim.job.name or 0)))
-    deadline, deferral = await current.read(store, keys, query)
+    deadline, deferral = await current_state.read(store, keys, query)
     if deferral is None:
         return deadline
-    state = await current.read(store, keys, intents.state(keys, deferral.scope))
+    state = await current_state.read(store, keys, intents.state(keys, deferral.scope))
     change = Change(keys.id, deferral.scope, "the time that it was deferred to has come")
     edit = Edit(keys, system(keys.tenant, deferral.trace_id), change, state, store.now())
     if edit.fence.hold != deferral:

@@ -4,7 +4,7 @@ import itertools
 import random
 from dataclasses import dataclass, replace
 
-from tests.differential.values import ARGUMENTS, RESULTS
+from tests.integrations.differential.values import ARGUMENTS, RESULTS
 
 # What an application keeps from one user's message to the next.
 LIFETIMES = "one run", "a version for each turn", "a run for each turn"

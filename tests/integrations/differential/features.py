@@ -3,8 +3,8 @@
 from collections import Counter
 from itertools import combinations
 
-from tests.differential.conversations import DELEGATES, LIFETIMES, MISTAKES, PAUSES, TOLD
-from tests.differential.values import ARGUMENTS, RESULTS, shown
+from tests.integrations.differential.conversations import DELEGATES, LIFETIMES, MISTAKES, PAUSES, TOLD
+from tests.integrations.differential.values import ARGUMENTS, RESULTS, shown
 
 OF_ANY_CLIENT = {
     *LIFETIMES[:2],

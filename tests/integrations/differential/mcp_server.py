@@ -11,9 +11,9 @@ from mcp import MCPError, types
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-from tests.differential.conversations import TOLD
-from tests.differential.tools import raising
-from tests.differential.values import PNG
+from tests.integrations.differential.conversations import TOLD
+from tests.integrations.differential.tools import raising
+from tests.integrations.differential.values import PNG
 
 server = MCPServer("shop", log_level="CRITICAL")
 # An error result, and an error of the protocol.

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rescind.tools import ToolGate
-from rescind_controlplane.chaos import target
-from rescind_controlplane.local.child import Child
-from tests.differential import with_mcp
-from tests.differential.script import Script
-from tests.differential.tools import Cue
-from tests.differential.values import shown
+from rescind_controlplane.devtools.chaos import target
+from rescind_controlplane.devtools.local.child import Child
+from tests.integrations.differential import with_mcp
+from tests.integrations.differential.script import Script
+from tests.integrations.differential.tools import Cue
+from tests.integrations.differential.values import shown
 
 
 class Row(NamedTuple):

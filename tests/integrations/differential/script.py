@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import replace
 
-from tests.differential.conversations import DELEGATES
+from tests.integrations.differential.conversations import DELEGATES
 
 
 class Script:

@@ -4,8 +4,8 @@ import json
 import socket
 from dataclasses import dataclass
 
-from tests.differential.conversations import PAUSES
-from tests.differential.values import RESULTS, shown
+from tests.integrations.differential.conversations import PAUSES
+from tests.integrations.differential.values import RESULTS, shown
 
 
 class SeatTaken(Exception):

@@ -4,7 +4,7 @@ import difflib
 from collections import Counter
 from itertools import zip_longest
 
-from tests.differential.conversations import MISTAKES
+from tests.integrations.differential.conversations import MISTAKES
 
 _LINES = 6
 _WORDED = "failed before writing", "failed after writing", "retry after writing"

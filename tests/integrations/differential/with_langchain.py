@@ -16,9 +16,9 @@ from langgraph.types import Command, interrupt
 from pydantic import create_model
 
 from rescind.integrations.langchain import Fence
-from tests.differential.conversations import DELEGATES, PAUSES, TOLD
-from tests.differential.tools import raising
-from tests.differential.values import PNG, shown
+from tests.integrations.differential.conversations import DELEGATES, PAUSES, TOLD
+from tests.integrations.differential.tools import raising
+from tests.integrations.differential.values import PNG, shown
 
 langsmith.configure(enabled=False)
 

@@ -5,12 +5,12 @@ import contextlib
 import os
 import pickle
 import sys
-from pathlib import Path
 
 from mcp import Client, MCPError, StdioServerParameters
 
-from rescind_controlplane.local.launch import RESCIND
-from tests.differential.values import shown
+from rescind_controlplane.devtools.local.launch import RESCIND
+from tests.integrations.differential.values import shown
+from tests.support.paths import ROOT
 
 _FETCH, _ACKNOWLEDGE = "rescind_get_intent", "rescind_acknowledge"
 
@@ -43,11 +43,14 @@ class Mcp:
 
 @contextlib.asynccontextmanager
 async def connected(script, cue_file, intent=None, profile=None):
-    command, env = [sys.executable, "-m", "tests.differential.mcp_server", str(cue_file)], dict(os.environ)
+    command, env = (
+        [sys.executable, "-m", "tests.integrations.differential.mcp_server", str(cue_file)],
+        dict(os.environ),
+    )
     if intent:
         command = [*RESCIND, "mcp", "--intent", intent, "--wait", "1", "--", *command]
         env |= {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token}
-    root = Path(__file__).parents[2]
+    root = ROOT
     async with Client(
         StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=root)
     ) as client:

@@ -9,9 +9,9 @@ import agents
 from agents.testing import assistant_message, function_call
 
 from rescind.integrations.openai_agents import fence
-from tests.differential.conversations import PAUSES, TOLD
-from tests.differential.tools import raising
-from tests.differential.values import PNG, shown
+from tests.integrations.differential.conversations import PAUSES, TOLD
+from tests.integrations.differential.tools import raising
+from tests.integrations.differential.values import PNG, shown
 
 agents.set_trace_processors([])
 agents.set_tracing_disabled(True)

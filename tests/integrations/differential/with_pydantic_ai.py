@@ -9,8 +9,8 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
 from rescind.integrations.pydantic_ai import Fence
-from tests.differential.tools import raising
-from tests.differential.values import PNG, shown
+from tests.integrations.differential.tools import raising
+from tests.integrations.differential.values import PNG, shown
 
 _SENT = "part_kind", "tool_name", "tool_call_id", "outcome", "args", "content"
 

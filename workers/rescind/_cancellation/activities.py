@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import anyio
 
-from rescind._window import Window
+from rescind._cancellation.stop_window import Window
 
 T = TypeVar("T")
 # A value, or an error. `SystemExit` would take the event loop down if a task ended with it.

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 
-from rescind import _fork
 from rescind._errors import Revoked
-from rescind_fence.intents.model import Revocation, StopKind
-from rescind_fence.runs.model import Channel
+from rescind._shared import fork
+from rescind_fence.model.intents import Revocation, StopKind
+from rescind_fence.model.runs import Channel
 
 # Within a step: the tokens that it has found to have fired.
 noticed = ContextVar[set["Token"] | None]("noticed", default=None)
@@ -82,7 +82,7 @@ class Token:
     @property
     def revoked(self) -> bool:
         # A forked child's copy would never hear of a stop.
-        _fork.require_process(self._pid)
+        fork.require_process(self._pid)
         # The lease is read here too, since a blocked or frozen event loop fires no timers.
         lease = self._lease
         fired = self._via is not None or self._early is not None or (lease is not None and lease.expired)
@@ -118,7 +118,7 @@ class Token:
 
     async def wait(self) -> None:
         """Return when the token fires. For tasks outside the run's body, which is simply cancelled."""
-        _fork.require_process(self._pid)
+        fork.require_process(self._pid)
         await self._awaited.wait()
         self._notice()
 

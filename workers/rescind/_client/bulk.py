@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import TypeVar
 
-from rescind._connected import Connected
+from rescind._connection.connected import Connected
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.tokens.model import Hello
+from rescind_fence.model.tokens import Hello
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")

@@ -10,27 +10,29 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from rescind import _changes, _discovery
-from rescind._calls import new_id
-from rescind._connected import read_history
-from rescind._effects import Effect
-from rescind._forensics import ForensicCalls
-from rescind._gateway import Gateway
-from rescind._inbox import InboxCalls
-from rescind._mending import MendingCalls
-from rescind._perform import perform_cleanup
-from rescind._queue import QueueCalls
-from rescind._run import Run, RunContext
-from rescind._session import Session, open_session
-from rescind._settling import settle
-from rescind._showing import ShowingCalls
-from rescind._steering import SteeringCalls
-from rescind._submissions import Amounts, amounts
+from rescind._client.forensics import ForensicCalls
+from rescind._client.inbox import InboxCalls
+from rescind._client.progress import ShowingCalls
+from rescind._client.receipts import settle
+from rescind._client.steering import SteeringCalls
+from rescind._client.tasks import QueueCalls
+from rescind._client.undo import MendingCalls
+from rescind._connection.calls import new_id
+from rescind._connection.connected import read_history
+from rescind._connection.session import Session, open_session
+from rescind._effects.effect import Effect
+from rescind._run import changes
+from rescind._run.operations.gateway import Gateway
+from rescind._run.operations.perform import perform_cleanup
+from rescind._run.run import Run, RunContext
+from rescind._run.submissions import Amounts, amounts
+from rescind._shared import discovery
 from rescind._values import choice, sequence
 from rescind_fence import limits
 from rescind_fence.errors import Unavailable
-from rescind_fence.history.model import Event, Source
-from rescind_fence.intents.model import (
+from rescind_fence.model import tokens
+from rescind_fence.model.history import Event, Source
+from rescind_fence.model.intents import (
     Create,
     Defer,
     GetIntent,
@@ -43,16 +45,10 @@ from rescind_fence.intents.model import (
     Status,
     Supersede,
 )
-from rescind_fence.operations.model import (
-    GetOperation,
-    ListOperations,
-    OperationDetail,
-    OperationEntry,
-)
-from rescind_fence.receipts.model import Cancel, GetReceipt, Receipt
-from rescind_fence.recovery.model import ListPartitions, PartitionStatus, Recover, Ruling
-from rescind_fence.tokens import model as tokens
-from rescind_fence.tokens.model import (
+from rescind_fence.model.operations import GetOperation, ListOperations, OperationDetail, OperationEntry
+from rescind_fence.model.receipts import Cancel, GetReceipt, Receipt
+from rescind_fence.model.recovery import ListPartitions, PartitionStatus, Recover, Ruling
+from rescind_fence.model.tokens import (
     CreateToken,
     Grant,
     ListTokens,
@@ -99,11 +95,11 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
         `ceiling` is the most authority that its effects may use. At `deadline` it is cancelled.
         `needs` are the labels that its workers must have, and `done_when` the checks that complete it.
         """
-        change = _changes.change(new_id() if id is None else id, "", reason, None, source)
+        change = changes.change(new_id() if id is None else id, "", reason, None, source)
         return await self._call(
             Create(
                 change,
-                _changes.wanted(objective, parameters, constraints, ceiling, deadline, needs, done_when),
+                changes.wanted(objective, parameters, constraints, ceiling, deadline, needs, done_when),
                 sequence("groups", groups),
                 amounts(budget),
             )
@@ -145,9 +141,9 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
         source: Source | str | None = None,
     ) -> Intent:
         """Replace the objective and fence earlier work in `scope`. What is not mentioned is kept."""
-        change = _changes.change(id, scope, reason, expected_version, source)
+        change = changes.change(id, scope, reason, expected_version, source)
         return await self._call(
-            Supersede(change, _changes.wanted(objective, parameters, constraints, ceiling, deadline))
+            Supersede(change, changes.wanted(objective, parameters, constraints, ceiling, deadline))
         )
 
     async def cancel(
@@ -169,7 +165,7 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
         give_up = time.monotonic() + wait
         try:
             receipt = await self._call(
-                Cancel(_changes.change(id, scope, reason, expected_version, source), leave_fence)
+                Cancel(changes.change(id, scope, reason, expected_version, source), leave_fence)
             )
         except Unavailable as error:
             raise Unavailable(f"{error}. It is safe to repeat the cancel.", error.result_unknown) from None
@@ -189,8 +185,8 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
         """Go on from a cancel or a completion, as a new version. The work that was stopped stays stopped."""
         return await self._call(
             Reopen(
-                _changes.change(id, scope, reason, expected_version, source),
-                _changes.wanted(objective, deadline=deadline),
+                changes.change(id, scope, reason, expected_version, source),
+                changes.wanted(objective, deadline=deadline),
             )
         )
 
@@ -198,7 +194,7 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
         self, id: str, *, scope: str = "", reason: str = "", source: Source | str | None = None
     ) -> Intent:
         """Fence the work and keep new work out, without changing the version."""
-        return await self._call(Pause(_changes.change(id, scope, reason, None, source)))
+        return await self._call(Pause(changes.change(id, scope, reason, None, source)))
 
     async def defer(
         self,
@@ -211,7 +207,7 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
     ) -> Intent:
         """A pause that lifts itself at `until`. Everything is checked again then."""
         limits.moment("until", until)
-        return await self._call(Defer(_changes.change(id, scope, reason, None, source), until))
+        return await self._call(Defer(changes.change(id, scope, reason, None, source), until))
 
     async def resume(
         self,
@@ -224,7 +220,7 @@ class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, 
     ) -> Intent:
         """Lift the pause whose epoch is `pause`, or else the one in force now. Never a later one."""
         return await self._call(
-            Resume(_changes.change(id, scope, reason, None, source), self._which_pause(pause))
+            Resume(changes.change(id, scope, reason, None, source), self._which_pause(pause))
         )
 
     async def receipt(self, id: str, *, epoch: int | None = None, wait: float = 0) -> Receipt:
@@ -334,7 +330,7 @@ async def connect(
     limits.seconds("lease", lease, 0.1, limits.LEASE_SECONDS)
     limits.seconds("stop_window", stop_window, 0, limits.LEASE_SECONDS)
     limits.names("label", labels := sequence("labels", labels), limits.LABELS)
-    profile = _discovery.find(url, token)
+    profile = discovery.find(url, token)
     async with AsyncExitStack() as stack:
         try:
             session = await stack.enter_async_context(

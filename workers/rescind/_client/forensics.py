@@ -3,15 +3,15 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from rescind._connected import Call, Connected
+from rescind._connection.connected import Call, Connected
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.forensics import explanation, export, replay
 from rescind_fence.forensics.fold import Fold
 from rescind_fence.forensics.model import Explanation, Replay
-from rescind_fence.history.model import Event, ReadHistory
-from rescind_fence.intents.model import GetIntent, Version
-from rescind_fence.tokens.model import Hello
+from rescind_fence.model.history import Event, ReadHistory
+from rescind_fence.model.intents import GetIntent, Version
+from rescind_fence.model.tokens import Hello
 
 
 class ForensicCalls(Connected):

@@ -8,11 +8,11 @@ from typing import Literal
 
 from msgspec.structs import astuple, replace
 
-from rescind._connected import Connected
+from rescind._connection.connected import Connected
 from rescind._values import choice
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Invalid, Unavailable
-from rescind_fence.groups.model import (
+from rescind_fence.model.groups import (
     Action,
     ChangeGroup,
     GetGroup,
@@ -22,10 +22,11 @@ from rescind_fence.groups.model import (
     ListPaused,
     Selector,
 )
-from rescind_fence.history.model import Source
-from rescind_fence.intents.model import WhichPause
-from rescind_fence.operations.model import FoundOperation, SearchOperations, State
-from rescind_fence.receipts.model import (
+from rescind_fence.model.history import Source
+from rescind_fence.model.intents import WhichPause
+from rescind_fence.model.operations import FoundOperation, SearchOperations, State
+from rescind_fence.model.receipt_summary import summarise_group
+from rescind_fence.model.receipts import (
     GroupReceipt,
     GroupReceiptPart,
     Impact,
@@ -36,7 +37,6 @@ from rescind_fence.receipts.model import (
     ReadGroupReceipt,
     RunCounts,
 )
-from rescind_fence.receipts.summary import summarise_group
 from rescind_fence.wire import Page
 
 

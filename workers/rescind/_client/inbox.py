@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from rescind._connected import Connected
+from rescind._connection.connected import Connected
 from rescind._values import choice, sequence
 from rescind_fence import limits
-from rescind_fence.inbox.model import (
+from rescind_fence.model.inbox import (
     AnswerQuestion,
     DecideApproval,
     DecideProposal,
@@ -15,7 +15,7 @@ from rescind_fence.inbox.model import (
     ListInbox,
     RequestState,
 )
-from rescind_fence.policy.model import ApplyPolicy, GetPolicy, Policy, Rehearsal, RehearsePolicy
+from rescind_fence.model.policy import ApplyPolicy, GetPolicy, Policy, Rehearsal, RehearsePolicy
 from rescind_fence.wire import Page
 
 _OBJECTIONS = 1000

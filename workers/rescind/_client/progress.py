@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from rescind._connected import Connected, every
-from rescind._dependencies import state_ref
-from rescind._effects import Effect, names_of
+from rescind._connection.connected import Connected, every
+from rescind._effects.dependencies import state_ref
+from rescind._effects.effect import Effect, names_of
 from rescind._values import choice
 from rescind_fence import limits
-from rescind_fence.artifacts.model import Artifact, ArtifactKind, GetArtifact, ListArtifacts
 from rescind_fence.errors import NotFound
-from rescind_fence.notes.model import (
+from rescind_fence.model.artifacts import Artifact, ArtifactKind, GetArtifact, ListArtifacts
+from rescind_fence.model.notes import (
     Choice,
     Constrain,
     Constraint,
@@ -25,7 +25,7 @@ from rescind_fence.notes.model import (
     Wait,
     WriteNote,
 )
-from rescind_fence.packets.model import GetPacket, GetProgress, Packet, Progress
+from rescind_fence.model.packets import GetPacket, GetProgress, Packet, Progress
 from rescind_fence.wire import Page
 
 

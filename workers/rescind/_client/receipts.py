@@ -6,10 +6,10 @@ import time
 
 from msgspec.structs import replace
 
-from rescind._backoff import backoff
-from rescind._connected import Call
+from rescind._connection.connected import Call
+from rescind._shared.backoff import backoff
 from rescind_fence.errors import NotFound, Unavailable
-from rescind_fence.receipts.model import GetReceipt, Receipt
+from rescind_fence.model.receipts import GetReceipt, Receipt
 
 # Once effects are settled, how long a wait lingers for runs to stop. A frozen one never will.
 _LINGER_SECONDS = 1.0

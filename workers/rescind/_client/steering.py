@@ -8,23 +8,23 @@ from typing import Literal, Unpack
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind import _changes
-from rescind._calls import encode
-from rescind._changes import Changes
-from rescind._connected import Connected, every
-from rescind._invoke import in_thread, is_async
+from rescind._connection.calls import encode
+from rescind._connection.connected import Connected, every
+from rescind._effects.invoke import in_thread, is_async
+from rescind._run import changes as _changes
+from rescind._run.changes import Changes
 from rescind_fence import limits, scopes
-from rescind_fence.artifacts.model import Artifact, ListArtifacts, Validity
-from rescind_fence.endings.model import End
 from rescind_fence.errors import Invalid
-from rescind_fence.history.model import Source
-from rescind_fence.inbox.model import Approval, InboxRequest, ListInbox, Proposal, Propose, RequestState
-from rescind_fence.intents import differences
-from rescind_fence.intents.differences import Difference
-from rescind_fence.intents.model import Blocker, Change, GetIntent, Intent, StopKind
-from rescind_fence.intents.patches import Amend, Patch
-from rescind_fence.packets.model import GetProgress, Progress
-from rescind_fence.receipts.model import Impact, PreviewIntent
+from rescind_fence.model import differences
+from rescind_fence.model.artifacts import Artifact, ListArtifacts, Validity
+from rescind_fence.model.differences import Difference
+from rescind_fence.model.endings import End
+from rescind_fence.model.history import Source
+from rescind_fence.model.inbox import Approval, InboxRequest, ListInbox, Proposal, Propose, RequestState
+from rescind_fence.model.intents import Blocker, Change, GetIntent, Intent, StopKind
+from rescind_fence.model.packets import GetProgress, Progress
+from rescind_fence.model.patches import Amend, Patch
+from rescind_fence.model.receipts import Impact, PreviewIntent
 
 _SHOWN = 100
 _STOPS = {"pause": StopKind.PAUSED, "cancel": StopKind.CANCELLED}

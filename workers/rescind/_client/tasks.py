@@ -8,17 +8,18 @@ from typing import Any, Unpack
 import msgspec
 from msgspec.structs import replace
 
-from rescind import _submissions, _values
-from rescind._calls import new_id
+from rescind import _values
+from rescind._client.groups import FleetCalls
+from rescind._connection.calls import new_id
 from rescind._errors import error_for
-from rescind._fleet import FleetCalls
-from rescind._submissions import Amounts, TaskOptions, amounts, id_of, require_call, submission
+from rescind._run import submissions
+from rescind._run.submissions import Amounts, TaskOptions, amounts, id_of, require_call, submission
 from rescind_fence import limits, wire
-from rescind_fence.budgets.model import Balance, GetBudget, Pot, SetBudget
 from rescind_fence.errors import Invalid
-from rescind_fence.kept.model import ListKept, Shelf, Stamped
-from rescind_fence.runs.model import TaskCall
-from rescind_fence.tasks.model import (
+from rescind_fence.model.budgets import Balance, GetBudget, Pot, SetBudget
+from rescind_fence.model.checkpoints import ListKept, Shelf, Stamped
+from rescind_fence.model.runs import TaskCall
+from rescind_fence.model.tasks import (
     AdmissionLimits,
     Adopt,
     CountTasks,
@@ -118,7 +119,7 @@ class QueueCalls(FleetCalls):
 
         `as_type` names the classes in its result. Without it, an object is given as a dict of its fields.
         """
-        return await _submissions.result(self._session, id, id_of(task), wait, self._call, as_type)
+        return await submissions.result(self._session, id, id_of(task), wait, self._call, as_type)
 
     async def kept(
         self, id: str, *, task: Task | str = "", scope: str = "", cursor: str | None = None

@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from rescind import _bulk, _values
-from rescind._backoff import backoff
-from rescind._connected import Connected
+from rescind import _values
+from rescind._client import bulk
+from rescind._connection.connected import Connected
+from rescind._shared.backoff import backoff
 from rescind._values import sequence
 from rescind_fence import limits
 from rescind_fence.errors import Invalid, RescindError, Unavailable
-from rescind_fence.operations.model import ATTESTABLE, FoundOperation, OperationEntry, Resolve, State
-from rescind_fence.undo import model
-from rescind_fence.undo.model import Remedy, Undo, UndoEntry, UndoReport
+from rescind_fence.model import undo as model
+from rescind_fence.model.operations import ATTESTABLE, FoundOperation, OperationEntry, Resolve, State
+from rescind_fence.model.undo import Remedy, Undo, UndoEntry, UndoReport
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -101,7 +102,7 @@ class MendingCalls(Connected):
 
     async def _each(self, items: Iterable[K], work: Callable[[K], Awaitable[T]]) -> dict[K, T | RescindError]:
         order = list(items)
-        done = await _bulk.each(self, order, work, _AT_ONCE)
+        done = await bulk.each(self, order, work, _AT_ONCE)
         untried = Unavailable("it was not tried, since another got no answer; nothing was changed")
         return {item: done.get(item, untried) for item in order}
 

@@ -16,12 +16,12 @@ import msgspec
 from msgspec import Raw
 from nats.aio.msg import Msg
 
-from rescind import _fork
-from rescind._bus import Bus, is_no_responders
-from rescind._clock import StoreClock
-from rescind._loop_clock import LoopClock
-from rescind._uplink import Uplink
-from rescind_fence import limits, moments, tracing, wire
+from rescind._connection.loop_clock import LoopClock
+from rescind._connection.store_clock import StoreClock
+from rescind._connection.uplink import Uplink
+from rescind._shared import fork
+from rescind._shared.nats_connection import Bus, is_no_responders
+from rescind_fence import limits, timestamps, tracing, wire
 from rescind_fence.errors import DEADLINE_PASSED, Invalid, RescindError, Unavailable
 from rescind_fence.wire import Answer, Answers, Call, Problem, Request
 
@@ -102,7 +102,7 @@ class Caller:
         on_resend: Callable[[], None] = lambda: None,
     ) -> T:
         """The timeout does not count a block of the event loop, or a wait behind this client's own calls."""
-        _fork.require_process(self.bus.pid)
+        fork.require_process(self.bus.pid)
         started, now = time.monotonic(), self.loop_clock.now
         give_up, traceparent = now() + self.timeout, tracing.current()
         # When the store may forget the earliest copy that could have been applied, and the copies since.
@@ -129,7 +129,7 @@ class Caller:
                 if request.changes:
                     forgotten_at = min(forgotten_at, time.monotonic() + left + _REMEMBERED_SECONDS)
                     in_doubt += 1
-                deadline = self.clock.earliest() + moments.from_seconds(left)
+                deadline = self.clock.earliest() + timestamps.from_seconds(left)
                 call = Call(id, request.method, body, deadline, traceparent)
                 answer = await self._exchange(call, min(patience, left), 0 if urgent else left - patience)
                 if answer is None:

@@ -5,9 +5,9 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from rescind._session import Session
+from rescind._connection.session import Session
 from rescind_fence import limits
-from rescind_fence.history.model import Event, ReadHistory
+from rescind_fence.model.history import Event, ReadHistory
 from rescind_fence.wire import Page, Request
 
 T = TypeVar("T")

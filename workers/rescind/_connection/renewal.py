@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from rescind._calls import Caller
-from rescind._token import Lease, Token
+from rescind._cancellation.token import Lease, Token
+from rescind._connection.calls import Caller
 from rescind_fence import limits
 from rescind_fence.errors import NotFound, RescindError, Unavailable
-from rescind_fence.intents.model import Revocation
-from rescind_fence.runs.model import Channel, GetRun, Heartbeat, RunName, RunNews, TellRuns, Watch
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.runs import Channel, GetRun, Heartbeat, RunName, RunNews, TellRuns, Watch
 
 A_BEAT = 250
 # For a run that is opening or leaving, which needs its lease and no news.

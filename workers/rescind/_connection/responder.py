@@ -11,17 +11,17 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 
 from rescind import _values
-from rescind._calls import Caller
-from rescind._effects import Effect, Operation
-from rescind._invoke import describe, invoke
-from rescind._known_secrets import KnownSecrets
-from rescind._registry import Pair, Registry
-from rescind._tasks import Tasks
+from rescind._connection.calls import Caller
+from rescind._effects.effect import Effect, Operation
+from rescind._effects.invoke import describe, invoke
+from rescind._effects.known_secrets import KnownSecrets
+from rescind._effects.registry import Pair, Registry
+from rescind._shared.background import Tasks
 from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.operations.delegation import Commission, Delegated
-from rescind_fence.operations.model import Committed, Evidence, Finding, Unknown
-from rescind_fence.operations.questions import Case, Errand, OfferEffects, Question, Reply
+from rescind_fence.model.effect_checks import Case, Errand, OfferEffects, Question, Reply
+from rescind_fence.model.gateways import Commission, Delegated
+from rescind_fence.model.operations import Committed, Evidence, Finding, Unknown
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind")

@@ -8,11 +8,11 @@ from collections import deque
 
 import msgspec
 
-from rescind._calls import Caller, may_have_applied
+from rescind._connection.calls import Caller, may_have_applied
 from rescind_fence import limits
 from rescind_fence.errors import RescindError
-from rescind_fence.intents.model import Revocation
-from rescind_fence.runs.model import RunName, RunNews, TellRuns
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.runs import RunName, RunNews, TellRuns
 
 _BATCH = 64
 _AFTER_A_FAULT = 1.0

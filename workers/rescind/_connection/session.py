@@ -10,19 +10,20 @@ from typing import Any
 
 import anyio
 
-from rescind import _fork, _values
-from rescind._answers import Answerer
-from rescind._bus import Bus
-from rescind._calls import Caller, new_id
-from rescind._discovery import Profile
-from rescind._effects import Effect
-from rescind._news import Teller
-from rescind._nudges import Nudges
-from rescind._tasks import Tasks
-from rescind._watcher import Watcher
+from rescind import _values
+from rescind._connection.calls import Caller, new_id
+from rescind._connection.responder import Answerer
+from rescind._connection.run_reporter import Teller
+from rescind._connection.wakeups import Nudges
+from rescind._connection.watcher import Watcher
+from rescind._effects.effect import Effect
+from rescind._shared import fork
+from rescind._shared.background import Tasks
+from rescind._shared.discovery import Profile
+from rescind._shared.nats_connection import Bus
 from rescind_fence import subjects
 from rescind_fence.errors import Invalid, Unavailable
-from rescind_fence.tokens.model import Hello, Principal
+from rescind_fence.model.tokens import Hello, Principal
 
 log = logging.getLogger("rescind")
 
@@ -60,7 +61,7 @@ class Session:
         return self.caller.bus.pid != os.getpid()
 
     def require_same_process(self) -> None:
-        _fork.require_process(self.caller.bus.pid)
+        fork.require_process(self.caller.bus.pid)
 
 
 @asynccontextmanager

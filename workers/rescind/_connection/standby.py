@@ -13,14 +13,14 @@ import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from rescind._bus import Bus
-from rescind._calls import Caller, new_id
-from rescind._discovery import Profile
-from rescind._loop_clock import LoopClock
-from rescind._tasks import Tasks
+from rescind._connection.calls import Caller, new_id
+from rescind._connection.loop_clock import LoopClock
+from rescind._shared.background import Tasks
+from rescind._shared.discovery import Profile
+from rescind._shared.nats_connection import Bus
 from rescind_fence import subjects
 from rescind_fence.errors import RescindError
-from rescind_fence.tokens.model import Hello
+from rescind_fence.model.tokens import Hello
 
 log = logging.getLogger("rescind")
 

@@ -11,8 +11,8 @@ from collections import deque
 import msgspec
 from msgspec import Raw
 
-from rescind._bus import Bus, heeding_cancellation
-from rescind._loop_clock import LoopClock
+from rescind._connection.loop_clock import LoopClock
+from rescind._shared.nats_connection import Bus, heeding_cancellation
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Unavailable
 from rescind_fence.wire import Calls

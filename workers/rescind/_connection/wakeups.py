@@ -7,7 +7,7 @@ from functools import partial
 
 from nats.aio.msg import Msg
 
-from rescind._bus import Bus
+from rescind._shared.nats_connection import Bus
 
 POLL_SECONDS = 1.0
 

@@ -11,18 +11,18 @@ from functools import partial
 from nats.aio.msg import Msg
 from opentelemetry.trace import SpanKind
 
-from rescind._calls import Caller, new_id
-from rescind._discovery import Profile
-from rescind._renewal import A_BEAT, Renewal, Watched
-from rescind._standby import Standby
-from rescind._token import Lease
+from rescind._cancellation.token import Lease
+from rescind._connection.calls import Caller, new_id
+from rescind._connection.renewal import A_BEAT, Renewal, Watched
+from rescind._connection.standby import Standby
+from rescind._shared.discovery import Profile
 from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.groups.model import GroupNotice
-from rescind_fence.history.model import Notice
-from rescind_fence.intents.model import Revocation
-from rescind_fence.runs.model import Authority, Channel, Heartbeat, Watch
-from rescind_fence.tokens.model import Hello
+from rescind_fence.model.groups import GroupNotice
+from rescind_fence.model.history import Notice
+from rescind_fence.model.intents import Revocation
+from rescind_fence.model.runs import Authority, Channel, Heartbeat, Watch
+from rescind_fence.model.tokens import Hello
 
 log = logging.getLogger("rescind")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from rescind import _values
 from rescind_fence import limits
-from rescind_fence.artifacts.model import ARGUMENTS, POLICY, VERSION, Artifact, Dependencies, StateRef
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.differences import FIELDS, PARAMETER
-from rescind_fence.intents.model import Version
+from rescind_fence.model.artifacts import ARGUMENTS, POLICY, VERSION, Artifact, Dependencies, StateRef
+from rescind_fence.model.differences import FIELDS, PARAMETER
+from rescind_fence.model.intents import Version
 
 Dependency = str | StateRef | Artifact
 _WHOLE = (*FIELDS, VERSION, POLICY, ARGUMENTS)

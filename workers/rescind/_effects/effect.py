@@ -10,12 +10,12 @@ import msgspec
 from msgspec import Struct
 
 from rescind import _values
-from rescind._declared import Declared
+from rescind._effects.declaration import Declared
 from rescind._errors import ResultLost
 from rescind_fence import encoding, wire
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Level
-from rescind_fence.operations.model import (
+from rescind_fence.model.intents import Level
+from rescind_fence.model.operations import (
     DEFAULT_TARGET,
     Admit,
     EffectSpec,
@@ -24,7 +24,7 @@ from rescind_fence.operations.model import (
     Reversibility,
     WireFinding,
 )
-from rescind_fence.tokens.model import UNDO
+from rescind_fence.model.tokens import UNDO
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from rescind._effects import Call
-from rescind._underway import Ended, to_the_end, unwrap
+from rescind._cancellation.activities import Ended, to_the_end, unwrap
+from rescind._effects.effect import Call
 
 
 def is_async(function: Callable[..., Any]) -> bool:

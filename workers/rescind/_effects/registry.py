@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from typing import Any
 
-from rescind._effects import Effect
-from rescind_fence.operations.questions import About
+from rescind._effects.effect import Effect
+from rescind_fence.model.effect_checks import About
 
 Pair = tuple[str, str]
 

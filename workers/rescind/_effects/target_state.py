@@ -3,13 +3,13 @@
 import asyncio
 from typing import Any
 
-from rescind._dependencies import state_ref
-from rescind._effects import Call, Operation
-from rescind._invoke import describe, invoke
+from rescind._effects.dependencies import state_ref
+from rescind._effects.effect import Call, Operation
+from rescind._effects.invoke import describe, invoke
 from rescind_fence import limits
-from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Admit, Binding
+from rescind_fence.model.artifacts import StateRef
+from rescind_fence.model.operations import Admit, Binding
 
 Seen = StateRef | str | int
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rescind import _values
-from rescind._effects import Call, Effect, Operation
+from rescind._effects.effect import Call, Effect, Operation
 from rescind._errors import NotCommitted
 
 

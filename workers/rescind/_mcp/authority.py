@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 
 import anyio
 
-from rescind._client import Client
+from rescind._client.client import Client
 from rescind._errors import Revoked
 from rescind._mcp.settings import Settings
-from rescind._run import Run
-from rescind._tasks import Tasks
+from rescind._run.run import Run
+from rescind._shared.background import Tasks
 from rescind.tools import ToolGate
 from rescind_fence import limits, scopes
-from rescind_fence.intents.model import SUSPENSIONS, Revocation, StopKind
+from rescind_fence.model.intents import SUSPENSIONS, Revocation, StopKind
 
 # The work is still wanted after these. A write cut short would be unknown, and would hold up the rest.
 _LET_FINISH = (None, *SUSPENSIONS, StopKind.LEASE_LOST)

@@ -9,18 +9,18 @@ import anyio
 import msgspec
 from mcp import types
 
-from rescind._client import Client
-from rescind._connected import every
+from rescind._client.client import Client
+from rescind._connection.connected import every
 from rescind._errors import Refused, Revoked
 from rescind._mcp.authority import Authority
 from rescind._mcp.settings import Settings
-from rescind._tools import advice
+from rescind.tools import _advice
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid, RescindError
-from rescind_fence.intents.model import ENDINGS, SUSPENSIONS, Intent, StopKind
-from rescind_fence.operations import call_keys
-from rescind_fence.operations.model import Evidence, ListOperations, OperationEntry, State
-from rescind_fence.refusals import ReasonCode
+from rescind_fence.model import call_keys
+from rescind_fence.model.intents import ENDINGS, SUSPENSIONS, Intent, StopKind
+from rescind_fence.model.operations import Evidence, ListOperations, OperationEntry, State
+from rescind_fence.model.refusals import ReasonCode
 
 FETCH = types.Tool(
     name="rescind_get_intent",
@@ -151,7 +151,7 @@ class Briefing:
             ledger = await self.ledger()
             in_doubt = [op.key for op in ledger if op.state in _IN_DOUBT and not op.failed][-_SHOWN:]
             landed = any(op.state is State.COMMITTED and key in (op.key, _untold_stem(op)) for op in ledger)
-        told = advice.explain(error, self._intent)
+        told = _advice.explain(error, self._intent)
         if outdated:
             told |= {"reason_code": ReasonCode.STALE_VERSION, "next": _REPLAN}
         elif isinstance(error, Revoked):

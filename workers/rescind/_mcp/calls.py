@@ -14,9 +14,9 @@ from rescind._mcp.authority import Authority, Term
 from rescind._mcp.briefing import ACKNOWLEDGE, FETCH, Briefing, result
 from rescind._mcp.settings import Settings
 from rescind._mcp.upstream import Upstream
-from rescind._tools import identity
-from rescind._tools.body import Body
-from rescind._tools.failures import treat_as_unknown
+from rescind.tools import _identity
+from rescind.tools._body import Body
+from rescind.tools._failures import treat_as_unknown
 from rescind_fence.errors import Invalid, RescindError
 
 Send = Callable[[], Awaitable[types.CallToolResult]]
@@ -65,7 +65,7 @@ class Calls:
             return await self._write(version, name, arguments, key, send)
         except RescindError as error:
             if writes and key is None and not isinstance(error, Invalid):
-                key = identity.stem(name, arguments)
+                key = _identity.stem(name, arguments)
             told = result(await self._briefing.explain(error, key), is_error=True, structured=structured)
             if isinstance(error.__cause__, ErrorResult):
                 told.content += error.__cause__.answer.content

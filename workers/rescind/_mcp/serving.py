@@ -12,13 +12,13 @@ from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
 
 import rescind
-from rescind._endings import leaves
 from rescind._mcp.authority import Authority
 from rescind._mcp.briefing import Briefing
 from rescind._mcp.calls import Calls
 from rescind._mcp.front import Front
 from rescind._mcp.settings import Settings
 from rescind._mcp.upstream import Upstream
+from rescind._run.ending import leaves
 
 log = logging.getLogger("rescind")
 

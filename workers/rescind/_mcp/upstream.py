@@ -16,8 +16,8 @@ from mcp.server.subscriptions import InMemorySubscriptionBus
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.subscriptions import ToolsListChanged, event_from_wire
 
-from rescind._endings import leaves
-from rescind._invoke import describe
+from rescind._effects.invoke import describe
+from rescind._run.ending import leaves
 from rescind_fence.errors import Invalid, Unavailable
 
 log = logging.getLogger("rescind")

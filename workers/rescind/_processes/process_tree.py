@@ -16,9 +16,10 @@ from typing import IO
 
 import psutil
 
-from rescind import _fork, _supervisor
-from rescind._tether import Command
-from rescind._window import Window
+from rescind._cancellation.stop_window import Window
+from rescind._processes import supervisor
+from rescind._shared import fork
+from rescind._shared.process_group import Command
 
 Folder = str | os.PathLike[str] | None
 
@@ -51,13 +52,13 @@ class ProcessTree:
             self._channel, theirs = socket.socketpair()
             self._channel.setblocking(True)
             on_failure.callback(self._channel.close)
-            _fork.keep_from_children(self)
+            fork.keep_from_children(self)
             with theirs:
                 theirs.setblocking(True)
                 fds, libraries = [theirs.fileno(), job.fileno()], Path(psutil.__file__).parents[1]
                 # With `Popen`, since uvloop's own subprocesses leak descriptors.
                 self._supervisor = subprocess.Popen(
-                    [sys.executable, "-I", "-S", _supervisor.__file__, *map(str, fds), libraries],
+                    [sys.executable, "-I", "-S", supervisor.__file__, *map(str, fds), libraries],
                     pass_fds=[*fds, *pass_fds],
                     start_new_session=True,
                     cwd=cwd,
@@ -77,7 +78,7 @@ class ProcessTree:
             return
         try:
             if window.left or not window.is_open:
-                self._order(_supervisor.TERMINATE)
+                self._order(supervisor.TERMINATE)
                 overdue = asyncio.ensure_future(window.passed())
                 try:
                     await asyncio.wait([self.ended, overdue], return_when=asyncio.FIRST_COMPLETED)
@@ -93,11 +94,11 @@ class ProcessTree:
 
     def kill_group(self) -> None:
         """Only what is in the program's own process group."""
-        self._order(_supervisor.KILL_GROUP)
+        self._order(supervisor.KILL_GROUP)
 
     def release(self) -> None:
         """Let what is still running go on."""
-        self._order(_supervisor.RELEASE)
+        self._order(supervisor.RELEASE)
 
     def _order(self, order: bytes) -> None:
         if self._pid != os.getpid() or self._supervisor.returncode is not None:

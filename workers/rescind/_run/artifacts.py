@@ -7,11 +7,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from rescind import _values
-from rescind._dependencies import Dependency, declared, state_ref
-from rescind._effects import Effect, names_of
-from rescind._facts import RunFacts
+from rescind._effects.dependencies import Dependency, declared, state_ref
+from rescind._effects.effect import Effect, names_of
+from rescind._run.properties import RunFacts
 from rescind_fence import limits
-from rescind_fence.artifacts.model import (
+from rescind_fence.errors import Invalid
+from rescind_fence.model.artifacts import (
     UNDONE,
     WHOLE_VERSION,
     Artifact,
@@ -23,8 +24,7 @@ from rescind_fence.artifacts.model import (
     StateRef,
     Validity,
 )
-from rescind_fence.errors import Invalid
-from rescind_fence.notes.model import (
+from rescind_fence.model.notes import (
     Choose,
     Constrain,
     Constraint,

@@ -8,9 +8,9 @@ from rescind import _values
 from rescind._values import choice, sequence
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
-from rescind_fence.history.model import Source
-from rescind_fence.intents.model import Blocker, Change, Level, Remainder, StopKind, Wanted
-from rescind_fence.intents.patches import Patch
+from rescind_fence.model.history import Source
+from rescind_fence.model.intents import Blocker, Change, Level, Remainder, StopKind, Wanted
+from rescind_fence.model.patches import Patch
 
 
 class Changes(TypedDict, total=False):

@@ -8,17 +8,18 @@ from typing import Any, Unpack
 
 import msgspec
 
-from rescind import _submissions, _values
+from rescind import _values
+from rescind._connection.wakeups import doze
 from rescind._errors import NoResult
-from rescind._facts import RunFacts
-from rescind._nudges import doze
-from rescind._resting import resting
-from rescind._submissions import TaskOptions, id_of, require_call, submission
+from rescind._run import submissions
+from rescind._run.properties import RunFacts
+from rescind._run.slots import resting
+from rescind._run.submissions import TaskOptions, id_of, require_call, submission
 from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid, NotFound
-from rescind_fence.kept.model import Receive, Send, Stamped
-from rescind_fence.runs.model import TaskCall
-from rescind_fence.tasks.model import Adopt, GetTask, ListTasks, Submit, Task
+from rescind_fence.model.checkpoints import Receive, Send, Stamped
+from rescind_fence.model.runs import TaskCall
+from rescind_fence.model.tasks import Adopt, GetTask, ListTasks, Submit, Task
 from rescind_fence.wire import Page
 
 
@@ -60,7 +61,7 @@ class Relatives(RunFacts):
             raise Invalid("a task cannot wait for its own result")
         with resting(holder) as on_doze:
             try:
-                return await _submissions.result(
+                return await submissions.result(
                     holder.session, holder.intent, id_of(task), wait, holder.ask, as_type, on_doze
                 )
             except NoResult:

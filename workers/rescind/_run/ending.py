@@ -5,14 +5,14 @@ import logging
 
 import anyio
 
+from rescind._effects.invoke import describe
 from rescind._errors import Revoked
-from rescind._holder import Holder
-from rescind._invoke import describe
+from rescind._run.state import Holder
 from rescind._values import redact
 from rescind_fence import limits
 from rescind_fence.errors import RescindError
-from rescind_fence.intents.model import ENDINGS, StopKind
-from rescind_fence.runs.model import Channel, Ending, LastWord
+from rescind_fence.model.intents import ENDINGS, StopKind
+from rescind_fence.model.runs import Channel, Ending, LastWord
 
 log = logging.getLogger("rescind")
 

@@ -3,11 +3,11 @@
 import asyncio
 from typing import Any
 
-from rescind._holder import GENTLE, Holder
-from rescind._process_tree import ProcessTree
-from rescind._window import Window
+from rescind._cancellation.stop_window import Window
+from rescind._processes.process_tree import ProcessTree
+from rescind._run.state import GENTLE, Holder
 from rescind_fence import scopes
-from rescind_fence.intents.model import StopKind
+from rescind_fence.model.intents import StopKind
 
 
 def window_for(holder: Holder) -> Window:

@@ -3,15 +3,15 @@
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from rescind._holder import Holder
-from rescind._token import Token
+from rescind._cancellation.token import Token
+from rescind._run.state import Holder
 from rescind_fence import limits
-from rescind_fence.artifacts.model import WHOLE_VERSION, Dependencies
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Intent, Revocation
-from rescind_fence.notes.model import Entry, WriteNote
-from rescind_fence.runs.model import CheckRun
-from rescind_fence.tasks.model import Task
+from rescind_fence.model.artifacts import WHOLE_VERSION, Dependencies
+from rescind_fence.model.intents import Intent, Revocation
+from rescind_fence.model.notes import Entry, WriteNote
+from rescind_fence.model.runs import CheckRun
+from rescind_fence.model.tasks import Task
 
 
 class Frame(NamedTuple):

@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
-from rescind._backoff import backoff
+from rescind._connection.wakeups import doze
 from rescind._errors import Ambiguous, Refused
-from rescind._holder import Holder
-from rescind._nudges import doze
-from rescind._resting import resting
+from rescind._run.slots import resting
+from rescind._run.state import Holder
+from rescind._shared.backoff import backoff
 from rescind_fence.errors import Unavailable
-from rescind_fence.refusals import Decision, NextAction, ReasonCode
+from rescind_fence.model.refusals import Decision, NextAction, ReasonCode
 
 
 async def await_gate(

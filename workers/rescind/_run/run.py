@@ -7,29 +7,32 @@ from typing import Any, NoReturn, TypeVar
 
 import anyio
 
-from rescind import _binding, _changes, _remote, _values
-from rescind._asking import Asking
-from rescind._binding import Seen
-from rescind._dependencies import state_ref
-from rescind._effects import Call, Operation
-from rescind._endings import end_run
-from rescind._holder import Holder
-from rescind._invoke import invoke
-from rescind._keeping import Keeping
-from rescind._perform import perform
-from rescind._relatives import Relatives
-from rescind._session import Session
-from rescind._steps import Steps
-from rescind._submissions import require_call
+from rescind import _values
+from rescind._connection.session import Session
+from rescind._effects import target_state
+from rescind._effects.dependencies import state_ref
+from rescind._effects.effect import Call, Operation
+from rescind._effects.invoke import invoke
+from rescind._effects.target_state import Seen
+from rescind._run import changes
+from rescind._run.artifacts import Keeping
+from rescind._run.children import Relatives
+from rescind._run.ending import end_run
+from rescind._run.operations import via_gateway
+from rescind._run.operations.perform import perform
+from rescind._run.state import Holder
+from rescind._run.steps import Steps
+from rescind._run.submissions import require_call
+from rescind._run.waiting import Asking
 from rescind_fence import limits, scopes
-from rescind_fence.artifacts.model import VERSION, Artifact, Dependencies, StateRef
-from rescind_fence.budgets.model import Pot, pot_for
-from rescind_fence.cleanups.model import RegisterCleanup
-from rescind_fence.endings.model import End
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Blocker, Change, Intent, Level, Remainder, StopKind
-from rescind_fence.operations.delegation import Order
-from rescind_fence.runs.model import Channel, Ending, LastWord, Spend, TaskCall
+from rescind_fence.model.artifacts import VERSION, Artifact, Dependencies, StateRef
+from rescind_fence.model.budgets import Pot, pot_for
+from rescind_fence.model.cleanups import RegisterCleanup
+from rescind_fence.model.endings import End
+from rescind_fence.model.gateways import Order
+from rescind_fence.model.intents import Blocker, Change, Intent, Level, Remainder, StopKind
+from rescind_fence.model.runs import Channel, Ending, LastWord, Spend, TaskCall
 
 R = TypeVar("R")
 
@@ -121,7 +124,7 @@ class Run(Steps, Relatives, Keeping, Asking):
         )
         try:
             key, result = await (
-                _remote.perform(holder, effect, order, wait) if remote else self._local(call, order, wait)
+                via_gateway.perform(holder, effect, order, wait) if remote else self._local(call, order, wait)
             )
         except BaseException:
             # A refusal is this version's, so a step that makes do without the effect must be run again.
@@ -140,7 +143,7 @@ class Run(Steps, Relatives, Keeping, Asking):
             raise Invalid(
                 "register_cleanup takes a call of an effect that passes the gate, as in unlock('db')"
             )
-        _binding.require_unbound(call)
+        target_state.require_unbound(call)
         holder, effect, arguments = self._holder, call.effect, call.arguments
         holder.require()
         holder.session.principal.require_use(call.effect.name, call.effect.target)
@@ -150,7 +153,7 @@ class Run(Steps, Relatives, Keeping, Asking):
             arguments.require_complete(f"the arguments of {effect.name!r}, which go to a gateway,")
             view, note = arguments.encoded.view, arguments.encoded.note
             order = Order(holder.authority, self._scope, effect.name, effect.target, view, exact=note)
-            await _remote.register_cleanup(holder, order)
+            await via_gateway.register_cleanup(holder, order)
             return
         request = RegisterCleanup(holder.authority, self._scope, effect._spec, call.for_later())
         holder.session.answerer.take_on(effect)
@@ -196,17 +199,17 @@ class Run(Steps, Relatives, Keeping, Asking):
         `reason` says how you know. With `needs` and `owner`, it is done but for that step, which is someone
         else's. Where policy has an owner confirm endings, this files a proposal, and the intent is unchanged.
         """
-        return await self._end(reason, *_changes.completion(needs, owner))
+        return await self._end(reason, *changes.completion(needs, owner))
 
     async def end(self, how: StopKind | str, reason: str, *, tried: Sequence[str] = ()) -> Intent:
         """As `complete`, for work that is `already_satisfied` or `unachievable`."""
-        return await self._end(reason, *_changes.ending(how, tried))
+        return await self._end(reason, *changes.ending(how, tried))
 
     async def block(
         self, blocker: Blocker | str, reason: str, *, needs: str, tried: Sequence[str] = ()
     ) -> NoReturn:
         """From a root run: halt the intent until an owner resumes or amends it. Raises `Revoked`."""
-        blocked = await self._end(reason, *_changes.block(blocker, needs, tried))
+        blocked = await self._end(reason, *changes.block(blocker, needs, tried))
         assert blocked.last_revocation is not None
         self._holder.hear(blocked.last_revocation, Channel.GATE)
         raise self.token._error()
@@ -228,7 +231,7 @@ class Run(Steps, Relatives, Keeping, Asking):
         if order.key is None:
             raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")
         session.principal.require_grant(effect.name, effect.target)
-        _binding.require_fitting(call, order.state)
+        target_state.require_fitting(call, order.state)
         session.answerer.answer_for(effect, (order.authority.intent, order.key))
         stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
         request = order.admit(order.key, effect._spec, stored, secrets=secrets)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rescind._holder import Holder
+from rescind._run.state import Holder
 
 
 @contextmanager

@@ -8,20 +8,20 @@ from typing import NoReturn, TypeVar
 
 import anyio
 
-from rescind._calls import encode, may_have_applied, new_id
+from rescind._cancellation.activities import Underway
+from rescind._cancellation.stop_window import Window
+from rescind._cancellation.token import Lease, Token
+from rescind._connection.calls import encode, may_have_applied, new_id
+from rescind._connection.run_reporter import Teller
+from rescind._connection.session import Session
 from rescind._errors import Refused, Revoked, error_for
-from rescind._memory import Memory
-from rescind._news import Teller
-from rescind._session import Session
-from rescind._tasks import Tasks
-from rescind._token import Lease, Token
-from rescind._underway import Underway
-from rescind._window import Window
+from rescind._run.progress import Memory
+from rescind._shared.background import Tasks
 from rescind_fence import scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
-from rescind_fence.intents.model import SUSPENSIONS, Intent, Revocation, StopKind
-from rescind_fence.refusals import Decision, ReasonCode
-from rescind_fence.runs.model import (
+from rescind_fence.model.intents import SUSPENSIONS, Intent, Revocation, StopKind
+from rescind_fence.model.refusals import Decision, ReasonCode
+from rescind_fence.model.runs import (
     Authority,
     Channel,
     Ending,
@@ -32,7 +32,7 @@ from rescind_fence.runs.model import (
     RunName,
     RunNews,
 )
-from rescind_fence.tasks.model import Task
+from rescind_fence.model.tasks import Task
 from rescind_fence.wire import Request
 
 T = TypeVar("T")

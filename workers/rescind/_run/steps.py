@@ -12,19 +12,20 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import anyio
 
-from rescind import _subprocesses, _values
-from rescind._dependencies import Step, declared
+from rescind import _values
+from rescind._cancellation.activities import to_the_end, unwrap
+from rescind._cancellation.token import Token, noticed
+from rescind._effects.dependencies import Step, declared
+from rescind._effects.invoke import call_to_the_end
 from rescind._errors import Refused, Revoked
-from rescind._facts import Frame, RunFacts, frames
-from rescind._invoke import call_to_the_end
-from rescind._tether import Command
-from rescind._token import Token, noticed
-from rescind._underway import to_the_end, unwrap
+from rescind._run import subprocesses
+from rescind._run.properties import Frame, RunFacts, frames
+from rescind._shared.process_group import Command
 from rescind_fence import limits
-from rescind_fence.artifacts.model import ARGUMENTS, UNDONE, VERSION, WHOLE_VERSION, Dependencies
 from rescind_fence.errors import Invalid, NotFound
-from rescind_fence.kept.model import Label, ListKept, Recall, Recalled, Save, Shelf, Stamped
-from rescind_fence.notes.model import MarkStep, StepState
+from rescind_fence.model.artifacts import ARGUMENTS, UNDONE, VERSION, WHOLE_VERSION, Dependencies
+from rescind_fence.model.checkpoints import Label, ListKept, Recall, Recalled, Save, Shelf, Stamped
+from rescind_fence.model.notes import MarkStep, StepState
 from rescind_fence.wire import Page
 
 P = ParamSpec("P")
@@ -139,8 +140,8 @@ class Steps(RunFacts):
         if not (command := _values.sequence("command", command)):
             raise Invalid("the command is empty")
         holder, scope, in_step = self._holder, self._scope, bool(self._frames)
-        await _subprocesses.clear(command, holder, scope)
-        work = partial(_subprocesses.supervise, command, input, cwd, env, holder, scope, in_step)
+        await subprocesses.clear(command, holder, scope)
+        work = partial(subprocesses.supervise, command, input, cwd, env, holder, scope, in_step)
         ended = await self._carry(work, may_finish=in_step)
         if check:
             ended.check_returncode()

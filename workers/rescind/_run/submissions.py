@@ -7,17 +7,17 @@ from contextlib import suppress
 from typing import Any, TypedDict
 
 from rescind import _values
-from rescind._effects import Effect, names_of
+from rescind._connection.session import Session
+from rescind._connection.wakeups import doze
+from rescind._effects.effect import Effect, names_of
 from rescind._errors import NoResult
-from rescind._nudges import doze
-from rescind._session import Session
 from rescind_fence import limits, subjects
-from rescind_fence.budgets.model import Pot
 from rescind_fence.errors import Invalid, Unavailable
-from rescind_fence.intents.model import Level
-from rescind_fence.kept.model import Stamped
-from rescind_fence.runs.model import Authority, TaskCall
-from rescind_fence.tasks.model import ENDED, GetTask, Submit, Task, TaskState, Terms
+from rescind_fence.model.budgets import Pot
+from rescind_fence.model.checkpoints import Stamped
+from rescind_fence.model.intents import Level
+from rescind_fence.model.runs import Authority, TaskCall
+from rescind_fence.model.tasks import ENDED, GetTask, Submit, Task, TaskState, Terms
 
 Amounts = Mapping[str, float | None] | Mapping[Pot, float | None]
 

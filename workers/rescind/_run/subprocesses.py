@@ -6,15 +6,15 @@ import subprocess
 from collections.abc import Mapping
 from tempfile import TemporaryFile
 
-from rescind import _unfenced
-from rescind._custody import Custody, window_for
+from rescind._cancellation.activities import to_the_end
 from rescind._errors import Revoked
-from rescind._holder import Holder
-from rescind._process_tree import Folder, ProcessTree
-from rescind._tether import Command
-from rescind._underway import to_the_end
+from rescind._processes.process_tree import Folder, ProcessTree
+from rescind._run import unfenced
+from rescind._run.owned_process import Custody, window_for
+from rescind._run.state import Holder
+from rescind._shared.process_group import Command
 from rescind_fence import scopes
-from rescind_fence.runs.model import CheckRun
+from rescind_fence.model.runs import CheckRun
 
 
 async def clear(command: Command, holder: Holder, scope: str) -> None:
@@ -22,8 +22,8 @@ async def clear(command: Command, holder: Holder, scope: str) -> None:
     # Its arguments may hold secrets.
     names = [f"the command {os.path.basename(os.fsdecode(command[0]))}"]
     await (
-        _unfenced.declare(holder, scope, names)
-        if _unfenced.undeclared(holder, scope, names)
+        unfenced.declare(holder, scope, names)
+        if unfenced.undeclared(holder, scope, names)
         else _check(holder, scope)
     )
 

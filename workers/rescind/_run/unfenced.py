@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from rescind._holder import Holder
+from rescind._run.state import Holder
 from rescind_fence import limits
-from rescind_fence.unfenced.model import DeclareUnfenced
+from rescind_fence.model.unfenced import DeclareUnfenced
 
 
 def undeclared(holder: Holder, scope: str, names: Iterable[str]) -> list[str]:

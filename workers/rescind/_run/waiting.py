@@ -9,19 +9,19 @@ from typing import Any, Unpack
 from msgspec.structs import replace
 
 from rescind import _values
-from rescind._changes import Changes, patch_of
+from rescind._connection.wakeups import doze
+from rescind._effects.invoke import describe, in_thread, is_async
 from rescind._errors import GaveUp, Revoked
-from rescind._facts import RunFacts
-from rescind._invoke import describe, in_thread, is_async
-from rescind._nudges import doze
-from rescind._resting import resting
-from rescind_fence import limits, moments, subjects
+from rescind._run.changes import Changes, patch_of
+from rescind._run.properties import RunFacts
+from rescind._run.slots import resting
+from rescind_fence import limits, subjects, timestamps
 from rescind_fence.errors import Invalid
-from rescind_fence.inbox.model import Ask, Proposal, Propose, Question, RequestState
-from rescind_fence.intents.model import StopKind
-from rescind_fence.notes.model import Ledger, Look, ReadNotes, Wait, WaitState
-from rescind_fence.operations.model import Pending
-from rescind_fence.runs.model import Ending, LastWord
+from rescind_fence.model.inbox import Ask, Proposal, Propose, Question, RequestState
+from rescind_fence.model.intents import StopKind
+from rescind_fence.model.notes import Ledger, Look, ReadNotes, Wait, WaitState
+from rescind_fence.model.operations import Pending
+from rescind_fence.model.runs import Ending, LastWord
 
 # A shorter wait is not worth a new attempt, and questions asked side by side all get asked.
 _LINGER_SECONDS = 1.0
@@ -83,7 +83,7 @@ class Asking(RunFacts):
         while wait is None or wait.state is not WaitState.DONE:
             if wait and wait.next_look:
                 await self._sleep(
-                    (moments.from_date(wait.next_look) - holder.session.caller.clock.latest()) / 1000, wait
+                    (timestamps.from_date(wait.next_look) - holder.session.caller.clock.latest()) / 1000, wait
                 )
             noted: Wait = await self._note(
                 await _look(Look(job, every, patience), look, holder.memory.secrets)

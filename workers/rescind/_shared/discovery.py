@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from rescind import _nats_url
+from rescind._shared import nats_url
 from rescind_fence.errors import Invalid, Unavailable
 
 # Written by `rescind dev` while it runs.
@@ -48,7 +48,7 @@ def find(url: str | None, token: str | None) -> Profile:
         raise Invalid("the URL and the token must be text")
     if not (token := token.strip()).isascii() or len(token) > 512:
         raise Invalid("the token must be ASCII, and at most 512 characters long")
-    return Profile(_nats_url.anchored(url), token)
+    return Profile(nats_url.anchored(url), token)
 
 
 def _local_admin() -> Profile:

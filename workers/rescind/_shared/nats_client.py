@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from nats.aio.client import Client
 
-from rescind._nats_url import Keys
+from rescind._shared.nats_url import Keys
 
 _CONNECT = b"CONNECT "
 

@@ -15,8 +15,8 @@ from nats.errors import Error as NatsError
 from nats.errors import SecureConnWantedError
 from nats.js import JetStreamContext
 
-from rescind import _fork, _fragments, _nats_url, _tls
-from rescind._nats_client import NatsClient, Server
+from rescind._shared import fork, fragments, nats_url, tls
+from rescind._shared.nats_client import NatsClient, Server
 from rescind_fence import subjects, wire
 from rescind_fence.errors import Forbidden, Invalid, Unavailable
 from rescind_fence.waits import until_set
@@ -67,13 +67,13 @@ class Bus:
     """Subscriptions belong to the bus, and are made again if nats-py closes its client for good."""
 
     def __init__(self, url: str) -> None:
-        self._destination = destination = _nats_url.parse(url)
-        self._tls = _tls.for_nats() if destination.tls else None
+        self._destination = destination = nats_url.parse(url)
+        self._tls = tls.for_nats() if destination.tls else None
         self.user, self.address = destination.user, destination.address
         self._client = NatsClient(destination.keys)
         self._wanted: dict[str, tuple[Handler, str]] = {}
         self._subscriptions: dict[str, list[Subscription]] = {}
-        self._assembler = _fragments.Assembler()
+        self._assembler = fragments.Assembler()
         self._ready = False
         # Why waiting for a connection is of no use, and which permission the server has said is missing.
         self._denied = self._lacking = ""
@@ -81,7 +81,7 @@ class Bus:
         self._changed = asyncio.Event()
         self._problem = "no answer"
         self.pid = os.getpid()
-        _fork.keep_from_children(self)
+        fork.keep_from_children(self)
 
     def descriptors(self) -> list[int]:
         writer = getattr(self._client._transport, "_io_writer", None)
@@ -159,7 +159,7 @@ class Bus:
             raise Forbidden(f"NATS at {self.address} {self._denied}")
 
     async def listen(self, subject: str, handler: Handler, queue: str = "") -> None:
-        _fork.require_process(self.pid)
+        fork.require_process(self.pid)
         self._wanted[subject] = handler, queue
         with contextlib.suppress(*FAULTS):
             if self._ready:
@@ -176,8 +176,8 @@ class Bus:
         if not self.connected:
             return False
         try:
-            if self.max_payload < len(data) <= _fragments.LARGEST:
-                for number, fragment in enumerate(_fragments.split(data, self.message_bytes)):
+            if self.max_payload < len(data) <= fragments.LARGEST:
+                for number, fragment in enumerate(fragments.split(data, self.message_bytes)):
                     await self._client.publish(
                         subjects.rest_of(subject) if number else subject, fragment, reply
                     )
@@ -243,7 +243,7 @@ class Bus:
     async def _receive(self, subscription: str, handler: Handler, message: Msg) -> None:
         """Left to nats-py, a bad message would be taken for trouble with the connection."""
         try:
-            if _fragments.is_fragment(message.data):
+            if fragments.is_fragment(message.data):
                 if (whole := self._assembler.add(subscription, message.data)) is None:
                     return
                 message.data = whole

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from rescind import _fork
+from rescind._shared import fork
 
 # The shell leaves a watcher in the new process group and then becomes the program. The watcher reads
 # a pipe that only we can write to; the kernel closes it when we die, and the watcher kills the group.
@@ -25,7 +25,7 @@ class Tethered:
         popen.setdefault("stdin", subprocess.DEVNULL)
         watched, self._tether = os.pipe()
         self._pid = os.getpid()
-        _fork.keep_from_children(self)
+        fork.keep_from_children(self)
         try:
             self.process: subprocess.Popen[Any] = subprocess.Popen(
                 ["/bin/sh", "-c", _SCRIPT, str(watched), *command],

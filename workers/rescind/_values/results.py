@@ -12,8 +12,8 @@ from rescind._values.shapes import JSON, Shape, Unfit
 from rescind._values.stored import Encoded
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
-from rescind_fence.kept.model import Stamped
-from rescind_fence.operations.model import (
+from rescind_fence.model.checkpoints import Stamped
+from rescind_fence.model.operations import (
     Absent,
     Committed,
     CommittedUnrecorded,

@@ -13,15 +13,15 @@ import anyio
 from anyio.from_thread import BlockingPortal
 
 from rescind import _values, blocking
-from rescind._endings import leaves, wind_down
+from rescind._effects.invoke import call_to_the_end, describe, is_async
 from rescind._errors import Refused
-from rescind._holder import Holder
-from rescind._invoke import call_to_the_end, describe, is_async
-from rescind._run import Run
-from rescind._task_functions import TaskFunction, told_to_wait
+from rescind._run.ending import leaves, wind_down
+from rescind._run.run import Run
+from rescind._run.state import Holder
+from rescind._worker.task_functions import TaskFunction, told_to_wait
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
-from rescind_fence.runs.model import Ending, LastWord
+from rescind_fence.model.runs import Ending, LastWord
 
 log = logging.getLogger("rescind.worker")
 

@@ -7,20 +7,20 @@ from functools import partial
 
 from nats.aio.msg import Msg
 
-from rescind import _attempts, _isolation
-from rescind._discovery import Profile
+from rescind._connection.session import Session
+from rescind._connection.wakeups import doze
+from rescind._effects.invoke import describe
 from rescind._errors import Refused, Revoked
-from rescind._holder import Holder
-from rescind._invoke import describe
-from rescind._nudges import doze
-from rescind._session import Session
-from rescind._task_functions import TaskFunction
-from rescind._tasks import Tasks
+from rescind._run.state import Holder
+from rescind._shared.background import Tasks
+from rescind._shared.discovery import Profile
+from rescind._worker import attempts, isolation
+from rescind._worker.task_functions import TaskFunction
 from rescind_fence import limits, subjects
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.intents.model import StopKind
-from rescind_fence.runs.model import Channel, Ending, LastWord
-from rescind_fence.tasks.model import Offer, Reserve, Rest, Started, StartTask
+from rescind_fence.model.intents import StopKind
+from rescind_fence.model.runs import Channel, Ending, LastWord
+from rescind_fence.model.tasks import Offer, Reserve, Rest, Started, StartTask
 
 log = logging.getLogger("rescind.worker")
 
@@ -132,8 +132,8 @@ class Dispatcher:
             return LastWord(Ending.STOPPED)
         try:
             if function._isolated:
-                return await _isolation.attempt(holder, function, started, self._profile)
-            return await _attempts.attempt(holder, function, started.failures)
+                return await isolation.attempt(holder, function, started, self._profile)
+            return await attempts.attempt(holder, function, started.failures)
         except Exception as error:
             # Out of processes or descriptors, say. A run that is left open would hold its task for good.
             log.exception("task %r could not be run", started.task.id)

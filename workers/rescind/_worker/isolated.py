@@ -16,13 +16,14 @@ from typing import cast
 
 import msgspec
 
-from rescind import _attempts, _discovery, _fork
-from rescind._holder import Holder
-from rescind._isolation import LINE_BYTES, Brief, News, Report, Source, news_of, send, take
-from rescind._session import open_session
-from rescind._task_functions import TaskFunction
-from rescind_fence.intents.model import StopKind
-from rescind_fence.runs.model import Channel
+from rescind._connection.session import open_session
+from rescind._run.state import Holder
+from rescind._shared import discovery, fork
+from rescind._worker import attempts
+from rescind._worker.isolation import LINE_BYTES, Brief, News, Report, Source, news_of, send, take
+from rescind._worker.task_functions import TaskFunction
+from rescind_fence.model.intents import StopKind
+from rescind_fence.model.runs import Channel
 
 
 class _Listener:
@@ -74,14 +75,14 @@ async def _run(
         # A service manager may send SIGTERM to every process, not just to the worker.
         drain = functools.partial(holder.stop, None, Channel.LOCAL, StopKind.DRAINED)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
-        _fork.reset_signals_in_children(signal.SIGTERM)
+        fork.reset_signals_in_children(signal.SIGTERM)
 
         listener = _Listener(holder, incoming)
         # News that came while this process was starting.
         listener.read()
         await asyncio.sleep(0)
         threading.Thread(target=listener.run, name="rescind-news", daemon=True).start()
-        word = await _attempts.attempt(holder, function, started.failures)
+        word = await attempts.attempt(holder, function, started.failures)
         holder.conclude(word)
         await holder.quiet()
         holder.ended()
@@ -103,9 +104,9 @@ def _run_script(path: str) -> types.ModuleType:
     """Under another name, so that what its `__main__` guard protects is not done again."""
     loader = importlib.machinery.SourceFileLoader("__rescind_task__", path)
     module = sys.modules[loader.name] = types.ModuleType(loader.name)
-    module.__file__, _discovery.loading_script = path, path
+    module.__file__, discovery.loading_script = path, path
     loader.exec_module(module)
-    _discovery.loading_script = None
+    discovery.loading_script = None
     return module
 
 

@@ -13,16 +13,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from rescind._custody import Custody, window_for
-from rescind._discovery import Profile
-from rescind._endings import stopped
-from rescind._holder import Holder
-from rescind._process_tree import ProcessTree
-from rescind._task_functions import TaskFunction
+from rescind._processes.process_tree import ProcessTree
+from rescind._run.ending import stopped
+from rescind._run.owned_process import Custody, window_for
+from rescind._run.state import Holder
+from rescind._shared.discovery import Profile
+from rescind._worker.task_functions import TaskFunction
 from rescind_fence import wire
-from rescind_fence.intents.model import Revocation, StopKind
-from rescind_fence.runs.model import Channel, Ending, LastWord
-from rescind_fence.tasks.model import Started
+from rescind_fence.model.intents import Revocation, StopKind
+from rescind_fence.model.runs import Channel, Ending, LastWord
+from rescind_fence.model.tasks import Started
 
 LINE_BYTES = 4 * wire.MESSAGE_BYTES
 # How long a child that has had its say may take to deliver its reports and exit.
@@ -86,7 +86,7 @@ async def attempt(
     ours, theirs = socket.socketpair()
     with ours, contextlib.ExitStack() as stack, contextlib.ExitStack() as unless_kept:
         with theirs:
-            command = [sys.executable, "-P", "-m", "rescind._isolated", str(theirs.fileno())]
+            command = [sys.executable, "-P", "-m", "rescind._worker.isolated", str(theirs.fileno())]
             child = ProcessTree(command, pass_fds=[theirs.fileno()])
         unless_kept.callback(child.kill)
         reader, writer = await asyncio.open_connection(sock=ours, limit=LINE_BYTES)

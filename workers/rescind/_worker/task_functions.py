@@ -4,12 +4,12 @@ import random
 from collections.abc import Callable
 from typing import Any, Generic, Literal, ParamSpec
 
-from rescind._declared import Declared
-from rescind._endings import leaves
+from rescind._effects.declaration import Declared
 from rescind._errors import Ambiguous, NotCommitted, Refused
+from rescind._run.ending import leaves
 from rescind_fence import limits
 from rescind_fence.errors import Invalid, Unavailable
-from rescind_fence.runs.model import TaskCall
+from rescind_fence.model.runs import TaskCall
 
 P = ParamSpec("P")
 Isolation = Literal["none", "process"]

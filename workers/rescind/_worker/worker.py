@@ -7,14 +7,15 @@ from typing import Any, Concatenate, ParamSpec, Protocol, overload
 
 import anyio
 
-from rescind import _discovery, _values
-from rescind._client import Client, connect
-from rescind._dispatch import Dispatcher
-from rescind._effects import Effect
-from rescind._task_functions import Isolation, TaskFunction
+from rescind import _values
+from rescind._client.client import Client, connect
+from rescind._effects.effect import Effect
+from rescind._shared import discovery
+from rescind._worker.dispatch import Dispatcher
+from rescind._worker.task_functions import Isolation, TaskFunction
 from rescind_fence import limits
 from rescind_fence.errors import Forbidden, Invalid
-from rescind_fence.tokens.model import Role
+from rescind_fence.model.tokens import Role
 
 P = ParamSpec("P")
 
@@ -99,7 +100,7 @@ class Worker:
     ) -> AsyncIterator[tuple[Client, Dispatcher]]:
         if not isinstance(self.concurrency, int) or self.concurrency < 1:
             raise Invalid(f"concurrency must be a whole number from 1, not {self.concurrency!r}")
-        profile = _discovery.find(url, token)
+        profile = discovery.find(url, token)
         async with connect(url, token, **self._options) as client:
             if (role := client.principal.role) not in (Role.WORKER, Role.ADMIN):
                 raise Forbidden(f"a worker needs a worker's token, and this one's role is {role}")

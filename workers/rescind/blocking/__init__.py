@@ -11,19 +11,20 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from anyio.from_thread import BlockingPortal
 
-from rescind import _client, _run
-from rescind._dependencies import Step
-from rescind._effects import Effect
-from rescind._endings import end_run
+from rescind._cancellation.activities import Ended, unwrap
+from rescind._client import client as _client
+from rescind._connection.session import Session
+from rescind._effects.dependencies import Step
+from rescind._effects.effect import Effect
 from rescind._errors import Revoked
-from rescind._facts import RunFacts
-from rescind._holder import Holder
-from rescind._portal import start_portal
-from rescind._session import Session
-from rescind._underway import Ended, unwrap
-from rescind_fence.history.model import Event
-from rescind_fence.runs.model import OpenRun
-from rescind_fence.tokens.model import Principal
+from rescind._run import run as _run
+from rescind._run.ending import end_run
+from rescind._run.properties import RunFacts
+from rescind._run.state import Holder
+from rescind.blocking._portal import start_portal
+from rescind_fence.model.history import Event
+from rescind_fence.model.runs import OpenRun
+from rescind_fence.model.tokens import Principal
 
 __all__ = ["Client", "Run", "connect"]
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rescind import _values
-from rescind._tools.body import Handled
-from rescind._tools.identity import Unique
 from rescind.tools import ToolGate
+from rescind.tools._body import Handled
+from rescind.tools._identity import Unique
 from rescind_fence.errors import Invalid
 
 # The name under which a framework's checkpoint has `gate.stamp`.

@@ -26,11 +26,10 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset, ApprovalRequiredToolset, ToolsetTool, WrapperToolset
 
 from rescind import Intent, Patch, Reading
-from rescind._tools import advice
-from rescind._tools.body import Body, Handled
 from rescind.integrations._arguments import by_schema
 from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body, new_position, require_run
-from rescind.tools import TOOL_ERRORS, ToolGate
+from rescind.tools import TOOL_ERRORS, ToolGate, _advice
+from rescind.tools._body import Body, Handled
 
 __all__ = ["Fence", "Interpreter"]
 
@@ -210,7 +209,7 @@ class _Gated(WrapperToolset[Any]):
         except CallDeferred as deferred:
             pause = deferred
         except TOOL_ERRORS as error:
-            if advice.is_the_tools(error):
+            if _advice.is_the_tools(error):
                 raise
             # A strict tool still pauses the agent. The ledger says "unknown", since it may have acted first.
             if not isinstance(pause := error.__cause__, ApprovalRequired | CallDeferred):

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from rescind._effects import Call, Effect
-from rescind._promises import BrokenPromise, Examination
+from rescind._effects.effect import Call, Effect
+from rescind.testing._promises import BrokenPromise, Examination
 from rescind_fence.errors import Invalid
 
 __all__ = ["BrokenPromise", "check_effect", "check_effect_blocking"]

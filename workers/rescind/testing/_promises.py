@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from rescind._effects import Call, Effect
-from rescind._trial import Trial, settled
+from rescind._effects.effect import Call, Effect
+from rescind.testing._trial import Trial, settled
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Absent, Committed, Finding, Pending, Unknown
+from rescind_fence.model.operations import Absent, Committed, Finding, Pending, Unknown
 
 ANSWERS = "a probe or seal answers while the target is healthy"
 FINDS = "what landed is found Committed"

@@ -10,13 +10,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from rescind import _values
-from rescind._dependencies import state_ref
-from rescind._effects import Call, Operation
+from rescind._effects.dependencies import state_ref
+from rescind._effects.effect import Call, Operation
+from rescind._effects.invoke import describe, invoke
 from rescind._errors import NotCommitted
-from rescind._invoke import describe, invoke
-from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Absent, Committed, Finding, Pending, Unknown
+from rescind_fence.model.artifacts import StateRef
+from rescind_fence.model.operations import Absent, Committed, Finding, Pending, Unknown
 
 _POLL_SECONDS = 0.02
 # A target may be busy for a moment, and the reconciler would ask again too.

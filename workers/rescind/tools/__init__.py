@@ -6,22 +6,23 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rescind import _unfenced, _values, blocking
-from rescind._effects import Operation
+from rescind import _values, blocking
+from rescind._cancellation.activities import Ended, unwrap
+from rescind._effects.effect import Operation
+from rescind._effects.tool_effect import ToolEffect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
-from rescind._run import Run
-from rescind._tool_effects import ToolEffect
-from rescind._tools import advice
-from rescind._tools.body import Body, on
-from rescind._tools.caller_thread import CallerThread
-from rescind._tools.declaration import Tool, declare
-from rescind._tools.failures import treat_as_unknown
-from rescind._tools.identity import Unique
-from rescind._tools.running import Running, current
-from rescind._tools.write import Shared, Write
-from rescind._underway import Ended, unwrap
+from rescind._run import unfenced as _unfenced
+from rescind._run.run import Run
+from rescind.tools import _advice
+from rescind.tools._body import Body, on
+from rescind.tools._caller_thread import CallerThread
+from rescind.tools._declaration import Tool, declare
+from rescind.tools._failures import treat_as_unknown
+from rescind.tools._identity import Unique
+from rescind.tools._running import Running, current
+from rescind.tools._write import Shared, Write
 from rescind_fence.errors import Conflict, Invalid, RescindError, Unavailable
-from rescind_fence.intents.model import Intent
+from rescind_fence.model.intents import Intent
 
 __all__ = ["TOOL_ERRORS", "Tool", "ToolGate", "operation", "treat_as_unknown"]
 
@@ -170,7 +171,7 @@ class ToolGate:
 
         `now` is the intent as it stands, if it has changed since the run opened.
         """
-        return advice.explain(error, now or self.intent)
+        return _advice.explain(error, now or self.intent)
 
     def _tool(self, name: str) -> Tool:
         return self._tools.get(name, self._default)

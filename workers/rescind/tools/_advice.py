@@ -4,8 +4,8 @@ from typing import Any
 
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost, Revoked
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.intents.model import ENDINGS, SUSPENSIONS, Intent, StopKind
-from rescind_fence.refusals import NextAction, ReasonCode
+from rescind_fence.model.intents import ENDINGS, SUSPENSIONS, Intent, StopKind
+from rescind_fence.model.refusals import NextAction, ReasonCode
 
 _ASK = "Do not work around this. Stop, and tell the user."
 _OUTDATED = "Stop. The objective has changed, and the work goes on under the new one."

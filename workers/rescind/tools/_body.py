@@ -8,13 +8,13 @@ from dataclasses import dataclass, is_dataclass
 from functools import partial
 from typing import Any
 
-from rescind import _perform
+from rescind._cancellation.activities import Ended
+from rescind._effects.invoke import describe, in_thread, is_async
 from rescind._errors import NotCommitted, Revoked
-from rescind._invoke import describe, in_thread, is_async
-from rescind._tools import advice, failures, generators, subagents
-from rescind._tools.running import Running, current
-from rescind._underway import Ended
-from rescind_fence.operations.model import Finding
+from rescind._run.operations import perform
+from rescind.tools import _advice, _failures, _generators, _subagents
+from rescind.tools._running import Running, current
+from rescind_fence.model.operations import Finding
 
 
 class Handled(Exception):
@@ -63,7 +63,7 @@ class Body:
         """For a tool that changes nothing, which is cancelled with its caller."""
         outer = current.set(running)
         try:
-            subagents.watch()
+            _subagents.watch()
             value = await self._start()
             return await value if inspect.isawaitable(value) else value
         finally:
@@ -71,7 +71,7 @@ class Body:
 
     async def _run(self, running: Running) -> tuple[Any, Any]:
         current.set(running)
-        subagents.watch()
+        _subagents.watch()
         value = await self._start()
         while inspect.isawaitable(value):
             value = await (value if self.threaded else running.cancellable(lambda: value))  # noqa: B023
@@ -87,12 +87,12 @@ class Body:
 
     async def _drain(self, source: Any, running: Running) -> tuple[Any, Any]:
         items: list[Any] = []
-        again = generators.again_async if inspect.isasyncgen(source) else generators.again
+        again = _generators.again_async if inspect.isasyncgen(source) else _generators.again
         try:
             if inspect.isasyncgen(source):
-                await running.cancellable(lambda: generators.drain_async(source, items))
+                await running.cancellable(lambda: _generators.drain_async(source, items))
             else:
-                await self.thread(lambda: generators.drain(source, items, running))
+                await self.thread(lambda: _generators.drain(source, items, running))
         except Exception as error:
             if items and not isinstance(error, Revoked):
                 self.yielded = partial(again, items)
@@ -132,13 +132,13 @@ def verdict(
 ) -> BaseException:
     """What the operation raises for a tool's exception. The exception itself leaves it unknown."""
     own = error.__cause__ if isinstance(error, Handled) and error.__cause__ else error
-    nested = any(frame.f_globals is vars(_perform) for frame, _ in traceback.walk_tb(own.__traceback__))
-    if isinstance(own, NotCommitted) and not (nested or advice.is_the_tools(own)):
+    nested = any(frame.f_globals is vars(perform) for frame, _ in traceback.walk_tb(own.__traceback__))
+    if isinstance(own, NotCommitted) and not (nested or _advice.is_the_tools(own)):
         return own
-    if failures.harmless(own, harmless):
+    if _failures.harmless(own, harmless):
         return _Harmless(describe(own))
-    if not strict and failures.answered(error):
-        return _perform.Failed(describe(own))
+    if not strict and _failures.answered(error):
+        return perform.Failed(describe(own))
     # It speaks of an operation within this one.
     return RuntimeError(describe(error)) if isinstance(error, NotCommitted) else error
 
@@ -149,7 +149,7 @@ class _Harmless(NotCommitted):
 
 def is_answer(error: BaseException) -> bool:
     """Whether this stands for an exception that comes out of the gate as itself."""
-    return isinstance(error, _Harmless | _perform.Failed)
+    return isinstance(error, _Harmless | perform.Failed)
 
 
 async def on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) -> Any:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from rescind._cancellation.activities import Ended, unwrap
 from rescind._errors import NotCommitted
-from rescind._underway import Ended, unwrap
 
 _Job = tuple[contextvars.Context, Callable[[], Any], Future[Ended]]
 _LEFT = "its caller had left before it could start"

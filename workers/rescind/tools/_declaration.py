@@ -6,12 +6,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind._effects import effect
-from rescind._tool_effects import ToolEffect, unbound
-from rescind._tools.made_for import made_for
+from rescind._effects.effect import effect
+from rescind._effects.tool_effect import ToolEffect, unbound
+from rescind.tools._target_digest import made_for
 from rescind_fence.errors import Invalid
-from rescind_fence.intents.model import Level
-from rescind_fence.operations.model import DEFAULT_TARGET, Reversibility
+from rescind_fence.model.intents import Level
+from rescind_fence.model.operations import DEFAULT_TARGET, Reversibility
 
 # How long a tool with no timeout is waited for once its work has been stopped, or its caller has left.
 LAST_SECONDS = 120

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from rescind._tools.running import Running
+from rescind.tools._running import Running
 
 
 def drain(source: Iterator[Any], items: list[Any], running: Running) -> None:

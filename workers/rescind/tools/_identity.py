@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from rescind._holder import Holder
-from rescind._tool_effects import ToolCall, unbound
-from rescind._tools.declaration import Tool, declare
+from rescind._effects.tool_effect import ToolCall, unbound
+from rescind._run.state import Holder
+from rescind.tools._declaration import Tool, declare
 from rescind_fence import limits
-from rescind_fence.calls.model import IdentifyCall
-from rescind_fence.operations import call_keys
+from rescind_fence.model import call_keys
+from rescind_fence.model.tool_calls import IdentifyCall
 
 
 @dataclass

@@ -11,12 +11,12 @@ from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from rescind._effects import Operation
+from rescind._cancellation.activities import Ended, unwrap
+from rescind._effects.effect import Operation
 from rescind._errors import Revoked
-from rescind._holder import Holder
-from rescind._underway import Ended, unwrap
+from rescind._run.state import Holder
 from rescind_fence import scopes
-from rescind_fence.intents.model import ENDINGS, StopKind
+from rescind_fence.model.intents import ENDINGS, StopKind
 
 current = ContextVar["Running | None"]("running", default=None)
 

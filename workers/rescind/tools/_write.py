@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from rescind._effects import Call, Operation
+from rescind._effects.effect import Call, Operation
+from rescind._effects.invoke import describe
+from rescind._effects.tool_effect import ToolEffect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
-from rescind._invoke import describe
-from rescind._run import Run
-from rescind._tool_effects import ToolEffect
-from rescind._tools import advice
-from rescind._tools.body import Body, is_answer, verdict
-from rescind._tools.declaration import Tool
-from rescind._tools.identity import Identity, Progress
-from rescind._tools.running import Running
+from rescind._run.run import Run
 from rescind._values import Validated
+from rescind.tools import _advice
+from rescind.tools._body import Body, is_answer, verdict
+from rescind.tools._declaration import Tool
+from rescind.tools._identity import Identity, Progress
+from rescind.tools._running import Running
 from rescind_fence.errors import Invalid, Unavailable
-from rescind_fence.operations.model import Finding
-from rescind_fence.refusals import ReasonCode
+from rescind_fence.model.operations import Finding
+from rescind_fence.model.refusals import ReasonCode
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Write:
             self._filed.set()
             shared.filing.discard(self._filed)
         # Outside the handler, which would become its context.
-        advice.mark_as_the_tools(self._error)
+        _advice.mark_as_the_tools(self._error)
         if self._body.yielded:
             return self._body.yielded(self._error)
         raise self._error

@@ -11,11 +11,12 @@ from msgspec import Struct, field
 from rich.console import Group, RenderableType
 
 import rescind
-from rescind import Archived, Forbidden, Impact, Invalid, NotFound, Outcome, RescindError, Unavailable, _bulk
-from rescind_controlplane.cli import views
-from rescind_controlplane.cli.id_lists import AT_ONCE, PassedOver, check_aside, read_ids
+from rescind import Archived, Forbidden, Impact, Invalid, NotFound, Outcome, RescindError, Unavailable
+from rescind._client import bulk
+from rescind_controlplane.cli.inputs.id_lists import AT_ONCE, PassedOver, check_aside, read_ids
 from rescind_controlplane.cli.options import DryRun, Json, Reason, Source, read_file
-from rescind_controlplane.cli.output import Exit, exit_for, exit_of, progress_bar, show, table, text
+from rescind_controlplane.cli.render import intents
+from rescind_controlplane.cli.render.output import Exit, exit_for, exit_of, progress_bar, show, table, text
 from rescind_fence import limits
 
 app = typer.Typer()
@@ -78,7 +79,7 @@ async def _cancel_all(
             advance_to(next(counter))
 
     async with rescind.connect() as client:
-        done = await _bulk.each(client, ids, cancel, AT_ONCE)
+        done = await bulk.each(client, ids, cancel, AT_ONCE)
     for id, result in done.items():
         if isinstance(result, NotFound):
             account.not_found.append(id)
@@ -124,10 +125,10 @@ def _with_cause(id: str) -> str:
 def _render(account: Account) -> RenderableType:
     parts: list[RenderableType] = []
     if account.impact is not None:
-        parts.append(views.impact(account.impact))
+        parts.append(intents.impact(account.impact))
     elif account.found:
         parts.append(
-            table(["intent", "outcome"], ((id, views.marked(o or "")) for id, o in account.found.items()))
+            table(["intent", "outcome"], ((id, intents.marked(o or "")) for id, o in account.found.items()))
         )
     parts += [text(f"Passed over {line}", "dim") for line in account.passed_over]
     problems = {

@@ -14,12 +14,12 @@ from msgspec.structs import replace
 from rich.console import Group, RenderableType
 
 from rescind_controlplane.cli.options import Json
-from rescind_controlplane.cli.output import Exit, facts, show, text
+from rescind_controlplane.cli.render.output import Exit, facts, show, text
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 
 if TYPE_CHECKING:
-    from rescind_controlplane.chaos.report import Report
+    from rescind_controlplane.devtools.chaos.report import Report
 
 app = typer.Typer()
 
@@ -46,8 +46,8 @@ def chaos(
     """Run a stack of its own on loopback under random faults, and check the guarantees from outside."""
     import uvloop
 
-    from rescind_controlplane.chaos import director, report, schedule
-    from rescind_controlplane.local import programs
+    from rescind_controlplane.devtools.chaos import report, runner, schedule
+    from rescind_controlplane.devtools.local import programs
 
     limits.seconds("--seconds", seconds, 1, 300)
     first, done = secrets.randbelow(10**6) if seed is None else seed, []
@@ -66,7 +66,7 @@ def chaos(
         plan = schedule.plan(each, seconds, topology, fault or ())
         print(f"seed {each}: ", end="", file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory(prefix=f"rescind-chaos-{each}-") as folder:
-            run = uvloop.run(director.run(Path(folder), each, seconds, topology, plan))
+            run = uvloop.run(runner.run(Path(folder), each, seconds, topology, plan))
             if run.violations and keep:
                 run = replace(run, kept=str(shutil.copytree(folder, keep / Path(folder).name)))
         figures = f"{run.counts['operations']:,} operations in {run.seconds:g} s"

@@ -8,7 +8,7 @@ import typer
 from rich.console import Group, RenderableType
 
 from rescind_controlplane.cli.options import Json
-from rescind_controlplane.cli.output import Exit, show, table, text
+from rescind_controlplane.cli.render.output import Exit, show, table, text
 from rescind_controlplane.doctor.model import Finding, Patient
 from rescind_fence.errors import Invalid
 

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from rescind.blocking import connect
-from rescind_controlplane.cli import forensic_views
 from rescind_controlplane.cli.options import Id, Json
-from rescind_controlplane.cli.output import show
+from rescind_controlplane.cli.render import forensics
+from rescind_controlplane.cli.render.output import show
 from rescind_fence.errors import Invalid
 from rescind_fence.forensics import explanation
 from rescind_fence.forensics import export as exports
@@ -52,7 +52,7 @@ def replay(
     else:
         with connect() as client:
             found = client.replay(id, at=at)
-    show(found, forensic_views.replay, as_json=as_json)
+    show(found, forensics.replay, as_json=as_json)
 
 
 @command
@@ -73,7 +73,7 @@ def explain(
     else:
         with connect() as client:
             found = client.explain(ids[0], key)
-    show(found, forensic_views.explanation, as_json=as_json)
+    show(found, forensics.explanation, as_json=as_json)
 
 
 def _read(file: str, id: str | None, until: int | None) -> exports.Contents:

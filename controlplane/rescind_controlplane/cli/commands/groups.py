@@ -7,11 +7,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from rescind import WHOLE_TENANT, Invalid, Unavailable
-from rescind._fleet import Group
+from rescind._client.groups import Group
 from rescind.blocking import Client, connect
-from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import DryRun, Json, Reason, Source, Wait
-from rescind_controlplane.cli.output import Exit, exit_for, progress_bar, show
+from rescind_controlplane.cli.render import intents
+from rescind_controlplane.cli.render.output import Exit, exit_for, progress_bar, show
 
 app = typer.Typer(
     help="Cancel, pause and resume a group of intents, or the whole tenant.", no_args_is_help=True
@@ -36,7 +36,7 @@ def cancel(
     group = _group(name, whole_tenant)
     with connect() as client:
         if dry_run:
-            show(client.preview_group(group), views.impact, as_json=as_json)
+            show(client.preview_group(group), intents.impact, as_json=as_json)
             return
         client.cancel_group(group, reason=reason, source=source)
         try:
@@ -53,7 +53,7 @@ def cancel(
                     status = client.group(group)
                 advance_to(status.reached)
         if status.reached < status.intents or not wait:
-            show(status, views.group, as_json=as_json)
+            show(status, intents.group, as_json=as_json)
             raise typer.Exit(Exit.UNSETTLED)
         _receipt(client, group, give_up, as_json)
 
@@ -71,10 +71,10 @@ def pause(
     group = _group(name, whole_tenant)
     with connect() as client:
         if dry_run:
-            show(client.preview_group(group), views.impact, as_json=as_json)
+            show(client.preview_group(group), intents.impact, as_json=as_json)
         else:
             client.pause_group(group, reason=reason, source=source)
-            show(client.group(group), views.group, as_json=as_json)
+            show(client.group(group), intents.group, as_json=as_json)
 
 
 @app.command()
@@ -92,14 +92,14 @@ def resume(
     group = _group(name, whole_tenant)
     with connect() as client:
         client.resume_group(group, pause=pause, reason=reason, source=source)
-        show(client.group(group), views.group, as_json=as_json)
+        show(client.group(group), intents.group, as_json=as_json)
 
 
 @app.command()
 def get(name: Name = None, whole_tenant: WholeTenant = False, as_json: Json = False) -> None:
     """Show the group's size, whether it is paused, and its latest changes."""
     with connect() as client:
-        show(client.group(_group(name, whole_tenant)), views.group, as_json=as_json)
+        show(client.group(_group(name, whole_tenant)), intents.group, as_json=as_json)
 
 
 @app.command()
@@ -118,7 +118,7 @@ def _receipt(client: Client, group: Group, give_up: float, as_json: bool) -> NoR
             if counted.settled or counted.needs_person or time.monotonic() >= give_up:
                 break
             time.sleep(_POLL_SECONDS)
-    show(counted, views.group_receipt, as_json=as_json)
+    show(counted, intents.group_receipt, as_json=as_json)
     found = counted.outcomes or counted.already_ended or counted.damaged
     raise typer.Exit(exit_for(counted) if found else Exit.NOT_FOUND)
 

@@ -7,9 +7,9 @@ import typer
 
 from rescind import Approval, Conflict, InboxRequest, RequestState
 from rescind.blocking import connect
-from rescind_controlplane.cli import inbox_views
 from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, fill, parse_time
-from rescind_controlplane.cli.output import show
+from rescind_controlplane.cli.render import inbox as inbox_views
+from rescind_controlplane.cli.render.output import show
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Deciding")

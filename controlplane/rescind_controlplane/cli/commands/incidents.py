@@ -6,9 +6,9 @@ import typer
 
 from rescind import Page, State
 from rescind.blocking import connect
-from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import Cursor, Json, Limit, Reason, fill, parse_time
-from rescind_controlplane.cli.output import show, text
+from rescind_controlplane.cli.render import intents
+from rescind_controlplane.cli.render.output import show, text
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Many at once")
@@ -23,7 +23,7 @@ def hold(effect: Effect = None, label: Label = None, reason: Reason = "", as_jso
     """Admit no operation of an effect, or from workers with a label. Runs go on, and wait."""
     with connect() as client:
         held = client.hold(effect=effect, label=label, reason=reason)
-    show(held, lambda fence: views.holds(Page([fence])), as_json=as_json)
+    show(held, lambda fence: intents.holds(Page([fence])), as_json=as_json)
 
 
 @command
@@ -38,7 +38,7 @@ def release(effect: Effect = None, label: Label = None, reason: Reason = "", as_
 def holds(cursor: Cursor = None, as_json: Json = False) -> None:
     """List the effects and labels that are held, and the groups that are paused."""
     with connect() as client:
-        show(client.holds(cursor=cursor), views.holds, as_json=as_json)
+        show(client.holds(cursor=cursor), intents.holds, as_json=as_json)
 
 
 @command
@@ -72,4 +72,4 @@ def search(
             limit,
             cursor,
         )
-    show(found, views.found_operations, as_json=as_json)
+    show(found, intents.found_operations, as_json=as_json)

@@ -6,7 +6,6 @@ import typer
 
 from rescind import Status
 from rescind.blocking import connect
-from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import (
     Budget,
     Ceiling,
@@ -29,7 +28,8 @@ from rescind_controlplane.cli.options import (
     parse_json,
     parse_time,
 )
-from rescind_controlplane.cli.output import show
+from rescind_controlplane.cli.render import intents
+from rescind_controlplane.cli.render.output import show
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Intents")
@@ -69,7 +69,7 @@ def create(
             reason=reason,
             source=source,
         )
-    show(made, views.intent, as_json=as_json)
+    show(made, intents.intent, as_json=as_json)
 
 
 @command
@@ -80,7 +80,7 @@ def get(
 ) -> None:
     """Show an intent."""
     with connect() as client:
-        show(client.get(id, version), views.intent, as_json=as_json)
+        show(client.get(id, version), intents.intent, as_json=as_json)
 
 
 @app.command("list", rich_help_panel="Intents")
@@ -109,7 +109,7 @@ def list_intents(
             limit,
             cursor,
         )
-    show(found, views.intents, as_json=as_json)
+    show(found, intents.intents, as_json=as_json)
 
 
 @command
@@ -140,7 +140,7 @@ def supersede(
             reason=reason,
             source=source,
         )
-    show(made, views.intent, as_json=as_json)
+    show(made, intents.intent, as_json=as_json)
 
 
 @command
@@ -155,9 +155,9 @@ def pause(
     """Fence the work, and keep new work out until it is resumed."""
     with connect() as client:
         if dry_run:
-            show(client.preview(id, scope=scope), views.impact, as_json=as_json)
+            show(client.preview(id, scope=scope), intents.impact, as_json=as_json)
         else:
-            show(client.pause(id, scope=scope, reason=reason, source=source), views.intent, as_json=as_json)
+            show(client.pause(id, scope=scope, reason=reason, source=source), intents.intent, as_json=as_json)
 
 
 @command
@@ -174,7 +174,9 @@ def defer(
     assert moment is not None
     with connect() as client:
         show(
-            client.defer(id, moment, scope=scope, reason=reason, source=source), views.intent, as_json=as_json
+            client.defer(id, moment, scope=scope, reason=reason, source=source),
+            intents.intent,
+            as_json=as_json,
         )
 
 
@@ -193,7 +195,7 @@ def resume(
     with connect() as client:
         show(
             client.resume(id, scope=scope, pause=pause, reason=reason, source=source),
-            views.intent,
+            intents.intent,
             as_json=as_json,
         )
 
@@ -220,7 +222,7 @@ def reopen(
             reason=reason,
             source=source,
         )
-    show(made, views.intent, as_json=as_json)
+    show(made, intents.intent, as_json=as_json)
 
 
 @command
@@ -236,6 +238,6 @@ def history(
     with connect() as client:
         if follow:
             for event in client.watch(id, after=after):
-                show(event, views.event, as_json=as_json)
+                show(event, intents.event, as_json=as_json)
         else:
-            show(client.history(id, after=after), views.history, as_json=as_json)
+            show(client.history(id, after=after), intents.history, as_json=as_json)

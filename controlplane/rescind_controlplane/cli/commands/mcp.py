@@ -10,7 +10,7 @@ import typer
 from rescind import Invalid
 from rescind._mcp.settings import Settings
 from rescind_controlplane.telemetry import export, logs
-from rescind_fence.operations.model import DEFAULT_TARGET
+from rescind_fence.model.operations import DEFAULT_TARGET
 
 app = typer.Typer()
 

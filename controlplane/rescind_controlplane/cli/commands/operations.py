@@ -11,7 +11,6 @@ from rich.spinner import Spinner
 
 from rescind import Archived, Receipt, Unavailable
 from rescind.blocking import Client, connect
-from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import (
     Cursor,
     DryRun,
@@ -25,7 +24,8 @@ from rescind_controlplane.cli.options import (
     Wait,
     parse_json,
 )
-from rescind_controlplane.cli.output import console, exit_for, show
+from rescind_controlplane.cli.render import intents
+from rescind_controlplane.cli.render.output import console, exit_for, show
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Stopping and accounting")
@@ -56,7 +56,7 @@ def cancel(
         except Unavailable as error:
             raise Unavailable(f"the work is NOT fenced: {error}") from None
         if dry_run:
-            show(client.preview(id, scope=scope), views.impact, as_json=as_json)
+            show(client.preview(id, scope=scope), intents.impact, as_json=as_json)
             return
         first = client.cancel(
             id,
@@ -83,7 +83,9 @@ def operations(
     """List an intent's operations, led by those that changed the world."""
     with connect() as client:
         show(
-            client.operations(id, epoch=epoch, limit=limit, cursor=cursor), views.operations, as_json=as_json
+            client.operations(id, epoch=epoch, limit=limit, cursor=cursor),
+            intents.operations,
+            as_json=as_json,
         )
 
 
@@ -91,7 +93,7 @@ def operations(
 def operation(id: Id, key: Key, as_json: Json = False) -> None:
     """Show one operation, with what you need to look for it at its target."""
     with connect() as client:
-        show(client.operation(id, key), views.operation, as_json=as_json)
+        show(client.operation(id, key), intents.operation, as_json=as_json)
 
 
 @command
@@ -113,7 +115,7 @@ def resolve(
         settled = client.resolve(
             id, key, state, reason=reason, result=parse_json("--result", result), attempt=attempt
         )
-    show(settled, views.operation, as_json=as_json)
+    show(settled, intents.operation, as_json=as_json)
 
 
 def _follow(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoReturn:
@@ -121,7 +123,7 @@ def _follow(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoR
     spinner = Spinner("dots", "Fenced. Finding out how the rest ended; Ctrl-C stops only the waiting.")
 
     def view() -> RenderableType:
-        return Group(views.receipt(receipt), "", spinner)
+        return Group(intents.receipt(receipt), "", spinner)
 
     live = Live(console=console, get_renderable=view, transient=True)
     with (
@@ -139,5 +141,5 @@ def _follow(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoR
                 )
             if last or (receipt.needs_person and receipt.reconciled):
                 break
-    show(receipt, views.receipt, as_json=as_json)
+    show(receipt, intents.receipt, as_json=as_json)
     raise typer.Exit(exit_for(receipt))

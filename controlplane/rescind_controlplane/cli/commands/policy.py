@@ -8,11 +8,11 @@ from rich.console import Group
 
 from rescind import Invalid, NotFound
 from rescind.blocking import connect
-from rescind_controlplane.cli import inbox_views
+from rescind_controlplane.cli.inputs.yaml_files import read_text
 from rescind_controlplane.cli.options import Json, MaybeExpected, Reason, parse_time
-from rescind_controlplane.cli.output import show, text
-from rescind_controlplane.cli.yaml_files import read_text
-from rescind_fence.policy.model import ApplyPolicy
+from rescind_controlplane.cli.render import inbox
+from rescind_controlplane.cli.render.output import show, text
+from rescind_fence.model.policy import ApplyPolicy
 
 app = typer.Typer(help="Check, apply and show the policy.", no_args_is_help=True)
 
@@ -32,7 +32,7 @@ def check(
     if start is None:
         return show({"sound": True}, lambda _: text("The policy is sound."), as_json=as_json)
     with connect() as client:
-        return show(client.check_policy(source, since=start), inbox_views.rehearsal, as_json=as_json)
+        return show(client.check_policy(source, since=start), inbox.rehearsal, as_json=as_json)
 
 
 @app.command()

@@ -14,14 +14,14 @@ import typer
 from rich.console import Group, RenderableType
 from rich.segment import Segment, Segments
 
-from rescind._discovery import local_data
+from rescind._shared.discovery import local_data
 from rescind_controlplane.cli.options import Json
-from rescind_controlplane.cli.output import Exit, facts, show, text
-from rescind_fence import moments
+from rescind_controlplane.cli.render.output import Exit, facts, show, text
+from rescind_fence import timestamps
 from rescind_fence.errors import Invalid
 
 if TYPE_CHECKING:
-    from rescind_controlplane.local.stack import Addresses
+    from rescind_controlplane.devtools.local.stack import Addresses
 
 T = TypeVar("T")
 
@@ -37,8 +37,8 @@ def dev(
     as_json: Json = False,
 ) -> None:
     """Run Redis, NATS and the control plane on loopback, until stopped. Data is kept between runs."""
-    from rescind_controlplane import plane
-    from rescind_controlplane.local import stack
+    from rescind_controlplane import replica
+    from rescind_controlplane.devtools.local import stack
 
     folder = (data or local_data()).absolute()
     _fetch_servers()
@@ -68,7 +68,7 @@ def dev(
 
     async def run() -> None:
         await stack.run(
-            folder, lambda addresses: show(addresses, banner, as_json=as_json), plane.stop_on_signals()
+            folder, lambda addresses: show(addresses, banner, as_json=as_json), replica.stop_on_signals()
         )
 
     run_loop(run())
@@ -146,10 +146,10 @@ def serve(
     ] = 600,
 ) -> None:
     """Run one replica of the control plane. RESCIND_ROOT_TOKEN, if set, is the first admin's token."""
-    from rescind_controlplane import plane
-    from rescind_controlplane.cli.retention import retention_of
+    from rescind_controlplane import replica
+    from rescind_controlplane.cli.inputs.retention import retention_of
     from rescind_controlplane.journal.stream import Bounds
-    from rescind_controlplane.web.server import listen, tls_context, url_of
+    from rescind_controlplane.transports.http.server import listen, tls_context, url_of
     from rescind_reconciler import Limit, Pacing
 
     durations = {
@@ -160,14 +160,14 @@ def serve(
         "ageing": ageing,
     }
     limits = {target: Limit(at_once, a_second) for target, at_once, a_second in map(_limit, limit or ())}
-    milliseconds = {name: moments.from_seconds(value) for name, value in durations.items()}
+    milliseconds = {name: timestamps.from_seconds(value) for name, value in durations.items()}
     pacing = Pacing(concurrency, limits.pop("", Limit()), limits, **milliseconds)
     root_token = os.environ.get("RESCIND_ROOT_TOKEN", "").strip() or None
     if (tls_key and not tls_cert) or (tls_cert and not http):
         raise Invalid("--tls-key needs --tls-cert, and --tls-cert needs --http")
     tls = tls_context(tls_cert, tls_key) if tls_cert else None
     listener = listen(http) if http else None
-    settings = plane.Settings(
+    settings = replica.Settings(
         redis,
         nats,
         root_token,
@@ -185,20 +185,20 @@ def serve(
     )
 
     async def until_stopped() -> None:
-        stop = plane.stop_on_signals()
+        stop = replica.stop_on_signals()
         print(
             f"rescind is serving as {role}" + (f" at {url_of(listener, tls)}" if listener else ""), flush=True
         )
         await stop.wait()
 
-    run_loop(plane.serve(settings, until_stopped))
+    run_loop(replica.serve(settings, until_stopped))
 
 
 @command
 def demo(as_json: Json = False) -> None:
     """Five ways for a stop to go wrong, against a real bank process, with Rescind and with a plain flag."""
-    from rescind_controlplane.demo import report
-    from rescind_controlplane.demo.director import run_demo
+    from rescind_controlplane.devtools.demo import report
+    from rescind_controlplane.devtools.demo.runner import run_demo
 
     _fetch_servers()
     # As Ctrl-C, so that its folders are removed too.
@@ -216,7 +216,7 @@ def _limit(given: str) -> tuple[str, int, int]:
 
 def _fetch_servers() -> None:
     """Before the event loop takes over the signals, so that Ctrl-C interrupts a slow download."""
-    from rescind_controlplane.local import programs
+    from rescind_controlplane.devtools.local import programs
 
     for need in (programs.REDIS, programs.NATS):
         programs.find(need)

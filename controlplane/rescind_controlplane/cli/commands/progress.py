@@ -6,9 +6,9 @@ import typer
 
 from rescind import ArtifactKind
 from rescind.blocking import connect
-from rescind_controlplane.cli import steering_views
 from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, Scope, fill, parse_time
-from rescind_controlplane.cli.output import show, text
+from rescind_controlplane.cli.render import steering
+from rescind_controlplane.cli.render.output import show, text
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Where it has got to")
@@ -18,7 +18,7 @@ command = app.command(rich_help_panel="Where it has got to")
 def progress(id: Id, as_json: Json = False) -> None:
     """Show the plan's steps, and the writes so far."""
     with connect() as client:
-        show(client.progress(id), steering_views.progress, as_json=as_json)
+        show(client.progress(id), steering.progress, as_json=as_json)
 
 
 @command
@@ -36,7 +36,7 @@ def packet(id: Id, as_json: Json = False) -> None:
 def ledgers(id: Id, as_json: Json = False) -> None:
     """Show constraints, state, evidence, decisions and waits."""
     with connect() as client:
-        show(client.ledgers(id), steering_views.ledgers, as_json=as_json)
+        show(client.ledgers(id), steering.ledgers, as_json=as_json)
 
 
 @command
@@ -55,7 +55,7 @@ def artifacts(
             limit,
             cursor,
         )
-    show(found, steering_views.artifacts, as_json=as_json)
+    show(found, steering.artifacts, as_json=as_json)
 
 
 @command
@@ -64,7 +64,7 @@ def artifact(
 ) -> None:
     """Show one artifact, with its value."""
     with connect() as client:
-        show(client.artifact(id, name), steering_views.artifact, as_json=as_json)
+        show(client.artifact(id, name), steering.artifact, as_json=as_json)
 
 
 @command
@@ -81,7 +81,7 @@ def constrain(
         made = client.constrain(
             id, words, scope=scope, until=parse_time("--until", until), withhold=withhold or ()
         )
-    show(made, steering_views.constraint, as_json=as_json)
+    show(made, steering.constraint, as_json=as_json)
 
 
 @command
@@ -93,7 +93,7 @@ def lift(
 ) -> None:
     """Lift a constraint that is in the ledger."""
     with connect() as client:
-        show(client.lift(id, constraint, reason=reason), steering_views.constraint, as_json=as_json)
+        show(client.lift(id, constraint, reason=reason), steering.constraint, as_json=as_json)
 
 
 @command

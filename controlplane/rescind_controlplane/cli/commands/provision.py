@@ -8,13 +8,13 @@ import typer
 import yaml
 
 from rescind import Client, Conflict, Grant, Invalid, Role, Unavailable, connect
+from rescind_controlplane.cli.commands.policy import read_policy
+from rescind_controlplane.cli.commands.processes import run_loop
+from rescind_controlplane.cli.connecting import ConnectWithin, patiently
+from rescind_controlplane.cli.inputs.yaml_files import read_text
 from rescind_controlplane.cli.options import Json
-from rescind_controlplane.cli.output import facts, show
-from rescind_controlplane.cli.patience import ConnectWithin, patiently
-from rescind_controlplane.cli.policy import read_policy
-from rescind_controlplane.cli.processes import run_loop
-from rescind_controlplane.cli.yaml_files import read_text
-from rescind_fence.tokens.model import (
+from rescind_controlplane.cli.render.output import facts, show
+from rescind_fence.model.tokens import (
     LONGEST_GRACE_SECONDS,
     TOKEN_ID_LENGTH,
     CreateToken,

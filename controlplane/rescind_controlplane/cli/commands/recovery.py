@@ -7,9 +7,9 @@ from rich.console import RenderableType
 
 from rescind.blocking import connect
 from rescind_controlplane.cli.options import Json, Reason
-from rescind_controlplane.cli.output import Exit, show, table, text
+from rescind_controlplane.cli.render.output import Exit, show, table, text
 from rescind_fence.errors import Invalid
-from rescind_fence.recovery.model import PartitionStatus, Ruling
+from rescind_fence.model.recovery import PartitionStatus, Ruling
 
 app = typer.Typer()
 

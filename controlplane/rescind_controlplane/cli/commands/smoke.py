@@ -8,10 +8,10 @@ import typer
 
 import rescind
 from rescind import Evidence, Outcome, Receipt, RescindError, State
+from rescind_controlplane.cli.commands.processes import run_loop
+from rescind_controlplane.cli.connecting import ConnectWithin, patiently
 from rescind_controlplane.cli.options import Json
-from rescind_controlplane.cli.output import facts, show
-from rescind_controlplane.cli.patience import ConnectWithin, patiently
-from rescind_controlplane.cli.processes import run_loop
+from rescind_controlplane.cli.render.output import facts, show
 
 app = typer.Typer()
 

@@ -6,11 +6,10 @@ from typing import Annotated, Literal, cast
 import typer
 
 from rescind import Blocker, Interpreter, Invalid, Progress, RescindError
-from rescind._changes import Changes
-from rescind._invoke import describe
+from rescind._effects.invoke import describe
+from rescind._run.changes import Changes
 from rescind.blocking import connect
-from rescind_controlplane.cli import inbox_views, steering_views, views
-from rescind_controlplane.cli.loading import load
+from rescind_controlplane.cli.inputs.loading import load
 from rescind_controlplane.cli.options import (
     Ceiling,
     Deadline,
@@ -25,7 +24,8 @@ from rescind_controlplane.cli.options import (
     parse_json,
     parse_time,
 )
-from rescind_controlplane.cli.output import Exit, show
+from rescind_controlplane.cli.render import inbox, intents, steering
+from rescind_controlplane.cli.render.output import Exit, show
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Steering")
@@ -71,9 +71,7 @@ def amend(
         changes["deadline"] = None if deadline == "none" else parse_time("--deadline", deadline)
     with connect() as client:
         if dry_run:
-            return show(
-                client.preview_amend(id, scope=scope, **changes), steering_views.forecast, as_json=as_json
-            )
+            return show(client.preview_amend(id, scope=scope, **changes), steering.forecast, as_json=as_json)
         if expected_version is None:
             raise Invalid("--expected-version is required, so that nobody's change is overwritten unseen")
         made = client.amend(
@@ -83,7 +81,7 @@ def amend(
         while not made.taken_up and made.version == made.latest_version and time.monotonic() < give_up:
             time.sleep(_POLL_SECONDS)
             made = client.get(id, made.version)
-    show(made, views.intent, as_json=as_json)
+    show(made, intents.intent, as_json=as_json)
     raise typer.Exit(Exit.UNSETTLED if wait and not made.taken_up else Exit.OK)
 
 
@@ -96,7 +94,7 @@ def diff(
 ) -> None:
     """Show how two versions differ."""
     with connect() as client:
-        show(client.diff(id, old, new), steering_views.difference, as_json=as_json)
+        show(client.diff(id, old, new), steering.difference, as_json=as_json)
 
 
 @command
@@ -120,9 +118,9 @@ def tell(
         except Exception as error:
             raise RescindError(f"the interpreter failed, and nothing was filed: {describe(error)}") from None
     if isinstance(told, Progress):
-        show(told, steering_views.progress, as_json=as_json)
+        show(told, steering.progress, as_json=as_json)
     else:
-        show(told, inbox_views.matter, as_json=as_json)
+        show(told, inbox.matter, as_json=as_json)
 
 
 @command
@@ -145,7 +143,7 @@ def complete(
             expected_version=expected_version,
             source=source,
         )
-    show(ended, views.intent, as_json=as_json)
+    show(ended, intents.intent, as_json=as_json)
 
 
 @command
@@ -163,7 +161,7 @@ def end(
         ended = client.end(
             id, how, reason=reason, tried=tried or (), expected_version=expected_version, source=source
         )
-    show(ended, views.intent, as_json=as_json)
+    show(ended, intents.intent, as_json=as_json)
 
 
 @command
@@ -182,7 +180,7 @@ def block(
         blocked = client.block(
             id, blocker, reason=reason, needs=needs, tried=tried or (), scope=scope, source=source
         )
-    show(blocked, views.intent, as_json=as_json)
+    show(blocked, intents.intent, as_json=as_json)
 
 
 def _interpreter(model: str | None, own: str | None) -> Interpreter:

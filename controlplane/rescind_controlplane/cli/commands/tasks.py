@@ -6,7 +6,6 @@ import typer
 
 from rescind import Invalid, TaskCall
 from rescind.blocking import connect
-from rescind_controlplane.cli import task_views
 from rescind_controlplane.cli.options import (
     Budget,
     Ceiling,
@@ -20,7 +19,8 @@ from rescind_controlplane.cli.options import (
     parse_budget,
     parse_json,
 )
-from rescind_controlplane.cli.output import show
+from rescind_controlplane.cli.render import tasks as task_views
+from rescind_controlplane.cli.render.output import show
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Tasks")

@@ -7,12 +7,12 @@ import typer
 
 from rescind import Grant, Invalid, Page, Role
 from rescind.blocking import connect
-from rescind_controlplane import permissions
-from rescind_controlplane.cli import views
 from rescind_controlplane.cli.options import Cursor, Json
-from rescind_controlplane.cli.output import show
+from rescind_controlplane.cli.render import intents
+from rescind_controlplane.cli.render.output import show
+from rescind_controlplane.transports.nats import permissions
 from rescind_fence import limits
-from rescind_fence.tokens.model import GRACE_SECONDS
+from rescind_fence.model.tokens import GRACE_SECONDS
 
 app = typer.Typer(help="Make, list, rotate and revoke tokens.", no_args_is_help=True)
 
@@ -58,7 +58,7 @@ def create(
 def list_tokens(tenant: Tenant = None, cursor: Cursor = None, as_json: Json = False) -> None:
     """List a tenant's tokens by id."""
     with connect() as client:
-        show(client.list_tokens(tenant=tenant, cursor=cursor), views.principals, as_json=as_json)
+        show(client.list_tokens(tenant=tenant, cursor=cursor), intents.principals, as_json=as_json)
 
 
 @app.command()
@@ -77,7 +77,7 @@ def rotate(
 def revoke(id: Id, as_json: Json = False) -> None:
     """Revoke a token. Every replica stops taking it within a second."""
     with connect() as client:
-        show(client.revoke_token(id), lambda revoked: views.principals(Page([revoked])), as_json=as_json)
+        show(client.revoke_token(id), lambda revoked: intents.principals(Page([revoked])), as_json=as_json)
 
 
 @app.command("permissions")

@@ -7,12 +7,12 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import typer
 
 from rescind import Invalid, NotFound, OperationEntry, Remedy, RescindError, Unavailable, UndoReport
-from rescind._mending import attested
+from rescind._client.undo import attested
 from rescind.blocking import Client, connect
-from rescind_controlplane.cli import steering_views
-from rescind_controlplane.cli.id_lists import Listing, check_aside, read_ids, read_operations
+from rescind_controlplane.cli.inputs.id_lists import Listing, check_aside, read_ids, read_operations
 from rescind_controlplane.cli.options import Id, Json, Reason, Scope, read_file
-from rescind_controlplane.cli.output import Exit, exit_of, show, table
+from rescind_controlplane.cli.render import steering
+from rescind_controlplane.cli.render.output import Exit, exit_of, show, table
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ def undo(
         report = client.undo(
             id, scope=scope, keys=key, effect=effect, reason=reason, wait=wait, dry_run=dry_run
         )
-    show(report, steering_views.undo, as_json=as_json)
+    show(report, steering.undo, as_json=as_json)
     raise typer.Exit(_exit(report))
 
 

@@ -12,11 +12,11 @@ from typing import Annotated
 import typer
 
 from rescind import Effect, Forbidden, Invalid, Role, Worker, connect
-from rescind._fork import reset_signals_in_children
-from rescind_controlplane.cli.loading import load
-from rescind_controlplane.cli.patience import ConnectWithin, patiently
-from rescind_controlplane.cli.processes import run_loop
-from rescind_controlplane.vitals import Serving, Vitals
+from rescind._shared.fork import reset_signals_in_children
+from rescind_controlplane.cli.commands.processes import run_loop
+from rescind_controlplane.cli.connecting import ConnectWithin, patiently
+from rescind_controlplane.cli.inputs.loading import load
+from rescind_controlplane.transports.http.worker_health import Serving, Vitals
 
 app = typer.Typer()
 

@@ -7,12 +7,13 @@ from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from rescind import _bulk, connect
-from rescind_controlplane.cli import list_rows, list_tables
-from rescind_controlplane.cli.list_tables import ID_HEADINGS, Aside, Columns, plain
+from rescind import connect
+from rescind._client import bulk
+from rescind_controlplane.cli.inputs import list_rows, list_tables
+from rescind_controlplane.cli.inputs.list_tables import ID_HEADINGS, Aside, Columns, plain
 from rescind_fence import wire
 from rescind_fence.errors import Forbidden, Invalid, NotFound, Unavailable
-from rescind_fence.operations.model import ATTESTABLE, FoundOperation
+from rescind_fence.model.operations import ATTESTABLE, FoundOperation
 from rescind_fence.wire import Page
 
 T = TypeVar("T")
@@ -111,7 +112,7 @@ def check_aside(listing: Listing[T]) -> list[str]:
 
 async def _look_up(names: list[str]) -> Mapping[str, object]:
     async with connect() as client:
-        return await _bulk.each(client, names, client.get, AT_ONCE)
+        return await bulk.each(client, names, client.get, AT_ONCE)
 
 
 def _table(text: str, wanted: Columns) -> list_tables.Table:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rescind_controlplane.cli.list_rows import DELIMITERS, WHOLE_LINES, Row
+from rescind_controlplane.cli.inputs.list_rows import DELIMITERS, WHOLE_LINES, Row
 from rescind_fence.errors import Invalid
 
 # Most telling first, for a sheet that also has an id column of its own.

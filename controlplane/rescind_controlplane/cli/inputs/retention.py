@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from rescind_fence.errors import Invalid
-from rescind_reconciler.retention import Retention
+from rescind_reconciler.jobs.retention import Retention
 
 _MILLISECONDS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _LONGEST = 10_000 * _MILLISECONDS["d"]

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from rich.console import Group, RenderableType
 
-from rescind_controlplane.cli.output import facts, table, text
+from rescind_controlplane.cli.render.output import facts, table, text
 from rescind_fence.forensics.model import (
     Explanation,
     OperationTrace,
@@ -16,7 +16,7 @@ from rescind_fence.forensics.model import (
     Stop,
 )
 from rescind_fence.forensics.sentences import moment
-from rescind_fence.operations.model import OPEN_STATES
+from rescind_fence.model.operations import OPEN_STATES
 
 T = TypeVar("T")
 Row = dict[str, object]

@@ -5,8 +5,8 @@ import shlex
 from rich.console import Group, RenderableType
 
 from rescind import Approval, InboxRequest, Page, Proposal, Question, Rehearsal, RequestState
-from rescind_controlplane.cli.output import facts, table, text
-from rescind_controlplane.cli.views import compact, marked, moment, more
+from rescind_controlplane.cli.render.intents import compact, marked, moment, more
+from rescind_controlplane.cli.render.output import facts, table, text
 
 _VERBS = {Approval: "approve|reject", Question: "answer", Proposal: "accept|decline"}
 

@@ -28,7 +28,7 @@ from rescind import (
     TaskState,
     Validity,
 )
-from rescind_controlplane.cli.output import facts, table, text
+from rescind_controlplane.cli.render.output import facts, table, text
 
 _NEEDS_PERSON, _CHANGED, _OPEN, _CLEAN = "bold red", "bold yellow", "cyan", "green"
 _STYLES: dict[str, str] = {

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.limits import UNPRINTABLE
-from rescind_fence.receipts.model import GroupReceipt, Receipt
+from rescind_fence.model.receipts import GroupReceipt, Receipt
 from rescind_fence.wire import Page
 
 T = TypeVar("T")

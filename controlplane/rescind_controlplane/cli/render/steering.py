@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from rich.console import Group, RenderableType
 
 from rescind import Artifact, Constraint, Difference, Forecast, Ledgers, Page, Progress, UndoReport
-from rescind_controlplane.cli import inbox_views
-from rescind_controlplane.cli.output import facts, table, text
-from rescind_controlplane.cli.views import compact, marked, moment, more
+from rescind_controlplane.cli.render import inbox
+from rescind_controlplane.cli.render.intents import compact, marked, moment, more
+from rescind_controlplane.cli.render.output import facts, table, text
 
 
 def difference(shown: Difference) -> RenderableType:
@@ -37,7 +37,7 @@ def forecast(shown: Forecast) -> RenderableType:
     ]
     parts = [text("A dry run; nothing was changed."), difference(shown.difference), "", facts(about)]
     parts += _artifacts([*shown.not_kept, *shown.kept])
-    return Group(*parts, *(["", inbox_views.inbox(Page(shown.lapsing))] if shown.lapsing else []))
+    return Group(*parts, *(["", inbox.inbox(Page(shown.lapsing))] if shown.lapsing else []))
 
 
 def artifacts(page: Page[Artifact]) -> RenderableType:

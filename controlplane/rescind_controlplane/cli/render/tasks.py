@@ -3,8 +3,8 @@
 from rich.console import Group, RenderableType
 
 from rescind import AdmissionLimits, Balance, Page, Pot, Task, TaskCounts
-from rescind_controlplane.cli.output import facts, table, text
-from rescind_controlplane.cli.views import compact, marked, moment, more
+from rescind_controlplane.cli.render.intents import compact, marked, moment, more
+from rescind_controlplane.cli.render.output import facts, table, text
 
 
 def task(shown: Task) -> RenderableType:

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 import rescind
-from rescind_controlplane.chaos.logs import Entry
+from rescind_controlplane.devtools.chaos.logs import Entry
 from rescind_fence.forensics import export
 from rescind_fence.forensics.fold import deciding
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 import rescind
-from rescind_controlplane.chaos.workload import CALL_SECONDS, LEASE_SECONDS, Part
+from rescind_controlplane.devtools.chaos.workload import CALL_SECONDS, LEASE_SECONDS, Part
 
 
 def part() -> Part:

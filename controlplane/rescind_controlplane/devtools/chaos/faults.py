@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from random import Random
 
-from rescind_controlplane.chaos.schedule import Planned
-from rescind_controlplane.chaos.splits import split
-from rescind_controlplane.chaos.stage import Stage
-from rescind_controlplane.local.proxy import Match, Message, events
+from rescind_controlplane.devtools.chaos.schedule import Planned
+from rescind_controlplane.devtools.chaos.splits import split
+from rescind_controlplane.devtools.chaos.stack import Stage
+from rescind_controlplane.devtools.local.proxy import Match, Message, events
 from rescind_fence import subjects
 
 # How long after the original each copy of a message is delivered. With none, it is lost.

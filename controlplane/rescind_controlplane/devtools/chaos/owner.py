@@ -14,10 +14,10 @@ import uvloop
 from msgspec.structs import replace
 
 import rescind
-from rescind_controlplane.chaos import archive, cues, logs, workload
-from rescind_controlplane.chaos.logs import Log, now
-from rescind_controlplane.chaos.target_client import Target
-from rescind_controlplane.chaos.workload import Board, Part
+from rescind_controlplane.devtools.chaos import archive, commands, logs, workload
+from rescind_controlplane.devtools.chaos.logs import Log, now
+from rescind_controlplane.devtools.chaos.target_client import Target
+from rescind_controlplane.devtools.chaos.workload import Board, Part
 
 _REFUSALS = (rescind.Conflict, rescind.NotFound)
 # A store that has been emptied knows no token until it is restored.
@@ -180,9 +180,9 @@ def _event(given: rescind.Event) -> logs.Event:
 
 async def _main(part: Part) -> None:
     target = await Target.connect(part.target)
-    async with cues.connected() as client, asyncio.TaskGroup() as tasks:
+    async with commands.connected() as client, asyncio.TaskGroup() as tasks:
         owner, lanes, listening = Owner(part, client, target), [], tasks.create_task(target.listen())
-        async for cue, *details in cues.cues():
+        async for cue, *details in commands.cues():
             if cue == "work":
                 lanes = [tasks.create_task(owner.lane(n)) for n in range(workload.OWNER_LANES)]
             elif cue == "rest":
@@ -195,4 +195,4 @@ async def _main(part: Part) -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(_main(cues.part()))
+    uvloop.run(_main(commands.part()))

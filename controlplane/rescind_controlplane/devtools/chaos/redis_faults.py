@@ -8,11 +8,11 @@ from random import Random
 
 from redis import RedisError
 
-from rescind_controlplane.chaos.logs import Outage, now
-from rescind_controlplane.chaos.schedule import Planned
-from rescind_controlplane.chaos.stage import Stage
-from rescind_controlplane.local.servers import HOST, Redis
-from rescind_controlplane.local.topologies import command, wait_until
+from rescind_controlplane.devtools.chaos.logs import Outage, now
+from rescind_controlplane.devtools.chaos.schedule import Planned
+from rescind_controlplane.devtools.chaos.stack import Stage
+from rescind_controlplane.devtools.local.servers import HOST, Redis
+from rescind_controlplane.devtools.local.topologies import command, wait_until
 
 
 def primary(stage: Stage, fault: Planned) -> Redis:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from rescind_controlplane.chaos import logs
-from rescind_controlplane.chaos.checks.evidence import Evidence, Violation, Write
-from rescind_controlplane.chaos.checks.gate import repeats
-from rescind_controlplane.chaos.schedule import KINDS
+from rescind_controlplane.devtools.chaos import logs
+from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, Violation, Write
+from rescind_controlplane.devtools.chaos.checks.gate import repeats
+from rescind_controlplane.devtools.chaos.schedule import KINDS
 
 # Of each guarantee, and of the faults beside each.
 _SHOWN, _FAULTS_SHOWN = 2, 6

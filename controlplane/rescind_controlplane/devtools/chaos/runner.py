@@ -8,13 +8,13 @@ from pathlib import Path
 
 from redis import RedisError
 
-from rescind_controlplane.chaos import checks, report, workload
-from rescind_controlplane.chaos.checks.evidence import Evidence, read_target
-from rescind_controlplane.chaos.faults import FAULTS
-from rescind_controlplane.chaos.logs import Fault, Log, Reader, Ruled, Trouble, now
-from rescind_controlplane.chaos.redis_faults import REDIS_FAULTS
-from rescind_controlplane.chaos.schedule import CLIENTS, KINDS, Planned
-from rescind_controlplane.chaos.stage import PATIENCE, Stage
+from rescind_controlplane.devtools.chaos import checks, report, workload
+from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, read_target
+from rescind_controlplane.devtools.chaos.faults import FAULTS
+from rescind_controlplane.devtools.chaos.logs import Fault, Log, Reader, Ruled, Trouble, now
+from rescind_controlplane.devtools.chaos.redis_faults import REDIS_FAULTS
+from rescind_controlplane.devtools.chaos.schedule import CLIENTS, KINDS, Planned
+from rescind_controlplane.devtools.chaos.stack import PATIENCE, Stage
 from rescind_fence.errors import Conflict, Unavailable
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
-from rescind_controlplane.chaos.workload import dice
+from rescind_controlplane.devtools.chaos.workload import dice
 from rescind_fence.errors import Invalid
 
 TOPOLOGIES = ("alone", "plain", "sentinel", "cluster")

@@ -2,7 +2,7 @@
 
 import time
 
-from rescind_controlplane.chaos.logs import now
+from rescind_controlplane.devtools.chaos.logs import now
 
 
 class Skew:

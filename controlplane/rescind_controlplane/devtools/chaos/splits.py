@@ -3,11 +3,11 @@
 import asyncio
 from random import Random
 
-from rescind_controlplane.chaos.redis_faults import follow, primary, replicas_of
-from rescind_controlplane.chaos.schedule import PLANES, Planned
-from rescind_controlplane.chaos.stage import Stage
-from rescind_controlplane.local.servers import Redis
-from rescind_controlplane.local.topologies import Sentinels, command, wait_until
+from rescind_controlplane.devtools.chaos.redis_faults import follow, primary, replicas_of
+from rescind_controlplane.devtools.chaos.schedule import PLANES, Planned
+from rescind_controlplane.devtools.chaos.stack import Stage
+from rescind_controlplane.devtools.local.servers import Redis
+from rescind_controlplane.devtools.local.topologies import Sentinels, command, wait_until
 
 
 async def split(stage: Stage, fault: Planned) -> None:

@@ -14,16 +14,16 @@ from pathlib import Path
 import msgspec
 
 import rescind
-from rescind_controlplane.chaos import target
-from rescind_controlplane.chaos.schedule import CLIENTS, PLANES, WORKERS
-from rescind_controlplane.chaos.workload import ARCHIVE, KEYS, RETAIN_SECONDS, Part
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.forwarder import Forwarder
-from rescind_controlplane.local.proxy import Proxy
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, Nats, Redis
-from rescind_controlplane.local.topologies import Cluster, NatsCluster, Replicas, Sentinels
+from rescind_controlplane.devtools.chaos import target
+from rescind_controlplane.devtools.chaos.schedule import CLIENTS, PLANES, WORKERS
+from rescind_controlplane.devtools.chaos.workload import ARCHIVE, KEYS, RETAIN_SECONDS, Part
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.forwarder import Forwarder
+from rescind_controlplane.devtools.local.proxy import Proxy
+from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, Nats, Redis
+from rescind_controlplane.devtools.local.topologies import Cluster, NatsCluster, Replicas, Sentinels
 from rescind_fence.errors import Unavailable
-from rescind_fence.tokens.model import new_token
+from rescind_fence.model.tokens import new_token
 
 # Only reached when something is stuck, or the machine is overwhelmed.
 PATIENCE = 90

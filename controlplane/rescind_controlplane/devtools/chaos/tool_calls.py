@@ -7,10 +7,10 @@ from functools import partial
 
 import rescind
 from rescind import tools
-from rescind_controlplane.chaos import workload
-from rescind_controlplane.chaos.logs import Called, Failed, Log, now
-from rescind_controlplane.chaos.target_client import Target
-from rescind_controlplane.chaos.workload import Try
+from rescind_controlplane.devtools.chaos import workload
+from rescind_controlplane.devtools.chaos.logs import Called, Failed, Log, now
+from rescind_controlplane.devtools.chaos.target_client import Target
+from rescind_controlplane.devtools.chaos.workload import Try
 
 # As the default, but for a timeout that is short enough for a dead worker's calls to be settled in time.
 _PLAIN = tools.Tool(timeout=4 * workload.EFFECT_SECONDS)

@@ -13,11 +13,11 @@ import anyio
 
 import rescind
 from rescind.tools import ToolGate
-from rescind_controlplane.chaos import cues, tool_calls, workload
-from rescind_controlplane.chaos.logs import Called, Log, Told, now
-from rescind_controlplane.chaos.skew import Skew
-from rescind_controlplane.chaos.target_client import Target
-from rescind_controlplane.chaos.workload import Board, Job, Part, Try
+from rescind_controlplane.devtools.chaos import commands, tool_calls, workload
+from rescind_controlplane.devtools.chaos.logs import Called, Log, Told, now
+from rescind_controlplane.devtools.chaos.skew import Skew
+from rescind_controlplane.devtools.chaos.target_client import Target
+from rescind_controlplane.devtools.chaos.workload import Board, Job, Part, Try
 
 # Nobody creates it, so the gate must never let it act.
 _MISSING = "never-created"
@@ -151,9 +151,9 @@ async def _main(part: Part, skew: Skew) -> None:
     worker = Worker(part, target)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(target.listen())
-        async with cues.connected(*worker.effects) as client:
+        async with commands.connected(*worker.effects) as client:
             lanes = [tasks.create_task(worker.lane(client, n)) for n in range(workload.WORKER_LANES)]
-            async for cue, *details in cues.cues():
+            async for cue, *details in commands.cues():
                 if cue == "skew":
                     skew.set(*details)
                 elif cue == "rest":
@@ -163,4 +163,4 @@ async def _main(part: Part, skew: Skew) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_main(cues.part(), Skew()))
+    asyncio.run(_main(commands.part(), Skew()))

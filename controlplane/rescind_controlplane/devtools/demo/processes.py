@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from rescind._discovery import Profile
-from rescind_controlplane.demo import bank
-from rescind_controlplane.local.child import Child
+from rescind._shared.discovery import Profile
+from rescind_controlplane.devtools.demo import bank
+from rescind_controlplane.devtools.local.child import Child
 from rescind_fence.errors import RescindError
 
 _CUE_SECONDS = 40

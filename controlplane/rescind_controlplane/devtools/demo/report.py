@@ -8,8 +8,8 @@ from rich.constrain import Constrain
 from rich.padding import Padding
 
 from rescind import Receipt, State
-from rescind_controlplane.cli.output import facts, table, text
-from rescind_controlplane.demo.cast import Payment
+from rescind_controlplane.cli.render.output import facts, table, text
+from rescind_controlplane.devtools.demo.processes import Payment
 
 _WIDTH = 100
 

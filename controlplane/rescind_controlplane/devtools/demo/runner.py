@@ -11,13 +11,13 @@ import nats
 from nats.aio.client import Client as NatsClient
 
 import rescind
-from rescind._discovery import Profile
-from rescind_controlplane.demo import report, worker
-from rescind_controlplane.demo.cast import Bank
-from rescind_controlplane.demo.report import Ending, Result
-from rescind_controlplane.demo.stories import STORIES, Story, WithAFlag, WithRescind
-from rescind_controlplane.local.launch import temporary_stack
-from rescind_controlplane.local.proxy import Proxy
+from rescind._shared.discovery import Profile
+from rescind_controlplane.devtools.demo import report, worker
+from rescind_controlplane.devtools.demo.processes import Bank
+from rescind_controlplane.devtools.demo.report import Ending, Result
+from rescind_controlplane.devtools.demo.stories import STORIES, Story, WithAFlag, WithRescind
+from rescind_controlplane.devtools.local.launch import temporary_stack
+from rescind_controlplane.devtools.local.proxy import Proxy
 
 
 async def run_demo(progress: Callable[[str], None]) -> list[Result]:

@@ -11,12 +11,12 @@ import msgspec
 from nats.aio.client import Client as NatsClient
 
 import rescind
-from rescind._bus import round_trip
-from rescind._discovery import Profile
-from rescind_controlplane.demo import worker
-from rescind_controlplane.demo.cast import Actor, Bank
-from rescind_controlplane.local import proxy
-from rescind_controlplane.local.proxy import Proxy
+from rescind._shared.discovery import Profile
+from rescind._shared.nats_connection import round_trip
+from rescind_controlplane.devtools.demo import worker
+from rescind_controlplane.devtools.demo.processes import Actor, Bank
+from rescind_controlplane.devtools.local import proxy
+from rescind_controlplane.devtools.local.proxy import Proxy
 
 
 @dataclass

@@ -14,10 +14,10 @@ import nats
 from nats.aio.msg import Msg
 
 import rescind
-from rescind._bus import round_trip
-from rescind_controlplane.demo import teller
+from rescind._shared.nats_connection import round_trip
+from rescind_controlplane.devtools.demo import bank_client
 from rescind_fence import subjects
-from rescind_fence.tokens.model import DEFAULT_TENANT
+from rescind_fence.model.tokens import DEFAULT_TENANT
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -41,12 +41,12 @@ def bank_effect(job: Job) -> rescind.Effect[[str, int], str | None]:
     def charge(op: rescind.Operation, order: str, cents: int) -> str | None:
         try:
             return _pay(job, op.idempotency_key, op.attempt)
-        except teller.Voided:
+        except bank_client.Voided:
             raise rescind.NotCommitted("the bank had voided this attempt") from None
 
     @charge.seal
     def void_unless_charged(op: rescind.Operation, order: str, cents: int) -> rescind.Finding:
-        payment = teller.post(job.bank, "/void", key=op.idempotency_key, attempt=op.attempt)
+        payment = bank_client.post(job.bank, "/void", key=op.idempotency_key, attempt=op.attempt)
         return rescind.Committed(payment) if payment else rescind.Absent()
 
     return charge
@@ -96,7 +96,7 @@ async def with_a_flag(job: Job) -> str:
 def _pay(job: Job, key: str, attempt: int) -> str | None:
     _reach("paying", wait=job.wait_at == "paying")
     payment = {"key": key, "attempt": attempt, "order": job.order, "cents": job.cents}
-    return teller.post(job.bank, "/charges", lose_reply=job.lose_reply, **payment)
+    return bank_client.post(job.bank, "/charges", lose_reply=job.lose_reply, **payment)
 
 
 async def _think(job: Job) -> None:

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from typing import Self
 
-from rescind._tether import Tethered
+from rescind._shared.process_group import Tethered
 
 
 class Child(Tethered):

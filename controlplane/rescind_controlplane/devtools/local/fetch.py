@@ -8,7 +8,7 @@ from pathlib import Path
 from subprocess import PIPE, TimeoutExpired
 from typing import NamedTuple
 
-from rescind_controlplane.local.child import Child
+from rescind_controlplane.devtools.local.child import Child
 
 _SECONDS = 600
 

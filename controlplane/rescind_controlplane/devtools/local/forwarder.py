@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Self
 
-from rescind_controlplane.local.servers import HOST
+from rescind_controlplane.devtools.local.servers import HOST
 
 
 class Forwarder:

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import msgspec
 
-from rescind_controlplane.local.child import Child
-from rescind_controlplane.local.stack import Addresses
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.devtools.local.stack import Addresses
 from rescind_fence.errors import Unavailable
 
 RESCIND = (sys.executable, "-m", "rescind_controlplane")

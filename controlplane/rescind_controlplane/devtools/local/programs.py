@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import platformdirs
 
-from rescind_controlplane.local import fetch
+from rescind_controlplane.devtools.local import fetch
 from rescind_fence.errors import Unavailable
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from rescind_controlplane.local.forwarder import Forwarder
+from rescind_controlplane.devtools.local.forwarder import Forwarder
 from rescind_fence import subjects
 
 _WITH_PAYLOAD = (b"PUB", b"HPUB", b"MSG", b"HMSG")

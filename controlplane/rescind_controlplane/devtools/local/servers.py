@@ -14,9 +14,9 @@ from typing import Self
 
 import psutil
 
-from rescind_controlplane import permissions
-from rescind_controlplane.local import programs
-from rescind_controlplane.local.child import Child
+from rescind_controlplane.devtools.local import programs
+from rescind_controlplane.devtools.local.child import Child
+from rescind_controlplane.transports.nats import permissions
 from rescind_fence.errors import Unavailable
 
 HOST = "127.0.0.1"

@@ -14,12 +14,19 @@ import msgspec
 from msgspec import Struct, field
 
 import rescind
-from rescind._discovery import STACK_FILE, Profile
-from rescind_controlplane import plane
-from rescind_controlplane.local.servers import CONTROL_PLANE_USER, HOST, Nats, Redis, Server, write_private
-from rescind_controlplane.web.server import listen, url_of
+from rescind._shared.discovery import STACK_FILE, Profile
+from rescind_controlplane import replica
+from rescind_controlplane.devtools.local.servers import (
+    CONTROL_PLANE_USER,
+    HOST,
+    Nats,
+    Redis,
+    Server,
+    write_private,
+)
+from rescind_controlplane.transports.http.server import listen, url_of
 from rescind_fence.errors import Conflict, Forbidden, Invalid
-from rescind_fence.tokens.model import DEFAULT_TENANT, Grant, Role, new_token
+from rescind_fence.model.tokens import DEFAULT_TENANT, Grant, Role, new_token
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind")
@@ -61,7 +68,7 @@ async def run(data: Path, ready: Callable[[Addresses], None], stop: asyncio.Even
         http = running.enter_context(_listener(kept.ports.get("http", 0)))
         kept.ports = {"redis": redis.port, "nats": nats.port, "http": http.getsockname()[1]}
         # This Redis is ours and fsyncs, whereas NATS may lose its last writes with the power.
-        settings = plane.Settings(
+        settings = replica.Settings(
             redis.url, nats.url(CONTROL_PLANE_USER), kept.tokens[Role.ADMIN], http=http, trust_redis=True
         )
 
@@ -74,7 +81,7 @@ async def run(data: Path, ready: Callable[[Addresses], None], stop: asyncio.Even
                 ready(addresses)
             await _supervise([redis, nats], stop)
 
-        await plane.serve(settings, serving)
+        await replica.serve(settings, serving)
 
 
 def _listener(port: int) -> socket.socket:

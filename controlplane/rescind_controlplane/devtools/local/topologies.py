@@ -13,7 +13,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from rescind_controlplane.local.servers import HOST, Nats, Redis, free_port
+from rescind_controlplane.devtools.local.servers import HOST, Nats, Redis, free_port
 from rescind_fence.errors import Unavailable
 
 _NAME = "rescind"

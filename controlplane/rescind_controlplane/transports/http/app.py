@@ -15,18 +15,18 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rescind._bus import Bus
-from rescind_controlplane.web import dispatch, openapi
-from rescind_controlplane.web.api import ENDPOINTS
-from rescind_controlplane.web.endpoints import Endpoint
-from rescind_controlplane.web.problems import Rejected
-from rescind_controlplane.web.visit import Backend
+from rescind._shared.nats_connection import Bus
+from rescind_controlplane.transports.http import dispatch, openapi
+from rescind_controlplane.transports.http.api import ENDPOINTS
+from rescind_controlplane.transports.http.context import Backend
+from rescind_controlplane.transports.http.endpoints import Endpoint
+from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.store import keys
-from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.store.txn import Get, one
+from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.transactions import keys
+from rescind_fence.transactions.txn import Get, one
 
-_CONSOLE = Path(__file__).parents[1] / "console"
+_CONSOLE = Path(__file__).parents[2] / "console"
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _READY_SECONDS = 2
 _HEADERS = {

@@ -7,15 +7,15 @@ from http import HTTPStatus
 
 from starlette.requests import ClientDisconnect, Request
 
-from rescind_controlplane import footprints
-from rescind_controlplane.memory import overloaded
-from rescind_controlplane.room import LARGE
-from rescind_controlplane.routes import ROUTES
-from rescind_controlplane.web import stalled
-from rescind_controlplane.web.problems import Rejected
-from rescind_controlplane.web.visit import CALL_SECONDS, Visit, resending
+from rescind_controlplane.server import footprints
+from rescind_controlplane.server.load_shedding import LARGE
+from rescind_controlplane.server.memory import overloaded
+from rescind_controlplane.server.routes import ROUTES
+from rescind_controlplane.transports.http import stalled
+from rescind_controlplane.transports.http.context import CALL_SECONDS, Visit, resending
+from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence import limits, wire
-from rescind_fence.store.turns import Urgency
+from rescind_fence.store.fair_queue import Urgency
 
 _BODY_SECONDS = 30
 

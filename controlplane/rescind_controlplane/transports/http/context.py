@@ -9,24 +9,24 @@ from typing import TypeVar
 
 from starlette.requests import Request as HttpRequest
 
-from rescind._connected import Call
-from rescind._fleet import FleetCalls
-from rescind._forensics import ForensicCalls
-from rescind._mending import MendingCalls
-from rescind._steering import SteeringCalls
-from rescind_controlplane import footprints, service
-from rescind_controlplane.auth import Authenticator
-from rescind_controlplane.memory import MemoryBudget, overloaded
-from rescind_controlplane.room import Room
-from rescind_controlplane.routes import ROUTES
-from rescind_controlplane.web.feeds import Feeds
-from rescind_controlplane.web.news import News
-from rescind_fence import moments
+from rescind._client.forensics import ForensicCalls
+from rescind._client.groups import FleetCalls
+from rescind._client.steering import SteeringCalls
+from rescind._client.undo import MendingCalls
+from rescind._connection.connected import Call
+from rescind_controlplane.server import footprints, service
+from rescind_controlplane.server.auth import Authenticator
+from rescind_controlplane.server.load_shedding import Room
+from rescind_controlplane.server.memory import MemoryBudget, overloaded
+from rescind_controlplane.server.routes import ROUTES
+from rescind_controlplane.transports.http.feeds import Feeds
+from rescind_controlplane.transports.http.wakeups import News
+from rescind_fence import timestamps
 from rescind_fence.errors import DEADLINE_PASSED, Unavailable
-from rescind_fence.store.keys import IntentKeys
+from rescind_fence.model.tokens import Principal
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Query
-from rescind_fence.tokens.model import Principal
+from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.txn import Query
 from rescind_fence.wire import Request
 
 T = TypeVar("T")
@@ -86,7 +86,7 @@ class Visit:
         footprint = None if self.reserved else footprints.of(request.method, 0)
         try:
             async with self.backend.memory.reserve(tenant, footprint, CALL_SECONDS):
-                deadline = store.now() + moments.from_seconds(CALL_SECONDS)
+                deadline = store.now() + timestamps.from_seconds(CALL_SECONDS)
                 envelope = service.Envelope(id, deadline, self.http.headers.get("traceparent", ""), self.keep)
                 self.changing |= request.changes
                 return await resending(lambda: service.perform(store, self.principal, request, envelope))

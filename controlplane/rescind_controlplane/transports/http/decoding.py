@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl, unquote
 import msgspec
 from starlette.requests import Request
 
-from rescind_controlplane.web.endpoints import Endpoint, IfMatch
-from rescind_controlplane.web.problems import Rejected, malformed
+from rescind_controlplane.transports.http.endpoints import Endpoint, IfMatch
+from rescind_controlplane.transports.http.problems import Rejected, malformed
 from rescind_fence import limits
 
 VERSION_TAG = '^"([1-9][0-9]{0,14})"$'

@@ -13,20 +13,20 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from rescind_controlplane import service
-from rescind_controlplane.routes import ROUTES
-from rescind_controlplane.web import bodies, decoding, idempotency
-from rescind_controlplane.web.api.accounts import receipt
-from rescind_controlplane.web.endpoints import Endpoint
-from rescind_controlplane.web.idempotency import Reply
-from rescind_controlplane.web.problems import Rejected
-from rescind_controlplane.web.visit import Backend, Visit, resending
+from rescind_controlplane.server import service
+from rescind_controlplane.server.routes import ROUTES
+from rescind_controlplane.transports.http import bodies, decoding, idempotency
+from rescind_controlplane.transports.http.api.receipts import receipt
+from rescind_controlplane.transports.http.context import Backend, Visit, resending
+from rescind_controlplane.transports.http.endpoints import Endpoint
+from rescind_controlplane.transports.http.idempotency import Reply
+from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Forbidden, RescindError, Unavailable
-from rescind_fence.intents.model import Intent
-from rescind_fence.receipts.model import Receipt
+from rescind_fence.model.intents import Intent
+from rescind_fence.model.receipts import Receipt
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Unverified
-from rescind_fence.store.turns import queue_as
 
 T = TypeVar("T")
 

@@ -10,18 +10,19 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from rescind_controlplane.web.news import News
+from rescind_controlplane.transports.http.wakeups import News
 from rescind_fence import limits
+from rescind_fence.actions import history as actions
+from rescind_fence.actions import tokens
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.history import actions, records
-from rescind_fence.history.model import ReadHistory
-from rescind_fence.store.keys import IntentKeys, PartitionKeys
-from rescind_fence.store.origin import system
+from rescind_fence.model.history import ReadHistory
+from rescind_fence.model.tokens import Principal
+from rescind_fence.records import history as records
+from rescind_fence.store.fair_queue import Urgency, queue_as
 from rescind_fence.store.store import Store
-from rescind_fence.store.turns import Urgency, queue_as
-from rescind_fence.store.txn import Query, each
-from rescind_fence.tokens import actions as tokens
-from rescind_fence.tokens.model import Principal
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import Query, each
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ from http import HTTPStatus
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_controlplane.web.problems import Rejected
+from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence.errors import RescindError
-from rescind_fence.store import codec
-from rescind_fence.store.origin import system
+from rescind_fence.model.tokens import Principal
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Equals, Get, Keep, Plan, Txn, optional
-from rescind_fence.tokens.model import Principal
+from rescind_fence.transactions import codec
+from rescind_fence.transactions.context import system
+from rescind_fence.transactions.txn import Equals, Get, Keep, Plan, Txn, optional
 
 LIFETIME = 24 * 3600 * 1000
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import msgspec
 
-from rescind_controlplane.routes import ROUTES
-from rescind_controlplane.web import decoding, problems
-from rescind_controlplane.web.api import ENDPOINTS
-from rescind_controlplane.web.endpoints import Endpoint, IfMatch
+from rescind_controlplane.server.routes import ROUTES
+from rescind_controlplane.transports.http import decoding, problems
+from rescind_controlplane.transports.http.api import ENDPOINTS
+from rescind_controlplane.transports.http.endpoints import Endpoint, IfMatch
 from rescind_fence import limits
-from rescind_fence.intents.model import Intent
+from rescind_fence.model.intents import Intent
 
 Json = dict[str, Any]
 

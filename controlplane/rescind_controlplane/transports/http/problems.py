@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from rescind_controlplane.telemetry import metrics
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
-from rescind_fence.refusals import Decision
+from rescind_fence.model.refusals import Decision
 
 MEDIA_TYPE = "application/problem+json"
 

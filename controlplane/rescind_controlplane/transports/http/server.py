@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Iterator
 import uvicorn
 from starlette.types import ASGIApp
 
-from rescind import _tls
-from rescind_controlplane.web import stalled
+from rescind._shared import tls as _tls
+from rescind_controlplane.transports.http import stalled
 from rescind_fence.errors import Invalid
 
 _DRAIN_SECONDS = 5

@@ -9,7 +9,7 @@ from typing import Any
 from starlette.requests import Request
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from rescind_controlplane.room import LARGE
+from rescind_controlplane.server.load_shedding import LARGE
 from rescind_fence import limits
 
 _BYTES = 48 * limits.KIB * limits.KIB

@@ -2,13 +2,13 @@
 
 import contextlib
 
-from rescind_controlplane.web.visit import Visit
+from rescind_controlplane.transports.http.context import Visit
 from rescind_fence import scopes, tracing
 from rescind_fence.errors import Unavailable
-from rescind_fence.refusals import Decision
-from rescind_fence.runs import records
-from rescind_fence.runs.model import Authority, Channel, Learned, RunName, RunNews, TellRuns
-from rescind_fence.runs.records import Run
+from rescind_fence.model.refusals import Decision
+from rescind_fence.model.runs import Authority, Channel, Learned, RunName, RunNews, TellRuns
+from rescind_fence.records import runs as records
+from rescind_fence.records.runs import Run
 
 # How long a run that has been told may take to close, before it counts as blocked.
 _WINDOW_SECONDS = 10

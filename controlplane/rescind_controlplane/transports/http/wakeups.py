@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 from nats.aio.msg import Msg
 
-from rescind._bus import Bus
+from rescind._shared.nats_connection import Bus
 from rescind_fence import subjects
 
 

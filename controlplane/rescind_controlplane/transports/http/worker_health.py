@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
-from rescind._dispatch import Dispatcher
-from rescind._session import Session
+from rescind._connection.session import Session
+from rescind._worker.dispatch import Dispatcher
 from rescind_fence.errors import RescindError
-from rescind_fence.tasks.model import CountQueued
+from rescind_fence.model.tasks import CountQueued
 
 # Less than a scrape's usual timeout, so that an outage costs one series and not all of them.
 _COUNT_SECONDS = 3
@@ -53,7 +53,7 @@ class Vitals:
         from starlette.responses import JSONResponse, Response
         from starlette.routing import Route
 
-        from rescind_controlplane.web.server import listen, serving, url_of
+        from rescind_controlplane.transports.http.server import listen, serving, url_of
 
         def probe(name: str, holds: Callable[[], bool]) -> Callable[[Request], Awaitable[Response]]:
             async def answer(request: Request) -> Response:

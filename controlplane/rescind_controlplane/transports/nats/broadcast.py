@@ -8,16 +8,16 @@ import msgspec
 from msgspec.structs import replace
 from opentelemetry.trace import SpanKind
 
-from rescind._bus import Bus, heeding_cancellation
+from rescind._shared.nats_connection import Bus, heeding_cancellation
 from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError
-from rescind_fence.groups.model import GroupNotice
-from rescind_fence.history import records as history
-from rescind_fence.history.model import Notice
-from rescind_fence.intents.model import Revocation
-from rescind_fence.store import codec
+from rescind_fence.model.groups import GroupNotice
+from rescind_fence.model.history import Notice
+from rescind_fence.model.intents import Revocation
+from rescind_fence.records import history
 from rescind_fence.store.store import Announcement
-from rescind_fence.store.txn import Txn
+from rescind_fence.transactions import codec
+from rescind_fence.transactions.txn import Txn
 
 log = logging.getLogger("rescind")
 

@@ -9,16 +9,16 @@ import secrets
 import msgspec
 from nats.aio.msg import Msg
 
-from rescind._bus import Bus, is_no_responders
-from rescind_controlplane.auth import Authenticator
+from rescind._shared.nats_connection import Bus, is_no_responders
+from rescind_controlplane.server.auth import Authenticator
 from rescind_fence import subjects, wire
 from rescind_fence.errors import Forbidden, Invalid
-from rescind_fence.operations.model import Unknown
-from rescind_fence.operations.questions import Question, Reply
-from rescind_fence.store import keys
+from rescind_fence.model.effect_checks import Question, Reply
+from rescind_fence.model.operations import Unknown
+from rescind_fence.model.tokens import Provisional
 from rescind_fence.store.store import Store
-from rescind_fence.store.txn import Unexpired, one
-from rescind_fence.tokens.model import Provisional
+from rescind_fence.transactions import keys
+from rescind_fence.transactions.txn import Unexpired, one
 
 log = logging.getLogger("rescind.reconciler")
 

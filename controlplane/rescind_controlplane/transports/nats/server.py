@@ -8,21 +8,21 @@ import msgspec
 from msgspec.structs import replace
 from nats.aio.msg import Msg
 
-from rescind._bus import Bus
-from rescind._tasks import Tasks
-from rescind_controlplane import footprints, service
-from rescind_controlplane.auth import Authenticator
-from rescind_controlplane.memory import MemoryBudget
-from rescind_controlplane.room import Room
-from rescind_controlplane.routes import ROUTES
+from rescind._shared.background import Tasks
+from rescind._shared.nats_connection import Bus
+from rescind_controlplane.server import footprints, service
+from rescind_controlplane.server.auth import Authenticator
+from rescind_controlplane.server.load_shedding import Room
+from rescind_controlplane.server.memory import MemoryBudget
+from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.telemetry import metrics
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Invalid, RescindError, Unavailable
-from rescind_fence.runs.model import Heartbeat
+from rescind_fence.model.runs import Heartbeat
+from rescind_fence.store.fair_queue import Urgency, queue_as
 from rescind_fence.store.store import Store
-from rescind_fence.store.turns import Urgency, queue_as
 from rescind_fence.wire import Answer, Answers, Call, Calls, Problem
-from rescind_reconciler.inquiry import Ask
+from rescind_reconciler.checks.check import Ask
 
 # Bounds the calls whose tenant is not yet known, which pile up while Redis is slow to say.
 _UNIDENTIFIED = 16_384

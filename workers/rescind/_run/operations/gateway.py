@@ -6,19 +6,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rescind import _binding, _values
-from rescind._effects import Call, Effect, Operation
+from rescind import _values
+from rescind._connection.session import Session
+from rescind._effects import target_state
+from rescind._effects.effect import Call, Effect, Operation
+from rescind._effects.invoke import describe, invoke
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
-from rescind._holder import Holder
-from rescind._invoke import describe, invoke
-from rescind._perform import once
-from rescind._session import Session
+from rescind._run.operations.perform import once
+from rescind._run.state import Holder
 from rescind_fence import encoding, limits
-from rescind_fence.cleanups.model import RegisterCleanup
 from rescind_fence.errors import Invalid, RescindError
-from rescind_fence.intents.model import Level
-from rescind_fence.operations.delegation import Commission, Delegated, Order, Purpose
-from rescind_fence.operations.model import (
+from rescind_fence.model.cleanups import RegisterCleanup
+from rescind_fence.model.gateways import Commission, Delegated, Order, Purpose
+from rescind_fence.model.intents import Level
+from rescind_fence.model.operations import (
     Absent,
     Admit,
     Binding,
@@ -28,7 +29,7 @@ from rescind_fence.operations.model import (
     Pending,
     Unknown,
 )
-from rescind_fence.refusals import ReasonCode, refuse
+from rescind_fence.model.refusals import ReasonCode, refuse
 from rescind_fence.wire import Problem
 
 _AT_ONCE = 200
@@ -89,7 +90,7 @@ class Gateway:
             if not effect._spec.authority.exceeds(Level.PROPOSE):
                 return await _look(call, commission)
             key = _key(call, order)
-            _binding.require_fitting(call, order.state)
+            target_state.require_fitting(call, order.state)
             if purpose is Purpose.NAME:
                 return Delegated(key)
             stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
@@ -115,9 +116,11 @@ class Gateway:
             # As from a library that dislikes its arguments. The other workers still need this process.
             return Delegated(key, finding=Unknown(limits.clip(describe(error))))
 
-    async def _bind(self, call: Call[Any], request: Admit, seen: _binding.Seen, purpose: Purpose) -> Binding:
+    async def _bind(
+        self, call: Call[Any], request: Admit, seen: target_state.Seen, purpose: Purpose
+    ) -> Binding:
         """A reader uses the credentials too, so it runs just for a call that the state could decide."""
-        expected = _binding.expectation(request, seen)
+        expected = target_state.expectation(request, seen)
         if call.effect._reader is None:
             return Binding(expected)
         if purpose is Purpose.ENQUIRE and request.candidate is None:
@@ -126,7 +129,7 @@ class Gateway:
         unread = Binding(expected, unreadable="the gate would have refused the call a moment ago")
         refusal = await self._session.caller.call(Enquire(replace(request, state=unread)))
         if refusal and refusal.reason_code == ReasonCode.STATE_UNREADABLE:
-            return await _binding.bind(call, request, seen)
+            return await target_state.bind(call, request, seen)
         # The gate will refuse it, or replay it, before it comes to the state.
         return unread
 
@@ -140,7 +143,7 @@ def _require_fit_for_cleanup(call: Call[Any]) -> None:
             f"the gateway derives the keys of {effect.name!r}, so it cannot be a clean-up, "
             "which has a key of its own and could repeat it"
         )
-    _binding.require_unbound(call)
+    target_state.require_unbound(call)
 
 
 def _key(call: Call[Any], order: Order) -> str:

@@ -12,21 +12,24 @@ from typing import Any, NamedTuple
 import anyio
 from msgspec.structs import replace
 
-from rescind import _binding, _repeats, _values
-from rescind._binding import Seen
-from rescind._calls import encode, may_have_applied, new_id
-from rescind._connected import Call as Send
-from rescind._effects import Call, Effect, Operation, StoredCall
+from rescind import _values
+from rescind._connection.calls import encode, may_have_applied, new_id
+from rescind._connection.connected import Call as Send
+from rescind._connection.session import Session
+from rescind._effects import target_state
+from rescind._effects.effect import Call, Effect, Operation, StoredCall
+from rescind._effects.invoke import describe, invoke, is_async
+from rescind._effects.target_state import Seen
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
-from rescind._holder import Holder
-from rescind._invoke import describe, invoke, is_async
-from rescind._refusals import await_gate
-from rescind._session import Session
+from rescind._run.operations import repeats
+from rescind._run.refusals import await_gate
+from rescind._run.state import Holder
 from rescind_fence import tracing
-from rescind_fence.artifacts.model import StateRef
 from rescind_fence.errors import Invalid, NotFound, RescindError, Unavailable
-from rescind_fence.operations import call_keys
-from rescind_fence.operations.model import (
+from rescind_fence.model import call_keys
+from rescind_fence.model.artifacts import StateRef
+from rescind_fence.model.effect_checks import Errand
+from rescind_fence.model.operations import (
     START_ALLOWANCE,
     Absent,
     Admission,
@@ -43,8 +46,7 @@ from rescind_fence.operations.model import (
     State,
     Unknown,
 )
-from rescind_fence.operations.questions import Errand
-from rescind_fence.recovery.model import Redeclare
+from rescind_fence.model.recovery import Redeclare
 
 log = logging.getLogger("rescind")
 
@@ -93,7 +95,7 @@ async def perform(
         holder.require()
         if seen is not None:
             # Each time round, since a wait for an approval may have been long.
-            request = replace(request, state=await _binding.bind(call, request, seen))
+            request = replace(request, state=await target_state.bind(call, request, seen))
         try:
             return await once(holder, call, request, undoes)
         except Refused as refused:
@@ -115,7 +117,7 @@ async def once(holder: Holder, call: Call[Any], request: Admit, undoes: Original
         if admission.refusal:
             refusal = admission.refusal
             recorded = (
-                None if respelled else await _repeats.as_recorded(holder.session, call, request, refusal)
+                None if respelled else await repeats.as_recorded(holder.session, call, request, refusal)
             )
             if recorded is None:
                 raise Refused(refusal)
@@ -288,7 +290,7 @@ class _Attempt:
         request = self._request
         try:
             async with asyncio.timeout(self._session.caller.timeout):
-                after = await _binding.read(self._call, request, before)
+                after = await target_state.read(self._call, request, before)
                 await self._session.caller.call(
                     ReportState(request.authority.intent, request.key, self._ticket, after)
                 )

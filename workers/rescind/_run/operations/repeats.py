@@ -9,13 +9,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rescind._effects import Call
-from rescind._session import Session
+from rescind._connection.session import Session
+from rescind._effects.effect import Call
 from rescind_fence import encoding, limits
 from rescind_fence.errors import Forbidden, NotFound
-from rescind_fence.inbox.model import Approval, GetInboxRequest
-from rescind_fence.operations.model import Admit, GetOperation
-from rescind_fence.refusals import Decision, ReasonCode
+from rescind_fence.model.inbox import Approval, GetInboxRequest
+from rescind_fence.model.operations import Admit, GetOperation
+from rescind_fence.model.refusals import Decision, ReasonCode
 
 _OTHER_ARGUMENTS = (ReasonCode.KEY_CONFLICT, ReasonCode.PREDECESSOR_UNRESOLVED)
 

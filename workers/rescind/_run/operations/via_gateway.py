@@ -9,18 +9,18 @@ from typing import Any
 import anyio
 from msgspec.structs import replace
 
-from rescind._backoff import backoff
-from rescind._calls import encode, may_have_applied, new_id
-from rescind._effects import Effect
+from rescind._connection.calls import encode, may_have_applied, new_id
+from rescind._effects.effect import Effect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
-from rescind._holder import Holder
-from rescind._refusals import await_gate
+from rescind._run.refusals import await_gate
+from rescind._run.state import Holder
+from rescind._shared.backoff import backoff
 from rescind._values import Encoded, for_a_hook
 from rescind_fence.errors import Invalid, RescindError, Unavailable
-from rescind_fence.intents.model import Level
-from rescind_fence.operations.delegation import Delegate, Delegated, Order, Purpose
-from rescind_fence.operations.model import Absent, Committed, CommittedUnrecorded, Pending, Unknown
-from rescind_fence.refusals import Decision, ReasonCode, refuse
+from rescind_fence.model.gateways import Delegate, Delegated, Order, Purpose
+from rescind_fence.model.intents import Level
+from rescind_fence.model.operations import Absent, Committed, CommittedUnrecorded, Pending, Unknown
+from rescind_fence.model.refusals import Decision, ReasonCode, refuse
 
 # How long a clean-up waits for a gateway, as a call does by default.
 _REGISTER_SECONDS = 30

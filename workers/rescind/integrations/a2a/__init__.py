@@ -15,8 +15,8 @@ from a2a.utils.constants import TERMINAL_TASK_STATES
 from a2a.utils.errors import InternalError, TaskNotCancelableError
 
 from rescind import Client, Invalid, ReasonCode, Receipt, Refused, RescindError, Revoked, Run, _values
-from rescind.integrations import _a2a_status as status
-from rescind.integrations._a2a_store import CheckedStore
+from rescind.integrations.a2a import _status as status
+from rescind.integrations.a2a._store import CheckedStore
 from rescind_fence import limits
 
 __all__ = ["Executor", "RequestHandler", "current_run"]

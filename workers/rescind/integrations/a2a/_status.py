@@ -7,7 +7,7 @@ from a2a.types import Message, Part, Role, Task, TaskState, TaskStatus, TaskStat
 from google.protobuf.json_format import MessageToDict
 
 from rescind import Outcome, Receipt, Revoked, State, StopKind
-from rescind_fence.intents.model import SUSPENSIONS
+from rescind_fence.model.intents import SUSPENSIONS
 
 # A caller may read the state alone, and take "canceled" to mean that nothing happened.
 _NOTHING_HAPPENED = (Outcome.CANCELLED_BEFORE_EXECUTION, Outcome.SUPERSEDED)

@@ -8,7 +8,7 @@ from a2a.server.cluster.version import TaskVersion
 from a2a.server.context import ServerCallContext
 from a2a.types import ListTasksRequest, ListTasksResponse, Task, TaskStatus
 
-from rescind.integrations import _a2a_status as status
+from rescind.integrations.a2a import _status as status
 
 
 class CheckedStore(VersionedTaskStore):

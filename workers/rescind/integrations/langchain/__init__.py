@@ -13,12 +13,11 @@ from langgraph.types import Command
 from pydantic_core import to_jsonable_python
 
 from rescind import RescindError, ResultLost
-from rescind._tools import advice
-from rescind._tools.body import Body, Handled
 from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body, new_position
-from rescind.integrations._langchain_arguments import arguments_of
-from rescind.integrations._langchain_tools import Observed, Reached, is_ordinary, runs_in_a_thread
-from rescind.tools import TOOL_ERRORS, ToolGate
+from rescind.integrations.langchain._arguments import arguments_of
+from rescind.integrations.langchain._tools import Observed, Reached, is_ordinary, runs_in_a_thread
+from rescind.tools import TOOL_ERRORS, ToolGate, _advice
+from rescind.tools._body import Body, Handled
 
 __all__ = ["Fence", "FencedState"]
 
@@ -143,7 +142,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
     def _explain(self, call: ToolCall, error: Exception) -> _Result:
         if isinstance(error, Handled):
             return error.result  # type: ignore[no-any-return]
-        if advice.is_the_tools(error):
+        if _advice.is_the_tools(error):
             raise error
         # A strict tool still pauses the graph. The ledger says "unknown", since it may have acted first.
         if isinstance(error.__cause__, GraphBubbleUp):

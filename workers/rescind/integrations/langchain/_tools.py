@@ -9,10 +9,10 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from rescind._tools.body import Handled
 from rescind._values import Validated
 from rescind.integrations._fencing import NEVER_RUN
-from rescind.integrations._langchain_arguments import parsing_to
+from rescind.integrations.langchain._arguments import parsing_to
+from rescind.tools._body import Handled
 
 
 class Reached(BaseException):

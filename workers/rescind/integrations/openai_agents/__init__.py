@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelResponse, RunContextWrapper, Tool
 
 from rescind import Invalid
-from rescind._tools.subagents.openai_agents import run_config
 from rescind.integrations._fencing import Fencing, in_body, stored_prompt
-from rescind.integrations._openai_private import require_known
-from rescind.integrations._openai_stamps import Stamps
-from rescind.integrations._openai_tools import gated
+from rescind.integrations.openai_agents._private import require_known
+from rescind.integrations.openai_agents._stamps import Stamps
+from rescind.integrations.openai_agents._tools import gated
 from rescind.tools import ToolGate
+from rescind.tools._subagents.openai_agents import run_config
 
 __all__ = ["fence"]
 

@@ -12,7 +12,7 @@ from agents.tool_context import ToolContext
 from rescind._values import Validated
 from rescind.integrations._arguments import by_fields, was_written
 from rescind.integrations._as_json import as_json
-from rescind.integrations._openai_private import PREPARE, schema_of
+from rescind.integrations.openai_agents._private import PREPARE, schema_of
 
 
 def arguments_of(

@@ -8,8 +8,8 @@ from agents import Agent, ModelResponse, RunContextWrapper
 from agents.tool_context import ToolContext
 
 from rescind import Conflict, Invalid
-from rescind._tools.identity import Unique
 from rescind.integrations._fencing import STAMP, Fencing, digest, new_position
+from rescind.tools._identity import Unique
 
 # Of the latest calls. A saved context has those of every agent that shares it.
 _SAVED, _REMEMBERED = 128, 1024

@@ -13,14 +13,13 @@ from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
 from rescind import Conflict, RescindError, Revoked
-from rescind._tools import advice
-from rescind._tools.body import Body, Handled
-from rescind._tools.subagents.openai_agents import AgentRevoked
 from rescind.integrations._fencing import require_run
-from rescind.integrations._openai_arguments import arguments_of, hand_over
-from rescind.integrations._openai_private import is_handling, runs_in_a_thread
-from rescind.integrations._openai_stamps import Stamps
-from rescind.tools import TOOL_ERRORS
+from rescind.integrations.openai_agents._arguments import arguments_of, hand_over
+from rescind.integrations.openai_agents._private import is_handling, runs_in_a_thread
+from rescind.integrations.openai_agents._stamps import Stamps
+from rescind.tools import TOOL_ERRORS, _advice
+from rescind.tools._body import Body, Handled
+from rescind.tools._subagents.openai_agents import AgentRevoked
 
 _Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
 
@@ -31,7 +30,7 @@ class _Conflict(Conflict, AgentsException):
 
 def gated(tool: FunctionTool, stamps: Stamps) -> FunctionTool:
     async def failed(context: RunContextWrapper[Any], error: Exception) -> Any:
-        if isinstance(error, RescindError) and not advice.is_the_tools(error):
+        if isinstance(error, RescindError) and not _advice.is_the_tools(error):
             return None  # Which has the SDK raise it.
         return await tools.maybe_invoke_function_tool_failure_error_function(
             function_tool=tool, context=context, error=error
@@ -73,7 +72,7 @@ def _invoke(tool: FunctionTool, made: FunctionTool, function: _Invoke, stamps: S
         except Revoked as stop:
             raise AgentRevoked.of(stop) from None
         except (Conflict, *TOOL_ERRORS) as error:
-            if advice.is_the_tools(error):
+            if _advice.is_the_tools(error):
                 raise
             if isinstance(error, Conflict):
                 raise _Conflict(str(error), error.current_version) from None

@@ -11,7 +11,7 @@ import msgspec
 
 from rescind.targets import _http_protocol as protocol
 from rescind.targets._http_protocol import Answer, Outcome, Record, Response, say
-from rescind.targets._http_store import SQLiteStore, Store
+from rescind.targets.asgi._store import SQLiteStore, Store
 from rescind_fence.errors import Invalid
 
 __all__ = ["SQLiteStore", "Sealable", "Store"]

@@ -14,11 +14,11 @@ from typing import Any
 
 import msgspec
 
-from rescind._effects import Call, Effect, Operation, effect
+from rescind._effects.effect import Call, Effect, Operation, effect
 from rescind._errors import NotCommitted
-from rescind.targets._git_remote import GitFailed, Move, Rejected, Remote
+from rescind.targets.git._remote import GitFailed, Move, Rejected, Remote
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Absent, Committed, Finding
+from rescind_fence.model.operations import Absent, Committed, Finding
 
 __all__ = ["ABSENT", "push_effect"]
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rescind._tether import Tethered
+from rescind._shared.process_group import Tethered
 
 # Set when the worker was itself started by git, and would point every command at another repository.
 _LOCATIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE"}

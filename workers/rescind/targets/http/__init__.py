@@ -11,17 +11,18 @@ import anyio
 import httpx
 import msgspec
 
-from rescind import _effects, _values
-from rescind._effects import Effect, Operation
+from rescind import _values
+from rescind._effects import effect as _effects
+from rescind._effects.effect import Effect, Operation
+from rescind._effects.invoke import describe, is_async
 from rescind._errors import NotCommitted
-from rescind._invoke import describe, is_async
-from rescind.targets import _http_evidence as evidence
 from rescind.targets import _http_protocol as protocol
-from rescind.targets import _http_requests as requests
-from rescind.targets._http_evidence import Result
-from rescind.targets._http_requests import Path, Request
+from rescind.targets.http import _evidence as evidence
+from rescind.targets.http import _requests as requests
+from rescind.targets.http._evidence import Result
+from rescind.targets.http._requests import Path, Request
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Absent, Finding, Unknown
+from rescind_fence.model.operations import Absent, Finding, Unknown
 
 __all__ = ["Request", "Service"]
 

@@ -11,12 +11,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from sqlalchemy.util import await_, greenlet_spawn
 
 from rescind import _values
-from rescind._effects import Effect, Operation, effect
+from rescind._effects.effect import Effect, Operation, effect
+from rescind._effects.invoke import is_async
 from rescind._errors import NotCommitted
-from rescind._invoke import is_async
-from rescind.targets._sql_records import INSERTS, Records
+from rescind.targets.sql._records import INSERTS, Records
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Committed, Finding
+from rescind_fence.model.operations import Committed, Finding
 
 __all__ = ["ABSENT", "Database"]
 

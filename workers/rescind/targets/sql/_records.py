@@ -14,11 +14,11 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from rescind import _values
-from rescind._effects import Operation
+from rescind._effects.effect import Operation
+from rescind._effects.invoke import describe
 from rescind._errors import NotCommitted
-from rescind._invoke import describe
 from rescind_fence.errors import Invalid
-from rescind_fence.operations.model import Absent, Committed, Finding, Partial
+from rescind_fence.model.operations import Absent, Committed, Finding, Partial
 
 INSERTS: dict[str, Callable[[sa.Table], Any]] = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
 Encode = Callable[[Any], _values.Encoded]

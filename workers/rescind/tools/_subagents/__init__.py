@@ -14,7 +14,7 @@ from typing import Any
 
 import wrapt
 
-from rescind._tools.running import Running, current
+from rescind.tools._running import Running, current
 
 log = logging.getLogger("rescind")
 

@@ -7,7 +7,7 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from rescind._tools.running import current
+from rescind.tools._running import current
 
 
 class _Watcher(BaseCallbackHandler):

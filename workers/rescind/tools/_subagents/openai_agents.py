@@ -9,7 +9,7 @@ from agents import AgentsException, RunHooks
 from agents.run import AgentRunner
 
 from rescind._errors import Revoked
-from rescind._tools.running import Running, current
+from rescind.tools._running import Running, current
 
 # That of the run under way, which no hook is given.
 run_config = ContextVar[object]("run_config", default=None)

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability
 
-from rescind._tools.running import Running, current
+from rescind.tools._running import Running, current
 
 
 class _Watcher(AbstractCapability[Any]):

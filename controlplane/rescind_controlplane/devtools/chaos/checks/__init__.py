@@ -1,8 +1,8 @@
 """The checker. It shares no code with what it judges: it has the clients' logs and the target's rows."""
 
-from rescind_controlplane.chaos.checks import account, gate, history
-from rescind_controlplane.chaos.checks.account import unsettled
-from rescind_controlplane.chaos.checks.evidence import Evidence, Violation
+from rescind_controlplane.devtools.chaos.checks import account, gate, history
+from rescind_controlplane.devtools.chaos.checks.account import unsettled
+from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, Violation
 
 __all__ = ["check", "unsettled"]
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rescind_controlplane.chaos.checks.evidence import Evidence, Story, Violation, under
-from rescind_controlplane.chaos.logs import Receipt
+from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, Story, Violation, under
+from rescind_controlplane.devtools.chaos.logs import Receipt
 
 _NOTHING_HAPPENED = ("cancelled_before_execution", "superseded")
 

@@ -11,8 +11,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from rescind_controlplane.chaos import logs
-from rescind_controlplane.chaos.logs import Audit, Called, Change, Failed, History, Line, Receipt, Told
+from rescind_controlplane.devtools.chaos import logs
+from rescind_controlplane.devtools.chaos.logs import (
+    Audit,
+    Called,
+    Change,
+    Failed,
+    History,
+    Line,
+    Receipt,
+    Told,
+)
 
 _CHANGES_OF_PRIMARY = ("restart_redis", "fail_over", "fill_redis_disk")
 # In seconds: how long a replica that has died can still be waited for.

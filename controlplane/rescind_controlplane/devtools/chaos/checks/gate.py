@@ -5,8 +5,15 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rescind_controlplane.chaos.checks.evidence import Evidence, Story, Violation, Write, covers, under
-from rescind_controlplane.chaos.logs import STOPS, Change
+from rescind_controlplane.devtools.chaos.checks.evidence import (
+    Evidence,
+    Story,
+    Violation,
+    Write,
+    covers,
+    under,
+)
+from rescind_controlplane.devtools.chaos.logs import STOPS, Change
 
 REVOKING_EVENTS = ("cancel_requested", "amended", "superseded", "paused")
 # What lets new runs in again. A cancel takes the place of a pause, so a reopening ends both.

@@ -4,8 +4,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rescind_controlplane.chaos.checks.evidence import Evidence, Story, Violation
-from rescind_controlplane.chaos.logs import STOPS, Change, History
+from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, Story, Violation
+from rescind_controlplane.devtools.chaos.logs import STOPS, Change, History
 
 _EVENTS = {
     "create": "created",

@@ -2,11 +2,19 @@
 
 from msgspec import Struct
 
-from rescind_controlplane.routes import ROUTES
-from rescind_controlplane.web.api import accounts, agents, groups, history, inbox, intents, steering
-from rescind_controlplane.web.endpoints import Section
-from rescind_controlplane.web.visit import Visit
-from rescind_fence.tokens.model import Hello, Principal
+from rescind_controlplane.server.routes import ROUTES
+from rescind_controlplane.transports.http.api import (
+    agents,
+    groups,
+    history,
+    inbox,
+    intents,
+    receipts,
+    steering,
+)
+from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.endpoints import Section
+from rescind_fence.model.tokens import Hello, Principal
 
 section = Section("identity")
 
@@ -24,5 +32,5 @@ async def me(visit: Visit) -> Identity:
     return Identity(visit.principal, [e.name for e in ENDPOINTS if role in ROUTES[e.request.method].roles])
 
 
-_SECTIONS = section, *(part.section for part in (intents, steering, accounts, history, inbox, groups, agents))
+_SECTIONS = section, *(part.section for part in (intents, steering, receipts, history, inbox, groups, agents))
 ENDPOINTS = [endpoint for each in _SECTIONS for endpoint in each.endpoints]

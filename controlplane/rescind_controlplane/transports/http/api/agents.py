@@ -6,16 +6,15 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
-from rescind_controlplane.web import stopping
-from rescind_controlplane.web.endpoints import Body, Section
-from rescind_controlplane.web.problems import Rejected, heed
-from rescind_controlplane.web.visit import Visit
+from rescind_controlplane.transports.http import stopping
+from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.endpoints import Body, Section
+from rescind_controlplane.transports.http.problems import Rejected, heed
 from rescind_fence import limits
 from rescind_fence.errors import NotFound
-from rescind_fence.inbox.model import Ask, InboxRequest
-from rescind_fence.intents.model import Intent, Level, Revocation
-from rescind_fence.operations import records as operations
-from rescind_fence.operations.model import (
+from rescind_fence.model.inbox import Ask, InboxRequest
+from rescind_fence.model.intents import Intent, Level, Revocation
+from rescind_fence.model.operations import (
     DEFAULT_TARGET,
     Absent,
     Admit,
@@ -28,8 +27,8 @@ from rescind_fence.operations.model import (
     Unknown,
     WireFinding,
 )
-from rescind_fence.refusals import ReasonCode
-from rescind_fence.runs.model import (
+from rescind_fence.model.refusals import ReasonCode
+from rescind_fence.model.runs import (
     Channel,
     CheckRun,
     Ending,
@@ -42,6 +41,7 @@ from rescind_fence.runs.model import (
     TellRuns,
     Watch,
 )
+from rescind_fence.records import operations
 
 section = Section("agents", afresh=True)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from rescind import WHOLE_TENANT
-from rescind_controlplane.web.endpoints import Body, Cursor, Handler, Section
-from rescind_controlplane.web.visit import Visit
-from rescind_fence.groups.model import (
+from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.endpoints import Body, Cursor, Handler, Section
+from rescind_fence.model.groups import (
     Action,
     ChangeGroup,
     GetGroup,
@@ -16,9 +16,9 @@ from rescind_fence.groups.model import (
     ListPaused,
     Selector,
 )
-from rescind_fence.history.model import Source
-from rescind_fence.intents.model import WhichPause
-from rescind_fence.receipts.model import GroupReceipt, Impact, PreviewGroup, ReadGroupReceipt
+from rescind_fence.model.history import Source
+from rescind_fence.model.intents import WhichPause
+from rescind_fence.model.receipts import GroupReceipt, Impact, PreviewGroup, ReadGroupReceipt
 from rescind_fence.wire import Page, Request
 
 section = Section("groups")

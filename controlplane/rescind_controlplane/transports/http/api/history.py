@@ -6,15 +6,15 @@ from typing import TypeVar
 
 import msgspec
 
-from rescind_controlplane.footprints import MIB
-from rescind_controlplane.memory import overloaded
-from rescind_controlplane.web import decoding
-from rescind_controlplane.web.endpoints import Cursor, Limit, Section
-from rescind_controlplane.web.visit import Compound, Visit
+from rescind_controlplane.server.footprints import MIB
+from rescind_controlplane.server.memory import overloaded
+from rescind_controlplane.transports.http import decoding
+from rescind_controlplane.transports.http.context import Compound, Visit
+from rescind_controlplane.transports.http.endpoints import Cursor, Limit, Section
 from rescind_fence.errors import Conflict, Invalid
 from rescind_fence.forensics.model import Explanation, Replay
-from rescind_fence.history.model import Event, ReadHistory
-from rescind_fence.store.turns import Urgency
+from rescind_fence.model.history import Event, ReadHistory
+from rescind_fence.store.fair_queue import Urgency
 from rescind_fence.wire import Page, Request
 
 T = TypeVar("T")

@@ -3,11 +3,11 @@
 from http import HTTPStatus
 from typing import Literal
 
-from rescind_controlplane.web.api.steering import Changes
-from rescind_controlplane.web.endpoints import Body, Cursor, IfMatch, Limit, Section
-from rescind_controlplane.web.problems import Rejected, heed
-from rescind_controlplane.web.visit import Visit
-from rescind_fence.inbox.model import (
+from rescind_controlplane.transports.http.api.steering import Changes
+from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.endpoints import Body, Cursor, IfMatch, Limit, Section
+from rescind_controlplane.transports.http.problems import Rejected, heed
+from rescind_fence.model.inbox import (
     AnswerQuestion,
     DecideApproval,
     DecideProposal,
@@ -18,8 +18,8 @@ from rescind_fence.inbox.model import (
     Question,
     RequestState,
 )
-from rescind_fence.intents.model import StopKind
-from rescind_fence.runs.model import GetRun
+from rescind_fence.model.intents import StopKind
+from rescind_fence.model.runs import GetRun
 from rescind_fence.wire import Page
 
 section = Section("inbox")

@@ -5,17 +5,17 @@ from typing import Any
 
 from msgspec import field
 
-from rescind_controlplane.web.endpoints import Body, Cursor, Limit, Moment, Section
-from rescind_controlplane.web.problems import heed
-from rescind_controlplane.web.visit import Visit
-from rescind_fence.artifacts.model import Artifact, ListArtifacts
-from rescind_fence.budgets.model import Balance, GetBudget, Pot
-from rescind_fence.history.model import Source
-from rescind_fence.intents.differences import Difference
-from rescind_fence.intents.model import Change, Create, GetIntent, Intent, Level, ListIntents, Status, Wanted
-from rescind_fence.packets.model import GetPacket, GetProgress, Packet, Progress
-from rescind_fence.runs.model import TaskCall
-from rescind_fence.tasks.model import CountTasks, GetTask, ListTasks, Submit, Task, TaskCounts, Terms
+from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.endpoints import Body, Cursor, Limit, Moment, Section
+from rescind_controlplane.transports.http.problems import heed
+from rescind_fence.model.artifacts import Artifact, ListArtifacts
+from rescind_fence.model.budgets import Balance, GetBudget, Pot
+from rescind_fence.model.differences import Difference
+from rescind_fence.model.history import Source
+from rescind_fence.model.intents import Change, Create, GetIntent, Intent, Level, ListIntents, Status, Wanted
+from rescind_fence.model.packets import GetPacket, GetProgress, Packet, Progress
+from rescind_fence.model.runs import TaskCall
+from rescind_fence.model.tasks import CountTasks, GetTask, ListTasks, Submit, Task, TaskCounts, Terms
 from rescind_fence.wire import Page
 
 section = Section("intents")

@@ -3,10 +3,10 @@
 import time
 from typing import Any, Literal
 
-from rescind._settling import settle
-from rescind_controlplane.web.endpoints import Body, Cursor, Limit, Moment, Section, Wait
-from rescind_controlplane.web.visit import Visit
-from rescind_fence.operations.model import (
+from rescind._client.receipts import settle
+from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.endpoints import Body, Cursor, Limit, Moment, Section, Wait
+from rescind_fence.model.operations import (
     FoundOperation,
     GetOperation,
     ListOperations,
@@ -16,8 +16,8 @@ from rescind_fence.operations.model import (
     SearchOperations,
     State,
 )
-from rescind_fence.receipts.model import GetReceipt, Receipt
-from rescind_fence.undo.model import Undo, UndoReport
+from rescind_fence.model.receipts import GetReceipt, Receipt
+from rescind_fence.model.undo import Undo, UndoReport
 from rescind_fence.wire import Page
 
 section = Section("receipts")

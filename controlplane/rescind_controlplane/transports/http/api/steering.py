@@ -6,12 +6,12 @@ from typing import Any, Literal
 from msgspec import field
 
 from rescind import Forecast
-from rescind._settling import settle
-from rescind_controlplane.web.endpoints import Body, IfMatch, Moment, Section, Wait
-from rescind_controlplane.web.visit import Visit
-from rescind_fence.endings.model import End
-from rescind_fence.history.model import Source
-from rescind_fence.intents.model import (
+from rescind._client.receipts import settle
+from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.endpoints import Body, IfMatch, Moment, Section, Wait
+from rescind_fence.model.endings import End
+from rescind_fence.model.history import Source
+from rescind_fence.model.intents import (
     Blocker,
     Change,
     Defer,
@@ -26,9 +26,9 @@ from rescind_fence.intents.model import (
     Wanted,
     WhichPause,
 )
-from rescind_fence.intents.patches import Amend, Patch
-from rescind_fence.receipts.model import Cancel, Impact, PreviewIntent, Receipt
-from rescind_fence.runs.model import GetRun
+from rescind_fence.model.patches import Amend, Patch
+from rescind_fence.model.receipts import Cancel, Impact, PreviewIntent, Receipt
+from rescind_fence.model.runs import GetRun
 
 section = Section("steering")
 

@@ -3,13 +3,11 @@
 import pytest
 
 import rescind
-from rescind_fence.inbox import records as matters
-from rescind_fence.intents import fences
-from rescind_fence.intents import records as intents
-from rescind_fence.operations import records as operations
-from rescind_fence.store import keys
+from rescind_fence.records import fences, intents, operations
+from rescind_fence.records import inbox as matters
 from rescind_fence.store.store import open_store
-from tests.harness import perform, refusal
+from rescind_fence.transactions import keys
+from tests.support.harness import perform, refusal
 
 IDS = ["a", "b", "c"]
 either_damage = pytest.mark.parametrize("value", ["{", b"\xff"])

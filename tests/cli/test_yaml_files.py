@@ -1,7 +1,7 @@
 import pytest
 
 import rescind
-from rescind_controlplane.cli.policy import read_policy
+from rescind_controlplane.cli.commands.policy import read_policy
 
 
 @pytest.mark.parametrize(

@@ -5,21 +5,21 @@ import tracemalloc
 
 import msgspec
 
-from rescind._bus import Bus
-from rescind._calls import encode, new_id
-from rescind_controlplane import service
-from rescind_controlplane.footprints import MIB
+from rescind._connection.calls import encode, new_id
+from rescind._shared.nats_connection import Bus
+from rescind_controlplane.server import service
+from rescind_controlplane.server.footprints import MIB
 from rescind_fence import subjects
-from rescind_fence.intents.model import Level
-from rescind_fence.operations.delegation import Delegate, Order
-from rescind_fence.runs.model import Authority
+from rescind_fence.model.gateways import Delegate, Order
+from rescind_fence.model.intents import Level
+from rescind_fence.model.runs import Authority
+from rescind_fence.model.tokens import Principal, Role
 from rescind_fence.store.store import open_store
-from rescind_fence.tokens.model import Principal, Role
 from rescind_fence.wire import Call
-from tests.api import ok, problem
-from tests.counting import bytes_read
-from tests.harness import CONTROL_PLANE_USER, PATIENCE, until
-from tests.test_overload import alone  # noqa: F401
+from tests.server.test_overload import alone  # noqa: F401
+from tests.support.api import ok, problem
+from tests.support.counting import bytes_read
+from tests.support.harness import CONTROL_PLANE_USER, PATIENCE, until
 
 
 async def test_a_history_too_large_to_replay_in_the_replica_is_replayed_by_the_client(alone, own):  # noqa: F811

@@ -1,0 +1,1 @@
+"""Reading the files and values that commands are given."""

@@ -1,0 +1,1 @@
+"""Tools that run on one machine: the local stack, the demo and chaos runs. The server uses none."""

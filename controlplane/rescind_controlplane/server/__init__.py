@@ -1,0 +1,1 @@
+"""What every request goes through, whichever transport brought it: auth, load shedding and routing."""

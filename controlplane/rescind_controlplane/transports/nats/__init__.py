@@ -1,0 +1,1 @@
+"""The control plane's side of NATS: it serves calls, publishes events and reaches workers."""

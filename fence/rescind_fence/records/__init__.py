@@ -1,0 +1,1 @@
+"""How each subject is stored and indexed: its records, and the reads and writes that reach them."""

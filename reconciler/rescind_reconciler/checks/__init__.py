@@ -1,0 +1,1 @@
+"""Finding out how an open operation ended, by asking a process that has its effect."""

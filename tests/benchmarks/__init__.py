@@ -1,0 +1,1 @@
+"""That the benchmarks run, and judge rightly. Speed is not tested."""

@@ -1,0 +1,1 @@
+"""Failovers, losses, outages, chaos runs and randomised models."""

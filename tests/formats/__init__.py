@@ -1,0 +1,1 @@
+"""Data that earlier releases stored."""

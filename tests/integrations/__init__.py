@@ -1,0 +1,1 @@
+"""Agent frameworks, MCP, task runners, telemetry and the pytest plugin."""

@@ -1,0 +1,1 @@
+"""The client, runs and workers, against a real control plane."""

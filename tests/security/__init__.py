@@ -1,0 +1,1 @@
+"""Roles, tokens, NATS permissions and TLS."""

@@ -1,0 +1,1 @@
+"""The store, the reconciler and behaviour under load."""

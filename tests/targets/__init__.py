@@ -1,0 +1,1 @@
+"""Effects on HTTP services, SQL databases and Git."""

@@ -1,0 +1,1 @@
+"""A model's tool calls as operations."""

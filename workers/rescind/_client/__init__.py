@@ -1,0 +1,1 @@
+"""What an owner can ask for, by subject. Start at `client.py`."""

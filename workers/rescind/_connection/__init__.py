@@ -1,0 +1,1 @@
+"""One process's connection: calls out, revocations and checks in, and the heartbeat."""

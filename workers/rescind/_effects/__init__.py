@@ -1,0 +1,1 @@
+"""Declaring effects, and calling the functions that users give for them."""

@@ -1,0 +1,1 @@
+"""Running a program so that it, and all that it starts, can be ended."""

@@ -1,1 +1,0 @@
-"""What `rescind.tools` is made of."""

@@ -1,0 +1,1 @@
+"""A worker, which takes tasks from the queue and calls their functions."""
