@@ -13,6 +13,8 @@ from rescind_fence.errors import Invalid
 
 T = TypeVar("T")
 
+OLDEST_REDIS = 7, 0
+
 KIB = 1024
 NAME_LENGTH = 200
 REASON_BYTES = 4 * KIB

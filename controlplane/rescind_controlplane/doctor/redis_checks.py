@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-from rescind_controlplane.devtools.local.programs import REDIS
 from rescind_controlplane.doctor.model import Finding, Level, Patient
 from rescind_fence.errors import Unavailable
+from rescind_fence.limits import OLDEST_REDIS
 from rescind_fence.store import durability
 from rescind_fence.store.connection import Knowledge
 from rescind_fence.store.durability import Node
@@ -60,8 +60,8 @@ def _replicas(node: Node, wanted: int, fewest: int, *, promotes: bool) -> Findin
 def _version(node: Node) -> Finding:
     valkey, redis = node.facts.get("valkey_version"), node.facts.get("redis_version", "0")
     detail = f"{node.name} is " + (f"Valkey {valkey}" if valkey else f"version {redis}")
-    if tuple(int(part) for part in redis.split(".")[:2] if part.isdecimal()) < REDIS.oldest:
-        return Finding("version", "problem", detail, "upgrade to {}.{} or later".format(*REDIS.oldest))
+    if tuple(int(part) for part in redis.split(".")[:2] if part.isdecimal()) < OLDEST_REDIS:
+        return Finding("version", "problem", detail, "upgrade to {}.{} or later".format(*OLDEST_REDIS))
     return Finding("version", "ok", detail)
 
 

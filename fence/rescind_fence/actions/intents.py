@@ -29,6 +29,7 @@ from rescind_fence.records.groups import Membership
 from rescind_fence.records.intents import State
 from rescind_fence.rules import intents as rules
 from rescind_fence.rules.intent_edit import Edit
+from rescind_fence.rules.retention import last_receipt
 from rescind_fence.store.contention import Contender
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import tombstones
@@ -91,7 +92,7 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
         if request.leave_fence:
             raise Archived(f"{error}. It needs no new fence, since an id is never used again") from None
     with tombstones.heeding(None):
-        return await store.read(keys.partition, retention.last_receipt(keys))
+        return last_receipt(keys, await store.read(keys.partition, retention.tombstone(keys)))
 
 
 async def get(store: Store, origin: Origin, request: GetIntent) -> Intent:

@@ -7,17 +7,14 @@ from msgspec.structs import replace
 
 from rescind_fence import scopes
 from rescind_fence.model.intents import Revocation, Version
-from rescind_fence.model.receipts import Receipt
 from rescind_fence.records import history, inbox, inbox_waits, intents, operations, ownership, tasks
 from rescind_fence.records.ledger import Bucket
 from rescind_fence.records.receipts import Tally
 from rescind_fence.records.runs import RunState
-from rescind_fence.rules import receipts
 from rescind_fence.transactions import codec, index, tombstones
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Count, Get, Put, Query, Score, Span, Write, build, optional
-from rescind_fence.wire import Page
 
 # In an intent's index. An operation that was retried under a later epoch may be there more than once.
 OPERATIONS = [index.at(bucket, scopes.ROOT) for bucket in operations.LISTED]
@@ -63,23 +60,6 @@ def bury(keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: 
     )
     bare = replace(cause, reason="", remainder=None, traceparent=None)
     return Put(*tombstones.place(keys), codec.dump(Tombstone(marker.at, marker.file, bare, counted, failed)))
-
-
-def last_receipt(keys: IntentKeys) -> Query[Receipt]:
-    def receipt(found: Tombstone | None) -> Receipt:
-        if found is None:
-            raise intents.missing(keys)
-        counts = dict.fromkeys(Bucket, 0) | found.tally.operations | {Bucket.FAILED: found.failed}
-        counts[Bucket.NOT_FOUND] -= found.failed + bool(found.tally.unfenced)
-        tally = replace(
-            found.tally,
-            operations=counts,
-            runs=dict.fromkeys(RunState, 0) | found.tally.runs,
-        )
-        made = receipts.receipt(keys.id, found.cause, tally, Page([]))
-        return replace(made, summary=f"{made.summary} The {found.describe(keys.id)}.", archived_at=found.at)
-
-    return tombstone(keys).map(receipt)
 
 
 def under_way(keys: IntentKeys) -> list[tuple[str, Span]]:

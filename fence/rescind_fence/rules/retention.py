@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rescind_fence import scopes, timestamps
 from rescind_fence.model.intents import ENDINGS, Revocation
+from rescind_fence.model.receipts import Receipt
 from rescind_fence.records import (
     groups,
     intent_marks,
@@ -19,13 +22,16 @@ from rescind_fence.records import retention as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import UNSETTLED, Bucket, Record
 from rescind_fence.records.receipts import Tally
-from rescind_fence.records.retention import Survey
+from rescind_fence.records.retention import Survey, Tombstone
+from rescind_fence.records.runs import RunState
+from rescind_fence.rules import receipts
 from rescind_fence.transactions import index
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.jobs import Job, Rank
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.tombstones import Marker
 from rescind_fence.transactions.txn import Clear, Delete, Empty, Move, Remove, Sized, Txn
+from rescind_fence.wire import Page
 
 
 class Verdict(NamedTuple):
@@ -86,6 +92,17 @@ def entomb(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
     for membership in joined:
         txn.write(*groups.leave(keys, membership, counted=membership.group in verdict.counted_in))
     return txn
+
+
+def last_receipt(keys: IntentKeys, found: Tombstone | None) -> Receipt:
+    """The receipt of an archived intent's ending, from the counts in its tombstone."""
+    if found is None:
+        raise intents.missing(keys)
+    counts = dict.fromkeys(Bucket, 0) | found.tally.operations | {Bucket.FAILED: found.failed}
+    counts[Bucket.NOT_FOUND] -= found.failed + bool(found.tally.unfenced)
+    tally = replace(found.tally, operations=counts, runs=dict.fromkeys(RunState, 0) | found.tally.runs)
+    made = receipts.receipt(keys.id, found.cause, tally, Page([]))
+    return replace(made, summary=f"{made.summary} The {found.describe(keys.id)}.", archived_at=found.at)
 
 
 def clear_away(keys: IntentKeys, batch: Leftovers) -> Txn:

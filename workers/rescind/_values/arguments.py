@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from rescind._values import equality, first_release, generated, large, stored
 from rescind._values.annotations import Options
-from rescind._values.encoding import Encoder
-from rescind._values.objects import is_default
+from rescind._values.encoding import Encoder, is_default
 from rescind._values.shapes import JSON, Shape, Unfit, column
 from rescind._values.stored import Encoded
 from rescind._values.validated import Validated

@@ -197,14 +197,14 @@ def serve(
 @command
 def demo(as_json: Json = False) -> None:
     """Five ways for a stop to go wrong, against a real bank process, with Rescind and with a plain flag."""
-    from rescind_controlplane.devtools.demo import report
+    from rescind_controlplane.cli.render.demo import render
     from rescind_controlplane.devtools.demo.runner import run_demo
 
     _fetch_servers()
     # As Ctrl-C, so that its folders are removed too.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     results = run_loop(run_demo(progress=lambda message: print(message, file=sys.stderr, flush=True)))
-    show(results, report.render, as_json=as_json)
+    show(results, render, as_json=as_json)
     raise typer.Exit(Exit.FAILED if any(result.rescind.mismatches for result in results) else Exit.OK)
 
 

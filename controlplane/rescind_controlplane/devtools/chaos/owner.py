@@ -63,7 +63,8 @@ class Owner:
         if receipt.archived_at:
             events, entries = archive.read(self._archive, archived)
             history = logs.History(intent, asked, now(), list(map(_event, events)))
-            whole = replace(_receipt(receipt), entries=entries, archived=receipt.counts.get("committed", 0))
+            commits = receipt.counts[rescind.State.COMMITTED]
+            whole = replace(_receipt(receipt), entries=entries, archived=commits)
             self._log.write(logs.Audit(intent, now(), history, whole))
 
     async def _resolve_tool_calls(self, intent: str) -> None:

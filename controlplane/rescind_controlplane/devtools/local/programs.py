@@ -14,6 +14,7 @@ import platformdirs
 
 from rescind_controlplane.devtools.local import fetch
 from rescind_fence.errors import Unavailable
+from rescind_fence.limits import OLDEST_REDIS
 
 
 class Need(NamedTuple):
@@ -27,7 +28,7 @@ class Need(NamedTuple):
 
 REDIS = Need(
     ("redis-server", "valkey-server"),
-    (7, 0),
+    OLDEST_REDIS,
     ("redis-server", "redis-tools"),
     {
         "brew": "brew install redis",
