@@ -22,7 +22,8 @@ from rescind_fence import subjects
 from rescind_fence.actions import deferred_cancels
 from rescind_fence.model.intents import Change
 from rescind_fence.model.receipts import Cancel
-from rescind_fence.model.tokens import Principal, Role
+from rescind_fence.model.tokens import Principal
+from rescind_fence.requests import Role
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions.context import Origin
 from rescind_reconciler.jobs.retention import Retention, retire

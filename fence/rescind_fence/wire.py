@@ -3,12 +3,13 @@
 import functools
 import typing
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.requests import Request
 
 T = TypeVar("T")
 
@@ -21,17 +22,6 @@ LEAST_PAYLOAD = 32 * 1024
 _ENVELOPE_BYTES = 1024
 _NULL = Raw(b"null")
 _ERRORS = {error.code: error for error in (Invalid, NotFound, Archived, Forbidden, Unavailable)}
-
-
-class Request(Struct, Generic[T], frozen=True):
-    """Something to ask of the control plane, which answers with a `T`."""
-
-    method: ClassVar[str]
-    # A change needs a deadline, and its result is unknown when its answer is lost.
-    changes: ClassVar[bool] = False
-
-    def check(self) -> None:
-        """Raise `Invalid` for anything past a limit."""
 
 
 class Page(Struct, Generic[T], frozen=True):

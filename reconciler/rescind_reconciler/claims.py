@@ -13,7 +13,8 @@ from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from rescind_fence.errors import Unavailable
-from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.requests import Priority
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Announcement, Store
 from rescind_fence.transactions.jobs import BAND, Job
 from rescind_fence.transactions.keys import PartitionKeys
@@ -143,7 +144,7 @@ class Queue:
         self._poll_at = 0.0
 
     async def run(self) -> None:
-        queue_as(Urgency.BACKGROUND, "")
+        queue_as(Priority.BACKGROUND, "")
         self._store.listeners.append(self._notice)
         try:
             async with asyncio.TaskGroup() as jobs:
@@ -172,7 +173,7 @@ class Queue:
         ]
 
     async def _work(self, claim: Claim, work: Work) -> None:
-        queue_as(Urgency.BACKGROUND, claim.job.tenant)
+        queue_as(Priority.BACKGROUND, claim.job.tenant)
         try:
             await work()
         except Unavailable as error:

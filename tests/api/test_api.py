@@ -8,7 +8,6 @@ import msgspec
 import pytest
 
 import rescind
-from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.transports.http.api import ENDPOINTS
 from tests.support.api import following, ok, problem
 from tests.support.harness import perform, refusal, until
@@ -285,7 +284,7 @@ async def test_each_endpoint_admits_the_roles_of_its_request_and_no_other(world,
         path = endpoint.path.removeprefix("/v1").format_map(dict.fromkeys(endpoint.segments, "x"))
         # The unknown parameter keeps whatever is allowed from being done.
         status = (await api.request(endpoint.method, f"{path}?nothing=1")).status_code
-        allowed = role in ROUTES[endpoint.request.method].roles
+        allowed = role in endpoint.request.roles
         assert (status in (400, 428), status == 403, endpoint.name in may) == (allowed, not allowed, allowed)
     changes = {endpoint.name for endpoint in ENDPOINTS if endpoint.method == "POST"} & set(may)
     assert ("cancel" in changes) == (role in ("admin", "owner", "system"))

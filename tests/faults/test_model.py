@@ -30,7 +30,8 @@ from rescind_fence.model.intents import (
 from rescind_fence.model.operations import Absent, Admit, Committed, EffectSpec, Evidence, Report, Unknown
 from rescind_fence.model.receipts import Cancel, GetReceipt
 from rescind_fence.model.runs import Ending, LastWord, OpenRun, RunName, RunNews, TellRuns
-from rescind_fence.model.tokens import Principal, Role
+from rescind_fence.model.tokens import Principal
+from rescind_fence.requests import Role
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions.jobs import Job
 from rescind_reconciler import Pacing

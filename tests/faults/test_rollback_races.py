@@ -36,7 +36,6 @@ from rescind_fence.model.tokens import (
     DeclareTokenSet,
     Grant,
     Principal,
-    Role,
     RotateToken,
     SetMember,
     digest,
@@ -45,6 +44,7 @@ from rescind_fence.model.unfenced import DeclareUnfenced
 from rescind_fence.records import operations
 from rescind_fence.records import policy as policies
 from rescind_fence.records import recovery as records
+from rescind_fence.requests import Role
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions import positions
 from rescind_fence.transactions.keys import partition_of

@@ -7,7 +7,8 @@ import pytest
 
 import rescind
 from rescind import TaskCall
-from rescind_fence.store.fair_queue import Turns, Urgency, queue_as
+from rescind_fence.requests import Priority
+from rescind_fence.store.fair_queue import Turns, queue_as
 from tests.support.harness import forever, news, until
 
 
@@ -112,17 +113,17 @@ async def test_a_task_that_completes_its_intent_succeeds_and_ends_the_others(wor
 def test_a_backlog_keeps_neither_a_stop_nor_another_tenant_out_of_the_next_round():
     turns = Turns()
 
-    def add(urgency, tenant, count):
-        queue_as(urgency, tenant)
+    def add(priority, tenant, count):
+        queue_as(priority, tenant)
         for _ in range(count):
-            turns.add((urgency, tenant), steps=10)
+            turns.add((priority, tenant), steps=10)
 
-    crowd = [(urgency, "large", 10_000) for urgency in (Urgency.WORK, Urgency.BACKGROUND)]
-    late = [(Urgency.STOP, "large", 1), (Urgency.WORK, "small", 1), (Urgency.BACKGROUND, "small", 1)]
+    crowd = [(priority, "large", 10_000) for priority in (Priority.WORK, Priority.BACKGROUND)]
+    late = [(Priority.STOP, "large", 1), (Priority.WORK, "small", 1), (Priority.BACKGROUND, "small", 1)]
     for arrival in crowd + late:
         contextvars.copy_context().run(add, *arrival)
     taken = turns.next_round(now=1)
-    assert taken[0] == (Urgency.STOP, "large")
+    assert taken[0] == (Priority.STOP, "large")
     assert set(taken) == {arrival[:2] for arrival in crowd + late}
     assert len(taken) < 100
 
@@ -163,15 +164,15 @@ async def test_a_fenced_run_is_refused_without_reading_what_the_stop_left_open(o
 def test_bulk_gives_way_to_another_tenant_and_never_starves():
     turns = Turns()
 
-    def add(urgency, tenant):
-        queue_as(urgency, tenant)
+    def add(priority, tenant):
+        queue_as(priority, tenant)
         turns.add(tenant, steps=1000)
 
     def rounds_with_bulk(start, beside):
         for milliseconds in range(100):
-            for arrival in [(Urgency.BACKGROUND, "large"), *beside]:
+            for arrival in [(Priority.BACKGROUND, "large"), *beside]:
                 contextvars.copy_context().run(add, *arrival)
             yield "large" in turns.next_round(start + milliseconds / 1000)
 
     assert sum(rounds_with_bulk(1, [])) == 100
-    assert 3 <= sum(rounds_with_bulk(2, [(Urgency.WORK, "small")])) <= 4
+    assert 3 <= sum(rounds_with_bulk(2, [(Priority.WORK, "small")])) <= 4

@@ -245,5 +245,5 @@ async def test_malformed_messages_are_answered_and_the_control_plane_goes_on(wor
 
 async def test_unknown_fields_are_ignored_and_cannot_name_the_actor(world, raw):
     intent = await world.intent()
-    body = {"change": {"intent": intent, "actor": "ana", "tenant": "other"}, "urgency": 9}
+    body = {"change": {"intent": intent, "actor": "ana", "tenant": "other"}, "priority": 9}
     assert (await raw.call("intent.cancel", body, hops=1))["body"]["cause"]["actor"] == "admin"

@@ -7,7 +7,7 @@ import pytest
 import rescind
 from rescind import Balance, TaskCall
 from rescind_controlplane.server.load_shedding import Room
-from rescind_fence.store.fair_queue import Urgency
+from rescind_fence.requests import Priority
 from tests.support.harness import forever, until
 from tests.support.shop import charge_effect
 
@@ -141,11 +141,11 @@ async def test_a_cancel_frees_the_slot_of_a_task_that_has_not_stopped(world, hol
 
 def test_a_tenant_that_fills_its_share_leaves_room_for_others_and_for_its_own_stops():
     room = Room(100)
-    assert sum(room.enter(Urgency.WORK, "greedy") for _ in range(1000)) == 50
-    assert not room.enter(Urgency.BACKGROUND, "greedy")
-    assert room.enter(Urgency.STOP, "greedy")
-    assert room.enter(Urgency.REPORT, "greedy")
-    assert room.enter(Urgency.WORK, "modest")
+    assert sum(room.enter(Priority.WORK, "greedy") for _ in range(1000)) == 50
+    assert not room.enter(Priority.BACKGROUND, "greedy")
+    assert room.enter(Priority.STOP, "greedy")
+    assert room.enter(Priority.REPORT, "greedy")
+    assert room.enter(Priority.WORK, "modest")
 
 
 async def test_under_overload_new_work_is_told_when_to_retry_and_a_cancel_is_served(worlds, own):

@@ -13,7 +13,8 @@ from rescind_fence import subjects
 from rescind_fence.model.gateways import Delegate, Order
 from rescind_fence.model.intents import Level
 from rescind_fence.model.runs import Authority
-from rescind_fence.model.tokens import Principal, Role
+from rescind_fence.model.tokens import Principal
+from rescind_fence.requests import Role
 from rescind_fence.store.store import open_store
 from rescind_fence.wire import Call
 from tests.server.test_overload import alone  # noqa: F401

@@ -12,10 +12,11 @@ from rescind_fence.errors import Conflict
 from rescind_fence.model.intents import Change, Create, Pause, Wanted
 from rescind_fence.model.receipts import Cancel
 from rescind_fence.records import intents as records
+from rescind_fence.requests import Priority
 from rescind_fence.rules import intents as rules
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.contention import Contender
-from rescind_fence.store.fair_queue import Urgency, queue_as, serving_stop
+from rescind_fence.store.fair_queue import queue_as, serving_stop
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions.context import system
 from rescind_fence.transactions.txn import Equals, Get, Plan, Put, Txn, optional
@@ -36,20 +37,20 @@ def origin():
     return replace(system("tenant"), request=secrets.token_hex(12))
 
 
-async def add_one(store, attempts, urgency=Urgency.WORK, load=COUNT, **options):
+async def add_one(store, attempts, priority=Priority.WORK, load=COUNT, **options):
     def decide(seen, now):
         attempts.append(seen)
         after = int(seen or 0) + 1
         return Plan(after, Txn([Equals(HASH, "n", seen)], [Put(HASH, "n", str(after))]))
 
-    queue_as(urgency, "tenant")
+    queue_as(priority, "tenant")
     return await store.transact(store.home, load, decide, system("tenant"), **options)
 
 
-@pytest.mark.parametrize("urgency", [Urgency.STOP, Urgency.WORK])
-async def test_any_changes_to_one_record_make_a_few_attempts_each(store, urgency):
+@pytest.mark.parametrize("priority", [Priority.STOP, Priority.WORK])
+async def test_any_changes_to_one_record_make_a_few_attempts_each(store, priority):
     attempts = []
-    made = await asyncio.gather(*(add_one(store, attempts, urgency) for _ in range(200)))
+    made = await asyncio.gather(*(add_one(store, attempts, priority) for _ in range(200)))
     assert sorted(made) == list(range(1, 201))
     assert len(attempts) <= 3 * 200
     assert not store._contention._queues
@@ -66,11 +67,11 @@ async def test_those_that_lost_to_one_change_go_on_together(store, own):
 
 
 async def test_a_stop_waits_neither_for_other_work_nor_for_a_change_that_was_given_up(store):
-    def change(urgency, load=COUNT):
-        return asyncio.create_task(add_one(store, [], urgency, load, contender=Contender(HASH)))
+    def change(priority, load=COUNT):
+        return asyncio.create_task(add_one(store, [], priority, load, contender=Contender(HASH)))
 
-    stuck = [change(Urgency.WORK, forever), change(Urgency.STOP, forever), change(Urgency.STOP)]
-    stop = change(Urgency.STOP)
+    stuck = [change(Priority.WORK, forever), change(Priority.STOP, forever), change(Priority.STOP)]
+    stop = change(Priority.STOP)
     await until(lambda: len(store._contention._queues) == 2)
     stuck[2].cancel()
     stuck[1].cancel()
@@ -117,7 +118,7 @@ async def test_cancels_of_many_scopes_cost_about_as_much_together_as_in_turn(own
 async def test_changes_to_one_intent_share_their_round_trips(store, own, change):
     await create(store, origin(), Create(Change("i"), Wanted("Pay")))
     act = {Cancel: cancel, Pause: pause}[change]
-    queue_as(Urgency.STOP, "tenant")
+    queue_as(Priority.STOP, "tenant")
     own.db.config_resetstat()
     await asyncio.gather(*(act(store, origin(), change(Change("i", f"s{n}"))) for n in range(200)))
     assert own.db.info("commandstats")["cmdstat_evalsha"]["calls"] < 100

@@ -11,7 +11,8 @@ from rescind_fence.model.intents import Change, Create, GetIntent, Reopen, Super
 from rescind_fence.model.policy import ApplyPolicy
 from rescind_fence.model.receipts import Cancel
 from rescind_fence.model.runs import OpenRun
-from rescind_fence.model.tokens import Principal, Role
+from rescind_fence.model.tokens import Principal
+from rescind_fence.requests import Role
 from rescind_fence.store.store import open_store
 from tests.support.harness import PATIENCE, until
 

@@ -19,7 +19,8 @@ from rescind_controlplane.server.memory import MemoryBudget
 from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.transports.http.context import resending
 from rescind_fence.errors import DEADLINE_PASSED, Unavailable
-from rescind_fence.store.fair_queue import Turns, Urgency, queue_as, serving_large, serving_stop
+from rescind_fence.requests import Priority
+from rescind_fence.store.fair_queue import Turns, queue_as, serving_large, serving_stop
 from tests.support.api import following, ok
 from tests.support.counting import bytes_read
 from tests.support.harness import calls, forever, until
@@ -220,12 +221,12 @@ class Rounds(ExitStack):
         super().__init__()
         self.turns, self.now = Turns(), 1
 
-    def request(self, urgency, tenant, serving=ExitStack):
+    def request(self, priority, tenant, serving=ExitStack):
         context, block = contextvars.Context(), serving()
-        context.run(queue_as, urgency, tenant)
+        context.run(queue_as, priority, tenant)
         context.run(block.__enter__)
         self.callback(context.run, block.__exit__, None, None, None)
-        return lambda: context.run(self.turns.add, (urgency, tenant), 10)
+        return lambda: context.run(self.turns.add, (priority, tenant), 10)
 
     def next(self, *orders):
         for order in orders:
@@ -236,15 +237,18 @@ class Rounds(ExitStack):
 
 @pytest.mark.parametrize("kind", ["stops", "large"])
 def test_load_gives_way_for_the_whole_of_another_tenants_stop_and_has_half_of_the_rounds(kind):
-    heavy = {"stops": (Urgency.STOP, "heavy", serving_stop), "large": (Urgency.WORK, "heavy", serving_large)}
-    going_on = {(Urgency.REPORT, "heavy"), (Urgency.WORK, "third")}
+    heavy = {
+        "stops": (Priority.STOP, "heavy", serving_stop),
+        "large": (Priority.WORK, "heavy", serving_large),
+    }
+    going_on = {(Priority.REPORT, "heavy"), (Priority.WORK, "third")}
     with Rounds() as rounds:
         load = [rounds.request(*heavy[kind]) for _ in range(5)]
-        load += [rounds.request(urgency, "") for urgency in (Urgency.WORK, Urgency.BACKGROUND)]
+        load += [rounds.request(priority, "") for priority in (Priority.WORK, Priority.BACKGROUND)]
         load += [rounds.request(*each) for each in going_on]
         assert all(heavy[kind][:2] in rounds.next(*load) for _ in range(100))
-        stop = rounds.request(Urgency.STOP, "modest", serving_stop)
-        assert rounds.next(stop, *load) == {(Urgency.STOP, "modest"), *going_on}
+        stop = rounds.request(Priority.STOP, "modest", serving_stop)
+        assert rounds.next(stop, *load) == {(Priority.STOP, "modest"), *going_on}
         # It has no order waiting, as when it waits for the journal.
         assert all(rounds.next(*load) == going_on for _ in range(40))
         assert sum(heavy[kind][:2] in rounds.next(*load) for _ in range(300)) >= 140
@@ -253,26 +257,26 @@ def test_load_gives_way_for_the_whole_of_another_tenants_stop_and_has_half_of_th
 
 def test_a_crowd_of_stops_does_not_give_way_to_another_crowd():
     with Rounds() as rounds:
-        crowds = [rounds.request(Urgency.STOP, tenant, serving_stop) for tenant in "ab" * 5]
+        crowds = [rounds.request(Priority.STOP, tenant, serving_stop) for tenant in "ab" * 5]
         assert all(len(rounds.next(*crowds)) == 2 for _ in range(100))
 
 
 def test_bytes_turn_away_neither_a_small_stop_nor_another_tenant():
     room = Room(4096)
-    for urgency in (Urgency.STOP, Urgency.REPORT, Urgency.WORK):
-        assert sum(room.enter(urgency, "greedy", MIB) for _ in range(100)) == 16
-        assert room.enter(urgency, "greedy", LARGE)
-        assert room.enter(urgency, "modest", MIB)
-    assert all(room.enter(Urgency.STOP, "greedy", LARGE) for _ in range(1000))
-    assert sum(room.enter(Urgency.WORK, str(tenant), MIB) for tenant in range(100)) == 15
+    for priority in (Priority.STOP, Priority.REPORT, Priority.WORK):
+        assert sum(room.enter(priority, "greedy", MIB) for _ in range(100)) == 16
+        assert room.enter(priority, "greedy", LARGE)
+        assert room.enter(priority, "modest", MIB)
+    assert all(room.enter(Priority.STOP, "greedy", LARGE) for _ in range(1000))
+    assert sum(room.enter(Priority.WORK, str(tenant), MIB) for tenant in range(100)) == 15
 
 
 def test_other_tenants_cannot_leave_a_large_stop_without_room():
     room = Room(4096)
     for tenant in "abcdef":
-        while room.enter(Urgency.STOP, tenant, MIB):
+        while room.enter(Priority.STOP, tenant, MIB):
             pass
-    assert sum(room.enter(Urgency.STOP, "modest", MIB // 8) for _ in range(100)) == 8
+    assert sum(room.enter(Priority.STOP, "modest", MIB // 8) for _ in range(100)) == 8
 
 
 async def test_a_large_stop_does_not_start_behind_another_tenants_listings():
@@ -280,7 +284,7 @@ async def test_a_large_stop_does_not_start_behind_another_tenants_listings():
     memory = MemoryBudget(room)
 
     async def serve(tenant, method, size):
-        room.enter(Urgency.WORK, tenant)
+        room.enter(Priority.WORK, tenant)
         async with memory.reserve(tenant, footprints.of(method, size), 30):
             started.append(tenant)
 
@@ -316,7 +320,7 @@ def test_no_cancel_and_no_heartbeat_waits_for_memory():
     for method in ("intent.cancel", "intent.pause", "group.change", "heartbeat"):
         assert footprints.of(method, LARGE) is None
     for method, route in ROUTES.items():
-        assert route.urgency is not Urgency.STOP or footprints.of(method, footprints.BRIEF) is None
+        assert route.request.priority is not Priority.STOP or footprints.of(method, footprints.BRIEF) is None
 
 
 async def test_freed_memory_goes_to_the_tenant_that_holds_least():

@@ -8,7 +8,9 @@ import pytest
 import rescind
 from benchmarks.slow_link import SlowLink
 from rescind._connection import calls
-from rescind_controlplane.server.routes import ROUTES
+from rescind_fence.model.intents import Change, GetIntent
+from rescind_fence.model.receipts import Cancel
+from rescind_fence.model.runs import Heartbeat
 from tests.support.harness import PATIENCE
 
 RATE = 1_500_000
@@ -73,5 +75,6 @@ async def test_calls_that_wait_for_a_dead_link_time_out_and_changed_nothing(own,
     assert len(await world.owner.list()) <= 21 - unsent
 
 
-def test_the_urgent_methods_exist():
-    assert ROUTES.keys() >= calls._URGENT | calls._REPLACING
+def test_stops_and_heartbeats_are_urgent():
+    requests = [Cancel(Change("i")), Heartbeat("session", 30, []), GetIntent("i")]
+    assert [calls._is_urgent(request, b"{}") for request in requests] == [True, True, False]

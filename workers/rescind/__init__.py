@@ -45,8 +45,9 @@ from rescind_fence.model.recovery import PartitionStatus
 from rescind_fence.model.refusals import Decision, NextAction, ReasonCode
 from rescind_fence.model.runs import TaskCall
 from rescind_fence.model.tasks import AdmissionLimits, Task, TaskCounts, TaskState
-from rescind_fence.model.tokens import Grant, Principal, Role
+from rescind_fence.model.tokens import Grant, Principal
 from rescind_fence.model.undo import Remedy, UndoReport
+from rescind_fence.requests import Role
 from rescind_fence.wire import Page
 
 __all__ = [

@@ -21,12 +21,12 @@ from rescind_fence.model.operations import Admit
 from rescind_fence.model.policy import ApplyPolicy
 from rescind_fence.model.receipts import GetReceipt, ReadGroupReceipt
 from rescind_fence.model.tokens import DeclareToken, DeclareTokenSet, RevokeToken
+from rescind_fence.requests import Priority, Request
 from rescind_fence.store.connection import REPLACED
-from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store, Unverified, touched
 from rescind_fence.transactions.context import Origin
 from rescind_fence.transactions.keys import PartitionKeys
-from rescind_fence.wire import Request
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Journal:
         store.on_unverified = lambda partition: self._wardens[partition].wake.set()
 
     async def run(self) -> None:
-        queue_as(Urgency.REPORT, "")
+        queue_as(Priority.REPORT, "")
         async with asyncio.TaskGroup() as loops:
             for partition in self._store.partitions:
                 loops.create_task(self._scribes[partition].run())

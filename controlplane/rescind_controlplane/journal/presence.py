@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from rescind_fence.errors import RescindError
 from rescind_fence.records import recovery as records
+from rescind_fence.requests import Priority
 from rescind_fence.rules.recovery import REPLICA_REMEMBERED
-from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store, Unverified
 from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.transactions.txn import Add, Prune, Remove, Txn, Unexpired, one
@@ -43,7 +44,7 @@ class Presence:
         self._left = False
 
     async def run(self, visited: Callable[[], None]) -> None:
-        queue_as(Urgency.REPORT, "")
+        queue_as(Priority.REPORT, "")
         while not self._left:
             await asyncio.gather(self._sign(), *map(self.stamp, self._store.partitions))
             visited()

@@ -5,7 +5,8 @@ import time
 
 from rescind_fence.actions import tokens as actions
 from rescind_fence.errors import Forbidden
-from rescind_fence.model.tokens import DEFAULT_TENANT, TOKEN_ID_LENGTH, Principal, Provisional, Role, digest
+from rescind_fence.model.tokens import DEFAULT_TENANT, TOKEN_ID_LENGTH, Principal, Provisional, digest
+from rescind_fence.requests import Role
 from rescind_fence.store.store import Store
 
 # Also how long a revoked token may go on working.

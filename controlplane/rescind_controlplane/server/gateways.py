@@ -5,6 +5,7 @@ from msgspec.structs import force_setattr
 
 from rescind_fence import wire
 from rescind_fence.actions import runs
+from rescind_fence.actions.registry import serves
 from rescind_fence.model.effect_checks import Question
 from rescind_fence.model.gateways import Commission, Delegate, Delegated, Purpose
 from rescind_fence.model.operations import Unknown
@@ -17,6 +18,7 @@ from rescind_reconciler.checks.check import Ask
 _LONGEST_ANSWER_SECONDS = 5
 
 
+@serves(Delegate, asks=True)
 async def delegate(store: Store, origin: Origin, request: Delegate, ask: Ask) -> Delegated:
     order, principal = request.order, origin.principal
     principal.require_use(order.effect, order.target)

@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 
 from rescind_fence import limits
-from rescind_fence.store.fair_queue import Urgency
+from rescind_fence.requests import Priority
 
 # Above a cancel with the longest reason, even if every character of that is escaped.
 LARGE = 48 * limits.KIB
@@ -22,50 +22,52 @@ class Room:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._taken = {urgency: Counter[str]() for urgency in (Urgency.STOP, Urgency.REPORT, Urgency.WORK)}
-        self._bytes = defaultdict[tuple[Urgency, bool], Counter[str]](Counter)
+        self._taken = {
+            priority: Counter[str]() for priority in (Priority.STOP, Priority.REPORT, Priority.WORK)
+        }
+        self._bytes = defaultdict[tuple[Priority, bool], Counter[str]](Counter)
         # The latest tenant to call, and when a different one last did.
         self._latest, self._changed_at = "", -float(_RECENT_SECONDS)
 
-    def enter(self, urgency: Urgency, tenant: str, size: int = 0) -> bool:
+    def enter(self, priority: Priority, tenant: str, size: int = 0) -> bool:
         """A tenant may have an equal share, worked out as if one more were about to arrive."""
         if tenant != self._latest:
             self._latest, self._changed_at = tenant, time.monotonic() if self._latest else self._changed_at
-        taken = self._taken[min(urgency, Urgency.WORK)]
-        if taken[tenant] >= max(self._size // (len(taken) + 1), 1) or not self.hold(urgency, tenant, size):
+        taken = self._taken[min(priority, Priority.WORK)]
+        if taken[tenant] >= max(self._size // (len(taken) + 1), 1) or not self.hold(priority, tenant, size):
             return False
         taken[tenant] += 1
         return True
 
-    def leave(self, urgency: Urgency, tenant: str, size: int = 0) -> None:
-        _subtract(self._taken[min(urgency, Urgency.WORK)], tenant, 1)
-        self.release(urgency, tenant, size)
+    def leave(self, priority: Priority, tenant: str, size: int = 0) -> None:
+        _subtract(self._taken[min(priority, Priority.WORK)], tenant, 1)
+        self.release(priority, tenant, size)
 
-    def hold(self, urgency: Urgency, tenant: str, size: int) -> bool:
+    def hold(self, priority: Priority, tenant: str, size: int) -> bool:
         """Bytes alone. A tenant that holds none is let in until all of the room has gone."""
-        if _is_free(urgency, size):
+        if _is_free(priority, size):
             return True
-        held = self._bytes[min(urgency, Urgency.WORK), size > LARGE]
-        assured = urgency is Urgency.STOP and held[tenant] < _ASSURED_BYTES
+        held = self._bytes[min(priority, Priority.WORK), size > LARGE]
+        assured = priority is Priority.STOP and held[tenant] < _ASSURED_BYTES
         if not assured and (held[tenant] >= _BYTES // (len(held) + 1) or held.total() >= _BYTES):
             return False
         held[tenant] += size
         return True
 
-    def release(self, urgency: Urgency, tenant: str, size: int) -> None:
-        if not _is_free(urgency, size):
-            _subtract(self._bytes[min(urgency, Urgency.WORK), size > LARGE], tenant, size)
+    def release(self, priority: Priority, tenant: str, size: int) -> None:
+        if not _is_free(priority, size):
+            _subtract(self._bytes[min(priority, Priority.WORK), size > LARGE], tenant, size)
 
     def is_shared(self) -> bool:
         """Whether more than one tenant has called lately."""
         return time.monotonic() - self._changed_at < _RECENT_SECONDS
 
     def has_stop_of_another(self, tenant: str) -> bool:
-        return any(other != tenant for other in self._taken[Urgency.STOP])
+        return any(other != tenant for other in self._taken[Priority.STOP])
 
 
-def _is_free(urgency: Urgency, size: int) -> bool:
-    return not size or (urgency is Urgency.STOP and size <= LARGE)
+def _is_free(priority: Priority, size: int) -> bool:
+    return not size or (priority is Priority.STOP and size <= LARGE)
 
 
 def _subtract(counts: Counter[str], tenant: str, amount: int) -> None:

@@ -9,25 +9,20 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Raw
 
-from rescind_controlplane.server.routes import ROUTES, Route
+from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.telemetry import observation
 from rescind_fence import limits, tracing, wire
 from rescind_fence.actions import deferred_cancels
+from rescind_fence.actions.registry import Route
 from rescind_fence.errors import Forbidden, Invalid, RescindError, Unavailable
-from rescind_fence.model.budgets import SetBudget
-from rescind_fence.model.notes import Constrain, WriteNote
-from rescind_fence.model.operations import Admit
-from rescind_fence.model.receipts import GetReceipt, ReadGroupReceipt
-from rescind_fence.model.runs import CheckRun, OpenRun
-from rescind_fence.model.tasks import StartTask
-from rescind_fence.model.tokens import DeclareToken, DeclareTokenSet, Hello, Principal, Provisional
-from rescind_fence.model.unfenced import DeclareUnfenced
-from rescind_fence.store.fair_queue import Urgency, queue_as, serving_stop
+from rescind_fence.model.tokens import Hello, Principal, Provisional
+from rescind_fence.requests import Request
+from rescind_fence.store.fair_queue import queue_as, serving_stop
 from rescind_fence.store.store import Store, Unverified
 from rescind_fence.transactions import tombstones
 from rescind_fence.transactions.context import Origin
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.wire import Answer, Call, Problem, Request
+from rescind_fence.wire import Answer, Call, Problem
 from rescind_reconciler.checks.check import Ask
 
 T = TypeVar("T")
@@ -35,10 +30,6 @@ T = TypeVar("T")
 log = logging.getLogger("rescind.service")
 
 OVERLOADED = Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
-# Their answers would be false if another primary were at work.
-_VOUCHED = (Admit, GetReceipt, ReadGroupReceipt, DeclareUnfenced, OpenRun, StartTask, CheckRun)
-# No stops, but each can take access away.
-_NARROWING = (DeclareToken, DeclareTokenSet, SetBudget)
 
 
 class Envelope(NamedTuple):
@@ -53,8 +44,8 @@ class Envelope(NamedTuple):
 def route_for(principal: Principal, method: str) -> Route:
     if (route := ROUTES.get(method)) is None:
         raise Invalid(f"there is no method {method[:80]!r}")
-    if principal.role not in route.roles:
-        allowed = ", ".join(sorted(route.roles))
+    if principal.role not in route.request.roles:
+        allowed = ", ".join(sorted(route.request.roles))
         raise Forbidden(
             f"{method} needs one of the roles {allowed}; {principal.actor!r} has {principal.role}"
         )
@@ -76,20 +67,20 @@ async def perform(
                 raise Unverified("tokens are being compared with the journal, and meanwhile can just cancel")
             deadline = _deadline(store, request, envelope)
             origin = Origin(principal, envelope.id, deadline, trace_id, envelope.keep, traceparent)
-            queue_as(route.urgency, principal.tenant)
+            queue_as(request.priority, principal.tenant)
             act = partial(route.action, store, origin, request, *([ask] if route.asks else []))
-            grave = _takes_authority(request, route)
+            stops = request.takes_authority()
             with (
-                serving_stop() if grave else nullcontext(),
+                serving_stop() if stops else nullcontext(),
                 tombstones.heeding(_intent_named(store, principal, request)),
             ):
-                through = store.witness if grave else store.vouch if isinstance(request, _VOUCHED) else None
+                through = store.witness if stops else store.vouch if request.needs_sole_primary else None
                 done: T = await (through(origin, request, act) if through else act())
         except RescindError:
             raise
         except Exception:
             raise _fault(request.method) from None
-        if grave:
+        if stops:
             log.info(
                 "%s by %r of %r",
                 request.method,
@@ -98,12 +89,6 @@ async def perform(
                 extra={"trace_id": trace_id},
             )
         return done
-
-
-def _takes_authority(request: Request[Any], route: Route) -> bool:
-    if isinstance(request, WriteNote):
-        return isinstance(request.entry, Constrain) and bool(request.entry.withholds)
-    return request.changes and (route.urgency is Urgency.STOP or isinstance(request, _NARROWING))
 
 
 def _intent_named(store: Store, principal: Principal, request: Request[Any]) -> IntentKeys | None:

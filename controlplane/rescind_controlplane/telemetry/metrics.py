@@ -12,7 +12,8 @@ from rescind_fence.actions import recovery
 from rescind_fence.errors import Unavailable
 from rescind_fence.measures import Measure, Reading
 from rescind_fence.model.recovery import why_closed
-from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.requests import Priority
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Announcement, Store
 from rescind_fence.transactions.txn import Txn
 from rescind_reconciler import backlog
@@ -62,7 +63,7 @@ async def on_commit(txn: Txn, announcements: Sequence[Announcement]) -> None:
 
 
 async def sample_backlog(store: Store) -> None:
-    queue_as(Urgency.BACKGROUND, "")
+    queue_as(Priority.BACKGROUND, "")
     lag = backlog.JournalLag(store)
     while True:
         try:

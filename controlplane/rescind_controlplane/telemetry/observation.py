@@ -21,8 +21,8 @@ from rescind_fence.model.runs import Heartbeat, TellRuns
 from rescind_fence.model.tasks import Reserve
 from rescind_fence.model.tokens import Hello, Principal
 from rescind_fence.records import history
+from rescind_fence.requests import Request
 from rescind_fence.store.store import Announcement
-from rescind_fence.wire import Request
 
 _FENCES = (Cancel, Supersede, Amend, Pause, Defer, End)
 # These fence, or do not, by what was asked for.

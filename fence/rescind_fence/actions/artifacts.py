@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from rescind_fence import limits
 from rescind_fence.actions import artifact_validity, current_state
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, Invalid
 from rescind_fence.model.artifacts import (
     UNDONE,
@@ -47,6 +48,7 @@ class _Keeping(NamedTuple):
     verdict: Verdict
 
 
+@serves(KeepArtifact)
 async def keep(store: Store, origin: Origin, request: KeepArtifact) -> Kept:
     keys = store.intent(origin.principal.tenant, request.authority.intent)
 
@@ -93,6 +95,7 @@ async def keep(store: Store, origin: Origin, request: KeepArtifact) -> Kept:
     )
 
 
+@serves(GetArtifact)
 async def get(store: Store, origin: Origin, request: GetArtifact) -> Artifact | None:
     keys, name = store.intent(origin.principal.tenant, request.intent), request.name
     query = together(
@@ -108,6 +111,7 @@ async def get(store: Store, origin: Origin, request: GetArtifact) -> Artifact | 
     return rules.shown(keys.id, node, verdict, value[0] if value else None)
 
 
+@serves(ListArtifacts)
 async def page(store: Store, origin: Origin, request: ListArtifacts) -> Page[Artifact]:
     keys, reach = store.intent(origin.principal.tenant, request.intent), min(request.limit, _PAGE)
     everything = set(request.kinds) == set(ArtifactKind)
@@ -132,6 +136,7 @@ async def page(store: Store, origin: Origin, request: ListArtifacts) -> Page[Art
     return Page(items, index.cursor_after(rows, len(taken)))
 
 
+@serves(MakeCacheKey)
 async def cache_key(store: Store, origin: Origin, request: MakeCacheKey) -> str:
     """The same for as long as an artifact with these dependencies would stay reusable."""
     authority, depends_on = request.authority, request.depends_on or WHOLE_VERSION

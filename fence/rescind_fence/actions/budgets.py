@@ -4,6 +4,7 @@ from functools import partial
 
 from rescind_fence import scopes
 from rescind_fence.actions import current_state
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import NotFound
 from rescind_fence.model.budgets import Balance, GetBudget, Pot, SetBudget
 from rescind_fence.model.history import EventKind
@@ -17,6 +18,7 @@ from rescind_fence.transactions.context import Origin
 from rescind_fence.transactions.txn import Plan, Txn, each, together
 
 
+@serves(SetBudget)
 async def allow(store: Store, origin: Origin, request: SetBudget) -> None:
     keys = store.intent(origin.principal.tenant, request.intent)
 
@@ -35,6 +37,7 @@ async def allow(store: Store, origin: Origin, request: SetBudget) -> None:
     await store.transact(keys.partition, load, decide, origin, once=type(None))
 
 
+@serves(GetBudget)
 async def get(store: Store, origin: Origin, request: GetBudget) -> dict[Pot, Balance]:
     keys = store.intent(origin.principal.tenant, request.intent)
     pots = each([records.purse(keys, records.INTENT, pot) for pot in Pot])
@@ -46,6 +49,7 @@ async def get(store: Store, origin: Origin, request: GetBudget) -> dict[Pot, Bal
     return {purse.pot: rules.balance(purse, revoked) for purse in purses}
 
 
+@serves(Spend)
 async def spend(store: Store, origin: Origin, request: Spend) -> Decision | None:
     actor, authority = origin.principal.actor, request.authority
     keys = store.intent(origin.principal.tenant, authority.intent)

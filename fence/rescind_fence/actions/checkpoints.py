@@ -4,6 +4,7 @@ from functools import partial
 
 from rescind_fence import limits, subjects
 from rescind_fence.actions import artifact_validity, current_state
+from rescind_fence.actions.registry import serves
 from rescind_fence.model.checkpoints import (
     Kind,
     ListKept,
@@ -31,6 +32,7 @@ from rescind_fence.wire import Page
 _PAGE = 16
 
 
+@serves(Save)
 async def save(store: Store, origin: Origin, request: Save) -> Saved:
     authority = request.authority
     keys = store.intent(origin.principal.tenant, authority.intent)
@@ -52,6 +54,7 @@ async def save(store: Store, origin: Origin, request: Save) -> Saved:
     return await store.transact(keys.partition, query, decide, origin, once=Saved, essential=False)
 
 
+@serves(Recall)
 async def recall(store: Store, origin: Origin, request: Recall) -> Recalled | None:
     keys = store.intent(origin.principal.tenant, request.shelf.intent)
     latest = records.latest(keys, request.shelf, request.label, request.version)
@@ -73,6 +76,7 @@ async def recall(store: Store, origin: Origin, request: Recall) -> Recalled | No
     return item.recalled(stale, verdict.good and not fences.stale(path, request.version))
 
 
+@serves(ListKept)
 async def page(store: Store, origin: Origin, request: ListKept) -> Page[Stamped]:
     keys = store.intent(origin.principal.tenant, request.shelf.intent)
     spans = index.resume([records.everything_on(request.shelf)], request.cursor)
@@ -87,6 +91,7 @@ async def page(store: Store, origin: Origin, request: ListKept) -> Page[Stamped]
     return Page(taken, index.cursor_after(rows, len(taken)))
 
 
+@serves(Send)
 async def send(store: Store, origin: Origin, request: Send) -> Decision | None:
     """The mailbox may be in another partition. A stop that races the send shows when the message is read."""
     actor, authority = origin.principal.actor, request.authority
@@ -113,6 +118,7 @@ async def send(store: Store, origin: Origin, request: Send) -> Decision | None:
     return await store.transact(other.partition, load, decide, origin, once=Decision | None, essential=False)
 
 
+@serves(Receive)
 async def receive(store: Store, origin: Origin, request: Receive) -> Stamped | None:
     keys = store.intent(origin.principal.tenant, request.intent)
     if (

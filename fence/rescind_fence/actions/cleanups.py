@@ -3,6 +3,7 @@
 from functools import partial
 
 from rescind_fence.actions import current_state, gate_conditions
+from rescind_fence.actions.registry import serves
 from rescind_fence.model.cleanups import RegisterCleanup
 from rescind_fence.model.refusals import Decision
 from rescind_fence.records import cleanups as records
@@ -15,6 +16,7 @@ from rescind_fence.transactions.context import Origin
 from rescind_fence.transactions.txn import each, together
 
 
+@serves(RegisterCleanup)
 async def register(store: Store, origin: Origin, request: RegisterCleanup) -> Decision | None:
     # A remote grant is not enough: it would be judged on the worker's word of what the effect is.
     origin.principal.require_grant(request.effect.name, request.effect.target)

@@ -20,6 +20,7 @@ from rescind_fence.model.operations import State
 from rescind_fence.model.receipts import Cancel, Outcome, Receipt, RunCounts
 from rescind_fence.records import groups as group_records
 from rescind_fence.records import recovery as records
+from rescind_fence.requests import Request
 from rescind_fence.rules import groups as group_rules
 from rescind_fence.rules.intent_edit import source_of
 from rescind_fence.store.store import Store, Unverified
@@ -27,7 +28,6 @@ from rescind_fence.transactions import codec
 from rescind_fence.transactions.context import Origin
 from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.transactions.txn import Add, Equals, Get, Keep, Txn, optional
-from rescind_fence.wire import Request
 
 # A copy may linger in the journal, and must not cancel what has been reopened by the time it is next read.
 _REMEMBERED = 3650 * 86_400_000

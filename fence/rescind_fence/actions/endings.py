@@ -5,6 +5,7 @@ from typing import NamedTuple
 from rescind_fence import scopes
 from rescind_fence.actions import artifact_validity, current_state
 from rescind_fence.actions import policy as policies
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict
 from rescind_fence.model.endings import End
 from rescind_fence.model.intents import ACHIEVEMENTS, Intent, Level, StopKind
@@ -37,6 +38,7 @@ def unsettled(keys: IntentKeys) -> Query[int]:
     return counts.map(lambda found: sum(found[bucket] for bucket in UNSETTLED))
 
 
+@serves(End)
 async def end(store: Store, origin: Origin, request: End) -> Intent:
     keys = store.intent(origin.principal.tenant, request.change.intent)
     authority, scope, kind = request.authority, request.change.scope, request.kind

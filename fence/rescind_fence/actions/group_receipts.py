@@ -9,6 +9,7 @@ from rescind_fence import limits, scopes
 from rescind_fence.actions import current_state
 from rescind_fence.actions import groups as actions
 from rescind_fence.actions.damage import Damaged, unless_damaged
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Invalid, NotFound
 from rescind_fence.model.cleanups import CleanupCounts
 from rescind_fence.model.intents import Revocation
@@ -42,21 +43,25 @@ _PAGE = 200
 _CLEAN = (Outcome.CANCELLED_BEFORE_EXECUTION, Outcome.SUPERSEDED)
 
 
+@serves(PreviewIntent)
 async def preview_intent(store: Store, origin: Origin, request: PreviewIntent) -> Impact:
     return await _impact(store, store.intent(origin.principal.tenant, request.intent), request.scope)
 
 
+@serves(PreviewGroup)
 async def preview_group(store: Store, origin: Origin, request: PreviewGroup) -> Page[Impact]:
     members, cursor = await _members(store, origin.principal.tenant, request.selector.key, request.cursor)
     impacts, damaged = await _read_each(members, lambda keys: _impact(store, keys, scopes.ROOT))
     return Page([sum(impacts, Impact(damaged=len(damaged)))], cursor)
 
 
+@serves(ListMembers)
 async def member_ids(store: Store, origin: Origin, request: ListMembers) -> Page[str]:
     members, cursor = await _members(store, origin.principal.tenant, request.selector.key, request.cursor)
     return Page([keys.id for keys in members], cursor)
 
 
+@serves(ReadGroupReceipt)
 async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt) -> GroupReceiptPart:
     tenant, group = origin.principal.tenant, request.selector.key
     fence = await store.read(store.home, groups.original(tenant, group))

@@ -5,6 +5,7 @@ from functools import partial
 
 from rescind_fence import limits
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
+from rescind_fence.actions.registry import serves
 from rescind_fence.model.groups import ChangeGroup, GetGroup, GroupFence, GroupStatus, ListPaused
 from rescind_fence.records import groups as records
 from rescind_fence.records import recovery
@@ -19,6 +20,7 @@ from rescind_fence.wire import Page
 _PAGE = 100
 
 
+@serves(ChangeGroup)
 async def change(store: Store, origin: Origin, request: ChangeGroup) -> GroupFence:
     """Returns once every partition has it. The cost does not depend on how many intents that fences."""
     fence = await decide(store, origin, request)
@@ -57,6 +59,7 @@ async def enforce(store: Store, tenant: str, fence: GroupFence) -> None:
         )
 
 
+@serves(GetGroup)
 async def get(store: Store, origin: Origin, request: GetGroup) -> GroupStatus:
     tenant, selector = origin.principal.tenant, request.selector
     fence = await store.read(store.home, records.original(tenant, selector.key)) or GroupFence(selector)
@@ -70,6 +73,7 @@ async def get(store: Store, origin: Origin, request: GetGroup) -> GroupStatus:
     )
 
 
+@serves(ListPaused)
 async def paused(store: Store, origin: Origin, request: ListPaused) -> Page[GroupFence]:
     tenant = origin.principal.tenant
     rows = await store.read(store.home, records.paused(tenant, request.cursor, _PAGE + 1))

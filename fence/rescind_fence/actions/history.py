@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from rescind_fence import limits
 from rescind_fence.actions import current_state
+from rescind_fence.actions.registry import serves
 from rescind_fence.model.history import Event, ReadHistory
 from rescind_fence.records import history as records
 from rescind_fence.records import intents
@@ -19,6 +20,7 @@ _FIRST_STEP, _LONGEST_STEP = 34, 256
 _STEP_BYTES = 256 * limits.KIB
 
 
+@serves(ReadHistory)
 async def read(store: Store, origin: Origin, request: ReadHistory) -> Page[Event]:
     keys = store.intent(origin.principal.tenant, request.intent)
     found: list[Event] = []

@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 from rescind_fence import limits, timestamps
 from rescind_fence.actions import artifact_validity, current_state, endings, paging
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import NotFound
 from rescind_fence.model.history import EventKind, Source
 from rescind_fence.model.inbox import (
+    AnswerQuestion,
     Approval,
     Ask,
+    DecideApproval,
+    DecideProposal,
     GetInboxRequest,
     InboxRequest,
     ListInbox,
@@ -55,6 +59,7 @@ class _Case(NamedTuple):
     unverified: str
 
 
+@serves(Ask)
 async def ask(store: Store, origin: Origin, request: Ask) -> Raised:
     keys = store.intent(origin.principal.tenant, request.authority.intent)
 
@@ -77,6 +82,7 @@ async def ask(store: Store, origin: Origin, request: Ask) -> Raised:
     )
 
 
+@serves(Propose)
 async def propose(store: Store, origin: Origin, request: Propose) -> Raised:
     keys = store.intent(origin.principal.tenant, request.intent)
 
@@ -106,6 +112,7 @@ async def propose(store: Store, origin: Origin, request: Propose) -> Raised:
     return await store.transact(keys.partition, load, decide, origin, once=Raised, essential=False)
 
 
+@serves(DecideApproval, DecideProposal, AnswerQuestion)
 async def decide(store: Store, origin: Origin, request: Decide) -> InboxRequest:
     """A decision that comes too late is filed in the history, and changes nothing."""
     keys = store.intent(origin.principal.tenant, request.intent)
@@ -142,10 +149,12 @@ async def decide(store: Store, origin: Origin, request: Decide) -> InboxRequest:
     return await store.transact(keys.partition, load, judge, origin, once=InboxRequest)
 
 
+@serves(GetInboxRequest)
 async def get(store: Store, origin: Origin, request: GetInboxRequest) -> InboxRequest:
     return await _standing(store, store.intent(origin.principal.tenant, request.intent), request.id)
 
 
+@serves(ListInbox)
 async def page(store: Store, origin: Origin, request: ListInbox) -> Page[InboxRequest]:
     tenant, reach = origin.principal.tenant, min(request.limit, _PAGE)
     if request.intent is None:

@@ -18,7 +18,7 @@ from rescind_fence.records import intents as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.intents import Head, State
 from rescind_fence.rules.intent_edit import Edit
-from rescind_fence.store.fair_queue import current_urgency
+from rescind_fence.store.fair_queue import current_priority
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.txn import Plan
 
@@ -43,8 +43,8 @@ def decide(store: Store, edit: Edit, rule: Callable[[Edit], Plan[T]]) -> Plan[T]
     """`edit` is on the state as it was read. The plan must be sent before the event loop goes on."""
     if edit.state.head is None:
         return rule(edit)
-    # Orders keep their sequence only within an urgency.
-    name, base = ("chain", edit.keys.state, current_urgency()), edit.state.head.revision
+    # Orders keep their sequence only within a priority.
+    name, base = ("chain", edit.keys.state, current_priority()), edit.state.head.revision
     chain: _Chain | None = store.still_expected(name)
     if chain and chain.base == base:
         assumed = _after(chain, edit.state, edit.change.scope)

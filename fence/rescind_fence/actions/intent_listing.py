@@ -7,6 +7,7 @@ from functools import partial
 from rescind_fence import limits
 from rescind_fence.actions import intent_status, paging
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
+from rescind_fence.actions.registry import serves
 from rescind_fence.model.intents import Intent, ListIntents, Status
 from rescind_fence.records import intent_marks
 from rescind_fence.records import intents as records
@@ -22,6 +23,7 @@ _SCAN_FOR_STATUS = 512
 _STUCK = (Status.BLOCKED, Status.BLOCKED_BY_POLICY)
 
 
+@serves(ListIntents)
 async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Intent]:
     """Newest first, or by id for `needs_person`. A filtered page may be empty and still have a cursor."""
     tenant = origin.principal.tenant

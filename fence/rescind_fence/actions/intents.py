@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from rescind_fence.actions import current_state, intent_batches, intent_cache, intent_status, receipts
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Archived, Conflict
 from rescind_fence.model.groups import TENANT
 from rescind_fence.model.intents import (
@@ -40,6 +41,7 @@ from rescind_fence.transactions.txn import Plan, Txn, together
 T = TypeVar("T")
 
 
+@serves(Create)
 async def create(store: Store, origin: Origin, request: Create) -> Intent:
     rule = partial(rules.create, request=request)
     try:
@@ -48,30 +50,37 @@ async def create(store: Store, origin: Origin, request: Create) -> Intent:
         raise Conflict(f"{error}. An id is never used again") from None
 
 
+@serves(Supersede)
 async def supersede(store: Store, origin: Origin, request: Supersede) -> Intent:
     return await _change(store, origin, request.change, lambda edit: rules.supersede(edit, request))
 
 
+@serves(Amend)
 async def amend(store: Store, origin: Origin, request: Amend) -> Intent:
     return await _change(store, origin, request.change, lambda edit: rules.amend(edit, request.patch))
 
 
+@serves(Reopen)
 async def reopen(store: Store, origin: Origin, request: Reopen) -> Intent:
     return await _change(store, origin, request.change, lambda e: rules.reopen(e, request), essential=False)
 
 
+@serves(Pause)
 async def pause(store: Store, origin: Origin, request: Pause) -> Intent:
     return await _change(store, origin, request.change, rules.pause, halts=True)
 
 
+@serves(Defer)
 async def defer(store: Store, origin: Origin, request: Defer) -> Intent:
     return await _change(store, origin, request.change, lambda edit: rules.defer(edit, request.until))
 
 
+@serves(Resume)
 async def resume(store: Store, origin: Origin, request: Resume) -> Intent:
     return await _change(store, origin, request.change, lambda e: rules.resume(e, request), essential=False)
 
 
+@serves(Cancel)
 async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
     keys = store.intent(origin.principal.tenant, request.change.intent)
 
@@ -95,6 +104,7 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
         return last_receipt(keys, await store.read(keys.partition, retention.tombstone(keys)))
 
 
+@serves(GetIntent)
 async def get(store: Store, origin: Origin, request: GetIntent) -> Intent:
     return await intent_status.intent(
         store, store.intent(origin.principal.tenant, request.intent), request.version

@@ -5,12 +5,13 @@ from typing import Any
 
 from rescind_fence import limits
 from rescind_fence.actions import current_state
+from rescind_fence.actions.registry import serves
 from rescind_fence.model.differences import CONSTRAINT
 from rescind_fence.model.intents import Version
 from rescind_fence.model.notes import Constrain, Constraint, Ledger, Note, Noted, ReadNotes, WriteNote
-from rescind_fence.model.tokens import Role
 from rescind_fence.records import fences, intents
 from rescind_fence.records import notes as records
+from rescind_fence.requests import Role
 from rescind_fence.rules import authors as speaker
 from rescind_fence.rules import notes as rules
 from rescind_fence.rules.authors import Speaker
@@ -25,6 +26,7 @@ from rescind_fence.wire import Page
 _PAGE = 100
 
 
+@serves(WriteNote)
 async def write(store: Store, origin: Origin, request: WriteNote) -> Noted:
     keys, entry = store.intent(origin.principal.tenant, request.intent), request.entry
     ledger, id = rules.address(origin, request.scope, entry)
@@ -55,6 +57,7 @@ async def write(store: Store, origin: Origin, request: WriteNote) -> Noted:
     )
 
 
+@serves(ReadNotes)
 async def read(store: Store, origin: Origin, request: ReadNotes) -> Page[Note]:
     keys = store.intent(origin.principal.tenant, request.intent)
     head = await current_state.read(store, keys, intents.existing_head(keys))

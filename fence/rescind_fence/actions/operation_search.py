@@ -8,6 +8,7 @@ from functools import partial
 from rescind_fence import limits, timestamps
 from rescind_fence.actions import paging
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Invalid
 from rescind_fence.model.operations import FoundOperation, SearchOperations, State
 from rescind_fence.records import ledger
@@ -23,6 +24,7 @@ from rescind_fence.wire import Page
 _SCAN = 1000
 
 
+@serves(SearchOperations)
 async def search(store: Store, origin: Origin, request: SearchOperations) -> Page[FoundOperation]:
     """With an effect to match, a page may be short or empty and still have a cursor."""
     tenant, reach = origin.principal.tenant, _SCAN if request.effect else request.limit

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rescind_fence import encoding, scopes, timestamps
 from rescind_fence.actions import current_state, gate_conditions
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, NotFound
 from rescind_fence.model.budgets import pot_for
 from rescind_fence.model.effect_checks import OfferEffects
@@ -25,10 +26,10 @@ from rescind_fence.model.operations import (
     State,
 )
 from rescind_fence.model.refusals import Decision
-from rescind_fence.model.tokens import Role
 from rescind_fence.records import budgets, cleanups, fences, groups, intents, ledger, notes, runs
 from rescind_fence.records import operations as records
 from rescind_fence.records.ledger import Attempt, Record
+from rescind_fence.requests import Role
 from rescind_fence.rules import evidence, undo
 from rescind_fence.rules.cleanup_gate import CleanupGate
 from rescind_fence.rules.evidence import Exhibit
@@ -42,6 +43,7 @@ from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Add, Members, Plan, Prune, Txn, build, each, one, together
 
 
+@serves(Admit)
 async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
     origin.principal.require_grant(request.effect.name, request.effect.target)
     keys = store.intent(origin.principal.tenant, request.authority.intent)
@@ -63,6 +65,7 @@ async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
     return admission
 
 
+@serves(Enquire)
 async def enquire(store: Store, origin: Origin, request: Enquire) -> Decision | None:
     asked = request.admit
     origin.principal.require_grant(asked.effect.name, asked.effect.target)
@@ -72,6 +75,7 @@ async def enquire(store: Store, origin: Origin, request: Enquire) -> Decision | 
     return gate.refusal(scene, gate.clearance(scene, store.now()))
 
 
+@serves(Report)
 async def report(store: Store, origin: Origin, request: Report) -> State | None:
     keys = store.intent(origin.principal.tenant, request.intent)
     pick = partial(Record.ticketed, ticket=request.ticket)
@@ -82,18 +86,21 @@ async def report(store: Store, origin: Origin, request: Report) -> State | None:
     return await store.transact(keys.partition, load, decide, origin, guess=guess)
 
 
+@serves(Extend)
 async def extend(store: Store, origin: Origin, request: Extend) -> bool:
     keys = store.intent(origin.principal.tenant, request.intent)
     load = partial(exhibit, store, keys, request.key, partial(Record.ticketed, ticket=request.ticket))
     return await store.transact(keys.partition, load, partial(evidence.extend, keys, origin, request), origin)
 
 
+@serves(ReportState)
 async def report_state(store: Store, origin: Origin, request: ReportState) -> None:
     keys = store.intent(origin.principal.tenant, request.intent)
     query = together(records.operation(keys, request.key), notes.resource(keys, request.state.resource))
     await store.transact(keys.partition, query, partial(evidence.report_state, keys, origin, request), origin)
 
 
+@serves(Resolve)
 async def resolve(store: Store, origin: Origin, request: Resolve) -> OperationEntry:
     keys = store.intent(origin.principal.tenant, request.intent)
     undo_key = undo.key_for(request.key)
@@ -130,6 +137,7 @@ async def exhibit(
         scope = attempt.scope
 
 
+@serves(GetOperation)
 async def get(store: Store, origin: Origin, request: GetOperation) -> OperationDetail:
     keys, key = store.intent(origin.principal.tenant, request.intent), request.key
     _, stored = await store.read(
@@ -151,6 +159,7 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
     )
 
 
+@serves(OfferEffects)
 async def offer(store: Store, origin: Origin, request: OfferEffects) -> None:
     until = store.now() + timestamps.from_seconds(request.seconds)
     txn = Txn(fleeting=True)

@@ -10,6 +10,7 @@ from rescind_fence.actions import artifact_validity, artifacts, inbox, intent_st
 from rescind_fence.actions import notes as note_actions
 from rescind_fence.actions import policy as policies
 from rescind_fence.actions import tasks as task_actions
+from rescind_fence.actions.registry import serves
 from rescind_fence.model import differences
 from rescind_fence.model.artifacts import Artifact, ArtifactKind, ListArtifacts
 from rescind_fence.model.inbox import ListInbox, RequestState
@@ -46,10 +47,12 @@ _RECENT = 100
 _JUDGED = 1000
 
 
+@serves(GetProgress)
 async def progress(store: Store, origin: Origin, request: GetProgress) -> Progress:
     return lines.progress(await _survey(store, origin, store.intent(origin.principal.tenant, request.intent)))
 
 
+@serves(GetPacket)
 async def packet(store: Store, origin: Origin, request: GetPacket) -> Packet:
     keys, now = store.intent(origin.principal.tenant, request.intent), store.now()
     skips, length = await store.read(keys.partition, together(history.skips(keys), history.length(keys)))

@@ -3,6 +3,7 @@
 import asyncio
 
 from rescind_fence import timestamps
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, NotFound, Unavailable
 from rescind_fence.model.policy import ApplyPolicy, GetPolicy, Policy
 from rescind_fence.policy import file
@@ -16,6 +17,7 @@ from rescind_fence.transactions.txn import Plan
 _COPY_WITHIN = 1_000
 
 
+@serves(ApplyPolicy)
 async def apply(store: Store, origin: Origin, request: ApplyPolicy) -> Policy:
     """Returns once it is in force in every partition."""
     tenant, book = origin.principal.tenant, await asyncio.to_thread(file.parse, request.text)
@@ -44,6 +46,7 @@ async def apply(store: Store, origin: Origin, request: ApplyPolicy) -> Policy:
     return made
 
 
+@serves(GetPolicy)
 async def get(store: Store, origin: Origin, request: GetPolicy) -> Policy | None:
     if request.version is None:
         return await enforce(store, origin.principal.tenant)

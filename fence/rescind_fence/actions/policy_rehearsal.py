@@ -3,6 +3,7 @@
 import asyncio
 
 from rescind_fence.actions import operation_search
+from rescind_fence.actions.registry import serves
 from rescind_fence.model.operations import FoundOperation, SearchOperations
 from rescind_fence.model.policy import Objection, Rehearsal, RehearsePolicy
 from rescind_fence.model.refusals import ReasonCode
@@ -17,6 +18,7 @@ from rescind_fence.transactions.tombstones import unless_archived
 from rescind_fence.transactions.txn import together
 
 
+@serves(RehearsePolicy)
 async def rehearse(store: Store, origin: Origin, request: RehearsePolicy) -> Rehearsal:
     book = await asyncio.to_thread(file.parse, request.text)
     page = await operation_search.search(

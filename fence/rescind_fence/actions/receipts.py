@@ -2,6 +2,7 @@
 
 from rescind_fence import scopes
 from rescind_fence.actions import current_state
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import NotFound
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.operations import ListOperations, OperationEntry
@@ -20,6 +21,7 @@ FIRST_PAGE = 50
 _CHECKPOINTS = 20
 
 
+@serves(GetReceipt)
 async def get(store: Store, origin: Origin, request: GetReceipt) -> Receipt:
     keys = store.intent(origin.principal.tenant, request.intent)
     return await of(store, keys, await _cause(store, keys, request.epoch))
@@ -34,6 +36,7 @@ async def of(store: Store, keys: IntentKeys, cause: Revocation) -> Receipt:
     return rules.receipt(keys.id, cause, *await store.read(keys.partition, query))
 
 
+@serves(ListOperations)
 async def operations(store: Store, origin: Origin, request: ListOperations) -> Page[OperationEntry]:
     keys = store.intent(origin.principal.tenant, request.intent)
     scope, epoch = scopes.ROOT, index.EVER

@@ -5,6 +5,7 @@ import logging
 from functools import partial
 
 from rescind_fence.actions import current_state
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, Forbidden
 from rescind_fence.model.recovery import ListPartitions, PartitionStatus, Recover, Redeclare, Ruling
 from rescind_fence.records import fences, intents, operations, runs
@@ -34,11 +35,13 @@ async def status(store: Store) -> list[PartitionStatus]:
     ]
 
 
+@serves(ListPartitions)
 async def partitions(store: Store, origin: Origin, request: ListPartitions) -> list[PartitionStatus]:
     _require_root(origin)
     return await status(store)
 
 
+@serves(Recover)
 async def recover(store: Store, origin: Origin, request: Recover) -> list[int]:
     _require_root(origin)
     found = await asyncio.gather(*(store.read(p, records.continuity(p), "either") for p in store.partitions))
@@ -62,6 +65,7 @@ async def recover(store: Store, origin: Origin, request: Recover) -> list[int]:
     return [partition.number for partition, _ in waiting]
 
 
+@serves(Redeclare)
 async def redeclare(store: Store, origin: Origin, request: Redeclare) -> bool:
     admit = request.admit
     origin.principal.require_grant(admit.effect.name, admit.effect.target)

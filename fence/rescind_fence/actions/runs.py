@@ -7,6 +7,7 @@ from functools import partial
 
 from rescind_fence import limits, timestamps
 from rescind_fence.actions import current_state, intent_cache
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import NotFound, Unavailable
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.refusals import Decision
@@ -25,11 +26,12 @@ from rescind_fence.model.runs import (
 )
 from rescind_fence.records import groups, intent_marks, intents
 from rescind_fence.records import runs as records
+from rescind_fence.requests import Priority
 from rescind_fence.rules import run_endings, task_lifecycle
 from rescind_fence.rules import runs as rules
 from rescind_fence.rules.run_endings import Situation
 from rescind_fence.rules.runs import Opening
-from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.context import Origin
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
@@ -43,6 +45,7 @@ _FEW = 4
 _AT_A_TIME = 8
 
 
+@serves(OpenRun)
 async def open_run(store: Store, origin: Origin, request: OpenRun) -> Opened:
     keys = store.intent(origin.principal.tenant, request.intent)
     load = partial(current_state.read, store, keys, opening(store, keys, origin, request))
@@ -61,6 +64,7 @@ def opening(store: Store, keys: IntentKeys, origin: Origin, request: OpenRun) ->
     )
 
 
+@serves(GetRun)
 async def get(store: Store, origin: Origin, request: GetRun) -> Authority:
     keys = store.intent(origin.principal.tenant, request.intent)
     if (stored := await store.read(keys.partition, records.run(keys, request.run))) is None:
@@ -68,6 +72,7 @@ async def get(store: Store, origin: Origin, request: GetRun) -> Authority:
     return rules.held_by(origin, stored.record).authority
 
 
+@serves(CheckRun)
 async def check(store: Store, origin: Origin, request: CheckRun) -> Decision | None:
     actor, authority = origin.principal.actor, request.authority
     keys = store.intent(origin.principal.tenant, authority.intent)
@@ -75,9 +80,10 @@ async def check(store: Store, origin: Origin, request: CheckRun) -> Decision | N
     return rules.judge(actor, authority, standing)
 
 
+@serves(TellRuns)
 async def tell(store: Store, origin: Origin, request: TellRuns) -> list[Revocation | None]:
     if len(request.news) > _FEW:
-        queue_as(Urgency.BACKGROUND, origin.principal.tenant)
+        queue_as(Priority.BACKGROUND, origin.principal.tenant)
 
     async def record(news: list[RunNews]) -> list[Revocation | None]:
         keys = store.intent(origin.principal.tenant, news[0].name.intent)
@@ -127,6 +133,7 @@ async def situations(store: Store, keys: IntentKeys, ids: Sequence[str]) -> list
     ]
 
 
+@serves(Heartbeat)
 async def heartbeat(store: Store, origin: Origin, request: Heartbeat) -> Pulse:
     watched: dict[PartitionKeys, list[tuple[IntentKeys, Watch]]] = defaultdict(list)
     for watch in request.watches:

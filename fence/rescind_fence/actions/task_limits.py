@@ -9,6 +9,7 @@ import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Unavailable
 from rescind_fence.model.tasks import AdmissionLimits, GetLimits, Rest, SetLimits
 from rescind_fence.records import runs, task_slots
@@ -67,6 +68,7 @@ async def ration(store: Store, origin: Origin, allowed: AdmissionLimits) -> Asyn
             )
 
 
+@serves(SetLimits)
 async def set_limits(store: Store, origin: Origin, request: SetLimits) -> AdmissionLimits:
     def decide(_: None, now: int) -> Plan[AdmissionLimits]:
         write = task_slots.save_limits(origin.principal.tenant, request.wanted)
@@ -75,10 +77,12 @@ async def set_limits(store: Store, origin: Origin, request: SetLimits) -> Admiss
     return await store.transact(store.home, constant(None), decide, origin, once=AdmissionLimits)
 
 
+@serves(GetLimits)
 async def get_limits(store: Store, origin: Origin, request: GetLimits) -> AdmissionLimits:
     return await store.read(store.home, task_slots.admission_limits(origin.principal.tenant))
 
 
+@serves(Rest)
 async def rest(store: Store, origin: Origin, request: Rest) -> None:
     """A task that goes on takes its slot back without waiting; others then wait for the count to fall."""
     authority, mandate = request.authority, request.authority.mandate

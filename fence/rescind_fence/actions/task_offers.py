@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from rescind_fence.actions import task_limits
+from rescind_fence.actions.registry import serves
 from rescind_fence.actions.task_limits import Ration
 from rescind_fence.model.budgets import pot_for
 from rescind_fence.model.groups import Kind, Selector
@@ -66,6 +67,7 @@ class _Sight(Struct, frozen=True):
         return self.purse.left == 0 or any(f.hold for f in self.path + groups.as_fences(self.groups))
 
 
+@serves(Reserve)
 async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
     tenant = origin.principal.tenant
     holds = groups.copies(store.home, tenant, _label_keys(request.labels))
@@ -85,6 +87,7 @@ async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
     return Offers(offers, cleared or more)
 
 
+@serves(CountQueued)
 async def count(store: Store, origin: Origin, request: CountQueued) -> int:
     """Dead, held and delayed tasks are left out, since more workers would do nothing for them."""
     tenant = origin.principal.tenant

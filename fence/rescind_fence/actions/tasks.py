@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rescind_fence import limits, scopes
 from rescind_fence.actions import current_state, paging
 from rescind_fence.actions import runs as run_actions
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Forbidden, NotFound
 from rescind_fence.model.budgets import Pot, pot_for
 from rescind_fence.model.tasks import (
@@ -23,15 +24,15 @@ from rescind_fence.model.tasks import (
     Task,
     TaskCounts,
 )
-from rescind_fence.model.tokens import Role
 from rescind_fence.records import budgets, fences, groups, intents, ownership, runs
 from rescind_fence.records import tasks as records
 from rescind_fence.records.tasks import Family
+from rescind_fence.requests import Priority, Role
 from rescind_fence.rules import task_lifecycle, task_start, task_views
 from rescind_fence.rules import tasks as rules
 from rescind_fence.rules.task_lifecycle import Prospect
 from rescind_fence.rules.tasks import Footing, Intake
-from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, values
 from rescind_fence.transactions.context import Origin
@@ -42,10 +43,11 @@ from rescind_fence.wire import Page
 _PAGE = 200
 
 
+@serves(Submit)
 async def submit(store: Store, origin: Origin, request: Submit) -> Submitted:
     keys = store.intent(origin.principal.tenant, request.intent)
     if len(request.tasks) > 1:
-        queue_as(Urgency.BACKGROUND, keys.tenant)
+        queue_as(Priority.BACKGROUND, keys.tenant)
     accounts = request.parent.mandate.accounts if request.parent else ()
     pots = {Pot.EXPLORATION, Pot.EXECUTION, *request.budget}
     query = build(
@@ -61,6 +63,7 @@ async def submit(store: Store, origin: Origin, request: Submit) -> Submitted:
     return await store.transact(keys.partition, load, decide, origin, once=Submitted, essential=False)
 
 
+@serves(Adopt)
 async def adopt(store: Store, origin: Origin, request: Adopt) -> Submitted:
     keys = store.intent(origin.principal.tenant, request.intent)
     scope = await _scope_of(store, keys, request.task)
@@ -76,6 +79,7 @@ async def adopt(store: Store, origin: Origin, request: Adopt) -> Submitted:
     return await store.transact(keys.partition, load, decide, origin, once=Submitted, essential=False)
 
 
+@serves(StartTask)
 async def start(store: Store, origin: Origin, request: StartTask) -> Started:
     keys = store.intent(origin.principal.tenant, request.run.intent)
     query = build(
@@ -95,6 +99,7 @@ async def start(store: Store, origin: Origin, request: StartTask) -> Started:
     return await store.transact(keys.partition, load, decide, origin, once=Started, essential=False)
 
 
+@serves(GetTask)
 async def get(store: Store, origin: Origin, request: GetTask) -> Task:
     keys, id = store.intent(origin.principal.tenant, request.intent), request.task
     query = together(
@@ -107,6 +112,7 @@ async def get(store: Store, origin: Origin, request: GetTask) -> Task:
     return replace(shown, result=task_views.result(shown, found, result))
 
 
+@serves(ListTasks)
 async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
     """A task that changes state between pages may be listed twice, or not at all."""
     keys = store.intent(origin.principal.tenant, request.intent)
@@ -138,6 +144,7 @@ async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
     )
 
 
+@serves(CountTasks)
 async def count(store: Store, origin: Origin, request: CountTasks) -> TaskCounts:
     keys, scope = store.intent(origin.principal.tenant, request.intent), request.scope
     _, path = await current_state.read(

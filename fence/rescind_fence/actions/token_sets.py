@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import timestamps
+from rescind_fence.actions.registry import serves
 from rescind_fence.actions.tokens import SUCCESSOR, StoredToken
 from rescind_fence.model.tokens import GRACE_SECONDS, DeclareTokenSet, Principal, SetChanges, SetMember
 from rescind_fence.store.store import Store
@@ -49,6 +50,7 @@ class _Found(Struct):
         return found
 
 
+@serves(DeclareTokenSet)
 async def declare(store: Store, origin: Origin, request: DeclareTokenSet) -> SetChanges:
     # Apart from every tenant's, since the root token's sets reach into them all.
     field = f"{_SET}{'' if origin.principal.root else origin.principal.tenant}\0{request.name}"

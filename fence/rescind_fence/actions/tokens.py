@@ -8,6 +8,7 @@ from msgspec.structs import astuple, replace
 
 from rescind_fence import limits, timestamps
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound
 from rescind_fence.model.tokens import (
     TOKEN_ID_LENGTH,
@@ -80,12 +81,14 @@ def works(id: str, now: int) -> Query[bool]:
     return _token(id).map(lambda stored: stored is not None and not stored.principal.ended(now))
 
 
+@serves(Hello)
 async def hello(store: Store, origin: Origin, request: Hello) -> Principal:
     # The answer sets the caller's clock, so it must follow a fresh word from the store.
     await store.read(store.home, _token(origin.principal.id), "either")
     return origin.principal
 
 
+@serves(CreateToken)
 async def create(store: Store, origin: Origin, request: CreateToken) -> Principal:
     principal = _principal(origin, request)
 
@@ -96,6 +99,7 @@ async def create(store: Store, origin: Origin, request: CreateToken) -> Principa
     return await store.transact(store.home, query, decide, origin, once=Principal, essential=False)
 
 
+@serves(DeclareToken)
 async def declare(store: Store, origin: Origin, request: DeclareToken) -> Principal | None:
     """Make the token, or bring its grants and class up to date."""
     digest, wanted = request.wanted.digest, _principal(origin, request.wanted)
@@ -126,6 +130,7 @@ async def declare(store: Store, origin: Origin, request: DeclareToken) -> Princi
     return await store.transact(store.home, query, decide, origin, essential=False)
 
 
+@serves(RotateToken)
 async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principal:
     id = request.digest[:TOKEN_ID_LENGTH]
 
@@ -160,6 +165,7 @@ async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principa
     return await store.transact(store.home, load, decide, origin, once=Principal)
 
 
+@serves(RevokeToken)
 async def revoke(store: Store, origin: Origin, request: RevokeToken) -> Principal:
     def decide(stored: StoredToken | None, now: int) -> Plan[Principal]:
         principal = _managed(origin, request.id, stored).principal
@@ -168,6 +174,7 @@ async def revoke(store: Store, origin: Origin, request: RevokeToken) -> Principa
     return await store.transact(store.home, _token(request.id), decide, origin, once=Principal)
 
 
+@serves(ListTokens)
 async def page(store: Store, origin: Origin, request: ListTokens) -> Page[Principal]:
     spans = index.resume([index.starting(index.join(_tenant(origin, request.tenant), ""))], request.cursor)
     entries = await store.read(store.home, one(Members(keys.TOKEN_INDEX, spans, _PAGE + 1), list))

@@ -4,6 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rescind_fence.actions import current_state, tool_call_migration
+from rescind_fence.actions.registry import serves
 from rescind_fence.model.tool_calls import Identified, IdentifyCall
 from rescind_fence.records import intent_marks, operations, runs
 from rescind_fence.records import tool_calls as records
@@ -29,6 +30,7 @@ class _Found(NamedTuple):
     free: str
 
 
+@serves(IdentifyCall)
 async def identify(store: Store, origin: Origin, request: IdentifyCall) -> Identified:
     actor, held = origin.principal.actor, request.authority
     keys = store.intent(origin.principal.tenant, held.intent)

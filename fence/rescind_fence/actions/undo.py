@@ -4,6 +4,7 @@ from typing import Any
 
 from rescind_fence import encoding, scopes
 from rescind_fence.actions import current_state
+from rescind_fence.actions.registry import serves
 from rescind_fence.errors import NotFound
 from rescind_fence.model.effect_checks import About
 from rescind_fence.model.history import Event, EventKind
@@ -25,6 +26,7 @@ _EVENTS = 1000
 _OPERATIONS = 64
 
 
+@serves(Undo)
 async def undo(store: Store, origin: Origin, request: Undo) -> UndoPage:
     keys = store.intent(origin.principal.tenant, request.intent)
     named = request.keys or ()

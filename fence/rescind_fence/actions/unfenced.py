@@ -4,6 +4,7 @@ from functools import partial
 
 from rescind_fence import scopes
 from rescind_fence.actions import current_state
+from rescind_fence.actions.registry import serves
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.unfenced import DeclareUnfenced
@@ -16,6 +17,7 @@ from rescind_fence.transactions.context import Origin
 from rescind_fence.transactions.txn import Plan, Txn, each, together
 
 
+@serves(DeclareUnfenced)
 async def declare(store: Store, origin: Origin, request: DeclareUnfenced) -> Decision | None:
     actor, held = origin.principal.actor, request.authority
     keys = store.intent(origin.principal.tenant, held.intent)

@@ -11,7 +11,8 @@ from rescind_fence.errors import Invalid
 from rescind_fence.model.patches import Patch
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import EVERYONE, WORKERS, Http, Priority, Reads, Request
+from rescind_fence.wire import Page
 
 # Depended on like parts of the intent. The last never changes: it says that there is nothing else.
 VERSION = "version"
@@ -110,6 +111,7 @@ class Kept(Struct, frozen=True):
 class KeepArtifact(Request[Kept], frozen=True):
     method = "artifact.keep"
     changes = True
+    roles = WORKERS
     authority: Authority
     scope: str
     name: str
@@ -143,6 +145,8 @@ class GetArtifact(Request[Artifact | None], frozen=True):
     """The latest revision with this name, or else the one with this id."""
 
     method = "artifact.get"
+    roles = EVERYONE
+    reads = Reads.VALUE
     intent: str
     name: str
     version: int | None = None
@@ -154,9 +158,15 @@ class GetArtifact(Request[Artifact | None], frozen=True):
 
 
 class ListArtifacts(Request[Page[Artifact]], frozen=True):
-    """Newest first. With a filter, a page may be short and still have a cursor."""
+    """Kept work, newest first, as it stands under the latest version."""
 
     method = "artifact.list"
+    roles = EVERYONE
+    priority = Priority.BACKGROUND
+    reads = Reads.PAGE
+    http = Http(
+        "GET /intents/{intent}/artifacts", "artifacts", "intents", omits=("kinds", "replaced", "supposing")
+    )
     intent: str
     kinds: list[ArtifactKind] = field(default_factory=lambda: list(ArtifactKind))
     # Include the revisions that later ones have replaced.
@@ -175,6 +185,7 @@ class ListArtifacts(Request[Page[Artifact]], frozen=True):
 
 class MakeCacheKey(Request[str], frozen=True):
     method = "artifact.cache_key"
+    roles = WORKERS
     authority: Authority
     scope: str
     # A digest of the caller's own values.

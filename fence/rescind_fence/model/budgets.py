@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.wire import Request
+from rescind_fence.requests import EVERYONE, STEERERS, Http, Request
 
 
 class Pot(StrEnum):
@@ -41,6 +41,8 @@ class SetBudget(Request[None], frozen=True):
 
     method = "budget.set"
     changes = True
+    roles = STEERERS
+    restricts = True
 
     intent: str
     amounts: dict[Pot, float | None]
@@ -53,7 +55,11 @@ class SetBudget(Request[None], frozen=True):
 
 
 class GetBudget(Request[dict[Pot, Balance]], frozen=True):
+    """What each pot allows, and what has been spent from it."""
+
     method = "budget.get"
+    roles = EVERYONE
+    http = Http("GET /intents/{intent}/budget", "budget", "intents")
 
     intent: str
     # What is left for work of this version; the latest by default.

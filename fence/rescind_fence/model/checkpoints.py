@@ -10,7 +10,8 @@ from rescind_fence import limits, scopes
 from rescind_fence.model.artifacts import Dependencies
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import EVERYONE, WORKERS, Priority, Reads, Request
+from rescind_fence.wire import Page
 
 
 class Kind(StrEnum):
@@ -92,6 +93,8 @@ class Saved(Struct, frozen=True, omit_defaults=True):
 class Save(Request[Saved], frozen=True):
     method = "kept.save"
     changes = True
+    roles = WORKERS
+    priority = Priority.REPORT
 
     authority: Authority
     scope: str
@@ -117,6 +120,8 @@ class Recall(Request[Recalled | None], frozen=True):
     """The latest that was saved under this version or an earlier one."""
 
     method = "kept.recall"
+    roles = EVERYONE
+    reads = Reads.VALUE
 
     shelf: Shelf
     label: Label
@@ -131,6 +136,8 @@ class Recall(Request[Recalled | None], frozen=True):
 
 class ListKept(Request[Page[Stamped]], frozen=True):
     method = "kept.list"
+    roles = EVERYONE
+    reads = Reads.SURVEY
 
     shelf: Shelf
     cursor: str | None = None
@@ -142,6 +149,7 @@ class ListKept(Request[Page[Stamped]], frozen=True):
 class Send(Request[Decision | None], frozen=True):
     method = "mail.send"
     changes = True
+    roles = WORKERS
 
     authority: Authority
     scope: str
@@ -161,6 +169,8 @@ class Receive(Request[Stamped | None], frozen=True):
     """The message that follows this sequence number. Reading takes nothing away."""
 
     method = "mail.receive"
+    roles = EVERYONE
+    reads = Reads.VALUE
 
     intent: str
     mailbox: str

@@ -8,7 +8,7 @@ from rescind_fence import limits
 from rescind_fence.model.operations import EffectSpec
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
-from rescind_fence.wire import Request
+from rescind_fence.requests import PERFORMERS, Request
 
 
 class CleanupCounts(Struct, frozen=True):
@@ -26,6 +26,7 @@ class RegisterCleanup(Request[Decision | None], frozen=True):
 
     method = "cleanup.register"
     changes = True
+    roles = PERFORMERS
 
     authority: Authority
     scope: str

@@ -8,7 +8,7 @@ from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid
 from rescind_fence.model.gateways import Commission, Delegated
 from rescind_fence.model.operations import Admit, Evidence, Original, WireFinding
-from rescind_fence.wire import Request
+from rescind_fence.requests import PERFORMERS, Request
 
 
 class OfferEffects(Request[None], frozen=True):
@@ -16,6 +16,7 @@ class OfferEffects(Request[None], frozen=True):
 
     method = "effects.offer"
     changes = True
+    roles = PERFORMERS
 
     address: str
     effects: list[tuple[str, str]]

@@ -4,7 +4,7 @@ from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.intents import ENDINGS, Change, Intent, Remainder, StopKind
 from rescind_fence.model.runs import Authority
-from rescind_fence.wire import Request
+from rescind_fence.requests import STEERERS, WORKERS, Priority, Request
 
 
 class End(Request[Intent], frozen=True):
@@ -12,6 +12,8 @@ class End(Request[Intent], frozen=True):
 
     method = "intent.end"
     changes = True
+    roles = STEERERS | WORKERS
+    priority = Priority.STOP
     change: Change
     kind: StopKind
     remainder: Remainder | None = None

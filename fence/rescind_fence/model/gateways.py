@@ -11,7 +11,8 @@ from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.operations import Admit, EffectSpec, WireFinding
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
-from rescind_fence.wire import Problem, Request
+from rescind_fence.requests import WORKERS, Request
+from rescind_fence.wire import Problem
 
 
 class Order(Struct, frozen=True):
@@ -93,6 +94,7 @@ class Purpose(StrEnum):
 class Delegate(Request[Delegated], frozen=True):
     method = "gateway.perform"
     changes = True
+    roles = WORKERS
     # Names this try, so that a gateway knows it again.
     ticket: str
     order: Order

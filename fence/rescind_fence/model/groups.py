@@ -9,7 +9,8 @@ from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.history import Source
 from rescind_fence.model.intents import Revocation, WhichPause
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import EVERYONE, STEERERS, Http, Priority, Reads, Request
+from rescind_fence.wire import Page
 
 # Every intent is a member of the group with this name.
 TENANT = ""
@@ -99,6 +100,8 @@ class GroupNotice(Struct, frozen=True):
 class ChangeGroup(Request[GroupFence], frozen=True):
     method = "group.change"
     changes = True
+    roles = STEERERS
+    priority = Priority.STOP
 
     selector: Selector
     action: Action
@@ -124,6 +127,7 @@ class GroupStatus(Struct, frozen=True):
 
 class GetGroup(Request[GroupStatus], frozen=True):
     method = "group.get"
+    roles = EVERYONE
 
     selector: Selector
 
@@ -132,6 +136,11 @@ class GetGroup(Request[GroupStatus], frozen=True):
 
 
 class ListPaused(Request[Page[GroupFence]], frozen=True):
+    """What is held or paused above the intent: effects, labels, groups and the tenant."""
+
     method = "group.paused"
+    roles = EVERYONE
+    reads = Reads.PAGE
+    http = Http("GET /holds", "holds", "groups")
 
     cursor: str | None = None

@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import EVERYONE, Reads, Request
+from rescind_fence.wire import Page
 
 
 class Source(StrEnum):
@@ -107,6 +108,8 @@ class Notice(Struct, frozen=True):
 
 class ReadHistory(Request[Page[Event]], frozen=True):
     method = "history.read"
+    roles = EVERYONE
+    reads = Reads.VALUE
 
     intent: str
     after: int = 0

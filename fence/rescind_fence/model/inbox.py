@@ -13,7 +13,18 @@ from rescind_fence.model.intents import Level, Relation, Remainder, StopKind
 from rescind_fence.model.patches import Patch
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import (
+    EVERYONE,
+    OWNERS,
+    REVIEWERS,
+    STEERERS,
+    WORKERS,
+    Http,
+    Priority,
+    Reads,
+    Request,
+)
+from rescind_fence.wire import Page
 
 
 class RequestState(StrEnum):
@@ -94,6 +105,7 @@ class Ask(Request[Raised], frozen=True):
 
     method = "question.ask"
     changes = True
+    roles = WORKERS
     authority: Authority
     scope: str
     text: str
@@ -112,6 +124,7 @@ class Ask(Request[Raised], frozen=True):
 class Propose(Request[Raised], frozen=True):
     method = "proposal.make"
     changes = True
+    roles = STEERERS | REVIEWERS | WORKERS
     intent: str
     scope: str
     text: str
@@ -144,6 +157,7 @@ class _About(Request[InboxRequest], frozen=True):
 
 class GetInboxRequest(_About, frozen=True):
     method = "inbox.get"
+    roles = EVERYONE
 
 
 class _Decide(_About, frozen=True):
@@ -157,6 +171,8 @@ class _Decide(_About, frozen=True):
 
 class DecideApproval(_Decide, frozen=True):
     method = "approval.decide"
+    roles = REVIEWERS
+    priority = Priority.STOP
     yes: bool
     seconds: float | None = None
 
@@ -167,11 +183,14 @@ class DecideApproval(_Decide, frozen=True):
 
 class DecideProposal(_Decide, frozen=True):
     method = "proposal.decide"
+    roles = OWNERS
+    priority = Priority.STOP
     yes: bool
 
 
 class AnswerQuestion(_Decide, frozen=True):
     method = "question.answer"
+    roles = OWNERS | REVIEWERS
     answer: str
 
     def check(self) -> None:
@@ -180,9 +199,12 @@ class AnswerQuestion(_Decide, frozen=True):
 
 
 class ListInbox(Request[Page[InboxRequest]], frozen=True):
-    """Newest first. A page may be short and still have a cursor."""
+    """Open approvals, questions and proposals, newest first. A short page may have a cursor."""
 
     method = "inbox.list"
+    roles = EVERYONE
+    reads = Reads.PAGE
+    http = Http("GET /inbox", "inbox", "inbox", omits=("intent", "states"))
     intent: str | None = None
     states: list[RequestState] = field(default_factory=lambda: [RequestState.OPEN])
     limit: int = 50

@@ -11,7 +11,8 @@ from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
 from rescind_fence.model.budgets import Pot, check_amounts
 from rescind_fence.model.history import Event, EventKind, Source
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import EVERYONE, STEERERS, Http, Priority, Reads, Request
+from rescind_fence.wire import Page
 
 
 class Status(StrEnum):
@@ -299,6 +300,7 @@ class Change(Struct, frozen=True):
 class Create(Request[Intent], frozen=True):
     method = "intent.create"
     changes = True
+    roles = STEERERS
 
     change: Change
     wanted: Wanted
@@ -329,15 +331,21 @@ class _Rewrite(Request[Intent], frozen=True):
 
 class Supersede(_Rewrite, frozen=True):
     method = "intent.supersede"
+    roles = STEERERS
+    priority = Priority.STOP
 
 
 class Reopen(_Rewrite, frozen=True):
     method = "intent.reopen"
+    roles = STEERERS
+    priority = Priority.STOP
 
 
 class Pause(Request[Intent], frozen=True):
     method = "intent.pause"
     changes = True
+    roles = STEERERS
+    priority = Priority.STOP
 
     change: Change
 
@@ -348,6 +356,8 @@ class Pause(Request[Intent], frozen=True):
 class Defer(Request[Intent], frozen=True):
     method = "intent.defer"
     changes = True
+    roles = STEERERS
+    priority = Priority.STOP
 
     change: Change
     until: datetime
@@ -373,6 +383,7 @@ class WhichPause(Struct, frozen=True):
 class Resume(Request[Intent], frozen=True):
     method = "intent.resume"
     changes = True
+    roles = STEERERS
 
     change: Change
     which: WhichPause
@@ -383,7 +394,12 @@ class Resume(Request[Intent], frozen=True):
 
 
 class GetIntent(Request[Intent], frozen=True):
+    """The latest version, or an earlier one. The ETag is its number."""
+
     method = "intent.get"
+    roles = EVERYONE
+    reads = Reads.VALUE
+    http = Http("GET /intents/{intent}", "get", "intents")
 
     intent: str
     version: int | None = None
@@ -394,7 +410,16 @@ class GetIntent(Request[Intent], frozen=True):
 
 
 class ListIntents(Request[Page[Intent]], frozen=True):
+    """List intents, newest first.
+
+    Each word of `text` must be in the id, the objective or a group's name. `needs_person` gives those that
+    are blocked, by id. With any filter, a page may be empty and still have a cursor.
+    """
+
     method = "intent.list"
+    roles = EVERYONE
+    reads = Reads.PAGE
+    http = Http("GET /intents", "list", "intents")
 
     status: Status | None = None
     group: str | None = None

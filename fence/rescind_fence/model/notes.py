@@ -11,7 +11,8 @@ from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import EVERYONE, STEERERS, WORKERS, Reads, Request
+from rescind_fence.wire import Page
 
 
 class Ledger(StrEnum):
@@ -204,6 +205,7 @@ class Noted(Struct, frozen=True):
 class WriteNote(Request[Noted], frozen=True):
     method = "note.write"
     changes = True
+    roles = STEERERS | WORKERS
     intent: str
     scope: str
     entry: Entry
@@ -216,11 +218,16 @@ class WriteNote(Request[Noted], frozen=True):
         if self.authority:
             self.authority.check(self.scope, self.intent)
 
+    def takes_authority(self) -> bool:
+        return isinstance(self.entry, Constrain) and bool(self.entry.withholds)
+
 
 class ReadNotes(Request[Page[Note]], frozen=True):
     """Newest first, or the one with this id."""
 
     method = "note.read"
+    roles = EVERYONE
+    reads = Reads.PAGE
     intent: str
     ledger: Ledger
     id: str | None = None

@@ -13,7 +13,8 @@ from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.intents import Level
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import EVERYONE, OWNERS, PERFORMERS, Http, Priority, Reads, Request
+from rescind_fence.wire import Page
 
 DEFAULT_TARGET = "default"
 # Seconds that an admission may spend on its way to the worker without shortening the effect's timeout.
@@ -222,6 +223,8 @@ class Admit(Request[Admission], frozen=True):
 
     method = "operation.admit"
     changes = True
+    roles = PERFORMERS
+    needs_sole_primary = True
 
     authority: Authority
     scope: str
@@ -270,6 +273,7 @@ class Enquire(Request[Decision | None], frozen=True):
     """Would this be refused? It admits and records nothing, so a waiting caller can ask often."""
 
     method = "operation.enquire"
+    roles = PERFORMERS
 
     admit: Admit
 
@@ -282,6 +286,8 @@ class Report(Request[State | None], frozen=True):
 
     method = "operation.report"
     changes = True
+    roles = PERFORMERS
+    priority = Priority.REPORT
 
     intent: str
     scope: str
@@ -311,6 +317,8 @@ class Extend(Request[bool], frozen=True):
 
     method = "operation.extend"
     changes = True
+    roles = PERFORMERS
+    priority = Priority.REPORT
 
     intent: str
     key: str
@@ -327,6 +335,8 @@ class ReportState(Request[None], frozen=True):
 
     method = "operation.report_state"
     changes = True
+    roles = PERFORMERS
+    priority = Priority.REPORT
     intent: str
     key: str
     ticket: str
@@ -344,6 +354,7 @@ class Resolve(Request[OperationEntry], frozen=True):
 
     method = "operation.resolve"
     changes = True
+    roles = OWNERS
 
     intent: str
     key: str
@@ -365,7 +376,12 @@ class Resolve(Request[OperationEntry], frozen=True):
 
 
 class GetOperation(Request[OperationDetail], frozen=True):
+    """One operation, with its arguments, result and idempotency key."""
+
     method = "operation.get"
+    roles = EVERYONE
+    reads = Reads.VALUE
+    http = Http("GET /intents/{intent}/operations/{key}", "operation", "receipts")
 
     intent: str
     key: str
@@ -376,7 +392,12 @@ class GetOperation(Request[OperationDetail], frozen=True):
 
 
 class ListOperations(Request[Page[OperationEntry]], frozen=True):
+    """The ledger. To continue a receipt's list, pass its `cause.epoch` and its `cursor`."""
+
     method = "operation.list"
+    roles = EVERYONE
+    reads = Reads.PAGE
+    http = Http("GET /intents/{intent}/operations", "operations", "receipts")
 
     intent: str
     # Only those on this revocation's receipt, as it shows them.
@@ -391,7 +412,13 @@ class ListOperations(Request[Page[OperationEntry]], frozen=True):
 
 
 class SearchOperations(Request[Page[FoundOperation]], frozen=True):
+    """Operations of any intent, newest first. A filtered page may be empty and still have a cursor."""
+
     method = "operation.search"
+    roles = EVERYONE
+    priority = Priority.BACKGROUND
+    reads = Reads.PAGE
+    http = Http("GET /operations", "search_operations", "receipts")
 
     effect: str | None = None
     state: State | None = None

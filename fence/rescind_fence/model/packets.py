@@ -9,7 +9,7 @@ from rescind_fence import limits
 from rescind_fence.model.intents import Status
 from rescind_fence.model.notes import PlanStep
 from rescind_fence.model.operations import OperationEntry
-from rescind_fence.wire import Request
+from rescind_fence.requests import EVERYONE, Http, Reads, Request
 
 _HEADINGS = {
     "wanted": "What is wanted, and when it is done",
@@ -88,7 +88,12 @@ class Packet(Struct, frozen=True):
 
 
 class GetProgress(Request[Progress], frozen=True):
+    """The plan's steps, and the writes so far."""
+
     method = "intent.progress"
+    roles = EVERYONE
+    reads = Reads.PAGE
+    http = Http("GET /intents/{intent}/progress", "progress", "intents")
     intent: str
 
     def check(self) -> None:
@@ -96,7 +101,12 @@ class GetProgress(Request[Progress], frozen=True):
 
 
 class GetPacket(Request[Packet], frozen=True):
+    """What a stranger needs to carry on."""
+
     method = "intent.packet"
+    roles = EVERYONE
+    reads = Reads.SURVEY
+    http = Http("GET /intents/{intent}/packet", "packet", "intents")
     intent: str
 
     def check(self) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.intents import Change, Intent, Level, Version, Wanted
-from rescind_fence.wire import Request
+from rescind_fence.requests import STEERERS, Priority, Request
 
 
 class Patch(Struct, frozen=True, omit_defaults=True):
@@ -54,6 +54,8 @@ class Patch(Struct, frozen=True, omit_defaults=True):
 class Amend(Request[Intent], frozen=True):
     method = "intent.amend"
     changes = True
+    roles = STEERERS
+    priority = Priority.STOP
     change: Change
     patch: Patch
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.wire import Request
+from rescind_fence.requests import ADMINS, EVERYONE, Priority, Reads, Request
 
 
 class Policy(Struct, frozen=True):
@@ -40,6 +40,8 @@ class Rehearsal(Struct, frozen=True):
 class ApplyPolicy(Request[Policy], frozen=True):
     method = "policy.apply"
     changes = True
+    roles = ADMINS
+    priority = Priority.STOP
     text: str
     reason: str = ""
     expected_version: int | None = None
@@ -52,6 +54,8 @@ class ApplyPolicy(Request[Policy], frozen=True):
 
 class GetPolicy(Request[Policy | None], frozen=True):
     method = "policy.get"
+    roles = EVERYONE
+    reads = Reads.VALUE
     version: int | None = None
 
     def check(self) -> None:
@@ -60,6 +64,9 @@ class GetPolicy(Request[Policy | None], frozen=True):
 
 class RehearsePolicy(Request[Rehearsal], frozen=True):
     method = "policy.rehearse"
+    roles = ADMINS
+    priority = Priority.BACKGROUND
+    reads = Reads.SURVEY
     text: str
     since: datetime
     cursor: str | None = None

@@ -12,7 +12,8 @@ from rescind_fence.model.cleanups import CleanupCounts
 from rescind_fence.model.groups import Selector
 from rescind_fence.model.intents import Change, Revocation
 from rescind_fence.model.operations import OperationEntry, State
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import EVERYONE, STEERERS, Http, Priority, Reads, Request
+from rescind_fence.wire import Page
 
 
 class Outcome(StrEnum):
@@ -88,6 +89,8 @@ class Receipt(Struct, frozen=True):
 class Cancel(Request[Receipt], frozen=True):
     method = "intent.cancel"
     changes = True
+    roles = STEERERS
+    priority = Priority.STOP
 
     change: Change
     # If there is no such intent yet, make one that is already cancelled.
@@ -101,6 +104,8 @@ class Cancel(Request[Receipt], frozen=True):
 
 class GetReceipt(Request[Receipt], frozen=True):
     method = "receipt.get"
+    roles = EVERYONE
+    needs_sole_primary = True
 
     intent: str
     # Which revocation; the latest by default.
@@ -128,7 +133,11 @@ class Impact(Struct, frozen=True):
 
 
 class PreviewIntent(Request[Impact], frozen=True):
+    """What a cancel or a pause would touch."""
+
     method = "intent.preview"
+    roles = EVERYONE
+    http = Http("GET /intents/{intent}/impact", "preview", "steering")
 
     intent: str
     scope: str = scopes.ROOT
@@ -199,6 +208,8 @@ class ListMembers(Request[Page[str]], frozen=True):
     """Their ids alone, so that a member whose records are damaged is listed with the rest."""
 
     method = "group.members"
+    roles = EVERYONE
+    priority = Priority.BACKGROUND
 
     selector: Selector
     cursor: str | None = None
@@ -209,6 +220,9 @@ class ListMembers(Request[Page[str]], frozen=True):
 
 class PreviewGroup(Request[Page[Impact]], frozen=True):
     method = "group.preview"
+    roles = EVERYONE
+    priority = Priority.BACKGROUND
+    reads = Reads.SURVEY
 
     selector: Selector
     cursor: str | None = None
@@ -219,6 +233,10 @@ class PreviewGroup(Request[Page[Impact]], frozen=True):
 
 class ReadGroupReceipt(Request[GroupReceiptPart], frozen=True):
     method = "group.receipt"
+    roles = EVERYONE
+    priority = Priority.BACKGROUND
+    needs_sole_primary = True
+    reads = Reads.SURVEY
 
     selector: Selector
     cursor: str | None = None

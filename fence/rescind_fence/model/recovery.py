@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from rescind_fence import limits
 from rescind_fence.model.operations import Admit
-from rescind_fence.wire import Request
+from rescind_fence.requests import ADMINS, PERFORMERS, Priority, Request
 
 
 class PartitionStatus(Struct, frozen=True):
@@ -30,6 +30,8 @@ def why_closed(status: PartitionStatus) -> str:
 
 class ListPartitions(Request[list[PartitionStatus]], frozen=True):
     method = "store.partitions"
+    roles = ADMINS
+    priority = Priority.STOP
 
 
 class Ruling(StrEnum):
@@ -44,6 +46,8 @@ class Recover(Request[list[int]], frozen=True):
 
     method = "store.recover"
     changes = True
+    roles = ADMINS
+    priority = Priority.REPORT
 
     ruling: Ruling
     reason: str
@@ -57,6 +61,8 @@ class Redeclare(Request[bool], frozen=True):
 
     method = "operation.redeclare"
     changes = True
+    roles = PERFORMERS
+    priority = Priority.REPORT
 
     admit: Admit
     ticket: str

@@ -11,7 +11,7 @@ from rescind_fence.errors import Invalid
 from rescind_fence.model.budgets import Pot
 from rescind_fence.model.intents import Intent, Level, Revocation
 from rescind_fence.model.refusals import Decision
-from rescind_fence.wire import Request
+from rescind_fence.requests import WORKERS, Priority, Request
 
 
 class Channel(StrEnum):
@@ -97,6 +97,8 @@ class OpenRun(Request[Opened], frozen=True):
 
     method = "run.open"
     changes = True
+    roles = WORKERS
+    needs_sole_primary = True
 
     intent: str
     version: int
@@ -121,6 +123,7 @@ class GetRun(Request[Authority], frozen=True):
     """What one of the caller's own runs was issued. It says nothing of whether that still holds."""
 
     method = "run.get"
+    roles = WORKERS
 
     intent: str
     run: str
@@ -131,6 +134,8 @@ class GetRun(Request[Authority], frozen=True):
 
 class CheckRun(Request[Decision | None], frozen=True):
     method = "run.check"
+    roles = WORKERS
+    needs_sole_primary = True
 
     authority: Authority
     scope: str
@@ -232,6 +237,8 @@ class TellRuns(Request[list[Revocation | None]], frozen=True):
 
     method = "run.tell"
     changes = True
+    roles = WORKERS
+    priority = Priority.REPORT
 
     news: list[RunNews]
 
@@ -246,6 +253,7 @@ class TellRuns(Request[list[Revocation | None]], frozen=True):
 class Spend(Request[Decision | None], frozen=True):
     method = "budget.spend"
     changes = True
+    roles = WORKERS
 
     authority: Authority
     scope: str
@@ -278,6 +286,8 @@ class Pulse(Struct, frozen=True):
 class Heartbeat(Request[Pulse], frozen=True):
     method = "heartbeat"
     changes = True
+    roles = WORKERS
+    priority = Priority.REPORT
 
     session: str
     lease_seconds: float

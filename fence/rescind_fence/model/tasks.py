@@ -13,7 +13,8 @@ from rescind_fence.model.checkpoints import Stamped
 from rescind_fence.model.intents import Level
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority, Opened, OpenRun, TaskCall
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import ADMINS, EVERYONE, STEERERS, WORKERS, Http, Priority, Reads, Request
+from rescind_fence.wire import Page
 
 
 class TaskState(StrEnum):
@@ -119,6 +120,7 @@ class Submit(Request[Submitted], frozen=True):
 
     method = "task.submit"
     changes = True
+    roles = STEERERS | WORKERS
 
     intent: str
     version: int
@@ -149,6 +151,7 @@ class Submit(Request[Submitted], frozen=True):
 class Adopt(Request[Submitted], frozen=True):
     method = "task.adopt"
     changes = True
+    roles = STEERERS | WORKERS
 
     intent: str
     version: int
@@ -163,7 +166,12 @@ class Adopt(Request[Submitted], frozen=True):
 
 
 class GetTask(Request[Task], frozen=True):
+    """One task, with its result."""
+
     method = "task.get"
+    roles = EVERYONE
+    reads = Reads.VALUE
+    http = Http("GET /intents/{intent}/tasks/{task}", "task", "intents")
 
     intent: str
     task: str
@@ -174,7 +182,12 @@ class GetTask(Request[Task], frozen=True):
 
 
 class ListTasks(Request[Page[Task]], frozen=True):
+    """List tasks. `live` leaves out those that have ended."""
+
     method = "task.list"
+    roles = EVERYONE
+    reads = Reads.PAGE
+    http = Http("GET /intents/{intent}/tasks", "tasks", "intents")
 
     intent: str
     version: int | None = None
@@ -194,7 +207,11 @@ class ListTasks(Request[Page[Task]], frozen=True):
 
 
 class CountTasks(Request[TaskCounts], frozen=True):
+    """How many tasks are waiting, running and ended."""
+
     method = "task.count"
+    roles = EVERYONE
+    http = Http("GET /intents/{intent}/task-counts", "count_tasks", "intents")
 
     intent: str
     scope: str = scopes.ROOT
@@ -224,6 +241,7 @@ class Offers(Struct, frozen=True):
 class Reserve(Request[Offers], frozen=True):
     method = "task.reserve"
     changes = True
+    roles = WORKERS
 
     names: list[str]
     room: int
@@ -245,6 +263,7 @@ class CountQueued(Request[int], frozen=True):
     """How many tasks a worker with these functions and labels could start now."""
 
     method = "task.queued"
+    roles = WORKERS
     names: list[str]
     labels: tuple[str, ...] = ()
 
@@ -257,6 +276,8 @@ class StartTask(Request[Started], frozen=True):
 
     method = "task.start"
     changes = True
+    roles = WORKERS
+    needs_sole_primary = True
 
     run: OpenRun
     task: str
@@ -281,6 +302,7 @@ class AdmissionLimits(Struct, frozen=True):
 class SetLimits(Request[AdmissionLimits], frozen=True):
     method = "limits.set"
     changes = True
+    roles = ADMINS
 
     wanted: AdmissionLimits
 
@@ -291,6 +313,7 @@ class SetLimits(Request[AdmissionLimits], frozen=True):
 
 class GetLimits(Request[AdmissionLimits], frozen=True):
     method = "limits.get"
+    roles = EVERYONE
 
 
 class Rest(Request[None], frozen=True):
@@ -298,6 +321,8 @@ class Rest(Request[None], frozen=True):
 
     method = "task.rest"
     changes = True
+    roles = WORKERS
+    priority = Priority.REPORT
 
     authority: Authority
     resting: bool

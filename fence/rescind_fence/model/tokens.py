@@ -3,13 +3,13 @@
 import hashlib
 import secrets
 from datetime import datetime
-from enum import StrEnum
 
 from msgspec import Struct
 
 from rescind_fence import limits, timestamps
 from rescind_fence.errors import Forbidden, Invalid
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import ADMINS, EVERYONE, Priority, Request, Role
+from rescind_fence.wire import Page
 
 DEFAULT_TENANT = "default"
 TOKEN_ID_LENGTH = 16
@@ -17,16 +17,6 @@ GRACE_SECONDS = 3600
 LONGEST_GRACE_SECONDS = 30 * 86400
 # Ends the name of an effect's compensation, which a grant of the effect covers.
 UNDO = ".undo"
-
-
-class Role(StrEnum):
-    ADMIN = "admin"
-    OWNER = "owner"
-    SYSTEM = "system"
-    REVIEWER = "reviewer"
-    VIEWER = "viewer"
-    WORKER = "worker"
-    GATEWAY = "gateway"
 
 
 class Grant(Struct, frozen=True):
@@ -90,6 +80,8 @@ class Provisional(Principal, frozen=True):
 
 class Hello(Request[Principal], frozen=True):
     method = "hello"
+    roles = EVERYONE
+    priority = Priority.STOP
 
 
 class CreateToken(Request[Principal], frozen=True):
@@ -97,6 +89,7 @@ class CreateToken(Request[Principal], frozen=True):
 
     method = "token.create"
     changes = True
+    roles = ADMINS
 
     digest: str
     actor: str
@@ -130,6 +123,8 @@ class DeclareToken(Request[Principal | None], frozen=True):
 
     method = "token.declare"
     changes = True
+    roles = ADMINS
+    restricts = True
 
     wanted: CreateToken
 
@@ -153,6 +148,8 @@ class DeclareTokenSet(Request[SetChanges], frozen=True):
 
     method = "token.declare_set"
     changes = True
+    roles = ADMINS
+    restricts = True
 
     name: str
     members: tuple[SetMember, ...]
@@ -169,6 +166,7 @@ class DeclareTokenSet(Request[SetChanges], frozen=True):
 
 class ListTokens(Request[Page[Principal]], frozen=True):
     method = "token.list"
+    roles = ADMINS
 
     tenant: str | None = None
     cursor: str | None = None
@@ -183,6 +181,8 @@ class RotateToken(Request[Principal], frozen=True):
 
     method = "token.rotate"
     changes = True
+    roles = ADMINS
+    priority = Priority.STOP
 
     id: str
     digest: str
@@ -197,6 +197,8 @@ class RotateToken(Request[Principal], frozen=True):
 class RevokeToken(Request[Principal], frozen=True):
     method = "token.revoke"
     changes = True
+    roles = ADMINS
+    priority = Priority.STOP
 
     id: str
 

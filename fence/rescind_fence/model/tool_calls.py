@@ -6,7 +6,7 @@ from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model import call_keys
 from rescind_fence.model.runs import Authority
-from rescind_fence.wire import Request
+from rescind_fence.requests import WORKERS, Request
 
 # How many like calls a process may have under way at once.
 AT_ONCE = 1000
@@ -26,6 +26,7 @@ class IdentifyCall(Request[Identified], frozen=True):
 
     method = "call.identify"
     changes = True
+    roles = WORKERS
 
     authority: Authority
     scope: str

@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from rescind_fence import limits, scopes
-from rescind_fence.wire import Request
+from rescind_fence.requests import OWNERS, Request
 
 _NAMED = 3
 
@@ -63,6 +63,7 @@ class Undo(Request[UndoPage], frozen=True):
 
     method = "intent.undo"
     changes = True
+    roles = OWNERS
     intent: str
     scope: str = scopes.ROOT
     keys: tuple[str, ...] | None = None

@@ -3,7 +3,7 @@
 from rescind_fence import limits
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
-from rescind_fence.wire import Request
+from rescind_fence.requests import WORKERS, Request
 
 
 class DeclareUnfenced(Request[Decision | None], frozen=True):
@@ -11,6 +11,8 @@ class DeclareUnfenced(Request[Decision | None], frozen=True):
 
     method = "run.unfenced"
     changes = True
+    roles = WORKERS
+    needs_sole_primary = True
 
     authority: Authority
     scope: str

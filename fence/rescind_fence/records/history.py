@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from rescind_fence import timestamps
 from rescind_fence.model.history import Event, EventKind, Source
-from rescind_fence.model.tokens import Role
+from rescind_fence.requests import Role
 from rescind_fence.transactions import codec, index
 from rescind_fence.transactions.context import Origin
 from rescind_fence.transactions.keys import IntentKeys

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from rescind_fence.errors import Forbidden
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
-from rescind_fence.model.tokens import Role
 from rescind_fence.records import intents
 from rescind_fence.records import runs as records
 from rescind_fence.records.history import Where
+from rescind_fence.requests import Role
 from rescind_fence.rules import runs as rules
 from rescind_fence.transactions.context import Origin
 from rescind_fence.transactions.keys import IntentKeys

@@ -18,13 +18,14 @@ from rescind_fence.model.history import EventKind
 from rescind_fence.model.operations import Admission, Admit, Committed, CommittedUnrecorded, EffectSpec, State
 from rescind_fence.model.refusals import Decision, NextAction, ReasonCode, refuse
 from rescind_fence.model.runs import Authority
-from rescind_fence.model.tokens import UNDO, Role
+from rescind_fence.model.tokens import UNDO
 from rescind_fence.records import budgets, fences, groups, history, ledger, runs
 from rescind_fence.records import operations as records
 from rescind_fence.records.budgets import Purse
 from rescind_fence.records.intents import UNSWEPT
 from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.records.runs import Standing
+from rescind_fence.requests import Role
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.gate_conditions import Clearance, Conditions

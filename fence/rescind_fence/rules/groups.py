@@ -7,10 +7,11 @@ from rescind_fence.errors import Conflict
 from rescind_fence.model.groups import Action, ChangeGroup, GroupEvent, GroupFence
 from rescind_fence.model.history import Source
 from rescind_fence.model.intents import ENDINGS, REVOKING_EVENTS, Change, Revocation, StopKind
-from rescind_fence.model.tokens import Principal, Role
+from rescind_fence.model.tokens import Principal
 from rescind_fence.records import groups as records
 from rescind_fence.records import intents, recovery
 from rescind_fence.records.groups import Membership
+from rescind_fence.requests import Role
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules.intent_edit import Edit, source_of
 from rescind_fence.transactions.context import Origin

@@ -24,11 +24,11 @@ from rescind_fence.model.intents import (
     Version,
     Wanted,
 )
-from rescind_fence.model.tokens import Role
 from rescind_fence.records import fences, groups, history, intent_marks, task_slots
 from rescind_fence.records import intents as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.intents import Head, State
+from rescind_fence.requests import Role
 from rescind_fence.transactions.context import Origin
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Plan, Txn, Write

@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from rescind_fence.store.fair_queue import Urgency, current_urgency
+from rescind_fence.requests import Priority
+from rescind_fence.store.fair_queue import current_priority
 from rescind_fence.transactions.keys import tombstone_over
 from rescind_fence.transactions.txn import Txn
 
@@ -53,10 +54,10 @@ class _Queue:
 
 
 class Contention:
-    """Each urgency has its own queue for a subject, so a stop waits for nothing but other stops of it."""
+    """Each priority has its own queue for a subject, so a stop waits for nothing but other stops of it."""
 
     def __init__(self) -> None:
-        self._queues: dict[tuple[Hashable, Urgency], _Queue] = {}
+        self._queues: dict[tuple[Hashable, Priority], _Queue] = {}
 
     @asynccontextmanager
     async def turn(self, contender: Contender, seconds: float) -> AsyncIterator[None]:
@@ -65,7 +66,7 @@ class Contention:
         if contender.subject is None:
             yield
             return
-        name = contender.subject, (urgency := current_urgency())
+        name = contender.subject, (priority := current_priority())
         queue = self._queues.setdefault(name, _Queue())
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         heapq.heappush(queue.waiting, (not contender.first, contender.arrival, turn))
@@ -81,7 +82,7 @@ class Contention:
                 queue.trying -= 1
                 # Each win lets one more in and each loss halves them, so losses are no more than wins.
                 queue.width = max(queue.width // 2, 1) if contender.lost else queue.width + 1
-                if urgency is Urgency.STOP:
+                if priority is Priority.STOP:
                     queue.width = min(queue.width, _STOPS_AT_ONCE)
                 queue.advance()
                 if not queue.trying:

@@ -5,23 +5,15 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Generic, TypeVar
+
+from rescind_fence.requests import Priority
 
 T = TypeVar("T")
 
 
-class Urgency(IntEnum):
-    STOP = 0
-    # The truth about work under way, and the heartbeats that keep it alive.
-    REPORT = 1
-    WORK = 2
-    # Bulk that nobody is waiting on step by step: sweeps, batches, large listings.
-    BACKGROUND = 3
-
-
 # Steps that one tenant may put into a round trip. All tenants together may put twice as many.
-_ALLOWANCE = {Urgency.STOP: 2048, Urgency.REPORT: 512, Urgency.WORK: 512, Urgency.BACKGROUND: 192}
+_ALLOWANCE = {Priority.STOP: 2048, Priority.REPORT: 512, Priority.WORK: 512, Priority.BACKGROUND: 192}
 
 # A request is several round trips with short gaps between. While another tenant is in the middle of one,
 # bulk rests for this long for each step that it took. Both are in seconds.
@@ -40,17 +32,17 @@ class _Stop:
     over: bool = False
 
 
-_current: ContextVar[tuple[Urgency, str]] = ContextVar("turn", default=(Urgency.WORK, ""))
+_current: ContextVar[tuple[Priority, str]] = ContextVar("turn", default=(Priority.WORK, ""))
 _stop: ContextVar[_Stop | None] = ContextVar("stop", default=None)
 _large: ContextVar[bool] = ContextVar("large", default=False)
 
 
-def queue_as(urgency: Urgency, tenant: str) -> None:
+def queue_as(priority: Priority, tenant: str) -> None:
     """Applies to the rest of this task, and to the tasks that it starts."""
-    _current.set((urgency, tenant))
+    _current.set((priority, tenant))
 
 
-def current_urgency() -> Urgency:
+def current_priority() -> Priority:
     return _current.get()[0]
 
 
@@ -76,10 +68,12 @@ def serving_large() -> Iterator[None]:
 
 
 class Turns(Generic[T]):
-    """Each urgency has a share of every round, so none starves, and within one the tenants alternate."""
+    """Each priority has a share of every round, so none starves, and within one the tenants alternate."""
 
     def __init__(self) -> None:
-        self._waiting: dict[Urgency, dict[str, deque[tuple[T, int]]]] = {urgency: {} for urgency in Urgency}
+        self._waiting: dict[Priority, dict[str, deque[tuple[T, int]]]] = {
+            priority: {} for priority in Priority
+        }
         # When each tenant last had an order that somebody was waiting for; and when bulk has rested.
         self._active: dict[str, float] = {}
         self._rested = 0.0
@@ -97,8 +91,8 @@ class Turns(Generic[T]):
         return bool(self._stops)
 
     def add(self, item: T, steps: int) -> None:
-        urgency, tenant = _current.get()
-        tenants = self._large if urgency is Urgency.WORK and _large.get() else self._waiting[urgency]
+        priority, tenant = _current.get()
+        tenants = self._large if priority is Priority.WORK and _large.get() else self._waiting[priority]
         tenants.setdefault(tenant, deque()).append((item, steps))
         if stop := _stop.get():
             self._stops[tenant].add(stop)
@@ -106,19 +100,19 @@ class Turns(Generic[T]):
     def next_round(self, now: float) -> list[T]:
         """May be empty while load is giving way."""
         self._active = {tenant: at for tenant, at in self._active.items() if now - at < _GAP}
-        taken, bulk = [], self._waiting[Urgency.BACKGROUND]
+        taken, bulk = [], self._waiting[Priority.BACKGROUND]
         favoured = self._favoured(now)
-        for tenants, urgency, held in (
-            (self._waiting[Urgency.STOP], Urgency.STOP, self._stops.keys() - favoured),
-            (self._waiting[Urgency.REPORT], Urgency.REPORT, set[str]()),
+        for tenants, priority, held in (
+            (self._waiting[Priority.STOP], Priority.STOP, self._stops.keys() - favoured),
+            (self._waiting[Priority.REPORT], Priority.REPORT, set[str]()),
             # Work of no tenant is housekeeping, such as relaying the events that a crowd has made.
-            (self._waiting[Urgency.WORK], Urgency.WORK, {""}),
-            (self._large, Urgency.WORK, self._large.keys() - favoured),
+            (self._waiting[Priority.WORK], Priority.WORK, {""}),
+            (self._large, Priority.WORK, self._large.keys() - favoured),
         ):
             self._active.update((tenant, now) for tenant in tenants if tenant)
-            taken += _share(tenants, _ALLOWANCE[urgency], held if favoured else ())
+            taken += _share(tenants, _ALLOWANCE[priority], held if favoured else ())
         if bulk and (now >= self._rested or self._active.keys() <= bulk.keys()):
-            share = _share(bulk, _ALLOWANCE[Urgency.BACKGROUND], bulk.keys() - favoured if favoured else ())
+            share = _share(bulk, _ALLOWANCE[Priority.BACKGROUND], bulk.keys() - favoured if favoured else ())
             self._rested = now + min(_REST * sum(steps for _, steps in share), _LONGEST_REST)
             taken += share
         return [item for item, _ in taken]

@@ -5,7 +5,8 @@ import secrets
 from msgspec import Struct
 
 from rescind_fence import limits
-from rescind_fence.model.tokens import Principal, Role
+from rescind_fence.model.tokens import Principal
+from rescind_fence.requests import Role
 from rescind_fence.transactions import codec
 from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.transactions.txn import Keep

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from rescind_fence import timestamps
 from rescind_fence.actions import retention as actions
 from rescind_fence.errors import Archived, Unavailable
+from rescind_fence.requests import Priority
 from rescind_fence.rules import retention as rules
-from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import tombstones
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
@@ -35,7 +36,7 @@ class Retention(NamedTuple):
 
 async def retain(store: Store, retention: Retention) -> None:
     """Runs until cancelled."""
-    queue_as(Urgency.BACKGROUND, "")
+    queue_as(Priority.BACKGROUND, "")
     while True:
         # In an order of its own, so that replicas seldom export the same intent.
         for partition in random.sample(store.partitions, len(store.partitions)):

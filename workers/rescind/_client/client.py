@@ -48,15 +48,8 @@ from rescind_fence.model.intents import (
 from rescind_fence.model.operations import GetOperation, ListOperations, OperationDetail, OperationEntry
 from rescind_fence.model.receipts import Cancel, GetReceipt, Receipt
 from rescind_fence.model.recovery import ListPartitions, PartitionStatus, Recover, Ruling
-from rescind_fence.model.tokens import (
-    CreateToken,
-    Grant,
-    ListTokens,
-    Principal,
-    RevokeToken,
-    Role,
-    RotateToken,
-)
+from rescind_fence.model.tokens import CreateToken, Grant, ListTokens, Principal, RevokeToken, RotateToken
+from rescind_fence.requests import Role
 from rescind_fence.wire import Page
 
 _POLL_SECONDS = 0.25

@@ -23,7 +23,11 @@ from rescind._shared import fork
 from rescind._shared.nats_connection import Bus, is_no_responders
 from rescind_fence import limits, timestamps, tracing, wire
 from rescind_fence.errors import DEADLINE_PASSED, Invalid, RescindError, Unavailable
-from rescind_fence.wire import Answer, Answers, Call, Problem, Request
+from rescind_fence.model.intents import Reopen, Supersede
+from rescind_fence.model.patches import Amend
+from rescind_fence.model.runs import Heartbeat
+from rescind_fence.requests import Priority, Request
+from rescind_fence.wire import Answer, Answers, Call, Problem
 
 T = TypeVar("T")
 
@@ -32,25 +36,8 @@ log = logging.getLogger("rescind")
 _NOT_TEXT = (bytes, bytearray, memoryview, uuid.UUID, datetime.date, datetime.datetime, decimal.Decimal)
 # The store knows a change for 30 s past its deadline. A copy that came later would make it again.
 _REMEMBERED_SECONDS = 25
-# Stops, and what keeps runs alive. They wait behind no other call, and are resent by the clock alone.
-_URGENT = frozenset(
-    {
-        "hello",
-        "heartbeat",
-        "intent.cancel",
-        "intent.pause",
-        "intent.defer",
-        "intent.end",
-        "group.change",
-        "approval.decide",
-        "proposal.decide",
-        "token.revoke",
-        "token.rotate",
-        "policy.apply",
-    }
-)
 # These stop work too, but a burst of large ones could fill the link.
-_REPLACING, _BRIEF = frozenset({"intent.supersede", "intent.amend"}), 16 * limits.KIB
+_REPLACING, _BRIEF = (Supersede, Amend, Reopen), 16 * limits.KIB
 _NOBODY = Answer("", problem=Problem(Unavailable.code, "no control plane is listening on NATS"))
 
 
@@ -117,7 +104,7 @@ class Caller:
             if self.bus.connected and not (urgent or has_room):
                 since = now()
                 if has_room := await self._uplink.room_for(
-                    len(body), left, stop=request.method in _REPLACING
+                    len(body), left, stop=isinstance(request, _REPLACING)
                 ):
                     give_up += now() - since
                 continue
@@ -211,7 +198,10 @@ class Caller:
 
 
 def _is_urgent(request: Request[Any], body: Raw) -> bool:
-    return request.method in _URGENT or (request.method in _REPLACING and len(body) <= _BRIEF)
+    """Stops, and what keeps runs alive. They wait behind no other call, and are resent by the clock alone."""
+    if isinstance(request, _REPLACING):
+        return len(body) <= _BRIEF
+    return request.priority is Priority.STOP or isinstance(request, Heartbeat)
 
 
 def encode(request: Request[Any]) -> Raw:

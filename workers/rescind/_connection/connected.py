@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from rescind._connection.session import Session
 from rescind_fence import limits
 from rescind_fence.model.history import Event, ReadHistory
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import Request
+from rescind_fence.wire import Page
 
 T = TypeVar("T")
 

@@ -33,7 +33,7 @@ from rescind_fence.model.runs import (
     RunNews,
 )
 from rescind_fence.model.tasks import Task
-from rescind_fence.wire import Request
+from rescind_fence.requests import Request
 
 T = TypeVar("T")
 Answer = TypeVar("Answer", bound=Opened)

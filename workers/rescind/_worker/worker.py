@@ -15,7 +15,7 @@ from rescind._worker.dispatch import Dispatcher
 from rescind._worker.task_functions import Isolation, TaskFunction
 from rescind_fence import limits
 from rescind_fence.errors import Forbidden, Invalid
-from rescind_fence.model.tokens import Role
+from rescind_fence.requests import Role
 
 P = ParamSpec("P")
 

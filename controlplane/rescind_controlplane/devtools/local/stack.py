@@ -26,7 +26,8 @@ from rescind_controlplane.devtools.local.servers import (
 )
 from rescind_controlplane.transports.http.server import listen, url_of
 from rescind_fence.errors import Conflict, Forbidden, Invalid
-from rescind_fence.model.tokens import DEFAULT_TENANT, Grant, Role, new_token
+from rescind_fence.model.tokens import DEFAULT_TENANT, Grant, new_token
+from rescind_fence.requests import Role
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind")

@@ -22,7 +22,8 @@ from rescind_controlplane.transports.http.context import Backend
 from rescind_controlplane.transports.http.endpoints import Endpoint
 from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.requests import Priority
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.transactions import keys
 from rescind_fence.transactions.txn import Get, one
 
@@ -115,7 +116,7 @@ async def _alive(request: Request) -> Response:
 async def _ready(backend: Backend, bus: Bus, request: Request) -> Response:
     """NATS is reported and not required: with it down, this is how a cancel gets in."""
     store, redis = backend.store, True
-    queue_as(Urgency.STOP, "")
+    queue_as(Priority.STOP, "")
     try:
         async with asyncio.timeout(_READY_SECONDS):
             await store.read(store.home, one(Get(keys.LAYOUT, "layout"), bool), "either")

@@ -15,7 +15,7 @@ from rescind_controlplane.transports.http import stalled
 from rescind_controlplane.transports.http.context import CALL_SECONDS, Visit, resending
 from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence import limits, wire
-from rescind_fence.store.fair_queue import Urgency
+from rescind_fence.requests import Priority
 
 _BODY_SECONDS = 30
 
@@ -23,17 +23,17 @@ _BODY_SECONDS = 30
 @contextlib.asynccontextmanager
 async def held(visit: Visit, method: str) -> AsyncIterator[bytes]:
     """The body, with memory set aside for what it will be decoded into."""
-    room, tenant, urgency = visit.backend.room, visit.principal.tenant, ROUTES[method].urgency
+    room, tenant, priority = visit.backend.room, visit.principal.tenant, ROUTES[method].request.priority
     async with contextlib.AsyncExitStack() as stack:
 
         async def take(size: int) -> None:
-            if not room.hold(urgency, tenant, size):
+            if not room.hold(priority, tenant, size):
                 raise overloaded()
-            stack.callback(room.release, urgency, tenant, size)
+            stack.callback(room.release, priority, tenant, size)
 
         async def hold(size: int) -> None:
             # A stop waits for room with its body unread, since its caller may not ask again.
-            await (resending(lambda: take(size)) if urgency is Urgency.STOP else take(size))
+            await (resending(lambda: take(size)) if priority is Priority.STOP else take(size))
             stalled.take_on(visit.http)
 
         content = await _read(visit.http, hold)

@@ -18,16 +18,15 @@ from rescind_controlplane.server import footprints, service
 from rescind_controlplane.server.auth import Authenticator
 from rescind_controlplane.server.load_shedding import Room
 from rescind_controlplane.server.memory import MemoryBudget, overloaded
-from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.transports.http.feeds import Feeds
 from rescind_controlplane.transports.http.wakeups import News
 from rescind_fence import timestamps
 from rescind_fence.errors import DEADLINE_PASSED, Unavailable
 from rescind_fence.model.tokens import Principal
+from rescind_fence.requests import Request
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Query
-from rescind_fence.wire import Request
 
 T = TypeVar("T")
 
@@ -80,8 +79,8 @@ class Visit:
     async def __call__(self, request: Request[T], /) -> T:
         store, room, tenant = self.backend.store, self.backend.room, self.principal.tenant
         id = self.id if request.changes and not self.changing else secrets.token_hex(12)
-        urgency = ROUTES[request.method].urgency
-        if not room.enter(urgency, tenant):
+        priority = request.priority
+        if not room.enter(priority, tenant):
             raise overloaded()
         footprint = None if self.reserved else footprints.of(request.method, 0)
         try:
@@ -91,7 +90,7 @@ class Visit:
                 self.changing |= request.changes
                 return await resending(lambda: service.perform(store, self.principal, request, envelope))
         finally:
-            room.leave(urgency, tenant)
+            room.leave(priority, tenant)
 
     async def read(self, intent: str, query: Callable[[IntentKeys], Query[T]]) -> T:
         """A record that no request shows. The caller has checked the names that lead to it."""

@@ -14,7 +14,6 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from rescind_controlplane.server import service
-from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.transports.http import bodies, decoding, idempotency
 from rescind_controlplane.transports.http.api.receipts import receipt
 from rescind_controlplane.transports.http.context import Backend, Visit, resending
@@ -70,12 +69,12 @@ async def _admit(backend: Backend, endpoint: Endpoint, request: Request) -> Visi
     if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise Forbidden("a page of another site may not call this API")
     token = decoding.bearer(request)
-    queue_as(ROUTES[endpoint.request.method].urgency, "")
+    queue_as(endpoint.request.priority, "")
     try:
         principal = await resending(lambda: backend.authenticate(token))
     except Forbidden as error:
         raise Rejected(HTTPStatus.UNAUTHORIZED, "unauthenticated", str(error)) from None
-    queue_as(service.route_for(principal, endpoint.request.method).urgency, principal.tenant)
+    queue_as(service.route_for(principal, endpoint.request.method).request.priority, principal.tenant)
     return Visit(backend, request, principal, decoding.expected_version(request, endpoint))
 
 

@@ -1,4 +1,4 @@
-"""An endpoint is a function. Its signature says what it takes, both to the decoder and to the document."""
+"""An endpoint, and declaring one that is more than a request: its function's signature says what it takes."""
 
 import inspect
 import re
@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from rescind_fence import limits
-from rescind_fence.wire import Request
+from rescind_fence.requests import Request
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
@@ -45,15 +45,15 @@ class Endpoint:
     handler: Callable[..., Awaitable[Any]]
     # Whoever may make this request may use the endpoint.
     request: type[Request[Any]]
-    status: HTTPStatus
-    if_match: IfMatch
-    # Of a stream. Anything else is JSON.
-    media_type: str | None
     query: type[Struct]
     body: type[Body] | None
     answer: Any
+    status: HTTPStatus = HTTPStatus.OK
+    if_match: IfMatch = IfMatch.UNUSED
+    # Of a stream. Anything else is JSON.
+    media_type: str | None = None
     # A resend is judged as things stand, and not given the first answer.
-    afresh: bool
+    afresh: bool = False
 
     @property
     def segments(self) -> list[str]:
@@ -84,14 +84,20 @@ class Section:
             types = typing.get_type_hints(handler, include_extras=True)
             parameters = inspect.signature(handler).parameters.values()
             named = (p for p in parameters if p.kind is p.KEYWORD_ONLY)
-            fields = [(p.name, _not_none(types[p.name]), p.default) for p in named]
+            fields = [(p.name, types[p.name], p.default) for p in named]
             where = name or handler.__name__, self.name, method, PREFIX + path
-            shapes = msgspec.defstruct("Query", fields, bases=(Body,)), types.get("body"), types["return"]
-            endpoint = Endpoint(*where, handler, request, status, if_match, media_type, *shapes, self._afresh)
+            shapes = query_type(fields), types.get("body"), types["return"]
+            endpoint = Endpoint(*where, handler, request, *shapes, status, if_match, media_type, self._afresh)
             self.endpoints.append(endpoint)
             return handler
 
         return add
+
+
+def query_type(fields: list[tuple[str, Any, Any]]) -> type[Struct]:
+    """From each parameter's name, type and default."""
+    present = [(name, _not_none(kind), default) for name, kind, default in fields]
+    return msgspec.defstruct("Query", present, bases=(Body,), kw_only=True)
 
 
 def _not_none(kind: Any) -> Any:

@@ -18,7 +18,8 @@ from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.model.history import ReadHistory
 from rescind_fence.model.tokens import Principal
 from rescind_fence.records import history as records
-from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.requests import Priority
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.context import system
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
@@ -66,7 +67,7 @@ class _Feed:
         return await asyncio.shield(reading[after])
 
     async def _read(self, after: int) -> Batch | None:
-        queue_as(Urgency.BACKGROUND, self.keys.tenant)
+        queue_as(Priority.BACKGROUND, self.keys.tenant)
         try:
             page = await actions.read(
                 self._store, system(self.keys.tenant), ReadHistory(self.keys.id, after, _EVENTS)
@@ -145,7 +146,7 @@ class Feeds:
 
     async def _poll(self) -> None:
         """Whatever ends it ends the streams, which would otherwise look alive."""
-        queue_as(Urgency.BACKGROUND, "")
+        queue_as(Priority.BACKGROUND, "")
         try:
             with contextlib.suppress(RescindError):
                 for number in itertools.count():

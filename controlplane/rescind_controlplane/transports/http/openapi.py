@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 
-from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.transports.http import decoding, problems
 from rescind_controlplane.transports.http.api import ENDPOINTS
 from rescind_controlplane.transports.http.endpoints import Endpoint, IfMatch
@@ -75,7 +74,7 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Json]) -> Json:
         "tags": [endpoint.section],
         "summary": summary,
         "description": description.strip(),
-        "x-roles": sorted(ROUTES[endpoint.request.method].roles),
+        "x-roles": sorted(endpoint.request.roles),
         "parameters": _parameters(endpoint, schemas),
         "responses": {
             str(endpoint.status.value): _success(endpoint, schemas),
@@ -106,8 +105,9 @@ def _parameters(endpoint: Endpoint, schemas: dict[Any, Json]) -> list[Json]:
         {"name": segment, "in": "path", "required": True, "schema": name} for segment in endpoint.segments
     ]
     for field in msgspec.structs.fields(endpoint.query):
-        default = {} if field.default is None else {"default": field.default}
-        found.append({"name": field.name, "in": "query", "schema": schemas[field.type] | default})
+        default = {} if field.default in (None, msgspec.NODEFAULT) else {"default": field.default}
+        parameter: Json = {"name": field.name, "in": "query", "schema": schemas[field.type] | default}
+        found.append(parameter | ({"required": True} if field.required else {}))
     headers = {
         "If-Match": (endpoint.if_match is not IfMatch.UNUSED, decoding.VERSION_TAG),
         "Idempotency-Key": (endpoint.method == "POST", decoding.IDEMPOTENCY_KEY),

@@ -19,7 +19,8 @@ from rescind_controlplane.telemetry import metrics
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.model.runs import Heartbeat
-from rescind_fence.store.fair_queue import Urgency, queue_as
+from rescind_fence.requests import Priority
+from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
 from rescind_fence.wire import Answer, Answers, Call, Calls, Problem
 from rescind_reconciler.checks.check import Ask
@@ -87,46 +88,46 @@ class NatsFront:
 
     def _take(self, inbox: str, token: str, call: Call) -> None:
         route = ROUTES.get(call.method)
-        urgency, size = route.urgency if route else Urgency.WORK, _call_size(token, call)
+        priority, size = route.request.priority if route else Priority.WORK, _call_size(token, call)
         # A resend is answered along with the copy that is being served. A gateway answers each for itself.
         same = inbox, token, call.id, call.method, hash(bytes(call.body))
         copy = object() if route and route.asks else same
         if copy in self._under_way:
             return
-        crowded = self._unidentified >= _UNIDENTIFIED * (2 if urgency < Urgency.WORK else 1)
-        if crowded or not self._lobby.hold(urgency, "", size):
+        crowded = self._unidentified >= _UNIDENTIFIED * (2 if priority < Priority.WORK else 1)
+        if crowded or not self._lobby.hold(priority, "", size):
             self._reply(inbox, Answer(call.id, problem=service.OVERLOADED))
             return
         self._unidentified += 1
         self._under_way.add(copy)
         # Or its body would keep the whole message in memory.
         call = replace(call, body=call.body.copy())
-        self._serving.spawn(self._serve(inbox, token, call, urgency, copy))
+        self._serving.spawn(self._serve(inbox, token, call, priority, copy))
 
-    async def _serve(self, inbox: str, token: str, call: Call, urgency: Urgency, copy: Hashable) -> None:
+    async def _serve(self, inbox: str, token: str, call: Call, priority: Priority, copy: Hashable) -> None:
         try:
-            answer = await self._answer(token, call, urgency)
+            answer = await self._answer(token, call, priority)
         finally:
             self._under_way.remove(copy)
         # One that is dropped is as if lost, and its caller asks again.
         if (
-            urgency is Urgency.STOP
+            priority is Priority.STOP
             or len(answer.body) <= footprints.BRIEF
             or self._unsent_bytes < _UNSENT_BYTES
         ):
             self._reply(inbox, answer)
 
-    async def _answer(self, token: str, call: Call, urgency: Urgency) -> Answer:
+    async def _answer(self, token: str, call: Call, priority: Priority) -> Answer:
         size = _call_size(token, call)
-        queue_as(urgency, "")
+        queue_as(priority, "")
         try:
             principal = await self._authenticate(token)
         except RescindError as error:
             return Answer(call.id, problem=Problem.of(error))
         finally:
             self._unidentified -= 1
-            self._lobby.release(urgency, "", size)
-        if not self._room.enter(urgency, principal.tenant, size):
+            self._lobby.release(priority, "", size)
+        if not self._room.enter(priority, principal.tenant, size):
             return Answer(call.id, problem=service.OVERLOADED)
         least, most = _WAIT_SECONDS
         seconds = min(max(call.deadline - self._store.now(), least * 1000), most * 1000) / 1000
@@ -138,7 +139,7 @@ class NatsFront:
         except Unavailable:
             return Answer(call.id, problem=service.OVERLOADED)
         finally:
-            self._room.leave(urgency, principal.tenant, size)
+            self._room.leave(priority, principal.tenant, size)
 
     def _reply(self, inbox: str, answer: Answer) -> None:
         if problem := answer.problem:

@@ -5,6 +5,7 @@ from msgspec import Struct
 from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.transports.http.api import (
     agents,
+    declared,
     groups,
     history,
     inbox,
@@ -29,8 +30,16 @@ class Identity(Struct, frozen=True):
 async def me(visit: Visit) -> Identity:
     """Who the token stands for, and what it may do."""
     role = visit.principal.role
-    return Identity(visit.principal, [e.name for e in ENDPOINTS if role in ROUTES[e.request.method].roles])
+    return Identity(visit.principal, [e.name for e in ENDPOINTS if role in e.request.roles])
 
 
 _SECTIONS = section, *(part.section for part in (intents, steering, receipts, history, inbox, groups, agents))
-ENDPOINTS = [endpoint for each in _SECTIONS for endpoint in each.endpoints]
+ENDPOINTS = [
+    *(
+        declared.endpoint(route.request, route.request.http)
+        for route in ROUTES.values()
+        if route.request.http
+    ),
+    *(endpoint for each in _SECTIONS for endpoint in each.endpoints),
+]
+ENDPOINTS.sort(key=lambda endpoint: [each.name for each in _SECTIONS].index(endpoint.section))

@@ -13,13 +13,13 @@ from rescind_fence.model.groups import (
     GroupFence,
     GroupStatus,
     Kind,
-    ListPaused,
     Selector,
 )
 from rescind_fence.model.history import Source
 from rescind_fence.model.intents import WhichPause
 from rescind_fence.model.receipts import GroupReceipt, Impact, PreviewGroup, ReadGroupReceipt
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import Request
+from rescind_fence.wire import Page
 
 section = Section("groups")
 
@@ -83,9 +83,3 @@ async def resume_group(visit: Visit, body: ResumeGroupBody, group: str | None = 
     """Lift one pause. Members' own pauses stay."""
     which = WhichPause(body.pause)
     return await visit(ChangeGroup(_selector(group), Action.RESUME, body.reason, body.source, which))
-
-
-@section("GET /holds", ListPaused)
-async def holds(visit: Visit, *, cursor: Cursor = None) -> Page[GroupFence]:
-    """What is held or paused above the intent: effects, labels, groups and the tenant."""
-    return await visit(ListPaused(cursor))

@@ -14,8 +14,8 @@ from rescind_controlplane.transports.http.endpoints import Cursor, Limit, Sectio
 from rescind_fence.errors import Conflict, Invalid
 from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.model.history import Event, ReadHistory
-from rescind_fence.store.fair_queue import Urgency
-from rescind_fence.wire import Page, Request
+from rescind_fence.requests import Priority, Request
+from rescind_fence.wire import Page
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ async def _export(visit: Visit, intent: str) -> AsyncGenerator[bytes, None]:
 @contextmanager
 def _whole_history(visit: Visit) -> Iterator[None]:
     """Such a reading keeps a page of events between its requests, however slow its caller is."""
-    room, place = visit.backend.whole_histories, (Urgency.WORK, visit.principal.tenant, MIB)
+    room, place = visit.backend.whole_histories, (Priority.WORK, visit.principal.tenant, MIB)
     if not room.hold(*place):
         raise overloaded()
     try:

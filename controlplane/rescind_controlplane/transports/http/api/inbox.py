@@ -51,12 +51,6 @@ class ProposeBody(Body, frozen=True, kw_only=True):
     run: str | None = None
 
 
-@section("GET /inbox", ListInbox)
-async def inbox(visit: Visit, *, limit: Limit = 50, cursor: Cursor = None) -> Page[InboxRequest]:
-    """Open approvals, questions and proposals, newest first. A short page may have a cursor."""
-    return await visit(ListInbox(limit=limit, cursor=cursor))
-
-
 @section("GET /intents/{intent}/inbox", ListInbox)
 async def intent_inbox(
     visit: Visit, intent: str, *, all: bool = False, limit: Limit = 50, cursor: Cursor = None

@@ -6,17 +6,14 @@ from typing import Any
 from msgspec import field
 
 from rescind_controlplane.transports.http.context import Visit
-from rescind_controlplane.transports.http.endpoints import Body, Cursor, Limit, Moment, Section
+from rescind_controlplane.transports.http.endpoints import Body, Moment, Section
 from rescind_controlplane.transports.http.problems import heed
-from rescind_fence.model.artifacts import Artifact, ListArtifacts
-from rescind_fence.model.budgets import Balance, GetBudget, Pot
+from rescind_fence.model.budgets import Pot
 from rescind_fence.model.differences import Difference
 from rescind_fence.model.history import Source
-from rescind_fence.model.intents import Change, Create, GetIntent, Intent, Level, ListIntents, Status, Wanted
-from rescind_fence.model.packets import GetPacket, GetProgress, Packet, Progress
+from rescind_fence.model.intents import Change, Create, GetIntent, Intent, Level, Wanted
 from rescind_fence.model.runs import TaskCall
-from rescind_fence.model.tasks import CountTasks, GetTask, ListTasks, Submit, Task, TaskCounts, Terms
-from rescind_fence.wire import Page
+from rescind_fence.model.tasks import Submit, Task, Terms
 
 section = Section("intents")
 
@@ -62,61 +59,10 @@ async def create(visit: Visit, body: CreateBody) -> Intent:
     return await visit(Create(change, Wanted(body.objective, *terms), body.groups, body.budget))
 
 
-@section("GET /intents", ListIntents, name="list")
-async def list_intents(
-    visit: Visit,
-    *,
-    status: Status | None = None,
-    group: str | None = None,
-    text: str | None = None,
-    needs_person: bool = False,
-    limit: Limit = 50,
-    cursor: Cursor = None,
-) -> Page[Intent]:
-    """List intents, newest first.
-
-    Each word of `text` must be in the id, the objective or a group's name. `needs_person` gives those that
-    are blocked, by id. With any filter, a page may be empty and still have a cursor.
-    """
-    return await visit(ListIntents(status, group, limit, cursor, text, needs_person))
-
-
-@section("GET /intents/{intent}", GetIntent, name="get")
-async def get_intent(visit: Visit, intent: str, *, version: int | None = None) -> Intent:
-    """The latest version, or an earlier one. The ETag is its number."""
-    return await visit(GetIntent(intent, version))
-
-
 @section("GET /intents/{intent}/difference", GetIntent)
 async def diff(visit: Visit, intent: str, *, old: int | None = None, new: int | None = None) -> Difference:
     """How two versions differ: by default the latest, and the one before `new`."""
     return await visit.compound.diff(intent, old, new)
-
-
-@section("GET /intents/{intent}/progress", GetProgress)
-async def progress(visit: Visit, intent: str) -> Progress:
-    """The plan's steps, and the writes so far."""
-    return await visit(GetProgress(intent))
-
-
-@section("GET /intents/{intent}/packet", GetPacket)
-async def packet(visit: Visit, intent: str) -> Packet:
-    """What a stranger needs to carry on."""
-    return await visit(GetPacket(intent))
-
-
-@section("GET /intents/{intent}/budget", GetBudget)
-async def budget(visit: Visit, intent: str, *, version: int | None = None) -> dict[Pot, Balance]:
-    """What each pot allows, and what has been spent from it."""
-    return await visit(GetBudget(intent, version))
-
-
-@section("GET /intents/{intent}/artifacts", ListArtifacts, name="artifacts")
-async def list_artifacts(
-    visit: Visit, intent: str, *, limit: Limit = 100, cursor: Cursor = None
-) -> Page[Artifact]:
-    """Kept work, newest first, as it stands under the latest version."""
-    return await visit(ListArtifacts(intent, limit=limit, cursor=cursor))
 
 
 @section("POST /intents/{intent}/tasks", Submit, status=HTTPStatus.CREATED)
@@ -128,31 +74,3 @@ async def submit(visit: Visit, intent: str, body: SubmitBody) -> Task:
     heed(queued.refusal)
     assert queued.first is not None
     return queued.first
-
-
-@section("GET /intents/{intent}/tasks", ListTasks, name="tasks")
-async def list_tasks(
-    visit: Visit,
-    intent: str,
-    *,
-    version: int | None = None,
-    scope: str = "",
-    parent: str | None = None,
-    live: bool = False,
-    limit: Limit = 100,
-    cursor: Cursor = None,
-) -> Page[Task]:
-    """List tasks. `live` leaves out those that have ended."""
-    return await visit(ListTasks(intent, version, scope, parent, live, limit, cursor))
-
-
-@section("GET /intents/{intent}/task-counts", CountTasks)
-async def count_tasks(visit: Visit, intent: str, *, scope: str = "") -> TaskCounts:
-    """How many tasks are waiting, running and ended."""
-    return await visit(CountTasks(intent, scope))
-
-
-@section("GET /intents/{intent}/tasks/{task}", GetTask, name="task")
-async def get_task(visit: Visit, intent: str, task: str) -> Task:
-    """One task, with its result."""
-    return await visit(GetTask(intent, task))

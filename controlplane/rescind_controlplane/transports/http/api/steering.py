@@ -27,7 +27,7 @@ from rescind_fence.model.intents import (
     WhichPause,
 )
 from rescind_fence.model.patches import Amend, Patch
-from rescind_fence.model.receipts import Cancel, Impact, PreviewIntent, Receipt
+from rescind_fence.model.receipts import Cancel, PreviewIntent, Receipt
 from rescind_fence.model.runs import GetRun
 
 section = Section("steering")
@@ -103,12 +103,6 @@ class EndBody(ChangeBody, frozen=True, kw_only=True):
     needs: str = ""
     owner: str = ""
     run: str | None = None
-
-
-@section("GET /intents/{intent}/impact", PreviewIntent)
-async def preview(visit: Visit, intent: str, *, scope: str = "") -> Impact:
-    """What a cancel or a pause would touch."""
-    return await visit(PreviewIntent(intent, scope))
 
 
 @section("POST /intents/{intent}/cancel", Cancel, if_match=IfMatch.OPTIONAL)

@@ -1,0 +1,85 @@
+"""What a request declares. Routing, access, load shedding and the HTTP API all follow from that."""
+
+from enum import IntEnum, StrEnum
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+
+
+class Role(StrEnum):
+    """What a token may do. Each request names the roles that may make it."""
+
+    ADMIN = "admin"
+    OWNER = "owner"
+    SYSTEM = "system"
+    REVIEWER = "reviewer"
+    VIEWER = "viewer"
+    WORKER = "worker"
+    GATEWAY = "gateway"
+
+
+ADMINS = frozenset({Role.ADMIN})
+OWNERS = ADMINS | {Role.OWNER}
+STEERERS = OWNERS | {Role.SYSTEM}
+REVIEWERS = ADMINS | {Role.REVIEWER}
+WORKERS = ADMINS | {Role.WORKER}
+PERFORMERS = WORKERS | {Role.GATEWAY}
+EVERYONE = frozenset(Role)
+
+
+class Priority(IntEnum):
+    """Under load, a lower number is served sooner and turned away later."""
+
+    STOP = 0
+    # The truth about work under way, and the heartbeats that keep it alive.
+    REPORT = 1
+    WORK = 2
+    # Bulk that nobody is waiting on step by step: sweeps, batches, large listings.
+    BACKGROUND = 3
+
+
+class Reads(IntEnum):
+    """The bytes that serving a request reads from Redis, if the records are as large as the limits allow."""
+
+    LITTLE = 2**19
+    VALUE = 2**20
+    PAGE = 8 * 2**20
+    SURVEY = 16 * 2**20
+
+
+class Http(NamedTuple):
+    """A request's endpoint. Its fields are the path's segments, and then a GET's query or a POST's body."""
+
+    # Such as "GET /intents/{intent}/budget".
+    route: str
+    # The OpenAPI operation id, which is also the name of the client's method; and the tag.
+    name: str
+    section: str
+    # Fields that are left at their defaults.
+    omits: tuple[str, ...] = ()
+
+
+class Request(Struct, Generic[T], frozen=True):
+    """Something to ask of the control plane, which answers with a `T`."""
+
+    method: ClassVar[str]
+    roles: ClassVar[frozenset[Role]]
+    # A change needs a deadline, and its result is unknown when its answer is lost.
+    changes: ClassVar[bool] = False
+    priority: ClassVar[Priority] = Priority.WORK
+    reads: ClassVar[Reads] = Reads.LITTLE
+    # It is no stop, but can take access away.
+    restricts: ClassVar[bool] = False
+    # Its answer would be false if a second Redis primary were at work.
+    needs_sole_primary: ClassVar[bool] = False
+    # With this, the request's docstring is the endpoint's summary.
+    http: ClassVar[Http | None] = None
+
+    def check(self) -> None:
+        """Raise `Invalid` for anything past a limit."""
+
+    def takes_authority(self) -> bool:
+        """Such a change must not be lost, so it is answered once the journal has it."""
+        return self.restricts or (self.changes and self.priority is Priority.STOP)
