@@ -25,7 +25,7 @@ from rescind_fence.model.receipts import Cancel
 from rescind_fence.model.tokens import Principal
 from rescind_fence.requests import Role
 from rescind_fence.store.store import open_store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_reconciler.jobs.retention import Retention, retire
 from scripts import story
 from tests.support.harness import Deployment, World, until
@@ -130,7 +130,7 @@ async def leave_a_cancel_waiting(deployment, store):
     """As a replica would that acknowledged it during a change of primary, and was then upgraded."""
     partition = store.intent(WAITING_TENANT, WAITING).partition
     deployment.db.hdel(partition.continuity, "primary")
-    origin = Origin(Principal("", WAITING_TENANT, "ana", Role.OWNER), "0" * 24, 0, "0" * 32)
+    origin = RequestContext(Principal("", WAITING_TENANT, "ana", Role.OWNER), "0" * 24, 0, "0" * 32)
     kept = await deferred_cancels.keep(store, origin, Cancel(Change(WAITING, reason="it waited")))
     async with await nats.connect(deployment.nats.url(CONTROL_PLANE_USER)) as bus:
         await bus.jetstream().publish(subjects.waiting_cancels(partition.number), kept.text.encode())

@@ -16,7 +16,7 @@ from rescind._shared.nats_connection import Bus
 from rescind_controlplane.journal.journal import Journal
 from rescind_controlplane.journal.stream import Bounds, Stream
 from rescind_controlplane.server.auth import Authenticator
-from rescind_controlplane.server.load_shedding import Room
+from rescind_controlplane.server.load_shedding import LoadShedder
 from rescind_controlplane.server.memory import MemoryBudget
 from rescind_controlplane.telemetry import export, metrics
 from rescind_controlplane.transports.http.app import application
@@ -47,7 +47,7 @@ class Settings:
     role: Literal["gate", "reconciler", "all"] = "all"
     partitions: int | None = None
     pacing: Pacing = field(default_factory=Pacing)
-    # Calls of each kind that are served at once; see `Room`.
+    # Calls of each kind that are served at once; see `LoadShedder`.
     room: int = 4096
     # How long to wait for Redis and NATS at start. Later outages are simply outlasted.
     start_within: float = 30
@@ -82,7 +82,7 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
     bus, journal_bus = Bus(settings.nats_url), Bus(settings.nats_url)
     async with _store(settings) as store, _loops() as start, AsyncExitStack() as http:
         authenticate = Authenticator(store, settings.root_token, settings.previous_root_token)
-        room = Room(settings.room)
+        room = LoadShedder(settings.room)
         memory = MemoryBudget(room)
         store.listeners.append(partial(broadcast.at_once, bus))
         if metrics.started():

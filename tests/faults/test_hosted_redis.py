@@ -11,7 +11,7 @@ from rescind_controlplane.devtools.local import programs
 from rescind_controlplane.devtools.local.servers import HOST, Redis
 from rescind_controlplane.devtools.local.topologies import Cluster, Replicas, Sentinels, command
 from rescind_fence.store import durability
-from rescind_fence.store.router import Link
+from rescind_fence.store.router import RedisRouter
 from rescind_fence.store.script import Order
 from rescind_fence.store.store import open_store
 from rescind_fence.store.topology import Topology
@@ -69,7 +69,7 @@ async def test_round_numbers_reach_redis_7_2_4_whole(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     with Redis(tmp_path / "redis", "word") as server:
         assert "redis_version:7.2.4" in command(server, "INFO", "server")
-        link, key = Link(server.url, watched=False, replicas=None), HOME.key
+        link, key = RedisRouter(server.url, watched=False, replicas=None), HOME.key
         send = partial(link.send, HOME, essential=True)
         await send(Order(0, (), (), [Increment(key("sum"), "n", 10**8), Keep(key("kept"), "", 10**8)]))
         found = await send(Order(0, [Get(key("sum"), "n"), Slice(key("list"), 10**8, 1)], (), ()))

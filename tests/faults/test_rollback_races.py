@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from rescind._shared.nats_connection import Bus
 from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
 from rescind_controlplane.journal.journal import Journal
-from rescind_controlplane.journal.recovery import Warden
+from rescind_controlplane.journal.recovery import PartitionRecovery
 from rescind_controlplane.journal.restoration import Restoration
 from rescind_controlplane.journal.stream import Bounds, Stream
-from rescind_controlplane.journal.writer import Scribe
+from rescind_controlplane.journal.writer import JournalWriter
 from rescind_controlplane.server import service
 from rescind_controlplane.transports.nats import broadcast
 from rescind_fence.actions import recovery
@@ -318,12 +318,12 @@ async def test_a_warden_that_slept_through_a_second_loss_does_not_open_the_parti
 
     slept, woke = asyncio.Event(), asyncio.Event()
     own.db.hdel(away.continuity, "primary")
-    warden = Warden(
+    warden = PartitionRecovery(
         one.store,
         Sleepy(one.bus, Bounds(), 2),
         one.lease,
         away,
-        Scribe(one.store, one.stream, away),
+        JournalWriter(one.store, one.stream, away),
         trusting=False,
     )
     async with running(warden.run()):

@@ -13,7 +13,7 @@ from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST
 from rescind_controlplane.devtools.local.topologies import Cluster, NatsCluster, Sentinels, command
 from rescind_controlplane.journal.stream import NAME
 from rescind_fence.errors import Invalid
-from rescind_fence.store.router import Link
+from rescind_fence.store.router import RedisRouter
 from rescind_fence.store.script import Order
 from rescind_fence.store.topology import Topology
 from rescind_fence.transactions import keys
@@ -161,7 +161,7 @@ async def test_a_replica_that_has_just_left_is_still_waited_for(deploy):
     """Sentinel promotes it, and tells the other replica only a second or more later."""
     store = (await asyncio.to_thread(deploy, Sentinels)).redis
     old, successor, _ = store.nodes
-    link = Link(store.url, watched=False, replicas=None)
+    link = RedisRouter(store.url, watched=False, replicas=None)
     send = partial(link.send, keys.PartitionKeys(0), Order(0, (), (), ()), essential=True)
     await send()
     successor.child.kill()
@@ -187,7 +187,7 @@ async def test_a_frozen_primary_that_comes_back_acknowledges_nothing(start, boar
             sentinel.child.freeze()
         old.child.thaw()
         assert command(old, "ROLE")[0] == "master"
-        link = Link(old.url, watched=True, replicas=1)
+        link = RedisRouter(old.url, watched=True, replicas=1)
         with pytest.raises(rescind.Unavailable, match="0 of the 1 replicas"):
             await link.send(keys.PartitionKeys(0), Order(0, (), (), ()), essential=True)
         await link.close()
@@ -332,7 +332,7 @@ async def test_a_cancel_does_not_need_the_cluster_node_that_its_idempotency_key_
 async def test_nobody_queues_for_a_cluster_node_that_has_fallen_silent(deploy):
     """The reconciler reads every partition in each round, so a wait for one would slow them all."""
     cluster = (await asyncio.to_thread(deploy, Cluster)).redis
-    link = Link(cluster.url, watched=False, replicas=0)
+    link = RedisRouter(cluster.url, watched=False, replicas=0)
     send = partial(link.send, keys.PartitionKeys(3), Order(0, (), (), ()), essential=True)
     await send()
     cluster.nodes[0].child.freeze()

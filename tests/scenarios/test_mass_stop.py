@@ -8,7 +8,7 @@ import pytest
 import rescind
 from rescind import TaskCall
 from rescind_fence.requests import Priority
-from rescind_fence.store.fair_queue import Turns, queue_as
+from rescind_fence.store.fair_queue import FairQueue, queue_as
 from tests.support.harness import forever, news, until
 
 
@@ -111,7 +111,7 @@ async def test_a_task_that_completes_its_intent_succeeds_and_ends_the_others(wor
 
 
 def test_a_backlog_keeps_neither_a_stop_nor_another_tenant_out_of_the_next_round():
-    turns = Turns()
+    turns = FairQueue()
 
     def add(priority, tenant, count):
         queue_as(priority, tenant)
@@ -162,7 +162,7 @@ async def test_a_fenced_run_is_refused_without_reading_what_the_stop_left_open(o
 
 
 def test_bulk_gives_way_to_another_tenant_and_never_starves():
-    turns = Turns()
+    turns = FairQueue()
 
     def add(priority, tenant):
         queue_as(priority, tenant)

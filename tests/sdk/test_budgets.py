@@ -6,7 +6,7 @@ import pytest
 
 import rescind
 from rescind import Balance, TaskCall
-from rescind_controlplane.server.load_shedding import Room
+from rescind_controlplane.server.load_shedding import LoadShedder
 from rescind_fence.requests import Priority
 from tests.support.harness import forever, until
 from tests.support.shop import charge_effect
@@ -140,7 +140,7 @@ async def test_a_cancel_frees_the_slot_of_a_task_that_has_not_stopped(world, hol
 
 
 def test_a_tenant_that_fills_its_share_leaves_room_for_others_and_for_its_own_stops():
-    room = Room(100)
+    room = LoadShedder(100)
     assert sum(room.enter(Priority.WORK, "greedy") for _ in range(1000)) == 50
     assert not room.enter(Priority.BACKGROUND, "greedy")
     assert room.enter(Priority.STOP, "greedy")

@@ -11,7 +11,7 @@ from rescind_fence.model.groups import Action, ChangeGroup, Kind, Selector
 from rescind_fence.records import groups as records
 from rescind_fence.rules import groups as rules
 from rescind_fence.store.store import open_store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from tests.support.harness import PATIENCE, answers, calls, news, perform, states, until
 from tests.support.shop import charge_effect, unreachable
 
@@ -131,7 +131,7 @@ async def test_a_group_cancel_cut_off_half_way_is_finished_and_no_member_escapes
     # What a replica leaves behind if it dies after copying the stop to half of the partitions.
     async with open_store(own.redis.url) as store:
         origin, request = (
-            Origin(owner.principal, "0" * 24, 0, ""),
+            RequestContext(owner.principal, "0" * 24, 0, ""),
             ChangeGroup(Selector(Kind.GROUP, "g"), Action.CANCEL),
         )
         plan = rules.change(store.home, origin, request, (None, 0), store.now())
@@ -275,7 +275,11 @@ async def test_a_stop_that_was_cut_off_is_in_force_by_the_time_it_is_shown(own, 
     async with open_store(own.redis.url) as store:
         request = ChangeGroup(Selector(Kind.GROUP, "g"), Action.PAUSE)
         plan = rules.change(
-            store.home, Origin(unswept.owner.principal, "0" * 24, 0, ""), request, (None, 0), store.now()
+            store.home,
+            RequestContext(unswept.owner.principal, "0" * 24, 0, ""),
+            request,
+            (None, 0),
+            store.now(),
         )
         assert await store.commit(store.home, plan.txn)
     assert (await unswept.owner.get(intent)).status == "active"

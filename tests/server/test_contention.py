@@ -33,7 +33,7 @@ async def store(own):
         yield opened
 
 
-def origin():
+def ctx():
     return replace(system("tenant"), request=secrets.token_hex(12))
 
 
@@ -116,22 +116,22 @@ async def test_cancels_of_many_scopes_cost_about_as_much_together_as_in_turn(own
 
 @pytest.mark.parametrize("change", [Cancel, Pause])
 async def test_changes_to_one_intent_share_their_round_trips(store, own, change):
-    await create(store, origin(), Create(Change("i"), Wanted("Pay")))
+    await create(store, ctx(), Create(Change("i"), Wanted("Pay")))
     act = {Cancel: cancel, Pause: pause}[change]
     queue_as(Priority.STOP, "tenant")
     own.db.config_resetstat()
-    await asyncio.gather(*(act(store, origin(), change(Change("i", f"s{n}"))) for n in range(200)))
+    await asyncio.gather(*(act(store, ctx(), change(Change("i", f"s{n}"))) for n in range(200)))
     assert own.db.info("commandstats")["cmdstat_evalsha"]["calls"] < 100
 
 
 async def test_a_change_decided_on_one_that_then_loses_is_decided_again(store):
     """The revision that it expects is reached all the same, by a cancel of its own scope."""
     keys = store.intent("tenant", "i")
-    await create(store, origin(), Create(Change("i"), Wanted("Pay")))
+    await create(store, ctx(), Create(Change("i"), Wanted("Pay")))
     state = await store.read(keys.partition, records.state(keys, "b"))
 
     def edit(scope):
-        return Edit(keys, origin(), Change("i", scope), state, store.now())
+        return Edit(keys, ctx(), Change("i", scope), state, store.now())
 
     rival = rules.cancel(edit("b"), leave_fence=False)
     chained = [intent_batches.decide(store, edit(scope), rules.pause) for scope in "ab"]
@@ -142,13 +142,13 @@ async def test_a_change_decided_on_one_that_then_loses_is_decided_again(store):
 async def test_a_change_decided_on_a_resume_that_then_loses_is_decided_again(store):
     """A rival resume leaves the very same head, and the answer would show the wrong scope as resumed."""
     keys = store.intent("tenant", "i")
-    await create(store, origin(), Create(Change("i"), Wanted("Pay")))
+    await create(store, ctx(), Create(Change("i"), Wanted("Pay")))
     for scope in "abc":
-        await pause(store, origin(), Pause(Change("i", scope)))
+        await pause(store, ctx(), Pause(Change("i", scope)))
     states = {scope: await store.read(keys.partition, records.state(keys, scope)) for scope in "abc"}
 
     def edit(scope):
-        return Edit(keys, origin(), Change("i", scope), states[scope], store.now())
+        return Edit(keys, ctx(), Change("i", scope), states[scope], store.now())
 
     def lift(edit):
         return rules.lift(edit, edit.fence.hold)

@@ -14,13 +14,13 @@ import pytest
 
 from rescind_controlplane.server import footprints
 from rescind_controlplane.server.footprints import MIB
-from rescind_controlplane.server.load_shedding import LARGE, Room
+from rescind_controlplane.server.load_shedding import LARGE, LoadShedder
 from rescind_controlplane.server.memory import MemoryBudget
 from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.transports.http.context import resending
 from rescind_fence.errors import DEADLINE_PASSED, Unavailable
 from rescind_fence.requests import Priority
-from rescind_fence.store.fair_queue import Turns, queue_as, serving_large, serving_stop
+from rescind_fence.store.fair_queue import FairQueue, queue_as, serving_large, serving_stop
 from tests.support.api import following, ok
 from tests.support.counting import bytes_read
 from tests.support.harness import calls, forever, until
@@ -219,7 +219,7 @@ class Rounds(ExitStack):
 
     def __init__(self):
         super().__init__()
-        self.turns, self.now = Turns(), 1
+        self.turns, self.now = FairQueue(), 1
 
     def request(self, priority, tenant, serving=ExitStack):
         context, block = contextvars.Context(), serving()
@@ -262,7 +262,7 @@ def test_a_crowd_of_stops_does_not_give_way_to_another_crowd():
 
 
 def test_bytes_turn_away_neither_a_small_stop_nor_another_tenant():
-    room = Room(4096)
+    room = LoadShedder(4096)
     for priority in (Priority.STOP, Priority.REPORT, Priority.WORK):
         assert sum(room.enter(priority, "greedy", MIB) for _ in range(100)) == 16
         assert room.enter(priority, "greedy", LARGE)
@@ -272,7 +272,7 @@ def test_bytes_turn_away_neither_a_small_stop_nor_another_tenant():
 
 
 def test_other_tenants_cannot_leave_a_large_stop_without_room():
-    room = Room(4096)
+    room = LoadShedder(4096)
     for tenant in "abcdef":
         while room.enter(Priority.STOP, tenant, MIB):
             pass
@@ -280,7 +280,7 @@ def test_other_tenants_cannot_leave_a_large_stop_without_room():
 
 
 async def test_a_large_stop_does_not_start_behind_another_tenants_listings():
-    room, started = Room(4096), []
+    room, started = LoadShedder(4096), []
     memory = MemoryBudget(room)
 
     async def serve(tenant, method, size):
@@ -324,7 +324,7 @@ def test_no_cancel_and_no_heartbeat_waits_for_memory():
 
 
 async def test_freed_memory_goes_to_the_tenant_that_holds_least():
-    memory, started = MemoryBudget(Room(1)), []
+    memory, started = MemoryBudget(LoadShedder(1)), []
     footprint = footprints.Footprint("pool", 16 * MIB)
 
     async def serve(tenant, seconds=30):

@@ -21,7 +21,7 @@ class Label(Request[str], frozen=True):
 
     intent: str
     text: str
-    tags: list[str] = []
+    tags: list[str] = msgspec.field(default_factory=list)
     internal: bool = False
 
 

@@ -11,7 +11,7 @@ from rescind_controlplane.doctor.model import Finding, Patient
 from rescind_fence import subjects
 from rescind_fence.errors import RescindError
 from rescind_fence.model.tokens import new_token
-from rescind_fence.store.router import Link
+from rescind_fence.store.router import RedisRouter
 from rescind_fence.store.store import DEFAULT_PARTITIONS, PARTITION_COUNT, Store
 from rescind_fence.transactions.keys import PartitionKeys
 
@@ -23,7 +23,7 @@ _FIXES = {
 
 async def examine(patient: Patient) -> list[Finding]:
     # Unwatched and unconfirmed, a read writes nothing, and works where a control plane's would not.
-    link, bus = Link(patient.redis_url, watched=False, replicas=0), Bus(patient.nats_url)
+    link, bus = RedisRouter(patient.redis_url, watched=False, replicas=0), Bus(patient.nats_url)
     try:
         redis, nats = await asyncio.gather(
             _redis(Store(link), patient), _collect("nats", _nats(bus, patient.nats_url))

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from rescind._shared.nats_connection import Bus
 from rescind_controlplane.journal.lease import SECONDS, Lease
-from rescind_controlplane.journal.recovery import Warden
+from rescind_controlplane.journal.recovery import PartitionRecovery
 from rescind_controlplane.journal.sole_primary import SolePrimary
 from rescind_controlplane.journal.stream import Stream
-from rescind_controlplane.journal.writer import Scribe
+from rescind_controlplane.journal.writer import JournalWriter
 from rescind_fence.actions import deferred_cancels
 from rescind_fence.errors import Conflict, NotFound, Unavailable
 from rescind_fence.model.groups import ChangeGroup
@@ -25,7 +25,7 @@ from rescind_fence.requests import Priority, Request
 from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store, Unverified, touched
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import PartitionKeys
 
 T = TypeVar("T")
@@ -41,10 +41,11 @@ class Journal:
     def __init__(self, store: Store, bus: Bus, stream: Stream, *, trusting: bool) -> None:
         """`trusting` takes Redis's word where the journal has lost data and proves nothing."""
         self._store, self._stream = store, stream
-        self._scribes = {p: Scribe(store, stream, p) for p in store.partitions}
+        self._scribes = {p: JournalWriter(store, stream, p) for p in store.partitions}
         self.lease = lease = Lease(store, bus, self._unjournalled)
         self._wardens = {
-            p: Warden(store, stream, lease, p, s, trusting=trusting) for p, s in self._scribes.items()
+            p: PartitionRecovery(store, stream, lease, p, s, trusting=trusting)
+            for p, s in self._scribes.items()
         }
         self._sole = SolePrimary(store, lease)
         store.witness, store.vouch = self._witness, self._vouch
@@ -65,12 +66,16 @@ class Journal:
                 for warden in self._wardens.values():
                     await warden.settled.wait()
 
-    async def _witness(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
-        return await self._sole.on_one_primary(partial(self._stop, origin, request, act))
+    async def _witness(
+        self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        return await self._sole.on_one_primary(partial(self._stop, ctx, request, act))
 
-    async def _vouch(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
+    async def _vouch(
+        self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
+    ) -> Any:
         if isinstance(request, Admit):
-            partition = self._store.intent(origin.principal.tenant, request.authority.intent).partition
+            partition = self._store.intent(ctx.principal.tenant, request.authority.intent).partition
             return await self._sole.on_one_primary(partial(self._sole.under_lease, partition, act))
         confirmed = self._receipt if isinstance(request, GetReceipt | ReadGroupReceipt) else self._go_ahead
         return await self._sole.on_one_primary(partial(confirmed, act))
@@ -93,8 +98,10 @@ class Journal:
         await self._sole.confirm(dict(zip(seen, copied, strict=True)))
         return copied
 
-    async def _stop(self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]) -> Any:
-        done, seen = await self._make_or_keep(origin, request, partial(_or_refusal, act))
+    async def _stop(
+        self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        done, seen = await self._make_or_keep(ctx, request, partial(_or_refusal, act))
         copied = await self._secure(seen)
         if isinstance(request, _NEVER_UNJOURNALLED) and not all(copied):
             raise Unavailable(_UNRECORDED, result_unknown=True)
@@ -102,7 +109,7 @@ class Journal:
             raise done
         for (partition, position), safe in zip(seen.items(), copied, strict=True):
             if not safe:
-                self._wardens[partition].unjournalled.append((position, _describe(origin, request)))
+                self._wardens[partition].unjournalled.append((position, _describe(ctx, request)))
         return done if all(copied) or not hasattr(done, "unjournalled") else replace(done, unjournalled=True)
 
     async def _unjournalled(self) -> dict[int, tuple[int, str]]:
@@ -120,7 +127,7 @@ class Journal:
         return False
 
     async def _make_or_keep(
-        self, origin: Origin, request: Request[Any], act: Callable[[], Awaitable[Any]]
+        self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
     ) -> tuple[Any, dict[PartitionKeys, int]]:
         loop = asyncio.get_running_loop()
         give_up, at_most = loop.time() + _VERIFY, loop.time() + 2 * SECONDS
@@ -139,9 +146,7 @@ class Journal:
             # Kept there, it would be refused now and made at some later restoration.
             if self.lease.is_replaced:
                 raise Unavailable(REPLACED, result_unknown=True)
-            kept, seen = await _in_one_generation(
-                partial(deferred_cancels.keep, self._store, origin, request)
-            )
+            kept, seen = await _in_one_generation(partial(deferred_cancels.keep, self._store, ctx, request))
             if kept:
                 copied = await asyncio.gather(*(self._copy(p, kept.text) for p in kept.partitions))
                 # A replaced primary may have a lease left, which the restoration waits out.
@@ -182,7 +187,7 @@ async def _in_one_generation(act: Callable[[], Awaitable[T]]) -> tuple[T, dict[P
             return done, reached
 
 
-def _describe(origin: Origin, request: Request[Any]) -> str:
+def _describe(ctx: RequestContext, request: Request[Any]) -> str:
     """Enough for an admin to make it again."""
     about, what = getattr(request, "change", request), request.method
     if isinstance(request, ChangeGroup):
@@ -191,4 +196,4 @@ def _describe(origin: Origin, request: Request[Any]) -> str:
         what += f" of {' in '.join(names)}"
     if scope := getattr(about, "scope", ""):
         what += f" in the scope {scope!r}"
-    return f"{what} by {origin.principal.actor!r} of the tenant {origin.principal.tenant!r}"
+    return f"{what} by {ctx.principal.actor!r} of the tenant {ctx.principal.tenant!r}"

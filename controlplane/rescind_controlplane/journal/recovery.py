@@ -8,7 +8,7 @@ from rescind_controlplane.journal.jetstream import Overtaken
 from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.restoration import Restoration
 from rescind_controlplane.journal.stream import Stream
-from rescind_controlplane.journal.writer import Scribe
+from rescind_controlplane.journal.writer import JournalWriter
 from rescind_fence.actions import deferred_cancels
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.records import recovery as records
@@ -28,14 +28,14 @@ _DECLARE_SECONDS = 3.0
 _ALL = Span("-", "+")
 
 
-class Warden:
+class PartitionRecovery:
     def __init__(
         self,
         store: Store,
         stream: Stream,
         lease: Lease,
         partition: PartitionKeys,
-        scribe: Scribe,
+        scribe: JournalWriter,
         *,
         trusting: bool,
     ) -> None:

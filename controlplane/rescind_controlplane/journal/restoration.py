@@ -236,11 +236,11 @@ class Restoration:
             for tenant in tenants:
                 async for entries in self._members(partition.intents(tenant), intents.LISTED):
                     batch = [self._store.intent(tenant, entry.rpartition("\0")[2]) for entry in entries]
-                    txn, origin, now = Txn(), system(tenant), self._store.now()
+                    txn, ctx, now = Txn(), system(tenant), self._store.now()
                     for keys, found in zip(
                         batch, await self._read(each(list(map(_survivor, batch)))), strict=True
                     ):
-                        txn.include(rules.incarnate(keys, origin, found, floor, everything, now))
+                        txn.include(rules.incarnate(keys, ctx, found, floor, everything, now))
                     await self._write(txn)
         await self._write(Txn(writes=records.note(partition, loss="")))
 

@@ -23,7 +23,7 @@ _PAGE_ENTRIES, _PAGE_BYTES = 256, 512 * 1024
 _GATHER, _POLL, _AUDIT = 0.05, 1.0, 10.0
 
 
-class Scribe:
+class JournalWriter:
     def __init__(self, store: Store, stream: Stream, partition: PartitionKeys) -> None:
         self._store, self._stream, self._partition = store, stream, partition
         self._tip: Tip | None = None

@@ -12,23 +12,21 @@ from rescind_fence.model.operations import Unknown
 from rescind_fence.model.refusals import ReasonCode, refuse
 from rescind_fence.model.runs import CheckRun
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_reconciler.checks.check import Ask
 
 _LONGEST_ANSWER_SECONDS = 5
 
 
 @serves(Delegate, asks=True)
-async def delegate(store: Store, origin: Origin, request: Delegate, ask: Ask) -> Delegated:
-    order, principal = request.order, origin.principal
+async def delegate(store: Store, ctx: RequestContext, request: Delegate, ask: Ask) -> Delegated:
+    order, principal = request.order, ctx.principal
     principal.require_use(order.effect, order.target)
     # These are only passed on, and can be 24 times as large decoded. In place, since callers hold the order.
     for name in ("arguments", "exact"):
         force_setattr(order, name, msgspec.Raw(msgspec.json.encode(getattr(order, name))))
-    refusal = (
-        None if request.follow else await runs.check(store, origin, CheckRun(order.authority, order.scope))
-    )
-    seconds = min(max(origin.deadline - store.now(), 0) / 3000, _LONGEST_ANSWER_SECONDS)
+    refusal = None if request.follow else await runs.check(store, ctx, CheckRun(order.authority, order.scope))
+    seconds = min(max(ctx.deadline - store.now(), 0) / 3000, _LONGEST_ANSWER_SECONDS)
     commission = Commission(request, principal.actor, seconds, refusal)
     reply = await ask(
         principal.tenant, Question(wire.FORMAT, order.effect, order.target, commission=commission)

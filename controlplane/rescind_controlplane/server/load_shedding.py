@@ -14,7 +14,7 @@ _ASSURED_BYTES = limits.KIB * limits.KIB
 _RECENT_SECONDS = 5
 
 
-class Room:
+class LoadShedder:
     """Stops, reports and new work each have this much room, so none can crowd out another.
 
     Within each, large calls and small ones have their bytes apart. A small stop is only counted.

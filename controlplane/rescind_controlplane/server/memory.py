@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, nullcontext
 
 from rescind_controlplane.server import service
 from rescind_controlplane.server.footprints import MIB, Footprint
-from rescind_controlplane.server.load_shedding import Room
+from rescind_controlplane.server.load_shedding import LoadShedder
 from rescind_fence.errors import Unavailable
 from rescind_fence.store.fair_queue import serving_large
 
@@ -30,7 +30,7 @@ def overloaded() -> Unavailable:
 
 
 class MemoryBudget:
-    def __init__(self, room: Room) -> None:
+    def __init__(self, room: LoadShedder) -> None:
         self._pools = defaultdict[str, _Pool](_Pool)
         # Stops have their own, so that a large one is not behind every listing.
         self._paces = {stop: _Pace(room) for stop in (False, True)}
@@ -99,7 +99,7 @@ class _Pool:
 class _Pace:
     """Decoding cannot be interrupted, and a stop needs the event loop several times over."""
 
-    def __init__(self, room: Room) -> None:
+    def __init__(self, room: LoadShedder) -> None:
         self._room = room
         self._burst, self._ended_at, self._rested_at = 0, 0.0, 0.0
 

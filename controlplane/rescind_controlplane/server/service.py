@@ -20,7 +20,7 @@ from rescind_fence.requests import Request
 from rescind_fence.store.fair_queue import queue_as, serving_stop
 from rescind_fence.store.store import Store, Unverified
 from rescind_fence.transactions import tombstones
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.wire import Answer, Call, Problem
 from rescind_reconciler.checks.check import Ask
@@ -33,7 +33,7 @@ OVERLOADED = Problem(Unavailable.code, "the control plane is overloaded", retry_
 
 
 class Envelope(NamedTuple):
-    """What a front knows about a request, besides its content. See `Call` and `Origin`."""
+    """What a front knows about a request, besides its content. See `Call` and `RequestContext`."""
 
     id: str
     deadline: int
@@ -66,16 +66,16 @@ async def perform(
             ):
                 raise Unverified("tokens are being compared with the journal, and meanwhile can just cancel")
             deadline = _deadline(store, request, envelope)
-            origin = Origin(principal, envelope.id, deadline, trace_id, envelope.keep, traceparent)
+            ctx = RequestContext(principal, envelope.id, deadline, trace_id, envelope.keep, traceparent)
             queue_as(request.priority, principal.tenant)
-            act = partial(route.action, store, origin, request, *([ask] if route.asks else []))
+            act = partial(route.action, store, ctx, request, *([ask] if route.asks else []))
             stops = request.takes_authority()
             with (
                 serving_stop() if stops else nullcontext(),
                 tombstones.heeding(_intent_named(store, principal, request)),
             ):
                 through = store.witness if stops else store.vouch if request.needs_sole_primary else None
-                done: T = await (through(origin, request, act) if through else act())
+                done: T = await (through(ctx, request, act) if through else act())
         except RescindError:
             raise
         except Exception:

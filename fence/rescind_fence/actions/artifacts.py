@@ -32,7 +32,7 @@ from rescind_fence.rules.authors import Speaker
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, values
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Plan, Put, together
 from rescind_fence.wire import Page
@@ -49,8 +49,8 @@ class _Keeping(NamedTuple):
 
 
 @serves(KeepArtifact)
-async def keep(store: Store, origin: Origin, request: KeepArtifact) -> Kept:
-    keys = store.intent(origin.principal.tenant, request.authority.intent)
+async def keep(store: Store, ctx: RequestContext, request: KeepArtifact) -> Kept:
+    keys = store.intent(ctx.principal.tenant, request.authority.intent)
 
     def decide(found: _Keeping, now: int) -> Plan[Kept]:
         keeper, before, node, verdict = found
@@ -79,25 +79,23 @@ async def keep(store: Store, origin: Origin, request: KeepArtifact) -> Kept:
                 limits.document("the value", request.value, limits.CHECKPOINT_BYTES),
             ),
             *fences.use(keys, request.scope),
-            history.append(
-                keys, origin, now, EventKind.ARTIFACT_KEPT, keeper.where, **keeper.named, **details
-            ),
+            history.append(keys, ctx, now, EventKind.ARTIFACT_KEPT, keeper.where, **keeper.named, **details),
         )
         return Plan(answer, txn, remember=True)
 
     return await store.transact(
         keys.partition,
-        lambda: _keeping(store, keys, origin, request),
+        lambda: _keeping(store, keys, ctx, request),
         decide,
-        origin,
+        ctx,
         once=Kept,
         essential=False,
     )
 
 
 @serves(GetArtifact)
-async def get(store: Store, origin: Origin, request: GetArtifact) -> Artifact | None:
-    keys, name = store.intent(origin.principal.tenant, request.intent), request.name
+async def get(store: Store, ctx: RequestContext, request: GetArtifact) -> Artifact | None:
+    keys, name = store.intent(ctx.principal.tenant, request.intent), request.name
     query = together(
         records.view(keys, request.version),
         records.latest(keys, records.slot(name)),
@@ -112,8 +110,8 @@ async def get(store: Store, origin: Origin, request: GetArtifact) -> Artifact | 
 
 
 @serves(ListArtifacts)
-async def page(store: Store, origin: Origin, request: ListArtifacts) -> Page[Artifact]:
-    keys, reach = store.intent(origin.principal.tenant, request.intent), min(request.limit, _PAGE)
+async def page(store: Store, ctx: RequestContext, request: ListArtifacts) -> Page[Artifact]:
+    keys, reach = store.intent(ctx.principal.tenant, request.intent), min(request.limit, _PAGE)
     everything = set(request.kinds) == set(ArtifactKind)
     spans = (
         [records.listing()]
@@ -137,10 +135,10 @@ async def page(store: Store, origin: Origin, request: ListArtifacts) -> Page[Art
 
 
 @serves(MakeCacheKey)
-async def cache_key(store: Store, origin: Origin, request: MakeCacheKey) -> str:
+async def cache_key(store: Store, ctx: RequestContext, request: MakeCacheKey) -> str:
     """The same for as long as an artifact with these dependencies would stay reusable."""
     authority, depends_on = request.authority, request.depends_on or WHOLE_VERSION
-    keys = store.intent(origin.principal.tenant, authority.intent)
+    keys = store.intent(ctx.principal.tenant, authority.intent)
     query = together(records.view(keys, authority.version), fences.along(keys, request.scope))
     view, path = await current_state.read(store, keys, query)
     node = rules.new(
@@ -155,18 +153,18 @@ async def cache_key(store: Store, origin: Origin, request: MakeCacheKey) -> str:
     )
 
 
-async def _keeping(store: Store, keys: IntentKeys, origin: Origin, request: KeepArtifact) -> _Keeping:
+async def _keeping(store: Store, keys: IntentKeys, ctx: RequestContext, request: KeepArtifact) -> _Keeping:
     authority, depends_on = request.authority, request.depends_on or WHOLE_VERSION
     if request.passed is not None and request.subject is None:
         depends_on |= Dependencies((UNDONE,))
     slot = records.slot(request.name, None if request.passed is None else request.subject or "")
     query = together(
-        authors.of(keys, origin, authority, request.scope),
+        authors.of(keys, ctx, authority, request.scope),
         records.view(keys, authority.version),
         records.latest(keys, slot),
     )
     keeper, view, before = await current_state.read(store, keys, query)
-    names = limits.digest(origin.principal.actor, origin.request)[:16], slot, request.name
+    names = limits.digest(ctx.principal.actor, ctx.request)[:16], slot, request.name
     node = rules.new(
         Lens(view),
         authority,

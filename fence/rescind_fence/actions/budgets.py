@@ -14,32 +14,32 @@ from rescind_fence.records import budgets as records
 from rescind_fence.records import fences, history, intents, runs, task_queues
 from rescind_fence.rules import budgets as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import Plan, Txn, each, together
 
 
 @serves(SetBudget)
-async def allow(store: Store, origin: Origin, request: SetBudget) -> None:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def allow(store: Store, ctx: RequestContext, request: SetBudget) -> None:
+    keys = store.intent(ctx.principal.tenant, request.intent)
 
     def decide(head: intents.Head, now: int) -> Plan[None]:
         where = history.Where(head.current.version, head.epoch, scopes.ROOT)
         txn = Txn([intents.unchanged(keys, head)], records.allow(keys, records.INTENT, request.amounts))
         txn.write(
             history.append(
-                keys, origin, now, EventKind.BUDGET_SET, where, request.reason, budget=request.amounts
+                keys, ctx, now, EventKind.BUDGET_SET, where, request.reason, budget=request.amounts
             ),
             task_queues.wake(keys.partition, keys.tenant, keys.id, now),
         )
         return Plan(None, txn, remember=True)
 
     load = partial(current_state.read, store, keys, intents.existing_head(keys))
-    await store.transact(keys.partition, load, decide, origin, once=type(None))
+    await store.transact(keys.partition, load, decide, ctx, once=type(None))
 
 
 @serves(GetBudget)
-async def get(store: Store, origin: Origin, request: GetBudget) -> dict[Pot, Balance]:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def get(store: Store, ctx: RequestContext, request: GetBudget) -> dict[Pot, Balance]:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     pots = each([records.purse(keys, records.INTENT, pot) for pot in Pot])
     query = together(intents.existing_head(keys), fences.along(keys, scopes.ROOT), pots)
     head, path, purses = await current_state.read(store, keys, query)
@@ -50,15 +50,15 @@ async def get(store: Store, origin: Origin, request: GetBudget) -> dict[Pot, Bal
 
 
 @serves(Spend)
-async def spend(store: Store, origin: Origin, request: Spend) -> Decision | None:
-    actor, authority = origin.principal.actor, request.authority
-    keys = store.intent(origin.principal.tenant, authority.intent)
+async def spend(store: Store, ctx: RequestContext, request: Spend) -> Decision | None:
+    actor, authority = ctx.principal.actor, request.authority
+    keys = store.intent(ctx.principal.tenant, authority.intent)
     query = together(
         runs.standing(keys, actor, authority, request.scope),
         records.purses(keys, authority.mandate.accounts, request.pot),
     )
     load, decide = (
         partial(current_state.read, store, keys, query),
-        partial(rules.spend, keys, origin, request),
+        partial(rules.spend, keys, ctx, request),
     )
-    return await store.transact(keys.partition, load, decide, origin, once=Decision | None)
+    return await store.transact(keys.partition, load, decide, ctx, once=Decision | None)

@@ -24,7 +24,7 @@ from rescind_fence.rules import checkpoints as rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import Plan, Txn, build, constant, each, together
 from rescind_fence.wire import Page
 
@@ -33,9 +33,9 @@ _PAGE = 16
 
 
 @serves(Save)
-async def save(store: Store, origin: Origin, request: Save) -> Saved:
+async def save(store: Store, ctx: RequestContext, request: Save) -> Saved:
     authority = request.authority
-    keys = store.intent(origin.principal.tenant, authority.intent)
+    keys = store.intent(ctx.principal.tenant, authority.intent)
     graph = together(
         artifacts.view(keys, authority.version),
         artifacts.latest(keys, records.slot(rules.shelf_of(request), request.label)),
@@ -46,17 +46,17 @@ async def save(store: Store, origin: Origin, request: Save) -> Saved:
     query = build(
         rules.Saving,
         runs.run(keys, authority.run),
-        runs.lease(keys.partition.lease(keys.tenant, origin.principal.actor, authority.session)),
+        runs.lease(keys.partition.lease(keys.tenant, ctx.principal.actor, authority.session)),
         records.latest(keys, rules.shelf_of(request), request.label, authority.version),
         graph if request.depends_on else constant(None),
     )
-    decide = partial(rules.save, keys, origin, request)
-    return await store.transact(keys.partition, query, decide, origin, once=Saved, essential=False)
+    decide = partial(rules.save, keys, ctx, request)
+    return await store.transact(keys.partition, query, decide, ctx, once=Saved, essential=False)
 
 
 @serves(Recall)
-async def recall(store: Store, origin: Origin, request: Recall) -> Recalled | None:
-    keys = store.intent(origin.principal.tenant, request.shelf.intent)
+async def recall(store: Store, ctx: RequestContext, request: Recall) -> Recalled | None:
+    keys = store.intent(ctx.principal.tenant, request.shelf.intent)
     latest = records.latest(keys, request.shelf, request.label, request.version)
     found, path = await current_state.read(
         store, keys, together(latest, fences.along(keys, request.shelf.scope))
@@ -77,8 +77,8 @@ async def recall(store: Store, origin: Origin, request: Recall) -> Recalled | No
 
 
 @serves(ListKept)
-async def page(store: Store, origin: Origin, request: ListKept) -> Page[Stamped]:
-    keys = store.intent(origin.principal.tenant, request.shelf.intent)
+async def page(store: Store, ctx: RequestContext, request: ListKept) -> Page[Stamped]:
+    keys = store.intent(ctx.principal.tenant, request.shelf.intent)
     spans = index.resume([records.everything_on(request.shelf)], request.cursor)
     _, rows = await store.read(
         keys.partition, together(intents.existing_head(keys), records.shelved(keys, spans, _PAGE + 1))
@@ -92,10 +92,10 @@ async def page(store: Store, origin: Origin, request: ListKept) -> Page[Stamped]
 
 
 @serves(Send)
-async def send(store: Store, origin: Origin, request: Send) -> Decision | None:
+async def send(store: Store, ctx: RequestContext, request: Send) -> Decision | None:
     """The mailbox may be in another partition. A stop that races the send shows when the message is read."""
-    actor, authority = origin.principal.actor, request.authority
-    own, other = (store.intent(origin.principal.tenant, id) for id in (authority.intent, request.intent))
+    actor, authority = ctx.principal.actor, request.authority
+    own, other = (store.intent(ctx.principal.tenant, id) for id in (authority.intent, request.intent))
 
     async def load() -> Standing:
         if other.id != own.id:
@@ -115,12 +115,12 @@ async def send(store: Store, origin: Origin, request: Send) -> Decision | None:
         txn.nudges.add(subjects.mail(other.tenant, other.id, request.mailbox))
         return Plan(None, txn, remember=True)
 
-    return await store.transact(other.partition, load, decide, origin, once=Decision | None, essential=False)
+    return await store.transact(other.partition, load, decide, ctx, once=Decision | None, essential=False)
 
 
 @serves(Receive)
-async def receive(store: Store, origin: Origin, request: Receive) -> Stamped | None:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def receive(store: Store, ctx: RequestContext, request: Receive) -> Stamped | None:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     if (
         message := await store.read(keys.partition, records.message(keys, request.mailbox, request.after))
     ) is None:

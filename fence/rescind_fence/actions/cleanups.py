@@ -12,17 +12,17 @@ from rescind_fence.rules import cleanups as rules
 from rescind_fence.rules import gate
 from rescind_fence.rules.gate_conditions import Conditions
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import each, together
 
 
 @serves(RegisterCleanup)
-async def register(store: Store, origin: Origin, request: RegisterCleanup) -> Decision | None:
+async def register(store: Store, ctx: RequestContext, request: RegisterCleanup) -> Decision | None:
     # A remote grant is not enough: it would be judged on the worker's word of what the effect is.
-    origin.principal.require_grant(request.effect.name, request.effect.target)
-    actor = gate.holder_of(origin, request.holder)
+    ctx.principal.require_grant(request.effect.name, request.effect.target)
+    actor = gate.holder_of(ctx, request.holder)
     authority, errand = request.authority, rules.errand_for(request)
-    keys = store.intent(origin.principal.tenant, authority.intent)
+    keys = store.intent(ctx.principal.tenant, authority.intent)
     # A stored one may have a key that was made from all of its arguments, the defaults too.
     spelled_out = rules.errand_for(request, by_identity=False).key
     query = together(
@@ -34,11 +34,11 @@ async def register(store: Store, origin: Origin, request: RegisterCleanup) -> De
     async def load() -> rules.Registration:
         standing, existing, earlier = await current_state.read(store, keys, query)
         found = (
-            await gate_conditions.read(store, keys, origin, rules.admission_for(request))
+            await gate_conditions.read(store, keys, ctx, rules.admission_for(request))
             if standing.binding
             else Conditions()
         )
         return rules.Registration(standing, existing, earlier, found)
 
-    decide = partial(rules.register, keys, origin, request, errand)
-    return await store.transact(keys.partition, load, decide, origin, essential=False)
+    decide = partial(rules.register, keys, ctx, request, errand)
+    return await store.transact(keys.partition, load, decide, ctx, essential=False)

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rescind_fence import timestamps
@@ -25,7 +25,7 @@ from rescind_fence.rules import groups as group_rules
 from rescind_fence.rules.intent_edit import source_of
 from rescind_fence.store.store import Store, Unverified
 from rescind_fence.transactions import codec
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.transactions.txn import Add, Equals, Get, Keep, Txn, optional
 
@@ -34,7 +34,7 @@ _REMEMBERED = 3650 * 86_400_000
 
 
 class _Waiting(Struct, frozen=True, omit_defaults=True):
-    origin: Origin
+    ctx: RequestContext = field(name="origin")
     # An intent's cancel; or a group's that the home partition has yet to make; or one that it has made.
     request: Cancel | None = None
     group: ChangeGroup | None = None
@@ -55,36 +55,36 @@ def may_wait(request: Request[Any]) -> bool:
     return isinstance(request, Cancel) and request.change.expected_version is None
 
 
-async def keep(store: Store, origin: Origin, request: Request[Any]) -> Kept | None:
+async def keep(store: Store, ctx: RequestContext, request: Request[Any]) -> Kept | None:
     """None if a partition has been verified meanwhile, so that the cancel is worth trying again."""
     if isinstance(request, ChangeGroup):
-        return await _keep_for_group(store, origin, request)
+        return await _keep_for_group(store, ctx, request)
     assert isinstance(request, Cancel)
-    partition = store.intent(origin.principal.tenant, request.change.intent).partition
-    kept = Kept(_receipt(origin, request, store.now()), codec.dump(_Waiting(origin, request)), [partition])
-    return kept if await _hold(store, origin, partition, kept.text) else None
+    partition = store.intent(ctx.principal.tenant, request.change.intent).partition
+    kept = Kept(_receipt(ctx, request, store.now()), codec.dump(_Waiting(ctx, request)), [partition])
+    return kept if await _hold(store, ctx, partition, kept.text) else None
 
 
 async def make(store: Store, partition: PartitionKeys, text: str) -> None:
     """It may be called any number of times."""
     found = codec.parser(_Waiting)(text)
-    origin = replace(found.origin, deadline=0, keep=_REMEMBERED)
+    ctx = replace(found.ctx, deadline=0, keep=_REMEMBERED)
     # An earlier copy of the request may have been made, and is remembered for just a short while.
-    key = origin.answer_key(partition)
+    key = ctx.answer_key(partition)
     if answer := await store.read(partition, optional(Get(key), str)):
         await store.commit(partition, Txn([Equals(key, None, answer)], [Keep(key, answer, _REMEMBERED)]))
     if request := found.request:
         # Its caller was told that the id is fenced, and a loss may have taken the intent itself.
         with contextlib.suppress(NotFound):
-            await intents.cancel(store, origin, replace(request, leave_fence=not request.change.scope))
-    if fence := (await groups.decide(store, origin, found.group) if found.group else found.fence):
-        await _copy(store, origin, partition, fence)
+            await intents.cancel(store, ctx, replace(request, leave_fence=not request.change.scope))
+    if fence := (await groups.decide(store, ctx, found.group) if found.group else found.fence):
+        await _copy(store, ctx, partition, fence)
 
 
-async def _keep_for_group(store: Store, origin: Origin, request: ChangeGroup) -> Kept | None:
+async def _keep_for_group(store: Store, ctx: RequestContext, request: ChangeGroup) -> Kept | None:
     """Each partition must have the fence, or else hold the cancel."""
     try:
-        fence = await groups.decide(store, origin, request)
+        fence = await groups.decide(store, ctx, request)
     except Unverified:
         # With no fence to copy, nothing would keep work out of a partition that is open.
         states = await asyncio.gather(
@@ -94,32 +94,32 @@ async def _keep_for_group(store: Store, origin: Origin, request: ChangeGroup) ->
             return None
         if any(state.verified for state in states):
             raise
-        promised = group_rules.after(origin, request, GroupFence(request.selector), 0, store.now())
-        text = codec.dump(_Waiting(origin, group=request))
-        held = await asyncio.gather(*(_hold(store, origin, p, text) for p in store.partitions))
+        promised = group_rules.after(ctx, request, GroupFence(request.selector), 0, store.now())
+        text = codec.dump(_Waiting(ctx, group=request))
+        held = await asyncio.gather(*(_hold(store, ctx, p, text) for p in store.partitions))
         if not all(held):
             raise Unavailable("the store was opening as the cancel came", result_unknown=True) from None
         return Kept(promised, text, store.partitions)
-    text = codec.dump(_Waiting(origin, fence=fence))
-    held = await asyncio.gather(*(_hold(store, origin, p, text) for p in store.partitions))
+    text = codec.dump(_Waiting(ctx, fence=fence))
+    held = await asyncio.gather(*(_hold(store, ctx, p, text) for p in store.partitions))
     holders = [p for p, holds in zip(store.partitions, held, strict=True) if holds]
-    await asyncio.gather(*(_copy(store, origin, p, fence) for p in store.partitions if p not in holders))
+    await asyncio.gather(*(_copy(store, ctx, p, fence) for p in store.partitions if p not in holders))
     return Kept(fence, text, holders)
 
 
-async def _hold(store: Store, origin: Origin, partition: PartitionKeys, text: str) -> bool:
+async def _hold(store: Store, ctx: RequestContext, partition: PartitionKeys, text: str) -> bool:
     txn = Txn(writes=[Add(records.waiting_cancels(partition), text)], fleeting=True)
-    return await store.commit(partition, txn, deadline=origin.deadline, when="unverified")
+    return await store.commit(partition, txn, deadline=ctx.deadline, when="unverified")
 
 
-async def _copy(store: Store, origin: Origin, partition: PartitionKeys, fence: GroupFence) -> None:
-    await store.commit(partition, group_records.copy(partition, origin.principal.tenant, fence, store.now()))
+async def _copy(store: Store, ctx: RequestContext, partition: PartitionKeys, fence: GroupFence) -> None:
+    await store.commit(partition, group_records.copy(partition, ctx.principal.tenant, fence, store.now()))
 
 
-def _receipt(origin: Origin, request: Cancel, now: int) -> Receipt:
+def _receipt(ctx: RequestContext, request: Cancel, now: int) -> Receipt:
     """It claims the fence, and knows nothing else."""
     change = request.change
-    who = origin.principal.actor, source_of(origin, change.source), change.reason
+    who = ctx.principal.actor, source_of(ctx, change.source), change.reason
     return Receipt(
         intent=change.intent,
         outcome=Outcome.PENDING,
@@ -127,9 +127,7 @@ def _receipt(origin: Origin, request: Cancel, now: int) -> Receipt:
             "What has happened is not known yet: the store is being checked for lost data. It admits nothing "
             "meanwhile, and will make this cancel before it admits anything again."
         ),
-        cause=Revocation(
-            StopKind.CANCELLED, 0, 0, change.scope, *who, timestamps.to_date(now), origin.trace_id
-        ),
+        cause=Revocation(StopKind.CANCELLED, 0, 0, change.scope, *who, timestamps.to_date(now), ctx.trace_id),
         fenced=True,
         settled=False,
         certain=False,

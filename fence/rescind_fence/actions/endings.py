@@ -18,7 +18,7 @@ from rescind_fence.rules import endings as rules
 from rescind_fence.rules.authors import Speaker
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Guard, Plan, Query, Txn, together
 
@@ -39,16 +39,14 @@ def unsettled(keys: IntentKeys) -> Query[int]:
 
 
 @serves(End)
-async def end(store: Store, origin: Origin, request: End) -> Intent:
-    keys = store.intent(origin.principal.tenant, request.change.intent)
+async def end(store: Store, ctx: RequestContext, request: End) -> Intent:
+    keys = store.intent(ctx.principal.tenant, request.change.intent)
     authority, scope, kind = request.authority, request.change.scope, request.kind
     if authority:
         await _require_root(store, keys, authority)
 
     async def load() -> _Case:
-        query = together(
-            intents.state(keys, scope), authors.of(keys, origin, authority, scope), unsettled(keys)
-        )
+        query = together(intents.state(keys, scope), authors.of(keys, ctx, authority, scope), unsettled(keys))
         case = _Case(*await current_state.read(store, keys, query))
         if authority is None or case.reporter.refusal or kind is StopKind.BLOCKED:
             return case
@@ -60,7 +58,7 @@ async def end(store: Store, origin: Origin, request: End) -> Intent:
         return case._replace(unverified=unverified, confirm=book.confirm_endings, guards=guards)
 
     def decide(case: _Case, now: int) -> Plan[Intent]:
-        edit = Edit(keys, origin, request.change, case.state, now)
+        edit = Edit(keys, ctx, request.change, case.state, now)
         if refusal := case.reporter.refusal:
             raise edit.conflict(f"cannot be ended by this run: {refusal.message}")
         behind = authority is not None and authority.version != edit.head.current.version
@@ -75,9 +73,9 @@ async def end(store: Store, origin: Origin, request: End) -> Intent:
             )
         confirm = case.confirm or (behind and kind is not StopKind.BLOCKED)
         if authority and confirm and not (kind in ACHIEVEMENTS and case.unsettled):
-            fields = inbox.asked(origin, authority, scope, request.change.reason, now)
+            fields = inbox.asked(ctx, authority, scope, request.change.reason, now)
             made = inbox.proposal(fields, edit.head.current, None, kind, request.remainder)
-            plan = Plan(edit.view(), inbox.file(keys, origin, made, edit.head.epoch, now), remember=True)
+            plan = Plan(edit.view(), inbox.file(keys, ctx, made, edit.head.epoch, now), remember=True)
         else:
             plan = rules.end(
                 edit, kind, request.remainder, authority.run if authority else None, case.unsettled
@@ -87,7 +85,7 @@ async def end(store: Store, origin: Origin, request: End) -> Intent:
         # Even one that changed nothing is remembered, or its resend could end what was reopened since.
         return Plan(plan.answer, plan.txn or Txn(), remember=True)
 
-    return await store.transact(keys.partition, load, decide, origin, once=Intent)
+    return await store.transact(keys.partition, load, decide, ctx, once=Intent)
 
 
 async def _require_root(store: Store, keys: IntentKeys, authority: Authority) -> None:

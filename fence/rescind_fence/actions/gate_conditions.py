@@ -15,7 +15,7 @@ from rescind_fence.records.policy import InForce
 from rescind_fence.rules import gate_conditions
 from rescind_fence.rules.gate_conditions import Candidacy, Conditions, Regime
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import together
 
@@ -30,7 +30,7 @@ def assumed(store: Store, keys: IntentKeys, request: Admit) -> Conditions | None
     return Conditions(regime) if regime else _PLAIN
 
 
-async def read(store: Store, keys: IntentKeys, origin: Origin, request: Admit) -> Conditions:
+async def read(store: Store, keys: IntentKeys, ctx: RequestContext, request: Admit) -> Conditions:
     found = request.state.found if request.state else None
     call = gate_conditions.call_digest(request)
     query = together(
@@ -44,7 +44,7 @@ async def read(store: Store, keys: IntentKeys, origin: Origin, request: Admit) -
     conditions = Conditions(regime, above, approval, resource, approval_secrets=secrets)
     if request.candidate is None:
         return conditions
-    return replace(conditions, candidacy=await _candidacy(store, keys, origin, request, conditions))
+    return replace(conditions, candidacy=await _candidacy(store, keys, ctx, request, conditions))
 
 
 async def _regime(store: Store, keys: IntentKeys, request: Admit, in_force: InForce) -> Regime:
@@ -62,7 +62,7 @@ async def _regime(store: Store, keys: IntentKeys, request: Admit, in_force: InFo
 
 
 async def _candidacy(
-    store: Store, keys: IntentKeys, origin: Origin, request: Admit, conditions: Conditions
+    store: Store, keys: IntentKeys, ctx: RequestContext, request: Admit, conditions: Conditions
 ) -> Candidacy:
     query = together(
         artifacts.view(keys, request.authority.version), artifacts.node(keys, request.candidate or "")
@@ -84,7 +84,7 @@ async def _candidacy(
     [verdict] = await artifact_validity.assess(store, keys, fresh, [node])
     if not verdict.good:
         return Candidacy(view, f"{node.name!r} is {verdict.validity}, since {verdict.why}", "")
-    checks = gate_conditions.rulings(conditions.regime, origin, request)[0].checks
+    checks = gate_conditions.rulings(conditions.regime, ctx, request)[0].checks
     return Candidacy(view, "", await artifact_validity.unverified(store, keys, fresh, node.id, checks))
 
 

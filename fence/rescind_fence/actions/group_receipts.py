@@ -31,7 +31,7 @@ from rescind_fence.records.runs import RunState
 from rescind_fence.rules import receipts as rules
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.tombstones import unless_archived
 from rescind_fence.transactions.txn import Members, each, one, together
@@ -44,26 +44,26 @@ _CLEAN = (Outcome.CANCELLED_BEFORE_EXECUTION, Outcome.SUPERSEDED)
 
 
 @serves(PreviewIntent)
-async def preview_intent(store: Store, origin: Origin, request: PreviewIntent) -> Impact:
-    return await _impact(store, store.intent(origin.principal.tenant, request.intent), request.scope)
+async def preview_intent(store: Store, ctx: RequestContext, request: PreviewIntent) -> Impact:
+    return await _impact(store, store.intent(ctx.principal.tenant, request.intent), request.scope)
 
 
 @serves(PreviewGroup)
-async def preview_group(store: Store, origin: Origin, request: PreviewGroup) -> Page[Impact]:
-    members, cursor = await _members(store, origin.principal.tenant, request.selector.key, request.cursor)
+async def preview_group(store: Store, ctx: RequestContext, request: PreviewGroup) -> Page[Impact]:
+    members, cursor = await _members(store, ctx.principal.tenant, request.selector.key, request.cursor)
     impacts, damaged = await _read_each(members, lambda keys: _impact(store, keys, scopes.ROOT))
     return Page([sum(impacts, Impact(damaged=len(damaged)))], cursor)
 
 
 @serves(ListMembers)
-async def member_ids(store: Store, origin: Origin, request: ListMembers) -> Page[str]:
-    members, cursor = await _members(store, origin.principal.tenant, request.selector.key, request.cursor)
+async def member_ids(store: Store, ctx: RequestContext, request: ListMembers) -> Page[str]:
+    members, cursor = await _members(store, ctx.principal.tenant, request.selector.key, request.cursor)
     return Page([keys.id for keys in members], cursor)
 
 
 @serves(ReadGroupReceipt)
-async def group_receipt(store: Store, origin: Origin, request: ReadGroupReceipt) -> GroupReceiptPart:
-    tenant, group = origin.principal.tenant, request.selector.key
+async def group_receipt(store: Store, ctx: RequestContext, request: ReadGroupReceipt) -> GroupReceiptPart:
+    tenant, group = ctx.principal.tenant, request.selector.key
     fence = await store.read(store.home, groups.original(tenant, group))
     if fence is None or fence.last_stop is None:
         raise NotFound(f"{request.selector} has never been cancelled or paused, so it has no receipt")

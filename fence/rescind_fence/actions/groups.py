@@ -12,7 +12,7 @@ from rescind_fence.records import recovery
 from rescind_fence.rules import groups as rules
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import codec, index
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.transactions.txn import Announce, Span, Txn, together
 from rescind_fence.wire import Page
@@ -21,20 +21,18 @@ _PAGE = 100
 
 
 @serves(ChangeGroup)
-async def change(store: Store, origin: Origin, request: ChangeGroup) -> GroupFence:
+async def change(store: Store, ctx: RequestContext, request: ChangeGroup) -> GroupFence:
     """Returns once every partition has it. The cost does not depend on how many intents that fences."""
-    fence = await decide(store, origin, request)
-    await spread(store, origin.principal.tenant, fence)
+    fence = await decide(store, ctx, request)
+    await spread(store, ctx.principal.tenant, fence)
     return fence
 
 
-async def decide(store: Store, origin: Origin, request: ChangeGroup) -> GroupFence:
+async def decide(store: Store, ctx: RequestContext, request: ChangeGroup) -> GroupFence:
     """The home partition's part. The reconciler spreads it, if the caller does not."""
     home = store.home
-    query = together(records.original(origin.principal.tenant, request.selector.key), recovery.floor(home))
-    return await store.transact(
-        home, query, partial(rules.change, home, origin, request), origin, once=GroupFence
-    )
+    query = together(records.original(ctx.principal.tenant, request.selector.key), recovery.floor(home))
+    return await store.transact(home, query, partial(rules.change, home, ctx, request), ctx, once=GroupFence)
 
 
 async def spread(store: Store, tenant: str, fence: GroupFence) -> None:
@@ -60,8 +58,8 @@ async def enforce(store: Store, tenant: str, fence: GroupFence) -> None:
 
 
 @serves(GetGroup)
-async def get(store: Store, origin: Origin, request: GetGroup) -> GroupStatus:
-    tenant, selector = origin.principal.tenant, request.selector
+async def get(store: Store, ctx: RequestContext, request: GetGroup) -> GroupStatus:
+    tenant, selector = ctx.principal.tenant, request.selector
     fence = await store.read(store.home, records.original(tenant, selector.key)) or GroupFence(selector)
     await enforce(store, tenant, fence)
     history = await store.read(store.home, records.history(tenant, selector.key))
@@ -74,8 +72,8 @@ async def get(store: Store, origin: Origin, request: GetGroup) -> GroupStatus:
 
 
 @serves(ListPaused)
-async def paused(store: Store, origin: Origin, request: ListPaused) -> Page[GroupFence]:
-    tenant = origin.principal.tenant
+async def paused(store: Store, ctx: RequestContext, request: ListPaused) -> Page[GroupFence]:
+    tenant = ctx.principal.tenant
     rows = await store.read(store.home, records.paused(tenant, request.cursor, _PAGE + 1))
 
     async def load(key: str) -> GroupFence | Damaged | None:

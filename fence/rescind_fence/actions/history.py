@@ -10,7 +10,7 @@ from rescind_fence.model.history import Event, ReadHistory
 from rescind_fence.records import history as records
 from rescind_fence.records import intents
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import together
 from rescind_fence.wire import Page
@@ -21,8 +21,8 @@ _STEP_BYTES = 256 * limits.KIB
 
 
 @serves(ReadHistory)
-async def read(store: Store, origin: Origin, request: ReadHistory) -> Page[Event]:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def read(store: Store, ctx: RequestContext, request: ReadHistory) -> Page[Event]:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     found: list[Event] = []
     step = _FIRST_STEP
     while True:

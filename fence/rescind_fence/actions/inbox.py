@@ -41,7 +41,7 @@ from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Members, Plan, Txn, one, together
 from rescind_fence.wire import Page
@@ -60,8 +60,8 @@ class _Case(NamedTuple):
 
 
 @serves(Ask)
-async def ask(store: Store, origin: Origin, request: Ask) -> Raised:
-    keys = store.intent(origin.principal.tenant, request.authority.intent)
+async def ask(store: Store, ctx: RequestContext, request: Ask) -> Raised:
+    keys = store.intent(ctx.principal.tenant, request.authority.intent)
 
     def decide(found: tuple[Speaker, Stored[InboxRequest] | None, Outlook], now: int) -> Plan[Raised]:
         asker, stored, outlook = found
@@ -69,53 +69,53 @@ async def ask(store: Store, origin: Origin, request: Ask) -> Raised:
             return Plan(Raised(refusal=asker.refusal))
         if stored:
             return Plan(Raised(rules.as_it_stands(stored.record, outlook, now)))
-        made = rules.question(origin, request, now)
-        return Plan(Raised(made), asker.vouch(rules.file(keys, origin, made, asker.where.epoch, now)))
+        made = rules.question(ctx, request, now)
+        return Plan(Raised(made), asker.vouch(rules.file(keys, ctx, made, asker.where.epoch, now)))
 
     query = together(
-        authors.of(keys, origin, request.authority, request.scope),
+        authors.of(keys, ctx, request.authority, request.scope),
         records.matter(keys, rules.question_id(request)),
         records.outlook(keys, request.scope),
     )
     return await store.transact(
-        keys.partition, partial(current_state.read, store, keys, query), decide, origin, essential=False
+        keys.partition, partial(current_state.read, store, keys, query), decide, ctx, essential=False
     )
 
 
 @serves(Propose)
-async def propose(store: Store, origin: Origin, request: Propose) -> Raised:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def propose(store: Store, ctx: RequestContext, request: Propose) -> Raised:
+    keys = store.intent(ctx.principal.tenant, request.intent)
 
     def decide(found: tuple[Speaker, intents.State], now: int) -> Plan[Raised]:
         proposer, state = found
         if proposer.refusal:
             return Plan(Raised(refusal=proposer.refusal))
-        edit = Edit(keys, origin, Change(keys.id, request.scope, "", request.expected_version), state, now)
+        edit = Edit(keys, ctx, Change(keys.id, request.scope, "", request.expected_version), state, now)
         edit.require_version()
         edit.require_not_ended()
         fields: dict[str, Any] = {
-            "id": rules.new_id(origin.request),
+            "id": rules.new_id(ctx.request),
             "intent": keys.id,
             "scope": request.scope,
         }
-        fields |= {"asked_by": origin.principal.actor, "at": timestamps.to_date(now), "text": request.text}
+        fields |= {"asked_by": ctx.principal.actor, "at": timestamps.to_date(now), "text": request.text}
         fields["task"] = (request.authority and request.authority.mandate.task) or None
         made = rules.proposal(fields, edit.head.current, request.patch, request.stop)
-        txn = proposer.vouch(rules.file(keys, origin, made, edit.head.epoch, now))
+        txn = proposer.vouch(rules.file(keys, ctx, made, edit.head.epoch, now))
         txn.require(intents.unchanged(keys, state.head))
         return Plan(Raised(made), txn, remember=True)
 
     query = together(
-        authors.of(keys, origin, request.authority, request.scope), intents.state(keys, request.scope)
+        authors.of(keys, ctx, request.authority, request.scope), intents.state(keys, request.scope)
     )
     load = partial(current_state.read, store, keys, query)
-    return await store.transact(keys.partition, load, decide, origin, once=Raised, essential=False)
+    return await store.transact(keys.partition, load, decide, ctx, once=Raised, essential=False)
 
 
 @serves(DecideApproval, DecideProposal, AnswerQuestion)
-async def decide(store: Store, origin: Origin, request: Decide) -> InboxRequest:
+async def decide(store: Store, ctx: RequestContext, request: Decide) -> InboxRequest:
     """A decision that comes too late is filed in the history, and changes nothing."""
-    keys = store.intent(origin.principal.tenant, request.intent)
+    keys = store.intent(ctx.principal.tenant, request.intent)
 
     async def load() -> _Case:
         matter = (await _stored(store, keys, request.id)).record
@@ -136,27 +136,27 @@ async def decide(store: Store, origin: Origin, request: Decide) -> InboxRequest:
 
     def judge(case: _Case, now: int) -> Plan[InboxRequest]:
         matter, epoch = rules.as_it_stands(case.stored.record, case.outlook, now), case.outlook.head.epoch
-        made = rules.decided(origin, matter, request, now)
+        made = rules.decided(ctx, matter, request, now)
         if not rules.decidable(matter, request):
-            late = rules.event(keys, origin, now, EventKind.DECIDED_LATE, made, epoch, was=matter.state)
+            late = rules.event(keys, ctx, now, EventKind.DECIDED_LATE, made, epoch, was=matter.state)
             return Plan(matter, Txn(writes=[late]), remember=True)
-        txn = rules.close(keys, origin, case.stored, made, EventKind.DECIDED, epoch, now)
+        txn = rules.close(keys, ctx, case.stored, made, EventKind.DECIDED, epoch, now)
         txn.require(*records.as_seen(keys, case.outlook))
         txn.require(*groups.not_stopped_since(keys, groups.generations(case.state.groups)))
-        txn.include(_consequence(keys, origin, case, made, now) or Txn())
+        txn.include(_consequence(keys, ctx, case, made, now) or Txn())
         return Plan(made, txn, remember=True)
 
-    return await store.transact(keys.partition, load, judge, origin, once=InboxRequest)
+    return await store.transact(keys.partition, load, judge, ctx, once=InboxRequest)
 
 
 @serves(GetInboxRequest)
-async def get(store: Store, origin: Origin, request: GetInboxRequest) -> InboxRequest:
-    return await _standing(store, store.intent(origin.principal.tenant, request.intent), request.id)
+async def get(store: Store, ctx: RequestContext, request: GetInboxRequest) -> InboxRequest:
+    return await _standing(store, store.intent(ctx.principal.tenant, request.intent), request.id)
 
 
 @serves(ListInbox)
-async def page(store: Store, origin: Origin, request: ListInbox) -> Page[InboxRequest]:
-    tenant, reach = origin.principal.tenant, min(request.limit, _PAGE)
+async def page(store: Store, ctx: RequestContext, request: ListInbox) -> Page[InboxRequest]:
+    tenant, reach = ctx.principal.tenant, min(request.limit, _PAGE)
     if request.intent is None:
         spans, places = [records.OPEN], [(p, p.intents(tenant)) for p in store.partitions]
     else:
@@ -179,7 +179,9 @@ async def page(store: Store, origin: Origin, request: ListInbox) -> Page[InboxRe
     return page_of(taken, index.cursor_after(rows, len(taken)), lambda m: m.state in request.states)
 
 
-def _consequence(keys: IntentKeys, origin: Origin, case: _Case, made: InboxRequest, now: int) -> Txn | None:
+def _consequence(
+    keys: IntentKeys, ctx: RequestContext, case: _Case, made: InboxRequest, now: int
+) -> Txn | None:
     """The change to the intent that a decision brings, in the same transaction."""
     if isinstance(made, Approval) and made.aftermath:
         # Or a yes could expire during the errand's backoff.
@@ -189,11 +191,11 @@ def _consequence(keys: IntentKeys, origin: Origin, case: _Case, made: InboxReque
             return None
         reason = f"the approval of {made.key!r} was rejected" + (f": {made.note}" if made.note else "")
         return intent_rules.cancel(
-            Edit(keys, origin, Change(keys.id, made.hold, reason), case.state, now), False
+            Edit(keys, ctx, Change(keys.id, made.hold, reason), case.state, now), False
         ).txn
     if not isinstance(made, Proposal) or made.state is not RequestState.ACCEPTED:
         return None
-    edit = Edit(keys, origin, Change(keys.id, made.scope, made.text, made.version), case.state, now)
+    edit = Edit(keys, ctx, Change(keys.id, made.scope, made.text, made.version), case.state, now)
     edit.source = Source.PROPOSAL
     if made.patch:
         return intent_rules.amend(edit, made.patch).txn

@@ -48,7 +48,7 @@ def decide(store: Store, edit: Edit, rule: Callable[[Edit], Plan[T]]) -> Plan[T]
     chain: _Chain | None = store.still_expected(name)
     if chain and chain.base == base:
         assumed = _after(chain, edit.state, edit.change.scope)
-        later = Edit(edit.keys, edit.origin, edit.change, assumed, edit.now)
+        later = Edit(edit.keys, edit.ctx, edit.change, assumed, edit.now)
         # An error, or an answer that changes nothing, has no guards and so must come from the real state.
         with suppress(RescindError):
             if (plan := rule(later)).txn:

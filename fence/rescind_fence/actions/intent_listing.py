@@ -13,7 +13,7 @@ from rescind_fence.records import intent_marks
 from rescind_fence.records import intents as records
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, tombstones
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import Members, one
 from rescind_fence.wire import Page
 
@@ -24,9 +24,9 @@ _STUCK = (Status.BLOCKED, Status.BLOCKED_BY_POLICY)
 
 
 @serves(ListIntents)
-async def page(store: Store, origin: Origin, request: ListIntents) -> Page[Intent]:
+async def page(store: Store, ctx: RequestContext, request: ListIntents) -> Page[Intent]:
     """Newest first, or by id for `needs_person`. A filtered page may be empty and still have a cursor."""
-    tenant = origin.principal.tenant
+    tenant = ctx.principal.tenant
     spans = index.resume([intent_marks.STUCK if request.needs_person else records.LISTED], request.cursor)
     reach = request.limit + 1
     if request.status or request.group or request.text:

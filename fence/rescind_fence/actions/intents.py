@@ -34,7 +34,7 @@ from rescind_fence.rules.retention import last_receipt
 from rescind_fence.store.contention import Contender
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import tombstones
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Plan, Txn, together
 
@@ -42,51 +42,51 @@ T = TypeVar("T")
 
 
 @serves(Create)
-async def create(store: Store, origin: Origin, request: Create) -> Intent:
+async def create(store: Store, ctx: RequestContext, request: Create) -> Intent:
     rule = partial(rules.create, request=request)
     try:
-        return await _change(store, origin, request.change, rule, essential=False, joining=request.groups)
+        return await _change(store, ctx, request.change, rule, essential=False, joining=request.groups)
     except Archived as error:
         raise Conflict(f"{error}. An id is never used again") from None
 
 
 @serves(Supersede)
-async def supersede(store: Store, origin: Origin, request: Supersede) -> Intent:
-    return await _change(store, origin, request.change, lambda edit: rules.supersede(edit, request))
+async def supersede(store: Store, ctx: RequestContext, request: Supersede) -> Intent:
+    return await _change(store, ctx, request.change, lambda edit: rules.supersede(edit, request))
 
 
 @serves(Amend)
-async def amend(store: Store, origin: Origin, request: Amend) -> Intent:
-    return await _change(store, origin, request.change, lambda edit: rules.amend(edit, request.patch))
+async def amend(store: Store, ctx: RequestContext, request: Amend) -> Intent:
+    return await _change(store, ctx, request.change, lambda edit: rules.amend(edit, request.patch))
 
 
 @serves(Reopen)
-async def reopen(store: Store, origin: Origin, request: Reopen) -> Intent:
-    return await _change(store, origin, request.change, lambda e: rules.reopen(e, request), essential=False)
+async def reopen(store: Store, ctx: RequestContext, request: Reopen) -> Intent:
+    return await _change(store, ctx, request.change, lambda e: rules.reopen(e, request), essential=False)
 
 
 @serves(Pause)
-async def pause(store: Store, origin: Origin, request: Pause) -> Intent:
-    return await _change(store, origin, request.change, rules.pause, halts=True)
+async def pause(store: Store, ctx: RequestContext, request: Pause) -> Intent:
+    return await _change(store, ctx, request.change, rules.pause, halts=True)
 
 
 @serves(Defer)
-async def defer(store: Store, origin: Origin, request: Defer) -> Intent:
-    return await _change(store, origin, request.change, lambda edit: rules.defer(edit, request.until))
+async def defer(store: Store, ctx: RequestContext, request: Defer) -> Intent:
+    return await _change(store, ctx, request.change, lambda edit: rules.defer(edit, request.until))
 
 
 @serves(Resume)
-async def resume(store: Store, origin: Origin, request: Resume) -> Intent:
-    return await _change(store, origin, request.change, lambda e: rules.resume(e, request), essential=False)
+async def resume(store: Store, ctx: RequestContext, request: Resume) -> Intent:
+    return await _change(store, ctx, request.change, lambda e: rules.resume(e, request), essential=False)
 
 
 @serves(Cancel)
-async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
-    keys = store.intent(origin.principal.tenant, request.change.intent)
+async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
+    keys = store.intent(ctx.principal.tenant, request.change.intent)
 
     def decide(state: State, now: int) -> Plan[Revocation]:
         rule = partial(rules.cancel, leave_fence=request.leave_fence)
-        return _remembered(intent_batches.decide(store, Edit(keys, origin, request.change, state, now), rule))
+        return _remembered(intent_batches.decide(store, Edit(keys, ctx, request.change, state, now), rule))
 
     load = partial(_state, store, keys, request.change.scope, holds=False)
     contender = _contender(keys, request.change, halts=True)
@@ -94,7 +94,7 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
     try:
         with tombstones.heeding(keys):
             cause = await store.transact(
-                keys.partition, load, decide, origin, once=Revocation, guess=guess, contender=contender
+                keys.partition, load, decide, ctx, once=Revocation, guess=guess, contender=contender
             )
             return await receipts.of(store, keys, cause)
     except Archived as error:
@@ -105,30 +105,30 @@ async def cancel(store: Store, origin: Origin, request: Cancel) -> Receipt:
 
 
 @serves(GetIntent)
-async def get(store: Store, origin: Origin, request: GetIntent) -> Intent:
+async def get(store: Store, ctx: RequestContext, request: GetIntent) -> Intent:
     return await intent_status.intent(
-        store, store.intent(origin.principal.tenant, request.intent), request.version
+        store, store.intent(ctx.principal.tenant, request.intent), request.version
     )
 
 
 async def _change(
     store: Store,
-    origin: Origin,
+    ctx: RequestContext,
     change: Change,
     rule: Callable[[Edit], Plan[Intent]],
     essential: bool = True,
     joining: Sequence[str] = (),
     halts: bool = False,
 ) -> Intent:
-    keys = store.intent(origin.principal.tenant, change.intent)
+    keys = store.intent(ctx.principal.tenant, change.intent)
 
     def decide(state: State, now: int) -> Plan[Intent]:
-        return _remembered(intent_batches.decide(store, Edit(keys, origin, change, state, now), rule))
+        return _remembered(intent_batches.decide(store, Edit(keys, ctx, change, state, now), rule))
 
     load = partial(_state, store, keys, change.scope, joining)
     contender = _contender(keys, change, halts)
     return await store.transact(
-        keys.partition, load, decide, origin, once=Intent, essential=essential, contender=contender
+        keys.partition, load, decide, ctx, once=Intent, essential=essential, contender=contender
     )
 
 

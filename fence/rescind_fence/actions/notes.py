@@ -18,7 +18,7 @@ from rescind_fence.rules.authors import Speaker
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Count, Plan, one, together
 from rescind_fence.wire import Page
@@ -27,9 +27,9 @@ _PAGE = 100
 
 
 @serves(WriteNote)
-async def write(store: Store, origin: Origin, request: WriteNote) -> Noted:
-    keys, entry = store.intent(origin.principal.tenant, request.intent), request.entry
-    ledger, id = rules.address(origin, request.scope, entry)
+async def write(store: Store, ctx: RequestContext, request: WriteNote) -> Noted:
+    keys, entry = store.intent(ctx.principal.tenant, request.intent), request.entry
+    ledger, id = rules.address(ctx, request.scope, entry)
 
     def decide(found: tuple[Speaker, Stored[Any] | None, int], now: int) -> Plan[Noted]:
         writer, stored, constraints = found
@@ -37,9 +37,9 @@ async def write(store: Store, origin: Origin, request: WriteNote) -> Noted:
             return Plan(Noted(refusal=writer.refusal))
         # Workers must not be able to use up the room that an owner needs.
         if isinstance(entry, Constrain) and stored is None:
-            room = limits.CONSTRAINTS * (1 if origin.principal.role is Role.WORKER else 2)
+            room = limits.CONSTRAINTS * (1 if ctx.principal.role is Role.WORKER else 2)
             limits.count("constraints in force", constraints + 1, room)
-        pen = rules.Pen(origin, writer.where, now)
+        pen = rules.Pen(ctx, writer.where, now)
         note = rules.written(pen, id, stored.record if stored else None, entry)
         txn = rules.record(keys, pen, stored, note, getattr(entry, "reason", ""), **writer.named)
         if not txn.writes:
@@ -48,18 +48,18 @@ async def write(store: Store, origin: Origin, request: WriteNote) -> Noted:
         return Plan(Noted(note), writer.vouch(txn), remember=True)
 
     query = together(
-        speaker.of(keys, origin, request.authority, request.scope),
+        speaker.of(keys, ctx, request.authority, request.scope),
         records.note(keys, ledger, id),
         one(Count(keys.index, records.unexpired(store.now())), int),
     )
     return await store.transact(
-        keys.partition, partial(current_state.read, store, keys, query), decide, origin, once=Noted
+        keys.partition, partial(current_state.read, store, keys, query), decide, ctx, once=Noted
     )
 
 
 @serves(ReadNotes)
-async def read(store: Store, origin: Origin, request: ReadNotes) -> Page[Note]:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def read(store: Store, ctx: RequestContext, request: ReadNotes) -> Page[Note]:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     head = await current_state.read(store, keys, intents.existing_head(keys))
     if request.id is not None:
         stored = await store.read(keys.partition, records.note(keys, request.ledger, request.id))

@@ -15,7 +15,7 @@ from rescind_fence.records import ledger
 from rescind_fence.records import operations as records
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.transactions.txn import Members, Span, each, one
 from rescind_fence.wire import Page
@@ -25,9 +25,9 @@ _SCAN = 1000
 
 
 @serves(SearchOperations)
-async def search(store: Store, origin: Origin, request: SearchOperations) -> Page[FoundOperation]:
+async def search(store: Store, ctx: RequestContext, request: SearchOperations) -> Page[FoundOperation]:
     """With an effect to match, a page may be short or empty and still have a cursor."""
-    tenant, reach = origin.principal.tenant, _SCAN if request.effect else request.limit
+    tenant, reach = ctx.principal.tenant, _SCAN if request.effect else request.limit
     states = [request.state] if request.state else list(State)
     narrower = [records.FOR_A_PERSON] * request.needs_person or [records.FAILED] * request.failed
     prefixes = narrower or list(map(records.listing_prefix, states))

@@ -38,21 +38,21 @@ from rescind_fence.store.store import Store
 from rescind_fence.transactions import codec, index, values
 from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Add, Members, Plan, Prune, Txn, build, each, one, together
 
 
 @serves(Admit)
-async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
-    origin.principal.require_grant(request.effect.name, request.effect.target)
-    keys = store.intent(origin.principal.tenant, request.authority.intent)
-    gate = _gate(keys, origin, request)
+async def admit(store: Store, ctx: RequestContext, request: Admit) -> Admission:
+    ctx.principal.require_grant(request.effect.name, request.effect.target)
+    keys = store.intent(ctx.principal.tenant, request.authority.intent)
+    gate = _gate(keys, ctx, request)
     admission = await store.transact(
         keys.partition,
         partial(_scene, store, gate),
         gate.decide,
-        origin,
+        ctx,
         once=Admission,
         guess=_plain_admission(store, gate),
         essential=False,
@@ -61,48 +61,48 @@ async def admit(store: Store, origin: Origin, request: Admit) -> Admission:
         # If the report comes to this replica, it can be decided without a read too.
         stored = Stored(gate.admitted, codec.dump(gate.admitted))
         admitted = Exhibit(stored, [], request.authority.groups)
-        store.expect(_name(keys, request.key, origin.request), admitted)
+        store.expect(_name(keys, request.key, ctx.request), admitted)
     return admission
 
 
 @serves(Enquire)
-async def enquire(store: Store, origin: Origin, request: Enquire) -> Decision | None:
+async def enquire(store: Store, ctx: RequestContext, request: Enquire) -> Decision | None:
     asked = request.admit
-    origin.principal.require_grant(asked.effect.name, asked.effect.target)
-    keys = store.intent(origin.principal.tenant, asked.authority.intent)
-    gate = _gate(keys, origin, asked)
+    ctx.principal.require_grant(asked.effect.name, asked.effect.target)
+    keys = store.intent(ctx.principal.tenant, asked.authority.intent)
+    gate = _gate(keys, ctx, asked)
     scene = await _scene(store, gate)
     return gate.refusal(scene, gate.clearance(scene, store.now()))
 
 
 @serves(Report)
-async def report(store: Store, origin: Origin, request: Report) -> State | None:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def report(store: Store, ctx: RequestContext, request: Report) -> State | None:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     pick = partial(Record.ticketed, ticket=request.ticket)
     load = partial(exhibit, store, keys, request.key, pick, request.scope)
     expected = store.expected(_name(keys, request.key, request.ticket))
-    decide = partial(evidence.report, keys, origin, request)
+    decide = partial(evidence.report, keys, ctx, request)
     guess = decide(expected, store.now()) if expected else None
-    return await store.transact(keys.partition, load, decide, origin, guess=guess)
+    return await store.transact(keys.partition, load, decide, ctx, guess=guess)
 
 
 @serves(Extend)
-async def extend(store: Store, origin: Origin, request: Extend) -> bool:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def extend(store: Store, ctx: RequestContext, request: Extend) -> bool:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     load = partial(exhibit, store, keys, request.key, partial(Record.ticketed, ticket=request.ticket))
-    return await store.transact(keys.partition, load, partial(evidence.extend, keys, origin, request), origin)
+    return await store.transact(keys.partition, load, partial(evidence.extend, keys, ctx, request), ctx)
 
 
 @serves(ReportState)
-async def report_state(store: Store, origin: Origin, request: ReportState) -> None:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def report_state(store: Store, ctx: RequestContext, request: ReportState) -> None:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     query = together(records.operation(keys, request.key), notes.resource(keys, request.state.resource))
-    await store.transact(keys.partition, query, partial(evidence.report_state, keys, origin, request), origin)
+    await store.transact(keys.partition, query, partial(evidence.report_state, keys, ctx, request), ctx)
 
 
 @serves(Resolve)
-async def resolve(store: Store, origin: Origin, request: Resolve) -> OperationEntry:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def resolve(store: Store, ctx: RequestContext, request: Resolve) -> OperationEntry:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     undo_key = undo.key_for(request.key)
 
     async def load() -> tuple[Exhibit, Stored[Record] | None]:
@@ -110,14 +110,14 @@ async def resolve(store: Store, origin: Origin, request: Resolve) -> OperationEn
         return found, await store.read(keys.partition, records.operation(keys, undo_key))
 
     def decide(found: tuple[Exhibit, Stored[Record] | None], now: int) -> Plan[OperationEntry]:
-        plan, compensation = evidence.resolve(keys, origin, request, found[0], now), found[1]
+        plan, compensation = evidence.resolve(keys, ctx, request, found[0], now), found[1]
         if plan.txn and plan.txn.writes and request.state is State.COMPENSATED:
             if compensation and compensation.record.unresolved():
                 raise Conflict(f"its compensation {undo_key!r} may have taken effect too; settle that first")
             plan.txn.require(records.unchanged(keys, undo_key, compensation))
         return plan
 
-    return await store.transact(keys.partition, load, decide, origin, once=OperationEntry)
+    return await store.transact(keys.partition, load, decide, ctx, once=OperationEntry)
 
 
 async def exhibit(
@@ -138,16 +138,16 @@ async def exhibit(
 
 
 @serves(GetOperation)
-async def get(store: Store, origin: Origin, request: GetOperation) -> OperationDetail:
-    keys, key = store.intent(origin.principal.tenant, request.intent), request.key
+async def get(store: Store, ctx: RequestContext, request: GetOperation) -> OperationDetail:
+    keys, key = store.intent(ctx.principal.tenant, request.intent), request.key
     _, stored = await store.read(
         keys.partition, together(intents.existing_head(keys), records.operation(keys, key))
     )
     if stored is None:
         raise NotFound(f"intent {keys.id!r} has no operation {key!r}")
     attempt = stored.record.deciding
-    if origin.principal.role in (Role.WORKER, Role.GATEWAY):
-        origin.principal.require_use(attempt.effect.name, attempt.effect.target)
+    if ctx.principal.role in (Role.WORKER, Role.GATEWAY):
+        ctx.principal.require_use(attempt.effect.name, attempt.effect.target)
     fields = records.arguments_field(key, attempt), records.result_field(key, attempt.fingerprint)
     arguments, result = await store.read(keys.partition, each([values.read(keys, field) for field in fields]))
     return OperationDetail(
@@ -160,10 +160,10 @@ async def get(store: Store, origin: Origin, request: GetOperation) -> OperationD
 
 
 @serves(OfferEffects)
-async def offer(store: Store, origin: Origin, request: OfferEffects) -> None:
+async def offer(store: Store, ctx: RequestContext, request: OfferEffects) -> None:
     until = store.now() + timestamps.from_seconds(request.seconds)
     txn = Txn(fleeting=True)
-    served = request.performs if origin.principal.role is Role.GATEWAY else []
+    served = request.performs if ctx.principal.role is Role.GATEWAY else []
     offers = (
         (key_names.answerers, request.effects),
         (key_names.performers, request.performs),
@@ -171,10 +171,10 @@ async def offer(store: Store, origin: Origin, request: OfferEffects) -> None:
     )
     for listing, pairs in offers:
         for effect, target in pairs:
-            origin.principal.require_grant(effect, target)
-            key = listing(origin.principal.tenant, effect, target)
+            ctx.principal.require_grant(effect, target)
+            key = listing(ctx.principal.tenant, effect, target)
             txn.write(Prune(key), Add(key, request.address, until))
-    await store.commit(store.home, txn, deadline=origin.deadline)
+    await store.commit(store.home, txn, deadline=ctx.deadline)
 
 
 def _name(keys: IntentKeys, key: str, ticket: str) -> Hashable:
@@ -182,8 +182,8 @@ def _name(keys: IntentKeys, key: str, ticket: str) -> Hashable:
     return "admitted", keys.operations, key, ticket
 
 
-def _gate(keys: IntentKeys, origin: Origin, request: Admit) -> Gate:
-    return (CleanupGate if request.authority.mandate.cleanup else Gate)(keys, origin, request)
+def _gate(keys: IntentKeys, ctx: RequestContext, request: Admit) -> Gate:
+    return (CleanupGate if request.authority.mandate.cleanup else Gate)(keys, ctx, request)
 
 
 def _plain_admission(store: Store, gate: Gate) -> Plan[Admission] | None:
@@ -216,7 +216,7 @@ async def _scene(store: Store, gate: Gate) -> Scene:
         scene, gate.errand, gate.original = await store.read(keys.partition, about)
         if gate.unauthorised(scene):
             return scene
-        return replace(scene, conditions=await gate_conditions.read(store, keys, gate.origin, request))
+        return replace(scene, conditions=await gate_conditions.read(store, keys, gate.ctx, request))
     scene = await current_state.read(store, keys, query)
     if gate.unauthorised(scene):
         # After a mass stop there may be thousands of these, and no predecessor would change the answer.
@@ -228,5 +228,5 @@ async def _scene(store: Store, gate: Gate) -> Scene:
     flagged, unflagged = await store.read(
         keys.partition, each([records.indexed(keys, s, VIEW) for s in spans])
     )
-    found = await gate_conditions.read(store, keys, gate.origin, request)
+    found = await gate_conditions.read(store, keys, gate.ctx, request)
     return replace(scene, predecessors=flagged, unflagged=unflagged, conditions=found)

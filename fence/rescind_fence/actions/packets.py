@@ -38,7 +38,7 @@ from rescind_fence.rules import progress as lines
 from rescind_fence.rules.progress import Survey
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, values
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Count, Query, Span, each, one, together
 
@@ -48,16 +48,16 @@ _JUDGED = 1000
 
 
 @serves(GetProgress)
-async def progress(store: Store, origin: Origin, request: GetProgress) -> Progress:
-    return lines.progress(await _survey(store, origin, store.intent(origin.principal.tenant, request.intent)))
+async def progress(store: Store, ctx: RequestContext, request: GetProgress) -> Progress:
+    return lines.progress(await _survey(store, ctx, store.intent(ctx.principal.tenant, request.intent)))
 
 
 @serves(GetPacket)
-async def packet(store: Store, origin: Origin, request: GetPacket) -> Packet:
-    keys, now = store.intent(origin.principal.tenant, request.intent), store.now()
+async def packet(store: Store, ctx: RequestContext, request: GetPacket) -> Packet:
+    keys, now = store.intent(ctx.principal.tenant, request.intent), store.now()
     skips, length = await store.read(keys.partition, together(history.skips(keys), history.length(keys)))
     sequence = skips.sequence(length)
-    survey = await _survey(store, origin, keys)
+    survey = await _survey(store, ctx, keys)
     intent = survey.intent
     query = together(
         artifact_records.view(keys, intent.version),
@@ -75,7 +75,7 @@ async def packet(store: Store, origin: Origin, request: GetPacket) -> Packet:
     work = ListArtifacts(
         keys.id, [ArtifactKind.CANDIDATE, ArtifactKind.PLAN, ArtifactKind.RESULT], limit=_RECENT
     )
-    live = await task_actions.page(store, origin, ListTasks(keys.id, live=True))
+    live = await task_actions.page(store, ctx, ListTasks(keys.id, live=True))
     found = rules.Dossier(
         survey=survey,
         change=differences.between(before, intent) if before else None,
@@ -87,20 +87,18 @@ async def packet(store: Store, origin: Origin, request: GetPacket) -> Packet:
         constraints=constraints + await _notes(store, keys, notes.unexpired(now), 2 * limits.CONSTRAINTS),
         resources=await _notes(store, keys, notes.listing(Ledger.STATE), _ENOUGH),
         values=given,
-        recent_matters=(
-            await inbox.page(store, origin, ListInbox(keys.id, list(RequestState), _RECENT))
-        ).items,
-        checks=await _checks(store, origin, keys),
+        recent_matters=(await inbox.page(store, ctx, ListInbox(keys.id, list(RequestState), _RECENT))).items,
+        checks=await _checks(store, ctx, keys),
         waiting_tasks=[task for task in live if task.waiting_for],
         cleanups_pending=cleanups[0],
         cleanups_failed=cleanups[1],
         choices=await _notes(store, keys, notes.listing(Ledger.DECISIONS), _ENOUGH),
-        work=(await artifacts.page(store, origin, work)).items,
+        work=(await artifacts.page(store, ctx, work)).items,
     )
     return rules.packet(found, timestamps.to_date(now), sequence)
 
 
-async def _survey(store: Store, origin: Origin, keys: IntentKeys) -> Survey:
+async def _survey(store: Store, ctx: RequestContext, keys: IntentKeys) -> Survey:
     intent = await intent_status.intent(store, keys)
     query = together(operations.tally(keys, scopes.ROOT, index.EVER), fences.along(keys, scopes.ROOT))
     tally, path = await store.read(keys.partition, query)
@@ -115,7 +113,7 @@ async def _survey(store: Store, origin: Origin, keys: IntentKeys) -> Survey:
         landed_count=sum(count for bucket, count in tally.items() if bucket.state in lines.LANDED),
         in_doubt_count=sum(count for bucket, count in tally.items() if bucket.state in lines.IN_DOUBT)
         - tally[Bucket.FAILED],
-        open_matters=(await inbox.page(store, origin, ListInbox(keys.id))).items,
+        open_matters=(await inbox.page(store, ctx, ListInbox(keys.id))).items,
         waits=await _notes(store, keys, notes.OPEN_WAITS, _ENOUGH),
         failed_tasks=[stored.record for _, stored in failed],
         incomplete=await store.read(keys.partition, recovery.doubt(keys)) is not None,
@@ -182,9 +180,9 @@ def _values(keys: IntentKeys, record: Record) -> Query[tuple[Any, Any]]:
     return together(arguments, result)
 
 
-async def _checks(store: Store, origin: Origin, keys: IntentKeys) -> list[Artifact]:
+async def _checks(store: Store, ctx: RequestContext, keys: IntentKeys) -> list[Artifact]:
     request = ListArtifacts(keys.id, [ArtifactKind.VERIFICATION, ArtifactKind.EVIDENCE], limit=5 * _RECENT)
-    found = (await artifacts.page(store, origin, request)).items[:_ENOUGH]
+    found = (await artifacts.page(store, ctx, request)).items[:_ENOUGH]
     bodies = await store.read(
         keys.partition, each([values.read(keys, artifact_records.value_field(a.id)) for a in found])
     )

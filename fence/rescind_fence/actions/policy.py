@@ -10,7 +10,7 @@ from rescind_fence.policy import file
 from rescind_fence.policy.rulebook import Rulebook
 from rescind_fence.records import policy as records
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import Plan
 
 # When the reconciler takes over the copying, in case the replica that began it has died.
@@ -18,9 +18,9 @@ _COPY_WITHIN = 1_000
 
 
 @serves(ApplyPolicy)
-async def apply(store: Store, origin: Origin, request: ApplyPolicy) -> Policy:
+async def apply(store: Store, ctx: RequestContext, request: ApplyPolicy) -> Policy:
     """Returns once it is in force in every partition."""
-    tenant, book = origin.principal.tenant, await asyncio.to_thread(file.parse, request.text)
+    tenant, book = ctx.principal.tenant, await asyncio.to_thread(file.parse, request.text)
 
     async def load() -> tuple[int, Policy | None]:
         # The copies first, so that they are ahead only if the home partition has lost versions.
@@ -37,20 +37,20 @@ async def apply(store: Store, origin: Origin, request: ApplyPolicy) -> Policy:
         # Or each run of a deployment script would void every approval.
         if before and before.text == request.text and whole:
             return Plan(before)
-        by = origin.principal.actor, request.reason, timestamps.to_date(now)
+        by = ctx.principal.actor, request.reason, timestamps.to_date(now)
         made = Policy(version, request.text, *by, floor if book.exempt_existing and whole else version)
         return Plan(made, records.save(store.home, tenant, latest, made, now + _COPY_WITHIN), remember=True)
 
-    made = await store.transact(store.home, load, decide, origin, once=Policy)
+    made = await store.transact(store.home, load, decide, ctx, once=Policy)
     await _spread(store, tenant, made)
     return made
 
 
 @serves(GetPolicy)
-async def get(store: Store, origin: Origin, request: GetPolicy) -> Policy | None:
+async def get(store: Store, ctx: RequestContext, request: GetPolicy) -> Policy | None:
     if request.version is None:
-        return await enforce(store, origin.principal.tenant)
-    if found := await store.read(store.home, records.policy(origin.principal.tenant, request.version)):
+        return await enforce(store, ctx.principal.tenant)
+    if found := await store.read(store.home, records.policy(ctx.principal.tenant, request.version)):
         return found
     raise NotFound(f"there is no version {request.version} of the policy")
 

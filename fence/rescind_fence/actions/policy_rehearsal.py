@@ -13,18 +13,18 @@ from rescind_fence.policy.rulebook import Rulebook
 from rescind_fence.records import intents, operations
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import values
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.tombstones import unless_archived
 from rescind_fence.transactions.txn import together
 
 
 @serves(RehearsePolicy)
-async def rehearse(store: Store, origin: Origin, request: RehearsePolicy) -> Rehearsal:
+async def rehearse(store: Store, ctx: RequestContext, request: RehearsePolicy) -> Rehearsal:
     book = await asyncio.to_thread(file.parse, request.text)
     page = await operation_search.search(
-        store, origin, SearchOperations(since=request.since, cursor=request.cursor)
+        store, ctx, SearchOperations(since=request.since, cursor=request.cursor)
     )
-    tenant = origin.principal.tenant
+    tenant = ctx.principal.tenant
     found = await asyncio.gather(
         *(unless_archived(store.intent(tenant, e.intent), _try(store, tenant, book, e)) for e in page)
     )

@@ -12,7 +12,7 @@ from rescind_fence.records import receipts as records
 from rescind_fence.rules import receipts as rules
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import together
 from rescind_fence.wire import Page
@@ -22,8 +22,8 @@ _CHECKPOINTS = 20
 
 
 @serves(GetReceipt)
-async def get(store: Store, origin: Origin, request: GetReceipt) -> Receipt:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def get(store: Store, ctx: RequestContext, request: GetReceipt) -> Receipt:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     return await of(store, keys, await _cause(store, keys, request.epoch))
 
 
@@ -37,8 +37,8 @@ async def of(store: Store, keys: IntentKeys, cause: Revocation) -> Receipt:
 
 
 @serves(ListOperations)
-async def operations(store: Store, origin: Origin, request: ListOperations) -> Page[OperationEntry]:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def operations(store: Store, ctx: RequestContext, request: ListOperations) -> Page[OperationEntry]:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     scope, epoch = scopes.ROOT, index.EVER
     if request.epoch is not None:
         cause = await _cause(store, keys, request.epoch)

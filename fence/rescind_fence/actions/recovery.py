@@ -14,7 +14,7 @@ from rescind_fence.records.recovery import Continuity
 from rescind_fence.rules import recovery as rules
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import positions
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import Queued, Txn, build, one, together
 
 log = logging.getLogger("rescind.journal")
@@ -36,14 +36,14 @@ async def status(store: Store) -> list[PartitionStatus]:
 
 
 @serves(ListPartitions)
-async def partitions(store: Store, origin: Origin, request: ListPartitions) -> list[PartitionStatus]:
-    _require_root(origin)
+async def partitions(store: Store, ctx: RequestContext, request: ListPartitions) -> list[PartitionStatus]:
+    _require_root(ctx)
     return await status(store)
 
 
 @serves(Recover)
-async def recover(store: Store, origin: Origin, request: Recover) -> list[int]:
-    _require_root(origin)
+async def recover(store: Store, ctx: RequestContext, request: Recover) -> list[int]:
+    _require_root(ctx)
     found = await asyncio.gather(*(store.read(p, records.continuity(p), "either") for p in store.partitions))
     waiting = [(p, seen) for p, seen in zip(store.partitions, found, strict=True) if seen.needs_admin]
     if request.ruling is Ruling.NOTHING_LOST and (lost := [(p, c) for p, c in waiting if _proven(c)]):
@@ -52,11 +52,11 @@ async def recover(store: Store, origin: Origin, request: Recover) -> list[int]:
         # Unverified again, so that recovery takes it up, and with it any cancel that has been waiting.
         ruled = records.note(partition, ruling=request.ruling, primary="")
         txn = Txn(records.still(partition, closed=seen.closed), ruled, fleeting=True)
-        if not await store.commit(partition, txn, deadline=origin.deadline, when="either"):
+        if not await store.commit(partition, txn, deadline=ctx.deadline, when="either"):
             raise Conflict(f"partition {partition.number} has changed meanwhile; look at it again")
         log.warning(
             "%r ruled %s for partition %d: %r",
-            origin.principal.actor,
+            ctx.principal.actor,
             request.ruling,
             partition.number,
             request.reason,
@@ -66,10 +66,10 @@ async def recover(store: Store, origin: Origin, request: Recover) -> list[int]:
 
 
 @serves(Redeclare)
-async def redeclare(store: Store, origin: Origin, request: Redeclare) -> bool:
+async def redeclare(store: Store, ctx: RequestContext, request: Redeclare) -> bool:
     admit = request.admit
-    origin.principal.require_grant(admit.effect.name, admit.effect.target)
-    keys = store.intent(origin.principal.tenant, admit.authority.intent)
+    ctx.principal.require_grant(admit.effect.name, admit.effect.target)
+    keys = store.intent(ctx.principal.tenant, admit.authority.intent)
     query = build(
         rules.Gap,
         intents.existing_head(keys),
@@ -79,13 +79,13 @@ async def redeclare(store: Store, origin: Origin, request: Redeclare) -> bool:
         runs.run(keys, admit.authority.run),
     )
     load = partial(current_state.read, store, keys, query)
-    return await store.transact(keys.partition, load, partial(rules.redeclare, keys, origin, request), origin)
+    return await store.transact(keys.partition, load, partial(rules.redeclare, keys, ctx, request), ctx)
 
 
 def _proven(seen: Continuity) -> bool:
     return seen.closed not in (records.SHORT, records.UNHEARD)
 
 
-def _require_root(origin: Origin) -> None:
-    if not origin.principal.root:
+def _require_root(ctx: RequestContext) -> None:
+    if not ctx.principal.root:
         raise Forbidden("the store is shared by all tenants, so this needs the root token")

@@ -33,7 +33,7 @@ from rescind_fence.rules.run_endings import Situation
 from rescind_fence.rules.runs import Opening
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import Equals, Keep, Query, Txn, build, each, together
 
@@ -46,51 +46,49 @@ _AT_A_TIME = 8
 
 
 @serves(OpenRun)
-async def open_run(store: Store, origin: Origin, request: OpenRun) -> Opened:
-    keys = store.intent(origin.principal.tenant, request.intent)
-    load = partial(current_state.read, store, keys, opening(store, keys, origin, request))
-    decide = partial(rules.open_run, keys, origin, request)
-    return await store.transact(keys.partition, load, decide, origin, once=Opened, essential=False)
+async def open_run(store: Store, ctx: RequestContext, request: OpenRun) -> Opened:
+    keys = store.intent(ctx.principal.tenant, request.intent)
+    load = partial(current_state.read, store, keys, opening(store, keys, ctx, request))
+    decide = partial(rules.open_run, keys, ctx, request)
+    return await store.transact(keys.partition, load, decide, ctx, once=Opened, essential=False)
 
 
-def opening(store: Store, keys: IntentKeys, origin: Origin, request: OpenRun) -> Query[Opening]:
+def opening(store: Store, keys: IntentKeys, ctx: RequestContext, request: OpenRun) -> Query[Opening]:
     return build(
         Opening,
         intents.state(keys, request.scope).map(partial(intent_cache.keep, store, keys)),
         intents.past_version(keys, request.version),
-        records.lease(keys.partition.lease(keys.tenant, origin.principal.actor, request.session)),
-        records.run(keys, origin.request),
+        records.lease(keys.partition.lease(keys.tenant, ctx.principal.actor, request.session)),
+        records.run(keys, ctx.request),
         intent_marks.uptake(keys, request.version),
     )
 
 
 @serves(GetRun)
-async def get(store: Store, origin: Origin, request: GetRun) -> Authority:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def get(store: Store, ctx: RequestContext, request: GetRun) -> Authority:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     if (stored := await store.read(keys.partition, records.run(keys, request.run))) is None:
         raise NotFound(f"intent {keys.id!r} has no run {request.run}")
-    return rules.held_by(origin, stored.record).authority
+    return rules.held_by(ctx, stored.record).authority
 
 
 @serves(CheckRun)
-async def check(store: Store, origin: Origin, request: CheckRun) -> Decision | None:
-    actor, authority = origin.principal.actor, request.authority
-    keys = store.intent(origin.principal.tenant, authority.intent)
+async def check(store: Store, ctx: RequestContext, request: CheckRun) -> Decision | None:
+    actor, authority = ctx.principal.actor, request.authority
+    keys = store.intent(ctx.principal.tenant, authority.intent)
     standing = await current_state.read(store, keys, records.standing(keys, actor, authority, request.scope))
     return rules.judge(actor, authority, standing)
 
 
 @serves(TellRuns)
-async def tell(store: Store, origin: Origin, request: TellRuns) -> list[Revocation | None]:
+async def tell(store: Store, ctx: RequestContext, request: TellRuns) -> list[Revocation | None]:
     if len(request.news) > _FEW:
-        queue_as(Priority.BACKGROUND, origin.principal.tenant)
+        queue_as(Priority.BACKGROUND, ctx.principal.tenant)
 
     async def record(news: list[RunNews]) -> list[Revocation | None]:
-        keys = store.intent(origin.principal.tenant, news[0].name.intent)
+        keys = store.intent(ctx.principal.tenant, news[0].name.intent)
         load = partial(situations, store, keys, [item.name.run for item in news])
-        return await store.transact(
-            keys.partition, load, partial(run_endings.tell, keys, origin, news), origin
-        )
+        return await store.transact(keys.partition, load, partial(run_endings.tell, keys, ctx, news), ctx)
 
     causes: dict[RunName, Revocation | None] = {}
     for start in range(0, len(request.news), _AT_A_TIME):
@@ -134,15 +132,15 @@ async def situations(store: Store, keys: IntentKeys, ids: Sequence[str]) -> list
 
 
 @serves(Heartbeat)
-async def heartbeat(store: Store, origin: Origin, request: Heartbeat) -> Pulse:
+async def heartbeat(store: Store, ctx: RequestContext, request: Heartbeat) -> Pulse:
     watched: dict[PartitionKeys, list[tuple[IntentKeys, Watch]]] = defaultdict(list)
     for watch in request.watches:
-        keys = store.intent(origin.principal.tenant, watch.intent)
+        keys = store.intent(ctx.principal.tenant, watch.intent)
         watched[keys.partition].append((keys, watch))
 
     async def beat(partition: PartitionKeys, watches: list[tuple[IntentKeys, Watch]]) -> Pulse:
         try:
-            return await _beat(store, origin, request, partition, watches)
+            return await _beat(store, ctx, request, partition, watches)
         except Unavailable:
             if len(watched) == 1:
                 raise
@@ -161,21 +159,21 @@ async def heartbeat(store: Store, origin: Origin, request: Heartbeat) -> Pulse:
 
 async def _beat(
     store: Store,
-    origin: Origin,
+    ctx: RequestContext,
     request: Heartbeat,
     partition: PartitionKeys,
     watches: list[tuple[IntentKeys, Watch]],
 ) -> Pulse:
-    key = partition.lease(origin.principal.tenant, origin.principal.actor, request.session)
+    key = partition.lease(ctx.principal.tenant, ctx.principal.actor, request.session)
     lifetime = timestamps.from_seconds(request.lease_seconds)
     leases = list({watch.lease for _, watch in watches})
     renewals = [
         Txn([Equals(key, None, lease)], [Keep(key, lease, lifetime)], fleeting=True) for lease in leases
     ]
     renewed, epochs, groups_changed_at = await asyncio.gather(
-        asyncio.gather(*(store.commit(partition, txn, deadline=origin.deadline) for txn in renewals)),
+        asyncio.gather(*(store.commit(partition, txn, deadline=ctx.deadline) for txn in renewals)),
         store.read(partition, each([intents.epoch(keys) for keys, _ in watches])),
-        store.read(partition, groups.changed_at(partition, origin.principal.tenant)),
+        store.read(partition, groups.changed_at(partition, ctx.principal.tenant)),
     )
     wanted: list[tuple[IntentKeys, int]] = []
     for (keys, watch), epoch in zip(watches, epochs, strict=True):

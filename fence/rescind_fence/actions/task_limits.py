@@ -15,7 +15,7 @@ from rescind_fence.model.tasks import AdmissionLimits, GetLimits, Rest, SetLimit
 from rescind_fence.records import runs, task_slots
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import keys as names
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import Equals, Keep, Plan, Txn, constant, each
 
 _LOCKED_FOR = 2_000
@@ -40,16 +40,16 @@ class Ration:
 
 
 @asynccontextmanager
-async def ration(store: Store, origin: Origin, allowed: AdmissionLimits) -> AsyncIterator[Ration]:
-    tenant, lock = origin.principal.tenant, names.admitting(origin.principal.tenant)
+async def ration(store: Store, ctx: RequestContext, allowed: AdmissionLimits) -> AsyncIterator[Ration]:
+    tenant, lock = ctx.principal.tenant, names.admitting(ctx.principal.tenant)
     most = {speculative: n for speculative in (False, True) if (n := allowed.of(speculative)) is not None}
     if not most:
-        yield Ration({}, origin.deadline)
+        yield Ration({}, ctx.deadline)
         return
-    take = Txn([Equals(lock, None, None)], [Keep(lock, origin.request, _LOCKED_FOR)], fleeting=True)
+    take = Txn([Equals(lock, None, None)], [Keep(lock, ctx.request, _LOCKED_FOR)], fleeting=True)
     while True:
         asked_at = store.now()
-        if await store.commit(store.home, take, deadline=origin.deadline):
+        if await store.commit(store.home, take, deadline=ctx.deadline):
             break
         await asyncio.sleep(random.uniform(0.002, 0.02))
     try:
@@ -60,37 +60,37 @@ async def ration(store: Store, origin: Origin, allowed: AdmissionLimits) -> Asyn
             )
         )
         free = {kind: most[kind] - sum(counts) for kind, *counts in zip(most, *used, strict=True)}
-        yield Ration(free, min(origin.deadline, asked_at + _LOCKED_FOR - 1))
+        yield Ration(free, min(ctx.deadline, asked_at + _LOCKED_FOR - 1))
     finally:
         with suppress(Unavailable):
             await store.commit(
-                store.home, Txn([Equals(lock, None, origin.request)], [Keep(lock, "", 1)], fleeting=True)
+                store.home, Txn([Equals(lock, None, ctx.request)], [Keep(lock, "", 1)], fleeting=True)
             )
 
 
 @serves(SetLimits)
-async def set_limits(store: Store, origin: Origin, request: SetLimits) -> AdmissionLimits:
+async def set_limits(store: Store, ctx: RequestContext, request: SetLimits) -> AdmissionLimits:
     def decide(_: None, now: int) -> Plan[AdmissionLimits]:
-        write = task_slots.save_limits(origin.principal.tenant, request.wanted)
+        write = task_slots.save_limits(ctx.principal.tenant, request.wanted)
         return Plan(request.wanted, Txn(writes=[write]), remember=True)
 
-    return await store.transact(store.home, constant(None), decide, origin, once=AdmissionLimits)
+    return await store.transact(store.home, constant(None), decide, ctx, once=AdmissionLimits)
 
 
 @serves(GetLimits)
-async def get_limits(store: Store, origin: Origin, request: GetLimits) -> AdmissionLimits:
-    return await store.read(store.home, task_slots.admission_limits(origin.principal.tenant))
+async def get_limits(store: Store, ctx: RequestContext, request: GetLimits) -> AdmissionLimits:
+    return await store.read(store.home, task_slots.admission_limits(ctx.principal.tenant))
 
 
 @serves(Rest)
-async def rest(store: Store, origin: Origin, request: Rest) -> None:
+async def rest(store: Store, ctx: RequestContext, request: Rest) -> None:
     """A task that goes on takes its slot back without waiting; others then wait for the count to fall."""
     authority, mandate = request.authority, request.authority.mandate
-    keys = store.intent(origin.principal.tenant, authority.intent)
+    keys = store.intent(ctx.principal.tenant, authority.intent)
     if mandate.task:
         slot = task_slots.hold(
             keys, mandate.speculative, authority.scope, mandate.task, held=not request.resting
         )
         # If the run is no longer in good standing, its slot is gone already.
-        guards = runs.in_good_standing(keys, origin.principal.actor, authority, authority.scope)
-        await store.commit(keys.partition, Txn(guards, [slot]), deadline=origin.deadline)
+        guards = runs.in_good_standing(keys, ctx.principal.actor, authority, authority.scope)
+        await store.commit(keys.partition, Txn(guards, [slot]), deadline=ctx.deadline)

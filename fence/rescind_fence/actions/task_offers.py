@@ -21,7 +21,7 @@ from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
 from rescind_fence.records.task_queues import Line
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.jobs import BAND
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import (
@@ -68,8 +68,8 @@ class _Sight(Struct, frozen=True):
 
 
 @serves(Reserve)
-async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
-    tenant = origin.principal.tenant
+async def reserve(store: Store, ctx: RequestContext, request: Reserve) -> Offers:
+    tenant = ctx.principal.tenant
     holds = groups.copies(store.home, tenant, _label_keys(request.labels))
     names = await _queues(store, tenant, request)
     waiting, (allowed, on_labels) = await asyncio.gather(
@@ -78,7 +78,7 @@ async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
     )
     if not waiting or any(hold and hold.paused for hold in on_labels):
         return Offers([], more=False)
-    async with task_limits.ration(store, origin, allowed) as ration:
+    async with task_limits.ration(store, ctx, allowed) as ration:
         offers, cleared, more = await _round(store, tenant, waiting, request.room, request.room, ration)
         if cleared and (room := request.room - len(offers)):
             # After a mass stop the head of the queue is all dead, and new work is at its other end.
@@ -88,9 +88,9 @@ async def reserve(store: Store, origin: Origin, request: Reserve) -> Offers:
 
 
 @serves(CountQueued)
-async def count(store: Store, origin: Origin, request: CountQueued) -> int:
+async def count(store: Store, ctx: RequestContext, request: CountQueued) -> int:
     """Dead, held and delayed tasks are left out, since more workers would do nothing for them."""
-    tenant = origin.principal.tenant
+    tenant = ctx.principal.tenant
     on_labels = await store.read(store.home, groups.copies(store.home, tenant, _label_keys(request.labels)))
     if not request.names or any(hold and hold.paused for hold in on_labels):
         return 0

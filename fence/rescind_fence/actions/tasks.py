@@ -35,7 +35,7 @@ from rescind_fence.rules.tasks import Footing, Intake
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, values
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Query, build, constant, each, together
 from rescind_fence.wire import Page
@@ -44,64 +44,64 @@ _PAGE = 200
 
 
 @serves(Submit)
-async def submit(store: Store, origin: Origin, request: Submit) -> Submitted:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def submit(store: Store, ctx: RequestContext, request: Submit) -> Submitted:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     if len(request.tasks) > 1:
         queue_as(Priority.BACKGROUND, keys.tenant)
     accounts = request.parent.mandate.accounts if request.parent else ()
     pots = {Pot.EXPLORATION, Pot.EXECUTION, *request.budget}
     query = build(
         Intake,
-        _footing(keys, origin, request, request.scope),
+        _footing(keys, ctx, request, request.scope),
         each([together(records.task(keys, id), records.arguments(keys, id)) for id, _ in request.tasks]),
         each([budgets.purse(keys, account, pot) for pot in pots for account in (budgets.INTENT, *accounts)]),
     )
     load, decide = (
         partial(current_state.read, store, keys, query),
-        partial(rules.submit, keys, origin, request),
+        partial(rules.submit, keys, ctx, request),
     )
-    return await store.transact(keys.partition, load, decide, origin, once=Submitted, essential=False)
+    return await store.transact(keys.partition, load, decide, ctx, once=Submitted, essential=False)
 
 
 @serves(Adopt)
-async def adopt(store: Store, origin: Origin, request: Adopt) -> Submitted:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def adopt(store: Store, ctx: RequestContext, request: Adopt) -> Submitted:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     scope = await _scope_of(store, keys, request.task)
     query = together(
-        _footing(keys, origin, request, scope),
+        _footing(keys, ctx, request, scope),
         _prospect(keys, request.task, scope),
         records.arguments(keys, request.task),
     )
     load, decide = (
         partial(current_state.read, store, keys, query),
-        partial(rules.adopt, keys, origin, request),
+        partial(rules.adopt, keys, ctx, request),
     )
-    return await store.transact(keys.partition, load, decide, origin, once=Submitted, essential=False)
+    return await store.transact(keys.partition, load, decide, ctx, once=Submitted, essential=False)
 
 
 @serves(StartTask)
-async def start(store: Store, origin: Origin, request: StartTask) -> Started:
-    keys = store.intent(origin.principal.tenant, request.run.intent)
+async def start(store: Store, ctx: RequestContext, request: StartTask) -> Started:
+    keys = store.intent(ctx.principal.tenant, request.run.intent)
     query = build(
         task_start.Scene,
-        run_actions.opening(store, keys, origin, request.run),
+        run_actions.opening(store, keys, ctx, request.run),
         records.task(keys, request.task),
         records.arguments(keys, request.task),
         records.count(keys, ownership.obstacles(ownership.of(request.task), request.run.version)),
         each([budgets.purse(keys, budgets.INTENT, pot_for(speculative)) for speculative in (False, True)]),
     )
     # Once its reservation has lapsed, the slot may have been given to another task.
-    origin = replace(origin, deadline=min(origin.deadline, request.slot_until or origin.deadline))
+    ctx = replace(ctx, deadline=min(ctx.deadline, request.slot_until or ctx.deadline))
     load, decide = (
         partial(current_state.read, store, keys, query),
-        partial(task_start.start, keys, origin, request),
+        partial(task_start.start, keys, ctx, request),
     )
-    return await store.transact(keys.partition, load, decide, origin, once=Started, essential=False)
+    return await store.transact(keys.partition, load, decide, ctx, once=Started, essential=False)
 
 
 @serves(GetTask)
-async def get(store: Store, origin: Origin, request: GetTask) -> Task:
-    keys, id = store.intent(origin.principal.tenant, request.intent), request.task
+async def get(store: Store, ctx: RequestContext, request: GetTask) -> Task:
+    keys, id = store.intent(ctx.principal.tenant, request.intent), request.task
     query = together(
         _prospect(keys, id, await _scope_of(store, keys, id)),
         records.arguments(keys, id),
@@ -113,9 +113,9 @@ async def get(store: Store, origin: Origin, request: GetTask) -> Task:
 
 
 @serves(ListTasks)
-async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
+async def page(store: Store, ctx: RequestContext, request: ListTasks) -> Page[Task]:
     """A task that changes state between pages may be listed twice, or not at all."""
-    keys = store.intent(origin.principal.tenant, request.intent)
+    keys = store.intent(ctx.principal.tenant, request.intent)
     versions = (request.version, request.version) if request.version else ()
     spans = records.spans(records.LIVE if request.live else list(Family), request.scope, *versions)
     if request.live or request.version:
@@ -145,8 +145,8 @@ async def page(store: Store, origin: Origin, request: ListTasks) -> Page[Task]:
 
 
 @serves(CountTasks)
-async def count(store: Store, origin: Origin, request: CountTasks) -> TaskCounts:
-    keys, scope = store.intent(origin.principal.tenant, request.intent), request.scope
+async def count(store: Store, ctx: RequestContext, request: CountTasks) -> TaskCounts:
+    keys, scope = store.intent(ctx.principal.tenant, request.intent), request.scope
     _, path = await current_state.read(
         store, keys, together(intents.existing_head(keys), fences.along(keys, scope))
     )
@@ -158,11 +158,11 @@ async def count(store: Store, origin: Origin, request: CountTasks) -> TaskCounts
     return TaskCounts(queued, running, total - queued - running)
 
 
-def _footing(keys: IntentKeys, origin: Origin, request: Submit | Adopt, scope: str) -> Query[Footing]:
+def _footing(keys: IntentKeys, ctx: RequestContext, request: Submit | Adopt, scope: str) -> Query[Footing]:
     parent = request.parent
-    if parent is None and origin.principal.role is Role.WORKER:
+    if parent is None and ctx.principal.role is Role.WORKER:
         raise Forbidden("a worker queues and adopts tasks through its run, with `run.spawn` and `run.adopt`")
-    standing = runs.standing(keys, origin.principal.actor, parent, scope) if parent else constant(None)
+    standing = runs.standing(keys, ctx.principal.actor, parent, scope) if parent else constant(None)
     return build(Footing, intents.state(keys, scope), standing, intents.past_version(keys, request.version))
 
 

@@ -11,7 +11,7 @@ from rescind_fence.actions.tokens import SUCCESSOR, StoredToken
 from rescind_fence.model.tokens import GRACE_SECONDS, DeclareTokenSet, Principal, SetChanges, SetMember
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import codec, keys
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import Equals, Get, Plan, Put, Txn, each, optional
 
 # A field of its own, which a replica of an earlier release never rewrites.
@@ -51,20 +51,20 @@ class _Found(Struct):
 
 
 @serves(DeclareTokenSet)
-async def declare(store: Store, origin: Origin, request: DeclareTokenSet) -> SetChanges:
+async def declare(store: Store, ctx: RequestContext, request: DeclareTokenSet) -> SetChanges:
     # Apart from every tenant's, since the root token's sets reach into them all.
-    field = f"{_SET}{'' if origin.principal.root else origin.principal.tenant}\0{request.name}"
+    field = f"{_SET}{'' if ctx.principal.root else ctx.principal.tenant}\0{request.name}"
 
     async def load() -> _Found:
         stored = await store.read(store.home, optional(Get(keys.TOKENS, field), codec.stored_parser(_Set)))
         before = stored.record if stored else _Set()
         ids = {member.id for member in (*request.members, *before.members)} | before.withdrawn.keys()
-        return _Found(stored, await _links(store, origin.principal, ids))
+        return _Found(stored, await _links(store, ctx.principal, ids))
 
     def decide(found: _Found, now: int) -> Plan[SetChanges]:
         return _ahead(request, field, found) if request.ahead else _plan(request, field, found, now)
 
-    return await store.transact(store.home, load, decide, origin)
+    return await store.transact(store.home, load, decide, ctx)
 
 
 async def _links(store: Store, caller: Principal, ids: set[str]) -> dict[str, _Link]:

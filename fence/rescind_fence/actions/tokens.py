@@ -23,7 +23,7 @@ from rescind_fence.model.tokens import (
 )
 from rescind_fence.store.store import Store, Unverified
 from rescind_fence.transactions import codec, index, keys
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import (
     Add,
     Drop,
@@ -82,27 +82,27 @@ def works(id: str, now: int) -> Query[bool]:
 
 
 @serves(Hello)
-async def hello(store: Store, origin: Origin, request: Hello) -> Principal:
+async def hello(store: Store, ctx: RequestContext, request: Hello) -> Principal:
     # The answer sets the caller's clock, so it must follow a fresh word from the store.
-    await store.read(store.home, _token(origin.principal.id), "either")
-    return origin.principal
+    await store.read(store.home, _token(ctx.principal.id), "either")
+    return ctx.principal
 
 
 @serves(CreateToken)
-async def create(store: Store, origin: Origin, request: CreateToken) -> Principal:
-    principal = _principal(origin, request)
+async def create(store: Store, ctx: RequestContext, request: CreateToken) -> Principal:
+    principal = _principal(ctx, request)
 
     def decide(existing: StoredToken | None, now: int) -> Plan[Principal]:
         return Plan(principal, _issue(StoredToken(request.digest, principal), existing), remember=True)
 
     query = _token(principal.id)
-    return await store.transact(store.home, query, decide, origin, once=Principal, essential=False)
+    return await store.transact(store.home, query, decide, ctx, once=Principal, essential=False)
 
 
 @serves(DeclareToken)
-async def declare(store: Store, origin: Origin, request: DeclareToken) -> Principal | None:
+async def declare(store: Store, ctx: RequestContext, request: DeclareToken) -> Principal | None:
     """Make the token, or bring its grants and class up to date."""
-    digest, wanted = request.wanted.digest, _principal(origin, request.wanted)
+    digest, wanted = request.wanted.digest, _principal(ctx, request.wanted)
     id = wanted.id
 
     def decide(found: tuple[codec.Stored[StoredToken] | None, bool], now: int) -> Plan[Principal | None]:
@@ -127,11 +127,11 @@ async def declare(store: Store, origin: Origin, request: DeclareToken) -> Princi
         optional(Get(keys.TOKENS, id), codec.stored_parser(StoredToken)),
         one(Get(keys.TOKENS, _REMOVED + id), bool),
     )
-    return await store.transact(store.home, query, decide, origin, essential=False)
+    return await store.transact(store.home, query, decide, ctx, essential=False)
 
 
 @serves(RotateToken)
-async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principal:
+async def rotate(store: Store, ctx: RequestContext, request: RotateToken) -> Principal:
     id = request.digest[:TOKEN_ID_LENGTH]
 
     async def load() -> _Rotation:
@@ -141,9 +141,9 @@ async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principa
         return _Rotation(old, taken, earlier)
 
     def decide(found: _Rotation, now: int) -> Plan[Principal]:
-        if origin.principal.root and request.id == origin.principal.id:
+        if ctx.principal.root and request.id == ctx.principal.id:
             raise Invalid("the root token is not stored; rotate it with RESCIND_PREVIOUS_ROOT_TOKEN")
-        old = _managed(origin, request.id, found.old.record if found.old else None)
+        old = _managed(ctx, request.id, found.old.record if found.old else None)
         assert found.old is not None
         if old.principal.ends_at:
             raise Conflict(
@@ -162,21 +162,21 @@ async def rotate(store: Store, origin: Origin, request: RotateToken) -> Principa
             txn.write(*_removal(found.earlier.principal))
         return Plan(new, txn, remember=True)
 
-    return await store.transact(store.home, load, decide, origin, once=Principal)
+    return await store.transact(store.home, load, decide, ctx, once=Principal)
 
 
 @serves(RevokeToken)
-async def revoke(store: Store, origin: Origin, request: RevokeToken) -> Principal:
+async def revoke(store: Store, ctx: RequestContext, request: RevokeToken) -> Principal:
     def decide(stored: StoredToken | None, now: int) -> Plan[Principal]:
-        principal = _managed(origin, request.id, stored).principal
+        principal = _managed(ctx, request.id, stored).principal
         return Plan(principal, Txn(writes=_removal(principal)), remember=True)
 
-    return await store.transact(store.home, _token(request.id), decide, origin, once=Principal)
+    return await store.transact(store.home, _token(request.id), decide, ctx, once=Principal)
 
 
 @serves(ListTokens)
-async def page(store: Store, origin: Origin, request: ListTokens) -> Page[Principal]:
-    spans = index.resume([index.starting(index.join(_tenant(origin, request.tenant), ""))], request.cursor)
+async def page(store: Store, ctx: RequestContext, request: ListTokens) -> Page[Principal]:
+    spans = index.resume([index.starting(index.join(_tenant(ctx, request.tenant), ""))], request.cursor)
     entries = await store.read(store.home, one(Members(keys.TOKEN_INDEX, spans, _PAGE + 1), list))
     rows = [(entry, entry.rpartition("\0")[2]) for entry in entries]
 
@@ -188,10 +188,10 @@ async def page(store: Store, origin: Origin, request: ListTokens) -> Page[Princi
     return page_of(taken, index.cursor_after(rows, len(taken)))
 
 
-def _principal(origin: Origin, request: CreateToken) -> Principal:
+def _principal(ctx: RequestContext, request: CreateToken) -> Principal:
     return Principal(
         request.digest[:TOKEN_ID_LENGTH],
-        _tenant(origin, request.tenant),
+        _tenant(ctx, request.tenant),
         request.actor,
         request.role,
         request.grants,
@@ -215,8 +215,8 @@ def _removal(principal: Principal) -> list[Write]:
     ]
 
 
-def _managed(origin: Origin, id: str, stored: StoredToken | None) -> StoredToken:
-    if not stored or not (origin.principal.root or stored.principal.tenant == origin.principal.tenant):
+def _managed(ctx: RequestContext, id: str, stored: StoredToken | None) -> StoredToken:
+    if not stored or not (ctx.principal.root or stored.principal.tenant == ctx.principal.tenant):
         raise NotFound(f"there is no token with the id {id!r}")
     return stored
 
@@ -225,8 +225,8 @@ def _token(id: str) -> Query[StoredToken | None]:
     return optional(Get(keys.TOKENS, id), codec.parser(StoredToken))
 
 
-def _tenant(origin: Origin, named: str | None) -> str:
-    own = origin.principal.tenant
-    if named not in (None, own) and not origin.principal.root:
+def _tenant(ctx: RequestContext, named: str | None) -> str:
+    own = ctx.principal.tenant
+    if named not in (None, own) and not ctx.principal.root:
         raise Forbidden(f"this token manages the tenant {own!r}; other tenants need the root token")
     return named or own

@@ -12,7 +12,7 @@ from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules import tool_calls as rules
 from rescind_fence.rules.tool_calls import Earlier
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Plan, Query, Txn, constant, each, together
 
@@ -31,9 +31,9 @@ class _Found(NamedTuple):
 
 
 @serves(IdentifyCall)
-async def identify(store: Store, origin: Origin, request: IdentifyCall) -> Identified:
-    actor, held = origin.principal.actor, request.authority
-    keys = store.intent(origin.principal.tenant, held.intent)
+async def identify(store: Store, ctx: RequestContext, request: IdentifyCall) -> Identified:
+    actor, held = ctx.principal.actor, request.authority
+    keys = store.intent(ctx.principal.tenant, held.intent)
 
     def decide(found: _Found, now: int) -> Plan[Identified]:
         key = rules.same_as(request, found.earlier) or found.free
@@ -50,7 +50,7 @@ async def identify(store: Store, origin: Origin, request: IdentifyCall) -> Ident
         return Plan(answer, txn)
 
     load = partial(_load, store, keys, actor, request)
-    return await store.transact(keys.partition, load, decide, origin, essential=False)
+    return await store.transact(keys.partition, load, decide, ctx, essential=False)
 
 
 async def _load(store: Store, keys: IntentKeys, actor: str, request: IdentifyCall) -> _Found:

@@ -18,7 +18,7 @@ from rescind_fence.rules.undo import Deed
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, values
 from rescind_fence.transactions import keys as key_names
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import CountUnexpired, Plan, each, one, together
 
@@ -27,8 +27,8 @@ _OPERATIONS = 64
 
 
 @serves(Undo)
-async def undo(store: Store, origin: Origin, request: Undo) -> UndoPage:
-    keys = store.intent(origin.principal.tenant, request.intent)
+async def undo(store: Store, ctx: RequestContext, request: Undo) -> UndoPage:
+    keys = store.intent(ctx.principal.tenant, request.intent)
     named = request.keys or ()
     query = together(
         intents.existing_head(keys),
@@ -50,14 +50,14 @@ async def undo(store: Store, origin: Origin, request: Undo) -> UndoPage:
     active = not any(scopes.covers(hold.scope, request.scope) for hold in state.holds)
 
     def decide(deeds: list[Deed], now: int) -> Plan[UndoPage]:
-        entries, txn = rules.undo(keys, origin, request, deeds, now)
+        entries, txn = rules.undo(keys, ctx, request, deeds, now)
         page = UndoPage(entries, active, start + 1 if start else None, incomplete, bool(outside))
         # Remembered even if it found nothing, or its resend would undo what was done since.
         return Plan(page) if request.dry_run else Plan(page, txn, remember=True)
 
     once = None if request.dry_run else UndoPage
     return await store.transact(
-        keys.partition, lambda: _deeds(store, keys, admissions), decide, origin, once=once
+        keys.partition, lambda: _deeds(store, keys, admissions), decide, ctx, once=once
     )
 
 

@@ -13,14 +13,14 @@ from rescind_fence.records import unfenced as records
 from rescind_fence.records.runs import Standing
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import Plan, Txn, each, together
 
 
 @serves(DeclareUnfenced)
-async def declare(store: Store, origin: Origin, request: DeclareUnfenced) -> Decision | None:
-    actor, held = origin.principal.actor, request.authority
-    keys = store.intent(origin.principal.tenant, held.intent)
+async def declare(store: Store, ctx: RequestContext, request: DeclareUnfenced) -> Decision | None:
+    actor, held = ctx.principal.actor, request.authority
+    keys = store.intent(ctx.principal.tenant, held.intent)
     wanted = [(scope, name) for scope in scopes.path(request.scope) for name in dict.fromkeys(request.names)]
     query = together(
         runs.standing(keys, actor, held, request.scope), each([records.since(keys, *one) for one in wanted])
@@ -40,9 +40,9 @@ async def declare(store: Store, origin: Origin, request: DeclareUnfenced) -> Dec
         txn.write(
             *fences.use(keys, request.scope),
             *unfenced_placeholders.save(keys, held, actor, request.scope, request.names[0], now),
-            history.append(keys, origin, now, EventKind.UNFENCED, where, names=request.names, **details),
+            history.append(keys, ctx, now, EventKind.UNFENCED, where, names=request.names, **details),
         )
         return Plan(None, txn)
 
     load = partial(current_state.read, store, keys, query)
-    return await store.transact(keys.partition, load, decide, origin, essential=False)
+    return await store.transact(keys.partition, load, decide, ctx, essential=False)

@@ -85,13 +85,11 @@ def _outcome(operation: OperationTrace, last: int) -> str:
     return f"{named} is {_state(operation.state, operation.evidence)}{open_}{unproven}.{person}"
 
 
-def _provenance(origin: Provenance) -> str:
-    version, made = origin.version, origin.replaced
-    came = (
-        f"It came from version {version.version} ({limits.clip(version.objective)!r}){_within(origin.scope)}"
-    )
+def _provenance(ctx: Provenance) -> str:
+    version, made = ctx.version, ctx.replaced
+    came = f"It came from version {version.version} ({limits.clip(version.objective)!r}){_within(ctx.scope)}"
     if made is None:
-        return f"{came}, which no later version has replaced{' there' * bool(origin.scope)}."
+        return f"{came}, which no later version has replaced{' there' * bool(ctx.scope)}."
     return f"{came}, which version {made.version} replaced at event {made.sequence} ({made.kind})."
 
 

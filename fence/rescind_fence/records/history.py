@@ -8,7 +8,7 @@ from rescind_fence import timestamps
 from rescind_fence.model.history import Event, EventKind, Source
 from rescind_fence.requests import Role
 from rescind_fence.transactions import codec, index
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Append, Get, Length, Put, Query, Slice, Write, one, optional
 
@@ -89,13 +89,13 @@ class Skips(Struct, frozen=True, array_like=True):
         return sequence - added
 
 
-def source_of(origin: Origin) -> Source:
-    return _SOURCES.get(origin.principal.role, Source.USER)
+def source_of(ctx: RequestContext) -> Source:
+    return _SOURCES.get(ctx.principal.role, Source.USER)
 
 
 def append(
     keys: IntentKeys,
-    origin: Origin,
+    ctx: RequestContext,
     now: int,
     kind: EventKind,
     where: Position,
@@ -113,10 +113,10 @@ def append(
         where.version,
         where.epoch,
         where.scope,
-        origin.principal.actor,
-        source or source_of(origin),
+        ctx.principal.actor,
+        source or source_of(ctx),
         reason,
-        origin.trace_id,
+        ctx.trace_id,
         details,
     )
     if kind in _ANNOUNCED:

@@ -10,7 +10,7 @@ from rescind_fence.records import runs as records
 from rescind_fence.records.history import Where
 from rescind_fence.requests import Role
 from rescind_fence.rules import runs as rules
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Guard, Query, Txn
 
@@ -27,10 +27,10 @@ class Speaker(NamedTuple):
         return txn
 
 
-def of(keys: IntentKeys, origin: Origin, authority: Authority | None, scope: str) -> Query[Speaker]:
-    actor = origin.principal.actor
+def of(keys: IntentKeys, ctx: RequestContext, authority: Authority | None, scope: str) -> Query[Speaker]:
+    actor = ctx.principal.actor
     if authority is None:
-        if origin.principal.role is Role.WORKER:
+        if ctx.principal.role is Role.WORKER:
             raise Forbidden("a worker does this through its run")
         return intents.existing_head(keys).map(
             lambda head: Speaker(Where(head.current.version, head.epoch, scope), None, [], {})

@@ -14,7 +14,7 @@ from rescind_fence.records import history, runs
 from rescind_fence.records.budgets import SCALE, Purse
 from rescind_fence.records.runs import Standing
 from rescind_fence.rules import runs as run_rules
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Plan, Txn
 
@@ -35,9 +35,9 @@ def shortfall(purses: Sequence[Purse], amount: int = 1) -> Decision | None:
 
 
 def spend(
-    keys: IntentKeys, origin: Origin, request: Spend, found: tuple[Standing, list[Purse]], now: int
+    keys: IntentKeys, ctx: RequestContext, request: Spend, found: tuple[Standing, list[Purse]], now: int
 ) -> Plan[Decision | None]:
-    (standing, purses), actor, authority = found, origin.principal.actor, request.authority
+    (standing, purses), actor, authority = found, ctx.principal.actor, request.authority
     amount, pot, accounts = records.scaled(request.amount), request.pot, authority.mandate.accounts
     if authority.mandate.speculative and pot is Pot.EXECUTION:
         raise Forbidden("speculative work draws on the exploration pot, and cannot spend the execution pot")
@@ -58,12 +58,12 @@ def spend(
     where = history.Where(authority.version, authority.epoch, request.scope)
     details: dict[str, Any] = {"run": authority.run, "pot": pot, "amount": request.amount}
     if refusal:
-        event = history.append(keys, origin, now, EventKind.REFUSED, where, **details, **refusal.details())
+        event = history.append(keys, ctx, now, EventKind.REFUSED, where, **details, **refusal.details())
         return Plan(refusal, Txn(writes=[event]), remember=True)
     txn = Txn(
         [*guards, records.room_to_count(keys, pot, amount)], records.charge(keys, accounts, pot, amount)
     )
-    txn.write(history.append(keys, origin, now, EventKind.SPENT, where, **details))
+    txn.write(history.append(keys, ctx, now, EventKind.SPENT, where, **details))
     return Plan(None, txn, remember=True)
 
 

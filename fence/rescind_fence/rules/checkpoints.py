@@ -20,7 +20,7 @@ from rescind_fence.rules import artifacts as artifact_rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.artifacts import Lens
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Equals, Plan, Txn
 
@@ -42,13 +42,10 @@ def item(authority: Authority, scope: str, kind: Kind, name: str, value: Any, no
     return Item(value, kind, name, authority.intent, authority.version, authority.epoch, scope, sender, now)
 
 
-def save(keys: IntentKeys, origin: Origin, request: Save, found: Saving, now: int) -> Plan[Saved]:
+def save(keys: IntentKeys, ctx: RequestContext, request: Save, found: Saving, now: int) -> Plan[Saved]:
     """A revoked run may save until its work passes to another: what it saves grants nothing."""
     authority = request.authority
-    if (
-        found.run is None
-        or (run := run_rules.held_by(origin, found.run.record)).state is not RunState.RUNNING
-    ):
+    if found.run is None or (run := run_rules.held_by(ctx, found.run.record)).state is not RunState.RUNNING:
         return Plan(Saved(refuse(ReasonCode.RUN_ENDED, f"run {authority.run} has ended")))
     if run.authority != authority:
         raise Forbidden(f"run {authority.run} was not issued with this authority")
@@ -65,7 +62,7 @@ def save(keys: IntentKeys, origin: Origin, request: Save, found: Saving, now: in
     txn, shelf = Txn(), shelf_of(request)
     if found.graph and request.depends_on:
         view, earlier = found.graph
-        names = limits.digest(run.actor, origin.request)[:16], records.slot(shelf, request.label), name
+        names = limits.digest(run.actor, ctx.request)[:16], records.slot(shelf, request.label), name
         digest = limits.digest(request.value)
         node = artifact_rules.new(
             Lens(view), authority, request.scope, names, ArtifactKind.STEP, digest, request.depends_on, now
@@ -78,7 +75,7 @@ def save(keys: IntentKeys, origin: Origin, request: Save, found: Saving, now: in
         Equals(keys.partition.lease(keys.tenant, run.actor, authority.session), None, authority.lease)
     )
     details: dict[str, Any] = run_rules.named(authority) | {kind.value: name}
-    txn.write(history.append(keys, origin, now, EventKind.CHECKPOINTED, made, **details))
+    txn.write(history.append(keys, ctx, now, EventKind.CHECKPOINTED, made, **details))
     return Plan(Saved(artifact=made.artifact), txn, remember=True)
 
 

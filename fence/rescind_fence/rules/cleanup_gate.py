@@ -52,7 +52,7 @@ class CleanupGate(Gate):
         told = replace(stored.record, refusal=limits.clip(f"{refusal.reason_code}: {refusal.message}"))
         if told.authority.mandate.undoes and not refusal.retryable:
             txn.include(
-                rules.end(self.keys, self.origin, Stored(told, stored.text), Progress.FAILED, clearance.now)
+                rules.end(self.keys, self.ctx, Stored(told, stored.text), Progress.FAILED, clearance.now)
             )
         elif told != stored.record:
             txn.include(records.save(self.keys, stored, told))

@@ -20,7 +20,7 @@ from rescind_fence.rules import gate
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.gate_conditions import Clearance, Conditions
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Plan, Put, Txn
 
@@ -52,13 +52,18 @@ def admission_for(request: RegisterCleanup) -> Admit:
 
 
 def register(
-    keys: IntentKeys, origin: Origin, request: RegisterCleanup, errand: Errand, found: Registration, now: int
+    keys: IntentKeys,
+    ctx: RequestContext,
+    request: RegisterCleanup,
+    errand: Errand,
+    found: Registration,
+    now: int,
 ) -> Plan[Decision | None]:
-    actor, held = gate.holder_of(origin, request.holder), request.authority
+    actor, held = gate.holder_of(ctx, request.holder), request.authority
     refusal = run_rules.judge(actor, held, found.standing) or gate.beyond_authority(held, request.effect)
     if refusal or found.existing:
         return Plan(refusal)
-    clearance = Clearance(keys, origin, admission_for(request), found.conditions, now)
+    clearance = Clearance(keys, ctx, admission_for(request), found.conditions, now)
     if refusal := clearance.prohibition():
         return Plan(refusal)
     if clearance.needs_approval:
@@ -75,7 +80,7 @@ def register(
         Put(keys.values, records.arguments_field(made.key), _arguments(request)),
         *fences.use(keys, request.scope),
         ownership.review(keys, made.owner, now),
-        history.append(keys, origin, now, EventKind.CLEANUP_REGISTERED, made.authority, **named),
+        history.append(keys, ctx, now, EventKind.CLEANUP_REGISTERED, made.authority, **named),
     )
     return Plan(None, txn)
 
@@ -104,11 +109,11 @@ def verdict(errand: Errand, operation: Record | None) -> Progress | None:
     return Progress.DUE if repeatable else Progress.FAILED
 
 
-def end(keys: IntentKeys, origin: Origin, stored: Stored[Errand], progress: Progress, now: int) -> Txn:
+def end(keys: IntentKeys, ctx: RequestContext, stored: Stored[Errand], progress: Progress, now: int) -> Txn:
     ended = replace(stored.record, progress=progress)
     txn = records.save(keys, stored, ended)
     txn.write(ownership.review(keys, ended.owner, now))
-    event = partial(history.append, keys, origin, now)
+    event = partial(history.append, keys, ctx, now)
     if not (undoes := ended.authority.mandate.undoes):
         txn.write(event(EventKind.CLEANUP_ENDED, ended.authority, progress, **_named(ended)))
     elif progress is Progress.FAILED:

@@ -37,7 +37,7 @@ from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.rules import notes
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Plan, Put, Txn
 
@@ -76,10 +76,10 @@ class Amendment:
     """Changes to one attempt, gathered into one transaction with the events that they call for."""
 
     def __init__(
-        self, keys: IntentKeys, origin: Origin, exhibit: Exhibit, attempt: Attempt, now: int
+        self, keys: IntentKeys, ctx: RequestContext, exhibit: Exhibit, attempt: Attempt, now: int
     ) -> None:
         assert exhibit.stored is not None
-        self.keys, self.origin, self.exhibit, self.now = keys, origin, exhibit, now
+        self.keys, self.ctx, self.exhibit, self.now = keys, ctx, exhibit, now
         self.record = exhibit.stored.record
         self.before = self.attempt = attempt
         self._others: list[Attempt] = []
@@ -177,7 +177,7 @@ class Amendment:
             details["others"] = [(a.number, a.state, a.evidence, a.needs_person) for a in others]
             kinds = kinds or [EventKind.EXAMINED]
         details |= self._details | ({"evidence": after.evidence} if after.evidence else {})
-        txn.write(*(history.append(keys, self.origin, self.now, k, after, reason, **details) for k in kinds))
+        txn.write(*(history.append(keys, self.ctx, self.now, k, after, reason, **details) for k in kinds))
 
         if after.revoked_by and ledger.bucket(after) is not ledger.bucket(before):
             txn.write(intent_marks.set_stirred(keys, self.now))
@@ -234,7 +234,7 @@ class Amendment:
 
 
 def report(
-    keys: IntentKeys, origin: Origin, request: Report, exhibit: Exhibit, now: int
+    keys: IntentKeys, ctx: RequestContext, request: Report, exhibit: Exhibit, now: int
 ) -> Plan[State | None]:
     """A report is taken from a fenced worker as from any other. It grants nothing."""
     record = exhibit.stored.record if exhibit.stored else None
@@ -243,9 +243,9 @@ def report(
         if request.started:
             raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
         withdrawn = Admission(refusal=refuse(ReasonCode.ADMISSION_LAPSED, "the admission was withdrawn"))
-        forestalled = origin.forestall(keys.partition, request.ticket, withdrawn)
+        forestalled = ctx.forestall(keys.partition, request.ticket, withdrawn)
         return Plan(None, Txn([records.unchanged(keys, request.key, exhibit.stored)], [forestalled]))
-    _require_holder(origin, request.key, attempt)
+    _require_holder(ctx, request.key, attempt)
 
     # Where a probe or a seal can tell what an error left behind, it is asked. A clean-up stays strict.
     failed = request.failed and not (attempt.effect.checkable or attempt.cleanup)
@@ -256,7 +256,7 @@ def report(
             return Plan(record.deciding.state)
         # Its caller left while the first copy was on its way.
         return Plan(record.deciding.state, records.save(keys, exhibit.stored, replace(record, unheard=True)))
-    amendment = Amendment(keys, origin, exhibit, attempt, now)
+    amendment = Amendment(keys, ctx, exhibit, attempt, now)
     if request.heard and not attempt.reported and said != "unknown":
         amendment.heard, amendment.record = True, replace(record, unheard=False)
     amendment.set(reported=said)
@@ -270,11 +270,11 @@ def report(
     return amendment.plan(amendment.amended().deciding.state, EventKind.REPORTED, **details)
 
 
-def extend(keys: IntentKeys, origin: Origin, request: Extend, exhibit: Exhibit, now: int) -> Plan[bool]:
+def extend(keys: IntentKeys, ctx: RequestContext, request: Extend, exhibit: Exhibit, now: int) -> Plan[bool]:
     stored = exhibit.stored
     if stored is None or (attempt := stored.record.ticketed(request.ticket)) is None:
         raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
-    _require_holder(origin, request.key, attempt)
+    _require_holder(ctx, request.key, attempt)
     # The fences, since the sweep that flags it may be a while in coming.
     revoked = attempt.filed_at < fences.min_epoch(exhibit.fences)
     if attempt.state is not State.IN_FLIGHT or attempt.reported or revoked:
@@ -286,7 +286,7 @@ def extend(keys: IntentKeys, origin: Origin, request: Extend, exhibit: Exhibit, 
 
 def report_state(
     keys: IntentKeys,
-    origin: Origin,
+    ctx: RequestContext,
     request: ReportState,
     found: tuple[Stored[Record] | None, Stored[Resource] | None],
     now: int,
@@ -294,10 +294,10 @@ def report_state(
     stored, resource = found
     if stored is None or (attempt := stored.record.ticketed(request.ticket)) is None:
         raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
-    _require_holder(origin, request.key, attempt)
+    _require_holder(ctx, request.key, attempt)
     if attempt.state_after is not None:
         return Plan(None)
-    seen, pen = replace(attempt, state_after=request.state.reference), notes.Pen(origin, attempt, now)
+    seen, pen = replace(attempt, state_after=request.state.reference), notes.Pen(ctx, attempt, now)
     txn = records.save(keys, stored, ledger.with_attempts(stored.record, [seen]))
     changed = notes.observed(pen, resource.record if resource else None, request.state, request.key)
     txn.include(notes.record(keys, pen, resource, changed, key=request.key))
@@ -305,7 +305,7 @@ def report_state(
 
 
 def resolve(
-    keys: IntentKeys, origin: Origin, request: Resolve, exhibit: Exhibit, now: int
+    keys: IntentKeys, ctx: RequestContext, request: Resolve, exhibit: Exhibit, now: int
 ) -> Plan[OperationEntry]:
     if exhibit.stored is None:
         raise NotFound(f"intent {keys.id!r} has no operation {request.key!r}")
@@ -325,7 +325,7 @@ def resolve(
     if attempt.state is not state and not _stronger(state, attempt):
         raise Conflict(f"{record.key!r} is {attempt.state} ({attempt.evidence}), and evidence never weakens")
 
-    amendment = Amendment(keys, origin, exhibit, attempt, now)
+    amendment = Amendment(keys, ctx, exhibit, attempt, now)
     if duplicated:
         amendment.accept_duplicates()
     if state is State.COMPENSATED:
@@ -338,9 +338,9 @@ def resolve(
     return Plan(ledger.entry(record.key, amendment.attempt), plan.txn, remember=True)
 
 
-def _require_holder(origin: Origin, key: str, attempt: Attempt) -> None:
-    origin.principal.require_grant(attempt.effect.name, attempt.effect.target)
-    if attempt.actor != origin.principal.actor:
+def _require_holder(ctx: RequestContext, key: str, attempt: Attempt) -> None:
+    ctx.principal.require_grant(attempt.effect.name, attempt.effect.target)
+    if attempt.actor != ctx.principal.actor:
         raise Forbidden(f"attempt {attempt.number} at {key!r} was admitted to {attempt.actor!r}")
 
 

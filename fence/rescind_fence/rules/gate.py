@@ -31,7 +31,7 @@ from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.gate_conditions import Clearance, Conditions
 from rescind_fence.transactions import index
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Append, Empty, Guard, Plan, Put, Span, Txn, Write
 
@@ -88,19 +88,19 @@ def beyond_authority(authority: Authority, effect: EffectSpec) -> Decision | Non
     return None
 
 
-def holder_of(origin: Origin, named: str | None) -> str:
-    if named is not None and origin.principal.role is not Role.GATEWAY:
+def holder_of(ctx: RequestContext, named: str | None) -> str:
+    if named is not None and ctx.principal.role is not Role.GATEWAY:
         raise Forbidden("a gateway acts for another's run, and nothing else does")
-    return named or origin.principal.actor
+    return named or ctx.principal.actor
 
 
 class Gate:
     """One request before the gate."""
 
-    def __init__(self, keys: IntentKeys, origin: Origin, request: Admit) -> None:
-        self.keys, self.origin, self.request = keys, origin, request
+    def __init__(self, keys: IntentKeys, ctx: RequestContext, request: Admit) -> None:
+        self.keys, self.ctx, self.request = keys, ctx, request
         # Whose run it is. The attempt is the caller's, who alone may report on it.
-        self.actor = holder_of(origin, request.holder)
+        self.actor = holder_of(ctx, request.holder)
         # The record that its last decision to admit would write.
         self.admitted: Record | None = None
         self.arguments = limits.document("the arguments", request.arguments, limits.ARGUMENTS_BYTES)
@@ -110,7 +110,7 @@ class Gate:
         self.fingerprint = ledger.call_fingerprint(effect, request.arguments, request.idempotency_key or "")
 
     def clearance(self, scene: Scene, now: int) -> Clearance:
-        return Clearance(self.keys, self.origin, self.request, scene.conditions, now)
+        return Clearance(self.keys, self.ctx, self.request, scene.conditions, now)
 
     def refusal(self, scene: Scene, clearance: Clearance) -> Decision | None:
         record, request = scene.operation.record if scene.operation else None, self.request
@@ -126,7 +126,7 @@ class Gate:
     def decide(self, scene: Scene, now: int) -> Plan[Admission]:
         record = scene.operation.record if scene.operation else None
         clearance = self.clearance(scene, now)
-        if scene.operation and record and (own := record.ticketed(self.origin.request)):
+        if scene.operation and record and (own := record.ticketed(self.ctx.request)):
             if own.reported or own.state in _LANDED:
                 return self._used(scene, scene.operation, own, now)
             return self._resent(scene, own, clearance)
@@ -333,9 +333,9 @@ class Gate:
         request, authority = self.request, self.request.authority
         attempt = Attempt(
             number=number,
-            ticket=self.origin.request,
+            ticket=self.ctx.request,
             run=authority.run,
-            actor=self.origin.principal.actor,
+            actor=self.ctx.principal.actor,
             version=authority.version,
             epoch=authority.epoch,
             scope=request.scope,
@@ -358,7 +358,7 @@ class Gate:
         )
         details |= {"holder": request.holder} if request.holder else {}
         details |= {"target": request.effect.target} | ({"cleanup": True} if where.cleanup else {})
-        return history.append(self.keys, self.origin, now, kind, where, **details)
+        return history.append(self.keys, self.ctx, now, kind, where, **details)
 
 
 def _readings(refusal: Decision) -> list[measures.Reading]:

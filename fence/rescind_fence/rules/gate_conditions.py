@@ -24,7 +24,7 @@ from rescind_fence.records.policy import InForce
 from rescind_fence.rules import inbox as inbox_rules
 from rescind_fence.rules import notes
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Txn
 
@@ -76,7 +76,7 @@ def call_digest(request: Admit) -> str:
     return limits.digest(request.key, effect.name, effect.target, arguments, request.idempotency_key, where)
 
 
-def rulings(regime: Regime, origin: Origin, request: Admit) -> tuple[Ruling, Decision | None]:
+def rulings(regime: Regime, ctx: RequestContext, request: Admit) -> tuple[Ruling, Decision | None]:
     """The policy's answer, and competence's."""
     if regime.version is None:
         return policy_rules.unruled(request.effect.authority), None
@@ -84,31 +84,29 @@ def rulings(regime: Regime, origin: Origin, request: Admit) -> tuple[Ruling, Dec
     facts = policy_rules.facts(
         request.effect, request.arguments, request.scope, request.authority.intent, regime.version, bound
     )
-    unfit = policy_rules.incompetence(regime.latest, facts, _worker_class(origin, request))
+    unfit = policy_rules.incompetence(regime.latest, facts, _worker_class(ctx, request))
     return policy_rules.rule(regime.rules, facts), unfit
 
 
-def _worker_class(origin: Origin, request: Admit) -> str | None:
+def _worker_class(ctx: RequestContext, request: Admit) -> str | None:
     """That of whoever decided on the call: the run's holder, or the process that carries out an errand."""
-    return (
-        origin.principal.worker_class if request.authority.mandate.cleanup else request.authority.worker_class
-    )
+    return ctx.principal.worker_class if request.authority.mandate.cleanup else request.authority.worker_class
 
 
 class Clearance:
     """One request under one set of conditions."""
 
     def __init__(
-        self, keys: IntentKeys, origin: Origin, request: Admit, conditions: Conditions, now: int
+        self, keys: IntentKeys, ctx: RequestContext, request: Admit, conditions: Conditions, now: int
     ) -> None:
-        self.keys, self.origin, self.request, self.conditions, self.now = (
+        self.keys, self.ctx, self.request, self.conditions, self.now = (
             keys,
-            origin,
+            ctx,
             request,
             conditions,
             now,
         )
-        self.ruling, self._unfit = rulings(conditions.regime, origin, request)
+        self.ruling, self._unfit = rulings(conditions.regime, ctx, request)
         self.needs_approval = bool(self.ruling.approval) or request.hold is not None
         # Clean-up and undo have no candidate to verify, and must not wait on the work that they follow.
         self._aftermath = request.authority.mandate.cleanup
@@ -156,7 +154,7 @@ class Clearance:
             return Txn()
         txn = inbox_rules.request_approval(
             keys,
-            self.origin,
+            self.ctx,
             self._request(),
             self.conditions.approval,
             epoch,
@@ -175,7 +173,7 @@ class Clearance:
             "state_bound": bool(state and state.found),
             "approval": approval.record.id if approval and self.needs_approval else "",
             "checks": () if self._aftermath else self.ruling.checks,
-            "worker_class": _worker_class(self.origin, self.request),
+            "worker_class": _worker_class(self.ctx, self.request),
         }
 
     def _denied(self) -> Decision | None:
@@ -286,7 +284,7 @@ class Clearance:
         arguments = encoding.visible_arguments(request.arguments)
         if omitted := [".".join(map(str, path)) or "all" for path in encoding.omissions(arguments)]:
             why += f"; the arguments are not shown in full ({limits.clip(', '.join(omitted))})"
-        asked = inbox_rules.asked(self.origin, request.authority, request.scope, why, self.now)
+        asked = inbox_rules.asked(self.ctx, request.authority, request.scope, why, self.now)
         asked["asked_by"] = request.holder or asked["asked_by"]
         return Approval(
             **asked,
@@ -308,7 +306,7 @@ class Clearance:
             return Txn()
         authority, stored = self.request.authority, self.conditions.resource
         pen = notes.Pen(
-            self.origin, history.Where(authority.version, authority.epoch, self.request.scope), self.now
+            self.ctx, history.Where(authority.version, authority.epoch, self.request.scope), self.now
         )
         return notes.record(
             self.keys, pen, stored, notes.observed(pen, stored.record if stored else None, state.found)

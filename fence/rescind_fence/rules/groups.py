@@ -14,7 +14,7 @@ from rescind_fence.records.groups import Membership
 from rescind_fence.requests import Role
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules.intent_edit import Edit, source_of
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import Plan, Txn
 
@@ -23,27 +23,33 @@ _COPY_WITHIN = 1_000
 
 
 def change(
-    home: PartitionKeys, origin: Origin, request: ChangeGroup, found: tuple[GroupFence | None, int], now: int
+    home: PartitionKeys,
+    ctx: RequestContext,
+    request: ChangeGroup,
+    found: tuple[GroupFence | None, int],
+    now: int,
 ) -> Plan[GroupFence]:
     before, floor = found[0] or GroupFence(request.selector), found[1]
     # Other partitions may have copies of changes that this one lost, and would refuse their numbers.
-    made = after(origin, request, before, max(before.generation, floor) + 1, now)
-    who = origin.principal.actor, source_of(origin, request.source), request.reason
-    event = GroupEvent(request.action, made.generation, *who, timestamps.to_date(now), origin.trace_id)
-    txn = records.save(home, origin.principal.tenant, before.generation, made, event, now + _COPY_WITHIN)
+    made = after(ctx, request, before, max(before.generation, floor) + 1, now)
+    who = ctx.principal.actor, source_of(ctx, request.source), request.reason
+    event = GroupEvent(request.action, made.generation, *who, timestamps.to_date(now), ctx.trace_id)
+    txn = records.save(home, ctx.principal.tenant, before.generation, made, event, now + _COPY_WITHIN)
     txn.require(recovery.at_floor(home, floor))
     return Plan(made, txn, remember=True)
 
 
-def after(origin: Origin, request: ChangeGroup, before: GroupFence, generation: int, now: int) -> GroupFence:
+def after(
+    ctx: RequestContext, request: ChangeGroup, before: GroupFence, generation: int, now: int
+) -> GroupFence:
     fence = replace(before, generation=generation)
-    who = origin.principal.actor, source_of(origin, request.source), request.reason
+    who = ctx.principal.actor, source_of(ctx, request.source), request.reason
 
     def stop(kind: StopKind) -> Revocation:
-        cause = *who, timestamps.to_date(now), origin.trace_id
+        cause = *who, timestamps.to_date(now), ctx.trace_id
         group = request.selector.name if request.selector.has_members else None
         made = Revocation(kind, 0, 0, scopes.ROOT, *cause, group=group, generation=generation)
-        return replace(made, traceparent=origin.traceparent or None)
+        return replace(made, traceparent=ctx.traceparent or None)
 
     if request.action is Action.CANCEL:
         return replace(fence, cancel=stop(StopKind.CANCELLED))
@@ -60,8 +66,8 @@ def take_in(keys: IntentKeys, state: intents.State, membership: Membership, now:
     """Make a member's oldest pending stop a revocation of its own, with an epoch, a receipt and a sweep."""
     stop = membership.pending[0]
     role = Role.OWNER if stop.source == Source.USER else Role.SYSTEM
-    origin = Origin(Principal("", keys.tenant, stop.actor, role), "", 0, stop.trace_id)
-    edit = Edit(keys, origin, Change(keys.id, reason=stop.reason, source=Source(stop.source)), state, now)
+    ctx = RequestContext(Principal("", keys.tenant, stop.actor, role), "", 0, stop.trace_id)
+    edit = Edit(keys, ctx, Change(keys.id, reason=stop.reason, source=Source(stop.source)), state, now)
     if (ended := edit.fence.hold) and ended.kind in ENDINGS:
         txn, epoch = Txn([intents.unchanged(keys, state.head)]), ended.epoch
     else:

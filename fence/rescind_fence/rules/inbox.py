@@ -27,7 +27,7 @@ from rescind_fence.records import fences, history
 from rescind_fence.records import inbox as records
 from rescind_fence.records.inbox import Outlook
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Txn, Write
 
@@ -55,8 +55,8 @@ def question_id(request: Ask) -> str:
     return new_id(asker, request.key, request.text, request.options)
 
 
-def question(origin: Origin, request: Ask, now: int) -> Question:
-    fields = asked(origin, request.authority, request.scope, request.text, now)
+def question(ctx: RequestContext, request: Ask, now: int) -> Question:
+    fields = asked(ctx, request.authority, request.scope, request.text, now)
     fields["id"] = question_id(request)
     return Question(
         **fields,
@@ -65,11 +65,11 @@ def question(origin: Origin, request: Ask, now: int) -> Question:
     )
 
 
-def asked(origin: Origin, authority: Authority, scope: str, text: str, now: int) -> dict[str, Any]:
+def asked(ctx: RequestContext, authority: Authority, scope: str, text: str, now: int) -> dict[str, Any]:
     """The fields that say who raised a matter, for one that a run did."""
     where = {"intent": authority.intent, "version": authority.version, "scope": scope}
-    who = {"asked_by": origin.principal.actor, "task": authority.mandate.task or None}
-    return {"id": new_id(origin.request), "at": timestamps.to_date(now), "text": text, **where, **who}
+    who = {"asked_by": ctx.principal.actor, "task": authority.mandate.task or None}
+    return {"id": new_id(ctx.request), "at": timestamps.to_date(now), "text": text, **where, **who}
 
 
 def proposal(
@@ -97,27 +97,34 @@ def proposal(
     )
 
 
-def file(keys: IntentKeys, origin: Origin, made: InboxRequest, epoch: int, now: int) -> Txn:
+def file(keys: IntentKeys, ctx: RequestContext, made: InboxRequest, epoch: int, now: int) -> Txn:
     txn = records.save(keys, None, made, now)
-    txn.write(event(keys, origin, now, EventKind.ASKED, made, epoch))
+    txn.write(event(keys, ctx, now, EventKind.ASKED, made, epoch))
     return txn
 
 
 def request_approval(
-    keys: IntentKeys, origin: Origin, made: Approval, before: Stored[Approval] | None, epoch: int, now: int
+    keys: IntentKeys,
+    ctx: RequestContext,
+    made: Approval,
+    before: Stored[Approval] | None,
+    epoch: int,
+    now: int,
 ) -> Txn:
     """It takes the place of any earlier request for the very same call, and of no other."""
     txn = records.make_latest(keys, made, before.record if before else None)
     if before and before.record.state is RequestState.OPEN:
         replaced = replace(before.record, state=RequestState.VOID, note=f"{made.id} has replaced it")
-        txn.include(close(keys, origin, before, replaced, EventKind.LAPSED, epoch, now))
+        txn.include(close(keys, ctx, before, replaced, EventKind.LAPSED, epoch, now))
     elif before:
         txn.require(records.unchanged(keys, before.record.id, before))
-    txn.include(file(keys, origin, made, epoch, now))
+    txn.include(file(keys, ctx, made, epoch, now))
     return txn
 
 
-def lapse(keys: IntentKeys, origin: Origin, stored: Stored[Any], outlook: Outlook, now: int) -> Txn | None:
+def lapse(
+    keys: IntentKeys, ctx: RequestContext, stored: Stored[Any], outlook: Outlook, now: int
+) -> Txn | None:
     """Write down that an open matter no longer stands."""
     before, after, epoch = stored.record, as_it_stands(stored.record, outlook, now), outlook.head.epoch
     if after == before or before.state is not RequestState.OPEN:
@@ -125,8 +132,8 @@ def lapse(keys: IntentKeys, origin: Origin, stored: Stored[Any], outlook: Outloo
     if isinstance(before, Approval) and before.hold is not None and not _overtaken(before, outlook):
         # A new policy is no decision, so the hold passes to a request under that policy.
         again = replace(before, id=new_id(before.id), at=timestamps.to_date(now), policy=outlook.policy.floor)
-        return request_approval(keys, origin, again, stored, epoch, now)
-    return close(keys, origin, stored, after, EventKind.LAPSED, epoch, now)
+        return request_approval(keys, ctx, again, stored, epoch, now)
+    return close(keys, ctx, stored, after, EventKind.LAPSED, epoch, now)
 
 
 def decidable(matter: InboxRequest, request: Decide) -> bool:
@@ -137,9 +144,9 @@ def decidable(matter: InboxRequest, request: Decide) -> bool:
     return matter.state is RequestState.OPEN or withdrawn
 
 
-def decided(origin: Origin, matter: InboxRequest, request: Decide, now: int) -> InboxRequest:
+def decided(ctx: RequestContext, matter: InboxRequest, request: Decide, now: int) -> InboxRequest:
     made = replace(
-        matter, decided_by=origin.principal.actor, decided_at=timestamps.to_date(now), note=request.note
+        matter, decided_by=ctx.principal.actor, decided_at=timestamps.to_date(now), note=request.note
     )
     if isinstance(made, Question) and isinstance(request, AnswerQuestion):
         if made.options and request.answer not in made.options:
@@ -160,7 +167,7 @@ def decided(origin: Origin, matter: InboxRequest, request: Decide, now: int) -> 
 
 def close(
     keys: IntentKeys,
-    origin: Origin,
+    ctx: RequestContext,
     stored: Stored[Any],
     after: InboxRequest,
     how: EventKind,
@@ -168,12 +175,18 @@ def close(
     now: int,
 ) -> Txn:
     txn = records.save(keys, stored, after, now)
-    txn.write(event(keys, origin, now, how, after, epoch))
+    txn.write(event(keys, ctx, now, how, after, epoch))
     return txn
 
 
 def event(
-    keys: IntentKeys, origin: Origin, now: int, how: EventKind, matter: InboxRequest, epoch: int, **more: Any
+    keys: IntentKeys,
+    ctx: RequestContext,
+    now: int,
+    how: EventKind,
+    matter: InboxRequest,
+    epoch: int,
+    **more: Any,
 ) -> Write:
     details: dict[str, Any] = {"request": matter.id, "about": kind(matter), "state": matter.state}
     if isinstance(matter, Approval):
@@ -188,7 +201,7 @@ def event(
         details["expires"] = matter.expires
     where = history.Where(matter.version, epoch, matter.scope)
     reason = matter.text if how is EventKind.ASKED else matter.note
-    return history.append(keys, origin, now, how, where, reason, **details | more)
+    return history.append(keys, ctx, now, how, where, reason, **details | more)
 
 
 def kind(matter: InboxRequest) -> str:

@@ -29,7 +29,7 @@ from rescind_fence.records import intents as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.intents import Head, State
 from rescind_fence.requests import Role
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Plan, Txn, Write
 
@@ -40,9 +40,9 @@ _KEEP = Wanted()
 class Edit:
     """The head and one scope's fence, as they were and as they will be."""
 
-    def __init__(self, keys: IntentKeys, origin: Origin, change: Change, state: State, now: int) -> None:
-        self.keys, self.origin, self.change, self.state, self.now = keys, origin, change, state, now
-        self.source = source_of(origin, change.source)
+    def __init__(self, keys: IntentKeys, ctx: RequestContext, change: Change, state: State, now: int) -> None:
+        self.keys, self.ctx, self.change, self.state, self.now = keys, ctx, change, state, now
+        self.source = source_of(ctx, change.source)
         self.head = state.head or Head(revision=state.floor, epoch=state.floor + 1, current=self._blank())
         self.fence = next((f for f in state.fences if f.scope == change.scope), Fence(change.scope))
         self._revocation: Revocation | None = None
@@ -88,7 +88,7 @@ class Edit:
             policy=self.state.policy.latest,
             relation=relation,
             scope=self.change.scope,
-            actor=self.origin.principal.actor,
+            actor=self.ctx.principal.actor,
             source=self.source,
             reason=self.change.reason,
             at=timestamps.to_date(self.now),
@@ -116,18 +116,18 @@ class Edit:
             epoch=self.head.epoch + 1,
             version=self.head.current.version,
             scope=self.change.scope,
-            actor=self.origin.principal.actor,
+            actor=self.ctx.principal.actor,
             source=self.source,
             reason=self.change.reason,
             at=of_group.at if of_group else timestamps.to_date(self.now),
-            trace_id=self.origin.trace_id,
+            trace_id=self.ctx.trace_id,
             scope_unused=self.state.scope_unused,
             run=run,
             group=of_group.group if of_group else None,
             generation=of_group.generation if of_group else 0,
             until=until,
             remainder=remainder,
-            traceparent=of_group.traceparent if of_group else self.origin.traceparent or None,
+            traceparent=of_group.traceparent if of_group else self.ctx.traceparent or None,
         )
         # A supersede does not lift a pause, and a group's pause is held, and lifted, at the group.
         holds = kind in ENDINGS or (kind in SUSPENSIONS and not of_group)
@@ -181,7 +181,7 @@ class Edit:
         txn.write(
             history.append(
                 keys,
-                self.origin,
+                self.ctx,
                 self.now,
                 kind,
                 where,
@@ -220,10 +220,10 @@ class Edit:
         return Version(0, "", {}, (), (), Level.PRIVILEGED, None, (), (), 0, None, {}, *made)
 
 
-def source_of(origin: Origin, claimed: Source | None) -> Source:
-    own = history.source_of(origin)
+def source_of(ctx: RequestContext, claimed: Source | None) -> Source:
+    own = history.source_of(ctx)
     if claimed is None or claimed is own:
         return own
-    if origin.principal.role in (Role.SYSTEM, Role.ADMIN) and claimed in _SYSTEM_SOURCES:
+    if ctx.principal.role in (Role.SYSTEM, Role.ADMIN) and claimed in _SYSTEM_SOURCES:
         return claimed
-    raise Forbidden(f"a token with the role {origin.principal.role} cannot give {claimed} as its source")
+    raise Forbidden(f"a token with the role {ctx.principal.role} cannot give {claimed} as its source")

@@ -155,7 +155,7 @@ def lift(edit: Edit, hold: Revocation) -> Plan[Intent]:
     edit.lift()
     txn = edit.txn(EventKind.RESUMED, pause=hold.epoch)
     txn.write(task_queues.wake(edit.keys.partition, edit.keys.tenant, edit.keys.id, edit.now))
-    return Plan(edit.view(), txn, remember=bool(edit.origin.request))
+    return Plan(edit.view(), txn, remember=bool(edit.ctx.request))
 
 
 def meant(which: WhichPause, number: int, pause: Revocation, now: int) -> bool:

@@ -33,7 +33,7 @@ from rescind_fence.model.notes import (
 from rescind_fence.records import artifacts, history
 from rescind_fence.records import notes as records
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Txn
 
@@ -44,12 +44,12 @@ VERSIONED = "v-"
 class Pen(NamedTuple):
     """Who is writing, where and when."""
 
-    origin: Origin
+    ctx: RequestContext
     where: history.Position
     now: int
 
     def signed(self, id: str) -> dict[str, Any]:
-        who = {"actor": self.origin.principal.actor, "source": history.source_of(self.origin)}
+        who = {"actor": self.ctx.principal.actor, "source": history.source_of(self.ctx)}
         return {
             "id": id,
             "version": self.where.version,
@@ -59,12 +59,12 @@ class Pen(NamedTuple):
         }
 
 
-def address(origin: Origin, scope: str, entry: Entry) -> tuple[Ledger, str]:
+def address(ctx: RequestContext, scope: str, entry: Entry) -> tuple[Ledger, str]:
     """A retried task says the same things again, and they go to the same place."""
     match entry:
         case Constrain():
             return Ledger.CONSTRAINTS, limits.digest(
-                history.source_of(origin), scope, entry.text, entry.withholds
+                history.source_of(ctx), scope, entry.text, entry.withholds
             )[:12]
         case Lift():
             return Ledger.CONSTRAINTS, entry.id
@@ -128,7 +128,7 @@ def record(
         what: dict[str, Any] = {"ledger": records.ledger_of(after).name.lower(), "note": after.id}
         txn.write(
             history.append(
-                keys, pen.origin, pen.now, EventKind.NOTED, pen.where, reason, **what, **named, **details
+                keys, pen.ctx, pen.now, EventKind.NOTED, pen.where, reason, **what, **named, **details
             )
         )
     return txn
@@ -148,11 +148,11 @@ def _lifted(pen: Pen, id: str, before: Constraint | None) -> Constraint:
     if before is None:
         raise NotFound(f"there is no constraint with the id {id!r}")
     own = before.source == Source.WORKER and scopes.covers(pen.where.scope, before.scope)
-    if history.source_of(pen.origin) is Source.WORKER and not own:
+    if history.source_of(pen.ctx) is Source.WORKER and not own:
         raise Forbidden(
             f"{before.actor!r} set that constraint; a worker lifts those of workers in its own scope"
         )
-    return replace(before, lifted_by=before.lifted_by or pen.origin.principal.actor)
+    return replace(before, lifted_by=before.lifted_by or pen.ctx.principal.actor)
 
 
 def _planned(pen: Pen, before: Plan | None, entry: SetPlan) -> tuple[PlanStep, ...]:

@@ -18,7 +18,7 @@ from rescind_fence.rules import runs
 from rescind_fence.rules.gate import Gate
 from rescind_fence.transactions import positions
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import Plan, Put, Txn, Write
 
@@ -106,7 +106,7 @@ class Survivor(NamedTuple):
 
 
 def incarnate(
-    keys: IntentKeys, origin: Origin, found: Survivor, floor: int, everything: bool, now: int
+    keys: IntentKeys, ctx: RequestContext, found: Survivor, floor: int, everything: bool, now: int
 ) -> Txn:
     """Put an intent's epoch and sequence past any that were lost, and say what its receipts cannot vouch for.
 
@@ -126,7 +126,7 @@ def incarnate(
         *history.skip_to(keys, found.events, found.skips, floor),
         history.append(
             keys,
-            origin,
+            ctx,
             now,
             EventKind.RECOVERED,
             where,
@@ -145,8 +145,8 @@ class Gap(NamedTuple):
     run: Stored[Run] | None
 
 
-def redeclare(keys: IntentKeys, origin: Origin, request: Redeclare, found: Gap, now: int) -> Plan[bool]:
-    admit, gate = request.admit, Gate(keys, origin, request.admit)
+def redeclare(keys: IntentKeys, ctx: RequestContext, request: Redeclare, found: Gap, now: int) -> Plan[bool]:
+    admit, gate = request.admit, Gate(keys, ctx, request.admit)
     record, authority = found.stored.record if found.stored else Record(admit.key, ()), admit.authority
     if record.ticketed(request.ticket) or authority.epoch >= found.floor:
         return Plan(False)
@@ -156,7 +156,7 @@ def redeclare(keys: IntentKeys, origin: Origin, request: Redeclare, found: Gap, 
         if binding(issued.actor, issued.authority) != binding(gate.actor, authority):
             raise Forbidden(f"run {authority.run} was not issued to {gate.actor!r} with this authority")
     for earlier in record.attempts:
-        origin.principal.require_grant(earlier.effect.name, earlier.effect.target)
+        ctx.principal.require_grant(earlier.effect.name, earlier.effect.target)
     # Its own number at least, since a seal shuts out attempts by number. Earlier ones were lost with it.
     numbers = range(len(record.attempts) + 1, max(request.attempt, len(record.attempts) + 1) + 1)
     fenced = fences.min_epoch(found.fences)
@@ -165,7 +165,7 @@ def redeclare(keys: IntentKeys, origin: Origin, request: Redeclare, found: Gap, 
             number=number,
             ticket=request.ticket if number == numbers[-1] else "",
             run=authority.run,
-            actor=origin.principal.actor,
+            actor=ctx.principal.actor,
             version=min(authority.version, found.head.current.version),
             epoch=authority.epoch,
             scope=admit.scope,
@@ -190,6 +190,6 @@ def redeclare(keys: IntentKeys, origin: Origin, request: Redeclare, found: Gap, 
     details |= {"redeclared": True, "target": admit.effect.target, "arguments": gate.fingerprint}
     for attempt in attempts:
         txn.write(
-            history.append(keys, origin, now, EventKind.ADMITTED, attempt, attempt=attempt.number, **details)
+            history.append(keys, ctx, now, EventKind.ADMITTED, attempt, attempt=attempt.number, **details)
         )
     return Plan(True, txn)

@@ -17,7 +17,7 @@ from rescind_fence.rules import runs as rules
 from rescind_fence.rules import task_lifecycle
 from rescind_fence.rules.task_lifecycle import Prospect
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Append, Plan, Txn
 
@@ -34,13 +34,13 @@ class Situation(Struct, frozen=True):
 
 
 def tell(
-    keys: IntentKeys, origin: Origin, news: list[RunNews], found: list[Situation], now: int
+    keys: IntentKeys, ctx: RequestContext, news: list[RunNews], found: list[Situation], now: int
 ) -> Plan[list[Revocation | None]]:
     """News of any number of one intent's runs, as one transaction."""
     plans = [
-        _close(keys, origin, item, item.last_word, situation, now)
+        _close(keys, ctx, item, item.last_word, situation, now)
         if item.last_word
-        else Plan(None, _note(keys, origin, item, situation, now))
+        else Plan(None, _note(keys, ctx, item, situation, now))
         for item, situation in zip(news, found, strict=True)
     ]
     txn = Txn()
@@ -49,37 +49,35 @@ def tell(
     return Plan([plan.answer for plan in plans], txn if txn.writes else None)
 
 
-def lose(keys: IntentKeys, origin: Origin, found: Situation, now: int) -> Plan[None]:
+def lose(keys: IntentKeys, ctx: RequestContext, found: Situation, now: int) -> Plan[None]:
     """Record that a run's lease has expired."""
     if found.stored is None or not found.stored.record.live:
         return Plan(None)
-    return Plan(
-        None, _end(keys, origin, found, found.stored, LastWord(Ending.LEASE_LOST), RunState.LOST, now)
-    )
+    return Plan(None, _end(keys, ctx, found, found.stored, LastWord(Ending.LEASE_LOST), RunState.LOST, now))
 
 
-def block(keys: IntentKeys, origin: Origin, found: Situation, now: int) -> Plan[None]:
+def block(keys: IntentKeys, ctx: RequestContext, found: Situation, now: int) -> Plan[None]:
     """Record that a run's stop window has passed."""
     if found.stored is None or (run := found.stored.record).state is not RunState.RUNNING:
         return Plan(None)
     txn = records.save(keys, found.stored, replace(run, state=RunState.BLOCKED))
     txn.require(intents.at_epoch(keys, found.epoch))
-    txn.write(_event(keys, origin, now, EventKind.RUN_BLOCKED, run))
+    txn.write(_event(keys, ctx, now, EventKind.RUN_BLOCKED, run))
     txn.measure(measures.BLOCKED.of())
     if found.task:
         txn.include(task_lifecycle.overdue(keys, found.task, now))
     return Plan(None, txn)
 
 
-def _note(keys: IntentKeys, origin: Origin, news: RunNews, found: Situation, now: int) -> Txn | None:
+def _note(keys: IntentKeys, ctx: RequestContext, news: RunNews, found: Situation, now: int) -> Txn | None:
     if found.stored is None or news.learned is None:
         return None
-    run = rules.held_by(origin, found.stored.record)
+    run = rules.held_by(ctx, found.stored.record)
     if not found.revoked_by or news.window_seconds is None:
         if news.learned.epoch in run.noted:
             return None
         txn = records.save(keys, found.stored, replace(run, noted=(*run.noted, news.learned.epoch)[-_NOTED:]))
-        txn.include(_learned(keys, origin, now, run, news.learned, None))
+        txn.include(_learned(keys, ctx, now, run, news.learned, None))
         return txn
 
     window = records.stop_window(keys, run.authority.run)
@@ -88,7 +86,7 @@ def _note(keys: IntentKeys, origin: Origin, news: RunNews, found: Situation, now
         # Its effects ended before their timeouts, so the window began sooner than it had said.
         return Txn(writes=[window.hasten(keys.partition.chores, overdue)])
     txn = records.save(keys, found.stored, replace(run, knows_revoked=True))
-    txn.include(_learned(keys, origin, now, run, news.learned, found.revoked_by))
+    txn.include(_learned(keys, ctx, now, run, news.learned, found.revoked_by))
     if run.live:
         txn.write(window.schedule(keys.partition.chores, overdue))
     if found.task:
@@ -97,14 +95,14 @@ def _note(keys: IntentKeys, origin: Origin, news: RunNews, found: Situation, now
 
 
 def _close(
-    keys: IntentKeys, origin: Origin, news: RunNews, word: LastWord, found: Situation, now: int
+    keys: IntentKeys, ctx: RequestContext, news: RunNews, word: LastWord, found: Situation, now: int
 ) -> Plan[Revocation | None]:
     if found.stored is None:
         # Its opener gave up waiting, and the open may yet arrive.
         given_up = Opened(refusal=refuse(ReasonCode.RUN_ENDED, "the run was closed before it opened"))
-        forestalled = origin.forestall(keys.partition, news.name.run, given_up)
+        forestalled = ctx.forestall(keys.partition, news.name.run, given_up)
         return Plan(None, Txn([records.unchanged(keys, news.name.run, None)], [forestalled]))
-    run, cause = rules.held_by(origin, found.stored.record), found.revoked_by
+    run, cause = rules.held_by(ctx, found.stored.record), found.revoked_by
     if run.state is RunState.ENDED:
         return Plan(cause if run.ended_at_epoch else None)
     if word.ending is Ending.ABANDONED and not run.live:
@@ -114,15 +112,15 @@ def _close(
         word = word if found.task and cause.kind in SUSPENSIONS else LastWord(Ending.STOPPED)
     txn = Txn()
     if news.learned and not run.knows_revoked:
-        txn.include(_learned(keys, origin, now, run, news.learned, cause))
+        txn.include(_learned(keys, ctx, now, run, news.learned, cause))
     state = RunState.LOST if word.ending is Ending.ABANDONED else RunState.ENDED
-    txn.include(_end(keys, origin, found, found.stored, word, state, now))
+    txn.include(_end(keys, ctx, found, found.stored, word, state, now))
     return Plan(cause, txn)
 
 
 def _end(
     keys: IntentKeys,
-    origin: Origin,
+    ctx: RequestContext,
     found: Situation,
     stored: Stored[Run],
     word: LastWord,
@@ -145,17 +143,17 @@ def _end(
         completed = cause is not None and cause.run == run.authority.run
         details["state"], followed = task_lifecycle.ended(keys, found.task, word, completed, now)
         txn.include(followed)
-    txn.write(_event(keys, origin, now, EventKind.RUN_ENDED, run, word.ending, **details))
+    txn.write(_event(keys, ctx, now, EventKind.RUN_ENDED, run, word.ending, **details))
     return txn
 
 
 def _learned(
-    keys: IntentKeys, origin: Origin, now: int, run: Run, learned: Learned, cause: Revocation | None
+    keys: IntentKeys, ctx: RequestContext, now: int, run: Run, learned: Learned, cause: Revocation | None
 ) -> Txn:
     """With a cause, this is the run acknowledging its own stop."""
     event = _event(
         keys,
-        origin,
+        ctx,
         now,
         EventKind.RUN_LEARNED,
         run,
@@ -172,8 +170,14 @@ def _learned(
 
 
 def _event(
-    keys: IntentKeys, origin: Origin, now: int, kind: EventKind, run: Run, reason: str = "", **details: Any
+    keys: IntentKeys,
+    ctx: RequestContext,
+    now: int,
+    kind: EventKind,
+    run: Run,
+    reason: str = "",
+    **details: Any,
 ) -> Append:
     return history.append(
-        keys, origin, now, kind, run.authority, reason, **rules.named(run.authority), **details
+        keys, ctx, now, kind, run.authority, reason, **rules.named(run.authority), **details
     )

@@ -15,7 +15,7 @@ from rescind_fence.records import runs as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.runs import Run, Standing
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Equals, Keep, Plan, Txn
 
@@ -65,7 +65,7 @@ def judge(actor: str, authority: Authority, standing: Standing) -> Decision | No
 
 def open_run(
     keys: IntentKeys,
-    origin: Origin,
+    ctx: RequestContext,
     request: OpenRun,
     found: Opening,
     now: int,
@@ -76,20 +76,20 @@ def open_run(
     if (head := state.head) is None:
         raise intents.missing(keys)
     require_made(keys, head, request.version)
-    actor, version = origin.principal.actor, past or head.current
+    actor, version = ctx.principal.actor, past or head.current
     intent = intents.view(keys, head, state.holds, version)
     path = state.fences + groups.as_fences(state.groups)
     if existing:
         # A resend. Like a resent admission, it is answered by the fences as they are now.
-        issued = held_by(origin, existing.record).authority
+        issued = held_by(ctx, existing.record).authority
         refusal = closed(request.version, issued.epoch, path)
         return Plan(Opened(issued, intent, refusal))
     lease_key = keys.partition.lease(keys.tenant, actor, request.session)
     # Derived rather than chosen by the caller, who could otherwise name another process's lease.
-    lease_id = lease or hashlib.sha256(f"{lease_key}\0{origin.request}".encode()).hexdigest()[:24]
+    lease_id = lease or hashlib.sha256(f"{lease_key}\0{ctx.request}".encode()).hexdigest()[:24]
     authority = Authority(
         keys.id,
-        origin.request,
+        ctx.request,
         request.version,
         head.epoch,
         request.scope,
@@ -99,10 +99,10 @@ def open_run(
         groups.generations(state.groups),
         request.labels,
         mandate,
-        origin.principal.worker_class,
+        ctx.principal.worker_class,
     )
     if refusal := closed(request.version, head.epoch, path) or _misplaced(version, request.labels):
-        event = history.append(keys, origin, now, EventKind.RUN_REFUSED, authority, **refusal.details())
+        event = history.append(keys, ctx, now, EventKind.RUN_REFUSED, authority, **refusal.details())
         return Plan(Opened(refusal=refusal), Txn([intents.unchanged(keys, head)], [event]), remember=True)
 
     lifetime = timestamps.from_seconds(request.lease_seconds)
@@ -113,13 +113,13 @@ def open_run(
     if lease is None:
         expiry = records.lease_expiry(keys.tenant, actor, request.session, lease_id)
         txn.write(expiry.schedule(keys.partition.chores, now + lifetime))
-    txn.write(history.append(keys, origin, now, EventKind.RUN_OPENED, authority, **named(authority)))
+    txn.write(history.append(keys, ctx, now, EventKind.RUN_OPENED, authority, **named(authority)))
     if request.version > 1 and (request.continues or not uptake):
         made = Uptake(authority.run, actor, timestamps.to_date(now), request.continues)
         details: dict[str, Any] = named(authority) | ({"continues": made.continues} if made.continues else {})
         txn.write(
             intent_marks.take_up(keys, request.version, made),
-            history.append(keys, origin, now, EventKind.TAKEN_UP, authority, **details),
+            history.append(keys, ctx, now, EventKind.TAKEN_UP, authority, **details),
         )
     return Plan(Opened(authority, intent), txn)
 
@@ -168,7 +168,7 @@ def _revoked(version: int, epoch: int, cause: Revocation, path: Sequence[Fence])
     return refuse(_CODES[cause.kind], f"the work was {cause.describe()}", epoch, current, revocation=cause)
 
 
-def held_by(origin: Origin, run: Run) -> Run:
-    if run.actor != origin.principal.actor:
+def held_by(ctx: RequestContext, run: Run) -> Run:
+    if run.actor != ctx.principal.actor:
         raise Forbidden(f"run {run.authority.run} belongs to {run.actor!r}")
     return run

@@ -17,7 +17,7 @@ from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs, task_views
 from rescind_fence.rules.runs import Opening
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Empty, Plan, Txn
 
@@ -34,7 +34,7 @@ class Scene(Struct, frozen=True):
     purses: list[Purse]
 
 
-def start(keys: IntentKeys, origin: Origin, request: StartTask, scene: Scene, now: int) -> Plan[Started]:
+def start(keys: IntentKeys, ctx: RequestContext, request: StartTask, scene: Scene, now: int) -> Plan[Started]:
     if (stored := scene.stored) is None:
         return Plan(_passed_over("there is no such task"))
     task, terms = stored.record, stored.record.terms
@@ -43,10 +43,10 @@ def start(keys: IntentKeys, origin: Origin, request: StartTask, scene: Scene, no
         return Plan(_passed_over("the offer has lapsed"))
 
     mandate = Mandate(task.id, terms.speculative, terms.effects, task.accounts)
-    plan = runs.open_run(keys, origin, request.run, scene.opening, now, mandate, terms.ceiling)
+    plan = runs.open_run(keys, ctx, request.run, scene.opening, now, mandate, terms.ceiling)
     opened, txn, arguments = plan.answer, plan.txn, scene.arguments.of(task)
     if txn is None:
-        gone = None if task.run == origin.request else _passed_over("the task has moved on").refusal
+        gone = None if task.run == ctx.request else _passed_over("the task has moved on").refusal
         shown = task_views.plain(keys.id, task, arguments)
         return Plan(Started(opened.authority, opened.intent, opened.refusal or gone, shown, task.failures))
 
@@ -61,14 +61,14 @@ def start(keys: IntentKeys, origin: Origin, request: StartTask, scene: Scene, no
     if scene.obstacles:
         txn = _moved(keys, stored, replace(task, state=TaskState.BLOCKED))
         txn.write(ownership.review(keys, owner, now))
-        txn.write(history.append(keys, origin, now, EventKind.TASK_BLOCKED, opened.authority, task=task.id))
+        txn.write(history.append(keys, ctx, now, EventKind.TASK_BLOCKED, opened.authority, task=task.id))
         return Plan(_passed_over("an earlier attempt has left something unsettled"), txn, remember=True)
 
     number = task.attempts[-1].number + 1 if task.attempts else 1
-    attempt = TaskAttempt(number, origin.request, task.version, timestamps.to_date(now))
+    attempt = TaskAttempt(number, ctx.request, task.version, timestamps.to_date(now))
     attempts = (*task.attempts, attempt)[-_ATTEMPTS_SHOWN:]
     running = replace(
-        task, state=TaskState.RUNNING, run=origin.request, slot=request.slot_until > 0, attempts=attempts
+        task, state=TaskState.RUNNING, run=ctx.request, slot=request.slot_until > 0, attempts=attempts
     )
     txn.include(_moved(keys, stored, running))
     # Or a line that is now empty would come due with the offer's lapse, and look like new work.

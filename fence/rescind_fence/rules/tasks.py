@@ -24,7 +24,7 @@ from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules import task_lifecycle, task_views
 from rescind_fence.rules.task_lifecycle import Prospect
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Guard, Plan, Put, Txn
 
@@ -46,9 +46,11 @@ class Intake(Struct, frozen=True):
     purses: list[Purse]
 
 
-def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now: int) -> Plan[Submitted]:
+def submit(
+    keys: IntentKeys, ctx: RequestContext, request: Submit, found: Intake, now: int
+) -> Plan[Submitted]:
     parent, terms = request.parent, _delegated(request.terms, request.parent)
-    head, refusal, guards = _judge(keys, origin, request, request.scope, found.footing)
+    head, refusal, guards = _judge(keys, ctx, request, request.scope, found.footing)
     where, pot = history.Where(request.version, head.epoch, request.scope), pot_for(terms.speculative)
     there = [_as_it_stands(stored, request.scope, found.footing, now) for stored, _ in found.existing]
     fresh = [
@@ -60,7 +62,7 @@ def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now
     pots = {pot, pot_for(parent.mandate.speculative) if parent else pot}
     if fresh and (refusal := refusal or budget_rules.shortfall([p for p in found.purses if p.pot in pots])):
         event = history.append(
-            keys, origin, now, EventKind.REFUSED, where, tasks=len(fresh), **refusal.details()
+            keys, ctx, now, EventKind.REFUSED, where, tasks=len(fresh), **refusal.details()
         )
         return Plan(Submitted(refusal=refusal), Txn(writes=[event]), remember=True)
 
@@ -94,21 +96,23 @@ def submit(keys: IntentKeys, origin: Origin, request: Submit, found: Intake, now
         "parent": blank.parent,
     }
     txn.write(
-        history.append(
-            keys, origin, now, EventKind.SUBMITTED, where, **{k: v for k, v in details.items() if v}
-        )
+        history.append(keys, ctx, now, EventKind.SUBMITTED, where, **{k: v for k, v in details.items() if v})
     )
     return Plan(answer, txn, remember=True)
 
 
 def adopt(
-    keys: IntentKeys, origin: Origin, request: Adopt, found: tuple[Footing, Prospect, Arguments], now: int
+    keys: IntentKeys,
+    ctx: RequestContext,
+    request: Adopt,
+    found: tuple[Footing, Prospect, Arguments],
+    now: int,
 ) -> Plan[Submitted]:
     footing, prospect, arguments = found
     task, parent = prospect.task, request.parent
     if parent:
         parent.check(task.scope)
-    head, refusal, guards = _judge(keys, origin, request, task.scope, footing)
+    head, refusal, guards = _judge(keys, ctx, request, task.scope, footing)
     if refusal:
         return Plan(Submitted(refusal=refusal))
     if prospect.fate is None or (prospect.fate is StopKind.SUPERSEDED and task.terms.restart):
@@ -139,14 +143,14 @@ def adopt(
     txn.require(*guards)
     where = history.Where(request.version, head.epoch, task.scope)
     details: dict[str, Any] = {"task": task.id, "was_version": task.version, "parent": adopted.parent}
-    txn.write(history.append(keys, origin, now, EventKind.ADOPTED, where, **details))
+    txn.write(history.append(keys, ctx, now, EventKind.ADOPTED, where, **details))
     return Plan(Submitted(task_views.plain(keys.id, adopted, arguments.of(adopted))), txn, remember=True)
 
 
 def _judge(
-    keys: IntentKeys, origin: Origin, request: Submit | Adopt, scope: str, footing: Footing
+    keys: IntentKeys, ctx: RequestContext, request: Submit | Adopt, scope: str, footing: Footing
 ) -> tuple[intents.Head, Decision | None, list[Guard]]:
-    state, actor = footing.state, origin.principal.actor
+    state, actor = footing.state, ctx.principal.actor
     if (head := state.head) is None:
         raise intents.missing(keys)
     run_rules.require_made(keys, head, request.version)

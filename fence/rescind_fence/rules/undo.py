@@ -17,7 +17,7 @@ from rescind_fence.records.cleanups import Errand, Progress
 from rescind_fence.records.ledger import Record
 from rescind_fence.rules.evidence import Amendment, Exhibit
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Plan, Txn
 from rescind_fence.transactions.values import Boxed
@@ -53,7 +53,7 @@ def assess(deed: Deed, request: Undo) -> UndoEntry:
 
 
 def undo(
-    keys: IntentKeys, origin: Origin, request: Undo, deeds: list[Deed], now: int
+    keys: IntentKeys, ctx: RequestContext, request: Undo, deeds: list[Deed], now: int
 ) -> tuple[list[UndoEntry], Txn]:
     entries, txn = [], Txn()
     for deed in deeds:
@@ -63,13 +63,13 @@ def undo(
         might = entry.remedy is Remedy.UNSETTLED and not deed.asked and _bar(deed, request) is None
         again = entry.remedy is Remedy.FAILED and not unknown
         if not request.dry_run and (entry.remedy is Remedy.OFFERED or might or again):
-            errand = _errand(keys, origin, deed)
+            errand = _errand(keys, ctx, deed)
             txn.include(errands.save(keys, deed.errand, errand))
             txn.include(operations.save(keys, deed.stored, replace(record, undoing=True)))
             asked: dict[str, Any] = {"key": record.key, "by": errand.key}
             txn.write(
                 history.append(
-                    keys, origin, now, EventKind.UNDO_REQUESTED, record.deciding, request.reason, **asked
+                    keys, ctx, now, EventKind.UNDO_REQUESTED, record.deciding, request.reason, **asked
                 )
             )
             entry = replace(entry, remedy=entry.remedy if might else Remedy.PENDING, by=errand.key, detail="")
@@ -80,11 +80,11 @@ def undo(
     return entries, txn
 
 
-def undone(keys: IntentKeys, origin: Origin, by: Record, exhibit: Exhibit, now: int) -> Plan[None]:
+def undone(keys: IntentKeys, ctx: RequestContext, by: Record, exhibit: Exhibit, now: int) -> Plan[None]:
     """Its compensation has committed."""
     if exhibit.stored is None:
         return Plan(None)
-    case = Amendment(keys, origin, exhibit, exhibit.stored.record.deciding, now)
+    case = Amendment(keys, ctx, exhibit, exhibit.stored.record.deciding, now)
     if not case.compensate(by.deciding.evidence, f"by {by.key}"):
         return Plan(None)
     return case.plan(None, EventKind.UNDONE, by=by.key)
@@ -145,9 +145,9 @@ def _progress(deed: Deed, errand: Errand) -> tuple[Remedy, str] | None:
     )
 
 
-def _errand(keys: IntentKeys, origin: Origin, deed: Deed) -> Errand:
+def _errand(keys: IntentKeys, ctx: RequestContext, deed: Deed) -> Errand:
     record, arguments = deed.stored.record, deed.arguments[0] if deed.arguments else {}
-    attempt, nobody = record.deciding, limits.digest(record.key, origin.request)
+    attempt, nobody = record.deciding, limits.digest(record.key, ctx.request)
     effect = EffectSpec(attempt.effect.name + UNDO, attempt.effect.target)
     where = attempt.version, attempt.epoch, attempt.scope
     mandate = Mandate(cleanup=True, undoes=record.key)

@@ -19,7 +19,7 @@ from redis.exceptions import (
 
 from rescind_fence.errors import Unavailable
 from rescind_fence.store import script
-from rescind_fence.store.fair_queue import Turns
+from rescind_fence.store.fair_queue import FairQueue
 from rescind_fence.store.quorum import Quorum
 from rescind_fence.store.replication import Replication, Watch
 from rescind_fence.store.script import Order, Result, Terms
@@ -73,14 +73,14 @@ class Knowledge:
         return max(online, self.fewest) if self.replicas is None else self.replicas
 
 
-class Channel:
+class RedisConnection:
     def __init__(self, topology: Topology, key: str, knowledge: Knowledge) -> None:
         """It follows whichever node is the primary for `key`."""
         self._topology, self._key, self._known = topology, key, knowledge
         self._connection: AbstractConnection | None = None
         self._quorum = Quorum(under_sentinel=topology.kind == "sentinel")
         self._silent, self._connected_at = False, 0.0
-        self._waiting = Turns[Waiting]()
+        self._waiting = FairQueue[Waiting]()
         self._wake = asyncio.Event()
 
     def enqueue(self, waiting: Waiting) -> None:

@@ -67,7 +67,7 @@ def serving_large() -> Iterator[None]:
         _large.reset(reset)
 
 
-class Turns(Generic[T]):
+class FairQueue(Generic[T]):
     """Each priority has a share of every round, so none starves, and within one the tenants alternate."""
 
     def __init__(self) -> None:

@@ -4,18 +4,18 @@ import asyncio
 import contextvars
 import time
 
-from rescind_fence.store.connection import Channel, Knowledge, Waiting
+from rescind_fence.store.connection import Knowledge, RedisConnection, Waiting
 from rescind_fence.store.script import Order, Result
 from rescind_fence.store.topology import Topology
 from rescind_fence.transactions.keys import PartitionKeys
 
 
-class Link:
+class RedisRouter:
     def __init__(self, url: str, *, watched: bool, replicas: int | None) -> None:
         self.topology = Topology(url)
         # Where something promotes replicas, a primary that has none for the moment cannot vouch for a write.
         self.known = Knowledge(watched, replicas, fewest=int(self.topology.kind != "alone"))
-        self._channels: dict[int, Channel] = {}
+        self._channels: dict[int, RedisConnection] = {}
         self._running: list[asyncio.Task[None]] = []
 
     def now(self) -> int:
@@ -28,7 +28,9 @@ class Link:
         """Cancelling the future withdraws an order that has not left yet. One that has may still apply."""
         number = partition.number if self.topology.kind == "cluster" else 0
         if (channel := self._channels.get(number)) is None:
-            channel = self._channels[number] = Channel(self.topology, partition.continuity, self.known)
+            channel = self._channels[number] = RedisConnection(
+                self.topology, partition.continuity, self.known
+            )
             # In a context of its own, or it would keep that of whichever request came first.
             self._running.append(asyncio.create_task(channel.run(), context=contextvars.Context()))
         result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()

@@ -23,10 +23,10 @@ from rescind_fence.errors import (
     Unavailable,
 )
 from rescind_fence.store.contention import Contender, Contention
-from rescind_fence.store.router import Link
+from rescind_fence.store.router import RedisRouter
 from rescind_fence.store.script import Order, When
 from rescind_fence.transactions import codec, keys, positions, tombstones
-from rescind_fence.transactions.context import Origin
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import Announce, Append, Equals, Get, Plan, Put, Query, Txn, optional
 
@@ -70,7 +70,7 @@ class _NotText(Unavailable, codec.Unreadable):
 
 
 class Store:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RedisRouter) -> None:
         self.link = link
         self.now = link.now
         self.home = PartitionKeys(keys.HOME)
@@ -83,9 +83,13 @@ class Store:
         self._generations: dict[int, int] = {}
         self._contention = Contention()
         # Makes a change, and answers once the journal has it too.
-        self.witness: Callable[[Origin, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
+        self.witness: Callable[[RequestContext, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = (
+            None
+        )
         # Lets work go on, or gives a receipt, just if no other primary can be at work.
-        self.vouch: Callable[[Origin, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
+        self.vouch: Callable[[RequestContext, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = (
+            None
+        )
         self.on_logged: Callable[[PartitionKeys], None] = lambda partition: None
         self.on_unverified: Callable[[PartitionKeys], None] = lambda partition: None
 
@@ -155,7 +159,7 @@ class Store:
         partition: PartitionKeys,
         load: Query[S] | Callable[[], Awaitable[S]],
         decide: Callable[[S, int], Plan[T]],
-        origin: Origin,
+        ctx: RequestContext,
         *,
         once: Any = None,
         guess: Plan[T] | None = None,
@@ -168,11 +172,11 @@ class Store:
         decided on an assumed state, and is tried before any read: its guards prove that state or fail.
         A change that has lost a race takes turns from then on, and a `contender` does from the start.
         """
-        answer_key = origin.answer_key(partition) if once else ""
+        answer_key = ctx.answer_key(partition) if once else ""
         contender = contender or Contender()
         for tries in itertools.count():
             places = None
-            patience = (origin.deadline + 1 - self.now()) / 1000 if origin.deadline else _TURN_SECONDS
+            patience = (ctx.deadline + 1 - self.now()) / 1000 if ctx.deadline else _TURN_SECONDS
             async with self._contention.turn(contender, patience):
                 if tries == 0 and guess is not None:
                     plan = guess
@@ -189,8 +193,8 @@ class Store:
                     if once:
                         plan.txn.require(Equals(answer_key, None, None))
                     if plan.remember:
-                        plan.txn.write(origin.remember(partition, plan.answer, self.now()))
-                    places = await self._apply(partition, plan.txn, origin.deadline, essential)
+                        plan.txn.write(ctx.remember(partition, plan.answer, self.now()))
+                    places = await self._apply(partition, plan.txn, ctx.deadline, essential)
                     if places is None and plan is not guess:
                         contender.lose(plan.txn)
             if plan.txn is not None and places is not None:
@@ -267,7 +271,7 @@ async def open_store(
 ) -> AsyncIterator[Store]:
     """Connect, fixing the number of partitions if this is the store's first use. See `Knowledge`."""
     limits.between("the number of partitions", partitions, 1, 1024)
-    link = Link(url, watched=watched, replicas=replicas)
+    link = RedisRouter(url, watched=watched, replicas=replicas)
     try:
         store = Store(link)
         try:

@@ -15,7 +15,7 @@ from rescind_fence.transactions.txn import Keep
 _MARGIN = 30_000
 
 
-class Origin(Struct, frozen=True):
+class RequestContext(Struct, frozen=True):
     principal: Principal
     request: str
     deadline: int
@@ -38,6 +38,8 @@ class Origin(Struct, frozen=True):
         return Keep(self.answer_key(partition, request), codec.dump(answer), lifetime)
 
 
-def system(tenant: str, trace_id: str | None = None) -> Origin:
+def system(tenant: str, trace_id: str | None = None) -> RequestContext:
     """Rescind itself. No request id and no deadline: each of its writes is guarded by what it read."""
-    return Origin(Principal("", tenant, "rescind", Role.SYSTEM), "", 0, trace_id or secrets.token_hex(16))
+    return RequestContext(
+        Principal("", tenant, "rescind", Role.SYSTEM), "", 0, trace_id or secrets.token_hex(16)
+    )

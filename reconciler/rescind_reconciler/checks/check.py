@@ -76,15 +76,15 @@ async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool 
         span.set_attribute(
             "rescind.finding", type(reply.finding).__name__.lower() if reply and reply.finding else "none"
         )
-    look, origin = classify.Look(asked_at, reply), system(keys.tenant, cause.trace_id if cause else None)
+    look, ctx = classify.Look(asked_at, reply), system(keys.tenant, cause.trace_id if cause else None)
 
     # The answer is about the attempt that was asked about, whatever has been admitted since.
     def decide(fresh: Exhibit, now: int) -> Plan[None]:
         if fresh.stored is None:
             return Plan(None)
         same = fresh.stored.record.attempts[case.attempt - 1]
-        return classify.conclude(Amendment(keys, origin, fresh, same, now), look, pacing)
+        return classify.conclude(Amendment(keys, ctx, fresh, same, now), look, pacing)
 
     load = partial(actions.exhibit, store, keys, key, lambda r: r.attempts[case.attempt - 1], attempt.scope)
-    await store.transact(keys.partition, load, decide, origin)
+    await store.transact(keys.partition, load, decide, ctx)
     return None if reply is None or reply.finding is None else not isinstance(reply.finding, Unknown)

@@ -52,15 +52,15 @@ async def _lease(store: Store, pacing: Pacing, claim: Claim) -> int | None:
         return store.now() + max(lifetime, 0) + 1
 
     async def lose(intent: str, run: str) -> None:
-        keys, origin = store.intent(tenant, intent), system(tenant)
+        keys, ctx = store.intent(tenant, intent), system(tenant)
         load = partial(run_actions.situation, store, keys, run)
-        await store.transact(keys.partition, load, partial(run_endings.lose, keys, origin), origin)
+        await store.transact(keys.partition, load, partial(run_endings.lose, keys, ctx), ctx)
 
     await a_few_at_a_time(lambda entry: lose(*entry), batch)
     return store.now() if len(batch) == _BATCH else None
 
 
 async def _stop_window(store: Store, pacing: Pacing, claim: Claim) -> None:
-    keys, origin = store.intent(claim.job.tenant, claim.job.owner), system(claim.job.tenant)
+    keys, ctx = store.intent(claim.job.tenant, claim.job.owner), system(claim.job.tenant)
     load = partial(run_actions.situation, store, keys, claim.job.name)
-    await store.transact(keys.partition, load, partial(run_endings.block, keys, origin), origin)
+    await store.transact(keys.partition, load, partial(run_endings.block, keys, ctx), ctx)

@@ -14,7 +14,7 @@ from rescind_fence.records.runs import RunState
 from rescind_fence.rules.evidence import Amendment, Exhibit
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index
-from rescind_fence.transactions.context import Origin, system
+from rescind_fence.transactions.context import RequestContext, system
 from rescind_fence.transactions.jobs import Job, Rank
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Count, Empty, Members, Plan, Remove, Txn, one, together
@@ -41,7 +41,7 @@ async def follow(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 async def _step(
     store: Store, pacing: Pacing, claim: Claim, keys: IntentKeys, cause: Revocation
 ) -> int | None:
-    origin = system(keys.tenant, cause.trace_id)
+    ctx = system(keys.tenant, cause.trace_id)
     unflagged = operations.unflagged(cause.scope, cause.epoch, cause.scope)
     query = together(
         receipts.tally(keys, cause),
@@ -55,10 +55,10 @@ async def _step(
 
     now, txn, checking = store.now(), Txn(), tally.count(*BEING_CHECKED)
     stage = Stage.STARTED if batch or checking else Stage.FINISHED
-    event = partial(history.append, keys, origin, now)
+    event = partial(history.append, keys, ctx, now)
     if tally.stage is None:
         txn.write(event(EventKind.RECONCILIATION_STARTED, cause, open=checking))
-        txn.include(await tasks.follow_up(store, keys, origin, cause, tally.dropped_tasks))
+        txn.include(await tasks.follow_up(store, keys, ctx, cause, tally.dropped_tasks))
         if any_waiting:
             txn.write(inbox_waits.review(keys.partition, keys.tenant, now, keys.id))
     if not batch:
@@ -77,7 +77,7 @@ async def _step(
     txn.require(guard)
     txn.write(write)
     if not await store.commit(keys.partition, txn) or batch:
-        await a_few_at_a_time(partial(_flag, store, keys, origin, cause, pacing), batch)
+        await a_few_at_a_time(partial(_flag, store, keys, ctx, cause, pacing), batch)
         return now
     # An operation that settles brings this job forward; the wait is for when it could not tell which.
     return None if stage is Stage.FINISHED else _later(pacing, cause, now)
@@ -112,7 +112,7 @@ def _much_later(pacing: Pacing, cause: Revocation, now: int) -> int:
 
 
 async def _flag(
-    store: Store, keys: IntentKeys, origin: Origin, cause: Revocation, pacing: Pacing, entry: str
+    store: Store, keys: IntentKeys, ctx: RequestContext, cause: Revocation, pacing: Pacing, entry: str
 ) -> None:
     def pick(record: Record) -> Attempt | None:
         beneath = (attempt for attempt in record.unresolved() if scopes.covers(cause.scope, attempt.scope))
@@ -123,10 +123,10 @@ async def _flag(
     def decide(exhibit: Exhibit, now: int) -> Plan[None]:
         attempt = pick(exhibit.stored.record) if exhibit.stored else None
         return (
-            classify.flag(Amendment(keys, origin, exhibit, attempt, now), cause, pacing)
+            classify.flag(Amendment(keys, ctx, exhibit, attempt, now), cause, pacing)
             if attempt
             else Plan(None)
         )
 
     load = partial(operation_actions.exhibit, store, keys, index.split(entry)[3], pick, cause.scope)
-    await store.transact(keys.partition, load, decide, origin)
+    await store.transact(keys.partition, load, decide, ctx)

@@ -55,12 +55,12 @@ async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 
 async def undone(store: Store, pacing: Pacing, claim: Claim) -> None:
     """A compensation has committed, so the operation that it undoes is compensated."""
-    keys, origin = store.intent(claim.job.tenant, claim.job.owner), system(claim.job.tenant)
+    keys, ctx = store.intent(claim.job.tenant, claim.job.owner), system(claim.job.tenant)
     if by := await store.read(keys.partition, operations.operation(keys, claim.job.name)):
         load = partial(
             operation_actions.exhibit, store, keys, by.record.deciding.undoes, lambda record: record.deciding
         )
-        await store.transact(keys.partition, load, partial(undo.undone, keys, origin, by.record), origin)
+        await store.transact(keys.partition, load, partial(undo.undone, keys, ctx, by.record), ctx)
 
 
 async def _over(store: Store, keys: IntentKeys, awaited: str) -> bool:
@@ -68,10 +68,10 @@ async def _over(store: Store, keys: IntentKeys, awaited: str) -> bool:
         return (
             await store.read(keys.partition, policy_records.in_force(keys.partition, keys.tenant))
         ).latest > version
-    origin, matter = system(keys.tenant), records.matter(keys, awaited)
+    ctx, matter = system(keys.tenant), records.matter(keys, awaited)
     while (stored := await store.read(keys.partition, matter)) and stored.record.state is RequestState.OPEN:
         outlook = await current_state.read(store, keys, records.outlook(keys, stored.record.scope))
-        if (txn := rules.lapse(keys, origin, stored, outlook, store.now())) is None:
+        if (txn := rules.lapse(keys, ctx, stored, outlook, store.now())) is None:
             return False
         await store.commit(keys.partition, txn)
     return True

@@ -13,7 +13,7 @@ from rescind_fence.rules import task_lifecycle
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index
-from rescind_fence.transactions.context import Origin, system
+from rescind_fence.transactions.context import RequestContext, system
 from rescind_fence.transactions.jobs import Job, Kind, Rank
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Members, Span, Txn, one, together
@@ -23,7 +23,9 @@ from rescind_reconciler.pacing import Pacing
 _BATCH = 32
 
 
-async def follow_up(store: Store, keys: IntentKeys, origin: Origin, cause: Revocation, dropped: int) -> Txn:
+async def follow_up(
+    store: Store, keys: IntentKeys, ctx: RequestContext, cause: Revocation, dropped: int
+) -> Txn:
     """What a revocation's first sweep writes for the tasks that it found waiting."""
     txn = Txn()
     if not (dropped or cause.kind is StopKind.SUPERSEDED):
@@ -39,7 +41,7 @@ async def follow_up(store: Store, keys: IntentKeys, origin: Origin, cause: Revoc
         txn.measure(measures.DROPPED.of(dropped))
         collect = Job.of("collect", keys, str(cause.epoch))
         txn.write(collect.schedule(keys.partition.chores, store.now(), Rank.COLLECT))
-        txn.write(history.append(keys, origin, store.now(), EventKind.TASKS_DROPPED, cause, count=dropped))
+        txn.write(history.append(keys, ctx, store.now(), EventKind.TASKS_DROPPED, cause, count=dropped))
     return txn
 
 
@@ -64,8 +66,8 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
             dead.add(found.task.line(keys.id))
     txn.write(*(write for line in dead for write in line.drop(keys)))
     if restarted:
-        origin = system(keys.tenant, cause.trace_id)
-        txn.write(history.append(keys, origin, now, EventKind.TASKS_RESTARTED, cause, count=restarted))
+        ctx = system(keys.tenant, cause.trace_id)
+        txn.write(history.append(keys, ctx, now, EventKind.TASKS_RESTARTED, cause, count=restarted))
     if last and claim.job.kind == "collect":
         txn.measure(measures.QUEUE_CANCELLATION.since(cause.at, now))
     return None if await store.commit(keys.partition, txn) and last else now

@@ -16,7 +16,7 @@ from rescind._client.undo import MendingCalls
 from rescind._connection.connected import Call
 from rescind_controlplane.server import footprints, service
 from rescind_controlplane.server.auth import Authenticator
-from rescind_controlplane.server.load_shedding import Room
+from rescind_controlplane.server.load_shedding import LoadShedder
 from rescind_controlplane.server.memory import MemoryBudget, overloaded
 from rescind_controlplane.transports.http.feeds import Feeds
 from rescind_controlplane.transports.http.wakeups import News
@@ -39,7 +39,7 @@ _RESEND_SECONDS = 0.1
 class Backend:
     store: Store
     authenticate: Authenticator
-    room: Room
+    room: LoadShedder
     memory: MemoryBudget
     news: News
     # Set when the replica begins to stop.
@@ -48,7 +48,7 @@ class Backend:
     def __post_init__(self) -> None:
         self.feeds = Feeds(self.store, self.news, self.closing)
         # The bytes that exports, replays and explanations hold between their requests.
-        self.whole_histories = Room(0)
+        self.whole_histories = LoadShedder(0)
 
 
 class Compound(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):

@@ -12,7 +12,7 @@ from rescind._shared.background import Tasks
 from rescind._shared.nats_connection import Bus
 from rescind_controlplane.server import footprints, service
 from rescind_controlplane.server.auth import Authenticator
-from rescind_controlplane.server.load_shedding import Room
+from rescind_controlplane.server.load_shedding import LoadShedder
 from rescind_controlplane.server.memory import MemoryBudget
 from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.telemetry import metrics
@@ -38,13 +38,19 @@ _WAIT_SECONDS = 1, 30
 
 class NatsFront:
     def __init__(
-        self, bus: Bus, store: Store, authenticate: Authenticator, ask: Ask, room: Room, memory: MemoryBudget
+        self,
+        bus: Bus,
+        store: Store,
+        authenticate: Authenticator,
+        ask: Ask,
+        room: LoadShedder,
+        memory: MemoryBudget,
     ) -> None:
         self._ask, self._memory = ask, memory
         self._bus, self._store, self._authenticate = bus, store, authenticate
         self._serving, self._room, self._unidentified = Tasks(), room, 0
         # The bytes of calls whose tenant is not yet known.
-        self._lobby = Room(_UNIDENTIFIED)
+        self._lobby = LoadShedder(_UNIDENTIFIED)
         self._under_way: set[Hashable] = set()
         self._ready: dict[str, list[Answer]] = defaultdict(list)
         self._unsent_bytes = 0
