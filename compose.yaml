@@ -1,4 +1,4 @@
-# Rescind on one machine. docs/operations.md says how to write the .env file that this needs.
+# Rescind on one machine. docs/deployment/install.md says how to write the .env file that this needs.
 name: rescind
 
 x-service: &service
@@ -14,9 +14,9 @@ services:
     build: .
     command: [serve, --http, "0.0.0.0:8080"]
     environment:
-      RESCIND_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/operations.md}@redis:6379
-      RESCIND_NATS_URL: nats://controlplane:${CONTROLPLANE_PASSWORD:?see docs/operations.md}@nats:4222
-      RESCIND_ROOT_TOKEN: ${ROOT_TOKEN:?see docs/operations.md}
+      RESCIND_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/deployment/install.md}@redis:6379
+      RESCIND_NATS_URL: nats://controlplane:${CONTROLPLANE_PASSWORD:?see docs/deployment/install.md}@nats:4222
+      RESCIND_ROOT_TOKEN: ${ROOT_TOKEN:?see docs/deployment/install.md}
     ports: ["127.0.0.1:8080:8080"]
     networks: [default, store]
     tmpfs: [/tmp]
@@ -51,7 +51,7 @@ services:
         requirepass "$$REDISCLI_AUTH"
         END
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/operations.md}
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/deployment/install.md}
     # Workers that you add to this file are not on this network.
     networks: [store]
     volumes: ["redis:/data"]
@@ -67,9 +67,9 @@ services:
     read_only: false
     entrypoint: [nats-server, --config, /etc/rescind/nats.conf]
     environment:
-      CONTROLPLANE_PASSWORD: ${CONTROLPLANE_PASSWORD:?see docs/operations.md}
-      APP_PASSWORD: ${APP_PASSWORD:?see docs/operations.md}
-      WORKER_PASSWORD: ${WORKER_PASSWORD:?see docs/operations.md}
+      CONTROLPLANE_PASSWORD: ${CONTROLPLANE_PASSWORD:?see docs/deployment/install.md}
+      APP_PASSWORD: ${APP_PASSWORD:?see docs/deployment/install.md}
+      WORKER_PASSWORD: ${WORKER_PASSWORD:?see docs/deployment/install.md}
     ports: ["127.0.0.1:4222:4222"]
     configs: [{source: nats, target: /etc/rescind/nats.conf}]
     volumes: ["nats:/data"]

@@ -1,5 +1,5 @@
 # External Redis and NATS over TLS, with Secrets of your own. Copy it, put in your own names, and set
-# image.repository. docs/operations.md lists the Secret's keys and the NATS users.
+# image.repository. docs/deployment/install.md lists the Secret's keys and the NATS users.
 
 credentials:
   existingSecret: rescind-credentials

@@ -1,4 +1,4 @@
-# docs/operations.md explains these; values-production.yaml is an example with external servers.
+# docs/deployment/install.md explains these; values-production.yaml is an example with external servers.
 
 image:
   # Required. Build the Dockerfile, and push it where the cluster can pull it.

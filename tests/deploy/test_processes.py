@@ -101,8 +101,12 @@ async def test_the_release_passes_its_test_and_a_rolling_restart_under_load_lose
 
 
 def test_the_manuals_backup_can_be_restored(tmp_path):
-    backup = re.search(r"kubectl exec rescind-redis-0 -- (.*) > ", (ROOT / "docs/operations.md").read_text())
-    steps = re.search(r"```sh\n(mkdir appendonlydir.*?)```", (ROOT / "docs/recovery.md").read_text(), re.S)
+    backup = re.search(
+        r"kubectl exec rescind-redis-0 -- (.*) > ", (ROOT / "docs/deployment/install.md").read_text()
+    )
+    steps = re.search(
+        r"```sh\n(mkdir appendonlydir.*?)```", (ROOT / "docs/deployment/recovery.md").read_text(), re.S
+    )
     with Node(tmp_path, render({})) as node:
         redis = node.ready(node.start("redis"))
 
@@ -187,7 +191,9 @@ def test_it_runs_on_sentinel_and_on_cluster(tmp_path, kind, settings):
 
 
 def test_the_compose_file_passes_the_smoke_test_with_the_manuals_env_file(tmp_path):
-    recipe = re.search(r"```sh\n(\(umask.*?\.env\))\n", (ROOT / "docs/operations.md").read_text(), re.DOTALL)
+    recipe = re.search(
+        r"```sh\n(\(umask.*?\.env\))\n", (ROOT / "docs/deployment/install.md").read_text(), re.DOTALL
+    )
     subprocess.run(["sh", "-c", recipe[1]], cwd=tmp_path, check=True)
     secret = dict(line.split("=") for line in (tmp_path / ".env").read_text().split())
 
@@ -196,7 +202,7 @@ def test_the_compose_file_passes_the_smoke_test_with_the_manuals_env_file(tmp_pa
         command += ["--env-file", env_file, "config", "--format", "json"]
         return subprocess.run(command, env={"HOME": str(tmp_path)}, capture_output=True, text=True)
 
-    assert "see docs/operations.md" in config(os.devnull).stderr
+    assert "see docs/deployment/install.md" in config(os.devnull).stderr
     # It prints a file that could be read again, with its dollars still doubled.
     project = json.loads(config(tmp_path / ".env").stdout.replace("$$", "$"))
     conf = project["configs"]["nats"]["content"]

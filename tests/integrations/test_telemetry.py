@@ -189,7 +189,7 @@ async def test_the_metrics_count_what_happened_and_cover_the_rules_and_the_dashb
         grouped = ", ".join(re.findall(r"by \((.*?)\)", query) + re.findall(r"{(\w+)[=!]", query))
         assert set(re.findall(r"\w+", grouped)) <= labels, query
     assert not [private for private in (intent, world.tenant, SECRET, "deaf") if private in text]
-    manual = (ROOT / "docs/telemetry.md").read_text()
+    manual = (ROOT / "docs/deployment/telemetry.md").read_text()
     for measure in measures.ALL:
         name = measure.name.replace(".", "_")
         assert name in " ".join(QUERIES)

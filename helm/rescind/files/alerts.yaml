@@ -1,4 +1,4 @@
-# Prometheus alert rules. Each description says what to do; docs/telemetry.md defines the metrics.
+# Prometheus alert rules. Each description says what to do; docs/deployment/telemetry.md defines the metrics.
 groups:
   - name: rescind
     rules:
