@@ -271,7 +271,7 @@ async def test_another_site_cannot_make_a_browser_act(world, api):
     problem(await api.post(path, data={"reason": "a form"}), 415, "malformed")
     ambient = {"Authorization": "", "Cookie": f"token={api.token}"}
     problem(await api.post(path, headers=ambient), 401, "unauthenticated")
-    preflight = await api.options(path, headers={"RequestContext": "http://elsewhere.invalid"})
+    preflight = await api.options(path, headers={"Origin": "http://elsewhere.invalid"})
     assert not [name for name in preflight.headers if name.startswith("access-control")]
     assert (await world.owner.get(intent)).status == "active"
 

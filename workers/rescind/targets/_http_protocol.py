@@ -1,4 +1,4 @@
-"""The header protocol of docs/integrations/http-services.md: its names, its one record per key, and its rules. No I/O."""
+"""The header protocol of sealable services: its names, its one record per key, and its rules. No I/O."""
 
 from collections.abc import Iterable
 from enum import StrEnum
