@@ -150,7 +150,7 @@ async def make(deployment):
         await (await world.connect("owner", tenant=WAITING_TENANT)).create("Go on", id=WAITING)
 
         def only_waits_are_left():
-            jobs = (job for p in store.partitions for job in deployment.db.zrange(p.chores, 0, -1))
+            jobs = (job for p in store.partitions for job in deployment.db.zrange(p.jobs, 0, -1))
             return all(job.startswith(("lease", "timer", "aftermath\0" + TENANT + "\0owed")) for job in jobs)
 
         await until(only_waits_are_left)

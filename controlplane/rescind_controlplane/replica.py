@@ -56,7 +56,7 @@ class Settings:
     http_tls: ssl.SSLContext | None = None
     # Taken as well, while the root token is being changed.
     previous_root_token: str | None = None
-    # How many of Redis's replicas must confirm; see `Knowledge`.
+    # How many of Redis's replicas must confirm; see `SharedState`.
     replicas: int | None = None
     # Run on a Redis that may lose what it acknowledged, and take its word where the journal proves nothing.
     trust_redis: bool = False
@@ -179,8 +179,8 @@ async def _store(settings: Settings) -> AsyncIterator[Store]:
 
 
 async def _require_durable(store: Store, settings: Settings) -> None:
-    known = store.link.known
-    for node in await durability.primaries(store.link.topology, store.partitions):
+    known = store.router.known
+    for node in await durability.primaries(store.router.topology, store.partitions):
         if node.leans_on_replicas:
             known.fewest = 1
         for hazard in durability.hazards(node, known.wanted(len(node.replicas))):

@@ -46,7 +46,7 @@ class Reads(IntEnum):
     LITTLE = 2**19
     VALUE = 2**20
     PAGE = 8 * 2**20
-    SURVEY = 16 * 2**20
+    SCAN = 16 * 2**20
 
 
 class Http(NamedTuple):

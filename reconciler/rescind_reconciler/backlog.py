@@ -59,7 +59,7 @@ async def by_queue(store: Store) -> dict[str, Backlog]:
 
 async def _of(store: Store, partition: PartitionKeys) -> dict[str, list[list[int]]]:
     lanes = await store.read(partition, one(Due(partition.lanes, BAND, _LANES), list), "either")
-    reads = [Queued(partition.outbox), Overdue(partition.chores, BAND)]
+    reads = [Queued(partition.outbox), Overdue(partition.jobs, BAND)]
     reads += (Overdue(Lane.parse(lane).queue(partition), BAND) for lane, _ in lanes)
-    outbox, chores, *checks = await store.read(partition, each([one(r, list[int]) for r in reads]), "either")
-    return {"events": [outbox], "sweeps": [chores], "checks": checks}
+    outbox, jobs, *checks = await store.read(partition, each([one(r, list[int]) for r in reads]), "either")
+    return {"events": [outbox], "sweeps": [jobs], "checks": checks}

@@ -18,7 +18,7 @@ from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Announcement, Store
 from rescind_fence.transactions.jobs import BAND, Job
 from rescind_fence.transactions.keys import PartitionKeys
-from rescind_fence.transactions.txn import Add, Due, Hasten, Lower, Scored, Txn, Write, one
+from rescind_fence.transactions.txn import Add, BringForward, Due, Lower, Scored, Txn, Write, one
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind.reconciler")
@@ -97,25 +97,25 @@ async def a_few_at_a_time(work: Callable[[T], Awaitable[U]], items: Sequence[T])
     return done
 
 
-class Chores:
+class StoreJobs:
     """Work inside the store, which no target limits."""
 
     def __init__(self, store: Store, handle: Callable[[Claim], Awaitable[None]], ageing: int) -> None:
         self._store, self._handle, self._ageing = store, handle, ageing
-        self.keys = {partition.chores for partition in store.partitions}
+        self.keys = {partition.jobs for partition in store.partitions}
         self._had_some: set[PartitionKeys] = set()
 
     async def choose(self, room: int, written: Container[str]) -> list[Claim]:
         store, share = self._store, self._store.share(room)
 
         async def of(partition: PartitionKeys) -> list[Claim]:
-            oldest = await due(store, partition, partition.chores, share)
+            oldest = await due(store, partition, partition.jobs, share)
             if len(oldest) < share:
                 return oldest
             # The newest too: a tenant's only job would be out of sight behind another's backlog.
-            return oldest + await due(store, partition, partition.chores, share, newest_first=True)
+            return oldest + await due(store, partition, partition.jobs, share, newest_first=True)
 
-        likely = [p for p in store.partitions if p in self._had_some or p.chores in written]
+        likely = [p for p in store.partitions if p in self._had_some or p.jobs in written]
         found = await asyncio.gather(*map(of, likely))
         self._had_some = {claims[0].partition for claims in found if claims}
         waiting = sorted({claim for claims in found for claim in claims}, key=lambda c: c.turn(self._ageing))
@@ -131,7 +131,7 @@ class Chores:
         return partial(self._handle, claim)
 
 
-class Queue:
+class JobQueue:
     def __init__(
         self, store: Store, source: Source, *, concurrency: int, claim_for: int, poll: int, refill_at: int = 1
     ) -> None:
@@ -182,9 +182,9 @@ class Queue:
             log.exception("a %s job failed, and will be tried again", claim.job.kind)
         finally:
             self._free += 1
-            self._rouse()
+            self._wake_if_free()
 
-    def _rouse(self) -> None:
+    def _wake_if_free(self) -> None:
         if self._free >= self._refill_at:
             self._wake.set()
 
@@ -192,8 +192,8 @@ class Queue:
         for write in txn.writes:
             if (
                 write.key in self._source.keys
-                and isinstance(write, Add | Hasten | Lower)
+                and isinstance(write, Add | BringForward | Lower)
                 and write.score % BAND <= self._store.now()
             ):
                 self._written.add(write.key)
-                self._rouse()
+                self._wake_if_free()

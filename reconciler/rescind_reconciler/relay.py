@@ -32,7 +32,7 @@ async def _relay_batch(store: Store, publish: Publish, partition: PartitionKeys)
                 [Announcement(topic, int(at), record) for _, (_, topic, _, at, _, record) in entries]
             )
             await store.commit(
-                partition, Txn(writes=[Acknowledge(partition.outbox, id) for id, _ in entries], fleeting=True)
+                partition, Txn(writes=[Acknowledge(partition.outbox, id) for id, _ in entries], unlogged=True)
             )
         return len(entries)
     return 0

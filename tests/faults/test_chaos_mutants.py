@@ -53,7 +53,7 @@ MUTANTS = {
     ),
     "the request id": (
         "fence/rescind_fence/store/store.py",
-        {'answer_key = origin.answer_key(partition) if once else ""': 'answer_key, once = "", None'},
+        {'answer_key = ctx.answer_key(partition) if once else ""': 'answer_key, once = "", None'},
         "--seconds 4 --fault repeat_requests --fault lose_replies",
         "History",
     ),

@@ -12,7 +12,7 @@ from rescind_controlplane.devtools.local.servers import HOST, Redis
 from rescind_controlplane.devtools.local.topologies import Cluster, Replicas, Sentinels, command
 from rescind_fence.store import durability
 from rescind_fence.store.router import RedisRouter
-from rescind_fence.store.script import Order
+from rescind_fence.store.script import Command
 from rescind_fence.store.store import open_store
 from rescind_fence.store.topology import Topology
 from rescind_fence.transactions.keys import PartitionKeys
@@ -69,11 +69,11 @@ async def test_round_numbers_reach_redis_7_2_4_whole(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     with Redis(tmp_path / "redis", "word") as server:
         assert "redis_version:7.2.4" in command(server, "INFO", "server")
-        link, key = RedisRouter(server.url, watched=False, replicas=None), HOME.key
-        send = partial(link.send, HOME, essential=True)
-        await send(Order(0, (), (), [Increment(key("sum"), "n", 10**8), Keep(key("kept"), "", 10**8)]))
-        found = await send(Order(0, [Get(key("sum"), "n"), Slice(key("list"), 10**8, 1)], (), ()))
-        await link.close()
+        router, key = RedisRouter(server.url, watched=False, replicas=None), HOME.key
+        send = partial(router.send, HOME, essential=True)
+        await send(Command(0, (), (), [Increment(key("sum"), "n", 10**8), Keep(key("kept"), "", 10**8)]))
+        found = await send(Command(0, [Get(key("sum"), "n"), Slice(key("list"), 10**8, 1)], (), ()))
+        await router.close()
     assert found == ("applied", ["100000000", []])
 
 
@@ -131,5 +131,5 @@ async def test_sentinel_takes_a_user_name(deploy):
 @pytest.mark.parametrize("option", ["decode_responses=true", "protocol=3", "socket_timeout=0.000001"])
 async def test_a_url_may_have_options_that_were_meant_for_another_application(own, option):
     async with open_store(f"{own.redis.url}?{option}", 1) as store:
-        [primary] = await durability.primaries(store.link.topology, store.partitions)
+        [primary] = await durability.primaries(store.router.topology, store.partitions)
     assert primary.fsyncs

@@ -29,13 +29,13 @@ from rescind_fence.model.intents import (
 )
 from rescind_fence.model.operations import Absent, Admit, Committed, EffectSpec, Evidence, Report, Unknown
 from rescind_fence.model.receipts import Cancel, GetReceipt
-from rescind_fence.model.runs import Ending, LastWord, OpenRun, RunName, RunNews, TellRuns
+from rescind_fence.model.runs import Ending, OpenRun, RunName, RunNews, RunOutcome, TellRuns
 from rescind_fence.model.tokens import Principal
 from rescind_fence.requests import Role
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions.jobs import Job
 from rescind_reconciler import Pacing
-from rescind_reconciler.checks.check import inquire
+from rescind_reconciler.checks.check import check_operation
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.jobs.dispatch import sweep
 from tests.support.model import UNRESOLVED, Attempt, Model, Run, covers
@@ -150,7 +150,7 @@ class Machine(RuleBasedStateMachine):
             for run in self.model.runs:
                 run.leased = False
         elif (run := pick(self.model.runs, which)) and not run.closed:
-            ended = RunNews(RunName("o", run.issued.run), last_word=LastWord(Ending.FINISHED))
+            ended = RunNews(RunName("o", run.issued.run), run_outcome=RunOutcome(Ending.FINISHED))
             [cause] = self.call(TellRuns([ended]))
             assert (cause is not None) == any(covers(scope, run.scope) for scope in run.revoked)
             run.closed = True
@@ -254,16 +254,16 @@ class Machine(RuleBasedStateMachine):
             job = Job.of("revocation", self.keys, str(revocation.epoch))
             for _ in range(2):
                 self.wait(
-                    sweep(self.store, AT_ONCE, Claim(self.keys.partition, self.keys.partition.chores, job, 0))
+                    sweep(self.store, AT_ONCE, Claim(self.keys.partition, self.keys.partition.jobs, job, 0))
                 )
         for key in KEYS if look else ():
             claim = Claim(
                 self.keys.partition,
-                self.keys.partition.inquiries(self.keys.tenant, PAY.target, PAY.name),
+                self.keys.partition.checks(self.keys.tenant, PAY.target, PAY.name),
                 Job.of("operation", self.keys, key),
                 0,
             )
-            self.wait(inquire(self.store, self.seal, AT_ONCE, claim))
+            self.wait(check_operation(self.store, self.seal, AT_ONCE, claim))
 
     async def seal(self, tenant, question):
         [attempt] = [

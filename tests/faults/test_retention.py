@@ -207,11 +207,11 @@ async def test_a_request_that_straddles_the_removal_reads_and_writes_nothing(wor
     keys = store.intent(world.tenant, id)
     verdict = await verdict_on(store, keys)
     await retired(world, store, id)
-    with pytest.raises(rescind.Archived), tombstones.heeding(keys):
+    with pytest.raises(rescind.Archived), tombstones.checking(keys):
         await receipts.of(store, keys, cause)
     late = history.append(keys, system(world.tenant), store.now(), EventKind.REFUSED, cause)
     assert not await store.commit(keys.partition, Txn(writes=[late]))
-    again = rules.entomb(keys, verdict, tombstones.Marker(timestamps.to_date(store.now()), ""))
+    again = rules.archive_intent(keys, verdict, tombstones.Marker(timestamps.to_date(store.now()), ""))
     assert not await store.commit(keys.partition, again)
     await until(lambda: traces(world.deployment, id) == {"tombstones"})
 

@@ -158,7 +158,7 @@ async def test_a_cancel_that_is_lost_before_its_answer_is_made_again(own, one):
 
 async def test_a_change_decided_before_a_loss_cannot_take_the_epoch_back(own, one):
     # The restoration will count a change of its own in place of this one, which the journal never gets.
-    one.store.witness = None
+    one.store.with_journal = None
     await one(Pause(Change(AWAY)))
     commit = one.store._apply
 
@@ -186,9 +186,9 @@ async def test_a_cancel_of_an_id_that_a_loss_took_is_not_certain(own, one):
 
 async def test_a_group_is_cancelled_over_copies_of_changes_that_its_home_lost(own, one):
     # Its replica died before it could have this journalled.
-    witness, one.store.witness = one.store.witness, None
+    with_journal, one.store.with_journal = one.store.with_journal, None
     await one(ChangeGroup(GROUP, Action.PAUSE))
-    one.store.witness = witness
+    one.store.with_journal = with_journal
     lose(own, 0)
     await one.restore(one.store.home)
     async with one.working():
@@ -198,7 +198,7 @@ async def test_a_group_is_cancelled_over_copies_of_changes_that_its_home_lost(ow
 
 
 async def test_a_policy_is_applied_over_copies_of_ones_that_its_home_lost(own, one):
-    one.store.witness = None
+    one.store.with_journal = None
     await one(ApplyPolicy("rules: []"))
     await one.catch_up()
     for effect in "ab":
@@ -429,5 +429,5 @@ async def test_whatever_takes_authority_away_is_journalled_before_it_is_answered
             DeclareTokenSet("pools", ()),
         ):
             await one(request)
-            for number, position in list(one.store.link.known.seen.items()):
+            for number, position in list(one.store.router.known.seen.items()):
                 assert (await one.stream.tip(number)).position >= position, request

@@ -10,7 +10,7 @@ from rescind._shared.nats_connection import Bus
 from rescind_controlplane.server import service
 from rescind_controlplane.server.footprints import MIB
 from rescind_fence import subjects
-from rescind_fence.model.gateways import Delegate, Order
+from rescind_fence.model.gateways import Delegate, GatewayCall
 from rescind_fence.model.intents import Level
 from rescind_fence.model.runs import Authority
 from rescind_fence.model.tokens import Principal
@@ -39,7 +39,7 @@ async def test_a_call_that_waits_for_its_gateway_is_not_kept_decoded(own):
     authority = Authority("i", new_id(), 1, 1, "", Level.PRIVILEGED, new_id(), new_id())
     arguments, asked = {"rows": [{}] * 20_000}, []
     body = encode(
-        Delegate(new_id(), Order(authority, "", "act", "default", arguments, "k"), follow="gateway")
+        Delegate(new_id(), GatewayCall(authority, "", "act", "default", arguments, "k"), follow="gateway")
     )
 
     async def ask(tenant, question):

@@ -6,7 +6,7 @@ from rescind_fence.model.effect_checks import Reply
 from rescind_fence.model.operations import Absent, Committed, EffectSpec, Evidence, Pending, State
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import Attempt, Record
-from rescind_fence.rules.evidence import Amendment, Exhibit
+from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import system
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
@@ -22,10 +22,10 @@ def attempt(number, state, fingerprint="500", effect=CHECKABLE, **fields):
 
 
 def after_looking_at_the_first(attempts, reply, *, asked_at=LATE, fences=()):
-    exhibit = Exhibit(Stored(Record("k", tuple(attempts)), ""), list(fences))
-    case = Amendment(IntentKeys(PartitionKeys(0), "t", "i"), system("t"), exhibit, attempts[0], LATE)
+    snapshot = OperationSnapshot(Stored(Record("k", tuple(attempts)), ""), list(fences))
+    case = AttemptUpdate(IntentKeys(PartitionKeys(0), "t", "i"), system("t"), snapshot, attempts[0], LATE)
     conclude(case, Look(asked_at, reply), Pacing())
-    return case.amended().attempts
+    return case.updated().attempts
 
 
 @pytest.mark.parametrize("finding", [Absent(), Committed(), Pending()])

@@ -23,13 +23,13 @@ _FIXES = {
 
 async def examine(patient: Patient) -> list[Finding]:
     # Unwatched and unconfirmed, a read writes nothing, and works where a control plane's would not.
-    link, bus = RedisRouter(patient.redis_url, watched=False, replicas=0), Bus(patient.nats_url)
+    router, bus = RedisRouter(patient.redis_url, watched=False, replicas=0), Bus(patient.nats_url)
     try:
         redis, nats = await asyncio.gather(
-            _redis(Store(link), patient), _collect("nats", _nats(bus, patient.nats_url))
+            _redis(Store(router), patient), _collect("nats", _nats(bus, patient.nats_url))
         )
     finally:
-        await link.close()
+        await router.close()
     return [*redis, *nats]
 
 

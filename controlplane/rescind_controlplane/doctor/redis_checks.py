@@ -6,7 +6,7 @@ from rescind_controlplane.doctor.model import Finding, Level, Patient
 from rescind_fence.errors import Unavailable
 from rescind_fence.limits import OLDEST_REDIS
 from rescind_fence.store import durability
-from rescind_fence.store.connection import Knowledge
+from rescind_fence.store.connection import SharedState
 from rescind_fence.store.durability import Node
 from rescind_fence.store.store import Store
 
@@ -15,11 +15,11 @@ _SKEW_SECONDS = 0.25
 
 
 async def examine(store: Store, patient: Patient) -> AsyncIterator[Finding]:
-    topology, nodes = store.link.topology, list[Node]()
+    topology, nodes = store.router.topology, list[Node]()
     promotes = topology.kind != "alone"
     for primary in await durability.primaries(topology, store.partitions):
         fewest = int(promotes or primary.leans_on_replicas)
-        wanted = Knowledge(False, patient.replicas, fewest).wanted(len(primary.replicas))
+        wanted = SharedState(False, patient.replicas, fewest).wanted(len(primary.replicas))
         yield _replicas(primary, wanted, patient.replicas or fewest, promotes=promotes)
         family = [primary]
         for address in primary.replicas:

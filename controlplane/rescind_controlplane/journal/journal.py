@@ -48,7 +48,7 @@ class Journal:
             for p, s in self._scribes.items()
         }
         self._sole = SolePrimary(store, lease)
-        store.witness, store.vouch = self._witness, self._vouch
+        store.with_journal, store.as_sole_primary = self._witness, self._vouch
         store.on_logged = lambda partition: self._scribes[partition].written.set()
         store.on_unverified = lambda partition: self._wardens[partition].wake.set()
 

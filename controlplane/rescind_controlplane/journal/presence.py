@@ -60,7 +60,7 @@ class Presence:
     async def leave(self) -> None:
         self._left = True
         with contextlib.suppress(RescindError):
-            gone = Txn(writes=[Remove(self._key, self._id)], fleeting=True)
+            gone = Txn(writes=[Remove(self._key, self._id)], unlogged=True)
             await self._store.commit(self._store.home, gone, when="either")
 
     def is_recent(self, visit: Visit) -> bool:
@@ -72,7 +72,7 @@ class Presence:
         return identity == primary and self._clock() - at < 3 * _SECONDS
 
     async def stamp(self, partition: PartitionKeys) -> None:
-        store, known, number = self._store, self._store.link.known, partition.number
+        store, known, number = self._store, self._store.router.known, partition.number
         began, now = self._clock(), store.now()
         # Without a lease, a replica that has left may have been promoted unseen.
         writes = records.stamp(
@@ -80,7 +80,7 @@ class Presence:
         )
         with contextlib.suppress(RescindError):
             with contextlib.suppress(Unverified):
-                await store.commit(partition, Txn(writes=writes, fleeting=True))
+                await store.commit(partition, Txn(writes=writes, unlogged=True))
                 self.visits[number] = Visit(known.primary[number], now, began)
             self._reached[number] = known.primary[number], began
 
@@ -88,7 +88,7 @@ class Presence:
         store = self._store
         writes = [Add(self._key, self._id, store.now() + int(self._lifetime * 1000)), Prune(self._key)]
         with contextlib.suppress(RescindError):
-            await store.commit(store.home, Txn(writes=writes, fleeting=True), when="either")
+            await store.commit(store.home, Txn(writes=writes, unlogged=True), when="either")
             self._present = await store.read(
                 store.home, one(Unexpired(self._key, _MOST_REPLICAS), list), "either"
             )

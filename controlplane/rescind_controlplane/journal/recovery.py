@@ -112,7 +112,7 @@ class PartitionRecovery:
         if lease.primary(partition.number) != state.identity:
             log.warning("partition %d: %s", partition.number, REPLACED)
             unverify = records.note(partition, primary="")
-            txn = Txn(records.still(partition, primary=state.actual), unverify, fleeting=True)
+            txn = Txn(records.still(partition, primary=state.actual), unverify, unlogged=True)
             await self._store.commit(partition, txn, when="either")
         return await self._state()
 
@@ -150,7 +150,7 @@ class PartitionRecovery:
         for cancel in dict.fromkeys(cancels):
             await deferred_cancels.make(self._store, self._partition, cancel)
             await self._store.commit(
-                self._partition, Txn(writes=[Remove(self._waiting, cancel)], fleeting=True)
+                self._partition, Txn(writes=[Remove(self._waiting, cancel)], unlogged=True)
             )
 
     async def _lost_a_stop(self, state: Continuity) -> bool:

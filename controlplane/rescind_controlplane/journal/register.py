@@ -32,7 +32,7 @@ class Partition(Struct, array_like=True):
     alone: bool = False
     # The revision at which a replica last said that it reaches that primary.
     reached: int = 0
-    # As in `Witnessed`.
+    # As in `ReplicaReports`.
     position: int = 0
     stamped: int = 0
     stop: tuple[int, str] = (0, "")

@@ -65,7 +65,7 @@ class Restoration:
     async def run(self) -> None:
         """Returns with the partition verified, or waiting for an admin, or in another replica's hands."""
         partition = self._partition
-        take = Txn([Equals(self._lock, None, None)], [Keep(self._lock, self._id, _LOCKED_FOR)], fleeting=True)
+        take = Txn([Equals(self._lock, None, None)], [Keep(self._lock, self._id, _LOCKED_FOR)], unlogged=True)
         takeover = Takeover(self._lease, partition.number)
         state = await self._read(records.continuity(partition))
         if takeover.replaced(state) and not takeover.abandoned():
@@ -85,33 +85,33 @@ class Restoration:
             await self._restore(await self._take_in(heard), await self._stream.tip(partition.number), heard)
         finally:
             holding.cancel()
-            release = Txn([Equals(self._lock, None, self._id)], [Delete(self._lock)], fleeting=True)
+            release = Txn([Equals(self._lock, None, self._id)], [Delete(self._lock)], unlogged=True)
             await self._store.commit(partition, release, when="either")
 
     async def _hold(self) -> None:
         """A search of a long journal writes nothing, and would lose the lock each time that it was tried."""
         renew = Txn(
-            [Equals(self._lock, None, self._id)], [Keep(self._lock, self._id, _LOCKED_FOR)], fleeting=True
+            [Equals(self._lock, None, self._id)], [Keep(self._lock, self._id, _LOCKED_FOR)], unlogged=True
         )
         while True:
             await asyncio.sleep(_LOCKED_FOR / 4000)
             with suppress(RescindError):
                 await self._store.commit(self._partition, renew, when="unverified")
 
-    async def _take_in(self, heard: rules.Witnessed) -> Continuity:
+    async def _take_in(self, heard: rules.ReplicaReports) -> Continuity:
         partition = self._partition
         state = await self._read(records.continuity(partition))
         if heard.position > max(state.position, state.witness):
             witness = records.note(partition, witness=heard.position)
-            await self._write(Txn(records.still(partition, witness=state.witness), witness, fleeting=True))
+            await self._write(Txn(records.still(partition, witness=state.witness), witness, unlogged=True))
         return state
 
     async def _close(self, state: Continuity, why: str) -> None:
         """A ruling that was not enough is used up, and one that has just come is left for the next try."""
         closed = records.note(self._partition, closed=why, ruling="")
-        await self._write(Txn(records.still(self._partition, ruling=state.ruling), closed, fleeting=True))
+        await self._write(Txn(records.still(self._partition, ruling=state.ruling), closed, unlogged=True))
 
-    async def _restore(self, state: Continuity, tip: Tip, heard: rules.Witnessed) -> None:
+    async def _restore(self, state: Continuity, tip: Tip, heard: rules.ReplicaReports) -> None:
         partition = self._partition
         if state.ruling != Ruling.ACCEPT_LOSS and await self._diverged(state, tip):
             return await self._close(state, records.DIVERGED)
@@ -147,7 +147,7 @@ class Restoration:
         )
 
         # A ruling that has come meanwhile needs another pass, which a verified partition would not get.
-        opening = Txn(records.still(partition, witness=restored.witness, ruling=""), fleeting=True)
+        opening = Txn(records.still(partition, witness=restored.witness, ruling=""), unlogged=True)
         if renewal.loss:
             log.warning(
                 "partition %d had lost data; the journal has restored what it could", partition.number
@@ -213,17 +213,17 @@ class Restoration:
         partition = self._partition
         if tip.position < state.journalled:
             # Noted first, since catching the journal up hides it.
-            await self._write(Txn(writes=records.note(partition, finding="short"), fleeting=True))
+            await self._write(Txn(writes=records.note(partition, finding="short"), unlogged=True))
         while tip.position < self._position:
             entries = await self._read(one(Logged(partition.log, tip.position, _BATCH, 512 * 1024), list))
             after, last = (entries[0][0] - 1, entries[-1][0]) if entries else (self._position,) * 2
             tip = await self._stream.append(partition.number, tip, after, last, entries)
-            await self._write(Txn(fleeting=True))
+            await self._write(Txn(unlogged=True))
         return tip
 
     async def _revoke_leases(self) -> None:
         partition, start = self._partition, 0
-        while members := await self._read(one(Ranked(partition.chores, start, 8 * _BATCH), list)):
+        while members := await self._read(one(Ranked(partition.jobs, start, 8 * _BATCH), list)):
             leases = (job for job in map(Job.parse, members) if job.kind == "lease")
             keys = (partition.lease(job.tenant, job.owner, job.name.partition(".")[0]) for job in leases)
             # Logged, so that the guard on the position notices if Redis goes back over it.
@@ -240,7 +240,7 @@ class Restoration:
                     for keys, found in zip(
                         batch, await self._read(each(list(map(_survivor, batch)))), strict=True
                     ):
-                        txn.include(rules.incarnate(keys, ctx, found, floor, everything, now))
+                        txn.include(rules.skip_past_loss(keys, ctx, found, floor, everything, now))
                     await self._write(txn)
         await self._write(Txn(writes=records.note(partition, loss="")))
 
@@ -254,7 +254,7 @@ class Restoration:
 
     async def _advance(self, position: int, writes: Sequence[Write]) -> None:
         await self._write(
-            Txn(writes=[*writes, *records.note(self._partition, position=position)], fleeting=True)
+            Txn(writes=[*writes, *records.note(self._partition, position=position)], unlogged=True)
         )
         self._position = position
 
@@ -266,7 +266,7 @@ class Restoration:
         txn.write(Keep(self._lock, self._id, _LOCKED_FOR))
         if not await self._store.commit(self._partition, txn, when="unverified"):
             raise Unavailable("the partition changed while it was being restored")
-        self._position += not txn.fleeting
+        self._position += not txn.unlogged
 
 
 def _follows(page: Page, position: int) -> bool:
@@ -274,6 +274,6 @@ def _follows(page: Page, position: int) -> bool:
     return page.after == position if renewal else page.after <= position
 
 
-def _survivor(keys: IntentKeys) -> Query[rules.Survivor]:
+def _survivor(keys: IntentKeys) -> Query[rules.RecoveredIntent]:
     reads = fences.along(keys, scopes.ROOT), records.doubt(keys), history.length(keys), history.skips(keys)
-    return build(rules.Survivor, intents.head(keys), *reads)
+    return build(rules.RecoveredIntent, intents.head(keys), *reads)

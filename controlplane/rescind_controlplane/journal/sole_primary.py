@@ -8,7 +8,7 @@ from typing import TypeVar
 from rescind_controlplane.journal.lease import Lease
 from rescind_fence.errors import Unavailable
 from rescind_fence.records import recovery as records
-from rescind_fence.store.script import Order
+from rescind_fence.store.script import Command
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.transactions.txn import together
@@ -25,7 +25,7 @@ class SolePrimary:
 
     async def on_one_primary(self, answer: Callable[[], Awaitable[T]]) -> T:
         """What vouches for one primary says nothing of another's answer, so that is asked for again."""
-        known = self._store.link.known
+        known = self._store.router.known
         while True:
             moves, found = known.moves, await answer()
             if moves == known.moves:
@@ -62,7 +62,7 @@ class SolePrimary:
         store, number = self._store, partition.number
         query = together(records.continuity(partition), records.last_stamp(partition))
         state, stamp = await store.read(partition, query, "either")
-        online = store.link.known.online[number]
+        online = store.router.known.online[number]
         # Any other may stand in for a primary that is still at work.
         entry = self._lease.register.of(number)
         same = state.identity == state.verified_on or (entry.alone and state.identity == entry.primary)
@@ -70,10 +70,10 @@ class SolePrimary:
         if not ((same or restarted) and set(stamp.replicas) <= set(online)):
             return False
         # A replica confirms a connection's own writes, so there has to be one.
-        order = Order(0, (), (), records.note(partition, confirmed=store.now()), when="either")
+        order = Command(0, (), (), records.note(partition, confirmed=store.now()), when="either")
         with contextlib.suppress(Unavailable):
-            await store.link.send(partition, order, essential=True, confirmations=len(online))
-            return state.identity not in store.link.known.replaced.get(number, ())
+            await store.router.send(partition, order, essential=True, confirmations=len(online))
+            return state.identity not in store.router.known.replaced.get(number, ())
         return False
 
     async def _require_lease(self, partition: PartitionKeys) -> None:

@@ -6,7 +6,7 @@ from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.register import FORGOTTEN, Register
 from rescind_fence.errors import Unavailable
 from rescind_fence.records.recovery import Continuity
-from rescind_fence.rules.recovery import Witnessed
+from rescind_fence.rules.recovery import ReplicaReports
 from rescind_fence.store.connection import REPLACED
 
 # A replaced primary may claim a partition back once its successor has not been reached for so many seconds.
@@ -26,7 +26,7 @@ class Takeover:
     def abandoned(self) -> bool:
         return self._lease.unreached_for(self._partition) > _ABANDONED
 
-    async def run(self, state: Continuity, *, unused: bool) -> Witnessed:
+    async def run(self, state: Continuity, *, unused: bool) -> ReplicaReports:
         """A partition that is `unused` cannot have had a lease under a register that was lost."""
         lease = self._lease
         await lease.renew(partial(self._claim, state))
@@ -39,7 +39,9 @@ class Takeover:
         self._require_claim(state)
         entry, members = lease.register.of(self._partition), lease.register.members.values()
         silent = any(id != FORGOTTEN for id in self._silent(call))
-        heard = Witnessed(entry.position, entry.stamped, entry.stop, silent, any(m.left for m in members))
+        heard = ReplicaReports(
+            entry.position, entry.stamped, entry.stop, silent, any(m.left for m in members)
+        )
         await lease.call_roll()
         return heard
 

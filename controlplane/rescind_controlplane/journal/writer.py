@@ -90,7 +90,7 @@ class JournalWriter:
         state, entries = await store.read(partition, together(records.continuity(partition), one(read, list)))
         if tip.position > state.position:
             # Redis has gone back without a change of primary. Its next call will see that, and close it.
-            store.link.known.seen[partition.number] = tip.position
+            store.router.known.seen[partition.number] = tip.position
             raise Unavailable("the journal is ahead of Redis")
         if not fresh and state.journalled > tip.position:
             tip = Tip(state.journalled, state.page)
@@ -108,7 +108,7 @@ class JournalWriter:
             marks = records.note(partition, journalled=tip.position, page=tip.place)
             guard = AtMost(partition.continuity, "journalled", tip.position)
             await store.commit(
-                partition, Txn([guard], [Trim(partition.log, tip.position), *marks], fleeting=True)
+                partition, Txn([guard], [Trim(partition.log, tip.position), *marks], unlogged=True)
             )
         return tip.position < state.position
 

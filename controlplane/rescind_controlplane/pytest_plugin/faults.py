@@ -17,7 +17,7 @@ from rescind_fence.errors import Invalid
 from rescind_fence.model.groups import GroupNotice
 from rescind_fence.model.history import Notice
 from rescind_fence.model.intents import Revocation
-from rescind_fence.model.runs import Pulse
+from rescind_fence.model.runs import HeartbeatReply
 
 Onward = Callable[[Message], None]
 
@@ -174,8 +174,8 @@ def _may_bring_missed_news(message: Message) -> bool:
     return is_answer and b'"missed":[[' in message.payload
 
 
-def _pulse(answer: wire.Answer) -> Pulse | None:
+def _pulse(answer: wire.Answer) -> HeartbeatReply | None:
     try:
-        return msgspec.json.decode(answer.body, type=Pulse)
+        return msgspec.json.decode(answer.body, type=HeartbeatReply)
     except msgspec.ValidationError:
         return None

@@ -7,7 +7,7 @@ from rescind_fence import wire
 from rescind_fence.actions import runs
 from rescind_fence.actions.registry import serves
 from rescind_fence.model.effect_checks import Question
-from rescind_fence.model.gateways import Commission, Delegate, Delegated, Purpose
+from rescind_fence.model.gateways import Delegate, Delegated, ForwardedCall, Purpose
 from rescind_fence.model.operations import Unknown
 from rescind_fence.model.refusals import ReasonCode, refuse
 from rescind_fence.model.runs import CheckRun
@@ -27,9 +27,9 @@ async def delegate(store: Store, ctx: RequestContext, request: Delegate, ask: As
         force_setattr(order, name, msgspec.Raw(msgspec.json.encode(getattr(order, name))))
     refusal = None if request.follow else await runs.check(store, ctx, CheckRun(order.authority, order.scope))
     seconds = min(max(ctx.deadline - store.now(), 0) / 3000, _LONGEST_ANSWER_SECONDS)
-    commission = Commission(request, principal.actor, seconds, refusal)
+    forwarded = ForwardedCall(request, principal.actor, seconds, refusal)
     reply = await ask(
-        principal.tenant, Question(wire.FORMAT, order.effect, order.target, commission=commission)
+        principal.tenant, Question(wire.FORMAT, order.effect, order.target, forwarded=forwarded)
     )
     if reply and reply.delegated:
         return reply.delegated

@@ -72,9 +72,15 @@ async def perform(
             stops = request.takes_authority()
             with (
                 serving_stop() if stops else nullcontext(),
-                tombstones.heeding(_intent_named(store, principal, request)),
+                tombstones.checking(_intent_named(store, principal, request)),
             ):
-                through = store.witness if stops else store.vouch if request.needs_sole_primary else None
+                through = (
+                    store.with_journal
+                    if stops
+                    else store.as_sole_primary
+                    if request.needs_sole_primary
+                    else None
+                )
                 done: T = await (through(ctx, request, act) if through else act())
         except RescindError:
             raise

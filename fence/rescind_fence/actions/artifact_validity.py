@@ -8,7 +8,7 @@ from rescind_fence.records import artifacts as records
 from rescind_fence.records import fences, notes, operations
 from rescind_fence.records.artifacts import Node, View
 from rescind_fence.rules import artifacts as rules
-from rescind_fence.rules.artifacts import Lens, Verdict, World
+from rescind_fence.rules.artifacts import DependencyState, Verdict, ViewDigests
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Query, each
@@ -20,9 +20,9 @@ _AT_A_TIME = 256
 
 
 async def assess(store: Store, keys: IntentKeys, view: View, wanted: Sequence[Node]) -> list[Verdict]:
-    lens, nodes, level = Lens(view), {node.id: node for node in wanted}, wanted
+    digests, nodes, level = ViewDigests(view), {node.id: node for node in wanted}, wanted
     doubtful: list[Node] = []
-    while level := [node for node in level if rules.at_sight(node, lens) is None]:
+    while level := [node for node in level if rules.local_verdict(node, digests) is None]:
         doubtful += level
         level = await named(
             store, keys, {id for n in level for id in n.depends_on.artifacts if id not in nodes}
@@ -36,7 +36,7 @@ async def assess(store: Store, keys: IntentKeys, view: View, wanted: Sequence[No
     ledger = await read(
         operations.operation, (key for node in doubtful for key in node.depends_on.operations)
     )
-    world = World(
+    related = DependencyState(
         await read(
             fences.along, (s for node in nodes.values() for s in (node.scope, *node.depends_on.scopes))
         ),
@@ -44,7 +44,7 @@ async def assess(store: Store, keys: IntentKeys, view: View, wanted: Sequence[No
         | ({view.state.resource: view.state.reference} if view.state else {}),
         {key: found.record if found else None for key, found in ledger.items()},
     )
-    verdicts = rules.judge(nodes, lens, world)
+    verdicts = rules.judge(nodes, digests, related)
     return [verdicts[node.id] for node in wanted]
 
 

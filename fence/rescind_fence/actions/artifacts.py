@@ -23,12 +23,12 @@ from rescind_fence.model.artifacts import (
 from rescind_fence.model.history import EventKind
 from rescind_fence.records import artifacts as records
 from rescind_fence.records import fences, history
-from rescind_fence.records import policy as policies
+from rescind_fence.records import policy as policy_records
 from rescind_fence.records.artifacts import Node, View
 from rescind_fence.rules import artifacts as rules
 from rescind_fence.rules import authors
-from rescind_fence.rules.artifacts import Lens, Verdict
-from rescind_fence.rules.authors import Speaker
+from rescind_fence.rules.artifacts import Verdict, ViewDigests
+from rescind_fence.rules.authors import Author
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, values
 from rescind_fence.transactions.codec import Stored
@@ -41,7 +41,7 @@ _PAGE = 500
 
 
 class _Keeping(NamedTuple):
-    keeper: Speaker
+    keeper: Author
     before: Stored[Node] | None
     # The revision that will stand, which is the one that is there if it is the same and still good.
     node: Node
@@ -64,7 +64,7 @@ async def keep(store: Store, ctx: RequestContext, request: KeepArtifact) -> Kept
             raise Conflict(
                 f"version {before.record.version} has an artifact named {node.name!r}, and this run is older"
             )
-        txn = keeper.vouch(records.save(keys, before, node))
+        txn = keeper.guarded(records.save(keys, before, node))
         details: dict[str, Any] = {
             "artifact": node.id,
             "name": node.name,
@@ -120,7 +120,7 @@ async def page(store: Store, ctx: RequestContext, request: ListArtifacts) -> Pag
     )
     query = together(
         records.view(keys, None),
-        policies.in_force(keys.partition, keys.tenant),
+        policy_records.in_force(keys.partition, keys.tenant),
         records.listed(keys, index.resume(spans, request.cursor), reach + 1),
     )
     view, policy, rows = await current_state.read(store, keys, query)
@@ -142,14 +142,14 @@ async def cache_key(store: Store, ctx: RequestContext, request: MakeCacheKey) ->
     query = together(records.view(keys, authority.version), fences.along(keys, request.scope))
     view, path = await current_state.read(store, keys, query)
     node = rules.new(
-        Lens(view), authority, request.scope, ("", "", ""), ArtifactKind.RESULT, "", depends_on, 0
+        ViewDigests(view), authority, request.scope, ("", "", ""), ArtifactKind.RESULT, "", depends_on, 0
     )
     [verdict] = await artifact_validity.assess(
         store, keys, view, [replace(node, depth=limits.ARTIFACT_DEPTH)]
     )
-    spoilt = None if verdict.good else view.stamp
+    outdated = None if verdict.good else view.stamp
     return limits.digest(
-        keys.tenant, keys.id, request.inputs, depends_on, node.seen, fences.ended_through(path), spoilt
+        keys.tenant, keys.id, request.inputs, depends_on, node.seen, fences.ended_through(path), outdated
     )
 
 
@@ -166,7 +166,7 @@ async def _keeping(store: Store, keys: IntentKeys, ctx: RequestContext, request:
     keeper, view, before = await current_state.read(store, keys, query)
     names = limits.digest(ctx.principal.actor, ctx.request)[:16], slot, request.name
     node = rules.new(
-        Lens(view),
+        ViewDigests(view),
         authority,
         request.scope,
         names,

@@ -40,13 +40,13 @@ async def allow(store: Store, ctx: RequestContext, request: SetBudget) -> None:
 @serves(GetBudget)
 async def get(store: Store, ctx: RequestContext, request: GetBudget) -> dict[Pot, Balance]:
     keys = store.intent(ctx.principal.tenant, request.intent)
-    pots = each([records.purse(keys, records.INTENT, pot) for pot in Pot])
+    pots = each([records.balance(keys, records.INTENT, pot) for pot in Pot])
     query = together(intents.existing_head(keys), fences.along(keys, scopes.ROOT), pots)
-    head, path, purses = await current_state.read(store, keys, query)
+    head, path, balances = await current_state.read(store, keys, query)
     if (version := request.version or head.current.version) > head.current.version:
         raise NotFound(f"intent {keys.id!r} has no version {version}; the latest is {head.current.version}")
     revoked = fences.ended(path) or fences.fate(path, version) is not None
-    return {purse.pot: rules.balance(purse, revoked) for purse in purses}
+    return {balance.pot: rules.view(balance, revoked) for balance in balances}
 
 
 @serves(Spend)
@@ -54,8 +54,8 @@ async def spend(store: Store, ctx: RequestContext, request: Spend) -> Decision |
     actor, authority = ctx.principal.actor, request.authority
     keys = store.intent(ctx.principal.tenant, authority.intent)
     query = together(
-        runs.standing(keys, actor, authority, request.scope),
-        records.purses(keys, authority.mandate.accounts, request.pot),
+        runs.authorization(keys, actor, authority, request.scope),
+        records.balances(keys, authority.mandate.accounts, request.pot),
     )
     load, decide = (
         partial(current_state.read, store, keys, query),

@@ -19,7 +19,7 @@ from rescind_fence.model.checkpoints import (
 from rescind_fence.model.refusals import Decision
 from rescind_fence.records import artifacts, fences, intents, retention, runs
 from rescind_fence.records import checkpoints as records
-from rescind_fence.records.runs import Standing
+from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import checkpoints as rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
@@ -38,7 +38,7 @@ async def save(store: Store, ctx: RequestContext, request: Save) -> Saved:
     keys = store.intent(ctx.principal.tenant, authority.intent)
     graph = together(
         artifacts.view(keys, authority.version),
-        artifacts.latest(keys, records.slot(rules.shelf_of(request), request.label)),
+        artifacts.latest(keys, records.slot(rules.owner_of(request), request.label)),
     )
     if request.depends_on:
         # Or the step could never be judged, and so never be run again.
@@ -47,7 +47,7 @@ async def save(store: Store, ctx: RequestContext, request: Save) -> Saved:
         rules.Saving,
         runs.run(keys, authority.run),
         runs.lease(keys.partition.lease(keys.tenant, ctx.principal.actor, authority.session)),
-        records.latest(keys, rules.shelf_of(request), request.label, authority.version),
+        records.latest(keys, rules.owner_of(request), request.label, authority.version),
         graph if request.depends_on else constant(None),
     )
     decide = partial(rules.save, keys, ctx, request)
@@ -81,7 +81,7 @@ async def page(store: Store, ctx: RequestContext, request: ListKept) -> Page[Sta
     keys = store.intent(ctx.principal.tenant, request.shelf.intent)
     spans = index.resume([records.everything_on(request.shelf)], request.cursor)
     _, rows = await store.read(
-        keys.partition, together(intents.existing_head(keys), records.shelved(keys, spans, _PAGE + 1))
+        keys.partition, together(intents.existing_head(keys), records.listed(keys, spans, _PAGE + 1))
     )
     items = [stored.record for _, stored in rows[:_PAGE]]
     paths = await current_state.read(store, keys, each([fences.along(keys, item.scope) for item in items]))
@@ -97,13 +97,13 @@ async def send(store: Store, ctx: RequestContext, request: Send) -> Decision | N
     actor, authority = ctx.principal.actor, request.authority
     own, other = (store.intent(ctx.principal.tenant, id) for id in (authority.intent, request.intent))
 
-    async def load() -> Standing:
+    async def load() -> RunAuthorization:
         if other.id != own.id:
             await store.read(other.partition, intents.existing_head(other))
-        return await current_state.read(store, own, runs.standing(own, actor, authority, request.scope))
+        return await current_state.read(store, own, runs.authorization(own, actor, authority, request.scope))
 
-    def decide(standing: Standing, now: int) -> Plan[Decision | None]:
-        if refusal := run_rules.judge(actor, authority, standing):
+    def decide(authorization: RunAuthorization, now: int) -> Plan[Decision | None]:
+        if refusal := run_rules.judge(actor, authority, authorization):
             return Plan(refusal)
         message = rules.item(authority, request.scope, Kind.MESSAGE, request.mailbox, request.value, now)
         txn = Txn(

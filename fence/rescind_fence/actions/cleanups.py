@@ -21,24 +21,24 @@ async def register(store: Store, ctx: RequestContext, request: RegisterCleanup) 
     # A remote grant is not enough: it would be judged on the worker's word of what the effect is.
     ctx.principal.require_grant(request.effect.name, request.effect.target)
     actor = gate.holder_of(ctx, request.holder)
-    authority, errand = request.authority, rules.errand_for(request)
+    authority, cleanup = request.authority, rules.job_for(request)
     keys = store.intent(ctx.principal.tenant, authority.intent)
     # A stored one may have a key that was made from all of its arguments, the defaults too.
-    spelled_out = rules.errand_for(request, by_identity=False).key
+    spelled_out = rules.job_for(request, by_identity=False).key
     query = together(
-        runs.standing(keys, actor, authority, request.scope),
-        each([records.errand(keys, key) for key in (errand.key, spelled_out)]).map(any),
-        records.waiting(keys, errand.owner, authority.version),
+        runs.authorization(keys, actor, authority, request.scope),
+        each([records.cleanup(keys, key) for key in (cleanup.key, spelled_out)]).map(any),
+        records.waiting(keys, cleanup.owner, authority.version),
     )
 
     async def load() -> rules.Registration:
-        standing, existing, earlier = await current_state.read(store, keys, query)
+        authorization, existing, earlier = await current_state.read(store, keys, query)
         found = (
             await gate_conditions.read(store, keys, ctx, rules.admission_for(request))
-            if standing.binding
+            if authorization.binding
             else Conditions()
         )
-        return rules.Registration(standing, existing, earlier, found)
+        return rules.Registration(authorization, existing, earlier, found)
 
-    decide = partial(rules.register, keys, ctx, request, errand)
+    decide = partial(rules.register, keys, ctx, request, cleanup)
     return await store.transact(keys.partition, load, decide, ctx, essential=False)

@@ -26,15 +26,15 @@ async def read_with_groups(store: Store, keys: IntentKeys, query: Query[T]) -> t
         joined, deadline, found = await store.read(keys.partition, everything)
         if not any(membership.pending for membership in joined) and (not deadline or store.now() < deadline):
             return joined, found
-        await _take_in_one(store, keys)
+        await _apply_one(store, keys)
 
 
-async def _take_in_one(store: Store, keys: IntentKeys) -> None:
+async def _apply_one(store: Store, keys: IntentKeys) -> None:
     state = await store.read(keys.partition, intents.state(keys, scopes.ROOT))
     txn: Txn | None
     if behind := [membership for membership in state.groups if membership.pending]:
         oldest = min(behind, key=lambda membership: membership.pending[0].at)
-        txn = rules.take_in(keys, state, oldest, store.now())
+        txn = rules.apply_stop(keys, state, oldest, store.now())
     else:
         txn = intent_rules.expire(keys, state, store.now())
     if txn:

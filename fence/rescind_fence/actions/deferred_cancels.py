@@ -108,7 +108,7 @@ async def _keep_for_group(store: Store, ctx: RequestContext, request: ChangeGrou
 
 
 async def _hold(store: Store, ctx: RequestContext, partition: PartitionKeys, text: str) -> bool:
-    txn = Txn(writes=[Add(records.waiting_cancels(partition), text)], fleeting=True)
+    txn = Txn(writes=[Add(records.waiting_cancels(partition), text)], unlogged=True)
     return await store.commit(partition, txn, deadline=ctx.deadline, when="unverified")
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rescind_fence import scopes
 from rescind_fence.actions import artifact_validity, current_state
-from rescind_fence.actions import policy as policies
+from rescind_fence.actions import policy as policy_actions
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict
 from rescind_fence.model.endings import End
@@ -15,7 +15,7 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.records.ledger import CLEANUP_EPOCH, UNSETTLED
 from rescind_fence.rules import authors, inbox
 from rescind_fence.rules import endings as rules
-from rescind_fence.rules.authors import Speaker
+from rescind_fence.rules.authors import Author
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.context import RequestContext
@@ -25,7 +25,7 @@ from rescind_fence.transactions.txn import Guard, Plan, Query, Txn, together
 
 class _Case(NamedTuple):
     state: intents.State
-    reporter: Speaker
+    reporter: Author
     unsettled: int
     # For a run's report: what its postcondition lacks, and whether an owner has to confirm it.
     unverified: str = ""
@@ -53,7 +53,7 @@ async def end(store: Store, ctx: RequestContext, request: End) -> Intent:
         view = await store.read(keys.partition, artifacts.view(keys, authority.version))
         checks = view.version.done_when if kind is StopKind.COMPLETED else ()
         unverified = await artifact_validity.unverified(store, keys, view, "", checks)
-        book = await policies.rulebook(store, keys.tenant, view.policy)
+        book = await policy_actions.rulebook(store, keys.tenant, view.policy)
         guards = *artifacts.as_seen(keys, view), policy_records.still(keys, case.state.policy)
         return case._replace(unverified=unverified, confirm=book.confirm_endings, guards=guards)
 
@@ -81,7 +81,7 @@ async def end(store: Store, ctx: RequestContext, request: End) -> Intent:
                 edit, kind, request.remainder, authority.run if authority else None, case.unsettled
             )
         if plan.txn:
-            case.reporter.vouch(plan.txn).require(*case.guards)
+            case.reporter.guarded(plan.txn).require(*case.guards)
         # Even one that changed nothing is remembered, or its resend could end what was reopened since.
         return Plan(plan.answer, plan.txn or Txn(), remember=True)
 

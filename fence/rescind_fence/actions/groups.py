@@ -42,7 +42,7 @@ async def spread(store: Store, tenant: str, fence: GroupFence) -> None:
     # A newer change has a job of its own under the same name, which must stay.
     done = Txn(
         [records.at_generation(tenant, key, fence.generation)],
-        [records.copying(tenant, key).finish(home.chores)],
+        [records.copying(tenant, key).finish(home.jobs)],
     )
     stop = fence.last_stop if fence.selector.has_members else None
     news = Txn(writes=[Announce(home.outbox, tenant, codec.dump(stop))] if stop else [])

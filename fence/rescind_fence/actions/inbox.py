@@ -27,15 +27,14 @@ from rescind_fence.model.inbox import (
     RequestState,
 )
 from rescind_fence.model.intents import Change, StopKind
-from rescind_fence.records import artifacts, groups, intents
-from rescind_fence.records import cleanups as errands
+from rescind_fence.records import artifacts, cleanups, groups, intents
 from rescind_fence.records import inbox as records
-from rescind_fence.records.inbox import Outlook
+from rescind_fence.records.inbox import InboxSnapshot
 from rescind_fence.rules import authors
 from rescind_fence.rules import endings as ending_rules
 from rescind_fence.rules import inbox as rules
 from rescind_fence.rules import intents as intent_rules
-from rescind_fence.rules.authors import Speaker
+from rescind_fence.rules.authors import Author
 from rescind_fence.rules.inbox import Decide
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
@@ -51,7 +50,7 @@ _PAGE = 100
 
 class _Case(NamedTuple):
     stored: Stored[InboxRequest]
-    outlook: Outlook
+    snapshot: InboxSnapshot
     # From the scope that the decision may change.
     state: intents.State
     unsettled: int
@@ -63,19 +62,19 @@ class _Case(NamedTuple):
 async def ask(store: Store, ctx: RequestContext, request: Ask) -> Raised:
     keys = store.intent(ctx.principal.tenant, request.authority.intent)
 
-    def decide(found: tuple[Speaker, Stored[InboxRequest] | None, Outlook], now: int) -> Plan[Raised]:
-        asker, stored, outlook = found
+    def decide(found: tuple[Author, Stored[InboxRequest] | None, InboxSnapshot], now: int) -> Plan[Raised]:
+        asker, stored, snapshot = found
         if asker.refusal:
             return Plan(Raised(refusal=asker.refusal))
         if stored:
-            return Plan(Raised(rules.as_it_stands(stored.record, outlook, now)))
+            return Plan(Raised(rules.as_it_stands(stored.record, snapshot, now)))
         made = rules.question(ctx, request, now)
-        return Plan(Raised(made), asker.vouch(rules.file(keys, ctx, made, asker.where.epoch, now)))
+        return Plan(Raised(made), asker.guarded(rules.file(keys, ctx, made, asker.where.epoch, now)))
 
     query = together(
         authors.of(keys, ctx, request.authority, request.scope),
-        records.matter(keys, rules.question_id(request)),
-        records.outlook(keys, request.scope),
+        records.item(keys, rules.question_id(request)),
+        records.snapshot(keys, request.scope),
     )
     return await store.transact(
         keys.partition, partial(current_state.read, store, keys, query), decide, ctx, essential=False
@@ -86,7 +85,7 @@ async def ask(store: Store, ctx: RequestContext, request: Ask) -> Raised:
 async def propose(store: Store, ctx: RequestContext, request: Propose) -> Raised:
     keys = store.intent(ctx.principal.tenant, request.intent)
 
-    def decide(found: tuple[Speaker, intents.State], now: int) -> Plan[Raised]:
+    def decide(found: tuple[Author, intents.State], now: int) -> Plan[Raised]:
         proposer, state = found
         if proposer.refusal:
             return Plan(Raised(refusal=proposer.refusal))
@@ -101,7 +100,7 @@ async def propose(store: Store, ctx: RequestContext, request: Propose) -> Raised
         fields |= {"asked_by": ctx.principal.actor, "at": timestamps.to_date(now), "text": request.text}
         fields["task"] = (request.authority and request.authority.mandate.task) or None
         made = rules.proposal(fields, edit.head.current, request.patch, request.stop)
-        txn = proposer.vouch(rules.file(keys, ctx, made, edit.head.epoch, now))
+        txn = proposer.guarded(rules.file(keys, ctx, made, edit.head.epoch, now))
         txn.require(intents.unchanged(keys, state.head))
         return Plan(Raised(made), txn, remember=True)
 
@@ -118,30 +117,30 @@ async def decide(store: Store, ctx: RequestContext, request: Decide) -> InboxReq
     keys = store.intent(ctx.principal.tenant, request.intent)
 
     async def load() -> _Case:
-        matter = (await _stored(store, keys, request.id)).record
-        scope = matter.hold if isinstance(matter, Approval) and matter.hold is not None else matter.scope
+        item = (await _stored(store, keys, request.id)).record
+        scope = item.hold if isinstance(item, Approval) and item.hold is not None else item.scope
         query = together(
-            records.matter(keys, matter.id),
-            records.outlook(keys, matter.scope),
+            records.item(keys, item.id),
+            records.snapshot(keys, item.scope),
             intents.state(keys, scope),
             endings.unsettled(keys),
         )
-        stored, outlook, state, unsettled = await current_state.read(store, keys, query)
+        stored, snapshot, state, unsettled = await current_state.read(store, keys, query)
         assert stored is not None
         unverified = ""
-        if isinstance(matter, Proposal) and matter.stop is StopKind.COMPLETED:
-            view = await store.read(keys.partition, artifacts.view(keys, matter.version))
+        if isinstance(item, Proposal) and item.stop is StopKind.COMPLETED:
+            view = await store.read(keys.partition, artifacts.view(keys, item.version))
             unverified = await artifact_validity.unverified(store, keys, view, "", view.version.done_when)
-        return _Case(stored, outlook, state, unsettled, unverified)
+        return _Case(stored, snapshot, state, unsettled, unverified)
 
     def judge(case: _Case, now: int) -> Plan[InboxRequest]:
-        matter, epoch = rules.as_it_stands(case.stored.record, case.outlook, now), case.outlook.head.epoch
-        made = rules.decided(ctx, matter, request, now)
-        if not rules.decidable(matter, request):
-            late = rules.event(keys, ctx, now, EventKind.DECIDED_LATE, made, epoch, was=matter.state)
-            return Plan(matter, Txn(writes=[late]), remember=True)
+        item, epoch = rules.as_it_stands(case.stored.record, case.snapshot, now), case.snapshot.head.epoch
+        made = rules.decided(ctx, item, request, now)
+        if not rules.decidable(item, request):
+            late = rules.event(keys, ctx, now, EventKind.DECIDED_LATE, made, epoch, was=item.state)
+            return Plan(item, Txn(writes=[late]), remember=True)
         txn = rules.close(keys, ctx, case.stored, made, EventKind.DECIDED, epoch, now)
-        txn.require(*records.as_seen(keys, case.outlook))
+        txn.require(*records.as_seen(keys, case.snapshot))
         txn.require(*groups.not_stopped_since(keys, groups.generations(case.state.groups)))
         txn.include(_consequence(keys, ctx, case, made, now) or Txn())
         return Plan(made, txn, remember=True)
@@ -151,7 +150,7 @@ async def decide(store: Store, ctx: RequestContext, request: Decide) -> InboxReq
 
 @serves(GetInboxRequest)
 async def get(store: Store, ctx: RequestContext, request: GetInboxRequest) -> InboxRequest:
-    return await _standing(store, store.intent(ctx.principal.tenant, request.intent), request.id)
+    return await _current(store, store.intent(ctx.principal.tenant, request.intent), request.id)
 
 
 @serves(ListInbox)
@@ -171,7 +170,7 @@ async def page(store: Store, ctx: RequestContext, request: ListInbox) -> Page[In
     rows = [(entry, *entry.split("\0")[2:]) for entry in itertools.islice(heapq.merge(*found), reach + 1)]
 
     async def load(row: tuple[str, ...]) -> InboxRequest | Damaged:
-        reading = _standing(store, store.intent(tenant, row[2]), row[1])
+        reading = _current(store, store.intent(tenant, row[2]), row[1])
         # Whoever asks about one intent acts on the answer as a whole, as a forecast does.
         return await (reading if request.intent else unless_damaged(row[2], reading))
 
@@ -185,7 +184,7 @@ def _consequence(
     """The change to the intent that a decision brings, in the same transaction."""
     if isinstance(made, Approval) and made.aftermath:
         # Or a yes could expire during the errand's backoff.
-        return Txn(writes=errands.schedule(keys, made.key, made.effect, made.target, now))
+        return Txn(writes=cleanups.schedule(keys, made.key, made.effect, made.target, now))
     if isinstance(made, Approval) and made.hold is not None:
         if made.state is not RequestState.REJECTED or case.stored.record.state is not RequestState.OPEN:
             return None
@@ -213,14 +212,14 @@ def _consequence(
 
 async def _stored(store: Store, keys: IntentKeys, id: str) -> Stored[InboxRequest]:
     _, stored = await store.read(
-        keys.partition, together(intents.existing_head(keys), records.matter(keys, id))
+        keys.partition, together(intents.existing_head(keys), records.item(keys, id))
     )
     if stored is None:
         raise NotFound(f"intent {keys.id!r} has no request {id!r}")
     return stored
 
 
-async def _standing(store: Store, keys: IntentKeys, id: str) -> InboxRequest:
-    matter = (await _stored(store, keys, id)).record
-    outlook = await current_state.read(store, keys, records.outlook(keys, matter.scope))
-    return rules.as_it_stands(matter, outlook, store.now())
+async def _current(store: Store, keys: IntentKeys, id: str) -> InboxRequest:
+    item = (await _stored(store, keys, id)).record
+    snapshot = await current_state.read(store, keys, records.snapshot(keys, item.scope))
+    return rules.as_it_stands(item, snapshot, store.now())

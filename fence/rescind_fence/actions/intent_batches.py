@@ -45,7 +45,7 @@ def decide(store: Store, edit: Edit, rule: Callable[[Edit], Plan[T]]) -> Plan[T]
         return rule(edit)
     # Orders keep their sequence only within a priority.
     name, base = ("chain", edit.keys.state, current_priority()), edit.state.head.revision
-    chain: _Chain | None = store.still_expected(name)
+    chain: _Chain | None = store.cached(name)
     if chain and chain.base == base:
         assumed = _after(chain, edit.state, edit.change.scope)
         later = Edit(edit.keys, edit.ctx, edit.change, assumed, edit.now)
@@ -59,13 +59,13 @@ def decide(store: Store, edit: Edit, rule: Callable[[Edit], Plan[T]]) -> Plan[T]
                     # A path's last guard is that of its own fence.
                     *(fences.exactly(edit.keys, fence.scope, [fence])[-1] for fence in chain.unmarked),
                 )
-                store.expect(name, chain.then(later))
+                store.cache(name, chain.then(later))
                 return plan
         return rule(edit)
     if (plan := rule(edit)).txn:
-        store.expect(name, _Chain(base, edit.saved, {}).then(edit))
+        store.cache(name, _Chain(base, edit.saved, {}).then(edit))
         # It may fail, and must then mislead nobody who reads later.
-        asyncio.get_running_loop().call_soon(store.expected, name)
+        asyncio.get_running_loop().call_soon(store.take_cached, name)
     return plan
 
 

@@ -9,7 +9,7 @@ from rescind_fence import scopes
 from rescind_fence.errors import Conflict
 from rescind_fence.records import groups
 from rescind_fence.records import intents as records
-from rescind_fence.records import policy as policies
+from rescind_fence.records import policy as policy_records
 from rescind_fence.records.intents import State
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import codec
@@ -27,13 +27,13 @@ def keep(store: Store, keys: IntentKeys, state: State) -> State:
     behind = any(membership.pending for membership in state.groups)
     if state.head and not behind and len(codec.dump(state.head)) <= _SMALL:
         whole = [fence for fence in state.fences if fence.scope == scopes.ROOT]
-        store.expect(_name(keys), replace(state, fences=whole, scope_unused=False))
+        store.cache(_name(keys), replace(state, fences=whole, scope_unused=False))
     return state
 
 
 def guess(store: Store, keys: IntentKeys, decide: Callable[[State, int], Plan[T]]) -> Plan[T] | None:
     """A change to the whole intent. Whatever would change nothing is left to be judged on a real read."""
-    state: State | None = store.expected(_name(keys))
+    state: State | None = store.take_cached(_name(keys))
     if state is None:
         return None
     try:
@@ -44,7 +44,7 @@ def guess(store: Store, keys: IntentKeys, decide: Callable[[State, int], Plan[T]
         return None
     # The change itself is guarded by the intent's revision. These are what can move without that.
     plan.txn.require(
-        records.in_time(keys), policies.still(keys, state.policy), *groups.as_seen(keys, state.groups)
+        records.in_time(keys), policy_records.still(keys, state.policy), *groups.as_seen(keys, state.groups)
     )
     return plan
 

@@ -92,7 +92,7 @@ async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
     contender = _contender(keys, request.change, halts=True)
     guess = None if request.change.scope else intent_cache.guess(store, keys, decide)
     try:
-        with tombstones.heeding(keys):
+        with tombstones.checking(keys):
             cause = await store.transact(
                 keys.partition, load, decide, ctx, once=Revocation, guess=guess, contender=contender
             )
@@ -100,7 +100,7 @@ async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
     except Archived as error:
         if request.leave_fence:
             raise Archived(f"{error}. It needs no new fence, since an id is never used again") from None
-    with tombstones.heeding(None):
+    with tombstones.checking(None):
         return last_receipt(keys, await store.read(keys.partition, retention.tombstone(keys)))
 
 

@@ -12,9 +12,9 @@ from rescind_fence.model.notes import Constrain, Constraint, Ledger, Note, Noted
 from rescind_fence.records import fences, intents
 from rescind_fence.records import notes as records
 from rescind_fence.requests import Role
-from rescind_fence.rules import authors as speaker
+from rescind_fence.rules import authors
 from rescind_fence.rules import notes as rules
-from rescind_fence.rules.authors import Speaker
+from rescind_fence.rules.authors import Author
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index
 from rescind_fence.transactions.codec import Stored
@@ -31,7 +31,7 @@ async def write(store: Store, ctx: RequestContext, request: WriteNote) -> Noted:
     keys, entry = store.intent(ctx.principal.tenant, request.intent), request.entry
     ledger, id = rules.address(ctx, request.scope, entry)
 
-    def decide(found: tuple[Speaker, Stored[Any] | None, int], now: int) -> Plan[Noted]:
+    def decide(found: tuple[Author, Stored[Any] | None, int], now: int) -> Plan[Noted]:
         writer, stored, constraints = found
         if writer.refusal:
             return Plan(Noted(refusal=writer.refusal))
@@ -39,16 +39,16 @@ async def write(store: Store, ctx: RequestContext, request: WriteNote) -> Noted:
         if isinstance(entry, Constrain) and stored is None:
             room = limits.CONSTRAINTS * (1 if ctx.principal.role is Role.WORKER else 2)
             limits.count("constraints in force", constraints + 1, room)
-        pen = rules.Pen(ctx, writer.where, now)
-        note = rules.written(pen, id, stored.record if stored else None, entry)
-        txn = rules.record(keys, pen, stored, note, getattr(entry, "reason", ""), **writer.named)
+        author = rules.Authorship(ctx, writer.where, now)
+        note = rules.written(author, id, stored.record if stored else None, entry)
+        txn = rules.record(keys, author, stored, note, getattr(entry, "reason", ""), **writer.named)
         if not txn.writes:
             return Plan(Noted(note))
         txn.write(*fences.use(keys, request.scope) if request.authority else ())
-        return Plan(Noted(note), writer.vouch(txn), remember=True)
+        return Plan(Noted(note), writer.guarded(txn), remember=True)
 
     query = together(
-        speaker.of(keys, ctx, request.authority, request.scope),
+        authors.of(keys, ctx, request.authority, request.scope),
         records.note(keys, ledger, id),
         one(Count(keys.index, records.unexpired(store.now())), int),
     )
@@ -85,7 +85,7 @@ async def versioned(
 ) -> list[Constraint]:
     texts = list(dict.fromkeys(version.constraints))[start : start + most]
     set_by = {text: version.set_by[CONSTRAINT + text] for text in texts}
-    authors = {
+    made_by = {
         n: (await store.read(keys.partition, intents.numbered(keys, n)))[1] for n in set(set_by.values())
     }
-    return [rules.versioned(text, authors[number]) for text, number in set_by.items()]
+    return [rules.versioned(text, made_by[number]) for text, number in set_by.items()]

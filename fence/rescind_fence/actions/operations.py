@@ -32,8 +32,8 @@ from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.requests import Role
 from rescind_fence.rules import evidence, undo
 from rescind_fence.rules.cleanup_gate import CleanupGate
-from rescind_fence.rules.evidence import Exhibit
-from rescind_fence.rules.gate import ALL_UNSWEPT, VIEW, Gate, Scene, unflagged_spans
+from rescind_fence.rules.evidence import OperationSnapshot
+from rescind_fence.rules.gate import ALL_UNSWEPT, VIEW, Gate, GateSnapshot, unflagged_spans
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import codec, index, values
 from rescind_fence.transactions import keys as key_names
@@ -50,7 +50,7 @@ async def admit(store: Store, ctx: RequestContext, request: Admit) -> Admission:
     gate = _gate(keys, ctx, request)
     admission = await store.transact(
         keys.partition,
-        partial(_scene, store, gate),
+        partial(_gate_snapshot, store, gate),
         gate.decide,
         ctx,
         once=Admission,
@@ -60,8 +60,8 @@ async def admit(store: Store, ctx: RequestContext, request: Admit) -> Admission:
     if gate.admitted and admission.attempt and not admission.refusal:
         # If the report comes to this replica, it can be decided without a read too.
         stored = Stored(gate.admitted, codec.dump(gate.admitted))
-        admitted = Exhibit(stored, [], request.authority.groups)
-        store.expect(_name(keys, request.key, ctx.request), admitted)
+        admitted = OperationSnapshot(stored, [], request.authority.groups)
+        store.cache(_name(keys, request.key, ctx.request), admitted)
     return admission
 
 
@@ -71,16 +71,16 @@ async def enquire(store: Store, ctx: RequestContext, request: Enquire) -> Decisi
     ctx.principal.require_grant(asked.effect.name, asked.effect.target)
     keys = store.intent(ctx.principal.tenant, asked.authority.intent)
     gate = _gate(keys, ctx, asked)
-    scene = await _scene(store, gate)
-    return gate.refusal(scene, gate.clearance(scene, store.now()))
+    snapshot = await _gate_snapshot(store, gate)
+    return gate.refusal(snapshot, gate.clearance(snapshot, store.now()))
 
 
 @serves(Report)
 async def report(store: Store, ctx: RequestContext, request: Report) -> State | None:
     keys = store.intent(ctx.principal.tenant, request.intent)
     pick = partial(Record.ticketed, ticket=request.ticket)
-    load = partial(exhibit, store, keys, request.key, pick, request.scope)
-    expected = store.expected(_name(keys, request.key, request.ticket))
+    load = partial(read_snapshot, store, keys, request.key, pick, request.scope)
+    expected = store.take_cached(_name(keys, request.key, request.ticket))
     decide = partial(evidence.report, keys, ctx, request)
     guess = decide(expected, store.now()) if expected else None
     return await store.transact(keys.partition, load, decide, ctx, guess=guess)
@@ -89,7 +89,7 @@ async def report(store: Store, ctx: RequestContext, request: Report) -> State | 
 @serves(Extend)
 async def extend(store: Store, ctx: RequestContext, request: Extend) -> bool:
     keys = store.intent(ctx.principal.tenant, request.intent)
-    load = partial(exhibit, store, keys, request.key, partial(Record.ticketed, ticket=request.ticket))
+    load = partial(read_snapshot, store, keys, request.key, partial(Record.ticketed, ticket=request.ticket))
     return await store.transact(keys.partition, load, partial(evidence.extend, keys, ctx, request), ctx)
 
 
@@ -105,11 +105,11 @@ async def resolve(store: Store, ctx: RequestContext, request: Resolve) -> Operat
     keys = store.intent(ctx.principal.tenant, request.intent)
     undo_key = undo.key_for(request.key)
 
-    async def load() -> tuple[Exhibit, Stored[Record] | None]:
-        found = await exhibit(store, keys, request.key, lambda record: record.deciding)
+    async def load() -> tuple[OperationSnapshot, Stored[Record] | None]:
+        found = await read_snapshot(store, keys, request.key, lambda record: record.deciding)
         return found, await store.read(keys.partition, records.operation(keys, undo_key))
 
-    def decide(found: tuple[Exhibit, Stored[Record] | None], now: int) -> Plan[OperationEntry]:
+    def decide(found: tuple[OperationSnapshot, Stored[Record] | None], now: int) -> Plan[OperationEntry]:
         plan, compensation = evidence.resolve(keys, ctx, request, found[0], now), found[1]
         if plan.txn and plan.txn.writes and request.state is State.COMPENSATED:
             if compensation and compensation.record.unresolved():
@@ -120,20 +120,20 @@ async def resolve(store: Store, ctx: RequestContext, request: Resolve) -> Operat
     return await store.transact(keys.partition, load, decide, ctx, once=OperationEntry)
 
 
-async def exhibit(
+async def read_snapshot(
     store: Store,
     keys: IntentKeys,
     key: str,
     pick: Callable[[Record], Attempt | None],
     scope: str = scopes.ROOT,
-) -> Exhibit:
+) -> OperationSnapshot:
     """Read an operation and the fences above one attempt: in one trip, if `scope` guesses right."""
     while True:
         query = together(records.operation(keys, key), fences.along(keys, scope))
         joined, (stored, path) = await current_state.read_with_groups(store, keys, query)
         attempt = pick(stored.record) if stored else None
         if attempt is None or attempt.scope == scope:
-            return Exhibit(stored, path, groups.generations(joined))
+            return OperationSnapshot(stored, path, groups.generations(joined))
         scope = attempt.scope
 
 
@@ -162,7 +162,7 @@ async def get(store: Store, ctx: RequestContext, request: GetOperation) -> Opera
 @serves(OfferEffects)
 async def offer(store: Store, ctx: RequestContext, request: OfferEffects) -> None:
     until = store.now() + timestamps.from_seconds(request.seconds)
-    txn = Txn(fleeting=True)
+    txn = Txn(unlogged=True)
     served = request.performs if ctx.principal.role is Role.GATEWAY else []
     offers = (
         (key_names.answerers, request.effects),
@@ -194,39 +194,39 @@ def _plain_admission(store: Store, gate: Gate) -> Plan[Admission] | None:
     )
     if assumed is None:
         return None
-    plan = gate.decide(Scene.plain(gate.actor, request, assumed), store.now())
+    plan = gate.decide(GateSnapshot.plain(gate.actor, request, assumed), store.now())
     return None if plan.answer.refusal else plan
 
 
-async def _scene(store: Store, gate: Gate) -> Scene:
+async def _gate_snapshot(store: Store, gate: Gate) -> GateSnapshot:
     keys, actor, request = gate.keys, gate.actor, gate.request
     mandate = request.authority.mandate
     query = build(
-        Scene,
-        runs.standing(keys, actor, request.authority, request.scope),
+        GateSnapshot,
+        runs.authorization(keys, actor, request.authority, request.scope),
         records.operation(keys, request.key),
         values.read(keys, records.result_field(request.key, gate.fingerprint)),
         each([records.operation(keys, key) for key in request.replaces]),
         one(Members(keys.index, [ALL_UNSWEPT], VIEW), list),
         groups.copies(keys.partition, keys.tenant, gate.holdable),
-        budgets.purses(keys, mandate.accounts, pot_for(mandate.speculative)),
+        budgets.balances(keys, mandate.accounts, pot_for(mandate.speculative)),
     )
     if isinstance(gate, CleanupGate):
-        about = together(query, cleanups.errand(keys, request.key), records.operation(keys, mandate.undoes))
-        scene, gate.errand, gate.original = await store.read(keys.partition, about)
-        if gate.unauthorised(scene):
-            return scene
-        return replace(scene, conditions=await gate_conditions.read(store, keys, gate.ctx, request))
-    scene = await current_state.read(store, keys, query)
-    if gate.unauthorised(scene):
+        about = together(query, cleanups.cleanup(keys, request.key), records.operation(keys, mandate.undoes))
+        snapshot, gate.cleanup, gate.original = await store.read(keys.partition, about)
+        if gate.unauthorized(snapshot):
+            return snapshot
+        return replace(snapshot, conditions=await gate_conditions.read(store, keys, gate.ctx, request))
+    snapshot = await current_state.read(store, keys, query)
+    if gate.unauthorized(snapshot):
         # After a mass stop there may be thousands of these, and no predecessor would change the answer.
-        return scene
+        return snapshot
     spans = (
         index.overlapping(records.PREDECESSOR, request.scope),
-        unflagged_spans(request.scope, scene.unswept),
+        unflagged_spans(request.scope, snapshot.unswept),
     )
     flagged, unflagged = await store.read(
         keys.partition, each([records.indexed(keys, s, VIEW) for s in spans])
     )
     found = await gate_conditions.read(store, keys, gate.ctx, request)
-    return replace(scene, predecessors=flagged, unflagged=unflagged, conditions=found)
+    return replace(snapshot, predecessors=flagged, unflagged=unflagged, conditions=found)

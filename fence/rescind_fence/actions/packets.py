@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rescind_fence import limits, scopes, timestamps
 from rescind_fence.actions import artifact_validity, artifacts, inbox, intent_status
 from rescind_fence.actions import notes as note_actions
-from rescind_fence.actions import policy as policies
+from rescind_fence.actions import policy as policy_actions
 from rescind_fence.actions import tasks as task_actions
 from rescind_fence.actions.registry import serves
 from rescind_fence.model import differences
@@ -34,8 +34,8 @@ from rescind_fence.records import (
 from rescind_fence.records.ledger import Bucket, Record
 from rescind_fence.rules import notes as note_rules
 from rescind_fence.rules import packets as rules
-from rescind_fence.rules import progress as lines
-from rescind_fence.rules.progress import Survey
+from rescind_fence.rules import progress as progress_rules
+from rescind_fence.rules.progress import ProgressSnapshot
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, values
 from rescind_fence.transactions.context import RequestContext
@@ -49,7 +49,9 @@ _JUDGED = 1000
 
 @serves(GetProgress)
 async def progress(store: Store, ctx: RequestContext, request: GetProgress) -> Progress:
-    return lines.progress(await _survey(store, ctx, store.intent(ctx.principal.tenant, request.intent)))
+    return progress_rules.progress(
+        await _snapshot(store, ctx, store.intent(ctx.principal.tenant, request.intent))
+    )
 
 
 @serves(GetPacket)
@@ -57,8 +59,8 @@ async def packet(store: Store, ctx: RequestContext, request: GetPacket) -> Packe
     keys, now = store.intent(ctx.principal.tenant, request.intent), store.now()
     skips, length = await store.read(keys.partition, together(history.skips(keys), history.length(keys)))
     sequence = skips.sequence(length)
-    survey = await _survey(store, ctx, keys)
-    intent = survey.intent
+    snapshot = await _snapshot(store, ctx, keys)
+    intent = snapshot.intent
     query = together(
         artifact_records.view(keys, intent.version),
         intents.past_version(keys, intent.version - 1),
@@ -68,7 +70,7 @@ async def packet(store: Store, ctx: RequestContext, request: GetPacket) -> Packe
                 for how in ("pending", "failed")
             ]
         ),
-        each([_values(keys, record) for record in survey.landed]),
+        each([_values(keys, record) for record in snapshot.landed]),
     )
     view, before, cleanups, given = await store.read(keys.partition, query)
     constraints = await note_actions.versioned(store, keys, intent, 0, _ENOUGH)
@@ -76,18 +78,18 @@ async def packet(store: Store, ctx: RequestContext, request: GetPacket) -> Packe
         keys.id, [ArtifactKind.CANDIDATE, ArtifactKind.PLAN, ArtifactKind.RESULT], limit=_RECENT
     )
     live = await task_actions.page(store, ctx, ListTasks(keys.id, live=True))
-    found = rules.Dossier(
-        survey=survey,
+    found = rules.PacketInputs(
+        snapshot=snapshot,
         change=differences.between(before, intent) if before else None,
         unmet=[
             await artifact_validity.unverified(store, keys, view, "", [check]) for check in intent.done_when
         ],
         policy=view.policy,
-        rules=await policies.rulebook(store, keys.tenant, view.policy),
+        rules=await policy_actions.rulebook(store, keys.tenant, view.policy),
         constraints=constraints + await _notes(store, keys, notes.unexpired(now), 2 * limits.CONSTRAINTS),
         resources=await _notes(store, keys, notes.listing(Ledger.STATE), _ENOUGH),
         values=given,
-        recent_matters=(await inbox.page(store, ctx, ListInbox(keys.id, list(RequestState), _RECENT))).items,
+        recent_requests=(await inbox.page(store, ctx, ListInbox(keys.id, list(RequestState), _RECENT))).items,
         checks=await _checks(store, ctx, keys),
         waiting_tasks=[task for task in live if task.waiting_for],
         cleanups_pending=cleanups[0],
@@ -98,22 +100,24 @@ async def packet(store: Store, ctx: RequestContext, request: GetPacket) -> Packe
     return rules.packet(found, timestamps.to_date(now), sequence)
 
 
-async def _survey(store: Store, ctx: RequestContext, keys: IntentKeys) -> Survey:
+async def _snapshot(store: Store, ctx: RequestContext, keys: IntentKeys) -> ProgressSnapshot:
     intent = await intent_status.intent(store, keys)
     query = together(operations.tally(keys, scopes.ROOT, index.EVER), fences.along(keys, scopes.ROOT))
     tally, path = await store.read(keys.partition, query)
     failed = await store.read(
         keys.partition, tasks.indexed(keys, [tasks.failed(fences.min_version(path))], _ENOUGH)
     )
-    return Survey(
+    return ProgressSnapshot(
         intent,
         *await _steps(store, keys),
-        landed=await _operations(store, keys, lines.LANDED),
-        in_doubt=await _operations(store, keys, lines.IN_DOUBT),
-        landed_count=sum(count for bucket, count in tally.items() if bucket.state in lines.LANDED),
-        in_doubt_count=sum(count for bucket, count in tally.items() if bucket.state in lines.IN_DOUBT)
+        landed=await _operations(store, keys, progress_rules.LANDED),
+        in_doubt=await _operations(store, keys, progress_rules.IN_DOUBT),
+        landed_count=sum(count for bucket, count in tally.items() if bucket.state in progress_rules.LANDED),
+        in_doubt_count=sum(
+            count for bucket, count in tally.items() if bucket.state in progress_rules.IN_DOUBT
+        )
         - tally[Bucket.FAILED],
-        open_matters=(await inbox.page(store, ctx, ListInbox(keys.id))).items,
+        open_requests=(await inbox.page(store, ctx, ListInbox(keys.id))).items,
         waits=await _notes(store, keys, notes.OPEN_WAITS, _ENOUGH),
         failed_tasks=[stored.record for _, stored in failed],
         incomplete=await store.read(keys.partition, recovery.doubt(keys)) is not None,
@@ -151,7 +155,9 @@ async def _steps(store: Store, keys: IntentKeys) -> tuple[list[PlanStep], bool, 
         fate = fences.fate(path, plan.version)
         outdated |= fate is StopKind.SUPERSEDED
         # Beside an amended scope, a plan's own version is still what its steps answer to.
-        steps += lines.steps_of(plan, path, verdicts if fate or plan.version == view.version.version else {})
+        steps += progress_rules.steps_of(
+            plan, path, verdicts if fate or plan.version == view.version.version else {}
+        )
     return steps, outdated, len(recent) > _RECENT
 
 

@@ -65,11 +65,11 @@ async def enforce(store: Store, tenant: str) -> Policy | None:
 async def rulebook(store: Store, tenant: str, version: int) -> Rulebook:
     if not version:
         return Rulebook()
-    book: Rulebook | None = store.still_expected(("policy", tenant, version))
+    book: Rulebook | None = store.cached(("policy", tenant, version))
     if book is None:
         if (found := await store.read(store.home, records.policy(tenant, version))) is None:
             raise Unavailable(f"the store has lost version {version} of the policy; apply it again")
-        store.expect(("policy", tenant, version), book := await asyncio.to_thread(file.parse, found.text))
+        store.cache(("policy", tenant, version), book := await asyncio.to_thread(file.parse, found.text))
     return book
 
 

@@ -42,7 +42,7 @@ async def _try(store: Store, tenant: str, book: Rulebook, entry: FoundOperation)
     )
     given = arguments[0] if arguments else {}
     facts = rules.facts(attempt.effect, given, attempt.scope, keys.id, version, attempt.state_bound)
-    ruling, unfit = rules.rule(book, facts), rules.incompetence(book, facts, attempt.worker_class)
+    ruling, unfit = rules.rule(book, facts), rules.uncertified(book, facts, attempt.worker_class)
     unchecked = [] if attempt.cleanup else [check for check in ruling.checks if check not in attempt.checks]
     objections = (
         (ReasonCode.BLOCKED_BY_POLICY, ruling.denial),

@@ -51,7 +51,7 @@ async def recover(store: Store, ctx: RequestContext, request: Recover) -> list[i
     for partition, seen in waiting:
         # Unverified again, so that recovery takes it up, and with it any cancel that has been waiting.
         ruled = records.note(partition, ruling=request.ruling, primary="")
-        txn = Txn(records.still(partition, closed=seen.closed), ruled, fleeting=True)
+        txn = Txn(records.still(partition, closed=seen.closed), ruled, unlogged=True)
         if not await store.commit(partition, txn, deadline=ctx.deadline, when="either"):
             raise Conflict(f"partition {partition.number} has changed meanwhile; look at it again")
         log.warning(
@@ -71,7 +71,7 @@ async def redeclare(store: Store, ctx: RequestContext, request: Redeclare) -> bo
     ctx.principal.require_grant(admit.effect.name, admit.effect.target)
     keys = store.intent(ctx.principal.tenant, admit.authority.intent)
     query = build(
-        rules.Gap,
+        rules.RedeclareSnapshot,
         intents.existing_head(keys),
         records.floor(keys.partition),
         operations.operation(keys, admit.key),

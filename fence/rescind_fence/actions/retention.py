@@ -8,8 +8,7 @@ from rescind_fence import scopes, timestamps
 from rescind_fence.actions import current_state
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.forensics import export
-from rescind_fence.records import checkpoints as kept
-from rescind_fence.records import fences, history, intents, operations, receipts, recovery, tasks
+from rescind_fence.records import checkpoints, fences, history, intents, operations, receipts, recovery, tasks
 from rescind_fence.records import retention as records
 from rescind_fence.rules import retention as rules
 from rescind_fence.rules.retention import Leftovers, Verdict
@@ -41,7 +40,7 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
     # What a closed partition holds may not be the whole truth, and a removal cannot be taken back.
     if (await store.read(keys.partition, recovery.continuity(keys.partition))).closed:
         return None
-    found = await current_state.read(store, keys, records.survey(keys))
+    found = await current_state.read(store, keys, records.snapshot(keys))
     if not (ending := rules.ending(found.state.fences, ended_before)) or not rules.settled(found):
         return None
     joined = found.state.groups
@@ -60,7 +59,7 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
 
 async def exported(store: Store, keys: IntentKeys, verdict: Verdict) -> AsyncIterator[str]:
     """The intent as it was surveyed, as `rescind export` prints it, some lines at a time."""
-    found = verdict.survey
+    found = verdict.snapshot
     assert found.state.head is not None
     latest = found.state.head.current.version
     yield export.line(export.Header(export.FORMAT, keys.tenant, keys.id))
@@ -79,19 +78,19 @@ async def exported(store: Store, keys: IntentKeys, verdict: Verdict) -> AsyncIte
 async def outdated(store: Store, keys: IntentKeys, verdict: Verdict, file: str) -> bool:
     """No tombstone names this file, and none ever will, whichever replica is at work on the intent."""
     gone, events = await store.read(keys.partition, together(records.tombstone(keys), history.length(keys)))
-    return gone.file != file if gone else events > verdict.survey.events
+    return gone.file != file if gone else events > verdict.snapshot.events
 
 
 async def clear_away(store: Store, keys: IntentKeys) -> bool:
-    """One step of what follows `rules.entomb`. Says whether there is more to do."""
-    remains = records.remains(keys)
+    """One step of what follows `rules.archive_intent`. Says whether there is more to do."""
+    leftovers = records.leftovers(keys)
     query = build(
         Leftovers,
-        operations.indexed(remains, records.OPERATIONS, _BATCH),
-        tasks.indexed(remains, records.TASKS, _BATCH),
+        operations.indexed(leftovers, records.OPERATIONS, _BATCH),
+        tasks.indexed(leftovers, records.TASKS, _BATCH),
         *(
-            one(Members(remains.index, [span], _BATCH), list)
-            for span in (intents.REVOCATIONS, kept.MAILBOXES)
+            one(Members(leftovers.index, [span], _BATCH), list)
+            for span in (intents.REVOCATIONS, checkpoints.MAILBOXES)
         ),
     )
     batch = await store.read(keys.partition, query)

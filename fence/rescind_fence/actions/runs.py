@@ -16,9 +16,9 @@ from rescind_fence.model.runs import (
     CheckRun,
     GetRun,
     Heartbeat,
+    HeartbeatReply,
     Opened,
     OpenRun,
-    Pulse,
     RunName,
     RunNews,
     TellRuns,
@@ -29,8 +29,8 @@ from rescind_fence.records import runs as records
 from rescind_fence.requests import Priority
 from rescind_fence.rules import run_endings, task_lifecycle
 from rescind_fence.rules import runs as rules
-from rescind_fence.rules.run_endings import Situation
-from rescind_fence.rules.runs import Opening
+from rescind_fence.rules.run_endings import RunSnapshot
+from rescind_fence.rules.runs import OpenSnapshot
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.context import RequestContext
@@ -53,9 +53,9 @@ async def open_run(store: Store, ctx: RequestContext, request: OpenRun) -> Opene
     return await store.transact(keys.partition, load, decide, ctx, once=Opened, essential=False)
 
 
-def opening(store: Store, keys: IntentKeys, ctx: RequestContext, request: OpenRun) -> Query[Opening]:
+def opening(store: Store, keys: IntentKeys, ctx: RequestContext, request: OpenRun) -> Query[OpenSnapshot]:
     return build(
-        Opening,
+        OpenSnapshot,
         intents.state(keys, request.scope).map(partial(intent_cache.keep, store, keys)),
         intents.past_version(keys, request.version),
         records.lease(keys.partition.lease(keys.tenant, ctx.principal.actor, request.session)),
@@ -76,8 +76,10 @@ async def get(store: Store, ctx: RequestContext, request: GetRun) -> Authority:
 async def check(store: Store, ctx: RequestContext, request: CheckRun) -> Decision | None:
     actor, authority = ctx.principal.actor, request.authority
     keys = store.intent(ctx.principal.tenant, authority.intent)
-    standing = await current_state.read(store, keys, records.standing(keys, actor, authority, request.scope))
-    return rules.judge(actor, authority, standing)
+    authorization = await current_state.read(
+        store, keys, records.authorization(keys, actor, authority, request.scope)
+    )
+    return rules.judge(actor, authority, authorization)
 
 
 @serves(TellRuns)
@@ -87,7 +89,7 @@ async def tell(store: Store, ctx: RequestContext, request: TellRuns) -> list[Rev
 
     async def record(news: list[RunNews]) -> list[Revocation | None]:
         keys = store.intent(ctx.principal.tenant, news[0].name.intent)
-        load = partial(situations, store, keys, [item.name.run for item in news])
+        load = partial(read_snapshots, store, keys, [item.name.run for item in news])
         return await store.transact(keys.partition, load, partial(run_endings.tell, keys, ctx, news), ctx)
 
     causes: dict[RunName, Revocation | None] = {}
@@ -101,59 +103,59 @@ async def tell(store: Store, ctx: RequestContext, request: TellRuns) -> list[Rev
     return [causes[item.name] for item in request.news]
 
 
-async def situation(store: Store, keys: IntentKeys, run: str) -> Situation:
-    return (await situations(store, keys, [run]))[0]
+async def read_snapshot(store: Store, keys: IntentKeys, run: str) -> RunSnapshot:
+    return (await read_snapshots(store, keys, [run]))[0]
 
 
-async def situations(store: Store, keys: IntentKeys, ids: Sequence[str]) -> list[Situation]:
+async def read_snapshots(store: Store, keys: IntentKeys, ids: Sequence[str]) -> list[RunSnapshot]:
     query = together(each([records.run(keys, id) for id in ids]), intents.epoch(keys))
     found, epoch = await current_state.read(store, keys, query)
     if epoch is None:
-        return [Situation(None) for _ in ids]
+        return [RunSnapshot(None) for _ in ids]
     issued = [stored.record.authority for stored in found if stored]
     behind = list({(a.scope, a.epoch) for a in issued if a.epoch < epoch})
     held = list({(a.mandate.task, a.scope) for a in issued if a.mandate.task})
     if not behind and not held:
-        return [Situation(stored, epoch) for stored in found]
+        return [RunSnapshot(stored, epoch) for stored in found]
 
     since = each([intents.revocations_after(keys, *where) for where in behind])
     # Judged at the epoch first read. If that has moved meanwhile, the transaction's guard will say so.
-    revocations, prospects = await store.read(
-        keys.partition, together(since, task_lifecycle.prospects(keys, held))
+    revocations, snapshots = await store.read(
+        keys.partition, together(since, task_lifecycle.snapshots(keys, held))
     )
     causes = {where: later[0] for where, later in zip(behind, revocations, strict=True) if later}
-    by_run = {prospect.task.run: prospect for prospect in prospects if prospect}
+    by_run = {snapshot.task.run: snapshot for snapshot in snapshots if snapshot}
     return [
-        Situation(stored, epoch, causes.get((a.scope, a.epoch)), by_run.get(a.run))
+        RunSnapshot(stored, epoch, causes.get((a.scope, a.epoch)), by_run.get(a.run))
         if stored and (a := stored.record.authority)
-        else Situation(None)
+        else RunSnapshot(None)
         for stored in found
     ]
 
 
 @serves(Heartbeat)
-async def heartbeat(store: Store, ctx: RequestContext, request: Heartbeat) -> Pulse:
+async def heartbeat(store: Store, ctx: RequestContext, request: Heartbeat) -> HeartbeatReply:
     watched: dict[PartitionKeys, list[tuple[IntentKeys, Watch]]] = defaultdict(list)
     for watch in request.watches:
         keys = store.intent(ctx.principal.tenant, watch.intent)
         watched[keys.partition].append((keys, watch))
 
-    async def beat(partition: PartitionKeys, watches: list[tuple[IntentKeys, Watch]]) -> Pulse:
+    async def beat(partition: PartitionKeys, watches: list[tuple[IntentKeys, Watch]]) -> HeartbeatReply:
         try:
             return await _beat(store, ctx, request, partition, watches)
         except Unavailable:
             if len(watched) == 1:
                 raise
-            return Pulse([], [], False, tuple({watch.lease for _, watch in watches}))
+            return HeartbeatReply([], [], False, tuple({watch.lease for _, watch in watches}))
 
-    pulses = await asyncio.gather(*(beat(*group) for group in watched.items()))
-    missed = [item for pulse in pulses for item in pulse.missed]
+    replies = await asyncio.gather(*(beat(*group) for group in watched.items()))
+    missed = [item for reply in replies for item in reply.missed]
     carried = limits.fit(missed)
-    return Pulse(
-        [lease for pulse in pulses for lease in pulse.lost_leases],
+    return HeartbeatReply(
+        [lease for reply in replies for lease in reply.lost_leases],
         carried,
-        more=len(carried) < len(missed) or any(pulse.more for pulse in pulses),
-        unheard=tuple(lease for pulse in pulses for lease in pulse.unheard),
+        more=len(carried) < len(missed) or any(reply.more for reply in replies),
+        unheard=tuple(lease for reply in replies for lease in reply.unheard),
     )
 
 
@@ -163,12 +165,12 @@ async def _beat(
     request: Heartbeat,
     partition: PartitionKeys,
     watches: list[tuple[IntentKeys, Watch]],
-) -> Pulse:
+) -> HeartbeatReply:
     key = partition.lease(ctx.principal.tenant, ctx.principal.actor, request.session)
     lifetime = timestamps.from_seconds(request.lease_seconds)
     leases = list({watch.lease for _, watch in watches})
     renewals = [
-        Txn([Equals(key, None, lease)], [Keep(key, lease, lifetime)], fleeting=True) for lease in leases
+        Txn([Equals(key, None, lease)], [Keep(key, lease, lifetime)], unlogged=True) for lease in leases
     ]
     renewed, epochs, groups_changed_at = await asyncio.gather(
         asyncio.gather(*(store.commit(partition, txn, deadline=ctx.deadline) for txn in renewals)),
@@ -189,7 +191,7 @@ async def _beat(
         joined = await store.read(partition, each([groups.memberships(keys) for keys, _ in watches]))
         for (keys, _), memberships in zip(watches, joined, strict=True):
             missed += ((keys.id, stop) for membership in memberships for stop in membership.pending)
-    return Pulse(
+    return HeartbeatReply(
         [lease for lease, kept in zip(leases, renewed, strict=True) if not kept],
         missed,
         more=len(wanted) == _MISSED_PER_PARTITION,

@@ -11,17 +11,17 @@ from contextlib import asynccontextmanager, suppress
 
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Unavailable
-from rescind_fence.model.tasks import AdmissionLimits, GetLimits, Rest, SetLimits
+from rescind_fence.model.tasks import AdmissionLimits, GetLimits, SetLimits, YieldSlot
 from rescind_fence.records import runs, task_slots
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import keys as names
+from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import Equals, Keep, Plan, Txn, constant, each
 
 _LOCKED_FOR = 2_000
 
 
-class Ration:
+class FreeSlots:
     """The free slots of each class that has a limit, by whether it is the speculative one."""
 
     def __init__(self, free: dict[bool, int], deadline: int) -> None:
@@ -40,13 +40,13 @@ class Ration:
 
 
 @asynccontextmanager
-async def ration(store: Store, ctx: RequestContext, allowed: AdmissionLimits) -> AsyncIterator[Ration]:
-    tenant, lock = ctx.principal.tenant, names.admitting(ctx.principal.tenant)
+async def free_slots(store: Store, ctx: RequestContext, allowed: AdmissionLimits) -> AsyncIterator[FreeSlots]:
+    tenant, lock = ctx.principal.tenant, key_names.admitting(ctx.principal.tenant)
     most = {speculative: n for speculative in (False, True) if (n := allowed.of(speculative)) is not None}
     if not most:
-        yield Ration({}, ctx.deadline)
+        yield FreeSlots({}, ctx.deadline)
         return
-    take = Txn([Equals(lock, None, None)], [Keep(lock, ctx.request, _LOCKED_FOR)], fleeting=True)
+    take = Txn([Equals(lock, None, None)], [Keep(lock, ctx.request, _LOCKED_FOR)], unlogged=True)
     while True:
         asked_at = store.now()
         if await store.commit(store.home, take, deadline=ctx.deadline):
@@ -60,11 +60,11 @@ async def ration(store: Store, ctx: RequestContext, allowed: AdmissionLimits) ->
             )
         )
         free = {kind: most[kind] - sum(counts) for kind, *counts in zip(most, *used, strict=True)}
-        yield Ration(free, min(ctx.deadline, asked_at + _LOCKED_FOR - 1))
+        yield FreeSlots(free, min(ctx.deadline, asked_at + _LOCKED_FOR - 1))
     finally:
         with suppress(Unavailable):
             await store.commit(
-                store.home, Txn([Equals(lock, None, ctx.request)], [Keep(lock, "", 1)], fleeting=True)
+                store.home, Txn([Equals(lock, None, ctx.request)], [Keep(lock, "", 1)], unlogged=True)
             )
 
 
@@ -82,8 +82,8 @@ async def get_limits(store: Store, ctx: RequestContext, request: GetLimits) -> A
     return await store.read(store.home, task_slots.admission_limits(ctx.principal.tenant))
 
 
-@serves(Rest)
-async def rest(store: Store, ctx: RequestContext, request: Rest) -> None:
+@serves(YieldSlot)
+async def yield_slot(store: Store, ctx: RequestContext, request: YieldSlot) -> None:
     """A task that goes on takes its slot back without waiting; others then wait for the count to fall."""
     authority, mandate = request.authority, request.authority.mandate
     keys = store.intent(ctx.principal.tenant, authority.intent)
@@ -92,5 +92,5 @@ async def rest(store: Store, ctx: RequestContext, request: Rest) -> None:
             keys, mandate.speculative, authority.scope, mandate.task, held=not request.resting
         )
         # If the run is no longer in good standing, its slot is gone already.
-        guards = runs.in_good_standing(keys, ctx.principal.actor, authority, authority.scope)
+        guards = runs.still_authorized(keys, ctx.principal.actor, authority, authority.scope)
         await store.commit(keys.partition, Txn(guards, [slot]), deadline=ctx.deadline)

@@ -10,16 +10,16 @@ from msgspec import Struct
 
 from rescind_fence.actions import task_limits
 from rescind_fence.actions.registry import serves
-from rescind_fence.actions.task_limits import Ration
+from rescind_fence.actions.task_limits import FreeSlots
 from rescind_fence.model.budgets import pot_for
 from rescind_fence.model.groups import Kind, Selector
 from rescind_fence.model.intents import StopKind
 from rescind_fence.model.tasks import CountQueued, Offer, Offers, Reserve
 from rescind_fence.records import budgets, fences, groups, intents, task_queues, task_slots
-from rescind_fence.records.budgets import Purse
+from rescind_fence.records.budgets import PotBalance
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
-from rescind_fence.records.task_queues import Line
+from rescind_fence.records.task_queues import Subqueue
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.jobs import BAND
@@ -47,24 +47,24 @@ _CLEARED_AT_ONCE = 32
 _COUNTED = 64
 
 
-class _Sight(Struct, frozen=True):
+class _QueueSnapshot(Struct, frozen=True):
     keys: IntentKeys
-    line: Line
+    subqueue: Subqueue
     revision: str | None
     path: list[Fence]
     groups: list[Membership]
-    purse: Purse
+    balance: PotBalance
     due: list[tuple[str, int]]
 
     @property
     def dead(self) -> bool:
         # A group's cancel is final whether or not the intent has taken it in, so that need not be done here.
         cancelled = any(stop.kind is StopKind.CANCELLED for joined in self.groups for stop in joined.pending)
-        return cancelled or self.revision is None or fences.fate(self.path, self.line.version) is not None
+        return cancelled or self.revision is None or fences.fate(self.path, self.subqueue.version) is not None
 
     @property
     def held(self) -> bool:
-        return self.purse.left == 0 or any(f.hold for f in self.path + groups.as_fences(self.groups))
+        return self.balance.left == 0 or any(f.hold for f in self.path + groups.as_fences(self.groups))
 
 
 @serves(Reserve)
@@ -73,17 +73,17 @@ async def reserve(store: Store, ctx: RequestContext, request: Reserve) -> Offers
     holds = groups.copies(store.home, tenant, _label_keys(request.labels))
     names = await _queues(store, tenant, request)
     waiting, (allowed, on_labels) = await asyncio.gather(
-        _due_lines(store, tenant, names, request.room),
+        _due_subqueues(store, tenant, names, request.room),
         store.read(store.home, together(task_slots.admission_limits(tenant), holds)),
     )
     if not waiting or any(hold and hold.paused for hold in on_labels):
         return Offers([], more=False)
-    async with task_limits.ration(store, ctx, allowed) as ration:
-        offers, cleared, more = await _round(store, tenant, waiting, request.room, request.room, ration)
+    async with task_limits.free_slots(store, ctx, allowed) as slots:
+        offers, cleared, more = await _round(store, tenant, waiting, request.room, request.room, slots)
         if cleared and (room := request.room - len(offers)):
             # After a mass stop the head of the queue is all dead, and new work is at its other end.
-            newest = await _due_lines(store, tenant, names, _CLEARED_AT_ONCE, newest_first=True)
-            offers += (await _round(store, tenant, newest, max(room, _CLEARED_AT_ONCE), room, ration))[0]
+            newest = await _due_subqueues(store, tenant, names, _CLEARED_AT_ONCE, newest_first=True)
+            offers += (await _round(store, tenant, newest, max(room, _CLEARED_AT_ONCE), room, slots))[0]
     return Offers(offers, cleared or more)
 
 
@@ -99,12 +99,14 @@ async def count(store: Store, ctx: RequestContext, request: CountQueued) -> int:
     def due(key: str) -> Query[int]:
         return one(Overdue(key, BAND), lambda found: int(found[0]))
 
-    async def depth(line: Line) -> int:
-        keys = store.intent(tenant, line.intent)
-        sight, tasks = await store.read(keys.partition, together(_look(keys, line, 1), due(line.key(keys))))
-        return 0 if sight.dead or sight.held else tasks
+    async def depth(subqueue: Subqueue) -> int:
+        keys = store.intent(tenant, subqueue.intent)
+        snapshot, tasks = await store.read(
+            keys.partition, together(_look(keys, subqueue, 1), due(subqueue.key(keys)))
+        )
+        return 0 if snapshot.dead or snapshot.held else tasks
 
-    if not (sample := (await _due_lines(store, tenant, names, _COUNTED))[:_COUNTED]):
+    if not (sample := (await _due_subqueues(store, tenant, names, _COUNTED))[:_COUNTED]):
         return 0
     depths = await asyncio.gather(*map(depth, sample))
     listed = await asyncio.gather(
@@ -132,9 +134,9 @@ async def _queues(store: Store, tenant: str, request: Reserve | CountQueued) -> 
     return [task_queues.queue(name, needs) for name in request.names for needs in ([], *met)]
 
 
-async def _due_lines(
+async def _due_subqueues(
     store: Store, tenant: str, names: Sequence[str], limit: int, *, newest_first: bool = False
-) -> list[Line]:
+) -> list[Subqueue]:
     found = await asyncio.gather(
         *(
             store.read(
@@ -162,77 +164,87 @@ async def _due_lines(
     ranks = [heapq.nsmallest(limit, by_rank[rank]) for rank in sorted(by_rank)]
     # The newest of each rank in turn, since a higher rank may be dead from end to end.
     ordered = itertools.chain.from_iterable(itertools.zip_longest(*ranks) if newest_first else ranks)
-    return [Line.parse(entry[2], entry[3]) for entry in ordered if entry]
+    return [Subqueue.parse(entry[2], entry[3]) for entry in ordered if entry]
 
 
 async def _round(
-    store: Store, tenant: str, waiting: Sequence[Line], reach: int, room: int, ration: Ration
+    store: Store, tenant: str, waiting: Sequence[Subqueue], reach: int, room: int, slots: FreeSlots
 ) -> tuple[list[Offer], bool, bool]:
     """The offers, whether any line was dead or held, and whether there may be more to be had."""
-    open_lines = [line for line in waiting if ration.has_room(line.speculative)]
-    places = [(store.intent(tenant, line.intent), line) for line in open_lines[:reach]]
-    sights = await asyncio.gather(
-        *(store.read(keys.partition, _look(keys, line, room)) for keys, line in places)
+    with_room = [subqueue for subqueue in waiting if slots.has_room(subqueue.speculative)]
+    places = [(store.intent(tenant, subqueue.intent), subqueue) for subqueue in with_room[:reach]]
+    snapshots = await asyncio.gather(
+        *(store.read(keys.partition, _look(keys, subqueue, room)) for keys, subqueue in places)
     )
-    unusable = [sight for sight in sights if sight.dead or sight.held]
-    usable = [sight for sight in sights if not (sight.dead or sight.held)]
-    shares, now = _share_out(usable, room, ration), store.now()
+    unusable = [snapshot for snapshot in snapshots if snapshot.dead or snapshot.held]
+    usable = [snapshot for snapshot in snapshots if not (snapshot.dead or snapshot.held)]
+    shares, now = _share_out(usable, room, slots), store.now()
 
     plans = [
-        _take(sight, shares[n], now, ration) for n, sight in enumerate(usable) if shares[n] or not sight.due
+        _take(snapshot, shares[n], now, slots)
+        for n, snapshot in enumerate(usable)
+        if shares[n] or not snapshot.due
     ]
-    left_over = len(open_lines) > reach or any(len(s.due) > shares[n] for n, s in enumerate(usable))
+    left_over = len(with_room) > reach or any(len(s.due) > shares[n] for n, s in enumerate(usable))
     more = (left_over or shares.total() == room) and any(
-        ration.has_room(line.speculative) for line in waiting
+        slots.has_room(subqueue.speculative) for subqueue in waiting
     )
     if more and plans:
-        plans[0][1].nudges.update(line.nudge(tenant) for line in open_lines)
-    plans += ((sight, _set_aside(sight), []) for sight in unusable)
+        plans[0][1].nudges.update(subqueue.nudge(tenant) for subqueue in with_room)
+    plans += ((snapshot, _set_aside(snapshot), []) for snapshot in unusable)
     won = await asyncio.gather(
-        *(store.commit(sight.keys.partition, txn, deadline=ration.deadline) for sight, txn, _ in plans)
+        *(store.commit(snapshot.keys.partition, txn, deadline=slots.deadline) for snapshot, txn, _ in plans)
     )
     offers = [offer for (_, _, made), ours in zip(plans, won, strict=True) if ours for offer in made]
     return offers, bool(unusable), more or not all(won)
 
 
-def _look(keys: IntentKeys, line: Line, room: int) -> Query[_Sight]:
+def _look(keys: IntentKeys, subqueue: Subqueue, room: int) -> Query[_QueueSnapshot]:
     return build(
-        _Sight,
+        _QueueSnapshot,
         constant(keys),
-        constant(line),
+        constant(subqueue),
         intents.revision(keys),
-        fences.along(keys, line.scope),
+        fences.along(keys, subqueue.scope),
         groups.memberships(keys),
-        budgets.purse(keys, budgets.INTENT, pot_for(line.speculative)),
-        one(Due(line.key(keys), BAND, room), list),
+        budgets.balance(keys, budgets.INTENT, pot_for(subqueue.speculative)),
+        one(Due(subqueue.key(keys), BAND, room), list),
     )
 
 
-def _share_out(sights: Sequence[_Sight], room: int, ration: Ration) -> Counter[int]:
+def _share_out(snapshots: Sequence[_QueueSnapshot], room: int, slots: FreeSlots) -> Counter[int]:
     """By rank, and within a rank one from each line in turn, so that a huge intent holds up no other."""
-    turns = sorted((s.line.rank, depth, n) for n, s in enumerate(sights) for depth in range(len(s.due)))
+    turns = sorted(
+        (s.subqueue.rank, depth, n) for n, s in enumerate(snapshots) for depth in range(len(s.due))
+    )
     shares = Counter[int]()
     for _, _, n in turns:
-        if room and ration.take(sights[n].line.speculative):
+        if room and slots.take(snapshots[n].subqueue.speculative):
             shares[n] += 1
             room -= 1
     return shares
 
 
-def _take(sight: _Sight, count: int, now: int, ration: Ration) -> tuple[_Sight, Txn, list[Offer]]:
-    keys, line, taken, until = sight.keys, sight.line, sight.due[:count], now + _OFFERED_FOR
-    key, limited = line.key(keys), ration.is_limited(line.speculative)
+def _take(
+    snapshot: _QueueSnapshot, count: int, now: int, slots: FreeSlots
+) -> tuple[_QueueSnapshot, Txn, list[Offer]]:
+    keys, subqueue, taken, until = snapshot.keys, snapshot.subqueue, snapshot.due[:count], now + _OFFERED_FOR
+    key, limited = subqueue.key(keys), slots.is_limited(subqueue.speculative)
     txn = Txn([Scored(key, id, due) for id, due in taken], [Add(key, id, until) for id, _ in taken])
-    txn.write(line.retime(keys, no_sooner=now))
+    txn.write(subqueue.retime(keys, no_sooner=now))
     if limited:
-        txn.write(*task_slots.reserve(keys, line.speculative, [id for id, _ in taken], until))
-    return sight, txn, [Offer(keys.id, id, line.version, line.scope, until * limited) for id, _ in taken]
+        txn.write(*task_slots.reserve(keys, subqueue.speculative, [id for id, _ in taken], until))
+    return (
+        snapshot,
+        txn,
+        [Offer(keys.id, id, subqueue.version, subqueue.scope, until * limited) for id, _ in taken],
+    )
 
 
-def _set_aside(sight: _Sight) -> Txn:
-    keys = sight.keys
-    if sight.dead:
-        return Txn(writes=sight.line.drop(keys))
+def _set_aside(snapshot: _QueueSnapshot) -> Txn:
+    keys = snapshot.keys
+    if snapshot.dead:
+        return Txn(writes=snapshot.subqueue.drop(keys))
     # Guarded, or a line could be parked just after the wake that was meant for it.
-    guards = [intents.at_revision(keys, sight.revision), budgets.same_allowance(keys, sight.purse)]
-    return Txn([*guards, *groups.as_seen(keys, sight.groups)], sight.line.park(keys))
+    guards = [intents.at_revision(keys, snapshot.revision), budgets.same_allowance(keys, snapshot.balance)]
+    return Txn([*guards, *groups.as_seen(keys, snapshot.groups)], snapshot.subqueue.park(keys))

@@ -30,8 +30,8 @@ from rescind_fence.records.tasks import Family
 from rescind_fence.requests import Priority, Role
 from rescind_fence.rules import task_lifecycle, task_start, task_views
 from rescind_fence.rules import tasks as rules
-from rescind_fence.rules.task_lifecycle import Prospect
-from rescind_fence.rules.tasks import Footing, Intake
+from rescind_fence.rules.task_lifecycle import TaskSnapshot
+from rescind_fence.rules.tasks import ScopeSnapshot, SubmitSnapshot
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, values
@@ -51,10 +51,12 @@ async def submit(store: Store, ctx: RequestContext, request: Submit) -> Submitte
     accounts = request.parent.mandate.accounts if request.parent else ()
     pots = {Pot.EXPLORATION, Pot.EXECUTION, *request.budget}
     query = build(
-        Intake,
-        _footing(keys, ctx, request, request.scope),
+        SubmitSnapshot,
+        _scope_snapshot(keys, ctx, request, request.scope),
         each([together(records.task(keys, id), records.arguments(keys, id)) for id, _ in request.tasks]),
-        each([budgets.purse(keys, account, pot) for pot in pots for account in (budgets.INTENT, *accounts)]),
+        each(
+            [budgets.balance(keys, account, pot) for pot in pots for account in (budgets.INTENT, *accounts)]
+        ),
     )
     load, decide = (
         partial(current_state.read, store, keys, query),
@@ -68,8 +70,8 @@ async def adopt(store: Store, ctx: RequestContext, request: Adopt) -> Submitted:
     keys = store.intent(ctx.principal.tenant, request.intent)
     scope = await _scope_of(store, keys, request.task)
     query = together(
-        _footing(keys, ctx, request, scope),
-        _prospect(keys, request.task, scope),
+        _scope_snapshot(keys, ctx, request, scope),
+        _snapshot(keys, request.task, scope),
         records.arguments(keys, request.task),
     )
     load, decide = (
@@ -83,12 +85,12 @@ async def adopt(store: Store, ctx: RequestContext, request: Adopt) -> Submitted:
 async def start(store: Store, ctx: RequestContext, request: StartTask) -> Started:
     keys = store.intent(ctx.principal.tenant, request.run.intent)
     query = build(
-        task_start.Scene,
+        task_start.StartSnapshot,
         run_actions.opening(store, keys, ctx, request.run),
         records.task(keys, request.task),
         records.arguments(keys, request.task),
         records.count(keys, ownership.obstacles(ownership.of(request.task), request.run.version)),
-        each([budgets.purse(keys, budgets.INTENT, pot_for(speculative)) for speculative in (False, True)]),
+        each([budgets.balance(keys, budgets.INTENT, pot_for(speculative)) for speculative in (False, True)]),
     )
     # Once its reservation has lapsed, the slot may have been given to another task.
     ctx = replace(ctx, deadline=min(ctx.deadline, request.slot_until or ctx.deadline))
@@ -103,7 +105,7 @@ async def start(store: Store, ctx: RequestContext, request: StartTask) -> Starte
 async def get(store: Store, ctx: RequestContext, request: GetTask) -> Task:
     keys, id = store.intent(ctx.principal.tenant, request.intent), request.task
     query = together(
-        _prospect(keys, id, await _scope_of(store, keys, id)),
+        _snapshot(keys, id, await _scope_of(store, keys, id)),
         records.arguments(keys, id),
         values.read(keys, records.result_field(id)),
     )
@@ -129,12 +131,12 @@ async def page(store: Store, ctx: RequestContext, request: ListTasks) -> Page[Ta
 
     async def load(listed: Sequence[tuple[str, str]]) -> list[Task | None]:
         details = together(
-            task_lifecycle.prospects(keys, listed), each([records.arguments(keys, id) for id, _ in listed])
+            task_lifecycle.snapshots(keys, listed), each([records.arguments(keys, id) for id, _ in listed])
         )
         joined, (found, arguments) = await current_state.read_with_groups(store, keys, details)
         return [
-            task_views.current(keys.id, _under(prospect, joined), given, store.now()) if prospect else None
-            for prospect, given in zip(found, arguments, strict=True)
+            task_views.current(keys.id, _under(snapshot, joined), given, store.now()) if snapshot else None
+            for snapshot, given in zip(found, arguments, strict=True)
         ]
 
     listed = [(stored.record.id, stored.record.scope) for _, stored in rows[:reach]]
@@ -158,21 +160,25 @@ async def count(store: Store, ctx: RequestContext, request: CountTasks) -> TaskC
     return TaskCounts(queued, running, total - queued - running)
 
 
-def _footing(keys: IntentKeys, ctx: RequestContext, request: Submit | Adopt, scope: str) -> Query[Footing]:
+def _scope_snapshot(
+    keys: IntentKeys, ctx: RequestContext, request: Submit | Adopt, scope: str
+) -> Query[ScopeSnapshot]:
     parent = request.parent
     if parent is None and ctx.principal.role is Role.WORKER:
         raise Forbidden("a worker queues and adopts tasks through its run, with `run.spawn` and `run.adopt`")
-    standing = runs.standing(keys, ctx.principal.actor, parent, scope) if parent else constant(None)
-    return build(Footing, intents.state(keys, scope), standing, intents.past_version(keys, request.version))
+    authorization = runs.authorization(keys, ctx.principal.actor, parent, scope) if parent else constant(None)
+    return build(
+        ScopeSnapshot, intents.state(keys, scope), authorization, intents.past_version(keys, request.version)
+    )
 
 
-def _prospect(keys: IntentKeys, id: str, scope: str) -> Query[Prospect]:
-    def required(found: list[Prospect | None]) -> Prospect:
+def _snapshot(keys: IntentKeys, id: str, scope: str) -> Query[TaskSnapshot]:
+    def required(found: list[TaskSnapshot | None]) -> TaskSnapshot:
         if found[0] is None:
             raise _missing(keys, id)
         return found[0]
 
-    return task_lifecycle.prospects(keys, [(id, scope)]).map(required)
+    return task_lifecycle.snapshots(keys, [(id, scope)]).map(required)
 
 
 async def _scope_of(store: Store, keys: IntentKeys, id: str) -> str:
@@ -182,7 +188,7 @@ async def _scope_of(store: Store, keys: IntentKeys, id: str) -> str:
     return stored.record.scope
 
 
-def _under(found: Prospect, joined: Sequence[groups.Membership]) -> Prospect:
+def _under(found: TaskSnapshot, joined: Sequence[groups.Membership]) -> TaskSnapshot:
     return replace(found, path=found.path + groups.as_fences(joined))
 
 

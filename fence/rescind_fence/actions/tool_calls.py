@@ -21,7 +21,7 @@ _UNANSWERED = 16
 
 
 class _Found(NamedTuple):
-    authorised: bool
+    authorized: bool
     earlier: Earlier
     # By the key that each stands for, the unclaimed keys that were made from the call's id.
     claimable: dict[str, str]
@@ -39,7 +39,7 @@ async def identify(store: Store, ctx: RequestContext, request: IdentifyCall) -> 
         key = rules.same_as(request, found.earlier) or found.free
         use = found.earlier.use
         answer = Identified(key, key not in found.earlier.records, not use or use.written != request.written)
-        if not found.authorised:
+        if not found.authorized:
             # The gate will say why not, and put that in the history.
             return Plan(answer)
         txn = Txn([runs.bound(keys, actor, held)], [records.save_count(keys, request, found.number)])
@@ -60,14 +60,14 @@ async def _load(store: Store, keys: IntentKeys, actor: str, request: IdentifyCal
     from_id = records.keys_from_id(request) if request.call_id else []
     used: Query[records.Use | None] = records.use(keys, request) if request.call_id else constant(None)
     query = together(
-        together(runs.standing(keys, actor, held, request.scope), intent_marks.calls_marked(keys)),
+        together(runs.authorization(keys, actor, held, request.scope), intent_marks.calls_marked(keys)),
         together(used, records.count(keys, request)),
         operations.indexed(keys, spans, room),
         each([together(records.retry_of(keys, request, key), records.claimed(keys, key)) for key in from_id]),
     )
-    (standing, unmarked), (use, count), waiting, aliases = await current_state.read(store, keys, query)
-    authorised = run_rules.judge(actor, held, standing) is None
-    if authorised and unmarked is not None:
+    (authorization, unmarked), (use, count), waiting, aliases = await current_state.read(store, keys, query)
+    authorized = run_rules.judge(actor, held, authorization) is None
+    if authorized and unmarked is not None:
         await tool_call_migration.migrate(store, keys)
         return await _load(store, keys, actor, request)
 
@@ -83,4 +83,4 @@ async def _load(store: Store, keys: IntentKeys, actor: str, request: IdentifyCal
     count += next(at for at, key in enumerate(candidates) if key not in known)
     oldest_first = sorted((stored.record for _, stored in waiting), key=lambda r: r.attempts[0].admitted_at)
     earlier = Earlier(use, [key for key in claimable if key in known], [r.key for r in oldest_first], known)
-    return _Found(authorised, earlier, claimable, count, free[0])
+    return _Found(authorized, earlier, claimable, count, free[0])

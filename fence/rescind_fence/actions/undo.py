@@ -11,10 +11,9 @@ from rescind_fence.model.history import Event, EventKind
 from rescind_fence.model.operations import Original, State
 from rescind_fence.model.tokens import UNDO
 from rescind_fence.model.undo import Undo, UndoPage
-from rescind_fence.records import cleanups as errands
-from rescind_fence.records import history, intents, ledger, operations, recovery, unfenced
+from rescind_fence.records import cleanups, history, intents, ledger, operations, recovery, unfenced
 from rescind_fence.rules import undo as rules
-from rescind_fence.rules.undo import Deed
+from rescind_fence.rules.undo import UndoCandidate
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, values
 from rescind_fence.transactions import keys as key_names
@@ -49,15 +48,15 @@ async def undo(store: Store, ctx: RequestContext, request: Undo) -> UndoPage:
     outside = await store.read(keys.partition, unfenced.names(keys, request.scope, index.EVER))
     active = not any(scopes.covers(hold.scope, request.scope) for hold in state.holds)
 
-    def decide(deeds: list[Deed], now: int) -> Plan[UndoPage]:
-        entries, txn = rules.undo(keys, ctx, request, deeds, now)
+    def decide(candidates: list[UndoCandidate], now: int) -> Plan[UndoPage]:
+        entries, txn = rules.undo(keys, ctx, request, candidates, now)
         page = UndoPage(entries, active, start + 1 if start else None, incomplete, bool(outside))
         # Remembered even if it found nothing, or its resend would undo what was done since.
         return Plan(page) if request.dry_run else Plan(page, txn, remember=True)
 
     once = None if request.dry_run else UndoPage
     return await store.transact(
-        keys.partition, lambda: _deeds(store, keys, admissions), decide, ctx, once=once
+        keys.partition, lambda: _candidates(store, keys, admissions), decide, ctx, once=once
     )
 
 
@@ -94,7 +93,7 @@ def _meant(request: Undo, event: Event) -> bool:
     )
 
 
-async def _deeds(store: Store, keys: IntentKeys, admissions: list[Event]) -> list[Deed]:
+async def _candidates(store: Store, keys: IntentKeys, admissions: list[Event]) -> list[UndoCandidate]:
     found = await store.read(
         keys.partition, each([operations.operation(keys, e.details["key"]) for e in admissions])
     )
@@ -106,7 +105,7 @@ async def _deeds(store: Store, keys: IntentKeys, admissions: list[Event]) -> lis
     ]
     about = [
         together(
-            errands.errand(keys, rules.key_for(stored.record.key)),
+            cleanups.cleanup(keys, rules.key_for(stored.record.key)),
             operations.operation(keys, rules.key_for(stored.record.key)),
             values.read(keys, operations.arguments_field(stored.record.key, attempt)),
         )
@@ -121,6 +120,6 @@ async def _deeds(store: Store, keys: IntentKeys, admissions: list[Event]) -> lis
         await store.read(store.home, each(offers)),
     )
     return [
-        Deed(event.sequence, stored, *more, offered)
+        UndoCandidate(event.sequence, stored, *more, offered)
         for (event, stored, _), more, offered in zip(wanted, details, performable, strict=True)
     ]

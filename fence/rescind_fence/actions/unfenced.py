@@ -10,7 +10,7 @@ from rescind_fence.model.refusals import Decision
 from rescind_fence.model.unfenced import DeclareUnfenced
 from rescind_fence.records import fences, history, runs, unfenced_placeholders
 from rescind_fence.records import unfenced as records
-from rescind_fence.records.runs import Standing
+from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.context import RequestContext
@@ -23,10 +23,11 @@ async def declare(store: Store, ctx: RequestContext, request: DeclareUnfenced) -
     keys = store.intent(ctx.principal.tenant, held.intent)
     wanted = [(scope, name) for scope in scopes.path(request.scope) for name in dict.fromkeys(request.names)]
     query = together(
-        runs.standing(keys, actor, held, request.scope), each([records.since(keys, *one) for one in wanted])
+        runs.authorization(keys, actor, held, request.scope),
+        each([records.since(keys, *one) for one in wanted]),
     )
 
-    def decide(found: tuple[Standing, list[int | None]], now: int) -> Plan[Decision | None]:
+    def decide(found: tuple[RunAuthorization, list[int | None]], now: int) -> Plan[Decision | None]:
         if refusal := run_rules.judge(actor, held, found[0]):
             return Plan(refusal)
         txn = Txn()
@@ -35,7 +36,7 @@ async def declare(store: Store, ctx: RequestContext, request: DeclareUnfenced) -
                 txn.include(records.save(keys, scope, name, since, held.epoch))
         if not txn.writes:
             return Plan(None)
-        txn.require(*runs.in_good_standing(keys, actor, held, request.scope))
+        txn.require(*runs.still_authorized(keys, actor, held, request.scope))
         where, details = history.Where(held.version, held.epoch, request.scope), run_rules.named(held)
         txn.write(
             *fences.use(keys, request.scope),

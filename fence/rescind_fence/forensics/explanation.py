@@ -47,7 +47,7 @@ def explain(fold: Fold, key: str, versions: Mapping[int, Version]) -> Explanatio
         stops=stops,
         runs=runs,
         tasks=_lineage(fold, runs),
-        approvals=[replay.standing(fold, r) for r in fold.requests.values() if r.key == key],
+        approvals=[replay.current_request(fold, r) for r in fold.requests.values() if r.key == key],
         survivors=[found for stop in stops for found in _survivors(fold, operation, runs, stop)],
         unknown_kinds=dict(fold.unknown_kinds),
         sentences=[],

@@ -198,7 +198,7 @@ class Fold:
             raise details.malformed(event, f"is about {key!r}, which was never admitted")
         return self.operations[key]
 
-    def _weigh(self, event: Event) -> None:
+    def _note_evidence(self, event: Event) -> None:
         found = details.read(event, details.OfEvidence)
         operation = self._operation(event, found.key)
         needs_person = found.needs_person or event.kind == EventKind.HANDED_OVER
@@ -297,12 +297,12 @@ _STEPS: dict[str, Callable[[Fold, Event], None]] = {
     EventKind.ADMITTED: Fold._pass_gate,
     EventKind.REFUSED: Fold._pass_gate,
     EventKind.REPLAYED: Fold._pass_gate,
-    EventKind.REPORTED: Fold._weigh,
-    EventKind.EXAMINED: Fold._weigh,
-    EventKind.HANDED_OVER: Fold._weigh,
-    EventKind.RESOLVED: Fold._weigh,
-    EventKind.RECEIPT_CORRECTED: Fold._weigh,
-    EventKind.UNDONE: Fold._weigh,
+    EventKind.REPORTED: Fold._note_evidence,
+    EventKind.EXAMINED: Fold._note_evidence,
+    EventKind.HANDED_OVER: Fold._note_evidence,
+    EventKind.RESOLVED: Fold._note_evidence,
+    EventKind.RECEIPT_CORRECTED: Fold._note_evidence,
+    EventKind.UNDONE: Fold._note_evidence,
     EventKind.ACKNOWLEDGED: Fold._mention,
     EventKind.UNDO_REQUESTED: Fold._mention,
     EventKind.UNDO_FAILED: Fold._mention,

@@ -39,7 +39,7 @@ def replay(fold: Fold, version: Version) -> Replay:
         stops=list(fold.stops.values()),
         runs=[observed(fold, run) for run in fold.runs.values()],
         operations=list(fold.operations.values()),
-        requests=[standing(fold, request) for request in fold.requests.values()],
+        requests=[current_request(fold, request) for request in fold.requests.values()],
         unknown_kinds=dict(fold.unknown_kinds),
     )
 
@@ -58,7 +58,7 @@ def observed(fold: Fold, run: RunTrace) -> RunTrace:
     return replace(run, fenced_by=fenced_by, unreported=unreported)
 
 
-def standing(fold: Fold, request: RequestTrace) -> RequestTrace:
+def current_request(fold: Fold, request: RequestTrace) -> RequestTrace:
     """A request is void from the instant of a change, before any event says so."""
     assert fold.last is not None
     if request.state not in (RequestState.OPEN, RequestState.APPROVED):

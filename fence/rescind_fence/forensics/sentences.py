@@ -63,7 +63,7 @@ def tell(facts: Explanation) -> Iterator[str]:
     ]
     yield from (f"Event {sequence}: {words}." for sequence, words in sorted(story))
     for stop in facts.stops:
-        yield from _aftermath(facts, stop)
+        yield from _after_stop(facts, stop)
     if facts.unknown_kinds:
         yield f"Events of kinds unknown to this release were passed over: {_listed(facts.unknown_kinds)}."
 
@@ -85,11 +85,11 @@ def _outcome(operation: OperationTrace, last: int) -> str:
     return f"{named} is {_state(operation.state, operation.evidence)}{open_}{unproven}.{person}"
 
 
-def _provenance(ctx: Provenance) -> str:
-    version, made = ctx.version, ctx.replaced
-    came = f"It came from version {version.version} ({limits.clip(version.objective)!r}){_within(ctx.scope)}"
+def _provenance(provenance: Provenance) -> str:
+    version, made = provenance.version, provenance.replaced
+    came = f"It came from version {version.version} ({limits.clip(version.objective)!r}){_within(provenance.scope)}"
     if made is None:
-        return f"{came}, which no later version has replaced{' there' * bool(ctx.scope)}."
+        return f"{came}, which no later version has replaced{' there' * bool(provenance.scope)}."
     return f"{came}, which version {made.version} replaced at event {made.sequence} ({made.kind})."
 
 
@@ -104,8 +104,8 @@ def _passages(passages: Sequence[Passage]) -> Iterator[tuple[int, str]]:
 def _passage(gate: Passage) -> str:
     holder = f"{gate.holder!r}, through the gateway {gate.actor!r}" if gate.holder else repr(gate.actor)
     if gate.cleanup:
-        errand = f"the undo of {gate.undoes!r}" if gate.undoes else "a clean-up or an undo"
-        who, fence = f"{holder} as {errand}", "No fence applies to that"
+        cleanup = f"the undo of {gate.undoes!r}" if gate.undoes else "a clean-up or an undo"
+        who, fence = f"{holder} as {cleanup}", "No fence applies to that"
     else:
         who = f"{_run(gate.run, gate.task)} of {holder}"
         fence = (
@@ -186,7 +186,7 @@ def _approval(request: RequestTrace) -> Iterator[tuple[int, str]]:
         yield verdict.sequence, f"at {moment(verdict.at)} {words}{', too late to count' * verdict.late}"
 
 
-def _aftermath(facts: Explanation, stop: Stop) -> Iterator[str]:
+def _after_stop(facts: Explanation, stop: Stop) -> Iterator[str]:
     made = stop.revocation
     for run in facts.runs:
         if made.epoch in run.unreported:

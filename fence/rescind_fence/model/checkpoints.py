@@ -43,7 +43,7 @@ class Stamped(Struct, frozen=True):
     exact: Any = None
 
 
-class Shelf(Struct, frozen=True):
+class CheckpointOwner(Struct, frozen=True):
     """Where steps and checkpoints are kept: with a task, or for runs that have none, with their scope."""
 
     intent: str
@@ -123,7 +123,7 @@ class Recall(Request[Recalled | None], frozen=True):
     roles = EVERYONE
     reads = Reads.VALUE
 
-    shelf: Shelf
+    shelf: CheckpointOwner
     label: Label
     version: int
     inputs: str = ""
@@ -137,9 +137,9 @@ class Recall(Request[Recalled | None], frozen=True):
 class ListKept(Request[Page[Stamped]], frozen=True):
     method = "kept.list"
     roles = EVERYONE
-    reads = Reads.SURVEY
+    reads = Reads.SCAN
 
-    shelf: Shelf
+    shelf: CheckpointOwner
     cursor: str | None = None
 
     def check(self) -> None:

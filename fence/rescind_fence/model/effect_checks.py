@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid
-from rescind_fence.model.gateways import Commission, Delegated
+from rescind_fence.model.gateways import Delegated, ForwardedCall
 from rescind_fence.model.operations import Admit, Evidence, Original, WireFinding
 from rescind_fence.requests import PERFORMERS, Request
 
@@ -55,7 +55,7 @@ class Case(Struct, frozen=True):
     undoes: Original | None = None
 
 
-class Errand(Struct, frozen=True):
+class CleanupRequest(Struct, frozen=True):
     """Clean-up to perform. It goes through the gate, and is reported, like any other operation."""
 
     admit: Admit
@@ -79,8 +79,8 @@ class Question(Struct, frozen=True):
     target: str
     # With none, it asks "are you there?", so that a frozen process costs a moment and learns nothing.
     case: Case | None = None
-    errand: Errand | None = None
-    commission: Commission | None = None
+    cleanup: CleanupRequest | None = field(default=None, name="errand")
+    forwarded: ForwardedCall | None = field(default=None, name="commission")
     traceparent: str = ""
     about: About | None = None
 

@@ -15,7 +15,7 @@ from rescind_fence.requests import WORKERS, Request
 from rescind_fence.wire import Problem
 
 
-class Order(Struct, frozen=True):
+class GatewayCall(Struct, frozen=True):
     """All that a worker gets to say. What the effect is, and the target's state, are the gateway's word."""
 
     authority: Authority
@@ -97,7 +97,7 @@ class Delegate(Request[Delegated], frozen=True):
     roles = WORKERS
     # Names this try, so that a gateway knows it again.
     ticket: str
-    order: Order
+    order: GatewayCall
     purpose: Purpose = Purpose.PERFORM
     # The gateway that has it under way. This starts nothing.
     follow: str | None = None
@@ -113,7 +113,7 @@ class Delegate(Request[Delegated], frozen=True):
             )
 
 
-class Commission(Struct, frozen=True):
+class ForwardedCall(Struct, frozen=True):
     request: Delegate
     # From the worker's token.
     holder: str

@@ -39,7 +39,7 @@ class RequestState(StrEnum):
     EXPIRED = "expired"
 
 
-class _Matter(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
+class _InboxItem(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
     id: str
     intent: str
     version: int
@@ -57,7 +57,7 @@ class _Matter(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower
     note: str = ""
 
 
-class Approval(_Matter, frozen=True, kw_only=True):
+class Approval(_InboxItem, frozen=True, kw_only=True):
     """Leave for one operation key, with these arguments, under this version and this policy."""
 
     key: str
@@ -77,12 +77,12 @@ class Approval(_Matter, frozen=True, kw_only=True):
     aftermath: bool
 
 
-class Question(_Matter, frozen=True, kw_only=True):
+class Question(_InboxItem, frozen=True, kw_only=True):
     options: tuple[str, ...]
     answer: str | None = None
 
 
-class Proposal(_Matter, frozen=True, kw_only=True):
+class Proposal(_InboxItem, frozen=True, kw_only=True):
     """An amendment, or a stop. With neither, it is someone's words, which a person has to interpret."""
 
     patch: Patch | None = None

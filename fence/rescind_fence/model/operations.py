@@ -20,7 +20,7 @@ DEFAULT_TARGET = "default"
 # Seconds that an admission may spend on its way to the worker without shortening the effect's timeout.
 START_ALLOWANCE = 1.0
 # These can be worked out beforehand, and a run that took one would keep its errand from being performed.
-_ERRAND_KEY = re.compile(r"undo:.+:[0-9a-f]{32}|cleanup:.+:[0-9a-f]{20}")
+_RESERVED_KEY = re.compile(r"undo:.+:[0-9a-f]{32}|cleanup:.+:[0-9a-f]{20}")
 
 
 class Reversibility(StrEnum):
@@ -260,7 +260,7 @@ class Admit(Request[Admission], frozen=True):
         self.authority.check(self.scope)
         self.effect.check()
         limits.name("key", self.key)
-        if not self.authority.mandate.cleanup and _ERRAND_KEY.fullmatch(self.key):
+        if not self.authority.mandate.cleanup and _RESERVED_KEY.fullmatch(self.key):
             raise Invalid(f"keys of the form of {self.key!r} are kept for undo and clean-up; choose another")
         limits.document("the arguments", self.arguments, limits.ARGUMENTS_BYTES)
         limits.names("acknowledged key", self.after, limits.NAMED_KEYS)

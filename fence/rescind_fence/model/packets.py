@@ -105,7 +105,7 @@ class GetPacket(Request[Packet], frozen=True):
 
     method = "intent.packet"
     roles = EVERYONE
-    reads = Reads.SURVEY
+    reads = Reads.SCAN
     http = Http("GET /intents/{intent}/packet", "packet", "intents")
     intent: str
 

@@ -66,7 +66,7 @@ class RehearsePolicy(Request[Rehearsal], frozen=True):
     method = "policy.rehearse"
     roles = ADMINS
     priority = Priority.BACKGROUND
-    reads = Reads.SURVEY
+    reads = Reads.SCAN
     text: str
     since: datetime
     cursor: str | None = None

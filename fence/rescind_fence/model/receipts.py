@@ -222,7 +222,7 @@ class PreviewGroup(Request[Page[Impact]], frozen=True):
     method = "group.preview"
     roles = EVERYONE
     priority = Priority.BACKGROUND
-    reads = Reads.SURVEY
+    reads = Reads.SCAN
 
     selector: Selector
     cursor: str | None = None
@@ -236,7 +236,7 @@ class ReadGroupReceipt(Request[GroupReceiptPart], frozen=True):
     roles = EVERYONE
     priority = Priority.BACKGROUND
     needs_sole_primary = True
-    reads = Reads.SURVEY
+    reads = Reads.SCAN
 
     selector: Selector
     cursor: str | None = None

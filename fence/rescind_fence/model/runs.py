@@ -4,7 +4,7 @@ import re
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
@@ -191,7 +191,7 @@ class TaskCall(Struct, frozen=True):
         limits.document("the arguments", self.arguments, limits.ARGUMENTS_BYTES)
 
 
-class LastWord(Struct, frozen=True, omit_defaults=True):
+class RunOutcome(Struct, frozen=True, omit_defaults=True):
     """How a run ended, as its process saw it. All but `ending` and `error` are for a task's run."""
 
     ending: Ending
@@ -222,12 +222,12 @@ class RunNews(Struct, frozen=True, omit_defaults=True):
     learned: Learned | None = None
     # For its own: how much longer it may take to stop before it counts as blocked.
     window_seconds: float | None = None
-    last_word: LastWord | None = None
+    run_outcome: RunOutcome | None = field(default=None, name="last_word")
 
     def check(self) -> None:
         self.name.check()
         limits.between("window_seconds", self.window_seconds, 0, 2 * limits.EFFECT_SECONDS)
-        for part in (self.learned, self.last_word):
+        for part in (self.learned, self.run_outcome):
             if part:
                 part.check()
 
@@ -274,7 +274,7 @@ class Watch(Struct, frozen=True, array_like=True):
     epoch: int
 
 
-class Pulse(Struct, frozen=True):
+class HeartbeatReply(Struct, frozen=True):
     lost_leases: list[str]
     missed: list[tuple[str, Revocation]]
     # Not all that was missed would fit; ask again at once.
@@ -283,7 +283,7 @@ class Pulse(Struct, frozen=True):
     unheard: tuple[str, ...] = ()
 
 
-class Heartbeat(Request[Pulse], frozen=True):
+class Heartbeat(Request[HeartbeatReply], frozen=True):
     method = "heartbeat"
     changes = True
     roles = WORKERS

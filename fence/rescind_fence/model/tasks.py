@@ -316,7 +316,7 @@ class GetLimits(Request[AdmissionLimits], frozen=True):
     roles = EVERYONE
 
 
-class Rest(Request[None], frozen=True):
+class YieldSlot(Request[None], frozen=True):
     """A task that waits for another gives up its admission slot meanwhile, or the two could deadlock."""
 
     method = "task.rest"

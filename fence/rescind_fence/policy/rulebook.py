@@ -89,7 +89,7 @@ def facts(
     }
 
 
-def unruled(level: str) -> Ruling:
+def default_ruling(level: str) -> Ruling:
     """What holds under every policy, and under none."""
     return Ruling(approval="a privileged effect needs an approval" if level == Level.PRIVILEGED else "")
 
@@ -111,13 +111,13 @@ def rule(book: Rulebook, about: Facts) -> Ruling:
     asking = [each for each in fitting if each.then is Then.REQUIRE_APPROVAL]
     return Ruling(
         approval="; ".join(_because(each, "requires an approval") for each in asking[:3])
-        or unruled(about["level"]).approval,
+        or default_ruling(about["level"]).approval,
         lasts=min((each.lasts for each in asking), default=APPROVAL_SECONDS),
         checks=tuple(dict.fromkeys(check for each in fitting for check in each.checks)),
     )
 
 
-def incompetence(book: Rulebook, about: Facts, worker_class: str | None) -> Decision | None:
+def uncertified(book: Rulebook, about: Facts, worker_class: str | None) -> Decision | None:
     if book.competence is None:
         return None
     # Whoever may do a thing may undo it.

@@ -9,7 +9,7 @@ from rescind_fence import limits
 from rescind_fence.model.artifacts import ArtifactKind, Dependencies, StateRef, Validity
 from rescind_fence.model.intents import Version
 from rescind_fence.records import intents
-from rescind_fence.records import policy as policies
+from rescind_fence.records import policy as policy_records
 from rescind_fence.records.policy import InForce
 from rescind_fence.transactions import codec, index
 from rescind_fence.transactions.codec import Stored
@@ -87,7 +87,7 @@ def view(keys: IntentKeys, version: int | None) -> Query[View]:
     def make(found: tuple[intents.Head, Version], policy: InForce, *counts: int) -> View:
         return View(found[1], found[0].epoch, policy.governing(found[1]), counts[0], counts[1])
 
-    policy = policies.in_force(keys.partition, keys.tenant)
+    policy = policy_records.in_force(keys.partition, keys.tenant)
     return build(
         make,
         intents.numbered(keys, version),
@@ -100,13 +100,13 @@ def as_seen(keys: IntentKeys, seen: View) -> list[Guard]:
     return [intents.at_epoch(keys, seen.epoch), AtMost(keys.state, _GENERATION, seen.generation)]
 
 
-def unsettle(keys: IntentKeys) -> Write:
+def invalidate(keys: IntentKeys) -> Write:
     """Something that artifacts may depend on has changed."""
     return Increment(keys.state, _GENERATION, 1)
 
 
 def undoing(keys: IntentKeys) -> list[Write]:
-    return [Increment(keys.state, _UNDOS, 1), unsettle(keys)]
+    return [Increment(keys.state, _UNDOS, 1), invalidate(keys)]
 
 
 def slot(name: str, verifies: str | None = None) -> str:
@@ -148,7 +148,7 @@ def save(keys: IntentKeys, before: Stored[Node] | None, made: Node) -> Txn:
         txn.write(Put(keys.state, field, codec.dump(replace(before.record, replaced=True))))
         # Nothing points to a step, and a large replan would otherwise keep sending the gate round again.
         if made.kind is not ArtifactKind.STEP:
-            txn.write(unsettle(keys))
+            txn.write(invalidate(keys))
     return txn
 
 

@@ -27,7 +27,7 @@ INTENT = ""
 SCALE = 1_000_000
 
 
-class Purse(NamedTuple):
+class PotBalance(NamedTuple):
     account: str
     pot: Pot
     allowed: int | None
@@ -42,23 +42,23 @@ def scaled(amount: float) -> int:
     return round(amount * SCALE)
 
 
-def purse(keys: IntentKeys, account: str, pot: Pot) -> Query[Purse]:
+def balance(keys: IntentKeys, account: str, pot: Pot) -> Query[PotBalance]:
     return Query(
         [Get(keys.state, _allowed(account, pot)), Get(keys.state, _spent(account, pot))],
-        lambda found: Purse(account, pot, int(found[0]) if found[0] else None, int(found[1] or 0)),
+        lambda found: PotBalance(account, pot, int(found[0]) if found[0] else None, int(found[1] or 0)),
     )
 
 
-def purses(keys: IntentKeys, accounts: Sequence[str], pot: Pot) -> Query[list[Purse]]:
+def balances(keys: IntentKeys, accounts: Sequence[str], pot: Pot) -> Query[list[PotBalance]]:
     """The intent's, and those of the children named."""
-    return each([purse(keys, account, pot) for account in (INTENT, *accounts)])
+    return each([balance(keys, account, pot) for account in (INTENT, *accounts)])
 
 
 def affords(keys: IntentKeys, accounts: Sequence[str], pot: Pot, amount: int = 1) -> list[Guard]:
     return [Within(keys.state, _spent(a, pot), amount, _allowed(a, pot)) for a in (INTENT, *accounts)]
 
 
-def same_allowance(keys: IntentKeys, seen: Purse) -> Guard:
+def same_allowance(keys: IntentKeys, seen: PotBalance) -> Guard:
     return Equals(
         keys.state, _allowed(seen.account, seen.pot), None if seen.allowed is None else str(seen.allowed)
     )

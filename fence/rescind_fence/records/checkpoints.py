@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from rescind_fence import encoding, limits, timestamps
 from rescind_fence.model.artifacts import Dependencies
-from rescind_fence.model.checkpoints import Kind, Label, Recalled, Shelf, Stamped
+from rescind_fence.model.checkpoints import CheckpointOwner, Kind, Label, Recalled, Stamped
 from rescind_fence.transactions import codec, index
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.keys import IntentKeys
@@ -45,28 +45,32 @@ class Item(Struct, frozen=True, omit_defaults=True):
         return Stamped(value, self.kind, self.name, *made, stale, self.sender, at, sequence, exact)
 
 
-def shelved(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Stored[Item]]]]:
+def listed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Stored[Item]]]]:
     read = Join(keys.index, spans, limit, keys.values, _KEPT)
     return one(read, lambda rows: [(entry, codec.stored_parser(Item)(stored)) for entry, stored in rows])
 
 
-def latest(keys: IntentKeys, shelf: Shelf, label: Label, version: int) -> Query[Stored[Item] | None]:
-    stem = _stem(shelf, label)
+def latest(
+    keys: IntentKeys, owner: CheckpointOwner, label: Label, version: int
+) -> Query[Stored[Item] | None]:
+    stem = _stem(owner, label)
     span = Span(f"[{stem}{index.age(version)}", index.starting(stem).high)
-    return shelved(keys, [span], 1).map(lambda rows: rows[0][1] if rows else None)
+    return listed(keys, [span], 1).map(lambda rows: rows[0][1] if rows else None)
 
 
-def slot(shelf: Shelf, label: Label) -> str:
+def slot(owner: CheckpointOwner, label: Label) -> str:
     """Where a step is among the artifacts."""
-    return limits.digest(_stem(shelf, label))
+    return limits.digest(_stem(owner, label))
 
 
-def everything_on(shelf: Shelf) -> Span:
-    return index.starting(_KEPT + index.join(shelf.task, *([] if shelf.task else [shelf.scope]), ""))
+def everything_on(owner: CheckpointOwner) -> Span:
+    return index.starting(_KEPT + index.join(owner.task, *([] if owner.task else [owner.scope]), ""))
 
 
-def save(keys: IntentKeys, shelf: Shelf, label: Label, before: Stored[Item] | None, item: Item) -> Txn:
-    place = _stem(shelf, label) + index.age(item.version)
+def save(
+    keys: IntentKeys, owner: CheckpointOwner, label: Label, before: Stored[Item] | None, item: Item
+) -> Txn:
+    place = _stem(owner, label) + index.age(item.version)
     id = hashlib.sha256(place.encode()).hexdigest()[:32]
     return Txn(
         [Equals(keys.values, _KEPT + id, before.text if before else None)],
@@ -84,5 +88,5 @@ def message(keys: IntentKeys, mailbox: str, after: int) -> Query[Item | None]:
     )
 
 
-def _stem(shelf: Shelf, label: Label) -> str:
-    return _KEPT + index.join(shelf.task, shelf.scope, label.kind, label.function, label.name, "")
+def _stem(owner: CheckpointOwner, label: Label) -> str:
+    return _KEPT + index.join(owner.task, owner.scope, label.kind, label.function, label.name, "")

@@ -27,7 +27,7 @@ from rescind_fence.transactions.txn import (
     optional,
 )
 
-_ERRAND = "errand\0"
+_CLEANUP = "errand\0"
 
 
 class Progress(StrEnum):
@@ -45,7 +45,7 @@ _COUNTED_AS = {
 }
 
 
-class Errand(Struct, frozen=True):
+class CleanupJob(Struct, frozen=True):
     # Of the operation that will carry it out.
     key: str
     authority: Authority
@@ -66,27 +66,29 @@ class Errand(Struct, frozen=True):
         return ownership.UNDO if mandate.undoes else ownership.of(mandate.task, self.authority.run)
 
 
-def errand(keys: IntentKeys, key: str) -> Query[Stored[Errand] | None]:
-    return optional(Get(keys.state, _ERRAND + key), codec.stored_parser(Errand))
+def cleanup(keys: IntentKeys, key: str) -> Query[Stored[CleanupJob] | None]:
+    return optional(Get(keys.state, _CLEANUP + key), codec.stored_parser(CleanupJob))
 
 
-def unchanged(keys: IntentKeys, key: str, seen: Stored[Errand] | None) -> Guard:
-    return Equals(keys.state, _ERRAND + key, seen.text if seen else None)
+def unchanged(keys: IntentKeys, key: str, seen: Stored[CleanupJob] | None) -> Guard:
+    return Equals(keys.state, _CLEANUP + key, seen.text if seen else None)
 
 
-def next_of(keys: IntentKeys, owner: str) -> Query[Stored[Errand] | None]:
+def next_of(keys: IntentKeys, owner: str) -> Query[Stored[CleanupJob] | None]:
     read = Join(
-        keys.index, [ownership.under(ownership.WAITING, owner, 0, index.EVER)], 1, keys.state, _ERRAND
+        keys.index, [ownership.under(ownership.WAITING, owner, 0, index.EVER)], 1, keys.state, _CLEANUP
     )
-    return one(read, lambda rows: codec.stored_parser(Errand)(rows[0][1]) if rows else None)
+    return one(read, lambda rows: codec.stored_parser(CleanupJob)(rows[0][1]) if rows else None)
 
 
 def waiting(keys: IntentKeys, owner: str, version: int) -> Query[int]:
     return one(Count(keys.index, ownership.under(ownership.WAITING, owner, version, version)), int)
 
 
-def save(keys: IntentKeys, before: Stored[Errand] | None, after: Errand) -> Txn:
-    txn = Txn([unchanged(keys, after.key, before)], [Put(keys.state, _ERRAND + after.key, codec.dump(after))])
+def save(keys: IntentKeys, before: Stored[CleanupJob] | None, after: CleanupJob) -> Txn:
+    txn = Txn(
+        [unchanged(keys, after.key, before)], [Put(keys.state, _CLEANUP + after.key, codec.dump(after))]
+    )
     txn.write(*index.changes(keys.index, _entries(before.record) if before else set(), _entries(after)))
     return txn
 
@@ -109,7 +111,7 @@ def arguments_field(key: str) -> str:
     return index.join("cleanup-arguments", key)
 
 
-def _entries(seen: Errand) -> set[str]:
+def _entries(seen: CleanupJob) -> set[str]:
     counted, version = _COUNTED_AS[seen.progress], seen.authority.version
     undo = bool(seen.authority.mandate.undoes)
     entries = set() if undo else index.along(f"cleanup.{counted}", seen.authority.scope, version, seen.key)

@@ -12,25 +12,25 @@ from rescind_fence.transactions.txn import Empty, Guard, Join, Query, Span, one
 
 # How many one decision looks at. With more, it refuses.
 VIEW = 256
-_BAR = "bar"
+_HOLD = "bar"
 _EITHER: Any = Approval | Constraint
 
-Bars = Sequence[tuple[str, Approval | Constraint]]
+EffectHolds = Sequence[tuple[str, Approval | Constraint]]
 
 
 def entry(scope: str, field: str) -> str:
     """`field` is where, among the intent's values, the bar is kept."""
-    return index.member(_BAR, scope, 0, field)
+    return index.member(_HOLD, scope, 0, field)
 
 
-def above(keys: IntentKeys, scope: str) -> Query[Bars]:
+def above(keys: IntentKeys, scope: str) -> Query[EffectHolds]:
     read = Join(keys.index, _spans(scope), VIEW, keys.values)
     return one(read, lambda rows: [(member, codec.parser(_EITHER)(stored)) for member, stored in rows])
 
 
-def none_but(keys: IntentKeys, scope: str, seen: Bars) -> list[Guard]:
+def none_but(keys: IntentKeys, scope: str, seen: EffectHolds) -> list[Guard]:
     return [Empty(keys.index, span, [member for member, _ in seen]) for span in _spans(scope)]
 
 
 def _spans(scope: str) -> list[Span]:
-    return [index.at(_BAR, each) for each in scopes.path(scope)]
+    return [index.at(_HOLD, each) for each in scopes.path(scope)]

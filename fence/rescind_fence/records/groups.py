@@ -13,7 +13,7 @@ from rescind_fence.model.intents import Revocation
 from rescind_fence.records import task_queues
 from rescind_fence.records.fences import Fence
 from rescind_fence.transactions import codec, index
-from rescind_fence.transactions import keys as names
+from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.jobs import Job, Rank
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import (
@@ -76,11 +76,11 @@ class Membership(NamedTuple):
 
 
 def original(tenant: str, key: str) -> Query[GroupFence | None]:
-    return optional(Get(names.groups(tenant), _FENCE + key), _parse)
+    return optional(Get(key_names.groups(tenant), _FENCE + key), _parse)
 
 
 def at_generation(tenant: str, key: str, generation: int) -> Guard:
-    return AtMost(names.groups(tenant), _GENERATION + key, generation)
+    return AtMost(key_names.groups(tenant), _GENERATION + key, generation)
 
 
 def save(
@@ -90,23 +90,23 @@ def save(
     return Txn(
         [at_generation(tenant, key, before)],
         [
-            Put(names.groups(tenant), _FENCE + key, codec.dump(fence)),
-            Put(names.groups(tenant), _GENERATION + key, str(fence.generation)),
-            (Add if fence.paused else Remove)(names.group_index(tenant), listed),
-            Append(names.group_history(tenant, key), codec.dump(event)),
-            copying(tenant, key).schedule(home.chores, copy_by),
+            Put(key_names.groups(tenant), _FENCE + key, codec.dump(fence)),
+            Put(key_names.groups(tenant), _GENERATION + key, str(fence.generation)),
+            (Add if fence.paused else Remove)(key_names.group_index(tenant), listed),
+            Append(key_names.group_history(tenant, key), codec.dump(event)),
+            copying(tenant, key).schedule(home.jobs, copy_by),
         ],
     )
 
 
 def history(tenant: str, key: str) -> Query[list[GroupEvent]]:
-    read = Slice(names.group_history(tenant, key), -_HISTORY_SHOWN, _HISTORY_SHOWN)
+    read = Slice(key_names.group_history(tenant, key), -_HISTORY_SHOWN, _HISTORY_SHOWN)
     return one(read, lambda rows: list(map(codec.parser(GroupEvent), rows)))
 
 
 def paused(tenant: str, cursor: str | None, limit: int) -> Query[list[tuple[str, str]]]:
     """Each entry with its fence's key."""
-    read = Members(names.group_index(tenant), index.resume([index.starting("paused\0")], cursor), limit)
+    read = Members(key_names.group_index(tenant), index.resume([index.starting("paused\0")], cursor), limit)
     return one(read, lambda entries: [(entry, entry.partition("\0")[2]) for entry in entries])
 
 
@@ -130,10 +130,10 @@ def copy(partition: PartitionKeys, tenant: str, fence: GroupFence, now: int) -> 
     if fence.selector.has_members:
         txn.write(
             Put(copies, _CHANGED_AT, str(now)),
-            Job("walk", tenant, key, "").schedule(partition.chores, now, Rank.WALK),
+            Job("walk", tenant, key, "").schedule(partition.jobs, now, Rank.WALK),
         )
         if stop:
-            txn.write(Job("triage", tenant, key, "0.").schedule(partition.chores, triage_turn(stop, 0)))
+            txn.write(Job("triage", tenant, key, "0.").schedule(partition.jobs, triage_turn(stop, 0)))
         if fence.pause and not fence.paused:
             txn.write(task_queues.wake(partition, tenant, "", now))
     return txn
@@ -227,7 +227,7 @@ def _archived(group: str, generation: int) -> str:
     return f"{_ARCHIVED}{generation}\0{group}"
 
 
-def take_in(keys: IntentKeys, txn: Txn, before: Membership, generation: int, epoch: int) -> None:
+def apply_stop(keys: IntentKeys, txn: Txn, before: Membership, generation: int, epoch: int) -> None:
     txn.require(Scored(keys.index, before.entry, 0))
     after = before._replace(generation=generation, epoch=epoch)
     txn.write(Remove(keys.index, before.entry), Add(keys.index, after.entry))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from rescind_fence import subjects, timestamps
 from rescind_fence.model.inbox import Approval, InboxRequest, RequestState
 from rescind_fence.records import effect_holds, fences, inbox_waits, intents
-from rescind_fence.records import policy as policies
+from rescind_fence.records import policy as policy_records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.policy import InForce
 from rescind_fence.transactions import codec, index
@@ -29,7 +29,7 @@ from rescind_fence.transactions.txn import (
     optional,
 )
 
-_MATTER = "matter:"
+_ITEM = "matter:"
 _SECRETS = "approval-secrets:"
 _EXPIRY = "approved-until\0"
 # In an intent's index; the open ones also in its partition's listing. Each goes on with an age and an id.
@@ -38,7 +38,7 @@ EVERY = index.starting("matter\0")
 _ANY: Any = InboxRequest
 
 
-class Outlook(NamedTuple):
+class InboxSnapshot(NamedTuple):
     """What decides whether a matter still stands."""
 
     head: intents.Head
@@ -46,26 +46,30 @@ class Outlook(NamedTuple):
     policy: InForce
 
 
-def outlook(keys: IntentKeys, scope: str) -> Query[Outlook]:
-    policy = policies.in_force(keys.partition, keys.tenant)
-    return build(Outlook, intents.existing_head(keys), fences.along(keys, scope), policy)
+def snapshot(keys: IntentKeys, scope: str) -> Query[InboxSnapshot]:
+    policy = policy_records.in_force(keys.partition, keys.tenant)
+    return build(InboxSnapshot, intents.existing_head(keys), fences.along(keys, scope), policy)
 
 
-def as_seen(keys: IntentKeys, seen: Outlook) -> list[Guard]:
-    return [intents.unchanged(keys, seen.head), intents.in_time(keys), policies.still(keys, seen.policy)]
+def as_seen(keys: IntentKeys, seen: InboxSnapshot) -> list[Guard]:
+    return [
+        intents.unchanged(keys, seen.head),
+        intents.in_time(keys),
+        policy_records.still(keys, seen.policy),
+    ]
 
 
-def matter(keys: IntentKeys, id: str) -> Query[Stored[InboxRequest] | None]:
-    return optional(Get(keys.values, _MATTER + id), codec.stored_parser(_ANY))
+def item(keys: IntentKeys, id: str) -> Query[Stored[InboxRequest] | None]:
+    return optional(Get(keys.values, _ITEM + id), codec.stored_parser(_ANY))
 
 
 def unchanged(keys: IntentKeys, id: str, seen: Stored[Any] | None) -> Guard:
-    return Equals(keys.values, _MATTER + id, seen.text if seen else None)
+    return Equals(keys.values, _ITEM + id, seen.text if seen else None)
 
 
 def approval_for(keys: IntentKeys, digest: str) -> Query[Stored[Approval] | None]:
     """The latest request about one exact call."""
-    read = Join(keys.index, [_about(digest)], 1, keys.values, _MATTER)
+    read = Join(keys.index, [_about(digest)], 1, keys.values, _ITEM)
     return one(read, lambda rows: codec.stored_parser(Approval)(rows[0][1]) if rows else None)
 
 
@@ -91,7 +95,7 @@ def in_date(keys: IntentKeys, approval: Stored[Approval]) -> list[Guard]:
 
 def save(keys: IntentKeys, stored: Stored[Any] | None, after: InboxRequest, now: int) -> Txn:
     id, before = after.id, stored.record if stored else None
-    txn = Txn([unchanged(keys, id, stored)], [Put(keys.values, _MATTER + id, codec.dump(after))])
+    txn = Txn([unchanged(keys, id, stored)], [Put(keys.values, _ITEM + id, codec.dump(after))])
     txn.write(*index.changes(keys.index, _entries(before), _entries(after)))
     txn.write(
         *index.changes(keys.partition.intents(keys.tenant), _listed(keys, before), _listed(keys, after))
@@ -120,7 +124,7 @@ def _entries(seen: InboxRequest | None) -> set[str]:
     if seen.state is RequestState.OPEN:
         entries.add(index.join("inbox", _place(seen)))
     if isinstance(seen, Approval) and seen.hold is not None and seen.state is RequestState.OPEN:
-        entries.add(effect_holds.entry(seen.hold, _MATTER + seen.id))
+        entries.add(effect_holds.entry(seen.hold, _ITEM + seen.id))
     return entries
 
 

@@ -35,4 +35,4 @@ def span(intent: str = "", awaits: str = "") -> Span:
 def review(
     partition: PartitionKeys, tenant: str, due: int, intent: str = "", awaits: str = "", cursor: str = ""
 ) -> Write:
-    return Lower(partition.chores, Job("review", tenant, intent, f"{awaits}.{cursor}").member, due)
+    return Lower(partition.jobs, Job("review", tenant, intent, f"{awaits}.{cursor}").member, due)

@@ -10,7 +10,7 @@ from rescind_fence.transactions.txn import Add, Drop, Equals, Get, Guard, Put, Q
 _UPTAKE = "uptake\0"
 _DENIAL = "denial"
 _FINAL = "final\0"
-_STIRRED = "stirred"
+_LAST_ACTIVITY = "stirred"
 _CALLS_MARKED = "calls-marked"
 _STUCK = "stuck\0"
 # In a partition's listing of a tenant: intents that may be blocked. A reader checks whether each still is.
@@ -55,13 +55,13 @@ def set_final(keys: IntentKeys, version: int, key: str) -> Write:
     return Put(keys.state, f"{_FINAL}{version}", key)
 
 
-def stirred(keys: IntentKeys) -> Query[int | None]:
+def last_activity(keys: IntentKeys) -> Query[int | None]:
     """When revoked work last did anything: a run ended, or an operation moved."""
-    return optional(Get(keys.state, _STIRRED), int)
+    return optional(Get(keys.state, _LAST_ACTIVITY), int)
 
 
-def set_stirred(keys: IntentKeys, now: int) -> Write:
-    return Put(keys.state, _STIRRED, str(now))
+def set_last_activity(keys: IntentKeys, now: int) -> Write:
+    return Put(keys.state, _LAST_ACTIVITY, str(now))
 
 
 def calls_marked(keys: IntentKeys) -> Query[int | None]:

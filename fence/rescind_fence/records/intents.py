@@ -10,7 +10,7 @@ from rescind_fence.errors import NotFound
 from rescind_fence.model.history import Source
 from rescind_fence.model.intents import Intent, Revocation, Status, StopKind, Version
 from rescind_fence.records import fences, groups, recovery
-from rescind_fence.records import policy as policies
+from rescind_fence.records import policy as policy_records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
 from rescind_fence.records.policy import InForce
@@ -144,9 +144,9 @@ def in_time(keys: IntentKeys) -> Guard:
 def set_deadline(keys: IntentKeys, at: datetime | None) -> list[Write]:
     job = Job.of("timer", keys, "")
     if at is None:
-        return [Drop(keys.state, _DEADLINE), job.finish(keys.partition.chores)]
+        return [Drop(keys.state, _DEADLINE), job.finish(keys.partition.jobs)]
     due = timestamps.from_date(at)
-    return [Put(keys.state, _DEADLINE, str(due)), job.schedule(keys.partition.chores, due)]
+    return [Put(keys.state, _DEADLINE, str(due)), job.schedule(keys.partition.jobs, due)]
 
 
 def state(keys: IntentKeys, scope: str, *, holds: bool = True) -> Query[State]:
@@ -158,7 +158,7 @@ def state(keys: IntentKeys, scope: str, *, holds: bool = True) -> Query[State]:
         fences.holds(keys) if holds else constant([]),
         fences.unused(keys, scope),
         groups.memberships(keys),
-        policies.in_force(keys.partition, keys.tenant),
+        policy_records.in_force(keys.partition, keys.tenant),
         recovery.floor(keys.partition),
     )
 
@@ -216,7 +216,7 @@ def save_revocation(keys: IntentKeys, made: Revocation, now: int) -> list[Write]
         Add(keys.index, index.member(_REVOCATIONS, made.scope, made.epoch, str(made.epoch))),
         Add(keys.index, index.member(UNSWEPT, made.scope, made.epoch)),
         reconciliation(keys, made.epoch).schedule(
-            keys.partition.chores, now, Rank.PROMPT if made.group is None else Rank.MEMBER
+            keys.partition.jobs, now, Rank.PROMPT if made.group is None else Rank.MEMBER
         ),
     ]
 

@@ -107,7 +107,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
         return CLEANUP_EPOCH if self.cleanup else self.epoch
 
     @property
-    def bars_retry(self) -> bool:
+    def blocks_retry(self) -> bool:
         """Nobody knows enough for its task to be run again. A pending one is known to be under way."""
         repeatable = self.state is State.NOT_FOUND and self.effect.idempotent
         return self.unresolved and not (self.pending or repeatable)

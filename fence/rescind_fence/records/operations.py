@@ -40,7 +40,7 @@ OPEN_IRREVERSIBLE = "irreversible\0"
 FOR_A_PERSON = "person\0"
 FAILED = "failed\0"
 
-# Where a page finds each bucket's operations. Failed ones are among the `not_found`; see `_twin`.
+# Where a page finds each bucket's operations. Failed ones are among the `not_found`; see `_as_not_found`.
 LISTED = tuple(bucket for bucket in Bucket if bucket is not Bucket.FAILED)
 
 _REVERSIBILITIES = list(Reversibility)
@@ -67,9 +67,9 @@ def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
     listed = _listed(keys, before.record) if before else set()
     txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, _listed(keys, after)))
     if before:
-        txn.write(*(ownership.stir(keys, ownership.of(a.task, a.run)) for a in _in_the_way(before.record)))
+        txn.write(*(ownership.wake(keys, ownership.of(a.task, a.run)) for a in _in_the_way(before.record)))
     if (ended := after.deciding).undoes and ended.state is State.COMMITTED:
-        txn.write(Job.of("undone", keys, after.key).schedule(keys.partition.chores, ended.admitted_at))
+        txn.write(Job.of("undone", keys, after.key).schedule(keys.partition.jobs, ended.admitted_at))
     job = Job.of("operation", keys, after.key)
     if before and (was_due := next_look(before.record)):
         txn.write(job.finish(lane(keys, was_due).queue(keys.partition)))
@@ -82,7 +82,7 @@ def _in_the_way(record: Record) -> list[Attempt]:
     return [
         attempt
         for attempt in record.unresolved()
-        if (attempt.bars_retry or attempt.pending) and not attempt.cleanup
+        if (attempt.blocks_retry or attempt.pending) and not attempt.cleanup
     ]
 
 
@@ -126,7 +126,7 @@ def rank(attempt: Attempt) -> int:
 def entries(record: Record) -> set[str]:
     found = bucket_entries(record) | unanswered_entries(record)
     if any(attempt.failed for attempt in record.attempts):
-        found |= set(map(_twin, found))
+        found |= set(map(_as_not_found, found))
     for attempt in _in_the_way(record):
         owner = ownership.of(attempt.task, attempt.run)
         family = ownership.PENDING if attempt.pending else ownership.UNSETTLED
@@ -143,7 +143,7 @@ def entries(record: Record) -> set[str]:
     return found | {index.member(PREDECESSOR, a.scope, a.epoch, record.key) for a in record.unacknowledged()}
 
 
-def _twin(member: str) -> str:
+def _as_not_found(member: str) -> str:
     """A failed operation is filed under `not_found` as well, and `tally` takes that off again.
 
     So a reader that does not know of failed calls is never certain that nothing happened. The twin differs

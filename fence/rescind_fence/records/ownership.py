@@ -7,7 +7,7 @@ them, or the owner, changes.
 from rescind_fence.transactions import index
 from rescind_fence.transactions.jobs import BAND, Job, Rank
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Span, Stir, Write
+from rescind_fence.transactions.txn import MakeDue, Span, Write
 
 UNSETTLED = "unsettled"
 # Known to be under way at its target, which holds back clean-up and not a retry.
@@ -36,8 +36,8 @@ def obstacles(owner: str, version: int) -> list[Span]:
 
 
 def review(keys: IntentKeys, owner: str, now: int) -> Write:
-    return Job.of("aftermath", keys, owner).schedule(keys.partition.chores, now, Rank.AFTERMATH)
+    return Job.of("aftermath", keys, owner).schedule(keys.partition.jobs, now, Rank.FOLLOW_UP)
 
 
-def stir(keys: IntentKeys, owner: str) -> Write:
-    return Stir(keys.partition.chores, Job.of("aftermath", keys, owner).member, Rank.AFTERMATH * BAND)
+def wake(keys: IntentKeys, owner: str) -> Write:
+    return MakeDue(keys.partition.jobs, Job.of("aftermath", keys, owner).member, Rank.FOLLOW_UP * BAND)

@@ -6,7 +6,7 @@ from rescind_fence.model.intents import Version
 from rescind_fence.model.policy import Policy
 from rescind_fence.records import inbox_waits
 from rescind_fence.transactions import codec
-from rescind_fence.transactions import keys as names
+from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import AtMost, Get, Guard, Put, Query, Txn, optional
@@ -25,18 +25,18 @@ class InForce(NamedTuple):
 
 
 def policy(tenant: str, version: int | None = None) -> Query[Policy | None]:
-    return optional(Get(names.policies(tenant), str(version or _LATEST)), codec.parser(Policy))
+    return optional(Get(key_names.policies(tenant), str(version or _LATEST)), codec.parser(Policy))
 
 
 def save(home: PartitionKeys, tenant: str, before: int, made: Policy, copy_by: int) -> Txn:
-    key, stored = names.policies(tenant), codec.dump(made)
+    key, stored = key_names.policies(tenant), codec.dump(made)
     return Txn(
         [AtMost(key, _IN_FORCE, before)],
         [
             Put(key, _IN_FORCE, str(made.version)),
             Put(key, str(made.version), stored),
             Put(key, _LATEST, stored),
-            Job("policy", tenant, "", "").schedule(home.chores, copy_by),
+            Job("policy", tenant, "", "").schedule(home.jobs, copy_by),
         ],
     )
 

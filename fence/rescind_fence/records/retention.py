@@ -31,7 +31,7 @@ class Tombstone(tombstones.Marker, frozen=True):
     failed: int = 0
 
 
-class Survey(NamedTuple):
+class RetentionSnapshot(NamedTuple):
     """An intent at one instant."""
 
     state: intents.State
@@ -48,7 +48,7 @@ def tombstone(keys: IntentKeys) -> Query[Tombstone | None]:
     return optional(Get(*tombstones.place(keys)), codec.parser(Tombstone))
 
 
-def bury(keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: Tally) -> Write:
+def save_tombstone(keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: Tally) -> Write:
     failed = tally.count(Bucket.FAILED)
     not_found = tally.count(Bucket.NOT_FOUND) + failed + bool(tally.unfenced)
     counts = tally.operations | {Bucket.FAILED: 0, Bucket.NOT_FOUND: not_found}
@@ -74,9 +74,9 @@ def under_way(keys: IntentKeys) -> list[tuple[str, Span]]:
     return [*((keys.index, span) for span in spans), waits]
 
 
-def survey(keys: IntentKeys) -> Query[Survey]:
+def snapshot(keys: IntentKeys) -> Query[RetentionSnapshot]:
     return build(
-        Survey,
+        RetentionSnapshot,
         intents.state(keys, scopes.ROOT),
         intents.numbered(keys, 1).map(lambda found: found[1]),
         history.length(keys),
@@ -87,10 +87,10 @@ def survey(keys: IntentKeys) -> Query[Survey]:
 
 
 def any_scheduled(keys: IntentKeys, jobs: Sequence[Job]) -> Query[bool]:
-    reads = [Score(keys.partition.chores, job.member) for job in jobs]
+    reads = [Score(keys.partition.jobs, job.member) for job in jobs]
     return Query(reads, lambda found: any(score is not False for score in found))
 
 
-def remains(keys: IntentKeys) -> IntentKeys:
+def leftovers(keys: IntentKeys) -> IntentKeys:
     """Where an archived intent's records wait, out of every reader's sight, to be taken out of listings."""
     return IntentKeys(keys.partition, keys.tenant, keys.id, "remains")

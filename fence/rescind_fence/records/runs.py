@@ -72,7 +72,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
         return self.state in (RunState.RUNNING, RunState.BLOCKED)
 
 
-class Standing(Struct, frozen=True):
+class RunAuthorization(Struct, frozen=True):
     """All that decides whether a run may still act in a scope."""
 
     epoch: int | None
@@ -112,9 +112,9 @@ def lease(key: str) -> Query[str | None]:
     return optional(Get(key), str)
 
 
-def standing(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> Query[Standing]:
+def authorization(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> Query[RunAuthorization]:
     return build(
-        Standing,
+        RunAuthorization,
         intents.epoch(keys),
         optional(Get(keys.runs, _BINDING + authority.run), str),
         lease(keys.partition.lease(keys.tenant, actor, authority.session)),
@@ -122,12 +122,12 @@ def standing(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> 
             lambda found: found[0] + groups.as_fences(found[1])
         ),
         intents.revocations_after(keys, scope, authority.epoch),
-        tombstones.epitaph(keys),
+        tombstones.archive_notice(keys),
     )
 
 
-def good_standing(actor: str, authority: Authority) -> Standing:
-    return Standing(authority.epoch, binding(actor, authority), authority.lease, [], [])
+def assume_authorized(actor: str, authority: Authority) -> RunAuthorization:
+    return RunAuthorization(authority.epoch, binding(actor, authority), authority.lease, [], [])
 
 
 def bound(keys: IntentKeys, actor: str, authority: Authority) -> Guard:
@@ -135,7 +135,7 @@ def bound(keys: IntentKeys, actor: str, authority: Authority) -> Guard:
     return Equals(keys.runs, _BINDING + authority.run, binding(actor, authority))
 
 
-def in_good_standing(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> list[Guard]:
+def still_authorized(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> list[Guard]:
     return [
         bound(keys, actor, authority),
         intents.in_time(keys),
@@ -160,10 +160,10 @@ def save(keys: IntentKeys, before: Stored[Run] | None, after: Run) -> Txn:
         txn.write(
             Drop(keys.runs, _BINDING + id),
             Remove(keys.partition.leased, leased),
-            stop_window(keys, id).finish(keys.partition.chores),
+            stop_window(keys, id).finish(keys.partition.jobs),
         )
     if not after.live and not after.authority.mandate.task:
-        txn.write(ownership.stir(keys, ownership.of("", id)))
+        txn.write(ownership.wake(keys, ownership.of("", id)))
     return txn
 
 

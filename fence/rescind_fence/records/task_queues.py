@@ -39,7 +39,7 @@ def needs_of(placement: str) -> list[str]:
     return placement.split("\0")[1:-1]
 
 
-class Line(NamedTuple):
+class Subqueue(NamedTuple):
     intent: str
     scope: str
     version: int
@@ -48,12 +48,12 @@ class Line(NamedTuple):
     name: str
 
     @classmethod
-    def parse(cls, member: str, name: str) -> "Line":
+    def parse(cls, member: str, name: str) -> "Subqueue":
         intent, scope, version, rank = member.split("\0")
         return cls(intent, scope, int(version), int(rank), name)
 
     @classmethod
-    def parse_parked(cls, entry: str) -> "Line":
+    def parse_parked(cls, entry: str) -> "Subqueue":
         member, _, name = entry.removeprefix(f"{_PARKED}\0").rpartition("\0")
         return cls.parse(member, name)
 
@@ -66,7 +66,7 @@ class Line(NamedTuple):
         return self.rank >= _PRIORITIES
 
     def key(self, keys: IntentKeys) -> str:
-        return keys.line(index.join(self.member, self.name))
+        return keys.subqueue(index.join(self.member, self.name))
 
     def join(self, keys: IntentKeys, task: str, due: int) -> Txn:
         txn = Txn(
@@ -113,4 +113,4 @@ def parked(intent: str) -> Span:
 
 def wake(partition: PartitionKeys, tenant: str, intent: str, now: int, cursor: str = "") -> Write:
     """Have parked lines put back. Those that are still held will be parked again."""
-    return Job("wake", tenant, intent, cursor).schedule(partition.chores, now)
+    return Job("wake", tenant, intent, cursor).schedule(partition.jobs, now)

@@ -2,7 +2,7 @@
 
 from rescind_fence.model.tasks import AdmissionLimits
 from rescind_fence.transactions import codec, index
-from rescind_fence.transactions import keys as names
+from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import (
     Add,
@@ -25,13 +25,13 @@ ALL = index.starting("slot\0")
 
 def admission_limits(tenant: str) -> Query[AdmissionLimits]:
     return one(
-        Get(names.ADMISSION_LIMITS, tenant),
+        Get(key_names.ADMISSION_LIMITS, tenant),
         lambda found: codec.parser(AdmissionLimits)(found) if found else AdmissionLimits(),
     )
 
 
 def save_limits(tenant: str, wanted: AdmissionLimits) -> Write:
-    return Put(names.ADMISSION_LIMITS, tenant, codec.dump(wanted))
+    return Put(key_names.ADMISSION_LIMITS, tenant, codec.dump(wanted))
 
 
 def in_use(partition: PartitionKeys, tenant: str, speculative: bool) -> Query[int]:

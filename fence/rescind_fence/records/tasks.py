@@ -12,7 +12,7 @@ from rescind_fence.model.intents import Revocation, StopKind, Version
 from rescind_fence.model.tasks import ENDED, WAITING, TaskAttempt, TaskState, Terms
 from rescind_fence.records import fences, inbox_waits, ownership, task_queues, task_slots
 from rescind_fence.records.fences import Fence
-from rescind_fence.records.task_queues import Line
+from rescind_fence.records.task_queues import Subqueue
 from rescind_fence.transactions import codec, index, values
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.keys import IntentKeys
@@ -96,9 +96,9 @@ class Record(Struct, frozen=True, omit_defaults=True):
         name = self.submitted_as or self.name
         return replace(self, version=version.version, needs=version.needs, name=name, submitted_as="")
 
-    def line(self, intent: str) -> Line:
+    def subqueue(self, intent: str) -> Subqueue:
         rank = task_queues.rank(self.terms.priority, self.terms.speculative)
-        return Line(intent, self.scope, self.version, rank, task_queues.queue(self.name, self.needs))
+        return Subqueue(intent, self.scope, self.version, rank, task_queues.queue(self.name, self.needs))
 
 
 class Arguments(NamedTuple):
@@ -133,15 +133,15 @@ def save(keys: IntentKeys, stored: Stored[Record] | None, after: Record) -> Txn:
     txn = Txn([unchanged(keys, id, stored)], [Put(keys.state, _TASK + id, codec.dump(after))])
     txn.write(*index.changes(keys.index, _entries(before) if before else set(), _entries(after)))
     if before and before.state is TaskState.QUEUED:
-        txn.write(Remove(before.line(keys.id).key(keys), id))
+        txn.write(Remove(before.subqueue(keys.id).key(keys), id))
     if after.state is TaskState.QUEUED:
-        txn.include(after.line(keys.id).join(keys, id, after.due))
+        txn.include(after.subqueue(keys.id).join(keys, id, after.due))
     listing = keys.partition.intents(keys.tenant)
     txn.write(*index.changes(listing, _awaiting(keys, before), _awaiting(keys, after)))
     if before and before.slot != after.slot:
         txn.write(task_slots.hold(keys, before.terms.speculative, before.scope, id, held=after.slot))
     if after.attempts and after.state is not TaskState.RUNNING:
-        txn.write(ownership.stir(keys, ownership.of(id)))
+        txn.write(ownership.wake(keys, ownership.of(id)))
     if after.state in ENDED:
         txn.nudges.add(subjects.task_news(keys.tenant, keys.id, id))
     return txn

@@ -4,9 +4,9 @@ from msgspec import Struct
 
 from rescind_fence import limits
 from rescind_fence.model import call_keys
-from rescind_fence.model.checkpoints import Label, Shelf
+from rescind_fence.model.checkpoints import CheckpointOwner, Label
 from rescind_fence.model.tool_calls import IdentifyCall
-from rescind_fence.records import checkpoints as kept
+from rescind_fence.records import checkpoints
 from rescind_fence.transactions import codec, index
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Get, Put, Query, Write, optional
@@ -53,7 +53,9 @@ def keys_from_id(request: IdentifyCall) -> list[str]:
 def retry_of(keys: IntentKeys, request: IdentifyCall, key: str) -> Query[str]:
     """Such a call that was a retry kept the key that it met in a checkpoint."""
     held, label = request.authority, Label(f"retry {limits.digest(key)[:24]}")
-    found = kept.latest(keys, Shelf(keys.id, held.mandate.task, request.scope), label, held.version)
+    found = checkpoints.latest(
+        keys, CheckpointOwner(keys.id, held.mandate.task, request.scope), label, held.version
+    )
     return found.map(lambda item: item.record.value if item and isinstance(item.record.value, str) else key)
 
 

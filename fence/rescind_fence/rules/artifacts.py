@@ -40,7 +40,7 @@ class Verdict(NamedTuple):
         return self.validity is Validity.REUSABLE
 
 
-class World(NamedTuple):
+class DependencyState(NamedTuple):
     """What else the nodes of one walk depend on."""
 
     paths: Mapping[str, Sequence[Fence]]
@@ -49,7 +49,7 @@ class World(NamedTuple):
     operations: Mapping[str, Record | None]
 
 
-class Lens:
+class ViewDigests:
     """A view, with the digest of each part worked out once."""
 
     def __init__(self, view: View) -> None:
@@ -73,7 +73,7 @@ class Lens:
 
 
 def new(
-    lens: Lens,
+    digests: ViewDigests,
     authority: Authority,
     scope: str,
     names: tuple[str, str, str],
@@ -83,19 +83,19 @@ def new(
     now: int,
 ) -> Node:
     """`names` are its id, its slot and its name."""
-    sender, seen = authority.mandate.task or authority.run, tuple(map(lens.digest, depends_on.parts))
+    sender, seen = authority.mandate.task or authority.run, tuple(map(digests.digest, depends_on.parts))
     if_changed = _IF_CHANGED.get(kind, Validity.INVALID)
     return Node(*names, kind, authority.version, scope, sender, now, digest, depends_on, seen, if_changed)
 
 
-def at_sight(node: Node, lens: Lens) -> Verdict | None:
+def local_verdict(node: Node, digests: ViewDigests) -> Verdict | None:
     """What can be said without looking at anything that it points to."""
-    if node.replaced or node.id == lens.view.replacing:
+    if node.replaced or node.id == digests.view.replacing:
         return Verdict(Validity.HISTORICAL_ONLY, "a later revision has replaced it")
-    if node.stamp == lens.stamp:
+    if node.stamp == digests.stamp:
         return Verdict()
     for part, seen in zip(node.depends_on.parts, node.seen, strict=True):
-        if lens.digest(part) != seen:
+        if digests.digest(part) != seen:
             words = {
                 VERSION: f"it depends on the whole of version {node.version}",
                 UNDONE: "work has been undone",
@@ -104,25 +104,27 @@ def at_sight(node: Node, lens: Lens) -> Verdict | None:
     return None
 
 
-def judge(nodes: Mapping[str, Node], lens: Lens, world: World) -> dict[str, Verdict]:
+def judge(nodes: Mapping[str, Node], digests: ViewDigests, related: DependencyState) -> dict[str, Verdict]:
     """`nodes` has the parents of each node that cannot be judged at sight."""
     verdicts: dict[str, Verdict] = {}
     for node in sorted(nodes.values(), key=lambda node: node.depth):
-        paths = (world.paths[scope] for scope in (node.scope, *node.depends_on.scopes))
+        paths = (related.paths[scope] for scope in (node.scope, *node.depends_on.scopes))
         if any(
             fences.stale(p, node.version) and fences.fate(p, node.version) is StopKind.CANCELLED
             for p in paths
         ):
             # Its clean-up has run, and its effects may have been undone by hand.
             verdicts[node.id] = Verdict(Validity.HISTORICAL_ONLY, "the work that made it was ended")
-        elif verdict := at_sight(node, lens):
+        elif verdict := local_verdict(node, digests):
             verdicts[node.id] = verdict
         else:
-            why = _undone(node, lens.view, world)
+            why = _undone(node, digests.view, related)
             # Within its version a finished step stands, or one that a later step revises would never settle.
-            if not why and not (node.kind is ArtifactKind.STEP and node.version == lens.view.version.version):
-                spoilt = (nodes[id].name for id in node.depends_on.artifacts if not verdicts[id].good)
-                why = _moved(node, world) or next((f"it rests on {name!r}" for name in spoilt), "")
+            if not why and not (
+                node.kind is ArtifactKind.STEP and node.version == digests.view.version.version
+            ):
+                outdated = (nodes[id].name for id in node.depends_on.artifacts if not verdicts[id].good)
+                why = _moved(node, related) or next((f"it rests on {name!r}" for name in outdated), "")
             verdicts[node.id] = Verdict(node.if_changed, why) if why else Verdict()
     return verdicts
 
@@ -133,21 +135,23 @@ def shown(intent: str, node: Node, verdict: Verdict, value: object = None) -> Ar
     return Artifact(intent=intent, at=timestamps.to_date(node.at), value=value, **fields)
 
 
-def _moved(node: Node, world: World) -> str:
+def _moved(node: Node, related: DependencyState) -> str:
     for state in node.depends_on.states:
-        if (current := world.states[state.resource]) not in (None, state.reference):
+        if (current := related.states[state.resource]) not in (None, state.reference):
             return f"{state.resource!r} has moved from {state.reference!r} to {current!r}"
     return ""
 
 
-def _undone(node: Node, view: View, world: World) -> str:
+def _undone(node: Node, view: View, related: DependencyState) -> str:
     # What is pending stays wanted under its own version, and is aborted under any other.
-    standing = set(State) - {State.COMPENSATED} if node.version == view.version.version else {State.COMMITTED}
+    valid_states = (
+        set(State) - {State.COMPENSATED} if node.version == view.version.version else {State.COMMITTED}
+    )
     for key in node.depends_on.operations:
         if (
-            (record := world.operations[key]) is None
+            (record := related.operations[key]) is None
             or record.undoing
-            or record.deciding.state not in standing
+            or record.deciding.state not in valid_states
         ):
             return f"its operation {key!r} no longer stands"
     return ""

@@ -15,30 +15,30 @@ from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Guard, Query, Txn
 
 
-class Speaker(NamedTuple):
+class Author(NamedTuple):
     where: Where
     refusal: Decision | None
     guards: list[Guard]
     # How an event says which run it is about.
     named: dict[str, Any]
 
-    def vouch(self, txn: Txn) -> Txn:
+    def guarded(self, txn: Txn) -> Txn:
         txn.require(*self.guards)
         return txn
 
 
-def of(keys: IntentKeys, ctx: RequestContext, authority: Authority | None, scope: str) -> Query[Speaker]:
+def of(keys: IntentKeys, ctx: RequestContext, authority: Authority | None, scope: str) -> Query[Author]:
     actor = ctx.principal.actor
     if authority is None:
         if ctx.principal.role is Role.WORKER:
             raise Forbidden("a worker does this through its run")
         return intents.existing_head(keys).map(
-            lambda head: Speaker(Where(head.current.version, head.epoch, scope), None, [], {})
+            lambda head: Author(Where(head.current.version, head.epoch, scope), None, [], {})
         )
     where = Where(authority.version, authority.epoch, scope)
-    guards = records.in_good_standing(keys, actor, authority, scope)
-    return records.standing(keys, actor, authority, scope).map(
-        lambda standing: Speaker(
-            where, rules.judge(actor, authority, standing), guards, rules.named(authority)
+    guards = records.still_authorized(keys, actor, authority, scope)
+    return records.authorization(keys, actor, authority, scope).map(
+        lambda authorization: Author(
+            where, rules.judge(actor, authority, authorization), guards, rules.named(authority)
         )
     )

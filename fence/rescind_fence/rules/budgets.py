@@ -11,48 +11,52 @@ from rescind_fence.model.refusals import Decision, ReasonCode, refuse
 from rescind_fence.model.runs import Spend
 from rescind_fence.records import budgets as records
 from rescind_fence.records import history, runs
-from rescind_fence.records.budgets import SCALE, Purse
-from rescind_fence.records.runs import Standing
+from rescind_fence.records.budgets import SCALE, PotBalance
+from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Plan, Txn
 
 
-def shortfall(purses: Sequence[Purse], amount: int = 1) -> Decision | None:
+def shortfall(balances: Sequence[PotBalance], amount: int = 1) -> Decision | None:
     """Why these cannot cover an amount. By default the least there is, so: why one is empty."""
-    for purse in purses:
-        if purse.left is not None and purse.left < amount:
-            whose = f"the task {purse.account!r}" if purse.account else "the intent"
-            state = f"has {shown(purse.left)} left" if purse.left else "is empty"
+    for balance in balances:
+        if balance.left is not None and balance.left < amount:
+            whose = f"the task {balance.account!r}" if balance.account else "the intent"
+            state = f"has {shown(balance.left)} left" if balance.left else "is empty"
             return refuse(
                 ReasonCode.BUDGET_EXHAUSTED,
-                f"the {purse.pot} budget of {whose} {state}, of {shown(purse.allowed or 0)}",
+                f"the {balance.pot} budget of {whose} {state}, of {shown(balance.allowed or 0)}",
                 shown(amount) if amount > 1 else None,
-                shown(purse.left),
+                shown(balance.left),
             )
     return None
 
 
 def spend(
-    keys: IntentKeys, ctx: RequestContext, request: Spend, found: tuple[Standing, list[Purse]], now: int
+    keys: IntentKeys,
+    ctx: RequestContext,
+    request: Spend,
+    found: tuple[RunAuthorization, list[PotBalance]],
+    now: int,
 ) -> Plan[Decision | None]:
-    (standing, purses), actor, authority = found, ctx.principal.actor, request.authority
+    (authorization, balances), actor, authority = found, ctx.principal.actor, request.authority
     amount, pot, accounts = records.scaled(request.amount), request.pot, authority.mandate.accounts
     if authority.mandate.speculative and pot is Pot.EXECUTION:
         raise Forbidden("speculative work draws on the exploration pot, and cannot spend the execution pot")
-    if purses[0].spent + amount > limits.LARGEST_NUMBER:
+    if balances[0].spent + amount > limits.LARGEST_NUMBER:
         raise Invalid(f"the {pot} pot cannot count past {limits.AMOUNT}; use a larger unit")
-    refusal = run_rules.judge(actor, authority, standing)
-    if (request.incurred or pot in RESERVES) and standing.binding:
+    refusal = run_rules.judge(actor, authority, authorization)
+    if (request.incurred or pot in RESERVES) and authorization.binding:
         refusal, guards = None, [runs.bound(keys, actor, authority)]
     else:
-        guards = runs.in_good_standing(keys, actor, authority, request.scope)
+        guards = runs.still_authorized(keys, actor, authority, request.scope)
     # Even nothing is refused by an empty pot.
     if not request.incurred:
-        refusal = refusal or shortfall(purses, max(amount, 1))
+        refusal = refusal or shortfall(balances, max(amount, 1))
         guards += records.affords(keys, accounts, pot, max(amount, 1))
-    if standing.epoch is None:
+    if authorization.epoch is None:
         return Plan(refusal)
 
     where = history.Where(authority.version, authority.epoch, request.scope)
@@ -67,10 +71,10 @@ def spend(
     return Plan(None, txn, remember=True)
 
 
-def balance(purse: Purse, revoked: bool) -> Balance:
-    left = 0 if revoked and purse.pot not in RESERVES else purse.left
-    allowed, remaining = (None if value is None else value / SCALE for value in (purse.allowed, left))
-    return Balance(allowed, purse.spent / SCALE, remaining)
+def view(balance: PotBalance, revoked: bool) -> Balance:
+    left = 0 if revoked and balance.pot not in RESERVES else balance.left
+    allowed, remaining = (None if value is None else value / SCALE for value in (balance.allowed, left))
+    return Balance(allowed, balance.spent / SCALE, remaining)
 
 
 def shown(amount: int) -> str:

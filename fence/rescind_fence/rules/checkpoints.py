@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rescind_fence import limits
 from rescind_fence.errors import Forbidden
 from rescind_fence.model.artifacts import ArtifactKind
-from rescind_fence.model.checkpoints import Kind, Save, Saved, Shelf
+from rescind_fence.model.checkpoints import CheckpointOwner, Kind, Save, Saved
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.refusals import ReasonCode, refuse
 from rescind_fence.model.runs import Authority
@@ -18,7 +18,7 @@ from rescind_fence.records.checkpoints import Item
 from rescind_fence.records.runs import Mark, Run, RunState
 from rescind_fence.rules import artifacts as artifact_rules
 from rescind_fence.rules import runs as run_rules
-from rescind_fence.rules.artifacts import Lens
+from rescind_fence.rules.artifacts import ViewDigests
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
@@ -33,8 +33,8 @@ class Saving(NamedTuple):
     graph: tuple[View, Stored[Node] | None] | None
 
 
-def shelf_of(request: Save) -> Shelf:
-    return Shelf(request.authority.intent, request.authority.mandate.task, request.scope)
+def owner_of(request: Save) -> CheckpointOwner:
+    return CheckpointOwner(request.authority.intent, request.authority.mandate.task, request.scope)
 
 
 def item(authority: Authority, scope: str, kind: Kind, name: str, value: Any, now: int) -> Item:
@@ -59,17 +59,24 @@ def save(keys: IntentKeys, ctx: RequestContext, request: Save, found: Saving, no
 
     kind, name = request.label.kind, request.label.name
     made = replace(item(authority, request.scope, kind, name, request.value, now), read=request.read)
-    txn, shelf = Txn(), shelf_of(request)
+    txn, owner = Txn(), owner_of(request)
     if found.graph and request.depends_on:
         view, earlier = found.graph
-        names = limits.digest(run.actor, ctx.request)[:16], records.slot(shelf, request.label), name
+        names = limits.digest(run.actor, ctx.request)[:16], records.slot(owner, request.label), name
         digest = limits.digest(request.value)
         node = artifact_rules.new(
-            Lens(view), authority, request.scope, names, ArtifactKind.STEP, digest, request.depends_on, now
+            ViewDigests(view),
+            authority,
+            request.scope,
+            names,
+            ArtifactKind.STEP,
+            digest,
+            request.depends_on,
+            now,
         )
         txn = artifacts.save(keys, earlier, replace(node, depth=limits.ARTIFACT_DEPTH))
         made = replace(made, depends_on=request.depends_on, inputs=request.inputs, artifact=node.id)
-    txn.include(records.save(keys, shelf, request.label, before, made))
+    txn.include(records.save(keys, owner, request.label, before, made))
     txn.include(runs.save(keys, found.run, replace(run, mark=Mark(name, now))))
     txn.require(
         Equals(keys.partition.lease(keys.tenant, run.actor, authority.session), None, authority.lease)

@@ -6,10 +6,10 @@ from rescind_fence import limits
 from rescind_fence.model.refusals import Decision, ReasonCode, refuse
 from rescind_fence.records import cleanups as records
 from rescind_fence.records import operations
-from rescind_fence.records.cleanups import Errand, Progress
+from rescind_fence.records.cleanups import CleanupJob, Progress
 from rescind_fence.records.ledger import Record
 from rescind_fence.rules import cleanups as rules
-from rescind_fence.rules.gate import Gate, Scene
+from rescind_fence.rules.gate import Gate, GateSnapshot
 from rescind_fence.rules.gate_conditions import Clearance
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.txn import Guard, Txn
@@ -22,13 +22,13 @@ class CleanupGate(Gate):
     """Holds, policy and the operation's key still apply."""
 
     # As they were when the scene was read: the errand, and for an undo, what it undoes.
-    errand: Stored[Errand] | None = None
+    cleanup: Stored[CleanupJob] | None = None
     original: Stored[Record] | None = None
 
-    def unauthorised(self, scene: Scene) -> Decision | None:
-        request, due = self.request, self.errand.record if self.errand else None
-        if scene.standing.epoch is None:
-            return super().unauthorised(scene)
+    def unauthorized(self, snapshot: GateSnapshot) -> Decision | None:
+        request, due = self.request, self.cleanup.record if self.cleanup else None
+        if snapshot.authorization.epoch is None:
+            return super().unauthorized(snapshot)
         asked = replace(request.authority, labels=()), request.scope, self.fingerprint
         if (
             due
@@ -40,13 +40,13 @@ class CleanupGate(Gate):
             return None
         return refuse(ReasonCode.NOT_DELEGATED, "no such clean-up is due")
 
-    def _authorised(self) -> list[Guard]:
+    def _authorized(self) -> list[Guard]:
         original = operations.unchanged(self.keys, self.request.authority.mandate.undoes, self.original)
-        return [records.unchanged(self.keys, self.request.key, self.errand), original]
+        return [records.unchanged(self.keys, self.request.key, self.cleanup), original]
 
     def _left_by(self, refusal: Decision, clearance: Clearance) -> Txn:
         """An undo that only a person could free is over, or it would hold up those behind it for good."""
-        txn, stored = super()._left_by(refusal, clearance), self.errand
+        txn, stored = super()._left_by(refusal, clearance), self.cleanup
         if stored is None or stored.record.progress is not Progress.DUE or refusal.reason_code in _PASSING:
             return txn
         told = replace(stored.record, refusal=limits.clip(f"{refusal.reason_code}: {refusal.message}"))
@@ -58,8 +58,8 @@ class CleanupGate(Gate):
             txn.include(records.save(self.keys, stored, told))
         return txn
 
-    def _obstacle(self, scene: Scene) -> Decision | None:
+    def _obstacle(self, snapshot: GateSnapshot) -> Decision | None:
         return None
 
-    def _no_obstacle(self, scene: Scene) -> list[Guard]:
+    def _no_obstacle(self, snapshot: GateSnapshot) -> list[Guard]:
         return []

@@ -64,7 +64,7 @@ _THOUGHT_ABSENT = (State.NOT_FOUND, State.NOT_COMMITTED)
 _LANDED = (State.PARTIAL, State.COMMITTED)
 
 
-class Exhibit(Struct, frozen=True):
+class OperationSnapshot(Struct, frozen=True):
     """An operation, with the fences above the attempt in question."""
 
     stored: Stored[Record] | None
@@ -72,15 +72,15 @@ class Exhibit(Struct, frozen=True):
     groups: Sequence[tuple[str, int]] = ()
 
 
-class Amendment:
+class AttemptUpdate:
     """Changes to one attempt, gathered into one transaction with the events that they call for."""
 
     def __init__(
-        self, keys: IntentKeys, ctx: RequestContext, exhibit: Exhibit, attempt: Attempt, now: int
+        self, keys: IntentKeys, ctx: RequestContext, snapshot: OperationSnapshot, attempt: Attempt, now: int
     ) -> None:
-        assert exhibit.stored is not None
-        self.keys, self.ctx, self.exhibit, self.now = keys, ctx, exhibit, now
-        self.record = exhibit.stored.record
+        assert snapshot.stored is not None
+        self.keys, self.ctx, self.snapshot, self.now = keys, ctx, snapshot, now
+        self.record = snapshot.stored.record
         self.before = self.attempt = attempt
         self._others: list[Attempt] = []
         self._extra = Txn()
@@ -98,7 +98,7 @@ class Amendment:
         self.attempt = _advanced(self.attempt, state, evidence, detail, self.now)
         return True
 
-    def weigh(self, finding: WireFinding, evidence: Evidence) -> None:
+    def apply_finding(self, finding: WireFinding, evidence: Evidence) -> None:
         """Take a finding at its word. Whether a probe's `Absent` may be is for the caller to judge."""
         finding = recordable(finding)
         if isinstance(finding, Pending):
@@ -124,7 +124,7 @@ class Amendment:
         if isinstance(finding, Absent) and evidence is not Evidence.REPORTED:
             self._rule_out_earlier(evidence)
 
-    def amended(self) -> Record:
+    def updated(self) -> Record:
         record = ledger.with_attempts(self.record, [*self._others, self.attempt])
         if self.heard or not (self.record.unresolved() and call_keys.stem_of(record.key)):
             return record
@@ -150,13 +150,13 @@ class Amendment:
         self.set(**settled)
 
     def plan(self, answer: T, kind: EventKind | None, reason: str = "", **details: Any) -> Plan[T]:
-        keys, path = self.keys, self.exhibit.fences
+        keys, path = self.keys, self.snapshot.fences
         self._note_fences(path)
         before, after = self.before, self.attempt
-        txn = records.save(keys, self.exhibit.stored, self.amended())
+        txn = records.save(keys, self.snapshot.stored, self.updated())
         txn.require(
             *fences.unmoved(keys, after.scope, max(fences.min_epoch(path), after.epoch)),
-            *groups.not_stopped_since(keys, self.exhibit.groups),
+            *groups.not_stopped_since(keys, self.snapshot.groups),
         )
         txn.write(*self._extra.writes)
 
@@ -180,9 +180,9 @@ class Amendment:
         txn.write(*(history.append(keys, self.ctx, self.now, k, after, reason, **details) for k in kinds))
 
         if after.revoked_by and ledger.bucket(after) is not ledger.bucket(before):
-            txn.write(intent_marks.set_stirred(keys, self.now))
+            txn.write(intent_marks.set_last_activity(keys, self.now))
             for epoch in {after.revoked_by, fences.min_epoch(path)}:
-                txn.write(intents.reconciliation(keys, epoch).hasten(keys.partition.chores, self.now))
+                txn.write(intents.reconciliation(keys, epoch).bring_forward(keys.partition.jobs, self.now))
         txn.measure(*_readings(before, after))
         return Plan(answer, txn)
 
@@ -234,17 +234,17 @@ class Amendment:
 
 
 def report(
-    keys: IntentKeys, ctx: RequestContext, request: Report, exhibit: Exhibit, now: int
+    keys: IntentKeys, ctx: RequestContext, request: Report, snapshot: OperationSnapshot, now: int
 ) -> Plan[State | None]:
     """A report is taken from a fenced worker as from any other. It grants nothing."""
-    record = exhibit.stored.record if exhibit.stored else None
+    record = snapshot.stored.record if snapshot.stored else None
     attempt = record.ticketed(request.ticket) if record else None
     if record is None or attempt is None:
         if request.started:
             raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
         withdrawn = Admission(refusal=refuse(ReasonCode.ADMISSION_LAPSED, "the admission was withdrawn"))
-        forestalled = ctx.forestall(keys.partition, request.ticket, withdrawn)
-        return Plan(None, Txn([records.unchanged(keys, request.key, exhibit.stored)], [forestalled]))
+        in_advance = ctx.answer_in_advance(keys.partition, request.ticket, withdrawn)
+        return Plan(None, Txn([records.unchanged(keys, request.key, snapshot.stored)], [in_advance]))
     _require_holder(ctx, request.key, attempt)
 
     # Where a probe or a seal can tell what an error left behind, it is asked. A clean-up stays strict.
@@ -255,28 +255,30 @@ def report(
         if request.heard or record.unheard or not call_keys.stem_of(record.key):
             return Plan(record.deciding.state)
         # Its caller left while the first copy was on its way.
-        return Plan(record.deciding.state, records.save(keys, exhibit.stored, replace(record, unheard=True)))
-    amendment = Amendment(keys, ctx, exhibit, attempt, now)
+        return Plan(record.deciding.state, records.save(keys, snapshot.stored, replace(record, unheard=True)))
+    update = AttemptUpdate(keys, ctx, snapshot, attempt, now)
     if request.heard and not attempt.reported and said != "unknown":
-        amendment.heard, amendment.record = True, replace(record, unheard=False)
-    amendment.set(reported=said)
+        update.heard, update.record = True, replace(record, unheard=False)
+    update.set(reported=said)
     if failed and isinstance(request.finding, Unknown):
-        amendment.fail(request.finding.detail)
+        update.fail(request.finding.detail)
     elif not (attempt.pending and said == "unknown"):
-        amendment.weigh(request.finding, Evidence.REPORTED)
-    if not request.started and amendment.attempt.state is State.NOT_COMMITTED:
-        amendment.set(detail="it was never started")
-    details = {} if said == amendment.attempt.state else {"said": said}
-    return amendment.plan(amendment.amended().deciding.state, EventKind.REPORTED, **details)
+        update.apply_finding(request.finding, Evidence.REPORTED)
+    if not request.started and update.attempt.state is State.NOT_COMMITTED:
+        update.set(detail="it was never started")
+    details = {} if said == update.attempt.state else {"said": said}
+    return update.plan(update.updated().deciding.state, EventKind.REPORTED, **details)
 
 
-def extend(keys: IntentKeys, ctx: RequestContext, request: Extend, exhibit: Exhibit, now: int) -> Plan[bool]:
-    stored = exhibit.stored
+def extend(
+    keys: IntentKeys, ctx: RequestContext, request: Extend, snapshot: OperationSnapshot, now: int
+) -> Plan[bool]:
+    stored = snapshot.stored
     if stored is None or (attempt := stored.record.ticketed(request.ticket)) is None:
         raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
     _require_holder(ctx, request.key, attempt)
     # The fences, since the sweep that flags it may be a while in coming.
-    revoked = attempt.filed_at < fences.min_epoch(exhibit.fences)
+    revoked = attempt.filed_at < fences.min_epoch(snapshot.fences)
     if attempt.state is not State.IN_FLIGHT or attempt.reported or revoked:
         return Plan(False)
     later = max(now - attempt.admitted_at - timestamps.from_seconds(START_ALLOWANCE) - attempt.extended, 0)
@@ -297,19 +299,19 @@ def report_state(
     _require_holder(ctx, request.key, attempt)
     if attempt.state_after is not None:
         return Plan(None)
-    seen, pen = replace(attempt, state_after=request.state.reference), notes.Pen(ctx, attempt, now)
+    seen, author = replace(attempt, state_after=request.state.reference), notes.Authorship(ctx, attempt, now)
     txn = records.save(keys, stored, ledger.with_attempts(stored.record, [seen]))
-    changed = notes.observed(pen, resource.record if resource else None, request.state, request.key)
-    txn.include(notes.record(keys, pen, resource, changed, key=request.key))
+    changed = notes.observed(author, resource.record if resource else None, request.state, request.key)
+    txn.include(notes.record(keys, author, resource, changed, key=request.key))
     return Plan(None, txn)
 
 
 def resolve(
-    keys: IntentKeys, ctx: RequestContext, request: Resolve, exhibit: Exhibit, now: int
+    keys: IntentKeys, ctx: RequestContext, request: Resolve, snapshot: OperationSnapshot, now: int
 ) -> Plan[OperationEntry]:
-    if exhibit.stored is None:
+    if snapshot.stored is None:
         raise NotFound(f"intent {keys.id!r} has no operation {request.key!r}")
-    record, state = exhibit.stored.record, request.state
+    record, state = snapshot.stored.record, request.state
     attempt = record.deciding
     if request.attempt not in (None, attempt.number):
         raise Conflict(f"{record.key!r} now stands on attempt {attempt.number}, not {request.attempt}")
@@ -325,17 +327,17 @@ def resolve(
     if attempt.state is not state and not _stronger(state, attempt):
         raise Conflict(f"{record.key!r} is {attempt.state} ({attempt.evidence}), and evidence never weakens")
 
-    amendment = Amendment(keys, ctx, exhibit, attempt, now)
+    update = AttemptUpdate(keys, ctx, snapshot, attempt, now)
     if duplicated:
-        amendment.accept_duplicates()
+        update.accept_duplicates()
     if state is State.COMPENSATED:
-        amendment.compensate(Evidence.ATTESTED)
+        update.compensate(Evidence.ATTESTED)
     else:
         findings: dict[State, WireFinding] = {State.NOT_COMMITTED: Absent(), State.PARTIAL: Partial()}
-        amendment.weigh(findings.get(state, Committed(request.result)), Evidence.ATTESTED)
-    amendment.set(detail=limits.clip(request.reason))
-    plan = amendment.plan(None, EventKind.RESOLVED, request.reason)
-    return Plan(ledger.entry(record.key, amendment.attempt), plan.txn, remember=True)
+        update.apply_finding(findings.get(state, Committed(request.result)), Evidence.ATTESTED)
+    update.set(detail=limits.clip(request.reason))
+    plan = update.plan(None, EventKind.RESOLVED, request.reason)
+    return Plan(ledger.entry(record.key, update.attempt), plan.txn, remember=True)
 
 
 def _require_holder(ctx: RequestContext, key: str, attempt: Attempt) -> None:

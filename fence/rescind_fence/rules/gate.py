@@ -1,6 +1,6 @@
 """The commit gate. Everything that it relies on is also a guard on the transaction that admits.
 
-That is why a plain admission needs no read: it is decided on `Scene.plain`, and the guards either
+That is why a plain admission needs no read: it is decided on `GateSnapshot.plain`, and the guards either
 prove that scene or send the request round again with the real one.
 """
 
@@ -21,10 +21,10 @@ from rescind_fence.model.runs import Authority
 from rescind_fence.model.tokens import UNDO
 from rescind_fence.records import budgets, fences, groups, history, ledger, runs
 from rescind_fence.records import operations as records
-from rescind_fence.records.budgets import Purse
+from rescind_fence.records.budgets import PotBalance
 from rescind_fence.records.intents import UNSWEPT
 from rescind_fence.records.ledger import Attempt, Record
-from rescind_fence.records.runs import Standing
+from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.requests import Role
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs as run_rules
@@ -45,8 +45,8 @@ _LANDED = (State.PARTIAL, State.COMMITTED, State.COMPENSATED)
 Indexed = Sequence[tuple[str, Stored[Record]]]
 
 
-class Scene(Struct, frozen=True):
-    standing: Standing
+class GateSnapshot(Struct, frozen=True):
+    authorization: RunAuthorization
     operation: Stored[Record] | None = None
     result: tuple[Any] | None = None
     # The records of the keys in `replaces`, in order.
@@ -56,7 +56,7 @@ class Scene(Struct, frozen=True):
     # The fences on this effect and on this worker's labels.
     holds: Sequence[GroupFence | None] = ()
     # The pots that the run draws on.
-    purses: Sequence[Purse] = ()
+    balances: Sequence[PotBalance] = ()
     # Flagged predecessors in overlapping scopes, each with its index member.
     predecessors: Indexed = ()
     # What the sweeps would flag in overlapping scopes.
@@ -64,9 +64,9 @@ class Scene(Struct, frozen=True):
     conditions: Conditions = Conditions()
 
     @classmethod
-    def plain(cls, actor: str, request: Admit, conditions: Conditions) -> "Scene":
-        standing = runs.good_standing(actor, request.authority)
-        return cls(standing, replaced=[None] * len(request.replaces), conditions=conditions)
+    def plain(cls, actor: str, request: Admit, conditions: Conditions) -> "GateSnapshot":
+        authorization = runs.assume_authorized(actor, request.authority)
+        return cls(authorization, replaced=[None] * len(request.replaces), conditions=conditions)
 
 
 def unflagged_spans(scope: str, unswept: Sequence[str]) -> list[Span]:
@@ -109,46 +109,46 @@ class Gate:
         self.holdable = [selector.key for selector in (Selector(Kind.EFFECT, effect.name), *labels)]
         self.fingerprint = ledger.call_fingerprint(effect, request.arguments, request.idempotency_key or "")
 
-    def clearance(self, scene: Scene, now: int) -> Clearance:
-        return Clearance(self.keys, self.ctx, self.request, scene.conditions, now)
+    def clearance(self, snapshot: GateSnapshot, now: int) -> Clearance:
+        return Clearance(self.keys, self.ctx, self.request, snapshot.conditions, now)
 
-    def refusal(self, scene: Scene, clearance: Clearance) -> Decision | None:
-        record, request = scene.operation.record if scene.operation else None, self.request
-        if refusal := self.unauthorised(scene) or beyond_authority(request.authority, request.effect):
+    def refusal(self, snapshot: GateSnapshot, clearance: Clearance) -> Decision | None:
+        record, request = snapshot.operation.record if snapshot.operation else None, self.request
+        if refusal := self.unauthorized(snapshot) or beyond_authority(request.authority, request.effect):
             return refusal
         if record and (refusal := self._key(record)):
             return refusal
         if record and record.deciding.state is State.COMMITTED:
             return None
-        refusal = _held(scene) or clearance.prohibition() or self._obstacle(scene)
-        return refusal or clearance.suspension(scene.standing.fences)
+        refusal = _held(snapshot) or clearance.prohibition() or self._obstacle(snapshot)
+        return refusal or clearance.suspension(snapshot.authorization.fences)
 
-    def decide(self, scene: Scene, now: int) -> Plan[Admission]:
-        record = scene.operation.record if scene.operation else None
-        clearance = self.clearance(scene, now)
-        if scene.operation and record and (own := record.ticketed(self.ctx.request)):
+    def decide(self, snapshot: GateSnapshot, now: int) -> Plan[Admission]:
+        record = snapshot.operation.record if snapshot.operation else None
+        clearance = self.clearance(snapshot, now)
+        if snapshot.operation and record and (own := record.ticketed(self.ctx.request)):
             if own.reported or own.state in _LANDED:
-                return self._used(scene, scene.operation, own, now)
-            return self._resent(scene, own, clearance)
+                return self._used(snapshot, snapshot.operation, own, now)
+            return self._resent(snapshot, own, clearance)
         attempt = self._attempt(len(record.attempts) + 1 if record else 1, clearance, now)
-        if refusal := self.refusal(scene, clearance):
-            return self._refuse(scene, attempt, refusal, clearance)
-        if scene.operation and record and record.deciding.state is State.COMMITTED:
-            return self._replay(scene, scene.operation, attempt, now)
+        if refusal := self.refusal(snapshot, clearance):
+            return self._refuse(snapshot, attempt, refusal, clearance)
+        if snapshot.operation and record and record.deciding.state is State.COMMITTED:
+            return self._replay(snapshot, snapshot.operation, attempt, now)
 
         keys, key = self.keys, self.request.key
         self.admitted = ledger.with_attempts(
             replace(record, undoing=False, unheard=False) if record else Record(key, ()), [attempt]
         )
-        txn = records.save(keys, scene.operation, self.admitted)
-        txn.require(*self._authorised(), *groups.not_held(keys, self.holdable), *self._no_obstacle(scene))
+        txn = records.save(keys, snapshot.operation, self.admitted)
+        txn.require(*self._authorized(), *groups.not_held(keys, self.holdable), *self._no_obstacle(snapshot))
         txn.include(clearance.admitted())
-        self._acknowledge(txn, scene, attempt, now)
+        self._acknowledge(txn, snapshot, attempt, now)
         # Legal, since earlier work may never have got that far, but it is also what a misspelling looks like.
         unknown = [
-            named for named, found in zip(self.request.replaces, scene.replaced, strict=True) if not found
+            named for named, found in zip(self.request.replaces, snapshot.replaced, strict=True) if not found
         ]
-        grounds = {"policy": scene.conditions.regime.governing, "approval": attempt.approval}
+        grounds = {"policy": snapshot.conditions.policy.governing, "approval": attempt.approval}
         grounds |= {"candidate": self.request.candidate, "state": attempt.reference, "undoes": attempt.undoes}
         grounds |= {"checks": attempt.checks, "final": self.request.final}
         notes = {name: value for name, value in (*grounds.items(), ("replaces_nothing", unknown)) if value}
@@ -162,11 +162,11 @@ class Gate:
         txn.measure(measures.ADMITTED.of())
         return Plan(self._admission(attempt), txn)
 
-    def unauthorised(self, scene: Scene) -> Decision | None:
-        return run_rules.judge(self.actor, self.request.authority, scene.standing)
+    def unauthorized(self, snapshot: GateSnapshot) -> Decision | None:
+        return run_rules.judge(self.actor, self.request.authority, snapshot.authorization)
 
-    def _obstacle(self, scene: Scene) -> Decision | None:
-        return budget_rules.shortfall(scene.purses) or self._predecessors(scene)
+    def _obstacle(self, snapshot: GateSnapshot) -> Decision | None:
+        return budget_rules.shortfall(snapshot.balances) or self._predecessors(snapshot)
 
     def _key(self, record: Record) -> Decision | None:
         attempt, key = record.deciding, record.key
@@ -199,12 +199,12 @@ class Gate:
             )
         return None
 
-    def _predecessors(self, scene: Scene) -> Decision | None:
-        flagged = [stored.record for _, stored in scene.predecessors]
-        named = [stored.record for stored in scene.replaced if stored]
-        unflagged = [stored.record for _, stored in scene.unflagged]
+    def _predecessors(self, snapshot: GateSnapshot) -> Decision | None:
+        flagged = [stored.record for _, stored in snapshot.predecessors]
+        named = [stored.record for stored in snapshot.replaced if stored]
+        unflagged = [stored.record for _, stored in snapshot.unflagged]
         waiting = [record for record in flagged + unflagged if record.unresolved()]
-        if scene.operation and scene.operation.record.unresolved():
+        if snapshot.operation and snapshot.operation.record.unresolved():
             # Repeating what was not found adds no new outcome, and two such must not block each other.
             waiting = [record for record in waiting if record.deciding.state is not State.NOT_FOUND]
         if waiting := waiting + [record for record in named if record.unresolved()]:
@@ -219,30 +219,33 @@ class Gate:
             if len(self.request.after) == limits.NAMED_KEYS:
                 message += ". With this many, do so from their own scope or one above, where it is remembered"
             return refuse(ReasonCode.PREDECESSOR_COMMITTED, message, keys=keys)
-        if VIEW in (len(scene.predecessors), len(scene.unswept), len(scene.unflagged)):
+        if VIEW in (len(snapshot.predecessors), len(snapshot.unswept), len(snapshot.unflagged)):
             return refuse(
                 ReasonCode.PREDECESSOR_UNRESOLVED, "the reconciler is behind with this intent's changes"
             )
         return None
 
-    def _no_obstacle(self, scene: Scene) -> list[Guard]:
+    def _no_obstacle(self, snapshot: GateSnapshot) -> list[Guard]:
         keys, request, mandate = self.keys, self.request, self.request.authority.mandate
-        found = [*scene.predecessors, *scene.unflagged]
+        found = [*snapshot.predecessors, *snapshot.unflagged]
         seen = [member for member, _ in found]
         return [
             *budgets.affords(keys, mandate.accounts, pot_for(mandate.speculative)),
-            Empty(keys.index, ALL_UNSWEPT, scene.unswept),
-            *(Empty(keys.index, span, seen) for span in unflagged_spans(request.scope, scene.unswept)),
+            Empty(keys.index, ALL_UNSWEPT, snapshot.unswept),
+            *(Empty(keys.index, span, seen) for span in unflagged_spans(request.scope, snapshot.unswept)),
             *(
                 Empty(keys.index, span, seen)
                 for span in index.overlapping(records.PREDECESSOR, request.scope)
             ),
             *(records.unchanged(keys, stored.record.key, stored) for _, stored in found),
-            *(records.unchanged(keys, *pair) for pair in zip(request.replaces, scene.replaced, strict=True)),
+            *(
+                records.unchanged(keys, *pair)
+                for pair in zip(request.replaces, snapshot.replaced, strict=True)
+            ),
         ]
 
-    def _acknowledge(self, txn: Txn, scene: Scene, where: Attempt, now: int) -> None:
-        for stored in {stored.record.key: stored for _, stored in scene.predecessors}.values():
+    def _acknowledge(self, txn: Txn, snapshot: GateSnapshot, where: Attempt, now: int) -> None:
+        for stored in {stored.record.key: stored for _, stored in snapshot.predecessors}.values():
             if stored.record.key in self.request.after:
                 self._acknowledge_one(txn, stored, where, now)
 
@@ -257,40 +260,42 @@ class Gate:
         return record
 
     def _refuse(
-        self, scene: Scene, where: Attempt, refusal: Decision, clearance: Clearance
+        self, snapshot: GateSnapshot, where: Attempt, refusal: Decision, clearance: Clearance
     ) -> Plan[Admission]:
         answer, now = Admission(refusal=refusal), clearance.now
         if refusal.reason_code == ReasonCode.INTENT_MISSING:
             return Plan(answer)
         # Guarded, or "no impact" could be said of a request whose other copy has just been admitted.
-        txn = Txn([records.unchanged(self.keys, self.request.key, scene.operation)])
+        txn = Txn([records.unchanged(self.keys, self.request.key, snapshot.operation)])
         if refusal.reason_code == ReasonCode.PREDECESSOR_COMMITTED:
             # Kept even so, which lets a caller work through more than one request can name.
-            txn.require(*self._authorised())
-            self._acknowledge(txn, scene, where, now)
-        if refusal.reason_code == ReasonCode.KEY_COMPENSATED and scene.operation:
-            txn.write(*self._heard(scene.operation, scene.operation.record))
+            txn.require(*self._authorized())
+            self._acknowledge(txn, snapshot, where, now)
+        if refusal.reason_code == ReasonCode.KEY_COMPENSATED and snapshot.operation:
+            txn.write(*self._heard(snapshot.operation, snapshot.operation.record))
         txn.write(self._event(EventKind.REFUSED, where, now, **refusal.details()))
         txn.measure(*_readings(refusal))
         if (left := self._left_by(refusal, clearance)).writes:
             txn.include(left)
-            txn.require(*self._authorised())
+            txn.require(*self._authorized())
         return Plan(answer, txn, remember=True)
 
     def _left_by(self, refusal: Decision, clearance: Clearance) -> Txn:
         return clearance.refused(refusal, self.request.authority.epoch)
 
-    def _replay(self, scene: Scene, stored: Stored[Record], where: Attempt, now: int) -> Plan[Admission]:
-        txn = Txn([*self._authorised(), records.unchanged(self.keys, self.request.key, stored)])
+    def _replay(
+        self, snapshot: GateSnapshot, stored: Stored[Record], where: Attempt, now: int
+    ) -> Plan[Admission]:
+        txn = Txn([*self._authorized(), records.unchanged(self.keys, self.request.key, stored)])
         # Whoever is handed the result knows that it committed.
         known = stored.record
         if all(late.fingerprint == self.fingerprint for late in known.unacknowledged()):
             known = self._acknowledge_one(txn, stored, where, now)
         txn.write(*self._heard(stored, known))
         txn.write(self._event(EventKind.REPLAYED, where, now))
-        if not scene.result:
+        if not snapshot.result:
             return Plan(Admission(recorded=CommittedUnrecorded(stored.record.deciding.detail)), txn)
-        result, exact = encoding.split(scene.result[0])
+        result, exact = encoding.split(snapshot.result[0])
         return Plan(Admission(recorded=Committed(result), exact=exact), txn)
 
     def _heard(self, stored: Stored[Record], record: Record) -> list[Write]:
@@ -299,21 +304,23 @@ class Gate:
             records.save(self.keys, stored, replace(record, unheard=False)).writes if record.unheard else []
         )
 
-    def _resent(self, scene: Scene, own: Attempt, clearance: Clearance) -> Plan[Admission]:
+    def _resent(self, snapshot: GateSnapshot, own: Attempt, clearance: Clearance) -> Plan[Admission]:
         """The first answer went astray, so the effect has not started. Fences and policy get another say."""
-        now, refusal = clearance.now, self.unauthorised(scene) or _held(scene)
-        refusal = refusal or clearance.prohibition() or clearance.suspension(scene.standing.fences)
+        now, refusal = clearance.now, self.unauthorized(snapshot) or _held(snapshot)
+        refusal = refusal or clearance.prohibition() or clearance.suspension(snapshot.authorization.fences)
         if not refusal and (own.state is not State.IN_FLIGHT or now >= own.deadline):
             refusal = refuse(ReasonCode.ADMISSION_LAPSED, "the admission lapsed before its answer arrived")
         if not refusal:
             return Plan(self._admission(own))
         return Plan(Admission(own.number, refusal=refusal), self._again(own, refusal, now), remember=True)
 
-    def _used(self, scene: Scene, stored: Stored[Record], own: Attempt, now: int) -> Plan[Admission]:
+    def _used(
+        self, snapshot: GateSnapshot, stored: Stored[Record], own: Attempt, now: int
+    ) -> Plan[Admission]:
         """A resend whose first answer did arrive. It is never admitted, and has nothing to withdraw."""
-        refusal = self.unauthorised(scene) or self._key(stored.record)
+        refusal = self.unauthorized(snapshot) or self._key(stored.record)
         if not refusal and stored.record.deciding.state is State.COMMITTED:
-            return self._replay(scene, stored, own, now)
+            return self._replay(snapshot, stored, own, now)
         refusal = refusal or refuse(ReasonCode.ADMISSION_LAPSED, "this admission has been reported on")
         return Plan(Admission(refusal=refusal), self._again(own, refusal, now))
 
@@ -322,8 +329,8 @@ class Gate:
         txn.measure(*_readings(refusal))
         return txn
 
-    def _authorised(self) -> list[Guard]:
-        return runs.in_good_standing(self.keys, self.actor, self.request.authority, self.request.scope)
+    def _authorized(self) -> list[Guard]:
+        return runs.still_authorized(self.keys, self.actor, self.request.authority, self.request.scope)
 
     def _admission(self, attempt: Attempt) -> Admission:
         key = ledger.idempotency_key(self.keys.tenant, self.keys.id, self.request.key, attempt)
@@ -366,8 +373,8 @@ def _readings(refusal: Decision) -> list[measures.Reading]:
     return [measures.REFUSED.of(1, refusal.reason_code), *([measures.STALE.of()] if stale else [])]
 
 
-def _held(scene: Scene) -> Decision | None:
-    for fence in scene.holds:
+def _held(snapshot: GateSnapshot) -> Decision | None:
+    for fence in snapshot.holds:
         if fence and fence.paused and fence.pause:
             return refuse(
                 ReasonCode.HELD, f"{fence.selector} was {fence.pause.describe()}", current=str(fence.selector)

@@ -12,13 +12,12 @@ from rescind_fence.model.intents import Version
 from rescind_fence.model.notes import Constraint, Resource
 from rescind_fence.model.operations import Admit
 from rescind_fence.model.refusals import Decision, ReasonCode, refuse
-from rescind_fence.policy import rulebook as policy_rules
+from rescind_fence.policy import rulebook
 from rescind_fence.policy.rulebook import Rulebook, Ruling
-from rescind_fence.records import artifacts, fences, history, inbox, inbox_waits, intent_marks
-from rescind_fence.records import effect_holds as bars
-from rescind_fence.records import policy as policies
+from rescind_fence.records import artifacts, effect_holds, fences, history, inbox, inbox_waits, intent_marks
+from rescind_fence.records import policy as policy_records
 from rescind_fence.records.artifacts import View
-from rescind_fence.records.effect_holds import Bars
+from rescind_fence.records.effect_holds import EffectHolds
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.policy import InForce
 from rescind_fence.rules import inbox as inbox_rules
@@ -31,7 +30,7 @@ from rescind_fence.transactions.txn import Txn
 _APPROVAL = ReasonCode.APPROVAL_REQUIRED
 
 
-class Regime(Struct, frozen=True):
+class EffectivePolicy(Struct, frozen=True):
     """The policy over one version of an intent. It seldom changes, so a replica may assume it."""
 
     in_force: InForce = InForce()
@@ -46,7 +45,7 @@ class Regime(Struct, frozen=True):
         return self.in_force.governing(self.version) if self.version else 0
 
 
-class Candidacy(Struct, frozen=True):
+class CandidateCheck(Struct, frozen=True):
     view: View
     # Why it cannot be committed; and why a check that policy asks for does not stand.
     fault: str
@@ -56,11 +55,11 @@ class Candidacy(Struct, frozen=True):
 class Conditions(Struct, frozen=True):
     """What a clearance is decided on. The defaults are those of a plain admission."""
 
-    regime: Regime = Regime()
-    bars: Bars = ()
+    policy: EffectivePolicy = EffectivePolicy()
+    holds: EffectHolds = ()
     approval: Stored[Approval] | None = None
     resource: Stored[Resource] | None = None
-    candidacy: Candidacy | None = None
+    candidate: CandidateCheck | None = None
     # A digest of the secrets of the call that the approval was asked for.
     approval_secrets: str = ""
 
@@ -76,16 +75,16 @@ def call_digest(request: Admit) -> str:
     return limits.digest(request.key, effect.name, effect.target, arguments, request.idempotency_key, where)
 
 
-def rulings(regime: Regime, ctx: RequestContext, request: Admit) -> tuple[Ruling, Decision | None]:
+def rulings(policy: EffectivePolicy, ctx: RequestContext, request: Admit) -> tuple[Ruling, Decision | None]:
     """The policy's answer, and competence's."""
-    if regime.version is None:
-        return policy_rules.unruled(request.effect.authority), None
+    if policy.version is None:
+        return rulebook.default_ruling(request.effect.authority), None
     bound = request.state is not None and (request.state.found is not None or bool(request.state.unreadable))
-    facts = policy_rules.facts(
-        request.effect, request.arguments, request.scope, request.authority.intent, regime.version, bound
+    facts = rulebook.facts(
+        request.effect, request.arguments, request.scope, request.authority.intent, policy.version, bound
     )
-    unfit = policy_rules.incompetence(regime.latest, facts, _worker_class(ctx, request))
-    return policy_rules.rule(regime.rules, facts), unfit
+    unfit = rulebook.uncertified(policy.latest, facts, _worker_class(ctx, request))
+    return rulebook.rule(policy.rules, facts), unfit
 
 
 def _worker_class(ctx: RequestContext, request: Admit) -> str | None:
@@ -106,16 +105,16 @@ class Clearance:
             conditions,
             now,
         )
-        self.ruling, self._unfit = rulings(conditions.regime, ctx, request)
+        self.ruling, self._unfit = rulings(conditions.policy, ctx, request)
         self.needs_approval = bool(self.ruling.approval) or request.hold is not None
         # Clean-up and undo have no candidate to verify, and must not wait on the work that they follow.
-        self._aftermath = request.authority.mandate.cleanup
+        self._is_cleanup = request.authority.mandate.cleanup
 
     def prohibition(self) -> Decision | None:
         """What no approval would lift."""
         return (
             self._denied()
-            or self._incompetent()
+            or self._uncertified()
             or self._withheld()
             or self._stale_state()
             or self._unproven()
@@ -129,14 +128,14 @@ class Clearance:
         keys, request, conditions = self.keys, self.request, self.conditions
         txn = self._observation()
         txn.require(
-            policies.still(keys, conditions.regime.in_force),
-            *bars.none_but(keys, request.scope, conditions.bars),
+            policy_records.still(keys, conditions.policy.in_force),
+            *effect_holds.none_but(keys, request.scope, conditions.holds),
         )
-        if conditions.candidacy:
-            txn.require(*artifacts.as_seen(keys, conditions.candidacy.view))
+        if conditions.candidate:
+            txn.require(*artifacts.as_seen(keys, conditions.candidate.view))
         if self.needs_approval and conditions.approval:
             txn.require(*inbox.in_date(keys, conditions.approval))
-        if conditions.regime.version and not self._aftermath:
+        if conditions.policy.version and not self._is_cleanup:
             txn.write(*intent_marks.set_denial(keys, None))
         if request.final:
             txn.write(intent_marks.set_final(keys, request.authority.version, request.key))
@@ -144,13 +143,13 @@ class Clearance:
 
     def refused(self, refusal: Decision, epoch: int) -> Txn:
         """What a refusal leaves behind: a request for approval, the status's reason, or a new state."""
-        keys, authority, regime = self.keys, self.request.authority, self.conditions.regime
+        keys, authority, policy = self.keys, self.request.authority, self.conditions.policy
         if refusal.reason_code == ReasonCode.STALE_STATE_REFERENCE:
             return self._observation()
-        if inbox_waits.policy_in(refusal.awaits or "") and not self._aftermath:
-            denial = intent_marks.Denial(authority.version, regime.in_force.latest, refusal.message)
+        if inbox_waits.policy_in(refusal.awaits or "") and not self._is_cleanup:
+            denial = intent_marks.Denial(authority.version, policy.in_force.latest, refusal.message)
             return Txn(writes=intent_marks.set_denial(keys, denial))
-        if refusal.reason_code != _APPROVAL or self._standing():
+        if refusal.reason_code != _APPROVAL or self._current_approval():
             return Txn()
         txn = inbox_rules.request_approval(
             keys,
@@ -160,7 +159,7 @@ class Clearance:
             epoch,
             self.now,
         )
-        txn.require(policies.still(keys, regime.in_force))
+        txn.require(policy_records.still(keys, policy.in_force))
         if self.request.secrets != self.conditions.approval_secrets:
             txn.write(inbox.save_secrets(keys, call_digest(self.request), self.request.secrets))
         return txn
@@ -172,29 +171,29 @@ class Clearance:
             "reference": state.expected.reference if state else None,
             "state_bound": bool(state and state.found),
             "approval": approval.record.id if approval and self.needs_approval else "",
-            "checks": () if self._aftermath else self.ruling.checks,
+            "checks": () if self._is_cleanup else self.ruling.checks,
             "worker_class": _worker_class(self.ctx, self.request),
         }
 
     def _denied(self) -> Decision | None:
         if not self.ruling.denial:
             return None
-        regime = self.conditions.regime
-        message = f"{self.request.effect.name!r} under policy {regime.governing}: {self.ruling.denial}"
-        awaits = inbox_waits.for_policy(regime.in_force.latest)
-        return refuse(ReasonCode.BLOCKED_BY_POLICY, message, current=regime.governing, awaits=awaits)
+        policy = self.conditions.policy
+        message = f"{self.request.effect.name!r} under policy {policy.governing}: {self.ruling.denial}"
+        awaits = inbox_waits.for_policy(policy.in_force.latest)
+        return refuse(ReasonCode.BLOCKED_BY_POLICY, message, current=policy.governing, awaits=awaits)
 
-    def _incompetent(self) -> Decision | None:
+    def _uncertified(self) -> Decision | None:
         if self._unfit is None or self._unfit.reason_code == ReasonCode.NOT_CERTIFIED:
             return self._unfit
-        return replace(self._unfit, awaits=inbox_waits.for_policy(self.conditions.regime.in_force.latest))
+        return replace(self._unfit, awaits=inbox_waits.for_policy(self.conditions.policy.in_force.latest))
 
     def _withheld(self) -> Decision | None:
         effect, now = self.request.effect.name, timestamps.to_date(self.now)
-        for _, bar in self.conditions.bars:
-            if isinstance(bar, Constraint) and effect in bar.withholds and bar.in_force(now):
-                message = f"{bar.actor!r} has withheld {effect!r}: {limits.clip(bar.text)}"
-                return refuse(ReasonCode.WITHHELD, message, current=bar.id)
+        for _, hold in self.conditions.holds:
+            if isinstance(hold, Constraint) and effect in hold.withholds and hold.in_force(now):
+                message = f"{hold.actor!r} has withheld {effect!r}: {limits.clip(hold.text)}"
+                return refuse(ReasonCode.WITHHELD, message, current=hold.id)
         return None
 
     def _stale_state(self) -> Decision | None:
@@ -217,12 +216,12 @@ class Clearance:
         )
 
     def _unproven(self) -> Decision | None:
-        candidacy, checks = self.conditions.candidacy, self.ruling.checks
-        if candidacy and candidacy.fault:
-            return refuse(ReasonCode.CANDIDATE_INVALID, candidacy.fault, self.request.candidate)
-        if self._aftermath or not checks or (candidacy and not candidacy.unverified):
+        candidate, checks = self.conditions.candidate, self.ruling.checks
+        if candidate and candidate.fault:
+            return refuse(ReasonCode.CANDIDATE_INVALID, candidate.fault, self.request.candidate)
+        if self._is_cleanup or not checks or (candidate and not candidate.unverified):
             return None
-        lack = candidacy.unverified if candidacy else "there is no candidate; pass one with `candidate=`"
+        lack = candidate.unverified if candidate else "there is no candidate; pass one with `candidate=`"
         return refuse(
             ReasonCode.VERIFICATION_REQUIRED, f"policy requires verification, and {lack}", ", ".join(checks)
         )
@@ -230,7 +229,7 @@ class Clearance:
     def _unapproved(self) -> Decision | None:
         if not self.needs_approval:
             return None
-        found = self._standing() or self._request()
+        found = self._current_approval() or self._request()
         if found.state is RequestState.REJECTED:
             why = f" ({limits.clip(found.note)!r})" if found.note else ""
             return refuse(
@@ -247,25 +246,28 @@ class Clearance:
         return refuse(_APPROVAL, f"{found.text}; request {found.id} waits for a reviewer", awaits=found.id)
 
     def _held(self, path: list[Fence]) -> Decision | None:
-        for _, bar in self.conditions.bars:
-            if isinstance(bar, Approval) and not self._aftermath:
+        for _, hold in self.conditions.holds:
+            if isinstance(hold, Approval) and not self._is_cleanup:
                 # Any other reason for it to be void is left to the reconciler, which is the safe side.
-                above = [fence for fence in path if scopes.covers(fence.scope, bar.scope)]
-                if fences.fate(above, bar.version) is None:
-                    message = f"the work is held until {bar.key!r} is approved or rejected (request {bar.id})"
-                    return refuse(ReasonCode.HELD_FOR_APPROVAL, message, keys=(bar.key,), awaits=bar.id)
-        if len(self.conditions.bars) == bars.VIEW:
+                above = [fence for fence in path if scopes.covers(fence.scope, hold.scope)]
+                if fences.fate(above, hold.version) is None:
+                    message = (
+                        f"the work is held until {hold.key!r} is approved or rejected (request {hold.id})"
+                    )
+                    return refuse(ReasonCode.HELD_FOR_APPROVAL, message, keys=(hold.key,), awaits=hold.id)
+        if len(self.conditions.holds) == effect_holds.VIEW:
             return refuse(
-                ReasonCode.HELD, f"{bars.VIEW} holds and constraints apply here; lift those that have expired"
+                ReasonCode.HELD,
+                f"{effect_holds.VIEW} holds and constraints apply here; lift those that have expired",
             )
         return None
 
-    def _standing(self) -> Approval | None:
+    def _current_approval(self) -> Approval | None:
         """The latest request for this call, unless it has other secrets, has aged or holds too little."""
         if self.conditions.approval is None or self.conditions.approval_secrets != self.request.secrets:
             return None
         found = self.conditions.approval.record
-        if found.policy != self.conditions.regime.governing or found.state is RequestState.VOID:
+        if found.policy != self.conditions.policy.governing or found.state is RequestState.VOID:
             return None
         if found.state is RequestState.APPROVED and found.expires and found.decided_at:
             # A request that came from an earlier policy may allow longer than this one does.
@@ -295,19 +297,19 @@ class Clearance:
             arguments=arguments,
             digest=call_digest(request),
             candidate=request.candidate,
-            policy=self.conditions.regime.governing,
+            policy=self.conditions.policy.governing,
             lasts=self.ruling.lasts,
             hold=self._hold(),
-            aftermath=self._aftermath,
+            aftermath=self._is_cleanup,
         )
 
     def _observation(self) -> Txn:
         if (state := self.request.state) is None or state.found is None:
             return Txn()
         authority, stored = self.request.authority, self.conditions.resource
-        pen = notes.Pen(
+        author = notes.Authorship(
             self.ctx, history.Where(authority.version, authority.epoch, self.request.scope), self.now
         )
         return notes.record(
-            self.keys, pen, stored, notes.observed(pen, stored.record if stored else None, state.found)
+            self.keys, author, stored, notes.observed(author, stored.record if stored else None, state.found)
         )

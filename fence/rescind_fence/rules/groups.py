@@ -62,7 +62,7 @@ def after(
     return replace(fence, paused=False)
 
 
-def take_in(keys: IntentKeys, state: intents.State, membership: Membership, now: int) -> Txn:
+def apply_stop(keys: IntentKeys, state: intents.State, membership: Membership, now: int) -> Txn:
     """Make a member's oldest pending stop a revocation of its own, with an epoch, a receipt and a sweep."""
     stop = membership.pending[0]
     role = Role.OWNER if stop.source == Source.USER else Role.SYSTEM
@@ -74,5 +74,5 @@ def take_in(keys: IntentKeys, state: intents.State, membership: Membership, now:
         revoke = edit.withdraw if stop.kind is StopKind.CANCELLED else edit.revoke
         epoch = revoke(stop.kind, of_group=stop).epoch
         txn = edit.txn(REVOKING_EVENTS[stop.kind])
-    records.take_in(keys, txn, membership, stop.generation, epoch)
+    records.apply_stop(keys, txn, membership, stop.generation, epoch)
     return txn

@@ -25,7 +25,7 @@ from rescind_fence.model.patches import Patch
 from rescind_fence.model.runs import Authority
 from rescind_fence.records import fences, history
 from rescind_fence.records import inbox as records
-from rescind_fence.records.inbox import Outlook
+from rescind_fence.records.inbox import InboxSnapshot
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
@@ -39,15 +39,15 @@ def new_id(*unique: object) -> str:
     return limits.digest(*unique)[:12]
 
 
-def as_it_stands(matter: M, outlook: Outlook, now: int) -> M:
+def as_it_stands(item: M, snapshot: InboxSnapshot, now: int) -> M:
     """True from the instant of a change, whether or not the reconciler has written it down."""
-    if matter.state not in (RequestState.OPEN, RequestState.APPROVED):
-        return matter
-    if why := _overtaken(matter, outlook) or _outruled(matter, outlook):
-        return replace(matter, state=RequestState.VOID, note=why)
-    if matter.expires and timestamps.from_date(matter.expires) <= now:
-        return replace(matter, state=RequestState.EXPIRED)
-    return matter
+    if item.state not in (RequestState.OPEN, RequestState.APPROVED):
+        return item
+    if why := _overtaken(item, snapshot) or _policy_changed(item, snapshot):
+        return replace(item, state=RequestState.VOID, note=why)
+    if item.expires and timestamps.from_date(item.expires) <= now:
+        return replace(item, state=RequestState.EXPIRED)
+    return item
 
 
 def question_id(request: Ask) -> str:
@@ -123,30 +123,32 @@ def request_approval(
 
 
 def lapse(
-    keys: IntentKeys, ctx: RequestContext, stored: Stored[Any], outlook: Outlook, now: int
+    keys: IntentKeys, ctx: RequestContext, stored: Stored[Any], snapshot: InboxSnapshot, now: int
 ) -> Txn | None:
     """Write down that an open matter no longer stands."""
-    before, after, epoch = stored.record, as_it_stands(stored.record, outlook, now), outlook.head.epoch
+    before, after, epoch = stored.record, as_it_stands(stored.record, snapshot, now), snapshot.head.epoch
     if after == before or before.state is not RequestState.OPEN:
         return None
-    if isinstance(before, Approval) and before.hold is not None and not _overtaken(before, outlook):
+    if isinstance(before, Approval) and before.hold is not None and not _overtaken(before, snapshot):
         # A new policy is no decision, so the hold passes to a request under that policy.
-        again = replace(before, id=new_id(before.id), at=timestamps.to_date(now), policy=outlook.policy.floor)
+        again = replace(
+            before, id=new_id(before.id), at=timestamps.to_date(now), policy=snapshot.policy.floor
+        )
         return request_approval(keys, ctx, again, stored, epoch, now)
     return close(keys, ctx, stored, after, EventKind.LAPSED, epoch, now)
 
 
-def decidable(matter: InboxRequest, request: Decide) -> bool:
+def decidable(item: InboxRequest, request: Decide) -> bool:
     # A reviewer who takes back a yes must not be ignored.
     withdrawn = (
-        matter.state is RequestState.APPROVED and isinstance(request, DecideApproval) and not request.yes
+        item.state is RequestState.APPROVED and isinstance(request, DecideApproval) and not request.yes
     )
-    return matter.state is RequestState.OPEN or withdrawn
+    return item.state is RequestState.OPEN or withdrawn
 
 
-def decided(ctx: RequestContext, matter: InboxRequest, request: Decide, now: int) -> InboxRequest:
+def decided(ctx: RequestContext, item: InboxRequest, request: Decide, now: int) -> InboxRequest:
     made = replace(
-        matter, decided_by=ctx.principal.actor, decided_at=timestamps.to_date(now), note=request.note
+        item, decided_by=ctx.principal.actor, decided_at=timestamps.to_date(now), note=request.note
     )
     if isinstance(made, Question) and isinstance(request, AnswerQuestion):
         if made.options and request.answer not in made.options:
@@ -162,7 +164,7 @@ def decided(ctx: RequestContext, matter: InboxRequest, request: Decide, now: int
             raise Invalid("this proposal was not understood, so there is nothing to accept; amend the intent")
         return replace(made, state=RequestState.ACCEPTED if request.yes else RequestState.DECLINED)
     verbs = {Approval: "approve or reject", Question: "answer", Proposal: "accept or decline"}
-    raise Invalid(f"{matter.id} is of the kind {kind(matter)}: {verbs[type(matter)]} it")
+    raise Invalid(f"{item.id} is of the kind {kind(item)}: {verbs[type(item)]} it")
 
 
 def close(
@@ -184,43 +186,41 @@ def event(
     ctx: RequestContext,
     now: int,
     how: EventKind,
-    matter: InboxRequest,
+    item: InboxRequest,
     epoch: int,
     **more: Any,
 ) -> Write:
-    details: dict[str, Any] = {"request": matter.id, "about": kind(matter), "state": matter.state}
-    if isinstance(matter, Approval):
+    details: dict[str, Any] = {"request": item.id, "about": kind(item), "state": item.state}
+    if isinstance(item, Approval):
         bound = {
-            "key": matter.key,
-            "effect": matter.effect,
-            "target": matter.target,
-            "arguments": matter.digest,
+            "key": item.key,
+            "effect": item.effect,
+            "target": item.target,
+            "arguments": item.digest,
         }
-        details |= bound | {"policy": matter.policy} | ({} if matter.hold is None else {"hold": matter.hold})
-    if matter.expires:
-        details["expires"] = matter.expires
-    where = history.Where(matter.version, epoch, matter.scope)
-    reason = matter.text if how is EventKind.ASKED else matter.note
+        details |= bound | {"policy": item.policy} | ({} if item.hold is None else {"hold": item.hold})
+    if item.expires:
+        details["expires"] = item.expires
+    where = history.Where(item.version, epoch, item.scope)
+    reason = item.text if how is EventKind.ASKED else item.note
     return history.append(keys, ctx, now, how, where, reason, **details | more)
 
 
-def kind(matter: InboxRequest) -> str:
-    return type(matter).__name__.lower()
+def kind(item: InboxRequest) -> str:
+    return type(item).__name__.lower()
 
 
-def _overtaken(matter: InboxRequest, outlook: Outlook) -> str:
-    if isinstance(matter, Approval) and matter.aftermath:
+def _overtaken(item: InboxRequest, snapshot: InboxSnapshot) -> str:
+    if isinstance(item, Approval) and item.aftermath:
         return ""
-    latest = outlook.head.current.version
-    if fences.fate(outlook.path, matter.version) or (
-        isinstance(matter, Proposal) and latest != matter.version
-    ):
-        how = "has ended" if fences.ended(outlook.path) else f"is now at version {latest}"
-        return f"it was about version {matter.version}, and the work {how}"
+    latest = snapshot.head.current.version
+    if fences.fate(snapshot.path, item.version) or (isinstance(item, Proposal) and latest != item.version):
+        how = "has ended" if fences.ended(snapshot.path) else f"is now at version {latest}"
+        return f"it was about version {item.version}, and the work {how}"
     return ""
 
 
-def _outruled(matter: InboxRequest, outlook: Outlook) -> str:
-    if isinstance(matter, Approval) and outlook.policy.floor > matter.policy:
-        return f"policy {outlook.policy.floor} has come into force since it was asked for"
+def _policy_changed(item: InboxRequest, snapshot: InboxSnapshot) -> str:
+    if isinstance(item, Approval) and snapshot.policy.floor > item.policy:
+        return f"policy {snapshot.policy.floor} has come into force since it was asked for"
     return ""

@@ -127,7 +127,7 @@ def defer(edit: Edit, until: datetime) -> Plan[Intent]:
     made = edit.revoke(StopKind.DEFERRED, until=edit.ahead("until", until))
     txn = edit.txn(EventKind.DEFERRED)
     timer = records.deferral(edit.keys, made.epoch)
-    txn.write(timer.schedule(edit.keys.partition.chores, timestamps.from_date(until)))
+    txn.write(timer.schedule(edit.keys.partition.jobs, timestamps.from_date(until)))
     return Plan(edit.view(), txn, remember=True)
 
 

@@ -41,7 +41,7 @@ _CHANGES_KEPT = 20
 VERSIONED = "v-"
 
 
-class Pen(NamedTuple):
+class Authorship(NamedTuple):
     """Who is writing, where and when."""
 
     ctx: RequestContext
@@ -82,8 +82,8 @@ def plan_id(scope: str) -> str:
     return limits.digest(scope)[:12]
 
 
-def written(pen: Pen, id: str, before: Any, entry: Entry) -> Note:
-    signed = pen.signed(id)
+def written(author: Authorship, id: str, before: Any, entry: Entry) -> Note:
+    signed = author.signed(id)
     match entry:
         case Constrain():
             if entry.until and entry.until <= signed["at"]:
@@ -91,44 +91,59 @@ def written(pen: Pen, id: str, before: Any, entry: Entry) -> Note:
             until = entry.until and entry.until.astimezone(UTC)
             return Constraint(**signed, text=entry.text, until=until, withholds=entry.withholds)
         case Lift():
-            return _lifted(pen, id, before)
+            return _lifted(author, id, before)
         case Observe():
-            return observed(pen, before, entry.state)
+            return observed(author, before, entry.state)
         case Choose():
             return before or Choice(**signed, text=entry.text, reason=entry.reason, abandoned=entry.abandoned)
         case SetPlan():
-            return Plan(**signed, steps=_planned(pen, before, entry))
+            return Plan(**signed, steps=_planned(author, before, entry))
         case MarkStep():
-            return Plan(**signed, steps=_marked(pen, before, entry))
+            return Plan(**signed, steps=_marked(author, before, entry))
         case Look():
             return before if before and before.state is WaitState.DONE else _looked(signed, before, entry)
 
 
-def observed(pen: Pen, before: Resource | None, state: StateRef, changed_by: str | None = None) -> Resource:
+def observed(
+    author: Authorship, before: Resource | None, state: StateRef, changed_by: str | None = None
+) -> Resource:
     if before and before.current == state.reference and changed_by is None:
         return before
-    seen = before or Resource(**pen.signed(state.resource), found=state.reference, current="")
-    seen = replace(seen, **pen.signed(state.resource), current=state.reference)
+    seen = before or Resource(**author.signed(state.resource), found=state.reference, current="")
+    seen = replace(seen, **author.signed(state.resource), current=state.reference)
     if changed_by is None:
         return seen
     return replace(seen, changed_by=(*seen.changed_by, changed_by)[-_CHANGES_KEPT:], left=state.reference)
 
 
 def record(
-    keys: IntentKeys, pen: Pen, stored: Stored[Any] | None, after: Note, reason: str = "", **named: Any
+    keys: IntentKeys,
+    author: Authorship,
+    stored: Stored[Any] | None,
+    after: Note,
+    reason: str = "",
+    **named: Any,
 ) -> Txn:
     before = stored.record if stored else None
     if after == before:
         return Txn()
     txn = records.save(keys, stored, after)
     if isinstance(after, Resource) and (before is None or before.current != after.current):
-        txn.write(artifacts.unsettle(keys))
+        txn.write(artifacts.invalidate(keys))
     details = _details(before, after)
     if details is not None:
         what: dict[str, Any] = {"ledger": records.ledger_of(after).name.lower(), "note": after.id}
         txn.write(
             history.append(
-                keys, pen.ctx, pen.now, EventKind.NOTED, pen.where, reason, **what, **named, **details
+                keys,
+                author.ctx,
+                author.now,
+                EventKind.NOTED,
+                author.where,
+                reason,
+                **what,
+                **named,
+                **details,
             )
         )
     return txn
@@ -142,22 +157,22 @@ def versioned(text: str, made_by: Version) -> Constraint:
     return Constraint(id=VERSIONED + limits.digest(text)[:10], text=text, versioned=True, **who)
 
 
-def _lifted(pen: Pen, id: str, before: Constraint | None) -> Constraint:
+def _lifted(author: Authorship, id: str, before: Constraint | None) -> Constraint:
     if id.startswith(VERSIONED):
         raise Forbidden("that constraint is part of the version; an owner removes it with `amend`")
     if before is None:
         raise NotFound(f"there is no constraint with the id {id!r}")
-    own = before.source == Source.WORKER and scopes.covers(pen.where.scope, before.scope)
-    if history.source_of(pen.ctx) is Source.WORKER and not own:
+    own = before.source == Source.WORKER and scopes.covers(author.where.scope, before.scope)
+    if history.source_of(author.ctx) is Source.WORKER and not own:
         raise Forbidden(
             f"{before.actor!r} set that constraint; a worker lifts those of workers in its own scope"
         )
-    return replace(before, lifted_by=before.lifted_by or pen.ctx.principal.actor)
+    return replace(before, lifted_by=before.lifted_by or author.ctx.principal.actor)
 
 
-def _planned(pen: Pen, before: Plan | None, entry: SetPlan) -> tuple[PlanStep, ...]:
+def _planned(author: Authorship, before: Plan | None, entry: SetPlan) -> tuple[PlanStep, ...]:
     """A step that is planned again under a new version is pending again, until it is found to be kept."""
-    old, version = {step.name: step for step in before.steps} if before else {}, pen.where.version
+    old, version = {step.name: step for step in before.steps} if before else {}, author.where.version
     same = before is not None and before.version == version
     why = limits.clip(entry.reason) or (
         "the plan was revised" if same else f"version {version} was planned afresh"
@@ -170,14 +185,14 @@ def _planned(pen: Pen, before: Plan | None, entry: SetPlan) -> tuple[PlanStep, .
         if step.name not in entry.steps
     ]
     going_on = {name: step for name, step in old.items() if same and step.state is not StepState.REPLACED}
-    wanted = (going_on.get(name) or PlanStep(name, pen.where.scope) for name in entry.steps)
+    wanted = (going_on.get(name) or PlanStep(name, author.where.scope) for name in entry.steps)
     return *dropped[-limits.PLAN_STEPS :], *wanted
 
 
-def _marked(pen: Pen, before: Plan | None, entry: MarkStep) -> tuple[PlanStep, ...]:
+def _marked(author: Authorship, before: Plan | None, entry: MarkStep) -> tuple[PlanStep, ...]:
     if (
         before is None
-        or before.version != pen.where.version
+        or before.version != author.where.version
         or all(s.name != entry.name for s in before.steps)
     ):
         raise NotFound(

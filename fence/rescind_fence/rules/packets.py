@@ -20,16 +20,16 @@ from rescind_fence.model.tasks import Task
 from rescind_fence.policy.rulebook import Rulebook, Then
 from rescind_fence.records import ledger
 from rescind_fence.rules import inbox
-from rescind_fence.rules.progress import UNFINISHED, Survey
+from rescind_fence.rules.progress import UNFINISHED, ProgressSnapshot
 
 ITEMS = 20
 _OBJECTIVE = 4000
 
 
-class Dossier(Struct, frozen=True):
+class PacketInputs(Struct, frozen=True):
     """One more of each than a part shows, where there are more."""
 
-    survey: Survey
+    snapshot: ProgressSnapshot
     change: Difference | None
     # Why each of `done_when` does not stand; empty if it does.
     unmet: list[str]
@@ -39,7 +39,7 @@ class Dossier(Struct, frozen=True):
     resources: list[Resource]
     # The arguments and the result of each operation that landed.
     values: list[tuple[Any, Any]]
-    recent_matters: list[InboxRequest]
+    recent_requests: list[InboxRequest]
     checks: list[Artifact]
     waiting_tasks: list[Task]
     cleanups_pending: int
@@ -48,9 +48,9 @@ class Dossier(Struct, frozen=True):
     work: list[Artifact]
 
 
-def packet(found: Dossier, at: datetime, sequence: int) -> Packet:
+def packet(found: PacketInputs, at: datetime, sequence: int) -> Packet:
     parts = (_wanted, _allowed, _resources, _changed, _checked, _unknown, _next)
-    intent = found.survey.intent
+    intent = found.snapshot.intent
     return Packet(
         intent.id, intent.version, intent.status, at, sequence, *(_part(part(found)) for part in parts)
     )
@@ -65,8 +65,8 @@ def _part(items: Iterable[Item]) -> Part:
     return Part(shown, more=len(taken) > ITEMS)
 
 
-def _wanted(found: Dossier) -> Iterator[Item]:
-    intent = found.survey.intent
+def _wanted(found: PacketInputs) -> Iterator[Item]:
+    intent = found.snapshot.intent
     yield Item(
         "objective",
         intent.objective[:_OBJECTIVE] + ("… (cut short)" if intent.objective[_OBJECTIVE:] else ""),
@@ -87,8 +87,8 @@ def _wanted(found: Dossier) -> Iterator[Item]:
         yield Item("parameter", f"{name} = {_json(value)}", name[: limits.NAME_LENGTH])
 
 
-def _allowed(found: Dossier) -> Iterator[Item]:
-    intent, book = found.survey.intent, found.rules
+def _allowed(found: PacketInputs) -> Iterator[Item]:
+    intent, book = found.snapshot.intent, found.rules
     policy = f"policy {found.policy} applies" if found.policy else "there is no policy"
     policy += ", and forbids what no rule fits" if book.deny_by_default else ""
     labels = _if("; a worker needs the labels {}", ", ".join(intent.needs))
@@ -100,14 +100,14 @@ def _allowed(found: Dossier) -> Iterator[Item]:
         terms = _if("; in {}", each.scope) + _if("; until {}", each.until and _moment(each.until))
         terms += _if("; withholds {}", ", ".join(each.withholds))
         yield Item("constraint", f"{each.text[:300]} [from {each.actor} ({each.source}){terms}]", each.id)
-    for matter in found.recent_matters:
-        if isinstance(matter, Approval) and matter.state in (RequestState.APPROVED, RequestState.REJECTED):
+    for item in found.recent_requests:
+        if isinstance(item, Approval) and item.state in (RequestState.APPROVED, RequestState.REJECTED):
             until = _if(
                 ", until {}",
-                matter.state is RequestState.APPROVED and matter.expires and _moment(matter.expires),
+                item.state is RequestState.APPROVED and item.expires and _moment(item.expires),
             )
-            decided = f"{matter.state} by {matter.decided_by}{until}{_if(': {}', matter.note)}"
-            yield Item("approval", f"{_about(matter)} was {decided}", matter.id)
+            decided = f"{item.state} by {item.decided_by}{until}{_if(': {}', item.note)}"
+            yield Item("approval", f"{_about(item)} was {decided}", item.id)
     for rule in book.rules:
         if rule.then is not Then.ALLOW or book.deny_by_default:
             checks = _if(" ({})", ", ".join(rule.checks))
@@ -119,7 +119,7 @@ def _allowed(found: Dossier) -> Iterator[Item]:
         yield Item("competence", f"{certificate.worker_class}: {certificate.match}")
 
 
-def _resources(found: Dossier) -> Iterator[Item]:
+def _resources(found: PacketInputs) -> Iterator[Item]:
     for each in found.resources:
         text = f"{each.id} was found at {each.found}"
         if each.left:
@@ -129,8 +129,8 @@ def _resources(found: Dossier) -> Iterator[Item]:
         yield Item("resource", text, each.id)
 
 
-def _changed(found: Dossier) -> Iterator[Item]:
-    for record, (arguments, result) in zip(found.survey.landed, found.values, strict=True):
+def _changed(found: PacketInputs) -> Iterator[Item]:
+    for record, (arguments, result) in zip(found.snapshot.landed, found.values, strict=True):
         op = ledger.entry(record.key, record.deciding)
         what = f"{op.effect} {op.key!r} on {op.target} is {op.state}"
         kind = f"it undoes {op.undoes!r}" if op.undoes else f"{op.reversibility}; version {op.version}"
@@ -142,30 +142,30 @@ def _changed(found: Dossier) -> Iterator[Item]:
         yield Item("operation", f"{what} ({kind}){moved}: {given}{gave}", op.key)
 
 
-def _checked(found: Dossier) -> Iterator[Item]:
+def _checked(found: PacketInputs) -> Iterator[Item]:
     for each in found.checks:
         result = {None: "", True: " passed", False: " FAILED"}[each.passed]
         shown = "" if each.value in (None, "") else f": {_json(each.value)}"
         yield Item(each.kind, f"{each.name}{result} [{_validity(each)}]{shown}", each.id)
-    for matter in found.recent_matters:
-        if isinstance(matter, Question) and matter.state is RequestState.ANSWERED:
-            yield Item("answer", f"{matter.decided_by} said {matter.answer!r} to: {matter.text}", matter.id)
+    for item in found.recent_requests:
+        if isinstance(item, Question) and item.state is RequestState.ANSWERED:
+            yield Item("answer", f"{item.decided_by} said {item.answer!r} to: {item.text}", item.id)
 
 
-def _unknown(found: Dossier) -> Iterator[Item]:
-    survey, intent = found.survey, found.survey.intent
-    if survey.incomplete:
+def _unknown(found: PacketInputs) -> Iterator[Item]:
+    snapshot, intent = found.snapshot, found.snapshot.intent
+    if snapshot.incomplete:
         yield Item("loss", "the store lost data, so writes may be missing: check the targets")
-    if survey.failed_count:
-        calls = f"{survey.failed_count} tool call{'s' * (survey.failed_count > 1)}"
+    if snapshot.failed_count:
+        calls = f"{snapshot.failed_count} tool call{'s' * (snapshot.failed_count > 1)}"
         yield Item("operation", f"{calls} failed, and may have taken effect in part")
-    if survey.unfenced:
-        yield Item("unfenced", f"what was done outside the gate is not known: {', '.join(survey.unfenced)}")
-    for record in (*survey.landed, *survey.in_doubt):
+    if snapshot.unfenced:
+        yield Item("unfenced", f"what was done outside the gate is not known: {', '.join(snapshot.unfenced)}")
+    for record in (*snapshot.landed, *snapshot.in_doubt):
         op = ledger.entry(record.key, record.deciding)
         if record.to_be_undone:
             yield Item("undo", f"{op.effect} {op.key!r} is to be undone, and has not been", op.key)
-        elif op.needs_person or record in survey.in_doubt:
+        elif op.needs_person or record in snapshot.in_doubt:
             waiting = _if("; waiting for {}", op.waiting_for)
             yield Item(
                 "operation",
@@ -180,19 +180,19 @@ def _unknown(found: Dossier) -> Iterator[Item]:
             )
     if intent.waiting_for and not intent.holds:
         yield Item(intent.status, f"waiting for {intent.waiting_for}")
-    for matter in (*survey.open_matters, *_unanswered(found)):
+    for item in (*snapshot.open_requests, *_unanswered(found)):
         yield Item(
-            inbox.kind(matter),
-            f"{matter.id} is {matter.state}: {_if('{}: ', _about(matter))}{matter.text}",
-            matter.id,
+            inbox.kind(item),
+            f"{item.id} is {item.state}: {_if('{}: ', _about(item))}{item.text}",
+            item.id,
         )
-    for failed in survey.failed_tasks:
+    for failed in snapshot.failed_tasks:
         yield Item("task", f"{failed.name} failed under version {failed.version}: {failed.error}", failed.id)
     if found.cleanups_failed or found.cleanups_pending:
         yield Item(
             "clean-up", f"{found.cleanups_failed} failed, and {found.cleanups_pending} are still to do"
         )
-    for wait in survey.waits:
+    for wait in snapshot.waits:
         watched = wait.next_look and wait.version == intent.version and not _whole_hold(found)
         then = (
             f"next look at {_moment(wait.next_look)}"
@@ -208,38 +208,38 @@ def _unknown(found: Dossier) -> Iterator[Item]:
         yield Item("task", f"{task.name} waits for {task.waiting_for}", task.id)
 
 
-def _next(found: Dossier) -> Iterator[Item]:
-    survey, intent, whole = found.survey, found.survey.intent, _whole_hold(found)
+def _next(found: PacketInputs) -> Iterator[Item]:
+    snapshot, intent, whole = found.snapshot, found.snapshot.intent, _whole_hold(found)
     yield from map(_condition, intent.holds[: ITEMS // 4])
     if whole and whole.kind in ENDINGS:
         return
     if intent.waiting_for and not intent.holds:
         yield Item("condition", f"wait for {intent.waiting_for}")
-    if survey.in_doubt:
+    if snapshot.in_doubt:
         yield Item(
             "condition", "wait for the operations in doubt to be settled; never repeat one under another key"
         )
-    for matter in survey.open_matters[: ITEMS // 4]:
-        if isinstance(matter, Approval) and matter.hold is not None:
+    for item in snapshot.open_requests[: ITEMS // 4]:
+        if isinstance(item, Approval) and item.hold is not None:
             yield Item(
                 "condition",
-                f"no effect{_if(' in {!r}', matter.hold)} is admitted until {matter.id} is decided",
+                f"no effect{_if(' in {!r}', item.hold)} is admitted until {item.id} is decided",
             )
-    if undecided := [matter.id for matter in (*survey.open_matters, *_unanswered(found))]:
+    if undecided := [item.id for item in (*snapshot.open_requests, *_unanswered(found))]:
         yield Item("condition", f"do not guess what a person has not decided: {', '.join(undecided)}")
-    unfinished = [step for step in survey.steps if step.state in UNFINISHED]
-    if survey.outdated:
+    unfinished = [step for step in snapshot.steps if step.state in UNFINISHED]
+    if snapshot.outdated:
         advice = "the plan is of an earlier version: plan again, and keep what is still good"
-    elif survey.failed_tasks or found.waiting_tasks:
+    elif snapshot.failed_tasks or found.waiting_tasks:
         advice = "first see to the tasks that failed or are waiting"
     else:
         advice = (
             "go on with the plan"
-            if unfinished or survey.more_plans
+            if unfinished or snapshot.more_plans
             else "no planned step remains: plan, or verify and complete"
         )
     yield Item("run", f"{'then, ' if whole else ''}under version {intent.version}, {advice}")
-    shown = [step for step in survey.steps if survey.outdated or step.state in UNFINISHED]
+    shown = [step for step in snapshot.steps if snapshot.outdated or step.state in UNFINISHED]
     steps = [
         Item("step", f"{s.name}{_if(' in {}', s.scope)} is {s.state}{_if(': {}', s.why)}", s.name)
         for s in shown
@@ -266,23 +266,21 @@ def _condition(hold: Revocation) -> Item:
     return Item("condition", f"{advice}.{needs} It was {hold.describe()}")
 
 
-def _whole_hold(found: Dossier) -> Revocation | None:
-    return next((hold for hold in found.survey.intent.holds if not hold.scope), None)
+def _whole_hold(found: PacketInputs) -> Revocation | None:
+    return next((hold for hold in found.snapshot.intent.holds if not hold.scope), None)
 
 
-def _unanswered(found: Dossier) -> list[InboxRequest]:
-    expired = (m for m in found.recent_matters if isinstance(m, Question) and m.state is RequestState.EXPIRED)
-    return [matter for matter in expired if matter.version == found.survey.intent.version]
-
-
-def _about(matter: InboxRequest) -> str:
-    if isinstance(matter, Approval):
-        return f"{matter.effect} {matter.key!r} {_json(matter.arguments, 150)}"
-    return (
-        (_json(matter.patch, 200) if matter.patch else matter.stop or "")
-        if isinstance(matter, Proposal)
-        else ""
+def _unanswered(found: PacketInputs) -> list[InboxRequest]:
+    expired = (
+        m for m in found.recent_requests if isinstance(m, Question) and m.state is RequestState.EXPIRED
     )
+    return [item for item in expired if item.version == found.snapshot.intent.version]
+
+
+def _about(item: InboxRequest) -> str:
+    if isinstance(item, Approval):
+        return f"{item.effect} {item.key!r} {_json(item.arguments, 150)}"
+    return (_json(item.patch, 200) if item.patch else item.stop or "") if isinstance(item, Proposal) else ""
 
 
 def _validity(artifact: Artifact) -> str:

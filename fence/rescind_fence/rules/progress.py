@@ -23,7 +23,7 @@ UNFINISHED = (StepState.PENDING, StepState.IN_PROGRESS)
 _NAMED = 3
 
 
-class Survey(Struct, frozen=True):
+class ProgressSnapshot(Struct, frozen=True):
     """The first few of each thing, with counts where the line needs them."""
 
     intent: Intent
@@ -35,7 +35,7 @@ class Survey(Struct, frozen=True):
     in_doubt: list[Record]
     landed_count: int
     in_doubt_count: int
-    open_matters: list[InboxRequest]
+    open_requests: list[InboxRequest]
     waits: list[Wait]
     failed_tasks: list[tasks.Record]
     incomplete: bool
@@ -54,7 +54,7 @@ def steps_of(plan: Plan, path: Sequence[Fence], verdicts: Mapping[str, Verdict])
     cause = max(causes, key=lambda cause: cause.epoch, default=None)
     ended = f"the work was {cause.describe()}" if cause else "the work ended"
 
-    def standing(step: PlanStep) -> PlanStep:
+    def current(step: PlanStep) -> PlanStep:
         if fate and step.state in UNFINISHED:
             last = step.state is StepState.IN_PROGRESS and cause is not None and cause.kind in ACHIEVEMENTS
             return replace(step, state=StepState.COMPLETED if last else StepState.REPLACED, why=ended)
@@ -66,10 +66,10 @@ def steps_of(plan: Plan, path: Sequence[Fence], verdicts: Mapping[str, Verdict])
         why = f"done under version {plan.version}, but {verdict.why if verdict else ended}"
         return replace(step, state=StepState.REPLACED if fate else StepState.PENDING, why=why)
 
-    return list(map(standing, plan.steps))
+    return list(map(current, plan.steps))
 
 
-def progress(found: Survey) -> Progress:
+def progress(found: ProgressSnapshot) -> Progress:
     writes = [ledger.entry(record.key, record.deciding) for record in (*found.landed, *found.in_doubt)]
     line = "; ".join([*_status(found), *_plan(found), *_writes(found)])
     steps = limits.fit(found.steps, 256 * limits.KIB)
@@ -77,7 +77,7 @@ def progress(found: Survey) -> Progress:
     return Progress(found.intent.id, line, steps, writes, count)
 
 
-def _status(found: Survey) -> list[str]:
+def _status(found: ProgressSnapshot) -> list[str]:
     intent = found.intent
     parts = [f"{intent.status.replace('_', ' ')} at version {intent.version}"]
     parts += [f"{hold.kind} in {hold.scope!r}" for hold in intent.holds if hold.scope][:_NAMED]
@@ -85,9 +85,9 @@ def _status(found: Survey) -> list[str]:
         parts.append(f"waiting for {limits.clip(intent.waiting_for)}")
     elif intent.status is Status.ACTIVE and intent.version > 1 and not intent.taken_up:
         parts.append("no run has taken it up yet")
-    if found.open_matters:
+    if found.open_requests:
         parts.append(
-            "waiting for a person: " + _some([f"{inbox.kind(m)} {m.id}" for m in found.open_matters])
+            "waiting for a person: " + _some([f"{inbox.kind(m)} {m.id}" for m in found.open_requests])
         )
     if intent.status is Status.ACTIVE and (
         jobs := [f"{w.id} ({w.state})" for w in found.waits if w.next_look]
@@ -98,7 +98,7 @@ def _status(found: Survey) -> list[str]:
     )
 
 
-def _plan(found: Survey) -> list[str]:
+def _plan(found: ProgressSnapshot) -> list[str]:
     done, now, replaced = (
         [step.name for step in found.steps if step.state is state]
         for state in (StepState.COMPLETED, StepState.IN_PROGRESS, StepState.REPLACED)
@@ -112,7 +112,7 @@ def _plan(found: Survey) -> list[str]:
     )
 
 
-def _writes(found: Survey) -> list[str]:
+def _writes(found: ProgressSnapshot) -> list[str]:
     def name(record: Record) -> str:
         state = " (undone)" if record.deciding.state is State.COMPENSATED else ""
         return f"{record.deciding.effect.name} {record.key!r}{state}"

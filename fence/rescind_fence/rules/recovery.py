@@ -28,7 +28,7 @@ _STAMP_SLACK, _PROMOTION_SLACK = 1000, 60_000
 REPLICA_REMEMBERED = _PROMOTION_SLACK + 30_000
 
 
-class Witnessed(NamedTuple):
+class ReplicaReports(NamedTuple):
     """What the control plane's replicas knew of a partition when its primary changed."""
 
     # The highest position that one had seen, and Redis's clock when one last stamped the partition.
@@ -41,16 +41,16 @@ class Witnessed(NamedTuple):
     absent: bool
 
 
-def as_it_was(witnessed: Witnessed, state: Continuity, stamp: records.LastStamp) -> bool:
+def as_it_was(heard: ReplicaReports, state: Continuity, stamp: records.LastStamp) -> bool:
     """Whether Redis is as the replicas last saw it. If not, what none of them remembers may be gone."""
-    earliest, latest = witnessed.stamped - 2 * _STAMP_SLACK, witnessed.stamped + 4 * _STAMP_SLACK
+    earliest, latest = heard.stamped - 2 * _STAMP_SLACK, heard.stamped + 4 * _STAMP_SLACK
     if stamp.replicas and state.identity == state.actual:
         # It was promoted. It had confirmed each unjournalled stop, though the old primary may have run on.
-        earliest, latest = witnessed.stamped - _PROMOTION_SLACK, witnessed.stamped + _PROMOTION_SLACK
-    return not witnessed.stamped or (stamp.unbroken and earliest <= stamp.at <= latest)
+        earliest, latest = heard.stamped - _PROMOTION_SLACK, heard.stamped + _PROMOTION_SLACK
+    return not heard.stamped or (stamp.unbroken and earliest <= stamp.at <= latest)
 
 
-class Renewal(NamedTuple):
+class NextGeneration(NamedTuple):
     generation: int
     # As in `Continuity`.
     loss: str
@@ -61,11 +61,11 @@ def renew(
     partition: PartitionKeys,
     state: Continuity,
     accounted: int | None,
-    heard: Witnessed,
+    heard: ReplicaReports,
     *,
     unseen: bool,
     trusting: bool,
-) -> Renewal:
+) -> NextGeneration:
     """The next generation of a partition that is level with the journal.
 
     `accounted` is for the witness's generation, if that is over. `unseen` says that admissions may be missing
@@ -94,10 +94,10 @@ def renew(
     if loss:
         writes += records.note(partition, incarnation=following)
         writes += records.note(partition, **{f"accounted:{witnessed}": positions.start(witnessed + 1)})
-    return Renewal(following, loss, writes)
+    return NextGeneration(following, loss, writes)
 
 
-class Survivor(NamedTuple):
+class RecoveredIntent(NamedTuple):
     head: Head | None
     fences: list[Fence]
     doubt: int | None
@@ -105,8 +105,8 @@ class Survivor(NamedTuple):
     skips: history.Skips
 
 
-def incarnate(
-    keys: IntentKeys, ctx: RequestContext, found: Survivor, floor: int, everything: bool, now: int
+def skip_past_loss(
+    keys: IntentKeys, ctx: RequestContext, found: RecoveredIntent, floor: int, everything: bool, now: int
 ) -> Txn:
     """Put an intent's epoch and sequence past any that were lost, and say what its receipts cannot vouch for.
 
@@ -137,7 +137,7 @@ def incarnate(
     return txn
 
 
-class Gap(NamedTuple):
+class RedeclareSnapshot(NamedTuple):
     head: Head
     floor: int
     stored: Stored[Record] | None
@@ -145,7 +145,9 @@ class Gap(NamedTuple):
     run: Stored[Run] | None
 
 
-def redeclare(keys: IntentKeys, ctx: RequestContext, request: Redeclare, found: Gap, now: int) -> Plan[bool]:
+def redeclare(
+    keys: IntentKeys, ctx: RequestContext, request: Redeclare, found: RedeclareSnapshot, now: int
+) -> Plan[bool]:
     admit, gate = request.admit, Gate(keys, ctx, request.admit)
     record, authority = found.stored.record if found.stored else Record(admit.key, ()), admit.authority
     if record.ticketed(request.ticket) or authority.epoch >= found.floor:

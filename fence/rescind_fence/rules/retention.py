@@ -22,7 +22,7 @@ from rescind_fence.records import retention as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import UNSETTLED, Bucket, Record
 from rescind_fence.records.receipts import Tally
-from rescind_fence.records.retention import Survey, Tombstone
+from rescind_fence.records.retention import RetentionSnapshot, Tombstone
 from rescind_fence.records.runs import RunState
 from rescind_fence.rules import receipts
 from rescind_fence.transactions import index
@@ -37,7 +37,7 @@ from rescind_fence.wire import Page
 class Verdict(NamedTuple):
     """An intent that may be archived, as long as it stays as surveyed."""
 
-    survey: Survey
+    snapshot: RetentionSnapshot
     ending: Revocation
     tally: Tally
     # The groups whose latest receipt counts it.
@@ -45,7 +45,7 @@ class Verdict(NamedTuple):
 
     @property
     def sequence(self) -> int:
-        return self.survey.skips.sequence(self.survey.events)
+        return self.snapshot.skips.sequence(self.snapshot.events)
 
 
 class Leftovers(NamedTuple):
@@ -63,30 +63,30 @@ def ending(path: Sequence[Fence], before: int) -> Revocation | None:
     return next((hold for hold in holds if timestamps.from_date(hold.at) < before), None)
 
 
-def settled(found: Survey) -> bool:
+def settled(found: RetentionSnapshot) -> bool:
     return not (found.under_way or any(found.operations[b] for b in (*UNSETTLED, Bucket.NOT_FOUND)))
 
 
-def entomb(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
+def archive_intent(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
     """From whole to gone for every reader, in a fixed number of writes."""
-    found, remains, listing = verdict.survey, records.remains(keys), keys.partition.intents(keys.tenant)
+    found, leftovers, listing = verdict.snapshot, records.leftovers(keys), keys.partition.intents(keys.tenant)
     joined = found.state.groups
     # Whatever an archive could lack is an event, so the history's length stands for all of it.
     txn = Txn([intents.unchanged(keys, found.state.head), Sized(keys.history, found.events)])
     txn.require(*groups.as_seen(keys, joined), *(Empty(*where) for where in records.under_way(keys)))
     txn.require(*recovery.still(keys.partition, closed=""))
     txn.write(
-        records.bury(keys, marker, verdict.ending, verdict.tally),
-        Move(keys.state, remains.state),
-        Move(keys.index, remains.index),
-        Move(keys.operations, remains.operations),
+        records.save_tombstone(keys, marker, verdict.ending, verdict.tally),
+        Move(keys.state, leftovers.state),
+        Move(keys.index, leftovers.index),
+        Move(keys.operations, leftovers.operations),
         *map(Delete, (keys.runs, keys.values, keys.history)),
         Remove(listing, intents.listing(keys.id, found.first.at)),
         intent_marks.set_stuck(keys, False),
         Clear(listing, task_queues.parked(keys.id)),
         *task_slots.free_beneath(keys, scopes.ROOT),
         Job.of("remove", keys, "").schedule(
-            keys.partition.chores, timestamps.from_date(marker.at), Rank.COLLECT
+            keys.partition.jobs, timestamps.from_date(marker.at), Rank.COLLECT
         ),
     )
     for membership in joined:
@@ -107,19 +107,19 @@ def last_receipt(keys: IntentKeys, found: Tombstone | None) -> Receipt:
 
 def clear_away(keys: IntentKeys, batch: Leftovers) -> Txn:
     """Needs no guard: it only takes away, and nothing can add to an archived intent."""
-    remains, txn = records.remains(keys), Txn()
+    leftovers, txn = records.leftovers(keys), Txn()
     if not any(batch):
-        return Txn(writes=[Delete(remains.state), Delete(remains.index), Delete(remains.operations)])
+        return Txn(writes=[Delete(leftovers.state), Delete(leftovers.index), Delete(leftovers.operations)])
     for _, operation in batch.operations:
         txn.write(*operations.unlist(keys, operation.record))
     for _, task in batch.tasks:
         txn.write(task_slots.unreserve(keys, task.record.terms.speculative, task.record.id))
-    for line in {task.record.line(keys.id) for _, task in batch.tasks}:
-        txn.write(*line.drop(keys))
+    for subqueue in {task.record.subqueue(keys.id) for _, task in batch.tasks}:
+        txn.write(*subqueue.drop(keys))
     # A deferral's timer outlasts the ending that made it pointless.
     timers = (intents.deferral(keys, index.split(entry)[2]) for entry in batch.revocations)
-    txn.write(*(timer.finish(keys.partition.chores) for timer in timers))
+    txn.write(*(timer.finish(keys.partition.jobs) for timer in timers))
     txn.write(*(Delete(keys.mailbox(entry.partition("\0")[2])) for entry in batch.mailboxes))
     done = [*(entry for entry, _ in (*batch.operations, *batch.tasks)), *batch.revocations, *batch.mailboxes]
-    txn.write(*(Remove(remains.index, entry) for entry in done))
+    txn.write(*(Remove(leftovers.index, entry) for entry in done))
     return txn

@@ -9,13 +9,13 @@ from rescind_fence import measures, timestamps
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.intents import SUSPENSIONS, Revocation
 from rescind_fence.model.refusals import ReasonCode, refuse
-from rescind_fence.model.runs import Ending, LastWord, Learned, Opened, RunNews
+from rescind_fence.model.runs import Ending, Learned, Opened, RunNews, RunOutcome
 from rescind_fence.records import history, intent_marks, intents
 from rescind_fence.records import runs as records
 from rescind_fence.records.runs import Run, RunState
 from rescind_fence.rules import runs as rules
 from rescind_fence.rules import task_lifecycle
-from rescind_fence.rules.task_lifecycle import Prospect
+from rescind_fence.rules.task_lifecycle import TaskSnapshot
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
@@ -24,24 +24,24 @@ from rescind_fence.transactions.txn import Append, Plan, Txn
 _NOTED = 8
 
 
-class Situation(Struct, frozen=True):
+class RunSnapshot(Struct, frozen=True):
     """A run, the intent's epoch, the first revocation to have fenced the run, and the task that it holds."""
 
     stored: Stored[Run] | None
     epoch: int = 0
     revoked_by: Revocation | None = None
-    task: Prospect | None = None
+    task: TaskSnapshot | None = None
 
 
 def tell(
-    keys: IntentKeys, ctx: RequestContext, news: list[RunNews], found: list[Situation], now: int
+    keys: IntentKeys, ctx: RequestContext, news: list[RunNews], found: list[RunSnapshot], now: int
 ) -> Plan[list[Revocation | None]]:
     """News of any number of one intent's runs, as one transaction."""
     plans = [
-        _close(keys, ctx, item, item.last_word, situation, now)
-        if item.last_word
-        else Plan(None, _note(keys, ctx, item, situation, now))
-        for item, situation in zip(news, found, strict=True)
+        _close(keys, ctx, item, item.run_outcome, snapshot, now)
+        if item.run_outcome
+        else Plan(None, _note(keys, ctx, item, snapshot, now))
+        for item, snapshot in zip(news, found, strict=True)
     ]
     txn = Txn()
     for plan in plans:
@@ -49,14 +49,14 @@ def tell(
     return Plan([plan.answer for plan in plans], txn if txn.writes else None)
 
 
-def lose(keys: IntentKeys, ctx: RequestContext, found: Situation, now: int) -> Plan[None]:
+def lose(keys: IntentKeys, ctx: RequestContext, found: RunSnapshot, now: int) -> Plan[None]:
     """Record that a run's lease has expired."""
     if found.stored is None or not found.stored.record.live:
         return Plan(None)
-    return Plan(None, _end(keys, ctx, found, found.stored, LastWord(Ending.LEASE_LOST), RunState.LOST, now))
+    return Plan(None, _end(keys, ctx, found, found.stored, RunOutcome(Ending.LEASE_LOST), RunState.LOST, now))
 
 
-def block(keys: IntentKeys, ctx: RequestContext, found: Situation, now: int) -> Plan[None]:
+def block(keys: IntentKeys, ctx: RequestContext, found: RunSnapshot, now: int) -> Plan[None]:
     """Record that a run's stop window has passed."""
     if found.stored is None or (run := found.stored.record).state is not RunState.RUNNING:
         return Plan(None)
@@ -69,7 +69,7 @@ def block(keys: IntentKeys, ctx: RequestContext, found: Situation, now: int) -> 
     return Plan(None, txn)
 
 
-def _note(keys: IntentKeys, ctx: RequestContext, news: RunNews, found: Situation, now: int) -> Txn | None:
+def _note(keys: IntentKeys, ctx: RequestContext, news: RunNews, found: RunSnapshot, now: int) -> Txn | None:
     if found.stored is None or news.learned is None:
         return None
     run = rules.held_by(ctx, found.stored.record)
@@ -84,66 +84,70 @@ def _note(keys: IntentKeys, ctx: RequestContext, news: RunNews, found: Situation
     overdue = now + timestamps.from_seconds(news.window_seconds)
     if run.knows_revoked:
         # Its effects ended before their timeouts, so the window began sooner than it had said.
-        return Txn(writes=[window.hasten(keys.partition.chores, overdue)])
+        return Txn(writes=[window.bring_forward(keys.partition.jobs, overdue)])
     txn = records.save(keys, found.stored, replace(run, knows_revoked=True))
     txn.include(_learned(keys, ctx, now, run, news.learned, found.revoked_by))
     if run.live:
-        txn.write(window.schedule(keys.partition.chores, overdue))
+        txn.write(window.schedule(keys.partition.jobs, overdue))
     if found.task:
         txn.include(task_lifecycle.acknowledged(keys, found.task))
     return txn
 
 
 def _close(
-    keys: IntentKeys, ctx: RequestContext, news: RunNews, word: LastWord, found: Situation, now: int
+    keys: IntentKeys, ctx: RequestContext, news: RunNews, outcome: RunOutcome, found: RunSnapshot, now: int
 ) -> Plan[Revocation | None]:
     if found.stored is None:
         # Its opener gave up waiting, and the open may yet arrive.
         given_up = Opened(refusal=refuse(ReasonCode.RUN_ENDED, "the run was closed before it opened"))
-        forestalled = ctx.forestall(keys.partition, news.name.run, given_up)
-        return Plan(None, Txn([records.unchanged(keys, news.name.run, None)], [forestalled]))
+        in_advance = ctx.answer_in_advance(keys.partition, news.name.run, given_up)
+        return Plan(None, Txn([records.unchanged(keys, news.name.run, None)], [in_advance]))
     run, cause = rules.held_by(ctx, found.stored.record), found.revoked_by
     if run.state is RunState.ENDED:
         return Plan(cause if run.ended_at_epoch else None)
-    if word.ending is Ending.ABANDONED and not run.live:
+    if outcome.ending is Ending.ABANDONED and not run.live:
         return Plan(cause)
-    if cause and word.ending is Ending.FINISHED and cause.run != run.authority.run:
+    if cause and outcome.ending is Ending.FINISHED and cause.run != run.authority.run:
         # A task that a pause let finish has finished. Nothing else that was fenced is a success.
-        word = word if found.task and cause.kind in SUSPENSIONS else LastWord(Ending.STOPPED)
+        outcome = outcome if found.task and cause.kind in SUSPENSIONS else RunOutcome(Ending.STOPPED)
     txn = Txn()
     if news.learned and not run.knows_revoked:
         txn.include(_learned(keys, ctx, now, run, news.learned, cause))
-    state = RunState.LOST if word.ending is Ending.ABANDONED else RunState.ENDED
-    txn.include(_end(keys, ctx, found, found.stored, word, state, now))
+    state = RunState.LOST if outcome.ending is Ending.ABANDONED else RunState.ENDED
+    txn.include(_end(keys, ctx, found, found.stored, outcome, state, now))
     return Plan(cause, txn)
 
 
 def _end(
     keys: IntentKeys,
     ctx: RequestContext,
-    found: Situation,
+    found: RunSnapshot,
     stored: Stored[Run],
-    word: LastWord,
+    outcome: RunOutcome,
     state: RunState,
     now: int,
 ) -> Txn:
     run, cause = stored.record, found.revoked_by
     # A lost run that turns up again left the intent when it was lost.
     left_at = run.ended_at_epoch if not run.live else found.epoch if cause else 0
-    txn = records.save(keys, stored, replace(run, state=state, ended_at_epoch=left_at, ending=word.ending))
+    txn = records.save(keys, stored, replace(run, state=state, ended_at_epoch=left_at, ending=outcome.ending))
     txn.require(intents.at_epoch(keys, found.epoch))
     # The kind of error alone: its text may hold values, which the history never does.
-    details = {"error": word.error.partition(":")[0]} if word.error and word.ending is Ending.FAILED else {}
+    details = (
+        {"error": outcome.error.partition(":")[0]}
+        if outcome.error and outcome.ending is Ending.FAILED
+        else {}
+    )
     if cause and run.live and cause.run != run.authority.run:
-        txn.write(intent_marks.set_stirred(keys, now))
-        txn.measure(measures.WASTED.since(cause.at, now, word.ending))
+        txn.write(intent_marks.set_last_activity(keys, now))
+        txn.measure(measures.WASTED.since(cause.at, now, outcome.ending))
     if run.mark:
         details["checkpoint"] = run.mark.name
     if found.task:
         completed = cause is not None and cause.run == run.authority.run
-        details["state"], followed = task_lifecycle.ended(keys, found.task, word, completed, now)
+        details["state"], followed = task_lifecycle.ended(keys, found.task, outcome, completed, now)
         txn.include(followed)
-    txn.write(_event(keys, ctx, now, EventKind.RUN_ENDED, run, word.ending, **details))
+    txn.write(_event(keys, ctx, now, EventKind.RUN_ENDED, run, outcome.ending, **details))
     return txn
 
 

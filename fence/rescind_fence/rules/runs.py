@@ -13,7 +13,7 @@ from rescind_fence.model.runs import Authority, Mandate, Opened, OpenRun
 from rescind_fence.records import fences, groups, history, intent_marks, intents
 from rescind_fence.records import runs as records
 from rescind_fence.records.fences import Fence
-from rescind_fence.records.runs import Run, Standing
+from rescind_fence.records.runs import Run, RunAuthorization
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
@@ -33,7 +33,7 @@ _CODES = {
 }
 
 
-class Opening(NamedTuple):
+class OpenSnapshot(NamedTuple):
     state: intents.State
     # The version asked for, unless that is the latest.
     past: Version | None
@@ -42,24 +42,28 @@ class Opening(NamedTuple):
     uptake: Uptake | None
 
 
-def judge(actor: str, authority: Authority, standing: Standing) -> Decision | None:
-    """Why a run may not act in the scope whose path `standing` was read along; None if it may."""
-    if standing.epoch is None:
-        message = standing.archived or f"the store has no intent {authority.intent!r}"
+def judge(actor: str, authority: Authority, authorization: RunAuthorization) -> Decision | None:
+    """Why a run may not act in the scope whose path `authorization` was read along; None if it may."""
+    if authorization.epoch is None:
+        message = authorization.archived or f"the store has no intent {authority.intent!r}"
         return refuse(ReasonCode.INTENT_MISSING, message)
-    if standing.binding not in (None, records.binding(actor, authority)):
+    if authorization.binding not in (None, records.binding(actor, authority)):
         raise Forbidden(f"run {authority.run} was not issued to {actor!r} with this authority")
-    own = next((r for r in standing.revocations if scopes.covers(r.scope, authority.scope)), None)
+    own = next((r for r in authorization.revocations if scopes.covers(r.scope, authority.scope)), None)
     if own:
-        return _revoked(authority.version, authority.epoch, own, standing.fences)
-    if standing.lease != authority.lease:
-        return refuse(ReasonCode.LEASE_LOST, "the run's lease has expired", authority.lease, standing.lease)
-    if standing.binding is None:
+        return _revoked(authority.version, authority.epoch, own, authorization.fences)
+    if authorization.lease != authority.lease:
+        return refuse(
+            ReasonCode.LEASE_LOST, "the run's lease has expired", authority.lease, authorization.lease
+        )
+    if authorization.binding is None:
         return refuse(ReasonCode.RUN_ENDED, f"run {authority.run} has ended")
-    if refusal := closed(authority.version, authority.epoch, standing.fences):
+    if refusal := closed(authority.version, authority.epoch, authorization.fences):
         return refusal
-    if standing.revocations:
-        return _revoked(authority.version, authority.epoch, standing.revocations[0], standing.fences)
+    if authorization.revocations:
+        return _revoked(
+            authority.version, authority.epoch, authorization.revocations[0], authorization.fences
+        )
     return None
 
 
@@ -67,7 +71,7 @@ def open_run(
     keys: IntentKeys,
     ctx: RequestContext,
     request: OpenRun,
-    found: Opening,
+    found: OpenSnapshot,
     now: int,
     mandate: Mandate = _UNLIMITED,
     ceiling: Level | None = None,
@@ -112,7 +116,7 @@ def open_run(
     txn.write(Keep(lease_key, lease_id, lifetime), *fences.use(keys, request.scope))
     if lease is None:
         expiry = records.lease_expiry(keys.tenant, actor, request.session, lease_id)
-        txn.write(expiry.schedule(keys.partition.chores, now + lifetime))
+        txn.write(expiry.schedule(keys.partition.jobs, now + lifetime))
     txn.write(history.append(keys, ctx, now, EventKind.RUN_OPENED, authority, **named(authority)))
     if request.version > 1 and (request.continues or not uptake):
         made = Uptake(authority.run, actor, timestamps.to_date(now), request.continues)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rescind_fence import limits, timestamps
 from rescind_fence.model.intents import StopKind, Version
-from rescind_fence.model.runs import Ending, LastWord
+from rescind_fence.model.runs import Ending, RunOutcome
 from rescind_fence.model.tasks import ENDED, TaskState
 from rescind_fence.records import fences, inbox_waits, intents
 from rescind_fence.records import tasks as records
@@ -27,7 +27,7 @@ _KEPT_LOSING = (
 )
 
 
-class Prospect(Struct, frozen=True):
+class TaskSnapshot(Struct, frozen=True):
     """A task, with the fences above it and the intent's latest version."""
 
     stored: Stored[Record]
@@ -43,7 +43,7 @@ class Prospect(Struct, frozen=True):
         return fences.fate(self.path, self.task.version)
 
 
-def prospects(keys: IntentKeys, wanted: Sequence[tuple[str, str]]) -> Query[list[Prospect | None]]:
+def snapshots(keys: IntentKeys, wanted: Sequence[tuple[str, str]]) -> Query[list[TaskSnapshot | None]]:
     """For tasks given by id and scope."""
     if not wanted:
         return each([])
@@ -51,11 +51,12 @@ def prospects(keys: IntentKeys, wanted: Sequence[tuple[str, str]]) -> Query[list
 
     def combine(
         found: tuple[intents.Head, list[list[Fence]], list[Stored[Record] | None]],
-    ) -> list[Prospect | None]:
+    ) -> list[TaskSnapshot | None]:
         head, paths, tasks = found
         path = dict(zip(places, paths, strict=True))
         return [
-            Prospect(stored, path[stored.record.scope], head.current) if stored else None for stored in tasks
+            TaskSnapshot(stored, path[stored.record.scope], head.current) if stored else None
+            for stored in tasks
         ]
 
     return together(
@@ -65,7 +66,7 @@ def prospects(keys: IntentKeys, wanted: Sequence[tuple[str, str]]) -> Query[list
     ).map(combine)
 
 
-def settled(found: Prospect, task: Record, now: int) -> Record:
+def settled(found: TaskSnapshot, task: Record, now: int) -> Record:
     """Where the fences leave a task that no run holds. Readers and the reconciler both go by this."""
     fate = fences.fate(found.path, task.version)
     if fate is None:
@@ -87,16 +88,16 @@ def renewed(task: Record, version: Version, now: int) -> Record:
 
 
 def abandoned(task: Record, now: int) -> Record:
-    return _released(task, LastWord(Ending.ABANDONED), now)
+    return _released(task, RunOutcome(Ending.ABANDONED), now)
 
 
-def acknowledged(keys: IntentKeys, found: Prospect) -> Txn:
+def acknowledged(keys: IntentKeys, found: TaskSnapshot) -> Txn:
     if found.fate is None:
         return Txn()
     return records.save(keys, found.stored, replace(found.task, state=TaskState.CANCELLING))
 
 
-def overdue(keys: IntentKeys, found: Prospect, now: int) -> Txn:
+def overdue(keys: IntentKeys, found: TaskSnapshot, now: int) -> Txn:
     """Its run is fenced and will not stop. If the task is still wanted, it goes on without that run."""
     left = settled(found, abandoned(found.task, now), now)
     if left.state is not TaskState.QUEUED:
@@ -105,29 +106,29 @@ def overdue(keys: IntentKeys, found: Prospect, now: int) -> Txn:
 
 
 def ended(
-    keys: IntentKeys, found: Prospect, word: LastWord, completed: bool, now: int
+    keys: IntentKeys, found: TaskSnapshot, outcome: RunOutcome, completed: bool, now: int
 ) -> tuple[TaskState, Txn]:
     """`completed` says that the run was stopped by nothing but its own completion of the intent."""
-    task, values = _released(found.task, word, now), dict[str, Any]()
+    task, values = _released(found.task, outcome, now), dict[str, Any]()
     # An adoption may have given the task a newer version than this attempt worked under.
     own_version = task.attempts[-1].version == task.version
-    if word.ending is Ending.FINISHED and own_version and (completed or found.fate is None):
-        task = _finished(task, word)
-        values[records.result_field(task.id)] = word.result
-    elif word.ending is Ending.FAILED and own_version:
-        task = replace(task, failures=task.failures + 1, error=word.error)
-        if word.again_in is None or found.fate:
+    if outcome.ending is Ending.FINISHED and own_version and (completed or found.fate is None):
+        task = _finished(task, outcome)
+        values[records.result_field(task.id)] = outcome.result
+    elif outcome.ending is Ending.FAILED and own_version:
+        task = replace(task, failures=task.failures + 1, error=outcome.error)
+        if outcome.again_in is None or found.fate:
             task = replace(task, state=TaskState.FAILED)
-    elif word.ending is Ending.LEASE_LOST and found.fate is None:
+    elif outcome.ending is Ending.LEASE_LOST and found.fate is None:
         task = replace(task, losses=task.losses + 1)
         if task.losses >= _LOSSES:
             task = replace(task, state=TaskState.FAILED, error=_KEPT_LOSING)
-    elif word.ending is Ending.HANDED_OFF and word.successor and own_version:
-        task = replace(task, name=word.successor.name, submitted_as=task.submitted_as or task.name)
-        values[records.handoff_field(task.id)] = word.successor.arguments
+    elif outcome.ending is Ending.HANDED_OFF and outcome.successor and own_version:
+        task = replace(task, name=outcome.successor.name, submitted_as=task.submitted_as or task.name)
+        values[records.handoff_field(task.id)] = outcome.successor.arguments
 
-    elif word.ending is Ending.WAITED and word.awaits and own_version:
-        task = replace(task, awaits=word.awaits, due=now + timestamps.from_seconds(limits.DELAY_SECONDS))
+    elif outcome.ending is Ending.WAITED and outcome.awaits and own_version:
+        task = replace(task, awaits=outcome.awaits, due=now + timestamps.from_seconds(limits.DELAY_SECONDS))
     task = settled(found, task, now)
     txn = records.save(keys, found.stored, task)
     if task.awaits:
@@ -138,15 +139,15 @@ def ended(
     return task.state, txn
 
 
-def _released(task: Record, word: LastWord, now: int) -> Record:
+def _released(task: Record, outcome: RunOutcome, now: int) -> Record:
     *earlier, last = task.attempts
-    last = replace(last, ended_at=timestamps.to_date(now), ending=word.ending, error=word.error)
-    due = now + timestamps.from_seconds(word.again_in or 0)
+    last = replace(last, ended_at=timestamps.to_date(now), ending=outcome.ending, error=outcome.error)
+    due = now + timestamps.from_seconds(outcome.again_in or 0)
     return replace(task, state=TaskState.QUEUED, due=due, run="", slot=False, attempts=(*earlier, last))
 
 
-def _finished(task: Record, word: LastWord) -> Record:
-    if lacking := task.terms.lacking(word.result):
-        why = word.error or f"its result lacks {', '.join(map(repr, lacking))}"
+def _finished(task: Record, outcome: RunOutcome) -> Record:
+    if lacking := task.terms.lacking(outcome.result):
+        why = outcome.error or f"its result lacks {', '.join(map(repr, lacking))}"
         return replace(task, state=TaskState.FAILED, error=limits.clip(f"it did not deliver: {why}"))
-    return replace(task, state=TaskState.SUCCEEDED, error=word.error)
+    return replace(task, state=TaskState.SUCCEEDED, error=outcome.error)

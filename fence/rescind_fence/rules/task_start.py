@@ -11,11 +11,11 @@ from rescind_fence.model.runs import Mandate
 from rescind_fence.model.tasks import Started, StartTask, TaskAttempt, TaskState
 from rescind_fence.records import budgets, history, ownership, task_slots
 from rescind_fence.records import tasks as records
-from rescind_fence.records.budgets import Purse
+from rescind_fence.records.budgets import PotBalance
 from rescind_fence.records.tasks import Arguments, Record
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs, task_views
-from rescind_fence.rules.runs import Opening
+from rescind_fence.rules.runs import OpenSnapshot
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
@@ -24,41 +24,43 @@ from rescind_fence.transactions.txn import Empty, Plan, Txn
 _ATTEMPTS_SHOWN = 20
 
 
-class Scene(Struct, frozen=True):
-    opening: Opening
+class StartSnapshot(Struct, frozen=True):
+    opening: OpenSnapshot
     stored: Stored[Record] | None
     arguments: Arguments
     # How many unsettled operations and clean-ups earlier attempts have left in the way.
     obstacles: int
     # The intent's exploration and execution pots.
-    purses: list[Purse]
+    balances: list[PotBalance]
 
 
-def start(keys: IntentKeys, ctx: RequestContext, request: StartTask, scene: Scene, now: int) -> Plan[Started]:
-    if (stored := scene.stored) is None:
+def start(
+    keys: IntentKeys, ctx: RequestContext, request: StartTask, snapshot: StartSnapshot, now: int
+) -> Plan[Started]:
+    if (stored := snapshot.stored) is None:
         return Plan(_passed_over("there is no such task"))
     task, terms = stored.record, stored.record.terms
-    resent = scene.opening.existing is not None
+    resent = snapshot.opening.existing is not None
     if not resent and not _on_offer(task, request, now):
         return Plan(_passed_over("the offer has lapsed"))
 
     mandate = Mandate(task.id, terms.speculative, terms.effects, task.accounts)
-    plan = runs.open_run(keys, ctx, request.run, scene.opening, now, mandate, terms.ceiling)
-    opened, txn, arguments = plan.answer, plan.txn, scene.arguments.of(task)
+    plan = runs.open_run(keys, ctx, request.run, snapshot.opening, now, mandate, terms.ceiling)
+    opened, txn, arguments = plan.answer, plan.txn, snapshot.arguments.of(task)
     if txn is None:
         gone = None if task.run == ctx.request else _passed_over("the task has moved on").refusal
         shown = task_views.plain(keys.id, task, arguments)
         return Plan(Started(opened.authority, opened.intent, opened.refusal or gone, shown, task.failures))
 
     pot = pot_for(terms.speculative)
-    if refusal := opened.refusal or budget_rules.shortfall([p for p in scene.purses if p.pot is pot]):
+    if refusal := opened.refusal or budget_rules.shortfall([p for p in snapshot.balances if p.pot is pot]):
         # Back in its line at once, where it is parked or dropped with the rest.
         back = txn if opened.refusal else Txn()
         back.include(_moved(keys, stored, task))
         return Plan(Started(refusal=refusal), back, remember=True)
     assert opened.authority is not None
     owner = ownership.of(task.id)
-    if scene.obstacles:
+    if snapshot.obstacles:
         txn = _moved(keys, stored, replace(task, state=TaskState.BLOCKED))
         txn.write(ownership.review(keys, owner, now))
         txn.write(history.append(keys, ctx, now, EventKind.TASK_BLOCKED, opened.authority, task=task.id))
@@ -72,7 +74,7 @@ def start(keys: IntentKeys, ctx: RequestContext, request: StartTask, scene: Scen
     )
     txn.include(_moved(keys, stored, running))
     # Or a line that is now empty would come due with the offer's lapse, and look like new work.
-    txn.write(task.line(keys.id).retime(keys, no_sooner=now))
+    txn.write(task.subqueue(keys.id).retime(keys, no_sooner=now))
     txn.require(*budgets.affords(keys, (), pot))
     txn.require(*(Empty(keys.index, span) for span in ownership.obstacles(owner, task.version)))
     shown = task_views.plain(keys.id, running, arguments)

@@ -16,43 +16,43 @@ from rescind_fence.model.runs import Authority, TaskCall
 from rescind_fence.model.tasks import Adopt, Submit, Submitted, TaskState, Terms
 from rescind_fence.records import budgets, fences, groups, history, intents, runs
 from rescind_fence.records import tasks as records
-from rescind_fence.records.budgets import Purse
-from rescind_fence.records.runs import Standing
+from rescind_fence.records.budgets import PotBalance
+from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.records.tasks import Arguments, Record
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules import task_lifecycle, task_views
-from rescind_fence.rules.task_lifecycle import Prospect
+from rescind_fence.rules.task_lifecycle import TaskSnapshot
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Guard, Plan, Put, Txn
 
 
-class Footing(Struct, frozen=True):
+class ScopeSnapshot(Struct, frozen=True):
     """What decides whether work may be queued in a scope: the intent, and the parent's standing there."""
 
     state: intents.State
-    parent: Standing | None
+    parent: RunAuthorization | None
     # The version asked for, unless that is the latest.
     past: Version | None
 
 
-class Intake(Struct, frozen=True):
-    footing: Footing
+class SubmitSnapshot(Struct, frozen=True):
+    in_scope: ScopeSnapshot
     # For each task of the batch, what is there already under its id.
     existing: list[tuple[Stored[Record] | None, Arguments]]
     # Every pot of the intent, and of each task above that has a budget.
-    purses: list[Purse]
+    balances: list[PotBalance]
 
 
 def submit(
-    keys: IntentKeys, ctx: RequestContext, request: Submit, found: Intake, now: int
+    keys: IntentKeys, ctx: RequestContext, request: Submit, found: SubmitSnapshot, now: int
 ) -> Plan[Submitted]:
     parent, terms = request.parent, _delegated(request.terms, request.parent)
-    head, refusal, guards = _judge(keys, ctx, request, request.scope, found.footing)
+    head, refusal, guards = _judge(keys, ctx, request, request.scope, found.in_scope)
     where, pot = history.Where(request.version, head.epoch, request.scope), pot_for(terms.speculative)
-    there = [_as_it_stands(stored, request.scope, found.footing, now) for stored, _ in found.existing]
+    there = [_as_it_stands(stored, request.scope, found.in_scope, now) for stored, _ in found.existing]
     fresh = [
         (id, call)
         for (id, call), task, (_, arguments) in zip(request.tasks, there, found.existing, strict=True)
@@ -60,7 +60,7 @@ def submit(
     ]
     # The parent's own pot too, or a parent with nothing left could go on through a speculative child.
     pots = {pot, pot_for(parent.mandate.speculative) if parent else pot}
-    if fresh and (refusal := refusal or budget_rules.shortfall([p for p in found.purses if p.pot in pots])):
+    if fresh and (refusal := refusal or budget_rules.shortfall([p for p in found.balances if p.pot in pots])):
         event = history.append(
             keys, ctx, now, EventKind.REFUSED, where, tasks=len(fresh), **refusal.details()
         )
@@ -68,14 +68,14 @@ def submit(
 
     above = parent.mandate.accounts if parent else ()
     blank = Record("", "", request.version, request.scope, terms, _name(parent), above)
-    needs = (found.footing.past or head.current).needs
+    needs = (found.in_scope.past or head.current).needs
     blank = replace(blank, due=now + timestamps.from_seconds(request.delay), needs=needs)
     txn = Txn(
         [*guards, *(guard for each in pots for guard in budgets.affords(keys, above, each))],
         fences.use(keys, request.scope),
     )
     if fresh and request.budget:
-        _require_within_means(request, above, found.purses)
+        _require_within_means(request, above, found.balances)
     made = {}
     for id, call in fresh:
         made[id] = replace(blank, id=id, name=call.name, accounts=(*above, id) if request.budget else above)
@@ -105,25 +105,25 @@ def adopt(
     keys: IntentKeys,
     ctx: RequestContext,
     request: Adopt,
-    found: tuple[Footing, Prospect, Arguments],
+    found: tuple[ScopeSnapshot, TaskSnapshot, Arguments],
     now: int,
 ) -> Plan[Submitted]:
-    footing, prospect, arguments = found
-    task, parent = prospect.task, request.parent
+    in_scope, snapshot, arguments = found
+    task, parent = snapshot.task, request.parent
     if parent:
         parent.check(task.scope)
-    head, refusal, guards = _judge(keys, ctx, request, task.scope, footing)
+    head, refusal, guards = _judge(keys, ctx, request, task.scope, in_scope)
     if refusal:
         return Plan(Submitted(refusal=refusal))
-    if prospect.fate is None or (prospect.fate is StopKind.SUPERSEDED and task.terms.restart):
-        return Plan(Submitted(task_views.current(keys.id, prospect, arguments, now)))
-    if prospect.fate is StopKind.CANCELLED or task.state is TaskState.FAILED:
+    if snapshot.fate is None or (snapshot.fate is StopKind.SUPERSEDED and task.terms.restart):
+        return Plan(Submitted(task_views.current(keys.id, snapshot, arguments, now)))
+    if snapshot.fate is StopKind.CANCELLED or task.state is TaskState.FAILED:
         how = "failed" if task.state is TaskState.FAILED else "was stopped for good"
         raise Conflict(
             f"task {task.id!r} {how}, so it cannot be adopted; queue a new one", head.current.version
         )
 
-    version = footing.past or head.current
+    version = in_scope.past or head.current
     adopted = (
         replace(task, version=request.version) if task.state is TaskState.SUCCEEDED else task.under(version)
     )
@@ -139,7 +139,7 @@ def adopt(
     if not adopted.run and task.state is not TaskState.SUCCEEDED:
         adopted = task_lifecycle.renewed(adopted, version, now)
 
-    txn = records.save(keys, prospect.stored, adopted)
+    txn = records.save(keys, snapshot.stored, adopted)
     txn.require(*guards)
     where = history.Where(request.version, head.epoch, task.scope)
     details: dict[str, Any] = {"task": task.id, "was_version": task.version, "parent": adopted.parent}
@@ -148,15 +148,15 @@ def adopt(
 
 
 def _judge(
-    keys: IntentKeys, ctx: RequestContext, request: Submit | Adopt, scope: str, footing: Footing
+    keys: IntentKeys, ctx: RequestContext, request: Submit | Adopt, scope: str, in_scope: ScopeSnapshot
 ) -> tuple[intents.Head, Decision | None, list[Guard]]:
-    state, actor = footing.state, ctx.principal.actor
+    state, actor = in_scope.state, ctx.principal.actor
     if (head := state.head) is None:
         raise intents.missing(keys)
     run_rules.require_made(keys, head, request.version)
-    if request.parent and footing.parent:
-        guards = runs.in_good_standing(keys, actor, request.parent, scope)
-        return head, run_rules.judge(actor, request.parent, footing.parent), guards
+    if request.parent and in_scope.parent:
+        guards = runs.still_authorized(keys, actor, request.parent, scope)
+        return head, run_rules.judge(actor, request.parent, in_scope.parent), guards
     # An owner may queue work during a pause. It waits there.
     path = [replace(f, hold=None) if f.hold and f.hold.kind in SUSPENSIONS else f for f in state.fences]
     guards = [intents.unchanged(keys, head), intents.in_time(keys)]
@@ -164,12 +164,14 @@ def _judge(
     return head, run_rules.closed(request.version, head.epoch, path), guards
 
 
-def _as_it_stands(stored: Stored[Record] | None, scope: str, footing: Footing, now: int) -> Record | None:
+def _as_it_stands(
+    stored: Stored[Record] | None, scope: str, in_scope: ScopeSnapshot, now: int
+) -> Record | None:
     """A root that a supersede has started again may not have been rewritten yet."""
-    if stored is None or stored.record.scope != scope or footing.state.head is None:
+    if stored is None or stored.record.scope != scope or in_scope.state.head is None:
         return stored.record if stored else None
     return task_lifecycle.settled(
-        Prospect(stored, footing.state.fences, footing.state.head.current), stored.record, now
+        TaskSnapshot(stored, in_scope.state.fences, in_scope.state.head.current), stored.record, now
     )
 
 
@@ -207,11 +209,11 @@ def _narrowed(terms: Terms, parent: Authority) -> Terms:
     return replace(terms, effects=effects, ceiling=ceiling, speculative=speculative, restart=False)
 
 
-def _require_within_means(request: Submit, above: Sequence[str], purses: Sequence[Purse]) -> None:
+def _require_within_means(request: Submit, above: Sequence[str], balances: Sequence[PotBalance]) -> None:
     if len(above) >= limits.TASK_DEPTH:
         raise Invalid(f"budgets can be nested {limits.TASK_DEPTH} deep")
     for pot, amount in request.budget.items():
-        within = [purse for purse in purses if purse.pot is pot]
+        within = [balance for balance in balances if balance.pot is pot]
         if amount and (short := budget_rules.shortfall(within, budgets.scaled(amount))):
             raise Forbidden(f"a task cannot be given {amount:g}: {short.message}")
 

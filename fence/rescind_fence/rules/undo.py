@@ -11,11 +11,10 @@ from rescind_fence.model.operations import EffectSpec, Evidence, Reversibility, 
 from rescind_fence.model.runs import Authority, Mandate
 from rescind_fence.model.tokens import UNDO
 from rescind_fence.model.undo import Remedy, Undo, UndoEntry
-from rescind_fence.records import artifacts, history, ledger, operations, ownership
-from rescind_fence.records import cleanups as errands
-from rescind_fence.records.cleanups import Errand, Progress
+from rescind_fence.records import artifacts, cleanups, history, ledger, operations, ownership
+from rescind_fence.records.cleanups import CleanupJob, Progress
 from rescind_fence.records.ledger import Record
-from rescind_fence.rules.evidence import Amendment, Exhibit
+from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
@@ -23,56 +22,60 @@ from rescind_fence.transactions.txn import Plan, Txn
 from rescind_fence.transactions.values import Boxed
 
 
-class Deed(NamedTuple):
+class UndoCandidate(NamedTuple):
     """An operation, with whatever has been done about undoing it."""
 
     # Where its admission is in the history.
     sequence: int
     stored: Stored[Record]
-    errand: Stored[Errand] | None
+    cleanup: Stored[CleanupJob] | None
     compensation: Stored[Record] | None
     arguments: Boxed
     # A connected process has its compensation.
     performable: bool
 
     @property
-    def asked(self) -> Errand | None:
+    def asked(self) -> CleanupJob | None:
         """An errand for an attempt that never landed says nothing of a later one."""
-        return self.errand.record if self.errand and self.stored.record.undoing else None
+        return self.cleanup.record if self.cleanup and self.stored.record.undoing else None
 
 
 def key_for(key: str) -> str:
     return f"undo:{key[:150]}:{limits.digest(key)}"
 
 
-def assess(deed: Deed, request: Undo) -> UndoEntry:
-    record = deed.stored.record
-    remedy, detail = _remedy(deed, request)
-    effect, by = record.deciding.effect, deed.asked.key if deed.asked else None
+def assess(candidate: UndoCandidate, request: Undo) -> UndoEntry:
+    record = candidate.stored.record
+    remedy, detail = _remedy(candidate, request)
+    effect, by = record.deciding.effect, candidate.asked.key if candidate.asked else None
     return UndoEntry(record.key, effect.name, effect.target, remedy, by, detail, record.deciding.failed)
 
 
 def undo(
-    keys: IntentKeys, ctx: RequestContext, request: Undo, deeds: list[Deed], now: int
+    keys: IntentKeys, ctx: RequestContext, request: Undo, candidates: list[UndoCandidate], now: int
 ) -> tuple[list[UndoEntry], Txn]:
     entries, txn = [], Txn()
-    for deed in deeds:
-        entry, record = assess(deed, request), deed.stored.record
-        unknown = deed.compensation is not None and bool(deed.compensation.record.unresolved())
+    for candidate in candidates:
+        entry, record = assess(candidate, request), candidate.stored.record
+        unknown = candidate.compensation is not None and bool(candidate.compensation.record.unresolved())
         # One that may yet land keeps its place in the line, or what came before it would be undone first.
-        might = entry.remedy is Remedy.UNSETTLED and not deed.asked and _bar(deed, request) is None
+        might = (
+            entry.remedy is Remedy.UNSETTLED and not candidate.asked and _obstacle(candidate, request) is None
+        )
         again = entry.remedy is Remedy.FAILED and not unknown
         if not request.dry_run and (entry.remedy is Remedy.OFFERED or might or again):
-            errand = _errand(keys, ctx, deed)
-            txn.include(errands.save(keys, deed.errand, errand))
-            txn.include(operations.save(keys, deed.stored, replace(record, undoing=True)))
-            asked: dict[str, Any] = {"key": record.key, "by": errand.key}
+            cleanup = _cleanup_job(keys, ctx, candidate)
+            txn.include(cleanups.save(keys, candidate.cleanup, cleanup))
+            txn.include(operations.save(keys, candidate.stored, replace(record, undoing=True)))
+            asked: dict[str, Any] = {"key": record.key, "by": cleanup.key}
             txn.write(
                 history.append(
                     keys, ctx, now, EventKind.UNDO_REQUESTED, record.deciding, request.reason, **asked
                 )
             )
-            entry = replace(entry, remedy=entry.remedy if might else Remedy.PENDING, by=errand.key, detail="")
+            entry = replace(
+                entry, remedy=entry.remedy if might else Remedy.PENDING, by=cleanup.key, detail=""
+            )
         entries.append(entry)
     if txn.writes:
         txn.write(*artifacts.undoing(keys))
@@ -80,14 +83,16 @@ def undo(
     return entries, txn
 
 
-def undone(keys: IntentKeys, ctx: RequestContext, by: Record, exhibit: Exhibit, now: int) -> Plan[None]:
+def undone(
+    keys: IntentKeys, ctx: RequestContext, by: Record, snapshot: OperationSnapshot, now: int
+) -> Plan[None]:
     """Its compensation has committed."""
-    if exhibit.stored is None:
+    if snapshot.stored is None:
         return Plan(None)
-    case = Amendment(keys, ctx, exhibit, exhibit.stored.record.deciding, now)
-    if not case.compensate(by.deciding.evidence, f"by {by.key}"):
+    update = AttemptUpdate(keys, ctx, snapshot, snapshot.stored.record.deciding, now)
+    if not update.compensate(by.deciding.evidence, f"by {by.key}"):
         return Plan(None)
-    return case.plan(None, EventKind.UNDONE, by=by.key)
+    return update.plan(None, EventKind.UNDONE, by=by.key)
 
 
 def verdict(original: Stored[Record] | None) -> Progress | None:
@@ -99,8 +104,8 @@ def verdict(original: Stored[Record] | None) -> Progress | None:
     return None if original.record.unresolved() else Progress.DONE
 
 
-def _remedy(deed: Deed, request: Undo) -> tuple[Remedy, str]:
-    attempt = deed.stored.record.deciding
+def _remedy(candidate: UndoCandidate, request: Undo) -> tuple[Remedy, str]:
+    attempt = candidate.stored.record.deciding
     if attempt.state is State.COMPENSATED:
         reversible = attempt.effect.reversibility is Reversibility.REVERSIBLE
         how = "on a person's word" if attempt.evidence is Evidence.ATTESTED else ""
@@ -108,50 +113,54 @@ def _remedy(deed: Deed, request: Undo) -> tuple[Remedy, str]:
     if attempt.failed:
         return Remedy.BY_HAND, "it failed, and whether it changed anything first is not known"
     if attempt.state not in (State.COMMITTED, State.PARTIAL):
-        then = "; it is undone if it turns out to have landed, and earlier ones wait" if deed.asked else ""
+        then = (
+            "; it is undone if it turns out to have landed, and earlier ones wait" if candidate.asked else ""
+        )
         return Remedy.UNSETTLED, f"it is {attempt.state}{then}"
-    if deed.stored.record.duplicated:
+    if candidate.stored.record.duplicated:
         return Remedy.BY_HAND, "it committed more than once"
-    if deed.asked and (found := _progress(deed, deed.asked)):
+    if candidate.asked and (found := _progress(candidate, candidate.asked)):
         return found
-    return _bar(deed, request) or (Remedy.OFFERED, "")
+    return _obstacle(candidate, request) or (Remedy.OFFERED, "")
 
 
-def _bar(deed: Deed, request: Undo) -> tuple[Remedy, str] | None:
-    record, effect = deed.stored.record, deed.stored.record.deciding.effect
+def _obstacle(candidate: UndoCandidate, request: Undo) -> tuple[Remedy, str] | None:
+    record, effect = candidate.stored.record, candidate.stored.record.deciding.effect
     if effect.reversibility is Reversibility.IRREVERSIBLE:
         return Remedy.BEYOND_RECALL, "its effect is irreversible"
-    if not (effect.compensable or deed.performable) or deed.arguments is None:
+    if not (effect.compensable or candidate.performable) or candidate.arguments is None:
         return Remedy.BY_HAND, "its effect has no `compensate`"
     if record.deciding.chosen_idempotency_key and record.key not in (request.keys or ()):
         return Remedy.BY_HAND, "its idempotency key may be another intent's too; name its key to undo it"
     return None
 
 
-def _progress(deed: Deed, errand: Errand) -> tuple[Remedy, str] | None:
+def _progress(candidate: UndoCandidate, cleanup: CleanupJob) -> tuple[Remedy, str] | None:
     """None if it was given up as needless, and the operation has landed since."""
-    last = deed.compensation.record.deciding if deed.compensation else None
+    last = candidate.compensation.record.deciding if candidate.compensation else None
     if last and last.state is State.COMMITTED:
-        return Remedy.PENDING, f"{errand.key!r} has committed"
-    latest = errand.refusal or (f"{errand.key!r} is {last.state}" if last else "")
-    if errand.progress in (Progress.FAILED, Progress.DONE):
-        return (Remedy.FAILED, latest) if errand.progress is Progress.FAILED else None
-    if errand.progress is Progress.REGISTERED:
+        return Remedy.PENDING, f"{cleanup.key!r} has committed"
+    latest = cleanup.refusal or (f"{cleanup.key!r} is {last.state}" if last else "")
+    if cleanup.progress in (Progress.FAILED, Progress.DONE):
+        return (Remedy.FAILED, latest) if cleanup.progress is Progress.FAILED else None
+    if cleanup.progress is Progress.REGISTERED:
         return Remedy.PENDING, "waiting for its turn"
-    effect = deed.stored.record.deciding.effect.name
+    effect = candidate.stored.record.deciding.effect.name
     return (
         Remedy.PENDING,
         latest or f"waiting for a connected process that has the compensation of {effect!r}",
     )
 
 
-def _errand(keys: IntentKeys, ctx: RequestContext, deed: Deed) -> Errand:
-    record, arguments = deed.stored.record, deed.arguments[0] if deed.arguments else {}
+def _cleanup_job(keys: IntentKeys, ctx: RequestContext, candidate: UndoCandidate) -> CleanupJob:
+    record, arguments = candidate.stored.record, candidate.arguments[0] if candidate.arguments else {}
     attempt, nobody = record.deciding, limits.digest(record.key, ctx.request)
     effect = EffectSpec(attempt.effect.name + UNDO, attempt.effect.target)
     where = attempt.version, attempt.epoch, attempt.scope
     mandate = Mandate(cleanup=True, undoes=record.key)
     authority = Authority(keys.id, nobody, *where, Level.PRIVILEGED, nobody, nobody, mandate=mandate)
     fingerprint = ledger.call_fingerprint(effect, arguments)
-    forgiven = len(deed.compensation.record.attempts) if deed.compensation else 0
-    return Errand(key_for(record.key), authority, effect, fingerprint, deed.sequence, forgiven=forgiven)
+    forgiven = len(candidate.compensation.record.attempts) if candidate.compensation else 0
+    return CleanupJob(
+        key_for(record.key), authority, effect, fingerprint, candidate.sequence, forgiven=forgiven
+    )

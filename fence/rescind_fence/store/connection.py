@@ -21,8 +21,8 @@ from rescind_fence.errors import Unavailable
 from rescind_fence.store import script
 from rescind_fence.store.fair_queue import FairQueue
 from rescind_fence.store.quorum import Quorum
-from rescind_fence.store.replication import Replication, Watch
-from rescind_fence.store.script import Order, Result, Terms
+from rescind_fence.store.replication import Replication, ReplicationMonitor
+from rescind_fence.store.script import CallOptions, Command, Result
 from rescind_fence.store.topology import Topology
 from rescind_fence.transactions.keys import PartitionKeys
 from rescind_fence.waits import until_set
@@ -36,21 +36,21 @@ _FULL = "Redis is at its memory limit, so it takes stops and reports but no new 
 REPLACED = "another Redis has replaced the one that this replica of the control plane reaches"
 
 
-class Waiting(NamedTuple):
+class QueuedCommand(NamedTuple):
     partition: PartitionKeys
     essential: bool
-    order: Order
+    command: Command
     result: asyncio.Future[Result]
     # This many replicas must confirm it, even if fewer are enough for the rest of its round.
     confirmations: int = 0
 
 
 # What goes into one call of the script.
-_Call = dict[PartitionKeys, list[Waiting]]
+_Call = dict[PartitionKeys, list[QueuedCommand]]
 
 
 @dataclass
-class Knowledge:
+class SharedState:
     """What a process's channels share."""
 
     # Whether changes of primary are noticed and transactions logged, which takes a journal.
@@ -74,21 +74,21 @@ class Knowledge:
 
 
 class RedisConnection:
-    def __init__(self, topology: Topology, key: str, knowledge: Knowledge) -> None:
+    def __init__(self, topology: Topology, key: str, shared: SharedState) -> None:
         """It follows whichever node is the primary for `key`."""
-        self._topology, self._key, self._known = topology, key, knowledge
+        self._topology, self._key, self._known = topology, key, shared
         self._connection: AbstractConnection | None = None
         self._quorum = Quorum(under_sentinel=topology.kind == "sentinel")
         self._silent, self._connected_at = False, 0.0
-        self._waiting = FairQueue[Waiting]()
+        self._waiting = FairQueue[QueuedCommand]()
         self._wake = asyncio.Event()
 
-    def enqueue(self, waiting: Waiting) -> None:
+    def enqueue(self, waiting: QueuedCommand) -> None:
         if self._silent:
             _fail([waiting], "Redis did not answer: its node has fallen silent", result_unknown=False)
             return
-        order = waiting.order
-        self._waiting.add(waiting, 1 + len(order.reads) + len(order.guards) + len(order.writes))
+        command = waiting.command
+        self._waiting.add(waiting, 1 + len(command.reads) + len(command.guards) + len(command.writes))
         self._wake.set()
 
     async def run(self) -> None:
@@ -111,7 +111,7 @@ class RedisConnection:
         self._wake.clear()
         await until_set(self._wake, _GIVE_WAY_SECONDS)
 
-    async def _flush(self, batch: list[Waiting]) -> None:
+    async def _flush(self, batch: list[QueuedCommand]) -> None:
         # Essential work has a call of its own, which Redis runs even when it is full.
         calls: dict[bool, _Call] = defaultdict(lambda: defaultdict(list))
         for waiting in batch:
@@ -129,9 +129,9 @@ class RedisConnection:
             # Those still queued would each wait out the same fault in turn.
             _fail([*batch, *self._waiting.take_all()], f"Redis did not answer: {str(error) or 'timed out'}")
             if isinstance(error, TimeoutError) and self._topology.kind == "cluster":
-                await self._outwait()
+                await self._wait_for_node()
 
-    async def _outwait(self) -> None:
+    async def _wait_for_node(self) -> None:
         """Orders fail at once meanwhile, or whatever reads every partition would go at this one's pace."""
         self._silent = True
         while self._silent:
@@ -150,8 +150,8 @@ class RedisConnection:
         for source in script.SOURCES.values():
             await connection.send_command("SCRIPT", "LOAD", source)
             await connection.read_response()
-        self._watch = Watch(connection)
-        self._see(await self._watch.ask())
+        self._monitor = ReplicationMonitor(connection)
+        self._see(await self._monitor.ask())
         return connection
 
     async def _disconnect(self) -> None:
@@ -161,16 +161,16 @@ class RedisConnection:
 
     async def _exchange(self, connection: AbstractConnection, calls: dict[bool, _Call]) -> None:
         known, before, wanted = self._known, self._primary, self._wanted()
-        terms = (wanted > 0, before.identity, before.replication_id)
-        commands = [
-            script.call(Terms(known.watched, essential, *terms), _orders(call), known.seen)
+        options = (wanted > 0, before.identity, before.replication_id)
+        packed = [
+            script.call(CallOptions(known.watched, essential, *options), _commands(call), known.seen)
             for essential, call in calls.items()
         ]
-        commands += [script.pack("WAIT", wanted, _CONFIRM_MILLISECONDS)] if wanted else []
-        await connection.send_packed_command(b"".join([*commands, self._watch.question]))
-        answered, astray = await self._read_replies(connection, calls)
+        packed += [script.pack("WAIT", wanted, _CONFIRM_MILLISECONDS)] if wanted else []
+        await connection.send_packed_command(b"".join([*packed, self._monitor.question]))
+        answered, reconnect = await self._read_replies(connection, calls)
         confirmed = await connection.read_response() if wanted else 0
-        self._see(await self._watch.answer())
+        self._see(await self._monitor.answer())
         if self._primary.identity != before.identity:
             raise RedisError("its primary changed meanwhile")
         confirmed = await self._confirm(connection, confirmed, wanted)
@@ -181,21 +181,23 @@ class RedisConnection:
                 short = [waiting for waiting in _everything(call) if waiting.confirmations > confirmed]
                 _fail(short, f"{confirmed} of Redis's {most} replicas confirmed")
             # Its name may lead to the new primary by now.
-            astray |= self._deliver(call, reply) and time.monotonic() > self._connected_at + _LOOK_UP_SECONDS
-        if astray:
+            reconnect |= (
+                self._deliver(call, reply) and time.monotonic() > self._connected_at + _LOOK_UP_SECONDS
+            )
+        if reconnect:
             await self._disconnect()
 
     async def _read_replies(
         self, connection: AbstractConnection, calls: dict[bool, _Call]
     ) -> tuple[list[tuple[_Call, script.Reply]], bool]:
         """Also says whether to connect again."""
-        answered, astray = [], False
+        answered, reconnect = [], False
         for call in calls.values():
             try:
                 answered.append((call, reply := script.decode(await connection.read_response())))
             except NoScriptError:
                 # The script did not run, so sending it again cannot apply anything twice.
-                astray = True
+                reconnect = True
                 for waiting in _everything(call):
                     self.enqueue(waiting)
             except (MovedError, ReadOnlyError):
@@ -204,11 +206,11 @@ class RedisConnection:
                 _fail(_everything(call), _FULL, result_unknown=False)
             except ResponseError as error:
                 # A node that is cut off from its Cluster refuses for ever, so the primary is looked up again.
-                astray = True
+                reconnect = True
                 _fail(_everything(call), f"Redis refused: {error}")
             else:
                 self._known.clock_offset = reply.now - time.monotonic() * 1000
-        return answered, astray
+        return answered, reconnect
 
     def _see(self, primary: Replication) -> None:
         self._primary = primary
@@ -226,7 +228,8 @@ class RedisConnection:
             if self._primary.identity in known.replaced.get(partition.number, ()):
                 replaced = True
                 _fail(
-                    [waiting for waiting in batch if position and waiting.order.when == "verified"], REPLACED
+                    [waiting for waiting in batch if position and waiting.command.when == "verified"],
+                    REPLACED,
                 )
             else:
                 known.seen[partition.number] = max(known.seen.get(partition.number, 0), position)
@@ -256,15 +259,15 @@ class RedisConnection:
         return int(await connection.read_response())
 
 
-def _orders(call: _Call) -> dict[PartitionKeys, list[Order]]:
-    return {partition: [waiting.order for waiting in batch] for partition, batch in call.items()}
+def _commands(call: _Call) -> dict[PartitionKeys, list[Command]]:
+    return {partition: [waiting.command for waiting in batch] for partition, batch in call.items()}
 
 
-def _everything(call: _Call) -> list[Waiting]:
+def _everything(call: _Call) -> list[QueuedCommand]:
     return [waiting for batch in call.values() for waiting in batch]
 
 
-def _fail(batch: list[Waiting], why: str, *, result_unknown: bool = True) -> None:
+def _fail(batch: list[QueuedCommand], why: str, *, result_unknown: bool = True) -> None:
     for waiting in batch:
         if not waiting.result.done():
             waiting.result.set_exception(Unavailable(why, result_unknown))

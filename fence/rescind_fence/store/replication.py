@@ -25,7 +25,7 @@ class Replication(NamedTuple):
     answering: int
 
 
-class Watch:
+class ReplicationMonitor:
     """Asks after each round of one connection."""
 
     def __init__(self, connection: AbstractConnection) -> None:

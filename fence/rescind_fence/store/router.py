@@ -4,8 +4,8 @@ import asyncio
 import contextvars
 import time
 
-from rescind_fence.store.connection import Knowledge, RedisConnection, Waiting
-from rescind_fence.store.script import Order, Result
+from rescind_fence.store.connection import QueuedCommand, RedisConnection, SharedState
+from rescind_fence.store.script import Command, Result
 from rescind_fence.store.topology import Topology
 from rescind_fence.transactions.keys import PartitionKeys
 
@@ -14,8 +14,8 @@ class RedisRouter:
     def __init__(self, url: str, *, watched: bool, replicas: int | None) -> None:
         self.topology = Topology(url)
         # Where something promotes replicas, a primary that has none for the moment cannot vouch for a write.
-        self.known = Knowledge(watched, replicas, fewest=int(self.topology.kind != "alone"))
-        self._channels: dict[int, RedisConnection] = {}
+        self.known = SharedState(watched, replicas, fewest=int(self.topology.kind != "alone"))
+        self._connections: dict[int, RedisConnection] = {}
         self._running: list[asyncio.Task[None]] = []
 
     def now(self) -> int:
@@ -23,18 +23,18 @@ class RedisRouter:
         return int(self.known.clock_offset + time.monotonic() * 1000)
 
     def send(
-        self, partition: PartitionKeys, order: Order, *, essential: bool, confirmations: int = 0
+        self, partition: PartitionKeys, command: Command, *, essential: bool, confirmations: int = 0
     ) -> asyncio.Future[Result]:
         """Cancelling the future withdraws an order that has not left yet. One that has may still apply."""
         number = partition.number if self.topology.kind == "cluster" else 0
-        if (channel := self._channels.get(number)) is None:
-            channel = self._channels[number] = RedisConnection(
+        if (connection := self._connections.get(number)) is None:
+            connection = self._connections[number] = RedisConnection(
                 self.topology, partition.continuity, self.known
             )
             # In a context of its own, or it would keep that of whichever request came first.
-            self._running.append(asyncio.create_task(channel.run(), context=contextvars.Context()))
+            self._running.append(asyncio.create_task(connection.run(), context=contextvars.Context()))
         result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        channel.enqueue(Waiting(partition, essential, order, result, confirmations))
+        connection.enqueue(QueuedCommand(partition, essential, command, result, confirmations))
         return result
 
     async def close(self) -> None:

@@ -26,7 +26,7 @@ _DIGESTS = {
 _NAME_MORE_KEYS = frozenset({Append, Join, Move, Retime})
 
 
-class Order(NamedTuple):
+class Command(NamedTuple):
     deadline: int
     reads: Sequence[Read]
     guards: Sequence[Guard]
@@ -35,7 +35,7 @@ class Order(NamedTuple):
     when: When = "verified"
 
 
-class Terms(NamedTuple):
+class CallOptions(NamedTuple):
     watched: bool
     essential: bool
     # Whether a wait for replicas follows.
@@ -56,19 +56,21 @@ _decode = msgspec.msgpack.Decoder(Reply).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def call(terms: Terms, orders: Mapping[PartitionKeys, Sequence[Order]], seen: Mapping[int, int]) -> bytes:
+def call(
+    options: CallOptions, commands: Mapping[PartitionKeys, Sequence[Command]], seen: Mapping[int, int]
+) -> bytes:
     """The command, ready for the socket."""
-    batches = [(p.continuity, p.log, seen.get(p.number, 0), batch) for p, batch in orders.items()]
+    batches = [(p.continuity, p.log, seen.get(p.number, 0), batch) for p, batch in commands.items()]
     steps: list[Any] = []
-    for batch in orders.values():
-        for order in batch:
-            steps += (*order.reads, *order.guards, *order.writes)
+    for batch in commands.values():
+        for command in batch:
+            steps += (*command.reads, *command.guards, *command.writes)
     keys = {step.key for step in steps}
     for step in [step for step in steps if type(step) in _NAME_MORE_KEYS and step.table]:
         keys.update((step.table, getattr(step, "outbox", step.key)))
-    for partition in orders:
+    for partition in commands:
         keys.update((partition.continuity, partition.log))
-    return pack("EVALSHA", _DIGESTS[terms.essential], len(keys), *keys, _encode((*terms, batches)))
+    return pack("EVALSHA", _DIGESTS[options.essential], len(keys), *keys, _encode((*options, batches)))
 
 
 def decode(packed: bytes) -> Reply:

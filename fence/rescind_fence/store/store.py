@@ -24,7 +24,7 @@ from rescind_fence.errors import (
 )
 from rescind_fence.store.contention import Contender, Contention
 from rescind_fence.store.router import RedisRouter
-from rescind_fence.store.script import Order, When
+from rescind_fence.store.script import Command, When
 from rescind_fence.transactions import codec, keys, positions, tombstones
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
@@ -34,7 +34,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 DEFAULT_PARTITIONS = 16
-_EXPECTED = 4096
+_CACHE_SIZE = 4096
 # How long a change with no deadline waits for its turn.
 _TURN_SECONDS = 5
 _SEE = ", since Redis may have lost data; `rescind recover` shows an admin how that stands"
@@ -70,26 +70,26 @@ class _NotText(Unavailable, codec.Unreadable):
 
 
 class Store:
-    def __init__(self, link: RedisRouter) -> None:
-        self.link = link
-        self.now = link.now
+    def __init__(self, router: RedisRouter) -> None:
+        self.router = router
+        self.now = router.now
         self.home = PartitionKeys(keys.HOME)
         self.partitions: list[PartitionKeys] = []
         self.intent = functools.lru_cache(maxsize=16384)(self._intent)
         # Told of each transaction that this process applies. For speed alone: the outbox and the
         # reconciler's queues hold the same news durably.
         self.listeners: list[Listener] = []
-        self._expected: OrderedDict[Hashable, object] = OrderedDict()
+        self._cache: OrderedDict[Hashable, object] = OrderedDict()
         self._generations: dict[int, int] = {}
         self._contention = Contention()
         # Makes a change, and answers once the journal has it too.
-        self.witness: Callable[[RequestContext, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = (
-            None
-        )
+        self.with_journal: (
+            Callable[[RequestContext, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None
+        ) = None
         # Lets work go on, or gives a receipt, just if no other primary can be at work.
-        self.vouch: Callable[[RequestContext, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = (
-            None
-        )
+        self.as_sole_primary: (
+            Callable[[RequestContext, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None
+        ) = None
         self.on_logged: Callable[[PartitionKeys], None] = lambda partition: None
         self.on_unverified: Callable[[PartitionKeys], None] = lambda partition: None
 
@@ -102,24 +102,24 @@ class Store:
         """How many to ask of each partition, to find about the first so many of them all."""
         return min(wanted, max(4 * wanted // len(self.partitions), 4))
 
-    def expect(self, name: Hashable, state: object) -> None:
+    def cache(self, name: Hashable, state: object) -> None:
         """Keep a state for a later `guess`. Only the newest are kept, and a stale one costs a round trip."""
-        self._expected[name] = state
-        if len(self._expected) > _EXPECTED:
-            self._expected.popitem(last=False)
+        self._cache[name] = state
+        if len(self._cache) > _CACHE_SIZE:
+            self._cache.popitem(last=False)
 
-    def expected(self, name: Hashable) -> Any:
-        return self._expected.pop(name, None)
+    def take_cached(self, name: Hashable) -> Any:
+        return self._cache.pop(name, None)
 
-    def still_expected(self, name: Hashable) -> Any:
-        """Like `expected`, for a guess that serves many times."""
-        if (state := self.expected(name)) is not None:
-            self.expect(name, state)
+    def cached(self, name: Hashable) -> Any:
+        """Like `take_cached`, for a guess that serves many times."""
+        if (state := self.take_cached(name)) is not None:
+            self.cache(name, state)
         return state
 
     async def read(self, partition: PartitionKeys, query: Query[T], when: When = "verified") -> T:
         query = tombstones.checked(partition, query)
-        found = await self._send(partition, Order(0, query.reads, (), (), when=when), essential=True)
+        found = await self._send(partition, Command(0, query.reads, (), (), when=when), essential=True)
         assert found is not None  # With no guards there is nothing to refuse.
         return query.parse(found)
 
@@ -141,10 +141,10 @@ class Store:
     async def _apply(
         self, partition: PartitionKeys, txn: Txn, deadline: int, essential: bool, when: When = "verified"
     ) -> list[int] | None:
-        logged = bool(txn.writes) and not txn.fleeting
+        logged = bool(txn.writes) and not txn.unlogged
         guards = txn.guards + tombstones.absent(txn.writes) if logged else txn.guards
-        order = Order(deadline, (), guards, txn.writes, logged, when)
-        places = await self._send(partition, order, essential)
+        command = Command(deadline, (), guards, txn.writes, logged, when)
+        places = await self._send(partition, command, essential)
         if logged and places is not None:
             self.on_logged(partition)
         return places
@@ -212,9 +212,9 @@ class Store:
     async def _recall(self, partition: PartitionKeys, key: str, kind: Any) -> tuple[Any] | None:
         return await self.read(partition, optional(Get(key), lambda stored: (codec.parser(kind)(stored),)))
 
-    async def _send(self, partition: PartitionKeys, order: Order, essential: bool) -> list[Any] | None:
-        verdict, values = await self.link.send(partition, order, essential=essential)
-        self._note(partition, relied_on=order.when == "verified" and verdict != "unverified")
+    async def _send(self, partition: PartitionKeys, command: Command, essential: bool) -> list[Any] | None:
+        verdict, values = await self.router.send(partition, command, essential=essential)
+        self._note(partition, relied_on=command.when == "verified" and verdict != "unverified")
         # Without the reason, which may name another tenant's work.
         if verdict == "unverified":
             self.on_unverified(partition)
@@ -230,18 +230,18 @@ class Store:
         return values if verdict == "applied" else None
 
     def _note(self, partition: PartitionKeys, *, relied_on: bool) -> None:
-        position = self.link.known.seen.get(partition.number, 0)
+        position = self.router.known.seen.get(partition.number, 0)
         generation = positions.generation(position)
         if relied_on and (seen := touched.get()) is not None:
             seen[partition, generation] = position
         if self._generations.get(partition.number) != generation:
             # After a loss, a policy's number may have been given out again.
             self._generations[partition.number] = generation
-            self._expected.clear()
+            self._cache.clear()
 
     async def adopt_layout(self, partitions: int | None) -> None:
         proposed = Put(keys.LAYOUT, "layout", codec.dump(_Layout(partitions or DEFAULT_PARTITIONS)))
-        first = Txn([Equals(keys.LAYOUT, "layout", None)], [proposed], fleeting=True)
+        first = Txn([Equals(keys.LAYOUT, "layout", None)], [proposed], unlogged=True)
         await self.commit(self.home, first, when="either")
         count = await self.read(self.home, PARTITION_COUNT, "either")
         if count is None:
@@ -269,20 +269,20 @@ def _announcements(txn: Txn, places: list[int]) -> list[Announcement]:
 async def open_store(
     url: str, partitions: int | None = None, *, watched: bool = False, replicas: int | None = None
 ) -> AsyncIterator[Store]:
-    """Connect, fixing the number of partitions if this is the store's first use. See `Knowledge`."""
+    """Connect, fixing the number of partitions if this is the store's first use. See `SharedState`."""
     limits.between("the number of partitions", partitions, 1, 1024)
-    link = RedisRouter(url, watched=watched, replicas=replicas)
+    router = RedisRouter(url, watched=watched, replicas=replicas)
     try:
-        store = Store(link)
+        store = Store(router)
         try:
             await store.adopt_layout(partitions)
         except Unavailable as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 hint = "Check the URL's host name and its ssl_ca_certs"
                 raise Forbidden(f"Redis failed the TLS handshake ({error}). {hint}") from None
-            if link.known.refused_credentials:
+            if router.known.refused_credentials:
                 raise Forbidden("Redis refused the user and password in its URL") from None
             raise
         yield store
     finally:
-        await link.close()
+        await router.close()

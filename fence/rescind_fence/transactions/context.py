@@ -32,7 +32,7 @@ class RequestContext(Struct, frozen=True):
         lifetime = max(self.deadline - now, 0) + self.keep + _MARGIN
         return Keep(self.answer_key(partition), codec.dump(answer), lifetime)
 
-    def forestall(self, partition: PartitionKeys, request: str, answer: object) -> Keep:
+    def answer_in_advance(self, partition: PartitionKeys, request: str, answer: object) -> Keep:
         """Answer an abandoned request in advance, so that a copy still on its way does nothing."""
         lifetime = limits.REQUEST_SECONDS * 1000 + _MARGIN
         return Keep(self.answer_key(partition, request), codec.dump(answer), lifetime)

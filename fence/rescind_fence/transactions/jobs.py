@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from rescind_fence.transactions import index
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import Add, Hasten, Lower, Remove, Write
+from rescind_fence.transactions.txn import Add, BringForward, Lower, Remove, Write
 
 # A score is `rank * BAND + due time`, so one sorted set orders by consequence and then by time.
 BAND = 2**44
@@ -25,7 +25,7 @@ class Rank(IntEnum):
     """Among chores. Bulk has ranks of its own, so that nobody's single stop queues behind it."""
 
     PROMPT = 0
-    AFTERMATH = 1
+    FOLLOW_UP = 1
     # The sweep of one member of a group that was stopped.
     MEMBER = 2
     # Behind the sweeps that each of its steps gives rise to.
@@ -55,8 +55,8 @@ class Job(NamedTuple):
     def schedule(self, queue: str, due: int, rank: int = 0) -> Add:
         return Add(queue, self.member, rank * BAND + due)
 
-    def hasten(self, queue: str, due: int) -> Hasten:
-        return Hasten(queue, self.member, due)
+    def bring_forward(self, queue: str, due: int) -> BringForward:
+        return BringForward(queue, self.member, due)
 
     def finish(self, queue: str) -> Remove:
         return Remove(queue, self.member)
@@ -83,7 +83,7 @@ class Lane(NamedTuple):
         return self.tenant, self.target
 
     def queue(self, partition: PartitionKeys) -> str:
-        return partition.inquiries(*self)
+        return partition.checks(*self)
 
     def schedule(self, partition: PartitionKeys, job: Job, due: int, rank: int) -> list[Write]:
         return [job.schedule(self.queue(partition), due, rank), Lower(partition.lanes, self.member, due)]

@@ -20,7 +20,7 @@ def _part(name: str) -> str:
 
 
 class PartitionKeys:
-    __slots__ = ("_prefix", "chores", "continuity", "lanes", "leased", "log", "number", "outbox", "tenants")
+    __slots__ = ("_prefix", "continuity", "jobs", "lanes", "leased", "log", "number", "outbox", "tenants")
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -31,7 +31,7 @@ class PartitionKeys:
         # Transactions that the journal does not have yet.
         self.log = self.key("log")
         self.tenants = self.key("tenants")
-        self.chores = self.key("chores")
+        self.jobs = self.key("chores")
         # Which queues of inquiries have jobs, each scored no later than its earliest.
         self.lanes = self.key("lanes")
         # The live runs of each lease.
@@ -40,7 +40,7 @@ class PartitionKeys:
     def key(self, kind: str, *names: str) -> str:
         return ":".join([self._prefix, kind, *map(_part, names)])
 
-    def inquiries(self, tenant: str, target: str, effect: str) -> str:
+    def checks(self, tenant: str, target: str, effect: str) -> str:
         return self.key("inquiries", tenant, target, effect)
 
     def ready(self, tenant: str, task: str) -> str:
@@ -103,7 +103,7 @@ class IntentKeys:
         self.index = f"{prefix}:index"
         self.history = f"{prefix}:history"
 
-    def line(self, name: str) -> str:
+    def subqueue(self, name: str) -> str:
         return f"{self._prefix}:line:{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
     def mailbox(self, name: str) -> str:
@@ -152,7 +152,7 @@ def group_history(tenant: str, group: str) -> str:
     return _home.key("group-history", tenant, group)
 
 
-def charge(tenant: str, target: str) -> str:
+def target_lease(tenant: str, target: str) -> str:
     """Holds the id of the reconciler that may put questions to a target."""
     return _home.key("charge", tenant, target)
 

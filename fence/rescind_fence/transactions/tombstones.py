@@ -52,12 +52,12 @@ def place(keys: IntentKeys) -> tuple[str, str]:
     return keys.partition.tombstones(keys.tenant), keys.id
 
 
-def epitaph(keys: IntentKeys) -> Query[str | None]:
+def archive_notice(keys: IntentKeys) -> Query[str | None]:
     return optional(Get(*place(keys)), lambda stored: codec.parser(Marker)(stored).describe(keys.id))
 
 
 @contextmanager
-def heeding(keys: IntentKeys | None) -> Iterator[None]:
+def checking(keys: IntentKeys | None) -> Iterator[None]:
     """Within this, each read of the intent's partition raises `Archived` once the intent has been."""
     reset = _subject.set(keys)
     try:
@@ -69,7 +69,7 @@ def heeding(keys: IntentKeys | None) -> Iterator[None]:
 async def unless_archived(keys: IntentKeys, reading: Awaitable[T]) -> T | None:
     """For an intent that a listing named a moment ago."""
     try:
-        with heeding(keys):
+        with checking(keys):
             return await reading
     except Archived:
         return None
@@ -78,7 +78,7 @@ async def unless_archived(keys: IntentKeys, reading: Awaitable[T]) -> T | None:
 def checked(partition: PartitionKeys, query: Query[T]) -> Query[T]:
     if (keys := _subject.get()) is None or keys.partition is not partition:
         return query
-    last = epitaph(keys)
+    last = archive_notice(keys)
 
     def parse(found: Sequence[Any]) -> T:
         if words := last.parse(found[-1:]):

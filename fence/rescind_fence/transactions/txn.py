@@ -213,15 +213,15 @@ class Add(Write):
     score: int = 0
 
 
-class Hasten(Write):
+class BringForward(Write, tag="hasten"):
     """Lower a member's score, if it is there and higher."""
 
     member: str
     score: int
 
 
-class Stir(Write):
-    """Like `Hasten`, to `floor` plus the present time. It wakes nobody: the next poll finds it."""
+class MakeDue(Write, tag="stir"):
+    """Like `BringForward`, to `floor` plus the present time. It wakes nobody: the next poll finds it."""
 
     member: str
     floor: int
@@ -305,13 +305,13 @@ class Move(Write):
 class Txn:
     """Guards and writes within one partition. All of the writes are applied, or none."""
 
-    __slots__ = ("fleeting", "guards", "nudges", "readings", "writes")
+    __slots__ = ("guards", "nudges", "readings", "unlogged", "writes")
 
     def __init__(
-        self, guards: Sequence[Guard] = (), writes: Sequence[Write] = (), *, fleeting: bool = False
+        self, guards: Sequence[Guard] = (), writes: Sequence[Write] = (), *, unlogged: bool = False
     ) -> None:
         # It is not worth restoring, as a lease or a lock is not, and so is kept out of the journal.
-        self.fleeting = fleeting
+        self.unlogged = unlogged
         self.guards = list(guards)
         self.writes = list(writes)
         # Subjects on which someone may be waiting for this. They are not stored, since waiters also poll.

@@ -10,7 +10,7 @@ from rescind_fence.model.effect_checks import About, Case, Question, Reply
 from rescind_fence.model.operations import Unknown
 from rescind_fence.records import intents, ledger
 from rescind_fence.records import operations as records
-from rescind_fence.rules.evidence import Amendment, Exhibit
+from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import values
 from rescind_fence.transactions.context import system
@@ -23,11 +23,11 @@ from rescind_reconciler.pacing import Pacing
 Ask = Callable[[str, Question], Awaitable[Reply | None]]
 
 
-async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool | None:
+async def check_operation(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool | None:
     """Says whether the target gave an answer; None if it was not asked."""
     keys, key = store.intent(claim.job.tenant, claim.job.owner), claim.job.name
-    exhibit = await actions.exhibit(store, keys, key, records.next_look)
-    attempt = records.next_look(exhibit.stored.record) if exhibit.stored else None
+    snapshot = await actions.read_snapshot(store, keys, key, records.next_look)
+    attempt = records.next_look(snapshot.stored.record) if snapshot.stored else None
     if attempt is None or records.lane(keys, attempt).queue(keys.partition) != claim.queue:
         await store.commit(keys.partition, claim.done())
         return None
@@ -41,7 +41,7 @@ async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool 
         intents.revocation(keys, attempt.revoked_by),
     )
     arguments, handle, cause = await store.read(keys.partition, query)
-    unwanted = classify.unwanted(attempt, exhibit)
+    unwanted = classify.unwanted(attempt, snapshot)
     original, about = None, About(keys.id, key, attempt.effect.made_for)
     if attempt.undoes:
         original, _, about = await undo.original(store, keys, attempt.undoes)
@@ -79,12 +79,14 @@ async def inquire(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool 
     look, ctx = classify.Look(asked_at, reply), system(keys.tenant, cause.trace_id if cause else None)
 
     # The answer is about the attempt that was asked about, whatever has been admitted since.
-    def decide(fresh: Exhibit, now: int) -> Plan[None]:
+    def decide(fresh: OperationSnapshot, now: int) -> Plan[None]:
         if fresh.stored is None:
             return Plan(None)
         same = fresh.stored.record.attempts[case.attempt - 1]
-        return classify.conclude(Amendment(keys, ctx, fresh, same, now), look, pacing)
+        return classify.conclude(AttemptUpdate(keys, ctx, fresh, same, now), look, pacing)
 
-    load = partial(actions.exhibit, store, keys, key, lambda r: r.attempts[case.attempt - 1], attempt.scope)
+    load = partial(
+        actions.read_snapshot, store, keys, key, lambda r: r.attempts[case.attempt - 1], attempt.scope
+    )
     await store.transact(keys.partition, load, decide, ctx)
     return None if reply is None or reply.finding is None else not isinstance(reply.finding, Unknown)

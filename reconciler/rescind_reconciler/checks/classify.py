@@ -9,7 +9,7 @@ from rescind_fence.model.intents import Revocation
 from rescind_fence.model.operations import Absent, Evidence, Pending, State, Unknown
 from rescind_fence.records import fences
 from rescind_fence.records.ledger import Attempt
-from rescind_fence.rules.evidence import Amendment, Exhibit
+from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.rules.gate import REPORT_GRACE
 from rescind_fence.transactions.txn import Plan
 from rescind_reconciler.pacing import Pacing
@@ -24,47 +24,51 @@ class Look(Struct, frozen=True):
     reply: Reply | None
 
 
-def unwanted(attempt: Attempt, exhibit: Exhibit) -> bool:
+def unwanted(attempt: Attempt, snapshot: OperationSnapshot) -> bool:
     """Its version was cancelled or replaced. A pause alone is no reason to abort anything."""
-    return fences.stale(exhibit.fences, attempt.version) and not attempt.cleanup
+    return fences.stale(snapshot.fences, attempt.version) and not attempt.cleanup
 
 
-def flag(case: Amendment, cause: Revocation, pacing: Pacing) -> Plan[None]:
+def flag(update: AttemptUpdate, cause: Revocation, pacing: Pacing) -> Plan[None]:
     """Mark an attempt as a predecessor, and bring its examination forward."""
-    attempt = case.attempt
+    attempt = update.attempt
     if attempt.open:
-        grace = pacing.grace if unwanted(attempt, case.exhibit) else pacing.pause_grace
+        grace = pacing.grace if unwanted(attempt, update.snapshot) else pacing.pause_grace
         may_report = attempt.state is State.IN_FLIGHT and not attempt.pending
         due = timestamps.from_date(cause.at) + (grace if may_report else 0)
-        case.set(look_at=min(due, attempt.look_at or due), since=case.now)
-    case.set(revoked_by=attempt.revoked_by or cause.epoch, swept=cause.epoch)
-    plan = case.plan(None, None)
+        update.set(look_at=min(due, attempt.look_at or due), since=update.now)
+    update.set(revoked_by=attempt.revoked_by or cause.epoch, swept=cause.epoch)
+    plan = update.plan(None, None)
     assert plan.txn is not None
-    plan.txn.measure(measures.CLASSIFICATION.since(cause.at, case.now))
+    plan.txn.measure(measures.CLASSIFICATION.since(cause.at, update.now))
     return plan
 
 
-def conclude(case: Amendment, look: Look, pacing: Pacing) -> Plan[None]:
-    before = case.attempt
-    if before.state is State.IN_FLIGHT and not before.pending and case.now >= before.deadline + REPORT_GRACE:
-        case.advance(State.AMBIGUOUS, None, "its worker did not report in time")
-    obstacle = _weigh(case, look)
-    if case.attempt.open:
-        _keep_trying(case, look, obstacle, pacing)
-    elif case.attempt.state is State.NOT_FOUND:
-        _keep_watch(case, pacing)
-    after = case.attempt
+def conclude(update: AttemptUpdate, look: Look, pacing: Pacing) -> Plan[None]:
+    before = update.attempt
+    if (
+        before.state is State.IN_FLIGHT
+        and not before.pending
+        and update.now >= before.deadline + REPORT_GRACE
+    ):
+        update.advance(State.AMBIGUOUS, None, "its worker did not report in time")
+    obstacle = _apply_look(update, look)
+    if update.attempt.open:
+        _keep_trying(update, look, obstacle, pacing)
+    elif update.attempt.state is State.NOT_FOUND:
+        _keep_watch(update, pacing)
+    after = update.attempt
     news = (after.state, after.pending, after.aborted) != (before.state, before.pending, before.aborted)
-    return case.plan(None, EventKind.EXAMINED if news else None)
+    return update.plan(None, EventKind.EXAMINED if news else None)
 
 
-def _weigh(case: Amendment, look: Look) -> str:
+def _apply_look(update: AttemptUpdate, look: Look) -> str:
     """Apply what the look found. If it settled nothing, say what is being waited for."""
-    attempt, effect, reply = case.attempt, case.attempt.effect, look.reply
+    attempt, effect, reply = update.attempt, update.attempt.effect, look.reply
     if reply and reply.aborted:
-        case.set(aborted=True)
+        update.set(aborted=True)
     if reply is None or reply.finding is None:
-        if effect.checkable or _owes_abort(case):
+        if effect.checkable or _owes_abort(update):
             verb = "check" if effect.checkable else "abort"
             return f"a process that can {verb} the effect {effect.name!r} on the target {effect.target!r}"
         return (
@@ -79,20 +83,20 @@ def _weigh(case: Amendment, look: Look) -> str:
     evidence = Evidence.SEALED if reply.evidence is Evidence.SEALED else Evidence.PROBED
     if isinstance(finding, Absent) and evidence is Evidence.PROBED:
         if look.asked_at >= _settles_at(attempt):
-            case.advance(State.NOT_FOUND, evidence)
+            update.advance(State.NOT_FOUND, evidence)
         return "its timeout to pass, since it could still reach the target"
-    if not isinstance(finding, Absent) and _retried(case):
+    if not isinstance(finding, Absent) and _retried(update):
         return "its retry to end"
-    case.weigh(finding, evidence)
+    update.apply_finding(finding, evidence)
     if isinstance(finding, Pending):
-        case.set(since=case.now)
+        update.set(since=update.now)
     return "the target to finish"
 
 
-def _keep_trying(case: Amendment, look: Look, obstacle: str, pacing: Pacing) -> None:
-    attempt, now = case.attempt, case.now
-    since, wanted = attempt.since or now, not unwanted(attempt, case.exhibit)
-    hopeless = not (attempt.effect.checkable or _owes_abort(case) or (look.reply and look.reply.finding))
+def _keep_trying(update: AttemptUpdate, look: Look, obstacle: str, pacing: Pacing) -> None:
+    attempt, now = update.attempt, update.now
+    since, wanted = attempt.since or now, not unwanted(attempt, update.snapshot)
+    hopeless = not (attempt.effect.checkable or _owes_abort(update) or (look.reply and look.reply.finding))
     due: int | None = now + pacing.backoff(now - since)
     if attempt.state is State.IN_FLIGHT and not attempt.pending:
         # Its worker may yet report. Stopping at the deadline keeps the receipt from lagging the truth.
@@ -103,10 +107,10 @@ def _keep_trying(case: Amendment, look: Look, obstacle: str, pacing: Pacing) -> 
         due = None
     elif hopeless or now - since >= pacing.patience:
         aborted = "aborted" if attempt.aborted else "not aborted"
-        case.advance(
+        update.advance(
             State.AMBIGUOUS, None, f"the target had started it; it was {aborted}, and not seen to end"
         )
-        case.set(needs_person=True)
+        update.set(needs_person=True)
         due = None if hopeless else now + pacing.longest_wait
         obstacle = "a person" if hopeless else f"a person, or {obstacle}"
     elif attempt.pending:
@@ -114,33 +118,33 @@ def _keep_trying(case: Amendment, look: Look, obstacle: str, pacing: Pacing) -> 
         due = now + (wait if wanted else min(wait, _UNWANTED_PENDING_WAIT))
     if due and not hopeless and look.asked_at < (settles_at := _settles_at(attempt)):
         due = min(due, settles_at)
-    case.set(look_at=due, since=since, waiting_for=obstacle)
+    update.set(look_at=due, since=since, waiting_for=obstacle)
 
 
-def _keep_watch(case: Amendment, pacing: Pacing) -> None:
-    since = case.attempt.since or case.now
-    later = case.record.attempts[case.attempt.number :]
-    over = case.now - since >= pacing.watch or any(attempt.state is State.COMMITTED for attempt in later)
-    case.set(look_at=None if over else case.now + pacing.backoff(case.now - since), since=since)
+def _keep_watch(update: AttemptUpdate, pacing: Pacing) -> None:
+    since = update.attempt.since or update.now
+    later = update.record.attempts[update.attempt.number :]
+    over = update.now - since >= pacing.watch or any(attempt.state is State.COMMITTED for attempt in later)
+    update.set(look_at=None if over else update.now + pacing.backoff(update.now - since), since=since)
 
 
 def _settles_at(attempt: Attempt) -> int:
     return attempt.deadline + timestamps.from_seconds(attempt.effect.settles_within)
 
 
-def _owes_abort(case: Amendment) -> bool:
-    attempt = case.attempt
+def _owes_abort(update: AttemptUpdate) -> bool:
+    attempt = update.attempt
     return (
         attempt.pending
         and attempt.effect.abortable
         and not attempt.aborted
-        and unwanted(attempt, case.exhibit)
+        and unwanted(attempt, update.snapshot)
     )
 
 
-def _retried(case: Amendment) -> bool:
+def _retried(update: AttemptUpdate) -> bool:
     """What was found at the target may be a later attempt's doing, and so says nothing about this one."""
-    later = case.record.attempts[case.attempt.number :]
-    if case.attempt.open:
+    later = update.record.attempts[update.attempt.number :]
+    if update.attempt.open:
         return any(attempt.open for attempt in later)
     return any(attempt.state is not State.NOT_COMMITTED for attempt in later)

@@ -23,7 +23,7 @@ from rescind_reconciler.claims import Claim, Work
 from rescind_reconciler.pacing import Pacing
 
 # Looks into an operation, and says whether its target gave an answer; None if it was not asked.
-Inquire = Callable[[Claim], Awaitable[bool | None]]
+Check = Callable[[Claim], Awaitable[bool | None]]
 Owner = tuple[str, str]
 
 _LANES_LISTED = 512
@@ -33,19 +33,19 @@ _RENEW_AFTER = 500
 
 
 @dataclass
-class _Charge:
+class _TargetLease:
     throttle: Throttle
     renewed_at: int
 
 
-class Targets:
-    def __init__(self, store: Store, inquire: Inquire, pacing: Pacing, claim_for: int) -> None:
-        self._store, self._inquire, self._pacing = store, inquire, pacing
+class CheckScheduler:
+    def __init__(self, store: Store, check: Check, pacing: Pacing, claim_for: int) -> None:
+        self._store, self._check, self._pacing = store, check, pacing
         self.keys = {partition.lanes for partition in store.partitions}
         # Outlasts any look that was begun under it, so a successor cannot overlap with a dead replica's.
-        self._lease = claim_for + _RENEW_AFTER
+        self._lease_lifetime = claim_for + _RENEW_AFTER
         self._id = secrets.token_hex(12)
-        self._charges: dict[Owner, _Charge] = {}
+        self._leases: dict[Owner, _TargetLease] = {}
         self._refused_at: dict[Owner, int] = {}
         self._busy: Counter[str] = Counter()
         self._lane_of: dict[str, Lane] = {}
@@ -62,9 +62,9 @@ class Targets:
         waiting = [pair for pairs in found for pair in pairs]
 
         owners = list({lane.owner for lane, _ in waiting})
-        held = await asyncio.gather(*map(self._take_charge, owners))
+        held = await asyncio.gather(*map(self._take_lease, owners))
         throttles = {
-            owner: self._charges[owner].throttle for owner, ours in zip(owners, held, strict=True) if ours
+            owner: self._leases[owner].throttle for owner, ours in zip(owners, held, strict=True) if ours
         }
         candidates = [
             Candidate(claim.turn(self._pacing.ageing), lane, position)
@@ -79,14 +79,14 @@ class Targets:
 
     def start(self, claim: Claim) -> Work:
         lane = self._lane_of[claim.queue]
-        throttle = self._charges[lane.owner].throttle
+        throttle = self._leases[lane.owner].throttle
         throttle.start(lane.effect)
         self._busy[lane.tenant] += 1
 
         async def work() -> None:
             answered = None
             try:
-                answered = await self._inquire(claim)
+                answered = await self._check(claim)
             finally:
                 throttle.end(lane.effect, answered, _now())
                 self._busy -= Counter([lane.tenant])
@@ -105,47 +105,51 @@ class Targets:
         return lanes
 
     def _may_have_room(self, lane: Lane) -> bool:
-        if charge := self._charges.get(lane.owner):
-            return charge.throttle.room_for(lane.effect, _now()) > 0
+        if target_lease := self._leases.get(lane.owner):
+            return target_lease.throttle.room_for(lane.effect, _now()) > 0
         return lane.owner not in self._refused_at
 
     async def _due(self, lane: Lane, partition: PartitionKeys, room: int) -> list[tuple[Lane, Claim]]:
         queue, most = lane.queue(partition), min(room, self._pacing.limit_of(lane.target).at_once)
         if not (found := await claims.due(self._store, partition, queue, most)):
             await self._store.commit(
-                partition, Txn(writes=[Retime(partition.lanes, lane.member, queue, BAND)], fleeting=True)
+                partition, Txn(writes=[Retime(partition.lanes, lane.member, queue, BAND)], unlogged=True)
             )
         return [(lane, claim) for claim in found]
 
-    async def _take_charge(self, owner: Owner) -> bool:
-        charge, asked_at = self._charges.get(owner), _now()
-        if charge and asked_at - charge.renewed_at < _RENEW_AFTER:
+    async def _take_lease(self, owner: Owner) -> bool:
+        target_lease, asked_at = self._leases.get(owner), _now()
+        if target_lease and asked_at - target_lease.renewed_at < _RENEW_AFTER:
             return True
         if not (
-            await self._set_lease(owner, self._id, self._lease)
-            or await self._set_lease(owner, None, self._lease)
+            await self._set_lease(owner, self._id, self._lease_lifetime)
+            or await self._set_lease(owner, None, self._lease_lifetime)
         ):
-            self._charges.pop(owner, None)
+            self._leases.pop(owner, None)
             self._refused_at[owner] = asked_at
             return False
-        self._charges[owner] = _Charge(
-            charge.throttle if charge else Throttle(self._pacing.limit_of(owner[1])), asked_at
+        self._leases[owner] = _TargetLease(
+            target_lease.throttle if target_lease else Throttle(self._pacing.limit_of(owner[1])), asked_at
         )
         return True
 
     async def _give_up_idle(self, wanted: set[Owner]) -> None:
         now = _now()
         self._refused_at = {owner: at for owner, at in self._refused_at.items() if now - at < _RENEW_AFTER}
-        idle = [o for o, charge in self._charges.items() if o not in wanted and charge.throttle.idle(now)]
+        idle = [
+            o
+            for o, target_lease in self._leases.items()
+            if o not in wanted and target_lease.throttle.idle(now)
+        ]
         for owner in idle:
-            del self._charges[owner]
+            del self._leases[owner]
         await asyncio.gather(*(self._set_lease(owner, self._id, 1) for owner in idle))
 
     async def _set_lease(self, owner: Owner, held_by: str | None, lifetime: int) -> bool:
-        key = keys.charge(*owner)
+        key = keys.target_lease(*owner)
         return await self._store.commit(
             self._store.home,
-            Txn([Equals(key, None, held_by)], [Keep(key, self._id, lifetime)], fleeting=True),
+            Txn([Equals(key, None, held_by)], [Keep(key, self._id, lifetime)], unlogged=True),
         )
 
 

@@ -9,7 +9,7 @@ from rescind_fence.model.operations import Admit, Unknown
 from rescind_fence.model.tasks import ENDED, TaskState
 from rescind_fence.records import cleanups as records
 from rescind_fence.records import operations, ownership, runs, tasks
-from rescind_fence.records.cleanups import Errand, Progress
+from rescind_fence.records.cleanups import CleanupJob, Progress
 from rescind_fence.rules import cleanups as rules
 from rescind_fence.rules import undo as undo_rules
 from rescind_fence.store.store import Store
@@ -28,13 +28,13 @@ _OPERATIONS_SEEN = 64
 async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     """Needs no guard on what it merely reads: any change to that stirs the job again."""
     keys, owner = store.intent(claim.job.tenant, claim.job.owner), claim.job.name
-    errand = await store.read(keys.partition, records.next_of(keys, owner))
+    cleanup = await store.read(keys.partition, records.next_of(keys, owner))
     if (
-        errand
-        and errand.record.progress is Progress.REGISTERED
-        and await _may_begin(store, keys, errand.record)
+        cleanup
+        and cleanup.record.progress is Progress.REGISTERED
+        and await _may_begin(store, keys, cleanup.record)
     ):
-        applied = await store.commit(keys.partition, rules.bring_due(keys, errand, store.now()))
+        applied = await store.commit(keys.partition, rules.bring_due(keys, cleanup, store.now()))
         return NEVER if applied else store.now()
 
     kind, _, id = owner.partition(":")
@@ -46,56 +46,56 @@ async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
             return NEVER
         queued = replace(stored.record, state=TaskState.QUEUED, due=store.now())
         await store.commit(keys.partition, tasks.save(keys, stored, queued))
-    return NEVER if errand else None
+    return NEVER if cleanup else None
 
 
 async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool | None:
     """Have one clean-up performed. Says whether its target gave an answer; None if it was not asked."""
     keys, key = store.intent(claim.job.tenant, claim.job.owner), claim.job.name
     query = together(
-        records.errand(keys, key),
+        records.cleanup(keys, key),
         operations.operation(keys, key),
         values.read(keys, records.arguments_field(key)),
     )
     stored, operation, arguments = await store.read(keys.partition, query)
-    if stored is None or (errand := stored.record).progress is not Progress.DUE:
+    if stored is None or (cleanup := stored.record).progress is not Progress.DUE:
         await store.commit(keys.partition, claim.done())
         return None
 
-    reply, progress = None, rules.verdict(errand, operation.record if operation else None)
-    if progress is Progress.DUE and (undoes := errand.authority.mandate.undoes):
+    reply, progress = None, rules.verdict(cleanup, operation.record if operation else None)
+    if progress is Progress.DUE and (undoes := cleanup.authority.mandate.undoes):
         progress = undo_rules.verdict(await store.read(keys.partition, operations.operation(keys, undoes)))
     if progress is Progress.DUE:
-        effect, authority = errand.effect, errand.authority
+        effect, authority = cleanup.effect, cleanup.authority
         original, given, about = None, arguments[0] if arguments else {}, None
         if undoes := authority.mandate.undoes:
             original, given, about = await undo.original(store, keys, undoes)
         admit = Admit(authority, authority.scope, key, effect, given)
-        asked = effect_checks.Errand(admit, pacing.answer_within / 1000, original)
+        asked = effect_checks.CleanupRequest(admit, pacing.answer_within / 1000, original)
         reply = await ask(
             keys.tenant,
-            effect_checks.Question(wire.FORMAT, effect.name, effect.target, errand=asked, about=about),
+            effect_checks.Question(wire.FORMAT, effect.name, effect.target, cleanup=asked, about=about),
         )
         operation = await store.read(keys.partition, operations.operation(keys, key))
-        progress = rules.verdict(errand, operation.record if operation else None)
+        progress = rules.verdict(cleanup, operation.record if operation else None)
 
     txn, now = claim.done(), store.now()
-    again = now + pacing.backoff(now - errand.due_since)
+    again = now + pacing.backoff(now - cleanup.due_since)
     if progress in (Progress.DONE, Progress.FAILED):
         txn.include(rules.end(keys, system(keys.tenant), stored, progress, now))
     else:
-        txn.write(*records.schedule(keys, key, errand.effect.name, errand.effect.target, again))
+        txn.write(*records.schedule(keys, key, cleanup.effect.name, cleanup.effect.target, again))
     await store.commit(keys.partition, txn)
     return None if reply is None else not isinstance(reply.finding, Unknown)
 
 
-async def _may_begin(store: Store, keys: IntentKeys, errand: Errand) -> bool:
+async def _may_begin(store: Store, keys: IntentKeys, cleanup: CleanupJob) -> bool:
     """Its owner is over, and nothing that the owner started is still being looked into."""
-    authority, version = errand.authority, errand.authority.version
+    authority, version = cleanup.authority, cleanup.authority.version
     if authority.mandate.undoes:
         return True
     unsettled = [
-        ownership.under(f, errand.owner, version, version) for f in (ownership.PENDING, ownership.UNSETTLED)
+        ownership.under(f, cleanup.owner, version, version) for f in (ownership.PENDING, ownership.UNSETTLED)
     ]
     query = together(
         tasks.task(keys, authority.mandate.task),

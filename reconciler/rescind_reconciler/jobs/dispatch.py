@@ -53,7 +53,7 @@ async def _lease(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 
     async def lose(intent: str, run: str) -> None:
         keys, ctx = store.intent(tenant, intent), system(tenant)
-        load = partial(run_actions.situation, store, keys, run)
+        load = partial(run_actions.read_snapshot, store, keys, run)
         await store.transact(keys.partition, load, partial(run_endings.lose, keys, ctx), ctx)
 
     await a_few_at_a_time(lambda entry: lose(*entry), batch)
@@ -62,5 +62,5 @@ async def _lease(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 
 async def _stop_window(store: Store, pacing: Pacing, claim: Claim) -> None:
     keys, ctx = store.intent(claim.job.tenant, claim.job.owner), system(claim.job.tenant)
-    load = partial(run_actions.situation, store, keys, claim.job.name)
+    load = partial(run_actions.read_snapshot, store, keys, claim.job.name)
     await store.transact(keys.partition, load, partial(run_endings.block, keys, ctx), ctx)

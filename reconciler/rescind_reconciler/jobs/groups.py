@@ -55,12 +55,10 @@ async def triage(store: Store, pacing: Pacing, claim: Claim) -> None:
     txn = Txn()
     for keys, joined in zip(members, found, strict=True):
         sweeps = (intents.reconciliation(keys, m.epoch) for m in joined if m.group == group and phase)
-        txn.write(*(job.hasten(partition.chores, turn(phase)) for job in sweeps))
+        txn.write(*(job.bring_forward(partition.jobs, turn(phase)) for job in sweeps))
     phase, cursor = (phase, index.cursor(batch[-1])) if len(batch) == _BATCH else (phase + 1, "")
     if phase < len(_URGENT):
-        txn.write(
-            Job("triage", tenant, group, f"{phase}.{cursor}").schedule(partition.chores, turn(phase) + 1)
-        )
+        txn.write(Job("triage", tenant, group, f"{phase}.{cursor}").schedule(partition.jobs, turn(phase) + 1))
     await store.commit(partition, txn)
 
 

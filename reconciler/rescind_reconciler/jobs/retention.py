@@ -54,7 +54,7 @@ async def retire(store: Store, keys: IntentKeys, retention: Retention) -> bool:
     now, file = store.now(), ""
     # Raised if another replica gets there first.
     with contextlib.suppress(Archived):
-        with tombstones.heeding(keys):
+        with tombstones.checking(keys):
             quiet_since = now - min(retention.after, _QUIET)
             if (verdict := await actions.judge(store, keys, now - retention.after, quiet_since)) is None:
                 return False
@@ -62,7 +62,7 @@ async def retire(store: Store, keys: IntentKeys, retention: Retention) -> bool:
                 file = archive.file_for(keys.tenant, keys.id, verdict.sequence)
                 await archive.write(retention.folder / file, actions.exported(store, keys, verdict))
         marker = tombstones.Marker(timestamps.to_date(store.now()), file)
-        if await store.commit(keys.partition, rules.entomb(keys, verdict, marker)):
+        if await store.commit(keys.partition, rules.archive_intent(keys, verdict, marker)):
             log.info("in the tenant %r, %s", keys.tenant, marker.describe(keys.id))
             return True
         if retention.folder and await actions.outdated(store, keys, verdict, file):

@@ -11,7 +11,7 @@ from rescind_fence.records import history, inbox_waits, intent_marks, intents, o
 from rescind_fence.records.ledger import BEING_CHECKED, Attempt, Record
 from rescind_fence.records.receipts import Stage
 from rescind_fence.records.runs import RunState
-from rescind_fence.rules.evidence import Amendment, Exhibit
+from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index
 from rescind_fence.transactions.context import RequestContext, system
@@ -47,9 +47,9 @@ async def _step(
         receipts.tally(keys, cause),
         one(Members(keys.index, unflagged, _BATCH), list),
         one(Count(keys.partition.intents(keys.tenant), inbox_waits.span(keys.id)), bool),
-        intent_marks.stirred(keys),
+        intent_marks.last_activity(keys),
     )
-    tally, batch, any_waiting, stirred = await store.read(keys.partition, query)
+    tally, batch, any_waiting, last_activity = await store.read(keys.partition, query)
     if tally.stage is Stage.FINISHED:
         return None
 
@@ -70,9 +70,9 @@ async def _step(
         txn.measure(measures.RECONCILIATION.since(cause.at, now, cause.kind))
         if _running(tally.runs):
             job = Job.of("quiet", keys, str(cause.epoch))
-            txn.write(job.schedule(keys.partition.chores, _much_later(pacing, cause, now), Rank.COLLECT))
+            txn.write(job.schedule(keys.partition.jobs, _much_later(pacing, cause, now), Rank.COLLECT))
         else:
-            txn.measure(measures.QUIET.since(cause.at, stirred or 0, cause.kind))
+            txn.measure(measures.QUIET.since(cause.at, last_activity or 0, cause.kind))
     guard, write = receipts.advance(keys, cause, tally.stage, stage)
     txn.require(guard)
     txn.write(write)
@@ -88,12 +88,12 @@ async def await_quiet(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     keys = store.intent(claim.job.tenant, claim.job.owner)
     if (cause := await store.read(keys.partition, intents.revocation(keys, int(claim.job.name)))) is None:
         return None
-    query = together(runs.tally(keys, cause.scope, cause.epoch), intent_marks.stirred(keys))
-    counts, stirred = await store.read(keys.partition, query)
+    query = together(runs.tally(keys, cause.scope, cause.epoch), intent_marks.last_activity(keys))
+    counts, last_activity = await store.read(keys.partition, query)
     if _running(counts):
         return _much_later(pacing, cause, store.now())
     done = claim.done()
-    done.measure(measures.QUIET.since(cause.at, stirred or 0, cause.kind))
+    done.measure(measures.QUIET.since(cause.at, last_activity or 0, cause.kind))
     await store.commit(keys.partition, done)
     return None
 
@@ -120,13 +120,13 @@ async def _flag(
             (attempt for attempt in beneath if (attempt.sweep_epoch or cause.epoch) < cause.epoch), None
         )
 
-    def decide(exhibit: Exhibit, now: int) -> Plan[None]:
-        attempt = pick(exhibit.stored.record) if exhibit.stored else None
+    def decide(snapshot: OperationSnapshot, now: int) -> Plan[None]:
+        attempt = pick(snapshot.stored.record) if snapshot.stored else None
         return (
-            classify.flag(Amendment(keys, ctx, exhibit, attempt, now), cause, pacing)
+            classify.flag(AttemptUpdate(keys, ctx, snapshot, attempt, now), cause, pacing)
             if attempt
             else Plan(None)
         )
 
-    load = partial(operation_actions.exhibit, store, keys, index.split(entry)[3], pick, cause.scope)
+    load = partial(operation_actions.read_snapshot, store, keys, index.split(entry)[3], pick, cause.scope)
     await store.transact(keys.partition, load, decide, ctx)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rescind_fence import timestamps
 from rescind_fence.actions import current_state
 from rescind_fence.actions import operations as operation_actions
-from rescind_fence.actions import policy as policies
+from rescind_fence.actions import policy as policy_actions
 from rescind_fence.model.inbox import RequestState
 from rescind_fence.model.tasks import TaskState
 from rescind_fence.records import inbox as records
@@ -28,7 +28,7 @@ _BATCH = 32
 
 
 async def copy_policy(store: Store, pacing: Pacing, claim: Claim) -> None:
-    await policies.enforce(store, claim.job.tenant)
+    await policy_actions.enforce(store, claim.job.tenant)
 
 
 async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
@@ -36,7 +36,7 @@ async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     partition, (_, tenant, intent, place) = claim.partition, claim.job
     awaits, _, cursor = place.partition(".")
     if awaits and not await _over(store, keys := store.intent(tenant, intent), awaits):
-        stored = await store.read(partition, records.matter(keys, awaits))
+        stored = await store.read(partition, records.item(keys, awaits))
         return timestamps.from_date(stored.record.expires) if stored and stored.record.expires else None
     spans = index.resume([inbox_waits.span(intent, awaits)], cursor or None)
     batch = await store.read(partition, one(Members(partition.intents(tenant), spans, _BATCH), list))
@@ -58,7 +58,11 @@ async def undone(store: Store, pacing: Pacing, claim: Claim) -> None:
     keys, ctx = store.intent(claim.job.tenant, claim.job.owner), system(claim.job.tenant)
     if by := await store.read(keys.partition, operations.operation(keys, claim.job.name)):
         load = partial(
-            operation_actions.exhibit, store, keys, by.record.deciding.undoes, lambda record: record.deciding
+            operation_actions.read_snapshot,
+            store,
+            keys,
+            by.record.deciding.undoes,
+            lambda record: record.deciding,
         )
         await store.transact(keys.partition, load, partial(undo.undone, keys, ctx, by.record), ctx)
 
@@ -68,10 +72,10 @@ async def _over(store: Store, keys: IntentKeys, awaited: str) -> bool:
         return (
             await store.read(keys.partition, policy_records.in_force(keys.partition, keys.tenant))
         ).latest > version
-    ctx, matter = system(keys.tenant), records.matter(keys, awaited)
-    while (stored := await store.read(keys.partition, matter)) and stored.record.state is RequestState.OPEN:
-        outlook = await current_state.read(store, keys, records.outlook(keys, stored.record.scope))
-        if (txn := rules.lapse(keys, ctx, stored, outlook, store.now())) is None:
+    ctx, item = system(keys.tenant), records.item(keys, awaited)
+    while (stored := await store.read(keys.partition, item)) and stored.record.state is RequestState.OPEN:
+        snapshot = await current_state.read(store, keys, records.snapshot(keys, stored.record.scope))
+        if (txn := rules.lapse(keys, ctx, stored, snapshot, store.now())) is None:
             return False
         await store.commit(keys.partition, txn)
     return True

@@ -7,7 +7,7 @@ from rescind_fence.model.intents import Change, Revocation, StopKind
 from rescind_fence.model.tasks import TaskState
 from rescind_fence.records import history, intents, task_queues
 from rescind_fence.records import tasks as records
-from rescind_fence.records.task_queues import Line
+from rescind_fence.records.task_queues import Subqueue
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules import task_lifecycle
 from rescind_fence.rules.intent_edit import Edit
@@ -36,11 +36,11 @@ async def follow_up(
     )
     restarting, dropped = await store.read(keys.partition, counts)
     if restarting:
-        txn.write(Job.of("restart", keys, str(cause.epoch)).schedule(keys.partition.chores, store.now()))
+        txn.write(Job.of("restart", keys, str(cause.epoch)).schedule(keys.partition.jobs, store.now()))
     if dropped:
         txn.measure(measures.DROPPED.of(dropped))
         collect = Job.of("collect", keys, str(cause.epoch))
-        txn.write(collect.schedule(keys.partition.chores, store.now(), Rank.COLLECT))
+        txn.write(collect.schedule(keys.partition.jobs, store.now(), Rank.COLLECT))
         txn.write(history.append(keys, ctx, store.now(), EventKind.TASKS_DROPPED, cause, count=dropped))
     return txn
 
@@ -54,17 +54,17 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     if not rows:
         return None
     wanted, last = [(s.record.id, s.record.scope) for _, s in rows[:_BATCH]], len(rows) <= _BATCH
-    head, prospects = await current_state.read(
-        store, keys, together(intents.existing_head(keys), task_lifecycle.prospects(keys, wanted))
+    head, snapshots = await current_state.read(
+        store, keys, together(intents.existing_head(keys), task_lifecycle.snapshots(keys, wanted))
     )
-    txn, now, restarted, dead = Txn([intents.at_epoch(keys, head.epoch)]), store.now(), 0, set[Line]()
-    for found in prospects:
+    txn, now, restarted, dead = Txn([intents.at_epoch(keys, head.epoch)]), store.now(), 0, set[Subqueue]()
+    for found in snapshots:
         if found and found.fate and not found.task.run:
             after = task_lifecycle.settled(found, found.task, now)
             txn.include(records.save(keys, found.stored, after))
             restarted += after.state is TaskState.QUEUED
-            dead.add(found.task.line(keys.id))
-    txn.write(*(write for line in dead for write in line.drop(keys)))
+            dead.add(found.task.subqueue(keys.id))
+    txn.write(*(write for subqueue in dead for write in subqueue.drop(keys)))
     if restarted:
         ctx = system(keys.tenant, cause.trace_id)
         txn.write(history.append(keys, ctx, now, EventKind.TASKS_RESTARTED, cause, count=restarted))
@@ -78,8 +78,8 @@ async def wake(store: Store, pacing: Pacing, claim: Claim) -> None:
     spans = index.resume([task_queues.parked(intent)], cursor or None)
     batch = await store.read(partition, one(Members(partition.intents(tenant), spans, _BATCH), list))
     txn = Txn()
-    for line in map(Line.parse_parked, batch):
-        txn.include(line.unpark(store.intent(tenant, line.intent)))
+    for subqueue in map(Subqueue.parse_parked, batch):
+        txn.include(subqueue.unpark(store.intent(tenant, subqueue.intent)))
     if len(batch) == _BATCH:
         txn.write(task_queues.wake(partition, tenant, intent, store.now(), index.cursor(batch[-1])))
     await store.commit(partition, txn)

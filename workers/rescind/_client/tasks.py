@@ -17,7 +17,7 @@ from rescind._run.submissions import Amounts, TaskOptions, amounts, id_of, requi
 from rescind_fence import limits, wire
 from rescind_fence.errors import Invalid
 from rescind_fence.model.budgets import Balance, GetBudget, Pot, SetBudget
-from rescind_fence.model.checkpoints import ListKept, Shelf, Stamped
+from rescind_fence.model.checkpoints import CheckpointOwner, ListKept, Stamped
 from rescind_fence.model.runs import TaskCall
 from rescind_fence.model.tasks import (
     AdmissionLimits,
@@ -125,7 +125,7 @@ class QueueCalls(FleetCalls):
         self, id: str, *, task: Task | str = "", scope: str = "", cursor: str | None = None
     ) -> Page[Stamped]:
         """The steps and checkpoints of a task, or of the runs in a scope that have no task."""
-        page = await self._call(ListKept(Shelf(id, id_of(task), scope), cursor))
+        page = await self._call(ListKept(CheckpointOwner(id, id_of(task), scope), cursor))
         return replace(page, items=[*map(_values.restored, page.items)])
 
     async def budget(self, id: str, *, version: int | None = None) -> dict[Pot, Balance]:

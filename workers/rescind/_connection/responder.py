@@ -19,8 +19,8 @@ from rescind._effects.registry import Pair, Registry
 from rescind._shared.background import Tasks
 from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.model.effect_checks import Case, Errand, OfferEffects, Question, Reply
-from rescind_fence.model.gateways import Commission, Delegated
+from rescind_fence.model.effect_checks import Case, CleanupRequest, OfferEffects, Question, Reply
+from rescind_fence.model.gateways import Delegated, ForwardedCall
 from rescind_fence.model.operations import Committed, Evidence, Finding, Unknown
 from rescind_fence.waits import until_set
 
@@ -43,9 +43,9 @@ class Answerer:
         self._performable: set[Pair] = set()
         self._changed = asyncio.Event()
         # Performs a clean-up or a compensation, and says whether it committed.
-        self.perform: Callable[[Effect[..., Any], Errand], Awaitable[bool]] | None = None
+        self.perform: Callable[[Effect[..., Any], CleanupRequest], Awaitable[bool]] | None = None
         # For a gateway: performs a worker's call.
-        self.serve: Callable[[Effect[..., Any], Commission], Awaitable[Delegated]] | None = None
+        self.serve: Callable[[Effect[..., Any], ForwardedCall], Awaitable[Delegated]] | None = None
         self.closing = False
 
     def answer_for(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
@@ -89,14 +89,14 @@ class Answerer:
     async def receive(self, message: Msg) -> None:
         question = wire.decode("question", message.data, Question)
         effect = self.registry.find((question.effect, question.target), question.about)
-        if self.closing and not question.commission:
+        if self.closing and not question.forwarded:
             return
         # The reply carries our token, so it goes to the reconciler and nowhere else.
         if not (effect and subjects.is_findings(message.reply)):
             return
-        if question.commission or len(self._inquiries) < _AT_ONCE:
+        if question.forwarded or len(self._inquiries) < _AT_ONCE:
             task = self.tasks.spawn(self._answer(effect, question, message.reply))
-            if question.case or question.errand:
+            if question.case or question.cleanup:
                 self._inquiries.add(task)
                 task.add_done_callback(self._inquiries.discard)
 
@@ -105,14 +105,14 @@ class Answerer:
         if question.case:
             with tracing.continuing(f"check {effect.name}", question.traceparent, key=question.case.key):
                 reply = await self._examine(effect, question.case)
-        elif question.errand:
-            reply = await self._clean_up(effect, question.errand)
-        elif question.commission and self.serve:
-            reply = Reply(wire.FORMAT, self._token, delegated=await self.serve(effect, question.commission))
+        elif question.cleanup:
+            reply = await self._clean_up(effect, question.cleanup)
+        elif question.forwarded and self.serve:
+            reply = Reply(wire.FORMAT, self._token, delegated=await self.serve(effect, question.forwarded))
         await self._caller.bus.publish(subject, msgspec.json.encode(reply))
 
-    async def _clean_up(self, effect: Effect[..., Any], errand: Errand) -> Reply:
-        done = self.perform is not None and await self.perform(effect, errand)
+    async def _clean_up(self, effect: Effect[..., Any], cleanup: CleanupRequest) -> Reply:
+        done = self.perform is not None and await self.perform(effect, cleanup)
         return Reply(wire.FORMAT, self._token, Committed() if done else Unknown())
 
     async def _examine(self, effect: Effect[..., Any], case: Case) -> Reply:

@@ -33,7 +33,7 @@ class Teller:
         while True:
             told: Told = asyncio.get_running_loop().create_future()
             self._waiting.append((news, told))
-            if news.last_word:
+            if news.run_outcome:
                 self._ending.add(news.name)
             self._wake.set()
             try:
@@ -60,7 +60,7 @@ class Teller:
             if news.name in batch:
                 break
             self._waiting.popleft()
-            if news.last_word:
+            if news.run_outcome:
                 self._ending.discard(news.name)
             elif news.window_seconds is not None and news.name in self._ending and not told.done():
                 told.set_result(None)

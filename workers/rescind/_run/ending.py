@@ -12,7 +12,7 @@ from rescind._values import redact
 from rescind_fence import limits
 from rescind_fence.errors import RescindError
 from rescind_fence.model.intents import ENDINGS, StopKind
-from rescind_fence.model.runs import Channel, Ending, LastWord
+from rescind_fence.model.runs import Channel, Ending, RunOutcome
 
 log = logging.getLogger("rescind")
 
@@ -21,7 +21,7 @@ _STOPPED_CLOSE_SECONDS = 1.0
 _LOCAL = {StopKind.DRAINED: Ending.DRAINED, StopKind.LEASE_LOST: Ending.LEASE_LOST}
 
 
-async def wind_down(holder: Holder, error: BaseException | None) -> LastWord | None:
+async def wind_down(holder: Holder, error: BaseException | None) -> RunOutcome | None:
     """Once the body has ended. For a run that was stopped, runs its hooks and gives its last word."""
     if holder.lease and holder.lease.expired:
         holder.stop(None, Channel.TIMER)
@@ -40,7 +40,7 @@ async def wind_down(holder: Holder, error: BaseException | None) -> LastWord | N
     return stopped(holder, next(own, None))
 
 
-def stopped(holder: Holder, failure: BaseException | None = None) -> LastWord:
+def stopped(holder: Holder, failure: BaseException | None = None) -> RunOutcome:
     """Never a success, even if the body returned: it may have done so because it was stopped."""
     kind = holder.token.kind
     if kind in (StopKind.HANDED_OFF, StopKind.PARKED) and holder.handoff:
@@ -48,7 +48,9 @@ def stopped(holder: Holder, failure: BaseException | None = None) -> LastWord:
     text = limits.clip(redact(describe(failure), holder.memory.secrets)) if failure else ""
     # Work that is still wanted is not failed by the way in which it stopped.
     failed = failure and kind in (*ENDINGS, StopKind.SUPERSEDED)
-    return LastWord(Ending.FAILED if failed else _LOCAL.get(kind or StopKind.CANCELLED, Ending.STOPPED), text)
+    return RunOutcome(
+        Ending.FAILED if failed else _LOCAL.get(kind or StopKind.CANCELLED, Ending.STOPPED), text
+    )
 
 
 def leaves(error: BaseException | None) -> list[BaseException]:
@@ -61,9 +63,9 @@ async def end_run(holder: Holder, error: BaseException | None) -> None:
     """End a run that has no task, and raise `Revoked` if it was. `error` is how its body ended."""
     if holder.session.inherited:
         return
-    word = LastWord(Ending.FINISHED if error is None else Ending.STOPPED)
+    word = RunOutcome(Ending.FINISHED if error is None else Ending.STOPPED)
     if isinstance(error, Exception):
-        word = LastWord(Ending.FAILED, limits.clip(redact(describe(error), holder.memory.secrets)))
+        word = RunOutcome(Ending.FAILED, limits.clip(redact(describe(error), holder.memory.secrets)))
     try:
         word = await wind_down(holder, error) or word
     finally:

@@ -30,9 +30,9 @@ from rescind_fence.model.artifacts import VERSION, Artifact, Dependencies, State
 from rescind_fence.model.budgets import Pot, pot_for
 from rescind_fence.model.cleanups import RegisterCleanup
 from rescind_fence.model.endings import End
-from rescind_fence.model.gateways import Order
+from rescind_fence.model.gateways import GatewayCall
 from rescind_fence.model.intents import Blocker, Change, Intent, Level, Remainder, StopKind
-from rescind_fence.model.runs import Channel, Ending, LastWord, Spend, TaskCall
+from rescind_fence.model.runs import Channel, Ending, RunOutcome, Spend, TaskCall
 
 R = TypeVar("R")
 
@@ -106,7 +106,7 @@ class Run(Steps, Relatives, Keeping, Asking):
             key = effect._key(*bound.args, **bound.kwargs)
         after = _values.sequence("after", after)
         known = [earlier for earlier in holder.memory.acknowledged if earlier not in after]
-        order = Order(
+        order = GatewayCall(
             authority=holder.authority,
             scope=self._scope,
             effect=effect.name,
@@ -152,7 +152,7 @@ class Run(Steps, Relatives, Keeping, Asking):
         if holder.session.principal.uses_gateway(call.effect.name, call.effect.target):
             arguments.require_complete(f"the arguments of {effect.name!r}, which go to a gateway,")
             view, note = arguments.encoded.view, arguments.encoded.note
-            order = Order(holder.authority, self._scope, effect.name, effect.target, view, exact=note)
+            order = GatewayCall(holder.authority, self._scope, effect.name, effect.target, view, exact=note)
             await via_gateway.register_cleanup(holder, order)
             return
         request = RegisterCleanup(holder.authority, self._scope, effect._spec, call.for_later())
@@ -187,7 +187,7 @@ class Run(Steps, Relatives, Keeping, Asking):
         if holder.task is None:
             raise Invalid("only a task can be handed off, and this run has none")
         limits.seconds("delay", delay, 0, limits.DELAY_SECONDS)
-        word = LastWord(
+        word = RunOutcome(
             Ending.HANDED_OFF, again_in=delay, successor=None if call is None else require_call(call)
         )
         word.check()
@@ -226,7 +226,7 @@ class Run(Steps, Relatives, Keeping, Asking):
         holder.completed |= ended.last_revocation is not None and ended.last_revocation.run == self.id
         return ended
 
-    async def _local(self, call: Call[Any], order: Order, wait: float) -> tuple[str | None, Any]:
+    async def _local(self, call: Call[Any], order: GatewayCall, wait: float) -> tuple[str | None, Any]:
         effect, session = call.effect, self._holder.session
         if order.key is None:
             raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")

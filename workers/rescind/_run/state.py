@@ -25,12 +25,12 @@ from rescind_fence.model.runs import (
     Authority,
     Channel,
     Ending,
-    LastWord,
     Learned,
     Opened,
     OpenRun,
     RunName,
     RunNews,
+    RunOutcome,
 )
 from rescind_fence.model.tasks import Task
 from rescind_fence.requests import Request
@@ -81,7 +81,7 @@ class Holder:
         self.resting = 0
         # The user's own, run after a stop.
         self.stop_hooks: list[Callable[[Revoked], Awaitable[object]]] = []
-        self.handoff: LastWord | None = None
+        self.handoff: RunOutcome | None = None
 
         # None once the run is open.
         self._early: list[tuple[Revocation, Channel]] | None = []
@@ -106,7 +106,7 @@ class Holder:
 
     async def open(self, request: Request[Answer]) -> Answer:
         session, watcher = self.session, self.session.watcher
-        body, may_exist, unused = encode(request), True, LastWord(Ending.STOPPED)
+        body, may_exist, unused = encode(request), True, RunOutcome(Ending.STOPPED)
         try:
             await watcher.add(self)
             asked_at, stalled = time.monotonic(), session.stalled
@@ -146,19 +146,19 @@ class Holder:
         for news in early:
             self.hear(*news)
 
-    def close(self, word: LastWord) -> asyncio.Task[None]:
+    def close(self, word: RunOutcome) -> asyncio.Task[None]:
         """End the run, once its effects and steps have ended."""
         self.conclude(word)
         return self.session.owed.spawn(self._leave(word))
 
-    def conclude(self, word: LastWord) -> None:
+    def conclude(self, word: RunOutcome) -> None:
         """Nothing more may start. Without `close`, another process speaks for the run."""
         self.closed = True
         if self.on_no_success and not self.is_success(word):
             for callback in self.on_no_success:
                 callback()
 
-    def is_success(self, word: LastWord) -> bool:
+    def is_success(self, word: RunOutcome) -> bool:
         if word.ending is not Ending.FINISHED or self.token.revoked:
             return False
         return not (self.task and self.task.terms.lacking(word.result))
@@ -286,7 +286,7 @@ class Holder:
             "fire token", parent, intent=self.intent, run=self.name.run, via=via, stop=cause.kind
         )
 
-    def hand_on(self, word: LastWord, kind: StopKind) -> NoReturn:
+    def hand_on(self, word: RunOutcome, kind: StopKind) -> NoReturn:
         """End this attempt, and have its task queued again as `word` says."""
         self.require()
         self.handoff = word
@@ -318,13 +318,13 @@ class Holder:
         for callback in self.on_end:
             callback()
 
-    async def _leave(self, word: LastWord) -> None:
+    async def _leave(self, word: RunOutcome) -> None:
         try:
             await self._tell_end(word)
         finally:
             self.ended()
 
-    async def _tell_end(self, word: LastWord) -> None:
+    async def _tell_end(self, word: RunOutcome) -> None:
         if word.ending is not Ending.ABANDONED:
             await self.quiet()
         self._left = True
@@ -332,6 +332,6 @@ class Holder:
             await self.session.watcher.remove(self)
             # From here the lease may lapse, and that no longer says anything about this run.
             self.token._lease = None
-            cause = await self._teller.tell(RunNews(self.name, self._learned, last_word=word))
+            cause = await self._teller.tell(RunNews(self.name, self._learned, run_outcome=word))
         if cause and self.lease and cause.run != self.name.run:
             self.token._fire(cause, Channel.GATE)

@@ -24,7 +24,7 @@ from rescind._shared.process_group import Command
 from rescind_fence import limits
 from rescind_fence.errors import Invalid, NotFound
 from rescind_fence.model.artifacts import ARGUMENTS, UNDONE, VERSION, WHOLE_VERSION, Dependencies
-from rescind_fence.model.checkpoints import Label, ListKept, Recall, Recalled, Save, Shelf, Stamped
+from rescind_fence.model.checkpoints import CheckpointOwner, Label, ListKept, Recall, Recalled, Save, Stamped
 from rescind_fence.model.notes import MarkStep, StepState
 from rescind_fence.wire import Page
 
@@ -148,8 +148,8 @@ class Steps(RunFacts):
         return ended
 
     @property
-    def _shelf(self) -> Shelf:
-        return Shelf(self._holder.intent, self._holder.authority.mandate.task, self._scope)
+    def _shelf(self) -> CheckpointOwner:
+        return CheckpointOwner(self._holder.intent, self._holder.authority.mandate.task, self._scope)
 
     def _declare(
         self, step: str | Step, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -21,7 +21,7 @@ from rescind_fence.model.inbox import Ask, Proposal, Propose, Question, RequestS
 from rescind_fence.model.intents import StopKind
 from rescind_fence.model.notes import Ledger, Look, ReadNotes, Wait, WaitState
 from rescind_fence.model.operations import Pending
-from rescind_fence.model.runs import Ending, LastWord
+from rescind_fence.model.runs import Ending, RunOutcome
 
 # A shorter wait is not worth a new attempt, and questions asked side by side all get asked.
 _LINGER_SECONDS = 1.0
@@ -48,7 +48,7 @@ class Asking(RunFacts):
                 while found.state is RequestState.OPEN:
                     if time.monotonic() >= park_at and self._may_park:
                         holder.hand_on(
-                            LastWord(Ending.WAITED, limits.clip(text), awaits=found.id), StopKind.PARKED
+                            RunOutcome(Ending.WAITED, limits.clip(text), awaits=found.id), StopKind.PARKED
                         )
                     on_doze(nudged.set)
                     await doze(nudged)
@@ -108,7 +108,7 @@ class Asking(RunFacts):
             while (left := until - time.monotonic()) > 0:
                 if time.monotonic() >= park_at and left > _LINGER_SECONDS and self._may_park:
                     why = limits.clip(f"the job {wait.id!r}, which is {wait.state}")
-                    holder.hand_on(LastWord(Ending.WAITED, why, again_in=left), StopKind.PARKED)
+                    holder.hand_on(RunOutcome(Ending.WAITED, why, again_in=left), StopKind.PARKED)
                 on_doze(stopped.set)
                 await doze(stopped, left)
 

@@ -21,12 +21,12 @@ from rescind._run.state import Holder
 from rescind._worker.task_functions import TaskFunction, told_to_wait
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
-from rescind_fence.model.runs import Ending, LastWord
+from rescind_fence.model.runs import Ending, RunOutcome
 
 log = logging.getLogger("rescind.worker")
 
 
-async def attempt(holder: Holder, function: TaskFunction[...], failures: int) -> LastWord:
+async def attempt(holder: Holder, function: TaskFunction[...], failures: int) -> RunOutcome:
     if is_async(function._function):
         return await _attempt(holder, function, failures, None)
     # Open until the stop hooks have run, since they too may use the blocking run.
@@ -37,7 +37,7 @@ async def attempt(holder: Holder, function: TaskFunction[...], failures: int) ->
 
 async def _attempt(
     holder: Holder, function: TaskFunction[...], failures: int, portal: BlockingPortal | None
-) -> LastWord:
+) -> RunOutcome:
     assert holder.task is not None
     run, value, error = Run(holder, holder.authority.scope), None, None
     try:
@@ -69,14 +69,14 @@ async def _attempt(
     if all(map(told_to_wait, leaves(error))):
         for leaf in leaves(error):
             if isinstance(leaf, Refused) and (awaits := leaf.decision.awaits):
-                return LastWord(Ending.WAITED, limits.clip(str(leaf)), awaits=awaits)
-        return LastWord(Ending.WAITED, text, again_in=max(function._backoff, 1) * random.uniform(1, 2))
+                return RunOutcome(Ending.WAITED, limits.clip(str(leaf)), awaits=awaits)
+        return RunOutcome(Ending.WAITED, text, again_in=max(function._backoff, 1) * random.uniform(1, 2))
     if secrets:
         trace = _values.redact("".join(traceback.format_exception(error)), secrets)
         log.warning("task %r of intent %r failed\n%s", holder.task.id, holder.intent, trace)
     else:
         log.warning("task %r of intent %r failed", holder.task.id, holder.intent, exc_info=error)
-    return LastWord(Ending.FAILED, text, again_in=function._again_in(error, failures))
+    return RunOutcome(Ending.FAILED, text, again_in=function._again_in(error, failures))
 
 
 def _end_forked_child(error: BaseException | None) -> NoReturn:
@@ -91,11 +91,11 @@ def _end_forked_child(error: BaseException | None) -> NoReturn:
     os._exit(status)
 
 
-def _finished(value: Any, secrets: set[str]) -> LastWord:
+def _finished(value: Any, secrets: set[str]) -> RunOutcome:
     """A result that cannot be kept must not make finished work run again."""
     try:
-        word = LastWord(Ending.FINISHED, result=_values.dump("the result", value, hide=secrets).stored)
+        word = RunOutcome(Ending.FINISHED, result=_values.dump("the result", value, hide=secrets).stored)
         word.check()
     except Invalid as error:
-        return LastWord(Ending.FINISHED, limits.clip(str(error)))
+        return RunOutcome(Ending.FINISHED, limits.clip(str(error)))
     return word

@@ -19,8 +19,8 @@ from rescind._worker.task_functions import TaskFunction
 from rescind_fence import limits, subjects
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.model.intents import StopKind
-from rescind_fence.model.runs import Channel, Ending, LastWord
-from rescind_fence.model.tasks import Offer, Reserve, Rest, Started, StartTask
+from rescind_fence.model.runs import Channel, Ending, RunOutcome
+from rescind_fence.model.tasks import Offer, Reserve, Started, StartTask, YieldSlot
 
 log = logging.getLogger("rescind.worker")
 
@@ -120,16 +120,16 @@ class Dispatcher:
                 asyncio.get_running_loop().call_later(word.again_in + 0.01, self._wake.set)
         finally:
             if holder.task and not holder.closed:
-                holder.close(LastWord(Ending.STOPPED))
+                holder.close(RunOutcome(Ending.STOPPED))
             del self._attempts[holder]
             self._resting.discard(holder)
             self._wake.set()
 
-    async def _carry_out(self, holder: Holder, started: Started) -> LastWord:
+    async def _carry_out(self, holder: Holder, started: Started) -> RunOutcome:
         assert started.task is not None
         # A handoff may have renamed it since it was offered.
         if (function := self._functions.get(started.task.name)) is None:
-            return LastWord(Ending.STOPPED)
+            return RunOutcome(Ending.STOPPED)
         try:
             if function._isolated:
                 return await isolation.attempt(holder, function, started, self._profile)
@@ -138,12 +138,12 @@ class Dispatcher:
             # Out of processes or descriptors, say. A run that is left open would hold its task for good.
             log.exception("task %r could not be run", started.task.id)
             again_in = function._again_in(ConnectionError(), started.failures)
-            return LastWord(Ending.FAILED, limits.clip(describe(error)), again_in=again_in)
+            return RunOutcome(Ending.FAILED, limits.clip(describe(error)), again_in=again_in)
 
     def _rest(self, holder: Holder, has_slot: asyncio.Lock | None, resting: bool) -> None:
         async def tell(in_order: asyncio.Lock) -> None:
             async with in_order:
-                await self._session.caller.insist(Rest(holder.authority, resting))
+                await self._session.caller.insist(YieldSlot(holder.authority, resting))
 
         (self._resting.add if resting else self._resting.discard)(holder)
         told = self._tasks.spawn(tell(has_slot)) if has_slot else None
@@ -160,7 +160,7 @@ class Dispatcher:
             log.warning(
                 "a task of intent %r did not stop within its window, and is left behind", holder.intent
             )
-            holder.close(LastWord(Ending.ABANDONED))
+            holder.close(RunOutcome(Ending.ABANDONED))
 
     async def _listen(self, wanted: bool) -> None:
         if self._listening != wanted:

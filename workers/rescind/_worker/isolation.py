@@ -21,7 +21,7 @@ from rescind._shared.discovery import Profile
 from rescind._worker.task_functions import TaskFunction
 from rescind_fence import wire
 from rescind_fence.model.intents import Revocation, StopKind
-from rescind_fence.model.runs import Channel, Ending, LastWord
+from rescind_fence.model.runs import Channel, Ending, RunOutcome
 from rescind_fence.model.tasks import Started
 
 LINE_BYTES = 4 * wire.MESSAGE_BYTES
@@ -59,8 +59,8 @@ class Report(Struct, omit_defaults=True):
     resting: bool | None = None
     # A stop that the child came to know of by itself: from the gate, or by handing off.
     stopped: News | None = None
-    handoff: LastWord | None = None
-    word: LastWord | None = None
+    handoff: RunOutcome | None = None
+    word: RunOutcome | None = None
 
 
 def send(writer: asyncio.StreamWriter, message: Struct) -> None:
@@ -82,7 +82,7 @@ def news_of(holder: Holder) -> News:
 
 async def attempt(
     holder: Holder, function: TaskFunction[...], started: Started, profile: Profile
-) -> LastWord:
+) -> RunOutcome:
     ours, theirs = socket.socketpair()
     with ours, contextlib.ExitStack() as stack, contextlib.ExitStack() as unless_kept:
         with theirs:
@@ -112,9 +112,9 @@ async def attempt(
         return word
     if holder.token.revoked:
         word = stopped(holder)
-        return LastWord(Ending.KILLED) if word.ending is Ending.STOPPED and overdue else word
+        return RunOutcome(Ending.KILLED) if word.ending is Ending.STOPPED and overdue else word
     crash = ConnectionError(f"its process ended with status {status}")
-    return LastWord(
+    return RunOutcome(
         Ending.FAILED, f"ProcessExited: {crash}", again_in=function._again_in(crash, started.failures)
     )
 
@@ -124,7 +124,7 @@ async def _supervise(
     exited: asyncio.Future[Any],
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
-) -> LastWord | None:
+) -> RunOutcome | None:
     """Returns once the child has exited, or should be killed."""
     holder.on_hear = lambda revocation, via: send(writer, News(revocation, via))
     holder.on_stop.add(lambda: send(writer, news_of(holder)))
@@ -149,7 +149,7 @@ async def _supervise(
         late.cancel()
 
 
-async def _listen(holder: Holder, reader: asyncio.StreamReader) -> LastWord | None:
+async def _listen(holder: Holder, reader: asyncio.StreamReader) -> RunOutcome | None:
     with contextlib.suppress(ConnectionError):
         while (line := await reader.readline()).endswith(b"\n"):
             report = msgspec.json.decode(line, type=Report)

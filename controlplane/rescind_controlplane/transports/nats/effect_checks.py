@@ -40,12 +40,12 @@ class Asker:
         await self._bus.listen(f"{self._inbox}.*", self._receive)
 
     async def __call__(self, tenant: str, question: Question) -> Reply | None:
-        about = question.case or question.errand or question.commission
+        about = question.case or question.cleanup or question.forwarded
         assert about is not None
-        listing = keys.answerers if question.case else keys.performers if question.errand else keys.gateways
+        listing = keys.answerers if question.case else keys.performers if question.cleanup else keys.gateways
         offers = one(Unexpired(listing(tenant, question.effect, question.target), _CANDIDATES), list)
         addresses = await self._store.read(self._store.home, offers)
-        if question.commission and (wanted := question.commission.request.follow):
+        if question.forwarded and (wanted := question.forwarded.request.follow):
             # A worker must not be able to have us write to any inbox that it likes.
             return (
                 await self._ask(tenant, wanted, question, about.seconds + _REPLY_MARGIN_SECONDS)

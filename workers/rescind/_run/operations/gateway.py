@@ -17,7 +17,7 @@ from rescind._run.state import Holder
 from rescind_fence import encoding, limits
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.model.cleanups import RegisterCleanup
-from rescind_fence.model.gateways import Commission, Delegated, Order, Purpose
+from rescind_fence.model.gateways import Delegated, ForwardedCall, GatewayCall, Purpose
 from rescind_fence.model.intents import Level
 from rescind_fence.model.operations import (
     Absent,
@@ -47,23 +47,23 @@ class Gateway:
         # Ends the wait of the latest question about each call under way.
         self._waits: dict[tuple[str, str], asyncio.Future[None]] = {}
 
-    async def __call__(self, effect: Effect[..., Any], commission: Commission) -> Delegated:
-        request, name = commission.request, (commission.holder, commission.request.ticket)
+    async def __call__(self, effect: Effect[..., Any], forwarded: ForwardedCall) -> Delegated:
+        request, name = forwarded.request, (forwarded.holder, forwarded.request.ticket)
         if name not in self._calls:
             if request.follow:
                 return Delegated(finding=Unknown("its gateway no longer knows of it"))
-            full = self._under_way.total() >= _AT_ONCE or self._under_way[commission.holder] >= _AT_ONCE_EACH
+            full = self._under_way.total() >= _AT_ONCE or self._under_way[forwarded.holder] >= _AT_ONCE_EACH
             if full or self._session.answerer.closing:
                 return Delegated(refusal=refuse(ReasonCode.NO_GATEWAY, "the gateway has no room"))
-            self._under_way[commission.holder] += 1
-            self._calls[name] = self._session.effects.spawn(self._serve(effect, commission))
+            self._under_way[forwarded.holder] += 1
+            self._calls[name] = self._session.effects.spawn(self._serve(effect, forwarded))
             self._calls[name].add_done_callback(lambda _: self._ended(name))
         work = self._calls[name]
         if not work.done():
             # One question waits for each call, or a worker could tie up any number by asking again.
             self._release(name)
             wait = self._waits[name] = asyncio.get_running_loop().create_future()
-            await asyncio.wait([wait], timeout=commission.seconds)
+            await asyncio.wait([wait], timeout=forwarded.seconds)
         return work.result() if work.done() else Delegated(going_on_at=self._session.answerer.address)
 
     def _release(self, name: tuple[str, str]) -> None:
@@ -75,8 +75,8 @@ class Gateway:
         self._release(name)
         asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._calls.pop, name)
 
-    async def _serve(self, effect: Effect[..., Any], commission: Commission) -> Delegated:
-        order, purpose, key = commission.request.order, commission.request.purpose, None
+    async def _serve(self, effect: Effect[..., Any], forwarded: ForwardedCall) -> Delegated:
+        order, purpose, key = forwarded.request.order, forwarded.request.purpose, None
         hide: set[str] = set()
         try:
             call = Call(effect, effect._parameters.accept(_values.Encoded.read(order.arguments, order.exact)))
@@ -84,17 +84,17 @@ class Gateway:
             if purpose is Purpose.REGISTER:
                 _require_fit_for_cleanup(call)
                 asked = RegisterCleanup(
-                    order.authority, order.scope, effect._spec, call.for_later(), commission.holder
+                    order.authority, order.scope, effect._spec, call.for_later(), forwarded.holder
                 )
                 return Delegated(refusal=await self._session.caller.call(asked))
             if not effect._spec.authority.exceeds(Level.PROPOSE):
-                return await _look(call, commission)
+                return await _look(call, forwarded)
             key = _key(call, order)
             target_state.require_fitting(call, order.state)
             if purpose is Purpose.NAME:
                 return Delegated(key)
             stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
-            request = call.findable(order.admit(key, effect._spec, stored, commission.holder, secrets))
+            request = call.findable(order.admit(key, effect._spec, stored, forwarded.holder, secrets))
             if order.state is not None:
                 request = replace(request, state=await self._bind(call, request, order.state, purpose))
             if purpose is Purpose.ENQUIRE:
@@ -146,7 +146,7 @@ def _require_fit_for_cleanup(call: Call[Any]) -> None:
     target_state.require_unbound(call)
 
 
-def _key(call: Call[Any], order: Order) -> str:
+def _key(call: Call[Any], order: GatewayCall) -> str:
     """Where the effect derives its keys, a worker cannot have it done twice by making up another."""
     effect, bound = call.effect, call.bound
     try:
@@ -163,14 +163,14 @@ def _key(call: Call[Any], order: Order) -> str:
     return key
 
 
-async def _look(call: Call[Any], commission: Commission) -> Delegated:
-    order = commission.request.order
+async def _look(call: Call[Any], forwarded: ForwardedCall) -> Delegated:
+    order = forwarded.request.order
     if order.state is not None or order.candidate or order.hold is not None or order.final:
         raise Invalid(
             f"{call.effect.name!r} does not pass the gate, so it takes no state, candidate, hold or final"
         )
-    if commission.refusal or commission.request.purpose is not Purpose.PERFORM:
-        return Delegated(refusal=commission.refusal)
+    if forwarded.refusal or forwarded.request.purpose is not Purpose.PERFORM:
+        return Delegated(refusal=forwarded.refusal)
     held = order.authority
     operation = Operation(held.intent, order.key or "", 1, held.version, held.epoch, order.scope, "")
     try:

@@ -28,7 +28,7 @@ from rescind_fence import tracing
 from rescind_fence.errors import Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.model import call_keys
 from rescind_fence.model.artifacts import StateRef
-from rescind_fence.model.effect_checks import Errand
+from rescind_fence.model.effect_checks import CleanupRequest
 from rescind_fence.model.operations import (
     START_ALLOWANCE,
     Absent,
@@ -134,17 +134,17 @@ async def once(holder: Holder, call: Call[Any], request: Admit, undoes: Original
             return await attempt.carry_out(admission)
 
 
-async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Errand) -> bool:
+async def perform_cleanup(session: Session, effect: Effect[..., Any], cleanup: CleanupRequest) -> bool:
     """Under the authority that the reconciler sent, which the gate checks as it would a run's."""
     # This process's own word on what the effect is, and not that of whoever asked for it.
-    request = replace(errand.admit, effect=effect._spec)
+    request = replace(cleanup.admit, effect=effect._spec)
     # A compensation with a reader runs on the state that the original left, and on no other.
-    seen = ((errand.undoes and errand.undoes.state_after) or "unknown") if effect._reader else None
+    seen = ((cleanup.undoes and cleanup.undoes.state_after) or "unknown") if effect._reader else None
     holder = Holder(session, request.authority.intent)
     holder.authority = replace(request.authority, labels=session.labels)
     hide = session.answerer.secrets.of(holder.intent)
     try:
-        call, undoes = StoredCall(effect, request.arguments, hide), effect._restore_original(errand.undoes)
+        call, undoes = StoredCall(effect, request.arguments, hide), effect._restore_original(cleanup.undoes)
         await perform(holder, call, replace(request, authority=holder.authority), 0, seen, undoes)
     except RescindError as error:
         log.warning("%r was not completed: %s", request.key, _values.redact(str(error), hide))

@@ -17,7 +17,7 @@ from rescind._run.state import Holder
 from rescind._shared.backoff import backoff
 from rescind._values import Encoded, for_a_hook
 from rescind_fence.errors import Invalid, RescindError, Unavailable
-from rescind_fence.model.gateways import Delegate, Delegated, Order, Purpose
+from rescind_fence.model.gateways import Delegate, Delegated, GatewayCall, Purpose
 from rescind_fence.model.intents import Level
 from rescind_fence.model.operations import Absent, Committed, CommittedUnrecorded, Pending, Unknown
 from rescind_fence.model.refusals import Decision, ReasonCode, refuse
@@ -28,7 +28,7 @@ _RESENT = "a gateway may have had an earlier copy of the call, and the latest wa
 
 
 async def perform(
-    holder: Holder, effect: Effect[..., Any], order: Order, wait: float
+    holder: Holder, effect: Effect[..., Any], order: GatewayCall, wait: float
 ) -> tuple[str | None, Any]:
     """Gives the operation's key, which may be the gateway's choice, and its result."""
     give_up = time.monotonic() + wait
@@ -66,14 +66,14 @@ async def perform(
             raise Ambiguous(key, finding.detail if finding else "its gateway said nothing of it")
 
 
-async def register_cleanup(holder: Holder, order: Order) -> None:
+async def register_cleanup(holder: Holder, order: GatewayCall) -> None:
     await _obtain(holder, order, Purpose.REGISTER, time.monotonic() + _REGISTER_SECONDS)
 
 
 class _Tries:
     """One call's, and what they leave in the run's list of unresolved keys."""
 
-    def __init__(self, holder: Holder, order: Order, key: str | None) -> None:
+    def __init__(self, holder: Holder, order: GatewayCall, key: str | None) -> None:
         self._holder, self._order, self._key = holder, order, key
         # A copy went unanswered, so the refusal of a later one does not show that nothing happened.
         self.in_doubt = False
@@ -123,7 +123,7 @@ async def _see_through(holder: Holder, request: Delegate, on_resend: Callable[[]
     return ended
 
 
-async def _ask(holder: Holder, order: Order, purpose: Purpose) -> Delegated:
+async def _ask(holder: Holder, order: GatewayCall, purpose: Purpose) -> Delegated:
     """For what performs nothing, and is safe to repeat."""
     request = Delegate(new_id(), order, purpose)
     answer = await holder.session.caller.call(request)
@@ -136,7 +136,7 @@ async def _ask(holder: Holder, order: Order, purpose: Purpose) -> Delegated:
     return answer
 
 
-async def _obtain(holder: Holder, order: Order, purpose: Purpose, give_up: float) -> Delegated:
+async def _obtain(holder: Holder, order: GatewayCall, purpose: Purpose, give_up: float) -> Delegated:
     """Waits for a gateway. A registration also outlasts an outage, as a local one does."""
     pauses = backoff()
     while True:
@@ -156,5 +156,5 @@ async def _obtain(holder: Holder, order: Order, purpose: Purpose, give_up: float
         await asyncio.sleep(min(next(pauses), give_up - time.monotonic()))
 
 
-async def _enquire(holder: Holder, order: Order) -> Decision | None:
+async def _enquire(holder: Holder, order: GatewayCall) -> Decision | None:
     return (await _ask(holder, order, Purpose.ENQUIRE)).refusal

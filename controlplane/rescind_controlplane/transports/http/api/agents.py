@@ -34,10 +34,10 @@ from rescind_fence.model.runs import (
     Ending,
     GetRun,
     Heartbeat,
-    LastWord,
     OpenRun,
     RunName,
     RunNews,
+    RunOutcome,
     TellRuns,
     Watch,
 )
@@ -150,7 +150,7 @@ async def open_run(visit: Visit, intent: str, body: OpenRunBody) -> OpenedRun:
     )
     if opened.refusal and opened.authority:
         # An earlier copy of the request opened it, and its holder never heard so.
-        await visit(TellRuns([RunNews(RunName(intent, visit.id), last_word=LastWord(Ending.STOPPED))]))
+        await visit(TellRuns([RunNews(RunName(intent, visit.id), run_outcome=RunOutcome(Ending.STOPPED))]))
     heed(opened.refusal)
     assert opened.authority is not None
     assert opened.intent is not None
@@ -227,7 +227,7 @@ async def close_run(visit: Visit, intent: str, run: str, body: CloseRunBody) -> 
     refusal = await visit(CheckRun(authority, authority.scope))
     if refusal and refusal.reason_code == ReasonCode.LEASE_LOST:
         ending = Ending.LEASE_LOST
-    [cause] = await visit(TellRuns([RunNews(RunName(intent, run), last_word=LastWord(ending))]))
+    [cause] = await visit(TellRuns([RunNews(RunName(intent, run), run_outcome=RunOutcome(ending))]))
     # Read back, since a revocation, or an earlier close, may have had it recorded otherwise.
     recorded = (await stopping.record_of(visit, authority)).ending
     return ClosedRun(recorded or ending, cause if cause and cause.run != run else None)
