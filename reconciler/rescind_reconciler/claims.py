@@ -190,8 +190,9 @@ class JobQueue:
 
     async def _notice(self, txn: Txn, announcements: Sequence[Announcement]) -> None:
         for write in txn.writes:
+            watched = write.key in self._source.keys
             if (
-                write.key in self._source.keys
+                watched
                 and isinstance(write, Add | BringForward | Lower)
                 and write.score % BAND <= self._store.now()
             ):

@@ -8,18 +8,7 @@ from rescind_fence import limits
 from rescind_fence.actions import artifact_validity, current_state
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, Invalid
-from rescind_fence.model.artifacts import (
-    UNDONE,
-    WHOLE_VERSION,
-    Artifact,
-    ArtifactKind,
-    Dependencies,
-    GetArtifact,
-    KeepArtifact,
-    Kept,
-    ListArtifacts,
-    MakeCacheKey,
-)
+from rescind_fence.model import artifacts as model
 from rescind_fence.model.history import EventKind
 from rescind_fence.records import artifacts as records
 from rescind_fence.records import fences, history
@@ -48,16 +37,16 @@ class _Keeping(NamedTuple):
     verdict: Verdict
 
 
-@serves(KeepArtifact)
-async def keep(store: Store, ctx: RequestContext, request: KeepArtifact) -> Kept:
-    keys = store.intent(ctx.principal.tenant, request.authority.intent)
+@serves(model.KeepArtifact)
+async def keep(store: Store, ctx: RequestContext, request: model.KeepArtifact) -> model.Kept:
+    keys = store.intent(ctx.tenant, request.authority.intent)
 
-    def decide(found: _Keeping, now: int) -> Plan[Kept]:
+    def decide(found: _Keeping, now: int) -> Plan[model.Kept]:
         keeper, before, node, verdict = found
         if keeper.refusal:
-            return Plan(Kept(refusal=keeper.refusal))
+            return Plan(model.Kept(refusal=keeper.refusal))
         # The caller has the value, and the answer is kept for resends.
-        answer = Kept(rules.shown(keys.id, node, verdict))
+        answer = model.Kept(rules.shown(keys.id, node, verdict))
         if before and before.record.id == node.id:
             return Plan(answer)
         if before and before.record.version > node.version:
@@ -72,12 +61,9 @@ async def keep(store: Store, ctx: RequestContext, request: KeepArtifact) -> Kept
             "result": node.digest,
         }
         details |= {} if node.passed is None else {"passed": node.passed, "subject": node.subject}
+        value = limits.document("the value", request.value, limits.CHECKPOINT_BYTES)
         txn.write(
-            Put(
-                keys.values,
-                records.value_field(node.id),
-                limits.document("the value", request.value, limits.CHECKPOINT_BYTES),
-            ),
+            Put(keys.values, records.value_field(node.id), value),
             *fences.use(keys, request.scope),
             history.append(keys, ctx, now, EventKind.ARTIFACT_KEPT, keeper.where, **keeper.named, **details),
         )
@@ -88,14 +74,14 @@ async def keep(store: Store, ctx: RequestContext, request: KeepArtifact) -> Kept
         lambda: _keeping(store, keys, ctx, request),
         decide,
         ctx,
-        once=Kept,
+        once=model.Kept,
         essential=False,
     )
 
 
-@serves(GetArtifact)
-async def get(store: Store, ctx: RequestContext, request: GetArtifact) -> Artifact | None:
-    keys, name = store.intent(ctx.principal.tenant, request.intent), request.name
+@serves(model.GetArtifact)
+async def get(store: Store, ctx: RequestContext, request: model.GetArtifact) -> model.Artifact | None:
+    keys, name = store.intent(ctx.tenant, request.intent), request.name
     query = together(
         records.view(keys, request.version),
         records.latest(keys, records.slot(name)),
@@ -109,15 +95,11 @@ async def get(store: Store, ctx: RequestContext, request: GetArtifact) -> Artifa
     return rules.shown(keys.id, node, verdict, value[0] if value else None)
 
 
-@serves(ListArtifacts)
-async def page(store: Store, ctx: RequestContext, request: ListArtifacts) -> Page[Artifact]:
-    keys, reach = store.intent(ctx.principal.tenant, request.intent), min(request.limit, _PAGE)
-    everything = set(request.kinds) == set(ArtifactKind)
-    spans = (
-        [records.listing()]
-        if everything
-        else [records.listing(kind) for kind in dict.fromkeys(request.kinds)]
-    )
+@serves(model.ListArtifacts)
+async def page(store: Store, ctx: RequestContext, request: model.ListArtifacts) -> Page[model.Artifact]:
+    keys, reach = store.intent(ctx.tenant, request.intent), min(request.limit, _PAGE)
+    everything = set(request.kinds) == set(model.ArtifactKind)
+    spans = [records.listing(kind) for kind in ([None] if everything else dict.fromkeys(request.kinds))]
     query = together(
         records.view(keys, None),
         policy_records.in_force(keys.partition, keys.tenant),
@@ -134,15 +116,22 @@ async def page(store: Store, ctx: RequestContext, request: ListArtifacts) -> Pag
     return Page(items, index.cursor_after(rows, len(taken)))
 
 
-@serves(MakeCacheKey)
-async def cache_key(store: Store, ctx: RequestContext, request: MakeCacheKey) -> str:
+@serves(model.MakeCacheKey)
+async def cache_key(store: Store, ctx: RequestContext, request: model.MakeCacheKey) -> str:
     """The same for as long as an artifact with these dependencies would stay reusable."""
-    authority, depends_on = request.authority, request.depends_on or WHOLE_VERSION
-    keys = store.intent(ctx.principal.tenant, authority.intent)
+    authority, depends_on = request.authority, request.depends_on or model.WHOLE_VERSION
+    keys = store.intent(ctx.tenant, authority.intent)
     query = together(records.view(keys, authority.version), fences.along(keys, request.scope))
     view, path = await current_state.read(store, keys, query)
     node = rules.new(
-        ViewDigests(view), authority, request.scope, ("", "", ""), ArtifactKind.RESULT, "", depends_on, 0
+        ViewDigests(view),
+        authority,
+        request.scope,
+        ("", "", ""),
+        model.ArtifactKind.RESULT,
+        "",
+        depends_on,
+        0,
     )
     [verdict] = await artifact_validity.assess(
         store, keys, view, [replace(node, depth=limits.ARTIFACT_DEPTH)]
@@ -153,10 +142,12 @@ async def cache_key(store: Store, ctx: RequestContext, request: MakeCacheKey) ->
     )
 
 
-async def _keeping(store: Store, keys: IntentKeys, ctx: RequestContext, request: KeepArtifact) -> _Keeping:
-    authority, depends_on = request.authority, request.depends_on or WHOLE_VERSION
+async def _keeping(
+    store: Store, keys: IntentKeys, ctx: RequestContext, request: model.KeepArtifact
+) -> _Keeping:
+    authority, depends_on = request.authority, request.depends_on or model.WHOLE_VERSION
     if request.passed is not None and request.subject is None:
-        depends_on |= Dependencies((UNDONE,))
+        depends_on |= model.Dependencies((model.UNDONE,))
     slot = records.slot(request.name, None if request.passed is None else request.subject or "")
     query = together(
         authors.of(keys, ctx, authority, request.scope),
@@ -164,7 +155,7 @@ async def _keeping(store: Store, keys: IntentKeys, ctx: RequestContext, request:
         records.latest(keys, slot),
     )
     keeper, view, before = await current_state.read(store, keys, query)
-    names = limits.digest(ctx.principal.actor, ctx.request)[:16], slot, request.name
+    names = limits.digest(ctx.actor, ctx.request)[:16], slot, request.name
     node = rules.new(
         ViewDigests(view),
         authority,
@@ -199,7 +190,7 @@ def _depth(node: Node, parents: list[Node]) -> int:
     for parent in parents:
         if parent.slot == node.slot:
             raise Invalid(f"{node.name!r} cannot depend on the revision that it replaces; give it a new name")
-        if parent.kind is ArtifactKind.STEP:
+        if parent.kind is model.ArtifactKind.STEP:
             raise Invalid(f"{parent.name!r} is a step; to depend on what it made, keep that as an artifact")
     depth = max((parent.depth + 1 for parent in parents), default=0)
     limits.count("artifacts in a chain", depth + 1, limits.ARTIFACT_DEPTH)

@@ -20,7 +20,7 @@ from rescind_fence.transactions.txn import Plan, Txn, each, together
 
 @serves(SetBudget)
 async def allow(store: Store, ctx: RequestContext, request: SetBudget) -> None:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+    keys = store.intent(ctx.tenant, request.intent)
 
     def decide(head: intents.Head, now: int) -> Plan[None]:
         where = history.Where(head.current.version, head.epoch, scopes.ROOT)
@@ -33,13 +33,13 @@ async def allow(store: Store, ctx: RequestContext, request: SetBudget) -> None:
         )
         return Plan(None, txn, remember=True)
 
-    load = partial(current_state.read, store, keys, intents.existing_head(keys))
-    await store.transact(keys.partition, load, decide, ctx, once=type(None))
+    query = intents.existing_head(keys)
+    await current_state.transact(store, keys, query, decide, ctx, once=type(None))
 
 
 @serves(GetBudget)
 async def get(store: Store, ctx: RequestContext, request: GetBudget) -> dict[Pot, Balance]:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+    keys = store.intent(ctx.tenant, request.intent)
     pots = each([records.balance(keys, records.INTENT, pot) for pot in Pot])
     query = together(intents.existing_head(keys), fences.along(keys, scopes.ROOT), pots)
     head, path, balances = await current_state.read(store, keys, query)
@@ -51,14 +51,11 @@ async def get(store: Store, ctx: RequestContext, request: GetBudget) -> dict[Pot
 
 @serves(Spend)
 async def spend(store: Store, ctx: RequestContext, request: Spend) -> Decision | None:
-    actor, authority = ctx.principal.actor, request.authority
-    keys = store.intent(ctx.principal.tenant, authority.intent)
+    actor, authority = ctx.actor, request.authority
+    keys = store.intent(ctx.tenant, authority.intent)
     query = together(
         runs.authorization(keys, actor, authority, request.scope),
         records.balances(keys, authority.mandate.accounts, request.pot),
     )
-    load, decide = (
-        partial(current_state.read, store, keys, query),
-        partial(rules.spend, keys, ctx, request),
-    )
-    return await store.transact(keys.partition, load, decide, ctx, once=Decision | None)
+    decide = partial(rules.spend, keys, ctx, request)
+    return await current_state.transact(store, keys, query, decide, ctx, once=Decision | None)

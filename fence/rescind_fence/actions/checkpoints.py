@@ -5,17 +5,7 @@ from functools import partial
 from rescind_fence import limits, subjects
 from rescind_fence.actions import artifact_validity, current_state
 from rescind_fence.actions.registry import serves
-from rescind_fence.model.checkpoints import (
-    Kind,
-    ListKept,
-    Recall,
-    Recalled,
-    Receive,
-    Save,
-    Saved,
-    Send,
-    Stamped,
-)
+from rescind_fence.model import checkpoints as model
 from rescind_fence.model.refusals import Decision
 from rescind_fence.records import artifacts, fences, intents, retention, runs
 from rescind_fence.records import checkpoints as records
@@ -32,10 +22,10 @@ from rescind_fence.wire import Page
 _PAGE = 16
 
 
-@serves(Save)
-async def save(store: Store, ctx: RequestContext, request: Save) -> Saved:
+@serves(model.Save)
+async def save(store: Store, ctx: RequestContext, request: model.Save) -> model.Saved:
     authority = request.authority
-    keys = store.intent(ctx.principal.tenant, authority.intent)
+    keys = store.intent(ctx.tenant, authority.intent)
     graph = together(
         artifacts.view(keys, authority.version),
         artifacts.latest(keys, records.slot(rules.owner_of(request), request.label)),
@@ -46,17 +36,17 @@ async def save(store: Store, ctx: RequestContext, request: Save) -> Saved:
     query = build(
         rules.Saving,
         runs.run(keys, authority.run),
-        runs.lease(keys.partition.lease(keys.tenant, ctx.principal.actor, authority.session)),
+        runs.lease(keys.partition.lease(keys.tenant, ctx.actor, authority.session)),
         records.latest(keys, rules.owner_of(request), request.label, authority.version),
         graph if request.depends_on else constant(None),
     )
     decide = partial(rules.save, keys, ctx, request)
-    return await store.transact(keys.partition, query, decide, ctx, once=Saved, essential=False)
+    return await store.transact(keys.partition, query, decide, ctx, once=model.Saved, essential=False)
 
 
-@serves(Recall)
-async def recall(store: Store, ctx: RequestContext, request: Recall) -> Recalled | None:
-    keys = store.intent(ctx.principal.tenant, request.shelf.intent)
+@serves(model.Recall)
+async def recall(store: Store, ctx: RequestContext, request: model.Recall) -> model.Recalled | None:
+    keys = store.intent(ctx.tenant, request.shelf.intent)
     latest = records.latest(keys, request.shelf, request.label, request.version)
     found, path = await current_state.read(
         store, keys, together(latest, fences.along(keys, request.shelf.scope))
@@ -76,9 +66,9 @@ async def recall(store: Store, ctx: RequestContext, request: Recall) -> Recalled
     return item.recalled(stale, verdict.good and not fences.stale(path, request.version))
 
 
-@serves(ListKept)
-async def page(store: Store, ctx: RequestContext, request: ListKept) -> Page[Stamped]:
-    keys = store.intent(ctx.principal.tenant, request.shelf.intent)
+@serves(model.ListKept)
+async def page(store: Store, ctx: RequestContext, request: model.ListKept) -> Page[model.Stamped]:
+    keys = store.intent(ctx.tenant, request.shelf.intent)
     spans = index.resume([records.everything_on(request.shelf)], request.cursor)
     _, rows = await store.read(
         keys.partition, together(intents.existing_head(keys), records.listed(keys, spans, _PAGE + 1))
@@ -91,11 +81,11 @@ async def page(store: Store, ctx: RequestContext, request: ListKept) -> Page[Sta
     return Page(taken, index.cursor_after(rows, len(taken)))
 
 
-@serves(Send)
-async def send(store: Store, ctx: RequestContext, request: Send) -> Decision | None:
+@serves(model.Send)
+async def send(store: Store, ctx: RequestContext, request: model.Send) -> Decision | None:
     """The mailbox may be in another partition. A stop that races the send shows when the message is read."""
-    actor, authority = ctx.principal.actor, request.authority
-    own, other = (store.intent(ctx.principal.tenant, id) for id in (authority.intent, request.intent))
+    actor, authority = ctx.actor, request.authority
+    own, other = (store.intent(ctx.tenant, id) for id in (authority.intent, request.intent))
 
     async def load() -> RunAuthorization:
         if other.id != own.id:
@@ -105,25 +95,22 @@ async def send(store: Store, ctx: RequestContext, request: Send) -> Decision | N
     def decide(authorization: RunAuthorization, now: int) -> Plan[Decision | None]:
         if refusal := run_rules.judge(actor, authority, authorization):
             return Plan(refusal)
-        message = rules.item(authority, request.scope, Kind.MESSAGE, request.mailbox, request.value, now)
-        txn = Txn(
-            writes=[
-                *records.post(other, message),
-                *(fences.use(own, request.scope) if other.id == own.id else ()),
-            ]
+        message = rules.item(
+            authority, request.scope, model.Kind.MESSAGE, request.mailbox, request.value, now
         )
+        txn = Txn(writes=records.post(other, message))
+        txn.write(*fences.use(own, request.scope) if other.id == own.id else ())
         txn.nudges.add(subjects.mail(other.tenant, other.id, request.mailbox))
         return Plan(None, txn, remember=True)
 
     return await store.transact(other.partition, load, decide, ctx, once=Decision | None, essential=False)
 
 
-@serves(Receive)
-async def receive(store: Store, ctx: RequestContext, request: Receive) -> Stamped | None:
-    keys = store.intent(ctx.principal.tenant, request.intent)
-    if (
-        message := await store.read(keys.partition, records.message(keys, request.mailbox, request.after))
-    ) is None:
+@serves(model.Receive)
+async def receive(store: Store, ctx: RequestContext, request: model.Receive) -> model.Stamped | None:
+    keys = store.intent(ctx.tenant, request.intent)
+    message = await store.read(keys.partition, records.message(keys, request.mailbox, request.after))
+    if message is None:
         return None
     source = store.intent(keys.tenant, message.intent)
     query = together(fences.along(source, message.scope), retention.tombstone(source))

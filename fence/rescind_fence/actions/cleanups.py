@@ -22,7 +22,7 @@ async def register(store: Store, ctx: RequestContext, request: RegisterCleanup) 
     ctx.principal.require_grant(request.effect.name, request.effect.target)
     actor = gate.holder_of(ctx, request.holder)
     authority, cleanup = request.authority, rules.job_for(request)
-    keys = store.intent(ctx.principal.tenant, authority.intent)
+    keys = store.intent(ctx.tenant, authority.intent)
     # A stored one may have a key that was made from all of its arguments, the defaults too.
     spelled_out = rules.job_for(request, by_identity=False).key
     query = together(
@@ -33,11 +33,9 @@ async def register(store: Store, ctx: RequestContext, request: RegisterCleanup) 
 
     async def load() -> rules.Registration:
         authorization, existing, earlier = await current_state.read(store, keys, query)
-        found = (
-            await gate_conditions.read(store, keys, ctx, rules.admission_for(request))
-            if authorization.binding
-            else Conditions()
-        )
+        found = Conditions()
+        if authorization.binding:
+            found = await gate_conditions.read(store, keys, ctx, rules.admission_for(request))
         return rules.Registration(authorization, existing, earlier, found)
 
     decide = partial(rules.register, keys, ctx, request, cleanup)

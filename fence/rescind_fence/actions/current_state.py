@@ -1,6 +1,8 @@
 """Reading an intent as it really stands: with its groups' stops and its deadline taken in first."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from rescind_fence import scopes
 from rescind_fence.records import groups as records
@@ -9,14 +11,31 @@ from rescind_fence.records.groups import Membership
 from rescind_fence.rules import groups as rules
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.store.store import Store
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Query, Txn, together
+from rescind_fence.transactions.txn import Plan, Query, Txn, together
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 
 async def read(store: Store, keys: IntentKeys, query: Query[T]) -> T:
     return (await read_with_groups(store, keys, query))[1]
+
+
+async def transact(
+    store: Store,
+    keys: IntentKeys,
+    query: Query[S],
+    decide: Callable[[S, int], Plan[T]],
+    ctx: RequestContext,
+    *,
+    once: Any = None,
+    essential: bool = True,
+) -> T:
+    """`Store.transact`, deciding on the state as `read` gives it."""
+    load = partial(read, store, keys, query)
+    return await store.transact(keys.partition, load, decide, ctx, once=once, essential=essential)
 
 
 async def read_with_groups(store: Store, keys: IntentKeys, query: Query[T]) -> tuple[list[Membership], T]:

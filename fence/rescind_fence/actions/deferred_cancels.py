@@ -24,10 +24,10 @@ from rescind_fence.requests import Request
 from rescind_fence.rules import groups as group_rules
 from rescind_fence.rules.intent_edit import source_of
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.transactions import codec
+from rescind_fence.transactions import codec, queries
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import PartitionKeys
-from rescind_fence.transactions.txn import Add, Equals, Get, Keep, Txn, optional
+from rescind_fence.transactions.txn import Add, Equals, Keep, Txn
 
 # A copy may linger in the journal, and must not cancel what has been reopened by the time it is next read.
 _REMEMBERED = 3650 * 86_400_000
@@ -60,7 +60,7 @@ async def keep(store: Store, ctx: RequestContext, request: Request[Any]) -> Kept
     if isinstance(request, ChangeGroup):
         return await _keep_for_group(store, ctx, request)
     assert isinstance(request, Cancel)
-    partition = store.intent(ctx.principal.tenant, request.change.intent).partition
+    partition = store.intent(ctx.tenant, request.change.intent).partition
     kept = Kept(_receipt(ctx, request, store.now()), codec.dump(_Waiting(ctx, request)), [partition])
     return kept if await _hold(store, ctx, partition, kept.text) else None
 
@@ -71,7 +71,7 @@ async def make(store: Store, partition: PartitionKeys, text: str) -> None:
     ctx = replace(found.ctx, deadline=0, keep=_REMEMBERED)
     # An earlier copy of the request may have been made, and is remembered for just a short while.
     key = ctx.answer_key(partition)
-    if answer := await store.read(partition, optional(Get(key), str)):
+    if answer := await store.read(partition, queries.text(key)):
         await store.commit(partition, Txn([Equals(key, None, answer)], [Keep(key, answer, _REMEMBERED)]))
     if request := found.request:
         # Its caller was told that the id is fenced, and a loss may have taken the intent itself.
@@ -87,9 +87,7 @@ async def _keep_for_group(store: Store, ctx: RequestContext, request: ChangeGrou
         fence = await groups.decide(store, ctx, request)
     except Unverified:
         # With no fence to copy, nothing would keep work out of a partition that is open.
-        states = await asyncio.gather(
-            *(store.read(p, records.continuity(p), "either") for p in store.partitions)
-        )
+        states = await store.read_all(records.continuity, "either")
         if states[store.home.number].verified:
             return None
         if any(state.verified for state in states):
@@ -113,13 +111,13 @@ async def _hold(store: Store, ctx: RequestContext, partition: PartitionKeys, tex
 
 
 async def _copy(store: Store, ctx: RequestContext, partition: PartitionKeys, fence: GroupFence) -> None:
-    await store.commit(partition, group_records.copy(partition, ctx.principal.tenant, fence, store.now()))
+    await store.commit(partition, group_records.copy(partition, ctx.tenant, fence, store.now()))
 
 
 def _receipt(ctx: RequestContext, request: Cancel, now: int) -> Receipt:
     """It claims the fence, and knows nothing else."""
     change = request.change
-    who = ctx.principal.actor, source_of(ctx, change.source), change.reason
+    who = ctx.actor, source_of(ctx, change.source), change.reason
     return Receipt(
         intent=change.intent,
         outcome=Outcome.PENDING,

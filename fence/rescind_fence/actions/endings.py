@@ -40,7 +40,7 @@ def unsettled(keys: IntentKeys) -> Query[int]:
 
 @serves(End)
 async def end(store: Store, ctx: RequestContext, request: End) -> Intent:
-    keys = store.intent(ctx.principal.tenant, request.change.intent)
+    keys = store.intent(ctx.tenant, request.change.intent)
     authority, scope, kind = request.authority, request.change.scope, request.kind
     if authority:
         await _require_root(store, keys, authority)

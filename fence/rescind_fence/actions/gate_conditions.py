@@ -79,11 +79,8 @@ async def _check_candidate(
         return CandidateCheck(view, f"the value of {node.name!r} is not one of the call's arguments", "")
     found, known = request.state.found if request.state else None, conditions.resource
     # What the reader has just found is not in the ledger yet.
-    fresh = (
-        replace(view, state=found)
-        if found and not (known and known.record.current == found.reference)
-        else view
-    )
+    unrecorded = found and not (known and known.record.current == found.reference)
+    fresh = replace(view, state=found) if unrecorded else view
     [verdict] = await artifact_validity.assess(store, keys, fresh, [node])
     if not verdict.good:
         return CandidateCheck(view, f"{node.name!r} is {verdict.validity}, since {verdict.why}", "")

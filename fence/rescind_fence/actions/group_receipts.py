@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from rescind_fence import limits, scopes
@@ -11,18 +12,10 @@ from rescind_fence.actions import groups as actions
 from rescind_fence.actions.damage import Damaged, unless_damaged
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Invalid, NotFound
+from rescind_fence.model import receipts as model
 from rescind_fence.model.cleanups import CleanupCounts
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.operations import State
-from rescind_fence.model.receipts import (
-    GroupReceiptPart,
-    Impact,
-    ListMembers,
-    Outcome,
-    PreviewGroup,
-    PreviewIntent,
-    ReadGroupReceipt,
-)
 from rescind_fence.records import fences, groups, intents, tasks
 from rescind_fence.records import receipts as records
 from rescind_fence.records.ledger import CLEANUP_EPOCH, FOR_A_PERSON, UNSETTLED, Bucket
@@ -30,40 +23,42 @@ from rescind_fence.records.receipts import Tally
 from rescind_fence.records.runs import RunState
 from rescind_fence.rules import receipts as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.tombstones import unless_archived
-from rescind_fence.transactions.txn import Members, each, one, together
+from rescind_fence.transactions.txn import each, together
 from rescind_fence.wire import Page
 
 T = TypeVar("T")
 
 _PAGE = 200
-_CLEAN = (Outcome.CANCELLED_BEFORE_EXECUTION, Outcome.SUPERSEDED)
+_CLEAN = (model.Outcome.CANCELLED_BEFORE_EXECUTION, model.Outcome.SUPERSEDED)
 
 
-@serves(PreviewIntent)
-async def preview_intent(store: Store, ctx: RequestContext, request: PreviewIntent) -> Impact:
-    return await _impact(store, store.intent(ctx.principal.tenant, request.intent), request.scope)
+@serves(model.PreviewIntent)
+async def preview_intent(store: Store, ctx: RequestContext, request: model.PreviewIntent) -> model.Impact:
+    return await _impact(store, store.intent(ctx.tenant, request.intent), request.scope)
 
 
-@serves(PreviewGroup)
-async def preview_group(store: Store, ctx: RequestContext, request: PreviewGroup) -> Page[Impact]:
-    members, cursor = await _members(store, ctx.principal.tenant, request.selector.key, request.cursor)
+@serves(model.PreviewGroup)
+async def preview_group(store: Store, ctx: RequestContext, request: model.PreviewGroup) -> Page[model.Impact]:
+    members, cursor = await _members(store, ctx.tenant, request.selector.key, request.cursor)
     impacts, damaged = await _read_each(members, lambda keys: _impact(store, keys, scopes.ROOT))
-    return Page([sum(impacts, Impact(damaged=len(damaged)))], cursor)
+    return Page([sum(impacts, model.Impact(damaged=len(damaged)))], cursor)
 
 
-@serves(ListMembers)
-async def member_ids(store: Store, ctx: RequestContext, request: ListMembers) -> Page[str]:
-    members, cursor = await _members(store, ctx.principal.tenant, request.selector.key, request.cursor)
+@serves(model.ListMembers)
+async def member_ids(store: Store, ctx: RequestContext, request: model.ListMembers) -> Page[str]:
+    members, cursor = await _members(store, ctx.tenant, request.selector.key, request.cursor)
     return Page([keys.id for keys in members], cursor)
 
 
-@serves(ReadGroupReceipt)
-async def group_receipt(store: Store, ctx: RequestContext, request: ReadGroupReceipt) -> GroupReceiptPart:
-    tenant, group = ctx.principal.tenant, request.selector.key
+@serves(model.ReadGroupReceipt)
+async def group_receipt(
+    store: Store, ctx: RequestContext, request: model.ReadGroupReceipt
+) -> model.GroupReceiptPart:
+    tenant, group = ctx.tenant, request.selector.key
     fence = await store.read(store.home, groups.original(tenant, group))
     if fence is None or fence.last_stop is None:
         raise NotFound(f"{request.selector} has never been cancelled or paused, so it has no receipt")
@@ -72,12 +67,8 @@ async def group_receipt(store: Store, ctx: RequestContext, request: ReadGroupRec
     members, cursor = await _members(store, tenant, group, request.cursor)
     found, damaged = await _read_each(members, lambda keys: _account(store, keys, group))
     # Last of all, so that a member that is archived between two pages is not missed.
-    archived = await asyncio.gather(
-        *(
-            store.read(partition, groups.archived(partition, tenant, group, fence.last_stop.generation))
-            for partition in (store.partitions if cursor is None else ())
-        )
-    )
+    gone = partial(groups.archived, tenant=tenant, group=group, generation=fence.last_stop.generation)
+    archived = await store.read_all(gone) if cursor is None else []
     # What had already ended for its own reasons is not this stop's doing, unless it is still in doubt.
     accounts = [
         (id, cause, t)
@@ -89,7 +80,7 @@ async def group_receipt(store: Store, ctx: RequestContext, request: ReadGroupRec
     runs = sum((Counter(tally.runs) for _, _, tally in accounts), Counter[RunState]())
     lost = any(tally.incomplete for _, _, tally in accounts)
     unfenced = sorted({name for _, _, tally in accounts for name in tally.unfenced})[: limits.LISTED]
-    return GroupReceiptPart(
+    return model.GroupReceiptPart(
         cause=fence.last_stop,
         already_ended=len(found) - len(accounts),
         outcomes=dict(Counter(outcomes.values())),
@@ -119,14 +110,14 @@ async def _read_each(
     return found, [result.name for result in results if isinstance(result, Damaged)]
 
 
-async def _impact(store: Store, keys: IntentKeys, scope: str) -> Impact:
+async def _impact(store: Store, keys: IntentKeys, scope: str) -> model.Impact:
     query = together(intents.state(keys, scope), records.tally_at(keys, scope, CLEANUP_EPOCH))
     state, tally = await current_state.read(store, keys, query)
     if state.head is None:
         raise intents.missing(keys)
     ended = fences.ended(state.fences)
     queued = await store.read(keys.partition, tasks.count(keys, tasks.still_wanted(state.fences, scope)))
-    return Impact(
+    return model.Impact(
         intents=int(not ended),
         already_ended=int(ended),
         runs=0 if ended else tally.runs[RunState.RUNNING] + tally.runs[RunState.BLOCKED],
@@ -155,7 +146,7 @@ async def _members(
     members: list[IntentKeys] = []
     for partition in store.partitions[int(start) :]:
         spans, room = index.resume([groups.members(group)], after or None), _PAGE - len(members)
-        entries = await store.read(partition, one(Members(partition.intents(tenant), spans, room), list))
+        entries = await store.read(partition, queries.members(partition.intents(tenant), spans, room))
         members += (store.intent(tenant, entry.rpartition("\0")[2]) for entry in entries)
         if len(entries) == room:
             return members, f"{partition.number}.{index.cursor(entries[-1])}"

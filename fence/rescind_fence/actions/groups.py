@@ -24,14 +24,14 @@ _PAGE = 100
 async def change(store: Store, ctx: RequestContext, request: ChangeGroup) -> GroupFence:
     """Returns once every partition has it. The cost does not depend on how many intents that fences."""
     fence = await decide(store, ctx, request)
-    await spread(store, ctx.principal.tenant, fence)
+    await spread(store, ctx.tenant, fence)
     return fence
 
 
 async def decide(store: Store, ctx: RequestContext, request: ChangeGroup) -> GroupFence:
     """The home partition's part. The reconciler spreads it, if the caller does not."""
     home = store.home
-    query = together(records.original(ctx.principal.tenant, request.selector.key), recovery.floor(home))
+    query = together(records.original(ctx.tenant, request.selector.key), recovery.floor(home))
     return await store.transact(home, query, partial(rules.change, home, ctx, request), ctx, once=GroupFence)
 
 
@@ -59,7 +59,7 @@ async def enforce(store: Store, tenant: str, fence: GroupFence) -> None:
 
 @serves(GetGroup)
 async def get(store: Store, ctx: RequestContext, request: GetGroup) -> GroupStatus:
-    tenant, selector = ctx.principal.tenant, request.selector
+    tenant, selector = ctx.tenant, request.selector
     fence = await store.read(store.home, records.original(tenant, selector.key)) or GroupFence(selector)
     await enforce(store, tenant, fence)
     history = await store.read(store.home, records.history(tenant, selector.key))
@@ -73,7 +73,7 @@ async def get(store: Store, ctx: RequestContext, request: GetGroup) -> GroupStat
 
 @serves(ListPaused)
 async def paused(store: Store, ctx: RequestContext, request: ListPaused) -> Page[GroupFence]:
-    tenant = ctx.principal.tenant
+    tenant = ctx.tenant
     rows = await store.read(store.home, records.paused(tenant, request.cursor, _PAGE + 1))
 
     async def load(key: str) -> GroupFence | Damaged | None:

@@ -22,7 +22,7 @@ _STEP_BYTES = 256 * limits.KIB
 
 @serves(ReadHistory)
 async def read(store: Store, ctx: RequestContext, request: ReadHistory) -> Page[Event]:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+    keys = store.intent(ctx.tenant, request.intent)
     found: list[Event] = []
     step = _FIRST_STEP
     while True:

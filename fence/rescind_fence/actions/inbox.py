@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 import itertools
-from functools import partial
 from typing import Any, NamedTuple
 
 from rescind_fence import limits, timestamps
@@ -11,21 +10,8 @@ from rescind_fence.actions import artifact_validity, current_state, endings, pag
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import NotFound
+from rescind_fence.model import inbox as model
 from rescind_fence.model.history import EventKind, Source
-from rescind_fence.model.inbox import (
-    AnswerQuestion,
-    Approval,
-    Ask,
-    DecideApproval,
-    DecideProposal,
-    GetInboxRequest,
-    InboxRequest,
-    ListInbox,
-    Proposal,
-    Propose,
-    Raised,
-    RequestState,
-)
 from rescind_fence.model.intents import Change, StopKind
 from rescind_fence.records import artifacts, cleanups, groups, intents
 from rescind_fence.records import inbox as records
@@ -38,18 +24,18 @@ from rescind_fence.rules.authors import Author
 from rescind_fence.rules.inbox import Decide
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Members, Plan, Txn, one, together
+from rescind_fence.transactions.txn import Plan, Txn, together
 from rescind_fence.wire import Page
 
 _PAGE = 100
 
 
 class _Case(NamedTuple):
-    stored: Stored[InboxRequest]
+    stored: Stored[model.InboxRequest]
     snapshot: InboxSnapshot
     # From the scope that the decision may change.
     state: intents.State
@@ -58,67 +44,62 @@ class _Case(NamedTuple):
     unverified: str
 
 
-@serves(Ask)
-async def ask(store: Store, ctx: RequestContext, request: Ask) -> Raised:
-    keys = store.intent(ctx.principal.tenant, request.authority.intent)
+@serves(model.Ask)
+async def ask(store: Store, ctx: RequestContext, request: model.Ask) -> model.Raised:
+    keys = store.intent(ctx.tenant, request.authority.intent)
 
-    def decide(found: tuple[Author, Stored[InboxRequest] | None, InboxSnapshot], now: int) -> Plan[Raised]:
+    def decide(
+        found: tuple[Author, Stored[model.InboxRequest] | None, InboxSnapshot], now: int
+    ) -> Plan[model.Raised]:
         asker, stored, snapshot = found
         if asker.refusal:
-            return Plan(Raised(refusal=asker.refusal))
+            return Plan(model.Raised(refusal=asker.refusal))
         if stored:
-            return Plan(Raised(rules.as_it_stands(stored.record, snapshot, now)))
+            return Plan(model.Raised(rules.as_it_stands(stored.record, snapshot, now)))
         made = rules.question(ctx, request, now)
-        return Plan(Raised(made), asker.guarded(rules.file(keys, ctx, made, asker.where.epoch, now)))
+        return Plan(model.Raised(made), asker.guarded(rules.file(keys, ctx, made, asker.where.epoch, now)))
 
     query = together(
         authors.of(keys, ctx, request.authority, request.scope),
         records.item(keys, rules.question_id(request)),
         records.snapshot(keys, request.scope),
     )
-    return await store.transact(
-        keys.partition, partial(current_state.read, store, keys, query), decide, ctx, essential=False
-    )
+    return await current_state.transact(store, keys, query, decide, ctx, essential=False)
 
 
-@serves(Propose)
-async def propose(store: Store, ctx: RequestContext, request: Propose) -> Raised:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+@serves(model.Propose)
+async def propose(store: Store, ctx: RequestContext, request: model.Propose) -> model.Raised:
+    keys = store.intent(ctx.tenant, request.intent)
 
-    def decide(found: tuple[Author, intents.State], now: int) -> Plan[Raised]:
+    def decide(found: tuple[Author, intents.State], now: int) -> Plan[model.Raised]:
         proposer, state = found
         if proposer.refusal:
-            return Plan(Raised(refusal=proposer.refusal))
+            return Plan(model.Raised(refusal=proposer.refusal))
         edit = Edit(keys, ctx, Change(keys.id, request.scope, "", request.expected_version), state, now)
         edit.require_version()
         edit.require_not_ended()
-        fields: dict[str, Any] = {
-            "id": rules.new_id(ctx.request),
-            "intent": keys.id,
-            "scope": request.scope,
-        }
-        fields |= {"asked_by": ctx.principal.actor, "at": timestamps.to_date(now), "text": request.text}
+        fields: dict[str, Any] = {"id": rules.new_id(ctx.request), "intent": keys.id, "scope": request.scope}
+        fields |= {"asked_by": ctx.actor, "at": timestamps.to_date(now), "text": request.text}
         fields["task"] = (request.authority and request.authority.mandate.task) or None
         made = rules.proposal(fields, edit.head.current, request.patch, request.stop)
         txn = proposer.guarded(rules.file(keys, ctx, made, edit.head.epoch, now))
         txn.require(intents.unchanged(keys, state.head))
-        return Plan(Raised(made), txn, remember=True)
+        return Plan(model.Raised(made), txn, remember=True)
 
     query = together(
         authors.of(keys, ctx, request.authority, request.scope), intents.state(keys, request.scope)
     )
-    load = partial(current_state.read, store, keys, query)
-    return await store.transact(keys.partition, load, decide, ctx, once=Raised, essential=False)
+    return await current_state.transact(store, keys, query, decide, ctx, once=model.Raised, essential=False)
 
 
-@serves(DecideApproval, DecideProposal, AnswerQuestion)
-async def decide(store: Store, ctx: RequestContext, request: Decide) -> InboxRequest:
+@serves(model.DecideApproval, model.DecideProposal, model.AnswerQuestion)
+async def decide(store: Store, ctx: RequestContext, request: Decide) -> model.InboxRequest:
     """A decision that comes too late is filed in the history, and changes nothing."""
-    keys = store.intent(ctx.principal.tenant, request.intent)
+    keys = store.intent(ctx.tenant, request.intent)
 
     async def load() -> _Case:
         item = (await _stored(store, keys, request.id)).record
-        scope = item.hold if isinstance(item, Approval) and item.hold is not None else item.scope
+        scope = item.hold if isinstance(item, model.Approval) and item.hold is not None else item.scope
         query = together(
             records.item(keys, item.id),
             records.snapshot(keys, item.scope),
@@ -128,12 +109,12 @@ async def decide(store: Store, ctx: RequestContext, request: Decide) -> InboxReq
         stored, snapshot, state, unsettled = await current_state.read(store, keys, query)
         assert stored is not None
         unverified = ""
-        if isinstance(item, Proposal) and item.stop is StopKind.COMPLETED:
+        if isinstance(item, model.Proposal) and item.stop is StopKind.COMPLETED:
             view = await store.read(keys.partition, artifacts.view(keys, item.version))
             unverified = await artifact_validity.unverified(store, keys, view, "", view.version.done_when)
         return _Case(stored, snapshot, state, unsettled, unverified)
 
-    def judge(case: _Case, now: int) -> Plan[InboxRequest]:
+    def judge(case: _Case, now: int) -> Plan[model.InboxRequest]:
         item, epoch = rules.as_it_stands(case.stored.record, case.snapshot, now), case.snapshot.head.epoch
         made = rules.decided(ctx, item, request, now)
         if not rules.decidable(item, request):
@@ -145,31 +126,31 @@ async def decide(store: Store, ctx: RequestContext, request: Decide) -> InboxReq
         txn.include(_consequence(keys, ctx, case, made, now) or Txn())
         return Plan(made, txn, remember=True)
 
-    return await store.transact(keys.partition, load, judge, ctx, once=InboxRequest)
+    return await store.transact(keys.partition, load, judge, ctx, once=model.InboxRequest)
 
 
-@serves(GetInboxRequest)
-async def get(store: Store, ctx: RequestContext, request: GetInboxRequest) -> InboxRequest:
-    return await _current(store, store.intent(ctx.principal.tenant, request.intent), request.id)
+@serves(model.GetInboxRequest)
+async def get(store: Store, ctx: RequestContext, request: model.GetInboxRequest) -> model.InboxRequest:
+    return await _current(store, store.intent(ctx.tenant, request.intent), request.id)
 
 
-@serves(ListInbox)
-async def page(store: Store, ctx: RequestContext, request: ListInbox) -> Page[InboxRequest]:
-    tenant, reach = ctx.principal.tenant, min(request.limit, _PAGE)
+@serves(model.ListInbox)
+async def page(store: Store, ctx: RequestContext, request: model.ListInbox) -> Page[model.InboxRequest]:
+    tenant, reach = ctx.tenant, min(request.limit, _PAGE)
     if request.intent is None:
         spans, places = [records.OPEN], [(p, p.intents(tenant)) for p in store.partitions]
     else:
         keys = store.intent(tenant, request.intent)
         await store.read(keys.partition, intents.existing_head(keys))
-        spans = [records.OPEN if request.states == [RequestState.OPEN] else records.EVERY]
+        spans = [records.OPEN if request.states == [model.RequestState.OPEN] else records.EVERY]
         places = [(keys.partition, keys.index)]
     spans = index.resume(spans, request.cursor)
     found = await asyncio.gather(
-        *(store.read(p, one(Members(key, spans, reach + 1), list)) for p, key in places)
+        *(store.read(p, queries.members(key, spans, reach + 1)) for p, key in places)
     )
     rows = [(entry, *entry.split("\0")[2:]) for entry in itertools.islice(heapq.merge(*found), reach + 1)]
 
-    async def load(row: tuple[str, ...]) -> InboxRequest | Damaged:
+    async def load(row: tuple[str, ...]) -> model.InboxRequest | Damaged:
         reading = _current(store, store.intent(tenant, row[2]), row[1])
         # Whoever asks about one intent acts on the answer as a whole, as a forecast does.
         return await (reading if request.intent else unless_damaged(row[2], reading))
@@ -179,20 +160,23 @@ async def page(store: Store, ctx: RequestContext, request: ListInbox) -> Page[In
 
 
 def _consequence(
-    keys: IntentKeys, ctx: RequestContext, case: _Case, made: InboxRequest, now: int
+    keys: IntentKeys, ctx: RequestContext, case: _Case, made: model.InboxRequest, now: int
 ) -> Txn | None:
     """The change to the intent that a decision brings, in the same transaction."""
-    if isinstance(made, Approval) and made.aftermath:
+    if isinstance(made, model.Approval) and made.aftermath:
         # Or a yes could expire during the errand's backoff.
         return Txn(writes=cleanups.schedule(keys, made.key, made.effect, made.target, now))
-    if isinstance(made, Approval) and made.hold is not None:
-        if made.state is not RequestState.REJECTED or case.stored.record.state is not RequestState.OPEN:
+    if isinstance(made, model.Approval) and made.hold is not None:
+        if (
+            made.state is not model.RequestState.REJECTED
+            or case.stored.record.state is not model.RequestState.OPEN
+        ):
             return None
         reason = f"the approval of {made.key!r} was rejected" + (f": {made.note}" if made.note else "")
         return intent_rules.cancel(
             Edit(keys, ctx, Change(keys.id, made.hold, reason), case.state, now), False
         ).txn
-    if not isinstance(made, Proposal) or made.state is not RequestState.ACCEPTED:
+    if not isinstance(made, model.Proposal) or made.state is not model.RequestState.ACCEPTED:
         return None
     edit = Edit(keys, ctx, Change(keys.id, made.scope, made.text, made.version), case.state, now)
     edit.source = Source.PROPOSAL
@@ -210,7 +194,7 @@ def _consequence(
     return ending_rules.end(edit, made.stop, made.remainder, None, case.unsettled).txn
 
 
-async def _stored(store: Store, keys: IntentKeys, id: str) -> Stored[InboxRequest]:
+async def _stored(store: Store, keys: IntentKeys, id: str) -> Stored[model.InboxRequest]:
     _, stored = await store.read(
         keys.partition, together(intents.existing_head(keys), records.item(keys, id))
     )
@@ -219,7 +203,7 @@ async def _stored(store: Store, keys: IntentKeys, id: str) -> Stored[InboxReques
     return stored
 
 
-async def _current(store: Store, keys: IntentKeys, id: str) -> InboxRequest:
+async def _current(store: Store, keys: IntentKeys, id: str) -> model.InboxRequest:
     item = (await _stored(store, keys, id)).record
     snapshot = await current_state.read(store, keys, records.snapshot(keys, item.scope))
     return rules.as_it_stands(item, snapshot, store.now())

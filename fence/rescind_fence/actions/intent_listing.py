@@ -1,6 +1,5 @@
 """Listing and searching a tenant's intents. A call looks through a bounded number, and bounded bytes."""
 
-import asyncio
 import heapq
 from functools import partial
 
@@ -12,9 +11,8 @@ from rescind_fence.model.intents import Intent, ListIntents, Status
 from rescind_fence.records import intent_marks
 from rescind_fence.records import intents as records
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index, tombstones
+from rescind_fence.transactions import index, queries, tombstones
 from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.txn import Members, one
 from rescind_fence.wire import Page
 
 # How many one call looks through. Text and groups are matched on one field, and a status takes several reads.
@@ -26,14 +24,12 @@ _STUCK = (Status.BLOCKED, Status.BLOCKED_BY_POLICY)
 @serves(ListIntents)
 async def page(store: Store, ctx: RequestContext, request: ListIntents) -> Page[Intent]:
     """Newest first, or by id for `needs_person`. A filtered page may be empty and still have a cursor."""
-    tenant = ctx.principal.tenant
+    tenant = ctx.tenant
     spans = index.resume([intent_marks.STUCK if request.needs_person else records.LISTED], request.cursor)
     reach = request.limit + 1
     if request.status or request.group or request.text:
         reach = max((_SCAN_FOR_STATUS if request.status else _SCAN) // len(store.partitions), 2)
-    listed = await asyncio.gather(
-        *(store.read(p, one(Members(p.intents(tenant), spans, reach), list)) for p in store.partitions)
-    )
+    listed = await store.read_all(lambda p: queries.members(p.intents(tenant), spans, reach))
     # Past this entry, some partition has more than was read.
     horizon = min((entries[-1] for entries in listed if len(entries) == reach), default=None)
     candidates = [entry for entry in heapq.merge(*listed) if horizon is None or entry <= horizon]

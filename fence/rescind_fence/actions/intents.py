@@ -9,19 +9,8 @@ from msgspec.structs import replace
 from rescind_fence.actions import current_state, intent_batches, intent_cache, intent_status, receipts
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Archived, Conflict
+from rescind_fence.model import intents as model
 from rescind_fence.model.groups import TENANT
-from rescind_fence.model.intents import (
-    Change,
-    Create,
-    Defer,
-    GetIntent,
-    Intent,
-    Pause,
-    Reopen,
-    Resume,
-    Revocation,
-    Supersede,
-)
 from rescind_fence.model.patches import Amend
 from rescind_fence.model.receipts import Cancel, Receipt
 from rescind_fence.records import groups, retention
@@ -41,8 +30,8 @@ from rescind_fence.transactions.txn import Plan, Txn, together
 T = TypeVar("T")
 
 
-@serves(Create)
-async def create(store: Store, ctx: RequestContext, request: Create) -> Intent:
+@serves(model.Create)
+async def create(store: Store, ctx: RequestContext, request: model.Create) -> model.Intent:
     rule = partial(rules.create, request=request)
     try:
         return await _change(store, ctx, request.change, rule, essential=False, joining=request.groups)
@@ -50,41 +39,41 @@ async def create(store: Store, ctx: RequestContext, request: Create) -> Intent:
         raise Conflict(f"{error}. An id is never used again") from None
 
 
-@serves(Supersede)
-async def supersede(store: Store, ctx: RequestContext, request: Supersede) -> Intent:
+@serves(model.Supersede)
+async def supersede(store: Store, ctx: RequestContext, request: model.Supersede) -> model.Intent:
     return await _change(store, ctx, request.change, lambda edit: rules.supersede(edit, request))
 
 
 @serves(Amend)
-async def amend(store: Store, ctx: RequestContext, request: Amend) -> Intent:
+async def amend(store: Store, ctx: RequestContext, request: Amend) -> model.Intent:
     return await _change(store, ctx, request.change, lambda edit: rules.amend(edit, request.patch))
 
 
-@serves(Reopen)
-async def reopen(store: Store, ctx: RequestContext, request: Reopen) -> Intent:
+@serves(model.Reopen)
+async def reopen(store: Store, ctx: RequestContext, request: model.Reopen) -> model.Intent:
     return await _change(store, ctx, request.change, lambda e: rules.reopen(e, request), essential=False)
 
 
-@serves(Pause)
-async def pause(store: Store, ctx: RequestContext, request: Pause) -> Intent:
+@serves(model.Pause)
+async def pause(store: Store, ctx: RequestContext, request: model.Pause) -> model.Intent:
     return await _change(store, ctx, request.change, rules.pause, halts=True)
 
 
-@serves(Defer)
-async def defer(store: Store, ctx: RequestContext, request: Defer) -> Intent:
+@serves(model.Defer)
+async def defer(store: Store, ctx: RequestContext, request: model.Defer) -> model.Intent:
     return await _change(store, ctx, request.change, lambda edit: rules.defer(edit, request.until))
 
 
-@serves(Resume)
-async def resume(store: Store, ctx: RequestContext, request: Resume) -> Intent:
+@serves(model.Resume)
+async def resume(store: Store, ctx: RequestContext, request: model.Resume) -> model.Intent:
     return await _change(store, ctx, request.change, lambda e: rules.resume(e, request), essential=False)
 
 
 @serves(Cancel)
 async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
-    keys = store.intent(ctx.principal.tenant, request.change.intent)
+    keys = store.intent(ctx.tenant, request.change.intent)
 
-    def decide(state: State, now: int) -> Plan[Revocation]:
+    def decide(state: State, now: int) -> Plan[model.Revocation]:
         rule = partial(rules.cancel, leave_fence=request.leave_fence)
         return _remembered(intent_batches.decide(store, Edit(keys, ctx, request.change, state, now), rule))
 
@@ -94,7 +83,7 @@ async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
     try:
         with tombstones.checking(keys):
             cause = await store.transact(
-                keys.partition, load, decide, ctx, once=Revocation, guess=guess, contender=contender
+                keys.partition, load, decide, ctx, once=model.Revocation, guess=guess, contender=contender
             )
             return await receipts.of(store, keys, cause)
     except Archived as error:
@@ -104,35 +93,33 @@ async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
         return last_receipt(keys, await store.read(keys.partition, retention.tombstone(keys)))
 
 
-@serves(GetIntent)
-async def get(store: Store, ctx: RequestContext, request: GetIntent) -> Intent:
-    return await intent_status.intent(
-        store, store.intent(ctx.principal.tenant, request.intent), request.version
-    )
+@serves(model.GetIntent)
+async def get(store: Store, ctx: RequestContext, request: model.GetIntent) -> model.Intent:
+    return await intent_status.intent(store, store.intent(ctx.tenant, request.intent), request.version)
 
 
 async def _change(
     store: Store,
     ctx: RequestContext,
-    change: Change,
-    rule: Callable[[Edit], Plan[Intent]],
+    change: model.Change,
+    rule: Callable[[Edit], Plan[model.Intent]],
     essential: bool = True,
     joining: Sequence[str] = (),
     halts: bool = False,
-) -> Intent:
-    keys = store.intent(ctx.principal.tenant, change.intent)
+) -> model.Intent:
+    keys = store.intent(ctx.tenant, change.intent)
 
-    def decide(state: State, now: int) -> Plan[Intent]:
+    def decide(state: State, now: int) -> Plan[model.Intent]:
         return _remembered(intent_batches.decide(store, Edit(keys, ctx, change, state, now), rule))
 
     load = partial(_state, store, keys, change.scope, joining)
     contender = _contender(keys, change, halts)
     return await store.transact(
-        keys.partition, load, decide, ctx, once=Intent, essential=essential, contender=contender
+        keys.partition, load, decide, ctx, once=model.Intent, essential=essential, contender=contender
     )
 
 
-def _contender(keys: IntentKeys, change: Change, halts: bool) -> Contender:
+def _contender(keys: IntentKeys, change: model.Change, halts: bool) -> Contender:
     """Any two changes to an intent race. One that halts all of it does not wait behind the rest."""
     return Contender(tombstones.place(keys), first=halts and not change.scope)
 

@@ -1,6 +1,5 @@
 """Writing and reading notes."""
 
-from functools import partial
 from typing import Any
 
 from rescind_fence import limits
@@ -16,11 +15,11 @@ from rescind_fence.rules import authors
 from rescind_fence.rules import notes as rules
 from rescind_fence.rules.authors import Author
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Count, Plan, one, together
+from rescind_fence.transactions.txn import Plan, together
 from rescind_fence.wire import Page
 
 _PAGE = 100
@@ -28,7 +27,7 @@ _PAGE = 100
 
 @serves(WriteNote)
 async def write(store: Store, ctx: RequestContext, request: WriteNote) -> Noted:
-    keys, entry = store.intent(ctx.principal.tenant, request.intent), request.entry
+    keys, entry = store.intent(ctx.tenant, request.intent), request.entry
     ledger, id = rules.address(ctx, request.scope, entry)
 
     def decide(found: tuple[Author, Stored[Any] | None, int], now: int) -> Plan[Noted]:
@@ -50,27 +49,22 @@ async def write(store: Store, ctx: RequestContext, request: WriteNote) -> Noted:
     query = together(
         authors.of(keys, ctx, request.authority, request.scope),
         records.note(keys, ledger, id),
-        one(Count(keys.index, records.unexpired(store.now())), int),
+        queries.count(keys.index, records.unexpired(store.now())),
     )
-    return await store.transact(
-        keys.partition, partial(current_state.read, store, keys, query), decide, ctx, once=Noted
-    )
+    return await current_state.transact(store, keys, query, decide, ctx, once=Noted)
 
 
 @serves(ReadNotes)
 async def read(store: Store, ctx: RequestContext, request: ReadNotes) -> Page[Note]:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+    keys = store.intent(ctx.tenant, request.intent)
     head = await current_state.read(store, keys, intents.existing_head(keys))
     if request.id is not None:
         stored = await store.read(keys.partition, records.note(keys, request.ledger, request.id))
         return Page([stored.record] if stored else [])
     # A version's own constraints come first, and their cursor is a number.
-    if (
-        request.ledger is Ledger.CONSTRAINTS
-        and (request.cursor or "0").isdecimal()
-        and len(request.cursor or "") < 9
-    ):
-        start = int(request.cursor or 0)
+    cursor = request.cursor or "0"
+    if request.ledger is Ledger.CONSTRAINTS and cursor.isdecimal() and len(cursor) < 9:
+        start = int(cursor)
         if own := await versioned(store, keys, head.current, start, _PAGE):
             return Page(list(own), str(start + len(own)))
         request = ReadNotes(request.intent, request.ledger)

@@ -14,10 +14,10 @@ from rescind_fence.model.operations import FoundOperation, SearchOperations, Sta
 from rescind_fence.records import ledger
 from rescind_fence.records import operations as records
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import PartitionKeys
-from rescind_fence.transactions.txn import Members, Span, each, one
+from rescind_fence.transactions.txn import Span, each
 from rescind_fence.wire import Page
 
 # How many entries one call looks through before it hands back a cursor.
@@ -27,15 +27,13 @@ _SCAN = 1000
 @serves(SearchOperations)
 async def search(store: Store, ctx: RequestContext, request: SearchOperations) -> Page[FoundOperation]:
     """With an effect to match, a page may be short or empty and still have a cursor."""
-    tenant, reach = ctx.principal.tenant, _SCAN if request.effect else request.limit
+    tenant, reach = ctx.tenant, _SCAN if request.effect else request.limit
     states = [request.state] if request.state else list(State)
     narrower = [records.FOR_A_PERSON] * request.needs_person or [records.FAILED] * request.failed
     prefixes = narrower or list(map(records.listing_prefix, states))
 
     async def newest(partition: PartitionKeys) -> list[str]:
-        reads = [
-            one(Members(partition.intents(tenant), [_span(request, p)], reach + 1), list) for p in prefixes
-        ]
+        reads = [queries.members(partition.intents(tenant), [_span(request, p)], reach + 1) for p in prefixes]
         # Without its state, an entry sorts by time alone.
         found = await store.read(partition, each(reads))
         return sorted(entry.partition("\0")[2] for entries in found for entry in entries)

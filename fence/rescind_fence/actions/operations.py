@@ -9,22 +9,9 @@ from rescind_fence import encoding, scopes, timestamps
 from rescind_fence.actions import current_state, gate_conditions
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, NotFound
+from rescind_fence.model import operations as model
 from rescind_fence.model.budgets import pot_for
 from rescind_fence.model.effect_checks import OfferEffects
-from rescind_fence.model.operations import (
-    Admission,
-    Admit,
-    AttemptEntry,
-    Enquire,
-    Extend,
-    GetOperation,
-    OperationDetail,
-    OperationEntry,
-    Report,
-    ReportState,
-    Resolve,
-    State,
-)
 from rescind_fence.model.refusals import Decision
 from rescind_fence.records import budgets, cleanups, fences, groups, intents, ledger, notes, runs
 from rescind_fence.records import operations as records
@@ -35,25 +22,25 @@ from rescind_fence.rules.cleanup_gate import CleanupGate
 from rescind_fence.rules.evidence import OperationSnapshot
 from rescind_fence.rules.gate import ALL_UNSWEPT, VIEW, Gate, GateSnapshot, unflagged_spans
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import codec, index, values
+from rescind_fence.transactions import codec, index, queries, values
 from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Add, Members, Plan, Prune, Txn, build, each, one, together
+from rescind_fence.transactions.txn import Add, Plan, Prune, Txn, build, each, together
 
 
-@serves(Admit)
-async def admit(store: Store, ctx: RequestContext, request: Admit) -> Admission:
+@serves(model.Admit)
+async def admit(store: Store, ctx: RequestContext, request: model.Admit) -> model.Admission:
     ctx.principal.require_grant(request.effect.name, request.effect.target)
-    keys = store.intent(ctx.principal.tenant, request.authority.intent)
+    keys = store.intent(ctx.tenant, request.authority.intent)
     gate = _gate(keys, ctx, request)
     admission = await store.transact(
         keys.partition,
         partial(_gate_snapshot, store, gate),
         gate.decide,
         ctx,
-        once=Admission,
+        once=model.Admission,
         guess=_plain_admission(store, gate),
         essential=False,
     )
@@ -65,19 +52,19 @@ async def admit(store: Store, ctx: RequestContext, request: Admit) -> Admission:
     return admission
 
 
-@serves(Enquire)
-async def enquire(store: Store, ctx: RequestContext, request: Enquire) -> Decision | None:
+@serves(model.Enquire)
+async def enquire(store: Store, ctx: RequestContext, request: model.Enquire) -> Decision | None:
     asked = request.admit
     ctx.principal.require_grant(asked.effect.name, asked.effect.target)
-    keys = store.intent(ctx.principal.tenant, asked.authority.intent)
+    keys = store.intent(ctx.tenant, asked.authority.intent)
     gate = _gate(keys, ctx, asked)
     snapshot = await _gate_snapshot(store, gate)
     return gate.refusal(snapshot, gate.clearance(snapshot, store.now()))
 
 
-@serves(Report)
-async def report(store: Store, ctx: RequestContext, request: Report) -> State | None:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+@serves(model.Report)
+async def report(store: Store, ctx: RequestContext, request: model.Report) -> model.State | None:
+    keys = store.intent(ctx.tenant, request.intent)
     pick = partial(Record.ticketed, ticket=request.ticket)
     load = partial(read_snapshot, store, keys, request.key, pick, request.scope)
     expected = store.take_cached(_name(keys, request.key, request.ticket))
@@ -86,38 +73,40 @@ async def report(store: Store, ctx: RequestContext, request: Report) -> State | 
     return await store.transact(keys.partition, load, decide, ctx, guess=guess)
 
 
-@serves(Extend)
-async def extend(store: Store, ctx: RequestContext, request: Extend) -> bool:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+@serves(model.Extend)
+async def extend(store: Store, ctx: RequestContext, request: model.Extend) -> bool:
+    keys = store.intent(ctx.tenant, request.intent)
     load = partial(read_snapshot, store, keys, request.key, partial(Record.ticketed, ticket=request.ticket))
     return await store.transact(keys.partition, load, partial(evidence.extend, keys, ctx, request), ctx)
 
 
-@serves(ReportState)
-async def report_state(store: Store, ctx: RequestContext, request: ReportState) -> None:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+@serves(model.ReportState)
+async def report_state(store: Store, ctx: RequestContext, request: model.ReportState) -> None:
+    keys = store.intent(ctx.tenant, request.intent)
     query = together(records.operation(keys, request.key), notes.resource(keys, request.state.resource))
     await store.transact(keys.partition, query, partial(evidence.report_state, keys, ctx, request), ctx)
 
 
-@serves(Resolve)
-async def resolve(store: Store, ctx: RequestContext, request: Resolve) -> OperationEntry:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+@serves(model.Resolve)
+async def resolve(store: Store, ctx: RequestContext, request: model.Resolve) -> model.OperationEntry:
+    keys = store.intent(ctx.tenant, request.intent)
     undo_key = undo.key_for(request.key)
 
     async def load() -> tuple[OperationSnapshot, Stored[Record] | None]:
         found = await read_snapshot(store, keys, request.key, lambda record: record.deciding)
         return found, await store.read(keys.partition, records.operation(keys, undo_key))
 
-    def decide(found: tuple[OperationSnapshot, Stored[Record] | None], now: int) -> Plan[OperationEntry]:
+    def decide(
+        found: tuple[OperationSnapshot, Stored[Record] | None], now: int
+    ) -> Plan[model.OperationEntry]:
         plan, compensation = evidence.resolve(keys, ctx, request, found[0], now), found[1]
-        if plan.txn and plan.txn.writes and request.state is State.COMPENSATED:
+        if plan.txn and plan.txn.writes and request.state is model.State.COMPENSATED:
             if compensation and compensation.record.unresolved():
                 raise Conflict(f"its compensation {undo_key!r} may have taken effect too; settle that first")
             plan.txn.require(records.unchanged(keys, undo_key, compensation))
         return plan
 
-    return await store.transact(keys.partition, load, decide, ctx, once=OperationEntry)
+    return await store.transact(keys.partition, load, decide, ctx, once=model.OperationEntry)
 
 
 async def read_snapshot(
@@ -137,9 +126,9 @@ async def read_snapshot(
         scope = attempt.scope
 
 
-@serves(GetOperation)
-async def get(store: Store, ctx: RequestContext, request: GetOperation) -> OperationDetail:
-    keys, key = store.intent(ctx.principal.tenant, request.intent), request.key
+@serves(model.GetOperation)
+async def get(store: Store, ctx: RequestContext, request: model.GetOperation) -> model.OperationDetail:
+    keys, key = store.intent(ctx.tenant, request.intent), request.key
     _, stored = await store.read(
         keys.partition, together(intents.existing_head(keys), records.operation(keys, key))
     )
@@ -148,14 +137,13 @@ async def get(store: Store, ctx: RequestContext, request: GetOperation) -> Opera
     attempt = stored.record.deciding
     if ctx.principal.role in (Role.WORKER, Role.GATEWAY):
         ctx.principal.require_use(attempt.effect.name, attempt.effect.target)
-    fields = records.arguments_field(key, attempt), records.result_field(key, attempt.fingerprint)
-    arguments, result = await store.read(keys.partition, each([values.read(keys, field) for field in fields]))
-    return OperationDetail(
+    arguments, result = await store.read(keys.partition, records.call_values(keys, key, attempt))
+    return model.OperationDetail(
         **ledger.entry_fields(key, attempt),
         idempotency_key=ledger.idempotency_key(keys.tenant, keys.id, key, attempt),
         arguments=encoding.visible_arguments(arguments[0]) if arguments else None,
         result=encoding.visible(result[0]) if result else None,
-        attempts=[AttemptEntry(a.number, a.state, a.evidence) for a in stored.record.attempts],
+        attempts=[model.AttemptEntry(a.number, a.state, a.evidence) for a in stored.record.attempts],
     )
 
 
@@ -172,7 +160,7 @@ async def offer(store: Store, ctx: RequestContext, request: OfferEffects) -> Non
     for listing, pairs in offers:
         for effect, target in pairs:
             ctx.principal.require_grant(effect, target)
-            key = listing(ctx.principal.tenant, effect, target)
+            key = listing(ctx.tenant, effect, target)
             txn.write(Prune(key), Add(key, request.address, until))
     await store.commit(store.home, txn, deadline=ctx.deadline)
 
@@ -182,16 +170,15 @@ def _name(keys: IntentKeys, key: str, ticket: str) -> Hashable:
     return "admitted", keys.operations, key, ticket
 
 
-def _gate(keys: IntentKeys, ctx: RequestContext, request: Admit) -> Gate:
+def _gate(keys: IntentKeys, ctx: RequestContext, request: model.Admit) -> Gate:
     return (CleanupGate if request.authority.mandate.cleanup else Gate)(keys, ctx, request)
 
 
-def _plain_admission(store: Store, gate: Gate) -> Plan[Admission] | None:
+def _plain_admission(store: Store, gate: Gate) -> Plan[model.Admission] | None:
     """Only an admission's guards prove the scene that it assumed, so nothing is refused on one."""
     request = gate.request
-    assumed = (
-        None if request.authority.mandate.cleanup else gate_conditions.assumed(store, gate.keys, request)
-    )
+    is_cleanup = request.authority.mandate.cleanup
+    assumed = None if is_cleanup else gate_conditions.assumed(store, gate.keys, request)
     if assumed is None:
         return None
     plan = gate.decide(GateSnapshot.plain(gate.actor, request, assumed), store.now())
@@ -207,7 +194,7 @@ async def _gate_snapshot(store: Store, gate: Gate) -> GateSnapshot:
         records.operation(keys, request.key),
         values.read(keys, records.result_field(request.key, gate.fingerprint)),
         each([records.operation(keys, key) for key in request.replaces]),
-        one(Members(keys.index, [ALL_UNSWEPT], VIEW), list),
+        queries.members(keys.index, [ALL_UNSWEPT], VIEW),
         groups.copies(keys.partition, keys.tenant, gate.holdable),
         budgets.balances(keys, mandate.accounts, pot_for(mandate.speculative)),
     )

@@ -37,10 +37,10 @@ from rescind_fence.rules import packets as rules
 from rescind_fence.rules import progress as progress_rules
 from rescind_fence.rules.progress import ProgressSnapshot
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index, values
+from rescind_fence.transactions import index, queries, values
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Count, Query, Span, each, one, together
+from rescind_fence.transactions.txn import Span, each, together
 
 _ENOUGH = rules.ITEMS + 1
 _RECENT = 100
@@ -49,28 +49,22 @@ _JUDGED = 1000
 
 @serves(GetProgress)
 async def progress(store: Store, ctx: RequestContext, request: GetProgress) -> Progress:
-    return progress_rules.progress(
-        await _snapshot(store, ctx, store.intent(ctx.principal.tenant, request.intent))
-    )
+    return progress_rules.progress(await _snapshot(store, ctx, store.intent(ctx.tenant, request.intent)))
 
 
 @serves(GetPacket)
 async def packet(store: Store, ctx: RequestContext, request: GetPacket) -> Packet:
-    keys, now = store.intent(ctx.principal.tenant, request.intent), store.now()
+    keys, now = store.intent(ctx.tenant, request.intent), store.now()
     skips, length = await store.read(keys.partition, together(history.skips(keys), history.length(keys)))
     sequence = skips.sequence(length)
     snapshot = await _snapshot(store, ctx, keys)
     intent = snapshot.intent
+    cleanup_spans = [index.at(f"cleanup.{how}", scopes.ROOT) for how in ("pending", "failed")]
     query = together(
         artifact_records.view(keys, intent.version),
         intents.past_version(keys, intent.version - 1),
-        each(
-            [
-                one(Count(keys.index, index.at(f"cleanup.{how}", scopes.ROOT)), int)
-                for how in ("pending", "failed")
-            ]
-        ),
-        each([_values(keys, record) for record in snapshot.landed]),
+        each([queries.count(keys.index, span) for span in cleanup_spans]),
+        each([operations.call_values(keys, record.key, record.deciding) for record in snapshot.landed]),
     )
     view, before, cleanups, given = await store.read(keys.partition, query)
     constraints = await note_actions.versioned(store, keys, intent, 0, _ENOUGH)
@@ -88,7 +82,7 @@ async def packet(store: Store, ctx: RequestContext, request: GetPacket) -> Packe
         rules=await policy_actions.rulebook(store, keys.tenant, view.policy),
         constraints=constraints + await _notes(store, keys, notes.unexpired(now), 2 * limits.CONSTRAINTS),
         resources=await _notes(store, keys, notes.listing(Ledger.STATE), _ENOUGH),
-        values=given,
+        values=[(arguments and arguments[0], result and result[0]) for arguments, result in given],
         recent_requests=(await inbox.page(store, ctx, ListInbox(keys.id, list(RequestState), _RECENT))).items,
         checks=await _checks(store, ctx, keys),
         waiting_tasks=[task for task in live if task.waiting_for],
@@ -136,20 +130,11 @@ async def _steps(store: Store, keys: IntentKeys) -> tuple[list[PlanStep], bool, 
         artifact_records.view(keys, None), each([fences.along(keys, plan.scope) for plan in plans])
     )
     view, paths = await store.read(keys.partition, query)
-    nodes = await store.read(
-        keys.partition,
-        each(
-            [artifact_records.node(keys, s.artifact) for plan in plans for s in plan.steps if s.artifact][
-                :_JUDGED
-            ]
-        ),
-    )
+    ids = [step.artifact for plan in plans for step in plan.steps if step.artifact][:_JUDGED]
+    nodes = await store.read(keys.partition, each([artifact_records.node(keys, id) for id in ids]))
     known = [node for node in nodes if node]
-    verdicts = dict(
-        zip(
-            (node.id for node in known), await artifact_validity.assess(store, keys, view, known), strict=True
-        )
-    )
+    assessed = await artifact_validity.assess(store, keys, view, known)
+    verdicts = {node.id: verdict for node, verdict in zip(known, assessed, strict=True)}
     steps, outdated = list[PlanStep](), False
     for plan, path in zip(plans, paths, strict=True):
         fate = fences.fate(path, plan.version)
@@ -165,25 +150,9 @@ async def _operations(store: Store, keys: IntentKeys, states: Sequence[State]) -
     spans = [index.at(bucket, scopes.ROOT) for bucket in operations.LISTED if bucket.state in states]
     # One that was retried across epochs is also listed under the states that it used to have.
     rows = await store.read(keys.partition, operations.indexed(keys, spans, _RECENT))
-    found = {stored.record.key: stored.record for _, stored in rows}
-    listed = (
-        record
-        for record in found.values()
-        if not (record.deciding.failed or unfenced_placeholders.is_one(record))
-    )
+    found = {stored.record.key: stored.record for _, stored in rows}.values()
+    listed = (r for r in found if not (r.deciding.failed or unfenced_placeholders.is_one(r)))
     return [record for record in listed if record.deciding.state in states][:_ENOUGH]
-
-
-def _values(keys: IntentKeys, record: Record) -> Query[tuple[Any, Any]]:
-    attempt = record.deciding
-    fields = (
-        operations.arguments_field(record.key, attempt),
-        operations.result_field(record.key, attempt.fingerprint),
-    )
-    arguments, result = (
-        values.read(keys, field).map(lambda found: found[0] if found else None) for field in fields
-    )
-    return together(arguments, result)
 
 
 async def _checks(store: Store, ctx: RequestContext, keys: IntentKeys) -> list[Artifact]:

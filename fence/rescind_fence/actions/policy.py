@@ -20,11 +20,11 @@ _COPY_WITHIN = 1_000
 @serves(ApplyPolicy)
 async def apply(store: Store, ctx: RequestContext, request: ApplyPolicy) -> Policy:
     """Returns once it is in force in every partition."""
-    tenant, book = ctx.principal.tenant, await asyncio.to_thread(file.parse, request.text)
+    tenant, book = ctx.tenant, await asyncio.to_thread(file.parse, request.text)
 
     async def load() -> tuple[int, Policy | None]:
         # The copies first, so that they are ahead only if the home partition has lost versions.
-        copies = await asyncio.gather(*(store.read(p, records.in_force(p, tenant)) for p in store.partitions))
+        copies = await store.read_all(lambda p: records.in_force(p, tenant))
         return max(copy.latest for copy in copies), await store.read(store.home, records.policy(tenant))
 
     def decide(found: tuple[int, Policy | None], now: int) -> Plan[Policy]:
@@ -37,7 +37,7 @@ async def apply(store: Store, ctx: RequestContext, request: ApplyPolicy) -> Poli
         # Or each run of a deployment script would void every approval.
         if before and before.text == request.text and whole:
             return Plan(before)
-        by = ctx.principal.actor, request.reason, timestamps.to_date(now)
+        by = ctx.actor, request.reason, timestamps.to_date(now)
         made = Policy(version, request.text, *by, floor if book.exempt_existing and whole else version)
         return Plan(made, records.save(store.home, tenant, latest, made, now + _COPY_WITHIN), remember=True)
 
@@ -49,8 +49,8 @@ async def apply(store: Store, ctx: RequestContext, request: ApplyPolicy) -> Poli
 @serves(GetPolicy)
 async def get(store: Store, ctx: RequestContext, request: GetPolicy) -> Policy | None:
     if request.version is None:
-        return await enforce(store, ctx.principal.tenant)
-    if found := await store.read(store.home, records.policy(ctx.principal.tenant, request.version)):
+        return await enforce(store, ctx.tenant)
+    if found := await store.read(store.home, records.policy(ctx.tenant, request.version)):
         return found
     raise NotFound(f"there is no version {request.version} of the policy")
 

@@ -24,7 +24,7 @@ async def rehearse(store: Store, ctx: RequestContext, request: RehearsePolicy) -
     page = await operation_search.search(
         store, ctx, SearchOperations(since=request.since, cursor=request.cursor)
     )
-    tenant = ctx.principal.tenant
+    tenant = ctx.tenant
     found = await asyncio.gather(
         *(unless_archived(store.intent(tenant, e.intent), _try(store, tenant, book, e)) for e in page)
     )

@@ -23,7 +23,7 @@ _CHECKPOINTS = 20
 
 @serves(GetReceipt)
 async def get(store: Store, ctx: RequestContext, request: GetReceipt) -> Receipt:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+    keys = store.intent(ctx.tenant, request.intent)
     return await of(store, keys, await _cause(store, keys, request.epoch))
 
 
@@ -38,7 +38,7 @@ async def of(store: Store, keys: IntentKeys, cause: Revocation) -> Receipt:
 
 @serves(ListOperations)
 async def operations(store: Store, ctx: RequestContext, request: ListOperations) -> Page[OperationEntry]:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+    keys = store.intent(ctx.tenant, request.intent)
     scope, epoch = scopes.ROOT, index.EVER
     if request.epoch is not None:
         cause = await _cause(store, keys, request.epoch)

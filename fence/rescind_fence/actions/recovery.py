@@ -1,6 +1,5 @@
 """Showing how partitions stand, taking an admin's ruling, and taking a worker's declaration."""
 
-import asyncio
 import logging
 from functools import partial
 
@@ -21,11 +20,8 @@ log = logging.getLogger("rescind.journal")
 
 
 async def status(store: Store) -> list[PartitionStatus]:
-    found = await asyncio.gather(
-        *(
-            store.read(p, together(records.continuity(p), one(Queued(p.log), list)), "either")
-            for p in store.partitions
-        )
+    found = await store.read_all(
+        lambda p: together(records.continuity(p), one(Queued(p.log), list)), "either"
     )
     return [
         PartitionStatus(
@@ -44,7 +40,7 @@ async def partitions(store: Store, ctx: RequestContext, request: ListPartitions)
 @serves(Recover)
 async def recover(store: Store, ctx: RequestContext, request: Recover) -> list[int]:
     _require_root(ctx)
-    found = await asyncio.gather(*(store.read(p, records.continuity(p), "either") for p in store.partitions))
+    found = await store.read_all(records.continuity, "either")
     waiting = [(p, seen) for p, seen in zip(store.partitions, found, strict=True) if seen.needs_admin]
     if request.ruling is Ruling.NOTHING_LOST and (lost := [(p, c) for p, c in waiting if _proven(c)]):
         raise Conflict(f"partition {lost[0][0].number} is known to have lost data: {lost[0][1].closed}")
@@ -55,11 +51,7 @@ async def recover(store: Store, ctx: RequestContext, request: Recover) -> list[i
         if not await store.commit(partition, txn, deadline=ctx.deadline, when="either"):
             raise Conflict(f"partition {partition.number} has changed meanwhile; look at it again")
         log.warning(
-            "%r ruled %s for partition %d: %r",
-            ctx.principal.actor,
-            request.ruling,
-            partition.number,
-            request.reason,
+            "%r ruled %s for partition %d: %r", ctx.actor, request.ruling, partition.number, request.reason
         )
         store.on_unverified(partition)
     return [partition.number for partition, _ in waiting]
@@ -69,7 +61,7 @@ async def recover(store: Store, ctx: RequestContext, request: Recover) -> list[i
 async def redeclare(store: Store, ctx: RequestContext, request: Redeclare) -> bool:
     admit = request.admit
     ctx.principal.require_grant(admit.effect.name, admit.effect.target)
-    keys = store.intent(ctx.principal.tenant, admit.authority.intent)
+    keys = store.intent(ctx.tenant, admit.authority.intent)
     query = build(
         rules.RedeclareSnapshot,
         intents.existing_head(keys),
@@ -78,8 +70,7 @@ async def redeclare(store: Store, ctx: RequestContext, request: Redeclare) -> bo
         fences.along(keys, admit.scope),
         runs.run(keys, admit.authority.run),
     )
-    load = partial(current_state.read, store, keys, query)
-    return await store.transact(keys.partition, load, partial(rules.redeclare, keys, ctx, request), ctx)
+    return await current_state.transact(store, keys, query, partial(rules.redeclare, keys, ctx, request), ctx)
 
 
 def _proven(seen: Continuity) -> bool:

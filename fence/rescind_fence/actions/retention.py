@@ -13,10 +13,10 @@ from rescind_fence.records import retention as records
 from rescind_fence.rules import retention as rules
 from rescind_fence.rules.retention import Leftovers, Verdict
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.jobs import Job, Kind
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import Members, Span, build, each, one, together
+from rescind_fence.transactions.txn import Span, build, each, together
 
 _BATCH = 64
 _EVENTS = 256
@@ -89,7 +89,7 @@ async def clear_away(store: Store, keys: IntentKeys) -> bool:
         operations.indexed(leftovers, records.OPERATIONS, _BATCH),
         tasks.indexed(leftovers, records.TASKS, _BATCH),
         *(
-            one(Members(leftovers.index, [span], _BATCH), list)
+            queries.members(leftovers.index, [span], _BATCH)
             for span in (intents.REVOCATIONS, checkpoints.MAILBOXES)
         ),
     )
@@ -134,7 +134,7 @@ async def _has_jobs(store: Store, keys: IntentKeys) -> bool:
 async def _batches(
     store: Store, partition: PartitionKeys, key: str, spans: Sequence[Span]
 ) -> AsyncIterator[list[str]]:
-    while found := await store.read(partition, one(Members(key, spans, _BATCH), list)):
+    while found := await store.read(partition, queries.members(key, spans, _BATCH)):
         yield found
         if len(found) < _BATCH:
             return

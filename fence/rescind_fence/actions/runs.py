@@ -9,21 +9,9 @@ from rescind_fence import limits, timestamps
 from rescind_fence.actions import current_state, intent_cache
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import NotFound, Unavailable
+from rescind_fence.model import runs as model
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.refusals import Decision
-from rescind_fence.model.runs import (
-    Authority,
-    CheckRun,
-    GetRun,
-    Heartbeat,
-    HeartbeatReply,
-    Opened,
-    OpenRun,
-    RunName,
-    RunNews,
-    TellRuns,
-    Watch,
-)
 from rescind_fence.records import groups, intent_marks, intents
 from rescind_fence.records import runs as records
 from rescind_fence.requests import Priority
@@ -45,56 +33,58 @@ _FEW = 4
 _AT_A_TIME = 8
 
 
-@serves(OpenRun)
-async def open_run(store: Store, ctx: RequestContext, request: OpenRun) -> Opened:
-    keys = store.intent(ctx.principal.tenant, request.intent)
-    load = partial(current_state.read, store, keys, opening(store, keys, ctx, request))
+@serves(model.OpenRun)
+async def open_run(store: Store, ctx: RequestContext, request: model.OpenRun) -> model.Opened:
+    keys = store.intent(ctx.tenant, request.intent)
+    query = opening(store, keys, ctx, request)
     decide = partial(rules.open_run, keys, ctx, request)
-    return await store.transact(keys.partition, load, decide, ctx, once=Opened, essential=False)
+    return await current_state.transact(store, keys, query, decide, ctx, once=model.Opened, essential=False)
 
 
-def opening(store: Store, keys: IntentKeys, ctx: RequestContext, request: OpenRun) -> Query[OpenSnapshot]:
+def opening(
+    store: Store, keys: IntentKeys, ctx: RequestContext, request: model.OpenRun
+) -> Query[OpenSnapshot]:
     return build(
         OpenSnapshot,
         intents.state(keys, request.scope).map(partial(intent_cache.keep, store, keys)),
         intents.past_version(keys, request.version),
-        records.lease(keys.partition.lease(keys.tenant, ctx.principal.actor, request.session)),
+        records.lease(keys.partition.lease(keys.tenant, ctx.actor, request.session)),
         records.run(keys, ctx.request),
         intent_marks.uptake(keys, request.version),
     )
 
 
-@serves(GetRun)
-async def get(store: Store, ctx: RequestContext, request: GetRun) -> Authority:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+@serves(model.GetRun)
+async def get(store: Store, ctx: RequestContext, request: model.GetRun) -> model.Authority:
+    keys = store.intent(ctx.tenant, request.intent)
     if (stored := await store.read(keys.partition, records.run(keys, request.run))) is None:
         raise NotFound(f"intent {keys.id!r} has no run {request.run}")
     return rules.held_by(ctx, stored.record).authority
 
 
-@serves(CheckRun)
-async def check(store: Store, ctx: RequestContext, request: CheckRun) -> Decision | None:
-    actor, authority = ctx.principal.actor, request.authority
-    keys = store.intent(ctx.principal.tenant, authority.intent)
+@serves(model.CheckRun)
+async def check(store: Store, ctx: RequestContext, request: model.CheckRun) -> Decision | None:
+    actor, authority = ctx.actor, request.authority
+    keys = store.intent(ctx.tenant, authority.intent)
     authorization = await current_state.read(
         store, keys, records.authorization(keys, actor, authority, request.scope)
     )
     return rules.judge(actor, authority, authorization)
 
 
-@serves(TellRuns)
-async def tell(store: Store, ctx: RequestContext, request: TellRuns) -> list[Revocation | None]:
+@serves(model.TellRuns)
+async def tell(store: Store, ctx: RequestContext, request: model.TellRuns) -> list[Revocation | None]:
     if len(request.news) > _FEW:
-        queue_as(Priority.BACKGROUND, ctx.principal.tenant)
+        queue_as(Priority.BACKGROUND, ctx.tenant)
 
-    async def record(news: list[RunNews]) -> list[Revocation | None]:
-        keys = store.intent(ctx.principal.tenant, news[0].name.intent)
+    async def record(news: list[model.RunNews]) -> list[Revocation | None]:
+        keys = store.intent(ctx.tenant, news[0].name.intent)
         load = partial(read_snapshots, store, keys, [item.name.run for item in news])
         return await store.transact(keys.partition, load, partial(run_endings.tell, keys, ctx, news), ctx)
 
-    causes: dict[RunName, Revocation | None] = {}
+    causes: dict[model.RunName, Revocation | None] = {}
     for start in range(0, len(request.news), _AT_A_TIME):
-        by_intent: dict[str, list[RunNews]] = defaultdict(list)
+        by_intent: dict[str, list[model.RunNews]] = defaultdict(list)
         for item in request.news[start : start + _AT_A_TIME]:
             by_intent[item.name.intent].append(item)
         answers = await asyncio.gather(*map(record, by_intent.values()))
@@ -133,25 +123,27 @@ async def read_snapshots(store: Store, keys: IntentKeys, ids: Sequence[str]) -> 
     ]
 
 
-@serves(Heartbeat)
-async def heartbeat(store: Store, ctx: RequestContext, request: Heartbeat) -> HeartbeatReply:
-    watched: dict[PartitionKeys, list[tuple[IntentKeys, Watch]]] = defaultdict(list)
+@serves(model.Heartbeat)
+async def heartbeat(store: Store, ctx: RequestContext, request: model.Heartbeat) -> model.HeartbeatReply:
+    watched: dict[PartitionKeys, list[tuple[IntentKeys, model.Watch]]] = defaultdict(list)
     for watch in request.watches:
-        keys = store.intent(ctx.principal.tenant, watch.intent)
+        keys = store.intent(ctx.tenant, watch.intent)
         watched[keys.partition].append((keys, watch))
 
-    async def beat(partition: PartitionKeys, watches: list[tuple[IntentKeys, Watch]]) -> HeartbeatReply:
+    async def beat(
+        partition: PartitionKeys, watches: list[tuple[IntentKeys, model.Watch]]
+    ) -> model.HeartbeatReply:
         try:
             return await _beat(store, ctx, request, partition, watches)
         except Unavailable:
             if len(watched) == 1:
                 raise
-            return HeartbeatReply([], [], False, tuple({watch.lease for _, watch in watches}))
+            return model.HeartbeatReply([], [], False, tuple({watch.lease for _, watch in watches}))
 
     replies = await asyncio.gather(*(beat(*group) for group in watched.items()))
     missed = [item for reply in replies for item in reply.missed]
     carried = limits.fit(missed)
-    return HeartbeatReply(
+    return model.HeartbeatReply(
         [lease for reply in replies for lease in reply.lost_leases],
         carried,
         more=len(carried) < len(missed) or any(reply.more for reply in replies),
@@ -162,11 +154,11 @@ async def heartbeat(store: Store, ctx: RequestContext, request: Heartbeat) -> He
 async def _beat(
     store: Store,
     ctx: RequestContext,
-    request: Heartbeat,
+    request: model.Heartbeat,
     partition: PartitionKeys,
-    watches: list[tuple[IntentKeys, Watch]],
-) -> HeartbeatReply:
-    key = partition.lease(ctx.principal.tenant, ctx.principal.actor, request.session)
+    watches: list[tuple[IntentKeys, model.Watch]],
+) -> model.HeartbeatReply:
+    key = partition.lease(ctx.tenant, ctx.actor, request.session)
     lifetime = timestamps.from_seconds(request.lease_seconds)
     leases = list({watch.lease for _, watch in watches})
     renewals = [
@@ -175,7 +167,7 @@ async def _beat(
     renewed, epochs, groups_changed_at = await asyncio.gather(
         asyncio.gather(*(store.commit(partition, txn, deadline=ctx.deadline) for txn in renewals)),
         store.read(partition, each([intents.epoch(keys) for keys, _ in watches])),
-        store.read(partition, groups.changed_at(partition, ctx.principal.tenant)),
+        store.read(partition, groups.changed_at(partition, ctx.tenant)),
     )
     wanted: list[tuple[IntentKeys, int]] = []
     for (keys, watch), epoch in zip(watches, epochs, strict=True):
@@ -191,7 +183,7 @@ async def _beat(
         joined = await store.read(partition, each([groups.memberships(keys) for keys, _ in watches]))
         for (keys, _), memberships in zip(watches, joined, strict=True):
             missed += ((keys.id, stop) for membership in memberships for stop in membership.pending)
-    return HeartbeatReply(
+    return model.HeartbeatReply(
         [lease for lease, kept in zip(leases, renewed, strict=True) if not kept],
         missed,
         more=len(wanted) == _MISSED_PER_PARTITION,

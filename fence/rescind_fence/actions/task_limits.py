@@ -41,7 +41,7 @@ class FreeSlots:
 
 @asynccontextmanager
 async def free_slots(store: Store, ctx: RequestContext, allowed: AdmissionLimits) -> AsyncIterator[FreeSlots]:
-    tenant, lock = ctx.principal.tenant, key_names.admitting(ctx.principal.tenant)
+    tenant, lock = ctx.tenant, key_names.admitting(ctx.tenant)
     most = {speculative: n for speculative in (False, True) if (n := allowed.of(speculative)) is not None}
     if not most:
         yield FreeSlots({}, ctx.deadline)
@@ -53,12 +53,7 @@ async def free_slots(store: Store, ctx: RequestContext, allowed: AdmissionLimits
             break
         await asyncio.sleep(random.uniform(0.002, 0.02))
     try:
-        used = await asyncio.gather(
-            *(
-                store.read(p, each([task_slots.in_use(p, tenant, kind) for kind in most]))
-                for p in store.partitions
-            )
-        )
+        used = await store.read_all(lambda p: each([task_slots.in_use(p, tenant, kind) for kind in most]))
         free = {kind: most[kind] - sum(counts) for kind, *counts in zip(most, *used, strict=True)}
         yield FreeSlots(free, min(ctx.deadline, asked_at + _LOCKED_FOR - 1))
     finally:
@@ -71,7 +66,7 @@ async def free_slots(store: Store, ctx: RequestContext, allowed: AdmissionLimits
 @serves(SetLimits)
 async def set_limits(store: Store, ctx: RequestContext, request: SetLimits) -> AdmissionLimits:
     def decide(_: None, now: int) -> Plan[AdmissionLimits]:
-        write = task_slots.save_limits(ctx.principal.tenant, request.wanted)
+        write = task_slots.save_limits(ctx.tenant, request.wanted)
         return Plan(request.wanted, Txn(writes=[write]), remember=True)
 
     return await store.transact(store.home, constant(None), decide, ctx, once=AdmissionLimits)
@@ -79,18 +74,18 @@ async def set_limits(store: Store, ctx: RequestContext, request: SetLimits) -> A
 
 @serves(GetLimits)
 async def get_limits(store: Store, ctx: RequestContext, request: GetLimits) -> AdmissionLimits:
-    return await store.read(store.home, task_slots.admission_limits(ctx.principal.tenant))
+    return await store.read(store.home, task_slots.admission_limits(ctx.tenant))
 
 
 @serves(YieldSlot)
 async def yield_slot(store: Store, ctx: RequestContext, request: YieldSlot) -> None:
     """A task that goes on takes its slot back without waiting; others then wait for the count to fall."""
     authority, mandate = request.authority, request.authority.mandate
-    keys = store.intent(ctx.principal.tenant, authority.intent)
+    keys = store.intent(ctx.tenant, authority.intent)
     if mandate.task:
         slot = task_slots.hold(
             keys, mandate.speculative, authority.scope, mandate.task, held=not request.resting
         )
         # If the run is no longer in good standing, its slot is gone already.
-        guards = runs.still_authorized(keys, ctx.principal.actor, authority, authority.scope)
+        guards = runs.still_authorized(keys, ctx.actor, authority, authority.scope)
         await store.commit(keys.partition, Txn(guards, [slot]), deadline=ctx.deadline)

@@ -21,13 +21,13 @@ from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
 from rescind_fence.records.task_queues import Subqueue
 from rescind_fence.store.store import Store
+from rescind_fence.transactions import queries
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.jobs import BAND
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import (
     Add,
     Due,
-    Members,
     Overdue,
     Query,
     Scored,
@@ -69,7 +69,7 @@ class _QueueSnapshot(Struct, frozen=True):
 
 @serves(Reserve)
 async def reserve(store: Store, ctx: RequestContext, request: Reserve) -> Offers:
-    tenant = ctx.principal.tenant
+    tenant = ctx.tenant
     holds = groups.copies(store.home, tenant, _label_keys(request.labels))
     names = await _queues(store, tenant, request)
     waiting, (allowed, on_labels) = await asyncio.gather(
@@ -90,7 +90,7 @@ async def reserve(store: Store, ctx: RequestContext, request: Reserve) -> Offers
 @serves(CountQueued)
 async def count(store: Store, ctx: RequestContext, request: CountQueued) -> int:
     """Dead, held and delayed tasks are left out, since more workers would do nothing for them."""
-    tenant = ctx.principal.tenant
+    tenant = ctx.tenant
     on_labels = await store.read(store.home, groups.copies(store.home, tenant, _label_keys(request.labels)))
     if not request.names or any(hold and hold.paused for hold in on_labels):
         return 0
@@ -109,9 +109,7 @@ async def count(store: Store, ctx: RequestContext, request: CountQueued) -> int:
     if not (sample := (await _due_subqueues(store, tenant, names, _COUNTED))[:_COUNTED]):
         return 0
     depths = await asyncio.gather(*map(depth, sample))
-    listed = await asyncio.gather(
-        *(store.read(p, each([due(p.ready(tenant, name)) for name in names])) for p in store.partitions)
-    )
+    listed = await store.read_all(lambda p: each([due(p.ready(tenant, name)) for name in names]))
     # The other lines are taken to be alive as often as these, with one task each.
     unseen = max(sum(map(sum, listed)) - len(sample), 0)
     return sum(depths) + unseen * sum(map(bool, depths)) // len(sample)
@@ -126,9 +124,7 @@ async def _queues(store: Store, tenant: str, request: Reserve | CountQueued) -> 
     if not request.labels:
         return request.names
     spans = task_queues.placements(request.labels)
-    found = await asyncio.gather(
-        *(store.read(p, one(Members(p.intents(tenant), spans, _PLACEMENTS), list)) for p in store.partitions)
-    )
+    found = await store.read_all(lambda p: queries.members(p.intents(tenant), spans, _PLACEMENTS))
     known = map(task_queues.needs_of, set(itertools.chain.from_iterable(found)))
     met = [needs for needs in known if set(needs) <= set(request.labels)]
     return [task_queues.queue(name, needs) for name in request.names for needs in ([], *met)]
@@ -137,20 +133,11 @@ async def _queues(store: Store, tenant: str, request: Reserve | CountQueued) -> 
 async def _due_subqueues(
     store: Store, tenant: str, names: Sequence[str], limit: int, *, newest_first: bool = False
 ) -> list[Subqueue]:
-    found = await asyncio.gather(
-        *(
-            store.read(
-                p,
-                each(
-                    [
-                        one(Due(p.ready(tenant, name), BAND, store.share(limit), newest_first), list)
-                        for name in names
-                    ]
-                ),
-            )
-            for p in store.partitions
-        )
-    )
+    def ready(partition: PartitionKeys) -> Query[list[list[tuple[str, int]]]]:
+        reads = (Due(partition.ready(tenant, name), BAND, store.share(limit), newest_first) for name in names)
+        return each([one(read, list) for read in reads])
+
+    found = await store.read_all(ready)
     scored = [
         (score // BAND, -score if newest_first else score, member, name)
         for by_name in found

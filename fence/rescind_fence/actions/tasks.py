@@ -10,20 +10,8 @@ from rescind_fence.actions import current_state, paging
 from rescind_fence.actions import runs as run_actions
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Forbidden, NotFound
+from rescind_fence.model import tasks as model
 from rescind_fence.model.budgets import Pot, pot_for
-from rescind_fence.model.tasks import (
-    ENDED,
-    Adopt,
-    CountTasks,
-    GetTask,
-    ListTasks,
-    Started,
-    StartTask,
-    Submit,
-    Submitted,
-    Task,
-    TaskCounts,
-)
 from rescind_fence.records import budgets, fences, groups, intents, ownership, runs
 from rescind_fence.records import tasks as records
 from rescind_fence.records.tasks import Family
@@ -43,9 +31,9 @@ from rescind_fence.wire import Page
 _PAGE = 200
 
 
-@serves(Submit)
-async def submit(store: Store, ctx: RequestContext, request: Submit) -> Submitted:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+@serves(model.Submit)
+async def submit(store: Store, ctx: RequestContext, request: model.Submit) -> model.Submitted:
+    keys = store.intent(ctx.tenant, request.intent)
     if len(request.tasks) > 1:
         queue_as(Priority.BACKGROUND, keys.tenant)
     accounts = request.parent.mandate.accounts if request.parent else ()
@@ -58,32 +46,30 @@ async def submit(store: Store, ctx: RequestContext, request: Submit) -> Submitte
             [budgets.balance(keys, account, pot) for pot in pots for account in (budgets.INTENT, *accounts)]
         ),
     )
-    load, decide = (
-        partial(current_state.read, store, keys, query),
-        partial(rules.submit, keys, ctx, request),
+    decide = partial(rules.submit, keys, ctx, request)
+    return await current_state.transact(
+        store, keys, query, decide, ctx, once=model.Submitted, essential=False
     )
-    return await store.transact(keys.partition, load, decide, ctx, once=Submitted, essential=False)
 
 
-@serves(Adopt)
-async def adopt(store: Store, ctx: RequestContext, request: Adopt) -> Submitted:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+@serves(model.Adopt)
+async def adopt(store: Store, ctx: RequestContext, request: model.Adopt) -> model.Submitted:
+    keys = store.intent(ctx.tenant, request.intent)
     scope = await _scope_of(store, keys, request.task)
     query = together(
         _scope_snapshot(keys, ctx, request, scope),
         _snapshot(keys, request.task, scope),
         records.arguments(keys, request.task),
     )
-    load, decide = (
-        partial(current_state.read, store, keys, query),
-        partial(rules.adopt, keys, ctx, request),
+    decide = partial(rules.adopt, keys, ctx, request)
+    return await current_state.transact(
+        store, keys, query, decide, ctx, once=model.Submitted, essential=False
     )
-    return await store.transact(keys.partition, load, decide, ctx, once=Submitted, essential=False)
 
 
-@serves(StartTask)
-async def start(store: Store, ctx: RequestContext, request: StartTask) -> Started:
-    keys = store.intent(ctx.principal.tenant, request.run.intent)
+@serves(model.StartTask)
+async def start(store: Store, ctx: RequestContext, request: model.StartTask) -> model.Started:
+    keys = store.intent(ctx.tenant, request.run.intent)
     query = build(
         task_start.StartSnapshot,
         run_actions.opening(store, keys, ctx, request.run),
@@ -94,16 +80,13 @@ async def start(store: Store, ctx: RequestContext, request: StartTask) -> Starte
     )
     # Once its reservation has lapsed, the slot may have been given to another task.
     ctx = replace(ctx, deadline=min(ctx.deadline, request.slot_until or ctx.deadline))
-    load, decide = (
-        partial(current_state.read, store, keys, query),
-        partial(task_start.start, keys, ctx, request),
-    )
-    return await store.transact(keys.partition, load, decide, ctx, once=Started, essential=False)
+    decide = partial(task_start.start, keys, ctx, request)
+    return await current_state.transact(store, keys, query, decide, ctx, once=model.Started, essential=False)
 
 
-@serves(GetTask)
-async def get(store: Store, ctx: RequestContext, request: GetTask) -> Task:
-    keys, id = store.intent(ctx.principal.tenant, request.intent), request.task
+@serves(model.GetTask)
+async def get(store: Store, ctx: RequestContext, request: model.GetTask) -> model.Task:
+    keys, id = store.intent(ctx.tenant, request.intent), request.task
     query = together(
         _snapshot(keys, id, await _scope_of(store, keys, id)),
         records.arguments(keys, id),
@@ -114,10 +97,10 @@ async def get(store: Store, ctx: RequestContext, request: GetTask) -> Task:
     return replace(shown, result=task_views.result(shown, found, result))
 
 
-@serves(ListTasks)
-async def page(store: Store, ctx: RequestContext, request: ListTasks) -> Page[Task]:
+@serves(model.ListTasks)
+async def page(store: Store, ctx: RequestContext, request: model.ListTasks) -> Page[model.Task]:
     """A task that changes state between pages may be listed twice, or not at all."""
-    keys = store.intent(ctx.principal.tenant, request.intent)
+    keys = store.intent(ctx.tenant, request.intent)
     versions = (request.version, request.version) if request.version else ()
     spans = records.spans(records.LIVE if request.live else list(Family), request.scope, *versions)
     if request.live or request.version:
@@ -129,7 +112,7 @@ async def page(store: Store, ctx: RequestContext, request: ListTasks) -> Page[Ta
     query = together(intents.existing_head(keys), records.indexed(keys, spans, reach + 1))
     _, rows = await store.read(keys.partition, query)
 
-    async def load(listed: Sequence[tuple[str, str]]) -> list[Task | None]:
+    async def load(listed: Sequence[tuple[str, str]]) -> list[model.Task | None]:
         details = together(
             task_lifecycle.snapshots(keys, listed), each([records.arguments(keys, id) for id, _ in listed])
         )
@@ -146,9 +129,9 @@ async def page(store: Store, ctx: RequestContext, request: ListTasks) -> Page[Ta
     )
 
 
-@serves(CountTasks)
-async def count(store: Store, ctx: RequestContext, request: CountTasks) -> TaskCounts:
-    keys, scope = store.intent(ctx.principal.tenant, request.intent), request.scope
+@serves(model.CountTasks)
+async def count(store: Store, ctx: RequestContext, request: model.CountTasks) -> model.TaskCounts:
+    keys, scope = store.intent(ctx.tenant, request.intent), request.scope
     _, path = await current_state.read(
         store, keys, together(intents.existing_head(keys), fences.along(keys, scope))
     )
@@ -157,16 +140,16 @@ async def count(store: Store, ctx: RequestContext, request: CountTasks) -> TaskC
     queued, running, total = await store.read(
         keys.partition, each([records.count(keys, s) for s in groups_of_spans])
     )
-    return TaskCounts(queued, running, total - queued - running)
+    return model.TaskCounts(queued, running, total - queued - running)
 
 
 def _scope_snapshot(
-    keys: IntentKeys, ctx: RequestContext, request: Submit | Adopt, scope: str
+    keys: IntentKeys, ctx: RequestContext, request: model.Submit | model.Adopt, scope: str
 ) -> Query[ScopeSnapshot]:
     parent = request.parent
     if parent is None and ctx.principal.role is Role.WORKER:
         raise Forbidden("a worker queues and adopts tasks through its run, with `run.spawn` and `run.adopt`")
-    authorization = runs.authorization(keys, ctx.principal.actor, parent, scope) if parent else constant(None)
+    authorization = runs.authorization(keys, ctx.actor, parent, scope) if parent else constant(None)
     return build(
         ScopeSnapshot, intents.state(keys, scope), authorization, intents.past_version(keys, request.version)
     )
@@ -192,9 +175,9 @@ def _under(found: TaskSnapshot, joined: Sequence[groups.Membership]) -> TaskSnap
     return replace(found, path=found.path + groups.as_fences(joined))
 
 
-def _matches(request: ListTasks, task: Task) -> bool:
+def _matches(request: model.ListTasks, task: model.Task) -> bool:
     in_place = request.version in (None, task.version) and scopes.covers(request.scope, task.scope)
-    return in_place and not (request.live and task.state in ENDED)
+    return in_place and not (request.live and task.state in model.ENDED)
 
 
 def _missing(keys: IntentKeys, id: str) -> NotFound:

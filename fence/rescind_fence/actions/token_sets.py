@@ -10,9 +10,9 @@ from rescind_fence.actions.registry import serves
 from rescind_fence.actions.tokens import SUCCESSOR, StoredToken
 from rescind_fence.model.tokens import GRACE_SECONDS, DeclareTokenSet, Principal, SetChanges, SetMember
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import codec, keys
+from rescind_fence.transactions import codec, keys, queries
 from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.txn import Equals, Get, Plan, Put, Txn, each, optional
+from rescind_fence.transactions.txn import Equals, Plan, Put, Txn, each
 
 # A field of its own, which a replica of an earlier release never rewrites.
 _SET = "set\0"
@@ -53,10 +53,10 @@ class _Found(Struct):
 @serves(DeclareTokenSet)
 async def declare(store: Store, ctx: RequestContext, request: DeclareTokenSet) -> SetChanges:
     # Apart from every tenant's, since the root token's sets reach into them all.
-    field = f"{_SET}{'' if ctx.principal.root else ctx.principal.tenant}\0{request.name}"
+    field = f"{_SET}{'' if ctx.principal.root else ctx.tenant}\0{request.name}"
 
     async def load() -> _Found:
-        stored = await store.read(store.home, optional(Get(keys.TOKENS, field), codec.stored_parser(_Set)))
+        stored = await store.read(store.home, queries.stored(keys.TOKENS, field, _Set))
         before = stored.record if stored else _Set()
         ids = {member.id for member in (*request.members, *before.members)} | before.withdrawn.keys()
         return _Found(stored, await _links(store, ctx.principal, ids))
@@ -70,7 +70,7 @@ async def declare(store: Store, ctx: RequestContext, request: DeclareTokenSet) -
 async def _links(store: Store, caller: Principal, ids: set[str]) -> dict[str, _Link]:
     links: dict[str, _Link] = {}
     while batch := sorted(ids - links.keys()):
-        reads = [optional(Get(keys.TOKENS, id), codec.stored_parser(StoredToken)) for id in batch]
+        reads = [queries.stored(keys.TOKENS, id, StoredToken) for id in batch]
         # Another tenant's token is as if it did not exist.
         tokens = [
             token if token and (caller.root or token.record.principal.tenant == caller.tenant) else None
@@ -78,7 +78,7 @@ async def _links(store: Store, caller: Principal, ids: set[str]) -> dict[str, _L
         ]
         # Second, so that a rotation between the two reads changes a token that the plan requires unchanged.
         successors = await store.read(
-            store.home, each([optional(Get(keys.TOKENS, SUCCESSOR + id), str) for id in batch])
+            store.home, each([queries.text(keys.TOKENS, SUCCESSOR + id) for id in batch])
         )
         links.update(zip(batch, map(_Link, tokens, successors), strict=True))
         ids = set(filter(None, successors))

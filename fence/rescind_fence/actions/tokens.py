@@ -10,26 +10,15 @@ from rescind_fence import limits, timestamps
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound
-from rescind_fence.model.tokens import (
-    TOKEN_ID_LENGTH,
-    CreateToken,
-    DeclareToken,
-    Hello,
-    ListTokens,
-    Principal,
-    Provisional,
-    RevokeToken,
-    RotateToken,
-)
+from rescind_fence.model import tokens as model
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.transactions import codec, index, keys
+from rescind_fence.transactions import codec, index, keys, queries
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.txn import (
     Add,
     Drop,
     Equals,
     Get,
-    Members,
     Plan,
     Put,
     Query,
@@ -37,7 +26,6 @@ from rescind_fence.transactions.txn import (
     Txn,
     Write,
     one,
-    optional,
     together,
 )
 from rescind_fence.wire import Page
@@ -51,7 +39,7 @@ SUCCESSOR = "successor\0"
 
 class StoredToken(Struct):
     digest: str
-    principal: Principal
+    principal: model.Principal
     # The id of the token that it was rotated from.
     replaces: str = ""
 
@@ -63,15 +51,15 @@ class _Rotation(Struct):
     earlier: StoredToken | None
 
 
-async def find(store: Store, digest: str) -> Principal | None:
-    query = _token(digest[:TOKEN_ID_LENGTH])
+async def find(store: Store, digest: str) -> model.Principal | None:
+    query = _token(digest[: model.TOKEN_ID_LENGTH])
     try:
         stored = await store.read(store.home, query)
     except Unverified:
         # A cancel must get in meanwhile. But the store is then no judge of what is unknown.
         stored = await store.read(store.home, query, "either")
         if stored and hmac.compare_digest(stored.digest, digest):
-            return Provisional(*astuple(stored.principal))
+            return model.Provisional(*astuple(stored.principal))
         raise
     return stored.principal if stored and hmac.compare_digest(stored.digest, digest) else None
 
@@ -81,31 +69,33 @@ def works(id: str, now: int) -> Query[bool]:
     return _token(id).map(lambda stored: stored is not None and not stored.principal.ended(now))
 
 
-@serves(Hello)
-async def hello(store: Store, ctx: RequestContext, request: Hello) -> Principal:
+@serves(model.Hello)
+async def hello(store: Store, ctx: RequestContext, request: model.Hello) -> model.Principal:
     # The answer sets the caller's clock, so it must follow a fresh word from the store.
     await store.read(store.home, _token(ctx.principal.id), "either")
     return ctx.principal
 
 
-@serves(CreateToken)
-async def create(store: Store, ctx: RequestContext, request: CreateToken) -> Principal:
+@serves(model.CreateToken)
+async def create(store: Store, ctx: RequestContext, request: model.CreateToken) -> model.Principal:
     principal = _principal(ctx, request)
 
-    def decide(existing: StoredToken | None, now: int) -> Plan[Principal]:
+    def decide(existing: StoredToken | None, now: int) -> Plan[model.Principal]:
         return Plan(principal, _issue(StoredToken(request.digest, principal), existing), remember=True)
 
     query = _token(principal.id)
-    return await store.transact(store.home, query, decide, ctx, once=Principal, essential=False)
+    return await store.transact(store.home, query, decide, ctx, once=model.Principal, essential=False)
 
 
-@serves(DeclareToken)
-async def declare(store: Store, ctx: RequestContext, request: DeclareToken) -> Principal | None:
+@serves(model.DeclareToken)
+async def declare(store: Store, ctx: RequestContext, request: model.DeclareToken) -> model.Principal | None:
     """Make the token, or bring its grants and class up to date."""
     digest, wanted = request.wanted.digest, _principal(ctx, request.wanted)
     id = wanted.id
 
-    def decide(found: tuple[codec.Stored[StoredToken] | None, bool], now: int) -> Plan[Principal | None]:
+    def decide(
+        found: tuple[codec.Stored[StoredToken] | None, bool], now: int
+    ) -> Plan[model.Principal | None]:
         stored, removed = found
         if stored is None:
             if removed:
@@ -123,24 +113,21 @@ async def declare(store: Store, ctx: RequestContext, request: DeclareToken) -> P
         put = Put(keys.TOKENS, id, codec.dump(replace(stored.record, principal=new)))
         return Plan(new, Txn([Equals(keys.TOKENS, id, stored.text)], [put]))
 
-    query = together(
-        optional(Get(keys.TOKENS, id), codec.stored_parser(StoredToken)),
-        one(Get(keys.TOKENS, _REMOVED + id), bool),
-    )
+    query = together(queries.stored(keys.TOKENS, id, StoredToken), one(Get(keys.TOKENS, _REMOVED + id), bool))
     return await store.transact(store.home, query, decide, ctx, essential=False)
 
 
-@serves(RotateToken)
-async def rotate(store: Store, ctx: RequestContext, request: RotateToken) -> Principal:
-    id = request.digest[:TOKEN_ID_LENGTH]
+@serves(model.RotateToken)
+async def rotate(store: Store, ctx: RequestContext, request: model.RotateToken) -> model.Principal:
+    id = request.digest[: model.TOKEN_ID_LENGTH]
 
     async def load() -> _Rotation:
-        named = optional(Get(keys.TOKENS, request.id), codec.stored_parser(StoredToken))
+        named = queries.stored(keys.TOKENS, request.id, StoredToken)
         old, taken = await store.read(store.home, together(named, _token(id)))
         earlier = await store.read(store.home, _token(old.record.replaces)) if old else None
         return _Rotation(old, taken, earlier)
 
-    def decide(found: _Rotation, now: int) -> Plan[Principal]:
+    def decide(found: _Rotation, now: int) -> Plan[model.Principal]:
         if ctx.principal.root and request.id == ctx.principal.id:
             raise Invalid("the root token is not stored; rotate it with RESCIND_PREVIOUS_ROOT_TOKEN")
         old = _managed(ctx, request.id, found.old.record if found.old else None)
@@ -162,25 +149,25 @@ async def rotate(store: Store, ctx: RequestContext, request: RotateToken) -> Pri
             txn.write(*_removal(found.earlier.principal))
         return Plan(new, txn, remember=True)
 
-    return await store.transact(store.home, load, decide, ctx, once=Principal)
+    return await store.transact(store.home, load, decide, ctx, once=model.Principal)
 
 
-@serves(RevokeToken)
-async def revoke(store: Store, ctx: RequestContext, request: RevokeToken) -> Principal:
-    def decide(stored: StoredToken | None, now: int) -> Plan[Principal]:
+@serves(model.RevokeToken)
+async def revoke(store: Store, ctx: RequestContext, request: model.RevokeToken) -> model.Principal:
+    def decide(stored: StoredToken | None, now: int) -> Plan[model.Principal]:
         principal = _managed(ctx, request.id, stored).principal
         return Plan(principal, Txn(writes=_removal(principal)), remember=True)
 
-    return await store.transact(store.home, _token(request.id), decide, ctx, once=Principal)
+    return await store.transact(store.home, _token(request.id), decide, ctx, once=model.Principal)
 
 
-@serves(ListTokens)
-async def page(store: Store, ctx: RequestContext, request: ListTokens) -> Page[Principal]:
+@serves(model.ListTokens)
+async def page(store: Store, ctx: RequestContext, request: model.ListTokens) -> Page[model.Principal]:
     spans = index.resume([index.starting(index.join(_tenant(ctx, request.tenant), ""))], request.cursor)
-    entries = await store.read(store.home, one(Members(keys.TOKEN_INDEX, spans, _PAGE + 1), list))
+    entries = await store.read(store.home, queries.members(keys.TOKEN_INDEX, spans, _PAGE + 1))
     rows = [(entry, entry.rpartition("\0")[2]) for entry in entries]
 
-    async def load(id: str) -> Principal | Damaged | None:
+    async def load(id: str) -> model.Principal | Damaged | None:
         found = await unless_damaged(id, store.read(store.home, _token(id)))
         return found.principal if isinstance(found, StoredToken) else found
 
@@ -188,9 +175,9 @@ async def page(store: Store, ctx: RequestContext, request: ListTokens) -> Page[P
     return page_of(taken, index.cursor_after(rows, len(taken)))
 
 
-def _principal(ctx: RequestContext, request: CreateToken) -> Principal:
-    return Principal(
-        request.digest[:TOKEN_ID_LENGTH],
+def _principal(ctx: RequestContext, request: model.CreateToken) -> model.Principal:
+    return model.Principal(
+        request.digest[: model.TOKEN_ID_LENGTH],
         _tenant(ctx, request.tenant),
         request.actor,
         request.role,
@@ -207,7 +194,7 @@ def _issue(new: StoredToken, existing: StoredToken | None) -> Txn:
     return Txn([Equals(keys.TOKENS, id, None)], [Put(keys.TOKENS, id, codec.dump(new)), listed])
 
 
-def _removal(principal: Principal) -> list[Write]:
+def _removal(principal: model.Principal) -> list[Write]:
     return [
         Drop(keys.TOKENS, principal.id),
         Put(keys.TOKENS, _REMOVED + principal.id, "1"),
@@ -216,17 +203,17 @@ def _removal(principal: Principal) -> list[Write]:
 
 
 def _managed(ctx: RequestContext, id: str, stored: StoredToken | None) -> StoredToken:
-    if not stored or not (ctx.principal.root or stored.principal.tenant == ctx.principal.tenant):
+    if not stored or not (ctx.principal.root or stored.principal.tenant == ctx.tenant):
         raise NotFound(f"there is no token with the id {id!r}")
     return stored
 
 
 def _token(id: str) -> Query[StoredToken | None]:
-    return optional(Get(keys.TOKENS, id), codec.parser(StoredToken))
+    return queries.record(keys.TOKENS, id, StoredToken)
 
 
 def _tenant(ctx: RequestContext, named: str | None) -> str:
-    own = ctx.principal.tenant
+    own = ctx.tenant
     if named not in (None, own) and not ctx.principal.root:
         raise Forbidden(f"this token manages the tenant {own!r}; other tenants need the root token")
     return named or own

@@ -32,8 +32,8 @@ class _Found(NamedTuple):
 
 @serves(IdentifyCall)
 async def identify(store: Store, ctx: RequestContext, request: IdentifyCall) -> Identified:
-    actor, held = ctx.principal.actor, request.authority
-    keys = store.intent(ctx.principal.tenant, held.intent)
+    actor, held = ctx.actor, request.authority
+    keys = store.intent(ctx.tenant, held.intent)
 
     def decide(found: _Found, now: int) -> Plan[Identified]:
         key = rules.same_as(request, found.earlier) or found.free

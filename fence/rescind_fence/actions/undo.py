@@ -27,7 +27,7 @@ _OPERATIONS = 64
 
 @serves(Undo)
 async def undo(store: Store, ctx: RequestContext, request: Undo) -> UndoPage:
-    keys = store.intent(ctx.principal.tenant, request.intent)
+    keys = store.intent(ctx.tenant, request.intent)
     named = request.keys or ()
     query = together(
         intents.existing_head(keys),
@@ -65,22 +65,11 @@ async def original(store: Store, keys: IntentKeys, key: str) -> tuple[Original, 
     stored = await store.read(keys.partition, operations.operation(keys, key))
     assert stored is not None  # An intent with an undo pending is not archived.
     attempt = stored.record.deciding
-    fields = operations.arguments_field(key, attempt), operations.result_field(key, attempt.fingerprint)
-    arguments, result = await store.read(keys.partition, each([values.read(keys, field) for field in fields]))
-    entry, idempotency_key = (
-        ledger.entry(key, attempt),
-        ledger.idempotency_key(keys.tenant, keys.id, key, attempt),
-    )
+    arguments, result = await store.read(keys.partition, operations.call_values(keys, key, attempt))
+    entry = ledger.entry(key, attempt)
+    idempotency_key = ledger.idempotency_key(keys.tenant, keys.id, key, attempt)
     value, exact = encoding.split(result[0] if result else None)
-    shown = Original(
-        key,
-        idempotency_key,
-        attempt.state,
-        value,
-        entry.state_before,
-        entry.state_after,
-        exact,
-    )
+    shown = Original(key, idempotency_key, attempt.state, value, entry.state_before, entry.state_after, exact)
     return shown, arguments[0] if arguments else {}, About(keys.id, key, attempt.effect.made_for)
 
 
@@ -115,10 +104,8 @@ async def _candidates(store: Store, keys: IntentKeys, admissions: list[Event]) -
         one(CountUnexpired(key_names.performers(keys.tenant, a.effect.name + UNDO, a.effect.target)), bool)
         for _, _, a in wanted
     ]
-    details, performable = (
-        await store.read(keys.partition, each(about)),
-        await store.read(store.home, each(offers)),
-    )
+    details = await store.read(keys.partition, each(about))
+    performable = await store.read(store.home, each(offers))
     return [
         UndoCandidate(event.sequence, stored, *more, offered)
         for (event, stored, _), more, offered in zip(wanted, details, performable, strict=True)

@@ -1,7 +1,5 @@
 """Recording what a run can do outside the gate."""
 
-from functools import partial
-
 from rescind_fence import scopes
 from rescind_fence.actions import current_state
 from rescind_fence.actions.registry import serves
@@ -19,8 +17,8 @@ from rescind_fence.transactions.txn import Plan, Txn, each, together
 
 @serves(DeclareUnfenced)
 async def declare(store: Store, ctx: RequestContext, request: DeclareUnfenced) -> Decision | None:
-    actor, held = ctx.principal.actor, request.authority
-    keys = store.intent(ctx.principal.tenant, held.intent)
+    actor, held = ctx.actor, request.authority
+    keys = store.intent(ctx.tenant, held.intent)
     wanted = [(scope, name) for scope in scopes.path(request.scope) for name in dict.fromkeys(request.names)]
     query = together(
         runs.authorization(keys, actor, held, request.scope),
@@ -45,5 +43,4 @@ async def declare(store: Store, ctx: RequestContext, request: DeclareUnfenced) -
         )
         return Plan(None, txn)
 
-    load = partial(current_state.read, store, keys, query)
-    return await store.transact(keys.partition, load, decide, ctx, essential=False)
+    return await current_state.transact(store, keys, query, decide, ctx, essential=False)

@@ -7,19 +7,8 @@ from msgspec.structs import replace
 
 from rescind_fence import scopes
 from rescind_fence.errors import NotFound
-from rescind_fence.forensics import replay, sentences
+from rescind_fence.forensics import model, replay, sentences
 from rescind_fence.forensics.fold import Fold
-from rescind_fence.forensics.model import (
-    Explanation,
-    OperationTrace,
-    Passage,
-    Provenance,
-    Replacement,
-    RunTrace,
-    Stop,
-    Survivor,
-    TaskTrace,
-)
 from rescind_fence.model.intents import Version
 from rescind_fence.model.operations import State
 
@@ -30,7 +19,7 @@ def versions_needed(fold: Fold, key: str) -> list[int]:
     return sorted({passage.version for passage in _operation(fold, key).passages})
 
 
-def explain(fold: Fold, key: str, versions: Mapping[int, Version]) -> Explanation:
+def explain(fold: Fold, key: str, versions: Mapping[int, Version]) -> model.Explanation:
     """`versions` has at least those that `versions_needed` names."""
     operation = _operation(fold, key)
     asked_under = dict.fromkeys((passage.version, passage.scope) for passage in operation.passages)
@@ -39,11 +28,13 @@ def explain(fold: Fold, key: str, versions: Mapping[int, Version]) -> Explanatio
     ids = dict.fromkeys(passage.run for passage in asked)
     runs = [replay.observed(fold, fold.runs[id]) for id in ids if id in fold.runs]
     stops = _overtaking(fold, asked)
-    facts = Explanation(
+    facts = model.Explanation(
         intent=fold.intent,
         sequence=fold.sequence,
         operation=operation,
-        versions=[Provenance(versions[n], scope, _replacement(fold, n, scope)) for n, scope in asked_under],
+        versions=[
+            model.Provenance(versions[n], scope, _replacement(fold, n, scope)) for n, scope in asked_under
+        ],
         stops=stops,
         runs=runs,
         tasks=_lineage(fold, runs),
@@ -55,7 +46,7 @@ def explain(fold: Fold, key: str, versions: Mapping[int, Version]) -> Explanatio
     return replace(facts, sentences=list(sentences.tell(facts)))
 
 
-def _operation(fold: Fold, key: str) -> OperationTrace:
+def _operation(fold: Fold, key: str) -> model.OperationTrace:
     if key not in fold.operations:
         raise NotFound(
             f"up to event {fold.sequence}, intent {fold.intent!r} shows no operation {key!r}, "
@@ -64,12 +55,12 @@ def _operation(fold: Fold, key: str) -> OperationTrace:
     return fold.operations[key]
 
 
-def _replacement(fold: Fold, version: int, scope: str) -> Replacement | None:
+def _replacement(fold: Fold, version: int, scope: str) -> model.Replacement | None:
     later = (made for made in fold.replacements if made.version > version)
     return next((made for made in later if scopes.covers(made.scope, scope)), None)
 
 
-def _overtaking(fold: Fold, asked: Sequence[Passage]) -> list[Stop]:
+def _overtaking(fold: Fold, asked: Sequence[model.Passage]) -> list[model.Stop]:
     """For each authority, the first stop to fence it and the one that ended its version; and any cited."""
     epochs = {passage.revocation for passage in asked}
     for version, epoch, scope in {(passage.version, passage.epoch, passage.scope) for passage in asked}:
@@ -80,8 +71,8 @@ def _overtaking(fold: Fold, asked: Sequence[Passage]) -> list[Stop]:
     return [stop for epoch, stop in fold.stops.items() if epoch in epochs]
 
 
-def _lineage(fold: Fold, runs: Sequence[RunTrace]) -> list[TaskTrace]:
-    found: dict[str, TaskTrace] = {}
+def _lineage(fold: Fold, runs: Sequence[model.RunTrace]) -> list[model.TaskTrace]:
+    found: dict[str, model.TaskTrace] = {}
     for run in runs:
         id = run.task
         while id and id not in found and id in fold.tasks:
@@ -90,7 +81,7 @@ def _lineage(fold: Fold, runs: Sequence[RunTrace]) -> list[TaskTrace]:
     return list(found.values())
 
 
-def _descendants(fold: Fold, runs: Sequence[RunTrace]) -> set[str]:
+def _descendants(fold: Fold, runs: Sequence[model.RunTrace]) -> set[str]:
     children = defaultdict(list)
     for task in fold.tasks.values():
         children[task.parent].append(task.id)
@@ -104,18 +95,20 @@ def _descendants(fold: Fold, runs: Sequence[RunTrace]) -> set[str]:
 
 
 def _survivors(
-    fold: Fold, operation: OperationTrace, runs: Sequence[RunTrace], stop: Stop
-) -> Iterator[Survivor]:
+    fold: Fold, operation: model.OperationTrace, runs: Sequence[model.RunTrace], stop: model.Stop
+) -> Iterator[model.Survivor]:
     made, at = stop.revocation, stop.sequence
 
-    def fenced(work: Passage | RunTrace) -> bool:
+    def fenced(work: model.Passage | model.RunTrace) -> bool:
         return work.epoch < made.epoch and scopes.covers(made.scope, work.scope)
 
     for attempt in operation.attempts:
         gate = attempt.admitted
         if gate.sequence < at < (attempt.settled or fold.sequence + 1):
             span = gate.sequence, attempt.settled, "failed" if attempt.failed else attempt.state
-            yield Survivor(made.epoch, "attempt", gate.run, gate.task, attempt.number, *span, fenced(gate))
+            yield model.Survivor(
+                made.epoch, "attempt", gate.run, gate.task, attempt.number, *span, fenced(gate)
+            )
     for gate in operation.passages[1:]:
         if gate.sequence > at:
             ended = (
@@ -124,7 +117,7 @@ def _survivors(
                 else gate.sequence
             )
             span = gate.sequence, ended, gate.decision
-            yield Survivor(made.epoch, "retry", gate.run, gate.task, gate.attempt, *span, fenced(gate))
+            yield model.Survivor(made.epoch, "retry", gate.run, gate.task, gate.attempt, *span, fenced(gate))
 
     landed = defaultdict(list)
     for other in fold.operations.values():
@@ -148,4 +141,4 @@ def _survivors(
             continue
         span = run.opened, run.ended if run.state == "ended" else None, run.ending or run.state
         keys = tuple(dict.fromkeys(landed[run.id])) if kind == "child" else ()
-        yield Survivor(made.epoch, kind, run.id, run.task, None, *span, fenced(run), keys)
+        yield model.Survivor(made.epoch, kind, run.id, run.task, None, *span, fenced(run), keys)

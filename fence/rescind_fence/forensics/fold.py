@@ -7,21 +7,7 @@ from msgspec.structs import asdict
 
 from rescind_fence import scopes
 from rescind_fence.errors import Invalid
-from rescind_fence.forensics import details
-from rescind_fence.forensics.model import (
-    AttemptTrace,
-    Development,
-    Learning,
-    OperationTrace,
-    Passage,
-    Replacement,
-    RequestTrace,
-    RunTrace,
-    ScopeFence,
-    Stop,
-    TaskTrace,
-    Verdict,
-)
+from rescind_fence.forensics import details, model
 from rescind_fence.model.history import Event, EventKind, Source
 from rescind_fence.model.intents import ENDINGS, SUSPENSIONS, Revocation, StopKind
 from rescind_fence.model.operations import OPEN_STATES, State, precedence
@@ -36,14 +22,14 @@ class Fold:
         self.intent = intent
         self.last: Event | None = None
         self.version, self.epoch = 0, 1
-        self.fences: dict[str, ScopeFence] = {}
+        self.fences: dict[str, model.ScopeFence] = {}
         # By epoch, in order.
-        self.stops: dict[int, Stop] = {}
-        self.replacements: list[Replacement] = []
-        self.runs: dict[str, RunTrace] = {}
-        self.tasks: dict[str, TaskTrace] = {}
-        self.operations: dict[str, OperationTrace] = {}
-        self.requests: dict[str, RequestTrace] = {}
+        self.stops: dict[int, model.Stop] = {}
+        self.replacements: list[model.Replacement] = []
+        self.runs: dict[str, model.RunTrace] = {}
+        self.tasks: dict[str, model.TaskTrace] = {}
+        self.operations: dict[str, model.OperationTrace] = {}
+        self.requests: dict[str, model.RequestTrace] = {}
         # The version of each clean-up that has yet to end, by key.
         self.cleanups: dict[str, int] = {}
         # For each version, the key that a run called its last.
@@ -73,21 +59,21 @@ class Fold:
         elif event.kind not in _KNOWN:
             self.unknown_kinds[event.kind] += 1
 
-    def along(self, scope: str) -> list[ScopeFence]:
+    def along(self, scope: str) -> list[model.ScopeFence]:
         return [self.fences[above] for above in scopes.path(scope) if above in self.fences]
 
-    def _fence(self, scope: str) -> ScopeFence:
-        return self.fences.setdefault(scope, ScopeFence(scope))
+    def _fence(self, scope: str) -> model.ScopeFence:
+        return self.fences.setdefault(scope, model.ScopeFence(scope))
 
     def _new_version(self, event: Event) -> None:
         self.version = self._fence(event.scope).min_version = event.new_version
         made = event.sequence, event.at, event.kind, event.new_version, event.scope
-        self.replacements.append(Replacement(*made, event.actor, event.reason))
+        self.replacements.append(model.Replacement(*made, event.actor, event.reason))
 
     def _revoke(self, event: Event, made: Revocation) -> None:
         fence = self._fence(made.scope)
         self.epoch = fence.min_epoch = made.epoch
-        self.stops[made.epoch] = Stop(event.sequence, event.at, made)
+        self.stops[made.epoch] = model.Stop(event.sequence, event.at, made)
         if made.kind in ENDINGS:
             fence.hold, fence.ended_through = made, made.ends_versions_through
         elif made.kind in SUSPENSIONS and made.group is not None:
@@ -107,7 +93,7 @@ class Fold:
     def _open_run(self, event: Event) -> None:
         named = details.read(event, details.OfRun)
         where = event.new_version, event.epoch, event.scope
-        self.runs[named.run] = RunTrace(named.run, event.actor, named.task, *where, event.sequence)
+        self.runs[named.run] = model.RunTrace(named.run, event.actor, named.task, *where, event.sequence)
         self.group_paused = False
 
     def _refuse_run(self, event: Event) -> None:
@@ -118,7 +104,7 @@ class Fold:
         ):
             self.group_paused = True
 
-    def _run(self, event: Event) -> RunTrace:
+    def _run(self, event: Event) -> model.RunTrace:
         id = details.read(event, details.OfRun).run
         if id not in self.runs:
             raise details.malformed(event, f"is about the run {id!r}, which was never opened")
@@ -131,7 +117,7 @@ class Fold:
             # It was heard with no epoch, and filed under whichever revocation had fenced the run first.
             later = (stop.revocation for at, stop in self.stops.items() if at > run.epoch)
             epoch = next((made.epoch for made in later if made.group is not None), 0)
-        run.learned.append(Learning(epoch, said.via, said.learned_at, event.sequence))
+        run.learned.append(model.Learning(epoch, said.via, said.learned_at, event.sequence))
 
     def _note_unfenced(self, event: Event) -> None:
         self._run(event).unfenced += details.read(event, details.OfUnfenced).names
@@ -150,7 +136,7 @@ class Fold:
     def _place_task(self, event: Event) -> None:
         named = details.read(event, details.OfTask)
         since = self.tasks[named.task].submitted if named.task in self.tasks else event.sequence
-        self.tasks[named.task] = TaskTrace(
+        self.tasks[named.task] = model.TaskTrace(
             named.task, named.parent or None, event.new_version, event.scope, since
         )
 
@@ -167,7 +153,7 @@ class Fold:
             return
         given, path = asdict(details.read(event, details.OfGate)), self.along(event.scope)
         key, final = given.pop("key"), given.pop("final")
-        passage = Passage(
+        passage = model.Passage(
             sequence=event.sequence,
             at=event.at,
             decision=event.kind,
@@ -179,12 +165,12 @@ class Fold:
             min_epoch=max([1, *(fence.min_epoch for fence in path)]),
             **given,
         )
-        operation = self.operations.setdefault(key, OperationTrace(key, passage.effect, passage.target))
+        operation = self.operations.setdefault(key, model.OperationTrace(key, passage.effect, passage.target))
         operation.passages.append(passage)
         if event.kind == EventKind.ADMITTED:
             if passage.attempt != (number := len(operation.attempts) + 1):
                 raise details.malformed(event, f"admits attempt {passage.attempt}, and {number} is next")
-            operation.attempts.append(AttemptTrace(number, passage))
+            operation.attempts.append(model.AttemptTrace(number, passage))
             _sum_up(operation)
             if final:
                 self.finals[passage.version] = key
@@ -193,7 +179,7 @@ class Fold:
         elif (passage.awaits or "").startswith("policy-") and not (passage.cleanup or passage.resent):
             self.denied = passage.version
 
-    def _operation(self, event: Event, key: str) -> OperationTrace:
+    def _operation(self, event: Event, key: str) -> model.OperationTrace:
         if key not in self.operations:
             raise details.malformed(event, f"is about {key!r}, which was never admitted")
         return self.operations[key]
@@ -219,19 +205,11 @@ class Fold:
         _sum_up(operation)
         what = found.attempt, found.state, found.evidence, found.said, found.was, found.pending, found.aborted
         others = tuple(other[0] for other in found.others)
-        operation.developments.append(
-            Development(
-                event.sequence,
-                event.at,
-                event.kind,
-                event.actor,
-                event.reason,
-                *what,
-                others,
-                found.by,
-                found.failed,
-            )
+        rest = *what, others, found.by, found.failed
+        development = model.Development(
+            event.sequence, event.at, event.kind, event.actor, event.reason, *rest
         )
+        operation.developments.append(development)
 
     def _mention(self, event: Event) -> None:
         if event.kind == EventKind.ACKNOWLEDGED:
@@ -240,13 +218,13 @@ class Fold:
         else:
             named = details.read(event, details.OfKey)
         self._operation(event, named.key).developments.append(
-            Development(event.sequence, event.at, event.kind, event.actor, event.reason, by=named.by)
+            model.Development(event.sequence, event.at, event.kind, event.actor, event.reason, by=named.by)
         )
 
     def _ask(self, event: Event) -> None:
         made = details.read(event, details.OfRequest)
         asked = event.sequence, event.actor, event.reason, event.new_version, event.scope
-        self.requests[made.request] = RequestTrace(
+        self.requests[made.request] = model.RequestTrace(
             made.request, made.about, made.state, *asked, made.key, made.hold, made.expires
         )
 
@@ -255,7 +233,7 @@ class Fold:
         if (request := self.requests.get(made.request)) is None:
             raise details.malformed(event, f"is about the request {made.request!r}, which was never made")
         request.verdicts.append(
-            Verdict(event.sequence, event.at, event.actor, made.state, event.reason, late)
+            model.Verdict(event.sequence, event.at, event.actor, made.state, event.reason, late)
         )
         if not late:
             request.state, request.expires = made.state, made.expires
@@ -267,12 +245,12 @@ def follows(event: Event) -> int:
     return named if isinstance(named, int) else event.sequence - 1
 
 
-def deciding(attempts: Sequence[AttemptTrace]) -> AttemptTrace:
+def deciding(attempts: Sequence[model.AttemptTrace]) -> model.AttemptTrace:
     """As the ledger has it. A state that this release does not know is not taken for an ending."""
     return min(attempts, key=lambda a: (precedence(a.state, a.failed), a.needs_person, -a.number))
 
 
-def _sum_up(operation: OperationTrace) -> None:
+def _sum_up(operation: model.OperationTrace) -> None:
     attempt = deciding(operation.attempts)
     operation.effect, operation.target = attempt.admitted.effect, attempt.admitted.target
     operation.state, operation.evidence, operation.failed = attempt.state, attempt.evidence, attempt.failed

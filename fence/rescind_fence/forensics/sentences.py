@@ -5,17 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from rescind_fence import limits
-from rescind_fence.forensics.model import (
-    Development,
-    Explanation,
-    OperationTrace,
-    Passage,
-    Provenance,
-    RequestTrace,
-    RunTrace,
-    Stop,
-    Survivor,
-)
+from rescind_fence.forensics import model
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.operations import OPEN_STATES, Evidence, State
 
@@ -42,7 +32,7 @@ _DEVELOPMENTS: dict[str, str] = {
 _FAILURE = "{actor!r} reported that attempt {attempt} failed with an error, which settled it"
 
 
-def tell(facts: Explanation) -> Iterator[str]:
+def tell(facts: model.Explanation) -> Iterator[str]:
     """The outcome, where it came from, what happened in order of sequence, and what outlived each stop."""
     operation = facts.operation
     yield _outcome(operation, facts.sequence)
@@ -72,7 +62,7 @@ def moment(at: datetime) -> str:
     return at.isoformat(" ", "milliseconds").replace("+00:00", " UTC")
 
 
-def _outcome(operation: OperationTrace, last: int) -> str:
+def _outcome(operation: model.OperationTrace, last: int) -> str:
     target = f" on {operation.target!r}" if operation.target else ""
     named = f"As of event {last}, {operation.key!r} ({operation.effect!r}{target})"
     if operation.state is None:
@@ -85,15 +75,15 @@ def _outcome(operation: OperationTrace, last: int) -> str:
     return f"{named} is {_state(operation.state, operation.evidence)}{open_}{unproven}.{person}"
 
 
-def _provenance(provenance: Provenance) -> str:
-    version, made = provenance.version, provenance.replaced
-    came = f"It came from version {version.version} ({limits.clip(version.objective)!r}){_within(provenance.scope)}"
+def _provenance(provenance: model.Provenance) -> str:
+    version, made, scope = provenance.version, provenance.replaced, provenance.scope
+    came = f"It came from version {version.version} ({limits.clip(version.objective)!r}){_within(scope)}"
     if made is None:
-        return f"{came}, which no later version has replaced{' there' * bool(provenance.scope)}."
+        return f"{came}, which no later version has replaced{' there' * bool(scope)}."
     return f"{came}, which version {made.version} replaced at event {made.sequence} ({made.kind})."
 
 
-def _passages(passages: Sequence[Passage]) -> Iterator[tuple[int, str]]:
+def _passages(passages: Sequence[model.Passage]) -> Iterator[tuple[int, str]]:
     """A run that polls may be refused thousands of times alike, which is said once."""
     for words, alike in itertools.groupby(passages, _passage):
         first, *rest = alike
@@ -101,7 +91,7 @@ def _passages(passages: Sequence[Passage]) -> Iterator[tuple[int, str]]:
         yield first.sequence, f"at {moment(first.at)} {words}{more}"
 
 
-def _passage(gate: Passage) -> str:
+def _passage(gate: model.Passage) -> str:
     holder = f"{gate.holder!r}, through the gateway {gate.actor!r}" if gate.holder else repr(gate.actor)
     if gate.cleanup:
         cleanup = f"the undo of {gate.undoes!r}" if gate.undoes else "a clean-up or an undo"
@@ -136,7 +126,7 @@ def _passage(gate: Passage) -> str:
     return f"the gate admitted attempt {gate.attempt} for {who}. {fence}{cleared}"
 
 
-def _development(found: Development) -> str:
+def _development(found: model.Development) -> str:
     template = _FAILURE if found.failed and found.kind == EventKind.REPORTED else _DEVELOPMENTS[found.kind]
     words = template.format(
         actor=found.actor,
@@ -153,7 +143,7 @@ def _development(found: Development) -> str:
     return f"at {moment(found.at)} {words}"
 
 
-def _stop(stop: Stop) -> str:
+def _stop(stop: model.Stop) -> str:
     made = stop.revocation
     what = f"revocation {made.epoch} ({made.kind}{made.where()}, by {made.actor!r}{_because(made.reason)})"
     if made.group is None:
@@ -165,7 +155,7 @@ def _stop(stop: Stop) -> str:
     )
 
 
-def _learning(run: RunTrace, stops: Sequence[Stop]) -> Iterator[tuple[int, str]]:
+def _learning(run: model.RunTrace, stops: Sequence[model.Stop]) -> Iterator[tuple[int, str]]:
     issued = {stop.revocation.epoch: stop.revocation.at for stop in stops}
     for heard in run.learned:
         if heard.epoch in issued:
@@ -177,7 +167,7 @@ def _learning(run: RunTrace, stops: Sequence[Stop]) -> Iterator[tuple[int, str]]
             yield heard.sequence, f"{words}, at {moment(heard.learned_at)} by its own estimate{after}"
 
 
-def _approval(request: RequestTrace) -> Iterator[tuple[int, str]]:
+def _approval(request: model.RequestTrace) -> Iterator[tuple[int, str]]:
     yield request.asked, f"approval {request.id} was asked for{_because(request.text)}"
     for verdict in request.verdicts:
         words = (
@@ -186,7 +176,7 @@ def _approval(request: RequestTrace) -> Iterator[tuple[int, str]]:
         yield verdict.sequence, f"at {moment(verdict.at)} {words}{', too late to count' * verdict.late}"
 
 
-def _after_stop(facts: Explanation, stop: Stop) -> Iterator[str]:
+def _after_stop(facts: model.Explanation, stop: model.Stop) -> Iterator[str]:
     made = stop.revocation
     for run in facts.runs:
         if made.epoch in run.unreported:
@@ -205,7 +195,7 @@ def _after_stop(facts: Explanation, stop: Stop) -> Iterator[str]:
         yield f"The history shows no retry, and no run of a child task, after revocation {made.epoch}."
 
 
-def _survivor(found: Survivor) -> str:
+def _survivor(found: model.Survivor) -> str:
     authority = "under the revoked authority" if found.fenced else "under authority that it did not fence"
     if found.kind == "attempt":
         end = f"was settled at event {found.ended}, and is" if found.ended else "is still"

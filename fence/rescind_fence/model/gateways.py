@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rescind_fence import encoding, limits
 from rescind_fence.errors import Invalid
@@ -42,21 +43,9 @@ class GatewayCall(Struct, frozen=True):
         holder: str | None = None,
         secrets: str = "",
     ) -> Admit:
-        named = self.after, self.replaces, self.idempotency_key
-        return Admit(
-            self.authority,
-            self.scope,
-            key,
-            effect,
-            arguments,
-            *named,
-            None,
-            self.candidate,
-            self.hold,
-            self.final,
-            holder,
-            secrets,
-        )
+        call = Admit(self.authority, self.scope, key, effect, arguments, self.after, self.replaces)
+        call = replace(call, idempotency_key=self.idempotency_key, holder=holder, secrets=secrets)
+        return replace(call, candidate=self.candidate, hold=self.hold, final=self.final)
 
     def check(self) -> None:
         key, arguments = "any" if self.key is None else self.key, encoding.join(self.arguments, self.exact)

@@ -320,6 +320,8 @@ class Create(Request[Intent], frozen=True):
 
 class _Rewrite(Request[Intent], frozen=True):
     changes = True
+    roles = STEERERS
+    priority = Priority.STOP
 
     change: Change
     wanted: Wanted
@@ -331,14 +333,10 @@ class _Rewrite(Request[Intent], frozen=True):
 
 class Supersede(_Rewrite, frozen=True):
     method = "intent.supersede"
-    roles = STEERERS
-    priority = Priority.STOP
 
 
 class Reopen(_Rewrite, frozen=True):
     method = "intent.reopen"
-    roles = STEERERS
-    priority = Priority.STOP
 
 
 class Pause(Request[Intent], frozen=True):

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -15,6 +15,8 @@ from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
 from rescind_fence.requests import EVERYONE, OWNERS, PERFORMERS, Http, Priority, Reads, Request
 from rescind_fence.wire import Page
+
+T = TypeVar("T")
 
 DEFAULT_TARGET = "default"
 # Seconds that an admission may spend on its way to the worker without shortening the effect's timeout.
@@ -312,10 +314,9 @@ class Report(Request[State | None], frozen=True):
             raise Invalid("a call that failed is reported as unknown, with its error")
 
 
-class Extend(Request[bool], frozen=True):
-    """Starts the timeout of an attempt that is still running again. False once its work has been revoked."""
+class _OfAttempt(Request[T], frozen=True):
+    """From the process that an attempt was admitted to, which proves that with its ticket."""
 
-    method = "operation.extend"
     changes = True
     roles = PERFORMERS
     priority = Priority.REPORT
@@ -330,22 +331,21 @@ class Extend(Request[bool], frozen=True):
         limits.identifier("ticket", self.ticket)
 
 
-class ReportState(Request[None], frozen=True):
+class Extend(_OfAttempt[bool], frozen=True):
+    """Restarts the timeout of an attempt that is still running. False once its work has been revoked."""
+
+    method = "operation.extend"
+
+
+class ReportState(_OfAttempt[None], frozen=True):
     """What the effect's reader found once an attempt had committed."""
 
     method = "operation.report_state"
-    changes = True
-    roles = PERFORMERS
-    priority = Priority.REPORT
-    intent: str
-    key: str
-    ticket: str
+
     state: StateRef
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
-        limits.name("key", self.key)
-        limits.identifier("ticket", self.ticket)
+        super().check()
         self.state.check()
 
 

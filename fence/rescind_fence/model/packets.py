@@ -70,20 +70,10 @@ class Packet(Struct, frozen=True):
         ]
         for name, heading in _HEADINGS.items():
             part: Part = getattr(self, name)
-            items = [f"- {item.kind}: {_inline(item.text)}" for item in part.items] or [
-                "Nothing is recorded."
-            ]
-            lines += [
-                "",
-                f"## {heading}",
-                "",
-                *items,
-                *(
-                    ["- There is more than fits: see the ledgers, operations and policy."]
-                    if part.more
-                    else []
-                ),
-            ]
+            items = [f"- {item.kind}: {_inline(item.text)}" for item in part.items]
+            lines += ["", f"## {heading}", "", *(items or ["Nothing is recorded."])]
+            if part.more:
+                lines.append("- There is more than fits: see the ledgers, operations and policy.")
         return "\n".join(lines) + "\n"
 
 

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -14,6 +15,8 @@ from rescind_fence.model.intents import Change, Revocation
 from rescind_fence.model.operations import OperationEntry, State
 from rescind_fence.requests import EVERYONE, STEERERS, Http, Priority, Reads, Request
 from rescind_fence.wire import Page
+
+T = TypeVar("T")
 
 
 class Outcome(StrEnum):
@@ -204,42 +207,31 @@ class GroupReceiptPart(Struct, frozen=True):
         return self.incomplete and not self.nothing_lost
 
 
-class ListMembers(Request[Page[str]], frozen=True):
+class _OfMembers(Request[T], frozen=True):
+    """A request about one page of a group's members."""
+
+    roles = EVERYONE
+    priority = Priority.BACKGROUND
+
+    selector: Selector
+    cursor: str | None = None
+
+    def check(self) -> None:
+        self.selector.check(with_members=True)
+
+
+class ListMembers(_OfMembers[Page[str]], frozen=True):
     """Their ids alone, so that a member whose records are damaged is listed with the rest."""
 
     method = "group.members"
-    roles = EVERYONE
-    priority = Priority.BACKGROUND
-
-    selector: Selector
-    cursor: str | None = None
-
-    def check(self) -> None:
-        self.selector.check(with_members=True)
 
 
-class PreviewGroup(Request[Page[Impact]], frozen=True):
+class PreviewGroup(_OfMembers[Page[Impact]], frozen=True):
     method = "group.preview"
-    roles = EVERYONE
-    priority = Priority.BACKGROUND
     reads = Reads.SCAN
 
-    selector: Selector
-    cursor: str | None = None
 
-    def check(self) -> None:
-        self.selector.check(with_members=True)
-
-
-class ReadGroupReceipt(Request[GroupReceiptPart], frozen=True):
+class ReadGroupReceipt(_OfMembers[GroupReceiptPart], frozen=True):
     method = "group.receipt"
-    roles = EVERYONE
-    priority = Priority.BACKGROUND
     needs_sole_primary = True
     reads = Reads.SCAN
-
-    selector: Selector
-    cursor: str | None = None
-
-    def check(self) -> None:
-        self.selector.check(with_members=True)

@@ -11,7 +11,7 @@ from rescind_fence.model.intents import Version
 from rescind_fence.records import intents
 from rescind_fence.records import policy as policy_records
 from rescind_fence.records.policy import InForce
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import (
@@ -31,7 +31,6 @@ from rescind_fence.transactions.txn import (
     Write,
     build,
     one,
-    optional,
 )
 
 _NODE = "artifact\0"
@@ -115,12 +114,11 @@ def slot(name: str, verifies: str | None = None) -> str:
 
 
 def node(keys: IntentKeys, id: str) -> Query[Node | None]:
-    return optional(Get(keys.state, _NODE + id), codec.parser(Node))
+    return queries.record(keys.state, _NODE + id, Node)
 
 
 def latest(keys: IntentKeys, slot: str) -> Query[Stored[Node] | None]:
-    read = Join(keys.index, [_slot(slot)], 1, keys.state, _NODE)
-    return one(read, lambda rows: codec.stored_parser(Node)(rows[0][1]) if rows else None)
+    return queries.first(Join(keys.index, [_slot(slot)], 1, keys.state, _NODE), codec.stored_parser(Node))
 
 
 def listing(kind: ArtifactKind | None = None) -> Span:
@@ -129,8 +127,7 @@ def listing(kind: ArtifactKind | None = None) -> Span:
 
 
 def listed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Node]]]:
-    read = Join(keys.index, spans, limit, keys.state, _NODE)
-    return one(read, lambda rows: [(entry, codec.parser(Node)(stored)) for entry, stored in rows])
+    return queries.rows(Join(keys.index, spans, limit, keys.state, _NODE), codec.parser(Node))
 
 
 def save(keys: IntentKeys, before: Stored[Node] | None, made: Node) -> Txn:

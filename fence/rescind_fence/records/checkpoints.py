@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from rescind_fence import encoding, limits, timestamps
 from rescind_fence.model.artifacts import Dependencies
 from rescind_fence.model.checkpoints import CheckpointOwner, Kind, Label, Recalled, Stamped
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Add, Append, Equals, Join, Put, Query, Slice, Span, Txn, Write, one
@@ -46,8 +46,7 @@ class Item(Struct, frozen=True, omit_defaults=True):
 
 
 def listed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Stored[Item]]]]:
-    read = Join(keys.index, spans, limit, keys.values, _KEPT)
-    return one(read, lambda rows: [(entry, codec.stored_parser(Item)(stored)) for entry, stored in rows])
+    return queries.rows(Join(keys.index, spans, limit, keys.values, _KEPT), codec.stored_parser(Item))
 
 
 def latest(

@@ -9,23 +9,11 @@ from rescind_fence.model.intents import Revocation
 from rescind_fence.model.operations import EffectSpec
 from rescind_fence.model.runs import Authority
 from rescind_fence.records import operations, ownership
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.jobs import Job, Lane
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import (
-    Count,
-    Equals,
-    Get,
-    Guard,
-    Join,
-    Put,
-    Query,
-    Txn,
-    Write,
-    one,
-    optional,
-)
+from rescind_fence.transactions.txn import Count, Equals, Guard, Join, Put, Query, Txn, Write
 
 _CLEANUP = "errand\0"
 
@@ -35,14 +23,6 @@ class Progress(StrEnum):
     DUE = "due"
     DONE = "done"
     FAILED = "failed"
-
-
-_COUNTED_AS = {
-    Progress.REGISTERED: "pending",
-    Progress.DUE: "pending",
-    Progress.DONE: "done",
-    Progress.FAILED: "failed",
-}
 
 
 class CleanupJob(Struct, frozen=True):
@@ -67,7 +47,7 @@ class CleanupJob(Struct, frozen=True):
 
 
 def cleanup(keys: IntentKeys, key: str) -> Query[Stored[CleanupJob] | None]:
-    return optional(Get(keys.state, _CLEANUP + key), codec.stored_parser(CleanupJob))
+    return queries.stored(keys.state, _CLEANUP + key, CleanupJob)
 
 
 def unchanged(keys: IntentKeys, key: str, seen: Stored[CleanupJob] | None) -> Guard:
@@ -75,14 +55,13 @@ def unchanged(keys: IntentKeys, key: str, seen: Stored[CleanupJob] | None) -> Gu
 
 
 def next_of(keys: IntentKeys, owner: str) -> Query[Stored[CleanupJob] | None]:
-    read = Join(
-        keys.index, [ownership.under(ownership.WAITING, owner, 0, index.EVER)], 1, keys.state, _CLEANUP
-    )
-    return one(read, lambda rows: codec.stored_parser(CleanupJob)(rows[0][1]) if rows else None)
+    span = ownership.under(ownership.WAITING, owner, 0, index.EVER)
+    read = Join(keys.index, [span], 1, keys.state, _CLEANUP)
+    return queries.first(read, codec.stored_parser(CleanupJob))
 
 
 def waiting(keys: IntentKeys, owner: str, version: int) -> Query[int]:
-    return one(Count(keys.index, ownership.under(ownership.WAITING, owner, version, version)), int)
+    return queries.count(keys.index, ownership.under(ownership.WAITING, owner, version, version))
 
 
 def save(keys: IntentKeys, before: Stored[CleanupJob] | None, after: CleanupJob) -> Txn:
@@ -112,14 +91,12 @@ def arguments_field(key: str) -> str:
 
 
 def _entries(seen: CleanupJob) -> set[str]:
-    counted, version = _COUNTED_AS[seen.progress], seen.authority.version
+    counted = "pending" if seen.progress in (Progress.REGISTERED, Progress.DUE) else seen.progress.value
+    version = seen.authority.version
     undo = bool(seen.authority.mandate.undoes)
     entries = set() if undo else index.along(f"cleanup.{counted}", seen.authority.scope, version, seen.key)
     if counted == "pending":
         # An intent's undos stand in one line, whatever their versions.
-        entries.add(
-            ownership.entry(
-                ownership.WAITING, seen.owner, 0 if undo else version, index.age(seen.number), seen.key
-            )
-        )
+        place = 0 if undo else version, index.age(seen.number), seen.key
+        entries.add(ownership.entry(ownership.WAITING, seen.owner, *place))
     return entries

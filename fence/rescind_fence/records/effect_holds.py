@@ -6,9 +6,9 @@ from typing import Any
 from rescind_fence import scopes
 from rescind_fence.model.inbox import Approval
 from rescind_fence.model.notes import Constraint
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Empty, Guard, Join, Query, Span, one
+from rescind_fence.transactions.txn import Empty, Guard, Join, Query, Span
 
 # How many one decision looks at. With more, it refuses.
 VIEW = 256
@@ -23,9 +23,8 @@ def entry(scope: str, field: str) -> str:
     return index.member(_HOLD, scope, 0, field)
 
 
-def above(keys: IntentKeys, scope: str) -> Query[EffectHolds]:
-    read = Join(keys.index, _spans(scope), VIEW, keys.values)
-    return one(read, lambda rows: [(member, codec.parser(_EITHER)(stored)) for member, stored in rows])
+def above(keys: IntentKeys, scope: str) -> Query[list[tuple[str, Approval | Constraint]]]:
+    return queries.rows(Join(keys.index, _spans(scope), VIEW, keys.values), codec.parser(_EITHER))
 
 
 def none_but(keys: IntentKeys, scope: str, seen: EffectHolds) -> list[Guard]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from rescind_fence import scopes
 from rescind_fence.model.intents import ENDINGS, Revocation, StopKind
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import (
     Add,
@@ -25,7 +25,6 @@ from rescind_fence.transactions.txn import (
     Write,
     each,
     one,
-    optional,
 )
 
 # Fields of the intent's state, each followed by a scope. The first three stand alone because the
@@ -54,7 +53,7 @@ class Fence(Struct, frozen=True, omit_defaults=True):
 
 def along(keys: IntentKeys, scope: str) -> Query[list[Fence]]:
     """The fences that exist on the path to a scope, from the root down."""
-    found = each([optional(Get(keys.state, _FENCE + s), codec.parser(Fence)) for s in scopes.path(scope)])
+    found = each([queries.record(keys.state, _FENCE + s, Fence) for s in scopes.path(scope)])
     return found.map(lambda fences: [fence for fence in fences if fence])
 
 

@@ -12,7 +12,7 @@ from rescind_fence.model.groups import GroupEvent, GroupFence
 from rescind_fence.model.intents import Revocation
 from rescind_fence.records import task_queues
 from rescind_fence.records.fences import Fence
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.jobs import Job, Rank
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
@@ -20,7 +20,6 @@ from rescind_fence.transactions.txn import (
     Add,
     Append,
     AtMost,
-    Count,
     Drop,
     Equals,
     Get,
@@ -192,7 +191,7 @@ def members(group: str) -> Span:
 
 
 def count(partition: PartitionKeys, tenant: str, span: Span) -> Query[int]:
-    return one(Count(partition.intents(tenant), span), int)
+    return queries.count(partition.intents(tenant), span)
 
 
 def memberships(keys: IntentKeys) -> Query[list[Membership]]:

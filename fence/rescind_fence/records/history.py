@@ -6,27 +6,20 @@ from msgspec import Struct
 
 from rescind_fence import timestamps
 from rescind_fence.model.history import Event, EventKind, Source
+from rescind_fence.model.intents import REVOKING_EVENTS
 from rescind_fence.requests import Role
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Append, Get, Length, Put, Query, Slice, Write, one, optional
+from rescind_fence.transactions.txn import Append, Length, Put, Query, Slice, Write, one
 
 # Broadcast as well as recorded. Routine gate traffic is not, or every worker would hear every other.
 _ANNOUNCED = {
+    *REVOKING_EVENTS.values(),
     EventKind.CREATED,
-    EventKind.SUPERSEDED,
-    EventKind.CANCEL_REQUESTED,
-    EventKind.REOPENED,
-    EventKind.PAUSED,
-    EventKind.DEFERRED,
-    EventKind.RESUMED,
-    EventKind.COMPLETED,
     EventKind.AMENDED,
-    EventKind.CONDITIONALLY_COMPLETE,
-    EventKind.ALREADY_SATISFIED,
-    EventKind.UNACHIEVABLE,
-    EventKind.BLOCKED,
+    EventKind.REOPENED,
+    EventKind.RESUMED,
     EventKind.RECONCILIATION_FINISHED,
     EventKind.RECEIPT_CORRECTED,
 }
@@ -113,21 +106,16 @@ def append(
         where.version,
         where.epoch,
         where.scope,
-        ctx.principal.actor,
+        ctx.actor,
         source or source_of(ctx),
         reason,
         ctx.trace_id,
         details,
     )
-    if kind in _ANNOUNCED:
-        return Append(
-            keys.history,
-            codec.dump(entry),
-            keys.partition.outbox,
-            index.join(keys.tenant, keys.id),
-            keys.state,
-        )
-    return Append(keys.history, codec.dump(entry))
+    if kind not in _ANNOUNCED:
+        return Append(keys.history, codec.dump(entry))
+    topic = index.join(keys.tenant, keys.id)
+    return Append(keys.history, codec.dump(entry), keys.partition.outbox, topic, keys.state)
 
 
 def events(keys: IntentKeys, after: int, limit: int) -> Query[list[Event]]:
@@ -139,7 +127,7 @@ def events(keys: IntentKeys, after: int, limit: int) -> Query[list[Event]]:
 
 
 def skips(keys: IntentKeys) -> Query[Skips]:
-    return optional(Get(keys.state, "skips"), codec.parser(Skips)).map(lambda found: found or Skips())
+    return queries.record(keys.state, "skips", Skips).map(lambda found: found or Skips())
 
 
 def skip_to(keys: IntentKeys, length: int, before: Skips, sequence: int) -> list[Write]:

@@ -8,7 +8,7 @@ from rescind_fence.records import effect_holds, fences, inbox_waits, intents
 from rescind_fence.records import policy as policy_records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.policy import InForce
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import (
@@ -17,7 +17,6 @@ from rescind_fence.transactions.txn import (
     Clear,
     Empty,
     Equals,
-    Get,
     Guard,
     Join,
     Put,
@@ -25,8 +24,6 @@ from rescind_fence.transactions.txn import (
     Span,
     Txn,
     build,
-    one,
-    optional,
 )
 
 _ITEM = "matter:"
@@ -60,7 +57,7 @@ def as_seen(keys: IntentKeys, seen: InboxSnapshot) -> list[Guard]:
 
 
 def item(keys: IntentKeys, id: str) -> Query[Stored[InboxRequest] | None]:
-    return optional(Get(keys.values, _ITEM + id), codec.stored_parser(_ANY))
+    return queries.stored(keys.values, _ITEM + id, _ANY)
 
 
 def unchanged(keys: IntentKeys, id: str, seen: Stored[Any] | None) -> Guard:
@@ -70,12 +67,12 @@ def unchanged(keys: IntentKeys, id: str, seen: Stored[Any] | None) -> Guard:
 def approval_for(keys: IntentKeys, digest: str) -> Query[Stored[Approval] | None]:
     """The latest request about one exact call."""
     read = Join(keys.index, [_about(digest)], 1, keys.values, _ITEM)
-    return one(read, lambda rows: codec.stored_parser(Approval)(rows[0][1]) if rows else None)
+    return queries.first(read, codec.stored_parser(Approval))
 
 
 def secrets_for(keys: IntentKeys, digest: str) -> Query[str]:
     """A digest of the secrets of that request's call. It is kept apart, since answers have the request."""
-    return optional(Get(keys.values, _SECRETS + digest), str).map(lambda found: found or "")
+    return queries.text(keys.values, _SECRETS + digest).map(lambda found: found or "")
 
 
 def save_secrets(keys: IntentKeys, digest: str, secrets: str) -> Put:

@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from rescind_fence.model.intents import Uptake
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Add, Drop, Equals, Get, Guard, Put, Query, Remove, Write, optional
+from rescind_fence.transactions.txn import Add, Drop, Equals, Guard, Put, Query, Remove, Write
 
 _UPTAKE = "uptake\0"
 _DENIAL = "denial"
@@ -26,7 +26,7 @@ class Denial(Struct, frozen=True):
 
 
 def uptake(keys: IntentKeys, version: int) -> Query[Uptake | None]:
-    return optional(Get(keys.state, f"{_UPTAKE}{version}"), codec.parser(Uptake))
+    return queries.record(keys.state, f"{_UPTAKE}{version}", Uptake)
 
 
 def take_up(keys: IntentKeys, version: int, made: Uptake) -> Write:
@@ -34,7 +34,7 @@ def take_up(keys: IntentKeys, version: int, made: Uptake) -> Write:
 
 
 def denial(keys: IntentKeys) -> Query[Denial | None]:
-    return optional(Get(keys.state, _DENIAL), codec.parser(Denial))
+    return queries.record(keys.state, _DENIAL, Denial)
 
 
 def set_denial(keys: IntentKeys, made: Denial | None) -> list[Write]:
@@ -48,7 +48,7 @@ def set_stuck(keys: IntentKeys, stuck: bool) -> Write:
 
 def final(keys: IntentKeys, version: int) -> Query[str | None]:
     """The key of the operation that a run has called this version's last."""
-    return optional(Get(keys.state, f"{_FINAL}{version}"), str)
+    return queries.text(keys.state, f"{_FINAL}{version}")
 
 
 def set_final(keys: IntentKeys, version: int, key: str) -> Write:
@@ -57,7 +57,7 @@ def set_final(keys: IntentKeys, version: int, key: str) -> Write:
 
 def last_activity(keys: IntentKeys) -> Query[int | None]:
     """When revoked work last did anything: a run ended, or an operation moved."""
-    return optional(Get(keys.state, _LAST_ACTIVITY), int)
+    return queries.number(keys.state, _LAST_ACTIVITY)
 
 
 def set_last_activity(keys: IntentKeys, now: int) -> Write:
@@ -66,7 +66,7 @@ def set_last_activity(keys: IntentKeys, now: int) -> Write:
 
 def calls_marked(keys: IntentKeys) -> Query[int | None]:
     """How many events have been searched for unanswered tool calls. None if there is no more to search."""
-    return optional(Get(keys.state, _CALLS_MARKED), str).map(lambda n: None if n == "all" else int(n or 0))
+    return queries.text(keys.state, _CALLS_MARKED).map(lambda n: None if n == "all" else int(n or 0))
 
 
 def calls_still_marked(keys: IntentKeys, events: int) -> Guard:

@@ -14,7 +14,7 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
 from rescind_fence.records.policy import InForce
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.jobs import Job, Rank
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import (
@@ -22,7 +22,6 @@ from rescind_fence.transactions.txn import (
     Before,
     Drop,
     Equals,
-    Get,
     Guard,
     Join,
     Put,
@@ -33,7 +32,6 @@ from rescind_fence.transactions.txn import (
     constant,
     each,
     one,
-    optional,
     together,
 )
 
@@ -50,17 +48,6 @@ LISTED = index.starting(_LISTED)
 REVOCATIONS = index.starting(index.join(_REVOCATIONS, ""))
 # Marks a revocation until the reconciler has flagged each operation that it left open.
 UNSWEPT = "unswept"
-
-_HELD_STATUS = {
-    StopKind.CANCELLED: Status.CANCEL_REQUESTED,
-    StopKind.PAUSED: Status.PAUSED,
-    StopKind.DEFERRED: Status.DEFERRED,
-    StopKind.COMPLETED: Status.COMPLETED,
-    StopKind.CONDITIONALLY_COMPLETE: Status.CONDITIONALLY_COMPLETE,
-    StopKind.ALREADY_SATISFIED: Status.ALREADY_SATISFIED,
-    StopKind.UNACHIEVABLE: Status.UNACHIEVABLE,
-    StopKind.BLOCKED: Status.BLOCKED,
-}
 
 
 class Head(Struct, frozen=True):
@@ -94,7 +81,7 @@ def missing(keys: IntentKeys) -> NotFound:
 
 
 def head(keys: IntentKeys) -> Query[Head | None]:
-    return optional(Get(keys.state, _HEAD), codec.parser(Head))
+    return queries.record(keys.state, _HEAD, Head)
 
 
 def existing_head(keys: IntentKeys) -> Query[Head]:
@@ -108,11 +95,11 @@ def existing_head(keys: IntentKeys) -> Query[Head]:
 
 def epoch(keys: IntentKeys) -> Query[int | None]:
     """None if there is no such intent."""
-    return optional(Get(keys.state, _EPOCH), int)
+    return queries.number(keys.state, _EPOCH)
 
 
 def revision(keys: IntentKeys) -> Query[str | None]:
-    return optional(Get(keys.state, _REVISION), str)
+    return queries.text(keys.state, _REVISION)
 
 
 def at_revision(keys: IntentKeys, expected: str | None) -> Guard:
@@ -134,7 +121,7 @@ def head_is(keys: IntentKeys, expected: Head) -> Guard:
 
 def deadline(keys: IntentKeys) -> Query[int | None]:
     """None as well once the intent has ended."""
-    return optional(Get(keys.state, _DEADLINE), int)
+    return queries.number(keys.state, _DEADLINE)
 
 
 def in_time(keys: IntentKeys) -> Guard:
@@ -164,7 +151,7 @@ def state(keys: IntentKeys, scope: str, *, holds: bool = True) -> Query[State]:
 
 
 def past_version(keys: IntentKeys, number: int) -> Query[Version | None]:
-    return optional(Get(keys.state, f"{_VERSION}{number}"), codec.parser(Version))
+    return queries.record(keys.state, f"{_VERSION}{number}", Version)
 
 
 def numbered(keys: IntentKeys, number: int | None) -> Query[tuple[Head, Version]]:
@@ -180,7 +167,7 @@ def numbered(keys: IntentKeys, number: int | None) -> Query[tuple[Head, Version]
 
 
 def revocation(keys: IntentKeys, at: int) -> Query[Revocation | None]:
-    return optional(Get(keys.state, f"{_REVOCATION}{at}"), codec.parser(Revocation))
+    return queries.record(keys.state, f"{_REVOCATION}{at}", Revocation)
 
 
 def revocations_after(keys: IntentKeys, scope: str, seen: int) -> Query[list[Revocation]]:
@@ -247,5 +234,7 @@ def view(keys: IntentKeys, seen: Head, holds: Sequence[Revocation], version: Ver
 
 
 def _status_under(hold: Revocation) -> Status:
+    if hold.kind is StopKind.CANCELLED:
+        return Status.CANCEL_REQUESTED
     by_policy = hold.kind is StopKind.BLOCKED and hold.source == Source.POLICY
-    return Status.BLOCKED_BY_POLICY if by_policy else _HELD_STATUS[hold.kind]
+    return Status.BLOCKED_BY_POLICY if by_policy else Status(hold.kind.value)

@@ -6,10 +6,10 @@ from typing import Any
 from rescind_fence import limits, timestamps
 from rescind_fence.model.notes import Constraint, Ledger, Note, Resource, Wait, WaitState
 from rescind_fence.records import effect_holds
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Equals, Get, Join, Put, Query, Span, Txn, one, optional
+from rescind_fence.transactions.txn import Equals, Join, Put, Query, Span, Txn
 
 _ANY: Any = Note
 # Those that have not been lifted, by when they expire.
@@ -22,7 +22,7 @@ def ledger_of(note: Note) -> Ledger:
 
 
 def note(keys: IntentKeys, ledger: Ledger, id: str) -> Query[Stored[Any] | None]:
-    return optional(Get(keys.values, _field(ledger, id)), codec.stored_parser(_ANY))
+    return queries.stored(keys.values, _field(ledger, id), _ANY)
 
 
 def resource(keys: IntentKeys, name: str) -> Query[Stored[Resource] | None]:
@@ -38,8 +38,7 @@ def unexpired(now: int) -> Span:
 
 
 def listed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Any]]]:
-    read = Join(keys.index, spans, limit, keys.values)
-    return one(read, lambda rows: [(entry, codec.parser(_ANY)(stored)) for entry, stored in rows])
+    return queries.rows(Join(keys.index, spans, limit, keys.values), codec.parser(_ANY))
 
 
 def save(keys: IntentKeys, stored: Stored[Any] | None, after: Note) -> Txn:

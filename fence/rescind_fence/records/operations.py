@@ -8,14 +8,13 @@ from rescind_fence.model.intents import LEVELS
 from rescind_fence.model.operations import Reversibility, State
 from rescind_fence.records import ledger, ownership, unfenced_placeholders
 from rescind_fence.records.ledger import Attempt, Bucket, Record
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries, values
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.jobs import Job, Lane
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import (
     Empty,
     Equals,
-    Get,
     Guard,
     Join,
     Put,
@@ -24,8 +23,7 @@ from rescind_fence.transactions.txn import (
     Txn,
     Write,
     each,
-    one,
-    optional,
+    together,
 )
 
 # Unresolved, for the next revocation's sweep to find: under its own scope, and under each one above.
@@ -48,7 +46,7 @@ RANKS = len(_REVERSIBILITIES) * len(LEVELS)
 
 
 def operation(keys: IntentKeys, key: str) -> Query[Stored[Record] | None]:
-    return optional(Get(keys.operations, key), codec.stored_parser(Record))
+    return queries.stored(keys.operations, key, Record)
 
 
 def unchanged(keys: IntentKeys, key: str, seen: Stored[Record] | None) -> Guard:
@@ -56,9 +54,7 @@ def unchanged(keys: IntentKeys, key: str, seen: Stored[Record] | None) -> Guard:
 
 
 def indexed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Stored[Record]]]]:
-    parse = codec.stored_parser(Record)
-    read = Join(keys.index, spans, limit, keys.operations)
-    return one(read, lambda rows: [(member, parse(stored)) for member, stored in rows])
+    return queries.rows(Join(keys.index, spans, limit, keys.operations), codec.stored_parser(Record))
 
 
 def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
@@ -217,6 +213,12 @@ def tally(keys: IntentKeys, scope: str, epoch: int) -> Query[dict[Bucket, int]]:
 
 def none_in(keys: IntentKeys, buckets: Sequence[Bucket], scope: str, epoch: int) -> list[Guard]:
     return [Empty(keys.index, index.at(bucket, scope, before=epoch)) for bucket in buckets]
+
+
+def call_values(keys: IntentKeys, key: str, attempt: Attempt) -> Query[tuple[values.Boxed, values.Boxed]]:
+    """An attempt's arguments and its result."""
+    arguments = values.read(keys, arguments_field(key, attempt))
+    return together(arguments, values.read(keys, result_field(key, attempt.fingerprint)))
 
 
 def arguments_field(key: str, attempt: Attempt) -> str:

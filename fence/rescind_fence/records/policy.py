@@ -5,11 +5,11 @@ from typing import NamedTuple
 from rescind_fence.model.intents import Version
 from rescind_fence.model.policy import Policy
 from rescind_fence.records import inbox_waits
-from rescind_fence.transactions import codec
+from rescind_fence.transactions import codec, queries
 from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import AtMost, Get, Guard, Put, Query, Txn, optional
+from rescind_fence.transactions.txn import AtMost, Get, Guard, Put, Query, Txn
 
 _LATEST = "latest"
 _IN_FORCE = "policy"
@@ -25,7 +25,7 @@ class InForce(NamedTuple):
 
 
 def policy(tenant: str, version: int | None = None) -> Query[Policy | None]:
-    return optional(Get(key_names.policies(tenant), str(version or _LATEST)), codec.parser(Policy))
+    return queries.record(key_names.policies(tenant), str(version or _LATEST), Policy)
 
 
 def save(home: PartitionKeys, tenant: str, before: int, made: Policy, copy_by: int) -> Txn:

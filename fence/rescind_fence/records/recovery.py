@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from rescind_fence.transactions import positions
+from rescind_fence.transactions import positions, queries
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import (
     Add,
@@ -30,7 +30,6 @@ from rescind_fence.transactions.txn import (
     Write,
     build,
     one,
-    optional,
     together,
 )
 
@@ -126,7 +125,7 @@ def still(partition: PartitionKeys, **fields: str | int) -> list[Guard]:
 
 def ending(partition: PartitionKeys, generation: int, which: str) -> Query[int | None]:
     """For a generation that is over: how far it was `kept`, or how far its losses are `accounted` for."""
-    return optional(Get(partition.continuity, f"{which}:{generation}"), int)
+    return queries.number(partition.continuity, f"{which}:{generation}")
 
 
 def end(partition: PartitionKeys, kept: int, *, lossy: bool) -> list[Write]:
@@ -183,7 +182,7 @@ def _followers(partition: PartitionKeys) -> str:
 
 def doubt(keys: IntentKeys) -> Query[int | None]:
     """Admissions may be missing from the account of any revocation after this epoch."""
-    return optional(Get(keys.state, _DOUBT), int)
+    return queries.number(keys.state, _DOUBT)
 
 
 def set_doubt(keys: IntentKeys, epoch: int) -> Write:

@@ -11,10 +11,10 @@ from rescind_fence.records import history, inbox, inbox_waits, intents, operatio
 from rescind_fence.records.ledger import Bucket
 from rescind_fence.records.receipts import Tally
 from rescind_fence.records.runs import RunState
-from rescind_fence.transactions import codec, index, tombstones
+from rescind_fence.transactions import codec, index, queries, tombstones
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Count, Get, Put, Query, Score, Span, Write, build, optional
+from rescind_fence.transactions.txn import Count, Put, Query, Score, Span, Write, build
 
 # In an intent's index. An operation that was retried under a later epoch may be there more than once.
 OPERATIONS = [index.at(bucket, scopes.ROOT) for bucket in operations.LISTED]
@@ -45,7 +45,7 @@ class RetentionSnapshot(NamedTuple):
 
 
 def tombstone(keys: IntentKeys) -> Query[Tombstone | None]:
-    return optional(Get(*tombstones.place(keys)), codec.parser(Tombstone))
+    return queries.record(*tombstones.place(keys), Tombstone)
 
 
 def save_tombstone(keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: Tally) -> Write:

@@ -12,7 +12,7 @@ from rescind_fence.model.intents import Revocation
 from rescind_fence.model.runs import Authority, Ending
 from rescind_fence.records import fences, groups, intents, ownership
 from rescind_fence.records.fences import Fence
-from rescind_fence.transactions import codec, index, tombstones
+from rescind_fence.transactions import codec, index, queries, tombstones
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
@@ -20,7 +20,6 @@ from rescind_fence.transactions.txn import (
     Add,
     Drop,
     Equals,
-    Get,
     Guard,
     Join,
     Members,
@@ -31,7 +30,6 @@ from rescind_fence.transactions.txn import (
     build,
     each,
     one,
-    optional,
     together,
 )
 
@@ -86,7 +84,7 @@ class RunAuthorization(Struct, frozen=True):
 
 
 def run(keys: IntentKeys, id: str) -> Query[Stored[Run] | None]:
-    return optional(Get(keys.runs, id), codec.stored_parser(Run))
+    return queries.stored(keys.runs, id, Run)
 
 
 def unchanged(keys: IntentKeys, id: str, seen: Stored[Run] | None) -> Guard:
@@ -109,14 +107,14 @@ def binding(actor: str, authority: Authority) -> str:
 
 
 def lease(key: str) -> Query[str | None]:
-    return optional(Get(key), str)
+    return queries.text(key)
 
 
 def authorization(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> Query[RunAuthorization]:
     return build(
         RunAuthorization,
         intents.epoch(keys),
-        optional(Get(keys.runs, _BINDING + authority.run), str),
+        queries.text(keys.runs, _BINDING + authority.run),
         lease(keys.partition.lease(keys.tenant, actor, authority.session)),
         together(fences.along(keys, scope), groups.memberships(keys)).map(
             lambda found: found[0] + groups.as_fences(found[1])

@@ -13,24 +13,10 @@ from rescind_fence.model.tasks import ENDED, WAITING, TaskAttempt, TaskState, Te
 from rescind_fence.records import fences, inbox_waits, ownership, task_queues, task_slots
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.task_queues import Subqueue
-from rescind_fence.transactions import codec, index, values
+from rescind_fence.transactions import codec, index, queries, values
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import (
-    Count,
-    Equals,
-    Get,
-    Guard,
-    Join,
-    Put,
-    Query,
-    Remove,
-    Span,
-    Txn,
-    build,
-    one,
-    optional,
-)
+from rescind_fence.transactions.txn import Equals, Guard, Join, Put, Query, Remove, Span, Txn, build
 from rescind_fence.transactions.values import Boxed
 
 _TASK = "task\0"
@@ -115,7 +101,7 @@ def arguments(keys: IntentKeys, id: str) -> Query[Arguments]:
 
 
 def task(keys: IntentKeys, id: str) -> Query[Stored[Record] | None]:
-    return optional(Get(keys.state, _TASK + id), codec.stored_parser(Record))
+    return queries.stored(keys.state, _TASK + id, Record)
 
 
 def unchanged(keys: IntentKeys, id: str, seen: Stored[Record] | None) -> Guard:
@@ -123,9 +109,7 @@ def unchanged(keys: IntentKeys, id: str, seen: Stored[Record] | None) -> Guard:
 
 
 def indexed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Stored[Record]]]]:
-    parse = codec.stored_parser(Record)
-    read = Join(keys.index, spans, limit, keys.state, _TASK)
-    return one(read, lambda rows: [(member, parse(stored)) for member, stored in rows])
+    return queries.rows(Join(keys.index, spans, limit, keys.state, _TASK), codec.stored_parser(Record))
 
 
 def save(keys: IntentKeys, stored: Stored[Record] | None, after: Record) -> Txn:
@@ -184,7 +168,7 @@ def children(parent: str) -> Span:
 
 
 def count(keys: IntentKeys, within: Sequence[Span]) -> Query[int]:
-    return Query([Count(keys.index, span) for span in within], sum)
+    return queries.count(keys.index, *within)
 
 
 def dropped(keys: IntentKeys, cause: Revocation) -> Query[int]:

@@ -7,9 +7,9 @@ from rescind_fence.model import call_keys
 from rescind_fence.model.checkpoints import CheckpointOwner, Label
 from rescind_fence.model.tool_calls import IdentifyCall
 from rescind_fence.records import checkpoints
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Get, Put, Query, Write, optional
+from rescind_fence.transactions.txn import Put, Query, Write
 
 _CALL = "call"
 
@@ -22,7 +22,7 @@ class Use(Struct, frozen=True, array_like=True):
 
 
 def use(keys: IntentKeys, request: IdentifyCall) -> Query[Use | None]:
-    return optional(Get(keys.values, _use_field(request, request.position)), codec.parser(Use))
+    return queries.record(keys.values, _use_field(request, request.position), Use)
 
 
 def save_use(keys: IntentKeys, request: IdentifyCall, key: str) -> list[Write]:
@@ -33,7 +33,7 @@ def save_use(keys: IntentKeys, request: IdentifyCall, key: str) -> list[Write]:
 
 def count(keys: IntentKeys, request: IdentifyCall) -> Query[int]:
     """No like call with a lower number is left to make. It may lag, so it needs no guard."""
-    return optional(Get(keys.values, _count_field(request)), int).map(lambda found: found or 0)
+    return queries.number(keys.values, _count_field(request)).map(lambda found: found or 0)
 
 
 def save_count(keys: IntentKeys, request: IdentifyCall, number: int) -> Write:
@@ -60,7 +60,7 @@ def retry_of(keys: IntentKeys, request: IdentifyCall, key: str) -> Query[str]:
 
 
 def claimed(keys: IntentKeys, key: str) -> Query[bool]:
-    return optional(Get(keys.values, index.join(_CALL, "claimed", key)), str).map(bool)
+    return queries.text(keys.values, index.join(_CALL, "claimed", key)).map(bool)
 
 
 def claim(keys: IntentKeys, key: str) -> Write:

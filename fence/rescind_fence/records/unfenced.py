@@ -1,15 +1,15 @@
 """Each ability is filed once in a scope, under the earliest epoch that had it."""
 
 from rescind_fence import limits
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Add, Equals, Get, Members, Put, Query, Txn, one, optional
+from rescind_fence.transactions.txn import Add, Equals, Members, Put, Query, Txn, one
 
 _FAMILY = "unfenced"
 
 
 def since(keys: IntentKeys, scope: str, name: str) -> Query[int | None]:
-    return optional(Get(keys.state, index.join(_FAMILY, scope, name)), int)
+    return queries.number(keys.state, index.join(_FAMILY, scope, name))
 
 
 def save(keys: IntentKeys, scope: str, name: str, before: int | None, epoch: int) -> Txn:

@@ -5,16 +5,7 @@ from typing import NamedTuple
 
 from rescind_fence import limits, timestamps
 from rescind_fence.errors import Invalid
-from rescind_fence.model.artifacts import (
-    ARGUMENTS,
-    POLICY,
-    UNDONE,
-    VERSION,
-    Artifact,
-    ArtifactKind,
-    Dependencies,
-    Validity,
-)
+from rescind_fence.model import artifacts as model
 from rescind_fence.model.differences import FIELDS, PARAMETER
 from rescind_fence.model.intents import StopKind
 from rescind_fence.model.operations import State
@@ -25,19 +16,19 @@ from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import Record
 
 _IF_CHANGED = {
-    ArtifactKind.CANDIDATE: Validity.INVALID_FOR_COMMIT,
-    ArtifactKind.EVIDENCE: Validity.REVERIFY,
-    ArtifactKind.SEARCH_NODE: Validity.HISTORICAL_ONLY,
+    model.ArtifactKind.CANDIDATE: model.Validity.INVALID_FOR_COMMIT,
+    model.ArtifactKind.EVIDENCE: model.Validity.REVERIFY,
+    model.ArtifactKind.SEARCH_NODE: model.Validity.HISTORICAL_ONLY,
 }
 
 
 class Verdict(NamedTuple):
-    validity: Validity = Validity.REUSABLE
+    validity: model.Validity = model.Validity.REUSABLE
     why: str = ""
 
     @property
     def good(self) -> bool:
-        return self.validity is Validity.REUSABLE
+        return self.validity is model.Validity.REUSABLE
 
 
 class DependencyState(NamedTuple):
@@ -66,7 +57,12 @@ class ViewDigests:
         if part.startswith(PARAMETER):
             name = part.removeprefix(PARAMETER)
             return [version.parameters[name]] if name in version.parameters else []
-        known = {VERSION: version.version, POLICY: self.view.policy, ARGUMENTS: None, UNDONE: self.view.undos}
+        known = {
+            model.VERSION: version.version,
+            model.POLICY: self.view.policy,
+            model.ARGUMENTS: None,
+            model.UNDONE: self.view.undos,
+        }
         if part not in (*known, *FIELDS):
             raise Invalid(f"{part!r} is not a part of an intent")
         return known[part] if part in known else getattr(version, part)
@@ -77,28 +73,28 @@ def new(
     authority: Authority,
     scope: str,
     names: tuple[str, str, str],
-    kind: ArtifactKind,
+    kind: model.ArtifactKind,
     digest: str,
-    depends_on: Dependencies,
+    depends_on: model.Dependencies,
     now: int,
 ) -> Node:
     """`names` are its id, its slot and its name."""
     sender, seen = authority.mandate.task or authority.run, tuple(map(digests.digest, depends_on.parts))
-    if_changed = _IF_CHANGED.get(kind, Validity.INVALID)
+    if_changed = _IF_CHANGED.get(kind, model.Validity.INVALID)
     return Node(*names, kind, authority.version, scope, sender, now, digest, depends_on, seen, if_changed)
 
 
 def local_verdict(node: Node, digests: ViewDigests) -> Verdict | None:
     """What can be said without looking at anything that it points to."""
     if node.replaced or node.id == digests.view.replacing:
-        return Verdict(Validity.HISTORICAL_ONLY, "a later revision has replaced it")
+        return Verdict(model.Validity.HISTORICAL_ONLY, "a later revision has replaced it")
     if node.stamp == digests.stamp:
         return Verdict()
     for part, seen in zip(node.depends_on.parts, node.seen, strict=True):
         if digests.digest(part) != seen:
             words = {
-                VERSION: f"it depends on the whole of version {node.version}",
-                UNDONE: "work has been undone",
+                model.VERSION: f"it depends on the whole of version {node.version}",
+                model.UNDONE: "work has been undone",
             }
             return Verdict(node.if_changed, words.get(part, f"{part} has changed"))
     return None
@@ -114,14 +110,14 @@ def judge(nodes: Mapping[str, Node], digests: ViewDigests, related: DependencySt
             for p in paths
         ):
             # Its clean-up has run, and its effects may have been undone by hand.
-            verdicts[node.id] = Verdict(Validity.HISTORICAL_ONLY, "the work that made it was ended")
+            verdicts[node.id] = Verdict(model.Validity.HISTORICAL_ONLY, "the work that made it was ended")
         elif verdict := local_verdict(node, digests):
             verdicts[node.id] = verdict
         else:
             why = _undone(node, digests.view, related)
             # Within its version a finished step stands, or one that a later step revises would never settle.
             if not why and not (
-                node.kind is ArtifactKind.STEP and node.version == digests.view.version.version
+                node.kind is model.ArtifactKind.STEP and node.version == digests.view.version.version
             ):
                 outdated = (nodes[id].name for id in node.depends_on.artifacts if not verdicts[id].good)
                 why = _moved(node, related) or next((f"it rests on {name!r}" for name in outdated), "")
@@ -129,10 +125,10 @@ def judge(nodes: Mapping[str, Node], digests: ViewDigests, related: DependencySt
     return verdicts
 
 
-def shown(intent: str, node: Node, verdict: Verdict, value: object = None) -> Artifact:
+def shown(intent: str, node: Node, verdict: Verdict, value: object = None) -> model.Artifact:
     same = "id", "name", "kind", "version", "scope", "sender", "digest", "depends_on", "passed", "subject"
     fields = {name: getattr(node, name) for name in same} | verdict._asdict()
-    return Artifact(intent=intent, at=timestamps.to_date(node.at), value=value, **fields)
+    return model.Artifact(intent=intent, at=timestamps.to_date(node.at), value=value, **fields)
 
 
 def _moved(node: Node, related: DependencyState) -> str:
@@ -148,10 +144,7 @@ def _undone(node: Node, view: View, related: DependencyState) -> str:
         set(State) - {State.COMPENSATED} if node.version == view.version.version else {State.COMMITTED}
     )
     for key in node.depends_on.operations:
-        if (
-            (record := related.operations[key]) is None
-            or record.undoing
-            or record.deciding.state not in valid_states
-        ):
+        record = related.operations[key]
+        if record is None or record.undoing or record.deciding.state not in valid_states:
             return f"its operation {key!r} no longer stands"
     return ""

@@ -28,7 +28,7 @@ class Author(NamedTuple):
 
 
 def of(keys: IntentKeys, ctx: RequestContext, authority: Authority | None, scope: str) -> Query[Author]:
-    actor = ctx.principal.actor
+    actor = ctx.actor
     if authority is None:
         if ctx.principal.role is Role.WORKER:
             raise Forbidden("a worker does this through its run")

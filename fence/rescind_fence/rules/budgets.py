@@ -41,7 +41,7 @@ def spend(
     found: tuple[RunAuthorization, list[PotBalance]],
     now: int,
 ) -> Plan[Decision | None]:
-    (authorization, balances), actor, authority = found, ctx.principal.actor, request.authority
+    (authorization, balances), actor, authority = found, ctx.actor, request.authority
     amount, pot, accounts = records.scaled(request.amount), request.pot, authority.mandate.accounts
     if authority.mandate.speculative and pot is Pot.EXECUTION:
         raise Forbidden("speculative work draws on the exploration pot, and cannot spend the execution pot")

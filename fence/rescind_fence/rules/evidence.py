@@ -117,9 +117,8 @@ class AttemptUpdate:
         # The effect's own result is better than whatever a probe or a person knew of it.
         if isinstance(finding, Committed) and (moved or evidence is Evidence.REPORTED):
             result = limits.document("the result", finding.result, limits.RESULT_BYTES)
-            self._extra.write(
-                Put(self.keys.values, records.result_field(self.record.key, self.attempt.fingerprint), result)
-            )
+            field = records.result_field(self.record.key, self.attempt.fingerprint)
+            self._extra.write(Put(self.keys.values, field, result))
             self._details["result"] = ledger.fingerprint(limits.canonical(encoding.visible(finding.result)))
         if isinstance(finding, Absent) and evidence is not Evidence.REPORTED:
             self._rule_out_earlier(evidence)
@@ -220,9 +219,8 @@ class AttemptUpdate:
             self.set(look_at=self.now, since=self.now, waiting_for="the target to finish")
         if finding.handle is not None:
             handle = limits.document("the handle", finding.handle, limits.ARGUMENTS_BYTES)
-            self._extra.write(
-                Put(self.keys.values, records.handle_field(self.record.key, self.attempt), handle)
-            )
+            field = records.handle_field(self.record.key, self.attempt)
+            self._extra.write(Put(self.keys.values, field, handle))
 
     def _rule_out_earlier(self, evidence: Evidence) -> None:
         """A seal shuts out every earlier attempt as well, and says nothing about later ones."""
@@ -273,10 +271,7 @@ def report(
 def extend(
     keys: IntentKeys, ctx: RequestContext, request: Extend, snapshot: OperationSnapshot, now: int
 ) -> Plan[bool]:
-    stored = snapshot.stored
-    if stored is None or (attempt := stored.record.ticketed(request.ticket)) is None:
-        raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
-    _require_holder(ctx, request.key, attempt)
+    stored, attempt = _own_attempt(keys, ctx, request, snapshot.stored)
     # The fences, since the sweep that flags it may be a while in coming.
     revoked = attempt.filed_at < fences.min_epoch(snapshot.fences)
     if attempt.state is not State.IN_FLIGHT or attempt.reported or revoked:
@@ -293,10 +288,7 @@ def report_state(
     found: tuple[Stored[Record] | None, Stored[Resource] | None],
     now: int,
 ) -> Plan[None]:
-    stored, resource = found
-    if stored is None or (attempt := stored.record.ticketed(request.ticket)) is None:
-        raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
-    _require_holder(ctx, request.key, attempt)
+    (stored, attempt), resource = _own_attempt(keys, ctx, request, found[0]), found[1]
     if attempt.state_after is not None:
         return Plan(None)
     seen, author = replace(attempt, state_after=request.state.reference), notes.Authorship(ctx, attempt, now)
@@ -340,9 +332,18 @@ def resolve(
     return Plan(ledger.entry(record.key, update.attempt), plan.txn, remember=True)
 
 
+def _own_attempt(
+    keys: IntentKeys, ctx: RequestContext, request: Extend | ReportState, stored: Stored[Record] | None
+) -> tuple[Stored[Record], Attempt]:
+    if stored is None or (attempt := stored.record.ticketed(request.ticket)) is None:
+        raise NotFound(f"no attempt at {request.key!r} in intent {keys.id!r} has this ticket")
+    _require_holder(ctx, request.key, attempt)
+    return stored, attempt
+
+
 def _require_holder(ctx: RequestContext, key: str, attempt: Attempt) -> None:
     ctx.principal.require_grant(attempt.effect.name, attempt.effect.target)
-    if attempt.actor != ctx.principal.actor:
+    if attempt.actor != ctx.actor:
         raise Forbidden(f"attempt {attempt.number} at {key!r} was admitted to {attempt.actor!r}")
 
 

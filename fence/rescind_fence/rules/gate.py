@@ -91,7 +91,7 @@ def beyond_authority(authority: Authority, effect: EffectSpec) -> Decision | Non
 def holder_of(ctx: RequestContext, named: str | None) -> str:
     if named is not None and ctx.principal.role is not Role.GATEWAY:
         raise Forbidden("a gateway acts for another's run, and nothing else does")
-    return named or ctx.principal.actor
+    return named or ctx.actor
 
 
 class Gate:
@@ -342,7 +342,7 @@ class Gate:
             number=number,
             ticket=self.ctx.request,
             run=authority.run,
-            actor=self.ctx.principal.actor,
+            actor=self.ctx.actor,
             version=authority.version,
             epoch=authority.epoch,
             scope=request.scope,

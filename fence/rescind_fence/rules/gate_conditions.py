@@ -98,13 +98,8 @@ class Clearance:
     def __init__(
         self, keys: IntentKeys, ctx: RequestContext, request: Admit, conditions: Conditions, now: int
     ) -> None:
-        self.keys, self.ctx, self.request, self.conditions, self.now = (
-            keys,
-            ctx,
-            request,
-            conditions,
-            now,
-        )
+        self.keys, self.ctx, self.request = keys, ctx, request
+        self.conditions, self.now = conditions, now
         self.ruling, self._unfit = rulings(conditions.policy, ctx, request)
         self.needs_approval = bool(self.ruling.approval) or request.hold is not None
         # Clean-up and undo have no candidate to verify, and must not wait on the work that they follow.
@@ -152,12 +147,7 @@ class Clearance:
         if refusal.reason_code != _APPROVAL or self._current_approval():
             return Txn()
         txn = inbox_rules.request_approval(
-            keys,
-            self.ctx,
-            self._request(),
-            self.conditions.approval,
-            epoch,
-            self.now,
+            keys, self.ctx, self._request(), self.conditions.approval, epoch, self.now
         )
         txn.require(policy_records.still(keys, policy.in_force))
         if self.request.secrets != self.conditions.approval_secrets:

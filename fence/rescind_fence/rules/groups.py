@@ -32,9 +32,9 @@ def change(
     before, floor = found[0] or GroupFence(request.selector), found[1]
     # Other partitions may have copies of changes that this one lost, and would refuse their numbers.
     made = after(ctx, request, before, max(before.generation, floor) + 1, now)
-    who = ctx.principal.actor, source_of(ctx, request.source), request.reason
+    who = ctx.actor, source_of(ctx, request.source), request.reason
     event = GroupEvent(request.action, made.generation, *who, timestamps.to_date(now), ctx.trace_id)
-    txn = records.save(home, ctx.principal.tenant, before.generation, made, event, now + _COPY_WITHIN)
+    txn = records.save(home, ctx.tenant, before.generation, made, event, now + _COPY_WITHIN)
     txn.require(recovery.at_floor(home, floor))
     return Plan(made, txn, remember=True)
 
@@ -43,7 +43,7 @@ def after(
     ctx: RequestContext, request: ChangeGroup, before: GroupFence, generation: int, now: int
 ) -> GroupFence:
     fence = replace(before, generation=generation)
-    who = ctx.principal.actor, source_of(ctx, request.source), request.reason
+    who = ctx.actor, source_of(ctx, request.source), request.reason
 
     def stop(kind: StopKind) -> Revocation:
         cause = *who, timestamps.to_date(now), ctx.trace_id

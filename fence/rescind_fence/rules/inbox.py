@@ -7,19 +7,9 @@ from msgspec.structs import replace
 from rescind_fence import limits, timestamps
 from rescind_fence.errors import Invalid
 from rescind_fence.model import differences
+from rescind_fence.model import inbox as model
 from rescind_fence.model.differences import Guidance
 from rescind_fence.model.history import EventKind
-from rescind_fence.model.inbox import (
-    AnswerQuestion,
-    Approval,
-    Ask,
-    DecideApproval,
-    DecideProposal,
-    InboxRequest,
-    Proposal,
-    Question,
-    RequestState,
-)
 from rescind_fence.model.intents import Relation, Remainder, StopKind, Version
 from rescind_fence.model.patches import Patch
 from rescind_fence.model.runs import Authority
@@ -31,8 +21,8 @@ from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Txn, Write
 
-M = TypeVar("M", bound=InboxRequest)
-Decide = DecideApproval | DecideProposal | AnswerQuestion
+M = TypeVar("M", bound=model.InboxRequest)
+Decide = model.DecideApproval | model.DecideProposal | model.AnswerQuestion
 
 
 def new_id(*unique: object) -> str:
@@ -41,24 +31,24 @@ def new_id(*unique: object) -> str:
 
 def as_it_stands(item: M, snapshot: InboxSnapshot, now: int) -> M:
     """True from the instant of a change, whether or not the reconciler has written it down."""
-    if item.state not in (RequestState.OPEN, RequestState.APPROVED):
+    if item.state not in (model.RequestState.OPEN, model.RequestState.APPROVED):
         return item
     if why := _overtaken(item, snapshot) or _policy_changed(item, snapshot):
-        return replace(item, state=RequestState.VOID, note=why)
+        return replace(item, state=model.RequestState.VOID, note=why)
     if item.expires and timestamps.from_date(item.expires) <= now:
-        return replace(item, state=RequestState.EXPIRED)
+        return replace(item, state=model.RequestState.EXPIRED)
     return item
 
 
-def question_id(request: Ask) -> str:
+def question_id(request: model.Ask) -> str:
     asker = request.authority.mandate.task, request.scope, request.authority.version
     return new_id(asker, request.key, request.text, request.options)
 
 
-def question(ctx: RequestContext, request: Ask, now: int) -> Question:
+def question(ctx: RequestContext, request: model.Ask, now: int) -> model.Question:
     fields = asked(ctx, request.authority, request.scope, request.text, now)
     fields["id"] = question_id(request)
-    return Question(
+    return model.Question(
         **fields,
         expires=timestamps.to_date(now + timestamps.from_seconds(request.seconds)),
         options=request.options,
@@ -68,7 +58,7 @@ def question(ctx: RequestContext, request: Ask, now: int) -> Question:
 def asked(ctx: RequestContext, authority: Authority, scope: str, text: str, now: int) -> dict[str, Any]:
     """The fields that say who raised a matter, for one that a run did."""
     where = {"intent": authority.intent, "version": authority.version, "scope": scope}
-    who = {"asked_by": ctx.principal.actor, "task": authority.mandate.task or None}
+    who = {"asked_by": ctx.actor, "task": authority.mandate.task or None}
     return {"id": new_id(ctx.request), "at": timestamps.to_date(now), "text": text, **where, **who}
 
 
@@ -78,7 +68,7 @@ def proposal(
     patch: Patch | None,
     stop: StopKind | None,
     remainder: Remainder | None = None,
-) -> Proposal:
+) -> model.Proposal:
     """It is about the latest version, which a run beside an amended scope may not be under."""
     relation = Relation.CANCELLED if stop is StopKind.CANCELLED else None
     if patch:
@@ -87,17 +77,12 @@ def proposal(
         differences.GUIDANCE[relation] if relation else Guidance.STOP if stop else Guidance.HUMAN_REQUIRED
     )
     fields = {**fields, "version": latest.version}
-    return Proposal(
-        **fields,
-        patch=patch,
-        stop=stop,
-        remainder=remainder,
-        relation=relation,
-        guidance=guidance,
+    return model.Proposal(
+        **fields, patch=patch, stop=stop, remainder=remainder, relation=relation, guidance=guidance
     )
 
 
-def file(keys: IntentKeys, ctx: RequestContext, made: InboxRequest, epoch: int, now: int) -> Txn:
+def file(keys: IntentKeys, ctx: RequestContext, made: model.InboxRequest, epoch: int, now: int) -> Txn:
     txn = records.save(keys, None, made, now)
     txn.write(event(keys, ctx, now, EventKind.ASKED, made, epoch))
     return txn
@@ -106,15 +91,15 @@ def file(keys: IntentKeys, ctx: RequestContext, made: InboxRequest, epoch: int, 
 def request_approval(
     keys: IntentKeys,
     ctx: RequestContext,
-    made: Approval,
-    before: Stored[Approval] | None,
+    made: model.Approval,
+    before: Stored[model.Approval] | None,
     epoch: int,
     now: int,
 ) -> Txn:
     """It takes the place of any earlier request for the very same call, and of no other."""
     txn = records.make_latest(keys, made, before.record if before else None)
-    if before and before.record.state is RequestState.OPEN:
-        replaced = replace(before.record, state=RequestState.VOID, note=f"{made.id} has replaced it")
+    if before and before.record.state is model.RequestState.OPEN:
+        replaced = replace(before.record, state=model.RequestState.VOID, note=f"{made.id} has replaced it")
         txn.include(close(keys, ctx, before, replaced, EventKind.LAPSED, epoch, now))
     elif before:
         txn.require(records.unchanged(keys, before.record.id, before))
@@ -127,9 +112,9 @@ def lapse(
 ) -> Txn | None:
     """Write down that an open matter no longer stands."""
     before, after, epoch = stored.record, as_it_stands(stored.record, snapshot, now), snapshot.head.epoch
-    if after == before or before.state is not RequestState.OPEN:
+    if after == before or before.state is not model.RequestState.OPEN:
         return None
-    if isinstance(before, Approval) and before.hold is not None and not _overtaken(before, snapshot):
+    if isinstance(before, model.Approval) and before.hold is not None and not _overtaken(before, snapshot):
         # A new policy is no decision, so the hold passes to a request under that policy.
         again = replace(
             before, id=new_id(before.id), at=timestamps.to_date(now), policy=snapshot.policy.floor
@@ -138,32 +123,38 @@ def lapse(
     return close(keys, ctx, stored, after, EventKind.LAPSED, epoch, now)
 
 
-def decidable(item: InboxRequest, request: Decide) -> bool:
+def decidable(item: model.InboxRequest, request: Decide) -> bool:
     # A reviewer who takes back a yes must not be ignored.
     withdrawn = (
-        item.state is RequestState.APPROVED and isinstance(request, DecideApproval) and not request.yes
+        item.state is model.RequestState.APPROVED
+        and isinstance(request, model.DecideApproval)
+        and not request.yes
     )
-    return item.state is RequestState.OPEN or withdrawn
+    return item.state is model.RequestState.OPEN or withdrawn
 
 
-def decided(ctx: RequestContext, item: InboxRequest, request: Decide, now: int) -> InboxRequest:
-    made = replace(
-        item, decided_by=ctx.principal.actor, decided_at=timestamps.to_date(now), note=request.note
-    )
-    if isinstance(made, Question) and isinstance(request, AnswerQuestion):
+def decided(ctx: RequestContext, item: model.InboxRequest, request: Decide, now: int) -> model.InboxRequest:
+    made = replace(item, decided_by=ctx.actor, decided_at=timestamps.to_date(now), note=request.note)
+    if isinstance(made, model.Question) and isinstance(request, model.AnswerQuestion):
         if made.options and request.answer not in made.options:
             raise Invalid(f"the answer must be one of {', '.join(map(repr, made.options))}")
-        return replace(made, state=RequestState.ANSWERED, answer=request.answer)
-    if isinstance(made, Approval) and isinstance(request, DecideApproval):
+        return replace(made, state=model.RequestState.ANSWERED, answer=request.answer)
+    if isinstance(made, model.Approval) and isinstance(request, model.DecideApproval):
         if not request.yes:
-            return replace(made, state=RequestState.REJECTED)
+            return replace(made, state=model.RequestState.REJECTED)
         lasts = timestamps.from_seconds(min(request.seconds or made.lasts, made.lasts))
-        return replace(made, state=RequestState.APPROVED, expires=timestamps.to_date(now + lasts))
-    if isinstance(made, Proposal) and isinstance(request, DecideProposal):
+        return replace(made, state=model.RequestState.APPROVED, expires=timestamps.to_date(now + lasts))
+    if isinstance(made, model.Proposal) and isinstance(request, model.DecideProposal):
         if request.yes and not (made.patch or made.stop):
             raise Invalid("this proposal was not understood, so there is nothing to accept; amend the intent")
-        return replace(made, state=RequestState.ACCEPTED if request.yes else RequestState.DECLINED)
-    verbs = {Approval: "approve or reject", Question: "answer", Proposal: "accept or decline"}
+        return replace(
+            made, state=model.RequestState.ACCEPTED if request.yes else model.RequestState.DECLINED
+        )
+    verbs = {
+        model.Approval: "approve or reject",
+        model.Question: "answer",
+        model.Proposal: "accept or decline",
+    }
     raise Invalid(f"{item.id} is of the kind {kind(item)}: {verbs[type(item)]} it")
 
 
@@ -171,7 +162,7 @@ def close(
     keys: IntentKeys,
     ctx: RequestContext,
     stored: Stored[Any],
-    after: InboxRequest,
+    after: model.InboxRequest,
     how: EventKind,
     epoch: int,
     now: int,
@@ -186,18 +177,13 @@ def event(
     ctx: RequestContext,
     now: int,
     how: EventKind,
-    item: InboxRequest,
+    item: model.InboxRequest,
     epoch: int,
     **more: Any,
 ) -> Write:
     details: dict[str, Any] = {"request": item.id, "about": kind(item), "state": item.state}
-    if isinstance(item, Approval):
-        bound = {
-            "key": item.key,
-            "effect": item.effect,
-            "target": item.target,
-            "arguments": item.digest,
-        }
+    if isinstance(item, model.Approval):
+        bound = {"key": item.key, "effect": item.effect, "target": item.target, "arguments": item.digest}
         details |= bound | {"policy": item.policy} | ({} if item.hold is None else {"hold": item.hold})
     if item.expires:
         details["expires"] = item.expires
@@ -206,21 +192,23 @@ def event(
     return history.append(keys, ctx, now, how, where, reason, **details | more)
 
 
-def kind(item: InboxRequest) -> str:
+def kind(item: model.InboxRequest) -> str:
     return type(item).__name__.lower()
 
 
-def _overtaken(item: InboxRequest, snapshot: InboxSnapshot) -> str:
-    if isinstance(item, Approval) and item.aftermath:
+def _overtaken(item: model.InboxRequest, snapshot: InboxSnapshot) -> str:
+    if isinstance(item, model.Approval) and item.aftermath:
         return ""
     latest = snapshot.head.current.version
-    if fences.fate(snapshot.path, item.version) or (isinstance(item, Proposal) and latest != item.version):
+    if fences.fate(snapshot.path, item.version) or (
+        isinstance(item, model.Proposal) and latest != item.version
+    ):
         how = "has ended" if fences.ended(snapshot.path) else f"is now at version {latest}"
         return f"it was about version {item.version}, and the work {how}"
     return ""
 
 
-def _policy_changed(item: InboxRequest, snapshot: InboxSnapshot) -> str:
-    if isinstance(item, Approval) and snapshot.policy.floor > item.policy:
+def _policy_changed(item: model.InboxRequest, snapshot: InboxSnapshot) -> str:
+    if isinstance(item, model.Approval) and snapshot.policy.floor > item.policy:
         return f"policy {snapshot.policy.floor} has come into force since it was asked for"
     return ""

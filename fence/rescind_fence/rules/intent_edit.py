@@ -88,7 +88,7 @@ class Edit:
             policy=self.state.policy.latest,
             relation=relation,
             scope=self.change.scope,
-            actor=self.ctx.principal.actor,
+            actor=self.ctx.actor,
             source=self.source,
             reason=self.change.reason,
             at=timestamps.to_date(self.now),
@@ -116,7 +116,7 @@ class Edit:
             epoch=self.head.epoch + 1,
             version=self.head.current.version,
             scope=self.change.scope,
-            actor=self.ctx.principal.actor,
+            actor=self.ctx.actor,
             source=self.source,
             reason=self.change.reason,
             at=of_group.at if of_group else timestamps.to_date(self.now),
@@ -178,19 +178,8 @@ class Edit:
         old_version = before.current.version if before else 0
         if before and old_version != self.head.current.version:
             details["relation"] = self.head.current.relation
-        txn.write(
-            history.append(
-                keys,
-                self.ctx,
-                self.now,
-                kind,
-                where,
-                self.change.reason,
-                old_version=old_version,
-                source=self.source,
-                **details,
-            )
-        )
+        details |= {"old_version": old_version, "source": self.source}
+        txn.write(history.append(keys, self.ctx, self.now, kind, where, self.change.reason, **details))
         return txn
 
     def plan(self, kind: EventKind, **details: Any) -> Plan[Intent]:

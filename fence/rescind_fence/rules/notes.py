@@ -7,29 +7,10 @@ from msgspec.structs import replace
 
 from rescind_fence import limits, scopes, timestamps
 from rescind_fence.errors import Forbidden, Invalid, NotFound
+from rescind_fence.model import notes as model
 from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.history import EventKind, Source
 from rescind_fence.model.intents import Version
-from rescind_fence.model.notes import (
-    Choice,
-    Choose,
-    Constrain,
-    Constraint,
-    Entry,
-    Ledger,
-    Lift,
-    Look,
-    MarkStep,
-    Note,
-    Observe,
-    Plan,
-    PlanStep,
-    Resource,
-    SetPlan,
-    StepState,
-    Wait,
-    WaitState,
-)
 from rescind_fence.records import artifacts, history
 from rescind_fence.records import notes as records
 from rescind_fence.transactions.codec import Stored
@@ -49,67 +30,65 @@ class Authorship(NamedTuple):
     now: int
 
     def signed(self, id: str) -> dict[str, Any]:
-        who = {"actor": self.ctx.principal.actor, "source": history.source_of(self.ctx)}
-        return {
-            "id": id,
-            "version": self.where.version,
-            "scope": self.where.scope,
-            "at": timestamps.to_date(self.now),
-            **who,
-        }
+        who = {"actor": self.ctx.actor, "source": history.source_of(self.ctx)}
+        where = {"version": self.where.version, "scope": self.where.scope}
+        return {"id": id, "at": timestamps.to_date(self.now), **where, **who}
 
 
-def address(ctx: RequestContext, scope: str, entry: Entry) -> tuple[Ledger, str]:
+def address(ctx: RequestContext, scope: str, entry: model.Entry) -> tuple[model.Ledger, str]:
     """A retried task says the same things again, and they go to the same place."""
     match entry:
-        case Constrain():
-            return Ledger.CONSTRAINTS, limits.digest(
-                history.source_of(ctx), scope, entry.text, entry.withholds
-            )[:12]
-        case Lift():
-            return Ledger.CONSTRAINTS, entry.id
-        case Observe():
-            return Ledger.STATE, entry.state.resource
-        case Choose():
-            return Ledger.DECISIONS, limits.digest(scope, entry)[:12]
-        case SetPlan() | MarkStep():
-            return Ledger.PLANS, plan_id(scope)
-        case Look():
-            return Ledger.WAITS, entry.job
+        case model.Constrain():
+            same = history.source_of(ctx), scope, entry.text, entry.withholds
+            return model.Ledger.CONSTRAINTS, limits.digest(*same)[:12]
+        case model.Lift():
+            return model.Ledger.CONSTRAINTS, entry.id
+        case model.Observe():
+            return model.Ledger.STATE, entry.state.resource
+        case model.Choose():
+            return model.Ledger.DECISIONS, limits.digest(scope, entry)[:12]
+        case model.SetPlan() | model.MarkStep():
+            return model.Ledger.PLANS, plan_id(scope)
+        case model.Look():
+            return model.Ledger.WAITS, entry.job
 
 
 def plan_id(scope: str) -> str:
     return limits.digest(scope)[:12]
 
 
-def written(author: Authorship, id: str, before: Any, entry: Entry) -> Note:
+def written(author: Authorship, id: str, before: Any, entry: model.Entry) -> model.Note:
     signed = author.signed(id)
     match entry:
-        case Constrain():
+        case model.Constrain():
             if entry.until and entry.until <= signed["at"]:
                 raise Invalid("until has passed")
             until = entry.until and entry.until.astimezone(UTC)
-            return Constraint(**signed, text=entry.text, until=until, withholds=entry.withholds)
-        case Lift():
+            return model.Constraint(**signed, text=entry.text, until=until, withholds=entry.withholds)
+        case model.Lift():
             return _lifted(author, id, before)
-        case Observe():
+        case model.Observe():
             return observed(author, before, entry.state)
-        case Choose():
-            return before or Choice(**signed, text=entry.text, reason=entry.reason, abandoned=entry.abandoned)
-        case SetPlan():
-            return Plan(**signed, steps=_planned(author, before, entry))
-        case MarkStep():
-            return Plan(**signed, steps=_marked(author, before, entry))
-        case Look():
-            return before if before and before.state is WaitState.DONE else _looked(signed, before, entry)
+        case model.Choose():
+            return before or model.Choice(
+                **signed, text=entry.text, reason=entry.reason, abandoned=entry.abandoned
+            )
+        case model.SetPlan():
+            return model.Plan(**signed, steps=_planned(author, before, entry))
+        case model.MarkStep():
+            return model.Plan(**signed, steps=_marked(author, before, entry))
+        case model.Look():
+            return (
+                before if before and before.state is model.WaitState.DONE else _looked(signed, before, entry)
+            )
 
 
 def observed(
-    author: Authorship, before: Resource | None, state: StateRef, changed_by: str | None = None
-) -> Resource:
+    author: Authorship, before: model.Resource | None, state: StateRef, changed_by: str | None = None
+) -> model.Resource:
     if before and before.current == state.reference and changed_by is None:
         return before
-    seen = before or Resource(**author.signed(state.resource), found=state.reference, current="")
+    seen = before or model.Resource(**author.signed(state.resource), found=state.reference, current="")
     seen = replace(seen, **author.signed(state.resource), current=state.reference)
     if changed_by is None:
         return seen
@@ -120,7 +99,7 @@ def record(
     keys: IntentKeys,
     author: Authorship,
     stored: Stored[Any] | None,
-    after: Note,
+    after: model.Note,
     reason: str = "",
     **named: Any,
 ) -> Txn:
@@ -128,36 +107,25 @@ def record(
     if after == before:
         return Txn()
     txn = records.save(keys, stored, after)
-    if isinstance(after, Resource) and (before is None or before.current != after.current):
+    if isinstance(after, model.Resource) and (before is None or before.current != after.current):
         txn.write(artifacts.invalidate(keys))
     details = _details(before, after)
     if details is not None:
         what: dict[str, Any] = {"ledger": records.ledger_of(after).name.lower(), "note": after.id}
-        txn.write(
-            history.append(
-                keys,
-                author.ctx,
-                author.now,
-                EventKind.NOTED,
-                author.where,
-                reason,
-                **what,
-                **named,
-                **details,
-            )
-        )
+        ctx, where, now = author
+        txn.write(history.append(keys, ctx, now, EventKind.NOTED, where, reason, **what, **named, **details))
     return txn
 
 
-def versioned(text: str, made_by: Version) -> Constraint:
+def versioned(text: str, made_by: Version) -> model.Constraint:
     """One of a version's own constraints, as the ledger shows it."""
     who: dict[str, Any] = {
         name: getattr(made_by, name) for name in ("version", "scope", "actor", "source", "at")
     }
-    return Constraint(id=VERSIONED + limits.digest(text)[:10], text=text, versioned=True, **who)
+    return model.Constraint(id=VERSIONED + limits.digest(text)[:10], text=text, versioned=True, **who)
 
 
-def _lifted(author: Authorship, id: str, before: Constraint | None) -> Constraint:
+def _lifted(author: Authorship, id: str, before: model.Constraint | None) -> model.Constraint:
     if id.startswith(VERSIONED):
         raise Forbidden("that constraint is part of the version; an owner removes it with `amend`")
     if before is None:
@@ -167,10 +135,12 @@ def _lifted(author: Authorship, id: str, before: Constraint | None) -> Constrain
         raise Forbidden(
             f"{before.actor!r} set that constraint; a worker lifts those of workers in its own scope"
         )
-    return replace(before, lifted_by=before.lifted_by or author.ctx.principal.actor)
+    return replace(before, lifted_by=before.lifted_by or author.ctx.actor)
 
 
-def _planned(author: Authorship, before: Plan | None, entry: SetPlan) -> tuple[PlanStep, ...]:
+def _planned(
+    author: Authorship, before: model.Plan | None, entry: model.SetPlan
+) -> tuple[model.PlanStep, ...]:
     """A step that is planned again under a new version is pending again, until it is found to be kept."""
     old, version = {step.name: step for step in before.steps} if before else {}, author.where.version
     same = before is not None and before.version == version
@@ -179,17 +149,21 @@ def _planned(author: Authorship, before: Plan | None, entry: SetPlan) -> tuple[P
     )
     dropped = [
         step
-        if step.state in (StepState.COMPLETED, StepState.REPLACED)
-        else replace(step, state=StepState.REPLACED, why=why)
+        if step.state in (model.StepState.COMPLETED, model.StepState.REPLACED)
+        else replace(step, state=model.StepState.REPLACED, why=why)
         for step in old.values()
         if step.name not in entry.steps
     ]
-    going_on = {name: step for name, step in old.items() if same and step.state is not StepState.REPLACED}
-    wanted = (going_on.get(name) or PlanStep(name, author.where.scope) for name in entry.steps)
+    going_on = {
+        name: step for name, step in old.items() if same and step.state is not model.StepState.REPLACED
+    }
+    wanted = (going_on.get(name) or model.PlanStep(name, author.where.scope) for name in entry.steps)
     return *dropped[-limits.PLAN_STEPS :], *wanted
 
 
-def _marked(author: Authorship, before: Plan | None, entry: MarkStep) -> tuple[PlanStep, ...]:
+def _marked(
+    author: Authorship, before: model.Plan | None, entry: model.MarkStep
+) -> tuple[model.PlanStep, ...]:
     if (
         before is None
         or before.version != author.where.version
@@ -198,11 +172,11 @@ def _marked(author: Authorship, before: Plan | None, entry: MarkStep) -> tuple[P
         raise NotFound(
             f"this version's plan for this scope has no step {entry.name!r}; call `run.plan` first"
         )
-    marked = PlanStep(entry.name, before.scope, entry.state, limits.clip(entry.why), entry.artifact)
+    marked = model.PlanStep(entry.name, before.scope, entry.state, limits.clip(entry.why), entry.artifact)
     return tuple(marked if step.name == entry.name else step for step in before.steps)
 
 
-def _looked(signed: dict[str, Any], before: Wait | None, look: Look) -> Wait:
+def _looked(signed: dict[str, Any], before: model.Wait | None, look: model.Look) -> model.Wait:
     now, patience = signed["at"], timedelta(seconds=look.patience)
     value, changed_at = (before.value, before.changed_at) if before else (None, now)
     unseen_since = None
@@ -211,31 +185,31 @@ def _looked(signed: dict[str, Any], before: Wait | None, look: Look) -> Wait:
         changed_at = now
     if look.failure:
         unseen_since = (before and before.next_look and before.unseen_since) or now
-        state, over = WaitState.UNOBSERVABLE, now - unseen_since >= patience
+        state, over = model.WaitState.UNOBSERVABLE, now - unseen_since >= patience
     elif look.done or before is None or limits.digest(value) != limits.digest(look.value):
-        state, over = WaitState.DONE if look.done else WaitState.PROGRESSING, look.done
+        state, over = model.WaitState.DONE if look.done else model.WaitState.PROGRESSING, look.done
         value, changed_at = look.value, now
     else:
         over = now - changed_at >= patience
-        state = WaitState.STALLED if over else WaitState.UNCHANGED
+        state = model.WaitState.STALLED if over else model.WaitState.UNCHANGED
     next_look = None if over else now + timedelta(seconds=look.every)
     times: dict[str, Any] = {"changed_at": changed_at, "unseen_since": unseen_since, "next_look": next_look}
-    return Wait(**signed, **times, state=state, value=value, detail=look.failure)
+    return model.Wait(**signed, **times, state=state, value=value, detail=look.failure)
 
 
-def _details(before: Any, after: Note) -> dict[str, Any] | None:
+def _details(before: Any, after: model.Note) -> dict[str, Any] | None:
     """What the history is told. None for a look that found nothing new."""
     match after:
-        case Constraint():
+        case model.Constraint():
             return {"text": after.text, "withholds": after.withholds, "lifted": after.lifted_by is not None}
-        case Resource():
+        case model.Resource():
             return {"was": before and before.current, "current": after.current}
-        case Choice():
+        case model.Choice():
             return {"text": after.text}
-        case Plan():
+        case model.Plan():
             return {
                 "steps": [f"{s.name}: {s.state}" for s in after.steps if not before or s not in before.steps]
             }
-        case Wait():
+        case model.Wait():
             same = before and (before.state, not before.next_look) == (after.state, not after.next_look)
             return None if same else {"state": after.state}

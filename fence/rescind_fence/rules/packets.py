@@ -103,18 +103,14 @@ def _allowed(found: PacketInputs) -> Iterator[Item]:
     for item in found.recent_requests:
         if isinstance(item, Approval) and item.state in (RequestState.APPROVED, RequestState.REJECTED):
             until = _if(
-                ", until {}",
-                item.state is RequestState.APPROVED and item.expires and _moment(item.expires),
+                ", until {}", item.state is RequestState.APPROVED and item.expires and _moment(item.expires)
             )
             decided = f"{item.state} by {item.decided_by}{until}{_if(': {}', item.note)}"
             yield Item("approval", f"{_about(item)} was {decided}", item.id)
     for rule in book.rules:
         if rule.then is not Then.ALLOW or book.deny_by_default:
             checks = _if(" ({})", ", ".join(rule.checks))
-            yield Item(
-                "rule",
-                f"{rule.then}{checks}: {rule.match}{_if('; {}', rule.reason)}",
-            )
+            yield Item("rule", f"{rule.then}{checks}: {rule.match}{_if('; {}', rule.reason)}")
     for certificate in book.competence or ():
         yield Item("competence", f"{certificate.worker_class}: {certificate.match}")
 
@@ -182,9 +178,7 @@ def _unknown(found: PacketInputs) -> Iterator[Item]:
         yield Item(intent.status, f"waiting for {intent.waiting_for}")
     for item in (*snapshot.open_requests, *_unanswered(found)):
         yield Item(
-            inbox.kind(item),
-            f"{item.id} is {item.state}: {_if('{}: ', _about(item))}{item.text}",
-            item.id,
+            inbox.kind(item), f"{item.id} is {item.state}: {_if('{}: ', _about(item))}{item.text}", item.id
         )
     for failed in snapshot.failed_tasks:
         yield Item("task", f"{failed.name} failed under version {failed.version}: {failed.error}", failed.id)
@@ -222,8 +216,7 @@ def _next(found: PacketInputs) -> Iterator[Item]:
     for item in snapshot.open_requests[: ITEMS // 4]:
         if isinstance(item, Approval) and item.hold is not None:
             yield Item(
-                "condition",
-                f"no effect{_if(' in {!r}', item.hold)} is admitted until {item.id} is decided",
+                "condition", f"no effect{_if(' in {!r}', item.hold)} is admitted until {item.id} is decided"
             )
     if undecided := [item.id for item in (*snapshot.open_requests, *_unanswered(found))]:
         yield Item("condition", f"do not guess what a person has not decided: {', '.join(undecided)}")
@@ -233,10 +226,9 @@ def _next(found: PacketInputs) -> Iterator[Item]:
     elif snapshot.failed_tasks or found.waiting_tasks:
         advice = "first see to the tasks that failed or are waiting"
     else:
+        remaining = unfinished or snapshot.more_plans
         advice = (
-            "go on with the plan"
-            if unfinished or snapshot.more_plans
-            else "no planned step remains: plan, or verify and complete"
+            "go on with the plan" if remaining else "no planned step remains: plan, or verify and complete"
         )
     yield Item("run", f"{'then, ' if whole else ''}under version {intent.version}, {advice}")
     shown = [step for step in snapshot.steps if snapshot.outdated or step.state in UNFINISHED]
@@ -246,11 +238,8 @@ def _next(found: PacketInputs) -> Iterator[Item]:
     ]
     yield from steps[: ITEMS // 2]
     for choice in found.choices:
-        when = (
-            ""
-            if choice.version == intent.version
-            else f"under version {choice.version}, so it may no longer hold: "
-        )
+        older = choice.version != intent.version
+        when = f"under version {choice.version}, so it may no longer hold: " if older else ""
         abandoned = _if("; abandoned: {}", "; ".join(choice.abandoned))
         yield Item("decided", f"{when}{choice.text}, because {choice.reason}{abandoned}", choice.id)
     yield from (Item(each.kind, f"{each.name} [{_validity(each)}]", each.id) for each in found.work)
@@ -284,11 +273,8 @@ def _about(item: InboxRequest) -> str:
 
 
 def _validity(artifact: Artifact) -> str:
-    return (
-        artifact.validity
-        if artifact.validity is Validity.REUSABLE
-        else f"{artifact.validity}: {artifact.why}"
-    )
+    reusable = artifact.validity is Validity.REUSABLE
+    return artifact.validity if reusable else f"{artifact.validity}: {artifact.why}"
 
 
 def _if(template: str, value: object) -> str:

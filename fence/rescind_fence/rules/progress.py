@@ -46,12 +46,8 @@ class ProgressSnapshot(Struct, frozen=True):
 def steps_of(plan: Plan, path: Sequence[Fence], verdicts: Mapping[str, Verdict]) -> list[PlanStep]:
     """A step counts as done for as long as its result does."""
     fate, hold = fences.fate(path, plan.version), next((f.hold for f in path if f.hold), None)
-    causes = [
-        cause
-        for cause in (hold if fate is StopKind.CANCELLED else None, *(f.replaced_by for f in path))
-        if cause
-    ]
-    cause = max(causes, key=lambda cause: cause.epoch, default=None)
+    causes = (hold if fate is StopKind.CANCELLED else None, *(f.replaced_by for f in path))
+    cause = max(filter(None, causes), key=lambda cause: cause.epoch, default=None)
     ended = f"the work was {cause.describe()}" if cause else "the work ended"
 
     def current(step: PlanStep) -> PlanStep:
@@ -89,13 +85,12 @@ def _status(found: ProgressSnapshot) -> list[str]:
         parts.append(
             "waiting for a person: " + _some([f"{inbox.kind(m)} {m.id}" for m in found.open_requests])
         )
-    if intent.status is Status.ACTIVE and (
-        jobs := [f"{w.id} ({w.state})" for w in found.waits if w.next_look]
-    ):
+    jobs = [f"{w.id} ({w.state})" for w in found.waits if w.next_look]
+    if intent.status is Status.ACTIVE and jobs:
         parts.append(f"waiting for {_some(jobs)}")
-    return parts + (
-        [f"failed: {_some([task.name for task in found.failed_tasks])}"] if found.failed_tasks else []
-    )
+    if found.failed_tasks:
+        parts.append(f"failed: {_some([task.name for task in found.failed_tasks])}")
+    return parts
 
 
 def _plan(found: ProgressSnapshot) -> list[str]:

@@ -9,9 +9,10 @@ from rescind_fence.model.intents import Revocation, Status, StopKind
 from rescind_fence.model.operations import OperationEntry, State
 from rescind_fence.model.receipt_summary import summarise
 from rescind_fence.model.receipts import LastCheckpoint, Outcome, Receipt, RunCounts
+from rescind_fence.model.runs import Authority
 from rescind_fence.records.ledger import BEING_CHECKED, FOR_A_PERSON, UNSETTLED, Bucket
 from rescind_fence.records.receipts import Stage, Tally
-from rescind_fence.records.runs import Run, RunState
+from rescind_fence.records.runs import Mark, Run, RunState
 from rescind_fence.wire import Page
 
 
@@ -54,6 +55,10 @@ def run_counts(runs: Mapping[RunState, int]) -> RunCounts:
     )
 
 
+def _last_checkpoint(held: Authority, mark: Mark) -> LastCheckpoint:
+    return LastCheckpoint(held.run, held.mandate.task or None, mark.name, timestamps.to_date(mark.at))
+
+
 def receipt(
     intent: str, cause: Revocation, tally: Tally, first: Page[OperationEntry], marked: Sequence[Run] = ()
 ) -> Receipt:
@@ -69,16 +74,7 @@ def receipt(
         certain=settled and not tally.unproven,
         reconciled=tally.stage is Stage.FINISHED and not tally.count(*BEING_CHECKED),
         runs=run_counts(tally.runs),
-        checkpoints=[
-            LastCheckpoint(
-                run.authority.run,
-                run.authority.mandate.task or None,
-                run.mark.name,
-                timestamps.to_date(run.mark.at),
-            )
-            for run in marked
-            if run.mark
-        ],
+        checkpoints=[_last_checkpoint(run.authority, run.mark) for run in marked if run.mark],
         dropped_tasks=tally.dropped_tasks,
         cleanups=tally.cleanups,
         counts={state: tally.count(*(b for b in Bucket if b.state is state)) for state in State},

@@ -122,18 +122,9 @@ def skip_past_loss(
         earlier = head.epoch if found.doubt is None else found.doubt
         txn.write(records.set_doubt(keys, 0 if everything else earlier))
     where = history.Where(head.current.version, floor, "")
-    txn.write(
-        *history.skip_to(keys, found.events, found.skips, floor),
-        history.append(
-            keys,
-            ctx,
-            now,
-            EventKind.RECOVERED,
-            where,
-            follows=found.skips.sequence(found.events),
-            doubted=doubted,
-        ),
-    )
+    follows = found.skips.sequence(found.events)
+    txn.write(*history.skip_to(keys, found.events, found.skips, floor))
+    txn.write(history.append(keys, ctx, now, EventKind.RECOVERED, where, follows=follows, doubted=doubted))
     return txn
 
 
@@ -167,7 +158,7 @@ def redeclare(
             number=number,
             ticket=request.ticket if number == numbers[-1] else "",
             run=authority.run,
-            actor=ctx.principal.actor,
+            actor=ctx.actor,
             version=min(authority.version, found.head.current.version),
             epoch=authority.epoch,
             scope=admit.scope,

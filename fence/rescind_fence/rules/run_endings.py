@@ -155,19 +155,11 @@ def _learned(
     keys: IntentKeys, ctx: RequestContext, now: int, run: Run, learned: Learned, cause: Revocation | None
 ) -> Txn:
     """With a cause, this is the run acknowledging its own stop."""
-    event = _event(
-        keys,
-        ctx,
-        now,
-        EventKind.RUN_LEARNED,
-        run,
-        "" if cause is None else "pausing" if cause.kind in SUSPENSIONS else "cancelling",
-        revocation=learned.epoch or (cause.epoch if cause else 0),
-        via=learned.via,
-        learned_at=timestamps.to_date(learned.at),
-        **({} if learned.epoch else {"of_group": True}),
-    )
-    txn = Txn(writes=[event])
+    reason = "" if cause is None else "pausing" if cause.kind in SUSPENSIONS else "cancelling"
+    details: dict[str, Any] = {"revocation": learned.epoch or (cause.epoch if cause else 0)}
+    details |= {"via": learned.via, "learned_at": timestamps.to_date(learned.at)}
+    details |= {} if learned.epoch else {"of_group": True}
+    txn = Txn(writes=[_event(keys, ctx, now, EventKind.RUN_LEARNED, run, reason, **details)])
     if cause:
         txn.measure(measures.PROPAGATION.since(cause.at, min(learned.at, now), learned.via))
     return txn

@@ -80,7 +80,7 @@ def open_run(
     if (head := state.head) is None:
         raise intents.missing(keys)
     require_made(keys, head, request.version)
-    actor, version = ctx.principal.actor, past or head.current
+    actor, version = ctx.actor, past or head.current
     intent = intents.view(keys, head, state.holds, version)
     path = state.fences + groups.as_fences(state.groups)
     if existing:
@@ -132,12 +132,8 @@ def _misplaced(version: Version, labels: Sequence[str]) -> Decision | None:
     """A run's version and labels never change, and the gate checks both, so this holds at each commit."""
     if lacking := [label for label in version.needs if label not in labels]:
         message = f"version {version.version} needs a worker with the label {lacking[0]!r}"
-        return refuse(
-            ReasonCode.REPLACEMENT_REQUIRES_NEW_PLACEMENT,
-            message,
-            ", ".join(version.needs),
-            ", ".join(labels),
-        )
+        needed, offered = ", ".join(version.needs), ", ".join(labels)
+        return refuse(ReasonCode.REPLACEMENT_REQUIRES_NEW_PLACEMENT, message, needed, offered)
     return None
 
 
@@ -173,6 +169,6 @@ def _revoked(version: int, epoch: int, cause: Revocation, path: Sequence[Fence])
 
 
 def held_by(ctx: RequestContext, run: Run) -> Run:
-    if run.actor != ctx.principal.actor:
+    if run.actor != ctx.actor:
         raise Forbidden(f"run {run.authority.run} belongs to {run.actor!r}")
     return run

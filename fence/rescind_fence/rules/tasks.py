@@ -150,7 +150,7 @@ def adopt(
 def _judge(
     keys: IntentKeys, ctx: RequestContext, request: Submit | Adopt, scope: str, in_scope: ScopeSnapshot
 ) -> tuple[intents.Head, Decision | None, list[Guard]]:
-    state, actor = in_scope.state, ctx.principal.actor
+    state, actor = in_scope.state, ctx.actor
     if (head := state.head) is None:
         raise intents.missing(keys)
     run_rules.require_made(keys, head, request.version)

@@ -1,6 +1,7 @@
 """What can be undone. A compensation is an errand, as a clean-up is, so no earlier fence stops it."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -67,12 +68,8 @@ def undo(
             cleanup = _cleanup_job(keys, ctx, candidate)
             txn.include(cleanups.save(keys, candidate.cleanup, cleanup))
             txn.include(operations.save(keys, candidate.stored, replace(record, undoing=True)))
-            asked: dict[str, Any] = {"key": record.key, "by": cleanup.key}
-            txn.write(
-                history.append(
-                    keys, ctx, now, EventKind.UNDO_REQUESTED, record.deciding, request.reason, **asked
-                )
-            )
+            event = partial(history.append, keys, ctx, now, EventKind.UNDO_REQUESTED, record.deciding)
+            txn.write(event(request.reason, key=record.key, by=cleanup.key))
             entry = replace(
                 entry, remedy=entry.remedy if might else Remedy.PENDING, by=cleanup.key, detail=""
             )

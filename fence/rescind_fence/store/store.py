@@ -54,6 +54,8 @@ class _Layout(Struct):
 
 PARTITION_COUNT = optional(Get(keys.LAYOUT, "layout"), lambda text: codec.parser(_Layout)(text).partitions)
 
+# Runs around the serving of a request. It takes the context, the request and the call that serves it.
+Wrapper = Callable[[RequestContext, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 Listener = Callable[[Txn, Sequence[Announcement]], Awaitable[None]]
 
 
@@ -83,13 +85,9 @@ class Store:
         self._generations: dict[int, int] = {}
         self._contention = Contention()
         # Makes a change, and answers once the journal has it too.
-        self.with_journal: (
-            Callable[[RequestContext, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None
-        ) = None
+        self.with_journal: Wrapper | None = None
         # Lets work go on, or gives a receipt, just if no other primary can be at work.
-        self.as_sole_primary: (
-            Callable[[RequestContext, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None
-        ) = None
+        self.as_sole_primary: Wrapper | None = None
         self.on_logged: Callable[[PartitionKeys], None] = lambda partition: None
         self.on_unverified: Callable[[PartitionKeys], None] = lambda partition: None
 
@@ -122,6 +120,10 @@ class Store:
         found = await self._send(partition, Command(0, query.reads, (), (), when=when), essential=True)
         assert found is not None  # With no guards there is nothing to refuse.
         return query.parse(found)
+
+    async def read_all(self, query: Callable[[PartitionKeys], Query[T]], when: When = "verified") -> list[T]:
+        """Read every partition at once. The answers are in order of partition."""
+        return await asyncio.gather(*(self.read(p, query(p), when) for p in self.partitions))
 
     async def commit(
         self,

@@ -25,8 +25,16 @@ class RequestContext(Struct, frozen=True):
     # Of the span that serves it, if it is traced.
     traceparent: str = ""
 
+    @property
+    def tenant(self) -> str:
+        return self.principal.tenant
+
+    @property
+    def actor(self) -> str:
+        return self.principal.actor
+
     def answer_key(self, partition: PartitionKeys, request: str | None = None) -> str:
-        return partition.answer(self.principal.tenant, self.principal.actor, request or self.request)
+        return partition.answer(self.tenant, self.actor, request or self.request)
 
     def remember(self, partition: PartitionKeys, answer: object, now: int) -> Keep:
         lifetime = max(self.deadline - now, 0) + self.keep + _MARGIN

@@ -134,12 +134,8 @@ def _settles_at(attempt: Attempt) -> int:
 
 def _owes_abort(update: AttemptUpdate) -> bool:
     attempt = update.attempt
-    return (
-        attempt.pending
-        and attempt.effect.abortable
-        and not attempt.aborted
-        and unwanted(attempt, update.snapshot)
-    )
+    can_abort = attempt.pending and attempt.effect.abortable and not attempt.aborted
+    return can_abort and unwanted(attempt, update.snapshot)
 
 
 def _retried(update: AttemptUpdate) -> bool:

@@ -29,20 +29,16 @@ async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     """Needs no guard on what it merely reads: any change to that stirs the job again."""
     keys, owner = store.intent(claim.job.tenant, claim.job.owner), claim.job.name
     cleanup = await store.read(keys.partition, records.next_of(keys, owner))
-    if (
-        cleanup
-        and cleanup.record.progress is Progress.REGISTERED
-        and await _may_begin(store, keys, cleanup.record)
-    ):
+    registered = cleanup is not None and cleanup.record.progress is Progress.REGISTERED
+    if cleanup and registered and await _may_begin(store, keys, cleanup.record):
         applied = await store.commit(keys.partition, rules.bring_due(keys, cleanup, store.now()))
         return NEVER if applied else store.now()
 
     kind, _, id = owner.partition(":")
     stored = await store.read(keys.partition, tasks.task(keys, id)) if kind == "task" else None
     if stored and stored.record.state is TaskState.BLOCKED:
-        if await store.read(
-            keys.partition, tasks.count(keys, ownership.obstacles(owner, stored.record.version))
-        ):
+        obstacles = ownership.obstacles(owner, stored.record.version)
+        if await store.read(keys.partition, tasks.count(keys, obstacles)):
             return NEVER
         queued = replace(stored.record, state=TaskState.QUEUED, due=store.now())
         await store.commit(keys.partition, tasks.save(keys, stored, queued))

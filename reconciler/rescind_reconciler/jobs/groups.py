@@ -11,10 +11,10 @@ from rescind_fence.records import groups as records
 from rescind_fence.records import intents, operations, task_slots
 from rescind_fence.records.groups import Membership
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Members, Txn, constant, one, together
+from rescind_fence.transactions.txn import Txn, constant, together
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 
@@ -42,8 +42,7 @@ async def triage(store: Store, pacing: Pacing, claim: Claim) -> None:
     phase, cursor = int(place.partition(".")[0]), place.partition(".")[2]
     spans = index.resume([_URGENT[phase]], cursor or None)
     query = together(
-        records.copies(partition, tenant, [group]),
-        one(Members(partition.intents(tenant), spans, _BATCH), list),
+        records.copies(partition, tenant, [group]), queries.members(partition.intents(tenant), spans, _BATCH)
     )
     [fence], batch = await store.read(partition, query)
     if fence is None or (stop := fence.last_stop) is None:
@@ -73,7 +72,7 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     spans = index.resume(
         [records.members(group)], index.cursor(entry) if generation == stop.generation else None
     )
-    batch = await store.read(partition, one(Members(partition.intents(tenant), spans, _BATCH), list))
+    batch = await store.read(partition, queries.members(partition.intents(tenant), spans, _BATCH))
     members = [store.intent(tenant, found.rpartition("\0")[2]) for found in batch]
     await a_few_at_a_time(partial(_catch_up, store), members)
 

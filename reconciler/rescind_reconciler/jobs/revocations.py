@@ -13,11 +13,11 @@ from rescind_fence.records.receipts import Stage
 from rescind_fence.records.runs import RunState
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.context import RequestContext, system
 from rescind_fence.transactions.jobs import Job, Rank
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Count, Empty, Members, Plan, Remove, Txn, one, together
+from rescind_fence.transactions.txn import Count, Empty, Plan, Remove, Txn, one, together
 from rescind_reconciler.checks import classify
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.jobs import tasks
@@ -45,7 +45,7 @@ async def _step(
     unflagged = operations.unflagged(cause.scope, cause.epoch, cause.scope)
     query = together(
         receipts.tally(keys, cause),
-        one(Members(keys.index, unflagged, _BATCH), list),
+        queries.members(keys.index, unflagged, _BATCH),
         one(Count(keys.partition.intents(keys.tenant), inbox_waits.span(keys.id)), bool),
         intent_marks.last_activity(keys),
     )
@@ -122,11 +122,9 @@ async def _flag(
 
     def decide(snapshot: OperationSnapshot, now: int) -> Plan[None]:
         attempt = pick(snapshot.stored.record) if snapshot.stored else None
-        return (
-            classify.flag(AttemptUpdate(keys, ctx, snapshot, attempt, now), cause, pacing)
-            if attempt
-            else Plan(None)
-        )
+        if attempt is None:
+            return Plan(None)
+        return classify.flag(AttemptUpdate(keys, ctx, snapshot, attempt, now), cause, pacing)
 
     load = partial(operation_actions.read_snapshot, store, keys, index.split(entry)[3], pick, cause.scope)
     await store.transact(keys.partition, load, decide, ctx)

@@ -16,11 +16,11 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.rules import inbox as rules
 from rescind_fence.rules import undo
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import system
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Members, Plan, Txn, one
+from rescind_fence.transactions.txn import Plan, Txn
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 
@@ -39,7 +39,7 @@ async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
         stored = await store.read(partition, records.item(keys, awaits))
         return timestamps.from_date(stored.record.expires) if stored and stored.record.expires else None
     spans = index.resume([inbox_waits.span(intent, awaits)], cursor or None)
-    batch = await store.read(partition, one(Members(partition.intents(tenant), spans, _BATCH), list))
+    batch = await store.read(partition, queries.members(partition.intents(tenant), spans, _BATCH))
 
     async def visit(entry: str) -> None:
         _, owner, awaited, task = entry.split("\0")
@@ -69,9 +69,8 @@ async def undone(store: Store, pacing: Pacing, claim: Claim) -> None:
 
 async def _over(store: Store, keys: IntentKeys, awaited: str) -> bool:
     if version := inbox_waits.policy_in(awaited):
-        return (
-            await store.read(keys.partition, policy_records.in_force(keys.partition, keys.tenant))
-        ).latest > version
+        in_force = await store.read(keys.partition, policy_records.in_force(keys.partition, keys.tenant))
+        return in_force.latest > version
     ctx, item = system(keys.tenant), records.item(keys, awaited)
     while (stored := await store.read(keys.partition, item)) and stored.record.state is RequestState.OPEN:
         snapshot = await current_state.read(store, keys, records.snapshot(keys, stored.record.scope))

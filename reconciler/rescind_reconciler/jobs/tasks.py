@@ -12,11 +12,11 @@ from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules import task_lifecycle
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.context import RequestContext, system
 from rescind_fence.transactions.jobs import Job, Kind, Rank
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Members, Span, Txn, one, together
+from rescind_fence.transactions.txn import Span, Txn, together
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 
@@ -76,7 +76,7 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 async def wake(store: Store, pacing: Pacing, claim: Claim) -> None:
     partition, (_, tenant, intent, cursor) = claim.partition, claim.job
     spans = index.resume([task_queues.parked(intent)], cursor or None)
-    batch = await store.read(partition, one(Members(partition.intents(tenant), spans, _BATCH), list))
+    batch = await store.read(partition, queries.members(partition.intents(tenant), spans, _BATCH))
     txn = Txn()
     for subqueue in map(Subqueue.parse_parked, batch):
         txn.include(subqueue.unpark(store.intent(tenant, subqueue.intent)))
