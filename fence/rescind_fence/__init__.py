@@ -1,1 +1,1 @@
-"""The authority: the model, the pure rules that decide, and the Redis store that makes it stick."""
+"""Decides what may act: the data model, the pure rules, and the Redis store that enforces them."""

@@ -1,4 +1,4 @@
-"""What a request declares. Routing, access, load shedding and the HTTP API all follow from that."""
+"""The base class of requests. Routing, access, load shedding and the HTTP API follow from its attributes."""
 
 from enum import IntEnum, StrEnum
 from typing import ClassVar, Generic, NamedTuple, TypeVar
@@ -9,14 +9,18 @@ T = TypeVar("T")
 
 
 class Role(StrEnum):
-    """What a token may do. Each request names the roles that may make it."""
+    """What a token may do. Every role may read."""
 
     ADMIN = "admin"
+    # Changes and stops intents, submits tasks, and resolves and undoes operations.
     OWNER = "owner"
+    # Changes and stops intents on behalf of a policy or an external event.
     SYSTEM = "system"
+    # Decides approvals and answers questions.
     REVIEWER = "reviewer"
     VIEWER = "viewer"
     WORKER = "worker"
+    # Performs effects for workers that hold no credentials.
     GATEWAY = "gateway"
 
 
@@ -33,7 +37,7 @@ class Priority(IntEnum):
     """Under load, a lower number is served sooner and turned away later."""
 
     STOP = 0
-    # The truth about work under way, and the heartbeats that keep it alive.
+    # Reports on work under way, and the heartbeats that keep it alive.
     REPORT = 1
     WORK = 2
     # Bulk that nobody is waiting on step by step: sweeps, batches, large listings.
@@ -70,7 +74,7 @@ class Request(Struct, Generic[T], frozen=True):
     changes: ClassVar[bool] = False
     priority: ClassVar[Priority] = Priority.WORK
     reads: ClassVar[Reads] = Reads.LITTLE
-    # It is no stop, but can take access away.
+    # It is not a stop, but it can take access away.
     restricts: ClassVar[bool] = False
     # Its answer would be false if a second Redis primary were at work.
     needs_sole_primary: ClassVar[bool] = False
@@ -81,5 +85,5 @@ class Request(Struct, Generic[T], frozen=True):
         """Raise `Invalid` for anything past a limit."""
 
     def takes_authority(self) -> bool:
-        """Such a change must not be lost, so it is answered once the journal has it."""
+        """Whether it withdraws authority. Such a change is answered only once the journal has it."""
         return self.restricts or (self.changes and self.priority is Priority.STOP)

@@ -25,11 +25,11 @@ _ERRORS = {error.code: error for error in (Invalid, NotFound, Archived, Forbidde
 
 
 class Page(Struct, Generic[T], frozen=True):
-    """Part of a listing. Pass `cursor` back for the next part; it is None after the last."""
+    """One part of a listing. Pass `cursor` back for the next part; it is None after the last."""
 
     items: list[T]
     cursor: str | None = None
-    # Left out because a stored record cannot be read: intents' ids or, in their listings, tokens' and holds'.
+    # The ids of intents, tokens or holds that are left out because their records cannot be read.
     damaged: tuple[str, ...] = ()
 
     def __iter__(self) -> Iterator[T]:

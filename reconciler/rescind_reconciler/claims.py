@@ -1,4 +1,4 @@
-"""Works through durable jobs, so many at a time. Which come next is for a source to say.
+"""Claims durable jobs from Redis and runs a bounded number at a time. A `Source` chooses which.
 
 A job is claimed by moving its due time forward. If this replica dies, the job simply comes due again.
 """

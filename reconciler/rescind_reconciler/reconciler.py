@@ -18,7 +18,7 @@ _CLAIM_MARGIN = 5_000
 
 async def reconcile(store: Store, ask: Ask, publish: Publish, pacing: Pacing) -> None:
     """Runs until cancelled."""
-    # Apart, so that slow targets can use up every inquiry and still not delay a sweep.
+    # Apart, so that slow targets can use up every check and still not delay a sweep.
     sweeps = StoreJobs(store, partial(sweep, store, pacing), pacing.ageing)
     jobs = JobQueue(
         store,

@@ -124,7 +124,7 @@ async def cache_key(store: Store, ctx: RequestContext, request: model.MakeCacheK
     query = together(records.view(keys, authority.version), fences.along(keys, request.scope))
     view, path = await current_state.read(store, keys, query)
     node = rules.new(
-        ViewDigests(view),
+        view,
         authority,
         request.scope,
         ("", "", ""),
@@ -157,7 +157,7 @@ async def _keeping(
     keeper, view, before = await current_state.read(store, keys, query)
     names = limits.digest(ctx.actor, ctx.request)[:16], slot, request.name
     node = rules.new(
-        ViewDigests(view),
+        view,
         authority,
         request.scope,
         names,
@@ -180,7 +180,7 @@ async def _keeping(
 
 
 async def _same_and_good(store: Store, keys: IntentKeys, view: View, old: Node, new: Node) -> bool:
-    """A retry that keeps the same thing again must not spoil what was built on it."""
+    """A retry that keeps the same thing again must not invalidate what was built on it."""
     fields = "kind", "digest", "depends_on", "if_changed", "passed"
     same = all(getattr(old, name) == getattr(new, name) for name in fields)
     return same and (await artifact_validity.assess(store, keys, view, [old]))[0].good

@@ -1,4 +1,4 @@
-"""Reading an intent as it really stands: with its groups' stops and its deadline taken in first."""
+"""Reads an intent after first applying any stop of its groups, and any deadline that has passed."""
 
 from collections.abc import Callable
 from functools import partial
@@ -39,7 +39,7 @@ async def transact(
 
 
 async def read_with_groups(store: Store, keys: IntentKeys, query: Query[T]) -> tuple[list[Membership], T]:
-    """One round trip, unless there is a stop to take in."""
+    """One round trip, unless there is a stop to apply."""
     everything = together(records.memberships(keys), intents.deadline(keys), query)
     while True:
         joined, deadline, found = await store.read(keys.partition, everything)

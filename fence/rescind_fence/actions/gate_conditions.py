@@ -73,7 +73,7 @@ async def _check_candidate(
     view, node = await store.read(keys.partition, query)
     if node is None or node.kind is ArtifactKind.STEP:
         return CandidateCheck(view, f"this intent has no artifact with the id {request.candidate!r}", "")
-    # Or a checked candidate could vouch for anything at all.
+    # Or a checked candidate could justify anything at all.
     arguments = encoding.visible_arguments(request.arguments)
     if node.digest not in map(limits.digest, (arguments, *arguments.values())):
         return CandidateCheck(view, f"the value of {node.name!r} is not one of the call's arguments", "")

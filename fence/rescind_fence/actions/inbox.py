@@ -1,4 +1,4 @@
-"""Raising, deciding and reading matters."""
+"""Raising, deciding and reading approvals, questions and proposals."""
 
 import asyncio
 import heapq
@@ -164,7 +164,7 @@ def _consequence(
 ) -> Txn | None:
     """The change to the intent that a decision brings, in the same transaction."""
     if isinstance(made, model.Approval) and made.aftermath:
-        # Or a yes could expire during the errand's backoff.
+        # Or a yes could expire during the clean-up's backoff.
         return Txn(writes=cleanups.schedule(keys, made.key, made.effect, made.target, now))
     if isinstance(made, model.Approval) and made.hold is not None:
         if (

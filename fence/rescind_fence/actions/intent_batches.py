@@ -1,7 +1,7 @@
-"""Changes that read an intent in one round trip are each decided on what the one before will leave.
+"""Lets changes that read an intent in one round trip commit in one round trip too.
 
-So they commit in one round trip too, where all but the first would have lost. Like any guess, such a
-decision is proved by its guards.
+Each is decided on the state that the one before will leave; otherwise all but the first would lose the race.
+The guards prove that assumption, as they do any guess.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ def decide(store: Store, edit: Edit, rule: Callable[[Edit], Plan[T]]) -> Plan[T]
     """`edit` is on the state as it was read. The plan must be sent before the event loop goes on."""
     if edit.state.head is None:
         return rule(edit)
-    # Orders keep their sequence only within a priority.
+    # Commands keep their sequence only within a priority.
     name, base = ("chain", edit.keys.state, current_priority()), edit.state.head.revision
     chain: _Chain | None = store.cached(name)
     if chain and chain.base == base:

@@ -1,4 +1,4 @@
-"""What a replica saw of an intent as a run opened on it, which lets a cancel go to Redis without a read."""
+"""Caches the state that was read when a run opened, so that a cancel can go to Redis without a read."""
 
 from collections.abc import Callable, Hashable
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""An intent with the status that the evidence justifies. A stored one could outlive its evidence."""
+"""Works out an intent's status from the ledger on each read, since a stored one could be out of date."""
 
 from msgspec.structs import replace
 

@@ -175,7 +175,7 @@ def _gate(keys: IntentKeys, ctx: RequestContext, request: model.Admit) -> Gate:
 
 
 def _plain_admission(store: Store, gate: Gate) -> Plan[model.Admission] | None:
-    """Only an admission's guards prove the scene that it assumed, so nothing is refused on one."""
+    """Only an admission's guards prove the snapshot that it assumed, so nothing is refused on one."""
     request = gate.request
     is_cleanup = request.authority.mandate.cleanup
     assumed = None if is_cleanup else gate_conditions.assumed(store, gate.keys, request)

@@ -58,7 +58,7 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
 
 
 async def exported(store: Store, keys: IntentKeys, verdict: Verdict) -> AsyncIterator[str]:
-    """The intent as it was surveyed, as `rescind export` prints it, some lines at a time."""
+    """The intent as it was judged, as `rescind export` prints it, some lines at a time."""
     found = verdict.snapshot
     assert found.state.head is not None
     latest = found.state.head.current.version

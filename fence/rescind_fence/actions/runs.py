@@ -179,7 +179,7 @@ async def _beat(
     ]
     # A run that has heard no answer since an older change has lost its lease, and stopped for that.
     if store.now() - groups_changed_at < 2 * lifetime + _SLOW_COPY:
-        # Told as they are. Taking them in here would hold up the renewal behind a write for each intent.
+        # Told as they are. Applying them here would hold up the renewal behind a write for each intent.
         joined = await store.read(partition, each([groups.memberships(keys) for keys, _ in watches]))
         for (keys, _), memberships in zip(watches, joined, strict=True):
             missed += ((keys.id, stop) for membership in memberships for stop in membership.pending)

@@ -86,6 +86,6 @@ async def yield_slot(store: Store, ctx: RequestContext, request: YieldSlot) -> N
         slot = task_slots.hold(
             keys, mandate.speculative, authority.scope, mandate.task, held=not request.resting
         )
-        # If the run is no longer in good standing, its slot is gone already.
+        # If the run is no longer authorized, its slot is gone already.
         guards = runs.still_authorized(keys, ctx.actor, authority, authority.scope)
         await store.commit(keys.partition, Txn(guards, [slot]), deadline=ctx.deadline)

@@ -1,4 +1,4 @@
-"""Finding tasks for a worker. An offer moves a task's turn a few seconds on, so a lost one is harmless."""
+"""Finds tasks for a worker. An offer only delays a task by a few seconds, so a lost one is harmless."""
 
 import asyncio
 import heapq
@@ -41,9 +41,9 @@ from rescind_fence.transactions.txn import (
 
 _OFFERED_FOR = 5_000
 _PLACEMENTS = 1_000
-# How many lines to look at together, once it is known that some are dead.
+# How many subqueues to look at together, once it is known that some are dead.
 _CLEARED_AT_ONCE = 32
-# How many lines a count looks into.
+# How many subqueues a count looks into.
 _COUNTED = 64
 
 
@@ -58,7 +58,7 @@ class _QueueSnapshot(Struct, frozen=True):
 
     @property
     def dead(self) -> bool:
-        # A group's cancel is final whether or not the intent has taken it in, so that need not be done here.
+        # A group's cancel is final whether or not it has been applied to the intent, so that can wait.
         cancelled = any(stop.kind is StopKind.CANCELLED for joined in self.groups for stop in joined.pending)
         return cancelled or self.revision is None or fences.fate(self.path, self.subqueue.version) is not None
 
@@ -110,7 +110,7 @@ async def count(store: Store, ctx: RequestContext, request: CountQueued) -> int:
         return 0
     depths = await asyncio.gather(*map(depth, sample))
     listed = await store.read_all(lambda p: each([due(p.ready(tenant, name)) for name in names]))
-    # The other lines are taken to be alive as often as these, with one task each.
+    # The other subqueues are taken to be alive as often as these, with one task each.
     unseen = max(sum(map(sum, listed)) - len(sample), 0)
     return sum(depths) + unseen * sum(map(bool, depths)) // len(sample)
 
@@ -157,7 +157,7 @@ async def _due_subqueues(
 async def _round(
     store: Store, tenant: str, waiting: Sequence[Subqueue], reach: int, room: int, slots: FreeSlots
 ) -> tuple[list[Offer], bool, bool]:
-    """The offers, whether any line was dead or held, and whether there may be more to be had."""
+    """The offers, whether any subqueue was dead or held, and whether there may be more to be had."""
     with_room = [subqueue for subqueue in waiting if slots.has_room(subqueue.speculative)]
     places = [(store.intent(tenant, subqueue.intent), subqueue) for subqueue in with_room[:reach]]
     snapshots = await asyncio.gather(
@@ -200,7 +200,7 @@ def _look(keys: IntentKeys, subqueue: Subqueue, room: int) -> Query[_QueueSnapsh
 
 
 def _share_out(snapshots: Sequence[_QueueSnapshot], room: int, slots: FreeSlots) -> Counter[int]:
-    """By rank, and within a rank one from each line in turn, so that a huge intent holds up no other."""
+    """By rank, and within a rank one from each subqueue in turn, so that a huge intent holds up no other."""
     turns = sorted(
         (s.subqueue.rank, depth, n) for n, s in enumerate(snapshots) for depth in range(len(s.due))
     )
@@ -232,6 +232,6 @@ def _set_aside(snapshot: _QueueSnapshot) -> Txn:
     keys = snapshot.keys
     if snapshot.dead:
         return Txn(writes=snapshot.subqueue.drop(keys))
-    # Guarded, or a line could be parked just after the wake that was meant for it.
+    # Guarded, or a subqueue could be parked just after the wake that was meant for it.
     guards = [intents.at_revision(keys, snapshot.revision), budgets.same_allowance(keys, snapshot.balance)]
     return Txn([*guards, *groups.as_seen(keys, snapshot.groups)], snapshot.subqueue.park(keys))

@@ -121,7 +121,7 @@ class Passage(Struct, frozen=True, kw_only=True):
     keys: tuple[str, ...]
     awaits: str | None
     revocation: int | None
-    # A second copy of a request that had been admitted, whose first answer went astray.
+    # A second copy of a request that had been admitted, whose first answer was lost.
     resent: bool
 
 
@@ -203,7 +203,7 @@ class RequestTrace(Struct):
 
 
 class Replay(Struct, frozen=True):
-    """An intent just after one event, from that event and those before it."""
+    """An intent as it was just after one event, rebuilt from its history alone."""
 
     intent: str
     sequence: int
@@ -255,6 +255,8 @@ class Survivor(Struct, frozen=True):
 
 
 class Explanation(Struct, frozen=True):
+    """Why an operation was admitted or refused, which stops overtook it, and what went on after them."""
+
     intent: str
     # The last event that was read.
     sequence: int

@@ -1,4 +1,4 @@
-"""Artifacts, what they depend on, and how they stand."""
+"""Artifacts: values that a run keeps for later versions to reuse, with what each depends on."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -14,7 +14,7 @@ from rescind_fence.model.runs import Authority
 from rescind_fence.requests import EVERYONE, WORKERS, Http, Priority, Reads, Request
 from rescind_fence.wire import Page
 
-# Depended on like parts of the intent. The last never changes: it says that there is nothing else.
+# An artifact can depend on these as on a part of the intent. `arguments` never changes.
 VERSION = "version"
 POLICY = "policy"
 ARGUMENTS = "arguments"
@@ -23,19 +23,30 @@ UNDONE = "undone"
 
 
 class ArtifactKind(StrEnum):
+    """What an artifact is. This decides its `Validity` once something that it depends on has changed."""
+
     PLAN = "plan"
+    # A change that is prepared and not yet committed, such as a patch.
     CANDIDATE = "candidate"
     EVIDENCE = "evidence"
+    # One explored branch of a search.
     SEARCH_NODE = "search_node"
     RESULT = "result"
+    # A check that `run.verify` recorded.
     VERIFICATION = "verification"
+    # The result of a `run.step`.
     STEP = "step"
 
 
 class Validity(StrEnum):
+    """What an artifact is still good for. It is worked out each time that the artifact is read."""
+
     REUSABLE = "reusable"
+    # It has to be checked again before it is relied on.
     REVERIFY = "reverify"
+    # It is only a record, as is a replaced revision and whatever cancelled work made.
     HISTORICAL_ONLY = "historical_only"
+    # It may be read, but the gate refuses it as a candidate.
     INVALID_FOR_COMMIT = "invalid_for_commit"
     INVALID = "invalid"
 
@@ -47,6 +58,7 @@ class StateRef(Struct, frozen=True):
     reference: str
 
     def check(self) -> None:
+        """Raise `Invalid` if the resource or the reference is not a valid name."""
         limits.name("resource", self.resource)
         limits.name("state reference", self.reference)
 
@@ -82,16 +94,19 @@ WHOLE_VERSION = Dependencies((VERSION,))
 
 
 class Artifact(Struct, frozen=True):
+    """A value that a run kept. It stays reusable until a dependency changes or its work is cancelled."""
+
     intent: str
-    # Of this revision. Keeping the name again makes another, and this one becomes history.
+    # Names this revision. Keeping another value under the same name makes a new one.
     id: str
     name: str
     kind: ArtifactKind
-    # For the run that read it, or else for the latest version; and unless it is reusable, why.
+    # Judged for the version of the run that read it, or else the latest. `why` says what changed.
     validity: Validity
     why: str
     version: int
     scope: str
+    # The task that kept it, or the run, if that had no task.
     sender: str
     at: datetime
     digest: str

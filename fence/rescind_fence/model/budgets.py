@@ -1,4 +1,4 @@
-"""Four pots, counted in the user's own units."""
+"""Budgets: four pots for each intent, counted in the user's own units."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -10,6 +10,9 @@ from rescind_fence.requests import EVERYONE, STEERERS, Http, Request
 
 
 class Pot(StrEnum):
+    """One of an intent's four budgets. After a cancel, a run can draw only on the last two."""
+
+    # For speculative tasks. All other work draws on `execution`.
     EXPLORATION = "exploration"
     EXECUTION = "execution"
     VERIFICATION = "verification"
@@ -21,6 +24,8 @@ RESERVES = (Pot.VERIFICATION, Pot.RECONCILIATION)
 
 
 class Balance(Struct, frozen=True):
+    """What one pot allows, what has been spent from it, and what is left."""
+
     # None where no amount was set, and so nothing is refused.
     allowed: float | None
     spent: float

@@ -1,4 +1,4 @@
-"""The keys of tool calls that have no business key: a stem that like calls share, and a last part."""
+"""The keys of tool calls that have no business key. Calls with the same tool and arguments share a stem."""
 
 import re
 from typing import Any

@@ -1,4 +1,4 @@
-"""Stamped values, and the requests that store and fetch them."""
+"""Steps, checkpoints and messages: values that are stored with the version that made them."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -22,17 +22,17 @@ class Kind(StrEnum):
 
 
 class Stamped(Struct, frozen=True):
-    """A value with the intent, version and scope that it was made under. Those never change."""
+    """A step, checkpoint, message or result, with the intent, version and scope that it was made under."""
 
     value: Any
-    # A `Kind`; typed as text so that a reader survives ones added later.
+    # `step`, `checkpoint`, `message` or `result`. Later releases may add others.
     kind: str
     # Of the step, the checkpoint, the mailbox or the task function.
     name: str
     intent: str
     version: int
     scope: str
-    # When this was read, that version had been replaced or cancelled there: it is history, not authority.
+    # Its version had been replaced or cancelled when this was read, so treat it as history.
     stale: bool
     # The task that made it, or the run, if that had no task.
     sender: str
@@ -85,7 +85,7 @@ class Recalled(Struct, frozen=True):
 
 class Saved(Struct, frozen=True, omit_defaults=True):
     refusal: Decision | None = None
-    # Another run had finished the step first, and its result stands.
+    # Another run had finished the step first, and its result is the one that counts.
     earlier: Recalled | None = None
     artifact: str = ""
 

@@ -22,7 +22,7 @@ class CleanupCounts(Struct, frozen=True):
 
 
 class RegisterCleanup(Request[Decision | None], frozen=True):
-    """Only a run in good standing may, or this would be a way round the fence."""
+    """Only a run that is still authorized may register one, or this would be a way round the fence."""
 
     method = "cleanup.register"
     changes = True

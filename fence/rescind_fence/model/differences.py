@@ -1,4 +1,4 @@
-"""Comparing two versions, exactly. Nothing here reads meaning into words."""
+"""Compares two versions of an intent field by field. It does not interpret their words."""
 
 from enum import StrEnum
 from typing import Any
@@ -14,9 +14,12 @@ CONSTRAINT = "constraints."
 
 
 class Guidance(StrEnum):
+    """What to do with an existing plan after a change. It is advice, and permits nothing."""
+
     KEEP_PLAN = "keep_plan"
     REVIEW_PLAN = "review_plan"
     REPLAN_REQUIRED = "replan_required"
+    # The change is only someone's words, which a person has to interpret.
     HUMAN_REQUIRED = "human_required"
     STOP = "stop"
 
@@ -40,6 +43,8 @@ class PartChange(Struct, frozen=True):
 
 
 class Difference(Struct, frozen=True):
+    """How two versions of an intent differ, part by part, and what that means for a plan."""
+
     old_version: int
     new_version: int
     relation: Relation

@@ -35,7 +35,7 @@ class OfferEffects(Request[None], frozen=True):
 
 
 class Case(Struct, frozen=True):
-    """One attempt, with all that its effect was called with."""
+    """The attempt that the reconciler asks about, with everything that its effect was called with."""
 
     intent: str
     key: str
@@ -65,7 +65,7 @@ class CleanupRequest(Struct, frozen=True):
 
 
 class About(Struct, frozen=True):
-    """The operation in question, or the one that it undoes. Whoever cannot speak for it stays silent."""
+    """The operation in question, or the one that it undoes. A process that cannot judge it stays silent."""
 
     intent: str
     key: str
@@ -77,7 +77,7 @@ class Question(Struct, frozen=True):
     format: int
     effect: str
     target: str
-    # With none, it asks "are you there?", so that a frozen process costs a moment and learns nothing.
+    # With no case, clean-up or forwarded call, it is a ping, so a frozen process is sent no work.
     case: Case | None = None
     cleanup: CleanupRequest | None = field(default=None, name="errand")
     forwarded: ForwardedCall | None = field(default=None, name="commission")

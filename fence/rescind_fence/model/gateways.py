@@ -1,4 +1,4 @@
-"""How a worker with no credentials has a gateway perform an effect. The control plane carries both ways."""
+"""How a worker with no credentials has a gateway perform an effect, by way of the control plane."""
 
 from enum import StrEnum
 from typing import Any
@@ -17,7 +17,7 @@ from rescind_fence.wire import Problem
 
 
 class GatewayCall(Struct, frozen=True):
-    """All that a worker gets to say. What the effect is, and the target's state, are the gateway's word."""
+    """All that a worker may say. The gateway itself declares the effect and reads the target's state."""
 
     authority: Authority
     scope: str
@@ -57,7 +57,7 @@ class GatewayCall(Struct, frozen=True):
 
 
 class Delegated(Struct, frozen=True, omit_defaults=True):
-    """A refusal, a problem that kept it from the gate, how it ended, or else where to go on asking."""
+    """A gateway's answer: a refusal, an error, how the call ended, or where to ask again."""
 
     key: str | None = None
     refusal: Decision | None = None

@@ -57,25 +57,27 @@ class Action(StrEnum):
 
 
 class GroupFence(Struct, frozen=True):
-    """Where a group, the tenant or a hold stands. The same record is copied to every partition."""
+    """The cancel and pause state of a group or the tenant, or the hold on an effect or a label."""
 
     selector: Selector
     # Rises with every change and never falls, so that the newest copy wins. In the answer to a cancel,
     # 0 says that the store is being checked for lost data, and will make it before it admits anything.
     generation: int = 0
-    # The latest of each. A member that has not yet taken one in is fenced all the same.
+    # The latest cancel and pause. They fence every member at once, before any is visited.
     cancel: Revocation | None = None
     pause: Revocation | None = None
     paused: bool = False
-    # In the answer to a change: it is in force, but NATS could not be made its second witness.
+    # In the answer to a change: it is in force, but the journal in NATS could not record it.
     unjournalled: bool = False
 
     def stops_after(self, generation: int) -> list[Revocation]:
+        """The cancel and the pause that are newer than a generation, oldest first."""
         stops = (stop for stop in (self.cancel, self.pause) if stop and stop.generation > generation)
         return sorted(stops, key=lambda stop: stop.generation)
 
     @property
     def last_stop(self) -> Revocation | None:
+        """The more recent of the cancel and the pause, or None if there has been neither."""
         return next(reversed(self.stops_after(0)), None)
 
 
@@ -117,6 +119,8 @@ class ChangeGroup(Request[GroupFence], frozen=True):
 
 
 class GroupStatus(Struct, frozen=True):
+    """A group's fence, its number of intents, and how far its latest stop has been followed up."""
+
     fence: GroupFence
     intents: int
     # How many of them the reconciler has brought the latest stop to. All are fenced either way.

@@ -1,4 +1,4 @@
-"""Events, in the order in which the store applied them."""
+"""The history of an intent: its events, in the order in which the store applied them."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -12,6 +12,8 @@ from rescind_fence.wire import Page
 
 
 class Source(StrEnum):
+    """On whose behalf a change was made. The actor is who made it."""
+
     USER = "user"
     REVIEWER = "reviewer"
     PROPOSAL = "accepted_proposal"
@@ -22,6 +24,8 @@ class Source(StrEnum):
 
 
 class EventKind(StrEnum):
+    """What an event in the history records."""
+
     CREATED = "created"
     SUPERSEDED = "superseded"
     AMENDED = "amended"
@@ -36,12 +40,15 @@ class EventKind(StrEnum):
     ALREADY_SATISFIED = "already_satisfied"
     UNACHIEVABLE = "unachievable"
     BLOCKED = "blocked"
+    # A run began to work under a new version.
     TAKEN_UP = "taken_up"
+    # This and the next three are about an approval, a question or a proposal.
     ASKED = "asked"
     DECIDED = "decided"
     DECIDED_LATE = "decided_late"
     LAPSED = "lapsed"
     ARTIFACT_KEPT = "artifact_kept"
+    # A constraint, a resource's state, a decision, a plan or a wait was recorded.
     NOTED = "noted"
     UNDO_REQUESTED = "undo_requested"
     UNDO_FAILED = "undo_failed"
@@ -59,27 +66,36 @@ class EventKind(StrEnum):
 
     RUN_OPENED = "run_opened"
     RUN_REFUSED = "run_refused"
+    # A run reported that it had heard of a revocation.
     RUN_LEARNED = "run_learned"
     RUN_BLOCKED = "run_blocked"
     RUN_ENDED = "run_ended"
+    # A run declared an ability that does not pass the gate.
     UNFENCED = "unfenced"
 
     ADMITTED = "admitted"
     REFUSED = "refused"
+    # The gate answered with an operation's recorded result.
     REPLAYED = "replayed"
+    # Newer work said that it knew of an operation that committed late.
     ACKNOWLEDGED = "acknowledged"
     REPORTED = "reported"
+    # The reconciler found something out about an operation.
     EXAMINED = "examined"
+    # An operation was left for a person to settle.
     HANDED_OVER = "handed_over"
     RESOLVED = "resolved"
 
     RECONCILIATION_STARTED = "reconciliation_started"
     RECONCILIATION_FINISHED = "reconciliation_finished"
     RECEIPT_CORRECTED = "receipt_corrected"
+    # The store lost data. The epoch and the sequence jump here.
     RECOVERED = "recovered"
 
 
 class Event(Struct, frozen=True):
+    """One entry in an intent's history. It is written with the change itself, and never rewritten."""
+
     # One of `EventKind`; typed as text so that a reader survives kinds added after it was written.
     kind: str
     intent: str

@@ -1,4 +1,4 @@
-"""What waits for a person in the inbox, and the messages that raise, decide and show them."""
+"""The inbox: approvals, questions and proposals that wait for a person."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -28,13 +28,15 @@ from rescind_fence.wire import Page
 
 
 class RequestState(StrEnum):
+    """The state of an approval, a question or a proposal."""
+
     OPEN = "open"
     APPROVED = "approved"
     REJECTED = "rejected"
     ANSWERED = "answered"
     ACCEPTED = "accepted"
     DECLINED = "declined"
-    # What it was about has changed, so it can no longer be decided or used.
+    # Its version or its policy was replaced or ended, so it can no longer be decided or used.
     VOID = "void"
     EXPIRED = "expired"
 
@@ -58,18 +60,18 @@ class _InboxItem(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lo
 
 
 class Approval(_InboxItem, frozen=True, kw_only=True):
-    """Leave for one operation key, with these arguments, under this version and this policy."""
+    """A request to allow one exact operation. A cancel or a new version makes it void, unless `aftermath`."""
 
     key: str
     effect: str
     target: str
     level: Level
     arguments: dict[str, Any]
-    # Of the key, effect, target, scope, version and arguments less generated ids. A candidate is an argument.
+    # Identifies the call: its key, effect, target, scope, version, and arguments less generated ids.
     digest: str
     candidate: str | None
     policy: int
-    # The most seconds for which a yes is good.
+    # How many seconds an approval stays good for, at most.
     lasts: float
     # Nothing is admitted in this scope until it is decided, and a rejection cancels the scope.
     hold: str | None
@@ -78,15 +80,19 @@ class Approval(_InboxItem, frozen=True, kw_only=True):
 
 
 class Question(_InboxItem, frozen=True, kw_only=True):
+    """What a run asked a person with `run.ask`. A cancel or a new version makes it void."""
+
     options: tuple[str, ...]
     answer: str | None = None
 
 
 class Proposal(_InboxItem, frozen=True, kw_only=True):
-    """An amendment, or a stop. With neither, it is someone's words, which a person has to interpret."""
+    """A suggested amendment or stop, for an owner to decide. Any new version makes it void."""
 
+    # With neither this nor `stop`, the proposal is only `text`, which a person has to interpret.
     patch: Patch | None = None
     stop: StopKind | None = None
+    # For an ending that a run reported: what was tried, and what is left to do.
     remainder: Remainder | None = None
     relation: Relation | None = None
     guidance: Guidance

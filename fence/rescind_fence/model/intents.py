@@ -16,38 +16,52 @@ from rescind_fence.wire import Page
 
 
 class Status(StrEnum):
+    """Where an intent as a whole stands. Stopped scopes are in `Intent.holds`."""
+
     ACTIVE = "active"
     PAUSED = "paused"
     DEFERRED = "deferred"
+    # Fenced, with runs, operations or clean-up left. It is `cancelling` once the reconciler begins.
     CANCEL_REQUESTED = "cancel_requested"
     CANCELLING = "cancelling"
+    # Fenced and settled, with no live run. The receipt says what had happened by then.
     CANCELLED = "cancelled"
+    # Fenced, with an effect half applied.
     PARTIALLY_COMMITTED = "partially_committed"
+    # Fenced, with an operation that only a person can settle.
     RECONCILIATION_REQUIRED = "reconciliation_required"
+    # The operation marked `final` has committed, and is not yet verified. Nothing is fenced.
     COMMITTED = "committed"
     COMPLETED = "completed"
+    # Done, except for one step that is someone else's.
     CONDITIONALLY_COMPLETE = "conditionally_complete"
     BLOCKED = "blocked"
     BLOCKED_BY_POLICY = "blocked_by_policy"
     ALREADY_SATISFIED = "already_satisfied"
     UNACHIEVABLE = "unachievable"
+    # This is a past version.
     SUPERSEDED = "superseded"
 
 
 class Level(StrEnum):
-    """How much authority an effect needs, least first."""
+    """How much authority an effect needs, least first. From `minor` up, it passes the gate."""
 
+    # Only reads. It is checked against the run's own token, and is not recorded.
     OBSERVE = "observe"
+    # The same, but the control plane is asked first.
     PROPOSE = "propose"
     MINOR = "minor"
     BOUNDED = "bounded"
     CONSEQUENTIAL = "consequential"
+    # Always needs an approval.
     PRIVILEGED = "privileged"
 
     def exceeds(self, other: "Level") -> bool:
+        """Whether this is more authority than `other`."""
         return LEVELS.index(self) > LEVELS.index(other)
 
     def lesser(self, other: "Level | None") -> "Level":
+        """The lower of the two levels. None stands for no limit."""
         return other if other and self.exceeds(other) else self
 
 
@@ -55,6 +69,8 @@ LEVELS = list(Level)
 
 
 class StopKind(StrEnum):
+    """Why authority was withdrawn. After a pause, a deferral or a block, the same version can go on."""
+
     CANCELLED = "cancelled"
     SUPERSEDED = "superseded"
     PAUSED = "paused"
@@ -64,10 +80,12 @@ class StopKind(StrEnum):
     ALREADY_SATISFIED = "already_satisfied"
     UNACHIEVABLE = "unachievable"
     BLOCKED = "blocked"
-    # These end one run, and no change to the intent has them.
+    # This and those below end one run, and are never a change to the intent.
     LEASE_LOST = "lease_lost"
+    # Its worker is shutting down.
     DRAINED = "drained"
     HANDED_OFF = "handed_off"
+    # Its task gave up its worker, to wait for a person or an outside job.
     PARKED = "parked"
 
 
@@ -104,14 +122,18 @@ class Relation(StrEnum):
     """How one version differs from another. It guides reuse, and grants nothing."""
 
     IDENTICAL = "identical"
+    # Only constraints, the ceiling or the deadline changed, and all became stricter.
     NARROWER = "narrower_scope"
     BROADER = "broader_scope"
     MODIFIED = "modified_objective"
+    # A parameter's text, number or flag became another.
     CONFLICTING = "conflicting_objective"
     CANCELLED = "cancelled"
 
 
 class Blocker(StrEnum):
+    """What kind of obstacle blocks an intent."""
+
     MECHANICAL = "mechanical"
     EVIDENCE = "evidence"
     AUTHORITY = "authority"
@@ -145,20 +167,21 @@ class Revocation(Struct, frozen=True):
     trace_id: str
     # Nothing had ever run in the scope, which often means that it was misspelt.
     scope_unused: bool = False
-    # The run that reported the intent complete, which is not stopped by its own news.
+    # The run that reported the ending, which is not stopped by it.
     run: str | None = None
-    # For a stop of a whole group: its name ("" for the tenant) and the generation that the stop took.
-    # `epoch` and `version` are 0 until the intent has taken it in as a revocation of its own.
+    # For a stop of a whole group: its name ("" for the tenant) and the generation that the stop took. `epoch`
+    # and `version` are 0 until the stop has been applied to the intent itself.
     group: str | None = None
     generation: int = 0
     # When a deferral lifts by itself.
     until: datetime | None = None
     remainder: Remainder | None = None
-    # If it was traced. Kept here, so that whatever follows from it joins the trace, by whichever route.
+    # The W3C trace context of the stop, if it was traced.
     traceparent: str | None = None
 
     @classmethod
     def of(cls, event: Event) -> "Revocation | None":
+        """The revocation that an event records, or None if the event is of another kind."""
         if (kind := _STOP_KINDS.get(event.kind)) is None:
             return None
         cause = event.scope, event.actor, event.source, event.reason, event.at, event.trace_id
@@ -170,12 +193,13 @@ class Revocation(Struct, frozen=True):
         return cls(kind, event.epoch, event.new_version, *cause, **extras)
 
     def where(self) -> str:
+        """The scope or group that it covers, as words for a sentence. Empty for a whole intent."""
         if self.group is not None:
             return f" with its group {self.group!r}" if self.group else " with its whole tenant"
         return f" in scope {self.scope!r}" if self.scope else ""
 
     def describe(self) -> str:
-        """As in "paused at 10:08:11 UTC by 'ana' ('lunch')"."""
+        """In words, such as "paused at 10:08:11 UTC by 'ana' ('lunch')"."""
         why = f" ({limits.clip(self.reason)!r})" if self.reason else ""
         until = f", until {self.until:%Y-%m-%d %H:%M:%S} UTC" if self.until else ""
         what = _PHRASES.get(self.kind, self.kind)
@@ -183,7 +207,7 @@ class Revocation(Struct, frozen=True):
 
     @property
     def ends_versions_through(self) -> int:
-        """Tasks of this version and earlier, in its scope, do not go on as they are."""
+        """The latest version whose tasks it ends in its scope. 0 for a pause, a deferral or a block."""
         if self.kind in SUSPENSIONS:
             return 0
         return self.version if self.kind in ACHIEVEMENTS else self.version - 1
@@ -207,7 +231,7 @@ class Version(Struct, frozen=True):
     done_when: tuple[str, ...]
     # The policy in force when it was made, which it keeps for as long as later ones exempt it.
     policy: int
-    # To the version before.
+    # How it differs from the version before.
     relation: Relation | None
     # For each part, such as "objective" or "parameters.city", the version that gave it its value.
     set_by: dict[str, int]
@@ -230,7 +254,7 @@ class Uptake(Struct, frozen=True):
 
 
 class Intent(Version, frozen=True):
-    """One version of an intent, with where the intent stands now."""
+    """One version of what is wanted, with the intent's status when it was read. A stop does not update it."""
 
     id: str
     status: Status
@@ -240,10 +264,11 @@ class Intent(Version, frozen=True):
     # The cancels, pauses and completion that are in force, at most the first 100 by scope.
     holds: tuple[Revocation, ...]
     last_revocation: Revocation | None
+    # What it needs in order to go on, in words; empty if nothing.
     waiting_for: str
-    # Filled in when an intent is read.
+    # The run that began to work under this version, if it is not the first.
     taken_up: Uptake | None = None
-    # In the answer to a change: it is in force, but NATS could not be made its second witness.
+    # In the answer to a change: it is in force, but the journal in NATS could not record it.
     unjournalled: bool = False
 
 

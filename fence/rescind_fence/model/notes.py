@@ -1,4 +1,4 @@
-"""Notes as they stand, and the entries that make and change them."""
+"""Notes on an intent: constraints, resource states, decisions, plans and waits, and edits to them."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -35,6 +35,8 @@ class _Note(Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
 
 
 class Constraint(_Note, frozen=True, kw_only=True):
+    """A rule that the work must keep to. The gate enforces `withholds`; the text is for the agent."""
+
     text: str
     until: datetime | None = None
     # Effects that the gate refuses in its scope.
@@ -44,16 +46,17 @@ class Constraint(_Note, frozen=True, kw_only=True):
     versioned: bool = False
 
     def in_force(self, now: datetime) -> bool:
+        """Whether it has neither been lifted nor expired by this time."""
         return self.lifted_by is None and (self.until is None or now < self.until)
 
 
 class Resource(_Note, frozen=True, kw_only=True):
-    """Its `id` is the resource's name."""
+    """What is known of the state of something outside Rescind. Its `id` is the resource's name."""
 
-    # When this intent first looked, and when anyone last did.
+    # Its reference when this intent first looked. `current` is the latest that was seen.
     found: str
     current: str
-    # The latest operations that changed it, and how it was just after the last.
+    # The keys of the latest operations that changed it. `left` is its reference after the last.
     changed_by: tuple[str, ...] = ()
     left: str | None = None
 
@@ -65,6 +68,8 @@ class Choice(_Note, frozen=True, kw_only=True):
 
 
 class StepState(StrEnum):
+    """The state of a step in a plan. A cancel or a new version makes unfinished steps `replaced`."""
+
     PENDING = "pending"
     IN_PROGRESS = "in_progress"
     COMPLETED = "completed"
@@ -85,9 +90,11 @@ class Plan(_Note, frozen=True, kw_only=True):
 
 
 class WaitState(StrEnum):
+    """What the latest look at an outside job found."""
+
     PROGRESSING = "progressing"
     UNCHANGED = "unchanged"
-    # Seen to be the same for too long. A job that cannot be seen is never called this.
+    # Seen to be the same for too long. A job that cannot be seen is `unobservable` instead.
     STALLED = "stalled"
     UNOBSERVABLE = "unobservable"
     DONE = "done"

@@ -21,26 +21,33 @@ T = TypeVar("T")
 DEFAULT_TARGET = "default"
 # Seconds that an admission may spend on its way to the worker without shortening the effect's timeout.
 START_ALLOWANCE = 1.0
-# These can be worked out beforehand, and a run that took one would keep its errand from being performed.
+# These keys are predictable, and a run that took one would keep an undo or a clean-up from happening.
 _RESERVED_KEY = re.compile(r"undo:.+:[0-9a-f]{32}|cleanup:.+:[0-9a-f]{20}")
 
 
 class Reversibility(StrEnum):
-    """In the order in which the reconciler cares."""
+    """Whether an effect can be taken back. After a stop, the reconciler checks them in this order."""
 
     IRREVERSIBLE = "irreversible"
     UNKNOWN = "unknown"
+    # It cannot be taken back, but something else can offset it, as a refund does.
     COMPENSATABLE = "compensatable"
     REVERSIBLE = "reversible"
 
 
 class State(StrEnum):
+    """What is known of an operation. A stop is never evidence of how one ended."""
+
     IN_FLIGHT = "in_flight"
+    # Nobody knows whether it took effect.
     AMBIGUOUS = "ambiguous"
     PARTIAL = "partial"
     COMMITTED = "committed"
+    # It took effect, and has since been reversed or offset.
     COMPENSATED = "compensated"
+    # A probe did not find it after its timeout, but a frozen process could still land it.
     NOT_FOUND = "not_found"
+    # It did not take effect and never will.
     NOT_COMMITTED = "not_committed"
 
 
@@ -55,9 +62,14 @@ def precedence(state: str, failed: bool) -> float:
 
 
 class Evidence(StrEnum):
+    """How an operation's state is known."""
+
+    # From the process that performed it.
     REPORTED = "reported"
     PROBED = "probed"
+    # From a seal: a probe that also makes the target refuse the attempt for ever.
     SEALED = "sealed"
+    # From a person, through `resolve`.
     ATTESTED = "attested"
 
 
@@ -93,29 +105,29 @@ class _Finding(Struct, frozen=True, tag_field="found", tag=str.lower):
 
 
 class Committed(_Finding, frozen=True):
-    """It happened. `result` is what a later call with the same key will be given."""
+    """The finding that an operation took effect. A later call with the same key is given `result`."""
 
     result: Any = None
 
 
 class Absent(_Finding, frozen=True):
-    """The target does not have it. From a seal, this also promises that it never will."""
+    """The finding that the target does not have the operation. From a seal, it also never will."""
 
 
 class Pending(_Finding, frozen=True):
-    """The target has started it and not finished. `handle` comes back as `op.handle`."""
+    """The finding that the target has started and not finished. `handle` comes back as `op.handle`."""
 
     handle: Any = None
 
 
 class Partial(_Finding, frozen=True):
-    """Some of it was applied, and the rest will not be."""
+    """The finding that some of the operation was applied, and the rest will not be."""
 
     detail: str = ""
 
 
 class Unknown(_Finding, frozen=True):
-    """There is no telling, for now."""
+    """The finding that the target cannot tell for now. The reconciler asks again later."""
 
     detail: str = ""
 
@@ -150,6 +162,7 @@ class OperationEntry(Struct, frozen=True):
     # It was still open when its authority was revoked.
     open_when_revoked: bool
     needs_person: bool
+    # What is needed to settle it, in words.
     waiting_for: str
     detail: str
     # The target's state as the effect's reader found it before and just after, where that is known.
@@ -162,6 +175,8 @@ class OperationEntry(Struct, frozen=True):
 
 
 class FoundOperation(OperationEntry, frozen=True, kw_only=True):
+    """An operation that a search found, with the id of its intent."""
+
     intent: str
 
 
@@ -172,6 +187,8 @@ class AttemptEntry(Struct, frozen=True):
 
 
 class OperationDetail(OperationEntry, frozen=True, kw_only=True):
+    """An operation with its arguments, its result and all of its attempts."""
+
     idempotency_key: str
     arguments: dict[str, Any] | None
     result: Any
@@ -193,7 +210,7 @@ class Original(Struct, frozen=True):
 
 
 class Admission(Struct, frozen=True, omit_defaults=True):
-    """The gate's answer: a `refusal`, else a `recorded` outcome, else leave to make this attempt.
+    """The gate's answer: a `refusal`, a `recorded` result, or permission to make this attempt.
 
     An `attempt` beside a refusal was admitted by an earlier copy of the request, and must be withdrawn.
     """

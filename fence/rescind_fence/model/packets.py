@@ -23,6 +23,8 @@ _HEADINGS = {
 
 
 class Progress(Struct, frozen=True):
+    """How far an intent has got: its planned steps, its writes, and both in one `line` of text."""
+
     intent: str
     line: str
     steps: list[PlanStep]
@@ -45,13 +47,13 @@ class Part(Struct, frozen=True):
 
 
 class Packet(Struct, frozen=True):
-    """What a stranger needs to carry on. It informs, and grants nothing."""
+    """What a new worker or person needs in order to take over an intent. It permits nothing."""
 
     intent: str
     version: int
     status: Status
     at: datetime
-    # It takes in the history up to this event, at least.
+    # It covers the history up to this event, at least.
     sequence: int
     wanted: Part
     allowed: Part
@@ -62,6 +64,7 @@ class Packet(Struct, frozen=True):
     next: Part
 
     def markdown(self) -> str:
+        """The packet as Markdown, for a prompt. Users' text in it is escaped."""
         lines = [
             f"# Handoff of {_inline(self.intent)}",
             "",

@@ -12,6 +12,8 @@ from rescind_fence.requests import STEERERS, Priority, Request
 
 
 class Patch(Struct, frozen=True, omit_defaults=True):
+    """The changes that an amendment makes. Whatever it does not mention is kept."""
+
     objective: str | None = None
     # A JSON merge patch (RFC 7386): objects are merged, and null removes.
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -19,11 +21,14 @@ class Patch(Struct, frozen=True, omit_defaults=True):
     remove_constraints: tuple[str, ...] = ()
     ceiling: Level | None = None
     deadline: datetime | None = None
+    # Removes the deadline.
     no_deadline: bool = False
+    # The labels that workers must have. `done_when` names the checks that complete the intent.
     needs: tuple[str, ...] | None = None
     done_when: tuple[str, ...] | None = None
 
     def check(self) -> None:
+        """Raise `Invalid` if the patch is empty, contradicts itself, or is past a limit."""
         if self == Patch():
             raise Invalid("the amendment names nothing to change")
         if self.deadline and self.no_deadline:
@@ -35,6 +40,7 @@ class Patch(Struct, frozen=True, omit_defaults=True):
         self._wanted(self.parameters, self.add_constraints + self.remove_constraints).check()
 
     def on(self, version: Version) -> Wanted:
+        """The fields that a version would have after this patch. Nothing is stored."""
         # Or a misspelling would leave in force what its author believes to be gone.
         if missing := [text for text in self.remove_constraints if text not in version.constraints]:
             raise Invalid(

@@ -9,6 +9,8 @@ from rescind_fence.requests import ADMINS, EVERYONE, Priority, Reads, Request
 
 
 class Policy(Struct, frozen=True):
+    """One version of a tenant's policy file, as it was applied."""
+
     # From 1. A tenant that has none is at 0.
     version: int
     text: str
@@ -30,7 +32,7 @@ class Objection(Struct, frozen=True):
 
 
 class Rehearsal(Struct, frozen=True):
-    """What a policy would have said to recent operations."""
+    """How many recent operations a policy was tried on, and those that it would not have let through."""
 
     operations: int
     objections: list[Objection]

@@ -58,7 +58,7 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
         names = ", ".join(map(repr, receipt.unfenced[:_NAMED]))
         more = " and more" if len(receipt.unfenced) > _NAMED else ""
         sentences.append(f"What was done outside the gate is not known; the work had {names}{more}.")
-    tidying = {
+    cleanup_counts = {
         "done": cleanups.done,
         "still to do": cleanups.pending,
         "failed, for a person to do": cleanups.failed,
@@ -77,7 +77,7 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
         sentences.append(f"What was done in {names}{more} is not known, since a stored record is damaged.")
     if not sentences:
         sentences.append(
-            "Nothing took effect, clean-up aside." if any(tidying.values()) else "Nothing took effect."
+            "Nothing took effect, clean-up aside." if any(cleanup_counts.values()) else "Nothing took effect."
         )
     if absent := counts[State.NOT_COMMITTED]:
         sentences.append(f"{_count(absent, 'operation')} did not take effect and never will.")
@@ -86,9 +86,9 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
     sentences += _authority(receipt.cause, receipt.runs)
     if receipt.dropped_tasks:
         sentences.append(f"{_count(receipt.dropped_tasks, 'waiting task')} will not run.")
-    if any(tidying.values()):
+    if any(cleanup_counts.values()):
         sentences.append(
-            f"Clean-up: {', '.join(f'{count} {how}' for how, count in tidying.items() if count)}."
+            f"Clean-up: {', '.join(f'{count} {how}' for how, count in cleanup_counts.items() if count)}."
         )
     return " ".join(sentences)
 

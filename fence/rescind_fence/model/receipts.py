@@ -20,12 +20,21 @@ T = TypeVar("T")
 
 
 class Outcome(StrEnum):
+    """A receipt's verdict: the first of these that fits."""
+
+    # A person must settle an operation: it is partial, committed twice, or cannot be checked.
     RECONCILIATION_REQUIRED = "reconciliation_required"
+    # An operation is in flight or being checked.
     PENDING = "cancellation_pending_external_confirmation"
+    # A run knows that it was stopped, and is still going after its stop window.
     BLOCKED = "cancellation_blocked"
+    # An operation committed that is not simply reversible, even if it was since compensated.
     COMMITTED_BEFORE_CANCEL = "committed_before_cancel"
+    # Only reversible operations committed.
     CANCELLED_AFTER_PARTIAL_WORK = "cancelled_after_partial_work"
+    # Nothing is known to have committed, but that is not certain.
     NO_EFFECT_FOUND = "no_effect_found"
+    # In this case and the next, it is certain that nothing committed.
     SUPERSEDED = "superseded"
     CANCELLED_BEFORE_EXECUTION = "cancelled_before_execution"
 
@@ -53,9 +62,12 @@ class LastCheckpoint(Struct, frozen=True):
 
 
 class Receipt(Struct, frozen=True):
+    """What had been done when work was stopped. Read again, it may say more, as evidence arrives."""
+
     intent: str
     outcome: Outcome
     summary: str
+    # The stop or change that this is the receipt of.
     cause: Revocation
     # Nothing more can be admitted under the authority that `cause` withdrew.
     fenced: bool
@@ -79,7 +91,7 @@ class Receipt(Struct, frozen=True):
     cursor: str | None
     # The store lost data while this work could act, so operations may be missing. It is then not `certain`.
     incomplete: bool = False
-    # In the answer to a change: it is in force, but NATS could not be made its second witness.
+    # In the answer to a change: it is in force, but the journal in NATS could not record it.
     unjournalled: bool = False
     # In the answer to a cancel of an archived intent. The counts are whole, and the lists are in the archive.
     archived_at: datetime | None = None
@@ -165,9 +177,9 @@ class GroupReceipt(Struct, frozen=True):
     cleanups: CleanupCounts
     counts: dict[State, int]
     needs_person: int
-    # Up to 100 intents where something did or may have happened, gravest first.
+    # Up to 100 intents where something did or may have happened, most serious first.
     notable: list[tuple[str, Outcome]]
-    # That of some member is.
+    # The receipt of some member is incomplete.
     incomplete: bool = False
     # Intents that it stopped and that have been archived since. No count has them, so it is not `certain`.
     archived: int = 0

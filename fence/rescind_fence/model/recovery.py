@@ -1,4 +1,4 @@
-"""How partitions stand, and the requests that a loss calls for."""
+"""The state of each partition after a failover, and the requests for recovering from lost data."""
 
 from enum import StrEnum
 
@@ -10,12 +10,15 @@ from rescind_fence.requests import ADMINS, PERFORMERS, Priority, Request
 
 
 class PartitionStatus(Struct, frozen=True):
+    """Whether one partition of the store admits work, and how far it is ahead of the journal."""
+
     partition: int
     # It has been compared with the journal since its primary last changed. Until then it only takes cancels.
     verified: bool
     # Why it was closed, if it was. One that is not verified admits nothing either.
     closed: str
     needs_admin: bool
+    # Rises each time that the partition is verified on a new primary.
     generation: int
     # The latest generation that began with a loss; 0 if none has.
     incarnation: int

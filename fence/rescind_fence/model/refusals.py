@@ -9,35 +9,46 @@ from rescind_fence.model.intents import Revocation
 
 
 class ReasonCode(StrEnum):
+    """Why the gate refused a request."""
+
     INTENT_CANCELLED = "intent_cancelled"
     INTENT_PAUSED = "intent_paused"
     INTENT_DEFERRED = "intent_deferred"
     INTENT_COMPLETED = "intent_completed"
     INTENT_MISSING = "intent_missing"
     STALE_VERSION = "stale_version"
+    # The run was opened before a stop that has since been lifted.
     STALE_EPOCH = "stale_epoch"
     LEASE_LOST = "lease_lost"
     RUN_ENDED = "run_ended"
+    # The effect, or one of the worker's labels, is on hold.
     HELD = "held"
     ABOVE_CEILING = "above_ceiling"
+    # The task was not given this effect.
     NOT_DELEGATED = "not_delegated"
     BUDGET_EXHAUSTED = "budget_exhausted"
     APPROVAL_REQUIRED = "approval_required"
     OPERATION_UNRESOLVED = "operation_unresolved"
+    # The key was used with another effect or other arguments.
     KEY_CONFLICT = "key_conflict"
     KEY_COMPENSATED = "key_compensated"
     KEY_FAILED = "key_failed"
     TOO_MANY_ATTEMPTS = "too_many_attempts"
+    # The admission ran out, or was withdrawn, before it was used.
     ADMISSION_LAPSED = "admission_lapsed"
+    # An operation that this may replace is unsettled. In the next case, it committed.
     PREDECESSOR_UNRESOLVED = "predecessor_unresolved"
     PREDECESSOR_COMMITTED = "predecessor_committed"
     INTENT_ENDED = "intent_ended"
     INTENT_BLOCKED = "intent_blocked"
     BLOCKED_BY_POLICY = "blocked_by_policy"
+    # A constraint withholds the effect.
     WITHHELD = "withheld"
     HUMAN_REQUIRED = "human_required"
+    # The policy certifies no class of worker for the effect.
     NO_SUPPORTED_EXECUTION_PATH = "no_supported_execution_path"
     NOT_CERTIFIED = "not_certified"
+    # The version needs a label that this worker lacks.
     REPLACEMENT_REQUIRES_NEW_PLACEMENT = "replacement_requires_new_placement"
     CANDIDATE_INVALID = "candidate_invalid"
     VERIFICATION_REQUIRED = "verification_required"
@@ -49,6 +60,8 @@ class ReasonCode(StrEnum):
 
 
 class NextAction(StrEnum):
+    """What a caller should do about a refusal."""
+
     STOP = "stop"
     REPLAN = "replan"
     WAIT_FOR_RESUME = "wait_for_resume"
@@ -57,6 +70,7 @@ class NextAction(StrEnum):
     RETRY = "retry"
     ASK_A_PERSON = "ask_a_person"
     USE_ANOTHER_KEY = "use_another_key"
+    # If the call is still right, pass the decision's `keys` as `after=`.
     ACKNOWLEDGE = "acknowledge"
     USE_ANOTHER_WORKER = "use_another_worker"
     VERIFY = "verify"
@@ -105,7 +119,7 @@ _NEXT_ACTIONS = {
 
 
 class Decision(Struct, frozen=True):
-    """Why the gate said no. `no_impact` is about this request, not about earlier uses of its key."""
+    """Why the gate refused a request, and what to do next. Earlier uses of its key may have taken effect."""
 
     # A `ReasonCode` and a `NextAction`; typed as text so that a reader survives ones added later.
     reason_code: str
@@ -122,10 +136,11 @@ class Decision(Struct, frozen=True):
     # The request for approval, or the policy, that has to be decided or replaced first.
     awaits: str | None = None
     decision_status: str = "refused"
+    # Always `no_impact`: this request changed nothing at the target.
     outcome_status: str = "no_impact"
 
     def details(self) -> dict[str, Any]:
-        """What the history keeps of it."""
+        """The fields that the history keeps in the event for this refusal."""
         found = {"reason_code": self.reason_code, "expected": self.expected, "current": self.current}
         if self.revocation and self.revocation.epoch:
             found["revocation"] = self.revocation.epoch

@@ -27,7 +27,7 @@ class Channel(StrEnum):
 
 
 class Mandate(Struct, frozen=True, omit_defaults=True):
-    """What narrows a run's authority, beyond its scope and its ceiling."""
+    """What restricts a run's authority, besides its scope and its ceiling."""
 
     task: str = ""
     speculative: bool = False
@@ -35,7 +35,7 @@ class Mandate(Struct, frozen=True, omit_defaults=True):
     effects: tuple[str, ...] | None = None
     # The tasks, this one and those above it, that have budgets of their own. Each is charged.
     accounts: tuple[str, ...] = ()
-    # Not a run at all, but leave to perform one registered clean-up.
+    # This is no run, but permission to perform one registered clean-up.
     cleanup: bool = False
     # With `cleanup`: it is the compensation of the operation with this key, which an owner has asked for.
     undoes: str = ""
@@ -181,12 +181,13 @@ class Ending(StrEnum):
 
 
 class TaskCall(Struct, frozen=True):
-    """A task function's name, and what to call it with."""
+    """A task function's name and arguments. Nothing is queued until it is submitted or spawned."""
 
     name: str
     arguments: dict[str, Any]
 
     def check(self) -> None:
+        """Raise `Invalid` if the name or the arguments are past a limit."""
         limits.name("task name", self.name)
         limits.document("the arguments", self.arguments, limits.ARGUMENTS_BYTES)
 

@@ -18,11 +18,13 @@ from rescind_fence.wire import Page
 
 
 class TaskState(StrEnum):
+    """The state of a task. A stop shows here at once, for all the tasks that it covers."""
+
     QUEUED = "queued"
     # Out of the queue until what an earlier attempt left behind has been settled.
     BLOCKED = "blocked"
     RUNNING = "running"
-    # Fenced, with a run still live: not yet acknowledged, acknowledged, and past its stop window.
+    # This and the next two: its run is fenced and has not heard, has heard, or is past its stop window.
     CANCEL_REQUESTED = "cancel_requested"
     CANCELLING = "cancelling"
     CANCELLATION_BLOCKED = "cancellation_blocked"
@@ -78,7 +80,7 @@ class TaskAttempt(Struct, frozen=True, omit_defaults=True):
 
 
 class Task(Struct, frozen=True):
-    """A task as it stands now, with every fence above it taken into account."""
+    """A task as it was when read. Once its work is cancelled, a task that is waiting never starts."""
 
     intent: str
     id: str
@@ -89,6 +91,7 @@ class Task(Struct, frozen=True):
     scope: str
     # The task that spawned or adopted it, or the run, if that had no task.
     parent: str | None
+    # The options that it was submitted with, such as its priority and its ceiling.
     terms: Terms
     # When it may start, while it is queued.
     due: datetime | None
@@ -103,6 +106,8 @@ class Task(Struct, frozen=True):
 
 
 class TaskCounts(Struct, frozen=True):
+    """How many of an intent's tasks are waiting, running and ended."""
+
     waiting: int
     running: int
     ended: int
@@ -296,6 +301,7 @@ class AdmissionLimits(Struct, frozen=True):
     speculative: int | None = None
 
     def of(self, speculative: bool) -> int | None:
+        """The limit for speculative tasks, or the one for all others."""
         return self.speculative if speculative else self.running
 
 

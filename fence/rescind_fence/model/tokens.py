@@ -24,10 +24,11 @@ class Grant(Struct, frozen=True):
 
     effect: str | None = None
     target: str | None = None
-    # It gives none of those, and instead the right to ask a gateway to perform the effect.
+    # Gives only the right to ask a gateway to perform the effect.
     remote: bool = False
 
     def fits(self, effect: str, target: str) -> bool:
+        """Whether it covers this effect, or its compensation, on this target."""
         return self.effect in (None, effect, effect.removesuffix(UNDO)) and self.target in (None, target)
 
 
@@ -47,20 +48,24 @@ class Principal(Struct, frozen=True):
     ends_at: datetime | None = None
 
     def ended(self, now: int) -> bool:
+        """Whether the token has stopped working by `now`, in Unix milliseconds."""
         return self.ends_at is not None and timestamps.from_date(self.ends_at) <= now
 
     def granted(self, effect: str, target: str) -> bool:
+        """Whether the token may itself perform this effect on this target."""
         return self.role is Role.ADMIN or any(not g.remote and g.fits(effect, target) for g in self.grants)
 
     def uses_gateway(self, effect: str, target: str) -> bool:
+        """Whether the token may have this effect performed only through a gateway."""
         return not self.granted(effect, target) and any(grant.fits(effect, target) for grant in self.grants)
 
     def require_use(self, effect: str, target: str) -> None:
-        """Itself, or through a gateway."""
+        """Raise `Forbidden` unless the token may use the effect, itself or through a gateway."""
         if not self.uses_gateway(effect, target):
             self.require_grant(effect, target)
 
     def require_grant(self, effect: str, target: str) -> None:
+        """Raise `Forbidden` unless the token may itself perform the effect."""
         if not self.granted(effect, target):
             raise Forbidden(f"{self.actor!r} is not granted the effect {effect!r} on the target {target!r}")
 
@@ -153,7 +158,7 @@ class DeclareTokenSet(Request[SetChanges], frozen=True):
 
     name: str
     members: tuple[SetMember, ...]
-    # Only takes in those that are about to be registered, and ends none.
+    # Only adds those that are about to be registered, and ends none.
     ahead: bool = False
 
     def check(self) -> None:

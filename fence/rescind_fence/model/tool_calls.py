@@ -1,4 +1,4 @@
-"""Asking for the key of a tool call."""
+"""The request that finds the operation key for a model's tool call."""
 
 from msgspec import Struct
 

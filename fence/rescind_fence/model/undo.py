@@ -1,4 +1,4 @@
-"""What becomes of each operation that an undo meets."""
+"""The request to undo operations, and the report of what became of each."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -12,6 +12,8 @@ _NAMED = 3
 
 
 class Remedy(StrEnum):
+    """What an undo has done, or can do, about one operation."""
+
     # Its effect is reversible, and the target is as it was.
     REVERSED = "reversed"
     # It happened, and so has something that offsets it.
@@ -20,7 +22,9 @@ class Remedy(StrEnum):
     OFFERED = "offered"
     PENDING = "pending"
     FAILED = "failed"
+    # A person has to undo it; `detail` says why.
     BY_HAND = "by_hand"
+    # Its effect is irreversible.
     BEYOND_RECALL = "beyond_recall"
     # Nobody knows yet whether it happened.
     UNSETTLED = "unsettled"
@@ -39,6 +43,8 @@ class UndoEntry(Struct, frozen=True):
 
 
 class UndoReport(Struct, frozen=True):
+    """What an undo did about each operation. A stop does not keep an undo from being performed."""
+
     intent: str
     summary: str
     # Nothing is pending or unsettled. What failed, or is beyond recall, still stands.

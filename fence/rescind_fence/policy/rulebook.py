@@ -1,4 +1,4 @@
-"""What a policy says of one use of an effect. Every rule that fits applies, so their order is nothing."""
+"""What a policy says about one use of an effect. Every rule that fits applies, in no order."""
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum

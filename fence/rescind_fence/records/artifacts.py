@@ -63,7 +63,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
 
 
 class View(Struct, frozen=True):
-    """The intent as artifacts are judged against it."""
+    """The state of the intent that artifacts are judged against."""
 
     version: Version
     epoch: int

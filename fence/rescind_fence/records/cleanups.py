@@ -1,4 +1,4 @@
-"""How clean-ups are kept. Each is an errand: leave to perform one effect with one set of arguments."""
+"""How clean-up jobs are stored. Each is permission to perform one effect with one set of arguments."""
 
 from enum import StrEnum
 
@@ -73,7 +73,7 @@ def save(keys: IntentKeys, before: Stored[CleanupJob] | None, after: CleanupJob)
 
 
 def schedule(keys: IntentKeys, key: str, effect: str, target: str, at: int) -> list[Write]:
-    """In its target's lane, so under that target's limits, and behind every inquiry."""
+    """In its target's lane, so under that target's limits, and behind every check."""
     lane = Lane(keys.tenant, target, effect)
     return lane.schedule(keys.partition, Job.of("cleanup", keys, key), at, operations.RANKS)
 
@@ -96,7 +96,7 @@ def _entries(seen: CleanupJob) -> set[str]:
     undo = bool(seen.authority.mandate.undoes)
     entries = set() if undo else index.along(f"cleanup.{counted}", seen.authority.scope, version, seen.key)
     if counted == "pending":
-        # An intent's undos stand in one line, whatever their versions.
+        # An intent's undos form one queue, whatever their versions.
         place = 0 if undo else version, index.age(seen.number), seen.key
         entries.add(ownership.entry(ownership.WAITING, seen.owner, *place))
     return entries

@@ -19,7 +19,7 @@ EffectHolds = Sequence[tuple[str, Approval | Constraint]]
 
 
 def entry(scope: str, field: str) -> str:
-    """`field` is where, among the intent's values, the bar is kept."""
+    """`field` is where the approval or the constraint is stored among the intent's values."""
     return index.member(_HOLD, scope, 0, field)
 
 

@@ -1,6 +1,7 @@
-"""Each scope keeps the lowest version and epoch still valid. Authority is judged along its path.
+"""How fences are stored. Each scope keeps the lowest version and epoch that are still valid.
 
-So a revocation is a fixed number of writes, however much work lies beneath it.
+A run is checked against each scope on its path, so a revocation is a fixed number of writes, however much
+work lies beneath it.
 """
 
 from collections.abc import Sequence
@@ -76,7 +77,7 @@ def passable(keys: IntentKeys, scope: str, version: int, epoch: int) -> list[Gua
 
 
 def exactly(keys: IntentKeys, scope: str, path: Sequence[Fence]) -> list[Guard]:
-    """Guards that hold just if `along` would find these."""
+    """Guards that hold only if `along` would find these."""
     stored = {fence.scope: codec.dump(fence) for fence in path}
     return [Equals(keys.state, _FENCE + above, stored.get(above)) for above in scopes.path(scope)]
 

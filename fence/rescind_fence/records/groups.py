@@ -1,7 +1,7 @@
-"""How group fences and memberships are kept.
+"""How group fences and memberships are stored.
 
-A change is made in the home partition and copied to each of the others, where guards can see it.
-A member remembers the generation that it has taken in, so a stop need not visit it to fence it.
+A change is made in the home partition and copied to each of the others, where guards can see it. A member
+records the last generation that was applied to it, so a stop fences it without visiting it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -56,7 +56,7 @@ _parse = codec.parser(GroupFence)
 
 class Membership(NamedTuple):
     group: str
-    # The group's generation that the intent has taken in.
+    # The group's generation that was last applied to the intent.
     generation: int
     # The intent's own revocation that answers for the group's latest stop; 0 if it was created since.
     epoch: int

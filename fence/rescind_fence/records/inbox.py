@@ -1,4 +1,4 @@
-"""How matters are kept. They hold users' values, so they are beside the ledger and not in it."""
+"""How inbox requests are stored. They hold users' values, so they are beside the ledger and not in it."""
 
 from typing import Any, NamedTuple
 
@@ -36,7 +36,7 @@ _ANY: Any = InboxRequest
 
 
 class InboxSnapshot(NamedTuple):
-    """What decides whether a matter still stands."""
+    """What decides whether an inbox request is still valid."""
 
     head: intents.Head
     path: list[Fence]

@@ -1,4 +1,4 @@
-"""Who is waiting for what: open matters, and the tasks that are parked on one or on a policy.
+"""Who is waiting for what: open inbox requests, and the tasks that are parked on one or on a policy.
 
 Whatever may end a wait schedules a review of the entries concerned, and so does the start of a wait.
 Whichever comes second is seen by its review, so no wake-up is lost.
@@ -18,13 +18,13 @@ def for_policy(version: int) -> str:
 
 
 def policy_in(awaits: str) -> int:
-    """The policy whose replacement is awaited; 0 if it is a matter."""
+    """The policy whose replacement is awaited; 0 if it is an inbox request."""
     number = awaits.removeprefix(_POLICY)
     return int(number) if number != awaits and number.isdecimal() else 0
 
 
 def entry(keys: IntentKeys, awaits: str, task: str = "") -> str:
-    """In a partition's listing of a tenant. With no task, it is the matter itself."""
+    """In a partition's listing of a tenant. With no task, it is the request itself."""
     return index.join(_WAITING, keys.id, awaits, task)
 
 

@@ -1,4 +1,4 @@
-"""An operation is a list of attempts. Evidence belongs to an attempt; the state follows from them all."""
+"""The ledger's records. An operation is a list of attempts, and its state follows from all of them."""
 
 import hashlib
 import itertools
@@ -183,7 +183,7 @@ UNSETTLED = (*FOR_A_PERSON, *BEING_CHECKED)
 
 
 def deciding(attempts: Sequence[Attempt]) -> Attempt:
-    """Any attempt that is still open keeps the operation open; after that, the weightiest ending decides."""
+    """The attempt that gives an operation its state: an open one, or else the one that did the most."""
     if len(attempts) == 1:
         return attempts[0]
     return min(attempts, key=lambda a: (precedence(a.state, a.failed), a.needs_person, -a.number))

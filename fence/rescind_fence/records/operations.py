@@ -93,10 +93,10 @@ def unlist(keys: IntentKeys, record: Record) -> list[Write]:
 def _listed(keys: IntentKeys, record: Record) -> set[str]:
     attempt = record.deciding
     where = index.join(index.age(attempt.admitted_at), attempt.effect.name, record.key, keys.id)
-    grave = attempt.open and attempt.effect.reversibility is Reversibility.IRREVERSIBLE
+    irreversible = attempt.open and attempt.effect.reversibility is Reversibility.IRREVERSIBLE
     listings = {
         listing_prefix(attempt.state): True,
-        OPEN_IRREVERSIBLE: grave,
+        OPEN_IRREVERSIBLE: irreversible,
         FOR_A_PERSON: attempt.for_a_person,
         FAILED: attempt.failed,
     }
@@ -132,7 +132,7 @@ def entries(record: Record) -> set[str]:
             found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))
         if (epoch := attempt.sweep_epoch) is not None:
             *above, own = scopes.path(attempt.scope)
-            # So that a sweep comes to the gravest first.
+            # So that a sweep comes to the most serious first.
             name = index.join(f"{rank(attempt):02}", record.key)
             found.add(index.member(_UNFLAGGED, own, epoch, name))
             found.update(index.member(_UNFLAGGED_BENEATH, scope, epoch, name) for scope in above)
@@ -140,10 +140,10 @@ def entries(record: Record) -> set[str]:
 
 
 def _as_not_found(member: str) -> str:
-    """A failed operation is filed under `not_found` as well, and `tally` takes that off again.
+    """A failed operation is indexed under `not_found` as well, and `tally` takes that off again.
 
-    So a reader that does not know of failed calls is never certain that nothing happened. The twin differs
-    from a real member, so such a reader that rewrites the record removes neither of the two.
+    So a replica of release 0.1, which does not know of failed calls, is never certain that nothing happened.
+    The copy differs from a real member, so such a replica removes neither when it rewrites the record.
     """
     family, _, rest = member.partition("\0")
     if family.removesuffix(index.ended("")) != Bucket.FAILED:

@@ -1,7 +1,7 @@
-"""What a task, or a run that has no task, leaves behind it: unsettled operations and clean-ups.
+"""Indexes the unsettled operations and clean-ups of each owner: a task, or a run that has no task.
 
-While an owner has something waiting on those, it has an `aftermath` job. The job sleeps until one of
-them, or the owner, changes.
+While an owner has something waiting on those, it has an `aftermath` job. The job sleeps until one of them, or
+the owner, changes.
 """
 
 from rescind_fence.transactions import index

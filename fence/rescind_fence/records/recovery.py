@@ -1,7 +1,6 @@
-"""A partition's continuity record, and the doubt that a loss leaves on an intent.
+"""How far a partition has got and whether it is verified; and which intents a loss has put in doubt.
 
-`txn.lua` keeps `position`, `witness` and `verified_on`.
-It reads `primary`, `closed` and `accounted:`.
+`txn.lua` writes `position`, `witness` and `verified_on`, and reads `primary`, `closed` and `accounted:`.
 """
 
 from collections.abc import Iterable
@@ -64,6 +63,8 @@ _DOUBT = "doubt"
 
 
 class Continuity(Struct, frozen=True):
+    """A partition's continuity hash. Each attribute from `primary` on is named for its field in Redis."""
+
     # Redis's replication id and identity, as in `Replication`: now, and when the partition was last verified.
     actual: str
     identity: str
@@ -79,7 +80,7 @@ class Continuity(Struct, frozen=True):
     incarnation: int
     # What the comparison under way has found: that Redis was "behind", or the journal "short".
     finding: str
-    # "some" or "all" while a loss has yet to be taken into those intents.
+    # "some" or "all" while those intents have yet to be marked with a loss.
     loss: str
     # An admin's, until recovery has acted on it.
     ruling: str

@@ -1,4 +1,4 @@
-"""The tombstone, and the reads that say whether an intent is done with."""
+"""An archived intent's tombstone, and the reads that say whether an intent may be archived."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -92,5 +92,5 @@ def any_scheduled(keys: IntentKeys, jobs: Sequence[Job]) -> Query[bool]:
 
 
 def leftovers(keys: IntentKeys) -> IntentKeys:
-    """Where an archived intent's records wait, out of every reader's sight, to be taken out of listings."""
+    """Where an archived intent's records wait, unseen by readers, until they are out of the listings."""
     return IntentKeys(keys.partition, keys.tenant, keys.id, "remains")

@@ -71,7 +71,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
 
 
 class RunAuthorization(Struct, frozen=True):
-    """All that decides whether a run may still act in a scope."""
+    """Everything that decides whether a run may still act in a scope."""
 
     epoch: int | None
     binding: str | None
@@ -134,6 +134,7 @@ def bound(keys: IntentKeys, actor: str, authority: Authority) -> Guard:
 
 
 def still_authorized(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> list[Guard]:
+    """The guards that fence a write: they fail once the run is revoked, has ended or has lost its lease."""
     return [
         bound(keys, actor, authority),
         intents.in_time(keys),

@@ -1,7 +1,7 @@
-"""The queue. Tasks that share an intent, scope, version, name and rank stand in one line.
+"""The task queue. Tasks that share an intent, scope, version, name and rank form one subqueue.
 
-A partition lists lines, not tasks. A line has one authority, so a stop is judged once for all of it:
-100,000 dead tasks cost a worker one look, and a pause parks them with one write.
+A partition lists subqueues, not tasks. After a cancel, a worker skips a whole subqueue with one check, and a
+pause parks it with one write.
 """
 
 from collections.abc import Sequence
@@ -81,7 +81,7 @@ class Subqueue(NamedTuple):
         return subjects.work(tenant, self.name.partition(_AND)[0])
 
     def retime(self, keys: IntentKeys, no_sooner: int = 0) -> Write:
-        """List it by its earliest task. With `no_sooner`, behind the lines that are waiting now."""
+        """List it by its earliest task. With `no_sooner`, behind the subqueues that are waiting now."""
         return Retime(self._ready(keys), self.member, self.key(keys), BAND, self._floor, no_sooner)
 
     def park(self, keys: IntentKeys) -> list[Write]:
@@ -112,5 +112,5 @@ def parked(intent: str) -> Span:
 
 
 def wake(partition: PartitionKeys, tenant: str, intent: str, now: int, cursor: str = "") -> Write:
-    """Have parked lines put back. Those that are still held will be parked again."""
+    """Have parked subqueues put back. Those that are still held will be parked again."""
     return Job("wake", tenant, intent, cursor).schedule(partition.jobs, now)

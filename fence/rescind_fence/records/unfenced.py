@@ -1,4 +1,4 @@
-"""Each ability is filed once in a scope, under the earliest epoch that had it."""
+"""How abilities outside the gate are stored: once in a scope, under the earliest epoch that had each."""
 
 from rescind_fence import limits
 from rescind_fence.transactions import index, queries

@@ -1,6 +1,6 @@
-"""What makes a reader that does not know of unfenced abilities doubt a receipt that has some.
+"""Placeholder operations that keep release 0.1 from being certain of work with unfenced abilities.
 
-It sees an operation that was `not_found`, which holds nothing back. This release leaves those out.
+It sees an operation that is `not_found`, which holds nothing back. This release leaves those out.
 """
 
 from rescind_fence import limits

@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 
 
 class DependencyState(NamedTuple):
-    """What else the nodes of one walk depend on."""
+    """The fences, resources and operations that the artifacts being judged depend on."""
 
     paths: Mapping[str, Sequence[Fence]]
     # The latest reference that is known of each resource.
@@ -85,7 +85,7 @@ def new(
 
 
 def local_verdict(node: Node, digests: ViewDigests) -> Verdict | None:
-    """What can be said without looking at anything that it points to."""
+    """The verdict, if it can be given without reading anything that the artifact depends on."""
     if node.replaced or node.id == digests.view.replacing:
         return Verdict(model.Validity.HISTORICAL_ONLY, "a later revision has replaced it")
     if node.stamp == digests.stamp:
@@ -101,7 +101,7 @@ def local_verdict(node: Node, digests: ViewDigests) -> Verdict | None:
 
 
 def judge(nodes: Mapping[str, Node], digests: ViewDigests, related: DependencyState) -> dict[str, Verdict]:
-    """`nodes` has the parents of each node that cannot be judged at sight."""
+    """`nodes` must include the parents of each node that has no local verdict."""
     verdicts: dict[str, Verdict] = {}
     for node in sorted(nodes.values(), key=lambda node: node.depth):
         paths = (related.paths[scope] for scope in (node.scope, *node.depends_on.scopes))

@@ -1,4 +1,4 @@
-"""Who is adding something to an intent: a run in good standing, or a person."""
+"""Who is adding something to an intent: a run that is still authorized, or a person."""
 
 from typing import Any, NamedTuple
 

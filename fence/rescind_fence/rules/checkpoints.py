@@ -1,4 +1,4 @@
-"""Who may save a step or a checkpoint, and whose word stands."""
+"""Who may save a step or a checkpoint, and whose result counts when two runs do."""
 
 from typing import Any, NamedTuple
 
@@ -65,7 +65,7 @@ def save(keys: IntentKeys, ctx: RequestContext, request: Save, found: Saving, no
         names = limits.digest(run.actor, ctx.request)[:16], records.slot(owner, request.label), name
         digest = limits.digest(request.value)
         node = artifact_rules.new(
-            ViewDigests(view),
+            view,
             authority,
             request.scope,
             names,
@@ -87,7 +87,7 @@ def save(keys: IntentKeys, ctx: RequestContext, request: Save, found: Saving, no
 
 
 def _stands(earlier: Item, request: Save) -> bool:
-    """Another run has finished the same step, and its result is not the one that this run found spoilt."""
+    """Another run has finished the same step, and its result is not the one that this run found invalid."""
     return earlier.inputs == request.inputs and not (
         request.replaces and earlier.artifact == request.replaces
     )

@@ -1,4 +1,4 @@
-"""The gate for clean-up. An errand that is due stands in for a run, so no fence or budget stops it."""
+"""The gate for clean-up and undo. A job that is due replaces the run, so no fence or budget stops it."""
 
 from msgspec.structs import replace
 
@@ -21,7 +21,7 @@ _PASSING = (ReasonCode.NOT_DELEGATED, ReasonCode.NOT_CERTIFIED, ReasonCode.OPERA
 class CleanupGate(Gate):
     """Holds, policy and the operation's key still apply."""
 
-    # As they were when the scene was read: the errand, and for an undo, what it undoes.
+    # As they were when the snapshot was read: the job, and for an undo, what it undoes.
     cleanup: Stored[CleanupJob] | None = None
     original: Stored[Record] | None = None
 

@@ -1,4 +1,4 @@
-"""What a report, a finding or a person's word does to the ledger. Evidence never weakens."""
+"""What a report, a finding or a person's ruling does to the ledger. Evidence never weakens."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar

@@ -1,7 +1,7 @@
 """The commit gate. Everything that it relies on is also a guard on the transaction that admits.
 
-That is why a plain admission needs no read: it is decided on `GateSnapshot.plain`, and the guards either
-prove that scene or send the request round again with the real one.
+So the usual admission needs no read. It is decided on `GateSnapshot.plain`, which assumes that nothing is in
+the way. If a guard then fails, the real snapshot is read and the request is decided again.
 """
 
 from collections.abc import Sequence
@@ -95,7 +95,7 @@ def holder_of(ctx: RequestContext, named: str | None) -> str:
 
 
 class Gate:
-    """One request before the gate."""
+    """Decides one request to admit an operation."""
 
     def __init__(self, keys: IntentKeys, ctx: RequestContext, request: Admit) -> None:
         self.keys, self.ctx, self.request = keys, ctx, request
@@ -305,7 +305,7 @@ class Gate:
         )
 
     def _resent(self, snapshot: GateSnapshot, own: Attempt, clearance: Clearance) -> Plan[Admission]:
-        """The first answer went astray, so the effect has not started. Fences and policy get another say."""
+        """The first answer was lost, so the effect has not started. Fences and policy get another say."""
         now, refusal = clearance.now, self.unauthorized(snapshot) or _held(snapshot)
         refusal = refusal or clearance.prohibition() or clearance.suspension(snapshot.authorization.fences)
         if not refusal and (own.state is not State.IN_FLIGHT or now >= own.deadline):

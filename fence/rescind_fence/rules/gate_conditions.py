@@ -1,4 +1,4 @@
-"""The part of the gate that steers: policy, competence, constraints, candidate, state, approval and holds."""
+"""The gate's further conditions: policy, competence, constraints, candidate, state, approval and holds."""
 
 from datetime import timedelta
 from typing import Any
@@ -88,12 +88,12 @@ def rulings(policy: EffectivePolicy, ctx: RequestContext, request: Admit) -> tup
 
 
 def _worker_class(ctx: RequestContext, request: Admit) -> str | None:
-    """That of whoever decided on the call: the run's holder, or the process that carries out an errand."""
+    """That of whoever decided on the call: the run's holder, or the process that performs a clean-up."""
     return ctx.principal.worker_class if request.authority.mandate.cleanup else request.authority.worker_class
 
 
 class Clearance:
-    """One request under one set of conditions."""
+    """Checks one request against its conditions, and builds the guards and writes that follow."""
 
     def __init__(
         self, keys: IntentKeys, ctx: RequestContext, request: Admit, conditions: Conditions, now: int
@@ -106,7 +106,7 @@ class Clearance:
         self._is_cleanup = request.authority.mandate.cleanup
 
     def prohibition(self) -> Decision | None:
-        """What no approval would lift."""
+        """A refusal that no approval would lift."""
         return (
             self._denied()
             or self._uncertified()
@@ -116,7 +116,7 @@ class Clearance:
         )
 
     def suspension(self, path: list[Fence]) -> Decision | None:
-        """Judged last, so that nobody is asked about what would be refused anyway."""
+        """A refusal that waits for a person. It comes last, so nobody is asked about a doomed call."""
         return self._unapproved() or self._held(path)
 
     def admitted(self) -> Txn:

@@ -1,4 +1,4 @@
-"""Whether a matter still stands, and what raising or deciding one writes."""
+"""Whether an inbox request is still valid, and what raising or deciding one writes."""
 
 from typing import Any, TypeVar
 
@@ -56,7 +56,7 @@ def question(ctx: RequestContext, request: model.Ask, now: int) -> model.Questio
 
 
 def asked(ctx: RequestContext, authority: Authority, scope: str, text: str, now: int) -> dict[str, Any]:
-    """The fields that say who raised a matter, for one that a run did."""
+    """The fields that say who raised a request, for one that a run did."""
     where = {"intent": authority.intent, "version": authority.version, "scope": scope}
     who = {"asked_by": ctx.actor, "task": authority.mandate.task or None}
     return {"id": new_id(ctx.request), "at": timestamps.to_date(now), "text": text, **where, **who}
@@ -110,7 +110,7 @@ def request_approval(
 def lapse(
     keys: IntentKeys, ctx: RequestContext, stored: Stored[Any], snapshot: InboxSnapshot, now: int
 ) -> Txn | None:
-    """Write down that an open matter no longer stands."""
+    """Write down that an open request is no longer valid."""
     before, after, epoch = stored.record, as_it_stands(stored.record, snapshot, now), snapshot.head.epoch
     if after == before or before.state is not model.RequestState.OPEN:
         return None

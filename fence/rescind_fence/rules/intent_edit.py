@@ -1,4 +1,4 @@
-"""One change to an intent in the making, and the transaction that it comes to."""
+"""Builds one change to an intent, and the transaction that applies it. Every fence is raised here."""
 
 from datetime import UTC, datetime
 from typing import Any

@@ -1,4 +1,4 @@
-"""Where the plan stands, and that in one line."""
+"""Works out how far an intent's plan has got, and says that in one line."""
 
 from collections.abc import Mapping, Sequence
 

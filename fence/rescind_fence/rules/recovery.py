@@ -1,4 +1,4 @@
-"""Whether there was a loss, what that does to an intent, and how a lost admission is put back."""
+"""Whether Redis has lost data, what that does to an intent, and how a lost admission is put back."""
 
 from typing import Any, NamedTuple
 
@@ -108,10 +108,10 @@ class RecoveredIntent(NamedTuple):
 def skip_past_loss(
     keys: IntentKeys, ctx: RequestContext, found: RecoveredIntent, floor: int, everything: bool, now: int
 ) -> Txn:
-    """Put an intent's epoch and sequence past any that were lost, and say what its receipts cannot vouch for.
+    """Put an intent's epoch and sequence past any that were lost, and mark its receipts as in doubt.
 
-    The journal holds a prefix of what happened, so unless `everything` is in doubt, work that had ended
-    is whole: no run could open under it, and a reopening would have been journalled.
+    The journal holds a prefix of what happened, so unless `everything` is in doubt, work that had ended is
+    whole: no run could open under it, and a reopening would have been journalled.
     """
     if (head := found.head) is None or head.epoch >= floor:
         return Txn()
@@ -143,7 +143,7 @@ def redeclare(
     record, authority = found.stored.record if found.stored else Record(admit.key, ()), admit.authority
     if record.ticketed(request.ticket) or authority.epoch >= found.floor:
         return Plan(False)
-    # The admission is gone, so it is taken on the worker's word, but never against what did survive.
+    # The admission is gone, so it is taken on the worker's word, but never against what survived.
     if found.run and not authority.mandate.cleanup:
         issued = found.run.record
         if binding(issued.actor, issued.authority) != binding(gate.actor, authority):

@@ -35,7 +35,7 @@ from rescind_fence.wire import Page
 
 
 class Verdict(NamedTuple):
-    """An intent that may be archived, as long as it stays as surveyed."""
+    """An intent that may be archived, as long as it stays as in the snapshot."""
 
     snapshot: RetentionSnapshot
     ending: Revocation
@@ -49,7 +49,7 @@ class Verdict(NamedTuple):
 
 
 class Leftovers(NamedTuple):
-    """A batch of what an archived intent has outside its own keys, each with its entry in the index."""
+    """A batch of what an archived intent has outside its own keys, each with its index entry."""
 
     operations: Sequence[tuple[str, Stored[Record]]]
     tasks: Sequence[tuple[str, Stored[tasks.Record]]]
@@ -68,7 +68,7 @@ def settled(found: RetentionSnapshot) -> bool:
 
 
 def archive_intent(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
-    """From whole to gone for every reader, in a fixed number of writes."""
+    """Replace the intent with its tombstone for every reader at once, in a fixed number of writes."""
     found, leftovers, listing = verdict.snapshot, records.leftovers(keys), keys.partition.intents(keys.tenant)
     joined = found.state.groups
     # Whatever an archive could lack is an event, so the history's length stands for all of it.

@@ -54,7 +54,7 @@ def start(
 
     pot = pot_for(terms.speculative)
     if refusal := opened.refusal or budget_rules.shortfall([p for p in snapshot.balances if p.pot is pot]):
-        # Back in its line at once, where it is parked or dropped with the rest.
+        # Back in its subqueue at once, where it is parked or dropped with the rest.
         back = txn if opened.refusal else Txn()
         back.include(_moved(keys, stored, task))
         return Plan(Started(refusal=refusal), back, remember=True)
@@ -73,7 +73,7 @@ def start(
         task, state=TaskState.RUNNING, run=ctx.request, slot=request.slot_until > 0, attempts=attempts
     )
     txn.include(_moved(keys, stored, running))
-    # Or a line that is now empty would come due with the offer's lapse, and look like new work.
+    # Or a subqueue that is now empty would come due with the offer's lapse, and look like new work.
     txn.write(task.subqueue(keys.id).retime(keys, no_sooner=now))
     txn.require(*budgets.affords(keys, (), pot))
     txn.require(*(Empty(keys.index, span) for span in ownership.obstacles(owner, task.version)))

@@ -30,7 +30,7 @@ from rescind_fence.transactions.txn import Guard, Plan, Put, Txn
 
 
 class ScopeSnapshot(Struct, frozen=True):
-    """What decides whether work may be queued in a scope: the intent, and the parent's standing there."""
+    """What decides whether work may be queued in a scope: the intent, and the parent's authorization."""
 
     state: intents.State
     parent: RunAuthorization | None

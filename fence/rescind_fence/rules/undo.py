@@ -1,4 +1,4 @@
-"""What can be undone. A compensation is an errand, as a clean-up is, so no earlier fence stops it."""
+"""What can be undone. A compensation is a clean-up job, so no earlier fence stops it."""
 
 from functools import partial
 from typing import NamedTuple
@@ -37,7 +37,7 @@ class UndoCandidate(NamedTuple):
 
     @property
     def asked(self) -> CleanupJob | None:
-        """An errand for an attempt that never landed says nothing of a later one."""
+        """A job for an attempt that never landed says nothing of a later one."""
         return self.cleanup.record if self.cleanup and self.stored.record.undoing else None
 
 
@@ -59,7 +59,7 @@ def undo(
     for candidate in candidates:
         entry, record = assess(candidate, request), candidate.stored.record
         unknown = candidate.compensation is not None and bool(candidate.compensation.record.unresolved())
-        # One that may yet land keeps its place in the line, or what came before it would be undone first.
+        # One that may yet land keeps its place in the queue, or what came before it would be undone first.
         might = (
             entry.remedy is Remedy.UNSETTLED and not candidate.asked and _obstacle(candidate, request) is None
         )

@@ -1,4 +1,4 @@
-"""One connection to a primary. Orders that wait together share a round trip, an fsync and a confirmation."""
+"""One connection to a Redis primary. Commands that wait together share a round trip and an fsync."""
 
 import asyncio
 import time
@@ -51,7 +51,7 @@ _Call = dict[PartitionKeys, list[QueuedCommand]]
 
 @dataclass
 class SharedState:
-    """What a process's channels share."""
+    """The settings that a process's connections share, and what they have seen of each partition."""
 
     # Whether changes of primary are noticed and transactions logged, which takes a journal.
     watched: bool
@@ -63,7 +63,7 @@ class SharedState:
     # By partition: the identity of the primary that last answered, and of any that were replaced.
     primary: dict[int, str] = field(default_factory=dict)
     replaced: dict[int, tuple[str, ...]] = field(default_factory=dict)
-    # That primary's replicas; and how often any partition has been answered by another than before.
+    # By partition, the primary's replicas. `moves` counts the changes of primary that were seen.
     online: dict[int, tuple[str, ...]] = field(default_factory=dict)
     moves: int = 0
     clock_offset: float = 0
@@ -100,7 +100,7 @@ class RedisConnection:
                     if batch := self._waiting.next_round(time.monotonic()):
                         await self._flush(batch)
                         if self._waiting.has_stops:
-                            # Or a stop's next order would just miss the next round, and wait for two.
+                            # Or a stop's next command would just miss the next round, and wait for two.
                             await asyncio.sleep(0)
                     else:
                         await self._give_way()
@@ -123,7 +123,7 @@ class RedisConnection:
             async with asyncio.timeout(_ROUND_TRIP_SECONDS):
                 await self._exchange(self._connection or await self._connect(), calls)
         except Exception as error:
-            # Whatever it was, a channel that ended here would leave every later order waiting for ever.
+            # Whatever it was, ending this loop would leave every later command waiting for ever.
             self._known.refused_credentials = isinstance(error, AuthenticationError)
             await self._disconnect()
             # Those still queued would each wait out the same fault in turn.
@@ -132,7 +132,7 @@ class RedisConnection:
                 await self._wait_for_node()
 
     async def _wait_for_node(self) -> None:
-        """Orders fail at once meanwhile, or whatever reads every partition would go at this one's pace."""
+        """Commands fail at once meanwhile, or a read of all partitions would wait for this node."""
         self._silent = True
         while self._silent:
             try:

@@ -1,6 +1,6 @@
-"""Changes that race for one record take turns. Left to race, n of them would make n² attempts.
+"""Makes changes that race for one record take turns, since n of them would otherwise make n² attempts.
 
-This is for cost alone. It orders one process's attempts, and the guards decide as they always do.
+This only saves work. It orders one process's attempts, and the guards still decide what is applied.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Whose orders go to Redis next. A round trip is kept short, so that nobody waits long behind it."""
+"""A fair queue for Redis commands: each priority and each tenant gets a share of every round trip."""
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
@@ -15,8 +15,8 @@ T = TypeVar("T")
 # Steps that one tenant may put into a round trip. All tenants together may put twice as many.
 _ALLOWANCE = {Priority.STOP: 2048, Priority.REPORT: 512, Priority.WORK: 512, Priority.BACKGROUND: 192}
 
-# A request is several round trips with short gaps between. While another tenant is in the middle of one,
-# bulk rests for this long for each step that it took. Both are in seconds.
+# A request is several round trips, at most `_GAP` apart. While another tenant is in the middle of one,
+# background work rests for `_REST` for each step that it took. All are in seconds.
 _GAP = 0.004
 _REST = 0.0001
 _LONGEST_REST = 0.03
@@ -48,7 +48,7 @@ def current_priority() -> Priority:
 
 @contextmanager
 def serving_stop() -> Iterator[None]:
-    """A stop is under way between its orders too, and while it waits for the journal."""
+    """A stop is under way between its commands too, and while it waits for the journal."""
     reset = _stop.set(stop := _Stop())
     try:
         yield
@@ -59,7 +59,7 @@ def serving_stop() -> Iterator[None]:
 
 @contextmanager
 def serving_large() -> Iterator[None]:
-    """For a request whose orders carry many bytes, however few steps they have."""
+    """For a request whose commands carry many bytes, however few steps they have."""
     reset = _large.set(True)
     try:
         yield
@@ -74,7 +74,7 @@ class FairQueue(Generic[T]):
         self._waiting: dict[Priority, dict[str, deque[tuple[T, int]]]] = {
             priority: {} for priority in Priority
         }
-        # When each tenant last had an order that somebody was waiting for; and when bulk has rested.
+        # When each tenant last had a command that somebody was waiting for; and when bulk has rested.
         self._active: dict[str, float] = {}
         self._rested = 0.0
         # New work of large requests, which is kept apart so that it can give way.
@@ -118,7 +118,7 @@ class FairQueue(Generic[T]):
         return [item for item, _ in taken]
 
     def _favoured(self, now: float) -> set[str]:
-        """A stop is several round trips, and would otherwise share each with another tenant's load."""
+        """The tenants whose stops go ahead of other tenants' heavy load in this round."""
         for tenant in list(self._stops):
             self._stops[tenant] = {stop for stop in self._stops[tenant] if not stop.over}
             if not self._stops[tenant]:

@@ -51,5 +51,5 @@ class ReplicationMonitor:
         replicas = _ONLINE.findall(text)
         answering = sum(offset != b"0" and int(lag or 0) <= _SILENT_SECONDS for *_, offset, lag in replicas)
         online = tuple(f"{host.decode()}:{port.decode()}" for host, port, *_ in replicas)
-        # Just a node that has followed another has an earlier id.
+        # Only a node that has followed another has an earlier id.
         return Replication(own if earlier.strip("0") else self._run, own or self._run, online, answering)

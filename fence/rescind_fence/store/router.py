@@ -1,4 +1,4 @@
-"""The way to Redis: one channel, or in a Cluster one for each partition, so a lost node holds up no other."""
+"""Routes commands to Redis. In a Cluster each partition has a connection, so a lost node delays no other."""
 
 import asyncio
 import contextvars
@@ -13,7 +13,7 @@ from rescind_fence.transactions.keys import PartitionKeys
 class RedisRouter:
     def __init__(self, url: str, *, watched: bool, replicas: int | None) -> None:
         self.topology = Topology(url)
-        # Where something promotes replicas, a primary that has none for the moment cannot vouch for a write.
+        # Where replicas can be promoted, a primary that has none for now cannot make a write durable.
         self.known = SharedState(watched, replicas, fewest=int(self.topology.kind != "alone"))
         self._connections: dict[int, RedisConnection] = {}
         self._running: list[asyncio.Task[None]] = []
@@ -25,7 +25,7 @@ class RedisRouter:
     def send(
         self, partition: PartitionKeys, command: Command, *, essential: bool, confirmations: int = 0
     ) -> asyncio.Future[Result]:
-        """Cancelling the future withdraws an order that has not left yet. One that has may still apply."""
+        """Cancelling the future withdraws a command that has not left yet. One that has may still apply."""
         number = partition.number if self.topology.kind == "cluster" else 0
         if (connection := self._connections.get(number)) is None:
             connection = self._connections[number] = RedisConnection(

@@ -13,7 +13,7 @@ from rescind_fence.transactions.txn import Append, Guard, Join, Move, Read, Reti
 
 Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed", "unreadable"]
 Result = tuple[Verdict, list[Any]]
-# What the partition must be for an order to run: compared with the journal since its primary changed, or not.
+# What the partition must be for a command to run: compared with the journal since a failover, or not.
 When = Literal["verified", "unverified", "either"]
 
 _BODY = resources.files(__package__).joinpath("txn.lua").read_text()
@@ -47,7 +47,7 @@ class CallOptions(NamedTuple):
 
 class Reply(NamedTuple):
     now: int
-    # For each partition, its position (0 while it is unverified) and a result for each order.
+    # For each partition, its position (0 while it is unverified) and a result for each command.
     batches: list[tuple[int, list[Result]]]
 
 
@@ -77,7 +77,7 @@ def decode(packed: bytes) -> Reply:
     try:
         return _decode(packed)
     except msgspec.DecodeError:
-        # One order has read a damaged value. The rest of its round, a cancel perhaps, must not fail with it.
+        # One command has read a damaged value. The rest of its round, perhaps a cancel, must not fail too.
         now, batches = msgspec.msgpack.decode(packed, type=_Unread)
         return Reply(now, [(position, list(map(_result, raw))) for position, raw in batches])
 

@@ -86,7 +86,7 @@ class Store:
         self._contention = Contention()
         # Makes a change, and answers once the journal has it too.
         self.with_journal: Wrapper | None = None
-        # Lets work go on, or gives a receipt, just if no other primary can be at work.
+        # Lets work go on, or gives a receipt, only if no other primary can be at work.
         self.as_sole_primary: Wrapper | None = None
         self.on_logged: Callable[[PartitionKeys], None] = lambda partition: None
         self.on_unverified: Callable[[PartitionKeys], None] = lambda partition: None
@@ -110,7 +110,7 @@ class Store:
         return self._cache.pop(name, None)
 
     def cached(self, name: Hashable) -> Any:
-        """Like `take_cached`, for a guess that serves many times."""
+        """Like `take_cached`, but the state stays in the cache."""
         if (state := self.take_cached(name)) is not None:
             self.cache(name, state)
         return state

@@ -131,6 +131,7 @@ function step.increment(key, field, by) return call('HINCRBY', key, field, int(b
 function step.drop(key, field) return call('HDEL', key, field) end
 function step.keep(key, value, lifetime) return call('SET', key, value, 'PX', int(lifetime)) end
 function step.add(key, member, score) return call('ZADD', key, score, member) end
+-- `BringForward` and `MakeDue` in txn.py. The journal stores these tags, so they keep their names.
 function step.hasten(key, member, score) return call('ZADD', key, 'XX', 'LT', score, member) end
 function step.stir(key, member, floor) return step.hasten(key, member, floor + now) end
 function step.lower(key, member, score) return call('ZADD', key, 'LT', score, member) end
@@ -151,7 +152,7 @@ function step.retime(key, member, queue, band, offset, no_sooner)
   return step.add(key, member, offset + math.max(earliest, no_sooner))
 end
 
--- With no relay, the oldest go. Each is in a history too, and no guarantee rests on its being published.
+-- If nothing relays the outbox, its oldest events are dropped. Each is in a history too, so none is lost.
 local OUTBOX_LENGTH = '10000'
 
 function step.announce(key, topic, record, position)
@@ -172,7 +173,7 @@ local function run(s) return step[s[1]](s[2], s[3], s[4], s[5], s[6], s[7]) end
 
 local function failure(fault) return {'failed', {type(fault) == 'table' and fault.err or tostring(fault)}} end
 
--- Continuity. It is judged here, so that no change to it can come between the check and a transaction.
+-- Noticing a failover or a rollback. It is done here, so nothing comes between the check and a transaction.
 
 local SPAN, LOG_LENGTH = 2 ^ 32, '50000'
 local watched, essential, confirming, identity, primary, batches = unpack(cmsgpack.unpack(ARGV[1]))
@@ -186,9 +187,10 @@ local function behind(continuity, position, seen)
   return seen > tonumber(call('HGET', continuity, 'accounted:' .. generation) or seen)
 end
 
+-- `witness` is the highest position that a caller has seen and this Redis lacks.
 local function open(continuity, log, seen)
   local known, node, position, closed = unpack(call('HMGET', continuity, 'primary', 'verified_on', 'position', 'closed'))
-  -- One of the two is enough to show that it is the same primary.
+  -- Either the replication id or the identity is enough to show that it is the same primary.
   if known and (known == primary) ~= (node == identity) then
     call('HSET', continuity, 'primary', primary, 'verified_on', identity)
     known = primary
@@ -234,9 +236,9 @@ local answers = {}
 for b, batch in ipairs(batches) do
   local opened, partition = pcall(open, batch[1], batch[2], batch[3])
   local results = {}
-  for i, order in ipairs(batch[4]) do
+  for i, command in ipairs(batch[4]) do
     local ok, result = opened, partition
-    if opened then ok, result = pcall(transact, partition, unpack(order)) end
+    if opened then ok, result = pcall(transact, partition, unpack(command)) end
     results[i] = ok and result or failure(result)
   end
   answers[b] = {opened and partition.verified and partition.position or 0, results}

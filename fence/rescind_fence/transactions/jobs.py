@@ -10,11 +10,11 @@ from rescind_fence.transactions.txn import Add, BringForward, Lower, Remove, Wri
 # A score is `rank * BAND + due time`, so one sorted set orders by consequence and then by time.
 BAND = 2**44
 
-# The due time of a job that waits to be hastened.
+# The due time of a job that sleeps until something brings it forward.
 NEVER = BAND - 1
 
 Kind = Literal[
-    "operation", "cleanup",  # These wait in a lane. The rest are chores.
+    "operation", "cleanup",  # These wait in a lane. The rest share one queue.
     "revocation", "quiet", "lease", "run", "copy", "triage", "walk",
     "timer", "wake", "restart", "aftermath", "collect",
     "policy", "review", "undone", "remove",
@@ -22,7 +22,7 @@ Kind = Literal[
 
 
 class Rank(IntEnum):
-    """Among chores. Bulk has ranks of its own, so that nobody's single stop queues behind it."""
+    """The order of the jobs that no target limits. Bulk comes last, so no single stop queues behind it."""
 
     PROMPT = 0
     FOLLOW_UP = 1
@@ -63,7 +63,7 @@ class Job(NamedTuple):
 
 
 class Lane(NamedTuple):
-    """Inquiries queue apart for each of these, so that one that is slow or failing holds up no other."""
+    """Checks queue apart for each of these, so that a slow or failing one holds up no other."""
 
     tenant: str
     target: str

@@ -32,7 +32,7 @@ class PartitionKeys:
         self.log = self.key("log")
         self.tenants = self.key("tenants")
         self.jobs = self.key("chores")
-        # Which queues of inquiries have jobs, each scored no later than its earliest.
+        # Which queues of checks have jobs, each scored no later than its earliest.
         self.lanes = self.key("lanes")
         # The live runs of each lease.
         self.leased = self.key("leased")
@@ -44,7 +44,7 @@ class PartitionKeys:
         return self.key("inquiries", tenant, target, effect)
 
     def ready(self, tenant: str, task: str) -> str:
-        """The lines of queued tasks with this name, each scored no later than its earliest."""
+        """The subqueues of tasks with this name, each scored no later than its earliest task."""
         return self.key("ready", tenant, task)
 
     def reserved(self, tenant: str, kind: str) -> str:
@@ -125,6 +125,7 @@ TOKEN_INDEX = _home.key("token-index")
 
 
 def answerers(tenant: str, effect: str, target: str) -> str:
+    """The processes that can probe, seal or abort an effect."""
     return _home.key("answerers", tenant, effect, target)
 
 
@@ -153,7 +154,7 @@ def group_history(tenant: str, group: str) -> str:
 
 
 def target_lease(tenant: str, target: str) -> str:
-    """Holds the id of the reconciler that may put questions to a target."""
+    """Holds the id of the reconciler that may send checks to a target."""
     return _home.key("charge", tenant, target)
 
 

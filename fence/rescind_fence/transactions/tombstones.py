@@ -1,6 +1,6 @@
-"""An archived intent's keys vanish in one transaction, which may fall between two steps of any request.
+"""Keeps requests from mistaking an archived intent for an empty one, or writing its keys back.
 
-So the store itself sees to it that nobody takes the absence for an empty ledger, or writes the keys back.
+Archiving removes the keys in one transaction, which may fall between two steps of any request.
 """
 
 from collections.abc import Awaitable, Iterator, Sequence

@@ -1,6 +1,7 @@
-"""The vocabulary of `txn.lua`: reads, guards and writes, as plain data that rules can build.
+"""The reads, guards and writes that `txn.lua` runs, as plain data that rules can build.
 
-Each struct is sent as an array that starts with its tag, and has a function of that name in the script.
+Each is sent as an array that starts with its tag, which names a function in the script. The journal stores
+writes in that form, so a write's tag never changes.
 """
 
 from collections.abc import Callable, Sequence
@@ -126,7 +127,7 @@ class Score(Read):
 
 
 class Primary(Read):
-    """Its replication id and its identity, as in `Replication`."""
+    """The primary's replication id and identity, as in `Replication`."""
 
 
 class Stamped(Read):
@@ -335,7 +336,7 @@ class Txn:
 
 
 class Plan(Struct, Generic[T]):
-    """What a rule decided: an answer that stands if the transaction applies."""
+    """What a rule decided: a transaction, and the answer to give if that applies."""
 
     answer: T
     txn: Txn | None = None

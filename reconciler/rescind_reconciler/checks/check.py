@@ -1,4 +1,4 @@
-"""One look at one operation: ask a process that has the effect, and record what that proves."""
+"""Checks one operation: asks a process that has the effect, and records what the answer proves."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial

@@ -1,7 +1,7 @@
-"""Chooses which operations to look into next, within each target's limits and fairly between tenants.
+"""Chooses which operations to check next, within each target's limits and fairly between tenants.
 
-One replica at a time has charge of a target, under a lease. That is what makes a limit hold across
-replicas without a write for each look.
+One replica at a time holds a target's lease. That makes a limit hold across replicas without a write for each
+check.
 """
 
 import asyncio
@@ -105,8 +105,8 @@ class CheckScheduler:
         return lanes
 
     def _may_have_room(self, lane: Lane) -> bool:
-        if target_lease := self._leases.get(lane.owner):
-            return target_lease.throttle.room_for(lane.effect, _now()) > 0
+        if lease := self._leases.get(lane.owner):
+            return lease.throttle.room_for(lane.effect, _now()) > 0
         return lane.owner not in self._refused_at
 
     async def _due(self, lane: Lane, partition: PartitionKeys, room: int) -> list[tuple[Lane, Claim]]:
@@ -118,8 +118,8 @@ class CheckScheduler:
         return [(lane, claim) for claim in found]
 
     async def _take_lease(self, owner: Owner) -> bool:
-        target_lease, asked_at = self._leases.get(owner), _now()
-        if target_lease and asked_at - target_lease.renewed_at < _RENEW_AFTER:
+        lease, asked_at = self._leases.get(owner), _now()
+        if lease and asked_at - lease.renewed_at < _RENEW_AFTER:
             return True
         if not (
             await self._set_lease(owner, self._id, self._lease_lifetime)
@@ -129,7 +129,7 @@ class CheckScheduler:
             self._refused_at[owner] = asked_at
             return False
         self._leases[owner] = _TargetLease(
-            target_lease.throttle if target_lease else Throttle(self._pacing.limit_of(owner[1])), asked_at
+            lease.throttle if lease else Throttle(self._pacing.limit_of(owner[1])), asked_at
         )
         return True
 
@@ -138,8 +138,8 @@ class CheckScheduler:
         self._refused_at = {owner: at for owner, at in self._refused_at.items() if now - at < _RENEW_AFTER}
         idle = [
             o
-            for o, target_lease in self._leases.items()
-            if o not in wanted and target_lease.throttle.idle(now)
+            for o, lease in self._leases.items()
+            if o not in wanted and lease.throttle.idle(now)
         ]
         for owner in idle:
             del self._leases[owner]

@@ -26,7 +26,7 @@ _OPERATIONS_SEEN = 64
 
 
 async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
-    """Needs no guard on what it merely reads: any change to that stirs the job again."""
+    """Needs no guard on what it merely reads: any change to that wakes the job again."""
     keys, owner = store.intent(claim.job.tenant, claim.job.owner), claim.job.name
     cleanup = await store.read(keys.partition, records.next_of(keys, owner))
     registered = cleanup is not None and cleanup.record.progress is Progress.REGISTERED

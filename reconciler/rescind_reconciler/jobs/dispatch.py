@@ -1,4 +1,4 @@
-"""The work that a fence leaves for later, so that raising it costs the same whatever lies beneath."""
+"""Runs each kind of job. A stop leaves its follow-up to these, so its own cost is fixed."""
 
 from functools import partial
 

@@ -87,7 +87,7 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 async def _catch_up(store: Store, keys: IntentKeys) -> list[Membership]:
     found = await unless_damaged(keys.id, current_state.read_with_groups(store, keys, constant(None)))
     if isinstance(found, Damaged):
-        # The group's fence holds it all the same, and it takes the stop in when it can next be read.
+        # The group's fence holds it all the same, and the stop is applied when it can next be read.
         log.error("a group's stop goes on past the intent %r: %s", found.name, found.why)
         return []
     return found[0]

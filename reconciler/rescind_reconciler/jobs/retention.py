@@ -71,7 +71,7 @@ async def retire(store: Store, keys: IntentKeys, retention: Retention) -> bool:
 
 
 async def remove(store: Store, pacing: Pacing, claim: Claim) -> int | None:
-    """A chore, so that it is finished even if retention has been turned off since."""
+    """A job, so that it is finished even if retention has been turned off since."""
     more = await actions.clear_away(store, store.intent(claim.job.tenant, claim.job.owner))
     return store.now() if more else None
 

@@ -1,4 +1,4 @@
-"""Following one revocation, from its fence until all beneath it is quiet."""
+"""Follows up one revocation, until its operations are checked and its last run has ended."""
 
 from collections.abc import Mapping
 from functools import partial

@@ -1,4 +1,4 @@
-"""Chores that follow a decision, a new policy or an undo. Each has taken effect; these write it down."""
+"""Jobs that follow a decision, a new policy or an undo. Each has taken effect; these record it."""
 
 from functools import partial
 
@@ -32,7 +32,7 @@ async def copy_policy(store: Store, pacing: Pacing, claim: Claim) -> None:
 
 
 async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
-    """Close the matters that have lapsed, and wake the tasks whose wait is over."""
+    """Close the inbox requests that have lapsed, and wake the tasks whose wait is over."""
     partition, (_, tenant, intent, place) = claim.partition, claim.job
     awaits, _, cursor = place.partition(".")
     if awaits and not await _over(store, keys := store.intent(tenant, intent), awaits):

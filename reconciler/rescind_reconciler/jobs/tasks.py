@@ -1,4 +1,4 @@
-"""Chores for tasks and timers. A fence has already decided each task's fate; these write it down."""
+"""Jobs for tasks and timers. A fence has already decided what becomes of each task; these record it."""
 
 from rescind_fence import measures
 from rescind_fence.actions import current_state
@@ -88,7 +88,7 @@ async def wake(store: Store, pacing: Pacing, claim: Claim) -> None:
 async def timer(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     """End an intent at its deadline, or lift a deferral."""
     keys = store.intent(claim.job.tenant, claim.job.owner)
-    # Reading an intent is what takes in a deadline that has passed.
+    # Reading an intent is what applies a deadline that has passed.
     query = together(intents.deadline(keys), intents.revocation(keys, int(claim.job.name or 0)))
     deadline, deferral = await current_state.read(store, keys, query)
     if deferral is None:
