@@ -1,5 +1,6 @@
 """Keeping and reading artifacts."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.records.artifacts import Node, View
 from rescind_fence.rules import artifacts as rules
 from rescind_fence.rules import authors
-from rescind_fence.rules.artifacts import Verdict, ViewDigests
+from rescind_fence.rules.artifacts import Verdict
 from rescind_fence.rules.authors import Author
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import index, values
@@ -69,14 +70,8 @@ async def keep(store: Store, ctx: RequestContext, request: model.KeepArtifact) -
         )
         return Plan(answer, txn, remember=True)
 
-    return await store.transact(
-        keys.partition,
-        lambda: _keeping(store, keys, ctx, request),
-        decide,
-        ctx,
-        once=model.Kept,
-        essential=False,
-    )
+    load = partial(_keeping, store, keys, ctx, request)
+    return await store.transact(keys.partition, load, decide, ctx, once=model.Kept, essential=False)
 
 
 @serves(model.GetArtifact)
@@ -124,14 +119,7 @@ async def cache_key(store: Store, ctx: RequestContext, request: model.MakeCacheK
     query = together(records.view(keys, authority.version), fences.along(keys, request.scope))
     view, path = await current_state.read(store, keys, query)
     node = rules.new(
-        view,
-        authority,
-        request.scope,
-        ("", "", ""),
-        model.ArtifactKind.RESULT,
-        "",
-        depends_on,
-        0,
+        view, authority, request.scope, ("", "", ""), model.ArtifactKind.RESULT, "", depends_on, 0
     )
     [verdict] = await artifact_validity.assess(
         store, keys, view, [replace(node, depth=limits.ARTIFACT_DEPTH)]

@@ -221,11 +221,8 @@ def _take(
     txn.write(subqueue.retime(keys, no_sooner=now))
     if limited:
         txn.write(*task_slots.reserve(keys, subqueue.speculative, [id for id, _ in taken], until))
-    return (
-        snapshot,
-        txn,
-        [Offer(keys.id, id, subqueue.version, subqueue.scope, until * limited) for id, _ in taken],
-    )
+    offers = [Offer(keys.id, id, subqueue.version, subqueue.scope, until * limited) for id, _ in taken]
+    return snapshot, txn, offers
 
 
 def _set_aside(snapshot: _QueueSnapshot) -> Txn:

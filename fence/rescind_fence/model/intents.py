@@ -89,19 +89,6 @@ class StopKind(StrEnum):
     PARKED = "parked"
 
 
-REVOKING_EVENTS = {
-    StopKind.CANCELLED: EventKind.CANCEL_REQUESTED,
-    StopKind.SUPERSEDED: EventKind.SUPERSEDED,
-    StopKind.PAUSED: EventKind.PAUSED,
-    StopKind.DEFERRED: EventKind.DEFERRED,
-    StopKind.COMPLETED: EventKind.COMPLETED,
-    StopKind.CONDITIONALLY_COMPLETE: EventKind.CONDITIONALLY_COMPLETE,
-    StopKind.ALREADY_SATISFIED: EventKind.ALREADY_SATISFIED,
-    StopKind.UNACHIEVABLE: EventKind.UNACHIEVABLE,
-    StopKind.BLOCKED: EventKind.BLOCKED,
-}
-_STOP_KINDS: dict[str, StopKind] = {event: kind for kind, event in REVOKING_EVENTS.items()}
-_STOP_KINDS[EventKind.AMENDED] = StopKind.SUPERSEDED
 # The work was done, so its version stays good.
 ACHIEVEMENTS = (StopKind.COMPLETED, StopKind.CONDITIONALLY_COMPLETE)
 # The work is no longer wanted. Each makes a version, so that what is pending is aborted.
@@ -109,6 +96,13 @@ WITHDRAWALS = (StopKind.CANCELLED, StopKind.ALREADY_SATISFIED, StopKind.UNACHIEV
 ENDINGS = (*WITHDRAWALS, *ACHIEVEMENTS)
 # After these the same version goes on.
 SUSPENSIONS = (StopKind.PAUSED, StopKind.DEFERRED, StopKind.BLOCKED)
+# Each kind of revocation is recorded as the event of the same name, except a cancel.
+REVOKING_EVENTS = {
+    kind: EventKind.CANCEL_REQUESTED if kind is StopKind.CANCELLED else EventKind(kind.value)
+    for kind in (StopKind.SUPERSEDED, *ENDINGS, *SUSPENSIONS)
+}
+_STOP_KINDS: dict[str, StopKind] = {event: kind for kind, event in REVOKING_EVENTS.items()}
+_STOP_KINDS[EventKind.AMENDED] = StopKind.SUPERSEDED
 # The fields of a revocation that its event carries as details, when they are set.
 REVOCATION_DETAILS = ("scope_unused", "run", "group", "generation", "until", "remainder", "traceparent")
 _PHRASES = {
@@ -343,12 +337,18 @@ class Create(Request[Intent], frozen=True):
             raise Invalid("an intent is created whole, without a scope")
 
 
-class _Rewrite(Request[Intent], frozen=True):
+class _Stop(Request[Intent], frozen=True):
     changes = True
     roles = STEERERS
     priority = Priority.STOP
 
     change: Change
+
+    def check(self) -> None:
+        self.change.check()
+
+
+class _Rewrite(_Stop, frozen=True):
     wanted: Wanted
 
     def check(self) -> None:
@@ -364,29 +364,17 @@ class Reopen(_Rewrite, frozen=True):
     method = "intent.reopen"
 
 
-class Pause(Request[Intent], frozen=True):
+class Pause(_Stop, frozen=True):
     method = "intent.pause"
-    changes = True
-    roles = STEERERS
-    priority = Priority.STOP
-
-    change: Change
-
-    def check(self) -> None:
-        self.change.check()
 
 
-class Defer(Request[Intent], frozen=True):
+class Defer(_Stop, frozen=True):
     method = "intent.defer"
-    changes = True
-    roles = STEERERS
-    priority = Priority.STOP
 
-    change: Change
     until: datetime
 
     def check(self) -> None:
-        self.change.check()
+        super().check()
         limits.moment("until", self.until)
 
 

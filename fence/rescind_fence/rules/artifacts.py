@@ -69,7 +69,7 @@ class ViewDigests:
 
 
 def new(
-    digests: ViewDigests,
+    view: View,
     authority: Authority,
     scope: str,
     names: tuple[str, str, str],
@@ -79,7 +79,10 @@ def new(
     now: int,
 ) -> Node:
     """`names` are its id, its slot and its name."""
-    sender, seen = authority.mandate.task or authority.run, tuple(map(digests.digest, depends_on.parts))
+    sender, seen = (
+        authority.mandate.task or authority.run,
+        tuple(map(ViewDigests(view).digest, depends_on.parts)),
+    )
     if_changed = _IF_CHANGED.get(kind, model.Validity.INVALID)
     return Node(*names, kind, authority.version, scope, sender, now, digest, depends_on, seen, if_changed)
 

@@ -18,7 +18,6 @@ from rescind_fence.records.checkpoints import Item
 from rescind_fence.records.runs import Mark, Run, RunState
 from rescind_fence.rules import artifacts as artifact_rules
 from rescind_fence.rules import runs as run_rules
-from rescind_fence.rules.artifacts import ViewDigests
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
@@ -65,14 +64,7 @@ def save(keys: IntentKeys, ctx: RequestContext, request: Save, found: Saving, no
         names = limits.digest(run.actor, ctx.request)[:16], records.slot(owner, request.label), name
         digest = limits.digest(request.value)
         node = artifact_rules.new(
-            view,
-            authority,
-            request.scope,
-            names,
-            ArtifactKind.STEP,
-            digest,
-            request.depends_on,
-            now,
+            view, authority, request.scope, names, ArtifactKind.STEP, digest, request.depends_on, now
         )
         txn = artifacts.save(keys, earlier, replace(node, depth=limits.ARTIFACT_DEPTH))
         made = replace(made, depends_on=request.depends_on, inputs=request.inputs, artifact=node.id)

@@ -130,7 +130,7 @@ class Gate:
             if own.reported or own.state in _LANDED:
                 return self._used(snapshot, snapshot.operation, own, now)
             return self._resent(snapshot, own, clearance)
-        attempt = self._attempt(len(record.attempts) + 1 if record else 1, clearance, now)
+        attempt = self.new_attempt(len(record.attempts) + 1 if record else 1, now, **clearance.grounds())
         if refusal := self.refusal(snapshot, clearance):
             return self._refuse(snapshot, attempt, refusal, clearance)
         if snapshot.operation and record and record.deciding.state is State.COMMITTED:
@@ -336,7 +336,7 @@ class Gate:
         key = ledger.idempotency_key(self.keys.tenant, self.keys.id, self.request.key, attempt)
         return Admission(attempt.number, key)
 
-    def _attempt(self, number: int, clearance: Clearance, now: int) -> Attempt:
+    def new_attempt(self, number: int, now: int, **grounds: Any) -> Attempt:
         request, authority = self.request, self.request.authority
         attempt = Attempt(
             number=number,
@@ -354,7 +354,7 @@ class Gate:
             task=authority.mandate.task,
             cleanup=authority.mandate.cleanup,
             undoes=authority.mandate.undoes,
-            **clearance.grounds(),
+            **grounds,
         )
         return replace(attempt, look_at=attempt.deadline + REPORT_GRACE)
 

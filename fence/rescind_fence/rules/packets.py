@@ -163,11 +163,8 @@ def _unknown(found: PacketInputs) -> Iterator[Item]:
             yield Item("undo", f"{op.effect} {op.key!r} is to be undone, and has not been", op.key)
         elif op.needs_person or record in snapshot.in_doubt:
             waiting = _if("; waiting for {}", op.waiting_for)
-            yield Item(
-                "operation",
-                f"{op.effect} {op.key!r} is {op.state}, and may have taken effect{waiting}",
-                op.key,
-            )
+            text = f"{op.effect} {op.key!r} is {op.state}, and may have taken effect{waiting}"
+            yield Item("operation", text, op.key)
     for hold in intent.holds:
         if (left := hold.remainder) and (left.blocker or left.tried):
             yield Item(
@@ -188,16 +185,11 @@ def _unknown(found: PacketInputs) -> Iterator[Item]:
         )
     for wait in snapshot.waits:
         watched = wait.next_look and wait.version == intent.version and not _whole_hold(found)
-        then = (
-            f"next look at {_moment(wait.next_look)}"
-            if wait.next_look and watched
-            else "nobody may be watching it"
-        )
-        yield Item(
-            "job",
-            f"{wait.id} was {wait.state} at {_moment(wait.at)}; {then}{_if(' ({})', wait.detail)}",
-            wait.id,
-        )
+        then = "nobody may be watching it"
+        if wait.next_look and watched:
+            then = f"next look at {_moment(wait.next_look)}"
+        text = f"{wait.id} was {wait.state} at {_moment(wait.at)}; {then}{_if(' ({})', wait.detail)}"
+        yield Item("job", text, wait.id)
     for task in found.waiting_tasks:
         yield Item("task", f"{task.name} waits for {task.waiting_for}", task.id)
 

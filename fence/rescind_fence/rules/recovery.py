@@ -11,7 +11,7 @@ from rescind_fence.records import fences, history, intents, ledger, operations
 from rescind_fence.records import recovery as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.intents import Head
-from rescind_fence.records.ledger import Attempt, Record
+from rescind_fence.records.ledger import Record
 from rescind_fence.records.recovery import Continuity
 from rescind_fence.records.runs import Run, binding
 from rescind_fence.rules import runs
@@ -154,23 +154,11 @@ def redeclare(
     numbers = range(len(record.attempts) + 1, max(request.attempt, len(record.attempts) + 1) + 1)
     fenced = fences.min_epoch(found.fences)
     attempts = [
-        Attempt(
-            number=number,
+        replace(
+            gate.new_attempt(number, now),
             ticket=request.ticket if number == numbers[-1] else "",
-            run=authority.run,
-            actor=ctx.actor,
             version=min(authority.version, found.head.current.version),
-            epoch=authority.epoch,
-            scope=admit.scope,
-            effect=admit.effect,
-            fingerprint=gate.fingerprint,
-            admitted_at=now,
-            chosen_idempotency_key=admit.idempotency_key,
             reference=admit.state.expected.reference if admit.state else None,
-            secrets=admit.secrets,
-            task=authority.mandate.task,
-            cleanup=authority.mandate.cleanup,
-            undoes=authority.mandate.undoes,
             revoked_by=fenced if authority.epoch < fenced and not authority.mandate.cleanup else 0,
             look_at=now,
         )

@@ -133,11 +133,8 @@ def _end(
     txn = records.save(keys, stored, replace(run, state=state, ended_at_epoch=left_at, ending=outcome.ending))
     txn.require(intents.at_epoch(keys, found.epoch))
     # The kind of error alone: its text may hold values, which the history never does.
-    details = (
-        {"error": outcome.error.partition(":")[0]}
-        if outcome.error and outcome.ending is Ending.FAILED
-        else {}
-    )
+    failed = outcome.error and outcome.ending is Ending.FAILED
+    details = {"error": outcome.error.partition(":")[0]} if failed else {}
     if cause and run.live and cause.run != run.authority.run:
         txn.write(intent_marks.set_last_activity(keys, now))
         txn.measure(measures.WASTED.since(cause.at, now, outcome.ending))

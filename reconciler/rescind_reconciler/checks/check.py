@@ -64,14 +64,8 @@ async def check_operation(store: Store, ask: Ask, pacing: Pacing, claim: Claim) 
     asked_at = store.now()
     effect, parent = attempt.effect, (cause and cause.traceparent) or ""
     with tracing.continuing("examine", parent, intent=keys.id, key=key, effect=effect.name) as span:
-        question = Question(
-            wire.FORMAT,
-            effect.name,
-            effect.target,
-            case,
-            traceparent=tracing.current() or parent,
-            about=about,
-        )
+        trace = tracing.current() or parent
+        question = Question(wire.FORMAT, effect.name, effect.target, case, traceparent=trace, about=about)
         reply = await ask(keys.tenant, question)
         span.set_attribute(
             "rescind.finding", type(reply.finding).__name__.lower() if reply and reply.finding else "none"

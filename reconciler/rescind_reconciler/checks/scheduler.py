@@ -136,11 +136,7 @@ class CheckScheduler:
     async def _give_up_idle(self, wanted: set[Owner]) -> None:
         now = _now()
         self._refused_at = {owner: at for owner, at in self._refused_at.items() if now - at < _RENEW_AFTER}
-        idle = [
-            o
-            for o, lease in self._leases.items()
-            if o not in wanted and lease.throttle.idle(now)
-        ]
+        idle = [o for o, lease in self._leases.items() if o not in wanted and lease.throttle.idle(now)]
         for owner in idle:
             del self._leases[owner]
         await asyncio.gather(*(self._set_lease(owner, self._id, 1) for owner in idle))

@@ -57,13 +57,8 @@ async def undone(store: Store, pacing: Pacing, claim: Claim) -> None:
     """A compensation has committed, so the operation that it undoes is compensated."""
     keys, ctx = store.intent(claim.job.tenant, claim.job.owner), system(claim.job.tenant)
     if by := await store.read(keys.partition, operations.operation(keys, claim.job.name)):
-        load = partial(
-            operation_actions.read_snapshot,
-            store,
-            keys,
-            by.record.deciding.undoes,
-            lambda record: record.deciding,
-        )
+        key = by.record.deciding.undoes
+        load = partial(operation_actions.read_snapshot, store, keys, key, lambda record: record.deciding)
         await store.transact(keys.partition, load, partial(undo.undone, keys, ctx, by.record), ctx)
 
 
