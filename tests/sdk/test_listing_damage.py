@@ -4,7 +4,7 @@ import pytest
 
 import rescind
 from rescind_fence.records import fences, intents, operations
-from rescind_fence.records import inbox as matters
+from rescind_fence.records import inbox as inbox_records
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions import keys
 from tests.support.harness import perform, refusal
@@ -53,7 +53,7 @@ async def test_operations_the_inbox_holds_and_tokens(own, world, board, value):
         await perform(agent, id, board.effect("note")(1), "note")
         asked[id] = (await refusal(perform(agent, id, deploy(1), "deploy", wait=0))).awaits
     await damage(world, lambda keys: operations.operation(keys, "note"), value)
-    await damage(world, lambda keys: matters.matter(keys, asked["b"]), value)
+    await damage(world, lambda keys: inbox_records.item(keys, asked["b"]), value)
     for listing in (world.owner.search_operations, world.owner.inbox):
         found, damaged = await walk(listing)
         assert (sorted(each.intent for each in found), damaged) == (["a", "c"], ["b"])
