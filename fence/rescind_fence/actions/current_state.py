@@ -1,6 +1,8 @@
-"""Reading an intent as it really stands: with its groups' stops and its deadline taken in first."""
+"""Reads an intent after first applying any stop of its groups, and any deadline that has passed."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from rescind_fence import scopes
 from rescind_fence.records import groups as records
@@ -9,9 +11,11 @@ from rescind_fence.records.groups import Membership
 from rescind_fence.rules import groups as rules
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.store.store import Store
+from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Query, Txn, together
+from rescind_fence.transactions.txn import Plan, Query, Txn, together
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 
@@ -19,22 +23,37 @@ async def read(store: Store, keys: IntentKeys, query: Query[T]) -> T:
     return (await read_with_groups(store, keys, query))[1]
 
 
+async def transact(
+    store: Store,
+    keys: IntentKeys,
+    query: Query[S],
+    decide: Callable[[S, int], Plan[T]],
+    ctx: RequestContext,
+    *,
+    once: Any = None,
+    essential: bool = True,
+) -> T:
+    """`Store.transact`, deciding on the state as `read` gives it."""
+    load = partial(read, store, keys, query)
+    return await store.transact(keys.partition, load, decide, ctx, once=once, essential=essential)
+
+
 async def read_with_groups(store: Store, keys: IntentKeys, query: Query[T]) -> tuple[list[Membership], T]:
-    """One round trip, unless there is a stop to take in."""
+    """One round trip, unless there is a stop to apply."""
     everything = together(records.memberships(keys), intents.deadline(keys), query)
     while True:
         joined, deadline, found = await store.read(keys.partition, everything)
         if not any(membership.pending for membership in joined) and (not deadline or store.now() < deadline):
             return joined, found
-        await _take_in_one(store, keys)
+        await _apply_one(store, keys)
 
 
-async def _take_in_one(store: Store, keys: IntentKeys) -> None:
+async def _apply_one(store: Store, keys: IntentKeys) -> None:
     state = await store.read(keys.partition, intents.state(keys, scopes.ROOT))
     txn: Txn | None
     if behind := [membership for membership in state.groups if membership.pending]:
         oldest = min(behind, key=lambda membership: membership.pending[0].at)
-        txn = rules.take_in(keys, state, oldest, store.now())
+        txn = rules.apply_stop(keys, state, oldest, store.now())
     else:
         txn = intent_rules.expire(keys, state, store.now())
     if txn:

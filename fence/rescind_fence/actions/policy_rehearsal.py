@@ -24,7 +24,7 @@ async def rehearse(store: Store, ctx: RequestContext, request: RehearsePolicy) -
     page = await operation_search.search(
         store, ctx, SearchOperations(since=request.since, cursor=request.cursor)
     )
-    tenant = ctx.principal.tenant
+    tenant = ctx.tenant
     found = await asyncio.gather(
         *(unless_archived(store.intent(tenant, e.intent), _try(store, tenant, book, e)) for e in page)
     )
@@ -42,7 +42,7 @@ async def _try(store: Store, tenant: str, book: Rulebook, entry: FoundOperation)
     )
     given = arguments[0] if arguments else {}
     facts = rules.facts(attempt.effect, given, attempt.scope, keys.id, version, attempt.state_bound)
-    ruling, unfit = rules.rule(book, facts), rules.incompetence(book, facts, attempt.worker_class)
+    ruling, unfit = rules.rule(book, facts), rules.uncertified(book, facts, attempt.worker_class)
     unchecked = [] if attempt.cleanup else [check for check in ruling.checks if check not in attempt.checks]
     objections = (
         (ReasonCode.BLOCKED_BY_POLICY, ruling.denial),

@@ -1,7 +1,5 @@
 """Recording what a run can do outside the gate."""
 
-from functools import partial
-
 from rescind_fence import scopes
 from rescind_fence.actions import current_state
 from rescind_fence.actions.registry import serves
@@ -10,7 +8,7 @@ from rescind_fence.model.refusals import Decision
 from rescind_fence.model.unfenced import DeclareUnfenced
 from rescind_fence.records import fences, history, runs, unfenced_placeholders
 from rescind_fence.records import unfenced as records
-from rescind_fence.records.runs import Standing
+from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
 from rescind_fence.transactions.context import RequestContext
@@ -19,14 +17,15 @@ from rescind_fence.transactions.txn import Plan, Txn, each, together
 
 @serves(DeclareUnfenced)
 async def declare(store: Store, ctx: RequestContext, request: DeclareUnfenced) -> Decision | None:
-    actor, held = ctx.principal.actor, request.authority
-    keys = store.intent(ctx.principal.tenant, held.intent)
+    actor, held = ctx.actor, request.authority
+    keys = store.intent(ctx.tenant, held.intent)
     wanted = [(scope, name) for scope in scopes.path(request.scope) for name in dict.fromkeys(request.names)]
     query = together(
-        runs.standing(keys, actor, held, request.scope), each([records.since(keys, *one) for one in wanted])
+        runs.authorization(keys, actor, held, request.scope),
+        each([records.since(keys, *one) for one in wanted]),
     )
 
-    def decide(found: tuple[Standing, list[int | None]], now: int) -> Plan[Decision | None]:
+    def decide(found: tuple[RunAuthorization, list[int | None]], now: int) -> Plan[Decision | None]:
         if refusal := run_rules.judge(actor, held, found[0]):
             return Plan(refusal)
         txn = Txn()
@@ -35,7 +34,7 @@ async def declare(store: Store, ctx: RequestContext, request: DeclareUnfenced) -
                 txn.include(records.save(keys, scope, name, since, held.epoch))
         if not txn.writes:
             return Plan(None)
-        txn.require(*runs.in_good_standing(keys, actor, held, request.scope))
+        txn.require(*runs.still_authorized(keys, actor, held, request.scope))
         where, details = history.Where(held.version, held.epoch, request.scope), run_rules.named(held)
         txn.write(
             *fences.use(keys, request.scope),
@@ -44,5 +43,4 @@ async def declare(store: Store, ctx: RequestContext, request: DeclareUnfenced) -
         )
         return Plan(None, txn)
 
-    load = partial(current_state.read, store, keys, query)
-    return await store.transact(keys.partition, load, decide, ctx, essential=False)
+    return await current_state.transact(store, keys, query, decide, ctx, essential=False)

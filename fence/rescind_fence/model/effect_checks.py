@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid
-from rescind_fence.model.gateways import Commission, Delegated
+from rescind_fence.model.gateways import Delegated, ForwardedCall
 from rescind_fence.model.operations import Admit, Evidence, Original, WireFinding
 from rescind_fence.requests import PERFORMERS, Request
 
@@ -35,7 +35,7 @@ class OfferEffects(Request[None], frozen=True):
 
 
 class Case(Struct, frozen=True):
-    """One attempt, with all that its effect was called with."""
+    """The attempt that the reconciler asks about, with everything that its effect was called with."""
 
     intent: str
     key: str
@@ -55,7 +55,7 @@ class Case(Struct, frozen=True):
     undoes: Original | None = None
 
 
-class Errand(Struct, frozen=True):
+class CleanupRequest(Struct, frozen=True):
     """Clean-up to perform. It goes through the gate, and is reported, like any other operation."""
 
     admit: Admit
@@ -65,7 +65,7 @@ class Errand(Struct, frozen=True):
 
 
 class About(Struct, frozen=True):
-    """The operation in question, or the one that it undoes. Whoever cannot speak for it stays silent."""
+    """The operation in question, or the one that it undoes. A process that cannot judge it stays silent."""
 
     intent: str
     key: str
@@ -77,10 +77,10 @@ class Question(Struct, frozen=True):
     format: int
     effect: str
     target: str
-    # With none, it asks "are you there?", so that a frozen process costs a moment and learns nothing.
+    # With no case, clean-up or forwarded call, it is a ping, so a frozen process is sent no work.
     case: Case | None = None
-    errand: Errand | None = None
-    commission: Commission | None = None
+    cleanup: CleanupRequest | None = field(default=None, name="errand")
+    forwarded: ForwardedCall | None = field(default=None, name="commission")
     traceparent: str = ""
     about: About | None = None
 

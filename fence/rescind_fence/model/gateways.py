@@ -1,9 +1,10 @@
-"""How a worker with no credentials has a gateway perform an effect. The control plane carries both ways."""
+"""How a worker with no credentials has a gateway perform an effect, by way of the control plane."""
 
 from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rescind_fence import encoding, limits
 from rescind_fence.errors import Invalid
@@ -15,8 +16,8 @@ from rescind_fence.requests import WORKERS, Request
 from rescind_fence.wire import Problem
 
 
-class Order(Struct, frozen=True):
-    """All that a worker gets to say. What the effect is, and the target's state, are the gateway's word."""
+class GatewayCall(Struct, frozen=True):
+    """All that a worker may say. The gateway itself declares the effect and reads the target's state."""
 
     authority: Authority
     scope: str
@@ -42,21 +43,9 @@ class Order(Struct, frozen=True):
         holder: str | None = None,
         secrets: str = "",
     ) -> Admit:
-        named = self.after, self.replaces, self.idempotency_key
-        return Admit(
-            self.authority,
-            self.scope,
-            key,
-            effect,
-            arguments,
-            *named,
-            None,
-            self.candidate,
-            self.hold,
-            self.final,
-            holder,
-            secrets,
-        )
+        call = Admit(self.authority, self.scope, key, effect, arguments, self.after, self.replaces)
+        call = replace(call, idempotency_key=self.idempotency_key, holder=holder, secrets=secrets)
+        return replace(call, candidate=self.candidate, hold=self.hold, final=self.final)
 
     def check(self) -> None:
         key, arguments = "any" if self.key is None else self.key, encoding.join(self.arguments, self.exact)
@@ -68,7 +57,7 @@ class Order(Struct, frozen=True):
 
 
 class Delegated(Struct, frozen=True, omit_defaults=True):
-    """A refusal, a problem that kept it from the gate, how it ended, or else where to go on asking."""
+    """A gateway's answer: a refusal, an error, how the call ended, or where to ask again."""
 
     key: str | None = None
     refusal: Decision | None = None
@@ -97,7 +86,7 @@ class Delegate(Request[Delegated], frozen=True):
     roles = WORKERS
     # Names this try, so that a gateway knows it again.
     ticket: str
-    order: Order
+    order: GatewayCall
     purpose: Purpose = Purpose.PERFORM
     # The gateway that has it under way. This starts nothing.
     follow: str | None = None
@@ -113,7 +102,7 @@ class Delegate(Request[Delegated], frozen=True):
             )
 
 
-class Commission(Struct, frozen=True):
+class ForwardedCall(Struct, frozen=True):
     request: Delegate
     # From the worker's token.
     holder: str

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -15,14 +16,25 @@ from rescind_fence.model.operations import OperationEntry, State
 from rescind_fence.requests import EVERYONE, STEERERS, Http, Priority, Reads, Request
 from rescind_fence.wire import Page
 
+T = TypeVar("T")
+
 
 class Outcome(StrEnum):
+    """A receipt's verdict: the first of these that fits."""
+
+    # A person must settle an operation: it is partial, committed twice, or cannot be checked.
     RECONCILIATION_REQUIRED = "reconciliation_required"
+    # An operation is in flight or being checked.
     PENDING = "cancellation_pending_external_confirmation"
+    # A run knows that it was stopped, and is still going after its stop window.
     BLOCKED = "cancellation_blocked"
+    # An operation committed that is not simply reversible, even if it was since compensated.
     COMMITTED_BEFORE_CANCEL = "committed_before_cancel"
+    # Only reversible operations committed.
     CANCELLED_AFTER_PARTIAL_WORK = "cancelled_after_partial_work"
+    # Nothing is known to have committed, but that is not certain.
     NO_EFFECT_FOUND = "no_effect_found"
+    # In this case and the next, it is certain that nothing committed.
     SUPERSEDED = "superseded"
     CANCELLED_BEFORE_EXECUTION = "cancelled_before_execution"
 
@@ -50,9 +62,12 @@ class LastCheckpoint(Struct, frozen=True):
 
 
 class Receipt(Struct, frozen=True):
+    """What had been done when work was stopped. Read again, it may say more, as evidence arrives."""
+
     intent: str
     outcome: Outcome
     summary: str
+    # The stop or change that this is the receipt of.
     cause: Revocation
     # Nothing more can be admitted under the authority that `cause` withdrew.
     fenced: bool
@@ -76,7 +91,7 @@ class Receipt(Struct, frozen=True):
     cursor: str | None
     # The store lost data while this work could act, so operations may be missing. It is then not `certain`.
     incomplete: bool = False
-    # In the answer to a change: it is in force, but NATS could not be made its second witness.
+    # In the answer to a change: it is in force, but the journal in NATS could not record it.
     unjournalled: bool = False
     # In the answer to a cancel of an archived intent. The counts are whole, and the lists are in the archive.
     archived_at: datetime | None = None
@@ -162,9 +177,9 @@ class GroupReceipt(Struct, frozen=True):
     cleanups: CleanupCounts
     counts: dict[State, int]
     needs_person: int
-    # Up to 100 intents where something did or may have happened, gravest first.
+    # Up to 100 intents where something did or may have happened, most serious first.
     notable: list[tuple[str, Outcome]]
-    # That of some member is.
+    # The receipt of some member is incomplete.
     incomplete: bool = False
     # Intents that it stopped and that have been archived since. No count has them, so it is not `certain`.
     archived: int = 0
@@ -204,42 +219,31 @@ class GroupReceiptPart(Struct, frozen=True):
         return self.incomplete and not self.nothing_lost
 
 
-class ListMembers(Request[Page[str]], frozen=True):
+class _OfMembers(Request[T], frozen=True):
+    """A request about one page of a group's members."""
+
+    roles = EVERYONE
+    priority = Priority.BACKGROUND
+
+    selector: Selector
+    cursor: str | None = None
+
+    def check(self) -> None:
+        self.selector.check(with_members=True)
+
+
+class ListMembers(_OfMembers[Page[str]], frozen=True):
     """Their ids alone, so that a member whose records are damaged is listed with the rest."""
 
     method = "group.members"
-    roles = EVERYONE
-    priority = Priority.BACKGROUND
-
-    selector: Selector
-    cursor: str | None = None
-
-    def check(self) -> None:
-        self.selector.check(with_members=True)
 
 
-class PreviewGroup(Request[Page[Impact]], frozen=True):
+class PreviewGroup(_OfMembers[Page[Impact]], frozen=True):
     method = "group.preview"
-    roles = EVERYONE
-    priority = Priority.BACKGROUND
-    reads = Reads.SURVEY
-
-    selector: Selector
-    cursor: str | None = None
-
-    def check(self) -> None:
-        self.selector.check(with_members=True)
+    reads = Reads.SCAN
 
 
-class ReadGroupReceipt(Request[GroupReceiptPart], frozen=True):
+class ReadGroupReceipt(_OfMembers[GroupReceiptPart], frozen=True):
     method = "group.receipt"
-    roles = EVERYONE
-    priority = Priority.BACKGROUND
     needs_sole_primary = True
-    reads = Reads.SURVEY
-
-    selector: Selector
-    cursor: str | None = None
-
-    def check(self) -> None:
-        self.selector.check(with_members=True)
+    reads = Reads.SCAN

@@ -9,9 +9,9 @@ from rescind_fence import limits
 from rescind_fence.model.artifacts import ArtifactKind, Dependencies, StateRef, Validity
 from rescind_fence.model.intents import Version
 from rescind_fence.records import intents
-from rescind_fence.records import policy as policies
+from rescind_fence.records import policy as policy_records
 from rescind_fence.records.policy import InForce
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import (
@@ -31,7 +31,6 @@ from rescind_fence.transactions.txn import (
     Write,
     build,
     one,
-    optional,
 )
 
 _NODE = "artifact\0"
@@ -64,7 +63,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
 
 
 class View(Struct, frozen=True):
-    """The intent as artifacts are judged against it."""
+    """The state of the intent that artifacts are judged against."""
 
     version: Version
     epoch: int
@@ -87,7 +86,7 @@ def view(keys: IntentKeys, version: int | None) -> Query[View]:
     def make(found: tuple[intents.Head, Version], policy: InForce, *counts: int) -> View:
         return View(found[1], found[0].epoch, policy.governing(found[1]), counts[0], counts[1])
 
-    policy = policies.in_force(keys.partition, keys.tenant)
+    policy = policy_records.in_force(keys.partition, keys.tenant)
     return build(
         make,
         intents.numbered(keys, version),
@@ -100,13 +99,13 @@ def as_seen(keys: IntentKeys, seen: View) -> list[Guard]:
     return [intents.at_epoch(keys, seen.epoch), AtMost(keys.state, _GENERATION, seen.generation)]
 
 
-def unsettle(keys: IntentKeys) -> Write:
+def invalidate(keys: IntentKeys) -> Write:
     """Something that artifacts may depend on has changed."""
     return Increment(keys.state, _GENERATION, 1)
 
 
 def undoing(keys: IntentKeys) -> list[Write]:
-    return [Increment(keys.state, _UNDOS, 1), unsettle(keys)]
+    return [Increment(keys.state, _UNDOS, 1), invalidate(keys)]
 
 
 def slot(name: str, verifies: str | None = None) -> str:
@@ -115,12 +114,11 @@ def slot(name: str, verifies: str | None = None) -> str:
 
 
 def node(keys: IntentKeys, id: str) -> Query[Node | None]:
-    return optional(Get(keys.state, _NODE + id), codec.parser(Node))
+    return queries.record(keys.state, _NODE + id, Node)
 
 
 def latest(keys: IntentKeys, slot: str) -> Query[Stored[Node] | None]:
-    read = Join(keys.index, [_slot(slot)], 1, keys.state, _NODE)
-    return one(read, lambda rows: codec.stored_parser(Node)(rows[0][1]) if rows else None)
+    return queries.first(Join(keys.index, [_slot(slot)], 1, keys.state, _NODE), codec.stored_parser(Node))
 
 
 def listing(kind: ArtifactKind | None = None) -> Span:
@@ -129,8 +127,7 @@ def listing(kind: ArtifactKind | None = None) -> Span:
 
 
 def listed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Node]]]:
-    read = Join(keys.index, spans, limit, keys.state, _NODE)
-    return one(read, lambda rows: [(entry, codec.parser(Node)(stored)) for entry, stored in rows])
+    return queries.rows(Join(keys.index, spans, limit, keys.state, _NODE), codec.parser(Node))
 
 
 def save(keys: IntentKeys, before: Stored[Node] | None, made: Node) -> Txn:
@@ -148,7 +145,7 @@ def save(keys: IntentKeys, before: Stored[Node] | None, made: Node) -> Txn:
         txn.write(Put(keys.state, field, codec.dump(replace(before.record, replaced=True))))
         # Nothing points to a step, and a large replan would otherwise keep sending the gate round again.
         if made.kind is not ArtifactKind.STEP:
-            txn.write(unsettle(keys))
+            txn.write(invalidate(keys))
     return txn
 
 

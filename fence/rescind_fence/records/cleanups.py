@@ -1,4 +1,4 @@
-"""How clean-ups are kept. Each is an errand: leave to perform one effect with one set of arguments."""
+"""How clean-up jobs are stored. Each is permission to perform one effect with one set of arguments."""
 
 from enum import StrEnum
 
@@ -9,25 +9,13 @@ from rescind_fence.model.intents import Revocation
 from rescind_fence.model.operations import EffectSpec
 from rescind_fence.model.runs import Authority
 from rescind_fence.records import operations, ownership
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.jobs import Job, Lane
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import (
-    Count,
-    Equals,
-    Get,
-    Guard,
-    Join,
-    Put,
-    Query,
-    Txn,
-    Write,
-    one,
-    optional,
-)
+from rescind_fence.transactions.txn import Count, Equals, Guard, Join, Put, Query, Txn, Write
 
-_ERRAND = "errand\0"
+_CLEANUP = "errand\0"
 
 
 class Progress(StrEnum):
@@ -37,15 +25,7 @@ class Progress(StrEnum):
     FAILED = "failed"
 
 
-_COUNTED_AS = {
-    Progress.REGISTERED: "pending",
-    Progress.DUE: "pending",
-    Progress.DONE: "done",
-    Progress.FAILED: "failed",
-}
-
-
-class Errand(Struct, frozen=True):
+class CleanupJob(Struct, frozen=True):
     # Of the operation that will carry it out.
     key: str
     authority: Authority
@@ -66,33 +46,34 @@ class Errand(Struct, frozen=True):
         return ownership.UNDO if mandate.undoes else ownership.of(mandate.task, self.authority.run)
 
 
-def errand(keys: IntentKeys, key: str) -> Query[Stored[Errand] | None]:
-    return optional(Get(keys.state, _ERRAND + key), codec.stored_parser(Errand))
+def cleanup(keys: IntentKeys, key: str) -> Query[Stored[CleanupJob] | None]:
+    return queries.stored(keys.state, _CLEANUP + key, CleanupJob)
 
 
-def unchanged(keys: IntentKeys, key: str, seen: Stored[Errand] | None) -> Guard:
-    return Equals(keys.state, _ERRAND + key, seen.text if seen else None)
+def unchanged(keys: IntentKeys, key: str, seen: Stored[CleanupJob] | None) -> Guard:
+    return Equals(keys.state, _CLEANUP + key, seen.text if seen else None)
 
 
-def next_of(keys: IntentKeys, owner: str) -> Query[Stored[Errand] | None]:
-    read = Join(
-        keys.index, [ownership.under(ownership.WAITING, owner, 0, index.EVER)], 1, keys.state, _ERRAND
-    )
-    return one(read, lambda rows: codec.stored_parser(Errand)(rows[0][1]) if rows else None)
+def next_of(keys: IntentKeys, owner: str) -> Query[Stored[CleanupJob] | None]:
+    span = ownership.under(ownership.WAITING, owner, 0, index.EVER)
+    read = Join(keys.index, [span], 1, keys.state, _CLEANUP)
+    return queries.first(read, codec.stored_parser(CleanupJob))
 
 
 def waiting(keys: IntentKeys, owner: str, version: int) -> Query[int]:
-    return one(Count(keys.index, ownership.under(ownership.WAITING, owner, version, version)), int)
+    return queries.count(keys.index, ownership.under(ownership.WAITING, owner, version, version))
 
 
-def save(keys: IntentKeys, before: Stored[Errand] | None, after: Errand) -> Txn:
-    txn = Txn([unchanged(keys, after.key, before)], [Put(keys.state, _ERRAND + after.key, codec.dump(after))])
+def save(keys: IntentKeys, before: Stored[CleanupJob] | None, after: CleanupJob) -> Txn:
+    txn = Txn(
+        [unchanged(keys, after.key, before)], [Put(keys.state, _CLEANUP + after.key, codec.dump(after))]
+    )
     txn.write(*index.changes(keys.index, _entries(before.record) if before else set(), _entries(after)))
     return txn
 
 
 def schedule(keys: IntentKeys, key: str, effect: str, target: str, at: int) -> list[Write]:
-    """In its target's lane, so under that target's limits, and behind every inquiry."""
+    """In its target's lane, so under that target's limits, and behind every check."""
     lane = Lane(keys.tenant, target, effect)
     return lane.schedule(keys.partition, Job.of("cleanup", keys, key), at, operations.RANKS)
 
@@ -109,15 +90,13 @@ def arguments_field(key: str) -> str:
     return index.join("cleanup-arguments", key)
 
 
-def _entries(seen: Errand) -> set[str]:
-    counted, version = _COUNTED_AS[seen.progress], seen.authority.version
+def _entries(seen: CleanupJob) -> set[str]:
+    counted = "pending" if seen.progress in (Progress.REGISTERED, Progress.DUE) else seen.progress.value
+    version = seen.authority.version
     undo = bool(seen.authority.mandate.undoes)
     entries = set() if undo else index.along(f"cleanup.{counted}", seen.authority.scope, version, seen.key)
     if counted == "pending":
-        # An intent's undos stand in one line, whatever their versions.
-        entries.add(
-            ownership.entry(
-                ownership.WAITING, seen.owner, 0 if undo else version, index.age(seen.number), seen.key
-            )
-        )
+        # An intent's undos form one queue, whatever their versions.
+        place = 0 if undo else version, index.age(seen.number), seen.key
+        entries.add(ownership.entry(ownership.WAITING, seen.owner, *place))
     return entries

@@ -6,31 +6,30 @@ from typing import Any
 from rescind_fence import scopes
 from rescind_fence.model.inbox import Approval
 from rescind_fence.model.notes import Constraint
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Empty, Guard, Join, Query, Span, one
+from rescind_fence.transactions.txn import Empty, Guard, Join, Query, Span
 
 # How many one decision looks at. With more, it refuses.
 VIEW = 256
-_BAR = "bar"
+_HOLD = "bar"
 _EITHER: Any = Approval | Constraint
 
-Bars = Sequence[tuple[str, Approval | Constraint]]
+EffectHolds = Sequence[tuple[str, Approval | Constraint]]
 
 
 def entry(scope: str, field: str) -> str:
-    """`field` is where, among the intent's values, the bar is kept."""
-    return index.member(_BAR, scope, 0, field)
+    """`field` is where the approval or the constraint is stored among the intent's values."""
+    return index.member(_HOLD, scope, 0, field)
 
 
-def above(keys: IntentKeys, scope: str) -> Query[Bars]:
-    read = Join(keys.index, _spans(scope), VIEW, keys.values)
-    return one(read, lambda rows: [(member, codec.parser(_EITHER)(stored)) for member, stored in rows])
+def above(keys: IntentKeys, scope: str) -> Query[list[tuple[str, Approval | Constraint]]]:
+    return queries.rows(Join(keys.index, _spans(scope), VIEW, keys.values), codec.parser(_EITHER))
 
 
-def none_but(keys: IntentKeys, scope: str, seen: Bars) -> list[Guard]:
+def none_but(keys: IntentKeys, scope: str, seen: EffectHolds) -> list[Guard]:
     return [Empty(keys.index, span, [member for member, _ in seen]) for span in _spans(scope)]
 
 
 def _spans(scope: str) -> list[Span]:
-    return [index.at(_BAR, each) for each in scopes.path(scope)]
+    return [index.at(_HOLD, each) for each in scopes.path(scope)]

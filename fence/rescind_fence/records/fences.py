@@ -1,6 +1,7 @@
-"""Each scope keeps the lowest version and epoch still valid. Authority is judged along its path.
+"""How fences are stored. Each scope keeps the lowest version and epoch that are still valid.
 
-So a revocation is a fixed number of writes, however much work lies beneath it.
+A run is checked against each scope on its path, so a revocation is a fixed number of writes, however much
+work lies beneath it.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from rescind_fence import scopes
 from rescind_fence.model.intents import ENDINGS, Revocation, StopKind
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import (
     Add,
@@ -25,7 +26,6 @@ from rescind_fence.transactions.txn import (
     Write,
     each,
     one,
-    optional,
 )
 
 # Fields of the intent's state, each followed by a scope. The first three stand alone because the
@@ -54,7 +54,7 @@ class Fence(Struct, frozen=True, omit_defaults=True):
 
 def along(keys: IntentKeys, scope: str) -> Query[list[Fence]]:
     """The fences that exist on the path to a scope, from the root down."""
-    found = each([optional(Get(keys.state, _FENCE + s), codec.parser(Fence)) for s in scopes.path(scope)])
+    found = each([queries.record(keys.state, _FENCE + s, Fence) for s in scopes.path(scope)])
     return found.map(lambda fences: [fence for fence in fences if fence])
 
 
@@ -77,7 +77,7 @@ def passable(keys: IntentKeys, scope: str, version: int, epoch: int) -> list[Gua
 
 
 def exactly(keys: IntentKeys, scope: str, path: Sequence[Fence]) -> list[Guard]:
-    """Guards that hold just if `along` would find these."""
+    """Guards that hold only if `along` would find these."""
     stored = {fence.scope: codec.dump(fence) for fence in path}
     return [Equals(keys.state, _FENCE + above, stored.get(above)) for above in scopes.path(scope)]
 

@@ -1,7 +1,7 @@
-"""How group fences and memberships are kept.
+"""How group fences and memberships are stored.
 
-A change is made in the home partition and copied to each of the others, where guards can see it.
-A member remembers the generation that it has taken in, so a stop need not visit it to fence it.
+A change is made in the home partition and copied to each of the others, where guards can see it. A member
+records the last generation that was applied to it, so a stop fences it without visiting it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,15 +12,14 @@ from rescind_fence.model.groups import GroupEvent, GroupFence
 from rescind_fence.model.intents import Revocation
 from rescind_fence.records import task_queues
 from rescind_fence.records.fences import Fence
-from rescind_fence.transactions import codec, index
-from rescind_fence.transactions import keys as names
+from rescind_fence.transactions import codec, index, queries
+from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.jobs import Job, Rank
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import (
     Add,
     Append,
     AtMost,
-    Count,
     Drop,
     Equals,
     Get,
@@ -57,7 +56,7 @@ _parse = codec.parser(GroupFence)
 
 class Membership(NamedTuple):
     group: str
-    # The group's generation that the intent has taken in.
+    # The group's generation that was last applied to the intent.
     generation: int
     # The intent's own revocation that answers for the group's latest stop; 0 if it was created since.
     epoch: int
@@ -76,11 +75,11 @@ class Membership(NamedTuple):
 
 
 def original(tenant: str, key: str) -> Query[GroupFence | None]:
-    return optional(Get(names.groups(tenant), _FENCE + key), _parse)
+    return optional(Get(key_names.groups(tenant), _FENCE + key), _parse)
 
 
 def at_generation(tenant: str, key: str, generation: int) -> Guard:
-    return AtMost(names.groups(tenant), _GENERATION + key, generation)
+    return AtMost(key_names.groups(tenant), _GENERATION + key, generation)
 
 
 def save(
@@ -90,23 +89,23 @@ def save(
     return Txn(
         [at_generation(tenant, key, before)],
         [
-            Put(names.groups(tenant), _FENCE + key, codec.dump(fence)),
-            Put(names.groups(tenant), _GENERATION + key, str(fence.generation)),
-            (Add if fence.paused else Remove)(names.group_index(tenant), listed),
-            Append(names.group_history(tenant, key), codec.dump(event)),
-            copying(tenant, key).schedule(home.chores, copy_by),
+            Put(key_names.groups(tenant), _FENCE + key, codec.dump(fence)),
+            Put(key_names.groups(tenant), _GENERATION + key, str(fence.generation)),
+            (Add if fence.paused else Remove)(key_names.group_index(tenant), listed),
+            Append(key_names.group_history(tenant, key), codec.dump(event)),
+            copying(tenant, key).schedule(home.jobs, copy_by),
         ],
     )
 
 
 def history(tenant: str, key: str) -> Query[list[GroupEvent]]:
-    read = Slice(names.group_history(tenant, key), -_HISTORY_SHOWN, _HISTORY_SHOWN)
+    read = Slice(key_names.group_history(tenant, key), -_HISTORY_SHOWN, _HISTORY_SHOWN)
     return one(read, lambda rows: list(map(codec.parser(GroupEvent), rows)))
 
 
 def paused(tenant: str, cursor: str | None, limit: int) -> Query[list[tuple[str, str]]]:
     """Each entry with its fence's key."""
-    read = Members(names.group_index(tenant), index.resume([index.starting("paused\0")], cursor), limit)
+    read = Members(key_names.group_index(tenant), index.resume([index.starting("paused\0")], cursor), limit)
     return one(read, lambda entries: [(entry, entry.partition("\0")[2]) for entry in entries])
 
 
@@ -130,10 +129,10 @@ def copy(partition: PartitionKeys, tenant: str, fence: GroupFence, now: int) -> 
     if fence.selector.has_members:
         txn.write(
             Put(copies, _CHANGED_AT, str(now)),
-            Job("walk", tenant, key, "").schedule(partition.chores, now, Rank.WALK),
+            Job("walk", tenant, key, "").schedule(partition.jobs, now, Rank.WALK),
         )
         if stop:
-            txn.write(Job("triage", tenant, key, "0.").schedule(partition.chores, triage_turn(stop, 0)))
+            txn.write(Job("triage", tenant, key, "0.").schedule(partition.jobs, triage_turn(stop, 0)))
         if fence.pause and not fence.paused:
             txn.write(task_queues.wake(partition, tenant, "", now))
     return txn
@@ -192,7 +191,7 @@ def members(group: str) -> Span:
 
 
 def count(partition: PartitionKeys, tenant: str, span: Span) -> Query[int]:
-    return one(Count(partition.intents(tenant), span), int)
+    return queries.count(partition.intents(tenant), span)
 
 
 def memberships(keys: IntentKeys) -> Query[list[Membership]]:
@@ -227,7 +226,7 @@ def _archived(group: str, generation: int) -> str:
     return f"{_ARCHIVED}{generation}\0{group}"
 
 
-def take_in(keys: IntentKeys, txn: Txn, before: Membership, generation: int, epoch: int) -> None:
+def apply_stop(keys: IntentKeys, txn: Txn, before: Membership, generation: int, epoch: int) -> None:
     txn.require(Scored(keys.index, before.entry, 0))
     after = before._replace(generation=generation, epoch=epoch)
     txn.write(Remove(keys.index, before.entry), Add(keys.index, after.entry))

@@ -1,14 +1,14 @@
-"""How matters are kept. They hold users' values, so they are beside the ledger and not in it."""
+"""How inbox requests are stored. They hold users' values, so they are beside the ledger and not in it."""
 
 from typing import Any, NamedTuple
 
 from rescind_fence import subjects, timestamps
 from rescind_fence.model.inbox import Approval, InboxRequest, RequestState
 from rescind_fence.records import effect_holds, fences, inbox_waits, intents
-from rescind_fence.records import policy as policies
+from rescind_fence.records import policy as policy_records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.policy import InForce
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import (
@@ -17,7 +17,6 @@ from rescind_fence.transactions.txn import (
     Clear,
     Empty,
     Equals,
-    Get,
     Guard,
     Join,
     Put,
@@ -25,11 +24,9 @@ from rescind_fence.transactions.txn import (
     Span,
     Txn,
     build,
-    one,
-    optional,
 )
 
-_MATTER = "matter:"
+_ITEM = "matter:"
 _SECRETS = "approval-secrets:"
 _EXPIRY = "approved-until\0"
 # In an intent's index; the open ones also in its partition's listing. Each goes on with an age and an id.
@@ -38,40 +35,44 @@ EVERY = index.starting("matter\0")
 _ANY: Any = InboxRequest
 
 
-class Outlook(NamedTuple):
-    """What decides whether a matter still stands."""
+class InboxSnapshot(NamedTuple):
+    """What decides whether an inbox request is still valid."""
 
     head: intents.Head
     path: list[Fence]
     policy: InForce
 
 
-def outlook(keys: IntentKeys, scope: str) -> Query[Outlook]:
-    policy = policies.in_force(keys.partition, keys.tenant)
-    return build(Outlook, intents.existing_head(keys), fences.along(keys, scope), policy)
+def snapshot(keys: IntentKeys, scope: str) -> Query[InboxSnapshot]:
+    policy = policy_records.in_force(keys.partition, keys.tenant)
+    return build(InboxSnapshot, intents.existing_head(keys), fences.along(keys, scope), policy)
 
 
-def as_seen(keys: IntentKeys, seen: Outlook) -> list[Guard]:
-    return [intents.unchanged(keys, seen.head), intents.in_time(keys), policies.still(keys, seen.policy)]
+def as_seen(keys: IntentKeys, seen: InboxSnapshot) -> list[Guard]:
+    return [
+        intents.unchanged(keys, seen.head),
+        intents.in_time(keys),
+        policy_records.still(keys, seen.policy),
+    ]
 
 
-def matter(keys: IntentKeys, id: str) -> Query[Stored[InboxRequest] | None]:
-    return optional(Get(keys.values, _MATTER + id), codec.stored_parser(_ANY))
+def item(keys: IntentKeys, id: str) -> Query[Stored[InboxRequest] | None]:
+    return queries.stored(keys.values, _ITEM + id, _ANY)
 
 
 def unchanged(keys: IntentKeys, id: str, seen: Stored[Any] | None) -> Guard:
-    return Equals(keys.values, _MATTER + id, seen.text if seen else None)
+    return Equals(keys.values, _ITEM + id, seen.text if seen else None)
 
 
 def approval_for(keys: IntentKeys, digest: str) -> Query[Stored[Approval] | None]:
     """The latest request about one exact call."""
-    read = Join(keys.index, [_about(digest)], 1, keys.values, _MATTER)
-    return one(read, lambda rows: codec.stored_parser(Approval)(rows[0][1]) if rows else None)
+    read = Join(keys.index, [_about(digest)], 1, keys.values, _ITEM)
+    return queries.first(read, codec.stored_parser(Approval))
 
 
 def secrets_for(keys: IntentKeys, digest: str) -> Query[str]:
     """A digest of the secrets of that request's call. It is kept apart, since answers have the request."""
-    return optional(Get(keys.values, _SECRETS + digest), str).map(lambda found: found or "")
+    return queries.text(keys.values, _SECRETS + digest).map(lambda found: found or "")
 
 
 def save_secrets(keys: IntentKeys, digest: str, secrets: str) -> Put:
@@ -91,7 +92,7 @@ def in_date(keys: IntentKeys, approval: Stored[Approval]) -> list[Guard]:
 
 def save(keys: IntentKeys, stored: Stored[Any] | None, after: InboxRequest, now: int) -> Txn:
     id, before = after.id, stored.record if stored else None
-    txn = Txn([unchanged(keys, id, stored)], [Put(keys.values, _MATTER + id, codec.dump(after))])
+    txn = Txn([unchanged(keys, id, stored)], [Put(keys.values, _ITEM + id, codec.dump(after))])
     txn.write(*index.changes(keys.index, _entries(before), _entries(after)))
     txn.write(
         *index.changes(keys.partition.intents(keys.tenant), _listed(keys, before), _listed(keys, after))
@@ -120,7 +121,7 @@ def _entries(seen: InboxRequest | None) -> set[str]:
     if seen.state is RequestState.OPEN:
         entries.add(index.join("inbox", _place(seen)))
     if isinstance(seen, Approval) and seen.hold is not None and seen.state is RequestState.OPEN:
-        entries.add(effect_holds.entry(seen.hold, _MATTER + seen.id))
+        entries.add(effect_holds.entry(seen.hold, _ITEM + seen.id))
     return entries
 
 

@@ -1,4 +1,4 @@
-"""An operation is a list of attempts. Evidence belongs to an attempt; the state follows from them all."""
+"""The ledger's records. An operation is a list of attempts, and its state follows from all of them."""
 
 import hashlib
 import itertools
@@ -107,7 +107,7 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
         return CLEANUP_EPOCH if self.cleanup else self.epoch
 
     @property
-    def bars_retry(self) -> bool:
+    def blocks_retry(self) -> bool:
         """Nobody knows enough for its task to be run again. A pending one is known to be under way."""
         repeatable = self.state is State.NOT_FOUND and self.effect.idempotent
         return self.unresolved and not (self.pending or repeatable)
@@ -183,7 +183,7 @@ UNSETTLED = (*FOR_A_PERSON, *BEING_CHECKED)
 
 
 def deciding(attempts: Sequence[Attempt]) -> Attempt:
-    """Any attempt that is still open keeps the operation open; after that, the weightiest ending decides."""
+    """The attempt that gives an operation its state: an open one, or else the one that did the most."""
     if len(attempts) == 1:
         return attempts[0]
     return min(attempts, key=lambda a: (precedence(a.state, a.failed), a.needs_person, -a.number))

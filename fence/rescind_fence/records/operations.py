@@ -8,14 +8,13 @@ from rescind_fence.model.intents import LEVELS
 from rescind_fence.model.operations import Reversibility, State
 from rescind_fence.records import ledger, ownership, unfenced_placeholders
 from rescind_fence.records.ledger import Attempt, Bucket, Record
-from rescind_fence.transactions import codec, index
+from rescind_fence.transactions import codec, index, queries, values
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.jobs import Job, Lane
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import (
     Empty,
     Equals,
-    Get,
     Guard,
     Join,
     Put,
@@ -24,8 +23,7 @@ from rescind_fence.transactions.txn import (
     Txn,
     Write,
     each,
-    one,
-    optional,
+    together,
 )
 
 # Unresolved, for the next revocation's sweep to find: under its own scope, and under each one above.
@@ -40,7 +38,7 @@ OPEN_IRREVERSIBLE = "irreversible\0"
 FOR_A_PERSON = "person\0"
 FAILED = "failed\0"
 
-# Where a page finds each bucket's operations. Failed ones are among the `not_found`; see `_twin`.
+# Where a page finds each bucket's operations. Failed ones are among the `not_found`; see `_as_not_found`.
 LISTED = tuple(bucket for bucket in Bucket if bucket is not Bucket.FAILED)
 
 _REVERSIBILITIES = list(Reversibility)
@@ -48,7 +46,7 @@ RANKS = len(_REVERSIBILITIES) * len(LEVELS)
 
 
 def operation(keys: IntentKeys, key: str) -> Query[Stored[Record] | None]:
-    return optional(Get(keys.operations, key), codec.stored_parser(Record))
+    return queries.stored(keys.operations, key, Record)
 
 
 def unchanged(keys: IntentKeys, key: str, seen: Stored[Record] | None) -> Guard:
@@ -56,9 +54,7 @@ def unchanged(keys: IntentKeys, key: str, seen: Stored[Record] | None) -> Guard:
 
 
 def indexed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Stored[Record]]]]:
-    parse = codec.stored_parser(Record)
-    read = Join(keys.index, spans, limit, keys.operations)
-    return one(read, lambda rows: [(member, parse(stored)) for member, stored in rows])
+    return queries.rows(Join(keys.index, spans, limit, keys.operations), codec.stored_parser(Record))
 
 
 def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
@@ -67,9 +63,9 @@ def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
     listed = _listed(keys, before.record) if before else set()
     txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, _listed(keys, after)))
     if before:
-        txn.write(*(ownership.stir(keys, ownership.of(a.task, a.run)) for a in _in_the_way(before.record)))
+        txn.write(*(ownership.wake(keys, ownership.of(a.task, a.run)) for a in _in_the_way(before.record)))
     if (ended := after.deciding).undoes and ended.state is State.COMMITTED:
-        txn.write(Job.of("undone", keys, after.key).schedule(keys.partition.chores, ended.admitted_at))
+        txn.write(Job.of("undone", keys, after.key).schedule(keys.partition.jobs, ended.admitted_at))
     job = Job.of("operation", keys, after.key)
     if before and (was_due := next_look(before.record)):
         txn.write(job.finish(lane(keys, was_due).queue(keys.partition)))
@@ -82,7 +78,7 @@ def _in_the_way(record: Record) -> list[Attempt]:
     return [
         attempt
         for attempt in record.unresolved()
-        if (attempt.bars_retry or attempt.pending) and not attempt.cleanup
+        if (attempt.blocks_retry or attempt.pending) and not attempt.cleanup
     ]
 
 
@@ -97,10 +93,10 @@ def unlist(keys: IntentKeys, record: Record) -> list[Write]:
 def _listed(keys: IntentKeys, record: Record) -> set[str]:
     attempt = record.deciding
     where = index.join(index.age(attempt.admitted_at), attempt.effect.name, record.key, keys.id)
-    grave = attempt.open and attempt.effect.reversibility is Reversibility.IRREVERSIBLE
+    irreversible = attempt.open and attempt.effect.reversibility is Reversibility.IRREVERSIBLE
     listings = {
         listing_prefix(attempt.state): True,
-        OPEN_IRREVERSIBLE: grave,
+        OPEN_IRREVERSIBLE: irreversible,
         FOR_A_PERSON: attempt.for_a_person,
         FAILED: attempt.failed,
     }
@@ -126,7 +122,7 @@ def rank(attempt: Attempt) -> int:
 def entries(record: Record) -> set[str]:
     found = bucket_entries(record) | unanswered_entries(record)
     if any(attempt.failed for attempt in record.attempts):
-        found |= set(map(_twin, found))
+        found |= set(map(_as_not_found, found))
     for attempt in _in_the_way(record):
         owner = ownership.of(attempt.task, attempt.run)
         family = ownership.PENDING if attempt.pending else ownership.UNSETTLED
@@ -136,18 +132,18 @@ def entries(record: Record) -> set[str]:
             found.add(index.member(PREDECESSOR, attempt.scope, attempt.epoch, record.key))
         if (epoch := attempt.sweep_epoch) is not None:
             *above, own = scopes.path(attempt.scope)
-            # So that a sweep comes to the gravest first.
+            # So that a sweep comes to the most serious first.
             name = index.join(f"{rank(attempt):02}", record.key)
             found.add(index.member(_UNFLAGGED, own, epoch, name))
             found.update(index.member(_UNFLAGGED_BENEATH, scope, epoch, name) for scope in above)
     return found | {index.member(PREDECESSOR, a.scope, a.epoch, record.key) for a in record.unacknowledged()}
 
 
-def _twin(member: str) -> str:
-    """A failed operation is filed under `not_found` as well, and `tally` takes that off again.
+def _as_not_found(member: str) -> str:
+    """A failed operation is indexed under `not_found` as well, and `tally` takes that off again.
 
-    So a reader that does not know of failed calls is never certain that nothing happened. The twin differs
-    from a real member, so such a reader that rewrites the record removes neither of the two.
+    So a replica of release 0.1, which does not know of failed calls, is never certain that nothing happened.
+    The copy differs from a real member, so such a replica removes neither when it rewrites the record.
     """
     family, _, rest = member.partition("\0")
     if family.removesuffix(index.ended("")) != Bucket.FAILED:
@@ -217,6 +213,12 @@ def tally(keys: IntentKeys, scope: str, epoch: int) -> Query[dict[Bucket, int]]:
 
 def none_in(keys: IntentKeys, buckets: Sequence[Bucket], scope: str, epoch: int) -> list[Guard]:
     return [Empty(keys.index, index.at(bucket, scope, before=epoch)) for bucket in buckets]
+
+
+def call_values(keys: IntentKeys, key: str, attempt: Attempt) -> Query[tuple[values.Boxed, values.Boxed]]:
+    """An attempt's arguments and its result."""
+    arguments = values.read(keys, arguments_field(key, attempt))
+    return together(arguments, values.read(keys, result_field(key, attempt.fingerprint)))
 
 
 def arguments_field(key: str, attempt: Attempt) -> str:

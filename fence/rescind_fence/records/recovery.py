@@ -1,7 +1,6 @@
-"""A partition's continuity record, and the doubt that a loss leaves on an intent.
+"""How far a partition has got and whether it is verified; and which intents a loss has put in doubt.
 
-`txn.lua` keeps `position`, `witness` and `verified_on`.
-It reads `primary`, `closed` and `accounted:`.
+`txn.lua` writes `position`, `witness` and `verified_on`, and reads `primary`, `closed` and `accounted:`.
 """
 
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from rescind_fence.transactions import positions
+from rescind_fence.transactions import positions, queries
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
 from rescind_fence.transactions.txn import (
     Add,
@@ -30,7 +29,6 @@ from rescind_fence.transactions.txn import (
     Write,
     build,
     one,
-    optional,
     together,
 )
 
@@ -65,6 +63,8 @@ _DOUBT = "doubt"
 
 
 class Continuity(Struct, frozen=True):
+    """A partition's continuity hash. Each attribute from `primary` on is named for its field in Redis."""
+
     # Redis's replication id and identity, as in `Replication`: now, and when the partition was last verified.
     actual: str
     identity: str
@@ -80,7 +80,7 @@ class Continuity(Struct, frozen=True):
     incarnation: int
     # What the comparison under way has found: that Redis was "behind", or the journal "short".
     finding: str
-    # "some" or "all" while a loss has yet to be taken into those intents.
+    # "some" or "all" while those intents have yet to be marked with a loss.
     loss: str
     # An admin's, until recovery has acted on it.
     ruling: str
@@ -126,7 +126,7 @@ def still(partition: PartitionKeys, **fields: str | int) -> list[Guard]:
 
 def ending(partition: PartitionKeys, generation: int, which: str) -> Query[int | None]:
     """For a generation that is over: how far it was `kept`, or how far its losses are `accounted` for."""
-    return optional(Get(partition.continuity, f"{which}:{generation}"), int)
+    return queries.number(partition.continuity, f"{which}:{generation}")
 
 
 def end(partition: PartitionKeys, kept: int, *, lossy: bool) -> list[Write]:
@@ -183,7 +183,7 @@ def _followers(partition: PartitionKeys) -> str:
 
 def doubt(keys: IntentKeys) -> Query[int | None]:
     """Admissions may be missing from the account of any revocation after this epoch."""
-    return optional(Get(keys.state, _DOUBT), int)
+    return queries.number(keys.state, _DOUBT)
 
 
 def set_doubt(keys: IntentKeys, epoch: int) -> Write:

@@ -1,4 +1,4 @@
-"""The tombstone, and the reads that say whether an intent is done with."""
+"""An archived intent's tombstone, and the reads that say whether an intent may be archived."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from rescind_fence.records import history, inbox, inbox_waits, intents, operatio
 from rescind_fence.records.ledger import Bucket
 from rescind_fence.records.receipts import Tally
 from rescind_fence.records.runs import RunState
-from rescind_fence.transactions import codec, index, tombstones
+from rescind_fence.transactions import codec, index, queries, tombstones
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Count, Get, Put, Query, Score, Span, Write, build, optional
+from rescind_fence.transactions.txn import Count, Put, Query, Score, Span, Write, build
 
 # In an intent's index. An operation that was retried under a later epoch may be there more than once.
 OPERATIONS = [index.at(bucket, scopes.ROOT) for bucket in operations.LISTED]
@@ -31,7 +31,7 @@ class Tombstone(tombstones.Marker, frozen=True):
     failed: int = 0
 
 
-class Survey(NamedTuple):
+class RetentionSnapshot(NamedTuple):
     """An intent at one instant."""
 
     state: intents.State
@@ -45,10 +45,10 @@ class Survey(NamedTuple):
 
 
 def tombstone(keys: IntentKeys) -> Query[Tombstone | None]:
-    return optional(Get(*tombstones.place(keys)), codec.parser(Tombstone))
+    return queries.record(*tombstones.place(keys), Tombstone)
 
 
-def bury(keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: Tally) -> Write:
+def save_tombstone(keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: Tally) -> Write:
     failed = tally.count(Bucket.FAILED)
     not_found = tally.count(Bucket.NOT_FOUND) + failed + bool(tally.unfenced)
     counts = tally.operations | {Bucket.FAILED: 0, Bucket.NOT_FOUND: not_found}
@@ -74,9 +74,9 @@ def under_way(keys: IntentKeys) -> list[tuple[str, Span]]:
     return [*((keys.index, span) for span in spans), waits]
 
 
-def survey(keys: IntentKeys) -> Query[Survey]:
+def snapshot(keys: IntentKeys) -> Query[RetentionSnapshot]:
     return build(
-        Survey,
+        RetentionSnapshot,
         intents.state(keys, scopes.ROOT),
         intents.numbered(keys, 1).map(lambda found: found[1]),
         history.length(keys),
@@ -87,10 +87,10 @@ def survey(keys: IntentKeys) -> Query[Survey]:
 
 
 def any_scheduled(keys: IntentKeys, jobs: Sequence[Job]) -> Query[bool]:
-    reads = [Score(keys.partition.chores, job.member) for job in jobs]
+    reads = [Score(keys.partition.jobs, job.member) for job in jobs]
     return Query(reads, lambda found: any(score is not False for score in found))
 
 
-def remains(keys: IntentKeys) -> IntentKeys:
-    """Where an archived intent's records wait, out of every reader's sight, to be taken out of listings."""
+def leftovers(keys: IntentKeys) -> IntentKeys:
+    """Where an archived intent's records wait, unseen by readers, until they are out of the listings."""
     return IntentKeys(keys.partition, keys.tenant, keys.id, "remains")

@@ -12,7 +12,7 @@ from rescind_fence.model.intents import Revocation
 from rescind_fence.model.runs import Authority, Ending
 from rescind_fence.records import fences, groups, intents, ownership
 from rescind_fence.records.fences import Fence
-from rescind_fence.transactions import codec, index, tombstones
+from rescind_fence.transactions import codec, index, queries, tombstones
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
@@ -20,7 +20,6 @@ from rescind_fence.transactions.txn import (
     Add,
     Drop,
     Equals,
-    Get,
     Guard,
     Join,
     Members,
@@ -31,7 +30,6 @@ from rescind_fence.transactions.txn import (
     build,
     each,
     one,
-    optional,
     together,
 )
 
@@ -72,8 +70,8 @@ class Run(Struct, frozen=True, omit_defaults=True):
         return self.state in (RunState.RUNNING, RunState.BLOCKED)
 
 
-class Standing(Struct, frozen=True):
-    """All that decides whether a run may still act in a scope."""
+class RunAuthorization(Struct, frozen=True):
+    """Everything that decides whether a run may still act in a scope."""
 
     epoch: int | None
     binding: str | None
@@ -86,7 +84,7 @@ class Standing(Struct, frozen=True):
 
 
 def run(keys: IntentKeys, id: str) -> Query[Stored[Run] | None]:
-    return optional(Get(keys.runs, id), codec.stored_parser(Run))
+    return queries.stored(keys.runs, id, Run)
 
 
 def unchanged(keys: IntentKeys, id: str, seen: Stored[Run] | None) -> Guard:
@@ -109,25 +107,25 @@ def binding(actor: str, authority: Authority) -> str:
 
 
 def lease(key: str) -> Query[str | None]:
-    return optional(Get(key), str)
+    return queries.text(key)
 
 
-def standing(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> Query[Standing]:
+def authorization(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> Query[RunAuthorization]:
     return build(
-        Standing,
+        RunAuthorization,
         intents.epoch(keys),
-        optional(Get(keys.runs, _BINDING + authority.run), str),
+        queries.text(keys.runs, _BINDING + authority.run),
         lease(keys.partition.lease(keys.tenant, actor, authority.session)),
         together(fences.along(keys, scope), groups.memberships(keys)).map(
             lambda found: found[0] + groups.as_fences(found[1])
         ),
         intents.revocations_after(keys, scope, authority.epoch),
-        tombstones.epitaph(keys),
+        tombstones.archive_notice(keys),
     )
 
 
-def good_standing(actor: str, authority: Authority) -> Standing:
-    return Standing(authority.epoch, binding(actor, authority), authority.lease, [], [])
+def assume_authorized(actor: str, authority: Authority) -> RunAuthorization:
+    return RunAuthorization(authority.epoch, binding(actor, authority), authority.lease, [], [])
 
 
 def bound(keys: IntentKeys, actor: str, authority: Authority) -> Guard:
@@ -135,7 +133,8 @@ def bound(keys: IntentKeys, actor: str, authority: Authority) -> Guard:
     return Equals(keys.runs, _BINDING + authority.run, binding(actor, authority))
 
 
-def in_good_standing(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> list[Guard]:
+def still_authorized(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> list[Guard]:
+    """The guards that fence a write: they fail once the run is revoked, has ended or has lost its lease."""
     return [
         bound(keys, actor, authority),
         intents.in_time(keys),
@@ -160,10 +159,10 @@ def save(keys: IntentKeys, before: Stored[Run] | None, after: Run) -> Txn:
         txn.write(
             Drop(keys.runs, _BINDING + id),
             Remove(keys.partition.leased, leased),
-            stop_window(keys, id).finish(keys.partition.chores),
+            stop_window(keys, id).finish(keys.partition.jobs),
         )
     if not after.live and not after.authority.mandate.task:
-        txn.write(ownership.stir(keys, ownership.of("", id)))
+        txn.write(ownership.wake(keys, ownership.of("", id)))
     return txn
 
 

@@ -12,25 +12,11 @@ from rescind_fence.model.intents import Revocation, StopKind, Version
 from rescind_fence.model.tasks import ENDED, WAITING, TaskAttempt, TaskState, Terms
 from rescind_fence.records import fences, inbox_waits, ownership, task_queues, task_slots
 from rescind_fence.records.fences import Fence
-from rescind_fence.records.task_queues import Line
-from rescind_fence.transactions import codec, index, values
+from rescind_fence.records.task_queues import Subqueue
+from rescind_fence.transactions import codec, index, queries, values
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import (
-    Count,
-    Equals,
-    Get,
-    Guard,
-    Join,
-    Put,
-    Query,
-    Remove,
-    Span,
-    Txn,
-    build,
-    one,
-    optional,
-)
+from rescind_fence.transactions.txn import Equals, Guard, Join, Put, Query, Remove, Span, Txn, build
 from rescind_fence.transactions.values import Boxed
 
 _TASK = "task\0"
@@ -96,9 +82,9 @@ class Record(Struct, frozen=True, omit_defaults=True):
         name = self.submitted_as or self.name
         return replace(self, version=version.version, needs=version.needs, name=name, submitted_as="")
 
-    def line(self, intent: str) -> Line:
+    def subqueue(self, intent: str) -> Subqueue:
         rank = task_queues.rank(self.terms.priority, self.terms.speculative)
-        return Line(intent, self.scope, self.version, rank, task_queues.queue(self.name, self.needs))
+        return Subqueue(intent, self.scope, self.version, rank, task_queues.queue(self.name, self.needs))
 
 
 class Arguments(NamedTuple):
@@ -115,7 +101,7 @@ def arguments(keys: IntentKeys, id: str) -> Query[Arguments]:
 
 
 def task(keys: IntentKeys, id: str) -> Query[Stored[Record] | None]:
-    return optional(Get(keys.state, _TASK + id), codec.stored_parser(Record))
+    return queries.stored(keys.state, _TASK + id, Record)
 
 
 def unchanged(keys: IntentKeys, id: str, seen: Stored[Record] | None) -> Guard:
@@ -123,9 +109,7 @@ def unchanged(keys: IntentKeys, id: str, seen: Stored[Record] | None) -> Guard:
 
 
 def indexed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Stored[Record]]]]:
-    parse = codec.stored_parser(Record)
-    read = Join(keys.index, spans, limit, keys.state, _TASK)
-    return one(read, lambda rows: [(member, parse(stored)) for member, stored in rows])
+    return queries.rows(Join(keys.index, spans, limit, keys.state, _TASK), codec.stored_parser(Record))
 
 
 def save(keys: IntentKeys, stored: Stored[Record] | None, after: Record) -> Txn:
@@ -133,15 +117,15 @@ def save(keys: IntentKeys, stored: Stored[Record] | None, after: Record) -> Txn:
     txn = Txn([unchanged(keys, id, stored)], [Put(keys.state, _TASK + id, codec.dump(after))])
     txn.write(*index.changes(keys.index, _entries(before) if before else set(), _entries(after)))
     if before and before.state is TaskState.QUEUED:
-        txn.write(Remove(before.line(keys.id).key(keys), id))
+        txn.write(Remove(before.subqueue(keys.id).key(keys), id))
     if after.state is TaskState.QUEUED:
-        txn.include(after.line(keys.id).join(keys, id, after.due))
+        txn.include(after.subqueue(keys.id).join(keys, id, after.due))
     listing = keys.partition.intents(keys.tenant)
     txn.write(*index.changes(listing, _awaiting(keys, before), _awaiting(keys, after)))
     if before and before.slot != after.slot:
         txn.write(task_slots.hold(keys, before.terms.speculative, before.scope, id, held=after.slot))
     if after.attempts and after.state is not TaskState.RUNNING:
-        txn.write(ownership.stir(keys, ownership.of(id)))
+        txn.write(ownership.wake(keys, ownership.of(id)))
     if after.state in ENDED:
         txn.nudges.add(subjects.task_news(keys.tenant, keys.id, id))
     return txn
@@ -184,7 +168,7 @@ def children(parent: str) -> Span:
 
 
 def count(keys: IntentKeys, within: Sequence[Span]) -> Query[int]:
-    return Query([Count(keys.index, span) for span in within], sum)
+    return queries.count(keys.index, *within)
 
 
 def dropped(keys: IntentKeys, cause: Revocation) -> Query[int]:

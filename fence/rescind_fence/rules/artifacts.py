@@ -5,16 +5,7 @@ from typing import NamedTuple
 
 from rescind_fence import limits, timestamps
 from rescind_fence.errors import Invalid
-from rescind_fence.model.artifacts import (
-    ARGUMENTS,
-    POLICY,
-    UNDONE,
-    VERSION,
-    Artifact,
-    ArtifactKind,
-    Dependencies,
-    Validity,
-)
+from rescind_fence.model import artifacts as model
 from rescind_fence.model.differences import FIELDS, PARAMETER
 from rescind_fence.model.intents import StopKind
 from rescind_fence.model.operations import State
@@ -25,23 +16,23 @@ from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import Record
 
 _IF_CHANGED = {
-    ArtifactKind.CANDIDATE: Validity.INVALID_FOR_COMMIT,
-    ArtifactKind.EVIDENCE: Validity.REVERIFY,
-    ArtifactKind.SEARCH_NODE: Validity.HISTORICAL_ONLY,
+    model.ArtifactKind.CANDIDATE: model.Validity.INVALID_FOR_COMMIT,
+    model.ArtifactKind.EVIDENCE: model.Validity.REVERIFY,
+    model.ArtifactKind.SEARCH_NODE: model.Validity.HISTORICAL_ONLY,
 }
 
 
 class Verdict(NamedTuple):
-    validity: Validity = Validity.REUSABLE
+    validity: model.Validity = model.Validity.REUSABLE
     why: str = ""
 
     @property
     def good(self) -> bool:
-        return self.validity is Validity.REUSABLE
+        return self.validity is model.Validity.REUSABLE
 
 
-class World(NamedTuple):
-    """What else the nodes of one walk depend on."""
+class DependencyState(NamedTuple):
+    """The fences, resources and operations that the artifacts being judged depend on."""
 
     paths: Mapping[str, Sequence[Fence]]
     # The latest reference that is known of each resource.
@@ -49,7 +40,7 @@ class World(NamedTuple):
     operations: Mapping[str, Record | None]
 
 
-class Lens:
+class ViewDigests:
     """A view, with the digest of each part worked out once."""
 
     def __init__(self, view: View) -> None:
@@ -66,88 +57,97 @@ class Lens:
         if part.startswith(PARAMETER):
             name = part.removeprefix(PARAMETER)
             return [version.parameters[name]] if name in version.parameters else []
-        known = {VERSION: version.version, POLICY: self.view.policy, ARGUMENTS: None, UNDONE: self.view.undos}
+        known = {
+            model.VERSION: version.version,
+            model.POLICY: self.view.policy,
+            model.ARGUMENTS: None,
+            model.UNDONE: self.view.undos,
+        }
         if part not in (*known, *FIELDS):
             raise Invalid(f"{part!r} is not a part of an intent")
         return known[part] if part in known else getattr(version, part)
 
 
 def new(
-    lens: Lens,
+    view: View,
     authority: Authority,
     scope: str,
     names: tuple[str, str, str],
-    kind: ArtifactKind,
+    kind: model.ArtifactKind,
     digest: str,
-    depends_on: Dependencies,
+    depends_on: model.Dependencies,
     now: int,
 ) -> Node:
     """`names` are its id, its slot and its name."""
-    sender, seen = authority.mandate.task or authority.run, tuple(map(lens.digest, depends_on.parts))
-    if_changed = _IF_CHANGED.get(kind, Validity.INVALID)
+    sender, seen = (
+        authority.mandate.task or authority.run,
+        tuple(map(ViewDigests(view).digest, depends_on.parts)),
+    )
+    if_changed = _IF_CHANGED.get(kind, model.Validity.INVALID)
     return Node(*names, kind, authority.version, scope, sender, now, digest, depends_on, seen, if_changed)
 
 
-def at_sight(node: Node, lens: Lens) -> Verdict | None:
-    """What can be said without looking at anything that it points to."""
-    if node.replaced or node.id == lens.view.replacing:
-        return Verdict(Validity.HISTORICAL_ONLY, "a later revision has replaced it")
-    if node.stamp == lens.stamp:
+def local_verdict(node: Node, digests: ViewDigests) -> Verdict | None:
+    """The verdict, if it can be given without reading anything that the artifact depends on."""
+    if node.replaced or node.id == digests.view.replacing:
+        return Verdict(model.Validity.HISTORICAL_ONLY, "a later revision has replaced it")
+    if node.stamp == digests.stamp:
         return Verdict()
     for part, seen in zip(node.depends_on.parts, node.seen, strict=True):
-        if lens.digest(part) != seen:
+        if digests.digest(part) != seen:
             words = {
-                VERSION: f"it depends on the whole of version {node.version}",
-                UNDONE: "work has been undone",
+                model.VERSION: f"it depends on the whole of version {node.version}",
+                model.UNDONE: "work has been undone",
             }
             return Verdict(node.if_changed, words.get(part, f"{part} has changed"))
     return None
 
 
-def judge(nodes: Mapping[str, Node], lens: Lens, world: World) -> dict[str, Verdict]:
-    """`nodes` has the parents of each node that cannot be judged at sight."""
+def judge(nodes: Mapping[str, Node], digests: ViewDigests, related: DependencyState) -> dict[str, Verdict]:
+    """`nodes` must include the parents of each node that has no local verdict."""
     verdicts: dict[str, Verdict] = {}
     for node in sorted(nodes.values(), key=lambda node: node.depth):
-        paths = (world.paths[scope] for scope in (node.scope, *node.depends_on.scopes))
+        paths = (related.paths[scope] for scope in (node.scope, *node.depends_on.scopes))
         if any(
             fences.stale(p, node.version) and fences.fate(p, node.version) is StopKind.CANCELLED
             for p in paths
         ):
             # Its clean-up has run, and its effects may have been undone by hand.
-            verdicts[node.id] = Verdict(Validity.HISTORICAL_ONLY, "the work that made it was ended")
-        elif verdict := at_sight(node, lens):
+            verdicts[node.id] = Verdict(model.Validity.HISTORICAL_ONLY, "the work that made it was ended")
+        elif verdict := local_verdict(node, digests):
             verdicts[node.id] = verdict
         else:
-            why = _undone(node, lens.view, world)
+            why = _undone(node, digests.view, related)
             # Within its version a finished step stands, or one that a later step revises would never settle.
-            if not why and not (node.kind is ArtifactKind.STEP and node.version == lens.view.version.version):
-                spoilt = (nodes[id].name for id in node.depends_on.artifacts if not verdicts[id].good)
-                why = _moved(node, world) or next((f"it rests on {name!r}" for name in spoilt), "")
+            if not why and not (
+                node.kind is model.ArtifactKind.STEP and node.version == digests.view.version.version
+            ):
+                outdated = (nodes[id].name for id in node.depends_on.artifacts if not verdicts[id].good)
+                why = _moved(node, related) or next((f"it rests on {name!r}" for name in outdated), "")
             verdicts[node.id] = Verdict(node.if_changed, why) if why else Verdict()
     return verdicts
 
 
-def shown(intent: str, node: Node, verdict: Verdict, value: object = None) -> Artifact:
+def shown(intent: str, node: Node, verdict: Verdict, value: object = None) -> model.Artifact:
     same = "id", "name", "kind", "version", "scope", "sender", "digest", "depends_on", "passed", "subject"
     fields = {name: getattr(node, name) for name in same} | verdict._asdict()
-    return Artifact(intent=intent, at=timestamps.to_date(node.at), value=value, **fields)
+    return model.Artifact(intent=intent, at=timestamps.to_date(node.at), value=value, **fields)
 
 
-def _moved(node: Node, world: World) -> str:
+def _moved(node: Node, related: DependencyState) -> str:
     for state in node.depends_on.states:
-        if (current := world.states[state.resource]) not in (None, state.reference):
+        if (current := related.states[state.resource]) not in (None, state.reference):
             return f"{state.resource!r} has moved from {state.reference!r} to {current!r}"
     return ""
 
 
-def _undone(node: Node, view: View, world: World) -> str:
+def _undone(node: Node, view: View, related: DependencyState) -> str:
     # What is pending stays wanted under its own version, and is aborted under any other.
-    standing = set(State) - {State.COMPENSATED} if node.version == view.version.version else {State.COMMITTED}
+    valid_states = (
+        set(State) - {State.COMPENSATED} if node.version == view.version.version else {State.COMMITTED}
+    )
     for key in node.depends_on.operations:
-        if (
-            (record := world.operations[key]) is None
-            or record.undoing
-            or record.deciding.state not in standing
-        ):
+        record = related.operations[key]
+        if record is None or record.undoing or record.deciding.state not in valid_states:
             return f"its operation {key!r} no longer stands"
     return ""

@@ -32,9 +32,9 @@ def change(
     before, floor = found[0] or GroupFence(request.selector), found[1]
     # Other partitions may have copies of changes that this one lost, and would refuse their numbers.
     made = after(ctx, request, before, max(before.generation, floor) + 1, now)
-    who = ctx.principal.actor, source_of(ctx, request.source), request.reason
+    who = ctx.actor, source_of(ctx, request.source), request.reason
     event = GroupEvent(request.action, made.generation, *who, timestamps.to_date(now), ctx.trace_id)
-    txn = records.save(home, ctx.principal.tenant, before.generation, made, event, now + _COPY_WITHIN)
+    txn = records.save(home, ctx.tenant, before.generation, made, event, now + _COPY_WITHIN)
     txn.require(recovery.at_floor(home, floor))
     return Plan(made, txn, remember=True)
 
@@ -43,7 +43,7 @@ def after(
     ctx: RequestContext, request: ChangeGroup, before: GroupFence, generation: int, now: int
 ) -> GroupFence:
     fence = replace(before, generation=generation)
-    who = ctx.principal.actor, source_of(ctx, request.source), request.reason
+    who = ctx.actor, source_of(ctx, request.source), request.reason
 
     def stop(kind: StopKind) -> Revocation:
         cause = *who, timestamps.to_date(now), ctx.trace_id
@@ -62,7 +62,7 @@ def after(
     return replace(fence, paused=False)
 
 
-def take_in(keys: IntentKeys, state: intents.State, membership: Membership, now: int) -> Txn:
+def apply_stop(keys: IntentKeys, state: intents.State, membership: Membership, now: int) -> Txn:
     """Make a member's oldest pending stop a revocation of its own, with an epoch, a receipt and a sweep."""
     stop = membership.pending[0]
     role = Role.OWNER if stop.source == Source.USER else Role.SYSTEM
@@ -74,5 +74,5 @@ def take_in(keys: IntentKeys, state: intents.State, membership: Membership, now:
         revoke = edit.withdraw if stop.kind is StopKind.CANCELLED else edit.revoke
         epoch = revoke(stop.kind, of_group=stop).epoch
         txn = edit.txn(REVOKING_EVENTS[stop.kind])
-    records.take_in(keys, txn, membership, stop.generation, epoch)
+    records.apply_stop(keys, txn, membership, stop.generation, epoch)
     return txn

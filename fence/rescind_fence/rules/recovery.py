@@ -1,4 +1,4 @@
-"""Whether there was a loss, what that does to an intent, and how a lost admission is put back."""
+"""Whether Redis has lost data, what that does to an intent, and how a lost admission is put back."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from rescind_fence.records import fences, history, intents, ledger, operations
 from rescind_fence.records import recovery as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.intents import Head
-from rescind_fence.records.ledger import Attempt, Record
+from rescind_fence.records.ledger import Record
 from rescind_fence.records.recovery import Continuity
 from rescind_fence.records.runs import Run, binding
 from rescind_fence.rules import runs
@@ -28,7 +28,7 @@ _STAMP_SLACK, _PROMOTION_SLACK = 1000, 60_000
 REPLICA_REMEMBERED = _PROMOTION_SLACK + 30_000
 
 
-class Witnessed(NamedTuple):
+class ReplicaReports(NamedTuple):
     """What the control plane's replicas knew of a partition when its primary changed."""
 
     # The highest position that one had seen, and Redis's clock when one last stamped the partition.
@@ -41,16 +41,16 @@ class Witnessed(NamedTuple):
     absent: bool
 
 
-def as_it_was(witnessed: Witnessed, state: Continuity, stamp: records.LastStamp) -> bool:
+def as_it_was(heard: ReplicaReports, state: Continuity, stamp: records.LastStamp) -> bool:
     """Whether Redis is as the replicas last saw it. If not, what none of them remembers may be gone."""
-    earliest, latest = witnessed.stamped - 2 * _STAMP_SLACK, witnessed.stamped + 4 * _STAMP_SLACK
+    earliest, latest = heard.stamped - 2 * _STAMP_SLACK, heard.stamped + 4 * _STAMP_SLACK
     if stamp.replicas and state.identity == state.actual:
         # It was promoted. It had confirmed each unjournalled stop, though the old primary may have run on.
-        earliest, latest = witnessed.stamped - _PROMOTION_SLACK, witnessed.stamped + _PROMOTION_SLACK
-    return not witnessed.stamped or (stamp.unbroken and earliest <= stamp.at <= latest)
+        earliest, latest = heard.stamped - _PROMOTION_SLACK, heard.stamped + _PROMOTION_SLACK
+    return not heard.stamped or (stamp.unbroken and earliest <= stamp.at <= latest)
 
 
-class Renewal(NamedTuple):
+class NextGeneration(NamedTuple):
     generation: int
     # As in `Continuity`.
     loss: str
@@ -61,11 +61,11 @@ def renew(
     partition: PartitionKeys,
     state: Continuity,
     accounted: int | None,
-    heard: Witnessed,
+    heard: ReplicaReports,
     *,
     unseen: bool,
     trusting: bool,
-) -> Renewal:
+) -> NextGeneration:
     """The next generation of a partition that is level with the journal.
 
     `accounted` is for the witness's generation, if that is over. `unseen` says that admissions may be missing
@@ -94,10 +94,10 @@ def renew(
     if loss:
         writes += records.note(partition, incarnation=following)
         writes += records.note(partition, **{f"accounted:{witnessed}": positions.start(witnessed + 1)})
-    return Renewal(following, loss, writes)
+    return NextGeneration(following, loss, writes)
 
 
-class Survivor(NamedTuple):
+class RecoveredIntent(NamedTuple):
     head: Head | None
     fences: list[Fence]
     doubt: int | None
@@ -105,13 +105,13 @@ class Survivor(NamedTuple):
     skips: history.Skips
 
 
-def incarnate(
-    keys: IntentKeys, ctx: RequestContext, found: Survivor, floor: int, everything: bool, now: int
+def skip_past_loss(
+    keys: IntentKeys, ctx: RequestContext, found: RecoveredIntent, floor: int, everything: bool, now: int
 ) -> Txn:
-    """Put an intent's epoch and sequence past any that were lost, and say what its receipts cannot vouch for.
+    """Put an intent's epoch and sequence past any that were lost, and mark its receipts as in doubt.
 
-    The journal holds a prefix of what happened, so unless `everything` is in doubt, work that had ended
-    is whole: no run could open under it, and a reopening would have been journalled.
+    The journal holds a prefix of what happened, so unless `everything` is in doubt, work that had ended is
+    whole: no run could open under it, and a reopening would have been journalled.
     """
     if (head := found.head) is None or head.epoch >= floor:
         return Txn()
@@ -122,22 +122,13 @@ def incarnate(
         earlier = head.epoch if found.doubt is None else found.doubt
         txn.write(records.set_doubt(keys, 0 if everything else earlier))
     where = history.Where(head.current.version, floor, "")
-    txn.write(
-        *history.skip_to(keys, found.events, found.skips, floor),
-        history.append(
-            keys,
-            ctx,
-            now,
-            EventKind.RECOVERED,
-            where,
-            follows=found.skips.sequence(found.events),
-            doubted=doubted,
-        ),
-    )
+    follows = found.skips.sequence(found.events)
+    txn.write(*history.skip_to(keys, found.events, found.skips, floor))
+    txn.write(history.append(keys, ctx, now, EventKind.RECOVERED, where, follows=follows, doubted=doubted))
     return txn
 
 
-class Gap(NamedTuple):
+class RedeclareSnapshot(NamedTuple):
     head: Head
     floor: int
     stored: Stored[Record] | None
@@ -145,12 +136,14 @@ class Gap(NamedTuple):
     run: Stored[Run] | None
 
 
-def redeclare(keys: IntentKeys, ctx: RequestContext, request: Redeclare, found: Gap, now: int) -> Plan[bool]:
+def redeclare(
+    keys: IntentKeys, ctx: RequestContext, request: Redeclare, found: RedeclareSnapshot, now: int
+) -> Plan[bool]:
     admit, gate = request.admit, Gate(keys, ctx, request.admit)
     record, authority = found.stored.record if found.stored else Record(admit.key, ()), admit.authority
     if record.ticketed(request.ticket) or authority.epoch >= found.floor:
         return Plan(False)
-    # The admission is gone, so it is taken on the worker's word, but never against what did survive.
+    # The admission is gone, so it is taken on the worker's word, but never against what survived.
     if found.run and not authority.mandate.cleanup:
         issued = found.run.record
         if binding(issued.actor, issued.authority) != binding(gate.actor, authority):
@@ -161,23 +154,11 @@ def redeclare(keys: IntentKeys, ctx: RequestContext, request: Redeclare, found: 
     numbers = range(len(record.attempts) + 1, max(request.attempt, len(record.attempts) + 1) + 1)
     fenced = fences.min_epoch(found.fences)
     attempts = [
-        Attempt(
-            number=number,
+        replace(
+            gate.new_attempt(number, now),
             ticket=request.ticket if number == numbers[-1] else "",
-            run=authority.run,
-            actor=ctx.principal.actor,
             version=min(authority.version, found.head.current.version),
-            epoch=authority.epoch,
-            scope=admit.scope,
-            effect=admit.effect,
-            fingerprint=gate.fingerprint,
-            admitted_at=now,
-            chosen_idempotency_key=admit.idempotency_key,
             reference=admit.state.expected.reference if admit.state else None,
-            secrets=admit.secrets,
-            task=authority.mandate.task,
-            cleanup=authority.mandate.cleanup,
-            undoes=authority.mandate.undoes,
             revoked_by=fenced if authority.epoch < fenced and not authority.mandate.cleanup else 0,
             look_at=now,
         )

@@ -13,7 +13,7 @@ from rescind_fence.transactions.txn import Append, Guard, Join, Move, Read, Reti
 
 Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed", "unreadable"]
 Result = tuple[Verdict, list[Any]]
-# What the partition must be for an order to run: compared with the journal since its primary changed, or not.
+# What the partition must be for a command to run: compared with the journal since a failover, or not.
 When = Literal["verified", "unverified", "either"]
 
 _BODY = resources.files(__package__).joinpath("txn.lua").read_text()
@@ -26,7 +26,7 @@ _DIGESTS = {
 _NAME_MORE_KEYS = frozenset({Append, Join, Move, Retime})
 
 
-class Order(NamedTuple):
+class Command(NamedTuple):
     deadline: int
     reads: Sequence[Read]
     guards: Sequence[Guard]
@@ -35,7 +35,7 @@ class Order(NamedTuple):
     when: When = "verified"
 
 
-class Terms(NamedTuple):
+class CallOptions(NamedTuple):
     watched: bool
     essential: bool
     # Whether a wait for replicas follows.
@@ -47,7 +47,7 @@ class Terms(NamedTuple):
 
 class Reply(NamedTuple):
     now: int
-    # For each partition, its position (0 while it is unverified) and a result for each order.
+    # For each partition, its position (0 while it is unverified) and a result for each command.
     batches: list[tuple[int, list[Result]]]
 
 
@@ -56,26 +56,28 @@ _decode = msgspec.msgpack.Decoder(Reply).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def call(terms: Terms, orders: Mapping[PartitionKeys, Sequence[Order]], seen: Mapping[int, int]) -> bytes:
+def call(
+    options: CallOptions, commands: Mapping[PartitionKeys, Sequence[Command]], seen: Mapping[int, int]
+) -> bytes:
     """The command, ready for the socket."""
-    batches = [(p.continuity, p.log, seen.get(p.number, 0), batch) for p, batch in orders.items()]
+    batches = [(p.continuity, p.log, seen.get(p.number, 0), batch) for p, batch in commands.items()]
     steps: list[Any] = []
-    for batch in orders.values():
-        for order in batch:
-            steps += (*order.reads, *order.guards, *order.writes)
+    for batch in commands.values():
+        for command in batch:
+            steps += (*command.reads, *command.guards, *command.writes)
     keys = {step.key for step in steps}
     for step in [step for step in steps if type(step) in _NAME_MORE_KEYS and step.table]:
         keys.update((step.table, getattr(step, "outbox", step.key)))
-    for partition in orders:
+    for partition in commands:
         keys.update((partition.continuity, partition.log))
-    return pack("EVALSHA", _DIGESTS[terms.essential], len(keys), *keys, _encode((*terms, batches)))
+    return pack("EVALSHA", _DIGESTS[options.essential], len(keys), *keys, _encode((*options, batches)))
 
 
 def decode(packed: bytes) -> Reply:
     try:
         return _decode(packed)
     except msgspec.DecodeError:
-        # One order has read a damaged value. The rest of its round, a cancel perhaps, must not fail with it.
+        # One command has read a damaged value. The rest of its round, perhaps a cancel, must not fail too.
         now, batches = msgspec.msgpack.decode(packed, type=_Unread)
         return Reply(now, [(position, list(map(_result, raw))) for position, raw in batches])
 

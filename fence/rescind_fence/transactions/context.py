@@ -25,14 +25,22 @@ class RequestContext(Struct, frozen=True):
     # Of the span that serves it, if it is traced.
     traceparent: str = ""
 
+    @property
+    def tenant(self) -> str:
+        return self.principal.tenant
+
+    @property
+    def actor(self) -> str:
+        return self.principal.actor
+
     def answer_key(self, partition: PartitionKeys, request: str | None = None) -> str:
-        return partition.answer(self.principal.tenant, self.principal.actor, request or self.request)
+        return partition.answer(self.tenant, self.actor, request or self.request)
 
     def remember(self, partition: PartitionKeys, answer: object, now: int) -> Keep:
         lifetime = max(self.deadline - now, 0) + self.keep + _MARGIN
         return Keep(self.answer_key(partition), codec.dump(answer), lifetime)
 
-    def forestall(self, partition: PartitionKeys, request: str, answer: object) -> Keep:
+    def answer_in_advance(self, partition: PartitionKeys, request: str, answer: object) -> Keep:
         """Answer an abandoned request in advance, so that a copy still on its way does nothing."""
         lifetime = limits.REQUEST_SECONDS * 1000 + _MARGIN
         return Keep(self.answer_key(partition, request), codec.dump(answer), lifetime)

@@ -5,16 +5,16 @@ from typing import Literal, NamedTuple
 
 from rescind_fence.transactions import index
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import Add, Hasten, Lower, Remove, Write
+from rescind_fence.transactions.txn import Add, BringForward, Lower, Remove, Write
 
 # A score is `rank * BAND + due time`, so one sorted set orders by consequence and then by time.
 BAND = 2**44
 
-# The due time of a job that waits to be hastened.
+# The due time of a job that sleeps until something brings it forward.
 NEVER = BAND - 1
 
 Kind = Literal[
-    "operation", "cleanup",  # These wait in a lane. The rest are chores.
+    "operation", "cleanup",  # These wait in a lane. The rest share one queue.
     "revocation", "quiet", "lease", "run", "copy", "triage", "walk",
     "timer", "wake", "restart", "aftermath", "collect",
     "policy", "review", "undone", "remove",
@@ -22,10 +22,10 @@ Kind = Literal[
 
 
 class Rank(IntEnum):
-    """Among chores. Bulk has ranks of its own, so that nobody's single stop queues behind it."""
+    """The order of the jobs that no target limits. Bulk comes last, so no single stop queues behind it."""
 
     PROMPT = 0
-    AFTERMATH = 1
+    FOLLOW_UP = 1
     # The sweep of one member of a group that was stopped.
     MEMBER = 2
     # Behind the sweeps that each of its steps gives rise to.
@@ -55,15 +55,15 @@ class Job(NamedTuple):
     def schedule(self, queue: str, due: int, rank: int = 0) -> Add:
         return Add(queue, self.member, rank * BAND + due)
 
-    def hasten(self, queue: str, due: int) -> Hasten:
-        return Hasten(queue, self.member, due)
+    def bring_forward(self, queue: str, due: int) -> BringForward:
+        return BringForward(queue, self.member, due)
 
     def finish(self, queue: str) -> Remove:
         return Remove(queue, self.member)
 
 
 class Lane(NamedTuple):
-    """Inquiries queue apart for each of these, so that one that is slow or failing holds up no other."""
+    """Checks queue apart for each of these, so that a slow or failing one holds up no other."""
 
     tenant: str
     target: str
@@ -83,7 +83,7 @@ class Lane(NamedTuple):
         return self.tenant, self.target
 
     def queue(self, partition: PartitionKeys) -> str:
-        return partition.inquiries(*self)
+        return partition.checks(*self)
 
     def schedule(self, partition: PartitionKeys, job: Job, due: int, rank: int) -> list[Write]:
         return [job.schedule(self.queue(partition), due, rank), Lower(partition.lanes, self.member, due)]

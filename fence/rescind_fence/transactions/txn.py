@@ -1,6 +1,7 @@
-"""The vocabulary of `txn.lua`: reads, guards and writes, as plain data that rules can build.
+"""The reads, guards and writes that `txn.lua` runs, as plain data that rules can build.
 
-Each struct is sent as an array that starts with its tag, and has a function of that name in the script.
+Each is sent as an array that starts with its tag, which names a function in the script. The journal stores
+writes in that form, so a write's tag never changes.
 """
 
 from collections.abc import Callable, Sequence
@@ -126,7 +127,7 @@ class Score(Read):
 
 
 class Primary(Read):
-    """Its replication id and its identity, as in `Replication`."""
+    """The primary's replication id and identity, as in `Replication`."""
 
 
 class Stamped(Read):
@@ -213,15 +214,15 @@ class Add(Write):
     score: int = 0
 
 
-class Hasten(Write):
+class BringForward(Write, tag="hasten"):
     """Lower a member's score, if it is there and higher."""
 
     member: str
     score: int
 
 
-class Stir(Write):
-    """Like `Hasten`, to `floor` plus the present time. It wakes nobody: the next poll finds it."""
+class MakeDue(Write, tag="stir"):
+    """Like `BringForward`, to `floor` plus the present time. It wakes nobody: the next poll finds it."""
 
     member: str
     floor: int
@@ -305,13 +306,13 @@ class Move(Write):
 class Txn:
     """Guards and writes within one partition. All of the writes are applied, or none."""
 
-    __slots__ = ("fleeting", "guards", "nudges", "readings", "writes")
+    __slots__ = ("guards", "nudges", "readings", "unlogged", "writes")
 
     def __init__(
-        self, guards: Sequence[Guard] = (), writes: Sequence[Write] = (), *, fleeting: bool = False
+        self, guards: Sequence[Guard] = (), writes: Sequence[Write] = (), *, unlogged: bool = False
     ) -> None:
         # It is not worth restoring, as a lease or a lock is not, and so is kept out of the journal.
-        self.fleeting = fleeting
+        self.unlogged = unlogged
         self.guards = list(guards)
         self.writes = list(writes)
         # Subjects on which someone may be waiting for this. They are not stored, since waiters also poll.
@@ -335,7 +336,7 @@ class Txn:
 
 
 class Plan(Struct, Generic[T]):
-    """What a rule decided: an answer that stands if the transaction applies."""
+    """What a rule decided: a transaction, and the answer to give if that applies."""
 
     answer: T
     txn: Txn | None = None

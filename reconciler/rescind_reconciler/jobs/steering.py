@@ -1,4 +1,4 @@
-"""Chores that follow a decision, a new policy or an undo. Each has taken effect; these write it down."""
+"""Jobs that follow a decision, a new policy or an undo. Each has taken effect; these record it."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rescind_fence import timestamps
 from rescind_fence.actions import current_state
 from rescind_fence.actions import operations as operation_actions
-from rescind_fence.actions import policy as policies
+from rescind_fence.actions import policy as policy_actions
 from rescind_fence.model.inbox import RequestState
 from rescind_fence.model.tasks import TaskState
 from rescind_fence.records import inbox as records
@@ -16,11 +16,11 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.rules import inbox as rules
 from rescind_fence.rules import undo
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
+from rescind_fence.transactions import index, queries
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import system
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Members, Plan, Txn, one
+from rescind_fence.transactions.txn import Plan, Txn
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 
@@ -28,18 +28,18 @@ _BATCH = 32
 
 
 async def copy_policy(store: Store, pacing: Pacing, claim: Claim) -> None:
-    await policies.enforce(store, claim.job.tenant)
+    await policy_actions.enforce(store, claim.job.tenant)
 
 
 async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
-    """Close the matters that have lapsed, and wake the tasks whose wait is over."""
+    """Close the inbox requests that have lapsed, and wake the tasks whose wait is over."""
     partition, (_, tenant, intent, place) = claim.partition, claim.job
     awaits, _, cursor = place.partition(".")
     if awaits and not await _over(store, keys := store.intent(tenant, intent), awaits):
-        stored = await store.read(partition, records.matter(keys, awaits))
+        stored = await store.read(partition, records.item(keys, awaits))
         return timestamps.from_date(stored.record.expires) if stored and stored.record.expires else None
     spans = index.resume([inbox_waits.span(intent, awaits)], cursor or None)
-    batch = await store.read(partition, one(Members(partition.intents(tenant), spans, _BATCH), list))
+    batch = await store.read(partition, queries.members(partition.intents(tenant), spans, _BATCH))
 
     async def visit(entry: str) -> None:
         _, owner, awaited, task = entry.split("\0")
@@ -57,21 +57,19 @@ async def undone(store: Store, pacing: Pacing, claim: Claim) -> None:
     """A compensation has committed, so the operation that it undoes is compensated."""
     keys, ctx = store.intent(claim.job.tenant, claim.job.owner), system(claim.job.tenant)
     if by := await store.read(keys.partition, operations.operation(keys, claim.job.name)):
-        load = partial(
-            operation_actions.exhibit, store, keys, by.record.deciding.undoes, lambda record: record.deciding
-        )
+        key = by.record.deciding.undoes
+        load = partial(operation_actions.read_snapshot, store, keys, key, lambda record: record.deciding)
         await store.transact(keys.partition, load, partial(undo.undone, keys, ctx, by.record), ctx)
 
 
 async def _over(store: Store, keys: IntentKeys, awaited: str) -> bool:
     if version := inbox_waits.policy_in(awaited):
-        return (
-            await store.read(keys.partition, policy_records.in_force(keys.partition, keys.tenant))
-        ).latest > version
-    ctx, matter = system(keys.tenant), records.matter(keys, awaited)
-    while (stored := await store.read(keys.partition, matter)) and stored.record.state is RequestState.OPEN:
-        outlook = await current_state.read(store, keys, records.outlook(keys, stored.record.scope))
-        if (txn := rules.lapse(keys, ctx, stored, outlook, store.now())) is None:
+        in_force = await store.read(keys.partition, policy_records.in_force(keys.partition, keys.tenant))
+        return in_force.latest > version
+    ctx, item = system(keys.tenant), records.item(keys, awaited)
+    while (stored := await store.read(keys.partition, item)) and stored.record.state is RequestState.OPEN:
+        snapshot = await current_state.read(store, keys, records.snapshot(keys, stored.record.scope))
+        if (txn := rules.lapse(keys, ctx, stored, snapshot, store.now())) is None:
             return False
         await store.commit(keys.partition, txn)
     return True
