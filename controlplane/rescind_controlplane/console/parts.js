@@ -7,7 +7,7 @@ import { links } from "./router.js";
 
 const NOTICE_ICONS = { bad: "alert", warn: "alert", info: "info", plain: "info" };
 
-/** A state from one of the tables in words.js. One that is newer than the console shows as it is. */
+/** A state from one of the tables in labels.js. One that is newer than the console shows as it is. */
 export function badge(table, state) {
   const [words, tone, shape] = table[state] ?? [sentence(state), "plain", "ring"];
   return h("span.badge", { class: tone }, icon(shape), words);

@@ -6,7 +6,7 @@ import { h, text } from "../dom.js";
 import { count, spaced } from "../format.js";
 import { differences } from "../intent/versions.js";
 import { button, empty, facts, field, input, loading, muted, notice } from "../parts.js";
-import { RELATIONS } from "../words.js";
+import { RELATIONS } from "../labels.js";
 import { editor, edits } from "./amend-form.js";
 import { impactFigures } from "./impact.js";
 

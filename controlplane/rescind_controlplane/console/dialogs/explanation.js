@@ -11,7 +11,7 @@ const REST = 4;
 // The sentences give users' words in quotes. An apostrophe follows a letter, and opens none.
 const QUOTED = /((?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")/;
 
-/** As in words.js, "cancelled" is kept for the outcome of a stop. */
+/** As in labels.js, "cancelled" is kept for the outcome of a stop. */
 const told = (sentence) =>
   sentence.split(QUOTED).map((it, n) => (n % 2 ? text(it) : it.replace(/\bcancelled\b/g, "told to stop")));
 

@@ -6,7 +6,7 @@ import { h, text } from "../dom.js";
 import { moment } from "../format.js";
 import { badge, button, code, facts, field, input, json, loading, scoped } from "../parts.js";
 import { may } from "../session.js";
-import { OPERATIONS, stateOf } from "../words.js";
+import { OPERATIONS, stateOf } from "../labels.js";
 import { explanation } from "./explanation.js";
 
 const FINDINGS = [

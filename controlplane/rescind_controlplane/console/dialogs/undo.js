@@ -5,7 +5,7 @@ import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { count, number } from "../format.js";
 import { badge, code, field, input, loading, muted, notice, table } from "../parts.js";
-import { REMEDIES } from "../words.js";
+import { REMEDIES } from "../labels.js";
 
 const ROWS = 50;
 const ASKABLE = ["offered", "failed"];

@@ -4,7 +4,7 @@ import { h, text } from "../dom.js";
 import { clock, number, sentence, spaced } from "../format.js";
 import { button, card, input, loading, muted, notice, row, scoped, table } from "../parts.js";
 import { follow } from "../stream.js";
-import { guarded, stateOf } from "../words.js";
+import { guarded, stateOf } from "../labels.js";
 import { cursorBefore } from "./positions.js";
 
 const KEPT = 1000;

@@ -1,6 +1,6 @@
 // From events to the things on a timeline: runs, attempts at operations, and fences.
 
-import { FENCES, stateOf } from "../words.js";
+import { FENCES, stateOf } from "../labels.js";
 
 const OPEN = ["in_flight", "ambiguous", "partial"];
 

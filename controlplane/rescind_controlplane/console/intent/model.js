@@ -1,7 +1,7 @@
 // What the page knows of an intent. Each event has it read again; a slow poll covers what makes no event.
 
 import { absent, gather, path } from "../api.js";
-import { Tray } from "../tray.js";
+import { Tray } from "../decisions.js";
 import { History } from "./history.js";
 
 const EVERY = 2000;

@@ -3,7 +3,7 @@
 import { h, text } from "../dom.js";
 import { number } from "../format.js";
 import { badge, card, empty, loading, meter, muted, scoped } from "../parts.js";
-import { STEPS, guarded } from "../words.js";
+import { STEPS, guarded } from "../labels.js";
 
 const SHOWN = 200;
 

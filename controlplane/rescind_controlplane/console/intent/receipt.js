@@ -4,7 +4,7 @@ import { h, text } from "../dom.js";
 import { clock, count, number } from "../format.js";
 import { icon } from "../icons.js";
 import { Pager, card, code, muted, scoped, select, signed } from "../parts.js";
-import { FENCES, fenceName } from "../words.js";
+import { FENCES, fenceName } from "../labels.js";
 import { operations } from "./writes.js";
 
 const CHOICES = 50;

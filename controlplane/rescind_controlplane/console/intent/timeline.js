@@ -3,7 +3,7 @@
 import { h, svg, text } from "../dom.js";
 import { duration, number, sentence, spaced } from "../format.js";
 import { card, code, empty, loading, muted, select } from "../parts.js";
-import { OPERATIONS, guarded } from "../words.js";
+import { OPERATIONS, guarded } from "../labels.js";
 import { axis } from "./axis.js";
 import { lanesOf, mostTelling } from "./lanes.js";
 

@@ -6,7 +6,7 @@ import { count, number } from "../format.js";
 import { icon } from "../icons.js";
 import { Pager, badge, button, card, code, empty, loading, muted } from "../parts.js";
 import { may } from "../session.js";
-import { TASKS, fenceName, guarded } from "../words.js";
+import { TASKS, fenceName, guarded } from "../labels.js";
 
 const ROWS = 25;
 

@@ -3,7 +3,7 @@
 import { h, text } from "../dom.js";
 import { moment, sentence, spaced } from "../format.js";
 import { Pager, card, code, loading, muted, scoped, signed, value } from "../parts.js";
-import { RELATIONS } from "../words.js";
+import { RELATIONS } from "../labels.js";
 
 const LISTED = 5;
 const PARTS = 100;

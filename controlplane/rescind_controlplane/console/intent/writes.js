@@ -5,7 +5,7 @@ import { h, text } from "../dom.js";
 import { count, moment } from "../format.js";
 import { Pager, badge, button, card, code, empty, loading, muted, row, scoped, table } from "../parts.js";
 import { may } from "../session.js";
-import { OPERATIONS, stateOf } from "../words.js";
+import { OPERATIONS, stateOf } from "../labels.js";
 
 const ROWS = 10;
 

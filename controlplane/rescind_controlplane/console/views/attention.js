@@ -5,7 +5,7 @@ import { h, text } from "../dom.js";
 import { ago } from "../format.js";
 import { Pager, badge, card, code, empty, intentLink, leftOut, loading, muted, row, table } from "../parts.js";
 import { links } from "../router.js";
-import { MATTERS, OPERATIONS, STATUSES } from "../words.js";
+import { MATTERS, OPERATIONS, STATUSES } from "../labels.js";
 import { HELD, holdName } from "./groups.js";
 
 const SHOWN = 4;

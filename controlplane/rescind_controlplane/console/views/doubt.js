@@ -5,8 +5,8 @@ import { h, text } from "../dom.js";
 import { ago } from "../format.js";
 import { badge, button, code, facts, muted, notice, scoped } from "../parts.js";
 import { may, session } from "../session.js";
-import { OPERATIONS, stateOf } from "../words.js";
-import { context } from "./matter.js";
+import { OPERATIONS, stateOf } from "../labels.js";
+import { context } from "./request.js";
 
 export function doubtCard(page, entry, intent) {
   const { item: op, now, open } = entry;

@@ -24,7 +24,7 @@ import {
   table,
 } from "../parts.js";
 import { links } from "../router.js";
-import { STATUSES } from "../words.js";
+import { STATUSES } from "../labels.js";
 import { attention } from "./attention.js";
 
 const ROWS = 50;

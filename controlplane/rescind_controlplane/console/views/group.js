@@ -1,7 +1,7 @@
 // A group, or the whole tenant: its size, the progress of its latest stop, and then its receipt.
 
 import { get, path } from "../api.js";
-import { resume } from "../dialogs/go-on.js";
+import { resume } from "../dialogs/resume.js";
 import { stopGroup } from "../dialogs/group-stop.js";
 import { h, text } from "../dom.js";
 import { clock, count, moment, number } from "../format.js";
@@ -23,7 +23,7 @@ import {
 } from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
-import { FENCES, OUTCOMES, OUTCOMES_ON_RECORD } from "../words.js";
+import { FENCES, OUTCOMES, OUTCOMES_ON_RECORD } from "../labels.js";
 import { HELD } from "./groups.js";
 
 const ACTIONS = { cancel: "Stop", pause: "Pause", resume: "Resume" };

@@ -3,9 +3,9 @@
 import { gather, path } from "../api.js";
 import { h } from "../dom.js";
 import { Pager, button, empty, heading, leftOut, loading } from "../parts.js";
-import { Tray } from "../tray.js";
+import { Tray } from "../decisions.js";
 import { doubtCard } from "./doubt.js";
-import { matterCard } from "./matter.js";
+import { matterCard } from "./request.js";
 
 const PAGE = 20;
 const EVERY = 700;

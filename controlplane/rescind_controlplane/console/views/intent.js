@@ -2,7 +2,7 @@
 
 import { path } from "../api.js";
 import { amend } from "../dialogs/amend.js";
-import { reopen, resume } from "../dialogs/go-on.js";
+import { reopen, resume } from "../dialogs/resume.js";
 import { stop } from "../dialogs/stop.js";
 import { undo } from "../dialogs/undo.js";
 import { h, text } from "../dom.js";
@@ -20,8 +20,8 @@ import { writes } from "../intent/writes.js";
 import { badge, button, code, groupChip, heading, loading, muted, notice, scoped, signed } from "../parts.js";
 import { links } from "../router.js";
 import { may } from "../session.js";
-import { STATUSES, SUSPENSIONS, fenceName, guarded } from "../words.js";
-import { matterCard } from "./matter.js";
+import { STATUSES, SUSPENSIONS, fenceName, guarded } from "../labels.js";
+import { matterCard } from "./request.js";
 
 const HOLDS = 10;
 

@@ -4,7 +4,7 @@ import { path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { field, input, notice, scoped, signed } from "../parts.js";
-import { fenceName } from "../words.js";
+import { fenceName } from "../labels.js";
 
 /** `stillThere` says whether the hold is in force; `body` names it, so that no later one is lifted. */
 export function resume(page, { hold, where, body, stillThere, onDone }) {

@@ -7,7 +7,7 @@ import { ago, duration, moment, sentence } from "../format.js";
 import { badge, button, code, facts, input, json, muted, notice, scoped, signed, value } from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
-import { MATTERS, RELATIONS, STATUSES, fenceName, guarded } from "../words.js";
+import { MATTERS, RELATIONS, STATUSES, fenceName, guarded } from "../labels.js";
 
 // The operations that decide each kind. The first says yes.
 const VERBS = { approval: ["approve", "reject"], question: ["answer"], proposal: ["accept", "decline"] };
