@@ -22,7 +22,12 @@ class Problem extends Error {
 async function post(path, body = {}) {
   const headers = { authorization, "content-type": "application/json", "idempotency-key": randomUUID() };
   for (let triesLeft = 30; triesLeft > 0; triesLeft--) {
-    const request = { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(15_000) };
+    const request = {
+      method: "POST",
+      headers,
+      body: JSON.stringify(body),
+      signal: AbortSignal.timeout(15_000),
+    };
     const response = await fetch(intent + path, request).catch(() => null);
     const answer = await response?.json().catch(() => null);
     if (answer && response.ok) return answer;
@@ -52,7 +57,9 @@ async function listen() {
   for await (const text of response.body.pipeThrough(new TextDecoderStream())) {
     const lines = (rest + text).split("\n");
     rest = lines.pop();
-    const epochs = lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)).epoch);
+    const epochs = lines
+      .filter((line) => line.startsWith("data: "))
+      .map((line) => JSON.parse(line.slice(6)).epoch);
     if (Math.max(...epochs) > seen) await beat();
     seen = Math.max(seen, ...epochs);
   }
@@ -62,25 +69,30 @@ async function pay(key, cents) {
   const effect = { name: "charge", reversibility: "compensatable", timeout: TIMEOUT_SECONDS };
   // The time for the effect runs from before the gate is asked, so that a stale admission is not used.
   const signal = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
-  const tell = (ticket, report) => post(`/operations/${encodeURIComponent(key)}/report`, { ticket, ...report });
-  const leave = await post(`/runs/${run}/admit`, { key, effect, arguments: { cents } }).catch(async (error) => {
-    // An earlier copy was admitted, and its answer never came. Left open, it would be in doubt.
-    if (error.ticket) await tell(error.ticket, { outcome: "not_started" });
-    throw error;
-  });
+  const tell = (ticket, report) =>
+    post(`/operations/${encodeURIComponent(key)}/report`, { ticket, ...report });
+  const admission = await post(`/runs/${run}/admit`, { key, effect, arguments: { cents } }).catch(
+    async (error) => {
+      // An earlier copy was admitted, and its answer never came. Left open, it would be in doubt.
+      if (error.ticket) await tell(error.ticket, { outcome: "not_started" });
+      throw error;
+    },
+  );
   let report = { outcome: "not_started" };
   if (!stop.signal.aborted && !signal.aborted) {
     // A stop does not interrupt it: that would only lose the knowledge of how it ended.
-    const headers = { "idempotency-key": leave.idempotency_key };
+    const headers = { "idempotency-key": admission.idempotency_key };
     report = await fetch(payUrl, { method: "POST", headers, body: JSON.stringify({ cents }), signal })
-      .then(async (response) => (response.ok ? { outcome: "committed", result: await response.text() } : null))
+      .then(async (response) =>
+        response.ok ? { outcome: "committed", result: await response.text() } : null,
+      )
       .catch(() => null);
     report ??= { outcome: "unknown" };
   }
-  await tell(leave.ticket, report).catch((error) => {
+  await tell(admission.ticket, report).catch((error) => {
     // How it ended matters more than a result that is too large to send.
     if (error.status !== 413) throw error;
-    return tell(leave.ticket, { outcome: report.outcome });
+    return tell(admission.ticket, { outcome: report.outcome });
   });
   if (report.outcome !== "committed") throw new Error(`${key} is ${report.outcome}`);
 }

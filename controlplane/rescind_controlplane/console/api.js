@@ -1,10 +1,10 @@
 // Requests to the control plane. The token goes in a header and nowhere else.
 
-const PATIENCE = 20_000;
+const TIMEOUT = 20_000;
 
 export const credentials = { token: null, onRefused() {} };
 
-export class Failure extends Error {
+export class ApiError extends Error {
   /** `status` is 0 when no answer came. */
   constructor(status, problem) {
     super(problem.detail);
@@ -35,18 +35,21 @@ export async function open(where, { query = {}, headers, token = credentials.tok
   if (response.status === 401 && token === credentials.token) credentials.onRefused();
   // A proxy's error page is no problem document.
   const problem = await response.json().catch(() => null);
-  throw new Failure(response.status, { detail: `the answer was HTTP ${response.status}`, ...problem });
+  throw new ApiError(response.status, { detail: `the answer was HTTP ${response.status}`, ...problem });
 }
 
-async function request(where, { signal, patience = PATIENCE, ...options }) {
-  const timeout = AbortSignal.timeout(patience);
+async function request(where, { signal, timeout = TIMEOUT, ...options }) {
+  const deadline = AbortSignal.timeout(timeout);
   try {
-    const response = await open(where, { ...options, signal: AbortSignal.any([timeout, signal ?? timeout]) });
+    const response = await open(where, {
+      ...options,
+      signal: AbortSignal.any([deadline, signal ?? deadline]),
+    });
     return parse(await response.text());
   } catch (error) {
-    if (error instanceof Failure || signal?.aborted) throw error;
-    const detail = `the control plane ${timeout.aborted ? "did not answer in time" : "cannot be reached"}`;
-    throw new Failure(0, { detail });
+    if (error instanceof ApiError || signal?.aborted) throw error;
+    const detail = `the control plane ${deadline.aborted ? "did not answer in time" : "cannot be reached"}`;
+    throw new ApiError(0, { detail });
   }
 }
 
@@ -60,7 +63,7 @@ export function post(where, body, { key, version, ...options } = {}) {
 }
 
 /** Up to `limit` items. A filtered page may be empty and still have a cursor, so this keeps following. */
-export async function gather(where, { limit, cursor, ...query }, { onPage, ...options } = {}) {
+export async function getAll(where, { limit, cursor, ...query }, { onPage, ...options } = {}) {
   const items = [];
   const damaged = [];
   let pages = 0;
@@ -76,7 +79,7 @@ export async function gather(where, { limit, cursor, ...query }, { onPage, ...op
 }
 
 /** For `.catch`: what does not exist is null, and any other failure is still one. */
-export function absent(error) {
+export function nullIfMissing(error) {
   if (error.status === 404) return null;
   throw error;
 }

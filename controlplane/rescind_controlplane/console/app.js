@@ -21,7 +21,7 @@ const top = document.getElementById("top");
 const main = document.getElementById("main");
 let page = null;
 
-function turn() {
+function newPage() {
   page?.close();
   top.replaceChildren();
   main.replaceChildren();
@@ -30,12 +30,12 @@ function turn() {
 }
 
 function show() {
-  turn();
+  newPage();
   const { section, ...address } = route();
   const views = address.name ? NAMED_VIEWS : VIEWS;
   const bar = shell(page, section);
-  page.followers.add(() => patch(top, bar()));
-  const view = (Object.hasOwn(views, section) ? views[section] : lost)(page, address);
+  page.onDraw.add(() => patch(top, bar()));
+  const view = (Object.hasOwn(views, section) ? views[section] : notFound)(page, address);
   page.view = () => [page.unjournalled && unjournalled(), view()];
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
@@ -46,7 +46,7 @@ function unjournalled() {
   return notice("warn", h("strong", "The stop is in force, but NATS could not record it. "), advice);
 }
 
-function lost(page) {
+function notFound(page) {
   page.title = "No such page";
   return () => heading("No such page", h("a", { href: links.fleet() }, "Go to the fleet"));
 }
@@ -57,12 +57,12 @@ function enter(identity) {
 }
 
 function askForToken(why, token) {
-  turn();
+  newPage();
   page.view = signIn(page, enter, why, token);
 }
 
 /** A link never replaces a working sign-in unasked, or anyone could have you act in their tenant. */
-async function arrive(linked) {
+async function start(linked) {
   const existing = await existingToken();
   const tokens = [existing, linked !== existing && linked];
   const [kept, offered] = await Promise.all(tokens.map((token) => token && identify(token).catch((e) => e)));
@@ -77,8 +77,8 @@ async function arrive(linked) {
 session.onEnd = askForToken;
 addEventListener("hashchange", () => {
   const linked = takeLink();
-  if (linked !== null) arrive(linked);
+  if (linked !== null) start(linked);
   else if (session.principal) show();
 });
 listenForKeys(() => session.principal && page);
-arrive(takeLink());
+start(takeLink());

@@ -1,4 +1,4 @@
-// One change to the world, and what is known of its fate.
+// One request that changes something, and whether it is known to have been carried out.
 
 import { post } from "./api.js";
 import { h, text } from "./dom.js";
@@ -8,12 +8,12 @@ import { notice } from "./parts.js";
 const freshKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 // Refusals that come before the idempotency key is looked at, often from a proxy.
-const TURNED_AWAY = [403, 408, 429];
+const EARLY_REFUSALS = [403, 408, 429];
 
 export class Change {
   busy = false;
   error = null;
-  #doubtful = null;
+  #unconfirmed = null;
 
   constructor(draw, onDone, onRefused) {
     Object.assign(this, { draw, onDone, onRefused });
@@ -21,15 +21,15 @@ export class Change {
 
   /** The request may have been carried out. Until that is known, it alone can be sent. */
   get unknown() {
-    return this.#doubtful !== null;
+    return this.#unconfirmed !== null;
   }
 
   send(where, body, options) {
-    return this.#attempt(this.#doubtful ?? [where, body, { ...options, key: freshKey() }]);
+    return this.#attempt(this.#unconfirmed ?? [where, body, { ...options, key: freshKey() }]);
   }
 
   retry() {
-    return this.#attempt(this.#doubtful);
+    return this.#attempt(this.#unconfirmed);
   }
 
   async #attempt(request) {
@@ -38,15 +38,15 @@ export class Change {
     this.draw();
     try {
       const answer = await post(...request);
-      this.error = this.#doubtful = null;
+      this.error = this.#unconfirmed = null;
       this.onDone(answer);
     } catch (error) {
       this.error = error;
       const unanswered =
-        !error.status || error.status >= 500 || (this.unknown && TURNED_AWAY.includes(error.status));
+        !error.status || error.status >= 500 || (this.unknown && EARLY_REFUSALS.includes(error.status));
       // A retry that did not get through says nothing about the first try.
       const doubt = unanswered && (this.unknown || error.problem?.result_unknown !== false);
-      this.#doubtful = doubt ? request : null;
+      this.#unconfirmed = doubt ? request : null;
       if (!doubt) this.onRefused?.(error);
     }
     this.busy = false;

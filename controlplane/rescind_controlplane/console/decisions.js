@@ -1,26 +1,26 @@
-// Things that wait for a decision, as a person sees them.
+// A list of inbox requests, or of operations in doubt, that wait for a person to decide.
 //
-// One that leaves the listing stays in its place, closed and with the reason, and new ones go at the end.
+// An entry that leaves the listing stays in its place, closed and with the reason, and new ones go at the end.
 // So nothing vanishes while it is being read, and no other button slides under the pointer.
 
 import { path } from "./api.js";
 
-const ROOM = 40;
+const CAPACITY = 40;
 
-export class Tray {
+export class DecisionList {
   loaded = false;
   overflowing = false;
   #entries = new Map();
 
-  static ofMatters = (page) =>
-    new Tray(page, {
+  static ofRequests = (page) =>
+    new DecisionList(page, {
       name: ({ intent, id }) => `${intent}\n${id}`,
       address: ({ intent, id }) => path`/intents/${intent}/inbox/${id}`,
-      isOpen: (matter) => matter.state === "open",
+      isOpen: (request) => request.state === "open",
     });
 
-  static ofDoubts = (page) =>
-    new Tray(page, {
+  static ofOperations = (page) =>
+    new DecisionList(page, {
       name: ({ intent, key, attempt }) => `${intent}\n${key}\n${attempt}`,
       address: ({ intent, key }) => path`/intents/${intent}/operations/${key}`,
       isOpen: (now, listed) => now.needs_person && now.attempt === listed.attempt,
@@ -40,10 +40,10 @@ export class Tray {
     const listed = new Map(items.map((item) => [name(item), item]));
     for (const [key, item] of listed) {
       const known = this.#entries.get(key);
-      // An operation can come back into doubt; a listing that set out before our own decision is just old.
+      // An operation can come back into doubt; a listing requested before our own decision is just old.
       if (known?.open || known?.unlisted)
         Object.assign(known, { item, open: true, now: null, unlisted: false });
-      else if (!known && this.#entries.size < ROOM) this.#entries.set(key, { key, item, open: true });
+      else if (!known && this.#entries.size < CAPACITY) this.#entries.set(key, { key, item, open: true });
     }
     this.overflowing = [...listed.keys()].some((key) => !this.#entries.has(key));
     this.loaded = true;
@@ -60,7 +60,7 @@ export class Tray {
     );
   }
 
-  sweep() {
+  clearClosed() {
     for (const { key, open } of this.entries) if (!open) this.#entries.delete(key);
     this.page.draw();
   }

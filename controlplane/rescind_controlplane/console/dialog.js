@@ -6,8 +6,8 @@ import { button, notice } from "./parts.js";
 
 export class Dialog {
   #element = h("dialog", { "aria-labelledby": "dialog-title" });
-  #life = new AbortController();
-  signal = this.#life.signal;
+  #lifetime = new AbortController();
+  signal = this.#lifetime.signal;
 
   /** A change that succeeds closes the dialog, unless `stay` is set. */
   constructor(page, { onDone, onRefused, stay } = {}) {
@@ -28,16 +28,16 @@ export class Dialog {
     const { page, signal } = this;
     const element = this.#element;
     const draw = () => patch(element, this.#form(view()));
-    // The fate of a request is not to be dismissed by a stray Escape.
+    // A stray Escape must not close the dialog before the answer to its request is shown.
     element.addEventListener("cancel", (event) => this.change.busy && event.preventDefault());
     element.addEventListener("close", () => {
-      this.#life.abort();
-      page.followers.delete(draw);
+      this.#lifetime.abort();
+      page.onDraw.delete(draw);
       element.remove();
       if (document.activeElement === document.body) page.root.focus({ preventScroll: true });
     });
     page.signal.addEventListener("abort", this.close, { signal });
-    page.followers.add(draw);
+    page.onDraw.add(draw);
     draw();
     document.body.append(element);
     element.showModal();

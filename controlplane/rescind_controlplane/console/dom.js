@@ -1,20 +1,20 @@
 // Building elements, and bringing the page up to date without disturbing whoever is using it.
 
 // Joiners are left alone between non-ASCII characters, where emoji and several scripts need them.
-const UNSEEN = new RegExp(
+const INVISIBLE = new RegExp(
   String.raw`((?![\n\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]` +
     String.raw`|(?<![^\0-\x7f])[\u200c\u200d]|[\u200c\u200d](?![^\0-\x7f]))`,
   "gu",
 );
-const SPOKEN = new Set(["title", "aria-label"]);
+const TEXT_ATTRIBUTES = new Set(["title", "aria-label"]);
 
 const codeOf = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
 
-export const visible = (words) => String(words).replace(UNSEEN, (found) => `[${codeOf(found)}]`);
+export const visible = (words) => String(words).replace(INVISIBLE, (found) => `[${codeOf(found)}]`);
 
-/** Someone else's words: isolated from the text around them, with hidden characters spelt out. */
+/** Untrusted text: isolated from the text around it, with invisible characters spelt out. */
 export function text(words, className) {
-  const pieces = String(words).split(UNSEEN);
+  const pieces = String(words).split(INVISIBLE);
   const shown = pieces.map((piece, n) => (n % 2 ? h("span.unseen", codeOf(piece)) : piece));
   return h("bdi", { class: className }, shown);
 }
@@ -35,7 +35,7 @@ function build(create, tag, rest) {
     if (attribute.startsWith("on")) element.handlers[attribute.slice(2)] = value;
     else if (value === true) element.setAttribute(attribute, "");
     else if (value !== false && value != null) {
-      element.setAttribute(attribute, SPOKEN.has(attribute) ? visible(value) : value);
+      element.setAttribute(attribute, TEXT_ATTRIBUTES.has(attribute) ? visible(value) : value);
     }
   }
   listen(element);

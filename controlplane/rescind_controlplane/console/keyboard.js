@@ -3,7 +3,7 @@
 import { help } from "./dialogs/help.js";
 import { links } from "./router.js";
 
-const PLACES = { f: links.fleet(), i: links.inbox, g: links.groups };
+const SECTIONS = { f: links.fleet(), i: links.inbox, g: links.groups };
 const STEPS = { j: 1, k: -1, ArrowDown: 1, ArrowUp: -1 };
 
 export function listenForKeys(currentPage) {
@@ -13,7 +13,7 @@ export function listenForKeys(currentPage) {
     const page = currentPage();
     if (!page || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
       return;
-    const place = going && PLACES[key];
+    const place = going && SECTIONS[key];
     const typing = target.matches("input, textarea, select");
     going = !typing && !going && key === "g";
     const row = target.closest("[data-row]");

@@ -89,7 +89,7 @@ export const REMEDIES = {
   unsettled: ["Not settled", "warn", "question"],
 };
 
-export const MATTERS = {
+export const REQUEST_KINDS = {
   approval: ["Approval", "warn", "shield"],
   question: ["Question", "info", "question"],
   proposal: ["Proposal", "info", "edit"],
@@ -125,4 +125,4 @@ export const fenceName = (kind) => FENCES[kind] ?? sentence(kind);
 export const SUSPENSIONS = ["paused", "deferred", "blocked"];
 
 /** For the control plane's own phrases, which say "cancelled" of the request. What they quote is kept. */
-export const guarded = (phrase) => phrase.replace(/^([^'"]*?)cancelled/, "$1told to stop");
+export const rewordCancelled = (phrase) => phrase.replace(/^([^'"]*?)cancelled/, "$1told to stop");

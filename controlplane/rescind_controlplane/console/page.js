@@ -1,13 +1,13 @@
-// The life of one view: its drawing, its polling, and whether what it shows can still be believed.
+// One open view. It draws the view, polls for its data, and tracks whether that data is stale.
 
 import { get } from "./api.js";
 import { patch, visible } from "./dom.js";
 
-// A reading that takes longer than this is treated as failing, without waiting for it to time out.
+// A read that takes longer than this is treated as failing, without waiting for it to time out.
 const OVERDUE = 5000;
 const RETRY = 1000;
-// However fast the news comes, a source is read no more often than this.
-const BREATH = 200;
+// However fast events arrive, a source is read no more often than this.
+const MIN_INTERVAL = 200;
 
 export function sleep(ms, signal) {
   return new Promise((resolve) => {
@@ -32,12 +32,12 @@ export async function whenVisible(signal) {
 export class Page {
   view = () => null;
   /** Whatever else is redrawn with the view: the top bar, and an open dialog. */
-  followers = new Set();
+  onDraw = new Set();
   /** A stop that was made from this page is in force, but NATS could not record it. */
   unjournalled = false;
-  #life = new AbortController();
-  signal = this.#life.signal;
-  #troubles = new Map();
+  #lifetime = new AbortController();
+  signal = this.#lifetime.signal;
+  #staleSources = new Map();
   #drawing = false;
 
   constructor(root) {
@@ -57,40 +57,40 @@ export class Page {
       this.#drawing = false;
       if (this.signal.aborted) return;
       patch(this.root, this.view());
-      this.followers.forEach((draw) => draw());
+      this.onDraw.forEach((draw) => draw());
     });
   };
 
   close() {
-    this.#life.abort();
+    this.#lifetime.abort();
   }
 
-  /** The oldest trouble, as {since, why}; undefined while every source is current. */
+  /** The source that has been stale longest, as {since, why}; undefined while every source is current. */
   get stale() {
-    return [...this.#troubles.values()].sort((a, b) => a.since - b.since)[0];
+    return [...this.#staleSources.values()].sort((a, b) => a.since - b.since)[0];
   }
 
   /** Why no decision should be made from this view, if there is a reason. */
-  get doubt() {
+  get whyDisabled() {
     return this.stale ? "The view is stale, so decisions are off until it is live again." : null;
   }
 
-  report(source, trouble) {
-    if (trouble) this.#troubles.set(source, trouble);
-    else this.#troubles.delete(source);
+  report(source, staleness) {
+    if (staleness) this.#staleSources.set(source, staleness);
+    else this.#staleSources.delete(source);
     this.draw();
   }
 
-  /** Call `load` now and every so often, while the tab is visible. Returns what calls it again at once. */
+  /** Call `load` now and every so often, while the tab is visible. Returns a function that loads now. */
   watch(load, every, { signal = this.signal, overdue = OVERDUE } = {}) {
-    let nap = new AbortController();
-    const wake = () => nap.abort();
+    let wakeUp = new AbortController();
+    const wake = () => wakeUp.abort();
     const loop = async () => {
       let since = Date.now();
-      const complain = (why) => signal.aborted || this.report(wake, { since, why });
+      const markStale = (why) => signal.aborted || this.report(wake, { since, why });
       while (!signal.aborted) {
-        nap = new AbortController();
-        const timer = overdue && setTimeout(complain, overdue, "the control plane is slow to answer");
+        wakeUp = new AbortController();
+        const timer = overdue && setTimeout(markStale, overdue, "the control plane is slow to answer");
         let pause = every;
         try {
           await load();
@@ -98,13 +98,13 @@ export class Page {
           this.report(wake, null);
         } catch (error) {
           if (error.status === undefined && !signal.aborted) reportError(error);
-          complain(error.message);
+          markStale(error.message);
           pause = RETRY;
         }
         clearTimeout(timer);
-        await sleep(BREATH, signal);
-        await sleep(pause - BREATH, nap.signal);
-        if (document.hidden) complain("updates pause while the tab is hidden");
+        await sleep(MIN_INTERVAL, signal);
+        await sleep(pause - MIN_INTERVAL, wakeUp.signal);
+        if (document.hidden) markStale("updates pause while the tab is hidden");
         await whenVisible(signal);
       }
     };

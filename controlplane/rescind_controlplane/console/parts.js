@@ -13,7 +13,7 @@ export function badge(table, state) {
   return h("span.badge", { class: tone }, icon(shape), words);
 }
 
-/** `off` is why it cannot be used. It stays focusable, so that going dead does not take the focus away. */
+/** `off` is why it cannot be used. It stays focusable, so that disabling it does not move the focus. */
 export function button(label, onclick, { kind, shape, off, ...more } = {}) {
   const state = { "aria-disabled": off ? "true" : null, title: typeof off === "string" ? off : null };
   const attributes = { type: "button", key: label, class: kind, onclick, ...state, ...more };
@@ -25,8 +25,8 @@ export function notice(tone, ...words) {
   return h("div.notice", { class: tone, role }, icon(NOTICE_ICONS[tone]), h("div", words));
 }
 
-/** What these pages of listings had to leave out. */
-export function leftOut(...lists) {
+/** Names the records that these pages of listings left out because they are damaged. */
+export function damagedNotice(...lists) {
   const names = [...new Set(lists.flatMap((list) => list?.damaged ?? []))];
   if (!names.length) return null;
   const listed = names.flatMap((name) => [" ", code(name)]);
@@ -56,7 +56,7 @@ const isolated = (source) =>
   source.split(/("(?:[^"\\]|\\.)*")/).map((piece, n) => (n % 2 ? text(piece) : piece));
 
 /** Who, when and why, of a revocation or a version. */
-export const signed = ({ actor, at, reason }) => [
+export const attribution = ({ actor, at, reason }) => [
   " by ",
   text(actor, "who"),
   " at ",
@@ -104,12 +104,12 @@ export function select(attributes, options, chosen) {
 
 export const meter = (label, value, max) => h("progress", { "aria-label": label, value, max: max || 1 });
 
-/** Where one is in a listing that has cursors. */
+/** The current page of a listing that has cursors. */
 export class Pager {
   #cursors = [];
 
-  constructor(onTurn) {
-    this.onTurn = onTurn;
+  constructor(onChange) {
+    this.onChange = onChange;
   }
 
   get cursor() {
@@ -125,7 +125,7 @@ export class Pager {
     if (!next && !cursors.length) return null;
     const turn = (to) => () => {
       this.#cursors = to;
-      this.onTurn();
+      this.onChange();
     };
     return h(
       "div.pager",

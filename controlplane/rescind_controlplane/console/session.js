@@ -1,6 +1,6 @@
 // Who is signed in. The token lives in this tab's sessionStorage, and open tabs lend it to new ones.
 
-import { Failure, credentials, get } from "./api.js";
+import { ApiError, credentials, get } from "./api.js";
 
 const STORED = "rescind.token";
 const SIGNED_IN = "rescind.signed-in";
@@ -27,17 +27,17 @@ export async function existingToken() {
 async function borrow() {
   const locks = await navigator.locks?.query();
   if (locks && !locks.held.some(({ name }) => name === SIGNED_IN)) return null;
-  const patience = locks ? 5000 : 400;
-  const waiting = AbortSignal.timeout(patience);
+  const timeout = locks ? 5000 : 400;
+  const waiting = AbortSignal.timeout(timeout);
   return new Promise((resolve) => {
     tabs.addEventListener("message", ({ data }) => data.lend && resolve(data.lend), { signal: waiting });
-    setTimeout(resolve, patience, null);
+    setTimeout(resolve, timeout, null);
     tabs.postMessage({ borrow: true });
   });
 }
 
 export async function identify(token) {
-  if (!/^[!-~]+$/.test(token)) throw new Failure(401, { detail: "a token is ASCII, with no spaces" });
+  if (!/^[!-~]+$/.test(token)) throw new ApiError(401, { detail: "a token is ASCII, with no spaces" });
   return { token, ...(await get("/me", {}, { token })) };
 }
 

@@ -10,7 +10,7 @@ import { session, signOut } from "./session.js";
 import { nextTheme, theme } from "./theme.js";
 
 const COUNTED = 20;
-const PLACES = [
+const SECTIONS = [
   ["Fleet", links.fleet(), ["", "intents"]],
   ["Inbox", links.inbox, ["inbox"]],
   ["Groups", links.groups, ["groups", "tenant"]],
@@ -51,7 +51,7 @@ export function shell(page, section) {
     h(
       "header.bar",
       brand(),
-      h("nav", { "aria-label": "Sections" }, PLACES.map(place)),
+      h("nav", { "aria-label": "Sections" }, SECTIONS.map(place)),
       h("span.liveness", { class: page.stale && "stale" }, page.stale ? "Stale" : "Live"),
       identity(session.principal),
       h(

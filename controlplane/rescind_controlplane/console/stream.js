@@ -3,8 +3,8 @@
 import { open, parse } from "./api.js";
 import { sleep, whenVisible } from "./page.js";
 
-// The server speaks every five seconds, even with nothing to say.
-const SILENCE = 12_000;
+// The server sends a keep-alive every five seconds.
+const IDLE_TIMEOUT = 12_000;
 const RETRY = 1000;
 
 /** Hands each batch of events after the sequence `after` to `take`, for as long as the page lives. */
@@ -13,15 +13,15 @@ export async function follow(page, where, after, take) {
   while (!page.signal.aborted) {
     const connection = new AbortController();
     const signal = AbortSignal.any([page.signal, connection.signal]);
-    const hangUp = () => connection.abort();
+    const disconnect = () => connection.abort();
     // A browser has six connections to a host, and hidden tabs must not use them up.
-    document.addEventListener("visibilitychange", hangUp, { signal });
-    let watchdog = setTimeout(hangUp, SILENCE);
+    document.addEventListener("visibilitychange", disconnect, { signal });
+    let watchdog = setTimeout(disconnect, IDLE_TIMEOUT);
     try {
       const response = await open(where, { headers: { "Last-Event-ID": after }, signal });
       for await (const events of batches(response)) {
         clearTimeout(watchdog);
-        watchdog = setTimeout(hangUp, SILENCE);
+        watchdog = setTimeout(disconnect, IDLE_TIMEOUT);
         since = Date.now();
         if (events.length) take(events);
         after = events.at(-1)?.sequence ?? after;
@@ -31,7 +31,7 @@ export async function follow(page, where, after, take) {
       // However it ended, the view is stale until the stream is back.
     }
     clearTimeout(watchdog);
-    hangUp();
+    disconnect();
     page.report(follow, { since, why: "the event stream was interrupted" });
     await (document.hidden ? whenVisible(page.signal) : sleep(RETRY, page.signal));
   }

@@ -26,7 +26,7 @@ export function amend(page, model) {
     }
   }
 
-  async function look() {
+  async function loadPreview() {
     const mine = (preview = { of: draft() });
     page.draw();
     try {
@@ -39,14 +39,14 @@ export function amend(page, model) {
   }
 
   const current = () => preview && JSON.stringify(preview.of) === JSON.stringify(draft());
-  const overtaken = () => preview.forecast.difference.old_version < model.intent.version;
-  const ready = () => current() && preview.forecast && !overtaken();
+  const outdated = () => preview.forecast.difference.old_version < model.intent.version;
+  const ready = () => current() && preview.forecast && !outdated();
 
   function shown() {
     if (!current()) return empty("Preview the amendment to see what it would stop, keep and void.");
     if (preview.error) return notice("bad", text(preview.error));
     if (!preview.forecast) return loading();
-    if (!overtaken()) return forecast(preview.forecast);
+    if (!outdated()) return forecast(preview.forecast);
     const { version, actor } = model.intent;
     return notice("warn", text(actor), ` has made version ${version} since this preview. Preview it again.`);
   }
@@ -73,8 +73,8 @@ export function amend(page, model) {
       ),
       h("section.stack.forecast", { "aria-label": "Preview", "aria-live": "polite" }, shown()),
     ),
-    extra: button("Preview", look, { kind: !ready() && "primary" }),
-    confirm: { label: "Amend", off: page.doubt || !ready(), act },
+    extra: button("Preview", loadPreview, { kind: !ready() && "primary" }),
+    confirm: { label: "Amend", off: page.whyDisabled || !ready(), act },
   }));
 }
 

@@ -1,18 +1,18 @@
-// An operation's story, as `rescind explain` tells it.
+// What happened to an operation, as `rescind explain` prints it.
 
 import { get, path } from "../api.js";
 import { h, text } from "../dom.js";
 import { loading, notice } from "../parts.js";
 
-// It reads the whole history, so it has longer than other readings, and is repeated less.
-const PATIENCE = 120_000;
+// It reads the whole history, so it has a longer timeout than other reads, and is repeated less often.
+const TIMEOUT = 120_000;
 const EVERY = 1000;
-const REST = 4;
+const WAIT_FACTOR = 4;
 // The sentences give users' words in quotes. An apostrophe follows a letter, and opens none.
 const QUOTED = /((?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")/;
 
 /** As in labels.js, "cancelled" is kept for the outcome of a stop. */
-const told = (sentence) =>
+const reworded = (sentence) =>
   sentence.split(QUOTED).map((it, n) => (n % 2 ? text(it) : it.replace(/\bcancelled\b/g, "told to stop")));
 
 export function explanation({ page, signal }, model, key) {
@@ -23,17 +23,17 @@ export function explanation({ page, signal }, model, key) {
   async function read() {
     const [began, { sequence }] = [Date.now(), model.history];
     if (seen.sequence === sequence || began < seen.due) return;
-    const got = await get(where, {}, { signal, patience: PATIENCE }).then(
+    const got = await get(where, {}, { signal, timeout: TIMEOUT }).then(
       ({ sentences }) => ({ sentences, sequence }),
       (error) => ({ error }),
     );
-    seen = { ...got, due: Date.now() + REST * (Date.now() - began) };
+    seen = { ...got, due: Date.now() + WAIT_FACTOR * (Date.now() - began) };
   }
   page.watch(read, EVERY, { signal, overdue: 0 });
 
-  function story({ error, sentences }) {
+  function explained({ error, sentences }) {
     if (error) return notice("warn", "There is no explanation for now: ", text(error.message), ".");
-    return sentences ? sentences.map((it) => h("p", told(it))) : loading();
+    return sentences ? sentences.map((it) => h("p", reworded(it))) : loading();
   }
-  return () => h("section.story", { "aria-label": "Explanation" }, h("h3", "Explanation"), story(seen));
+  return () => h("section.story", { "aria-label": "Explanation" }, h("h3", "Explanation"), explained(seen));
 }

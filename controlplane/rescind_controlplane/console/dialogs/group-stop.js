@@ -1,4 +1,4 @@
-// Stopping or pausing a group or the whole tenant. The size is known at once, and the rest adds up.
+// Stopping or pausing a group or the whole tenant. Its impact is counted page by page.
 
 import { get } from "../api.js";
 import { Dialog } from "../dialog.js";
@@ -8,16 +8,16 @@ import { field, input, meter, notice } from "../parts.js";
 import { impactFigures } from "./impact.js";
 
 const CONFIRMATION = "everything";
-const WAYS = {
+const ACTIONS = {
   cancel: ["Stop", "danger", "Every intent now in it is fenced. Each can be reopened, but only one by one."],
   pause: ["Pause", "primary", "Its work is fenced and new work is kept out, until it is resumed."],
 };
 
 /** `group` is {where, subject, whole, size, onDone}, and its size is undefined if it could not be read. */
 export function stopGroup(page, group, action) {
-  const [verb, kind, meaning] = WAYS[action];
+  const [verb, kind, meaning] = ACTIONS[action];
   const dialog = new Dialog(page, { onDone: group.onDone });
-  const guarded = group.whole && action === "cancel";
+  const mustConfirm = group.whole && action === "cancel";
   const total = { intents: 0, already_ended: 0 };
   let finished = false;
   let failure = null;
@@ -50,12 +50,12 @@ export function stopGroup(page, group, action) {
       h("div.preview", impactFigures(total), counting()),
       h("p.muted", meaning),
       field("Reason", input("reason", { autofocus: true }), "goes on every receipt"),
-      guarded && field(`Type “${CONFIRMATION}” to confirm`, input("sure")),
+      mustConfirm && field(`Type “${CONFIRMATION}” to confirm`, input("sure")),
     ],
     confirm: {
       label: group.size() ? `${verb} ${count(group.size(), "intent")}` : verb,
       kind,
-      off: guarded && dialog.value("sure").trim().toLowerCase() !== CONFIRMATION,
+      off: mustConfirm && dialog.value("sure").trim().toLowerCase() !== CONFIRMATION,
       act,
     },
   }));

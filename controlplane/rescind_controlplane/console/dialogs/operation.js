@@ -1,4 +1,4 @@
-// One operation in full, and a person's word on how it ended.
+// The details of one operation, and the dialog in which a person records how it ended.
 
 import { get, parse, path } from "../api.js";
 import { Dialog } from "../dialog.js";
@@ -49,7 +49,7 @@ function details(op) {
 export function inspect(page, model, key) {
   const dialog = new Dialog(page);
   const seen = watched(dialog, model.id, key);
-  const story = explanation(dialog, model, key);
+  const explained = explanation(dialog, model, key);
   const go = () => {
     dialog.close();
     resolve(page, model.id, seen.now);
@@ -57,8 +57,8 @@ export function inspect(page, model, key) {
   dialog.show(() => ({
     title: ["Operation ", code(key)],
     wide: true,
-    body: h("div.halves", h("div", details(seen.now)), story()),
-    extra: seen.now?.needs_person && may("resolve") && button("Resolve…", go, { off: page.doubt }),
+    body: h("div.halves", h("div", details(seen.now)), explained()),
+    extra: seen.now?.needs_person && may("resolve") && button("Resolve…", go, { off: page.whyDisabled }),
   }));
 }
 
@@ -75,11 +75,11 @@ export function resolve(page, intent, { key, attempt }) {
     }
   }
 
-  function obstacle() {
+  function whyDisabled() {
     if (!seen.now) return true;
     if (seen.now.attempt !== attempt) return `There has been another attempt since attempt ${attempt}.`;
     if (!seen.now.needs_person) return "It no longer needs a person.";
-    return result() ? page.doubt : "The result is not JSON. Put text in double quotes.";
+    return result() ? page.whyDisabled : "The result is not JSON. Put text in double quotes.";
   }
 
   function act() {
@@ -98,6 +98,6 @@ export function resolve(page, intent, { key, attempt }) {
       field("What you checked", input("reason", { required: true })),
       committed() && field("Result", input("result"), "optional JSON, given to a retry of the same key"),
     ],
-    confirm: { label: "Record finding", off: obstacle(), act },
+    confirm: { label: "Record finding", off: whyDisabled(), act },
   }));
 }

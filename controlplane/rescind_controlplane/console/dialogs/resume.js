@@ -1,9 +1,9 @@
-// Letting work go on: lifting a pause, or reopening what has ended.
+// Resuming paused work, and reopening work that has ended.
 
 import { path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
-import { field, input, notice, scoped, signed } from "../parts.js";
+import { field, input, notice, scoped, attribution } from "../parts.js";
 import { fenceName } from "../labels.js";
 
 /** `stillThere` says whether the hold is in force; `body` names it, so that no later one is lifted. */
@@ -13,10 +13,14 @@ export function resume(page, { hold, where, body, stillThere, onDone }) {
   dialog.show(() => ({
     title: "Resume the work?",
     body: [
-      h("p", "This lifts the ", fenceName(hold.kind).toLowerCase(), scoped(hold.scope), signed(hold)),
+      h("p", "This lifts the ", fenceName(hold.kind).toLowerCase(), scoped(hold.scope), attribution(hold)),
       field("Reason", input("reason", { autofocus: true })),
     ],
-    confirm: { label: "Resume", off: stillThere() ? page.doubt : "It has been lifted or replaced.", act },
+    confirm: {
+      label: "Resume",
+      off: stillThere() ? page.whyDisabled : "It has been lifted or replaced.",
+      act,
+    },
   }));
 }
 
@@ -44,6 +48,6 @@ export function reopen(page, model, hold) {
       field("New objective", input("objective"), "empty to keep it"),
       field("New deadline", input("deadline", { type: "datetime-local" }), "UTC, optional"),
     ],
-    confirm: { label: "Reopen", off: moved() || page.doubt, act },
+    confirm: { label: "Reopen", off: moved() || page.whyDisabled, act },
   }));
 }

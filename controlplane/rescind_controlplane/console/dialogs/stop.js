@@ -6,13 +6,13 @@ import { h, text } from "../dom.js";
 import { field, input, loading, notice } from "../parts.js";
 import { impactFigures } from "./impact.js";
 
-const WAYS = {
+const ACTIONS = {
   cancel: ["Stop", "danger", "Nothing more is admitted, and waiting tasks are dropped. Nothing is undone."],
   pause: ["Pause", "primary", "Nothing more is admitted until it is resumed. Waiting tasks are kept."],
 };
 
 export function stop(page, model, action, scope = "") {
-  const [verb, kind, meaning] = WAYS[action];
+  const [verb, kind, meaning] = ACTIONS[action];
   let version = model.intent?.version;
   let preview = null;
   const dialog = new Dialog(page, {
@@ -22,7 +22,7 @@ export function stop(page, model, action, scope = "") {
   });
   const { signal } = dialog;
 
-  async function look() {
+  async function loadPreview() {
     const asked = dialog.value("scope");
     try {
       preview = { asked, impact: await get(path`/intents/${model.id}/impact`, { scope: asked }, { signal }) };
@@ -56,7 +56,7 @@ export function stop(page, model, action, scope = "") {
       field("Reason", input("reason", { autofocus: true }), "goes on the receipt"),
       field(
         "Scope",
-        input("scope", { value: scope, list: "scopes", oninput: () => again() }),
+        input("scope", { value: scope, list: "scopes", oninput: () => reload() }),
         "empty for all",
       ),
       h(
@@ -67,5 +67,5 @@ export function stop(page, model, action, scope = "") {
     ],
     confirm: { label: verb, kind, act },
   }));
-  const again = page.watch(look, 2000, { signal, overdue: 0 });
+  const reload = page.watch(loadPreview, 2000, { signal, overdue: 0 });
 }

@@ -22,7 +22,7 @@ export function undo(page, model) {
   const { signal } = dialog;
   const current = () => (seen?.scope === dialog.value("scope") ? seen : {});
 
-  async function look() {
+  async function loadPreview() {
     const [scope, wasAsked] = [dialog.value("scope"), asked];
     // A dry run reads the whole history, so it is repeated only when that has grown.
     const { sequence } = model.history;
@@ -53,12 +53,12 @@ export function undo(page, model) {
         ),
         h("div.preview", error ? notice("bad", text(error.message)) : report ? remedies(report) : loading()),
         field("Reason", input("reason", { autofocus: true, readonly: asked })),
-        field("Scope", input("scope", { readonly: asked, oninput: () => again() }), "empty for all"),
+        field("Scope", input("scope", { readonly: asked, oninput: () => reload() }), "empty for all"),
       ],
-      confirm: !asked && { label, kind: "danger", off: page.doubt || !(n || later), act },
+      confirm: !asked && { label, kind: "danger", off: page.whyDisabled || !(n || later), act },
     };
   });
-  const again = page.watch(look, 700, { signal, overdue: 0 });
+  const reload = page.watch(loadPreview, 700, { signal, overdue: 0 });
 }
 
 function remedies({ summary, operations }) {

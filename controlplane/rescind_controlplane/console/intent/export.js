@@ -41,6 +41,6 @@ export function exporter(page, model) {
   const more = () => ({ key: "export", shape: "save", off: busy });
   return {
     button: () => may("export") && button(busy ? "Exporting…" : "Export", save, more()),
-    trouble: () => failure && notice("bad", h("strong", "Not exported: "), text(failure), "."),
+    failure: () => failure && notice("bad", h("strong", "Not exported: "), text(failure), "."),
   };
 }

@@ -4,7 +4,7 @@ import { h, text } from "../dom.js";
 import { clock, number, sentence, spaced } from "../format.js";
 import { button, card, input, loading, muted, notice, row, scoped, table } from "../parts.js";
 import { follow } from "../stream.js";
-import { guarded, stateOf } from "../labels.js";
+import { rewordCancelled, stateOf } from "../labels.js";
 import { cursorBefore } from "./positions.js";
 
 const KEPT = 1000;
@@ -30,8 +30,8 @@ export class History {
   recovered = false;
   #started = false;
 
-  constructor(page, where, onNews) {
-    Object.assign(this, { page, where, onNews });
+  constructor(page, where, onEvents) {
+    Object.assign(this, { page, where, onEvents });
   }
 
   get sequence() {
@@ -60,7 +60,7 @@ export class History {
     follow(this.page, `${this.where}/events`, after, (events) => {
       this.#note(events);
       this.recent = [...this.recent, ...events].slice(-KEPT);
-      this.onNews();
+      this.onEvents();
     });
   }
 
@@ -111,7 +111,7 @@ function eventRow({ sequence, at, kind, actor, scope, reason, details }) {
   const named = [...NAMES.map((name) => details[name]), ...(kind === "unfenced" ? details.names : [])];
   const names = named.filter((name) => typeof name === "string").map((name) => text(name, "code"));
   const said = { ...details, state: stateOf(details) };
-  const codes = CODES.filter((name) => said[name]).map((name) => guarded(spaced(String(said[name]))));
+  const codes = CODES.filter((name) => said[name]).map((name) => rewordCancelled(spaced(String(said[name]))));
   const notes = [...names, ...codes, reason && text(reason)].filter(Boolean).map((note) => [" · ", note]);
   const what = h("span.clamp.two", KINDS[kind] ?? sentence(kind), muted(scoped(scope), notes));
   return row(sequence, number(sequence), clock(at, true), what, h("span.clamp", text(actor)));

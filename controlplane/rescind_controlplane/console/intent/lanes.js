@@ -58,14 +58,14 @@ export function lanesOf(events) {
   return { lanes: [...lanes.values()], fences };
 }
 
-/** At most `room` lanes, kept in order: those that straddle a fence, then the open, then the latest. */
-export function mostTelling(lanes, room) {
+/** At most `limit` lanes, kept in order: those that straddle a fence, then the open, then the latest. */
+export function mostRelevant(lanes, limit) {
   const weight = (it) => (it.crossed ? (it.kind === "operation" ? 4 : 2) : 0) + (it.end ? 0 : 1);
   const kept = new Set(
     lanes
       .toReversed()
       .sort((a, b) => weight(b) - weight(a))
-      .slice(0, room),
+      .slice(0, limit),
   );
   return lanes.filter((it) => kept.has(it));
 }

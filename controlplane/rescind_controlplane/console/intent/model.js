@@ -1,11 +1,11 @@
-// What the page knows of an intent. Each event has it read again; a slow poll covers what makes no event.
+// What the page knows of an intent. Each event causes a new read; a slow poll covers other changes.
 
-import { absent, gather, path } from "../api.js";
-import { Tray } from "../decisions.js";
+import { nullIfMissing, getAll, path } from "../api.js";
+import { DecisionList } from "../decisions.js";
 import { History } from "./history.js";
 
 const EVERY = 2000;
-const MATTERS = 10;
+const REQUESTS = 10;
 const SCOPES = 100;
 
 export class IntentModel {
@@ -22,19 +22,19 @@ export class IntentModel {
 
   constructor(page, id) {
     Object.assign(this, { page, id, where: path`/intents/${id}` });
-    this.matters = Tray.ofMatters(page);
+    this.requests = DecisionList.ofRequests(page);
     this.history = new History(page, this.where, this.refresh);
     this.#wakers.push(page.watch(() => this.#read(), EVERY));
     this.watch(async () => (this.progress = await this.get("/progress")));
     this.watch(async () => {
-      const listed = await gather(`${this.where}/inbox`, { limit: MATTERS }, { signal: page.signal });
-      await this.matters.take(listed.items);
-      this.moreMatters = Boolean(listed.cursor) || this.matters.overflowing;
+      const listed = await getAll(`${this.where}/inbox`, { limit: REQUESTS }, { signal: page.signal });
+      await this.requests.take(listed.items);
+      this.moreRequests = Boolean(listed.cursor) || this.requests.overflowing;
     });
   }
 
   /** The store lost data, so finding nothing here does not mean that nothing happened. */
-  get lossy() {
+  get lostData() {
     return Boolean(this.receipt?.incomplete) || this.history.recovered;
   }
 
@@ -47,7 +47,7 @@ export class IntentModel {
     this.refresh();
   };
 
-  /** After a change. A stop answers with its receipt, which is worth showing even if no reading follows. */
+  /** After a change. A stop answers with its receipt, which is worth showing even if no read follows. */
   showLatest = (answer) => {
     if (answer.cause) this.receipt = answer;
     this.#changes += 1;
@@ -84,8 +84,8 @@ export class IntentModel {
     }
     // Read second and shown together, so that the status is never ahead of the receipt.
     const receipt =
-      intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(absent));
-    // A reading that set out before our own change would take its receipt away.
+      intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(nullIfMissing));
+    // A read that began before our own change would take its receipt away.
     if (changes !== this.#changes) return;
     const moved = intent.version !== this.intent?.version;
     Object.assign(this, { intent, receipt, missing: null });

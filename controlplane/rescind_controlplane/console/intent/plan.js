@@ -3,7 +3,7 @@
 import { h, text } from "../dom.js";
 import { number } from "../format.js";
 import { badge, card, empty, loading, meter, muted, scoped } from "../parts.js";
-import { STEPS, guarded } from "../labels.js";
+import { STEPS, rewordCancelled } from "../labels.js";
 
 const SHOWN = 200;
 
@@ -14,7 +14,7 @@ export function planCard({ progress }) {
   const done = progress.steps.filter(({ state }) => state === "completed").length;
   const step = ({ name, scope, state, why }, n) => {
     const repeated = why === progress.steps[n - 1]?.why;
-    const note = why && !repeated && h("div.muted", text(state === "replaced" ? guarded(why) : why));
+    const note = why && !repeated && h("div.muted", text(state === "replaced" ? rewordCancelled(why) : why));
     return h("li", h("div", text(name), muted(scoped(scope)), note), badge(STEPS, state));
   };
   return card(

@@ -3,7 +3,7 @@
 import { h, text } from "../dom.js";
 import { clock, count, number } from "../format.js";
 import { icon } from "../icons.js";
-import { Pager, card, code, muted, scoped, select, signed } from "../parts.js";
+import { Pager, card, code, muted, scoped, select, attribution } from "../parts.js";
 import { FENCES, fenceName } from "../labels.js";
 import { operations } from "./writes.js";
 
@@ -16,7 +16,7 @@ const ANSWERS = new Map([
   [null, () => [icon("question"), "Unknown"]],
 ]);
 
-const landed = ({ committed, compensated, partial }) => committed + compensated + partial;
+const tookEffect = ({ committed, compensated, partial }) => committed + compensated + partial;
 
 /** A failed call is counted as ambiguous, and is settled. */
 const underWay = ({ counts, failed = 0 }) => counts.in_flight + counts.ambiguous - failed;
@@ -31,10 +31,10 @@ function doubts({ counts, failed, unfenced }) {
   return reasons.filter(Boolean).join("; ") || "some of its intents have been archived";
 }
 
-/** [words, tone, icon]. Each line is reached only when every worry above it has been ruled out. */
+/** [words, tone, icon]. Each line is reached only when every problem above it has been ruled out. */
 function headline(receipt, final) {
   const { settled, certain, needs_person, runs, cleanups, counts, incomplete } = receipt;
-  const n = landed(counts);
+  const n = tookEffect(counts);
   const effects = n ? `${count(n, "operation")} took effect` : null;
   const after = (words) => (effects ? `${effects}. ${words}` : words);
   if (incomplete) {
@@ -64,12 +64,12 @@ function headline(receipt, final) {
 /** Each is [name, answer, detail]. The answer is null if it cannot be known. */
 function checks(receipt) {
   const { fenced, settled, certain, runs, counts, incomplete, failed, unfenced } = receipt;
-  const worries = {
+  const unstopped = {
     "not yet seen to stop": runs.running,
     "still going": runs.blocked,
     "out of contact": runs.lost,
   };
-  const rest = Object.entries(worries)
+  const rest = Object.entries(unstopped)
     .filter(([, n]) => n)
     .map(([how, n]) => `${number(n)} ${how}`);
   const stopped = runs.total ? `${number(runs.stopped)} of ${number(runs.total)}` : "None was running";
@@ -102,7 +102,7 @@ function checks(receipt) {
 }
 
 /** What an intent's receipt and a group's have in common. `final` is for a whole stop that still stands. */
-export function account(receipt, final) {
+export function receiptSummary(receipt, final) {
   const check = ([name, yes, detail]) =>
     h(
       "div",
@@ -127,7 +127,7 @@ export function receiptCard(page, model) {
   const { receipt } = model;
   if (!receipt) return null;
   const { cause, checkpoints } = receipt;
-  const signature = h("span.muted.clamp", fenceName(cause.kind), scoped(cause.scope), signed(cause));
+  const signature = h("span.muted.clamp", fenceName(cause.kind), scoped(cause.scope), attribution(cause));
   // Nothing was read for this answer, so its counts are no evidence. A group's stop lacks an epoch too.
   if (cause.epoch === 0 && cause.group == null) {
     const waiting = [
@@ -137,31 +137,31 @@ export function receiptCard(page, model) {
     ];
     return card("Receipt", signature, outcome(waiting, receipt));
   }
-  const listing = ledger(model);
+  const listing = operationsPage(model);
   const saved = checkpoints.slice(0, 3).map(({ name }, n) => [n > 0 && ", ", code(name)]);
-  const standing = model.intent?.holds.some((hold) => hold.epoch === cause.epoch);
-  // The answer to a stop can be newer than the last reading of the intent.
+  const inForce = model.intent?.holds.some((hold) => hold.epoch === cause.epoch);
+  // The answer to a stop can be newer than the last read of the intent.
   const unread = cause.epoch > (model.intent?.epoch ?? 0);
-  const final = standing && cause.kind === "cancelled" && !cause.scope;
+  const final = inForce && cause.kind === "cancelled" && !cause.scope;
   const content = [
-    account(receipt, final),
+    receiptSummary(receipt, final),
     listing.items.length > 0 && operations(page, model, listing.items),
-    (saved.length > 0 || listing.turner) &&
-      h("footer", muted(saved.length > 0 && ["Last saved: ", saved]), listing.turner),
+    (saved.length > 0 || listing.pageButtons) &&
+      h("footer", muted(saved.length > 0 && ["Last saved: ", saved]), listing.pageButtons),
   ];
   // A receipt is true of its own revocation, and must not be read as the state of work that has gone on.
-  // So one that is in the past starts folded, unless it has a worry or was asked for.
+  // So one that is in the past starts folded, unless it shows a problem or was asked for.
   const calm = ["plain", "effect"].includes(headline(receipt, false)[1]);
   const past = h("summary", "This is about earlier work. Other work may have gone on since.");
   return card(
     "Receipt",
     [signature, model.intent && chooser(model)],
-    standing || unread ? content : h("details", { open: !calm || model.chosen !== null }, past, content),
+    inForce || unread ? content : h("details", { open: !calm || model.chosen !== null }, past, content),
   );
 }
 
 /** The receipt's operations, a few at a time. Its own first page keeps them in step with its counts. */
-function ledger(model) {
+function operationsPage(model) {
   const { cause, operations: first, cursor } = model.receipt;
   const paging = (model.receiptPaging ??= pages(model));
   if (paging.epoch !== cause.epoch) {
@@ -170,7 +170,7 @@ function ledger(model) {
   }
   const long = cursor || first.length > ROWS;
   const items = (paging.pager.cursor && paging.page?.items) || first.slice(0, ROWS);
-  return { items, turner: long && paging.pager.view(paging.page?.cursor) };
+  return { items, pageButtons: long && paging.pager.view(paging.page?.cursor) };
 }
 
 function pages(model) {

@@ -3,9 +3,9 @@
 import { h, svg, text } from "../dom.js";
 import { duration, number, sentence, spaced } from "../format.js";
 import { card, code, empty, loading, muted, select } from "../parts.js";
-import { OPERATIONS, guarded } from "../labels.js";
+import { OPERATIONS, rewordCancelled } from "../labels.js";
 import { axis } from "./axis.js";
-import { lanesOf, mostTelling } from "./lanes.js";
+import { lanesOf, mostRelevant } from "./lanes.js";
 
 const LANES = 24;
 const FENCES = 12;
@@ -31,10 +31,10 @@ export function timeline(page, model) {
     const whole =
       events[0].sequence <= model.history.first && events.at(-1).sequence >= model.history.sequence;
     if (!all.lanes.length) {
-      const where = whole ? (model.lossy ? "on record" : "yet") : "in this part of the history";
+      const where = whole ? (model.lostData ? "on record" : "yet") : "in this part of the history";
       return card("Timeline", null, empty(`No run or operation ${where}.`));
     }
-    const lanes = mostTelling(all.lanes, LANES);
+    const lanes = mostRelevant(all.lanes, LANES);
     const focus = all.fences.find(({ epoch }) => epoch === model.receipt?.cause.epoch) ?? all.fences.at(-1);
     const near = zoom && focus ? [focus.at - zoom, focus.at + zoom] : null;
     const inView = (fence) => !near || (fence.at >= near[0] && fence.at <= near[1]);
@@ -81,7 +81,7 @@ function note(lane) {
   return h("li", attributes, h("span.unshown", name(lane), ": "), h("span.clamp", words));
 }
 
-const refusalNote = ({ state }) => `Refused at the gate: ${guarded(spaced(state ?? ""))}`;
+const refusalNote = ({ state }) => `Refused at the gate: ${rewordCancelled(spaced(state ?? ""))}`;
 
 function runNote({ crossed, learned, end, state }) {
   const since = (point) => `+${duration(Math.max(point.at - crossed.at, 0))}`;

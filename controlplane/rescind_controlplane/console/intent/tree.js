@@ -6,7 +6,7 @@ import { count, number } from "../format.js";
 import { icon } from "../icons.js";
 import { Pager, badge, button, card, code, empty, loading, muted } from "../parts.js";
 import { may } from "../session.js";
-import { TASKS, fenceName, guarded } from "../labels.js";
+import { TASKS, fenceName, rewordCancelled } from "../labels.js";
 
 const ROWS = 25;
 
@@ -59,7 +59,7 @@ export function tree(page, model) {
             attempts.length > 1 && ` · attempt ${attempts.at(-1).number}`,
             (error || waiting_for) && [
               " · ",
-              text(state === "failed" ? error : guarded(waiting_for || error)),
+              text(state === "failed" ? error : rewordCancelled(waiting_for || error)),
             ],
           ),
           badge(TASKS, state === "cancelled" && !attempts.length ? "dropped" : state),
@@ -100,7 +100,7 @@ export function tree(page, model) {
     if (!listed) return card("Scopes and tasks", null, loading());
     const nodes = branches();
     const narrowed = filter.parent ?? filter.scope;
-    const turner = pager.view(listed.cursor);
+    const pageButtons = pager.view(listed.cursor);
     const tally = Object.entries(listed.counts).map(([state, n]) => `${number(n)} ${state}`);
     const where = narrowed && h("span", filter.parent ? "Children of " : "Within ", code(narrowed), " ");
     return card(
@@ -109,8 +109,8 @@ export function tree(page, model) {
       nodes.length
         ? h("ul.tree", nodes)
         : empty(narrowed ? "It has no children." : "No scopes or tasks yet."),
-      (narrowed || turner) &&
-        h("footer", narrowed && h("span", where, button("Show all", narrow({}))), turner),
+      (narrowed || pageButtons) &&
+        h("footer", narrowed && h("span", where, button("Show all", narrow({}))), pageButtons),
     );
   };
 }

@@ -2,7 +2,7 @@
 
 import { h, text } from "../dom.js";
 import { moment, sentence, spaced } from "../format.js";
-import { Pager, card, code, loading, muted, scoped, signed, value } from "../parts.js";
+import { Pager, card, code, loading, muted, scoped, attribution, value } from "../parts.js";
 import { RELATIONS } from "../labels.js";
 
 const LISTED = 5;
@@ -52,13 +52,13 @@ export function versions(page, model) {
     if (!made) return h("li", { key: n }, loading());
     const what = n === 1 ? "Created" : (RELATIONS[made.relation] ?? "Reopened");
     const source = made.source !== "user" && ` (${spaced(made.source)})`;
-    const words = h("p.long", h("strong", what), muted(scoped(made.scope), signed(made), source));
+    const words = h("p.long", h("strong", what), muted(scoped(made.scope), attribution(made), source));
     return h("li", { key: n }, h("span.chip", `v${n}`), h("div", words, differences(made.changes)));
   }
 
   return () => {
     const parts = partsOf(model.intent);
-    const turner = pager.view(listed().at(-1) - 1);
+    const pageButtons = pager.view(listed().at(-1) - 1);
     const { taken_up } = model.intent;
     return [
       card(
@@ -67,7 +67,7 @@ export function versions(page, model) {
         h("ul.wanted", parts.slice(0, PARTS).map(part)),
         parts.length > PARTS && h("footer", muted(`And ${parts.length - PARTS} more parts.`)),
       ),
-      card("Versions", null, h("ol.versions", listed().map(entry)), turner && h("footer", turner)),
+      card("Versions", null, h("ol.versions", listed().map(entry)), pageButtons && h("footer", pageButtons)),
     ];
   };
 }

@@ -13,13 +13,17 @@ export function operations(page, model, entries, { brief } = {}) {
   const line = (op) => {
     const name = [text(op.effect, "who"), " ", code(op.key)];
     const open = button(name, () => inspect(page, model, op.key), { kind: "link", key: "open" });
-    const resolver = () => button("Resolve…", () => resolve(page, model.id, op), { off: page.doubt });
+    const resolver = () => button("Resolve…", () => resolve(page, model.id, op), { off: page.whyDisabled });
     const awaited = op.waiting_for && `waiting for ${op.waiting_for}`;
     const evidence = op.failed ? op.detail : op.evidence;
     const notes = [op.open_when_revoked && "open at the fence", evidence, awaited].filter(Boolean);
     const state = [badge(OPERATIONS, stateOf(op)), op.needs_person && may("resolve") && [" ", resolver()]];
     const cells = [[open, muted(scoped(op.scope))], state, text(op.target), op.reversibility];
-    return row(op.key, ...cells, brief ? moment(op.admitted_at) : h("span.muted.clamp.two", text(notes.join(" · "))));
+    return row(
+      op.key,
+      ...cells,
+      brief ? moment(op.admitted_at) : h("span.muted.clamp.two", text(notes.join(" · "))),
+    );
   };
   const columns = ["Operation", "State", "Target", "Reversibility", brief ? "Admitted" : "Evidence"];
   return table(columns, entries.map(line), "operations");
@@ -33,14 +37,14 @@ export function writes(page, model) {
   return () => {
     if (!listed) return card("Writes so far", null, loading());
     const total = model.progress?.write_count;
-    const turner = pager.view(listed.cursor);
+    const pageButtons = pager.view(listed.cursor);
     return card(
       "Writes so far",
       total > 0 && muted(`${count(total, "operation")} changed the world, or may have`),
       listed.items.length
         ? operations(page, model, listed.items, { brief: true })
-        : empty(model.lossy ? "No operation is on record." : "No operation has been admitted."),
-      turner && h("footer", turner),
+        : empty(model.lostData ? "No operation is on record." : "No operation has been admitted."),
+      pageButtons && h("footer", pageButtons),
     );
   };
 }

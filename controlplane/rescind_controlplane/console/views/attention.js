@@ -1,11 +1,23 @@
-// What needs a person, in brief, gravest first.
+// What needs a person, in brief, most serious first.
 
-import { gather } from "../api.js";
+import { getAll } from "../api.js";
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
-import { Pager, badge, card, code, empty, intentLink, leftOut, loading, muted, row, table } from "../parts.js";
+import {
+  Pager,
+  badge,
+  card,
+  code,
+  empty,
+  intentLink,
+  damagedNotice,
+  loading,
+  muted,
+  row,
+  table,
+} from "../parts.js";
 import { links } from "../router.js";
-import { MATTERS, OPERATIONS, STATUSES } from "../labels.js";
+import { REQUEST_KINDS, OPERATIONS, STATUSES } from "../labels.js";
 import { HELD, holdName } from "./groups.js";
 
 const SHOWN = 4;
@@ -13,7 +25,7 @@ const SHOWN = 4;
 export function attention(page) {
   let lists = null;
   const pager = new Pager(() => refresh());
-  const some = (where, query) => gather(where, { limit: SHOWN, ...query }, { signal: page.signal });
+  const some = (where, query) => getAll(where, { limit: SHOWN, ...query }, { signal: page.signal });
   const refresh = page.watch(async () => {
     lists = await Promise.all([
       some("/operations", { needs_person: true }),
@@ -25,26 +37,26 @@ export function attention(page) {
 
   return () => {
     if (!lists) return card("Needs a person", null, loading());
-    const [operations, matters, blocked, holds] = lists;
+    const [operations, requests, blocked, holds] = lists;
     const rows = [
       ...operations.items.map(operationRow),
-      ...matters.items.map(matterRow),
+      ...requests.items.map(requestRow),
       ...blocked.items.map(blockedRow),
       ...holds.items.slice(0, SHOWN).map(holdRow),
     ];
     const more = [
-      (operations.cursor || matters.cursor) && h("a", { href: links.inbox }, "More in the inbox"),
+      (operations.cursor || requests.cursor) && h("a", { href: links.inbox }, "More in the inbox"),
       holds.items.length > SHOWN && h("a", { href: links.groups }, "More holds"),
     ];
-    const turner = pager.view(blocked.cursor);
+    const pageButtons = pager.view(blocked.cursor);
     return card(
       "Needs a person",
       more,
-      leftOut(...lists),
+      damagedNotice(...lists),
       rows.length
         ? table(["Kind", "What", "Intent", "Since"], rows, "attention")
         : empty("Nothing is waiting for a person."),
-      turner && h("footer", muted("Blocked intents"), turner),
+      pageButtons && h("footer", muted("Blocked intents"), pageButtons),
     );
   };
 }
@@ -56,10 +68,15 @@ function operationRow({ intent, key, effect, state, admitted_at }) {
   return row(`op ${intent}\n${key}`, badge(OPERATIONS, state), what, intentLink(intent), ago(admitted_at));
 }
 
-function matterRow({ intent, id, kind, effect, target, text: words, at }) {
+function requestRow({ intent, id, kind, effect, target, text: words, at }) {
   const what = kind === "approval" ? [text(effect, "who"), " on ", text(target), ": "] : null;
-  const cells = [badge(MATTERS, kind), line(links.inbox, what, text(words)), intentLink(intent), ago(at)];
-  return row(`matter ${intent}\n${id}`, ...cells);
+  const cells = [
+    badge(REQUEST_KINDS, kind),
+    line(links.inbox, what, text(words)),
+    intentLink(intent),
+    ago(at),
+  ];
+  return row(`request ${intent}\n${id}`, ...cells);
 }
 
 function blockedRow({ id, status, objective, holds, at }) {

@@ -11,12 +11,12 @@ import { context } from "./request.js";
 export function doubtCard(page, entry, intent) {
   const { item: op, now, open } = entry;
   const admitted = muted(`attempt ${op.attempt}, admitted `, ago(op.admitted_at), scoped(op.scope));
-  const off = open ? page.doubt : "It is no longer in doubt.";
+  const off = open ? page.whyDisabled : "It is no longer in doubt.";
   const action = may("resolve")
     ? button("Resolve…", () => resolve(page, op.intent, op), { kind: "primary", off })
     : muted(`The ${session.principal.role} role cannot resolve this.`);
   return h(
-    "article.card.matter",
+    "article.card.decidable",
     { key: entry.key, class: !open && "closed", "data-row": true, tabindex: -1 },
     h("header", badge(OPERATIONS, op.state), admitted),
     h(

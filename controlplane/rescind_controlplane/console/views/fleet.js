@@ -1,6 +1,6 @@
 // The fleet: what needs a person, then every intent.
 
-import { gather, get, path } from "../api.js";
+import { getAll, get, path } from "../api.js";
 import { h, text } from "../dom.js";
 import { ago, clock, count, number } from "../format.js";
 import { icon } from "../icons.js";
@@ -15,7 +15,7 @@ import {
   groupChip,
   heading,
   input,
-  leftOut,
+  damagedNotice,
   loading,
   muted,
   notice,
@@ -61,7 +61,7 @@ export function fleet(page, { query }) {
       try {
         mine.exact = pager.cursor ? null : await exactly(filters.text, signal);
         const asked = { ...filters, limit: ROWS, cursor: pager.cursor };
-        Object.assign(mine, await gather("/intents", asked, { signal, onPage }), { at: Date.now() });
+        Object.assign(mine, await getAll("/intents", asked, { signal, onPage }), { at: Date.now() });
       } catch (error) {
         if (error.status !== 400 && error.status !== 422) throw error;
         mine.refusal = error.message;
@@ -113,7 +113,7 @@ export function fleet(page, { query }) {
     const old = at &&
       (frozen || pages > CHEAP) && [` as of ${clock(at)} UTC `, button("Refresh", () => search(0))];
     return [
-      leftOut(found),
+      damagedNotice(found),
       !at &&
         loading(pages ? `Searching… ${count(pages, "page")} read, ${number(items.length)} found` : undefined),
       rows.length > 0 && table(["Objective", "Status", "Id", "Groups", "Version", "Set"], rows, "intents"),

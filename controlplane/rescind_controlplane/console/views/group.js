@@ -5,7 +5,7 @@ import { resume } from "../dialogs/resume.js";
 import { stopGroup } from "../dialogs/group-stop.js";
 import { h, text } from "../dom.js";
 import { clock, count, moment, number } from "../format.js";
-import { account } from "../intent/receipt.js";
+import { receiptSummary } from "../intent/receipt.js";
 import {
   badge,
   button,
@@ -18,7 +18,7 @@ import {
   muted,
   notice,
   row,
-  signed,
+  attribution,
   table,
 } from "../parts.js";
 import { links } from "../router.js";
@@ -28,8 +28,8 @@ import { HELD } from "./groups.js";
 
 const ACTIONS = { cancel: "Stop", pause: "Pause", resume: "Resume" };
 // A receipt reads every member. The next waits this many times as long as the last took.
-const REST = 4;
-const RECEIPT_PATIENCE = 900_000;
+const WAIT_FACTOR = 4;
+const RECEIPT_TIMEOUT = 900_000;
 
 const lastStop = ({ cancel, pause }) =>
   (cancel?.generation ?? 0) > (pause?.generation ?? 0) ? cancel : pause;
@@ -60,8 +60,8 @@ export function group(page, { name }) {
     const due = receipt() ? Date.now() > reading.next : stop() && status.reached >= status.intents;
     if (!due && !wanted) return;
     const at = Date.now();
-    const read = await get(`${where}/receipt`, {}, { signal: page.signal, patience: RECEIPT_PATIENCE });
-    reading = { receipt: read, at, next: Date.now() + REST * (Date.now() - at) };
+    const read = await get(`${where}/receipt`, {}, { signal: page.signal, timeout: RECEIPT_TIMEOUT });
+    reading = { receipt: read, at, next: Date.now() + WAIT_FACTOR * (Date.now() - at) };
     wanted = false;
   }
   page.watch(readReceipt, 700, { overdue: 0 });
@@ -94,7 +94,7 @@ export function group(page, { name }) {
         shape,
         "aria-keyshortcuts": key,
       });
-    const resumer = allowed("resume") && button("Resume…", lift, { shape: "play", off: page.doubt });
+    const resumer = allowed("resume") && button("Resume…", lift, { shape: "play", off: page.whyDisabled });
     return [
       status?.fence.paused ? resumer : stopper("pause", null, "pause", "p"),
       stopper("cancel", "danger", "stop", "s"),
@@ -113,7 +113,7 @@ export function group(page, { name }) {
       h("span.muted", { role: "status" }, `${number(reached)} of ${count(intents, "intent")} reached`),
       h(
         "div.body",
-        h("p", h("strong", FENCES[stop().kind]), signed(stop())),
+        h("p", h("strong", FENCES[stop().kind]), attribution(stop())),
         meter("Reached", reached, intents),
         h(
           "p.muted",
@@ -169,7 +169,7 @@ function receiptCard({ receipt, at }, { paused }) {
       !paused &&
       h("div.body", notice("plain", "This pause has been lifted. Work may have gone on since.")),
     // Never final: a member may have been reopened or have joined since, and this receipt would not say.
-    account({ fenced: true, ...receipt }, false),
+    receiptSummary({ fenced: true, ...receipt }, false),
     outcomes.length > 0 && h("div.tally", outcomes.map(tally)),
     notable.length > 0 && table(["Where something did or may have happened (up to 100)", "Outcome"], notable),
   );

@@ -1,8 +1,20 @@
-// The way in to a group or the whole tenant, and what is held above the intent.
+// Finding a group, and the pauses and holds that cover many intents.
 
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
-import { Pager, badge, button, card, empty, heading, input, leftOut, loading, row, table } from "../parts.js";
+import {
+  Pager,
+  badge,
+  button,
+  card,
+  empty,
+  heading,
+  input,
+  damagedNotice,
+  loading,
+  row,
+  table,
+} from "../parts.js";
 import { links } from "../router.js";
 
 export const HELD = {
@@ -53,7 +65,7 @@ export function groups(page) {
     card(
       "In force",
       pager.view(holds?.cursor),
-      leftOut(holds),
+      damagedNotice(holds),
       listing(
         holds?.items.map(holdRow),
         ["Hold", "On", "By", "Reason", "Since"],

@@ -1,11 +1,11 @@
 // The inbox: everything that waits for a decision, across the tenant.
 
-import { gather, path } from "../api.js";
+import { getAll, path } from "../api.js";
 import { h } from "../dom.js";
-import { Pager, button, empty, heading, leftOut, loading } from "../parts.js";
-import { Tray } from "../decisions.js";
+import { Pager, button, empty, heading, damagedNotice, loading } from "../parts.js";
+import { DecisionList } from "../decisions.js";
 import { doubtCard } from "./doubt.js";
-import { matterCard } from "./request.js";
+import { requestCard } from "./request.js";
 
 const PAGE = 20;
 const EVERY = 700;
@@ -16,12 +16,19 @@ export function inbox(page) {
   page.title = "Inbox";
   const intents = new Map();
   const queues = [
-    queue(page, "Operations in doubt", "/operations", { needs_person: true }, Tray.ofDoubts, doubtCard),
-    queue(page, "Requests", "/inbox", {}, Tray.ofMatters, matterCard),
+    queue(
+      page,
+      "Operations in doubt",
+      "/operations",
+      { needs_person: true },
+      DecisionList.ofOperations,
+      doubtCard,
+    ),
+    queue(page, "Requests", "/inbox", {}, DecisionList.ofRequests, requestCard),
   ];
 
   page.watch(async () => {
-    const wanted = new Set(queues.flatMap(({ tray }) => tray.entries.map(({ item }) => item.intent)));
+    const wanted = new Set(queues.flatMap(({ list }) => list.entries.map(({ item }) => item.intent)));
     for (const id of intents.keys()) if (!wanted.has(id)) intents.delete(id);
     const unread = [...wanted].filter((id) => !intents.has(id)).slice(0, PAGE);
     for (const id of [...unread, ...[...intents.keys()].slice(0, REREAD)]) {
@@ -33,41 +40,41 @@ export function inbox(page) {
 
   return () => {
     const sections = queues.map((it) => it.view(intents)).filter(Boolean);
-    const loaded = queues.every(({ tray }) => tray.loaded);
+    const loaded = queues.every(({ list }) => list.loaded);
     const nothing = loaded ? empty("Nothing is waiting for a decision.") : loading();
     return [
       heading("Inbox", "Approvals, questions, proposals, and operations whose outcome nobody knows."),
-      leftOut(...queues.map((it) => it.listed())),
+      damagedNotice(...queues.map((it) => it.listed())),
       sections.length ? sections : h("section.card", nothing),
     ];
   };
 }
 
-function queue(page, title, where, query, makeTray, cardOf) {
-  const tray = makeTray(page);
+function queue(page, title, where, query, makeList, cardOf) {
+  const list = makeList(page);
   let last = null;
   const pager = new Pager(() => {
-    tray.reset();
+    list.reset();
     refresh();
   });
   const refresh = page.watch(async () => {
     const { cursor } = pager;
-    const listed = await gather(where, { ...query, limit: PAGE, cursor }, { signal: page.signal });
+    const listed = await getAll(where, { ...query, limit: PAGE, cursor }, { signal: page.signal });
     if (cursor !== pager.cursor) return;
     last = listed;
-    await tray.take(listed.items);
+    await list.take(listed.items);
   }, EVERY);
 
   function view(intents) {
-    if (!tray.entries.length && !pager.cursor) return null;
-    const clear = tray.entries.some(({ open }) => !open) && button("Clear closed", () => tray.sweep());
+    if (!list.entries.length && !pager.cursor) return null;
+    const clear = list.entries.some(({ open }) => !open) && button("Clear closed", () => list.clearClosed());
     return h(
       "section.queue",
       { key: title, "aria-label": title },
       h("header", h("h2", title), h("div.tools", clear, pager.view(last?.cursor))),
-      tray.entries.map((entry) => cardOf(page, entry, intents.get(entry.item.intent))),
-      tray.overflowing && empty("More are waiting. Clear the closed ones to make room."),
+      list.entries.map((entry) => cardOf(page, entry, intents.get(entry.item.intent))),
+      list.overflowing && empty("More are waiting. Clear the closed ones to make room."),
     );
   }
-  return { tray, view, listed: () => last };
+  return { list, view, listed: () => last };
 }

@@ -17,11 +17,22 @@ import { timeline } from "../intent/timeline.js";
 import { tree } from "../intent/tree.js";
 import { versions } from "../intent/versions.js";
 import { writes } from "../intent/writes.js";
-import { badge, button, code, groupChip, heading, loading, muted, notice, scoped, signed } from "../parts.js";
+import {
+  badge,
+  button,
+  code,
+  groupChip,
+  heading,
+  loading,
+  muted,
+  notice,
+  scoped,
+  attribution,
+} from "../parts.js";
 import { links } from "../router.js";
 import { may } from "../session.js";
-import { STATUSES, SUSPENSIONS, fenceName, guarded } from "../labels.js";
-import { matterCard } from "./request.js";
+import { STATUSES, SUSPENSIONS, fenceName, rewordCancelled } from "../labels.js";
+import { requestCard } from "./request.js";
 
 const HOLDS = 10;
 
@@ -44,13 +55,13 @@ export function intent(page, { name: id }) {
         about(model.intent),
         actions(page, model, exporting),
       ),
-      exporting.trouble(),
-      model.lossy &&
+      exporting.failure(),
+      model.lostData &&
         notice("warn", h("strong", "The store lost data. "), "This page may lack runs and operations."),
       holds(page, model),
       receiptCard(page, model),
-      model.matters.entries.map((entry) => matterCard(page, entry, null)),
-      model.moreMatters && h("p", h("a", { href: links.inbox }, "More requests are in the inbox")),
+      model.requests.entries.map((entry) => requestCard(page, entry, null)),
+      model.moreRequests && h("p", h("a", { href: links.inbox }, "More requests are in the inbox")),
       timelineCard(),
       h(
         "div.columns",
@@ -61,7 +72,7 @@ export function intent(page, { name: id }) {
   };
 }
 
-/** A stop needs nothing but the id, and may get through when no reading does. */
+/** A stop needs nothing but the id, and may get through when no read does. */
 function unread(page, model) {
   const more = { kind: "danger", shape: "stop", "aria-keyshortcuts": "s" };
   const stopper = may("cancel") && button("Stop…", () => stop(page, model, "cancel"), more);
@@ -74,7 +85,7 @@ function about({ id, status, version, groups, waiting_for }) {
     code(id),
     `Version ${version}`,
     groups.length > 0 && h("span", groups.map(groupChip)),
-    waiting_for && muted("Waiting for ", text(guarded(waiting_for))),
+    waiting_for && muted("Waiting for ", text(rewordCancelled(waiting_for))),
   ];
 }
 
@@ -84,7 +95,7 @@ function actions(page, model, exporting) {
   const whole = model.intent.holds.filter((hold) => !hold.scope);
   const ending = whole.find(ends);
   const action = (operation, label, key, shape, act, more) =>
-    may(operation) && button(label, act, { shape, "aria-keyshortcuts": key, off: page.doubt, ...more });
+    may(operation) && button(label, act, { shape, "aria-keyshortcuts": key, off: page.whyDisabled, ...more });
   const stopper = (operation, label, key, shape, kind) =>
     action(operation, label, key, shape, () => stop(page, model, operation), { kind, off: null });
   return [
@@ -106,8 +117,8 @@ function holds(page, model) {
       "div.notice.hold",
       { key: `${hold.epoch} ${hold.group}`, class: ends(hold) ? "plain" : "warn" },
       icon(ends(hold) ? "stop" : "pause"),
-      h("div", h("strong", fenceName(hold.kind)), scoped(hold.scope), signed(hold), terms(hold)),
-      lifter(page, model, hold),
+      h("div", h("strong", fenceName(hold.kind)), scoped(hold.scope), attribution(hold), terms(hold)),
+      holdAction(page, model, hold),
     );
   const rest = shown.length - HOLDS;
   return [
@@ -125,8 +136,8 @@ function terms({ until, remainder }) {
   ];
 }
 
-function lifter(page, model, hold) {
-  const off = page.doubt;
+function holdAction(page, model, hold) {
+  const off = page.whyDisabled;
   if (ends(hold))
     return hold.scope && may("reopen") && button("Reopen…", () => reopen(page, model, hold), { off });
   if (hold.group === "") return h("a", { href: links.tenant }, "Paused with the tenant");

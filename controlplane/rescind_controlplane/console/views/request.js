@@ -4,10 +4,22 @@ import { path } from "../api.js";
 import { Change } from "../change.js";
 import { h, text } from "../dom.js";
 import { ago, duration, moment, sentence } from "../format.js";
-import { badge, button, code, facts, input, json, muted, notice, scoped, signed, value } from "../parts.js";
+import {
+  badge,
+  button,
+  code,
+  facts,
+  input,
+  json,
+  muted,
+  notice,
+  scoped,
+  attribution,
+  value,
+} from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
-import { MATTERS, RELATIONS, STATUSES, fenceName, guarded } from "../labels.js";
+import { REQUEST_KINDS, RELATIONS, STATUSES, fenceName, rewordCancelled } from "../labels.js";
 
 // The operations that decide each kind. The first says yes.
 const VERBS = { approval: ["approve", "reject"], question: ["answer"], proposal: ["accept", "decline"] };
@@ -19,9 +31,9 @@ export function context(id, intent) {
 }
 
 /** `intent` is null on the intent's own page. */
-export function matterCard(page, entry, intent) {
-  const matter = entry.item;
-  const { kind, asked_by, at, version, scope, expires } = matter;
+export function requestCard(page, entry, intent) {
+  const request = entry.item;
+  const { kind, asked_by, at, version, scope, expires } = request;
   const asked = muted(
     "from ",
     text(asked_by),
@@ -31,16 +43,16 @@ export function matterCard(page, entry, intent) {
     scoped(scope),
     expires && [" · expires ", moment(expires)],
   );
-  const overtaken = entry.open && intent?.latest_version > version;
+  const outdated = entry.open && intent?.latest_version > version;
   return h(
-    "article.card.matter",
+    "article.card.decidable",
     { key: entry.key, class: !entry.open && "closed", "data-row": true, tabindex: -1 },
-    h("header", badge(MATTERS, kind), asked),
+    h("header", badge(REQUEST_KINDS, kind), asked),
     h(
       "div.body",
-      intent !== null && context(matter.intent, intent),
-      { approval, question, proposal }[kind](matter),
-      overtaken && notice("plain", `The intent has since moved on to version ${intent.latest_version}.`),
+      intent !== null && context(request.intent, intent),
+      { approval, question, proposal }[kind](request),
+      outdated && notice("plain", `The intent has since moved on to version ${intent.latest_version}.`),
     ),
     decision(page, entry, intent),
   );
@@ -58,7 +70,7 @@ function approval({ effect, target, key, level, arguments: given, text: why, las
   ];
 }
 
-const question = (matter) => h("h3.prose", text(matter.text));
+const question = (request) => h("h3.prose", text(request.text));
 
 function proposal({ text: why, patch, stop, relation, remainder, guidance }) {
   const edits = Object.entries(patch ?? {}).map(([part, it]) => [sentence(part), value(it)]);
@@ -75,39 +87,40 @@ function proposal({ text: why, patch, stop, relation, remainder, guidance }) {
 }
 
 function decision(page, entry, intent) {
-  const matter = entry.item;
-  const verbs = VERBS[matter.kind].filter(may);
+  const request = entry.item;
+  const verbs = VERBS[request.kind].filter(may);
   entry.change ??= new Change(page.draw, (now) => Object.assign(entry, { now, open: false }));
   const { change } = entry;
-  const off = entry.open ? page.doubt || change.busy || change.unknown : "This request is closed.";
-  const send = (verb, body) => change.send(path`/intents/${matter.intent}/inbox/${matter.id}/${verb}`, body);
+  const off = entry.open ? page.whyDisabled || change.busy || change.unknown : "This request is closed.";
+  const send = (verb, body) =>
+    change.send(path`/intents/${request.intent}/inbox/${request.id}/${verb}`, body);
   const typed = ({ target }) => target.closest("form").elements.words;
 
   const verdict = (verb, n) =>
     button(sentence(verb), (event) => send(verb, { reason: typed(event).value }), {
       kind: n === 0 && "primary",
-      off: off || (verb === "accept" && matter.guidance === "human_required" && "It names no change."),
+      off: off || (verb === "accept" && request.guidance === "human_required" && "It names no change."),
     });
   const option = (answer) => button(text(answer), () => send("answer", { answer }), { off, key: answer });
   const box = (label, more) =>
     input("words", { "aria-label": label, placeholder: label, readonly: !entry.open, ...more });
   const answering = () =>
-    matter.options.length
-      ? matter.options.map(option)
+    request.options.length
+      ? request.options.map(option)
       : [
           box("Your answer", { required: true }),
           button("Answer", null, { type: "submit", kind: "primary", off }),
         ];
   // Enter in the reason decides nothing: which way would it go?
   const onsubmit = (event) =>
-    matter.kind === "question" && !off && send("answer", { answer: typed(event).value });
+    request.kind === "question" && !off && send("answer", { answer: typed(event).value });
 
-  const controls = matter.kind === "question" ? answering() : [box("Reason (optional)"), verbs.map(verdict)];
+  const controls = request.kind === "question" ? answering() : [box("Reason (optional)"), verbs.map(verdict)];
   const barred = muted(`The ${session.principal.role} role cannot decide this.`);
   return h(
     "form.decision",
     { onsubmit },
-    entry.open ? change.view() : closure(entry.now, intent?.last_revocation),
+    entry.open ? change.view() : closedNotice(entry.now, intent?.last_revocation),
     h(
       "div.controls",
       verbs.length ? controls : barred,
@@ -116,14 +129,14 @@ function decision(page, entry, intent) {
   );
 }
 
-function closure({ state, version, decided_by, decided_at, note, answer }, fence) {
+function closedNotice({ state, version, decided_by, decided_at, note, answer }, fence) {
   if (state === "void" || state === "expired") {
     const since = fence?.version > version && [
       ` ${fenceName(fence.kind)}`,
       scoped(fence.scope),
-      signed(fence),
+      attribution(fence),
     ];
-    return notice("warn", h("strong", "No longer open: "), text(guarded(note || state)), ".", since);
+    return notice("warn", h("strong", "No longer open: "), text(rewordCancelled(note || state)), ".", since);
   }
   const words = answer ?? note;
   const by = [" by ", text(decided_by), " at ", moment(decided_at)];
