@@ -19,6 +19,7 @@ class Problem extends Error {
 }
 
 // Sent again under the same key until there is an answer, so that a lost one changes nothing twice.
+/** @returns {Promise<Record<string, any>>} */
 async function post(path, body = {}) {
   const headers = { authorization, "content-type": "application/json", "idempotency-key": randomUUID() };
   for (let triesLeft = 30; triesLeft > 0; triesLeft--) {
@@ -30,13 +31,16 @@ async function post(path, body = {}) {
     };
     const response = await fetch(intent + path, request).catch(() => null);
     const answer = await response?.json().catch(() => null);
-    if (answer && response.ok) return answer;
-    if (answer && response.status < 500) throw new Problem(answer);
+    if (response && answer) {
+      if (response.ok) return answer;
+      if (response.status < 500) throw new Problem(answer);
+    }
     await sleep(500);
   }
   throw new Error("the control plane did not answer");
 }
 
+/** @returns {never} */
 function giveUp(error) {
   console.log(`failed: ${error.message}`);
   process.exit(1);
@@ -53,10 +57,11 @@ async function beat() {
 // The stream makes a stop quick, and nothing depends on it. Only a revocation raises the epoch.
 async function listen() {
   const response = await fetch(`${intent}/events`, { headers: { authorization }, signal: stop.signal });
+  if (!response.body) return;
   let [rest, seen] = ["", epoch];
   for await (const text of response.body.pipeThrough(new TextDecoderStream())) {
     const lines = (rest + text).split("\n");
-    rest = lines.pop();
+    rest = lines.pop() ?? "";
     const epochs = lines
       .filter((line) => line.startsWith("data: "))
       .map((line) => JSON.parse(line.slice(6)).epoch);
@@ -78,16 +83,17 @@ async function pay(key, cents) {
       throw error;
     },
   );
+  /** @type {{outcome: string, result?: string}} */
   let report = { outcome: "not_started" };
   if (!stop.signal.aborted && !signal.aborted) {
     // A stop does not interrupt it: that would only lose the knowledge of how it ended.
+    const unknown = { outcome: "unknown" };
     const headers = { "idempotency-key": admission.idempotency_key };
     report = await fetch(payUrl, { method: "POST", headers, body: JSON.stringify({ cents }), signal })
       .then(async (response) =>
-        response.ok ? { outcome: "committed", result: await response.text() } : null,
+        response.ok ? { outcome: "committed", result: await response.text() } : unknown,
       )
-      .catch(() => null);
-    report ??= { outcome: "unknown" };
+      .catch(() => unknown);
   }
   await tell(admission.ticket, report).catch((error) => {
     // How it ended matters more than a result that is too large to send.

@@ -2,6 +2,7 @@
 
 const TIMEOUT = 20_000;
 
+/** @type {{token: string | null, onRefused(): void}} */
 export const credentials = { token: null, onRefused() {} };
 
 export class ApiError extends Error {
@@ -12,6 +13,12 @@ export class ApiError extends Error {
     this.problem = problem;
   }
 }
+
+/** @param {unknown} error @param {number[]} statuses @returns {error is ApiError} */
+export const hasStatus = (error, ...statuses) => error instanceof ApiError && statuses.includes(error.status);
+
+/** @param {unknown} error */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
 // URL parsers drop the segments "." and "..", so the API takes them with a tab after.
 const segment = (name) => encodeURIComponent(name) + (name === "." || name === ".." ? "%09" : "");
@@ -26,6 +33,7 @@ export const parse = (json) =>
     return rounded && context?.source ? JSON.rawJSON(context.source) : value;
   });
 
+/** @param {string} where @param {ApiOptions} options */
 export async function open(where, { query = {}, headers, token = credentials.token, ...options }) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
   const url = `/v1${where}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
@@ -38,6 +46,7 @@ export async function open(where, { query = {}, headers, token = credentials.tok
   throw new ApiError(response.status, { detail: `the answer was HTTP ${response.status}`, ...problem });
 }
 
+/** @param {string} where @param {ApiOptions} options */
 async function request(where, { signal, timeout = TIMEOUT, ...options }) {
   const deadline = AbortSignal.timeout(timeout);
   try {
@@ -53,8 +62,10 @@ async function request(where, { signal, timeout = TIMEOUT, ...options }) {
   }
 }
 
+/** @type {(where: string, query?: object, options?: ApiOptions) => Promise<Json>} */
 export const get = (where, query, options) => request(where, { query, ...options });
 
+/** @param {string} where @param {Json} body @param {ApiOptions & {key?: string, version?: number}} options */
 export function post(where, body, { key, version, ...options } = {}) {
   const headers = { "Content-Type": "application/json" };
   if (key) headers["Idempotency-Key"] = key;
@@ -62,7 +73,13 @@ export function post(where, body, { key, version, ...options } = {}) {
   return request(where, { method: "POST", body: JSON.stringify(body), headers, ...options });
 }
 
-/** Up to `limit` items. A filtered page may be empty and still have a cursor, so this keeps following. */
+/**
+ * Up to `limit` items. A filtered page may be empty and still have a cursor, so this keeps following.
+ * @param {string} where
+ * @param {Json & {limit: number}} query
+ * @param {ApiOptions & {onPage?: (soFar: {items: Json[], pages: number}) => void}} options
+ * @returns {Promise<Listing>}
+ */
 export async function getAll(where, { limit, cursor, ...query }, { onPage, ...options } = {}) {
   const items = [];
   const damaged = [];
@@ -80,6 +97,6 @@ export async function getAll(where, { limit, cursor, ...query }, { onPage, ...op
 
 /** For `.catch`: what does not exist is null, and any other failure is still one. */
 export function nullIfMissing(error) {
-  if (error.status === 404) return null;
+  if (hasStatus(error, 404)) return null;
   throw error;
 }

@@ -17,9 +17,10 @@ import { offerSwitch, signIn } from "./views/sign-in.js";
 const VIEWS = { "": fleet, inbox, groups, tenant: group };
 const NAMED_VIEWS = { intents: intent, groups: group };
 
-const top = document.getElementById("top");
-const main = document.getElementById("main");
-let page = null;
+const top = /** @type {HTMLElement} */ (document.getElementById("top"));
+const main = /** @type {HTMLElement} */ (document.getElementById("main"));
+/** @type {Page} */
+let page;
 
 function newPage() {
   page?.close();
@@ -35,7 +36,7 @@ function show() {
   const views = address.name ? NAMED_VIEWS : VIEWS;
   const bar = shell(page, section);
   page.onDraw.add(() => patch(top, bar()));
-  const view = (Object.hasOwn(views, section) ? views[section] : notFound)(page, address);
+  const view = (section !== null && Object.hasOwn(views, section) ? views[section] : notFound)(page, address);
   page.view = () => [page.unjournalled && unjournalled(), view()];
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
@@ -46,6 +47,7 @@ function unjournalled() {
   return notice("warn", h("strong", "The stop is in force, but NATS could not record it. "), advice);
 }
 
+/** @param {Page} page */
 function notFound(page) {
   page.title = "No such page";
   return () => heading("No such page", h("a", { href: links.fleet() }, "Go to the fleet"));

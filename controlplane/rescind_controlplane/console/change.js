@@ -1,6 +1,6 @@
 // One request that changes something, and whether it is known to have been carried out.
 
-import { post } from "./api.js";
+import { ApiError, messageOf, post } from "./api.js";
 import { h, text } from "./dom.js";
 import { notice } from "./parts.js";
 
@@ -12,11 +12,15 @@ const EARLY_REFUSALS = [403, 408, 429];
 
 export class Change {
   busy = false;
+  /** @type {ApiError | null} */
   error = null;
+  /** @type {Parameters<typeof post> | null} */
   #unconfirmed = null;
 
   constructor(draw, onDone, onRefused) {
-    Object.assign(this, { draw, onDone, onRefused });
+    this.draw = draw;
+    this.onDone = onDone;
+    this.onRefused = onRefused;
   }
 
   /** The request may have been carried out. Until that is known, it alone can be sent. */
@@ -29,9 +33,10 @@ export class Change {
   }
 
   retry() {
-    return this.#attempt(this.#unconfirmed);
+    return this.#unconfirmed && this.#attempt(this.#unconfirmed);
   }
 
+  /** @param {Parameters<typeof post>} request */
   async #attempt(request) {
     if (this.busy) return;
     this.busy = true;
@@ -40,12 +45,13 @@ export class Change {
       const answer = await post(...request);
       this.error = this.#unconfirmed = null;
       this.onDone(answer);
-    } catch (error) {
+    } catch (thrown) {
+      const error = thrown instanceof ApiError ? thrown : new ApiError(0, { detail: messageOf(thrown) });
       this.error = error;
       const unanswered =
         !error.status || error.status >= 500 || (this.unknown && EARLY_REFUSALS.includes(error.status));
       // A retry that did not get through says nothing about the first try.
-      const doubt = unanswered && (this.unknown || error.problem?.result_unknown !== false);
+      const doubt = unanswered && (this.unknown || error.problem.result_unknown !== false);
       this.#unconfirmed = doubt ? request : null;
       if (!doubt) this.onRefused?.(error);
     }

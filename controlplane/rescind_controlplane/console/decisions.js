@@ -1,6 +1,6 @@
 // A list of inbox requests, or of operations in doubt, that wait for a person to decide.
 //
-// An entry that leaves the listing stays in its place, closed and with the reason, and new ones go at the end.
+// An entry that leaves the listing stays in place, closed and with the reason, and new ones go at the end.
 // So nothing vanishes while it is being read, and no other button slides under the pointer.
 
 import { path } from "./api.js";
@@ -26,8 +26,10 @@ export class DecisionList {
       isOpen: (now, listed) => now.needs_person && now.attempt === listed.attempt,
     });
 
+  /** @param {Page} page */
   constructor(page, kind) {
-    Object.assign(this, { page, kind });
+    this.page = page;
+    this.kind = kind;
   }
 
   /** Each is {key, item, now, open}: as it was listed, and as it stands once it has left the listing. */

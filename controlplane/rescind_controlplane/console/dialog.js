@@ -9,7 +9,11 @@ export class Dialog {
   #lifetime = new AbortController();
   signal = this.#lifetime.signal;
 
-  /** A change that succeeds closes the dialog, unless `stay` is set. */
+  /**
+   * A change that succeeds closes the dialog, unless `stay` is set.
+   * @param {Page} page
+   * @param {{onDone?: (answer: Json) => void, onRefused?: (error: Json) => void, stay?: boolean}} options
+   */
   constructor(page, { onDone, onRefused, stay } = {}) {
     this.page = page;
     const done = (answer) => {
@@ -21,8 +25,8 @@ export class Dialog {
   }
 
   /**
-   * `view` gives {title, body, confirm, extra, dismiss, wide}. `confirm` is {label, kind, off, act}, where
-   * `off` is why it cannot be pressed.
+   * @typedef {{label: string, kind?: string, off?: Off, act(): void}} Confirm
+   * @param {() => {title, body, confirm?: Confirm, extra?, dismiss?: string, wide?: boolean}} view
    */
   show(view) {
     const { page, signal } = this;
@@ -56,6 +60,7 @@ export class Dialog {
     return fields.filter((it) => it.checked || !/checkbox|radio/.test(it.type)).map((it) => it.value);
   }
 
+  /** @param {ReturnType<Parameters<Dialog["show"]>[0]>} view */
   #form({ title, body, confirm, extra, dismiss = "Close", wide }) {
     const { change } = this;
     const action = change.unknown ? { label: "Retry", kind: "primary", act: () => change.retry() } : confirm;

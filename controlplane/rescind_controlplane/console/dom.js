@@ -53,6 +53,7 @@ function listen(element) {
   for (const type of Object.keys(element.handlers)) element.addEventListener(type, dispatch);
 }
 
+/** @this {Element & {handlers: Record<string, EventListener>}} @param {Event} event */
 function dispatch(event) {
   if (event.type === "submit") event.preventDefault();
   if (this.getAttribute("aria-disabled") === "true") event.preventDefault();
@@ -61,7 +62,7 @@ function dispatch(event) {
 
 /** Make `parent` hold `children`. Elements that are there already stay, with their focus and their input. */
 export function patch(parent, children) {
-  const focused = document.activeElement;
+  const focused = /** @type {HTMLElement | null} */ (document.activeElement);
   reconcile(parent, nodes(children));
   if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
@@ -69,7 +70,7 @@ export function patch(parent, children) {
 function reconcile(parent, wanted) {
   const spare = Map.groupBy(parent.childNodes, (node) => node.key);
   const next = wanted.map((node) => update(spare.get(node.key)?.shift(), node));
-  for (const unused of spare.values()) unused.forEach((node) => node.remove());
+  for (const unused of [...spare.values()].flat()) unused.remove();
   let place = parent.firstChild;
   for (const node of next) {
     if (node === place) place = place.nextSibling;

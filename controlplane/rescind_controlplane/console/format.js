@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 
+/** @type {[string, number][]} */
 const UNITS = [
   ["d", 86_400_000],
   ["h", 3_600_000],
@@ -27,6 +28,6 @@ const time = (at, words) => h("time", { datetime: at, title: `${day(at)} ${clock
 export const moment = (at) => time(at, `${day(at) === day(Date.now()) ? "" : `${day(at)} `}${clock(at)} UTC`);
 
 export function ago(at) {
-  const past = Date.now() - new Date(at);
+  const past = Date.now() - new Date(at).getTime();
   return time(at, past < 60_000 ? "just now" : `${duration(past)} ago`);
 }

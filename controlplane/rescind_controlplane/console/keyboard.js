@@ -9,7 +9,8 @@ const STEPS = { j: 1, k: -1, ArrowDown: 1, ArrowUp: -1 };
 export function listenForKeys(currentPage) {
   let going = false;
   document.addEventListener("keydown", (event) => {
-    const { key, target } = event;
+    const { key } = event;
+    const target = /** @type {HTMLElement} */ (event.target);
     const page = currentPage();
     if (!page || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"))
       return;
@@ -25,7 +26,8 @@ export function listenForKeys(currentPage) {
     else if (key === "/") search();
     // Outside a list, the arrows scroll the page as they always do.
     else if (key in STEPS && (row || key.length === 1)) step(row, STEPS[key]);
-    else if (key === "Enter" && target === row) row.querySelector("a, button")?.click();
+    else if (key === "Enter" && target === row)
+      /** @type {HTMLElement | null} */ (row.querySelector("a, button"))?.click();
     else if (/^[a-z]$/.test(key) && shortcut(key)) press(shortcut(key));
     else return;
     event.preventDefault();
@@ -41,13 +43,15 @@ function press(button) {
 
 function step(from, by) {
   const rows = [...document.querySelectorAll("[data-row]")];
-  const wanted = document.activeElement.id === "search" && document.querySelector(".intents [data-row]");
-  (wanted || rows[from ? rows.indexOf(from) + by : 0])?.focus();
+  const wanted = document.activeElement?.id === "search" && document.querySelector(".intents [data-row]");
+  const next = wanted || rows[from ? rows.indexOf(from) + by : 0];
+  if (next instanceof HTMLElement) next.focus();
 }
 
 function search() {
-  const focus = () => document.getElementById("search")?.select();
-  if (document.getElementById("search")) return focus();
+  const box = () => /** @type {HTMLInputElement | null} */ (document.getElementById("search"));
+  const focus = () => box()?.select();
+  if (box()) return focus();
   addEventListener("hashchange", () => queueMicrotask(focus), { once: true });
   location.hash = links.fleet();
 }

@@ -35,7 +35,7 @@ export const OPERATIONS = {
   failed: ["Failed", "warn", "alert"],
 };
 
-/** The key in `OPERATIONS` for an operation, or for an event's details. The API calls a failed call ambiguous. */
+/** The key in `OPERATIONS` of an operation or an event. To the API, a failed call is ambiguous. */
 export const stateOf = ({ state, failed }) => (failed ? "failed" : state);
 
 export const OUTCOMES = {

@@ -1,6 +1,6 @@
 // One open view. It draws the view, polls for its data, and tracks whether that data is stale.
 
-import { get } from "./api.js";
+import { ApiError, get, messageOf } from "./api.js";
 import { patch, visible } from "./dom.js";
 
 // A read that takes longer than this is treated as failing, without waiting for it to time out.
@@ -9,6 +9,7 @@ const RETRY = 1000;
 // However fast events arrive, a source is read no more often than this.
 const MIN_INTERVAL = 200;
 
+/** @param {number} ms @param {AbortSignal} signal @returns {Promise<void>} */
 export function sleep(ms, signal) {
   return new Promise((resolve) => {
     const timer = setTimeout(wake, signal.aborted ? 0 : ms);
@@ -30,6 +31,7 @@ export async function whenVisible(signal) {
 }
 
 export class Page {
+  /** @type {() => unknown} */
   view = () => null;
   /** Whatever else is redrawn with the view: the top bar, and an open dialog. */
   onDraw = new Set();
@@ -57,7 +59,7 @@ export class Page {
       this.#drawing = false;
       if (this.signal.aborted) return;
       patch(this.root, this.view());
-      this.onDraw.forEach((draw) => draw());
+      for (const draw of this.onDraw) draw();
     });
   };
 
@@ -97,8 +99,8 @@ export class Page {
           since = Date.now();
           this.report(wake, null);
         } catch (error) {
-          if (error.status === undefined && !signal.aborted) reportError(error);
-          markStale(error.message);
+          if (!(error instanceof ApiError) && !signal.aborted) reportError(error);
+          markStale(messageOf(error));
           pause = RETRY;
         }
         clearTimeout(timer);

@@ -13,7 +13,12 @@ export function badge(table, state) {
   return h("span.badge", { class: tone }, icon(shape), words);
 }
 
-/** `off` is why it cannot be used. It stays focusable, so that disabling it does not move the focus. */
+/**
+ * A disabled button stays focusable, so that disabling it does not move the focus.
+ * @param {unknown} label
+ * @param {((event: Event) => unknown) | null} onclick
+ * @param {{kind?: string | false, shape?: string, off?: Off, [attribute: string]: unknown}} options
+ */
 export function button(label, onclick, { kind, shape, off, ...more } = {}) {
   const state = { "aria-disabled": off ? "true" : null, title: typeof off === "string" ? off : null };
   const attributes = { type: "button", key: label, class: kind, onclick, ...state, ...more };

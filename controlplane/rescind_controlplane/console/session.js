@@ -5,8 +5,10 @@ import { ApiError, credentials, get } from "./api.js";
 const STORED = "rescind.token";
 const SIGNED_IN = "rescind.signed-in";
 const tabs = new BroadcastChannel("rescind.session");
+/** @type {(value?: unknown) => void} */
 let release = () => {};
 
+/** @type {{principal: Json | null, allowed: Set<string>, onEnd(why?: string): void}} */
 export const session = { principal: null, allowed: new Set(), onEnd() {} };
 
 export const may = (operation) => session.allowed.has(operation);
@@ -26,7 +28,7 @@ export async function existingToken() {
 /** A signed-in tab holds a lock, so a new one knows whether to wait. Plain HTTP has no locks, and guesses. */
 async function borrow() {
   const locks = await navigator.locks?.query();
-  if (locks && !locks.held.some(({ name }) => name === SIGNED_IN)) return null;
+  if (locks && !locks.held?.some(({ name }) => name === SIGNED_IN)) return null;
   const timeout = locks ? 5000 : 400;
   const waiting = AbortSignal.timeout(timeout);
   return new Promise((resolve) => {

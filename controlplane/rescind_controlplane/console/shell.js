@@ -10,6 +10,7 @@ import { session, signOut } from "./session.js";
 import { nextTheme, theme } from "./theme.js";
 
 const COUNTED = 20;
+/** @type {[name: string, href: string, sections: string[]][]} */
 const SECTIONS = [
   ["Fleet", links.fleet(), ["", "intents"]],
   ["Inbox", links.inbox, ["inbox"]],
@@ -18,9 +19,10 @@ const SECTIONS = [
 
 export const brand = () => h("span.brand", h("img", { src: "/console/icon.svg", alt: "" }), "Rescind");
 
-export const identity = ({ actor, role, tenant }) =>
-  h("span.identity", text(actor, "who"), " ", h("span.chip", role), " in ", text(tenant));
+export const identity = (who) =>
+  h("span.identity", text(who.actor, "who"), " ", h("span.chip", who.role), " in ", text(who.tenant));
 
+/** @param {Page} page */
 export function shell(page, section) {
   let waiting = "";
   page.watch(async () => {

@@ -7,7 +7,10 @@ import { sleep, whenVisible } from "./page.js";
 const IDLE_TIMEOUT = 12_000;
 const RETRY = 1000;
 
-/** Hands each batch of events after the sequence `after` to `take`, for as long as the page lives. */
+/**
+ * Hands each batch of events after the sequence `after` to `take`, for as long as the page lives.
+ * @param {Page} page
+ */
 export async function follow(page, where, after, take) {
   let since = Date.now();
   while (!page.signal.aborted) {
@@ -42,7 +45,7 @@ async function* batches(response) {
   let rest = "";
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
     const lines = (rest + chunk.value).split("\n");
-    rest = lines.pop();
+    rest = lines.pop() ?? "";
     yield lines.filter((line) => line.startsWith("data: ")).map((line) => parse(line.slice(6)));
   }
 }

@@ -1,6 +1,6 @@
 // The fields of an amendment, and the patch that they add up to.
 
-import { parse } from "../api.js";
+import { messageOf, parse } from "../api.js";
 import { h, text } from "../dom.js";
 import { field, input, select } from "../parts.js";
 
@@ -68,7 +68,7 @@ function parameters(typed) {
   try {
     parsed = parse(typed.trim() || "{}");
   } catch (error) {
-    throw new Error(`The parameters are not JSON: ${error.message}`);
+    throw new Error(`The parameters are not JSON: ${messageOf(error)}`);
   }
   if (!isObject(parsed)) throw new Error("The parameters must be a JSON object.");
   return parsed;

@@ -1,45 +1,50 @@
 // Amending an intent. What is confirmed is exactly what was previewed, against the same version.
 
-import { path, post } from "../api.js";
+import { messageOf, path, post } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { count, spaced } from "../format.js";
 import { differences } from "../intent/versions.js";
-import { button, empty, facts, field, input, loading, muted, notice } from "../parts.js";
 import { RELATIONS } from "../labels.js";
+import { button, empty, facts, field, input, loading, muted, notice } from "../parts.js";
 import { editor, edits } from "./amend-form.js";
 import { impactFigures } from "./impact.js";
 
 const NAMED = 5;
 
+/** @param {Page} page @param {IntentModel} model */
 export function amend(page, model) {
   // The form stays as it was opened, so the patch holds this person's edits and reverts nobody else's.
-  const base = model.intent;
+  const base = model.loaded;
   const dialog = new Dialog(page, { onDone: model.showLatest, onRefused: model.refresh });
-  let preview = null;
+  /** @type {{of?: Json, forecast?: Json, error?: string}} */
+  let preview = {};
 
   function draft() {
     try {
       return { scope: dialog.value("scope"), changes: edits(base, dialog) };
     } catch (error) {
-      return { mistake: error.message };
+      return { mistake: messageOf(error) };
     }
   }
 
   async function loadPreview() {
-    const mine = (preview = { of: draft() });
+    const of = draft();
+    /** @type {typeof preview} */
+    const mine = { of };
+    preview = mine;
     page.draw();
     try {
-      if (mine.of.mistake) throw new Error(mine.of.mistake);
-      mine.forecast = await post(path`/intents/${model.id}/forecast`, mine.of, { signal: dialog.signal });
+      if (of.mistake) throw new Error(of.mistake);
+      mine.forecast = await post(path`/intents/${model.id}/forecast`, of, { signal: dialog.signal });
     } catch (error) {
-      mine.error = error.message;
+      mine.error = messageOf(error);
     }
     page.draw();
   }
 
-  const current = () => preview && JSON.stringify(preview.of) === JSON.stringify(draft());
-  const outdated = () => preview.forecast.difference.old_version < model.intent.version;
+  const current = () => JSON.stringify(preview.of) === JSON.stringify(draft());
+  const outdated = () => preview.forecast?.difference.old_version < model.loaded.version;
   const ready = () => current() && preview.forecast && !outdated();
 
   function shown() {
@@ -47,13 +52,13 @@ export function amend(page, model) {
     if (preview.error) return notice("bad", text(preview.error));
     if (!preview.forecast) return loading();
     if (!outdated()) return forecast(preview.forecast);
-    const { version, actor } = model.intent;
+    const { version, actor } = model.loaded;
     return notice("warn", text(actor), ` has made version ${version} since this preview. Preview it again.`);
   }
 
   function act() {
     const body = { ...preview.of, reason: dialog.value("reason") };
-    const version = preview.forecast.difference.old_version;
+    const version = preview.forecast?.difference.old_version;
     dialog.change.send(path`/intents/${model.id}/amend`, body, { version });
   }
 
@@ -78,6 +83,7 @@ export function amend(page, model) {
   }));
 }
 
+/** @param {Json} forecast */
 function forecast({ difference, impact, artifacts, kept, not_kept, lapsing }) {
   const { old_version, new_version, relation, guidance, changes } = difference;
   const reusable = artifacts.reusable ?? 0;

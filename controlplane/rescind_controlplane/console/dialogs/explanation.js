@@ -15,8 +15,10 @@ const QUOTED = /((?<!\w)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")/;
 const reworded = (sentence) =>
   sentence.split(QUOTED).map((it, n) => (n % 2 ? text(it) : it.replace(/\bcancelled\b/g, "told to stop")));
 
+/** @param {import("../dialog.js").Dialog} dialog @param {IntentModel} model */
 export function explanation({ page, signal }, model, key) {
   const where = path`/intents/${model.id}/operations/${key}/explanation`;
+  /** @type {{due: number, sequence?: number, sentences?: string[], error?: Error}} */
   let seen = { due: 0 };
 
   // A failure stays in the dialog: nothing is decided from this, so it does not make the page stale.
@@ -31,6 +33,7 @@ export function explanation({ page, signal }, model, key) {
   }
   page.watch(read, EVERY, { signal, overdue: 0 });
 
+  /** @param {typeof seen} seen */
   function explained({ error, sentences }) {
     if (error) return notice("warn", "There is no explanation for now: ", text(error.message), ".");
     return sentences ? sentences.map((it) => h("p", reworded(it))) : loading();

@@ -13,13 +13,17 @@ const ACTIONS = {
   pause: ["Pause", "primary", "Its work is fenced and new work is kept out, until it is resumed."],
 };
 
-/** `group` is {where, subject, whole, size, onDone}, and its size is undefined if it could not be read. */
+/**
+ * `group` is {where, subject, whole, size, onDone}, and its size is undefined if it could not be read.
+ * @param {Page} page
+ */
 export function stopGroup(page, group, action) {
   const [verb, kind, meaning] = ACTIONS[action];
   const dialog = new Dialog(page, { onDone: group.onDone });
   const mustConfirm = group.whole && action === "cancel";
   const total = { intents: 0, already_ended: 0 };
   let finished = false;
+  /** @type {Error | null} */
   let failure = null;
 
   async function addUp() {

@@ -17,6 +17,7 @@ const KEYS = [
   ["?", "Show this list"],
 ];
 
+/** @param {Page} page */
 export function help(page) {
   const keys = (names) => names.split(" ").map((name) => h("kbd", name));
   const body = () => facts(KEYS.map(([names, does]) => [keys(names), does]));

@@ -4,9 +4,9 @@ import { get, parse, path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { moment } from "../format.js";
+import { OPERATIONS, stateOf } from "../labels.js";
 import { badge, button, code, facts, field, input, json, loading, scoped } from "../parts.js";
 import { may } from "../session.js";
-import { OPERATIONS, stateOf } from "../labels.js";
 import { explanation } from "./explanation.js";
 
 const FINDINGS = [
@@ -19,6 +19,7 @@ const FINDINGS = [
 /** Keeps an operation's details current for as long as the dialog is open. */
 function watched(dialog, intent, key) {
   const { page, signal } = dialog;
+  /** @type {{now: Json | null}} */
   const seen = { now: null };
   const read = async () => (seen.now = await get(path`/intents/${intent}/operations/${key}`, {}, { signal }));
   page.watch(read, 700, { signal });
@@ -46,6 +47,7 @@ function details(op) {
   ]);
 }
 
+/** @param {Page} page @param {IntentModel} model */
 export function inspect(page, model, key) {
   const dialog = new Dialog(page);
   const seen = watched(dialog, model.id, key);
@@ -62,7 +64,9 @@ export function inspect(page, model, key) {
   }));
 }
 
-export function resolve(page, intent, { key, attempt }) {
+/** @param {Page} page */
+export function resolve(page, intent, operation) {
+  const { key, attempt } = operation;
   const dialog = new Dialog(page);
   const seen = watched(dialog, intent, key);
   const committed = () => dialog.value("state") === "committed";
@@ -87,7 +91,7 @@ export function resolve(page, intent, { key, attempt }) {
     dialog.change.send(path`/intents/${intent}/operations/${key}/resolve`, body);
   }
 
-  const choice = ([value, words]) =>
+  const choice = (/** @type {string[]} */ [value, words]) =>
     h("label.choice", input("state", { type: "radio", value, required: true }), words);
   dialog.show(() => ({
     title: ["Resolve ", code(key)],

@@ -3,10 +3,13 @@
 import { path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
-import { field, input, notice, scoped, attribution } from "../parts.js";
 import { fenceName } from "../labels.js";
+import { attribution, field, input, notice, scoped } from "../parts.js";
 
-/** `stillThere` says whether the hold is in force; `body` names it, so that no later one is lifted. */
+/**
+ * `stillThere` says whether the hold is in force; `body` names it, so that no later one is lifted.
+ * @param {Page} page
+ */
 export function resume(page, { hold, where, body, stillThere, onDone }) {
   const dialog = new Dialog(page, { onDone });
   const act = () => dialog.change.send(where, { ...body, reason: dialog.value("reason") });
@@ -24,11 +27,12 @@ export function resume(page, { hold, where, body, stillThere, onDone }) {
   }));
 }
 
+/** @param {Page} page @param {IntentModel} model */
 export function reopen(page, model, hold) {
-  const { version, objective } = model.intent;
+  const { version, objective } = model.loaded;
   const dialog = new Dialog(page, { onDone: model.showLatest });
   const moved = () =>
-    model.intent.version !== version && "The intent has changed. Close this and look again.";
+    model.loaded.version !== version && "The intent has changed. Close this and look again.";
 
   function act() {
     const body = { scope: hold.scope, reason: dialog.value("reason") };

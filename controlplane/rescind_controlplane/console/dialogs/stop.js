@@ -1,6 +1,6 @@
 // Stopping or pausing one intent. Neither waits for the preview, or for the view to be live.
 
-import { get, path } from "../api.js";
+import { get, messageOf, path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { field, input, loading, notice } from "../parts.js";
@@ -11,10 +11,12 @@ const ACTIONS = {
   pause: ["Pause", "primary", "Nothing more is admitted until it is resumed. Waiting tasks are kept."],
 };
 
+/** @param {Page} page @param {IntentModel} model */
 export function stop(page, model, action, scope = "") {
   const [verb, kind, meaning] = ACTIONS[action];
   let version = model.intent?.version;
-  let preview = null;
+  /** @type {{asked?: string, impact?: Json, error?: unknown}} */
+  let preview = {};
   const dialog = new Dialog(page, {
     onDone: model.showLatest,
     // The refusal names the newer version, so that a second press works even from a stale view.
@@ -32,8 +34,9 @@ export function stop(page, model, action, scope = "") {
   }
 
   function impact() {
-    if (preview?.asked !== dialog.value("scope")) return loading("Counting what this would touch…");
-    if (preview.error) return notice("warn", "The impact is not known: ", text(preview.error.message), ".");
+    if (preview.asked !== dialog.value("scope")) return loading("Counting what this would touch…");
+    if (preview.error)
+      return notice("warn", "The impact is not known: ", text(messageOf(preview.error)), ".");
     const idle = preview.asked && !model.scopes().has(preview.asked);
     return [
       impactFigures(preview.impact),

@@ -1,26 +1,28 @@
 // Undoing what an intent did: a dry run, then the request, then how it is going.
 
-import { path, post } from "../api.js";
+import { hasStatus, path, post } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { count, number } from "../format.js";
-import { badge, code, field, input, loading, muted, notice, table } from "../parts.js";
 import { REMEDIES } from "../labels.js";
+import { badge, code, field, input, loading, muted, notice, table } from "../parts.js";
 
 const ROWS = 50;
 const ASKABLE = ["offered", "failed"];
 
+/** @param {Page} page @param {IntentModel} model */
 export function undo(page, model) {
   const where = path`/intents/${model.id}/undo`;
   let asked = false;
-  let seen = null;
+  /** @type {{scope?: string, sequence?: number, report?: Json, error?: Error}} */
+  let seen = {};
   const onDone = (report) => {
     asked = true;
     seen = { scope: dialog.value("scope"), report };
   };
   const dialog = new Dialog(page, { stay: true, onDone });
   const { signal } = dialog;
-  const current = () => (seen?.scope === dialog.value("scope") ? seen : {});
+  const current = () => (seen.scope === dialog.value("scope") ? seen : {});
 
   async function loadPreview() {
     const [scope, wasAsked] = [dialog.value("scope"), asked];
@@ -31,7 +33,7 @@ export function undo(page, model) {
       const report = await post(where, { scope, dry_run: true }, { signal });
       if (wasAsked === asked) seen = { scope, sequence, report };
     } catch (error) {
-      if (error.status !== 422) throw error;
+      if (!hasStatus(error, 422)) throw error;
       seen = { scope, sequence, error };
     }
   }
@@ -55,12 +57,13 @@ export function undo(page, model) {
         field("Reason", input("reason", { autofocus: true, readonly: asked })),
         field("Scope", input("scope", { readonly: asked, oninput: () => reload() }), "empty for all"),
       ],
-      confirm: !asked && { label, kind: "danger", off: page.whyDisabled || !(n || later), act },
+      confirm: asked ? undefined : { label, kind: "danger", off: page.whyDisabled || !(n || later), act },
     };
   });
   const reload = page.watch(loadPreview, 700, { signal, overdue: 0 });
 }
 
+/** @param {Json} report */
 function remedies({ summary, operations }) {
   const line = ({ key, effect, remedy, detail, call_failed }) =>
     h(

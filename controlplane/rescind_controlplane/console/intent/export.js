@@ -1,6 +1,6 @@
 // Saving an intent's history as the file that `rescind export` writes.
 
-import { open } from "../api.js";
+import { messageOf, open } from "../api.js";
 import { h, text } from "../dom.js";
 import { button, notice } from "../parts.js";
 import { may } from "../session.js";
@@ -20,8 +20,10 @@ async function whole(where, signal) {
   return file;
 }
 
+/** @param {Page} page @param {IntentModel} model */
 export function exporter(page, model) {
   let busy = false;
+  /** @type {string | null} */
   let failure = null;
 
   async function save() {
@@ -32,7 +34,7 @@ export function exporter(page, model) {
       h("a", { href, download: fileName(model.id) }).click();
       setTimeout(URL.revokeObjectURL, KEPT_FOR, href);
     } catch (error) {
-      failure = error instanceof TypeError ? "the control plane cannot be reached" : error.message;
+      failure = error instanceof TypeError ? "the control plane cannot be reached" : messageOf(error);
     }
     busy = false;
     page.draw();

@@ -1,10 +1,11 @@
 // An intent's events: a bounded stretch of the latest, and any earlier stretch that is asked for.
 
+import { messageOf } from "../api.js";
 import { h, text } from "../dom.js";
 import { clock, number, sentence, spaced } from "../format.js";
+import { rewordCancelled, stateOf } from "../labels.js";
 import { button, card, input, loading, muted, notice, row, scoped, table } from "../parts.js";
 import { follow } from "../stream.js";
-import { rewordCancelled, stateOf } from "../labels.js";
 import { cursorBefore } from "./positions.js";
 
 const KEPT = 1000;
@@ -20,9 +21,11 @@ const KINDS = {
 };
 
 export class History {
+  /** @type {Json[]} */
   recent = [];
-  /** {last, events} while an earlier stretch is shown. */
+  /** @type {{last: number, events: Json[]} | null} Set while an earlier stretch is shown. */
   earlier = null;
+  /** @type {string | null} */
   error = null;
   /** The sequence of the oldest event. Sequences rise, but not always by one. */
   first = 1;
@@ -30,8 +33,11 @@ export class History {
   recovered = false;
   #started = false;
 
+  /** @param {Page} page */
   constructor(page, where, onEvents) {
-    Object.assign(this, { page, where, onEvents });
+    this.page = page;
+    this.where = where;
+    this.onEvents = onEvents;
   }
 
   get sequence() {
@@ -66,7 +72,8 @@ export class History {
 
   /** Show the events up to this sequence; or, from the end on, follow the latest again. */
   async goTo(wanted) {
-    const last = (this.wanted = Math.max(wanted, this.first + ROWS - 1));
+    const last = Math.max(wanted, this.first + ROWS - 1);
+    this.wanted = last;
     try {
       const events =
         last < this.sequence && (await this.#read(await cursorBefore(last, KEPT / 2, this.#next), KEPT));
@@ -74,12 +81,13 @@ export class History {
       if (last === this.wanted) this.earlier = events ? { last, events } : null;
       this.error = null;
     } catch (error) {
-      this.error = error.message;
+      this.error = messageOf(error);
     }
     this.page.draw();
   }
 }
 
+/** @param {History} history */
 export function historyCard(history) {
   if (!history.sequence) return card("History", null, loading());
   const last = history.earlier?.last ?? history.sequence;
@@ -107,6 +115,7 @@ export function historyCard(history) {
   );
 }
 
+/** @param {Json} event */
 function eventRow({ sequence, at, kind, actor, scope, reason, details }) {
   const named = [...NAMES.map((name) => details[name]), ...(kind === "unfenced" ? details.names : [])];
   const names = named.filter((name) => typeof name === "string").map((name) => text(name, "code"));

@@ -1,6 +1,6 @@
 // What the page knows of an intent. Each event causes a new read; a slow poll covers other changes.
 
-import { nullIfMissing, getAll, path } from "../api.js";
+import { getAll, hasStatus, nullIfMissing, path } from "../api.js";
 import { DecisionList } from "../decisions.js";
 import { History } from "./history.js";
 
@@ -9,19 +9,27 @@ const REQUESTS = 10;
 const SCOPES = 100;
 
 export class IntentModel {
+  /** @type {Json | null} */
   intent = null;
-  /** Why there is no intent, if the control plane has said. */
+  /** @type {string | null} Why there is no intent, if the control plane has said. */
   missing = null;
+  /** @type {Json | null} */
   receipt = null;
+  /** @type {Json | null} */
   progress = null;
   tasks = [];
-  /** The epoch of the receipt to show; null follows the latest. */
+  /** @type {number | null} The epoch of the receipt to show; null follows the latest. */
   chosen = null;
+  /** @type {Json | null} Which page of the receipt's operations is shown. receipt.js keeps this. */
+  receiptPaging = null;
   #wakers = [];
   #changes = 0;
 
+  /** @param {Page} page */
   constructor(page, id) {
-    Object.assign(this, { page, id, where: path`/intents/${id}` });
+    this.page = page;
+    this.id = id;
+    this.where = path`/intents/${id}`;
     this.requests = DecisionList.ofRequests(page);
     this.history = new History(page, this.where, this.refresh);
     this.#wakers.push(page.watch(() => this.#read(), EVERY));
@@ -33,6 +41,12 @@ export class IntentModel {
     });
   }
 
+  /** The intent, for code that only runs after it has been read. */
+  get loaded() {
+    if (!this.intent) throw new Error("the intent has not been read yet");
+    return this.intent;
+  }
+
   /** The store lost data, so finding nothing here does not mean that nothing happened. */
   get lostData() {
     return Boolean(this.receipt?.incomplete) || this.history.recovered;
@@ -40,7 +54,9 @@ export class IntentModel {
 
   get = (part, query) => this.page.get(this.where + part, query);
 
-  refresh = () => this.#wakers.forEach((wake) => wake());
+  refresh = () => {
+    for (const wake of this.#wakers) wake();
+  };
 
   choose = (epoch) => {
     this.chosen = epoch;
@@ -67,7 +83,8 @@ export class IntentModel {
     const found = new Set();
     for (const { scope } of sources.flat()) {
       if (!scope || found.size >= SCOPES) continue;
-      scope.split("/").forEach((_, depth, parts) => found.add(parts.slice(0, depth + 1).join("/")));
+      const parts = scope.split("/");
+      for (const depth of parts.keys()) found.add(parts.slice(0, depth + 1).join("/"));
     }
     return found;
   }
@@ -78,7 +95,7 @@ export class IntentModel {
     try {
       intent = await this.get("");
     } catch (error) {
-      if (error.status !== 404 && error.status !== 422) throw error;
+      if (!hasStatus(error, 404, 422)) throw error;
       this.missing = error.message;
       return;
     }

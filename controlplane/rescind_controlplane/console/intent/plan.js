@@ -2,8 +2,8 @@
 
 import { h, text } from "../dom.js";
 import { number } from "../format.js";
+import { rewordCancelled, STEPS } from "../labels.js";
 import { badge, card, empty, loading, meter, muted, scoped } from "../parts.js";
-import { STEPS, rewordCancelled } from "../labels.js";
 
 const SHOWN = 200;
 

@@ -3,8 +3,8 @@
 import { h, text } from "../dom.js";
 import { clock, count, number } from "../format.js";
 import { icon } from "../icons.js";
-import { Pager, card, code, muted, scoped, select, attribution } from "../parts.js";
 import { FENCES, fenceName } from "../labels.js";
+import { attribution, card, code, muted, Pager, scoped, select } from "../parts.js";
 import { operations } from "./writes.js";
 
 const CHOICES = 50;
@@ -61,7 +61,7 @@ function headline(receipt, final) {
   return [`${nothing}. Cancelled`, runs.lost ? "plain" : "good", "check"];
 }
 
-/** Each is [name, answer, detail]. The answer is null if it cannot be known. */
+/** @returns {[name: string, answer: boolean | null, detail: string][]} Null is for what cannot be known. */
 function checks(receipt) {
   const { fenced, settled, certain, runs, counts, incomplete, failed, unfenced } = receipt;
   const unstopped = {
@@ -80,6 +80,7 @@ function checks(receipt) {
     unfenced?.length && `${number(unfenced.length)} outside the gate`,
   ];
   const doubt = settled ? unproven.filter(Boolean).join("; ") : "Not until it has settled";
+  /** @type {[string, boolean, string]} */
   const fence = ["Fenced", fenced, fenced ? "Earlier work is refused" : "Work may be admitted"];
   if (incomplete) {
     return [
@@ -108,7 +109,7 @@ export function receiptSummary(receipt, final) {
       "div",
       { key: name, role: "group", "aria-label": name },
       h("dt", name),
-      h("dd", h("strong", { class: !yes && "warn" }, ANSWERS.get(yes)()), muted(detail)),
+      h("dd", h("strong", { class: !yes && "warn" }, ANSWERS.get(yes)?.()), muted(detail)),
     );
   const outside = (receipt.unfenced ?? []).map((name, n) => [n > 0 && ", ", code(name)]);
   return [
@@ -118,11 +119,13 @@ export function receiptSummary(receipt, final) {
   ];
 }
 
+/** @param {string[]} headline @param {Json} receipt */
 function outcome([words, tone, shape], { summary }) {
   const said = h("div", h("h3", { "aria-live": "polite" }, words), h("p", text(summary)));
   return h("div.outcome", { class: tone }, icon(shape), said);
 }
 
+/** @param {Page} page @param {IntentModel} model */
 export function receiptCard(page, model) {
   const { receipt } = model;
   if (!receipt) return null;
@@ -137,7 +140,7 @@ export function receiptCard(page, model) {
     ];
     return card("Receipt", signature, outcome(waiting, receipt));
   }
-  const listing = operationsPage(model);
+  const listing = operationsPage(model, receipt);
   const saved = checkpoints.slice(0, 3).map(({ name }, n) => [n > 0 && ", ", code(name)]);
   const inForce = model.intent?.holds.some((hold) => hold.epoch === cause.epoch);
   // The answer to a stop can be newer than the last read of the intent.
@@ -160,10 +163,14 @@ export function receiptCard(page, model) {
   );
 }
 
-/** The receipt's operations, a few at a time. Its own first page keeps them in step with its counts. */
-function operationsPage(model) {
-  const { cause, operations: first, cursor } = model.receipt;
-  const paging = (model.receiptPaging ??= pages(model));
+/**
+ * The receipt's operations, a few at a time. Its own first page keeps them in step with its counts.
+ * @param {IntentModel} model
+ */
+function operationsPage(model, receipt) {
+  const { cause, operations: first, cursor } = receipt;
+  model.receiptPaging ??= pages(model);
+  const paging = model.receiptPaging;
   if (paging.epoch !== cause.epoch) {
     paging.pager.reset();
     Object.assign(paging, { epoch: cause.epoch, page: null });
@@ -173,6 +180,7 @@ function operationsPage(model) {
   return { items, pageButtons: long && paging.pager.view(paging.page?.cursor) };
 }
 
+/** @param {IntentModel} model */
 function pages(model) {
   const paging = { pager: new Pager(model.refresh) };
   model.watch(async () => {

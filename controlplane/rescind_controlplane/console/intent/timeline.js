@@ -2,8 +2,8 @@
 
 import { h, svg, text } from "../dom.js";
 import { duration, number, sentence, spaced } from "../format.js";
-import { card, code, empty, loading, muted, select } from "../parts.js";
 import { OPERATIONS, rewordCancelled } from "../labels.js";
+import { card, code, empty, loading, muted, select } from "../parts.js";
 import { axis } from "./axis.js";
 import { lanesOf, mostRelevant } from "./lanes.js";
 
@@ -17,6 +17,7 @@ const percent = (x) => `${x.toFixed(2)}%`;
 const at = (x, y, ...shapes) => svg("svg.point", { x: percent(x), y }, shapes);
 const straddles = (lane) => lane.kind === "operation" && lane.crossed;
 
+/** @param {Page} page @param {IntentModel} model */
 export function timeline(page, model) {
   let zoom = 0;
   const onchange = ({ target }) => {
@@ -27,9 +28,9 @@ export function timeline(page, model) {
   return () => {
     const events = model.history.shown;
     if (!events.length) return card("Timeline", null, loading());
+    const last = events[events.length - 1].sequence;
     const all = lanesOf(events);
-    const whole =
-      events[0].sequence <= model.history.first && events.at(-1).sequence >= model.history.sequence;
+    const whole = events[0].sequence <= model.history.first && last >= model.history.sequence;
     if (!all.lanes.length) {
       const where = whole ? (model.lostData ? "on record" : "yet") : "in this part of the history";
       return card("Timeline", null, empty(`No run or operation ${where}.`));
@@ -46,7 +47,7 @@ export function timeline(page, model) {
 
     const partial = [
       lanes.length < all.lanes.length && `${lanes.length} of ${number(all.lanes.length)} lanes`,
-      !whole && `events ${number(events[0].sequence)} to ${number(events.at(-1).sequence)}`,
+      !whole && `events ${number(events[0].sequence)} to ${number(last)}`,
     ].filter(Boolean);
     return card(
       "Timeline",
@@ -113,7 +114,7 @@ function plot(lanes, fences, focus, { x, ticks, folds }) {
 
   // Where fences crowd together, the one whose receipt is shown keeps its label.
   const labelled = [];
-  for (const fence of fences.toSorted((a, b) => (b === focus) - (a === focus))) {
+  for (const fence of fences.toSorted((a, b) => Number(b === focus) - Number(a === focus))) {
     if (labelled.every((other) => Math.abs(x(other.at) - x(fence.at)) > 13)) labelled.push(fence);
   }
   return svg(

@@ -4,16 +4,18 @@ import { stop } from "../dialogs/stop.js";
 import { h, text } from "../dom.js";
 import { count, number } from "../format.js";
 import { icon } from "../icons.js";
-import { Pager, badge, button, card, code, empty, loading, muted } from "../parts.js";
+import { fenceName, rewordCancelled, TASKS } from "../labels.js";
+import { badge, button, card, code, empty, loading, muted, Pager } from "../parts.js";
 import { may } from "../session.js";
-import { TASKS, fenceName, rewordCancelled } from "../labels.js";
 
 const ROWS = 25;
 
 const above = (scope) => scope.split("/").slice(0, -1).join("/");
 
+/** @param {Page} page @param {IntentModel} model */
 export function tree(page, model) {
   let filter = {};
+  /** @type {Json | null} */
   let listed = null;
   const pager = new Pager(model.refresh);
 
@@ -67,13 +69,13 @@ export function tree(page, model) {
         children.has(id) &&
           h(
             "ul",
-            children.get(id).map((child) => taskNode(child, scope)),
+            children.get(id)?.map((child) => taskNode(child, scope)),
           ),
       );
 
     function scopeNode(scope) {
-      const hold = model.intent.holds.find((it) => it.scope === scope);
-      const covered = model.intent.holds.some(
+      const hold = model.loaded.holds.find((it) => it.scope === scope);
+      const covered = model.loaded.holds.some(
         (it) => it.kind === "cancelled" && (!it.scope || `${scope}/`.startsWith(`${it.scope}/`)),
       );
       const spawned = [...children.values()].flat().filter((task) => task.scope === scope).length;

@@ -2,8 +2,8 @@
 
 import { h, text } from "../dom.js";
 import { moment, sentence, spaced } from "../format.js";
-import { Pager, card, code, loading, muted, scoped, attribution, value } from "../parts.js";
 import { RELATIONS } from "../labels.js";
+import { attribution, card, code, loading, muted, Pager, scoped, value } from "../parts.js";
 
 const LISTED = 5;
 const PARTS = 100;
@@ -18,12 +18,13 @@ export function differences(changes) {
   return h("ul.differences", changes.slice(0, PARTS).map(change), rest > 0 && h("li", `And ${rest} more.`));
 }
 
-export function versions(page, model) {
+/** @param {Page} _page @param {IntentModel} model */
+export function versions(_page, model) {
   // Versions never change, so each is read once while it is on show.
   let known = new Map();
   const pager = new Pager(model.refresh);
   const listed = () => {
-    const newest = pager.cursor ?? model.intent.version;
+    const newest = pager.cursor ?? model.loaded.version;
     return Array.from({ length: Math.min(LISTED, newest) }, (_, n) => newest - n);
   };
 
@@ -34,14 +35,14 @@ export function versions(page, model) {
   }
 
   model.watch(async () => {
-    const authors = [...new Set(Object.values(model.intent.set_by))].slice(0, AUTHORS);
+    const authors = [...new Set(Object.values(model.loaded.set_by))].slice(0, AUTHORS);
     const fresh = new Map();
     for (const n of new Set([...listed(), ...authors])) fresh.set(n, known.get(n) ?? (await read(n)));
     known = fresh;
   });
 
   function part([key, label, shown]) {
-    const version = model.intent.set_by[key];
+    const version = model.loaded.set_by[key];
     const author = known.get(version)?.actor;
     const by = version && h("span.muted.by", `v${version}`, author && [" · ", text(author)]);
     return h("li", { key }, h("span.muted", label), h("div.long", shown), by);
@@ -57,9 +58,9 @@ export function versions(page, model) {
   }
 
   return () => {
-    const parts = partsOf(model.intent);
-    const pageButtons = pager.view(listed().at(-1) - 1);
-    const { taken_up } = model.intent;
+    const parts = partsOf(model.loaded);
+    const pageButtons = pager.view(Math.min(...listed()) - 1);
+    const { taken_up } = model.loaded;
     return [
       card(
         "What is wanted",
@@ -72,7 +73,7 @@ export function versions(page, model) {
   };
 }
 
-/** Each is [its name in `set_by`, a label, its value]. */
+/** @param {Json} intent @returns Each part as [its name in `set_by`, a label, its value]. */
 function partsOf({ objective, parameters, constraints, ceiling, deadline, needs, done_when }) {
   const lists = Object.entries({ needs, done_when }).filter(([, items]) => items.length);
   return [

@@ -3,13 +3,14 @@
 import { inspect, resolve } from "../dialogs/operation.js";
 import { h, text } from "../dom.js";
 import { count, moment } from "../format.js";
-import { Pager, badge, button, card, code, empty, loading, muted, row, scoped, table } from "../parts.js";
-import { may } from "../session.js";
 import { OPERATIONS, stateOf } from "../labels.js";
+import { badge, button, card, code, empty, loading, muted, Pager, row, scoped, table } from "../parts.js";
+import { may } from "../session.js";
 
 const ROWS = 10;
 
-export function operations(page, model, entries, { brief } = {}) {
+/** @param {Page} page @param {IntentModel} model */
+export function operations(page, model, entries, { brief = false } = {}) {
   const line = (op) => {
     const name = [text(op.effect, "who"), " ", code(op.key)];
     const open = button(name, () => inspect(page, model, op.key), { kind: "link", key: "open" });
@@ -29,7 +30,9 @@ export function operations(page, model, entries, { brief } = {}) {
   return table(columns, entries.map(line), "operations");
 }
 
+/** @param {Page} page @param {IntentModel} model */
 export function writes(page, model) {
+  /** @type {Json | null} */
   let listed = null;
   const pager = new Pager(model.refresh);
   model.watch(async () => (listed = await model.get("/operations", { limit: ROWS, cursor: pager.cursor })));

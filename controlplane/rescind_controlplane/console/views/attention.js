@@ -3,26 +3,28 @@
 import { getAll } from "../api.js";
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
+import { OPERATIONS, REQUEST_KINDS, STATUSES } from "../labels.js";
 import {
-  Pager,
   badge,
   card,
   code,
+  damagedNotice,
   empty,
   intentLink,
-  damagedNotice,
   loading,
   muted,
+  Pager,
   row,
   table,
 } from "../parts.js";
 import { links } from "../router.js";
-import { REQUEST_KINDS, OPERATIONS, STATUSES } from "../labels.js";
 import { HELD, holdName } from "./groups.js";
 
 const SHOWN = 4;
 
+/** @param {Page} page */
 export function attention(page) {
+  /** @type {Json[] | null} */
   let lists = null;
   const pager = new Pager(() => refresh());
   const some = (where, query) => getAll(where, { limit: SHOWN, ...query }, { signal: page.signal });

@@ -3,18 +3,19 @@
 import { resolve } from "../dialogs/operation.js";
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
+import { OPERATIONS, stateOf } from "../labels.js";
 import { badge, button, code, facts, muted, notice, scoped } from "../parts.js";
 import { may, session } from "../session.js";
-import { OPERATIONS, stateOf } from "../labels.js";
 import { context } from "./request.js";
 
+/** @param {Page} page */
 export function doubtCard(page, entry, intent) {
   const { item: op, now, open } = entry;
   const admitted = muted(`attempt ${op.attempt}, admitted `, ago(op.admitted_at), scoped(op.scope));
   const off = open ? page.whyDisabled : "It is no longer in doubt.";
   const action = may("resolve")
     ? button("Resolve…", () => resolve(page, op.intent, op), { kind: "primary", off })
-    : muted(`The ${session.principal.role} role cannot resolve this.`);
+    : muted(`The ${session.principal?.role} role cannot resolve this.`);
   return h(
     "article.card.decidable",
     { key: entry.key, class: !open && "closed", "data-row": true, tabindex: -1 },

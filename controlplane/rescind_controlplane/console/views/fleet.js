@@ -1,30 +1,30 @@
 // The fleet: what needs a person, then every intent.
 
-import { getAll, get, path } from "../api.js";
+import { get, getAll, hasStatus, path } from "../api.js";
 import { h, text } from "../dom.js";
 import { ago, clock, count, number } from "../format.js";
 import { icon } from "../icons.js";
+import { STATUSES } from "../labels.js";
 import { sleep } from "../page.js";
 import {
-  Pager,
   badge,
   button,
   card,
   code,
+  damagedNotice,
   empty,
   groupChip,
   heading,
   input,
-  damagedNotice,
   loading,
   muted,
   notice,
+  Pager,
   row,
   select,
   table,
 } from "../parts.js";
 import { links } from "../router.js";
-import { STATUSES } from "../labels.js";
 import { attention } from "./attention.js";
 
 const ROWS = 50;
@@ -32,6 +32,7 @@ const TYPING = 200;
 // A search that took more requests than this is not repeated unasked.
 const CHEAP = 3;
 
+/** @param {Page} page */
 export function fleet(page, { query }) {
   page.title = "Fleet";
   const needs = attention(page);
@@ -45,8 +46,11 @@ export function fleet(page, { query }) {
 
   async function search(delay) {
     searching.abort();
-    const { signal } = (searching = new AbortController());
-    const mine = (found = { items: [], pages: 0, exact: null, at: null, refusal: null });
+    searching = new AbortController();
+    const { signal } = searching;
+    /** @type {Listing & {exact?: Json | null, at?: number, refusal?: string, frozen?: boolean}} */
+    const mine = { items: [], pages: 0, damaged: [] };
+    found = mine;
     page.draw();
     await sleep(delay, signal);
 
@@ -56,14 +60,14 @@ export function fleet(page, { query }) {
     };
     const read = async () => {
       // New intents would push the row that someone has reached off the page.
-      mine.frozen = document.activeElement.closest(".intents") !== null;
+      mine.frozen = Boolean(document.activeElement?.closest(".intents"));
       if (mine.refusal || (mine.at && (mine.frozen || mine.pages > CHEAP))) return;
       try {
         mine.exact = pager.cursor ? null : await exactly(filters.text, signal);
         const asked = { ...filters, limit: ROWS, cursor: pager.cursor };
         Object.assign(mine, await getAll("/intents", asked, { signal, onPage }), { at: Date.now() });
       } catch (error) {
-        if (error.status !== 400 && error.status !== 422) throw error;
+        if (!hasStatus(error, 400, 422)) throw error;
         mine.refusal = error.message;
       }
     };
@@ -135,7 +139,7 @@ export function fleet(page, { query }) {
 async function exactly(id, signal) {
   if (!id) return null;
   return get(path`/intents/${id}`, {}, { signal }).catch((error) => {
-    if (error.status === 404 || error.status === 422) return null;
+    if (hasStatus(error, 404, 422)) return null;
     throw error;
   });
 }

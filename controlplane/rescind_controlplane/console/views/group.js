@@ -1,12 +1,14 @@
 // A group, or the whole tenant: its size, the progress of its latest stop, and then its receipt.
 
-import { get, path } from "../api.js";
-import { resume } from "../dialogs/resume.js";
+import { get, hasStatus, path } from "../api.js";
 import { stopGroup } from "../dialogs/group-stop.js";
+import { resume } from "../dialogs/resume.js";
 import { h, text } from "../dom.js";
 import { clock, count, moment, number } from "../format.js";
 import { receiptSummary } from "../intent/receipt.js";
+import { FENCES, OUTCOMES, OUTCOMES_ON_RECORD } from "../labels.js";
 import {
+  attribution,
   badge,
   button,
   card,
@@ -18,12 +20,10 @@ import {
   muted,
   notice,
   row,
-  attribution,
   table,
 } from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
-import { FENCES, OUTCOMES, OUTCOMES_ON_RECORD } from "../labels.js";
 import { HELD } from "./groups.js";
 
 const ACTIONS = { cancel: "Stop", pause: "Pause", resume: "Resume" };
@@ -34,13 +34,17 @@ const RECEIPT_TIMEOUT = 900_000;
 const lastStop = ({ cancel, pause }) =>
   (cancel?.generation ?? 0) > (pause?.generation ?? 0) ? cancel : pause;
 
+/** @param {Page} page */
 export function group(page, { name }) {
   const whole = !name;
   const where = whole ? "/tenant" : path`/groups/${name}`;
   const allowed = (action) => may(`${action}_${whole ? "tenant" : "group"}`);
   page.title = name ?? "Whole tenant";
+  /** @type {Json | null} */
   let status = null;
+  /** @type {string | null} */
   let refusal = null;
+  /** @type {{receipt: Json, at: number, next: number} | null} */
   let reading = null;
   let wanted = false;
 
@@ -48,7 +52,7 @@ export function group(page, { name }) {
     try {
       status = await page.get(where);
     } catch (error) {
-      if (error.status !== 422) throw error;
+      if (!hasStatus(error, 422)) throw error;
       refusal = error.message;
     }
   }, 700);
@@ -57,7 +61,8 @@ export function group(page, { name }) {
   const receipt = () => (reading?.receipt.cause.generation === stop()?.generation ? reading?.receipt : null);
 
   async function readReceipt() {
-    const due = receipt() ? Date.now() > reading.next : stop() && status.reached >= status.intents;
+    const due =
+      reading && receipt() ? Date.now() > reading.next : status && stop() && status.reached >= status.intents;
     if (!due && !wanted) return;
     const at = Date.now();
     const read = await get(`${where}/receipt`, {}, { signal: page.signal, timeout: RECEIPT_TIMEOUT });
@@ -75,8 +80,8 @@ export function group(page, { name }) {
   };
 
   function lift() {
-    const hold = status.fence.pause;
-    const stillThere = () => status.fence.paused && status.fence.pause.generation === hold.generation;
+    const hold = status?.fence.pause;
+    const stillThere = () => status?.fence.paused && status.fence.pause.generation === hold.generation;
     resume(page, {
       hold,
       where: `${where}/resume`,
@@ -101,8 +106,8 @@ export function group(page, { name }) {
     ];
   }
 
-  function progress() {
-    const { reached, intents } = status;
+  /** @param {Json} status */
+  function progress({ reached, intents }) {
     const readNow = () => {
       wanted = true;
       page.draw();
@@ -132,8 +137,8 @@ export function group(page, { name }) {
     if (!status) return loading();
     return [
       !status.intents && !whole && notice("warn", "No intent is in this group. Check its spelling."),
-      stop() && progress(),
-      receipt() && receiptCard(reading, status.fence),
+      stop() && progress(status),
+      reading && receipt() && receiptCard(reading, status.fence),
       card(
         "Changes",
         null,
@@ -144,7 +149,7 @@ export function group(page, { name }) {
 
   return () => [
     heading(
-      whole ? ["Whole tenant ", muted(text(session.principal.tenant))] : [muted("Group "), text(name)],
+      whole ? ["Whole tenant ", muted(text(session.principal?.tenant))] : [muted("Group "), text(name)],
       status && [
         status.fence.paused && badge(HELD, whole ? "tenant" : "group"),
         h("a", { href: links.fleet({ group: name }) }, count(status.intents, "intent")),

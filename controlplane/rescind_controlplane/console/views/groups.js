@@ -3,15 +3,15 @@
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
 import {
-  Pager,
   badge,
   button,
   card,
+  damagedNotice,
   empty,
   heading,
   input,
-  damagedNotice,
   loading,
+  Pager,
   row,
   table,
 } from "../parts.js";
@@ -29,9 +29,12 @@ export function holdName({ kind, name }) {
   return kind === "group" ? h("a", { href: links.group(name) }, text(name)) : text(name, "who");
 }
 
+/** @param {Page} page */
 export function groups(page) {
   page.title = "Groups";
+  /** @type {Json | null} */
   let holds = null;
+  /** @type {string[] | null} */
   let recent = null;
   const pager = new Pager(() => refresh());
   const refresh = page.watch(async () => (holds = await page.get("/holds", { cursor: pager.cursor })), 2000);

@@ -1,9 +1,9 @@
 // The inbox: everything that waits for a decision, across the tenant.
 
 import { getAll, path } from "../api.js";
-import { h } from "../dom.js";
-import { Pager, button, empty, heading, damagedNotice, loading } from "../parts.js";
 import { DecisionList } from "../decisions.js";
+import { h } from "../dom.js";
+import { button, damagedNotice, empty, heading, loading, Pager } from "../parts.js";
 import { doubtCard } from "./doubt.js";
 import { requestCard } from "./request.js";
 
@@ -12,6 +12,7 @@ const EVERY = 700;
 // How many intents are read again in each round, in turn. They are context, and decide nothing.
 const REREAD = 2;
 
+/** @param {Page} page */
 export function inbox(page) {
   page.title = "Inbox";
   const intents = new Map();
@@ -50,8 +51,10 @@ export function inbox(page) {
   };
 }
 
+/** @param {Page} page */
 function queue(page, title, where, query, makeList, cardOf) {
   const list = makeList(page);
+  /** @type {Listing | null} */
   let last = null;
   const pager = new Pager(() => {
     list.reset();

@@ -17,7 +17,9 @@ import { timeline } from "../intent/timeline.js";
 import { tree } from "../intent/tree.js";
 import { versions } from "../intent/versions.js";
 import { writes } from "../intent/writes.js";
+import { fenceName, rewordCancelled, STATUSES, SUSPENSIONS } from "../labels.js";
 import {
+  attribution,
   badge,
   button,
   code,
@@ -27,15 +29,14 @@ import {
   muted,
   notice,
   scoped,
-  attribution,
 } from "../parts.js";
 import { links } from "../router.js";
 import { may } from "../session.js";
-import { STATUSES, SUSPENSIONS, fenceName, rewordCancelled } from "../labels.js";
 import { requestCard } from "./request.js";
 
 const HOLDS = 10;
 
+/** @param {Page} page */
 export function intent(page, { name: id }) {
   page.title = id;
   const model = new IntentModel(page, id);
@@ -51,8 +52,8 @@ export function intent(page, { name: id }) {
     if (!model.intent) return page.stale ? unread(page, model) : loading();
     return [
       heading(
-        h("span.clamp.two", text(model.intent.objective)),
-        about(model.intent),
+        h("span.clamp.two", text(model.loaded.objective)),
+        about(model.loaded),
         actions(page, model, exporting),
       ),
       exporting.failure(),
@@ -72,13 +73,17 @@ export function intent(page, { name: id }) {
   };
 }
 
-/** A stop needs nothing but the id, and may get through when no read does. */
+/**
+ * A stop needs nothing but the id, and may get through when no read does.
+ * @param {Page} page @param {IntentModel} model
+ */
 function unread(page, model) {
   const more = { kind: "danger", shape: "stop", "aria-keyshortcuts": "s" };
   const stopper = may("cancel") && button("Stop…", () => stop(page, model, "cancel"), more);
   return [heading(text(model.id), "This intent cannot be read for now.", stopper), receiptCard(page, model)];
 }
 
+/** @param {Json} intent */
 function about({ id, status, version, groups, waiting_for }) {
   return [
     h("span", { role: "status", "aria-label": "Status" }, badge(STATUSES, status)),
@@ -91,8 +96,9 @@ function about({ id, status, version, groups, waiting_for }) {
 
 const ends = (hold) => !SUSPENSIONS.includes(hold.kind);
 
+/** @param {Page} page @param {IntentModel} model */
 function actions(page, model, exporting) {
-  const whole = model.intent.holds.filter((hold) => !hold.scope);
+  const whole = model.loaded.holds.filter((hold) => !hold.scope);
   const ending = whole.find(ends);
   const action = (operation, label, key, shape, act, more) =>
     may(operation) && button(label, act, { shape, "aria-keyshortcuts": key, off: page.whyDisabled, ...more });
@@ -109,9 +115,12 @@ function actions(page, model, exporting) {
   ];
 }
 
-/** What is in force, apart from the end of the whole intent, which the receipt tells. */
+/**
+ * What is in force, apart from the end of the whole intent, which the receipt tells.
+ * @param {Page} page @param {IntentModel} model
+ */
 function holds(page, model) {
-  const shown = model.intent.holds.filter((hold) => hold.scope || !ends(hold) || hold.remainder);
+  const shown = model.loaded.holds.filter((hold) => hold.scope || !ends(hold) || hold.remainder);
   const line = (hold) =>
     h(
       "div.notice.hold",
@@ -136,6 +145,7 @@ function terms({ until, remainder }) {
   ];
 }
 
+/** @param {Page} page @param {IntentModel} model */
 function holdAction(page, model, hold) {
   const off = page.whyDisabled;
   if (ends(hold))
@@ -146,7 +156,7 @@ function holdAction(page, model, hold) {
     hold,
     where: path`/intents/${model.id}/resume`,
     body: { scope: hold.scope, pause: hold.epoch },
-    stillThere: () => model.intent.holds.some(({ epoch }) => epoch === hold.epoch),
+    stillThere: () => model.loaded.holds.some(({ epoch }) => epoch === hold.epoch),
     onDone: model.refresh,
   };
   return may("resume") && button("Resume…", () => resume(page, lifting), { shape: "play", off });

@@ -4,7 +4,9 @@ import { path } from "../api.js";
 import { Change } from "../change.js";
 import { h, text } from "../dom.js";
 import { ago, duration, moment, sentence } from "../format.js";
+import { fenceName, RELATIONS, REQUEST_KINDS, rewordCancelled, STATUSES } from "../labels.js";
 import {
+  attribution,
   badge,
   button,
   code,
@@ -14,12 +16,10 @@ import {
   muted,
   notice,
   scoped,
-  attribution,
   value,
 } from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
-import { REQUEST_KINDS, RELATIONS, STATUSES, fenceName, rewordCancelled } from "../labels.js";
 
 // The operations that decide each kind. The first says yes.
 const VERBS = { approval: ["approve", "reject"], question: ["answer"], proposal: ["accept", "decline"] };
@@ -30,7 +30,10 @@ export function context(id, intent) {
   return h("div.context", h("a", { href: links.intent(id) }, code(id)), about);
 }
 
-/** `intent` is null on the intent's own page. */
+/**
+ * `intent` is null on the intent's own page.
+ * @param {Page} page
+ */
 export function requestCard(page, entry, intent) {
   const request = entry.item;
   const { kind, asked_by, at, version, scope, expires } = request;
@@ -86,6 +89,7 @@ function proposal({ text: why, patch, stop, relation, remainder, guidance }) {
   ];
 }
 
+/** @param {Page} page */
 function decision(page, entry, intent) {
   const request = entry.item;
   const verbs = VERBS[request.kind].filter(may);
@@ -116,7 +120,7 @@ function decision(page, entry, intent) {
     request.kind === "question" && !off && send("answer", { answer: typed(event).value });
 
   const controls = request.kind === "question" ? answering() : [box("Reason (optional)"), verbs.map(verdict)];
-  const barred = muted(`The ${session.principal.role} role cannot decide this.`);
+  const barred = muted(`The ${session.principal?.role} role cannot decide this.`);
   return h(
     "form.decision",
     { onsubmit },

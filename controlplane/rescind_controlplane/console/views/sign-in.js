@@ -1,12 +1,16 @@
 // Signing in with a token.
 
+import { messageOf } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { button, facts, field, input, notice } from "../parts.js";
 import { identify, session } from "../session.js";
 import { brand, identity } from "../shell.js";
 
-/** `untried` is a token that could not be checked, which is offered again. */
+/**
+ * `untried` is a token that could not be checked, which is offered again.
+ * @param {Page} page
+ */
 export function signIn(page, enter, why, untried) {
   page.title = "Sign in";
   let busy = false;
@@ -17,7 +21,7 @@ export function signIn(page, enter, why, untried) {
     try {
       enter(await identify(target.elements.token.value.trim() || untried));
     } catch (error) {
-      why = error.message;
+      why = messageOf(error);
     }
     busy = false;
     page.draw();
@@ -42,7 +46,10 @@ export function signIn(page, enter, why, untried) {
     );
 }
 
-/** `offered` is the identity in a sign-in link, or why it has none. */
+/**
+ * `offered` is the identity in a sign-in link, or why it has none.
+ * @param {Page} page
+ */
 export function offerSwitch(page, offered, enter) {
   const current = ["Now", identity(session.principal)];
   const refused = () => ({
