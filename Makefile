@@ -4,7 +4,7 @@ READY := .venv/.ready
 # Tests start hundreds of Python processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo chaos chaos-mutants lint format upgrade clean
+.PHONY: demo chaos chaos-mutants lint format docs upgrade clean
 .PHONY: test test-faults test-integrations test-stores test-helm test-lowest test-newest
 .PHONY: bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs bench-overload
 
@@ -68,10 +68,15 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python -m scripts.lint_javascript
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/python -m scripts.lint_javascript --fix
+
+docs: $(READY)
+	$(BIN)/python -m scripts.manual
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.peers $(ARGS)
@@ -101,7 +106,7 @@ upgrade:
 	mv .venv/constraints.txt constraints.txt
 
 clean:
-	rm -rf .venv dist
+	rm -rf .venv build dist node_modules
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) scripts/bootstrap.py .venv --constraint constraints.txt --editable '.[dev]'

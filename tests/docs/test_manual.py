@@ -1,5 +1,7 @@
 """Every example in the docs is run against a fresh stack, and must print what the page shows."""
 
+import enum
+import importlib
 import json
 import os
 import re
@@ -10,14 +12,20 @@ import sys
 import pytest
 import typer.main
 
-import rescind
 from rescind_controlplane.cli import app
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND
+from rescind_controlplane.transports.http import openapi
+from scripts.manual import command_line, http_api, links, sdk, staging
 from tests.support.paths import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TOP_PAGES = ["README.md", "CONTRIBUTING.md", "SECURITY.md", "CHANGELOG.md"]
+PAGES = [*(ROOT / name for name in TOP_PAGES), *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def path_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def examples(page):
@@ -34,7 +42,7 @@ def examples(page):
                 yield shlex.split(command), output
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [it for it in PAGES if it.exists() and any(examples(it))], ids=path_of)
 def test_the_examples_print_what_the_page_shows(page, tmp_path):
     env = os.environ | {"RESCIND_DATA": str(tmp_path / "data")}
     with Child([*RESCIND, "dev", "--json"], env=env, stdout=subprocess.PIPE) as dev:
@@ -57,42 +65,66 @@ def test_the_examples_print_what_the_page_shows(page, tmp_path):
             )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=path_of)
 def test_links_lead_somewhere(page):
-    for path, _, anchor in (
-        link.partition("#") for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text())
-    ):
-        target = page.parent / (path or page.name)
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+    assert list(links.broken(page)) == []
 
 
-def test_the_references_name_everything_public():
-    def missing(names, *pages):
-        quoted = " ".join(
-            re.findall(r"`[^`\n]+`", "".join((ROOT / "docs" / page).read_text() for page in pages))
-        )
-        return [name for name in names if not re.search(rf"\b{name}\b", quoted)]
-
-    members = [
-        name for kind in (rescind.Client, rescind.Run, rescind.Token) for name in dir(kind) if name[0] != "_"
-    ]
-    pages = "sdk.md", "tasks.md", "many-at-once.md", "steering.md", "policy.md", "undo.md"
-    assert missing([*rescind.__all__, *members], *pages) == []
-    enums = (
-        *(rescind.ArtifactKind, rescind.Validity, rescind.Relation, rescind.Guidance, rescind.Blocker),
-        *(rescind.RequestState, rescind.StepState, rescind.WaitState, rescind.Remedy),
-        rescind.ReasonCode,
-        rescind.NextAction,
-        rescind.EventKind,
-        rescind.Outcome,
-        rescind.Status,
-        rescind.State,
-        rescind.TaskState,
-        rescind.StopKind,
-        rescind.Pot,
+def test_a_missing_file_or_anchor_is_a_broken_link(tmp_path, monkeypatch):
+    monkeypatch.setattr(links, "ROOT", tmp_path.resolve())
+    (page := tmp_path / "page.md").write_text(
+        "# Use `run`, twice\n[a](#use-run-twice) [b](page.md#gone) ![c](gone.png) [d](..) `[e](code.md)`"
     )
-    assert missing([value for enum in enums for value in enum], *pages, "guarantees.md") == []
-    assert missing(typer.main.get_command(app).commands, "cli.md") == []
+    assert list(links.broken(page)) == ["page.md#gone", "gone.png", ".."]
+
+
+def test_lists_are_indented_for_the_site():
+    written = "Steps:\n1. One\n   - A\n     more\n2. Two"
+    assert staging.for_python_markdown(written) == "Steps:\n\n1. One\n    - A\n        more\n2. Two"
+
+
+def test_the_sdk_reference_names_everything_public(monkeypatch):
+    # Unless its legacy tracing is turned off, the A2A SDK warns as it is imported.
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
+    pages = sdk.pages()
+    sources = (
+        path.relative_to(ROOT / "workers").with_suffix("") for path in ROOT.glob("workers/rescind/**/*.py")
+    )
+    modules = (".".join(path.parts).removesuffix(".__init__") for path in sources)
+    missing = []
+    for module in (importlib.import_module(name) for name in modules if "._" not in name):
+        for name in getattr(module, "__all__", []):
+            title = f"rescind.{name}" if f"{module.__name__}.{name}" in sdk.WITH_A_PAGE else module.__name__
+            page = pages[f"sdk/{title.replace('.', '-').lower()}.md"]
+            section = page.partition(f"{{#{name}}}")[2].partition("\n## ")[0]
+            if not section:
+                missing.append(f"{title}.{name}")
+            missing += [f"{name}: {it}" for it in members(getattr(module, name)) if it not in section]
+    assert missing == []
+    assert "async def cancel(" in pages["sdk/rescind-client.md"]
+    assert "\ndef cancel(" in pages["sdk/rescind-blocking.md"]
+
+
+def members(public):
+    """What the reference must show of a class: an enum's values, or the attributes that we define."""
+    if isinstance(public, enum.EnumType):
+        return [f"`{member.name} = {member.value!r}`" for member in public]
+    ours = (kind for kind in getattr(public, "__mro__", []) if kind.__module__.startswith("rescind"))
+    return [f"`{name}" for kind in ours for name in vars(kind) if name[0] != "_"]
+
+
+def test_the_command_line_reference_names_every_command():
+    def names(name, command):
+        yield name
+        for child, subcommand in getattr(command, "commands", {}).items():
+            yield from names(f"{name} {child}", subcommand)
+
+    [page] = command_line.pages().values()
+    assert [name for name in names("rescind", typer.main.get_command(app)) if f"# `{name}`" not in page] == []
+
+
+def test_the_http_reference_names_every_request():
+    [page] = http_api.pages().values()
+    paths = openapi.document()["paths"]
+    requests = [f"{method.upper()} {path}" for path in paths for method in paths[path]]
+    assert [request for request in requests if f"# `{request}`" not in page] == []
