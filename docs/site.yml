@@ -14,6 +14,7 @@ nav:
       - concepts/tasks.md
       - concepts/values.md
       - concepts/architecture.md
+      - concepts/connections.md
       - concepts/glossary.md
   - Guides:
       - guides/add-a-stop-button.md
@@ -29,6 +30,11 @@ nav:
       - guides/use-the-console.md
       - guides/use-the-command-line.md
       - guides/call-over-http.md
+      - guides/avoid-stale-writes.md
+      - guides/finish-an-intent.md
+      - guides/limit-spending.md
+      - guides/reuse-work.md
+      - guides/wait-for-an-answer.md
   - Integrations:
       - integrations/tool-calls.md
       - integrations/pydantic-ai.md
@@ -40,6 +46,7 @@ nav:
       - integrations/http-services.md
       - integrations/sql.md
       - integrations/git.md
+      - integrations/sub-agents.md
   - Deployment:
       - deployment/install.md
       - deployment/operate.md
@@ -58,10 +65,20 @@ nav:
       - reference/events.md
       - reference/policy-file.md
       - reference/formats.md
+      - reference/exit-codes.md
+      - reference/history-formats.md
+      - reference/http-conventions.md
+      - reference/list-files.md
+      - reference/long-running-commands.md
+      - reference/seal-protocol.md
+      - reference/subprocesses.md
+      - reference/testing.md
+      - reference/token-file.md
   - Evidence:
       - evidence/benchmarks.md
       - evidence/chaos.md
       - evidence/frameworks.md
+      - evidence/scale.md
       - evidence/alternatives.md
 
 # Links end in .html, so the site can be read from a folder, without a server.
