@@ -1,10 +1,11 @@
 // Requests to the control plane. The token goes in a header and nowhere else.
 
-const PATIENCE = 20_000;
+const TIMEOUT = 20_000;
 
+/** @type {{token: string | null, onRefused(): void}} */
 export const credentials = { token: null, onRefused() {} };
 
-export class Failure extends Error {
+export class ApiError extends Error {
   /** `status` is 0 when no answer came. */
   constructor(status, problem) {
     super(problem.detail);
@@ -12,6 +13,12 @@ export class Failure extends Error {
     this.problem = problem;
   }
 }
+
+/** @param {unknown} error @param {number[]} statuses @returns {error is ApiError} */
+export const hasStatus = (error, ...statuses) => error instanceof ApiError && statuses.includes(error.status);
+
+/** @param {unknown} error */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
 // URL parsers drop the segments "." and "..", so the API takes them with a tab after.
 const segment = (name) => encodeURIComponent(name) + (name === "." || name === ".." ? "%09" : "");
@@ -26,6 +33,7 @@ export const parse = (json) =>
     return rounded && context?.source ? JSON.rawJSON(context.source) : value;
   });
 
+/** @param {string} where @param {ApiOptions} options */
 export async function open(where, { query = {}, headers, token = credentials.token, ...options }) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
   const url = `/v1${where}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
@@ -35,23 +43,29 @@ export async function open(where, { query = {}, headers, token = credentials.tok
   if (response.status === 401 && token === credentials.token) credentials.onRefused();
   // A proxy's error page is no problem document.
   const problem = await response.json().catch(() => null);
-  throw new Failure(response.status, { detail: `the answer was HTTP ${response.status}`, ...problem });
+  throw new ApiError(response.status, { detail: `the answer was HTTP ${response.status}`, ...problem });
 }
 
-async function request(where, { signal, patience = PATIENCE, ...options }) {
-  const timeout = AbortSignal.timeout(patience);
+/** @param {string} where @param {ApiOptions} options */
+async function request(where, { signal, timeout = TIMEOUT, ...options }) {
+  const deadline = AbortSignal.timeout(timeout);
   try {
-    const response = await open(where, { ...options, signal: AbortSignal.any([timeout, signal ?? timeout]) });
+    const response = await open(where, {
+      ...options,
+      signal: AbortSignal.any([deadline, signal ?? deadline]),
+    });
     return parse(await response.text());
   } catch (error) {
-    if (error instanceof Failure || signal?.aborted) throw error;
-    const detail = `the control plane ${timeout.aborted ? "did not answer in time" : "cannot be reached"}`;
-    throw new Failure(0, { detail });
+    if (error instanceof ApiError || signal?.aborted) throw error;
+    const detail = `the control plane ${deadline.aborted ? "did not answer in time" : "cannot be reached"}`;
+    throw new ApiError(0, { detail });
   }
 }
 
+/** @type {(where: string, query?: object, options?: ApiOptions) => Promise<Json>} */
 export const get = (where, query, options) => request(where, { query, ...options });
 
+/** @param {string} where @param {Json} body @param {ApiOptions & {key?: string, version?: number}} options */
 export function post(where, body, { key, version, ...options } = {}) {
   const headers = { "Content-Type": "application/json" };
   if (key) headers["Idempotency-Key"] = key;
@@ -59,8 +73,14 @@ export function post(where, body, { key, version, ...options } = {}) {
   return request(where, { method: "POST", body: JSON.stringify(body), headers, ...options });
 }
 
-/** Up to `limit` items. A filtered page may be empty and still have a cursor, so this keeps following. */
-export async function gather(where, { limit, cursor, ...query }, { onPage, ...options } = {}) {
+/**
+ * Up to `limit` items. A filtered page may be empty and still have a cursor, so this keeps following.
+ * @param {string} where
+ * @param {Json & {limit: number}} query
+ * @param {ApiOptions & {onPage?: (soFar: {items: Json[], pages: number}) => void}} options
+ * @returns {Promise<Listing>}
+ */
+export async function getAll(where, { limit, cursor, ...query }, { onPage, ...options } = {}) {
   const items = [];
   const damaged = [];
   let pages = 0;
@@ -76,7 +96,7 @@ export async function gather(where, { limit, cursor, ...query }, { onPage, ...op
 }
 
 /** For `.catch`: what does not exist is null, and any other failure is still one. */
-export function absent(error) {
-  if (error.status === 404) return null;
+export function nullIfMissing(error) {
+  if (hasStatus(error, 404)) return null;
   throw error;
 }

@@ -6,10 +6,14 @@ import { button, notice } from "./parts.js";
 
 export class Dialog {
   #element = h("dialog", { "aria-labelledby": "dialog-title" });
-  #life = new AbortController();
-  signal = this.#life.signal;
+  #lifetime = new AbortController();
+  signal = this.#lifetime.signal;
 
-  /** A change that succeeds closes the dialog, unless `stay` is set. */
+  /**
+   * A change that succeeds closes the dialog, unless `stay` is set.
+   * @param {Page} page
+   * @param {{onDone?: (answer: Json) => void, onRefused?: (error: Json) => void, stay?: boolean}} options
+   */
   constructor(page, { onDone, onRefused, stay } = {}) {
     this.page = page;
     const done = (answer) => {
@@ -21,23 +25,23 @@ export class Dialog {
   }
 
   /**
-   * `view` gives {title, body, confirm, extra, dismiss, wide}. `confirm` is {label, kind, off, act}, where
-   * `off` is why it cannot be pressed.
+   * @typedef {{label: string, kind?: string, off?: Off, act(): void}} Confirm
+   * @param {() => {title, body, confirm?: Confirm, extra?, dismiss?: string, wide?: boolean}} view
    */
   show(view) {
     const { page, signal } = this;
     const element = this.#element;
     const draw = () => patch(element, this.#form(view()));
-    // The fate of a request is not to be dismissed by a stray Escape.
+    // A stray Escape must not close the dialog before the answer to its request is shown.
     element.addEventListener("cancel", (event) => this.change.busy && event.preventDefault());
     element.addEventListener("close", () => {
-      this.#life.abort();
-      page.followers.delete(draw);
+      this.#lifetime.abort();
+      page.onDraw.delete(draw);
       element.remove();
       if (document.activeElement === document.body) page.root.focus({ preventScroll: true });
     });
     page.signal.addEventListener("abort", this.close, { signal });
-    page.followers.add(draw);
+    page.onDraw.add(draw);
     draw();
     document.body.append(element);
     element.showModal();
@@ -56,6 +60,7 @@ export class Dialog {
     return fields.filter((it) => it.checked || !/checkbox|radio/.test(it.type)).map((it) => it.value);
   }
 
+  /** @param {ReturnType<Parameters<Dialog["show"]>[0]>} view */
   #form({ title, body, confirm, extra, dismiss = "Close", wide }) {
     const { change } = this;
     const action = change.unknown ? { label: "Retry", kind: "primary", act: () => change.retry() } : confirm;

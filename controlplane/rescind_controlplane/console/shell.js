@@ -10,7 +10,8 @@ import { session, signOut } from "./session.js";
 import { nextTheme, theme } from "./theme.js";
 
 const COUNTED = 20;
-const PLACES = [
+/** @type {[name: string, href: string, sections: string[]][]} */
+const SECTIONS = [
   ["Fleet", links.fleet(), ["", "intents"]],
   ["Inbox", links.inbox, ["inbox"]],
   ["Groups", links.groups, ["groups", "tenant"]],
@@ -18,9 +19,10 @@ const PLACES = [
 
 export const brand = () => h("span.brand", h("img", { src: "/console/icon.svg", alt: "" }), "Rescind");
 
-export const identity = ({ actor, role, tenant }) =>
-  h("span.identity", text(actor, "who"), " ", h("span.chip", role), " in ", text(tenant));
+export const identity = (who) =>
+  h("span.identity", text(who.actor, "who"), " ", h("span.chip", who.role), " in ", text(who.tenant));
 
+/** @param {Page} page */
 export function shell(page, section) {
   let waiting = "";
   page.watch(async () => {
@@ -51,7 +53,7 @@ export function shell(page, section) {
     h(
       "header.bar",
       brand(),
-      h("nav", { "aria-label": "Sections" }, PLACES.map(place)),
+      h("nav", { "aria-label": "Sections" }, SECTIONS.map(place)),
       h("span.liveness", { class: page.stale && "stale" }, page.stale ? "Stale" : "Live"),
       identity(session.principal),
       h(

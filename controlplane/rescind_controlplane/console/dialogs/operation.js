@@ -1,12 +1,12 @@
-// One operation in full, and a person's word on how it ended.
+// The details of one operation, and the dialog in which a person records how it ended.
 
 import { get, parse, path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { moment } from "../format.js";
+import { OPERATIONS, stateOf } from "../labels.js";
 import { badge, button, code, facts, field, input, json, loading, scoped } from "../parts.js";
 import { may } from "../session.js";
-import { OPERATIONS, stateOf } from "../words.js";
 import { explanation } from "./explanation.js";
 
 const FINDINGS = [
@@ -19,6 +19,7 @@ const FINDINGS = [
 /** Keeps an operation's details current for as long as the dialog is open. */
 function watched(dialog, intent, key) {
   const { page, signal } = dialog;
+  /** @type {{now: Json | null}} */
   const seen = { now: null };
   const read = async () => (seen.now = await get(path`/intents/${intent}/operations/${key}`, {}, { signal }));
   page.watch(read, 700, { signal });
@@ -46,10 +47,11 @@ function details(op) {
   ]);
 }
 
+/** @param {Page} page @param {IntentModel} model */
 export function inspect(page, model, key) {
   const dialog = new Dialog(page);
   const seen = watched(dialog, model.id, key);
-  const story = explanation(dialog, model, key);
+  const explained = explanation(dialog, model, key);
   const go = () => {
     dialog.close();
     resolve(page, model.id, seen.now);
@@ -57,12 +59,14 @@ export function inspect(page, model, key) {
   dialog.show(() => ({
     title: ["Operation ", code(key)],
     wide: true,
-    body: h("div.halves", h("div", details(seen.now)), story()),
-    extra: seen.now?.needs_person && may("resolve") && button("Resolve…", go, { off: page.doubt }),
+    body: h("div.halves", h("div", details(seen.now)), explained()),
+    extra: seen.now?.needs_person && may("resolve") && button("Resolve…", go, { off: page.whyDisabled }),
   }));
 }
 
-export function resolve(page, intent, { key, attempt }) {
+/** @param {Page} page */
+export function resolve(page, intent, operation) {
+  const { key, attempt } = operation;
   const dialog = new Dialog(page);
   const seen = watched(dialog, intent, key);
   const committed = () => dialog.value("state") === "committed";
@@ -75,11 +79,11 @@ export function resolve(page, intent, { key, attempt }) {
     }
   }
 
-  function obstacle() {
+  function whyDisabled() {
     if (!seen.now) return true;
     if (seen.now.attempt !== attempt) return `There has been another attempt since attempt ${attempt}.`;
     if (!seen.now.needs_person) return "It no longer needs a person.";
-    return result() ? page.doubt : "The result is not JSON. Put text in double quotes.";
+    return result() ? page.whyDisabled : "The result is not JSON. Put text in double quotes.";
   }
 
   function act() {
@@ -87,7 +91,7 @@ export function resolve(page, intent, { key, attempt }) {
     dialog.change.send(path`/intents/${intent}/operations/${key}/resolve`, body);
   }
 
-  const choice = ([value, words]) =>
+  const choice = (/** @type {string[]} */ [value, words]) =>
     h("label.choice", input("state", { type: "radio", value, required: true }), words);
   dialog.show(() => ({
     title: ["Resolve ", code(key)],
@@ -98,6 +102,6 @@ export function resolve(page, intent, { key, attempt }) {
       field("What you checked", input("reason", { required: true })),
       committed() && field("Result", input("result"), "optional JSON, given to a retry of the same key"),
     ],
-    confirm: { label: "Record finding", off: obstacle(), act },
+    confirm: { label: "Record finding", off: whyDisabled(), act },
   }));
 }

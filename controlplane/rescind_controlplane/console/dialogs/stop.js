@@ -1,20 +1,22 @@
 // Stopping or pausing one intent. Neither waits for the preview, or for the view to be live.
 
-import { get, path } from "../api.js";
+import { get, messageOf, path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { field, input, loading, notice } from "../parts.js";
 import { impactFigures } from "./impact.js";
 
-const WAYS = {
+const ACTIONS = {
   cancel: ["Stop", "danger", "Nothing more is admitted, and waiting tasks are dropped. Nothing is undone."],
   pause: ["Pause", "primary", "Nothing more is admitted until it is resumed. Waiting tasks are kept."],
 };
 
+/** @param {Page} page @param {IntentModel} model */
 export function stop(page, model, action, scope = "") {
-  const [verb, kind, meaning] = WAYS[action];
+  const [verb, kind, meaning] = ACTIONS[action];
   let version = model.intent?.version;
-  let preview = null;
+  /** @type {{asked?: string, impact?: Json, error?: unknown}} */
+  let preview = {};
   const dialog = new Dialog(page, {
     onDone: model.showLatest,
     // The refusal names the newer version, so that a second press works even from a stale view.
@@ -22,7 +24,7 @@ export function stop(page, model, action, scope = "") {
   });
   const { signal } = dialog;
 
-  async function look() {
+  async function loadPreview() {
     const asked = dialog.value("scope");
     try {
       preview = { asked, impact: await get(path`/intents/${model.id}/impact`, { scope: asked }, { signal }) };
@@ -32,8 +34,9 @@ export function stop(page, model, action, scope = "") {
   }
 
   function impact() {
-    if (preview?.asked !== dialog.value("scope")) return loading("Counting what this would touch…");
-    if (preview.error) return notice("warn", "The impact is not known: ", text(preview.error.message), ".");
+    if (preview.asked !== dialog.value("scope")) return loading("Counting what this would touch…");
+    if (preview.error)
+      return notice("warn", "The impact is not known: ", text(messageOf(preview.error)), ".");
     const idle = preview.asked && !model.scopes().has(preview.asked);
     return [
       impactFigures(preview.impact),
@@ -56,7 +59,7 @@ export function stop(page, model, action, scope = "") {
       field("Reason", input("reason", { autofocus: true }), "goes on the receipt"),
       field(
         "Scope",
-        input("scope", { value: scope, list: "scopes", oninput: () => again() }),
+        input("scope", { value: scope, list: "scopes", oninput: () => reload() }),
         "empty for all",
       ),
       h(
@@ -67,5 +70,5 @@ export function stop(page, model, action, scope = "") {
     ],
     confirm: { label: verb, kind, act },
   }));
-  const again = page.watch(look, 2000, { signal, overdue: 0 });
+  const reload = page.watch(loadPreview, 2000, { signal, overdue: 0 });
 }

@@ -1,28 +1,30 @@
 // Undoing what an intent did: a dry run, then the request, then how it is going.
 
-import { path, post } from "../api.js";
+import { hasStatus, path, post } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { count, number } from "../format.js";
+import { REMEDIES } from "../labels.js";
 import { badge, code, field, input, loading, muted, notice, table } from "../parts.js";
-import { REMEDIES } from "../words.js";
 
 const ROWS = 50;
 const ASKABLE = ["offered", "failed"];
 
+/** @param {Page} page @param {IntentModel} model */
 export function undo(page, model) {
   const where = path`/intents/${model.id}/undo`;
   let asked = false;
-  let seen = null;
+  /** @type {{scope?: string, sequence?: number, report?: Json, error?: Error}} */
+  let seen = {};
   const onDone = (report) => {
     asked = true;
     seen = { scope: dialog.value("scope"), report };
   };
   const dialog = new Dialog(page, { stay: true, onDone });
   const { signal } = dialog;
-  const current = () => (seen?.scope === dialog.value("scope") ? seen : {});
+  const current = () => (seen.scope === dialog.value("scope") ? seen : {});
 
-  async function look() {
+  async function loadPreview() {
     const [scope, wasAsked] = [dialog.value("scope"), asked];
     // A dry run reads the whole history, so it is repeated only when that has grown.
     const { sequence } = model.history;
@@ -31,7 +33,7 @@ export function undo(page, model) {
       const report = await post(where, { scope, dry_run: true }, { signal });
       if (wasAsked === asked) seen = { scope, sequence, report };
     } catch (error) {
-      if (error.status !== 422) throw error;
+      if (!hasStatus(error, 422)) throw error;
       seen = { scope, sequence, error };
     }
   }
@@ -53,14 +55,15 @@ export function undo(page, model) {
         ),
         h("div.preview", error ? notice("bad", text(error.message)) : report ? remedies(report) : loading()),
         field("Reason", input("reason", { autofocus: true, readonly: asked })),
-        field("Scope", input("scope", { readonly: asked, oninput: () => again() }), "empty for all"),
+        field("Scope", input("scope", { readonly: asked, oninput: () => reload() }), "empty for all"),
       ],
-      confirm: !asked && { label, kind: "danger", off: page.doubt || !(n || later), act },
+      confirm: asked ? undefined : { label, kind: "danger", off: page.whyDisabled || !(n || later), act },
     };
   });
-  const again = page.watch(look, 700, { signal, overdue: 0 });
+  const reload = page.watch(loadPreview, 700, { signal, overdue: 0 });
 }
 
+/** @param {Json} report */
 function remedies({ summary, operations }) {
   const line = ({ key, effect, remedy, detail, call_failed }) =>
     h(

@@ -1,53 +1,69 @@
-// What the page knows of an intent. Each event has it read again; a slow poll covers what makes no event.
+// What the page knows of an intent. Each event causes a new read; a slow poll covers other changes.
 
-import { absent, gather, path } from "../api.js";
-import { Tray } from "../tray.js";
+import { getAll, hasStatus, nullIfMissing, path } from "../api.js";
+import { DecisionList } from "../decisions.js";
 import { History } from "./history.js";
 
 const EVERY = 2000;
-const MATTERS = 10;
+const REQUESTS = 10;
 const SCOPES = 100;
 
 export class IntentModel {
+  /** @type {Json | null} */
   intent = null;
-  /** Why there is no intent, if the control plane has said. */
+  /** @type {string | null} Why there is no intent, if the control plane has said. */
   missing = null;
+  /** @type {Json | null} */
   receipt = null;
+  /** @type {Json | null} */
   progress = null;
   tasks = [];
-  /** The epoch of the receipt to show; null follows the latest. */
+  /** @type {number | null} The epoch of the receipt to show; null follows the latest. */
   chosen = null;
+  /** @type {Json | null} Which page of the receipt's operations is shown. receipt.js keeps this. */
+  receiptPaging = null;
   #wakers = [];
   #changes = 0;
 
+  /** @param {Page} page */
   constructor(page, id) {
-    Object.assign(this, { page, id, where: path`/intents/${id}` });
-    this.matters = Tray.ofMatters(page);
+    this.page = page;
+    this.id = id;
+    this.where = path`/intents/${id}`;
+    this.requests = DecisionList.ofRequests(page);
     this.history = new History(page, this.where, this.refresh);
     this.#wakers.push(page.watch(() => this.#read(), EVERY));
     this.watch(async () => (this.progress = await this.get("/progress")));
     this.watch(async () => {
-      const listed = await gather(`${this.where}/inbox`, { limit: MATTERS }, { signal: page.signal });
-      await this.matters.take(listed.items);
-      this.moreMatters = Boolean(listed.cursor) || this.matters.overflowing;
+      const listed = await getAll(`${this.where}/inbox`, { limit: REQUESTS }, { signal: page.signal });
+      await this.requests.take(listed.items);
+      this.moreRequests = Boolean(listed.cursor) || this.requests.overflowing;
     });
   }
 
+  /** The intent, for code that only runs after it has been read. */
+  get loaded() {
+    if (!this.intent) throw new Error("the intent has not been read yet");
+    return this.intent;
+  }
+
   /** The store lost data, so finding nothing here does not mean that nothing happened. */
-  get lossy() {
+  get lostData() {
     return Boolean(this.receipt?.incomplete) || this.history.recovered;
   }
 
   get = (part, query) => this.page.get(this.where + part, query);
 
-  refresh = () => this.#wakers.forEach((wake) => wake());
+  refresh = () => {
+    for (const wake of this.#wakers) wake();
+  };
 
   choose = (epoch) => {
     this.chosen = epoch;
     this.refresh();
   };
 
-  /** After a change. A stop answers with its receipt, which is worth showing even if no reading follows. */
+  /** After a change. A stop answers with its receipt, which is worth showing even if no read follows. */
   showLatest = (answer) => {
     if (answer.cause) this.receipt = answer;
     this.#changes += 1;
@@ -67,7 +83,8 @@ export class IntentModel {
     const found = new Set();
     for (const { scope } of sources.flat()) {
       if (!scope || found.size >= SCOPES) continue;
-      scope.split("/").forEach((_, depth, parts) => found.add(parts.slice(0, depth + 1).join("/")));
+      const parts = scope.split("/");
+      for (const depth of parts.keys()) found.add(parts.slice(0, depth + 1).join("/"));
     }
     return found;
   }
@@ -78,14 +95,14 @@ export class IntentModel {
     try {
       intent = await this.get("");
     } catch (error) {
-      if (error.status !== 404 && error.status !== 422) throw error;
+      if (!hasStatus(error, 404, 422)) throw error;
       this.missing = error.message;
       return;
     }
     // Read second and shown together, so that the status is never ahead of the receipt.
     const receipt =
-      intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(absent));
-    // A reading that set out before our own change would take its receipt away.
+      intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(nullIfMissing));
+    // A read that began before our own change would take its receipt away.
     if (changes !== this.#changes) return;
     const moved = intent.version !== this.intent?.version;
     Object.assign(this, { intent, receipt, missing: null });

@@ -4,16 +4,18 @@ import { stop } from "../dialogs/stop.js";
 import { h, text } from "../dom.js";
 import { count, number } from "../format.js";
 import { icon } from "../icons.js";
-import { Pager, badge, button, card, code, empty, loading, muted } from "../parts.js";
+import { fenceName, rewordCancelled, TASKS } from "../labels.js";
+import { badge, button, card, code, empty, loading, muted, Pager } from "../parts.js";
 import { may } from "../session.js";
-import { TASKS, fenceName, guarded } from "../words.js";
 
 const ROWS = 25;
 
 const above = (scope) => scope.split("/").slice(0, -1).join("/");
 
+/** @param {Page} page @param {IntentModel} model */
 export function tree(page, model) {
   let filter = {};
+  /** @type {Json | null} */
   let listed = null;
   const pager = new Pager(model.refresh);
 
@@ -59,7 +61,7 @@ export function tree(page, model) {
             attempts.length > 1 && ` · attempt ${attempts.at(-1).number}`,
             (error || waiting_for) && [
               " · ",
-              text(state === "failed" ? error : guarded(waiting_for || error)),
+              text(state === "failed" ? error : rewordCancelled(waiting_for || error)),
             ],
           ),
           badge(TASKS, state === "cancelled" && !attempts.length ? "dropped" : state),
@@ -67,13 +69,13 @@ export function tree(page, model) {
         children.has(id) &&
           h(
             "ul",
-            children.get(id).map((child) => taskNode(child, scope)),
+            children.get(id)?.map((child) => taskNode(child, scope)),
           ),
       );
 
     function scopeNode(scope) {
-      const hold = model.intent.holds.find((it) => it.scope === scope);
-      const covered = model.intent.holds.some(
+      const hold = model.loaded.holds.find((it) => it.scope === scope);
+      const covered = model.loaded.holds.some(
         (it) => it.kind === "cancelled" && (!it.scope || `${scope}/`.startsWith(`${it.scope}/`)),
       );
       const spawned = [...children.values()].flat().filter((task) => task.scope === scope).length;
@@ -100,7 +102,7 @@ export function tree(page, model) {
     if (!listed) return card("Scopes and tasks", null, loading());
     const nodes = branches();
     const narrowed = filter.parent ?? filter.scope;
-    const turner = pager.view(listed.cursor);
+    const pageButtons = pager.view(listed.cursor);
     const tally = Object.entries(listed.counts).map(([state, n]) => `${number(n)} ${state}`);
     const where = narrowed && h("span", filter.parent ? "Children of " : "Within ", code(narrowed), " ");
     return card(
@@ -109,8 +111,8 @@ export function tree(page, model) {
       nodes.length
         ? h("ul.tree", nodes)
         : empty(narrowed ? "It has no children." : "No scopes or tasks yet."),
-      (narrowed || turner) &&
-        h("footer", narrowed && h("span", where, button("Show all", narrow({}))), turner),
+      (narrowed || pageButtons) &&
+        h("footer", narrowed && h("span", where, button("Show all", narrow({}))), pageButtons),
     );
   };
 }

@@ -1,8 +1,20 @@
-// The way in to a group or the whole tenant, and what is held above the intent.
+// Finding a group, and the pauses and holds that cover many intents.
 
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
-import { Pager, badge, button, card, empty, heading, input, leftOut, loading, row, table } from "../parts.js";
+import {
+  badge,
+  button,
+  card,
+  damagedNotice,
+  empty,
+  heading,
+  input,
+  loading,
+  Pager,
+  row,
+  table,
+} from "../parts.js";
 import { links } from "../router.js";
 
 export const HELD = {
@@ -17,9 +29,12 @@ export function holdName({ kind, name }) {
   return kind === "group" ? h("a", { href: links.group(name) }, text(name)) : text(name, "who");
 }
 
+/** @param {Page} page */
 export function groups(page) {
   page.title = "Groups";
+  /** @type {Json | null} */
   let holds = null;
+  /** @type {string[] | null} */
   let recent = null;
   const pager = new Pager(() => refresh());
   const refresh = page.watch(async () => (holds = await page.get("/holds", { cursor: pager.cursor })), 2000);
@@ -53,7 +68,7 @@ export function groups(page) {
     card(
       "In force",
       pager.view(holds?.cursor),
-      leftOut(holds),
+      damagedNotice(holds),
       listing(
         holds?.items.map(holdRow),
         ["Hold", "On", "By", "Reason", "Since"],

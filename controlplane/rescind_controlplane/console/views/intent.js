@@ -2,7 +2,7 @@
 
 import { path } from "../api.js";
 import { amend } from "../dialogs/amend.js";
-import { reopen, resume } from "../dialogs/go-on.js";
+import { reopen, resume } from "../dialogs/resume.js";
 import { stop } from "../dialogs/stop.js";
 import { undo } from "../dialogs/undo.js";
 import { h, text } from "../dom.js";
@@ -17,14 +17,26 @@ import { timeline } from "../intent/timeline.js";
 import { tree } from "../intent/tree.js";
 import { versions } from "../intent/versions.js";
 import { writes } from "../intent/writes.js";
-import { badge, button, code, groupChip, heading, loading, muted, notice, scoped, signed } from "../parts.js";
+import { fenceName, rewordCancelled, STATUSES, SUSPENSIONS } from "../labels.js";
+import {
+  attribution,
+  badge,
+  button,
+  code,
+  groupChip,
+  heading,
+  loading,
+  muted,
+  notice,
+  scoped,
+} from "../parts.js";
 import { links } from "../router.js";
 import { may } from "../session.js";
-import { STATUSES, SUSPENSIONS, fenceName, guarded } from "../words.js";
-import { matterCard } from "./matter.js";
+import { requestCard } from "./request.js";
 
 const HOLDS = 10;
 
+/** @param {Page} page */
 export function intent(page, { name: id }) {
   page.title = id;
   const model = new IntentModel(page, id);
@@ -40,17 +52,17 @@ export function intent(page, { name: id }) {
     if (!model.intent) return page.stale ? unread(page, model) : loading();
     return [
       heading(
-        h("span.clamp.two", text(model.intent.objective)),
-        about(model.intent),
+        h("span.clamp.two", text(model.loaded.objective)),
+        about(model.loaded),
         actions(page, model, exporting),
       ),
-      exporting.trouble(),
-      model.lossy &&
+      exporting.failure(),
+      model.lostData &&
         notice("warn", h("strong", "The store lost data. "), "This page may lack runs and operations."),
       holds(page, model),
       receiptCard(page, model),
-      model.matters.entries.map((entry) => matterCard(page, entry, null)),
-      model.moreMatters && h("p", h("a", { href: links.inbox }, "More requests are in the inbox")),
+      model.requests.entries.map((entry) => requestCard(page, entry, null)),
+      model.moreRequests && h("p", h("a", { href: links.inbox }, "More requests are in the inbox")),
       timelineCard(),
       h(
         "div.columns",
@@ -61,30 +73,35 @@ export function intent(page, { name: id }) {
   };
 }
 
-/** A stop needs nothing but the id, and may get through when no reading does. */
+/**
+ * A stop needs nothing but the id, and may get through when no read does.
+ * @param {Page} page @param {IntentModel} model
+ */
 function unread(page, model) {
   const more = { kind: "danger", shape: "stop", "aria-keyshortcuts": "s" };
   const stopper = may("cancel") && button("Stop…", () => stop(page, model, "cancel"), more);
   return [heading(text(model.id), "This intent cannot be read for now.", stopper), receiptCard(page, model)];
 }
 
+/** @param {Json} intent */
 function about({ id, status, version, groups, waiting_for }) {
   return [
     h("span", { role: "status", "aria-label": "Status" }, badge(STATUSES, status)),
     code(id),
     `Version ${version}`,
     groups.length > 0 && h("span", groups.map(groupChip)),
-    waiting_for && muted("Waiting for ", text(guarded(waiting_for))),
+    waiting_for && muted("Waiting for ", text(rewordCancelled(waiting_for))),
   ];
 }
 
 const ends = (hold) => !SUSPENSIONS.includes(hold.kind);
 
+/** @param {Page} page @param {IntentModel} model */
 function actions(page, model, exporting) {
-  const whole = model.intent.holds.filter((hold) => !hold.scope);
+  const whole = model.loaded.holds.filter((hold) => !hold.scope);
   const ending = whole.find(ends);
   const action = (operation, label, key, shape, act, more) =>
-    may(operation) && button(label, act, { shape, "aria-keyshortcuts": key, off: page.doubt, ...more });
+    may(operation) && button(label, act, { shape, "aria-keyshortcuts": key, off: page.whyDisabled, ...more });
   const stopper = (operation, label, key, shape, kind) =>
     action(operation, label, key, shape, () => stop(page, model, operation), { kind, off: null });
   return [
@@ -98,16 +115,19 @@ function actions(page, model, exporting) {
   ];
 }
 
-/** What is in force, apart from the end of the whole intent, which the receipt tells. */
+/**
+ * What is in force, apart from the end of the whole intent, which the receipt tells.
+ * @param {Page} page @param {IntentModel} model
+ */
 function holds(page, model) {
-  const shown = model.intent.holds.filter((hold) => hold.scope || !ends(hold) || hold.remainder);
+  const shown = model.loaded.holds.filter((hold) => hold.scope || !ends(hold) || hold.remainder);
   const line = (hold) =>
     h(
       "div.notice.hold",
       { key: `${hold.epoch} ${hold.group}`, class: ends(hold) ? "plain" : "warn" },
       icon(ends(hold) ? "stop" : "pause"),
-      h("div", h("strong", fenceName(hold.kind)), scoped(hold.scope), signed(hold), terms(hold)),
-      lifter(page, model, hold),
+      h("div", h("strong", fenceName(hold.kind)), scoped(hold.scope), attribution(hold), terms(hold)),
+      holdAction(page, model, hold),
     );
   const rest = shown.length - HOLDS;
   return [
@@ -125,8 +145,9 @@ function terms({ until, remainder }) {
   ];
 }
 
-function lifter(page, model, hold) {
-  const off = page.doubt;
+/** @param {Page} page @param {IntentModel} model */
+function holdAction(page, model, hold) {
+  const off = page.whyDisabled;
   if (ends(hold))
     return hold.scope && may("reopen") && button("Reopen…", () => reopen(page, model, hold), { off });
   if (hold.group === "") return h("a", { href: links.tenant }, "Paused with the tenant");
@@ -135,7 +156,7 @@ function lifter(page, model, hold) {
     hold,
     where: path`/intents/${model.id}/resume`,
     body: { scope: hold.scope, pause: hold.epoch },
-    stillThere: () => model.intent.holds.some(({ epoch }) => epoch === hold.epoch),
+    stillThere: () => model.loaded.holds.some(({ epoch }) => epoch === hold.epoch),
     onDone: model.refresh,
   };
   return may("resume") && button("Resume…", () => resume(page, lifting), { shape: "play", off });

@@ -1,30 +1,38 @@
-// Letting work go on: lifting a pause, or reopening what has ended.
+// Resuming paused work, and reopening work that has ended.
 
 import { path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
-import { field, input, notice, scoped, signed } from "../parts.js";
-import { fenceName } from "../words.js";
+import { fenceName } from "../labels.js";
+import { attribution, field, input, notice, scoped } from "../parts.js";
 
-/** `stillThere` says whether the hold is in force; `body` names it, so that no later one is lifted. */
+/**
+ * `stillThere` says whether the hold is in force; `body` names it, so that no later one is lifted.
+ * @param {Page} page
+ */
 export function resume(page, { hold, where, body, stillThere, onDone }) {
   const dialog = new Dialog(page, { onDone });
   const act = () => dialog.change.send(where, { ...body, reason: dialog.value("reason") });
   dialog.show(() => ({
     title: "Resume the work?",
     body: [
-      h("p", "This lifts the ", fenceName(hold.kind).toLowerCase(), scoped(hold.scope), signed(hold)),
+      h("p", "This lifts the ", fenceName(hold.kind).toLowerCase(), scoped(hold.scope), attribution(hold)),
       field("Reason", input("reason", { autofocus: true })),
     ],
-    confirm: { label: "Resume", off: stillThere() ? page.doubt : "It has been lifted or replaced.", act },
+    confirm: {
+      label: "Resume",
+      off: stillThere() ? page.whyDisabled : "It has been lifted or replaced.",
+      act,
+    },
   }));
 }
 
+/** @param {Page} page @param {IntentModel} model */
 export function reopen(page, model, hold) {
-  const { version, objective } = model.intent;
+  const { version, objective } = model.loaded;
   const dialog = new Dialog(page, { onDone: model.showLatest });
   const moved = () =>
-    model.intent.version !== version && "The intent has changed. Close this and look again.";
+    model.loaded.version !== version && "The intent has changed. Close this and look again.";
 
   function act() {
     const body = { scope: hold.scope, reason: dialog.value("reason") };
@@ -44,6 +52,6 @@ export function reopen(page, model, hold) {
       field("New objective", input("objective"), "empty to keep it"),
       field("New deadline", input("deadline", { type: "datetime-local" }), "UTC, optional"),
     ],
-    confirm: { label: "Reopen", off: moved() || page.doubt, act },
+    confirm: { label: "Reopen", off: moved() || page.whyDisabled, act },
   }));
 }
