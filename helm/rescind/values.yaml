@@ -1,4 +1,5 @@
-# docs/deployment/install.md explains these; values-production.yaml is an example with external servers.
+# docs/deployment/install.md and operate.md explain these. values-production.yaml is an example with
+# external servers.
 
 image:
   # Required. Build the Dockerfile, and push it where the cluster can pull it.

@@ -102,7 +102,7 @@ async def test_the_release_passes_its_test_and_a_rolling_restart_under_load_lose
 
 def test_the_manuals_backup_can_be_restored(tmp_path):
     backup = re.search(
-        r"kubectl exec rescind-redis-0 -- (.*) > ", (ROOT / "docs/deployment/install.md").read_text()
+        r"kubectl exec rescind-redis-0 -- (.*) > ", (ROOT / "docs/deployment/operate.md").read_text()
     )
     steps = re.search(
         r"```sh\n(mkdir appendonlydir.*?)```", (ROOT / "docs/deployment/recovery.md").read_text(), re.S

@@ -142,7 +142,7 @@ def test_monitoring_and_autoscaling_fit_together(production):
     assert metric["external"]["metric"]["name"] == scaling["rules"][0]["record"]
     for scaled in ("gate", "worker-shop"):
         assert "replicas" not in production["Deployment", f"rescind-{scaled}"]["spec"]
-    manual = (ROOT / "docs/deployment/install.md").read_text()
+    manual = (ROOT / "docs/deployment/operate.md").read_text()
     assert [rule["alert"] for rule in alerts["rules"] if f"`{rule['alert']}`" not in manual] == []
 
 

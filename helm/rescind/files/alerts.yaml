@@ -1,4 +1,5 @@
-# Prometheus alert rules. Each description says what to do; docs/deployment/telemetry.md defines the metrics.
+# Prometheus alert rules. docs/deployment/operate.md says what to do about each, and telemetry.md
+# defines the metrics.
 groups:
   - name: rescind
     rules:
