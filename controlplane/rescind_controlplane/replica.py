@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.journal.journal import Journal
 from rescind_controlplane.journal.stream import Bounds, Stream
 from rescind_controlplane.server.auth import Authenticator
@@ -79,7 +79,7 @@ async def serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) 
 
 async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]]) -> None:
     # A server whose disk is full can stop reading from a connection that writes to a stream.
-    bus, journal_bus = Bus(settings.nats_url), Bus(settings.nats_url)
+    bus, journal_bus = NatsConnection(settings.nats_url), NatsConnection(settings.nats_url)
     async with _store(settings) as store, _loops() as start, AsyncExitStack() as http:
         authenticate = Authenticator(store, settings.root_token, settings.previous_root_token)
         room = LoadShedder(settings.room)
@@ -116,7 +116,9 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
         await journal.lease.leave()
 
 
-async def _reach_nats(bus: Bus, journal_bus: Bus, stream: Stream, settings: Settings) -> None:
+async def _reach_nats(
+    bus: NatsConnection, journal_bus: NatsConnection, stream: Stream, settings: Settings
+) -> None:
     try:
         await bus.wait_connected(
             min(settings.start_within, _NATS_SECONDS) if settings.http else settings.start_within

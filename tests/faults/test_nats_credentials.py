@@ -11,7 +11,7 @@ import pytest
 import rescind
 from rescind import TaskCall
 from rescind._shared import discovery
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.devtools.local.servers import HOST, Nats, free_port
 from tests.faults.test_doctor import doctor
 from tests.support.harness import PATIENCE, endings, until
@@ -31,7 +31,7 @@ class OddPasswords(Nats):
 
 @asynccontextmanager
 async def connected(url):
-    running = asyncio.create_task((bus := Bus(url)).run())
+    running = asyncio.create_task((bus := NatsConnection(url)).run())
     try:
         await bus.wait_connected(PATIENCE)
         yield bus

@@ -9,7 +9,7 @@ import pytest
 import uvloop
 
 import rescind
-from rescind._shared.nats_connection import Bus, round_trip
+from rescind._shared.nats_connection import NatsConnection, round_trip
 from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
 from tests.support.harness import PATIENCE, answers, calls, perform, states, until
 from tests.support.shop import Hold, charge_effect
@@ -178,7 +178,7 @@ async def test_a_flush_waits_for_a_word_from_the_server_that_follows_what_was_pu
 
 async def test_closing_during_an_outage_leaves_nothing_trying_to_reconnect(own):
     before = asyncio.all_tasks()
-    buses = [Bus(own.nats.url("people")) for _ in range(100)]
+    buses = [NatsConnection(own.nats.url("people")) for _ in range(100)]
     running = [asyncio.create_task(bus.run()) for bus in buses]
     await asyncio.gather(*(bus.wait_connected(PATIENCE) for bus in buses))
     own.nats.child.kill()
@@ -194,7 +194,7 @@ async def test_closing_during_an_outage_leaves_nothing_trying_to_reconnect(own):
 
 def test_writing_to_a_connection_that_has_just_been_cut_is_an_outage_and_no_crash(deployment):
     async def cut_and_publish():
-        bus = Bus(deployment.nats_url(CONTROL_PLANE_USER))
+        bus = NatsConnection(deployment.nats_url(CONTROL_PLANE_USER))
         running = asyncio.create_task(bus.run())
         try:
             await bus.wait_connected(PATIENCE)

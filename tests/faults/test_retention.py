@@ -115,7 +115,7 @@ async def test_an_archived_intent_says_so_and_is_never_used_again(world, store, 
             await attempt
     with pytest.raises(rescind.Conflict, match="never used again"):
         await owner.create("Again", id=id)
-    refused = await agent._call(Admit(run._holder.authority, "", "pay", paid.effect, {"what": 1}))
+    refused = await agent._call(Admit(run._state.authority, "", "pay", paid.effect, {"what": 1}))
     assert (refused.refusal.reason_code, "archived on" in refused.refusal.message) == ("intent_missing", True)
     problem(await (await world.http()).get(f"/intents/{id}"), 404, "archived")
 

@@ -9,7 +9,7 @@ import pytest
 import redis
 from msgspec.structs import replace
 
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER
 from rescind_controlplane.journal.journal import Journal
 from rescind_controlplane.journal.recovery import PartitionRecovery
@@ -104,7 +104,7 @@ class Replica:
 
 @asynccontextmanager
 async def replica(own):
-    bus = Bus(own.nats.url(CONTROL_PLANE_USER))
+    bus = NatsConnection(own.nats.url(CONTROL_PLANE_USER))
     async with open_store(own.redis.url, 2, watched=True) as store, running(bus.run()):
         await bus.wait_connected(PATIENCE)
         made = Replica(store, bus)

@@ -142,8 +142,8 @@ async def test_a_call_that_the_first_release_keyed_on_stars_and_defaults_is_repl
 
     stored = {"card": "**********", "payment": {"pin": "**********", "rush": False}, "memo": "x"}
     key = "k-False" if keyed else f"{call_keys.stem('pay', stored)}:{limits.digest('call-0-0')[:12]}"
-    caller, ticket = run._holder.session.caller, new_id()
-    request = Admit(run._holder.authority, "", key, EffectSpec("pay"), stored)
+    caller, ticket = run._state.session.caller, new_id()
+    request = Admit(run._state.authority, "", key, EffectSpec("pay"), stored)
     await caller.send(request, encode(request), ticket)
     await caller.call(Report(run.intent.id, "", key, ticket, Committed("paid")))
     gate = ToolGate(run, default=Tool(key=(lambda payment, **_: f"k-{payment['rush']}") if keyed else None))

@@ -162,7 +162,7 @@ async def test_a_process_that_is_frozen_while_blocked_loses_its_lease(world, tmp
 async def test_a_lease_that_the_store_has_lost_wakes_blocking_code(world):
     client = await world.connect(lease=3600)
     run, stopped = await world.idle_run(client, await world.intent())
-    world.deployment.db.delete(*world.deployment.db.keys(f"*:lease:*:{run._holder.authority.session}"))
+    world.deployment.db.delete(*world.deployment.db.keys(f"*:lease:*:{run._state.authority.session}"))
     with pytest.raises(rescind.Revoked):
         run.token.sleep(PATIENCE)
     assert ((await stopped).kind, run.token.via) == ("lease_lost", "heartbeat")

@@ -138,7 +138,7 @@ async def test_it_is_no_way_round_the_fence(world, bank, unlock):
 
     [refused, *_] = await until(lambda: world.events(intent, "refused"))
     assert refused.details["reason_code"] == "held"
-    claimed = replace(run._holder.authority, groups=(), mandate=Mandate(cleanup=True))
+    claimed = replace(run._state.authority, groups=(), mandate=Mandate(cleanup=True))
     for key in (refused.details["key"], "another"):
         for effect, arguments in ((charge, {"order": intent, "cents": 500}), (unlock, {"name": "other"})):
             admission = await client._call(Admit(claimed, "", key, effect._spec, arguments))

@@ -117,14 +117,14 @@ async def test_a_remote_grant_gives_no_say_in_the_ledger_and_no_worker_acts_for_
     await world.connect("gateway", effects=[board.effect("send")])
     run, _ = await world.idle_run(agent, intent := await world.intent())
     await run.perform(stub("send")(1), key="k")
-    admit, session = Admit(run._holder.authority, "", "own", EffectSpec("send"), {}), agent._session
+    admit, session = Admit(run._state.authority, "", "own", EffectSpec("send"), {}), agent._session
     stranger = await world.connect()
     for asking in (
         agent._call(admit),
-        agent._call(RegisterCleanup(run._holder.authority, "", EffectSpec("send"), {})),
-        stranger._call(RegisterCleanup(run._holder.authority, "", EffectSpec("send"), {}, "agent")),
+        agent._call(RegisterCleanup(run._state.authority, "", EffectSpec("send"), {})),
+        stranger._call(RegisterCleanup(run._state.authority, "", EffectSpec("send"), {}, "agent")),
         agent._call(OfferEffects(session.answerer.address, [("send", "default")], 60)),
-        stranger._call(Admit(run._holder.authority, "", "theirs", EffectSpec("send"), {}, holder="agent")),
+        stranger._call(Admit(run._state.authority, "", "theirs", EffectSpec("send"), {}, holder="agent")),
     ):
         with pytest.raises(rescind.Forbidden):
             await asking

@@ -136,7 +136,7 @@ async def test_a_lease_that_expired_in_the_store_is_never_revived(world, bank, t
     wire, intent = await world.proxy(), await world.intent()
     worker = await world.connect(via=wire)
     run, stopped = await world.idle_run(worker, intent)
-    [lease] = world.deployment.db.keys(f"*:lease:*:{run._holder.authority.session}")
+    [lease] = world.deployment.db.keys(f"*:lease:*:{run._state.authority.session}")
 
     with wire.trap(calls("heartbeat") if told_by == "gate" else lambda _: False):
         world.deployment.db.pexpireat(lease, 1)

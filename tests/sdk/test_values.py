@@ -76,7 +76,7 @@ async def left_unknown(world, client, effect, arguments):
     """An operation with these stored arguments and no note, as the first release or older code left it."""
     async with client.run(intent := await world.intent(), version=1) as run:
         caller, ticket = client._session.caller, new_id()
-        request = Admit(run._holder.authority, "", "k", effect._spec, arguments)
+        request = Admit(run._state.authority, "", "k", effect._spec, arguments)
         await caller.send(request, encode(request), ticket)
         await caller.call(Report(intent, "", "k", ticket, Unknown("the reply was lost")))
     return intent

@@ -95,7 +95,7 @@ async def test_the_gate_believes_nothing_that_a_worker_says_about_its_own_author
     worker, thief = await world.connect(), await world.connect(actor="thief")
     ungranted = await world.connect(grants=[rescind.Grant("refund")])
     run, _ = await world.idle_run(worker, intent, scope="a")
-    issued = run._holder.authority
+    issued = run._state.authority
 
     def admit(client, **claims):
         authority = msgspec.structs.replace(issued, **claims)

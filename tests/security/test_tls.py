@@ -12,7 +12,7 @@ import trustme
 from nats import connect
 
 import rescind
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND
 from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST, Nats, Redis, free_port
@@ -141,7 +141,7 @@ async def test_nats_must_prove_its_name(pem, nats, monkeypatch):
 
 async def test_a_tls_url_says_nothing_to_a_server_without_tls_even_on_reconnecting(pem, tmp_path):
     with nats_server(tmp_path, pem) as server:
-        bus = Bus(secure(server))
+        bus = NatsConnection(secure(server))
         running = asyncio.create_task(bus.run())
         try:
             await bus.wait_connected(PATIENCE)

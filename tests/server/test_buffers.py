@@ -6,7 +6,7 @@ import tracemalloc
 import msgspec
 
 from rescind._connection.calls import encode, new_id
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.server import service
 from rescind_controlplane.server.footprints import MIB
 from rescind_fence import subjects
@@ -59,7 +59,7 @@ async def test_a_call_that_waits_for_its_gateway_is_not_kept_decoded(own):
 
 
 async def test_a_subscription_whose_handler_waits_keeps_few_messages(own):
-    bus, handled, release = Bus(own.nats.url(CONTROL_PLANE_USER)), [], asyncio.Event()
+    bus, handled, release = NatsConnection(own.nats.url(CONTROL_PLANE_USER)), [], asyncio.Event()
 
     async def handle(message):
         await release.wait()

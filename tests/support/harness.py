@@ -15,7 +15,7 @@ import redis
 
 import rescind
 from rescind._shared.discovery import Profile
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.devtools.demo.processes import Actor
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND
@@ -242,7 +242,7 @@ class World(AsyncExitStack):
         await until(all_open)
 
     async def register(self):
-        bus = Bus(self.deployment.nats.url(CONTROL_PLANE_USER))
+        bus = NatsConnection(self.deployment.nats.url(CONTROL_PLANE_USER))
         connection = self.spawn(bus.run())
         try:
             await bus.wait_connected(PATIENCE)

@@ -149,8 +149,8 @@ def test_with_the_heartbeat_muted_too_the_gate_is_left(rescind_tenant, rescind_e
     ):
         owner.cancel(order)
         muted.wait()
-        renewed = run._holder.lease._until
-        until(lambda: run._holder.lease._until > renewed)
+        renewed = run._state.lease._until
+        until(lambda: run._state.lease._until > renewed)
         assert not run.token.revoked
         run.perform(charge(order, 500), key="pay")
     assert (run.token.via, run.token.kind, paid(order)) == ("gate", "cancelled", 0)

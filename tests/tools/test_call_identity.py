@@ -100,7 +100,7 @@ async def test_an_operation_that_the_first_release_stored_is_replayed(world):
     stored = {"payment": {"key": "**********", "tags": ["c", "a", "b"], "within": "P1Y35D"}}
     async with agent.run(intent, version=1) as run:
         caller, ticket = agent._session.caller, new_id()
-        request = Admit(run._holder.authority, "", "k", after._spec, stored)
+        request = Admit(run._state.authority, "", "k", after._spec, stored)
         await caller.send(request, encode(request), ticket)
         await caller.call(Report(intent, "", "k", ticket, Committed("paid")))
         assert (await run.perform(after(Rich(tags={"a", "b", "c"}, key="s3cret")), key="k"), paid) == (
@@ -125,9 +125,7 @@ async def test_a_task_that_goes_on_after_a_deploy_finds_its_children_and_clean_u
             digest = hashlib.sha256(msgspec.json.encode((place, spelled), order="sorted")).hexdigest()
             await run.spawn(spelled, task_id=f"child-{digest[:16]}")
             await run.spawn(rescind.TaskCall("child", {"n": 6, "size": 1}), task_id="named")
-            await run._holder.ask(
-                RegisterCleanup(run._holder.authority, "", old_unlock._spec, {"what": "db"})
-            )
+            await run._state.ask(RegisterCleanup(run._state.authority, "", old_unlock._spec, {"what": "db"}))
         else:
             await run.spawn(old_child(5))
             await run.spawn(old_child(6), task_id="named")

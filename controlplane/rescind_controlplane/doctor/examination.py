@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from rescind._connection.calls import Caller, new_id
 from rescind._shared.background import Tasks
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.doctor import nats_checks, redis_checks, work_checks
 from rescind_controlplane.doctor.model import Finding, Patient
 from rescind_fence import subjects
@@ -23,7 +23,7 @@ _FIXES = {
 
 async def examine(patient: Patient) -> list[Finding]:
     # Unwatched and unconfirmed, a read writes nothing, and works where a control plane's would not.
-    link, bus = RedisRouter(patient.redis_url, watched=False, replicas=0), Bus(patient.nats_url)
+    link, bus = RedisRouter(patient.redis_url, watched=False, replicas=0), NatsConnection(patient.nats_url)
     try:
         redis, nats = await asyncio.gather(
             _redis(Store(link), patient), _collect("nats", _nats(bus, patient.nats_url))
@@ -65,7 +65,7 @@ async def _layout(store: Store) -> AsyncIterator[Finding]:
         yield Finding("partitions", "problem", "this Redis holds no store", "start rescind serve on it")
 
 
-async def _nats(bus: Bus, url: str) -> AsyncIterator[Finding]:
+async def _nats(bus: NatsConnection, url: str) -> AsyncIterator[Finding]:
     caller = Caller(bus, new_token(), f"{subjects.inboxes_of(bus.user)}.{new_id()}", nats_checks.SECONDS)
     connection = Tasks()
     try:

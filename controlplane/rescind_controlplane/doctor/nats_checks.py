@@ -13,7 +13,7 @@ from nats.js.errors import NotFoundError
 from rescind._connection.calls import Caller
 from rescind._shared import nats_url
 from rescind._shared.nats_client import version_of
-from rescind._shared.nats_connection import FAULTS, Bus
+from rescind._shared.nats_connection import FAULTS, NatsConnection
 from rescind_controlplane.doctor.model import Finding
 from rescind_controlplane.journal import jetstream, lease, register, stream
 from rescind_fence import wire
@@ -75,7 +75,7 @@ async def _faults(url: SplitResult) -> list[Finding]:
     return [replace(one, detail=f"at {where}, {one.detail}") for one in found if one.level == "problem"]
 
 
-async def streams(bus: Bus) -> AsyncIterator[Finding]:
+async def streams(bus: NatsConnection) -> AsyncIterator[Finding]:
     js = bus.jetstream(SECONDS)
     for check, name, examine in (("journal", stream.NAME, _reach), ("register", register.NAME, _renewals)):
         try:

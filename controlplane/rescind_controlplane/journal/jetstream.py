@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError, NoStreamResponseError, ServiceUnavailableError
 
-from rescind._shared.nats_connection import FAULTS, Bus, heeding_cancellation
+from rescind._shared.nats_connection import FAULTS, NatsConnection, propagating_cancellation
 from rescind_fence.errors import Unavailable
 
 log = logging.getLogger("rescind.journal")
@@ -43,9 +43,9 @@ class Overtaken(Exception):
 
 
 @contextmanager
-def context(bus: Bus) -> Iterator[JetStreamContext]:
+def context(bus: NatsConnection) -> Iterator[JetStreamContext]:
     try:
-        with heeding_cancellation():
+        with propagating_cancellation():
             yield bus.jetstream(_SECONDS)
     except FAULTS as error:
         if isinstance(error, APIError) and error.err_code in _WRONG_LAST_SEQUENCE:
@@ -73,7 +73,7 @@ def cause(error: Exception) -> str:
 
 
 async def publish(
-    bus: Bus, subject: str, message: bytes, headers: dict[str, str] | None = None
+    bus: NatsConnection, subject: str, message: bytes, headers: dict[str, str] | None = None
 ) -> api.PubAck:
     with context(bus) as js:
         # The server would close the connection.
@@ -85,7 +85,7 @@ async def publish(
         return await js.publish(subject, message, headers=headers)
 
 
-async def publish_after(bus: Bus, subject: str, place: int, message: bytes) -> int:
+async def publish_after(bus: NatsConnection, subject: str, place: int, message: bytes) -> int:
     """Raises `Overtaken` unless the subject's last message is at that place. Gives the new one's."""
     headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(place)}
     # A cluster of 2.9 checks any place but 0 before it orders the writes, so all that race are taken.

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.journal.lease import SECONDS, Lease
 from rescind_controlplane.journal.recovery import PartitionRecovery
 from rescind_controlplane.journal.sole_primary import SolePrimary
@@ -38,7 +38,7 @@ _UNRECORDED = "it may be in force, but NATS could not record it; repeat it once 
 
 
 class Journal:
-    def __init__(self, store: Store, bus: Bus, stream: Stream, *, trusting: bool) -> None:
+    def __init__(self, store: Store, bus: NatsConnection, stream: Stream, *, trusting: bool) -> None:
         """`trusting` takes Redis's word where the journal has lost data and proves nothing."""
         self._store, self._stream = store, stream
         self._scribes = {p: JournalWriter(store, stream, p) for p in store.partitions}

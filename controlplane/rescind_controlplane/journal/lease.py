@@ -12,7 +12,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.journal import register
 from rescind_controlplane.journal.jetstream import Overtaken
 from rescind_controlplane.journal.presence import Presence
@@ -38,7 +38,7 @@ _now = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MO
 
 
 class Lease:
-    def __init__(self, store: Store, bus: Bus, unjournalled: Unjournalled) -> None:
+    def __init__(self, store: Store, bus: NatsConnection, unjournalled: Unjournalled) -> None:
         self._store, self._known, self._bus, self._unjournalled = store, store.link.known, bus, unjournalled
         self._id = secrets.token_hex(8)
         self.presence = Presence(store, self._id, SECONDS, _now, self.holds)

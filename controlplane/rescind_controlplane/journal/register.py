@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.journal import jetstream
 from rescind_fence import subjects
 from rescind_fence.errors import RescindError
@@ -65,7 +65,7 @@ async def declare(js: JetStreamContext) -> None:
         await jetstream.create(js, config.evolve(max_msgs_per_subject=1))
 
 
-async def read(bus: Bus) -> tuple[int, bytes]:
+async def read(bus: NatsConnection) -> tuple[int, bytes]:
     """The latest message and its place. The stream is made if it is not there."""
     with jetstream.context(bus) as js:
         try:
@@ -77,7 +77,7 @@ async def read(bus: Bus) -> tuple[int, bytes]:
     return message.seq or 0, message.data or b""
 
 
-async def write(bus: Bus, place: int, register: Register) -> tuple[int, bytes]:
+async def write(bus: NatsConnection, place: int, register: Register) -> tuple[int, bytes]:
     message = zlib.compress(msgspec.msgpack.encode(register), 1)
     return await jetstream.publish_after(bus, subjects.REGISTER, place, message), message
 

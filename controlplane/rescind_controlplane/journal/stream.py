@@ -8,7 +8,7 @@ from msgspec import Struct
 from nats.js import api
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.journal import jetstream, pages, register
 from rescind_fence import subjects, wire
 from rescind_fence.errors import Invalid, Unavailable
@@ -41,7 +41,7 @@ class Page(NamedTuple):
 
 
 class Stream:
-    def __init__(self, bus: Bus, bounds: Bounds, partitions: int) -> None:
+    def __init__(self, bus: NatsConnection, bounds: Bounds, partitions: int) -> None:
         self._bus, self._bounds, self._partitions = bus, bounds, partitions
         self._complaint = ""
 

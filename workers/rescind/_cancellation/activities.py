@@ -7,30 +7,30 @@ from typing import Any, NamedTuple, TypeVar
 
 import anyio
 
-from rescind._cancellation.stop_window import Window
+from rescind._cancellation.stop_window import StopWindow
 
 T = TypeVar("T")
 # A value, or an error. `SystemExit` would take the event loop down if a task ended with it.
 Ended = tuple[Any, BaseException | None]
 
 
-class Piece(NamedTuple):
+class Activity(NamedTuple):
     task: asyncio.Task[Ended]
     scope: anyio.CancelScope
     # Whether a gentle stop lets it.
     may_finish: bool
 
 
-class Underway:
-    def __init__(self, window: Window) -> None:
+class Activities:
+    def __init__(self, window: StopWindow) -> None:
         self._window = window
-        self._pieces: dict[asyncio.Task[Ended], Piece] = {}
+        self._running: dict[asyncio.Task[Ended], Activity] = {}
         self._limit: asyncio.Task[None] | None = None
 
     def __len__(self) -> int:
-        return len(self._pieces)
+        return len(self._running)
 
-    def start(self, work: Callable[[], Awaitable[Any]], *, may_finish: bool) -> Piece:
+    def start(self, work: Callable[[], Awaitable[Any]], *, may_finish: bool) -> Activity:
         scope = anyio.CancelScope()
 
         async def run() -> Ended:
@@ -41,33 +41,33 @@ class Underway:
                 return None, error
             return None, None
 
-        piece = Piece(asyncio.create_task(run()), scope, may_finish)
-        self._pieces[piece.task] = piece
-        piece.task.add_done_callback(self._ended)
-        return piece
+        activity = Activity(asyncio.create_task(run()), scope, may_finish)
+        self._running[activity.task] = activity
+        activity.task.add_done_callback(self._ended)
+        return activity
 
     def stop(self, *, gently: bool) -> None:
-        for piece in self._pieces.values():
-            if not (gently and piece.may_finish):
-                piece.scope.cancel()
-        if gently and self._pieces and not self._limit:
+        for activity in self._running.values():
+            if not (gently and activity.may_finish):
+                activity.scope.cancel()
+        if gently and self._running and not self._limit:
             self._limit = asyncio.create_task(self._stop_late())
 
     async def wait(self) -> None:
-        while self._pieces:
-            await asyncio.wait(self._pieces)
+        while self._running:
+            await asyncio.wait(self._running)
 
     async def _stop_late(self) -> None:
         await self._window.passed()
         self.stop(gently=False)
 
     def _ended(self, task: asyncio.Task[Ended]) -> None:
-        del self._pieces[task]
-        if self._limit and not self._pieces:
+        del self._running[task]
+        if self._limit and not self._running:
             self._limit.cancel()
 
 
-async def to_the_end(work: asyncio.Future[T]) -> T:
+async def wait_uninterrupted(work: asyncio.Future[T]) -> T:
     """Wait for what cannot be interrupted, such as a thread, whoever cancels the wait."""
     with anyio.CancelScope(shield=True):
         while not work.done():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 _LOOK_EVERY = 0.1
 
 
-class Window:
+class StopWindow:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         # Told how long effects may now keep the run busy: 0 once the last has ended.

@@ -12,11 +12,11 @@ from typing import Any
 
 from rescind._client.forensics import ForensicCalls
 from rescind._client.inbox import InboxCalls
-from rescind._client.progress import ShowingCalls
+from rescind._client.progress import ProgressCalls
 from rescind._client.receipts import settle
 from rescind._client.steering import SteeringCalls
-from rescind._client.tasks import QueueCalls
-from rescind._client.undo import MendingCalls
+from rescind._client.tasks import TaskCalls
+from rescind._client.undo import UndoCalls
 from rescind._connection.calls import new_id
 from rescind._connection.connected import read_history
 from rescind._connection.session import Session, open_session
@@ -59,7 +59,7 @@ Events = list[Event]
 Partitions = list[PartitionStatus]
 
 
-class Client(QueueCalls, SteeringCalls, InboxCalls, ShowingCalls, MendingCalls, ForensicCalls):
+class Client(TaskCalls, SteeringCalls, InboxCalls, ProgressCalls, UndoCalls, ForensicCalls):
     """Made by `connect`. A change whose call is cancelled may still be made, until its deadline."""
 
     @property
@@ -327,7 +327,7 @@ async def connect(
     async with AsyncExitStack() as stack:
         try:
             session = await stack.enter_async_context(
-                open_session(profile, effects, timeout, lease, stop_window, labels, _equip)
+                open_session(profile, effects, timeout, lease, stop_window, labels, _install_handlers)
             )
         except Unavailable as error:
             hint = "" if url or os.environ.get("RESCIND_URL") else ". Is `rescind dev` running?"
@@ -337,8 +337,8 @@ async def connect(
         yield Client(session)
 
 
-def _equip(session: Session) -> None:
+def _install_handlers(session: Session) -> None:
     """With what the control plane may ask this process to perform."""
-    session.answerer.perform = partial(perform_cleanup, session)
+    session.responder.perform = partial(perform_cleanup, session)
     if session.principal.role is Role.GATEWAY:
-        session.answerer.serve = Gateway(session)
+        session.responder.serve = Gateway(session)

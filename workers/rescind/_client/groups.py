@@ -49,10 +49,10 @@ WHOLE_TENANT: Literal[_Everything.WHOLE_TENANT] = _Everything.WHOLE_TENANT
 Group = str | _Everything
 
 _NOTABLE = 100
-_GRAVITY = list(Outcome)
+_SEVERITY = list(Outcome)
 
 
-class FleetCalls(Connected):
+class GroupCalls(Connected):
     async def cancel_group(
         self, group: Group, *, reason: str = "", source: Source | str | None = None
     ) -> GroupFence:
@@ -140,7 +140,7 @@ class FleetCalls(Connected):
             cleanups=total.cleanups,
             counts=total.counts,
             needs_person=total.needs_person,
-            notable=_gravest(total.notable),
+            notable=_most_severe(total.notable),
             incomplete=total.lost_data,
             archived=total.archived,
             damaged=total.damaged,
@@ -207,7 +207,7 @@ def _sum(a: GroupReceiptPart, b: GroupReceiptPart) -> GroupReceiptPart:
         counts={state: a.counts[state] + b.counts[state] for state in a.counts},
         unsettled=a.unsettled + b.unsettled,
         needs_person=a.needs_person + b.needs_person,
-        notable=_gravest(a.notable + b.notable),
+        notable=_most_severe(a.notable + b.notable),
         incomplete=a.lost_data or b.lost_data,
         archived=a.archived + b.archived,
         failed=a.failed + b.failed,
@@ -217,5 +217,5 @@ def _sum(a: GroupReceiptPart, b: GroupReceiptPart) -> GroupReceiptPart:
     )
 
 
-def _gravest(intents: list[tuple[str, Outcome]]) -> list[tuple[str, Outcome]]:
-    return sorted(intents, key=lambda found: (_GRAVITY.index(found[1]), found[0]))[:_NOTABLE]
+def _most_severe(intents: list[tuple[str, Outcome]]) -> list[tuple[str, Outcome]]:
+    return sorted(intents, key=lambda found: (_SEVERITY.index(found[1]), found[0]))[:_NOTABLE]

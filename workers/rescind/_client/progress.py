@@ -39,7 +39,7 @@ class Ledgers(Struct, frozen=True):
     waits: list[Wait]
 
 
-class ShowingCalls(Connected):
+class ProgressCalls(Connected):
     async def progress(self, id: str) -> Progress:
         return await self._call(GetProgress(id))
 

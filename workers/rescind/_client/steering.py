@@ -83,8 +83,8 @@ class SteeringCalls(Connected):
                 some.append(each)
         now = await self._call(GetIntent(id))
         after = replace(patch.on(now).applied_to(now), version=now.version + 1, relation=None, scope=scope)
-        standing = every(self._call, ListInbox(id, [RequestState.OPEN, RequestState.APPROVED]))
-        lapsing = [matter async for matter in standing if _lapses(matter, scope)]
+        undecided = every(self._call, ListInbox(id, [RequestState.OPEN, RequestState.APPROVED]))
+        lapsing = [request async for request in undecided if _lapses(request, scope)]
         impact = await self._call(PreviewIntent(id, scope))
         return Forecast(
             differences.between(now, after), impact, dict(counts), shown[True], shown[False], lapsing
@@ -112,7 +112,7 @@ class SteeringCalls(Connected):
             raise Invalid(f"an interpreter returns a rescind.Reading, not {type(reading).__name__}")
         if reading.meaning == "status":
             return await self._call(GetProgress(id))
-        patch = _sound(reading.patch, intent) if reading.meaning == "amend" else None
+        patch = _if_applicable(reading.patch, intent) if reading.meaning == "amend" else None
         raised = await self._call(
             Propose(id, scope, words, patch, _STOPS.get(reading.meaning), None, intent.version)
         )
@@ -166,12 +166,12 @@ class SteeringCalls(Connected):
         return await self._call(End(change, *_changes.block(blocker, needs, tried)))
 
 
-def _lapses(matter: InboxRequest, scope: str) -> bool:
-    outlives = isinstance(matter, Approval) and matter.aftermath
-    return isinstance(matter, Proposal) or (scopes.covers(scope, matter.scope) and not outlives)
+def _lapses(request: InboxRequest, scope: str) -> bool:
+    outlives = isinstance(request, Approval) and request.aftermath
+    return isinstance(request, Proposal) or (scopes.covers(scope, request.scope) and not outlives)
 
 
-def _sound(patch: Patch | None, intent: Intent) -> Patch | None:
+def _if_applicable(patch: Patch | None, intent: Intent) -> Patch | None:
     """A patch that cannot be applied is a misreading, and the words go to a person instead."""
     try:
         if patch:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rescind import _values
-from rescind._client.groups import FleetCalls
+from rescind._client.groups import GroupCalls
 from rescind._connection.calls import new_id
 from rescind._errors import error_for
 from rescind._run import submissions
@@ -37,7 +37,7 @@ from rescind_fence.wire import Page
 _OVERHEAD = 4 * limits.KIB
 
 
-class QueueCalls(FleetCalls):
+class TaskCalls(GroupCalls):
     async def submit(
         self,
         call: TaskCall,

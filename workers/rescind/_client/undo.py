@@ -25,7 +25,7 @@ T = TypeVar("T")
 _AT_ONCE = 16
 
 
-class MendingCalls(Connected):
+class UndoCalls(Connected):
     async def undo(
         self,
         id: str,

@@ -20,7 +20,7 @@ from rescind._connection.loop_clock import LoopClock
 from rescind._connection.store_clock import StoreClock
 from rescind._connection.uplink import Uplink
 from rescind._shared import fork
-from rescind._shared.nats_connection import Bus, is_no_responders
+from rescind._shared.nats_connection import NatsConnection, is_no_responders
 from rescind_fence import limits, timestamps, tracing, wire
 from rescind_fence.errors import DEADLINE_PASSED, Invalid, RescindError, Unavailable
 from rescind_fence.model.intents import Reopen, Supersede
@@ -37,8 +37,8 @@ _NOT_TEXT = (bytes, bytearray, memoryview, uuid.UUID, datetime.date, datetime.da
 # The store knows a change for 30 s past its deadline. A copy that came later would make it again.
 _REMEMBERED_SECONDS = 25
 # These stop work too, but a burst of large ones could fill the link.
-_REPLACING, _BRIEF = (Supersede, Amend, Reopen), 16 * limits.KIB
-_NOBODY = Answer("", problem=Problem(Unavailable.code, "no control plane is listening on NATS"))
+_REPLACING, _URGENT_BYTES = (Supersede, Amend, Reopen), 16 * limits.KIB
+_NO_RESPONDERS = Answer("", problem=Problem(Unavailable.code, "no control plane is listening on NATS"))
 
 
 def new_id() -> str:
@@ -46,7 +46,7 @@ def new_id() -> str:
 
 
 class Caller:
-    def __init__(self, bus: Bus, token: str, inbox: str, timeout: float) -> None:
+    def __init__(self, bus: NatsConnection, token: str, inbox: str, timeout: float) -> None:
         self.bus, self.inbox, self.timeout = bus, inbox, timeout
         self.clock, self.loop_clock = StoreClock(), LoopClock()
         self._uplink = Uplink(bus, token, inbox, self.loop_clock)
@@ -67,7 +67,9 @@ class Caller:
         """If this is cancelled, a change may still be made, but not after its deadline."""
         return await self.send(request, encode(request), id or new_id(), resend_after)
 
-    async def insist(self, request: Request[T], still_wanted: Callable[[], None] | None = None) -> T:
+    async def call_until_answered(
+        self, request: Request[T], still_wanted: Callable[[], None] | None = None
+    ) -> T:
         """Keep trying through any outage. Without `still_wanted`, the request must be safe to repeat."""
         body, id, stalled = encode(request), new_id(), self.loop_clock.stalled
         while True:
@@ -148,7 +150,9 @@ class Caller:
 
     async def receive(self, message: Msg) -> None:
         answers = (
-            [_NOBODY] if is_no_responders(message) else wire.decode("answers", message.data, Answers).answers
+            [_NO_RESPONDERS]
+            if is_no_responders(message)
+            else wire.decode("answers", message.data, Answers).answers
         )
         for answer in answers:
             if answer.id:
@@ -200,7 +204,7 @@ class Caller:
 def _is_urgent(request: Request[Any], body: Raw) -> bool:
     """Stops, and what keeps runs alive. They wait behind no other call, and are resent by the clock alone."""
     if isinstance(request, _REPLACING):
-        return len(body) <= _BRIEF
+        return len(body) <= _URGENT_BYTES
     return request.priority is Priority.STOP or isinstance(request, Heartbeat)
 
 

@@ -13,9 +13,9 @@ from rescind_fence.errors import NotFound, RescindError, Unavailable
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.runs import Channel, GetRun, Heartbeat, RunName, RunNews, TellRuns, Watch
 
-A_BEAT = 250
+WATCHES_PER_HEARTBEAT = 250
 # For a run that is opening or leaving, which needs its lease and no news.
-_NO_NEWS = limits.LARGEST_NUMBER
+_NO_REVOCATIONS = limits.LARGEST_NUMBER
 
 
 class Watched(Protocol):
@@ -51,7 +51,7 @@ class Renewal:
         held = [(run, lease) for run in (*runs, *leaving) if (lease := run.lease) and not lease.expired]
         epochs: dict[tuple[str, str], int] = {}
         for run, lease in held:
-            heard = run.heard_through if run in listening else _NO_NEWS
+            heard = run.heard_through if run in listening else _NO_REVOCATIONS
             epochs[run.intent, lease.id] = min(heard, epochs.get((run.intent, lease.id), heard))
         watches = [Watch(intent, lease, epoch) for (intent, lease), epoch in epochs.items()]
         missed, lost = await self._send(caller, watches, {lease for _, lease in held})
@@ -77,7 +77,7 @@ class Renewal:
                 self._opening[name] = issued.lease
 
         await asyncio.gather(*(look_up(name) for name in names if name not in self._opening))
-        watches = {lease: Watch(name.intent, lease, _NO_NEWS) for name, lease in self._opening.items()}
+        watches = {lease: Watch(name.intent, lease, _NO_REVOCATIONS) for name, lease in self._opening.items()}
         await self._send(caller, list(watches.values()), set())
 
     async def _send(
@@ -90,17 +90,22 @@ class Renewal:
         async def send(some: list[Watch]) -> None:
             asked_at, request = time.monotonic(), Heartbeat(self._session, self._lease_seconds, some)
             with suppress(Unavailable):
-                pulse = await caller.call(request, resend_after=self._interval)
-                for intent, revocation in pulse.missed:
+                reply = await caller.call(request, resend_after=self._interval)
+                for intent, revocation in reply.missed:
                     missed.setdefault(intent, []).append(revocation)
-                lost.update(pulse.lost_leases)
-                renewed = {watch.lease for watch in some}.difference(pulse.lost_leases, pulse.unheard)
+                lost.update(reply.lost_leases)
+                renewed = {watch.lease for watch in some}.difference(reply.lost_leases, reply.unheard)
                 self.renewed_at.update(dict.fromkeys(renewed, asked_at))
                 for lease in leases:
                     if lease.id in renewed:
                         lease.renew(asked_at + self._lease_seconds)
 
-        await asyncio.gather(*(send(watches[at : at + A_BEAT]) for at in range(0, len(watches), A_BEAT)))
+        await asyncio.gather(
+            *(
+                send(watches[at : at + WATCHES_PER_HEARTBEAT])
+                for at in range(0, len(watches), WATCHES_PER_HEARTBEAT)
+            )
+        )
         return missed, lost
 
     async def _acknowledge(self, caller: Caller) -> None:

@@ -30,12 +30,12 @@ log = logging.getLogger("rescind")
 _AT_ONCE = 256
 
 
-class Answerer:
+class Responder:
     def __init__(self, caller: Caller, token: str, seconds: float) -> None:
         self.address = f"{caller.inbox}.questions"
         self.tasks = Tasks()
         # Those of them that are the reconciler's. A gateway bounds workers' calls itself.
-        self._inquiries: set[asyncio.Task[None]] = set()
+        self._checks: set[asyncio.Task[None]] = set()
         self._caller, self._token, self._seconds = caller, token, seconds
         self.registry = Registry()
         self.secrets = KnownSecrets()
@@ -48,17 +48,17 @@ class Answerer:
         self.serve: Callable[[Effect[..., Any], Commission], Awaitable[Delegated]] | None = None
         self.closing = False
 
-    def answer_for(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
+    def offer_checks(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
         """Offer its probe, seal and abort, and to perform its compensation."""
         if effect._compensation:
-            self.take_on(effect._compensation, operation)
+            self.offer_to_perform(effect._compensation, operation)
         if effect._hooks:
             self.registry.add(effect, operation)
             self._offer_soon(self._checkable, effect)
 
-    def take_on(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
+    def offer_to_perform(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
         """Answer for it, and offer to perform it too."""
-        self.answer_for(effect)
+        self.offer_checks(effect)
         self.registry.add(effect, operation)
         self._offer_soon(self._performable, effect)
 
@@ -94,17 +94,17 @@ class Answerer:
         # The reply carries our token, so it goes to the reconciler and nowhere else.
         if not (effect and subjects.is_findings(message.reply)):
             return
-        if question.commission or len(self._inquiries) < _AT_ONCE:
+        if question.commission or len(self._checks) < _AT_ONCE:
             task = self.tasks.spawn(self._answer(effect, question, message.reply))
             if question.case or question.errand:
-                self._inquiries.add(task)
-                task.add_done_callback(self._inquiries.discard)
+                self._checks.add(task)
+                task.add_done_callback(self._checks.discard)
 
     async def _answer(self, effect: Effect[..., Any], question: Question, subject: str) -> None:
         reply = Reply(wire.FORMAT, self._token)
         if question.case:
             with tracing.continuing(f"check {effect.name}", question.traceparent, key=question.case.key):
-                reply = await self._examine(effect, question.case)
+                reply = await self._check(effect, question.case)
         elif question.errand:
             reply = await self._clean_up(effect, question.errand)
         elif question.commission and self.serve:
@@ -115,7 +115,7 @@ class Answerer:
         done = self.perform is not None and await self.perform(effect, errand)
         return Reply(wire.FORMAT, self._token, Committed() if done else Unknown())
 
-    async def _examine(self, effect: Effect[..., Any], case: Case) -> Reply:
+    async def _check(self, effect: Effect[..., Any], case: Case) -> Reply:
         hooks, aborted = effect._hooks, False
         preferred = ("probe", "seal") if case.spare else ("seal", "probe")
         way = next((kind for kind in preferred if kind in hooks), None)

@@ -17,27 +17,27 @@ from rescind_fence.model.runs import RunName, RunNews, TellRuns
 _BATCH = 64
 _AFTER_A_FAULT = 1.0
 
-Told = asyncio.Future[Revocation | None]
+Delivery = asyncio.Future[Revocation | None]
 
 
-class Teller:
+class RunReporter:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
-        self._waiting: deque[tuple[RunNews, Told]] = deque()
+        self._waiting: deque[tuple[RunNews, Delivery]] = deque()
         # Runs whose ending is waiting. It says all that an acknowledgement ahead of it would.
         self._ending: set[RunName] = set()
         self._wake = asyncio.Event()
 
-    async def tell(self, news: RunNews) -> Revocation | None:
+    async def report(self, news: RunNews) -> Revocation | None:
         """In order, and through any outage. For an ending, gives the revocation that had fenced the run."""
         while True:
-            told: Told = asyncio.get_running_loop().create_future()
-            self._waiting.append((news, told))
+            delivered: Delivery = asyncio.get_running_loop().create_future()
+            self._waiting.append((news, delivered))
             if news.last_word:
                 self._ending.add(news.name)
             self._wake.set()
             try:
-                return await told
+                return await delivered
             except RescindError as error:
                 # After a fault in the control plane, giving up would leave the run's task held for good.
                 if not may_have_applied(error):
@@ -52,26 +52,26 @@ class Teller:
                 if batch := self._next_batch():
                     await self._send(batch)
 
-    def _next_batch(self) -> list[tuple[RunNews, Told]]:
-        batch: dict[RunName, tuple[RunNews, Told]] = {}
+    def _next_batch(self) -> list[tuple[RunNews, Delivery]]:
+        batch: dict[RunName, tuple[RunNews, Delivery]] = {}
         room = limits.CHECKPOINT_BYTES
         while self._waiting and len(batch) < _BATCH and room > 0:
-            news, told = self._waiting[0]
+            news, delivered = self._waiting[0]
             if news.name in batch:
                 break
             self._waiting.popleft()
             if news.last_word:
                 self._ending.discard(news.name)
-            elif news.window_seconds is not None and news.name in self._ending and not told.done():
-                told.set_result(None)
+            elif news.window_seconds is not None and news.name in self._ending and not delivered.done():
+                delivered.set_result(None)
                 continue
-            batch[news.name] = news, told
+            batch[news.name] = news, delivered
             room -= len(msgspec.json.encode(news))
         return list(batch.values())
 
-    async def _send(self, batch: list[tuple[RunNews, Told]]) -> None:
+    async def _send(self, batch: list[tuple[RunNews, Delivery]]) -> None:
         try:
-            causes = await self._caller.insist(TellRuns([news for news, _ in batch]))
+            causes = await self._caller.call_until_answered(TellRuns([news for news, _ in batch]))
         except RescindError as error:
             if len(batch) > 1:
                 # One run's trouble must not cost the others their endings.
@@ -79,6 +79,6 @@ class Teller:
             elif not batch[0][1].done():
                 batch[0][1].set_exception(error)
         else:
-            for (_, told), cause in zip(batch, causes, strict=True):
-                if not told.done():
-                    told.set_result(cause)
+            for (_, delivered), cause in zip(batch, causes, strict=True):
+                if not delivered.done():
+                    delivered.set_result(cause)

@@ -12,15 +12,15 @@ import anyio
 
 from rescind import _values
 from rescind._connection.calls import Caller, new_id
-from rescind._connection.responder import Answerer
-from rescind._connection.run_reporter import Teller
-from rescind._connection.wakeups import Nudges
+from rescind._connection.responder import Responder
+from rescind._connection.run_reporter import RunReporter
+from rescind._connection.wakeups import Wakeups
 from rescind._connection.watcher import Watcher
 from rescind._effects.effect import Effect
 from rescind._shared import fork
 from rescind._shared.background import Tasks
 from rescind._shared.discovery import Profile
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_fence import subjects
 from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.model.tokens import Hello, Principal
@@ -33,22 +33,22 @@ class Session:
     caller: Caller
     principal: Principal
     watcher: Watcher
-    answerer: Answerer
+    responder: Responder
     # Apart, so that a mass stop does not hold up the results of work that goes on.
-    news: Teller
-    stops: Teller
-    nudges: Nudges
+    run_reporter: RunReporter
+    stop_reporter: RunReporter
+    wakeups: Wakeups
     stop_window: float
     labels: tuple[str, ...]
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     # Effects under way. Each ends by its own timeout, and closing waits for them.
     effects: Tasks = field(default_factory=Tasks)
     # What the control plane has yet to be told. Closing gives these one timeout.
-    owed: Tasks = field(default_factory=Tasks)
+    reports: Tasks = field(default_factory=Tasks)
     # What may never end, such as an effect that overran its timeout. Closing cancels these.
-    loose: Tasks = field(default_factory=Tasks)
+    background: Tasks = field(default_factory=Tasks)
     # By intent and stem: the tool calls under way, for `_tools.identity`.
-    like_calls: dict[tuple[str, str], Any] = field(default_factory=dict)
+    identical_calls: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     @property
     def stalled(self) -> float:
@@ -72,10 +72,10 @@ async def open_session(
     lease: float,
     stop_window: float,
     labels: tuple[str, ...],
-    equip: Callable[[Session], None] | None,
+    on_open: Callable[[Session], None] | None,
 ) -> AsyncIterator[Session]:
     effects = _distinct(effects)
-    bus, connection = Bus(profile.url), Tasks()
+    bus, connection = NatsConnection(profile.url), Tasks()
     caller = Caller(bus, profile.token, f"{subjects.inboxes_of(bus.user)}.{new_id()}", timeout)
     session = None
     try:
@@ -86,33 +86,33 @@ async def open_session(
         await _confirm(bus)
         principal = await caller.call(Hello())
 
-        answerer = Answerer(caller, profile.token, max(lease, 3))
+        responder = Responder(caller, profile.token, max(lease, 3))
         for effect in effects:
             if not principal.uses_gateway(effect.name, effect.target):
                 principal.require_grant(effect.name, effect.target)
-                answerer.take_on(effect)
+                responder.offer_to_perform(effect)
         session = Session(
             caller,
             principal,
             Watcher(caller, profile, principal.tenant, lease),
-            answerer,
-            Teller(caller),
-            Teller(caller),
-            Nudges(bus),
+            responder,
+            RunReporter(caller),
+            RunReporter(caller),
+            Wakeups(bus),
             stop_window,
             labels,
         )
-        if equip:
-            equip(session)
+        if on_open:
+            on_open(session)
         await session.watcher.start()
-        await bus.listen(answerer.address, answerer.receive)
+        await bus.listen(responder.address, responder.receive)
         # Deaf to its tenant's events, it would learn of every stop a heartbeat late.
         await _confirm(bus)
-        await answerer.offer()
-        session.loose.spawn(session.watcher.run())
-        session.loose.spawn(answerer.run())
-        session.loose.spawn(session.news.run())
-        session.loose.spawn(session.stops.run())
+        await responder.offer()
+        session.background.spawn(session.watcher.run())
+        session.background.spawn(responder.run())
+        session.background.spawn(session.run_reporter.run())
+        session.background.spawn(session.stop_reporter.run())
         yield session
     finally:
         if not (session and session.inherited):
@@ -126,12 +126,12 @@ async def _close(session: Session | None, connection: Tasks) -> None:
                 await _drain(session)
         finally:
             if session:
-                for tasks in (session.effects, session.owed, session.loose, session.answerer.tasks):
+                for tasks in (session.effects, session.reports, session.background, session.responder.tasks):
                     await tasks.cancel()
             await connection.cancel()
 
 
-async def _confirm(bus: Bus) -> None:
+async def _confirm(bus: NatsConnection) -> None:
     """An outage is no reason to give up here. A permission found missing after one is logged."""
     with suppress(Unavailable):
         await bus.confirm_subscriptions()
@@ -139,14 +139,14 @@ async def _confirm(bus: Bus) -> None:
 
 async def _drain(session: Session) -> None:
     # A gateway takes no more calls, and lets its workers hear how the last ones ended.
-    session.answerer.closing = session.answerer.serve is not None
+    session.responder.closing = session.responder.serve is not None
     await session.effects.wait()
-    if session.answerer.closing:
-        await session.answerer.tasks.wait(session.caller.timeout)
-    await session.owed.wait(session.caller.timeout)
-    if session.owed:
+    if session.responder.closing:
+        await session.responder.tasks.wait(session.caller.timeout)
+    await session.reports.wait(session.caller.timeout)
+    if session.reports:
         log.warning(
-            "closing with %d reports undelivered; the reconciler will look into them", len(session.owed)
+            "closing with %d reports undelivered; the reconciler will look into them", len(session.reports)
         )
 
 

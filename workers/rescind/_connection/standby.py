@@ -17,7 +17,7 @@ from rescind._connection.calls import Caller, new_id
 from rescind._connection.loop_clock import LoopClock
 from rescind._shared.background import Tasks
 from rescind._shared.discovery import Profile
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_fence import subjects
 from rescind_fence.errors import RescindError
 from rescind_fence.model.tokens import Hello
@@ -64,14 +64,14 @@ class Standby:
         while not self._closed.wait(self._interval / 2) and not self._over:
             if self._clock.stalled - stalled > self._interval / 4 and self._has_runs():
                 try:
-                    asyncio.run(self._stand_in())
+                    asyncio.run(self._take_over())
                 except Exception:
                     # Out of descriptors, say. The next try may still be in time.
                     log.exception("leases could not be renewed while the event loop was blocked")
             stalled = self._clock.stalled
 
-    async def _stand_in(self) -> None:
-        bus, tasks = Bus(self._profile.url), Tasks()
+    async def _take_over(self) -> None:
+        bus, tasks = NatsConnection(self._profile.url), Tasks()
         inbox = f"{subjects.inboxes_of(bus.user)}.{new_id()}"
         caller = Caller(bus, self._profile.token, inbox, max(5 * self._interval, 1))
         try:

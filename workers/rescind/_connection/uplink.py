@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw
 
 from rescind._connection.loop_clock import LoopClock
-from rescind._shared.nats_connection import Bus, heeding_cancellation
+from rescind._shared.nats_connection import NatsConnection, propagating_cancellation
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Unavailable
 from rescind_fence.wire import Calls
@@ -25,7 +25,7 @@ _RETRY_SECONDS = 0.02
 
 
 class Uplink:
-    def __init__(self, bus: Bus, token: str, inbox: str, clock: LoopClock) -> None:
+    def __init__(self, bus: NatsConnection, token: str, inbox: str, clock: LoopClock) -> None:
         self._bus, self._token, self._inbox, self._clock = bus, token, inbox, clock
         self._outgoing: list[bytes] = []
         # Bytes so far: handed over, given to NATS's client, and known to have left the link.
@@ -82,7 +82,7 @@ class Uplink:
             ready, self._outgoing, through = self._outgoing, [], self._put
             for bundle in wire.bundles(((Raw(call), len(call)) for call in ready), self._bus.message_bytes):
                 message = msgspec.json.encode(Calls(wire.FORMAT, self._token, bundle))
-                with heeding_cancellation():
+                with propagating_cancellation():
                     await self._bus.publish(subjects.CALLS, message, self._inbox)
             self._published = through
             if through - self._carried >= self._window // 2 or any(self._held.values()):
@@ -109,7 +109,7 @@ class Uplink:
         """False if the connection has gone, and with it whatever was on the link."""
         while self._bus.connected:
             try:
-                with heeding_cancellation():
+                with propagating_cancellation():
                     await self._bus.flush()
                 return True
             except Unavailable:

@@ -7,39 +7,39 @@ from functools import partial
 
 from nats.aio.msg import Msg
 
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 
 POLL_SECONDS = 1.0
 
 
-class Nudges:
-    def __init__(self, bus: Bus) -> None:
+class Wakeups:
+    def __init__(self, bus: NatsConnection) -> None:
         self._bus = bus
         self._waiting: dict[str, set[asyncio.Event]] = {}
 
     @contextlib.asynccontextmanager
-    async def about(self, subject: str) -> AsyncIterator[asyncio.Event]:
-        nudged, others = asyncio.Event(), self._waiting.setdefault(subject, set())
-        others.add(nudged)
+    async def subscribe(self, subject: str) -> AsyncIterator[asyncio.Event]:
+        woken, others = asyncio.Event(), self._waiting.setdefault(subject, set())
+        others.add(woken)
         try:
             if len(others) == 1:
-                await self._bus.listen(subject, partial(self._nudge, others))
-            yield nudged
+                await self._bus.listen(subject, partial(self._on_wakeup, others))
+            yield woken
         finally:
-            others.discard(nudged)
+            others.discard(woken)
             if not others:
                 del self._waiting[subject]
                 await self._bus.ignore(subject)
 
-    async def _nudge(self, waiting: set[asyncio.Event], message: Msg) -> None:
-        for nudged in waiting:
-            nudged.set()
+    async def _on_wakeup(self, waiting: set[asyncio.Event], message: Msg) -> None:
+        for woken in waiting:
+            woken.set()
 
 
-async def doze(nudged: asyncio.Event, at_most: float = POLL_SECONDS) -> None:
-    timer = asyncio.get_running_loop().call_later(max(min(at_most, POLL_SECONDS), 0), nudged.set)
+async def wait_or_poll(woken: asyncio.Event, at_most: float = POLL_SECONDS) -> None:
+    timer = asyncio.get_running_loop().call_later(max(min(at_most, POLL_SECONDS), 0), woken.set)
     try:
-        await nudged.wait()
+        await woken.wait()
     finally:
         timer.cancel()
-    nudged.clear()
+    woken.clear()

@@ -13,7 +13,7 @@ from opentelemetry.trace import SpanKind
 
 from rescind._cancellation.token import Lease
 from rescind._connection.calls import Caller, new_id
-from rescind._connection.renewal import A_BEAT, Renewal, Watched
+from rescind._connection.renewal import WATCHES_PER_HEARTBEAT, Renewal, Watched
 from rescind._connection.standby import Standby
 from rescind._shared.discovery import Profile
 from rescind_fence import subjects, tracing, wire
@@ -87,8 +87,8 @@ class Watcher:
                 if now - asked_at < self.lease_seconds / 2:
                     break
                 stalled = self._caller.loop_clock.stalled
-                pulse = await self._caller.call(request, resend_after=self._interval)
-                if id in (*pulse.lost_leases, *pulse.unheard):
+                reply = await self._caller.call(request, resend_after=self._interval)
+                if id in (*reply.lost_leases, *reply.unheard):
                     break
                 asked_at = now
                 if self._caller.loop_clock.stalled == stalled:
@@ -105,7 +105,7 @@ class Watcher:
         return lease
 
     async def run(self) -> None:
-        last_heard, complaint = time.monotonic(), ""
+        last_heard, last_error = time.monotonic(), ""
         try:
             while True:
                 started, more = time.monotonic(), False
@@ -115,9 +115,9 @@ class Watcher:
                     elif started - last_heard > _IDLE_SECONDS:
                         last_heard = started
                         await self._caller.call(Hello())
-                    complaint = ""
+                    last_error = ""
                 except RescindError as error:
-                    if complaint != (complaint := str(error)):
+                    if last_error != (last_error := str(error)):
                         log.log(
                             logging.INFO if isinstance(error, Unavailable) else logging.WARNING, "%s", error
                         )
@@ -138,9 +138,11 @@ class Watcher:
     async def _beat_all(self, watches: list[Watch]) -> bool:
         """Spread over half an interval, so that a large process's beat does not arrive as a burst."""
         spread = self._interval / 2 / len(watches)
-        starts = range(0, len(watches), A_BEAT)
+        starts = range(0, len(watches), WATCHES_PER_HEARTBEAT)
         return any(
-            await asyncio.gather(*(self._beat(watches[at : at + A_BEAT], at * spread) for at in starts))
+            await asyncio.gather(
+                *(self._beat(watches[at : at + WATCHES_PER_HEARTBEAT], at * spread) for at in starts)
+            )
         )
 
     async def _beat(self, watches: list[Watch], delay: float) -> bool:
@@ -148,16 +150,16 @@ class Watcher:
         asked_at = time.monotonic()
         leases = [self._leases[id] for id in {watch.lease for watch in watches} if id in self._leases]
         request = Heartbeat(self.session, self.lease_seconds, watches)
-        pulse = await self._caller.call(request, resend_after=self._interval)
+        reply = await self._caller.call(request, resend_after=self._interval)
         # Revocations first: they say more than a lost lease does.
-        for intent, revocation in pulse.missed:
-            self._tell(intent, revocation, Channel.HEARTBEAT)
+        for intent, revocation in reply.missed:
+            self._notify(intent, revocation, Channel.HEARTBEAT)
         for lease in leases:
-            if lease.id in pulse.lost_leases:
+            if lease.id in reply.lost_leases:
                 lease.lose(Channel.HEARTBEAT)
-            elif lease.id not in pulse.unheard:
+            elif lease.id not in reply.unheard:
                 lease.renew(asked_at + self.lease_seconds)
-        return pulse.more
+        return reply.more
 
     async def _beat_from_thread(self, caller: Caller) -> None:
         # Each copy is made in one step, so the loop may change the original meanwhile.
@@ -167,22 +169,22 @@ class Watcher:
     async def _event(self, intent: str, message: Msg) -> None:
         notice = wire.decode("event", message.data, Notice)
         if revocation := Revocation.of(notice.event):
-            self._tell_soon([intent], revocation, notice.traceparent)
+            self._notify_soon([intent], revocation, notice.traceparent)
 
     async def _group_event(self, message: Msg) -> None:
         notice = wire.decode("event", message.data, GroupNotice)
-        self._tell_soon(list(self._runs), notice.stop, notice.traceparent)
+        self._notify_soon(list(self._runs), notice.stop, notice.traceparent)
 
-    def _tell_soon(self, intents: list[str], revocation: Revocation, traceparent: str) -> None:
-        def tell() -> None:
+    def _notify_soon(self, intents: list[str], revocation: Revocation, traceparent: str) -> None:
+        def notify() -> None:
             with tracing.continuing(f"process {subjects.EVENTS}", traceparent, SpanKind.CONSUMER):
                 for intent in intents:
-                    self._tell(intent, revocation, Channel.EVENT)
+                    self._notify(intent, revocation, Channel.EVENT)
 
         # Outside any task: anyio formats the task that cancels a scope, which costs more than the cancel.
-        asyncio.get_running_loop().call_soon(tell)
+        asyncio.get_running_loop().call_soon(notify)
 
-    def _tell(self, intent: str, revocation: Revocation, via: Channel) -> None:
+    def _notify(self, intent: str, revocation: Revocation, via: Channel) -> None:
         for run in self._runs.get(intent, ()):
             run.hear(revocation, via)
 

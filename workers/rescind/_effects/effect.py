@@ -91,13 +91,13 @@ class Call(Generic[R_co]):
         types = self.effect._parameters.result_types
         return _values.for_the_ledger(finding, types, self.secret_texts, of_tool=self.effect._of_tool)
 
-    def for_later(self) -> dict[str, Any]:
+    def cleanup_arguments(self) -> dict[str, Any]:
         """Its arguments, stored for a clean-up that another process may perform."""
         self.effect._parameters.require_return(self.arguments)
         identify = functools.partial(encoding.fingerprint, self.effect.name, self.effect.target)
         return self.arguments.queued(identify, cleans_up=True)
 
-    def findable(self, request: Admit) -> Admit:
+    def with_approval_digest(self, request: Admit) -> Admit:
         """So that it meets the approval of the same call with other generated values."""
         digest = self.arguments.without_generated if self._takes_recorded else ""
         return msgspec.structs.replace(request, without_generated=digest) if digest else request
@@ -167,7 +167,7 @@ class Effect(Declared, Generic[P, R_co]):
         # For a compensation: the effect that it undoes.
         self._original: Effect[..., Any] | None = None
         # Every function that is given its arguments from the ledger, by its effect's name and its kind.
-        self._takers: dict[tuple[str, str | None], _values.Hook] = {}
+        self._argument_readers: dict[tuple[str, str | None], _values.Hook] = {}
         # Whether cancelling it at its timeout stops it. If not, it is left to say how it ended.
         self._stoppable = True
         # Whether its timeout counts from when its work is stopped or its caller leaves, and not before.
@@ -203,7 +203,7 @@ class Effect(Declared, Generic[P, R_co]):
         self._require_same_arguments("reader", function)
         self._reader = function
         if self._original:
-            self._will_take("reader", function)
+            self._add_argument_reader("reader", function)
         return function
 
     def compensate(self, function: Callable[..., object]) -> "Effect[P, Any]":
@@ -225,8 +225,10 @@ class Effect(Declared, Generic[P, R_co]):
         own.check()
         made = self._compensation = type(self)(function, own, None)
         made._original = self
-        self._takers = {name: hook for name, hook in self._takers.items() if name[0] == self.name}
-        made._will_take(None, function)
+        self._argument_readers = {
+            name: hook for name, hook in self._argument_readers.items() if name[0] == self.name
+        }
+        made._add_argument_reader(None, function)
         declared = (
             Reversibility.COMPENSATABLE if spec.reversibility is Reversibility.UNKNOWN else spec.reversibility
         )
@@ -236,7 +238,7 @@ class Effect(Declared, Generic[P, R_co]):
     def _hook(self, kind: str, function: Acts) -> Acts:
         self._require_same_arguments(kind, function)
         self._hooks[kind] = function
-        self._will_take(kind, function)
+        self._add_argument_reader(kind, function)
         self._spec = msgspec.structs.replace(
             self._spec,
             checkable=bool(self._hooks.keys() & {"probe", "seal"}),
@@ -244,33 +246,39 @@ class Effect(Declared, Generic[P, R_co]):
         )
         return function
 
-    def _will_take(self, kind: str | None, function: Callable[..., object]) -> None:
+    def _add_argument_reader(self, kind: str | None, function: Callable[..., object]) -> None:
         owner = self._original or self
         what = f"the {kind} of {self.name!r}" if kind else f"the compensation of {owner.name!r}"
-        owner._takers[self.name, kind] = _values.Hook(
+        owner._argument_readers[self.name, kind] = _values.Hook(
             function, what, None if self._of_tool else owner._parameters
         )
 
     def _pin(self, name: str, part: _values.Encoded) -> _values.Encoded:
-        return functools.reduce(lambda found, hook: hook.pin(name, found), self._takers.values(), part)
+        return functools.reduce(
+            lambda found, hook: hook.pin(name, found), self._argument_readers.values(), part
+        )
 
     def _checked(self, arguments: _values.Arguments) -> _values.Arguments:
-        for hook in self._takers.values():
+        for hook in self._argument_readers.values():
             hook.require_return(arguments)
         return arguments
 
     def _bind_stored(self, kind: str | None, stored: _values.Encoded) -> inspect.BoundArguments:
         """For a hook, or without `kind`, for the effect itself. Raises `Invalid` if one cannot come back."""
         if self._original is None:
-            return self._takers[self.name, kind].bind(stored) if kind else self._parameters.load(stored)
-        bound = self._original._takers[self.name, kind].bind(stored)
+            return (
+                self._argument_readers[self.name, kind].bind(stored)
+                if kind
+                else self._parameters.load(stored)
+            )
+        bound = self._original._argument_readers[self.name, kind].bind(stored)
         # A compensation may have optional parameters of its own, which its hooks then take too.
         return bound if self._of_tool else self._bind(*bound.args, **bound.kwargs)
 
     def _restore_result(self, key: str, stored: _values.Encoded) -> Any:
         types = (Any,) if self._of_tool else self._parameters.result_types
         try:
-            return _values.load(stored, types, loose=self._of_tool)
+            return _values.load(stored, types, as_dicts=self._of_tool)
         except _values.Unfit as unfit:
             raise ResultLost(f"{key!r} has committed, but {unfit.invalid('its result')}") from None
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from rescind._cancellation.activities import Ended, to_the_end, unwrap
+from rescind._cancellation.activities import Ended, unwrap, wait_uninterrupted
 from rescind._effects.effect import Call
 
 
@@ -20,12 +20,12 @@ async def invoke(
     function: Callable[..., Any],
     first: object,
     bound: inspect.BoundArguments,
-    last_look: Callable[[], None] = lambda: None,
+    before_call: Callable[[], None] = lambda: None,
 ) -> Any:
-    """Call `last_look` and then the function, with nothing between. A thread runs on if this is cancelled."""
+    """Call `before_call` and then the function, with nothing between. A thread runs on if this is cancelled."""
 
     def call() -> Any:
-        last_look()
+        before_call()
         return function(first, *bound.args, **bound.kwargs)
 
     value = call() if is_async(function) else await in_thread(call)
@@ -35,9 +35,11 @@ async def invoke(
     return value
 
 
-async def call_to_the_end(call: Callable[[], Any], function: Callable[..., Any]) -> Any:
+async def call_uninterrupted(call: Callable[[], Any], function: Callable[..., Any]) -> Any:
     """If `function` is plain, outlast any cancellation: a thread that still runs has not stopped."""
-    value = call() if is_async(function) else unwrap(await to_the_end(asyncio.create_task(_thread(call))))
+    value = (
+        call() if is_async(function) else unwrap(await wait_uninterrupted(asyncio.create_task(_thread(call))))
+    )
     while inspect.isawaitable(value):
         value = await value
     return value

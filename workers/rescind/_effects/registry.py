@@ -22,23 +22,23 @@ class Registry:
 
     def add(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
         """`operation` is the intent and the key that it is about to perform."""
-        pair, made_for = (effect.name, effect.target), effect._spec.made_for
+        pair, digest = (effect.name, effect.target), effect._spec.made_for
         kinds = self._by_name.setdefault(pair, {})
-        known = kinds.pop(made_for, effect)
-        known = kinds[made_for] = effect if effect._hooks and not known._hooks else known
+        known = kinds.pop(digest, effect)
+        known = kinds[digest] = effect if effect._hooks and not known._hooks else known
         if len(kinds) > _KINDS:
             del kinds[next(filter(None, kinds))]
-        if operation and (made_for or known._hooks is not effect._hooks):
-            self._by_operation.setdefault((pair, About(*operation, made_for)), effect)
+        if operation and (digest or known._hooks is not effect._hooks):
+            self._by_operation.setdefault((pair, About(*operation, digest)), effect)
             if len(self._by_operation) > _OPERATIONS:
                 self._by_operation.popitem(last=False)
 
     def find(self, pair: Pair, about: About | None) -> Effect[..., Any] | None:
-        kinds, made_for = self._by_name.get(pair, {}), about.made_for if about else ""
+        kinds, digest = self._by_name.get(pair, {}), about.made_for if about else ""
         if about and (own := self._by_operation.get((pair, about))):
             return own
         # An effect that says nothing of what it was made for is vouched for by its name and target.
-        if found := kinds.get(made_for) or kinds.get(""):
+        if found := kinds.get(digest) or kinds.get(""):
             return found
         # Nor may the operation say. With several to choose from, a guess could ask the wrong target.
-        return next(iter(kinds.values())) if len(kinds) == 1 and not made_for else None
+        return next(iter(kinds.values())) if len(kinds) == 1 and not digest else None

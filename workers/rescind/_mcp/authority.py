@@ -19,7 +19,7 @@ from rescind_fence.model.intents import SUSPENSIONS, Revocation, StopKind
 _LET_FINISH = (None, *SUSPENSIONS, StopKind.LEASE_LOST)
 
 
-class Term:
+class ProxyRun:
     """One run, and the calls to the server that are under way in it."""
 
     def __init__(self, run: Run) -> None:
@@ -27,7 +27,7 @@ class Term:
         self.over = asyncio.Event()
         self._calls: set[anyio.CancelScope] = set()
         # A token fires once, so it would not tell of a cancel that follows a pause.
-        run._holder.on_hear = lambda revocation, _: self._hear(revocation)
+        run._state.on_hear = lambda revocation, _: self._hear(revocation)
 
     @contextlib.contextmanager
     def covering(self, call: anyio.CancelScope) -> Iterator[None]:
@@ -53,11 +53,11 @@ class Authority:
         # Moved only by `acknowledge`.
         self.version = settings.version
         self.acknowledged: list[str] = []
-        self._term: Term | None = None
+        self._term: ProxyRun | None = None
         self._opening, self._runs = asyncio.Lock(), Tasks()
         self._closing = False
 
-    async def term(self, version: int) -> Term:
+    async def term(self, version: int) -> ProxyRun:
         """A live run of this version. Raises `Revoked` or `Refused` if there can be none."""
         async with self._opening:
             term = self._term
@@ -65,7 +65,7 @@ class Authority:
                 return term
             opened = asyncio.get_running_loop().create_future()
             self._runs.spawn(self._hold(version, opened))
-            outcome: Term | Exception = await asyncio.shield(opened)
+            outcome: ProxyRun | Exception = await asyncio.shield(opened)
             if isinstance(outcome, Exception):
                 raise outcome
             return outcome
@@ -86,13 +86,13 @@ class Authority:
             self._term.over.set()
         await self._runs.wait()
 
-    def gate(self, term: Term, key: str | None) -> ToolGate:
+    def gate(self, term: ProxyRun, key: str | None) -> ToolGate:
         """For one write."""
         gate = ToolGate(term.run, default=self._settings.tool(key))
         gate.acknowledge(self.acknowledged[-limits.NAMED_KEYS :])
         return gate
 
-    async def _hold(self, version: int, opened: asyncio.Future[Term | Exception]) -> None:
+    async def _hold(self, version: int, opened: asyncio.Future[ProxyRun | Exception]) -> None:
         """In a task of its own, since a revocation cancels the body of a run."""
         settings, last = self._settings, self._term
         try:
@@ -101,7 +101,7 @@ class Authority:
                 if last and last.run.version < version
                 else self._client.run(settings.intent, version=version, scope=settings.scope)
             ) as run:
-                term = Term(run)
+                term = ProxyRun(run)
                 if self._term:
                     self._term.over.set()
                 self._term = term

@@ -54,7 +54,7 @@ _REPLAN = (
     f"The objective has changed. Call {FETCH.name}, plan again, and then call {ACKNOWLEDGE.name}. "
     "Writes are refused until then."
 )
-_RECKON = (
+_REVIEW_COMMITTED = (
     f"Earlier work took effect, and this may duplicate it. Call {FETCH.name} to see it, plan again, "
     f"and then name it in {ACKNOWLEDGE.name}."
 )
@@ -102,23 +102,23 @@ class Briefing:
     async def fetch(self, _: dict[str, Any]) -> dict[str, Any]:
         now, authority = await self._read(), self._authority
         ledger = [op for op in await self.ledger() if op.state is not State.NOT_COMMITTED]
-        owed = [
+        unacknowledged = [
             op
             for op in ledger
             if op.state is State.COMMITTED
             and op.key not in authority.acknowledged
             and (op.key in self._named or (op.open_when_revoked and op.version < now.version))
         ][: limits.NAMED_KEYS]
-        shown = {op.key: op for op in (*ledger[-_SHOWN:], *owed)}
+        shown = {op.key: op for op in (*ledger[-_SHOWN:], *unacknowledged)}
         operations = await asyncio.gather(*map(self._describe, shown.values()))
         self._shown_version = now.version
-        self._shown_keys.update(op.key for op in owed)
+        self._shown_keys.update(op.key for op in unacknowledged)
         parts = "id", "status", "version", "objective", "parameters", "constraints", "done_when", "reason"
         return {part: getattr(now, part) for part in parts} | {
             "acknowledged_version": authority.version,
             "operations": operations,
             "operations_not_shown": len(ledger) - len(shown),
-            "to_acknowledge": [op.key for op in owed],
+            "to_acknowledge": [op.key for op in unacknowledged],
         }
 
     async def acknowledge(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -162,7 +162,7 @@ class Briefing:
                 told["next"] = "Make the same call again."
         elif isinstance(error, Refused) and error.decision.reason_code == ReasonCode.PREDECESSOR_COMMITTED:
             self._named.update(error.decision.keys)
-            told["next"] = _RECKON
+            told["next"] = _REVIEW_COMMITTED
         elif isinstance(error, Invalid):
             told["next"] = "Correct the call, and make it again."
         # "Nothing happened" is about this call, and must not be taken to cover an earlier one like it.

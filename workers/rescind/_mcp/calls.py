@@ -10,7 +10,7 @@ from mcp import types
 from pydantic import ValidationError
 
 from rescind._errors import NotCommitted, ResultLost, Revoked
-from rescind._mcp.authority import Authority, Term
+from rescind._mcp.authority import Authority, ProxyRun
 from rescind._mcp.briefing import ACKNOWLEDGE, FETCH, Briefing, result
 from rescind._mcp.settings import Settings
 from rescind._mcp.upstream import Upstream
@@ -91,12 +91,12 @@ class Calls:
         call = anyio.CancelScope()
         harmless = [ErrorResult] if name in self._settings.harmless_errors else []
 
-        async def through(term: Term) -> Any:
-            async def carry_out() -> Any:
+        async def through(term: ProxyRun) -> Any:
+            async def execute() -> Any:
                 with term.covering(call):
                     return await _send(call, send)
 
-            body = Body(carry_out, outlasts_run=True, record=_recorded)
+            body = Body(execute, outlasts_run=True, record=_recorded)
             return await self._authority.gate(term, key).call(name, arguments, body, harmless=harmless)
 
         async def perform() -> types.CallToolResult:

@@ -35,7 +35,7 @@ _PASSED: list[tuple[str, str, type[Any], type[Any]]] = [
 _HOP = ("progressToken", "io.modelcontextprotocol/")
 
 
-class Front(Server[Any]):
+class ProxyServer(Server[Any]):
     def __init__(self, upstream: Upstream, calls: Calls) -> None:
         real = upstream.client
         super().__init__(

@@ -15,7 +15,7 @@ import rescind
 from rescind._mcp.authority import Authority
 from rescind._mcp.briefing import Briefing
 from rescind._mcp.calls import Calls
-from rescind._mcp.front import Front
+from rescind._mcp.front import ProxyServer
 from rescind._mcp.settings import Settings
 from rescind._mcp.upstream import Upstream
 from rescind._run.ending import leaves
@@ -47,7 +47,7 @@ async def serve(
             if configured := settings.read_only | settings.writes:
                 for name in sorted(configured.difference(await upstream.tools())):
                     log.warning("%r is configured, but the server does not list it: check its spelling", name)
-            front = Front(upstream, Calls(settings, authority, briefing, upstream))
+            front = ProxyServer(upstream, Calls(settings, authority, briefing, upstream))
             await (_over_http(front, listener) if listener else _over_stdio(front))
     except ExceptionGroup as group:
         raise leaves(group)[0] from None
@@ -60,14 +60,14 @@ def _bind(host: str, port: int) -> socket.socket:
         raise rescind.Invalid(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-async def _over_stdio(front: Front) -> None:
+async def _over_stdio(front: ProxyServer) -> None:
     # The thread that reads standard input cannot be interrupted, so a gentler Ctrl-C would hang.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     async with stdio_server() as (reader, writer):
         await front.run(reader, writer, front.create_initialization_options())
 
 
-async def _over_http(front: Front, listener: socket.socket) -> None:
+async def _over_http(front: ProxyServer, listener: socket.socket) -> None:
     address, port = listener.getsockname()[:2]
     host = f"[{address}]" if ":" in address else address
     # Otherwise any page in the user's browser could call the tools.

@@ -16,7 +16,7 @@ from typing import IO
 
 import psutil
 
-from rescind._cancellation.stop_window import Window
+from rescind._cancellation.stop_window import StopWindow
 from rescind._processes import supervisor
 from rescind._shared import fork
 from rescind._shared.process_group import Command
@@ -72,7 +72,7 @@ class ProcessTree:
     def descriptors(self) -> list[int]:
         return [descriptor] if (descriptor := self._channel.fileno()) >= 0 else []
 
-    async def stop(self, window: Window) -> None:
+    async def stop(self, window: StopWindow) -> None:
         """SIGTERM for all, and SIGKILL for those that outlast the window. Returns once they are gone."""
         if self._pid != os.getpid():
             return
@@ -113,15 +113,15 @@ class ProcessTree:
 
     def _follow(self) -> None:
         outcome: int | Exception | None = None
-        farewell = b""
+        exiting = b""
         with (
             contextlib.suppress(EOFError, OSError, pickle.UnpicklingError),
             open(self._channel.fileno(), "rb", closefd=False) as reports,
         ):
             outcome = pickle.load(reports)
             self._soon(self.exited.set_result, outcome)
-            farewell = reports.read(1)
-        if not farewell:
+            exiting = reports.read(1)
+        if not exiting:
             # The supervisor was killed. Until it is reaped, no other session can have its id.
             _kill_session(self._supervisor.pid)
         status = self._supervisor.wait()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # What the worker may order. If its end of the channel closes before a release, everything is killed.
 TERMINATE, RELEASE, KILL_GROUP = b"T", b"R", b"G"
 # The last that the worker reads, unless this process is killed.
-FAREWELL = b"F"
+EXITING = b"F"
 
 _PR_SET_CHILD_SUBREAPER = 36
 # Between SIGTERM and SIGKILL, when there is no stop window to wait for.
@@ -41,7 +41,7 @@ class Supervisor:
         self._channel = channel
         self._adopts_orphans = _become_subreaper()
         self._events = selectors.DefaultSelector()
-        self._events.register(channel, selectors.EVENT_READ, self._obey)
+        self._events.register(channel, selectors.EVENT_READ, self._read_order)
         self._events.register(_signal_pipe(), selectors.EVENT_READ, lambda pipe: os.read(pipe, 4096))
         self._program: subprocess.Popen[bytes] | None = None
         self._group = 0
@@ -88,7 +88,7 @@ class Supervisor:
             for key, _ in self._events.select(timeout):
                 key.data(key.fd)
         with contextlib.suppress(OSError):
-            os.write(self._channel, FAREWELL)
+            os.write(self._channel, EXITING)
 
     def _reap(self) -> bool:
         """Says whether any descendant is left."""
@@ -120,7 +120,7 @@ class Supervisor:
         with contextlib.suppress(OSError), open(self._channel, "wb", closefd=False) as channel:
             pickle.dump(outcome, channel)
 
-    def _obey(self, channel: int) -> None:
+    def _read_order(self, channel: int) -> None:
         order = b""
         with contextlib.suppress(ConnectionError):
             order = os.read(channel, 1)

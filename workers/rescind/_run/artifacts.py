@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rescind import _values
 from rescind._effects.dependencies import Dependency, declared, state_ref
 from rescind._effects.effect import Effect, names_of
-from rescind._run.properties import RunFacts
+from rescind._run.properties import RunProperties
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import (
@@ -36,7 +36,7 @@ from rescind_fence.model.notes import (
 )
 
 
-class Keeping(RunFacts):
+class ArtifactCalls(RunProperties):
     async def keep(
         self,
         name: str,
@@ -74,33 +74,35 @@ class Keeping(RunFacts):
 
     async def artifact(self, name: str) -> Artifact | None:
         """The latest revision with this name, judged for this run's version. Check its `validity`."""
-        found = await self._holder.ask(GetArtifact(self._holder.intent, name, self.version))
+        found = await self._state.ask(GetArtifact(self._state.intent, name, self.version))
         usable = found and found.validity is Validity.REUSABLE and found.kind is not ArtifactKind.STEP
-        self._met(Dependencies(artifacts=(found.id,)) if found and usable else WHOLE_VERSION)
+        self._depend_on(Dependencies(artifacts=(found.id,)) if found and usable else WHOLE_VERSION)
         return found
 
     async def cache_key(self, *values: Any, depends_on: Sequence[Dependency] = ()) -> str:
         """A key for a cache of your own. It changes when an artifact on these terms would stop being good."""
-        holder, dependencies = self._holder, declared(self.intent, depends_on)
-        self._met(dependencies or WHOLE_VERSION)
-        return await holder.ask(
-            MakeCacheKey(holder.authority, self._scope, _values.digest_of("the values", values), dependencies)
+        run_state, dependencies = self._state, declared(self.intent, depends_on)
+        self._depend_on(dependencies or WHOLE_VERSION)
+        return await run_state.ask(
+            MakeCacheKey(
+                run_state.authority, self._scope, _values.digest_of("the values", values), dependencies
+            )
         )
 
     async def observe(self, resource: str, reference: str | int) -> StateRef:
         """Record the state that you have just read, to depend on it and to bind an operation to it."""
         await self._note(Observe(state := state_ref(resource, reference)))
-        self._met(Dependencies(states=(state,)))
+        self._depend_on(Dependencies(states=(state,)))
         return state
 
     async def plan(self, steps: Sequence[str], *, reason: str = "") -> None:
         """Set this scope's steps. Unfinished ones that are left out show as replaced, for `reason`."""
-        holder, names = self._holder, _values.sequence("steps", steps)
+        run_state, names = self._state, _values.sequence("steps", steps)
         # Each version makes its own.
-        self._met()
+        self._depend_on()
         await self._note(SetPlan(names, reason))
-        elsewhere = {place for place in holder.memory.planned if place[0] != self._scope}
-        holder.memory.planned = elsewhere | {(self._scope, name) for name in names}
+        elsewhere = {place for place in run_state.progress.planned if place[0] != self._scope}
+        run_state.progress.planned = elsewhere | {(self._scope, name) for name in names}
 
     async def mark(self, step: str, state: StepState | str, why: str = "") -> None:
         """Move a planned step on. `run.step` does this by itself for a step of the same name."""
@@ -125,15 +127,15 @@ class Keeping(RunFacts):
     async def _keep(
         self, name: str, kind: ArtifactKind, value: Any, depends_on: Sequence[Dependency], **more: Any
     ) -> Artifact:
-        holder, plain = self._holder, _values.plain("the artifact's value", value)
-        holder.require()
+        run_state, plain = self._state, _values.plain("the artifact's value", value)
+        run_state.require()
         request = KeepArtifact(
-            holder.authority, self._scope, name, kind, plain, declared(self.intent, depends_on), **more
+            run_state.authority, self._scope, name, kind, plain, declared(self.intent, depends_on), **more
         )
-        kept = await holder.ask(request)
+        kept = await run_state.ask(request)
         if kept.refusal:
-            holder.refuse(kept.refusal)
+            run_state.refuse(kept.refusal)
         assert kept.artifact is not None
         on_the_intent = UNDONE in kept.artifact.depends_on.parts
-        self._met(Dependencies((UNDONE,) if on_the_intent else (), artifacts=(kept.artifact.id,)))
+        self._depend_on(Dependencies((UNDONE,) if on_the_intent else (), artifacts=(kept.artifact.id,)))
         return replace(kept.artifact, value=plain)

@@ -6,7 +6,7 @@ from typing import Any
 
 
 @dataclass(slots=True)
-class Memory:
+class RunProgress:
     # Committed predecessors that it has acknowledged, most recent last.
     acknowledged: dict[str, None] = field(default_factory=dict)
     # How often it has spawned each call, and how far it has read each mailbox.

@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from rescind._cancellation.token import Token
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import WHOLE_VERSION, Dependencies
@@ -17,40 +17,40 @@ from rescind_fence.model.tasks import Task
 class Frame(NamedTuple):
     """A step that is being run."""
 
-    holder: Holder
+    run_state: RunState
     name: str
     scope: str
     # How far it has read each mailbox.
     read: dict[str, int]
     # What it has turned out to depend on, whatever it declared.
-    met: list[Dependencies]
+    observed: list[Dependencies]
 
 
 frames = ContextVar[tuple[Frame, ...]]("steps", default=())
 
 
-class RunFacts:
+class RunProperties:
     """What an async run and a blocking one both know without asking."""
 
-    def __init__(self, holder: Holder, scope: str) -> None:
-        self._holder, self._scope = holder, scope
+    def __init__(self, run_state: RunState, scope: str) -> None:
+        self._state, self._scope = run_state, scope
 
     @property
     def id(self) -> str:
-        return self._holder.name.run
+        return self._state.name.run
 
     @property
     def intent(self) -> Intent:
         """The version that this run works under, as it stood when the run opened."""
-        return self._holder.opened
+        return self._state.opened
 
     @property
     def version(self) -> int:
-        return self._holder.authority.version
+        return self._state.authority.version
 
     @property
     def epoch(self) -> int:
-        return self._holder.authority.epoch
+        return self._state.authority.epoch
 
     @property
     def scope(self) -> str:
@@ -58,47 +58,47 @@ class RunFacts:
 
     @property
     def token(self) -> Token:
-        return self._holder.token
+        return self._state.token
 
     @property
     def revoked_scopes(self) -> dict[str, Revocation]:
         """Scopes beneath the run's that have been revoked since it opened. It can no longer act in them."""
-        return dict(self._holder.beneath)
+        return dict(self._state.revoked_scopes)
 
     @property
     def task(self) -> Task | None:
         """The task that this run is an attempt at, as it stood when the attempt began."""
-        return self._holder.task
+        return self._state.task
 
     async def _confirm(self) -> None:
-        holder = self._holder
-        holder.require()
-        if refusal := await holder.session.caller.call(CheckRun(holder.authority, self._scope)):
-            holder.refuse(refusal)
+        run_state = self._state
+        run_state.require()
+        if refusal := await run_state.session.caller.call(CheckRun(run_state.authority, self._scope)):
+            run_state.refuse(refusal)
 
     @property
     def _frames(self) -> list[Frame]:
         """The steps of this run that the caller is inside, outermost first."""
-        return [frame for frame in frames.get() if frame.holder is self._holder]
+        return [frame for frame in frames.get() if frame.run_state is self._state]
 
     def _has_read(self, read: dict[str, int]) -> None:
-        for positions in (self._holder.memory.read, *(frame.read for frame in self._frames)):
+        for positions in (self._state.progress.read, *(frame.read for frame in self._frames)):
             positions.update(read)
 
-    def _met(self, dependencies: Dependencies = WHOLE_VERSION, *, stray: bool = True) -> None:
+    def _depend_on(self, dependencies: Dependencies = WHOLE_VERSION, *, stray: bool = True) -> None:
         """No step that the caller is inside may outlast these."""
         # A pool's thread does not know which step gave it the work, so any that is open may have.
-        possible = self._holder.memory.open_steps if stray and self._holder.memory.threaded else []
+        possible = self._state.progress.open_steps if stray and self._state.progress.threaded else []
         for frame in self._frames or possible:
             beneath = () if frame.scope == self._scope else (self._scope,)
-            frame.met.append(dependencies | Dependencies(scopes=beneath))
+            frame.observed.append(dependencies | Dependencies(scopes=beneath))
 
     async def _note(self, entry: Entry) -> Any:
-        holder = self._holder
-        holder.require()
-        noted = await holder.ask(WriteNote(holder.intent, self._scope, entry, holder.authority))
+        run_state = self._state
+        run_state.require()
+        noted = await run_state.ask(WriteNote(run_state.intent, self._scope, entry, run_state.authority))
         if noted.refusal:
-            holder.refuse(noted.refusal)
+            run_state.refuse(noted.refusal)
         return noted.note
 
     def _successor(self, version: int) -> str:

@@ -4,24 +4,24 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
-from rescind._connection.wakeups import doze
+from rescind._connection.wakeups import wait_or_poll
 from rescind._errors import Ambiguous, Refused
-from rescind._run.slots import resting
-from rescind._run.state import Holder
+from rescind._run.slots import yielding_slot
+from rescind._run.state import RunState
 from rescind._shared.backoff import backoff
 from rescind_fence.errors import Unavailable
 from rescind_fence.model.refusals import Decision, NextAction, ReasonCode
 
 
 async def await_gate(
-    holder: Holder,
+    run_state: RunState,
     key: str,
     first: Decision,
     enquire: Callable[[], Awaitable[Decision | None]],
     give_up: float,
 ) -> None:
     """Returns when it is time for another try, and otherwise raises what the refusal means."""
-    holder.heed(first)
+    run_state.raise_if_fatal(first)
     if not _worth_waiting(key, first) or time.monotonic() >= give_up:
         if first.reason_code == ReasonCode.OPERATION_UNRESOLVED:
             raise Ambiguous(key, f"an earlier attempt is {first.current}") from Refused(first)
@@ -29,13 +29,13 @@ async def await_gate(
     pauses, stopped = backoff(), asyncio.Event()
     if first.reason_code == ReasonCode.STATE_UNREADABLE:
         # It is the reader that has to be asked again, and each refusal is in the history.
-        await doze(stopped, give_up - time.monotonic())
+        await wait_or_poll(stopped, give_up - time.monotonic())
         return
-    with resting(holder) as on_doze:
-        while (left := give_up - time.monotonic()) > 0 and not holder.token.revoked:
+    with yielding_slot(run_state) as before_wait:
+        while (left := give_up - time.monotonic()) > 0 and not run_state.token.revoked:
             if first.awaits:
-                on_doze(stopped.set)
-            await doze(stopped, min(next(pauses), left))
+                before_wait(stopped.set)
+            await wait_or_poll(stopped, min(next(pauses), left))
             try:
                 refusal = await enquire()
             except Unavailable:

@@ -15,15 +15,15 @@ from rescind._effects.effect import Call, Operation
 from rescind._effects.invoke import invoke
 from rescind._effects.target_state import Seen
 from rescind._run import changes
-from rescind._run.artifacts import Keeping
-from rescind._run.children import Relatives
+from rescind._run.artifacts import ArtifactCalls
+from rescind._run.children import ChildCalls
 from rescind._run.ending import end_run
 from rescind._run.operations import via_gateway
 from rescind._run.operations.perform import perform
-from rescind._run.state import Holder
-from rescind._run.steps import Steps
+from rescind._run.state import RunState
+from rescind._run.steps import StepCalls
 from rescind._run.submissions import require_call
-from rescind._run.waiting import Asking
+from rescind._run.waiting import WaitingCalls
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import VERSION, Artifact, Dependencies, StateRef
@@ -37,7 +37,7 @@ from rescind_fence.model.runs import Channel, Ending, LastWord, Spend, TaskCall
 R = TypeVar("R")
 
 
-class Run(Steps, Relatives, Keeping, Asking):
+class Run(StepCalls, ChildCalls, ArtifactCalls, WaitingCalls):
     """Authority to work on one version of an intent, within one scope."""
 
     def within(self, scope: str) -> "Run":
@@ -45,12 +45,12 @@ class Run(Steps, Relatives, Keeping, Asking):
         if not isinstance(scope, str):
             raise Invalid(f"a scope must be text, not {type(scope).__name__}")
         scopes.check(inner := scopes.join(self._scope, scope))
-        return Run(self._holder, inner)
+        return Run(self._state, inner)
 
     def take_up(self, version: int) -> AbstractAsyncContextManager["Run", None]:
         """Carry on under a newer version that you have read, as a new run. This one may have ended."""
         return RunContext(
-            self._holder.session, self._holder.intent, version, self._scope, self._successor(version)
+            self._state.session, self._state.intent, version, self._scope, self._successor(version)
         )
 
     async def check(self) -> None:
@@ -86,10 +86,10 @@ class Run(Steps, Relatives, Keeping, Asking):
                 f"perform takes a call of an effect, as in perform(charge(...)), not {type(call).__name__}"
             )
         limits.seconds("wait", wait)
-        holder, effect = self._holder, call.effect
+        run_state, effect = self._state, call.effect
         if not isinstance(candidate, Artifact | None):
             raise Invalid(f"a candidate is an Artifact that `run.keep` gave, not {type(candidate).__name__}")
-        gated, principal = effect._spec.authority.exceeds(Level.PROPOSE), holder.session.principal
+        gated, principal = effect._spec.authority.exceeds(Level.PROPOSE), run_state.session.principal
         remote = principal.uses_gateway(effect.name, effect.target)
         # What only looks needs no grant, so it goes to a gateway just if a grant names it.
         if not gated and not (remote and any(grant.effect == effect.name for grant in principal.grants)):
@@ -105,9 +105,9 @@ class Run(Steps, Relatives, Keeping, Asking):
             bound = call.bound
             key = effect._key(*bound.args, **bound.kwargs)
         after = _values.sequence("after", after)
-        known = [earlier for earlier in holder.memory.acknowledged if earlier not in after]
+        known = [earlier for earlier in run_state.progress.acknowledged if earlier not in after]
         order = Order(
-            authority=holder.authority,
+            authority=run_state.authority,
             scope=self._scope,
             effect=effect.name,
             target=effect.target,
@@ -124,14 +124,16 @@ class Run(Steps, Relatives, Keeping, Asking):
         )
         try:
             key, result = await (
-                via_gateway.perform(holder, effect, order, wait) if remote else self._local(call, order, wait)
+                via_gateway.perform(run_state, effect, order, wait)
+                if remote
+                else self._local(call, order, wait)
             )
         except BaseException:
             # A refusal is this version's, so a step that makes do without the effect must be run again.
-            self._met()
+            self._depend_on()
             raise
-        self._met(Dependencies((VERSION,) if final else (), operations=(key,) if key else ()))
-        holder.memory.acknowledged.update(dict.fromkeys(after))
+        self._depend_on(Dependencies((VERSION,) if final else (), operations=(key,) if key else ()))
+        run_state.progress.acknowledged.update(dict.fromkeys(after))
         return result  # type: ignore[no-any-return]
 
     async def register_cleanup(self, call: Call[Any]) -> None:
@@ -144,54 +146,56 @@ class Run(Steps, Relatives, Keeping, Asking):
                 "register_cleanup takes a call of an effect that passes the gate, as in unlock('db')"
             )
         target_state.require_unbound(call)
-        holder, effect, arguments = self._holder, call.effect, call.arguments
-        holder.require()
-        holder.session.principal.require_use(call.effect.name, call.effect.target)
+        run_state, effect, arguments = self._state, call.effect, call.arguments
+        run_state.require()
+        run_state.session.principal.require_use(call.effect.name, call.effect.target)
         # What it cleans up will be gone by the next version.
-        self._met()
-        if holder.session.principal.uses_gateway(call.effect.name, call.effect.target):
+        self._depend_on()
+        if run_state.session.principal.uses_gateway(call.effect.name, call.effect.target):
             arguments.require_complete(f"the arguments of {effect.name!r}, which go to a gateway,")
             view, note = arguments.encoded.view, arguments.encoded.note
-            order = Order(holder.authority, self._scope, effect.name, effect.target, view, exact=note)
-            await via_gateway.register_cleanup(holder, order)
+            order = Order(run_state.authority, self._scope, effect.name, effect.target, view, exact=note)
+            await via_gateway.register_cleanup(run_state, order)
             return
-        request = RegisterCleanup(holder.authority, self._scope, effect._spec, call.for_later())
-        holder.session.answerer.take_on(effect)
-        if refusal := await holder.ask(request):
-            holder.refuse(refusal)
+        request = RegisterCleanup(run_state.authority, self._scope, effect._spec, call.cleanup_arguments())
+        run_state.session.responder.offer_to_perform(effect)
+        if refusal := await run_state.ask(request):
+            run_state.refuse(refusal)
 
     async def spend(self, amount: float, pot: Pot | str | None = None, *, incurred: bool = False) -> None:
         """Charge a pot: `execution` by default, or `exploration` for speculative work.
 
         Raises `Refused` if the pot cannot cover it. A cost that was `incurred` already is always recorded.
         """
-        holder = self._holder
-        holder.require_open()
+        run_state = self._state
+        run_state.require_open()
         limits.between("the amount", amount, 0, limits.AMOUNT)
         chosen = (
-            pot_for(holder.authority.mandate.speculative) if pot is None else _values.choice(Pot, "pot", pot)
+            pot_for(run_state.authority.mandate.speculative)
+            if pot is None
+            else _values.choice(Pot, "pot", pot)
         )
         # A stop must not keep money that has gone off the books.
         with anyio.CancelScope(shield=incurred):
-            refusal = await holder.ask(Spend(holder.authority, self._scope, chosen, amount, incurred))
+            refusal = await run_state.ask(Spend(run_state.authority, self._scope, chosen, amount, incurred))
         if refusal:
-            holder.refuse(refusal)
+            run_state.refuse(refusal)
 
     async def handoff(self, call: TaskCall | None = None, *, delay: float = 0) -> NoReturn:
         """End this attempt, and queue the task again: as `call`, if given, for whichever worker has that.
 
         Raises `Revoked`. This run is fenced in the transaction that queues its successor.
         """
-        holder = self._holder
-        holder.require()
-        if holder.task is None:
+        run_state = self._state
+        run_state.require()
+        if run_state.task is None:
             raise Invalid("only a task can be handed off, and this run has none")
         limits.seconds("delay", delay, 0, limits.DELAY_SECONDS)
-        word = LastWord(
+        outcome = LastWord(
             Ending.HANDED_OFF, again_in=delay, successor=None if call is None else require_call(call)
         )
-        word.check()
-        holder.hand_on(word, StopKind.HANDED_OFF)
+        outcome.check()
+        run_state.requeue(outcome, StopKind.HANDED_OFF)
 
     async def complete(self, reason: str, *, needs: str | None = None, owner: str | None = None) -> Intent:
         """Report, from a current root run, that the intent has been achieved. Every other run is stopped.
@@ -211,37 +215,39 @@ class Run(Steps, Relatives, Keeping, Asking):
         """From a root run: halt the intent until an owner resumes or amends it. Raises `Revoked`."""
         blocked = await self._end(reason, *changes.block(blocker, needs, tried))
         assert blocked.last_revocation is not None
-        self._holder.hear(blocked.last_revocation, Channel.GATE)
+        self._state.hear(blocked.last_revocation, Channel.GATE)
         raise self.token._error()
 
     async def _end(self, reason: str, kind: StopKind, remainder: Remainder | None) -> Intent:
         if not isinstance(reason, str):
             raise Invalid(f"the reason must be text, not {type(reason).__name__}")
-        holder = self._holder
+        run_state = self._state
         await self.check()
-        self._met()
-        ended = await holder.session.caller.call(
-            End(Change(holder.intent, reason=reason), kind, remainder, holder.authority)
+        self._depend_on()
+        ended = await run_state.session.caller.call(
+            End(Change(run_state.intent, reason=reason), kind, remainder, run_state.authority)
         )
-        holder.completed |= ended.last_revocation is not None and ended.last_revocation.run == self.id
+        run_state.completed |= ended.last_revocation is not None and ended.last_revocation.run == self.id
         return ended
 
     async def _local(self, call: Call[Any], order: Order, wait: float) -> tuple[str | None, Any]:
-        effect, session = call.effect, self._holder.session
+        effect, session = call.effect, self._state.session
         if order.key is None:
             raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")
         session.principal.require_grant(effect.name, effect.target)
         target_state.require_fitting(call, order.state)
-        session.answerer.answer_for(effect, (order.authority.intent, order.key))
+        session.responder.offer_checks(effect, (order.authority.intent, order.key))
         stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
         request = order.admit(order.key, effect._spec, stored, secrets=secrets)
-        return order.key, await perform(self._holder, call, call.findable(request), wait, order.state)
+        return order.key, await perform(
+            self._state, call, call.with_approval_digest(request), wait, order.state
+        )
 
     async def _ungated(self, call: Call[Any], key: str | None) -> Any:
         """Looking and drafting change nothing, so they are not recorded and may be cancelled."""
-        holder = self._holder
+        run_state = self._state
         await (self._confirm() if call.effect._spec.authority is Level.PROPOSE else self._require_scope())
-        operation = Operation(holder.intent, key or "", 1, self.version, self.epoch, self._scope, "")
+        operation = Operation(run_state.intent, key or "", 1, self.version, self.epoch, self._scope, "")
         return await invoke(call.effect._function, operation, call.bound)
 
 
@@ -255,12 +261,12 @@ class RunContext:
         self._continues = continues
 
     async def __aenter__(self) -> Run:
-        holder = self._holder = Holder(self._session, self._intent)
-        await holder.open(holder.opening(self._version, self._scope, self._continues))
+        run_state = self._state = RunState(self._session, self._intent)
+        await run_state.open(run_state.opening(self._version, self._scope, self._continues))
         self._body = anyio.CancelScope()
         self._body.__enter__()
-        holder.on_stop.add(self._body.cancel)
-        return Run(holder, self._scope)
+        run_state.on_stop.add(self._body.cancel)
+        return Run(run_state, self._scope)
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -271,4 +277,4 @@ class RunContext:
         except BaseException as rest:
             # An exception group, less the cancellations that were this run's.
             error = rest
-        await end_run(self._holder, error)
+        await end_run(self._state, error)

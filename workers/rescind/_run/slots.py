@@ -3,28 +3,28 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 
 
 @contextmanager
-def resting(holder: Holder) -> Iterator[Callable[[Callable[[], None]], None]]:
+def yielding_slot(run_state: RunState) -> Iterator[Callable[[Callable[[], None]], None]]:
     """Gives what to call before each wait. A stop ends the wait, even that of a thread."""
     wakers: set[Callable[[], None]] = set()
 
-    def on_doze(wake: Callable[[], None]) -> None:
-        holder.require()
+    def before_wait(wake: Callable[[], None]) -> None:
+        run_state.require()
         if not wakers:
             wakers.add(wake)
-            holder.on_stop.add(wake)
-            holder.resting += 1
-            if holder.resting == 1 and holder.on_rest:
-                holder.on_rest(True)
+            run_state.on_stop.add(wake)
+            run_state.waits += 1
+            if run_state.waits == 1 and run_state.on_idle:
+                run_state.on_idle(True)
 
     try:
-        yield on_doze
+        yield before_wait
     finally:
         if wakers:
-            holder.on_stop -= wakers
-            holder.resting -= 1
-            if not holder.resting and holder.on_rest:
-                holder.on_rest(False)
+            run_state.on_stop -= wakers
+            run_state.waits -= 1
+            if not run_state.waits and run_state.on_idle:
+                run_state.on_idle(False)

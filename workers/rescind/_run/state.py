@@ -8,14 +8,14 @@ from typing import NoReturn, TypeVar
 
 import anyio
 
-from rescind._cancellation.activities import Underway
-from rescind._cancellation.stop_window import Window
+from rescind._cancellation.activities import Activities
+from rescind._cancellation.stop_window import StopWindow
 from rescind._cancellation.token import Lease, Token
 from rescind._connection.calls import encode, may_have_applied, new_id
-from rescind._connection.run_reporter import Teller
+from rescind._connection.run_reporter import RunReporter
 from rescind._connection.session import Session
 from rescind._errors import Refused, Revoked, error_for
-from rescind._run.progress import Memory
+from rescind._run.progress import RunProgress
 from rescind._shared.background import Tasks
 from rescind_fence import scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
@@ -47,7 +47,7 @@ _GONE = (ReasonCode.LEASE_LOST, ReasonCode.RUN_ENDED, ReasonCode.INTENT_MISSING)
 GENTLE = (*SUSPENSIONS, StopKind.DRAINED, StopKind.HANDED_OFF, StopKind.PARKED)
 
 
-class Holder:
+class RunState:
     authority: Authority
     opened: Intent
 
@@ -60,12 +60,12 @@ class Holder:
         self.task: Task | None = None
         self.heard_through = 0
         # The latest revocation of each scope beneath this run's.
-        self.beneath: dict[str, Revocation] = {}
-        self.memory = Memory()
+        self.revoked_scopes: dict[str, Revocation] = {}
+        self.progress = RunProgress()
 
         self.effects = Tasks()
-        self.window = Window(session.stop_window)
-        self.underway = Underway(self.window)
+        self.window = StopWindow(session.stop_window)
+        self.activities = Activities(self.window)
         # Called when the token fires, and by a process that relays news to another.
         self.on_stop: set[Callable[[], None]] = set()
         self.on_lease_lost: set[Callable[[], None]] = set()
@@ -77,8 +77,8 @@ class Holder:
         self.on_end: list[Callable[[], None]] = []
         self.on_hear: Callable[[Revocation, Channel], None] | None = None
         # Told when the run begins, and when it ceases, to do nothing but wait for other work.
-        self.on_rest: Callable[[bool], None] | None = None
-        self.resting = 0
+        self.on_idle: Callable[[bool], None] | None = None
+        self.waits = 0
         # The user's own, run after a stop.
         self.stop_hooks: list[Callable[[Revoked], Awaitable[object]]] = []
         self.handoff: LastWord | None = None
@@ -122,7 +122,7 @@ class Holder:
             if session.stalled > stalled:
                 asked_at = await watcher.confirm(opened.authority, asked_at)
         except BaseException:
-            session.owed.spawn(self._leave(unused) if may_exist else watcher.remove(self))
+            session.reports.spawn(self._leave(unused) if may_exist else watcher.remove(self))
             raise
         self._owned = True
         self.lease = self.token._lease = watcher.lease(opened.authority.lease, asked_at)
@@ -146,27 +146,27 @@ class Holder:
         for news in early:
             self.hear(*news)
 
-    def close(self, word: LastWord) -> asyncio.Task[None]:
+    def close(self, outcome: LastWord) -> asyncio.Task[None]:
         """End the run, once its effects and steps have ended."""
-        self.conclude(word)
-        return self.session.owed.spawn(self._leave(word))
+        self.conclude(outcome)
+        return self.session.reports.spawn(self._leave(outcome))
 
-    def conclude(self, word: LastWord) -> None:
+    def conclude(self, outcome: LastWord) -> None:
         """Nothing more may start. Without `close`, another process speaks for the run."""
         self.closed = True
-        if self.on_no_success and not self.is_success(word):
+        if self.on_no_success and not self.is_success(outcome):
             for callback in self.on_no_success:
                 callback()
 
-    def is_success(self, word: LastWord) -> bool:
-        if word.ending is not Ending.FINISHED or self.token.revoked:
+    def is_success(self, outcome: LastWord) -> bool:
+        if outcome.ending is not Ending.FINISHED or self.token.revoked:
             return False
-        return not (self.task and self.task.terms.lacking(word.result))
+        return not (self.task and self.task.terms.lacking(outcome.result))
 
-    async def quiet(self) -> None:
-        if self.effects or self.underway:
+    async def wait_for_work(self) -> None:
+        if self.effects or self.activities:
             with anyio.CancelScope(shield=True):
-                await self.underway.wait()
+                await self.activities.wait()
                 await self.effects.wait()
 
     def require(self) -> None:
@@ -180,12 +180,12 @@ class Holder:
 
     async def ask(self, request: Request[T]) -> T:
         """Outlasts an outage for as long as the run does."""
-        return await self.session.caller.insist(request, self.require)
+        return await self.session.caller.call_until_answered(request, self.require)
 
-    def fenced_beneath(self, scope: str) -> bool:
-        return any(above in self.beneath for above in scopes.path(scope))
+    def is_scope_revoked(self, scope: str) -> bool:
+        return any(above in self.revoked_scopes for above in scopes.path(scope))
 
-    def heed(self, refusal: Decision) -> None:
+    def raise_if_fatal(self, refusal: Decision) -> None:
         """If a refusal means that the whole run is over, stop it and raise `Revoked`."""
         if refusal.revocation:
             self.hear(refusal.revocation, Channel.GATE)
@@ -194,7 +194,7 @@ class Holder:
         self.token.raise_if_revoked()
 
     def refuse(self, refusal: Decision) -> NoReturn:
-        self.heed(refusal)
+        self.raise_if_fatal(refusal)
         raise Refused(refusal)
 
     def hear(self, revocation: Revocation, via: Channel) -> None:
@@ -211,10 +211,10 @@ class Holder:
             and scopes.covers(self.authority.scope, revocation.scope)
             and not self.token.revoked
         ):
-            known = self.beneath.get(revocation.scope)
+            known = self.revoked_scopes.get(revocation.scope)
             if known is None or known.epoch < revocation.epoch:
-                self.beneath[revocation.scope] = revocation
-                self._tell(RunNews(self.name, self._learn(revocation, via)))
+                self.revoked_scopes[revocation.scope] = revocation
+                self._report(RunNews(self.name, self._learn(revocation, via)))
                 self._pass_on(revocation.scope, revocation.kind)
 
     def hear_from_thread(self, revocation: Revocation) -> RunNews | None:
@@ -258,9 +258,9 @@ class Holder:
             self.on_lease_lost.pop()()
         self.window.open()
         # Not only the first time: a cancel that follows a pause ends what the pause had let finish.
-        if self.underway:
+        if self.activities:
             gently = (cause.kind if cause else kind) in GENTLE and not self.authority.mandate.speculative
-            self.underway.stop(gently=gently)
+            self.activities.stop(gently=gently)
         if cause and not self._learned:
             self._learned = self._learn(cause, via)
             asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self.acknowledge)
@@ -286,10 +286,10 @@ class Holder:
             "fire token", parent, intent=self.intent, run=self.name.run, via=via, stop=cause.kind
         )
 
-    def hand_on(self, word: LastWord, kind: StopKind) -> NoReturn:
-        """End this attempt, and have its task queued again as `word` says."""
+    def requeue(self, outcome: LastWord, kind: StopKind) -> NoReturn:
+        """End this attempt, and have its task queued again as `outcome` says."""
         self.require()
-        self.handoff = word
+        self.handoff = outcome
         self.stop(None, Channel.LOCAL, kind)
         raise self.token._error()
 
@@ -298,7 +298,7 @@ class Holder:
 
     def acknowledge(self) -> asyncio.Task[object] | None:
         return (
-            self._tell(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
+            self._report(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
             if self._learned
             else None
         )
@@ -308,30 +308,34 @@ class Holder:
             asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self.acknowledge)
 
     @property
-    def _teller(self) -> Teller:
-        return self.session.stops if self._learned else self.session.news
+    def _reporter(self) -> RunReporter:
+        return self.session.stop_reporter if self._learned else self.session.run_reporter
 
-    def _tell(self, news: RunNews) -> asyncio.Task[object] | None:
-        return self.session.owed.spawn(self._teller.tell(news)) if self._owned and not self._left else None
+    def _report(self, news: RunNews) -> asyncio.Task[object] | None:
+        return (
+            self.session.reports.spawn(self._reporter.report(news))
+            if self._owned and not self._left
+            else None
+        )
 
     def ended(self) -> None:
         for callback in self.on_end:
             callback()
 
-    async def _leave(self, word: LastWord) -> None:
+    async def _leave(self, outcome: LastWord) -> None:
         try:
-            await self._tell_end(word)
+            await self._report_end(outcome)
         finally:
             self.ended()
 
-    async def _tell_end(self, word: LastWord) -> None:
-        if word.ending is not Ending.ABANDONED:
-            await self.quiet()
+    async def _report_end(self, outcome: LastWord) -> None:
+        if outcome.ending is not Ending.ABANDONED:
+            await self.wait_for_work()
         self._left = True
         with self.session.watcher.leaving(self):
             await self.session.watcher.remove(self)
             # From here the lease may lapse, and that no longer says anything about this run.
             self.token._lease = None
-            cause = await self._teller.tell(RunNews(self.name, self._learned, last_word=word))
+            cause = await self._reporter.report(RunNews(self.name, self._learned, last_word=outcome))
         if cause and self.lease and cause.run != self.name.run:
             self.token._fire(cause, Channel.GATE)

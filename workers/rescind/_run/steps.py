@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 import anyio
 
 from rescind import _values
-from rescind._cancellation.activities import to_the_end, unwrap
+from rescind._cancellation.activities import unwrap, wait_uninterrupted
 from rescind._cancellation.token import Token, noticed
 from rescind._effects.dependencies import Step, declared
-from rescind._effects.invoke import call_to_the_end
+from rescind._effects.invoke import call_uninterrupted
 from rescind._errors import Refused, Revoked
 from rescind._run import subprocesses
-from rescind._run.properties import Frame, RunFacts, frames
+from rescind._run.properties import Frame, RunProperties, frames
 from rescind._shared.process_group import Command
 from rescind_fence import limits
 from rescind_fence.errors import Invalid, NotFound
@@ -54,7 +54,7 @@ class _Outcome(NamedTuple):
         return cls(value, kept.read, kept.depends_on, kept.stamped.version, kept.artifact)
 
 
-class Steps(RunFacts):
+class StepCalls(RunProperties):
     @overload
     async def step(
         self, name: str | Step, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
@@ -73,37 +73,37 @@ class Steps(RunFacts):
             if inspect.iscoroutine(function):
                 function.close()
             raise Invalid("step takes a function and then its arguments, as in run.step('fetch', fetch, url)")
-        holder, declaration = self._holder, self._declare(name, function, args, kwargs)
+        run_state, declaration = self._state, self._declare(name, function, args, kwargs)
         place = self._scope, declaration.label.name
-        holder.require()
-        if place in holder.memory.steps:
+        run_state.require()
+        if place in run_state.progress.steps:
             raise Invalid(
                 f"this run already has a step named {place[1]!r}; in a loop, put a number in the name"
             )
-        holder.memory.steps[place] = None
+        run_state.progress.steps[place] = None
         try:
             outcome = await self._recall_or_do(declaration, partial(function, *args, **kwargs), function)
             # As the ledger gives it back, so that the first attempt sees what a later one will.
             value = _values.restore(f"the result of the step {place[1]!r}", outcome.value, _returns(function))
         except BaseException as error:
-            del holder.memory.steps[place]
+            del run_state.progress.steps[place]
             # An enclosing step that goes on without it has a result that nobody declared the grounds of.
-            self._met(stray=False)
+            self._depend_on(stray=False)
             if isinstance(error, Exception):
-                await self._show(place[1], StepState.PENDING, f"it raised {type(error).__name__}")
+                await self._update_plan(place[1], StepState.PENDING, f"it raised {type(error).__name__}")
             raise
-        holder.memory.steps[place] = outcome.value.digest
+        run_state.progress.steps[place] = outcome.value.digest
         self._has_read(outcome.read)
-        self._met(outcome.depends_on or WHOLE_VERSION, stray=False)
+        self._depend_on(outcome.depends_on or WHOLE_VERSION, stray=False)
         kept_from = f"kept from version {outcome.version}" if outcome.version < self.version else ""
-        await self._show(place[1], StepState.COMPLETED, kept_from, outcome.artifact)
+        await self._update_plan(place[1], StepState.COMPLETED, kept_from, outcome.artifact)
         return value
 
     async def checkpoint(self, value: Any, name: str = "state") -> None:
         """Keep a value for later attempts. A run that is stopping may still do so."""
-        self._holder.require_open()
-        self._met()
-        kept = _values.dump("the checkpoint", value, hide=self._holder.memory.secrets)
+        self._state.require_open()
+        self._depend_on()
+        kept = _values.dump("the checkpoint", value, hide=self._state.progress.secrets)
         await self._save(_Declaration(Label(name)), kept, {})
 
     async def restore(self, name: str = "state", *, as_type: Any = None) -> Stamped | None:
@@ -111,21 +111,21 @@ class Steps(RunFacts):
 
         `as_type` names the classes in it. Without it, an object is given as a dict of its fields.
         """
-        self._met()
-        found = await self._holder.ask(Recall(self._shelf, Label(name), self.version))
+        self._depend_on()
+        found = await self._state.ask(Recall(self._checkpoint_owner, Label(name), self.version))
         return _values.restored(found.stamped, as_type) if found else None
 
     async def kept(self, *, cursor: str | None = None) -> Page[Stamped]:
         """This task's steps and checkpoints under every version, a page at a time."""
-        page = await self._holder.ask(ListKept(self._shelf, cursor))
+        page = await self._state.ask(ListKept(self._checkpoint_owner, cursor))
         return Page([*map(_values.restored, page.items)], page.cursor)
 
     def on_stop(self, function: Callable[[Revoked], object]) -> None:
         """Call a function if the run is stopped: after its body, latest first, and within the stop window."""
         if not callable(function):
             raise Invalid("on_stop takes a function, which is called with the Revoked error")
-        self._holder.require_open()
-        self._holder.stop_hooks.append(lambda stop: call_to_the_end(partial(function, stop), function))
+        self._state.require_open()
+        self._state.stop_hooks.append(lambda stop: call_uninterrupted(partial(function, stop), function))
 
     async def execute(
         self,
@@ -139,37 +139,40 @@ class Steps(RunFacts):
         """Run a program, without a shell. A stop ends it and its descendants: SIGTERM, then SIGKILL."""
         if not (command := _values.sequence("command", command)):
             raise Invalid("the command is empty")
-        holder, scope, in_step = self._holder, self._scope, bool(self._frames)
-        await subprocesses.clear(command, holder, scope)
-        work = partial(subprocesses.supervise, command, input, cwd, env, holder, scope, in_step)
-        ended = await self._carry(work, may_finish=in_step)
+        run_state, scope, in_step = self._state, self._scope, bool(self._frames)
+        await subprocesses.authorize(command, run_state, scope)
+        work = partial(subprocesses.supervise, command, input, cwd, env, run_state, scope, in_step)
+        ended = await self._run_activity(work, may_finish=in_step)
         if check:
             ended.check_returncode()
         return ended
 
     @property
-    def _shelf(self) -> Shelf:
-        return Shelf(self._holder.intent, self._holder.authority.mandate.task, self._scope)
+    def _checkpoint_owner(self) -> Shelf:
+        return Shelf(self._state.intent, self._state.authority.mandate.task, self._scope)
 
     def _declare(
         self, step: str | Step, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> _Declaration:
-        holder, name = self._holder, step.name if isinstance(step, Step) else step
-        label = Label(name, True, holder.task.name if holder.task else "")
+        run_state, name = self._state, step.name if isinstance(step, Step) else step
+        label = Label(name, True, run_state.task.name if run_state.task else "")
         label.check()
         if not isinstance(step, Step) or not step.depends_on:
             return _Declaration(label)
         earlier = [
-            holder.memory.steps.get((self._scope, s.name)) for s in step.depends_on if isinstance(s, Step)
+            run_state.progress.steps.get((self._scope, s.name))
+            for s in step.depends_on
+            if isinstance(s, Step)
         ]
         if earlier:
-            self._met(stray=False)
+            self._depend_on(stray=False)
         depends_on = declared(self.intent, [each for each in step.depends_on if not isinstance(each, Step)])
         if None in earlier:
             # It may be inside a step that was kept, so its result cannot be compared.
             depends_on |= WHOLE_VERSION
         given = {
-            k: [v.scope] if isinstance(v, RunFacts) else v for k, v in (*enumerate(args), *kwargs.items())
+            k: [v.scope] if isinstance(v, RunProperties) else v
+            for k, v in (*enumerate(args), *kwargs.items())
         }
         called = getattr(getattr(function, "func", function), "__qualname__", "")
         try:
@@ -183,83 +186,92 @@ class Steps(RunFacts):
     async def _recall_or_do(
         self, declaration: _Declaration, call: Callable[[], Any], function: Callable[..., Any]
     ) -> _Outcome:
-        kept = await self._holder.ask(
-            Recall(self._shelf, declaration.label, self.version, declaration.inputs)
+        kept = await self._state.ask(
+            Recall(self._checkpoint_owner, declaration.label, self.version, declaration.inputs)
         )
         if kept and kept.reusable:
             return _Outcome.of(kept)
         await self._require_scope()
-        await self._show(declaration.label.name, StepState.IN_PROGRESS)
+        await self._update_plan(declaration.label.name, StepState.IN_PROGRESS)
         afresh = declaration._replace(replaces=kept.artifact if kept else "")
-        return await self._carry(partial(self._do_and_keep, afresh, call, function), may_finish=True)
+        return await self._run_activity(partial(self._do_and_keep, afresh, call, function), may_finish=True)
 
-    async def _show(self, name: str, state: StepState, why: str = "", artifact: str = "") -> None:
+    async def _update_plan(self, name: str, state: StepState, why: str = "", artifact: str = "") -> None:
         """A step that is in the plan keeps its line there up to date."""
-        holder = self._holder
-        if (self._scope, name) in holder.memory.planned and not holder.token.revoked:
+        run_state = self._state
+        if (self._scope, name) in run_state.progress.planned and not run_state.token.revoked:
             # The plan may be another run's by now, or the step may have ended the intent.
             with suppress(NotFound, Refused):
                 await self._note(MarkStep(name, state, why, artifact))
 
     async def _require_scope(self) -> None:
-        self._holder.require()
-        if self._holder.fenced_beneath(self._scope):
+        self._state.require()
+        if self._state.is_scope_revoked(self._scope):
             await self._confirm()
 
     async def _do_and_keep(
         self, declaration: _Declaration, call: Callable[[], Any], function: Callable[..., Any]
     ) -> _Outcome:
         name = declaration.label.name
-        frames.set((*frames.get(), frame := Frame(self._holder, name, self._scope, {}, [])))
+        frames.set((*frames.get(), frame := Frame(self._state, name, self._scope, {}, [])))
         noticed.set(stops := set[Token]())
-        self._holder.memory.open_steps.append(frame)
+        self._state.progress.open_steps.append(frame)
         try:
-            value = await call_to_the_end(call, function)
+            value = await call_uninterrupted(call, function)
         finally:
-            self._holder.memory.open_steps = [
-                other for other in self._holder.memory.open_steps if other is not frame
+            self._state.progress.open_steps = [
+                other for other in self._state.progress.open_steps if other is not frame
             ]
         # One that was interrupted, or knew of the stop, may have returned with its work half done.
         await anyio.lowlevel.checkpoint_if_cancelled()
         if self.token in stops:
             raise self.token._error()
-        declaration = declaration._replace(depends_on=_grounds(declaration.depends_on, frame.met))
-        hide = self._holder.memory.secrets
+        declaration = declaration._replace(
+            depends_on=_final_dependencies(declaration.depends_on, frame.observed)
+        )
+        hide = self._state.progress.secrets
         result = _values.dump(f"the result of the step {name!r}", value, _returns(function), hide)
         return await self._save(declaration, result, frame.read)
 
     async def _save(
         self, declaration: _Declaration, value: _values.Encoded, read: dict[str, int]
     ) -> _Outcome:
-        holder, (label, depends_on, inputs, replaces) = self._holder, declaration
-        saved = await holder.ask(
+        run_state, (label, depends_on, inputs, replaces) = self._state, declaration
+        saved = await run_state.ask(
             Save(
-                holder.authority, self._scope, label, value.stored, read, depends_on or None, inputs, replaces
+                run_state.authority,
+                self._scope,
+                label,
+                value.stored,
+                read,
+                depends_on or None,
+                inputs,
+                replaces,
             )
         )
         if saved.refusal:
-            holder.refuse(saved.refusal)
+            run_state.refuse(saved.refusal)
         return (
             _Outcome.of(saved.earlier)
             if saved.earlier
             else _Outcome(value, read, depends_on, self.version, saved.artifact)
         )
 
-    async def _carry(self, work: Callable[[], Awaitable[R]], *, may_finish: bool) -> R:
+    async def _run_activity(self, work: Callable[[], Awaitable[R]], *, may_finish: bool) -> R:
         """Never leaves before the work has ended, so that what the caller holds open is there for it."""
-        holder = self._holder
-        piece = holder.underway.start(work, may_finish=may_finish)
+        run_state = self._state
+        activity = run_state.activities.start(work, may_finish=may_finish)
         try:
-            await asyncio.wait([piece.task])
+            await asyncio.wait([activity.task])
         except asyncio.CancelledError:
             # After a stop, what becomes of it depends on the kind of stop.
-            if not holder.token.revoked:
-                piece.scope.cancel()
-            await to_the_end(piece.task)
+            if not run_state.token.revoked:
+                activity.scope.cancel()
+            await wait_uninterrupted(activity.task)
             raise
-        value: R = unwrap(piece.task.result())
-        if piece.scope.cancel_called:
-            holder.require()
+        value: R = unwrap(activity.task.result())
+        if activity.scope.cancel_called:
+            run_state.require()
             raise Invalid("the run's body ended while this was under way")
         return value
 
@@ -268,9 +280,9 @@ def _returns(function: Callable[..., Any]) -> Any:
     return _values.annotations_of(function).get("return", Any)
 
 
-def _grounds(declared: Dependencies, met: Sequence[Dependencies]) -> Dependencies:
+def _final_dependencies(declared: Dependencies, observed: Sequence[Dependencies]) -> Dependencies:
     """What a finished step depends on. Even one that is tied to its version does not outlast an undo."""
-    distinct = list(dict.fromkeys(met))
+    distinct = list(dict.fromkeys(observed))
     if declared and len(distinct) <= limits.DEPENDENCIES:
         everything = reduce(or_, distinct, declared)
         if len(everything) <= limits.DEPENDENCIES:

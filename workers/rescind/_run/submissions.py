@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from rescind import _values
 from rescind._connection.session import Session
-from rescind._connection.wakeups import doze
+from rescind._connection.wakeups import wait_or_poll
 from rescind._effects.effect import Effect, names_of
 from rescind._errors import NoResult
 from rescind_fence import limits, subjects
@@ -93,20 +93,20 @@ async def result(
     wait: float | None,
     ask: Callable[[GetTask], Awaitable[Task]],
     as_type: Any,
-    on_doze: Callable[[Callable[[], None]], None] = lambda _: None,
+    before_wait: Callable[[Callable[[], None]], None] = lambda _: None,
 ) -> Stamped:
-    """`on_doze` is called before each wait, with a way to cut it short."""
+    """`before_wait` is called before each wait, with a way to cut it short."""
     limits.seconds("wait", math.inf if wait is None else wait)
     give_up, request = math.inf if wait is None else time.monotonic() + wait, GetTask(intent, id)
     request.check()
-    async with session.nudges.about(subjects.task_news(session.principal.tenant, intent, id)) as nudged:
+    async with session.wakeups.subscribe(subjects.task_news(session.principal.tenant, intent, id)) as woken:
         task = await ask(request)
         while (
             task.state not in (*ENDED, TaskState.CANCELLATION_BLOCKED)
             and (left := give_up - time.monotonic()) > 0
         ):
-            on_doze(nudged.set)
-            await doze(nudged, left)
+            before_wait(woken.set)
+            await wait_or_poll(woken, left)
             with suppress(Unavailable):
                 task = await session.caller.call(request)
     if task.result is None:

@@ -9,12 +9,12 @@ from typing import Any, Unpack
 from msgspec.structs import replace
 
 from rescind import _values
-from rescind._connection.wakeups import doze
+from rescind._connection.wakeups import wait_or_poll
 from rescind._effects.invoke import describe, in_thread, is_async
 from rescind._errors import GaveUp, Revoked
 from rescind._run.changes import Changes, patch_of
-from rescind._run.properties import RunFacts
-from rescind._run.slots import resting
+from rescind._run.properties import RunProperties
+from rescind._run.slots import yielding_slot
 from rescind_fence import limits, subjects, timestamps
 from rescind_fence.errors import Invalid
 from rescind_fence.model.inbox import Ask, Proposal, Propose, Question, RequestState
@@ -28,7 +28,7 @@ _LINGER_SECONDS = 1.0
 _LOOK_SECONDS = 30
 
 
-class Asking(RunFacts):
+class WaitingCalls(RunProperties):
     async def ask(
         self, text: str, *, options: Sequence[str] = (), timeout: float = 86400, key: str = ""
     ) -> str:
@@ -37,33 +37,35 @@ class Asking(RunFacts):
         A task is parked meanwhile, and then starts again: this raises `Revoked`, and the next attempt's
         same question gets the answer. `key` tells apart two questions that have the same words.
         """
-        holder, session = self._holder, self._holder.session
+        run_state, session = self._state, self._state.session
         limits.seconds("timeout", timeout, 0, limits.DELAY_SECONDS)
-        request = Ask(holder.authority, self._scope, text, _values.sequence("options", options), timeout, key)
-        found, park_at = await self._raise(request), time.monotonic() + _LINGER_SECONDS
-        async with session.nudges.about(
-            subjects.request_news(session.principal.tenant, holder.intent, found.id)
-        ) as nudged:
-            with resting(holder) as on_doze:
+        request = Ask(
+            run_state.authority, self._scope, text, _values.sequence("options", options), timeout, key
+        )
+        found, park_at = await self._file_request(request), time.monotonic() + _LINGER_SECONDS
+        async with session.wakeups.subscribe(
+            subjects.request_news(session.principal.tenant, run_state.intent, found.id)
+        ) as woken:
+            with yielding_slot(run_state) as before_wait:
                 while found.state is RequestState.OPEN:
                     if time.monotonic() >= park_at and self._may_park:
-                        holder.hand_on(
+                        run_state.requeue(
                             LastWord(Ending.WAITED, limits.clip(text), awaits=found.id), StopKind.PARKED
                         )
-                    on_doze(nudged.set)
-                    await doze(nudged)
-                    found = await self._raise(request)
+                    before_wait(woken.set)
+                    await wait_or_poll(woken)
+                    found = await self._file_request(request)
         assert isinstance(found, Question)
         if found.answer is None:
-            self._met()
+            self._depend_on()
             raise GaveUp(found)
         return found.answer
 
     async def propose(self, reason: str, **changes: Unpack[Changes]) -> Proposal:
         """Suggest an amendment, in this scope. Nothing changes unless an owner accepts it."""
-        holder = self._holder
-        made = await self._raise(
-            Propose(holder.intent, self._scope, reason, patch_of(changes), None, holder.authority)
+        run_state = self._state
+        made = await self._file_request(
+            Propose(run_state.intent, self._scope, reason, patch_of(changes), None, run_state.authority)
         )
         assert isinstance(made, Proposal)
         return made
@@ -77,47 +79,52 @@ class Asking(RunFacts):
         for `patience` seconds, or `look` has raised for as long. A task is parked between looks.
         """
         Look(job, every, patience).check()
-        holder = self._holder
-        known = next(iter(await holder.ask(ReadNotes(holder.intent, Ledger.WAITS, job))), None)
+        run_state = self._state
+        known = next(iter(await run_state.ask(ReadNotes(run_state.intent, Ledger.WAITS, job))), None)
         wait = known if isinstance(known, Wait) else None
         while wait is None or wait.state is not WaitState.DONE:
             if wait and wait.next_look:
                 await self._sleep(
-                    (timestamps.from_date(wait.next_look) - holder.session.caller.clock.latest()) / 1000, wait
+                    (timestamps.from_date(wait.next_look) - run_state.session.caller.clock.latest()) / 1000,
+                    wait,
                 )
             noted: Wait = await self._note(
-                await _look(Look(job, every, patience), look, holder.memory.secrets)
+                await _look(Look(job, every, patience), look, run_state.progress.secrets)
             )
             if (wait := noted).next_look is None and wait.state is not WaitState.DONE:
-                self._met()
+                self._depend_on()
                 raise GaveUp(wait)
         return _values.restore("what look gave", _values.Encoded.of_stored(wait.value), _returns(look))
 
-    async def _raise(self, request: Ask | Propose) -> Any:
-        holder = self._holder
-        holder.require()
-        raised = await holder.ask(request)
+    async def _file_request(self, request: Ask | Propose) -> Any:
+        run_state = self._state
+        run_state.require()
+        raised = await run_state.ask(request)
         if raised.refusal:
-            holder.refuse(raised.refusal)
+            run_state.refuse(raised.refusal)
         return raised.request
 
     async def _sleep(self, seconds: float, wait: Wait) -> None:
-        holder, stopped = self._holder, asyncio.Event()
+        run_state, stopped = self._state, asyncio.Event()
         until, park_at = time.monotonic() + seconds, time.monotonic() + _LINGER_SECONDS
-        with resting(holder) as on_doze:
+        with yielding_slot(run_state) as before_wait:
             while (left := until - time.monotonic()) > 0:
                 if time.monotonic() >= park_at and left > _LINGER_SECONDS and self._may_park:
                     why = limits.clip(f"the job {wait.id!r}, which is {wait.state}")
-                    holder.hand_on(LastWord(Ending.WAITED, why, again_in=left), StopKind.PARKED)
-                on_doze(stopped.set)
-                await doze(stopped, left)
+                    run_state.requeue(LastWord(Ending.WAITED, why, again_in=left), StopKind.PARKED)
+                before_wait(stopped.set)
+                await wait_or_poll(stopped, left)
 
     @property
     def _may_park(self) -> bool:
         """Not while that would cut short a step or an effect, or leave another wait with nobody to wake."""
-        holder = self._holder
-        alone = holder.resting == 1 and len(holder.underway) <= len(self._frames) and not holder.effects
-        return holder.task is not None and alone
+        run_state = self._state
+        alone = (
+            run_state.yielding_slot == 1
+            and len(run_state.activities) <= len(self._frames)
+            and not run_state.effects
+        )
+        return run_state.task is not None and alone
 
 
 async def _look(blank: Look, look: Callable[[], Any], hide: set[str]) -> Look:

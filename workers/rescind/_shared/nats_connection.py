@@ -39,7 +39,7 @@ def is_no_responders(message: Msg) -> bool:
 
 
 @contextlib.contextmanager
-def heeding_cancellation() -> Iterator[None]:
+def propagating_cancellation() -> Iterator[None]:
     """For our own loops. On Python 3.11, nats-py drops a cancellation that comes together with an answer.
 
     Not for a user's task: anyio repeats its own cancellations, and would take this one for a stranger's.
@@ -63,7 +63,7 @@ async def round_trip(client: Client, timeout: int = 10) -> None:
     await client.flush(timeout)
 
 
-class Bus:
+class NatsConnection:
     """Subscriptions belong to the bus, and are made again if nats-py closes its client for good."""
 
     def __init__(self, url: str) -> None:
@@ -118,7 +118,7 @@ class Bus:
             client = self._client = NatsClient(self._destination.keys)
             closed = asyncio.Event()
             try:
-                with heeding_cancellation():
+                with propagating_cancellation():
                     await self._connect(client, closed)
                     # The limits of an account follow the handshake.
                     await client.flush()

@@ -18,12 +18,12 @@ _SCRIPT = (
 Command = Sequence[str | os.PathLike[str]]
 
 
-class Tethered:
+class ProcessGroup:
     """Started with `Popen`, since uvloop's own subprocesses leak descriptors into the watcher."""
 
     def __init__(self, command: Command, pass_fds: Sequence[int] = (), **popen: Any) -> None:
         popen.setdefault("stdin", subprocess.DEVNULL)
-        watched, self._tether = os.pipe()
+        watched, self._pipe = os.pipe()
         self._pid = os.getpid()
         fork.keep_from_children(self)
         try:
@@ -34,25 +34,25 @@ class Tethered:
                 **popen,
             )
         except BaseException:
-            self._cut()
+            self._close_pipe()
             raise
         finally:
             os.close(watched)
 
     def descriptors(self) -> list[int]:
-        return [self._tether] if self._tether >= 0 else []
+        return [self._pipe] if self._pipe >= 0 else []
 
     def signal_group(self, number: signal.Signals) -> None:
         """Until the tether is cut the watcher keeps the group's id in use, so no other group can have it."""
-        if self._tether >= 0 and self._pid == os.getpid():
+        if self._pipe >= 0 and self._pid == os.getpid():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, number)
 
     def kill_group(self) -> None:
         self.signal_group(signal.SIGKILL)
-        self._cut()
+        self._close_pipe()
 
-    def _cut(self) -> None:
-        tether, self._tether = self._tether, -1
-        if tether >= 0:
-            os.close(tether)
+    def _close_pipe(self) -> None:
+        pipe, self._pipe = self._pipe, -1
+        if pipe >= 0:
+            os.close(pipe)

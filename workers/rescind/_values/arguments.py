@@ -155,9 +155,9 @@ def parts_of(arguments: Encoded) -> dict[str, Encoded]:
     return {name: Encoded(part, named.get(name, JSON)) for name, part in view.items()}
 
 
-def load(name: str, part: Encoded, among: Options, *, loose: bool = False, wary: bool = False) -> Any:
+def load(name: str, part: Encoded, among: Options, *, as_dicts: bool = False, lossless: bool = False) -> Any:
     try:
-        return stored.load(part, among, loose=loose, wary=wary)
+        return stored.load(part, among, as_dicts=as_dicts, lossless=lossless)
     except Unfit as unfit:
         raise unfit.under(name) from None
 

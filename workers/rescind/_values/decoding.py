@@ -37,14 +37,14 @@ class Decoder:
     def __init__(
         self,
         *,
-        loose: bool = False,
+        as_dicts: bool = False,
         checked: bool = False,
         classes: Mapping[str, Sequence[type]] | None = None,
     ) -> None:
-        """`loose` gives an object whose class is not named as a dict. `checked` is for an untrusted shape:
+        """`as_dicts` gives an object whose class is not named as a dict. `checked` is for an untrusted shape:
         each part must be of its declared type, and pass its validators. `classes` stand in for annotations.
         """
-        self._loose, self._checked, self._classes = loose, checked, classes or {}
+        self._as_dicts, self._checked, self._classes = as_dicts, checked, classes or {}
 
     def decode(self, view: Any, shape: Shape, among: Options) -> Any:
         try:
@@ -61,10 +61,10 @@ class Decoder:
         if kind == "key":
             return self._decode(msgspec.json.decode(view), shape.part(0), among)
         if kind == "parsed" and not shape.name:
-            return view if self._loose and annotations.allows_anything(among) else parse_any(view, among)
+            return view if self._as_dicts and annotations.allows_anything(among) else parse_any(view, among)
         if kind in ("object", "enum", "namedtuple", "parsed"):
             return self._instance(view, shape, among)
-        if kind == "inexact" and self._loose and annotations.allows_anything(among):
+        if kind == "inexact" and self._as_dicts and annotations.allows_anything(among):
             return self._decode(view, shape.part(0), among)
         if (builtin := _BUILTINS.get(kind)) is None:
             raise Unfit(_LEFT_OUT.get(kind) or shape.name or f"has the unknown shape {kind!r}")
@@ -115,11 +115,11 @@ class Decoder:
                 failures.append(unfit)
         if failures:
             raise failures[0]
-        if shape.kind == "enum" and (shape.fields or self._loose):
+        if shape.kind == "enum" and (shape.fields or self._as_dicts):
             return self._decode(view, shape.part(0), among)
         if shape.kind == "namedtuple":
             return self._decode(view, Shape("tuple", parts=shape.parts), among)
-        if not self._loose:
+        if not self._as_dicts:
             raise Unfit(f"is of the class {shape.name}, which no annotation names")
         if shape.kind == "parsed":
             return view

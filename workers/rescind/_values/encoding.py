@@ -69,7 +69,7 @@ class Encoder:
         self.secrets: set[str] = set()
         self.classes: dict[str, list[type]] = {}
         # It has met something of which only a trial can show that it comes back equal.
-        self.doubtful = False
+        self.needs_round_trip = False
         # Within a pydantic model, which shows bytes as text.
         self.in_model = False
         # For arguments that pydantic has validated: the fields that it generated, by their object's id.
@@ -176,10 +176,10 @@ class Encoder:
         if isinstance(value, list | tuple | set | frozenset | deque):
             return self._sequence(value)
         if hasattr(kind, "model_dump"):
-            self.doubtful = True
+            self.needs_round_trip = True
             return self.encode(value.model_dump(mode="json"))[0], Shape("parsed", self.name_of(value))
         if self._by_pydantic and (text := _as_pydantic_writes(value)) is not None:
-            self.doubtful = True
+            self.needs_round_trip = True
             return self.encode(text)[0], Shape("parsed")
         if id(value) not in self._known:
             self._known[id(value)] = _digest(_description(value))
@@ -196,7 +196,7 @@ class Encoder:
                 if self.in_model and type(value) is bytes:
                     return value.decode(), Shape("utf8")
         if isinstance(value, datetime | time) and value.tzinfo not in (None, UTC):
-            self.doubtful = True
+            self.needs_round_trip = True
             if isinstance(value, datetime) and isinstance(value.tzinfo, ZoneInfo):
                 shape = Shape("datetime", value.tzinfo.key or "")
         if isinstance(value, datetime | time) and value.fold:
@@ -219,7 +219,7 @@ class Encoder:
         views, parts = [view for view, _ in items], column([shape for _, shape in items])
         if hasattr(value, "_fields"):
             return views, Shape("namedtuple", self.name_of(value), parts)
-        self.doubtful |= type(value) is not SEQUENCES[kind]
+        self.needs_round_trip |= type(value) is not SEQUENCES[kind]
         maxlen = value.maxlen if isinstance(value, deque) else None
         return views, JSON if kind == "list" and not parts else Shape(kind, parts=parts, maxlen=maxlen)
 
@@ -238,7 +238,7 @@ class Encoder:
         kind = type(value).__name__ if type(value) in MAPPINGS.values() else "dict"
         factory = getattr(value, "default_factory", None) if kind == "defaultdict" else None
         name = next((name for name, each in FACTORIES.items() if each is factory), "")
-        self.doubtful |= type(value) is not MAPPINGS[kind] or (factory is not None and not name)
+        self.needs_round_trip |= type(value) is not MAPPINGS[kind] or (factory is not None and not name)
         shape = Shape(kind, name, column(parts), column(keys))
         return view, shape if shape.parts or shape.keys or kind != "dict" else JSON
 
@@ -304,11 +304,11 @@ def _encode_object(encoder: Encoder, record: Any) -> Encoding:
     unset, defaults, generated = list[str](), list[str](), list[str]()
     faults, outer = len(encoder.faults), encoder.in_model
     encoder.in_model |= is_model
-    encoder.doubtful |= bool(records.other_state(record)) or bool(declared.keys() - values.keys())
+    encoder.needs_round_trip |= bool(records.other_state(record)) or bool(declared.keys() - values.keys())
     for name, value in values.items():
         field = declared.get(name) or Field(name, name)
         if (key := field.key) is None or value is msgspec.UNSET:
-            encoder.doubtful = True
+            encoder.needs_round_trip = True
             if name in given and not equality.same(field.default, value):
                 encoder.withhold(name, value)
         elif not (config and config.omit_defaults and _omitted(field, value)):
@@ -324,7 +324,7 @@ def _encode_object(encoder: Encoder, record: Any) -> Encoding:
 
     name = encoder.name_of(record)
     if config and config.array_like and not _conceals(shapes.values()):
-        encoder.doubtful = True
+        encoder.needs_round_trip = True
         return list(view.values()), Shape("parsed", name)
     if is_model and (dumped := _dump(encoder, record, faults)) is not records.MISSING:
         computed = [*kind.model_computed_fields]
@@ -334,7 +334,7 @@ def _encode_object(encoder: Encoder, record: Any) -> Encoding:
         # What it writes of its own accord may be made from a secret.
         if not (_conceals(shapes.values()) or _hides_a_secret(record, declared)):
             if not by_field or len(dumped) > len(view) + len(computed):
-                encoder.doubtful = True
+                encoder.needs_round_trip = True
                 del encoder.faults[faults:]
                 dumped = _settled(dumped, shapes.get("root", JSON))
                 own = Shape("object", defaults=tuple(defaults), generated=tuple(generated))
@@ -364,7 +364,7 @@ def _follow(
                 equality.align(dumped[key], view[key], shape)
             except Unfit:
                 view[key], shapes[key] = _settled(dumped[key], shape), Shape("parsed")
-                encoder.doubtful = True
+                encoder.needs_round_trip = True
     if not any(each.kind == "unsupported" for shape in set(shapes.values()) for each in shape.within()):
         del encoder.faults[faults:]
 

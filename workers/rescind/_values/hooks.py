@@ -83,9 +83,9 @@ class Hook:
         own, effects = self._own_type(name), self._effects_type(name)
         if part.shape in (JSON, GIVEN):
             return arguments.load(
-                name, part, own if annotations.allows_anything(effects) else effects, wary=True
+                name, part, own if annotations.allows_anything(effects) else effects, lossless=True
             )
-        return arguments.load(name, part, own + effects, loose=self._wants_fields(name))
+        return arguments.load(name, part, own + effects, as_dicts=self._wants_fields(name))
 
     def _wants_fields(self, name: str) -> bool:
         """A tool's hook may ask for an object as a dict."""
@@ -152,7 +152,7 @@ class ByName(BoundArguments):
 def for_a_hook(what: str, encoded: Encoded, among: Options = _ANY) -> Any:
     """A handle, or the result to undo. An object whose class no annotation names is given as a dict."""
     try:
-        return stored.load(encoded, among, loose=True)
+        return stored.load(encoded, among, as_dicts=True)
     except Unfit as unfit:
         return _Absent(unfit.invalid(what))
 

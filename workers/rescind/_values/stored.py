@@ -51,14 +51,14 @@ class Encoded(Struct, frozen=True):
 
 def encode(encoder: Encoder, value: Any, what: str, *, strict: bool = True) -> Encoded:
     """With `strict`, raises `Invalid` for what JSON cannot hold. The shape says if it cannot come back."""
-    encoder.doubtful = False
+    encoder.needs_round_trip = False
     try:
         view, shape = encoder.encode(value)
     except TooLarge:
         raise Invalid(f"{what}: too large; the limit is {limits.TOOL_BYTES // limits.KIB**2} MiB") from None
     if strict and encoder.faults:
         raise encoder.faults[0].invalid(what, "cannot be stored as JSON")
-    if encoder.doubtful and not any(each.kind in OMISSIONS for each in shape.within()):
+    if encoder.needs_round_trip and not any(each.kind in OMISSIONS for each in shape.within()):
         try:
             equality.require_same(value, Decoder(classes=encoder.classes).decode(_copy(view), shape, ()))
         except Unfit as unfit:
@@ -84,28 +84,28 @@ def open_to_annotation(encoded: Encoded) -> Encoded:
     return Encoded(encoded.view, Shape(GIVEN.kind, parts=(encoded.shape,)))
 
 
-def load(encoded: Encoded, among: Options, *, loose: bool = False, wary: bool = False) -> Any:
+def load(encoded: Encoded, among: Options, *, as_dicts: bool = False, lossless: bool = False) -> Any:
     """Raises `Unfit` rather than give a value that is not the one that was stored.
 
-    JSON with no note is read as annotated, or else left as it is. With `wary`, reading it must lose nothing.
+    JSON with no note is read as annotated, or else left as it is. With `lossless`, reading it must lose nothing.
     """
     view, shape = _copy(encoded.view), encoded.shape
     if shape.kind == GIVEN.kind:
         return _as_given(view, shape, among)
     if shape != JSON:
-        value = Decoder(loose=loose).decode(view, shape, among)
-        if not loose and any(each.kind in _CLASSES for each in shape.within()):
+        value = Decoder(as_dicts=as_dicts).decode(view, shape, among)
+        if not as_dicts and any(each.kind in _CLASSES for each in shape.within()):
             _require_whole(value, encoded.view)
         return value
-    if wary and f'"{secrets.STARS}"' in limits.canonical(view):
+    if lossless and f'"{secrets.STARS}"' in limits.canonical(view):
         raise Unfit("has a secret, of which only stars were stored")
     try:
         value = parse_any(view, among)
     except Misfit:
-        if wary and isinstance(view, dict | list) and _names_a_class(among):
+        if lossless and isinstance(view, dict | list) and _names_a_class(among):
             raise
         return view
-    if wary and value is not view:
+    if lossless and value is not view:
         _require_whole(value, encoded.view)
     return value
 
@@ -129,7 +129,7 @@ def require_complete(shape: Shape, view: Any) -> None:
     if shape.kind == "inexact":
         raise Unfit(shape.name)
     if any(each.kind in OMISSIONS for each in shape.within()):
-        Decoder(loose=True).decode(view, shape, (Any,))
+        Decoder(as_dicts=True).decode(view, shape, (Any,))
 
 
 def plain(what: str, value: object) -> Any:
@@ -167,7 +167,7 @@ def dump(what: str, value: object, annotation: Any = None, hide: Collection[str]
 def restore(what: str, encoded: Encoded, annotation: Any = None) -> Any:
     """Without an annotation, an object comes back as a dict of its fields."""
     try:
-        return load(encoded, annotations.options(annotation or Any), loose=annotation is None)
+        return load(encoded, annotations.options(annotation or Any), as_dicts=annotation is None)
     except Unfit as unfit:
         raise unfit.invalid(what) from None
 

@@ -13,11 +13,11 @@ import anyio
 from anyio.from_thread import BlockingPortal
 
 from rescind import _values, blocking
-from rescind._effects.invoke import call_to_the_end, describe, is_async
+from rescind._effects.invoke import call_uninterrupted, describe, is_async
 from rescind._errors import Refused
 from rescind._run.ending import leaves, wind_down
 from rescind._run.run import Run
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 from rescind._worker.task_functions import TaskFunction, told_to_wait
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
@@ -26,43 +26,45 @@ from rescind_fence.model.runs import Ending, LastWord
 log = logging.getLogger("rescind.worker")
 
 
-async def attempt(holder: Holder, function: TaskFunction[...], failures: int) -> LastWord:
+async def attempt(run_state: RunState, function: TaskFunction[...], failures: int) -> LastWord:
     if is_async(function._function):
-        return await _attempt(holder, function, failures, None)
+        return await _attempt(run_state, function, failures, None)
     # Open until the stop hooks have run, since they too may use the blocking run.
     async with BlockingPortal() as portal:
-        word = await _attempt(holder, function, failures, portal)
-    return word  # noqa: RET504 (to a type checker, the portal might swallow an exception)
+        outcome = await _attempt(run_state, function, failures, portal)
+    return outcome  # noqa: RET504 (to a type checker, the portal might swallow an exception)
 
 
 async def _attempt(
-    holder: Holder, function: TaskFunction[...], failures: int, portal: BlockingPortal | None
+    run_state: RunState, function: TaskFunction[...], failures: int, portal: BlockingPortal | None
 ) -> LastWord:
-    assert holder.task is not None
-    run, value, error = Run(holder, holder.authority.scope), None, None
+    assert run_state.task is not None
+    run, value, error = Run(run_state, run_state.authority.scope), None, None
     try:
-        holder.require()
-        bound = function._parameters.load(_values.Encoded.read(holder.task.arguments, holder.task.exact))
+        run_state.require()
+        bound = function._parameters.load(
+            _values.Encoded.read(run_state.task.arguments, run_state.task.exact)
+        )
         call = partial(
             function._function, blocking.Run(portal, run) if portal else run, *bound.args, **bound.kwargs
         )
         with anyio.CancelScope() as body:
             if portal is None:
-                holder.on_stop.add(body.cancel)
+                run_state.on_stop.add(body.cancel)
             try:
-                value = await call_to_the_end(call, function._function)
+                value = await call_uninterrupted(call, function._function)
             finally:
-                if holder.session.inherited:
+                if run_state.session.inherited:
                     _end_forked_child(sys.exception())
     except BaseException as raised:
         # Whatever a task raises, `SystemExit` and a stray cancellation included, ends that task alone.
         error = raised
-    if holder.token.revoked:
+    if run_state.token.revoked:
         # In a mass stop, let every other body stop before this one's paperwork begins.
         await asyncio.sleep(0)
-    if word := await wind_down(holder, error):
-        return word
-    secrets = holder.memory.secrets
+    if outcome := await wind_down(run_state, error):
+        return outcome
+    secrets = run_state.progress.secrets
     if error is None:
         return _finished(value, secrets)
     text = limits.clip(_values.redact(describe(leaves(error)[0]), secrets))
@@ -73,9 +75,9 @@ async def _attempt(
         return LastWord(Ending.WAITED, text, again_in=max(function._backoff, 1) * random.uniform(1, 2))
     if secrets:
         trace = _values.redact("".join(traceback.format_exception(error)), secrets)
-        log.warning("task %r of intent %r failed\n%s", holder.task.id, holder.intent, trace)
+        log.warning("task %r of intent %r failed\n%s", run_state.task.id, run_state.intent, trace)
     else:
-        log.warning("task %r of intent %r failed", holder.task.id, holder.intent, exc_info=error)
+        log.warning("task %r of intent %r failed", run_state.task.id, run_state.intent, exc_info=error)
     return LastWord(Ending.FAILED, text, again_in=function._again_in(error, failures))
 
 
@@ -94,8 +96,8 @@ def _end_forked_child(error: BaseException | None) -> NoReturn:
 def _finished(value: Any, secrets: set[str]) -> LastWord:
     """A result that cannot be kept must not make finished work run again."""
     try:
-        word = LastWord(Ending.FINISHED, result=_values.dump("the result", value, hide=secrets).stored)
-        word.check()
+        outcome = LastWord(Ending.FINISHED, result=_values.dump("the result", value, hide=secrets).stored)
+        outcome.check()
     except Invalid as error:
         return LastWord(Ending.FINISHED, limits.clip(str(error)))
-    return word
+    return outcome

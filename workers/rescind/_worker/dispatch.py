@@ -8,10 +8,10 @@ from functools import partial
 from nats.aio.msg import Msg
 
 from rescind._connection.session import Session
-from rescind._connection.wakeups import doze
+from rescind._connection.wakeups import wait_or_poll
 from rescind._effects.invoke import describe
 from rescind._errors import Refused, Revoked
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 from rescind._shared.background import Tasks
 from rescind._shared.discovery import Profile
 from rescind._worker import attempts, isolation
@@ -27,7 +27,7 @@ log = logging.getLogger("rescind.worker")
 _AT_A_TIME = 64
 _RESEND_SECONDS = 3
 # Between rounds that found nothing but dead or contested work.
-_BREATH_SECONDS = 0.2
+_EMPTY_ROUND_SECONDS = 0.2
 # Time for a kill, and for a last word, once the stop window has passed.
 _LAST_SECONDS = 1.0
 
@@ -43,43 +43,43 @@ class Dispatcher:
             concurrency,
         )
         self._subjects = [subjects.work(session.principal.tenant, name) for name in functions]
-        self._attempts: dict[Holder, asyncio.Task[None]] = {}
+        self._attempts: dict[RunState, asyncio.Task[None]] = {}
         # Those that wait for other work, and so take up no room.
-        self._resting: set[Holder] = set()
+        self._idle: set[RunState] = set()
         self._tasks, self._wake = Tasks(), asyncio.Event()
         self._listening = False
 
     @property
     def busy(self) -> int:
-        return len(self._attempts) - len(self._resting)
+        return len(self._attempts) - len(self._idle)
 
     @property
-    def _room(self) -> int:
+    def _free_slots(self) -> int:
         return self._concurrency - self.busy
 
     async def run(self) -> None:
         """Runs until cancelled, which must come before a drain."""
-        complaint = ""
+        last_error = ""
         while True:
             try:
-                if self._room > 0 and await self._take_some():
+                if self._free_slots > 0 and await self._take_some():
                     continue
-                complaint = ""
+                last_error = ""
             except RescindError as error:
-                if complaint != (complaint := str(error)):
+                if last_error != (last_error := str(error)):
                     log.log(
                         logging.INFO if isinstance(error, Unavailable) else logging.ERROR,
                         "no tasks could be had: %s",
                         error,
                     )
-            await doze(self._wake)
+            await wait_or_poll(self._wake)
 
     async def drain(self) -> None:
         """Effects and steps finish, and each task goes back to the queue. Nothing is cancelled."""
         await self._listen(False)
-        for holder in self._attempts:
-            holder.stop(None, Channel.LOCAL, StopKind.DRAINED)
-        await asyncio.gather(*(self._see_out(*attempt) for attempt in self._attempts.items()))
+        for run_state in self._attempts:
+            run_state.stop(None, Channel.LOCAL, StopKind.DRAINED)
+        await asyncio.gather(*(self._wait_or_abandon(*attempt) for attempt in self._attempts.items()))
         await self._tasks.cancel(timeout=0)
 
     async def _take_some(self) -> bool:
@@ -87,91 +87,97 @@ class Dispatcher:
         await self._listen(True)
         self._wake.clear()
         caller = self._session.caller
-        request = Reserve(list(self._functions), min(self._room, _AT_A_TIME), self._session.labels)
+        request = Reserve(list(self._functions), min(self._free_slots, _AT_A_TIME), self._session.labels)
         # Slow to resend, since what a second copy is offered would be lost until the offer lapsed.
         found = await caller.call(request, resend_after=_RESEND_SECONDS)
         opening = asyncio.Semaphore(0)
         for offer in found.offers:
-            holder = Holder(self._session, offer.intent)
-            self._attempts[holder] = self._tasks.spawn(self._attempt(holder, offer, opening))
+            run_state = RunState(self._session, offer.intent)
+            self._attempts[run_state] = self._tasks.spawn(self._attempt(run_state, offer, opening))
         # Offers lapse, so no more are taken than the control plane is starting.
         for _ in found.offers:
             await opening.acquire()
         if found.more and not found.offers:
-            await asyncio.sleep(_BREATH_SECONDS)
+            await asyncio.sleep(_EMPTY_ROUND_SECONDS)
         return found.more
 
-    async def _attempt(self, holder: Holder, offer: Offer, opening: asyncio.Semaphore) -> None:
+    async def _attempt(self, run_state: RunState, offer: Offer, opening: asyncio.Semaphore) -> None:
         try:
             try:
-                request = StartTask(holder.opening(offer.version, offer.scope), offer.task, offer.slot_until)
-                started = await holder.open(request)
+                request = StartTask(
+                    run_state.opening(offer.version, offer.scope), offer.task, offer.slot_until
+                )
+                started = await run_state.open(request)
             except (Revoked, Refused, Unavailable):
                 return
             finally:
                 opening.release()
-            holder.task = started.task
-            holder.on_rest = partial(self._rest, holder, asyncio.Lock() if offer.slot_until else None)
-            word = await self._carry_out(holder, started)
-            if not holder.closed:
-                await holder.quiet()
-                await asyncio.wait([holder.close(word)])
-            if word.again_in:
-                asyncio.get_running_loop().call_later(word.again_in + 0.01, self._wake.set)
+            run_state.task = started.task
+            run_state.on_idle = partial(
+                self._set_idle, run_state, asyncio.Lock() if offer.slot_until else None
+            )
+            outcome = await self._execute(run_state, started)
+            if not run_state.closed:
+                await run_state.wait_for_work()
+                await asyncio.wait([run_state.close(outcome)])
+            if outcome.again_in:
+                asyncio.get_running_loop().call_later(outcome.again_in + 0.01, self._wake.set)
         finally:
-            if holder.task and not holder.closed:
-                holder.close(LastWord(Ending.STOPPED))
-            del self._attempts[holder]
-            self._resting.discard(holder)
+            if run_state.task and not run_state.closed:
+                run_state.close(LastWord(Ending.STOPPED))
+            del self._attempts[run_state]
+            self._idle.discard(run_state)
             self._wake.set()
 
-    async def _carry_out(self, holder: Holder, started: Started) -> LastWord:
+    async def _execute(self, run_state: RunState, started: Started) -> LastWord:
         assert started.task is not None
         # A handoff may have renamed it since it was offered.
         if (function := self._functions.get(started.task.name)) is None:
             return LastWord(Ending.STOPPED)
         try:
             if function._isolated:
-                return await isolation.attempt(holder, function, started, self._profile)
-            return await attempts.attempt(holder, function, started.failures)
+                return await isolation.attempt(run_state, function, started, self._profile)
+            return await attempts.attempt(run_state, function, started.failures)
         except Exception as error:
             # Out of processes or descriptors, say. A run that is left open would hold its task for good.
             log.exception("task %r could not be run", started.task.id)
             again_in = function._again_in(ConnectionError(), started.failures)
             return LastWord(Ending.FAILED, limits.clip(describe(error)), again_in=again_in)
 
-    def _rest(self, holder: Holder, has_slot: asyncio.Lock | None, resting: bool) -> None:
+    def _set_idle(self, run_state: RunState, has_slot: asyncio.Lock | None, idle: bool) -> None:
         async def tell(in_order: asyncio.Lock) -> None:
             async with in_order:
-                await self._session.caller.insist(Rest(holder.authority, resting))
+                await self._session.caller.call_until_answered(Rest(run_state.authority, idle))
 
-        (self._resting.add if resting else self._resting.discard)(holder)
+        (self._idle.add if idle else self._idle.discard)(run_state)
         told = self._tasks.spawn(tell(has_slot)) if has_slot else None
-        if resting:
+        if idle:
             self._wake.set()
             if told:
                 told.add_done_callback(lambda _: self._wake.set())
 
-    async def _see_out(self, holder: Holder, attempt: asyncio.Task[None]) -> None:
-        while not attempt.done() and holder.window.left:
-            await asyncio.wait([attempt], timeout=min(holder.window.left, _LAST_SECONDS))
+    async def _wait_or_abandon(self, run_state: RunState, attempt: asyncio.Task[None]) -> None:
+        while not attempt.done() and run_state.window.left:
+            await asyncio.wait([attempt], timeout=min(run_state.window.left, _LAST_SECONDS))
         await asyncio.wait([attempt], timeout=_LAST_SECONDS)
-        if not attempt.done() and not holder.closed and holder.lease:
+        if not attempt.done() and not run_state.closed and run_state.lease:
             log.warning(
-                "a task of intent %r did not stop within its window, and is left behind", holder.intent
+                "a task of intent %r did not stop within its window, and is left behind", run_state.intent
             )
-            holder.close(LastWord(Ending.ABANDONED))
+            run_state.close(LastWord(Ending.ABANDONED))
 
     async def _listen(self, wanted: bool) -> None:
         if self._listening != wanted:
             self._listening, bus = wanted, self._session.caller.bus
             for subject in self._subjects:
                 await (
-                    bus.listen(subject, self._nudge, subjects.WORK_QUEUE) if wanted else bus.ignore(subject)
+                    bus.listen(subject, self._on_wakeup, subjects.WORK_QUEUE)
+                    if wanted
+                    else bus.ignore(subject)
                 )
 
-    async def _nudge(self, message: Msg) -> None:
+    async def _on_wakeup(self, message: Msg) -> None:
         self._wake.set()
-        if self._room <= 0:
+        if self._free_slots <= 0:
             # So that the next goes to a worker that has room.
             self._tasks.spawn(self._listen(False))

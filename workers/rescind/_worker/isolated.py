@@ -17,10 +17,19 @@ from typing import cast
 import msgspec
 
 from rescind._connection.session import open_session
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 from rescind._shared import discovery, fork
 from rescind._worker import attempts
-from rescind._worker.isolation import LINE_BYTES, Brief, News, Report, Source, news_of, send, take
+from rescind._worker.isolation import (
+    LINE_BYTES,
+    ChildReport,
+    Source,
+    StopNotice,
+    TaskAssignment,
+    apply_notice,
+    notice_of,
+    send,
+)
 from rescind._worker.task_functions import TaskFunction
 from rescind_fence.model.intents import StopKind
 from rescind_fence.model.runs import Channel
@@ -29,8 +38,8 @@ from rescind_fence.model.runs import Channel
 class _Listener:
     """Reads the worker's news on a thread, so that a task which blocks the loop still sees its token fire."""
 
-    def __init__(self, holder: Holder, incoming: socket.socket) -> None:
-        self._holder, self._incoming, self._unfinished = holder, incoming, b""
+    def __init__(self, run_state: RunState, incoming: socket.socket) -> None:
+        self._state, self._incoming, self._unfinished = run_state, incoming, b""
         incoming.setblocking(False)
 
     def run(self) -> None:
@@ -48,45 +57,47 @@ class _Listener:
             return True
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         for line in lines:
-            news = msgspec.json.decode(line, type=News)
-            self._holder.session.loop.call_soon_threadsafe(take, self._holder, news)
-            if not news.revocation or self._holder.is_stopped_by(news.revocation):
-                self._holder.token._fire_from_thread(news.revocation, news.via, news.kind)
+            notice = msgspec.json.decode(line, type=StopNotice)
+            self._state.session.loop.call_soon_threadsafe(apply_notice, self._state, notice)
+            if not notice.revocation or self._state.is_stopped_by(notice.revocation):
+                self._state.token._fire_from_thread(notice.revocation, notice.via, notice.kind)
         return bool(data)
 
 
 async def _run(
-    channel: socket.socket, incoming: socket.socket, brief: Brief, function: TaskFunction[...]
+    channel: socket.socket, incoming: socket.socket, assignment: TaskAssignment, function: TaskFunction[...]
 ) -> None:
     _, writer = await asyncio.open_connection(sock=channel)
     cast(asyncio.Transport, writer.transport).pause_reading()
-    started, authority = brief.started, brief.started.authority
+    started, authority = assignment.started, assignment.started.authority
     assert authority is not None
     async with open_session(
-        brief.profile, (), brief.timeout, 30, brief.stop_window, authority.labels, None
+        assignment.profile, (), assignment.timeout, 30, assignment.stop_window, authority.labels, None
     ) as session:
-        holder = Holder(session, authority.intent, authority.run)
-        holder.attach(started)
-        holder.task = started.task
-        holder.window.on_busy = lambda seconds: send(writer, Report(busy_for=seconds))
-        holder.on_rest = lambda resting: send(writer, Report(resting=resting))
-        holder.on_stop.add(lambda: send(writer, Report(stopped=news_of(holder), handoff=holder.handoff)))
+        run_state = RunState(session, authority.intent, authority.run)
+        run_state.attach(started)
+        run_state.task = started.task
+        run_state.window.on_busy = lambda seconds: send(writer, ChildReport(busy_for=seconds))
+        run_state.on_idle = lambda idle: send(writer, ChildReport(idle=idle))
+        run_state.on_stop.add(
+            lambda: send(writer, ChildReport(stopped=notice_of(run_state), handoff=run_state.handoff))
+        )
 
         # A service manager may send SIGTERM to every process, not just to the worker.
-        drain = functools.partial(holder.stop, None, Channel.LOCAL, StopKind.DRAINED)
+        drain = functools.partial(run_state.stop, None, Channel.LOCAL, StopKind.DRAINED)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
         fork.reset_signals_in_children(signal.SIGTERM)
 
-        listener = _Listener(holder, incoming)
+        listener = _Listener(run_state, incoming)
         # News that came while this process was starting.
         listener.read()
         await asyncio.sleep(0)
         threading.Thread(target=listener.run, name="rescind-news", daemon=True).start()
-        word = await attempts.attempt(holder, function, started.failures)
-        holder.conclude(word)
-        await holder.quiet()
-        holder.ended()
-        send(writer, Report(word=word))
+        outcome = await attempts.attempt(run_state, function, started.failures)
+        run_state.conclude(outcome)
+        await run_state.wait_for_work()
+        run_state.ended()
+        send(writer, ChildReport(outcome=outcome))
         writer.transport.set_write_buffer_limits(0)
         await writer.drain()
 
@@ -113,10 +124,10 @@ def _run_script(path: str) -> types.ModuleType:
 def main() -> None:
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
-    brief = msgspec.json.decode(_first_line(channel), type=Brief)
+    assignment = msgspec.json.decode(_first_line(channel), type=TaskAssignment)
     # Before there is an event loop, as the module would be imported anywhere else.
     incoming = channel.dup()
-    asyncio.run(_run(channel, incoming, brief, _find(brief.source)))
+    asyncio.run(_run(channel, incoming, assignment, _find(assignment.source)))
     sys.stdout.flush()
     sys.stderr.flush()
     # Without waiting for threads that the task left behind.

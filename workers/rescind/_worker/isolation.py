@@ -15,8 +15,8 @@ from msgspec import Struct
 
 from rescind._processes.process_tree import ProcessTree
 from rescind._run.ending import stopped
-from rescind._run.owned_process import Custody, window_for
-from rescind._run.state import Holder
+from rescind._run.owned_process import OwnedProcess, window_for
+from rescind._run.state import RunState
 from rescind._shared.discovery import Profile
 from rescind._worker.task_functions import TaskFunction
 from rescind_fence import wire
@@ -38,7 +38,7 @@ class Source(Struct):
     name: str
 
 
-class Brief(Struct):
+class TaskAssignment(Struct):
     source: Source
     profile: Profile
     timeout: float
@@ -46,7 +46,7 @@ class Brief(Struct):
     started: Started
 
 
-class News(Struct):
+class StopNotice(Struct):
     """A revocation to weigh, or without one, a stop of this kind."""
 
     revocation: Revocation | None
@@ -54,13 +54,13 @@ class News(Struct):
     kind: StopKind = StopKind.LEASE_LOST
 
 
-class Report(Struct, omit_defaults=True):
+class ChildReport(Struct, omit_defaults=True):
     busy_for: float | None = None
-    resting: bool | None = None
+    idle: bool | None = None
     # A stop that the child came to know of by itself: from the gate, or by handing off.
-    stopped: News | None = None
+    stopped: StopNotice | None = None
     handoff: LastWord | None = None
-    word: LastWord | None = None
+    outcome: LastWord | None = None
 
 
 def send(writer: asyncio.StreamWriter, message: Struct) -> None:
@@ -68,20 +68,20 @@ def send(writer: asyncio.StreamWriter, message: Struct) -> None:
         writer.write(msgspec.json.encode(message) + b"\n")
 
 
-def take(holder: Holder, news: News) -> None:
-    if news.revocation:
-        holder.hear(news.revocation, news.via)
+def apply_notice(run_state: RunState, notice: StopNotice) -> None:
+    if notice.revocation:
+        run_state.hear(notice.revocation, notice.via)
     else:
-        holder.stop(None, news.via, news.kind)
+        run_state.stop(None, notice.via, notice.kind)
 
 
-def news_of(holder: Holder) -> News:
-    stop = holder.token._error()
-    return News(stop.cause, holder.token.via or Channel.LOCAL, stop.kind)
+def notice_of(run_state: RunState) -> StopNotice:
+    stop = run_state.token._error()
+    return StopNotice(stop.cause, run_state.token.via or Channel.LOCAL, stop.kind)
 
 
 async def attempt(
-    holder: Holder, function: TaskFunction[...], started: Started, profile: Profile
+    run_state: RunState, function: TaskFunction[...], started: Started, profile: Profile
 ) -> LastWord:
     ours, theirs = socket.socketpair()
     with ours, contextlib.ExitStack() as stack, contextlib.ExitStack() as unless_kept:
@@ -91,28 +91,31 @@ async def attempt(
         unless_kept.callback(child.kill)
         reader, writer = await asyncio.open_connection(sock=ours, limit=LINE_BYTES)
         stack.callback(writer.close)
-        session = holder.session
-        send(writer, Brief(_source(function), profile, session.caller.timeout, session.stop_window, started))
-        word = await _supervise(holder, child.exited, reader, writer)
+        session = run_state.session
+        send(
+            writer,
+            TaskAssignment(_source(function), profile, session.caller.timeout, session.stop_window, started),
+        )
+        outcome = await _supervise(run_state, child.exited, reader, writer)
         # Before the wait for descendants, which may use up the window of a task that stopped in time.
-        overdue = not holder.window.left and not child.exited.done()
-        if word and holder.is_success(word):
+        overdue = not run_state.window.left and not child.exited.done()
+        if outcome and run_state.is_success(outcome):
             # Its own group holds the likes of a process pool, which nothing would ever shut down.
             child.kill_group()
             # A stop may yet come before the control plane has heard of the success.
-            Custody(child, holder, holder.authority.scope)
+            OwnedProcess(child, run_state, run_state.authority.scope)
             unless_kept.pop_all()
-            return word
-        if word or holder.token.revoked:
-            await child.stop(window_for(holder))
+            return outcome
+        if outcome or run_state.token.revoked:
+            await child.stop(window_for(run_state))
     await asyncio.wait([child.ended])
     if isinstance(status := child.exited.result(), Exception):
         raise status
-    if word:
-        return word
-    if holder.token.revoked:
-        word = stopped(holder)
-        return LastWord(Ending.KILLED) if word.ending is Ending.STOPPED and overdue else word
+    if outcome:
+        return outcome
+    if run_state.token.revoked:
+        outcome = stopped(run_state)
+        return LastWord(Ending.KILLED) if outcome.ending is Ending.STOPPED and overdue else outcome
     crash = ConnectionError(f"its process ended with status {status}")
     return LastWord(
         Ending.FAILED, f"ProcessExited: {crash}", again_in=function._again_in(crash, started.failures)
@@ -120,24 +123,24 @@ async def attempt(
 
 
 async def _supervise(
-    holder: Holder,
+    run_state: RunState,
     exited: asyncio.Future[Any],
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
 ) -> LastWord | None:
     """Returns once the child has exited, or should be killed."""
-    holder.on_hear = lambda revocation, via: send(writer, News(revocation, via))
-    holder.on_stop.add(lambda: send(writer, news_of(holder)))
-    for revocation in holder.beneath.values():
-        send(writer, News(revocation, Channel.EVENT))
-    if holder.token.revoked:
-        send(writer, news_of(holder))
+    run_state.on_hear = lambda revocation, via: send(writer, StopNotice(revocation, via))
+    run_state.on_stop.add(lambda: send(writer, notice_of(run_state)))
+    for revocation in run_state.revoked_scopes.values():
+        send(writer, StopNotice(revocation, Channel.EVENT))
+    if run_state.token.revoked:
+        send(writer, notice_of(run_state))
 
     async def overdue() -> None:
-        await holder.token.wait()
-        await holder.window.passed()
+        await run_state.token.wait()
+        await run_state.window.passed()
 
-    listening, late = asyncio.create_task(_listen(holder, reader)), asyncio.create_task(overdue())
+    listening, late = asyncio.create_task(_listen(run_state, reader)), asyncio.create_task(overdue())
     try:
         await asyncio.wait([listening, late, exited], return_when=asyncio.FIRST_COMPLETED)
         # Its last line may still be unread, and a process that it forked may hold the socket open.
@@ -149,19 +152,19 @@ async def _supervise(
         late.cancel()
 
 
-async def _listen(holder: Holder, reader: asyncio.StreamReader) -> LastWord | None:
+async def _listen(run_state: RunState, reader: asyncio.StreamReader) -> LastWord | None:
     with contextlib.suppress(ConnectionError):
         while (line := await reader.readline()).endswith(b"\n"):
-            report = msgspec.json.decode(line, type=Report)
-            holder.handoff = report.handoff or holder.handoff
+            report = msgspec.json.decode(line, type=ChildReport)
+            run_state.handoff = report.handoff or run_state.handoff
             if report.busy_for is not None:
-                holder.window.busy_for(report.busy_for)
-            if report.resting is not None and holder.on_rest:
-                holder.on_rest(report.resting)
+                run_state.window.busy_for(report.busy_for)
+            if report.idle is not None and run_state.on_idle:
+                run_state.on_idle(report.idle)
             if report.stopped:
-                take(holder, report.stopped)
-            if report.word:
-                return report.word
+                apply_notice(run_state, report.stopped)
+            if report.outcome:
+                return report.outcome
     return None
 
 

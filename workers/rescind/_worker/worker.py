@@ -105,7 +105,7 @@ class Worker:
             if (role := client.principal.role) not in (Role.WORKER, Role.ADMIN):
                 raise Forbidden(f"a worker needs a worker's token, and this one's role is {role}")
             dispatcher = Dispatcher(client._session, profile, dict(self._functions), self.concurrency)
-            taking = client._session.loose.spawn(dispatcher.run())
+            taking = client._session.background.spawn(dispatcher.run())
             try:
                 yield client, dispatcher
             finally:

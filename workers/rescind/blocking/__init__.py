@@ -19,8 +19,8 @@ from rescind._effects.effect import Effect
 from rescind._errors import Revoked
 from rescind._run import run as _run
 from rescind._run.ending import end_run
-from rescind._run.properties import RunFacts
-from rescind._run.state import Holder
+from rescind._run.properties import RunProperties
+from rescind._run.state import RunState
 from rescind.blocking._portal import start_portal
 from rescind_fence.model.history import Event
 from rescind_fence.model.runs import OpenRun
@@ -57,11 +57,11 @@ def _blocking(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[C
     return call
 
 
-class Run(RunFacts):
+class Run(RunProperties):
     def __init__(self, portal: BlockingPortal, inner: _run.Run) -> None:
-        super().__init__(inner._holder, inner.scope)
-        inner._holder.memory.threaded = True
-        self._session, self._portal, self._inner = inner._holder.session, portal, inner
+        super().__init__(inner._state, inner.scope)
+        inner._state.progress.threaded = True
+        self._session, self._portal, self._inner = inner._state.session, portal, inner
 
     def within(self, scope: str) -> "Run":
         """The same run, with its work placed in a scope beneath this one."""
@@ -69,8 +69,10 @@ class Run(RunFacts):
 
     def take_up(self, version: int) -> AbstractContextManager["Run"]:
         """Carry on under a newer version that you have read, as a new run. This one may have ended."""
-        holder = Holder(self._holder.session, self._holder.intent)
-        return _running(self._portal, holder, holder.opening(version, self._scope, self._successor(version)))
+        run_state = RunState(self._state.session, self._state.intent)
+        return _running(
+            self._portal, run_state, run_state.opening(version, self._scope, self._successor(version))
+        )
 
     def on_stop(self, function: Callable[[Revoked], object]) -> None:
         """Call a function if the run is stopped: after its body, latest first, and within the stop window."""
@@ -212,22 +214,22 @@ class Client:
 
     def run(self, id: str, *, version: int, scope: str = "") -> AbstractContextManager[Run]:
         """Work under the version that you planned against. Raises `Revoked` if the run is revoked."""
-        holder = Holder(self._inner._session, id)
-        return _running(self._portal, holder, holder.opening(version, scope))
+        run_state = RunState(self._inner._session, id)
+        return _running(self._portal, run_state, run_state.opening(version, scope))
 
 
 @contextmanager
-def _running(portal: BlockingPortal, holder: Holder, request: OpenRun) -> Iterator[Run]:
-    _wait(holder.session, portal, lambda: holder.open(request))
+def _running(portal: BlockingPortal, run_state: RunState, request: OpenRun) -> Iterator[Run]:
+    _wait(run_state.session, portal, lambda: run_state.open(request))
     error: BaseException | None = None
     try:
-        yield Run(portal, _run.Run(holder, request.scope))
+        yield Run(portal, _run.Run(run_state, request.scope))
     except BaseException as raised:
         error = raised
         raise
     finally:
-        if not holder.session.inherited:
-            _wait(holder.session, portal, lambda: end_run(holder, error))
+        if not run_state.session.inherited:
+            _wait(run_state.session, portal, lambda: end_run(run_state, error))
 
 
 @contextmanager

@@ -26,7 +26,7 @@ class Fencing:
         self.unfenced = _values.sequence("unfenced", unfenced)
         self._copies, self._lock = Counter[str](), threading.Lock()
 
-    def go_on(self, stamp: Mapping[str, Any] | None) -> None:
+    def check_and_resume(self, stamp: Mapping[str, Any] | None) -> None:
         """Before every tool and every request to the model, since a checkpoint may resume at either."""
         self.gate.check()
         self.gate.resume(stamp, from_version=self.from_version)

@@ -112,13 +112,13 @@ class Fence(AbstractCapability[Any]):
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         # Before a history processor can drop the messages that have the stamp.
-        self._fencing.go_on(_stamp_of(ctx.messages))
+        self._fencing.check_and_resume(_stamp_of(ctx.messages))
         await self._fencing.gate.unfenced(self._fencing.unfenced)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        self._fencing.go_on(_stamp_of(ctx.messages))
+        self._fencing.check_and_resume(_stamp_of(ctx.messages))
         for tool in request_context.model_request_parameters.native_tools:
             self._fencing.require_unfenced(tool.kind)
         await self._fencing.gate.unfenced(_in_settings(request_context.model, request_context.model_settings))
@@ -173,7 +173,7 @@ class _Gated(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         gate, ran = self.fencing.gate, False
-        self.fencing.go_on(_stamp_of(ctx.messages))
+        self.fencing.check_and_resume(_stamp_of(ctx.messages))
 
         async def start() -> Any:
             nonlocal ran

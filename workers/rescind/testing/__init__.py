@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from rescind._effects.effect import Call, Effect
-from rescind.testing._promises import BrokenPromise, Examination
+from rescind.testing._promises import BrokenPromise, ConformanceCheck
 from rescind_fence.errors import Invalid
 
 __all__ = ["BrokenPromise", "check_effect", "check_effect_blocking"]
@@ -31,7 +31,7 @@ async def check_effect(effect: Effect[..., Any], *, fresh: _Fresh, count: _Count
     effect._require_same_arguments("count", count)
     if not isinstance(races, int) or races < 1:
         raise Invalid(f"races must be a whole number from 1, not {races!r}")
-    await Examination(effect, fresh, count, races).run()
+    await ConformanceCheck(effect, fresh, count, races).run()
 
 
 def check_effect_blocking(effect: Effect[..., Any], *, fresh: _Fresh, count: _Count, races: int = 20) -> None:

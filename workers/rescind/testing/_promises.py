@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from rescind._effects.effect import Call, Effect
-from rescind.testing._trial import Trial, settled
+from rescind.testing._trial import Trial, resolved
 from rescind_fence.errors import Invalid
 from rescind_fence.model.operations import Absent, Committed, Finding, Pending, Unknown
 
@@ -36,7 +36,7 @@ class BrokenPromise(AssertionError):
     __module__ = "rescind.testing"
 
 
-class Examination:
+class ConformanceCheck:
     def __init__(
         self, effect: Effect[..., Any], fresh: Callable[[], Any], count: Callable[..., Any], races: int
     ) -> None:
@@ -165,7 +165,7 @@ class Examination:
         self._require(not isinstance(await trial.attempt(1), Committed), CLAIMS_NOTHING)
 
     async def _trial(self) -> Trial:
-        call = await settled(self._fresh())
+        call = await resolved(self._fresh())
         if not isinstance(call, Call) or call.effect is not self._effect:
             raise Invalid(f"fresh must return a call of the effect {self._effect.name!r}, not {call!r}")
         trial = Trial(call, self._intent, self._count)
@@ -181,7 +181,9 @@ class Examination:
         trial = await self._trial()
         reported = await trial.attempt(1)
         if await trial.landings(expecting=1) != 1:
-            raise Invalid(f"a fresh call must land, and be counted once\n{self._story()}") from trial.error
+            raise Invalid(
+                f"a fresh call must land, and be counted once\n{self._transcript()}"
+            ) from trial.error
         self._require(not isinstance(reported, Absent), DENIES_NOTHING)
         return trial
 
@@ -215,11 +217,11 @@ class Examination:
         if not kept:
             cause = self._trials[-1].error if promise == ANSWERS else None
             raise BrokenPromise(
-                f"{self._effect.name!r} broke the promise that {promise}\n{self._story()}"
+                f"{self._effect.name!r} broke the promise that {promise}\n{self._transcript()}"
             ) from cause
 
-    def _story(self) -> str:
-        return "\n".join("\n  ".join(trial.story) for trial in self._trials)
+    def _transcript(self) -> str:
+        return "\n".join("\n  ".join(trial.steps) for trial in self._trials)
 
 
 async def _timed(work: Awaitable[object]) -> float:

@@ -35,7 +35,7 @@ class Trial:
         self._handles: dict[int, Any] = {}
         # What has been done, for the message of a failure; and the last exception on the way.
         arguments = ", ".join(map(repr, bound.arguments.values()))
-        self.story = [f"{self._effect.name}({arguments}), with the key {key!r}:"]
+        self.steps = [f"{self._effect.name}({arguments}), with the key {key!r}:"]
         self.error: Exception | None = None
 
     async def attempt(self, number: int) -> Finding:
@@ -48,12 +48,12 @@ class Trial:
         except Exception as error:
             self.error = error
             finding = Absent() if isinstance(error, NotCommitted) else Unknown(describe(error))
-            self.story.append(f"attempt {number} raised {describe(error)}")
+            self.steps.append(f"attempt {number} raised {describe(error)}")
         else:
             finding = value if isinstance(value, Finding) else Committed(value)
             if isinstance(finding, Absent):  # The SDK does not believe it either.
                 finding = Unknown("it returned Absent")
-            self.story.append(f"attempt {number} returned {value!r}")
+            self.steps.append(f"attempt {number} returned {value!r}")
         if isinstance(finding, Pending):
             self._handles[number] = finding.handle
         return finding
@@ -68,13 +68,13 @@ class Trial:
                 self._handles[number] = finding.handle
             tries -= isinstance(finding, Unknown)
             if not isinstance(finding, Pending | Unknown) or not tries or time.monotonic() >= give_up:
-                self.story.append(f"the {way} of attempt {number} said {finding!r}")
+                self.steps.append(f"the {way} of attempt {number} said {finding!r}")
                 return finding
             await asyncio.sleep(_POLL_SECONDS)
 
     async def count(self) -> int:
         bound = self._call.bound
-        found = await settled(self._count(self._operation, *bound.args, **bound.kwargs))
+        found = await resolved(self._count(self._operation, *bound.args, **bound.kwargs))
         if not isinstance(found, int):
             raise Invalid(f"count must return how many times the call landed, not {type(found).__name__}")
         return found
@@ -88,7 +88,7 @@ class Trial:
             if time.monotonic() - started >= wait:
                 break
             await asyncio.sleep(_POLL_SECONDS)
-        self.story.append(f"the count was {found}")
+        self.steps.append(f"the count was {found}")
         return found
 
     @property
@@ -123,6 +123,6 @@ class Trial:
             self._states.setdefault(number, state_ref(self._operation.key, reference).reference)
 
 
-async def settled(value: Any) -> Any:
+async def resolved(value: Any) -> Any:
     """The result of a function that may be async."""
     return await value if inspect.isawaitable(value) and not isinstance(value, Call) else value

@@ -19,7 +19,7 @@ from rescind.tools._caller_thread import CallerThread
 from rescind.tools._declaration import Tool, declare
 from rescind.tools._failures import treat_as_unknown
 from rescind.tools._identity import Unique
-from rescind.tools._running import Running, current
+from rescind.tools._running import RunningTool, current
 from rescind.tools._write import Shared, Write
 from rescind_fence.errors import Conflict, Invalid, RescindError, Unavailable
 from rescind_fence.model.intents import Intent
@@ -52,7 +52,7 @@ class ToolGate:
             if not isinstance(tool, Tool):
                 raise Invalid(f"{repr(name) if name else 'default'} must be a Tool(...), not {tool!r}")
         self._run = run._inner if isinstance(run, blocking.Run) else run
-        self._loop = self._run._holder.session.loop
+        self._loop = self._run._state.session.loop
         self._tools, self._default = dict(tools or {}), default or Tool()
         self._effects = {name: declare(name, tool) for name, tool in self._tools.items()}
         self._shared = Shared(self._run)
@@ -96,17 +96,17 @@ class ToolGate:
 
     async def unfenced(self, names: Iterable[str]) -> None:
         """Name abilities that never pass the gate, before they can be used. Receipts then list them."""
-        holder, given = self._run._holder, _values.sequence("names", names)
+        run_state, given = self._run._state, _values.sequence("names", names)
         if not all(isinstance(name, str) for name in given):
             raise Invalid(f"the names of unfenced abilities must be text, and these are {given!r}")
-        holder.session.require_same_process()
-        if _unfenced.undeclared(holder, self._run.scope, given):
-            await on(self._loop, _unfenced.declare(holder, self._run.scope, given))
+        run_state.session.require_same_process()
+        if _unfenced.undeclared(run_state, self._run.scope, given):
+            await on(self._loop, _unfenced.declare(run_state, self._run.scope, given))
 
     def unfenced_sync(self, names: Iterable[str]) -> None:
         """`unfenced`, from any thread but the one that the run's event loop is on."""
         given = _values.sequence("names", names)
-        if _unfenced.undeclared(self._run._holder, self._run.scope, map(str, given)):
+        if _unfenced.undeclared(self._run._state, self._run.scope, map(str, given)):
             self._block(lambda: self.unfenced(given))
 
     async def call(
@@ -131,11 +131,11 @@ class ToolGate:
             raise Invalid(f"the gate takes a function that calls {name!r}, not {type(function).__name__}")
         if not isinstance(position, str | None):
             raise Invalid(f"a call's position must be text, not {type(position).__name__}")
-        self._run._holder.session.require_same_process()
+        self._run._state.session.require_same_process()
         tool, outer = self._tool(name), current.get()
         body = function if isinstance(function, Body) else Body(function)
         if position and not isinstance(position, Unique):
-            position = ascii((self._run._holder.authority.mandate.task, self._run.scope, position))
+            position = ascii((self._run._state.authority.mandate.task, self._run.scope, position))
         with outer.nested() if outer else contextlib.nullcontext():
             if tool.read_only:
                 return await self._look(body, outer)
@@ -179,17 +179,17 @@ class ToolGate:
     def _effect(self, name: str) -> ToolEffect:
         return self._effects.get(name) or self._effects.setdefault(name, declare(name, self._default))
 
-    async def _look(self, body: Body, outer: Running | None) -> Any:
+    async def _look(self, body: Body, outer: RunningTool | None) -> Any:
         run, progress = self._run, self._shared.progress
         began = progress.now()
         await on(self._loop, run._require_scope())
         try:
-            return await body.look(Running(run._holder, run.scope, outer.operation if outer else None))
+            return await body.look(RunningTool(run._state, run.scope, outer.operation if outer else None))
         finally:
             progress.looked(began)
 
     def _block(self, work: Callable[[], Coroutine[Any, Any, Any]], here: CallerThread | None = None) -> Any:
-        self._run._holder.session.require_same_process()
+        self._run._state.session.require_same_process()
         if asyncio._get_running_loop() is self._loop:
             raise Invalid("call_sync would block the run's own event loop; await `call`, or use a thread")
         future = asyncio.run_coroutine_threadsafe(_ended(work()), self._loop)

@@ -13,7 +13,7 @@ from rescind._effects.invoke import describe, in_thread, is_async
 from rescind._errors import NotCommitted, Revoked
 from rescind._run.operations import perform
 from rescind.tools import _advice, _failures, _generators, _subagents
-from rescind.tools._running import Running, current
+from rescind.tools._running import RunningTool, current
 from rescind_fence.model.operations import Finding
 
 
@@ -44,7 +44,7 @@ class Body:
     def __call__(self) -> Any:
         return self.function()
 
-    async def run(self, running: Running, loop: asyncio.AbstractEventLoop) -> tuple[Any, Any]:
+    async def run(self, running: RunningTool, loop: asyncio.AbstractEventLoop) -> tuple[Any, Any]:
         """On the caller's loop. Gives the result, and what to record."""
 
         async def there() -> Ended:
@@ -59,7 +59,7 @@ class Body:
             raise error
         return value  # type: ignore[no-any-return]
 
-    async def look(self, running: Running) -> Any:
+    async def look(self, running: RunningTool) -> Any:
         """For a tool that changes nothing, which is cancelled with its caller."""
         outer = current.set(running)
         try:
@@ -69,7 +69,7 @@ class Body:
         finally:
             current.reset(outer)
 
-    async def _run(self, running: Running) -> tuple[Any, Any]:
+    async def _run(self, running: RunningTool) -> tuple[Any, Any]:
         current.set(running)
         _subagents.watch()
         value = await self._start()
@@ -85,7 +85,7 @@ class Body:
     async def _start(self) -> Any:
         return self.function() if is_async(self.function) else await self.thread(self.function)
 
-    async def _drain(self, source: Any, running: Running) -> tuple[Any, Any]:
+    async def _drain(self, source: Any, running: RunningTool) -> tuple[Any, Any]:
         items: list[Any] = []
         again = _generators.again_async if inspect.isasyncgen(source) else _generators.again
         try:

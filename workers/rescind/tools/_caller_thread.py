@@ -32,7 +32,7 @@ class CallerThread:
         until.add_done_callback(lambda _: self._jobs.put(None))
         try:
             while job := self._jobs.get():
-                _carry_out(*job)
+                _execute(*job)
         finally:
             with self._lock:
                 self._serving = False
@@ -41,7 +41,7 @@ class CallerThread:
                     job[2].set_result((None, NotCommitted(_LEFT)))
 
 
-def _carry_out(context: contextvars.Context, call: Callable[[], Any], ended: Future[Ended]) -> None:
+def _execute(context: contextvars.Context, call: Callable[[], Any], ended: Future[Ended]) -> None:
     if ended.set_running_or_notify_cancel():
         try:
             ended.set_result((context.run(call), None))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rescind._effects.effect import effect
 from rescind._effects.tool_effect import ToolEffect, unbound
-from rescind.tools._target_digest import made_for
+from rescind.tools._target_digest import target_digest
 from rescind_fence.errors import Invalid
 from rescind_fence.model.intents import Level
 from rescind_fence.model.operations import DEFAULT_TARGET, Reversibility
@@ -70,7 +70,7 @@ def declare(name: str, tool: Tool) -> ToolEffect:
     timeout = LAST_SECONDS if tool.timeout is None else tool.timeout
     spec = effect(name=name, timeout=timeout, **options)(unbound)._spec
     # A target that has been named says what the hooks act on.
-    bound_to = made_for(tool._hooks.values()) if tool.target == DEFAULT_TARGET else ""
+    bound_to = target_digest(tool._hooks.values()) if tool.target == DEFAULT_TARGET else ""
     made = ToolEffect(unbound, replace(spec, made_for=bound_to), None)
     made._open_ended = tool.timeout is None
     for kind, hook in tool._hooks.items():

@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from rescind.tools._running import Running
+from rescind.tools._running import RunningTool
 
 
-def drain(source: Iterator[Any], items: list[Any], running: Running) -> None:
+def drain(source: Iterator[Any], items: list[Any], running: RunningTool) -> None:
     for item in source:
         items.append(item)
         running.check_if_overdue()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rescind._effects.tool_effect import ToolCall, unbound
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 from rescind.tools._declaration import Tool, declare
 from rescind_fence import limits
 from rescind_fence.model import call_keys
@@ -16,7 +16,7 @@ from rescind_fence.model.tool_calls import IdentifyCall
 
 
 @dataclass
-class _Like:
+class _IdenticalCalls:
     """The calls with one stem that are under way."""
 
     # One is identified at a time, so that each knows of the keys before it.
@@ -25,7 +25,7 @@ class _Like:
     calls: dict[object, tuple[str, str]] = field(default_factory=dict)
 
 
-class Progress:
+class ReplayTracker:
     """Tells a replay from a reused id, for a loop that gives no positions.
 
     A loop replays before it does anything new. Once a new call has been answered, what was answered before
@@ -75,36 +75,40 @@ class Identity:
         return self._id, self._written
 
     @asynccontextmanager
-    async def key(self, holder: Holder, scope: str, progress: Progress) -> AsyncIterator[str]:
+    async def key(self, run_state: RunState, scope: str, progress: ReplayTracker) -> AsyncIterator[str]:
         """Until the block ends, no other call from this process is taken for a retry of this one."""
-        table, where = holder.session.like_calls, (holder.intent, self.stem)
-        like: _Like = table.setdefault(where, _Like())
-        twin = any(id == self._id for id, _ in like.calls.values())
+        table, where = run_state.session.identical_calls, (run_state.intent, self.stem)
+        identical: _IdenticalCalls = table.setdefault(where, _IdenticalCalls())
+        twin = any(id == self._id for id, _ in identical.calls.values())
         may_replay = progress.may_replay(self.mark) and not twin
-        like.calls[self] = self._id, ""
+        identical.calls[self] = self._id, ""
         try:
-            async with like.lock:
-                holder.require()
-                found = await holder.session.caller.call(self._request(holder, scope, like, may_replay))
-                like.calls[self] = self._id, found.key
+            async with identical.lock:
+                run_state.require()
+                found = await run_state.session.caller.call(
+                    self._request(run_state, scope, identical, may_replay)
+                )
+                identical.calls[self] = self._id, found.key
             self.new |= found.first_use or not (may_replay or self._position)
             yield found.key
         finally:
-            del like.calls[self]
-            if not like.calls:
+            del identical.calls[self]
+            if not identical.calls:
                 del table[where]
 
-    def _request(self, holder: Holder, scope: str, like: _Like, may_replay: bool) -> IdentifyCall:
+    def _request(
+        self, run_state: RunState, scope: str, identical: _IdenticalCalls, may_replay: bool
+    ) -> IdentifyCall:
         stems = (call_keys.stem(self._name, spelling) for spelling in self._call.spellings)
         return IdentifyCall(
-            holder.authority,
+            run_state.authority,
             scope,
             self.stem,
             self._id,
             self._position,
             self._written,
             may_replay,
-            tuple(key for _, key in like.calls.values() if key),
+            tuple(key for _, key in identical.calls.values() if key),
             self._call.secrets,
             tuple(stem for stem in dict.fromkeys(stems) if stem != self.stem),
         )

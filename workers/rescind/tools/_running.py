@@ -14,20 +14,20 @@ from typing import Any
 from rescind._cancellation.activities import Ended, unwrap
 from rescind._effects.effect import Operation
 from rescind._errors import Revoked
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 from rescind_fence import scopes
 from rescind_fence.model.intents import ENDINGS, StopKind
 
-current = ContextVar["Running | None"]("running", default=None)
+current = ContextVar["RunningTool | None"]("running", default=None)
 
 
 class Abandoned(Exception):
     """Nobody was waiting for the tool any more, and it had no write under way."""
 
 
-class Running:
-    def __init__(self, holder: Holder, scope: str, operation: Operation | None = None) -> None:
-        self._holder, self._scope, self.operation = holder, scope, operation
+class RunningTool:
+    def __init__(self, run_state: RunState, scope: str, operation: Operation | None = None) -> None:
+        self._state, self._scope, self.operation = run_state, scope, operation
         # It has asked a model.
         self.delegated = False
         # Its agents' requests to models, with the loop of each; their tools; and its calls of a gate.
@@ -41,11 +41,11 @@ class Running:
         self._timers: list[asyncio.TimerHandle] = []
 
     def stop(self) -> Revoked | None:
-        holder = self._holder
-        if holder.token.revoked:
-            return holder.token._error()
-        causes = (holder.beneath.get(above) for above in scopes.path(self._scope))
-        return next((Revoked(holder.intent, cause) for cause in causes if cause), None)
+        run_state = self._state
+        if run_state.token.revoked:
+            return run_state.token._error()
+        causes = (run_state.revoked_scopes.get(above) for above in scopes.path(self._scope))
+        return next((Revoked(run_state.intent, cause) for cause in causes if cause), None)
 
     def check(self) -> None:
         if stop := self.stop():
@@ -91,14 +91,14 @@ class Running:
             self.ended(id)
 
     @contextlib.contextmanager
-    def hearing(self, *, at_once: bool) -> Iterator[None]:
+    def watching_for_stops(self, *, at_once: bool) -> Iterator[None]:
         """On the run's own loop, for as long as the tool runs."""
         self._at_once = at_once
-        self._holder.on_revocation.add(self._hear)
+        self._state.on_revocation.add(self._hear)
         try:
             yield
         finally:
-            self._holder.on_revocation.discard(self._hear)
+            self._state.on_revocation.discard(self._hear)
             for timer in self._timers:
                 timer.cancel()
 
@@ -131,7 +131,7 @@ class Running:
         self._review_soon()
         # After the others the work goes on, so the tool is worth finishing.
         if kind in (*ENDINGS, StopKind.SUPERSEDED):
-            session = self._holder.session
+            session = self._state.session
             self._timers.append(session.loop.call_later(session.stop_window, self._expire))
 
     def _expire(self) -> None:

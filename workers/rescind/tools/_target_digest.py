@@ -28,7 +28,7 @@ class _Opaque(Exception):
     """It holds something that cannot be compared across processes, such as a connection."""
 
 
-def made_for(hooks: Iterable[Callable[..., Any]]) -> str:
+def target_digest(hooks: Iterable[Callable[..., Any]]) -> str:
     """Random if that cannot be told, so that no other process answers."""
     try:
         found = [_Reader().read(hook) for hook in hooks]

@@ -15,8 +15,8 @@ from rescind._values import Validated
 from rescind.tools import _advice
 from rescind.tools._body import Body, is_answer, verdict
 from rescind.tools._declaration import Tool
-from rescind.tools._identity import Identity, Progress
-from rescind.tools._running import Running
+from rescind.tools._identity import Identity, ReplayTracker
+from rescind.tools._running import RunningTool
 from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.model.operations import Finding
 from rescind_fence.model.refusals import ReasonCode
@@ -28,7 +28,7 @@ class Shared:
 
     run: Run
     acknowledged: list[str] = field(default_factory=list)
-    progress: Progress = field(default_factory=Progress)
+    progress: ReplayTracker = field(default_factory=ReplayTracker)
     # Holds that have been called for and are not yet in force. Later calls must not overtake them.
     filing: set[asyncio.Event] = field(default_factory=set)
 
@@ -47,11 +47,11 @@ class Write:
         self._shared, self._run, self._tool, self._effect = shared, shared.run, tool, effect
         self._arguments, self._body, self._harmless = arguments, body, (*tool.harmless, *harmless)
         self._loop = asyncio.get_running_loop()
-        self._call = effect.call(arguments, self._carry_out)
+        self._call = effect.call(arguments, self._execute)
         self._call.effect._outlasts_run = body.outlasts_run
         self._filed = asyncio.Event()
         self._identity: Identity | None = None
-        self._running: Running | None = None
+        self._running: RunningTool | None = None
         # How the tool ended, if it ran. The caller gets these themselves, and never a copy.
         self._result: list[Any] = []
         self._error: BaseException | None = None
@@ -99,7 +99,7 @@ class Write:
             key = None
             try:
                 async with self._identity.key(
-                    self._run._holder, self._run.scope, self._shared.progress
+                    self._run._state, self._run.scope, self._shared.progress
                 ) as key:
                     return await self._perform(key, ahead)
             except Unavailable as error:
@@ -125,12 +125,12 @@ class Write:
             ) from error
 
     async def _perform(self, key: str, ahead: list[asyncio.Event]) -> Any:
-        holder = self._run._holder
+        run_state = self._run._state
         for hold in ahead:
             await hold.wait()
         if self._effect._hooks:
             # Not the call's own copy, which would keep its arguments alive.
-            holder.session.answerer.registry.add(self._effect, (holder.intent, key))
+            run_state.session.responder.registry.add(self._effect, (run_state.intent, key))
         return await self._hold_and_perform(self._call, key)
 
     async def _hold_and_perform(self, call: Call[Any], key: str) -> Any:
@@ -148,13 +148,13 @@ class Write:
                 raise
         return await perform(wait=tool.wait)
 
-    async def _carry_out(self, op: Operation, /, **generated: Any) -> Any:
+    async def _execute(self, op: Operation, /, **generated: Any) -> Any:
         self._filed.set()
         if isinstance(self._arguments, Validated):
             self._arguments.update(generated)
-        running = self._running = Running(self._run._holder, op.scope, op)
+        running = self._running = RunningTool(self._run._state, op.scope, op)
         try:
-            with running.hearing(at_once=self._tool.delegates):
+            with running.watching_for_stops(at_once=self._tool.delegates):
                 result, recorded = await self._body.run(running, self._loop)
         except BaseException as error:
             self._error = error

@@ -6,10 +6,10 @@ import signal
 import subprocess
 from typing import Self
 
-from rescind._shared.process_group import Tethered
+from rescind._shared.process_group import ProcessGroup
 
 
-class Child(Tethered):
+class Child(ProcessGroup):
     def __enter__(self) -> Self:
         return self
 

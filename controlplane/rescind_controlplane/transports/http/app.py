@@ -15,7 +15,7 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.transports.http import dispatch, openapi
 from rescind_controlplane.transports.http.api import ENDPOINTS
 from rescind_controlplane.transports.http.context import Backend
@@ -45,7 +45,7 @@ _HEADERS = {
 }
 
 
-def application(backend: Backend, bus: Bus, *, gate: bool) -> ASGIApp:
+def application(backend: Backend, bus: NatsConnection, *, gate: bool) -> ASGIApp:
     """A replica that is no gate serves its health and metrics alone."""
     routes = [Route("/healthz", _alive), Route("/readyz", functools.partial(_ready, backend, bus))]
     routes.append(Route("/metrics", _metrics))
@@ -113,7 +113,7 @@ async def _alive(request: Request) -> Response:
     return JSONResponse({"alive": True})
 
 
-async def _ready(backend: Backend, bus: Bus, request: Request) -> Response:
+async def _ready(backend: Backend, bus: NatsConnection, request: Request) -> Response:
     """NATS is reported and not required: with it down, this is how a cancel gets in."""
     store, redis = backend.store, True
     queue_as(Priority.STOP, "")

@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 import anyio
 from nats.aio.msg import Msg
 
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_fence import subjects
 
 
 class News:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: NatsConnection) -> None:
         self._bus = bus
         self._following: dict[str, set[Callable[[], None]]] = {}
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 from opentelemetry.trace import SpanKind
 
-from rescind._shared.nats_connection import Bus, heeding_cancellation
+from rescind._shared.nats_connection import NatsConnection, propagating_cancellation
 from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError
 from rescind_fence.model.groups import GroupNotice
@@ -22,7 +22,7 @@ from rescind_fence.transactions.txn import Txn
 log = logging.getLogger("rescind")
 
 
-async def at_once(bus: Bus, txn: Txn, announcements: Sequence[Announcement]) -> None:
+async def at_once(bus: NatsConnection, txn: Txn, announcements: Sequence[Announcement]) -> None:
     """From the replica that made the change. Best effort, since the outbox has them too."""
     for announcement in announcements:
         await _publish(bus, announcement)
@@ -33,7 +33,7 @@ async def at_once(bus: Bus, txn: Txn, announcements: Sequence[Announcement]) -> 
         await asyncio.sleep(0)
 
 
-async def confirmed(bus: Bus, announcements: Sequence[Announcement]) -> None:
+async def confirmed(bus: NatsConnection, announcements: Sequence[Announcement]) -> None:
     for announcement in announcements:
         try:
             published = await _publish(bus, announcement)
@@ -43,11 +43,11 @@ async def confirmed(bus: Bus, announcements: Sequence[Announcement]) -> None:
             continue
         if not published:
             raise bus.unreachable()
-    with heeding_cancellation():
+    with propagating_cancellation():
         await bus.flush()
 
 
-async def _publish(bus: Bus, announcement: Announcement) -> bool:
+async def _publish(bus: NatsConnection, announcement: Announcement) -> bool:
     notice: Notice | GroupNotice
     if announcement.position:
         tenant, event = history.announced(*announcement)

@@ -9,7 +9,7 @@ import secrets
 import msgspec
 from nats.aio.msg import Msg
 
-from rescind._shared.nats_connection import Bus, is_no_responders
+from rescind._shared.nats_connection import NatsConnection, is_no_responders
 from rescind_controlplane.server.auth import Authenticator
 from rescind_fence import subjects, wire
 from rescind_fence.errors import Forbidden, Invalid
@@ -31,7 +31,7 @@ _REPLY_MARGIN_SECONDS = 1.0
 
 
 class Asker:
-    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator) -> None:
+    def __init__(self, bus: NatsConnection, store: Store, authenticate: Authenticator) -> None:
         self._bus, self._store, self._authenticate = bus, store, authenticate
         self._inbox = f"{subjects.FINDINGS}.{secrets.token_hex(12)}"
         self._waiting: dict[str, asyncio.Future[Msg]] = {}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 
 from rescind._shared.background import Tasks
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.server import footprints, service
 from rescind_controlplane.server.auth import Authenticator
 from rescind_controlplane.server.load_shedding import LoadShedder
@@ -39,7 +39,7 @@ _WAIT_SECONDS = 1, 30
 class NatsFront:
     def __init__(
         self,
-        bus: Bus,
+        bus: NatsConnection,
         store: Store,
         authenticate: Authenticator,
         ask: Ask,

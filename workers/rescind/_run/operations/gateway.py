@@ -13,7 +13,7 @@ from rescind._effects.effect import Call, Effect, Operation
 from rescind._effects.invoke import describe, invoke
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._run.operations.perform import once
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 from rescind_fence import encoding, limits
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.model.cleanups import RegisterCleanup
@@ -53,7 +53,7 @@ class Gateway:
             if request.follow:
                 return Delegated(finding=Unknown("its gateway no longer knows of it"))
             full = self._under_way.total() >= _AT_ONCE or self._under_way[commission.holder] >= _AT_ONCE_EACH
-            if full or self._session.answerer.closing:
+            if full or self._session.responder.closing:
                 return Delegated(refusal=refuse(ReasonCode.NO_GATEWAY, "the gateway has no room"))
             self._under_way[commission.holder] += 1
             self._calls[name] = self._session.effects.spawn(self._serve(effect, commission))
@@ -64,7 +64,7 @@ class Gateway:
             self._release(name)
             wait = self._waits[name] = asyncio.get_running_loop().create_future()
             await asyncio.wait([wait], timeout=commission.seconds)
-        return work.result() if work.done() else Delegated(going_on_at=self._session.answerer.address)
+        return work.result() if work.done() else Delegated(going_on_at=self._session.responder.address)
 
     def _release(self, name: tuple[str, str]) -> None:
         if wait := self._waits.pop(name, None):
@@ -84,7 +84,7 @@ class Gateway:
             if purpose is Purpose.REGISTER:
                 _require_fit_for_cleanup(call)
                 asked = RegisterCleanup(
-                    order.authority, order.scope, effect._spec, call.for_later(), commission.holder
+                    order.authority, order.scope, effect._spec, call.cleanup_arguments(), commission.holder
                 )
                 return Delegated(refusal=await self._session.caller.call(asked))
             if not effect._spec.authority.exceeds(Level.PROPOSE):
@@ -94,14 +94,16 @@ class Gateway:
             if purpose is Purpose.NAME:
                 return Delegated(key)
             stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
-            request = call.findable(order.admit(key, effect._spec, stored, commission.holder, secrets))
+            request = call.with_approval_digest(
+                order.admit(key, effect._spec, stored, commission.holder, secrets)
+            )
             if order.state is not None:
                 request = replace(request, state=await self._bind(call, request, order.state, purpose))
             if purpose is Purpose.ENQUIRE:
                 return Delegated(key, refusal=await self._session.caller.call(Enquire(request)))
-            holder = Holder(self._session, order.authority.intent)
-            holder.authority = order.authority
-            return _answer(key, call, await once(holder, call, request))
+            run_state = RunState(self._session, order.authority.intent)
+            run_state.authority = order.authority
+            return _answer(key, call, await once(run_state, call, request))
         except Refused as refused:
             return Delegated(key, refusal=refused.decision)
         except NotCommitted as error:

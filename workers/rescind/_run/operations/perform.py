@@ -23,7 +23,7 @@ from rescind._effects.target_state import Seen
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._run.operations import repeats
 from rescind._run.refusals import await_gate
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 from rescind_fence import tracing
 from rescind_fence.errors import Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.model import call_keys
@@ -83,7 +83,7 @@ class _Outcome(NamedTuple):
 
 
 async def perform(
-    holder: Holder,
+    run_state: RunState,
     call: Call[Any],
     request: Admit,
     wait: float,
@@ -92,46 +92,46 @@ async def perform(
 ) -> Any:
     give_up = time.monotonic() + wait
     while True:
-        holder.require()
+        run_state.require()
         if seen is not None:
             # Each time round, since a wait for an approval may have been long.
             request = replace(request, state=await target_state.bind(call, request, seen))
         try:
-            return await once(holder, call, request, undoes)
+            return await once(run_state, call, request, undoes)
         except Refused as refused:
             refusal = refused.decision
         await await_gate(
-            holder, request.key, refusal, partial(holder.session.caller.call, Enquire(request)), give_up
+            run_state, request.key, refusal, partial(run_state.session.caller.call, Enquire(request)), give_up
         )
 
 
-async def once(holder: Holder, call: Call[Any], request: Admit, undoes: Original | None = None) -> Any:
+async def once(run_state: RunState, call: Call[Any], request: Admit, undoes: Original | None = None) -> Any:
     """One try. Any refusal is raised as `Refused`, whatever it means for the run."""
-    holder.memory.secrets.update(call.secret_texts)
-    holder.session.answerer.secrets.add(holder.intent, call.secret_texts)
+    run_state.progress.secrets.update(call.secret_texts)
+    run_state.session.responder.secrets.add(run_state.intent, call.secret_texts)
     respelled = False
     while True:
-        holder.require()
-        attempt = _Attempt(holder, call, request, undoes)
+        run_state.require()
+        attempt = _Attempt(run_state, call, request, undoes)
         admission = await attempt.admit()
         if admission.refusal:
             refusal = admission.refusal
             recorded = (
-                None if respelled else await repeats.as_recorded(holder.session, call, request, refusal)
+                None if respelled else await repeats.as_recorded(run_state.session, call, request, refusal)
             )
             if recorded is None:
                 raise Refused(refusal)
             (call, request), respelled = recorded, True
             continue
         if isinstance(admission.recorded, Committed):
-            holder.token._unresolved.pop(request.key, None)
+            run_state.token._unresolved.pop(request.key, None)
             result = _values.Encoded.read(admission.recorded.result, admission.exact)
             return call.effect._restore_result(request.key, result)
         if admission.recorded:
             raise ResultLost(f"{request.key!r} has committed, but {admission.recorded.detail}")
         # Going round again raises `Revoked`, gets the gate's own refusal, or is admitted afresh.
         with suppress(_Withdrawn):
-            return await attempt.carry_out(admission)
+            return await attempt.execute(admission)
 
 
 async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Errand) -> bool:
@@ -140,12 +140,12 @@ async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Er
     request = replace(errand.admit, effect=effect._spec)
     # A compensation with a reader runs on the state that the original left, and on no other.
     seen = ((errand.undoes and errand.undoes.state_after) or "unknown") if effect._reader else None
-    holder = Holder(session, request.authority.intent)
-    holder.authority = replace(request.authority, labels=session.labels)
-    hide = session.answerer.secrets.of(holder.intent)
+    run_state = RunState(session, request.authority.intent)
+    run_state.authority = replace(request.authority, labels=session.labels)
+    hide = session.responder.secrets.of(run_state.intent)
     try:
         call, undoes = StoredCall(effect, request.arguments, hide), effect._restore_original(errand.undoes)
-        await perform(holder, call, replace(request, authority=holder.authority), 0, seen, undoes)
+        await perform(run_state, call, replace(request, authority=run_state.authority), 0, seen, undoes)
     except RescindError as error:
         log.warning("%r was not completed: %s", request.key, _values.redact(str(error), hide))
         return False
@@ -153,12 +153,12 @@ async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Er
 
 
 class _Attempt:
-    def __init__(self, holder: Holder, call: Call[Any], request: Admit, undoes: Original | None) -> None:
-        self._holder, self._session, self._call, self._request = holder, holder.session, call, request
+    def __init__(self, run_state: RunState, call: Call[Any], request: Admit, undoes: Original | None) -> None:
+        self._state, self._session, self._call, self._request = run_state, run_state.session, call, request
         self._ticket, self._undoes = new_id(), undoes
         self._number = 0
         # The operation's, across all its attempts, once a report has been answered.
-        self._state: State | None = None
+        self._operation_state: State | None = None
         # The ledger's deadline for the attempt is no earlier than this.
         self._deadline = time.monotonic() + START_ALLOWANCE + request.effect.timeout
         self._caller_left = False
@@ -180,13 +180,13 @@ class _Attempt:
         finally:
             # Also reached by cancellation. An attempt left in the ledger would look as if it might land.
             if may_be_admitted:
-                self._session.owed.spawn(self._insist(self._report(Absent(), started=False)))
+                self._session.reports.spawn(self._deliver_eventually(self._report(Absent(), started=False)))
         return admission
 
-    async def carry_out(self, admission: Admission) -> Any:
-        holder, key = self._holder, self._request.key
-        holder.window.effect_began(self._request.effect.timeout)
-        task = holder.effects.adopt(self._session.effects.spawn(self._call_and_record(admission)))
+    async def execute(self, admission: Admission) -> Any:
+        run_state, key = self._state, self._request.key
+        run_state.window.effect_began(self._request.effect.timeout)
+        task = run_state.effects.adopt(self._session.effects.spawn(self._call_and_record(admission)))
         try:
             if not self._call.effect._stoppable:
                 await self._until_stopped(task)
@@ -206,10 +206,10 @@ class _Attempt:
         if isinstance(error, _Withdrawn | Failed | KeyboardInterrupt | SystemExit):
             raise error
         if isinstance(finding, Absent):
-            if error is not None and (self._state is State.NOT_COMMITTED or self._number == 1):
+            if error is not None and (self._operation_state is State.NOT_COMMITTED or self._number == 1):
                 raise error
             raise Ambiguous(key, "this attempt failed, but an earlier one may have landed") from error
-        if self._state is State.NOT_COMMITTED:
+        if self._operation_state is State.NOT_COMMITTED:
             raise NotCommitted(f"{key!r} failed, and the ledger shows that it did not take effect") from error
         assert isinstance(finding, Partial | Unknown)
         detail = self._call.redact(str(finding.detail))
@@ -217,7 +217,7 @@ class _Attempt:
 
     @property
     def _stopped(self) -> bool:
-        return self._holder.token.revoked or self._holder.fenced_beneath(self._request.scope)
+        return self._state.token.revoked or self._state.is_scope_revoked(self._request.scope)
 
     @property
     def _unheard(self) -> bool:
@@ -235,7 +235,9 @@ class _Attempt:
         """The model may never have this call's result, so its next like call has to meet this operation."""
         self._caller_left = True
         if self._said_heard and call_keys.stem_of(self._request.key):
-            correction = self._session.owed.spawn(self._insist(replace(self._said_heard, heard=False)))
+            correction = self._session.reports.spawn(
+                self._deliver_eventually(replace(self._said_heard, heard=False))
+            )
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([correction], timeout=_CORRECTION_SECONDS)
 
@@ -243,11 +245,11 @@ class _Attempt:
         """Puts the deadline off for as long as someone waits for the call."""
         request, timeout = self._request, self._request.effect.timeout
         while not (await asyncio.wait([work], timeout=timeout / 4))[0]:
-            if self._caller_left or self._stopped or self._holder.closed:
+            if self._caller_left or self._stopped or self._state.closed:
                 return
             self._deadline = time.monotonic() + timeout
-            self._holder.window.busy_for(timeout)
-            self._session.loose.spawn(
+            self._state.window.busy_for(timeout)
+            self._session.background.spawn(
                 self._extend(Extend(request.authority.intent, request.key, self._ticket))
             )
 
@@ -259,23 +261,23 @@ class _Attempt:
     async def _call_and_record(self, admission: Admission) -> _Outcome:
         timeout = self._request.effect.timeout
         self._number = admission.attempt
-        work = self._session.loose.spawn(self._call_effect(admission))
-        self._holder.on_lease_lost.add(self._declare_soon)
-        work.add_done_callback(lambda _: self._holder.on_lease_lost.discard(self._declare_soon))
+        work = self._session.background.spawn(self._call_effect(admission))
+        self._state.on_lease_lost.add(self._declare_soon)
+        work.add_done_callback(lambda _: self._state.on_lease_lost.discard(self._declare_soon))
         if self._call.effect._open_ended:
             await self._while_wanted(work)
         if not work.done():
             # A late start leaves less time, but one so late that it will be withdrawn must be seen to be.
             left = max(self._deadline - time.monotonic(), timeout / 2)
             await self._session.caller.loop_clock.wait(work, min(timeout, left), self._may_run_late)
-        self._holder.window.effect_ended()
+        self._state.window.effect_ended()
         if work.done():
             outcome = work.result()
         else:
             outcome = _Outcome(Unknown(f"it did not finish within {timeout:g} s"))
             if is_async(self._call.effect._function) and self._call.effect._stoppable:
                 work.cancel()
-            self._session.loose.spawn(self._record_late(work))
+            self._session.background.spawn(self._record_late(work))
         await self._record(outcome)
         if isinstance(outcome.finding, Committed) and (state := self._request.state) and state.found:
             await self._record_state(state.found)
@@ -283,7 +285,7 @@ class _Attempt:
 
     def _may_run_late(self) -> bool:
         """After a blocked loop. Past the ledger's deadline, a trusted probe may have freed a retry."""
-        return not (self._holder.token.revoked or self._request.effect.trust_probe)
+        return not (self._state.token.revoked or self._request.effect.trust_probe)
 
     async def _record_state(self, before: StateRef) -> None:
         """After the report, which must not wait for it. The receipt does without, if it cannot be had."""
@@ -319,7 +321,9 @@ class _Attempt:
             undoes=self._undoes,
         )
         try:
-            value = await invoke(self._call.effect._function, operation, self._call.bound, self._last_look)
+            value = await invoke(
+                self._call.effect._function, operation, self._call.bound, self._check_before_call
+            )
         except (_Withdrawn, NotCommitted) as error:
             return _Outcome(Absent(), error)
         except Failed as error:
@@ -331,40 +335,40 @@ class _Attempt:
                 return _Outcome(Unknown(f"the effect returned {type(value).__name__}; {advice}"))
         return _Outcome(value if isinstance(value, Finding) else Committed(value))
 
-    def _last_look(self) -> None:
-        holder = self._holder
+    def _check_before_call(self) -> None:
+        run_state = self._state
         try:
             self._call.require_as_admitted()
         except Invalid as error:
             raise _Changed from error
         # Past its deadline the reconciler may have written it off, and a retry may have been admitted.
         lapsed = self._deadline - time.monotonic() < self._request.effect.timeout / 2
-        if lapsed or holder.closed or self._stopped:
+        if lapsed or run_state.closed or self._stopped:
             raise _Withdrawn
-        holder.token._unresolved[self._request.key] = None
+        run_state.token._unresolved[self._request.key] = None
 
     async def _record_late(self, work: asyncio.Task[_Outcome]) -> None:
         """A thread cannot be stopped, so an effect that timed out may yet say how it ended."""
         outcome = await work
         if outcome.failed or not isinstance(outcome.finding, Unknown):
-            self._session.owed.spawn(self._record(outcome))
+            self._session.reports.spawn(self._record(outcome))
 
     async def _record(self, outcome: _Outcome) -> None:
         absent = isinstance(outcome.finding, Absent) and self._number == 1
         if absent or outcome.failed or isinstance(outcome.finding, Committed):
-            self._holder.token._unresolved.pop(self._request.key, None)
+            self._state.token._unresolved.pop(self._request.key, None)
         report = self._report(outcome.finding, started=not isinstance(outcome.error, _Withdrawn))
         report = replace(report, failed=outcome.failed, heard=not self._unheard)
         self._said_heard = report if report.heard else None
         try:
             await self._deliver(report, self._session.caller.call)
         except Unavailable:
-            self._session.owed.spawn(self._insist(report))
+            self._session.reports.spawn(self._deliver_eventually(report))
         except RescindError as error:
             log.error("the report on %r was not taken: %s", self._request.key, error)
 
-    async def _insist(self, report: Report) -> None:
-        await self._deliver(report, self._session.caller.insist)
+    async def _deliver_eventually(self, report: Report) -> None:
+        await self._deliver(report, self._session.caller.call_until_answered)
 
     async def _deliver(self, report: Report, send: Send) -> None:
         try:
@@ -377,12 +381,12 @@ class _Attempt:
     def _declare_soon(self) -> None:
         """A store that has lost data revokes every lease, and may have lost this admission."""
         request = Redeclare(self._request, self._ticket, self._number)
-        self._session.owed.spawn(self._session.caller.insist(request))
+        self._session.reports.spawn(self._session.caller.call_until_answered(request))
 
     def _note(self, state: State | None) -> None:
-        self._state = state
+        self._operation_state = state
         if state in (State.COMMITTED, State.NOT_COMMITTED):
-            self._holder.token._unresolved.pop(self._request.key, None)
+            self._state.token._unresolved.pop(self._request.key, None)
 
     def _report(self, finding: Finding, *, started: bool) -> Report:
         request = self._request

@@ -85,7 +85,7 @@ class Executor(AgentExecutor):
                 raise Revoked(id, receipt.cause)
             return True
 
-        events = _Screen(event_queue, still_wanted)
+        events = _GuardedQueue(event_queue, still_wanted)
         try:
             async with self._client.run(id, version=_VERSION) as run:
                 outer = _run.set(run)
@@ -110,7 +110,7 @@ class Executor(AgentExecutor):
 
         try:
             async with asyncio.timeout(max(self._wait, 1)):
-                await self._inner.cancel(context, _Screen(event_queue, never))
+                await self._inner.cancel(context, _GuardedQueue(event_queue, never))
         except (Exception, asyncio.CancelledError):
             # A cancellation is ours only if it was asked for. The executor may have awaited its own work.
             if (task := asyncio.current_task()) and task.cancelling():
@@ -142,7 +142,7 @@ class Executor(AgentExecutor):
             return None
 
 
-class _Screen(EventQueue):
+class _GuardedQueue(EventQueue):
     """The wrapped executor's queue. An event that would end the task passes only if `may_end` agrees."""
 
     def __init__(self, queue: EventQueue, may_end: Callable[[bool], Awaitable[bool]]) -> None:
@@ -175,9 +175,9 @@ class RequestHandler(DefaultRequestHandler):
         if not (cancels and hasattr(self, "_versioned_store") and hasattr(registry, "_task_store")):
             raise Invalid("this release of a2a-sdk cancels in a way that Rescind cannot follow; use 1.4")
         self._executor = agent_executor
-        self._active_task_registry._task_store = CheckedStore(self._versioned_store, self._truth)
+        self._active_task_registry._task_store = CheckedStore(self._versioned_store, self._true_status)
 
-    async def _truth(self, task: Task) -> TaskStatus:
+    async def _true_status(self, task: Task) -> TaskStatus:
         context = RequestContext(ServerCallContext(), task_id=task.id, context_id=task.context_id)
         return await self._executor._last_status(context, await self._executor._fence(task.id))
 

@@ -12,13 +12,15 @@ from rescind.integrations.a2a import _status as status
 
 
 class CheckedStore(VersionedTaskStore):
-    def __init__(self, store: VersionedTaskStore, truth: Callable[[Task], Awaitable[TaskStatus]]) -> None:
-        self._store, self._truth = store, truth
+    def __init__(
+        self, store: VersionedTaskStore, true_status: Callable[[Task], Awaitable[TaskStatus]]
+    ) -> None:
+        self._store, self._true_status = store, true_status
 
     async def save(self, task: Task, **how: Any) -> TaskVersion:
         if status.unfounded(task.status):
             # In place, since this very object is the SDK's answer to the caller.
-            task.status.CopyFrom(await self._truth(task))
+            task.status.CopyFrom(await self._true_status(task))
         return await self._store.save(task, **how)
 
     async def get(self, task_id: str, context: ServerCallContext) -> StoredTask | None:

@@ -46,7 +46,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
 
     def before_model(self, state: FencedState, runtime: object = None) -> dict[str, Any]:
         """In a graph of your own, make this a node ahead of the model's."""
-        self._go_on(state)
+        self._check_and_resume(state)
         self._gate.unfenced_sync(self._fencing.unfenced)
         return {STAMP: self._gate.stamp | {"position": new_position()}}
 
@@ -71,7 +71,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
-        self._go_on(request.state)
+        self._check_and_resume(request.state)
         if request.tool is None:
             return _no_such_tool(request)
         call, arguments = request.tool_call, arguments_of(request)
@@ -91,7 +91,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
-        self._go_on(request.state)
+        self._check_and_resume(request.state)
         if request.tool is None:
             return _no_such_tool(request)
         call, arguments = request.tool_call, arguments_of(request)
@@ -112,11 +112,11 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
             return self._explain(call, error)
         return _restore(call, result)  # type: ignore[no-any-return]
 
-    def _go_on(self, state: object) -> None:
-        self._fencing.go_on(_field(state, STAMP))
+    def _check_and_resume(self, state: object) -> None:
+        self._fencing.check_and_resume(_field(state, STAMP))
 
     def _unfenced_in(self, request: ModelRequest[Any]) -> list[str]:
-        self._go_on(request.state)
+        self._check_and_resume(request.state)
         for name in hosted([tool for tool in request.tools if isinstance(tool, dict)]):
             self._fencing.require_unfenced(name)
         model = request.model

@@ -24,7 +24,7 @@ class Stamps:
     def before_request(self, wrapper: RunContextWrapper[Any]) -> None:
         if wrapper.context is None:
             wrapper.context = {}
-        self.fencing.go_on(_stamp_of(wrapper))
+        self.fencing.check_and_resume(_stamp_of(wrapper))
         self._save(wrapper, _positions(wrapper))
 
     def after_response(
@@ -42,7 +42,7 @@ class Stamps:
         self._save(wrapper, dict(older[-_SAVED:]) | fresh)
 
     def before_tool(self, context: ToolContext[Any]) -> None:
-        self.fencing.go_on(stamp := _stamp_of(context))
+        self.fencing.check_and_resume(stamp := _stamp_of(context))
         if stamp is None and self.fencing.from_version is None:
             raise Conflict(
                 "the run was resumed with a context that does not say which version it was made under. "

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rescind._shared.process_group import Tethered
+from rescind._shared.process_group import ProcessGroup
 
 # Set when the worker was itself started by git, and would point every command at another repository.
 _LOCATIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_NAMESPACE"}
@@ -113,7 +113,7 @@ class Remote:
     ) -> subprocess.CompletedProcess[str]:
         env = {name: value for name, value in os.environ.items() if name not in _LOCATIONS}
         pipe = subprocess.PIPE
-        git = Tethered(
+        git = ProcessGroup(
             ["git", "-C", self._repository, *options, *arguments],
             env=env | {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0"},
             stdin=pipe,

@@ -14,7 +14,7 @@ from typing import Any
 
 import wrapt
 
-from rescind.tools._running import Running, current
+from rescind.tools._running import RunningTool, current
 
 log = logging.getLogger("rescind")
 
@@ -67,7 +67,7 @@ def _imported(package: ModuleType) -> None:
         _watch(package.__name__)
 
 
-def _within(running: Running, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _within(running: RunningTool, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     outer = current.set(running)
     try:
         watch()

@@ -9,7 +9,7 @@ from agents import AgentsException, RunHooks
 from agents.run import AgentRunner
 
 from rescind._errors import Revoked
-from rescind.tools._running import Running, current
+from rescind.tools._running import RunningTool, current
 
 # That of the run under way, which no hook is given.
 run_config = ContextVar[object]("run_config", default=None)
@@ -24,7 +24,7 @@ class AgentRevoked(Revoked, AgentsException):
 
 
 class _Watcher(RunHooks[Any]):
-    def __init__(self, running: Running, own: Any) -> None:
+    def __init__(self, running: RunningTool, own: Any) -> None:
         self._running, self._own = running, own
         self._open: list[object] = []
         for name in dir(RunHooks):

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability
 
-from rescind.tools._running import Running, current
+from rescind.tools._running import RunningTool, current
 
 
 class _Watcher(AbstractCapability[Any]):
-    def __init__(self, running: Running) -> None:
+    def __init__(self, running: RunningTool) -> None:
         self._running = running
 
     async def wrap_model_request(self, ctx: object, *, request_context: Any, handler: Any) -> Any:
