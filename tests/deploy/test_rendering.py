@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import yaml
 
+import rescind
 from rescind_controlplane.transports.nats import permissions
 from tests.deploy.chart import CHART, PAYMENTS, POOLS, PRODUCTION, ROOT, SHOP, container, helm, pods, render
 from tests.support.programs import program
@@ -34,7 +35,7 @@ def test_it_passes_lint(flags):
 
 def test_the_charts_version_is_the_packages():
     version = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
-    assert f'\nversion = "{version}"\n' in (ROOT / "pyproject.toml").read_text()
+    assert version == rescind.__version__
 
 
 def test_each_pod_gets_the_credentials_that_it_needs_and_no_others(default):

@@ -50,6 +50,9 @@ from rescind_fence.model.undo import Remedy, UndoReport
 from rescind_fence.requests import Role
 from rescind_fence.wire import Page
 
+# The build reads the distribution's version from this line.
+__version__ = "0.1.0"
+
 __all__ = [
     "WHOLE_TENANT",
     "Absent",
