@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import rescind
 from rescind import TaskCall
-from rescind._client.forensics import ForensicCalls
+from rescind._client.forensics import HistoryCalls
 from rescind_controlplane.cli import app
 from rescind_controlplane.devtools.local.launch import RESCIND
 from rescind_fence import limits
@@ -199,7 +199,7 @@ async def test_a_long_history_is_read_a_page_at_a_time_and_stays_whole_while_it_
     for _ in range(limits.PAGE_ITEMS + 10):
         await run.spawn(TaskCall("later", {}))
 
-    class Bare(ForensicCalls):
+    class Bare(HistoryCalls):
         def __init__(self):
             pass
 

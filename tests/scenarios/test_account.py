@@ -284,7 +284,7 @@ async def test_an_admission_that_arrives_after_its_withdrawal_admits_nothing(wor
         admission = await slow.first()
         paying.cancel()
         await asyncio.wait([paying])
-        await worker._session.owed.wait()
+        await worker._session.reports.wait()
     with proxy.trap(lambda message: b"was withdrawn" in message.payload) as refusals:
         admission.deliver()
         await refusals.first()

@@ -123,7 +123,7 @@ async def test_a_remote_grant_gives_no_say_in_the_ledger_and_no_worker_acts_for_
         agent._call(admit),
         agent._call(RegisterCleanup(run._state.authority, "", EffectSpec("send"), {})),
         stranger._call(RegisterCleanup(run._state.authority, "", EffectSpec("send"), {}, "agent")),
-        agent._call(OfferEffects(session.answerer.address, [("send", "default")], 60)),
+        agent._call(OfferEffects(session.responder.address, [("send", "default")], 60)),
         stranger._call(Admit(run._state.authority, "", "theirs", EffectSpec("send"), {}, holder="agent")),
     ):
         with pytest.raises(rescind.Forbidden):

@@ -73,7 +73,7 @@ async def test_asking_again_about_a_call_takes_no_room_from_others(world, hold):
     def act(op, what):
         return what or hold()
 
-    gateway = (await world.connect("gateway", effects=[act]))._session.answerer
+    gateway = (await world.connect("gateway", effects=[act]))._session.responder
     agent, intent = await world.connect(actor="agent", grants=REMOTE), await world.intent()
     run, _ = await world.idle_run(agent, intent)
     call = Delegate(new_id(), Order(run._state.authority, "", "act", "default", {"what": 0}, "k"))

@@ -169,7 +169,7 @@ async def test_the_queue_is_durable_ordered_by_consequence_and_worked_at_a_bound
         intents.append(intent := await world.intent())
         with contextlib.suppress(rescind.Ambiguous):
             await perform(worker, intent, effect(), "k")
-    await worker._session.answerer.offer()
+    await worker._session.responder.offer()
 
     await asyncio.to_thread(own.start_plane, "--role", "reconciler", "--concurrency", "3", "--ageing", "3600")
     for intent in intents:
@@ -233,7 +233,7 @@ async def leave_ambiguous(world, worker, effect, count):
             await perform(worker, intent, effect(), "k")
 
     await asyncio.gather(*(one() for _ in range(count)))
-    await worker._session.answerer.offer()
+    await worker._session.responder.offer()
 
 
 async def none_left(world, effect):

@@ -176,7 +176,7 @@ async def test_an_endless_generator_ends_with_the_stop_window(world):
 def test_a_framework_that_a_tool_imports_is_watched():
     script = """if True:
         from rescind.tools import _running as running, _subagents as subagents
-        running.current.set(running.Running(None, ""))
+        running.current.set(running.RunningTool(None, ""))
         subagents.watch()
         import agents, langchain_core, pydantic_ai
         print(*(package for package, watcher in subagents._loaded.items() if watcher))

@@ -13,7 +13,7 @@ import pytest
 import rescind
 from benchmarks.frameworks_agents import FRAMEWORKS
 from rescind.tools import Tool, ToolGate
-from rescind.tools._target_digest import made_for
+from rescind.tools._target_digest import target_digest
 from tests.support.harness import until
 
 
@@ -143,7 +143,7 @@ async def test_a_process_that_has_another_shops_seal_does_not_answer(world):
     profile = await world.profile("worker")
     async with rescind.connect(profile.url, profile.token) as client, client.run(intent, version=1) as run:
         # As if it had died before it could be asked.
-        client._session.answerer.closing = True
+        client._session.responder.closing = True
         with pytest.raises(rescind.Ambiguous) as unknown:
             await ToolGate(run, {"pay": tool(here)}).call("pay", {}, Shop().pay)
     receipt = await world.owner.cancel(intent, wait=2)
@@ -169,14 +169,15 @@ SETTINGS = [
 
 def test_what_a_seal_was_made_for_is_the_same_in_every_process_just_if_its_settings_are():
     script = (
-        "from tests.tools.test_tool_identity import *; print(*(made_for([seal_of(s)]) for s in SETTINGS))"
+        "from tests.tools.test_tool_identity import *; "
+        "print(*(target_digest([seal_of(s)]) for s in SETTINGS))"
     )
     elsewhere = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    here = [made_for([seal_of(setting)]) for setting in SETTINGS]
+    here = [target_digest([seal_of(setting)]) for setting in SETTINGS]
     assert (elsewhere.stdout.split(), len(set(here))) == (here, len(SETTINGS))
 
 
 def test_a_seal_whose_settings_cannot_be_read_matches_no_other():
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
         for setting in (db, SimpleNamespace(db=db), Account(db), list(range(10_000))):
-            assert made_for([seal_of(setting)]) != made_for([seal_of(setting)])
+            assert target_digest([seal_of(setting)]) != target_digest([seal_of(setting)])

@@ -25,9 +25,11 @@ _LOCAL = {
 
 
 class Revoked(RescindError):
-    """The run's authority is gone. The same whether an event, a heartbeat or the gate brought the news.
+    """The run has been stopped, and may do no more. Let this end the work.
 
-    `unresolved` has the keys of this run's operations that may or may not have taken effect.
+    `kind` is the `StopKind`, and `actor` and `reason` say who stopped `intent` and why. `cause` is the
+    `Revocation`, or None if the intent did not change, as when a lease is lost. `unresolved` has the keys of
+    this run's operations that may or may not have taken effect.
     """
 
     code = "revoked"
@@ -56,9 +58,8 @@ class Revoked(RescindError):
         if self.kind is StopKind.SUPERSEDED:
             message += " Plan again against the latest version."
         if self.unresolved:
-            keys = ", ".join(map(repr, self.unresolved[:10])) + (
-                " and more" if len(self.unresolved) > 10 else ""
-            )
+            more = " and more" if len(self.unresolved) > 10 else ""
+            keys = ", ".join(map(repr, self.unresolved[:10])) + more
             message += f" The outcome of {keys} is unknown, and may have taken effect."
         return message
 
@@ -77,7 +78,10 @@ class Refused(RescindError):
 
 
 class Ambiguous(RescindError):
-    """The operation may have taken effect. Performing it again under the same key is safe."""
+    """The operation `key` may have taken effect, as `detail` explains.
+
+    Performing the same key again is safe.
+    """
 
     code = "ambiguous"
 
@@ -93,7 +97,10 @@ class Ambiguous(RescindError):
 
 
 class NotCommitted(RescindError):
-    """Raise this from an effect to say that nothing happened and nothing will. No other exception says so."""
+    """The operation did not take effect, and never will.
+
+    An effect raises this, and no other error, to say so.
+    """
 
     code = "not_committed"
 
@@ -105,7 +112,7 @@ class ResultLost(RescindError):
 
 
 class NoResult(RescindError):
-    """The task did not succeed, or had not ended in time. `task` says which."""
+    """A task did not succeed, or had not ended in time. `task` is the `Task`, whose state says which."""
 
     code = "no_result"
 
@@ -117,18 +124,13 @@ class NoResult(RescindError):
         task = self.task
         if task.state is TaskState.SUCCEEDED:
             return f"task {task.id!r} succeeded, but its result could not be kept: {task.error}"
-        why = (
-            f", waiting for {task.waiting_for}"
-            if task.waiting_for
-            else f" ({task.error})"
-            if task.error
-            else ""
-        )
+        error = f" ({task.error})" if task.error else ""
+        why = f", waiting for {task.waiting_for}" if task.waiting_for else error
         return f"task {task.id!r} has no result; its state is {task.state}{why}"
 
 
 class GaveUp(RescindError):
-    """A question got no answer in time, or an outside job stalled or could not be seen. `about` has it."""
+    """A question got no answer in time, or an outside job stalled. `about` is the question or the wait."""
 
     code = "gave_up"
 

@@ -27,7 +27,7 @@ def _trips(wire: Path, effect: str) -> bool:
 def main(wire: Path, target: str) -> None:
     from rescind_controlplane import cli
 
-    last_look = _Attempt._last_look
+    last_look = _Attempt._check_before_call
 
     def look_then_stop(self: _Attempt) -> None:
         last_look(self)
@@ -35,7 +35,7 @@ def main(wire: Path, target: str) -> None:
             # Sent to this thread. Sent to the process, it could let this one run on for a moment.
             signal.raise_signal(signal.SIGSTOP)
 
-    _Attempt._last_look = look_then_stop  # type: ignore[method-assign]
+    _Attempt._check_before_call = look_then_stop  # type: ignore[method-assign]
     sys.argv = ["rescind", "worker", "--", target]
     cli.main()
 

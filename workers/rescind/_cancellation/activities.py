@@ -17,11 +17,13 @@ Ended = tuple[Any, BaseException | None]
 class Activity(NamedTuple):
     task: asyncio.Task[Ended]
     scope: anyio.CancelScope
-    # Whether a gentle stop lets it.
+    # Whether a pause or a drain lets it finish within the stop window.
     may_finish: bool
 
 
 class Activities:
+    """The steps and subprocesses that one run has under way."""
+
     def __init__(self, window: StopWindow) -> None:
         self._window = window
         self._running: dict[asyncio.Task[Ended], Activity] = {}
@@ -74,6 +76,14 @@ async def wait_uninterrupted(work: asyncio.Future[T]) -> T:
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.wait([work])
     return work.result()
+
+
+async def capture(start: Callable[[], Awaitable[Any]]) -> Ended:
+    """Gives the error as a value, since a task or a crossing between loops would replace some exceptions."""
+    try:
+        return await start(), None
+    except BaseException as error:
+        return None, error
 
 
 def unwrap(ended: Ended) -> Any:

@@ -1,4 +1,7 @@
-"""The time that a stopped run has left. It counts from the end, or the timeout, of any effect under way."""
+"""The stop window: the time that a stopped run has left to end.
+
+It counts from the stop, or from the end or timeout of any effect that is still under way.
+"""
 
 import asyncio
 import time
@@ -41,7 +44,7 @@ class StopWindow:
             self.on_busy(seconds)
 
     async def passed(self) -> None:
-        """Opens the window if nothing has."""
+        """Open the window if it is not open yet, and wait until it has run out."""
         self.open()
         while left := self.left:  # noqa: ASYNC110 (its end moves, and few runs are waited for)
             await asyncio.sleep(min(left, _LOOK_EVERY))

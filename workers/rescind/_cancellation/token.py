@@ -18,9 +18,9 @@ noticed = ContextVar[set["Token"] | None]("noticed", default=None)
 
 
 class Lease:
-    """Counted from when a renewal was sent, so it always ends here before it does in the store.
+    """This process's view of a lease in the store. All but `lose` may be used from any thread.
 
-    All but `lose` may be used from any thread.
+    Its time is counted from when a renewal was sent, so it always ends here before it does in the store.
     """
 
     def __init__(self, id: str, until: float, on_lost: Callable[["Lease", Channel], None]) -> None:
@@ -62,7 +62,10 @@ class Lease:
 
 
 class Token:
-    """Fires once, when the run's authority is gone. All but `wait` may be used from any thread."""
+    """A run's cancellation token, which fires once, when the run is stopped or loses its lease.
+
+    Reading it costs no request. Everything but `wait` may be used from any thread.
+    """
 
     def __init__(self, intent: str) -> None:
         self._intent, self._pid = intent, os.getpid()
@@ -81,6 +84,7 @@ class Token:
 
     @property
     def revoked(self) -> bool:
+        """Whether the token has fired."""
         # A forked child's copy would never hear of a stop.
         fork.require_process(self._pid)
         # The lease is read here too, since a blocked or frozen event loop fires no timers.
@@ -92,6 +96,7 @@ class Token:
 
     @property
     def kind(self) -> StopKind | None:
+        """The kind of stop, such as `cancelled` or `paused`, or None until the token fires."""
         if not self.revoked:
             return None
         cause, kind = self._why
@@ -99,31 +104,37 @@ class Token:
 
     @property
     def actor(self) -> str | None:
+        """Who stopped the work. None until the token fires, and for a stop such as a lost lease."""
         return self._error().actor
 
     @property
     def reason(self) -> str | None:
+        """The reason that was given for the stop, or None until the token fires."""
         return self._error().reason if self.revoked else None
 
     @property
     def via(self) -> Channel | None:
-        """How the news arrived."""
+        """How this process learned of the stop, such as by an event or a heartbeat. None until it has."""
         if not self.revoked:
             return None
         return self._via or (self._early[1] if self._early else Channel.TIMER)
 
     def raise_if_revoked(self) -> None:
+        """Raise `Revoked` if the token has fired. Call it now and then in a long computation."""
         if self.revoked:
             raise self._error()
 
     async def wait(self) -> None:
-        """Return when the token fires. For tasks outside the run's body, which is simply cancelled."""
+        """Return when the token fires.
+
+        This is for tasks outside the run's body, which a stop cancels anyway.
+        """
         fork.require_process(self._pid)
         await self._awaited.wait()
         self._notice()
 
     def sleep(self, seconds: float) -> None:
-        """Block this thread, raising `Revoked` as soon as the token fires."""
+        """Block this thread for `seconds`, but raise `Revoked` as soon as the token fires."""
         until = time.monotonic() + seconds
         while not self.revoked and (left := until - time.monotonic()) > 0:
             # If this is the event loop's thread, no timer will say that the lease has run out.

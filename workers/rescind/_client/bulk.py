@@ -11,7 +11,7 @@ from rescind_fence.model.tokens import Hello
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
-# So many in a row without an answer are an outage, even if the control plane still greets us.
+# So many in a row without an answer are an outage, even if the control plane still answers `Hello`.
 _UNANSWERED = 128
 
 

@@ -1,11 +1,13 @@
-"""The part of the client that looks back: replay, explanation and export."""
+"""The client's calls that read an intent's history: its events, replays, explanations and exports."""
 
+import asyncio
+import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from rescind._connection.connected import Call, Connected
+from rescind._connection.connected import Call, Connected, read_history
 from rescind_fence import limits
-from rescind_fence.errors import Invalid
+from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.forensics import explanation, export, replay
 from rescind_fence.forensics.fold import Fold
 from rescind_fence.forensics.model import Explanation, Replay
@@ -13,10 +15,30 @@ from rescind_fence.model.history import Event, ReadHistory
 from rescind_fence.model.intents import GetIntent, Version
 from rescind_fence.model.tokens import Hello
 
+_POLL_SECONDS = 0.25
 
-class ForensicCalls(Connected):
+
+class HistoryCalls(Connected):
+    async def history(self, id: str, *, after: int = 0, limit: int | None = None) -> list[Event]:
+        """Read the events whose `sequence` is above `after`, in order: all of them, or up to `limit`."""
+        limits.between("limit", limit, 1)
+        return await read_history(self._call, id, after, limit)
+
+    async def watch(self, id: str, *, after: int = 0) -> AsyncIterator[Event]:
+        """Yield each event above the sequence `after` as it comes, through outages, with no gap or repeat."""
+        await self._call(GetIntent(id))
+        while True:
+            events: list[Event] = []
+            with contextlib.suppress(Unavailable):
+                events = await self.history(id, after=after, limit=limits.PAGE_ITEMS)
+            for event in events:
+                after = event.sequence
+                yield event
+            if not events:
+                await asyncio.sleep(_POLL_SECONDS)
+
     async def replay(self, id: str, *, at: int | None = None) -> Replay:
-        """What the control plane held, and each run had reported, just after event `at` or the latest."""
+        """Show the intent, its runs and its operations as they were just after event `at`, or the latest."""
         if at is not None and not (isinstance(at, int) and at >= 1):
             raise Invalid(f"at must be an event's sequence number, which counts from 1, not {at!r}")
         fold = await _fold(self._call, id, at)
@@ -24,14 +46,14 @@ class ForensicCalls(Connected):
         return replay.replay(fold, await _version(self._call, id, fold.version))
 
     async def explain(self, id: str, key: str) -> Explanation:
-        """The story of an operation, even one that the gate only ever refused."""
+        """Tell what happened to the operation with this key, even if the gate only ever refused it."""
         limits.name("key", key)
         fold = await _fold(self._call, id, None)
         versions = {n: await _version(self._call, id, n) for n in explanation.versions_needed(fold, key)}
         return explanation.explain(fold, key, versions)
 
     async def export(self, id: str) -> AsyncIterator[str]:
-        """The history as JSON Lines, each with its newline. It has every event from before the call."""
+        """Yield the history as JSON Lines, each with its newline. It has every event from before the call."""
         latest = (await self._call(GetIntent(id))).version
         tenant = (await self._call(Hello())).tenant
         yield export.line(export.Header(export.FORMAT, tenant, id))
@@ -69,6 +91,6 @@ async def _fold(call: Call, id: str, until: int | None) -> Fold:
 
 
 async def _version(call: Call, id: str, number: int) -> Version:
-    """Without where the intent stands now, which is no part of the past."""
+    """Read a version without the intent's present status, which is no part of the past."""
     intent = await call(GetIntent(id, number))
     return Version(*(getattr(intent, name) for name in Version.__struct_fields__))

@@ -1,4 +1,4 @@
-"""The part of the client that deals with many intents at once."""
+"""The client's calls that deal with many intents at once: groups, holds and searches."""
 
 import enum
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec.structs import astuple, replace
 
-from rescind._connection.connected import Connected
+from rescind._connection.connected import Connected, every
 from rescind._values import choice
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Invalid, Unavailable
@@ -44,7 +44,7 @@ class _Everything(enum.Enum):
     WHOLE_TENANT = enum.auto()
 
 
-# A value of its own, so that a group's name that came out empty or None cannot stop everything.
+# Names every intent of the tenant in place of a group. An empty name or None never does, to be safe.
 WHOLE_TENANT: Literal[_Everything.WHOLE_TENANT] = _Everything.WHOLE_TENANT
 Group = str | _Everything
 
@@ -56,7 +56,10 @@ class GroupCalls(Connected):
     async def cancel_group(
         self, group: Group, *, reason: str = "", source: Source | str | None = None
     ) -> GroupFence:
-        """Cancel every intent now in a group, or in `WHOLE_TENANT`. Returns once all are fenced."""
+        """Cancel every intent now in a group, or in `WHOLE_TENANT`, and return once all are fenced.
+
+        Intents that are created later are not affected. `group_receipt` says what the work had done.
+        """
         try:
             return await self._change(_group(group), Action.CANCEL, reason, source)
         except Unavailable as error:
@@ -66,61 +69,56 @@ class GroupCalls(Connected):
     async def pause_group(
         self, group: Group, *, reason: str = "", source: Source | str | None = None
     ) -> GroupFence:
-        """Fence a group's work and keep new work out, that of intents created later included."""
+        """Pause every intent in a group, and any that is created in it later, until `resume_group`."""
         return await self._change(_group(group), Action.PAUSE, reason, source)
 
     async def resume_group(
         self, group: Group, *, pause: int | None = None, reason: str = "", source: Source | str | None = None
     ) -> GroupFence:
-        """Lift the pause with this generation, or else the one in force now. Members' own pauses stay."""
+        """Lift the pause whose generation is `pause`, or else the one in force. Members' own pauses stay."""
         return await self._change(_group(group), Action.RESUME, reason, source, self._which_pause(pause))
 
     async def hold(
         self, *, effect: str | None = None, label: str | None = None, reason: str = ""
     ) -> GroupFence:
-        """Admit no operation of this effect, or from workers with this label, until it is released."""
+        """Have the gate refuse one `effect`, or the workers with one `label`, until `release`. Runs go on."""
         return await self._change(_holdable(effect, label), Action.PAUSE, reason, None)
 
     async def release(
         self, *, effect: str | None = None, label: str | None = None, reason: str = ""
     ) -> GroupFence:
+        """Lift the hold on an effect or a label."""
         return await self._change(
             _holdable(effect, label), Action.RESUME, reason, None, self._which_pause(None)
         )
 
     async def holds(self, *, cursor: str | None = None) -> Page[GroupFence]:
-        """What is held or paused above the intent: effects, labels, groups and the tenant."""
+        """List the effects and labels that are held, and the groups or the whole tenant if paused."""
         return await self._call(ListPaused(cursor))
 
     async def group(self, group: Group) -> GroupStatus:
-        """A group's fence, size and latest changes, and how far the reconciler has got with its stop."""
+        """Read a group's fence, size and latest changes, and how far the reconciler has got with its stop."""
         return await self._call(GetGroup(_group(group)))
 
     async def preview(self, id: str, *, scope: str = "") -> Impact:
-        """What cancelling or pausing an intent would touch. Changes nothing."""
+        """Count what cancelling or pausing an intent would touch, without changing anything."""
         return await self._call(PreviewIntent(id, scope))
 
     async def preview_group(self, group: Group) -> Impact:
-        total, cursor = Impact(), None
-        while True:
-            page = await self._call(PreviewGroup(_group(group), cursor))
-            total = sum(page, total)
-            if (cursor := page.cursor) is None:
-                return total
+        """Count what cancelling or pausing a group would touch, without changing anything."""
+        return sum([part async for part in every(self._call, PreviewGroup(_group(group)))], Impact())
 
     async def group_members(self, group: Group) -> list[str]:
-        """The ids of its intents, in order."""
-        ids, cursor = list[str](), None
-        while True:
-            page = await self._call(ListMembers(_group(group), cursor))
-            ids += page
-            if (cursor := page.cursor) is None:
-                return sorted(ids)
+        """List the ids of a group's intents, sorted."""
+        return sorted([id async for id in every(self._call, ListMembers(_group(group)))])
 
     async def group_receipt(
         self, group: Group, *, progress: Callable[[int], object] | None = None
     ) -> GroupReceipt:
-        """The account of a group's latest cancel or pause. `progress` hears how many are counted."""
+        """Add up the receipts of a group's latest cancel or pause.
+
+        For a large group, `progress` is called now and then with the number of intents counted so far.
+        """
         total = await self._call(ReadGroupReceipt(_group(group)))
         while total.cursor:
             if progress:
@@ -161,7 +159,11 @@ class GroupCalls(Connected):
         limit: int = 100,
         cursor: str | None = None,
     ) -> Page[FoundOperation]:
-        """Operations of any intent, newest first. With `effect`, a short page may have a cursor."""
+        """Search the operations of every intent, newest first.
+
+        `needs_person` gives those that wait for someone to `resolve` them, and `failed` gives tool calls that
+        ended in an error. With `effect`, a page may be short and still have a cursor.
+        """
         wanted = None if state is None else choice(State, "state", state)
         request = SearchOperations(effect, wanted, since, until, limit, cursor, needs_person, failed)
         return await self._call(request)
@@ -176,10 +178,6 @@ class GroupCalls(Connected):
     ) -> GroupFence:
         claimed = None if source is None else choice(Source, "source", source)
         return await self._call(ChangeGroup(selector, action, reason, claimed, which))
-
-    def _which_pause(self, number: int | None) -> WhichPause:
-        clock = self._session.caller.clock
-        return WhichPause(number, (clock.earliest(), clock.latest()))
 
 
 def _group(group: Group) -> Selector:

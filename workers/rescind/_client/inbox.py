@@ -1,4 +1,4 @@
-"""The part of the client that decides: approvals, questions, proposals and policy."""
+"""The client's calls for approvals, questions, proposals and policy."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -32,45 +32,61 @@ class InboxCalls(Connected):
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[InboxRequest]:
-        """What waits for a person, in one intent or in all, newest first. A short page may have a cursor."""
+        """List the approvals, questions and proposals of intent `id`, or of all intents, newest first.
+
+        By default these are the ones that wait for a person. A page may be short and still have a cursor.
+        """
         wanted = [choice(RequestState, "a state", state) for state in sequence("states", states)]
         return await self._call(ListInbox(id, wanted, limit, cursor))
 
     async def request(self, id: str, request: InboxRequest | str) -> InboxRequest:
+        """Read one approval, question or proposal of intent `id`, as it stands now."""
         return await self._call(GetInboxRequest(id, _id(request)))
 
     async def approve(
         self, id: str, request: InboxRequest | str, *, reason: str = "", valid_for: float | None = None
     ) -> InboxRequest:
-        """Allow one operation for `valid_for` seconds, and no longer than policy does. Check `state`."""
+        """Allow one operation for `valid_for` seconds, and for no longer than the policy allows.
+
+        Check the `state` of the result: a decision that comes after the request has lapsed changes nothing.
+        """
         limits.between("valid_for, in seconds,", valid_for, 0.001, limits.DELAY_SECONDS)
         return await self._call(DecideApproval(id, _id(request), reason, True, valid_for))
 
     async def reject(self, id: str, request: InboxRequest | str, *, reason: str = "") -> InboxRequest:
-        """Refuse an operation, or take back an approval. A request that holds a scope has that cancelled."""
+        """Refuse an operation, or take back an approval. If the request holds a scope, that is cancelled."""
         return await self._call(DecideApproval(id, _id(request), reason, False))
 
     async def answer(self, id: str, request: InboxRequest | str, answer: str) -> InboxRequest:
+        """Answer a question that a run has asked with `Run.ask`. Check the `state` of the result."""
         return await self._call(AnswerQuestion(id, _id(request), "", answer))
 
     async def accept(self, id: str, request: InboxRequest | str, *, reason: str = "") -> InboxRequest:
-        """Make the change that was proposed, unless the intent has moved on. Check `state`."""
+        """Make the change that was proposed, unless the intent has moved on. Check the result's `state`."""
         return await self._call(DecideProposal(id, _id(request), reason, True))
 
     async def decline(self, id: str, request: InboxRequest | str, *, reason: str = "") -> InboxRequest:
+        """Turn down a proposal, and leave the intent as it is."""
         return await self._call(DecideProposal(id, _id(request), reason, False))
 
     async def policy(self, version: int | None = None) -> Policy | None:
+        """Read the tenant's policy, at its latest version unless one is named. None if there is none."""
         return await self._call(GetPolicy(version))
 
     async def apply_policy(
         self, text: str, *, reason: str = "", expected_version: int | None = None
     ) -> Policy:
-        """Returns once it is in force. A bad one raises `Invalid` with its line, and the old one stays."""
+        """Replace the tenant's policy with the YAML in `text`, and return once it is in force.
+
+        A policy with a mistake raises `Invalid`, which gives the line, and the old one stays.
+        """
         return await self._call(ApplyPolicy(text, reason, expected_version))
 
     async def check_policy(self, text: str, *, since: datetime) -> Rehearsal:
-        """What a policy would have said to the operations admitted since then, up to 1,000 objections."""
+        """Try a policy on the operations admitted since then, without applying it.
+
+        Stops at 1,000 objections.
+        """
         limits.moment("since", since)
         total = await self._call(RehearsePolicy(text, since))
         while total.cursor and len(total.objections) < _OBJECTIONS:

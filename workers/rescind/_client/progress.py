@@ -1,4 +1,4 @@
-"""The part of the client that shows where work has got to, and keeps its small ledgers."""
+"""The client's calls that show how far the work has got, and read and write its notes."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -30,24 +30,32 @@ from rescind_fence.wire import Page
 
 
 class Ledgers(Struct, frozen=True):
-    """Nothing is erased from them: what was lifted, replaced or given up says so."""
+    """The notes kept with an intent. Nothing is erased: an entry that was lifted or replaced says so."""
 
+    # Each constraint, with its source, scope and expiry.
     constraints: list[Constraint]
+    # Outside resources, as they were found and as this intent left them.
     state: list[Resource]
+    # Verifications and evidence, with their earlier revisions.
     evidence: list[Artifact]
+    # What runs recorded with `decide`.
     decisions: list[Choice]
+    # The outside jobs that runs have waited for.
     waits: list[Wait]
 
 
 class ProgressCalls(Connected):
     async def progress(self, id: str) -> Progress:
+        """Show how far the work has got: a line of summary, the steps of its plans, and its writes."""
         return await self._call(GetProgress(id))
 
     async def packet(self, id: str) -> Packet:
-        """A bounded handoff, as things stand now. `packet.markdown()` gives it for a prompt."""
+        """Summarise the work for whoever takes it over. `packet.markdown()` gives the text for a prompt."""
         return await self._call(GetPacket(id))
 
     async def ledgers(self, id: str) -> Ledgers:
+        """Read all the constraints, observed state, evidence, decisions and waits of an intent."""
+
         async def notes(ledger: Ledger) -> list[Any]:
             return [note async for note in every(self._call, ReadNotes(id, ledger))]
 
@@ -69,12 +77,15 @@ class ProgressCalls(Connected):
         limit: int = 100,
         cursor: str | None = None,
     ) -> Page[Artifact]:
-        """How each stands under the latest version, newest first. A short page may have a cursor."""
+        """List the work that runs have kept, newest first, with its validity under the latest version.
+
+        `replaced` includes earlier revisions. A page may be short and still have a cursor.
+        """
         kinds = list(ArtifactKind) if kind is None else [choice(ArtifactKind, "kind", kind)]
         return await self._call(ListArtifacts(id, kinds, replaced, None, limit, cursor))
 
     async def artifact(self, id: str, name: str) -> Artifact:
-        """With its value: the latest revision of a name, or any revision by its id."""
+        """Read an artifact with its value: the latest revision of a name, or any revision by its id."""
         if found := await self._call(GetArtifact(id, name)):
             return found
         raise NotFound(f"intent {id!r} has no artifact {name!r}")
@@ -88,20 +99,28 @@ class ProgressCalls(Connected):
         until: datetime | None = None,
         withhold: Sequence[Effect[..., Any] | str] = (),
     ) -> Constraint:
-        """Add a constraint without stopping anything. From now on the gate refuses the effects withheld."""
+        """Add a constraint to `scope`, without a new version and without stopping any run.
+
+        The gate refuses the effects in `withhold` until the time `until`, or until `lift`. The words in
+        `text` are for agents to read, and bind nothing by themselves.
+        """
         limits.moment("until", until)
         noted = await self._call(WriteNote(id, scope, Constrain(text, until, names_of("withhold", withhold))))
         assert isinstance(noted.note, Constraint)
         return noted.note
 
     async def lift(self, id: str, constraint: Constraint | str, *, reason: str = "") -> Constraint:
+        """Lift a constraint that `constrain` added, whether an owner or a worker set it."""
         entry = Lift(constraint.id if isinstance(constraint, Constraint) else constraint, reason)
         noted = await self._call(WriteNote(id, "", entry))
         assert isinstance(noted.note, Constraint)
         return noted.note
 
     async def observe(self, id: str, resource: str, reference: str | int) -> Resource:
-        """Say that a resource has moved, as from a webhook. What depended on its old state is marked."""
+        """Record that an outside resource is now at `reference`, such as an ETag from a webhook.
+
+        Artifacts that depended on its old state are no longer reusable.
+        """
         noted = await self._call(WriteNote(id, "", Observe(state_ref(resource, reference))))
         assert isinstance(noted.note, Resource)
         return noted.note

@@ -1,4 +1,4 @@
-"""The part of the client that changes course: amendments, their previews, and proposals."""
+"""The client's calls that change course: amendments, proposals, and the endings other than a cancel."""
 
 import inspect
 from collections import Counter
@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from rescind._connection.calls import encode
 from rescind._connection.connected import Connected, every
 from rescind._effects.invoke import in_thread, is_async
-from rescind._run import changes as _changes
-from rescind._run.changes import Changes
+from rescind._run.changes import Changes, block, change, completion, ending, patch_of
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
 from rescind_fence.model import differences
@@ -33,24 +32,30 @@ _STOPS = {"pause": StopKind.PAUSED, "cancel": StopKind.CANCELLED}
 class Forecast(Struct, frozen=True):
     """What an amendment would do, if it were made now."""
 
+    # How the new version would differ from the latest.
     difference: Difference
-    # What would stop.
+    # The runs and tasks that would stop.
     impact: Impact
-    # How many artifacts would stand in each way; and the newest 100 that would be kept, and would not.
+    # How many artifacts would have each validity.
     artifacts: dict[Validity, int]
+    # The newest 100 artifacts that would be reusable.
     kept: list[Artifact]
+    # The newest 100 that would not.
     not_kept: list[Artifact]
-    # Approvals, given or asked for, questions and proposals.
+    # The approvals, questions and proposals that would lapse.
     lapsing: list[InboxRequest]
 
 
 class Reading(Struct, frozen=True):
-    """What an interpreter makes of someone's words. `amend` comes with a patch."""
+    """What an `Interpreter` takes a person's words to mean."""
 
+    # What the person wants. With `unclear`, the words go to an owner as they are.
     meaning: Literal["amend", "pause", "cancel", "status", "unclear"]
+    # The change, for a meaning of `amend`.
     patch: Patch | None = None
 
 
+# A function for `Client.tell`, async or plain, that reads a person's words about an intent.
 Interpreter = Callable[[str, Intent], Reading | Awaitable[Reading]]
 
 
@@ -65,14 +70,17 @@ class SteeringCalls(Connected):
         source: Source | str | None = None,
         **changes: Unpack[Changes],
     ) -> Intent:
-        """Patch the intent, and fence earlier work in `scope`. What is not mentioned is kept."""
-        return await self._call(
-            Amend(_changes.change(id, scope, reason, expected_version, source), _changes.patch_of(changes))
-        )
+        """Patch the intent, as a new version, and stop the work of earlier versions in `scope`.
+
+        `objective`, `ceiling`, `needs`, `done_when` and `deadline` are replaced if given, and a `deadline` of
+        None is removed. `parameters` is a JSON merge patch, in which None removes a key. `add_constraints`
+        and `remove_constraints` are lists of sentences. What is not mentioned is kept.
+        """
+        return await self._call(Amend(change(id, scope, reason, expected_version, source), patch_of(changes)))
 
     async def preview_amend(self, id: str, *, scope: str = "", **changes: Unpack[Changes]) -> Forecast:
-        """What would stop, what would be kept and which requests would lapse. Changes nothing."""
-        return await self._forecast(id, scope, _changes.patch_of(changes))
+        """Show what `amend` would stop, what work it would keep and which requests would lapse."""
+        return await self._forecast(id, scope, patch_of(changes))
 
     async def _forecast(self, id: str, scope: str, patch: Patch) -> Forecast:
         counts = Counter[Validity]()
@@ -91,7 +99,7 @@ class SteeringCalls(Connected):
         )
 
     async def diff(self, id: str, old: int | None = None, new: int | None = None) -> Difference:
-        """How two versions differ: by default the latest, and the one before `new`."""
+        """Compare two versions. By default `new` is the latest, and `old` is the one before `new`."""
         after = await self._call(GetIntent(id, new))
         before = await self._call(GetIntent(id, max(after.version - 1, 1) if old is None else old))
         return differences.between(before, after)
@@ -99,7 +107,11 @@ class SteeringCalls(Connected):
     async def tell(
         self, id: str, words: str, interpreter: Interpreter, *, scope: str = ""
     ) -> Proposal | Progress:
-        """Have a person's words read as a proposal, for an owner to accept, or as a status question."""
+        """Have `interpreter` read a person's words. Nothing is changed or stopped by this call.
+
+        A question about status returns the `Progress`. Anything else becomes a `Proposal`, for an owner to
+        `accept` or `decline`.
+        """
         limits.statement("the message", words)
         intent = await self._call(GetIntent(id))
         said = (
@@ -129,12 +141,13 @@ class SteeringCalls(Connected):
         expected_version: int | None = None,
         source: Source | str | None = None,
     ) -> Intent:
-        """Declare the intent achieved, and fence what still runs. Refused while anything is unsettled.
+        """Declare the intent achieved, and stop whatever still runs.
 
-        With `needs` and `owner`, it is done but for that step, which is someone else's.
+        This is refused while an operation is unsettled. With `needs` and `owner`, the intent is done except
+        for the step that `needs` describes, which is left to that owner.
         """
-        change = _changes.change(id, "", reason, expected_version, source)
-        return await self._call(End(change, *_changes.completion(needs, owner)))
+        made = change(id, "", reason, expected_version, source)
+        return await self._call(End(made, *completion(needs, owner)))
 
     async def end(
         self,
@@ -146,9 +159,12 @@ class SteeringCalls(Connected):
         expected_version: int | None = None,
         source: Source | str | None = None,
     ) -> Intent:
-        """Stop the work as a cancel would, because it is `already_satisfied` or `unachievable`."""
-        change = _changes.change(id, "", reason, expected_version, source)
-        return await self._call(End(change, *_changes.ending(how, tried)))
+        """Stop the work as a cancel would, with a `how` of `already_satisfied` or `unachievable`.
+
+        `tried` lists the approaches that failed.
+        """
+        made = change(id, "", reason, expected_version, source)
+        return await self._call(End(made, *ending(how, tried)))
 
     async def block(
         self,
@@ -161,9 +177,13 @@ class SteeringCalls(Connected):
         scope: str = "",
         source: Source | str | None = None,
     ) -> Intent:
-        """A pause that says what is in the way, and what would free it. A resume lifts it."""
-        change = _changes.change(id, scope, reason, None, source)
-        return await self._call(End(change, *_changes.block(blocker, needs, tried)))
+        """Pause the work because something is in its way. A resume or a new version lifts the block.
+
+        `blocker` is the kind of obstacle, `needs` says what would remove it, and `tried` lists what has
+        failed.
+        """
+        made = change(id, scope, reason, None, source)
+        return await self._call(End(made, *block(blocker, needs, tried)))
 
 
 def _lapses(request: InboxRequest, scope: str) -> bool:

@@ -1,4 +1,4 @@
-"""The part of the client that deals with tasks, budgets and admission limits."""
+"""The client's calls for tasks, budgets and admission limits."""
 
 import itertools
 from collections.abc import Iterable
@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from rescind import _values
-from rescind._client.groups import GroupCalls
 from rescind._connection.calls import new_id
+from rescind._connection.connected import Connected
 from rescind._errors import error_for
 from rescind._run import submissions
 from rescind._run.submissions import Amounts, TaskOptions, amounts, id_of, require_call, submission
@@ -37,7 +37,7 @@ from rescind_fence.wire import Page
 _OVERHEAD = 4 * limits.KIB
 
 
-class TaskCalls(GroupCalls):
+class TaskCalls(Connected):
     async def submit(
         self,
         call: TaskCall,
@@ -49,9 +49,16 @@ class TaskCalls(GroupCalls):
         restart: bool = True,
         **options: Unpack[TaskOptions],
     ) -> Task:
-        """Queue a task under the version that you planned against. Raises `Revoked` if that is stale.
+        """Queue a task for intent `id`, under the `version` that you planned against.
 
-        With a `task_id`, it is safe to repeat. With `restart`, a supersede starts the task again.
+        This raises `Revoked` if that version has been stopped. A cancel drops the task, and a pause makes it
+        wait. A new version starts it again, unless `restart` is False. With a `task_id`, it is safe to
+        repeat.
+
+        The options are `priority`, from -10 to 10, with the higher first; `delay`, in seconds; `speculative`,
+        for work that goes last and draws on the `exploration` pot; `goal`, in words; `effects`, `ceiling` and
+        `budget`, which limit what it may do; and `artifact` and `evidence`, which name a field and a list of
+        fields that its result must have.
         """
         tasks = [(new_id() if task_id is None else task_id, require_call(call))]
         return await self._queue(submission(id, version, scope, tasks, options, restart=restart))
@@ -67,7 +74,7 @@ class TaskCalls(GroupCalls):
         restart: bool = True,
         **options: Unpack[TaskOptions],
     ) -> list[str]:
-        """Queue tasks a batch at a time, and return their ids: `task_id` followed by -000000, -000001...
+        """Queue many tasks as `submit` does, and return their ids: `task_id` followed by -000000 and so on.
 
         If it fails part of the way, repeating it with the same `task_id` queues what is missing.
         """
@@ -92,6 +99,7 @@ class TaskCalls(GroupCalls):
         return await self._queue(Adopt(id, version, id_of(task)))
 
     async def task(self, id: str, task: Task | str) -> Task:
+        """Read a task of intent `id`, with its result and its last 20 attempts."""
         found = await self._call(GetTask(id, id_of(task)))
         return replace(found, result=_values.restored(found.result)) if found.result else found
 
@@ -106,43 +114,52 @@ class TaskCalls(GroupCalls):
         limit: int = 100,
         cursor: str | None = None,
     ) -> Page[Task]:
-        """Tasks at any depth, running ones first. With a filter, a short page may have a cursor."""
+        """List an intent's tasks, children included, with the running ones first.
+
+        `live` leaves out those that have ended. With a filter, a page may be short and still have a cursor.
+        """
         return await self._call(ListTasks(id, version, scope, parent, live, limit, cursor))
 
     async def count_tasks(self, id: str, *, scope: str = "") -> TaskCounts:
+        """Count the tasks in `scope` that are waiting, running and ended."""
         return await self._call(CountTasks(id, scope))
 
     async def result(
         self, id: str, task: Task | str, *, wait: float | None = None, as_type: Any = None
     ) -> Stamped:
-        """Wait for a task to end, for ever by default. Raises `NoResult` unless it succeeded.
+        """Wait up to `wait` seconds, or for ever, for a task to end, and return its result.
 
-        `as_type` names the classes in its result. Without it, an object is given as a dict of its fields.
+        This raises `NoResult` if the task failed, was stopped or has not ended. `as_type` names the classes
+        in the result. Without it, an object is given as a dict of its fields.
         """
         return await submissions.result(self._session, id, id_of(task), wait, self._call, as_type)
 
     async def kept(
         self, id: str, *, task: Task | str = "", scope: str = "", cursor: str | None = None
     ) -> Page[Stamped]:
-        """The steps and checkpoints of a task, or of the runs in a scope that have no task."""
+        """List the steps and checkpoints of a task, or of the runs in `scope` that have no task."""
         page = await self._call(ListKept(Shelf(id, id_of(task), scope), cursor))
         return replace(page, items=[*map(_values.restored, page.items)])
 
     async def budget(self, id: str, *, version: int | None = None) -> dict[Pot, Balance]:
-        """The four pots, with what is left in each for work of a version; the latest by default."""
+        """Show what each pot allows and has left for the work of a version, by default the latest."""
         return await self._call(GetBudget(id, version))
 
     async def set_budget(self, id: str, budget: Amounts, *, reason: str = "") -> None:
-        """Set what the named pots allow in all, what is spent included. None takes a limit away."""
+        """Set the total that each named pot allows, including what is spent. None removes a pot's limit."""
         await self._call(SetBudget(id, amounts(budget), reason))
 
     async def limits(self) -> AdmissionLimits:
+        """Read how many of this tenant's tasks may run at once."""
         return await self._call(GetLimits())
 
     async def set_limits(
         self, *, running: int | EllipsisType | None = ..., speculative: int | EllipsisType | None = ...
     ) -> AdmissionLimits:
-        """How many of this tenant's tasks may run at once. None is no limit; one not named is kept."""
+        """Set how many of this tenant's tasks may be `running` at once, and how many `speculative` ones.
+
+        None removes a limit, and one that is not named is kept.
+        """
         now = await self.limits()
         wanted = AdmissionLimits(
             now.running if isinstance(running, EllipsisType) else running,

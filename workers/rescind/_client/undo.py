@@ -1,4 +1,4 @@
-"""The part of the client that puts things right: undoing, and settling by hand, one at a time or in bulk."""
+"""The client's calls that undo operations, or settle them on a person's word, singly or in bulk."""
 
 import asyncio
 import time
@@ -37,9 +37,10 @@ class UndoCalls(Connected):
         wait: float = 30,
         dry_run: bool = False,
     ) -> UndoReport:
-        """Have what the intent did compensated, latest first, and wait up to `wait` seconds for that.
+        """Have the intent's operations compensated, latest first, and wait up to `wait` seconds for that.
 
-        It goes on if the caller leaves. Repeating it undoes nothing twice, and retries what certainly failed.
+        `scope`, `keys` and `effect` narrow it, and `dry_run` only reports what could be undone. The undo goes
+        on if the caller leaves. Repeating it undoes nothing twice, and retries what certainly failed.
         """
         limits.seconds("wait", wait)
         request = Undo(id, scope, None if keys is None else sequence("keys", keys), effect, reason, dry_run)
@@ -54,7 +55,7 @@ class UndoCalls(Connected):
         wait: float = 30,
         dry_run: bool = False,
     ) -> dict[str, UndoReport | RescindError]:
-        """`undo` for each intent. One that fails has its error in the answer, and the rest go on."""
+        """Call `undo` for each intent. One that fails has its error in the result, and the rest go on."""
         limits.seconds("wait", wait)
         Undo("any", effect=effect, reason=reason).check()
         asked = await self._each(
@@ -76,14 +77,21 @@ class UndoCalls(Connected):
         result: Any = None,
         attempt: int | None = None,
     ) -> OperationEntry:
-        """Attest how an operation ended, having looked at the target yourself."""
+        """Record how an operation ended, once you have looked at its target yourself.
+
+        `state` is `committed`, `not_committed`, `partial` or `compensated`. `result` is what a repeat of the
+        call will return. `attempt` is the number of the attempt that you looked into.
+        """
         given = _values.plain("the result", result)
         return await self._call(Resolve(id, key, attested(state), reason, given, attempt))
 
     async def resolve_many(
         self, operations: Iterable[FoundOperation | tuple[str, str]], state: State | str, *, reason: str
     ) -> dict[tuple[str, str], OperationEntry | RescindError]:
-        """`resolve` for each (intent, key), or for what a search found, as of the attempt that it saw."""
+        """Call `resolve` for each (intent, key) pair, or for each operation that a search found.
+
+        One that fails has its error in the result, and the rest go on.
+        """
         blank = Resolve("any", "any", attested(state), reason)
         blank.check()
         attempts: dict[tuple[str, str], int | None] = {}

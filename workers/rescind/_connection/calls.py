@@ -46,6 +46,8 @@ def new_id() -> str:
 
 
 class Caller:
+    """Sends one connection's requests, and matches the answers to them."""
+
     def __init__(self, bus: NatsConnection, token: str, inbox: str, timeout: float) -> None:
         self.bus, self.inbox, self.timeout = bus, inbox, timeout
         self.clock, self.loop_clock = StoreClock(), LoopClock()
@@ -96,7 +98,7 @@ class Caller:
         give_up, traceparent = now() + self.timeout, tracing.current()
         # When the store may forget the earliest copy that could have been applied, and the copies since.
         forgotten_at, in_doubt = math.inf, 0
-        # A large call is dearer to repeat, and may have to wait for memory at the control plane.
+        # A large call costs more to repeat, and may have to wait for memory at the control plane.
         patience, pause = resend_after or 1 + len(body) / (512 * limits.KIB), 0.02
         copies, problem, retry_after = 0, "the control plane did not answer", None
         urgent, has_room = _is_urgent(request, body), False
@@ -215,11 +217,8 @@ def encode(request: Request[Any]) -> Raw:
         fields = msgspec.to_builtins(request, builtin_types=_NOT_TEXT)
         checked = msgspec.convert(fields, type(request))
     except (TypeError, ValueError, RecursionError, msgspec.ValidationError) as error:
-        hint = (
-            "; pass its id, as in intent.id"
-            if "got `object` - at" in str(error) and "intent`" in str(error)
-            else ""
-        )
+        gave_intent = "got `object` - at" in str(error) and "intent`" in str(error)
+        hint = "; pass its id, as in intent.id" if gave_intent else ""
         raise Invalid(f"malformed request: {error}{hint}") from None
     body = wire.encode("the request", checked)
     checked.check()

@@ -1,4 +1,4 @@
-"""What every part of the client is built on."""
+"""The base class of every part of the client, and the reading of lists that come in pages."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Protocol, TypeVar
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rescind._connection.session import Session
 from rescind_fence import limits
 from rescind_fence.model.history import Event, ReadHistory
+from rescind_fence.model.intents import WhichPause
 from rescind_fence.requests import Request
 from rescind_fence.wire import Page
 
@@ -22,6 +23,10 @@ class Connected:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._call: Call = session.caller.call
+
+    def _which_pause(self, number: int | None) -> WhichPause:
+        clock = self._session.caller.clock
+        return WhichPause(number, (clock.earliest(), clock.latest()))
 
 
 async def every(call: Callable[[Any], Awaitable[Any]], request: Request[Page[T]]) -> AsyncIterator[T]:

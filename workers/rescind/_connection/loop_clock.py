@@ -1,4 +1,4 @@
-"""Time as an event loop has had it: this clock stands still while the loop is blocked."""
+"""A clock that stands still while the event loop is blocked, so that a block does not use up timeouts."""
 
 import asyncio
 import time

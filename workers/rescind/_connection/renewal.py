@@ -1,4 +1,7 @@
-"""One heartbeat of the standby thread. The runs belong to a loop that may wake at any moment."""
+"""One heartbeat sent by the standby thread, while the event loop is blocked.
+
+The runs belong to that loop, which may wake at any moment, so only their thread-safe parts are used here.
+"""
 
 import asyncio
 import time
@@ -13,12 +16,14 @@ from rescind_fence.errors import NotFound, RescindError, Unavailable
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.runs import Channel, GetRun, Heartbeat, RunName, RunNews, TellRuns, Watch
 
-WATCHES_PER_HEARTBEAT = 250
+HEARTBEAT_BATCH = 250
 # For a run that is opening or leaving, which needs its lease and no news.
 _NO_REVOCATIONS = limits.LARGEST_NUMBER
 
 
 class Watched(Protocol):
+    """What the heartbeat needs of a `RunState`."""
+
     intent: str
     name: RunName
     token: Token
@@ -101,10 +106,7 @@ class Renewal:
                         lease.renew(asked_at + self._lease_seconds)
 
         await asyncio.gather(
-            *(
-                send(watches[at : at + WATCHES_PER_HEARTBEAT])
-                for at in range(0, len(watches), WATCHES_PER_HEARTBEAT)
-            )
+            *(send(watches[at : at + HEARTBEAT_BATCH]) for at in range(0, len(watches), HEARTBEAT_BATCH))
         )
         return missed, lost
 

@@ -1,6 +1,7 @@
-"""Tells the control plane which runs have stopped or ended. One batch is on its way at a time.
+"""Reports to the control plane which runs have learned of a stop or ended.
 
-An idle process sends each piece of news at once. In a mass stop, the rest gathers behind that batch.
+One batch is on its way at a time. An idle process sends each report at once, and in a mass stop the rest
+gather behind the batch that is on its way.
 """
 
 import asyncio

@@ -34,7 +34,7 @@ class Session:
     principal: Principal
     watcher: Watcher
     responder: Responder
-    # Apart, so that a mass stop does not hold up the results of work that goes on.
+    # There are two, so that a mass stop does not hold up the results of work that goes on.
     run_reporter: RunReporter
     stop_reporter: RunReporter
     wakeups: Wakeups
@@ -43,11 +43,11 @@ class Session:
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     # Effects under way. Each ends by its own timeout, and closing waits for them.
     effects: Tasks = field(default_factory=Tasks)
-    # What the control plane has yet to be told. Closing gives these one timeout.
+    # Reports that have yet to be delivered. Closing waits one timeout for these.
     reports: Tasks = field(default_factory=Tasks)
     # What may never end, such as an effect that overran its timeout. Closing cancels these.
     background: Tasks = field(default_factory=Tasks)
-    # By intent and stem: the tool calls under way, for `_tools.identity`.
+    # By intent and stem: the tool calls under way, for `tools/_identity.py`.
     identical_calls: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     @property
@@ -106,13 +106,11 @@ async def open_session(
             on_open(session)
         await session.watcher.start()
         await bus.listen(responder.address, responder.receive)
-        # Deaf to its tenant's events, it would learn of every stop a heartbeat late.
+        # Without permission to read its tenant's events, it would learn of every stop a heartbeat late.
         await _confirm(bus)
         await responder.offer()
-        session.background.spawn(session.watcher.run())
-        session.background.spawn(responder.run())
-        session.background.spawn(session.run_reporter.run())
-        session.background.spawn(session.stop_reporter.run())
+        for part in (session.watcher, responder, session.run_reporter, session.stop_reporter):
+            session.background.spawn(part.run())
         yield session
     finally:
         if not (session and session.inherited):

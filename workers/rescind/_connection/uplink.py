@@ -1,7 +1,8 @@
-"""A client's calls on their way to NATS. Little is put on the link at a time, and the rest waits here.
+"""Flow control for a client's requests: only a little is sent to NATS at a time, and the rest waits here.
 
-What is on the link can be neither overtaken nor withdrawn. So a backlog there would hold up heartbeats,
-and be sent again behind itself. A ping shows when the link has carried all that went before it.
+What has been sent can be neither overtaken nor withdrawn, so a backlog on the network would hold up
+heartbeats, and resent requests would queue behind their own copies. A ping shows when all that was sent
+before it has arrived.
 """
 
 import asyncio
@@ -75,7 +76,7 @@ class Uplink:
             await asyncio.wait([pinging])
 
     async def _publish(self) -> None:
-        """Send whatever is ready, together. Nothing waits for company."""
+        """Send whatever is ready, together. No call is held back to fill a batch."""
         while True:
             await self._to_publish.wait()
             self._to_publish.clear()

@@ -1,4 +1,4 @@
-"""Waiting for something in the store to change: woken by a nudge, and looking anyway in case it is lost."""
+"""Waiting for a change in the store. A NATS message wakes the waiter, which also polls in case it is lost."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,8 @@ POLL_SECONDS = 1.0
 
 
 class Wakeups:
+    """Shares one subscription among all who wait on a subject."""
+
     def __init__(self, bus: NatsConnection) -> None:
         self._bus = bus
         self._waiting: dict[str, set[asyncio.Event]] = {}

@@ -1,4 +1,8 @@
-"""Brings revocations to this process's runs: by event at once, and by heartbeat if the event was lost."""
+"""Delivers stops to this process's runs, and renews their leases.
+
+A stop arrives at once as a NATS event, or with the next heartbeat if the event was lost. Either way it goes
+to `RunState.hear`, which fires the run's token.
+"""
 
 import asyncio
 import logging
@@ -13,7 +17,7 @@ from opentelemetry.trace import SpanKind
 
 from rescind._cancellation.token import Lease
 from rescind._connection.calls import Caller, new_id
-from rescind._connection.renewal import WATCHES_PER_HEARTBEAT, Renewal, Watched
+from rescind._connection.renewal import HEARTBEAT_BATCH, Renewal, Watched
 from rescind._connection.standby import Standby
 from rescind._shared.discovery import Profile
 from rescind_fence import subjects, tracing, wire
@@ -70,7 +74,7 @@ class Watcher:
 
     @contextmanager
     def leaving(self, run: Watched) -> Iterator[None]:
-        """While a run's end is being told. If a block cost it its lease, finished work would run again."""
+        """Keep a run's lease alive while its end is reported, or finished work could be run again."""
         self._leaving.add(run)
         try:
             yield
@@ -138,10 +142,10 @@ class Watcher:
     async def _beat_all(self, watches: list[Watch]) -> bool:
         """Spread over half an interval, so that a large process's beat does not arrive as a burst."""
         spread = self._interval / 2 / len(watches)
-        starts = range(0, len(watches), WATCHES_PER_HEARTBEAT)
+        starts = range(0, len(watches), HEARTBEAT_BATCH)
         return any(
             await asyncio.gather(
-                *(self._beat(watches[at : at + WATCHES_PER_HEARTBEAT], at * spread) for at in starts)
+                *(self._beat(watches[at : at + HEARTBEAT_BATCH], at * spread) for at in starts)
             )
         )
 

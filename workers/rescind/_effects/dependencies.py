@@ -14,7 +14,11 @@ _WHOLE = (*FIELDS, VERSION, POLICY, ARGUMENTS)
 
 
 class Step:
-    """A step's name, with what its result depends on besides its arguments. Pass it to `run.step`."""
+    """A step's name with its dependencies, for `Run.step`, so that its result can outlive a version.
+
+    The step runs again when its arguments change, or anything in `depends_on` does: a part of the intent such
+    as `"parameters.city"`, a `StateRef`, an `Artifact` or an earlier `Step`.
+    """
 
     def __init__(self, name: str, depends_on: "Sequence[Dependency | Step]") -> None:
         self.name, self.depends_on = name, _values.sequence("depends_on", depends_on)

@@ -34,28 +34,35 @@ Acts = TypeVar("Acts", bound=Callable[..., object])
 
 
 class Operation(Struct, frozen=True):
-    """The first argument of an effect, and of its probe, seal, abort, reader and compensation."""
+    """What identifies one attempt at an effect.
 
+    It is the first argument of an effect, and of its probe, seal, abort, state reader and compensation.
+    """
+
+    # The intent's id.
     intent: str
+    # The key that was given to `perform`.
     key: str
     # Counts from 1. A seal must shut out this attempt and every earlier one.
     attempt: int
+    # The version of the intent that the run works under.
     version: int
-    # A target may compare epochs within one intent and scope, and no further.
+    # The run's fencing epoch. A target may compare epochs only within one intent and scope.
     epoch: int
+    # The scope that the operation is in.
     scope: str
     # The same for every attempt with this key and these arguments. Send it to the target.
     idempotency_key: str
     # What `Pending` was given, once the effect has returned that.
     handle: Any = None
-    # The reference that it was reasoned on. Make the target's write conditional on it.
+    # The `state` that was given to `perform`. Make the target's write conditional on it.
     state: str | None = None
     # For a compensation: the operation to undo.
     undoes: Original | None = None
 
 
 class Call(Generic[R_co]):
-    """An effect with its arguments as they were when it was made, not yet performed."""
+    """An effect with a copy of its arguments. Nothing happens until it is passed to `Run.perform`."""
 
     # Why it must not start, though it may be given a recorded result.
     _unfit: _values.Unfit | None = None
@@ -71,38 +78,38 @@ class Call(Generic[R_co]):
 
     @property
     def bound(self) -> inspect.BoundArguments:
-        """A new copy each time, since an attempt may change what it is given."""
+        """The arguments, bound to the effect's parameters. It is a new copy each time."""
         given = _values.snapshot(self._given)[0] if self._gated else self._given
         return inspect.BoundArguments(self.effect._signature, given)
 
     @functools.cached_property
     def arguments(self) -> _values.Arguments:
-        """Raises `Invalid` for one that cannot be stored, or cannot come back to a hook that uses it."""
+        """The arguments in the form in which they are stored. Raises `Invalid` if one cannot be stored."""
         return self.effect._checked(self.effect._parameters.encode(self._given, self.effect._pin))
 
     @property
-    def secret_texts(self) -> Collection[str]:
+    def _secret_texts(self) -> Collection[str]:
         return self.arguments.secret_texts
 
-    def redact(self, text: str) -> str:
-        return _values.redact(text, self.secret_texts)
+    def _redact(self, text: str) -> str:
+        return _values.redact(text, self._secret_texts)
 
-    def for_the_ledger(self, finding: Finding) -> WireFinding:
+    def _for_the_ledger(self, finding: Finding) -> WireFinding:
         types = self.effect._parameters.result_types
-        return _values.for_the_ledger(finding, types, self.secret_texts, of_tool=self.effect._of_tool)
+        return _values.for_the_ledger(finding, types, self._secret_texts, of_tool=self.effect._of_tool)
 
-    def cleanup_arguments(self) -> dict[str, Any]:
+    def _for_cleanup(self) -> dict[str, Any]:
         """Its arguments, stored for a clean-up that another process may perform."""
         self.effect._parameters.require_return(self.arguments)
         identify = functools.partial(encoding.fingerprint, self.effect.name, self.effect.target)
         return self.arguments.queued(identify, cleans_up=True)
 
-    def with_approval_digest(self, request: Admit) -> Admit:
-        """So that it meets the approval of the same call with other generated values."""
+    def _with_approval_digest(self, request: Admit) -> Admit:
+        """Add a digest by which the gate finds the approval of this call with other generated values."""
         digest = self.arguments.without_generated if self._takes_recorded else ""
         return msgspec.structs.replace(request, without_generated=digest) if digest else request
 
-    def as_recorded(self, recorded: _values.Encoded) -> "Call[R_co]":
+    def _as_recorded(self, recorded: _values.Encoded) -> "Call[R_co]":
         """The same call, with the ids and times that were generated for it the first time."""
         again = copy.copy(self)
         try:
@@ -111,7 +118,7 @@ class Call(Generic[R_co]):
             again._unfit = unfit
         return again
 
-    def require_as_admitted(self) -> None:
+    def _require_as_admitted(self) -> None:
         try:
             if self._unfit:
                 raise self._unfit
@@ -146,12 +153,17 @@ class StoredCall(Call[Any]):
         return self._bound
 
     @property
-    def secret_texts(self) -> Collection[str]:
+    def _secret_texts(self) -> Collection[str]:
         return self._hide
 
 
 class Effect(Declared, Generic[P, R_co]):
-    """A function that changes the world, with the ways of finding out whether it did."""
+    """A function that changes the world, with the ways to find out whether it did. `effect` makes one.
+
+    Calling it builds a `Call` for `Run.perform`. Its methods are decorators for functions that take the
+    effect's own arguments. A probe, seal or abort may run more than once, in any connected process that has
+    the effect.
+    """
 
     _of_tool = False
 
@@ -160,14 +172,14 @@ class Effect(Declared, Generic[P, R_co]):
     ) -> None:
         super().__init__(function, f"the effect {spec.name!r}", "Operation")
         self._spec, self._key = spec, key
-        # The ways of finding out, and the rest.
+        # The probe, the seal and the abort, by those names.
         self._hooks: dict[str, Callable[..., Any]] = {}
         self._reader: Callable[..., Any] | None = None
         self._compensation: Effect[..., Any] | None = None
         # For a compensation: the effect that it undoes.
         self._original: Effect[..., Any] | None = None
         # Every function that is given its arguments from the ledger, by its effect's name and its kind.
-        self._argument_readers: dict[tuple[str, str | None], _values.Hook] = {}
+        self._consumers: dict[tuple[str, str | None], _values.Hook] = {}
         # Whether cancelling it at its timeout stops it. If not, it is left to say how it ended.
         self._stoppable = True
         # Whether its timeout counts from when its work is stopped or its caller leaves, and not before.
@@ -177,37 +189,56 @@ class Effect(Declared, Generic[P, R_co]):
 
     @property
     def name(self) -> str:
+        """The name that its operations are stored under, and that grants and policies refer to."""
         return self._spec.name
 
     @property
     def target(self) -> str:
+        """The name of the system or environment that it acts on."""
         return self._spec.target
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]:
         return Call(self, self._bind(*args, **kwargs))
 
     def probe(self, function: Looks) -> Looks:
-        """Register how to ask the target whether an operation landed."""
+        """Register a function that asks the target whether an operation landed, and returns a `Finding`.
+
+        The reconciler calls it when an outcome is unknown, as after a timeout or a crash. `Absent()` from a
+        probe is not proof, since the request may still be on its way. An exception counts as `Unknown`.
+        """
         return self._hook("probe", function)
 
     def seal(self, function: Looks) -> Looks:
-        """Register how to ask and, in the same atomic step, make the target refuse it if it has not."""
+        """Register a probe that, in the same atomic step, shuts out an attempt that has not landed.
+
+        `Absent()` from a seal is proof, so the receipt of a stop can say that the operation did not happen.
+        """
         return self._hook("seal", function)
 
     def abort(self, function: Acts) -> Acts:
-        """Register how to stop a `Pending` operation that is no longer wanted. It may be called twice."""
+        """Register a function that stops a `Pending` operation, whose handle is in `op.handle`.
+
+        It is called when the operation's version is cancelled or replaced, but not for a pause.
+        """
         return self._hook("abort", function)
 
     def read_state(self, function: Acts) -> Acts:
-        """Register how to read the state that a call would change. Each call must then say what it saw."""
+        """Register a function that reads the state which a call would change, such as a version or an ETag.
+
+        Each `perform` must then pass the `state` that it saw, and is refused if the target has moved on.
+        """
         self._require_same_arguments("reader", function)
         self._reader = function
         if self._original:
-            self._add_argument_reader("reader", function)
+            self._add_consumer("reader", function)
         return function
 
     def compensate(self, function: Callable[..., object]) -> "Effect[P, Any]":
-        """Register how to undo an operation. That is an effect of its own, and may have a probe or a seal."""
+        """Register the function that undoes an operation, which it finds in `op.undoes`.
+
+        It runs on `Client.undo`, and never because of a stop alone. The result is an effect of its own, which
+        may have a probe or a seal.
+        """
         self._require_same_arguments("compensation", function)
         spec = self._spec
         if spec.reversibility is Reversibility.IRREVERSIBLE:
@@ -225,10 +256,8 @@ class Effect(Declared, Generic[P, R_co]):
         own.check()
         made = self._compensation = type(self)(function, own, None)
         made._original = self
-        self._argument_readers = {
-            name: hook for name, hook in self._argument_readers.items() if name[0] == self.name
-        }
-        made._add_argument_reader(None, function)
+        self._consumers = {name: hook for name, hook in self._consumers.items() if name[0] == self.name}
+        made._add_consumer(None, function)
         declared = (
             Reversibility.COMPENSATABLE if spec.reversibility is Reversibility.UNKNOWN else spec.reversibility
         )
@@ -238,7 +267,7 @@ class Effect(Declared, Generic[P, R_co]):
     def _hook(self, kind: str, function: Acts) -> Acts:
         self._require_same_arguments(kind, function)
         self._hooks[kind] = function
-        self._add_argument_reader(kind, function)
+        self._add_consumer(kind, function)
         self._spec = msgspec.structs.replace(
             self._spec,
             checkable=bool(self._hooks.keys() & {"probe", "seal"}),
@@ -246,32 +275,26 @@ class Effect(Declared, Generic[P, R_co]):
         )
         return function
 
-    def _add_argument_reader(self, kind: str | None, function: Callable[..., object]) -> None:
+    def _add_consumer(self, kind: str | None, function: Callable[..., object]) -> None:
         owner = self._original or self
         what = f"the {kind} of {self.name!r}" if kind else f"the compensation of {owner.name!r}"
-        owner._argument_readers[self.name, kind] = _values.Hook(
+        owner._consumers[self.name, kind] = _values.Hook(
             function, what, None if self._of_tool else owner._parameters
         )
 
     def _pin(self, name: str, part: _values.Encoded) -> _values.Encoded:
-        return functools.reduce(
-            lambda found, hook: hook.pin(name, found), self._argument_readers.values(), part
-        )
+        return functools.reduce(lambda found, hook: hook.pin(name, found), self._consumers.values(), part)
 
     def _checked(self, arguments: _values.Arguments) -> _values.Arguments:
-        for hook in self._argument_readers.values():
+        for hook in self._consumers.values():
             hook.require_return(arguments)
         return arguments
 
     def _bind_stored(self, kind: str | None, stored: _values.Encoded) -> inspect.BoundArguments:
         """For a hook, or without `kind`, for the effect itself. Raises `Invalid` if one cannot come back."""
         if self._original is None:
-            return (
-                self._argument_readers[self.name, kind].bind(stored)
-                if kind
-                else self._parameters.load(stored)
-            )
-        bound = self._original._argument_readers[self.name, kind].bind(stored)
+            return self._consumers[self.name, kind].bind(stored) if kind else self._parameters.load(stored)
+        bound = self._original._consumers[self.name, kind].bind(stored)
         # A compensation may have optional parameters of its own, which its hooks then take too.
         return bound if self._of_tool else self._bind(*bound.args, **bound.kwargs)
 
@@ -350,12 +373,21 @@ def effect(
     idempotent: bool = False,
     trust_probe: bool = False,
 ) -> Any:
-    """Declare an effect: an async function, or a plain one that will run in a thread.
+    """Declare an `Effect` from an async function, or from a plain one that will run in a thread.
 
-    `name` and `target` are stored with each operation and must stay the same across releases.
-    `timeout` bounds the call, and `settles_within` is how much longer the target may take to show it.
-    `key` derives the operation's key from the arguments. `idempotent` says that the target applies
-    an idempotency key once, and `trust_probe` that a probe which finds nothing may be believed.
+    The function takes an `Operation` first. Returning means that it committed, raising `NotCommitted` means
+    that it did not, and any other exception leaves the outcome unknown. It may also return `Pending(handle)`
+    or `Partial(detail)`. A stop does not interrupt it once it has been called.
+
+    `name` and `target` are stored with each operation, so keep them the same across releases. `authority` is
+    compared with the intent's ceiling: `observe` and `propose` effects are not recorded, need no key and can
+    be cancelled, and `privileged` ones need an approval. `reversibility` says whether it can be undone.
+
+    After `timeout` seconds the attempt is ambiguous. An async effect is then cancelled, while a thread runs
+    on and its result is still recorded. `settles_within` is how many more seconds the target may take to show
+    it. `key` derives the operation's key from the arguments. `idempotent` says that the target applies an
+    idempotency key once, and `trust_probe` that a probe which finds nothing may be believed. Either lets the
+    same call be retried after a probe has found nothing.
     """
 
     def declare(function: Callable[..., Any]) -> Effect[..., Any]:

@@ -22,7 +22,7 @@ async def invoke(
     bound: inspect.BoundArguments,
     before_call: Callable[[], None] = lambda: None,
 ) -> Any:
-    """Call `before_call` and then the function, with nothing between. A thread runs on if this is cancelled."""
+    """Call `before_call` and then at once the function. A thread runs on if this is cancelled."""
 
     def call() -> Any:
         before_call()

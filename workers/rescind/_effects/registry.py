@@ -1,4 +1,8 @@
-"""Which effect may speak for an operation. Several can share a name, and act on different things."""
+"""Finds the effect whose probe or seal should check an operation.
+
+Several effects can share a name and act on different things, as tools made by one factory do. They are told
+apart by `EffectSpec.made_for`, a digest of what their hooks act on.
+"""
 
 from collections import OrderedDict
 from typing import Any
@@ -15,7 +19,7 @@ _KINDS = 1000
 
 class Registry:
     def __init__(self) -> None:
-        # By what they were made for, as in `EffectSpec`.
+        # By name and target, and then by digest.
         self._by_name: dict[Pair, dict[str, Effect[..., Any]]] = {}
         # Those that performed an operation, where its name may not lead to them.
         self._by_operation = OrderedDict[tuple[Pair, About], Effect[..., Any]]()
@@ -37,8 +41,8 @@ class Registry:
         kinds, digest = self._by_name.get(pair, {}), about.made_for if about else ""
         if about and (own := self._by_operation.get((pair, about))):
             return own
-        # An effect that says nothing of what it was made for is vouched for by its name and target.
+        # An effect with no digest is identified by its name and target alone.
         if found := kinds.get(digest) or kinds.get(""):
             return found
-        # Nor may the operation say. With several to choose from, a guess could ask the wrong target.
+        # The operation may have no digest either. Among several, a guess could ask the wrong target.
         return next(iter(kinds.values())) if len(kinds) == 1 and not digest else None

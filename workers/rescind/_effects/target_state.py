@@ -1,4 +1,4 @@
-"""Reading a target's state with the effect's own reader. The agent's word on it is not enough."""
+"""Reading a target's state with the effect's own reader, to compare it with what the agent says it saw."""
 
 import asyncio
 from typing import Any
@@ -36,7 +36,7 @@ async def bind(call: Call[Any], request: Admit, seen: Seen) -> Binding:
     try:
         found = await read(call, request, expected)
     except Exception as error:
-        return Binding(expected, unreadable=limits.clip(call.redact(describe(error))))
+        return Binding(expected, unreadable=limits.clip(call._redact(describe(error))))
     return Binding(
         expected if isinstance(seen, StateRef) else StateRef(found.resource, expected.reference), found
     )
@@ -48,8 +48,6 @@ async def read(call: Call[Any], request: Admit, expected: StateRef) -> StateRef:
     operation = Operation(held.intent, request.key, 0, held.version, held.epoch, request.scope, "")
     async with asyncio.timeout(request.effect.timeout):
         found = await invoke(call.effect._reader, operation, call.bound)
-    return (
-        state_ref(found.resource, found.reference)
-        if isinstance(found, StateRef)
-        else state_ref(expected.resource, found)
-    )
+    if isinstance(found, StateRef):
+        return state_ref(found.resource, found.reference)
+    return state_ref(expected.resource, found)

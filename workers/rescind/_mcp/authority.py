@@ -1,4 +1,4 @@
-"""The proxy outlives its runs. It opens them as needed, under the version that the agent knows."""
+"""The proxy's runs. It outlives them, and opens one as needed under the version that the agent knows."""
 
 import asyncio
 import contextlib

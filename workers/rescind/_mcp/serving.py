@@ -15,7 +15,7 @@ import rescind
 from rescind._mcp.authority import Authority
 from rescind._mcp.briefing import Briefing
 from rescind._mcp.calls import Calls
-from rescind._mcp.front import ProxyServer
+from rescind._mcp.server import ProxyServer
 from rescind._mcp.settings import Settings
 from rescind._mcp.upstream import Upstream
 from rescind._run.ending import leaves
@@ -47,8 +47,8 @@ async def serve(
             if configured := settings.read_only | settings.writes:
                 for name in sorted(configured.difference(await upstream.tools())):
                     log.warning("%r is configured, but the server does not list it: check its spelling", name)
-            front = ProxyServer(upstream, Calls(settings, authority, briefing, upstream))
-            await (_over_http(front, listener) if listener else _over_stdio(front))
+            proxy = ProxyServer(upstream, Calls(settings, authority, briefing, upstream))
+            await (_over_http(proxy, listener) if listener else _over_stdio(proxy))
     except ExceptionGroup as group:
         raise leaves(group)[0] from None
 
@@ -60,14 +60,14 @@ def _bind(host: str, port: int) -> socket.socket:
         raise rescind.Invalid(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-async def _over_stdio(front: ProxyServer) -> None:
+async def _over_stdio(proxy: ProxyServer) -> None:
     # The thread that reads standard input cannot be interrupted, so a gentler Ctrl-C would hang.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     async with stdio_server() as (reader, writer):
-        await front.run(reader, writer, front.create_initialization_options())
+        await proxy.run(reader, writer, proxy.create_initialization_options())
 
 
-async def _over_http(front: ProxyServer, listener: socket.socket) -> None:
+async def _over_http(proxy: ProxyServer, listener: socket.socket) -> None:
     address, port = listener.getsockname()[:2]
     host = f"[{address}]" if ":" in address else address
     # Otherwise any page in the user's browser could call the tools.
@@ -78,7 +78,7 @@ async def _over_http(front: ProxyServer, listener: socket.socket) -> None:
     )
     if not local:
         log.warning("the proxy has no authentication: whoever can reach %s can call its tools", host)
-    app = front.streamable_http_app(transport_security=security)
+    app = proxy.streamable_http_app(transport_security=security)
     http = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=_DRAIN_SECONDS))
     # uvicorn raises the signal again once it has stopped, which must not end the process before the run.
     for number in (signal.SIGTERM, signal.SIGINT):

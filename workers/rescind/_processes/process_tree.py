@@ -25,7 +25,7 @@ Folder = str | os.PathLike[str] | None
 
 
 class ProcessTree:
-    """The worker's side of `_supervisor`, which leads a session of its own and starts the program in it."""
+    """The worker's side of `supervisor.py`, which leads a session of its own and starts the program in it."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The parent of one program, which can end all that the program starts. `_process_tree` runs it as a script.
+"""The parent of one program, which can end all that the program starts. `ProcessTree` runs it as a script.
 
 On Linux it is a subreaper: an orphan becomes its child rather than init's, so no descendant is lost by
 changing its group, its session or its parent. Elsewhere it misses an orphan that has left its session.

@@ -1,4 +1,4 @@
-"""The part of a run that keeps artifacts, and writes in the small ledgers."""
+"""The calls of a run that keep artifacts, and record its plan, decisions and constraints."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -46,9 +46,11 @@ class ArtifactCalls(RunProperties):
         depends_on: Sequence[Dependency] = (),
         if_changed: Validity | str | None = None,
     ) -> Artifact:
-        """Keep a piece of work under a name. With no `depends_on`, it depends on the whole version.
+        """Keep a JSON value under a name that the whole intent shares, so that later versions can reuse it.
 
-        `if_changed` is what it becomes when something that it depends on does, in place of its kind's own.
+        `depends_on` lists parts of the intent, such as `"objective"` or `"parameters.city"`, and any
+        `StateRef` or `Artifact`. Without it, the value depends on the whole version. When a dependency
+        changes, the artifact's validity becomes `if_changed`, or else the default for its `kind`.
         """
         chosen = None if if_changed is None else _values.choice(Validity, "if_changed", if_changed)
         return await self._keep(
@@ -64,7 +66,10 @@ class ArtifactCalls(RunProperties):
         of: Artifact | None = None,
         depends_on: Sequence[Dependency] = (),
     ) -> Artifact:
-        """Record the result of a check: on an artifact, or without `of`, on the intent's `done_when`."""
+        """Record whether the check named `check` passed, on the artifact `of` or else on the intent.
+
+        An intent's `done_when` and a policy's rules name such checks. `depends_on` is as for `keep`.
+        """
         if not isinstance(passed, bool) or not isinstance(of, Artifact | None):
             raise Invalid("verify takes a check's name, True or False, and as `of`, an Artifact")
         given = [*_values.sequence("depends_on", depends_on), *([of] if of else [])]
@@ -73,14 +78,14 @@ class ArtifactCalls(RunProperties):
         )
 
     async def artifact(self, name: str) -> Artifact | None:
-        """The latest revision with this name, judged for this run's version. Check its `validity`."""
+        """Read the latest artifact of this name, or None. Its `validity` says if this version may use it."""
         found = await self._state.ask(GetArtifact(self._state.intent, name, self.version))
         usable = found and found.validity is Validity.REUSABLE and found.kind is not ArtifactKind.STEP
         self._depend_on(Dependencies(artifacts=(found.id,)) if found and usable else WHOLE_VERSION)
         return found
 
     async def cache_key(self, *values: Any, depends_on: Sequence[Dependency] = ()) -> str:
-        """A key for a cache of your own. It changes when an artifact on these terms would stop being good."""
+        """Make a key for a cache of your own. It changes with `values` and anything in `depends_on`."""
         run_state, dependencies = self._state, declared(self.intent, depends_on)
         self._depend_on(dependencies or WHOLE_VERSION)
         return await run_state.ask(
@@ -90,32 +95,38 @@ class ArtifactCalls(RunProperties):
         )
 
     async def observe(self, resource: str, reference: str | int) -> StateRef:
-        """Record the state that you have just read, to depend on it and to bind an operation to it."""
+        """Record that an outside resource is at `reference`, such as an ETag that you have just read.
+
+        Pass the result in `depends_on`, or as the `state` of `perform`.
+        """
         await self._note(Observe(state := state_ref(resource, reference)))
         self._depend_on(Dependencies(states=(state,)))
         return state
 
     async def plan(self, steps: Sequence[str], *, reason: str = "") -> None:
-        """Set this scope's steps. Unfinished ones that are left out show as replaced, for `reason`."""
+        """Set the plan of this scope. Unfinished steps that are left out show as replaced, for `reason`."""
         run_state, names = self._state, _values.sequence("steps", steps)
-        # Each version makes its own.
+        # Each version makes its own plan, so an enclosing step is not reused.
         self._depend_on()
         await self._note(SetPlan(names, reason))
         elsewhere = {place for place in run_state.progress.planned if place[0] != self._scope}
         run_state.progress.planned = elsewhere | {(self._scope, name) for name in names}
 
     async def mark(self, step: str, state: StepState | str, why: str = "") -> None:
-        """Move a planned step on. `run.step` does this by itself for a step of the same name."""
+        """Set the state of a step in the plan. `step` does this by itself for a step of the same name."""
         await self._note(MarkStep(step, _values.choice(StepState, "state", state), why))
 
     async def decide(self, choice: str, reason: str, *, abandoned: Sequence[str] = ()) -> None:
-        """Record a decision, and the approaches that were given up, so that nobody tries them again."""
+        """Record a decision, with the `abandoned` approaches, so that nobody tries them again."""
         await self._note(Choose(choice, reason, _values.sequence("abandoned", abandoned)))
 
     async def constrain(
         self, text: str, *, until: datetime | None = None, withhold: Sequence[Effect[..., Any] | str] = ()
     ) -> Constraint:
-        """Add a constraint on this scope. The gate refuses the effects that it withholds."""
+        """Add a constraint to this scope.
+
+        The gate refuses the effects in `withhold` until the time `until`.
+        """
         limits.moment("until", until)
         made: Constraint = await self._note(Constrain(text, until, names_of("withhold", withhold)))
         return made
@@ -132,9 +143,7 @@ class ArtifactCalls(RunProperties):
         request = KeepArtifact(
             run_state.authority, self._scope, name, kind, plain, declared(self.intent, depends_on), **more
         )
-        kept = await run_state.ask(request)
-        if kept.refusal:
-            run_state.refuse(kept.refusal)
+        kept = await run_state.ask_or_raise(request)
         assert kept.artifact is not None
         on_the_intent = UNDONE in kept.artifact.depends_on.parts
         self._depend_on(Dependencies((UNDONE,) if on_the_intent else (), artifacts=(kept.artifact.id,)))

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from rescind import _values
 from rescind._values import choice, sequence
+from rescind._values.options import require_known
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.history import Source
@@ -58,8 +59,7 @@ def wanted(
 
 
 def patch_of(changes: Changes) -> Patch:
-    if unknown := sorted(changes.keys() - Changes.__annotations__.keys()):
-        raise Invalid(f"there is no option {unknown[0]!r}; there are {', '.join(Changes.__annotations__)}")
+    require_known(changes, Changes)
     get = dict[str, Any](changes).get
     given = wanted(
         get("objective"),

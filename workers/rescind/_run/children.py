@@ -1,4 +1,4 @@
-"""The part of a run that deals with other agents: children, their results, and messages."""
+"""The calls of a run that deal with other tasks: children, their results, and messages."""
 
 import hashlib
 import math
@@ -27,9 +27,11 @@ class ChildCalls(RunProperties):
     async def spawn(
         self, call: TaskCall, *, task_id: str | None = None, **options: Unpack[TaskOptions]
     ) -> Task:
-        """Queue a child in this scope. It may be given less than this run has, and never more.
+        """Queue a child task under this version and scope, with the options of `Client.submit`.
 
-        A later attempt that spawns the same calls under the same version gets the same children.
+        The child may have fewer effects, less authority or less budget than this run, and never more. It
+        outlives this attempt, and is stopped with its scope or version. A later attempt that spawns the same
+        calls under the same version gets the same children.
         """
         call = require_call(call)
         tasks = [await self._child(call) if task_id is None else (task_id, call)]
@@ -39,50 +41,47 @@ class ChildCalls(RunProperties):
         )
 
     async def adopt(self, task: Task | str) -> Task:
-        """Take on a task of an earlier version as a child. Nothing carries over unless it is adopted."""
+        """Make a superseded task a child under this version. No child carries over unless it is adopted."""
         return await self._queue(Adopt(self._state.intent, self.version, id_of(task), self._state.authority))
 
     async def children(self, *, cursor: str | None = None) -> Page[Task]:
-        """What this task has spawned or adopted, under any version."""
+        """List the tasks that this task has spawned or adopted, under any version."""
         request = ListTasks(self._state.intent, parent=self._name, cursor=cursor)
         return await self._state.ask(request)
 
     async def result(self, task: Task | str, *, wait: float | None = None, as_type: Any = None) -> Stamped:
-        """Wait for a task to end, taking up no slot meanwhile. Raises `NoResult` unless it succeeded.
+        """Wait for a task as `Client.result` does, taking up no worker slot meanwhile.
 
-        `as_type` names the classes in its result. Without it, an object is given as a dict of its fields.
+        A stop ends the wait.
         """
-        run_state = self._state
-        run_state.require()
+        state = self._state
+        state.require()
         self._depend_on()
         if id_of(task) == self._name:
             raise Invalid("a task cannot wait for its own result")
-        with yielding_slot(run_state) as before_wait:
+        with yielding_slot(state) as before_wait:
             try:
                 return await submissions.result(
-                    run_state.session,
-                    run_state.intent,
-                    id_of(task),
-                    wait,
-                    run_state.ask,
-                    as_type,
-                    before_wait,
+                    state.session, state.intent, id_of(task), wait, state.ask, as_type, before_wait
                 )
             except NoResult:
                 # The stop that ended the child may be on its way here too, and is the better explanation.
-                await RunProperties(run_state, run_state.authority.scope)._confirm()
+                await RunProperties(state, state.authority.scope)._confirm()
                 raise
 
     async def send(self, mailbox: Task | str, value: Any, *, intent: str | None = None) -> None:
-        """Add a message to a mailbox of this intent, or of another. A task's own is named by its id."""
-        run_state = self._state
-        run_state.require()
+        """Add a message to a mailbox of this intent, or of `intent`.
+
+        A task's own mailbox is named by its id.
+        """
+        state = self._state
+        state.require()
         self._depend_on()
-        to = run_state.intent if intent is None else intent
-        message = _values.dump("the message", value, hide=run_state.progress.secrets)
-        request = Send(run_state.authority, self._scope, to, id_of(mailbox), message.stored)
-        if refusal := await run_state.ask(request):
-            run_state.refuse(refusal)
+        to = state.intent if intent is None else intent
+        message = _values.dump("the message", value, hide=state.progress.secrets)
+        request = Send(state.authority, self._scope, to, id_of(mailbox), message.stored)
+        if refusal := await state.ask(request):
+            state.refuse(refusal)
 
     async def receive(
         self,
@@ -92,27 +91,26 @@ class ChildCalls(RunProperties):
         wait: float | None = None,
         as_type: Any = None,
     ) -> Stamped | None:
-        """The next message, or None once `wait` has passed. Check `stale` before acting on it.
+        """Return the next message in a mailbox, by default this task's own, or None after `wait` seconds.
 
-        Each attempt reads from the first message, unless `after` gives the last sequence dealt with.
-        `as_type` is as for `result`.
+        Check `stale` before acting on it, since its sender's version may have been stopped. Each attempt
+        reads from the first message, unless `after` gives the last `sequence` dealt with. `as_type` names the
+        classes in it. A stop ends the wait.
         """
-        run_state, box = self._state, self._name if mailbox is None else mailbox
+        state, box = self._state, self._name if mailbox is None else mailbox
         limits.seconds("wait", math.inf if wait is None else wait)
         limits.name("mailbox", box)
-        run_state.require()
+        state.require()
         self._depend_on()
-        give_up, session = math.inf if wait is None else time.monotonic() + wait, run_state.session
+        give_up, session = math.inf if wait is None else time.monotonic() + wait, state.session
         async with session.wakeups.subscribe(
-            subjects.mail(session.principal.tenant, run_state.intent, box)
+            subjects.mail(session.principal.tenant, state.intent, box)
         ) as woken:
-            with yielding_slot(run_state) as before_wait:
+            with yielding_slot(state) as before_wait:
                 while True:
-                    read = run_state.progress.read.get(box, 0)
-                    message = await run_state.ask(
-                        Receive(run_state.intent, box, read if after is None else after)
-                    )
-                    if message and read == run_state.progress.read.get(box, 0):
+                    read = state.progress.read.get(box, 0)
+                    message = await state.ask(Receive(state.intent, box, read if after is None else after))
+                    if message and read == state.progress.read.get(box, 0):
                         self._has_read({box: message.sequence})
                         return _values.restored(message, as_type)
                     if not message:
@@ -127,13 +125,13 @@ class ChildCalls(RunProperties):
 
     async def _child(self, call: TaskCall) -> tuple[str, TaskCall]:
         """Its id follows from the call's identity, unless an earlier attempt spelled it otherwise."""
-        run_state = self._state
+        state = self._state
         own, *former = (TaskCall(call.name, form) for form in _values.identities(call.arguments))
         own_id, former_ids = self._child_id(own), [self._child_id(each, "former") for each in former]
-        if run_state.task and len(run_state.task.attempts) > 1:
+        if state.task and len(state.task.attempts) > 1:
             for id, spelled in zip(former_ids, former, strict=True):
                 with suppress(NotFound):
-                    await run_state.ask(GetTask(run_state.intent, id))
+                    await state.ask(GetTask(state.intent, id))
                     return id, spelled
         return own_id, call
 
@@ -149,8 +147,6 @@ class ChildCalls(RunProperties):
         self._state.require()
         # A child ends with its version.
         self._depend_on()
-        answer = await self._state.ask(request)
-        if answer.refusal:
-            self._state.refuse(answer.refusal)
+        answer = await self._state.ask_or_raise(request)
         assert answer.first is not None
         return answer.first

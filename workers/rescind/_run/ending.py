@@ -1,4 +1,4 @@
-"""From how a run's body ended to what the control plane is told."""
+"""Ending a run: calling its `on_stop` functions, and working out the outcome to report."""
 
 import asyncio
 import logging
@@ -21,31 +21,31 @@ _STOPPED_CLOSE_SECONDS = 1.0
 _LOCAL = {StopKind.DRAINED: Ending.DRAINED, StopKind.LEASE_LOST: Ending.LEASE_LOST}
 
 
-async def wind_down(run_state: RunState, error: BaseException | None) -> LastWord | None:
-    """Once the body has ended. For a run that was stopped, runs its hooks and gives its last word."""
-    if run_state.lease and run_state.lease.expired:
-        run_state.stop(None, Channel.TIMER)
-    if not run_state.token.revoked:
+async def wind_down(state: RunState, error: BaseException | None) -> LastWord | None:
+    """Call once the body has ended. If the run was stopped, this runs its hooks and returns its outcome."""
+    if state.lease and state.lease.expired:
+        state.stop(None, Channel.TIMER)
+    if not state.token.revoked:
         # Whatever the body left running, nobody is waiting for.
-        run_state.activities.stop(gently=False)
+        state.activities.stop(gently=False)
         return None
-    if run_state.stop_hooks:
-        await run_state.wait_for_work()
-        if failure := await _run_hooks(run_state):
-            return stopped(run_state, failure)
+    if state.stop_hooks:
+        await state.wait_for_work()
+        if failure := await _run_hooks(state):
+            return stopped(state, failure)
     # A cancellation, or one of our own errors, is how a stop reaches a body.
     own = (
         leaf for leaf in leaves(error) if isinstance(leaf, Exception) and not isinstance(leaf, RescindError)
     )
-    return stopped(run_state, next(own, None))
+    return stopped(state, next(own, None))
 
 
-def stopped(run_state: RunState, failure: BaseException | None = None) -> LastWord:
+def stopped(state: RunState, failure: BaseException | None = None) -> LastWord:
     """Never a success, even if the body returned: it may have done so because it was stopped."""
-    kind = run_state.token.kind
-    if kind in (StopKind.HANDED_OFF, StopKind.PARKED) and run_state.handoff:
-        return run_state.handoff
-    text = limits.clip(redact(describe(failure), run_state.progress.secrets)) if failure else ""
+    kind = state.token.kind
+    if kind in (StopKind.HANDED_OFF, StopKind.PARKED) and state.handoff:
+        return state.handoff
+    text = limits.clip(redact(describe(failure), state.progress.secrets)) if failure else ""
     # Work that is still wanted is not failed by the way in which it stopped.
     failed = failure and kind in (*ENDINGS, StopKind.SUPERSEDED)
     return LastWord(Ending.FAILED if failed else _LOCAL.get(kind or StopKind.CANCELLED, Ending.STOPPED), text)
@@ -57,41 +57,41 @@ def leaves(error: BaseException | None) -> list[BaseException]:
     return [error] if error else []
 
 
-async def end_run(run_state: RunState, error: BaseException | None) -> None:
+async def end_run(state: RunState, error: BaseException | None) -> None:
     """End a run that has no task, and raise `Revoked` if it was. `error` is how its body ended."""
-    if run_state.session.inherited:
+    if state.session.inherited:
         return
     outcome = LastWord(Ending.FINISHED if error is None else Ending.STOPPED)
     if isinstance(error, Exception):
-        outcome = LastWord(Ending.FAILED, limits.clip(redact(describe(error), run_state.progress.secrets)))
+        outcome = LastWord(Ending.FAILED, limits.clip(redact(describe(error), state.progress.secrets)))
     try:
-        outcome = await wind_down(run_state, error) or outcome
+        outcome = await wind_down(state, error) or outcome
     finally:
-        leaving = run_state.close(outcome)
+        leaving = state.close(outcome)
     if error is not None and not isinstance(error, Exception):
         return
-    await run_state.wait_for_work()
-    patience = _STOPPED_CLOSE_SECONDS if run_state.token.revoked else run_state.session.caller.timeout
+    await state.wait_for_work()
+    patience = _STOPPED_CLOSE_SECONDS if state.token.revoked else state.session.caller.timeout
     await asyncio.wait([leaving], timeout=patience)
-    if run_state.token.revoked:
-        stop = run_state.token._error()
+    if state.token.revoked:
+        stop = state.token._error()
         raise stop from (None if isinstance(error, type(stop)) else error)
 
 
-async def _run_hooks(run_state: RunState) -> BaseException | None:
+async def _run_hooks(state: RunState) -> BaseException | None:
     failure: BaseException | None = None
-    with anyio.move_on_after(run_state.window.left, shield=True) as bound:
+    with anyio.move_on_after(state.window.left, shield=True) as bound:
         # Given a moment, so that the history has it before whatever the hooks record.
-        if acknowledged := run_state.acknowledge():
-            await asyncio.wait([acknowledged], timeout=run_state.window.left / 20)
-        while run_state.stop_hooks:
+        if acknowledged := state.acknowledge():
+            await asyncio.wait([acknowledged], timeout=state.window.left / 20)
+        while state.stop_hooks:
             try:
-                await run_state.stop_hooks.pop()(run_state.token._error())
+                await state.stop_hooks.pop()(state.token._error())
             except (Revoked, asyncio.CancelledError):
                 # The cancellation may be that of something which the hook itself cancelled and awaited.
                 if bound.cancel_called:
                     break
             except BaseException as error:
-                log.warning("an on_stop function of a run of %r failed", run_state.intent, exc_info=True)
+                log.warning("an on_stop function of a run of %r failed", state.intent, exc_info=True)
                 failure = failure or error
     return TimeoutError("on_stop did not finish within the stop window") if bound.cancel_called else failure

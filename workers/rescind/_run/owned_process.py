@@ -1,4 +1,4 @@
-"""A process tree in a run's keeping: it ends with a stop of its scope, and outlives only a success."""
+"""Ties a process tree to a run. It is ended by a stop of its scope, and outlives the run only on success."""
 
 import asyncio
 from typing import Any
@@ -10,24 +10,22 @@ from rescind_fence import scopes
 from rescind_fence.model.intents import StopKind
 
 
-def window_for(run_state: RunState) -> StopWindow:
-    """The run's own opens only when all of the run is stopped."""
-    return run_state.window if run_state.window.is_open else StopWindow(run_state.window.seconds)
+def window_for(state: RunState) -> StopWindow:
+    """The run's own stop window if the whole run is stopped, or else a new one of the same length."""
+    return state.window if state.window.is_open else StopWindow(state.window.seconds)
 
 
 class OwnedProcess:
-    def __init__(
-        self, tree: ProcessTree, run_state: RunState, scope: str, *, may_finish: bool = False
-    ) -> None:
-        """`may_finish` says whether a gentle stop lets the program itself."""
-        self._tree, self._state, self._scope, self._may_finish = tree, run_state, scope, may_finish
+    def __init__(self, tree: ProcessTree, state: RunState, scope: str, *, may_finish: bool = False) -> None:
+        """`may_finish` says whether a pause or a drain lets the program finish within the stop window."""
+        self._tree, self._state, self._scope, self._may_finish = tree, state, scope, may_finish
         # The program had not exited when it was told to.
         self.cut_short = False
         self._stopping = False
         self._urgent = asyncio.Event()
-        run_state.on_revocation.add(self._hear)
-        run_state.on_no_success.add(self._stop)
-        run_state.on_end.append(self._release_or_kill)
+        state.on_revocation.add(self._hear)
+        state.on_no_success.add(self._stop)
+        state.on_end.append(self._release_or_kill)
         tree.ended.add_done_callback(self._forget)
 
     def _hear(self, scope: str, kind: StopKind) -> None:
@@ -35,23 +33,21 @@ class OwnedProcess:
             self._stop(gently=kind in GENTLE and self._may_be_needed())
 
     def _may_be_needed(self) -> bool:
-        """By a step that may finish, as tests need the server that was started for them."""
-        run_state = self._state
-        if run_state.authority.mandate.speculative:
+        """Whether a step that may finish could need it, as tests need the server started for them."""
+        state = self._state
+        if state.authority.mandate.speculative:
             return False
         if not self._tree.exited.done():
             return self._may_finish
-        return any(
-            scopes.overlap(step.scope, self._scope) is not None for step in run_state.progress.open_steps
-        )
+        return any(scopes.overlap(step.scope, self._scope) is not None for step in state.progress.open_steps)
 
     def _stop(self, *, gently: bool = False) -> None:
         if not gently:
             self._urgent.set()
         if not self._stopping:
-            self._stopping, run_state = True, self._state
+            self._stopping, state = True, self._state
             # As with an effect under way, the run has not ended until this has.
-            run_state.effects.adopt(run_state.session.effects.spawn(self._end(window_for(run_state))))
+            state.effects.adopt(state.session.effects.spawn(self._end(window_for(state))))
 
     async def _end(self, window: StopWindow) -> None:
         if not self._urgent.is_set():

@@ -1,4 +1,4 @@
-"""What a run knows without asking."""
+"""The base of every part of a run: the properties that need no request, and what the parts share."""
 
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from rescind_fence.model.tasks import Task
 class Frame(NamedTuple):
     """A step that is being run."""
 
-    run_state: RunState
+    state: RunState
     name: str
     scope: str
     # How far it has read each mailbox.
@@ -30,13 +30,14 @@ frames = ContextVar[tuple[Frame, ...]]("steps", default=())
 
 
 class RunProperties:
-    """What an async run and a blocking one both know without asking."""
+    """The base of both the async run and the blocking one."""
 
-    def __init__(self, run_state: RunState, scope: str) -> None:
-        self._state, self._scope = run_state, scope
+    def __init__(self, state: RunState, scope: str) -> None:
+        self._state, self._scope = state, scope
 
     @property
     def id(self) -> str:
+        """The id of this run, as the history shows it."""
         return self._state.name.run
 
     @property
@@ -46,18 +47,22 @@ class RunProperties:
 
     @property
     def version(self) -> int:
+        """The number of the intent's version that this run works under."""
         return self._state.authority.version
 
     @property
     def epoch(self) -> int:
+        """The intent's fencing epoch when the run opened. A stop with a higher epoch revokes the run."""
         return self._state.authority.epoch
 
     @property
     def scope(self) -> str:
+        """The path of the part of the work that this run acts in. It is empty for the whole intent."""
         return self._scope
 
     @property
     def token(self) -> Token:
+        """The `Token` that fires when the run is stopped. Reading it costs no request."""
         return self._state.token
 
     @property
@@ -67,26 +72,31 @@ class RunProperties:
 
     @property
     def task(self) -> Task | None:
-        """The task that this run is an attempt at, as it stood when the attempt began."""
+        """The task that this run is an attempt at, as it stood when the attempt began, or None."""
         return self._state.task
 
     async def _confirm(self) -> None:
-        run_state = self._state
-        run_state.require()
-        if refusal := await run_state.session.caller.call(CheckRun(run_state.authority, self._scope)):
-            run_state.refuse(refusal)
+        state = self._state
+        state.require()
+        if refusal := await state.session.caller.call(CheckRun(state.authority, self._scope)):
+            state.refuse(refusal)
+
+    async def _require_scope(self) -> None:
+        self._state.require()
+        if self._state.is_scope_revoked(self._scope):
+            await self._confirm()
 
     @property
     def _frames(self) -> list[Frame]:
         """The steps of this run that the caller is inside, outermost first."""
-        return [frame for frame in frames.get() if frame.run_state is self._state]
+        return [frame for frame in frames.get() if frame.state is self._state]
 
     def _has_read(self, read: dict[str, int]) -> None:
         for positions in (self._state.progress.read, *(frame.read for frame in self._frames)):
             positions.update(read)
 
     def _depend_on(self, dependencies: Dependencies = WHOLE_VERSION, *, stray: bool = True) -> None:
-        """No step that the caller is inside may outlast these."""
+        """Add these to the dependencies of every step that the caller is inside."""
         # A pool's thread does not know which step gave it the work, so any that is open may have.
         possible = self._state.progress.open_steps if stray and self._state.progress.threaded else []
         for frame in self._frames or possible:
@@ -94,15 +104,12 @@ class RunProperties:
             frame.observed.append(dependencies | Dependencies(scopes=beneath))
 
     async def _note(self, entry: Entry) -> Any:
-        run_state = self._state
-        run_state.require()
-        noted = await run_state.ask(WriteNote(run_state.intent, self._scope, entry, run_state.authority))
-        if noted.refusal:
-            run_state.refuse(noted.refusal)
-        return noted.note
+        self._state.require()
+        request = WriteNote(self._state.intent, self._scope, entry, self._state.authority)
+        return (await self._state.ask_or_raise(request)).note
 
     def _successor(self, version: int) -> str:
-        """The id for a run of this version to carry on from."""
+        """Check that a run of `version` may continue this one, and return the id that it should name."""
         if self.task:
             raise Invalid("a task is started again under the new version, so it has nothing to take up")
         limits.between("the version to take up", version, self.version + 1)

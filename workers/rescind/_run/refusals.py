@@ -14,14 +14,14 @@ from rescind_fence.model.refusals import Decision, NextAction, ReasonCode
 
 
 async def await_gate(
-    run_state: RunState,
+    state: RunState,
     key: str,
     first: Decision,
     enquire: Callable[[], Awaitable[Decision | None]],
     give_up: float,
 ) -> None:
     """Returns when it is time for another try, and otherwise raises what the refusal means."""
-    run_state.raise_if_fatal(first)
+    state.raise_if_fatal(first)
     if not _worth_waiting(key, first) or time.monotonic() >= give_up:
         if first.reason_code == ReasonCode.OPERATION_UNRESOLVED:
             raise Ambiguous(key, f"an earlier attempt is {first.current}") from Refused(first)
@@ -31,8 +31,8 @@ async def await_gate(
         # It is the reader that has to be asked again, and each refusal is in the history.
         await wait_or_poll(stopped, give_up - time.monotonic())
         return
-    with yielding_slot(run_state) as before_wait:
-        while (left := give_up - time.monotonic()) > 0 and not run_state.token.revoked:
+    with yielding_slot(state) as before_wait:
+        while (left := give_up - time.monotonic()) > 0 and not state.token.revoked:
             if first.awaits:
                 before_wait(stopped.set)
             await wait_or_poll(stopped, min(next(pauses), left))

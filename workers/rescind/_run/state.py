@@ -1,10 +1,10 @@
-"""The life of one run in this process: opened, told of revocations, stopped, closed."""
+"""The life of one run in this process: it is opened, learns of stops, fires its token, and is closed."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from typing import NoReturn, TypeVar
+from typing import NoReturn, Protocol, TypeVar
 
 import anyio
 
@@ -37,6 +37,7 @@ from rescind_fence.requests import Request
 
 T = TypeVar("T")
 Answer = TypeVar("Answer", bound=Opened)
+Refusable = TypeVar("Refusable", bound="_MayRefuse")
 
 # A run that stops within this says so, and when it learned, in one request.
 _PROMPT_SECONDS = 0.05
@@ -47,7 +48,14 @@ _GONE = (ReasonCode.LEASE_LOST, ReasonCode.RUN_ENDED, ReasonCode.INTENT_MISSING)
 GENTLE = (*SUSPENSIONS, StopKind.DRAINED, StopKind.HANDED_OFF, StopKind.PARKED)
 
 
+class _MayRefuse(Protocol):
+    @property
+    def refusal(self) -> Decision | None: ...
+
+
 class RunState:
+    """The state behind a `Run`, shared by every `Run` that `within` makes from it."""
+
     authority: Authority
     opened: Intent
 
@@ -58,6 +66,7 @@ class RunState:
         self.token = Token(intent)
         self.lease: Lease | None = None
         self.task: Task | None = None
+        # Every revocation up to this epoch has been seen.
         self.heard_through = 0
         # The latest revocation of each scope beneath this run's.
         self.revoked_scopes: dict[str, Revocation] = {}
@@ -66,7 +75,7 @@ class RunState:
         self.effects = Tasks()
         self.window = StopWindow(session.stop_window)
         self.activities = Activities(self.window)
-        # Called when the token fires, and by a process that relays news to another.
+        # Called when the token fires.
         self.on_stop: set[Callable[[], None]] = set()
         self.on_lease_lost: set[Callable[[], None]] = set()
         # Given the scope and the kind of every stop that reaches any of its work, later ones too.
@@ -75,6 +84,7 @@ class RunState:
         self.on_no_success: set[Callable[[], None]] = set()
         # Called once the control plane has been told of the run's end, or never will be.
         self.on_end: list[Callable[[], None]] = []
+        # Given every revocation, for a process that relays them to another.
         self.on_hear: Callable[[Revocation, Channel], None] | None = None
         # Told when the run begins, and when it ceases, to do nothing but wait for other work.
         self.on_idle: Callable[[bool], None] | None = None
@@ -83,7 +93,7 @@ class RunState:
         self.stop_hooks: list[Callable[[Revoked], Awaitable[object]]] = []
         self.handoff: LastWord | None = None
 
-        # None once the run is open.
+        # Revocations that came while the run was opening. None once it is open.
         self._early: list[tuple[Revocation, Channel]] | None = []
         self._learned: Learned | None = None
         self._owned = False
@@ -93,6 +103,7 @@ class RunState:
         self.completed = False
 
     def opening(self, version: int, scope: str, continues: str | None = None) -> OpenRun:
+        """Build the request that opens this run."""
         watcher = self.session.watcher
         return OpenRun(
             self.intent,
@@ -137,11 +148,8 @@ class RunState:
         """Without `open`, this works under a run that another process keeps alive and speaks for."""
         assert opened.authority is not None
         assert opened.intent is not None
-        self.authority, self.opened, self.heard_through = (
-            opened.authority,
-            opened.intent,
-            opened.authority.epoch,
-        )
+        self.authority, self.opened = opened.authority, opened.intent
+        self.heard_through = opened.authority.epoch
         early, self._early = self._early or [], None
         for news in early:
             self.hear(*news)
@@ -170,6 +178,7 @@ class RunState:
                 await self.effects.wait()
 
     def require(self) -> None:
+        """Raise if the run has been stopped or has ended."""
         self.token.raise_if_revoked()
         self.require_open()
 
@@ -179,8 +188,15 @@ class RunState:
             raise Invalid("this run has ended; use it inside its `with` block")
 
     async def ask(self, request: Request[T]) -> T:
-        """Outlasts an outage for as long as the run does."""
+        """Send a request, and resend it through an outage for as long as the run lasts."""
         return await self.session.caller.call_until_answered(request, self.require)
+
+    async def ask_or_raise(self, request: Request[Refusable]) -> Refusable:
+        """As `ask`, for an answer that may hold a refusal, which is raised."""
+        answer = await self.ask(request)
+        if answer.refusal:
+            self.refuse(answer.refusal)
+        return answer
 
     def is_scope_revoked(self, scope: str) -> bool:
         return any(above in self.revoked_scopes for above in scopes.path(scope))
@@ -198,6 +214,7 @@ class RunState:
         raise Refused(refusal)
 
     def hear(self, revocation: Revocation, via: Channel) -> None:
+        """Take in a revocation of the intent. It may stop the run, or a scope beneath it, or not apply."""
         if self._early is not None:
             self._early.append((revocation, via))
             return
@@ -252,7 +269,10 @@ class RunState:
         )
 
     def stop(self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST) -> None:
-        """`kind` is for a stop that no change to the intent caused."""
+        """Fire the token and stop the run's work.
+
+        `kind` is for a stop that no change to the intent caused.
+        """
         fired = self.token._fire(cause, via, kind)
         while cause is None and via is not Channel.LOCAL and self.on_lease_lost:
             self.on_lease_lost.pop()()
@@ -297,11 +317,10 @@ class RunState:
         return Learned(revocation.epoch, via, self.session.caller.clock.earliest())
 
     def acknowledge(self) -> asyncio.Task[object] | None:
-        return (
-            self._report(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
-            if self._learned
-            else None
-        )
+        """Report that the run has learned of its stop, and how long its stop window has left."""
+        if not self._learned:
+            return None
+        return self._report(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
 
     def _busy(self, seconds: float) -> None:
         if self._learned and not seconds:

@@ -1,4 +1,4 @@
-"""The part of a run that makes work durable, and stops it in good order."""
+"""The calls of a run that keep work for later attempts, run programs, and react to a stop."""
 
 import asyncio
 import inspect
@@ -64,10 +64,15 @@ class StepCalls(RunProperties):
         self, name: str | Step, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R: ...
     async def step(self, name: str | Step, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call a function and keep its result. Under the same version, a step that finished is not repeated.
+        """Call a function, async or plain, and keep its result, so that a later attempt does not repeat it.
 
-        Named by a `Step`, it is kept under later versions too, until something it depends on changes.
-        A cancel interrupts it. A pause or a drain lets it finish within the stop window, and keeps that.
+        `name` must be unique within the scope. The result is kept for this version; with a `Step` as the
+        name, it is kept for later versions too, until something that it depends on changes. A function that
+        returns an object must name its class in its return annotation.
+
+        A cancel interrupts the step, and nothing is kept. A pause or a drain lets it finish within the stop
+        window. An interrupted step runs again from its start, so whatever changes the world belongs in an
+        effect.
         """
         if not callable(function):
             if inspect.iscoroutine(function):
@@ -84,10 +89,12 @@ class StepCalls(RunProperties):
         try:
             outcome = await self._recall_or_do(declaration, partial(function, *args, **kwargs), function)
             # As the ledger gives it back, so that the first attempt sees what a later one will.
-            value = _values.restore(f"the result of the step {place[1]!r}", outcome.value, _returns(function))
+            value = _values.restore(
+                f"the result of the step {place[1]!r}", outcome.value, _values.return_type(function)
+            )
         except BaseException as error:
             del run_state.progress.steps[place]
-            # An enclosing step that goes on without it has a result that nobody declared the grounds of.
+            # An enclosing step that goes on without it has dependencies that nobody declared.
             self._depend_on(stray=False)
             if isinstance(error, Exception):
                 await self._update_plan(place[1], StepState.PENDING, f"it raised {type(error).__name__}")
@@ -100,14 +107,17 @@ class StepCalls(RunProperties):
         return value
 
     async def checkpoint(self, value: Any, name: str = "state") -> None:
-        """Keep a value for later attempts. A run that is stopping may still do so."""
+        """Keep a value under `name` for later attempts to `restore`.
+
+        A run that is stopping may still do so.
+        """
         self._state.require_open()
         self._depend_on()
         kept = _values.dump("the checkpoint", value, hide=self._state.progress.secrets)
         await self._save(_Declaration(Label(name)), kept, {})
 
     async def restore(self, name: str = "state", *, as_type: Any = None) -> Stamped | None:
-        """The latest checkpoint of this name. If it is `stale`, an older version made it.
+        """Read the latest checkpoint of this name, or None. If it is `stale`, a stopped version made it.
 
         `as_type` names the classes in it. Without it, an object is given as a dict of its fields.
         """
@@ -116,12 +126,15 @@ class StepCalls(RunProperties):
         return _values.restored(found.stamped, as_type) if found else None
 
     async def kept(self, *, cursor: str | None = None) -> Page[Stamped]:
-        """This task's steps and checkpoints under every version, a page at a time."""
+        """List this task's steps and checkpoints under every version."""
         page = await self._state.ask(ListKept(self._checkpoint_owner, cursor))
         return Page([*map(_values.restored, page.items)], page.cursor)
 
     def on_stop(self, function: Callable[[Revoked], object]) -> None:
-        """Call a function if the run is stopped: after its body, latest first, and within the stop window."""
+        """Register a function, async or plain, to be called with the `Revoked` if the run is stopped.
+
+        Such functions run after the body, latest first, and within the stop window. They may checkpoint.
+        """
         if not callable(function):
             raise Invalid("on_stop takes a function, which is called with the Revoked error")
         self._state.require_open()
@@ -136,7 +149,11 @@ class StepCalls(RunProperties):
         env: Mapping[str, str] | None = None,
         check: bool = True,
     ) -> subprocess.CompletedProcess[bytes]:
-        """Run a program, without a shell. A stop ends it and its descendants: SIGTERM, then SIGKILL."""
+        """Run a program without a shell, as `subprocess.run` does, and capture its output as bytes.
+
+        A stop ends the program and all its descendants, with SIGTERM and then SIGKILL. The command does not
+        pass the gate, so use it for local work. With `check`, a failure raises `CalledProcessError`.
+        """
         if not (command := _values.sequence("command", command)):
             raise Invalid("the command is empty")
         run_state, scope, in_step = self._state, self._scope, bool(self._frames)
@@ -204,11 +221,6 @@ class StepCalls(RunProperties):
             with suppress(NotFound, Refused):
                 await self._note(MarkStep(name, state, why, artifact))
 
-    async def _require_scope(self) -> None:
-        self._state.require()
-        if self._state.is_scope_revoked(self._scope):
-            await self._confirm()
-
     async def _do_and_keep(
         self, declaration: _Declaration, call: Callable[[], Any], function: Callable[..., Any]
     ) -> _Outcome:
@@ -230,14 +242,14 @@ class StepCalls(RunProperties):
             depends_on=_final_dependencies(declaration.depends_on, frame.observed)
         )
         hide = self._state.progress.secrets
-        result = _values.dump(f"the result of the step {name!r}", value, _returns(function), hide)
+        result = _values.dump(f"the result of the step {name!r}", value, _values.return_type(function), hide)
         return await self._save(declaration, result, frame.read)
 
     async def _save(
         self, declaration: _Declaration, value: _values.Encoded, read: dict[str, int]
     ) -> _Outcome:
         run_state, (label, depends_on, inputs, replaces) = self._state, declaration
-        saved = await run_state.ask(
+        saved = await run_state.ask_or_raise(
             Save(
                 run_state.authority,
                 self._scope,
@@ -249,16 +261,12 @@ class StepCalls(RunProperties):
                 replaces,
             )
         )
-        if saved.refusal:
-            run_state.refuse(saved.refusal)
-        return (
-            _Outcome.of(saved.earlier)
-            if saved.earlier
-            else _Outcome(value, read, depends_on, self.version, saved.artifact)
-        )
+        if saved.earlier:
+            return _Outcome.of(saved.earlier)
+        return _Outcome(value, read, depends_on, self.version, saved.artifact)
 
     async def _run_activity(self, work: Callable[[], Awaitable[R]], *, may_finish: bool) -> R:
-        """Never leaves before the work has ended, so that what the caller holds open is there for it."""
+        """Wait for the work to end even if cancelled, so that it can use what the caller holds open."""
         run_state = self._state
         activity = run_state.activities.start(work, may_finish=may_finish)
         try:
@@ -274,10 +282,6 @@ class StepCalls(RunProperties):
             run_state.require()
             raise Invalid("the run's body ended while this was under way")
         return value
-
-
-def _returns(function: Callable[..., Any]) -> Any:
-    return _values.annotations_of(function).get("return", Any)
 
 
 def _final_dependencies(declared: Dependencies, observed: Sequence[Dependencies]) -> Dependencies:

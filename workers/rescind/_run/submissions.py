@@ -11,6 +11,7 @@ from rescind._connection.session import Session
 from rescind._connection.wakeups import wait_or_poll
 from rescind._effects.effect import Effect, names_of
 from rescind._errors import NoResult
+from rescind._values.options import require_known
 from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.model.budgets import Pot
@@ -44,10 +45,7 @@ def submission(
     restart: bool = False,
     parent: Authority | None = None,
 ) -> Submit:
-    if unknown := sorted(options.keys() - TaskOptions.__annotations__.keys()):
-        raise Invalid(
-            f"there is no option {unknown[0]!r}; there are {', '.join(TaskOptions.__annotations__)}"
-        )
+    require_known(options, TaskOptions)
     limits.seconds("delay", options.get("delay", 0), 0, limits.DELAY_SECONDS)
     effects, ceiling = options.get("effects"), options.get("ceiling")
     terms = Terms(

@@ -17,15 +17,14 @@ from rescind_fence import scopes
 from rescind_fence.model.runs import CheckRun
 
 
-async def authorize(command: Command, run_state: RunState, scope: str) -> None:
+async def authorize(command: Command, state: RunState, scope: str) -> None:
     """Every command asks the control plane, since the news of a stop may still be on its way."""
     # Its arguments may hold secrets.
     names = [f"the command {os.path.basename(os.fsdecode(command[0]))}"]
-    await (
-        unfenced.declare(run_state, scope, names)
-        if unfenced.undeclared(run_state, scope, names)
-        else _check(run_state, scope)
-    )
+    if unfenced.undeclared(state, scope, names):
+        await unfenced.declare(state, scope, names)
+    else:
+        await _check(state, scope)
 
 
 async def supervise(
@@ -33,29 +32,29 @@ async def supervise(
     input: bytes | None,
     cwd: Folder,
     env: Mapping[str, str] | None,
-    run_state: RunState,
+    state: RunState,
     scope: str,
     may_finish: bool,
 ) -> subprocess.CompletedProcess[bytes]:
     """If this is cancelled or its scope is stopped, it ends once the program and every descendant have."""
-    # Nothing is awaited between this and the custody, so no stop falls between them.
-    await _raise_if_stopped(run_state, scope)
+    # Nothing is awaited between this and `OwnedProcess`, so no stop falls between them.
+    await _raise_if_stopped(state, scope)
     with TemporaryFile() as given, TemporaryFile() as output, TemporaryFile() as errors:
         given.write(input or b"")
         given.seek(0)
         tree = ProcessTree(command, cwd=cwd, env=env, streams=(given, output, errors))
-        owned = OwnedProcess(tree, run_state, scope, may_finish=may_finish)
+        owned = OwnedProcess(tree, state, scope, may_finish=may_finish)
         try:
             await asyncio.wait([tree.exited])
             if owned.cut_short:
                 await asyncio.wait([tree.ended])
         except asyncio.CancelledError:
             # The run itself may be going on, if it was only the caller that gave up.
-            await wait_uninterrupted(asyncio.ensure_future(tree.stop(window_for(run_state))))
+            await wait_uninterrupted(asyncio.ensure_future(tree.stop(window_for(state))))
             raise
         if owned.cut_short:
             # Whatever its status, since it may have exited because it was asked to.
-            await _raise_if_stopped(run_state, scope)
+            await _raise_if_stopped(state, scope)
         if isinstance(status := tree.exited.result(), Exception):
             raise status
         output.seek(0)
@@ -63,16 +62,16 @@ async def supervise(
         return subprocess.CompletedProcess(list(command), status, output.read(), errors.read())
 
 
-async def _check(run_state: RunState, scope: str) -> None:
-    run_state.require()
-    if refusal := await run_state.ask(CheckRun(run_state.authority, scope)):
-        run_state.refuse(refusal)
+async def _check(state: RunState, scope: str) -> None:
+    state.require()
+    if refusal := await state.ask(CheckRun(state.authority, scope)):
+        state.refuse(refusal)
 
 
-async def _raise_if_stopped(run_state: RunState, scope: str) -> None:
-    run_state.require()
+async def _raise_if_stopped(state: RunState, scope: str) -> None:
+    state.require()
     for above in scopes.path(scope):
-        if cause := run_state.revoked_scopes.get(above):
+        if cause := state.revoked_scopes.get(above):
             # For the refusal that any other work in the scope gets.
-            await _check(run_state, scope)
-            raise Revoked(run_state.intent, cause)
+            await _check(state, scope)
+            raise Revoked(state.intent, cause)

@@ -1,4 +1,4 @@
-"""The part of a run that waits for a person or an outside job. A task does so without a worker."""
+"""The calls of a run that wait for a person or an outside job. A waiting task gives up its worker."""
 
 import asyncio
 import inspect
@@ -32,24 +32,23 @@ class WaitingCalls(RunProperties):
     async def ask(
         self, text: str, *, options: Sequence[str] = (), timeout: float = 86400, key: str = ""
     ) -> str:
-        """Put a question to a person, and return the answer. Raises `GaveUp` if none comes in `timeout`.
+        """Ask a person, and return the answer. Raises `GaveUp` if none comes within `timeout` seconds.
 
-        A task is parked meanwhile, and then starts again: this raises `Revoked`, and the next attempt's
-        same question gets the answer. `key` tells apart two questions that have the same words.
+        `options` are the answers to choose from, and `key` tells apart questions with the same words. A stop
+        ends the wait. A task is parked meanwhile: this raises `Revoked`, the task starts again once there is
+        an answer, and the same question then returns it.
         """
-        run_state, session = self._state, self._state.session
+        state, session = self._state, self._state.session
         limits.seconds("timeout", timeout, 0, limits.DELAY_SECONDS)
-        request = Ask(
-            run_state.authority, self._scope, text, _values.sequence("options", options), timeout, key
-        )
+        request = Ask(state.authority, self._scope, text, _values.sequence("options", options), timeout, key)
         found, park_at = await self._file_request(request), time.monotonic() + _LINGER_SECONDS
         async with session.wakeups.subscribe(
-            subjects.request_news(session.principal.tenant, run_state.intent, found.id)
+            subjects.request_news(session.principal.tenant, state.intent, found.id)
         ) as woken:
-            with yielding_slot(run_state) as before_wait:
+            with yielding_slot(state) as before_wait:
                 while found.state is RequestState.OPEN:
                     if time.monotonic() >= park_at and self._may_park:
-                        run_state.requeue(
+                        state.requeue(
                             LastWord(Ending.WAITED, limits.clip(text), awaits=found.id), StopKind.PARKED
                         )
                     before_wait(woken.set)
@@ -62,10 +61,10 @@ class WaitingCalls(RunProperties):
         return found.answer
 
     async def propose(self, reason: str, **changes: Unpack[Changes]) -> Proposal:
-        """Suggest an amendment, in this scope. Nothing changes unless an owner accepts it."""
-        run_state = self._state
+        """Suggest changes to this scope, as for `Client.amend`. Nothing changes unless an owner accepts."""
+        state = self._state
         made = await self._file_request(
-            Propose(run_state.intent, self._scope, reason, patch_of(changes), None, run_state.authority)
+            Propose(state.intent, self._scope, reason, patch_of(changes), None, state.authority)
         )
         assert isinstance(made, Proposal)
         return made
@@ -73,58 +72,52 @@ class WaitingCalls(RunProperties):
     async def wait_for(
         self, job: str, look: Callable[[], Any], *, every: float = 10, patience: float = 600
     ) -> Any:
-        """Call `look` every so often until an outside job ends, and return what it then gives.
+        """Call `look` every `every` seconds until the outside job named `job` ends, and return its result.
 
-        While the job runs, `look` returns `Pending(progress)`. Raises `GaveUp` once that has not changed
-        for `patience` seconds, or `look` has raised for as long. A task is parked between looks.
+        While the job runs, `look` returns `Pending(progress)`. This raises `GaveUp` once the progress has not
+        changed for `patience` seconds, or `look` has raised for as long. A stop ends the wait, but not the
+        job. A task is parked between looks, as in `ask`.
         """
         Look(job, every, patience).check()
-        run_state = self._state
-        known = next(iter(await run_state.ask(ReadNotes(run_state.intent, Ledger.WAITS, job))), None)
+        state = self._state
+        known = next(iter(await state.ask(ReadNotes(state.intent, Ledger.WAITS, job))), None)
         wait = known if isinstance(known, Wait) else None
         while wait is None or wait.state is not WaitState.DONE:
             if wait and wait.next_look:
                 await self._sleep(
-                    (timestamps.from_date(wait.next_look) - run_state.session.caller.clock.latest()) / 1000,
-                    wait,
+                    (timestamps.from_date(wait.next_look) - state.session.caller.clock.latest()) / 1000, wait
                 )
             noted: Wait = await self._note(
-                await _look(Look(job, every, patience), look, run_state.progress.secrets)
+                await _look(Look(job, every, patience), look, state.progress.secrets)
             )
             if (wait := noted).next_look is None and wait.state is not WaitState.DONE:
                 self._depend_on()
                 raise GaveUp(wait)
-        return _values.restore("what look gave", _values.Encoded.of_stored(wait.value), _returns(look))
+        return _values.restore(
+            "what look gave", _values.Encoded.of_stored(wait.value), _values.return_type(look)
+        )
 
     async def _file_request(self, request: Ask | Propose) -> Any:
-        run_state = self._state
-        run_state.require()
-        raised = await run_state.ask(request)
-        if raised.refusal:
-            run_state.refuse(raised.refusal)
-        return raised.request
+        self._state.require()
+        return (await self._state.ask_or_raise(request)).request
 
     async def _sleep(self, seconds: float, wait: Wait) -> None:
-        run_state, stopped = self._state, asyncio.Event()
+        state, stopped = self._state, asyncio.Event()
         until, park_at = time.monotonic() + seconds, time.monotonic() + _LINGER_SECONDS
-        with yielding_slot(run_state) as before_wait:
+        with yielding_slot(state) as before_wait:
             while (left := until - time.monotonic()) > 0:
                 if time.monotonic() >= park_at and left > _LINGER_SECONDS and self._may_park:
                     why = limits.clip(f"the job {wait.id!r}, which is {wait.state}")
-                    run_state.requeue(LastWord(Ending.WAITED, why, again_in=left), StopKind.PARKED)
+                    state.requeue(LastWord(Ending.WAITED, why, again_in=left), StopKind.PARKED)
                 before_wait(stopped.set)
                 await wait_or_poll(stopped, left)
 
     @property
     def _may_park(self) -> bool:
         """Not while that would cut short a step or an effect, or leave another wait with nobody to wake."""
-        run_state = self._state
-        alone = (
-            run_state.yielding_slot == 1
-            and len(run_state.activities) <= len(self._frames)
-            and not run_state.effects
-        )
-        return run_state.task is not None and alone
+        state = self._state
+        alone = state.waits == 1 and len(state.activities) <= len(self._frames) and not state.effects
+        return state.task is not None and alone
 
 
 async def _look(blank: Look, look: Callable[[], Any], hide: set[str]) -> Look:
@@ -141,8 +134,6 @@ async def _look(blank: Look, look: Callable[[], Any], hide: set[str]) -> Look:
         raise Invalid("look returned None; return Pending(progress) while the job runs, and then its result")
     if isinstance(value, Pending):
         return replace(blank, value=_values.plain("what look gave", value.handle))
-    return replace(blank, done=True, value=_values.dump("what look gave", value, _returns(look), hide).stored)
-
-
-def _returns(look: Callable[[], Any]) -> Any:
-    return _values.annotations_of(look).get("return", Any)
+    return replace(
+        blank, done=True, value=_values.dump("what look gave", value, _values.return_type(look), hide).stored
+    )

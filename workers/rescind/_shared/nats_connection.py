@@ -64,7 +64,7 @@ async def round_trip(client: Client, timeout: int = 10) -> None:
 
 
 class NatsConnection:
-    """Subscriptions belong to the bus, and are made again if nats-py closes its client for good."""
+    """It keeps its own list of subscriptions, and makes them again if nats-py closes its client for good."""
 
     def __init__(self, url: str) -> None:
         self._destination = destination = nats_url.parse(url)
@@ -224,17 +224,15 @@ class NatsConnection:
             # A dead peer is noticed well within a lease.
             ping_interval=3,
             max_outstanding_pings=2,
-            # While its flusher's queue is full, nats-py swallows cancellation. `_calls` bounds what is sent.
+            # While its flusher's queue is full, nats-py swallows cancellation. `Uplink` bounds what is sent.
             flusher_queue_size=0,
         )
 
     async def _subscribe(self, subject: str) -> None:
         if subject in self._wanted and subject not in self._subscriptions:
             handler, queue = self._wanted[subject]
-            receive, made = (
-                partial(self._receive, subject, handler),
-                self._subscriptions.setdefault(subject, []),
-            )
+            receive = partial(self._receive, subject, handler)
+            made = self._subscriptions.setdefault(subject, [])
             subscribe = partial(self._client.subscribe, cb=receive, pending_bytes_limit=_PENDING_BYTES)
             if (rest := subjects.rest_of(subject)) != subject:
                 made.append(await subscribe(rest))

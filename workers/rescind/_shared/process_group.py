@@ -43,7 +43,7 @@ class ProcessGroup:
         return [self._pipe] if self._pipe >= 0 else []
 
     def signal_group(self, number: signal.Signals) -> None:
-        """Until the tether is cut the watcher keeps the group's id in use, so no other group can have it."""
+        """While the pipe is open, the watcher keeps the group's id in use, so no other group can have it."""
         if self._pipe >= 0 and self._pid == os.getpid():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, number)

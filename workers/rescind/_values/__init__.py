@@ -3,7 +3,7 @@
 A value is stored as a JSON view, which policy and people see, and a shape, which says what JSON cannot.
 """
 
-from rescind._values.annotations import annotations_of
+from rescind._values.annotations import annotations_of, return_type
 from rescind._values.arguments import Arguments, identities
 from rescind._values.copying import snapshot
 from rescind._values.hooks import ByName, Hook, for_a_hook
@@ -36,6 +36,7 @@ __all__ = [
     "redact",
     "restore",
     "restored",
+    "return_type",
     "secrets_in",
     "sequence",
     "snapshot",

@@ -35,6 +35,10 @@ def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
     return _resolved({name: each for name, each in written.items() if each is not signature.empty}, names)
 
 
+def return_type(function: Callable[..., Any]) -> Any:
+    return annotations_of(function).get("return", Any)
+
+
 def options(*annotations: Any) -> Options:
     return tuple(option for annotation in annotations for option in _options(annotation))
 

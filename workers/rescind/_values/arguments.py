@@ -68,7 +68,7 @@ class Arguments:
         """The stored form for a task or a clean-up, whose repeats the control plane has to recognise."""
         view, note, identity = self.encoded.view, self.encoded.note, self.identity
         if cleans_up and generated.any_in(self.encoded.shape):
-            # A generated name may be that of another mess.
+            # A clean-up with another generated name may be for another resource.
             identity = equality.identity(view, Shape("object", defaults=self.defaults))
         if limits.canonical(identity) != limits.canonical(view):
             note = (note or {}) | {"identity": identify(identity), "defaults": list(self.defaults)}

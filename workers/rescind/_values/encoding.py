@@ -293,10 +293,8 @@ def _digest(content: str) -> str:
 def _encode_object(encoder: Encoder, record: Any) -> Encoding:
     """Field by field. Its view is what its own library would write, less its secrets."""
     kind, values = type(record), records.values_of(record)
-    is_model, declared = (
-        records.is_model(kind),
-        {field.name: field for field in records.fields_of(kind) or ()},
-    )
+    is_model = records.is_model(kind)
+    declared = {field.name: field for field in records.fields_of(kind) or ()}
     config = getattr(kind, "__struct_config__", None)
     given = record.model_fields_set if is_model else values
     made = (encoder.generated or {}).get(id(record), ())

@@ -1,4 +1,4 @@
-"""Values that a default factory made, such as ids. A call that is made again has to act on the first ones."""
+"""Values that a default factory made, such as ids. A repeated call has to act on the ones first recorded."""
 
 import contextlib
 import copy

@@ -1,6 +1,6 @@
 """Checking the options that the SDK's own calls take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import TypeVar
 
@@ -20,3 +20,8 @@ def sequence(what: str, values: Iterable[T]) -> tuple[T, ...]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise Invalid(f"{what} takes a list, as in {what}=[{values!r}]")
     return tuple(values)
+
+
+def require_known(given: Mapping[str, object], kind: type) -> None:
+    if unknown := sorted(given.keys() - kind.__annotations__.keys()):
+        raise Invalid(f"there is no option {unknown[0]!r}; there are {', '.join(kind.__annotations__)}")

@@ -92,11 +92,8 @@ def assemble(kind: Any, values: Mapping[str, Any]) -> Any:
         return made
     made = kind(**values) if issubclass(kind, msgspec.Struct) else object.__new__(kind)
     for name, field in declared.items():
-        put(
-            made,
-            name,
-            values[name] if name in values else field.factory() if field.factory else field.default,
-        )
+        value = values[name] if name in values else field.factory() if field.factory else field.default
+        put(made, name, value)
     return made
 
 

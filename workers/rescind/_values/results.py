@@ -1,4 +1,4 @@
-"""Results and handles. One that cannot be stored must not cost us the fact that came with it."""
+"""Encoding results and handles. An operation is recorded as committed even if its result cannot be stored."""
 
 from collections.abc import Collection
 from typing import Any

@@ -1,4 +1,4 @@
-"""One value on its way to the ledger, and the way back for one that is there."""
+"""Encoding one value for the ledger, and loading one that is stored there."""
 
 import contextlib
 from collections.abc import Collection
@@ -85,9 +85,9 @@ def open_to_annotation(encoded: Encoded) -> Encoded:
 
 
 def load(encoded: Encoded, among: Options, *, as_dicts: bool = False, lossless: bool = False) -> Any:
-    """Raises `Unfit` rather than give a value that is not the one that was stored.
+    """Load a stored value, and raise `Unfit` rather than give one that differs from what was stored.
 
-    JSON with no note is read as annotated, or else left as it is. With `lossless`, reading it must lose nothing.
+    JSON with no note is read as annotated, or else left as it is. With `lossless`, that must lose nothing.
     """
     view, shape = _copy(encoded.view), encoded.shape
     if shape.kind == GIVEN.kind:

@@ -1,4 +1,4 @@
-"""Calling a task's function under its run, and putting how that went into words."""
+"""Calling a task's function under its run, and turning how it ended into the outcome to report."""
 
 import asyncio
 import logging
@@ -26,45 +26,43 @@ from rescind_fence.model.runs import Ending, LastWord
 log = logging.getLogger("rescind.worker")
 
 
-async def attempt(run_state: RunState, function: TaskFunction[...], failures: int) -> LastWord:
+async def attempt(state: RunState, function: TaskFunction[...], failures: int) -> LastWord:
     if is_async(function._function):
-        return await _attempt(run_state, function, failures, None)
+        return await _attempt(state, function, failures, None)
     # Open until the stop hooks have run, since they too may use the blocking run.
     async with BlockingPortal() as portal:
-        outcome = await _attempt(run_state, function, failures, portal)
+        outcome = await _attempt(state, function, failures, portal)
     return outcome  # noqa: RET504 (to a type checker, the portal might swallow an exception)
 
 
 async def _attempt(
-    run_state: RunState, function: TaskFunction[...], failures: int, portal: BlockingPortal | None
+    state: RunState, function: TaskFunction[...], failures: int, portal: BlockingPortal | None
 ) -> LastWord:
-    assert run_state.task is not None
-    run, value, error = Run(run_state, run_state.authority.scope), None, None
+    assert state.task is not None
+    run, value, error = Run(state, state.authority.scope), None, None
     try:
-        run_state.require()
-        bound = function._parameters.load(
-            _values.Encoded.read(run_state.task.arguments, run_state.task.exact)
-        )
+        state.require()
+        bound = function._parameters.load(_values.Encoded.read(state.task.arguments, state.task.exact))
         call = partial(
             function._function, blocking.Run(portal, run) if portal else run, *bound.args, **bound.kwargs
         )
         with anyio.CancelScope() as body:
             if portal is None:
-                run_state.on_stop.add(body.cancel)
+                state.on_stop.add(body.cancel)
             try:
                 value = await call_uninterrupted(call, function._function)
             finally:
-                if run_state.session.inherited:
+                if state.session.inherited:
                     _end_forked_child(sys.exception())
     except BaseException as raised:
         # Whatever a task raises, `SystemExit` and a stray cancellation included, ends that task alone.
         error = raised
-    if run_state.token.revoked:
-        # In a mass stop, let every other body stop before this one's paperwork begins.
+    if state.token.revoked:
+        # In a mass stop, let every other body stop before this one runs its hooks and reports.
         await asyncio.sleep(0)
-    if outcome := await wind_down(run_state, error):
+    if outcome := await wind_down(state, error):
         return outcome
-    secrets = run_state.progress.secrets
+    secrets = state.progress.secrets
     if error is None:
         return _finished(value, secrets)
     text = limits.clip(_values.redact(describe(leaves(error)[0]), secrets))
@@ -75,9 +73,9 @@ async def _attempt(
         return LastWord(Ending.WAITED, text, again_in=max(function._backoff, 1) * random.uniform(1, 2))
     if secrets:
         trace = _values.redact("".join(traceback.format_exception(error)), secrets)
-        log.warning("task %r of intent %r failed\n%s", run_state.task.id, run_state.intent, trace)
+        log.warning("task %r of intent %r failed\n%s", state.task.id, state.intent, trace)
     else:
-        log.warning("task %r of intent %r failed", run_state.task.id, run_state.intent, exc_info=error)
+        log.warning("task %r of intent %r failed", state.task.id, state.intent, exc_info=error)
     return LastWord(Ending.FAILED, text, again_in=function._again_in(error, failures))
 
 

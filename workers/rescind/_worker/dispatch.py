@@ -28,7 +28,7 @@ _AT_A_TIME = 64
 _RESEND_SECONDS = 3
 # Between rounds that found nothing but dead or contested work.
 _EMPTY_ROUND_SECONDS = 0.2
-# Time for a kill, and for a last word, once the stop window has passed.
+# Time for a kill, and for reporting the outcome, once the stop window has passed.
 _LAST_SECONDS = 1.0
 
 
@@ -36,12 +36,8 @@ class Dispatcher:
     def __init__(
         self, session: Session, profile: Profile, functions: Mapping[str, TaskFunction[...]], concurrency: int
     ) -> None:
-        self._session, self._profile, self._functions, self._concurrency = (
-            session,
-            profile,
-            functions,
-            concurrency,
-        )
+        self._session, self._profile = session, profile
+        self._functions, self._concurrency = functions, concurrency
         self._subjects = [subjects.work(session.principal.tenant, name) for name in functions]
         self._attempts: dict[RunState, asyncio.Task[None]] = {}
         # Those that wait for other work, and so take up no room.
@@ -67,18 +63,15 @@ class Dispatcher:
                 last_error = ""
             except RescindError as error:
                 if last_error != (last_error := str(error)):
-                    log.log(
-                        logging.INFO if isinstance(error, Unavailable) else logging.ERROR,
-                        "no tasks could be had: %s",
-                        error,
-                    )
+                    level = logging.INFO if isinstance(error, Unavailable) else logging.ERROR
+                    log.log(level, "no tasks could be had: %s", error)
             await wait_or_poll(self._wake)
 
     async def drain(self) -> None:
         """Effects and steps finish, and each task goes back to the queue. Nothing is cancelled."""
         await self._listen(False)
-        for run_state in self._attempts:
-            run_state.stop(None, Channel.LOCAL, StopKind.DRAINED)
+        for state in self._attempts:
+            state.stop(None, Channel.LOCAL, StopKind.DRAINED)
         await asyncio.gather(*(self._wait_or_abandon(*attempt) for attempt in self._attempts.items()))
         await self._tasks.cancel(timeout=0)
 
@@ -92,8 +85,8 @@ class Dispatcher:
         found = await caller.call(request, resend_after=_RESEND_SECONDS)
         opening = asyncio.Semaphore(0)
         for offer in found.offers:
-            run_state = RunState(self._session, offer.intent)
-            self._attempts[run_state] = self._tasks.spawn(self._attempt(run_state, offer, opening))
+            state = RunState(self._session, offer.intent)
+            self._attempts[state] = self._tasks.spawn(self._attempt(state, offer, opening))
         # Offers lapse, so no more are taken than the control plane is starting.
         for _ in found.offers:
             await opening.acquire()
@@ -101,70 +94,66 @@ class Dispatcher:
             await asyncio.sleep(_EMPTY_ROUND_SECONDS)
         return found.more
 
-    async def _attempt(self, run_state: RunState, offer: Offer, opening: asyncio.Semaphore) -> None:
+    async def _attempt(self, state: RunState, offer: Offer, opening: asyncio.Semaphore) -> None:
         try:
             try:
-                request = StartTask(
-                    run_state.opening(offer.version, offer.scope), offer.task, offer.slot_until
-                )
-                started = await run_state.open(request)
+                request = StartTask(state.opening(offer.version, offer.scope), offer.task, offer.slot_until)
+                started = await state.open(request)
             except (Revoked, Refused, Unavailable):
                 return
             finally:
                 opening.release()
-            run_state.task = started.task
-            run_state.on_idle = partial(
-                self._set_idle, run_state, asyncio.Lock() if offer.slot_until else None
-            )
-            outcome = await self._execute(run_state, started)
-            if not run_state.closed:
-                await run_state.wait_for_work()
-                await asyncio.wait([run_state.close(outcome)])
+            state.task = started.task
+            state.on_idle = partial(self._set_idle, state, asyncio.Lock() if offer.slot_until else None)
+            outcome = await self._execute(state, started)
+            if not state.closed:
+                await state.wait_for_work()
+                await asyncio.wait([state.close(outcome)])
             if outcome.again_in:
                 asyncio.get_running_loop().call_later(outcome.again_in + 0.01, self._wake.set)
         finally:
-            if run_state.task and not run_state.closed:
-                run_state.close(LastWord(Ending.STOPPED))
-            del self._attempts[run_state]
-            self._idle.discard(run_state)
+            if state.task and not state.closed:
+                state.close(LastWord(Ending.STOPPED))
+            del self._attempts[state]
+            self._idle.discard(state)
             self._wake.set()
 
-    async def _execute(self, run_state: RunState, started: Started) -> LastWord:
+    async def _execute(self, state: RunState, started: Started) -> LastWord:
         assert started.task is not None
         # A handoff may have renamed it since it was offered.
         if (function := self._functions.get(started.task.name)) is None:
             return LastWord(Ending.STOPPED)
         try:
             if function._isolated:
-                return await isolation.attempt(run_state, function, started, self._profile)
-            return await attempts.attempt(run_state, function, started.failures)
+                return await isolation.attempt(state, function, started, self._profile)
+            return await attempts.attempt(state, function, started.failures)
         except Exception as error:
             # Out of processes or descriptors, say. A run that is left open would hold its task for good.
             log.exception("task %r could not be run", started.task.id)
             again_in = function._again_in(ConnectionError(), started.failures)
             return LastWord(Ending.FAILED, limits.clip(describe(error)), again_in=again_in)
 
-    def _set_idle(self, run_state: RunState, has_slot: asyncio.Lock | None, idle: bool) -> None:
+    def _set_idle(self, state: RunState, has_slot: asyncio.Lock | None, idle: bool) -> None:
         async def tell(in_order: asyncio.Lock) -> None:
             async with in_order:
-                await self._session.caller.call_until_answered(Rest(run_state.authority, idle))
+                await self._session.caller.call_until_answered(Rest(state.authority, idle))
 
-        (self._idle.add if idle else self._idle.discard)(run_state)
+        (self._idle.add if idle else self._idle.discard)(state)
         told = self._tasks.spawn(tell(has_slot)) if has_slot else None
         if idle:
             self._wake.set()
             if told:
                 told.add_done_callback(lambda _: self._wake.set())
 
-    async def _wait_or_abandon(self, run_state: RunState, attempt: asyncio.Task[None]) -> None:
-        while not attempt.done() and run_state.window.left:
-            await asyncio.wait([attempt], timeout=min(run_state.window.left, _LAST_SECONDS))
+    async def _wait_or_abandon(self, state: RunState, attempt: asyncio.Task[None]) -> None:
+        while not attempt.done() and state.window.left:
+            await asyncio.wait([attempt], timeout=min(state.window.left, _LAST_SECONDS))
         await asyncio.wait([attempt], timeout=_LAST_SECONDS)
-        if not attempt.done() and not run_state.closed and run_state.lease:
+        if not attempt.done() and not state.closed and state.lease:
             log.warning(
-                "a task of intent %r did not stop within its window, and is left behind", run_state.intent
+                "a task of intent %r did not stop within its window, and is left behind", state.intent
             )
-            run_state.close(LastWord(Ending.ABANDONED))
+            state.close(LastWord(Ending.ABANDONED))
 
     async def _listen(self, wanted: bool) -> None:
         if self._listening != wanted:

@@ -1,4 +1,4 @@
-"""The process that runs one isolated task. `_isolation` starts it."""
+"""The process that runs one isolated task. `isolation.py` starts it."""
 
 import asyncio
 import contextlib
@@ -36,10 +36,10 @@ from rescind_fence.model.runs import Channel
 
 
 class _Listener:
-    """Reads the worker's news on a thread, so that a task which blocks the loop still sees its token fire."""
+    """Reads stop notices on a thread, so that a task which blocks the loop still sees its token fire."""
 
-    def __init__(self, run_state: RunState, incoming: socket.socket) -> None:
-        self._state, self._incoming, self._unfinished = run_state, incoming, b""
+    def __init__(self, state: RunState, incoming: socket.socket) -> None:
+        self._state, self._incoming, self._unfinished = state, incoming, b""
         incoming.setblocking(False)
 
     def run(self) -> None:
@@ -74,29 +74,27 @@ async def _run(
     async with open_session(
         assignment.profile, (), assignment.timeout, 30, assignment.stop_window, authority.labels, None
     ) as session:
-        run_state = RunState(session, authority.intent, authority.run)
-        run_state.attach(started)
-        run_state.task = started.task
-        run_state.window.on_busy = lambda seconds: send(writer, ChildReport(busy_for=seconds))
-        run_state.on_idle = lambda idle: send(writer, ChildReport(idle=idle))
-        run_state.on_stop.add(
-            lambda: send(writer, ChildReport(stopped=notice_of(run_state), handoff=run_state.handoff))
-        )
+        state = RunState(session, authority.intent, authority.run)
+        state.attach(started)
+        state.task = started.task
+        state.window.on_busy = lambda seconds: send(writer, ChildReport(busy_for=seconds))
+        state.on_idle = lambda idle: send(writer, ChildReport(idle=idle))
+        state.on_stop.add(lambda: send(writer, ChildReport(stopped=notice_of(state), handoff=state.handoff)))
 
         # A service manager may send SIGTERM to every process, not just to the worker.
-        drain = functools.partial(run_state.stop, None, Channel.LOCAL, StopKind.DRAINED)
+        drain = functools.partial(state.stop, None, Channel.LOCAL, StopKind.DRAINED)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
         fork.reset_signals_in_children(signal.SIGTERM)
 
-        listener = _Listener(run_state, incoming)
-        # News that came while this process was starting.
+        listener = _Listener(state, incoming)
+        # Stop notices that came while this process was starting.
         listener.read()
         await asyncio.sleep(0)
         threading.Thread(target=listener.run, name="rescind-news", daemon=True).start()
-        outcome = await attempts.attempt(run_state, function, started.failures)
-        run_state.conclude(outcome)
-        await run_state.wait_for_work()
-        run_state.ended()
+        outcome = await attempts.attempt(state, function, started.failures)
+        state.conclude(outcome)
+        await state.wait_for_work()
+        state.ended()
         send(writer, ChildReport(outcome=outcome))
         writer.transport.set_write_buffer_limits(0)
         await writer.drain()

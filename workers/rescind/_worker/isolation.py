@@ -1,7 +1,7 @@
 """Running a task in a process of its own, which can be killed. This is the worker's side.
 
-The worker keeps the lease, hears the news and speaks for the run. The child has its own connection, for
-effects and steps. They talk in lines of JSON over a socket pair.
+The worker keeps the lease, receives stops and reports the run's end. The child has its own connection, for
+effects and steps. They exchange lines of JSON over a socket pair.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rescind._processes.process_tree import ProcessTree
 from rescind._run.ending import stopped
@@ -25,7 +25,7 @@ from rescind_fence.model.runs import Channel, Ending, LastWord
 from rescind_fence.model.tasks import Started
 
 LINE_BYTES = 4 * wire.MESSAGE_BYTES
-# How long a child that has had its say may take to deliver its reports and exit.
+# How long a child that has sent its outcome may take to deliver its reports and exit.
 _EXIT_SECONDS = 10
 
 
@@ -47,7 +47,7 @@ class TaskAssignment(Struct):
 
 
 class StopNotice(Struct):
-    """A revocation to weigh, or without one, a stop of this kind."""
+    """A revocation that may apply to the run or, without one, a local stop of this kind."""
 
     revocation: Revocation | None
     via: Channel
@@ -56,11 +56,11 @@ class StopNotice(Struct):
 
 class ChildReport(Struct, omit_defaults=True):
     busy_for: float | None = None
-    idle: bool | None = None
+    idle: bool | None = field(default=None, name="resting")
     # A stop that the child came to know of by itself: from the gate, or by handing off.
     stopped: StopNotice | None = None
     handoff: LastWord | None = None
-    outcome: LastWord | None = None
+    outcome: LastWord | None = field(default=None, name="word")
 
 
 def send(writer: asyncio.StreamWriter, message: Struct) -> None:
@@ -68,20 +68,20 @@ def send(writer: asyncio.StreamWriter, message: Struct) -> None:
         writer.write(msgspec.json.encode(message) + b"\n")
 
 
-def apply_notice(run_state: RunState, notice: StopNotice) -> None:
+def apply_notice(state: RunState, notice: StopNotice) -> None:
     if notice.revocation:
-        run_state.hear(notice.revocation, notice.via)
+        state.hear(notice.revocation, notice.via)
     else:
-        run_state.stop(None, notice.via, notice.kind)
+        state.stop(None, notice.via, notice.kind)
 
 
-def notice_of(run_state: RunState) -> StopNotice:
-    stop = run_state.token._error()
-    return StopNotice(stop.cause, run_state.token.via or Channel.LOCAL, stop.kind)
+def notice_of(state: RunState) -> StopNotice:
+    stop = state.token._error()
+    return StopNotice(stop.cause, state.token.via or Channel.LOCAL, stop.kind)
 
 
 async def attempt(
-    run_state: RunState, function: TaskFunction[...], started: Started, profile: Profile
+    state: RunState, function: TaskFunction[...], started: Started, profile: Profile
 ) -> LastWord:
     ours, theirs = socket.socketpair()
     with ours, contextlib.ExitStack() as stack, contextlib.ExitStack() as unless_kept:
@@ -91,30 +91,30 @@ async def attempt(
         unless_kept.callback(child.kill)
         reader, writer = await asyncio.open_connection(sock=ours, limit=LINE_BYTES)
         stack.callback(writer.close)
-        session = run_state.session
+        session = state.session
         send(
             writer,
             TaskAssignment(_source(function), profile, session.caller.timeout, session.stop_window, started),
         )
-        outcome = await _supervise(run_state, child.exited, reader, writer)
+        outcome = await _supervise(state, child.exited, reader, writer)
         # Before the wait for descendants, which may use up the window of a task that stopped in time.
-        overdue = not run_state.window.left and not child.exited.done()
-        if outcome and run_state.is_success(outcome):
+        overdue = not state.window.left and not child.exited.done()
+        if outcome and state.is_success(outcome):
             # Its own group holds the likes of a process pool, which nothing would ever shut down.
             child.kill_group()
             # A stop may yet come before the control plane has heard of the success.
-            OwnedProcess(child, run_state, run_state.authority.scope)
+            OwnedProcess(child, state, state.authority.scope)
             unless_kept.pop_all()
             return outcome
-        if outcome or run_state.token.revoked:
-            await child.stop(window_for(run_state))
+        if outcome or state.token.revoked:
+            await child.stop(window_for(state))
     await asyncio.wait([child.ended])
     if isinstance(status := child.exited.result(), Exception):
         raise status
     if outcome:
         return outcome
-    if run_state.token.revoked:
-        outcome = stopped(run_state)
+    if state.token.revoked:
+        outcome = stopped(state)
         return LastWord(Ending.KILLED) if outcome.ending is Ending.STOPPED and overdue else outcome
     crash = ConnectionError(f"its process ended with status {status}")
     return LastWord(
@@ -123,24 +123,21 @@ async def attempt(
 
 
 async def _supervise(
-    run_state: RunState,
-    exited: asyncio.Future[Any],
-    reader: asyncio.StreamReader,
-    writer: asyncio.StreamWriter,
+    state: RunState, exited: asyncio.Future[Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> LastWord | None:
     """Returns once the child has exited, or should be killed."""
-    run_state.on_hear = lambda revocation, via: send(writer, StopNotice(revocation, via))
-    run_state.on_stop.add(lambda: send(writer, notice_of(run_state)))
-    for revocation in run_state.revoked_scopes.values():
+    state.on_hear = lambda revocation, via: send(writer, StopNotice(revocation, via))
+    state.on_stop.add(lambda: send(writer, notice_of(state)))
+    for revocation in state.revoked_scopes.values():
         send(writer, StopNotice(revocation, Channel.EVENT))
-    if run_state.token.revoked:
-        send(writer, notice_of(run_state))
+    if state.token.revoked:
+        send(writer, notice_of(state))
 
     async def overdue() -> None:
-        await run_state.token.wait()
-        await run_state.window.passed()
+        await state.token.wait()
+        await state.window.passed()
 
-    listening, late = asyncio.create_task(_listen(run_state, reader)), asyncio.create_task(overdue())
+    listening, late = asyncio.create_task(_listen(state, reader)), asyncio.create_task(overdue())
     try:
         await asyncio.wait([listening, late, exited], return_when=asyncio.FIRST_COMPLETED)
         # Its last line may still be unread, and a process that it forked may hold the socket open.
@@ -152,17 +149,17 @@ async def _supervise(
         late.cancel()
 
 
-async def _listen(run_state: RunState, reader: asyncio.StreamReader) -> LastWord | None:
+async def _listen(state: RunState, reader: asyncio.StreamReader) -> LastWord | None:
     with contextlib.suppress(ConnectionError):
         while (line := await reader.readline()).endswith(b"\n"):
             report = msgspec.json.decode(line, type=ChildReport)
-            run_state.handoff = report.handoff or run_state.handoff
+            state.handoff = report.handoff or state.handoff
             if report.busy_for is not None:
-                run_state.window.busy_for(report.busy_for)
-            if report.idle is not None and run_state.on_idle:
-                run_state.on_idle(report.idle)
+                state.window.busy_for(report.busy_for)
+            if report.idle is not None and state.on_idle:
+                state.on_idle(report.idle)
             if report.stopped:
-                apply_notice(run_state, report.stopped)
+                apply_notice(state, report.stopped)
             if report.outcome:
                 return report.outcome
     return None

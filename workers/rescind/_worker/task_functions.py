@@ -20,7 +20,10 @@ _LONGEST_BACKOFF = 600
 
 
 class TaskFunction(Declared, Generic[P]):
-    """Made by `@worker.task`."""
+    """A function that workers run from the queue, under its `name`. `@worker.task` makes one.
+
+    Calling it runs nothing, and builds a `TaskCall` for `Client.submit` or `Run.spawn`.
+    """
 
     def __init__(
         self,

@@ -25,7 +25,10 @@ class _Decorator(Protocol):
 
 
 class Worker:
-    """Run it with `rescind worker module:name`, or with `serve`. The other options are `connect`'s."""
+    """A set of task functions, which takes tasks from the queue and runs up to `concurrency` at once.
+
+    Start it with `rescind worker module:name`, or with `serve`. The other options are those of `connect`.
+    """
 
     def __init__(
         self,
@@ -69,10 +72,14 @@ class Worker:
         retry_on: Iterable[type[Exception]] = (),
         isolation: Isolation = "none",
     ) -> Any:
-        """Declare a task: an async function, or a plain one that runs in a thread with a blocking run.
+        """Declare a task from a function that takes a `Run` first. A plain one gets a blocking run.
 
-        A transient failure, or one in `retry_on`, is tried up to `attempts` times in all, after a wait
-        that starts at `backoff` seconds and doubles. With `isolation="process"` it can be killed.
+        A task goes to any worker that has its `name`. A transient failure, or an exception in `retry_on`, is
+        tried up to `attempts` times in all, after a wait that starts at `backoff` seconds and doubles.
+
+        A stop cancels an async task, while a plain one has to notice its token. With `isolation="process"`,
+        each attempt has a process of its own, which is killed when the stop window ends. The function must
+        then be at the top level of a module.
         """
         transient = _values.sequence("retry_on", retry_on)
 
@@ -90,7 +97,10 @@ class Worker:
 
     @asynccontextmanager
     async def serve(self, url: str | None = None, token: str | None = None) -> AsyncIterator[Client]:
-        """Run tasks until the block is left, and then drain: effects finish, and tasks move on."""
+        """Connect, give the `Client`, and run tasks for the length of an `async with` block.
+
+        Leaving the block drains the worker: effects and steps finish, and tasks go back to the queue.
+        """
         async with self._dispatching(url, token) as (client, _):
             yield client
 

@@ -1,7 +1,7 @@
-"""The same client for scripts and thread-based frameworks. The async one runs behind it, on its own thread.
+"""The client for scripts and threads, without `async` and `await`. It runs the async one on its own thread.
 
-Nothing can interrupt a blocking run's body. It learns of a stop from `perform`, `check` or its token,
-and its `with` raises `Revoked` either way.
+Nothing can interrupt a blocking run's body. It learns of a stop from `perform`, `check` or its token, and its
+`with` raises `Revoked` either way.
 """
 
 import functools
@@ -12,14 +12,15 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from anyio.from_thread import BlockingPortal
 
 from rescind._cancellation.activities import Ended, unwrap
-from rescind._client import client as _client
+from rescind._client.client import Client as AsyncClient
+from rescind._client.client import connect as connect_async
 from rescind._connection.session import Session
 from rescind._effects.dependencies import Step
 from rescind._effects.effect import Effect
 from rescind._errors import Revoked
-from rescind._run import run as _run
 from rescind._run.ending import end_run
 from rescind._run.properties import RunProperties
+from rescind._run.run import Run as AsyncRun
 from rescind._run.state import RunState
 from rescind.blocking._portal import start_portal
 from rescind_fence.model.history import Event
@@ -58,178 +59,186 @@ def _blocking(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[C
 
 
 class Run(RunProperties):
-    def __init__(self, portal: BlockingPortal, inner: _run.Run) -> None:
+    """A `rescind.Run` whose methods block, with the same names and arguments. Threads may share it.
+
+    A stop cannot interrupt its body, so call `check` or read `token` during long work, and sleep with
+    `token.sleep`. The `with` block raises `Revoked` when it ends, even if the body never noticed.
+    """
+
+    def __init__(self, portal: BlockingPortal, inner: AsyncRun) -> None:
         super().__init__(inner._state, inner.scope)
         inner._state.progress.threaded = True
         self._session, self._portal, self._inner = inner._state.session, portal, inner
 
     def within(self, scope: str) -> "Run":
-        """The same run, with its work placed in a scope beneath this one."""
+        """Return the same run, with its work placed in a scope beneath this one that can be stopped alone."""
         return Run(self._portal, self._inner.within(scope))
 
     def take_up(self, version: int) -> AbstractContextManager["Run"]:
-        """Carry on under a newer version that you have read, as a new run. This one may have ended."""
-        run_state = RunState(self._state.session, self._state.intent)
-        return _running(
-            self._portal, run_state, run_state.opening(version, self._scope, self._successor(version))
-        )
+        """Open a new run in the same scope, under a newer `version` that you have read."""
+        state = RunState(self._state.session, self._state.intent)
+        return _running(self._portal, state, state.opening(version, self._scope, self._successor(version)))
 
     def on_stop(self, function: Callable[[Revoked], object]) -> None:
-        """Call a function if the run is stopped: after its body, latest first, and within the stop window."""
+        """Register a function to be called with the `Revoked`, after the body, if the run is stopped."""
         self._inner.on_stop(function)
 
     def step(self, name: str | Step, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call a function and keep its result. Under the same version, a finished step is not repeated."""
+        """Call a function and keep its result, as `rescind.Run.step` does.
+
+        A stop cannot interrupt a plain one.
+        """
         return _wait(self._session, self._portal, lambda: self._inner.step(name, function, *args, **kwargs))
 
-    check = _blocking(_run.Run.check)
-    checkpoint = _blocking(_run.Run.checkpoint)
-    restore = _blocking(_run.Run.restore)
-    kept = _blocking(_run.Run.kept)
-    execute = _blocking(_run.Run.execute)
-    spawn = _blocking(_run.Run.spawn)
-    adopt = _blocking(_run.Run.adopt)
-    children = _blocking(_run.Run.children)
-    result = _blocking(_run.Run.result)
-    send = _blocking(_run.Run.send)
-    receive = _blocking(_run.Run.receive)
-    spend = _blocking(_run.Run.spend)
-    register_cleanup = _blocking(_run.Run.register_cleanup)
-    handoff = _blocking(_run.Run.handoff)
-    perform = _blocking(_run.Run.perform)
-    complete = _blocking(_run.Run.complete)
-    end = _blocking(_run.Run.end)
-    block = _blocking(_run.Run.block)
-    keep = _blocking(_run.Run.keep)
-    verify = _blocking(_run.Run.verify)
-    artifact = _blocking(_run.Run.artifact)
-    cache_key = _blocking(_run.Run.cache_key)
-    observe = _blocking(_run.Run.observe)
-    plan = _blocking(_run.Run.plan)
-    mark = _blocking(_run.Run.mark)
-    decide = _blocking(_run.Run.decide)
-    constrain = _blocking(_run.Run.constrain)
-    lift = _blocking(_run.Run.lift)
-    ask = _blocking(_run.Run.ask)
-    propose = _blocking(_run.Run.propose)
-    wait_for = _blocking(_run.Run.wait_for)
+    check = _blocking(AsyncRun.check)
+    checkpoint = _blocking(AsyncRun.checkpoint)
+    restore = _blocking(AsyncRun.restore)
+    kept = _blocking(AsyncRun.kept)
+    execute = _blocking(AsyncRun.execute)
+    spawn = _blocking(AsyncRun.spawn)
+    adopt = _blocking(AsyncRun.adopt)
+    children = _blocking(AsyncRun.children)
+    result = _blocking(AsyncRun.result)
+    send = _blocking(AsyncRun.send)
+    receive = _blocking(AsyncRun.receive)
+    spend = _blocking(AsyncRun.spend)
+    register_cleanup = _blocking(AsyncRun.register_cleanup)
+    handoff = _blocking(AsyncRun.handoff)
+    perform = _blocking(AsyncRun.perform)
+    complete = _blocking(AsyncRun.complete)
+    end = _blocking(AsyncRun.end)
+    block = _blocking(AsyncRun.block)
+    keep = _blocking(AsyncRun.keep)
+    verify = _blocking(AsyncRun.verify)
+    artifact = _blocking(AsyncRun.artifact)
+    cache_key = _blocking(AsyncRun.cache_key)
+    observe = _blocking(AsyncRun.observe)
+    plan = _blocking(AsyncRun.plan)
+    mark = _blocking(AsyncRun.mark)
+    decide = _blocking(AsyncRun.decide)
+    constrain = _blocking(AsyncRun.constrain)
+    lift = _blocking(AsyncRun.lift)
+    ask = _blocking(AsyncRun.ask)
+    propose = _blocking(AsyncRun.propose)
+    wait_for = _blocking(AsyncRun.wait_for)
 
 
 class Client:
-    """Made by `connect`, and safe to share between threads."""
+    """A `rescind.Client` whose methods block, with the same names and arguments. Threads may share it."""
 
-    def __init__(self, portal: BlockingPortal, inner: _client.Client) -> None:
+    def __init__(self, portal: BlockingPortal, inner: AsyncClient) -> None:
         self._session, self._portal, self._inner = inner._session, portal, inner
 
     @property
     def principal(self) -> Principal:
+        """The tenant, actor and role that the token stands for."""
         return self._inner.principal
 
-    create = _blocking(_client.Client.create)
-    get = _blocking(_client.Client.get)
-    list = _blocking(_client.Client.list)
-    supersede = _blocking(_client.Client.supersede)
-    cancel = _blocking(_client.Client.cancel)
-    reopen = _blocking(_client.Client.reopen)
-    pause = _blocking(_client.Client.pause)
-    resume = _blocking(_client.Client.resume)
-    complete = _blocking(_client.Client.complete)
-    receipt = _blocking(_client.Client.receipt)
-    history = _blocking(_client.Client.history)
-    operations = _blocking(_client.Client.operations)
-    operation = _blocking(_client.Client.operation)
-    resolve = _blocking(_client.Client.resolve)
-    cancel_group = _blocking(_client.Client.cancel_group)
-    pause_group = _blocking(_client.Client.pause_group)
-    resume_group = _blocking(_client.Client.resume_group)
-    group = _blocking(_client.Client.group)
-    group_receipt = _blocking(_client.Client.group_receipt)
-    preview = _blocking(_client.Client.preview)
-    group_members = _blocking(_client.Client.group_members)
-    preview_group = _blocking(_client.Client.preview_group)
-    hold = _blocking(_client.Client.hold)
-    release = _blocking(_client.Client.release)
-    holds = _blocking(_client.Client.holds)
-    search_operations = _blocking(_client.Client.search_operations)
-    defer = _blocking(_client.Client.defer)
-    submit = _blocking(_client.Client.submit)
-    submit_many = _blocking(_client.Client.submit_many)
-    adopt = _blocking(_client.Client.adopt)
-    task = _blocking(_client.Client.task)
-    tasks = _blocking(_client.Client.tasks)
-    count_tasks = _blocking(_client.Client.count_tasks)
-    result = _blocking(_client.Client.result)
-    kept = _blocking(_client.Client.kept)
-    budget = _blocking(_client.Client.budget)
-    set_budget = _blocking(_client.Client.set_budget)
-    limits = _blocking(_client.Client.limits)
-    set_limits = _blocking(_client.Client.set_limits)
-    amend = _blocking(_client.Client.amend)
-    preview_amend = _blocking(_client.Client.preview_amend)
-    diff = _blocking(_client.Client.diff)
-    tell = _blocking(_client.Client.tell)
-    end = _blocking(_client.Client.end)
-    block = _blocking(_client.Client.block)
-    inbox = _blocking(_client.Client.inbox)
-    request = _blocking(_client.Client.request)
-    approve = _blocking(_client.Client.approve)
-    reject = _blocking(_client.Client.reject)
-    answer = _blocking(_client.Client.answer)
-    accept = _blocking(_client.Client.accept)
-    decline = _blocking(_client.Client.decline)
-    policy = _blocking(_client.Client.policy)
-    apply_policy = _blocking(_client.Client.apply_policy)
-    check_policy = _blocking(_client.Client.check_policy)
-    progress = _blocking(_client.Client.progress)
-    packet = _blocking(_client.Client.packet)
-    ledgers = _blocking(_client.Client.ledgers)
-    artifacts = _blocking(_client.Client.artifacts)
-    artifact = _blocking(_client.Client.artifact)
-    constrain = _blocking(_client.Client.constrain)
-    lift = _blocking(_client.Client.lift)
-    observe = _blocking(_client.Client.observe)
-    undo = _blocking(_client.Client.undo)
-    undo_many = _blocking(_client.Client.undo_many)
-    resolve_many = _blocking(_client.Client.resolve_many)
-    replay = _blocking(_client.Client.replay)
-    explain = _blocking(_client.Client.explain)
-    create_token = _blocking(_client.Client.create_token)
-    partitions = _blocking(_client.Client.partitions)
-    recover = _blocking(_client.Client.recover)
-    list_tokens = _blocking(_client.Client.list_tokens)
-    rotate_token = _blocking(_client.Client.rotate_token)
-    revoke_token = _blocking(_client.Client.revoke_token)
+    create = _blocking(AsyncClient.create)
+    get = _blocking(AsyncClient.get)
+    list = _blocking(AsyncClient.list)
+    supersede = _blocking(AsyncClient.supersede)
+    cancel = _blocking(AsyncClient.cancel)
+    reopen = _blocking(AsyncClient.reopen)
+    pause = _blocking(AsyncClient.pause)
+    resume = _blocking(AsyncClient.resume)
+    complete = _blocking(AsyncClient.complete)
+    receipt = _blocking(AsyncClient.receipt)
+    history = _blocking(AsyncClient.history)
+    operations = _blocking(AsyncClient.operations)
+    operation = _blocking(AsyncClient.operation)
+    resolve = _blocking(AsyncClient.resolve)
+    cancel_group = _blocking(AsyncClient.cancel_group)
+    pause_group = _blocking(AsyncClient.pause_group)
+    resume_group = _blocking(AsyncClient.resume_group)
+    group = _blocking(AsyncClient.group)
+    group_receipt = _blocking(AsyncClient.group_receipt)
+    preview = _blocking(AsyncClient.preview)
+    group_members = _blocking(AsyncClient.group_members)
+    preview_group = _blocking(AsyncClient.preview_group)
+    hold = _blocking(AsyncClient.hold)
+    release = _blocking(AsyncClient.release)
+    holds = _blocking(AsyncClient.holds)
+    search_operations = _blocking(AsyncClient.search_operations)
+    defer = _blocking(AsyncClient.defer)
+    submit = _blocking(AsyncClient.submit)
+    submit_many = _blocking(AsyncClient.submit_many)
+    adopt = _blocking(AsyncClient.adopt)
+    task = _blocking(AsyncClient.task)
+    tasks = _blocking(AsyncClient.tasks)
+    count_tasks = _blocking(AsyncClient.count_tasks)
+    result = _blocking(AsyncClient.result)
+    kept = _blocking(AsyncClient.kept)
+    budget = _blocking(AsyncClient.budget)
+    set_budget = _blocking(AsyncClient.set_budget)
+    limits = _blocking(AsyncClient.limits)
+    set_limits = _blocking(AsyncClient.set_limits)
+    amend = _blocking(AsyncClient.amend)
+    preview_amend = _blocking(AsyncClient.preview_amend)
+    diff = _blocking(AsyncClient.diff)
+    tell = _blocking(AsyncClient.tell)
+    end = _blocking(AsyncClient.end)
+    block = _blocking(AsyncClient.block)
+    inbox = _blocking(AsyncClient.inbox)
+    request = _blocking(AsyncClient.request)
+    approve = _blocking(AsyncClient.approve)
+    reject = _blocking(AsyncClient.reject)
+    answer = _blocking(AsyncClient.answer)
+    accept = _blocking(AsyncClient.accept)
+    decline = _blocking(AsyncClient.decline)
+    policy = _blocking(AsyncClient.policy)
+    apply_policy = _blocking(AsyncClient.apply_policy)
+    check_policy = _blocking(AsyncClient.check_policy)
+    progress = _blocking(AsyncClient.progress)
+    packet = _blocking(AsyncClient.packet)
+    ledgers = _blocking(AsyncClient.ledgers)
+    artifacts = _blocking(AsyncClient.artifacts)
+    artifact = _blocking(AsyncClient.artifact)
+    constrain = _blocking(AsyncClient.constrain)
+    lift = _blocking(AsyncClient.lift)
+    observe = _blocking(AsyncClient.observe)
+    undo = _blocking(AsyncClient.undo)
+    undo_many = _blocking(AsyncClient.undo_many)
+    resolve_many = _blocking(AsyncClient.resolve_many)
+    replay = _blocking(AsyncClient.replay)
+    explain = _blocking(AsyncClient.explain)
+    create_token = _blocking(AsyncClient.create_token)
+    partitions = _blocking(AsyncClient.partitions)
+    recover = _blocking(AsyncClient.recover)
+    list_tokens = _blocking(AsyncClient.list_tokens)
+    rotate_token = _blocking(AsyncClient.rotate_token)
+    revoke_token = _blocking(AsyncClient.revoke_token)
 
     def watch(self, id: str, *, after: int = 0) -> Iterator[Event]:
-        """Follow the history for ever, through outages, with no gap and no repeat."""
+        """Yield each event above the sequence `after` as it comes, through outages, with no gap or repeat."""
         events = self._inner.watch(id, after=after)
         while True:
             yield _wait(self._session, self._portal, events.__anext__)
 
     def export(self, id: str) -> Iterator[str]:
-        """The history as JSON Lines, each with its newline. It has every event from before the call."""
+        """Yield the history as JSON Lines, each with its newline. It has every event from before the call."""
         lines = self._inner.export(id)
         while line := _wait(self._session, self._portal, lambda: anext(lines, "")):
             yield line
 
     def run(self, id: str, *, version: int, scope: str = "") -> AbstractContextManager[Run]:
-        """Work under the version that you planned against. Raises `Revoked` if the run is revoked."""
-        run_state = RunState(self._inner._session, id)
-        return _running(self._portal, run_state, run_state.opening(version, scope))
+        """Open a `Run` for a `with` block, which raises `Revoked` if the work is stopped."""
+        state = RunState(self._inner._session, id)
+        return _running(self._portal, state, state.opening(version, scope))
 
 
 @contextmanager
-def _running(portal: BlockingPortal, run_state: RunState, request: OpenRun) -> Iterator[Run]:
-    _wait(run_state.session, portal, lambda: run_state.open(request))
+def _running(portal: BlockingPortal, state: RunState, request: OpenRun) -> Iterator[Run]:
+    _wait(state.session, portal, lambda: state.open(request))
     error: BaseException | None = None
     try:
-        yield Run(portal, _run.Run(run_state, request.scope))
+        yield Run(portal, AsyncRun(state, request.scope))
     except BaseException as raised:
         error = raised
         raise
     finally:
-        if not run_state.session.inherited:
-            _wait(run_state.session, portal, lambda: end_run(run_state, error))
+        if not state.session.inherited:
+            _wait(state.session, portal, lambda: end_run(state, error))
 
 
 @contextmanager
@@ -243,8 +252,11 @@ def connect(
     stop_window: float = 10,
     labels: Sequence[str] = (),
 ) -> Iterator[Client]:
-    """As `rescind.connect`."""
-    inner = _client.connect(
+    """Give a blocking `Client` for the length of a `with` block.
+
+    The arguments are as for `rescind.connect`.
+    """
+    inner = connect_async(
         url, token, effects=effects, timeout=timeout, lease=lease, stop_window=stop_window, labels=labels
     )
     with start_portal() as portal:

@@ -1,4 +1,4 @@
-"""What the wrappers of agent frameworks have in common, beyond the gate."""
+"""What the wrappers of agent frameworks share: checks of the version, call positions and hosted tools."""
 
 import hashlib
 import inspect

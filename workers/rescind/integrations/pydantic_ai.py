@@ -58,7 +58,7 @@ class _Meaning(BaseModel):
 
 
 class Interpreter:
-    """Pass one to `client.tell`. `model` is any of pydantic-ai's, or its name."""
+    """Has a model read a person's words for `Client.tell`. `model` is a pydantic-ai model, or its name."""
 
     def __init__(self, model: Model | str) -> None:
         self._agent = Agent(model, output_type=_Meaning, instructions=_INSTRUCTIONS)
@@ -78,10 +78,11 @@ class Interpreter:
 
 
 class Fence(AbstractCapability[Any]):
-    """Fences an agent's run: `agent.run(prompt, capabilities=[Fence(gate)])`.
+    """A capability that passes an agent's tool calls through a `ToolGate`.
 
-    `from_version` is an older version whose history may be resumed, and `unfenced` has the kinds of
-    native tool that may be used although no gate can see them.
+    Use it as in `agent.run(prompt, capabilities=[Fence(gate)])`. After a stop, the next tool call or request
+    to the model raises `Revoked`. `from_version` is an older version whose history may be resumed. `unfenced`
+    has the kinds of native tool that may be used although the gate cannot see them.
     """
 
     def __init__(
@@ -95,22 +96,25 @@ class Fence(AbstractCapability[Any]):
 
     @classmethod
     def get_serialization_name(cls) -> None:
-        """A run cannot be written in an agent's spec."""
+        """Return None, since a fence belongs to one run and cannot be written in an agent's spec."""
 
     def get_ordering(self) -> CapabilityOrdering:
-        # Other capabilities' approvals then come before the gate, and their error handling after it.
+        """Go innermost, so that other capabilities approve before the gate and handle errors after it."""
         return CapabilityOrdering(position="innermost")
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        """Wrap the agent's tools so that each call passes the gate."""
         return _Gated(toolset, self._fencing, self._written)
 
     async def before_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: object, args: str | dict[str, Any]
     ) -> str | dict[str, Any]:
+        """Remember the arguments as the model wrote them."""
         self._written[ctx.run_id, call.tool_call_id] = ToolCallPart(call.tool_name, args).args_as_dict()
         return args
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
+        """Check the token, and that the message history is of this version."""
         # Before a history processor can drop the messages that have the stamp.
         self._fencing.check_and_resume(_stamp_of(ctx.messages))
         await self._fencing.gate.unfenced(self._fencing.unfenced)
@@ -118,6 +122,7 @@ class Fence(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        """Check the token, declare the provider's own tools, and stamp the request with the version."""
         self._fencing.check_and_resume(_stamp_of(ctx.messages))
         for tool in request_context.model_request_parameters.native_tools:
             self._fencing.require_unfenced(tool.kind)
@@ -130,6 +135,7 @@ class Fence(AbstractCapability[Any]):
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
+        """Check the token, stamp the response, and declare any of its calls that will not pass the gate."""
         gate = self._fencing.gate
         gate.check()
         self._stamp(response, self._awaited.get(ctx.run_id))
@@ -147,6 +153,7 @@ class Fence(AbstractCapability[Any]):
     async def before_output_process(
         self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any
     ) -> Any:
+        """Check the token before an output function, and declare that it does not pass the gate."""
         if output_context.has_function:
             self._fencing.gate.check()
             await self._outside([output_context.function_name or "an output function"])

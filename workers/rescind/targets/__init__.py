@@ -1,1 +1,3 @@
-"""Effects on targets that can be sealed, so that "it did not happen" is proof."""
+"""Ready-made effects on targets that can be sealed, so that a receipt can prove that nothing happened."""
+
+__all__: list[str] = []

@@ -35,7 +35,7 @@ async def check_effect(effect: Effect[..., Any], *, fresh: _Fresh, count: _Count
 
 
 def check_effect_blocking(effect: Effect[..., Any], *, fresh: _Fresh, count: _Count, races: int = 20) -> None:
-    """`check_effect` for a test that is not async. `fresh` and `count` run on the caller's thread."""
+    """Run `check_effect` in a test that is not async. `fresh` and `count` run on the caller's thread."""
     if _in_event_loop():
         raise Invalid("an event loop is running on this thread: use `await check_effect(...)`")
     # With a factory, the runner leaves alone any loop that a test plugin has set for this thread.

@@ -31,7 +31,7 @@ _Step = Callable[[], Awaitable[Finding]]
 
 
 class BrokenPromise(AssertionError):
-    """The message names the promise, and lists the steps that broke it."""
+    """`check_effect` found a way for a receipt to be untrue. The message lists the steps that led there."""
 
     __module__ = "rescind.testing"
 

@@ -1,4 +1,4 @@
-"""A model's tool calls as operations. Every framework's wrapper is built on this, as your own loop can be."""
+"""Passing a model's tool calls through the gate, for an agent loop of your own or a framework's wrapper."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from rescind._cancellation.activities import Ended, unwrap
 from rescind._effects.effect import Operation
 from rescind._effects.tool_effect import ToolEffect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
-from rescind._run import unfenced as _unfenced
+from rescind._run import unfenced
 from rescind._run.run import Run
 from rescind.tools import _advice
 from rescind.tools._body import Body, on
@@ -31,7 +31,7 @@ TOOL_ERRORS = (Refused, Ambiguous, NotCommitted, ResultLost, Unavailable)
 
 
 def operation() -> Operation:
-    """The operation that the calling tool is carrying out, for its idempotency key and attempt."""
+    """Inside a tool, return its `Operation`, which has the idempotency key and the attempt's number."""
     running = current.get()
     if running is None or running.operation is None:
         raise Invalid("this is not inside a tool call that has passed the gate")
@@ -39,7 +39,10 @@ def operation() -> Operation:
 
 
 class ToolGate:
-    """Fences the tools of one run. A tool that `tools` does not name is taken to be as `default` says."""
+    """Performs the tool calls of one run as operations, so that a stop refuses them and a receipt lists them.
+
+    `tools` says how each tool is fenced, by name. Any other follows `default`, or else counts as a write.
+    """
 
     def __init__(
         self, run: Run | blocking.Run, tools: Mapping[str, Tool] | None = None, *, default: Tool | None = None
@@ -59,15 +62,23 @@ class ToolGate:
 
     @property
     def intent(self) -> Intent:
+        """The version of the intent that the run works under."""
         return self._run.intent
 
     @property
     def stamp(self) -> dict[str, Any]:
-        """Keep this in the framework's own checkpoint, and give it to `resume`."""
+        """The intent's id and version, as JSON.
+
+        Keep it in your loop's checkpoint, and give it to `resume`.
+        """
         return {"intent": self.intent.id, "version": self._run.version}
 
     def resume(self, stamp: Mapping[str, Any] | None, *, from_version: int | None = None) -> None:
-        """Raise `Conflict` if a checkpoint is of another intent, or of a version that you have not named."""
+        """Call this when you go on from a checkpoint, with the `stamp` that was saved in it.
+
+        It raises `Conflict` if that is of another intent, or of another version than the run's or
+        `from_version`.
+        """
         if not isinstance(stamp, Mapping | None):
             raise Invalid(f"{stamp!r} is not a stamp; give `resume` what `gate.stamp` was")
         if stamp is None or (
@@ -90,23 +101,26 @@ class ToolGate:
         self._run.token.raise_if_revoked()
 
     def acknowledge(self, keys: Iterable[str]) -> None:
-        """Say that these predecessors are known to have committed, and that further calls are still right."""
+        """Let calls go on although the operations of stopped work with these keys have committed."""
         known = self._shared.acknowledged
         self._shared.acknowledged = list(dict.fromkeys([*known, *_values.sequence("keys", keys)]))
 
     async def unfenced(self, names: Iterable[str]) -> None:
-        """Name abilities that never pass the gate, before they can be used. Receipts then list them."""
-        run_state, given = self._run._state, _values.sequence("names", names)
+        """Declare abilities that never pass the gate, such as hosted tools, so that receipts list them.
+
+        Call it before they can be used. Declaring a new one raises `Revoked` if the run has been stopped.
+        """
+        state, given = self._run._state, _values.sequence("names", names)
         if not all(isinstance(name, str) for name in given):
             raise Invalid(f"the names of unfenced abilities must be text, and these are {given!r}")
-        run_state.session.require_same_process()
-        if _unfenced.undeclared(run_state, self._run.scope, given):
-            await on(self._loop, _unfenced.declare(run_state, self._run.scope, given))
+        state.session.require_same_process()
+        if unfenced.undeclared(state, self._run.scope, given):
+            await on(self._loop, unfenced.declare(state, self._run.scope, given))
 
     def unfenced_sync(self, names: Iterable[str]) -> None:
-        """`unfenced`, from any thread but the one that the run's event loop is on."""
+        """Call `unfenced` from any thread but the one that the run's event loop is on."""
         given = _values.sequence("names", names)
-        if _unfenced.undeclared(self._run._state, self._run.scope, map(str, given)):
+        if unfenced.undeclared(self._run._state, self._run.scope, map(str, given)):
             self._block(lambda: self.unfenced(given))
 
     async def call(
@@ -119,11 +133,14 @@ class ToolGate:
         position: str | None = None,
         harmless: Sequence[type[BaseException]] = (),
     ) -> Any:
-        """Have `function()`, async or plain, carry out one tool call. A replay gives its result as JSON.
+        """Have `function()`, async or plain, carry out the call of the tool `name` if the gate admits it.
 
-        `position` names the model's response that has the call, and tells a replay from a reused `call_id`.
-        The tool's own error comes out as itself, unless it has a key, a probe or a seal. Otherwise this
-        raises as `run.perform` does. A stop leaves the tool to finish, and ends any agent that it started.
+        `call_id` is the model's id for the call, and `position` names the response that has it. They tell a
+        replay, which returns the recorded result as JSON, from a new call. `harmless` lists exception
+        types to add to those in `Tool.harmless`.
+
+        The tool's own error comes out as itself, unless the tool has a key, a probe or a seal. Otherwise this
+        raises as `Run.perform` does. A stop leaves the tool to finish, and ends any agent that it started.
         """
         if not isinstance(arguments, Mapping):
             raise Invalid(f"the arguments of {name!r} must be a mapping, not {type(arguments).__name__}")
@@ -152,7 +169,7 @@ class ToolGate:
         position: str | None = None,
         harmless: Sequence[type[BaseException]] = (),
     ) -> Any:
-        """`call`, from any thread but the one that the run's event loop is on.
+        """Make a `call` from any thread but the one that the run's event loop is on.
 
         A plain function runs on the calling thread, unless its tool has a timeout.
         """
@@ -167,7 +184,7 @@ class ToolGate:
         )
 
     def explain(self, error: RescindError, now: Intent | None = None) -> dict[str, Any]:
-        """An error as a tool result, in words that a model cannot take for a success, or for a failure.
+        """Turn one of `TOOL_ERRORS` into a tool result that tells the model what happened and what to do.
 
         `now` is the intent as it stands, if it has changed since the run opened.
         """

@@ -8,7 +8,7 @@ from dataclasses import dataclass, is_dataclass
 from functools import partial
 from typing import Any
 
-from rescind._cancellation.activities import Ended
+from rescind._cancellation.activities import capture, unwrap
 from rescind._effects.invoke import describe, in_thread, is_async
 from rescind._errors import NotCommitted, Revoked
 from rescind._run.operations import perform
@@ -47,17 +47,7 @@ class Body:
     async def run(self, running: RunningTool, loop: asyncio.AbstractEventLoop) -> tuple[Any, Any]:
         """On the caller's loop. Gives the result, and what to record."""
 
-        async def there() -> Ended:
-            try:
-                return await self._run(running), None
-            except BaseException as error:
-                # As a value, since crossing between loops would replace some exceptions.
-                return None, error
-
-        value, error = await on(loop, there())
-        if error is not None:
-            raise error
-        return value  # type: ignore[no-any-return]
+        return unwrap(await on(loop, capture(lambda: self._run(running))))  # type: ignore[no-any-return]
 
     async def look(self, running: RunningTool) -> Any:
         """For a tool that changes nothing, which is cancelled with its caller."""

@@ -18,28 +18,37 @@ LAST_SECONDS = 120
 
 
 class Tool(Struct, frozen=True, kw_only=True):
-    """How one tool is fenced. What it shares with `rescind.effect` means the same here."""
+    """How a `ToolGate` treats one tool. By default it is a write, which is admitted and recorded."""
 
     # It changes nothing, so it is checked against the token and not recorded.
     read_only: bool = False
-    # Its business key, from its arguments by name. Without one, each call that the model makes is run.
+    # Makes the operation's key from the arguments by name. Without one, each call of the model is run.
     key: Callable[..., str] | None = None
     # Exceptions that it raises only before it has changed anything.
     harmless: tuple[type[BaseException], ...] = ()
     # It runs an agent that Rescind cannot see into, so a stop cancels it at once.
     delegates: bool = False
+    # Ask for an approval of each call, as in `Run.perform`.
     hold: bool | str = False
+    # The most seconds to wait for an approval or an earlier attempt.
     wait: float = 30
+    # The system that it acts on, for grants and policies.
     target: str = DEFAULT_TARGET
+    # Whether it can be undone.
     reversibility: Reversibility | str = Reversibility.UNKNOWN
+    # The level that is compared with the intent's ceiling and the policy.
     authority: Level | str = Level.CONSEQUENTIAL
-    # Without one, it is waited for as long as its caller waits and its work is wanted.
+    # Seconds until its outcome is unknown. Without one, that is at most 2 minutes after a stop.
     timeout: float | None = None
+    # How many more seconds the target may take to show a call.
     settles_within: float = 0
+    # The target applies an idempotency key once.
     idempotent: bool = False
-    # Each takes an `Operation`, and then the tool's arguments by name.
+    # As `Effect.probe`. It takes an `Operation`, and then the tool's arguments by name.
     probe: Callable[..., Any] | None = None
+    # As `Effect.seal`, with the same arguments as `probe`.
     seal: Callable[..., Any] | None = None
+    # As `Effect.compensate`, with the same arguments as `probe`.
     compensate: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:

@@ -67,9 +67,9 @@ _added: dict[type[BaseException], list[Callable[..., object] | None]] = {}
 
 
 def treat_as_unknown(*kinds: type[BaseException], when: Callable[..., object] | None = None) -> None:
-    """Say, for this whole process, that these exceptions mean that a tool's answer never came.
+    """Declare for the whole process that these exceptions leave a tool's outcome unknown, like a timeout.
 
-    `when` is given the exception, and narrows that to some of them.
+    `when` is given the exception, and narrows that to those for which it returns True.
     """
     if not kinds or not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
         raise Invalid("treat_as_unknown takes exception types, as in treat_as_unknown(LineDropped)")

@@ -1,4 +1,8 @@
-"""Asking which operation a call with no business key is. This process adds what no ledger can know."""
+"""Finding the key of a tool call that has no business key: is it new, a retry or a replay?
+
+The control plane decides. This process adds what the ledger cannot know, such as the calls under way. A
+call's stem is the part of its key that follows from the tool's name and arguments.
+"""
 
 import asyncio
 import itertools
@@ -75,19 +79,17 @@ class Identity:
         return self._id, self._written
 
     @asynccontextmanager
-    async def key(self, run_state: RunState, scope: str, progress: ReplayTracker) -> AsyncIterator[str]:
+    async def key(self, state: RunState, scope: str, progress: ReplayTracker) -> AsyncIterator[str]:
         """Until the block ends, no other call from this process is taken for a retry of this one."""
-        table, where = run_state.session.identical_calls, (run_state.intent, self.stem)
+        table, where = state.session.identical_calls, (state.intent, self.stem)
         identical: _IdenticalCalls = table.setdefault(where, _IdenticalCalls())
         twin = any(id == self._id for id, _ in identical.calls.values())
         may_replay = progress.may_replay(self.mark) and not twin
         identical.calls[self] = self._id, ""
         try:
             async with identical.lock:
-                run_state.require()
-                found = await run_state.session.caller.call(
-                    self._request(run_state, scope, identical, may_replay)
-                )
+                state.require()
+                found = await state.session.caller.call(self._request(state, scope, identical, may_replay))
                 identical.calls[self] = self._id, found.key
             self.new |= found.first_use or not (may_replay or self._position)
             yield found.key
@@ -97,11 +99,11 @@ class Identity:
                 del table[where]
 
     def _request(
-        self, run_state: RunState, scope: str, identical: _IdenticalCalls, may_replay: bool
+        self, state: RunState, scope: str, identical: _IdenticalCalls, may_replay: bool
     ) -> IdentifyCall:
         stems = (call_keys.stem(self._name, spelling) for spelling in self._call.spellings)
         return IdentifyCall(
-            run_state.authority,
+            state.authority,
             scope,
             self.stem,
             self._id,

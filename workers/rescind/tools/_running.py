@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from rescind._cancellation.activities import Ended, unwrap
+from rescind._cancellation.activities import Ended, capture, unwrap
 from rescind._effects.effect import Operation
 from rescind._errors import Revoked
 from rescind._run.state import RunState
@@ -26,8 +26,8 @@ class Abandoned(Exception):
 
 
 class RunningTool:
-    def __init__(self, run_state: RunState, scope: str, operation: Operation | None = None) -> None:
-        self._state, self._scope, self.operation = run_state, scope, operation
+    def __init__(self, state: RunState, scope: str, operation: Operation | None = None) -> None:
+        self._state, self._scope, self.operation = state, scope, operation
         # It has asked a model.
         self.delegated = False
         # Its agents' requests to models, with the loop of each; their tools; and its calls of a gate.
@@ -41,11 +41,11 @@ class RunningTool:
         self._timers: list[asyncio.TimerHandle] = []
 
     def stop(self) -> Revoked | None:
-        run_state = self._state
-        if run_state.token.revoked:
-            return run_state.token._error()
-        causes = (run_state.revoked_scopes.get(above) for above in scopes.path(self._scope))
-        return next((Revoked(run_state.intent, cause) for cause in causes if cause), None)
+        state = self._state
+        if state.token.revoked:
+            return state.token._error()
+        causes = (state.revoked_scopes.get(above) for above in scopes.path(self._scope))
+        return next((Revoked(state.intent, cause) for cause in causes if cause), None)
 
     def check(self) -> None:
         if stop := self.stop():
@@ -105,13 +105,7 @@ class RunningTool:
     async def cancellable(self, start: Callable[[], Awaitable[Any]]) -> Any:
         """On the tool's loop. Not for a tool in a thread, which a cancellation would merely lose sight of."""
 
-        async def work() -> Ended:
-            try:
-                return await start(), None
-            except BaseException as error:
-                return None, error
-
-        task = self._task = asyncio.create_task(work())
+        task = self._task = asyncio.create_task(capture(start))
         self._review_soon()
         value, error = await task
         if isinstance(error, asyncio.CancelledError) and self._cut_cleanly:

@@ -1,4 +1,4 @@
-"""One call of a tool that may change something, from its key to its result."""
+"""One call of a tool that may change something: finding its key, performing it and returning its result."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from rescind._effects.effect import Call, Operation
+from rescind._effects.effect import Operation
 from rescind._effects.invoke import describe
 from rescind._effects.tool_effect import ToolEffect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
@@ -125,17 +125,14 @@ class Write:
             ) from error
 
     async def _perform(self, key: str, ahead: list[asyncio.Event]) -> Any:
-        run_state = self._run._state
+        state = self._run._state
         for hold in ahead:
             await hold.wait()
         if self._effect._hooks:
             # Not the call's own copy, which would keep its arguments alive.
-            run_state.session.responder.registry.add(self._effect, (run_state.intent, key))
-        return await self._hold_and_perform(self._call, key)
-
-    async def _hold_and_perform(self, call: Call[Any], key: str) -> Any:
+            state.session.responder.registry.add(self._effect, (state.intent, key))
         tool = self._tool
-        perform = partial(self._run.perform, call, key, after=self._shared.acknowledged, hold=tool.hold)
+        perform = partial(self._run.perform, self._call, key, after=self._shared.acknowledged, hold=tool.hold)
         try:
             return await perform(wait=tool.wait if tool.hold is False else 0)
         except (Refused, Ambiguous) as error:

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from starlette.requests import Request as HttpRequest
 
-from rescind._client.forensics import ForensicCalls
-from rescind._client.groups import FleetCalls
+from rescind._client.forensics import HistoryCalls
+from rescind._client.groups import GroupCalls
 from rescind._client.steering import SteeringCalls
-from rescind._client.undo import MendingCalls
+from rescind._client.undo import UndoCalls
 from rescind._connection.connected import Call
 from rescind_controlplane.server import footprints, service
 from rescind_controlplane.server.auth import Authenticator
@@ -51,7 +51,7 @@ class Backend:
         self.whole_histories = LoadShedder(0)
 
 
-class Compound(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):
+class Compound(SteeringCalls, GroupCalls, UndoCalls, HistoryCalls):
     """The SDK's answers that take several requests, so that both fronts give the same ones."""
 
     def __init__(self, call: Call) -> None:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 import uvicorn
 from starlette.types import ASGIApp
 
-from rescind._shared import tls as _tls
+from rescind._shared.tls import identify
 from rescind_controlplane.transports.http import stalled
 from rescind_fence.errors import Invalid
 
@@ -33,7 +33,7 @@ def listen(address: str) -> socket.socket:
 
 def tls_context(cert: str, key: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    _tls.identify(context, cert, key)
+    identify(context, cert, key)
     return context
 
 

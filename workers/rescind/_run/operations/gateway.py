@@ -1,4 +1,4 @@
-"""A gateway's side of a worker's call. It believes nothing of the worker but what the gate confirms."""
+"""A gateway's side of a worker's call. It trusts nothing that the worker says until the gate confirms it."""
 
 import asyncio
 from collections import Counter
@@ -84,7 +84,7 @@ class Gateway:
             if purpose is Purpose.REGISTER:
                 _require_fit_for_cleanup(call)
                 asked = RegisterCleanup(
-                    order.authority, order.scope, effect._spec, call.cleanup_arguments(), commission.holder
+                    order.authority, order.scope, effect._spec, call._for_cleanup(), commission.holder
                 )
                 return Delegated(refusal=await self._session.caller.call(asked))
             if not effect._spec.authority.exceeds(Level.PROPOSE):
@@ -94,16 +94,16 @@ class Gateway:
             if purpose is Purpose.NAME:
                 return Delegated(key)
             stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
-            request = call.with_approval_digest(
+            request = call._with_approval_digest(
                 order.admit(key, effect._spec, stored, commission.holder, secrets)
             )
             if order.state is not None:
                 request = replace(request, state=await self._bind(call, request, order.state, purpose))
             if purpose is Purpose.ENQUIRE:
                 return Delegated(key, refusal=await self._session.caller.call(Enquire(request)))
-            run_state = RunState(self._session, order.authority.intent)
-            run_state.authority = order.authority
-            return _answer(key, call, await once(run_state, call, request))
+            state = RunState(self._session, order.authority.intent)
+            state.authority = order.authority
+            return _answer(key, call, await once(state, call, request))
         except Refused as refused:
             return Delegated(key, refusal=refused.decision)
         except NotCommitted as error:
@@ -179,11 +179,11 @@ async def _look(call: Call[Any], commission: Commission) -> Delegated:
         async with asyncio.timeout(call.effect._spec.timeout):
             return _answer(None, call, await invoke(call.effect._function, operation, call.bound))
     except Exception as error:
-        return Delegated(finding=Absent(), detail=limits.clip(call.redact(describe(error))))
+        return Delegated(finding=Absent(), detail=limits.clip(call._redact(describe(error))))
 
 
 def _answer(key: str | None, call: Call[Any], value: Any) -> Delegated:
-    finding = call.for_the_ledger(value if isinstance(value, Pending) else Committed(value))
+    finding = call._for_the_ledger(value if isinstance(value, Pending) else Committed(value))
     if not isinstance(finding, Committed | Pending):
         return Delegated(key, finding=finding)
     view, note = encoding.split(finding.result if isinstance(finding, Committed) else finding.handle)

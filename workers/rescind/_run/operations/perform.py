@@ -1,4 +1,4 @@
-"""One operation: admit, look at the token once more, call the function, record the result."""
+"""Performing one operation: get it admitted, check the token again, call the effect and report the result."""
 
 import asyncio
 import logging
@@ -62,11 +62,11 @@ _NOT_RESULTS: list[tuple[type | tuple[type, ...], str]] = [
 
 
 class _Withdrawn(Exception):
-    """The last look found the run or its scope revoked, or the admission too old to act on."""
+    """The check just before the call found the run or its scope stopped, or the admission too old."""
 
 
 class _Changed(_Withdrawn):
-    """The last look found other arguments than were admitted. Its cause says which."""
+    """That check found other arguments than were admitted. Its cause says which."""
 
 
 class Failed(Exception):
@@ -107,8 +107,8 @@ async def perform(
 
 async def once(run_state: RunState, call: Call[Any], request: Admit, undoes: Original | None = None) -> Any:
     """One try. Any refusal is raised as `Refused`, whatever it means for the run."""
-    run_state.progress.secrets.update(call.secret_texts)
-    run_state.session.responder.secrets.add(run_state.intent, call.secret_texts)
+    run_state.progress.secrets.update(call._secret_texts)
+    run_state.session.responder.secrets.add(run_state.intent, call._secret_texts)
     respelled = False
     while True:
         run_state.require()
@@ -153,6 +153,8 @@ async def perform_cleanup(session: Session, effect: Effect[..., Any], errand: Er
 
 
 class _Attempt:
+    """One attempt at an operation, from its admission to its report."""
+
     def __init__(self, run_state: RunState, call: Call[Any], request: Admit, undoes: Original | None) -> None:
         self._state, self._session, self._call, self._request = run_state, run_state.session, call, request
         self._ticket, self._undoes = new_id(), undoes
@@ -212,7 +214,7 @@ class _Attempt:
         if self._operation_state is State.NOT_COMMITTED:
             raise NotCommitted(f"{key!r} failed, and the ledger shows that it did not take effect") from error
         assert isinstance(finding, Partial | Unknown)
-        detail = self._call.redact(str(finding.detail))
+        detail = self._call._redact(str(finding.detail))
         raise Ambiguous(key, f"in part: {detail}" if isinstance(finding, Partial) else detail) from error
 
     @property
@@ -297,7 +299,7 @@ class _Attempt:
                     ReportState(request.authority.intent, request.key, self._ticket, after)
                 )
         except Exception as error:
-            log.info("the state after %r was not recorded: %s", request.key, self._call.redact(str(error)))
+            log.info("the state after %r was not recorded: %s", request.key, self._call._redact(str(error)))
 
     async def _call_effect(self, admission: Admission) -> _Outcome:
         request = self._request
@@ -338,7 +340,7 @@ class _Attempt:
     def _check_before_call(self) -> None:
         run_state = self._state
         try:
-            self._call.require_as_admitted()
+            self._call._require_as_admitted()
         except Invalid as error:
             raise _Changed from error
         # Past its deadline the reconciler may have written it off, and a retry may have been admitted.
@@ -390,5 +392,5 @@ class _Attempt:
 
     def _report(self, finding: Finding, *, started: bool) -> Report:
         request = self._request
-        recorded = self._call.for_the_ledger(finding)
+        recorded = self._call._for_the_ledger(finding)
         return Report(request.authority.intent, request.scope, request.key, self._ticket, recorded, started)

@@ -1,8 +1,8 @@
-"""Recognising an operation that is in the ledger under another spelling of the same call.
+"""Recognising a call that is already in the ledger with its arguments written another way.
 
 A deploy may have added an optional parameter, or a model may have written 5.0 for 5. The gate compares
-arguments as they are written, so the call is made again with the ones that it has. The same goes for a call
-that was approved with another generated id.
+arguments as they are written, so the call is made again with the recorded ones. The same goes for a call that
+was approved with another generated id.
 """
 
 from typing import Any
@@ -33,7 +33,7 @@ async def as_recorded(
         return None
     if (recorded := call.arguments.recognise(arguments)) is None:
         return None
-    return call.as_recorded(recorded), replace(request, arguments=recorded.stored)
+    return call._as_recorded(recorded), replace(request, arguments=recorded.stored)
 
 
 async def _approved(session: Session, request: Admit, refusal: Decision) -> dict[str, Any] | None:

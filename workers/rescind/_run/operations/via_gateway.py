@@ -28,20 +28,20 @@ _RESENT = "a gateway may have had an earlier copy of the call, and the latest wa
 
 
 async def perform(
-    run_state: RunState, effect: Effect[..., Any], order: Order, wait: float
+    state: RunState, effect: Effect[..., Any], order: Order, wait: float
 ) -> tuple[str | None, Any]:
     """Gives the operation's key, which may be the gateway's choice, and its result."""
     give_up = time.monotonic() + wait
     Delegate(new_id(), order).check()
     gated = effect._spec.authority.exceeds(Level.PROPOSE)
     if gated and order.key is None:
-        order = replace(order, key=(await _obtain(run_state, order, Purpose.NAME, give_up)).key)
-    tries = _Tries(run_state, order, order.key if gated else None)
+        order = replace(order, key=(await _obtain(state, order, Purpose.NAME, give_up)).key)
+    tries = _Tries(state, order, order.key if gated else None)
     while True:
-        run_state.require()
-        run_state.window.effect_began(effect._spec.timeout)
+        state.require()
+        state.window.effect_began(effect._spec.timeout)
         # As for a local effect: once it may have begun, its end is waited for.
-        task = run_state.effects.adopt(run_state.session.effects.spawn(tries.make()))
+        task = state.effects.adopt(state.session.effects.spawn(tries.make()))
         with anyio.CancelScope(shield=True):
             ended = await asyncio.shield(task)
         if isinstance(ended, RescindError):
@@ -49,7 +49,7 @@ async def perform(
         key, finding = ended.key or order.key or effect.name, ended.finding
         if ended.refusal:
             try:
-                await await_gate(run_state, key, ended.refusal, partial(_enquire, run_state, order), give_up)
+                await await_gate(state, key, ended.refusal, partial(_enquire, state, order), give_up)
             except Refused as refused:
                 if tries.in_doubt:
                     raise Ambiguous(key, f"{_RESENT}: {refused}") from refused
@@ -66,15 +66,15 @@ async def perform(
             raise Ambiguous(key, finding.detail if finding else "its gateway said nothing of it")
 
 
-async def register_cleanup(run_state: RunState, order: Order) -> None:
-    await _obtain(run_state, order, Purpose.REGISTER, time.monotonic() + _REGISTER_SECONDS)
+async def register_cleanup(state: RunState, order: Order) -> None:
+    await _obtain(state, order, Purpose.REGISTER, time.monotonic() + _REGISTER_SECONDS)
 
 
 class _Tries:
     """One call's, and what they leave in the run's list of unresolved keys."""
 
-    def __init__(self, run_state: RunState, order: Order, key: str | None) -> None:
-        self._state, self._order, self._key = run_state, order, key
+    def __init__(self, state: RunState, order: Order, key: str | None) -> None:
+        self._state, self._order, self._key = state, order, key
         # A copy went unanswered, so the refusal of a later one does not show that nothing happened.
         self.in_doubt = False
 
@@ -107,11 +107,9 @@ class _Tries:
         self.in_doubt = self._key is not None
 
 
-async def _send_and_follow(
-    run_state: RunState, request: Delegate, on_resend: Callable[[], None]
-) -> Delegated:
+async def _send_and_follow(state: RunState, request: Delegate, on_resend: Callable[[], None]) -> Delegated:
     """Raises just what shows that the latest copy was not acted on."""
-    caller = run_state.session.caller
+    caller = state.session.caller
     try:
         # Not resent on silence: a copy that reached another gateway would be told to wait for this one.
         ended = await caller.send(request, encode(request), new_id(), caller.timeout, on_resend)
@@ -125,12 +123,12 @@ async def _send_and_follow(
     return ended
 
 
-async def _ask(run_state: RunState, order: Order, purpose: Purpose) -> Delegated:
+async def _ask(state: RunState, order: Order, purpose: Purpose) -> Delegated:
     """For what performs nothing, and is safe to repeat."""
     request = Delegate(new_id(), order, purpose)
-    answer = await run_state.session.caller.call(request)
+    answer = await state.session.caller.call(request)
     while answer.going_on_at:
-        answer = await run_state.session.caller.call(replace(request, follow=answer.going_on_at))
+        answer = await state.session.caller.call(replace(request, follow=answer.going_on_at))
     if answer.problem:
         raise answer.problem.error()
     if answer.finding:
@@ -138,13 +136,13 @@ async def _ask(run_state: RunState, order: Order, purpose: Purpose) -> Delegated
     return answer
 
 
-async def _obtain(run_state: RunState, order: Order, purpose: Purpose, give_up: float) -> Delegated:
+async def _obtain(state: RunState, order: Order, purpose: Purpose, give_up: float) -> Delegated:
     """Waits for a gateway. A registration also outlasts an outage, as a local one does."""
     pauses = backoff()
     while True:
-        run_state.require()
+        state.require()
         try:
-            answer = await _ask(run_state, order, purpose)
+            answer = await _ask(state, order, purpose)
         except Unavailable as error:
             if purpose is Purpose.REGISTER:
                 continue
@@ -154,9 +152,9 @@ async def _obtain(run_state: RunState, order: Order, purpose: Purpose, give_up: 
         if answer.refusal is None:
             return answer
         if answer.refusal.reason_code != ReasonCode.NO_GATEWAY or time.monotonic() >= give_up:
-            run_state.refuse(answer.refusal)
+            state.refuse(answer.refusal)
         await asyncio.sleep(min(next(pauses), give_up - time.monotonic()))
 
 
-async def _enquire(run_state: RunState, order: Order) -> Decision | None:
-    return (await _ask(run_state, order, Purpose.ENQUIRE)).refusal
+async def _enquire(state: RunState, order: Order) -> Decision | None:
+    return (await _ask(state, order, Purpose.ENQUIRE)).refusal

@@ -32,17 +32,17 @@ _run = ContextVar[Run]("a2a_run")
 
 
 def current_run() -> Run:
-    """The run of the task that is being executed."""
+    """Inside the wrapped executor's `execute`, return the `Run` of the A2A task, to perform effects with."""
     if (run := _run.get(None)) is None:
         raise Invalid("current_run() is for the `execute` of an executor that an Executor wraps")
     return run
 
 
 class Executor(AgentExecutor):
-    """Runs `inner` under an intent whose id is the task's. Serve it with `RequestHandler`.
+    """Wraps the executor `inner`, so that each A2A task is an intent with the task's id.
 
-    `client` opens the runs. `owner` creates and cancels the intents, and is `client` unless given.
-    `wait` is the most seconds that a stop waits for its receipt to settle.
+    Serve it with `RequestHandler`. `client` opens the runs. `owner` creates the intents, in `groups`, and
+    cancels them; it is `client` unless given. `wait` is the most seconds that a stop waits for its receipt.
     """
 
     def __init__(
@@ -65,6 +65,10 @@ class Executor(AgentExecutor):
         self._groups, self._wait = _values.sequence("groups", groups), wait
 
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
+        """Run the wrapped executor within a run.
+
+        A stop cancels it, and the task's status tells the receipt.
+        """
         id = context.task_id or ""
         # Never for a task that has begun: a fresh intent would know nothing of what it had done.
         if context.current_task is None:
@@ -102,7 +106,7 @@ class Executor(AgentExecutor):
                 await event_queue.enqueue_event(status.event(context, said, begun=begun))
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
-        """Needs nothing of `execute`, which may be over, or on another replica."""
+        """Cancel the task's intent, on any replica. The task ends as canceled only if nothing took effect."""
         receipt = await self._fence(context.task_id or "")
 
         async def never(canceled: bool) -> bool:
@@ -160,9 +164,9 @@ class _GuardedQueue(EventQueue):
 
 
 class RequestHandler(DefaultRequestHandler):
-    """The SDK's handler, with the same arguments, except that every `CancelTask` reaches the `Executor`.
+    """The A2A SDK's handler, with the same arguments, except that every `CancelTask` reaches the `Executor`.
 
-    The SDK's own marks a task canceled, and asks nobody, when this process does not hold it.
+    The SDK's own handler marks a task canceled, and asks nobody, when this process does not hold it.
     """
 
     def __init__(self, agent_executor: Executor, *args: Any, **kwargs: Any) -> None:

@@ -25,16 +25,18 @@ _Result = ToolMessage | Command[Any]
 
 
 class FencedState(AgentState[Any]):
-    """An agent's state, with the version that it was reasoned under."""
+    """An agent's state, with a field `rescind` for the version of the intent that it was made under."""
 
     rescind: NotRequired[dict[str, Any]]
 
 
 class Fence(AgentMiddleware[FencedState, Any, Any]):
-    """Fences an agent: `create_agent(model, tools, middleware=[..., Fence(gate)])`. Put it last.
+    """Middleware that passes an agent's tool calls through a `ToolGate`.
 
-    `from_version` is an older version whose thread may be resumed, and `unfenced` has the names or types
-    of provider's tools that may be used although no gate can see them.
+    Put it last, as in `create_agent(model, tools, middleware=[..., Fence(gate)])`. After a stop, the next
+    tool call or request to the model raises `Revoked`. `from_version` is an older version whose thread may be
+    resumed. `unfenced` has the names or types of a provider's tools that may be used although the gate cannot
+    see them.
     """
 
     state_schema = FencedState
@@ -45,18 +47,23 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         self._fencing, self._gate = Fencing(gate, from_version, unfenced), gate
 
     def before_model(self, state: FencedState, runtime: object = None) -> dict[str, Any]:
-        """In a graph of your own, make this a node ahead of the model's."""
+        """Check the token and stamp the state.
+
+        In a graph of your own, make this a node ahead of the model's.
+        """
         self._check_and_resume(state)
         self._gate.unfenced_sync(self._fencing.unfenced)
         return {STAMP: self._gate.stamp | {"position": new_position()}}
 
     async def abefore_model(self, state: FencedState, runtime: object = None) -> dict[str, Any]:
+        """The async form of `before_model`."""
         await self._gate.unfenced(self._fencing.unfenced)
         return self.before_model(state)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
+        """Check the token, and declare the provider's own tools, before LangChain asks the model."""
         self._gate.unfenced_sync(self._unfenced_in(request))
         return handler(request)
 
@@ -65,12 +72,14 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
+        """The async form of `wrap_model_call`."""
         await self._gate.unfenced(self._unfenced_in(request))
         return await handler(request)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
+        """Pass one tool call through the gate. A refusal or an unknown outcome becomes the tool's message."""
         self._check_and_resume(request.state)
         if request.tool is None:
             return _no_such_tool(request)
@@ -91,6 +100,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
+        """The async form of `wrap_tool_call`."""
         self._check_and_resume(request.state)
         if request.tool is None:
             return _no_such_tool(request)

@@ -25,10 +25,11 @@ C = TypeVar("C")
 def fence(
     agent: Agent[C], gate: ToolGate, *, from_version: int | None = None, unfenced: Iterable[str] = ()
 ) -> Agent[C]:
-    """A fenced copy of an agent, and of those that it hands off to: `Runner.run(fence(agent, gate), ...)`.
+    """Copy an agent, and those that it hands off to, so that their tool calls pass through `gate`.
 
-    `from_version` is an older version whose `RunState` may be resumed, and `unfenced` names the hosted
-    tools and MCP servers that may be used although the gate does not see their calls.
+    Use it as in `Runner.run(fence(agent, gate), ...)`. After a stop, the next tool call or request to the
+    model raises `Revoked`. `from_version` is an older version whose `RunState` may be resumed. `unfenced`
+    names the hosted tools and MCP servers that may be used although the gate cannot see their calls.
     """
     if not isinstance(agent, Agent):
         raise Invalid(f"fence takes an Agent and then a gate, not {type(agent).__name__}")

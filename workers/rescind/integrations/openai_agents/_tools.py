@@ -98,8 +98,6 @@ def _recorded(context: ToolContext[Any], result: Any) -> Any:
 def _is_json(value: Any) -> bool:
     if type(value) is dict:
         return all(type(key) is str and _is_json(part) for key, part in value.items())
-    return (
-        all(map(_is_json, value))
-        if type(value) is list
-        else type(value) in (str, int, float, bool, type(None))
-    )
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return type(value) in (str, int, float, bool, type(None))

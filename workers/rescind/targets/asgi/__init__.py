@@ -30,11 +30,12 @@ _RECORDING_SECONDS = 60
 
 
 class Sealable:
-    """Runs a handler at most once for an idempotency key, and answers seals.
+    """ASGI middleware that runs a handler at most once for an idempotency key, and answers seals.
 
-    Seals and replays never reach `app`, so `authenticate` must apply the service's own checks: given
-    the ASGI scope, it returns the caller's name, or None to refuse. `refusals` are the statuses that
-    `app` gives only when it has changed nothing. Requests outside the protocol pass through untouched.
+    Seals and replays never reach `app`, so `authenticate` must apply the service's own checks: given the ASGI
+    scope, it returns the caller's name, or None to refuse. `refusals` are the 4xx statuses that `app` gives
+    only when it has changed nothing. A body over `max_body` bytes is rejected. Requests that have none of
+    Rescind's headers pass through untouched.
     """
 
     def __init__(

@@ -13,17 +13,17 @@ from rescind_fence.errors import Invalid
 
 @runtime_checkable
 class Store(Protocol):
-    """Opaque records, shared by every replica of a service. One that is lost can make a seal lie."""
+    """Where `Sealable` keeps its records, shared by every replica. Losing one can make a seal untrue."""
 
     async def read(self, key: str) -> bytes | None:
-        """The latest durable record, never one from a cache or a lagging replica."""
+        """Return the latest durable record, or None. It must never come from a cache or a lagging replica."""
 
     async def swap(self, key: str, old: bytes | None, new: bytes) -> bool:
         """Atomically write `new` if the record is still `old`. True means durable; in doubt, raise."""
 
 
 class SQLiteStore:
-    """A store in one file, which the processes of one machine may share."""
+    """A `Store` in the SQLite file at `path`, which the processes of one machine may share."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if os.fspath(path) in ("", ":memory:"):
@@ -38,9 +38,11 @@ class SQLiteStore:
             raise Invalid(f"{os.fspath(path)!r} cannot be used as a SQLite store: {error}") from None
 
     async def read(self, key: str) -> bytes | None:
+        """Return the record with this key, or None."""
         return await anyio.to_thread.run_sync(self._read, key)
 
     async def swap(self, key: str, old: bytes | None, new: bytes) -> bool:
+        """Write `new` durably if the record is still `old`, and return whether it was."""
         return await anyio.to_thread.run_sync(self._swap, key, old, new)
 
     def _read(self, key: str) -> bytes | None:

@@ -61,10 +61,11 @@ def push_effect(
     markers: str = "refs/rescind",
     **options: Any,
 ) -> Effect[..., str]:
-    """An effect `push(branch, commit)`, from a local repository to a remote's name or URL.
+    """Make an effect `push(branch, commit)`, from a local `repository` to the name or URL of a `remote`.
 
-    It is bound to the branch's head, and only moves it forward unless `force` is set. `markers` is where
-    the remote keeps its records. The other options are those of `rescind.effect`.
+    Perform it with a full commit id, and with the branch's head as you saw it, or `ABSENT`, as `state`. It
+    only moves the branch forward unless `force` is set. Its seal keeps one ref for each operation on the
+    remote, under `markers`. The other options are those of `rescind.effect`.
     """
     if not shutil.which("git"):
         raise Invalid("the git program is not on PATH")

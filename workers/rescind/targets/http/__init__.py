@@ -12,8 +12,7 @@ import httpx
 import msgspec
 
 from rescind import _values
-from rescind._effects import effect as _effects
-from rescind._effects.effect import Effect, Operation
+from rescind._effects.effect import Effect, Operation, effect
 from rescind._effects.invoke import describe, is_async
 from rescind._errors import NotCommitted
 from rescind.targets import _http_protocol as protocol
@@ -36,10 +35,11 @@ _MOST_PAGES = 100
 
 
 class Service:
-    """An HTTP API. It holds no connection, so it can be made at import and needs no closing.
+    """An HTTP API at `url`, to declare effects on. It holds no connection, so it needs no closing.
 
-    `headers` go with every request, seals included; a function is called afresh for each. `sealable`
-    says that the service speaks the header protocol, as `rescind.targets.asgi.Sealable` does.
+    `headers` go with every request, seals included; a function is called afresh for each. `sealable` says
+    that the service answers seals, as one behind `rescind.targets.asgi.Sealable` does, and gives each effect
+    a seal. `tls` is the context for HTTPS, and `proxy` is the URL of a proxy.
     """
 
     def __init__(
@@ -85,23 +85,26 @@ class Service:
         """
         if function is not None and not callable(function):
             raise Invalid(f"effect takes its options by name, as in effect(name={function!r})")
-        declare: Callable[[Describes[P]], Any] = self._declarer(_effects.effect(**options), refusals, result)
+        declare: Callable[[Describes[P]], Any] = self._declarer(effect(**options), refusals, result)
         return declare if function is None else declare(function)
 
     def compensation(
         self, effect: Effect[P, Any], *, refusals: Iterable[int] = (412,), result: Result = evidence.body_of
     ) -> Callable[[Describes[P]], Effect[P, Any]]:
-        """Declare, in the same way, the request that undoes an effect."""
+        """Declare the request that undoes `effect`, in the same way as `Service.effect`."""
         if not isinstance(effect, Effect):
             raise Invalid("compensation takes the effect to undo, as in @service.compensation(charge)")
         return self._declarer(effect.compensate, refusals, result)
 
     async def get(self, path: Path, *, params: Params | None = None) -> httpx.Response:
-        """Read with the service's headers, whatever the status. Safe to cancel."""
+        """Send a GET with the service's headers, and return the response whatever its status.
+
+        Safe to cancel.
+        """
         return await self._read(requests.locate(self._url, path, params))
 
     async def etag(self, path: Path, *, params: Params | None = None) -> str:
-        """A resource's present ETag, for an effect's `read_state`."""
+        """Return a resource's present ETag, for use in an effect's `read_state`."""
         response = (await self.get(path, params=params)).raise_for_status()
         if "etag" not in response.headers:
             raise Invalid(f"{response.url.path} has no ETag, so a write cannot be bound to its state")

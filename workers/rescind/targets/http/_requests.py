@@ -21,11 +21,13 @@ _RESERVED = {protocol.KEY, protocol.ATTEMPT, protocol.SEAL, "if-match", "content
 
 @dataclass(frozen=True)
 class Request:
-    """What an effect sends. `path` is beneath the service's URL; give it as segments if any is variable."""
+    """The HTTP request that an effect sends. It has at most one of `json`, `form` and `content`."""
 
     method: str
+    # Beneath the service's URL. Give a list of segments if any is variable, so that each is quoted.
     path: Path
     _: KW_ONLY
+    # The query string.
     params: Mapping[str, Any] | None = None
     json: Any = None
     form: Mapping[str, Any] | None = None

@@ -42,7 +42,10 @@ class _Decorator(Protocol):
 
 
 class Database:
-    """Declares effects on an engine. Their records are kept in `table`, which is created if it is missing."""
+    """A PostgreSQL or SQLite database, on which each effect is one transaction that can be sealed.
+
+    A record of each operation is kept in `table`, within `schema`. The table is created if it is missing.
+    """
 
     def __init__(
         self, engine: sa.Engine | AsyncEngine, *, table: str = "rescind_operations", schema: str | None = None
@@ -81,7 +84,8 @@ class Database:
         """Like `rescind.effect`, for a function that takes a connection after its operation.
 
         Returning commits the function's statements with the operation's record, and raising rolls both back.
-        `version` takes the effect's arguments and gives the query for a row's version, to bind it to.
+        `version` takes the effect's arguments and returns a `select()` of a row's version. The effect then
+        commits only if that is still the `state` given to `perform`.
         """
 
         def declare(function: _Function) -> Any:
@@ -92,7 +96,10 @@ class Database:
     def compensate(
         self, original: Effect[P, Any], *, version: _Version | None = None
     ) -> Callable[[_Function], Effect[P, Any]]:
-        """Like `original.compensate`, for a function that is a transaction here, with a seal of its own."""
+        """Declare the transaction that undoes `original`.
+
+        It has a seal too, and `version` is as for `effect`.
+        """
         if not isinstance(original, Effect):
             raise Invalid("compensate takes the effect to undo, as in @database.compensate(debit)")
         return lambda function: self._declare(original.compensate, function, version)

@@ -1,0 +1,69 @@
+"""The client's calls for an administrator: access tokens, and recovery of the store."""
+
+from collections.abc import Sequence
+
+from rescind._connection.connected import Connected
+from rescind._values import choice, sequence
+from rescind_fence.model import tokens
+from rescind_fence.model.recovery import ListPartitions, PartitionStatus, Recover, Ruling
+from rescind_fence.model.tokens import CreateToken, Grant, ListTokens, Principal, RevokeToken, RotateToken
+from rescind_fence.requests import Role
+from rescind_fence.wire import Page
+
+
+class AdminCalls(Connected):
+    @property
+    def principal(self) -> Principal:
+        """The tenant, actor and role that the token stands for."""
+        return self._session.principal
+
+    async def create_token(
+        self,
+        actor: str,
+        role: Role | str,
+        *,
+        grants: Sequence[Grant] = (),
+        worker_class: str | None = None,
+        tenant: str | None = None,
+    ) -> tuple[str, Principal]:
+        """Create an access token, and return it with its `Principal`. Only its hash is kept, so save it now.
+
+        `actor` is the name that the history shows. `grants` are the effects and targets that it may use, and
+        `worker_class` is the name by which a policy's `competence` knows it. The root token may name a
+        `tenant`.
+        """
+        token = tokens.new_token()
+        request = CreateToken(
+            tokens.digest(token),
+            actor,
+            choice(Role, "role", role),
+            tenant,
+            sequence("grants", grants),
+            worker_class,
+        )
+        return token, await self._call(request)
+
+    async def list_tokens(self, *, tenant: str | None = None, cursor: str | None = None) -> Page[Principal]:
+        """List the principals of a tenant's access tokens. The tokens themselves cannot be read back."""
+        return await self._call(ListTokens(tenant, cursor))
+
+    async def rotate_token(self, id: str, *, grace: float = tokens.GRACE_SECONDS) -> tuple[str, Principal]:
+        """Create a token with the same actor, role and grants. The old one ends after `grace` seconds."""
+        token = tokens.new_token()
+        return token, await self._call(RotateToken(id, tokens.digest(token), grace))
+
+    async def revoke_token(self, id: str) -> Principal:
+        """Revoke the token whose principal has this id. Every replica refuses it within a second."""
+        return await self._call(RevokeToken(id))
+
+    async def partitions(self) -> list[PartitionStatus]:
+        """Show whether each partition of the store agrees with the journal. This needs the root token."""
+        return await self._call(ListPartitions())
+
+    async def recover(self, ruling: Ruling | str, *, reason: str) -> Sequence[int]:
+        """Decide for the partitions that wait for an admin, and return their numbers.
+
+        A `ruling` of `accept_loss` goes on with what Redis has, and casts doubt on every intent there.
+        `nothing_lost` says that it was the journal that lost data. This needs the root token.
+        """
+        return await self._call(Recover(choice(Ruling, "ruling", ruling), reason))
