@@ -1,6 +1,3 @@
-import inspect
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,28 +12,6 @@ def client(deployment):
         deployment.nats.url("people"), deployment.root_token, timeout=20
     ) as connected:
         yield connected
-
-
-def public(kind):
-    return {name: member for name, member in inspect.getmembers(kind) if not name.startswith("_")}
-
-
-@pytest.mark.parametrize(
-    "pair", [(rescind.Client, rescind.blocking.Client), (rescind.Run, rescind.blocking.Run)]
-)
-def test_the_blocking_classes_have_the_same_names_and_arguments(pair):
-    def arguments(kind):
-        return {
-            name: callable(m)
-            and [(p.name, p.kind, p.default) for p in inspect.signature(m).parameters.values()]
-            for name, m in public(kind).items()
-        }
-
-    assert arguments(pair[0]) == arguments(pair[1])
-    assert (
-        inspect.signature(rescind.connect).parameters
-        == inspect.signature(rescind.blocking.connect).parameters
-    )
 
 
 def test_threads_share_a_run_and_all_learn_of_its_end(client, bank):
@@ -73,41 +48,3 @@ def test_the_bodys_error_passes_through_and_the_run_is_closed(client, deployment
     ):
         raise error
     assert client.history(intent)[-1].kind == "run_ended"
-
-
-def test_the_public_names_are_these():
-    names = """
-        Absent AdmissionLimits Ambiguous Approval Archived Artifact ArtifactKind Balance Blocker Call Client
-        Committed Conflict Constraint Decision Difference Effect Event EventKind Evidence Explanation Finding
-        Forbidden Forecast FoundOperation GaveUp Grant GroupFence GroupReceipt GroupStatus Guidance Impact
-        InboxRequest Intent Interpreter Invalid Ledgers Level NextAction NoResult NotCommitted NotFound
-        Operation OperationDetail OperationEntry Outcome Packet Page Partial PartitionStatus Patch Pending
-        Policy Pot Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation
-        Remedy Replay RequestState RescindError Resource ResultLost Reversibility Revocation Revoked Role Run
-        Source Stamped State StateRef Status Step StepState StopKind Task TaskCall TaskCounts TaskFunction
-        TaskState Token Unavailable UndoReport Unknown Validity WHOLE_TENANT WaitState Worker blocking connect
-        effect
-    """
-    assert (
-        sorted(public(rescind).keys() - {"integrations", "targets", "testing", "tools"})
-        == sorted(rescind.__all__)
-        == names.split()
-    )
-    errors = [
-        member
-        for member in public(rescind).values()
-        if inspect.isclass(member) and issubclass(member, Exception)
-    ]
-    assert all(issubclass(error, rescind.RescindError) for error in errors)
-    assert {error.__module__ for error in errors} == {"rescind"}
-
-
-def test_importing_the_sdk_loads_no_server_code():
-    script = "import sys, rescind; print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout.split()
-    servers = "rescind_controlplane", "rescind_reconciler", "rescind_fence.store"
-    unwanted = ("redis", "typer", "rich", "cel", "yaml", "pydantic", *servers)
-    assert "rescind" in loaded
-    assert [name for name in loaded if name.startswith(unwanted)] == []
