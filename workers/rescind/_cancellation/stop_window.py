@@ -1,4 +1,7 @@
-"""The time that a stopped run has left. It counts from the end, or the timeout, of any effect under way."""
+"""The stop window: the time that a stopped run has left to end.
+
+It counts from the stop, or from the end or timeout of any effect that is still under way.
+"""
 
 import asyncio
 import time
@@ -7,7 +10,7 @@ from collections.abc import Callable
 _LOOK_EVERY = 0.1
 
 
-class Window:
+class StopWindow:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         # Told how long effects may now keep the run busy: 0 once the last has ended.
@@ -41,7 +44,7 @@ class Window:
             self.on_busy(seconds)
 
     async def passed(self) -> None:
-        """Opens the window if nothing has."""
+        """Open the window if it is not open yet, and wait until it has run out."""
         self.open()
         while left := self.left:  # noqa: ASYNC110 (its end moves, and few runs are waited for)
             await asyncio.sleep(min(left, _LOOK_EVERY))

@@ -1,7 +1,8 @@
-"""A client's calls on their way to NATS. Little is put on the link at a time, and the rest waits here.
+"""Flow control for a client's requests: only a little is sent to NATS at a time, and the rest waits here.
 
-What is on the link can be neither overtaken nor withdrawn. So a backlog there would hold up heartbeats,
-and be sent again behind itself. A ping shows when the link has carried all that went before it.
+What has been sent can be neither overtaken nor withdrawn, so a backlog on the network would hold up
+heartbeats, and resent requests would queue behind their own copies. A ping shows when all that was sent
+before it has arrived.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ import msgspec
 from msgspec import Raw
 
 from rescind._connection.loop_clock import LoopClock
-from rescind._shared.nats_connection import Bus, heeding_cancellation
+from rescind._shared.nats_connection import NatsConnection, propagating_cancellation
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Unavailable
 from rescind_fence.wire import Calls
@@ -25,7 +26,7 @@ _RETRY_SECONDS = 0.02
 
 
 class Uplink:
-    def __init__(self, bus: Bus, token: str, inbox: str, clock: LoopClock) -> None:
+    def __init__(self, bus: NatsConnection, token: str, inbox: str, clock: LoopClock) -> None:
         self._bus, self._token, self._inbox, self._clock = bus, token, inbox, clock
         self._outgoing: list[bytes] = []
         # Bytes so far: handed over, given to NATS's client, and known to have left the link.
@@ -75,14 +76,14 @@ class Uplink:
             await asyncio.wait([pinging])
 
     async def _publish(self) -> None:
-        """Send whatever is ready, together. Nothing waits for company."""
+        """Send whatever is ready, together. No call is held back to fill a batch."""
         while True:
             await self._to_publish.wait()
             self._to_publish.clear()
             ready, self._outgoing, through = self._outgoing, [], self._put
             for bundle in wire.bundles(((Raw(call), len(call)) for call in ready), self._bus.message_bytes):
                 message = msgspec.json.encode(Calls(wire.FORMAT, self._token, bundle))
-                with heeding_cancellation():
+                with propagating_cancellation():
                     await self._bus.publish(subjects.CALLS, message, self._inbox)
             self._published = through
             if through - self._carried >= self._window // 2 or any(self._held.values()):
@@ -109,7 +110,7 @@ class Uplink:
         """False if the connection has gone, and with it whatever was on the link."""
         while self._bus.connected:
             try:
-                with heeding_cancellation():
+                with propagating_cancellation():
                     await self._bus.flush()
                 return True
             except Unavailable:

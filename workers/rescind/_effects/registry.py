@@ -1,4 +1,8 @@
-"""Which effect may speak for an operation. Several can share a name, and act on different things."""
+"""Finds the effect whose probe or seal should check an operation.
+
+Several effects can share a name and act on different things, as tools made by one factory do. They are told
+apart by `EffectSpec.made_for`, a digest of what their hooks act on.
+"""
 
 from collections import OrderedDict
 from typing import Any
@@ -15,30 +19,30 @@ _KINDS = 1000
 
 class Registry:
     def __init__(self) -> None:
-        # By what they were made for, as in `EffectSpec`.
+        # By name and target, and then by digest.
         self._by_name: dict[Pair, dict[str, Effect[..., Any]]] = {}
         # Those that performed an operation, where its name may not lead to them.
         self._by_operation = OrderedDict[tuple[Pair, About], Effect[..., Any]]()
 
     def add(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
         """`operation` is the intent and the key that it is about to perform."""
-        pair, made_for = (effect.name, effect.target), effect._spec.made_for
+        pair, digest = (effect.name, effect.target), effect._spec.made_for
         kinds = self._by_name.setdefault(pair, {})
-        known = kinds.pop(made_for, effect)
-        known = kinds[made_for] = effect if effect._hooks and not known._hooks else known
+        known = kinds.pop(digest, effect)
+        known = kinds[digest] = effect if effect._hooks and not known._hooks else known
         if len(kinds) > _KINDS:
             del kinds[next(filter(None, kinds))]
-        if operation and (made_for or known._hooks is not effect._hooks):
-            self._by_operation.setdefault((pair, About(*operation, made_for)), effect)
+        if operation and (digest or known._hooks is not effect._hooks):
+            self._by_operation.setdefault((pair, About(*operation, digest)), effect)
             if len(self._by_operation) > _OPERATIONS:
                 self._by_operation.popitem(last=False)
 
     def find(self, pair: Pair, about: About | None) -> Effect[..., Any] | None:
-        kinds, made_for = self._by_name.get(pair, {}), about.made_for if about else ""
+        kinds, digest = self._by_name.get(pair, {}), about.made_for if about else ""
         if about and (own := self._by_operation.get((pair, about))):
             return own
-        # An effect that says nothing of what it was made for is vouched for by its name and target.
-        if found := kinds.get(made_for) or kinds.get(""):
+        # An effect with no digest is identified by its name and target alone.
+        if found := kinds.get(digest) or kinds.get(""):
             return found
-        # Nor may the operation say. With several to choose from, a guess could ask the wrong target.
-        return next(iter(kinds.values())) if len(kinds) == 1 and not made_for else None
+        # The operation may have no digest either. Among several, a guess could ask the wrong target.
+        return next(iter(kinds.values())) if len(kinds) == 1 and not digest else None

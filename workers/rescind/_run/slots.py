@@ -1,30 +1,30 @@
-"""A run that does nothing but wait gives up its slot meanwhile."""
+"""A task that is only waiting gives up its worker slot, so that another task can run meanwhile."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 
 
 @contextmanager
-def resting(holder: Holder) -> Iterator[Callable[[Callable[[], None]], None]]:
+def yielding_slot(state: RunState) -> Iterator[Callable[[Callable[[], None]], None]]:
     """Gives what to call before each wait. A stop ends the wait, even that of a thread."""
     wakers: set[Callable[[], None]] = set()
 
-    def on_doze(wake: Callable[[], None]) -> None:
-        holder.require()
+    def before_wait(wake: Callable[[], None]) -> None:
+        state.require()
         if not wakers:
             wakers.add(wake)
-            holder.on_stop.add(wake)
-            holder.resting += 1
-            if holder.resting == 1 and holder.on_rest:
-                holder.on_rest(True)
+            state.on_stop.add(wake)
+            state.waits += 1
+            if state.waits == 1 and state.on_idle:
+                state.on_idle(True)
 
     try:
-        yield on_doze
+        yield before_wait
     finally:
         if wakers:
-            holder.on_stop -= wakers
-            holder.resting -= 1
-            if not holder.resting and holder.on_rest:
-                holder.on_rest(False)
+            state.on_stop -= wakers
+            state.waits -= 1
+            if not state.waits and state.on_idle:
+                state.on_idle(False)

@@ -1,21 +1,21 @@
-"""The life of one run in this process: opened, told of revocations, stopped, closed."""
+"""The life of one run in this process: it is opened, learns of stops, fires its token, and is closed."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from typing import NoReturn, TypeVar
+from typing import NoReturn, Protocol, TypeVar
 
 import anyio
 
-from rescind._cancellation.activities import Underway
-from rescind._cancellation.stop_window import Window
+from rescind._cancellation.activities import Activities
+from rescind._cancellation.stop_window import StopWindow
 from rescind._cancellation.token import Lease, Token
 from rescind._connection.calls import encode, may_have_applied, new_id
-from rescind._connection.run_reporter import Teller
+from rescind._connection.run_reporter import RunReporter
 from rescind._connection.session import Session
 from rescind._errors import Refused, Revoked, error_for
-from rescind._run.progress import Memory
+from rescind._run.progress import RunProgress
 from rescind._shared.background import Tasks
 from rescind_fence import scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
@@ -37,6 +37,7 @@ from rescind_fence.requests import Request
 
 T = TypeVar("T")
 Answer = TypeVar("Answer", bound=Opened)
+Refusable = TypeVar("Refusable", bound="_MayRefuse")
 
 # A run that stops within this says so, and when it learned, in one request.
 _PROMPT_SECONDS = 0.05
@@ -47,7 +48,14 @@ _GONE = (ReasonCode.LEASE_LOST, ReasonCode.RUN_ENDED, ReasonCode.INTENT_MISSING)
 GENTLE = (*SUSPENSIONS, StopKind.DRAINED, StopKind.HANDED_OFF, StopKind.PARKED)
 
 
-class Holder:
+class _MayRefuse(Protocol):
+    @property
+    def refusal(self) -> Decision | None: ...
+
+
+class RunState:
+    """The state behind a `Run`, shared by every `Run` that `within` makes from it."""
+
     authority: Authority
     opened: Intent
 
@@ -58,15 +66,16 @@ class Holder:
         self.token = Token(intent)
         self.lease: Lease | None = None
         self.task: Task | None = None
+        # Every revocation up to this epoch has been seen.
         self.heard_through = 0
         # The latest revocation of each scope beneath this run's.
-        self.beneath: dict[str, Revocation] = {}
-        self.memory = Memory()
+        self.revoked_scopes: dict[str, Revocation] = {}
+        self.progress = RunProgress()
 
         self.effects = Tasks()
-        self.window = Window(session.stop_window)
-        self.underway = Underway(self.window)
-        # Called when the token fires, and by a process that relays news to another.
+        self.window = StopWindow(session.stop_window)
+        self.activities = Activities(self.window)
+        # Called when the token fires.
         self.on_stop: set[Callable[[], None]] = set()
         self.on_lease_lost: set[Callable[[], None]] = set()
         # Given the scope and the kind of every stop that reaches any of its work, later ones too.
@@ -75,15 +84,16 @@ class Holder:
         self.on_no_success: set[Callable[[], None]] = set()
         # Called once the control plane has been told of the run's end, or never will be.
         self.on_end: list[Callable[[], None]] = []
+        # Given every revocation, for a process that relays them to another.
         self.on_hear: Callable[[Revocation, Channel], None] | None = None
         # Told when the run begins, and when it ceases, to do nothing but wait for other work.
-        self.on_rest: Callable[[bool], None] | None = None
-        self.resting = 0
+        self.on_idle: Callable[[bool], None] | None = None
+        self.waits = 0
         # The user's own, run after a stop.
         self.stop_hooks: list[Callable[[Revoked], Awaitable[object]]] = []
         self.handoff: RunOutcome | None = None
 
-        # None once the run is open.
+        # Revocations that came while the run was opening. None once it is open.
         self._early: list[tuple[Revocation, Channel]] | None = []
         self._learned: Learned | None = None
         self._owned = False
@@ -93,6 +103,7 @@ class Holder:
         self.completed = False
 
     def opening(self, version: int, scope: str, continues: str | None = None) -> OpenRun:
+        """Build the request that opens this run."""
         watcher = self.session.watcher
         return OpenRun(
             self.intent,
@@ -122,7 +133,7 @@ class Holder:
             if session.stalled > stalled:
                 asked_at = await watcher.confirm(opened.authority, asked_at)
         except BaseException:
-            session.owed.spawn(self._leave(unused) if may_exist else watcher.remove(self))
+            session.reports.spawn(self._leave(unused) if may_exist else watcher.remove(self))
             raise
         self._owned = True
         self.lease = self.token._lease = watcher.lease(opened.authority.lease, asked_at)
@@ -137,39 +148,37 @@ class Holder:
         """Without `open`, this works under a run that another process keeps alive and speaks for."""
         assert opened.authority is not None
         assert opened.intent is not None
-        self.authority, self.opened, self.heard_through = (
-            opened.authority,
-            opened.intent,
-            opened.authority.epoch,
-        )
+        self.authority, self.opened = opened.authority, opened.intent
+        self.heard_through = opened.authority.epoch
         early, self._early = self._early or [], None
         for news in early:
             self.hear(*news)
 
-    def close(self, word: RunOutcome) -> asyncio.Task[None]:
+    def close(self, outcome: LastWord) -> asyncio.Task[None]:
         """End the run, once its effects and steps have ended."""
-        self.conclude(word)
-        return self.session.owed.spawn(self._leave(word))
+        self.conclude(outcome)
+        return self.session.reports.spawn(self._leave(outcome))
 
-    def conclude(self, word: RunOutcome) -> None:
+    def conclude(self, outcome: LastWord) -> None:
         """Nothing more may start. Without `close`, another process speaks for the run."""
         self.closed = True
-        if self.on_no_success and not self.is_success(word):
+        if self.on_no_success and not self.is_success(outcome):
             for callback in self.on_no_success:
                 callback()
 
-    def is_success(self, word: RunOutcome) -> bool:
-        if word.ending is not Ending.FINISHED or self.token.revoked:
+    def is_success(self, outcome: LastWord) -> bool:
+        if outcome.ending is not Ending.FINISHED or self.token.revoked:
             return False
-        return not (self.task and self.task.terms.lacking(word.result))
+        return not (self.task and self.task.terms.lacking(outcome.result))
 
-    async def quiet(self) -> None:
-        if self.effects or self.underway:
+    async def wait_for_work(self) -> None:
+        if self.effects or self.activities:
             with anyio.CancelScope(shield=True):
-                await self.underway.wait()
+                await self.activities.wait()
                 await self.effects.wait()
 
     def require(self) -> None:
+        """Raise if the run has been stopped or has ended."""
         self.token.raise_if_revoked()
         self.require_open()
 
@@ -179,13 +188,20 @@ class Holder:
             raise Invalid("this run has ended; use it inside its `with` block")
 
     async def ask(self, request: Request[T]) -> T:
-        """Outlasts an outage for as long as the run does."""
-        return await self.session.caller.insist(request, self.require)
+        """Send a request, and resend it through an outage for as long as the run lasts."""
+        return await self.session.caller.call_until_answered(request, self.require)
 
-    def fenced_beneath(self, scope: str) -> bool:
-        return any(above in self.beneath for above in scopes.path(scope))
+    async def ask_or_raise(self, request: Request[Refusable]) -> Refusable:
+        """As `ask`, for an answer that may hold a refusal, which is raised."""
+        answer = await self.ask(request)
+        if answer.refusal:
+            self.refuse(answer.refusal)
+        return answer
 
-    def heed(self, refusal: Decision) -> None:
+    def is_scope_revoked(self, scope: str) -> bool:
+        return any(above in self.revoked_scopes for above in scopes.path(scope))
+
+    def raise_if_fatal(self, refusal: Decision) -> None:
         """If a refusal means that the whole run is over, stop it and raise `Revoked`."""
         if refusal.revocation:
             self.hear(refusal.revocation, Channel.GATE)
@@ -194,10 +210,11 @@ class Holder:
         self.token.raise_if_revoked()
 
     def refuse(self, refusal: Decision) -> NoReturn:
-        self.heed(refusal)
+        self.raise_if_fatal(refusal)
         raise Refused(refusal)
 
     def hear(self, revocation: Revocation, via: Channel) -> None:
+        """Take in a revocation of the intent. It may stop the run, or a scope beneath it, or not apply."""
         if self._early is not None:
             self._early.append((revocation, via))
             return
@@ -211,10 +228,10 @@ class Holder:
             and scopes.covers(self.authority.scope, revocation.scope)
             and not self.token.revoked
         ):
-            known = self.beneath.get(revocation.scope)
+            known = self.revoked_scopes.get(revocation.scope)
             if known is None or known.epoch < revocation.epoch:
-                self.beneath[revocation.scope] = revocation
-                self._tell(RunNews(self.name, self._learn(revocation, via)))
+                self.revoked_scopes[revocation.scope] = revocation
+                self._report(RunNews(self.name, self._learn(revocation, via)))
                 self._pass_on(revocation.scope, revocation.kind)
 
     def hear_from_thread(self, revocation: Revocation) -> RunNews | None:
@@ -252,15 +269,18 @@ class Holder:
         )
 
     def stop(self, cause: Revocation | None, via: Channel, kind: StopKind = StopKind.LEASE_LOST) -> None:
-        """`kind` is for a stop that no change to the intent caused."""
+        """Fire the token and stop the run's work.
+
+        `kind` is for a stop that no change to the intent caused.
+        """
         fired = self.token._fire(cause, via, kind)
         while cause is None and via is not Channel.LOCAL and self.on_lease_lost:
             self.on_lease_lost.pop()()
         self.window.open()
         # Not only the first time: a cancel that follows a pause ends what the pause had let finish.
-        if self.underway:
+        if self.activities:
             gently = (cause.kind if cause else kind) in GENTLE and not self.authority.mandate.speculative
-            self.underway.stop(gently=gently)
+            self.activities.stop(gently=gently)
         if cause and not self._learned:
             self._learned = self._learn(cause, via)
             asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self.acknowledge)
@@ -286,10 +306,10 @@ class Holder:
             "fire token", parent, intent=self.intent, run=self.name.run, via=via, stop=cause.kind
         )
 
-    def hand_on(self, word: RunOutcome, kind: StopKind) -> NoReturn:
-        """End this attempt, and have its task queued again as `word` says."""
+    def requeue(self, outcome: LastWord, kind: StopKind) -> NoReturn:
+        """End this attempt, and have its task queued again as `outcome` says."""
         self.require()
-        self.handoff = word
+        self.handoff = outcome
         self.stop(None, Channel.LOCAL, kind)
         raise self.token._error()
 
@@ -297,41 +317,44 @@ class Holder:
         return Learned(revocation.epoch, via, self.session.caller.clock.earliest())
 
     def acknowledge(self) -> asyncio.Task[object] | None:
-        return (
-            self._tell(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
-            if self._learned
-            else None
-        )
+        """Report that the run has learned of its stop, and how long its stop window has left."""
+        if not self._learned:
+            return None
+        return self._report(RunNews(self.name, self._learned, self.window.left + _KILL_SECONDS))
 
     def _busy(self, seconds: float) -> None:
         if self._learned and not seconds:
             asyncio.get_running_loop().call_later(_PROMPT_SECONDS, self.acknowledge)
 
     @property
-    def _teller(self) -> Teller:
-        return self.session.stops if self._learned else self.session.news
+    def _reporter(self) -> RunReporter:
+        return self.session.stop_reporter if self._learned else self.session.run_reporter
 
-    def _tell(self, news: RunNews) -> asyncio.Task[object] | None:
-        return self.session.owed.spawn(self._teller.tell(news)) if self._owned and not self._left else None
+    def _report(self, news: RunNews) -> asyncio.Task[object] | None:
+        return (
+            self.session.reports.spawn(self._reporter.report(news))
+            if self._owned and not self._left
+            else None
+        )
 
     def ended(self) -> None:
         for callback in self.on_end:
             callback()
 
-    async def _leave(self, word: RunOutcome) -> None:
+    async def _leave(self, outcome: LastWord) -> None:
         try:
-            await self._tell_end(word)
+            await self._report_end(outcome)
         finally:
             self.ended()
 
-    async def _tell_end(self, word: RunOutcome) -> None:
-        if word.ending is not Ending.ABANDONED:
-            await self.quiet()
+    async def _report_end(self, outcome: LastWord) -> None:
+        if outcome.ending is not Ending.ABANDONED:
+            await self.wait_for_work()
         self._left = True
         with self.session.watcher.leaving(self):
             await self.session.watcher.remove(self)
             # From here the lease may lapse, and that no longer says anything about this run.
             self.token._lease = None
-            cause = await self._teller.tell(RunNews(self.name, self._learned, run_outcome=word))
+            cause = await self._reporter.report(RunNews(self.name, self._learned, last_word=outcome))
         if cause and self.lease and cause.run != self.name.run:
             self.token._fire(cause, Channel.GATE)

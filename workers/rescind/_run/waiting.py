@@ -1,4 +1,4 @@
-"""The part of a run that waits for a person or an outside job. A task does so without a worker."""
+"""The calls of a run that wait for a person or an outside job. A waiting task gives up its worker."""
 
 import asyncio
 import inspect
@@ -9,12 +9,12 @@ from typing import Any, Unpack
 from msgspec.structs import replace
 
 from rescind import _values
-from rescind._connection.wakeups import doze
+from rescind._connection.wakeups import wait_or_poll
 from rescind._effects.invoke import describe, in_thread, is_async
 from rescind._errors import GaveUp, Revoked
 from rescind._run.changes import Changes, patch_of
-from rescind._run.properties import RunFacts
-from rescind._run.slots import resting
+from rescind._run.properties import RunProperties
+from rescind._run.slots import yielding_slot
 from rescind_fence import limits, subjects, timestamps
 from rescind_fence.errors import Invalid
 from rescind_fence.model.inbox import Ask, Proposal, Propose, Question, RequestState
@@ -28,42 +28,43 @@ _LINGER_SECONDS = 1.0
 _LOOK_SECONDS = 30
 
 
-class Asking(RunFacts):
+class WaitingCalls(RunProperties):
     async def ask(
         self, text: str, *, options: Sequence[str] = (), timeout: float = 86400, key: str = ""
     ) -> str:
-        """Put a question to a person, and return the answer. Raises `GaveUp` if none comes in `timeout`.
+        """Ask a person, and return the answer. Raises `GaveUp` if none comes within `timeout` seconds.
 
-        A task is parked meanwhile, and then starts again: this raises `Revoked`, and the next attempt's
-        same question gets the answer. `key` tells apart two questions that have the same words.
+        `options` are the answers to choose from, and `key` tells apart questions with the same words. A stop
+        ends the wait. A task is parked meanwhile: this raises `Revoked`, the task starts again once there is
+        an answer, and the same question then returns it.
         """
-        holder, session = self._holder, self._holder.session
+        state, session = self._state, self._state.session
         limits.seconds("timeout", timeout, 0, limits.DELAY_SECONDS)
-        request = Ask(holder.authority, self._scope, text, _values.sequence("options", options), timeout, key)
-        found, park_at = await self._raise(request), time.monotonic() + _LINGER_SECONDS
-        async with session.nudges.about(
-            subjects.request_news(session.principal.tenant, holder.intent, found.id)
-        ) as nudged:
-            with resting(holder) as on_doze:
+        request = Ask(state.authority, self._scope, text, _values.sequence("options", options), timeout, key)
+        found, park_at = await self._file_request(request), time.monotonic() + _LINGER_SECONDS
+        async with session.wakeups.subscribe(
+            subjects.request_news(session.principal.tenant, state.intent, found.id)
+        ) as woken:
+            with yielding_slot(state) as before_wait:
                 while found.state is RequestState.OPEN:
                     if time.monotonic() >= park_at and self._may_park:
-                        holder.hand_on(
-                            RunOutcome(Ending.WAITED, limits.clip(text), awaits=found.id), StopKind.PARKED
+                        state.requeue(
+                            LastWord(Ending.WAITED, limits.clip(text), awaits=found.id), StopKind.PARKED
                         )
-                    on_doze(nudged.set)
-                    await doze(nudged)
-                    found = await self._raise(request)
+                    before_wait(woken.set)
+                    await wait_or_poll(woken)
+                    found = await self._file_request(request)
         assert isinstance(found, Question)
         if found.answer is None:
-            self._met()
+            self._depend_on()
             raise GaveUp(found)
         return found.answer
 
     async def propose(self, reason: str, **changes: Unpack[Changes]) -> Proposal:
-        """Suggest an amendment, in this scope. Nothing changes unless an owner accepts it."""
-        holder = self._holder
-        made = await self._raise(
-            Propose(holder.intent, self._scope, reason, patch_of(changes), None, holder.authority)
+        """Suggest changes to this scope, as for `Client.amend`. Nothing changes unless an owner accepts."""
+        state = self._state
+        made = await self._file_request(
+            Propose(state.intent, self._scope, reason, patch_of(changes), None, state.authority)
         )
         assert isinstance(made, Proposal)
         return made
@@ -71,53 +72,52 @@ class Asking(RunFacts):
     async def wait_for(
         self, job: str, look: Callable[[], Any], *, every: float = 10, patience: float = 600
     ) -> Any:
-        """Call `look` every so often until an outside job ends, and return what it then gives.
+        """Call `look` every `every` seconds until the outside job named `job` ends, and return its result.
 
-        While the job runs, `look` returns `Pending(progress)`. Raises `GaveUp` once that has not changed
-        for `patience` seconds, or `look` has raised for as long. A task is parked between looks.
+        While the job runs, `look` returns `Pending(progress)`. This raises `GaveUp` once the progress has not
+        changed for `patience` seconds, or `look` has raised for as long. A stop ends the wait, but not the
+        job. A task is parked between looks, as in `ask`.
         """
         Look(job, every, patience).check()
-        holder = self._holder
-        known = next(iter(await holder.ask(ReadNotes(holder.intent, Ledger.WAITS, job))), None)
+        state = self._state
+        known = next(iter(await state.ask(ReadNotes(state.intent, Ledger.WAITS, job))), None)
         wait = known if isinstance(known, Wait) else None
         while wait is None or wait.state is not WaitState.DONE:
             if wait and wait.next_look:
                 await self._sleep(
-                    (timestamps.from_date(wait.next_look) - holder.session.caller.clock.latest()) / 1000, wait
+                    (timestamps.from_date(wait.next_look) - state.session.caller.clock.latest()) / 1000, wait
                 )
             noted: Wait = await self._note(
-                await _look(Look(job, every, patience), look, holder.memory.secrets)
+                await _look(Look(job, every, patience), look, state.progress.secrets)
             )
             if (wait := noted).next_look is None and wait.state is not WaitState.DONE:
-                self._met()
+                self._depend_on()
                 raise GaveUp(wait)
-        return _values.restore("what look gave", _values.Encoded.of_stored(wait.value), _returns(look))
+        return _values.restore(
+            "what look gave", _values.Encoded.of_stored(wait.value), _values.return_type(look)
+        )
 
-    async def _raise(self, request: Ask | Propose) -> Any:
-        holder = self._holder
-        holder.require()
-        raised = await holder.ask(request)
-        if raised.refusal:
-            holder.refuse(raised.refusal)
-        return raised.request
+    async def _file_request(self, request: Ask | Propose) -> Any:
+        self._state.require()
+        return (await self._state.ask_or_raise(request)).request
 
     async def _sleep(self, seconds: float, wait: Wait) -> None:
-        holder, stopped = self._holder, asyncio.Event()
+        state, stopped = self._state, asyncio.Event()
         until, park_at = time.monotonic() + seconds, time.monotonic() + _LINGER_SECONDS
-        with resting(holder) as on_doze:
+        with yielding_slot(state) as before_wait:
             while (left := until - time.monotonic()) > 0:
                 if time.monotonic() >= park_at and left > _LINGER_SECONDS and self._may_park:
                     why = limits.clip(f"the job {wait.id!r}, which is {wait.state}")
-                    holder.hand_on(RunOutcome(Ending.WAITED, why, again_in=left), StopKind.PARKED)
-                on_doze(stopped.set)
-                await doze(stopped, left)
+                    state.requeue(LastWord(Ending.WAITED, why, again_in=left), StopKind.PARKED)
+                before_wait(stopped.set)
+                await wait_or_poll(stopped, left)
 
     @property
     def _may_park(self) -> bool:
         """Not while that would cut short a step or an effect, or leave another wait with nobody to wake."""
-        holder = self._holder
-        alone = holder.resting == 1 and len(holder.underway) <= len(self._frames) and not holder.effects
-        return holder.task is not None and alone
+        state = self._state
+        alone = state.waits == 1 and len(state.activities) <= len(self._frames) and not state.effects
+        return state.task is not None and alone
 
 
 async def _look(blank: Look, look: Callable[[], Any], hide: set[str]) -> Look:
@@ -134,8 +134,6 @@ async def _look(blank: Look, look: Callable[[], Any], hide: set[str]) -> Look:
         raise Invalid("look returned None; return Pending(progress) while the job runs, and then its result")
     if isinstance(value, Pending):
         return replace(blank, value=_values.plain("what look gave", value.handle))
-    return replace(blank, done=True, value=_values.dump("what look gave", value, _returns(look), hide).stored)
-
-
-def _returns(look: Callable[[], Any]) -> Any:
-    return _values.annotations_of(look).get("return", Any)
+    return replace(
+        blank, done=True, value=_values.dump("what look gave", value, _values.return_type(look), hide).stored
+    )

@@ -39,7 +39,7 @@ def is_no_responders(message: Msg) -> bool:
 
 
 @contextlib.contextmanager
-def heeding_cancellation() -> Iterator[None]:
+def propagating_cancellation() -> Iterator[None]:
     """For our own loops. On Python 3.11, nats-py drops a cancellation that comes together with an answer.
 
     Not for a user's task: anyio repeats its own cancellations, and would take this one for a stranger's.
@@ -63,8 +63,8 @@ async def round_trip(client: Client, timeout: int = 10) -> None:
     await client.flush(timeout)
 
 
-class Bus:
-    """Subscriptions belong to the bus, and are made again if nats-py closes its client for good."""
+class NatsConnection:
+    """It keeps its own list of subscriptions, and makes them again if nats-py closes its client for good."""
 
     def __init__(self, url: str) -> None:
         self._destination = destination = nats_url.parse(url)
@@ -118,7 +118,7 @@ class Bus:
             client = self._client = NatsClient(self._destination.keys)
             closed = asyncio.Event()
             try:
-                with heeding_cancellation():
+                with propagating_cancellation():
                     await self._connect(client, closed)
                     # The limits of an account follow the handshake.
                     await client.flush()
@@ -224,17 +224,15 @@ class Bus:
             # A dead peer is noticed well within a lease.
             ping_interval=3,
             max_outstanding_pings=2,
-            # While its flusher's queue is full, nats-py swallows cancellation. `_calls` bounds what is sent.
+            # While its flusher's queue is full, nats-py swallows cancellation. `Uplink` bounds what is sent.
             flusher_queue_size=0,
         )
 
     async def _subscribe(self, subject: str) -> None:
         if subject in self._wanted and subject not in self._subscriptions:
             handler, queue = self._wanted[subject]
-            receive, made = (
-                partial(self._receive, subject, handler),
-                self._subscriptions.setdefault(subject, []),
-            )
+            receive = partial(self._receive, subject, handler)
+            made = self._subscriptions.setdefault(subject, [])
             subscribe = partial(self._client.subscribe, cb=receive, pending_bytes_limit=_PENDING_BYTES)
             if (rest := subjects.rest_of(subject)) != subject:
                 made.append(await subscribe(rest))

@@ -68,7 +68,7 @@ class Arguments:
         """The stored form for a task or a clean-up, whose repeats the control plane has to recognise."""
         view, note, identity = self.encoded.view, self.encoded.note, self.identity
         if cleans_up and generated.any_in(self.encoded.shape):
-            # A generated name may be that of another mess.
+            # A clean-up with another generated name may be for another resource.
             identity = equality.identity(view, Shape("object", defaults=self.defaults))
         if limits.canonical(identity) != limits.canonical(view):
             note = (note or {}) | {"identity": identify(identity), "defaults": list(self.defaults)}
@@ -155,9 +155,9 @@ def parts_of(arguments: Encoded) -> dict[str, Encoded]:
     return {name: Encoded(part, named.get(name, JSON)) for name, part in view.items()}
 
 
-def load(name: str, part: Encoded, among: Options, *, loose: bool = False, wary: bool = False) -> Any:
+def load(name: str, part: Encoded, among: Options, *, as_dicts: bool = False, lossless: bool = False) -> Any:
     try:
-        return stored.load(part, among, loose=loose, wary=wary)
+        return stored.load(part, among, as_dicts=as_dicts, lossless=lossless)
     except Unfit as unfit:
         raise unfit.under(name) from None
 

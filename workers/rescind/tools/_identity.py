@@ -1,4 +1,8 @@
-"""Asking which operation a call with no business key is. This process adds what no ledger can know."""
+"""Finding the key of a tool call that has no business key: is it new, a retry or a replay?
+
+The control plane decides. This process adds what the ledger cannot know, such as the calls under way. A
+call's stem is the part of its key that follows from the tool's name and arguments.
+"""
 
 import asyncio
 import itertools
@@ -8,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rescind._effects.tool_effect import ToolCall, unbound
-from rescind._run.state import Holder
+from rescind._run.state import RunState
 from rescind.tools._declaration import Tool, declare
 from rescind_fence import limits
 from rescind_fence.model import call_keys
@@ -16,7 +20,7 @@ from rescind_fence.model.tool_calls import IdentifyCall
 
 
 @dataclass
-class _Like:
+class _IdenticalCalls:
     """The calls with one stem that are under way."""
 
     # One is identified at a time, so that each knows of the keys before it.
@@ -25,7 +29,7 @@ class _Like:
     calls: dict[object, tuple[str, str]] = field(default_factory=dict)
 
 
-class Progress:
+class ReplayTracker:
     """Tells a replay from a reused id, for a loop that gives no positions.
 
     A loop replays before it does anything new. Once a new call has been answered, what was answered before
@@ -75,36 +79,38 @@ class Identity:
         return self._id, self._written
 
     @asynccontextmanager
-    async def key(self, holder: Holder, scope: str, progress: Progress) -> AsyncIterator[str]:
+    async def key(self, state: RunState, scope: str, progress: ReplayTracker) -> AsyncIterator[str]:
         """Until the block ends, no other call from this process is taken for a retry of this one."""
-        table, where = holder.session.like_calls, (holder.intent, self.stem)
-        like: _Like = table.setdefault(where, _Like())
-        twin = any(id == self._id for id, _ in like.calls.values())
+        table, where = state.session.identical_calls, (state.intent, self.stem)
+        identical: _IdenticalCalls = table.setdefault(where, _IdenticalCalls())
+        twin = any(id == self._id for id, _ in identical.calls.values())
         may_replay = progress.may_replay(self.mark) and not twin
-        like.calls[self] = self._id, ""
+        identical.calls[self] = self._id, ""
         try:
-            async with like.lock:
-                holder.require()
-                found = await holder.session.caller.call(self._request(holder, scope, like, may_replay))
-                like.calls[self] = self._id, found.key
+            async with identical.lock:
+                state.require()
+                found = await state.session.caller.call(self._request(state, scope, identical, may_replay))
+                identical.calls[self] = self._id, found.key
             self.new |= found.first_use or not (may_replay or self._position)
             yield found.key
         finally:
-            del like.calls[self]
-            if not like.calls:
+            del identical.calls[self]
+            if not identical.calls:
                 del table[where]
 
-    def _request(self, holder: Holder, scope: str, like: _Like, may_replay: bool) -> IdentifyCall:
+    def _request(
+        self, state: RunState, scope: str, identical: _IdenticalCalls, may_replay: bool
+    ) -> IdentifyCall:
         stems = (call_keys.stem(self._name, spelling) for spelling in self._call.spellings)
         return IdentifyCall(
-            holder.authority,
+            state.authority,
             scope,
             self.stem,
             self._id,
             self._position,
             self._written,
             may_replay,
-            tuple(key for _, key in like.calls.values() if key),
+            tuple(key for _, key in identical.calls.values() if key),
             self._call.secrets,
             tuple(stem for stem in dict.fromkeys(stems) if stem != self.stem),
         )

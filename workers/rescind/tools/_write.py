@@ -1,4 +1,4 @@
-"""One call of a tool that may change something, from its key to its result."""
+"""One call of a tool that may change something: finding its key, performing it and returning its result."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from rescind._effects.effect import Call, Operation
+from rescind._effects.effect import Operation
 from rescind._effects.invoke import describe
 from rescind._effects.tool_effect import ToolEffect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
@@ -15,8 +15,8 @@ from rescind._values import Validated
 from rescind.tools import _advice
 from rescind.tools._body import Body, is_answer, verdict
 from rescind.tools._declaration import Tool
-from rescind.tools._identity import Identity, Progress
-from rescind.tools._running import Running
+from rescind.tools._identity import Identity, ReplayTracker
+from rescind.tools._running import RunningTool
 from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.model.operations import Finding
 from rescind_fence.model.refusals import ReasonCode
@@ -28,7 +28,7 @@ class Shared:
 
     run: Run
     acknowledged: list[str] = field(default_factory=list)
-    progress: Progress = field(default_factory=Progress)
+    progress: ReplayTracker = field(default_factory=ReplayTracker)
     # Holds that have been called for and are not yet in force. Later calls must not overtake them.
     filing: set[asyncio.Event] = field(default_factory=set)
 
@@ -47,11 +47,11 @@ class Write:
         self._shared, self._run, self._tool, self._effect = shared, shared.run, tool, effect
         self._arguments, self._body, self._harmless = arguments, body, (*tool.harmless, *harmless)
         self._loop = asyncio.get_running_loop()
-        self._call = effect.call(arguments, self._carry_out)
+        self._call = effect.call(arguments, self._execute)
         self._call.effect._outlasts_run = body.outlasts_run
         self._filed = asyncio.Event()
         self._identity: Identity | None = None
-        self._running: Running | None = None
+        self._running: RunningTool | None = None
         # How the tool ended, if it ran. The caller gets these themselves, and never a copy.
         self._result: list[Any] = []
         self._error: BaseException | None = None
@@ -99,7 +99,7 @@ class Write:
             key = None
             try:
                 async with self._identity.key(
-                    self._run._holder, self._run.scope, self._shared.progress
+                    self._run._state, self._run.scope, self._shared.progress
                 ) as key:
                     return await self._perform(key, ahead)
             except Unavailable as error:
@@ -125,17 +125,14 @@ class Write:
             ) from error
 
     async def _perform(self, key: str, ahead: list[asyncio.Event]) -> Any:
-        holder = self._run._holder
+        state = self._run._state
         for hold in ahead:
             await hold.wait()
         if self._effect._hooks:
             # Not the call's own copy, which would keep its arguments alive.
-            holder.session.answerer.registry.add(self._effect, (holder.intent, key))
-        return await self._hold_and_perform(self._call, key)
-
-    async def _hold_and_perform(self, call: Call[Any], key: str) -> Any:
+            state.session.responder.registry.add(self._effect, (state.intent, key))
         tool = self._tool
-        perform = partial(self._run.perform, call, key, after=self._shared.acknowledged, hold=tool.hold)
+        perform = partial(self._run.perform, self._call, key, after=self._shared.acknowledged, hold=tool.hold)
         try:
             return await perform(wait=tool.wait if tool.hold is False else 0)
         except (Refused, Ambiguous) as error:
@@ -148,13 +145,13 @@ class Write:
                 raise
         return await perform(wait=tool.wait)
 
-    async def _carry_out(self, op: Operation, /, **generated: Any) -> Any:
+    async def _execute(self, op: Operation, /, **generated: Any) -> Any:
         self._filed.set()
         if isinstance(self._arguments, Validated):
             self._arguments.update(generated)
-        running = self._running = Running(self._run._holder, op.scope, op)
+        running = self._running = RunningTool(self._run._state, op.scope, op)
         try:
-            with running.hearing(at_once=self._tool.delegates):
+            with running.watching_for_stops(at_once=self._tool.delegates):
                 result, recorded = await self._body.run(running, self._loop)
         except BaseException as error:
             self._error = error
