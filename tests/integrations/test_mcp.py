@@ -145,9 +145,7 @@ async def test_everything_passes_through_and_both_kinds_of_cancellation_reach_th
     if front == "http":
         assert shop.url.startswith("http://127.0.0.1:")
         async with httpx2.AsyncClient(trust_env=False) as browser:
-            page = await browser.post(
-                shop.url, json={}, headers={"Origin": "http://elsewhere.example"}
-            )
+            page = await browser.post(shop.url, json={}, headers={"Origin": "http://elsewhere.example"})
         assert page.status_code == 403
         await asyncio.to_thread(shop.proxy.stop, 30)
         assert shop.proxy.process.returncode == 0

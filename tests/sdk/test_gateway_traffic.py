@@ -76,7 +76,7 @@ async def test_asking_again_about_a_call_takes_no_room_from_others(world, hold):
     gateway = (await world.connect("gateway", effects=[act]))._session.responder
     agent, intent = await world.connect(actor="agent", grants=REMOTE), await world.intent()
     run, _ = await world.idle_run(agent, intent)
-    call = Delegate(new_id(), Order(run._state.authority, "", "act", "default", {"what": 0}, "k"))
+    call = Delegate(new_id(), GatewayCall(run._state.authority, "", "act", "default", {"what": 0}, "k"))
     asking = [world.spawn(agent._call(call))]
     await until(lambda: hold.arrivals)
     again, caller = Delegate(call.ticket, call.order, follow=gateway.address), agent._session.caller

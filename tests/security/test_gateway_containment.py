@@ -138,8 +138,8 @@ async def test_no_run_can_take_the_key_of_an_undo_or_a_clean_up(world, agent, bo
     intent = await world.intent()
     for client in (agent, await world.connect()):
         async with client.run(intent, version=1) as run:
-            errand = errand_for(RegisterCleanup(run._state.authority, "", book._spec, {}))
-            for key in (key_for("undo:mine"), errand.key):
+            cleanup = job_for(RegisterCleanup(run._state.authority, "", book._spec, {}))
+            for key in (key_for("undo:mine"), cleanup.key):
                 with pytest.raises(rescind.Invalid, match="kept for undo and clean-up"):
                     await run.perform(book(2), key=key)
     await perform(agent, intent, book(1), "undo:mine")
@@ -158,7 +158,7 @@ async def test_the_state_is_read_just_for_a_call_that_it_could_decide(world, age
         for what, wait in ((1, 0.5), (2, 0))
     ]
     await world.owner.cancel(intent)
-    late = Order(run._state.authority, "", "deploy", "default", {"what": 3}, "3", state="s")
+    late = GatewayCall(run._state.authority, "", "deploy", "default", {"what": 3}, "3", state="s")
     codes.append((await agent._call(Delegate(new_id(), late))).refusal.reason_code)
     assert codes == ["approval_required", "blocked_by_policy", "intent_cancelled"]
     # Once for each try, and not for the enquiries between.

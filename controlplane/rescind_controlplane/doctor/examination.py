@@ -23,7 +23,7 @@ _FIXES = {
 
 async def examine(patient: Patient) -> list[Finding]:
     # Unwatched and unconfirmed, a read writes nothing, and works where a control plane's would not.
-    link, bus = RedisRouter(patient.redis_url, watched=False, replicas=0), NatsConnection(patient.nats_url)
+    router, bus = RedisRouter(patient.redis_url, watched=False, replicas=0), NatsConnection(patient.nats_url)
     try:
         redis, nats = await asyncio.gather(
             _redis(Store(router), patient), _collect("nats", _nats(bus, patient.nats_url))

@@ -39,7 +39,7 @@ _now = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MO
 
 class Lease:
     def __init__(self, store: Store, bus: NatsConnection, unjournalled: Unjournalled) -> None:
-        self._store, self._known, self._bus, self._unjournalled = store, store.link.known, bus, unjournalled
+        self._store, self._known, self._bus, self._unjournalled = store, store.router.known, bus, unjournalled
         self._id = secrets.token_hex(8)
         self.presence = Presence(store, self._id, SECONDS, _now, self.holds)
         # As last read or written, and the message that it was, unless someone may have written since.

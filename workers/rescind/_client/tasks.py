@@ -138,7 +138,7 @@ class TaskCalls(Connected):
         self, id: str, *, task: Task | str = "", scope: str = "", cursor: str | None = None
     ) -> Page[Stamped]:
         """List the steps and checkpoints of a task, or of the runs in `scope` that have no task."""
-        page = await self._call(ListKept(Shelf(id, id_of(task), scope), cursor))
+        page = await self._call(ListKept(CheckpointOwner(id, id_of(task), scope), cursor))
         return replace(page, items=[*map(_values.restored, page.items)])
 
     async def budget(self, id: str, *, version: int | None = None) -> dict[Pot, Balance]:

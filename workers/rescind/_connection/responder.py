@@ -94,9 +94,9 @@ class Responder:
         # The reply carries our token, so it goes to the reconciler and nowhere else.
         if not (effect and subjects.is_findings(message.reply)):
             return
-        if question.commission or len(self._checks) < _AT_ONCE:
+        if question.forwarded or len(self._checks) < _AT_ONCE:
             task = self.tasks.spawn(self._answer(effect, question, message.reply))
-            if question.case or question.errand:
+            if question.case or question.cleanup:
                 self._checks.add(task)
                 task.add_done_callback(self._checks.discard)
 
@@ -105,10 +105,10 @@ class Responder:
         if question.case:
             with tracing.continuing(f"check {effect.name}", question.traceparent, key=question.case.key):
                 reply = await self._check(effect, question.case)
-        elif question.errand:
-            reply = await self._clean_up(effect, question.errand)
-        elif question.commission and self.serve:
-            reply = Reply(wire.FORMAT, self._token, delegated=await self.serve(effect, question.commission))
+        elif question.cleanup:
+            reply = await self._clean_up(effect, question.cleanup)
+        elif question.forwarded and self.serve:
+            reply = Reply(wire.FORMAT, self._token, delegated=await self.serve(effect, question.forwarded))
         await self._caller.bus.publish(subject, msgspec.json.encode(reply))
 
     async def _clean_up(self, effect: Effect[..., Any], cleanup: CleanupRequest) -> Reply:

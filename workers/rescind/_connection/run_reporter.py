@@ -34,7 +34,7 @@ class RunReporter:
         while True:
             delivered: Delivery = asyncio.get_running_loop().create_future()
             self._waiting.append((news, delivered))
-            if news.last_word:
+            if news.run_outcome:
                 self._ending.add(news.name)
             self._wake.set()
             try:

@@ -16,7 +16,7 @@ from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import VERSION, Artifact, Dependencies, StateRef
 from rescind_fence.model.cleanups import RegisterCleanup
-from rescind_fence.model.gateways import Order
+from rescind_fence.model.gateways import GatewayCall
 from rescind_fence.model.intents import Level
 
 R = TypeVar("R")
@@ -79,7 +79,7 @@ class EffectCalls(RunProperties):
             key = effect._key(*bound.args, **bound.kwargs)
         after = _values.sequence("after", after)
         known = [earlier for earlier in run_state.progress.acknowledged if earlier not in after]
-        order = Order(
+        order = GatewayCall(
             authority=run_state.authority,
             scope=self._scope,
             effect=effect.name,
@@ -127,7 +127,9 @@ class EffectCalls(RunProperties):
         if run_state.session.principal.uses_gateway(call.effect.name, call.effect.target):
             arguments.require_complete(f"the arguments of {effect.name!r}, which go to a gateway,")
             view, note = arguments.encoded.view, arguments.encoded.note
-            order = Order(run_state.authority, self._scope, effect.name, effect.target, view, exact=note)
+            order = GatewayCall(
+                run_state.authority, self._scope, effect.name, effect.target, view, exact=note
+            )
             await via_gateway.register_cleanup(run_state, order)
             return
         request = RegisterCleanup(run_state.authority, self._scope, effect._spec, call._for_cleanup())
@@ -135,7 +137,7 @@ class EffectCalls(RunProperties):
         if refusal := await run_state.ask(request):
             run_state.refuse(refusal)
 
-    async def _local(self, call: Call[Any], order: Order, wait: float) -> tuple[str | None, Any]:
+    async def _local(self, call: Call[Any], order: GatewayCall, wait: float) -> tuple[str | None, Any]:
         effect, session = call.effect, self._state.session
         if order.key is None:
             raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")

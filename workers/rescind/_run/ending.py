@@ -21,7 +21,7 @@ _STOPPED_CLOSE_SECONDS = 1.0
 _LOCAL = {StopKind.DRAINED: Ending.DRAINED, StopKind.LEASE_LOST: Ending.LEASE_LOST}
 
 
-async def wind_down(state: RunState, error: BaseException | None) -> LastWord | None:
+async def wind_down(state: RunState, error: BaseException | None) -> RunOutcome | None:
     """Call once the body has ended. If the run was stopped, this runs its hooks and returns its outcome."""
     if state.lease and state.lease.expired:
         state.stop(None, Channel.TIMER)
@@ -40,7 +40,7 @@ async def wind_down(state: RunState, error: BaseException | None) -> LastWord | 
     return stopped(state, next(own, None))
 
 
-def stopped(state: RunState, failure: BaseException | None = None) -> LastWord:
+def stopped(state: RunState, failure: BaseException | None = None) -> RunOutcome:
     """Never a success, even if the body returned: it may have done so because it was stopped."""
     kind = state.token.kind
     if kind in (StopKind.HANDED_OFF, StopKind.PARKED) and state.handoff:
@@ -63,9 +63,9 @@ async def end_run(state: RunState, error: BaseException | None) -> None:
     """End a run that has no task, and raise `Revoked` if it was. `error` is how its body ended."""
     if state.session.inherited:
         return
-    outcome = LastWord(Ending.FINISHED if error is None else Ending.STOPPED)
+    outcome = RunOutcome(Ending.FINISHED if error is None else Ending.STOPPED)
     if isinstance(error, Exception):
-        outcome = LastWord(Ending.FAILED, limits.clip(redact(describe(error), state.progress.secrets)))
+        outcome = RunOutcome(Ending.FAILED, limits.clip(redact(describe(error), state.progress.secrets)))
     try:
         outcome = await wind_down(state, error) or outcome
     finally:

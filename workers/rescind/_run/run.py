@@ -23,7 +23,7 @@ from rescind_fence.errors import Invalid
 from rescind_fence.model.budgets import Pot, pot_for
 from rescind_fence.model.endings import End
 from rescind_fence.model.intents import Blocker, Change, Intent, Remainder, StopKind
-from rescind_fence.model.runs import Channel, Ending, LastWord, Spend, TaskCall
+from rescind_fence.model.runs import Channel, Ending, RunOutcome, Spend, TaskCall
 
 
 class Run(EffectCalls, StepCalls, ChildCalls, ArtifactCalls, WaitingCalls):
@@ -96,7 +96,7 @@ class Run(EffectCalls, StepCalls, ChildCalls, ArtifactCalls, WaitingCalls):
         if state.task is None:
             raise Invalid("only a task can be handed off, and this run has none")
         limits.seconds("delay", delay, 0, limits.DELAY_SECONDS)
-        outcome = LastWord(
+        outcome = RunOutcome(
             Ending.HANDED_OFF, again_in=delay, successor=None if call is None else require_call(call)
         )
         outcome.check()

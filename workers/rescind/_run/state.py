@@ -154,19 +154,19 @@ class RunState:
         for news in early:
             self.hear(*news)
 
-    def close(self, outcome: LastWord) -> asyncio.Task[None]:
+    def close(self, outcome: RunOutcome) -> asyncio.Task[None]:
         """End the run, once its effects and steps have ended."""
         self.conclude(outcome)
         return self.session.reports.spawn(self._leave(outcome))
 
-    def conclude(self, outcome: LastWord) -> None:
+    def conclude(self, outcome: RunOutcome) -> None:
         """Nothing more may start. Without `close`, another process speaks for the run."""
         self.closed = True
         if self.on_no_success and not self.is_success(outcome):
             for callback in self.on_no_success:
                 callback()
 
-    def is_success(self, outcome: LastWord) -> bool:
+    def is_success(self, outcome: RunOutcome) -> bool:
         if outcome.ending is not Ending.FINISHED or self.token.revoked:
             return False
         return not (self.task and self.task.terms.lacking(outcome.result))
@@ -306,7 +306,7 @@ class RunState:
             "fire token", parent, intent=self.intent, run=self.name.run, via=via, stop=cause.kind
         )
 
-    def requeue(self, outcome: LastWord, kind: StopKind) -> NoReturn:
+    def requeue(self, outcome: RunOutcome, kind: StopKind) -> NoReturn:
         """End this attempt, and have its task queued again as `outcome` says."""
         self.require()
         self.handoff = outcome
@@ -341,13 +341,13 @@ class RunState:
         for callback in self.on_end:
             callback()
 
-    async def _leave(self, outcome: LastWord) -> None:
+    async def _leave(self, outcome: RunOutcome) -> None:
         try:
             await self._report_end(outcome)
         finally:
             self.ended()
 
-    async def _report_end(self, outcome: LastWord) -> None:
+    async def _report_end(self, outcome: RunOutcome) -> None:
         if outcome.ending is not Ending.ABANDONED:
             await self.wait_for_work()
         self._left = True
@@ -355,6 +355,6 @@ class RunState:
             await self.session.watcher.remove(self)
             # From here the lease may lapse, and that no longer says anything about this run.
             self.token._lease = None
-            cause = await self._reporter.report(RunNews(self.name, self._learned, last_word=outcome))
+            cause = await self._reporter.report(RunNews(self.name, self._learned, run_outcome=outcome))
         if cause and self.lease and cause.run != self.name.run:
             self.token._fire(cause, Channel.GATE)

@@ -165,8 +165,8 @@ class StepCalls(RunProperties):
         return ended
 
     @property
-    def _checkpoint_owner(self) -> Shelf:
-        return Shelf(self._state.intent, self._state.authority.mandate.task, self._scope)
+    def _checkpoint_owner(self) -> CheckpointOwner:
+        return CheckpointOwner(self._state.intent, self._state.authority.mandate.task, self._scope)
 
     def _declare(
         self, step: str | Step, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -49,7 +49,7 @@ class WaitingCalls(RunProperties):
                 while found.state is RequestState.OPEN:
                     if time.monotonic() >= park_at and self._may_park:
                         state.requeue(
-                            LastWord(Ending.WAITED, limits.clip(text), awaits=found.id), StopKind.PARKED
+                            RunOutcome(Ending.WAITED, limits.clip(text), awaits=found.id), StopKind.PARKED
                         )
                     before_wait(woken.set)
                     await wait_or_poll(woken)
@@ -108,7 +108,7 @@ class WaitingCalls(RunProperties):
             while (left := until - time.monotonic()) > 0:
                 if time.monotonic() >= park_at and left > _LINGER_SECONDS and self._may_park:
                     why = limits.clip(f"the job {wait.id!r}, which is {wait.state}")
-                    state.requeue(LastWord(Ending.WAITED, why, again_in=left), StopKind.PARKED)
+                    state.requeue(RunOutcome(Ending.WAITED, why, again_in=left), StopKind.PARKED)
                 before_wait(stopped.set)
                 await wait_or_poll(stopped, left)
 

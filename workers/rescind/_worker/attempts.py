@@ -26,7 +26,7 @@ from rescind_fence.model.runs import Ending, RunOutcome
 log = logging.getLogger("rescind.worker")
 
 
-async def attempt(state: RunState, function: TaskFunction[...], failures: int) -> LastWord:
+async def attempt(state: RunState, function: TaskFunction[...], failures: int) -> RunOutcome:
     if is_async(function._function):
         return await _attempt(state, function, failures, None)
     # Open until the stop hooks have run, since they too may use the blocking run.
@@ -37,7 +37,7 @@ async def attempt(state: RunState, function: TaskFunction[...], failures: int) -
 
 async def _attempt(
     state: RunState, function: TaskFunction[...], failures: int, portal: BlockingPortal | None
-) -> LastWord:
+) -> RunOutcome:
     assert state.task is not None
     run, value, error = Run(state, state.authority.scope), None, None
     try:
@@ -76,7 +76,7 @@ async def _attempt(
         log.warning("task %r of intent %r failed\n%s", state.task.id, state.intent, trace)
     else:
         log.warning("task %r of intent %r failed", state.task.id, state.intent, exc_info=error)
-    return LastWord(Ending.FAILED, text, again_in=function._again_in(error, failures))
+    return RunOutcome(Ending.FAILED, text, again_in=function._again_in(error, failures))
 
 
 def _end_forked_child(error: BaseException | None) -> NoReturn:
@@ -94,8 +94,8 @@ def _end_forked_child(error: BaseException | None) -> NoReturn:
 def _finished(value: Any, secrets: set[str]) -> RunOutcome:
     """A result that cannot be kept must not make finished work run again."""
     try:
-        outcome = LastWord(Ending.FINISHED, result=_values.dump("the result", value, hide=secrets).stored)
+        outcome = RunOutcome(Ending.FINISHED, result=_values.dump("the result", value, hide=secrets).stored)
         outcome.check()
     except Invalid as error:
-        return LastWord(Ending.FINISHED, limits.clip(str(error)))
+        return RunOutcome(Ending.FINISHED, limits.clip(str(error)))
     return outcome

@@ -113,12 +113,12 @@ class Dispatcher:
                 asyncio.get_running_loop().call_later(outcome.again_in + 0.01, self._wake.set)
         finally:
             if state.task and not state.closed:
-                state.close(LastWord(Ending.STOPPED))
+                state.close(RunOutcome(Ending.STOPPED))
             del self._attempts[state]
             self._idle.discard(state)
             self._wake.set()
 
-    async def _execute(self, state: RunState, started: Started) -> LastWord:
+    async def _execute(self, state: RunState, started: Started) -> RunOutcome:
         assert started.task is not None
         # A handoff may have renamed it since it was offered.
         if (function := self._functions.get(started.task.name)) is None:
@@ -136,7 +136,7 @@ class Dispatcher:
     def _set_idle(self, state: RunState, has_slot: asyncio.Lock | None, idle: bool) -> None:
         async def tell(in_order: asyncio.Lock) -> None:
             async with in_order:
-                await self._session.caller.call_until_answered(Rest(state.authority, idle))
+                await self._session.caller.call_until_answered(YieldSlot(state.authority, idle))
 
         (self._idle.add if idle else self._idle.discard)(state)
         told = self._tasks.spawn(tell(has_slot)) if has_slot else None
@@ -153,7 +153,7 @@ class Dispatcher:
             log.warning(
                 "a task of intent %r did not stop within its window, and is left behind", state.intent
             )
-            state.close(LastWord(Ending.ABANDONED))
+            state.close(RunOutcome(Ending.ABANDONED))
 
     async def _listen(self, wanted: bool) -> None:
         if self._listening != wanted:

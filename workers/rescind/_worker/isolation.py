@@ -59,8 +59,8 @@ class ChildReport(Struct, omit_defaults=True):
     idle: bool | None = field(default=None, name="resting")
     # A stop that the child came to know of by itself: from the gate, or by handing off.
     stopped: StopNotice | None = None
-    handoff: LastWord | None = None
-    outcome: LastWord | None = field(default=None, name="word")
+    handoff: RunOutcome | None = None
+    outcome: RunOutcome | None = field(default=None, name="word")
 
 
 def send(writer: asyncio.StreamWriter, message: Struct) -> None:
@@ -82,7 +82,7 @@ def notice_of(state: RunState) -> StopNotice:
 
 async def attempt(
     state: RunState, function: TaskFunction[...], started: Started, profile: Profile
-) -> LastWord:
+) -> RunOutcome:
     ours, theirs = socket.socketpair()
     with ours, contextlib.ExitStack() as stack, contextlib.ExitStack() as unless_kept:
         with theirs:
@@ -115,7 +115,7 @@ async def attempt(
         return outcome
     if state.token.revoked:
         outcome = stopped(state)
-        return LastWord(Ending.KILLED) if outcome.ending is Ending.STOPPED and overdue else outcome
+        return RunOutcome(Ending.KILLED) if outcome.ending is Ending.STOPPED and overdue else outcome
     crash = ConnectionError(f"its process ended with status {status}")
     return RunOutcome(
         Ending.FAILED, f"ProcessExited: {crash}", again_in=function._again_in(crash, started.failures)
@@ -124,7 +124,7 @@ async def attempt(
 
 async def _supervise(
     state: RunState, exited: asyncio.Future[Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-) -> LastWord | None:
+) -> RunOutcome | None:
     """Returns once the child has exited, or should be killed."""
     state.on_hear = lambda revocation, via: send(writer, StopNotice(revocation, via))
     state.on_stop.add(lambda: send(writer, notice_of(state)))
@@ -149,7 +149,7 @@ async def _supervise(
         late.cancel()
 
 
-async def _listen(state: RunState, reader: asyncio.StreamReader) -> LastWord | None:
+async def _listen(state: RunState, reader: asyncio.StreamReader) -> RunOutcome | None:
     with contextlib.suppress(ConnectionError):
         while (line := await reader.readline()).endswith(b"\n"):
             report = msgspec.json.decode(line, type=ChildReport)

@@ -52,7 +52,7 @@ class Gateway:
         if name not in self._calls:
             if request.follow:
                 return Delegated(finding=Unknown("its gateway no longer knows of it"))
-            full = self._under_way.total() >= _AT_ONCE or self._under_way[commission.holder] >= _AT_ONCE_EACH
+            full = self._under_way.total() >= _AT_ONCE or self._under_way[forwarded.holder] >= _AT_ONCE_EACH
             if full or self._session.responder.closing:
                 return Delegated(refusal=refuse(ReasonCode.NO_GATEWAY, "the gateway has no room"))
             self._under_way[forwarded.holder] += 1
@@ -63,7 +63,7 @@ class Gateway:
             # One question waits for each call, or a worker could tie up any number by asking again.
             self._release(name)
             wait = self._waits[name] = asyncio.get_running_loop().create_future()
-            await asyncio.wait([wait], timeout=commission.seconds)
+            await asyncio.wait([wait], timeout=forwarded.seconds)
         return work.result() if work.done() else Delegated(going_on_at=self._session.responder.address)
 
     def _release(self, name: tuple[str, str]) -> None:
@@ -84,7 +84,7 @@ class Gateway:
             if purpose is Purpose.REGISTER:
                 _require_fit_for_cleanup(call)
                 asked = RegisterCleanup(
-                    order.authority, order.scope, effect._spec, call._for_cleanup(), commission.holder
+                    order.authority, order.scope, effect._spec, call._for_cleanup(), forwarded.holder
                 )
                 return Delegated(refusal=await self._session.caller.call(asked))
             if not effect._spec.authority.exceeds(Level.PROPOSE):
@@ -95,7 +95,7 @@ class Gateway:
                 return Delegated(key)
             stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
             request = call._with_approval_digest(
-                order.admit(key, effect._spec, stored, commission.holder, secrets)
+                order.admit(key, effect._spec, stored, forwarded.holder, secrets)
             )
             if order.state is not None:
                 request = replace(request, state=await self._bind(call, request, order.state, purpose))

@@ -139,12 +139,12 @@ async def perform_cleanup(session: Session, effect: Effect[..., Any], cleanup: C
     # This process's own word on what the effect is, and not that of whoever asked for it.
     request = replace(cleanup.admit, effect=effect._spec)
     # A compensation with a reader runs on the state that the original left, and on no other.
-    seen = ((errand.undoes and errand.undoes.state_after) or "unknown") if effect._reader else None
+    seen = ((cleanup.undoes and cleanup.undoes.state_after) or "unknown") if effect._reader else None
     run_state = RunState(session, request.authority.intent)
     run_state.authority = replace(request.authority, labels=session.labels)
     hide = session.responder.secrets.of(run_state.intent)
     try:
-        call, undoes = StoredCall(effect, request.arguments, hide), effect._restore_original(errand.undoes)
+        call, undoes = StoredCall(effect, request.arguments, hide), effect._restore_original(cleanup.undoes)
         await perform(run_state, call, replace(request, authority=run_state.authority), 0, seen, undoes)
     except RescindError as error:
         log.warning("%r was not completed: %s", request.key, _values.redact(str(error), hide))

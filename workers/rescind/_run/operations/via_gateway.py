@@ -28,7 +28,7 @@ _RESENT = "a gateway may have had an earlier copy of the call, and the latest wa
 
 
 async def perform(
-    state: RunState, effect: Effect[..., Any], order: Order, wait: float
+    state: RunState, effect: Effect[..., Any], order: GatewayCall, wait: float
 ) -> tuple[str | None, Any]:
     """Gives the operation's key, which may be the gateway's choice, and its result."""
     give_up = time.monotonic() + wait
@@ -66,14 +66,14 @@ async def perform(
             raise Ambiguous(key, finding.detail if finding else "its gateway said nothing of it")
 
 
-async def register_cleanup(state: RunState, order: Order) -> None:
+async def register_cleanup(state: RunState, order: GatewayCall) -> None:
     await _obtain(state, order, Purpose.REGISTER, time.monotonic() + _REGISTER_SECONDS)
 
 
 class _Tries:
     """One call's, and what they leave in the run's list of unresolved keys."""
 
-    def __init__(self, state: RunState, order: Order, key: str | None) -> None:
+    def __init__(self, state: RunState, order: GatewayCall, key: str | None) -> None:
         self._state, self._order, self._key = state, order, key
         # A copy went unanswered, so the refusal of a later one does not show that nothing happened.
         self.in_doubt = False
@@ -123,7 +123,7 @@ async def _send_and_follow(state: RunState, request: Delegate, on_resend: Callab
     return ended
 
 
-async def _ask(state: RunState, order: Order, purpose: Purpose) -> Delegated:
+async def _ask(state: RunState, order: GatewayCall, purpose: Purpose) -> Delegated:
     """For what performs nothing, and is safe to repeat."""
     request = Delegate(new_id(), order, purpose)
     answer = await state.session.caller.call(request)
@@ -136,7 +136,7 @@ async def _ask(state: RunState, order: Order, purpose: Purpose) -> Delegated:
     return answer
 
 
-async def _obtain(state: RunState, order: Order, purpose: Purpose, give_up: float) -> Delegated:
+async def _obtain(state: RunState, order: GatewayCall, purpose: Purpose, give_up: float) -> Delegated:
     """Waits for a gateway. A registration also outlasts an outage, as a local one does."""
     pauses = backoff()
     while True:
@@ -156,5 +156,5 @@ async def _obtain(state: RunState, order: Order, purpose: Purpose, give_up: floa
         await asyncio.sleep(min(next(pauses), give_up - time.monotonic()))
 
 
-async def _enquire(state: RunState, order: Order) -> Decision | None:
+async def _enquire(state: RunState, order: GatewayCall) -> Decision | None:
     return (await _ask(state, order, Purpose.ENQUIRE)).refusal
