@@ -49,7 +49,7 @@ def run_pytest(tmp_path):
 
 
 def test_a_users_suite_passes(run_pytest, tmp_path, bank):
-    shutil.copy(ROOT / "tests" / "users_suite.py", tmp_path / "test_theirs.py")
+    shutil.copy(ROOT / "tests/support/users_suite.py", tmp_path / "test_theirs.py")
     output = run_pytest("-p", "anyio.pytest_plugin", BANK_PORT=str(bank.port), BANK_DATA=str(bank._database))
     assert re.search(r"= \d+ passed in ", output)
 
