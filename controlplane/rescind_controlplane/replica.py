@@ -22,10 +22,10 @@ from rescind_controlplane.telemetry import export, metrics
 from rescind_controlplane.transports.http.app import application
 from rescind_controlplane.transports.http.context import Backend
 from rescind_controlplane.transports.http.server import serving
-from rescind_controlplane.transports.http.wakeups import News
+from rescind_controlplane.transports.http.wakeups import EventWakeups
 from rescind_controlplane.transports.nats import broadcast
-from rescind_controlplane.transports.nats.effect_checks import Asker
-from rescind_controlplane.transports.nats.server import NatsFront
+from rescind_controlplane.transports.nats.effect_checks import WorkerRpc
+from rescind_controlplane.transports.nats.server import NatsServer
 from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.store import durability
 from rescind_fence.store.store import Store, open_store
@@ -90,16 +90,16 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
             start(metrics.sample_backlog(store))
         stream = Stream(journal_bus, settings.journal, len(store.partitions))
         journal = Journal(store, journal_bus, stream, trusting=settings.trust_redis)
-        ask = Asker(bus, store, authenticate)
+        ask = WorkerRpc(bus, store, authenticate)
         await ask.start()
-        front = NatsFront(bus, store, authenticate, ask, room, memory)
+        nats_server = NatsServer(bus, store, authenticate, ask, room, memory)
         if settings.role != "reconciler":
-            await front.start()
-            start(front.run())
+            await nats_server.start()
+            start(nats_server.run())
         start(bus.run())
         start(journal_bus.run())
         if settings.http:
-            backend = Backend(store, authenticate, room, memory, News(bus))
+            backend = Backend(store, authenticate, room, memory, EventWakeups(bus))
             app = application(backend, bus, gate=settings.role != "reconciler")
             await http.enter_async_context(serving(app, settings.http, backend.closing, settings.http_tls))
         await _reach_nats(bus, journal_bus, stream, settings)
@@ -112,7 +112,7 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
             if settings.retention:
                 start(retain(store, settings.retention))
         await meanwhile()
-        await asyncio.gather(front.drain(), http.aclose())
+        await asyncio.gather(nats_server.drain(), http.aclose())
         await journal.lease.leave()
 
 

@@ -67,8 +67,8 @@ def test_a_mismatch_with_the_bank_fails_the_demo():
     # The first story, held to a promise that the bank will not bear out.
     script = """
 from rescind_controlplane.cli import main
-from rescind_controlplane.devtools.demo.stories import STORIES
-STORIES[:] = [STORIES[0]._replace(promised=1)]
+from rescind_controlplane.devtools.demo.scenarios import SCENARIOS
+SCENARIOS[:] = [SCENARIOS[0]._replace(promised=1)]
 main()
 """
     ended = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)

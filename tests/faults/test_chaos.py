@@ -42,7 +42,7 @@ def test_no_guarantee_breaks(topology, seed, seconds, faults):
 def test_the_seed_fixes_the_faults_and_the_workload():
     def drawn(seed):
         plan = schedule.plan(seed, 30, "alone")
-        return plan, workload.script(seed, "intent-0-0"), workload.job(workload.dice(seed, "worker0.1", 0))
+        return plan, workload.script(seed, "intent-0-0"), workload.job(workload.seeded(seed, "worker0.1", 0))
 
     assert drawn(5) == drawn(5)
     assert all(one != other for one, other in zip(drawn(5), drawn(7), strict=True))

@@ -12,7 +12,7 @@ from rescind_controlplane.devtools.local.launch import RESCIND
 from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST
 from rescind_controlplane.devtools.local.topologies import Cluster, NatsCluster, Sentinels, command
 from rescind_controlplane.doctor import examination, redis_checks
-from rescind_controlplane.doctor.model import Patient
+from rescind_controlplane.doctor.model import CheckOptions
 from rescind_fence.store.durability import Node
 from tests.support.harness import perform, until
 from tests.support.shop import charge_effect
@@ -28,8 +28,8 @@ def doctor(own, *flags, exits, **variables):
 
 
 async def complaints(own, check, *, replicas=None, trust_redis=False, lag=30):
-    patient = Patient(own.redis.url, own.nats.url(CONTROL_PLANE_USER), replicas, trust_redis, lag)
-    found = await examination.examine(patient)
+    options = CheckOptions(own.redis.url, own.nats.url(CONTROL_PLANE_USER), replicas, trust_redis, lag)
+    found = await examination.examine(options)
     assert all(bool(finding.fix) == (finding.level != "ok") for finding in found)
     return [f"{f.level}: {f.detail}; {f.fix}" for f in found if f.fix and f.check == check]
 
@@ -129,7 +129,7 @@ async def test_every_nats_server_in_the_url_is_checked(deploy):
     said = "".join(
         f.detail
         for f in await examination.examine(
-            Patient(own.redis.url, own.nats_url(CONTROL_PLANE_USER), None, False, 1)
+            CheckOptions(own.redis.url, own.nats_url(CONTROL_PLANE_USER), None, False, 1)
         )
     )
     named = [f"at {HOST}:{node.port}, its max_payload is 8192" in said for node in own.nats.nodes]

@@ -88,7 +88,7 @@ async def test_of_writers_that_race_on_a_cluster_one_wins_and_the_others_are_ove
     """Left to itself, NATS 2.9 takes them all. From 2.11, it refuses them with another error code."""
 
     async def write(bus, place):
-        with suppress(jetstream.Overtaken):
+        with suppress(jetstream.WriteConflict):
             return await jetstream.publish_after(bus, subjects.REGISTER, place, b"")
 
     with NatsCluster(tmp_path, {CONTROL_PLANE_USER: "pw"}) as cluster:

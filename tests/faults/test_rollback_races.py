@@ -318,7 +318,7 @@ async def test_a_warden_that_slept_through_a_second_loss_does_not_open_the_parti
 
     slept, woke = asyncio.Event(), asyncio.Event()
     own.db.hdel(away.continuity, "primary")
-    warden = PartitionRecovery(
+    partition_recovery = PartitionRecovery(
         one.store,
         Sleepy(one.bus, Bounds(), 2),
         one.lease,
@@ -326,8 +326,8 @@ async def test_a_warden_that_slept_through_a_second_loss_does_not_open_the_parti
         JournalWriter(one.store, one.stream, away),
         trusting=False,
     )
-    async with running(warden.run()):
-        await until(lambda: woke.is_set() or warden.settled.is_set())
+    async with running(partition_recovery.run()):
+        await until(lambda: woke.is_set() or partition_recovery.settled.is_set())
     await one.catch_up()
     assert await one.cancelled(AWAY) == [True]
 
@@ -350,7 +350,7 @@ async def test_a_restoration_keeps_its_lock_while_it_searches_the_journal(own, o
 @pytest.mark.parametrize("unverified", [(1,), (0, 1)])
 async def test_a_group_cancel_is_taken_while_partitions_are_unverified(own, one, unverified):
     lose(own, *unverified)
-    async with running(one.journal._scribes[one.store.home].run()):
+    async with running(one.journal._writers[one.store.home].run()):
         fence = await one(ChangeGroup(GROUP, Action.CANCEL, "enough"))
     assert (fence.cancel.reason, fence.unjournalled, fence.generation) == (
         "enough",

@@ -7,7 +7,7 @@ import pytest
 
 import rescind
 from rescind.testing import check_effect
-from rescind_controlplane.devtools.demo.processes import Actor
+from rescind_controlplane.devtools.demo.processes import DemoProcess
 from tests.support.harness import PATIENCE, perform, states, until
 from tests.support.http_fakes import Fake
 from tests.support.sealable_service import charge_effect, paid
@@ -15,7 +15,7 @@ from tests.support.sealable_service import charge_effect, paid
 
 def start(world, role, profile=None, **job):
     return world.enter_context(
-        Actor(["-m", "tests.support.sealable_service", role, json.dumps(job)], profile)
+        DemoProcess(["-m", "tests.support.sealable_service", role, json.dumps(job)], profile)
     )
 
 

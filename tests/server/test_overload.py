@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from rescind_controlplane.server import footprints
-from rescind_controlplane.server.footprints import MIB
+from rescind_controlplane.server import estimates
+from rescind_controlplane.server.estimates import MIB
 from rescind_controlplane.server.load_shedding import LARGE, LoadShedder
 from rescind_controlplane.server.memory import MemoryBudget
 from rescind_controlplane.server.routes import ROUTES
@@ -285,7 +285,7 @@ async def test_a_large_stop_does_not_start_behind_another_tenants_listings():
 
     async def serve(tenant, method, size):
         room.enter(Priority.WORK, tenant)
-        async with memory.reserve(tenant, footprints.of(method, size), 30):
+        async with memory.reserve(tenant, estimates.of(method, size), 30):
             started.append(tenant)
 
     listings = [serve("noisy", "intent.list", 0) for _ in range(20)]
@@ -318,17 +318,17 @@ async def test_a_large_supersede_over_http_waits_for_room(alone):
 
 def test_no_cancel_and_no_heartbeat_waits_for_memory():
     for method in ("intent.cancel", "intent.pause", "group.change", "heartbeat"):
-        assert footprints.of(method, LARGE) is None
+        assert estimates.of(method, LARGE) is None
     for method, route in ROUTES.items():
-        assert route.request.priority is not Priority.STOP or footprints.of(method, footprints.BRIEF) is None
+        assert route.request.priority is not Priority.STOP or estimates.of(method, estimates.SMALL) is None
 
 
 async def test_freed_memory_goes_to_the_tenant_that_holds_least():
     memory, started = MemoryBudget(LoadShedder(1)), []
-    footprint = footprints.Footprint("pool", 16 * MIB)
+    estimate = estimates.Estimate("pool", 16 * MIB)
 
     async def serve(tenant, seconds=30):
-        async with memory.reserve(tenant, footprint, seconds):
+        async with memory.reserve(tenant, estimate, seconds):
             started.append(tenant)
             await forever()
 

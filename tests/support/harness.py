@@ -16,7 +16,7 @@ import redis
 import rescind
 from rescind._shared.discovery import Profile
 from rescind._shared.nats_connection import Bus
-from rescind_controlplane.devtools.demo.processes import Actor
+from rescind_controlplane.devtools.demo.processes import DemoProcess
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND
 from rescind_controlplane.devtools.local.proxy import Proxy
@@ -169,7 +169,7 @@ class World(AsyncExitStack):
     async def agent(self, **job):
         """A worker in a process of its own; see `agent.py`."""
         arguments = ["-m", "tests.support.agent", msgspec.json.encode(job).decode()]
-        return self.enter_context(Actor(arguments, await self.profile("worker")))
+        return self.enter_context(DemoProcess(arguments, await self.profile("worker")))
 
     async def serve(self, worker, **options):
         """Runs a worker in this process. Returns what drains it."""

@@ -11,7 +11,7 @@ import pytest
 import rescind
 from rescind.targets.git import ABSENT, push_effect
 from rescind.testing import check_effect
-from rescind_controlplane.devtools.demo.processes import Actor
+from rescind_controlplane.devtools.demo.processes import DemoProcess
 from tests.support.harness import PATIENCE, perform, refusal, states, until
 
 AGENT = """
@@ -136,7 +136,7 @@ async def test_a_frozen_worker_cannot_push_once_the_receipt_says_it_did_not(worl
     intent, held = await world.intent(), project.hold(where)
     await world.connect(effects=[project.checker])
     arguments = ["-c", AGENT, project.clone, intent, project.change, project.base]
-    agent = world.enter_context(Actor(arguments, await world.profile("worker")))
+    agent = world.enter_context(DemoProcess(arguments, await world.profile("worker")))
     await until(held)
     agent.freeze()
 

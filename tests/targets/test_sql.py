@@ -18,7 +18,7 @@ from sqlalchemy.orm import Session
 import rescind
 from rescind.targets.sql import ABSENT, Database
 from rescind.testing import check_effect
-from rescind_controlplane.devtools.demo.processes import Actor
+from rescind_controlplane.devtools.demo.processes import DemoProcess
 from tests.support.harness import PATIENCE, forever, perform, refusal, states
 from tests.support.postgres import Postgres
 from tests.support.sql_agent import accounts, debit_effect, take
@@ -75,7 +75,9 @@ def seal(effect, op):
 
 async def frozen(world, url, intent, wait_at, timeout=120):
     job = json.dumps({"url": url, "intent": intent, "wait_at": wait_at, "timeout": timeout})
-    agent = world.enter_context(Actor(["-m", "tests.support.sql_agent", job], await world.profile("worker")))
+    agent = world.enter_context(
+        DemoProcess(["-m", "tests.support.sql_agent", job], await world.profile("worker"))
+    )
     await agent.reaches("waiting")
     agent.freeze()
     return agent

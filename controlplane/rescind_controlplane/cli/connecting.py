@@ -21,15 +21,15 @@ ConnectWithin = Annotated[
 _PAUSE_SECONDS = 0.5
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
+async def retrying(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
     """A refusal is waited out too, since a new token or NATS user may not be registered yet."""
-    give_up, complaint = time.monotonic() + seconds, ""
+    give_up, last_error = time.monotonic() + seconds, ""
     while True:
         try:
             return await attempt()
         except (Unavailable, Forbidden) as error:
             if not time.monotonic() < give_up:
                 raise
-            if complaint != (complaint := str(error)):
+            if last_error != (last_error := str(error)):
                 log.warning("still trying: %s", error)
         await asyncio.sleep(_PAUSE_SECONDS)

@@ -91,7 +91,7 @@ def read_file(file: str) -> bytes:
         raise Invalid(f"{file} cannot be read: {error.strerror}") from None
 
 
-def fill(fetch: Callable[[int, str | None], Page[T]], limit: int, cursor: str | None) -> Page[T]:
+def fetch_pages(fetch: Callable[[int, str | None], Page[T]], limit: int, cursor: str | None) -> Page[T]:
     """Honour `--limit` and `--cursor` over a listing whose filtered pages may come back short."""
     found: list[T] = []
     damaged: list[str] = []

@@ -7,7 +7,7 @@ from rescind._connection.calls import Caller, new_id
 from rescind._shared.background import Tasks
 from rescind._shared.nats_connection import Bus
 from rescind_controlplane.doctor import nats_checks, redis_checks, work_checks
-from rescind_controlplane.doctor.model import Finding, Patient
+from rescind_controlplane.doctor.model import CheckOptions, Finding
 from rescind_fence import subjects
 from rescind_fence.errors import RescindError
 from rescind_fence.model.tokens import new_token
@@ -21,12 +21,12 @@ _FIXES = {
 }
 
 
-async def examine(patient: Patient) -> list[Finding]:
+async def examine(options: CheckOptions) -> list[Finding]:
     # Unwatched and unconfirmed, a read writes nothing, and works where a control plane's would not.
-    link, bus = RedisRouter(patient.redis_url, watched=False, replicas=0), Bus(patient.nats_url)
+    link, bus = RedisRouter(options.redis_url, watched=False, replicas=0), Bus(options.nats_url)
     try:
         redis, nats = await asyncio.gather(
-            _redis(Store(link), patient), _collect("nats", _nats(bus, patient.nats_url))
+            _redis(Store(link), options), _collect("nats", _nats(bus, options.nats_url))
         )
     finally:
         await link.close()
@@ -43,15 +43,15 @@ async def _collect(part: str, check: AsyncIterator[Finding]) -> list[Finding]:
     return found
 
 
-async def _redis(store: Store, patient: Patient) -> list[Finding]:
+async def _redis(store: Store, options: CheckOptions) -> list[Finding]:
     found = await _collect("redis", _layout(store))
     checks = [
         work_checks.partitions(store),
-        work_checks.queues(store, patient.lag),
-        work_checks.journal(store, patient.lag),
+        work_checks.queues(store, options.lag),
+        work_checks.journal(store, options.lag),
         work_checks.operations(store),
     ]
-    for check in [redis_checks.examine(store, patient), *([] if found else checks)]:
+    for check in [redis_checks.examine(store, options), *([] if found else checks)]:
         found += await _collect("redis", check)
     return list(dict.fromkeys(found))
 

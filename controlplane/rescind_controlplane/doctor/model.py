@@ -15,7 +15,7 @@ class Finding(Struct, frozen=True):
     fix: str = ""
 
 
-class Patient(Struct, frozen=True):
+class CheckOptions(Struct, frozen=True):
     """The first four are as `rescind serve` is given them."""
 
     redis_url: str

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-from rescind_controlplane.doctor.model import Finding, Level, Patient
+from rescind_controlplane.doctor.model import CheckOptions, Finding, Level
 from rescind_fence.errors import Unavailable
 from rescind_fence.limits import OLDEST_REDIS
 from rescind_fence.store import durability
@@ -14,13 +14,13 @@ _NEARLY_FULL = 0.8
 _SKEW_SECONDS = 0.25
 
 
-async def examine(store: Store, patient: Patient) -> AsyncIterator[Finding]:
+async def examine(store: Store, options: CheckOptions) -> AsyncIterator[Finding]:
     topology, nodes = store.link.topology, list[Node]()
     promotes = topology.kind != "alone"
     for primary in await durability.primaries(topology, store.partitions):
         fewest = int(promotes or primary.leans_on_replicas)
-        wanted = Knowledge(False, patient.replicas, fewest).wanted(len(primary.replicas))
-        yield _replicas(primary, wanted, patient.replicas or fewest, promotes=promotes)
+        wanted = Knowledge(False, options.replicas, fewest).wanted(len(primary.replicas))
+        yield _replicas(primary, wanted, options.replicas or fewest, promotes=promotes)
         family = [primary]
         for address in primary.replicas:
             try:
@@ -29,7 +29,7 @@ async def examine(store: Store, patient: Patient) -> AsyncIterator[Finding]:
                 detail = f"the replica at {address[0]}:{address[1]} was not checked: {error}"
                 yield Finding("replicas", "warning", detail, "run this where that address can be reached")
         for node in family:
-            for finding in (_version(node), *_durability(node, wanted, patient), _memory(node)):
+            for finding in (_version(node), *_durability(node, wanted, options), _memory(node)):
                 yield finding
         nodes += family
     if len(nodes) > 1:
@@ -65,8 +65,8 @@ def _version(node: Node) -> Finding:
     return Finding("version", "ok", detail)
 
 
-def _durability(node: Node, wanted: int, patient: Patient) -> Iterator[Finding]:
-    level: Level = "warning" if patient.trust_redis else "problem"
+def _durability(node: Node, wanted: int, options: CheckOptions) -> Iterator[Finding]:
+    level: Level = "warning" if options.trust_redis else "problem"
     if not (hazards := list(durability.hazards(node, wanted))):
         how = "fsyncs each write" if node.fsyncs else "relies on replicas to confirm each write"
         yield Finding("durability", "ok", f"{node.name} evicts nothing, and {how}")

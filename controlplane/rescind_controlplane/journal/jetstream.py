@@ -15,30 +15,30 @@ log = logging.getLogger("rescind.journal")
 COPIES = 3
 _SECONDS = 1.5
 # The description of a stream that we made with fewer copies. An operator's own choice is left alone.
-_SHORT = "Rescind adds copies, up to three, when it starts and NATS has room for them"
+_UNDER_REPLICATED = "Rescind adds copies, up to three, when it starts and NATS has room for them"
 
 # JetStream's error codes. From 2.11, a cluster has a second one for a conditional publish that came too late.
 _WRONG_LAST_SEQUENCE = (10071, 10164)
 NO_STREAM, _NOT_CLUSTERED, _NO_PEERS, _NO_TIER = 10059, 10074, 10005, 10120
 _TOO_MANY_COPIES = (_NOT_CLUSTERED, _NO_PEERS, _NO_TIER)
 _NOT_ENABLED = (10039, 10076)
-_ROOM = "raise it, or lower --journal-megabytes"
-_SERVER_FULL = f"NATS has reached its storage limit, max_file_store; {_ROOM}"
+_RAISE_LIMIT = "raise it, or lower --journal-megabytes"
+_SERVER_FULL = f"NATS has reached its storage limit, max_file_store; {_RAISE_LIMIT}"
 _CAUSES = {
-    10002: f"the NATS account has reached its storage limit; {_ROOM}",
+    10002: f"the NATS account has reached its storage limit; {_RAISE_LIMIT}",
     10023: _SERVER_FULL,
     10027: "the NATS account has reached its limit on streams, and Rescind needs two",
-    10047: f"NATS or the account has reached its storage limit; {_ROOM}",
+    10047: f"NATS or the account has reached its storage limit; {_RAISE_LIMIT}",
     10054: "the stream's max_msg_size is below the server's max_payload; remove it",
     10077: "NATS could not write to its disk, which may be full",
-    10122: f"the NATS account has a storage limit for each stream; {_ROOM}",
+    10122: f"the NATS account has a storage limit for each stream; {_RAISE_LIMIT}",
 }
 # A server whose disk is full says so only in its own log.
 SILENT = "NATS is connected and JetStream is silent, as when its disk is full or most of its servers are down"
 ENABLE = "start nats-server with -js, and enable it for this account. If its disk was full, restart it"
 
 
-class Overtaken(Exception):
+class WriteConflict(Exception):
     """Someone else has written since that tip was read."""
 
 
@@ -49,7 +49,7 @@ def context(bus: Bus) -> Iterator[JetStreamContext]:
             yield bus.jetstream(_SECONDS)
     except FAULTS as error:
         if isinstance(error, APIError) and error.err_code in _WRONG_LAST_SEQUENCE:
-            raise Overtaken from None
+            raise WriteConflict from None
         why = cause(error) if bus.connected else bus.unreachable()
         raise Unavailable(f"the journal cannot be used: {why}") from None
 
@@ -85,16 +85,16 @@ async def publish(
         return await js.publish(subject, message, headers=headers)
 
 
-async def publish_after(bus: Bus, subject: str, place: int, message: bytes) -> int:
-    """Raises `Overtaken` unless the subject's last message is at that place. Gives the new one's."""
-    headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(place)}
+async def publish_after(bus: Bus, subject: str, seq: int, message: bytes) -> int:
+    """Raises `WriteConflict` unless the subject's last message is at that place. Gives the new one's."""
+    headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(seq)}
     # A cluster of 2.9 checks any place but 0 before it orders the writes, so all that race are taken.
     # It finds duplicates afterwards, and so lets only one of them follow each place.
-    if place and bus.server.clustered and bus.server.version < (2, 10):
-        headers[api.Header.MSG_ID.value] = f"{subject} {place}"
+    if seq and bus.server.clustered and bus.server.version < (2, 10):
+        headers[api.Header.MSG_ID.value] = f"{subject} {seq}"
     stored = await publish(bus, subject, message, headers)
     if stored.duplicate:
-        raise Overtaken
+        raise WriteConflict
     return stored.seq
 
 
@@ -113,7 +113,7 @@ async def create(js: JetStreamContext, config: api.StreamConfig) -> None:
 async def add_copies(js: JetStreamContext, info: api.StreamInfo) -> None:
     """For a stream that was made while a cluster had fewer servers, or fewer of them up."""
     config = info.config
-    if config.description != _SHORT or not (info.cluster and info.cluster.name):
+    if config.description != _UNDER_REPLICATED or not (info.cluster and info.cluster.name):
         return
     for copies in range(COPIES, config.num_replicas or 1, -1):
         with suppress(APIError):
@@ -123,7 +123,7 @@ async def add_copies(js: JetStreamContext, info: api.StreamInfo) -> None:
 
 
 def _with_copies(config: api.StreamConfig, copies: int) -> api.StreamConfig:
-    return config.evolve(num_replicas=copies, description=_SHORT if copies < COPIES else None)
+    return config.evolve(num_replicas=copies, description=_UNDER_REPLICATED if copies < COPIES else None)
 
 
 def _lacks_storage(error: APIError) -> bool:

@@ -31,7 +31,7 @@ from rescind_fence.transactions.keys import PartitionKeys
 T = TypeVar("T")
 
 # How long a stop waits for the journal, and a cancel for its partition to be verified. In seconds.
-_WITNESS, _VERIFY = 2.0, 0.5
+_JOURNAL_SECONDS, _VERIFY_SECONDS = 2.0, 0.5
 # Safe to repeat, and their answers cannot say `unjournalled`: nobody would know to make a lost one again.
 _NEVER_UNJOURNALLED = (RevokeToken, DeclareToken, DeclareTokenSet, ApplyPolicy)
 _UNRECORDED = "it may be in force, but NATS could not record it; repeat it once the journal can be written"
@@ -41,46 +41,46 @@ class Journal:
     def __init__(self, store: Store, bus: Bus, stream: Stream, *, trusting: bool) -> None:
         """`trusting` takes Redis's word where the journal has lost data and proves nothing."""
         self._store, self._stream = store, stream
-        self._scribes = {p: JournalWriter(store, stream, p) for p in store.partitions}
+        self._writers = {p: JournalWriter(store, stream, p) for p in store.partitions}
         self.lease = lease = Lease(store, bus, self._unjournalled)
-        self._wardens = {
+        self._recoveries = {
             p: PartitionRecovery(store, stream, lease, p, s, trusting=trusting)
-            for p, s in self._scribes.items()
+            for p, s in self._writers.items()
         }
         self._sole = SolePrimary(store, lease)
-        store.witness, store.vouch = self._witness, self._vouch
-        store.on_logged = lambda partition: self._scribes[partition].written.set()
-        store.on_unverified = lambda partition: self._wardens[partition].wake.set()
+        store.witness, store.vouch = self._with_journal, self._as_sole_primary
+        store.on_logged = lambda partition: self._writers[partition].written.set()
+        store.on_unverified = lambda partition: self._recoveries[partition].wake.set()
 
     async def run(self) -> None:
         queue_as(Priority.REPORT, "")
         async with asyncio.TaskGroup() as loops:
             for partition in self._store.partitions:
-                loops.create_task(self._scribes[partition].run())
-                loops.create_task(self._wardens[partition].run())
+                loops.create_task(self._writers[partition].run())
+                loops.create_task(self._recoveries[partition].run())
 
     async def settled(self, seconds: float) -> None:
         """Wait, for so long at most, until each partition is open or needs an admin."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                for warden in self._wardens.values():
-                    await warden.settled.wait()
+                for recovery in self._recoveries.values():
+                    await recovery.settled.wait()
 
-    async def _witness(
+    async def _with_journal(
         self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
     ) -> Any:
         return await self._sole.on_one_primary(partial(self._stop, ctx, request, act))
 
-    async def _vouch(
+    async def _as_sole_primary(
         self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
     ) -> Any:
         if isinstance(request, Admit):
             partition = self._store.intent(ctx.principal.tenant, request.authority.intent).partition
             return await self._sole.on_one_primary(partial(self._sole.under_lease, partition, act))
-        confirmed = self._receipt if isinstance(request, GetReceipt | ReadGroupReceipt) else self._go_ahead
+        confirmed = self._receipt if isinstance(request, GetReceipt | ReadGroupReceipt) else self._no_stop
         return await self._sole.on_one_primary(partial(confirmed, act))
 
-    async def _go_ahead(self, act: Callable[[], Awaitable[T]]) -> T:
+    async def _no_stop(self, act: Callable[[], Awaitable[T]]) -> T:
         """It says that there has been no stop, which another primary may have taken."""
         answer, seen = await _in_one_generation(act)
         await self._sole.confirm(dict.fromkeys(seen, True))
@@ -89,10 +89,10 @@ class Journal:
     async def _receipt(self, act: Callable[[], Awaitable[T]]) -> T:
         """It says that work is fenced, perhaps by a stop that was never acknowledged."""
         receipt, seen = await _in_one_generation(act)
-        await self._secure(seen)
+        await self._make_durable(seen)
         return receipt
 
-    async def _secure(self, seen: dict[PartitionKeys, int]) -> list[bool]:
+    async def _make_durable(self, seen: dict[PartitionKeys, int]) -> list[bool]:
         """Raises unless any later primary will have these positions. Says which the journal has."""
         copied = await asyncio.gather(*(self._through(*where) for where in seen.items()))
         await self._sole.confirm(dict(zip(seen, copied, strict=True)))
@@ -101,36 +101,36 @@ class Journal:
     async def _stop(
         self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
     ) -> Any:
-        done, seen = await self._make_or_keep(ctx, request, partial(_or_refusal, act))
-        copied = await self._secure(seen)
+        done, seen = await self._apply_or_defer(ctx, request, partial(_or_refusal, act))
+        copied = await self._make_durable(seen)
         if isinstance(request, _NEVER_UNJOURNALLED) and not all(copied):
             raise Unavailable(_UNRECORDED, result_unknown=True)
         if isinstance(done, Exception):
             raise done
         for (partition, position), safe in zip(seen.items(), copied, strict=True):
             if not safe:
-                self._wardens[partition].unjournalled.append((position, _describe(ctx, request)))
+                self._recoveries[partition].unjournalled.append((position, _describe(ctx, request)))
         return done if all(copied) or not hasattr(done, "unjournalled") else replace(done, unjournalled=True)
 
     async def _unjournalled(self) -> dict[int, tuple[int, str]]:
         """Waiting cancels go to the journal first, so that no replica opens a partition without them."""
-        for partition, warden in self._wardens.items():
-            for cancel in [cancel for cancel in warden.owed if cancel not in warden.copied]:
+        for partition, recovery in self._recoveries.items():
+            for cancel in [cancel for cancel in recovery.deferred if cancel not in recovery.copied]:
                 await self._stream.add_cancel(partition.number, cancel)
-                warden.copied.add(cancel)
-        return {p.number: max(w.unjournalled) for p, w in self._wardens.items() if w.unjournalled}
+                recovery.copied.add(cancel)
+        return {p.number: max(w.unjournalled) for p, w in self._recoveries.items() if w.unjournalled}
 
     async def _through(self, partition: PartitionKeys, position: int) -> bool:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_WITNESS):
-                return await self._scribes[partition].through(position)
+            async with asyncio.timeout(_JOURNAL_SECONDS):
+                return await self._writers[partition].through(position)
         return False
 
-    async def _make_or_keep(
+    async def _apply_or_defer(
         self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
     ) -> tuple[Any, dict[PartitionKeys, int]]:
         loop = asyncio.get_running_loop()
-        give_up, at_most = loop.time() + _VERIFY, loop.time() + 2 * SECONDS
+        give_up, at_most = loop.time() + _VERIFY_SECONDS, loop.time() + 2 * SECONDS
         while True:
             try:
                 return await _in_one_generation(act)
@@ -139,7 +139,7 @@ class Journal:
                     raise
             # No answer could be given sooner, and this way it has a whole receipt.
             if self.lease.taking_over:
-                give_up = min(loop.time() + _VERIFY, at_most)
+                give_up = min(loop.time() + _VERIFY_SECONDS, at_most)
             if loop.time() < give_up:
                 await asyncio.sleep(0.02)
                 continue
@@ -157,7 +157,7 @@ class Journal:
         try:
             await self._stream.add_cancel(partition.number, cancel)
         except Unavailable:
-            self._wardens[partition].owed.append(cancel)
+            self._recoveries[partition].deferred.append(cancel)
             return False
         return True
 

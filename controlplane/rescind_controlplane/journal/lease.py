@@ -14,9 +14,9 @@ from functools import partial
 
 from rescind._shared.nats_connection import Bus
 from rescind_controlplane.journal import register
-from rescind_controlplane.journal.jetstream import Overtaken
+from rescind_controlplane.journal.jetstream import WriteConflict
 from rescind_controlplane.journal.presence import Presence
-from rescind_controlplane.journal.register import FORGOTTEN, Member, Register
+from rescind_controlplane.journal.register import UNKNOWN, Member, Register
 from rescind_fence import subjects
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.store.store import Store
@@ -59,10 +59,10 @@ class Lease:
         self.problem = "it has not been tried yet"
 
     async def run(self) -> None:
-        async def called(_: object) -> None:
+        async def on_renewal_request(_: object) -> None:
             self._wake.set()
 
-        await self._bus.listen(subjects.ROLL_CALL, called)
+        await self._bus.listen(subjects.ROLL_CALL, on_renewal_request)
         async with asyncio.TaskGroup() as loops:
             loops.create_task(self.presence.run(self._wake.set))
             while True:
@@ -104,7 +104,7 @@ class Lease:
         entry = self.register.of(partition)
         return self.fresh and entry.alone and entry.primary == self._known.primary.get(partition)
 
-    async def awaited(self, partition: int, seconds: float) -> bool:
+    async def wait_until_held(self, partition: int, seconds: float) -> bool:
         """`holds`, given some time, unless NATS is away or a renewal fails meanwhile."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -126,12 +126,12 @@ class Lease:
                 entry.primary, entry.alone = primary, True
 
         await self.renew(adopt)
-        await self.call_roll()
+        await self.request_renewals()
 
-    async def call_roll(self) -> None:
+    async def request_renewals(self) -> None:
         await self._bus.publish(subjects.ROLL_CALL, b"")
 
-    async def look(self) -> None:
+    async def refresh(self) -> None:
         """Reads the register at the next tick. Writing so often would keep a slower replica from renewing."""
         await asyncio.sleep(_RETRY - _now() % _RETRY)
         async with self._lock:
@@ -139,9 +139,9 @@ class Lease:
                 found = register.parse((await register.read(self._bus))[1])
                 self._looked = _now()
                 if found.revision > self.register.revision:
-                    self._take_in(found)
+                    self._observe(found)
 
-    def ran_out(self, id: str) -> bool:
+    def expired(self, id: str) -> bool:
         """Whether a member's lease has. After an outage of NATS, it gets as long again to come back."""
         return _now() > max(self._renewals[id][1], self._since) + SECONDS
 
@@ -157,7 +157,7 @@ class Lease:
         """So that nobody waits for this replica, or has to doubt what it knew."""
 
         def leave(found: Register) -> None:
-            others = any(id not in (self._id, FORGOTTEN) for id in found.members)
+            others = any(id not in (self._id, UNKNOWN) for id in found.members)
             found.members[self._id].left = True
             if others:
                 del found.members[self._id]
@@ -178,7 +178,7 @@ class Lease:
                         raise Unavailable("this replica is shutting down")
                     try:
                         await self._write()
-                    except Overtaken:
+                    except WriteConflict:
                         self._message = None
                         await asyncio.sleep(random.uniform(0, 0.002))
                     except RescindError as error:
@@ -191,23 +191,23 @@ class Lease:
 
     async def _write(self) -> None:
         began, stops = _now(), await self._unjournalled()
-        place, message = self._message or await register.read(self._bus)
+        seq, message = self._message or await register.read(self._bus)
         # Before saying what this replica has seen, so that it sees no more of a replaced primary.
-        self._take_in(register.parse(message))
+        self._observe(register.parse(message))
         changed, edits = register.parse(message), dict(self._edits)
         changed.revision += 1
         self._report(changed, stops)
         for edit in edits.values():
             edit(changed)
-        self._message = await register.write(self._bus, place, changed)
-        self._take_in(changed)
+        self._message = await register.write(self._bus, seq, changed)
+        self._observe(changed)
         self.problem = ""
         self._since = self._since if self.fresh else _now()
         self._until = 0 if self._left else began + _HELD
         for mark in edits:
             self._edits.pop(mark, None)
 
-    def _take_in(self, found: Register) -> None:
+    def _observe(self, found: Register) -> None:
         self.register, now, before = found, _now(), self._renewals
         self._renewals = {
             id: before[id] if id in before and before[id][0] == member.renewed else (member.renewed, now)
@@ -221,19 +221,19 @@ class Lease:
     def _report(self, found: Register, stops: Mapping[int, tuple[int, str]]) -> None:
         presence, covered = self.presence, _now()
         for number in range(len(self._store.partitions)):
-            entry, visit = found.of(number), presence.visits.get(number)
+            entry, latest = found.of(number), presence.stamps.get(number)
             entry.position = max(entry.position, self._known.seen.get(number, 0))
             entry.stop = max(entry.stop, stops.get(number, entry.stop))
             if presence.reaches(number, entry.primary):
                 entry.reached = found.revision
-            if visit is None or visit.primary != entry.primary:
+            if latest is None or latest.primary != entry.primary:
                 covered = 0
                 continue
             # A recent one stands even if it is lower, since Redis's clock may have been set back.
-            entry.stamped = visit.stamp if presence.is_recent(visit) else max(entry.stamped, visit.stamp)
-            covered = min(covered, visit.began)
-        if FORGOTTEN in found.members and self.ran_out(FORGOTTEN):
-            del found.members[FORGOTTEN]
+            entry.stamped = latest.stamp if presence.is_recent(latest) else max(entry.stamped, latest.stamp)
+            covered = min(covered, latest.began)
+        if UNKNOWN in found.members and self.expired(UNKNOWN):
+            del found.members[UNKNOWN]
         # Whatever a member did is in Redis, so one that has gone is not missed once that has been read.
         for id, member in list(found.members.items()):
             if covered > (0 if member.left else max(self._renewals[id][1], presence.last_seen(id)) + SECONDS):

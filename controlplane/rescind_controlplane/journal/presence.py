@@ -21,7 +21,7 @@ _SECONDS = 1.0
 _MOST_REPLICAS = 1000
 
 
-class Visit(NamedTuple):
+class LastStamp(NamedTuple):
     primary: str
     # No later than the stamp, on Redis's clock; and on the replica's own.
     stamp: int
@@ -37,17 +37,17 @@ class Presence:
         self._reached: dict[int, tuple[str, float]] = {}
         self._key = store.home.key("replicas")
         # The latest to each partition.
-        self.visits: dict[int, Visit] = {}
+        self.stamps: dict[int, LastStamp] = {}
         # Who was there at the last look, when that was, and whether it has been passed on.
         self._present: list[str] = []
         self._looked, self._new = 0.0, False
         self._left = False
 
-    async def run(self, visited: Callable[[], None]) -> None:
+    async def run(self, on_stamped: Callable[[], None]) -> None:
         queue_as(Priority.REPORT, "")
         while not self._left:
-            await asyncio.gather(self._sign(), *map(self.stamp, self._store.partitions))
-            visited()
+            await asyncio.gather(self._announce(), *map(self.stamp, self._store.partitions))
+            on_stamped()
             await asyncio.sleep(_SECONDS)
 
     def last_seen(self, id: str) -> float:
@@ -63,8 +63,8 @@ class Presence:
             gone = Txn(writes=[Remove(self._key, self._id)], fleeting=True)
             await self._store.commit(self._store.home, gone, when="either")
 
-    def is_recent(self, visit: Visit) -> bool:
-        return self._clock() - visit.began < _SECONDS
+    def is_recent(self, latest: LastStamp) -> bool:
+        return self._clock() - latest.began < _SECONDS
 
     def reaches(self, partition: int, primary: str) -> bool:
         """Even if the partition is unverified there."""
@@ -81,10 +81,10 @@ class Presence:
         with contextlib.suppress(RescindError):
             with contextlib.suppress(Unverified):
                 await store.commit(partition, Txn(writes=writes, fleeting=True))
-                self.visits[number] = Visit(known.primary[number], now, began)
+                self.stamps[number] = LastStamp(known.primary[number], now, began)
             self._reached[number] = known.primary[number], began
 
-    async def _sign(self) -> None:
+    async def _announce(self) -> None:
         store = self._store
         writes = [Add(self._key, self._id, store.now() + int(self._lifetime * 1000)), Prune(self._key)]
         with contextlib.suppress(RescindError):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from rescind_controlplane.journal.jetstream import Overtaken
+from rescind_controlplane.journal.jetstream import WriteConflict
 from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.restoration import Restoration
 from rescind_controlplane.journal.stream import Stream
@@ -35,11 +35,11 @@ class PartitionRecovery:
         stream: Stream,
         lease: Lease,
         partition: PartitionKeys,
-        scribe: JournalWriter,
+        writer: JournalWriter,
         *,
         trusting: bool,
     ) -> None:
-        self._scribe, self._lease = scribe, lease
+        self._writer, self._lease = writer, lease
         self._store, self._stream, self._partition, self._trusting = store, stream, partition, trusting
         self.wake = asyncio.Event()
         # Set while it is open, or waits for an admin.
@@ -47,31 +47,31 @@ class PartitionRecovery:
         # Stops that this replica acknowledged without the journal, each after its position.
         self.unjournalled: list[tuple[int, str]] = []
         # Waiting cancels that it acknowledged without the journal, until the journal has them as made.
-        self.owed: list[str] = []
+        self.deferred: list[str] = []
         # Those of them that have been copied to the journal since.
         self.copied: set[str] = set()
         self._recovering = 0, 0.0
 
     async def run(self) -> None:
-        complaint = ""
+        last_error = ""
         while True:
             self.wake.clear()
             try:
-                await self._tend()
-                complaint = ""
-            except Overtaken:
+                await self._check()
+                last_error = ""
+            except WriteConflict:
                 pass
             except RescindError as error:
                 self.settled.clear()
-                if complaint != (complaint := str(error)):
+                if last_error != (last_error := str(error)):
                     level = logging.INFO if isinstance(error, Unavailable) else logging.ERROR
                     log.log(
-                        level, "partition %d cannot be verified yet: %s", self._partition.number, complaint
+                        level, "partition %d cannot be verified yet: %s", self._partition.number, last_error
                     )
             await asyncio.sleep(_RETRY_SECONDS)
             await until_set(self.wake, _POLL_SECONDS if self.settled.is_set() else _RETRY_SECONDS)
 
-    async def _tend(self) -> None:
+    async def _check(self) -> None:
         store, partition = self._store, self._partition
         state = await self._state()
         if state.verified and self._lease.fresh and self._lease.primary(partition.number) != state.identity:
@@ -86,7 +86,7 @@ class PartitionRecovery:
                 await store.adopt_layout(len(store.partitions))
             await Restoration(store, self._stream, self._lease, partition, trusting=self._trusting).run()
             state = await self._state()
-        if state.verified and not await self._lost_a_stop(state) and (state.closed or self.owed):
+        if state.verified and not await self._lost_a_stop(state) and (state.closed or self.deferred):
             await self._make_waiting_cancels(state.position)
             if state.closed == records.RECOVERING and self._declared(state):
                 guards = [*records.still(partition, closed=state.closed), Empty(self._waiting, _ALL)]
@@ -132,17 +132,17 @@ class PartitionRecovery:
     async def _make_waiting_cancels(self, position: int) -> None:
         """From the journal too, since a backup may have been restored over those that Redis was holding."""
         store, partition = self._store, self._partition
-        await self._make(owed := list(self.owed))
+        await self._make(deferred := list(self.deferred))
         journalled = await self._stream.cancels(partition.number)
         held = await store.read(partition, one(Members(self._waiting, [_ALL], 256), list))
         await self._make([*(text for _, text in journalled), *held])
         # Both are kept until the journal has the cancels that they became.
-        if (journalled or owed) and not await self._scribe.through((await self._state()).position):
+        if (journalled or deferred) and not await self._writer.through((await self._state()).position):
             raise Unavailable("the cancels that were waiting have not been journalled yet")
         if not await store.commit(partition, Txn([records.in_generation(partition, position)])):
             raise Unavailable("the partition was restored again while its cancels were being made")
-        del self.owed[: len(owed)]
-        self.copied.difference_update(owed)
+        del self.deferred[: len(deferred)]
+        self.copied.difference_update(deferred)
         if journalled:
             await self._stream.drop_cancels(partition.number, journalled[-1][0])
 

@@ -19,7 +19,7 @@ from rescind_fence.errors import RescindError
 NAME = "RESCIND_REGISTER"
 FORMAT = 1
 # Stands for whoever may hold a lease under a register that has been lost.
-FORGOTTEN = ""
+UNKNOWN = ""
 
 STREAM_BYTES = 4 * 2**20
 
@@ -51,7 +51,7 @@ class Register(Struct):
     format: int = FORMAT
     revision: int = 0
     partitions: dict[int, Partition] = field(default_factory=dict)
-    members: dict[str, Member] = field(default_factory=lambda: {FORGOTTEN: Member()})
+    members: dict[str, Member] = field(default_factory=lambda: {UNKNOWN: Member()})
 
     def of(self, partition: int) -> Partition:
         return self.partitions.setdefault(partition, Partition())
@@ -77,9 +77,9 @@ async def read(bus: Bus) -> tuple[int, bytes]:
     return message.seq or 0, message.data or b""
 
 
-async def write(bus: Bus, place: int, register: Register) -> tuple[int, bytes]:
+async def write(bus: Bus, seq: int, register: Register) -> tuple[int, bytes]:
     message = zlib.compress(msgspec.msgpack.encode(register), 1)
-    return await jetstream.publish_after(bus, subjects.REGISTER, place, message), message
+    return await jetstream.publish_after(bus, subjects.REGISTER, seq, message), message
 
 
 def parse(message: bytes) -> Register:

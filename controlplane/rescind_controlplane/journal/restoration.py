@@ -79,10 +79,12 @@ class Restoration:
             state = await self._read(records.continuity(partition))
             self._position = state.position
             # It would put a primary that can be opened out of work, for one that cannot.
-            if takeover.replaced(state) and not (state.ruling or await self._joins(state)):
+            if takeover.replaced(state) and not (state.ruling or await self._journal_continues(state)):
                 return await self._close(state, records.GAP)
-            heard = await takeover.run(state, unused=not (tip.position or state.position))
-            await self._restore(await self._take_in(heard), await self._stream.tip(partition.number), heard)
+            reports = await takeover.run(state, unused=not (tip.position or state.position))
+            await self._restore(
+                await self._note_reports(reports), await self._stream.tip(partition.number), reports
+            )
         finally:
             holding.cancel()
             release = Txn([Equals(self._lock, None, self._id)], [Delete(self._lock)], fleeting=True)
@@ -98,11 +100,11 @@ class Restoration:
             with suppress(RescindError):
                 await self._store.commit(self._partition, renew, when="unverified")
 
-    async def _take_in(self, heard: rules.Witnessed) -> Continuity:
+    async def _note_reports(self, reports: rules.Witnessed) -> Continuity:
         partition = self._partition
         state = await self._read(records.continuity(partition))
-        if heard.position > max(state.position, state.witness):
-            witness = records.note(partition, witness=heard.position)
+        if reports.position > max(state.position, state.witness):
+            witness = records.note(partition, witness=reports.position)
             await self._write(Txn(records.still(partition, witness=state.witness), witness, fleeting=True))
         return state
 
@@ -111,19 +113,19 @@ class Restoration:
         closed = records.note(self._partition, closed=why, ruling="")
         await self._write(Txn(records.still(self._partition, ruling=state.ruling), closed, fleeting=True))
 
-    async def _restore(self, state: Continuity, tip: Tip, heard: rules.Witnessed) -> None:
+    async def _restore(self, state: Continuity, tip: Tip, reports: rules.Witnessed) -> None:
         partition = self._partition
         if state.ruling != Ruling.ACCEPT_LOSS and await self._diverged(state, tip):
             return await self._close(state, records.DIVERGED)
         if tip.position <= state.position:
-            tip = await self._hand_over(tip, state)
+            tip = await self._copy_to_journal(tip, state)
         elif not await self._replay(state, across_gaps=state.ruling == Ruling.ACCEPT_LOSS):
             return await self._close(state, records.GAP)
         restored, stamp = await self._read(
             together(records.continuity(partition), records.last_stamp(partition))
         )
-        intact = rules.as_it_was(heard, state, stamp)
-        if (heard.silent or heard.absent) and not (intact or self._trusting or restored.ruling):
+        intact = rules.as_it_was(reports, state, stamp)
+        if (reports.silent or reports.absent) and not (intact or self._trusting or restored.ruling):
             # A reason from before stays, unless the replay has just dealt with it.
             stays = restored.needs_admin and restored.closed not in (records.GAP, records.DIVERGED)
             return await self._close(restored, restored.closed if stays else records.UNHEARD)
@@ -131,15 +133,15 @@ class Restoration:
             raise Unavailable("the journal moved while it was being read")
         accounted = records.ending(partition, positions.generation(restored.witness), "accounted")
         # A silent replica may have gone on admitting for as long as its lease lasted.
-        unseen = heard.silent and (bool(stamp.replicas) or not intact)
+        unseen = reports.silent and (bool(stamp.replicas) or not intact)
         renewal = rules.renew(
-            partition, restored, await self._read(accounted), heard, unseen=unseen, trusting=self._trusting
+            partition, restored, await self._read(accounted), reports, unseen=unseen, trusting=self._trusting
         )
 
         # In the journal first. That shuts out the old primary, should it still be writing.
         start = positions.start(renewal.generation)
         tip = await self._stream.append(partition.number, tip, tip.position, start, [(start, renewal.writes)])
-        marks = records.note(partition, journalled=start, page=tip.place, finding="")
+        marks = records.note(partition, journalled=start, page=tip.seq, finding="")
         used_up = records.note(partition, ruling="") if restored.ruling else []
         await self._advance(
             start,
@@ -153,13 +155,13 @@ class Restoration:
                 "partition %d had lost data; the journal has restored what it could", partition.number
             )
             await self._revoke_leases()
-            await self._incarnate(renewal.generation * positions.STRIDE, everything=renewal.loss == "all")
+            await self._skip_lost(renewal.generation * positions.STRIDE, everything=renewal.loss == "all")
             opening.measure(measures.RESTORED.of())
         opening.write(*records.note(partition, primary=state.actual, verified_on=state.identity, witness=""))
         await self._write(opening)
         return await self._lease.presence.stamp(partition)
 
-    async def _joins(self, state: Continuity) -> bool:
+    async def _journal_continues(self, state: Continuity) -> bool:
         async with aclosing(self._pages_after(state, state.position)) as found:
             page = await anext(found, None)
         return page is None or _follows(page, state.position)
@@ -192,7 +194,7 @@ class Restoration:
                 ]
                 # Noted with the page, so that a replica that takes over from here still knows of it.
                 loss = [] if renewal else records.note(partition, finding="behind")
-                marks = records.note(partition, journalled=page.last, page=page.place)
+                marks = records.note(partition, journalled=page.last, page=page.seq)
                 await self._advance(page.last, [*missing, *loss, *marks])
         return True
 
@@ -201,14 +203,14 @@ class Restoration:
         # The place that Redis remembers is no use if the stream has been made anew since.
         async with aclosing(self._stream.pages(number, state.page or 1)) as found:
             first = await anext(found, None)
-            place = state.page if first and state.page and first.last <= position else 1
-        async with aclosing(self._stream.pages(number, place)) as found:
+            seq = state.page if first and state.page and first.last <= position else 1
+        async with aclosing(self._stream.pages(number, seq)) as found:
             async for page in found:
                 if page.last > position:
                     position = page.last
                     yield page
 
-    async def _hand_over(self, tip: Tip, state: Continuity) -> Tip:
+    async def _copy_to_journal(self, tip: Tip, state: Continuity) -> Tip:
         """Redis is level or ahead, so the journal takes what it has yet to be given."""
         partition = self._partition
         if tip.position < state.journalled:
@@ -230,7 +232,7 @@ class Restoration:
             await self._write(Txn(writes=[Delete(key) for key in keys]))
             start += len(members)
 
-    async def _incarnate(self, floor: int, *, everything: bool) -> None:
+    async def _skip_lost(self, floor: int, *, everything: bool) -> None:
         partition = self._partition
         async for tenants in self._members(partition.tenants, Span("-", "+")):
             for tenant in tenants:

@@ -45,7 +45,7 @@ class SolePrimary:
 
     async def _confirm(self, partition: PartitionKeys, journalled: bool, wait: float) -> None:
         lease = self._lease
-        held = (journalled or lease.renewing) and await lease.awaited(partition.number, wait)
+        held = (journalled or lease.renewing) and await lease.wait_until_held(partition.number, wait)
         if held and journalled:
             return
         # A lease that is being renewed and does not hold is on another primary.
@@ -82,7 +82,7 @@ class SolePrimary:
             return
         # If it is Redis that is away or unverified, this says so.
         await self._store.read(partition, records.last_stamp(partition))
-        if not await lease.awaited(partition.number, _RENEWAL):
+        if not await lease.wait_until_held(partition.number, _RENEWAL):
             why = lease.problem or "its primary is being confirmed"
             raise Unavailable(
                 f"partition {partition.number} admits nothing without a lease from NATS: {why}",

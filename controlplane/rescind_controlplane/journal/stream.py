@@ -30,20 +30,20 @@ class Tip(NamedTuple):
     """How far the journal goes for one partition, and the place in the stream of its last message."""
 
     position: int
-    place: int
+    seq: int
 
 
 class Page(NamedTuple):
     after: int
     last: int
-    place: int
+    seq: int
     entries: list[tuple[int, list[Write]]]
 
 
 class Stream:
     def __init__(self, bus: Bus, bounds: Bounds, partitions: int) -> None:
         self._bus, self._bounds, self._partitions = bus, bounds, partitions
-        self._complaint = ""
+        self._last_error = ""
 
     async def declare(self) -> None:
         """Make the stream, or bring its bounds and its copies up to date. The register's too."""
@@ -84,23 +84,23 @@ class Stream:
 
     async def append(self, partition: int, tip: Tip, after: int, last: int, entries: Sequence[Any]) -> Tip:
         """Only onto the tip given, so that the pages of a partition are in order whoever writes them."""
-        place = tip.place
+        seq = tip.seq
         try:
             for part in pages.parts(self._partitions, after, last, entries, self._bus.message_bytes):
-                place = await jetstream.publish_after(self._bus, subjects.journal(partition), place, part)
+                seq = await jetstream.publish_after(self._bus, subjects.journal(partition), seq, part)
         except Unavailable as error:
             # Work goes on meanwhile, so nothing else would say why stops are unjournalled.
-            if self._bus.connected and self._complaint != str(error):
-                self._complaint = str(error)
+            if self._bus.connected and self._last_error != str(error):
+                self._last_error = str(error)
                 log.warning("%s", error)
             raise
-        self._complaint = ""
-        return Tip(last, place)
+        self._last_error = ""
+        return Tip(last, seq)
 
-    async def pages(self, partition: int, place: int) -> AsyncGenerator[Page, None]:
+    async def pages(self, partition: int, seq: int) -> AsyncGenerator[Page, None]:
         """From a place in the stream on."""
         data = b""
-        async for at, message in self._messages(subjects.journal(partition), place):
+        async for at, message in self._messages(subjects.journal(partition), seq):
             part = pages.part(message)
             data = data + part.data if data and part.number else b"" if part.number else part.data
             if part.final and data:
@@ -119,16 +119,16 @@ class Stream:
         with jetstream.context(self._bus) as js:
             await js.purge_stream(NAME, seq=through + 1, subject=subjects.waiting_cancels(partition))
 
-    async def _messages(self, subject: str, place: int) -> AsyncIterator[tuple[int, bytes]]:
-        while found := await self._message(subject, place):
+    async def _messages(self, subject: str, seq: int) -> AsyncIterator[tuple[int, bytes]]:
+        while found := await self._message(subject, seq):
             yield found
-            place = found[0] + 1
+            seq = found[0] + 1
 
-    async def _message(self, subject: str, place: int | None) -> tuple[int, bytes] | None:
+    async def _message(self, subject: str, seq: int | None) -> tuple[int, bytes] | None:
         """The first from a place on, or the last."""
         with jetstream.context(self._bus) as js:
             try:
-                message = await js.get_msg(NAME, place, subject, next=place is not None)
+                message = await js.get_msg(NAME, seq, subject, next=seq is not None)
             except NotFoundError as error:
                 if error.err_code == jetstream.NO_STREAM:
                     await self.declare()

@@ -3,7 +3,7 @@
 from functools import partial
 
 from rescind_controlplane.journal.lease import Lease
-from rescind_controlplane.journal.register import FORGOTTEN, Register
+from rescind_controlplane.journal.register import UNKNOWN, Register
 from rescind_fence.errors import Unavailable
 from rescind_fence.records.recovery import Continuity
 from rescind_fence.rules.recovery import Witnessed
@@ -30,22 +30,22 @@ class Takeover:
         """A partition that is `unused` cannot have had a lease under a register that was lost."""
         lease = self._lease
         await lease.renew(partial(self._claim, state))
-        call = lease.register.revision
+        claimed_at = lease.register.revision
         self._require_claim(state)
-        await lease.call_roll()
-        while not all(lease.ran_out(id) or (unused and id == FORGOTTEN) for id in self._silent(call)):
-            await lease.look()
+        await lease.request_renewals()
+        while not all(lease.expired(id) or (unused and id == UNKNOWN) for id in self._silent(claimed_at)):
+            await lease.refresh()
         await lease.renew(partial(self._confirm, state))
         self._require_claim(state)
         entry, members = lease.register.of(self._partition), lease.register.members.values()
-        silent = any(id != FORGOTTEN for id in self._silent(call))
-        heard = Witnessed(entry.position, entry.stamped, entry.stop, silent, any(m.left for m in members))
-        await lease.call_roll()
-        return heard
+        silent = any(id != UNKNOWN for id in self._silent(claimed_at))
+        reports = Witnessed(entry.position, entry.stamped, entry.stop, silent, any(m.left for m in members))
+        await lease.request_renewals()
+        return reports
 
-    def _silent(self, call: int) -> list[str]:
+    def _silent(self, claimed_at: int) -> list[str]:
         members = self._lease.register.members.items()
-        return [id for id, member in members if member.renewed < call and not member.left]
+        return [id for id, member in members if member.renewed < claimed_at and not member.left]
 
     def _require_claim(self, state: Continuity) -> None:
         if self._lease.primary(self._partition) != state.identity:

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 
-from rescind_controlplane.journal.jetstream import Overtaken
+from rescind_controlplane.journal.jetstream import WriteConflict
 from rescind_controlplane.journal.stream import Stream, Tip
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.records import recovery as records
@@ -43,7 +43,7 @@ class JournalWriter:
         return await done
 
     async def run(self) -> None:
-        complaint = ""
+        last_error = ""
         while True:
             await _wait(self.written, _POLL)
             await _wait(self._awaited, _GATHER)
@@ -52,11 +52,11 @@ class JournalWriter:
             waiting, self._waiting = self._waiting, []
             try:
                 await self._copy(waiting)
-                complaint = ""
+                last_error = ""
             except RescindError as error:
                 self._tip = None
-                if complaint != (complaint := str(error)) and not isinstance(error, Unavailable):
-                    log.error("%s", complaint)
+                if last_error != (last_error := str(error)) and not isinstance(error, Unavailable):
+                    log.error("%s", last_error)
             finally:
                 self._answer(waiting, given_up=True)
 
@@ -74,7 +74,7 @@ class JournalWriter:
         if time.monotonic() - self._audited > _AUDIT:
             self._tip = None
         while True:
-            with contextlib.suppress(Overtaken):
+            with contextlib.suppress(WriteConflict):
                 more = await self._page(waiting)
                 if not more:
                     return
@@ -96,7 +96,7 @@ class JournalWriter:
             tip = Tip(state.journalled, state.page)
         after = entries[0][0] - 1 if entries else state.position
         if after > tip.position and not fresh:
-            raise Overtaken
+            raise WriteConflict
         self._tip = tip
         if state.position > tip.position:
             # With no entries, it marks how far Redis has come: pages have expired, or been lost.
@@ -104,8 +104,8 @@ class JournalWriter:
             tip = self._tip = await self._stream.append(partition.number, tip, after, last, entries)
         # Also those that came meanwhile, or they would wait for as long as others keep the log full.
         self._answer([*waiting, *self._waiting])
-        if tip.position != state.journalled or tip.place != state.page:
-            marks = records.note(partition, journalled=tip.position, page=tip.place)
+        if tip.position != state.journalled or tip.seq != state.page:
+            marks = records.note(partition, journalled=tip.position, page=tip.seq)
             guard = AtMost(partition.continuity, "journalled", tip.position)
             await store.commit(
                 partition, Txn([guard], [Trim(partition.log, tip.position), *marks], fleeting=True)

@@ -11,7 +11,7 @@ from anyio.from_thread import BlockingPortal
 from msgspec.structs import replace
 
 from rescind_controlplane.devtools.local.proxy import Match, Message, Proxy, events
-from rescind_controlplane.pytest_plugin.waiting import PATIENCE, until, until_async
+from rescind_controlplane.pytest_plugin.waiting import TIMEOUT, until, until_async
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Invalid
 from rescind_fence.model.groups import GroupNotice
@@ -19,7 +19,7 @@ from rescind_fence.model.history import Notice
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.runs import Pulse
 
-Onward = Callable[[Message], None]
+Forward = Callable[[Message], None]
 
 
 class Fault:
@@ -33,19 +33,19 @@ class Fault:
     def caught(self) -> list[Revocation]:
         return [revocation for _, revocation in self._caught]
 
-    def wait(self, count: int = 1, *, timeout: float = PATIENCE) -> None:
+    def wait(self, count: int = 1, *, timeout: float = TIMEOUT) -> None:
         """Return once it has caught this many revocations."""
-        until(lambda: len(self._caught) >= count, timeout, partial(self._complaint, count))
+        until(lambda: len(self._caught) >= count, timeout, partial(self._shortfall, count))
 
-    async def wait_async(self, count: int = 1, *, timeout: float = PATIENCE) -> None:
-        await until_async(lambda: len(self._caught) >= count, timeout, partial(self._complaint, count))
+    async def wait_async(self, count: int = 1, *, timeout: float = TIMEOUT) -> None:
+        await until_async(lambda: len(self._caught) >= count, timeout, partial(self._shortfall, count))
 
-    def _note(self, news: list[tuple[str, Revocation]]) -> None:
-        for each in news:
+    def _note(self, revocations: list[tuple[str, Revocation]]) -> None:
+        for each in revocations:
             if each not in self._caught:
                 self._caught.append(each)
 
-    def _complaint(self, count: int) -> str:
+    def _shortfall(self, count: int) -> str:
         return f"{len(self._caught)} of {count} revocations were caught; one is sent only where a run is open"
 
 
@@ -56,11 +56,11 @@ class Events:
         self._portal, self._proxy = portal, proxy
         self._serials = itertools.count()
         # By serial, which rises with each control that is entered.
-        self._active: dict[int, tuple[Match, Onward]] = {}
+        self._active: dict[int, tuple[Match, Forward]] = {}
 
     def drop(self) -> AbstractContextManager[Fault]:
         """Lose every event."""
-        return self._on_events(lambda message, onward: None)
+        return self._on_events(lambda message, forward: None)
 
     def delay(self, seconds: float | None = None) -> AbstractContextManager[Fault]:
         """Deliver each event this much later, or else when the block ends."""
@@ -68,7 +68,7 @@ class Events:
             return self._holding(newest_first=False)
         limits.seconds("seconds", seconds)
         return self._on_events(
-            lambda message, onward: asyncio.get_running_loop().call_later(seconds, onward, message)
+            lambda message, forward: asyncio.get_running_loop().call_later(seconds, forward, message)
         )
 
     def duplicate(self, copies: int = 2) -> AbstractContextManager[Fault]:
@@ -76,9 +76,9 @@ class Events:
         if not isinstance(copies, int) or not 2 <= copies <= 1000:
             raise Invalid(f"copies must be a whole number from 2 to 1000, not {copies!r}")
 
-        def repeat(message: Message, onward: Onward) -> None:
+        def repeat(message: Message, forward: Forward) -> None:
             for _ in range(copies):
-                onward(message)
+                forward(message)
 
         return self._on_events(repeat)
 
@@ -89,7 +89,7 @@ class Events:
     def mute_heartbeat(self) -> AbstractContextManager[Fault]:
         """Take the missed revocations out of heartbeats' replies, which still renew the leases."""
 
-        def mute(fault: Fault, onward: Onward, message: Message) -> None:
+        def mute(fault: Fault, forward: Forward, message: Message) -> None:
             bundle = wire.decode("answers", message.payload, wire.Answers)
             answers = []
             for answer in bundle.answers:
@@ -98,9 +98,9 @@ class Events:
                     quiet = replace(pulse, missed=[], more=False)
                     answer = replace(answer, body=msgspec.Raw(msgspec.json.encode(quiet)))
                 answers.append(answer)
-            onward(message.saying(msgspec.json.encode(replace(bundle, answers=answers))))
+            forward(message.saying(msgspec.json.encode(replace(bundle, answers=answers))))
 
-        return self._control(_may_bring_missed_news, mute)
+        return self._control(_may_list_missed, mute)
 
     @contextmanager
     def _holding(self, *, newest_first: bool) -> Iterator[Fault]:
@@ -108,8 +108,8 @@ class Events:
         # An event is published more than once, and a late copy is as old as the first.
         places: dict[bytes, int] = {}
 
-        def hold(message: Message, onward: Onward) -> None:
-            held.append((places.setdefault(message.payload, len(places)), partial(onward, message)))
+        def hold(message: Message, forward: Forward) -> None:
+            held.append((places.setdefault(message.payload, len(places)), partial(forward, message)))
 
         def release() -> None:
             for _, deliver in sorted(held, key=lambda each: -each[0]) if newest_first else held:
@@ -119,10 +119,10 @@ class Events:
             yield fault
 
     def _on_events(
-        self, treat: Callable[[Message, Onward], object], at_end: Callable[[], None] = lambda: None
+        self, treat: Callable[[Message, Forward], object], at_end: Callable[[], None] = lambda: None
     ) -> AbstractContextManager[Fault]:
-        def take(fault: Fault, onward: Onward, message: Message) -> None:
-            treat(message, onward)
+        def take(fault: Fault, forward: Forward, message: Message) -> None:
+            treat(message, forward)
             fault._note(_revocations(message))
 
         return self._control(events, take, at_end)
@@ -131,7 +131,7 @@ class Events:
     def _control(
         self,
         match: Match,
-        take: Callable[[Fault, Onward, Message], None],
+        take: Callable[[Fault, Forward, Message], None],
         at_end: Callable[[], None] = lambda: None,
     ) -> Iterator[Fault]:
         fault, serial, undo = Fault(), next(self._serials), ExitStack()
@@ -168,7 +168,7 @@ def _revocations(message: Message) -> list[tuple[str, Revocation]]:
     return [(event.intent, revocation)] if revocation else []
 
 
-def _may_bring_missed_news(message: Message) -> bool:
+def _may_list_missed(message: Message) -> bool:
     # The reconciler's questions come to inboxes too, and may carry any arguments.
     is_answer = message.subject.startswith(subjects.INBOXES) and not message.subject.endswith(".questions")
     return is_answer and b'"missed":[[' in message.payload

@@ -12,26 +12,26 @@ from pathlib import Path
 from rescind._run.operations.perform import _Attempt
 
 
-def _trips(wire: Path, effect: str) -> bool:
+def _should_freeze(trigger: Path, effect: str) -> bool:
     try:
-        wanted = json.loads(wire.read_bytes())
+        wanted = json.loads(trigger.read_bytes())
         if wanted and effect not in wanted:
             return False
         # Of several effects at once, only one can remove it.
-        wire.unlink()
+        trigger.unlink()
     except FileNotFoundError:
         return False
     return True
 
 
-def main(wire: Path, target: str) -> None:
+def main(trigger: Path, target: str) -> None:
     from rescind_controlplane import cli
 
     last_look = _Attempt._last_look
 
     def look_then_stop(self: _Attempt) -> None:
         last_look(self)
-        if _trips(wire, self._request.effect.name):
+        if _should_freeze(trigger, self._request.effect.name):
             # Sent to this thread. Sent to the process, it could let this one run on for a moment.
             signal.raise_signal(signal.SIGSTOP)
 

@@ -14,7 +14,7 @@ from rescind._shared.discovery import Profile
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.servers import write_private
 from rescind_controlplane.pytest_plugin import freezing_worker
-from rescind_controlplane.pytest_plugin.waiting import PATIENCE, until, until_async
+from rescind_controlplane.pytest_plugin.waiting import TIMEOUT, until, until_async
 
 # Its imports may be a whole agent framework's.
 _START_SECONDS = 120
@@ -24,7 +24,7 @@ class WorkerProcess:
     def __init__(self, target: str, profile: Profile, folder: Path, owned: ExitStack) -> None:
         if not isinstance(target, str):
             raise Invalid(f"name the worker as module:name, as in shop:worker, not {type(target).__name__}")
-        self._target, self._wire, self._log = target, folder / "tripwire", folder / "output"
+        self._target, self._trigger, self._log = target, folder / "tripwire", folder / "output"
         env = os.environ | {
             "RESCIND_URL": profile.url,
             "RESCIND_TOKEN": profile.token,
@@ -32,7 +32,7 @@ class WorkerProcess:
             "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
         }
         # By its path, so that the worker does not load pytest along with this package.
-        command = [sys.executable, "-u", "-P", freezing_worker.__file__, str(self._wire), target]
+        command = [sys.executable, "-u", "-P", freezing_worker.__file__, str(self._trigger), target]
         with self._log.open("wb") as log:
             self._child = Child(command, env=env, stdout=log, stderr=subprocess.STDOUT)
         # pytest shows this beside a failure.
@@ -58,12 +58,12 @@ class WorkerProcess:
     def freeze_before(self, *effects: Effect[..., object] | str) -> None:
         """Have it freeze once, when one of these effects (or any) is admitted and about to be called."""
         self._require_alive()
-        write_private(self._wire, msgspec.json.encode(names_of("freeze_before", effects)).decode())
+        write_private(self._trigger, msgspec.json.encode(names_of("freeze_before", effects)).decode())
 
-    def wait_frozen(self, *, timeout: float = PATIENCE) -> None:
+    def wait_frozen(self, *, timeout: float = TIMEOUT) -> None:
         until(self._frozen, timeout, self._not_frozen)
 
-    async def wait_frozen_async(self, *, timeout: float = PATIENCE) -> None:
+    async def wait_frozen_async(self, *, timeout: float = TIMEOUT) -> None:
         await until_async(self._frozen, timeout, self._not_frozen)
 
     def thaw(self) -> None:
@@ -84,7 +84,7 @@ class WorkerProcess:
         return state is not None and state.si_code == os.CLD_STOPPED
 
     def _not_frozen(self) -> str:
-        why = "no such effect was admitted in it" if self._wire.exists() else "call freeze_before first"
+        why = "no such effect was admitted in it" if self._trigger.exists() else "call freeze_before first"
         return f"{self._target} has not frozen: {why}"
 
     def _require_alive(self) -> None:

@@ -14,7 +14,7 @@ from rescind._values import choice
 from rescind_controlplane.devtools.local.proxy import Proxy
 from rescind_controlplane.devtools.local.stack import Addresses
 from rescind_controlplane.pytest_plugin.faults import Events
-from rescind_controlplane.pytest_plugin.waiting import PATIENCE
+from rescind_controlplane.pytest_plugin.waiting import TIMEOUT
 
 
 class Tenant:
@@ -22,7 +22,7 @@ class Tenant:
         self.name = f"test-{secrets.token_hex(6)}"
         self._stack, self._owned = stack, owned
         root = stack.profiles["admin"]
-        self._root = owned.enter_context(rescind.blocking.connect(root.url, root.token, timeout=PATIENCE))
+        self._root = owned.enter_context(rescind.blocking.connect(root.url, root.token, timeout=TIMEOUT))
         portal = owned.enter_context(start_blocking_portal())
         upstream = urlsplit(stack.nats).port
         assert upstream is not None
@@ -65,4 +65,4 @@ class Tenant:
     def _arguments(self, role: rescind.Role | str, options: dict[str, Any]) -> dict[str, Any]:
         who = {name: options.pop(name, None) for name in ("actor", "grants", "worker_class")}
         profile = self.profile(role, **who)
-        return {"timeout": PATIENCE, **options, "url": profile.url, "token": profile.token}
+        return {"timeout": TIMEOUT, **options, "url": profile.url, "token": profile.token}

@@ -14,17 +14,17 @@ from rescind_fence.requests import Priority
 
 MIB = limits.KIB * limits.KIB
 # A body up to this size is of no account, whatever it holds.
-BRIEF = 8 * limits.KIB
+SMALL = 8 * limits.KIB
 # JSON such as [{},{},...] is this much larger once it is decoded.
 _DECODED = 24
 
 # Leases hang on the first two, which hold no document. The last waits for as long as its effect takes.
 _NEVER_WAIT = frozenset({Heartbeat.method, TellRuns.method, Delegate.method})
 # Stops that hold no document either.
-_HALTS = frozenset({Cancel.method, Pause.method, Defer.method, ChangeGroup.method})
+_PLAIN_STOPS = frozenset({Cancel.method, Pause.method, Defer.method, ChangeGroup.method})
 
 
-class Footprint(NamedTuple):
+class Estimate(NamedTuple):
     # Requests wait only for those of the same pool.
     pool: str
     bytes: int
@@ -33,15 +33,15 @@ class Footprint(NamedTuple):
     stop: bool = False
 
 
-def of(method: str, size: int) -> Footprint | None:
+def of(method: str, size: int) -> Estimate | None:
     """None for what is served at once."""
     if (route := ROUTES.get(method)) is None or method in _NEVER_WAIT:
         return None
     priority, reads = min(route.request.priority, Priority.WORK), route.request.reads
-    if priority < Priority.WORK and size <= (LARGE if method in _HALTS else BRIEF):
+    if priority < Priority.WORK and size <= (LARGE if method in _PLAIN_STOPS else SMALL):
         return None
     if reads > MIB:
-        return Footprint("listings", reads + _DECODED * size, max(size, LARGE))
+        return Estimate("listings", reads + _DECODED * size, max(size, LARGE))
     if size > LARGE:
-        return Footprint(f"large {priority.name}", reads + _DECODED * size, size, priority is Priority.STOP)
-    return Footprint(priority.name, reads + _DECODED * size)
+        return Estimate(f"large {priority.name}", reads + _DECODED * size, size, priority is Priority.STOP)
+    return Estimate(priority.name, reads + _DECODED * size)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 
 from rescind_controlplane.server import service
-from rescind_controlplane.server.footprints import MIB, Footprint
+from rescind_controlplane.server.estimates import MIB, Estimate
 from rescind_controlplane.server.load_shedding import LoadShedder
 from rescind_fence.errors import Unavailable
 from rescind_fence.store.fair_queue import serving_large
@@ -30,25 +30,25 @@ def overloaded() -> Unavailable:
 
 
 class MemoryBudget:
-    def __init__(self, room: LoadShedder) -> None:
+    def __init__(self, shedder: LoadShedder) -> None:
         self._pools = defaultdict[str, _Pool](_Pool)
         # Stops have their own, so that a large one is not behind every listing.
-        self._paces = {stop: _Pace(room) for stop in (False, True)}
+        self._paces = {stop: _Pace(shedder) for stop in (False, True)}
 
     @asynccontextmanager
-    async def reserve(self, tenant: str, footprint: Footprint | None, seconds: float) -> AsyncIterator[None]:
+    async def reserve(self, tenant: str, estimate: Estimate | None, seconds: float) -> AsyncIterator[None]:
         """Raises `Unavailable`, with a time to retry, if there is none within so long."""
-        if footprint is None:
+        if estimate is None:
             yield
             return
-        pool, size = self._pools[footprint.pool], min(footprint.bytes, _EACH_TENANT)
+        pool, size = self._pools[estimate.pool], min(estimate.bytes, _EACH_TENANT)
         granted = pool.ask(tenant, size)
         try:
             if not granted.done() and not (await asyncio.wait([granted], timeout=seconds))[0]:
                 raise overloaded()
-            if footprint.bulk:
-                await self._paces[footprint.stop].start(tenant, footprint.bulk)
-            with serving_large() if footprint.bulk else nullcontext():
+            if estimate.bulk:
+                await self._paces[estimate.stop].start(tenant, estimate.bulk)
+            with serving_large() if estimate.bulk else nullcontext():
                 yield
         finally:
             granted.cancel()
@@ -99,9 +99,9 @@ class _Pool:
 class _Pace:
     """Decoding cannot be interrupted, and a stop needs the event loop several times over."""
 
-    def __init__(self, room: LoadShedder) -> None:
-        self._room = room
-        self._burst, self._ended_at, self._rested_at = 0, 0.0, 0.0
+    def __init__(self, shedder: LoadShedder) -> None:
+        self._shedder = shedder
+        self._burst, self._ended_at, self._next_burst_at = 0, 0.0, 0.0
 
     async def start(self, tenant: str, size: int) -> None:
         give_up = time.monotonic() + _LONGEST_WAIT
@@ -115,14 +115,14 @@ class _Pace:
         self._burst += size
 
     def _delay(self, tenant: str, now: float) -> float:
-        stopping = now < self._ended_at + _GIVE_WAY and self._room.has_stop_of_another(tenant)
-        if now < self._rested_at:
-            return max(self._rested_at - now, _LOOK_EVERY)
+        stopping = now < self._ended_at + _GIVE_WAY and self._shedder.has_stop_of_another(tenant)
+        if now < self._next_burst_at:
+            return max(self._next_burst_at - now, _LOOK_EVERY)
         return _LOOK_EVERY if stopping or self._burst >= _BURST else 0
 
     def _end_burst(self, began: float) -> None:
         self._ended_at = time.monotonic()
-        if self._room.is_shared():
+        if self._shedder.is_shared():
             took = self._ended_at - began if self._burst > _VERY_LARGE else 0
-            self._rested_at = began + max(self._burst / _SHARED_BYTES_A_SECOND, took / _SHARE_OF_TIME)
+            self._next_burst_at = began + max(self._burst / _SHARED_BYTES_A_SECOND, took / _SHARE_OF_TIME)
         self._burst = 0

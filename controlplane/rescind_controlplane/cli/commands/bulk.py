@@ -13,7 +13,7 @@ from rich.console import Group, RenderableType
 import rescind
 from rescind import Archived, Forbidden, Impact, Invalid, NotFound, Outcome, RescindError, Unavailable
 from rescind._client import bulk
-from rescind_controlplane.cli.inputs.id_lists import AT_ONCE, PassedOver, check_aside, read_ids
+from rescind_controlplane.cli.inputs.id_lists import AT_ONCE, PassedOver, check_skipped, read_ids
 from rescind_controlplane.cli.options import DryRun, Json, Reason, Source, read_file
 from rescind_controlplane.cli.render import intents
 from rescind_controlplane.cli.render.output import Exit, exit_for, exit_of, progress_bar, show, table, text
@@ -22,7 +22,7 @@ from rescind_fence import limits
 app = typer.Typer()
 
 
-class Account(Struct):
+class CancelReport(Struct):
     """Every id on the list is in exactly one of the first five."""
 
     # With no outcome in a dry run.
@@ -51,29 +51,29 @@ def cancel_many(
     """Cancel every intent on a list, and name the ids that were not found. Safe to repeat."""
     listing = read_ids(read_file(file), column)
     limits.text("the reason", reason.encode(errors="replace").decode(), limits.REASON_BYTES)
-    ids, unchecked = listing.items, check_aside(listing)
+    ids, unchecked = listing.items, check_skipped(listing)
     with progress_bar("Counting" if dry_run else "Cancelling", len(ids), quiet=as_json) as advance_to:
-        account, worst = asyncio.run(_cancel_all(ids, reason, source, dry_run, advance_to))
-    account.passed_over = listing.passed_over
-    account.unanswered += unchecked
-    show(account, _render, as_json=as_json)
+        report, worst = asyncio.run(_cancel_all(ids, reason, source, dry_run, advance_to))
+    report.passed_over = listing.passed_over
+    report.unanswered += unchecked
+    show(report, _render, as_json=as_json)
     raise typer.Exit(Exit.UNAVAILABLE if unchecked else worst)
 
 
 async def _cancel_all(
     ids: list[str], reason: str, source: str | None, dry_run: bool, advance_to: Callable[[int], None]
-) -> tuple[Account, Exit]:
-    account, exits, counter = Account(impact=Impact() if dry_run else None), [Exit.OK], itertools.count(1)
+) -> tuple[CancelReport, Exit]:
+    report, exits, counter = CancelReport(impact=Impact() if dry_run else None), [Exit.OK], itertools.count(1)
 
     async def cancel(id: str) -> Outcome | None:
         try:
             _require_possible(id)
-            if account.impact is None:
+            if report.impact is None:
                 receipt = await client.cancel(id, reason=reason, source=source)
                 exits.append(exit_for(receipt))
                 return receipt.outcome
             impact = await _preview(client, id)
-            account.impact += impact
+            report.impact += impact
             return None
         finally:
             advance_to(next(counter))
@@ -82,25 +82,25 @@ async def _cancel_all(
         done = await bulk.each(client, ids, cancel, AT_ONCE)
     for id, result in done.items():
         if isinstance(result, NotFound):
-            account.not_found.append(id)
+            report.not_found.append(id)
         elif isinstance(result, Unavailable):
-            account.unanswered.append(id)
+            report.unanswered.append(id)
         elif isinstance(result, RescindError):
-            account.failed[id] = f"{result.code}: {result}"
+            report.failed[id] = f"{result.code}: {result}"
         else:
-            account.found[id] = result
-    account.not_tried = [id for id in ids if id not in done]
-    errors = [error for id, error in done.items() if id in account.failed and isinstance(error, RescindError)]
-    if errors and not (account.found or account.unanswered) and all(type(e) is Forbidden for e in errors):
+            report.found[id] = result
+    report.not_tried = [id for id in ids if id not in done]
+    errors = [error for id, error in done.items() if id in report.failed and isinstance(error, RescindError)]
+    if errors and not (report.found or report.unanswered) and all(type(e) is Forbidden for e in errors):
         # It is the token's doing, and no intent's.
         raise errors[0]
     # What leaves work running comes before what only leaves a receipt open.
-    gravest = [
-        (account.unanswered or account.not_tried, Exit.UNAVAILABLE),
+    by_severity = [
+        (report.unanswered or report.not_tried, Exit.UNAVAILABLE),
         (errors, max(map(exit_of, errors), default=Exit.FAILED)),
-        (account.not_found, Exit.NOT_FOUND),
+        (report.not_found, Exit.NOT_FOUND),
     ]
-    return account, next((code for found, code in gravest if found), max(exits))
+    return report, next((code for found, code in by_severity if found), max(exits))
 
 
 def _require_possible(id: str) -> None:
@@ -122,20 +122,20 @@ def _with_cause(id: str) -> str:
     return id if unicodedata.is_normalized("NFC", id) else f"{id} (an accent is stored apart from its letter)"
 
 
-def _render(account: Account) -> RenderableType:
+def _render(report: CancelReport) -> RenderableType:
     parts: list[RenderableType] = []
-    if account.impact is not None:
-        parts.append(intents.impact(account.impact))
-    elif account.found:
+    if report.impact is not None:
+        parts.append(intents.impact(report.impact))
+    elif report.found:
         parts.append(
-            table(["intent", "outcome"], ((id, intents.marked(o or "")) for id, o in account.found.items()))
+            table(["intent", "outcome"], ((id, intents.marked(o or "")) for id, o in report.found.items()))
         )
-    parts += [text(f"Passed over {line}", "dim") for line in account.passed_over]
+    parts += [text(f"Passed over {line}", "dim") for line in report.passed_over]
     problems = {
-        "Failed, so perhaps not fenced": [f"{id}: {why}" for id, why in account.failed.items()],
-        "Not found": list(map(_with_cause, account.not_found)),
-        "No answer, so perhaps not fenced; it is safe to repeat": account.unanswered,
-        "Not tried, and NOT fenced": account.not_tried,
+        "Failed, so perhaps not fenced": [f"{id}: {why}" for id, why in report.failed.items()],
+        "Not found": list(map(_with_cause, report.not_found)),
+        "No answer, so perhaps not fenced; it is safe to repeat": report.unanswered,
+        "Not tried, and NOT fenced": report.not_tried,
     }
     for heading, ids in problems.items():
         if ids:

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 
 from rescind_controlplane.cli.options import Json
 from rescind_controlplane.cli.render.output import Exit, show, table, text
-from rescind_controlplane.doctor.model import Finding, Patient
+from rescind_controlplane.doctor.model import CheckOptions, Finding
 from rescind_fence.errors import Invalid
 
 app = typer.Typer()
@@ -34,7 +34,7 @@ def doctor(
 
     if math.isnan(lag):
         raise Invalid("--lag must be a number of seconds")
-    found = asyncio.run(examine(Patient(redis, nats, replicas, trust_redis, lag)))
+    found = asyncio.run(examine(CheckOptions(redis, nats, replicas, trust_redis, lag)))
     show(found, _report, as_json=as_json)
     raise typer.Exit(Exit.FAILED if any(finding.level == "problem" for finding in found) else Exit.OK)
 

@@ -7,7 +7,7 @@ import typer
 
 from rescind import Approval, Conflict, InboxRequest, RequestState
 from rescind.blocking import connect
-from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, fill, parse_time
+from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, fetch_pages, parse_time
 from rescind_controlplane.cli.render import inbox as inbox_views
 from rescind_controlplane.cli.render.output import show
 
@@ -28,7 +28,9 @@ def inbox(
     """List the approvals, questions and proposals that are open."""
     states = list(RequestState) if every else [RequestState.OPEN]
     with connect() as client:
-        found = fill(lambda room, at: client.inbox(id, states=states, limit=room, cursor=at), limit, cursor)
+        found = fetch_pages(
+            lambda room, at: client.inbox(id, states=states, limit=room, cursor=at), limit, cursor
+        )
     show(found, inbox_views.inbox, as_json=as_json)
 
 
@@ -36,7 +38,7 @@ def inbox(
 def request(id: Id, request: Request, as_json: Json = False) -> None:
     """Show an approval, a question or a proposal in full."""
     with connect() as client:
-        show(client.request(id, request), inbox_views.matter, as_json=as_json)
+        show(client.request(id, request), inbox_views.request, as_json=as_json)
 
 
 @command
@@ -97,4 +99,4 @@ def _decided(found: InboxRequest, meant: RequestState | None, as_json: bool) -> 
         raise Conflict(
             f"{found.id} was already {found.state}{why}. Your decision is in the history, and changes nothing"
         )
-    show(found, inbox_views.matter, as_json=as_json)
+    show(found, inbox_views.request, as_json=as_json)

@@ -6,7 +6,7 @@ import typer
 
 from rescind import Page, State
 from rescind.blocking import connect
-from rescind_controlplane.cli.options import Cursor, Json, Limit, Reason, fill, parse_time
+from rescind_controlplane.cli.options import Cursor, Json, Limit, Reason, fetch_pages, parse_time
 from rescind_controlplane.cli.render import intents
 from rescind_controlplane.cli.render.output import show, text
 
@@ -58,7 +58,7 @@ def search(
     """Find operations across all intents, newest first."""
     start, end = parse_time("--since", since, -1), parse_time("--until", until, -1)
     with connect() as client:
-        found = fill(
+        found = fetch_pages(
             lambda room, at: client.search_operations(
                 effect=effect,
                 state=state,

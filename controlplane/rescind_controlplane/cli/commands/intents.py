@@ -23,7 +23,7 @@ from rescind_controlplane.cli.options import (
     Reason,
     Scope,
     Source,
-    fill,
+    fetch_pages,
     parse_budget,
     parse_json,
     parse_time,
@@ -102,7 +102,7 @@ def list_intents(
 ) -> None:
     """List intents, newest first."""
     with connect() as client:
-        found = fill(
+        found = fetch_pages(
             lambda room, at: client.list(
                 status=status, group=group, text=words, needs_person=needs_person, limit=room, cursor=at
             ),

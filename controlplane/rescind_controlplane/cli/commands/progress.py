@@ -6,7 +6,7 @@ import typer
 
 from rescind import ArtifactKind
 from rescind.blocking import connect
-from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, Scope, fill, parse_time
+from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, Scope, fetch_pages, parse_time
 from rescind_controlplane.cli.render import steering
 from rescind_controlplane.cli.render.output import show, text
 
@@ -50,7 +50,7 @@ def artifacts(
 ) -> None:
     """List the work that was kept, and how it stands now."""
     with connect() as client:
-        found = fill(
+        found = fetch_pages(
             lambda room, at: client.artifacts(id, kind=kind, replaced=replaced, limit=room, cursor=at),
             limit,
             cursor,

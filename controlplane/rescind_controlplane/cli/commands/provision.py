@@ -10,7 +10,7 @@ import yaml
 from rescind import Client, Conflict, Grant, Invalid, Role, Unavailable, connect
 from rescind_controlplane.cli.commands.policy import read_policy
 from rescind_controlplane.cli.commands.processes import run_loop
-from rescind_controlplane.cli.connecting import ConnectWithin, patiently
+from rescind_controlplane.cli.connecting import ConnectWithin, retrying
 from rescind_controlplane.cli.inputs.yaml_files import read_text
 from rescind_controlplane.cli.options import Json
 from rescind_controlplane.cli.render.output import facts, show
@@ -99,7 +99,7 @@ def provision(
                 _note(report, await _declare(client, whole))
             return report
 
-    report = run_loop(patiently(attempt, connect_within))
+    report = run_loop(retrying(attempt, connect_within))
     rows = [("policy", f"version {report.policy}")] if report.policy else []
     rows += [(token.actor, f"{token.id} {token.state}") for token in report.tokens]
     show(report, lambda _: facts(rows), as_json=as_json)

@@ -9,7 +9,7 @@ import typer
 import rescind
 from rescind import Evidence, Outcome, Receipt, RescindError, State
 from rescind_controlplane.cli.commands.processes import run_loop
-from rescind_controlplane.cli.connecting import ConnectWithin, patiently
+from rescind_controlplane.cli.connecting import ConnectWithin, retrying
 from rescind_controlplane.cli.options import Json
 from rescind_controlplane.cli.render.output import facts, show
 
@@ -39,7 +39,7 @@ def smoke(
     as_json: Json = False,
 ) -> None:
     """Create an intent, act under it, cancel it and check the receipt. Needs an admin's token."""
-    receipt = run_loop(patiently(lambda: _story(wait), connect_within))
+    receipt = run_loop(retrying(lambda: _act_and_cancel(wait), connect_within))
     found = {op.key: (op.state, op.evidence) for op in receipt.operations}
     checks = {
         "the receipt did not settle; is a reconciler running?": receipt.settled,
@@ -54,7 +54,7 @@ def smoke(
     show(receipt, lambda _: facts(rows), as_json=as_json)
 
 
-async def _story(wait: float) -> Receipt:
+async def _act_and_cancel(wait: float) -> Receipt:
     async with rescind.connect(effects=[_nothing], timeout=20) as client:
         id = (await client.create("Check that a cancel holds")).id
         acted = asyncio.Event()

@@ -120,7 +120,7 @@ def tell(
     if isinstance(told, Progress):
         show(told, steering.progress, as_json=as_json)
     else:
-        show(told, inbox.matter, as_json=as_json)
+        show(told, inbox.request, as_json=as_json)
 
 
 @command

@@ -15,7 +15,7 @@ from rescind_controlplane.cli.options import (
     Limit,
     Reason,
     Scope,
-    fill,
+    fetch_pages,
     parse_budget,
     parse_json,
 )
@@ -87,7 +87,7 @@ def tasks(
 ) -> None:
     """List an intent's tasks, at every depth."""
     with connect() as client:
-        found = fill(
+        found = fetch_pages(
             lambda room, at: client.tasks(
                 id, version=version, scope=scope, parent=parent, live=live, limit=room, cursor=at
             ),

@@ -9,7 +9,7 @@ import typer
 from rescind import Invalid, NotFound, OperationEntry, Remedy, RescindError, Unavailable, UndoReport
 from rescind._client.undo import attested
 from rescind.blocking import Client, connect
-from rescind_controlplane.cli.inputs.id_lists import Listing, check_aside, read_ids, read_operations
+from rescind_controlplane.cli.inputs.id_lists import Listing, check_skipped, read_ids, read_operations
 from rescind_controlplane.cli.options import Id, Json, Reason, Scope, read_file
 from rescind_controlplane.cli.render import steering
 from rescind_controlplane.cli.render.output import Exit, exit_of, show, table
@@ -87,7 +87,7 @@ def resolve_many(
 
 
 def _entries(listing: Listing[T]) -> list[T]:
-    if unchecked := check_aside(listing):
+    if unchecked := check_skipped(listing):
         raise Unavailable(f"no answer came on whether {unchecked[0]!r} is an id; nothing was changed")
     for line in listing.passed_over:
         print(f"rescind: passed over {line}", file=sys.stderr)

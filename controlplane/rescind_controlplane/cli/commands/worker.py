@@ -14,9 +14,9 @@ import typer
 from rescind import Effect, Forbidden, Invalid, Role, Worker, connect
 from rescind._shared.fork import reset_signals_in_children
 from rescind_controlplane.cli.commands.processes import run_loop
-from rescind_controlplane.cli.connecting import ConnectWithin, patiently
+from rescind_controlplane.cli.connecting import ConnectWithin, retrying
 from rescind_controlplane.cli.inputs.loading import load
-from rescind_controlplane.transports.http.worker_health import Serving, Vitals
+from rescind_controlplane.transports.http.worker_health import Serving, WorkerHealth
 
 app = typer.Typer()
 
@@ -81,22 +81,22 @@ def gateway(
 async def _until_stopped(
     serving: Callable[[], AbstractAsyncContextManager[Serving]], banner: str, http: str | None, within: float
 ) -> None:
-    loop, signals, vitals = asyncio.get_running_loop(), (signal.SIGTERM, signal.SIGINT), Vitals()
+    loop, signals, health = asyncio.get_running_loop(), (signal.SIGTERM, signal.SIGINT), WorkerHealth()
     async with AsyncExitStack() as stack:
         # First in and last out, so that it is alive while it connects and while it drains.
         if http:
-            banner += f", with probes at {await stack.enter_async_context(vitals.served(http))}"
-        vitals.serving = await patiently(lambda: stack.enter_async_context(serving()), within)
+            banner += f", with probes at {await stack.enter_async_context(health.served(http))}"
+        health.serving = await retrying(lambda: stack.enter_async_context(serving()), within)
         for number in signals:
-            loop.add_signal_handler(number, vitals.stopping.set)
+            loop.add_signal_handler(number, health.stopping.set)
         reset_signals_in_children(*signals)
         print(banner, flush=True)
-        await vitals.stopping.wait()
+        await health.stopping.wait()
         for number in signals:
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_DFL)
     # Drained, so whatever still runs was left behind, and must not keep the process alive.
     sys.stdout.flush()
-    impatient = threading.Timer(_EXIT_SECONDS, os._exit, [0])
-    impatient.daemon = True
-    impatient.start()
+    exit_timer = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+    exit_timer.daemon = True
+    exit_timer.start()

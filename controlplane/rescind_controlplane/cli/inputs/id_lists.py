@@ -10,7 +10,7 @@ from msgspec import Struct
 from rescind import connect
 from rescind._client import bulk
 from rescind_controlplane.cli.inputs import list_rows, list_tables
-from rescind_controlplane.cli.inputs.list_tables import ID_HEADINGS, Aside, Columns, plain
+from rescind_controlplane.cli.inputs.list_tables import ID_HEADINGS, Columns, SkippedRow, plain
 from rescind_fence import wire
 from rescind_fence.errors import Forbidden, Invalid, NotFound, Unavailable
 from rescind_fence.model.operations import ATTESTABLE, FoundOperation
@@ -40,29 +40,29 @@ class PassedOver(Struct, frozen=True):
 
 class Listing(NamedTuple, Generic[T]):
     items: list[T]
-    aside: Sequence[Aside] = ()
+    skipped: Sequence[SkippedRow] = ()
 
     @property
     def passed_over(self) -> list[PassedOver]:
-        return [PassedOver(a.row.line, a.row.text[:200], a.taken_for) for a in self.aside if not a.expected]
+        return [PassedOver(a.row.line, a.row.text[:200], a.taken_for) for a in self.skipped if not a.expected]
 
 
 def read_ids(data: bytes, column: str | None = None) -> Listing[str]:
     """In order and without repeats. `column` is a heading, a number from 1, or 0 for whole lines."""
     text = list_rows.decode(data)
     if column == "0":
-        ids, aside = list_rows.whole_lines(text), []
+        ids, skipped = list_rows.whole_lines(text), []
     else:
         table = _table(text, _columns(column))
-        ids, aside = [id for _, (id,) in table.entries], table.aside
+        ids, skipped = [id for _, (id,) in table.entries], table.skipped
         # Not all: a line of greeting may stand above them.
         if 2 * sum(bool(_BULLET.match(id)) for id in ids) > len(ids):
             ids = [_BULLET.sub("", id) for id in ids]
         ids = [_unwrapped(id) for id in ids]
     if not ids:
-        others = [f"; {each.row} reads as {each.taken_for}" for each in aside[:3]]
+        others = [f"; {each.row} reads as {each.taken_for}" for each in skipped[:3]]
         raise Invalid("the list has no ids" + "".join(others))
-    return Listing(list(dict.fromkeys(ids)), aside)
+    return Listing(list(dict.fromkeys(ids)), skipped)
 
 
 def read_operations(data: bytes, state: str) -> Listing[FoundOperation | tuple[str, str]]:
@@ -84,16 +84,16 @@ def read_operations(data: bytes, state: str) -> Listing[FoundOperation | tuple[s
         for cell in row.cells:
             if cell not in pair and (other := others.get(plain(cell))):
                 raise Invalid(f"{row} is a row that says {other}; make one list for each state")
-    return Listing([(_unwrapped(id), _unwrapped(key)) for _, (id, key) in table.entries], table.aside)
+    return Listing([(_unwrapped(id), _unwrapped(key)) for _, (id, key) in table.entries], table.skipped)
 
 
-def check_aside(listing: Listing[T]) -> list[str]:
+def check_skipped(listing: Listing[T]) -> list[str]:
     """Any text can be an id, so only the control plane knows that a title or a total is not one.
 
     Returns what it gave no answer about, since a stop must go ahead even while reads fail.
     """
     listed = set(listing.items)
-    doubtful = {_unwrapped(name): each for each in listing.aside for name in each.names}
+    doubtful = {_unwrapped(name): each for each in listing.skipped for name in each.names}
     names = [name for name in doubtful if name not in listed]
     answers = asyncio.run(_look_up(names)) if names else {}
     unchecked = []
@@ -117,7 +117,7 @@ async def _look_up(names: list[str]) -> Mapping[str, object]:
 
 def _table(text: str, wanted: Columns) -> list_tables.Table:
     table = list_tables.read(list_rows.rows(text), wanted)
-    table.aside += (Aside(row, "a Markdown fence", row.cells, True) for row in list_rows.fences(text))
+    table.skipped += (SkippedRow(row, "a Markdown fence", row.cells, True) for row in list_rows.fences(text))
     return table
 
 

@@ -14,7 +14,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 # Finding the delimiter takes 50 ms for each thousand lines.
 _SAMPLE_LINES = 1000
 # The byte-order marks of files that were joined, and a terminal's colours.
-_DEBRIS = re.compile(r"^\ufeff|\x1b\[[0-9;]*[mK]", re.MULTILINE)
+_NOISE = re.compile(r"^\ufeff|\x1b\[[0-9;]*[mK]", re.MULTILINE)
 FENCE = re.compile(r"^ *(?:```|~~~)[`~]* ?(\w*) *$", re.MULTILINE)
 # The rule under a table's heading, and Excel's hint.
 _LAYOUT = re.compile(r"(?=.*[-=─]{3}|\|.*-)[-=─+|:,;\s]+|\"?sep=.?\"?[,;]*")
@@ -46,7 +46,7 @@ def decode(data: bytes) -> str:
     encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
     if encoding is None or "\0" in (text := data.decode(encoding, errors="replace")):
         raise Invalid("the list is not text, or has control characters; save the sheet as CSV, in UTF-8")
-    return _DEBRIS.sub("", re.sub(r"\r\n?", "\n", text))
+    return _NOISE.sub("", re.sub(r"\r\n?", "\n", text))
 
 
 def whole_lines(text: str) -> list[str]:

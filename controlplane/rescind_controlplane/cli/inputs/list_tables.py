@@ -30,7 +30,7 @@ class Columns(NamedTuple):
     missing: str = ""
 
 
-class Aside(NamedTuple):
+class SkippedRow(NamedTuple):
     row: Row
     taken_for: str
     # The ids that it would hold if that were wrong.
@@ -42,7 +42,7 @@ class Aside(NamedTuple):
 @dataclass
 class Table:
     entries: list[tuple[Row, tuple[str, ...]]] = field(default_factory=list)
-    aside: list[Aside] = field(default_factory=list)
+    skipped: list[SkippedRow] = field(default_factory=list)
 
 
 class _Heading(NamedTuple):
@@ -67,9 +67,9 @@ def read(rows: list[Row], wanted: Columns) -> Table:
         row = heading.row
         others = [cell for at, cell in enumerate(row.cells) if cell and at not in heading.positions]
         expected = heading is sections[0][0] and not (table.entries or _has_digit(row.text))
-        table.aside += [Aside(row, "a heading", others or row.filled, expected), *_enclosed(row, 0)]
+        table.skipped += [SkippedRow(row, "a heading", others or row.filled, expected), *_enclosed(row, 0)]
         _read_body(table, body, heading.positions, row)
-    table.aside.sort(key=lambda aside: aside.row.line)
+    table.skipped.sort(key=lambda skipped: skipped.row.line)
     return table
 
 
@@ -128,9 +128,9 @@ def _read_above(table: Table, rows: list[Row], heading: _Heading, wanted: Column
     for row in rows:
         first, under = row.filled[0], row.cell(heading.positions[0])
         as_wide = len(row.filled) >= len(heading.row.filled)
-        table.aside += _enclosed(row, heading.positions[0])
+        table.skipped += _enclosed(row, heading.positions[0])
         if _TOTAL.fullmatch(first):
-            table.aside.append(Aside(row, "a total", row.filled))
+            table.skipped.append(SkippedRow(row, "a total", row.filled))
         elif wanted.position is not None and _like_an_id(under):
             table.entries.append((row, (under,)))
         elif len(row.filled) == len(heading.positions) == 1 and _like_an_id(first):
@@ -146,7 +146,7 @@ def _read_above(table: Table, rows: list[Row], heading: _Heading, wanted: Column
                 "put a heading above it if it is an entry, or else remove it"
             )
         else:
-            table.aside.append(Aside(row, "a title", row.filled))
+            table.skipped.append(SkippedRow(row, "a title", row.filled))
 
 
 def _read_bare(table: Table, rows: list[Row], wanted: Columns) -> None:
@@ -168,11 +168,11 @@ def _read_body(table: Table, rows: list[Row], positions: tuple[int, ...], headin
     end = _footnotes(rows, positions[0])
     width = len(heading.cells) if heading else statistics.mode([len(row.cells) for row in rows] or [0])
     for at, row in enumerate(rows):
-        table.aside += _enclosed(row, positions[0])
+        table.skipped += _enclosed(row, positions[0])
         values = tuple(row.cell(position) for position in positions)
         unplaced = len(row.filled) == 1 and not all(values) and _is_prose(row.filled[0])
         if taken_for := _remark(row, positions[0]) or ("a note" if at >= end or unplaced else ""):
-            table.aside.append(Aside(row, taken_for, [values[0] or row.filled[0]]))
+            table.skipped.append(SkippedRow(row, taken_for, [values[0] or row.filled[0]]))
             continue
         _require_whole(row, positions)
         # A delimiter that was not quoted moves the cells after it. Two rows on one line hide an id.
@@ -185,12 +185,12 @@ def _read_body(table: Table, rows: list[Row], positions: tuple[int, ...], headin
         table.entries.append((row, values))
 
 
-def _enclosed(row: Row, position: int) -> Iterator[Aside]:
+def _enclosed(row: Row, position: int) -> Iterator[SkippedRow]:
     """Two stray quotes make one cell of all the rows between them."""
     for inner in row.enclosed:
         name = inner.cell(position if len(inner.cells) > 1 else 0)
         if name and name != row.cell(position):
-            yield Aside(inner, f"part of a quoted cell from line {row.line}", [name], True)
+            yield SkippedRow(inner, f"part of a quoted cell from line {row.line}", [name], True)
 
 
 def _require_whole(row: Row, positions: tuple[int, ...]) -> None:

@@ -55,12 +55,12 @@ def replay(found: Replay) -> RenderableType:
 
 
 def _section(
-    title: str, items: Sequence[T], row: Callable[[T], Row], pressing: Callable[[T], bool]
+    title: str, items: Sequence[T], row: Callable[[T], Row], is_open: Callable[[T], bool]
 ) -> Iterator[RenderableType]:
     """Of too many, those that are still open are shown, and then the latest."""
     if not items:
         return
-    chosen = sorted(range(len(items)), key=lambda n: (pressing(items[n]), n))[-_ROWS:]
+    chosen = sorted(range(len(items)), key=lambda n: (is_open(items[n]), n))[-_ROWS:]
     rows = [row(items[n]) for n in sorted(chosen)]
     part = f" ({len(rows)} of {len(items)}; --json has them all)" if len(rows) < len(items) else ""
     yield text("")

@@ -17,7 +17,7 @@ def inbox(page: Page[InboxRequest]) -> RenderableType:
     return Group(listed if page.items else text("Nothing is waiting."), *more(page.cursor))
 
 
-def matter(shown: InboxRequest) -> RenderableType:
+def request(shown: InboxRequest) -> RenderableType:
     """In full, since this is what a person decides on."""
     rows: list[tuple[str, object]] = [
         (_kind(shown), text(shown.id, "bold")),

@@ -10,22 +10,22 @@ from typing import Any
 import msgspec
 
 import rescind
-from rescind_controlplane.devtools.chaos.workload import CALL_SECONDS, LEASE_SECONDS, Part
+from rescind_controlplane.devtools.chaos.workload import CALL_SECONDS, LEASE_SECONDS, ProcessConfig
 
 
-def part() -> Part:
-    return msgspec.json.decode(sys.argv[1], type=Part)
+def config() -> ProcessConfig:
+    return msgspec.json.decode(sys.argv[1], type=ProcessConfig)
 
 
-async def cues() -> AsyncIterator[list[Any]]:
+async def receive() -> AsyncIterator[list[Any]]:
     reader = asyncio.StreamReader(limit=2**24)
     await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(reader), sys.stdin
     )
     async for line in reader:
-        cue = json.loads(line)
-        yield cue
-        print(cue[0], flush=True)
+        command = json.loads(line)
+        yield command
+        print(command[0], flush=True)
 
 
 @contextlib.asynccontextmanager

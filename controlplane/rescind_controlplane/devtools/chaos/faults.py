@@ -9,7 +9,7 @@ from random import Random
 
 from rescind_controlplane.devtools.chaos.schedule import Planned
 from rescind_controlplane.devtools.chaos.splits import split
-from rescind_controlplane.devtools.chaos.stack import Stage
+from rescind_controlplane.devtools.chaos.undo import Stack
 from rescind_controlplane.devtools.local.proxy import Match, Message, events
 from rescind_fence import subjects
 
@@ -25,62 +25,62 @@ def _replies(message: Message) -> bool:
     return message.subject.startswith((subjects.INBOXES, subjects.FINDINGS))
 
 
-async def _meddle(match: Match, delays: Delays, stage: Stage, fault: Planned) -> None:
+async def _divert(match: Match, delays: Delays, stack: Stack, fault: Planned) -> None:
     rng, loop = Random(fault.seed), asyncio.get_running_loop()
 
     def take(message: Message) -> None:
         for delay in delays(rng):
             loop.call_later(delay, message.deliver)
 
-    with contextlib.ExitStack() as stack:
-        for proxy in stage.proxies[fault.victim]:
-            stack.enter_context(proxy.divert(match, take))
+    with contextlib.ExitStack() as undo:
+        for proxy in stack.proxies[fault.victim]:
+            undo.enter_context(proxy.divert(match, take))
         await asyncio.sleep(fault.seconds)
 
 
-async def _cut(stage: Stage, fault: Planned) -> None:
-    with contextlib.ExitStack() as stack:
-        for proxy in stage.proxies[fault.victim]:
-            stack.enter_context(proxy.severed())
+async def _cut(stack: Stack, fault: Planned) -> None:
+    with contextlib.ExitStack() as undo:
+        for proxy in stack.proxies[fault.victim]:
+            undo.enter_context(proxy.severed())
         await asyncio.sleep(fault.seconds)
 
 
-async def _freeze(stage: Stage, fault: Planned) -> None:
-    stage.actors[fault.victim].freeze()
+async def _freeze(stack: Stack, fault: Planned) -> None:
+    stack.processes[fault.victim].freeze()
     await asyncio.sleep(fault.seconds)
-    stage.actors[fault.victim].thaw()
+    stack.processes[fault.victim].thaw()
 
 
-async def _kill(stage: Stage, fault: Planned) -> None:
-    stage.actors[fault.victim].kill()
+async def _kill(stack: Stack, fault: Planned) -> None:
+    stack.processes[fault.victim].kill()
     await asyncio.sleep(fault.seconds)
-    await stage.start(fault.victim)
+    await stack.start(fault.victim)
 
 
-async def _skew(stage: Stage, fault: Planned) -> None:
-    rng, worker = Random(fault.seed), stage.actors[fault.victim]
-    await worker.cue("skew", rng.choice((0.25, 0.5, 2, 4)), rng.uniform(-86400, 86400))
+async def _skew(stack: Stack, fault: Planned) -> None:
+    rng, worker = Random(fault.seed), stack.processes[fault.victim]
+    await worker.send("skew", rng.choice((0.25, 0.5, 2, 4)), rng.uniform(-86400, 86400))
     await asyncio.sleep(fault.seconds)
     # What it has gained or lost stays.
-    await worker.cue("skew", 1, 0)
+    await worker.send("skew", 1, 0)
 
 
-async def _restart_nats(stage: Stage, fault: Planned) -> None:
-    node = Random(fault.seed).choice(stage.nats)
+async def _restart_nats(stack: Stack, fault: Planned) -> None:
+    node = Random(fault.seed).choice(stack.nats)
     node.child.kill()
     await asyncio.sleep(fault.seconds)
     await asyncio.to_thread(node.start)
 
 
-async def _lose_journal(stage: Stage, fault: Planned) -> None:
-    [node] = stage.nats
+async def _lose_journal(stack: Stack, fault: Planned) -> None:
+    [node] = stack.nats
     node.child.kill()
     shutil.rmtree(node.folder / "jetstream")
     await asyncio.to_thread(node.start)
 
 
-async def _fill_nats_disk(stage: Stage, fault: Planned) -> None:
-    node = Random(fault.seed).choice(stage.nats)
+async def _fill_nats_disk(stack: Stack, fault: Planned) -> None:
+    node = Random(fault.seed).choice(stack.nats)
     with node.disk_full():
         await asyncio.sleep(fault.seconds)
     # As an operator would, since NATS may not write again otherwise.
@@ -88,13 +88,13 @@ async def _fill_nats_disk(stage: Stage, fault: Planned) -> None:
     await asyncio.to_thread(node.start)
 
 
-FAULTS: dict[str, Callable[[Stage, Planned], Awaitable[None]]] = {
-    "drop_events": partial(_meddle, events, lambda rng: []),
-    "delay_events": partial(_meddle, events, lambda rng: [0.8]),
-    "duplicate_events": partial(_meddle, events, lambda rng: [0, rng.uniform(0, 1)]),
-    "reorder_events": partial(_meddle, events, lambda rng: [rng.uniform(0, 0.5)]),
-    "repeat_requests": partial(_meddle, _requests, lambda rng: [0, rng.uniform(0, 1) ** 3]),
-    "lose_replies": partial(_meddle, _replies, lambda rng: [] if rng.random() < 0.3 else [0]),
+FAULTS: dict[str, Callable[[Stack, Planned], Awaitable[None]]] = {
+    "drop_events": partial(_divert, events, lambda rng: []),
+    "delay_events": partial(_divert, events, lambda rng: [0.8]),
+    "duplicate_events": partial(_divert, events, lambda rng: [0, rng.uniform(0, 1)]),
+    "reorder_events": partial(_divert, events, lambda rng: [rng.uniform(0, 0.5)]),
+    "repeat_requests": partial(_divert, _requests, lambda rng: [0, rng.uniform(0, 1) ** 3]),
+    "lose_replies": partial(_divert, _replies, lambda rng: [] if rng.random() < 0.3 else [0]),
     "skew_clock": _skew,
     "cut_nats": _cut,
     "freeze_worker": _freeze,

@@ -17,19 +17,19 @@ import rescind
 from rescind_controlplane.devtools.chaos import archive, commands, logs, workload
 from rescind_controlplane.devtools.chaos.logs import Log, now
 from rescind_controlplane.devtools.chaos.target_client import Target
-from rescind_controlplane.devtools.chaos.workload import Board, Part
+from rescind_controlplane.devtools.chaos.workload import Board, ProcessConfig
 
 _REFUSALS = (rescind.Conflict, rescind.NotFound)
 # A store that has been emptied knows no token until it is restored.
-_SILENCES = (rescind.Unavailable, rescind.Forbidden)
+_NO_ANSWER = (rescind.Unavailable, rescind.Forbidden)
 _AUDITORS = 16
 
 
 class Owner:
-    def __init__(self, part: Part, client: rescind.Client, target: Target) -> None:
-        self._seed, self._client, self._target = part.seed, client, target
-        self._log, self._board = Log(Path(part.folder), part.name), Board(Path(part.folder))
-        self._archive = Path(part.folder, workload.ARCHIVE)
+    def __init__(self, config: ProcessConfig, client: rescind.Client, target: Target) -> None:
+        self._seed, self._client, self._target = config.seed, client, target
+        self._log, self._board = Log(Path(config.folder), config.name), Board(Path(config.folder))
+        self._archive = Path(config.folder, workload.ARCHIVE)
         self._tags = (f"change {n}" for n in itertools.count())
         self.working = True
 
@@ -37,12 +37,12 @@ class Owner:
         for number in itertools.count():
             if not self.working:
                 return
-            await self._live(lane, f"intent-{lane}-{number}", f"group-{lane // 3}-{number // 4}")
+            await self._run_script(lane, f"intent-{lane}-{number}", f"group-{lane // 3}-{number // 4}")
 
     async def audit(self, intents: Iterator[str]) -> None:
         """What fails here is asked for again by the director."""
         for intent in intents:
-            with contextlib.suppress(*_REFUSALS, *_SILENCES):
+            with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
                 try:
                     await self._audit_stored(intent)
                 except rescind.Archived as archived:
@@ -75,7 +75,7 @@ class Owner:
                 state = "committed" if found else "not_committed"
                 await self._client.resolve(intent, op.key, state, reason="audit", attempt=op.attempt)
 
-    async def _live(self, lane: int, intent: str, group: str) -> None:
+    async def _run_script(self, lane: int, intent: str, group: str) -> None:
         version, epochs = 1, list[int]()
         if not await self._change("create", intent, "", version, group):
             return await asyncio.sleep(0.1)
@@ -84,7 +84,7 @@ class Owner:
             await asyncio.sleep(after)
             if not self.working:
                 return None
-            with contextlib.suppress(*_REFUSALS, *_SILENCES):
+            with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
                 if kind == "look":
                     self._log.write(await self._history(intent))
                     for epoch in epochs[-2:]:
@@ -105,7 +105,7 @@ class Owner:
             answer, word = await self._send(kind, intent, scope, version, group, tag), "made"
         except _REFUSALS:
             word = "refused"
-        except _SILENCES:
+        except _NO_ANSWER:
             word = "unknown"
         if isinstance(answer, rescind.Receipt):
             word = "made" if answer.cause.reason == tag else "moot"
@@ -115,7 +115,7 @@ class Owner:
         # One without an epoch is waiting for its partition, and claims nothing but the fence.
         # That of an archived intent lists nothing, and is left to the audit.
         if isinstance(answer, rescind.Receipt) and epoch and not answer.archived_at:
-            with contextlib.suppress(*_REFUSALS, *_SILENCES):
+            with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
                 self._log.write(await self._whole(answer))
         return answer
 
@@ -179,21 +179,21 @@ def _event(given: rescind.Event) -> logs.Event:
     )
 
 
-async def _main(part: Part) -> None:
-    target = await Target.connect(part.target)
+async def _main(config: ProcessConfig) -> None:
+    target = await Target.connect(config.target)
     async with commands.connected() as client, asyncio.TaskGroup() as tasks:
-        owner, lanes, listening = Owner(part, client, target), [], tasks.create_task(target.listen())
-        async for cue, *details in commands.cues():
-            if cue == "work":
+        owner, lanes, listening = Owner(config, client, target), [], tasks.create_task(target.listen())
+        async for command, *details in commands.receive():
+            if command == "work":
                 lanes = [tasks.create_task(owner.lane(n)) for n in range(workload.OWNER_LANES)]
-            elif cue == "rest":
+            elif command == "rest":
                 owner.working = False
                 await asyncio.wait(lanes)
-            elif cue == "audit":
+            elif command == "audit":
                 intents = iter(details)
                 await asyncio.gather(*(owner.audit(intents) for _ in range(_AUDITORS)))
         listening.cancel()
 
 
 if __name__ == "__main__":
-    uvloop.run(_main(commands.part()))
+    uvloop.run(_main(commands.config()))

@@ -10,27 +10,27 @@ from redis import RedisError
 
 from rescind_controlplane.devtools.chaos.logs import Outage, now
 from rescind_controlplane.devtools.chaos.schedule import Planned
-from rescind_controlplane.devtools.chaos.stack import Stage
+from rescind_controlplane.devtools.chaos.stack import Stack
 from rescind_controlplane.devtools.local.servers import HOST, Redis
 from rescind_controlplane.devtools.local.topologies import command, wait_until
 
 
-def primary(stage: Stage, fault: Planned) -> Redis:
+def primary(stack: Stack, fault: Planned) -> Redis:
     """Once every replica is in step, so that one fault of Redis is over before the next."""
-    if (nodes := stage.replicated) is None:
-        return stage.redis[0]
-    shards, found = 3 if stage.topology == "cluster" else 1, list[Redis]()
+    if (nodes := stack.replicated) is None:
+        return stack.redis[0]
+    shards, found = 3 if stack.topology == "cluster" else 1, list[Redis]()
 
     def whole() -> bool:
         found[:] = nodes.primaries()
-        return len(found) == shards and nodes.online() == len(stage.redis) - shards
+        return len(found) == shards and nodes.online() == len(stack.redis) - shards
 
     wait_until(whole, "replication")
     return Random(fault.seed).choice(found)
 
 
-def replicas_of(stage: Stage, old: Redis) -> list[Redis]:
-    return [node for node in stage.redis if command(node, "ROLE")[:3] == ["slave", HOST, old.port]]
+def replicas_of(stack: Stack, old: Redis) -> list[Redis]:
+    return [node for node in stack.redis if command(node, "ROLE")[:3] == ["slave", HOST, old.port]]
 
 
 def follow(node: Redis, new: Redis) -> None:
@@ -40,34 +40,34 @@ def follow(node: Redis, new: Redis) -> None:
         command(node, "CONFIG", "REWRITE")
 
 
-def _cut(stage: Stage, fault: Planned) -> None:
-    for node in stage.redis:
+def _cut(stack: Stack, fault: Planned) -> None:
+    for node in stack.redis:
         command(node, "CLIENT", "KILL", "TYPE", "normal")
 
 
-def _freeze(stage: Stage, fault: Planned) -> Outage:
-    for node in stage.redis:
+def _freeze(stack: Stack, fault: Planned) -> Outage:
+    for node in stack.redis:
         node.child.freeze()
     began = now()
     time.sleep(fault.seconds)
     outage = Outage(began, now())
-    for node in stage.redis:
+    for node in stack.redis:
         node.child.thaw()
     return outage
 
 
-def _restart(stage: Stage, fault: Planned) -> Outage | None:
-    (node := primary(stage, fault)).child.kill()
+def _restart(stack: Stack, fault: Planned) -> Outage | None:
+    (node := primary(stack, fault)).child.kill()
     began = now()
     time.sleep(fault.seconds)
     outage = Outage(began, now())
     node.start()
-    return None if stage.replicated else outage
+    return None if stack.replicated else outage
 
 
-def _fail_over(stage: Stage, fault: Planned) -> None:
-    old = primary(stage, fault)
-    replicas = replicas_of(stage, old)
+def _fail_over(stack: Stack, fault: Planned) -> None:
+    old = primary(stack, fault)
+    replicas = replicas_of(stack, old)
     # A frozen replica would catch up from its socket. One that cannot sign in really falls behind.
     for node in replicas:
         command(node, "CONFIG", "SET", "masterauth", "wrong")
@@ -82,14 +82,14 @@ def _fail_over(stage: Stage, fault: Planned) -> None:
 
     wait_until(promoted, "a promotion")
     old.start()
-    if stage.topology == "sentinel":
+    if stack.topology == "sentinel":
         # Sentinel would do the same, after some ten seconds in which nothing could be confirmed.
         for new in promoted()[:1]:
             follow(old, new)
 
 
-def _restore(stage: Stage, fault: Planned) -> Outage:
-    node = stage.redis[0]
+def _restore(stack: Stack, fault: Planned) -> Outage:
+    node = stack.redis[0]
     command(node, "BGSAVE", "SCHEDULE")
     dump = node.folder / "dump.rdb"
     wait_until(dump.exists, "a snapshot")
@@ -105,9 +105,9 @@ def _restore(stage: Stage, fault: Planned) -> Outage:
     return outage
 
 
-def _fill_disk(stage: Stage, fault: Planned) -> None:
+def _fill_disk(stack: Stack, fault: Planned) -> None:
     """Redis ends itself when a write to its append-only file is cut short."""
-    node = primary(stage, fault)
+    node = primary(stack, fault)
     files = list(node.folder.glob("appendonlydir/*.incr.aof"))
     with node.disk_full(max(file.stat().st_size for file in files) + 100):
         time.sleep(fault.seconds)
@@ -115,11 +115,11 @@ def _fill_disk(stage: Stage, fault: Planned) -> None:
     node.start()
 
 
-def _flush(stage: Stage, fault: Planned) -> None:
-    command(primary(stage, fault), "FLUSHALL")
+def _flush(stack: Stack, fault: Planned) -> None:
+    command(primary(stack, fault), "FLUSHALL")
 
 
-REDIS_FAULTS: dict[str, Callable[[Stage, Planned], Outage | None]] = {
+REDIS_FAULTS: dict[str, Callable[[Stack, Planned], Outage | None]] = {
     "cut_redis": _cut,
     "freeze_redis": _freeze,
     "restart_redis": _restart,

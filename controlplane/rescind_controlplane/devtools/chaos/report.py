@@ -14,7 +14,7 @@ from rescind_controlplane.devtools.chaos.schedule import KINDS
 _SHOWN, _FAULTS_SHOWN = 2, 6
 
 
-class Shown(Struct, frozen=True):
+class Example(Struct, frozen=True):
     guarantee: str
     intent: str
     what: str
@@ -27,7 +27,7 @@ class Run(Struct, frozen=True):
     counts: dict[str, int]
     faults: dict[str, int]
     violations: dict[str, int]
-    examples: list[Shown]
+    examples: list[Example]
     # Where its files were kept.
     kept: str | None = None
 
@@ -44,7 +44,7 @@ class Report(Struct, frozen=True):
 def of_run(seed: int, evidence: Evidence, found: Sequence[Violation], start: float, seconds: float) -> Run:
     violations = Counter(violation.guarantee for violation in found)
     examples = [
-        Shown(*violation[:3], _timeline(violation, evidence, start))
+        Example(*violation[:3], _timeline(violation, evidence, start))
         for guarantee in violations
         for violation in [each for each in found if each.guarantee == guarantee][:_SHOWN]
     ]
@@ -63,10 +63,10 @@ def of_runs(topology: str, runs: list[Run]) -> Report:
 
 
 def _counts(evidence: Evidence) -> dict[str, int]:
-    stories = evidence.stories.values()
-    calls = [call for story in stories for call in story.calls.values()]
-    told = [(story.calls.get(each.result), each) for story in stories for each in story.told]
-    receipts = [receipt for story in stories for receipt in story.receipts]
+    traces = evidence.traces.values()
+    calls = [call for trace in traces for call in trace.calls.values()]
+    told = [(trace.calls.get(each.result), each) for trace in traces for each in trace.told]
+    receipts = [receipt for trace in traces for receipt in trace.receipts]
     changes = (line for line in evidence.lines if isinstance(line, logs.Change))
     stops = [change for change in changes if change.kind in logs.STOPS and change.answer == "made"]
     families = Counter(KINDS[fault.kind].family for fault in evidence.faults)
@@ -77,19 +77,19 @@ def _counts(evidence: Evidence) -> dict[str, int]:
         "revocations": len(stops),
         "process_or_network_faults": families["process"] + families["network"],
         "message_or_clock_faults": families["message"] + families["clock"],
-        "intents": sum(bool(story.changes) for story in stories),
-        "archived_intents": sum(bool(s.audit and s.audit.receipt.archived is not None) for s in stories),
-        "writes": sum(len(story.writes) for story in stories),
+        "intents": sum(bool(trace.changes) for trace in traces),
+        "archived_intents": sum(bool(s.audit and s.audit.receipt.archived is not None) for s in traces),
+        "writes": sum(len(trace.writes) for trace in traces),
         "retries": sum(call.attempt > 1 for call in calls),
         "replays": sum(call is not None and call.asked != each.asked for call, each in told),
         "refusals": sum(bool(each.refusal) for _, each in told),
-        "failed_calls": sum(len(story.failures) for story in stories),
+        "failed_calls": sum(len(trace.failures) for trace in traces),
         "receipts_with_failed_calls": sum(any(e.state == "failed" for e in r.entries) for r in receipts),
         "receipts": len(receipts),
         "certain_receipts": sum(receipt.certain for receipt in receipts),
         "incomplete_receipts": sum(receipt.incomplete for receipt in receipts),
         "unjournalled_revocations": sum(stop.unjournalled for stop in stops),
-        "repeated_writes": sum(1 for story in stories for _ in repeats(story)),
+        "repeated_writes": sum(1 for trace in traces for _ in repeats(trace)),
         "starts_during_splits": sum(any(s.began < at < s.at for s in splits) for at in starts),
         "admin_rulings": sum(isinstance(line, logs.Ruled) for line in evidence.lines),
     }

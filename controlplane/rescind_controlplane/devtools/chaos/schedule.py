@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
-from rescind_controlplane.devtools.chaos.workload import dice
+from rescind_controlplane.devtools.chaos.workload import seeded
 from rescind_fence.errors import Invalid
 
 TOPOLOGIES = ("alone", "plain", "sentinel", "cluster")
@@ -17,7 +17,7 @@ _ON_LINUX = TOPOLOGIES if sys.platform == "linux" else ()
 class Kind(NamedTuple):
     family: str
     # How many of it are in the deck.
-    cards: int
+    weight: int
     victims: tuple[str, ...]
     longest: float
     topologies: tuple[str, ...] = TOPOLOGIES
@@ -51,7 +51,7 @@ KINDS = {
     "fill_nats_disk": Kind("process", 1, ("nats",), 1.5, _ON_LINUX),
 }
 # Two decks are dealt side by side, each with this many seconds between faults on average.
-_DECKS = {("process", "network"): 1.1, ("message", "clock"): 0.9}
+_SEQUENCES = {("process", "network"): 1.1, ("message", "clock"): 0.9}
 
 
 class Planned(NamedTuple):
@@ -73,14 +73,14 @@ def plan(seed: int, seconds: float, topology: str, only: Collection[str] = ()) -
     left_out = journal_losses if seed % 2 else [name for name in possible if KINDS[name].lossy]
     names = [name for name in possible if (name in only if only else name not in left_out)]
     planned = []
-    for families, gap in _DECKS.items():
-        rng, deck = dice(seed, *families), list[str]()
-        cards = [name for name in names if KINDS[name].family in families for _ in range(KINDS[name].cards)]
+    for families, gap in _SEQUENCES.items():
+        rng, shuffled = seeded(seed, *families), list[str]()
+        weight = [name for name in names if KINDS[name].family in families for _ in range(KINDS[name].weight)]
         at = rng.uniform(0.5, 1)
-        while cards and at < seconds:
+        while weight and at < seconds:
             # Dealt rather than drawn, so that one deck's worth of time has every kind.
-            deck = deck or rng.sample(cards, len(cards))
-            kind = KINDS[name := deck.pop()]
+            shuffled = shuffled or rng.sample(weight, len(weight))
+            kind = KINDS[name := shuffled.pop()]
             lasts = kind.longest * rng.uniform(0.3, 1)
             planned.append(Planned(at, name, rng.choice(kind.victims), lasts, rng.getrandbits(32)))
             at += gap * rng.uniform(0.2, 1.8)

@@ -16,7 +16,7 @@ import msgspec
 import rescind
 from rescind_controlplane.devtools.chaos import target
 from rescind_controlplane.devtools.chaos.schedule import CLIENTS, PLANES, WORKERS
-from rescind_controlplane.devtools.chaos.workload import ARCHIVE, KEYS, RETAIN_SECONDS, Part
+from rescind_controlplane.devtools.chaos.workload import ARCHIVE, KEYS, RETAIN_SECONDS, ProcessConfig
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.forwarder import Forwarder
 from rescind_controlplane.devtools.local.proxy import Proxy
@@ -26,7 +26,7 @@ from rescind_fence.errors import Unavailable
 from rescind_fence.model.tokens import new_token
 
 # Only reached when something is stuck, or the machine is overwhelmed.
-PATIENCE = 90
+TIMEOUT = 90
 _SERVE = (
     "-m",
     "rescind_controlplane",
@@ -38,11 +38,11 @@ _SERVE = (
 )
 
 
-class Actor(Child):
+class Process(Child):
     """A Python process. What it complains of goes to a file."""
 
     def __init__(self, folder: Path, name: str, arguments: Sequence[str], env: Mapping[str, str]) -> None:
-        self.name, self.errors, self._heard = name, folder / f"{name}.err", b""
+        self.name, self.errors, self._unread = name, folder / f"{name}.err", b""
         pipe = subprocess.PIPE
         with self.errors.open("ab") as errors:
             command = [sys.executable, *arguments]
@@ -51,25 +51,25 @@ class Actor(Child):
     async def line(self) -> str:
         assert self.process.stdout is not None
         loop, pipe, ready = asyncio.get_running_loop(), self.process.stdout.fileno(), asyncio.Event()
-        while b"\n" not in self._heard:
+        while b"\n" not in self._unread:
             ready.clear()
             loop.add_reader(pipe, ready.set)
             try:
-                async with asyncio.timeout(PATIENCE):
+                async with asyncio.timeout(TIMEOUT):
                     await ready.wait()
             except TimeoutError:
                 raise Unavailable(
-                    f"{self.name} said nothing for {PATIENCE} s: {self._last_errors()}"
+                    f"{self.name} said nothing for {TIMEOUT} s: {self._last_errors()}"
                 ) from None
             finally:
                 loop.remove_reader(pipe)
             if not (more := os.read(pipe, 4096)):
-                raise Unavailable(self.last_words())
-            self._heard += more
-        line, _, self._heard = self._heard.partition(b"\n")
+                raise Unavailable(self.exit_message())
+            self._unread += more
+        line, _, self._unread = self._unread.partition(b"\n")
         return line.decode()
 
-    async def cue(self, *words: object) -> None:
+    async def send(self, *words: object) -> None:
         """Returns once it has been carried out."""
         assert self.process.stdin is not None
         with contextlib.suppress(BrokenPipeError):
@@ -77,26 +77,26 @@ class Actor(Child):
         while await self.line() != words[0]:
             pass
 
-    def last_words(self) -> str:
+    def exit_message(self) -> str:
         return f"{self.name} ended by itself: {self._last_errors()}"
 
     def _last_errors(self) -> str:
         return " ".join(self.errors.read_text().splitlines()[-3:])
 
 
-class Stage(contextlib.AsyncExitStack):
+class Stack(contextlib.AsyncExitStack):
     root: rescind.Client
 
     def __init__(self, folder: Path, seed: int, topology: str) -> None:
         super().__init__()
         self.folder, self.topology, self._seed = folder, topology, seed
-        self.actors: dict[str, Actor] = {}
+        self.processes: dict[str, Process] = {}
         # Each process reaches each NATS server through a proxy of its own.
         self.proxies: dict[str, list[Proxy]] = {}
         # Under a plain URL, each replica of the control plane reaches Redis through one of these.
         self.addresses: dict[str, Forwarder] = {}
         self._tokens = dict.fromkeys(PLANES, new_token())
-        self._lives = Counter[str]()
+        self._starts = Counter[str]()
 
     async def set_up(self) -> None:
         (self.folder / ARCHIVE).mkdir()
@@ -105,11 +105,11 @@ class Stage(contextlib.AsyncExitStack):
             self.proxies[name] = [await self.enter_async_context(Proxy(n.port)) for n in self.nats]
         for name in PLANES if self.topology == "plain" else ():
             self.addresses[name] = await self.enter_async_context(Forwarder(self.redis[0].port))
-        self.callback(self._kill_actors)
+        self.callback(self._kill_processes)
         # By its path and isolated, so that it loads nothing of Rescind's.
         arguments = ["-I", target.__file__, str(self.folder / "target.db")]
-        self.actors["target"] = Actor(self.folder, "target", arguments, {})
-        self._target = int(await self.actors["target"].line())
+        self.processes["target"] = Process(self.folder, "target", arguments, {})
+        self._target = int(await self.processes["target"].line())
         await asyncio.gather(*map(self.start, PLANES))
         url = ",".join(node.url("people") for node in self.nats)
         self.root = await self.enter_async_context(rescind.connect(url, self._tokens[PLANES[0]], timeout=20))
@@ -132,16 +132,20 @@ class Stage(contextlib.AsyncExitStack):
             flags = ["--partitions", "4" if self.topology == "cluster" else "2", "--limit", "32/1000"]
             flags += ["--retain", f"{RETAIN_SECONDS}s", "--archive", str(self.folder / ARCHIVE)]
             # An address inherited from the shell would have the replicas listen there.
-            self.actors[name] = Actor(self.folder, name, [*_SERVE, *flags], env | {"RESCIND_HTTP": ""})
-            await self.actors[name].line()
+            self.processes[name] = Process(self.folder, name, [*_SERVE, *flags], env | {"RESCIND_HTTP": ""})
+            await self.processes[name].line()
             return
-        self._lives[name] += 1
+        self._starts[name] += 1
         keys = [key for key in range(KEYS) if WORKERS[key % len(WORKERS)] == name]
-        part = Part(self._seed, f"{name}.{self._lives[name]}", str(self.folder), self._target, keys)
+        config = ProcessConfig(
+            self._seed, f"{name}.{self._starts[name]}", str(self.folder), self._target, keys
+        )
         module = f"{__package__}.{'worker' if name in WORKERS else 'owner'}"
-        arguments = ["-m", module, msgspec.json.encode(part).decode()]
-        self.actors[name] = Actor(self.folder, name, arguments, {"RESCIND_URL": url, "RESCIND_TOKEN": token})
-        await self.actors[name].cue("hello")
+        arguments = ["-m", module, msgspec.json.encode(config).decode()]
+        self.processes[name] = Process(
+            self.folder, name, arguments, {"RESCIND_URL": url, "RESCIND_TOKEN": token}
+        )
+        await self.processes[name].send("hello")
 
     def _start_servers(self) -> None:
         users = {user: secrets.token_hex(8) for user in (CONTROL_PLANE_USER, "people", "workers")}
@@ -161,9 +165,9 @@ class Stage(contextlib.AsyncExitStack):
         self._redis_url = (self.replicated or self.redis[0]).url
         self.callback(self._kill_servers)
 
-    def _kill_actors(self) -> None:
-        for actor in self.actors.values():
-            actor.kill()
+    def _kill_processes(self) -> None:
+        for child in self.processes.values():
+            child.kill()
 
     def _kill_servers(self) -> None:
         """A primary that is asked to stop waits for its replicas."""

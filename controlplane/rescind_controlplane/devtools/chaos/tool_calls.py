@@ -32,9 +32,9 @@ class ToolCalls:
     async def make(self, gate: tools.ToolGate, run: str, opened: float, plan: Try) -> None:
         """As a model would, it answers an error by making the same call once more."""
         arguments = {"seat": next(self._names)}
-        for fate in (plan.fate, "lands"):
+        for mode in (plan.mode, "lands"):
             call = next(self._names)
-            tool = partial(self._book, call, run, opened, now(), plan._replace(fate=fate))
+            tool = partial(self._book, call, run, opened, now(), plan._replace(mode=mode))
             with contextlib.suppress(SeatTaken):
                 await gate.call(workload.TOOL, arguments, tool, call_id=call)
                 return
@@ -44,11 +44,11 @@ class ToolCalls:
         named = op.intent, op.key, op.attempt
         self._log.write(Called(call, *named, run, op.epoch, op.scope, opened, asked, now()))
         written = None
-        if plan.fate != "fails":
+        if plan.mode != "fails":
             # As an HTTP client's would, its timeout leaves the request on its way.
             async with asyncio.timeout(workload.EFFECT_SECONDS):
                 written = await self._target.ask("write", *named, call=call, delay=plan.delay)
-        if written is None or plan.fate == "fails half way":
+        if written is None or plan.mode == "fails half way":
             self._log.write(Failed(call, op.intent, now()))
             raise SeatTaken(call)
         return written

@@ -17,12 +17,12 @@ from rescind_controlplane.devtools.chaos import commands, tool_calls, workload
 from rescind_controlplane.devtools.chaos.logs import Called, Log, Told, now
 from rescind_controlplane.devtools.chaos.skew import Skew
 from rescind_controlplane.devtools.chaos.target_client import Target
-from rescind_controlplane.devtools.chaos.workload import Board, Job, Part, Try
+from rescind_controlplane.devtools.chaos.workload import Board, Job, ProcessConfig, Try
 
 # Nobody creates it, so the gate must never let it act.
 _MISSING = "never-created"
 # The last three come after a loss: of the intent, of its version, or of the token.
-_SETBACKS = (
+_EXPECTED_ERRORS = (
     rescind.Revoked,
     rescind.Refused,
     rescind.Unavailable,
@@ -32,7 +32,7 @@ _SETBACKS = (
 )
 
 
-class _Asking(NamedTuple):
+class _CallContext(NamedTuple):
     run: str
     opened: float
     asked: float
@@ -40,15 +40,15 @@ class _Asking(NamedTuple):
 
 
 # Not among the effect's arguments, which must be the same for every try at a key.
-_asking = ContextVar[_Asking]("asking")
+_context = ContextVar[_CallContext]("asking")
 
 
 class Worker:
-    def __init__(self, part: Part, target: Target) -> None:
-        self._part, self._target = part, target
-        self._log, self._board = Log(Path(part.folder), part.name), Board(Path(part.folder))
-        self._numbers, self._tools = itertools.count(), tool_calls.ToolCalls(part.name, self._log, target)
-        self._unused = defaultdict[str, list[int]](part.keys.copy)
+    def __init__(self, config: ProcessConfig, target: Target) -> None:
+        self._config, self._target = config, target
+        self._log, self._board = Log(Path(config.folder), config.name), Board(Path(config.folder))
+        self._numbers, self._tools = itertools.count(), tool_calls.ToolCalls(config.name, self._log, target)
+        self._unused = defaultdict[str, list[int]](config.keys.copy)
         self.working = True
         sealable = rescind.effect(name="sealable", timeout=workload.EFFECT_SECONDS)(self._write)
         probed = rescind.effect(name="probe_only", timeout=workload.EFFECT_SECONDS)(self._write)
@@ -58,12 +58,12 @@ class Worker:
         self.effects = sealable, sealable, sealable, probed
 
     async def lane(self, client: rescind.Client, number: int) -> None:
-        rng = workload.dice(self._part.seed, self._part.name, number)
+        rng = workload.seeded(self._config.seed, self._config.name, number)
         while self.working:
-            job, astray = workload.job(rng), rng.random() < 0.01
-            posted = (_MISSING, 1) if astray else self._board.read(job.lane)
+            job, use_missing = workload.job(rng), rng.random() < 0.01
+            posted = (_MISSING, 1) if use_missing else self._board.read(job.lane)
             if posted and self._unused[posted[0]]:
-                with contextlib.suppress(*_SETBACKS):
+                with contextlib.suppress(*_EXPECTED_ERRORS):
                     await self._run(client, job, *posted)
             await asyncio.sleep(0.05)
 
@@ -87,7 +87,7 @@ class Worker:
         # Its key is the gate's to choose. This keeps the intent to the size of the others.
         if unused := self._unused[run.intent.id]:
             unused.pop()
-            with contextlib.suppress(TimeoutError, rescind.Ambiguous, *_SETBACKS):
+            with contextlib.suppress(TimeoutError, rescind.Ambiguous, *_EXPECTED_ERRORS):
                 await self._tools.make(gate, run.id, opened, plan)
 
     async def _try(self, run: rescind.Run, intent: str, opened: float, after: list[str], plan: Try) -> None:
@@ -96,7 +96,7 @@ class Worker:
             return
         number = unused.pop() if plan.fresh else plan.key
         key, asked, call = f"k{number}", now(), self.effects[number % len(self.effects)]()
-        _asking.set(_Asking(run.id, opened, asked, plan))
+        _context.set(_CallContext(run.id, opened, asked, plan))
         again = plan.fresh
         try:
             place = run.within(plan.within) if plan.within else run
@@ -108,7 +108,7 @@ class Worker:
             self._log.write(Told(intent, key, run.id, asked, now(), refusal=code))
             if code == "predecessor_committed":
                 after[:] = dict.fromkeys([*after, *refused.decision.keys])
-        except (rescind.Ambiguous, rescind.NotCommitted, *_SETBACKS):
+        except (rescind.Ambiguous, rescind.NotCommitted, *_EXPECTED_ERRORS):
             pass
         finally:
             # To be retried, by whichever run gets there, under whichever version.
@@ -116,17 +116,17 @@ class Worker:
                 unused.insert(len(unused) // 2, number)
 
     async def _write(self, op: rescind.Operation) -> str:
-        run, opened, asked, plan = _asking.get()
-        call = f"{self._part.name}/{next(self._numbers)}"
+        run, opened, asked, plan = _context.get()
+        call = f"{self._config.name}/{next(self._numbers)}"
         self._log.write(
             Called(call, op.intent, op.key, op.attempt, run, op.epoch, op.scope, opened, asked, now())
         )
-        if plan.fate == "declined":
+        if plan.mode == "declined":
             raise rescind.NotCommitted("declined")
-        if plan.fate == "request lost":
+        if plan.mode == "request lost":
             raise ConnectionResetError
         written = await self._ask("write", op, call=call, delay=plan.delay)
-        if plan.fate == "reply lost":
+        if plan.mode == "reply lost":
             raise ConnectionResetError
         if written is None:
             raise rescind.NotCommitted("the target had sealed this attempt out")
@@ -146,21 +146,21 @@ def _finding(call: str | None) -> rescind.Finding:
     return rescind.Committed(call) if call else rescind.Absent()
 
 
-async def _main(part: Part, skew: Skew) -> None:
-    target = await Target.connect(part.target)
-    worker = Worker(part, target)
+async def _main(config: ProcessConfig, skew: Skew) -> None:
+    target = await Target.connect(config.target)
+    worker = Worker(config, target)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(target.listen())
         async with commands.connected(*worker.effects) as client:
             lanes = [tasks.create_task(worker.lane(client, n)) for n in range(workload.WORKER_LANES)]
-            async for cue, *details in commands.cues():
-                if cue == "skew":
+            async for command, *details in commands.receive():
+                if command == "skew":
                     skew.set(*details)
-                elif cue == "rest":
+                elif command == "rest":
                     # It stays connected, to answer the reconciler.
                     worker.working = False
                     await asyncio.wait(lanes)
 
 
 if __name__ == "__main__":
-    asyncio.run(_main(commands.part(), Skew()))
+    asyncio.run(_main(commands.config(), Skew()))

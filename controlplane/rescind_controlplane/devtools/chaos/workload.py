@@ -29,15 +29,15 @@ _EPISODES = {
     ("cancel_group", "reopen"): 3,
     ("look",): 15,
 }
-_FATES = {"lands": 920, "slow": 30, "declined": 20, "reply lost": 15, "request lost": 5, "late": 10}
-_TOOL_FATES = {"lands": 60, "fails": 15, "fails half way": 15, "late": 10}
+_MODES = {"lands": 920, "slow": 30, "declined": 20, "reply lost": 15, "request lost": 5, "late": 10}
+_TOOL_MODES = {"lands": 60, "fails": 15, "fails half way": 15, "late": 10}
 # Their intents get tool calls. Few, since a failed call keeps a receipt from being certain, and a late one
 # holds back the rest until a person has looked.
 TOOL_LANES = range(0, OWNER_LANES, 6)
 TOOL = "book"
 
 
-class Part(Struct, frozen=True):
+class ProcessConfig(Struct, frozen=True):
     """What a process is told when it starts."""
 
     seed: int
@@ -60,7 +60,7 @@ class Try(NamedTuple):
     fresh: bool
     # Beneath the run's own scope.
     within: str
-    fate: str
+    mode: str
     delay: float
 
 
@@ -71,13 +71,13 @@ class Job(NamedTuple):
     bursts: list[tuple[float, list[Try]]]
 
 
-def dice(seed: int, *names: object) -> random.Random:
+def seeded(seed: int, *names: object) -> random.Random:
     return random.Random(repr((seed, *names)))
 
 
 def script(seed: int, intent: str) -> list[Step]:
     """An intent's life after its creation."""
-    rng, steps = dice(seed, intent), list[Step]()
+    rng, steps = seeded(seed, intent), list[Step]()
     for first, *rest in rng.choices(list(_EPISODES), list(_EPISODES.values()), k=rng.randint(1, 4)):
         scope = "" if first == "cancel_group" or rng.random() < 0.4 else rng.choice(SCOPES[1:])
         steps.append(Step(rng.uniform(0.2, 1.2), first, scope))
@@ -89,18 +89,18 @@ def script(seed: int, intent: str) -> list[Step]:
 
 def job(rng: random.Random) -> Job:
     lane, scope = rng.randrange(OWNER_LANES), rng.choice(SCOPES)
-    fates = _TOOL_FATES if lane in TOOL_LANES else _FATES
+    modes = _TOOL_MODES if lane in TOOL_LANES else _MODES
     bursts = [
-        (rng.uniform(0, 0.1), [_try(rng, scope, fates) for _ in range(rng.randint(1, 10))])
+        (rng.uniform(0, 0.1), [_try(rng, scope, modes) for _ in range(rng.randint(1, 10))])
         for _ in range(rng.randint(2, 5))
     ]
     return Job(lane, scope, bursts)
 
 
-def _try(rng: random.Random, scope: str, fates: dict[str, int]) -> Try:
-    [fate] = rng.choices(list(fates), list(fates.values()))
-    delay = {"slow": rng.uniform(0.05, 0.4), "late": rng.uniform(EFFECT_SECONDS, LATEST_WRITE)}.get(fate, 0)
-    return Try(rng.randrange(KEYS), rng.random() < 0.9, "" if scope else rng.choice(SCOPES), fate, delay)
+def _try(rng: random.Random, scope: str, modes: dict[str, int]) -> Try:
+    [mode] = rng.choices(list(modes), list(modes.values()))
+    delay = {"slow": rng.uniform(0.05, 0.4), "late": rng.uniform(EFFECT_SECONDS, LATEST_WRITE)}.get(mode, 0)
+    return Try(rng.randrange(KEYS), rng.random() < 0.9, "" if scope else rng.choice(SCOPES), mode, delay)
 
 
 class Board:

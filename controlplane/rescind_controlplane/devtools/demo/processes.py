@@ -16,7 +16,7 @@ from rescind_controlplane.devtools.demo import bank
 from rescind_controlplane.devtools.local.child import Child
 from rescind_fence.errors import RescindError
 
-_CUE_SECONDS = 40
+_WAIT_SECONDS = 40
 
 
 class Payment(msgspec.Struct, frozen=True):
@@ -25,7 +25,7 @@ class Payment(msgspec.Struct, frozen=True):
     cents: int
 
 
-class Actor(Child):
+class DemoProcess(Child):
     """A Python process that reports its progress line by line, and may wait to be told to go on."""
 
     def __init__(self, arguments: Sequence[str], profile: Profile | None = None) -> None:
@@ -35,7 +35,7 @@ class Actor(Child):
 
     async def reaches(self, point: str) -> str:
         """Wait for a line that starts with `point`, and return the rest of it."""
-        async with asyncio.timeout(_CUE_SECONDS):
+        async with asyncio.timeout(_WAIT_SECONDS):
             while not (line := await asyncio.to_thread(self._line)).startswith(point):
                 pass
         return line.removeprefix(point).strip()
@@ -53,7 +53,7 @@ class Actor(Child):
         return str(line)
 
 
-class Bank(Actor):
+class Bank(DemoProcess):
     def __init__(self, database: Path) -> None:
         # By its path and isolated, so that it loads nothing of Rescind's.
         super().__init__(["-I", bank.__file__, str(database)])

@@ -15,34 +15,34 @@ from rescind._shared.discovery import Profile
 from rescind_controlplane.devtools.demo import report, worker
 from rescind_controlplane.devtools.demo.processes import Bank
 from rescind_controlplane.devtools.demo.report import Ending, Result
-from rescind_controlplane.devtools.demo.stories import STORIES, Story, WithAFlag, WithRescind
+from rescind_controlplane.devtools.demo.scenarios import SCENARIOS, Scenario, WithAFlag, WithRescind
 from rescind_controlplane.devtools.local.launch import temporary_stack
 from rescind_controlplane.devtools.local.proxy import Proxy
 
 
 async def run_demo(progress: Callable[[str], None]) -> list[Result]:
-    async with AsyncExitStack() as stage:
+    async with AsyncExitStack() as resources:
         progress("Starting Redis, NATS, the control plane and a bank...")
-        stack = stage.enter_context(temporary_stack())
-        bank = stage.enter_context(
-            Bank(Path(stage.enter_context(tempfile.TemporaryDirectory())) / "bank.sqlite")
+        stack = resources.enter_context(temporary_stack())
+        bank = resources.enter_context(
+            Bank(Path(resources.enter_context(tempfile.TemporaryDirectory())) / "bank.sqlite")
         )
         owner, workers = stack.profiles["owner"], stack.profiles["worker"]
-        client = await stage.enter_async_context(rescind.connect(owner.url, owner.token))
-        bus = await stage.enter_async_context(await nats.connect(stack.nats))
+        client = await resources.enter_async_context(rescind.connect(owner.url, owner.token))
+        bus = await resources.enter_async_context(await nats.connect(stack.nats))
         # Another member of the fleet, which can ask the bank on behalf of a worker that cannot.
-        colleague = worker.bank_effect(worker.Job("rescind", bank.port, "", 0))
-        await stage.enter_async_context(rescind.connect(workers.url, workers.token, effects=[colleague]))
+        standby = worker.bank_effect(worker.Job("rescind", bank.port, "", 0))
+        await resources.enter_async_context(rescind.connect(workers.url, workers.token, effects=[standby]))
 
         results = []
-        for number, story in enumerate(STORIES, 1):
-            progress(f"{number}/{len(STORIES)} {story.title}...")
-            results.append(await _tell_twice(story, f"order-{880 + number}", bank, workers, client, bus))
+        for number, scenario in enumerate(SCENARIOS, 1):
+            progress(f"{number}/{len(SCENARIOS)} {scenario.title}...")
+            results.append(await _compare(scenario, f"order-{880 + number}", bank, workers, client, bus))
         return results
 
 
-async def _tell_twice(
-    story: Story, order: str, bank: Bank, workers: Profile, client: rescind.Client, bus: NatsClient
+async def _compare(
+    scenario: Scenario, order: str, bank: Bank, workers: Profile, client: rescind.Client, bus: NatsClient
 ) -> Result:
     server = urlsplit(workers.url)
     await client.create(f"Pay 500 for {order}", id=order)
@@ -51,7 +51,7 @@ async def _tell_twice(
         with ExitStack() as processes:
             fenced = WithRescind(order, bank, wire, profile, processes, client)
             flagged = WithAFlag(f"{order}-flag", bank, wire, profile, processes, bus)
-            endings = await story.tell(fenced), await story.tell(flagged)
+            endings = await scenario.run(fenced), await scenario.run(flagged)
 
     assert fenced.receipt is not None
     # What the receipt said at the time, and the ledger for the work of the version that followed it.
@@ -64,10 +64,10 @@ async def _tell_twice(
     said = sum(cents for state, cents in ledger.values() if state is rescind.State.COMMITTED)
 
     ours, theirs = bank.payments(order), bank.payments(flagged.order)
-    mismatches = report.audit(fenced.receipt, ledger, ours, story.promised)
+    mismatches = report.audit(fenced.receipt, ledger, ours, scenario.promised)
     return Result(
-        story.title,
-        story.plot,
+        scenario.title,
+        scenario.plot,
         Ending(endings[0], ours, said, sum(payment.cents for payment in ours), fenced.receipt, mismatches),
-        Ending(endings[1], theirs, story.wanted, sum(payment.cents for payment in theirs), None, []),
+        Ending(endings[1], theirs, scenario.wanted, sum(payment.cents for payment in theirs), None, []),
     )

@@ -14,13 +14,13 @@ import rescind
 from rescind._shared.discovery import Profile
 from rescind._shared.nats_connection import round_trip
 from rescind_controlplane.devtools.demo import worker
-from rescind_controlplane.devtools.demo.processes import Actor, Bank
+from rescind_controlplane.devtools.demo.processes import Bank, DemoProcess
 from rescind_controlplane.devtools.local import proxy
 from rescind_controlplane.devtools.local.proxy import Proxy
 
 
 @dataclass
-class Telling(ABC):
+class Trial(ABC):
     """One story under one design. Workers reach NATS through `wire`."""
 
     order: str
@@ -30,11 +30,11 @@ class Telling(ABC):
     processes: ExitStack
     design = ""
 
-    def start_worker(self, cents: int, **job: Any) -> Actor:
+    def start_worker(self, cents: int, **job: Any) -> DemoProcess:
         encoded = msgspec.json.encode(
             worker.Job(self.design, self.bank.port, self.order, cents, **job)
         ).decode()
-        return self.processes.enter_context(Actor(["-m", worker.__name__, encoded], self.profile))
+        return self.processes.enter_context(DemoProcess(["-m", worker.__name__, encoded], self.profile))
 
     @abstractmethod
     async def cancel(self) -> None:
@@ -49,7 +49,7 @@ class Telling(ABC):
 
 
 @dataclass
-class WithRescind(Telling):
+class WithRescind(Trial):
     owner: rescind.Client
     receipt: rescind.Receipt | None = None
     design = "rescind"
@@ -67,7 +67,7 @@ class WithRescind(Telling):
 
 
 @dataclass
-class WithAFlag(Telling):
+class WithAFlag(Trial):
     bus: NatsClient
     design = "flag"
 
@@ -82,92 +82,94 @@ class WithAFlag(Telling):
         """A flag has nothing to add to "cancelled"."""
 
 
-async def clean_cancel(telling: Telling) -> str:
-    agent = telling.start_worker(500, wait_at="thinking")
+async def clean_cancel(trial: Trial) -> str:
+    agent = trial.start_worker(500, wait_at="thinking")
     await agent.reaches("thinking")
-    await telling.cancel()
-    await telling.answer()
+    await trial.cancel()
+    await trial.answer()
     agent.go_on()
     return await agent.reaches("done:")
 
 
-async def dropped_event(telling: Telling) -> str:
-    agent = telling.start_worker(500, wait_at="thinking")
+async def dropped_event(trial: Trial) -> str:
+    agent = trial.start_worker(500, wait_at="thinking")
     await agent.reaches("thinking")
-    with telling.wire.trap(proxy.events) as lost:
-        await telling.cancel()
+    with trial.wire.trap(proxy.events) as lost:
+        await trial.cancel()
         await lost.first()
         agent.go_on()
         ending = await agent.reaches("done:")
-    await telling.answer()
+    await trial.answer()
     return ending
 
 
-async def lost_reply(telling: Telling) -> str:
-    agent = telling.start_worker(500, lose_reply=True)
+async def lost_reply(trial: Trial) -> str:
+    agent = trial.start_worker(500, lose_reply=True)
     await agent.reaches("unsure")
-    await telling.cancel()
-    await telling.answer()
+    await trial.cancel()
+    await trial.answer()
     agent.go_on()
     return await agent.reaches("done:")
 
 
-async def changed_amount(telling: Telling) -> str:
-    slow = telling.start_worker(500, wait_at="paying")
+async def changed_amount(trial: Trial) -> str:
+    slow = trial.start_worker(500, wait_at="paying")
     await slow.reaches("paying")
-    await telling.change_amount(450)
-    new = await telling.start_worker(450, version=2).reaches("done:")
+    await trial.change_amount(450)
+    new = await trial.start_worker(450, version=2).reaches("done:")
     slow.go_on()
     old = await slow.reaches("done:")
-    await telling.answer()
+    await trial.answer()
     return f"old: {old}; new: {new}"
 
 
-async def frozen_worker(telling: Telling) -> str:
-    agent = telling.start_worker(500, wait_at="paying")
+async def frozen_worker(trial: Trial) -> str:
+    agent = trial.start_worker(500, wait_at="paying")
     await agent.reaches("paying")
     await asyncio.to_thread(agent.freeze)
-    await telling.cancel()
-    await telling.answer()
+    await trial.cancel()
+    await trial.answer()
     agent.go_on()
     agent.thaw()
     return await agent.reaches("done:")
 
 
-class Story(NamedTuple):
+class Scenario(NamedTuple):
     title: str
     plot: str
-    tell: Callable[[Telling], Awaitable[str]]
+    run: Callable[[Trial], Awaitable[str]]
     # What the person wants paid in the end.
     wanted: int
     # What Rescind must leave at the bank. The lost reply's payment was made before anyone said stop.
     promised: int
 
 
-STORIES = [
-    Story("A clean cancel", "The agent is still thinking when the order is cancelled.", clean_cancel, 0, 0),
-    Story(
+SCENARIOS = [
+    Scenario(
+        "A clean cancel", "The agent is still thinking when the order is cancelled.", clean_cancel, 0, 0
+    ),
+    Scenario(
         "The cancel event is dropped",
         "The network loses the event, and the agent goes to pay.",
         dropped_event,
         0,
         0,
     ),
-    Story(
+    Scenario(
         "The bank's reply is lost",
         "The bank takes 500, its answer is lost, and a cancel follows.",
         lost_reply,
         0,
         500,
     ),
-    Story(
+    Scenario(
         "The amount changes",
         "500 is on its slow way to the bank when it becomes 450.",
         changed_amount,
         450,
         450,
     ),
-    Story(
+    Scenario(
         "A worker is frozen mid-payment",
         "It is frozen past its last check, and wakes after the cancel.",
         frozen_worker,

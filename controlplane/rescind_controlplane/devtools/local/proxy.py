@@ -46,15 +46,15 @@ class Trap:
     def __init__(self, match: Match) -> None:
         self.match = match
         self.caught: list[Message] = []
-        self._sprung = asyncio.Event()
+        self._caught_one = asyncio.Event()
 
     def catch(self, message: Message) -> None:
         self.caught.append(message)
-        self._sprung.set()
+        self._caught_one.set()
 
     async def first(self, timeout: float = 30) -> Message:
         async with asyncio.timeout(timeout):
-            await self._sprung.wait()
+            await self._caught_one.wait()
         return self.caught[0]
 
 

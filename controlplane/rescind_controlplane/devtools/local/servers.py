@@ -89,8 +89,8 @@ class Server(ABC):
                     return
             time.sleep(0.01)
         self.child.kill()
-        last_words = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
-        raise Unavailable(f"{self.name} did not start. The end of {log}:\n{last_words}")
+        log_tail = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
+        raise Unavailable(f"{self.name} did not start. The end of {log}:\n{log_tail}")
 
     @contextlib.contextmanager
     def disk_full(self, size: int = 0) -> Iterator[None]:

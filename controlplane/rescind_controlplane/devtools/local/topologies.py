@@ -128,9 +128,9 @@ class Sentinels(Replicas):
             self.enter_context(_Sentinel(folder, self.password, None, **watch)) for folder in folders
         ]
         for sentinel in self.sentinels:
-            wait_until(partial(self._acquainted, sentinel), "the sentinels' meeting")
+            wait_until(partial(self._knows_peers, sentinel), "the sentinels' meeting")
 
-    def _acquainted(self, sentinel: Redis) -> bool:
+    def _knows_peers(self, sentinel: Redis) -> bool:
         return all(len(command(sentinel, "SENTINEL", kind, _NAME)) == 2 for kind in ("SENTINELS", "REPLICAS"))
 
 

@@ -7,12 +7,12 @@ from http import HTTPStatus
 
 from starlette.requests import ClientDisconnect, Request
 
-from rescind_controlplane.server import footprints
+from rescind_controlplane.server import estimates
 from rescind_controlplane.server.load_shedding import LARGE
 from rescind_controlplane.server.memory import overloaded
 from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.transports.http import stalled
-from rescind_controlplane.transports.http.context import CALL_SECONDS, Visit, resending
+from rescind_controlplane.transports.http.context import CALL_SECONDS, HttpContext, resending
 from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence import limits, wire
 from rescind_fence.requests import Priority
@@ -21,28 +21,28 @@ _BODY_SECONDS = 30
 
 
 @contextlib.asynccontextmanager
-async def held(visit: Visit, method: str) -> AsyncIterator[bytes]:
+async def held(ctx: HttpContext, method: str) -> AsyncIterator[bytes]:
     """The body, with memory set aside for what it will be decoded into."""
-    room, tenant, priority = visit.backend.room, visit.principal.tenant, ROUTES[method].request.priority
+    shedder, tenant, priority = ctx.backend.shedder, ctx.principal.tenant, ROUTES[method].request.priority
     async with contextlib.AsyncExitStack() as stack:
 
         async def take(size: int) -> None:
-            if not room.hold(priority, tenant, size):
+            if not shedder.hold(priority, tenant, size):
                 raise overloaded()
-            stack.callback(room.release, priority, tenant, size)
+            stack.callback(shedder.release, priority, tenant, size)
 
         async def hold(size: int) -> None:
             # A stop waits for room with its body unread, since its caller may not ask again.
             await (resending(lambda: take(size)) if priority is Priority.STOP else take(size))
-            stalled.take_on(visit.http)
+            stalled.take_on(ctx.http)
 
-        content = await _read(visit.http, hold)
-        if footprints.BRIEF < len(content) <= LARGE:
+        content = await _read(ctx.http, hold)
+        if estimates.SMALL < len(content) <= LARGE:
             await hold(len(content))
-        if len(content) > footprints.BRIEF and (footprint := footprints.of(method, len(content))):
-            await stack.enter_async_context(visit.backend.memory.reserve(tenant, footprint, CALL_SECONDS))
-            visit.reserved = True
-        stalled.take_on(visit.http)
+        if len(content) > estimates.SMALL and (estimate := estimates.of(method, len(content))):
+            await stack.enter_async_context(ctx.backend.memory.reserve(tenant, estimate, CALL_SECONDS))
+            ctx.reserved = True
+        stalled.take_on(ctx.http)
         yield content
 
 

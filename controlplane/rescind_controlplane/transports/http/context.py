@@ -14,12 +14,12 @@ from rescind._client.groups import FleetCalls
 from rescind._client.steering import SteeringCalls
 from rescind._client.undo import MendingCalls
 from rescind._connection.connected import Call
-from rescind_controlplane.server import footprints, service
+from rescind_controlplane.server import estimates, service
 from rescind_controlplane.server.auth import Authenticator
 from rescind_controlplane.server.load_shedding import LoadShedder
 from rescind_controlplane.server.memory import MemoryBudget, overloaded
 from rescind_controlplane.transports.http.feeds import Feeds
-from rescind_controlplane.transports.http.wakeups import News
+from rescind_controlplane.transports.http.wakeups import EventWakeups
 from rescind_fence import timestamps
 from rescind_fence.errors import DEADLINE_PASSED, Unavailable
 from rescind_fence.model.tokens import Principal
@@ -39,19 +39,19 @@ _RESEND_SECONDS = 0.1
 class Backend:
     store: Store
     authenticate: Authenticator
-    room: LoadShedder
+    shedder: LoadShedder
     memory: MemoryBudget
-    news: News
+    wakeups: EventWakeups
     # Set when the replica begins to stop.
     closing: asyncio.Event = field(default_factory=asyncio.Event)
 
     def __post_init__(self) -> None:
-        self.feeds = Feeds(self.store, self.news, self.closing)
+        self.feeds = Feeds(self.store, self.wakeups, self.closing)
         # The bytes that exports, replays and explanations hold between their requests.
         self.whole_histories = LoadShedder(0)
 
 
-class Compound(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):
+class CompositeCalls(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):
     """The SDK's answers that take several requests, so that both fronts give the same ones."""
 
     def __init__(self, call: Call) -> None:
@@ -59,7 +59,7 @@ class Compound(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):
 
 
 @dataclass
-class Visit:
+class HttpContext:
     backend: Backend
     http: HttpRequest
     principal: Principal
@@ -73,24 +73,24 @@ class Visit:
     reserved: bool = False
 
     @property
-    def compound(self) -> Compound:
-        return Compound(self)
+    def composite(self) -> CompositeCalls:
+        return CompositeCalls(self)
 
     async def __call__(self, request: Request[T], /) -> T:
-        store, room, tenant = self.backend.store, self.backend.room, self.principal.tenant
+        store, shedder, tenant = self.backend.store, self.backend.shedder, self.principal.tenant
         id = self.id if request.changes and not self.changing else secrets.token_hex(12)
         priority = request.priority
-        if not room.enter(priority, tenant):
+        if not shedder.enter(priority, tenant):
             raise overloaded()
-        footprint = None if self.reserved else footprints.of(request.method, 0)
+        estimate = None if self.reserved else estimates.of(request.method, 0)
         try:
-            async with self.backend.memory.reserve(tenant, footprint, CALL_SECONDS):
+            async with self.backend.memory.reserve(tenant, estimate, CALL_SECONDS):
                 deadline = store.now() + timestamps.from_seconds(CALL_SECONDS)
                 envelope = service.Envelope(id, deadline, self.http.headers.get("traceparent", ""), self.keep)
                 self.changing |= request.changes
                 return await resending(lambda: service.perform(store, self.principal, request, envelope))
         finally:
-            room.leave(priority, tenant)
+            shedder.leave(priority, tenant)
 
     async def read(self, intent: str, query: Callable[[IntentKeys], Query[T]]) -> T:
         """A record that no request shows. The caller has checked the names that lead to it."""

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 from rescind_controlplane.server import service
 from rescind_controlplane.transports.http import bodies, decoding, idempotency
 from rescind_controlplane.transports.http.api.receipts import receipt
-from rescind_controlplane.transports.http.context import Backend, Visit, resending
+from rescind_controlplane.transports.http.context import Backend, HttpContext, resending
 from rescind_controlplane.transports.http.endpoints import Endpoint
 from rescind_controlplane.transports.http.idempotency import Reply
 from rescind_controlplane.transports.http.problems import Rejected
@@ -38,33 +38,33 @@ async def respond(backend: Backend, endpoint: Endpoint, request: Request) -> Res
 
 
 async def _respond(backend: Backend, endpoint: Endpoint, request: Request) -> Response:
-    visit = None
+    ctx = None
     try:
-        visit = await _admit(backend, endpoint, request)
+        ctx = await _authenticate(backend, endpoint, request)
         arguments = decoding.parameters(request, endpoint)
-        async with bodies.held(visit, endpoint.request.method) as content:
+        async with bodies.held(ctx, endpoint.request.method) as content:
             arguments |= decoding.body(request, endpoint, content)
             if endpoint.method == "POST":
-                return _response(endpoint, await _post(visit, endpoint, arguments))
+                return _response(endpoint, await _post(ctx, endpoint, arguments))
         # A GET's body is ignored, and a stream must not keep it.
-        visit.reserved, content = False, b""
-        answer = await _while_wanted(request, endpoint.handler(visit, **arguments))
+        ctx.reserved, content = False, b""
+        answer = await _unless_disconnected(request, endpoint.handler(ctx, **arguments))
         if endpoint.media_type:
             return _Stream(answer, endpoint.media_type)
         return _response(endpoint, _reply(answer))
     except Rejected as rejected:
         return rejected.response()
     except RescindError as error:
-        expected = visit and visit.expected_version
+        expected = ctx and ctx.expected_version
         if expected and isinstance(error, Conflict) and error.current_version not in (None, expected):
             status, current = HTTPStatus.PRECONDITION_FAILED, error.current_version
             return Rejected(status, error.code, str(error), current_version=current).response()
         # However early this copy failed, an earlier one under the same key may have made the change.
         keyed = endpoint.method == "POST" and "idempotency-key" in request.headers
-        return Rejected.of(error, changing=keyed or bool(visit and visit.changing)).response()
+        return Rejected.of(error, changing=keyed or bool(ctx and ctx.changing)).response()
 
 
-async def _admit(backend: Backend, endpoint: Endpoint, request: Request) -> Visit:
+async def _authenticate(backend: Backend, endpoint: Endpoint, request: Request) -> HttpContext:
     # No cookie is ever accepted, so another site has no credentials to ride on. This is a second line.
     if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise Forbidden("a page of another site may not call this API")
@@ -75,30 +75,30 @@ async def _admit(backend: Backend, endpoint: Endpoint, request: Request) -> Visi
     except Forbidden as error:
         raise Rejected(HTTPStatus.UNAUTHORIZED, "unauthenticated", str(error)) from None
     queue_as(service.route_for(principal, endpoint.request.method).request.priority, principal.tenant)
-    return Visit(backend, request, principal, decoding.expected_version(request, endpoint))
+    return HttpContext(backend, request, principal, decoding.expected_version(request, endpoint))
 
 
-async def _post(visit: Visit, endpoint: Endpoint, arguments: dict[str, Any]) -> Reply:
+async def _post(ctx: HttpContext, endpoint: Endpoint, arguments: dict[str, Any]) -> Reply:
     example = "up to 200 ASCII characters with no space"
-    if not (given := decoding.header(visit.http, "Idempotency-Key", decoding.IDEMPOTENCY_KEY, example)):
-        return _reply(await endpoint.handler(visit, **arguments))
+    if not (given := decoding.header(ctx.http, "Idempotency-Key", decoding.IDEMPOTENCY_KEY, example)):
+        return _reply(await endpoint.handler(ctx, **arguments))
     # How long the caller waits is no part of what it asks for.
     asked = {name: value for name, value in arguments.items() if name != "wait"}
-    key = idempotency.Key(visit.backend.store, visit.principal, given)
-    bind = partial(key.bind, limits.digest(endpoint.name, asked, visit.expected_version))
+    key = idempotency.Key(ctx.backend.store, ctx.principal, given)
+    bind = partial(key.bind, limits.digest(endpoint.name, asked, ctx.expected_version))
     try:
         bound = await resending(bind)
     except Unavailable as error:
         # A cancel gets in even then, without its key: one made twice is better than one not made.
         # In a Cluster, the key's node may be lost while the intent's is not.
-        reachable = isinstance(error, Unverified) or visit.backend.store.link.topology.kind == "cluster"
+        reachable = isinstance(error, Unverified) or ctx.backend.store.link.topology.kind == "cluster"
         if not (reachable and endpoint.path.endswith("/cancel")):
             raise
-        return _reply(await endpoint.handler(visit, **arguments))
-    visit.id, visit.keep = bound.request, idempotency.LIFETIME
+        return _reply(await endpoint.handler(ctx, **arguments))
+    ctx.id, ctx.keep = bound.request, idempotency.LIFETIME
     if bound.reply is None:
-        reply = _reply(await endpoint.handler(visit, **arguments))
-        if not endpoint.afresh:
+        reply = _reply(await endpoint.handler(ctx, **arguments))
+        if not endpoint.recheck:
             await key.keep(bound, reply)
         return reply
     if endpoint.answer is not Receipt:
@@ -107,11 +107,11 @@ async def _post(visit: Visit, endpoint: Endpoint, arguments: dict[str, Any]) -> 
     first = msgspec.json.decode(bound.reply.content, type=Receipt)
     if not first.cause.epoch:
         return bound.reply
-    again = await receipt(visit, first.intent, epoch=first.cause.epoch, wait=arguments["wait"])
+    again = await receipt(ctx, first.intent, epoch=first.cause.epoch, wait=arguments["wait"])
     return _reply(replace(again, unjournalled=first.unjournalled))
 
 
-async def _while_wanted(request: Request, reading: Awaitable[T]) -> T:
+async def _unless_disconnected(request: Request, reading: Awaitable[T]) -> T:
     """Some readings take hundreds of requests, and are not worth finishing for a caller that has gone."""
     work, gone = asyncio.ensure_future(reading), asyncio.ensure_future(request.receive())
     try:

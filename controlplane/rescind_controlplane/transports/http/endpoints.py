@@ -53,7 +53,7 @@ class Endpoint:
     # Of a stream. Anything else is JSON.
     media_type: str | None = None
     # A resend is judged as things stand, and not given the first answer.
-    afresh: bool = False
+    recheck: bool = False
 
     @property
     def segments(self) -> list[str]:
@@ -63,8 +63,8 @@ class Endpoint:
 class Section:
     """Endpoints that belong together."""
 
-    def __init__(self, name: str, *, afresh: bool = False) -> None:
-        self.name, self._afresh = name, afresh
+    def __init__(self, name: str, *, recheck: bool = False) -> None:
+        self.name, self._recheck = name, recheck
         self.endpoints: list[Endpoint] = []
 
     def __call__(
@@ -87,7 +87,9 @@ class Section:
             fields = [(p.name, types[p.name], p.default) for p in named]
             where = name or handler.__name__, self.name, method, PREFIX + path
             shapes = query_type(fields), types.get("body"), types["return"]
-            endpoint = Endpoint(*where, handler, request, *shapes, status, if_match, media_type, self._afresh)
+            endpoint = Endpoint(
+                *where, handler, request, *shapes, status, if_match, media_type, self._recheck
+            )
             self.endpoints.append(endpoint)
             return handler
 

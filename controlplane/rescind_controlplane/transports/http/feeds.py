@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from rescind_controlplane.transports.http.wakeups import News
+from rescind_controlplane.transports.http.wakeups import EventWakeups
 from rescind_fence import limits
 from rescind_fence.actions import history as actions
 from rescind_fence.actions import tokens
@@ -54,7 +54,7 @@ class _Feed:
         self.length: int | None = None
         self._reading: dict[int, asyncio.Task[Batch | None]] = {}
 
-    def outdate(self) -> None:
+    def invalidate(self) -> None:
         """There is news, and a read that is under way may be older."""
         self._reading = {}
 
@@ -86,8 +86,8 @@ class Follower:
         self._woken, self._ended = asyncio.Event(), False
         self._woken.set()
 
-    def hear(self) -> None:
-        self._feed.outdate()
+    def notify(self) -> None:
+        self._feed.invalidate()
         self._woken.set()
 
     def end(self) -> None:
@@ -109,8 +109,8 @@ class Follower:
 
 
 class Feeds:
-    def __init__(self, store: Store, news: News, closing: asyncio.Event) -> None:
-        self._store, self._news, self._closing = store, news, closing
+    def __init__(self, store: Store, wakeups: EventWakeups, closing: asyncio.Event) -> None:
+        self._store, self._wakeups, self._closing = store, wakeups, closing
         self._feeds: dict[tuple[str, str], _Feed] = {}
         self._open = Counter[str]()
         self._polling: asyncio.Task[None] | None = None
@@ -118,7 +118,7 @@ class Feeds:
     @contextlib.asynccontextmanager
     async def follow(self, principal: Principal, intent: str) -> AsyncIterator[Follower]:
         tenant = principal.tenant
-        self._require_room(tenant)
+        self._require_capacity(tenant)
         feed = self._feeds.setdefault(
             (tenant, intent), _Feed(self._store, self._store.intent(tenant, intent))
         )
@@ -127,7 +127,7 @@ class Feeds:
         if self._polling is None or self._polling.done():
             self._polling = asyncio.create_task(self._poll())
         try:
-            async with self._news.of(tenant, intent, follower.hear):
+            async with self._wakeups.of(tenant, intent, follower.notify):
                 yield follower
         finally:
             self._open -= Counter([tenant])
@@ -135,7 +135,7 @@ class Feeds:
             if not feed.followers:
                 del self._feeds[tenant, intent]
 
-    def _require_room(self, tenant: str) -> None:
+    def _require_capacity(self, tenant: str) -> None:
         # Each holds a file descriptor, and a cancel needs one too.
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         most = _STREAMS if files == resource.RLIM_INFINITY else min(_STREAMS, files // 2)
@@ -169,7 +169,7 @@ class Feeds:
             if length != feed.length:
                 feed.length = length
                 for follower in feed.followers:
-                    follower.hear()
+                    follower.notify()
 
     async def _check_tokens(self) -> None:
         followers = [follower for follower in self._followers() if not follower.principal.root]

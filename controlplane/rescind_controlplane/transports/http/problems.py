@@ -72,7 +72,7 @@ def malformed(detail: str) -> Rejected:
     return Rejected(HTTPStatus.BAD_REQUEST, "malformed", detail)
 
 
-def heed(refusal: Decision | None, **more: Any) -> None:
+def raise_if_refused(refusal: Decision | None, **more: Any) -> None:
     """A refusal is never a 2xx, so that `curl --fail ... && pay` cannot pay."""
     if refusal:
         raise Rejected(HTTPStatus.CONFLICT, "refused", refusal.message, refusal=refusal, **more)

@@ -16,7 +16,7 @@ _BYTES = 48 * limits.KIB * limits.KIB
 # With more than this unsent, a connection counts as stalled.
 _UNSENT = 8 * limits.KIB
 # A stream also holds the piece that it sent last, and the one that it is waiting to send.
-_BESIDES = 160 * limits.KIB
+_STREAM_OVERHEAD = 160 * limits.KIB
 # What a connection takes by itself, and with a request that has reached the application.
 _IDLE, _STARTED = 6 * limits.KIB, 24 * limits.KIB
 
@@ -78,7 +78,7 @@ def protocol() -> type[asyncio.Protocol]:
 
         def pause_writing(self) -> None:
             super().pause_writing()
-            readers.add(self, self.transport.get_write_buffer_size() + _BESIDES)
+            readers.add(self, self.transport.get_write_buffer_size() + _STREAM_OVERHEAD)
 
         def resume_writing(self) -> None:
             readers.discard(self)

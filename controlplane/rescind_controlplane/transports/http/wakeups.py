@@ -10,7 +10,7 @@ from rescind._shared.nats_connection import Bus
 from rescind_fence import subjects
 
 
-class News:
+class EventWakeups:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._following: dict[str, set[Callable[[], None]]] = {}

@@ -22,7 +22,7 @@ class Serving:
     tasks: list[str] = field(default_factory=list)
 
 
-class Vitals:
+class WorkerHealth:
     def __init__(self) -> None:
         self.serving: Serving | None = None
         self.stopping = asyncio.Event()

@@ -30,7 +30,7 @@ _PRESENCE_SECONDS = 2.0
 _REPLY_MARGIN_SECONDS = 1.0
 
 
-class Asker:
+class WorkerRpc:
     def __init__(self, bus: Bus, store: Store, authenticate: Authenticator) -> None:
         self._bus, self._store, self._authenticate = bus, store, authenticate
         self._inbox = f"{subjects.FINDINGS}.{secrets.token_hex(12)}"
@@ -88,12 +88,12 @@ class Asker:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     if await self._bus.publish(address, msgspec.json.encode(question), subject):
-                        return await self._believable(tenant, question, await waiting)
+                        return await self._verified(tenant, question, await waiting)
             return None
         finally:
             del self._waiting[subject]
 
-    async def _believable(self, tenant: str, question: Question, message: Msg) -> Reply | None:
+    async def _verified(self, tenant: str, question: Question, message: Msg) -> Reply | None:
         if is_no_responders(message):
             return None
         try:

@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 
 from rescind._shared.background import Tasks
 from rescind._shared.nats_connection import Bus
-from rescind_controlplane.server import footprints, service
+from rescind_controlplane.server import estimates, service
 from rescind_controlplane.server.auth import Authenticator
 from rescind_controlplane.server.load_shedding import LoadShedder
 from rescind_controlplane.server.memory import MemoryBudget
@@ -29,28 +29,28 @@ from rescind_reconciler.checks.check import Ask
 _UNIDENTIFIED = 16_384
 _DRAIN_SECONDS = 5
 # Answers pile up while NATS is slow to take them.
-_UNSENT_BYTES = 32 * footprints.MIB
+_UNSENT_BYTES = 32 * estimates.MIB
 # A heartbeat up to this size is only counted, so that checkpoints cannot cost a process its leases.
 _HEARTBEAT_BYTES = 160 * limits.KIB
 # The least and the most that a call waits for memory. Between them, it waits until its deadline.
 _WAIT_SECONDS = 1, 30
 
 
-class NatsFront:
+class NatsServer:
     def __init__(
         self,
         bus: Bus,
         store: Store,
         authenticate: Authenticator,
         ask: Ask,
-        room: LoadShedder,
+        shedder: LoadShedder,
         memory: MemoryBudget,
     ) -> None:
         self._ask, self._memory = ask, memory
         self._bus, self._store, self._authenticate = bus, store, authenticate
-        self._serving, self._room, self._unidentified = Tasks(), room, 0
+        self._serving, self._shedder, self._unidentified = Tasks(), shedder, 0
         # The bytes of calls whose tenant is not yet known.
-        self._lobby = LoadShedder(_UNIDENTIFIED)
+        self._unidentified_bytes = LoadShedder(_UNIDENTIFIED)
         self._under_way: set[Hashable] = set()
         self._ready: dict[str, list[Answer]] = defaultdict(list)
         self._unsent_bytes = 0
@@ -101,7 +101,7 @@ class NatsFront:
         if copy in self._under_way:
             return
         crowded = self._unidentified >= _UNIDENTIFIED * (2 if priority < Priority.WORK else 1)
-        if crowded or not self._lobby.hold(priority, "", size):
+        if crowded or not self._unidentified_bytes.hold(priority, "", size):
             self._reply(inbox, Answer(call.id, problem=service.OVERLOADED))
             return
         self._unidentified += 1
@@ -118,7 +118,7 @@ class NatsFront:
         # One that is dropped is as if lost, and its caller asks again.
         if (
             priority is Priority.STOP
-            or len(answer.body) <= footprints.BRIEF
+            or len(answer.body) <= estimates.SMALL
             or self._unsent_bytes < _UNSENT_BYTES
         ):
             self._reply(inbox, answer)
@@ -132,20 +132,20 @@ class NatsFront:
             return Answer(call.id, problem=Problem.of(error))
         finally:
             self._unidentified -= 1
-            self._lobby.release(priority, "", size)
-        if not self._room.enter(priority, principal.tenant, size):
+            self._unidentified_bytes.release(priority, "", size)
+        if not self._shedder.enter(priority, principal.tenant, size):
             return Answer(call.id, problem=service.OVERLOADED)
         least, most = _WAIT_SECONDS
         seconds = min(max(call.deadline - self._store.now(), least * 1000), most * 1000) / 1000
         try:
             async with self._memory.reserve(
-                principal.tenant, footprints.of(call.method, len(call.body)), seconds
+                principal.tenant, estimates.of(call.method, len(call.body)), seconds
             ):
                 return await service.answer(self._store, principal, call, self._ask)
         except Unavailable:
             return Answer(call.id, problem=service.OVERLOADED)
         finally:
-            self._room.leave(priority, principal.tenant, size)
+            self._shedder.leave(priority, principal.tenant, size)
 
     def _reply(self, inbox: str, answer: Answer) -> None:
         if problem := answer.problem:

@@ -10,7 +10,7 @@ _CHECKS = (gate.fence, gate.once, gate.closed, account.ledger, account.receipts,
 
 
 def check(evidence: Evidence) -> list[Violation]:
-    found = [v for story in evidence.stories.values() for each in _CHECKS for v in each(story, evidence)]
+    found = [v for trace in evidence.traces.values() for each in _CHECKS for v in each(trace, evidence)]
     found += (Violation("Settles", "", trouble.what, [trouble]) for trouble in evidence.troubles)
     # A run that was cut short has left everything unsettled, for that one reason.
     return found if evidence.troubles else [*found, *unsettled(evidence)]

@@ -46,7 +46,7 @@ class Violation(NamedTuple):
 
 
 @dataclass
-class Story:
+class IntentTrace:
     """All that is known of one intent, each list by time."""
 
     intent: str
@@ -69,21 +69,21 @@ class Story:
 
 class Evidence:
     def __init__(self, lines: Sequence[Line], writes: Iterable[Write]) -> None:
-        self.lines, self.stories = lines, dict[str, Story]()
+        self.lines, self.traces = lines, dict[str, IntentTrace]()
         self.faults = [line for line in lines if isinstance(line, logs.Fault)]
         self.outages = [line for line in lines if isinstance(line, logs.Outage)]
         self.troubles = [line for line in lines if isinstance(line, logs.Trouble)]
         self._losses = [fault for fault in self.faults if fault.lossy]
         self._rulings = [line for line in lines if isinstance(line, logs.Ruled)]
         changes = [fault for fault in self.faults if fault.kind in _CHANGES_OF_PRIMARY]
-        silences = [fault for fault in self.faults if fault.victim.startswith(("plane", "nats"))]
-        near = (c for c in changes for s in silences if s.began < c.at + _NEAR and c.began < s.at + _NEAR)
+        unreachable = [fault for fault in self.faults if fault.victim.startswith(("plane", "nats"))]
+        near = (c for c in changes for s in unreachable if s.began < c.at + _NEAR and c.began < s.at + _NEAR)
         self._first_doubt = min((change.began for change in near), default=math.inf)
         self._members = defaultdict[str, list[Change]](list)
         for line in lines:
             self._file(line)
         for write in writes:
-            self._story(write.intent).writes.append(write)
+            self._trace(write.intent).writes.append(write)
 
     def loss_between(self, start: float, end: float) -> bool:
         return any(loss.began <= end and start <= loss.at for loss in self._losses)
@@ -95,31 +95,31 @@ class Evidence:
         """A loss; or a new primary, at about a time when a replica of the control plane could not speak."""
         return self.loss_between(0, end) or self._first_doubt <= end
 
-    def _story(self, intent: str) -> Story:
-        return self.stories.get(intent) or self.stories.setdefault(intent, Story(intent))
+    def _trace(self, intent: str) -> IntentTrace:
+        return self.traces.get(intent) or self.traces.setdefault(intent, IntentTrace(intent))
 
     def _file(self, line: Line) -> None:
         match line:
             case Change(kind="cancel_group"):
                 for created in self._members[line.intent]:
                     if created.at < line.asked:
-                        self._story(created.intent).changes.append(line)
+                        self._trace(created.intent).changes.append(line)
             case Change():
-                self._story(line.intent).changes.append(line)
+                self._trace(line.intent).changes.append(line)
                 if line.group and line.answer == "made":
                     self._members[line.group].append(line)
             case Called():
-                self._story(line.intent).calls[line.call] = line
+                self._trace(line.intent).calls[line.call] = line
             case Failed():
-                self._story(line.intent).failures[line.call] = line
+                self._trace(line.intent).failures[line.call] = line
             case Told():
-                self._story(line.intent).told.append(line)
+                self._trace(line.intent).told.append(line)
             case Receipt():
-                self._story(line.intent).receipts.append(line)
+                self._trace(line.intent).receipts.append(line)
             case History():
-                self._story(line.intent).histories.append(line)
+                self._trace(line.intent).histories.append(line)
             case Audit():
-                self._story(line.intent).audit = line
+                self._trace(line.intent).audit = line
                 self._file(line.receipt)
                 self._file(line.history)
 

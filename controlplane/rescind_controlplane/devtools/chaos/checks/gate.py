@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rescind_controlplane.devtools.chaos.checks.evidence import (
     Evidence,
-    Story,
+    IntentTrace,
     Violation,
     Write,
     covers,
@@ -20,12 +20,12 @@ REVOKING_EVENTS = ("cancel_requested", "amended", "superseded", "paused")
 _LIFTED_BY = {"cancel": ("reopen",), "cancel_group": ("reopen",), "pause": ("resume", "reopen")}
 
 
-def fence(story: Story, evidence: Evidence) -> Iterator[Violation]:
-    for stop in story.changes:
+def fence(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
+    for stop in trace.changes:
         if stop.kind not in STOPS or stop.answer not in ("made", "moot"):
             continue
-        held_until = _held_until(story, stop)
-        for call in story.calls.values():
+        held_until = _held_until(trace, stop)
+        for call in trace.calls.values():
             if call.asked < stop.at or not covers(stop.scope, call.scope):
                 continue
             # The director, unlike an admin, opens a partition without making its lost stops again.
@@ -34,9 +34,9 @@ def fence(story: Story, evidence: Evidence) -> Iterator[Violation]:
                 continue
             if under(stop, call) or call.opened < stop.asked or call.at < held_until:
                 what = f"{call.key} was asked for after the {stop.kind} had returned, and was admitted"
-                yield Violation("Fence", story.intent, what, [stop, call])
+                yield Violation("Fence", trace.intent, what, [stop, call])
     # The history also shows what slipped in before the answer, and what the worker then withdrew.
-    for history in story.histories[-1:]:
+    for history in trace.histories[-1:]:
         stops = [event for event in history.events if event.kind in REVOKING_EVENTS]
         for event in history.events:
             if event.kind == "admitted" and not event.redeclared:
@@ -44,51 +44,51 @@ def fence(story: Story, evidence: Evidence) -> Iterator[Violation]:
                     what = (
                         f"event {event.sequence} admits {event.key} past event {made.sequence}, {made.kind}"
                     )
-                    yield Violation("Fence", story.intent, what, [history])
+                    yield Violation("Fence", trace.intent, what, [history])
 
 
-def _held_until(story: Story, stop: Change) -> float:
+def _held_until(trace: IntentTrace, stop: Change) -> float:
     """Before this not even a new run may act."""
     if stop.kind not in _LIFTED_BY:
         return -math.inf
-    lifts = (c for c in story.changes if c.kind in _LIFTED_BY[stop.kind] and c.scope == stop.scope)
+    lifts = (c for c in trace.changes if c.kind in _LIFTED_BY[stop.kind] and c.scope == stop.scope)
     return min((c.asked for c in lifts if c.at > stop.asked and c.answer != "refused"), default=math.inf)
 
 
-def repeats(story: Story) -> Iterator[tuple[Write, Write]]:
+def repeats(trace: IntentTrace) -> Iterator[tuple[Write, Write]]:
     by_key = defaultdict[str, list[Write]](list)
-    for write in story.writes:
+    for write in trace.writes:
         by_key[write.key].append(write)
     for writes in by_key.values():
         yield from itertools.combinations(writes, 2)
 
 
-def once(story: Story, evidence: Evidence) -> Iterator[Violation]:
-    admitted = story.audit.history.events if story.audit else []
+def once(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
+    admitted = trace.audit.history.events if trace.audit else []
     kept = {(e.run, e.key, e.attempt) for e in admitted if e.kind == "admitted" and not e.redeclared}
-    for pair in repeats(story):
-        calls = sorted((story.calls[w.call] for w in pair if w.call in story.calls), key=lambda c: c.asked)
+    for pair in repeats(trace):
+        calls = sorted((trace.calls[w.call] for w in pair if w.call in trace.calls), key=lambda c: c.asked)
         # The gate cannot know of an admission that Redis and the journal both lost, but must own up to that.
         if not (
             len(calls) == 2
             and any((call.run, call.key, call.attempt) not in kept for call in calls)
             and evidence.loss_between(calls[0].asked, max(call.at for call in calls))
-            and (story.audit is None or story.audit.receipt.incomplete)
+            and (trace.audit is None or trace.audit.receipt.incomplete)
         ):
-            yield Violation("Once", story.intent, f"{pair[0].key} committed twice", [*calls, *pair])
-    written = {(write.key, write.call) for write in story.writes}
-    for told in story.told:
+            yield Violation("Once", trace.intent, f"{pair[0].key} committed twice", [*calls, *pair])
+    written = {(write.key, write.call) for write in trace.writes}
+    for told in trace.told:
         if told.result and (told.key, told.result) not in written:
-            yield Violation("Once", story.intent, f"{told.key} gave a result that no write of it had", [told])
+            yield Violation("Once", trace.intent, f"{told.key} gave a result that no write of it had", [told])
 
 
-def closed(story: Story, evidence: Evidence) -> Iterator[Violation]:
-    created = min((change.asked for change in story.changes if change.kind == "create"), default=math.inf)
-    for call in story.calls.values():
+def closed(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
+    created = min((change.asked for change in trace.changes if change.kind == "create"), default=math.inf)
+    for call in trace.calls.values():
         if call.at < created:
-            yield Violation("Closed", story.intent, f"{call.key} was admitted with no such intent", [call])
+            yield Violation("Closed", trace.intent, f"{call.key} was admitted with no such intent", [call])
         for outage in evidence.outages:
             if outage.began < call.asked and call.at < outage.at:
                 yield Violation(
-                    "Closed", story.intent, f"{call.key} was admitted without Redis", [outage, call]
+                    "Closed", trace.intent, f"{call.key} was admitted without Redis", [outage, call]
                 )

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, Story, Violation
+from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, IntentTrace, Violation
 from rescind_controlplane.devtools.chaos.logs import STOPS, Change, History
 
 _EVENTS = {
@@ -21,14 +21,14 @@ _EVENTS = {
 _FROM_THE_GATE = ("operation_unresolved", "predecessor_unresolved", "predecessor_committed", "key_conflict")
 
 
-def history(story: Story, evidence: Evidence) -> Iterator[Violation]:
-    for fetched in story.histories:
+def history(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
+    for fetched in trace.histories:
         yield from _numbering(fetched, evidence)
-    for earlier, later in itertools.pairwise(story.histories):
+    for earlier, later in itertools.pairwise(trace.histories):
         yield from _kept(earlier, later, evidence)
-    if story.audit:
-        yield from _changes(story, story.audit.history, evidence)
-        yield from _decisions(story, story.audit.history, evidence)
+    if trace.audit:
+        yield from _changes(trace, trace.audit.history, evidence)
+        yield from _decisions(trace, trace.audit.history, evidence)
 
 
 def _numbering(fetched: History, evidence: Evidence) -> Iterator[Violation]:
@@ -53,34 +53,34 @@ def _kept(earlier: History, later: History, evidence: Evidence) -> Iterator[Viol
             return
 
 
-def _changes(story: Story, final: History, evidence: Evidence) -> Iterator[Violation]:
+def _changes(trace: IntentTrace, final: History, evidence: Evidence) -> Iterator[Violation]:
     places = defaultdict[tuple[str, str], list[int]](list)
     for event in final.events:
         places[event.kind, event.reason].append(event.sequence)
     made: list[tuple[Change, int]] = []
-    for change in story.changes:
+    for change in trace.changes:
         found = places[_EVENTS[change.kind], change.tag]
         # A group's cancel, and one that had to wait, leave nothing on what was cancelled already.
         sure = change.answer == "made" and (change.epoch > 0 or not change.kind.startswith("cancel"))
-        witnessed = change.kind in (*STOPS, "reopen") and not change.unjournalled
+        journalled = change.kind in (*STOPS, "reopen") and not change.unjournalled
         if len(found) > (change.answer in ("made", "unknown")):
             what = f"the {change.kind} was answered as {change.answer}, and is in the history at {found}"
-            yield Violation("History", story.intent, what, [change, final])
+            yield Violation("History", trace.intent, what, [change, final])
         elif sure and found:
             made.append((change, found[0]))
-        elif sure and (witnessed or not evidence.loss_between(change.asked, final.at)):
+        elif sure and (journalled or not evidence.loss_between(change.asked, final.at)):
             what = f"the {change.kind} was acknowledged, and is not in the history"
-            yield Violation("History", story.intent, what, [change, final])
+            yield Violation("History", trace.intent, what, [change, final])
     for (first, place), (second, next_place) in itertools.pairwise(made):
         if next_place < place:
-            yield Violation("History", story.intent, "two changes are out of order", [first, second, final])
+            yield Violation("History", trace.intent, "two changes are out of order", [first, second, final])
 
 
-def _decisions(story: Story, final: History, evidence: Evidence) -> Iterator[Violation]:
+def _decisions(trace: IntentTrace, final: History, evidence: Evidence) -> Iterator[Violation]:
     recorded = {(event.kind, event.run, event.key) for event in final.events}
-    for told in story.told:
+    for told in trace.told:
         kinds = ("admitted", "replayed") if told.result else ("refused",) * (told.refusal in _FROM_THE_GATE)
         missing = kinds and not any((kind, told.run, told.key) in recorded for kind in kinds)
         if missing and not evidence.loss_between(told.asked, final.at):
             what = f"the gate's answer about {told.key} is not in the history"
-            yield Violation("History", story.intent, what, [told, final])
+            yield Violation("History", trace.intent, what, [told, final])

@@ -13,7 +13,7 @@ from rescind_controlplane.transports.http.api import (
     receipts,
     steering,
 )
-from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Section
 from rescind_fence.model.tokens import Hello, Principal
 
@@ -27,10 +27,10 @@ class Identity(Struct, frozen=True):
 
 
 @section("GET /me", Hello)
-async def me(visit: Visit) -> Identity:
+async def me(ctx: HttpContext) -> Identity:
     """Who the token stands for, and what it may do."""
-    role = visit.principal.role
-    return Identity(visit.principal, [e.name for e in ENDPOINTS if role in e.request.roles])
+    role = ctx.principal.role
+    return Identity(ctx.principal, [e.name for e in ENDPOINTS if role in e.request.roles])
 
 
 _SECTIONS = section, *(part.section for part in (intents, steering, receipts, history, inbox, groups, agents))

@@ -7,9 +7,9 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
 from rescind_controlplane.transports.http import stopping
-from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Section
-from rescind_controlplane.transports.http.problems import Rejected, heed
+from rescind_controlplane.transports.http.problems import Rejected, raise_if_refused
 from rescind_fence import limits
 from rescind_fence.errors import NotFound
 from rescind_fence.model.inbox import Ask, InboxRequest
@@ -43,7 +43,7 @@ from rescind_fence.model.runs import (
 )
 from rescind_fence.records import operations
 
-section = Section("agents", afresh=True)
+section = Section("agents", recheck=True)
 
 _RUN = "/intents/{intent}/runs/{run}"
 
@@ -142,56 +142,56 @@ class AskBody(Body, frozen=True, kw_only=True):
 
 
 @section("POST /intents/{intent}/runs", OpenRun, status=HTTPStatus.CREATED)
-async def open_run(visit: Visit, intent: str, body: OpenRunBody) -> OpenedRun:
+async def open_run(ctx: HttpContext, intent: str, body: OpenRunBody) -> OpenedRun:
     """Take authority to work."""
     # Each run is a session of its own, since nothing says which of them share a process.
-    opened = await visit(
-        OpenRun(intent, body.version, body.scope, visit.id, body.lease, body.labels, body.continues)
+    opened = await ctx(
+        OpenRun(intent, body.version, body.scope, ctx.id, body.lease, body.labels, body.continues)
     )
     if opened.refusal and opened.authority:
         # An earlier copy of the request opened it, and its holder never heard so.
-        await visit(TellRuns([RunNews(RunName(intent, visit.id), last_word=LastWord(Ending.STOPPED))]))
-    heed(opened.refusal)
+        await ctx(TellRuns([RunNews(RunName(intent, ctx.id), last_word=LastWord(Ending.STOPPED))]))
+    raise_if_refused(opened.refusal)
     assert opened.authority is not None
     assert opened.intent is not None
     return OpenedRun(opened.authority.run, opened.authority.epoch, opened.intent)
 
 
 @section(f"POST {_RUN}/heartbeat", Heartbeat)
-async def heartbeat(visit: Visit, intent: str, run: str, body: HeartbeatBody) -> Renewed:
+async def heartbeat(ctx: HttpContext, intent: str, run: str, body: HeartbeatBody) -> Renewed:
     """Renew the lease, and ask whether the run may go on. A 409 says why it may not."""
-    authority = await visit(GetRun(intent, run))
-    await visit(Heartbeat(authority.session, body.lease, [Watch(intent, authority.lease, authority.epoch)]))
-    refusal = await visit(CheckRun(authority, authority.scope))
-    await stopping.note_told(visit, authority, refusal, Channel.HEARTBEAT)
-    heed(refusal)
+    authority = await ctx(GetRun(intent, run))
+    await ctx(Heartbeat(authority.session, body.lease, [Watch(intent, authority.lease, authority.epoch)]))
+    refusal = await ctx(CheckRun(authority, authority.scope))
+    await stopping.note_told(ctx, authority, refusal, Channel.HEARTBEAT)
+    raise_if_refused(refusal)
     return Renewed(body.lease)
 
 
 @section(f"POST {_RUN}/admit", OpenRun, status=HTTPStatus.CREATED)
-async def admit(visit: Visit, intent: str, run: str, body: AdmitBody) -> Admitted:
+async def admit(ctx: HttpContext, intent: str, run: str, body: AdmitBody) -> Admitted:
     """Ask the gate for leave to perform an operation. Act on a 201, at once, and on nothing else.
 
     If the key has already committed, the answer is a 409 with the code `already_committed` and its `result`.
     """
-    authority = await visit(GetRun(intent, run))
+    authority = await ctx(GetRun(intent, run))
     declared = asdict(body.effect)
     effect = EffectSpec(compensable=declared.pop("undoable"), **declared)
     scope = authority.scope if body.scope is None else body.scope
-    admission = await visit(
+    admission = await ctx(
         Admit(authority, scope, body.key, effect, body.arguments, body.after, body.replaces)
     )
-    await stopping.note_told(visit, authority, admission.refusal, Channel.GATE)
-    heed(admission.refusal, ticket=visit.id if admission.attempt else None)
+    await stopping.note_told(ctx, authority, admission.refusal, Channel.GATE)
+    raise_if_refused(admission.refusal, ticket=ctx.id if admission.attempt else None)
     if recorded := admission.recorded:
         result = recorded.result if isinstance(recorded, Committed) else None
         detail = f"{body.key!r} has already committed; do not perform it again"
         raise Rejected(HTTPStatus.CONFLICT, "already_committed", detail, result=result)
-    return Admitted(visit.id, admission.attempt, admission.idempotency_key)
+    return Admitted(ctx.id, admission.attempt, admission.idempotency_key)
 
 
 @section("POST /intents/{intent}/operations/{key}/report", Report)
-async def report(visit: Visit, intent: str, key: str, body: ReportBody) -> Recorded:
+async def report(ctx: HttpContext, intent: str, key: str, body: ReportBody) -> Recorded:
     """Say how an attempt ended. It is taken from a revoked run too, and is safe to repeat."""
     findings: dict[str, WireFinding] = {
         "committed": Committed(body.result),
@@ -203,31 +203,31 @@ async def report(visit: Visit, intent: str, key: str, body: ReportBody) -> Recor
     if not started:
         # The SDK may withdraw an admission that has yet to arrive. Here a ticket comes from one that has.
         request.check()
-        stored = await visit.read(intent, lambda keys: operations.operation(keys, key))
+        stored = await ctx.read(intent, lambda keys: operations.operation(keys, key))
         if not (stored and stored.record.ticketed(body.ticket)):
             raise NotFound(f"no attempt at {key!r} in intent {intent!r} has this ticket")
-    return Recorded(await visit(request))
+    return Recorded(await ctx(request))
 
 
 @section(f"POST {_RUN}/questions", Ask, status=HTTPStatus.CREATED)
-async def ask(visit: Visit, intent: str, run: str, body: AskBody) -> InboxRequest:
+async def ask(ctx: HttpContext, intent: str, run: str, body: AskBody) -> InboxRequest:
     """Ask a person. Asking the same again gives the same question, with its answer once it has one."""
-    authority = await visit(GetRun(intent, run))
-    raised = await visit(Ask(authority, authority.scope, body.text, body.options, body.timeout, body.key))
-    await stopping.note_told(visit, authority, raised.refusal, Channel.GATE)
-    heed(raised.refusal)
+    authority = await ctx(GetRun(intent, run))
+    raised = await ctx(Ask(authority, authority.scope, body.text, body.options, body.timeout, body.key))
+    await stopping.note_told(ctx, authority, raised.refusal, Channel.GATE)
+    raise_if_refused(raised.refusal)
     assert raised.request is not None
     return raised.request
 
 
 @section(f"POST {_RUN}/close", TellRuns)
-async def close_run(visit: Visit, intent: str, run: str, body: CloseRunBody) -> ClosedRun:
+async def close_run(ctx: HttpContext, intent: str, run: str, body: CloseRunBody) -> ClosedRun:
     """End the run, once its operations are reported. Until then, a receipt counts it as running."""
-    authority, ending = await visit(GetRun(intent, run)), Ending(body.ending)
-    refusal = await visit(CheckRun(authority, authority.scope))
+    authority, ending = await ctx(GetRun(intent, run)), Ending(body.ending)
+    refusal = await ctx(CheckRun(authority, authority.scope))
     if refusal and refusal.reason_code == ReasonCode.LEASE_LOST:
         ending = Ending.LEASE_LOST
-    [cause] = await visit(TellRuns([RunNews(RunName(intent, run), last_word=LastWord(ending))]))
+    [cause] = await ctx(TellRuns([RunNews(RunName(intent, run), last_word=LastWord(ending))]))
     # Read back, since a revocation, or an earlier close, may have had it recorded otherwise.
-    recorded = (await stopping.record_of(visit, authority)).ending
+    recorded = (await stopping.record_of(ctx, authority)).ending
     return ClosedRun(recorded or ending, cause if cause and cause.run != run else None)

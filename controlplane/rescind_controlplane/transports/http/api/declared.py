@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import (
     PREFIX,
     Body,
@@ -34,8 +34,8 @@ def endpoint(request: type[Request[Any]], http: Http) -> Endpoint:
     in_body = method == "POST"
     body: Any = msgspec.defstruct(f"{request.__name__}Body", fields, bases=(Body,), kw_only=True)
 
-    async def handler(visit: Visit, body: Body | None = None, **named: Any) -> Any:
-        return await visit(request(**named, **(msgspec.structs.asdict(body) if body else {})))
+    async def handler(ctx: HttpContext, body: Body | None = None, **named: Any) -> Any:
+        return await ctx(request(**named, **(msgspec.structs.asdict(body) if body else {})))
 
     handler.__doc__ = inspect.getdoc(request)
     return Endpoint(

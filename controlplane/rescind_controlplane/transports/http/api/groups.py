@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rescind import WHOLE_TENANT
-from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Cursor, Handler, Section
 from rescind_fence.model.groups import (
     Action,
@@ -49,37 +49,37 @@ def _selector(group: str | None) -> Selector:
 
 
 @_both("GET", "", GetGroup)
-async def get_group(visit: Visit, group: str | None = None) -> GroupStatus:
+async def get_group(ctx: HttpContext, group: str | None = None) -> GroupStatus:
     """Its fence and size, and how many members the reconciler has brought its latest stop to."""
-    return await visit(GetGroup(_selector(group)))
+    return await ctx(GetGroup(_selector(group)))
 
 
 @_both("GET", "/impact", PreviewGroup)
-async def preview_group(visit: Visit, group: str | None = None, *, cursor: Cursor = None) -> Page[Impact]:
+async def preview_group(ctx: HttpContext, group: str | None = None, *, cursor: Cursor = None) -> Page[Impact]:
     """What a stop would touch, 200 members at a time. Add the pages up."""
-    return await visit(PreviewGroup(_selector(group), cursor))
+    return await ctx(PreviewGroup(_selector(group), cursor))
 
 
 @_both("GET", "/receipt", ReadGroupReceipt)
-async def group_receipt(visit: Visit, group: str | None = None) -> GroupReceipt:
+async def group_receipt(ctx: HttpContext, group: str | None = None) -> GroupReceipt:
     """The account of its latest cancel or pause. It reads every member."""
-    return await visit.compound.group_receipt(WHOLE_TENANT if group is None else group)
+    return await ctx.composite.group_receipt(WHOLE_TENANT if group is None else group)
 
 
 @_both("POST", "/cancel", ChangeGroup)
-async def cancel_group(visit: Visit, body: GroupChangeBody, group: str | None = None) -> GroupFence:
+async def cancel_group(ctx: HttpContext, body: GroupChangeBody, group: str | None = None) -> GroupFence:
     """Cancel every intent now in it. Answers once all are fenced."""
-    return await visit(ChangeGroup(_selector(group), Action.CANCEL, body.reason, body.source))
+    return await ctx(ChangeGroup(_selector(group), Action.CANCEL, body.reason, body.source))
 
 
 @_both("POST", "/pause", ChangeGroup)
-async def pause_group(visit: Visit, body: GroupChangeBody, group: str | None = None) -> GroupFence:
+async def pause_group(ctx: HttpContext, body: GroupChangeBody, group: str | None = None) -> GroupFence:
     """Fence its work and keep new work out, that of intents created later included."""
-    return await visit(ChangeGroup(_selector(group), Action.PAUSE, body.reason, body.source))
+    return await ctx(ChangeGroup(_selector(group), Action.PAUSE, body.reason, body.source))
 
 
 @_both("POST", "/resume", ChangeGroup)
-async def resume_group(visit: Visit, body: ResumeGroupBody, group: str | None = None) -> GroupFence:
+async def resume_group(ctx: HttpContext, body: ResumeGroupBody, group: str | None = None) -> GroupFence:
     """Lift one pause. Members' own pauses stay."""
     which = WhichPause(body.pause)
-    return await visit(ChangeGroup(_selector(group), Action.RESUME, body.reason, body.source, which))
+    return await ctx(ChangeGroup(_selector(group), Action.RESUME, body.reason, body.source, which))

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import msgspec
 
-from rescind_controlplane.server.footprints import MIB
+from rescind_controlplane.server.estimates import MIB
 from rescind_controlplane.server.memory import overloaded
 from rescind_controlplane.transports.http import decoding
-from rescind_controlplane.transports.http.context import Compound, Visit
+from rescind_controlplane.transports.http.context import CompositeCalls, HttpContext
 from rescind_controlplane.transports.http.endpoints import Cursor, Limit, Section
 from rescind_fence.errors import Conflict, Invalid
 from rescind_fence.forensics.model import Explanation, Replay
@@ -28,80 +28,80 @@ _FOLDED_MIB = 16
 
 
 @section("GET /intents/{intent}/history", ReadHistory)
-async def history(visit: Visit, intent: str, *, limit: Limit = 100, cursor: Cursor = None) -> Page[Event]:
+async def history(ctx: HttpContext, intent: str, *, limit: Limit = 100, cursor: Cursor = None) -> Page[Event]:
     """Events in order. The cursor is the sequence to go on after."""
     if cursor and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 15):
         raise Invalid("the cursor does not belong to this listing")
-    page = await visit(ReadHistory(intent, after := int(cursor or 0), limit))
+    page = await ctx(ReadHistory(intent, after := int(cursor or 0), limit))
     if not page.items:
-        await _require_reached(visit, intent, after)
+        await _require_reached(ctx, intent, after)
     return page
 
 
 @section("GET /intents/{intent}/events", ReadHistory, media_type="text/event-stream", name="watch")
-async def events(visit: Visit, intent: str, *, after: int = 0) -> AsyncGenerator[bytes, None]:
+async def events(ctx: HttpContext, intent: str, *, after: int = 0) -> AsyncGenerator[bytes, None]:
     """Follow the history, with no gap and no repeat.
 
     Each message is an event as JSON, and its id is the event's sequence. `Last-Event-ID` overrides `after`.
     """
-    after = int(decoding.header(visit.http, "Last-Event-ID", decoding.EVENT_ID, "17") or after)
-    await _require_reached(visit, intent, after)
+    after = int(decoding.header(ctx.http, "Last-Event-ID", decoding.EVENT_ID, "17") or after)
+    await _require_reached(ctx, intent, after)
     # It takes its place before the answer begins, so that finding none still gets its status.
-    await anext(stream := _follow(visit, intent, after))
+    await anext(stream := _follow(ctx, intent, after))
     return stream
 
 
 @section("GET /intents/{intent}/replay", ReadHistory)
-async def replay(visit: Visit, intent: str, *, at: int | None = None) -> Replay:
+async def replay(ctx: HttpContext, intent: str, *, at: int | None = None) -> Replay:
     """What the control plane held, and each run had reported, just after event `at` or the latest."""
-    with _folding(visit) as compound:
-        return await compound.replay(intent, at=at)
+    with _folding(ctx) as composite:
+        return await composite.replay(intent, at=at)
 
 
 @section("GET /intents/{intent}/operations/{key}/explanation", ReadHistory)
-async def explain(visit: Visit, intent: str, key: str) -> Explanation:
+async def explain(ctx: HttpContext, intent: str, key: str) -> Explanation:
     """The story of an operation, even one that the gate only ever refused."""
-    with _folding(visit) as compound:
-        return await compound.explain(intent, key)
+    with _folding(ctx) as composite:
+        return await composite.explain(intent, key)
 
 
 @section("GET /intents/{intent}/export", ReadHistory, media_type="application/jsonl")
-async def export(visit: Visit, intent: str) -> AsyncGenerator[bytes, None]:
+async def export(ctx: HttpContext, intent: str) -> AsyncGenerator[bytes, None]:
     """The history as JSON Lines, for `rescind replay --from`. Its last line shows that it is whole."""
-    await visit(ReadHistory(intent, 0, 1))
-    await anext(stream := _export(visit, intent))
+    await ctx(ReadHistory(intent, 0, 1))
+    await anext(stream := _export(ctx, intent))
     return stream
 
 
-async def _export(visit: Visit, intent: str) -> AsyncGenerator[bytes, None]:
-    with _whole_history(visit):
+async def _export(ctx: HttpContext, intent: str) -> AsyncGenerator[bytes, None]:
+    with _whole_history(ctx):
         yield b""
-        async for line in visit.compound.export(intent):
+        async for line in ctx.composite.export(intent):
             yield line.encode()
 
 
 @contextmanager
-def _whole_history(visit: Visit) -> Iterator[None]:
+def _whole_history(ctx: HttpContext) -> Iterator[None]:
     """Such a reading keeps a page of events between its requests, however slow its caller is."""
-    room, place = visit.backend.whole_histories, (Priority.WORK, visit.principal.tenant, MIB)
-    if not room.hold(*place):
+    shedder, place = ctx.backend.whole_histories, (Priority.WORK, ctx.principal.tenant, MIB)
+    if not shedder.hold(*place):
         raise overloaded()
     try:
         yield
     finally:
-        room.release(*place)
+        shedder.release(*place)
 
 
 @contextmanager
-def _folding(visit: Visit) -> Iterator[Compound]:
+def _folding(ctx: HttpContext) -> Iterator[CompositeCalls]:
     """What is built from a history is about as large as that, so it takes room for all that it reads."""
     with ExitStack() as places:
-        places.enter_context(_whole_history(visit))
+        places.enter_context(_whole_history(ctx))
         read, held = 0, MIB
 
         async def call(request: Request[T], /) -> T:
             nonlocal read, held
-            answer = await visit(request)
+            answer = await ctx(request)
             read += len(msgspec.json.encode(answer))
             if read > _FOLDED_MIB * MIB:
                 raise Invalid(
@@ -109,24 +109,24 @@ def _folding(visit: Visit) -> Iterator[Compound]:
                     "use `rescind replay` or `rescind explain`, which have no limit"
                 )
             while held < read:
-                places.enter_context(_whole_history(visit))
+                places.enter_context(_whole_history(ctx))
                 held += MIB
             return answer
 
-        yield Compound(call)
+        yield CompositeCalls(call)
 
 
-async def _require_reached(visit: Visit, intent: str, after: int) -> None:
+async def _require_reached(ctx: HttpContext, intent: str, after: int) -> None:
     """Going on from past the end would skip every event up to there."""
     # Sequences may jump, so what counts is whether any event has this one or a later one.
-    page = await visit(ReadHistory(intent, after - 1 if after > 0 else after, 1))
+    page = await ctx(ReadHistory(intent, after - 1 if after > 0 else after, 1))
     if after and not page.items:
         raise Conflict(f"the history of {intent!r} has not reached event {after}; read it from the start")
 
 
-async def _follow(visit: Visit, intent: str, after: int) -> AsyncGenerator[bytes, None]:
+async def _follow(ctx: HttpContext, intent: str, after: int) -> AsyncGenerator[bytes, None]:
     """Ends on any trouble, rather than look alive. The reader connects again, and is told the cause."""
-    async with visit.backend.feeds.follow(visit.principal, intent) as follower:
+    async with ctx.backend.feeds.follow(ctx.principal, intent) as follower:
         yield b""
         yield b"retry: 1000\n\n"
         while batch := await follower.next(after, _KEEP_ALIVE_SECONDS):

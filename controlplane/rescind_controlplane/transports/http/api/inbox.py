@@ -4,9 +4,9 @@ from http import HTTPStatus
 from typing import Literal
 
 from rescind_controlplane.transports.http.api.steering import Changes
-from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Cursor, IfMatch, Limit, Section
-from rescind_controlplane.transports.http.problems import Rejected, heed
+from rescind_controlplane.transports.http.problems import Rejected, raise_if_refused
 from rescind_fence.model.inbox import (
     AnswerQuestion,
     DecideApproval,
@@ -53,73 +53,73 @@ class ProposeBody(Body, frozen=True, kw_only=True):
 
 @section("GET /intents/{intent}/inbox", ListInbox)
 async def intent_inbox(
-    visit: Visit, intent: str, *, all: bool = False, limit: Limit = 50, cursor: Cursor = None
+    ctx: HttpContext, intent: str, *, all: bool = False, limit: Limit = 50, cursor: Cursor = None
 ) -> Page[InboxRequest]:
     """One intent's open requests or, with `all`, its decided and lapsed ones too."""
-    return await visit(ListInbox(intent, list(RequestState) if all else [RequestState.OPEN], limit, cursor))
+    return await ctx(ListInbox(intent, list(RequestState) if all else [RequestState.OPEN], limit, cursor))
 
 
 @section(f"GET {_ONE}", GetInboxRequest, name="request")
-async def get_request(visit: Visit, intent: str, request: str) -> InboxRequest:
+async def get_request(ctx: HttpContext, intent: str, request: str) -> InboxRequest:
     """One request, as it stands now."""
-    return await visit(GetInboxRequest(intent, request))
+    return await ctx(GetInboxRequest(intent, request))
 
 
 @section("POST /intents/{intent}/inbox", Propose, status=HTTPStatus.CREATED, if_match=IfMatch.OPTIONAL)
-async def propose(visit: Visit, intent: str, body: ProposeBody) -> InboxRequest:
+async def propose(ctx: HttpContext, intent: str, body: ProposeBody) -> InboxRequest:
     """Propose a change, for an owner to accept or decline."""
-    authority = None if body.run is None else await visit(GetRun(intent, body.run))
+    authority = None if body.run is None else await ctx(GetRun(intent, body.run))
     change = body.changes.patch() if body.changes else None, StopKind(body.stop) if body.stop else None
     scope = body.scope or (authority.scope if authority else "")
-    raised = await visit(Propose(intent, scope, body.reason, *change, authority, visit.expected_version))
-    heed(raised.refusal)
+    raised = await ctx(Propose(intent, scope, body.reason, *change, authority, ctx.expected_version))
+    raise_if_refused(raised.refusal)
     assert raised.request is not None
     return raised.request
 
 
 @section(f"POST {_ONE}/approve", DecideApproval)
-async def approve(visit: Visit, intent: str, request: str, body: ApproveBody) -> InboxRequest:
+async def approve(ctx: HttpContext, intent: str, request: str, body: ApproveBody) -> InboxRequest:
     """Allow one operation."""
-    decided = await visit(DecideApproval(intent, request, body.reason, True, body.valid_for))
+    decided = await ctx(DecideApproval(intent, request, body.reason, True, body.valid_for))
     return _in_time(decided, RequestState.APPROVED)
 
 
 @section(f"POST {_ONE}/reject", DecideApproval)
-async def reject(visit: Visit, intent: str, request: str, body: ReasonBody) -> InboxRequest:
+async def reject(ctx: HttpContext, intent: str, request: str, body: ReasonBody) -> InboxRequest:
     """Refuse an operation, or take back an approval. A request that holds a scope has that cancelled."""
-    return _in_time(await visit(DecideApproval(intent, request, body.reason, False)), RequestState.REJECTED)
+    return _in_time(await ctx(DecideApproval(intent, request, body.reason, False)), RequestState.REJECTED)
 
 
 @section(f"POST {_ONE}/answer", AnswerQuestion)
-async def answer(visit: Visit, intent: str, request: str, body: AnswerBody) -> InboxRequest:
+async def answer(ctx: HttpContext, intent: str, request: str, body: AnswerBody) -> InboxRequest:
     """Answer a question."""
-    decided = await visit(AnswerQuestion(intent, request, "", body.answer))
+    decided = await ctx(AnswerQuestion(intent, request, "", body.answer))
     if isinstance(decided, Question) and decided.answer not in (None, body.answer):
         raise _too_late(decided)
     return _in_time(decided, RequestState.ANSWERED)
 
 
 @section(f"POST {_ONE}/accept", DecideProposal)
-async def accept(visit: Visit, intent: str, request: str, body: ReasonBody) -> InboxRequest:
+async def accept(ctx: HttpContext, intent: str, request: str, body: ReasonBody) -> InboxRequest:
     """Make the change that was proposed."""
-    return _in_time(await visit(DecideProposal(intent, request, body.reason, True)), RequestState.ACCEPTED)
+    return _in_time(await ctx(DecideProposal(intent, request, body.reason, True)), RequestState.ACCEPTED)
 
 
 @section(f"POST {_ONE}/decline", DecideProposal)
-async def decline(visit: Visit, intent: str, request: str, body: ReasonBody) -> InboxRequest:
+async def decline(ctx: HttpContext, intent: str, request: str, body: ReasonBody) -> InboxRequest:
     """Turn a proposal down."""
-    return _in_time(await visit(DecideProposal(intent, request, body.reason, False)), RequestState.DECLINED)
+    return _in_time(await ctx(DecideProposal(intent, request, body.reason, False)), RequestState.DECLINED)
 
 
-def _in_time(matter: InboxRequest, wanted: RequestState) -> InboxRequest:
-    if matter.state is not wanted:
-        raise _too_late(matter)
-    return matter
+def _in_time(request: InboxRequest, wanted: RequestState) -> InboxRequest:
+    if request.state is not wanted:
+        raise _too_late(request)
+    return request
 
 
-def _too_late(matter: InboxRequest) -> Rejected:
-    why = f" ({matter.note})" if matter.note else ""
+def _too_late(request: InboxRequest) -> Rejected:
+    why = f" ({request.note})" if request.note else ""
     detail = (
-        f"the request is already {matter.state}{why}; this decision is in the history, and changed nothing"
+        f"the request is already {request.state}{why}; this decision is in the history, and changed nothing"
     )
     return Rejected(HTTPStatus.CONFLICT, "too_late", detail)

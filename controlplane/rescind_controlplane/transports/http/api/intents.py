@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import field
 
-from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Moment, Section
-from rescind_controlplane.transports.http.problems import heed
+from rescind_controlplane.transports.http.problems import raise_if_refused
 from rescind_fence.model.budgets import Pot
 from rescind_fence.model.differences import Difference
 from rescind_fence.model.history import Source
@@ -52,25 +52,27 @@ class SubmitBody(Body, frozen=True, kw_only=True):
 
 
 @section("POST /intents", Create, status=HTTPStatus.CREATED)
-async def create(visit: Visit, body: CreateBody) -> Intent:
+async def create(ctx: HttpContext, body: CreateBody) -> Intent:
     """Make version 1 of an intent."""
-    change = Change(visit.id if body.id is None else body.id, reason=body.reason, source=body.source)
+    change = Change(ctx.id if body.id is None else body.id, reason=body.reason, source=body.source)
     terms = body.parameters, body.constraints, body.ceiling, body.deadline, body.needs, body.done_when
-    return await visit(Create(change, Wanted(body.objective, *terms), body.groups, body.budget))
+    return await ctx(Create(change, Wanted(body.objective, *terms), body.groups, body.budget))
 
 
 @section("GET /intents/{intent}/difference", GetIntent)
-async def diff(visit: Visit, intent: str, *, old: int | None = None, new: int | None = None) -> Difference:
+async def diff(
+    ctx: HttpContext, intent: str, *, old: int | None = None, new: int | None = None
+) -> Difference:
     """How two versions differ: by default the latest, and the one before `new`."""
-    return await visit.compound.diff(intent, old, new)
+    return await ctx.composite.diff(intent, old, new)
 
 
 @section("POST /intents/{intent}/tasks", Submit, status=HTTPStatus.CREATED)
-async def submit(visit: Visit, intent: str, body: SubmitBody) -> Task:
+async def submit(ctx: HttpContext, intent: str, body: SubmitBody) -> Task:
     """Queue a task for a Python worker, under the version that you planned against."""
-    tasks = [(visit.id if body.task_id is None else body.task_id, TaskCall(body.name, body.arguments))]
+    tasks = [(ctx.id if body.task_id is None else body.task_id, TaskCall(body.name, body.arguments))]
     terms = Terms(**{name: getattr(body, name) for name in Terms.__struct_fields__})
-    queued = await visit(Submit(intent, body.version, body.scope, tasks, terms, body.delay, body.budget))
-    heed(queued.refusal)
+    queued = await ctx(Submit(intent, body.version, body.scope, tasks, terms, body.delay, body.budget))
+    raise_if_refused(queued.refusal)
     assert queued.first is not None
     return queued.first

@@ -4,7 +4,7 @@ import time
 from typing import Any, Literal
 
 from rescind._client.receipts import settle
-from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Section, Wait
 from rescind_fence.model.operations import (
     OperationEntry,
@@ -35,22 +35,22 @@ class UndoBody(Body, frozen=True, kw_only=True):
 
 
 @section("GET /intents/{intent}/receipt", GetReceipt)
-async def receipt(visit: Visit, intent: str, *, epoch: int | None = None, wait: Wait = 0) -> Receipt:
+async def receipt(ctx: HttpContext, intent: str, *, epoch: int | None = None, wait: Wait = 0) -> Receipt:
     """The account of the latest revocation, or of the one with this epoch."""
     give_up = time.monotonic() + wait
-    return await settle(visit, await visit(GetReceipt(intent, epoch)), give_up)
+    return await settle(ctx, await ctx(GetReceipt(intent, epoch)), give_up)
 
 
 @section("POST /intents/{intent}/operations/{key}/resolve", Resolve)
-async def resolve(visit: Visit, intent: str, key: str, body: ResolveBody) -> OperationEntry:
+async def resolve(ctx: HttpContext, intent: str, key: str, body: ResolveBody) -> OperationEntry:
     """Attest how an operation ended, having looked at the target yourself."""
-    return await visit(Resolve(intent, key, State(body.state), body.reason, body.result, body.attempt))
+    return await ctx(Resolve(intent, key, State(body.state), body.reason, body.result, body.attempt))
 
 
 @section("POST /intents/{intent}/undo", Undo)
-async def undo(visit: Visit, intent: str, body: UndoBody, *, wait: Wait = 0) -> UndoReport:
+async def undo(ctx: HttpContext, intent: str, body: UndoBody, *, wait: Wait = 0) -> UndoReport:
     """Have what the intent did compensated, latest first. A `dry_run` shows how that stands."""
-    return await visit.compound.undo(
+    return await ctx.composite.undo(
         intent,
         scope=body.scope,
         keys=body.keys,

@@ -7,7 +7,7 @@ from msgspec import field
 
 from rescind import Forecast
 from rescind._client.receipts import settle
-from rescind_controlplane.transports.http.context import Visit
+from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, IfMatch, Moment, Section, Wait
 from rescind_fence.model.endings import End
 from rescind_fence.model.history import Source
@@ -40,8 +40,8 @@ class ChangeBody(Body, frozen=True, kw_only=True):
     reason: str = ""
     source: Source | None = None
 
-    def change(self, visit: Visit, intent: str) -> Change:
-        return Change(intent, self.scope, self.reason, visit.expected_version, self.source)
+    def change(self, ctx: HttpContext, intent: str) -> Change:
+        return Change(intent, self.scope, self.reason, ctx.expected_version, self.source)
 
 
 class CancelBody(ChangeBody, frozen=True, kw_only=True):
@@ -106,63 +106,63 @@ class EndBody(ChangeBody, frozen=True, kw_only=True):
 
 
 @section("POST /intents/{intent}/cancel", Cancel, if_match=IfMatch.OPTIONAL)
-async def cancel(visit: Visit, intent: str, body: CancelBody, *, wait: Wait = 0) -> Receipt:
+async def cancel(ctx: HttpContext, intent: str, body: CancelBody, *, wait: Wait = 0) -> Receipt:
     """Fence the work, and give the receipt. Safe to repeat, and needs no NATS."""
     give_up = time.monotonic() + wait
-    return await settle(visit, await visit(Cancel(body.change(visit, intent), body.leave_fence)), give_up)
+    return await settle(ctx, await ctx(Cancel(body.change(ctx, intent), body.leave_fence)), give_up)
 
 
 @section("POST /intents/{intent}/pause", Pause)
-async def pause(visit: Visit, intent: str, body: ChangeBody) -> Intent:
+async def pause(ctx: HttpContext, intent: str, body: ChangeBody) -> Intent:
     """Fence the work and keep new work out, without changing the version."""
-    return await visit(Pause(body.change(visit, intent)))
+    return await ctx(Pause(body.change(ctx, intent)))
 
 
 @section("POST /intents/{intent}/defer", Defer)
-async def defer(visit: Visit, intent: str, body: DeferBody) -> Intent:
+async def defer(ctx: HttpContext, intent: str, body: DeferBody) -> Intent:
     """A pause that lifts itself."""
-    return await visit(Defer(body.change(visit, intent), body.until))
+    return await ctx(Defer(body.change(ctx, intent), body.until))
 
 
 @section("POST /intents/{intent}/resume", Resume)
-async def resume(visit: Visit, intent: str, body: ResumeBody) -> Intent:
+async def resume(ctx: HttpContext, intent: str, body: ResumeBody) -> Intent:
     """Lift one pause, deferral or block."""
-    return await visit(Resume(body.change(visit, intent), WhichPause(body.pause)))
+    return await ctx(Resume(body.change(ctx, intent), WhichPause(body.pause)))
 
 
 @section("POST /intents/{intent}/forecast", PreviewIntent)
-async def preview_amend(visit: Visit, intent: str, body: AmendBody) -> Forecast:
+async def preview_amend(ctx: HttpContext, intent: str, body: AmendBody) -> Forecast:
     """What an amendment would stop, keep and void. Changes nothing."""
-    return await visit.compound._forecast(intent, body.scope, body.changes.patch())
+    return await ctx.composite._forecast(intent, body.scope, body.changes.patch())
 
 
 @section("POST /intents/{intent}/amend", Amend, if_match=IfMatch.REQUIRED)
-async def amend(visit: Visit, intent: str, body: AmendBody) -> Intent:
+async def amend(ctx: HttpContext, intent: str, body: AmendBody) -> Intent:
     """Patch the intent, and fence earlier work in the scope."""
-    return await visit(Amend(body.change(visit, intent), body.changes.patch()))
+    return await ctx(Amend(body.change(ctx, intent), body.changes.patch()))
 
 
 @section("POST /intents/{intent}/supersede", Supersede, if_match=IfMatch.REQUIRED)
-async def supersede(visit: Visit, intent: str, body: SupersedeBody) -> Intent:
+async def supersede(ctx: HttpContext, intent: str, body: SupersedeBody) -> Intent:
     """Replace the objective, and fence earlier work in the scope. What is not mentioned is kept."""
     wanted = Wanted(body.objective, body.parameters, body.constraints, body.ceiling, body.deadline)
-    return await visit(Supersede(body.change(visit, intent), wanted))
+    return await ctx(Supersede(body.change(ctx, intent), wanted))
 
 
 @section("POST /intents/{intent}/reopen", Reopen, if_match=IfMatch.REQUIRED)
-async def reopen(visit: Visit, intent: str, body: ReopenBody) -> Intent:
+async def reopen(ctx: HttpContext, intent: str, body: ReopenBody) -> Intent:
     """Go on from a cancel or another ending, as a new version."""
-    return await visit(Reopen(body.change(visit, intent), Wanted(body.objective, deadline=body.deadline)))
+    return await ctx(Reopen(body.change(ctx, intent), Wanted(body.objective, deadline=body.deadline)))
 
 
 @section("POST /intents/{intent}/end", End, if_match=IfMatch.OPTIONAL)
-async def end(visit: Visit, intent: str, body: EndBody) -> Intent:
+async def end(ctx: HttpContext, intent: str, body: EndBody) -> Intent:
     """Say how the work ended, or that it is blocked.
 
     A system that sees a ticket closed or a pull request merged sends `already_satisfied`, with the source
     `external_event`.
     """
     left = Remainder(body.blocker, body.tried, body.needs, body.owner)
-    authority = None if body.run is None else await visit(GetRun(intent, body.run))
-    change = body.change(visit, intent)
-    return await visit(End(change, StopKind(body.how), None if left == Remainder() else left, authority))
+    authority = None if body.run is None else await ctx(GetRun(intent, body.run))
+    change = body.change(ctx, intent)
+    return await ctx(End(change, StopKind(body.how), None if left == Remainder() else left, authority))
