@@ -48,7 +48,7 @@ class Settings:
     partitions: int | None = None
     pacing: Pacing = field(default_factory=Pacing)
     # Calls of each kind that are served at once; see `LoadShedder`.
-    room: int = 4096
+    max_calls: int = 4096
     # How long to wait for Redis and NATS at start. Later outages are simply outlasted.
     start_within: float = 30
     # Bound by the caller, who can then say where it is.
@@ -82,8 +82,8 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
     bus, journal_bus = Bus(settings.nats_url), Bus(settings.nats_url)
     async with _store(settings) as store, _loops() as start, AsyncExitStack() as http:
         authenticate = Authenticator(store, settings.root_token, settings.previous_root_token)
-        room = LoadShedder(settings.room)
-        memory = MemoryBudget(room)
+        shedder = LoadShedder(settings.max_calls)
+        memory = MemoryBudget(shedder)
         store.listeners.append(partial(broadcast.at_once, bus))
         if metrics.started():
             store.listeners.append(metrics.on_commit)
@@ -92,14 +92,14 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
         journal = Journal(store, journal_bus, stream, trusting=settings.trust_redis)
         ask = WorkerRpc(bus, store, authenticate)
         await ask.start()
-        nats_server = NatsServer(bus, store, authenticate, ask, room, memory)
+        nats_server = NatsServer(bus, store, authenticate, ask, shedder, memory)
         if settings.role != "reconciler":
             await nats_server.start()
             start(nats_server.run())
         start(bus.run())
         start(journal_bus.run())
         if settings.http:
-            backend = Backend(store, authenticate, room, memory, EventWakeups(bus))
+            backend = Backend(store, authenticate, shedder, memory, EventWakeups(bus))
             app = application(backend, bus, gate=settings.role != "reconciler")
             await http.enter_async_context(serving(app, settings.http, backend.closing, settings.http_tls))
         await _reach_nats(bus, journal_bus, stream, settings)

@@ -47,6 +47,24 @@ Needs = Annotated[
 DoneWhen = Annotated[list[str] | None, typer.Option(help="A check that completes it; may be repeated.")]
 Ceiling = Annotated[Level | None, typer.Option(help="The most authority that its effects may use.")]
 
+Column = Annotated[
+    str | None, typer.Option(help="The ids' column: a heading, a number from 1, or 0 for whole lines.")
+]
+Attested = Annotated[
+    str, typer.Argument(metavar="STATE", help="committed, not_committed, partial or compensated.")
+]
+Checked = Annotated[str, typer.Option("--reason", "-r", help="What you checked at the target.")]
+
+# `rescind doctor` must be given these as `rescind serve` is.
+RedisUrl = Annotated[str, typer.Option(envvar="RESCIND_REDIS_URL", help="The URL of Redis 7.0+ or Valkey.")]
+NatsUrl = Annotated[str, typer.Option(envvar="RESCIND_NATS_URL", help="NATS 2.9+ URLs, separated by commas.")]
+Replicas = Annotated[
+    int | None, typer.Option(min=0, help="Redis replicas that must confirm a write; by default, all online.")
+]
+TrustRedis = Annotated[
+    bool, typer.Option("--trust-redis", help="Accept a Redis that may evict or lose what it acknowledged.")
+]
+
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
@@ -91,12 +109,12 @@ def read_file(file: str) -> bytes:
         raise Invalid(f"{file} cannot be read: {error.strerror}") from None
 
 
-def fetch_pages(fetch: Callable[[int, str | None], Page[T]], limit: int, cursor: str | None) -> Page[T]:
+def fetch_pages(fetch: Callable[..., Page[T]], limit: int, cursor: str | None) -> Page[T]:
     """Honour `--limit` and `--cursor` over a listing whose filtered pages may come back short."""
     found: list[T] = []
     damaged: list[str] = []
     while True:
-        page = fetch(min(limit - len(found), PAGE_ITEMS), cursor)
+        page = fetch(limit=min(limit - len(found), PAGE_ITEMS), cursor=cursor)
         found += page.items
         damaged += page.damaged
         if (cursor := page.cursor) is None or len(found) >= limit:

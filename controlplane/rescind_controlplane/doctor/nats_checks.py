@@ -37,9 +37,8 @@ def server(number: tuple[int, ...], max_payload: int) -> list[Finding]:
     version, found = ".".join(map(str, number)), []
     upgrade = "upgrade every server to 2.10.23 or later"
     if number in _LOSES_STREAMS:
-        found.append(
-            Finding("nats", "problem", f"NATS {version} can lose a whole stream in a crash", upgrade)
-        )
+        detail = f"NATS {version} can lose a whole stream in a crash"
+        found.append(Finding("nats", "problem", detail, upgrade))
     elif number < _OLDEST:
         found.append(Finding("nats", "problem", f"NATS {version} is older than 2.9", upgrade))
     elif number < _SYNCS:

@@ -51,9 +51,8 @@ def _replicas(node: Node, wanted: int, fewest: int, *, promotes: bool) -> Findin
     # Two primaries, each with enough of the other nodes to confirm for it.
     if promotes and online and 2 * (fewest + 1) <= online + 1:
         danger = "in a network split, an old primary can take writes that the new one never gets"
-        return Finding(
-            "replicas", "warning", f"{detail}, but {danger}", f"pass --replicas {(online + 1) // 2}"
-        )
+        fix = f"pass --replicas {(online + 1) // 2}"
+        return Finding("replicas", "warning", f"{detail}, but {danger}", fix)
     return Finding("replicas", "ok", detail)
 
 

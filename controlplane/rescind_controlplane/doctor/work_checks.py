@@ -33,12 +33,10 @@ async def partitions(store: Store) -> AsyncIterator[Finding]:
     found = await recovery.status(store)
     closed = [p for p in found if why_closed(p)]
     for p in closed:
-        fix = (
-            "decide with rescind recover" if p.needs_admin else "let rescind serve reach Redis and JetStream"
-        )
-        yield Finding(
-            "partitions", "problem", f"partition {p.partition} admits nothing: {why_closed(p)}", fix
-        )
+        detail = f"partition {p.partition} admits nothing: {why_closed(p)}"
+        unblock = "let rescind serve reach Redis and JetStream"
+        fix = "decide with rescind recover" if p.needs_admin else unblock
+        yield Finding("partitions", "problem", detail, fix)
     if not closed:
         yield Finding("partitions", "ok", f"all {len(found)} are open")
 
@@ -68,12 +66,8 @@ async def journal(store: Store, lag: float) -> AsyncIterator[Finding]:
             return
         if age > min(lag, _WATCH):
             detail = f"waiting for {age:.1f} s or more: {waiting} transactions to be journalled"
-            yield Finding(
-                "journal",
-                "problem",
-                detail,
-                "let rescind serve write to JetStream; its log says why it cannot",
-            )
+            fix = "let rescind serve write to JetStream; its log says why it cannot"
+            yield Finding("journal", "problem", detail, fix)
             return
 
 
@@ -112,9 +106,8 @@ async def _open(store: Store) -> AsyncIterator[tuple[str, str, str, Attempt]]:
             async for entries in _members(store, partition, partition.intents(tenant), listing):
                 names = [entry.split("\0")[-2:] for entry in entries]
                 reads = [records.operation(store.intent(tenant, intent), key) for key, intent in names]
-                for (key, intent), stored in zip(
-                    names, await store.read(partition, each(reads)), strict=True
-                ):
+                found = await store.read(partition, each(reads))
+                for (key, intent), stored in zip(names, found, strict=True):
                     if stored and stored.record.deciding.open:
                         yield tenant, intent, key, stored.record.deciding
 

@@ -29,6 +29,8 @@ from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import PartitionKeys
 
 T = TypeVar("T")
+# Serves the request against Redis. It may be called again.
+Act = Callable[[], Awaitable[T]]
 
 # How long a stop waits for the journal, and a cancel for its partition to be verified. In seconds.
 _JOURNAL_SECONDS, _VERIFY_SECONDS = 2.0, 0.5
@@ -66,27 +68,23 @@ class Journal:
                 for recovery in self._recoveries.values():
                     await recovery.settled.wait()
 
-    async def _with_journal(
-        self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
-    ) -> Any:
+    async def _with_journal(self, ctx: RequestContext, request: Request[Any], act: Act[Any]) -> Any:
         return await self._sole.on_one_primary(partial(self._stop, ctx, request, act))
 
-    async def _as_sole_primary(
-        self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
-    ) -> Any:
+    async def _as_sole_primary(self, ctx: RequestContext, request: Request[Any], act: Act[Any]) -> Any:
         if isinstance(request, Admit):
             partition = self._store.intent(ctx.principal.tenant, request.authority.intent).partition
             return await self._sole.on_one_primary(partial(self._sole.under_lease, partition, act))
         confirmed = self._receipt if isinstance(request, GetReceipt | ReadGroupReceipt) else self._no_stop
         return await self._sole.on_one_primary(partial(confirmed, act))
 
-    async def _no_stop(self, act: Callable[[], Awaitable[T]]) -> T:
+    async def _no_stop(self, act: Act[T]) -> T:
         """It says that there has been no stop, which another primary may have taken."""
         answer, seen = await _in_one_generation(act)
         await self._sole.confirm(dict.fromkeys(seen, True))
         return answer
 
-    async def _receipt(self, act: Callable[[], Awaitable[T]]) -> T:
+    async def _receipt(self, act: Act[T]) -> T:
         """It says that work is fenced, perhaps by a stop that was never acknowledged."""
         receipt, seen = await _in_one_generation(act)
         await self._make_durable(seen)
@@ -98,9 +96,7 @@ class Journal:
         await self._sole.confirm(dict(zip(seen, copied, strict=True)))
         return copied
 
-    async def _stop(
-        self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
-    ) -> Any:
+    async def _stop(self, ctx: RequestContext, request: Request[Any], act: Act[Any]) -> Any:
         done, seen = await self._apply_or_defer(ctx, request, partial(_or_refusal, act))
         copied = await self._make_durable(seen)
         if isinstance(request, _NEVER_UNJOURNALLED) and not all(copied):
@@ -127,7 +123,7 @@ class Journal:
         return False
 
     async def _apply_or_defer(
-        self, ctx: RequestContext, request: Request[Any], act: Callable[[], Awaitable[Any]]
+        self, ctx: RequestContext, request: Request[Any], act: Act[Any]
     ) -> tuple[Any, dict[PartitionKeys, int]]:
         loop = asyncio.get_running_loop()
         give_up, at_most = loop.time() + _VERIFY_SECONDS, loop.time() + 2 * SECONDS
@@ -162,7 +158,7 @@ class Journal:
         return True
 
 
-async def _or_refusal(act: Callable[[], Awaitable[T]]) -> T | Conflict | NotFound:
+async def _or_refusal(act: Act[T]) -> T | Conflict | NotFound:
     """That there is nothing to stop may be as false, from an old primary, as that it has been stopped."""
     try:
         return await act()
@@ -170,7 +166,7 @@ async def _or_refusal(act: Callable[[], Awaitable[T]]) -> T | Conflict | NotFoun
         return refusal
 
 
-async def _in_one_generation(act: Callable[[], Awaitable[T]]) -> tuple[T, dict[PartitionKeys, int]]:
+async def _in_one_generation(act: Act[T]) -> tuple[T, dict[PartitionKeys, int]]:
     """With the positions that the answer rests on.
 
     A partition that was restored meanwhile may have lost the change, which is then made as a resend is.

@@ -147,11 +147,9 @@ class Lease:
 
     def unreached_for(self, partition: int) -> float:
         """Seconds for which no replica has said that it reaches the partition's primary."""
-        return (
-            _now() - max(self._reached[partition][1], self._since)
-            if self.renewing and partition in self._reached
-            else 0
-        )
+        if not (self.renewing and partition in self._reached):
+            return 0
+        return _now() - max(self._reached[partition][1], self._since)
 
     async def leave(self) -> None:
         """So that nobody waits for this replica, or has to doubt what it knew."""

@@ -60,12 +60,13 @@ class Restoration:
         self._lease = lease
         self._store, self._stream, self._partition, self._trusting = store, stream, partition, trusting
         self._lock, self._id = partition.key("restoring"), secrets.token_hex(12)
+        self._held, self._extend = Equals(self._lock, None, self._id), Keep(self._lock, self._id, _LOCKED_FOR)
         self._position = 0
 
     async def run(self) -> None:
         """Returns with the partition verified, or waiting for an admin, or in another replica's hands."""
         partition = self._partition
-        take = Txn([Equals(self._lock, None, None)], [Keep(self._lock, self._id, _LOCKED_FOR)], fleeting=True)
+        take = Txn([Equals(self._lock, None, None)], [self._extend], fleeting=True)
         takeover = Takeover(self._lease, partition.number)
         state = await self._read(records.continuity(partition))
         if takeover.replaced(state) and not takeover.abandoned():
@@ -82,19 +83,16 @@ class Restoration:
             if takeover.replaced(state) and not (state.ruling or await self._journal_continues(state)):
                 return await self._close(state, records.GAP)
             reports = await takeover.run(state, unused=not (tip.position or state.position))
-            await self._restore(
-                await self._note_reports(reports), await self._stream.tip(partition.number), reports
-            )
+            state = await self._note_reports(reports)
+            await self._restore(state, await self._stream.tip(partition.number), reports)
         finally:
             holding.cancel()
-            release = Txn([Equals(self._lock, None, self._id)], [Delete(self._lock)], fleeting=True)
+            release = Txn([self._held], [Delete(self._lock)], fleeting=True)
             await self._store.commit(partition, release, when="either")
 
     async def _hold(self) -> None:
         """A search of a long journal writes nothing, and would lose the lock each time that it was tried."""
-        renew = Txn(
-            [Equals(self._lock, None, self._id)], [Keep(self._lock, self._id, _LOCKED_FOR)], fleeting=True
-        )
+        renew = Txn([self._held], [self._extend], fleeting=True)
         while True:
             await asyncio.sleep(_LOCKED_FOR / 4000)
             with suppress(RescindError):
@@ -143,10 +141,8 @@ class Restoration:
         tip = await self._stream.append(partition.number, tip, tip.position, start, [(start, renewal.writes)])
         marks = records.note(partition, journalled=start, page=tip.seq, finding="")
         used_up = records.note(partition, ruling="") if restored.ruling else []
-        await self._advance(
-            start,
-            [*renewal.writes, Delete(partition.log), records.forget_replicas(partition), *marks, *used_up],
-        )
+        reset = Delete(partition.log), records.forget_replicas(partition)
+        await self._advance(start, [*renewal.writes, *reset, *marks, *used_up])
 
         # A ruling that has come meanwhile needs another pass, which a verified partition would not get.
         opening = Txn(records.still(partition, witness=restored.witness, ruling=""), fleeting=True)
@@ -239,9 +235,8 @@ class Restoration:
                 async for entries in self._members(partition.intents(tenant), intents.LISTED):
                     batch = [self._store.intent(tenant, entry.rpartition("\0")[2]) for entry in entries]
                     txn, ctx, now = Txn(), system(tenant), self._store.now()
-                    for keys, found in zip(
-                        batch, await self._read(each(list(map(_survivor, batch)))), strict=True
-                    ):
+                    states = await self._read(each(list(map(_survivor, batch))))
+                    for keys, found in zip(batch, states, strict=True):
                         txn.include(rules.incarnate(keys, ctx, found, floor, everything, now))
                     await self._write(txn)
         await self._write(Txn(writes=records.note(partition, loss="")))
@@ -262,10 +257,8 @@ class Restoration:
 
     async def _write(self, txn: Txn) -> None:
         """The position is guarded as well as the lock, since Redis may go back again meanwhile."""
-        txn.require(
-            Equals(self._lock, None, self._id), *records.still(self._partition, position=self._position)
-        )
-        txn.write(Keep(self._lock, self._id, _LOCKED_FOR))
+        txn.require(self._held, *records.still(self._partition, position=self._position))
+        txn.write(self._extend)
         if not await self._store.commit(self._partition, txn, when="unverified"):
             raise Unavailable("the partition changed while it was being restored")
         self._position += not txn.fleeting

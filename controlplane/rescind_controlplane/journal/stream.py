@@ -110,10 +110,8 @@ class Stream:
         await jetstream.publish(self._bus, subjects.waiting_cancels(partition), cancel.encode())
 
     async def cancels(self, partition: int) -> list[tuple[int, str]]:
-        return [
-            (at, pages.cancel(data))
-            async for at, data in self._messages(subjects.waiting_cancels(partition), 1)
-        ]
+        messages = self._messages(subjects.waiting_cancels(partition), 1)
+        return [(at, pages.cancel(data)) async for at, data in messages]
 
     async def drop_cancels(self, partition: int, through: int) -> None:
         with jetstream.context(self._bus) as js:

@@ -1,7 +1,6 @@
 """Copies one partition's log into the journal, in order. Any number of replicas may do so at once."""
 
 import asyncio
-import contextlib
 import logging
 import time
 
@@ -74,12 +73,11 @@ class JournalWriter:
         if time.monotonic() - self._audited > _AUDIT:
             self._tip = None
         while True:
-            with contextlib.suppress(WriteConflict):
-                more = await self._page(waiting)
-                if not more:
+            try:
+                if not await self._page(waiting):
                     return
-                continue
-            self._tip = None
+            except WriteConflict:
+                self._tip = None
 
     async def _page(self, waiting: list[tuple[int, asyncio.Future[bool]]]) -> bool:
         """Says whether there is more to copy."""

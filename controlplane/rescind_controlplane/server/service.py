@@ -81,13 +81,8 @@ async def perform(
         except Exception:
             raise _fault(request.method) from None
         if stops:
-            log.info(
-                "%s by %r of %r",
-                request.method,
-                principal.actor,
-                principal.tenant,
-                extra={"trace_id": trace_id},
-            )
+            who = principal.actor, principal.tenant
+            log.info("%s by %r of %r", request.method, *who, extra={"trace_id": trace_id})
         return done
 
 

@@ -14,7 +14,7 @@ import rescind
 from rescind import Archived, Forbidden, Impact, Invalid, NotFound, Outcome, RescindError, Unavailable
 from rescind._client import bulk
 from rescind_controlplane.cli.inputs.id_lists import AT_ONCE, PassedOver, check_skipped, read_ids
-from rescind_controlplane.cli.options import DryRun, Json, Reason, Source, read_file
+from rescind_controlplane.cli.options import Column, DryRun, Json, Reason, Source, read_file
 from rescind_controlplane.cli.render import intents
 from rescind_controlplane.cli.render.output import Exit, exit_for, exit_of, progress_bar, show, table, text
 from rescind_fence import limits
@@ -40,9 +40,7 @@ class CancelReport(Struct):
 @app.command("cancel-many", rich_help_panel="Many at once")
 def cancel_many(
     file: Annotated[str, typer.Argument(help="Text or CSV; - is standard input.")] = "-",
-    column: Annotated[
-        str | None, typer.Option(help="A heading, a number from 1, or 0 for whole lines.")
-    ] = None,
+    column: Column = None,
     reason: Reason = "",
     dry_run: DryRun = False,
     source: Source = None,
@@ -139,8 +137,6 @@ def _render(report: CancelReport) -> RenderableType:
     }
     for heading, ids in problems.items():
         if ids:
-            parts += [
-                text(f"{heading} ({len(ids)}):", "bold red"),
-                *(text(f"  {id}", most=600) for id in ids),
-            ]
+            parts.append(text(f"{heading} ({len(ids)}):", "bold red"))
+            parts += (text(f"  {id}", most=600) for id in ids)
     return Group(*parts)

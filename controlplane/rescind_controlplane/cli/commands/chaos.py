@@ -13,6 +13,7 @@ import typer
 from msgspec.structs import replace
 from rich.console import Group, RenderableType
 
+from rescind_controlplane.cli.commands.processes import fetch_servers
 from rescind_controlplane.cli.options import Json
 from rescind_controlplane.cli.render.output import Exit, facts, show, text
 from rescind_fence import limits
@@ -47,7 +48,6 @@ def chaos(
     import uvloop
 
     from rescind_controlplane.devtools.chaos import report, runner, schedule
-    from rescind_controlplane.devtools.local import programs
 
     limits.seconds("--seconds", seconds, 1, 300)
     first, done = secrets.randbelow(10**6) if seed is None else seed, []
@@ -56,8 +56,7 @@ def chaos(
             keep.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Invalid(f"--keep needs a folder, and {str(keep)!r} cannot be one: {error.strerror}") from None
-    for need in (programs.REDIS, programs.NATS):
-        programs.find(need)
+    fetch_servers()
     # As Ctrl-C, so that its folder is removed too.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     # The director's own client would warn of every fault.

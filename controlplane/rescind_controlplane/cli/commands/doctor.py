@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from rich.console import Group, RenderableType
 
-from rescind_controlplane.cli.options import Json
+from rescind_controlplane.cli.options import Json, NatsUrl, RedisUrl, Replicas, TrustRedis
 from rescind_controlplane.cli.render.output import Exit, show, table, text
 from rescind_controlplane.doctor.model import CheckOptions, Finding
 from rescind_fence.errors import Invalid
@@ -15,15 +15,14 @@ from rescind_fence.errors import Invalid
 app = typer.Typer()
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
-_SAME = "As given to rescind serve."
 
 
 @app.command(rich_help_panel="Running Rescind")
 def doctor(
-    redis: Annotated[str, typer.Option(envvar="RESCIND_REDIS_URL", help=_SAME)],
-    nats: Annotated[str, typer.Option(envvar="RESCIND_NATS_URL", help=_SAME)],
-    replicas: Annotated[int | None, typer.Option(min=0, help=_SAME)] = None,
-    trust_redis: Annotated[bool, typer.Option("--trust-redis", help=_SAME)] = False,
+    redis: RedisUrl,
+    nats: NatsUrl,
+    replicas: Replicas = None,
+    trust_redis: TrustRedis = False,
     lag: Annotated[
         float, typer.Option(min=0, help="Seconds that work may wait for the reconciler or the journal.")
     ] = 10,

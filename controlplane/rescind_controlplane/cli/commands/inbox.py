@@ -1,6 +1,7 @@
 """Commands for what waits for a person."""
 
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -28,9 +29,7 @@ def inbox(
     """List the approvals, questions and proposals that are open."""
     states = list(RequestState) if every else [RequestState.OPEN]
     with connect() as client:
-        found = fetch_pages(
-            lambda room, at: client.inbox(id, states=states, limit=room, cursor=at), limit, cursor
-        )
+        found = fetch_pages(partial(client.inbox, id, states=states), limit, cursor)
     show(found, inbox_views.inbox, as_json=as_json)
 
 

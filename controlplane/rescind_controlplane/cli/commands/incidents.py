@@ -1,5 +1,6 @@
 """Commands for an incident: hold what is doing harm, and find what it has done."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -58,18 +59,6 @@ def search(
     """Find operations across all intents, newest first."""
     start, end = parse_time("--since", since, -1), parse_time("--until", until, -1)
     with connect() as client:
-        found = fetch_pages(
-            lambda room, at: client.search_operations(
-                effect=effect,
-                state=state,
-                since=start,
-                until=end,
-                needs_person=needs_person,
-                failed=failed,
-                limit=room,
-                cursor=at,
-            ),
-            limit,
-            cursor,
-        )
+        search = partial(client.search_operations, effect=effect, state=state, since=start, until=end)
+        found = fetch_pages(partial(search, needs_person=needs_person, failed=failed), limit, cursor)
     show(found, intents.found_operations, as_json=as_json)

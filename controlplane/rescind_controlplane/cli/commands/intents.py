@@ -1,33 +1,14 @@
 """Commands that make, change and show intents."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from rescind import Status
 from rescind.blocking import connect
-from rescind_controlplane.cli.options import (
-    Budget,
-    Ceiling,
-    Constraints,
-    Cursor,
-    Deadline,
-    DoneWhen,
-    DryRun,
-    Expected,
-    Id,
-    Json,
-    Limit,
-    Needs,
-    Parameters,
-    Reason,
-    Scope,
-    Source,
-    fetch_pages,
-    parse_budget,
-    parse_json,
-    parse_time,
-)
+from rescind_controlplane.cli import options as opt
+from rescind_controlplane.cli.options import fetch_pages, parse_budget, parse_json, parse_time
 from rescind_controlplane.cli.render import intents
 from rescind_controlplane.cli.render.output import show
 
@@ -42,16 +23,16 @@ def create(
     objective: Objective,
     id: Annotated[str | None, typer.Option(help="Made up if not given.")] = None,
     group: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
-    parameters: Parameters = None,
-    constraints: Constraints = None,
-    ceiling: Ceiling = None,
-    deadline: Deadline = None,
-    needs: Needs = None,
-    done_when: DoneWhen = None,
-    budget: Budget = None,
-    reason: Reason = "",
-    source: Source = None,
-    as_json: Json = False,
+    parameters: opt.Parameters = None,
+    constraints: opt.Constraints = None,
+    ceiling: opt.Ceiling = None,
+    deadline: opt.Deadline = None,
+    needs: opt.Needs = None,
+    done_when: opt.DoneWhen = None,
+    budget: opt.Budget = None,
+    reason: opt.Reason = "",
+    source: opt.Source = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Make version 1 of an intent."""
     with connect() as client:
@@ -74,9 +55,9 @@ def create(
 
 @command
 def get(
-    id: Id,
+    id: opt.Id,
     version: Annotated[int | None, typer.Option(help="A past version.")] = None,
-    as_json: Json = False,
+    as_json: opt.Json = False,
 ) -> None:
     """Show an intent."""
     with connect() as client:
@@ -96,35 +77,30 @@ def list_intents(
     needs_person: Annotated[
         bool, typer.Option("--needs-person", help="Only those that are blocked.")
     ] = False,
-    limit: Limit = 50,
-    cursor: Cursor = None,
-    as_json: Json = False,
+    limit: opt.Limit = 50,
+    cursor: opt.Cursor = None,
+    as_json: opt.Json = False,
 ) -> None:
     """List intents, newest first."""
     with connect() as client:
-        found = fetch_pages(
-            lambda room, at: client.list(
-                status=status, group=group, text=words, needs_person=needs_person, limit=room, cursor=at
-            ),
-            limit,
-            cursor,
-        )
+        listing = partial(client.list, status=status, group=group, text=words, needs_person=needs_person)
+        found = fetch_pages(listing, limit, cursor)
     show(found, intents.intents, as_json=as_json)
 
 
 @command
 def supersede(
-    id: Id,
+    id: opt.Id,
     objective: Objective,
-    expected_version: Expected,
-    scope: Scope = "",
-    parameters: Parameters = None,
-    constraints: Constraints = None,
-    ceiling: Ceiling = None,
-    deadline: Deadline = None,
-    reason: Reason = "",
-    source: Source = None,
-    as_json: Json = False,
+    expected_version: opt.Expected,
+    scope: opt.Scope = "",
+    parameters: opt.Parameters = None,
+    constraints: opt.Constraints = None,
+    ceiling: opt.Ceiling = None,
+    deadline: opt.Deadline = None,
+    reason: opt.Reason = "",
+    source: opt.Source = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Replace the objective, and fence the work done for the old one."""
     with connect() as client:
@@ -145,12 +121,12 @@ def supersede(
 
 @command
 def pause(
-    id: Id,
-    scope: Scope = "",
-    reason: Reason = "",
-    dry_run: DryRun = False,
-    source: Source = None,
-    as_json: Json = False,
+    id: opt.Id,
+    scope: opt.Scope = "",
+    reason: opt.Reason = "",
+    dry_run: opt.DryRun = False,
+    source: opt.Source = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Fence the work, and keep new work out until it is resumed."""
     with connect() as client:
@@ -162,54 +138,48 @@ def pause(
 
 @command
 def defer(
-    id: Id,
+    id: opt.Id,
     until: Annotated[str, typer.Argument(help="A time such as 2030-01-02T10:00Z, or a wait such as 2h.")],
-    scope: Scope = "",
-    reason: Reason = "",
-    source: Source = None,
-    as_json: Json = False,
+    scope: opt.Scope = "",
+    reason: opt.Reason = "",
+    source: opt.Source = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Fence the work, and put it back until a set time."""
     moment = parse_time("UNTIL", until)
     assert moment is not None
     with connect() as client:
-        show(
-            client.defer(id, moment, scope=scope, reason=reason, source=source),
-            intents.intent,
-            as_json=as_json,
-        )
+        made = client.defer(id, moment, scope=scope, reason=reason, source=source)
+    show(made, intents.intent, as_json=as_json)
 
 
 @command
 def resume(
-    id: Id,
-    scope: Scope = "",
+    id: opt.Id,
+    scope: opt.Scope = "",
     pause: Annotated[
         int | None, typer.Option(help="The epoch of the pause to lift; refuse any other.")
     ] = None,
-    reason: Reason = "",
-    source: Source = None,
-    as_json: Json = False,
+    reason: opt.Reason = "",
+    source: opt.Source = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Lift a pause, a deferral or a block."""
     with connect() as client:
-        show(
-            client.resume(id, scope=scope, pause=pause, reason=reason, source=source),
-            intents.intent,
-            as_json=as_json,
-        )
+        made = client.resume(id, scope=scope, pause=pause, reason=reason, source=source)
+    show(made, intents.intent, as_json=as_json)
 
 
 @command
 def reopen(
-    id: Id,
-    expected_version: Expected,
+    id: opt.Id,
+    expected_version: opt.Expected,
     objective: Annotated[str | None, typer.Argument(help="Kept if not given.")] = None,
-    scope: Scope = "",
-    deadline: Deadline = None,
-    reason: Reason = "",
-    source: Source = None,
-    as_json: Json = False,
+    scope: opt.Scope = "",
+    deadline: opt.Deadline = None,
+    reason: opt.Reason = "",
+    source: opt.Source = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Go on from a cancel or another ending, as a new version. A deadline that has passed is dropped."""
     with connect() as client:
@@ -227,12 +197,12 @@ def reopen(
 
 @command
 def history(
-    id: Id,
+    id: opt.Id,
     after: Annotated[int, typer.Option(help="Start after this sequence number.")] = 0,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Keep printing events, one to a line.")
     ] = False,
-    as_json: Json = False,
+    as_json: opt.Json = False,
 ) -> None:
     """Show every change and gate decision, in order."""
     with connect() as client:

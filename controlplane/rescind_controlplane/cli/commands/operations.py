@@ -11,19 +11,8 @@ from rich.spinner import Spinner
 
 from rescind import Archived, Receipt, Unavailable
 from rescind.blocking import Client, connect
-from rescind_controlplane.cli.options import (
-    Cursor,
-    DryRun,
-    Id,
-    Json,
-    Limit,
-    MaybeExpected,
-    Reason,
-    Scope,
-    Source,
-    Wait,
-    parse_json,
-)
+from rescind_controlplane.cli import options as opt
+from rescind_controlplane.cli.options import parse_json
 from rescind_controlplane.cli.render import intents
 from rescind_controlplane.cli.render.output import console, exit_for, show
 
@@ -37,17 +26,17 @@ _REFRESH_SECONDS = 0.25
 
 @command
 def cancel(
-    id: Id,
-    reason: Reason = "",
-    scope: Scope = "",
-    wait: Wait = 30,
-    dry_run: DryRun = False,
-    expected_version: MaybeExpected = None,
-    source: Source = None,
+    id: opt.Id,
+    reason: opt.Reason = "",
+    scope: opt.Scope = "",
+    wait: opt.Wait = 30,
+    dry_run: opt.DryRun = False,
+    expected_version: opt.MaybeExpected = None,
+    source: opt.Source = None,
     leave_fence: Annotated[
         bool, typer.Option("--leave-fence", help="Cancel an id that may not exist yet.")
     ] = False,
-    as_json: Json = False,
+    as_json: opt.Json = False,
 ) -> None:
     """Fence the work at once, then show the receipt as it settles. Safe to repeat."""
     with contextlib.ExitStack() as stack:
@@ -70,7 +59,7 @@ def cancel(
 
 
 @command
-def receipt(id: Id, epoch: Epoch = None, wait: Wait = 0, as_json: Json = False) -> None:
+def receipt(id: opt.Id, epoch: Epoch = None, wait: opt.Wait = 0, as_json: opt.Json = False) -> None:
     """Show what had happened by the latest cancel, supersede or pause."""
     with connect() as client:
         _follow(client, client.receipt(id, epoch=epoch), wait, as_json)
@@ -78,19 +67,20 @@ def receipt(id: Id, epoch: Epoch = None, wait: Wait = 0, as_json: Json = False) 
 
 @command
 def operations(
-    id: Id, epoch: Epoch = None, limit: Limit = 100, cursor: Cursor = None, as_json: Json = False
+    id: opt.Id,
+    epoch: Epoch = None,
+    limit: opt.Limit = 100,
+    cursor: opt.Cursor = None,
+    as_json: opt.Json = False,
 ) -> None:
     """List an intent's operations, led by those that changed the world."""
     with connect() as client:
-        show(
-            client.operations(id, epoch=epoch, limit=limit, cursor=cursor),
-            intents.operations,
-            as_json=as_json,
-        )
+        page = client.operations(id, epoch=epoch, limit=limit, cursor=cursor)
+    show(page, intents.operations, as_json=as_json)
 
 
 @command
-def operation(id: Id, key: Key, as_json: Json = False) -> None:
+def operation(id: opt.Id, key: Key, as_json: opt.Json = False) -> None:
     """Show one operation, with what you need to look for it at its target."""
     with connect() as client:
         show(client.operation(id, key), intents.operation, as_json=as_json)
@@ -98,17 +88,15 @@ def operation(id: Id, key: Key, as_json: Json = False) -> None:
 
 @command
 def resolve(
-    id: Id,
+    id: opt.Id,
     key: Key,
-    state: Annotated[
-        str, typer.Argument(metavar="STATE", help="committed, not_committed, partial or compensated.")
-    ],
-    reason: Annotated[str, typer.Option("--reason", "-r", help="What you checked.")],
+    state: opt.Attested,
+    reason: opt.Checked,
     result: Annotated[str | None, typer.Option(help="What a committed operation returned, as JSON.")] = None,
     attempt: Annotated[
         int | None, typer.Option(help="Refuse if there has been another attempt since.")
     ] = None,
-    as_json: Json = False,
+    as_json: opt.Json = False,
 ) -> None:
     """Attest how an operation ended, having looked at the target yourself."""
     with connect() as client:
@@ -133,12 +121,9 @@ def _follow(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoR
         while (left := give_up - time.monotonic()) > 0:
             # Once it has settled, one more wait lingers for the runs to stop.
             last = receipt.settled
+            seconds = left if last else min(left, _REFRESH_SECONDS)
             with contextlib.suppress(Unavailable, Archived):
-                receipt = client.receipt(
-                    receipt.intent,
-                    epoch=receipt.cause.epoch,
-                    wait=left if last else min(left, _REFRESH_SECONDS),
-                )
+                receipt = client.receipt(receipt.intent, epoch=receipt.cause.epoch, wait=seconds)
             if last or (receipt.needs_person and receipt.reconciled):
                 break
     show(receipt, intents.receipt, as_json=as_json)

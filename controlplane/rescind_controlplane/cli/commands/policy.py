@@ -43,11 +43,9 @@ def apply(
     source = read_policy(file)
     with connect() as client:
         made = client.apply_policy(source, reason=reason, expected_version=expected_version)
-    exempt = (
-        f" Existing versions of intents stay under {made.floor or 'no policy'} or later."
-        if made.floor < made.version
-        else ""
-    )
+    exempt = ""
+    if made.floor < made.version:
+        exempt = f" Existing versions of intents stay under {made.floor or 'no policy'} or later."
     show(made, lambda _: text(f"Policy {made.version} is in force.{exempt}"), as_json=as_json)
 
 

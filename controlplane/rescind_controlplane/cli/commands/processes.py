@@ -15,7 +15,7 @@ from rich.console import Group, RenderableType
 from rich.segment import Segment, Segments
 
 from rescind._shared.discovery import local_data
-from rescind_controlplane.cli.options import Json
+from rescind_controlplane.cli.options import Json, NatsUrl, RedisUrl, Replicas, TrustRedis
 from rescind_controlplane.cli.render.output import Exit, facts, show, text
 from rescind_fence import timestamps
 from rescind_fence.errors import Invalid
@@ -41,29 +41,21 @@ def dev(
     from rescind_controlplane.devtools.local import stack
 
     folder = (data or local_data()).absolute()
-    _fetch_servers()
+    fetch_servers()
 
     def banner(addresses: "Addresses") -> RenderableType:
         found = folder == local_data().absolute()
         hint = "" if found else ", once RESCIND_DATA names the data folder"
+        rows = [("data", folder), ("HTTP", addresses.http), ("tokens", folder / "stack.json")]
+        link = f"{addresses.http}/#token={addresses.profiles['admin'].token}"
+        example = "rescind create 'Pay for order 881'"
         return Group(
             text("Rescind is ready. Ctrl-C stops it.", "bold green"),
-            facts(
-                [
-                    ("data", folder),
-                    ("HTTP", addresses.http),
-                    ("tokens", folder / "stack.json"),
-                    ("NATS", addresses.nats.rpartition("@")[2]),
-                ]
-            ),
+            facts([*rows, ("NATS", addresses.nats.rpartition("@")[2])]),
             text("The console, signed in as admin:"),
             # On a line of its own and never folded, so that it can be clicked or copied.
-            Segments(
-                [Segment(f"{addresses.http}/#token={addresses.profiles['admin'].token}"), Segment.line()]
-            ),
-            text(
-                f"The CLI and rescind.connect() will find it{hint}. Try: rescind create 'Pay for order 881'"
-            ),
+            Segments([Segment(link), Segment.line()]),
+            text(f"The CLI and rescind.connect() will find it{hint}. Try: {example}"),
         )
 
     async def run() -> None:
@@ -76,10 +68,8 @@ def dev(
 
 @command
 def serve(
-    redis: Annotated[str, typer.Option(envvar="RESCIND_REDIS_URL", help="Redis 7.0 or later, or Valkey.")],
-    nats: Annotated[
-        str, typer.Option(envvar="RESCIND_NATS_URL", help="NATS 2.9 or later; commas between several.")
-    ],
+    redis: RedisUrl,
+    nats: NatsUrl,
     role: Annotated[
         Literal["gate", "reconciler", "all"], typer.Option(help="What this replica does.")
     ] = "all",
@@ -102,14 +92,8 @@ def serve(
     partitions: Annotated[
         int | None, typer.Option(help="Fixed at the store's first start; 16 if not given.")
     ] = None,
-    replicas: Annotated[
-        int | None,
-        typer.Option(min=0, help="Redis replicas that must confirm; all that are online if not given."),
-    ] = None,
-    trust_redis: Annotated[
-        bool,
-        typer.Option("--trust-redis", help="Run on a Redis that may evict or lose what it acknowledged."),
-    ] = False,
+    replicas: Replicas = None,
+    trust_redis: TrustRedis = False,
     journal_megabytes: Annotated[int, typer.Option(min=16, help="The most that the journal holds.")] = 1024,
     journal_days: Annotated[float, typer.Option(min=0.01, max=36500, help="How long it holds it.")] = 7,
     retain: Annotated[
@@ -152,15 +136,9 @@ def serve(
     from rescind_controlplane.transports.http.server import listen, tls_context, url_of
     from rescind_reconciler import Limit, Pacing
 
-    durations = {
-        "grace": grace,
-        "answer_within": answer_within,
-        "patience": patience,
-        "watch": watch,
-        "ageing": ageing,
-    }
     limits = {target: Limit(at_once, a_second) for target, at_once, a_second in map(_limit, limit or ())}
-    milliseconds = {name: timestamps.from_seconds(value) for name, value in durations.items()}
+    waits = {"grace": grace, "answer_within": answer_within, "patience": patience, "watch": watch}
+    milliseconds = {name: timestamps.from_seconds(s) for name, s in (waits | {"ageing": ageing}).items()}
     pacing = Pacing(concurrency, limits.pop("", Limit()), limits, **milliseconds)
     root_token = os.environ.get("RESCIND_ROOT_TOKEN", "").strip() or None
     if (tls_key and not tls_cert) or (tls_cert and not http):
@@ -186,9 +164,8 @@ def serve(
 
     async def until_stopped() -> None:
         stop = replica.stop_on_signals()
-        print(
-            f"rescind is serving as {role}" + (f" at {url_of(listener, tls)}" if listener else ""), flush=True
-        )
+        where = f" at {url_of(listener, tls)}" if listener else ""
+        print(f"rescind is serving as {role}{where}", flush=True)
         await stop.wait()
 
     run_loop(replica.serve(settings, until_stopped))
@@ -200,7 +177,7 @@ def demo(as_json: Json = False) -> None:
     from rescind_controlplane.cli.render.demo import render
     from rescind_controlplane.devtools.demo.runner import run_demo
 
-    _fetch_servers()
+    fetch_servers()
     # As Ctrl-C, so that its folders are removed too.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     results = run_loop(run_demo(progress=lambda message: print(message, file=sys.stderr, flush=True)))
@@ -214,7 +191,7 @@ def _limit(given: str) -> tuple[str, int, int]:
     return found[1] or "", int(found[2]), int(found[3])
 
 
-def _fetch_servers() -> None:
+def fetch_servers() -> None:
     """Before the event loop takes over the signals, so that Ctrl-C interrupts a slow download."""
     from rescind_controlplane.devtools.local import programs
 

@@ -1,5 +1,6 @@
 """Commands that show where work has got to, and write in its ledgers."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -50,11 +51,7 @@ def artifacts(
 ) -> None:
     """List the work that was kept, and how it stands now."""
     with connect() as client:
-        found = fetch_pages(
-            lambda room, at: client.artifacts(id, kind=kind, replaced=replaced, limit=room, cursor=at),
-            limit,
-            cursor,
-        )
+        found = fetch_pages(partial(client.artifacts, id, kind=kind, replaced=replaced), limit, cursor)
     show(found, steering.artifacts, as_json=as_json)
 
 
@@ -106,8 +103,5 @@ def observe(
     """Say that a resource has moved, so that what depended on it is marked."""
     with connect() as client:
         seen = client.observe(id, resource, reference)
-    show(
-        seen,
-        lambda _: text(f"{seen.id} is at {seen.current}; it was found at {seen.found}."),
-        as_json=as_json,
-    )
+    message = f"{seen.id} is at {seen.current}; it was found at {seen.found}."
+    show(seen, lambda _: text(message), as_json=as_json)

@@ -35,29 +35,23 @@ def recover(
     with connect() as client:
         if accept_loss or nothing_lost:
             ruled = client.recover(Ruling.ACCEPT_LOSS if accept_loss else Ruling.NOTHING_LOST, reason=reason)
-            words = (
-                f"{len(ruled)} partitions will open in a few seconds."
-                if ruled
-                else "No partition needed you."
-            )
-            show(ruled, lambda _: text(words), as_json=as_json)
+            opening = f"{len(ruled)} partitions will open in a few seconds."
+            show(ruled, lambda _: text(opening if ruled else "No partition needed you."), as_json=as_json)
             return
         found = client.partitions()
     show(found, _closed, as_json=as_json)
-    closed = [p for p in found if p.closed or not p.verified]
+    closed = _not_open(found)
     raise typer.Exit(
         Exit.NEEDS_PERSON if any(p.needs_admin for p in closed) else Exit.UNSETTLED if closed else Exit.OK
     )
 
 
 def _closed(found: list[PartitionStatus]) -> RenderableType:
-    rows = [
-        (p.partition, p.closed or "it has yet to be compared with the journal")
-        for p in found
-        if p.closed or not p.verified
-    ]
-    return (
-        table(["partition", "closed because"], rows)
-        if rows
-        else text(f"All {len(found)} partitions are open.")
-    )
+    if not (closed := _not_open(found)):
+        return text(f"All {len(found)} partitions are open.")
+    rows = [(p.partition, p.closed or "it has yet to be compared with the journal") for p in closed]
+    return table(["partition", "closed because"], rows)
+
+
+def _not_open(partitions: list[PartitionStatus]) -> list[PartitionStatus]:
+    return [p for p in partitions if p.closed or not p.verified]

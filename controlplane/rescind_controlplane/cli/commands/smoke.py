@@ -15,10 +15,7 @@ from rescind_controlplane.cli.render.output import facts, show
 
 app = typer.Typer()
 
-_EXPECTED = {
-    "landed": (State.COMMITTED, Evidence.REPORTED),
-    "lost": (State.NOT_COMMITTED, Evidence.SEALED),
-}
+_EXPECTED = {"landed": (State.COMMITTED, Evidence.REPORTED), "lost": (State.NOT_COMMITTED, Evidence.SEALED)}
 
 
 @rescind.effect(name="rescind.smoke")

@@ -9,21 +9,9 @@ from rescind import Blocker, Interpreter, Invalid, Progress, RescindError
 from rescind._effects.invoke import describe
 from rescind._run.changes import Changes
 from rescind.blocking import connect
+from rescind_controlplane.cli import options as opt
 from rescind_controlplane.cli.inputs.loading import load
-from rescind_controlplane.cli.options import (
-    Ceiling,
-    Deadline,
-    DoneWhen,
-    Id,
-    Json,
-    MaybeExpected,
-    Needs,
-    Reason,
-    Scope,
-    Source,
-    parse_json,
-    parse_time,
-)
+from rescind_controlplane.cli.options import parse_json, parse_time
 from rescind_controlplane.cli.render import inbox, intents, steering
 from rescind_controlplane.cli.render.output import Exit, show
 
@@ -39,22 +27,22 @@ _POLL_SECONDS = 0.1
 
 @command
 def amend(
-    id: Id,
+    id: opt.Id,
     expected_version: Annotated[int | None, typer.Option(help="Required, except in a dry run.")] = None,
     objective: Annotated[str | None, typer.Option(help="What is wanted instead.")] = None,
     parameters: Annotated[str | None, typer.Option(help="A JSON object to merge in; null removes.")] = None,
     add_constraint: Texts = None,
     remove_constraint: Texts = None,
-    ceiling: Ceiling = None,
-    deadline: Deadline = None,
-    needs: Needs = None,
-    done_when: DoneWhen = None,
-    scope: Scope = "",
-    reason: Reason = "",
-    source: Source = None,
+    ceiling: opt.Ceiling = None,
+    deadline: opt.Deadline = None,
+    needs: opt.Needs = None,
+    done_when: opt.DoneWhen = None,
+    scope: opt.Scope = "",
+    reason: opt.Reason = "",
+    source: opt.Source = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would stop, stay and lapse.")] = False,
     wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a run to take it up.")] = 0,
-    as_json: Json = False,
+    as_json: opt.Json = False,
 ) -> None:
     """Patch an intent. What is not mentioned is kept; `none` clears the deadline, needs or checks."""
     given = {
@@ -87,10 +75,10 @@ def amend(
 
 @command
 def diff(
-    id: Id,
+    id: opt.Id,
     old: Annotated[int | None, typer.Argument(help="By default, the one before NEW.")] = None,
     new: Annotated[int | None, typer.Argument(help="By default, the latest.")] = None,
-    as_json: Json = False,
+    as_json: opt.Json = False,
 ) -> None:
     """Show how two versions differ."""
     with connect() as client:
@@ -99,14 +87,14 @@ def diff(
 
 @command
 def tell(
-    id: Id,
+    id: opt.Id,
     words: Annotated[str, typer.Argument(help="As you would say it, such as 'no, staging'.")],
     model: Annotated[
         str | None, typer.Option(envvar="RESCIND_MODEL", help="A pydantic-ai model's name.")
     ] = None,
     interpreter: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="One of your own.")] = None,
-    scope: Scope = "",
-    as_json: Json = False,
+    scope: opt.Scope = "",
+    as_json: opt.Json = False,
 ) -> None:
     """Have words read as a proposal, or as a question about progress. It changes nothing by itself."""
     reader = _interpreter(model, interpreter)
@@ -125,36 +113,31 @@ def tell(
 
 @command
 def complete(
-    id: Id,
-    reason: Reason = "",
+    id: opt.Id,
+    reason: opt.Reason = "",
     needs: Annotated[str | None, typer.Option(help="A step that is left for someone else.")] = None,
     owner: Annotated[str | None, typer.Option(help="Whose step that is.")] = None,
-    expected_version: MaybeExpected = None,
-    source: Source = None,
-    as_json: Json = False,
+    expected_version: opt.MaybeExpected = None,
+    source: opt.Source = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Declare an intent achieved, and fence whatever is still running."""
     with connect() as client:
         ended = client.complete(
-            id,
-            reason=reason,
-            needs=needs,
-            owner=owner,
-            expected_version=expected_version,
-            source=source,
+            id, reason=reason, needs=needs, owner=owner, expected_version=expected_version, source=source
         )
     show(ended, intents.intent, as_json=as_json)
 
 
 @command
 def end(
-    id: Id,
+    id: opt.Id,
     how: Annotated[Literal["already_satisfied", "unachievable"], typer.Argument(help="Why it stops.")],
     reason: Evidence,
     tried: Tried = None,
-    expected_version: MaybeExpected = None,
-    source: Source = None,
-    as_json: Json = False,
+    expected_version: opt.MaybeExpected = None,
+    source: opt.Source = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Stop the work as a cancel would, and say why. `rescind receipt` has what it had done."""
     with connect() as client:
@@ -166,14 +149,14 @@ def end(
 
 @command
 def block(
-    id: Id,
+    id: opt.Id,
     blocker: Annotated[Blocker, typer.Argument(help="What kind of thing is in the way.")],
     reason: Evidence,
     needs: Annotated[str, typer.Option(help="What would free it.")],
     tried: Tried = None,
-    scope: Scope = "",
-    source: Source = None,
-    as_json: Json = False,
+    scope: opt.Scope = "",
+    source: opt.Source = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Halt the work on a named condition, until it is resumed or amended."""
     with connect() as client:

@@ -1,24 +1,14 @@
 """Commands that queue and show tasks, and set what they may use."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from rescind import Invalid, TaskCall
 from rescind.blocking import connect
-from rescind_controlplane.cli.options import (
-    Budget,
-    Ceiling,
-    Cursor,
-    Id,
-    Json,
-    Limit,
-    Reason,
-    Scope,
-    fetch_pages,
-    parse_budget,
-    parse_json,
-)
+from rescind_controlplane.cli import options as opt
+from rescind_controlplane.cli.options import fetch_pages, parse_budget, parse_json
 from rescind_controlplane.cli.render import tasks as task_views
 from rescind_controlplane.cli.render.output import show
 
@@ -32,11 +22,11 @@ Slots = Annotated[
 
 @command
 def submit(
-    id: Id,
+    id: opt.Id,
     name: Annotated[str, typer.Argument(help="The task function's name.")],
     version: Annotated[int, typer.Option(help="The version that this work is for.")],
     arguments: Annotated[str, typer.Argument(help="Its arguments by name, as a JSON object.")] = "{}",
-    scope: Scope = "",
+    scope: opt.Scope = "",
     task_id: Annotated[str | None, typer.Option(help="Makes the command safe to repeat.")] = None,
     priority: Annotated[int, typer.Option(help="From -10 to 10; the highest starts first.")] = 0,
     delay: Annotated[float, typer.Option(help="Seconds before it may start.")] = 0,
@@ -45,12 +35,12 @@ def submit(
     effects: Annotated[
         list[str] | None, typer.Option("--effect", help="Allow only this effect; may be repeated.")
     ] = None,
-    ceiling: Ceiling = None,
-    budget: Budget = None,
+    ceiling: opt.Ceiling = None,
+    budget: opt.Budget = None,
     artifact: Annotated[str | None, typer.Option(help="A field that its result must have.")] = None,
     evidence: Annotated[list[str] | None, typer.Option(help="Another such field; may be repeated.")] = None,
     restart: Annotated[bool, typer.Option(help="Start it again if its version is superseded.")] = True,
-    as_json: Json = False,
+    as_json: opt.Json = False,
 ) -> None:
     """Queue a task."""
     call = TaskCall(name, parse_json("ARGUMENTS", arguments))
@@ -76,29 +66,26 @@ def submit(
 
 @command
 def tasks(
-    id: Id,
+    id: opt.Id,
     version: Annotated[int | None, typer.Option(help="Only those of this version.")] = None,
-    scope: Scope = "",
+    scope: opt.Scope = "",
     parent: Annotated[str | None, typer.Option(help="Only this task's children.")] = None,
     live: Annotated[bool, typer.Option("--live", help="Leave out those that have ended.")] = False,
-    limit: Limit = 100,
-    cursor: Cursor = None,
-    as_json: Json = False,
+    limit: opt.Limit = 100,
+    cursor: opt.Cursor = None,
+    as_json: opt.Json = False,
 ) -> None:
     """List an intent's tasks, at every depth."""
     with connect() as client:
-        found = fetch_pages(
-            lambda room, at: client.tasks(
-                id, version=version, scope=scope, parent=parent, live=live, limit=room, cursor=at
-            ),
-            limit,
-            cursor,
-        )
+        listing = partial(client.tasks, id, version=version, scope=scope, parent=parent, live=live)
+        found = fetch_pages(listing, limit, cursor)
         show(found, lambda page: task_views.tasks(page, client.count_tasks(id, scope=scope)), as_json=as_json)
 
 
 @command
-def task(id: Id, task: Annotated[str, typer.Argument(help="The task's id.")], as_json: Json = False) -> None:
+def task(
+    id: opt.Id, task: Annotated[str, typer.Argument(help="The task's id.")], as_json: opt.Json = False
+) -> None:
     """Show a task, with its attempts and its result."""
     with connect() as client:
         show(client.task(id, task), task_views.task, as_json=as_json)
@@ -106,11 +93,11 @@ def task(id: Id, task: Annotated[str, typer.Argument(help="The task's id.")], as
 
 @command
 def budget(
-    id: Id,
-    set: Budget = None,
+    id: opt.Id,
+    set: opt.Budget = None,
     version: Annotated[int | None, typer.Option(help="Show what is left for work of this version.")] = None,
-    reason: Reason = "",
-    as_json: Json = False,
+    reason: opt.Reason = "",
+    as_json: opt.Json = False,
 ) -> None:
     """Show an intent's four pots, or with --set, change what they allow."""
     with connect() as client:
@@ -120,7 +107,7 @@ def budget(
 
 
 @command
-def limits(running: Slots = None, speculative: Slots = None, as_json: Json = False) -> None:
+def limits(running: Slots = None, speculative: Slots = None, as_json: opt.Json = False) -> None:
     """Show the tenant's admission limits, or change those that are given."""
     with connect() as client:
         given = {"running": running, "speculative": speculative}

@@ -10,7 +10,7 @@ from rescind import Invalid, NotFound, OperationEntry, Remedy, RescindError, Una
 from rescind._client.undo import attested
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli.inputs.id_lists import Listing, check_skipped, read_ids, read_operations
-from rescind_controlplane.cli.options import Id, Json, Reason, Scope, read_file
+from rescind_controlplane.cli.options import Attested, Checked, Column, Id, Json, Reason, Scope, read_file
 from rescind_controlplane.cli.render import steering
 from rescind_controlplane.cli.render.output import Exit, exit_of, show, table
 
@@ -49,7 +49,7 @@ def undo_many(
         str | None, typer.Argument(help="Intent ids, as text or CSV; - is standard input.")
     ] = None,
     group: Annotated[str | None, typer.Option(help="Every intent of this group, in place of a file.")] = None,
-    column: Annotated[str | None, typer.Option(help="A heading, a number from 1, or 0 for lines.")] = None,
+    column: Column = None,
     effect: Effect = None,
     reason: Reason = "",
     wait: Wait = 30,
@@ -69,8 +69,8 @@ def undo_many(
 @app.command("resolve-many", rich_help_panel="Many at once")
 def resolve_many(
     file: Annotated[str, typer.Argument(help="`rescind search --json`, or CSV with intent and key; or -.")],
-    state: Annotated[str, typer.Argument(help="committed, not_committed, partial or compensated.")],
-    reason: Annotated[str, typer.Option("--reason", "-r", help="What you checked.")],
+    state: Attested,
+    reason: Checked,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List what was read, and attest nothing.")
     ] = False,

@@ -62,9 +62,7 @@ def gateway(
     """Perform effects for workers that hold no credentials. SIGTERM or Ctrl-C lets those under way end."""
     found = load(target, "effects")
     effects = [found] if isinstance(found, Effect) else found
-    if not (
-        isinstance(effects, list | tuple) and effects and all(isinstance(each, Effect) for each in effects)
-    ):
+    if not (isinstance(effects, list | tuple) and effects and all(isinstance(e, Effect) for e in effects)):
         raise Invalid(f"{target} is not an effect, or a list of effects")
 
     @asynccontextmanager

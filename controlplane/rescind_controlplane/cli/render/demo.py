@@ -39,17 +39,9 @@ def render(results: Sequence[Result]) -> RenderableType:
     headings = ["", "Rescind\nsaid paid", "\nbank took", "plain flag\nsaid paid", "\nbank took"]
     true = sum(not result.rescind.mismatches for result in results)
     flag_true = sum(result.flag.paid == result.flag.believed for result in results)
-    whole = Group(
-        *parts,
-        "",
-        table(headings, ([result.title, *cells(result.rescind), *cells(result.flag)] for result in results)),
-        "",
-        text(
-            f"True to the bank: Rescind in {true} of {len(results)} stories, the plain flag in {flag_true}.",
-            "bold",
-        ),
-    )
-    return Constrain(whole, _WIDTH)
+    totals = ([result.title, *cells(result.rescind), *cells(result.flag)] for result in results)
+    verdict = f"True to the bank: Rescind in {true} of {len(results)} stories, the plain flag in {flag_true}."
+    return Constrain(Group(*parts, "", table(headings, totals), "", text(verdict, "bold")), _WIDTH)
 
 
 def _rows(payments: Sequence[Payment]) -> str:

@@ -5,7 +5,7 @@ import shlex
 from rich.console import Group, RenderableType
 
 from rescind import Approval, InboxRequest, Page, Proposal, Question, Rehearsal, RequestState
-from rescind_controlplane.cli.render.intents import compact, marked, moment, more
+from rescind_controlplane.cli.render.intents import compact, marked, moment, paged
 from rescind_controlplane.cli.render.output import facts, table, text
 
 _VERBS = {Approval: "approve|reject", Question: "answer", Proposal: "accept|decline"}
@@ -13,8 +13,7 @@ _VERBS = {Approval: "approve|reject", Question: "answer", Proposal: "accept|decl
 
 def inbox(page: Page[InboxRequest]) -> RenderableType:
     rows = ((m.intent, m.id, _kind(m), marked(m.state), m.asked_by, text(_gist(m), most=100)) for m in page)
-    listed = table(["intent", "request", "kind", "state", "from", "about"], rows)
-    return Group(listed if page.items else text("Nothing is waiting."), *more(page.cursor))
+    return paged(page, ["intent", "request", "kind", "state", "from", "about"], rows, "Nothing is waiting.")
 
 
 def request(shown: InboxRequest) -> RenderableType:
@@ -59,11 +58,8 @@ def rehearsal(shown: Rehearsal) -> RenderableType:
     looked = f"Of {'the latest ' if shown.cursor else ''}{shown.operations} operations"
     about = text(f"The policy is sound. {looked}, it would have stopped {len(shown.objections)}.")
     rows = ((o.intent, o.key, o.effect, o.reason_code, o.message) for o in shown.objections)
-    return (
-        Group(about, "", table(["intent", "key", "effect", "answer", "why"], rows))
-        if shown.objections
-        else about
-    )
+    listed = table(["intent", "key", "effect", "answer", "why"], rows)
+    return Group(about, "", listed) if shown.objections else about
 
 
 def _kind(shown: InboxRequest) -> str:
@@ -77,6 +73,6 @@ def _gist(shown: InboxRequest) -> str:
 
 
 def _change(shown: Proposal) -> str:
-    return (
-        compact(shown.patch) if shown.patch else f"have it {shown.stop}" if shown.stop else "not understood"
-    )
+    if shown.patch:
+        return compact(shown.patch)
+    return f"have it {shown.stop}" if shown.stop else "not understood"

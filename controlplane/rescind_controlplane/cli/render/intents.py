@@ -1,7 +1,8 @@
 """How intents, receipts, operations and history look in a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 import msgspec
 from rich.console import Group, RenderableType
@@ -70,6 +71,7 @@ _RUN_ID = 8
 def intent(shown: Intent) -> RenderableType:
     latest = "" if shown.version == shown.latest_version else f" (the latest is {shown.latest_version})"
     last = shown.last_revocation
+    note = f"nothing had ever used the scope {last.scope!r}" if last and last.scope_unused else None
     return facts(
         [
             ("intent", text(shown.id, "bold")),
@@ -90,44 +92,30 @@ def intent(shown: Intent) -> RenderableType:
             ("taken up", _uptake(shown)),
             ("waiting for", shown.waiting_for),
             *(("tried", tried) for hold in shown.holds if hold.remainder for tried in hold.remainder.tried),
-            *(
-                ("in force", hold.describe() + (f", epoch {hold.epoch}" if hold.epoch else ""))
-                for hold in shown.holds
-            ),
-            (
-                "note",
-                f"nothing had ever used the scope {last.scope!r}" if last and last.scope_unused else None,
-            ),
+            *(("in force", h.describe() + (f", epoch {h.epoch}" if h.epoch else "")) for h in shown.holds),
+            ("note", note),
         ]
     )
 
 
 def intents(page: Page[Intent]) -> RenderableType:
     rows = ((i.id, marked(i.status), i.version, moment(i.at), text(i.objective, most=60)) for i in page)
-    shown = (
-        table(["intent", "status", "version", "changed", "objective"], rows)
-        if page.items
-        else text("No intents.")
-    )
-    return Group(shown, *more(page.cursor))
+    return paged(page, ["intent", "status", "version", "changed", "objective"], rows, "No intents.")
 
 
 def receipt(shown: Receipt) -> RenderableType:
     runs = shown.runs
-    parts: list[RenderableType] = [
-        facts(
-            [
-                ("intent", text(shown.intent, "bold")),
-                ("outcome", marked(shown.outcome)),
-                ("summary", shown.summary),
-                ("reason", shown.cause.reason),
-                ("state", _flags(fenced=shown.fenced, settled=shown.settled, certain=shown.certain)),
-                *(("outside the gate", name) for name in shown.unfenced),
-                ("runs", f"{runs.stopped} of {runs.total} stopped" if runs.total else None),
-                *(("last saved", f"{c.name}, by {c.task or c.run[:_RUN_ID]}") for c in shown.checkpoints),
-            ]
-        )
+    rows: list[tuple[str, object]] = [
+        ("intent", text(shown.intent, "bold")),
+        ("outcome", marked(shown.outcome)),
+        ("summary", shown.summary),
+        ("reason", shown.cause.reason),
+        ("state", _flags(fenced=shown.fenced, settled=shown.settled, certain=shown.certain)),
+        *(("outside the gate", name) for name in shown.unfenced),
+        ("runs", f"{runs.stopped} of {runs.total} stopped" if runs.total else None),
+        *(("last saved", f"{c.name}, by {c.task or c.run[:_RUN_ID]}") for c in shown.checkpoints),
     ]
+    parts: list[RenderableType] = [facts(rows)]
     if shown.operations:
         parts += ["", _operations(shown.operations)]
     if shown.cursor:
@@ -146,16 +134,14 @@ def operations(page: Page[OperationEntry]) -> RenderableType:
 
 
 def operation(shown: OperationEntry) -> RenderableType:
+    attempt = f"attempt {shown.attempt} under version {shown.version}"
     rows: list[tuple[str, object]] = [
         ("key", text(shown.key, "bold")),
         ("state", state_of(shown)),
         ("evidence", shown.evidence),
         ("effect", f"{shown.effect} on {shown.target} ({shown.reversibility})"),
         ("scope", shown.scope),
-        (
-            "admitted",
-            f"{moment(shown.admitted_at)}, as attempt {shown.attempt} under version {shown.version}",
-        ),
+        ("admitted", f"{moment(shown.admitted_at)}, as {attempt}"),
         ("target before", shown.state_before),
         ("target after", shown.state_after),
         ("undoes", shown.undoes),
@@ -171,8 +157,7 @@ def operation(shown: OperationEntry) -> RenderableType:
 
 def found_operations(page: Page[FoundOperation]) -> RenderableType:
     rows = ((moment(op.admitted_at), op.intent, op.key, op.effect, op.target, state_of(op)) for op in page)
-    shown = table(["admitted", "intent", "key", "effect", "target", "state"], rows)
-    return Group(shown if page.items else text("No operations."), *more(page.cursor))
+    return paged(page, ["admitted", "intent", "key", "effect", "target", "state"], rows, "No operations.")
 
 
 def impact(shown: Impact) -> RenderableType:
@@ -185,14 +170,12 @@ def impact(shown: Impact) -> RenderableType:
 
 def group(shown: GroupStatus) -> RenderableType:
     fence, stop = shown.fence, shown.fence.last_stop
+    progress = f"all are fenced, and the reconciler has reached {shown.reached}"
     rows = [
         ("about", text(fence.selector, "bold")),
         ("intents", shown.intents or "0 (check the spelling)"),
         ("paused", "yes" if fence.paused else "no"),
-        (
-            "last stop",
-            stop and f"{stop.describe()}; all are fenced, and the reconciler has reached {shown.reached}",
-        ),
+        ("last stop", stop and f"{stop.describe()}; {progress}"),
     ]
     changes = ((e.generation, moment(e.at), e.action, e.actor, e.reason) for e in shown.history)
     if not shown.history:
@@ -204,19 +187,11 @@ def group_receipt(shown: GroupReceipt) -> RenderableType:
     state = _flags(fenced=True, settled=shown.settled, certain=shown.certain)
     outside = (("outside the gate", name) for name in shown.unfenced)
     damaged = (("damaged", id) for id in shown.damaged)
-    parts: list[RenderableType] = [
-        facts(
-            [("summary", shown.summary), ("reason", shown.cause.reason), ("state", state), *outside, *damaged]
-        )
-    ]
+    rows = [("summary", shown.summary), ("reason", shown.cause.reason), ("state", state)]
+    parts: list[RenderableType] = [facts([*rows, *outside, *damaged])]
     if shown.outcomes:
-        parts += [
-            "",
-            table(
-                ["outcome", "intents"],
-                ((marked(o), shown.outcomes[o]) for o in Outcome if o in shown.outcomes),
-            ),
-        ]
+        counts = ((marked(o), shown.outcomes[o]) for o in Outcome if o in shown.outcomes)
+        parts += ["", table(["outcome", "intents"], counts)]
     if shown.notable:
         parts += ["", table(["intent", "outcome"], ((id, marked(outcome)) for id, outcome in shown.notable))]
     return Group(*parts)
@@ -224,10 +199,7 @@ def group_receipt(shown: GroupReceipt) -> RenderableType:
 
 def holds(page: Page[GroupFence]) -> RenderableType:
     rows = ((f.selector, moment(f.pause.at), f.pause.actor, f.pause.reason) for f in page if f.pause)
-    return Group(
-        table(["held", "since", "by", "reason"], rows) if page.items else text("Nothing is held."),
-        *more(page.cursor),
-    )
+    return paged(page, ["held", "since", "by", "reason"], rows, "Nothing is held.")
 
 
 def history(events: Sequence[Event]) -> RenderableType:
@@ -270,13 +242,9 @@ def _uptake(shown: Intent) -> str | None:
 
 def _operations(entries: Sequence[OperationEntry]) -> RenderableType:
     def note(op: OperationEntry) -> str:
-        return (
-            f"waiting for {op.waiting_for}"
-            if op.waiting_for
-            else op.reversibility
-            if op.state is State.COMMITTED
-            else op.detail
-        )
+        if op.waiting_for:
+            return f"waiting for {op.waiting_for}"
+        return op.reversibility if op.state is State.COMMITTED else op.detail
 
     rows = ((op.key, op.effect, state_of(op), op.evidence, note(op)) for op in entries)
     return table(["key", "effect", "state", "evidence", "note"], rows)
@@ -308,6 +276,10 @@ def state_of(op: OperationEntry) -> Text:
 
 def _flags(**flags: bool) -> str:
     return ", ".join(name if true else f"not {name}" for name, true in flags.items())
+
+
+def paged(page: Page[Any], headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> Group:
+    return Group(table(headings, rows) if page.items else text(empty), *more(page.cursor))
 
 
 def more(cursor: str | None) -> list[Text]:

@@ -55,11 +55,8 @@ def exit_for(receipt: Receipt | GroupReceipt) -> Exit:
 def fail(error: RescindError, *, as_json: bool) -> Exit:
     """On standard error either way, so that standard output holds data or nothing."""
     if as_json:
-        extras = {
-            name: getattr(error, name)
-            for name in ("current_version", "result_unknown")
-            if hasattr(error, name)
-        }
+        names = "current_version", "result_unknown"
+        extras = {name: getattr(error, name) for name in names if hasattr(error, name)}
         print(_json({"error": error.code, "message": _escaped(str(error)), **extras}), file=sys.stderr)
     else:
         print(f"rescind: {error.code}: " + "\n".join(map(_escaped, str(error).split("\n"))), file=sys.stderr)

@@ -16,12 +16,9 @@ def difference(shown: Difference) -> RenderableType:
         return text("(none)", "dim") if held is None else text(compact(held), most=300)
 
     where = f" in the scope {shown.scope!r}" if shown.scope else ""
-    about = text(
-        f"Version {shown.old_version} to {shown.new_version}: {shown.relation}{where}; {shown.guidance}",
-        "bold",
-    )
+    about = f"Version {shown.old_version} to {shown.new_version}: {shown.relation}{where}; {shown.guidance}"
     rows = [(change.part, value(change.before), value(change.after)) for change in shown.changes]
-    return Group(about, *_section(["part", "before", "after"], rows))
+    return Group(text(about, "bold"), *_section(["part", "before", "after"], rows))
 
 
 def forecast(shown: Forecast) -> RenderableType:

@@ -25,11 +25,8 @@ def task(shown: Task) -> RenderableType:
         ]
     )
     rows = ((a.number, a.version, moment(a.started_at), a.ending, a.error) for a in shown.attempts)
-    return (
-        Group(about, "", table(["attempt", "v", "started", "ending", "error"], rows))
-        if shown.attempts
-        else about
-    )
+    attempts = table(["attempt", "v", "started", "ending", "error"], rows)
+    return Group(about, "", attempts) if shown.attempts else about
 
 
 def tasks(page: Page[Task], counts: TaskCounts) -> RenderableType:
@@ -37,11 +34,8 @@ def tasks(page: Page[Task], counts: TaskCounts) -> RenderableType:
         (t.id, t.name, marked(t.state), t.version, t.scope, t.parent, text(t.waiting_for or t.error, most=60))
         for t in page
     )
-    listed = (
-        table(["task", "name", "state", "v", "scope", "parent", "note"], rows)
-        if page.items
-        else text("No tasks.")
-    )
+    headings = ["task", "name", "state", "v", "scope", "parent", "note"]
+    listed = table(headings, rows) if page.items else text("No tasks.")
     total = f"In all: {counts.running} running, {counts.waiting} waiting, {counts.ended} ended."
     return Group(listed, text(total, "dim"), *more(page.cursor))
 

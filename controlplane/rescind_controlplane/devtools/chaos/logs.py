@@ -17,7 +17,7 @@ def now() -> float:
 
 
 class _Line(Struct, frozen=True, tag=True, omit_defaults=True):
-    pass
+    """One line of a process's log. Its `at` is a reading of `now`."""
 
 
 class Change(_Line, frozen=True):

@@ -114,10 +114,8 @@ def _moments(line: logs.Line | Write) -> Iterator[tuple[float, str]]:
             note = (f", epoch {line.epoch}" if line.epoch else "") + ", unjournalled" * line.unjournalled
             yield line.at, f"{line.tag} is answered: {line.answer}{note}"
         case logs.Called():
-            yield (
-                line.asked,
-                f"run {line.run[:6]} asks for {line.key}, epoch {line.epoch}, scope {line.scope!r}",
-            )
+            authority = f"epoch {line.epoch}, scope {line.scope!r}"
+            yield line.asked, f"run {line.run[:6]} asks for {line.key}, {authority}"
             yield line.at, f"run {line.run[:6]} starts attempt {line.attempt} at {line.key}, as {line.call}"
         case logs.Told():
             yield line.at, f"run {line.run[:6]} is told of {line.key}: {line.result or line.refusal}"

@@ -20,7 +20,7 @@ from rescind_fence.errors import Conflict, Unavailable
 
 async def run(folder: Path, seed: int, seconds: float, topology: str, plan: Sequence[Planned]) -> report.Run:
     began = now()
-    with contextlib.closing(Log(folder, "director")) as log:
+    with contextlib.closing(Log(folder, "runner")) as log:
         async with Stack(folder, seed, topology) as stack:
             await stack.set_up()
             runner = _Runner(stack, log, seconds)

@@ -27,15 +27,7 @@ from rescind_fence.model.tokens import new_token
 
 # Only reached when something is stuck, or the machine is overwhelmed.
 TIMEOUT = 90
-_SERVE = (
-    "-m",
-    "rescind_controlplane",
-    "serve",
-    "--grace",
-    "0.1",
-    "--answer-within",
-    "1",
-)
+_SERVE = ("-m", "rescind_controlplane", "serve", "--grace", "0.1", "--answer-within", "1")
 
 
 class Process(Child):
@@ -142,9 +134,8 @@ class Stack(contextlib.AsyncExitStack):
         )
         module = f"{__package__}.{'worker' if name in WORKERS else 'owner'}"
         arguments = ["-m", module, msgspec.json.encode(config).decode()]
-        self.processes[name] = Process(
-            self.folder, name, arguments, {"RESCIND_URL": url, "RESCIND_TOKEN": token}
-        )
+        env = {"RESCIND_URL": url, "RESCIND_TOKEN": token}
+        self.processes[name] = Process(self.folder, name, arguments, env)
         await self.processes[name].send("hello")
 
     def _start_servers(self) -> None:

@@ -21,15 +21,9 @@ from rescind_controlplane.devtools.chaos.workload import Board, Job, ProcessConf
 
 # Nobody creates it, so the gate must never let it act.
 _MISSING = "never-created"
-# The last three come after a loss: of the intent, of its version, or of the token.
-_EXPECTED_ERRORS = (
-    rescind.Revoked,
-    rescind.Refused,
-    rescind.Unavailable,
-    rescind.NotFound,
-    rescind.Conflict,
-    rescind.Forbidden,
-)
+# These follow a loss of data: of the intent, of its version, or of the token.
+_AFTER_LOSS = (rescind.NotFound, rescind.Conflict, rescind.Forbidden)
+_EXPECTED_ERRORS = (rescind.Revoked, rescind.Refused, rescind.Unavailable, *_AFTER_LOSS)
 
 
 class _CallContext(NamedTuple):

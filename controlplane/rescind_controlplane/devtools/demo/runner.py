@@ -24,9 +24,8 @@ async def run_demo(progress: Callable[[str], None]) -> list[Result]:
     async with AsyncExitStack() as resources:
         progress("Starting Redis, NATS, the control plane and a bank...")
         stack = resources.enter_context(temporary_stack())
-        bank = resources.enter_context(
-            Bank(Path(resources.enter_context(tempfile.TemporaryDirectory())) / "bank.sqlite")
-        )
+        folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
+        bank = resources.enter_context(Bank(folder / "bank.sqlite"))
         owner, workers = stack.profiles["owner"], stack.profiles["worker"]
         client = await resources.enter_async_context(rescind.connect(owner.url, owner.token))
         bus = await resources.enter_async_context(await nats.connect(stack.nats))

@@ -31,10 +31,9 @@ class Trial(ABC):
     design = ""
 
     def start_worker(self, cents: int, **job: Any) -> DemoProcess:
-        encoded = msgspec.json.encode(
-            worker.Job(self.design, self.bank.port, self.order, cents, **job)
-        ).decode()
-        return self.processes.enter_context(DemoProcess(["-m", worker.__name__, encoded], self.profile))
+        encoded = msgspec.json.encode(worker.Job(self.design, self.bank.port, self.order, cents, **job))
+        process = DemoProcess(["-m", worker.__name__, encoded.decode()], self.profile)
+        return self.processes.enter_context(process)
 
     @abstractmethod
     async def cancel(self) -> None:
@@ -82,6 +81,27 @@ class WithAFlag(Trial):
         """A flag has nothing to add to "cancelled"."""
 
 
+Script = Callable[[Trial], Awaitable[str]]
+
+
+class Scenario(NamedTuple):
+    title: str
+    plot: str
+    run: Script
+    # What the person wants paid in the end.
+    wanted: int
+    # What Rescind must leave at the bank. The lost reply's payment was made before anyone said stop.
+    promised: int
+
+
+SCENARIOS: list[Scenario] = []
+
+
+def _scenario(title: str, plot: str, wanted: int = 0, promised: int = 0) -> Callable[[Script], None]:
+    return lambda script: SCENARIOS.append(Scenario(title, plot, script, wanted, promised))
+
+
+@_scenario("A clean cancel", "The agent is still thinking when the order is cancelled.")
 async def clean_cancel(trial: Trial) -> str:
     agent = trial.start_worker(500, wait_at="thinking")
     await agent.reaches("thinking")
@@ -91,6 +111,7 @@ async def clean_cancel(trial: Trial) -> str:
     return await agent.reaches("done:")
 
 
+@_scenario("The cancel event is dropped", "The network loses the event, and the agent goes to pay.")
 async def dropped_event(trial: Trial) -> str:
     agent = trial.start_worker(500, wait_at="thinking")
     await agent.reaches("thinking")
@@ -103,6 +124,9 @@ async def dropped_event(trial: Trial) -> str:
     return ending
 
 
+@_scenario(
+    "The bank's reply is lost", "The bank takes 500, its answer is lost, and a cancel follows.", promised=500
+)
 async def lost_reply(trial: Trial) -> str:
     agent = trial.start_worker(500, lose_reply=True)
     await agent.reaches("unsure")
@@ -112,6 +136,9 @@ async def lost_reply(trial: Trial) -> str:
     return await agent.reaches("done:")
 
 
+@_scenario(
+    "The amount changes", "500 is on its slow way to the bank when it becomes 450.", wanted=450, promised=450
+)
 async def changed_amount(trial: Trial) -> str:
     slow = trial.start_worker(500, wait_at="paying")
     await slow.reaches("paying")
@@ -123,6 +150,7 @@ async def changed_amount(trial: Trial) -> str:
     return f"old: {old}; new: {new}"
 
 
+@_scenario("A worker is frozen mid-payment", "It is frozen past its last check, and wakes after the cancel.")
 async def frozen_worker(trial: Trial) -> str:
     agent = trial.start_worker(500, wait_at="paying")
     await agent.reaches("paying")
@@ -132,48 +160,3 @@ async def frozen_worker(trial: Trial) -> str:
     agent.go_on()
     agent.thaw()
     return await agent.reaches("done:")
-
-
-class Scenario(NamedTuple):
-    title: str
-    plot: str
-    run: Callable[[Trial], Awaitable[str]]
-    # What the person wants paid in the end.
-    wanted: int
-    # What Rescind must leave at the bank. The lost reply's payment was made before anyone said stop.
-    promised: int
-
-
-SCENARIOS = [
-    Scenario(
-        "A clean cancel", "The agent is still thinking when the order is cancelled.", clean_cancel, 0, 0
-    ),
-    Scenario(
-        "The cancel event is dropped",
-        "The network loses the event, and the agent goes to pay.",
-        dropped_event,
-        0,
-        0,
-    ),
-    Scenario(
-        "The bank's reply is lost",
-        "The bank takes 500, its answer is lost, and a cancel follows.",
-        lost_reply,
-        0,
-        500,
-    ),
-    Scenario(
-        "The amount changes",
-        "500 is on its slow way to the bank when it becomes 450.",
-        changed_amount,
-        450,
-        450,
-    ),
-    Scenario(
-        "A worker is frozen mid-payment",
-        "It is frozen past its last check, and wakes after the cancel.",
-        frozen_worker,
-        0,
-        0,
-    ),
-]

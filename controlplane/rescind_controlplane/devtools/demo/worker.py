@@ -122,6 +122,5 @@ async def _reach_async(point: str, *, wait: bool) -> None:
 
 if __name__ == "__main__":
     given = msgspec.json.decode(sys.argv[1], type=Job)
-    print(
-        "done:", asyncio.run((with_rescind if given.design == "rescind" else with_a_flag)(given)), flush=True
-    )
+    agent = with_rescind if given.design == "rescind" else with_a_flag
+    print("done:", asyncio.run(agent(given)), flush=True)

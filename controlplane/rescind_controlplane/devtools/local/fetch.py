@@ -23,7 +23,7 @@ APT::Install-Recommends "false";
 
 
 class Failed(Exception):
-    pass
+    """The packages could not be fetched from one source."""
 
 
 class Source(NamedTuple):
@@ -74,17 +74,8 @@ def _from_apt(packages: Sequence[str], root: Path) -> None:
 def _from_conda(client: str, packages: Sequence[str], root: Path) -> None:
     # In place, since an environment cannot be moved once made.
     shutil.rmtree(root, ignore_errors=True)
-    _run(
-        client,
-        "create",
-        "--yes",
-        "--prefix",
-        str(root),
-        "--override-channels",
-        "-c",
-        "conda-forge",
-        *packages,
-    )
+    channel = "--override-channels", "-c", "conda-forge"
+    _run(client, "create", "--yes", "--prefix", str(root), *channel, *packages)
 
 
 def _run(*command: str) -> None:

@@ -180,15 +180,9 @@ class NatsCluster(_Formed):
         routes = [f"nats://{address}" for address in addresses]
         for node, address in zip(self.nodes, addresses, strict=True):
             # Unadvertised, so that a client behind a proxy stays behind it.
-            node.settings["cluster"] = {
-                "name": _NAME,
-                "listen": address,
-                "routes": routes,
-                "no_advertise": True,
-            }
+            cluster = {"name": _NAME, "listen": address, "routes": routes, "no_advertise": True}
+            node.settings["cluster"] = cluster
             self.enter_context(node)
         logs = [node.folder / "server.log" for node in self.nodes]
-        wait_until(
-            lambda: any("new JetStream cluster metadata leader" in log.read_text() for log in logs),
-            "an election",
-        )
+        elected = "new JetStream cluster metadata leader"
+        wait_until(lambda: any(elected in log.read_text() for log in logs), "an election")

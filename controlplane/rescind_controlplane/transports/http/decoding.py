@@ -69,10 +69,8 @@ def parameters(request: Request, endpoint: Endpoint) -> dict[str, Any]:
 def body(request: Request, endpoint: Endpoint, content: bytes) -> dict[str, Any]:
     if endpoint.body is None:
         return {}
-    if (
-        content
-        and request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json"
-    ):
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if content and media_type != "application/json":
         detail = "send the body as JSON, with `Content-Type: application/json`"
         raise Rejected(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "malformed", detail)
     try:

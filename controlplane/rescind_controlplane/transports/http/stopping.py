@@ -29,10 +29,8 @@ async def note_told(ctx: HttpContext, authority: Authority, refusal: Decision | 
     with contextlib.suppress(Unavailable):
         if not (run := await record_of(ctx, authority)).live or run.knows_revoked:
             return
-        name, learned = (
-            RunName(authority.intent, authority.run),
-            Learned(cause.epoch, via, ctx.backend.store.now()),
-        )
+        name = RunName(authority.intent, authority.run)
+        learned = Learned(cause.epoch, via, ctx.backend.store.now())
         with tracing.continuing(
             "fire token", cause.traceparent or "", intent=name.intent, run=name.run, via=via, stop=cause.kind
         ):

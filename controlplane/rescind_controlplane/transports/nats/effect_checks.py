@@ -45,17 +45,14 @@ class WorkerRpc:
         listing = keys.answerers if question.case else keys.performers if question.errand else keys.gateways
         offers = one(Unexpired(listing(tenant, question.effect, question.target), _CANDIDATES), list)
         addresses = await self._store.read(self._store.home, offers)
+        seconds = about.seconds + _REPLY_MARGIN_SECONDS
         if question.commission and (wanted := question.commission.request.follow):
             # A worker must not be able to have us write to any inbox that it likes.
-            return (
-                await self._ask(tenant, wanted, question, about.seconds + _REPLY_MARGIN_SECONDS)
-                if wanted in addresses
-                else None
-            )
+            return await self._ask(tenant, wanted, question, seconds) if wanted in addresses else None
         random.shuffle(addresses)
         presence = Question(wire.FORMAT, question.effect, question.target, about=question.about)
         if address := await self._first_present(tenant, presence, addresses):
-            reply = await self._ask(tenant, address, question, about.seconds + _REPLY_MARGIN_SECONDS)
+            reply = await self._ask(tenant, address, question, seconds)
             # It was there a moment ago, so the target may well have been asked.
             return reply or Reply(wire.FORMAT, "", Unknown("no answer that could be believed came in time"))
         return None
@@ -65,9 +62,8 @@ class WorkerRpc:
         try:
             while addresses or asked:
                 for address in addresses[:_WAVE]:
-                    asked[asyncio.create_task(self._ask(tenant, address, presence, _PRESENCE_SECONDS))] = (
-                        address
-                    )
+                    task = asyncio.create_task(self._ask(tenant, address, presence, _PRESENCE_SECONDS))
+                    asked[task] = address
                 addresses = addresses[_WAVE:]
                 patience = _WAVE_SECONDS if addresses else None
                 done, _ = await asyncio.wait(asked, timeout=patience, return_when=asyncio.FIRST_COMPLETED)

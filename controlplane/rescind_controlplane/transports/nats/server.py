@@ -116,11 +116,8 @@ class NatsServer:
         finally:
             self._under_way.remove(copy)
         # One that is dropped is as if lost, and its caller asks again.
-        if (
-            priority is Priority.STOP
-            or len(answer.body) <= estimates.SMALL
-            or self._unsent_bytes < _UNSENT_BYTES
-        ):
+        small = len(answer.body) <= estimates.SMALL
+        if priority is Priority.STOP or small or self._unsent_bytes < _UNSENT_BYTES:
             self._reply(inbox, answer)
 
     async def _answer(self, token: str, call: Call, priority: Priority) -> Answer:

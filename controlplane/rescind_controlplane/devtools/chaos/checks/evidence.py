@@ -135,6 +135,5 @@ def under(stop: Receipt | Change | logs.Event, work: Called | logs.Event) -> boo
 
 def read_target(path: Path) -> list[Write]:
     with contextlib.closing(sqlite3.connect(path, timeout=30)) as database:
-        return [
-            Write(*row) for row in database.execute("SELECT call, intent, key, at FROM writes ORDER BY at")
-        ]
+        rows = database.execute("SELECT call, intent, key, at FROM writes ORDER BY at")
+        return [Write(*row) for row in rows]

@@ -35,11 +35,7 @@ async def me(ctx: HttpContext) -> Identity:
 
 _SECTIONS = section, *(part.section for part in (intents, steering, receipts, history, inbox, groups, agents))
 ENDPOINTS = [
-    *(
-        declared.endpoint(route.request, route.request.http)
-        for route in ROUTES.values()
-        if route.request.http
-    ),
+    *(declared.endpoint(r.request, r.request.http) for r in ROUTES.values() if r.request.http),
     *(endpoint for each in _SECTIONS for endpoint in each.endpoints),
 ]
 ENDPOINTS.sort(key=lambda endpoint: [each.name for each in _SECTIONS].index(endpoint.section))

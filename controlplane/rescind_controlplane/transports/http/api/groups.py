@@ -6,15 +6,7 @@ from typing import Any
 from rescind import WHOLE_TENANT
 from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Cursor, Handler, Section
-from rescind_fence.model.groups import (
-    Action,
-    ChangeGroup,
-    GetGroup,
-    GroupFence,
-    GroupStatus,
-    Kind,
-    Selector,
-)
+from rescind_fence.model.groups import Action, ChangeGroup, GetGroup, GroupFence, GroupStatus, Kind, Selector
 from rescind_fence.model.history import Source
 from rescind_fence.model.intents import WhichPause
 from rescind_fence.model.receipts import GroupReceipt, Impact, PreviewGroup, ReadGroupReceipt

@@ -3,14 +3,12 @@
 import time
 from typing import Any, Literal
 
+from msgspec.structs import asdict
+
 from rescind._client.receipts import settle
 from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Section, Wait
-from rescind_fence.model.operations import (
-    OperationEntry,
-    Resolve,
-    State,
-)
+from rescind_fence.model.operations import OperationEntry, Resolve, State
 from rescind_fence.model.receipts import GetReceipt, Receipt
 from rescind_fence.model.undo import Undo, UndoReport
 
@@ -50,12 +48,4 @@ async def resolve(ctx: HttpContext, intent: str, key: str, body: ResolveBody) ->
 @section("POST /intents/{intent}/undo", Undo)
 async def undo(ctx: HttpContext, intent: str, body: UndoBody, *, wait: Wait = 0) -> UndoReport:
     """Have what the intent did compensated, latest first. A `dry_run` shows how that stands."""
-    return await ctx.composite.undo(
-        intent,
-        scope=body.scope,
-        keys=body.keys,
-        effect=body.effect,
-        reason=body.reason,
-        wait=wait,
-        dry_run=body.dry_run,
-    )
+    return await ctx.composite.undo(intent, wait=wait, **asdict(body))
