@@ -1,4 +1,4 @@
-"""One replica of the control plane. It keeps nothing that another replica would miss."""
+"""Starts and wires up one replica of the control plane. It holds no state that another replica needs."""
 
 import asyncio
 import logging

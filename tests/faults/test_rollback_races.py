@@ -70,7 +70,7 @@ async def running(work):
 
 
 class Replica:
-    """Its scribes and wardens work only when told to."""
+    """Its journal writers and recoveries work only when told to."""
 
     def __init__(self, store, bus):
         self.store, self.bus, self.stream = store, bus, Stream(bus, Bounds(), 2)

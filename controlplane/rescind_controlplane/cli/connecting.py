@@ -15,14 +15,14 @@ T = TypeVar("T")
 log = logging.getLogger("rescind")
 
 ConnectWithin = Annotated[
-    float, typer.Option(min=0, help="Seconds to keep trying while it is unanswered or turned away at start.")
+    float, typer.Option(min=0, help="Seconds to keep trying at start, if the connection fails or is refused.")
 ]
 
 _PAUSE_SECONDS = 0.5
 
 
 async def retrying(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
-    """A refusal is waited out too, since a new token or NATS user may not be registered yet."""
+    """Retry for so long. That includes a refusal, since a new token or NATS user may not exist yet."""
     give_up, last_error = time.monotonic() + seconds, ""
     while True:
         try:

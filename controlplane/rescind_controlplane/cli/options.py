@@ -23,29 +23,34 @@ Reason = Annotated[str, typer.Option("--reason", "-r", help="Why; kept in the hi
 Scope = Annotated[str, typer.Option(help="Only this part of the work, as a path such as a/b.")]
 Expected = Annotated[int, typer.Option("--expected-version", help="The version that you mean to change.")]
 MaybeExpected = Annotated[
-    int | None, typer.Option("--expected-version", help="Refuse if this is not the latest.")
+    int | None, typer.Option("--expected-version", help="Refuse unless this is the intent's latest version.")
 ]
 Parameters = Annotated[str | None, typer.Option(help="Structured parameters, as a JSON object.")]
-Constraints = Annotated[list[str] | None, typer.Option("--constraint", help="May be repeated.")]
+Constraints = Annotated[list[str] | None, typer.Option("--constraint", help="A rule, in words; repeatable.")]
 Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for the receipt to settle.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what it would touch, and change nothing.")]
-Limit = Annotated[int, typer.Option(min=1, help="The most to show.")]
-Cursor = Annotated[str | None, typer.Option(help="Go on from an earlier page.")]
+Limit = Annotated[int, typer.Option(min=1, help="The most items to show.")]
+Cursor = Annotated[str | None, typer.Option(help="Continue from the cursor that the last page printed.")]
 Deadline = Annotated[
     str | None,
     typer.Option(help="When to cancel it: a time such as 2030-01-02T10:00Z, or a wait such as 2h."),
 ]
-Budget = Annotated[list[str] | None, typer.Option(metavar="POT=AMOUNT", help="May be repeated.")]
+Budget = Annotated[
+    list[str] | None,
+    typer.Option(metavar="POT=AMOUNT", help="An allowance, such as execution=100; repeatable."),
+]
 
 Source = Annotated[
     Literal["policy", "external_event", "system"] | None,
-    typer.Option("--source", help="On whose behalf, for a system's or an admin's token."),
+    typer.Option("--source", help="What prompted the change. Needs a system or admin token."),
 ]
 Needs = Annotated[
     list[str] | None, typer.Option("--need", help="A label that workers must have; repeatable.")
 ]
-DoneWhen = Annotated[list[str] | None, typer.Option(help="A check that completes it; may be repeated.")]
-Ceiling = Annotated[Level | None, typer.Option(help="The most authority that its effects may use.")]
+DoneWhen = Annotated[
+    list[str] | None, typer.Option(help="A check that must pass to complete it; repeatable.")
+]
+Ceiling = Annotated[Level | None, typer.Option(help="The highest authority level that its effects may use.")]
 
 Column = Annotated[
     str | None, typer.Option(help="The ids' column: a heading, a number from 1, or 0 for whole lines.")
@@ -110,7 +115,7 @@ def read_file(file: str) -> bytes:
 
 
 def fetch_pages(fetch: Callable[..., Page[T]], limit: int, cursor: str | None) -> Page[T]:
-    """Honour `--limit` and `--cursor` over a listing whose filtered pages may come back short."""
+    """Fetch pages until there are `limit` items. A filtered page may be short without being the last."""
     found: list[T] = []
     damaged: list[str] = []
     while True:

@@ -22,7 +22,7 @@ _FIXES = {
 
 
 async def examine(options: CheckOptions) -> list[Finding]:
-    # Unwatched and unconfirmed, a read writes nothing, and works where a control plane's would not.
+    # With these settings a read writes nothing, so it works even where the control plane's reads fail.
     link, bus = RedisRouter(options.redis_url, watched=False, replicas=0), Bus(options.nats_url)
     try:
         redis, nats = await asyncio.gather(

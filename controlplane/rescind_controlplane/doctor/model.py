@@ -1,4 +1,4 @@
-"""What the doctor is asked, and what it answers."""
+"""The options and the findings of `rescind doctor`."""
 
 from typing import Literal
 
@@ -16,7 +16,7 @@ class Finding(Struct, frozen=True):
 
 
 class CheckOptions(Struct, frozen=True):
-    """The first four are as `rescind serve` is given them."""
+    """The first four fields must match the options of `rescind serve`."""
 
     redis_url: str
     nats_url: str

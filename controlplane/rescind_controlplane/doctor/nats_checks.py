@@ -54,14 +54,14 @@ def server(number: tuple[int, ...], max_payload: int) -> list[Finding]:
 
 
 async def each_server(url: str) -> list[Finding]:
-    """A client may be given any server in its URL. One that is down shows in its stream's copies."""
+    """Check every server in the URL, since a client may get any. `_copies` reports those that are down."""
     servers = [urlsplit(server) for server in nats_url.parse(url).servers]
     found = await asyncio.gather(*map(_faults, servers)) if len(servers) > 1 else []
     return [finding for some in found for finding in some]
 
 
 async def _faults(url: SplitResult) -> list[Finding]:
-    """From its greeting, which comes before TLS and needs no user."""
+    """Find a server's problems from its greeting, which comes before TLS and needs no user."""
     try:
         async with asyncio.timeout(_GREETING_SECONDS):
             reader, writer = await asyncio.open_connection(url.hostname, url.port or _PORT)
@@ -148,7 +148,7 @@ def _storage(account: api.AccountInfo) -> list[Finding]:
 
 
 async def gate(caller: Caller) -> Finding:
-    """The caller's token is nobody's. To refuse it, a gate must have read Redis."""
+    """Call with an unknown token. A refusal shows that a gate is running and can read Redis."""
     try:
         await caller.call(Hello())
     except Forbidden:

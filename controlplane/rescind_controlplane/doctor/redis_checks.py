@@ -85,7 +85,7 @@ def _memory(node: Node) -> Finding:
 
 
 def clocks(nodes: Sequence[Node]) -> Finding:
-    """A slow answer is never taken for skew."""
+    """Compare the nodes' clocks, using bounds so that a slow answer is never taken for skew."""
     fast, slow = max(nodes, key=lambda node: node.ahead[0]), min(nodes, key=lambda node: node.ahead[1])
     if (skew := fast.ahead[0] - slow.ahead[1]) <= _SKEW_SECONDS:
         return Finding("clocks", "ok", f"no skew over {_SKEW_SECONDS} s was found among {len(nodes)} nodes")

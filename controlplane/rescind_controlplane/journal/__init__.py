@@ -1,1 +1,6 @@
-"""The second witness: a copy in JetStream of every transaction, and recovery from it."""
+"""The journal: a copy in JetStream of every Redis transaction, and recovery from it.
+
+`writer` makes the copy. After a failover or a data loss, `recovery` and `restoration` compare Redis with it.
+`lease`, `register` and `takeover` keep two primaries from admitting work at once. `journal` ties them
+together.
+"""

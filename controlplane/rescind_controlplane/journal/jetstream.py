@@ -1,4 +1,4 @@
-"""What the journal and the register have in common. Trouble with NATS is raised as `Unavailable`."""
+"""JetStream calls that the journal and the register share. Trouble with NATS raises `Unavailable`."""
 
 import logging
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ ENABLE = "start nats-server with -js, and enable it for this account. If its dis
 
 
 class WriteConflict(Exception):
-    """Someone else has written since that tip was read."""
+    """A conditional publish failed, because someone else had written to the subject first."""
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def is_absent(error: Exception) -> bool:
 
 
 def cause(error: Exception) -> str:
-    """In words that an operator can act on."""
+    """Describe a JetStream error in words that an operator can act on."""
     if isinstance(error, TimeoutError):
         return SILENT
     if isinstance(error, NoStreamResponseError) or is_absent(error):
@@ -86,10 +86,10 @@ async def publish(
 
 
 async def publish_after(bus: Bus, subject: str, seq: int, message: bytes) -> int:
-    """Raises `WriteConflict` unless the subject's last message is at that place. Gives the new one's."""
+    """Publish if the subject's last message is at `seq`, else raise `WriteConflict`. Returns the new one."""
     headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(seq)}
-    # A cluster of 2.9 checks any place but 0 before it orders the writes, so all that race are taken.
-    # It finds duplicates afterwards, and so lets only one of them follow each place.
+    # A 2.9 cluster checks any sequence but 0 before it orders the writes, so racing writes all pass.
+    # It does find duplicate ids afterwards, which lets only one write follow each sequence.
     if seq and bus.server.clustered and bus.server.version < (2, 10):
         headers[api.Header.MSG_ID.value] = f"{subject} {seq}"
     stored = await publish(bus, subject, message, headers)
@@ -99,19 +99,19 @@ async def publish_after(bus: Bus, subject: str, seq: int, message: bytes) -> int
 
 
 async def create(js: JetStreamContext, config: api.StreamConfig) -> None:
-    """With three copies, or as many as NATS has servers for and the account may have."""
+    """Create a stream with three copies, or as many as NATS has servers for and the account may have."""
     for copies in range(COPIES, 0, -1):
         try:
             await js.add_stream(_with_copies(config, copies))
             return
         except APIError as error:
-            # Fewer copies must not be the price of a journal that is too large.
+            # If the journal is too large, report that instead of making fewer copies.
             if copies == 1 or error.err_code not in _TOO_MANY_COPIES or _lacks_storage(error):
                 raise
 
 
 async def add_copies(js: JetStreamContext, info: api.StreamInfo) -> None:
-    """For a stream that was made while a cluster had fewer servers, or fewer of them up."""
+    """Add copies to a stream that was made while the cluster had fewer servers, or fewer of them up."""
     config = info.config
     if config.description != _UNDER_REPLICATED or not (info.cluster and info.cluster.name):
         return

@@ -1,4 +1,4 @@
-"""A replica's scribes, wardens and lease, and what an answer has to wait for from them."""
+"""Runs a replica's journal writers, recoveries and lease, and holds answers back until they are safe."""
 
 import asyncio
 import contextlib
@@ -41,7 +41,7 @@ _UNRECORDED = "it may be in force, but NATS could not record it; repeat it once 
 
 class Journal:
     def __init__(self, store: Store, bus: Bus, stream: Stream, *, trusting: bool) -> None:
-        """`trusting` takes Redis's word where the journal has lost data and proves nothing."""
+        """With `trusting`, Redis is believed where the journal has lost data and so can prove nothing."""
         self._store, self._stream = store, stream
         self._writers = {p: JournalWriter(store, stream, p) for p in store.partitions}
         self.lease = lease = Lease(store, bus, self._unjournalled)
@@ -79,19 +79,19 @@ class Journal:
         return await self._sole.on_one_primary(partial(confirmed, act))
 
     async def _no_stop(self, act: Act[T]) -> T:
-        """It says that there has been no stop, which another primary may have taken."""
+        """Serve a request whose answer means "not stopped". Another primary could have accepted a stop."""
         answer, seen = await _in_one_generation(act)
         await self._sole.confirm(dict.fromkeys(seen, True))
         return answer
 
     async def _receipt(self, act: Act[T]) -> T:
-        """It says that work is fenced, perhaps by a stop that was never acknowledged."""
+        """Serve a receipt. It may show a stop that was never acknowledged, so make that durable first."""
         receipt, seen = await _in_one_generation(act)
         await self._make_durable(seen)
         return receipt
 
     async def _make_durable(self, seen: dict[PartitionKeys, int]) -> list[bool]:
-        """Raises unless any later primary will have these positions. Says which the journal has."""
+        """Raise unless any later primary will have these positions. Returns whether the journal has each."""
         copied = await asyncio.gather(*(self._through(*where) for where in seen.items()))
         await self._sole.confirm(dict(zip(seen, copied, strict=True)))
         return copied
@@ -133,13 +133,13 @@ class Journal:
             except Unverified:
                 if not deferred_cancels.may_wait(request):
                     raise
-            # No answer could be given sooner, and this way it has a whole receipt.
+            # During a takeover no answer can come sooner anyway, and waiting gives it a full receipt.
             if self.lease.taking_over:
                 give_up = min(loop.time() + _VERIFY_SECONDS, at_most)
             if loop.time() < give_up:
                 await asyncio.sleep(0.02)
                 continue
-            # Kept there, it would be refused now and made at some later restoration.
+            # Stored on a replaced primary, it would be refused now but applied at some later restoration.
             if self.lease.is_replaced:
                 raise Unavailable(REPLACED, result_unknown=True)
             kept, seen = await _in_one_generation(partial(deferred_cancels.keep, self._store, ctx, request))
@@ -159,7 +159,7 @@ class Journal:
 
 
 async def _or_refusal(act: Act[T]) -> T | Conflict | NotFound:
-    """That there is nothing to stop may be as false, from an old primary, as that it has been stopped."""
+    """Return a refusal as a value: from an old primary, "nothing to stop" can be as false as "stopped"."""
     try:
         return await act()
     except (Conflict, NotFound) as refusal:
@@ -167,9 +167,9 @@ async def _or_refusal(act: Act[T]) -> T | Conflict | NotFound:
 
 
 async def _in_one_generation(act: Act[T]) -> tuple[T, dict[PartitionKeys, int]]:
-    """With the positions that the answer rests on.
+    """Serve the request, and return the positions in Redis's log that its answer depends on.
 
-    A partition that was restored meanwhile may have lost the change, which is then made as a resend is.
+    If a partition was restored meanwhile it may have lost the change, so the request is served again.
     """
     while True:
         seen: dict[tuple[PartitionKeys, int], int] = {}
@@ -184,7 +184,7 @@ async def _in_one_generation(act: Act[T]) -> tuple[T, dict[PartitionKeys, int]]:
 
 
 def _describe(ctx: RequestContext, request: Request[Any]) -> str:
-    """Enough for an admin to make it again."""
+    """Describe a stop well enough for an admin to repeat it."""
     about, what = getattr(request, "change", request), request.method
     if isinstance(request, ChangeGroup):
         what = f"{request.action} of {request.selector}"

@@ -42,12 +42,12 @@ class Lease:
         self._store, self._known, self._bus, self._unjournalled = store, store.link.known, bus, unjournalled
         self._id = secrets.token_hex(8)
         self.presence = Presence(store, self._id, SECONDS, _now, self.holds)
-        # As last read or written, and the message that it was, unless someone may have written since.
+        # The register as last read or written, and its message (None if someone may have written since).
         self.register = Register()
         self._message: tuple[int, bytes] | None = None
         # When the lease ends, and since when it has had no gap.
         self._until = self._since = self._looked = 0.0
-        # When each member's last renewal, and the last word that each primary is reached, was first seen.
+        # When this replica first saw each member's latest renewal, and each primary last reported reachable.
         self._renewals: dict[str, tuple[int, float]] = {}
         self._reached: dict[int, tuple[int, float]] = {}
         self._edits: dict[object, Edit] = {}
@@ -82,12 +82,12 @@ class Lease:
 
     @property
     def renewing(self) -> bool:
-        """What the register says is news, and not merely the last that was heard."""
+        """Whether renewals are succeeding, so that this replica's copy of the register is current."""
         return self.fresh and self._bus.connected and not self.problem
 
     @property
     def taking_over(self) -> bool:
-        """A new primary is waiting for the leases on an old one."""
+        """Whether a new primary is waiting for the leases on an old one to expire."""
         entries = self.register.partitions.items()
         return self.renewing and any(
             not e.alone and e.primary == self._known.primary.get(n) for n, e in entries
@@ -100,12 +100,12 @@ class Lease:
         return all(primary in known.replaced.get(number, ()) for number, primary in known.primary.items())
 
     def holds(self, partition: int) -> bool:
-        """Whether no other primary can be at work than the one that last answered."""
+        """Whether the primary that last answered for the partition is the only one that can be at work."""
         entry = self.register.of(partition)
         return self.fresh and entry.alone and entry.primary == self._known.primary.get(partition)
 
     async def wait_until_held(self, partition: int, seconds: float) -> bool:
-        """`holds`, given some time, unless NATS is away or a renewal fails meanwhile."""
+        """Wait until `holds` is true. Give up early if NATS is disconnected or a renewal fails."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not self.holds(partition) and self._bus.connected:
@@ -115,11 +115,11 @@ class Lease:
         return self.holds(partition)
 
     def primary(self, partition: int) -> str:
-        """Which has claimed it; empty if none has."""
+        """The primary that has claimed the partition, or an empty string."""
         return self.register.of(partition).primary
 
     async def adopt(self, partition: int, primary: str) -> None:
-        """For a partition that is open, and that a new register knows nothing of."""
+        """Record the primary of an open partition that a new register does not know yet."""
 
         def adopt(found: Register) -> None:
             if not (entry := found.of(partition)).primary:
@@ -132,7 +132,7 @@ class Lease:
         await self._bus.publish(subjects.ROLL_CALL, b"")
 
     async def refresh(self) -> None:
-        """Reads the register at the next tick. Writing so often would keep a slower replica from renewing."""
+        """Read the register without writing: frequent writes would keep a slower replica from renewing."""
         await asyncio.sleep(_RETRY - _now() % _RETRY)
         async with self._lock:
             if _now() - self._looked > _RETRY / 2:
@@ -142,7 +142,7 @@ class Lease:
                     self._observe(found)
 
     def expired(self, id: str) -> bool:
-        """Whether a member's lease has. After an outage of NATS, it gets as long again to come back."""
+        """Whether a member's lease has expired. After an outage of NATS, it gets a full term to come back."""
         return _now() > max(self._renewals[id][1], self._since) + SECONDS
 
     def unreached_for(self, partition: int) -> float:
@@ -152,7 +152,7 @@ class Lease:
         return _now() - max(self._reached[partition][1], self._since)
 
     async def leave(self) -> None:
-        """So that nobody waits for this replica, or has to doubt what it knew."""
+        """Give up the lease, so that no takeover waits for this replica or doubts what it had reported."""
 
         def leave(found: Register) -> None:
             others = any(id not in (self._id, UNKNOWN) for id in found.members)
@@ -167,7 +167,7 @@ class Lease:
                 await self.renew(leave, last=True)
 
     async def renew(self, edit: Edit = lambda _: None, *, last: bool = False) -> None:
-        """Edits that wait together share a write."""
+        """Renew the lease, and apply `edit` to the register. Edits that wait together share one write."""
         self._edits[mark := object()] = edit
         try:
             async with self._lock:
@@ -232,11 +232,11 @@ class Lease:
             covered = min(covered, latest.began)
         if UNKNOWN in found.members and self.expired(UNKNOWN):
             del found.members[UNKNOWN]
-        # Whatever a member did is in Redis, so one that has gone is not missed once that has been read.
+        # Drop a departed member once Redis has been read since it left, as all that it did is in there.
         for id, member in list(found.members.items()):
             if covered > (0 if member.left else max(self._renewals[id][1], presence.last_seen(id)) + SECONDS):
                 del found.members[id]
-        # One that reaches Redis and not NATS can still answer stops.
+        # Add replicas seen in Redis: one that cannot reach NATS can still acknowledge stops.
         for id in presence.newly_seen():
             found.members.setdefault(id, Member())
         found.members[self._id] = Member(found.revision)

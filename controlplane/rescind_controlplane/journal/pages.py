@@ -24,7 +24,7 @@ _UNREADABLE = (ValueError, IndexError, RecursionError, zlib.error, msgspec.Decod
 class Part(Struct, frozen=True, array_like=True):
     format: int
     partitions: int
-    # The page takes its partition from one position to another. Into a new generation, that is one step.
+    # The page takes its partition from position `after` to `last`. A new generation is one such step.
     after: int
     last: int
     number: int
@@ -60,7 +60,7 @@ def part(message: bytes) -> Part:
 
 
 def entries(data: bytes) -> list[tuple[int, list[Write]]]:
-    """Without leases and locks, which must not come back to life."""
+    """Decode a page's entries, leaving out leases and locks, which must not be restored."""
     unpacker = zlib.decompressobj()
     try:
         packed = unpacker.decompress(data, _PAGE_MEBIBYTES * 2**20)

@@ -1,4 +1,4 @@
-"""A replica's marks in Redis: a stamp on each partition once a second, and its own id while it runs.
+"""A replica's traces in Redis: a timestamp on each partition once a second, and its id while it runs.
 
 They show afterwards whether Redis is as it was last seen, and who could have answered a stop.
 """
@@ -23,7 +23,7 @@ _MOST_REPLICAS = 1000
 
 class LastStamp(NamedTuple):
     primary: str
-    # No later than the stamp, on Redis's clock; and on the replica's own.
+    # A time no later than the write: `stamp` on Redis's clock, and `began` on this replica's.
     stamp: int
     began: float
 
@@ -36,9 +36,9 @@ class Presence:
         self._holds = holds
         self._reached: dict[int, tuple[str, float]] = {}
         self._key = store.home.key("replicas")
-        # The latest to each partition.
+        # This replica's latest stamp on each partition.
         self.stamps: dict[int, LastStamp] = {}
-        # Who was there at the last look, when that was, and whether it has been passed on.
+        # The replicas seen at the last read, when that was, and whether `newly_seen` has yet to return them.
         self._present: list[str] = []
         self._looked, self._new = 0.0, False
         self._left = False
@@ -67,7 +67,7 @@ class Presence:
         return self._clock() - latest.began < _SECONDS
 
     def reaches(self, partition: int, primary: str) -> bool:
-        """Even if the partition is unverified there."""
+        """Whether this replica has lately reached that primary, even if the partition is unverified there."""
         identity, at = self._reached.get(partition, ("", 0.0))
         return identity == primary and self._clock() - at < 3 * _SECONDS
 

@@ -1,4 +1,4 @@
-"""Sees one partition from a change of primary until it is open again."""
+"""Watches one partition, and reopens it after a change of primary or a loss of data."""
 
 import asyncio
 import logging
@@ -44,9 +44,9 @@ class PartitionRecovery:
         self.wake = asyncio.Event()
         # Set while it is open, or waits for an admin.
         self.settled = asyncio.Event()
-        # Stops that this replica acknowledged without the journal, each after its position.
+        # Stops that this replica acknowledged without the journal, each with its position in the log.
         self.unjournalled: list[tuple[int, str]] = []
-        # Waiting cancels that it acknowledged without the journal, until the journal has them as made.
+        # Deferred cancels that it acknowledged without the journal. Kept until applied and journalled.
         self.deferred: list[str] = []
         # Those of them that have been copied to the journal since.
         self.copied: set[str] = set()
@@ -102,7 +102,7 @@ class PartitionRecovery:
             self.settled.clear()
 
     async def _register(self, state: Continuity) -> Continuity:
-        """Open on a primary that the register does not name, it is either new there or has been replaced."""
+        """Handle a primary that the register does not name: the register is new, or the primary replaced."""
         partition, lease = self._partition, self._lease
         await lease.renew()
         if not lease.primary(partition.number):
@@ -130,7 +130,7 @@ class PartitionRecovery:
         return state.incarnation != generation or time.monotonic() - self._recovering[1] > _DECLARE_SECONDS
 
     async def _make_waiting_cancels(self, position: int) -> None:
-        """From the journal too, since a backup may have been restored over those that Redis was holding."""
+        """Apply deferred cancels, from the journal too, since a restored backup may lack some."""
         store, partition = self._store, self._partition
         await self._make(deferred := list(self.deferred))
         journalled = await self._stream.cancels(partition.number)
@@ -154,7 +154,7 @@ class PartitionRecovery:
             )
 
     async def _lost_a_stop(self, state: Continuity) -> bool:
-        """Nobody but the replica that acknowledged it can know."""
+        """Close the partition if it lost a stop that this replica acknowledged, which no other can know."""
         store, partition, current = self._store, self._partition, positions.generation(state.position)
         stops = list(self.unjournalled)
         kept = {
@@ -164,7 +164,7 @@ class PartitionRecovery:
         }
         lost = [what for at, what in stops if at > (kept.get(positions.generation(at), at) or 0)]
         if lost:
-            # What another replica has said stays.
+            # Keep any reason that another replica has recorded.
             why = records.lost_stops(lost, state.closed)
             txn = Txn(records.still(partition, closed=state.closed), records.note(partition, closed=why))
             if not await store.commit(partition, txn):

@@ -18,7 +18,7 @@ from rescind_fence.errors import RescindError
 
 NAME = "RESCIND_REGISTER"
 FORMAT = 1
-# Stands for whoever may hold a lease under a register that has been lost.
+# A placeholder member, for any replica that may hold a lease under a register that was lost.
 UNKNOWN = ""
 
 STREAM_BYTES = 4 * 2**20
@@ -32,7 +32,7 @@ class Partition(Struct, array_like=True):
     alone: bool = False
     # The revision at which a replica last said that it reaches that primary.
     reached: int = 0
-    # As in `Witnessed`.
+    # What replicas have reported: the highest position, the latest stamp and the latest unjournalled stop.
     position: int = 0
     stamped: int = 0
     stop: tuple[int, str] = (0, "")
@@ -43,7 +43,7 @@ class Member(Struct, array_like=True):
 
     # The revision that its last renewal made.
     renewed: int = 0
-    # It was the last to shut down, with nothing left to say.
+    # It was the last replica to shut down, and had reported everything.
     left: bool = False
 
 
@@ -66,7 +66,7 @@ async def declare(js: JetStreamContext) -> None:
 
 
 async def read(bus: Bus) -> tuple[int, bytes]:
-    """The latest message and its place. The stream is made if it is not there."""
+    """Return the latest message's sequence and content. The stream is created if it is missing."""
     with jetstream.context(bus) as js:
         try:
             message = await js.get_last_msg(NAME, subjects.REGISTER)
@@ -83,7 +83,7 @@ async def write(bus: Bus, seq: int, register: Register) -> tuple[int, bytes]:
 
 
 def parse(message: bytes) -> Register:
-    """One that is missing or damaged is begun again, which is safe once its leases have been waited out."""
+    """Decode the register. A missing or damaged one starts empty, which is safe once its leases expire."""
     found = Register()
     with contextlib.suppress(zlib.error, msgspec.DecodeError):
         packed = zlib.decompressobj().decompress(message, STREAM_BYTES)

@@ -79,7 +79,7 @@ class Restoration:
         try:
             state = await self._read(records.continuity(partition))
             self._position = state.position
-            # It would put a primary that can be opened out of work, for one that cannot.
+            # Taking over would displace a primary that can be opened, in favour of one that cannot.
             if takeover.replaced(state) and not (state.ruling or await self._journal_continues(state)):
                 return await self._close(state, records.GAP)
             reports = await takeover.run(state, unused=not (tip.position or state.position))
@@ -91,7 +91,7 @@ class Restoration:
             await self._store.commit(partition, release, when="either")
 
     async def _hold(self) -> None:
-        """A search of a long journal writes nothing, and would lose the lock each time that it was tried."""
+        """Keep renewing the lock, which would otherwise expire during a search of a long journal."""
         renew = Txn([self._held], [self._extend], fleeting=True)
         while True:
             await asyncio.sleep(_LOCKED_FOR / 4000)
@@ -107,7 +107,7 @@ class Restoration:
         return state
 
     async def _close(self, state: Continuity, why: str) -> None:
-        """A ruling that was not enough is used up, and one that has just come is left for the next try."""
+        """Close the partition. A ruling that did not suffice is cleared; a newer one is kept."""
         closed = records.note(self._partition, closed=why, ruling="")
         await self._write(Txn(records.still(self._partition, ruling=state.ruling), closed, fleeting=True))
 
@@ -178,7 +178,7 @@ class Restoration:
         return False
 
     async def _replay(self, state: Continuity, *, across_gaps: bool) -> bool:
-        """Stops at a gap, unless an admin has said to go on."""
+        """Apply the journal's pages to Redis. Returns False at a gap, unless `across_gaps`."""
         partition = self._partition
         async with aclosing(self._pages_after(state, state.position)) as found:
             async for page in found:
@@ -196,7 +196,7 @@ class Restoration:
 
     async def _pages_after(self, state: Continuity, position: int) -> AsyncGenerator[Page, None]:
         number = self._partition.number
-        # The place that Redis remembers is no use if the stream has been made anew since.
+        # The sequence that Redis remembers is useless if the stream has been recreated since.
         async with aclosing(self._stream.pages(number, state.page or 1)) as found:
             first = await anext(found, None)
             seq = state.page if first and state.page and first.last <= position else 1
@@ -207,7 +207,7 @@ class Restoration:
                     yield page
 
     async def _copy_to_journal(self, tip: Tip, state: Continuity) -> Tip:
-        """Redis is level or ahead, so the journal takes what it has yet to be given."""
+        """Redis is level with the journal or ahead of it, so append what the journal lacks."""
         partition = self._partition
         if tip.position < state.journalled:
             # Noted first, since catching the journal up hides it.

@@ -24,7 +24,7 @@ class SolePrimary:
         self._store, self._lease = store, lease
 
     async def on_one_primary(self, answer: Callable[[], Awaitable[T]]) -> T:
-        """What vouches for one primary says nothing of another's answer, so that is asked for again."""
+        """Serve the request again if a primary changed meanwhile, as the checks were of the old one."""
         known = self._store.link.known
         while True:
             moves, found = known.moves, await answer()
@@ -58,7 +58,7 @@ class SolePrimary:
         )
 
     async def _every_replica_confirms(self, partition: PartitionKeys) -> bool:
-        """Then none has been promoted, and any that is will have all that came before."""
+        """If every Redis replica confirms a write, none was promoted, and each has all earlier writes."""
         store, number = self._store, partition.number
         query = together(records.continuity(partition), records.last_stamp(partition))
         state, stamp = await store.read(partition, query, "either")

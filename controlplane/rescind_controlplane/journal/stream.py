@@ -20,14 +20,14 @@ NAME = "RESCIND"
 
 
 class Bounds(Struct, frozen=True):
-    """Past either, the oldest pages go. A backup is worth restoring while the journal reaches back to it."""
+    """The journal's limits, past which its oldest pages go. A backup is usable while it reaches that far."""
 
     megabytes: int = 1024
     days: float = 7
 
 
 class Tip(NamedTuple):
-    """How far the journal goes for one partition, and the place in the stream of its last message."""
+    """How far the journal goes for one partition, and the stream sequence of its last message."""
 
     position: int
     seq: int
@@ -83,7 +83,7 @@ class Stream:
         return Tip(last.reaches, message[0])
 
     async def append(self, partition: int, tip: Tip, after: int, last: int, entries: Sequence[Any]) -> Tip:
-        """Only onto the tip given, so that the pages of a partition are in order whoever writes them."""
+        """Append a page only if `tip` is still the last, so that pages stay in order whoever writes them."""
         seq = tip.seq
         try:
             for part in pages.parts(self._partitions, after, last, entries, self._bus.message_bytes):
@@ -98,7 +98,7 @@ class Stream:
         return Tip(last, seq)
 
     async def pages(self, partition: int, seq: int) -> AsyncGenerator[Page, None]:
-        """From a place in the stream on."""
+        """Yield a partition's pages, starting at a stream sequence."""
         data = b""
         async for at, message in self._messages(subjects.journal(partition), seq):
             part = pages.part(message)
@@ -123,7 +123,7 @@ class Stream:
             seq = found[0] + 1
 
     async def _message(self, subject: str, seq: int | None) -> tuple[int, bytes] | None:
-        """The first from a place on, or the last."""
+        """Get the subject's first message at or after `seq`, or its last if `seq` is None."""
         with jetstream.context(self._bus) as js:
             try:
                 message = await js.get_msg(NAME, seq, subject, next=seq is not None)

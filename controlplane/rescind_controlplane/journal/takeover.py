@@ -19,7 +19,10 @@ class Takeover:
         self._lease, self._partition = lease, partition
 
     def replaced(self, state: Continuity) -> bool:
-        """Not so if its data was last verified on its successor, like a Cluster's slot that moves back."""
+        """Whether this primary was replaced.
+
+        It was not if its data was last verified on its successor, as when a Cluster's slot moves back.
+        """
         entry = self._lease.register.of(self._partition)
         return state.identity in entry.replaced and state.verified_on != entry.primary
 

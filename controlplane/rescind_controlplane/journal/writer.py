@@ -28,11 +28,11 @@ class JournalWriter:
         self._tip: Tip | None = None
         self._audited = 0.0
         self._waiting: list[tuple[int, asyncio.Future[bool]]] = []
-        # This replica has logged something; and somebody is waiting for it.
+        # Set when this replica has logged something, and when a caller is waiting for the copy.
         self.written, self._awaited = asyncio.Event(), asyncio.Event()
 
     async def through(self, position: int) -> bool:
-        """Whether the journal has the partition up to a position, after one attempt to see to that."""
+        """Try once to bring the journal up to a position, and return whether it got there."""
         if self._has(position):
             return True
         done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -60,7 +60,7 @@ class JournalWriter:
                 self._answer(waiting, given_up=True)
 
     def _has(self, position: int) -> bool:
-        # Of an earlier generation, it may be among what was lost.
+        # A position in an earlier generation may be among what was lost.
         tip = self._tip.position if self._tip else -1
         return position <= tip and positions.generation(position) == positions.generation(tip)
 
@@ -80,7 +80,7 @@ class JournalWriter:
                 self._tip = None
 
     async def _page(self, waiting: list[tuple[int, asyncio.Future[bool]]]) -> bool:
-        """Says whether there is more to copy."""
+        """Copy one page, and return whether there is more."""
         store, partition, fresh = self._store, self._partition, self._tip is None
         if (tip := self._tip) is None:
             tip, self._audited = await self._stream.tip(partition.number), time.monotonic()
@@ -112,5 +112,5 @@ class JournalWriter:
 
 
 async def _wait(event: asyncio.Event, period: float) -> None:
-    """Until the next tick at most. All scribes keep the same ticks, and so share their calls to Redis."""
+    """Wait until the next tick at most. All writers use the same ticks, and so share calls to Redis."""
     await until_set(event, period - time.monotonic() % period)

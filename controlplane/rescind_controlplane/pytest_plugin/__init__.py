@@ -22,7 +22,7 @@ __all__ = ["rescind_events", "rescind_stack", "rescind_tenant", "rescind_worker"
 
 @pytest.fixture(scope="session")
 def rescind_stack() -> Iterator[Addresses]:
-    """Redis, NATS and the control plane on free loopback ports, with data that ends with the session."""
+    """A local Redis, NATS and control plane, on free ports. Their data is deleted when the session ends."""
     from rescind_controlplane.devtools.local.launch import temporary_stack
 
     with temporary_stack() as addresses:
@@ -33,7 +33,7 @@ def rescind_stack() -> Iterator[Addresses]:
 def rescind_tenant(
     rescind_stack: Addresses, monkeypatch: pytest.MonkeyPatch, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Tenant]:
-    """A tenant for this test alone. `rescind.connect()` reaches it, as its admin."""
+    """A new tenant for this test alone. A plain `rescind.connect()` connects to it as its admin."""
     from rescind_controlplane.pytest_plugin.tenant import Tenant
 
     with ExitStack() as owned:
@@ -56,7 +56,11 @@ def rescind_events(rescind_tenant: Tenant) -> Events:
 def rescind_worker(
     rescind_tenant: Tenant, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Callable[..., WorkerProcess]]:
-    """Starts the `rescind.Worker` at "module:name" in a process that can be frozen, thawed and killed."""
+    """A function that starts a worker in its own process, and returns its `WorkerProcess`.
+
+    Call it with the "module:name" of a `rescind.Worker`, and optionally the `grants` and `worker_class` of
+    its token. The process is killed when the test ends.
+    """
     from rescind import Grant
     from rescind_controlplane.pytest_plugin.process import WorkerProcess
 

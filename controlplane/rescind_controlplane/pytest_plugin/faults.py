@@ -1,4 +1,4 @@
-"""What a test can do to the news of a revocation. Messages are handled on the proxy's thread alone."""
+"""Faults that a test can inject into the delivery of stops. They run on the proxy's thread alone."""
 
 import asyncio
 import itertools
@@ -23,7 +23,7 @@ Forward = Callable[[Message], None]
 
 
 class Fault:
-    """What one control has caught."""
+    """An active fault, as given by the `with` block of a method of `Events`."""
 
     def __init__(self) -> None:
         # Each with its intent, if it has one. A revocation is published more than once, and kept here once.
@@ -31,6 +31,7 @@ class Fault:
 
     @property
     def caught(self) -> list[Revocation]:
+        """The revocations that this fault has intercepted so far, each once."""
         return [revocation for _, revocation in self._caught]
 
     def wait(self, count: int = 1, *, timeout: float = TIMEOUT) -> None:
@@ -38,6 +39,7 @@ class Fault:
         until(lambda: len(self._caught) >= count, timeout, partial(self._shortfall, count))
 
     async def wait_async(self, count: int = 1, *, timeout: float = TIMEOUT) -> None:
+        """The same as `wait`, for async tests."""
         await until_async(lambda: len(self._caught) >= count, timeout, partial(self._shortfall, count))
 
     def _note(self, revocations: list[tuple[str, Revocation]]) -> None:
@@ -50,7 +52,10 @@ class Fault:
 
 
 class Events:
-    """Each control holds for a `with` block. Where they nest, a message meets the innermost first."""
+    """Interferes with the events that tell workers of a stop. The `rescind_events` fixture gives one.
+
+    Each fault lasts for a `with` block. Where blocks nest, a message meets the innermost first.
+    """
 
     def __init__(self, portal: BlockingPortal, proxy: Proxy) -> None:
         self._portal, self._proxy = portal, proxy
@@ -87,7 +92,7 @@ class Events:
         return self._holding(newest_first=True)
 
     def mute_heartbeat(self) -> AbstractContextManager[Fault]:
-        """Take the missed revocations out of heartbeats' replies, which still renew the leases."""
+        """Hide missed revocations from the replies to heartbeats, which still renew the leases."""
 
         def mute(fault: Fault, forward: Forward, message: Message) -> None:
             bundle = wire.decode("answers", message.payload, wire.Answers)
@@ -158,7 +163,7 @@ class Events:
 
 
 def _revocations(message: Message) -> list[tuple[str, Revocation]]:
-    # The empty ones are nudges, which tell a worker to look for tasks or mail.
+    # An empty message only wakes a worker to look for tasks or messages.
     if not message.payload:
         return []
     if message.subject.endswith(".groups"):

@@ -1,7 +1,7 @@
 """`rescind worker`, made to stop itself just before an effect when a file asks it to.
 
 The stop comes after the SDK's last look at the token, where nothing but the target can keep the effect out.
-That point is not on the wire, and the SDK has no switch for it, so it is patched in here.
+That point is not visible on the network, and the SDK has no hook for it, so it is patched in here.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""A user's worker in a process of its own, as the test sees it. `tripwire.py` is the other end."""
+"""A user's worker in its own process, as the test sees it. `freezing_worker.py` runs in that process."""
 
 import os
 import subprocess
@@ -21,10 +21,12 @@ _START_SECONDS = 120
 
 
 class WorkerProcess:
+    """A running `rescind worker` that a test can freeze, thaw and kill. `rescind_worker` starts one."""
+
     def __init__(self, target: str, profile: Profile, folder: Path, owned: ExitStack) -> None:
         if not isinstance(target, str):
             raise Invalid(f"name the worker as module:name, as in shop:worker, not {type(target).__name__}")
-        self._target, self._trigger, self._log = target, folder / "tripwire", folder / "output"
+        self._target, self._trigger, self._log = target, folder / "freeze-before", folder / "output"
         env = os.environ | {
             "RESCIND_URL": profile.url,
             "RESCIND_TOKEN": profile.token,
@@ -43,6 +45,7 @@ class WorkerProcess:
 
     @property
     def pid(self) -> int:
+        """The worker's process id."""
         return self._child.process.pid
 
     @property
@@ -51,7 +54,7 @@ class WorkerProcess:
         return self._log.read_text(errors="replace")
 
     def freeze(self) -> None:
-        """Once this returns it runs no further, and sends no heartbeat."""
+        """Suspend the process. Once this returns it runs no further, and sends no heartbeat."""
         self._require_alive()
         self._child.freeze()
 
@@ -61,12 +64,15 @@ class WorkerProcess:
         write_private(self._trigger, msgspec.json.encode(names_of("freeze_before", effects)).decode())
 
     def wait_frozen(self, *, timeout: float = TIMEOUT) -> None:
+        """Wait until the process is frozen, as after `freeze_before`, or raise `TimeoutError`."""
         until(self._frozen, timeout, self._not_frozen)
 
     async def wait_frozen_async(self, *, timeout: float = TIMEOUT) -> None:
+        """The same as `wait_frozen`, for async tests."""
         await until_async(self._frozen, timeout, self._not_frozen)
 
     def thaw(self) -> None:
+        """Let a frozen process continue."""
         self._require_alive()
         self._child.thaw()
 

@@ -18,6 +18,8 @@ from rescind_controlplane.pytest_plugin.waiting import TIMEOUT
 
 
 class Tenant:
+    """A tenant that exists for one test, with a client for any role. `rescind_tenant` gives one."""
+
     def __init__(self, stack: Addresses, owned: ExitStack) -> None:
         self.name = f"test-{secrets.token_hex(6)}"
         self._stack, self._owned = stack, owned
@@ -37,7 +39,7 @@ class Tenant:
         grants: Sequence[rescind.Grant] | None = None,
         worker_class: str | None = None,
     ) -> Profile:
-        """A `url` and a new `token`. By default a worker or a gateway is granted every effect."""
+        """Make a token, and return it with its `url`. By default a worker or gateway may use every effect."""
         role = choice(rescind.Role, "role", role)
         if grants is None:
             grants = [rescind.Grant()] if role in (rescind.Role.WORKER, rescind.Role.GATEWAY) else []

@@ -1,4 +1,4 @@
-"""From a token to who is asking."""
+"""Authentication: finds the principal that a token stands for."""
 
 import hmac
 import time
@@ -23,7 +23,7 @@ class Authenticator:
     async def __call__(self, token: str) -> Principal:
         if time.monotonic() - self._cached_since > _CACHE_SECONDS:
             self._cache, self._cached_since = {}, time.monotonic()
-        # Held across the read, so that a slow answer cannot refresh a newer cache with older news.
+        # Taken before the read, so that a slow answer cannot put stale data into a newer cache.
         cache = self._cache
         if (principal := cache.get(token)) is None:
             principal = await self._find(digest(token))

@@ -1,4 +1,4 @@
-"""How much memory serving a request may take, judged before it is decoded."""
+"""Estimates how much memory a request may take to serve, before it is decoded."""
 
 from typing import NamedTuple
 
@@ -13,14 +13,14 @@ from rescind_fence.model.runs import Heartbeat, TellRuns
 from rescind_fence.requests import Priority
 
 MIB = limits.KIB * limits.KIB
-# A body up to this size is of no account, whatever it holds.
+# A body up to this size is too small to matter, whatever it holds.
 SMALL = 8 * limits.KIB
 # JSON such as [{},{},...] is this much larger once it is decoded.
 _DECODED = 24
 
-# Leases hang on the first two, which hold no document. The last waits for as long as its effect takes.
+# Leases depend on the first two, which carry no user data. The last lasts as long as its effect.
 _NEVER_WAIT = frozenset({Heartbeat.method, TellRuns.method, Delegate.method})
-# Stops that hold no document either.
+# Stops that carry no user data either.
 _PLAIN_STOPS = frozenset({Cancel.method, Pause.method, Defer.method, ChangeGroup.method})
 
 
@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
 
 
 def of(method: str, size: int) -> Estimate | None:
-    """None for what is served at once."""
+    """Estimate a request's memory from its method and size. None means that it never waits for memory."""
     if (route := ROUTES.get(method)) is None or method in _NEVER_WAIT:
         return None
     priority, reads = min(route.request.priority, Priority.WORK), route.request.reads

@@ -1,4 +1,4 @@
-"""How many calls a replica takes on at once, and how many bytes of them. The rest are turned away unread."""
+"""Load shedding: limits the calls, and their bytes, that a replica serves at once. The rest are refused."""
 
 import time
 from collections import Counter, defaultdict
@@ -15,9 +15,9 @@ _RECENT_SECONDS = 5
 
 
 class LoadShedder:
-    """Stops, reports and new work each have this much room, so none can crowd out another.
+    """Stops, reports and new work each have `size` slots, so that none can crowd out another.
 
-    Within each, large calls and small ones have their bytes apart. A small stop is only counted.
+    Within each, the bytes of large and small calls are limited apart. A small stop takes only a slot.
     """
 
     def __init__(self, size: int) -> None:
@@ -30,7 +30,7 @@ class LoadShedder:
         self._latest, self._changed_at = "", -float(_RECENT_SECONDS)
 
     def enter(self, priority: Priority, tenant: str, size: int = 0) -> bool:
-        """A tenant may have an equal share, worked out as if one more were about to arrive."""
+        """Take a slot if the tenant is under its equal share, which leaves space for one more tenant."""
         if tenant != self._latest:
             self._latest, self._changed_at = tenant, time.monotonic() if self._latest else self._changed_at
         taken = self._taken[min(priority, Priority.WORK)]
@@ -44,7 +44,7 @@ class LoadShedder:
         self.release(priority, tenant, size)
 
     def hold(self, priority: Priority, tenant: str, size: int) -> bool:
-        """Bytes alone. A tenant that holds none is let in until all of the room has gone."""
+        """Take bytes without a slot. A tenant that holds none is let in until the whole limit is reached."""
         if _is_free(priority, size):
             return True
         held = self._bytes[min(priority, Priority.WORK), size > LARGE]

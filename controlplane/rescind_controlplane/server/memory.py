@@ -1,4 +1,4 @@
-"""Calls that have been taken on wait here, undecoded, until there is memory and time to serve them."""
+"""Accepted calls wait here, undecoded, until there is memory and time to serve them."""
 
 import asyncio
 import time
@@ -32,12 +32,12 @@ def overloaded() -> Unavailable:
 class MemoryBudget:
     def __init__(self, shedder: LoadShedder) -> None:
         self._pools = defaultdict[str, _Pool](_Pool)
-        # Stops have their own, so that a large one is not behind every listing.
+        # Stops are paced separately, so that a large one does not wait behind every listing.
         self._paces = {stop: _Pace(shedder) for stop in (False, True)}
 
     @asynccontextmanager
     async def reserve(self, tenant: str, estimate: Estimate | None, seconds: float) -> AsyncIterator[None]:
-        """Raises `Unavailable`, with a time to retry, if there is none within so long."""
+        """Hold memory for a request. Raises `Unavailable` if none is free within `seconds`."""
         if estimate is None:
             yield
             return
@@ -97,7 +97,7 @@ class _Pool:
 
 
 class _Pace:
-    """Decoding cannot be interrupted, and a stop needs the event loop several times over."""
+    """Spaces out bulky requests: decoding blocks the event loop, which a stop needs several times."""
 
     def __init__(self, shedder: LoadShedder) -> None:
         self._shedder = shedder

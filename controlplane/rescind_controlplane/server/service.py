@@ -1,4 +1,4 @@
-"""The one service layer behind every front."""
+"""The service layer. Both transports pass every request through `perform`."""
 
 import logging
 import secrets
@@ -33,7 +33,7 @@ OVERLOADED = Problem(Unavailable.code, "the control plane is overloaded", retry_
 
 
 class Envelope(NamedTuple):
-    """What a front knows about a request, besides its content. See `Call` and `RequestContext`."""
+    """What a transport knows about a request, besides its content. See `Call` and `RequestContext`."""
 
     id: str
     deadline: int
@@ -55,7 +55,7 @@ def route_for(principal: Principal, method: str) -> Route:
 async def perform(
     store: Store, principal: Principal, request: Request[T], envelope: Envelope, ask: Ask | None = None
 ) -> T:
-    """Raises `RescindError` and nothing else."""
+    """Authorize, validate and serve one request. Raises `RescindError` and nothing else."""
     with observation.of(principal, request, envelope.traceparent) as traceparent:
         route = route_for(principal, request.method)
         trace_id = tracing.trace_id(traceparent) or secrets.token_hex(16)
@@ -102,7 +102,7 @@ def _deadline(store: Store, request: Request[Any], envelope: Envelope) -> int:
 
 
 async def answer(store: Store, principal: Principal, call: Call, ask: Ask | None = None) -> Answer:
-    """For a request that is still in wire form. Never raises: whatever goes wrong is the answer."""
+    """Decode and serve a call from NATS. Never raises: an error becomes the answer."""
     try:
         request = wire.decode(f"{call.method} request", call.body, route_for(principal, call.method).request)
         envelope = Envelope(call.id, call.deadline, call.traceparent)

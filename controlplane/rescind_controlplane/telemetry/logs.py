@@ -13,7 +13,7 @@ from opentelemetry import trace
 from rescind_fence.errors import Forbidden, Invalid, Unavailable
 
 _LEVELS = ("debug", "info", "warning", "error")
-# A floor under other libraries' messages. Ours hold neither.
+# Redacts tokens and URL passwords in other libraries' messages. Ours hold neither.
 _SECRETS = re.compile(r"rsc_[\w-]{20,}|(?<=://)[^/@\s]*:[^/\s]*(?=@)")
 
 

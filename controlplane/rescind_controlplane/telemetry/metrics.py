@@ -52,7 +52,7 @@ def record(*readings: Reading) -> None:
 
 
 def error(code: str, *, overloaded: bool = False) -> None:
-    """A front calls this as it answers, so that each counts once, however early or often it failed."""
+    """Count an error. A transport calls this as it answers, so that each failed request counts once."""
     record(measures.ERRORS.of(1, "overloaded" if overloaded else code))
 
 
@@ -69,7 +69,7 @@ async def sample_backlog(store: Store) -> None:
         try:
             record(*await _gauges(store, lag))
         except Unavailable:
-            # Or a replica that nobody is calling would raise no alert when Redis is lost.
+            # Otherwise an idle replica would raise no alert when Redis is lost.
             error(Unavailable.code)
         await asyncio.sleep(_SAMPLE_SECONDS)
 

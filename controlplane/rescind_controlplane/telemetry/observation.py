@@ -1,4 +1,4 @@
-"""The span and the readings of one request."""
+"""Records the trace span and the metrics of one request."""
 
 import time
 from collections.abc import Iterator

@@ -23,9 +23,9 @@ app = typer.Typer()
 
 
 class CancelReport(Struct):
-    """Every id on the list is in exactly one of the first five."""
+    """What `cancel-many` did. Each id on the list is in exactly one of the first five fields."""
 
-    # With no outcome in a dry run.
+    # In a dry run the outcomes are None.
     found: dict[str, Outcome | None] = field(default_factory=dict)
     not_found: list[str] = field(default_factory=list)
     # The cancel may or may not have been made.
@@ -39,7 +39,7 @@ class CancelReport(Struct):
 
 @app.command("cancel-many", rich_help_panel="Many at once")
 def cancel_many(
-    file: Annotated[str, typer.Argument(help="Text or CSV; - is standard input.")] = "-",
+    file: Annotated[str, typer.Argument(help="Intent ids, as text or CSV; - is standard input.")] = "-",
     column: Column = None,
     reason: Reason = "",
     dry_run: DryRun = False,
@@ -90,9 +90,9 @@ async def _cancel_all(
     report.not_tried = [id for id in ids if id not in done]
     errors = [error for id, error in done.items() if id in report.failed and isinstance(error, RescindError)]
     if errors and not (report.found or report.unanswered) and all(type(e) is Forbidden for e in errors):
-        # It is the token's doing, and no intent's.
+        # The token is at fault, so report that once instead of for every intent.
         raise errors[0]
-    # What leaves work running comes before what only leaves a receipt open.
+    # An exit code that means work may still be running outranks one for an unsettled receipt.
     by_severity = [
         (report.unanswered or report.not_tried, Exit.UNAVAILABLE),
         (errors, max(map(exit_of, errors), default=Exit.FAILED)),
@@ -116,7 +116,7 @@ async def _preview(client: rescind.Client, id: str) -> Impact:
 
 
 def _with_cause(id: str) -> str:
-    """Where it looks just like an id that exists."""
+    """Explain an id that was not found although it looks just like one that exists."""
     return id if unicodedata.is_normalized("NFC", id) else f"{id} (an accent is stored apart from its letter)"
 
 

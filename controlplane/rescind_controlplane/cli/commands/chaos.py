@@ -1,4 +1,4 @@
-"""The command that tries to break the guarantees."""
+"""`rescind chaos`, which tests the guarantees under injected faults."""
 
 import logging
 import secrets
@@ -28,23 +28,23 @@ app = typer.Typer()
 @app.command(rich_help_panel="Running Rescind")
 def chaos(
     seed: Annotated[
-        int | None, typer.Option(min=0, max=2**48, help="Fixes the workload and the faults; else random.")
+        int | None, typer.Option(min=0, max=2**48, help="Chooses the workload and faults; random by default.")
     ] = None,
     seconds: Annotated[float, typer.Option(help="How long each run's faults go on, from 1 to 300.")] = 30,
-    runs: Annotated[int, typer.Option(min=1, max=10_000, help="How many, with consecutive seeds.")] = 1,
+    runs: Annotated[int, typer.Option(min=1, max=10_000, help="How many runs, with consecutive seeds.")] = 1,
     topology: Annotated[
         Literal["alone", "plain", "sentinel", "cluster"],
-        typer.Option(help="Of Redis. The last two also have three NATS servers."),
+        typer.Option(help="How Redis is deployed. With sentinel or cluster, NATS has three servers."),
     ] = "alone",
     fault: Annotated[
-        list[str] | None, typer.Option(metavar="KIND", help="Only this kind of fault. May be repeated.")
+        list[str] | None, typer.Option(metavar="KIND", help="Inject only this kind of fault; repeatable.")
     ] = None,
     keep: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Keep the files of each failed run in here.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run a stack of its own on loopback under random faults, and check the guarantees from outside."""
+    """Start a temporary local stack, inject random faults, and check that the guarantees held."""
     import uvloop
 
     from rescind_controlplane.devtools.chaos import report, runner, schedule
@@ -57,9 +57,9 @@ def chaos(
     except OSError as error:
         raise Invalid(f"--keep needs a folder, and {str(keep)!r} cannot be one: {error.strerror}") from None
     fetch_servers()
-    # As Ctrl-C, so that its folder is removed too.
+    # Treat SIGTERM as Ctrl-C, so that the temporary folder is removed.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    # The director's own client would warn of every fault.
+    # The runner's own client would log a warning for every fault.
     logging.getLogger("rescind").setLevel(logging.ERROR)
     for each in range(first, first + runs):
         plan = schedule.plan(each, seconds, topology, fault or ())

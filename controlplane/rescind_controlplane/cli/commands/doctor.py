@@ -28,7 +28,10 @@ def doctor(
     ] = 10,
     as_json: Json = False,
 ) -> None:
-    """Check a deployment, and say how to fix what is wrong. It changes nothing."""
+    """Check a deployment, and say how to fix what is wrong. It changes nothing.
+
+    Give it the same Redis and NATS options as `rescind serve`.
+    """
     from rescind_controlplane.doctor.examination import examine
 
     if math.isnan(lag):

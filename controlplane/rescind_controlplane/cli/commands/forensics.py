@@ -21,13 +21,13 @@ command = app.command(rich_help_panel="Looking back")
 
 From = Annotated[
     str | None,
-    typer.Option("--from", metavar="FILE", help="Read an export, or - for standard input; no connection."),
+    typer.Option("--from", metavar="FILE", help="Read an export instead of connecting; - is standard input."),
 ]
 
 
 @command
 def export(
-    id: Id, as_json: Annotated[bool, typer.Option("--json", help="Errors in JSON too.")] = False
+    id: Id, as_json: Annotated[bool, typer.Option("--json", help="Print errors as JSON too.")] = False
 ) -> None:
     """Print an intent's versions and history as JSON Lines."""
     with connect() as client:
@@ -37,8 +37,10 @@ def export(
 
 @command
 def replay(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Not needed with --from.")] = None,
-    at: Annotated[int | None, typer.Option(min=1, metavar="N", help="An event's sequence number.")] = None,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The intent's id, unless --from.")] = None,
+    at: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The event's number; default: the last.")
+    ] = None,
     file: From = None,
     as_json: Json = False,
 ) -> None:
@@ -58,12 +60,13 @@ def replay(
 @command
 def explain(
     names: Annotated[
-        list[str], typer.Argument(metavar="[ID] KEY", help="The intent, unless --from, and the operation.")
+        list[str],
+        typer.Argument(metavar="[ID] KEY", help="The intent's id (unless --from) and the operation's key."),
     ],
     file: From = None,
     as_json: Json = False,
 ) -> None:
-    """Tell an operation's story: its version, the gate's decisions, who knew what, and how it ended."""
+    """Explain an operation: its version, the gate's decisions, who knew what, and how it ended."""
     *ids, key = names
     if len(ids) > 1 or (file is None and not ids):
         raise Invalid("give an intent and an operation's key, or a key and an export with --from FILE")

@@ -82,7 +82,7 @@ def resume(
     name: Name = None,
     whole_tenant: WholeTenant = False,
     pause: Annotated[
-        int | None, typer.Option(help="The generation of the pause to lift; refuse any other.")
+        int | None, typer.Option(help="Lift only the pause with this number, which `group get` shows.")
     ] = None,
     reason: Reason = "",
     source: Source = None,

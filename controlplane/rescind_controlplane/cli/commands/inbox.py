@@ -1,4 +1,4 @@
-"""Commands for what waits for a person."""
+"""Commands for the inbox: the approvals, questions and proposals that wait for a person."""
 
 from datetime import UTC, datetime
 from functools import partial
@@ -15,13 +15,13 @@ from rescind_controlplane.cli.render.output import show
 app = typer.Typer()
 command = app.command(rich_help_panel="Deciding")
 
-Request = Annotated[str, typer.Argument(metavar="REQUEST", help="As `rescind inbox` shows it.")]
+Request = Annotated[str, typer.Argument(metavar="REQUEST", help="The request's id, from `rescind inbox`.")]
 
 
 @command
 def inbox(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this intent's.")] = None,
-    every: Annotated[bool, typer.Option("--all", help="With ID: also those that are closed.")] = False,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this intent's requests.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="With ID, list closed requests too.")] = False,
     limit: Limit = 50,
     cursor: Cursor = None,
     as_json: Json = False,
@@ -44,7 +44,9 @@ def request(id: Id, request: Request, as_json: Json = False) -> None:
 def approve(
     id: Id,
     request: Request,
-    valid_for: Annotated[str | None, typer.Option(help="Such as 10m; at most what policy allows.")] = None,
+    valid_for: Annotated[
+        str | None, typer.Option(help="How long it lasts, such as 10m, within policy.")
+    ] = None,
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
@@ -69,7 +71,7 @@ def reject(id: Id, request: Request, reason: Reason = "", as_json: Json = False)
 def answer(
     id: Id,
     request: Request,
-    answer: Annotated[str, typer.Argument(help="One of its options, if it has any.")],
+    answer: Annotated[str, typer.Argument(help="Your answer: one of the question's options, if it has any.")],
     as_json: Json = False,
 ) -> None:
     """Answer a task's question."""

@@ -14,14 +14,14 @@ from rescind_controlplane.cli.render.output import show, text
 app = typer.Typer()
 command = app.command(rich_help_panel="Many at once")
 
-Effect = Annotated[str | None, typer.Option(help="The effect's name.")]
-Label = Annotated[str | None, typer.Option(help="A label that workers connect with.")]
+Effect = Annotated[str | None, typer.Option(help="Select by the name of an effect.")]
+Label = Annotated[str | None, typer.Option(help="Select by a label that workers connect with.")]
 Moment = Annotated[str | None, typer.Option(help="A time such as 2030-01-02T10:00Z, or an age such as 15m.")]
 
 
 @command
 def hold(effect: Effect = None, label: Label = None, reason: Reason = "", as_json: Json = False) -> None:
-    """Admit no operation of an effect, or from workers with a label. Runs go on, and wait."""
+    """Block new operations of an effect, or from workers with a label. Their runs wait for a release."""
     with connect() as client:
         held = client.hold(effect=effect, label=label, reason=reason)
     show(held, lambda fence: intents.holds(Page([fence])), as_json=as_json)
@@ -29,7 +29,7 @@ def hold(effect: Effect = None, label: Label = None, reason: Reason = "", as_jso
 
 @command
 def release(effect: Effect = None, label: Label = None, reason: Reason = "", as_json: Json = False) -> None:
-    """Lift a hold."""
+    """Lift the hold on an effect or a label."""
     with connect() as client:
         released = client.release(effect=effect, label=label, reason=reason)
     show(released, lambda fence: text(f"Released {fence.selector}."), as_json=as_json)
@@ -45,11 +45,13 @@ def holds(cursor: Cursor = None, as_json: Json = False) -> None:
 @command
 def search(
     effect: Effect = None,
-    state: Annotated[State | None, typer.Option(metavar="STATE", help="Only those in this state.")] = None,
+    state: Annotated[
+        State | None, typer.Option(metavar="STATE", help="Only operations in this state.")
+    ] = None,
     since: Moment = None,
     until: Moment = None,
     needs_person: Annotated[
-        bool, typer.Option("--needs-person", help="Only those that wait for a person.")
+        bool, typer.Option("--needs-person", help="Only operations that wait for a person.")
     ] = False,
     failed: Annotated[bool, typer.Option("--failed", help="Only tool calls that failed.")] = False,
     limit: Limit = 100,

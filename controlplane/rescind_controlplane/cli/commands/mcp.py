@@ -25,27 +25,35 @@ def mcp(
         list[str], typer.Argument(metavar="-- COMMAND... | URL", help="The MCP server to start or to call.")
     ],
     intent: Annotated[str, typer.Option(metavar="ID", help="The intent that the agent works on.")],
-    version: Annotated[int, typer.Option(min=1, help="The version that the agent was briefed on.")] = 1,
+    version: Annotated[int, typer.Option(min=1, help="The intent version that the agent was given.")] = 1,
     scope: Annotated[str, typer.Option(help="The part of the work that the agent does.")] = "",
     listen: Annotated[
         str | None,
         typer.Option(metavar="[HOST:]PORT", help="Serve HTTP, on loopback unless a host is named."),
     ] = None,
-    read_only: Annotated[list[str] | None, _repeated("--read-only", "TOOL", "It changes nothing.")] = None,
+    read_only: Annotated[
+        list[str] | None, _repeated("--read-only", "TOOL", "A tool that changes nothing.")
+    ] = None,
     trust_annotations: Annotated[
-        bool, typer.Option("--trust-annotations", help="Believe the server's readOnlyHint.")
+        bool,
+        typer.Option(
+            "--trust-annotations", help="Treat tools that the server marks readOnlyHint as read-only."
+        ),
     ] = False,
     key: Annotated[
-        list[str] | None, _repeated("--key", "TOOL=ARG[,ARG]", "The arguments that are its business key.")
+        list[str] | None,
+        _repeated("--key", "TOOL=ARG[,ARG]", "The arguments that identify a tool's operation."),
     ] = None,
     harmless_errors: Annotated[
-        list[str] | None, _repeated("--harmless-errors", "TOOL", "Its errors mean that nothing changed.")
+        list[str] | None,
+        _repeated("--harmless-errors", "TOOL", "A tool whose errors mean that nothing changed."),
     ] = None,
     header: Annotated[
-        list[str] | None, _repeated("--header", "NAME=VARIABLE", "Sent to a URL, from the environment.")
+        list[str] | None,
+        _repeated("--header", "NAME=VARIABLE", "An HTTP header, and the variable with its value."),
     ] = None,
-    target: Annotated[str, typer.Option(help="The target of every write.")] = DEFAULT_TARGET,
-    timeout: Annotated[float | None, typer.Option(help="Seconds after which a write is unknown.")] = None,
+    target: Annotated[str, typer.Option(help="The target name to record for every write.")] = DEFAULT_TARGET,
+    timeout: Annotated[float | None, typer.Option(help="Seconds until a write's result is unknown.")] = None,
     wait: Annotated[float, typer.Option(help="Seconds to wait for an approval or for earlier work.")] = 30,
     lease: Annotated[float, typer.Option(help="Seconds of outage that a run survives.")] = 30,
 ) -> None:
@@ -85,7 +93,7 @@ def _pairs(option: str, given: list[str] | None, example: str) -> dict[str, str]
 
 
 def _header(name: str, variable: str) -> str:
-    """From the environment, since a command line is visible to other users."""
+    """Read a header's value from the environment, since other users can see a command line."""
     if variable.startswith("RESCIND_"):
         raise Invalid(f"{variable} is Rescind's own, and is never sent to a server")
     value = os.environ.get(variable, "").strip()

@@ -20,7 +20,7 @@ app = typer.Typer()
 command = app.command(rich_help_panel="Stopping and accounting")
 
 Key = Annotated[str, typer.Argument(metavar="KEY", help="The operation's key.")]
-Epoch = Annotated[int | None, typer.Option(help="The revocation with this epoch.")]
+Epoch = Annotated[int | None, typer.Option(help="Use the stop with this epoch, not the latest.")]
 _REFRESH_SECONDS = 0.25
 
 
@@ -34,7 +34,7 @@ def cancel(
     expected_version: opt.MaybeExpected = None,
     source: opt.Source = None,
     leave_fence: Annotated[
-        bool, typer.Option("--leave-fence", help="Cancel an id that may not exist yet.")
+        bool, typer.Option("--leave-fence", help="Cancel the id in advance, even if no intent has it yet.")
     ] = False,
     as_json: opt.Json = False,
 ) -> None:
@@ -93,12 +93,10 @@ def resolve(
     state: opt.Attested,
     reason: opt.Checked,
     result: Annotated[str | None, typer.Option(help="What a committed operation returned, as JSON.")] = None,
-    attempt: Annotated[
-        int | None, typer.Option(help="Refuse if there has been another attempt since.")
-    ] = None,
+    attempt: Annotated[int | None, typer.Option(help="Refuse unless this is the latest attempt.")] = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Attest how an operation ended, having looked at the target yourself."""
+    """Record how an operation ended, after checking at its target yourself."""
     with connect() as client:
         settled = client.resolve(
             id, key, state, reason=reason, result=parse_json("--result", result), attempt=attempt
@@ -119,7 +117,7 @@ def _follow(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoR
         live if console.is_terminal and not as_json else contextlib.nullcontext(),
     ):
         while (left := give_up - time.monotonic()) > 0:
-            # Once it has settled, one more wait lingers for the runs to stop.
+            # Once it has settled, wait once more, so that the runs have time to stop.
             last = receipt.settled
             seconds = left if last else min(left, _REFRESH_SECONDS)
             with contextlib.suppress(Unavailable, Archived):

@@ -16,14 +16,15 @@ from rescind_fence.model.policy import ApplyPolicy
 
 app = typer.Typer(help="Check, apply and show the policy.", no_args_is_help=True)
 
-File = Annotated[str, typer.Argument(help="A YAML file; - is standard input.")]
+File = Annotated[str, typer.Argument(help="The policy, as a YAML file; - is standard input.")]
 
 
 @app.command()
 def check(
     file: File,
     since: Annotated[
-        str | None, typer.Option(help="Also try it on operations since then, as in 24h.")
+        str | None,
+        typer.Option(help="Also test it on past operations, back to a time or an age such as 24h."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -51,7 +52,8 @@ def apply(
 
 @app.command()
 def get(
-    version: Annotated[int | None, typer.Option(help="A past one.")] = None, as_json: Json = False
+    version: Annotated[int | None, typer.Option(help="Print this version, not the one in force.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Print the policy as it was applied."""
     with connect() as client:

@@ -32,7 +32,7 @@ command = app.command(rich_help_panel="Running Rescind")
 @command
 def dev(
     data: Annotated[
-        Path | None, typer.Option(help="Where to keep its data; else RESCIND_DATA, else your data folder.")
+        Path | None, typer.Option(help="Where to keep data; by default RESCIND_DATA, or your data folder.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -71,7 +71,8 @@ def serve(
     redis: RedisUrl,
     nats: NatsUrl,
     role: Annotated[
-        Literal["gate", "reconciler", "all"], typer.Option(help="What this replica does.")
+        Literal["gate", "reconciler", "all"],
+        typer.Option(help="Serve requests (gate), do background work, or both."),
     ] = "all",
     http: Annotated[
         str | None,
@@ -87,22 +88,25 @@ def serve(
     ] = None,
     tls_key: Annotated[
         str | None,
-        typer.Option(envvar="RESCIND_TLS_KEY", metavar="FILE", help="Its key, if in another file."),
+        typer.Option(
+            envvar="RESCIND_TLS_KEY", metavar="FILE", help="The certificate's key, if in another file."
+        ),
     ] = None,
     partitions: Annotated[
-        int | None, typer.Option(help="Fixed at the store's first start; 16 if not given.")
+        int | None,
+        typer.Option(help="How many partitions the store has; fixed at first start, 16 by default."),
     ] = None,
     replicas: Replicas = None,
     trust_redis: TrustRedis = False,
-    journal_megabytes: Annotated[int, typer.Option(min=16, help="The most that the journal holds.")] = 1024,
-    journal_days: Annotated[float, typer.Option(min=0.01, max=36500, help="How long it holds it.")] = 7,
+    journal_megabytes: Annotated[int, typer.Option(min=16, help="The journal's size limit, in MiB.")] = 1024,
+    journal_days: Annotated[float, typer.Option(min=0.01, max=36500, help="Days of journal to keep.")] = 7,
     retain: Annotated[
         str | None, typer.Option(metavar="30d", help="Archive settled intents this long after they end.")
     ] = None,
     archive: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where --retain writes them; `none` keeps no copy.")
+        str | None, typer.Option(metavar="DIR", help="Where --retain writes intents; `none` keeps no copy.")
     ] = None,
-    concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Operations looked into at once.")] = 32,
+    concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Operations to check at once.")] = 32,
     room: Annotated[
         int, typer.Option(min=2, help="Calls of each kind served at once; the rest are told when to retry.")
     ] = 4096,
@@ -110,23 +114,29 @@ def serve(
         list[str] | None,
         typer.Option(
             metavar="[TARGET=]AT_ONCE/A_SECOND",
-            help="The most that a target is asked; 8/100 if not given. May be repeated.",
+            help="Limit the checks sent to a target; 8/100 by default. Repeatable.",
         ),
     ] = None,
     ageing: Annotated[
-        float, typer.Option(min=0, max=1e7, help="Seconds of waiting that are worth one rank.")
+        float,
+        typer.Option(min=0, max=1e7, help="Seconds of waiting that raise a check's priority by one step."),
     ] = 10,
     grace: Annotated[
-        float, typer.Option(min=0, max=3600, help="Seconds for a revoked worker to report.")
+        float,
+        typer.Option(
+            min=0, max=3600, help="Seconds that a revoked worker has to report before its target is checked."
+        ),
     ] = 1,
     answer_within: Annotated[
-        float, typer.Option(min=0.1, max=3600, help="Seconds for a probe, seal or abort.")
+        float,
+        typer.Option(min=0.1, max=3600, help="Seconds to wait for the answer to a probe, seal or abort."),
     ] = 10,
     patience: Annotated[
-        float, typer.Option(min=0, max=1e7, help="Seconds before a case goes to a person.")
+        float,
+        typer.Option(min=0, max=1e7, help="Seconds before an unresolved operation is left to a person."),
     ] = 600,
     watch: Annotated[
-        float, typer.Option(min=0, max=1e7, help="Seconds to keep looking for what was not found.")
+        float, typer.Option(min=0, max=1e7, help="Seconds to keep checking an operation that was not found.")
     ] = 600,
 ) -> None:
     """Run one replica of the control plane. RESCIND_ROOT_TOKEN, if set, is the first admin's token."""
@@ -173,12 +183,12 @@ def serve(
 
 @command
 def demo(as_json: Json = False) -> None:
-    """Five ways for a stop to go wrong, against a real bank process, with Rescind and with a plain flag."""
+    """Show five stops that race a payment to a local bank, with Rescind and with a plain cancel flag."""
     from rescind_controlplane.cli.render.demo import render
     from rescind_controlplane.devtools.demo.runner import run_demo
 
     fetch_servers()
-    # As Ctrl-C, so that its folders are removed too.
+    # Treat SIGTERM as Ctrl-C, so that the temporary folders are removed.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     results = run_loop(run_demo(progress=lambda message: print(message, file=sys.stderr, flush=True)))
     show(results, render, as_json=as_json)
@@ -192,7 +202,7 @@ def _limit(given: str) -> tuple[str, int, int]:
 
 
 def fetch_servers() -> None:
-    """Before the event loop takes over the signals, so that Ctrl-C interrupts a slow download."""
+    """Call this before an event loop takes over the signals, so that Ctrl-C interrupts a download."""
     from rescind_controlplane.devtools.local import programs
 
     for need in (programs.REDIS, programs.NATS):

@@ -24,7 +24,7 @@ def progress(id: Id, as_json: Json = False) -> None:
 
 @command
 def packet(id: Id, as_json: Json = False) -> None:
-    """Print what a stranger needs to carry on, as Markdown."""
+    """Print a handover in Markdown: what another agent or person needs to continue the work."""
     with connect() as client:
         made = client.packet(id)
     if as_json:
@@ -43,13 +43,15 @@ def ledgers(id: Id, as_json: Json = False) -> None:
 @command
 def artifacts(
     id: Id,
-    kind: Annotated[ArtifactKind | None, typer.Option(metavar="KIND", help="Only of this kind.")] = None,
+    kind: Annotated[
+        ArtifactKind | None, typer.Option(metavar="KIND", help="Only artifacts of this kind.")
+    ] = None,
     replaced: Annotated[bool, typer.Option("--replaced", help="Include earlier revisions.")] = False,
     limit: Limit = 100,
     cursor: Cursor = None,
     as_json: Json = False,
 ) -> None:
-    """List the work that was kept, and how it stands now."""
+    """List an intent's artifacts (saved results), and whether each is still valid."""
     with connect() as client:
         found = fetch_pages(partial(client.artifacts, id, kind=kind, replaced=replaced), limit, cursor)
     show(found, steering.artifacts, as_json=as_json)
@@ -57,7 +59,7 @@ def artifacts(
 
 @command
 def artifact(
-    id: Id, name: Annotated[str, typer.Argument(help="Its name or id.")], as_json: Json = False
+    id: Id, name: Annotated[str, typer.Argument(help="The artifact's name or id.")], as_json: Json = False
 ) -> None:
     """Show one artifact, with its value."""
     with connect() as client:
@@ -67,9 +69,9 @@ def artifact(
 @command
 def constrain(
     id: Id,
-    words: Annotated[str, typer.Argument(metavar="TEXT")],
+    words: Annotated[str, typer.Argument(metavar="TEXT", help="The constraint, in words.")],
     withhold: Annotated[list[str] | None, typer.Option(help="An effect to refuse; may be repeated.")] = None,
-    until: Annotated[str | None, typer.Option(help="A time, or a wait such as 2h.")] = None,
+    until: Annotated[str | None, typer.Option(help="When it expires: a time, or a wait such as 2h.")] = None,
     scope: Scope = "",
     as_json: Json = False,
 ) -> None:
@@ -84,7 +86,7 @@ def constrain(
 @command
 def lift(
     id: Id,
-    constraint: Annotated[str, typer.Argument(help="Its id, as `rescind ledgers` shows it.")],
+    constraint: Annotated[str, typer.Argument(help="The constraint's id, from `rescind ledgers`.")],
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
@@ -96,11 +98,11 @@ def lift(
 @command
 def observe(
     id: Id,
-    resource: Annotated[str, typer.Argument(help="As the intent's workers name it.")],
-    reference: Annotated[str, typer.Argument(help="Its commit, ETag or version now.")],
+    resource: Annotated[str, typer.Argument(help="The resource, by the name that the workers use.")],
+    reference: Annotated[str, typer.Argument(help="Its current commit, ETag or version.")],
     as_json: Json = False,
 ) -> None:
-    """Say that a resource has moved, so that what depended on it is marked."""
+    """Record that an outside resource has changed, and mark the artifacts that depend on it."""
     with connect() as client:
         seen = client.observe(id, resource, reference)
     message = f"{seen.id} is at {seen.current}; it was found at {seen.found}."

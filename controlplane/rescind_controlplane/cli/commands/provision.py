@@ -1,4 +1,4 @@
-"""Registering tokens that were made elsewhere, and a policy, as often as a deployment likes."""
+"""`rescind provision`, which registers a deployment's tokens and policy, and is safe to repeat."""
 
 import os
 from typing import Annotated
@@ -61,15 +61,13 @@ class _Report(msgspec.Struct):
 
 @app.command(rich_help_panel="Running Rescind")
 def provision(
-    file: Annotated[str, typer.Argument(help="A YAML list of tokens, each naming its variable.")],
+    file: Annotated[str, typer.Argument(help="A YAML list of tokens, each naming the variable it is in.")],
     policy: Annotated[
         str | None, typer.Option(metavar="FILE", help="A policy to put in force first.")
     ] = None,
     name: Annotated[
         str | None,
-        typer.Option(
-            "--set", metavar="NAME", help="End the tokens that this set had and the file leaves out."
-        ),
+        typer.Option("--set", metavar="NAME", help="Name this set, and end its tokens that the file omits."),
     ] = None,
     connect_within: ConnectWithin = 0,
     as_json: Json = False,
@@ -122,7 +120,7 @@ def _note(report: _Report, changes: SetChanges) -> None:
 
 
 def _read(file: str) -> list[tuple[CreateToken, float]]:
-    """Each with its grace period."""
+    """Read the tokens to register, each with its grace period."""
     entries = _entries(file)
     own, found = os.environ.get("RESCIND_TOKEN", "").strip(), dict[str, CreateToken]()
     for entry in entries:

@@ -19,17 +19,17 @@ def recover(
     accept_loss: Annotated[
         bool,
         typer.Option(
-            "--accept-loss", help="Go on with what there is. Receipts will say that it is incomplete."
+            "--accept-loss", help="Reopen despite lost data. Receipts will say that they are incomplete."
         ),
     ] = False,
     nothing_lost: Annotated[
         bool,
-        typer.Option("--nothing-lost", help="Vouch that Redis has everything, where the journal cannot."),
+        typer.Option("--nothing-lost", help="Assert that Redis lost nothing, if the journal cannot tell."),
     ] = False,
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
-    """Show which partitions are closed and why, or decide for them. It needs the root token."""
+    """Show which partitions are closed and why, or reopen them. It needs the root token."""
     if accept_loss and nothing_lost:
         raise Invalid("give --accept-loss or --nothing-lost, not both")
     with connect() as client:

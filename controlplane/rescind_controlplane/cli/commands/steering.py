@@ -18,9 +18,9 @@ from rescind_controlplane.cli.render.output import Exit, show
 app = typer.Typer()
 command = app.command(rich_help_panel="Steering")
 
-Evidence = Annotated[str, typer.Option("--reason", "-r", help="How you know.")]
+Evidence = Annotated[str, typer.Option("--reason", "-r", help="The evidence for this; kept in the history.")]
 Tried = Annotated[list[str] | None, typer.Option(help="What was tried; may be repeated.")]
-Texts = Annotated[list[str] | None, typer.Option(help="May be repeated.")]
+Texts = Annotated[list[str] | None, typer.Option(help="The text of a constraint; repeatable.")]
 
 _POLL_SECONDS = 0.1
 
@@ -28,9 +28,11 @@ _POLL_SECONDS = 0.1
 @command
 def amend(
     id: opt.Id,
-    expected_version: Annotated[int | None, typer.Option(help="Required, except in a dry run.")] = None,
-    objective: Annotated[str | None, typer.Option(help="What is wanted instead.")] = None,
-    parameters: Annotated[str | None, typer.Option(help="A JSON object to merge in; null removes.")] = None,
+    expected_version: Annotated[
+        int | None, typer.Option(help="The version to change; required unless --dry-run.")
+    ] = None,
+    objective: Annotated[str | None, typer.Option(help="The new objective, in words.")] = None,
+    parameters: Annotated[str | None, typer.Option(help="JSON to merge in; null removes a key.")] = None,
     add_constraint: Texts = None,
     remove_constraint: Texts = None,
     ceiling: opt.Ceiling = None,
@@ -41,7 +43,7 @@ def amend(
     reason: opt.Reason = "",
     source: opt.Source = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would stop, stay and lapse.")] = False,
-    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a run to take it up.")] = 0,
+    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for a run of the new version.")] = 0,
     as_json: opt.Json = False,
 ) -> None:
     """Patch an intent. What is not mentioned is kept; `none` clears the deadline, needs or checks."""
@@ -76,8 +78,10 @@ def amend(
 @command
 def diff(
     id: opt.Id,
-    old: Annotated[int | None, typer.Argument(help="By default, the one before NEW.")] = None,
-    new: Annotated[int | None, typer.Argument(help="By default, the latest.")] = None,
+    old: Annotated[
+        int | None, typer.Argument(help="The earlier version; by default the one before NEW.")
+    ] = None,
+    new: Annotated[int | None, typer.Argument(help="The later version; by default the latest.")] = None,
     as_json: opt.Json = False,
 ) -> None:
     """Show how two versions differ."""
@@ -88,15 +92,17 @@ def diff(
 @command
 def tell(
     id: opt.Id,
-    words: Annotated[str, typer.Argument(help="As you would say it, such as 'no, staging'.")],
+    words: Annotated[str, typer.Argument(help="Your message, such as 'no, staging'.")],
     model: Annotated[
-        str | None, typer.Option(envvar="RESCIND_MODEL", help="A pydantic-ai model's name.")
+        str | None, typer.Option(envvar="RESCIND_MODEL", help="The pydantic-ai model that interprets it.")
     ] = None,
-    interpreter: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="One of your own.")] = None,
+    interpreter: Annotated[
+        str | None, typer.Option(metavar="MODULE:NAME", help="Your own function, in place of a model.")
+    ] = None,
     scope: opt.Scope = "",
     as_json: opt.Json = False,
 ) -> None:
-    """Have words read as a proposal, or as a question about progress. It changes nothing by itself."""
+    """Have a model turn a message into a proposed change, or a progress report. It changes nothing."""
     reader = _interpreter(model, interpreter)
     with connect() as client:
         try:
@@ -116,7 +122,7 @@ def complete(
     id: opt.Id,
     reason: opt.Reason = "",
     needs: Annotated[str | None, typer.Option(help="A step that is left for someone else.")] = None,
-    owner: Annotated[str | None, typer.Option(help="Whose step that is.")] = None,
+    owner: Annotated[str | None, typer.Option(help="Who must take the step in --needs.")] = None,
     expected_version: opt.MaybeExpected = None,
     source: opt.Source = None,
     as_json: opt.Json = False,
@@ -132,7 +138,10 @@ def complete(
 @command
 def end(
     id: opt.Id,
-    how: Annotated[Literal["already_satisfied", "unachievable"], typer.Argument(help="Why it stops.")],
+    how: Annotated[
+        Literal["already_satisfied", "unachievable"],
+        typer.Argument(help="Whether it was already done, or cannot be."),
+    ],
     reason: Evidence,
     tried: Tried = None,
     expected_version: opt.MaybeExpected = None,
@@ -152,7 +161,7 @@ def block(
     id: opt.Id,
     blocker: Annotated[Blocker, typer.Argument(help="What kind of thing is in the way.")],
     reason: Evidence,
-    needs: Annotated[str, typer.Option(help="What would free it.")],
+    needs: Annotated[str, typer.Option(help="What would unblock the work.")],
     tried: Tried = None,
     scope: opt.Scope = "",
     source: opt.Source = None,

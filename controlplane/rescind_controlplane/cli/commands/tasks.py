@@ -16,7 +16,7 @@ app = typer.Typer()
 command = app.command(rich_help_panel="Tasks")
 
 Slots = Annotated[
-    str | None, typer.Option(metavar="NUMBER|none", help="How many such tasks may run at once.")
+    str | None, typer.Option(metavar="NUMBER|none", help="The most tasks of this kind that may run at once.")
 ]
 
 
@@ -24,10 +24,12 @@ Slots = Annotated[
 def submit(
     id: opt.Id,
     name: Annotated[str, typer.Argument(help="The task function's name.")],
-    version: Annotated[int, typer.Option(help="The version that this work is for.")],
-    arguments: Annotated[str, typer.Argument(help="Its arguments by name, as a JSON object.")] = "{}",
+    version: Annotated[int, typer.Option(help="The intent version that this work is for.")],
+    arguments: Annotated[str, typer.Argument(help="The function's arguments, as a JSON object.")] = "{}",
     scope: opt.Scope = "",
-    task_id: Annotated[str | None, typer.Option(help="Makes the command safe to repeat.")] = None,
+    task_id: Annotated[
+        str | None, typer.Option(help="An id for the task, which makes a repeat safe.")
+    ] = None,
     priority: Annotated[int, typer.Option(help="From -10 to 10; the highest starts first.")] = 0,
     delay: Annotated[float, typer.Option(help="Seconds before it may start.")] = 0,
     speculative: Annotated[bool, typer.Option("--speculative", help="Start it after other work.")] = False,
@@ -38,7 +40,9 @@ def submit(
     ceiling: opt.Ceiling = None,
     budget: opt.Budget = None,
     artifact: Annotated[str | None, typer.Option(help="A field that its result must have.")] = None,
-    evidence: Annotated[list[str] | None, typer.Option(help="Another such field; may be repeated.")] = None,
+    evidence: Annotated[
+        list[str] | None, typer.Option(help="Another field it must have; repeatable.")
+    ] = None,
     restart: Annotated[bool, typer.Option(help="Start it again if its version is superseded.")] = True,
     as_json: opt.Json = False,
 ) -> None:
@@ -67,10 +71,10 @@ def submit(
 @command
 def tasks(
     id: opt.Id,
-    version: Annotated[int | None, typer.Option(help="Only those of this version.")] = None,
+    version: Annotated[int | None, typer.Option(help="Only tasks of this intent version.")] = None,
     scope: opt.Scope = "",
     parent: Annotated[str | None, typer.Option(help="Only this task's children.")] = None,
-    live: Annotated[bool, typer.Option("--live", help="Leave out those that have ended.")] = False,
+    live: Annotated[bool, typer.Option("--live", help="Leave out tasks that have ended.")] = False,
     limit: opt.Limit = 100,
     cursor: opt.Cursor = None,
     as_json: opt.Json = False,
@@ -99,7 +103,7 @@ def budget(
     reason: opt.Reason = "",
     as_json: opt.Json = False,
 ) -> None:
-    """Show an intent's four pots, or with --set, change what they allow."""
+    """Show an intent's budget, or change its allowances with --set."""
     with connect() as client:
         if amounts := parse_budget(set):
             client.set_budget(id, amounts, reason=reason)

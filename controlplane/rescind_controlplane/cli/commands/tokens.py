@@ -16,22 +16,22 @@ from rescind_fence.model.tokens import GRACE_SECONDS
 
 app = typer.Typer(help="Make, list, rotate and revoke tokens.", no_args_is_help=True)
 
-Id = Annotated[str, typer.Argument(help="As `token list` shows it.")]
+Id = Annotated[str, typer.Argument(help="The token's id, from `rescind token list`.")]
 Tenant = Annotated[str | None, typer.Option(help="Another tenant than your own; needs the root token.")]
 
 
 @app.command()
 def create(
     actor: Annotated[str, typer.Argument(help="The name that the history will show.")],
-    role: Annotated[Role, typer.Option(help="What it may do.")],
+    role: Annotated[Role, typer.Option(help="The role, which decides what the token may do.")],
     effect: Annotated[
         list[str] | None, typer.Option(help="Grant a worker this effect; may be repeated.")
     ] = None,
-    target: Annotated[list[str] | None, typer.Option(help="Only on this target; may be repeated.")] = None,
+    target: Annotated[list[str] | None, typer.Option(help="Limit grants to this target; repeatable.")] = None,
     all_effects: Annotated[bool, typer.Option("--all-effects", help="Grant a worker every effect.")] = False,
-    remote: Annotated[bool, typer.Option("--remote", help="To ask a gateway for them, and no more.")] = False,
+    remote: Annotated[bool, typer.Option("--remote", help="Allow the effects only via a gateway.")] = False,
     worker_class: Annotated[
-        str | None, typer.Option("--class", help="What a policy may certify it as.")
+        str | None, typer.Option("--class", help="The worker class by which a policy can refer to it.")
     ] = None,
     tenant: Tenant = None,
     as_json: Json = False,
@@ -64,7 +64,7 @@ def list_tokens(tenant: Tenant = None, cursor: Cursor = None, as_json: Json = Fa
 @app.command()
 def rotate(
     id: Id,
-    grace: Annotated[float, typer.Option(help="Seconds for which the old one still works.")] = GRACE_SECONDS,
+    grace: Annotated[float, typer.Option(help="Seconds that the old token still works.")] = GRACE_SECONDS,
     as_json: Json = False,
 ) -> None:
     """Print a new token for the same actor, role and grants, and set the old one to end."""
@@ -83,11 +83,17 @@ def revoke(id: Id, as_json: Json = False) -> None:
 @app.command("permissions")
 def nats_permissions(
     user: Annotated[
-        str | None, typer.Option(help="As in a client's URL, else its JWT's name or its NKey.")
+        str | None,
+        typer.Option(help="The NATS user: the one in the client's URL, else its JWT's name or NKey."),
     ] = None,
-    tenant: Annotated[list[str] | None, typer.Option(help="Whose events it hears; may be repeated.")] = None,
-    all_tenants: Annotated[bool, typer.Option("--all-tenants", help="It hears every tenant's.")] = False,
-    control_plane: Annotated[bool, typer.Option("--control-plane", help="For `rescind serve`.")] = False,
+    tenant: Annotated[
+        list[str] | None, typer.Option(help="A tenant whose events it gets; repeatable.")
+    ] = None,
+    all_tenants: Annotated[bool, typer.Option("--all-tenants", help="It gets all tenants' events.")] = False,
+    control_plane: Annotated[
+        bool,
+        typer.Option("--control-plane", help="Print those of the user that `rescind serve` connects as."),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Print a NATS user's `permissions`, for the NATS server's configuration. Needs no connection."""

@@ -20,13 +20,13 @@ app = typer.Typer()
 
 Effect = Annotated[str | None, typer.Option(help="Only operations of this effect.")]
 Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait; the undo goes on either way.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show how each stands, and ask for nothing.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what can be undone, and change nothing.")]
 
 
 @app.command(rich_help_panel="Stopping and accounting")
 def undo(
     id: Id,
-    key: Annotated[list[str] | None, typer.Option(help="Only this operation; may be repeated.")] = None,
+    key: Annotated[list[str] | None, typer.Option(help="Undo only this operation key; repeatable.")] = None,
     effect: Effect = None,
     scope: Scope = "",
     reason: Reason = "",
@@ -68,15 +68,17 @@ def undo_many(
 
 @app.command("resolve-many", rich_help_panel="Many at once")
 def resolve_many(
-    file: Annotated[str, typer.Argument(help="`rescind search --json`, or CSV with intent and key; or -.")],
+    file: Annotated[
+        str, typer.Argument(help="Output of `rescind search --json`, or CSV with intent and key; - is stdin.")
+    ],
     state: Attested,
     reason: Checked,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List what was read, and attest nothing.")
+        bool, typer.Option("--dry-run", help="List the operations, and change nothing.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Attest that every operation on a list ended in the same way. Safe to repeat."""
+    """Record that every operation on a list ended in the same way. Safe to repeat."""
     operations = _entries(read_operations(read_file(file), attested(state)))
     if dry_run:
         pairs = [op if isinstance(op, tuple) else (op.intent, op.key) for op in operations]

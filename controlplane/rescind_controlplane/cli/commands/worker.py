@@ -30,8 +30,13 @@ def worker(
     target: Annotated[
         str, typer.Argument(metavar="MODULE:NAME", help="Where the rescind.Worker is, as in shop:worker.")
     ],
-    concurrency: Annotated[int | None, typer.Option(min=1, help="In place of the worker's own.")] = None,
-    stop_window: Annotated[float | None, typer.Option(help="Seconds, in place of the worker's own.")] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, help="The most tasks to run at once; overrides the Worker's setting.")
+    ] = None,
+    stop_window: Annotated[
+        float | None,
+        typer.Option(help="Seconds that a stopped task has to end; overrides the Worker's setting."),
+    ] = None,
     http: Http = None,
     connect_within: ConnectWithin = 0,
 ) -> None:
@@ -81,7 +86,7 @@ async def _until_stopped(
 ) -> None:
     loop, signals, health = asyncio.get_running_loop(), (signal.SIGTERM, signal.SIGINT), WorkerHealth()
     async with AsyncExitStack() as stack:
-        # First in and last out, so that it is alive while it connects and while it drains.
+        # Started first and stopped last, so that probes are answered while it connects and drains.
         if http:
             banner += f", with probes at {await stack.enter_async_context(health.served(http))}"
         health.serving = await retrying(lambda: stack.enter_async_context(serving()), within)

@@ -48,14 +48,14 @@ class Listing(NamedTuple, Generic[T]):
 
 
 def read_ids(data: bytes, column: str | None = None) -> Listing[str]:
-    """In order and without repeats. `column` is a heading, a number from 1, or 0 for whole lines."""
+    """Read ids in order, without repeats. `column` is a heading, a number from 1, or 0 for whole lines."""
     text = list_rows.decode(data)
     if column == "0":
         ids, skipped = list_rows.whole_lines(text), []
     else:
         table = _table(text, _columns(column))
         ids, skipped = [id for _, (id,) in table.entries], table.skipped
-        # Not all: a line of greeting may stand above them.
+        # Most, not all, since a greeting may stand above a bulleted list.
         if 2 * sum(bool(_BULLET.match(id)) for id in ids) > len(ids):
             ids = [_BULLET.sub("", id) for id in ids]
         ids = [_unwrapped(id) for id in ids]
@@ -88,9 +88,9 @@ def read_operations(data: bytes, state: str) -> Listing[FoundOperation | tuple[s
 
 
 def check_skipped(listing: Listing[T]) -> list[str]:
-    """Any text can be an id, so only the control plane knows that a title or a total is not one.
+    """Refuse the list if a skipped row, such as a title or a total, names an intent that exists.
 
-    Returns what it gave no answer about, since a stop must go ahead even while reads fail.
+    Returns the names that could not be looked up, since a stop must go ahead even while reads fail.
     """
     listed = set(listing.items)
     doubtful = {_unwrapped(name): each for each in listing.skipped for name in each.names}
@@ -101,7 +101,7 @@ def check_skipped(listing: Listing[T]) -> list[str]:
         each, answer = doubtful[name], answers.get(name)
         if answer is None or isinstance(answer, Unavailable | Forbidden):
             unchecked += [] if each.expected and each.taken_for == "a heading" else [name]
-        # A damaged record is an intent's all the same.
+        # Any other answer, even that its record is damaged, means that the intent exists.
         elif not isinstance(answer, NotFound | Invalid):
             raise Invalid(
                 f"{each.row} reads as {each.taken_for}, but {name!r} is the id of an intent. Nothing was "

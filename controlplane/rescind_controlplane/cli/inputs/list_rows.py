@@ -54,13 +54,13 @@ def whole_lines(text: str) -> list[str]:
 
 
 def fences(text: str) -> list[Row]:
-    """Those with a word after them. It is a language's name or, as chat programs have it, the first id."""
+    """Find Markdown fences with a word after them: a language or, from some chat programs, the first id."""
     found = ((n, FENCE.fullmatch(line)) for n, line in enumerate(text.split("\n"), 1))
     return [Row(n, fence[0], [fence[1]]) for n, fence in found if fence and fence[1]]
 
 
 def rows(text: str) -> list[Row]:
-    """Without those that are blank, or only layout."""
+    """Split the text into rows, leaving out blank lines and table rules."""
     bare = FENCE.sub("", text)
     lines = ["" if _LAYOUT.fullmatch(line.strip()) else line.rstrip(" ") for line in bare.split("\n")]
     delimiter = _delimiter(lines)

@@ -1,4 +1,4 @@
-"""Telling a list's entries from its headings, titles and totals. Each row is taken, set aside or refused."""
+"""Tells a list's entries from its headings, titles and totals. Each row is taken, skipped or refused."""
 
 import re
 import statistics
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rescind_controlplane.cli.inputs.list_rows import DELIMITERS, WHOLE_LINES, Row
 from rescind_fence.errors import Invalid
 
-# Most telling first, for a sheet that also has an id column of its own.
+# The most specific come first, for a sheet that also has an id column of its own.
 ID_HEADINGS = ("intentid", "intentids", "intent", "intents", "id", "ids")
 
 _TOTAL = re.compile(
@@ -33,7 +33,7 @@ class Columns(NamedTuple):
 class SkippedRow(NamedTuple):
     row: Row
     taken_for: str
-    # The ids that it would hold if that were wrong.
+    # The ids that the row would hold if it were an entry after all.
     names: Sequence[str]
     # A heading where one belongs, or a line of a quoted cell, needs no remark.
     expected: bool = False
@@ -102,7 +102,7 @@ def _heading(row: Row, wanted: Columns) -> _Heading | None:
 
 
 def _replaces(new: _Heading, old: _Heading) -> bool:
-    """An entry may have a note that reads "intent" or "id", and is no heading for that."""
+    """Whether a row starts a new table. It may be an entry whose note reads "intent" or "id"."""
     under = new.row.cell(old.positions[0])
     if plain(under) in (*ID_HEADINGS, *map(plain, old.row.filled)):
         return True

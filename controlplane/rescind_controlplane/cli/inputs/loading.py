@@ -8,7 +8,7 @@ from rescind import Invalid
 
 
 def load(target: str, what: str) -> object:
-    """None if the module has no such name."""
+    """Import `module:name` and return the object, or None if the module has no such name."""
     module, _, name = target.partition(":")
     if not all(part.isidentifier() for part in (name, *module.split("."))) or module.endswith(".py"):
         raise Invalid(f"name the {what} as module:name, as in shop:{what} for shop.py, not {target!r}")

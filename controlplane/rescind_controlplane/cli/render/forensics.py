@@ -57,7 +57,7 @@ def replay(found: Replay) -> RenderableType:
 def _section(
     title: str, items: Sequence[T], row: Callable[[T], Row], is_open: Callable[[T], bool]
 ) -> Iterator[RenderableType]:
-    """Of too many, those that are still open are shown, and then the latest."""
+    """Render one table. If there are too many rows, prefer those that are still open, then the latest."""
     if not items:
         return
     chosen = sorted(range(len(items)), key=lambda n: (is_open(items[n]), n))[-_ROWS:]

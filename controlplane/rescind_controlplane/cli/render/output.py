@@ -33,7 +33,7 @@ class Exit(IntEnum):
     CONFLICT = 4
     FORBIDDEN = 5
     UNAVAILABLE = 6
-    # The work is fenced, or the undo asked for, in both of these.
+    # With these two, the stop or the undo was accepted, but its outcome is not yet known.
     UNSETTLED = 7
     NEEDS_PERSON = 8
 
@@ -53,7 +53,7 @@ def exit_for(receipt: Receipt | GroupReceipt) -> Exit:
 
 
 def fail(error: RescindError, *, as_json: bool) -> Exit:
-    """On standard error either way, so that standard output holds data or nothing."""
+    """Print an error on standard error, so that standard output holds data or nothing."""
     if as_json:
         names = "current_version", "result_unknown"
         extras = {name: getattr(error, name) for name in names if hasattr(error, name)}

@@ -1,1 +1,1 @@
-"""Seeded runs of real processes under faults, and a checker that judges them from the outside."""
+"""`rescind chaos`: seeded runs of real processes under faults, and a checker for their logs."""

@@ -1,4 +1,4 @@
-"""What the archive's file says of an intent."""
+"""Reads an archived intent's file, so that the checker can audit it too."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A workload process's side of its pipes: it is given cues, and says when each has been carried out."""
+"""The owner's and workers' side of their pipes: they read commands, and acknowledge each when done."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ async def receive() -> AsyncIterator[list[Any]]:
 
 @contextlib.asynccontextmanager
 async def connected(*effects: rescind.Effect[..., Any]) -> AsyncIterator[rescind.Client]:
-    """It may be started in the middle of an outage."""
+    """Keep trying to connect, since the process may start in the middle of an outage."""
     async with contextlib.AsyncExitStack() as stack:
         while True:
             try:

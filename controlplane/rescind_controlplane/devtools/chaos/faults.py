@@ -1,4 +1,4 @@
-"""Faults of the wire and of processes. Each returns when it has been undone."""
+"""Faults of the network and of processes. Each function returns once its fault has been undone."""
 
 import asyncio
 import contextlib
@@ -61,7 +61,7 @@ async def _skew(stack: Stack, fault: Planned) -> None:
     rng, worker = Random(fault.seed), stack.processes[fault.victim]
     await worker.send("skew", rng.choice((0.25, 0.5, 2, 4)), rng.uniform(-86400, 86400))
     await asyncio.sleep(fault.seconds)
-    # What it has gained or lost stays.
+    # Restore the clock's rate. The offset that it has built up stays.
     await worker.send("skew", 1, 0)
 
 

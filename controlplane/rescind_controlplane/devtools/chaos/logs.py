@@ -1,4 +1,4 @@
-"""What each process writes down, on one clock. The checker has this and the target's database, no more."""
+"""What each process logs, on one shared clock. The checker reads only this and the target's database."""
 
 import os
 import time
@@ -108,7 +108,7 @@ class Event(Struct, frozen=True, array_like=True):
     key: str = ""
     attempt: int = 0
     redeclared: bool = False
-    # Of all that it says.
+    # A checksum of the whole event.
     digest: int = 0
 
 
@@ -145,7 +145,7 @@ class Outage(_Line, frozen=True):
 
 
 class Ruled(_Line, frozen=True):
-    """The director is about to decide for partitions that need an admin."""
+    """The runner is about to reopen partitions that wait for an admin."""
 
     partitions: int
     at: float

@@ -40,7 +40,7 @@ class Owner:
             await self._run_script(lane, f"intent-{lane}-{number}", f"group-{lane // 3}-{number // 4}")
 
     async def audit(self, intents: Iterator[str]) -> None:
-        """What fails here is asked for again by the director."""
+        """Cancel each intent and log its final receipt and history. The runner asks again after a failure."""
         for intent in intents:
             with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
                 try:
@@ -58,7 +58,7 @@ class Owner:
                 await self._resolve_tool_calls(intent)
 
     async def _audit_archived(self, intent: str, archived: rescind.Archived) -> None:
-        """From the file that the error names, as a person would."""
+        """Audit from the archive file that the error names, as a person would."""
         asked, receipt = now(), await self._client.cancel(intent, reason="audit")
         if receipt.archived_at:
             events, entries = archive.read(self._archive, archived)
@@ -68,7 +68,7 @@ class Owner:
             self._log.write(logs.Audit(intent, now(), history, whole))
 
     async def _resolve_tool_calls(self, intent: str) -> None:
-        """As a person would, for a plain tool whose answer never came. An effect must settle by itself."""
+        """Resolve unanswered tool calls by hand. Effects are left alone, since they must settle unaided."""
         for op in await self._client.operations(intent, limit=4 * workload.KEYS):
             if op.needs_person and op.effect == workload.TOOL:
                 found = await self._target.ask("seal", intent, op.key, op.attempt)
@@ -137,7 +137,7 @@ class Owner:
         return sent
 
     async def _whole(self, receipt: rescind.Receipt) -> logs.Receipt:
-        """With all its pages. An operation can move between them while they are read, and the counts tell."""
+        """Read all of a receipt's pages, and start again if the counts show that an operation moved."""
         client, intent, epoch = self._client, receipt.intent, receipt.cause.epoch
         while receipt.cursor:
             rest = await client.operations(

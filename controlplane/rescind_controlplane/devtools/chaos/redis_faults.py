@@ -1,4 +1,4 @@
-"""Faults of Redis. Each blocks until it has been undone, and gives any time for which no node could run."""
+"""Faults of Redis. Each blocks until it is undone, and returns the period, if any, when no node ran."""
 
 import contextlib
 import shutil
@@ -16,7 +16,7 @@ from rescind_controlplane.devtools.local.topologies import command, wait_until
 
 
 def primary(stack: Stack, fault: Planned) -> Redis:
-    """Once every replica is in step, so that one fault of Redis is over before the next."""
+    """Pick a primary once every replica is in sync, so that faults of Redis do not overlap."""
     if (nodes := stack.replicated) is None:
         return stack.redis[0]
     shards, found = 3 if stack.topology == "cluster" else 1, list[Redis]()

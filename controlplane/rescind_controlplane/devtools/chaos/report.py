@@ -10,7 +10,7 @@ from rescind_controlplane.devtools.chaos.checks.evidence import Evidence, Violat
 from rescind_controlplane.devtools.chaos.checks.gate import repeats
 from rescind_controlplane.devtools.chaos.schedule import KINDS
 
-# Of each guarantee, and of the faults beside each.
+# How many violations to show for each guarantee, and how many faults beside each violation.
 _SHOWN, _FAULTS_SHOWN = 2, 6
 
 

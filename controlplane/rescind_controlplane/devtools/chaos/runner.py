@@ -1,4 +1,4 @@
-"""One run: start everything, deal the faults, let it settle, and hand the logs to the checker."""
+"""One run: start everything, inject the faults, let it settle, and hand the logs to the checker."""
 
 import asyncio
 import contextlib
@@ -62,7 +62,7 @@ class _Runner:
         async with contextlib.nullcontext() if kind.family == "message" else lock:
             if (began := now()) > self._end:
                 return
-            # Only in its own turn: at other times it may have just been killed.
+            # Only under the lock, since another fault may have just killed it.
             if kind.family in ("process", "clock"):
                 self._require_alive(fault.victim)
             self._lossy |= kind.lossy
@@ -81,9 +81,9 @@ class _Runner:
             with contextlib.suppress(Unavailable):
                 if not (closed := sum(partition.needs_admin for partition in await root.partitions())):
                     continue
-                # Beforehand, since the answer may be lost.
+                # Logged first, since the answer may be lost.
                 self._log.write(Ruled(closed, now()))
-                # It knows what it has done to Redis. Its word is refused if a loss is proven all the same.
+                # The runner knows whether it caused a loss. "nothing_lost" is refused if one is proven.
                 for ruling in ("accept_loss",) if self._lossy else ("nothing_lost", "accept_loss"):
                     with contextlib.suppress(Conflict):
                         await root.recover(ruling, reason="chaos")

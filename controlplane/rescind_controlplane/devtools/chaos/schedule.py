@@ -1,4 +1,4 @@
-"""Which fault comes when. It follows from the seed, the length and the topology."""
+"""Plans which fault comes when, from the seed, the run's length and the topology."""
 
 import sys
 from collections.abc import Collection
@@ -16,7 +16,7 @@ _ON_LINUX = TOPOLOGIES if sys.platform == "linux" else ()
 
 class Kind(NamedTuple):
     family: str
-    # How many of it are in the deck.
+    # How often it occurs, relative to the other kinds.
     weight: int
     victims: tuple[str, ...]
     longest: float
@@ -50,7 +50,7 @@ KINDS = {
     "fill_redis_disk": Kind("process", 1, ("redis",), 0.6, _ON_LINUX),
     "fill_nats_disk": Kind("process", 1, ("nats",), 1.5, _ON_LINUX),
 }
-# Two decks are dealt side by side, each with this many seconds between faults on average.
+# Two sequences of faults run side by side, each with this many seconds between faults on average.
 _SEQUENCES = {("process", "network"): 1.1, ("message", "clock"): 0.9}
 
 
@@ -59,7 +59,7 @@ class Planned(NamedTuple):
     kind: str
     victim: str
     seconds: float
-    # For its own choices.
+    # Seeds the fault's own random choices.
     seed: int
 
 
@@ -78,7 +78,7 @@ def plan(seed: int, seconds: float, topology: str, only: Collection[str] = ()) -
         weight = [name for name in names if KINDS[name].family in families for _ in range(KINDS[name].weight)]
         at = rng.uniform(0.5, 1)
         while weight and at < seconds:
-            # Dealt rather than drawn, so that one deck's worth of time has every kind.
+            # Shuffled rather than drawn one by one, so that every kind occurs before the list is reused.
             shuffled = shuffled or rng.sample(weight, len(weight))
             kind = KINDS[name := shuffled.pop()]
             lasts = kind.longest * rng.uniform(0.3, 1)

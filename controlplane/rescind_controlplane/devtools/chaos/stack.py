@@ -31,7 +31,7 @@ _SERVE = ("-m", "rescind_controlplane", "serve", "--grace", "0.1", "--answer-wit
 
 
 class Process(Child):
-    """A Python process. What it complains of goes to a file."""
+    """A Python process that takes commands on standard input. Its standard error goes to a file."""
 
     def __init__(self, folder: Path, name: str, arguments: Sequence[str], env: Mapping[str, str]) -> None:
         self.name, self.errors, self._unread = name, folder / f"{name}.err", b""
@@ -62,7 +62,7 @@ class Process(Child):
         return line.decode()
 
     async def send(self, *words: object) -> None:
-        """Returns once it has been carried out."""
+        """Send a command, and return once it has been carried out."""
         assert self.process.stdin is not None
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.write(json.dumps(words).encode() + b"\n")

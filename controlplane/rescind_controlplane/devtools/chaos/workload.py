@@ -44,7 +44,7 @@ class ProcessConfig(Struct, frozen=True):
     name: str
     folder: str
     target: int
-    # The keys that it is the first to try, but for chance.
+    # The operation keys that are this worker's to try first. Others reach them only by chance.
     keys: list[int]
 
 
@@ -55,7 +55,7 @@ class Step(NamedTuple):
 
 
 class Try(NamedTuple):
-    # The key, unless it is to be one that this worker has yet to use.
+    # The key to try. If `fresh`, one that this worker has not used is taken instead.
     key: int
     fresh: bool
     # Beneath the run's own scope.

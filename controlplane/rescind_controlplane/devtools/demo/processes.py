@@ -1,4 +1,4 @@
-"""The demo's processes, as the story directs them."""
+"""The demo's worker and bank processes, which a scenario starts and steps through."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""How each story ended, and whether its receipt agrees with the bank's own rows."""
+"""How each scenario ended, and whether its receipt agrees with the bank's own rows."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""Sets the stage, tells each story under both designs, and counts the outcome at the bank."""
+"""Starts the stack and the bank, runs each scenario under both designs, and reads the bank's rows."""
 
 import asyncio
 import tempfile

@@ -1,4 +1,4 @@
-"""Five stories, each told twice: the same faults, with Rescind and with a plain cancel flag."""
+"""Five scenarios, each run twice with the same faults: with Rescind, and with a plain cancel flag."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ from rescind_controlplane.devtools.local.proxy import Proxy
 
 @dataclass
 class Trial(ABC):
-    """One story under one design. Workers reach NATS through `wire`."""
+    """One scenario under one design. Workers reach NATS through the proxy `wire`."""
 
     order: str
     bank: Bank

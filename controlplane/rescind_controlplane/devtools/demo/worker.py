@@ -1,7 +1,7 @@
 """An agent in its own process that pays for one order, under Rescind or under a plain cancel flag.
 
 It prints where it has got to. At the point named by `wait_at` it waits for a line on standard input,
-so that the story, and not luck, decides when the cancel arrives.
+so that the scenario, and not luck, decides when the cancel arrives.
 """
 
 import asyncio
@@ -70,7 +70,7 @@ async def with_rescind(job: Job) -> str:
 
 
 async def with_a_flag(job: Job) -> str:
-    """Careful, as such code goes: it looks at the flag just before paying, and never retries after a stop."""
+    """A careful use of a flag: it checks just before paying, and never retries after a stop."""
     cancelled = asyncio.Event()
 
     async def raise_flag(message: Msg) -> None:

@@ -1,4 +1,4 @@
-"""The whole local stack in one process's care: Redis, NATS, the control plane and a token for each role."""
+"""Runs the local stack from one process: Redis, NATS, the control plane and a token for each role."""
 
 import asyncio
 import contextlib

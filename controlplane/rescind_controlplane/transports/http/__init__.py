@@ -1,1 +1,1 @@
-"""The HTTP front: the API, its OpenAPI document, health, and the console's files."""
+"""The HTTP transport: the API, its OpenAPI document, health probes, and the console's files."""

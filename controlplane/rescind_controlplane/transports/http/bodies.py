@@ -32,7 +32,7 @@ async def held(ctx: HttpContext, method: str) -> AsyncIterator[bytes]:
             stack.callback(shedder.release, priority, tenant, size)
 
         async def hold(size: int) -> None:
-            # A stop waits for room with its body unread, since its caller may not ask again.
+            # A stop waits for capacity with its body unread, since its caller may not ask again.
             await (resending(lambda: take(size)) if priority is Priority.STOP else take(size))
             stalled.take_on(ctx.http)
 
@@ -55,7 +55,7 @@ async def discard(request: Request) -> None:
 
 
 async def _read(request: Request, hold: Callable[[int], Awaitable[None]]) -> bytes:
-    """A large one takes room for all of itself at once, or many could each get half way."""
+    """Read the body. A large one reserves its whole size at once, or many could each get half way."""
     content = bytearray()
     try:
         async with asyncio.timeout(_BODY_SECONDS):

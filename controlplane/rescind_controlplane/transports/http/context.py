@@ -1,4 +1,4 @@
-"""One authenticated HTTP request, and its way into the service."""
+"""What an endpoint's handler is given: the authenticated HTTP request, and a way to call the service."""
 
 import asyncio
 import secrets
@@ -52,7 +52,7 @@ class Backend:
 
 
 class CompositeCalls(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):
-    """The SDK's answers that take several requests, so that both fronts give the same ones."""
+    """The SDK's calls that take several requests, reused so that both transports give the same answers."""
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -60,16 +60,18 @@ class CompositeCalls(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):
 
 @dataclass
 class HttpContext:
+    """One authenticated HTTP request. `await ctx(request)` passes a request to the service layer."""
+
     backend: Backend
     http: HttpRequest
     principal: Principal
     expected_version: int | None = None
-    # That of the change that it makes; and how long a resend must still be recognised.
+    # The request id of the change that it makes, and for how many ms a resend must be recognised.
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     keep: int = 0
     # A change has been sent to the store.
     changing: bool = False
-    # It has memory for its body, which serves for its requests too.
+    # Memory is reserved for its body, and that covers its requests too.
     reserved: bool = False
 
     @property
@@ -99,7 +101,7 @@ class HttpContext:
 
 
 async def resending(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Outlast a brief loss of Redis, as the SDK's resends do."""
+    """Retry through a brief outage of Redis, as the SDK does."""
     give_up, cause = time.monotonic() + CALL_SECONDS, None
     while True:
         try:

@@ -1,4 +1,4 @@
-"""An endpoint, and declaring one that is more than a request: its function's signature says what it takes."""
+"""Describes endpoints. `Section` declares one from a handler function, whose signature gives its inputs."""
 
 import inspect
 import re
@@ -77,7 +77,7 @@ class Section:
         if_match: IfMatch = IfMatch.UNUSED,
         media_type: str | None = None,
     ) -> Callable[[Handler], Handler]:
-        """The handler takes the visit, the path's segments, any `body`, and then the query by keyword."""
+        """The handler takes the context, the path's segments, any `body`, and then the query by keyword."""
         method, path = route.split()
 
         def add(handler: Handler) -> Handler:

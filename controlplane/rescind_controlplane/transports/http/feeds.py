@@ -55,7 +55,7 @@ class _Feed:
         self._reading: dict[int, asyncio.Task[Batch | None]] = {}
 
     def invalidate(self) -> None:
-        """There is news, and a read that is under way may be older."""
+        """Forget the reads under way, which may have begun before the latest event."""
         self._reading = {}
 
     async def read(self, after: int) -> Batch | None:
@@ -95,7 +95,7 @@ class Follower:
         self._woken.set()
 
     async def next(self, after: int, seconds: float) -> Batch | None:
-        """Empty if there is no news for so long, and None when the stream must end."""
+        """Wait for events. Returns an empty batch after `seconds`, and None when the stream must end."""
         try:
             async with asyncio.timeout(seconds):
                 await self._woken.wait()

@@ -20,7 +20,7 @@ _STATUSES = {
     Conflict: HTTPStatus.CONFLICT,
     Unavailable: HTTPStatus.SERVICE_UNAVAILABLE,
 }
-# Decisions, which are answers on the other front, and so no errors on this one.
+# Over NATS these are ordinary answers, so they are not counted as errors here either.
 _DECISIONS = ("refused", "already_committed", "too_late")
 
 

@@ -1,4 +1,4 @@
-"""Runs the HTTP front on the replica's own event loop."""
+"""Runs the HTTP server on the replica's own event loop."""
 
 import asyncio
 import contextlib

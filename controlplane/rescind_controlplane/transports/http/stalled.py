@@ -1,6 +1,6 @@
-"""Bounds what is held for HTTP clients that nothing else counts, by closing those that stalled first.
+"""Limits the memory held for stalled HTTP clients, by closing those that stalled first.
 
-They are those that have stopped reading, and those whose request has yet to be taken on.
+A client is stalled if it has stopped reading, or if its request has not been accepted yet.
 """
 
 import asyncio

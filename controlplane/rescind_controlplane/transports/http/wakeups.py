@@ -1,4 +1,4 @@
-"""Says when NATS has news of an intent. For speed alone: `feeds` also polls."""
+"""Wakes event streams when NATS publishes an intent's event. This only saves time: `feeds` also polls."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager

@@ -1,4 +1,4 @@
-"""What a worker or a gateway tells whatever runs it: three probes, and how much work there is."""
+"""The health probes and metrics that `rescind worker` and `rescind gateway` serve with `--http`."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable

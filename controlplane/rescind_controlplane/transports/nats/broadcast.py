@@ -23,7 +23,7 @@ log = logging.getLogger("rescind")
 
 
 async def at_once(bus: Bus, txn: Txn, announcements: Sequence[Announcement]) -> None:
-    """From the replica that made the change. Best effort, since the outbox has them too."""
+    """Publish from the replica that made the change. Best effort, since the outbox has the events too."""
     for announcement in announcements:
         await _publish(bus, announcement)
     for subject in txn.nudges:

@@ -1,4 +1,4 @@
-"""Carries the reconciler's questions to a process that is granted the effect, and checks who answered."""
+"""Sends checks, cleanups and gateway calls to a process that has the effect, and verifies who answered."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ from rescind_fence.transactions.txn import Unexpired, one
 log = logging.getLogger("rescind.reconciler")
 
 _CANDIDATES = 64
-# Asked together whether they are there. Each wave is given this long before the next is added.
+# How many candidates are pinged at once, and how long each wave has before the next is added.
 _WAVE = 8
 _WAVE_SECONDS = 0.1
 _PRESENCE_SECONDS = 2.0

@@ -1,4 +1,4 @@
-"""Account, the truth of receipts, and that everything settles."""
+"""Checks of the Account guarantee: every write is recorded, receipts are true, and everything settles."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,7 @@ def ledger(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
 
 
 def receipts(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
-    """Each is held against all that the target ever got, however long after."""
+    """Compare each receipt with every write that the target got, however late."""
     for receipt in trace.receipts:
         yield from _entries(trace, receipt)
         yield from _failures(trace, receipt)
@@ -70,7 +70,7 @@ def _failures(trace: IntentTrace, receipt: Receipt) -> Iterator[Violation]:
 
 
 def _archived(trace: IntentTrace, receipt: Receipt) -> Iterator[Violation]:
-    """It can no longer be corrected, so nothing may have been left open."""
+    """An archived receipt can no longer be corrected, so it must have nothing open."""
     states = [entry.state for entry in receipt.entries]
     if receipt.archived != states.count("committed"):
         what = (

@@ -50,7 +50,7 @@ class IntentTrace:
     """All that is known of one intent, each list by time."""
 
     intent: str
-    # Its own, and the cancels of its group that were asked for once it existed.
+    # The intent's own changes, and the cancels of its group that were sent after it was created.
     changes: list[Change] = field(default_factory=list)
     calls: dict[str, Called] = field(default_factory=dict)
     failures: dict[str, Failed] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class IntentTrace:
     writes: list[Write] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)
     histories: list[History] = field(default_factory=list)
-    # The last one.
+    # The latest audit.
     audit: Audit | None = None
 
     def landed(self, receipt: Receipt) -> list[tuple[Called, Write]]:
@@ -92,7 +92,7 @@ class Evidence:
         return any(start <= ruling.at <= end for ruling in self._rulings)
 
     def doubt_before(self, end: float) -> bool:
-        """A loss; or a new primary, at about a time when a replica of the control plane could not speak."""
+        """Whether Redis had lost data by then, or changed primary while a replica or NATS was unreachable."""
         return self.loss_between(0, end) or self._first_doubt <= end
 
     def _trace(self, intent: str) -> IntentTrace:

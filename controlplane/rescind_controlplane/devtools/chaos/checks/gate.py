@@ -1,4 +1,4 @@
-"""Fence, Once and Closed: what the gate must not have let through."""
+"""Checks of the Fence, Once and Closed guarantees: what the gate must not have admitted."""
 
 import itertools
 import math
@@ -28,7 +28,7 @@ def fence(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
         for call in trace.calls.values():
             if call.asked < stop.at or not covers(stop.scope, call.scope):
                 continue
-            # The director, unlike an admin, opens a partition without making its lost stops again.
+            # The runner, unlike an admin, reopens a partition without repeating the stops that it lost.
             lost = stop.unjournalled and evidence.loss_between(stop.asked, call.at)
             if lost and evidence.ruled_between(stop.asked, call.at):
                 continue
@@ -48,7 +48,7 @@ def fence(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
 
 
 def _held_until(trace: IntentTrace, stop: Change) -> float:
-    """Before this not even a new run may act."""
+    """The time before which not even a new run may act."""
     if stop.kind not in _LIFTED_BY:
         return -math.inf
     lifts = (c for c in trace.changes if c.kind in _LIFTED_BY[stop.kind] and c.scope == stop.scope)
@@ -68,7 +68,7 @@ def once(trace: IntentTrace, evidence: Evidence) -> Iterator[Violation]:
     kept = {(e.run, e.key, e.attempt) for e in admitted if e.kind == "admitted" and not e.redeclared}
     for pair in repeats(trace):
         calls = sorted((trace.calls[w.call] for w in pair if w.call in trace.calls), key=lambda c: c.asked)
-        # The gate cannot know of an admission that Redis and the journal both lost, but must own up to that.
+        # A repeat is excused if Redis and the journal both lost an admission, and the receipt says so.
         if not (
             len(calls) == 2
             and any((call.run, call.key, call.attempt) not in kept for call in calls)

@@ -1,4 +1,4 @@
-"""History: all that was answered is in it, once and in order, and it is never rewritten."""
+"""Checks of the History guarantee: each answered request is recorded once, in order, and for good."""
 
 import itertools
 from collections import defaultdict

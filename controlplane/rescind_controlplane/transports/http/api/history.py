@@ -46,7 +46,7 @@ async def events(ctx: HttpContext, intent: str, *, after: int = 0) -> AsyncGener
     """
     after = int(decoding.header(ctx.http, "Last-Event-ID", decoding.EVENT_ID, "17") or after)
     await _require_reached(ctx, intent, after)
-    # It takes its place before the answer begins, so that finding none still gets its status.
+    # Subscribe before the response begins, so that a refusal can still set the status.
     await anext(stream := _follow(ctx, intent, after))
     return stream
 
@@ -82,7 +82,7 @@ async def _export(ctx: HttpContext, intent: str) -> AsyncGenerator[bytes, None]:
 
 @contextmanager
 def _whole_history(ctx: HttpContext) -> Iterator[None]:
-    """Such a reading keeps a page of events between its requests, however slow its caller is."""
+    """Hold memory for the page of events that is kept between requests, however slow the caller is."""
     shedder, place = ctx.backend.whole_histories, (Priority.WORK, ctx.principal.tenant, MIB)
     if not shedder.hold(*place):
         raise overloaded()
@@ -94,7 +94,7 @@ def _whole_history(ctx: HttpContext) -> Iterator[None]:
 
 @contextmanager
 def _folding(ctx: HttpContext) -> Iterator[CompositeCalls]:
-    """What is built from a history is about as large as that, so it takes room for all that it reads."""
+    """Hold memory for all the history that is read, since what is built from it is about as large."""
     with ExitStack() as places:
         places.enter_context(_whole_history(ctx))
         read, held = 0, MIB
