@@ -80,19 +80,19 @@ bench-scale: $(READY)
 	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 bench-fleet: $(READY)
-	$(BIN)/python benchmarks/fleet.py $(ARGS)
+	$(BIN)/python -m benchmarks.fleet $(ARGS)
 
 bench-overload: $(READY)
 	$(BIN)/python -m benchmarks.overload $(ARGS)
 
 bench-replan: $(READY)
-	$(BIN)/python benchmarks/replan.py $(ARGS)
+	$(BIN)/python -m benchmarks.replan $(ARGS)
 
 bench-frameworks: $(READY)
-	$(BIN)/python benchmarks/frameworks.py $(ARGS)
+	$(BIN)/python -m benchmarks.frameworks $(ARGS)
 
 bench-designs: $(READY)
-	$(BIN)/python benchmarks/designs.py $(ARGS)
+	$(BIN)/python -m benchmarks.designs $(ARGS)
 
 upgrade:
 	rm -rf .venv

@@ -10,9 +10,10 @@ import statistics
 import sys
 
 import uvloop
-from designs_judge import Figures
-from designs_stage import staged
-from designs_workload import Faults, Job, draw_faults, draw_jobs
+
+from benchmarks.designs.judge import Figures
+from benchmarks.designs.stage import staged
+from benchmarks.designs.workload import Faults, Job, draw_faults, draw_jobs
 
 DESIGNS = {
     "token": ("Token", "NATS, a dispatcher"),

@@ -4,9 +4,10 @@ import statistics
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from designs_work import Mark, Place
-from designs_workload import Job
 from msgspec import Struct
+
+from benchmarks.designs.work import Mark, Place
+from benchmarks.designs.workload import Job
 
 Figures = dict[str, float | None]
 # A branch that is being worked on leaves a mark more often than this.

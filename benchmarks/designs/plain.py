@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 
 import msgspec
 import nats
-from designs_plain_worker import REPORTS, RETRY, TICK, Attempt, Report, redis_at
-from designs_workload import LEASE, Job
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from redis import RedisError
 from redis.asyncio import Redis
 
+from benchmarks.designs.plain_worker import REPORTS, RETRY, TICK, Attempt, Report, redis_at
+from benchmarks.designs.workload import LEASE, Job
 from rescind._shared import nats_connection
 from rescind_fence import subjects
 

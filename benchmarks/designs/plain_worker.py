@@ -13,8 +13,6 @@ from typing import Literal
 import msgspec
 import nats
 import uvloop
-from designs_work import NO_REPLY, Place, Setup, Work
-from designs_workload import Step
 from msgspec import Struct
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -22,6 +20,9 @@ from redis import RedisError
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+
+from benchmarks.designs.work import NO_REPLY, Place, Setup, Work
+from benchmarks.designs.workload import Step
 
 # How often workers poll and say that they are alive, and how often an unanswered stop is sent again.
 TICK = 0.1

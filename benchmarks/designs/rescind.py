@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import uvloop
-from designs_work import Place, Setup, Work
-from designs_workload import LEASE, PARAMETERS, Job, Step
 
 import rescind
+from benchmarks.designs.work import Place, Setup, Work
+from benchmarks.designs.workload import LEASE, PARAMETERS, Job, Step
 from rescind_controlplane.devtools.demo.bank_client import Voided
 
 _PATIENCE = 60

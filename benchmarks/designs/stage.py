@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
-from designs_judge import Figures, Hit, Landing, Story, judge
-from designs_plain import Plain, plain
-from designs_rescind import Full, full
-from designs_work import Mark, Setup
-from designs_workload import LEASE, Faults, Job
 
+from benchmarks.designs.judge import Figures, Hit, Landing, Story, judge
+from benchmarks.designs.plain import Plain, plain
+from benchmarks.designs.rescind import Full, full
+from benchmarks.designs.work import Mark, Setup
+from benchmarks.designs.workload import LEASE, Faults, Job
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND
 from rescind_controlplane.devtools.local.proxy import Message, Proxy
@@ -27,7 +27,7 @@ from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, Nats
 from rescind_fence import subjects
 from rescind_fence.model.tokens import new_token
 
-HERE = Path(__file__).parent
+ROOT = Path(__file__).parents[2]
 # Long enough that every design gives the worker up.
 _FROZEN = 2 * LEASE
 _REDIS_DOWN = 0.3
@@ -172,14 +172,14 @@ async def staged(design: str, faults: Faults, workers: int = 3) -> AsyncIterator
     async with asyncio.timeout(_GIVE_UP), contextlib.AsyncExitStack() as stack:
 
         def spawn(*command: str | Path, **env: str) -> Child:
-            child = Child(command, env=os.environ | env, stdout=subprocess.PIPE)
+            child = Child(command, cwd=ROOT, env=os.environ | env, stdout=subprocess.PIPE)
             stack.callback(child.kill)
             return child
 
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rescind-")))
         (folder / "marks").touch()
         lost = str(faults.lost_replies)
-        target = spawn(sys.executable, HERE / "designs_target.py", folder / "target.sqlite", lost)
+        target = spawn(sys.executable, "-m", "benchmarks.designs.target", folder / "target.sqlite", lost)
         password = secrets.token_hex(16)
         nats = stack.enter_context(Nats(folder / "nats", {CONTROL_PLANE_USER: password}))
         redis = None if design == "token" else stack.enter_context(Redis(folder / "redis", password))
@@ -199,9 +199,9 @@ async def staged(design: str, faults: Faults, workers: int = 3) -> AsyncIterator
             owner = await stack.enter_async_context(plain(design, nats_url, redis_url))
         port, through_proxy = int(await _first_line(target)), nats.url(CONTROL_PLANE_USER, proxy.port)
         setup = Setup(design, through_proxy, redis_url, owner.token, port, str(folder / "marks"))
-        program = HERE / ("designs_rescind.py" if design == "rescind" else "designs_plain_worker.py")
+        program = "benchmarks.designs." + ("rescind" if design == "rescind" else "plain_worker")
         given = msgspec.json.encode(setup).decode()
-        children = [spawn(sys.executable, program, DESIGNS_SETUP=given) for _ in range(workers)]
+        children = [spawn(sys.executable, "-m", program, DESIGNS_SETUP=given) for _ in range(workers)]
         await asyncio.gather(*map(_first_line, children))
         diversions = stack.enter_context(contextlib.ExitStack())
         yield Stage(owner, faults, folder, target, children, redis, proxy, diversions)

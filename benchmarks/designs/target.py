@@ -1,6 +1,6 @@
 """The demo's bank as every design's target: slower, losing some replies, and noting when a payment lands.
 
-Usage: designs_target.py DATABASE SHARE_OF_REPLIES_LOST
+Usage: target.py DATABASE SHARE_OF_REPLIES_LOST
 """
 
 import contextlib

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import msgspec
-from designs_workload import Step, result_of
 from msgspec import Struct
 
+from benchmarks.designs.workload import Step, result_of
 from rescind_controlplane.devtools.demo import bank_client
 
 _SLICE = 0.05

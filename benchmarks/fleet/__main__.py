@@ -23,12 +23,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
-import fleet_cast as cast
 import psutil
 import redis
 import uvloop
 
 import rescind
+from benchmarks.fleet import programs
 from rescind._shared.discovery import Profile
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND, temporary_stack
@@ -84,7 +84,7 @@ class Process(Child):
     def __init__(self, command: Sequence[str], profile: Profile) -> None:
         env = os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token}
         pipe = subprocess.PIPE
-        super().__init__(command, env=env, cwd=Path(__file__).parent, stdin=pipe, stdout=pipe, text=True)
+        super().__init__(command, env=env, cwd=Path(__file__).parents[2], stdin=pipe, stdout=pipe, text=True)
 
     async def line(self) -> str:
         return await asyncio.to_thread(self.process.stdout.readline)
@@ -130,7 +130,7 @@ class Trial(AsyncExitStack):
         admitted = await try_late()
         new = (await self.owner.create("Something new")).id
         queued_at = time.monotonic()
-        await self.owner.result(new, await self.owner.submit(cast.quick(), new, version=1))
+        await self.owner.result(new, await self.owner.submit(programs.quick(), new, version=1))
         new_took = time.monotonic() - queued_at
         recorded = await until(self.all_recorded)
         done = await until(self.all_collected, 1)
@@ -177,7 +177,7 @@ class Trial(AsyncExitStack):
     async def start_neighbour(self) -> None:
         token, _ = await self.owner.create_token("them", "admin", tenant="neighbour")
         profile = Profile(self.stack.profiles["admin"].url, token)
-        self.neighbour = self.start([sys.executable, cast.__file__, "neighbour"], profile)
+        self.neighbour = self.start([sys.executable, "-m", programs.__name__, "neighbour"], profile)
         await self.neighbour.line()
         await asyncio.sleep(0.5)
 
@@ -189,7 +189,7 @@ class Trial(AsyncExitStack):
 
     async def fence_of_one(self, number: int) -> float:
         await self.owner.create("One", id=(name := f"one-{number}"), groups=[name])
-        await self.owner.submit(cast.wait(name), name, version=1)
+        await self.owner.submit(programs.wait(name), name, version=1)
         await asyncio.sleep(0.3)
         began = time.monotonic()
         await self.cancel(name)
@@ -214,10 +214,10 @@ class Trial(AsyncExitStack):
         for start in range(0, self.tasks, fifth):
             if self.grouped:
                 part = self.intents[start : start + fifth]
-                await for_each(part, lambda id: self.owner.submit(cast.wait(id), id, version=1))
+                await for_each(part, lambda id: self.owner.submit(programs.wait(id), id, version=1))
             else:
                 await self.owner.submit_many(
-                    (cast.wait(f"order-{n:06}") for n in range(fifth)), "orders", version=1
+                    (programs.wait(f"order-{n:06}") for n in range(fifth)), "orders", version=1
                 )
             memory.append(self.megabytes())
         each = (await self.stored_bytes() - empty) / self.tasks
@@ -227,7 +227,9 @@ class Trial(AsyncExitStack):
 
     async def put_in_flight(self) -> None:
         """By a process that is then killed, so that nobody will report them."""
-        doomed = self.start([sys.executable, cast.__file__, "in flight"], self.stack.profiles["worker"])
+        doomed = self.start(
+            [sys.executable, "-m", programs.__name__, "in flight"], self.stack.profiles["worker"]
+        )
         print(json.dumps(self.intents[-self.operations :]), file=doomed.process.stdin, flush=True)
 
         async def admitted() -> bool:
@@ -241,7 +243,12 @@ class Trial(AsyncExitStack):
         doomed.kill()
 
     async def start_worker(self) -> Process:
-        command = [*RESCIND, "worker", "fleet_cast:worker", f"--concurrency={self.running // WORKERS}"]
+        command = [
+            *RESCIND,
+            "worker",
+            f"{programs.__name__}:worker",
+            f"--concurrency={self.running // WORKERS}",
+        ]
         worker = self.start(command, self.stack.profiles["worker"])
         await worker.line()
         return worker
@@ -273,7 +280,7 @@ class Trial(AsyncExitStack):
                 async with client.run(intent, version=1) as run:
                     opened.release()
                     await go.wait()
-                    await run.perform(cast.nothing(), key=run.id)
+                    await run.perform(programs.nothing(), key=run.id)
                     return True
             except rescind.Revoked:
                 require("only the gate stops a deaf run", run.token.via == "gate")
@@ -302,7 +309,7 @@ class Trial(AsyncExitStack):
     def judge_seals(self, seals: list[Any], began: float) -> None:
         require("each operation is sealed", len(seals) >= self.operations)
         limit, at_once, a_second, early = Limit(), 0, 0, 0
-        for target in cast.TARGETS:
+        for target in programs.TARGETS:
             own = sorted((start, end, kind) for name, kind, start, end in seals if name == target)
             changes = sorted(change for start, end, _ in own for change in ((start, 1), (end, -1)))
             at_once = max(at_once, *itertools.accumulate(step for _, step in changes))

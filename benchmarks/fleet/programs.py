@@ -1,4 +1,4 @@
-"""The other processes of `fleet.py`. On SIGUSR1 each prints what it has seen, as a line of JSON.
+"""The other processes of this benchmark. On SIGUSR1 each prints what it has seen, as a line of JSON.
 
 Times are on the monotonic clock, which all processes of one machine share.
 """

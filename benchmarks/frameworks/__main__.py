@@ -9,10 +9,9 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from frameworks_agents import FRAMEWORKS
-from frameworks_cases import CASES, Count, measure, unaided
-
 import rescind
+from benchmarks.frameworks.agents import FRAMEWORKS
+from benchmarks.frameworks.cases import CASES, Count, measure, unaided
 from rescind_controlplane.devtools.demo.processes import Bank
 from rescind_controlplane.devtools.local.launch import temporary_stack
 

@@ -21,8 +21,9 @@ from urllib.parse import urlsplit
 import uvloop
 
 import rescind
-from benchmarks import machine, options, overload_noise
+from benchmarks import machine, options
 from benchmarks.options import size
+from benchmarks.overload import noise
 from benchmarks.scale.site import PATIENCE, ROOT, Site, for_each, require
 from benchmarks.slow_link import SlowLink
 from rescind_controlplane.devtools.local.child import Child
@@ -110,7 +111,7 @@ async def memory(site: Site, sizes: Sizes) -> None:
         return f"{len(pages)} answered"
 
     async def bodies() -> str:
-        statuses = await asyncio.gather(*(overload_noise.post(http, token) for _ in range(sizes.crowd)))
+        statuses = await asyncio.gather(*(noise.post(http, token) for _ in range(sizes.crowd)))
         return f"statuses {dict(Counter(statuses))}"
 
     async def readers() -> str:
@@ -154,19 +155,19 @@ async def neighbours(site: Site, sizes: Sizes) -> None:
 
     @contextlib.asynccontextmanager
     async def beside(kind: str) -> AsyncIterator[None]:
-        command = [sys.executable, "-m", "benchmarks.overload_noise", kind]
-        with Child(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as noise:
-            print(admin.url, site.http, token, file=noise.process.stdin, flush=True)
-            require(await asyncio.to_thread(noise.process.stdout.readline), f"the {kind} did not start")
+        command = [sys.executable, "-m", noise.__name__, kind]
+        with Child(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as neighbour:
+            print(admin.url, site.http, token, file=neighbour.process.stdin, flush=True)
+            require(await asyncio.to_thread(neighbour.process.stdout.readline), f"the {kind} did not start")
             yield
-            require(noise.alive, f"the {kind} failed")
+            require(neighbour.alive, f"the {kind} failed")
         await site.caught_up()
 
     def figures(took: list[float]) -> str:
         return f"median {statistics.median(took) * 1000:.1f} ms, slowest {took[-1] * 1000:.0f} ms"
 
     show("quiet", figures(quiet := await cancels()))
-    for kind in overload_noise.KINDS:
+    for kind in noise.KINDS:
         async with beside(kind):
             took = await cancels()
         ratio = statistics.median(took) / statistics.median(quiet)

@@ -1,29 +1,18 @@
-"""The comparison in `benchmarks/designs.py` can count each fault, on stories that leave nothing to luck."""
+"""The comparison in `benchmarks/designs` can count each fault, on stories that leave nothing to luck."""
 
-import importlib
-
-import pytest
-
+from benchmarks.designs import workload
+from benchmarks.designs.stage import staged
+from benchmarks.designs.workload import Change, Job, Step
 from tests.support.harness import until
-from tests.support.paths import ROOT
 
 
-@pytest.fixture
-def bench(monkeypatch):
-    # The benchmark's modules import each other as a script's do.
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return [importlib.import_module(f"designs_{name}") for name in ("workload", "stage")]
-
-
-async def play(bench, design):
-    workload, staging = bench
-    Job, Step, Change = workload.Job, workload.Step, workload.Change
+async def play(design):
     careless = [Step(0.01, "a0"), Step(0.01, "s0", declared=False)]
     amended = Job("amended", 0, {"a": careless}, Change(0, "s0"))
     unheard = Job("unheard", 0, {"a": [Step(0.01, "a0")] * 2}, Change(0))
     orphaned = Job("orphaned", 0, {"a": [Step(0.01, "a0")]}, Change(0))
 
-    async with staging.staged(design, workload.Faults(dropped={"unheard": 600}), workers=2) as stage:
+    async with staged(design, workload.Faults(dropped={"unheard": 600}), workers=2) as stage:
         await stage.start(amended)
         await stage.owner.result(amended)
         await stage.change(amended)
@@ -47,16 +36,16 @@ async def play(bench, design):
         return await stage.verdict()
 
 
-async def test_a_token_lets_an_effect_begin_after_the_stop_and_loses_track_of_another(bench):
-    figures = await play(bench, "token")
+async def test_a_token_lets_an_effect_begin_after_the_stop_and_loses_track_of_another():
+    figures = await play("token")
     assert figures["stale"] > figures["begun_after"] == 1
     assert figures["unaccounted_at_close"] >= figures["unaccounted"] == 1
     assert (figures["reused"], figures["wrongly_reused"], figures["wrong_jobs"]) == (0, 0, 0)
     assert figures["wasted"] > 0
 
 
-async def test_rescind_accounts_for_every_effect_and_reuses_wrongly_what_was_not_declared(bench):
-    figures = await play(bench, "rescind")
+async def test_rescind_accounts_for_every_effect_and_reuses_wrongly_what_was_not_declared():
+    figures = await play("rescind")
     # Each request that was under way lands, unless its seal gets there first.
     assert figures["landed"] == 2 + figures["stale"]
     assert (figures["begun_after"], figures["unaccounted_at_close"], figures["unaccounted"]) == (0, 0, 0)

@@ -78,6 +78,8 @@ main()
 
 @pytest.mark.parametrize("shape", ["intent", "group"])
 def test_the_fleet_benchmark_runs_and_finds_no_guarantee_broken(shape):
-    shown = run(sys.executable, ROOT / "benchmarks/fleet.py", "--tasks=1000", "--hurry", f"--shape={shape}")
+    shown = run(
+        sys.executable, "-m", "benchmarks.fleet", "--tasks=1000", "--hurry", f"--shape={shape}", cwd=ROOT
+    )
     assert "0, of 50 tries and 900 queued" in shown
     assert shown.splitlines()[-1].split()[0] == "receipt"

@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 import rescind
-from benchmarks.frameworks_agents import FRAMEWORKS, OpenAIAgents
+from benchmarks.frameworks.agents import FRAMEWORKS, OpenAIAgents
 from rescind._connection.calls import encode, new_id
 from rescind.tools import Tool, ToolGate
 from rescind_fence import limits

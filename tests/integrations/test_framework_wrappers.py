@@ -20,7 +20,7 @@ from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.models.test import TestModel as AnyCalls
 
 import rescind
-from benchmarks.frameworks_agents import LangChain, OpenAIAgents, PydanticAI
+from benchmarks.frameworks.agents import LangChain, OpenAIAgents, PydanticAI
 from rescind.integrations import langchain
 from rescind.integrations.openai_agents import fence
 from rescind.integrations.pydantic_ai import Fence

@@ -1,4 +1,4 @@
-"""What every framework's wrapper must do, on the agents and the cases of `benchmarks/frameworks.py`."""
+"""What every framework's wrapper must do, on the agents and the cases of `benchmarks/frameworks`."""
 
 import asyncio
 import copy
@@ -11,9 +11,9 @@ import pytest
 from pydantic import BaseModel, Field
 
 import rescind
-from benchmarks import frameworks_cases
-from benchmarks.frameworks_agents import FRAMEWORKS, PydanticAI
-from benchmarks.frameworks_cases import (
+from benchmarks.frameworks import cases
+from benchmarks.frameworks.agents import FRAMEWORKS, PydanticAI
+from benchmarks.frameworks.cases import (
     CASES,
     after_timeout,
     measure,
@@ -101,7 +101,7 @@ async def test_the_count_with_rescind_sees_a_sibling_that_is_not_held(world, ban
         free.call = lambda name, *rest, **more: (held.call if name in tools else call)(name, *rest, **more)
         return free
 
-    monkeypatch.setattr(frameworks_cases, "ToolGate", gate)
+    monkeypatch.setattr(cases, "ToolGate", gate)
     count = await measure(sibling, PydanticAI, bank, await world.connect("admin"), seal=False)
     assert (count.admitted, count.paid) == (1, 1)
 

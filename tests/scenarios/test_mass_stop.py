@@ -1,4 +1,4 @@
-"""A mass stop in small: its order and its fairness. `benchmarks/fleet.py` has it at full size."""
+"""A mass stop in small: its order and its fairness. `benchmarks/fleet` has it at full size."""
 
 import asyncio
 import contextvars

@@ -15,7 +15,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 
 import rescind
-from benchmarks.frameworks_agents import FRAMEWORKS, LangChain, OpenAIAgents, PydanticAI
+from benchmarks.frameworks.agents import FRAMEWORKS, LangChain, OpenAIAgents, PydanticAI
 from rescind.integrations import langchain
 from rescind.integrations.openai_agents import fence
 from rescind.integrations.pydantic_ai import Fence

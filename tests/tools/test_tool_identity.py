@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 import rescind
-from benchmarks.frameworks_agents import FRAMEWORKS
+from benchmarks.frameworks.agents import FRAMEWORKS
 from rescind.tools import Tool, ToolGate
 from rescind.tools._target_digest import made_for
 from tests.support.harness import until

@@ -1,0 +1,1 @@
+"""The same stops under each agent framework, with and without Rescind."""

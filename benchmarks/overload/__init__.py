@@ -1,0 +1,1 @@
+"""How the control plane behaves under contention, bursts, memory pressure and noisy neighbours."""
