@@ -1,4 +1,4 @@
-"""One replica of the control plane. It keeps nothing that another replica would miss."""
+"""Starts and wires up one replica of the control plane. It holds no state that another replica needs."""
 
 import asyncio
 import logging
@@ -22,10 +22,10 @@ from rescind_controlplane.telemetry import export, metrics
 from rescind_controlplane.transports.http.app import application
 from rescind_controlplane.transports.http.context import Backend
 from rescind_controlplane.transports.http.server import serving
-from rescind_controlplane.transports.http.wakeups import News
+from rescind_controlplane.transports.http.wakeups import EventWakeups
 from rescind_controlplane.transports.nats import broadcast
-from rescind_controlplane.transports.nats.effect_checks import Asker
-from rescind_controlplane.transports.nats.server import NatsFront
+from rescind_controlplane.transports.nats.effect_checks import WorkerRpc
+from rescind_controlplane.transports.nats.server import NatsServer
 from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.store import durability
 from rescind_fence.store.store import Store, open_store
@@ -48,7 +48,7 @@ class Settings:
     partitions: int | None = None
     pacing: Pacing = field(default_factory=Pacing)
     # Calls of each kind that are served at once; see `LoadShedder`.
-    room: int = 4096
+    max_calls: int = 4096
     # How long to wait for Redis and NATS at start. Later outages are simply outlasted.
     start_within: float = 30
     # Bound by the caller, who can then say where it is.
@@ -82,24 +82,24 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
     bus, journal_bus = NatsConnection(settings.nats_url), NatsConnection(settings.nats_url)
     async with _store(settings) as store, _loops() as start, AsyncExitStack() as http:
         authenticate = Authenticator(store, settings.root_token, settings.previous_root_token)
-        room = LoadShedder(settings.room)
-        memory = MemoryBudget(room)
+        shedder = LoadShedder(settings.max_calls)
+        memory = MemoryBudget(shedder)
         store.listeners.append(partial(broadcast.at_once, bus))
         if metrics.started():
             store.listeners.append(metrics.on_commit)
             start(metrics.sample_backlog(store))
         stream = Stream(journal_bus, settings.journal, len(store.partitions))
         journal = Journal(store, journal_bus, stream, trusting=settings.trust_redis)
-        ask = Asker(bus, store, authenticate)
+        ask = WorkerRpc(bus, store, authenticate)
         await ask.start()
-        front = NatsFront(bus, store, authenticate, ask, room, memory)
+        nats_server = NatsServer(bus, store, authenticate, ask, shedder, memory)
         if settings.role != "reconciler":
-            await front.start()
-            start(front.run())
+            await nats_server.start()
+            start(nats_server.run())
         start(bus.run())
         start(journal_bus.run())
         if settings.http:
-            backend = Backend(store, authenticate, room, memory, News(bus))
+            backend = Backend(store, authenticate, shedder, memory, EventWakeups(bus))
             app = application(backend, bus, gate=settings.role != "reconciler")
             await http.enter_async_context(serving(app, settings.http, backend.closing, settings.http_tls))
         await _reach_nats(bus, journal_bus, stream, settings)
@@ -112,7 +112,7 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
             if settings.retention:
                 start(retain(store, settings.retention))
         await meanwhile()
-        await asyncio.gather(front.drain(), http.aclose())
+        await asyncio.gather(nats_server.drain(), http.aclose())
         await journal.lease.leave()
 
 

@@ -67,8 +67,8 @@ def test_a_mismatch_with_the_bank_fails_the_demo():
     # The first story, held to a promise that the bank will not bear out.
     script = """
 from rescind_controlplane.cli import main
-from rescind_controlplane.devtools.demo.stories import STORIES
-STORIES[:] = [STORIES[0]._replace(promised=1)]
+from rescind_controlplane.devtools.demo.scenarios import SCENARIOS
+SCENARIOS[:] = [SCENARIOS[0]._replace(promised=1)]
 main()
 """
     ended = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)
@@ -78,6 +78,8 @@ main()
 
 @pytest.mark.parametrize("shape", ["intent", "group"])
 def test_the_fleet_benchmark_runs_and_finds_no_guarantee_broken(shape):
-    shown = run(sys.executable, ROOT / "benchmarks/fleet.py", "--tasks=1000", "--hurry", f"--shape={shape}")
+    shown = run(
+        sys.executable, "-m", "benchmarks.fleet", "--tasks=1000", "--hurry", f"--shape={shape}", cwd=ROOT
+    )
     assert "0, of 50 tries and 900 queued" in shown
     assert shown.splitlines()[-1].split()[0] == "receipt"

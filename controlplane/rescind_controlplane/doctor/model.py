@@ -1,4 +1,4 @@
-"""What the doctor is asked, and what it answers."""
+"""The options and the findings of `rescind doctor`."""
 
 from typing import Literal
 
@@ -15,8 +15,8 @@ class Finding(Struct, frozen=True):
     fix: str = ""
 
 
-class Patient(Struct, frozen=True):
-    """The first four are as `rescind serve` is given them."""
+class CheckOptions(Struct, frozen=True):
+    """The first four fields must match the options of `rescind serve`."""
 
     redis_url: str
     nats_url: str

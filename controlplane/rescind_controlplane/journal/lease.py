@@ -14,9 +14,9 @@ from functools import partial
 
 from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.journal import register
-from rescind_controlplane.journal.jetstream import Overtaken
+from rescind_controlplane.journal.jetstream import WriteConflict
 from rescind_controlplane.journal.presence import Presence
-from rescind_controlplane.journal.register import FORGOTTEN, Member, Register
+from rescind_controlplane.journal.register import UNKNOWN, Member, Register
 from rescind_fence import subjects
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.store.store import Store
@@ -42,12 +42,12 @@ class Lease:
         self._store, self._known, self._bus, self._unjournalled = store, store.router.known, bus, unjournalled
         self._id = secrets.token_hex(8)
         self.presence = Presence(store, self._id, SECONDS, _now, self.holds)
-        # As last read or written, and the message that it was, unless someone may have written since.
+        # The register as last read or written, and its message (None if someone may have written since).
         self.register = Register()
         self._message: tuple[int, bytes] | None = None
         # When the lease ends, and since when it has had no gap.
         self._until = self._since = self._looked = 0.0
-        # When each member's last renewal, and the last word that each primary is reached, was first seen.
+        # When this replica first saw each member's latest renewal, and each primary last reported reachable.
         self._renewals: dict[str, tuple[int, float]] = {}
         self._reached: dict[int, tuple[int, float]] = {}
         self._edits: dict[object, Edit] = {}
@@ -59,10 +59,10 @@ class Lease:
         self.problem = "it has not been tried yet"
 
     async def run(self) -> None:
-        async def called(_: object) -> None:
+        async def on_renewal_request(_: object) -> None:
             self._wake.set()
 
-        await self._bus.listen(subjects.ROLL_CALL, called)
+        await self._bus.listen(subjects.ROLL_CALL, on_renewal_request)
         async with asyncio.TaskGroup() as loops:
             loops.create_task(self.presence.run(self._wake.set))
             while True:
@@ -82,12 +82,12 @@ class Lease:
 
     @property
     def renewing(self) -> bool:
-        """What the register says is news, and not merely the last that was heard."""
+        """Whether renewals are succeeding, so that this replica's copy of the register is current."""
         return self.fresh and self._bus.connected and not self.problem
 
     @property
     def taking_over(self) -> bool:
-        """A new primary is waiting for the leases on an old one."""
+        """Whether a new primary is waiting for the leases on an old one to expire."""
         entries = self.register.partitions.items()
         return self.renewing and any(
             not e.alone and e.primary == self._known.primary.get(n) for n, e in entries
@@ -100,12 +100,12 @@ class Lease:
         return all(primary in known.replaced.get(number, ()) for number, primary in known.primary.items())
 
     def holds(self, partition: int) -> bool:
-        """Whether no other primary can be at work than the one that last answered."""
+        """Whether the primary that last answered for the partition is the only one that can be at work."""
         entry = self.register.of(partition)
         return self.fresh and entry.alone and entry.primary == self._known.primary.get(partition)
 
-    async def awaited(self, partition: int, seconds: float) -> bool:
-        """`holds`, given some time, unless NATS is away or a renewal fails meanwhile."""
+    async def wait_until_held(self, partition: int, seconds: float) -> bool:
+        """Wait until `holds` is true. Give up early if NATS is disconnected or a renewal fails."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not self.holds(partition) and self._bus.connected:
@@ -115,49 +115,47 @@ class Lease:
         return self.holds(partition)
 
     def primary(self, partition: int) -> str:
-        """Which has claimed it; empty if none has."""
+        """The primary that has claimed the partition, or an empty string."""
         return self.register.of(partition).primary
 
     async def adopt(self, partition: int, primary: str) -> None:
-        """For a partition that is open, and that a new register knows nothing of."""
+        """Record the primary of an open partition that a new register does not know yet."""
 
         def adopt(found: Register) -> None:
             if not (entry := found.of(partition)).primary:
                 entry.primary, entry.alone = primary, True
 
         await self.renew(adopt)
-        await self.call_roll()
+        await self.request_renewals()
 
-    async def call_roll(self) -> None:
+    async def request_renewals(self) -> None:
         await self._bus.publish(subjects.ROLL_CALL, b"")
 
-    async def look(self) -> None:
-        """Reads the register at the next tick. Writing so often would keep a slower replica from renewing."""
+    async def refresh(self) -> None:
+        """Read the register without writing: frequent writes would keep a slower replica from renewing."""
         await asyncio.sleep(_RETRY - _now() % _RETRY)
         async with self._lock:
             if _now() - self._looked > _RETRY / 2:
                 found = register.parse((await register.read(self._bus))[1])
                 self._looked = _now()
                 if found.revision > self.register.revision:
-                    self._take_in(found)
+                    self._observe(found)
 
-    def ran_out(self, id: str) -> bool:
-        """Whether a member's lease has. After an outage of NATS, it gets as long again to come back."""
+    def expired(self, id: str) -> bool:
+        """Whether a member's lease has expired. After an outage of NATS, it gets a full term to come back."""
         return _now() > max(self._renewals[id][1], self._since) + SECONDS
 
     def unreached_for(self, partition: int) -> float:
         """Seconds for which no replica has said that it reaches the partition's primary."""
-        return (
-            _now() - max(self._reached[partition][1], self._since)
-            if self.renewing and partition in self._reached
-            else 0
-        )
+        if not (self.renewing and partition in self._reached):
+            return 0
+        return _now() - max(self._reached[partition][1], self._since)
 
     async def leave(self) -> None:
-        """So that nobody waits for this replica, or has to doubt what it knew."""
+        """Give up the lease, so that no takeover waits for this replica or doubts what it had reported."""
 
         def leave(found: Register) -> None:
-            others = any(id not in (self._id, FORGOTTEN) for id in found.members)
+            others = any(id not in (self._id, UNKNOWN) for id in found.members)
             found.members[self._id].left = True
             if others:
                 del found.members[self._id]
@@ -169,7 +167,7 @@ class Lease:
                 await self.renew(leave, last=True)
 
     async def renew(self, edit: Edit = lambda _: None, *, last: bool = False) -> None:
-        """Edits that wait together share a write."""
+        """Renew the lease, and apply `edit` to the register. Edits that wait together share one write."""
         self._edits[mark := object()] = edit
         try:
             async with self._lock:
@@ -178,7 +176,7 @@ class Lease:
                         raise Unavailable("this replica is shutting down")
                     try:
                         await self._write()
-                    except Overtaken:
+                    except WriteConflict:
                         self._message = None
                         await asyncio.sleep(random.uniform(0, 0.002))
                     except RescindError as error:
@@ -191,23 +189,23 @@ class Lease:
 
     async def _write(self) -> None:
         began, stops = _now(), await self._unjournalled()
-        place, message = self._message or await register.read(self._bus)
+        seq, message = self._message or await register.read(self._bus)
         # Before saying what this replica has seen, so that it sees no more of a replaced primary.
-        self._take_in(register.parse(message))
+        self._observe(register.parse(message))
         changed, edits = register.parse(message), dict(self._edits)
         changed.revision += 1
         self._report(changed, stops)
         for edit in edits.values():
             edit(changed)
-        self._message = await register.write(self._bus, place, changed)
-        self._take_in(changed)
+        self._message = await register.write(self._bus, seq, changed)
+        self._observe(changed)
         self.problem = ""
         self._since = self._since if self.fresh else _now()
         self._until = 0 if self._left else began + _HELD
         for mark in edits:
             self._edits.pop(mark, None)
 
-    def _take_in(self, found: Register) -> None:
+    def _observe(self, found: Register) -> None:
         self.register, now, before = found, _now(), self._renewals
         self._renewals = {
             id: before[id] if id in before and before[id][0] == member.renewed else (member.renewed, now)
@@ -221,24 +219,24 @@ class Lease:
     def _report(self, found: Register, stops: Mapping[int, tuple[int, str]]) -> None:
         presence, covered = self.presence, _now()
         for number in range(len(self._store.partitions)):
-            entry, visit = found.of(number), presence.visits.get(number)
+            entry, latest = found.of(number), presence.stamps.get(number)
             entry.position = max(entry.position, self._known.seen.get(number, 0))
             entry.stop = max(entry.stop, stops.get(number, entry.stop))
             if presence.reaches(number, entry.primary):
                 entry.reached = found.revision
-            if visit is None or visit.primary != entry.primary:
+            if latest is None or latest.primary != entry.primary:
                 covered = 0
                 continue
             # A recent one stands even if it is lower, since Redis's clock may have been set back.
-            entry.stamped = visit.stamp if presence.is_recent(visit) else max(entry.stamped, visit.stamp)
-            covered = min(covered, visit.began)
-        if FORGOTTEN in found.members and self.ran_out(FORGOTTEN):
-            del found.members[FORGOTTEN]
-        # Whatever a member did is in Redis, so one that has gone is not missed once that has been read.
+            entry.stamped = latest.stamp if presence.is_recent(latest) else max(entry.stamped, latest.stamp)
+            covered = min(covered, latest.began)
+        if UNKNOWN in found.members and self.expired(UNKNOWN):
+            del found.members[UNKNOWN]
+        # Drop a departed member once Redis has been read since it left, as all that it did is in there.
         for id, member in list(found.members.items()):
             if covered > (0 if member.left else max(self._renewals[id][1], presence.last_seen(id)) + SECONDS):
                 del found.members[id]
-        # One that reaches Redis and not NATS can still answer stops.
+        # Add replicas seen in Redis: one that cannot reach NATS can still acknowledge stops.
         for id in presence.newly_seen():
             found.members.setdefault(id, Member())
         found.members[self._id] = Member(found.revision)

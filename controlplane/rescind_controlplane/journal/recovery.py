@@ -1,10 +1,10 @@
-"""Sees one partition from a change of primary until it is open again."""
+"""Watches one partition, and reopens it after a change of primary or a loss of data."""
 
 import asyncio
 import logging
 import time
 
-from rescind_controlplane.journal.jetstream import Overtaken
+from rescind_controlplane.journal.jetstream import WriteConflict
 from rescind_controlplane.journal.lease import Lease
 from rescind_controlplane.journal.restoration import Restoration
 from rescind_controlplane.journal.stream import Stream
@@ -35,43 +35,43 @@ class PartitionRecovery:
         stream: Stream,
         lease: Lease,
         partition: PartitionKeys,
-        scribe: JournalWriter,
+        writer: JournalWriter,
         *,
         trusting: bool,
     ) -> None:
-        self._scribe, self._lease = scribe, lease
+        self._writer, self._lease = writer, lease
         self._store, self._stream, self._partition, self._trusting = store, stream, partition, trusting
         self.wake = asyncio.Event()
         # Set while it is open, or waits for an admin.
         self.settled = asyncio.Event()
-        # Stops that this replica acknowledged without the journal, each after its position.
+        # Stops that this replica acknowledged without the journal, each with its position in the log.
         self.unjournalled: list[tuple[int, str]] = []
-        # Waiting cancels that it acknowledged without the journal, until the journal has them as made.
-        self.owed: list[str] = []
+        # Deferred cancels that it acknowledged without the journal. Kept until applied and journalled.
+        self.deferred: list[str] = []
         # Those of them that have been copied to the journal since.
         self.copied: set[str] = set()
         self._recovering = 0, 0.0
 
     async def run(self) -> None:
-        complaint = ""
+        last_error = ""
         while True:
             self.wake.clear()
             try:
-                await self._tend()
-                complaint = ""
-            except Overtaken:
+                await self._check()
+                last_error = ""
+            except WriteConflict:
                 pass
             except RescindError as error:
                 self.settled.clear()
-                if complaint != (complaint := str(error)):
+                if last_error != (last_error := str(error)):
                     level = logging.INFO if isinstance(error, Unavailable) else logging.ERROR
                     log.log(
-                        level, "partition %d cannot be verified yet: %s", self._partition.number, complaint
+                        level, "partition %d cannot be verified yet: %s", self._partition.number, last_error
                     )
             await asyncio.sleep(_RETRY_SECONDS)
             await until_set(self.wake, _POLL_SECONDS if self.settled.is_set() else _RETRY_SECONDS)
 
-    async def _tend(self) -> None:
+    async def _check(self) -> None:
         store, partition = self._store, self._partition
         state = await self._state()
         if state.verified and self._lease.fresh and self._lease.primary(partition.number) != state.identity:
@@ -86,7 +86,7 @@ class PartitionRecovery:
                 await store.adopt_layout(len(store.partitions))
             await Restoration(store, self._stream, self._lease, partition, trusting=self._trusting).run()
             state = await self._state()
-        if state.verified and not await self._lost_a_stop(state) and (state.closed or self.owed):
+        if state.verified and not await self._lost_a_stop(state) and (state.closed or self.deferred):
             await self._make_waiting_cancels(state.position)
             if state.closed == records.RECOVERING and self._declared(state):
                 guards = [*records.still(partition, closed=state.closed), Empty(self._waiting, _ALL)]
@@ -102,7 +102,7 @@ class PartitionRecovery:
             self.settled.clear()
 
     async def _register(self, state: Continuity) -> Continuity:
-        """Open on a primary that the register does not name, it is either new there or has been replaced."""
+        """Handle a primary that the register does not name: the register is new, or the primary replaced."""
         partition, lease = self._partition, self._lease
         await lease.renew()
         if not lease.primary(partition.number):
@@ -130,19 +130,19 @@ class PartitionRecovery:
         return state.incarnation != generation or time.monotonic() - self._recovering[1] > _DECLARE_SECONDS
 
     async def _make_waiting_cancels(self, position: int) -> None:
-        """From the journal too, since a backup may have been restored over those that Redis was holding."""
+        """Apply deferred cancels, from the journal too, since a restored backup may lack some."""
         store, partition = self._store, self._partition
-        await self._make(owed := list(self.owed))
+        await self._make(deferred := list(self.deferred))
         journalled = await self._stream.cancels(partition.number)
         held = await store.read(partition, one(Members(self._waiting, [_ALL], 256), list))
         await self._make([*(text for _, text in journalled), *held])
         # Both are kept until the journal has the cancels that they became.
-        if (journalled or owed) and not await self._scribe.through((await self._state()).position):
+        if (journalled or deferred) and not await self._writer.through((await self._state()).position):
             raise Unavailable("the cancels that were waiting have not been journalled yet")
         if not await store.commit(partition, Txn([records.in_generation(partition, position)])):
             raise Unavailable("the partition was restored again while its cancels were being made")
-        del self.owed[: len(owed)]
-        self.copied.difference_update(owed)
+        del self.deferred[: len(deferred)]
+        self.copied.difference_update(deferred)
         if journalled:
             await self._stream.drop_cancels(partition.number, journalled[-1][0])
 
@@ -154,7 +154,7 @@ class PartitionRecovery:
             )
 
     async def _lost_a_stop(self, state: Continuity) -> bool:
-        """Nobody but the replica that acknowledged it can know."""
+        """Close the partition if it lost a stop that this replica acknowledged, which no other can know."""
         store, partition, current = self._store, self._partition, positions.generation(state.position)
         stops = list(self.unjournalled)
         kept = {
@@ -164,7 +164,7 @@ class PartitionRecovery:
         }
         lost = [what for at, what in stops if at > (kept.get(positions.generation(at), at) or 0)]
         if lost:
-            # What another replica has said stays.
+            # Keep any reason that another replica has recorded.
             why = records.lost_stops(lost, state.closed)
             txn = Txn(records.still(partition, closed=state.closed), records.note(partition, closed=why))
             if not await store.commit(partition, txn):

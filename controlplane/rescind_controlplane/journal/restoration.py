@@ -60,12 +60,13 @@ class Restoration:
         self._lease = lease
         self._store, self._stream, self._partition, self._trusting = store, stream, partition, trusting
         self._lock, self._id = partition.key("restoring"), secrets.token_hex(12)
+        self._held, self._extend = Equals(self._lock, None, self._id), Keep(self._lock, self._id, _LOCKED_FOR)
         self._position = 0
 
     async def run(self) -> None:
         """Returns with the partition verified, or waiting for an admin, or in another replica's hands."""
         partition = self._partition
-        take = Txn([Equals(self._lock, None, None)], [Keep(self._lock, self._id, _LOCKED_FOR)], unlogged=True)
+        take = Txn([Equals(self._lock, None, None)], [self._extend], fleeting=True)
         takeover = Takeover(self._lease, partition.number)
         state = await self._read(records.continuity(partition))
         if takeover.replaced(state) and not takeover.abandoned():
@@ -78,52 +79,51 @@ class Restoration:
         try:
             state = await self._read(records.continuity(partition))
             self._position = state.position
-            # It would put a primary that can be opened out of work, for one that cannot.
-            if takeover.replaced(state) and not (state.ruling or await self._joins(state)):
+            # Taking over would displace a primary that can be opened, in favour of one that cannot.
+            if takeover.replaced(state) and not (state.ruling or await self._journal_continues(state)):
                 return await self._close(state, records.GAP)
-            heard = await takeover.run(state, unused=not (tip.position or state.position))
-            await self._restore(await self._take_in(heard), await self._stream.tip(partition.number), heard)
+            reports = await takeover.run(state, unused=not (tip.position or state.position))
+            state = await self._note_reports(reports)
+            await self._restore(state, await self._stream.tip(partition.number), reports)
         finally:
             holding.cancel()
-            release = Txn([Equals(self._lock, None, self._id)], [Delete(self._lock)], unlogged=True)
+            release = Txn([self._held], [Delete(self._lock)], fleeting=True)
             await self._store.commit(partition, release, when="either")
 
     async def _hold(self) -> None:
-        """A search of a long journal writes nothing, and would lose the lock each time that it was tried."""
-        renew = Txn(
-            [Equals(self._lock, None, self._id)], [Keep(self._lock, self._id, _LOCKED_FOR)], unlogged=True
-        )
+        """Keep renewing the lock, which would otherwise expire during a search of a long journal."""
+        renew = Txn([self._held], [self._extend], fleeting=True)
         while True:
             await asyncio.sleep(_LOCKED_FOR / 4000)
             with suppress(RescindError):
                 await self._store.commit(self._partition, renew, when="unverified")
 
-    async def _take_in(self, heard: rules.ReplicaReports) -> Continuity:
+    async def _note_reports(self, reports: rules.Witnessed) -> Continuity:
         partition = self._partition
         state = await self._read(records.continuity(partition))
-        if heard.position > max(state.position, state.witness):
-            witness = records.note(partition, witness=heard.position)
-            await self._write(Txn(records.still(partition, witness=state.witness), witness, unlogged=True))
+        if reports.position > max(state.position, state.witness):
+            witness = records.note(partition, witness=reports.position)
+            await self._write(Txn(records.still(partition, witness=state.witness), witness, fleeting=True))
         return state
 
     async def _close(self, state: Continuity, why: str) -> None:
-        """A ruling that was not enough is used up, and one that has just come is left for the next try."""
+        """Close the partition. A ruling that did not suffice is cleared; a newer one is kept."""
         closed = records.note(self._partition, closed=why, ruling="")
         await self._write(Txn(records.still(self._partition, ruling=state.ruling), closed, unlogged=True))
 
-    async def _restore(self, state: Continuity, tip: Tip, heard: rules.ReplicaReports) -> None:
+    async def _restore(self, state: Continuity, tip: Tip, reports: rules.Witnessed) -> None:
         partition = self._partition
         if state.ruling != Ruling.ACCEPT_LOSS and await self._diverged(state, tip):
             return await self._close(state, records.DIVERGED)
         if tip.position <= state.position:
-            tip = await self._hand_over(tip, state)
+            tip = await self._copy_to_journal(tip, state)
         elif not await self._replay(state, across_gaps=state.ruling == Ruling.ACCEPT_LOSS):
             return await self._close(state, records.GAP)
         restored, stamp = await self._read(
             together(records.continuity(partition), records.last_stamp(partition))
         )
-        intact = rules.as_it_was(heard, state, stamp)
-        if (heard.silent or heard.absent) and not (intact or self._trusting or restored.ruling):
+        intact = rules.as_it_was(reports, state, stamp)
+        if (reports.silent or reports.absent) and not (intact or self._trusting or restored.ruling):
             # A reason from before stays, unless the replay has just dealt with it.
             stays = restored.needs_admin and restored.closed not in (records.GAP, records.DIVERGED)
             return await self._close(restored, restored.closed if stays else records.UNHEARD)
@@ -131,20 +131,18 @@ class Restoration:
             raise Unavailable("the journal moved while it was being read")
         accounted = records.ending(partition, positions.generation(restored.witness), "accounted")
         # A silent replica may have gone on admitting for as long as its lease lasted.
-        unseen = heard.silent and (bool(stamp.replicas) or not intact)
+        unseen = reports.silent and (bool(stamp.replicas) or not intact)
         renewal = rules.renew(
-            partition, restored, await self._read(accounted), heard, unseen=unseen, trusting=self._trusting
+            partition, restored, await self._read(accounted), reports, unseen=unseen, trusting=self._trusting
         )
 
         # In the journal first. That shuts out the old primary, should it still be writing.
         start = positions.start(renewal.generation)
         tip = await self._stream.append(partition.number, tip, tip.position, start, [(start, renewal.writes)])
-        marks = records.note(partition, journalled=start, page=tip.place, finding="")
+        marks = records.note(partition, journalled=start, page=tip.seq, finding="")
         used_up = records.note(partition, ruling="") if restored.ruling else []
-        await self._advance(
-            start,
-            [*renewal.writes, Delete(partition.log), records.forget_replicas(partition), *marks, *used_up],
-        )
+        reset = Delete(partition.log), records.forget_replicas(partition)
+        await self._advance(start, [*renewal.writes, *reset, *marks, *used_up])
 
         # A ruling that has come meanwhile needs another pass, which a verified partition would not get.
         opening = Txn(records.still(partition, witness=restored.witness, ruling=""), unlogged=True)
@@ -153,13 +151,13 @@ class Restoration:
                 "partition %d had lost data; the journal has restored what it could", partition.number
             )
             await self._revoke_leases()
-            await self._incarnate(renewal.generation * positions.STRIDE, everything=renewal.loss == "all")
+            await self._skip_lost(renewal.generation * positions.STRIDE, everything=renewal.loss == "all")
             opening.measure(measures.RESTORED.of())
         opening.write(*records.note(partition, primary=state.actual, verified_on=state.identity, witness=""))
         await self._write(opening)
         return await self._lease.presence.stamp(partition)
 
-    async def _joins(self, state: Continuity) -> bool:
+    async def _journal_continues(self, state: Continuity) -> bool:
         async with aclosing(self._pages_after(state, state.position)) as found:
             page = await anext(found, None)
         return page is None or _follows(page, state.position)
@@ -180,7 +178,7 @@ class Restoration:
         return False
 
     async def _replay(self, state: Continuity, *, across_gaps: bool) -> bool:
-        """Stops at a gap, unless an admin has said to go on."""
+        """Apply the journal's pages to Redis. Returns False at a gap, unless `across_gaps`."""
         partition = self._partition
         async with aclosing(self._pages_after(state, state.position)) as found:
             async for page in found:
@@ -192,24 +190,24 @@ class Restoration:
                 ]
                 # Noted with the page, so that a replica that takes over from here still knows of it.
                 loss = [] if renewal else records.note(partition, finding="behind")
-                marks = records.note(partition, journalled=page.last, page=page.place)
+                marks = records.note(partition, journalled=page.last, page=page.seq)
                 await self._advance(page.last, [*missing, *loss, *marks])
         return True
 
     async def _pages_after(self, state: Continuity, position: int) -> AsyncGenerator[Page, None]:
         number = self._partition.number
-        # The place that Redis remembers is no use if the stream has been made anew since.
+        # The sequence that Redis remembers is useless if the stream has been recreated since.
         async with aclosing(self._stream.pages(number, state.page or 1)) as found:
             first = await anext(found, None)
-            place = state.page if first and state.page and first.last <= position else 1
-        async with aclosing(self._stream.pages(number, place)) as found:
+            seq = state.page if first and state.page and first.last <= position else 1
+        async with aclosing(self._stream.pages(number, seq)) as found:
             async for page in found:
                 if page.last > position:
                     position = page.last
                     yield page
 
-    async def _hand_over(self, tip: Tip, state: Continuity) -> Tip:
-        """Redis is level or ahead, so the journal takes what it has yet to be given."""
+    async def _copy_to_journal(self, tip: Tip, state: Continuity) -> Tip:
+        """Redis is level with the journal or ahead of it, so append what the journal lacks."""
         partition = self._partition
         if tip.position < state.journalled:
             # Noted first, since catching the journal up hides it.
@@ -230,17 +228,16 @@ class Restoration:
             await self._write(Txn(writes=[Delete(key) for key in keys]))
             start += len(members)
 
-    async def _incarnate(self, floor: int, *, everything: bool) -> None:
+    async def _skip_lost(self, floor: int, *, everything: bool) -> None:
         partition = self._partition
         async for tenants in self._members(partition.tenants, Span("-", "+")):
             for tenant in tenants:
                 async for entries in self._members(partition.intents(tenant), intents.LISTED):
                     batch = [self._store.intent(tenant, entry.rpartition("\0")[2]) for entry in entries]
                     txn, ctx, now = Txn(), system(tenant), self._store.now()
-                    for keys, found in zip(
-                        batch, await self._read(each(list(map(_survivor, batch)))), strict=True
-                    ):
-                        txn.include(rules.skip_past_loss(keys, ctx, found, floor, everything, now))
+                    states = await self._read(each(list(map(_survivor, batch))))
+                    for keys, found in zip(batch, states, strict=True):
+                        txn.include(rules.incarnate(keys, ctx, found, floor, everything, now))
                     await self._write(txn)
         await self._write(Txn(writes=records.note(partition, loss="")))
 
@@ -260,10 +257,8 @@ class Restoration:
 
     async def _write(self, txn: Txn) -> None:
         """The position is guarded as well as the lock, since Redis may go back again meanwhile."""
-        txn.require(
-            Equals(self._lock, None, self._id), *records.still(self._partition, position=self._position)
-        )
-        txn.write(Keep(self._lock, self._id, _LOCKED_FOR))
+        txn.require(self._held, *records.still(self._partition, position=self._position))
+        txn.write(self._extend)
         if not await self._store.commit(self._partition, txn, when="unverified"):
             raise Unavailable("the partition changed while it was being restored")
         self._position += not txn.unlogged

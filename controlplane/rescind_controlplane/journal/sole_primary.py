@@ -24,8 +24,8 @@ class SolePrimary:
         self._store, self._lease = store, lease
 
     async def on_one_primary(self, answer: Callable[[], Awaitable[T]]) -> T:
-        """What vouches for one primary says nothing of another's answer, so that is asked for again."""
-        known = self._store.router.known
+        """Serve the request again if a primary changed meanwhile, as the checks were of the old one."""
+        known = self._store.link.known
         while True:
             moves, found = known.moves, await answer()
             if moves == known.moves:
@@ -45,7 +45,7 @@ class SolePrimary:
 
     async def _confirm(self, partition: PartitionKeys, journalled: bool, wait: float) -> None:
         lease = self._lease
-        held = (journalled or lease.renewing) and await lease.awaited(partition.number, wait)
+        held = (journalled or lease.renewing) and await lease.wait_until_held(partition.number, wait)
         if held and journalled:
             return
         # A lease that is being renewed and does not hold is on another primary.
@@ -58,7 +58,7 @@ class SolePrimary:
         )
 
     async def _every_replica_confirms(self, partition: PartitionKeys) -> bool:
-        """Then none has been promoted, and any that is will have all that came before."""
+        """If every Redis replica confirms a write, none was promoted, and each has all earlier writes."""
         store, number = self._store, partition.number
         query = together(records.continuity(partition), records.last_stamp(partition))
         state, stamp = await store.read(partition, query, "either")
@@ -82,7 +82,7 @@ class SolePrimary:
             return
         # If it is Redis that is away or unverified, this says so.
         await self._store.read(partition, records.last_stamp(partition))
-        if not await lease.awaited(partition.number, _RENEWAL):
+        if not await lease.wait_until_held(partition.number, _RENEWAL):
             why = lease.problem or "its primary is being confirmed"
             raise Unavailable(
                 f"partition {partition.number} admits nothing without a lease from NATS: {why}",

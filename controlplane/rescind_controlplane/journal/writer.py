@@ -1,11 +1,10 @@
 """Copies one partition's log into the journal, in order. Any number of replicas may do so at once."""
 
 import asyncio
-import contextlib
 import logging
 import time
 
-from rescind_controlplane.journal.jetstream import Overtaken
+from rescind_controlplane.journal.jetstream import WriteConflict
 from rescind_controlplane.journal.stream import Stream, Tip
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.records import recovery as records
@@ -29,11 +28,11 @@ class JournalWriter:
         self._tip: Tip | None = None
         self._audited = 0.0
         self._waiting: list[tuple[int, asyncio.Future[bool]]] = []
-        # This replica has logged something; and somebody is waiting for it.
+        # Set when this replica has logged something, and when a caller is waiting for the copy.
         self.written, self._awaited = asyncio.Event(), asyncio.Event()
 
     async def through(self, position: int) -> bool:
-        """Whether the journal has the partition up to a position, after one attempt to see to that."""
+        """Try once to bring the journal up to a position, and return whether it got there."""
         if self._has(position):
             return True
         done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -43,7 +42,7 @@ class JournalWriter:
         return await done
 
     async def run(self) -> None:
-        complaint = ""
+        last_error = ""
         while True:
             await _wait(self.written, _POLL)
             await _wait(self._awaited, _GATHER)
@@ -52,16 +51,16 @@ class JournalWriter:
             waiting, self._waiting = self._waiting, []
             try:
                 await self._copy(waiting)
-                complaint = ""
+                last_error = ""
             except RescindError as error:
                 self._tip = None
-                if complaint != (complaint := str(error)) and not isinstance(error, Unavailable):
-                    log.error("%s", complaint)
+                if last_error != (last_error := str(error)) and not isinstance(error, Unavailable):
+                    log.error("%s", last_error)
             finally:
                 self._answer(waiting, given_up=True)
 
     def _has(self, position: int) -> bool:
-        # Of an earlier generation, it may be among what was lost.
+        # A position in an earlier generation may be among what was lost.
         tip = self._tip.position if self._tip else -1
         return position <= tip and positions.generation(position) == positions.generation(tip)
 
@@ -74,15 +73,14 @@ class JournalWriter:
         if time.monotonic() - self._audited > _AUDIT:
             self._tip = None
         while True:
-            with contextlib.suppress(Overtaken):
-                more = await self._page(waiting)
-                if not more:
+            try:
+                if not await self._page(waiting):
                     return
-                continue
-            self._tip = None
+            except WriteConflict:
+                self._tip = None
 
     async def _page(self, waiting: list[tuple[int, asyncio.Future[bool]]]) -> bool:
-        """Says whether there is more to copy."""
+        """Copy one page, and return whether there is more."""
         store, partition, fresh = self._store, self._partition, self._tip is None
         if (tip := self._tip) is None:
             tip, self._audited = await self._stream.tip(partition.number), time.monotonic()
@@ -96,7 +94,7 @@ class JournalWriter:
             tip = Tip(state.journalled, state.page)
         after = entries[0][0] - 1 if entries else state.position
         if after > tip.position and not fresh:
-            raise Overtaken
+            raise WriteConflict
         self._tip = tip
         if state.position > tip.position:
             # With no entries, it marks how far Redis has come: pages have expired, or been lost.
@@ -104,8 +102,8 @@ class JournalWriter:
             tip = self._tip = await self._stream.append(partition.number, tip, after, last, entries)
         # Also those that came meanwhile, or they would wait for as long as others keep the log full.
         self._answer([*waiting, *self._waiting])
-        if tip.position != state.journalled or tip.place != state.page:
-            marks = records.note(partition, journalled=tip.position, page=tip.place)
+        if tip.position != state.journalled or tip.seq != state.page:
+            marks = records.note(partition, journalled=tip.position, page=tip.seq)
             guard = AtMost(partition.continuity, "journalled", tip.position)
             await store.commit(
                 partition, Txn([guard], [Trim(partition.log, tip.position), *marks], unlogged=True)
@@ -114,5 +112,5 @@ class JournalWriter:
 
 
 async def _wait(event: asyncio.Event, period: float) -> None:
-    """Until the next tick at most. All scribes keep the same ticks, and so share their calls to Redis."""
+    """Wait until the next tick at most. All writers use the same ticks, and so share calls to Redis."""
     await until_set(event, period - time.monotonic() % period)

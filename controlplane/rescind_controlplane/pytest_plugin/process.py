@@ -1,4 +1,4 @@
-"""A user's worker in a process of its own, as the test sees it. `tripwire.py` is the other end."""
+"""A user's worker in its own process, as the test sees it. `freezing_worker.py` runs in that process."""
 
 import os
 import subprocess
@@ -14,17 +14,19 @@ from rescind._shared.discovery import Profile
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.servers import write_private
 from rescind_controlplane.pytest_plugin import freezing_worker
-from rescind_controlplane.pytest_plugin.waiting import PATIENCE, until, until_async
+from rescind_controlplane.pytest_plugin.waiting import TIMEOUT, until, until_async
 
 # Its imports may be a whole agent framework's.
 _START_SECONDS = 120
 
 
 class WorkerProcess:
+    """A running `rescind worker` that a test can freeze, thaw and kill. `rescind_worker` starts one."""
+
     def __init__(self, target: str, profile: Profile, folder: Path, owned: ExitStack) -> None:
         if not isinstance(target, str):
             raise Invalid(f"name the worker as module:name, as in shop:worker, not {type(target).__name__}")
-        self._target, self._wire, self._log = target, folder / "tripwire", folder / "output"
+        self._target, self._trigger, self._log = target, folder / "freeze-before", folder / "output"
         env = os.environ | {
             "RESCIND_URL": profile.url,
             "RESCIND_TOKEN": profile.token,
@@ -32,7 +34,7 @@ class WorkerProcess:
             "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
         }
         # By its path, so that the worker does not load pytest along with this package.
-        command = [sys.executable, "-u", "-P", freezing_worker.__file__, str(self._wire), target]
+        command = [sys.executable, "-u", "-P", freezing_worker.__file__, str(self._trigger), target]
         with self._log.open("wb") as log:
             self._child = Child(command, env=env, stdout=log, stderr=subprocess.STDOUT)
         # pytest shows this beside a failure.
@@ -43,6 +45,7 @@ class WorkerProcess:
 
     @property
     def pid(self) -> int:
+        """The worker's process id."""
         return self._child.process.pid
 
     @property
@@ -51,22 +54,25 @@ class WorkerProcess:
         return self._log.read_text(errors="replace")
 
     def freeze(self) -> None:
-        """Once this returns it runs no further, and sends no heartbeat."""
+        """Suspend the process. Once this returns it runs no further, and sends no heartbeat."""
         self._require_alive()
         self._child.freeze()
 
     def freeze_before(self, *effects: Effect[..., object] | str) -> None:
         """Have it freeze once, when one of these effects (or any) is admitted and about to be called."""
         self._require_alive()
-        write_private(self._wire, msgspec.json.encode(names_of("freeze_before", effects)).decode())
+        write_private(self._trigger, msgspec.json.encode(names_of("freeze_before", effects)).decode())
 
-    def wait_frozen(self, *, timeout: float = PATIENCE) -> None:
+    def wait_frozen(self, *, timeout: float = TIMEOUT) -> None:
+        """Wait until the process is frozen, as after `freeze_before`, or raise `TimeoutError`."""
         until(self._frozen, timeout, self._not_frozen)
 
-    async def wait_frozen_async(self, *, timeout: float = PATIENCE) -> None:
+    async def wait_frozen_async(self, *, timeout: float = TIMEOUT) -> None:
+        """The same as `wait_frozen`, for async tests."""
         await until_async(self._frozen, timeout, self._not_frozen)
 
     def thaw(self) -> None:
+        """Let a frozen process continue."""
         self._require_alive()
         self._child.thaw()
 
@@ -84,7 +90,7 @@ class WorkerProcess:
         return state is not None and state.si_code == os.CLD_STOPPED
 
     def _not_frozen(self) -> str:
-        why = "no such effect was admitted in it" if self._wire.exists() else "call freeze_before first"
+        why = "no such effect was admitted in it" if self._trigger.exists() else "call freeze_before first"
         return f"{self._target} has not frozen: {why}"
 
     def _require_alive(self) -> None:

@@ -7,34 +7,36 @@ from typing import Annotated
 import typer
 from rich.console import Group, RenderableType
 
-from rescind_controlplane.cli.options import Json
+from rescind_controlplane.cli.options import Json, NatsUrl, RedisUrl, Replicas, TrustRedis
 from rescind_controlplane.cli.render.output import Exit, show, table, text
-from rescind_controlplane.doctor.model import Finding, Patient
+from rescind_controlplane.doctor.model import CheckOptions, Finding
 from rescind_fence.errors import Invalid
 
 app = typer.Typer()
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
-_SAME = "As given to rescind serve."
 
 
 @app.command(rich_help_panel="Running Rescind")
 def doctor(
-    redis: Annotated[str, typer.Option(envvar="RESCIND_REDIS_URL", help=_SAME)],
-    nats: Annotated[str, typer.Option(envvar="RESCIND_NATS_URL", help=_SAME)],
-    replicas: Annotated[int | None, typer.Option(min=0, help=_SAME)] = None,
-    trust_redis: Annotated[bool, typer.Option("--trust-redis", help=_SAME)] = False,
+    redis: RedisUrl,
+    nats: NatsUrl,
+    replicas: Replicas = None,
+    trust_redis: TrustRedis = False,
     lag: Annotated[
         float, typer.Option(min=0, help="Seconds that work may wait for the reconciler or the journal.")
     ] = 10,
     as_json: Json = False,
 ) -> None:
-    """Check a deployment, and say how to fix what is wrong. It changes nothing."""
+    """Check a deployment, and say how to fix what is wrong. It changes nothing.
+
+    Give it the same Redis and NATS options as `rescind serve`.
+    """
     from rescind_controlplane.doctor.examination import examine
 
     if math.isnan(lag):
         raise Invalid("--lag must be a number of seconds")
-    found = asyncio.run(examine(Patient(redis, nats, replicas, trust_redis, lag)))
+    found = asyncio.run(examine(CheckOptions(redis, nats, replicas, trust_redis, lag)))
     show(found, _report, as_json=as_json)
     raise typer.Exit(Exit.FAILED if any(finding.level == "problem" for finding in found) else Exit.OK)
 

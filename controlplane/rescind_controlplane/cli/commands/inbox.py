@@ -1,26 +1,27 @@
-"""Commands for what waits for a person."""
+"""Commands for the inbox: the approvals, questions and proposals that wait for a person."""
 
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from rescind import Approval, Conflict, InboxRequest, RequestState
 from rescind.blocking import connect
-from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, fill, parse_time
+from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, fetch_pages, parse_time
 from rescind_controlplane.cli.render import inbox as inbox_views
 from rescind_controlplane.cli.render.output import show
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Deciding")
 
-Request = Annotated[str, typer.Argument(metavar="REQUEST", help="As `rescind inbox` shows it.")]
+Request = Annotated[str, typer.Argument(metavar="REQUEST", help="The request's id, from `rescind inbox`.")]
 
 
 @command
 def inbox(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this intent's.")] = None,
-    every: Annotated[bool, typer.Option("--all", help="With ID: also those that are closed.")] = False,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this intent's requests.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="With ID, list closed requests too.")] = False,
     limit: Limit = 50,
     cursor: Cursor = None,
     as_json: Json = False,
@@ -28,7 +29,7 @@ def inbox(
     """List the approvals, questions and proposals that are open."""
     states = list(RequestState) if every else [RequestState.OPEN]
     with connect() as client:
-        found = fill(lambda room, at: client.inbox(id, states=states, limit=room, cursor=at), limit, cursor)
+        found = fetch_pages(partial(client.inbox, id, states=states), limit, cursor)
     show(found, inbox_views.inbox, as_json=as_json)
 
 
@@ -36,14 +37,16 @@ def inbox(
 def request(id: Id, request: Request, as_json: Json = False) -> None:
     """Show an approval, a question or a proposal in full."""
     with connect() as client:
-        show(client.request(id, request), inbox_views.matter, as_json=as_json)
+        show(client.request(id, request), inbox_views.request, as_json=as_json)
 
 
 @command
 def approve(
     id: Id,
     request: Request,
-    valid_for: Annotated[str | None, typer.Option(help="Such as 10m; at most what policy allows.")] = None,
+    valid_for: Annotated[
+        str | None, typer.Option(help="How long it lasts, such as 10m, within policy.")
+    ] = None,
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
@@ -68,7 +71,7 @@ def reject(id: Id, request: Request, reason: Reason = "", as_json: Json = False)
 def answer(
     id: Id,
     request: Request,
-    answer: Annotated[str, typer.Argument(help="One of its options, if it has any.")],
+    answer: Annotated[str, typer.Argument(help="Your answer: one of the question's options, if it has any.")],
     as_json: Json = False,
 ) -> None:
     """Answer a task's question."""
@@ -97,4 +100,4 @@ def _decided(found: InboxRequest, meant: RequestState | None, as_json: bool) -> 
         raise Conflict(
             f"{found.id} was already {found.state}{why}. Your decision is in the history, and changes nothing"
         )
-    show(found, inbox_views.matter, as_json=as_json)
+    show(found, inbox_views.request, as_json=as_json)

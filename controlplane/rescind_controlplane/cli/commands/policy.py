@@ -16,14 +16,15 @@ from rescind_fence.model.policy import ApplyPolicy
 
 app = typer.Typer(help="Check, apply and show the policy.", no_args_is_help=True)
 
-File = Annotated[str, typer.Argument(help="A YAML file; - is standard input.")]
+File = Annotated[str, typer.Argument(help="The policy, as a YAML file; - is standard input.")]
 
 
 @app.command()
 def check(
     file: File,
     since: Annotated[
-        str | None, typer.Option(help="Also try it on operations since then, as in 24h.")
+        str | None,
+        typer.Option(help="Also test it on past operations, back to a time or an age such as 24h."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -43,17 +44,16 @@ def apply(
     source = read_policy(file)
     with connect() as client:
         made = client.apply_policy(source, reason=reason, expected_version=expected_version)
-    exempt = (
-        f" Existing versions of intents stay under {made.floor or 'no policy'} or later."
-        if made.floor < made.version
-        else ""
-    )
+    exempt = ""
+    if made.floor < made.version:
+        exempt = f" Existing versions of intents stay under {made.floor or 'no policy'} or later."
     show(made, lambda _: text(f"Policy {made.version} is in force.{exempt}"), as_json=as_json)
 
 
 @app.command()
 def get(
-    version: Annotated[int | None, typer.Option(help="A past one.")] = None, as_json: Json = False
+    version: Annotated[int | None, typer.Option(help="Print this version, not the one in force.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Print the policy as it was applied."""
     with connect() as client:

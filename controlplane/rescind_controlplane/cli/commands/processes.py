@@ -15,7 +15,7 @@ from rich.console import Group, RenderableType
 from rich.segment import Segment, Segments
 
 from rescind._shared.discovery import local_data
-from rescind_controlplane.cli.options import Json
+from rescind_controlplane.cli.options import Json, NatsUrl, RedisUrl, Replicas, TrustRedis
 from rescind_controlplane.cli.render.output import Exit, facts, show, text
 from rescind_fence import timestamps
 from rescind_fence.errors import Invalid
@@ -32,7 +32,7 @@ command = app.command(rich_help_panel="Running Rescind")
 @command
 def dev(
     data: Annotated[
-        Path | None, typer.Option(help="Where to keep its data; else RESCIND_DATA, else your data folder.")
+        Path | None, typer.Option(help="Where to keep data; by default RESCIND_DATA, or your data folder.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -41,29 +41,21 @@ def dev(
     from rescind_controlplane.devtools.local import stack
 
     folder = (data or local_data()).absolute()
-    _fetch_servers()
+    fetch_servers()
 
     def banner(addresses: "Addresses") -> RenderableType:
         found = folder == local_data().absolute()
         hint = "" if found else ", once RESCIND_DATA names the data folder"
+        rows = [("data", folder), ("HTTP", addresses.http), ("tokens", folder / "stack.json")]
+        link = f"{addresses.http}/#token={addresses.profiles['admin'].token}"
+        example = "rescind create 'Pay for order 881'"
         return Group(
             text("Rescind is ready. Ctrl-C stops it.", "bold green"),
-            facts(
-                [
-                    ("data", folder),
-                    ("HTTP", addresses.http),
-                    ("tokens", folder / "stack.json"),
-                    ("NATS", addresses.nats.rpartition("@")[2]),
-                ]
-            ),
+            facts([*rows, ("NATS", addresses.nats.rpartition("@")[2])]),
             text("The console, signed in as admin:"),
             # On a line of its own and never folded, so that it can be clicked or copied.
-            Segments(
-                [Segment(f"{addresses.http}/#token={addresses.profiles['admin'].token}"), Segment.line()]
-            ),
-            text(
-                f"The CLI and rescind.connect() will find it{hint}. Try: rescind create 'Pay for order 881'"
-            ),
+            Segments([Segment(link), Segment.line()]),
+            text(f"The CLI and rescind.connect() will find it{hint}. Try: {example}"),
         )
 
     async def run() -> None:
@@ -76,12 +68,11 @@ def dev(
 
 @command
 def serve(
-    redis: Annotated[str, typer.Option(envvar="RESCIND_REDIS_URL", help="Redis 7.0 or later, or Valkey.")],
-    nats: Annotated[
-        str, typer.Option(envvar="RESCIND_NATS_URL", help="NATS 2.9 or later; commas between several.")
-    ],
+    redis: RedisUrl,
+    nats: NatsUrl,
     role: Annotated[
-        Literal["gate", "reconciler", "all"], typer.Option(help="What this replica does.")
+        Literal["gate", "reconciler", "all"],
+        typer.Option(help="Serve requests (gate), do background work, or both."),
     ] = "all",
     http: Annotated[
         str | None,
@@ -97,28 +88,25 @@ def serve(
     ] = None,
     tls_key: Annotated[
         str | None,
-        typer.Option(envvar="RESCIND_TLS_KEY", metavar="FILE", help="Its key, if in another file."),
+        typer.Option(
+            envvar="RESCIND_TLS_KEY", metavar="FILE", help="The certificate's key, if in another file."
+        ),
     ] = None,
     partitions: Annotated[
-        int | None, typer.Option(help="Fixed at the store's first start; 16 if not given.")
-    ] = None,
-    replicas: Annotated[
         int | None,
-        typer.Option(min=0, help="Redis replicas that must confirm; all that are online if not given."),
+        typer.Option(help="How many partitions the store has; fixed at first start, 16 by default."),
     ] = None,
-    trust_redis: Annotated[
-        bool,
-        typer.Option("--trust-redis", help="Run on a Redis that may evict or lose what it acknowledged."),
-    ] = False,
-    journal_megabytes: Annotated[int, typer.Option(min=16, help="The most that the journal holds.")] = 1024,
-    journal_days: Annotated[float, typer.Option(min=0.01, max=36500, help="How long it holds it.")] = 7,
+    replicas: Replicas = None,
+    trust_redis: TrustRedis = False,
+    journal_megabytes: Annotated[int, typer.Option(min=16, help="The journal's size limit, in MiB.")] = 1024,
+    journal_days: Annotated[float, typer.Option(min=0.01, max=36500, help="Days of journal to keep.")] = 7,
     retain: Annotated[
         str | None, typer.Option(metavar="30d", help="Archive settled intents this long after they end.")
     ] = None,
     archive: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where --retain writes them; `none` keeps no copy.")
+        str | None, typer.Option(metavar="DIR", help="Where --retain writes intents; `none` keeps no copy.")
     ] = None,
-    concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Operations looked into at once.")] = 32,
+    concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Operations to check at once.")] = 32,
     room: Annotated[
         int, typer.Option(min=2, help="Calls of each kind served at once; the rest are told when to retry.")
     ] = 4096,
@@ -126,23 +114,29 @@ def serve(
         list[str] | None,
         typer.Option(
             metavar="[TARGET=]AT_ONCE/A_SECOND",
-            help="The most that a target is asked; 8/100 if not given. May be repeated.",
+            help="Limit the checks sent to a target; 8/100 by default. Repeatable.",
         ),
     ] = None,
     ageing: Annotated[
-        float, typer.Option(min=0, max=1e7, help="Seconds of waiting that are worth one rank.")
+        float,
+        typer.Option(min=0, max=1e7, help="Seconds of waiting that raise a check's priority by one step."),
     ] = 10,
     grace: Annotated[
-        float, typer.Option(min=0, max=3600, help="Seconds for a revoked worker to report.")
+        float,
+        typer.Option(
+            min=0, max=3600, help="Seconds that a revoked worker has to report before its target is checked."
+        ),
     ] = 1,
     answer_within: Annotated[
-        float, typer.Option(min=0.1, max=3600, help="Seconds for a probe, seal or abort.")
+        float,
+        typer.Option(min=0.1, max=3600, help="Seconds to wait for the answer to a probe, seal or abort."),
     ] = 10,
     patience: Annotated[
-        float, typer.Option(min=0, max=1e7, help="Seconds before a case goes to a person.")
+        float,
+        typer.Option(min=0, max=1e7, help="Seconds before an unresolved operation is left to a person."),
     ] = 600,
     watch: Annotated[
-        float, typer.Option(min=0, max=1e7, help="Seconds to keep looking for what was not found.")
+        float, typer.Option(min=0, max=1e7, help="Seconds to keep checking an operation that was not found.")
     ] = 600,
 ) -> None:
     """Run one replica of the control plane. RESCIND_ROOT_TOKEN, if set, is the first admin's token."""
@@ -152,15 +146,9 @@ def serve(
     from rescind_controlplane.transports.http.server import listen, tls_context, url_of
     from rescind_reconciler import Limit, Pacing
 
-    durations = {
-        "grace": grace,
-        "answer_within": answer_within,
-        "patience": patience,
-        "watch": watch,
-        "ageing": ageing,
-    }
     limits = {target: Limit(at_once, a_second) for target, at_once, a_second in map(_limit, limit or ())}
-    milliseconds = {name: timestamps.from_seconds(value) for name, value in durations.items()}
+    waits = {"grace": grace, "answer_within": answer_within, "patience": patience, "watch": watch}
+    milliseconds = {name: timestamps.from_seconds(s) for name, s in (waits | {"ageing": ageing}).items()}
     pacing = Pacing(concurrency, limits.pop("", Limit()), limits, **milliseconds)
     root_token = os.environ.get("RESCIND_ROOT_TOKEN", "").strip() or None
     if (tls_key and not tls_cert) or (tls_cert and not http):
@@ -186,9 +174,8 @@ def serve(
 
     async def until_stopped() -> None:
         stop = replica.stop_on_signals()
-        print(
-            f"rescind is serving as {role}" + (f" at {url_of(listener, tls)}" if listener else ""), flush=True
-        )
+        where = f" at {url_of(listener, tls)}" if listener else ""
+        print(f"rescind is serving as {role}{where}", flush=True)
         await stop.wait()
 
     run_loop(replica.serve(settings, until_stopped))
@@ -196,12 +183,12 @@ def serve(
 
 @command
 def demo(as_json: Json = False) -> None:
-    """Five ways for a stop to go wrong, against a real bank process, with Rescind and with a plain flag."""
+    """Show five stops that race a payment to a local bank, with Rescind and with a plain cancel flag."""
     from rescind_controlplane.cli.render.demo import render
     from rescind_controlplane.devtools.demo.runner import run_demo
 
-    _fetch_servers()
-    # As Ctrl-C, so that its folders are removed too.
+    fetch_servers()
+    # Treat SIGTERM as Ctrl-C, so that the temporary folders are removed.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     results = run_loop(run_demo(progress=lambda message: print(message, file=sys.stderr, flush=True)))
     show(results, render, as_json=as_json)
@@ -214,8 +201,8 @@ def _limit(given: str) -> tuple[str, int, int]:
     return found[1] or "", int(found[2]), int(found[3])
 
 
-def _fetch_servers() -> None:
-    """Before the event loop takes over the signals, so that Ctrl-C interrupts a slow download."""
+def fetch_servers() -> None:
+    """Call this before an event loop takes over the signals, so that Ctrl-C interrupts a download."""
     from rescind_controlplane.devtools.local import programs
 
     for need in (programs.REDIS, programs.NATS):

@@ -1,4 +1,4 @@
-"""Registering tokens that were made elsewhere, and a policy, as often as a deployment likes."""
+"""`rescind provision`, which registers a deployment's tokens and policy, and is safe to repeat."""
 
 import os
 from typing import Annotated
@@ -10,7 +10,7 @@ import yaml
 from rescind import Client, Conflict, Grant, Invalid, Role, Unavailable, connect
 from rescind_controlplane.cli.commands.policy import read_policy
 from rescind_controlplane.cli.commands.processes import run_loop
-from rescind_controlplane.cli.connecting import ConnectWithin, patiently
+from rescind_controlplane.cli.connecting import ConnectWithin, retrying
 from rescind_controlplane.cli.inputs.yaml_files import read_text
 from rescind_controlplane.cli.options import Json
 from rescind_controlplane.cli.render.output import facts, show
@@ -61,15 +61,13 @@ class _Report(msgspec.Struct):
 
 @app.command(rich_help_panel="Running Rescind")
 def provision(
-    file: Annotated[str, typer.Argument(help="A YAML list of tokens, each naming its variable.")],
+    file: Annotated[str, typer.Argument(help="A YAML list of tokens, each naming the variable it is in.")],
     policy: Annotated[
         str | None, typer.Option(metavar="FILE", help="A policy to put in force first.")
     ] = None,
     name: Annotated[
         str | None,
-        typer.Option(
-            "--set", metavar="NAME", help="End the tokens that this set had and the file leaves out."
-        ),
+        typer.Option("--set", metavar="NAME", help="Name this set, and end its tokens that the file omits."),
     ] = None,
     connect_within: ConnectWithin = 0,
     as_json: Json = False,
@@ -99,7 +97,7 @@ def provision(
                 _note(report, await _declare(client, whole))
             return report
 
-    report = run_loop(patiently(attempt, connect_within))
+    report = run_loop(retrying(attempt, connect_within))
     rows = [("policy", f"version {report.policy}")] if report.policy else []
     rows += [(token.actor, f"{token.id} {token.state}") for token in report.tokens]
     show(report, lambda _: facts(rows), as_json=as_json)
@@ -122,7 +120,7 @@ def _note(report: _Report, changes: SetChanges) -> None:
 
 
 def _read(file: str) -> list[tuple[CreateToken, float]]:
-    """Each with its grace period."""
+    """Read the tokens to register, each with its grace period."""
     entries = _entries(file)
     own, found = os.environ.get("RESCIND_TOKEN", "").strip(), dict[str, CreateToken]()
     for entry in entries:

@@ -9,8 +9,8 @@ import typer
 from rescind import Invalid, NotFound, OperationEntry, Remedy, RescindError, Unavailable, UndoReport
 from rescind._client.undo import attested
 from rescind.blocking import Client, connect
-from rescind_controlplane.cli.inputs.id_lists import Listing, check_aside, read_ids, read_operations
-from rescind_controlplane.cli.options import Id, Json, Reason, Scope, read_file
+from rescind_controlplane.cli.inputs.id_lists import Listing, check_skipped, read_ids, read_operations
+from rescind_controlplane.cli.options import Attested, Checked, Column, Id, Json, Reason, Scope, read_file
 from rescind_controlplane.cli.render import steering
 from rescind_controlplane.cli.render.output import Exit, exit_of, show, table
 
@@ -20,13 +20,13 @@ app = typer.Typer()
 
 Effect = Annotated[str | None, typer.Option(help="Only operations of this effect.")]
 Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait; the undo goes on either way.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show how each stands, and ask for nothing.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what can be undone, and change nothing.")]
 
 
 @app.command(rich_help_panel="Stopping and accounting")
 def undo(
     id: Id,
-    key: Annotated[list[str] | None, typer.Option(help="Only this operation; may be repeated.")] = None,
+    key: Annotated[list[str] | None, typer.Option(help="Undo only this operation key; repeatable.")] = None,
     effect: Effect = None,
     scope: Scope = "",
     reason: Reason = "",
@@ -49,7 +49,7 @@ def undo_many(
         str | None, typer.Argument(help="Intent ids, as text or CSV; - is standard input.")
     ] = None,
     group: Annotated[str | None, typer.Option(help="Every intent of this group, in place of a file.")] = None,
-    column: Annotated[str | None, typer.Option(help="A heading, a number from 1, or 0 for lines.")] = None,
+    column: Column = None,
     effect: Effect = None,
     reason: Reason = "",
     wait: Wait = 30,
@@ -68,15 +68,17 @@ def undo_many(
 
 @app.command("resolve-many", rich_help_panel="Many at once")
 def resolve_many(
-    file: Annotated[str, typer.Argument(help="`rescind search --json`, or CSV with intent and key; or -.")],
-    state: Annotated[str, typer.Argument(help="committed, not_committed, partial or compensated.")],
-    reason: Annotated[str, typer.Option("--reason", "-r", help="What you checked.")],
+    file: Annotated[
+        str, typer.Argument(help="Output of `rescind search --json`, or CSV with intent and key; - is stdin.")
+    ],
+    state: Attested,
+    reason: Checked,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List what was read, and attest nothing.")
+        bool, typer.Option("--dry-run", help="List the operations, and change nothing.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Attest that every operation on a list ended in the same way. Safe to repeat."""
+    """Record that every operation on a list ended in the same way. Safe to repeat."""
     operations = _entries(read_operations(read_file(file), attested(state)))
     if dry_run:
         pairs = [op if isinstance(op, tuple) else (op.intent, op.key) for op in operations]
@@ -87,7 +89,7 @@ def resolve_many(
 
 
 def _entries(listing: Listing[T]) -> list[T]:
-    if unchecked := check_aside(listing):
+    if unchecked := check_skipped(listing):
         raise Unavailable(f"no answer came on whether {unchecked[0]!r} is an id; nothing was changed")
     for line in listing.passed_over:
         print(f"rescind: passed over {line}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""A workload process's side of its pipes: it is given cues, and says when each has been carried out."""
+"""The owner's and workers' side of their pipes: they read commands, and acknowledge each when done."""
 
 import asyncio
 import contextlib
@@ -10,27 +10,27 @@ from typing import Any
 import msgspec
 
 import rescind
-from rescind_controlplane.devtools.chaos.workload import CALL_SECONDS, LEASE_SECONDS, Part
+from rescind_controlplane.devtools.chaos.workload import CALL_SECONDS, LEASE_SECONDS, ProcessConfig
 
 
-def part() -> Part:
-    return msgspec.json.decode(sys.argv[1], type=Part)
+def config() -> ProcessConfig:
+    return msgspec.json.decode(sys.argv[1], type=ProcessConfig)
 
 
-async def cues() -> AsyncIterator[list[Any]]:
+async def receive() -> AsyncIterator[list[Any]]:
     reader = asyncio.StreamReader(limit=2**24)
     await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(reader), sys.stdin
     )
     async for line in reader:
-        cue = json.loads(line)
-        yield cue
-        print(cue[0], flush=True)
+        command = json.loads(line)
+        yield command
+        print(command[0], flush=True)
 
 
 @contextlib.asynccontextmanager
 async def connected(*effects: rescind.Effect[..., Any]) -> AsyncIterator[rescind.Client]:
-    """It may be started in the middle of an outage."""
+    """Keep trying to connect, since the process may start in the middle of an outage."""
     async with contextlib.AsyncExitStack() as stack:
         while True:
             try:

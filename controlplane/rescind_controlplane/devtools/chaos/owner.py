@@ -17,19 +17,19 @@ import rescind
 from rescind_controlplane.devtools.chaos import archive, commands, logs, workload
 from rescind_controlplane.devtools.chaos.logs import Log, now
 from rescind_controlplane.devtools.chaos.target_client import Target
-from rescind_controlplane.devtools.chaos.workload import Board, Part
+from rescind_controlplane.devtools.chaos.workload import Board, ProcessConfig
 
 _REFUSALS = (rescind.Conflict, rescind.NotFound)
 # A store that has been emptied knows no token until it is restored.
-_SILENCES = (rescind.Unavailable, rescind.Forbidden)
+_NO_ANSWER = (rescind.Unavailable, rescind.Forbidden)
 _AUDITORS = 16
 
 
 class Owner:
-    def __init__(self, part: Part, client: rescind.Client, target: Target) -> None:
-        self._seed, self._client, self._target = part.seed, client, target
-        self._log, self._board = Log(Path(part.folder), part.name), Board(Path(part.folder))
-        self._archive = Path(part.folder, workload.ARCHIVE)
+    def __init__(self, config: ProcessConfig, client: rescind.Client, target: Target) -> None:
+        self._seed, self._client, self._target = config.seed, client, target
+        self._log, self._board = Log(Path(config.folder), config.name), Board(Path(config.folder))
+        self._archive = Path(config.folder, workload.ARCHIVE)
         self._tags = (f"change {n}" for n in itertools.count())
         self.working = True
 
@@ -37,12 +37,12 @@ class Owner:
         for number in itertools.count():
             if not self.working:
                 return
-            await self._live(lane, f"intent-{lane}-{number}", f"group-{lane // 3}-{number // 4}")
+            await self._run_script(lane, f"intent-{lane}-{number}", f"group-{lane // 3}-{number // 4}")
 
     async def audit(self, intents: Iterator[str]) -> None:
-        """What fails here is asked for again by the director."""
+        """Cancel each intent and log its final receipt and history. The runner asks again after a failure."""
         for intent in intents:
-            with contextlib.suppress(*_REFUSALS, *_SILENCES):
+            with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
                 try:
                     await self._audit_stored(intent)
                 except rescind.Archived as archived:
@@ -58,7 +58,7 @@ class Owner:
                 await self._resolve_tool_calls(intent)
 
     async def _audit_archived(self, intent: str, archived: rescind.Archived) -> None:
-        """From the file that the error names, as a person would."""
+        """Audit from the archive file that the error names, as a person would."""
         asked, receipt = now(), await self._client.cancel(intent, reason="audit")
         if receipt.archived_at:
             events, entries = archive.read(self._archive, archived)
@@ -68,14 +68,14 @@ class Owner:
             self._log.write(logs.Audit(intent, now(), history, whole))
 
     async def _resolve_tool_calls(self, intent: str) -> None:
-        """As a person would, for a plain tool whose answer never came. An effect must settle by itself."""
+        """Resolve unanswered tool calls by hand. Effects are left alone, since they must settle unaided."""
         for op in await self._client.operations(intent, limit=4 * workload.KEYS):
             if op.needs_person and op.effect == workload.TOOL:
                 found = await self._target.ask("seal", intent, op.key, op.attempt)
                 state = "committed" if found else "not_committed"
                 await self._client.resolve(intent, op.key, state, reason="audit", attempt=op.attempt)
 
-    async def _live(self, lane: int, intent: str, group: str) -> None:
+    async def _run_script(self, lane: int, intent: str, group: str) -> None:
         version, epochs = 1, list[int]()
         if not await self._change("create", intent, "", version, group):
             return await asyncio.sleep(0.1)
@@ -84,7 +84,7 @@ class Owner:
             await asyncio.sleep(after)
             if not self.working:
                 return None
-            with contextlib.suppress(*_REFUSALS, *_SILENCES):
+            with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
                 if kind == "look":
                     self._log.write(await self._history(intent))
                     for epoch in epochs[-2:]:
@@ -105,7 +105,7 @@ class Owner:
             answer, word = await self._send(kind, intent, scope, version, group, tag), "made"
         except _REFUSALS:
             word = "refused"
-        except _SILENCES:
+        except _NO_ANSWER:
             word = "unknown"
         if isinstance(answer, rescind.Receipt):
             word = "made" if answer.cause.reason == tag else "moot"
@@ -115,7 +115,7 @@ class Owner:
         # One without an epoch is waiting for its partition, and claims nothing but the fence.
         # That of an archived intent lists nothing, and is left to the audit.
         if isinstance(answer, rescind.Receipt) and epoch and not answer.archived_at:
-            with contextlib.suppress(*_REFUSALS, *_SILENCES):
+            with contextlib.suppress(*_REFUSALS, *_NO_ANSWER):
                 self._log.write(await self._whole(answer))
         return answer
 
@@ -137,7 +137,7 @@ class Owner:
         return sent
 
     async def _whole(self, receipt: rescind.Receipt) -> logs.Receipt:
-        """With all its pages. An operation can move between them while they are read, and the counts tell."""
+        """Read all of a receipt's pages, and start again if the counts show that an operation moved."""
         client, intent, epoch = self._client, receipt.intent, receipt.cause.epoch
         while receipt.cursor:
             rest = await client.operations(
@@ -179,21 +179,21 @@ def _event(given: rescind.Event) -> logs.Event:
     )
 
 
-async def _main(part: Part) -> None:
-    target = await Target.connect(part.target)
+async def _main(config: ProcessConfig) -> None:
+    target = await Target.connect(config.target)
     async with commands.connected() as client, asyncio.TaskGroup() as tasks:
-        owner, lanes, listening = Owner(part, client, target), [], tasks.create_task(target.listen())
-        async for cue, *details in commands.cues():
-            if cue == "work":
+        owner, lanes, listening = Owner(config, client, target), [], tasks.create_task(target.listen())
+        async for command, *details in commands.receive():
+            if command == "work":
                 lanes = [tasks.create_task(owner.lane(n)) for n in range(workload.OWNER_LANES)]
-            elif cue == "rest":
+            elif command == "rest":
                 owner.working = False
                 await asyncio.wait(lanes)
-            elif cue == "audit":
+            elif command == "audit":
                 intents = iter(details)
                 await asyncio.gather(*(owner.audit(intents) for _ in range(_AUDITORS)))
         listening.cancel()
 
 
 if __name__ == "__main__":
-    uvloop.run(_main(commands.part()))
+    uvloop.run(_main(commands.config()))

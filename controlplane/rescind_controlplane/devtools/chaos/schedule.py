@@ -1,10 +1,10 @@
-"""Which fault comes when. It follows from the seed, the length and the topology."""
+"""Plans which fault comes when, from the seed, the run's length and the topology."""
 
 import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
-from rescind_controlplane.devtools.chaos.workload import dice
+from rescind_controlplane.devtools.chaos.workload import seeded
 from rescind_fence.errors import Invalid
 
 TOPOLOGIES = ("alone", "plain", "sentinel", "cluster")
@@ -16,8 +16,8 @@ _ON_LINUX = TOPOLOGIES if sys.platform == "linux" else ()
 
 class Kind(NamedTuple):
     family: str
-    # How many of it are in the deck.
-    cards: int
+    # How often it occurs, relative to the other kinds.
+    weight: int
     victims: tuple[str, ...]
     longest: float
     topologies: tuple[str, ...] = TOPOLOGIES
@@ -50,8 +50,8 @@ KINDS = {
     "fill_redis_disk": Kind("process", 1, ("redis",), 0.6, _ON_LINUX),
     "fill_nats_disk": Kind("process", 1, ("nats",), 1.5, _ON_LINUX),
 }
-# Two decks are dealt side by side, each with this many seconds between faults on average.
-_DECKS = {("process", "network"): 1.1, ("message", "clock"): 0.9}
+# Two sequences of faults run side by side, each with this many seconds between faults on average.
+_SEQUENCES = {("process", "network"): 1.1, ("message", "clock"): 0.9}
 
 
 class Planned(NamedTuple):
@@ -59,7 +59,7 @@ class Planned(NamedTuple):
     kind: str
     victim: str
     seconds: float
-    # For its own choices.
+    # Seeds the fault's own random choices.
     seed: int
 
 
@@ -73,14 +73,14 @@ def plan(seed: int, seconds: float, topology: str, only: Collection[str] = ()) -
     left_out = journal_losses if seed % 2 else [name for name in possible if KINDS[name].lossy]
     names = [name for name in possible if (name in only if only else name not in left_out)]
     planned = []
-    for families, gap in _DECKS.items():
-        rng, deck = dice(seed, *families), list[str]()
-        cards = [name for name in names if KINDS[name].family in families for _ in range(KINDS[name].cards)]
+    for families, gap in _SEQUENCES.items():
+        rng, shuffled = seeded(seed, *families), list[str]()
+        weight = [name for name in names if KINDS[name].family in families for _ in range(KINDS[name].weight)]
         at = rng.uniform(0.5, 1)
-        while cards and at < seconds:
-            # Dealt rather than drawn, so that one deck's worth of time has every kind.
-            deck = deck or rng.sample(cards, len(cards))
-            kind = KINDS[name := deck.pop()]
+        while weight and at < seconds:
+            # Shuffled rather than drawn one by one, so that every kind occurs before the list is reused.
+            shuffled = shuffled or rng.sample(weight, len(weight))
+            kind = KINDS[name := shuffled.pop()]
             lasts = kind.longest * rng.uniform(0.3, 1)
             planned.append(Planned(at, name, rng.choice(kind.victims), lasts, rng.getrandbits(32)))
             at += gap * rng.uniform(0.2, 1.8)

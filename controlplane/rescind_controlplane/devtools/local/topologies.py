@@ -128,9 +128,9 @@ class Sentinels(Replicas):
             self.enter_context(_Sentinel(folder, self.password, None, **watch)) for folder in folders
         ]
         for sentinel in self.sentinels:
-            wait_until(partial(self._acquainted, sentinel), "the sentinels' meeting")
+            wait_until(partial(self._knows_peers, sentinel), "the sentinels' meeting")
 
-    def _acquainted(self, sentinel: Redis) -> bool:
+    def _knows_peers(self, sentinel: Redis) -> bool:
         return all(len(command(sentinel, "SENTINEL", kind, _NAME)) == 2 for kind in ("SENTINELS", "REPLICAS"))
 
 
@@ -180,15 +180,9 @@ class NatsCluster(_Formed):
         routes = [f"nats://{address}" for address in addresses]
         for node, address in zip(self.nodes, addresses, strict=True):
             # Unadvertised, so that a client behind a proxy stays behind it.
-            node.settings["cluster"] = {
-                "name": _NAME,
-                "listen": address,
-                "routes": routes,
-                "no_advertise": True,
-            }
+            cluster = {"name": _NAME, "listen": address, "routes": routes, "no_advertise": True}
+            node.settings["cluster"] = cluster
             self.enter_context(node)
         logs = [node.folder / "server.log" for node in self.nodes]
-        wait_until(
-            lambda: any("new JetStream cluster metadata leader" in log.read_text() for log in logs),
-            "an election",
-        )
+        elected = "new JetStream cluster metadata leader"
+        wait_until(lambda: any(elected in log.read_text() for log in logs), "an election")

@@ -1,4 +1,4 @@
-"""An endpoint, and declaring one that is more than a request: its function's signature says what it takes."""
+"""Describes endpoints. `Section` declares one from a handler function, whose signature gives its inputs."""
 
 import inspect
 import re
@@ -53,7 +53,7 @@ class Endpoint:
     # Of a stream. Anything else is JSON.
     media_type: str | None = None
     # A resend is judged as things stand, and not given the first answer.
-    afresh: bool = False
+    recheck: bool = False
 
     @property
     def segments(self) -> list[str]:
@@ -63,8 +63,8 @@ class Endpoint:
 class Section:
     """Endpoints that belong together."""
 
-    def __init__(self, name: str, *, afresh: bool = False) -> None:
-        self.name, self._afresh = name, afresh
+    def __init__(self, name: str, *, recheck: bool = False) -> None:
+        self.name, self._recheck = name, recheck
         self.endpoints: list[Endpoint] = []
 
     def __call__(
@@ -77,7 +77,7 @@ class Section:
         if_match: IfMatch = IfMatch.UNUSED,
         media_type: str | None = None,
     ) -> Callable[[Handler], Handler]:
-        """The handler takes the visit, the path's segments, any `body`, and then the query by keyword."""
+        """The handler takes the context, the path's segments, any `body`, and then the query by keyword."""
         method, path = route.split()
 
         def add(handler: Handler) -> Handler:
@@ -87,7 +87,9 @@ class Section:
             fields = [(p.name, types[p.name], p.default) for p in named]
             where = name or handler.__name__, self.name, method, PREFIX + path
             shapes = query_type(fields), types.get("body"), types["return"]
-            endpoint = Endpoint(*where, handler, request, *shapes, status, if_match, media_type, self._afresh)
+            endpoint = Endpoint(
+                *where, handler, request, *shapes, status, if_match, media_type, self._recheck
+            )
             self.endpoints.append(endpoint)
             return handler
 

@@ -20,7 +20,7 @@ _STATUSES = {
     Conflict: HTTPStatus.CONFLICT,
     Unavailable: HTTPStatus.SERVICE_UNAVAILABLE,
 }
-# Decisions, which are answers on the other front, and so no errors on this one.
+# Over NATS these are ordinary answers, so they are not counted as errors here either.
 _DECISIONS = ("refused", "already_committed", "too_late")
 
 
@@ -72,7 +72,7 @@ def malformed(detail: str) -> Rejected:
     return Rejected(HTTPStatus.BAD_REQUEST, "malformed", detail)
 
 
-def heed(refusal: Decision | None, **more: Any) -> None:
+def raise_if_refused(refusal: Decision | None, **more: Any) -> None:
     """A refusal is never a 2xx, so that `curl --fail ... && pay` cannot pay."""
     if refusal:
         raise Rejected(HTTPStatus.CONFLICT, "refused", refusal.message, refusal=refusal, **more)

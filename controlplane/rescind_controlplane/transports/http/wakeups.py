@@ -1,4 +1,4 @@
-"""Says when NATS has news of an intent. For speed alone: `feeds` also polls."""
+"""Wakes event streams when NATS publishes an intent's event. This only saves time: `feeds` also polls."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -10,8 +10,8 @@ from rescind._shared.nats_connection import NatsConnection
 from rescind_fence import subjects
 
 
-class News:
-    def __init__(self, bus: NatsConnection) -> None:
+class EventWakeups:
+    def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._following: dict[str, set[Callable[[], None]]] = {}
 

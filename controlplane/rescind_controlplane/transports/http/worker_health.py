@@ -1,4 +1,4 @@
-"""What a worker or a gateway tells whatever runs it: three probes, and how much work there is."""
+"""The health probes and metrics that `rescind worker` and `rescind gateway` serve with `--http`."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -22,7 +22,7 @@ class Serving:
     tasks: list[str] = field(default_factory=list)
 
 
-class Vitals:
+class WorkerHealth:
     def __init__(self) -> None:
         self.serving: Serving | None = None
         self.stopping = asyncio.Event()

@@ -1,4 +1,4 @@
-"""Carries the reconciler's questions to a process that is granted the effect, and checks who answered."""
+"""Sends checks, cleanups and gateway calls to a process that has the effect, and verifies who answered."""
 
 import asyncio
 import contextlib
@@ -23,15 +23,15 @@ from rescind_fence.transactions.txn import Unexpired, one
 log = logging.getLogger("rescind.reconciler")
 
 _CANDIDATES = 64
-# Asked together whether they are there. Each wave is given this long before the next is added.
+# How many candidates are pinged at once, and how long each wave has before the next is added.
 _WAVE = 8
 _WAVE_SECONDS = 0.1
 _PRESENCE_SECONDS = 2.0
 _REPLY_MARGIN_SECONDS = 1.0
 
 
-class Asker:
-    def __init__(self, bus: NatsConnection, store: Store, authenticate: Authenticator) -> None:
+class WorkerRpc:
+    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator) -> None:
         self._bus, self._store, self._authenticate = bus, store, authenticate
         self._inbox = f"{subjects.FINDINGS}.{secrets.token_hex(12)}"
         self._waiting: dict[str, asyncio.Future[Msg]] = {}
@@ -45,17 +45,14 @@ class Asker:
         listing = keys.answerers if question.case else keys.performers if question.cleanup else keys.gateways
         offers = one(Unexpired(listing(tenant, question.effect, question.target), _CANDIDATES), list)
         addresses = await self._store.read(self._store.home, offers)
-        if question.forwarded and (wanted := question.forwarded.request.follow):
+        seconds = about.seconds + _REPLY_MARGIN_SECONDS
+        if question.commission and (wanted := question.commission.request.follow):
             # A worker must not be able to have us write to any inbox that it likes.
-            return (
-                await self._ask(tenant, wanted, question, about.seconds + _REPLY_MARGIN_SECONDS)
-                if wanted in addresses
-                else None
-            )
+            return await self._ask(tenant, wanted, question, seconds) if wanted in addresses else None
         random.shuffle(addresses)
         presence = Question(wire.FORMAT, question.effect, question.target, about=question.about)
         if address := await self._first_present(tenant, presence, addresses):
-            reply = await self._ask(tenant, address, question, about.seconds + _REPLY_MARGIN_SECONDS)
+            reply = await self._ask(tenant, address, question, seconds)
             # It was there a moment ago, so the target may well have been asked.
             return reply or Reply(wire.FORMAT, "", Unknown("no answer that could be believed came in time"))
         return None
@@ -65,9 +62,8 @@ class Asker:
         try:
             while addresses or asked:
                 for address in addresses[:_WAVE]:
-                    asked[asyncio.create_task(self._ask(tenant, address, presence, _PRESENCE_SECONDS))] = (
-                        address
-                    )
+                    task = asyncio.create_task(self._ask(tenant, address, presence, _PRESENCE_SECONDS))
+                    asked[task] = address
                 addresses = addresses[_WAVE:]
                 patience = _WAVE_SECONDS if addresses else None
                 done, _ = await asyncio.wait(asked, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
@@ -88,12 +84,12 @@ class Asker:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     if await self._bus.publish(address, msgspec.json.encode(question), subject):
-                        return await self._believable(tenant, question, await waiting)
+                        return await self._verified(tenant, question, await waiting)
             return None
         finally:
             del self._waiting[subject]
 
-    async def _believable(self, tenant: str, question: Question, message: Msg) -> Reply | None:
+    async def _verified(self, tenant: str, question: Question, message: Msg) -> Reply | None:
         if is_no_responders(message):
             return None
         try:
