@@ -15,7 +15,7 @@ import redis
 
 import rescind
 from rescind._shared.discovery import Profile
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.devtools.demo.processes import DemoProcess
 from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND

@@ -23,10 +23,10 @@ _FIXES = {
 
 async def examine(options: CheckOptions) -> list[Finding]:
     # With these settings a read writes nothing, so it works even where the control plane's reads fail.
-    link, bus = RedisRouter(options.redis_url, watched=False, replicas=0), Bus(options.nats_url)
+    router, bus = RedisRouter(options.redis_url, watched=False, replicas=0), NatsConnection(options.nats_url)
     try:
         redis, nats = await asyncio.gather(
-            _redis(Store(link), options), _collect("nats", _nats(bus, options.nats_url))
+            _redis(Store(router), options), _collect("nats", _nats(bus, options.nats_url))
         )
     finally:
         await router.close()

@@ -15,11 +15,11 @@ _SKEW_SECONDS = 0.25
 
 
 async def examine(store: Store, options: CheckOptions) -> AsyncIterator[Finding]:
-    topology, nodes = store.link.topology, list[Node]()
+    topology, nodes = store.router.topology, list[Node]()
     promotes = topology.kind != "alone"
     for primary in await durability.primaries(topology, store.partitions):
         fewest = int(promotes or primary.leans_on_replicas)
-        wanted = Knowledge(False, options.replicas, fewest).wanted(len(primary.replicas))
+        wanted = SharedState(False, options.replicas, fewest).wanted(len(primary.replicas))
         yield _replicas(primary, wanted, options.replicas or fewest, promotes=promotes)
         family = [primary]
         for address in primary.replicas:

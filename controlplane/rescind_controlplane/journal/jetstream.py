@@ -85,7 +85,7 @@ async def publish(
         return await js.publish(subject, message, headers=headers)
 
 
-async def publish_after(bus: Bus, subject: str, seq: int, message: bytes) -> int:
+async def publish_after(bus: NatsConnection, subject: str, seq: int, message: bytes) -> int:
     """Publish if the subject's last message is at `seq`, else raise `WriteConflict`. Returns the new one."""
     headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(seq)}
     # A 2.9 cluster checks any sequence but 0 before it orders the writes, so racing writes all pass.

@@ -40,7 +40,7 @@ _UNRECORDED = "it may be in force, but NATS could not record it; repeat it once 
 
 
 class Journal:
-    def __init__(self, store: Store, bus: Bus, stream: Stream, *, trusting: bool) -> None:
+    def __init__(self, store: Store, bus: NatsConnection, stream: Stream, *, trusting: bool) -> None:
         """With `trusting`, Redis is believed where the journal has lost data and so can prove nothing."""
         self._store, self._stream = store, stream
         self._writers = {p: JournalWriter(store, stream, p) for p in store.partitions}
@@ -50,7 +50,7 @@ class Journal:
             for p, s in self._writers.items()
         }
         self._sole = SolePrimary(store, lease)
-        store.witness, store.vouch = self._with_journal, self._as_sole_primary
+        store.with_journal, store.as_sole_primary = self._with_journal, self._as_sole_primary
         store.on_logged = lambda partition: self._writers[partition].written.set()
         store.on_unverified = lambda partition: self._recoveries[partition].wake.set()
 

@@ -80,7 +80,7 @@ class Presence:
         )
         with contextlib.suppress(RescindError):
             with contextlib.suppress(Unverified):
-                await store.commit(partition, Txn(writes=writes, fleeting=True))
+                await store.commit(partition, Txn(writes=writes, unlogged=True))
                 self.stamps[number] = LastStamp(known.primary[number], now, began)
             self._reached[number] = known.primary[number], began
 

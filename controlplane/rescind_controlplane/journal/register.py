@@ -65,7 +65,7 @@ async def declare(js: JetStreamContext) -> None:
         await jetstream.create(js, config.evolve(max_msgs_per_subject=1))
 
 
-async def read(bus: Bus) -> tuple[int, bytes]:
+async def read(bus: NatsConnection) -> tuple[int, bytes]:
     """Return the latest message's sequence and content. The stream is created if it is missing."""
     with jetstream.context(bus) as js:
         try:
@@ -77,7 +77,7 @@ async def read(bus: Bus) -> tuple[int, bytes]:
     return message.seq or 0, message.data or b""
 
 
-async def write(bus: Bus, seq: int, register: Register) -> tuple[int, bytes]:
+async def write(bus: NatsConnection, seq: int, register: Register) -> tuple[int, bytes]:
     message = zlib.compress(msgspec.msgpack.encode(register), 1)
     return await jetstream.publish_after(bus, subjects.REGISTER, seq, message), message
 

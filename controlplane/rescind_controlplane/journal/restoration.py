@@ -66,7 +66,7 @@ class Restoration:
     async def run(self) -> None:
         """Returns with the partition verified, or waiting for an admin, or in another replica's hands."""
         partition = self._partition
-        take = Txn([Equals(self._lock, None, None)], [self._extend], fleeting=True)
+        take = Txn([Equals(self._lock, None, None)], [self._extend], unlogged=True)
         takeover = Takeover(self._lease, partition.number)
         state = await self._read(records.continuity(partition))
         if takeover.replaced(state) and not takeover.abandoned():
@@ -87,23 +87,23 @@ class Restoration:
             await self._restore(state, await self._stream.tip(partition.number), reports)
         finally:
             holding.cancel()
-            release = Txn([self._held], [Delete(self._lock)], fleeting=True)
+            release = Txn([self._held], [Delete(self._lock)], unlogged=True)
             await self._store.commit(partition, release, when="either")
 
     async def _hold(self) -> None:
         """Keep renewing the lock, which would otherwise expire during a search of a long journal."""
-        renew = Txn([self._held], [self._extend], fleeting=True)
+        renew = Txn([self._held], [self._extend], unlogged=True)
         while True:
             await asyncio.sleep(_LOCKED_FOR / 4000)
             with suppress(RescindError):
                 await self._store.commit(self._partition, renew, when="unverified")
 
-    async def _note_reports(self, reports: rules.Witnessed) -> Continuity:
+    async def _note_reports(self, reports: rules.ReplicaReports) -> Continuity:
         partition = self._partition
         state = await self._read(records.continuity(partition))
         if reports.position > max(state.position, state.witness):
             witness = records.note(partition, witness=reports.position)
-            await self._write(Txn(records.still(partition, witness=state.witness), witness, fleeting=True))
+            await self._write(Txn(records.still(partition, witness=state.witness), witness, unlogged=True))
         return state
 
     async def _close(self, state: Continuity, why: str) -> None:
@@ -111,7 +111,7 @@ class Restoration:
         closed = records.note(self._partition, closed=why, ruling="")
         await self._write(Txn(records.still(self._partition, ruling=state.ruling), closed, unlogged=True))
 
-    async def _restore(self, state: Continuity, tip: Tip, reports: rules.Witnessed) -> None:
+    async def _restore(self, state: Continuity, tip: Tip, reports: rules.ReplicaReports) -> None:
         partition = self._partition
         if state.ruling != Ruling.ACCEPT_LOSS and await self._diverged(state, tip):
             return await self._close(state, records.DIVERGED)
@@ -237,7 +237,7 @@ class Restoration:
                     txn, ctx, now = Txn(), system(tenant), self._store.now()
                     states = await self._read(each(list(map(_survivor, batch))))
                     for keys, found in zip(batch, states, strict=True):
-                        txn.include(rules.incarnate(keys, ctx, found, floor, everything, now))
+                        txn.include(rules.skip_past_loss(keys, ctx, found, floor, everything, now))
                     await self._write(txn)
         await self._write(Txn(writes=records.note(partition, loss="")))
 

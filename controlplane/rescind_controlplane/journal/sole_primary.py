@@ -25,7 +25,7 @@ class SolePrimary:
 
     async def on_one_primary(self, answer: Callable[[], Awaitable[T]]) -> T:
         """Serve the request again if a primary changed meanwhile, as the checks were of the old one."""
-        known = self._store.link.known
+        known = self._store.router.known
         while True:
             moves, found = known.moves, await answer()
             if moves == known.moves:

@@ -42,7 +42,9 @@ class Takeover:
         self._require_claim(state)
         entry, members = lease.register.of(self._partition), lease.register.members.values()
         silent = any(id != UNKNOWN for id in self._silent(claimed_at))
-        reports = Witnessed(entry.position, entry.stamped, entry.stop, silent, any(m.left for m in members))
+        reports = ReplicaReports(
+            entry.position, entry.stamped, entry.stop, silent, any(m.left for m in members)
+        )
         await lease.request_renewals()
         return reports
 

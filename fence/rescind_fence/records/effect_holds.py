@@ -10,7 +10,7 @@ from rescind_fence.transactions import codec, index, queries
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Empty, Guard, Join, Query, Span
 
-# How many one decision looks at. With more, it refuses.
+# How many one decision looks at. With that many, it refuses.
 VIEW = 256
 _HOLD = "bar"
 _EITHER: Any = Approval | Constraint

@@ -35,7 +35,7 @@ from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys
 from rescind_fence.transactions.txn import Append, Empty, Guard, Plan, Put, Span, Txn, Write
 
-# How many predecessors, or unswept revocations, one decision looks at. With more, it refuses.
+# How many predecessors, or unswept revocations, one decision looks at. With that many, it refuses.
 VIEW = 2 * limits.NAMED_KEYS
 # How long after an attempt's timeout its holder has to report, before the reconciler steps in.
 REPORT_GRACE = 500

@@ -51,7 +51,7 @@ class Backend:
         self.whole_histories = LoadShedder(0)
 
 
-class CompositeCalls(SteeringCalls, FleetCalls, MendingCalls, ForensicCalls):
+class CompositeCalls(SteeringCalls, GroupCalls, UndoCalls, HistoryCalls):
     """The SDK's calls that take several requests, reused so that both transports give the same answers."""
 
     def __init__(self, call: Call) -> None:

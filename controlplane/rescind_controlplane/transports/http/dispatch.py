@@ -91,7 +91,7 @@ async def _post(ctx: HttpContext, endpoint: Endpoint, arguments: dict[str, Any])
     except Unavailable as error:
         # A cancel gets in even then, without its key: one made twice is better than one not made.
         # In a Cluster, the key's node may be lost while the intent's is not.
-        reachable = isinstance(error, Unverified) or ctx.backend.store.link.topology.kind == "cluster"
+        reachable = isinstance(error, Unverified) or ctx.backend.store.router.topology.kind == "cluster"
         if not (reachable and endpoint.path.endswith("/cancel")):
             raise
         return _reply(await endpoint.handler(ctx, **arguments))

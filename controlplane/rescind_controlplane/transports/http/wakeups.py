@@ -11,7 +11,7 @@ from rescind_fence import subjects
 
 
 class EventWakeups:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: NatsConnection) -> None:
         self._bus = bus
         self._following: dict[str, set[Callable[[], None]]] = {}
 

@@ -22,7 +22,7 @@ from rescind_fence.transactions.txn import Txn
 log = logging.getLogger("rescind")
 
 
-async def at_once(bus: Bus, txn: Txn, announcements: Sequence[Announcement]) -> None:
+async def at_once(bus: NatsConnection, txn: Txn, announcements: Sequence[Announcement]) -> None:
     """Publish from the replica that made the change. Best effort, since the outbox has the events too."""
     for announcement in announcements:
         await _publish(bus, announcement)

@@ -31,7 +31,7 @@ _REPLY_MARGIN_SECONDS = 1.0
 
 
 class WorkerRpc:
-    def __init__(self, bus: Bus, store: Store, authenticate: Authenticator) -> None:
+    def __init__(self, bus: NatsConnection, store: Store, authenticate: Authenticator) -> None:
         self._bus, self._store, self._authenticate = bus, store, authenticate
         self._inbox = f"{subjects.FINDINGS}.{secrets.token_hex(12)}"
         self._waiting: dict[str, asyncio.Future[Msg]] = {}
@@ -46,7 +46,7 @@ class WorkerRpc:
         offers = one(Unexpired(listing(tenant, question.effect, question.target), _CANDIDATES), list)
         addresses = await self._store.read(self._store.home, offers)
         seconds = about.seconds + _REPLY_MARGIN_SECONDS
-        if question.commission and (wanted := question.commission.request.follow):
+        if question.forwarded and (wanted := question.forwarded.request.follow):
             # A worker must not be able to have us write to any inbox that it likes.
             return await self._ask(tenant, wanted, question, seconds) if wanted in addresses else None
         random.shuffle(addresses)

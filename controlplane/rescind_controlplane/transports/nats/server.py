@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nats.aio.msg import Msg
 
 from rescind._shared.background import Tasks
-from rescind._shared.nats_connection import Bus
+from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.server import estimates, service
 from rescind_controlplane.server.auth import Authenticator
 from rescind_controlplane.server.load_shedding import LoadShedder

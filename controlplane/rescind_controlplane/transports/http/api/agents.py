@@ -150,7 +150,7 @@ async def open_run(ctx: HttpContext, intent: str, body: OpenRunBody) -> OpenedRu
     )
     if opened.refusal and opened.authority:
         # An earlier copy of the request opened it, and its holder never heard so.
-        await ctx(TellRuns([RunNews(RunName(intent, ctx.id), last_word=LastWord(Ending.STOPPED))]))
+        await ctx(TellRuns([RunNews(RunName(intent, ctx.id), run_outcome=RunOutcome(Ending.STOPPED))]))
     raise_if_refused(opened.refusal)
     assert opened.authority is not None
     assert opened.intent is not None
@@ -227,7 +227,7 @@ async def close_run(ctx: HttpContext, intent: str, run: str, body: CloseRunBody)
     refusal = await ctx(CheckRun(authority, authority.scope))
     if refusal and refusal.reason_code == ReasonCode.LEASE_LOST:
         ending = Ending.LEASE_LOST
-    [cause] = await ctx(TellRuns([RunNews(RunName(intent, run), last_word=LastWord(ending))]))
+    [cause] = await ctx(TellRuns([RunNews(RunName(intent, run), run_outcome=RunOutcome(ending))]))
     # Read back, since a revocation, or an earlier close, may have had it recorded otherwise.
     recorded = (await stopping.record_of(ctx, authority)).ending
     return ClosedRun(recorded or ending, cause if cause and cause.run != run else None)
