@@ -13,73 +13,81 @@ nav:
       - concepts/guarantees.md
       - concepts/tasks.md
       - concepts/values.md
-      - concepts/architecture.md
       - concepts/connections.md
       - concepts/glossary.md
   - Guides:
       - guides/add-a-stop-button.md
       - guides/make-a-payment-safe-to-retry.md
+      - guides/test-a-stop.md
       - guides/change-course.md
-      - guides/require-approval.md
+      - guides/reuse-work.md
+      - guides/avoid-stale-writes.md
       - guides/undo-what-was-done.md
       - guides/run-tasks-on-workers.md
-      - guides/stop-many-intents.md
-      - guides/find-out-what-happened.md
+      - guides/wait-for-an-answer.md
+      - guides/finish-an-intent.md
+      - guides/require-approval.md
+      - guides/limit-spending.md
       - guides/keep-credentials-from-workers.md
-      - guides/test-a-stop.md
       - guides/use-the-console.md
       - guides/use-the-command-line.md
+      - guides/stop-many-intents.md
+      - guides/find-out-what-happened.md
       - guides/call-over-http.md
-      - guides/avoid-stale-writes.md
-      - guides/finish-an-intent.md
-      - guides/limit-spending.md
-      - guides/reuse-work.md
-      - guides/wait-for-an-answer.md
   - Integrations:
       - integrations/tool-calls.md
       - integrations/pydantic-ai.md
       - integrations/langchain.md
       - integrations/openai-agents.md
+      - integrations/sub-agents.md
       - integrations/mcp.md
       - integrations/a2a.md
       - integrations/celery-and-temporal.md
       - integrations/http-services.md
       - integrations/sql.md
       - integrations/git.md
-      - integrations/sub-agents.md
   - Deployment:
       - deployment/install.md
-      - deployment/operate.md
       - deployment/redis.md
       - deployment/nats.md
       - deployment/security.md
+      - deployment/operate.md
+      - deployment/telemetry.md
       - deployment/recovery.md
       - deployment/retention.md
-      - deployment/telemetry.md
   - Reference:
       - reference/sdk.md
-      - reference/command-line.md
-      - reference/http-api.md
-      - reference/limits.md
       - reference/refusals.md
       - reference/events.md
-      - reference/policy-file.md
-      - reference/formats.md
-      - reference/exit-codes.md
-      - reference/history-formats.md
-      - reference/http-conventions.md
-      - reference/list-files.md
-      - reference/long-running-commands.md
-      - reference/seal-protocol.md
+      - reference/limits.md
       - reference/subprocesses.md
       - reference/testing.md
+      - reference/command-line.md
+      - reference/long-running-commands.md
+      - reference/exit-codes.md
+      - reference/http-api.md
+      - reference/http-conventions.md
+      - reference/seal-protocol.md
+      - reference/policy-file.md
       - reference/token-file.md
+      - reference/list-files.md
+      - reference/history-formats.md
+      - reference/formats.md
   - Evidence:
-      - evidence/benchmarks.md
-      - evidence/chaos.md
-      - evidence/frameworks.md
-      - evidence/scale.md
       - evidence/alternatives.md
+      - evidence/frameworks.md
+      - evidence/benchmarks.md
+      - evidence/scale.md
+      - evidence/chaos.md
+  - Architecture:
+      - concepts/architecture.md
+      - architecture/store.md
+      - architecture/gate.md
+      - architecture/journal.md
+      - architecture/reconciler.md
+      - architecture/task-queue.md
+      - architecture/load.md
+      - architecture/choices.md
 
 # Links end in .html, so the site can be read from a folder, without a server.
 use_directory_urls: false
