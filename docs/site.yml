@@ -102,6 +102,7 @@ theme:
 # Pages keep to what a Git host shows too. The generated ones also set their anchors, with attr_list.
 markdown_extensions:
   - attr_list
+  - sane_lists
   - tables
   - pymdownx.highlight
   - pymdownx.magiclink
