@@ -49,7 +49,8 @@ test-helm: $(READY)
 
 # These meet each dependency. They run in an environment of their own, with other versions than the locked ones.
 VERSION_TESTS := $(addprefix tests/,scenarios/test_fence.py api/test_agents.py sdk/test_policy.py sdk/test_stopping.py \
-	cli/test_id_lists.py tools/test_subagents.py integrations/test_frameworks.py integrations/test_mcp.py)
+	cli/test_id_lists.py tools/test_subagents.py integrations/test_frameworks.py integrations/test_mcp.py \
+	faults/test_nats_credentials.py)
 INSTALL_EXTRAS := --editable '.[a2a,http,langchain,mcp,openai-agents,pydantic-ai,pytest,sql]' pytest-timeout pytest-xdist
 
 test-lowest: $(READY)
