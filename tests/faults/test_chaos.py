@@ -52,8 +52,7 @@ def test_the_seed_fixes_the_faults_and_the_workload():
 def test_odd_seeds_lose_data_from_redis_and_even_ones_from_the_journal(topology):
     odd, even = ({fault.kind for fault in schedule.plan(seed, 90, topology)} for seed in (1, 2))
     every = {name for name, kind in schedule.KINDS.items() if topology in kind.topologies}
-    journal_loss = "lose_journal" if topology in ("alone", "plain") else "fill_nats_disk"
-    assert (odd, even) == (every - {journal_loss}, every - {"flush_redis", "restore_redis", "split"})
+    assert (odd, even) == (every - {"lose_journal"}, every - {"flush_redis", "restore_redis", "split"})
 
 
 def test_the_target_hides_no_repeat_and_honours_a_seal():

@@ -99,6 +99,27 @@ async def test_of_writers_that_race_on_a_cluster_one_wins_and_the_others_are_ove
                 [place] = filter(None, await asyncio.gather(*(write(bus, place) for _ in range(8))))
 
 
+async def test_dropping_a_cancel_costs_a_cluster_no_page_when_it_restarts(tmp_path):
+    async def pages_and_cancels():
+        with suppress(rescind.Unavailable):
+            return [page.last async for page in journal.pages(0, 1)], await journal.cancels(0)
+
+    with NatsCluster(tmp_path, {CONTROL_PLANE_USER: "pw"}) as cluster:
+        async with connected(cluster.url(CONTROL_PLANE_USER)) as bus:
+            await declared_copies(bus)
+            journal, cancel = stream.Stream(bus, stream.Bounds(), 1), '[1,{"origin":{}}]'
+            await journal.append(0, await journal.tip(0), 0, 1, [(1, [])])
+            await journal.add_cancel(0, cancel)
+            [(seq, _)] = await journal.cancels(0)
+            # Two replicas may both drop it.
+            await journal.drop_cancel(seq)
+            await journal.drop_cancel(seq)
+            for node in cluster.nodes:
+                node.child.kill()
+            await asyncio.gather(*(asyncio.to_thread(node.start) for node in cluster.nodes))
+            assert await until(pages_and_cancels) == ([1], [])
+
+
 class CrampedNats(Nats):
     def __init__(self, folder, users):
         super().__init__(folder, users)

@@ -143,8 +143,8 @@ class PartitionRecovery:
             raise Unavailable("the partition was restored again while its cancels were being made")
         del self.deferred[: len(deferred)]
         self.copied.difference_update(deferred)
-        if journalled:
-            await self._stream.drop_cancels(partition.number, journalled[-1][0])
+        for seq, _ in journalled:
+            await self._stream.drop_cancel(seq)
 
     async def _make(self, cancels: list[str]) -> None:
         for cancel in dict.fromkeys(cancels):

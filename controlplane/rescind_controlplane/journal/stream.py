@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 from nats.js import api
-from nats.js.errors import NotFoundError, ServiceUnavailableError
+from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.journal import jetstream, pages, register
@@ -113,9 +113,14 @@ class Stream:
         messages = self._messages(subjects.waiting_cancels(partition), 1)
         return [(at, pages.cancel(data)) async for at, data in messages]
 
-    async def drop_cancels(self, partition: int, through: int) -> None:
+    async def drop_cancel(self, seq: int) -> None:
+        """Never by a purge: a restarted server of a NATS 2.9 cluster replays that on every subject."""
         with jetstream.context(self._bus) as js:
-            await js.purge_stream(NAME, seq=through + 1, subject=subjects.waiting_cancels(partition))
+            try:
+                await js.delete_msg(NAME, seq)
+            except APIError as error:
+                if error.err_code not in jetstream.ALREADY_DELETED:
+                    raise
 
     async def _messages(self, subject: str, seq: int) -> AsyncIterator[tuple[int, bytes]]:
         while found := await self._message(subject, seq):

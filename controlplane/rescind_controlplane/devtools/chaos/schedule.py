@@ -68,9 +68,7 @@ def plan(seed: int, seconds: float, topology: str, only: Collection[str] = ()) -
     if unknown := [name for name in only if name not in possible]:
         raise Invalid(f"the topology {topology!r} has no fault {unknown[0]!r}; it has {', '.join(possible)}")
     # In even seeds Redis loses nothing, so nothing is excused. Odd ones keep the journal to restore it from.
-    # In a cluster of NATS 2.9, a server whose disk was full can drop its copy and then serve what is left.
-    journal_losses = ["lose_journal" if topology in KINDS["lose_journal"].topologies else "fill_nats_disk"]
-    left_out = journal_losses if seed % 2 else [name for name in possible if KINDS[name].lossy]
+    left_out = ["lose_journal"] if seed % 2 else [name for name in possible if KINDS[name].lossy]
     names = [name for name in possible if (name in only if only else name not in left_out)]
     planned = []
     for families, gap in _SEQUENCES.items():
