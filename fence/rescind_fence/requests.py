@@ -1,11 +1,26 @@
 """The base class of requests. Routing, access, load shedding and the HTTP API follow from its attributes."""
 
+from collections.abc import Callable
 from enum import IntEnum, StrEnum
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from rescind_fence import limits, scopes
+
 T = TypeVar("T")
+
+# A field with one of these names has the same limit in any request. They are checked in this order.
+_STANDARD_LIMITS: dict[str, Callable[[Any], None]] = {
+    "intent": lambda value: limits.name("intent id", value),
+    "version": lambda value: limits.between("version", value, 1),
+    "epoch": lambda value: limits.between("epoch", value, 1),
+    "scope": scopes.check,
+    "key": lambda value: limits.name("key", value),
+    "ticket": lambda value: limits.identifier("ticket", value),
+    "reason": lambda value: limits.text("the reason", value, limits.REASON_BYTES),
+    "limit": lambda value: limits.between("limit", value, 1, limits.PAGE_ITEMS),
+}
 
 
 class Role(StrEnum):
@@ -82,7 +97,10 @@ class Request(Struct, Generic[T], frozen=True):
     http: ClassVar[Http | None] = None
 
     def check(self) -> None:
-        """Raise `Invalid` for anything past a limit."""
+        """Raise `Invalid` for anything past a limit. To check other fields, override it and call `super`."""
+        for field, check in _STANDARD_LIMITS.items():
+            if field in self.__struct_fields__:
+                check(getattr(self, field))
 
     def takes_authority(self) -> bool:
         """Whether it withdraws authority. Such a change is answered only once the journal has it."""

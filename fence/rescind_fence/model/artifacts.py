@@ -167,9 +167,8 @@ class GetArtifact(Request[Artifact | None], frozen=True):
     version: int | None = None
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
+        super().check()
         limits.name("artifact name", self.name)
-        limits.between("version", self.version, 1)
 
 
 class ListArtifacts(Request[Page[Artifact]], frozen=True):
@@ -192,8 +191,7 @@ class ListArtifacts(Request[Page[Artifact]], frozen=True):
     cursor: str | None = None
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
-        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
+        super().check()
         if self.supposing:
             self.supposing.check()
 

@@ -54,8 +54,7 @@ class SetBudget(Request[None], frozen=True):
     reason: str = ""
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
-        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        super().check()
         check_amounts(self.amounts)
 
 
@@ -69,7 +68,3 @@ class GetBudget(Request[dict[Pot, Balance]], frozen=True):
     intent: str
     # What is left for work of this version; the latest by default.
     version: int | None = None
-
-    def check(self) -> None:
-        limits.name("intent id", self.intent)
-        limits.between("version", self.version, 1)

@@ -131,7 +131,7 @@ class Recall(Request[Recalled | None], frozen=True):
     def check(self) -> None:
         self.shelf.check()
         self.label.check()
-        limits.between("version", self.version, 1)
+        super().check()
 
 
 class ListKept(Request[Page[Stamped]], frozen=True):
@@ -177,6 +177,6 @@ class Receive(Request[Stamped | None], frozen=True):
     after: int
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
+        super().check()
         limits.name("mailbox", self.mailbox)
         limits.between("after", self.after, 0, 2**40)

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import encoding, limits
+from rescind_fence import encoding
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.operations import Admit, EffectSpec, WireFinding
@@ -92,7 +92,7 @@ class Delegate(Request[Delegated], frozen=True):
     follow: str | None = None
 
     def check(self) -> None:
-        limits.identifier("ticket", self.ticket)
+        super().check()
         self.order.check()
         if self.order.idempotency_key is not None:
             # With another operation's, either could be recorded as committed and never reach the target.

@@ -113,7 +113,7 @@ class ChangeGroup(Request[GroupFence], frozen=True):
 
     def check(self) -> None:
         self.selector.check(with_members=self.action is Action.CANCEL)
-        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        super().check()
         if self.action is Action.RESUME:
             (self.which or WhichPause()).check()
 

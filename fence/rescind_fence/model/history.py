@@ -132,6 +132,5 @@ class ReadHistory(Request[Page[Event]], frozen=True):
     limit: int = limits.PAGE_ITEMS
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
+        super().check()
         limits.between("after", self.after, 0, 2**48)
-        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)

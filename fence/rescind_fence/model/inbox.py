@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from rescind_fence import limits, scopes
+from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.differences import Guidance
 from rescind_fence.model.intents import Level, Relation, Remainder, StopKind
@@ -141,8 +141,7 @@ class Propose(Request[Raised], frozen=True):
     expected_version: int | None = None
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
-        scopes.check(self.scope)
+        super().check()
         limits.statement("the reason", self.text)
         if self.authority:
             self.authority.check(self.scope, self.intent)
@@ -157,7 +156,7 @@ class _About(Request[InboxRequest], frozen=True):
     id: str
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
+        super().check()
         limits.name("the request's id", self.id)
 
 

@@ -415,10 +415,6 @@ class GetIntent(Request[Intent], frozen=True):
     intent: str
     version: int | None = None
 
-    def check(self) -> None:
-        limits.name("intent id", self.intent)
-        limits.between("version", self.version, 1)
-
 
 class ListIntents(Request[Page[Intent]], frozen=True):
     """List intents, newest first.
@@ -445,4 +441,4 @@ class ListIntents(Request[Page[Intent]], frozen=True):
         limits.count("characters in the search", len(self.text or ""), limits.NAME_LENGTH)
         if self.group is not None:
             limits.name("group", self.group)
-        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
+        super().check()

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from rescind_fence import limits, scopes
+from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.refusals import Decision
@@ -219,8 +219,7 @@ class WriteNote(Request[Noted], frozen=True):
     authority: Authority | None = None
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
-        scopes.check(self.scope)
+        super().check()
         self.entry.check()
         if self.authority:
             self.authority.check(self.scope, self.intent)
@@ -241,5 +240,5 @@ class ReadNotes(Request[Page[Note]], frozen=True):
     cursor: str | None = None
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
+        super().check()
         limits.name("id", self.id or "none")

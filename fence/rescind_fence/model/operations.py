@@ -321,10 +321,7 @@ class Report(Request[State | None], frozen=True):
     heard: bool = True
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
-        scopes.check(self.scope)
-        limits.name("key", self.key)
-        limits.identifier("ticket", self.ticket)
+        super().check()
         if not self.started and not isinstance(self.finding, Absent):
             raise Invalid("an attempt that never started can only be reported absent")
         if self.failed and not isinstance(self.finding, Unknown):
@@ -341,11 +338,6 @@ class _OfAttempt(Request[T], frozen=True):
     intent: str
     key: str
     ticket: str
-
-    def check(self) -> None:
-        limits.name("intent id", self.intent)
-        limits.name("key", self.key)
-        limits.identifier("ticket", self.ticket)
 
 
 class Extend(_OfAttempt[bool], frozen=True):
@@ -382,9 +374,7 @@ class Resolve(Request[OperationEntry], frozen=True):
     attempt: int | None = None
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
-        limits.name("key", self.key)
-        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        super().check()
         limits.document("the result", self.result, limits.RESULT_BYTES)
         if self.state not in ATTESTABLE:
             raise Invalid(f"resolve to committed, not_committed, partial or compensated, not {self.state}")
@@ -403,10 +393,6 @@ class GetOperation(Request[OperationDetail], frozen=True):
     intent: str
     key: str
 
-    def check(self) -> None:
-        limits.name("intent id", self.intent)
-        limits.name("key", self.key)
-
 
 class ListOperations(Request[Page[OperationEntry]], frozen=True):
     """The ledger. To continue a receipt's list, pass its `cause.epoch` and its `cursor`."""
@@ -421,11 +407,6 @@ class ListOperations(Request[Page[OperationEntry]], frozen=True):
     epoch: int | None = None
     limit: int = 100
     cursor: str | None = None
-
-    def check(self) -> None:
-        limits.name("intent id", self.intent)
-        limits.between("epoch", self.epoch, 1)
-        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
 
 
 class SearchOperations(Request[Page[FoundOperation]], frozen=True):
@@ -453,7 +434,7 @@ class SearchOperations(Request[Page[FoundOperation]], frozen=True):
             limits.name("effect name", self.effect)
         limits.moment("since", self.since)
         limits.moment("until", self.until)
-        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
+        super().check()
 
 
 def recordable(finding: WireFinding) -> WireFinding:

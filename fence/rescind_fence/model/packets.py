@@ -89,9 +89,6 @@ class GetProgress(Request[Progress], frozen=True):
     http = Http("GET /intents/{intent}/progress", "progress", "intents")
     intent: str
 
-    def check(self) -> None:
-        limits.name("intent id", self.intent)
-
 
 class GetPacket(Request[Packet], frozen=True):
     """What a stranger needs to carry on."""
@@ -101,9 +98,6 @@ class GetPacket(Request[Packet], frozen=True):
     reads = Reads.SCAN
     http = Http("GET /intents/{intent}/packet", "packet", "intents")
     intent: str
-
-    def check(self) -> None:
-        limits.name("intent id", self.intent)
 
 
 def _inline(text: str) -> str:

@@ -50,7 +50,7 @@ class ApplyPolicy(Request[Policy], frozen=True):
 
     def check(self) -> None:
         limits.text("the policy", self.text, limits.POLICY_BYTES)
-        limits.text("the reason", self.reason, limits.REASON_BYTES)
+        super().check()
         limits.between("expected_version", self.expected_version, 0)
 
 
@@ -59,9 +59,6 @@ class GetPolicy(Request[Policy | None], frozen=True):
     roles = EVERYONE
     reads = Reads.VALUE
     version: int | None = None
-
-    def check(self) -> None:
-        limits.between("version", self.version, 1)
 
 
 class RehearsePolicy(Request[Rehearsal], frozen=True):

@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from rescind_fence import limits, scopes
+from rescind_fence import scopes
 from rescind_fence.errors import Invalid
 from rescind_fence.model.cleanups import CleanupCounts
 from rescind_fence.model.groups import Selector
@@ -126,10 +126,6 @@ class GetReceipt(Request[Receipt], frozen=True):
     # Which revocation; the latest by default.
     epoch: int | None = None
 
-    def check(self) -> None:
-        limits.name("intent id", self.intent)
-        limits.between("epoch", self.epoch, 1)
-
 
 class Impact(Struct, frozen=True):
     """What a cancel or a pause would touch, if it were made now."""
@@ -156,10 +152,6 @@ class PreviewIntent(Request[Impact], frozen=True):
 
     intent: str
     scope: str = scopes.ROOT
-
-    def check(self) -> None:
-        limits.name("intent id", self.intent)
-        scopes.check(self.scope)
 
 
 class GroupReceipt(Struct, frozen=True):

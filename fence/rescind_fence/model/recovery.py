@@ -73,5 +73,5 @@ class Redeclare(Request[bool], frozen=True):
 
     def check(self) -> None:
         self.admit.check()
-        limits.identifier("ticket", self.ticket)
+        super().check()
         limits.between("attempt", self.attempt, 1, limits.ATTEMPTS)

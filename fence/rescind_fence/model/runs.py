@@ -113,9 +113,7 @@ class OpenRun(Request[Opened], frozen=True):
         if self.continues is not None:
             limits.identifier("run id", self.continues)
         limits.names("label", self.labels, limits.LABELS)
-        limits.name("intent id", self.intent)
-        limits.between("version", self.version, 1)
-        scopes.check(self.scope)
+        super().check()
         _check_lease(self.session, self.lease_seconds)
 
 

@@ -138,8 +138,8 @@ class Submit(Request[Submitted], frozen=True):
     parent: Authority | None = None
 
     def check(self) -> None:
-        _check_place(self.intent, self.version, self.parent)
-        scopes.check(self.scope)
+        super().check()
+        _check_parent(self.intent, self.version, self.parent)
         if self.parent:
             self.parent.check(self.scope)
         self.terms.check()
@@ -164,7 +164,8 @@ class Adopt(Request[Submitted], frozen=True):
     parent: Authority | None = None
 
     def check(self) -> None:
-        _check_place(self.intent, self.version, self.parent)
+        super().check()
+        _check_parent(self.intent, self.version, self.parent)
         limits.name("task id", self.task)
         if self.parent:
             self.parent.check(self.parent.scope)
@@ -182,7 +183,7 @@ class GetTask(Request[Task], frozen=True):
     task: str
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
+        super().check()
         limits.name("task id", self.task)
 
 
@@ -204,11 +205,9 @@ class ListTasks(Request[Page[Task]], frozen=True):
     cursor: str | None = None
 
     def check(self) -> None:
-        _check_place(self.intent, self.version, None)
-        scopes.check(self.scope)
+        super().check()
         if self.parent is not None:
             limits.name("task id", self.parent)
-        limits.between("limit", self.limit, 1, limits.PAGE_ITEMS)
 
 
 class CountTasks(Request[TaskCounts], frozen=True):
@@ -220,10 +219,6 @@ class CountTasks(Request[TaskCounts], frozen=True):
 
     intent: str
     scope: str = scopes.ROOT
-
-    def check(self) -> None:
-        limits.name("intent id", self.intent)
-        scopes.check(self.scope)
 
 
 class Offer(Struct, frozen=True, array_like=True):
@@ -337,8 +332,6 @@ class YieldSlot(Request[None], frozen=True):
         self.authority.check(self.authority.scope)
 
 
-def _check_place(intent: str, version: int | None, parent: Authority | None) -> None:
-    limits.name("intent id", intent)
-    limits.between("version", version, 1)
+def _check_parent(intent: str, version: int, parent: Authority | None) -> None:
     if parent and (parent.intent, parent.version) != (intent, version):
         raise Invalid("a child belongs to its parent's intent and version")

@@ -79,11 +79,9 @@ class Undo(Request[UndoPage], frozen=True):
     before: int | None = None
 
     def check(self) -> None:
-        limits.name("intent id", self.intent)
-        scopes.check(self.scope)
+        super().check()
         limits.names("key", self.keys or (), limits.NAMED_KEYS)
         limits.name("effect name", "any" if self.effect is None else self.effect)
-        limits.text("the reason", self.reason, limits.REASON_BYTES)
         limits.between("before", self.before, 1, 2**48)
 
 
