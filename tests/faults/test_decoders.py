@@ -28,7 +28,7 @@ from rescind_fence.records.ledger import Record
 from rescind_fence.records.runs import Run
 from rescind_fence.transactions import codec
 from rescind_fence.transactions.keys import PartitionKeys
-from rescind_fence.transactions.txn import Keep, Put
+from rescind_fence.transactions.steps import Keep, Put
 from tests.support.damage import ODD, dice, spoilt, torn, warped
 from tests.support.every_request import INTENT, bodies, code, furnish, line_to
 from tests.support.harness import PATIENCE, perform, until

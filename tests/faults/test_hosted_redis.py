@@ -16,7 +16,7 @@ from rescind_fence.store.script import Command
 from rescind_fence.store.store import open_store
 from rescind_fence.store.topology import Topology
 from rescind_fence.transactions.keys import PartitionKeys
-from rescind_fence.transactions.txn import Get, Increment, Keep, Slice
+from rescind_fence.transactions.steps import Get, Increment, Keep, Slice
 from tests.support.harness import perform, until
 from tests.support.programs import program
 

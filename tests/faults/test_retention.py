@@ -24,7 +24,8 @@ from rescind_fence.rules import retention as rules
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions import tombstones
 from rescind_fence.transactions.context import system
-from rescind_fence.transactions.txn import Announce, Txn
+from rescind_fence.transactions.steps import Announce
+from rescind_fence.transactions.txn import Txn
 from rescind_reconciler.jobs import archive
 from rescind_reconciler.jobs.retention import Retention, retire
 from scripts import format_fixture, story

@@ -48,7 +48,8 @@ from rescind_fence.requests import Role
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions import positions
 from rescind_fence.transactions.keys import partition_of
-from rescind_fence.transactions.txn import Put, Txn
+from rescind_fence.transactions.steps import Put
+from rescind_fence.transactions.txn import Txn
 from tests.support.harness import PATIENCE, until
 
 ID = "0" * 24

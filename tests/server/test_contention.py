@@ -19,7 +19,8 @@ from rescind_fence.store.contention import Contender
 from rescind_fence.store.fair_queue import queue_as, serving_stop
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions.context import system
-from rescind_fence.transactions.txn import Equals, Get, Plan, Put, Txn, optional
+from rescind_fence.transactions.steps import Equals, Get, Put
+from rescind_fence.transactions.txn import Plan, Txn, optional
 from tests.support.counting import commands
 from tests.support.harness import forever, until
 

@@ -7,7 +7,8 @@ from rescind_fence.records.fences import Fence
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions import codec, index
 from rescind_fence.transactions.jobs import BAND
-from rescind_fence.transactions.txn import Add, AtMost, Due, Empty, Equals, Get, Put, Scored, Txn, one
+from rescind_fence.transactions.steps import Add, AtMost, Due, Empty, Equals, Get, Put, Scored
+from rescind_fence.transactions.txn import Txn, one
 
 HASH, SET = "rescind:{0}:hash", "rescind:{0}:set"
 

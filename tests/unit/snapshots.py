@@ -24,7 +24,7 @@ from rescind_fence.transactions import codec, index
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import Append, Put
+from rescind_fence.transactions.steps import Append, Put
 
 NOW = 1_800_000_000_000
 SCOPE = "order/pay"

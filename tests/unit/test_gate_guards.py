@@ -22,7 +22,7 @@ from rescind_fence.records import (
 from rescind_fence.records.fences import Fence
 from rescind_fence.rules.gate_conditions import CandidateCheck
 from rescind_fence.transactions import index
-from rescind_fence.transactions.txn import Add, AtMost, Drop, Empty, Equals, Put
+from rescind_fence.transactions.steps import Add, AtMost, Drop, Empty, Equals, Put
 from tests.unit.snapshots import (
     AUTHORITY,
     KEYS,

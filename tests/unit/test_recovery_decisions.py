@@ -14,7 +14,7 @@ from rescind_fence.records.recovery import DIVERGED, GAP, RECOVERING, SHORT, UNH
 from rescind_fence.records.runs import Run
 from rescind_fence.rules import recovery
 from rescind_fence.transactions import codec, positions
-from rescind_fence.transactions.txn import Put
+from rescind_fence.transactions.steps import Put
 from tests.unit.snapshots import (
     ADMIT,
     AUTHORITY,

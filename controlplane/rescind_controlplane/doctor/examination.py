@@ -13,7 +13,7 @@ from rescind_fence.errors import RescindError
 from rescind_fence.model.tokens import new_token
 from rescind_fence.store.router import RedisRouter
 from rescind_fence.store.store import DEFAULT_PARTITIONS, PARTITION_COUNT, Store
-from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions import PartitionKeys
 
 _FIXES = {
     "redis": "check --redis, and that every primary is running",

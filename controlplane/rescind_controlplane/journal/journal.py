@@ -25,8 +25,7 @@ from rescind_fence.requests import Priority, Request
 from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store, Unverified, touched
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions import PartitionKeys, RequestContext
 
 T = TypeVar("T")
 # Serves the request against Redis. It may be called again.

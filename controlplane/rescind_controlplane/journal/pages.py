@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from rescind_fence.errors import RescindError
-from rescind_fence.transactions.txn import Keep, Write
+from rescind_fence.transactions.steps import Keep, Write
 
 FORMAT = 1
 _PART_BYTES = 900 * 1024

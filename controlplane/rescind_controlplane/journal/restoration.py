@@ -24,26 +24,10 @@ from rescind_fence.records.recovery import Continuity
 from rescind_fence.rules import recovery as rules
 from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import positions
-from rescind_fence.transactions.context import system
+from rescind_fence.transactions import IntentKeys, PartitionKeys, positions, system
 from rescind_fence.transactions.jobs import Job
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import (
-    Delete,
-    Equals,
-    Keep,
-    Logged,
-    Members,
-    Query,
-    Ranked,
-    Span,
-    Txn,
-    Write,
-    build,
-    each,
-    one,
-    together,
-)
+from rescind_fence.transactions.steps import Delete, Equals, Keep, Logged, Members, Ranked, Span, Write
+from rescind_fence.transactions.txn import Query, Txn, build, each, one, together
 
 T = TypeVar("T")
 

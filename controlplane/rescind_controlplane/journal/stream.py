@@ -12,7 +12,7 @@ from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.journal import jetstream, pages, register
 from rescind_fence import subjects, wire
 from rescind_fence.errors import Invalid, Unavailable
-from rescind_fence.transactions.txn import Write
+from rescind_fence.transactions.steps import Write
 
 log = logging.getLogger("rescind.journal")
 

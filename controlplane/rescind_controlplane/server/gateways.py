@@ -12,7 +12,7 @@ from rescind_fence.model.operations import Unknown
 from rescind_fence.model.refusals import ReasonCode, refuse
 from rescind_fence.model.runs import CheckRun
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import RequestContext
+from rescind_fence.transactions import RequestContext
 from rescind_reconciler.checks.check import Ask
 
 _LONGEST_ANSWER_SECONDS = 5

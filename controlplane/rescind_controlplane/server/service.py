@@ -19,9 +19,7 @@ from rescind_fence.model.tokens import Hello, Principal, Provisional
 from rescind_fence.requests import Request
 from rescind_fence.store.fair_queue import queue_as, serving_stop
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.transactions import tombstones
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys, RequestContext, tombstones
 from rescind_fence.wire import Answer, Call, Problem
 from rescind_reconciler.checks.check import Ask
 

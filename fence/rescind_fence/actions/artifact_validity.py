@@ -10,7 +10,7 @@ from rescind_fence.records.artifacts import Node, View
 from rescind_fence.rules import artifacts as rules
 from rescind_fence.rules.artifacts import DependencyState, Verdict, ViewDigests
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys
 from rescind_fence.transactions.txn import Query, each
 
 T = TypeVar("T")

@@ -13,8 +13,7 @@ from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import checkpoints as rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index
-from rescind_fence.transactions.context import RequestContext
+from rescind_fence.transactions import RequestContext, index
 from rescind_fence.transactions.txn import Plan, Txn, build, constant, each, together
 from rescind_fence.wire import Page
 

@@ -18,9 +18,9 @@ from rescind_fence.rules import endings as rules
 from rescind_fence.rules.authors import Author
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Guard, Plan, Query, Txn, together
+from rescind_fence.transactions import IntentKeys, RequestContext
+from rescind_fence.transactions.steps import Guard
+from rescind_fence.transactions.txn import Plan, Query, Txn, together
 
 
 class _Case(NamedTuple):

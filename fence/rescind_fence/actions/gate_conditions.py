@@ -15,8 +15,7 @@ from rescind_fence.records.policy import InForce
 from rescind_fence.rules import gate_conditions
 from rescind_fence.rules.gate_conditions import CandidateCheck, Conditions, EffectivePolicy
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys, RequestContext
 from rescind_fence.transactions.txn import together
 
 _PLAIN = Conditions()

@@ -24,10 +24,7 @@ from rescind_fence.rules.authors import Author
 from rescind_fence.rules.inbox import Decide
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index, queries
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored, index, queries
 from rescind_fence.transactions.txn import Plan, Txn, together
 from rescind_fence.wire import Page
 

@@ -12,8 +12,7 @@ from rescind_fence.records import intents as records
 from rescind_fence.records import policy as policy_records
 from rescind_fence.records.intents import State
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import codec
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys, codec
 from rescind_fence.transactions.txn import Plan
 
 T = TypeVar("T")

@@ -11,8 +11,7 @@ from rescind_fence.model.intents import Intent, ListIntents, Status
 from rescind_fence.records import intent_marks
 from rescind_fence.records import intents as records
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index, queries, tombstones
-from rescind_fence.transactions.context import RequestContext
+from rescind_fence.transactions import RequestContext, index, queries, tombstones
 from rescind_fence.wire import Page
 
 # How many one call looks through. Text and groups are matched on one field, and a status takes several reads.

@@ -15,10 +15,7 @@ from rescind_fence.rules import authors
 from rescind_fence.rules import notes as rules
 from rescind_fence.rules.authors import Author
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index, queries
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored, index, queries
 from rescind_fence.transactions.txn import Plan, together
 from rescind_fence.wire import Page
 

@@ -22,12 +22,10 @@ from rescind_fence.rules.cleanup_gate import CleanupGate
 from rescind_fence.rules.evidence import OperationSnapshot
 from rescind_fence.rules.gate import ALL_UNSWEPT, VIEW, Gate, GateSnapshot, unflagged_spans
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import codec, index, queries, values
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored, codec, index, queries, values
 from rescind_fence.transactions import keys as key_names
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Add, Plan, Prune, Txn, build, each, together
+from rescind_fence.transactions.steps import Add, Prune
+from rescind_fence.transactions.txn import Plan, Txn, build, each, together
 
 
 @serves(model.Admit)

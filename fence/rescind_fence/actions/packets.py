@@ -37,10 +37,9 @@ from rescind_fence.rules import packets as rules
 from rescind_fence.rules import progress as progress_rules
 from rescind_fence.rules.progress import ProgressSnapshot
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index, queries, values
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Span, each, together
+from rescind_fence.transactions import IntentKeys, RequestContext, index, queries, values
+from rescind_fence.transactions.steps import Span
+from rescind_fence.transactions.txn import each, together
 
 _ENOUGH = rules.ITEMS + 1
 _RECENT = 100

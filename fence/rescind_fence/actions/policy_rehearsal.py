@@ -12,8 +12,7 @@ from rescind_fence.policy import rulebook as rules
 from rescind_fence.policy.rulebook import Rulebook
 from rescind_fence.records import intents, operations
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import values
-from rescind_fence.transactions.context import RequestContext
+from rescind_fence.transactions import RequestContext, values
 from rescind_fence.transactions.tombstones import unless_archived
 from rescind_fence.transactions.txn import together
 

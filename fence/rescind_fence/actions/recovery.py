@@ -12,9 +12,9 @@ from rescind_fence.records import recovery as records
 from rescind_fence.records.recovery import Continuity
 from rescind_fence.rules import recovery as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import positions
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.txn import Queued, Txn, build, one, together
+from rescind_fence.transactions import RequestContext, positions
+from rescind_fence.transactions.steps import Queued
+from rescind_fence.transactions.txn import Txn, build, one, together
 
 log = logging.getLogger("rescind.journal")
 

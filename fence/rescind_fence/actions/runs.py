@@ -21,9 +21,9 @@ from rescind_fence.rules.run_endings import RunSnapshot
 from rescind_fence.rules.runs import OpenSnapshot
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import Equals, Keep, Query, Txn, build, each, together
+from rescind_fence.transactions import IntentKeys, PartitionKeys, RequestContext
+from rescind_fence.transactions.steps import Equals, Keep
+from rescind_fence.transactions.txn import Query, Txn, build, each, together
 
 _MISSED_PER_PARTITION = 200
 # How long a copy of a group's fence may have taken from being dated to being written.

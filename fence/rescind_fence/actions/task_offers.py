@@ -21,23 +21,10 @@ from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
 from rescind_fence.records.task_queues import Subqueue
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import queries
-from rescind_fence.transactions.context import RequestContext
+from rescind_fence.transactions import IntentKeys, PartitionKeys, RequestContext, queries
 from rescind_fence.transactions.jobs import BAND
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import (
-    Add,
-    Due,
-    Overdue,
-    Query,
-    Scored,
-    Txn,
-    build,
-    constant,
-    each,
-    one,
-    together,
-)
+from rescind_fence.transactions.steps import Add, Due, Overdue, Scored
+from rescind_fence.transactions.txn import Query, Txn, build, constant, each, one, together
 
 _OFFERED_FOR = 5_000
 _PLACEMENTS = 1_000

@@ -22,9 +22,7 @@ from rescind_fence.rules.task_lifecycle import TaskSnapshot
 from rescind_fence.rules.tasks import ScopeSnapshot, SubmitSnapshot
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index, values
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys, RequestContext, index, values
 from rescind_fence.transactions.txn import Query, build, constant, each, together
 from rescind_fence.wire import Page
 

@@ -12,22 +12,9 @@ from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound
 from rescind_fence.model import tokens as model
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.transactions import codec, index, keys, queries
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.txn import (
-    Add,
-    Drop,
-    Equals,
-    Get,
-    Plan,
-    Put,
-    Query,
-    Remove,
-    Txn,
-    Write,
-    one,
-    together,
-)
+from rescind_fence.transactions import RequestContext, codec, index, keys, queries
+from rescind_fence.transactions.steps import Add, Drop, Equals, Get, Put, Remove, Write
+from rescind_fence.transactions.txn import Plan, Query, Txn, one, together
 from rescind_fence.wire import Page
 
 _PAGE = 200

@@ -10,8 +10,9 @@ from rescind_fence.model.history import Event, EventKind
 from rescind_fence.model.operations import Evidence
 from rescind_fence.records import history, intent_marks, operations
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Add, Txn, each
+from rescind_fence.transactions import IntentKeys
+from rescind_fence.transactions.steps import Add
+from rescind_fence.transactions.txn import Txn, each
 
 _PAGE = 256
 _NEWS = (EventKind.REPORTED, EventKind.EXAMINED, EventKind.RESOLVED)

@@ -15,11 +15,10 @@ from rescind_fence.records import cleanups, history, intents, ledger, operations
 from rescind_fence.rules import undo as rules
 from rescind_fence.rules.undo import UndoCandidate
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index, values
+from rescind_fence.transactions import IntentKeys, RequestContext, index, values
 from rescind_fence.transactions import keys as key_names
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import CountUnexpired, Plan, each, one, together
+from rescind_fence.transactions.steps import CountUnexpired
+from rescind_fence.transactions.txn import Plan, each, one, together
 
 _EVENTS = 1000
 _OPERATIONS = 64

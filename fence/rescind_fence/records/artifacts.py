@@ -11,27 +11,8 @@ from rescind_fence.model.intents import Version
 from rescind_fence.records import intents
 from rescind_fence.records import policy as policy_records
 from rescind_fence.records.policy import InForce
-from rescind_fence.transactions import codec, index, queries
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import (
-    Add,
-    AtMost,
-    Clear,
-    Empty,
-    Equals,
-    Get,
-    Guard,
-    Increment,
-    Join,
-    Put,
-    Query,
-    Span,
-    Txn,
-    Write,
-    build,
-    one,
-)
+from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries, steps
+from rescind_fence.transactions.txn import Query, Txn, build, one
 
 _NODE = "artifact\0"
 _GENERATION = "artifact-generation"
@@ -91,21 +72,21 @@ def view(keys: IntentKeys, version: int | None) -> Query[View]:
         make,
         intents.numbered(keys, version),
         policy,
-        *(one(Get(keys.state, n), int) for n in (_GENERATION, _UNDOS)),
+        *(one(steps.Get(keys.state, n), int) for n in (_GENERATION, _UNDOS)),
     )
 
 
-def as_seen(keys: IntentKeys, seen: View) -> list[Guard]:
-    return [intents.at_epoch(keys, seen.epoch), AtMost(keys.state, _GENERATION, seen.generation)]
+def as_seen(keys: IntentKeys, seen: View) -> list[steps.Guard]:
+    return [intents.at_epoch(keys, seen.epoch), steps.AtMost(keys.state, _GENERATION, seen.generation)]
 
 
-def invalidate(keys: IntentKeys) -> Write:
+def invalidate(keys: IntentKeys) -> steps.Write:
     """Something that artifacts may depend on has changed."""
-    return Increment(keys.state, _GENERATION, 1)
+    return steps.Increment(keys.state, _GENERATION, 1)
 
 
-def undoing(keys: IntentKeys) -> list[Write]:
-    return [Increment(keys.state, _UNDOS, 1), invalidate(keys)]
+def undoing(keys: IntentKeys) -> list[steps.Write]:
+    return [steps.Increment(keys.state, _UNDOS, 1), invalidate(keys)]
 
 
 def slot(name: str, verifies: str | None = None) -> str:
@@ -118,31 +99,36 @@ def node(keys: IntentKeys, id: str) -> Query[Node | None]:
 
 
 def latest(keys: IntentKeys, slot: str) -> Query[Stored[Node] | None]:
-    return queries.first(Join(keys.index, [_slot(slot)], 1, keys.state, _NODE), codec.stored_parser(Node))
+    return queries.first(
+        steps.Join(keys.index, [_slot(slot)], 1, keys.state, _NODE), codec.stored_parser(Node)
+    )
 
 
-def listing(kind: ArtifactKind | None = None) -> Span:
+def listing(kind: ArtifactKind | None = None) -> steps.Span:
     """Every revision, newest first."""
     return index.starting(index.join("artifact", kind or "", ""))
 
 
-def listed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[tuple[str, Node]]]:
-    return queries.rows(Join(keys.index, spans, limit, keys.state, _NODE), codec.parser(Node))
+def listed(keys: IntentKeys, spans: Sequence[steps.Span], limit: int) -> Query[list[tuple[str, Node]]]:
+    return queries.rows(steps.Join(keys.index, spans, limit, keys.state, _NODE), codec.parser(Node))
 
 
 def save(keys: IntentKeys, before: Stored[Node] | None, made: Node) -> Txn:
     span, stem = _slot(made.slot), index.join("artifact.slot", made.slot, "")
-    txn = Txn([Empty(keys.index, span, [stem + before.record.id] if before else [])])
+    txn = Txn([steps.Empty(keys.index, span, [stem + before.record.id] if before else [])])
     txn.write(
-        Put(keys.state, _NODE + made.id, codec.dump(made)),
-        Clear(keys.index, span),
-        Add(keys.index, stem + made.id),
-        *(Add(keys.index, index.join("artifact", k, index.age(made.at), made.id)) for k in ("", made.kind)),
+        steps.Put(keys.state, _NODE + made.id, codec.dump(made)),
+        steps.Clear(keys.index, span),
+        steps.Add(keys.index, stem + made.id),
+        *(
+            steps.Add(keys.index, index.join("artifact", k, index.age(made.at), made.id))
+            for k in ("", made.kind)
+        ),
     )
     if before:
         field = _NODE + before.record.id
-        txn.require(Equals(keys.state, field, before.text))
-        txn.write(Put(keys.state, field, codec.dump(replace(before.record, replaced=True))))
+        txn.require(steps.Equals(keys.state, field, before.text))
+        txn.write(steps.Put(keys.state, field, codec.dump(replace(before.record, replaced=True))))
         # Nothing points to a step, and a large replan would otherwise keep sending the gate round again.
         if made.kind is not ArtifactKind.STEP:
             txn.write(invalidate(keys))
@@ -153,5 +139,5 @@ def value_field(id: str) -> str:
     return index.join("artifact-value", id)
 
 
-def _slot(slot: str) -> Span:
+def _slot(slot: str) -> steps.Span:
     return index.starting(index.join("artifact.slot", slot, ""))

@@ -9,10 +9,9 @@ from msgspec import Struct, field
 from rescind_fence import encoding, limits, timestamps
 from rescind_fence.model.artifacts import Dependencies
 from rescind_fence.model.checkpoints import CheckpointOwner, Kind, Label, Recalled, Stamped
-from rescind_fence.transactions import codec, index, queries
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Add, Append, Equals, Join, Put, Query, Slice, Span, Txn, Write, one
+from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries
+from rescind_fence.transactions.steps import Add, Append, Equals, Join, Put, Slice, Span, Write
+from rescind_fence.transactions.txn import Query, Txn, one
 
 _KEPT = "kept\0"
 _MAILBOX = "mailbox\0"

@@ -10,23 +10,9 @@ from msgspec import Struct
 
 from rescind_fence import scopes
 from rescind_fence.model.intents import ENDINGS, Revocation, StopKind
-from rescind_fence.transactions import codec, index, queries
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import (
-    Add,
-    AtMost,
-    Drop,
-    Equals,
-    Get,
-    Guard,
-    Join,
-    Put,
-    Query,
-    Remove,
-    Write,
-    each,
-    one,
-)
+from rescind_fence.transactions import IntentKeys, codec, index, queries
+from rescind_fence.transactions.steps import Add, AtMost, Drop, Equals, Get, Guard, Join, Put, Remove, Write
+from rescind_fence.transactions.txn import Query, each, one
 
 # Fields of the intent's state, each followed by a scope. The first three stand alone because the
 # store's guards cannot see inside the fourth.

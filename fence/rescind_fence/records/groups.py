@@ -12,33 +12,10 @@ from rescind_fence.model.groups import GroupEvent, GroupFence
 from rescind_fence.model.intents import Revocation
 from rescind_fence.records import task_queues
 from rescind_fence.records.fences import Fence
-from rescind_fence.transactions import codec, index, queries
+from rescind_fence.transactions import IntentKeys, PartitionKeys, codec, index, queries, steps
 from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.jobs import Job, Rank
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import (
-    Add,
-    Append,
-    AtMost,
-    Drop,
-    Equals,
-    Get,
-    Guard,
-    Increment,
-    Join,
-    Members,
-    Put,
-    Query,
-    Remove,
-    Scored,
-    Slice,
-    Span,
-    Txn,
-    Write,
-    each,
-    one,
-    optional,
-)
+from rescind_fence.transactions.txn import Query, Txn, each, one, optional
 
 _FENCE = "fence\0"
 _GENERATION = "generation\0"
@@ -75,11 +52,11 @@ class Membership(NamedTuple):
 
 
 def original(tenant: str, key: str) -> Query[GroupFence | None]:
-    return optional(Get(key_names.groups(tenant), _FENCE + key), _parse)
+    return optional(steps.Get(key_names.groups(tenant), _FENCE + key), _parse)
 
 
-def at_generation(tenant: str, key: str, generation: int) -> Guard:
-    return AtMost(key_names.groups(tenant), _GENERATION + key, generation)
+def at_generation(tenant: str, key: str, generation: int) -> steps.Guard:
+    return steps.AtMost(key_names.groups(tenant), _GENERATION + key, generation)
 
 
 def save(
@@ -89,23 +66,25 @@ def save(
     return Txn(
         [at_generation(tenant, key, before)],
         [
-            Put(key_names.groups(tenant), _FENCE + key, codec.dump(fence)),
-            Put(key_names.groups(tenant), _GENERATION + key, str(fence.generation)),
-            (Add if fence.paused else Remove)(key_names.group_index(tenant), listed),
-            Append(key_names.group_history(tenant, key), codec.dump(event)),
+            steps.Put(key_names.groups(tenant), _FENCE + key, codec.dump(fence)),
+            steps.Put(key_names.groups(tenant), _GENERATION + key, str(fence.generation)),
+            (steps.Add if fence.paused else steps.Remove)(key_names.group_index(tenant), listed),
+            steps.Append(key_names.group_history(tenant, key), codec.dump(event)),
             copying(tenant, key).schedule(home.jobs, copy_by),
         ],
     )
 
 
 def history(tenant: str, key: str) -> Query[list[GroupEvent]]:
-    read = Slice(key_names.group_history(tenant, key), -_HISTORY_SHOWN, _HISTORY_SHOWN)
+    read = steps.Slice(key_names.group_history(tenant, key), -_HISTORY_SHOWN, _HISTORY_SHOWN)
     return one(read, lambda rows: list(map(codec.parser(GroupEvent), rows)))
 
 
 def paused(tenant: str, cursor: str | None, limit: int) -> Query[list[tuple[str, str]]]:
     """Each entry with its fence's key."""
-    read = Members(key_names.group_index(tenant), index.resume([index.starting("paused\0")], cursor), limit)
+    read = steps.Members(
+        key_names.group_index(tenant), index.resume([index.starting("paused\0")], cursor), limit
+    )
     return one(read, lambda entries: [(entry, entry.partition("\0")[2]) for entry in entries])
 
 
@@ -119,16 +98,16 @@ def copying(tenant: str, key: str) -> Job:
 def copy(partition: PartitionKeys, tenant: str, fence: GroupFence, now: int) -> Txn:
     """Refused only where this generation, or a later one, has already arrived."""
     copies, key, stop = partition.groups(tenant), fence.selector.key, fence.last_stop
-    txn = Txn([AtMost(copies, _GENERATION + key, fence.generation - 1)])
+    txn = Txn([steps.AtMost(copies, _GENERATION + key, fence.generation - 1)])
     txn.write(
-        Put(copies, _FENCE + key, codec.dump(fence)),
-        Put(copies, _GENERATION + key, str(fence.generation)),
-        Put(copies, _STOPPED + key, str(stop.generation if stop else 0)),
-        Put(copies, _PAUSED + key, "1") if fence.paused else Drop(copies, _PAUSED + key),
+        steps.Put(copies, _FENCE + key, codec.dump(fence)),
+        steps.Put(copies, _GENERATION + key, str(fence.generation)),
+        steps.Put(copies, _STOPPED + key, str(stop.generation if stop else 0)),
+        steps.Put(copies, _PAUSED + key, "1") if fence.paused else steps.Drop(copies, _PAUSED + key),
     )
     if fence.selector.has_members:
         txn.write(
-            Put(copies, _CHANGED_AT, str(now)),
+            steps.Put(copies, _CHANGED_AT, str(now)),
             Job("walk", tenant, key, "").schedule(partition.jobs, now, Rank.WALK),
         )
         if stop:
@@ -144,31 +123,33 @@ def triage_turn(stop: Revocation, phase: int) -> int:
 
 
 def copies(partition: PartitionKeys, tenant: str, keys: Iterable[str]) -> Query[list[GroupFence | None]]:
-    return each([optional(Get(partition.groups(tenant), _FENCE + key), _parse) for key in keys])
+    return each([optional(steps.Get(partition.groups(tenant), _FENCE + key), _parse) for key in keys])
 
 
 def changed_at(partition: PartitionKeys, tenant: str) -> Query[int]:
     """When a change to any of a tenant's groups last arrived here."""
-    return one(Get(partition.groups(tenant), _CHANGED_AT), int)
+    return one(steps.Get(partition.groups(tenant), _CHANGED_AT), int)
 
 
-def not_stopped_since(keys: IntentKeys, generations: Iterable[tuple[str, int]]) -> list[Guard]:
-    return [AtMost(keys.groups, _STOPPED + group, generation) for group, generation in generations]
+def not_stopped_since(keys: IntentKeys, generations: Iterable[tuple[str, int]]) -> list[steps.Guard]:
+    return [steps.AtMost(keys.groups, _STOPPED + group, generation) for group, generation in generations]
 
 
-def as_seen(keys: IntentKeys, joined: Sequence[Membership]) -> list[Guard]:
+def as_seen(keys: IntentKeys, joined: Sequence[Membership]) -> list[steps.Guard]:
     """No group of the intent has been changed in any way, a resume included."""
-    return [AtMost(keys.groups, _GENERATION + m.group, m.fence.generation if m.fence else 0) for m in joined]
+    return [
+        steps.AtMost(keys.groups, _GENERATION + m.group, m.fence.generation if m.fence else 0) for m in joined
+    ]
 
 
-def not_held(keys: IntentKeys, held: Iterable[str]) -> list[Guard]:
-    return [Equals(keys.groups, _PAUSED + key, None) for key in held]
+def not_held(keys: IntentKeys, held: Iterable[str]) -> list[steps.Guard]:
+    return [steps.Equals(keys.groups, _PAUSED + key, None) for key in held]
 
 
 def walked(partition: PartitionKeys, tenant: str, group: str) -> Query[Walked]:
     """The stop that the reconciler is bringing to a group's members, and the last entry it dealt with."""
     return one(
-        Get(partition.groups(tenant), _WALKED + group),
+        steps.Get(partition.groups(tenant), _WALKED + group),
         lambda found: codec.parser(tuple[int, str])(found) if found else (0, ""),
     )
 
@@ -177,20 +158,20 @@ def save_walked(partition: PartitionKeys, tenant: str, group: str, before: Walke
     """Guarded, since a newer stop starts a second walker, whose progress an older one must not undo."""
     copies, field = partition.groups(tenant), _WALKED + group
     return Txn(
-        [Equals(copies, field, codec.dump(before) if before[0] else None)],
-        [Put(copies, field, codec.dump(after))],
+        [steps.Equals(copies, field, codec.dump(before) if before[0] else None)],
+        [steps.Put(copies, field, codec.dump(after))],
     )
 
 
 # Members
 
 
-def members(group: str) -> Span:
+def members(group: str) -> steps.Span:
     """In a partition's listing of a tenant. Each entry ends with the intent's id."""
     return index.starting(index.join("member", group, ""))
 
 
-def count(partition: PartitionKeys, tenant: str, span: Span) -> Query[int]:
+def count(partition: PartitionKeys, tenant: str, span: steps.Span) -> Query[int]:
     return queries.count(partition.intents(tenant), span)
 
 
@@ -199,27 +180,27 @@ def memberships(keys: IntentKeys) -> Query[list[Membership]]:
         _, generation, epoch, group = entry.split("\0")
         return Membership(group, int(generation), int(epoch), _parse(stored) if stored else None)
 
-    read = Join(keys.index, [index.starting(_MEMBER_OF)], limits.GROUPS + 1, keys.groups, _FENCE)
+    read = steps.Join(keys.index, [index.starting(_MEMBER_OF)], limits.GROUPS + 1, keys.groups, _FENCE)
     return one(read, lambda rows: [parse(*row) for row in rows])
 
 
-def join(keys: IntentKeys, joined: Sequence[Membership]) -> list[Write]:
+def join(keys: IntentKeys, joined: Sequence[Membership]) -> list[steps.Write]:
     listing = keys.partition.intents(keys.tenant)
     return [
-        *(Add(keys.index, membership.entry) for membership in joined),
-        *(Add(listing, index.join("member", membership.group, keys.id)) for membership in joined),
+        *(steps.Add(keys.index, membership.entry) for membership in joined),
+        *(steps.Add(listing, index.join("member", membership.group, keys.id)) for membership in joined),
     ]
 
 
-def leave(keys: IntentKeys, membership: Membership, *, counted: bool) -> list[Write]:
+def leave(keys: IntentKeys, membership: Membership, *, counted: bool) -> list[steps.Write]:
     """For an intent that is archived. One that was `counted` in the group's receipt is missed there."""
     entry, field = index.join("member", membership.group, keys.id), _archived(*membership[:2])
-    left = Remove(keys.partition.intents(keys.tenant), entry)
-    return [left, Increment(keys.groups, field, 1)] if counted else [left]
+    left = steps.Remove(keys.partition.intents(keys.tenant), entry)
+    return [left, steps.Increment(keys.groups, field, 1)] if counted else [left]
 
 
 def archived(partition: PartitionKeys, tenant: str, group: str, generation: int) -> Query[int]:
-    return one(Get(partition.groups(tenant), _archived(group, generation)), int)
+    return one(steps.Get(partition.groups(tenant), _archived(group, generation)), int)
 
 
 def _archived(group: str, generation: int) -> str:
@@ -227,9 +208,9 @@ def _archived(group: str, generation: int) -> str:
 
 
 def apply_stop(keys: IntentKeys, txn: Txn, before: Membership, generation: int, epoch: int) -> None:
-    txn.require(Scored(keys.index, before.entry, 0))
+    txn.require(steps.Scored(keys.index, before.entry, 0))
     after = before._replace(generation=generation, epoch=epoch)
-    txn.write(Remove(keys.index, before.entry), Add(keys.index, after.entry))
+    txn.write(steps.Remove(keys.index, before.entry), steps.Add(keys.index, after.entry))
 
 
 def generations(joined: Sequence[Membership]) -> tuple[tuple[str, int], ...]:

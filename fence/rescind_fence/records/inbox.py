@@ -8,23 +8,9 @@ from rescind_fence.records import effect_holds, fences, inbox_waits, intents
 from rescind_fence.records import policy as policy_records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.policy import InForce
-from rescind_fence.transactions import codec, index, queries
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import (
-    Add,
-    Before,
-    Clear,
-    Empty,
-    Equals,
-    Guard,
-    Join,
-    Put,
-    Query,
-    Span,
-    Txn,
-    build,
-)
+from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries
+from rescind_fence.transactions.steps import Add, Before, Clear, Empty, Equals, Guard, Join, Put, Span
+from rescind_fence.transactions.txn import Query, Txn, build
 
 _ITEM = "matter:"
 _SECRETS = "approval-secrets:"

@@ -4,10 +4,9 @@ Whatever may end a wait schedules a review of the entries concerned, and so does
 Whichever comes second is seen by its review, so no wake-up is lost.
 """
 
-from rescind_fence.transactions import index
+from rescind_fence.transactions import IntentKeys, PartitionKeys, index
 from rescind_fence.transactions.jobs import Job
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import Lower, Span, Write
+from rescind_fence.transactions.steps import Lower, Span, Write
 
 _WAITING = "waiting"
 _POLICY = "policy-"

@@ -14,26 +14,10 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
 from rescind_fence.records.policy import InForce
-from rescind_fence.transactions import codec, index, queries
+from rescind_fence.transactions import IntentKeys, codec, index, queries
 from rescind_fence.transactions.jobs import Job, Rank
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import (
-    Add,
-    Before,
-    Drop,
-    Equals,
-    Guard,
-    Join,
-    Put,
-    Query,
-    Txn,
-    Write,
-    build,
-    constant,
-    each,
-    one,
-    together,
-)
+from rescind_fence.transactions.steps import Add, Before, Drop, Equals, Guard, Join, Put, Write
+from rescind_fence.transactions.txn import Query, Txn, build, constant, each, one, together
 
 _HEAD = "head"
 _REVISION = "revision"

@@ -8,23 +8,10 @@ from rescind_fence.model.intents import LEVELS
 from rescind_fence.model.operations import Reversibility, State
 from rescind_fence.records import ledger, ownership, unfenced_placeholders
 from rescind_fence.records.ledger import Attempt, Bucket, Record
-from rescind_fence.transactions import codec, index, queries, values
-from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries, values
 from rescind_fence.transactions.jobs import Job, Lane
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import (
-    Empty,
-    Equals,
-    Guard,
-    Join,
-    Put,
-    Query,
-    Span,
-    Txn,
-    Write,
-    each,
-    together,
-)
+from rescind_fence.transactions.steps import Empty, Equals, Guard, Join, Put, Span, Write
+from rescind_fence.transactions.txn import Query, Txn, each, together
 
 # Unresolved, for the next revocation's sweep to find: under its own scope, and under each one above.
 _UNFLAGGED = "unflagged"

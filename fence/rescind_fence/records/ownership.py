@@ -4,10 +4,9 @@ While an owner has something waiting on those, it has an `aftermath` job. The jo
 the owner, changes.
 """
 
-from rescind_fence.transactions import index
+from rescind_fence.transactions import IntentKeys, index
 from rescind_fence.transactions.jobs import BAND, Job, Rank
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import MakeDue, Span, Write
+from rescind_fence.transactions.steps import MakeDue, Span, Write
 
 UNSETTLED = "unsettled"
 # Known to be under way at its target, which holds back clean-up and not a retry.

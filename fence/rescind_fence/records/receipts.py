@@ -21,10 +21,9 @@ from rescind_fence.records import (
 )
 from rescind_fence.records.ledger import Bucket, Record
 from rescind_fence.records.runs import RunState
-from rescind_fence.transactions import index
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Equals, Get, Guard, Put, Query, Write, build, optional
+from rescind_fence.transactions import IntentKeys, Stored, index
+from rescind_fence.transactions.steps import Equals, Get, Guard, Put, Write
+from rescind_fence.transactions.txn import Query, build, optional
 from rescind_fence.wire import Page
 
 

@@ -9,28 +9,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from rescind_fence.transactions import positions, queries
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import (
-    Add,
-    AtMost,
-    Delete,
-    Drop,
-    Equals,
-    Get,
-    Guard,
-    Primary,
-    Prune,
-    Put,
-    Query,
-    Ranked,
-    Stamp,
-    Stamped,
-    Write,
-    build,
-    one,
-    together,
-)
+from rescind_fence.transactions import IntentKeys, PartitionKeys, positions, queries, steps
+from rescind_fence.transactions.txn import Query, build, one, together
 
 # Closes a partition for the moments in which waiting cancels are made and workers declare their operations.
 RECOVERING = "it is being recovered"
@@ -97,10 +77,13 @@ class Continuity(Struct, frozen=True):
 def continuity(partition: PartitionKeys) -> Query[Continuity]:
     types = Continuity.__annotations__
     fields = (
-        one(Get(partition.continuity, name), types[name] if types[name] is int else lambda found: found or "")
+        one(
+            steps.Get(partition.continuity, name),
+            types[name] if types[name] is int else lambda found: found or "",
+        )
         for name in Continuity.__struct_fields__[2:]
     )
-    now = Primary(partition.continuity)
+    now = steps.Primary(partition.continuity)
     return build(Continuity, one(now, itemgetter(0)), one(now, itemgetter(1)), *fields)
 
 
@@ -112,15 +95,18 @@ def lost_stops(stops: list[str], closed: str) -> str:
     return why if len(why) <= _LOST_CHARACTERS else why[:_LOST_CHARACTERS] + more
 
 
-def note(partition: PartitionKeys, **fields: str | int) -> list[Write]:
+def note(partition: PartitionKeys, **fields: str | int) -> list[steps.Write]:
     """An empty value removes its field."""
     key = partition.continuity
-    return [Put(key, name, str(value)) if value else Drop(key, name) for name, value in fields.items()]
-
-
-def still(partition: PartitionKeys, **fields: str | int) -> list[Guard]:
     return [
-        Equals(partition.continuity, name, str(value) if value else None) for name, value in fields.items()
+        steps.Put(key, name, str(value)) if value else steps.Drop(key, name) for name, value in fields.items()
+    ]
+
+
+def still(partition: PartitionKeys, **fields: str | int) -> list[steps.Guard]:
+    return [
+        steps.Equals(partition.continuity, name, str(value) if value else None)
+        for name, value in fields.items()
     ]
 
 
@@ -129,7 +115,7 @@ def ending(partition: PartitionKeys, generation: int, which: str) -> Query[int |
     return queries.number(partition.continuity, f"{which}:{generation}")
 
 
-def end(partition: PartitionKeys, kept: int, *, lossy: bool) -> list[Write]:
+def end(partition: PartitionKeys, kept: int, *, lossy: bool) -> list[steps.Write]:
     generation = positions.generation(kept)
     accounted = positions.start(generation + 1) if lossy else kept
     return note(partition, **{f"kept:{generation}": str(kept), f"accounted:{generation}": str(accounted)})
@@ -137,15 +123,17 @@ def end(partition: PartitionKeys, kept: int, *, lossy: bool) -> list[Write]:
 
 def floor(partition: PartitionKeys) -> Query[int]:
     """Every epoch that a loss may have taken is below this."""
-    return one(Get(partition.continuity, "incarnation"), lambda found: int(found) * positions.STRIDE)
+    return one(steps.Get(partition.continuity, "incarnation"), lambda found: int(found) * positions.STRIDE)
 
 
-def at_floor(partition: PartitionKeys, seen: int) -> Guard:
-    return AtMost(partition.continuity, "incarnation", seen // positions.STRIDE)
+def at_floor(partition: PartitionKeys, seen: int) -> steps.Guard:
+    return steps.AtMost(partition.continuity, "incarnation", seen // positions.STRIDE)
 
 
-def in_generation(partition: PartitionKeys, position: int) -> Guard:
-    return AtMost(partition.continuity, "position", positions.start(positions.generation(position) + 1) - 1)
+def in_generation(partition: PartitionKeys, position: int) -> steps.Guard:
+    return steps.AtMost(
+        partition.continuity, "position", positions.start(positions.generation(position) + 1) - 1
+    )
 
 
 def waiting_cancels(partition: PartitionKeys) -> str:
@@ -162,19 +150,22 @@ class LastStamp(NamedTuple):
 
 def last_stamp(partition: PartitionKeys) -> Query[LastStamp]:
     found = together(
-        one(Stamped(partition.key("stamp")), list), one(Ranked(_followers(partition), 0, 100), list)
+        one(steps.Stamped(partition.key("stamp")), list),
+        one(steps.Ranked(_followers(partition), 0, 100), list),
     )
     return found.map(lambda both: LastStamp(int(both[0][0] or 0), both[0][1], both[1]))
 
 
-def stamp(partition: PartitionKeys, replicas: Iterable[str], until: int, *, forgetting: bool) -> list[Write]:
+def stamp(
+    partition: PartitionKeys, replicas: Iterable[str], until: int, *, forgetting: bool
+) -> list[steps.Write]:
     """`forgetting` drops the replicas whose time has passed."""
-    kept = (Add(_followers(partition), address, until) for address in replicas)
-    return [Stamp(partition.key("stamp")), *kept, *[Prune(_followers(partition))] * forgetting]
+    kept = (steps.Add(_followers(partition), address, until) for address in replicas)
+    return [steps.Stamp(partition.key("stamp")), *kept, *[steps.Prune(_followers(partition))] * forgetting]
 
 
-def forget_replicas(partition: PartitionKeys) -> Write:
-    return Delete(_followers(partition))
+def forget_replicas(partition: PartitionKeys) -> steps.Write:
+    return steps.Delete(_followers(partition))
 
 
 def _followers(partition: PartitionKeys) -> str:
@@ -186,5 +177,5 @@ def doubt(keys: IntentKeys) -> Query[int | None]:
     return queries.number(keys.state, _DOUBT)
 
 
-def set_doubt(keys: IntentKeys, epoch: int) -> Write:
-    return Put(keys.state, _DOUBT, str(epoch))
+def set_doubt(keys: IntentKeys, epoch: int) -> steps.Write:
+    return steps.Put(keys.state, _DOUBT, str(epoch))

@@ -12,26 +12,10 @@ from rescind_fence.model.intents import Revocation
 from rescind_fence.model.runs import Authority, Ending
 from rescind_fence.records import fences, groups, intents, ownership
 from rescind_fence.records.fences import Fence
-from rescind_fence.transactions import codec, index, queries, tombstones
-from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions import IntentKeys, PartitionKeys, Stored, codec, index, queries, tombstones
 from rescind_fence.transactions.jobs import Job
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import (
-    Add,
-    Drop,
-    Equals,
-    Guard,
-    Join,
-    Members,
-    Put,
-    Query,
-    Remove,
-    Txn,
-    build,
-    each,
-    one,
-    together,
-)
+from rescind_fence.transactions.steps import Add, Drop, Equals, Guard, Join, Members, Put, Remove
+from rescind_fence.transactions.txn import Query, Txn, build, each, one, together
 
 _BINDING = "binding\0"
 _MARKED = "run.marked"

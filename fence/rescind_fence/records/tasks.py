@@ -13,10 +13,9 @@ from rescind_fence.model.tasks import ENDED, WAITING, TaskAttempt, TaskState, Te
 from rescind_fence.records import fences, inbox_waits, ownership, task_queues, task_slots
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.task_queues import Subqueue
-from rescind_fence.transactions import codec, index, queries, values
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Equals, Guard, Join, Put, Query, Remove, Span, Txn, build
+from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries, values
+from rescind_fence.transactions.steps import Equals, Guard, Join, Put, Remove, Span
+from rescind_fence.transactions.txn import Query, Txn, build
 from rescind_fence.transactions.values import Boxed
 
 _TASK = "task\0"

@@ -14,8 +14,7 @@ from rescind_fence.records import history, runs
 from rescind_fence.records.budgets import SCALE, PotBalance
 from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import runs as run_rules
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys, RequestContext
 from rescind_fence.transactions.txn import Plan, Txn
 
 

@@ -18,10 +18,9 @@ from rescind_fence.records.checkpoints import Item
 from rescind_fence.records.runs import Mark, Run, RunState
 from rescind_fence.rules import artifacts as artifact_rules
 from rescind_fence.rules import runs as run_rules
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Equals, Plan, Txn
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions.steps import Equals
+from rescind_fence.transactions.txn import Plan, Txn
 
 
 class Saving(NamedTuple):

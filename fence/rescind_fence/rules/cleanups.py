@@ -19,10 +19,9 @@ from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import gate
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.gate_conditions import Clearance, Conditions
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Plan, Put, Txn
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions.steps import Put
+from rescind_fence.transactions.txn import Plan, Txn
 
 _ATTEMPTS = 5
 

@@ -22,9 +22,7 @@ from rescind_fence.records.fences import Fence
 from rescind_fence.records.policy import InForce
 from rescind_fence.rules import inbox as inbox_rules
 from rescind_fence.rules import notes
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored
 from rescind_fence.transactions.txn import Txn
 
 _APPROVAL = ReasonCode.APPROVAL_REQUIRED

@@ -14,8 +14,7 @@ from rescind_fence.records.groups import Membership
 from rescind_fence.requests import Role
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules.intent_edit import Edit, source_of
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions import IntentKeys, PartitionKeys, RequestContext
 from rescind_fence.transactions.txn import Plan, Txn
 
 # When the reconciler takes over the copying, in case the replica that began it has died.

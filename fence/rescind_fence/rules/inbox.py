@@ -16,10 +16,9 @@ from rescind_fence.model.runs import Authority
 from rescind_fence.records import fences, history
 from rescind_fence.records import inbox as records
 from rescind_fence.records.inbox import InboxSnapshot
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Txn, Write
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions.steps import Write
+from rescind_fence.transactions.txn import Txn
 
 M = TypeVar("M", bound=model.InboxRequest)
 Decide = model.DecideApproval | model.DecideProposal | model.AnswerQuestion

@@ -29,9 +29,9 @@ from rescind_fence.records import intents as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.intents import Head, State
 from rescind_fence.requests import Role
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Plan, Txn, Write
+from rescind_fence.transactions import IntentKeys, RequestContext
+from rescind_fence.transactions.steps import Write
+from rescind_fence.transactions.txn import Plan, Txn
 
 _SYSTEM_SOURCES = (Source.SYSTEM, Source.POLICY, Source.EXTERNAL_EVENT)
 _KEEP = Wanted()

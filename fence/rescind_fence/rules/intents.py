@@ -26,8 +26,7 @@ from rescind_fence.records import budgets, intent_marks, recovery, task_queues
 from rescind_fence.records import intents as records
 from rescind_fence.records.intents import State
 from rescind_fence.rules.intent_edit import Edit
-from rescind_fence.transactions.context import system
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys, system
 from rescind_fence.transactions.txn import Plan, Txn
 
 _PROMPT = 250

@@ -25,12 +25,11 @@ from rescind_fence.records.receipts import Tally
 from rescind_fence.records.retention import RetentionSnapshot, Tombstone
 from rescind_fence.records.runs import RunState
 from rescind_fence.rules import receipts
-from rescind_fence.transactions import index
-from rescind_fence.transactions.codec import Stored
+from rescind_fence.transactions import IntentKeys, Stored, index
 from rescind_fence.transactions.jobs import Job, Rank
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions.steps import Clear, Delete, Empty, Move, Remove, Sized
 from rescind_fence.transactions.tombstones import Marker
-from rescind_fence.transactions.txn import Clear, Delete, Empty, Move, Remove, Sized, Txn
+from rescind_fence.transactions.txn import Txn
 from rescind_fence.wire import Page
 
 

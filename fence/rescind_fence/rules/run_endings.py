@@ -16,10 +16,9 @@ from rescind_fence.records.runs import Run, RunState
 from rescind_fence.rules import runs as rules
 from rescind_fence.rules import task_lifecycle
 from rescind_fence.rules.task_lifecycle import TaskSnapshot
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Append, Plan, Txn
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions.steps import Append
+from rescind_fence.transactions.txn import Plan, Txn
 
 _NOTED = 8
 

@@ -14,10 +14,9 @@ from rescind_fence.records import fences, groups, history, intent_marks, intents
 from rescind_fence.records import runs as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.runs import Run, RunAuthorization
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Equals, Keep, Plan, Txn
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions.steps import Equals, Keep
+from rescind_fence.transactions.txn import Plan, Txn
 
 _UNLIMITED = Mandate()
 _CODES = {

@@ -16,10 +16,9 @@ from rescind_fence.records.tasks import Arguments, Record
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs, task_views
 from rescind_fence.rules.runs import OpenSnapshot
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Empty, Plan, Txn
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions.steps import Empty
+from rescind_fence.transactions.txn import Plan, Txn
 
 _ATTEMPTS_SHOWN = 20
 

@@ -23,10 +23,9 @@ from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules import task_lifecycle, task_views
 from rescind_fence.rules.task_lifecycle import TaskSnapshot
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Guard, Plan, Put, Txn
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions.steps import Guard, Put
+from rescind_fence.transactions.txn import Plan, Txn
 
 
 class ScopeSnapshot(Struct, frozen=True):

@@ -16,9 +16,7 @@ from rescind_fence.records import artifacts, cleanups, history, ledger, operatio
 from rescind_fence.records.cleanups import CleanupJob, Progress
 from rescind_fence.records.ledger import Record
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored
 from rescind_fence.transactions.txn import Plan, Txn
 from rescind_fence.transactions.values import Boxed
 

@@ -24,7 +24,7 @@ from rescind_fence.store.quorum import Quorum
 from rescind_fence.store.replication import Replication, ReplicationMonitor
 from rescind_fence.store.script import CallOptions, Command, Result
 from rescind_fence.store.topology import Topology
-from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions import PartitionKeys
 from rescind_fence.waits import until_set
 
 _ROUND_TRIP_SECONDS = 3.0

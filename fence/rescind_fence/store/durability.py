@@ -11,7 +11,7 @@ from redis.exceptions import RedisError, ResponseError
 
 from rescind_fence.errors import Unavailable
 from rescind_fence.store.topology import Address, Topology, ask
-from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions import PartitionKeys
 
 _ASK_SECONDS = 3
 

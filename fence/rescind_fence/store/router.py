@@ -7,7 +7,7 @@ import time
 from rescind_fence.store.connection import QueuedCommand, RedisConnection, SharedState
 from rescind_fence.store.script import Command, Result
 from rescind_fence.store.topology import Topology
-from rescind_fence.transactions.keys import PartitionKeys
+from rescind_fence.transactions import PartitionKeys
 
 
 class RedisRouter:

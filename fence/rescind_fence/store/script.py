@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import hiredis
 import msgspec
 
-from rescind_fence.transactions.keys import PartitionKeys
-from rescind_fence.transactions.txn import Append, Guard, Join, Move, Read, Retime, Write
+from rescind_fence.transactions import PartitionKeys
+from rescind_fence.transactions.steps import Append, Guard, Join, Move, Read, Retime, Write
 
 Verdict = Literal["applied", "refused", "expired", "failed", "unverified", "closed", "unreadable"]
 Result = tuple[Verdict, list[Any]]

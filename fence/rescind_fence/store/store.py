@@ -25,10 +25,10 @@ from rescind_fence.errors import (
 from rescind_fence.store.contention import Contender, Contention
 from rescind_fence.store.router import RedisRouter
 from rescind_fence.store.script import Command, When
-from rescind_fence.transactions import codec, keys, positions, tombstones
+from rescind_fence.transactions import IntentKeys, PartitionKeys, codec, keys, positions, tombstones
 from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import Announce, Append, Equals, Get, Plan, Put, Query, Txn, optional
+from rescind_fence.transactions.steps import Announce, Append, Equals, Get, Put
+from rescind_fence.transactions.txn import Plan, Query, Txn, optional
 
 S = TypeVar("S")
 T = TypeVar("T")

@@ -1,5 +1,5 @@
 -- Runs a round of reads and guarded transactions, partition by partition. It holds no business rule and
--- never looks inside a record; txn.py describes each step. script.py supplies the shebang line.
+-- never looks inside a record; steps.py describes each step. script.py supplies the shebang line.
 --
 -- KEYS     every key that the round names. In a Cluster, a round has one partition, and so one slot.
 -- ARGV[1]  msgpack [watched, essential, confirming, identity, replication id, batches]
@@ -131,7 +131,7 @@ function step.increment(key, field, by) return call('HINCRBY', key, field, int(b
 function step.drop(key, field) return call('HDEL', key, field) end
 function step.keep(key, value, lifetime) return call('SET', key, value, 'PX', int(lifetime)) end
 function step.add(key, member, score) return call('ZADD', key, score, member) end
--- `BringForward` and `MakeDue` in txn.py. The journal stores these tags, so they keep their names.
+-- `BringForward` and `MakeDue` in steps.py. The journal stores these tags, so they keep their names.
 function step.hasten(key, member, score) return call('ZADD', key, 'XX', 'LT', score, member) end
 function step.stir(key, member, floor) return step.hasten(key, member, floor + now) end
 function step.lower(key, member, score) return call('ZADD', key, 'LT', score, member) end

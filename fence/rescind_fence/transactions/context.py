@@ -9,7 +9,7 @@ from rescind_fence.model.tokens import Principal
 from rescind_fence.requests import Role
 from rescind_fence.transactions import codec
 from rescind_fence.transactions.keys import PartitionKeys
-from rescind_fence.transactions.txn import Keep
+from rescind_fence.transactions.steps import Keep
 
 # How long an answer outlives its request's deadline, to cover a caller that errs about the store's clock.
 _MARGIN = 30_000

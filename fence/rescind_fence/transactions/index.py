@@ -10,7 +10,8 @@ from typing import Any
 
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
-from rescind_fence.transactions.txn import Add, Count, Query, Remove, Span, Write
+from rescind_fence.transactions.steps import Add, Count, Remove, Span, Write
+from rescind_fence.transactions.txn import Query
 
 # Later than any epoch.
 EVER = limits.LARGEST_NUMBER

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from rescind_fence.transactions import index
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import Add, BringForward, Lower, Remove, Write
+from rescind_fence.transactions.steps import Add, BringForward, Lower, Remove, Write
 
 # A score is `rank * BAND + due time`, so one sorted set orders by consequence and then by time.
 BAND = 2**44

@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from rescind_fence.transactions import codec
 from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.txn import Count, Get, Join, Members, Query, Span, one, optional
+from rescind_fence.transactions.steps import Count, Get, Join, Members, Span
+from rescind_fence.transactions.txn import Query, one, optional
 
 T = TypeVar("T")
 

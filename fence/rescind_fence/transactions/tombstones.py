@@ -14,18 +14,8 @@ from msgspec import Struct
 from rescind_fence.errors import Archived
 from rescind_fence.transactions import codec
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys, tombstone_over
-from rescind_fence.transactions.txn import (
-    Add,
-    Append,
-    Equals,
-    Get,
-    Guard,
-    Increment,
-    Put,
-    Query,
-    Write,
-    optional,
-)
+from rescind_fence.transactions.steps import Add, Append, Equals, Get, Guard, Increment, Put, Write
+from rescind_fence.transactions.txn import Query, optional
 
 T = TypeVar("T")
 

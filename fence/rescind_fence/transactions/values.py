@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 
 from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Get, Query, optional
+from rescind_fence.transactions.steps import Get
+from rescind_fence.transactions.txn import Query, optional
 
 # In a tuple, since a value may itself be None.
 Boxed = tuple[Any] | None

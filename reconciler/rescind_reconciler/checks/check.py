@@ -12,8 +12,7 @@ from rescind_fence.records import intents, ledger
 from rescind_fence.records import operations as records
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import values
-from rescind_fence.transactions.context import system
+from rescind_fence.transactions import system, values
 from rescind_fence.transactions.txn import Plan, together
 from rescind_reconciler.checks import classify
 from rescind_reconciler.claims import Claim

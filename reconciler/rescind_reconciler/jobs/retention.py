@@ -14,8 +14,7 @@ from rescind_fence.requests import Priority
 from rescind_fence.rules import retention as rules
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import tombstones
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions import IntentKeys, PartitionKeys, tombstones
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.jobs import archive
 from rescind_reconciler.pacing import Pacing

@@ -13,11 +13,10 @@ from rescind_fence.records.receipts import Stage
 from rescind_fence.records.runs import RunState
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index, queries
-from rescind_fence.transactions.context import RequestContext, system
+from rescind_fence.transactions import IntentKeys, RequestContext, index, queries, system
 from rescind_fence.transactions.jobs import Job, Rank
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Count, Empty, Plan, Remove, Txn, one, together
+from rescind_fence.transactions.steps import Count, Empty, Remove
+from rescind_fence.transactions.txn import Plan, Txn, one, together
 from rescind_reconciler.checks import classify
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.jobs import tasks

@@ -25,7 +25,8 @@ from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.transactions import keys
-from rescind_fence.transactions.txn import Get, one
+from rescind_fence.transactions.steps import Get
+from rescind_fence.transactions.txn import one
 
 _CONSOLE = Path(__file__).parents[2] / "console"
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}

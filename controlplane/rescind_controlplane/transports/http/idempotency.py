@@ -15,9 +15,9 @@ from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence.errors import RescindError
 from rescind_fence.model.tokens import Principal
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import codec
-from rescind_fence.transactions.context import system
-from rescind_fence.transactions.txn import Equals, Get, Keep, Plan, Txn, optional
+from rescind_fence.transactions import codec, system
+from rescind_fence.transactions.steps import Equals, Get, Keep
+from rescind_fence.transactions.txn import Plan, Txn, optional
 
 LIFETIME = 24 * 3600 * 1000
 
