@@ -1,4 +1,4 @@
-from rescind_fence.store.quorum import Quorum
+from rescind_fence.store.replication import Quorum
 
 
 def seen(*counts, under_sentinel=True):

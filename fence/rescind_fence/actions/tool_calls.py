@@ -3,20 +3,28 @@
 from functools import partial
 from typing import NamedTuple
 
-from rescind_fence.actions import current_state, tool_call_migration
+from msgspec.structs import replace
+
+from rescind_fence.actions import current_state
 from rescind_fence.actions.registry import serves
+from rescind_fence.model import call_keys
+from rescind_fence.model.history import Event, EventKind
+from rescind_fence.model.operations import Evidence
 from rescind_fence.model.tool_calls import Identified, IdentifyCall
-from rescind_fence.records import intent_marks, operations, runs
+from rescind_fence.records import history, intent_marks, operations, runs
 from rescind_fence.records import tool_calls as records
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules import tool_calls as rules
 from rescind_fence.rules.tool_calls import Earlier
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext
+from rescind_fence.transactions.steps import Add
 from rescind_fence.transactions.txn import Plan, Query, Txn, constant, each, together
 
 # Beyond those that the caller awaits.
 _UNANSWERED = 16
+_PAGE = 256
+_NEWS = (EventKind.REPORTED, EventKind.EXAMINED, EventKind.RESOLVED)
 
 
 class _Found(NamedTuple):
@@ -67,7 +75,7 @@ async def _load(store: Store, keys: IntentKeys, actor: str, request: IdentifyCal
     (authorization, unmarked), (use, count), waiting, aliases = await current_state.read(store, keys, query)
     authorized = run_rules.judge(actor, held, authorization) is None
     if authorized and unmarked is not None:
-        await tool_call_migration.migrate(store, keys)
+        await _migrate(store, keys)
         return await _load(store, keys, actor, request)
 
     claimable = {met: key for key, (met, taken) in zip(from_id, aliases, strict=True) if not taken}
@@ -83,3 +91,29 @@ async def _load(store: Store, keys: IntentKeys, actor: str, request: IdentifyCal
     oldest_first = sorted((stored.record for _, stored in waiting), key=lambda r: r.attempts[0].admitted_at)
     earlier = Earlier(use, [key for key in claimable if key in known], [r.key for r in oldest_first], known)
     return _Found(authorized, earlier, claimable, count, free[0])
+
+
+async def _migrate(store: Store, keys: IntentKeys) -> None:
+    """Mark the unanswered calls of an intent that was stored without such marks, by reading its history."""
+    while (after := await store.read(keys.partition, intent_marks.calls_marked(keys))) is not None:
+        events = await store.read(keys.partition, history.events(keys, after, _PAGE))
+        unheard = {event.details["key"]: told for event in events if (told := _unheard(event)) is not None}
+        found = await store.read(keys.partition, each([operations.operation(keys, key) for key in unheard]))
+        txn = Txn([intent_marks.calls_still_marked(keys, after)])
+        for stored in filter(None, found):
+            record = replace(stored.record, unheard=unheard[stored.record.key])
+            txn.include(operations.save(keys, stored, record))
+            txn.write(*(Add(keys.index, member) for member in operations.unanswered_entries(record)))
+        txn.write(intent_marks.set_calls_marked(keys, after + _PAGE if len(events) == _PAGE else None))
+        await store.commit(keys.partition, txn, essential=False)
+
+
+def _unheard(event: Event) -> bool | None:
+    """None for an event that does not change whether its call is unanswered."""
+    key = event.details.get("key")
+    if not (isinstance(key, str) and call_keys.stem_of(key)):
+        return None
+    if event.kind in (EventKind.ADMITTED, EventKind.REPLAYED):
+        return False
+    # Only an attempt's own report goes back to its caller.
+    return True if event.kind in _NEWS and event.details.get("evidence") != Evidence.REPORTED else None

@@ -20,8 +20,7 @@ from redis.exceptions import (
 from rescind_fence.errors import Unavailable
 from rescind_fence.store import script
 from rescind_fence.store.fair_queue import FairQueue
-from rescind_fence.store.quorum import Quorum
-from rescind_fence.store.replication import Replication, ReplicationMonitor
+from rescind_fence.store.replication import Quorum, Replication, ReplicationMonitor
 from rescind_fence.store.script import CallOptions, Command, Result
 from rescind_fence.store.topology import Topology
 from rescind_fence.transactions import PartitionKeys

@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from typing import NoReturn, Protocol, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import anyio
 
@@ -15,7 +17,6 @@ from rescind._connection.calls import encode, may_have_applied, new_id
 from rescind._connection.run_reporter import RunReporter
 from rescind._connection.session import Session
 from rescind._errors import Refused, Revoked, error_for
-from rescind._run.progress import RunProgress
 from rescind._shared.background import Tasks
 from rescind_fence import scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
@@ -46,6 +47,27 @@ _KILL_SECONDS = 1.0
 _GONE = (ReasonCode.LEASE_LOST, ReasonCode.RUN_ENDED, ReasonCode.INTENT_MISSING)
 # After these the work goes on, so a step under way is worth finishing.
 GENTLE = (*SUSPENSIONS, StopKind.DRAINED, StopKind.HANDED_OFF, StopKind.PARKED)
+
+
+@dataclass(slots=True)
+class RunProgress:
+    """What a run's body has done so far, shared by every `Run` that `within` makes of it."""
+
+    # Committed predecessors that it has acknowledged, most recent last.
+    acknowledged: dict[str, None] = field(default_factory=dict)
+    # How often it has spawned each call, and how far it has read each mailbox.
+    spawned: Counter[str] = field(default_factory=Counter)
+    read: dict[str, int] = field(default_factory=dict)
+    # By scope and name: its steps, each with a digest of its result once it has one; and its plan's.
+    steps: dict[tuple[str, str], str | None] = field(default_factory=dict)
+    planned: set[tuple[str, str]] = field(default_factory=set)
+    # The texts of the secrets that its effects were given, to keep out of its errors.
+    secrets: set[str] = field(default_factory=set)
+    # The frames of the steps under way; and whether a blocking run has been made of it.
+    open_steps: list[Any] = field(default_factory=list)
+    threaded: bool = False
+    # By scope and name: the abilities outside the gate that the ledger has been told of.
+    unfenced: set[tuple[str, str]] = field(default_factory=set)
 
 
 class _MayRefuse(Protocol):

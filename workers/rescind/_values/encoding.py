@@ -7,8 +7,9 @@ import re
 import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from enum import Enum
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -17,7 +18,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec.structs import replace
 
-from rescind._values import bulk, equality, records, secrets
+from rescind._values import equality, records, secrets
 from rescind._values.records import Field
 from rescind._values.shapes import (
     AS_IS,
@@ -46,6 +47,10 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _EMPTY = (list, dict, set, tuple, frozenset, bytearray)
 _SECRET = Shape("secret")
 _SCALARS = {kind: Shape(name) for name, kind in SCALARS.items()} | {memoryview: Shape("bytes")}
+_MANY = 256
+_CONTAINERS = frozenset((list, tuple, dict))
+# Those whose view is what msgspec writes, and is their identity too.
+_PLAIN = _CONTAINERS | {str, int, float, bool, type(None), date, datetime, UUID}
 
 
 class Encoder:
@@ -168,7 +173,7 @@ class Encoder:
             return {OMITTED: "secret"}, _SECRET
         if records.fields_of(kind) is not None:
             return _encode_object(self, value)
-        if self._kept_up_to and (table := bulk.as_json(value, self._kept_up_to)):
+        if self._kept_up_to and (table := _large_table(value, self._kept_up_to)):
             self._spend(len(table))
             return msgspec.json.decode(table), JSON
         if isinstance(value, dict):
@@ -409,3 +414,29 @@ def _at_default(field: Field, value: Any, view: Any, shape: Shape, given: bool) 
 def is_default(value: Any, default: Any) -> bool:
     numbers = {type(value), type(default)} <= {int, float}
     return bool(value == default) if numbers else equality.same(default, value)
+
+
+def _large_table(value: Any, over: int) -> bytes | None:
+    """A long table of plain values, if it has more bytes than `over`. That needs no shape, nor a walk."""
+    if type(value) in _CONTAINERS and len(value) > _MANY:
+        with contextlib.suppress(Exception):
+            # First, since this refuses a cycle.
+            text = msgspec.json.encode(value)
+            return text if len(text) > over and _is_plain(value) else None
+    return None
+
+
+def _is_plain(value: Any) -> bool:
+    level = [value]
+    while level:
+        kinds = set(map(type, level))
+        if not kinds <= _PLAIN:
+            return False
+        if float in kinds and not all(math.isfinite(each) for each in level if type(each) is float):
+            return False
+        inner = [each for each in level if type(each) in _CONTAINERS] if kinds & _CONTAINERS else []
+        keys = chain.from_iterable(each for each in inner if type(each) is dict)
+        if dict in kinds and not set(map(type, keys)) <= {str}:
+            return False
+        level = [*chain.from_iterable(each.values() if type(each) is dict else each for each in inner)]
+    return True

@@ -5,10 +5,14 @@ Nothing can interrupt a blocking run's body. It learns of a stop from `perform`,
 """
 
 import functools
+import os
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import anyio
 from anyio.from_thread import BlockingPortal
 
 from rescind._cancellation.activities import Ended, unwrap
@@ -22,7 +26,6 @@ from rescind._run.ending import end_run
 from rescind._run.properties import RunProperties
 from rescind._run.run import Run as AsyncRun
 from rescind._run.state import RunState
-from rescind.blocking._portal import start_portal
 from rescind_fence.model.history import Event
 from rescind_fence.model.runs import OpenRun
 from rescind_fence.model.tokens import Principal
@@ -259,7 +262,7 @@ def connect(
     inner = connect_async(
         url, token, effects=effects, timeout=timeout, lease=lease, stop_window=stop_window, labels=labels
     )
-    with start_portal() as portal:
+    with _start_portal() as portal:
         context = portal.wrap_async_context_manager(inner)
         client = context.__enter__()
         try:
@@ -268,3 +271,34 @@ def connect(
             # The caller's exception stays on the caller's thread: a KeyboardInterrupt would stop the loop.
             if not client._session.inherited:
                 context.__exit__(None, None, None)
+
+
+@contextmanager
+def _start_portal() -> Iterator[BlockingPortal]:
+    """As anyio's `start_blocking_portal`, whose exit hangs in a forked child, where the thread is gone."""
+    started = Future[BlockingPortal]()
+
+    async def serve() -> None:
+        async with BlockingPortal() as portal:
+            started.set_result(portal)
+            await portal.sleep_until_stopped()
+
+    def run() -> None:
+        try:
+            anyio.run(serve)
+        except BaseException as error:
+            # Later ones have reached the callers that were waiting.
+            if not started.done():
+                started.set_exception(error)
+
+    pid, thread = os.getpid(), threading.Thread(target=run, name="rescind", daemon=True)
+    thread.start()
+    portal, failed = started.result(), True
+    try:
+        yield portal
+        failed = False
+    finally:
+        if os.getpid() == pid:
+            with suppress(RuntimeError):  # It has stopped already.
+                portal.call(portal.stop, failed)
+            thread.join()

@@ -2,7 +2,11 @@
 
 import asyncio
 import contextlib
+import contextvars
+import queue
+import threading
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +19,6 @@ from rescind._run import unfenced
 from rescind._run.run import Run
 from rescind.tools import _advice
 from rescind.tools._body import Body, on
-from rescind.tools._caller_thread import CallerThread
 from rescind.tools._declaration import Tool, declare
 from rescind.tools._failures import treat_as_unknown
 from rescind.tools._identity import Unique
@@ -28,6 +31,44 @@ __all__ = ["TOOL_ERRORS", "Tool", "ToolGate", "operation", "treat_as_unknown"]
 
 # What a model should be told of, and may go on from. `Revoked` is not among them: it ends the loop.
 TOOL_ERRORS = (Refused, Ambiguous, NotCommitted, ResultLost, Unavailable)
+_Job = tuple[contextvars.Context, Callable[[], Any], Future[Ended]]
+_LEFT = "its caller had left before it could start"
+
+
+class _CallerThread:
+    """Runs a plain tool on the thread that waits for it, since a connection may belong to that thread."""
+
+    def __init__(self) -> None:
+        self._jobs = queue.SimpleQueue[_Job | None]()
+        self._lock, self._serving = threading.Lock(), True
+
+    async def run(self, call: Callable[[], Any]) -> Any:
+        ended = Future[Ended]()
+        with self._lock:
+            if not self._serving:
+                raise NotCommitted(_LEFT)
+            self._jobs.put((contextvars.copy_context(), call, ended))
+        return unwrap(await asyncio.wrap_future(ended))
+
+    def serve(self, until: Future[Any]) -> None:
+        until.add_done_callback(lambda _: self._jobs.put(None))
+        try:
+            while job := self._jobs.get():
+                _execute(*job)
+        finally:
+            with self._lock:
+                self._serving = False
+            while not self._jobs.empty():
+                if (job := self._jobs.get()) and job[2].set_running_or_notify_cancel():
+                    job[2].set_result((None, NotCommitted(_LEFT)))
+
+
+def _execute(context: contextvars.Context, call: Callable[[], Any], ended: Future[Ended]) -> None:
+    if ended.set_running_or_notify_cancel():
+        try:
+            ended.set_result((context.run(call), None))
+        except BaseException as error:
+            ended.set_result((None, error))
 
 
 def operation() -> Operation:
@@ -173,7 +214,7 @@ class ToolGate:
 
         A plain function runs on the calling thread, unless its tool has a timeout.
         """
-        here = CallerThread()
+        here = _CallerThread()
         if callable(function) and self._tool(name).timeout is None:
             function = replace(function if isinstance(function, Body) else Body(function), thread=here.run)
         return self._block(
@@ -205,7 +246,7 @@ class ToolGate:
         finally:
             progress.looked(began)
 
-    def _block(self, work: Callable[[], Coroutine[Any, Any, Any]], here: CallerThread | None = None) -> Any:
+    def _block(self, work: Callable[[], Coroutine[Any, Any, Any]], here: _CallerThread | None = None) -> Any:
         self._run._state.session.require_same_process()
         if asyncio._get_running_loop() is self._loop:
             raise Invalid("call_sync would block the run's own event loop; await `call`, or use a thread")

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, is_dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from rescind._cancellation.activities import capture, unwrap
 from rescind._effects.invoke import describe, in_thread, is_async
 from rescind._errors import NotCommitted, Revoked
 from rescind._run.operations import perform
-from rescind.tools import _advice, _failures, _generators, _subagents
+from rescind.tools import _advice, _failures, _subagents
 from rescind.tools._running import RunningTool, current
 from rescind_fence.model.operations import Finding
 
@@ -77,12 +77,12 @@ class Body:
 
     async def _drain(self, source: Any, running: RunningTool) -> tuple[Any, Any]:
         items: list[Any] = []
-        again = _generators.again_async if inspect.isasyncgen(source) else _generators.again
+        again = _again_async if inspect.isasyncgen(source) else _again
         try:
             if inspect.isasyncgen(source):
-                await running.cancellable(lambda: _generators.drain_async(source, items))
+                await running.cancellable(lambda: _drain_async(source, items))
             else:
-                await self.thread(lambda: _generators.drain(source, items, running))
+                await self.thread(lambda: _drain(source, items, running))
         except Exception as error:
             if items and not isinstance(error, Revoked):
                 self.yielded = partial(again, items)
@@ -146,3 +146,26 @@ async def on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) ->
     if loop is asyncio.get_running_loop():
         return await work
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+def _drain(source: Iterator[Any], items: list[Any], running: RunningTool) -> None:
+    """A generator's body has yet to run when it is returned, and must do so within its operation."""
+    for item in source:
+        items.append(item)
+        running.check_if_overdue()
+
+
+async def _drain_async(source: AsyncIterator[Any], items: list[Any]) -> None:
+    async for item in source:
+        items.append(item)
+
+
+def _again(items: list[Any], error: BaseException | None = None) -> Iterator[Any]:
+    yield from items
+    if error:
+        raise error
+
+
+async def _again_async(items: list[Any], error: BaseException | None = None) -> AsyncIterator[Any]:
+    for item in _again(items, error):
+        yield item

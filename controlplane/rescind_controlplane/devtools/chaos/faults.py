@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from random import Random
 
+from rescind_controlplane.devtools.chaos.redis_faults import split
 from rescind_controlplane.devtools.chaos.schedule import Planned
-from rescind_controlplane.devtools.chaos.splits import split
 from rescind_controlplane.devtools.chaos.stack import Stack
 from rescind_controlplane.devtools.local.proxy import Match, Message, events
 from rescind_fence import subjects

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import re
 import zlib
 from collections import Counter
 from collections.abc import Awaitable, Iterator
@@ -14,15 +15,30 @@ import uvloop
 from msgspec.structs import replace
 
 import rescind
-from rescind_controlplane.devtools.chaos import archive, commands, logs, workload
-from rescind_controlplane.devtools.chaos.logs import Log, now
+from rescind_controlplane.devtools.chaos import commands, logs, workload
+from rescind_controlplane.devtools.chaos.logs import Entry, Log, now
 from rescind_controlplane.devtools.chaos.target_client import Target
 from rescind_controlplane.devtools.chaos.workload import Board, ProcessConfig
+from rescind_fence.forensics import export
+from rescind_fence.forensics.fold import deciding
 
 _REFUSALS = (rescind.Conflict, rescind.NotFound)
 # A store that has been emptied knows no token until it is restored.
 _NO_ANSWER = (rescind.Unavailable, rescind.Forbidden)
 _AUDITORS = 16
+
+
+def _read_archived(folder: Path, archived: rescind.Archived) -> tuple[list[rescind.Event], list[Entry]]:
+    """An archived intent's events, and its operations as a replay of them has it."""
+    [name] = re.findall(r" as (\S+\.jsonl)", str(archived))
+    lines = (folder / name).read_text().splitlines()
+    operations = export.read(lines).fold.operations.values()
+    attempts = {op.key: deciding(op.attempts) for op in operations if op.attempts}
+    entries = [
+        Entry(key, a.admitted.run, a.number, "failed" if a.failed else a.state) for key, a in attempts.items()
+    ]
+    parts = map(msgspec.json.decode, lines)
+    return [msgspec.convert(part, rescind.Event) for part in parts if part["type"] == "event"], entries
 
 
 class Owner:
@@ -61,7 +77,7 @@ class Owner:
         """Audit from the archive file that the error names, as a person would."""
         asked, receipt = now(), await self._client.cancel(intent, reason="audit")
         if receipt.archived_at:
-            events, entries = archive.read(self._archive, archived)
+            events, entries = _read_archived(self._archive, archived)
             history = logs.History(intent, asked, now(), list(map(_event, events)))
             commits = receipt.counts[rescind.State.COMMITTED]
             whole = replace(_receipt(receipt), entries=entries, archived=commits)

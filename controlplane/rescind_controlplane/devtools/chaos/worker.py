@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import time
 from collections import defaultdict
 from contextvars import ContextVar
 from functools import partial
@@ -12,10 +13,9 @@ from typing import Any, NamedTuple
 import anyio
 
 import rescind
-from rescind.tools import ToolGate
-from rescind_controlplane.devtools.chaos import commands, tool_calls, workload
-from rescind_controlplane.devtools.chaos.logs import Called, Log, Told, now
-from rescind_controlplane.devtools.chaos.skew import Skew
+from rescind import tools
+from rescind_controlplane.devtools.chaos import commands, workload
+from rescind_controlplane.devtools.chaos.logs import Called, Failed, Log, Told, now
 from rescind_controlplane.devtools.chaos.target_client import Target
 from rescind_controlplane.devtools.chaos.workload import Board, Job, ProcessConfig, Try
 
@@ -24,6 +24,63 @@ _MISSING = "never-created"
 # These follow a loss of data: of the intent, of its version, or of the token.
 _AFTER_LOSS = (rescind.NotFound, rescind.Conflict, rescind.Forbidden)
 _EXPECTED_ERRORS = (rescind.Revoked, rescind.Refused, rescind.Unavailable, *_AFTER_LOSS)
+# As the default, but for a timeout that is short enough for a dead worker's calls to be settled in time.
+_PLAIN = tools.Tool(timeout=4 * workload.EFFECT_SECONDS)
+
+
+class SeatTaken(Exception):
+    """The tool's own error."""
+
+
+class ToolCalls:
+    """A worker's calls of a plain tool: one with no business key, probe or seal."""
+
+    def __init__(self, name: str, log: Log, target: Target) -> None:
+        self._log, self._target = log, target
+        self._names = (f"{name}/tool{number}" for number in itertools.count())
+
+    async def make(self, gate: tools.ToolGate, run: str, opened: float, plan: Try) -> None:
+        """As a model would, it answers an error by making the same call once more."""
+        arguments = {"seat": next(self._names)}
+        for mode in (plan.mode, "lands"):
+            call = next(self._names)
+            tool = partial(self._book, call, run, opened, now(), plan._replace(mode=mode))
+            with contextlib.suppress(SeatTaken):
+                await gate.call(workload.TOOL, arguments, tool, call_id=call)
+                return
+
+    async def _book(self, call: str, run: str, opened: float, asked: float, plan: Try) -> str:
+        op = tools.operation()
+        named = op.intent, op.key, op.attempt
+        self._log.write(Called(call, *named, run, op.epoch, op.scope, opened, asked, now()))
+        written = None
+        if plan.mode != "fails":
+            # As an HTTP client's would, its timeout leaves the request on its way.
+            async with asyncio.timeout(workload.EFFECT_SECONDS):
+                written = await self._target.ask("write", *named, call=call, delay=plan.delay)
+        if written is None or plan.mode == "fails half way":
+            self._log.write(Failed(call, op.intent, now()))
+            raise SeatTaken(call)
+        return written
+
+
+class Skew:
+    """Makes the clocks of this process wrong, for the SDK and for asyncio alike."""
+
+    def __init__(self) -> None:
+        self._since = self._reading = now()
+        self._rate, self._wall = 1.0, time.time() - now()
+        time.monotonic = self._monotonic
+        time.time = lambda: self._monotonic() + self._wall
+        time.time_ns = lambda: int(time.time() * 1e9)
+
+    def set(self, rate: float, step: float) -> None:
+        """Both clocks run at this rate from now on, and the wall clock jumps by so many seconds."""
+        self._reading, self._since, self._rate = self._monotonic(), now(), rate
+        self._wall += step
+
+    def _monotonic(self) -> float:
+        return self._reading + (now() - self._since) * self._rate
 
 
 class _CallContext(NamedTuple):
@@ -41,7 +98,7 @@ class Worker:
     def __init__(self, config: ProcessConfig, target: Target) -> None:
         self._config, self._target = config, target
         self._log, self._board = Log(Path(config.folder), config.name), Board(Path(config.folder))
-        self._numbers, self._tools = itertools.count(), tool_calls.ToolCalls(config.name, self._log, target)
+        self._numbers, self._tools = itertools.count(), ToolCalls(config.name, self._log, target)
         self._unused = defaultdict[str, list[int]](config.keys.copy)
         self.working = True
         sealable = rescind.effect(name="sealable", timeout=workload.EFFECT_SECONDS)(self._write)
@@ -65,7 +122,7 @@ class Worker:
         async with client.run(intent, version=version, scope=job.scope) as run:
             opened = now()
             attempt = (
-                partial(self._call_tool, run, tool_calls.gate_for(run), opened)
+                partial(self._call_tool, run, tools.ToolGate(run, default=_PLAIN), opened)
                 if job.lane in workload.TOOL_LANES
                 else partial(self._try, run, intent, opened, [])
             )
@@ -77,7 +134,7 @@ class Worker:
                     for plan in tries:
                         burst.start_soon(attempt, plan)
 
-    async def _call_tool(self, run: rescind.Run, gate: ToolGate, opened: float, plan: Try) -> None:
+    async def _call_tool(self, run: rescind.Run, gate: tools.ToolGate, opened: float, plan: Try) -> None:
         # Its key is the gate's to choose. This keeps the intent to the size of the others.
         if unused := self._unused[run.intent.id]:
             unused.pop()

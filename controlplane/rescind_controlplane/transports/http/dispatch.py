@@ -2,38 +2,43 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from rescind_controlplane.server import service
-from rescind_controlplane.transports.http import bodies, decoding, idempotency
+from rescind_controlplane.server import estimates, service
+from rescind_controlplane.server.load_shedding import LARGE
+from rescind_controlplane.server.memory import overloaded
+from rescind_controlplane.server.routes import ROUTES
+from rescind_controlplane.transports.http import decoding, idempotency, stalled
 from rescind_controlplane.transports.http.api.receipts import receipt
-from rescind_controlplane.transports.http.context import Backend, HttpContext, resending
+from rescind_controlplane.transports.http.context import CALL_SECONDS, Backend, HttpContext, resending
 from rescind_controlplane.transports.http.endpoints import Endpoint
 from rescind_controlplane.transports.http.idempotency import Reply
 from rescind_controlplane.transports.http.problems import Rejected
-from rescind_fence import limits
+from rescind_fence import limits, wire
 from rescind_fence.errors import Conflict, Forbidden, RescindError, Unavailable
 from rescind_fence.model.intents import Intent
 from rescind_fence.model.receipts import Receipt
+from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Unverified
 
 T = TypeVar("T")
+_BODY_SECONDS = 30
 
 
 async def respond(backend: Backend, endpoint: Endpoint, request: Request) -> Response:
     response = await _respond(backend, endpoint, request)
     if response.status_code >= HTTPStatus.BAD_REQUEST:
-        await bodies.discard(request)
+        await _discard_body(request)
     return response
 
 
@@ -42,7 +47,7 @@ async def _respond(backend: Backend, endpoint: Endpoint, request: Request) -> Re
     try:
         ctx = await _authenticate(backend, endpoint, request)
         arguments = decoding.parameters(request, endpoint)
-        async with bodies.held(ctx, endpoint.request.method) as content:
+        async with _held_body(ctx, endpoint.request.method) as content:
             arguments |= decoding.body(request, endpoint, content)
             if endpoint.method == "POST":
                 return _response(endpoint, await _post(ctx, endpoint, arguments))
@@ -144,3 +149,57 @@ def _reply(answer: Any) -> Reply:
 def _response(endpoint: Endpoint, reply: Reply) -> Response:
     headers = {"ETag": reply.etag} if reply.etag else None
     return Response(reply.content, endpoint.status, headers, "application/json")
+
+
+@contextlib.asynccontextmanager
+async def _held_body(ctx: HttpContext, method: str) -> AsyncIterator[bytes]:
+    """The body, with memory set aside for what it will be decoded into."""
+    shedder, tenant, priority = ctx.backend.shedder, ctx.principal.tenant, ROUTES[method].request.priority
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def take(size: int) -> None:
+            if not shedder.hold(priority, tenant, size):
+                raise overloaded()
+            stack.callback(shedder.release, priority, tenant, size)
+
+        async def hold(size: int) -> None:
+            # A stop waits for capacity with its body unread, since its caller may not ask again.
+            await (resending(lambda: take(size)) if priority is Priority.STOP else take(size))
+            stalled.take_on(ctx.http)
+
+        content = await _read_body(ctx.http, hold)
+        if estimates.SMALL < len(content) <= LARGE:
+            await hold(len(content))
+        if len(content) > estimates.SMALL and (estimate := estimates.of(method, len(content))):
+            await stack.enter_async_context(ctx.backend.memory.reserve(tenant, estimate, CALL_SECONDS))
+            ctx.reserved = True
+        stalled.take_on(ctx.http)
+        yield content
+
+
+async def _discard_body(request: Request) -> None:
+    """What has arrived of an unread body would otherwise stay in memory as long as its connection."""
+    if "expect" not in request.headers:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                await request.receive()
+
+
+async def _read_body(request: Request, hold: Callable[[int], Awaitable[None]]) -> bytes:
+    """Read the body. A large one reserves its whole size at once, or many could each get half way."""
+    content = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                if len(content) <= LARGE < len(content) + len(chunk):
+                    # The header means nothing beside chunks.
+                    chunked = "transfer-encoding" in request.headers
+                    size = wire.MESSAGE_BYTES if chunked else int(request.headers["content-length"])
+                    await hold(min(size, wire.MESSAGE_BYTES))
+                content += chunk
+                if len(content) > wire.MESSAGE_BYTES:
+                    detail = f"the body is over {wire.MESSAGE_BYTES // limits.KIB} KiB"
+                    raise Rejected(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "malformed", detail)
+    except (TimeoutError, ClientDisconnect):
+        raise Rejected(HTTPStatus.REQUEST_TIMEOUT, "malformed", "the body did not arrive whole") from None
+    return bytes(content)

@@ -7,16 +7,26 @@ from contextvars import ContextVar
 from typing import Any
 
 from a2a.server.agent_execution import AgentExecutor, RequestContext
+from a2a.server.cluster.task_store import StoredTask, VersionedTaskStore
+from a2a.server.cluster.version import TaskVersion
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event, EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.types import CancelTaskRequest, Message, Task, TaskState, TaskStatus, TaskStatusUpdateEvent
+from a2a.types import (
+    CancelTaskRequest,
+    ListTasksRequest,
+    ListTasksResponse,
+    Message,
+    Task,
+    TaskState,
+    TaskStatus,
+    TaskStatusUpdateEvent,
+)
 from a2a.utils.constants import TERMINAL_TASK_STATES
 from a2a.utils.errors import InternalError, TaskNotCancelableError
 
 from rescind import Client, Invalid, ReasonCode, Receipt, Refused, RescindError, Revoked, Run, _values
 from rescind.integrations.a2a import _status as status
-from rescind.integrations.a2a._store import CheckedStore
 from rescind_fence import limits
 
 __all__ = ["Executor", "RequestHandler", "current_run"]
@@ -29,6 +39,30 @@ _VERSION = 1
 _OBJECTIVE_CHARACTERS = 4000
 
 _run = ContextVar[Run]("a2a_run")
+
+
+class _CheckedStore(VersionedTaskStore):
+    """The last check on "canceled", which the SDK writes itself whenever a cancel leaves a task unended."""
+
+    def __init__(
+        self, store: VersionedTaskStore, true_status: Callable[[Task], Awaitable[TaskStatus]]
+    ) -> None:
+        self._store, self._true_status = store, true_status
+
+    async def save(self, task: Task, **how: Any) -> TaskVersion:
+        if status.unfounded(task.status):
+            # In place, since this very object is the SDK's answer to the caller.
+            task.status.CopyFrom(await self._true_status(task))
+        return await self._store.save(task, **how)
+
+    async def get(self, task_id: str, context: ServerCallContext) -> StoredTask | None:
+        return await self._store.get(task_id, context)
+
+    async def list(self, params: ListTasksRequest, context: ServerCallContext) -> ListTasksResponse:
+        return await self._store.list(params, context)
+
+    async def delete(self, task_id: str, context: ServerCallContext) -> None:
+        await self._store.delete(task_id, context)
 
 
 def current_run() -> Run:
@@ -179,7 +213,7 @@ class RequestHandler(DefaultRequestHandler):
         if not (cancels and hasattr(self, "_versioned_store") and hasattr(registry, "_task_store")):
             raise Invalid("this release of a2a-sdk cancels in a way that Rescind cannot follow; use 1.4")
         self._executor = agent_executor
-        self._active_task_registry._task_store = CheckedStore(self._versioned_store, self._true_status)
+        self._active_task_registry._task_store = _CheckedStore(self._versioned_store, self._true_status)
 
     async def _true_status(self, task: Task) -> TaskStatus:
         context = RequestContext(ServerCallContext(), task_id=task.id, context_id=task.context_id)

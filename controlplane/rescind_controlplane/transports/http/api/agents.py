@@ -1,17 +1,17 @@
 """What an agent in any language needs: open a run, keep it alive, be admitted, report, and close it."""
 
+import contextlib
 from http import HTTPStatus
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
-from rescind_controlplane.transports.http import stopping
 from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Section
 from rescind_controlplane.transports.http.problems import Rejected, raise_if_refused
-from rescind_fence import limits
-from rescind_fence.errors import NotFound
+from rescind_fence import limits, scopes, tracing
+from rescind_fence.errors import NotFound, Unavailable
 from rescind_fence.model.inbox import Ask, InboxRequest
 from rescind_fence.model.intents import Intent, Level, Revocation
 from rescind_fence.model.operations import (
@@ -27,13 +27,15 @@ from rescind_fence.model.operations import (
     Unknown,
     WireFinding,
 )
-from rescind_fence.model.refusals import ReasonCode
+from rescind_fence.model.refusals import Decision, ReasonCode
 from rescind_fence.model.runs import (
+    Authority,
     Channel,
     CheckRun,
     Ending,
     GetRun,
     Heartbeat,
+    Learned,
     OpenRun,
     RunName,
     RunNews,
@@ -42,12 +44,16 @@ from rescind_fence.model.runs import (
     Watch,
 )
 from rescind_fence.records import operations
+from rescind_fence.records import runs as records
+from rescind_fence.records.runs import Run
 
 section = Section("agents", recheck=True)
 
 _RUN = "/intents/{intent}/runs/{run}"
 
 Lease = Annotated[float, Meta(ge=0.1, le=limits.LEASE_SECONDS)]
+# How long a run that has been told may take to close, before it counts as blocked.
+_WINDOW_SECONDS = 10
 
 
 class HeartbeatBody(Body, frozen=True, kw_only=True):
@@ -163,7 +169,7 @@ async def heartbeat(ctx: HttpContext, intent: str, run: str, body: HeartbeatBody
     authority = await ctx(GetRun(intent, run))
     await ctx(Heartbeat(authority.session, body.lease, [Watch(intent, authority.lease, authority.epoch)]))
     refusal = await ctx(CheckRun(authority, authority.scope))
-    await stopping.note_told(ctx, authority, refusal, Channel.HEARTBEAT)
+    await _note_told(ctx, authority, refusal, Channel.HEARTBEAT)
     raise_if_refused(refusal)
     return Renewed(body.lease)
 
@@ -181,7 +187,7 @@ async def admit(ctx: HttpContext, intent: str, run: str, body: AdmitBody) -> Adm
     admission = await ctx(
         Admit(authority, scope, body.key, effect, body.arguments, body.after, body.replaces)
     )
-    await stopping.note_told(ctx, authority, admission.refusal, Channel.GATE)
+    await _note_told(ctx, authority, admission.refusal, Channel.GATE)
     raise_if_refused(admission.refusal, ticket=ctx.id if admission.attempt else None)
     if recorded := admission.recorded:
         result = recorded.result if isinstance(recorded, Committed) else None
@@ -214,7 +220,7 @@ async def ask(ctx: HttpContext, intent: str, run: str, body: AskBody) -> InboxRe
     """Ask a person. Asking the same again gives the same question, with its answer once it has one."""
     authority = await ctx(GetRun(intent, run))
     raised = await ctx(Ask(authority, authority.scope, body.text, body.options, body.timeout, body.key))
-    await stopping.note_told(ctx, authority, raised.refusal, Channel.GATE)
+    await _note_told(ctx, authority, raised.refusal, Channel.GATE)
     raise_if_refused(raised.refusal)
     assert raised.request is not None
     return raised.request
@@ -229,5 +235,28 @@ async def close_run(ctx: HttpContext, intent: str, run: str, body: CloseRunBody)
         ending = Ending.LEASE_LOST
     [cause] = await ctx(TellRuns([RunNews(RunName(intent, run), run_outcome=RunOutcome(ending))]))
     # Read back, since a revocation, or an earlier close, may have had it recorded otherwise.
-    recorded = (await stopping.record_of(ctx, authority)).ending
+    recorded = (await _record_of(ctx, authority)).ending
     return ClosedRun(recorded or ending, cause if cause and cause.run != run else None)
+
+
+async def _record_of(ctx: HttpContext, authority: Authority) -> Run:
+    stored = await ctx.read(authority.intent, lambda keys: records.run(keys, authority.run))
+    assert stored is not None
+    return stored.record
+
+
+async def _note_told(ctx: HttpContext, authority: Authority, refusal: Decision | None, via: Channel) -> None:
+    """If the refusal is for a revocation of the run itself, record that the run is being told."""
+    cause = refusal.revocation if refusal else None
+    if not cause or not scopes.covers(cause.scope, authority.scope) or cause.run == authority.run:
+        return
+    # The refusal matters more than the record of it, which the next heartbeat can make.
+    with contextlib.suppress(Unavailable):
+        if not (run := await _record_of(ctx, authority)).live or run.knows_revoked:
+            return
+        name = RunName(authority.intent, authority.run)
+        learned = Learned(cause.epoch, via, ctx.backend.store.now())
+        with tracing.continuing(
+            "fire token", cause.traceparent or "", intent=name.intent, run=name.run, via=via, stop=cause.kind
+        ):
+            await ctx(TellRuns([RunNews(name, learned, _WINDOW_SECONDS)]))
