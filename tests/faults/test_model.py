@@ -15,6 +15,7 @@ from rescind_controlplane.server import service
 from rescind_fence import wire
 from rescind_fence.errors import Conflict
 from rescind_fence.model.effect_checks import Reply
+from rescind_fence.model.findings import Absent, Committed, Unknown
 from rescind_fence.model.history import ReadHistory
 from rescind_fence.model.intents import (
     Change,
@@ -27,7 +28,7 @@ from rescind_fence.model.intents import (
     Wanted,
     WhichPause,
 )
-from rescind_fence.model.operations import Absent, Admit, Committed, EffectSpec, Evidence, Report, Unknown
+from rescind_fence.model.operations import Admit, EffectSpec, Evidence, Report
 from rescind_fence.model.receipts import Cancel, GetReceipt
 from rescind_fence.model.runs import Ending, OpenRun, RunName, RunNews, RunOutcome, TellRuns
 from rescind_fence.model.tokens import Principal

@@ -16,8 +16,9 @@ from rescind_fence import timestamps
 from rescind_fence.actions import receipts
 from rescind_fence.actions import retention as actions
 from rescind_fence.forensics import export
+from rescind_fence.model.findings import Partial
 from rescind_fence.model.history import EventKind
-from rescind_fence.model.operations import Admit, Partial, Report
+from rescind_fence.model.operations import Admit, Report
 from rescind_fence.model.runs import OpenRun
 from rescind_fence.records import fences, history, operations
 from rescind_fence.rules import retention as rules

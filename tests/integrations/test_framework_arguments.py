@@ -26,7 +26,8 @@ from rescind._connection.calls import encode, new_id
 from rescind.tools import Tool, ToolGate
 from rescind_fence import limits
 from rescind_fence.model import call_keys
-from rescind_fence.model.operations import Admit, Committed, EffectSpec, Report
+from rescind_fence.model.findings import Committed
+from rescind_fence.model.operations import Admit, EffectSpec, Report
 from tests.integrations.test_framework_wrappers import THREAD, langchain_agent
 from tests.support.harness import until
 

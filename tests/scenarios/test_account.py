@@ -9,7 +9,8 @@ import rescind
 from rescind._shared.nats_connection import round_trip
 from rescind_fence import subjects, wire
 from rescind_fence.model.effect_checks import Reply
-from rescind_fence.model.operations import Absent, Evidence
+from rescind_fence.model.findings import Absent
+from rescind_fence.model.operations import Evidence
 from tests.support.harness import PATIENCE, attempts, calls, perform, states, until
 from tests.support.shop import Hold, charge_effect, unreachable
 

@@ -11,7 +11,8 @@ from rescind_controlplane.devtools.local.child import Child
 from rescind_controlplane.devtools.local.launch import RESCIND
 from rescind_fence.model.cleanups import RegisterCleanup
 from rescind_fence.model.effect_checks import OfferEffects
-from rescind_fence.model.operations import Absent, Admit, EffectSpec, Report
+from rescind_fence.model.findings import Absent
+from rescind_fence.model.operations import Admit, EffectSpec, Report
 from tests.support.harness import answers, news, perform, refusal, states, until
 from tests.support.paths import ROOT
 from tests.support.shop import charge_effect

@@ -16,7 +16,8 @@ import rescind
 from rescind import Grant, _values
 from rescind._connection.calls import encode, new_id
 from rescind.targets.sql import Database
-from rescind_fence.model.operations import Admit, Report, Unknown
+from rescind_fence.model.findings import Unknown
+from rescind_fence.model.operations import Admit, Report
 from tests.support.harness import perform, refusal, until
 
 KEY = "sk-live-\u00e9-4417"

@@ -8,7 +8,8 @@ import rescind
 from rescind._connection.calls import new_id
 from rescind._shared.nats_connection import round_trip
 from rescind_fence import subjects
-from rescind_fence.model.operations import Absent, Admit, Report
+from rescind_fence.model.findings import Absent
+from rescind_fence.model.operations import Admit, Report
 from tests.support.harness import perform, until
 from tests.support.shop import charge_effect
 

@@ -16,7 +16,8 @@ import rescind
 from rescind._connection.calls import encode, new_id
 from rescind_fence import limits
 from rescind_fence.model.cleanups import RegisterCleanup
-from rescind_fence.model.operations import Admit, Committed, Report
+from rescind_fence.model.findings import Committed
+from rescind_fence.model.operations import Admit, Report
 from tests.support.harness import perform, refusal, until
 from tests.support.paths import ROOT
 

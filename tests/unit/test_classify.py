@@ -3,7 +3,8 @@
 import pytest
 
 from rescind_fence.model.effect_checks import Reply
-from rescind_fence.model.operations import Absent, Committed, EffectSpec, Evidence, Pending, State
+from rescind_fence.model.findings import Absent, Committed, Pending
+from rescind_fence.model.operations import EffectSpec, Evidence, State
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot

@@ -10,10 +10,11 @@ import pytest
 from rescind_fence.errors import Conflict, Forbidden
 from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.budgets import Pot
+from rescind_fence.model.findings import Committed, CommittedUnrecorded
 from rescind_fence.model.groups import GroupFence, Kind, Selector
 from rescind_fence.model.intents import Level
 from rescind_fence.model.notes import Constraint
-from rescind_fence.model.operations import Binding, Committed, CommittedUnrecorded, EffectSpec
+from rescind_fence.model.operations import Binding, EffectSpec
 from rescind_fence.model.refusals import ReasonCode
 from rescind_fence.model.runs import Mandate, OpenRun
 from rescind_fence.records import effect_holds, intents

@@ -18,24 +18,19 @@ from rescind_fence.model.artifacts import Artifact, ArtifactKind, StateRef, Vali
 from rescind_fence.model.budgets import Balance, Pot
 from rescind_fence.model.checkpoints import Stamped
 from rescind_fence.model.differences import Difference, Guidance
+from rescind_fence.model.findings import Absent, Committed, Finding, Partial, Pending, Unknown
 from rescind_fence.model.groups import GroupFence, GroupStatus
 from rescind_fence.model.history import Event, EventKind, Source
 from rescind_fence.model.inbox import Approval, InboxRequest, Proposal, Question, RequestState
 from rescind_fence.model.intents import Blocker, Intent, Level, Relation, Revocation, Status, StopKind
 from rescind_fence.model.notes import Constraint, Resource, StepState, WaitState
 from rescind_fence.model.operations import (
-    Absent,
-    Committed,
     Evidence,
-    Finding,
     FoundOperation,
     OperationDetail,
     OperationEntry,
-    Partial,
-    Pending,
     Reversibility,
     State,
-    Unknown,
 )
 from rescind_fence.model.packets import Packet, Progress
 from rescind_fence.model.patches import Patch

@@ -7,8 +7,8 @@ from rescind_fence import wire
 from rescind_fence.actions import runs
 from rescind_fence.actions.registry import serves
 from rescind_fence.model.effect_checks import Question
+from rescind_fence.model.findings import Unknown
 from rescind_fence.model.gateways import Delegate, Delegated, ForwardedCall, Purpose
-from rescind_fence.model.operations import Unknown
 from rescind_fence.model.refusals import ReasonCode, refuse
 from rescind_fence.model.runs import CheckRun
 from rescind_fence.store.store import Store

@@ -6,8 +6,9 @@ from msgspec import Struct, field
 
 from rescind_fence import limits, subjects
 from rescind_fence.errors import Invalid
+from rescind_fence.model.findings import WireFinding
 from rescind_fence.model.gateways import Delegated, ForwardedCall
-from rescind_fence.model.operations import Admit, Evidence, Original, WireFinding
+from rescind_fence.model.operations import Admit, Evidence, Original
 from rescind_fence.requests import PERFORMERS, Request
 
 

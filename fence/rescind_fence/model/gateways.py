@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from rescind_fence import encoding
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import StateRef
-from rescind_fence.model.operations import Admit, EffectSpec, WireFinding
+from rescind_fence.model.findings import WireFinding
+from rescind_fence.model.operations import Admit, EffectSpec
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
 from rescind_fence.requests import WORKERS, Request

@@ -1,4 +1,4 @@
-"""Effects, operations, and what can be found out about them."""
+"""Effects, their operations, and the requests that admit, report and read those."""
 
 import re
 from datetime import datetime
@@ -10,6 +10,7 @@ from msgspec import Struct
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import StateRef
+from rescind_fence.model.findings import Absent, Committed, CommittedUnrecorded, Unknown, WireFinding
 from rescind_fence.model.intents import Level
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
@@ -98,48 +99,6 @@ class EffectSpec(Struct, frozen=True, omit_defaults=True):
         limits.identifier("made_for", self.made_for or "0" * 16)
         limits.between("timeout", self.timeout, 0.001, limits.EFFECT_SECONDS)
         limits.between("settles_within", self.settles_within, 0, limits.EFFECT_SECONDS)
-
-
-class _Finding(Struct, frozen=True, tag_field="found", tag=str.lower):
-    pass
-
-
-class Committed(_Finding, frozen=True):
-    """The finding that an operation took effect. A later call with the same key is given `result`."""
-
-    result: Any = None
-
-
-class Absent(_Finding, frozen=True):
-    """The finding that the target does not have the operation. From a seal, it also never will."""
-
-
-class Pending(_Finding, frozen=True):
-    """The finding that the target has started and not finished. `handle` comes back as `op.handle`."""
-
-    handle: Any = None
-
-
-class Partial(_Finding, frozen=True):
-    """The finding that some of the operation was applied, and the rest will not be."""
-
-    detail: str = ""
-
-
-class Unknown(_Finding, frozen=True):
-    """The finding that the target cannot tell for now. The reconciler asks again later."""
-
-    detail: str = ""
-
-
-class CommittedUnrecorded(_Finding, frozen=True):
-    """It happened, but its result was too large or could not be encoded."""
-
-    detail: str = ""
-
-
-Finding = Committed | Absent | Pending | Partial | Unknown
-WireFinding = Finding | CommittedUnrecorded
 
 
 class OperationEntry(Struct, frozen=True):
@@ -435,20 +394,3 @@ class SearchOperations(Request[Page[FoundOperation]], frozen=True):
         limits.moment("since", self.since)
         limits.moment("until", self.until)
         super().check()
-
-
-def recordable(finding: WireFinding) -> WireFinding:
-    """Cut a finding down to what can be stored. The fact that it states always survives."""
-    if isinstance(finding, Committed):
-        try:
-            limits.document("the result", finding.result, limits.RESULT_BYTES)
-        except Invalid as error:
-            return CommittedUnrecorded(str(error))
-    elif isinstance(finding, Pending):
-        try:
-            limits.document("the handle", finding.handle, limits.ARGUMENTS_BYTES)
-        except Invalid:
-            return Pending()
-    elif not isinstance(finding, Absent):
-        return type(finding)(limits.clip(str(finding.detail)))
-    return finding

@@ -9,26 +9,28 @@ from msgspec.structs import replace
 from rescind_fence import encoding, limits, measures, timestamps
 from rescind_fence.errors import Conflict, Forbidden, NotFound
 from rescind_fence.model import call_keys
+from rescind_fence.model.findings import (
+    Absent,
+    Committed,
+    CommittedUnrecorded,
+    Partial,
+    Pending,
+    Unknown,
+    WireFinding,
+    recordable,
+)
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.notes import Resource
 from rescind_fence.model.operations import (
     START_ALLOWANCE,
-    Absent,
     Admission,
-    Committed,
-    CommittedUnrecorded,
     Evidence,
     Extend,
     OperationEntry,
-    Partial,
-    Pending,
     Report,
     ReportState,
     Resolve,
     State,
-    Unknown,
-    WireFinding,
-    recordable,
 )
 from rescind_fence.model.refusals import ReasonCode, refuse
 from rescind_fence.records import fences, groups, history, intent_marks, intents, ledger

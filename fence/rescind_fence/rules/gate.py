@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from rescind_fence import encoding, limits, measures, scopes
 from rescind_fence.errors import Forbidden
 from rescind_fence.model.budgets import pot_for
+from rescind_fence.model.findings import Committed, CommittedUnrecorded
 from rescind_fence.model.groups import GroupFence, Kind, Selector
 from rescind_fence.model.history import EventKind
-from rescind_fence.model.operations import Admission, Admit, Committed, CommittedUnrecorded, EffectSpec, State
+from rescind_fence.model.operations import Admission, Admit, EffectSpec, State
 from rescind_fence.model.refusals import Decision, NextAction, ReasonCode, refuse
 from rescind_fence.model.runs import Authority
 from rescind_fence.model.tokens import UNDO

@@ -7,7 +7,7 @@ from rescind_fence import tracing, wire
 from rescind_fence.actions import operations as actions
 from rescind_fence.actions import undo
 from rescind_fence.model.effect_checks import About, Case, Question, Reply
-from rescind_fence.model.operations import Unknown
+from rescind_fence.model.findings import Unknown
 from rescind_fence.records import intents, ledger
 from rescind_fence.records import operations as records
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot

@@ -4,9 +4,10 @@ from msgspec import Struct
 
 from rescind_fence import limits, measures, timestamps
 from rescind_fence.model.effect_checks import Reply
+from rescind_fence.model.findings import Absent, Pending, Unknown
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.intents import Revocation
-from rescind_fence.model.operations import Absent, Evidence, Pending, State, Unknown
+from rescind_fence.model.operations import Evidence, State
 from rescind_fence.records import fences
 from rescind_fence.records.ledger import Attempt
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from rescind_fence import wire
 from rescind_fence.actions import undo
 from rescind_fence.model import effect_checks
-from rescind_fence.model.operations import Admit, Unknown
+from rescind_fence.model.findings import Unknown
+from rescind_fence.model.operations import Admit
 from rescind_fence.model.tasks import ENDED, TaskState
 from rescind_fence.records import cleanups as records
 from rescind_fence.records import operations, ownership, runs, tasks

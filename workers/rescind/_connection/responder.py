@@ -20,8 +20,9 @@ from rescind._shared.background import Tasks
 from rescind_fence import subjects, tracing, wire
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.model.effect_checks import Case, CleanupRequest, OfferEffects, Question, Reply
+from rescind_fence.model.findings import Committed, Finding, Unknown
 from rescind_fence.model.gateways import Delegated, ForwardedCall
-from rescind_fence.model.operations import Committed, Evidence, Finding, Unknown
+from rescind_fence.model.operations import Evidence
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind")

@@ -14,16 +14,9 @@ from rescind._effects.declaration import Declared
 from rescind._errors import ResultLost
 from rescind_fence import encoding, wire
 from rescind_fence.errors import Invalid
+from rescind_fence.model.findings import Finding, WireFinding
 from rescind_fence.model.intents import Level
-from rescind_fence.model.operations import (
-    DEFAULT_TARGET,
-    Admit,
-    EffectSpec,
-    Finding,
-    Original,
-    Reversibility,
-    WireFinding,
-)
+from rescind_fence.model.operations import DEFAULT_TARGET, Admit, EffectSpec, Original, Reversibility
 from rescind_fence.model.tokens import UNDO
 
 P = ParamSpec("P")

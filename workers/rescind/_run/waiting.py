@@ -17,10 +17,10 @@ from rescind._run.properties import RunProperties
 from rescind._run.slots import yielding_slot
 from rescind_fence import limits, subjects, timestamps
 from rescind_fence.errors import Invalid
+from rescind_fence.model.findings import Pending
 from rescind_fence.model.inbox import Ask, Proposal, Propose, Question, RequestState
 from rescind_fence.model.intents import StopKind
 from rescind_fence.model.notes import Ledger, Look, ReadNotes, Wait, WaitState
-from rescind_fence.model.operations import Pending
 from rescind_fence.model.runs import Ending, RunOutcome
 
 # A shorter wait is not worth a new attempt, and questions asked side by side all get asked.

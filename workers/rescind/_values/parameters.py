@@ -14,7 +14,7 @@ from rescind._values.shapes import Unfit
 from rescind._values.stored import Encoded
 from rescind_fence import encoding
 from rescind_fence.errors import Invalid
-from rescind_fence.model.operations import Finding
+from rescind_fence.model.findings import Finding
 
 _NONE_GIVEN: dict[Any, Any] = {Parameter.VAR_POSITIONAL: [], Parameter.VAR_KEYWORD: {}}
 

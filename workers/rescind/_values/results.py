@@ -13,7 +13,7 @@ from rescind._values.stored import Encoded
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.checkpoints import Stamped
-from rescind_fence.model.operations import (
+from rescind_fence.model.findings import (
     Absent,
     Committed,
     CommittedUnrecorded,

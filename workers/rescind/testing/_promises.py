@@ -10,7 +10,7 @@ from typing import Any
 from rescind._effects.effect import Call, Effect
 from rescind.testing._trial import Trial, resolved
 from rescind_fence.errors import Invalid
-from rescind_fence.model.operations import Absent, Committed, Finding, Pending, Unknown
+from rescind_fence.model.findings import Absent, Committed, Finding, Pending, Unknown
 
 ANSWERS = "a probe or seal answers while the target is healthy"
 FINDS = "what landed is found Committed"

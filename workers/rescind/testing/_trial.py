@@ -16,7 +16,7 @@ from rescind._effects.invoke import describe, invoke
 from rescind._errors import NotCommitted
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import StateRef
-from rescind_fence.model.operations import Absent, Committed, Finding, Pending, Unknown
+from rescind_fence.model.findings import Absent, Committed, Finding, Pending, Unknown
 
 _POLL_SECONDS = 0.02
 # A target may be busy for a moment, and the reconciler would ask again too.

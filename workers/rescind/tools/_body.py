@@ -14,7 +14,7 @@ from rescind._errors import NotCommitted, Revoked
 from rescind._run.operations import perform
 from rescind.tools import _advice, _failures, _subagents
 from rescind.tools._running import RunningTool, current
-from rescind_fence.model.operations import Finding
+from rescind_fence.model.findings import Finding
 
 
 class Handled(Exception):

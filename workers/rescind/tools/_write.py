@@ -18,7 +18,7 @@ from rescind.tools._declaration import Tool
 from rescind.tools._identity import Identity, ReplayTracker
 from rescind.tools._running import RunningTool
 from rescind_fence.errors import Invalid, Unavailable
-from rescind_fence.model.operations import Finding
+from rescind_fence.model.findings import Finding
 from rescind_fence.model.refusals import ReasonCode
 
 

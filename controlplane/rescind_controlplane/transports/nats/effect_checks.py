@@ -14,7 +14,7 @@ from rescind_controlplane.server.auth import Authenticator
 from rescind_fence import subjects, wire
 from rescind_fence.errors import Forbidden, Invalid
 from rescind_fence.model.effect_checks import Question, Reply
-from rescind_fence.model.operations import Unknown
+from rescind_fence.model.findings import Unknown
 from rescind_fence.model.tokens import Provisional
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import keys

@@ -17,18 +17,10 @@ from rescind._run.state import RunState
 from rescind_fence import encoding, limits
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.model.cleanups import RegisterCleanup
+from rescind_fence.model.findings import Absent, Committed, CommittedUnrecorded, Pending, Unknown
 from rescind_fence.model.gateways import Delegated, ForwardedCall, GatewayCall, Purpose
 from rescind_fence.model.intents import Level
-from rescind_fence.model.operations import (
-    Absent,
-    Admit,
-    Binding,
-    Committed,
-    CommittedUnrecorded,
-    Enquire,
-    Pending,
-    Unknown,
-)
+from rescind_fence.model.operations import Admit, Binding, Enquire
 from rescind_fence.model.refusals import ReasonCode, refuse
 from rescind_fence.wire import Problem
 

@@ -29,22 +29,17 @@ from rescind_fence.errors import Invalid, NotFound, RescindError, Unavailable
 from rescind_fence.model import call_keys
 from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.effect_checks import CleanupRequest
+from rescind_fence.model.findings import Absent, Committed, Finding, Partial, Pending, Unknown
 from rescind_fence.model.operations import (
     START_ALLOWANCE,
-    Absent,
     Admission,
     Admit,
-    Committed,
     Enquire,
     Extend,
-    Finding,
     Original,
-    Partial,
-    Pending,
     Report,
     ReportState,
     State,
-    Unknown,
 )
 from rescind_fence.model.recovery import Redeclare
 

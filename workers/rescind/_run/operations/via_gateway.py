@@ -17,9 +17,9 @@ from rescind._run.state import RunState
 from rescind._shared.backoff import backoff
 from rescind._values import Encoded, for_a_hook
 from rescind_fence.errors import Invalid, RescindError, Unavailable
+from rescind_fence.model.findings import Absent, Committed, CommittedUnrecorded, Pending, Unknown
 from rescind_fence.model.gateways import Delegate, Delegated, GatewayCall, Purpose
 from rescind_fence.model.intents import Level
-from rescind_fence.model.operations import Absent, Committed, CommittedUnrecorded, Pending, Unknown
 from rescind_fence.model.refusals import Decision, ReasonCode, refuse
 
 # How long a clean-up waits for a gateway, as a call does by default.

@@ -18,7 +18,7 @@ from rescind._effects.effect import Call, Effect, Operation, effect
 from rescind._errors import NotCommitted
 from rescind.targets.git._remote import GitFailed, Move, Rejected, Remote
 from rescind_fence.errors import Invalid
-from rescind_fence.model.operations import Absent, Committed, Finding
+from rescind_fence.model.findings import Absent, Committed, Finding
 
 __all__ = ["ABSENT", "push_effect"]
 

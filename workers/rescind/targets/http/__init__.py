@@ -21,7 +21,7 @@ from rescind.targets.http import _requests as requests
 from rescind.targets.http._evidence import Result
 from rescind.targets.http._requests import Path, Request
 from rescind_fence.errors import Invalid
-from rescind_fence.model.operations import Absent, Finding, Unknown
+from rescind_fence.model.findings import Absent, Finding, Unknown
 
 __all__ = ["Request", "Service"]
 

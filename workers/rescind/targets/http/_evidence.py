@@ -7,7 +7,7 @@ import httpx
 
 from rescind._errors import NotCommitted
 from rescind.targets._http_protocol import OUTCOME, Outcome, says_done
-from rescind_fence.model.operations import Absent, Committed, Finding, Unknown
+from rescind_fence.model.findings import Absent, Committed, Finding, Unknown
 
 Result = Callable[[httpx.Response], Any]
 

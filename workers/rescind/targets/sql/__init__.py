@@ -16,7 +16,7 @@ from rescind._effects.invoke import is_async
 from rescind._errors import NotCommitted
 from rescind.targets.sql._records import INSERTS, Records
 from rescind_fence.errors import Invalid
-from rescind_fence.model.operations import Committed, Finding
+from rescind_fence.model.findings import Committed, Finding
 
 __all__ = ["ABSENT", "Database"]
 

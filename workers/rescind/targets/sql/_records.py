@@ -18,7 +18,7 @@ from rescind._effects.effect import Operation
 from rescind._effects.invoke import describe
 from rescind._errors import NotCommitted
 from rescind_fence.errors import Invalid
-from rescind_fence.model.operations import Absent, Committed, Finding, Partial
+from rescind_fence.model.findings import Absent, Committed, Finding, Partial
 
 INSERTS: dict[str, Callable[[sa.Table], Any]] = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
 Encode = Callable[[Any], _values.Encoded]

@@ -12,21 +12,10 @@ from rescind_controlplane.transports.http.endpoints import Body, Section
 from rescind_controlplane.transports.http.problems import Rejected, raise_if_refused
 from rescind_fence import limits, scopes, tracing
 from rescind_fence.errors import NotFound, Unavailable
+from rescind_fence.model.findings import Absent, Committed, Partial, Unknown, WireFinding
 from rescind_fence.model.inbox import Ask, InboxRequest
 from rescind_fence.model.intents import Intent, Level, Revocation
-from rescind_fence.model.operations import (
-    DEFAULT_TARGET,
-    Absent,
-    Admit,
-    Committed,
-    EffectSpec,
-    Partial,
-    Report,
-    Reversibility,
-    State,
-    Unknown,
-    WireFinding,
-)
+from rescind_fence.model.operations import DEFAULT_TARGET, Admit, EffectSpec, Report, Reversibility, State
 from rescind_fence.model.refusals import Decision, ReasonCode
 from rescind_fence.model.runs import (
     Authority,
