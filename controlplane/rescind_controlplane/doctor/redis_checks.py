@@ -7,7 +7,6 @@ from rescind_fence.errors import Unavailable
 from rescind_fence.limits import OLDEST_REDIS
 from rescind_fence.store import durability
 from rescind_fence.store.connection import SharedState
-from rescind_fence.store.durability import Node
 from rescind_fence.store.store import Store
 
 _NEARLY_FULL = 0.8
@@ -15,7 +14,7 @@ _SKEW_SECONDS = 0.25
 
 
 async def examine(store: Store, options: CheckOptions) -> AsyncIterator[Finding]:
-    topology, nodes = store.router.topology, list[Node]()
+    topology, nodes = store.router.topology, list[durability.Node]()
     promotes = topology.kind != "alone"
     for primary in await durability.primaries(topology, store.partitions):
         fewest = int(promotes or primary.leans_on_replicas)
@@ -36,7 +35,7 @@ async def examine(store: Store, options: CheckOptions) -> AsyncIterator[Finding]
         yield clocks(nodes)
 
 
-def _replicas(node: Node, wanted: int, fewest: int, *, promotes: bool) -> Finding:
+def _replicas(node: durability.Node, wanted: int, fewest: int, *, promotes: bool) -> Finding:
     online = len(node.replicas)
     detail = f"{node.name} has {online} replicas online, and {wanted} must confirm"
     if online < wanted:
@@ -56,7 +55,7 @@ def _replicas(node: Node, wanted: int, fewest: int, *, promotes: bool) -> Findin
     return Finding("replicas", "ok", detail)
 
 
-def _version(node: Node) -> Finding:
+def _version(node: durability.Node) -> Finding:
     valkey, redis = node.facts.get("valkey_version"), node.facts.get("redis_version", "0")
     detail = f"{node.name} is " + (f"Valkey {valkey}" if valkey else f"version {redis}")
     if tuple(int(part) for part in redis.split(".")[:2] if part.isdecimal()) < OLDEST_REDIS:
@@ -64,7 +63,7 @@ def _version(node: Node) -> Finding:
     return Finding("version", "ok", detail)
 
 
-def _durability(node: Node, wanted: int, options: CheckOptions) -> Iterator[Finding]:
+def _durability(node: durability.Node, wanted: int, options: CheckOptions) -> Iterator[Finding]:
     level: Level = "warning" if options.trust_redis else "problem"
     if not (hazards := list(durability.hazards(node, wanted))):
         how = "fsyncs each write" if node.fsyncs else "relies on replicas to confirm each write"
@@ -74,7 +73,7 @@ def _durability(node: Node, wanted: int, options: CheckOptions) -> Iterator[Find
         yield Finding("durability", "problem", f"{node.name} cannot write to its disk", "free or replace it")
 
 
-def _memory(node: Node) -> Finding:
+def _memory(node: durability.Node) -> Finding:
     used, most = (int(node.facts.get(name, 0)) for name in ("used_memory", "maxmemory"))
     detail = f"{node.name} uses {used / 2**20:.1f} MiB" + (f" of {most / 2**20:.1f}" if most else "")
     if most and used >= most:
@@ -84,7 +83,7 @@ def _memory(node: Node) -> Finding:
     return Finding("memory", "ok", detail if most else f"{detail}, and has no limit")
 
 
-def clocks(nodes: Sequence[Node]) -> Finding:
+def clocks(nodes: Sequence[durability.Node]) -> Finding:
     """Compare the nodes' clocks, using bounds so that a slow answer is never taken for skew."""
     fast, slow = max(nodes, key=lambda node: node.ahead[0]), min(nodes, key=lambda node: node.ahead[1])
     if (skew := fast.ahead[0] - slow.ahead[1]) <= _SKEW_SECONDS:

@@ -12,7 +12,6 @@ from rescind_controlplane.journal.writer import JournalWriter
 from rescind_fence.actions import deferred_cancels
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.records import recovery as records
-from rescind_fence.records.recovery import Continuity
 from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import PartitionKeys, positions
@@ -101,7 +100,7 @@ class PartitionRecovery:
         else:
             self.settled.clear()
 
-    async def _register(self, state: Continuity) -> Continuity:
+    async def _register(self, state: records.Continuity) -> records.Continuity:
         """Handle a primary that the register does not name: the register is new, or the primary replaced."""
         partition, lease = self._partition, self._lease
         await lease.renew()
@@ -116,14 +115,14 @@ class PartitionRecovery:
             await self._store.commit(partition, txn, when="either")
         return await self._state()
 
-    async def _state(self) -> Continuity:
+    async def _state(self) -> records.Continuity:
         return await self._store.read(self._partition, records.continuity(self._partition), "either")
 
     @property
     def _waiting(self) -> str:
         return records.waiting_cancels(self._partition)
 
-    def _declared(self, state: Continuity) -> bool:
+    def _declared(self, state: records.Continuity) -> bool:
         generation = positions.generation(state.position)
         if self._recovering[0] != generation:
             self._recovering = generation, time.monotonic()
@@ -153,7 +152,7 @@ class PartitionRecovery:
                 self._partition, Txn(writes=[Remove(self._waiting, cancel)], unlogged=True)
             )
 
-    async def _lost_a_stop(self, state: Continuity) -> bool:
+    async def _lost_a_stop(self, state: records.Continuity) -> bool:
         """Close the partition if it lost a stop that this replica acknowledged, which no other can know."""
         store, partition, current = self._store, self._partition, positions.generation(state.position)
         stops = list(self.unjournalled)

@@ -23,7 +23,6 @@ from rescind_fence.records import fences, history, intents
 from rescind_fence.records import recovery as records
 from rescind_fence.records.recovery import Continuity
 from rescind_fence.rules import recovery as rules
-from rescind_fence.rules.recovery import ReplicaReports
 from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, PartitionKeys, positions, system
@@ -59,7 +58,7 @@ class Takeover:
     def abandoned(self) -> bool:
         return self._lease.unreached_for(self._partition) > _ABANDONED
 
-    async def run(self, state: Continuity, *, unused: bool) -> ReplicaReports:
+    async def run(self, state: Continuity, *, unused: bool) -> rules.ReplicaReports:
         """A partition that is `unused` cannot have had a lease under a register that was lost."""
         lease = self._lease
         await lease.renew(partial(self._claim, state))
@@ -72,7 +71,7 @@ class Takeover:
         self._require_claim(state)
         entry, members = lease.register.of(self._partition), lease.register.members.values()
         silent = any(id != UNKNOWN for id in self._silent(claimed_at))
-        reports = ReplicaReports(
+        reports = rules.ReplicaReports(
             entry.position, entry.stamped, entry.stop, silent, any(m.left for m in members)
         )
         await lease.request_renewals()

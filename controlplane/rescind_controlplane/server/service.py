@@ -20,14 +20,13 @@ from rescind_fence.requests import Request
 from rescind_fence.store.fair_queue import queue_as, serving_stop
 from rescind_fence.store.store import Store, Unverified
 from rescind_fence.transactions import IntentKeys, RequestContext, tombstones
-from rescind_fence.wire import Answer, Call, Problem
 from rescind_reconciler.checks.check import Ask
 
 T = TypeVar("T")
 
 log = logging.getLogger("rescind.service")
 
-OVERLOADED = Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
+OVERLOADED = wire.Problem(Unavailable.code, "the control plane is overloaded", retry_after=0.2)
 
 
 class Envelope(NamedTuple):
@@ -105,7 +104,7 @@ def _deadline(store: Store, request: Request[Any], envelope: Envelope) -> int:
     return min(envelope.deadline, store.now() + limits.REQUEST_SECONDS * 1000)
 
 
-async def answer(store: Store, principal: Principal, call: Call, ask: Ask | None = None) -> Answer:
+async def answer(store: Store, principal: Principal, call: wire.Call, ask: Ask | None = None) -> wire.Answer:
     """Decode and serve a call from NATS. Never raises: an error becomes the answer."""
     try:
         request = wire.decode(f"{call.method} request", call.body, route_for(principal, call.method).request)
@@ -113,12 +112,12 @@ async def answer(store: Store, principal: Principal, call: Call, ask: Ask | None
         body = msgspec.json.encode(await perform(store, principal, request, envelope, ask))
         if len(body) > wire.MESSAGE_BYTES - limits.KIB:
             raise RescindError(f"the answer to {call.method} is {len(body)} bytes, too large to send")
-        return Answer(call.id, store.now(), Raw(body))
+        return wire.Answer(call.id, store.now(), Raw(body))
     except RescindError as error:
         now = store.now() if isinstance(error, Unavailable) else 0
-        return Answer(call.id, now, problem=Problem.of(error))
+        return wire.Answer(call.id, now, problem=wire.Problem.of(error))
     except Exception:
-        return Answer(call.id, problem=Problem.of(_fault(call.method)))
+        return wire.Answer(call.id, problem=wire.Problem.of(_fault(call.method)))
 
 
 def _fault(method: str) -> RescindError:

@@ -10,7 +10,6 @@ from opentelemetry.util.types import Attributes
 from rescind_fence import measures
 from rescind_fence.actions import recovery
 from rescind_fence.errors import Unavailable
-from rescind_fence.measures import Measure, Reading
 from rescind_fence.model.recovery import why_closed
 from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import queue_as
@@ -21,7 +20,7 @@ from rescind_reconciler import backlog
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)
 _SAMPLE_SECONDS = 2
 
-_instruments: dict[Measure, Callable[[float, Attributes], None]] = {}
+_instruments: dict[measures.Measure, Callable[[float, Attributes], None]] = {}
 # Set by a request that needs to know what its own transactions announced.
 announced: ContextVar[list[Announcement] | None] = ContextVar("announced", default=None)
 
@@ -45,7 +44,7 @@ def started() -> bool:
     return bool(_instruments)
 
 
-def record(*readings: Reading) -> None:
+def record(*readings: measures.Reading) -> None:
     if _instruments:
         for measure, value, label in readings:
             _instruments[measure](value, {measure.label: str(label)} if measure.label else None)
@@ -74,7 +73,7 @@ async def sample_backlog(store: Store) -> None:
         await asyncio.sleep(_SAMPLE_SECONDS)
 
 
-async def _gauges(store: Store, lag: backlog.JournalLag) -> list[Reading]:
+async def _gauges(store: Store, lag: backlog.JournalLag) -> list[measures.Reading]:
     backlogs, partitions = await backlog.by_queue(store), await recovery.status(store)
     backlogs["journal"] = await lag.look()
     readings = [measures.CLOSED.of(sum(bool(why_closed(p)) for p in partitions))]

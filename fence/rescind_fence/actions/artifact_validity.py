@@ -8,7 +8,6 @@ from rescind_fence.records import artifacts as records
 from rescind_fence.records import fences, notes, operations
 from rescind_fence.records.artifacts import Node, View
 from rescind_fence.rules import artifacts as rules
-from rescind_fence.rules.artifacts import DependencyState, Verdict, ViewDigests
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys
 from rescind_fence.transactions.txn import Query, each
@@ -19,8 +18,8 @@ T = TypeVar("T")
 _AT_A_TIME = 256
 
 
-async def assess(store: Store, keys: IntentKeys, view: View, wanted: Sequence[Node]) -> list[Verdict]:
-    digests, nodes, level = ViewDigests(view), {node.id: node for node in wanted}, wanted
+async def assess(store: Store, keys: IntentKeys, view: View, wanted: Sequence[Node]) -> list[rules.Verdict]:
+    digests, nodes, level = rules.ViewDigests(view), {node.id: node for node in wanted}, wanted
     doubtful: list[Node] = []
     while level := [node for node in level if rules.local_verdict(node, digests) is None]:
         doubtful += level
@@ -36,7 +35,7 @@ async def assess(store: Store, keys: IntentKeys, view: View, wanted: Sequence[No
     ledger = await read(
         operations.operation, (key for node in doubtful for key in node.depends_on.operations)
     )
-    related = DependencyState(
+    related = rules.DependencyState(
         await read(
             fences.along, (s for node in nodes.values() for s in (node.scope, *node.depends_on.scopes))
         ),

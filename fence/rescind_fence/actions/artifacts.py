@@ -17,8 +17,6 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.records.artifacts import Node, View
 from rescind_fence.rules import artifacts as rules
 from rescind_fence.rules import authors
-from rescind_fence.rules.artifacts import Verdict
-from rescind_fence.rules.authors import Author
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored, index, values
 from rescind_fence.transactions.steps import Put
@@ -29,11 +27,11 @@ _PAGE = 500
 
 
 class _Keeping(NamedTuple):
-    keeper: Author
+    keeper: authors.Author
     before: Stored[Node] | None
     # The revision that will stand, which is the one that is there if it is the same and still good.
     node: Node
-    verdict: Verdict
+    verdict: rules.Verdict
 
 
 @serves(model.KeepArtifact)
@@ -156,9 +154,9 @@ async def _keeping(
         node, if_changed=request.if_changed or node.if_changed, passed=request.passed, subject=request.subject
     )
     if keeper.refusal:
-        return _Keeping(keeper, before, node, Verdict())
+        return _Keeping(keeper, before, node, rules.Verdict())
     if before and await _same_and_good(store, keys, view, before.record, node):
-        return _Keeping(keeper, before, before.record, Verdict())
+        return _Keeping(keeper, before, before.record, rules.Verdict())
     node = replace(node, depth=_depth(node, await artifact_validity.named(store, keys, depends_on.artifacts)))
     after = replace(view, replacing=before.record.id) if before else view
     [verdict] = await artifact_validity.assess(store, keys, after, [node])

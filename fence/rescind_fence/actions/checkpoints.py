@@ -9,7 +9,6 @@ from rescind_fence.model import checkpoints as model
 from rescind_fence.model.refusals import Decision
 from rescind_fence.records import artifacts, fences, intents, retention, runs
 from rescind_fence.records import checkpoints as records
-from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import checkpoints as rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
@@ -86,12 +85,12 @@ async def send(store: Store, ctx: RequestContext, request: model.Send) -> Decisi
     actor, authority = ctx.actor, request.authority
     own, other = (store.intent(ctx.tenant, id) for id in (authority.intent, request.intent))
 
-    async def load() -> RunAuthorization:
+    async def load() -> runs.RunAuthorization:
         if other.id != own.id:
             await store.read(other.partition, intents.existing_head(other))
         return await current_state.read(store, own, runs.authorization(own, actor, authority, request.scope))
 
-    def decide(authorization: RunAuthorization, now: int) -> Plan[Decision | None]:
+    def decide(authorization: runs.RunAuthorization, now: int) -> Plan[Decision | None]:
         if refusal := run_rules.judge(actor, authority, authorization):
             return Plan(refusal)
         message = rules.item(

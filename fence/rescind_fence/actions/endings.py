@@ -15,7 +15,6 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.records.ledger import CLEANUP_EPOCH, UNSETTLED
 from rescind_fence.rules import authors, inbox
 from rescind_fence.rules import endings as rules
-from rescind_fence.rules.authors import Author
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext
@@ -25,7 +24,7 @@ from rescind_fence.transactions.txn import Plan, Query, Txn, together
 
 class _Case(NamedTuple):
     state: intents.State
-    reporter: Author
+    reporter: authors.Author
     unsettled: int
     # For a run's report: what its postcondition lacks, and whether an owner has to confirm it.
     unverified: str = ""

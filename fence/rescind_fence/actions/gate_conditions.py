@@ -11,7 +11,6 @@ from rescind_fence.model.artifacts import ArtifactKind
 from rescind_fence.model.operations import Admit
 from rescind_fence.records import artifacts, effect_holds, inbox, intents, notes
 from rescind_fence.records import policy as policy_records
-from rescind_fence.records.policy import InForce
 from rescind_fence.rules import gate_conditions
 from rescind_fence.rules.gate_conditions import CandidateCheck, Conditions, EffectivePolicy
 from rescind_fence.store.store import Store
@@ -47,7 +46,7 @@ async def read(store: Store, keys: IntentKeys, ctx: RequestContext, request: Adm
 
 
 async def _effective_policy(
-    store: Store, keys: IntentKeys, request: Admit, in_force: InForce
+    store: Store, keys: IntentKeys, request: Admit, in_force: policy_records.InForce
 ) -> EffectivePolicy:
     if not in_force.latest:
         return EffectivePolicy()

@@ -15,13 +15,10 @@ from rescind_fence.model.history import EventKind, Source
 from rescind_fence.model.intents import Change, StopKind
 from rescind_fence.records import artifacts, cleanups, groups, intents
 from rescind_fence.records import inbox as records
-from rescind_fence.records.inbox import InboxSnapshot
 from rescind_fence.rules import authors
 from rescind_fence.rules import endings as ending_rules
 from rescind_fence.rules import inbox as rules
 from rescind_fence.rules import intents as intent_rules
-from rescind_fence.rules.authors import Author
-from rescind_fence.rules.inbox import Decide
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored, index, queries
@@ -33,7 +30,7 @@ _PAGE = 100
 
 class _Case(NamedTuple):
     stored: Stored[model.InboxRequest]
-    snapshot: InboxSnapshot
+    snapshot: records.InboxSnapshot
     # From the scope that the decision may change.
     state: intents.State
     unsettled: int
@@ -46,7 +43,7 @@ async def ask(store: Store, ctx: RequestContext, request: model.Ask) -> model.Ra
     keys = store.intent(ctx.tenant, request.authority.intent)
 
     def decide(
-        found: tuple[Author, Stored[model.InboxRequest] | None, InboxSnapshot], now: int
+        found: tuple[authors.Author, Stored[model.InboxRequest] | None, records.InboxSnapshot], now: int
     ) -> Plan[model.Raised]:
         asker, stored, snapshot = found
         if asker.refusal:
@@ -68,7 +65,7 @@ async def ask(store: Store, ctx: RequestContext, request: model.Ask) -> model.Ra
 async def propose(store: Store, ctx: RequestContext, request: model.Propose) -> model.Raised:
     keys = store.intent(ctx.tenant, request.intent)
 
-    def decide(found: tuple[Author, intents.State], now: int) -> Plan[model.Raised]:
+    def decide(found: tuple[authors.Author, intents.State], now: int) -> Plan[model.Raised]:
         proposer, state = found
         if proposer.refusal:
             return Plan(model.Raised(refusal=proposer.refusal))
@@ -90,7 +87,7 @@ async def propose(store: Store, ctx: RequestContext, request: model.Propose) -> 
 
 
 @serves(model.DecideApproval, model.DecideProposal, model.AnswerQuestion)
-async def decide(store: Store, ctx: RequestContext, request: Decide) -> model.InboxRequest:
+async def decide(store: Store, ctx: RequestContext, request: rules.Decide) -> model.InboxRequest:
     """A decision that comes too late is filed in the history, and changes nothing."""
     keys = store.intent(ctx.tenant, request.intent)
 

@@ -16,7 +16,6 @@ from rescind_fence.errors import RescindError
 from rescind_fence.records import fences
 from rescind_fence.records import intents as records
 from rescind_fence.records.fences import Fence
-from rescind_fence.records.intents import Head, State
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.fair_queue import current_priority
 from rescind_fence.store.store import Store
@@ -28,7 +27,7 @@ T = TypeVar("T")
 class _Chain(NamedTuple):
     # The revision that its changes read, and what they will have made of it.
     base: int
-    head: Head
+    head: records.Head
     fences: dict[str, Fence]
     # Fences of the latest changes, if those left no mark on the head that tells them from a rival's.
     unmarked: tuple[Fence, ...] = ()
@@ -69,7 +68,7 @@ def decide(store: Store, edit: Edit, rule: Callable[[Edit], Plan[T]]) -> Plan[T]
     return plan
 
 
-def _after(chain: _Chain, state: State, scope: str) -> State:
+def _after(chain: _Chain, state: records.State, scope: str) -> records.State:
     known = {fence.scope: fence for fence in state.fences} | chain.fences
     holds = [hold for hold in state.own_holds if hold.scope not in chain.fences]
     holds += [fence.hold for fence in chain.fences.values() if fence.hold]

@@ -10,7 +10,6 @@ from rescind_fence.errors import Conflict
 from rescind_fence.records import groups
 from rescind_fence.records import intents as records
 from rescind_fence.records import policy as policy_records
-from rescind_fence.records.intents import State
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, codec
 from rescind_fence.transactions.txn import Plan
@@ -21,7 +20,7 @@ T = TypeVar("T")
 _SMALL = 4096
 
 
-def keep(store: Store, keys: IntentKeys, state: State) -> State:
+def keep(store: Store, keys: IntentKeys, state: records.State) -> records.State:
     """Passes on a state that has just been read, as seen from any scope."""
     behind = any(membership.pending for membership in state.groups)
     if state.head and not behind and len(codec.dump(state.head)) <= _SMALL:
@@ -30,9 +29,9 @@ def keep(store: Store, keys: IntentKeys, state: State) -> State:
     return state
 
 
-def guess(store: Store, keys: IntentKeys, decide: Callable[[State, int], Plan[T]]) -> Plan[T] | None:
+def guess(store: Store, keys: IntentKeys, decide: Callable[[records.State, int], Plan[T]]) -> Plan[T] | None:
     """A change to the whole intent. Whatever would change nothing is left to be judged on a real read."""
-    state: State | None = store.take_cached(_name(keys))
+    state: records.State | None = store.take_cached(_name(keys))
     if state is None:
         return None
     try:

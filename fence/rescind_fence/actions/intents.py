@@ -16,7 +16,6 @@ from rescind_fence.model.receipts import Cancel, Receipt
 from rescind_fence.records import groups, retention
 from rescind_fence.records import intents as records
 from rescind_fence.records.groups import Membership
-from rescind_fence.records.intents import State
 from rescind_fence.rules import intents as rules
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.rules.retention import last_receipt
@@ -71,7 +70,7 @@ async def resume(store: Store, ctx: RequestContext, request: model.Resume) -> mo
 async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
     keys = store.intent(ctx.tenant, request.change.intent)
 
-    def decide(state: State, now: int) -> Plan[model.Revocation]:
+    def decide(state: records.State, now: int) -> Plan[model.Revocation]:
         rule = partial(rules.cancel, leave_fence=request.leave_fence)
         return _remembered(intent_batches.decide(store, Edit(keys, ctx, request.change, state, now), rule))
 
@@ -107,7 +106,7 @@ async def _change(
 ) -> model.Intent:
     keys = store.intent(ctx.tenant, change.intent)
 
-    def decide(state: State, now: int) -> Plan[model.Intent]:
+    def decide(state: records.State, now: int) -> Plan[model.Intent]:
         return _remembered(intent_batches.decide(store, Edit(keys, ctx, change, state, now), rule))
 
     load = partial(_state, store, keys, change.scope, joining)
@@ -129,7 +128,7 @@ def _remembered(plan: Plan[T]) -> Plan[T]:
 
 async def _state(
     store: Store, keys: IntentKeys, scope: str, joining: Sequence[str] = (), *, holds: bool = True
-) -> State:
+) -> records.State:
     """An intent that does not exist yet is given the groups that it would join, as they stand now."""
     names = list(dict.fromkeys([TENANT, *joining]))
     query = together(

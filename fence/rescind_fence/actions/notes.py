@@ -13,7 +13,6 @@ from rescind_fence.records import notes as records
 from rescind_fence.requests import Role
 from rescind_fence.rules import authors
 from rescind_fence.rules import notes as rules
-from rescind_fence.rules.authors import Author
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored, index, queries
 from rescind_fence.transactions.txn import Plan, together
@@ -27,7 +26,7 @@ async def write(store: Store, ctx: RequestContext, request: WriteNote) -> Noted:
     keys, entry = store.intent(ctx.tenant, request.intent), request.entry
     ledger, id = rules.address(ctx, request.scope, entry)
 
-    def decide(found: tuple[Author, Stored[Any] | None, int], now: int) -> Plan[Noted]:
+    def decide(found: tuple[authors.Author, Stored[Any] | None, int], now: int) -> Plan[Noted]:
         writer, stored, constraints = found
         if writer.refusal:
             return Plan(Noted(refusal=writer.refusal))

@@ -19,7 +19,6 @@ from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.requests import Role
 from rescind_fence.rules import evidence, undo
 from rescind_fence.rules.cleanup_gate import CleanupGate
-from rescind_fence.rules.evidence import OperationSnapshot
 from rescind_fence.rules.gate import ALL_UNSWEPT, VIEW, Gate, GateSnapshot, unflagged_spans
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored, codec, index, queries, values
@@ -45,7 +44,7 @@ async def admit(store: Store, ctx: RequestContext, request: model.Admit) -> mode
     if gate.admitted and admission.attempt and not admission.refusal:
         # If the report comes to this replica, it can be decided without a read too.
         stored = Stored(gate.admitted, codec.dump(gate.admitted))
-        admitted = OperationSnapshot(stored, [], request.authority.groups)
+        admitted = evidence.OperationSnapshot(stored, [], request.authority.groups)
         store.cache(_name(keys, request.key, ctx.request), admitted)
     return admission
 
@@ -90,12 +89,12 @@ async def resolve(store: Store, ctx: RequestContext, request: model.Resolve) -> 
     keys = store.intent(ctx.tenant, request.intent)
     undo_key = undo.key_for(request.key)
 
-    async def load() -> tuple[OperationSnapshot, Stored[Record] | None]:
+    async def load() -> tuple[evidence.OperationSnapshot, Stored[Record] | None]:
         found = await read_snapshot(store, keys, request.key, lambda record: record.deciding)
         return found, await store.read(keys.partition, records.operation(keys, undo_key))
 
     def decide(
-        found: tuple[OperationSnapshot, Stored[Record] | None], now: int
+        found: tuple[evidence.OperationSnapshot, Stored[Record] | None], now: int
     ) -> Plan[model.OperationEntry]:
         plan, compensation = evidence.resolve(keys, ctx, request, found[0], now), found[1]
         if plan.txn and plan.txn.writes and request.state is model.State.COMPENSATED:
@@ -113,14 +112,14 @@ async def read_snapshot(
     key: str,
     pick: Callable[[Record], Attempt | None],
     scope: str = scopes.ROOT,
-) -> OperationSnapshot:
+) -> evidence.OperationSnapshot:
     """Read an operation and the fences above one attempt: in one trip, if `scope` guesses right."""
     while True:
         query = together(records.operation(keys, key), fences.along(keys, scope))
         joined, (stored, path) = await current_state.read_with_groups(store, keys, query)
         attempt = pick(stored.record) if stored else None
         if attempt is None or attempt.scope == scope:
-            return OperationSnapshot(stored, path, groups.generations(joined))
+            return evidence.OperationSnapshot(stored, path, groups.generations(joined))
         scope = attempt.scope
 
 

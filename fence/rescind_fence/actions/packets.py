@@ -35,7 +35,6 @@ from rescind_fence.records.ledger import Bucket, Record
 from rescind_fence.rules import notes as note_rules
 from rescind_fence.rules import packets as rules
 from rescind_fence.rules import progress as progress_rules
-from rescind_fence.rules.progress import ProgressSnapshot
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext, index, queries, values
 from rescind_fence.transactions.steps import Span
@@ -93,14 +92,14 @@ async def packet(store: Store, ctx: RequestContext, request: GetPacket) -> Packe
     return rules.packet(found, timestamps.to_date(now), sequence)
 
 
-async def _snapshot(store: Store, ctx: RequestContext, keys: IntentKeys) -> ProgressSnapshot:
+async def _snapshot(store: Store, ctx: RequestContext, keys: IntentKeys) -> progress_rules.ProgressSnapshot:
     intent = await intent_status.intent(store, keys)
     query = together(operations.tally(keys, scopes.ROOT, index.EVER), fences.along(keys, scopes.ROOT))
     tally, path = await store.read(keys.partition, query)
     failed = await store.read(
         keys.partition, tasks.indexed(keys, [tasks.failed(fences.min_version(path))], _ENOUGH)
     )
-    return ProgressSnapshot(
+    return progress_rules.ProgressSnapshot(
         intent,
         *await _steps(store, keys),
         landed=await _operations(store, keys, progress_rules.LANDED),

@@ -9,7 +9,6 @@ from rescind_fence.model.policy import Objection, Rehearsal, RehearsePolicy
 from rescind_fence.model.refusals import ReasonCode
 from rescind_fence.policy import file
 from rescind_fence.policy import rulebook as rules
-from rescind_fence.policy.rulebook import Rulebook
 from rescind_fence.records import intents, operations
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import RequestContext, values
@@ -30,7 +29,7 @@ async def rehearse(store: Store, ctx: RequestContext, request: RehearsePolicy) -
     return Rehearsal(len(page), [objection for objection in found if objection], page.cursor)
 
 
-async def _try(store: Store, tenant: str, book: Rulebook, entry: FoundOperation) -> Objection | None:
+async def _try(store: Store, tenant: str, book: rules.Rulebook, entry: FoundOperation) -> Objection | None:
     keys = store.intent(tenant, entry.intent)
     query = together(operations.operation(keys, entry.key), intents.numbered(keys, entry.version))
     stored, (_, version) = await store.read(keys.partition, query)

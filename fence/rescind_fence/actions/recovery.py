@@ -9,7 +9,6 @@ from rescind_fence.errors import Conflict, Forbidden
 from rescind_fence.model.recovery import ListPartitions, PartitionStatus, Recover, Redeclare, Ruling
 from rescind_fence.records import fences, intents, operations, runs
 from rescind_fence.records import recovery as records
-from rescind_fence.records.recovery import Continuity
 from rescind_fence.rules import recovery as rules
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import RequestContext, positions
@@ -73,7 +72,7 @@ async def redeclare(store: Store, ctx: RequestContext, request: Redeclare) -> bo
     return await current_state.transact(store, keys, query, partial(rules.redeclare, keys, ctx, request), ctx)
 
 
-def _proven(seen: Continuity) -> bool:
+def _proven(seen: records.Continuity) -> bool:
     return seen.closed not in (records.SHORT, records.UNHEARD)
 
 

@@ -11,7 +11,6 @@ from rescind_fence.forensics import export
 from rescind_fence.records import checkpoints, fences, history, intents, operations, receipts, recovery, tasks
 from rescind_fence.records import retention as records
 from rescind_fence.rules import retention as rules
-from rescind_fence.rules.retention import Leftovers, Verdict
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, PartitionKeys, index, queries
 from rescind_fence.transactions.jobs import Job, Kind
@@ -36,7 +35,7 @@ async def ended(store: Store, partition: PartitionKeys, before: int) -> AsyncIte
                     yield keys
 
 
-async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: int) -> Verdict | None:
+async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: int) -> rules.Verdict | None:
     # What a closed partition holds may not be the whole truth, and a removal cannot be taken back.
     if (await store.read(keys.partition, recovery.continuity(keys.partition))).closed:
         return None
@@ -54,10 +53,10 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
         return None
     stopped = zip(joined, causes, strict=True)
     counted_in = {m.group for m, cause in stopped if cause and (cause.group == m.group or tally.incomplete)}
-    return Verdict(found, ending, tally, counted_in)
+    return rules.Verdict(found, ending, tally, counted_in)
 
 
-async def exported(store: Store, keys: IntentKeys, verdict: Verdict) -> AsyncIterator[str]:
+async def exported(store: Store, keys: IntentKeys, verdict: rules.Verdict) -> AsyncIterator[str]:
     """The intent as it was judged, as `rescind export` prints it, some lines at a time."""
     found = verdict.snapshot
     assert found.state.head is not None
@@ -75,7 +74,7 @@ async def exported(store: Store, keys: IntentKeys, verdict: Verdict) -> AsyncIte
     yield export.line(export.End(latest, found.events))
 
 
-async def outdated(store: Store, keys: IntentKeys, verdict: Verdict, file: str) -> bool:
+async def outdated(store: Store, keys: IntentKeys, verdict: rules.Verdict, file: str) -> bool:
     """No tombstone names this file, and none ever will, whichever replica is at work on the intent."""
     gone, events = await store.read(keys.partition, together(records.tombstone(keys), history.length(keys)))
     return gone.file != file if gone else events > verdict.snapshot.events
@@ -85,7 +84,7 @@ async def clear_away(store: Store, keys: IntentKeys) -> bool:
     """One step of what follows `rules.archive_intent`. Says whether there is more to do."""
     leftovers = records.leftovers(keys)
     query = build(
-        Leftovers,
+        rules.Leftovers,
         operations.indexed(leftovers, records.OPERATIONS, _BATCH),
         tasks.indexed(leftovers, records.TASKS, _BATCH),
         *(

@@ -17,8 +17,6 @@ from rescind_fence.records import runs as records
 from rescind_fence.requests import Priority
 from rescind_fence.rules import run_endings, task_lifecycle
 from rescind_fence.rules import runs as rules
-from rescind_fence.rules.run_endings import RunSnapshot
-from rescind_fence.rules.runs import OpenSnapshot
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, PartitionKeys, RequestContext
@@ -43,9 +41,9 @@ async def open_run(store: Store, ctx: RequestContext, request: model.OpenRun) ->
 
 def opening(
     store: Store, keys: IntentKeys, ctx: RequestContext, request: model.OpenRun
-) -> Query[OpenSnapshot]:
+) -> Query[rules.OpenSnapshot]:
     return build(
-        OpenSnapshot,
+        rules.OpenSnapshot,
         intents.state(keys, request.scope).map(partial(intent_cache.keep, store, keys)),
         intents.past_version(keys, request.version),
         records.lease(keys.partition.lease(keys.tenant, ctx.actor, request.session)),
@@ -93,20 +91,20 @@ async def tell(store: Store, ctx: RequestContext, request: model.TellRuns) -> li
     return [causes[item.name] for item in request.news]
 
 
-async def read_snapshot(store: Store, keys: IntentKeys, run: str) -> RunSnapshot:
+async def read_snapshot(store: Store, keys: IntentKeys, run: str) -> run_endings.RunSnapshot:
     return (await read_snapshots(store, keys, [run]))[0]
 
 
-async def read_snapshots(store: Store, keys: IntentKeys, ids: Sequence[str]) -> list[RunSnapshot]:
+async def read_snapshots(store: Store, keys: IntentKeys, ids: Sequence[str]) -> list[run_endings.RunSnapshot]:
     query = together(each([records.run(keys, id) for id in ids]), intents.epoch(keys))
     found, epoch = await current_state.read(store, keys, query)
     if epoch is None:
-        return [RunSnapshot(None) for _ in ids]
+        return [run_endings.RunSnapshot(None) for _ in ids]
     issued = [stored.record.authority for stored in found if stored]
     behind = list({(a.scope, a.epoch) for a in issued if a.epoch < epoch})
     held = list({(a.mandate.task, a.scope) for a in issued if a.mandate.task})
     if not behind and not held:
-        return [RunSnapshot(stored, epoch) for stored in found]
+        return [run_endings.RunSnapshot(stored, epoch) for stored in found]
 
     since = each([intents.revocations_after(keys, *where) for where in behind])
     # Judged at the epoch first read. If that has moved meanwhile, the transaction's guard will say so.
@@ -116,9 +114,9 @@ async def read_snapshots(store: Store, keys: IntentKeys, ids: Sequence[str]) -> 
     causes = {where: later[0] for where, later in zip(behind, revocations, strict=True) if later}
     by_run = {snapshot.task.run: snapshot for snapshot in snapshots if snapshot}
     return [
-        RunSnapshot(stored, epoch, causes.get((a.scope, a.epoch)), by_run.get(a.run))
+        run_endings.RunSnapshot(stored, epoch, causes.get((a.scope, a.epoch)), by_run.get(a.run))
         if stored and (a := stored.record.authority)
-        else RunSnapshot(None)
+        else run_endings.RunSnapshot(None)
         for stored in found
     ]
 

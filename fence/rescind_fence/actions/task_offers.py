@@ -16,8 +16,6 @@ from rescind_fence.model.groups import Kind, Selector
 from rescind_fence.model.intents import StopKind
 from rescind_fence.model.tasks import CountQueued, Offer, Offers, Reserve
 from rescind_fence.records import budgets, fences, groups, intents, task_queues, task_slots
-from rescind_fence.records.budgets import PotBalance
-from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
 from rescind_fence.records.task_queues import Subqueue
 from rescind_fence.store.store import Store
@@ -38,9 +36,9 @@ class _QueueSnapshot(Struct, frozen=True):
     keys: IntentKeys
     subqueue: Subqueue
     revision: str | None
-    path: list[Fence]
+    path: list[fences.Fence]
     groups: list[Membership]
-    balance: PotBalance
+    balance: budgets.PotBalance
     due: list[tuple[str, int]]
 
     @property

@@ -13,7 +13,6 @@ from rescind_fence.model.tokens import UNDO
 from rescind_fence.model.undo import Undo, UndoPage
 from rescind_fence.records import cleanups, history, intents, ledger, operations, recovery, unfenced
 from rescind_fence.rules import undo as rules
-from rescind_fence.rules.undo import UndoCandidate
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext, index, values
 from rescind_fence.transactions import keys as key_names
@@ -47,7 +46,7 @@ async def undo(store: Store, ctx: RequestContext, request: Undo) -> UndoPage:
     outside = await store.read(keys.partition, unfenced.names(keys, request.scope, index.EVER))
     active = not any(scopes.covers(hold.scope, request.scope) for hold in state.holds)
 
-    def decide(candidates: list[UndoCandidate], now: int) -> Plan[UndoPage]:
+    def decide(candidates: list[rules.UndoCandidate], now: int) -> Plan[UndoPage]:
         entries, txn = rules.undo(keys, ctx, request, candidates, now)
         page = UndoPage(entries, active, start + 1 if start else None, incomplete, bool(outside))
         # Remembered even if it found nothing, or its resend would undo what was done since.
@@ -81,7 +80,7 @@ def _meant(request: Undo, event: Event) -> bool:
     )
 
 
-async def _candidates(store: Store, keys: IntentKeys, admissions: list[Event]) -> list[UndoCandidate]:
+async def _candidates(store: Store, keys: IntentKeys, admissions: list[Event]) -> list[rules.UndoCandidate]:
     found = await store.read(
         keys.partition, each([operations.operation(keys, e.details["key"]) for e in admissions])
     )
@@ -106,6 +105,6 @@ async def _candidates(store: Store, keys: IntentKeys, admissions: list[Event]) -
     details = await store.read(keys.partition, each(about))
     performable = await store.read(store.home, each(offers))
     return [
-        UndoCandidate(event.sequence, stored, *more, offered)
+        rules.UndoCandidate(event.sequence, stored, *more, offered)
         for (event, stored, _), more, offered in zip(wanted, details, performable, strict=True)
     ]

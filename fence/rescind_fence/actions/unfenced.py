@@ -8,7 +8,6 @@ from rescind_fence.model.refusals import Decision
 from rescind_fence.model.unfenced import DeclareUnfenced
 from rescind_fence.records import fences, history, runs, unfenced_placeholders
 from rescind_fence.records import unfenced as records
-from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import RequestContext
@@ -25,7 +24,7 @@ async def declare(store: Store, ctx: RequestContext, request: DeclareUnfenced) -
         each([records.since(keys, *one) for one in wanted]),
     )
 
-    def decide(found: tuple[RunAuthorization, list[int | None]], now: int) -> Plan[Decision | None]:
+    def decide(found: tuple[runs.RunAuthorization, list[int | None]], now: int) -> Plan[Decision | None]:
         if refusal := run_rules.judge(actor, held, found[0]):
             return Plan(refusal)
         txn = Txn()

@@ -10,7 +10,6 @@ from rescind_fence.model.artifacts import ArtifactKind, Dependencies, StateRef, 
 from rescind_fence.model.intents import Version
 from rescind_fence.records import intents
 from rescind_fence.records import policy as policy_records
-from rescind_fence.records.policy import InForce
 from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries, steps
 from rescind_fence.transactions.txn import Query, Txn, build, one
 
@@ -64,7 +63,7 @@ class View(Struct, frozen=True):
 
 
 def view(keys: IntentKeys, version: int | None) -> Query[View]:
-    def make(found: tuple[intents.Head, Version], policy: InForce, *counts: int) -> View:
+    def make(found: tuple[intents.Head, Version], policy: policy_records.InForce, *counts: int) -> View:
         return View(found[1], found[0].epoch, policy.governing(found[1]), counts[0], counts[1])
 
     policy = policy_records.in_force(keys.partition, keys.tenant)

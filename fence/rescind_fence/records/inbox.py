@@ -6,8 +6,6 @@ from rescind_fence import subjects, timestamps
 from rescind_fence.model.inbox import Approval, InboxRequest, RequestState
 from rescind_fence.records import effect_holds, fences, inbox_waits, intents
 from rescind_fence.records import policy as policy_records
-from rescind_fence.records.fences import Fence
-from rescind_fence.records.policy import InForce
 from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries
 from rescind_fence.transactions.steps import Add, Before, Clear, Empty, Equals, Guard, Join, Put, Span
 from rescind_fence.transactions.txn import Query, Txn, build
@@ -25,8 +23,8 @@ class InboxSnapshot(NamedTuple):
     """What decides whether an inbox request is still valid."""
 
     head: intents.Head
-    path: list[Fence]
-    policy: InForce
+    path: list[fences.Fence]
+    policy: policy_records.InForce
 
 
 def snapshot(keys: IntentKeys, scope: str) -> Query[InboxSnapshot]:

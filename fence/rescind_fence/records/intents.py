@@ -13,7 +13,6 @@ from rescind_fence.records import fences, groups, recovery
 from rescind_fence.records import policy as policy_records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
-from rescind_fence.records.policy import InForce
 from rescind_fence.transactions import IntentKeys, codec, index, queries
 from rescind_fence.transactions.jobs import Job, Rank
 from rescind_fence.transactions.steps import Add, Before, Drop, Equals, Guard, Join, Put, Write
@@ -50,7 +49,7 @@ class State(Struct, frozen=True):
     own_holds: list[Revocation]
     scope_unused: bool
     groups: list[Membership]
-    policy: InForce
+    policy: policy_records.InForce
     # A new intent's epochs start above this, in case a loss took an earlier one with its id.
     floor: int
 

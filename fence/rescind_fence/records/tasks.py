@@ -11,12 +11,10 @@ from rescind_fence import subjects
 from rescind_fence.model.intents import Revocation, StopKind, Version
 from rescind_fence.model.tasks import ENDED, WAITING, TaskAttempt, TaskState, Terms
 from rescind_fence.records import fences, inbox_waits, ownership, task_queues, task_slots
-from rescind_fence.records.fences import Fence
 from rescind_fence.records.task_queues import Subqueue
 from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries, values
 from rescind_fence.transactions.steps import Equals, Guard, Join, Put, Remove, Span
 from rescind_fence.transactions.txn import Query, Txn, build
-from rescind_fence.transactions.values import Boxed
 
 _TASK = "task\0"
 _FAILED = "task.failed"
@@ -87,8 +85,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
 
 class Arguments(NamedTuple):
-    submitted: Boxed
-    handed_on: Boxed
+    submitted: values.Boxed
+    handed_on: values.Boxed
 
     def of(self, task: Record) -> dict[str, Any]:
         found = self.handed_on if task.submitted_as else self.submitted
@@ -139,7 +137,7 @@ def ended_by(cause: Revocation, families: Sequence[Family]) -> list[Span]:
     return spans(families, cause.scope, last=cause.ends_versions_through)
 
 
-def still_wanted(path: Sequence[Fence], scope: str) -> list[Span]:
+def still_wanted(path: Sequence[fences.Fence], scope: str) -> list[Span]:
     """The tasks that are waiting as `lifecycle.settled` has it, so that counts follow a fence at once."""
     ended_through = fences.ended_through(path)
     valid = max(fences.min_version(path), ended_through + 1)
@@ -151,7 +149,7 @@ def still_wanted(path: Sequence[Fence], scope: str) -> list[Span]:
 
 
 def to_restart(
-    path: Sequence[Fence], scope: str, families: Sequence[Family], before: int | None = None
+    path: Sequence[fences.Fence], scope: str, families: Sequence[Family], before: int | None = None
 ) -> list[Span]:
     """Roots that have started again under the latest version, and are still filed under an older one."""
     ended_through = fences.ended_through(path)

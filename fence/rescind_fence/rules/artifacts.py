@@ -12,7 +12,6 @@ from rescind_fence.model.operations import State
 from rescind_fence.model.runs import Authority
 from rescind_fence.records import fences
 from rescind_fence.records.artifacts import Node, View
-from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import Record
 
 _IF_CHANGED = {
@@ -34,7 +33,7 @@ class Verdict(NamedTuple):
 class DependencyState(NamedTuple):
     """The fences, resources and operations that the artifacts being judged depend on."""
 
-    paths: Mapping[str, Sequence[Fence]]
+    paths: Mapping[str, Sequence[fences.Fence]]
     # The latest reference that is known of each resource.
     states: Mapping[str, str | None]
     operations: Mapping[str, Record | None]

@@ -12,7 +12,6 @@ from rescind_fence.model.runs import Spend
 from rescind_fence.records import budgets as records
 from rescind_fence.records import history, runs
 from rescind_fence.records.budgets import SCALE, PotBalance
-from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.transactions import IntentKeys, RequestContext
 from rescind_fence.transactions.txn import Plan, Txn
@@ -37,7 +36,7 @@ def spend(
     keys: IntentKeys,
     ctx: RequestContext,
     request: Spend,
-    found: tuple[RunAuthorization, list[PotBalance]],
+    found: tuple[runs.RunAuthorization, list[PotBalance]],
     now: int,
 ) -> Plan[Decision | None]:
     (authorization, balances), actor, authority = found, ctx.actor, request.authority

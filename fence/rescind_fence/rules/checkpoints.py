@@ -13,7 +13,6 @@ from rescind_fence.model.refusals import ReasonCode, refuse
 from rescind_fence.model.runs import Authority
 from rescind_fence.records import artifacts, history, runs
 from rescind_fence.records import checkpoints as records
-from rescind_fence.records.artifacts import Node, View
 from rescind_fence.records.checkpoints import Item
 from rescind_fence.records.runs import Mark, Run, RunState
 from rescind_fence.rules import artifacts as artifact_rules
@@ -28,7 +27,7 @@ class Saving(NamedTuple):
     lease: str | None
     latest: Stored[Item] | None
     # For a step that declared what it depends on.
-    graph: tuple[View, Stored[Node] | None] | None
+    graph: tuple[artifacts.View, Stored[artifacts.Node] | None] | None
 
 
 def owner_of(request: Save) -> CheckpointOwner:

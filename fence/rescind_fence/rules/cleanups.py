@@ -14,8 +14,6 @@ from rescind_fence.model.runs import Mandate
 from rescind_fence.records import cleanups as records
 from rescind_fence.records import fences, history, ledger, ownership, runs
 from rescind_fence.records.cleanups import CleanupJob, Progress
-from rescind_fence.records.ledger import Record
-from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.rules import gate
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.gate_conditions import Clearance, Conditions
@@ -27,7 +25,7 @@ _ATTEMPTS = 5
 
 
 class Registration(NamedTuple):
-    authorization: RunAuthorization
+    authorization: runs.RunAuthorization
     existing: bool
     # How many its owner has registered under this version.
     earlier: int
@@ -91,7 +89,7 @@ def bring_due(keys: IntentKeys, stored: Stored[CleanupJob], now: int) -> Txn:
     return txn
 
 
-def verdict(cleanup: CleanupJob, operation: Record | None) -> Progress | None:
+def verdict(cleanup: CleanupJob, operation: ledger.Record | None) -> Progress | None:
     """`DUE` if it should be performed, for the first time or again. None while an attempt is looked into."""
     if operation is None:
         return Progress.DUE

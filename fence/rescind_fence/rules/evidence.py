@@ -9,16 +9,7 @@ from msgspec.structs import replace
 from rescind_fence import encoding, limits, measures, timestamps
 from rescind_fence.errors import Conflict, Forbidden, NotFound
 from rescind_fence.model import call_keys
-from rescind_fence.model.findings import (
-    Absent,
-    Committed,
-    CommittedUnrecorded,
-    Partial,
-    Pending,
-    Unknown,
-    WireFinding,
-    recordable,
-)
+from rescind_fence.model import findings as model
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.notes import Resource
 from rescind_fence.model.operations import (
@@ -55,11 +46,11 @@ _STRENGTH = [
     State.COMPENSATED,
 ]
 _STATES: dict[type, State] = {
-    Committed: State.COMMITTED,
-    CommittedUnrecorded: State.COMMITTED,
-    Partial: State.PARTIAL,
-    Unknown: State.AMBIGUOUS,
-    Absent: State.NOT_COMMITTED,
+    model.Committed: State.COMMITTED,
+    model.CommittedUnrecorded: State.COMMITTED,
+    model.Partial: State.PARTIAL,
+    model.Unknown: State.AMBIGUOUS,
+    model.Absent: State.NOT_COMMITTED,
 }
 _THOUGHT_ABSENT = (State.NOT_FOUND, State.NOT_COMMITTED)
 _LANDED = (State.PARTIAL, State.COMMITTED)
@@ -99,10 +90,10 @@ class AttemptUpdate:
         self.attempt = _advanced(self.attempt, state, evidence, detail, self.now)
         return True
 
-    def apply_finding(self, finding: WireFinding, evidence: Evidence) -> None:
+    def apply_finding(self, finding: model.WireFinding, evidence: Evidence) -> None:
         """Take a finding at its word. Whether a probe's `Absent` may be is for the caller to judge."""
-        finding = recordable(finding)
-        if isinstance(finding, Pending):
+        finding = model.recordable(finding)
+        if isinstance(finding, model.Pending):
             # A slow probe's word may be older than a seal's. The holder's own report cannot be.
             outweighed = State.PARTIAL if evidence is Evidence.REPORTED else State.NOT_COMMITTED
             if _stronger(outweighed, self.attempt):
@@ -116,12 +107,12 @@ class AttemptUpdate:
         if moved and state is State.COMMITTED:
             self._note_duplicates()
         # The effect's own result is better than whatever a probe or a person knew of it.
-        if isinstance(finding, Committed) and (moved or evidence is Evidence.REPORTED):
+        if isinstance(finding, model.Committed) and (moved or evidence is Evidence.REPORTED):
             result = limits.document("the result", finding.result, limits.RESULT_BYTES)
             field = records.result_field(self.record.key, self.attempt.fingerprint)
             self._extra.write(Put(self.keys.values, field, result))
             self._details["result"] = ledger.fingerprint(limits.canonical(encoding.visible(finding.result)))
-        if isinstance(finding, Absent) and evidence is not Evidence.REPORTED:
+        if isinstance(finding, model.Absent) and evidence is not Evidence.REPORTED:
             self._rule_out_earlier(evidence)
 
     def updated(self) -> Record:
@@ -213,7 +204,7 @@ class AttemptUpdate:
             self._others = [replace(other, **alarm) for other in others]
             self.set(**alarm)
 
-    def _start_pending(self, finding: Pending) -> None:
+    def _start_pending(self, finding: model.Pending) -> None:
         if not self.attempt.pending:
             self._details["pending"] = True
             self.set(state=State.IN_FLIGHT, evidence=None, pending=True, needs_person=False, detail="")
@@ -259,7 +250,7 @@ def report(
     if request.heard and not attempt.reported and said != "unknown":
         update.heard, update.record = True, replace(record, unheard=False)
     update.set(reported=said)
-    if failed and isinstance(request.finding, Unknown):
+    if failed and isinstance(request.finding, model.Unknown):
         update.fail(request.finding.detail)
     elif not (attempt.pending and said == "unknown"):
         update.apply_finding(request.finding, Evidence.REPORTED)
@@ -326,8 +317,11 @@ def resolve(
     if state is State.COMPENSATED:
         update.compensate(Evidence.ATTESTED)
     else:
-        findings: dict[State, WireFinding] = {State.NOT_COMMITTED: Absent(), State.PARTIAL: Partial()}
-        update.apply_finding(findings.get(state, Committed(request.result)), Evidence.ATTESTED)
+        findings: dict[State, model.WireFinding] = {
+            State.NOT_COMMITTED: model.Absent(),
+            State.PARTIAL: model.Partial(),
+        }
+        update.apply_finding(findings.get(state, model.Committed(request.result)), Evidence.ATTESTED)
     update.set(detail=limits.clip(request.reason))
     plan = update.plan(None, EventKind.RESOLVED, request.reason)
     return Plan(ledger.entry(record.key, update.attempt), plan.txn, remember=True)

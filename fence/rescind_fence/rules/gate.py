@@ -22,10 +22,8 @@ from rescind_fence.model.runs import Authority
 from rescind_fence.model.tokens import UNDO
 from rescind_fence.records import budgets, fences, groups, history, ledger, runs
 from rescind_fence.records import operations as records
-from rescind_fence.records.budgets import PotBalance
 from rescind_fence.records.intents import UNSWEPT
 from rescind_fence.records.ledger import Attempt, Record
-from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.requests import Role
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs as run_rules
@@ -45,7 +43,7 @@ Indexed = Sequence[tuple[str, Stored[Record]]]
 
 
 class GateSnapshot(Struct, frozen=True):
-    authorization: RunAuthorization
+    authorization: runs.RunAuthorization
     operation: Stored[Record] | None = None
     result: tuple[Any] | None = None
     # The records of the keys in `replaces`, in order.
@@ -55,7 +53,7 @@ class GateSnapshot(Struct, frozen=True):
     # The fences on this effect and on this worker's labels.
     holds: Sequence[GroupFence | None] = ()
     # The pots that the run draws on.
-    balances: Sequence[PotBalance] = ()
+    balances: Sequence[budgets.PotBalance] = ()
     # Flagged predecessors in overlapping scopes, each with its index member.
     predecessors: Indexed = ()
     # What the sweeps would flag in overlapping scopes.

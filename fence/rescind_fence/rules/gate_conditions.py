@@ -16,10 +16,6 @@ from rescind_fence.policy import rulebook
 from rescind_fence.policy.rulebook import Rulebook, Ruling
 from rescind_fence.records import artifacts, effect_holds, fences, history, inbox, inbox_waits, intent_marks
 from rescind_fence.records import policy as policy_records
-from rescind_fence.records.artifacts import View
-from rescind_fence.records.effect_holds import EffectHolds
-from rescind_fence.records.fences import Fence
-from rescind_fence.records.policy import InForce
 from rescind_fence.rules import inbox as inbox_rules
 from rescind_fence.rules import notes
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored
@@ -31,7 +27,7 @@ _APPROVAL = ReasonCode.APPROVAL_REQUIRED
 class EffectivePolicy(Struct, frozen=True):
     """The policy over one version of an intent. It seldom changes, so a replica may assume it."""
 
-    in_force: InForce = InForce()
+    in_force: policy_records.InForce = policy_records.InForce()
     # None while the tenant has no policy.
     version: Version | None = None
     rules: Rulebook = Rulebook()
@@ -44,7 +40,7 @@ class EffectivePolicy(Struct, frozen=True):
 
 
 class CandidateCheck(Struct, frozen=True):
-    view: View
+    view: artifacts.View
     # Why it cannot be committed; and why a check that policy asks for does not stand.
     fault: str
     unverified: str
@@ -54,7 +50,7 @@ class Conditions(Struct, frozen=True):
     """What a clearance is decided on. The defaults are those of a plain admission."""
 
     policy: EffectivePolicy = EffectivePolicy()
-    holds: EffectHolds = ()
+    holds: effect_holds.EffectHolds = ()
     approval: Stored[Approval] | None = None
     resource: Stored[Resource] | None = None
     candidate: CandidateCheck | None = None
@@ -113,7 +109,7 @@ class Clearance:
             or self._unproven()
         )
 
-    def suspension(self, path: list[Fence]) -> Decision | None:
+    def suspension(self, path: list[fences.Fence]) -> Decision | None:
         """A refusal that waits for a person. It comes last, so nobody is asked about a doomed call."""
         return self._unapproved() or self._held(path)
 
@@ -233,7 +229,7 @@ class Clearance:
             return refuse(_APPROVAL, message, current=found.id)
         return refuse(_APPROVAL, f"{found.text}; request {found.id} waits for a reviewer", awaits=found.id)
 
-    def _held(self, path: list[Fence]) -> Decision | None:
+    def _held(self, path: list[fences.Fence]) -> Decision | None:
         for _, hold in self.conditions.holds:
             if isinstance(hold, Approval) and not self._is_cleanup:
                 # Any other reason for it to be void is left to the reconciler, which is the safe side.

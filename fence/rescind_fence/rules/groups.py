@@ -10,7 +10,6 @@ from rescind_fence.model.intents import ENDINGS, REVOKING_EVENTS, Change, Revoca
 from rescind_fence.model.tokens import Principal
 from rescind_fence.records import groups as records
 from rescind_fence.records import intents, recovery
-from rescind_fence.records.groups import Membership
 from rescind_fence.requests import Role
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules.intent_edit import Edit, source_of
@@ -61,7 +60,7 @@ def after(
     return replace(fence, paused=False)
 
 
-def apply_stop(keys: IntentKeys, state: intents.State, membership: Membership, now: int) -> Txn:
+def apply_stop(keys: IntentKeys, state: intents.State, membership: records.Membership, now: int) -> Txn:
     """Make a member's oldest pending stop a revocation of its own, with an epoch, a receipt and a sweep."""
     stop = membership.pending[0]
     role = Role.OWNER if stop.source == Source.USER else Role.SYSTEM

@@ -15,7 +15,6 @@ from rescind_fence.model.patches import Patch
 from rescind_fence.model.runs import Authority
 from rescind_fence.records import fences, history
 from rescind_fence.records import inbox as records
-from rescind_fence.records.inbox import InboxSnapshot
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored
 from rescind_fence.transactions.steps import Write
 from rescind_fence.transactions.txn import Txn
@@ -28,7 +27,7 @@ def new_id(*unique: object) -> str:
     return limits.digest(*unique)[:12]
 
 
-def as_it_stands(item: M, snapshot: InboxSnapshot, now: int) -> M:
+def as_it_stands(item: M, snapshot: records.InboxSnapshot, now: int) -> M:
     """True from the instant of a change, whether or not the reconciler has written it down."""
     if item.state not in (model.RequestState.OPEN, model.RequestState.APPROVED):
         return item
@@ -107,7 +106,7 @@ def request_approval(
 
 
 def lapse(
-    keys: IntentKeys, ctx: RequestContext, stored: Stored[Any], snapshot: InboxSnapshot, now: int
+    keys: IntentKeys, ctx: RequestContext, stored: Stored[Any], snapshot: records.InboxSnapshot, now: int
 ) -> Txn | None:
     """Write down that an open request is no longer valid."""
     before, after, epoch = stored.record, as_it_stands(stored.record, snapshot, now), snapshot.head.epoch
@@ -195,7 +194,7 @@ def kind(item: model.InboxRequest) -> str:
     return type(item).__name__.lower()
 
 
-def _overtaken(item: model.InboxRequest, snapshot: InboxSnapshot) -> str:
+def _overtaken(item: model.InboxRequest, snapshot: records.InboxSnapshot) -> str:
     if isinstance(item, model.Approval) and item.aftermath:
         return ""
     latest = snapshot.head.current.version
@@ -207,7 +206,7 @@ def _overtaken(item: model.InboxRequest, snapshot: InboxSnapshot) -> str:
     return ""
 
 
-def _policy_changed(item: model.InboxRequest, snapshot: InboxSnapshot) -> str:
+def _policy_changed(item: model.InboxRequest, snapshot: records.InboxSnapshot) -> str:
     if isinstance(item, model.Approval) and snapshot.policy.floor > item.policy:
         return f"policy {snapshot.policy.floor} has come into force since it was asked for"
     return ""

@@ -7,26 +7,10 @@ from msgspec.structs import replace
 
 from rescind_fence import scopes, timestamps
 from rescind_fence.errors import Conflict, Forbidden, Invalid
-from rescind_fence.model import differences
+from rescind_fence.model import differences, intents
 from rescind_fence.model.history import EventKind, Source
-from rescind_fence.model.intents import (
-    ENDINGS,
-    REVOCATION_DETAILS,
-    SUSPENSIONS,
-    WITHDRAWALS,
-    Change,
-    Intent,
-    Level,
-    Relation,
-    Remainder,
-    Revocation,
-    StopKind,
-    Version,
-    Wanted,
-)
 from rescind_fence.records import fences, groups, history, intent_marks, task_slots
 from rescind_fence.records import intents as records
-from rescind_fence.records.fences import Fence
 from rescind_fence.records.intents import Head, State
 from rescind_fence.requests import Role
 from rescind_fence.transactions import IntentKeys, RequestContext
@@ -34,18 +18,20 @@ from rescind_fence.transactions.steps import Write
 from rescind_fence.transactions.txn import Plan, Txn
 
 _SYSTEM_SOURCES = (Source.SYSTEM, Source.POLICY, Source.EXTERNAL_EVENT)
-_KEEP = Wanted()
+_KEEP = intents.Wanted()
 
 
 class Edit:
     """The head and one scope's fence, as they were and as they will be."""
 
-    def __init__(self, keys: IntentKeys, ctx: RequestContext, change: Change, state: State, now: int) -> None:
+    def __init__(
+        self, keys: IntentKeys, ctx: RequestContext, change: intents.Change, state: State, now: int
+    ) -> None:
         self.keys, self.ctx, self.change, self.state, self.now = keys, ctx, change, state, now
         self.source = source_of(ctx, change.source)
         self.head = state.head or Head(revision=state.floor, epoch=state.floor + 1, current=self._blank())
-        self.fence = next((f for f in state.fences if f.scope == change.scope), Fence(change.scope))
-        self._revocation: Revocation | None = None
+        self.fence = next((f for f in state.fences if f.scope == change.scope), fences.Fence(change.scope))
+        self._revocation: intents.Revocation | None = None
 
     def require_intent(self) -> None:
         if self.state.head is None:
@@ -65,7 +51,11 @@ class Edit:
 
     def require_not_ended(self, *, except_here: bool = False) -> None:
         for fence in self.state.fences:
-            if fence.hold and fence.hold.kind in ENDINGS and not (except_here and fence is self.fence):
+            if (
+                fence.hold
+                and fence.hold.kind in intents.ENDINGS
+                and not (except_here and fence is self.fence)
+            ):
                 raise self.conflict(f"was {fence.hold.describe()}; reopen that first")
 
     def conflict(self, problem: str) -> Conflict:
@@ -77,7 +67,7 @@ class Edit:
             raise Invalid(f"{what} must be in the future, and {moment:%Y-%m-%d %H:%M:%S} UTC has passed")
         return moment
 
-    def new_version(self, wanted: Wanted = _KEEP, relation: Relation | None = None) -> None:
+    def new_version(self, wanted: intents.Wanted = _KEEP, relation: intents.Relation | None = None) -> None:
         """Make the next version, and make every earlier one stale in this scope."""
         if wanted.deadline:
             wanted = replace(wanted, deadline=self.ahead("a new deadline", wanted.deadline))
@@ -103,15 +93,15 @@ class Edit:
 
     def revoke(
         self,
-        kind: StopKind,
+        kind: intents.StopKind,
         run: str | None = None,
         *,
-        of_group: Revocation | None = None,
+        of_group: intents.Revocation | None = None,
         until: datetime | None = None,
-        remainder: Remainder | None = None,
-    ) -> Revocation:
+        remainder: intents.Remainder | None = None,
+    ) -> intents.Revocation:
         """Take the next epoch, and fence every earlier one in this scope."""
-        made = self._revocation = Revocation(
+        made = self._revocation = intents.Revocation(
             kind=kind,
             epoch=self.head.epoch + 1,
             version=self.head.current.version,
@@ -130,20 +120,22 @@ class Edit:
             traceparent=of_group.traceparent if of_group else self.ctx.traceparent or None,
         )
         # A supersede does not lift a pause, and a group's pause is held, and lifted, at the group.
-        holds = kind in ENDINGS or (kind in SUSPENSIONS and not of_group)
+        holds = kind in intents.ENDINGS or (kind in intents.SUSPENSIONS and not of_group)
         self.head = replace(self.head, epoch=made.epoch, last_revocation=made)
         self.fence = replace(
             self.fence,
             min_epoch=made.epoch,
-            replaced_by=made if kind in (*WITHDRAWALS, StopKind.SUPERSEDED) else self.fence.replaced_by,
+            replaced_by=made
+            if kind in (*intents.WITHDRAWALS, intents.StopKind.SUPERSEDED)
+            else self.fence.replaced_by,
             hold=made if holds else self.fence.hold,
-            ended_through=made.ends_versions_through if kind in ENDINGS else self.fence.ended_through,
+            ended_through=made.ends_versions_through if kind in intents.ENDINGS else self.fence.ended_through,
         )
         return made
 
-    def withdraw(self, kind: StopKind, run: str | None = None, **more: Any) -> Revocation:
+    def withdraw(self, kind: intents.StopKind, run: str | None = None, **more: Any) -> intents.Revocation:
         """End the work as no longer wanted."""
-        self.new_version(relation=Relation.CANCELLED)
+        self.new_version(relation=intents.Relation.CANCELLED)
         return self.revoke(kind, run, **more)
 
     def lift(self) -> None:
@@ -166,7 +158,7 @@ class Edit:
             )
             if made.scope_unused:
                 txn.require(fences.still_unused(keys, made.scope))
-            set_apart = ((name, getattr(made, name)) for name in REVOCATION_DETAILS)
+            set_apart = ((name, getattr(made, name)) for name in intents.REVOCATION_DETAILS)
             details |= {name: value for name, value in set_apart if value or value == ""}
             if made.group is not None:
                 details["issued_at"] = made.at
@@ -182,20 +174,20 @@ class Edit:
         txn.write(history.append(keys, self.ctx, self.now, kind, where, self.change.reason, **details))
         return txn
 
-    def plan(self, kind: EventKind, **details: Any) -> Plan[Intent]:
+    def plan(self, kind: EventKind, **details: Any) -> Plan[intents.Intent]:
         return Plan(self.view(), self.txn(kind, **details), remember=True)
 
-    def view(self) -> Intent:
+    def view(self) -> intents.Intent:
         holds = [hold for hold in self.state.own_holds if hold.scope != self.fence.scope]
         holds += [self.fence.hold] if self.fence.hold else []
         return records.view(self.keys, self.head, replace(self.state, own_holds=holds).holds)
 
     def _stuck(self) -> list[Write]:
-        def blocked(fence: Fence) -> bool:
-            return not fence.scope and fence.hold is not None and fence.hold.kind is StopKind.BLOCKED
+        def blocked(fence: fences.Fence) -> bool:
+            return not fence.scope and fence.hold is not None and fence.hold.kind is intents.StopKind.BLOCKED
 
         # A policy's denial outlasts a pause, and nothing else.
-        moved_on = self._revocation and self._revocation.kind not in SUSPENSIONS
+        moved_on = self._revocation and self._revocation.kind not in intents.SUSPENSIONS
         if moved_on or any(map(blocked, (self.fence, *self.state.fences))):
             return [intent_marks.set_stuck(self.keys, blocked(self.fence))]
         return []
@@ -204,9 +196,9 @@ class Edit:
         root = [fence for fence in (self.fence, *self.state.fences) if fence.scope == scopes.ROOT]
         return fences.ended(root[:1])
 
-    def _blank(self) -> Version:
+    def _blank(self) -> intents.Version:
         made = "", "", "", "", timestamps.to_date(self.now)
-        return Version(0, "", {}, (), (), Level.PRIVILEGED, None, (), (), 0, None, {}, *made)
+        return intents.Version(0, "", {}, (), (), intents.Level.PRIVILEGED, None, (), (), 0, None, {}, *made)
 
 
 def source_of(ctx: RequestContext, claimed: Source | None) -> Source:

@@ -12,8 +12,6 @@ from rescind_fence.model.notes import Plan, PlanStep, StepState, Wait
 from rescind_fence.model.operations import State
 from rescind_fence.model.packets import Progress
 from rescind_fence.records import fences, ledger, tasks
-from rescind_fence.records.fences import Fence
-from rescind_fence.records.ledger import Record
 from rescind_fence.rules import inbox
 from rescind_fence.rules.artifacts import Verdict
 
@@ -31,8 +29,8 @@ class ProgressSnapshot(Struct, frozen=True):
     # A plan is of a version that has been replaced; and there are more plans than were read.
     outdated: bool
     more_plans: bool
-    landed: list[Record]
-    in_doubt: list[Record]
+    landed: list[ledger.Record]
+    in_doubt: list[ledger.Record]
     landed_count: int
     in_doubt_count: int
     open_requests: list[InboxRequest]
@@ -43,7 +41,7 @@ class ProgressSnapshot(Struct, frozen=True):
     unfenced: tuple[str, ...]
 
 
-def steps_of(plan: Plan, path: Sequence[Fence], verdicts: Mapping[str, Verdict]) -> list[PlanStep]:
+def steps_of(plan: Plan, path: Sequence[fences.Fence], verdicts: Mapping[str, Verdict]) -> list[PlanStep]:
     """A step counts as done for as long as its result does."""
     fate, hold = fences.fate(path, plan.version), next((f.hold for f in path if f.hold), None)
     causes = (hold if fate is StopKind.CANCELLED else None, *(f.replaced_by for f in path))
@@ -108,7 +106,7 @@ def _plan(found: ProgressSnapshot) -> list[str]:
 
 
 def _writes(found: ProgressSnapshot) -> list[str]:
-    def name(record: Record) -> str:
+    def name(record: ledger.Record) -> str:
         state = " (undone)" if record.deciding.state is State.COMPENSATED else ""
         return f"{record.deciding.effect.name} {record.key!r}{state}"
 

@@ -10,9 +10,6 @@ from rescind_fence.model.recovery import Redeclare, Ruling
 from rescind_fence.records import fences, history, intents, ledger, operations
 from rescind_fence.records import recovery as records
 from rescind_fence.records.fences import Fence
-from rescind_fence.records.intents import Head
-from rescind_fence.records.ledger import Record
-from rescind_fence.records.recovery import Continuity
 from rescind_fence.records.runs import Run, binding
 from rescind_fence.rules import runs
 from rescind_fence.rules.gate import Gate
@@ -39,7 +36,7 @@ class ReplicaReports(NamedTuple):
     absent: bool
 
 
-def as_it_was(heard: ReplicaReports, state: Continuity, stamp: records.LastStamp) -> bool:
+def as_it_was(heard: ReplicaReports, state: records.Continuity, stamp: records.LastStamp) -> bool:
     """Whether Redis is as the replicas last saw it. If not, what none of them remembers may be gone."""
     earliest, latest = heard.stamped - 2 * _STAMP_SLACK, heard.stamped + 4 * _STAMP_SLACK
     if stamp.replicas and state.identity == state.actual:
@@ -57,7 +54,7 @@ class NextGeneration(NamedTuple):
 
 def renew(
     partition: PartitionKeys,
-    state: Continuity,
+    state: records.Continuity,
     accounted: int | None,
     heard: ReplicaReports,
     *,
@@ -96,7 +93,7 @@ def renew(
 
 
 class RecoveredIntent(NamedTuple):
-    head: Head | None
+    head: intents.Head | None
     fences: list[Fence]
     doubt: int | None
     events: int
@@ -127,9 +124,9 @@ def skip_past_loss(
 
 
 class RedeclareSnapshot(NamedTuple):
-    head: Head
+    head: intents.Head
     floor: int
-    stored: Stored[Record] | None
+    stored: Stored[ledger.Record] | None
     fences: list[Fence]
     run: Stored[Run] | None
 
@@ -138,7 +135,7 @@ def redeclare(
     keys: IntentKeys, ctx: RequestContext, request: Redeclare, found: RedeclareSnapshot, now: int
 ) -> Plan[bool]:
     admit, gate = request.admit, Gate(keys, ctx, request.admit)
-    record, authority = found.stored.record if found.stored else Record(admit.key, ()), admit.authority
+    record, authority = found.stored.record if found.stored else ledger.Record(admit.key, ()), admit.authority
     if record.ticketed(request.ticket) or authority.epoch >= found.floor:
         return Plan(False)
     # The admission is gone, so it is taken on the worker's word, but never against what survived.

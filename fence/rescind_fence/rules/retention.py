@@ -22,7 +22,6 @@ from rescind_fence.records import retention as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import UNSETTLED, Bucket, Record
 from rescind_fence.records.receipts import Tally
-from rescind_fence.records.retention import RetentionSnapshot, Tombstone
 from rescind_fence.records.runs import RunState
 from rescind_fence.rules import receipts
 from rescind_fence.transactions import IntentKeys, Stored, index
@@ -36,7 +35,7 @@ from rescind_fence.wire import Page
 class Verdict(NamedTuple):
     """An intent that may be archived, as long as it stays as in the snapshot."""
 
-    snapshot: RetentionSnapshot
+    snapshot: records.RetentionSnapshot
     ending: Revocation
     tally: Tally
     # The groups whose latest receipt counts it.
@@ -62,7 +61,7 @@ def ending(path: Sequence[Fence], before: int) -> Revocation | None:
     return next((hold for hold in holds if timestamps.from_date(hold.at) < before), None)
 
 
-def settled(found: RetentionSnapshot) -> bool:
+def settled(found: records.RetentionSnapshot) -> bool:
     return not (found.under_way or any(found.operations[b] for b in (*UNSETTLED, Bucket.NOT_FOUND)))
 
 
@@ -93,7 +92,7 @@ def archive_intent(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
     return txn
 
 
-def last_receipt(keys: IntentKeys, found: Tombstone | None) -> Receipt:
+def last_receipt(keys: IntentKeys, found: records.Tombstone | None) -> Receipt:
     """The receipt of an archived intent's ending, from the counts in its tombstone."""
     if found is None:
         raise intents.missing(keys)

@@ -15,7 +15,6 @@ from rescind_fence.records import runs as records
 from rescind_fence.records.runs import Run, RunState
 from rescind_fence.rules import runs as rules
 from rescind_fence.rules import task_lifecycle
-from rescind_fence.rules.task_lifecycle import TaskSnapshot
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored
 from rescind_fence.transactions.steps import Append
 from rescind_fence.transactions.txn import Plan, Txn
@@ -29,7 +28,7 @@ class RunSnapshot(Struct, frozen=True):
     stored: Stored[Run] | None
     epoch: int = 0
     revoked_by: Revocation | None = None
-    task: TaskSnapshot | None = None
+    task: task_lifecycle.TaskSnapshot | None = None
 
 
 def tell(

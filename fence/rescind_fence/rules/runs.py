@@ -12,8 +12,6 @@ from rescind_fence.model.refusals import Decision, ReasonCode, refuse
 from rescind_fence.model.runs import Authority, Mandate, Opened, OpenRun
 from rescind_fence.records import fences, groups, history, intent_marks, intents
 from rescind_fence.records import runs as records
-from rescind_fence.records.fences import Fence
-from rescind_fence.records.runs import Run, RunAuthorization
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored
 from rescind_fence.transactions.steps import Equals, Keep
 from rescind_fence.transactions.txn import Plan, Txn
@@ -37,11 +35,11 @@ class OpenSnapshot(NamedTuple):
     # The version asked for, unless that is the latest.
     past: Version | None
     lease: str | None
-    existing: Stored[Run] | None
+    existing: Stored[records.Run] | None
     uptake: Uptake | None
 
 
-def judge(actor: str, authority: Authority, authorization: RunAuthorization) -> Decision | None:
+def judge(actor: str, authority: Authority, authorization: records.RunAuthorization) -> Decision | None:
     """Why a run may not act in the scope whose path `authorization` was read along; None if it may."""
     if authorization.epoch is None:
         message = authorization.archived or f"the store has no intent {authority.intent!r}"
@@ -109,7 +107,7 @@ def open_run(
         return Plan(Opened(refusal=refusal), Txn([intents.unchanged(keys, head)], [event]), remember=True)
 
     lifetime = timestamps.from_seconds(request.lease_seconds)
-    txn = records.save(keys, None, Run(authority, actor))
+    txn = records.save(keys, None, records.Run(authority, actor))
     txn.require(intents.unchanged(keys, head), intents.in_time(keys), Equals(lease_key, None, lease))
     txn.require(*groups.not_stopped_since(keys, authority.groups))
     txn.write(Keep(lease_key, lease_id, lifetime), *fences.use(keys, request.scope))
@@ -146,7 +144,7 @@ def named(authority: Authority) -> dict[str, Any]:
     return {"run": authority.run} | ({"task": task} if (task := authority.mandate.task) else {})
 
 
-def closed(version: int, epoch: int, path: Sequence[Fence]) -> Decision | None:
+def closed(version: int, epoch: int, path: Sequence[fences.Fence]) -> Decision | None:
     """Why even a run that began just now could not act here. What lasts longest is said first."""
     holds = [fence.hold for fence in path if fence.hold]
     ended = [hold for hold in holds if hold.kind in ENDINGS]
@@ -154,7 +152,7 @@ def closed(version: int, epoch: int, path: Sequence[Fence]) -> Decision | None:
     return next((_revoked(version, epoch, cause, path) for cause in ended + stale + holds), None)
 
 
-def _revoked(version: int, epoch: int, cause: Revocation, path: Sequence[Fence]) -> Decision:
+def _revoked(version: int, epoch: int, cause: Revocation, path: Sequence[fences.Fence]) -> Decision:
     in_force = any(fence.hold and fence.hold.kind is cause.kind for fence in path)
     valid = fences.min_version(path)
     if version < valid and not in_force:
@@ -167,7 +165,7 @@ def _revoked(version: int, epoch: int, cause: Revocation, path: Sequence[Fence])
     return refuse(_CODES[cause.kind], f"the work was {cause.describe()}", epoch, current, revocation=cause)
 
 
-def held_by(ctx: RequestContext, run: Run) -> Run:
+def held_by(ctx: RequestContext, run: records.Run) -> records.Run:
     if run.actor != ctx.actor:
         raise Forbidden(f"run {run.authority.run} belongs to {run.actor!r}")
     return run

@@ -12,7 +12,6 @@ from rescind_fence.model.runs import Ending, RunOutcome
 from rescind_fence.model.tasks import ENDED, TaskState
 from rescind_fence.records import fences, inbox_waits, intents
 from rescind_fence.records import tasks as records
-from rescind_fence.records.fences import Fence
 from rescind_fence.records.tasks import Record
 from rescind_fence.transactions import IntentKeys, Stored
 from rescind_fence.transactions.steps import Put
@@ -31,7 +30,7 @@ class TaskSnapshot(Struct, frozen=True):
     """A task, with the fences above it and the intent's latest version."""
 
     stored: Stored[Record]
-    path: list[Fence]
+    path: list[fences.Fence]
     latest: Version
 
     @property
@@ -50,7 +49,7 @@ def snapshots(keys: IntentKeys, wanted: Sequence[tuple[str, str]]) -> Query[list
     places = list({scope for _, scope in wanted})
 
     def combine(
-        found: tuple[intents.Head, list[list[Fence]], list[Stored[Record] | None]],
+        found: tuple[intents.Head, list[list[fences.Fence]], list[Stored[Record] | None]],
     ) -> list[TaskSnapshot | None]:
         head, paths, tasks = found
         path = dict(zip(places, paths, strict=True))

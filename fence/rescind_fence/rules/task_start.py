@@ -11,11 +11,8 @@ from rescind_fence.model.runs import Mandate
 from rescind_fence.model.tasks import Started, StartTask, TaskAttempt, TaskState
 from rescind_fence.records import budgets, history, ownership, task_slots
 from rescind_fence.records import tasks as records
-from rescind_fence.records.budgets import PotBalance
-from rescind_fence.records.tasks import Arguments, Record
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs, task_views
-from rescind_fence.rules.runs import OpenSnapshot
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored
 from rescind_fence.transactions.steps import Empty
 from rescind_fence.transactions.txn import Plan, Txn
@@ -24,13 +21,13 @@ _ATTEMPTS_SHOWN = 20
 
 
 class StartSnapshot(Struct, frozen=True):
-    opening: OpenSnapshot
-    stored: Stored[Record] | None
-    arguments: Arguments
+    opening: runs.OpenSnapshot
+    stored: Stored[records.Record] | None
+    arguments: records.Arguments
     # How many unsettled operations and clean-ups earlier attempts have left in the way.
     obstacles: int
     # The intent's exploration and execution pots.
-    balances: list[PotBalance]
+    balances: list[budgets.PotBalance]
 
 
 def start(
@@ -80,12 +77,12 @@ def start(
     return Plan(Started(opened.authority, opened.intent, None, shown, task.failures), txn)
 
 
-def _on_offer(task: Record, request: StartTask, now: int) -> bool:
+def _on_offer(task: records.Record, request: StartTask, now: int) -> bool:
     same = (task.version, task.scope) == (request.run.version, request.run.scope)
     return same and task.state is TaskState.QUEUED and task.due <= now and not 0 < request.slot_until <= now
 
 
-def _moved(keys: IntentKeys, stored: Stored[Record], after: Record) -> Txn:
+def _moved(keys: IntentKeys, stored: Stored[records.Record], after: records.Record) -> Txn:
     txn = records.save(keys, stored, after)
     txn.write(task_slots.unreserve(keys, after.terms.speculative, after.id))
     return txn

@@ -12,7 +12,6 @@ from rescind_fence.model.tasks import Task, TaskState
 from rescind_fence.records import fences, inbox_waits
 from rescind_fence.records.tasks import Arguments, Record
 from rescind_fence.rules import task_lifecycle
-from rescind_fence.rules.task_lifecycle import TaskSnapshot
 from rescind_fence.transactions.values import Boxed
 
 
@@ -35,7 +34,7 @@ def plain(intent: str, task: Record, arguments: dict[str, Any], waiting_for: str
     )
 
 
-def current(intent: str, found: TaskSnapshot, arguments: Arguments, now: int) -> Task:
+def current(intent: str, found: task_lifecycle.TaskSnapshot, arguments: Arguments, now: int) -> Task:
     """True from the moment of a fence, whether or not the reconciler has rewritten the record yet."""
     task, waiting_for = found.task, ""
     if not task.run:
@@ -62,7 +61,7 @@ def current(intent: str, found: TaskSnapshot, arguments: Arguments, now: int) ->
     return plain(intent, task, arguments.of(task), waiting_for)
 
 
-def result(shown: Task, found: TaskSnapshot, value: Boxed) -> Stamped | None:
+def result(shown: Task, found: task_lifecycle.TaskSnapshot, value: Boxed) -> Stamped | None:
     if shown.state is not TaskState.SUCCEEDED or shown.error or value is None:
         return None
     made, (visible, exact) = shown.attempts[-1], encoding.split(value[0])

@@ -17,7 +17,6 @@ from rescind_fence.model.tasks import Adopt, Submit, Submitted, TaskState, Terms
 from rescind_fence.records import budgets, fences, groups, history, intents, runs
 from rescind_fence.records import tasks as records
 from rescind_fence.records.budgets import PotBalance
-from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.records.tasks import Arguments, Record
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs as run_rules
@@ -32,7 +31,7 @@ class ScopeSnapshot(Struct, frozen=True):
     """What decides whether work may be queued in a scope: the intent, and the parent's authorization."""
 
     state: intents.State
-    parent: RunAuthorization | None
+    parent: runs.RunAuthorization | None
     # The version asked for, unless that is the latest.
     past: Version | None
 

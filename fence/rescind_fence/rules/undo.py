@@ -14,7 +14,6 @@ from rescind_fence.model.tokens import UNDO
 from rescind_fence.model.undo import Remedy, Undo, UndoEntry
 from rescind_fence.records import artifacts, cleanups, history, ledger, operations, ownership
 from rescind_fence.records.cleanups import CleanupJob, Progress
-from rescind_fence.records.ledger import Record
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored
 from rescind_fence.transactions.txn import Plan, Txn
@@ -26,9 +25,9 @@ class UndoCandidate(NamedTuple):
 
     # Where its admission is in the history.
     sequence: int
-    stored: Stored[Record]
+    stored: Stored[ledger.Record]
     cleanup: Stored[CleanupJob] | None
-    compensation: Stored[Record] | None
+    compensation: Stored[ledger.Record] | None
     arguments: Boxed
     # A connected process has its compensation.
     performable: bool
@@ -79,7 +78,7 @@ def undo(
 
 
 def undone(
-    keys: IntentKeys, ctx: RequestContext, by: Record, snapshot: OperationSnapshot, now: int
+    keys: IntentKeys, ctx: RequestContext, by: ledger.Record, snapshot: OperationSnapshot, now: int
 ) -> Plan[None]:
     """Its compensation has committed."""
     if snapshot.stored is None:
@@ -90,7 +89,7 @@ def undone(
     return update.plan(None, EventKind.UNDONE, by=by.key)
 
 
-def verdict(original: Stored[Record] | None) -> Progress | None:
+def verdict(original: Stored[ledger.Record] | None) -> Progress | None:
     """Whether an undo whose turn has come is to be performed, is needless, or has to wait."""
     if original is None or not original.record.undoing:
         return Progress.DONE

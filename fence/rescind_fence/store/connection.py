@@ -6,22 +6,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
-from redis.exceptions import (
-    AuthenticationError,
-    MovedError,
-    NoScriptError,
-    OutOfMemoryError,
-    ReadOnlyError,
-    RedisError,
-    ResponseError,
-)
 
 from rescind_fence.errors import Unavailable
 from rescind_fence.store import script
 from rescind_fence.store.fair_queue import FairQueue
 from rescind_fence.store.replication import Quorum, Replication, ReplicationMonitor
-from rescind_fence.store.script import CallOptions, Command, Result
 from rescind_fence.store.topology import Topology
 from rescind_fence.transactions import PartitionKeys
 from rescind_fence.waits import until_set
@@ -38,8 +29,8 @@ REPLACED = "another Redis has replaced the one that this replica of the control 
 class QueuedCommand(NamedTuple):
     partition: PartitionKeys
     essential: bool
-    command: Command
-    result: asyncio.Future[Result]
+    command: script.Command
+    result: asyncio.Future[script.Result]
     # This many replicas must confirm it, even if fewer are enough for the rest of its round.
     confirmations: int = 0
 
@@ -123,7 +114,7 @@ class RedisConnection:
                 await self._exchange(self._connection or await self._connect(), calls)
         except Exception as error:
             # Whatever it was, ending this loop would leave every later command waiting for ever.
-            self._known.refused_credentials = isinstance(error, AuthenticationError)
+            self._known.refused_credentials = isinstance(error, exceptions.AuthenticationError)
             await self._disconnect()
             # Those still queued would each wait out the same fault in turn.
             _fail([*batch, *self._waiting.take_all()], f"Redis did not answer: {str(error) or 'timed out'}")
@@ -162,7 +153,7 @@ class RedisConnection:
         known, before, wanted = self._known, self._primary, self._wanted()
         options = (wanted > 0, before.identity, before.replication_id)
         packed = [
-            script.call(CallOptions(known.watched, essential, *options), _commands(call), known.seen)
+            script.call(script.CallOptions(known.watched, essential, *options), _commands(call), known.seen)
             for essential, call in calls.items()
         ]
         packed += [script.pack("WAIT", wanted, _CONFIRM_MILLISECONDS)] if wanted else []
@@ -171,7 +162,7 @@ class RedisConnection:
         confirmed = await connection.read_response() if wanted else 0
         self._see(await self._monitor.answer())
         if self._primary.identity != before.identity:
-            raise RedisError("its primary changed meanwhile")
+            raise exceptions.RedisError("its primary changed meanwhile")
         confirmed = await self._confirm(connection, confirmed, wanted)
         for call, reply in answered:
             if confirmed < (most := max(waiting.confirmations for waiting in _everything(call))):
@@ -194,16 +185,16 @@ class RedisConnection:
         for call in calls.values():
             try:
                 answered.append((call, reply := script.decode(await connection.read_response())))
-            except NoScriptError:
+            except exceptions.NoScriptError:
                 # The script did not run, so sending it again cannot apply anything twice.
                 reconnect = True
                 for waiting in _everything(call):
                     self.enqueue(waiting)
-            except (MovedError, ReadOnlyError):
-                raise RedisError("it is no longer the primary") from None
-            except OutOfMemoryError:
+            except (exceptions.MovedError, exceptions.ReadOnlyError):
+                raise exceptions.RedisError("it is no longer the primary") from None
+            except exceptions.OutOfMemoryError:
                 _fail(_everything(call), _FULL, result_unknown=False)
-            except ResponseError as error:
+            except exceptions.ResponseError as error:
                 # A node that is cut off from its Cluster refuses for ever, so the primary is looked up again.
                 reconnect = True
                 _fail(_everything(call), f"Redis refused: {error}")
@@ -247,7 +238,7 @@ class RedisConnection:
             confirmed = await self._wait_for(connection, wanted)
         if confirmed < wanted:
             # Perhaps it is the primary that has been cut off, so it is looked up again.
-            raise RedisError(
+            raise exceptions.RedisError(
                 f"{confirmed} of the {wanted} replicas that must confirm a change did so; "
                 "bring one back, or lower --replicas"
             )
@@ -258,7 +249,7 @@ class RedisConnection:
         return int(await connection.read_response())
 
 
-def _commands(call: _Call) -> dict[PartitionKeys, list[Command]]:
+def _commands(call: _Call) -> dict[PartitionKeys, list[script.Command]]:
     return {partition: [waiting.command for waiting in batch] for partition, batch in call.items()}
 
 

@@ -12,16 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from rescind_fence import limits
-from rescind_fence.errors import (
-    DEADLINE_PASSED,
-    Conflict,
-    Forbidden,
-    Invalid,
-    NotFound,
-    RescindError,
-    Unavailable,
-)
+from rescind_fence import errors, limits
 from rescind_fence.store.contention import Contender, Contention
 from rescind_fence.store.router import RedisRouter
 from rescind_fence.store.script import Command, When
@@ -63,11 +54,11 @@ Listener = Callable[[Txn, Sequence[Announcement]], Awaitable[None]]
 touched = ContextVar[dict[tuple[PartitionKeys, int], int] | None]("touched", default=None)
 
 
-class Unverified(Unavailable):
+class Unverified(errors.Unavailable):
     """The partition may have been rolled back, and has yet to be compared with the journal."""
 
 
-class _NotText(Unavailable, codec.Unreadable):
+class _NotText(errors.Unavailable, codec.Unreadable):
     pass
 
 
@@ -186,7 +177,7 @@ class Store:
                     state = await (self.read(partition, load) if isinstance(load, Query) else load())
                     try:
                         plan = decide(state, self.now())
-                    except (Conflict, NotFound):
+                    except (errors.Conflict, errors.NotFound):
                         # The conflict may be with this very request's first copy.
                         if once and (first := await self._recall(partition, answer_key, once)):
                             return first[0]  # type: ignore[no-any-return]
@@ -222,13 +213,13 @@ class Store:
             self.on_unverified(partition)
             raise Unverified(f"partition {partition.number} is being compared with the journal{_SEE}")
         if verdict == "closed":
-            raise Unavailable(f"partition {partition.number} is closed to new work{_SEE}")
+            raise errors.Unavailable(f"partition {partition.number} is closed to new work{_SEE}")
         if verdict == "expired":
-            raise Unavailable(DEADLINE_PASSED)
+            raise errors.Unavailable(errors.DEADLINE_PASSED)
         if verdict == "unreadable":
             raise _NotText(f"a value stored in partition {partition.number} is damaged: it is not UTF-8")
         if verdict == "failed":
-            raise RescindError(f"the store could not run a transaction: {values[0]}")
+            raise errors.RescindError(f"the store could not run a transaction: {values[0]}")
         return values if verdict == "applied" else None
 
     def _note(self, partition: PartitionKeys, *, relied_on: bool) -> None:
@@ -247,9 +238,9 @@ class Store:
         await self.commit(self.home, first, when="either")
         count = await self.read(self.home, PARTITION_COUNT, "either")
         if count is None:
-            raise Unavailable("Redis was emptied while the store was being opened")
+            raise errors.Unavailable("Redis was emptied while the store was being opened")
         if partitions not in (None, count):
-            raise Invalid(
+            raise errors.Invalid(
                 f"this store was created with {count} partitions, not {partitions}; "
                 "the number cannot change, since it decides where each intent is kept"
             )
@@ -278,12 +269,12 @@ async def open_store(
         store = Store(router)
         try:
             await store.adopt_layout(partitions)
-        except Unavailable as error:
+        except errors.Unavailable as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 hint = "Check the URL's host name and its ssl_ca_certs"
-                raise Forbidden(f"Redis failed the TLS handshake ({error}). {hint}") from None
+                raise errors.Forbidden(f"Redis failed the TLS handshake ({error}). {hint}") from None
             if router.known.refused_credentials:
-                raise Forbidden("Redis refused the user and password in its URL") from None
+                raise errors.Forbidden("Redis refused the user and password in its URL") from None
             raise
         yield store
     finally:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from rescind_fence.transactions import codec
-from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.steps import Count, Get, Join, Members, Span
 from rescind_fence.transactions.txn import Query, one, optional
 
@@ -23,7 +22,7 @@ def record(key: str, field: str, kind: type[T]) -> Query[T | None]:
     return optional(Get(key, field), codec.parser(kind))
 
 
-def stored(key: str, field: str, kind: type[T]) -> Query[Stored[T] | None]:
+def stored(key: str, field: str, kind: type[T]) -> Query[codec.Stored[T] | None]:
     """A record with its stored text, for a caller that will compare-and-set it."""
     return optional(Get(key, field), codec.stored_parser(kind))
 

@@ -19,11 +19,10 @@ from rescind_fence.transactions.steps import Due, Equals, Keep, Retime
 from rescind_fence.transactions.txn import Txn
 from rescind_reconciler import claims
 from rescind_reconciler.checks.throttle import Candidate, Throttle, share_out
-from rescind_reconciler.claims import Claim, Work
 from rescind_reconciler.pacing import Pacing
 
 # Looks into an operation, and says whether its target gave an answer; None if it was not asked.
-Check = Callable[[Claim], Awaitable[bool | None]]
+Check = Callable[[claims.Claim], Awaitable[bool | None]]
 Owner = tuple[str, str]
 
 _LANES_LISTED = 512
@@ -50,7 +49,7 @@ class CheckScheduler:
         self._busy: Counter[str] = Counter()
         self._lane_of: dict[str, Lane] = {}
 
-    async def choose(self, room: int, written: Container[str]) -> list[Claim]:
+    async def choose(self, room: int, written: Container[str]) -> list[claims.Claim]:
         lanes = await self._lanes()
         await self._give_up_idle({lane.owner for lane in lanes})
         worth_reading = [lane for lane in lanes if self._may_have_room(lane)]
@@ -77,7 +76,7 @@ class CheckScheduler:
         self._lane_of = {claim.queue: lane for lane, claim in chosen}
         return [claim for _, claim in chosen]
 
-    def start(self, claim: Claim) -> Work:
+    def start(self, claim: claims.Claim) -> claims.Work:
         lane = self._lane_of[claim.queue]
         throttle = self._leases[lane.owner].throttle
         throttle.start(lane.effect)
@@ -109,7 +108,7 @@ class CheckScheduler:
             return lease.throttle.room_for(lane.effect, _now()) > 0
         return lane.owner not in self._refused_at
 
-    async def _due(self, lane: Lane, partition: PartitionKeys, room: int) -> list[tuple[Lane, Claim]]:
+    async def _due(self, lane: Lane, partition: PartitionKeys, room: int) -> list[tuple[Lane, claims.Claim]]:
         queue, most = lane.queue(partition), min(room, self._pacing.limit_of(lane.target).at_once)
         if not (found := await claims.due(self._store, partition, queue, most)):
             await self._store.commit(

@@ -10,7 +10,6 @@ from rescind_fence.model.operations import Admit
 from rescind_fence.model.tasks import ENDED, TaskState
 from rescind_fence.records import cleanups as records
 from rescind_fence.records import operations, ownership, runs, tasks
-from rescind_fence.records.cleanups import CleanupJob, Progress
 from rescind_fence.rules import cleanups as rules
 from rescind_fence.rules import undo as undo_rules
 from rescind_fence.store.store import Store
@@ -28,7 +27,7 @@ async def review(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     """Needs no guard on what it merely reads: any change to that wakes the job again."""
     keys, owner = store.intent(claim.job.tenant, claim.job.owner), claim.job.name
     cleanup = await store.read(keys.partition, records.next_of(keys, owner))
-    registered = cleanup is not None and cleanup.record.progress is Progress.REGISTERED
+    registered = cleanup is not None and cleanup.record.progress is records.Progress.REGISTERED
     if cleanup and registered and await _may_begin(store, keys, cleanup.record):
         applied = await store.commit(keys.partition, rules.bring_due(keys, cleanup, store.now()))
         return NEVER if applied else store.now()
@@ -53,14 +52,14 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
         values.read(keys, records.arguments_field(key)),
     )
     stored, operation, arguments = await store.read(keys.partition, query)
-    if stored is None or (cleanup := stored.record).progress is not Progress.DUE:
+    if stored is None or (cleanup := stored.record).progress is not records.Progress.DUE:
         await store.commit(keys.partition, claim.done())
         return None
 
     reply, progress = None, rules.verdict(cleanup, operation.record if operation else None)
-    if progress is Progress.DUE and (undoes := cleanup.authority.mandate.undoes):
+    if progress is records.Progress.DUE and (undoes := cleanup.authority.mandate.undoes):
         progress = undo_rules.verdict(await store.read(keys.partition, operations.operation(keys, undoes)))
-    if progress is Progress.DUE:
+    if progress is records.Progress.DUE:
         effect, authority = cleanup.effect, cleanup.authority
         original, given, about = None, arguments[0] if arguments else {}, None
         if undoes := authority.mandate.undoes:
@@ -76,7 +75,7 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
 
     txn, now = claim.done(), store.now()
     again = now + pacing.backoff(now - cleanup.due_since)
-    if progress in (Progress.DONE, Progress.FAILED):
+    if progress in (records.Progress.DONE, records.Progress.FAILED):
         txn.include(rules.end(keys, system(keys.tenant), stored, progress, now))
     else:
         txn.write(*records.schedule(keys, key, cleanup.effect.name, cleanup.effect.target, again))
@@ -84,7 +83,7 @@ async def clean_up(store: Store, ask: Ask, pacing: Pacing, claim: Claim) -> bool
     return None if reply is None else not isinstance(reply.finding, Unknown)
 
 
-async def _may_begin(store: Store, keys: IntentKeys, cleanup: CleanupJob) -> bool:
+async def _may_begin(store: Store, keys: IntentKeys, cleanup: records.CleanupJob) -> bool:
     """Its owner is over, and nothing that the owner started is still being looked into."""
     authority, version = cleanup.authority, cleanup.authority.version
     if authority.mandate.undoes:

@@ -9,7 +9,6 @@ from rescind_fence.actions.damage import Damaged, unless_damaged
 from rescind_fence.model.operations import State
 from rescind_fence.records import groups as records
 from rescind_fence.records import intents, operations, task_slots
-from rescind_fence.records.groups import Membership
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, index, queries
 from rescind_fence.transactions.jobs import Job
@@ -83,7 +82,7 @@ async def walk(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     return store.now() if more or not saved else None
 
 
-async def _catch_up(store: Store, keys: IntentKeys) -> list[Membership]:
+async def _catch_up(store: Store, keys: IntentKeys) -> list[records.Membership]:
     found = await unless_damaged(keys.id, current_state.read_with_groups(store, keys, constant(None)))
     if isinstance(found, Damaged):
         # The group's fence holds it all the same, and the stop is applied when it can next be read.

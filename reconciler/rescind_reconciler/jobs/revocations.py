@@ -9,8 +9,6 @@ from rescind_fence.model.history import EventKind
 from rescind_fence.model.intents import Revocation
 from rescind_fence.records import history, inbox_waits, intent_marks, intents, operations, receipts, runs
 from rescind_fence.records.ledger import BEING_CHECKED, Attempt, Record
-from rescind_fence.records.receipts import Stage
-from rescind_fence.records.runs import RunState
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext, index, queries, system
@@ -49,11 +47,11 @@ async def _step(
         intent_marks.last_activity(keys),
     )
     tally, batch, any_waiting, last_activity = await store.read(keys.partition, query)
-    if tally.stage is Stage.FINISHED:
+    if tally.stage is receipts.Stage.FINISHED:
         return None
 
     now, txn, checking = store.now(), Txn(), tally.count(*BEING_CHECKED)
-    stage = Stage.STARTED if batch or checking else Stage.FINISHED
+    stage = receipts.Stage.STARTED if batch or checking else receipts.Stage.FINISHED
     event = partial(history.append, keys, ctx, now)
     if tally.stage is None:
         txn.write(event(EventKind.RECONCILIATION_STARTED, cause, open=checking))
@@ -63,7 +61,7 @@ async def _step(
     if not batch:
         txn.require(*(Empty(keys.index, span) for span in unflagged))
         txn.write(Remove(keys.index, index.member(intents.UNSWEPT, cause.scope, cause.epoch)))
-    if stage is Stage.FINISHED:
+    if stage is receipts.Stage.FINISHED:
         txn.require(*operations.none_in(keys, BEING_CHECKED, cause.scope, cause.epoch))
         txn.write(event(EventKind.RECONCILIATION_FINISHED, cause))
         txn.measure(measures.RECONCILIATION.since(cause.at, now, cause.kind))
@@ -79,7 +77,7 @@ async def _step(
         await a_few_at_a_time(partial(_flag, store, keys, ctx, cause, pacing), batch)
         return now
     # An operation that settles brings this job forward; the wait is for when it could not tell which.
-    return None if stage is Stage.FINISHED else _later(pacing, cause, now)
+    return None if stage is receipts.Stage.FINISHED else _later(pacing, cause, now)
 
 
 async def await_quiet(store: Store, pacing: Pacing, claim: Claim) -> int | None:
@@ -97,8 +95,8 @@ async def await_quiet(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     return None
 
 
-def _running(counts: Mapping[RunState, int]) -> int:
-    return counts[RunState.RUNNING] + counts[RunState.BLOCKED]
+def _running(counts: Mapping[runs.RunState, int]) -> int:
+    return counts[runs.RunState.RUNNING] + counts[runs.RunState.BLOCKED]
 
 
 def _later(pacing: Pacing, cause: Revocation, now: int) -> int:

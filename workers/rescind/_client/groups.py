@@ -12,31 +12,14 @@ from rescind._connection.connected import Connected, every
 from rescind._values import choice
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Invalid, Unavailable
-from rescind_fence.model.groups import (
-    Action,
-    ChangeGroup,
-    GetGroup,
-    GroupFence,
-    GroupStatus,
-    Kind,
-    ListPaused,
-    Selector,
-)
+from rescind_fence.model import groups as model
+from rescind_fence.model import receipts
+from rescind_fence.model.groups import GroupFence, GroupStatus
 from rescind_fence.model.history import Source
 from rescind_fence.model.intents import WhichPause
 from rescind_fence.model.operations import FoundOperation, SearchOperations, State
 from rescind_fence.model.receipt_summary import summarise_group
-from rescind_fence.model.receipts import (
-    GroupReceipt,
-    GroupReceiptPart,
-    Impact,
-    ListMembers,
-    Outcome,
-    PreviewGroup,
-    PreviewIntent,
-    ReadGroupReceipt,
-    RunCounts,
-)
+from rescind_fence.model.receipts import GroupReceipt, Impact, Outcome
 from rescind_fence.wire import Page
 
 
@@ -61,7 +44,7 @@ class GroupCalls(Connected):
         Intents that are created later are not affected. `group_receipt` says what the work had done.
         """
         try:
-            return await self._change(_group(group), Action.CANCEL, reason, source)
+            return await self._change(_group(group), model.Action.CANCEL, reason, source)
         except Unavailable as error:
             advice = "The cancel may be repeated, and then also takes intents created or reopened since."
             raise Unavailable(f"{error}. {advice}", error.result_unknown) from None
@@ -70,47 +53,49 @@ class GroupCalls(Connected):
         self, group: Group, *, reason: str = "", source: Source | str | None = None
     ) -> GroupFence:
         """Pause every intent in a group, and any that is created in it later, until `resume_group`."""
-        return await self._change(_group(group), Action.PAUSE, reason, source)
+        return await self._change(_group(group), model.Action.PAUSE, reason, source)
 
     async def resume_group(
         self, group: Group, *, pause: int | None = None, reason: str = "", source: Source | str | None = None
     ) -> GroupFence:
         """Lift the pause whose generation is `pause`, or else the one in force. Members' own pauses stay."""
-        return await self._change(_group(group), Action.RESUME, reason, source, self._which_pause(pause))
+        return await self._change(
+            _group(group), model.Action.RESUME, reason, source, self._which_pause(pause)
+        )
 
     async def hold(
         self, *, effect: str | None = None, label: str | None = None, reason: str = ""
     ) -> GroupFence:
         """Have the gate refuse one `effect`, or the workers with one `label`, until `release`. Runs go on."""
-        return await self._change(_holdable(effect, label), Action.PAUSE, reason, None)
+        return await self._change(_holdable(effect, label), model.Action.PAUSE, reason, None)
 
     async def release(
         self, *, effect: str | None = None, label: str | None = None, reason: str = ""
     ) -> GroupFence:
         """Lift the hold on an effect or a label."""
         return await self._change(
-            _holdable(effect, label), Action.RESUME, reason, None, self._which_pause(None)
+            _holdable(effect, label), model.Action.RESUME, reason, None, self._which_pause(None)
         )
 
     async def holds(self, *, cursor: str | None = None) -> Page[GroupFence]:
         """List the effects and labels that are held, and the groups or the whole tenant if paused."""
-        return await self._call(ListPaused(cursor))
+        return await self._call(model.ListPaused(cursor))
 
     async def group(self, group: Group) -> GroupStatus:
         """Read a group's fence, size and latest changes, and how far the reconciler has got with its stop."""
-        return await self._call(GetGroup(_group(group)))
+        return await self._call(model.GetGroup(_group(group)))
 
     async def preview(self, id: str, *, scope: str = "") -> Impact:
         """Count what cancelling or pausing an intent would touch, without changing anything."""
-        return await self._call(PreviewIntent(id, scope))
+        return await self._call(receipts.PreviewIntent(id, scope))
 
     async def preview_group(self, group: Group) -> Impact:
         """Count what cancelling or pausing a group would touch, without changing anything."""
-        return sum([part async for part in every(self._call, PreviewGroup(_group(group)))], Impact())
+        return sum([part async for part in every(self._call, receipts.PreviewGroup(_group(group)))], Impact())
 
     async def group_members(self, group: Group) -> list[str]:
         """List the ids of a group's intents, sorted."""
-        return sorted([id async for id in every(self._call, ListMembers(_group(group)))])
+        return sorted([id async for id in every(self._call, receipts.ListMembers(_group(group)))])
 
     async def group_receipt(
         self, group: Group, *, progress: Callable[[int], object] | None = None
@@ -119,11 +104,11 @@ class GroupCalls(Connected):
 
         For a large group, `progress` is called now and then with the number of intents counted so far.
         """
-        total = await self._call(ReadGroupReceipt(_group(group)))
+        total = await self._call(receipts.ReadGroupReceipt(_group(group)))
         while total.cursor:
             if progress:
                 progress(sum(total.outcomes.values()) + total.already_ended)
-            total = _sum(total, await self._call(ReadGroupReceipt(_group(group), total.cursor)))
+            total = _sum(total, await self._call(receipts.ReadGroupReceipt(_group(group), total.cursor)))
         settled = total.unsettled == total.failed
         unproven = total.counts[State.NOT_FOUND] or total.failed or total.unfenced
         receipt = GroupReceipt(
@@ -170,36 +155,40 @@ class GroupCalls(Connected):
 
     async def _change(
         self,
-        selector: Selector,
-        action: Action,
+        selector: model.Selector,
+        action: model.Action,
         reason: str,
         source: str | None,
         which: WhichPause | None = None,
     ) -> GroupFence:
         claimed = None if source is None else choice(Source, "source", source)
-        return await self._call(ChangeGroup(selector, action, reason, claimed, which))
+        return await self._call(model.ChangeGroup(selector, action, reason, claimed, which))
 
 
-def _group(group: Group) -> Selector:
-    return Selector(Kind.TENANT) if isinstance(group, _Everything) else Selector(Kind.GROUP, group)
+def _group(group: Group) -> model.Selector:
+    return (
+        model.Selector(model.Kind.TENANT)
+        if isinstance(group, _Everything)
+        else model.Selector(model.Kind.GROUP, group)
+    )
 
 
-def _holdable(effect: str | None, label: str | None) -> Selector:
+def _holdable(effect: str | None, label: str | None) -> model.Selector:
     if effect is not None and label is None:
-        return Selector(Kind.EFFECT, effect)
+        return model.Selector(model.Kind.EFFECT, effect)
     if label is not None and effect is None:
-        return Selector(Kind.LABEL, label)
+        return model.Selector(model.Kind.LABEL, label)
     raise Invalid("name either an effect or a label")
 
 
-def _sum(a: GroupReceiptPart, b: GroupReceiptPart) -> GroupReceiptPart:
+def _sum(a: receipts.GroupReceiptPart, b: receipts.GroupReceiptPart) -> receipts.GroupReceiptPart:
     if a.cause != b.cause:
         raise Conflict("the group was stopped again while its receipt was being counted; ask again")
-    return GroupReceiptPart(
+    return receipts.GroupReceiptPart(
         cause=a.cause,
         outcomes=dict(Counter(a.outcomes) + Counter(b.outcomes)),
         already_ended=a.already_ended + b.already_ended,
-        runs=RunCounts(*map(sum, zip(astuple(a.runs), astuple(b.runs), strict=True))),
+        runs=receipts.RunCounts(*map(sum, zip(astuple(a.runs), astuple(b.runs), strict=True))),
         dropped_tasks=a.dropped_tasks + b.dropped_tasks,
         cleanups=a.cleanups + b.cleanups,
         counts={state: a.counts[state] + b.counts[state] for state in a.counts},

@@ -6,15 +6,8 @@ from datetime import datetime
 from rescind._connection.connected import Connected
 from rescind._values import choice, sequence
 from rescind_fence import limits
-from rescind_fence.model.inbox import (
-    AnswerQuestion,
-    DecideApproval,
-    DecideProposal,
-    GetInboxRequest,
-    InboxRequest,
-    ListInbox,
-    RequestState,
-)
+from rescind_fence.model import inbox as model
+from rescind_fence.model.inbox import InboxRequest, RequestState
 from rescind_fence.model.policy import ApplyPolicy, GetPolicy, Policy, Rehearsal, RehearsePolicy
 from rescind_fence.wire import Page
 
@@ -37,11 +30,11 @@ class InboxCalls(Connected):
         By default these are the ones that wait for a person. A page may be short and still have a cursor.
         """
         wanted = [choice(RequestState, "a state", state) for state in sequence("states", states)]
-        return await self._call(ListInbox(id, wanted, limit, cursor))
+        return await self._call(model.ListInbox(id, wanted, limit, cursor))
 
     async def request(self, id: str, request: InboxRequest | str) -> InboxRequest:
         """Read one approval, question or proposal of intent `id`, as it stands now."""
-        return await self._call(GetInboxRequest(id, _id(request)))
+        return await self._call(model.GetInboxRequest(id, _id(request)))
 
     async def approve(
         self, id: str, request: InboxRequest | str, *, reason: str = "", valid_for: float | None = None
@@ -51,23 +44,23 @@ class InboxCalls(Connected):
         Check the `state` of the result: a decision that comes after the request has lapsed changes nothing.
         """
         limits.between("valid_for, in seconds,", valid_for, 0.001, limits.DELAY_SECONDS)
-        return await self._call(DecideApproval(id, _id(request), reason, True, valid_for))
+        return await self._call(model.DecideApproval(id, _id(request), reason, True, valid_for))
 
     async def reject(self, id: str, request: InboxRequest | str, *, reason: str = "") -> InboxRequest:
         """Refuse an operation, or take back an approval. If the request holds a scope, that is cancelled."""
-        return await self._call(DecideApproval(id, _id(request), reason, False))
+        return await self._call(model.DecideApproval(id, _id(request), reason, False))
 
     async def answer(self, id: str, request: InboxRequest | str, answer: str) -> InboxRequest:
         """Answer a question that a run has asked with `Run.ask`. Check the `state` of the result."""
-        return await self._call(AnswerQuestion(id, _id(request), "", answer))
+        return await self._call(model.AnswerQuestion(id, _id(request), "", answer))
 
     async def accept(self, id: str, request: InboxRequest | str, *, reason: str = "") -> InboxRequest:
         """Make the change that was proposed, unless the intent has moved on. Check the result's `state`."""
-        return await self._call(DecideProposal(id, _id(request), reason, True))
+        return await self._call(model.DecideProposal(id, _id(request), reason, True))
 
     async def decline(self, id: str, request: InboxRequest | str, *, reason: str = "") -> InboxRequest:
         """Turn down a proposal, and leave the intent as it is."""
-        return await self._call(DecideProposal(id, _id(request), reason, False))
+        return await self._call(model.DecideProposal(id, _id(request), reason, False))
 
     async def policy(self, version: int | None = None) -> Policy | None:
         """Read the tenant's policy, at its latest version unless one is named. None if there is none."""

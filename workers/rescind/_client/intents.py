@@ -15,20 +15,9 @@ from rescind._run.submissions import Amounts, amounts
 from rescind._values import choice, sequence
 from rescind_fence import limits
 from rescind_fence.errors import Unavailable
+from rescind_fence.model import intents as model
 from rescind_fence.model.history import Source
-from rescind_fence.model.intents import (
-    Create,
-    Defer,
-    GetIntent,
-    Intent,
-    Level,
-    ListIntents,
-    Pause,
-    Reopen,
-    Resume,
-    Status,
-    Supersede,
-)
+from rescind_fence.model.intents import Intent, Level, Status
 from rescind_fence.model.receipts import Cancel, Receipt
 from rescind_fence.wire import Page
 
@@ -60,7 +49,7 @@ class IntentCalls(Connected):
         """
         change = changes.change(new_id() if id is None else id, "", reason, None, source)
         return await self._call(
-            Create(
+            model.Create(
                 change,
                 changes.wanted(objective, parameters, constraints, ceiling, deadline, needs, done_when),
                 sequence("groups", groups),
@@ -70,7 +59,7 @@ class IntentCalls(Connected):
 
     async def get(self, id: str, version: int | None = None) -> Intent:
         """Read an intent, at its latest version unless one is named."""
-        return await self._call(GetIntent(id, version))
+        return await self._call(model.GetIntent(id, version))
 
     async def list(
         self,
@@ -88,7 +77,7 @@ class IntentCalls(Connected):
         `needs_person` gives the blocked ones, by id. A page may be short and still have a cursor.
         """
         wanted = None if status is None else choice(Status, "status", status)
-        return await self._call(ListIntents(wanted, group, limit, cursor, text, needs_person))
+        return await self._call(model.ListIntents(wanted, group, limit, cursor, text, needs_person))
 
     async def supersede(
         self,
@@ -110,7 +99,7 @@ class IntentCalls(Connected):
         """
         change = changes.change(id, scope, reason, expected_version, source)
         return await self._call(
-            Supersede(change, changes.wanted(objective, parameters, constraints, ceiling, deadline))
+            model.Supersede(change, changes.wanted(objective, parameters, constraints, ceiling, deadline))
         )
 
     async def cancel(
@@ -157,7 +146,7 @@ class IntentCalls(Connected):
         The runs that were stopped stay stopped. A deadline that has passed is dropped.
         """
         return await self._call(
-            Reopen(
+            model.Reopen(
                 changes.change(id, scope, reason, expected_version, source),
                 changes.wanted(objective, deadline=deadline),
             )
@@ -170,7 +159,7 @@ class IntentCalls(Connected):
 
         A step under way may finish within the stop window. The `epoch` of the result names this pause.
         """
-        return await self._call(Pause(changes.change(id, scope, reason, None, source)))
+        return await self._call(model.Pause(changes.change(id, scope, reason, None, source)))
 
     async def defer(
         self,
@@ -183,7 +172,7 @@ class IntentCalls(Connected):
     ) -> Intent:
         """Pause the work until the time `until`. This cannot replace a pause or a block."""
         limits.moment("until", until)
-        return await self._call(Defer(changes.change(id, scope, reason, None, source), until))
+        return await self._call(model.Defer(changes.change(id, scope, reason, None, source), until))
 
     async def resume(
         self,
@@ -199,7 +188,7 @@ class IntentCalls(Connected):
         Tasks are started again. A run that the pause stopped stays stopped, so open a new one.
         """
         return await self._call(
-            Resume(changes.change(id, scope, reason, None, source), self._which_pause(pause))
+            model.Resume(changes.change(id, scope, reason, None, source), self._which_pause(pause))
         )
 
     def run(self, id: str, *, version: int, scope: str = "") -> AbstractAsyncContextManager[Run, None]:

@@ -12,19 +12,9 @@ from rescind._effects.effect import Effect, names_of
 from rescind._values import choice
 from rescind_fence import limits
 from rescind_fence.errors import NotFound
+from rescind_fence.model import notes as model
 from rescind_fence.model.artifacts import Artifact, ArtifactKind, GetArtifact, ListArtifacts
-from rescind_fence.model.notes import (
-    Choice,
-    Constrain,
-    Constraint,
-    Ledger,
-    Lift,
-    Observe,
-    ReadNotes,
-    Resource,
-    Wait,
-    WriteNote,
-)
+from rescind_fence.model.notes import Choice, Constraint, Ledger, Resource, Wait
 from rescind_fence.model.packets import GetPacket, GetProgress, Packet, Progress
 from rescind_fence.wire import Page
 
@@ -57,7 +47,7 @@ class ProgressCalls(Connected):
         """Read all the constraints, observed state, evidence, decisions and waits of an intent."""
 
         async def notes(ledger: Ledger) -> list[Any]:
-            return [note async for note in every(self._call, ReadNotes(id, ledger))]
+            return [note async for note in every(self._call, model.ReadNotes(id, ledger))]
 
         evidence = ListArtifacts(id, [ArtifactKind.VERIFICATION, ArtifactKind.EVIDENCE], replaced=True)
         return Ledgers(
@@ -105,14 +95,16 @@ class ProgressCalls(Connected):
         `text` are for agents to read, and bind nothing by themselves.
         """
         limits.moment("until", until)
-        noted = await self._call(WriteNote(id, scope, Constrain(text, until, names_of("withhold", withhold))))
+        noted = await self._call(
+            model.WriteNote(id, scope, model.Constrain(text, until, names_of("withhold", withhold)))
+        )
         assert isinstance(noted.note, Constraint)
         return noted.note
 
     async def lift(self, id: str, constraint: Constraint | str, *, reason: str = "") -> Constraint:
         """Lift a constraint that `constrain` added, whether an owner or a worker set it."""
-        entry = Lift(constraint.id if isinstance(constraint, Constraint) else constraint, reason)
-        noted = await self._call(WriteNote(id, "", entry))
+        entry = model.Lift(constraint.id if isinstance(constraint, Constraint) else constraint, reason)
+        noted = await self._call(model.WriteNote(id, "", entry))
         assert isinstance(noted.note, Constraint)
         return noted.note
 
@@ -121,6 +113,6 @@ class ProgressCalls(Connected):
 
         Artifacts that depended on its old state are no longer reusable.
         """
-        noted = await self._call(WriteNote(id, "", Observe(state_ref(resource, reference))))
+        noted = await self._call(model.WriteNote(id, "", model.Observe(state_ref(resource, reference))))
         assert isinstance(noted.note, Resource)
         return noted.note

@@ -16,21 +16,11 @@ from rescind._run import submissions
 from rescind._run.submissions import Amounts, TaskOptions, amounts, id_of, require_call, submission
 from rescind_fence import limits, wire
 from rescind_fence.errors import Invalid
+from rescind_fence.model import tasks as model
 from rescind_fence.model.budgets import Balance, GetBudget, Pot, SetBudget
 from rescind_fence.model.checkpoints import CheckpointOwner, ListKept, Stamped
 from rescind_fence.model.runs import TaskCall
-from rescind_fence.model.tasks import (
-    AdmissionLimits,
-    Adopt,
-    CountTasks,
-    GetLimits,
-    GetTask,
-    ListTasks,
-    SetLimits,
-    Submit,
-    Task,
-    TaskCounts,
-)
+from rescind_fence.model.tasks import AdmissionLimits, Task, TaskCounts
 from rescind_fence.wire import Page
 
 # Counted for each task of a batch, which leaves room for its id and for the batch's own terms.
@@ -96,11 +86,11 @@ class TaskCalls(Connected):
 
     async def adopt(self, id: str, task: Task | str, *, version: int) -> Task:
         """Let a task that was superseded go on under a newer version."""
-        return await self._queue(Adopt(id, version, id_of(task)))
+        return await self._queue(model.Adopt(id, version, id_of(task)))
 
     async def task(self, id: str, task: Task | str) -> Task:
         """Read a task of intent `id`, with its result and its last 20 attempts."""
-        found = await self._call(GetTask(id, id_of(task)))
+        found = await self._call(model.GetTask(id, id_of(task)))
         return replace(found, result=_values.restored(found.result)) if found.result else found
 
     async def tasks(
@@ -118,11 +108,11 @@ class TaskCalls(Connected):
 
         `live` leaves out those that have ended. With a filter, a page may be short and still have a cursor.
         """
-        return await self._call(ListTasks(id, version, scope, parent, live, limit, cursor))
+        return await self._call(model.ListTasks(id, version, scope, parent, live, limit, cursor))
 
     async def count_tasks(self, id: str, *, scope: str = "") -> TaskCounts:
         """Count the tasks in `scope` that are waiting, running and ended."""
-        return await self._call(CountTasks(id, scope))
+        return await self._call(model.CountTasks(id, scope))
 
     async def result(
         self, id: str, task: Task | str, *, wait: float | None = None, as_type: Any = None
@@ -151,7 +141,7 @@ class TaskCalls(Connected):
 
     async def limits(self) -> AdmissionLimits:
         """Read how many of this tenant's tasks may run at once."""
-        return await self._call(GetLimits())
+        return await self._call(model.GetLimits())
 
     async def set_limits(
         self, *, running: int | EllipsisType | None = ..., speculative: int | EllipsisType | None = ...
@@ -165,9 +155,9 @@ class TaskCalls(Connected):
             now.running if isinstance(running, EllipsisType) else running,
             now.speculative if isinstance(speculative, EllipsisType) else speculative,
         )
-        return await self._call(SetLimits(wanted))
+        return await self._call(model.SetLimits(wanted))
 
-    async def _queue(self, request: Submit | Adopt) -> Task:
+    async def _queue(self, request: model.Submit | model.Adopt) -> Task:
         answer = await self._call(request)
         if refusal := answer.refusal:
             raise error_for(request.intent, refusal)

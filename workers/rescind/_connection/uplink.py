@@ -16,7 +16,6 @@ from rescind._connection.loop_clock import LoopClock
 from rescind._shared.nats_connection import NatsConnection, propagating_cancellation
 from rescind_fence import limits, subjects, wire
 from rescind_fence.errors import Unavailable
-from rescind_fence.wire import Calls
 
 # The bytes that may be on the link. They follow its speed, so that it is clear in about so many seconds.
 _LEAST, _MOST = 256 * limits.KIB, 4096 * limits.KIB
@@ -82,7 +81,7 @@ class Uplink:
             self._to_publish.clear()
             ready, self._outgoing, through = self._outgoing, [], self._put
             for bundle in wire.bundles(((Raw(call), len(call)) for call in ready), self._bus.message_bytes):
-                message = msgspec.json.encode(Calls(wire.FORMAT, self._token, bundle))
+                message = msgspec.json.encode(wire.Calls(wire.FORMAT, self._token, bundle))
                 with propagating_cancellation():
                     await self._bus.publish(subjects.CALLS, message, self._inbox)
             self._published = through

@@ -12,28 +12,10 @@ from rescind._effects.effect import Effect, names_of
 from rescind._run.properties import RunProperties
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
-from rescind_fence.model.artifacts import (
-    UNDONE,
-    WHOLE_VERSION,
-    Artifact,
-    ArtifactKind,
-    Dependencies,
-    GetArtifact,
-    KeepArtifact,
-    MakeCacheKey,
-    StateRef,
-    Validity,
-)
-from rescind_fence.model.notes import (
-    Choose,
-    Constrain,
-    Constraint,
-    Lift,
-    MarkStep,
-    Observe,
-    SetPlan,
-    StepState,
-)
+from rescind_fence.model import artifacts as model
+from rescind_fence.model import notes
+from rescind_fence.model.artifacts import Artifact, ArtifactKind, StateRef, Validity
+from rescind_fence.model.notes import Constraint, StepState
 
 
 class ArtifactCalls(RunProperties):
@@ -79,17 +61,19 @@ class ArtifactCalls(RunProperties):
 
     async def artifact(self, name: str) -> Artifact | None:
         """Read the latest artifact of this name, or None. Its `validity` says if this version may use it."""
-        found = await self._state.ask(GetArtifact(self._state.intent, name, self.version))
+        found = await self._state.ask(model.GetArtifact(self._state.intent, name, self.version))
         usable = found and found.validity is Validity.REUSABLE and found.kind is not ArtifactKind.STEP
-        self._depend_on(Dependencies(artifacts=(found.id,)) if found and usable else WHOLE_VERSION)
+        self._depend_on(
+            model.Dependencies(artifacts=(found.id,)) if found and usable else model.WHOLE_VERSION
+        )
         return found
 
     async def cache_key(self, *values: Any, depends_on: Sequence[Dependency] = ()) -> str:
         """Make a key for a cache of your own. It changes with `values` and anything in `depends_on`."""
         run_state, dependencies = self._state, declared(self.intent, depends_on)
-        self._depend_on(dependencies or WHOLE_VERSION)
+        self._depend_on(dependencies or model.WHOLE_VERSION)
         return await run_state.ask(
-            MakeCacheKey(
+            model.MakeCacheKey(
                 run_state.authority, self._scope, _values.digest_of("the values", values), dependencies
             )
         )
@@ -99,8 +83,8 @@ class ArtifactCalls(RunProperties):
 
         Pass the result in `depends_on`, or as the `state` of `perform`.
         """
-        await self._note(Observe(state := state_ref(resource, reference)))
-        self._depend_on(Dependencies(states=(state,)))
+        await self._note(notes.Observe(state := state_ref(resource, reference)))
+        self._depend_on(model.Dependencies(states=(state,)))
         return state
 
     async def plan(self, steps: Sequence[str], *, reason: str = "") -> None:
@@ -108,17 +92,17 @@ class ArtifactCalls(RunProperties):
         run_state, names = self._state, _values.sequence("steps", steps)
         # Each version makes its own plan, so an enclosing step is not reused.
         self._depend_on()
-        await self._note(SetPlan(names, reason))
+        await self._note(notes.SetPlan(names, reason))
         elsewhere = {place for place in run_state.progress.planned if place[0] != self._scope}
         run_state.progress.planned = elsewhere | {(self._scope, name) for name in names}
 
     async def mark(self, step: str, state: StepState | str, why: str = "") -> None:
         """Set the state of a step in the plan. `step` does this by itself for a step of the same name."""
-        await self._note(MarkStep(step, _values.choice(StepState, "state", state), why))
+        await self._note(notes.MarkStep(step, _values.choice(StepState, "state", state), why))
 
     async def decide(self, choice: str, reason: str, *, abandoned: Sequence[str] = ()) -> None:
         """Record a decision, with the `abandoned` approaches, so that nobody tries them again."""
-        await self._note(Choose(choice, reason, _values.sequence("abandoned", abandoned)))
+        await self._note(notes.Choose(choice, reason, _values.sequence("abandoned", abandoned)))
 
     async def constrain(
         self, text: str, *, until: datetime | None = None, withhold: Sequence[Effect[..., Any] | str] = ()
@@ -128,23 +112,27 @@ class ArtifactCalls(RunProperties):
         The gate refuses the effects in `withhold` until the time `until`.
         """
         limits.moment("until", until)
-        made: Constraint = await self._note(Constrain(text, until, names_of("withhold", withhold)))
+        made: Constraint = await self._note(notes.Constrain(text, until, names_of("withhold", withhold)))
         return made
 
     async def lift(self, constraint: Constraint | str, *, reason: str = "") -> None:
         """Lift a constraint that a worker set, in this scope or beneath. An owner's raises `Forbidden`."""
-        await self._note(Lift(constraint.id if isinstance(constraint, Constraint) else constraint, reason))
+        await self._note(
+            notes.Lift(constraint.id if isinstance(constraint, Constraint) else constraint, reason)
+        )
 
     async def _keep(
         self, name: str, kind: ArtifactKind, value: Any, depends_on: Sequence[Dependency], **more: Any
     ) -> Artifact:
         run_state, plain = self._state, _values.plain("the artifact's value", value)
         run_state.require()
-        request = KeepArtifact(
+        request = model.KeepArtifact(
             run_state.authority, self._scope, name, kind, plain, declared(self.intent, depends_on), **more
         )
         kept = await run_state.ask_or_raise(request)
         assert kept.artifact is not None
-        on_the_intent = UNDONE in kept.artifact.depends_on.parts
-        self._depend_on(Dependencies((UNDONE,) if on_the_intent else (), artifacts=(kept.artifact.id,)))
+        on_the_intent = model.UNDONE in kept.artifact.depends_on.parts
+        self._depend_on(
+            model.Dependencies((model.UNDONE,) if on_the_intent else (), artifacts=(kept.artifact.id,))
+        )
         return replace(kept.artifact, value=plain)

@@ -20,19 +20,10 @@ from rescind._errors import Refused, Revoked, error_for
 from rescind._shared.background import Tasks
 from rescind_fence import scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
+from rescind_fence.model import runs
 from rescind_fence.model.intents import SUSPENSIONS, Intent, Revocation, StopKind
 from rescind_fence.model.refusals import Decision, ReasonCode
-from rescind_fence.model.runs import (
-    Authority,
-    Channel,
-    Ending,
-    Learned,
-    Opened,
-    OpenRun,
-    RunName,
-    RunNews,
-    RunOutcome,
-)
+from rescind_fence.model.runs import Authority, Channel, Opened, OpenRun, RunNews, RunOutcome
 from rescind_fence.model.tasks import Task
 from rescind_fence.requests import Request
 
@@ -84,7 +75,7 @@ class RunState:
     def __init__(self, session: Session, intent: str, run: str | None = None) -> None:
         session.require_same_process()
         self.session, self.intent = session, intent
-        self.name = RunName(intent, run or new_id())
+        self.name = runs.RunName(intent, run or new_id())
         self.token = Token(intent)
         self.lease: Lease | None = None
         self.task: Task | None = None
@@ -117,7 +108,7 @@ class RunState:
 
         # Revocations that came while the run was opening. None once it is open.
         self._early: list[tuple[Revocation, Channel]] | None = []
-        self._learned: Learned | None = None
+        self._learned: runs.Learned | None = None
         self._owned = False
         # Nothing more may start; and the control plane has been, or is being, told of the end.
         self.closed = self._left = False
@@ -139,7 +130,7 @@ class RunState:
 
     async def open(self, request: Request[Answer]) -> Answer:
         session, watcher = self.session, self.session.watcher
-        body, may_exist, unused = encode(request), True, RunOutcome(Ending.STOPPED)
+        body, may_exist, unused = encode(request), True, RunOutcome(runs.Ending.STOPPED)
         try:
             await watcher.add(self)
             asked_at, stalled = time.monotonic(), session.stalled
@@ -189,7 +180,7 @@ class RunState:
                 callback()
 
     def is_success(self, outcome: RunOutcome) -> bool:
-        if outcome.ending is not Ending.FINISHED or self.token.revoked:
+        if outcome.ending is not runs.Ending.FINISHED or self.token.revoked:
             return False
         return not (self.task and self.task.terms.lacking(outcome.result))
 
@@ -335,8 +326,8 @@ class RunState:
         self.stop(None, Channel.LOCAL, kind)
         raise self.token._error()
 
-    def _learn(self, revocation: Revocation, via: Channel) -> Learned:
-        return Learned(revocation.epoch, via, self.session.caller.clock.earliest())
+    def _learn(self, revocation: Revocation, via: Channel) -> runs.Learned:
+        return runs.Learned(revocation.epoch, via, self.session.caller.clock.earliest())
 
     def acknowledge(self) -> asyncio.Task[object] | None:
         """Report that the run has learned of its stop, and how long its stop window has left."""
@@ -370,7 +361,7 @@ class RunState:
             self.ended()
 
     async def _report_end(self, outcome: RunOutcome) -> None:
-        if outcome.ending is not Ending.ABANDONED:
+        if outcome.ending is not runs.Ending.ABANDONED:
             await self.wait_for_work()
         self._left = True
         with self.session.watcher.leaving(self):

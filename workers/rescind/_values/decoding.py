@@ -10,27 +10,15 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from rescind._values import annotations, equality, records
+from rescind._values import annotations, equality, records, shapes
 from rescind._values.annotations import Options, class_of
 from rescind._values.parsing import Misfit, parse, parse_any
-from rescind._values.shapes import (
-    AS_IS,
-    FACTORIES,
-    GIVEN,
-    JSON,
-    MAPPINGS,
-    PATHS,
-    SCALARS,
-    SEQUENCES,
-    Shape,
-    Unfit,
-)
 
 _LEFT_OUT = {"secret": "is a secret, which is never stored", "large": "is too large to be stored"}
 # pydantic writes 365 days as a year, which msgspec does not read.
 _YEARS = re.compile(r"(\d+)Y(?:(\d+)D)?")
 _ANY: Options = (Any,)
-_BUILTINS = {**SCALARS, **PATHS, **SEQUENCES, **MAPPINGS, "utf8": bytes}
+_BUILTINS = {**shapes.SCALARS, **shapes.PATHS, **shapes.SEQUENCES, **shapes.MAPPINGS, "utf8": bytes}
 
 
 class Decoder:
@@ -46,17 +34,17 @@ class Decoder:
         """
         self._as_dicts, self._checked, self._classes = as_dicts, checked, classes or {}
 
-    def decode(self, view: Any, shape: Shape, among: Options) -> Any:
+    def decode(self, view: Any, shape: shapes.Shape, among: Options) -> Any:
         try:
             return self._decode(view, shape, among)
-        except Unfit:
+        except shapes.Unfit:
             raise
         except Exception as error:
-            raise Unfit(f"could not be rebuilt: {type(error).__name__}") from None
+            raise shapes.Unfit(f"could not be rebuilt: {type(error).__name__}") from None
 
-    def _decode(self, view: Any, shape: Shape, among: Options) -> Any:
+    def _decode(self, view: Any, shape: shapes.Shape, among: Options) -> Any:
         kind = shape.kind
-        if shape in (JSON, AS_IS, GIVEN):
+        if shape in (shapes.JSON, shapes.AS_IS, shapes.GIVEN):
             return parse_any(view, among) if self._checked else view
         if kind == "key":
             return self._decode(msgspec.json.decode(view), shape.part(0), among)
@@ -67,16 +55,18 @@ class Decoder:
         if kind == "inexact" and self._as_dicts and annotations.allows_anything(among):
             return self._decode(view, shape.part(0), among)
         if (builtin := _BUILTINS.get(kind)) is None:
-            raise Unfit(_LEFT_OUT.get(kind) or shape.name or f"has the unknown shape {kind!r}")
+            raise shapes.Unfit(_LEFT_OUT.get(kind) or shape.name or f"has the unknown shape {kind!r}")
         if self._checked and not any(_admits(option, builtin, view) for option in among):
-            raise Unfit(f"is not of its declared type: it is of type {builtin.__name__}")
-        if kind in SEQUENCES:
+            raise shapes.Unfit(f"is not of its declared type: it is of type {builtin.__name__}")
+        if kind in shapes.SEQUENCES:
             items = self._items(view, shape, among)
             return builtin(items, shape.maxlen) if kind == "deque" else builtin(items)
-        if kind in MAPPINGS:
+        if kind in shapes.MAPPINGS:
             pairs = dict(self._pairs(view, shape, among))
-            return builtin(FACTORIES.get(shape.name), pairs) if kind == "defaultdict" else builtin(pairs)
-        if kind in PATHS:
+            return (
+                builtin(shapes.FACTORIES.get(shape.name), pairs) if kind == "defaultdict" else builtin(pairs)
+            )
+        if kind in shapes.PATHS:
             return builtin(view)
         if kind == "timedelta":
             view = _YEARS.sub(lambda found: f"{365 * int(found[1]) + int(found[2] or 0)}D", view)
@@ -84,13 +74,13 @@ class Decoder:
         value = value.astimezone(ZoneInfo(shape.name)) if shape.name else value
         return value.replace(fold=1) if shape.fold else value
 
-    def _at(self, place: object, view: Any, shape: Shape, among: Options) -> Any:
+    def _at(self, place: object, view: Any, shape: shapes.Shape, among: Options) -> Any:
         try:
             return self.decode(view, shape, among)
-        except Unfit as unfit:
+        except shapes.Unfit as unfit:
             raise unfit.under(place) from None
 
-    def _items(self, view: list[Any], shape: Shape, among: Options) -> list[Any]:
+    def _items(self, view: list[Any], shape: shapes.Shape, among: Options) -> list[Any]:
         if not shape.parts and not self._checked:
             return list(view)
         by_place = any(issubclass(class_of(option) or object, tuple) for option in among)
@@ -100,33 +90,33 @@ class Decoder:
             for index, item in enumerate(view)
         ]
 
-    def _pairs(self, view: dict[str, Any], shape: Shape, among: Options) -> Iterator[tuple[Any, Any]]:
+    def _pairs(self, view: dict[str, Any], shape: shapes.Shape, among: Options) -> Iterator[tuple[Any, Any]]:
         keys = annotations.of_key(among)
         for index, (key, part) in enumerate(view.items()):
             value = self._at(key, part, shape.part(index), annotations.of_value(among, key))
             yield self._at(key, key, shape.key(index), keys), value
 
-    def _instance(self, view: Any, shape: Shape, among: Options) -> Any:
+    def _instance(self, view: Any, shape: shapes.Shape, among: Options) -> Any:
         failures = []
         for option in self._candidates(shape, among):
             try:
                 return self._made(view, shape, option)
-            except Unfit as unfit:
+            except shapes.Unfit as unfit:
                 failures.append(unfit)
         if failures:
             raise failures[0]
         if shape.kind == "enum" and (shape.fields or self._as_dicts):
             return self._decode(view, shape.part(0), among)
         if shape.kind == "namedtuple":
-            return self._decode(view, Shape("tuple", parts=shape.parts), among)
+            return self._decode(view, shapes.Shape("tuple", parts=shape.parts), among)
         if not self._as_dicts:
-            raise Unfit(f"is of the class {shape.name}, which no annotation names")
+            raise shapes.Unfit(f"is of the class {shape.name}, which no annotation names")
         if shape.kind == "parsed":
             return view
         parts = shape.by_field()
-        return {key: self._at(key, part, parts.get(key, JSON), _ANY) for key, part in view.items()}
+        return {key: self._at(key, part, parts.get(key, shapes.JSON), _ANY) for key, part in view.items()}
 
-    def _candidates(self, shape: Shape, among: Options) -> Sequence[Any]:
+    def _candidates(self, shape: shapes.Shape, among: Options) -> Sequence[Any]:
         if self._classes:
             return self._classes.get(shape.name, ())
         found = [(option, kind) for option in among if (kind := class_of(option)) and _is_a(shape.kind, kind)]
@@ -134,7 +124,7 @@ class Decoder:
         # A class may have been renamed since. An instance of a subclass is another matter.
         return named or [option for option, kind in found if not _has_subclass(kind, shape.name)]
 
-    def _made(self, view: Any, shape: Shape, option: Any) -> Any:
+    def _made(self, view: Any, shape: shapes.Shape, option: Any) -> Any:
         kind: Any = class_of(option)
         if shape.kind == "parsed":
             return parse(view, option)
@@ -145,15 +135,15 @@ class Decoder:
         try:
             return kind(Decoder().decode(view, shape.part(0), _ANY))
         except ValueError:
-            raise Unfit(f"is not a member of {kind.__name__}") from None
+            raise shapes.Unfit(f"is not a member of {kind.__name__}") from None
 
-    def _record(self, view: dict[str, Any], shape: Shape, option: Any) -> Any:
+    def _record(self, view: dict[str, Any], shape: shapes.Shape, option: Any) -> Any:
         kind: Any = class_of(option)
         fields = records.fields_of(kind) or ()
         names = {field.key: field.name for field in fields}
         values = self._fields(view, shape, option, names)
         if missing := [field.name for field in fields if field.required and field.name not in values]:
-            raise Unfit("is required, and was not stored", missing[:1])
+            raise shapes.Unfit("is required, and was not stored", missing[:1])
         made = None
         with contextlib.suppress(Exception):
             made = records.construct(kind, values)
@@ -162,7 +152,7 @@ class Decoder:
             name in found and equality.same(values[name], found[name]) for name in values
         ):
             if self._checked:
-                raise Unfit(f"is changed or refused by the validation of {kind.__name__}")
+                raise shapes.Unfit(f"is changed or refused by the validation of {kind.__name__}")
             made = records.assemble(kind, values)
         if records.is_model(kind):
             given = values.keys() - {names.get(key, key) for key in shape.unset}
@@ -170,18 +160,18 @@ class Decoder:
         return made
 
     def _fields(
-        self, view: dict[str, Any], shape: Shape, option: Any, names: Mapping[Any, str]
+        self, view: dict[str, Any], shape: shapes.Shape, option: Any, names: Mapping[Any, str]
     ) -> dict[str, Any]:
         kind: Any = class_of(option)
         declared, parts, tag = annotations.of_fields(option), shape.by_field(), records.tag_of(kind)
         is_model = records.is_model(kind)
         values, parsed = {}, None
         for key, part in view.items():
-            name, inner = names.get(key, key), parts.get(key, JSON)
+            name, inner = names.get(key, key), parts.get(key, shapes.JSON)
             if key not in names and (key in tag or key in shape.generated):
                 continue
             if key not in names and not (is_model and kind.model_config.get("extra") == "allow"):
-                raise Unfit(f"is not a field of {kind.__name__}", [key])
+                raise shapes.Unfit(f"is not a field of {kind.__name__}", [key])
             among = annotations.options(declared.get(name, Any))
             if self._checked and not is_model and annotations.is_constrained(declared.get(name)):
                 parse(part, declared[name])
@@ -191,7 +181,9 @@ class Decoder:
                 values[name] = parsed[name] if parsed else parse_any(part, among)
             else:
                 # pydantic checks its own fields, some of whose types only it knows.
-                values[name] = part if is_model and inner is JSON else self._at(name, part, inner, among)
+                values[name] = (
+                    part if is_model and inner is shapes.JSON else self._at(name, part, inner, among)
+                )
         return values
 
 

@@ -19,7 +19,6 @@ import msgspec
 from msgspec.structs import replace
 
 from rescind._values import equality, records, secrets
-from rescind._values.records import Field
 from rescind._values.shapes import (
     AS_IS,
     FACTORIES,
@@ -309,7 +308,7 @@ def _encode_object(encoder: Encoder, record: Any) -> Encoding:
     encoder.in_model |= is_model
     encoder.needs_round_trip |= bool(records.other_state(record)) or bool(declared.keys() - values.keys())
     for name, value in values.items():
-        field = declared.get(name) or Field(name, name)
+        field = declared.get(name) or records.Field(name, name)
         if (key := field.key) is None or value is msgspec.UNSET:
             encoder.needs_round_trip = True
             if name in given and not equality.same(field.default, value):
@@ -391,7 +390,7 @@ def _conceals(shapes: Collection[Shape]) -> bool:
     return any(each.kind == "secret" for shape in shapes if shape is not JSON for each in shape.within())
 
 
-def _hides_a_secret(model: Any, declared: dict[str, Field]) -> bool:
+def _hides_a_secret(model: Any, declared: dict[str, records.Field]) -> bool:
     """In an excluded field or a private attribute."""
     excluded = [vars(model).get(name) for name, field in declared.items() if field.key is None]
     with contextlib.suppress(RecursionError):
@@ -399,12 +398,12 @@ def _hides_a_secret(model: Any, declared: dict[str, Field]) -> bool:
     return False
 
 
-def _omitted(field: Field, value: Any) -> bool:
+def _omitted(field: records.Field, value: Any) -> bool:
     """msgspec's rule for `omit_defaults`."""
     return value is field.default or (field.factory is type(value) and type(value) in _EMPTY and not value)
 
 
-def _at_default(field: Field, value: Any, view: Any, shape: Shape, given: bool) -> bool:
+def _at_default(field: records.Field, value: Any, view: Any, shape: Shape, given: bool) -> bool:
     if field.factory is None:
         return field.default is not records.MISSING and is_default(value, field.default)
     # The factory is not called, since it may count or take the time.

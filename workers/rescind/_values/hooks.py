@@ -10,15 +10,13 @@ from types import CodeType
 from typing import Any, NoReturn
 
 from rescind._values import annotations, arguments, equality, stored
-from rescind._values.annotations import Options
-from rescind._values.arguments import Arguments
 from rescind._values.parameters import Parameters
 from rescind._values.shapes import AS_IS, GIVEN, JSON, Unfit
 from rescind._values.stored import Encoded
 from rescind_fence.errors import Invalid
 
 _MANY = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-_ANY: Options = (Any,)
+_ANY: annotations.Options = (Any,)
 _PLAIN = (str, int, float, bool, type(None))
 
 
@@ -37,7 +35,7 @@ class Hook:
         except Unfit as unfit:
             raise unfit.invalid(f"the arguments of {self._what}") from None
 
-    def require_return(self, given: Arguments) -> None:
+    def require_return(self, given: arguments.Arguments) -> None:
         try:
             for name, part in self._taken(given.encoded).items():
                 if part.shape not in (JSON, AS_IS, GIVEN) and self._uses(name):
@@ -102,10 +100,10 @@ class Hook:
     def _uses(self, name: str) -> bool:
         return _reads(self._function, self._named[name]) if name in self._named else self._uses_rest
 
-    def _own_type(self, name: str) -> Options:
+    def _own_type(self, name: str) -> annotations.Options:
         return annotations.options(self._annotations.get(self._named.get(name, ""), Any))
 
-    def _effects_type(self, name: str) -> Options:
+    def _effects_type(self, name: str) -> annotations.Options:
         return self._called_as.types[name] if self._called_as else _ANY
 
     @functools.cached_property
@@ -149,7 +147,7 @@ class ByName(BoundArguments):
         return dict(self.arguments)
 
 
-def for_a_hook(what: str, encoded: Encoded, among: Options = _ANY) -> Any:
+def for_a_hook(what: str, encoded: Encoded, among: annotations.Options = _ANY) -> Any:
     """A handle, or the result to undo. An object whose class no annotation names is given as a dict."""
     try:
         return stored.load(encoded, among, as_dicts=True)
@@ -169,7 +167,7 @@ class _Absent:
     __getattr__ = __eq__ = __hash__ = __bool__ = __str__ = __iter__ = __getitem__ = _refuse
 
 
-def _has_mapping(among: Options) -> bool:
+def _has_mapping(among: annotations.Options) -> bool:
     inner = (
         annotations.options(*typing.get_args(option)) for option in among if annotations.class_of(option)
     )

@@ -9,9 +9,7 @@ from typing import Any
 
 from rescind._values import annotations, arguments, stored
 from rescind._values.annotations import Options
-from rescind._values.arguments import Arguments
 from rescind._values.shapes import Unfit
-from rescind._values.stored import Encoded
 from rescind_fence import encoding
 from rescind_fence.errors import Invalid
 from rescind_fence.model.findings import Finding
@@ -52,8 +50,8 @@ class Parameters:
         found = annotations.options(self.annotations.get("return", Any))
         return tuple(each for each in found if each not in typing.get_args(Finding)) or (Any,)
 
-    def encode(self, values: Mapping[str, Any], pin: arguments.Pin | None = None) -> Arguments:
-        def pinned(name: str, part: Encoded) -> Encoded:
+    def encode(self, values: Mapping[str, Any], pin: arguments.Pin | None = None) -> arguments.Arguments:
+        def pinned(name: str, part: stored.Encoded) -> stored.Encoded:
             part = stored.pinned(part, self.types[name])
             return pin(name, part) if pin else part
 
@@ -61,23 +59,23 @@ class Parameters:
         listed = {
             k: list(v) if declared[k].kind is Parameter.VAR_POSITIONAL else v for k, v in values.items()
         }
-        return Arguments(listed, self._defaults, pinned)
+        return arguments.Arguments(listed, self._defaults, pinned)
 
-    def require_return(self, given: Arguments) -> None:
+    def require_return(self, given: arguments.Arguments) -> None:
         for name, part in arguments.parts_of(given.encoded).items():
             try:
                 stored.require_return(given.values[name], part, self.types[name])
             except Unfit as unfit:
                 raise unfit.under(name).invalid(f"the arguments of {self._what}") from None
 
-    def load(self, encoded: Encoded) -> BoundArguments:
+    def load(self, encoded: stored.Encoded) -> BoundArguments:
         """Raises `Invalid` rather than give another value than was stored."""
         return self.bind(encoded, lambda name, part: arguments.load(name, part, self.types[name]))
 
-    def accept(self, encoded: Encoded) -> BoundArguments:
+    def accept(self, encoded: stored.Encoded) -> BoundArguments:
         """From a process that is not trusted: all there, and of the declared types."""
 
-        def checked(name: str, part: Encoded) -> Any:
+        def checked(name: str, part: stored.Encoded) -> Any:
             try:
                 return stored.accept(part, self.types[name])
             except Unfit as unfit:
@@ -97,7 +95,7 @@ class Parameters:
                 raise Invalid(f"{self._what} was given {sorted(twice)} again in **{rest}")
         return bound
 
-    def bind(self, encoded: Encoded, load: Callable[[str, Encoded], Any]) -> BoundArguments:
+    def bind(self, encoded: stored.Encoded, load: Callable[[str, stored.Encoded], Any]) -> BoundArguments:
         try:
             parts = arguments.parts_of(encoded)
             if unknown := parts.keys() - self.signature.parameters.keys():
@@ -118,6 +116,6 @@ def written_out(values: Mapping[str, Any]) -> dict[str, Any]:
     """The stored form of a task's arguments, which are given by name where its function is not at hand."""
     if encoding.split(dict(values))[1] is not None:
         return stored.plain("the arguments", dict(values))  # type: ignore[no-any-return]
-    given = Arguments(values, {}, lambda _, part: stored.open_to_annotation(part))
+    given = arguments.Arguments(values, {}, lambda _, part: stored.open_to_annotation(part))
     given.require_complete("the arguments")
     return given.queued()

@@ -9,24 +9,15 @@ from rescind._values import equality, large, secrets, stored
 from rescind._values.annotations import Options
 from rescind._values.encoding import Encoder
 from rescind._values.shapes import JSON, Shape, Unfit
-from rescind._values.stored import Encoded
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
+from rescind_fence.model import findings
 from rescind_fence.model.checkpoints import Stamped
-from rescind_fence.model.findings import (
-    Absent,
-    Committed,
-    CommittedUnrecorded,
-    Finding,
-    Pending,
-    WireFinding,
-    recordable,
-)
 
 
-def encode_result(value: Any, among: Options | None, hide: Collection[str] = ()) -> Encoded:
+def encode_result(value: Any, among: Options | None, hide: Collection[str] = ()) -> stored.Encoded:
     """Without `among`, JSON will be read as the effect's annotation says, as suits what a probe found."""
-    if isinstance(value, Encoded):
+    if isinstance(value, stored.Encoded):
         return value
     encoded = stored.encode(Encoder(hide), value, "the result")
     if among is None or encoded.shape is JSON:
@@ -40,37 +31,45 @@ def encode_result(value: Any, among: Options | None, hide: Collection[str] = ())
         equality.require_same(value, back)
     except Unfit as unfit:
         why = f"has a part that is not stored exactly: {unfit.text}"
-        return Encoded(encoded.view, Shape("inexact", why, (encoded.shape,)))
+        return stored.Encoded(encoded.view, Shape("inexact", why, (encoded.shape,)))
     return encoded
 
 
-def encode_tool_result(value: Any, hide: Collection[str]) -> Encoded:
+def encode_tool_result(value: Any, hide: Collection[str]) -> stored.Encoded:
     encoded = stored.encode(Encoder(hide, None, limits.RESULT_BYTES), value, "the result", strict=False)
     return large.fitted(encoded, limits.RESULT_BYTES, preview=not hide)
 
 
 def for_the_ledger(
-    finding: Finding, among: Options | None = None, hide: Collection[str] = (), *, of_tool: bool = False
-) -> WireFinding:
+    finding: findings.Finding,
+    among: Options | None = None,
+    hide: Collection[str] = (),
+    *,
+    of_tool: bool = False,
+) -> findings.WireFinding:
     """`hide` has the call's secrets, which its target may have repeated."""
     try:
-        if isinstance(finding, Committed):
+        if isinstance(finding, findings.Committed):
             value = finding.result
             encoded = encode_tool_result(value, hide) if of_tool else encode_result(value, among, hide)
-            finding = Committed(encoded.stored)
-        elif isinstance(finding, Pending):
-            finding = Pending(stored.encode(Encoder(hide), finding.handle, "the handle").stored)
-        elif not isinstance(finding, Absent):
+            finding = findings.Committed(encoded.stored)
+        elif isinstance(finding, findings.Pending):
+            finding = findings.Pending(stored.encode(Encoder(hide), finding.handle, "the handle").stored)
+        elif not isinstance(finding, findings.Absent):
             finding = replace(finding, detail=secrets.redact(str(finding.detail), hide))
     except Invalid as error:
         why = secrets.redact(str(error), hide)
-        return Pending() if isinstance(finding, Pending) else recordable(CommittedUnrecorded(why))
-    return recordable(finding)
+        return (
+            findings.Pending()
+            if isinstance(finding, findings.Pending)
+            else findings.recordable(findings.CommittedUnrecorded(why))
+        )
+    return findings.recordable(finding)
 
 
 def restored(stamped: Stamped, annotation: Any = None) -> Stamped:
     if stamped.exact is None and annotation is None:
         return stamped
     what = f"the {stamped.kind} {stamped.name!r}"
-    value = stored.restore(what, Encoded.read(stamped.value, stamped.exact), annotation)
+    value = stored.restore(what, stored.Encoded.read(stamped.value, stamped.exact), annotation)
     return replace(stamped, value=value, exact=None)

@@ -19,17 +19,7 @@ import msgspec
 from rescind._connection.session import open_session
 from rescind._run.state import RunState
 from rescind._shared import discovery, fork
-from rescind._worker import attempts
-from rescind._worker.isolation import (
-    LINE_BYTES,
-    ChildReport,
-    Source,
-    StopNotice,
-    TaskAssignment,
-    apply_notice,
-    notice_of,
-    send,
-)
+from rescind._worker import attempts, isolation
 from rescind._worker.task_functions import TaskFunction
 from rescind_fence.model.intents import StopKind
 from rescind_fence.model.runs import Channel
@@ -52,20 +42,23 @@ class _Listener:
     def read(self) -> bool:
         """Takes what is waiting, and says whether more may come."""
         try:
-            data = self._incoming.recv(LINE_BYTES)
+            data = self._incoming.recv(isolation.LINE_BYTES)
         except BlockingIOError:
             return True
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         for line in lines:
-            notice = msgspec.json.decode(line, type=StopNotice)
-            self._state.session.loop.call_soon_threadsafe(apply_notice, self._state, notice)
+            notice = msgspec.json.decode(line, type=isolation.StopNotice)
+            self._state.session.loop.call_soon_threadsafe(isolation.apply_notice, self._state, notice)
             if not notice.revocation or self._state.is_stopped_by(notice.revocation):
                 self._state.token._fire_from_thread(notice.revocation, notice.via, notice.kind)
         return bool(data)
 
 
 async def _run(
-    channel: socket.socket, incoming: socket.socket, assignment: TaskAssignment, function: TaskFunction[...]
+    channel: socket.socket,
+    incoming: socket.socket,
+    assignment: isolation.TaskAssignment,
+    function: TaskFunction[...],
 ) -> None:
     _, writer = await asyncio.open_connection(sock=channel)
     cast(asyncio.Transport, writer.transport).pause_reading()
@@ -77,9 +70,13 @@ async def _run(
         state = RunState(session, authority.intent, authority.run)
         state.attach(started)
         state.task = started.task
-        state.window.on_busy = lambda seconds: send(writer, ChildReport(busy_for=seconds))
-        state.on_idle = lambda idle: send(writer, ChildReport(idle=idle))
-        state.on_stop.add(lambda: send(writer, ChildReport(stopped=notice_of(state), handoff=state.handoff)))
+        state.window.on_busy = lambda seconds: isolation.send(writer, isolation.ChildReport(busy_for=seconds))
+        state.on_idle = lambda idle: isolation.send(writer, isolation.ChildReport(idle=idle))
+        state.on_stop.add(
+            lambda: isolation.send(
+                writer, isolation.ChildReport(stopped=isolation.notice_of(state), handoff=state.handoff)
+            )
+        )
 
         # A service manager may send SIGTERM to every process, not just to the worker.
         drain = functools.partial(state.stop, None, Channel.LOCAL, StopKind.DRAINED)
@@ -95,12 +92,12 @@ async def _run(
         state.conclude(outcome)
         await state.wait_for_work()
         state.ended()
-        send(writer, ChildReport(outcome=outcome))
+        isolation.send(writer, isolation.ChildReport(outcome=outcome))
         writer.transport.set_write_buffer_limits(0)
         await writer.drain()
 
 
-def _find(source: Source) -> TaskFunction[...]:
+def _find(source: isolation.Source) -> TaskFunction[...]:
     sys.path[:] = source.path
     module = _run_script(source.script) if source.script else importlib.import_module(source.module)
     found = functools.reduce(getattr, source.name.split("."), module)
@@ -122,7 +119,7 @@ def _run_script(path: str) -> types.ModuleType:
 def main() -> None:
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
-    assignment = msgspec.json.decode(_first_line(channel), type=TaskAssignment)
+    assignment = msgspec.json.decode(_first_line(channel), type=isolation.TaskAssignment)
     # Before there is an event loop, as the module would be imported anywhere else.
     incoming = channel.dup()
     asyncio.run(_run(channel, incoming, assignment, _find(assignment.source)))

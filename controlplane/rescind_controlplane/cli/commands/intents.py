@@ -8,7 +8,6 @@ import typer
 from rescind import Status
 from rescind.blocking import connect
 from rescind_controlplane.cli import options as opt
-from rescind_controlplane.cli.options import fetch_pages, parse_budget, parse_json, parse_time
 from rescind_controlplane.cli.render import intents
 from rescind_controlplane.cli.render.output import show
 
@@ -40,13 +39,13 @@ def create(
             objective,
             id=id,
             groups=group or (),
-            parameters=parse_json("--parameters", parameters),
+            parameters=opt.parse_json("--parameters", parameters),
             constraints=constraints,
             ceiling=ceiling,
-            deadline=parse_time("--deadline", deadline),
+            deadline=opt.parse_time("--deadline", deadline),
             needs=needs or (),
             done_when=done_when or (),
-            budget=parse_budget(budget),
+            budget=opt.parse_budget(budget),
             reason=reason,
             source=source,
         )
@@ -84,7 +83,7 @@ def list_intents(
     """List intents, newest first."""
     with connect() as client:
         listing = partial(client.list, status=status, group=group, text=words, needs_person=needs_person)
-        found = fetch_pages(listing, limit, cursor)
+        found = opt.fetch_pages(listing, limit, cursor)
     show(found, intents.intents, as_json=as_json)
 
 
@@ -109,10 +108,10 @@ def supersede(
             objective,
             expected_version=expected_version,
             scope=scope,
-            parameters=parse_json("--parameters", parameters),
+            parameters=opt.parse_json("--parameters", parameters),
             constraints=constraints,
             ceiling=ceiling,
-            deadline=parse_time("--deadline", deadline),
+            deadline=opt.parse_time("--deadline", deadline),
             reason=reason,
             source=source,
         )
@@ -146,7 +145,7 @@ def defer(
     as_json: opt.Json = False,
 ) -> None:
     """Fence the work, and keep it paused until a set time."""
-    moment = parse_time("UNTIL", until)
+    moment = opt.parse_time("UNTIL", until)
     assert moment is not None
     with connect() as client:
         made = client.defer(id, moment, scope=scope, reason=reason, source=source)
@@ -190,7 +189,7 @@ def reopen(
             objective,
             expected_version=expected_version,
             scope=scope,
-            deadline=parse_time("--deadline", deadline),
+            deadline=opt.parse_time("--deadline", deadline),
             reason=reason,
             source=source,
         )

@@ -12,7 +12,6 @@ from rich.spinner import Spinner
 from rescind import Archived, Receipt, Unavailable
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli import options as opt
-from rescind_controlplane.cli.options import parse_json
 from rescind_controlplane.cli.render import intents
 from rescind_controlplane.cli.render.output import console, exit_for, show
 
@@ -99,7 +98,7 @@ def resolve(
     """Record how an operation ended, after checking at its target yourself."""
     with connect() as client:
         settled = client.resolve(
-            id, key, state, reason=reason, result=parse_json("--result", result), attempt=attempt
+            id, key, state, reason=reason, result=opt.parse_json("--result", result), attempt=attempt
         )
     show(settled, intents.operation, as_json=as_json)
 

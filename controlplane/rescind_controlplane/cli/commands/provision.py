@@ -14,16 +14,7 @@ from rescind_controlplane.cli.connecting import ConnectWithin, retrying
 from rescind_controlplane.cli.inputs.yaml_files import read_text
 from rescind_controlplane.cli.options import Json
 from rescind_controlplane.cli.render.output import facts, show
-from rescind_fence.model.tokens import (
-    LONGEST_GRACE_SECONDS,
-    TOKEN_ID_LENGTH,
-    CreateToken,
-    DeclareToken,
-    DeclareTokenSet,
-    SetChanges,
-    SetMember,
-    digest,
-)
+from rescind_fence.model import tokens as model
 
 app = typer.Typer()
 
@@ -45,7 +36,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     tenant: str | None = None
     grants: tuple[_Grant, ...] = ()
     worker_class: str | None = msgspec.field(default=None, name="class")
-    grace: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_GRACE_SECONDS)] = 0
+    grace: Annotated[float, msgspec.Meta(ge=0, le=model.LONGEST_GRACE_SECONDS)] = 0
 
 
 class _Token(msgspec.Struct):
@@ -74,8 +65,8 @@ def provision(
 ) -> None:
     """Register tokens from the environment. It is safe to repeat, and a revoked token stays revoked."""
     wanted, rules = _read(file), read_policy(policy) if policy else None
-    members = tuple(SetMember(token.digest[:TOKEN_ID_LENGTH], grace) for token, grace in wanted)
-    if whole := None if name is None else DeclareTokenSet(name, members):
+    members = tuple(model.SetMember(token.digest[: model.TOKEN_ID_LENGTH], grace) for token, grace in wanted)
+    if whole := None if name is None else model.DeclareTokenSet(name, members):
         whole.check()
 
     async def attempt() -> _Report:
@@ -88,11 +79,11 @@ def provision(
                 await _declare(client, msgspec.structs.replace(whole, ahead=True))
             for token, _ in wanted:
                 try:
-                    found = await client._call(DeclareToken(token))
+                    found = await client._call(model.DeclareToken(token))
                 except Conflict as error:
                     raise Conflict(f"{token.actor}: {error}") from None
                 state = "revoked" if found is None else "rotated" if found.ends_at else "registered"
-                report.tokens.append(_Token(token.actor, token.digest[:TOKEN_ID_LENGTH], state))
+                report.tokens.append(_Token(token.actor, token.digest[: model.TOKEN_ID_LENGTH], state))
             if whole:
                 _note(report, await _declare(client, whole))
             return report
@@ -103,7 +94,7 @@ def provision(
     show(report, lambda _: facts(rows), as_json=as_json)
 
 
-async def _declare(client: Client, request: DeclareTokenSet) -> SetChanges:
+async def _declare(client: Client, request: model.DeclareTokenSet) -> model.SetChanges:
     try:
         return await client._call(request)
     except Invalid as error:
@@ -111,7 +102,7 @@ async def _declare(client: Client, request: DeclareTokenSet) -> SetChanges:
         raise Unavailable(f"a control plane of an earlier release answered: {error}") from None
 
 
-def _note(report: _Report, changes: SetChanges) -> None:
+def _note(report: _Report, changes: model.SetChanges) -> None:
     working = {token.id for token in changes.restored if token.ends_at is None}
     for token in report.tokens:
         if token.id in working:
@@ -119,10 +110,10 @@ def _note(report: _Report, changes: SetChanges) -> None:
     report.tokens += (_Token(token.actor, token.id, "withdrawn") for token in changes.withdrawn)
 
 
-def _read(file: str) -> list[tuple[CreateToken, float]]:
+def _read(file: str) -> list[tuple[model.CreateToken, float]]:
     """Read the tokens to register, each with its grace period."""
     entries = _entries(file)
-    own, found = os.environ.get("RESCIND_TOKEN", "").strip(), dict[str, CreateToken]()
+    own, found = os.environ.get("RESCIND_TOKEN", "").strip(), dict[str, model.CreateToken]()
     for entry in entries:
         token = os.environ.get(entry.env, "").strip()
         if not (token.isascii() and _SHORTEST <= len(token) <= _LONGEST):
@@ -130,8 +121,8 @@ def _read(file: str) -> list[tuple[CreateToken, float]]:
         if token == own or token in found:
             raise Invalid(f"{entry.env} holds a token that is someone else's too; each needs its own")
         grants = tuple(msgspec.convert(msgspec.to_builtins(grant), Grant) for grant in entry.grants)
-        found[token] = CreateToken(
-            digest(token), entry.actor, entry.role, entry.tenant, grants, entry.worker_class
+        found[token] = model.CreateToken(
+            model.digest(token), entry.actor, entry.role, entry.tenant, grants, entry.worker_class
         )
         found[token].check()
     return [(token, entry.grace) for token, entry in zip(found.values(), entries, strict=True)]

@@ -11,7 +11,6 @@ from rescind._run.changes import Changes
 from rescind.blocking import connect
 from rescind_controlplane.cli import options as opt
 from rescind_controlplane.cli.inputs.loading import load
-from rescind_controlplane.cli.options import parse_json, parse_time
 from rescind_controlplane.cli.render import inbox, intents, steering
 from rescind_controlplane.cli.render.output import Exit, show
 
@@ -49,7 +48,7 @@ def amend(
     """Patch an intent. What is not mentioned is kept; `none` clears the deadline, needs or checks."""
     given = {
         "objective": objective,
-        "parameters": parse_json("--parameters", parameters),
+        "parameters": opt.parse_json("--parameters", parameters),
         "add_constraints": add_constraint,
         "remove_constraints": remove_constraint,
         "ceiling": ceiling,
@@ -58,7 +57,7 @@ def amend(
     }
     changes = cast(Changes, {name: value for name, value in given.items() if value is not None})
     if deadline is not None:
-        changes["deadline"] = None if deadline == "none" else parse_time("--deadline", deadline)
+        changes["deadline"] = None if deadline == "none" else opt.parse_time("--deadline", deadline)
     with connect() as client:
         if dry_run:
             return show(client.preview_amend(id, scope=scope, **changes), steering.forecast, as_json=as_json)

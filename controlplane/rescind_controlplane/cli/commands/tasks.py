@@ -8,7 +8,6 @@ import typer
 from rescind import Invalid, TaskCall
 from rescind.blocking import connect
 from rescind_controlplane.cli import options as opt
-from rescind_controlplane.cli.options import fetch_pages, parse_budget, parse_json
 from rescind_controlplane.cli.render import tasks as task_views
 from rescind_controlplane.cli.render.output import show
 
@@ -47,7 +46,7 @@ def submit(
     as_json: opt.Json = False,
 ) -> None:
     """Queue a task."""
-    call = TaskCall(name, parse_json("ARGUMENTS", arguments))
+    call = TaskCall(name, opt.parse_json("ARGUMENTS", arguments))
     bounds: dict[str, Any] = {"effects": effects, "ceiling": ceiling, "artifact": artifact}
     with connect() as client:
         made = client.submit(
@@ -62,7 +61,7 @@ def submit(
             speculative=speculative,
             goal=goal,
             evidence=evidence or (),
-            budget=parse_budget(budget),
+            budget=opt.parse_budget(budget),
             **{name: bound for name, bound in bounds.items() if bound is not None},
         )
     show(made, task_views.task, as_json=as_json)
@@ -82,7 +81,7 @@ def tasks(
     """List an intent's tasks, at every depth."""
     with connect() as client:
         listing = partial(client.tasks, id, version=version, scope=scope, parent=parent, live=live)
-        found = fetch_pages(listing, limit, cursor)
+        found = opt.fetch_pages(listing, limit, cursor)
         show(found, lambda page: task_views.tasks(page, client.count_tasks(id, scope=scope)), as_json=as_json)
 
 
@@ -105,7 +104,7 @@ def budget(
 ) -> None:
     """Show an intent's budget, or change its allowances with --set."""
     with connect() as client:
-        if amounts := parse_budget(set):
+        if amounts := opt.parse_budget(set):
             client.set_budget(id, amounts, reason=reason)
         show(client.budget(id, version=version), task_views.budget, as_json=as_json)
 

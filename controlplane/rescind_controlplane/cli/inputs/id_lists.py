@@ -14,7 +14,6 @@ from rescind_controlplane.cli.inputs.list_tables import ID_HEADINGS, Columns, Sk
 from rescind_fence import wire
 from rescind_fence.errors import Forbidden, Invalid, NotFound, Unavailable
 from rescind_fence.model.operations import ATTESTABLE, FoundOperation
-from rescind_fence.wire import Page
 
 T = TypeVar("T")
 
@@ -69,7 +68,7 @@ def read_operations(data: bytes, state: str) -> Listing[FoundOperation | tuple[s
     """What `rescind search --json` printed, or a sheet with columns headed intent and key."""
     text = list_rows.decode(data)
     if (bare := list_rows.FENCE.sub("", text).strip()).startswith("{"):
-        found = wire.decode("search result", bare.encode(), Page[FoundOperation])
+        found = wire.decode("search result", bare.encode(), wire.Page[FoundOperation])
         if found.cursor:
             raise Invalid(
                 "that search was cut short, so the list is not whole; search again with a higher --limit"

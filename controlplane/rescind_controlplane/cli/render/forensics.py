@@ -6,15 +6,7 @@ from typing import TypeVar
 from rich.console import Group, RenderableType
 
 from rescind_controlplane.cli.render.output import facts, table, text
-from rescind_fence.forensics.model import (
-    Explanation,
-    OperationTrace,
-    Replay,
-    RequestTrace,
-    RunTrace,
-    ScopeFence,
-    Stop,
-)
+from rescind_fence.forensics import model
 from rescind_fence.forensics.sentences import moment
 from rescind_fence.model.operations import OPEN_STATES
 
@@ -25,12 +17,12 @@ _ROWS = 100
 _WHOLE = "(all)"
 
 
-def explanation(found: Explanation) -> RenderableType:
+def explanation(found: model.Explanation) -> RenderableType:
     outcome, *rest = found.sentences
     return Group(text(outcome, "bold"), *map(text, rest))
 
 
-def replay(found: Replay) -> RenderableType:
+def replay(found: model.Replay) -> RenderableType:
     passed_over = ", ".join(
         f"{count} of the unknown kind {kind!r}" for kind, count in found.unknown_kinds.items()
     )
@@ -68,7 +60,7 @@ def _section(
     yield table(list(rows[0]), (list(each.values()) for each in rows))
 
 
-def _fence(fence: ScopeFence) -> Row:
+def _fence(fence: model.ScopeFence) -> Row:
     return {
         "scope": fence.scope or _WHOLE,
         "lowest version": fence.min_version or None,
@@ -77,7 +69,7 @@ def _fence(fence: ScopeFence) -> Row:
     }
 
 
-def _stop(stop: Stop) -> Row:
+def _stop(stop: model.Stop) -> Row:
     made = stop.revocation
     return {
         "epoch": made.epoch,
@@ -90,7 +82,7 @@ def _stop(stop: Stop) -> Row:
     }
 
 
-def _run(run: RunTrace) -> Row:
+def _run(run: model.RunTrace) -> Row:
     return {
         "run": run.id[:8],
         "worker": run.actor,
@@ -107,11 +99,11 @@ def _run(run: RunTrace) -> Row:
     }
 
 
-def _unsettled(operation: OperationTrace) -> bool:
+def _unsettled(operation: model.OperationTrace) -> bool:
     return operation.needs_person or (operation.state in OPEN_STATES and not operation.failed)
 
 
-def _operation(operation: OperationTrace) -> Row:
+def _operation(operation: model.OperationTrace) -> Row:
     refusals = [passage.reason_code for passage in operation.passages if passage.reason_code]
     state = "failed" if operation.failed else operation.state or "never admitted"
     return {
@@ -127,7 +119,7 @@ def _operation(operation: OperationTrace) -> Row:
     }
 
 
-def _request(request: RequestTrace) -> Row:
+def _request(request: model.RequestTrace) -> Row:
     counted = [verdict for verdict in request.verdicts if not verdict.late]
     return {
         "request": request.id,

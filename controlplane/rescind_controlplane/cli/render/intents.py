@@ -8,67 +8,47 @@ import msgspec
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from rescind import (
-    Event,
-    FoundOperation,
-    GroupFence,
-    GroupReceipt,
-    GroupStatus,
-    Impact,
-    Intent,
-    OperationDetail,
-    OperationEntry,
-    Outcome,
-    Page,
-    Principal,
-    Receipt,
-    Remedy,
-    RequestState,
-    State,
-    Status,
-    TaskState,
-    Validity,
-)
+import rescind
 from rescind_controlplane.cli.render.output import facts, table, text
 
 _NEEDS_PERSON, _CHANGED, _OPEN, _CLEAN = "bold red", "bold yellow", "cyan", "green"
 _STYLES: dict[str, str] = {
-    Outcome.RECONCILIATION_REQUIRED: _NEEDS_PERSON,
-    Outcome.BLOCKED: _NEEDS_PERSON,
-    Outcome.PENDING: _OPEN,
-    Outcome.COMMITTED_BEFORE_CANCEL: _CHANGED,
-    Outcome.CANCELLED_AFTER_PARTIAL_WORK: _CHANGED,
-    Outcome.NO_EFFECT_FOUND: _OPEN,
-    Outcome.CANCELLED_BEFORE_EXECUTION: _CLEAN,
-    State.PARTIAL: _NEEDS_PERSON,
-    State.AMBIGUOUS: _NEEDS_PERSON,
-    State.COMMITTED: _CHANGED,
-    State.IN_FLIGHT: _OPEN,
-    State.NOT_FOUND: _OPEN,
-    State.NOT_COMMITTED: _CLEAN,
-    Status.PARTIALLY_COMMITTED: _NEEDS_PERSON,
-    Status.CANCEL_REQUESTED: _OPEN,
-    Status.CANCELLING: _OPEN,
-    Status.PAUSED: _OPEN,
-    Status.DEFERRED: _OPEN,
-    Status.ACTIVE: _CLEAN,
-    Status.BLOCKED_BY_POLICY: _NEEDS_PERSON,
-    Validity.REUSABLE: _CLEAN,
-    Validity.REVERIFY: _CHANGED,
-    RequestState.OPEN: _OPEN,
-    RequestState.VOID: _CHANGED,
-    RequestState.EXPIRED: _CHANGED,
-    Remedy.BEYOND_RECALL: _CHANGED,
-    Remedy.BY_HAND: _NEEDS_PERSON,
-    TaskState.FAILED: _NEEDS_PERSON,
-    TaskState.BLOCKED: _CHANGED,
-    TaskState.SUCCEEDED: _CLEAN,
+    rescind.Outcome.RECONCILIATION_REQUIRED: _NEEDS_PERSON,
+    rescind.Outcome.BLOCKED: _NEEDS_PERSON,
+    rescind.Outcome.PENDING: _OPEN,
+    rescind.Outcome.COMMITTED_BEFORE_CANCEL: _CHANGED,
+    rescind.Outcome.CANCELLED_AFTER_PARTIAL_WORK: _CHANGED,
+    rescind.Outcome.NO_EFFECT_FOUND: _OPEN,
+    rescind.Outcome.CANCELLED_BEFORE_EXECUTION: _CLEAN,
+    rescind.State.PARTIAL: _NEEDS_PERSON,
+    rescind.State.AMBIGUOUS: _NEEDS_PERSON,
+    rescind.State.COMMITTED: _CHANGED,
+    rescind.State.IN_FLIGHT: _OPEN,
+    rescind.State.NOT_FOUND: _OPEN,
+    rescind.State.NOT_COMMITTED: _CLEAN,
+    rescind.Status.PARTIALLY_COMMITTED: _NEEDS_PERSON,
+    rescind.Status.CANCEL_REQUESTED: _OPEN,
+    rescind.Status.CANCELLING: _OPEN,
+    rescind.Status.PAUSED: _OPEN,
+    rescind.Status.DEFERRED: _OPEN,
+    rescind.Status.ACTIVE: _CLEAN,
+    rescind.Status.BLOCKED_BY_POLICY: _NEEDS_PERSON,
+    rescind.Validity.REUSABLE: _CLEAN,
+    rescind.Validity.REVERIFY: _CHANGED,
+    rescind.RequestState.OPEN: _OPEN,
+    rescind.RequestState.VOID: _CHANGED,
+    rescind.RequestState.EXPIRED: _CHANGED,
+    rescind.Remedy.BEYOND_RECALL: _CHANGED,
+    rescind.Remedy.BY_HAND: _NEEDS_PERSON,
+    rescind.TaskState.FAILED: _NEEDS_PERSON,
+    rescind.TaskState.BLOCKED: _CHANGED,
+    rescind.TaskState.SUCCEEDED: _CLEAN,
 }
 # Enough of a random id to tell runs apart by eye.
 _RUN_ID = 8
 
 
-def intent(shown: Intent) -> RenderableType:
+def intent(shown: rescind.Intent) -> RenderableType:
     latest = "" if shown.version == shown.latest_version else f" (the latest is {shown.latest_version})"
     last = shown.last_revocation
     note = f"nothing had ever used the scope {last.scope!r}" if last and last.scope_unused else None
@@ -98,12 +78,12 @@ def intent(shown: Intent) -> RenderableType:
     )
 
 
-def intents(page: Page[Intent]) -> RenderableType:
+def intents(page: rescind.Page[rescind.Intent]) -> RenderableType:
     rows = ((i.id, marked(i.status), i.version, moment(i.at), text(i.objective, most=60)) for i in page)
     return paged(page, ["intent", "status", "version", "changed", "objective"], rows, "No intents.")
 
 
-def receipt(shown: Receipt) -> RenderableType:
+def receipt(shown: rescind.Receipt) -> RenderableType:
     runs = shown.runs
     rows: list[tuple[str, object]] = [
         ("intent", text(shown.intent, "bold")),
@@ -129,11 +109,11 @@ def receipt(shown: Receipt) -> RenderableType:
     return Group(*parts)
 
 
-def operations(page: Page[OperationEntry]) -> RenderableType:
+def operations(page: rescind.Page[rescind.OperationEntry]) -> RenderableType:
     return Group(_operations(page.items) if page.items else text("No operations."), *more(page.cursor))
 
 
-def operation(shown: OperationEntry) -> RenderableType:
+def operation(shown: rescind.OperationEntry) -> RenderableType:
     attempt = f"attempt {shown.attempt} under version {shown.version}"
     rows: list[tuple[str, object]] = [
         ("key", text(shown.key, "bold")),
@@ -149,18 +129,18 @@ def operation(shown: OperationEntry) -> RenderableType:
         ("error" if shown.failed else "detail", shown.detail),
         ("note", "it may have taken effect in part before it failed" if shown.failed else None),
     ]
-    if isinstance(shown, OperationDetail):
+    if isinstance(shown, rescind.OperationDetail):
         rows += [("idempotency key", shown.idempotency_key), ("arguments", compact(shown.arguments))]
-        rows += [("result", compact(shown.result))] if shown.state is State.COMMITTED else []
+        rows += [("result", compact(shown.result))] if shown.state is rescind.State.COMMITTED else []
     return facts(rows)
 
 
-def found_operations(page: Page[FoundOperation]) -> RenderableType:
+def found_operations(page: rescind.Page[rescind.FoundOperation]) -> RenderableType:
     rows = ((moment(op.admitted_at), op.intent, op.key, op.effect, op.target, state_of(op)) for op in page)
     return paged(page, ["admitted", "intent", "key", "effect", "target", "state"], rows, "No operations.")
 
 
-def impact(shown: Impact) -> RenderableType:
+def impact(shown: rescind.Impact) -> RenderableType:
     fields = msgspec.structs.asdict(shown) | {"damaged": shown.damaged or None}
     counts = ((name.replace("_", " "), count) for name, count in fields.items())
     if not (shown.intents or shown.already_ended or shown.damaged):
@@ -168,7 +148,7 @@ def impact(shown: Impact) -> RenderableType:
     return Group(text("A dry run; nothing was changed. It would touch:", "bold"), facts(counts))
 
 
-def group(shown: GroupStatus) -> RenderableType:
+def group(shown: rescind.GroupStatus) -> RenderableType:
     fence, stop = shown.fence, shown.fence.last_stop
     progress = f"all are fenced, and the reconciler has reached {shown.reached}"
     rows = [
@@ -183,38 +163,38 @@ def group(shown: GroupStatus) -> RenderableType:
     return Group(facts(rows), "", table(["#", "time", "change", "actor", "reason"], changes))
 
 
-def group_receipt(shown: GroupReceipt) -> RenderableType:
+def group_receipt(shown: rescind.GroupReceipt) -> RenderableType:
     state = _flags(fenced=True, settled=shown.settled, certain=shown.certain)
     outside = (("outside the gate", name) for name in shown.unfenced)
     damaged = (("damaged", id) for id in shown.damaged)
     rows = [("summary", shown.summary), ("reason", shown.cause.reason), ("state", state)]
     parts: list[RenderableType] = [facts([*rows, *outside, *damaged])]
     if shown.outcomes:
-        counts = ((marked(o), shown.outcomes[o]) for o in Outcome if o in shown.outcomes)
+        counts = ((marked(o), shown.outcomes[o]) for o in rescind.Outcome if o in shown.outcomes)
         parts += ["", table(["outcome", "intents"], counts)]
     if shown.notable:
         parts += ["", table(["intent", "outcome"], ((id, marked(outcome)) for id, outcome in shown.notable))]
     return Group(*parts)
 
 
-def holds(page: Page[GroupFence]) -> RenderableType:
+def holds(page: rescind.Page[rescind.GroupFence]) -> RenderableType:
     rows = ((f.selector, moment(f.pause.at), f.pause.actor, f.pause.reason) for f in page if f.pause)
     return paged(page, ["held", "since", "by", "reason"], rows, "Nothing is held.")
 
 
-def history(events: Sequence[Event]) -> RenderableType:
+def history(events: Sequence[rescind.Event]) -> RenderableType:
     shown = table(["#", "time (UTC)", "event", "v", "actor", "about"], map(_event_cells, events))
     for column in shown.columns[:4]:
         column.no_wrap = True
     return shown
 
 
-def event(shown: Event) -> RenderableType:
+def event(shown: rescind.Event) -> RenderableType:
     return text("  ".join(map(str, _event_cells(shown))))
 
 
-def principals(page: Page[Principal]) -> RenderableType:
-    def grants(principal: Principal) -> str:
+def principals(page: rescind.Page[rescind.Principal]) -> RenderableType:
+    def grants(principal: rescind.Principal) -> str:
         return ", ".join(
             f"{g.effect or '(any)'} on {g.target or '(any)'}{' (remote)' * g.remote}"
             for g in principal.grants
@@ -229,28 +209,28 @@ def principals(page: Page[Principal]) -> RenderableType:
     )
 
 
-def _set_by(shown: Intent) -> Text:
+def _set_by(shown: rescind.Intent) -> Text:
     later = [f"{part} (v{version})" for part, version in shown.set_by.items() if version > 1]
     return text(", ".join(later), most=400)
 
 
-def _uptake(shown: Intent) -> str | None:
+def _uptake(shown: rescind.Intent) -> str | None:
     if made := shown.taken_up:
         return f"by {made.actor} at {moment(made.at)}"
-    return "not yet" if shown.version > 1 and shown.status is Status.ACTIVE else None
+    return "not yet" if shown.version > 1 and shown.status is rescind.Status.ACTIVE else None
 
 
-def _operations(entries: Sequence[OperationEntry]) -> RenderableType:
-    def note(op: OperationEntry) -> str:
+def _operations(entries: Sequence[rescind.OperationEntry]) -> RenderableType:
+    def note(op: rescind.OperationEntry) -> str:
         if op.waiting_for:
             return f"waiting for {op.waiting_for}"
-        return op.reversibility if op.state is State.COMMITTED else op.detail
+        return op.reversibility if op.state is rescind.State.COMMITTED else op.detail
 
     rows = ((op.key, op.effect, state_of(op), op.evidence, note(op)) for op in entries)
     return table(["key", "effect", "state", "evidence", "note"], rows)
 
 
-def _event_cells(shown: Event) -> Sequence[object]:
+def _event_cells(shown: rescind.Event) -> Sequence[object]:
     moved = shown.old_version not in (0, shown.new_version)
     version = f"{shown.old_version}→{shown.new_version}" if moved else shown.new_version
     details = {"scope": shown.scope} | shown.details | {"run": shown.details.get("run", "")[:_RUN_ID]}
@@ -270,7 +250,7 @@ def marked(value: str) -> Text:
     return text(value, _STYLES.get(value, ""))
 
 
-def state_of(op: OperationEntry) -> Text:
+def state_of(op: rescind.OperationEntry) -> Text:
     return text("failed", _CHANGED) if op.failed else marked(op.state)
 
 
@@ -278,7 +258,9 @@ def _flags(**flags: bool) -> str:
     return ", ".join(name if true else f"not {name}" for name, true in flags.items())
 
 
-def paged(page: Page[Any], headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> Group:
+def paged(
+    page: rescind.Page[Any], headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str
+) -> Group:
     return Group(table(headings, rows) if page.items else text(empty), *more(page.cursor))
 
 

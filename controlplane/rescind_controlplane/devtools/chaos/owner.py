@@ -18,7 +18,6 @@ import rescind
 from rescind_controlplane.devtools.chaos import commands, logs, workload
 from rescind_controlplane.devtools.chaos.logs import Entry, Log, now
 from rescind_controlplane.devtools.chaos.target_client import Target
-from rescind_controlplane.devtools.chaos.workload import Board, ProcessConfig
 from rescind_fence.forensics import export
 from rescind_fence.forensics.fold import deciding
 
@@ -42,9 +41,9 @@ def _read_archived(folder: Path, archived: rescind.Archived) -> tuple[list[resci
 
 
 class Owner:
-    def __init__(self, config: ProcessConfig, client: rescind.Client, target: Target) -> None:
+    def __init__(self, config: workload.ProcessConfig, client: rescind.Client, target: Target) -> None:
         self._seed, self._client, self._target = config.seed, client, target
-        self._log, self._board = Log(Path(config.folder), config.name), Board(Path(config.folder))
+        self._log, self._board = Log(Path(config.folder), config.name), workload.Board(Path(config.folder))
         self._archive = Path(config.folder, workload.ARCHIVE)
         self._tags = (f"change {n}" for n in itertools.count())
         self.working = True
@@ -195,7 +194,7 @@ def _event(given: rescind.Event) -> logs.Event:
     )
 
 
-async def _main(config: ProcessConfig) -> None:
+async def _main(config: workload.ProcessConfig) -> None:
     target = await Target.connect(config.target)
     async with commands.connected() as client, asyncio.TaskGroup() as tasks:
         owner, lanes, listening = Owner(config, client, target), [], tasks.create_task(target.listen())

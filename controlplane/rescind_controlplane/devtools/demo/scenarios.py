@@ -16,7 +16,6 @@ from rescind._shared.nats_connection import round_trip
 from rescind_controlplane.devtools.demo import worker
 from rescind_controlplane.devtools.demo.processes import Bank, DemoProcess
 from rescind_controlplane.devtools.local import proxy
-from rescind_controlplane.devtools.local.proxy import Proxy
 
 
 @dataclass
@@ -25,7 +24,7 @@ class Trial(ABC):
 
     order: str
     bank: Bank
-    wire: Proxy
+    wire: proxy.Proxy
     profile: Profile
     processes: ExitStack
     design = ""

@@ -21,7 +21,6 @@ from rescind_controlplane.transports.http import decoding, idempotency, stalled
 from rescind_controlplane.transports.http.api.receipts import receipt
 from rescind_controlplane.transports.http.context import CALL_SECONDS, Backend, HttpContext, resending
 from rescind_controlplane.transports.http.endpoints import Endpoint
-from rescind_controlplane.transports.http.idempotency import Reply
 from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence import limits, wire
 from rescind_fence.errors import Conflict, Forbidden, RescindError, Unavailable
@@ -83,7 +82,7 @@ async def _authenticate(backend: Backend, endpoint: Endpoint, request: Request) 
     return HttpContext(backend, request, principal, decoding.expected_version(request, endpoint))
 
 
-async def _post(ctx: HttpContext, endpoint: Endpoint, arguments: dict[str, Any]) -> Reply:
+async def _post(ctx: HttpContext, endpoint: Endpoint, arguments: dict[str, Any]) -> idempotency.Reply:
     example = "up to 200 ASCII characters with no space"
     if not (given := decoding.header(ctx.http, "Idempotency-Key", decoding.IDEMPOTENCY_KEY, example)):
         return _reply(await endpoint.handler(ctx, **arguments))
@@ -141,12 +140,12 @@ class _Stream(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-def _reply(answer: Any) -> Reply:
+def _reply(answer: Any) -> idempotency.Reply:
     etag = f'"{answer.version}"' if isinstance(answer, Intent) else None
-    return Reply(msgspec.json.encode(answer).decode(), etag)
+    return idempotency.Reply(msgspec.json.encode(answer).decode(), etag)
 
 
-def _response(endpoint: Endpoint, reply: Reply) -> Response:
+def _response(endpoint: Endpoint, reply: idempotency.Reply) -> Response:
     headers = {"ETag": reply.etag} if reply.etag else None
     return Response(reply.content, endpoint.status, headers, "application/json")
 

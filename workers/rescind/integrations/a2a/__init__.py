@@ -6,22 +6,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from a2a import types
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.cluster.task_store import StoredTask, VersionedTaskStore
 from a2a.server.cluster.version import TaskVersion
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event, EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.types import (
-    CancelTaskRequest,
-    ListTasksRequest,
-    ListTasksResponse,
-    Message,
-    Task,
-    TaskState,
-    TaskStatus,
-    TaskStatusUpdateEvent,
-)
+from a2a.types import ListTasksRequest, ListTasksResponse, Task, TaskStatus
 from a2a.utils.constants import TERMINAL_TASK_STATES
 from a2a.utils.errors import InternalError, TaskNotCancelableError
 
@@ -188,9 +180,9 @@ class _GuardedQueue(EventQueue):
         self.begun = self.ended = False
 
     async def enqueue_event(self, event: Event) -> None:
-        state = event.status.state if isinstance(event, Task | TaskStatusUpdateEvent) else None
-        ends = isinstance(event, Message) or state in TERMINAL_TASK_STATES
-        if ends and not await self._may_end(state == TaskState.TASK_STATE_CANCELED):
+        state = event.status.state if isinstance(event, Task | types.TaskStatusUpdateEvent) else None
+        ends = isinstance(event, types.Message) or state in TERMINAL_TASK_STATES
+        if ends and not await self._may_end(state == types.TaskState.TASK_STATE_CANCELED):
             return
         await self._queue.enqueue_event(event)
         self.begun |= isinstance(event, Task)
@@ -219,7 +211,7 @@ class RequestHandler(DefaultRequestHandler):
         context = RequestContext(ServerCallContext(), task_id=task.id, context_id=task.context_id)
         return await self._executor._last_status(context, await self._executor._fence(task.id))
 
-    async def _cancel_local(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
+    async def _cancel_local(self, params: types.CancelTaskRequest, context: ServerCallContext) -> Task:
         # A failure here leaves the task as it was, to be canceled again. In `cancel`, it would end the task.
         await self._executor._fence(params.id)
         try:
@@ -234,4 +226,4 @@ class RequestHandler(DefaultRequestHandler):
     async def _cancel_remote(
         self, task_id: str, task: Task, version: Any, context: ServerCallContext
     ) -> Task:
-        return await self._cancel_local(CancelTaskRequest(id=task_id), context)
+        return await self._cancel_local(types.CancelTaskRequest(id=task_id), context)

@@ -12,16 +12,6 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from rescind_controlplane.devtools.chaos import logs
-from rescind_controlplane.devtools.chaos.logs import (
-    Audit,
-    Called,
-    Change,
-    Failed,
-    History,
-    Line,
-    Receipt,
-    Told,
-)
 
 _CHANGES_OF_PRIMARY = ("restart_redis", "fail_over", "fill_redis_disk")
 # In seconds: how long a replica that has died can still be waited for.
@@ -42,7 +32,7 @@ class Violation(NamedTuple):
     intent: str
     what: str
     # The fewest records that show it.
-    proof: Sequence[Line | Write]
+    proof: Sequence[logs.Line | Write]
 
 
 @dataclass
@@ -51,24 +41,24 @@ class IntentTrace:
 
     intent: str
     # The intent's own changes, and the cancels of its group that were sent after it was created.
-    changes: list[Change] = field(default_factory=list)
-    calls: dict[str, Called] = field(default_factory=dict)
-    failures: dict[str, Failed] = field(default_factory=dict)
-    told: list[Told] = field(default_factory=list)
+    changes: list[logs.Change] = field(default_factory=list)
+    calls: dict[str, logs.Called] = field(default_factory=dict)
+    failures: dict[str, logs.Failed] = field(default_factory=dict)
+    told: list[logs.Told] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
-    receipts: list[Receipt] = field(default_factory=list)
-    histories: list[History] = field(default_factory=list)
+    receipts: list[logs.Receipt] = field(default_factory=list)
+    histories: list[logs.History] = field(default_factory=list)
     # The latest audit.
-    audit: Audit | None = None
+    audit: logs.Audit | None = None
 
-    def landed(self, receipt: Receipt) -> list[tuple[Called, Write]]:
+    def landed(self, receipt: logs.Receipt) -> list[tuple[logs.Called, Write]]:
         """The writes that a receipt must answer for, whenever they came."""
         pairs = ((self.calls[write.call], write) for write in self.writes if write.call in self.calls)
         return [(call, write) for call, write in pairs if under(receipt, call)]
 
 
 class Evidence:
-    def __init__(self, lines: Sequence[Line], writes: Iterable[Write]) -> None:
+    def __init__(self, lines: Sequence[logs.Line], writes: Iterable[Write]) -> None:
         self.lines, self.traces = lines, dict[str, IntentTrace]()
         self.faults = [line for line in lines if isinstance(line, logs.Fault)]
         self.outages = [line for line in lines if isinstance(line, logs.Outage)]
@@ -79,7 +69,7 @@ class Evidence:
         unreachable = [fault for fault in self.faults if fault.victim.startswith(("plane", "nats"))]
         near = (c for c in changes for s in unreachable if s.began < c.at + _NEAR and c.began < s.at + _NEAR)
         self._first_doubt = min((change.began for change in near), default=math.inf)
-        self._members = defaultdict[str, list[Change]](list)
+        self._members = defaultdict[str, list[logs.Change]](list)
         for line in lines:
             self._file(line)
         for write in writes:
@@ -98,27 +88,27 @@ class Evidence:
     def _trace(self, intent: str) -> IntentTrace:
         return self.traces.get(intent) or self.traces.setdefault(intent, IntentTrace(intent))
 
-    def _file(self, line: Line) -> None:
+    def _file(self, line: logs.Line) -> None:
         match line:
-            case Change(kind="cancel_group"):
+            case logs.Change(kind="cancel_group"):
                 for created in self._members[line.intent]:
                     if created.at < line.asked:
                         self._trace(created.intent).changes.append(line)
-            case Change():
+            case logs.Change():
                 self._trace(line.intent).changes.append(line)
                 if line.group and line.answer == "made":
                     self._members[line.group].append(line)
-            case Called():
+            case logs.Called():
                 self._trace(line.intent).calls[line.call] = line
-            case Failed():
+            case logs.Failed():
                 self._trace(line.intent).failures[line.call] = line
-            case Told():
+            case logs.Told():
                 self._trace(line.intent).told.append(line)
-            case Receipt():
+            case logs.Receipt():
                 self._trace(line.intent).receipts.append(line)
-            case History():
+            case logs.History():
                 self._trace(line.intent).histories.append(line)
-            case Audit():
+            case logs.Audit():
                 self._trace(line.intent).audit = line
                 self._file(line.receipt)
                 self._file(line.history)
@@ -128,7 +118,7 @@ def covers(outer: str, inner: str) -> bool:
     return not outer or f"{inner}/".startswith(f"{outer}/")
 
 
-def under(stop: Receipt | Change | logs.Event, work: Called | logs.Event) -> bool:
+def under(stop: logs.Receipt | logs.Change | logs.Event, work: logs.Called | logs.Event) -> bool:
     """Whether the work had the authority that this revocation withdrew."""
     return work.epoch < stop.epoch and covers(stop.scope, work.scope)
 

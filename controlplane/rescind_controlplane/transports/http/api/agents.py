@@ -34,7 +34,6 @@ from rescind_fence.model.runs import (
 )
 from rescind_fence.records import operations
 from rescind_fence.records import runs as records
-from rescind_fence.records.runs import Run
 
 section = Section("agents", recheck=True)
 
@@ -228,7 +227,7 @@ async def close_run(ctx: HttpContext, intent: str, run: str, body: CloseRunBody)
     return ClosedRun(recorded or ending, cause if cause and cause.run != run else None)
 
 
-async def _record_of(ctx: HttpContext, authority: Authority) -> Run:
+async def _record_of(ctx: HttpContext, authority: Authority) -> records.Run:
     stored = await ctx.read(authority.intent, lambda keys: records.run(keys, authority.run))
     assert stored is not None
     return stored.record

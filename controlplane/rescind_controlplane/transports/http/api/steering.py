@@ -9,23 +9,9 @@ from rescind import Forecast
 from rescind._client.receipts import settle
 from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, IfMatch, Moment, Section, Wait
+from rescind_fence.model import intents
 from rescind_fence.model.endings import End
 from rescind_fence.model.history import Source
-from rescind_fence.model.intents import (
-    Blocker,
-    Change,
-    Defer,
-    Intent,
-    Level,
-    Pause,
-    Remainder,
-    Reopen,
-    Resume,
-    StopKind,
-    Supersede,
-    Wanted,
-    WhichPause,
-)
 from rescind_fence.model.patches import Amend, Patch
 from rescind_fence.model.receipts import Cancel, PreviewIntent, Receipt
 from rescind_fence.model.runs import GetRun
@@ -40,8 +26,8 @@ class ChangeBody(Body, frozen=True, kw_only=True):
     reason: str = ""
     source: Source | None = None
 
-    def change(self, ctx: HttpContext, intent: str) -> Change:
-        return Change(intent, self.scope, self.reason, ctx.expected_version, self.source)
+    def change(self, ctx: HttpContext, intent: str) -> intents.Change:
+        return intents.Change(intent, self.scope, self.reason, ctx.expected_version, self.source)
 
 
 class CancelBody(ChangeBody, frozen=True, kw_only=True):
@@ -69,7 +55,7 @@ class SupersedeBody(ChangeBody, frozen=True, kw_only=True):
     objective: str
     parameters: dict[str, Any] | None = None
     constraints: tuple[str, ...] | None = None
-    ceiling: Level | None = None
+    ceiling: intents.Level | None = None
     deadline: Moment | None = None
 
 
@@ -80,7 +66,7 @@ class Changes(Body, frozen=True, kw_only=True):
     parameters: dict[str, Any] = field(default_factory=dict)
     add_constraints: tuple[str, ...] = ()
     remove_constraints: tuple[str, ...] = ()
-    ceiling: Level | None = None
+    ceiling: intents.Level | None = None
     deadline: Moment | None = None
     no_deadline: bool = False
     needs: tuple[str, ...] | None = None
@@ -98,7 +84,7 @@ class EndBody(ChangeBody, frozen=True, kw_only=True):
     """The reason is the evidence. A worker reports through its `run`."""
 
     how: Literal["completed", "conditionally_complete", "already_satisfied", "unachievable", "blocked"]
-    blocker: Blocker | None = None
+    blocker: intents.Blocker | None = None
     tried: tuple[str, ...] = ()
     needs: str = ""
     owner: str = ""
@@ -112,22 +98,22 @@ async def cancel(ctx: HttpContext, intent: str, body: CancelBody, *, wait: Wait 
     return await settle(ctx, await ctx(Cancel(body.change(ctx, intent), body.leave_fence)), give_up)
 
 
-@section("POST /intents/{intent}/pause", Pause)
-async def pause(ctx: HttpContext, intent: str, body: ChangeBody) -> Intent:
+@section("POST /intents/{intent}/pause", intents.Pause)
+async def pause(ctx: HttpContext, intent: str, body: ChangeBody) -> intents.Intent:
     """Fence the work and keep new work out, without changing the version."""
-    return await ctx(Pause(body.change(ctx, intent)))
+    return await ctx(intents.Pause(body.change(ctx, intent)))
 
 
-@section("POST /intents/{intent}/defer", Defer)
-async def defer(ctx: HttpContext, intent: str, body: DeferBody) -> Intent:
+@section("POST /intents/{intent}/defer", intents.Defer)
+async def defer(ctx: HttpContext, intent: str, body: DeferBody) -> intents.Intent:
     """A pause that lifts itself."""
-    return await ctx(Defer(body.change(ctx, intent), body.until))
+    return await ctx(intents.Defer(body.change(ctx, intent), body.until))
 
 
-@section("POST /intents/{intent}/resume", Resume)
-async def resume(ctx: HttpContext, intent: str, body: ResumeBody) -> Intent:
+@section("POST /intents/{intent}/resume", intents.Resume)
+async def resume(ctx: HttpContext, intent: str, body: ResumeBody) -> intents.Intent:
     """Lift one pause, deferral or block."""
-    return await ctx(Resume(body.change(ctx, intent), WhichPause(body.pause)))
+    return await ctx(intents.Resume(body.change(ctx, intent), intents.WhichPause(body.pause)))
 
 
 @section("POST /intents/{intent}/forecast", PreviewIntent)
@@ -137,32 +123,36 @@ async def preview_amend(ctx: HttpContext, intent: str, body: AmendBody) -> Forec
 
 
 @section("POST /intents/{intent}/amend", Amend, if_match=IfMatch.REQUIRED)
-async def amend(ctx: HttpContext, intent: str, body: AmendBody) -> Intent:
+async def amend(ctx: HttpContext, intent: str, body: AmendBody) -> intents.Intent:
     """Patch the intent, and fence earlier work in the scope."""
     return await ctx(Amend(body.change(ctx, intent), body.changes.patch()))
 
 
-@section("POST /intents/{intent}/supersede", Supersede, if_match=IfMatch.REQUIRED)
-async def supersede(ctx: HttpContext, intent: str, body: SupersedeBody) -> Intent:
+@section("POST /intents/{intent}/supersede", intents.Supersede, if_match=IfMatch.REQUIRED)
+async def supersede(ctx: HttpContext, intent: str, body: SupersedeBody) -> intents.Intent:
     """Replace the objective, and fence earlier work in the scope. What is not mentioned is kept."""
-    wanted = Wanted(body.objective, body.parameters, body.constraints, body.ceiling, body.deadline)
-    return await ctx(Supersede(body.change(ctx, intent), wanted))
+    wanted = intents.Wanted(body.objective, body.parameters, body.constraints, body.ceiling, body.deadline)
+    return await ctx(intents.Supersede(body.change(ctx, intent), wanted))
 
 
-@section("POST /intents/{intent}/reopen", Reopen, if_match=IfMatch.REQUIRED)
-async def reopen(ctx: HttpContext, intent: str, body: ReopenBody) -> Intent:
+@section("POST /intents/{intent}/reopen", intents.Reopen, if_match=IfMatch.REQUIRED)
+async def reopen(ctx: HttpContext, intent: str, body: ReopenBody) -> intents.Intent:
     """Go on from a cancel or another ending, as a new version."""
-    return await ctx(Reopen(body.change(ctx, intent), Wanted(body.objective, deadline=body.deadline)))
+    return await ctx(
+        intents.Reopen(body.change(ctx, intent), intents.Wanted(body.objective, deadline=body.deadline))
+    )
 
 
 @section("POST /intents/{intent}/end", End, if_match=IfMatch.OPTIONAL)
-async def end(ctx: HttpContext, intent: str, body: EndBody) -> Intent:
+async def end(ctx: HttpContext, intent: str, body: EndBody) -> intents.Intent:
     """Say how the work ended, or that it is blocked.
 
     A system that sees a ticket closed or a pull request merged sends `already_satisfied`, with the source
     `external_event`.
     """
-    left = Remainder(body.blocker, body.tried, body.needs, body.owner)
+    left = intents.Remainder(body.blocker, body.tried, body.needs, body.owner)
     authority = None if body.run is None else await ctx(GetRun(intent, body.run))
     change = body.change(ctx, intent)
-    return await ctx(End(change, StopKind(body.how), None if left == Remainder() else left, authority))
+    return await ctx(
+        End(change, intents.StopKind(body.how), None if left == intents.Remainder() else left, authority)
+    )
