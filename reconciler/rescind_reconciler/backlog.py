@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from rescind_fence.records import recovery as records
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import PartitionKeys
+from rescind_fence.transactions import PartitionKeys, each, one, together
 from rescind_fence.transactions.jobs import BAND, Lane
 from rescind_fence.transactions.steps import Due, Overdue, Queued
-from rescind_fence.transactions.txn import each, one, together
 
 # Of one partition. With more lanes due than this, the count of checks is a lower bound.
 _LANES = 128

@@ -16,10 +16,9 @@ from rescind_fence.errors import Unavailable
 from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Announcement, Store
-from rescind_fence.transactions import PartitionKeys
+from rescind_fence.transactions import PartitionKeys, Txn, one
 from rescind_fence.transactions.jobs import BAND, Job
 from rescind_fence.transactions.steps import Add, BringForward, Due, Lower, Scored, Write
-from rescind_fence.transactions.txn import Txn, one
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind.reconciler")

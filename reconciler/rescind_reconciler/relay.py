@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from rescind_fence.errors import Unavailable
 from rescind_fence.store.store import Announcement, Store
-from rescind_fence.transactions import PartitionKeys
+from rescind_fence.transactions import PartitionKeys, Txn, one
 from rescind_fence.transactions.steps import Acknowledge, Entries
-from rescind_fence.transactions.txn import Txn, one
 from rescind_reconciler.claims import until_tick
 
 # Returns once the broker has them all, and raises `Unavailable` otherwise.

@@ -12,9 +12,8 @@ from rescind_fence.model.recovery import why_closed
 from rescind_fence.records import operations as records
 from rescind_fence.records.ledger import Attempt
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import PartitionKeys, index, keys
+from rescind_fence.transactions import PartitionKeys, each, index, keys, one
 from rescind_fence.transactions.steps import CountUnexpired, Members, Span
-from rescind_fence.transactions.txn import each, one
 from rescind_reconciler import backlog
 
 _BATCH, _EXAMPLES = 128, 3

@@ -14,9 +14,8 @@ from rescind_fence.requests import Priority
 from rescind_fence.rules.recovery import REPLICA_REMEMBERED
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.transactions import PartitionKeys
+from rescind_fence.transactions import PartitionKeys, Txn, one
 from rescind_fence.transactions.steps import Add, Prune, Remove, Unexpired
-from rescind_fence.transactions.txn import Txn, one
 
 _SECONDS = 1.0
 _MOST_REPLICAS = 1000

@@ -14,9 +14,8 @@ from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.records import recovery as records
 from rescind_fence.store.connection import REPLACED
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import PartitionKeys, positions
+from rescind_fence.transactions import PartitionKeys, Txn, one, positions
 from rescind_fence.transactions.steps import Empty, Members, Remove, Span
-from rescind_fence.transactions.txn import Txn, one
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind.journal")

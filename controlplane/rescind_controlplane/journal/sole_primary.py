@@ -10,8 +10,7 @@ from rescind_fence.errors import Unavailable
 from rescind_fence.records import recovery as records
 from rescind_fence.store.script import Command
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import PartitionKeys
-from rescind_fence.transactions.txn import together
+from rescind_fence.transactions import PartitionKeys, together
 
 T = TypeVar("T")
 

@@ -9,9 +9,8 @@ from rescind_controlplane.journal.stream import Stream, Tip
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.records import recovery as records
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import PartitionKeys, positions
+from rescind_fence.transactions import PartitionKeys, Txn, one, positions, together
 from rescind_fence.transactions.steps import AtMost, Logged, Trim
-from rescind_fence.transactions.txn import Txn, one, together
 from rescind_fence.waits import until_set
 
 log = logging.getLogger("rescind.journal")

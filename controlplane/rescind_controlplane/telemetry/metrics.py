@@ -14,7 +14,7 @@ from rescind_fence.model.recovery import why_closed
 from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Announcement, Store
-from rescind_fence.transactions.txn import Txn
+from rescind_fence.transactions import Txn
 from rescind_reconciler import backlog
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)

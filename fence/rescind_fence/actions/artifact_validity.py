@@ -9,8 +9,7 @@ from rescind_fence.records import fences, notes, operations
 from rescind_fence.records.artifacts import Node, View
 from rescind_fence.rules import artifacts as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys
-from rescind_fence.transactions.txn import Query, each
+from rescind_fence.transactions import IntentKeys, Query, each
 
 T = TypeVar("T")
 

@@ -18,9 +18,8 @@ from rescind_fence.records.artifacts import Node, View
 from rescind_fence.rules import artifacts as rules
 from rescind_fence.rules import authors
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored, index, values
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, index, together, values
 from rescind_fence.transactions.steps import Put
-from rescind_fence.transactions.txn import Plan, together
 from rescind_fence.wire import Page
 
 _PAGE = 500

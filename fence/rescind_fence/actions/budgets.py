@@ -14,8 +14,7 @@ from rescind_fence.records import budgets as records
 from rescind_fence.records import fences, history, intents, runs, task_queues
 from rescind_fence.rules import budgets as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import RequestContext
-from rescind_fence.transactions.txn import Plan, Txn, each, together
+from rescind_fence.transactions import Plan, RequestContext, Txn, each, together
 
 
 @serves(SetBudget)

@@ -12,8 +12,7 @@ from rescind_fence.records import checkpoints as records
 from rescind_fence.rules import checkpoints as rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import RequestContext, index
-from rescind_fence.transactions.txn import Plan, Txn, build, constant, each, together
+from rescind_fence.transactions import Plan, RequestContext, Txn, build, constant, each, index, together
 from rescind_fence.wire import Page
 
 # Few, since each may be large.

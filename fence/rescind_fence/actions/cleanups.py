@@ -12,8 +12,7 @@ from rescind_fence.rules import cleanups as rules
 from rescind_fence.rules import gate
 from rescind_fence.rules.gate_conditions import Conditions
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import RequestContext
-from rescind_fence.transactions.txn import each, together
+from rescind_fence.transactions import RequestContext, each, together
 
 
 @serves(RegisterCleanup)

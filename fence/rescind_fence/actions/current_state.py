@@ -11,8 +11,7 @@ from rescind_fence.records.groups import Membership
 from rescind_fence.rules import groups as rules
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext
-from rescind_fence.transactions.txn import Plan, Query, Txn, together
+from rescind_fence.transactions import IntentKeys, Plan, Query, RequestContext, Txn, together
 
 S = TypeVar("S")
 T = TypeVar("T")

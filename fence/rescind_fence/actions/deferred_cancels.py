@@ -24,9 +24,8 @@ from rescind_fence.requests import Request
 from rescind_fence.rules import groups as group_rules
 from rescind_fence.rules.intent_edit import source_of
 from rescind_fence.store.store import Store, Unverified
-from rescind_fence.transactions import PartitionKeys, RequestContext, codec, queries
+from rescind_fence.transactions import PartitionKeys, RequestContext, Txn, codec, queries
 from rescind_fence.transactions.steps import Add, Equals, Keep
-from rescind_fence.transactions.txn import Txn
 
 # A copy may linger in the journal, and must not cancel what has been reopened by the time it is next read.
 _REMEMBERED = 3650 * 86_400_000

@@ -17,9 +17,8 @@ from rescind_fence.rules import authors, inbox
 from rescind_fence.rules import endings as rules
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext
+from rescind_fence.transactions import IntentKeys, Plan, Query, RequestContext, Txn, together
 from rescind_fence.transactions.steps import Guard
-from rescind_fence.transactions.txn import Plan, Query, Txn, together
 
 
 class _Case(NamedTuple):

@@ -14,8 +14,7 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.rules import gate_conditions
 from rescind_fence.rules.gate_conditions import CandidateCheck, Conditions, EffectivePolicy
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext
-from rescind_fence.transactions.txn import together
+from rescind_fence.transactions import IntentKeys, RequestContext, together
 
 _PLAIN = Conditions()
 

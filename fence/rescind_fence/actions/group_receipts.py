@@ -23,9 +23,8 @@ from rescind_fence.records.receipts import Tally
 from rescind_fence.records.runs import RunState
 from rescind_fence.rules import receipts as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, index, queries
+from rescind_fence.transactions import IntentKeys, RequestContext, each, index, queries, together
 from rescind_fence.transactions.tombstones import unless_archived
-from rescind_fence.transactions.txn import each, together
 from rescind_fence.wire import Page
 
 T = TypeVar("T")

@@ -11,9 +11,8 @@ from rescind_fence.records import groups as records
 from rescind_fence.records import recovery
 from rescind_fence.rules import groups as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import PartitionKeys, RequestContext, codec, index
+from rescind_fence.transactions import PartitionKeys, RequestContext, Txn, codec, index, together
 from rescind_fence.transactions.steps import Announce, Span
-from rescind_fence.transactions.txn import Txn, together
 from rescind_fence.wire import Page
 
 _PAGE = 100

@@ -10,8 +10,7 @@ from rescind_fence.model.history import Event, ReadHistory
 from rescind_fence.records import history as records
 from rescind_fence.records import intents
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext
-from rescind_fence.transactions.txn import together
+from rescind_fence.transactions import IntentKeys, RequestContext, together
 from rescind_fence.wire import Page
 
 # The first step is short, since an event can be 25 kB. Later ones follow the size of those read so far.

@@ -21,8 +21,7 @@ from rescind_fence.rules import inbox as rules
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored, index, queries
-from rescind_fence.transactions.txn import Plan, Txn, together
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn, index, queries, together
 from rescind_fence.wire import Page
 
 _PAGE = 100

@@ -19,7 +19,7 @@ from rescind_fence.records.fences import Fence
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.fair_queue import current_priority
 from rescind_fence.store.store import Store
-from rescind_fence.transactions.txn import Plan
+from rescind_fence.transactions import Plan
 
 T = TypeVar("T")
 

@@ -11,8 +11,7 @@ from rescind_fence.records import groups
 from rescind_fence.records import intents as records
 from rescind_fence.records import policy as policy_records
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, codec
-from rescind_fence.transactions.txn import Plan
+from rescind_fence.transactions import IntentKeys, Plan, codec
 
 T = TypeVar("T")
 

@@ -10,8 +10,7 @@ from rescind_fence.records import fences, intent_marks, operations, receipts
 from rescind_fence.records import intents as records
 from rescind_fence.rules import receipts as receipt_rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys
-from rescind_fence.transactions.txn import together
+from rescind_fence.transactions import IntentKeys, together
 
 _ALARMS = (Status.PARTIALLY_COMMITTED, Status.RECONCILIATION_REQUIRED)
 

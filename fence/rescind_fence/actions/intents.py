@@ -21,8 +21,7 @@ from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.rules.retention import last_receipt
 from rescind_fence.store.contention import Contender
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, tombstones
-from rescind_fence.transactions.txn import Plan, Txn, together
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Txn, together, tombstones
 
 T = TypeVar("T")
 

@@ -14,8 +14,7 @@ from rescind_fence.requests import Role
 from rescind_fence.rules import authors
 from rescind_fence.rules import notes as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored, index, queries
-from rescind_fence.transactions.txn import Plan, together
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, index, queries, together
 from rescind_fence.wire import Page
 
 _PAGE = 100

@@ -14,9 +14,8 @@ from rescind_fence.model.operations import FoundOperation, SearchOperations, Sta
 from rescind_fence.records import ledger
 from rescind_fence.records import operations as records
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import PartitionKeys, RequestContext, index, queries
+from rescind_fence.transactions import PartitionKeys, RequestContext, each, index, queries
 from rescind_fence.transactions.steps import Span
-from rescind_fence.transactions.txn import each
 from rescind_fence.wire import Page
 
 # How many entries one call looks through before it hands back a cursor.

@@ -36,9 +36,8 @@ from rescind_fence.rules import notes as note_rules
 from rescind_fence.rules import packets as rules
 from rescind_fence.rules import progress as progress_rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, index, queries, values
+from rescind_fence.transactions import IntentKeys, RequestContext, each, index, queries, together, values
 from rescind_fence.transactions.steps import Span
-from rescind_fence.transactions.txn import each, together
 
 _ENOUGH = rules.ITEMS + 1
 _RECENT = 100

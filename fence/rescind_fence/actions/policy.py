@@ -10,8 +10,7 @@ from rescind_fence.policy import file
 from rescind_fence.policy.rulebook import Rulebook
 from rescind_fence.records import policy as records
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import RequestContext
-from rescind_fence.transactions.txn import Plan
+from rescind_fence.transactions import Plan, RequestContext
 
 # When the reconciler takes over the copying, in case the replica that began it has died.
 _COPY_WITHIN = 1_000

@@ -11,9 +11,8 @@ from rescind_fence.policy import file
 from rescind_fence.policy import rulebook as rules
 from rescind_fence.records import intents, operations
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import RequestContext, values
+from rescind_fence.transactions import RequestContext, together, values
 from rescind_fence.transactions.tombstones import unless_archived
-from rescind_fence.transactions.txn import together
 
 
 @serves(RehearsePolicy)

@@ -11,8 +11,7 @@ from rescind_fence.records import intents, runs
 from rescind_fence.records import receipts as records
 from rescind_fence.rules import receipts as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, index
-from rescind_fence.transactions.txn import together
+from rescind_fence.transactions import IntentKeys, RequestContext, index, together
 from rescind_fence.wire import Page
 
 FIRST_PAGE = 50

@@ -11,9 +11,8 @@ from rescind_fence.records import fences, intents, operations, runs
 from rescind_fence.records import recovery as records
 from rescind_fence.rules import recovery as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import RequestContext, positions
+from rescind_fence.transactions import RequestContext, Txn, build, one, positions, together
 from rescind_fence.transactions.steps import Queued
-from rescind_fence.transactions.txn import Txn, build, one, together
 
 log = logging.getLogger("rescind.journal")
 

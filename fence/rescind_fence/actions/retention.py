@@ -12,10 +12,9 @@ from rescind_fence.records import checkpoints, fences, history, intents, operati
 from rescind_fence.records import retention as records
 from rescind_fence.rules import retention as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, PartitionKeys, index, queries
+from rescind_fence.transactions import IntentKeys, PartitionKeys, build, each, index, queries, together
 from rescind_fence.transactions.jobs import Job, Kind
 from rescind_fence.transactions.steps import Span
-from rescind_fence.transactions.txn import build, each, together
 
 _BATCH = 64
 _EVENTS = 256

@@ -14,10 +14,9 @@ from rescind_fence.errors import Unavailable
 from rescind_fence.model.tasks import AdmissionLimits, GetLimits, SetLimits, YieldSlot
 from rescind_fence.records import runs, task_slots
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import RequestContext
+from rescind_fence.transactions import Plan, RequestContext, Txn, constant, each
 from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.steps import Equals, Keep
-from rescind_fence.transactions.txn import Plan, Txn, constant, each
 
 _LOCKED_FOR = 2_000
 

@@ -10,9 +10,8 @@ from rescind_fence.actions.registry import serves
 from rescind_fence.actions.tokens import SUCCESSOR, StoredToken
 from rescind_fence.model.tokens import GRACE_SECONDS, DeclareTokenSet, Principal, SetChanges, SetMember
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import RequestContext, codec, keys, queries
+from rescind_fence.transactions import Plan, RequestContext, Txn, codec, each, keys, queries
 from rescind_fence.transactions.steps import Equals, Put
-from rescind_fence.transactions.txn import Plan, Txn, each
 
 # A field of its own, which a replica of an earlier release never rewrites.
 _SET = "set\0"

@@ -17,9 +17,8 @@ from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules import tool_calls as rules
 from rescind_fence.rules.tool_calls import Earlier
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext
+from rescind_fence.transactions import IntentKeys, Plan, Query, RequestContext, Txn, constant, each, together
 from rescind_fence.transactions.steps import Add
-from rescind_fence.transactions.txn import Plan, Query, Txn, constant, each, together
 
 # Beyond those that the caller awaits.
 _UNANSWERED = 16

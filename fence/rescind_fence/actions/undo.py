@@ -14,10 +14,9 @@ from rescind_fence.model.undo import Undo, UndoPage
 from rescind_fence.records import cleanups, history, intents, ledger, operations, recovery, unfenced
 from rescind_fence.rules import undo as rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, index, values
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, each, index, one, together, values
 from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.steps import CountUnexpired
-from rescind_fence.transactions.txn import Plan, each, one, together
 
 _EVENTS = 1000
 _OPERATIONS = 64

@@ -10,8 +10,7 @@ from rescind_fence.records import fences, history, runs, unfenced_placeholders
 from rescind_fence.records import unfenced as records
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import RequestContext
-from rescind_fence.transactions.txn import Plan, Txn, each, together
+from rescind_fence.transactions import Plan, RequestContext, Txn, each, together
 
 
 @serves(DeclareUnfenced)

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from rescind_fence import limits
 from rescind_fence.model.budgets import Pot
-from rescind_fence.transactions import IntentKeys, index
+from rescind_fence.transactions import IntentKeys, Query, each, index
 from rescind_fence.transactions.steps import AtMost, Drop, Equals, Get, Guard, Increment, Put, Within, Write
-from rescind_fence.transactions.txn import Query, each
 
 # The intent's own account. Any other is named by the id of the child that was given it.
 INTENT = ""

@@ -9,9 +9,8 @@ from msgspec import Struct, field
 from rescind_fence import encoding, limits, timestamps
 from rescind_fence.model.artifacts import Dependencies
 from rescind_fence.model.checkpoints import CheckpointOwner, Kind, Label, Recalled, Stamped
-from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries
+from rescind_fence.transactions import IntentKeys, Query, Stored, Txn, codec, index, one, queries
 from rescind_fence.transactions.steps import Add, Append, Equals, Join, Put, Slice, Span, Write
-from rescind_fence.transactions.txn import Query, Txn, one
 
 _KEPT = "kept\0"
 _MAILBOX = "mailbox\0"

@@ -9,10 +9,9 @@ from rescind_fence.model.intents import Revocation
 from rescind_fence.model.operations import EffectSpec
 from rescind_fence.model.runs import Authority
 from rescind_fence.records import operations, ownership
-from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries
+from rescind_fence.transactions import IntentKeys, Query, Stored, Txn, codec, index, queries
 from rescind_fence.transactions.jobs import Job, Lane
 from rescind_fence.transactions.steps import Count, Equals, Guard, Join, Put, Write
-from rescind_fence.transactions.txn import Query, Txn
 
 _CLEANUP = "errand\0"
 

@@ -6,9 +6,8 @@ from typing import Any
 from rescind_fence import scopes
 from rescind_fence.model.inbox import Approval
 from rescind_fence.model.notes import Constraint
-from rescind_fence.transactions import IntentKeys, codec, index, queries
+from rescind_fence.transactions import IntentKeys, Query, codec, index, queries
 from rescind_fence.transactions.steps import Empty, Guard, Join, Span
-from rescind_fence.transactions.txn import Query
 
 # How many one decision looks at. With that many, it refuses.
 VIEW = 256

@@ -10,9 +10,8 @@ from msgspec import Struct
 
 from rescind_fence import scopes
 from rescind_fence.model.intents import ENDINGS, Revocation, StopKind
-from rescind_fence.transactions import IntentKeys, codec, index, queries
+from rescind_fence.transactions import IntentKeys, Query, codec, each, index, one, queries
 from rescind_fence.transactions.steps import Add, AtMost, Drop, Equals, Get, Guard, Join, Put, Remove, Write
-from rescind_fence.transactions.txn import Query, each, one
 
 # Fields of the intent's state, each followed by a scope. The first three stand alone because the
 # store's guards cannot see inside the fourth.

@@ -8,9 +8,8 @@ from rescind_fence import timestamps
 from rescind_fence.model.history import Event, EventKind, Source
 from rescind_fence.model.intents import REVOKING_EVENTS
 from rescind_fence.requests import Role
-from rescind_fence.transactions import IntentKeys, RequestContext, codec, index, queries
+from rescind_fence.transactions import IntentKeys, Query, RequestContext, codec, index, one, queries
 from rescind_fence.transactions.steps import Append, Length, Put, Slice, Write
-from rescind_fence.transactions.txn import Query, one
 
 # Broadcast as well as recorded. Routine gate traffic is not, or every worker would hear every other.
 _ANNOUNCED = {

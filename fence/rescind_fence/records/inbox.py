@@ -6,9 +6,8 @@ from rescind_fence import subjects, timestamps
 from rescind_fence.model.inbox import Approval, InboxRequest, RequestState
 from rescind_fence.records import effect_holds, fences, inbox_waits, intents
 from rescind_fence.records import policy as policy_records
-from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries
+from rescind_fence.transactions import IntentKeys, Query, Stored, Txn, build, codec, index, queries
 from rescind_fence.transactions.steps import Add, Before, Clear, Empty, Equals, Guard, Join, Put, Span
-from rescind_fence.transactions.txn import Query, Txn, build
 
 _ITEM = "matter:"
 _SECRETS = "approval-secrets:"

@@ -3,9 +3,8 @@
 from msgspec import Struct
 
 from rescind_fence.model.intents import Uptake
-from rescind_fence.transactions import IntentKeys, codec, index, queries
+from rescind_fence.transactions import IntentKeys, Query, codec, index, queries
 from rescind_fence.transactions.steps import Add, Drop, Equals, Guard, Put, Remove, Write
-from rescind_fence.transactions.txn import Query
 
 _UPTAKE = "uptake\0"
 _DENIAL = "denial"

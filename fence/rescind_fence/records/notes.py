@@ -6,9 +6,8 @@ from typing import Any
 from rescind_fence import limits, timestamps
 from rescind_fence.model.notes import Constraint, Ledger, Note, Resource, Wait, WaitState
 from rescind_fence.records import effect_holds
-from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries
+from rescind_fence.transactions import IntentKeys, Query, Stored, Txn, codec, index, queries
 from rescind_fence.transactions.steps import Equals, Join, Put, Span
-from rescind_fence.transactions.txn import Query, Txn
 
 _ANY: Any = Note
 # Those that have not been lifted, by when they expire.

@@ -5,11 +5,10 @@ from typing import NamedTuple
 from rescind_fence.model.intents import Version
 from rescind_fence.model.policy import Policy
 from rescind_fence.records import inbox_waits
-from rescind_fence.transactions import IntentKeys, PartitionKeys, codec, queries
+from rescind_fence.transactions import IntentKeys, PartitionKeys, Query, Txn, codec, queries
 from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.steps import AtMost, Get, Guard, Put
-from rescind_fence.transactions.txn import Query, Txn
 
 _LATEST = "latest"
 _IN_FORCE = "policy"

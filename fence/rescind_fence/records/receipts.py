@@ -21,9 +21,8 @@ from rescind_fence.records import (
 )
 from rescind_fence.records.ledger import Bucket, Record
 from rescind_fence.records.runs import RunState
-from rescind_fence.transactions import IntentKeys, Stored, index
+from rescind_fence.transactions import IntentKeys, Query, Stored, build, index, optional
 from rescind_fence.transactions.steps import Equals, Get, Guard, Put, Write
-from rescind_fence.transactions.txn import Query, build, optional
 from rescind_fence.wire import Page
 
 

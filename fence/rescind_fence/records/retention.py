@@ -11,10 +11,9 @@ from rescind_fence.records import history, inbox, inbox_waits, intents, operatio
 from rescind_fence.records.ledger import Bucket
 from rescind_fence.records.receipts import Tally
 from rescind_fence.records.runs import RunState
-from rescind_fence.transactions import IntentKeys, codec, index, queries, tombstones
+from rescind_fence.transactions import IntentKeys, Query, build, codec, index, queries, tombstones
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.steps import Count, Put, Score, Span, Write
-from rescind_fence.transactions.txn import Query, build
 
 # In an intent's index. An operation that was retried under a later epoch may be there more than once.
 OPERATIONS = [index.at(bucket, scopes.ROOT) for bucket in operations.LISTED]

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rescind_fence import limits, subjects
-from rescind_fence.transactions import IntentKeys, PartitionKeys, index
+from rescind_fence.transactions import IntentKeys, PartitionKeys, Txn, index
 from rescind_fence.transactions.jobs import BAND, Job
 from rescind_fence.transactions.steps import Add, Lower, Remove, Retime, Span, Write
-from rescind_fence.transactions.txn import Txn
 
 _PARKED = "parked"
 _NEEDS = "needs"

@@ -1,10 +1,9 @@
 """Admission slots: one for each running task of a tenant that has a limit, kept beside the task."""
 
 from rescind_fence.model.tasks import AdmissionLimits
-from rescind_fence.transactions import IntentKeys, PartitionKeys, codec, index
+from rescind_fence.transactions import IntentKeys, PartitionKeys, Query, codec, index, one
 from rescind_fence.transactions import keys as key_names
 from rescind_fence.transactions.steps import Add, Clear, Count, CountUnexpired, Get, Prune, Put, Remove, Write
-from rescind_fence.transactions.txn import Query, one
 
 _CLASSES = {False: "running", True: "speculative"}
 # In a partition's listing of a tenant. Each entry ends with the intent's id.

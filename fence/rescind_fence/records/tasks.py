@@ -12,9 +12,8 @@ from rescind_fence.model.intents import Revocation, StopKind, Version
 from rescind_fence.model.tasks import ENDED, WAITING, TaskAttempt, TaskState, Terms
 from rescind_fence.records import fences, inbox_waits, ownership, task_queues, task_slots
 from rescind_fence.records.task_queues import Subqueue
-from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries, values
+from rescind_fence.transactions import IntentKeys, Query, Stored, Txn, build, codec, index, queries, values
 from rescind_fence.transactions.steps import Equals, Guard, Join, Put, Remove, Span
-from rescind_fence.transactions.txn import Query, Txn, build
 
 _TASK = "task\0"
 _FAILED = "task.failed"

@@ -7,9 +7,8 @@ from rescind_fence.model import call_keys
 from rescind_fence.model.checkpoints import CheckpointOwner, Label
 from rescind_fence.model.tool_calls import IdentifyCall
 from rescind_fence.records import checkpoints
-from rescind_fence.transactions import IntentKeys, codec, index, queries
+from rescind_fence.transactions import IntentKeys, Query, codec, index, queries
 from rescind_fence.transactions.steps import Put, Write
-from rescind_fence.transactions.txn import Query
 
 _CALL = "call"
 

@@ -1,9 +1,8 @@
 """How abilities outside the gate are stored: once in a scope, under the earliest epoch that had each."""
 
 from rescind_fence import limits
-from rescind_fence.transactions import IntentKeys, index, queries
+from rescind_fence.transactions import IntentKeys, Query, Txn, index, one, queries
 from rescind_fence.transactions.steps import Add, Equals, Members, Put
-from rescind_fence.transactions.txn import Query, Txn, one
 
 _FAMILY = "unfenced"
 

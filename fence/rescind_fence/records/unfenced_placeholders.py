@@ -7,9 +7,8 @@ from rescind_fence import limits
 from rescind_fence.model.operations import EffectSpec, State
 from rescind_fence.model.runs import Authority
 from rescind_fence.records.ledger import Attempt, Bucket, Record
-from rescind_fence.transactions import IntentKeys, codec, index
+from rescind_fence.transactions import IntentKeys, Query, codec, index
 from rescind_fence.transactions.steps import Add, Put, Write
-from rescind_fence.transactions.txn import Query
 
 # No request can name a key with an unprintable character, so no release can rewrite the record.
 _PREFIX = "\x1funfenced "

@@ -10,9 +10,8 @@ from rescind_fence.records import runs as records
 from rescind_fence.records.history import Where
 from rescind_fence.requests import Role
 from rescind_fence.rules import runs as rules
-from rescind_fence.transactions import IntentKeys, RequestContext
+from rescind_fence.transactions import IntentKeys, Query, RequestContext, Txn
 from rescind_fence.transactions.steps import Guard
-from rescind_fence.transactions.txn import Query, Txn
 
 
 class Author(NamedTuple):

@@ -13,8 +13,7 @@ from rescind_fence.records import budgets as records
 from rescind_fence.records import history, runs
 from rescind_fence.records.budgets import SCALE, PotBalance
 from rescind_fence.rules import runs as run_rules
-from rescind_fence.transactions import IntentKeys, RequestContext
-from rescind_fence.transactions.txn import Plan, Txn
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Txn
 
 
 def shortfall(balances: Sequence[PotBalance], amount: int = 1) -> Decision | None:

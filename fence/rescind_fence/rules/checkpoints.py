@@ -17,9 +17,8 @@ from rescind_fence.records.checkpoints import Item
 from rescind_fence.records.runs import Mark, Run, RunState
 from rescind_fence.rules import artifacts as artifact_rules
 from rescind_fence.rules import runs as run_rules
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Equals
-from rescind_fence.transactions.txn import Plan, Txn
 
 
 class Saving(NamedTuple):

@@ -11,9 +11,8 @@ from rescind_fence.records.ledger import Record
 from rescind_fence.rules import cleanups as rules
 from rescind_fence.rules.gate import Gate, GateSnapshot
 from rescind_fence.rules.gate_conditions import Clearance
-from rescind_fence.transactions import Stored
+from rescind_fence.transactions import Stored, Txn
 from rescind_fence.transactions.steps import Guard
-from rescind_fence.transactions.txn import Txn
 
 # These are about the process that tried, or about an attempt that the reconciler is dealing with.
 _PASSING = (ReasonCode.NOT_DELEGATED, ReasonCode.NOT_CERTIFIED, ReasonCode.OPERATION_UNRESOLVED)

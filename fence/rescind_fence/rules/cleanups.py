@@ -17,9 +17,8 @@ from rescind_fence.records.cleanups import CleanupJob, Progress
 from rescind_fence.rules import gate
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.gate_conditions import Clearance, Conditions
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Put
-from rescind_fence.transactions.txn import Plan, Txn
 
 _ATTEMPTS = 5
 

@@ -6,7 +6,7 @@ from rescind_fence.records import operations
 from rescind_fence.records.ledger import CLEANUP_EPOCH, UNSETTLED
 from rescind_fence.rules import intents
 from rescind_fence.rules.intent_edit import Edit
-from rescind_fence.transactions.txn import Plan
+from rescind_fence.transactions import Plan
 
 
 def end(

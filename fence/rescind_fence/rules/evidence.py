@@ -29,9 +29,8 @@ from rescind_fence.records import operations as records
 from rescind_fence.records.fences import Fence
 from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.rules import notes
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Put
-from rescind_fence.transactions.txn import Plan, Txn
 
 T = TypeVar("T")
 

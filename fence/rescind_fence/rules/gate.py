@@ -28,9 +28,8 @@ from rescind_fence.requests import Role
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.gate_conditions import Clearance, Conditions
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored, index
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn, index
 from rescind_fence.transactions.steps import Append, Empty, Guard, Put, Span, Write
-from rescind_fence.transactions.txn import Plan, Txn
 
 # How many predecessors, or unswept revocations, one decision looks at. With that many, it refuses.
 VIEW = 2 * limits.NAMED_KEYS

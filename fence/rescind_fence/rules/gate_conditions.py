@@ -18,8 +18,7 @@ from rescind_fence.records import artifacts, effect_holds, fences, history, inbo
 from rescind_fence.records import policy as policy_records
 from rescind_fence.rules import inbox as inbox_rules
 from rescind_fence.rules import notes
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
-from rescind_fence.transactions.txn import Txn
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored, Txn
 
 _APPROVAL = ReasonCode.APPROVAL_REQUIRED
 

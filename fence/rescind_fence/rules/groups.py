@@ -13,8 +13,7 @@ from rescind_fence.records import intents, recovery
 from rescind_fence.requests import Role
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules.intent_edit import Edit, source_of
-from rescind_fence.transactions import IntentKeys, PartitionKeys, RequestContext
-from rescind_fence.transactions.txn import Plan, Txn
+from rescind_fence.transactions import IntentKeys, PartitionKeys, Plan, RequestContext, Txn
 
 # When the reconciler takes over the copying, in case the replica that began it has died.
 _COPY_WITHIN = 1_000

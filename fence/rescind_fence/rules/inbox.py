@@ -15,9 +15,8 @@ from rescind_fence.model.patches import Patch
 from rescind_fence.model.runs import Authority
 from rescind_fence.records import fences, history
 from rescind_fence.records import inbox as records
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Write
-from rescind_fence.transactions.txn import Txn
 
 M = TypeVar("M", bound=model.InboxRequest)
 Decide = model.DecideApproval | model.DecideProposal | model.AnswerQuestion

@@ -13,9 +13,8 @@ from rescind_fence.records import fences, groups, history, intent_marks, task_sl
 from rescind_fence.records import intents as records
 from rescind_fence.records.intents import Head, State
 from rescind_fence.requests import Role
-from rescind_fence.transactions import IntentKeys, RequestContext
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Txn
 from rescind_fence.transactions.steps import Write
-from rescind_fence.transactions.txn import Plan, Txn
 
 _SYSTEM_SOURCES = (Source.SYSTEM, Source.POLICY, Source.EXTERNAL_EVENT)
 _KEEP = intents.Wanted()

@@ -11,8 +11,7 @@ from rescind_fence.model.patches import Patch
 from rescind_fence.records import budgets, intent_marks, recovery, task_queues
 from rescind_fence.records import intents as records
 from rescind_fence.rules.intent_edit import Edit
-from rescind_fence.transactions import IntentKeys, system
-from rescind_fence.transactions.txn import Plan, Txn
+from rescind_fence.transactions import IntentKeys, Plan, Txn, system
 
 _PROMPT = 250
 # Endings that leave a cancel nothing to stop.

@@ -13,8 +13,7 @@ from rescind_fence.model.history import EventKind, Source
 from rescind_fence.model.intents import Version
 from rescind_fence.records import artifacts, history
 from rescind_fence.records import notes as records
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
-from rescind_fence.transactions.txn import Txn
+from rescind_fence.transactions import IntentKeys, RequestContext, Stored, Txn
 
 _CHANGES_KEPT = 20
 VERSIONED = "v-"

@@ -13,9 +13,8 @@ from rescind_fence.records.fences import Fence
 from rescind_fence.records.runs import Run, binding
 from rescind_fence.rules import runs
 from rescind_fence.rules.gate import Gate
-from rescind_fence.transactions import IntentKeys, PartitionKeys, RequestContext, Stored, positions
+from rescind_fence.transactions import IntentKeys, PartitionKeys, Plan, RequestContext, Stored, Txn, positions
 from rescind_fence.transactions.steps import Put, Write
-from rescind_fence.transactions.txn import Plan, Txn
 
 # In milliseconds. Stamps are a second apart, and are reported with the next renewal.
 _STAMP_SLACK, _PROMOTION_SLACK = 1000, 60_000

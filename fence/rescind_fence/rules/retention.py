@@ -24,11 +24,10 @@ from rescind_fence.records.ledger import UNSETTLED, Bucket, Record
 from rescind_fence.records.receipts import Tally
 from rescind_fence.records.runs import RunState
 from rescind_fence.rules import receipts
-from rescind_fence.transactions import IntentKeys, Stored, index
+from rescind_fence.transactions import IntentKeys, Stored, Txn, index
 from rescind_fence.transactions.jobs import Job, Rank
 from rescind_fence.transactions.steps import Clear, Delete, Empty, Move, Remove, Sized
 from rescind_fence.transactions.tombstones import Marker
-from rescind_fence.transactions.txn import Txn
 from rescind_fence.wire import Page
 
 

@@ -15,9 +15,8 @@ from rescind_fence.records import runs as records
 from rescind_fence.records.runs import Run, RunState
 from rescind_fence.rules import runs as rules
 from rescind_fence.rules import task_lifecycle
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Append
-from rescind_fence.transactions.txn import Plan, Txn
 
 _NOTED = 8
 

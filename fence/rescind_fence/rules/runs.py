@@ -12,9 +12,8 @@ from rescind_fence.model.refusals import Decision, ReasonCode, refuse
 from rescind_fence.model.runs import Authority, Mandate, Opened, OpenRun
 from rescind_fence.records import fences, groups, history, intent_marks, intents
 from rescind_fence.records import runs as records
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Equals, Keep
-from rescind_fence.transactions.txn import Plan, Txn
 
 _UNLIMITED = Mandate()
 _CODES = {

@@ -13,9 +13,8 @@ from rescind_fence.model.tasks import ENDED, TaskState
 from rescind_fence.records import fences, inbox_waits, intents
 from rescind_fence.records import tasks as records
 from rescind_fence.records.tasks import Record
-from rescind_fence.transactions import IntentKeys, Stored
+from rescind_fence.transactions import IntentKeys, Query, Stored, Txn, each, together
 from rescind_fence.transactions.steps import Put
-from rescind_fence.transactions.txn import Query, Txn, each, together
 
 # A task that takes its worker down with it each time must not take down the fleet.
 _LOSSES = 10

@@ -13,9 +13,8 @@ from rescind_fence.records import budgets, history, ownership, task_slots
 from rescind_fence.records import tasks as records
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs, task_views
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Empty
-from rescind_fence.transactions.txn import Plan, Txn
 
 _ATTEMPTS_SHOWN = 20
 

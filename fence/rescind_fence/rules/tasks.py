@@ -22,9 +22,8 @@ from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules import task_lifecycle, task_views
 from rescind_fence.rules.task_lifecycle import TaskSnapshot
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Guard, Put
-from rescind_fence.transactions.txn import Plan, Txn
 
 
 class ScopeSnapshot(Struct, frozen=True):

@@ -15,8 +15,7 @@ from rescind_fence.model.undo import Remedy, Undo, UndoEntry
 from rescind_fence.records import artifacts, cleanups, history, ledger, operations, ownership
 from rescind_fence.records.cleanups import CleanupJob, Progress
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
-from rescind_fence.transactions import IntentKeys, RequestContext, Stored
-from rescind_fence.transactions.txn import Plan, Txn
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 from rescind_fence.transactions.values import Boxed
 
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import current_priority
+from rescind_fence.transactions import Txn
 from rescind_fence.transactions.keys import tombstone_over
-from rescind_fence.transactions.txn import Txn
 
 # They share their round trips with other tenants' stops, and must keep those short.
 _STOPS_AT_ONCE = 8

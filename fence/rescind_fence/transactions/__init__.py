@@ -3,5 +3,21 @@
 from rescind_fence.transactions.codec import Stored
 from rescind_fence.transactions.context import RequestContext, system
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
+from rescind_fence.transactions.txn import Plan, Query, Txn, build, constant, each, one, optional, together
 
-__all__ = ["IntentKeys", "PartitionKeys", "RequestContext", "Stored", "system"]
+__all__ = [
+    "IntentKeys",
+    "PartitionKeys",
+    "Plan",
+    "Query",
+    "RequestContext",
+    "Stored",
+    "Txn",
+    "build",
+    "constant",
+    "each",
+    "one",
+    "optional",
+    "system",
+    "together",
+]

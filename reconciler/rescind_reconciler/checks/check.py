@@ -12,8 +12,7 @@ from rescind_fence.records import intents, ledger
 from rescind_fence.records import operations as records
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import system, values
-from rescind_fence.transactions.txn import Plan, together
+from rescind_fence.transactions import Plan, system, together, values
 from rescind_reconciler.checks import classify
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing

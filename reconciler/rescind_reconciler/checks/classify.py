@@ -12,7 +12,7 @@ from rescind_fence.records import fences
 from rescind_fence.records.ledger import Attempt
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.rules.gate import REPORT_GRACE
-from rescind_fence.transactions.txn import Plan
+from rescind_fence.transactions import Plan
 from rescind_reconciler.pacing import Pacing
 
 # Something that runs on after it was revoked is watched closely, however old it is.

@@ -13,10 +13,9 @@ from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
 
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import PartitionKeys, keys
+from rescind_fence.transactions import PartitionKeys, Txn, keys
 from rescind_fence.transactions.jobs import BAND, Lane
 from rescind_fence.transactions.steps import Due, Equals, Keep, Retime
-from rescind_fence.transactions.txn import Txn
 from rescind_reconciler import claims
 from rescind_reconciler.checks.throttle import Candidate, Throttle, share_out
 from rescind_reconciler.pacing import Pacing

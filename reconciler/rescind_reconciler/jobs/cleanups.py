@@ -13,9 +13,8 @@ from rescind_fence.records import operations, ownership, runs, tasks
 from rescind_fence.rules import cleanups as rules
 from rescind_fence.rules import undo as undo_rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, system, values
+from rescind_fence.transactions import IntentKeys, system, together, values
 from rescind_fence.transactions.jobs import NEVER
-from rescind_fence.transactions.txn import together
 from rescind_reconciler.checks.check import Ask
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing

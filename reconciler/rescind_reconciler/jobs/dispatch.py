@@ -6,9 +6,8 @@ from rescind_fence.actions import runs as run_actions
 from rescind_fence.records import runs
 from rescind_fence.rules import run_endings
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import system
+from rescind_fence.transactions import one, system, together
 from rescind_fence.transactions.steps import Lifetime
-from rescind_fence.transactions.txn import one, together
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.jobs import cleanups, groups, retention, revocations, steering, tasks
 from rescind_reconciler.pacing import Pacing

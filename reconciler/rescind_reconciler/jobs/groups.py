@@ -10,9 +10,8 @@ from rescind_fence.model.operations import State
 from rescind_fence.records import groups as records
 from rescind_fence.records import intents, operations, task_slots
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, index, queries
+from rescind_fence.transactions import IntentKeys, Txn, constant, index, queries, together
 from rescind_fence.transactions.jobs import Job
-from rescind_fence.transactions.txn import Txn, constant, together
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 

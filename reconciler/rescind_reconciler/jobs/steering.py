@@ -16,8 +16,7 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.rules import inbox as rules
 from rescind_fence.rules import undo
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, Stored, index, queries, system
-from rescind_fence.transactions.txn import Plan, Txn
+from rescind_fence.transactions import IntentKeys, Plan, Stored, Txn, index, queries, system
 from rescind_reconciler.claims import Claim, a_few_at_a_time
 from rescind_reconciler.pacing import Pacing
 

@@ -12,10 +12,9 @@ from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules import task_lifecycle
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, index, queries, system
+from rescind_fence.transactions import IntentKeys, RequestContext, Txn, index, queries, system, together
 from rescind_fence.transactions.jobs import Job, Kind, Rank
 from rescind_fence.transactions.steps import Span
-from rescind_fence.transactions.txn import Txn, together
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 

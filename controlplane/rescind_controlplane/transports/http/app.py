@@ -24,9 +24,8 @@ from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import queue_as
-from rescind_fence.transactions import keys
+from rescind_fence.transactions import keys, one
 from rescind_fence.transactions.steps import Get
-from rescind_fence.transactions.txn import one
 
 _CONSOLE = Path(__file__).parents[2] / "console"
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}

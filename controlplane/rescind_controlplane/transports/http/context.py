@@ -25,8 +25,7 @@ from rescind_fence.errors import DEADLINE_PASSED, Unavailable
 from rescind_fence.model.tokens import Principal
 from rescind_fence.requests import Request
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys
-from rescind_fence.transactions.txn import Query
+from rescind_fence.transactions import IntentKeys, Query
 
 T = TypeVar("T")
 

@@ -21,8 +21,7 @@ from rescind_fence.records import history as records
 from rescind_fence.requests import Priority
 from rescind_fence.store.fair_queue import queue_as
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, PartitionKeys, system
-from rescind_fence.transactions.txn import Query, each
+from rescind_fence.transactions import IntentKeys, PartitionKeys, Query, each, system
 
 T = TypeVar("T")
 

@@ -15,9 +15,8 @@ from rescind_controlplane.transports.http.problems import Rejected
 from rescind_fence.errors import RescindError
 from rescind_fence.model.tokens import Principal
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import codec, system
+from rescind_fence.transactions import Plan, Txn, codec, optional, system
 from rescind_fence.transactions.steps import Equals, Get, Keep
-from rescind_fence.transactions.txn import Plan, Txn, optional
 
 LIFETIME = 24 * 3600 * 1000
 

@@ -16,8 +16,7 @@ from rescind_fence.model.history import Notice
 from rescind_fence.model.intents import Revocation
 from rescind_fence.records import history
 from rescind_fence.store.store import Announcement
-from rescind_fence.transactions import codec
-from rescind_fence.transactions.txn import Txn
+from rescind_fence.transactions import Txn, codec
 
 log = logging.getLogger("rescind")
 

@@ -17,9 +17,8 @@ from rescind_fence.model.effect_checks import Question, Reply
 from rescind_fence.model.findings import Unknown
 from rescind_fence.model.tokens import Provisional
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import keys
+from rescind_fence.transactions import keys, one
 from rescind_fence.transactions.steps import Unexpired
-from rescind_fence.transactions.txn import one
 
 log = logging.getLogger("rescind.reconciler")
 
