@@ -12,26 +12,12 @@ from rescind_controlplane.transports.http.endpoints import Body, Section
 from rescind_controlplane.transports.http.problems import Rejected, raise_if_refused
 from rescind_fence import limits, scopes, tracing
 from rescind_fence.errors import NotFound, Unavailable
+from rescind_fence.model import runs
 from rescind_fence.model.findings import Absent, Committed, Partial, Unknown, WireFinding
 from rescind_fence.model.inbox import Ask, InboxRequest
 from rescind_fence.model.intents import Intent, Level, Revocation
 from rescind_fence.model.operations import DEFAULT_TARGET, Admit, EffectSpec, Report, Reversibility, State
 from rescind_fence.model.refusals import Decision, ReasonCode
-from rescind_fence.model.runs import (
-    Authority,
-    Channel,
-    CheckRun,
-    Ending,
-    GetRun,
-    Heartbeat,
-    Learned,
-    OpenRun,
-    RunName,
-    RunNews,
-    RunOutcome,
-    TellRuns,
-    Watch,
-)
 from rescind_fence.records import operations
 from rescind_fence.records import runs as records
 
@@ -121,7 +107,7 @@ class CloseRunBody(Body, frozen=True, kw_only=True):
 class ClosedRun(Struct, frozen=True):
     """The work was a success if `ending`, which is what was recorded, is `finished`, and not otherwise."""
 
-    ending: Ending
+    ending: runs.Ending
     # What had stopped the run. Its own ending of the intent does not count.
     revoked_by: Revocation | None
 
@@ -135,47 +121,53 @@ class AskBody(Body, frozen=True, kw_only=True):
     key: str = ""
 
 
-@section("POST /intents/{intent}/runs", OpenRun, status=HTTPStatus.CREATED)
+@section("POST /intents/{intent}/runs", runs.OpenRun, status=HTTPStatus.CREATED)
 async def open_run(ctx: HttpContext, intent: str, body: OpenRunBody) -> OpenedRun:
     """Take authority to work."""
     # Each run is a session of its own, since nothing says which of them share a process.
     opened = await ctx(
-        OpenRun(intent, body.version, body.scope, ctx.id, body.lease, body.labels, body.continues)
+        runs.OpenRun(intent, body.version, body.scope, ctx.id, body.lease, body.labels, body.continues)
     )
     if opened.refusal and opened.authority:
         # An earlier copy of the request opened it, and its holder never heard so.
-        await ctx(TellRuns([RunNews(RunName(intent, ctx.id), run_outcome=RunOutcome(Ending.STOPPED))]))
+        await ctx(
+            runs.TellRuns(
+                [runs.RunNews(runs.RunName(intent, ctx.id), run_outcome=runs.RunOutcome(runs.Ending.STOPPED))]
+            )
+        )
     raise_if_refused(opened.refusal)
     assert opened.authority is not None
     assert opened.intent is not None
     return OpenedRun(opened.authority.run, opened.authority.epoch, opened.intent)
 
 
-@section(f"POST {_RUN}/heartbeat", Heartbeat)
+@section(f"POST {_RUN}/heartbeat", runs.Heartbeat)
 async def heartbeat(ctx: HttpContext, intent: str, run: str, body: HeartbeatBody) -> Renewed:
     """Renew the lease, and ask whether the run may go on. A 409 says why it may not."""
-    authority = await ctx(GetRun(intent, run))
-    await ctx(Heartbeat(authority.session, body.lease, [Watch(intent, authority.lease, authority.epoch)]))
-    refusal = await ctx(CheckRun(authority, authority.scope))
-    await _note_told(ctx, authority, refusal, Channel.HEARTBEAT)
+    authority = await ctx(runs.GetRun(intent, run))
+    await ctx(
+        runs.Heartbeat(authority.session, body.lease, [runs.Watch(intent, authority.lease, authority.epoch)])
+    )
+    refusal = await ctx(runs.CheckRun(authority, authority.scope))
+    await _note_told(ctx, authority, refusal, runs.Channel.HEARTBEAT)
     raise_if_refused(refusal)
     return Renewed(body.lease)
 
 
-@section(f"POST {_RUN}/admit", OpenRun, status=HTTPStatus.CREATED)
+@section(f"POST {_RUN}/admit", runs.OpenRun, status=HTTPStatus.CREATED)
 async def admit(ctx: HttpContext, intent: str, run: str, body: AdmitBody) -> Admitted:
     """Ask the gate for leave to perform an operation. Act on a 201, at once, and on nothing else.
 
     If the key has already committed, the answer is a 409 with the code `already_committed` and its `result`.
     """
-    authority = await ctx(GetRun(intent, run))
+    authority = await ctx(runs.GetRun(intent, run))
     declared = asdict(body.effect)
     effect = EffectSpec(compensable=declared.pop("undoable"), **declared)
     scope = authority.scope if body.scope is None else body.scope
     admission = await ctx(
         Admit(authority, scope, body.key, effect, body.arguments, body.after, body.replaces)
     )
-    await _note_told(ctx, authority, admission.refusal, Channel.GATE)
+    await _note_told(ctx, authority, admission.refusal, runs.Channel.GATE)
     raise_if_refused(admission.refusal, ticket=ctx.id if admission.attempt else None)
     if recorded := admission.recorded:
         result = recorded.result if isinstance(recorded, Committed) else None
@@ -206,34 +198,38 @@ async def report(ctx: HttpContext, intent: str, key: str, body: ReportBody) -> R
 @section(f"POST {_RUN}/questions", Ask, status=HTTPStatus.CREATED)
 async def ask(ctx: HttpContext, intent: str, run: str, body: AskBody) -> InboxRequest:
     """Ask a person. Asking the same again gives the same question, with its answer once it has one."""
-    authority = await ctx(GetRun(intent, run))
+    authority = await ctx(runs.GetRun(intent, run))
     raised = await ctx(Ask(authority, authority.scope, body.text, body.options, body.timeout, body.key))
-    await _note_told(ctx, authority, raised.refusal, Channel.GATE)
+    await _note_told(ctx, authority, raised.refusal, runs.Channel.GATE)
     raise_if_refused(raised.refusal)
     assert raised.request is not None
     return raised.request
 
 
-@section(f"POST {_RUN}/close", TellRuns)
+@section(f"POST {_RUN}/close", runs.TellRuns)
 async def close_run(ctx: HttpContext, intent: str, run: str, body: CloseRunBody) -> ClosedRun:
     """End the run, once its operations are reported. Until then, a receipt counts it as running."""
-    authority, ending = await ctx(GetRun(intent, run)), Ending(body.ending)
-    refusal = await ctx(CheckRun(authority, authority.scope))
+    authority, ending = await ctx(runs.GetRun(intent, run)), runs.Ending(body.ending)
+    refusal = await ctx(runs.CheckRun(authority, authority.scope))
     if refusal and refusal.reason_code == ReasonCode.LEASE_LOST:
-        ending = Ending.LEASE_LOST
-    [cause] = await ctx(TellRuns([RunNews(RunName(intent, run), run_outcome=RunOutcome(ending))]))
+        ending = runs.Ending.LEASE_LOST
+    [cause] = await ctx(
+        runs.TellRuns([runs.RunNews(runs.RunName(intent, run), run_outcome=runs.RunOutcome(ending))])
+    )
     # Read back, since a revocation, or an earlier close, may have had it recorded otherwise.
     recorded = (await _record_of(ctx, authority)).ending
     return ClosedRun(recorded or ending, cause if cause and cause.run != run else None)
 
 
-async def _record_of(ctx: HttpContext, authority: Authority) -> records.Run:
+async def _record_of(ctx: HttpContext, authority: runs.Authority) -> records.Run:
     stored = await ctx.read(authority.intent, lambda keys: records.run(keys, authority.run))
     assert stored is not None
     return stored.record
 
 
-async def _note_told(ctx: HttpContext, authority: Authority, refusal: Decision | None, via: Channel) -> None:
+async def _note_told(
+    ctx: HttpContext, authority: runs.Authority, refusal: Decision | None, via: runs.Channel
+) -> None:
     """If the refusal is for a revocation of the run itself, record that the run is being told."""
     cause = refusal.revocation if refusal else None
     if not cause or not scopes.covers(cause.scope, authority.scope) or cause.run == authority.run:
@@ -242,9 +238,9 @@ async def _note_told(ctx: HttpContext, authority: Authority, refusal: Decision |
     with contextlib.suppress(Unavailable):
         if not (run := await _record_of(ctx, authority)).live or run.knows_revoked:
             return
-        name = RunName(authority.intent, authority.run)
-        learned = Learned(cause.epoch, via, ctx.backend.store.now())
+        name = runs.RunName(authority.intent, authority.run)
+        learned = runs.Learned(cause.epoch, via, ctx.backend.store.now())
         with tracing.continuing(
             "fire token", cause.traceparent or "", intent=name.intent, run=name.run, via=via, stop=cause.kind
         ):
-            await ctx(TellRuns([RunNews(name, learned, _WINDOW_SECONDS)]))
+            await ctx(runs.TellRuns([runs.RunNews(name, learned, _WINDOW_SECONDS)]))

@@ -6,25 +6,17 @@ from typing import Any
 
 import msgspec
 
+from rescind_controlplane.transports.http import endpoints
 from rescind_controlplane.transports.http.context import HttpContext
-from rescind_controlplane.transports.http.endpoints import (
-    PREFIX,
-    Body,
-    Cursor,
-    Endpoint,
-    Limit,
-    Moment,
-    query_type,
-)
 from rescind_fence import wire
 from rescind_fence.requests import Http, Request
 
 # Fields that have limits or a description in the OpenAPI document.
-_BY_NAME = {"limit": Limit, "cursor": Cursor}
-_BY_TYPE: dict[Any, Any] = {datetime: Moment, datetime | None: Moment | None}
+_BY_NAME = {"limit": endpoints.Limit, "cursor": endpoints.Cursor}
+_BY_TYPE: dict[Any, Any] = {datetime: endpoints.Moment, datetime | None: endpoints.Moment | None}
 
 
-def endpoint(request: type[Request[Any]], http: Http) -> Endpoint:
+def endpoint(request: type[Request[Any]], http: Http) -> endpoints.Endpoint:
     method, path = http.route.split()
     fields = [
         (f.name, _BY_NAME.get(f.name) or _BY_TYPE.get(f.type, f.type), _default(f))
@@ -32,20 +24,20 @@ def endpoint(request: type[Request[Any]], http: Http) -> Endpoint:
         if f.name not in http.omits and f"{{{f.name}}}" not in path
     ]
     in_body = method == "POST"
-    body: Any = msgspec.defstruct(f"{request.__name__}Body", fields, bases=(Body,), kw_only=True)
+    body: Any = msgspec.defstruct(f"{request.__name__}Body", fields, bases=(endpoints.Body,), kw_only=True)
 
-    async def handler(ctx: HttpContext, body: Body | None = None, **named: Any) -> Any:
+    async def handler(ctx: HttpContext, body: endpoints.Body | None = None, **named: Any) -> Any:
         return await ctx(request(**named, **(msgspec.structs.asdict(body) if body else {})))
 
     handler.__doc__ = inspect.getdoc(request)
-    return Endpoint(
+    return endpoints.Endpoint(
         http.name,
         http.section,
         method,
-        PREFIX + path,
+        endpoints.PREFIX + path,
         handler,
         request,
-        query=query_type([] if in_body else fields),
+        query=endpoints.query_type([] if in_body else fields),
         body=body if in_body else None,
         answer=wire.answer_type(request),
     )
