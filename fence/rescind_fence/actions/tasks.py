@@ -122,22 +122,19 @@ async def page(store: Store, ctx: RequestContext, request: model.ListTasks) -> P
 
     listed = [(stored.record.id, stored.record.scope) for _, stored in rows[:reach]]
     taken = limits.fit(await paging.leading_in_batches(listed, load))
-    return Page(
-        [task for task in taken if task and _matches(request, task)], index.cursor_after(rows, len(taken))
-    )
+    matching = [task for task in taken if task and _matches(request, task)]
+    return Page(matching, index.cursor_after(rows, len(taken)))
 
 
 @serves(model.CountTasks)
 async def count(store: Store, ctx: RequestContext, request: model.CountTasks) -> model.TaskCounts:
     keys, scope = store.intent(ctx.tenant, request.intent), request.scope
-    _, path = await current_state.read(
-        store, keys, together(intents.existing_head(keys), fences.along(keys, scope))
-    )
+    query = together(intents.existing_head(keys), fences.along(keys, scope))
+    _, path = await current_state.read(store, keys, query)
     waiting = records.still_wanted(path, scope)
     groups_of_spans = waiting, records.spans([Family.RUNNING], scope), records.spans(list(Family), scope)
-    queued, running, total = await store.read(
-        keys.partition, each([records.count(keys, s) for s in groups_of_spans])
-    )
+    counts = each([records.count(keys, spans) for spans in groups_of_spans])
+    queued, running, total = await store.read(keys.partition, counts)
     return model.TaskCounts(queued, running, total - queued - running)
 
 

@@ -52,9 +52,8 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     if not rows:
         return None
     wanted, last = [(s.record.id, s.record.scope) for _, s in rows[:_BATCH]], len(rows) <= _BATCH
-    head, snapshots = await current_state.read(
-        store, keys, together(intents.existing_head(keys), task_lifecycle.snapshots(keys, wanted))
-    )
+    query = together(intents.existing_head(keys), task_lifecycle.snapshots(keys, wanted))
+    head, snapshots = await current_state.read(store, keys, query)
     txn, now, restarted, dead = Txn([intents.at_epoch(keys, head.epoch)]), store.now(), 0, set[Subqueue]()
     for found in snapshots:
         if found and found.fate and not found.task.run:

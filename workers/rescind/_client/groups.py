@@ -59,9 +59,8 @@ class GroupCalls(Connected):
         self, group: Group, *, pause: int | None = None, reason: str = "", source: Source | str | None = None
     ) -> GroupFence:
         """Lift the pause whose generation is `pause`, or else the one in force. Members' own pauses stay."""
-        return await self._change(
-            _group(group), model.Action.RESUME, reason, source, self._which_pause(pause)
-        )
+        selector = _group(group)
+        return await self._change(selector, model.Action.RESUME, reason, source, self._which_pause(pause))
 
     async def hold(
         self, *, effect: str | None = None, label: str | None = None, reason: str = ""
@@ -73,9 +72,8 @@ class GroupCalls(Connected):
         self, *, effect: str | None = None, label: str | None = None, reason: str = ""
     ) -> GroupFence:
         """Lift the hold on an effect or a label."""
-        return await self._change(
-            _holdable(effect, label), model.Action.RESUME, reason, None, self._which_pause(None)
-        )
+        selector = _holdable(effect, label)
+        return await self._change(selector, model.Action.RESUME, reason, None, self._which_pause(None))
 
     async def holds(self, *, cursor: str | None = None) -> Page[GroupFence]:
         """List the effects and labels that are held, and the groups or the whole tenant if paused."""

@@ -48,14 +48,8 @@ class IntentCalls(Connected):
         it. `budget` gives an amount for each `Pot` to limit, as in `{"execution": 100}`.
         """
         change = changes.change(new_id() if id is None else id, "", reason, None, source)
-        return await self._call(
-            model.Create(
-                change,
-                changes.wanted(objective, parameters, constraints, ceiling, deadline, needs, done_when),
-                sequence("groups", groups),
-                amounts(budget),
-            )
-        )
+        wanted = changes.wanted(objective, parameters, constraints, ceiling, deadline, needs, done_when)
+        return await self._call(model.Create(change, wanted, sequence("groups", groups), amounts(budget)))
 
     async def get(self, id: str, version: int | None = None) -> Intent:
         """Read an intent, at its latest version unless one is named."""
@@ -98,9 +92,8 @@ class IntentCalls(Connected):
         A field that is given is replaced whole, and the rest are kept. To patch a field, use `amend`.
         """
         change = changes.change(id, scope, reason, expected_version, source)
-        return await self._call(
-            model.Supersede(change, changes.wanted(objective, parameters, constraints, ceiling, deadline))
-        )
+        wanted = changes.wanted(objective, parameters, constraints, ceiling, deadline)
+        return await self._call(model.Supersede(change, wanted))
 
     async def cancel(
         self,
@@ -122,10 +115,9 @@ class IntentCalls(Connected):
         """
         limits.seconds("wait", wait)
         give_up = time.monotonic() + wait
+        change = changes.change(id, scope, reason, expected_version, source)
         try:
-            receipt = await self._call(
-                Cancel(changes.change(id, scope, reason, expected_version, source), leave_fence)
-            )
+            receipt = await self._call(Cancel(change, leave_fence))
         except Unavailable as error:
             raise Unavailable(f"{error}. It is safe to repeat the cancel.", error.result_unknown) from None
         return await settle(self._call, receipt, give_up)
@@ -145,12 +137,8 @@ class IntentCalls(Connected):
 
         The runs that were stopped stay stopped. A deadline that has passed is dropped.
         """
-        return await self._call(
-            model.Reopen(
-                changes.change(id, scope, reason, expected_version, source),
-                changes.wanted(objective, deadline=deadline),
-            )
-        )
+        change = changes.change(id, scope, reason, expected_version, source)
+        return await self._call(model.Reopen(change, changes.wanted(objective, deadline=deadline)))
 
     async def pause(
         self, id: str, *, scope: str = "", reason: str = "", source: Source | str | None = None
@@ -187,9 +175,8 @@ class IntentCalls(Connected):
 
         Tasks are started again. A run that the pause stopped stays stopped, so open a new one.
         """
-        return await self._call(
-            model.Resume(changes.change(id, scope, reason, None, source), self._which_pause(pause))
-        )
+        change = changes.change(id, scope, reason, None, source)
+        return await self._call(model.Resume(change, self._which_pause(pause)))
 
     def run(self, id: str, *, version: int, scope: str = "") -> AbstractAsyncContextManager[Run, None]:
         """Open a `Run` for an `async with` block, under the `version` that you planned against.

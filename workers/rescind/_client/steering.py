@@ -94,9 +94,8 @@ class SteeringCalls(Connected):
         undecided = every(self._call, ListInbox(id, [RequestState.OPEN, RequestState.APPROVED]))
         lapsing = [request async for request in undecided if _lapses(request, scope)]
         impact = await self._call(PreviewIntent(id, scope))
-        return Forecast(
-            differences.between(now, after), impact, dict(counts), shown[True], shown[False], lapsing
-        )
+        difference = differences.between(now, after)
+        return Forecast(difference, impact, dict(counts), shown[True], shown[False], lapsing)
 
     async def diff(self, id: str, old: int | None = None, new: int | None = None) -> Difference:
         """Compare two versions. By default `new` is the latest, and `old` is the one before `new`."""
@@ -125,9 +124,8 @@ class SteeringCalls(Connected):
         if reading.meaning == "status":
             return await self._call(GetProgress(id))
         patch = _if_applicable(reading.patch, intent) if reading.meaning == "amend" else None
-        raised = await self._call(
-            Propose(id, scope, words, patch, _STOPS.get(reading.meaning), None, intent.version)
-        )
+        stop = _STOPS.get(reading.meaning)
+        raised = await self._call(Propose(id, scope, words, patch, stop, None, intent.version))
         assert isinstance(raised.request, Proposal)
         return raised.request
 

@@ -28,9 +28,8 @@ class Changes(TypedDict, total=False):
 
 
 def change(id: str, scope: str, reason: str, expected_version: int | None, source: str | None) -> Change:
-    return Change(
-        id, scope, reason, expected_version, None if source is None else choice(Source, "source", source)
-    )
+    chosen = None if source is None else choice(Source, "source", source)
+    return Change(id, scope, reason, expected_version, chosen)
 
 
 def wanted(
@@ -43,13 +42,12 @@ def wanted(
     done_when: Sequence[str] | None = None,
 ) -> Wanted:
     limits.moment("the deadline", deadline)
-    if not isinstance(parameters, Mapping | None) and not isinstance(
-        _values.plain("the parameters", parameters), dict
-    ):
+    plain = _values.plain("the parameters", parameters)
+    if not isinstance(parameters, Mapping | None) and not isinstance(plain, dict):
         raise Invalid('the parameters must be an object, such as {"city": "Porto"}')
     return Wanted(
         objective,
-        _values.plain("the parameters", parameters),
+        plain,
         None if constraints is None else sequence("constraints", constraints),
         None if ceiling is None else choice(Level, "ceiling", ceiling),
         deadline,
