@@ -16,15 +16,17 @@ from rescind_fence import timestamps
 from rescind_fence.actions import receipts
 from rescind_fence.actions import retention as actions
 from rescind_fence.forensics import export
+from rescind_fence.model.findings import Partial
 from rescind_fence.model.history import EventKind
-from rescind_fence.model.operations import Admit, Partial, Report
+from rescind_fence.model.operations import Admit, Report
 from rescind_fence.model.runs import OpenRun
 from rescind_fence.records import fences, history, operations
 from rescind_fence.rules import retention as rules
 from rescind_fence.store.store import open_store
 from rescind_fence.transactions import tombstones
 from rescind_fence.transactions.context import system
-from rescind_fence.transactions.txn import Announce, Txn
+from rescind_fence.transactions.steps import Announce
+from rescind_fence.transactions.txn import Txn
 from rescind_reconciler.jobs import archive
 from rescind_reconciler.jobs.retention import Retention, retire
 from scripts import format_fixture, story

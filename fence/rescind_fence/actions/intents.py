@@ -16,16 +16,12 @@ from rescind_fence.model.receipts import Cancel, Receipt
 from rescind_fence.records import groups, retention
 from rescind_fence.records import intents as records
 from rescind_fence.records.groups import Membership
-from rescind_fence.records.intents import State
 from rescind_fence.rules import intents as rules
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.rules.retention import last_receipt
 from rescind_fence.store.contention import Contender
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import tombstones
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Plan, Txn, together
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Txn, together, tombstones
 
 T = TypeVar("T")
 
@@ -73,7 +69,7 @@ async def resume(store: Store, ctx: RequestContext, request: model.Resume) -> mo
 async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
     keys = store.intent(ctx.tenant, request.change.intent)
 
-    def decide(state: State, now: int) -> Plan[model.Revocation]:
+    def decide(state: records.State, now: int) -> Plan[model.Revocation]:
         rule = partial(rules.cancel, leave_fence=request.leave_fence)
         return _remembered(intent_batches.decide(store, Edit(keys, ctx, request.change, state, now), rule))
 
@@ -109,7 +105,7 @@ async def _change(
 ) -> model.Intent:
     keys = store.intent(ctx.tenant, change.intent)
 
-    def decide(state: State, now: int) -> Plan[model.Intent]:
+    def decide(state: records.State, now: int) -> Plan[model.Intent]:
         return _remembered(intent_batches.decide(store, Edit(keys, ctx, change, state, now), rule))
 
     load = partial(_state, store, keys, change.scope, joining)
@@ -131,7 +127,7 @@ def _remembered(plan: Plan[T]) -> Plan[T]:
 
 async def _state(
     store: Store, keys: IntentKeys, scope: str, joining: Sequence[str] = (), *, holds: bool = True
-) -> State:
+) -> records.State:
     """An intent that does not exist yet is given the groups that it would join, as they stand now."""
     names = list(dict.fromkeys([TENANT, *joining]))
     query = together(

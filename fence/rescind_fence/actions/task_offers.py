@@ -16,28 +16,13 @@ from rescind_fence.model.groups import Kind, Selector
 from rescind_fence.model.intents import StopKind
 from rescind_fence.model.tasks import CountQueued, Offer, Offers, Reserve
 from rescind_fence.records import budgets, fences, groups, intents, task_queues, task_slots
-from rescind_fence.records.budgets import PotBalance
-from rescind_fence.records.fences import Fence
 from rescind_fence.records.groups import Membership
 from rescind_fence.records.task_queues import Subqueue
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import queries
-from rescind_fence.transactions.context import RequestContext
+from rescind_fence.transactions import IntentKeys, PartitionKeys, RequestContext, queries
 from rescind_fence.transactions.jobs import BAND
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import (
-    Add,
-    Due,
-    Overdue,
-    Query,
-    Scored,
-    Txn,
-    build,
-    constant,
-    each,
-    one,
-    together,
-)
+from rescind_fence.transactions.steps import Add, Due, Overdue, Scored
+from rescind_fence.transactions.txn import Query, Txn, build, constant, each, one, together
 
 _OFFERED_FOR = 5_000
 _PLACEMENTS = 1_000
@@ -51,9 +36,9 @@ class _QueueSnapshot(Struct, frozen=True):
     keys: IntentKeys
     subqueue: Subqueue
     revision: str | None
-    path: list[Fence]
+    path: list[fences.Fence]
     groups: list[Membership]
-    balance: PotBalance
+    balance: budgets.PotBalance
     due: list[tuple[str, int]]
 
     @property

@@ -6,10 +6,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import encoding, limits
+from rescind_fence import encoding
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import StateRef
-from rescind_fence.model.operations import Admit, EffectSpec, WireFinding
+from rescind_fence.model.findings import WireFinding
+from rescind_fence.model.operations import Admit, EffectSpec
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
 from rescind_fence.requests import WORKERS, Request
@@ -92,7 +93,7 @@ class Delegate(Request[Delegated], frozen=True):
     follow: str | None = None
 
     def check(self) -> None:
-        limits.identifier("ticket", self.ticket)
+        super().check()
         self.order.check()
         if self.order.idempotency_key is not None:
             # With another operation's, either could be recorded as committed and never reach the target.

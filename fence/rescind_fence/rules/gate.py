@@ -13,27 +13,23 @@ from msgspec.structs import replace
 from rescind_fence import encoding, limits, measures, scopes
 from rescind_fence.errors import Forbidden
 from rescind_fence.model.budgets import pot_for
+from rescind_fence.model.findings import Committed, CommittedUnrecorded
 from rescind_fence.model.groups import GroupFence, Kind, Selector
 from rescind_fence.model.history import EventKind
-from rescind_fence.model.operations import Admission, Admit, Committed, CommittedUnrecorded, EffectSpec, State
+from rescind_fence.model.operations import Admission, Admit, EffectSpec, State
 from rescind_fence.model.refusals import Decision, NextAction, ReasonCode, refuse
 from rescind_fence.model.runs import Authority
 from rescind_fence.model.tokens import UNDO
 from rescind_fence.records import budgets, fences, groups, history, ledger, runs
 from rescind_fence.records import operations as records
-from rescind_fence.records.budgets import PotBalance
 from rescind_fence.records.intents import UNSWEPT
 from rescind_fence.records.ledger import Attempt, Record
-from rescind_fence.records.runs import RunAuthorization
 from rescind_fence.requests import Role
 from rescind_fence.rules import budgets as budget_rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.gate_conditions import Clearance, Conditions
-from rescind_fence.transactions import index
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Append, Empty, Guard, Plan, Put, Span, Txn, Write
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn, index
+from rescind_fence.transactions.steps import Append, Empty, Guard, Put, Span, Write
 
 # How many predecessors, or unswept revocations, one decision looks at. With that many, it refuses.
 VIEW = 2 * limits.NAMED_KEYS
@@ -46,7 +42,7 @@ Indexed = Sequence[tuple[str, Stored[Record]]]
 
 
 class GateSnapshot(Struct, frozen=True):
-    authorization: RunAuthorization
+    authorization: runs.RunAuthorization
     operation: Stored[Record] | None = None
     result: tuple[Any] | None = None
     # The records of the keys in `replaces`, in order.
@@ -56,7 +52,7 @@ class GateSnapshot(Struct, frozen=True):
     # The fences on this effect and on this worker's labels.
     holds: Sequence[GroupFence | None] = ()
     # The pots that the run draws on.
-    balances: Sequence[PotBalance] = ()
+    balances: Sequence[budgets.PotBalance] = ()
     # Flagged predecessors in overlapping scopes, each with its index member.
     predecessors: Indexed = ()
     # What the sweeps would flag in overlapping scopes.

@@ -10,17 +10,11 @@ from rescind_fence.model.recovery import Redeclare, Ruling
 from rescind_fence.records import fences, history, intents, ledger, operations
 from rescind_fence.records import recovery as records
 from rescind_fence.records.fences import Fence
-from rescind_fence.records.intents import Head
-from rescind_fence.records.ledger import Record
-from rescind_fence.records.recovery import Continuity
 from rescind_fence.records.runs import Run, binding
 from rescind_fence.rules import runs
 from rescind_fence.rules.gate import Gate
-from rescind_fence.transactions import positions
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys, PartitionKeys
-from rescind_fence.transactions.txn import Plan, Put, Txn, Write
+from rescind_fence.transactions import IntentKeys, PartitionKeys, Plan, RequestContext, Stored, Txn, positions
+from rescind_fence.transactions.steps import Put, Write
 
 # In milliseconds. Stamps are a second apart, and are reported with the next renewal.
 _STAMP_SLACK, _PROMOTION_SLACK = 1000, 60_000
@@ -41,7 +35,7 @@ class ReplicaReports(NamedTuple):
     absent: bool
 
 
-def as_it_was(heard: ReplicaReports, state: Continuity, stamp: records.LastStamp) -> bool:
+def as_it_was(heard: ReplicaReports, state: records.Continuity, stamp: records.LastStamp) -> bool:
     """Whether Redis is as the replicas last saw it. If not, what none of them remembers may be gone."""
     earliest, latest = heard.stamped - 2 * _STAMP_SLACK, heard.stamped + 4 * _STAMP_SLACK
     if stamp.replicas and state.identity == state.actual:
@@ -59,7 +53,7 @@ class NextGeneration(NamedTuple):
 
 def renew(
     partition: PartitionKeys,
-    state: Continuity,
+    state: records.Continuity,
     accounted: int | None,
     heard: ReplicaReports,
     *,
@@ -98,7 +92,7 @@ def renew(
 
 
 class RecoveredIntent(NamedTuple):
-    head: Head | None
+    head: intents.Head | None
     fences: list[Fence]
     doubt: int | None
     events: int
@@ -129,9 +123,9 @@ def skip_past_loss(
 
 
 class RedeclareSnapshot(NamedTuple):
-    head: Head
+    head: intents.Head
     floor: int
-    stored: Stored[Record] | None
+    stored: Stored[ledger.Record] | None
     fences: list[Fence]
     run: Stored[Run] | None
 
@@ -140,7 +134,7 @@ def redeclare(
     keys: IntentKeys, ctx: RequestContext, request: Redeclare, found: RedeclareSnapshot, now: int
 ) -> Plan[bool]:
     admit, gate = request.admit, Gate(keys, ctx, request.admit)
-    record, authority = found.stored.record if found.stored else Record(admit.key, ()), admit.authority
+    record, authority = found.stored.record if found.stored else ledger.Record(admit.key, ()), admit.authority
     if record.ticketed(request.ticket) or authority.epoch >= found.floor:
         return Plan(False)
     # The admission is gone, so it is taken on the worker's word, but never against what survived.

@@ -15,11 +15,8 @@ from rescind_fence.records import runs as records
 from rescind_fence.records.runs import Run, RunState
 from rescind_fence.rules import runs as rules
 from rescind_fence.rules import task_lifecycle
-from rescind_fence.rules.task_lifecycle import TaskSnapshot
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.context import RequestContext
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Append, Plan, Txn
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
+from rescind_fence.transactions.steps import Append
 
 _NOTED = 8
 
@@ -30,7 +27,7 @@ class RunSnapshot(Struct, frozen=True):
     stored: Stored[Run] | None
     epoch: int = 0
     revoked_by: Revocation | None = None
-    task: TaskSnapshot | None = None
+    task: task_lifecycle.TaskSnapshot | None = None
 
 
 def tell(

@@ -12,11 +12,9 @@ from rescind_fence.model.runs import Ending, RunOutcome
 from rescind_fence.model.tasks import ENDED, TaskState
 from rescind_fence.records import fences, inbox_waits, intents
 from rescind_fence.records import tasks as records
-from rescind_fence.records.fences import Fence
 from rescind_fence.records.tasks import Record
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Put, Query, Txn, each, together
+from rescind_fence.transactions import IntentKeys, Query, Stored, Txn, each, together
+from rescind_fence.transactions.steps import Put
 
 # A task that takes its worker down with it each time must not take down the fleet.
 _LOSSES = 10
@@ -31,7 +29,7 @@ class TaskSnapshot(Struct, frozen=True):
     """A task, with the fences above it and the intent's latest version."""
 
     stored: Stored[Record]
-    path: list[Fence]
+    path: list[fences.Fence]
     latest: Version
 
     @property
@@ -50,7 +48,7 @@ def snapshots(keys: IntentKeys, wanted: Sequence[tuple[str, str]]) -> Query[list
     places = list({scope for _, scope in wanted})
 
     def combine(
-        found: tuple[intents.Head, list[list[Fence]], list[Stored[Record] | None]],
+        found: tuple[intents.Head, list[list[fences.Fence]], list[Stored[Record] | None]],
     ) -> list[TaskSnapshot | None]:
         head, paths, tasks = found
         path = dict(zip(places, paths, strict=True))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from rescind_fence.transactions import codec
-from rescind_fence.transactions.codec import Stored
-from rescind_fence.transactions.txn import Count, Get, Join, Members, Query, Span, one, optional
+from rescind_fence.transactions.steps import Count, Get, Join, Members, Span
+from rescind_fence.transactions.txn import Query, one, optional
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ def record(key: str, field: str, kind: type[T]) -> Query[T | None]:
     return optional(Get(key, field), codec.parser(kind))
 
 
-def stored(key: str, field: str, kind: type[T]) -> Query[Stored[T] | None]:
+def stored(key: str, field: str, kind: type[T]) -> Query[codec.Stored[T] | None]:
     """A record with its stored text, for a caller that will compare-and-set it."""
     return optional(Get(key, field), codec.stored_parser(kind))
 

@@ -7,14 +7,12 @@ from rescind_fence import tracing, wire
 from rescind_fence.actions import operations as actions
 from rescind_fence.actions import undo
 from rescind_fence.model.effect_checks import About, Case, Question, Reply
-from rescind_fence.model.operations import Unknown
+from rescind_fence.model.findings import Unknown
 from rescind_fence.records import intents, ledger
 from rescind_fence.records import operations as records
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import values
-from rescind_fence.transactions.context import system
-from rescind_fence.transactions.txn import Plan, together
+from rescind_fence.transactions import Plan, system, together, values
 from rescind_reconciler.checks import classify
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing

@@ -4,14 +4,15 @@ from msgspec import Struct
 
 from rescind_fence import limits, measures, timestamps
 from rescind_fence.model.effect_checks import Reply
+from rescind_fence.model.findings import Absent, Pending, Unknown
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.intents import Revocation
-from rescind_fence.model.operations import Absent, Evidence, Pending, State, Unknown
+from rescind_fence.model.operations import Evidence, State
 from rescind_fence.records import fences
 from rescind_fence.records.ledger import Attempt
 from rescind_fence.rules.evidence import AttemptUpdate, OperationSnapshot
 from rescind_fence.rules.gate import REPORT_GRACE
-from rescind_fence.transactions.txn import Plan
+from rescind_fence.transactions import Plan
 from rescind_reconciler.pacing import Pacing
 
 # Something that runs on after it was revoked is watched closely, however old it is.

@@ -13,17 +13,15 @@ from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
 
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import keys
+from rescind_fence.transactions import PartitionKeys, Txn, keys
 from rescind_fence.transactions.jobs import BAND, Lane
-from rescind_fence.transactions.keys import PartitionKeys
-from rescind_fence.transactions.txn import Due, Equals, Keep, Retime, Txn
+from rescind_fence.transactions.steps import Due, Equals, Keep, Retime
 from rescind_reconciler import claims
 from rescind_reconciler.checks.throttle import Candidate, Throttle, share_out
-from rescind_reconciler.claims import Claim, Work
 from rescind_reconciler.pacing import Pacing
 
 # Looks into an operation, and says whether its target gave an answer; None if it was not asked.
-Check = Callable[[Claim], Awaitable[bool | None]]
+Check = Callable[[claims.Claim], Awaitable[bool | None]]
 Owner = tuple[str, str]
 
 _LANES_LISTED = 512
@@ -50,7 +48,7 @@ class CheckScheduler:
         self._busy: Counter[str] = Counter()
         self._lane_of: dict[str, Lane] = {}
 
-    async def choose(self, room: int, written: Container[str]) -> list[Claim]:
+    async def choose(self, room: int, written: Container[str]) -> list[claims.Claim]:
         lanes = await self._lanes()
         await self._give_up_idle({lane.owner for lane in lanes})
         worth_reading = [lane for lane in lanes if self._may_have_room(lane)]
@@ -77,7 +75,7 @@ class CheckScheduler:
         self._lane_of = {claim.queue: lane for lane, claim in chosen}
         return [claim for _, claim in chosen]
 
-    def start(self, claim: Claim) -> Work:
+    def start(self, claim: claims.Claim) -> claims.Work:
         lane = self._lane_of[claim.queue]
         throttle = self._leases[lane.owner].throttle
         throttle.start(lane.effect)
@@ -109,7 +107,7 @@ class CheckScheduler:
             return lease.throttle.room_for(lane.effect, _now()) > 0
         return lane.owner not in self._refused_at
 
-    async def _due(self, lane: Lane, partition: PartitionKeys, room: int) -> list[tuple[Lane, Claim]]:
+    async def _due(self, lane: Lane, partition: PartitionKeys, room: int) -> list[tuple[Lane, claims.Claim]]:
         queue, most = lane.queue(partition), min(room, self._pacing.limit_of(lane.target).at_once)
         if not (found := await claims.due(self._store, partition, queue, most)):
             await self._store.commit(

@@ -12,11 +12,9 @@ from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules import task_lifecycle
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import index, queries
-from rescind_fence.transactions.context import RequestContext, system
+from rescind_fence.transactions import IntentKeys, RequestContext, Txn, index, queries, system, together
 from rescind_fence.transactions.jobs import Job, Kind, Rank
-from rescind_fence.transactions.keys import IntentKeys
-from rescind_fence.transactions.txn import Span, Txn, together
+from rescind_fence.transactions.steps import Span
 from rescind_reconciler.claims import Claim
 from rescind_reconciler.pacing import Pacing
 
@@ -54,9 +52,8 @@ async def settle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
     if not rows:
         return None
     wanted, last = [(s.record.id, s.record.scope) for _, s in rows[:_BATCH]], len(rows) <= _BATCH
-    head, snapshots = await current_state.read(
-        store, keys, together(intents.existing_head(keys), task_lifecycle.snapshots(keys, wanted))
-    )
+    query = together(intents.existing_head(keys), task_lifecycle.snapshots(keys, wanted))
+    head, snapshots = await current_state.read(store, keys, query)
     txn, now, restarted, dead = Txn([intents.at_epoch(keys, head.epoch)]), store.now(), 0, set[Subqueue]()
     for found in snapshots:
         if found and found.fate and not found.task.run:

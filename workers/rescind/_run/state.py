@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from typing import NoReturn, Protocol, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import anyio
 
@@ -15,23 +17,13 @@ from rescind._connection.calls import encode, may_have_applied, new_id
 from rescind._connection.run_reporter import RunReporter
 from rescind._connection.session import Session
 from rescind._errors import Refused, Revoked, error_for
-from rescind._run.progress import RunProgress
 from rescind._shared.background import Tasks
 from rescind_fence import scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
+from rescind_fence.model import runs
 from rescind_fence.model.intents import SUSPENSIONS, Intent, Revocation, StopKind
 from rescind_fence.model.refusals import Decision, ReasonCode
-from rescind_fence.model.runs import (
-    Authority,
-    Channel,
-    Ending,
-    Learned,
-    Opened,
-    OpenRun,
-    RunName,
-    RunNews,
-    RunOutcome,
-)
+from rescind_fence.model.runs import Authority, Channel, Opened, OpenRun, RunNews, RunOutcome
 from rescind_fence.model.tasks import Task
 from rescind_fence.requests import Request
 
@@ -48,6 +40,27 @@ _GONE = (ReasonCode.LEASE_LOST, ReasonCode.RUN_ENDED, ReasonCode.INTENT_MISSING)
 GENTLE = (*SUSPENSIONS, StopKind.DRAINED, StopKind.HANDED_OFF, StopKind.PARKED)
 
 
+@dataclass(slots=True)
+class RunProgress:
+    """What a run's body has done so far, shared by every `Run` that `within` makes of it."""
+
+    # Committed predecessors that it has acknowledged, most recent last.
+    acknowledged: dict[str, None] = field(default_factory=dict)
+    # How often it has spawned each call, and how far it has read each mailbox.
+    spawned: Counter[str] = field(default_factory=Counter)
+    read: dict[str, int] = field(default_factory=dict)
+    # By scope and name: its steps, each with a digest of its result once it has one; and its plan's.
+    steps: dict[tuple[str, str], str | None] = field(default_factory=dict)
+    planned: set[tuple[str, str]] = field(default_factory=set)
+    # The texts of the secrets that its effects were given, to keep out of its errors.
+    secrets: set[str] = field(default_factory=set)
+    # The frames of the steps under way; and whether a blocking run has been made of it.
+    open_steps: list[Any] = field(default_factory=list)
+    threaded: bool = False
+    # By scope and name: the abilities outside the gate that the ledger has been told of.
+    unfenced: set[tuple[str, str]] = field(default_factory=set)
+
+
 class _MayRefuse(Protocol):
     @property
     def refusal(self) -> Decision | None: ...
@@ -62,7 +75,7 @@ class RunState:
     def __init__(self, session: Session, intent: str, run: str | None = None) -> None:
         session.require_same_process()
         self.session, self.intent = session, intent
-        self.name = RunName(intent, run or new_id())
+        self.name = runs.RunName(intent, run or new_id())
         self.token = Token(intent)
         self.lease: Lease | None = None
         self.task: Task | None = None
@@ -95,7 +108,7 @@ class RunState:
 
         # Revocations that came while the run was opening. None once it is open.
         self._early: list[tuple[Revocation, Channel]] | None = []
-        self._learned: Learned | None = None
+        self._learned: runs.Learned | None = None
         self._owned = False
         # Nothing more may start; and the control plane has been, or is being, told of the end.
         self.closed = self._left = False
@@ -117,7 +130,7 @@ class RunState:
 
     async def open(self, request: Request[Answer]) -> Answer:
         session, watcher = self.session, self.session.watcher
-        body, may_exist, unused = encode(request), True, RunOutcome(Ending.STOPPED)
+        body, may_exist, unused = encode(request), True, RunOutcome(runs.Ending.STOPPED)
         try:
             await watcher.add(self)
             asked_at, stalled = time.monotonic(), session.stalled
@@ -167,7 +180,7 @@ class RunState:
                 callback()
 
     def is_success(self, outcome: RunOutcome) -> bool:
-        if outcome.ending is not Ending.FINISHED or self.token.revoked:
+        if outcome.ending is not runs.Ending.FINISHED or self.token.revoked:
             return False
         return not (self.task and self.task.terms.lacking(outcome.result))
 
@@ -313,8 +326,8 @@ class RunState:
         self.stop(None, Channel.LOCAL, kind)
         raise self.token._error()
 
-    def _learn(self, revocation: Revocation, via: Channel) -> Learned:
-        return Learned(revocation.epoch, via, self.session.caller.clock.earliest())
+    def _learn(self, revocation: Revocation, via: Channel) -> runs.Learned:
+        return runs.Learned(revocation.epoch, via, self.session.caller.clock.earliest())
 
     def acknowledge(self) -> asyncio.Task[object] | None:
         """Report that the run has learned of its stop, and how long its stop window has left."""
@@ -348,7 +361,7 @@ class RunState:
             self.ended()
 
     async def _report_end(self, outcome: RunOutcome) -> None:
-        if outcome.ending is not Ending.ABANDONED:
+        if outcome.ending is not runs.Ending.ABANDONED:
             await self.wait_for_work()
         self._left = True
         with self.session.watcher.leaving(self):

@@ -7,8 +7,9 @@ import re
 import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from enum import Enum
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -17,8 +18,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec.structs import replace
 
-from rescind._values import bulk, equality, records, secrets
-from rescind._values.records import Field
+from rescind._values import equality, records, secrets
 from rescind._values.shapes import (
     AS_IS,
     FACTORIES,
@@ -46,6 +46,10 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _EMPTY = (list, dict, set, tuple, frozenset, bytearray)
 _SECRET = Shape("secret")
 _SCALARS = {kind: Shape(name) for name, kind in SCALARS.items()} | {memoryview: Shape("bytes")}
+_MANY = 256
+_CONTAINERS = frozenset((list, tuple, dict))
+# Those whose view is what msgspec writes, and is their identity too.
+_PLAIN = _CONTAINERS | {str, int, float, bool, type(None), date, datetime, UUID}
 
 
 class Encoder:
@@ -168,7 +172,7 @@ class Encoder:
             return {OMITTED: "secret"}, _SECRET
         if records.fields_of(kind) is not None:
             return _encode_object(self, value)
-        if self._kept_up_to and (table := bulk.as_json(value, self._kept_up_to)):
+        if self._kept_up_to and (table := _large_table(value, self._kept_up_to)):
             self._spend(len(table))
             return msgspec.json.decode(table), JSON
         if isinstance(value, dict):
@@ -304,7 +308,7 @@ def _encode_object(encoder: Encoder, record: Any) -> Encoding:
     encoder.in_model |= is_model
     encoder.needs_round_trip |= bool(records.other_state(record)) or bool(declared.keys() - values.keys())
     for name, value in values.items():
-        field = declared.get(name) or Field(name, name)
+        field = declared.get(name) or records.Field(name, name)
         if (key := field.key) is None or value is msgspec.UNSET:
             encoder.needs_round_trip = True
             if name in given and not equality.same(field.default, value):
@@ -386,7 +390,7 @@ def _conceals(shapes: Collection[Shape]) -> bool:
     return any(each.kind == "secret" for shape in shapes if shape is not JSON for each in shape.within())
 
 
-def _hides_a_secret(model: Any, declared: dict[str, Field]) -> bool:
+def _hides_a_secret(model: Any, declared: dict[str, records.Field]) -> bool:
     """In an excluded field or a private attribute."""
     excluded = [vars(model).get(name) for name, field in declared.items() if field.key is None]
     with contextlib.suppress(RecursionError):
@@ -394,12 +398,12 @@ def _hides_a_secret(model: Any, declared: dict[str, Field]) -> bool:
     return False
 
 
-def _omitted(field: Field, value: Any) -> bool:
+def _omitted(field: records.Field, value: Any) -> bool:
     """msgspec's rule for `omit_defaults`."""
     return value is field.default or (field.factory is type(value) and type(value) in _EMPTY and not value)
 
 
-def _at_default(field: Field, value: Any, view: Any, shape: Shape, given: bool) -> bool:
+def _at_default(field: records.Field, value: Any, view: Any, shape: Shape, given: bool) -> bool:
     if field.factory is None:
         return field.default is not records.MISSING and is_default(value, field.default)
     # The factory is not called, since it may count or take the time.
@@ -409,3 +413,29 @@ def _at_default(field: Field, value: Any, view: Any, shape: Shape, given: bool) 
 def is_default(value: Any, default: Any) -> bool:
     numbers = {type(value), type(default)} <= {int, float}
     return bool(value == default) if numbers else equality.same(default, value)
+
+
+def _large_table(value: Any, over: int) -> bytes | None:
+    """A long table of plain values, if it has more bytes than `over`. That needs no shape, nor a walk."""
+    if type(value) in _CONTAINERS and len(value) > _MANY:
+        with contextlib.suppress(Exception):
+            # First, since this refuses a cycle.
+            text = msgspec.json.encode(value)
+            return text if len(text) > over and _is_plain(value) else None
+    return None
+
+
+def _is_plain(value: Any) -> bool:
+    level = [value]
+    while level:
+        kinds = set(map(type, level))
+        if not kinds <= _PLAIN:
+            return False
+        if float in kinds and not all(math.isfinite(each) for each in level if type(each) is float):
+            return False
+        inner = [each for each in level if type(each) in _CONTAINERS] if kinds & _CONTAINERS else []
+        keys = chain.from_iterable(each for each in inner if type(each) is dict)
+        if dict in kinds and not set(map(type, keys)) <= {str}:
+            return False
+        level = [*chain.from_iterable(each.values() if type(each) is dict else each for each in inner)]
+    return True
