@@ -4,11 +4,11 @@ import asyncio
 import tracemalloc
 
 import msgspec
-from rescind_controlplane.server.footprints import MIB
 
 from rescind._connection.calls import encode, new_id
 from rescind._shared.nats_connection import NatsConnection
 from rescind_controlplane.server import service
+from rescind_controlplane.server.estimates import MIB
 from rescind_fence import subjects
 from rescind_fence.model.gateways import Delegate, GatewayCall
 from rescind_fence.model.intents import Level
