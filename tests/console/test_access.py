@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.console.scenes import ask_approval
+from tests.console.situations import ask_approval
 from tests.support.browser import at, button
 
 

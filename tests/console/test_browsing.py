@@ -9,7 +9,7 @@ import msgspec
 from playwright.async_api import expect
 
 import rescind
-from tests.console.scenes import HOSTILE, MARKUP, ask_approval, leave_in_doubt
+from tests.console.situations import HOSTILE, MARKUP, ask_approval, leave_in_doubt
 from tests.support.browser import alter, at, button, region
 
 

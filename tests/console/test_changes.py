@@ -6,7 +6,7 @@ import re
 
 from playwright.async_api import expect
 
-from tests.console.scenes import ask_approval
+from tests.console.situations import ask_approval
 from tests.support.browser import at, button, opened, region, tabs_of
 from tests.support.harness import perform
 

@@ -4,7 +4,7 @@ import re
 
 from playwright.async_api import expect
 
-from tests.console.scenes import ask_approval, leave_in_doubt
+from tests.console.situations import ask_approval, leave_in_doubt
 from tests.support.browser import button, opened
 
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 import rescind
-from tests.console.scenes import MARKUP, ask_approval
+from tests.console.situations import MARKUP, ask_approval
 from tests.support.browser import alter, at, button, opened, region
 from tests.support.harness import perform, until
 from tests.support.shop import charge_effect

@@ -301,7 +301,7 @@ async def test_a_loop_that_is_cancelled_just_as_nats_answers_it_ends(one, asking
     assert task.cancelled()
 
 
-async def test_a_warden_that_slept_through_a_second_loss_does_not_open_the_partition(own, one):
+async def test_a_recovery_that_slept_through_a_second_loss_does_not_open_the_partition(own, one):
     away = one.store.partitions[1]
 
     class Sleepy(Stream):

@@ -31,7 +31,7 @@ class Replica:
     async def create(self, **wanted):
         await self(Create(Change("i"), Wanted(objective="Pay", **wanted), groups=("g",)))
 
-    async def glimpse(self, version=1):
+    async def cache_intent(self, version=1):
         await self(OpenRun("i", version, "a/b", "0" * 24, 30))
 
 
@@ -49,7 +49,7 @@ async def elsewhere(own):
 
 async def test_it_takes_one_call_for_the_fence_and_one_for_the_receipt(own, here):
     await here.create()
-    await here.glimpse()
+    await here.cache_intent()
     own.db.config_resetstat()
     cause = (await here(CANCEL)).cause
     assert own.db.info("commandstats")["cmdstat_evalsha"]["calls"] == 2
@@ -69,7 +69,7 @@ async def test_it_takes_one_call_for_the_fence_and_one_for_the_receipt(own, here
 )
 async def test_it_misses_nothing_since_the_run_opened(here, elsewhere, meanwhile, expected):
     await here.create()
-    await here.glimpse()
+    await here.cache_intent()
     await elsewhere(meanwhile)
     cause, intent = (await here(CANCEL)).cause, await elsewhere(GetIntent("i"))
     assert (cause.epoch, cause.version, cause.reason, intent.policy) == expected
@@ -79,7 +79,7 @@ async def test_it_misses_nothing_since_the_run_opened(here, elsewhere, meanwhile
 async def test_a_deadline_that_has_passed_comes_first(here):
     deadline = here.store.now() + 1500
     await here.create(deadline=timestamps.to_date(deadline))
-    await here.glimpse()
+    await here.cache_intent()
     await until(lambda: here.store.now() > deadline)
     assert (await here(CANCEL)).cause.reason == "its deadline passed"
 
@@ -88,6 +88,6 @@ async def test_a_resend_does_not_cancel_what_was_reopened(here, elsewhere):
     await here.create()
     first = await elsewhere(CANCEL, "1" * 24)
     await elsewhere(Reopen(Change("i", expected_version=2), Wanted()))
-    await here.glimpse(version=3)
+    await here.cache_intent(version=3)
     assert (await here(CANCEL, "1" * 24)).cause == first.cause
     assert (await here(GetIntent("i"))).status == "active"

@@ -5,9 +5,9 @@ import pkgutil
 
 from rescind_controlplane.server import gateways  # noqa: F401
 from rescind_fence import actions
-from rescind_fence.actions.registry import REGISTERED
+from rescind_fence.actions.registry import ROUTES
+
+__all__ = ["ROUTES"]
 
 for _module in pkgutil.iter_modules(actions.__path__, f"{actions.__name__}."):
     importlib.import_module(_module.name)
-
-ROUTES = REGISTERED

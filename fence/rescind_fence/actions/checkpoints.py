@@ -97,7 +97,7 @@ async def send(store: Store, ctx: RequestContext, request: model.Send) -> Decisi
         )
         txn = Txn(writes=records.post(other, message))
         txn.write(*fences.use(own, request.scope) if other.id == own.id else ())
-        txn.nudges.add(subjects.mail(other.tenant, other.id, request.mailbox))
+        txn.wakeups.add(subjects.mail(other.tenant, other.id, request.mailbox))
         return Plan(None, txn, remember=True)
 
     return await store.transact(other.partition, load, decide, ctx, once=Decision | None, essential=False)

@@ -47,4 +47,4 @@ def guess(store: Store, keys: IntentKeys, decide: Callable[[records.State, int],
 
 
 def _name(keys: IntentKeys) -> Hashable:
-    return "glimpse", keys.state
+    return "intent cache", keys.state

@@ -16,17 +16,17 @@ class Route(NamedTuple):
     asks: bool
 
 
-REGISTERED: dict[str, Route] = {}
+ROUTES: dict[str, Route] = {}
 
 
 def serves(*requests: type[Request[Any]], asks: bool = False) -> Callable[[Action], Action]:
     def register(action: Action) -> Action:
         for request in requests:
-            if request.method in REGISTERED:
+            if request.method in ROUTES:
                 raise TypeError(f"two actions serve the method {request.method!r}")
             if not hasattr(request, "roles"):
                 raise TypeError(f"{request.__name__} must name the `roles` that may make it")
-            REGISTERED[request.method] = Route(request, action, asks)
+            ROUTES[request.method] = Route(request, action, asks)
         return action
 
     return register

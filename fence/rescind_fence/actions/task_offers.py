@@ -162,7 +162,7 @@ async def _round(
         slots.has_room(subqueue.speculative) for subqueue in waiting
     )
     if more and plans:
-        plans[0][1].nudges.update(subqueue.nudge(tenant) for subqueue in with_room)
+        plans[0][1].wakeups.update(subqueue.wakeup_subject(tenant) for subqueue in with_room)
     plans += ((snapshot, _set_aside(snapshot), []) for snapshot in unusable)
     won = await asyncio.gather(
         *(store.commit(snapshot.keys.partition, txn, deadline=slots.deadline) for snapshot, txn, _ in plans)

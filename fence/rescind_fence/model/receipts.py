@@ -102,6 +102,8 @@ class Receipt(Struct, frozen=True):
 
 
 class Cancel(Request[Receipt], frozen=True):
+    """Fence the work of an intent, or of one scope of it, and answer with the receipt."""
+
     method = "intent.cancel"
     changes = True
     roles = STEERERS

@@ -85,7 +85,7 @@ def save(keys: IntentKeys, stored: Stored[Any] | None, after: InboxRequest, now:
         txn.write(Put(keys.state, _EXPIRY + id, str(expires)))
     if due := now if before else expires:
         txn.write(inbox_waits.review(keys.partition, keys.tenant, due, keys.id, id))
-    txn.nudges.add(subjects.request_news(keys.tenant, keys.id, id))
+    txn.wakeups.add(subjects.request_news(keys.tenant, keys.id, id))
     return txn
 
 

@@ -73,10 +73,10 @@ class Subqueue(NamedTuple):
         )
         if needs := self.name.split(_AND)[1:]:
             txn.write(Add(keys.partition.intents(keys.tenant), index.join(_NEEDS, *needs, "")))
-        txn.nudges.add(self.nudge(keys.tenant))
+        txn.wakeups.add(self.wakeup_subject(keys.tenant))
         return txn
 
-    def nudge(self, tenant: str) -> str:
+    def wakeup_subject(self, tenant: str) -> str:
         return subjects.work(tenant, self.name.partition(_AND)[0])
 
     def retime(self, keys: IntentKeys, no_sooner: int = 0) -> Write:
@@ -88,7 +88,7 @@ class Subqueue(NamedTuple):
 
     def unpark(self, keys: IntentKeys) -> Txn:
         txn = Txn(writes=[self.retime(keys), Remove(*self._parked(keys))])
-        txn.nudges.add(self.nudge(keys.tenant))
+        txn.wakeups.add(self.wakeup_subject(keys.tenant))
         return txn
 
     def drop(self, keys: IntentKeys) -> list[Write]:

@@ -123,7 +123,7 @@ def save(keys: IntentKeys, stored: Stored[Record] | None, after: Record) -> Txn:
     if after.attempts and after.state is not TaskState.RUNNING:
         txn.write(ownership.wake(keys, ownership.of(id)))
     if after.state in ENDED:
-        txn.nudges.add(subjects.task_news(keys.tenant, keys.id, id))
+        txn.wakeups.add(subjects.task_news(keys.tenant, keys.id, id))
     return txn
 
 

@@ -29,7 +29,7 @@ class Txn:
         self.guards = list(guards)
         self.writes = list(writes)
         # Subjects on which someone may be waiting for this. They are not stored, since waiters also poll.
-        self.nudges: set[str] = set()
+        self.wakeups: set[str] = set()
         self.readings: list[Reading] = []
 
     def require(self, *guards: Guard) -> None:
@@ -44,7 +44,7 @@ class Txn:
     def include(self, other: "Txn") -> None:
         self.guards += other.guards
         self.writes += other.writes
-        self.nudges |= other.nudges
+        self.wakeups |= other.wakeups
         self.readings += other.readings
 
 

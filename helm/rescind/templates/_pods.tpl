@@ -19,7 +19,7 @@ imagePullSecrets: {{ toJson . }}
 {{- end -}}
 
 {{/* (list $ component). It goes where a gate may, even if every such node has a gate that others avoid. */}}
-{{- define "rescind.errandPod" -}}
+{{- define "rescind.jobPod" -}}
 {{- $gate := (first .).Values.gate -}}
 {{- $own := omit $gate "affinity" -}}
 {{- with ($gate.affinity).nodeAffinity -}}

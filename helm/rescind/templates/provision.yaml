@@ -51,7 +51,7 @@ spec:
       labels:
         {{- include "rescind.selector" (list . "provision") | nindent 8 }}
     spec:
-      {{- include "rescind.errandPod" (list . "provision") | nindent 6 }}
+      {{- include "rescind.jobPod" (list . "provision") | nindent 6 }}
       containers:
         - name: rescind
           image: {{ include "rescind.image" . | quote }}

@@ -25,7 +25,7 @@ async def at_once(bus: NatsConnection, txn: Txn, announcements: Sequence[Announc
     """Publish from the replica that made the change. Best effort, since the outbox has the events too."""
     for announcement in announcements:
         await _publish(bus, announcement)
-    for subject in txn.nudges:
+    for subject in txn.wakeups:
         await bus.publish(subject, b"")
     if announcements:
         # Let it reach the socket before this replica turns to the receipt.

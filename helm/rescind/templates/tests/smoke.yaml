@@ -7,7 +7,7 @@ metadata:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation
 spec:
-  {{- include "rescind.errandPod" (list . "test") | nindent 2 }}
+  {{- include "rescind.jobPod" (list . "test") | nindent 2 }}
   containers:
     - name: rescind
       image: {{ include "rescind.image" . | quote }}
