@@ -115,14 +115,16 @@ def test_every_public_name_has_a_docstring_of_its_own(module_name):
 
 
 @pytest.mark.parametrize("kind", [rescind.Client, rescind.Run])
-def test_the_class_docstring_lists_every_method_with_its_module(kind):
+def test_the_class_docstring_lists_every_subject_with_its_module(kind):
     subjects = re.findall(r"^- .*? \(`(\S+)\.py`\): (.*(?:\n  .*)*)", inspect.getdoc(kind), re.MULTILINE)
     listed = [
         (name, "rescind." + path.replace("/", "."))
         for path, names in subjects
         for name in re.findall(r"`(\w+)`", names)
     ]
-    assert sorted(listed) == [(name, function_of(member).__module__) for name, member in public(kind).items()]
+    offered = {(name, function_of(member).__module__) for name, member in public(kind).items()}
+    assert set(listed) <= offered
+    assert {module for _, module in listed} == {module for _, module in offered}
 
 
 def test_the_build_takes_its_version_from_the_package():

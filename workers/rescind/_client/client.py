@@ -49,7 +49,7 @@ class Client(
     of the work; the empty scope is all of it. A change with an `expected_version` raises `Conflict` if the
     intent has another. To continue a listing, pass the `cursor` of its last `Page`.
 
-    The methods, by subject:
+    `help(Client)` and its page of the reference have every method. The main ones, by subject:
 
     - Intents (`_client/intents.py`): `create`, `get`, `list`, `supersede`, `cancel`, `reopen`, `pause`,
       `defer`, `resume`, `run`

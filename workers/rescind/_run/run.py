@@ -33,7 +33,7 @@ class Run(EffectCalls, StepCalls, ChildCalls, ArtifactCalls, WaitingCalls):
     cancelled, and its `async with` raises `Revoked`, as does any method that would start new work. If only a
     scope beneath the run's is stopped, work in that scope raises `Refused`, and the run goes on.
 
-    The methods and properties, by subject:
+    `help(Run)` and its page of the reference have every method and property. The main ones, by subject:
 
     - What it knows (`_run/properties.py`): `id`, `intent`, `version`, `epoch`, `scope`, `token`,
       `revoked_scopes`, `task`
