@@ -19,7 +19,7 @@ D = TypeVar("D")
 class Txn:
     """Guards and writes within one partition. All of the writes are applied, or none."""
 
-    __slots__ = ("guards", "nudges", "readings", "unlogged", "writes")
+    __slots__ = ("guards", "readings", "unlogged", "wakeups", "writes")
 
     def __init__(
         self, guards: Sequence[Guard] = (), writes: Sequence[Write] = (), *, unlogged: bool = False
