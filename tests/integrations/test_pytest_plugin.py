@@ -56,7 +56,7 @@ def test_a_users_suite_passes(run_pytest, tmp_path, bank):
 
 def test_the_pages_example_passes_and_a_failure_shows_the_workers_output(run_pytest, tmp_path):
     page = (ROOT / "docs/guides/test-a-stop.md").read_text()
-    (example,) = re.findall(r"^```py\n(# test_shop.py\n.*?)^```$", page, re.M | re.S)
+    example = "\n".join(re.findall(r"^```py\n(.*?)^```$", page, re.M | re.S))
     failing = """
 def test_fails(rescind_worker):
     rescind_worker("test_shop:worker").freeze()
