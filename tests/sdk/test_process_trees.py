@@ -249,7 +249,7 @@ async def test_a_run_whose_block_raises_leaves_nothing_running(world, tmp_path, 
 # Kills its own group, but only if that is in a session which a supervisor leads, and so is the test's own.
 KILL_GROUP = """
 import os, psutil
-assert any(word.endswith("_supervisor.py") for word in psutil.Process(os.getsid(0)).cmdline())
+assert any(word.endswith("supervisor.py") for word in psutil.Process(os.getsid(0)).cmdline())
 open("killed", "w").write("yes")
 os.kill(0, 9)
 """
