@@ -202,8 +202,9 @@ class SmallDiskNats(Nats):
         ]
 
     def fill(self):
-        with suppress(OSError):
-            Path(f"/proc/{self.child.process.pid}/cwd/disk/ballast").write_bytes(bytes(32 * MIB))
+        ballast = Path(f"/proc/{self.child.process.pid}/cwd/disk/ballast")
+        with suppress(OSError), ballast.open("ab") as file:
+            file.write(bytes(32 * MIB))
 
 
 async def test_a_full_disk_is_named_to_callers_in_the_log_and_by_the_doctor(deploy, worlds, log):
@@ -214,11 +215,13 @@ async def test_a_full_disk_is_named_to_callers_in_the_log_and_by_the_doctor(depl
     world = await worlds(own)
     intent = await world.intent()
     worker, keys = await world.connect(timeout=5), itertools.count()
-    own.nats.fill()
+    run, _ = await world.idle_run(worker, intent)
 
     async def refused():
+        # Each time, since NATS frees space of its own, and a lease may be renewed in that.
+        own.nats.fill()
         try:
-            await perform(worker, intent, ring(), f"ring {next(keys)}")
+            await run.perform(ring(), key=f"ring {next(keys)}")
         except rescind.Unavailable as error:
             return "disk" in str(error)
 

@@ -52,7 +52,7 @@ class SolePrimary:
             return
         raise Unavailable(
             f"neither NATS nor all of Redis's replicas confirm that partition {partition.number} "
-            "has no other primary",
+            f"has no other primary{f': {lease.problem}' if lease.problem else ''}",
             result_unknown=True,
         )
 
