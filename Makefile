@@ -53,9 +53,12 @@ VERSION_TESTS := $(addprefix tests/,scenarios/test_fence.py api/test_agents.py s
 	faults/test_nats_credentials.py)
 INSTALL_EXTRAS := --editable '.[a2a,http,langchain,mcp,openai-agents,pydantic-ai,pytest,sql]' pytest-timeout pytest-xdist
 
-test-lowest: $(READY)
+.venv/lowest/.ready: $(READY)
 	$(BIN)/python scripts/lowest.py > .venv/lowest.txt
 	$(BIN)/python scripts/bootstrap.py .venv/lowest --constraint .venv/lowest.txt $(INSTALL_EXTRAS)
+	touch $@
+
+test-lowest: .venv/lowest/.ready
 	.venv/lowest/bin/pytest -n 5 --dist worksteal $(VERSION_TESTS) $(ARGS)
 
 # Past the upper bounds too, to see whether they can be raised.
