@@ -5,7 +5,7 @@ READY := .venv/.ready
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo chaos chaos-mutants lint format docs upgrade clean
-.PHONY: test test-faults test-integrations test-stores test-helm test-lowest test-newest
+.PHONY: test test-faults test-integrations test-stores test-helm test-lowest test-newest test-benchmarks
 .PHONY: bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs bench-overload
 
 demo: $(READY)
@@ -18,10 +18,13 @@ test: $(READY)
 	$(PYTEST) $(addprefix tests/,unit sdk tools scenarios server security formats) $(ARGS)
 
 test-faults: $(READY)
-	$(PYTEST) tests/faults $(ARGS)
+	$(PYTEST) tests/faults --ignore tests/faults/test_chaos_mutants.py $(ARGS)
 
 test-integrations: $(READY)
-	$(PYTEST) $(addprefix tests/,api cli console targets integrations docs benchmarks) $(ARGS)
+	$(PYTEST) $(addprefix tests/,api cli console targets integrations docs) $(ARGS)
+
+test-benchmarks: $(READY)
+	$(PYTEST) tests/benchmarks $(ARGS)
 
 chaos: $(READY)
 	$(BIN)/rescind chaos $(ARGS)
