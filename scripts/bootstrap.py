@@ -8,15 +8,23 @@ import sys
 import tempfile
 import venv
 from pathlib import Path
+from types import ModuleType
 
 OLDEST = (3, 11)
 
 
+def import_fetch() -> ModuleType:
+    """It needs one module of the SDK, whose `__init__` would import dependencies that are not there yet."""
+    root = Path(__file__).parents[1]
+    sys.path[:0] = [str(root / "controlplane"), str(root / "fence")]
+    sdk = sys.modules["rescind"] = ModuleType("rescind")
+    sdk.__path__ = [str(root / "workers/rescind")]
+    return importlib.import_module("rescind_controlplane.devtools.local.fetch")
+
+
 def pip_from_debian(work: Path) -> Path:
     """Debian and Ubuntu ship Python without ensurepip. Their pip wheel can be had without root."""
-    sys.path.insert(0, str(Path(__file__).parents[1] / "controlplane"))
-    from rescind_controlplane.devtools.local import fetch
-
+    fetch = import_fetch()
     for source in fetch.sources():
         if source.debian:
             source.fetch(["python3-pip-whl"], work / "pip")
