@@ -15,7 +15,7 @@ demo: $(READY)
 PYTEST := $(BIN)/pytest -n 5 --dist worksteal
 
 test: $(READY)
-	$(PYTEST) $(addprefix tests/,unit sdk tools scenarios server security formats) $(ARGS)
+	$(PYTEST) $(addprefix tests/,unit sdk tools conversations scenarios server security formats) $(ARGS)
 
 test-faults: $(READY)
 	$(PYTEST) tests/faults --ignore tests/faults/test_chaos_mutants.py $(ARGS)

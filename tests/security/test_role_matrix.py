@@ -15,11 +15,11 @@ MATRIX = {
     "admin owner system reviewer viewer worker gateway": """
         hello intent.get intent.list intent.preview intent.progress intent.packet history.read receipt.get
         operation.list operation.get operation.search group.get group.paused group.preview group.receipt
-        group.members
+        group.members turn.list
         task.get task.list task.count limits.get kept.recall kept.list mail.receive budget.get artifact.get
         artifact.list inbox.get inbox.list policy.get note.read""",
     "admin owner system reviewer worker": "proposal.make",
-    "admin owner system worker": "intent.end task.submit task.adopt note.write",
+    "admin owner system worker": "intent.end task.submit task.adopt note.write turn.stop",
     "admin owner system": """
         intent.create intent.supersede intent.cancel intent.reopen intent.pause intent.defer intent.resume
         intent.amend group.change budget.set""",
@@ -32,7 +32,7 @@ MATRIX = {
     "admin worker": """
         run.open run.get run.check run.tell heartbeat gateway.perform task.reserve task.start task.rest
         kept.save mail.send budget.spend artifact.keep artifact.cache_key question.ask task.queued
-        run.unfenced call.identify""",
+        run.unfenced call.identify turn.start turn.open turn.briefing""",
     "admin": """
         limits.set policy.apply policy.rehearse token.create token.declare token.list token.rotate
         token.revoke token.declare_set""",

@@ -91,6 +91,7 @@ async def furnish(world, line, token):
     for method in ("kept.save", "mail.send", "artifact.keep"):
         await make(method, value=SECRET)
     await make("note.write", entry={"entry": "constrain", "text": SECRET, "until": None, "withholds": []})
+    await make("turn.start", text=SECRET)
     await make("intent.cancel", change={"intent": INTENT, "scope": "aside", "reason": SECRET})
     # Separate jobs settle the cancel and close the proposal. After both, nothing changes by itself.
     await until(lambda: world.events(INTENT, "reconciliation_finished"))
@@ -109,6 +110,7 @@ def bodies(things):
     shelf, label = {"shelf": of | {"task": "", "scope": ""}}, {"label": {"name": "n"}}
     ended = {"name": of | {"run": authority["run"]}, "last_word": {"ending": "finished"}}
     constraint = {"entry": "constrain", "text": "x", "until": None, "withholds": []}
+    chat = {"conversation": "chat"}
     return {
         "hello": {},
         "intent.get": of,
@@ -146,6 +148,11 @@ def bodies(things):
         "run.get": of | {"run": authority["run"]},
         "run.check": run,
         "run.open": opening,
+        "turn.list": chat,
+        "turn.start": chat | {"run": "3" * 24, "text": "x"},
+        "turn.open": {"opening": opening},
+        "turn.briefing": {"authority": authority},
+        "turn.stop": chat,
         "heartbeat": lease | {"watches": [[INTENT, authority["lease"], 1]]},
         "run.unfenced": run | {"names": ["search"]},
         "call.identify": run | {"stem": f"book:{'0' * 20}", "call_id": "1" * 64},

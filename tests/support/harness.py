@@ -130,20 +130,25 @@ class World(AsyncExitStack):
         self.owner = await self.connect("owner", actor="ana")
         return self
 
-    async def profile(self, role, *, actor=None, grants=None, via=None, tenant=None, worker_class=None):
+    async def profile(
+        self, role, *, actor=None, grants=None, via=None, tenant=None, worker_class=None, turns=False
+    ):
         if grants is None:
             grants = [rescind.Grant()] if role in ("worker", "gateway") else []
         token, _ = await self.root.create_token(
-            actor or role, role, grants=grants, tenant=tenant or self.tenant, worker_class=worker_class
+            actor or role,
+            role,
+            grants=grants,
+            tenant=tenant or self.tenant,
+            worker_class=worker_class,
+            turns=turns,
         )
         user = "workers" if role == "worker" else "people"
         return Profile(self.deployment.nats_url(user, via and via.port), token)
 
     async def connect(self, role="worker", *, actor=None, grants=None, via=None, tenant=None, **options):
-        worker_class = options.pop("worker_class", None)
-        profile = await self.profile(
-            role, actor=actor, grants=grants, via=via, tenant=tenant, worker_class=worker_class
-        )
+        rights = {name: options.pop(name) for name in ("worker_class", "turns") if name in options}
+        profile = await self.profile(role, actor=actor, grants=grants, via=via, tenant=tenant, **rights)
         options.setdefault("timeout", 20)
         return await self.enter_async_context(rescind.connect(profile.url, profile.token, **options))
 

@@ -50,7 +50,12 @@ def public(kind):
 
 
 @pytest.mark.parametrize(
-    "pair", [(rescind.Client, rescind.blocking.Client), (rescind.Run, rescind.blocking.Run)]
+    "pair",
+    [
+        (rescind.Client, rescind.blocking.Client),
+        (rescind.Run, rescind.blocking.Run),
+        (rescind.Turn, rescind.blocking.Turn),
+    ],
 )
 def test_the_blocking_classes_have_the_same_names_and_arguments(pair):
     def arguments(kind):
@@ -77,8 +82,8 @@ def test_the_public_names_are_these():
         Policy Pot Principal Progress Proposal Question Reading ReasonCode Receipt Refused Rehearsal Relation
         Remedy Replay RequestState RescindError Resource ResultLost Reversibility Revocation Revoked Role Run
         Source Stamped State StateRef Status Step StepState StopKind Task TaskCall TaskCounts TaskFunction
-        TaskState Token Unavailable UndoReport Unknown Validity WHOLE_TENANT WaitState Worker blocking connect
-        effect
+        TaskState Token Turn TurnEntry TurnState Unavailable UndoReport Unknown Validity WHOLE_TENANT
+        WaitState WhenBusy Worker blocking connect effect
     """
     assert (
         sorted(public(rescind).keys() - {"integrations", "targets", "testing", "tools"})

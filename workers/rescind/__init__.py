@@ -10,6 +10,7 @@ from rescind._effects.dependencies import Step
 from rescind._effects.effect import Call, Effect, Operation, effect
 from rescind._errors import Ambiguous, GaveUp, NoResult, NotCommitted, Refused, ResultLost, Revoked
 from rescind._run.run import Run
+from rescind._run.turn import Turn
 from rescind._worker.task_functions import TaskFunction
 from rescind._worker.worker import Worker
 from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
@@ -41,6 +42,7 @@ from rescind_fence.model.refusals import Decision, NextAction, ReasonCode
 from rescind_fence.model.runs import TaskCall
 from rescind_fence.model.tasks import AdmissionLimits, Task, TaskCounts, TaskState
 from rescind_fence.model.tokens import Grant, Principal
+from rescind_fence.model.turns import TurnEntry, TurnState, WhenBusy
 from rescind_fence.model.undo import Remedy, UndoReport
 from rescind_fence.requests import Role
 from rescind_fence.wire import Page
@@ -139,11 +141,15 @@ __all__ = [
     "TaskFunction",
     "TaskState",
     "Token",
+    "Turn",
+    "TurnEntry",
+    "TurnState",
     "Unavailable",
     "UndoReport",
     "Unknown",
     "Validity",
     "WaitState",
+    "WhenBusy",
     "Worker",
     "blocking",
     "connect",

@@ -55,7 +55,7 @@ class Revoked(RescindError):
             message = f"the run of {self.intent!r} {_LOCAL[self.kind][1]}."
         else:
             message = f"{self.intent!r} was {self.cause.describe()}."
-        if self.kind is StopKind.SUPERSEDED:
+        if self.kind is StopKind.SUPERSEDED and not (self.cause and self.cause.turn):
             message += " Plan again against the latest version."
         if self.unresolved:
             more = " and more" if len(self.unresolved) > 10 else ""

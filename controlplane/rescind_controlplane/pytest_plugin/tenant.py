@@ -38,6 +38,7 @@ class Tenant:
         actor: str | None = None,
         grants: Sequence[rescind.Grant] | None = None,
         worker_class: str | None = None,
+        turns: bool = False,
     ) -> Profile:
         """Make a token, and return it with its `url`. By default a worker or gateway may use every effect."""
         role = choice(rescind.Role, "role", role)
@@ -48,6 +49,7 @@ class Tenant:
             role,
             grants=grants,
             worker_class=worker_class,
+            turns=turns,
             tenant=self.name,
         )
         # The token is what fixes the role. The worker's own NATS user could not hear this tenant's events.
@@ -65,6 +67,10 @@ class Tenant:
         return rescind.connect(**self._arguments(role, options))
 
     def _arguments(self, role: rescind.Role | str, options: dict[str, Any]) -> dict[str, Any]:
-        who = {name: options.pop(name, None) for name in ("actor", "grants", "worker_class")}
+        who = {
+            name: options.pop(name)
+            for name in ("actor", "grants", "worker_class", "turns")
+            if name in options
+        }
         profile = self.profile(role, **who)
         return {"timeout": TIMEOUT, **options, "url": profile.url, "token": profile.token}

@@ -10,9 +10,10 @@ from rescind_fence.actions import current_state, intent_batches, intent_cache, i
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Archived, Conflict
 from rescind_fence.model import intents as model
-from rescind_fence.model.groups import TENANT
+from rescind_fence.model.groups import TENANT, GroupFence
 from rescind_fence.model.patches import Amend
 from rescind_fence.model.receipts import Cancel, Receipt
+from rescind_fence.model.turns import successor
 from rescind_fence.records import groups, retention
 from rescind_fence.records import intents as records
 from rescind_fence.records.groups import Membership
@@ -21,7 +22,7 @@ from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.rules.retention import last_receipt
 from rescind_fence.store.contention import Contender
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Txn, together, tombstones
+from rescind_fence.transactions import IntentKeys, Plan, Query, RequestContext, Txn, build, tombstones
 
 T = TypeVar("T")
 
@@ -73,7 +74,7 @@ async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
         rule = partial(rules.cancel, leave_fence=request.leave_fence)
         return _remembered(intent_batches.decide(store, Edit(keys, ctx, request.change, state, now), rule))
 
-    load = partial(_state, store, keys, request.change.scope, holds=False)
+    load = partial(current_state.read, store, keys, state_to_change(keys, request.change.scope, holds=False))
     contender = _contender(keys, request.change, halts=True)
     guess = None if request.change.scope else intent_cache.guess(store, keys, decide)
     try:
@@ -83,10 +84,16 @@ async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
             )
             return await receipts.of(store, keys, cause)
     except Archived as error:
-        if request.leave_fence:
-            raise Archived(f"{error}. It needs no new fence, since an id is never used again") from None
+        archived = error
     with tombstones.checking(None):
-        return last_receipt(keys, await store.read(keys.partition, retention.tombstone(keys)))
+        gone = await store.read(keys.partition, retention.tombstone(keys))
+    if gone and gone.cause.idle:
+        # The conversation may have gone on, or may yet, under another id.
+        change = replace(request.change, intent=successor(keys.id), expected_version=None)
+        return await cancel(store, ctx, Cancel(change, leave_fence=not change.scope))
+    if request.leave_fence:
+        raise Archived(f"{archived}. It needs no new fence, since an id is never used again")
+    return last_receipt(keys, gone)
 
 
 @serves(model.GetIntent)
@@ -108,7 +115,7 @@ async def _change(
     def decide(state: records.State, now: int) -> Plan[model.Intent]:
         return _remembered(intent_batches.decide(store, Edit(keys, ctx, change, state, now), rule))
 
-    load = partial(_state, store, keys, change.scope, joining)
+    load = partial(current_state.read, store, keys, state_to_change(keys, change.scope, joining))
     contender = _contender(keys, change, halts)
     return await store.transact(
         keys.partition, load, decide, ctx, once=model.Intent, essential=essential, contender=contender
@@ -125,16 +132,18 @@ def _remembered(plan: Plan[T]) -> Plan[T]:
     return Plan(plan.answer, plan.txn or Txn(), remember=True)
 
 
-async def _state(
-    store: Store, keys: IntentKeys, scope: str, joining: Sequence[str] = (), *, holds: bool = True
-) -> records.State:
+def state_to_change(
+    keys: IntentKeys, scope: str, joining: Sequence[str] = (), *, holds: bool = True
+) -> Query[records.State]:
     """An intent that does not exist yet is given the groups that it would join, as they stand now."""
     names = list(dict.fromkeys([TENANT, *joining]))
-    query = together(
-        records.state(keys, scope, holds=holds), groups.copies(keys.partition, keys.tenant, names)
+
+    def join(state: records.State, found: list[GroupFence | None]) -> records.State:
+        if state.head:
+            return state
+        pairs = zip(names, found, strict=True)
+        return replace(state, groups=[Membership(name, f.generation if f else 0, 0, f) for name, f in pairs])
+
+    return build(
+        join, records.state(keys, scope, holds=holds), groups.copies(keys.partition, keys.tenant, names)
     )
-    state, found = await current_state.read(store, keys, query)
-    if state.head:
-        return state
-    joined = [Membership(name, f.generation if f else 0, 0, f) for name, f in zip(names, found, strict=True)]
-    return replace(state, groups=joined)

@@ -27,7 +27,7 @@ async def get(store: Store, ctx: RequestContext, request: GetReceipt) -> Receipt
 async def of(store: Store, keys: IntentKeys, cause: Revocation) -> Receipt:
     query = together(
         records.tally(keys, cause),
-        records.page(keys, cause.scope, cause.epoch, None, FIRST_PAGE),
+        records.page(keys, cause.scope, cause.epoch, None, FIRST_PAGE, cause.since),
         runs.marked(keys, cause.scope, cause.epoch, _CHECKPOINTS),
     )
     return rules.receipt(keys.id, cause, *await store.read(keys.partition, query))
@@ -36,12 +36,12 @@ async def of(store: Store, keys: IntentKeys, cause: Revocation) -> Receipt:
 @serves(ListOperations)
 async def operations(store: Store, ctx: RequestContext, request: ListOperations) -> Page[OperationEntry]:
     keys = store.intent(ctx.tenant, request.intent)
-    scope, epoch = scopes.ROOT, index.EVER
+    scope, epoch, since = scopes.ROOT, index.EVER, request.since or 0
     if request.epoch is not None:
         cause = await _cause(store, keys, request.epoch)
-        scope, epoch = cause.scope, cause.epoch
+        scope, epoch, since = cause.scope, cause.epoch, max(since, cause.since)
     query = together(
-        intents.existing_head(keys), records.page(keys, scope, epoch, request.cursor, request.limit)
+        intents.existing_head(keys), records.page(keys, scope, epoch, request.cursor, request.limit, since)
     )
     return (await store.read(keys.partition, query))[1]
 

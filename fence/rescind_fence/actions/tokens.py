@@ -170,6 +170,7 @@ def _principal(ctx: RequestContext, request: model.CreateToken) -> model.Princip
         request.role,
         request.grants,
         worker_class=request.worker_class,
+        turns=request.turns,
     )
 
 

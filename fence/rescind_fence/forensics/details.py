@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rescind_fence.errors import Invalid
 from rescind_fence.model.history import Event
-from rescind_fence.model.intents import Remainder, Revocation
+from rescind_fence.model.intents import Remainder, Revocation, TurnRef
 
 T = TypeVar("T")
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -22,6 +22,8 @@ class OfStop(Struct):
     generation: int = 0
     until: Moment | None = None
     remainder: Remainder | None = None
+    turn: TurnRef | None = None
+    idle: bool = False
     issued_at: Moment | None = None
 
 

@@ -75,7 +75,7 @@ class Fold:
         self.epoch = fence.min_epoch = made.epoch
         self.stops[made.epoch] = model.Stop(event.sequence, event.at, made)
         if made.kind in ENDINGS:
-            fence.hold, fence.ended_through = made, made.ends_versions_through
+            fence.hold, fence.ended_through = fence.hold if made.turn else made, made.ends_versions_through
         elif made.kind in SUSPENSIONS and made.group is not None:
             self.group_paused = True
         elif made.kind in SUSPENSIONS:

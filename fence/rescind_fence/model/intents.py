@@ -104,7 +104,17 @@ REVOKING_EVENTS = {
 _STOP_KINDS: dict[str, StopKind] = {event: kind for kind, event in REVOKING_EVENTS.items()}
 _STOP_KINDS[EventKind.AMENDED] = StopKind.SUPERSEDED
 # The fields of a revocation that its event carries as details, when they are set.
-REVOCATION_DETAILS = ("scope_unused", "run", "group", "generation", "until", "remainder", "traceparent")
+REVOCATION_DETAILS = (
+    "scope_unused",
+    "run",
+    "group",
+    "generation",
+    "until",
+    "remainder",
+    "traceparent",
+    "turn",
+    "idle",
+)
 _PHRASES = {
     StopKind.CONDITIONALLY_COMPLETE: "completed but for one step",
     StopKind.ALREADY_SATISFIED: "found to be already satisfied",
@@ -145,6 +155,16 @@ class Remainder(Struct, frozen=True):
     owner: str = ""
 
 
+class TurnRef(Struct, frozen=True):
+    """A turn of a conversation. Its numbers are 0 for as long as they have not been given out."""
+
+    id: str
+    number: int = 0
+    # The version that its message made, and the intent's epoch when it began.
+    version: int = 0
+    epoch: int = 0
+
+
 class Revocation(Struct, frozen=True):
     """One withdrawal of authority. It fences every run in `scope` whose epoch is below its own."""
 
@@ -172,6 +192,10 @@ class Revocation(Struct, frozen=True):
     remainder: Remainder | None = None
     # The W3C trace context of the stop, if it was traced.
     traceparent: str | None = None
+    # The turn that it ends. The conversation may go on, and the receipt is of this turn alone.
+    turn: TurnRef | None = None
+    # It ends a conversation that had gone quiet, which a later message reopens.
+    idle: bool = False
 
     @classmethod
     def of(cls, event: Event) -> "Revocation | None":
@@ -188,6 +212,8 @@ class Revocation(Struct, frozen=True):
 
     def where(self) -> str:
         """The scope or group that it covers, as words for a sentence. Empty for a whole intent."""
+        if self.turn:
+            return f" in turn {self.turn.number or repr(self.turn.id)}"
         if self.group is not None:
             return f" with its group {self.group!r}" if self.group else " with its whole tenant"
         return f" in scope {self.scope!r}" if self.scope else ""
@@ -198,6 +224,11 @@ class Revocation(Struct, frozen=True):
         until = f", until {self.until:%Y-%m-%d %H:%M:%S} UTC" if self.until else ""
         what = _PHRASES.get(self.kind, self.kind)
         return f"{what}{self.where()} at {self.at:%H:%M:%S} UTC by {self.actor!r}{why}{until}"
+
+    @property
+    def since(self) -> int:
+        """The first epoch that its receipt covers."""
+        return self.turn.epoch if self.turn else 0
 
     @property
     def ends_versions_through(self) -> int:

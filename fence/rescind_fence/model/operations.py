@@ -366,6 +366,12 @@ class ListOperations(Request[Page[OperationEntry]], frozen=True):
     epoch: int | None = None
     limit: int = 100
     cursor: str | None = None
+    # Only those admitted from this epoch on, such as a turn's.
+    since: int | None = None
+
+    def check(self) -> None:
+        super().check()
+        limits.between("since", self.since, 1)
 
 
 class SearchOperations(Request[Page[FoundOperation]], frozen=True):

@@ -112,7 +112,14 @@ def _authority(cause: Revocation, runs: RunCounts) -> list[str]:
     request = _REQUESTS[cause.kind].format(version=cause.version)
     where = cause.where() if cause.group is None else _whole(cause)
     sentences = [f"The {request} by {cause.actor!r} has fenced all earlier work{where}."]
-    if cause.kind is StopKind.COMPLETED:
+    if cause.turn:
+        request = f"stop by {cause.actor!r}" if cause.kind is StopKind.CANCELLED else "next message"
+        sentences = [
+            f"This is the account of turn {cause.turn.number} alone, which the {request} has fenced."
+        ]
+    if cause.idle:
+        sentences = ["The conversation ended when it had been idle, and a later message reopens it."]
+    elif cause.kind is StopKind.COMPLETED:
         sentences.append("The intent stays completed; a cancel has nothing left to stop.")
     if cause.scope_unused:
         sentences.append("Nothing had ever used that scope: check its spelling.")

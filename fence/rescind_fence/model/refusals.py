@@ -57,6 +57,10 @@ class ReasonCode(StrEnum):
     APPROVAL_REJECTED = "approval_rejected"
     HELD_FOR_APPROVAL = "held_for_approval"
     NO_GATEWAY = "no_gateway"
+    # These three are about starting a turn. It waits for an earlier one; or was rejected because of one.
+    TURN_QUEUED = "turn_queued"
+    CONVERSATION_BUSY = "conversation_busy"
+    DUPLICATE_MESSAGE = "duplicate_message"
 
 
 class NextAction(StrEnum):
@@ -115,6 +119,9 @@ _NEXT_ACTIONS = {
     ReasonCode.STATE_UNREADABLE: NextAction.WAIT,
     ReasonCode.APPROVAL_REJECTED: NextAction.REPLAN,
     ReasonCode.HELD_FOR_APPROVAL: NextAction.WAIT,
+    ReasonCode.TURN_QUEUED: NextAction.WAIT,
+    ReasonCode.CONVERSATION_BUSY: NextAction.WAIT,
+    ReasonCode.DUPLICATE_MESSAGE: NextAction.STOP,
 }
 
 

@@ -46,6 +46,8 @@ class Principal(Struct, frozen=True):
     worker_class: str | None = None
     # Once it has been rotated or withdrawn: when it stops working.
     ends_at: datetime | None = None
+    # A worker that may also start and stop the turns of conversations, as a chat's backend does.
+    turns: bool = False
 
     def ended(self, now: int) -> bool:
         """Whether the token has stopped working by `now`, in Unix milliseconds."""
@@ -102,9 +104,12 @@ class CreateToken(Request[Principal], frozen=True):
     tenant: str | None = None
     grants: tuple[Grant, ...] = ()
     worker_class: str | None = None
+    turns: bool = False
 
     def check(self) -> None:
         limits.identifier("digest", self.digest)
+        if self.turns and self.role is not Role.WORKER:
+            raise Invalid(f"the right to start turns is for a worker's token; this one is {self.role}")
         limits.name("actor", self.actor)
         if self.tenant is not None:
             limits.name("tenant", self.tenant)

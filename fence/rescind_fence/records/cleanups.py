@@ -77,9 +77,10 @@ def schedule(keys: IntentKeys, key: str, effect: str, target: str, at: int) -> l
 
 
 def tally(keys: IntentKeys, cause: Revocation) -> Query[CleanupCounts]:
-    before = cause.ends_versions_through + 1
+    since, before = cause.turn.version if cause.turn else 0, cause.ends_versions_through + 1
     spans = (
-        index.at(f"cleanup.{field}", cause.scope, before=before) for field in CleanupCounts.__struct_fields__
+        index.at(f"cleanup.{field}", cause.scope, since=since, before=before)
+        for field in CleanupCounts.__struct_fields__
     )
     return Query([Count(keys.index, span) for span in spans], lambda found: CleanupCounts(*found))
 

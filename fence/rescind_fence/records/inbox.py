@@ -43,6 +43,11 @@ def item(keys: IntentKeys, id: str) -> Query[Stored[InboxRequest] | None]:
     return queries.stored(keys.values, _ITEM + id, _ANY)
 
 
+def newest(keys: IntentKeys, limit: int) -> Query[list[str]]:
+    """The ids of an intent's latest requests, whatever their state."""
+    return queries.members(keys.index, [EVERY], limit).map(lambda found: [e.split("\0")[2] for e in found])
+
+
 def unchanged(keys: IntentKeys, id: str, seen: Stored[Any] | None) -> Guard:
     return Equals(keys.values, _ITEM + id, seen.text if seen else None)
 

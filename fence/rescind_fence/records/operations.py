@@ -1,6 +1,6 @@
 """How the ledger is kept and indexed, so that no question about it needs a scan."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rescind_fence import limits, scopes
 from rescind_fence.model import call_keys
@@ -20,6 +20,9 @@ _UNFLAGGED_BENEATH = "unflagged.beneath"
 PREDECESSOR = "predecessor"
 # Tool calls whose outcome no model has been given, by their keys' stems.
 _UNANSWERED = "unanswered"
+# Every operation that is filed in each of those ways.
+UNFLAGGED = Span(f"[{_UNFLAGGED}\0", f"({_UNFLAGGED_BENEATH}\1")
+UNANSWERED = index.starting(index.join(_UNANSWERED, ""))
 # In a partition's listing of a tenant, where a group's stop begins.
 OPEN_IRREVERSIBLE = "irreversible\0"
 FOR_A_PERSON = "person\0"
@@ -133,7 +136,7 @@ def _as_not_found(member: str) -> str:
     The copy differs from a real member, so such a replica removes neither when it rewrites the record.
     """
     family, _, rest = member.partition("\0")
-    if family.removesuffix(index.ended("")) != Bucket.FAILED:
+    if family not in (Bucket.FAILED, index.ended(Bucket.FAILED), _again(Bucket.FAILED)):
         return member
     where, _, key = rest.rpartition("\0")
     return index.join(family.replace(Bucket.FAILED, Bucket.NOT_FOUND), where, "failed", key)
@@ -172,7 +175,23 @@ def bucket_entries(record: Record) -> set[str]:
                 if previous:
                     found.add(index.member(index.ended(previous), scope, epoch, record.key))
                 previous = bucket
+            elif scope == scopes.ROOT:
+                found.add(index.member(_again(bucket), scope, epoch, record.key))
     return found
+
+
+def _again(bucket: Bucket) -> str:
+    """For a retry under a later epoch that left the operation where it was. A turn's receipt counts it."""
+    return f"{bucket}.again"
+
+
+def listed(scope: str, since: int, before: int) -> list[Span]:
+    """Where a page finds the operations that were admitted from one epoch until another."""
+    return [index.at(family, scope, since=since, before=before) for family in families(LISTED, since)]
+
+
+def families(buckets: Iterable[Bucket], since: int) -> list[str]:
+    return [family for bucket in buckets for family in ([bucket, _again(bucket)] if since else [bucket])]
 
 
 def unflagged(revoked: str, epoch: int, overlapping: str) -> list[Span]:
@@ -186,20 +205,30 @@ def unflagged(revoked: str, epoch: int, overlapping: str) -> list[Span]:
     ]
 
 
-def tally(keys: IntentKeys, scope: str, epoch: int) -> Query[dict[Bucket, int]]:
-    """Count the operations admitted in a scope before an epoch, as their attempts before it stand now."""
+def tally(keys: IntentKeys, scope: str, epoch: int, since: int = 0) -> Query[dict[Bucket, int]]:
+    """Count the operations admitted in a scope before an epoch, as their attempts before it stand now.
+
+    With `since`, count those admitted from that epoch on, once for each epoch in which they were tried.
+    """
+
+    def count(bucket: Bucket) -> Query[int]:
+        if not since:
+            return index.count_as_of(keys.index, bucket, scope, epoch)
+        spans = (index.at(family, scope, since=since, before=epoch) for family in families([bucket], since))
+        return queries.count(keys.index, *spans)
 
     def parse(found: list[int]) -> dict[Bucket, int]:
         counts = dict(zip(Bucket, found[:-1], strict=True))
         counts[Bucket.NOT_FOUND] -= counts[Bucket.FAILED] + found[-1]
         return counts
 
-    buckets = (index.count_as_of(keys.index, bucket, scope, epoch) for bucket in Bucket)
-    return each([*buckets, unfenced_placeholders.count(keys, scope, epoch)]).map(parse)
+    return each([*map(count, Bucket), unfenced_placeholders.count(keys, scope, epoch, since)]).map(parse)
 
 
-def none_in(keys: IntentKeys, buckets: Sequence[Bucket], scope: str, epoch: int) -> list[Guard]:
-    return [Empty(keys.index, index.at(bucket, scope, before=epoch)) for bucket in buckets]
+def none_in(
+    keys: IntentKeys, buckets: Sequence[Bucket], scope: str, epoch: int, since: int = 0
+) -> list[Guard]:
+    return [Empty(keys.index, index.at(bucket, scope, since=since, before=epoch)) for bucket in buckets]
 
 
 def call_values(keys: IntentKeys, key: str, attempt: Attempt) -> Query[tuple[values.Boxed, values.Boxed]]:

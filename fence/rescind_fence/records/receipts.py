@@ -52,14 +52,21 @@ class Tally(Struct, frozen=True):
 
 
 def tally(keys: IntentKeys, cause: Revocation) -> Query[Tally]:
-    return tally_at(keys, cause.scope, cause.epoch, tasks.dropped(keys, cause), cleanups.tally(keys, cause))
+    more = tasks.dropped(keys, cause), cleanups.tally(keys, cause)
+    return tally_at(keys, cause.scope, cause.epoch, *more, since=cause.since)
 
 
-def tally_at(keys: IntentKeys, scope: str, epoch: int, *more: Query[Any]) -> Query[Tally]:
+def tally_at(keys: IntentKeys, scope: str, epoch: int, *more: Query[Any], since: int = 0) -> Query[Tally]:
     where, stage = (keys, scope, epoch), optional(Get(*_stage(keys, epoch)), Stage)
-    incomplete = recovery.doubt(keys).map(lambda since: since is not None and epoch > since)
+    incomplete = recovery.doubt(keys).map(lambda lost: lost is not None and epoch > lost)
     return build(
-        Tally, operations.tally(*where), runs.tally(*where), stage, incomplete, unfenced.names(*where), *more
+        Tally,
+        operations.tally(*where, since),
+        runs.tally(*where),
+        stage,
+        incomplete,
+        unfenced.names(*where),
+        *more,
     )
 
 
@@ -68,9 +75,11 @@ def advance(keys: IntentKeys, cause: Revocation, before: Stage | None, after: St
 
 
 def page(
-    keys: IntentKeys, scope: str, epoch: int, cursor: str | None, limit: int
+    keys: IntentKeys, scope: str, epoch: int, cursor: str | None, limit: int, since: int = 0
 ) -> Query[Page[OperationEntry]]:
     """Operations admitted in a scope before an epoch. A later version's retry is not part of that account."""
+
+    spans, families = operations.listed(scope, since, epoch), operations.families(Bucket, since)
 
     def entry(member: str, record: Record) -> OperationEntry | None:
         if unfenced_placeholders.is_one(record):
@@ -79,7 +88,7 @@ def page(
         # An operation retried across epochs has a member for each state that it had. The last one counts.
         mine = (index.split(m) for m in operations.bucket_entries(record))
         last = max(
-            at for family, where, at, _ in mine if family in _BUCKETS and where == scope and at < epoch
+            at for family, where, at, _ in mine if family in families and where == scope and at < epoch
         )
         return ledger.entry(record.key, ledger.deciding(within)) if index.split(member)[2] == last else None
 
@@ -87,11 +96,7 @@ def page(
         taken = limits.fit(entry(member, stored.record) for member, stored in rows[:limit])
         return Page([item for item in taken if item], index.cursor_after(rows, len(taken)))
 
-    spans = index.resume([index.at(bucket, scope, before=epoch) for bucket in operations.LISTED], cursor)
-    return operations.indexed(keys, spans, limit + 1).map(parse)
-
-
-_BUCKETS = frozenset(Bucket)
+    return operations.indexed(keys, index.resume(spans, cursor), limit + 1).map(parse)
 
 
 def _stage(keys: IntentKeys, epoch: int) -> tuple[str, str]:

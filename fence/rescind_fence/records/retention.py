@@ -61,11 +61,16 @@ def save_tombstone(keys: IntentKeys, marker: tombstones.Marker, cause: Revocatio
     return Put(*tombstones.place(keys), codec.dump(Tombstone(marker.at, marker.file, bare, counted, failed)))
 
 
+def at_work() -> list[Span]:
+    """Where an intent's live runs and tasks are listed."""
+    live = (index.at(f"run.{state}", scopes.ROOT) for state in (RunState.RUNNING, RunState.BLOCKED))
+    return [*live, *tasks.spans(tasks.LIVE, scopes.ROOT)]
+
+
 def under_way(keys: IntentKeys) -> list[tuple[str, Span]]:
     """Where live runs, tasks, clean-ups, undos, open requests and unswept revocations are listed."""
     spans = [
-        *(index.at(f"run.{state}", scopes.ROOT) for state in (RunState.RUNNING, RunState.BLOCKED)),
-        *tasks.spans(tasks.LIVE, scopes.ROOT),
+        *at_work(),
         *(index.starting(index.join(family, "")) for family in (ownership.WAITING, intents.UNSWEPT)),
         inbox.OPEN,
     ]

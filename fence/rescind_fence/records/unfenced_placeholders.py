@@ -7,7 +7,7 @@ from rescind_fence import limits
 from rescind_fence.model.operations import EffectSpec, State
 from rescind_fence.model.runs import Authority
 from rescind_fence.records.ledger import Attempt, Bucket, Record
-from rescind_fence.transactions import IntentKeys, Query, codec, index
+from rescind_fence.transactions import IntentKeys, Query, codec, index, queries
 from rescind_fence.transactions.steps import Add, Put, Write
 
 # No request can name a key with an unprintable character, so no release can rewrite the record.
@@ -38,8 +38,8 @@ def save(keys: IntentKeys, held: Authority, actor: str, scope: str, name: str, n
     return [record, *(Add(keys.index, member) for member in members)]
 
 
-def count(keys: IntentKeys, scope: str, epoch: int) -> Query[int]:
-    return index.count_as_of(keys.index, _FAMILY, scope, epoch)
+def count(keys: IntentKeys, scope: str, epoch: int, since: int) -> Query[int]:
+    return queries.count(keys.index, index.at(_FAMILY, scope, since=since, before=epoch))
 
 
 def is_one(record: Record) -> bool:

@@ -98,6 +98,8 @@ class Edit:
         of_group: intents.Revocation | None = None,
         until: datetime | None = None,
         remainder: intents.Remainder | None = None,
+        turn: intents.TurnRef | None = None,
+        idle: bool = False,
     ) -> intents.Revocation:
         """Take the next epoch, and fence every earlier one in this scope."""
         made = self._revocation = intents.Revocation(
@@ -117,9 +119,12 @@ class Edit:
             until=until,
             remainder=remainder,
             traceparent=of_group.traceparent if of_group else self.ctx.traceparent or None,
+            turn=turn,
+            idle=idle,
         )
         # A supersede does not lift a pause, and a group's pause is held, and lifted, at the group.
-        holds = kind in intents.ENDINGS or (kind in intents.SUSPENSIONS and not of_group)
+        # A turn's stop keeps nothing out, since the conversation goes on.
+        holds = (kind in intents.ENDINGS and not turn) or (kind in intents.SUSPENSIONS and not of_group)
         self.head = replace(self.head, epoch=made.epoch, last_revocation=made)
         self.fence = replace(
             self.fence,

@@ -65,7 +65,7 @@ def cancel(edit: Edit, leave_fence: bool) -> Plan[model.Revocation]:
         return Plan(edit.fence.hold)
     edit.require_version()
     for fence in edit.state.fences:
-        if fence.hold and fence.hold.kind in _FINAL:
+        if fence.hold and fence.hold.kind in _FINAL and not fence.hold.idle:
             return Plan(fence.hold)
     made = edit.withdraw(model.StopKind.CANCELLED)
     txn = edit.txn(EventKind.CANCEL_REQUESTED)

@@ -153,6 +153,8 @@ def closed(version: int, epoch: int, path: Sequence[fences.Fence]) -> Decision |
 
 def _revoked(version: int, epoch: int, cause: Revocation, path: Sequence[fences.Fence]) -> Decision:
     in_force = any(fence.hold and fence.hold.kind is cause.kind for fence in path)
+    # A stopped turn leaves no hold, and there is nothing to plan again.
+    in_force |= cause.turn is not None and cause.kind is StopKind.CANCELLED
     valid = fences.min_version(path)
     if version < valid and not in_force:
         message = f"version {version} is stale: it was {cause.describe()}. Plan again against {valid}"

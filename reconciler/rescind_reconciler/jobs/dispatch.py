@@ -3,6 +3,7 @@
 from functools import partial
 
 from rescind_fence.actions import runs as run_actions
+from rescind_fence.actions import turns
 from rescind_fence.records import runs
 from rescind_fence.rules import run_endings
 from rescind_fence.store.store import Store
@@ -34,6 +35,7 @@ async def sweep(store: Store, pacing: Pacing, claim: Claim) -> None:
         "review": steering.review,
         "undone": steering.undone,
         "remove": retention.remove,
+        "idle": _idle,
     }
     due = await steps[claim.job.kind](store, pacing, claim)
     await store.commit(claim.partition, claim.done() if due is None else claim.again(due))
@@ -58,6 +60,10 @@ async def _lease(store: Store, pacing: Pacing, claim: Claim) -> int | None:
 
     await a_few_at_a_time(lambda entry: lose(*entry), batch)
     return store.now() if len(batch) == _BATCH else None
+
+
+async def _idle(store: Store, pacing: Pacing, claim: Claim) -> int | None:
+    return await turns.end_if_idle(store, store.intent(claim.job.tenant, claim.job.owner))
 
 
 async def _stop_window(store: Store, pacing: Pacing, claim: Claim) -> None:

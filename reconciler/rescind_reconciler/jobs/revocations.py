@@ -62,7 +62,7 @@ async def _step(
         txn.require(*(Empty(keys.index, span) for span in unflagged))
         txn.write(Remove(keys.index, index.member(intents.UNSWEPT, cause.scope, cause.epoch)))
     if stage is receipts.Stage.FINISHED:
-        txn.require(*operations.none_in(keys, BEING_CHECKED, cause.scope, cause.epoch))
+        txn.require(*operations.none_in(keys, BEING_CHECKED, cause.scope, cause.epoch, cause.since))
         txn.write(event(EventKind.RECONCILIATION_FINISHED, cause))
         txn.measure(measures.RECONCILIATION.since(cause.at, now, cause.kind))
         if _running(tally.runs):

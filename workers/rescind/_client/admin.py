@@ -24,13 +24,14 @@ class AdminCalls(Connected):
         *,
         grants: Sequence[Grant] = (),
         worker_class: str | None = None,
+        turns: bool = False,
         tenant: str | None = None,
     ) -> tuple[str, Principal]:
         """Create an access token, and return it with its `Principal`. Only its hash is kept, so save it now.
 
         `actor` is the name that the history shows. `grants` are the effects and targets that it may use, and
-        `worker_class` is the name by which a policy's `competence` knows it. The root token may name a
-        `tenant`.
+        `worker_class` is the name by which a policy's `competence` knows it. With `turns`, a worker may
+        also start and stop turns, as a chat's backend does. The root token may name a `tenant`.
         """
         token = tokens.new_token()
         request = CreateToken(
@@ -40,6 +41,7 @@ class AdminCalls(Connected):
             tenant,
             sequence("grants", grants),
             worker_class,
+            turns,
         )
         return token, await self._call(request)
 

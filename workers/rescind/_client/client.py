@@ -15,6 +15,7 @@ from rescind._client.progress import ProgressCalls
 from rescind._client.receipts import ReceiptCalls
 from rescind._client.steering import SteeringCalls
 from rescind._client.tasks import TaskCalls
+from rescind._client.turns import TurnCalls
 from rescind._client.undo import UndoCalls
 from rescind._connection.session import Session, open_session
 from rescind._effects.effect import Effect
@@ -29,6 +30,7 @@ from rescind_fence.requests import Role
 
 class Client(
     IntentCalls,
+    TurnCalls,
     ReceiptCalls,
     HistoryCalls,
     SteeringCalls,
@@ -53,6 +55,7 @@ class Client(
 
     - Intents (`_client/intents.py`): `create`, `get`, `list`, `supersede`, `cancel`, `reopen`, `pause`,
       `defer`, `resume`, `run`
+    - Conversations (`_client/turns.py`): `turn`, `stop_turn`, `turns`
     - Receipts (`_client/receipts.py`): `receipt`, `operations`, `operation`
     - History (`_client/forensics.py`): `history`, `watch`, `replay`, `explain`, `export`
     - Changing course (`_client/steering.py`): `amend`, `preview_amend`, `diff`, `tell`, `complete`, `end`,

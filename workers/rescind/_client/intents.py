@@ -4,13 +4,14 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from rescind._client.receipts import settle
 from rescind._connection.calls import new_id
 from rescind._connection.connected import Connected
 from rescind._run import changes
-from rescind._run.run import Run, RunContext
+from rescind._run.run import Run, RunContext, open_run
 from rescind._run.submissions import Amounts, amounts
 from rescind._values import choice, sequence
 from rescind_fence import limits
@@ -184,4 +185,4 @@ class IntentCalls(Connected):
         Entering raises `Revoked` if that version has been stopped. If the run is stopped later, its body is
         cancelled and the block raises `Revoked`, even if the body swallowed the cancellation.
         """
-        return RunContext(self._session, id, version, scope)
+        return RunContext(partial(open_run, self._session, id, version, scope))

@@ -30,10 +30,19 @@ class ReceiptCalls(Connected):
         return await settle(self._call, await self._call(GetReceipt(id, epoch)), give_up)
 
     async def operations(
-        self, id: str, *, epoch: int | None = None, limit: int = 100, cursor: str | None = None
+        self,
+        id: str,
+        *,
+        epoch: int | None = None,
+        since: int | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
     ) -> Page[OperationEntry]:
-        """List an intent's operations. To continue a receipt's list, pass its `cause.epoch` and `cursor`."""
-        return await self._call(ListOperations(id, epoch, limit, cursor))
+        """List an intent's operations. To continue a receipt's list, pass its `cause.epoch` and `cursor`.
+
+        `since` leaves out those admitted before that epoch, such as a turn's.
+        """
+        return await self._call(ListOperations(id, epoch, limit, cursor, since))
 
     async def operation(self, id: str, key: str) -> OperationDetail:
         """Read one operation, with its arguments, result, idempotency key and attempts."""

@@ -121,7 +121,7 @@ class ChildCalls(RunProperties):
 
     @property
     def _name(self) -> str:
-        return self._state.authority.mandate.task or self.id
+        return self._state.authority.mandate.task or self._state.name.run
 
     async def _child(self, call: TaskCall) -> tuple[str, TaskCall]:
         """Its id follows from the call's identity, unless an earlier attempt spelled it otherwise."""

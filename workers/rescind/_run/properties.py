@@ -113,4 +113,4 @@ class RunProperties:
         if self.task:
             raise Invalid("a task is started again under the new version, so it has nothing to take up")
         limits.between("the version to take up", version, self.version + 1)
-        return self.id
+        return self._state.name.run

@@ -1,9 +1,10 @@
 """`Run`, which is put together from one class for each subject, and the context manager that opens it."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from types import TracebackType
-from typing import NoReturn
+from typing import Generic, NoReturn, TypeVar
 
 import anyio
 
@@ -59,9 +60,8 @@ class Run(EffectCalls, StepCalls, ChildCalls, ArtifactCalls, WaitingCalls):
         The history records that it continues this one, which may have ended. A task cannot do this, since it
         is started again instead.
         """
-        return RunContext(
-            self._state.session, self._state.intent, version, self._scope, self._successor(version)
-        )
+        state, continues = self._state, self._successor(version)
+        return RunContext(partial(open_run, state.session, state.intent, version, self._scope, continues))
 
     async def check(self) -> None:
         """Ask the control plane if this work is still wanted, and raise `Revoked` or `Refused` if not."""
@@ -138,26 +138,34 @@ class Run(EffectCalls, StepCalls, ChildCalls, ArtifactCalls, WaitingCalls):
         ended = await state.session.caller.call(
             End(Change(state.intent, reason=reason), kind, remainder, state.authority)
         )
-        state.completed |= ended.last_revocation is not None and ended.last_revocation.run == self.id
+        state.completed |= ended.last_revocation is not None and ended.last_revocation.run == state.name.run
         return ended
 
 
-class RunContext:
+R = TypeVar("R", bound=Run)
+
+
+async def open_run(
+    session: Session, intent: str, version: int, scope: str, continues: str | None = None
+) -> Run:
+    state = RunState(session, intent)
+    await state.open(state.opening(version, scope, continues))
+    return Run(state, scope)
+
+
+class RunContext(Generic[R]):
     """Opens a run, cancels its body when the token fires, and then raises `Revoked`."""
 
-    def __init__(
-        self, session: Session, intent: str, version: int, scope: str, continues: str | None = None
-    ) -> None:
-        self._session, self._intent, self._version, self._scope = session, intent, version, scope
-        self._continues = continues
+    def __init__(self, open: Callable[[], Awaitable[R]]) -> None:
+        self._open = open
 
-    async def __aenter__(self) -> Run:
-        state = self._state = RunState(self._session, self._intent)
-        await state.open(state.opening(self._version, self._scope, self._continues))
+    async def __aenter__(self) -> R:
+        run = await self._open()
+        state = self._state = run._state
         self._body = anyio.CancelScope()
         self._body.__enter__()
         state.on_stop.add(self._body.cancel)
-        return Run(state, self._scope)
+        return run
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

@@ -21,6 +21,7 @@ from rescind._shared.background import Tasks
 from rescind_fence import scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.model import runs
+from rescind_fence.model.briefings import Briefing
 from rescind_fence.model.intents import SUSPENSIONS, Intent, Revocation, StopKind
 from rescind_fence.model.refusals import Decision, ReasonCode
 from rescind_fence.model.runs import Authority, Channel, Opened, OpenRun, RunNews, RunOutcome
@@ -84,6 +85,8 @@ class RunState:
         # The latest revocation of each scope beneath this run's.
         self.revoked_scopes: dict[str, Revocation] = {}
         self.progress = RunProgress()
+        # For a turn: what its model is to be told of earlier work.
+        self.briefing = Briefing()
 
         self.effects = Tasks()
         self.window = StopWindow(session.stop_window)

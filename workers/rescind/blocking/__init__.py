@@ -25,15 +25,18 @@ from rescind._errors import Revoked
 from rescind._run.ending import end_run
 from rescind._run.properties import RunProperties
 from rescind._run.run import Run as AsyncRun
-from rescind._run.state import RunState
+from rescind._run.run import open_run
+from rescind._run.turn import Turn as AsyncTurn
+from rescind._run.turn import TurnOpener, TurnProperties
 from rescind_fence.model.history import Event
-from rescind_fence.model.runs import OpenRun
 from rescind_fence.model.tokens import Principal
+from rescind_fence.model.turns import IDLE_SECONDS, WhenBusy
 
-__all__ = ["Client", "Run", "connect"]
+__all__ = ["Client", "Run", "Turn", "connect"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Inner = TypeVar("Inner", bound=AsyncRun)
 
 
 def _wait(session: Session, portal: BlockingPortal, work: Callable[[], Awaitable[R]]) -> R:
@@ -79,8 +82,8 @@ class Run(RunProperties):
 
     def take_up(self, version: int) -> AbstractContextManager["Run"]:
         """Open a new run in the same scope, under a newer `version` that you have read."""
-        state = RunState(self._state.session, self._state.intent)
-        return _running(self._portal, state, state.opening(version, self._scope, self._successor(version)))
+        opening = self._state.intent, version, self._scope, self._successor(version)
+        return _running(self._session, self._portal, Run, lambda: open_run(self._session, *opening))
 
     def on_stop(self, function: Callable[[Revoked], object]) -> None:
         """Register a function to be called with the `Revoked`, after the body, if the run is stopped."""
@@ -126,6 +129,14 @@ class Run(RunProperties):
     wait_for = _blocking(AsyncRun.wait_for)
 
 
+class Turn(TurnProperties, Run):
+    """A `rescind.Turn` whose methods block. As with any blocking run, a stop cannot interrupt its body."""
+
+    def __init__(self, portal: BlockingPortal, inner: AsyncTurn) -> None:
+        super().__init__(portal, inner)
+        self._conversation, self._started = inner._conversation, inner._started
+
+
 class Client:
     """A `rescind.Client` whose methods block, with the same names and arguments. Threads may share it."""
 
@@ -146,6 +157,8 @@ class Client:
     pause = _blocking(AsyncClient.pause)
     resume = _blocking(AsyncClient.resume)
     complete = _blocking(AsyncClient.complete)
+    stop_turn = _blocking(AsyncClient.stop_turn)
+    turns = _blocking(AsyncClient.turns)
     receipt = _blocking(AsyncClient.receipt)
     history = _blocking(AsyncClient.history)
     operations = _blocking(AsyncClient.operations)
@@ -226,16 +239,36 @@ class Client:
 
     def run(self, id: str, *, version: int, scope: str = "") -> AbstractContextManager[Run]:
         """Open a `Run` for a `with` block, which raises `Revoked` if the work is stopped."""
-        state = RunState(self._inner._session, id)
-        return _running(self._portal, state, state.opening(version, scope))
+        return _running(self._session, self._portal, Run, lambda: open_run(self._session, id, version, scope))
+
+    def turn(
+        self,
+        conversation: str,
+        text: str | None = None,
+        *,
+        when_busy: WhenBusy | str = "interrupt",
+        id: str | None = None,
+        groups: Sequence[str] = (),
+        idle: float = IDLE_SECONDS,
+        wait: float = 5,
+    ) -> AbstractContextManager[Turn]:
+        """Open a `Turn` for a `with` block, as `rescind.Client.turn` does."""
+        opener = TurnOpener(self._session, conversation, text, id, when_busy, groups, idle, wait)
+        return _running(self._session, self._portal, Turn, opener.open)
 
 
 @contextmanager
-def _running(portal: BlockingPortal, state: RunState, request: OpenRun) -> Iterator[Run]:
-    _wait(state.session, portal, lambda: state.open(request))
+def _running(
+    session: Session,
+    portal: BlockingPortal,
+    wrap: Callable[[BlockingPortal, Inner], R],
+    open: Callable[[], Awaitable[Inner]],
+) -> Iterator[R]:
+    inner = _wait(session, portal, open)
+    state = inner._state
     error: BaseException | None = None
     try:
-        yield Run(portal, AsyncRun(state, request.scope))
+        yield wrap(portal, inner)
     except BaseException as raised:
         error = raised
         raise

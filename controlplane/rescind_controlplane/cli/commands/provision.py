@@ -36,6 +36,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     tenant: str | None = None
     grants: tuple[_Grant, ...] = ()
     worker_class: str | None = msgspec.field(default=None, name="class")
+    turns: bool = False
     grace: Annotated[float, msgspec.Meta(ge=0, le=model.LONGEST_GRACE_SECONDS)] = 0
 
 
@@ -122,7 +123,13 @@ def _read(file: str) -> list[tuple[model.CreateToken, float]]:
             raise Invalid(f"{entry.env} holds a token that is someone else's too; each needs its own")
         grants = tuple(msgspec.convert(msgspec.to_builtins(grant), Grant) for grant in entry.grants)
         found[token] = model.CreateToken(
-            model.digest(token), entry.actor, entry.role, entry.tenant, grants, entry.worker_class
+            model.digest(token),
+            entry.actor,
+            entry.role,
+            entry.tenant,
+            grants,
+            entry.worker_class,
+            entry.turns,
         )
         found[token].check()
     return [(token, entry.grace) for token, entry in zip(found.values(), entries, strict=True)]

@@ -33,6 +33,9 @@ def create(
     worker_class: Annotated[
         str | None, typer.Option("--class", help="The worker class by which a policy can refer to it.")
     ] = None,
+    turns: Annotated[
+        bool, typer.Option("--turns", help="Let a worker start and stop a chat's turns.")
+    ] = False,
     tenant: Tenant = None,
     as_json: Json = False,
 ) -> None:
@@ -49,6 +52,7 @@ def create(
             role,
             grants=[Grant(name, where, remote) for name in effects for where in targets],
             worker_class=worker_class,
+            turns=turns,
             tenant=tenant,
         )
     show({"token": token, "principal": principal}, lambda _: token, as_json=as_json)

@@ -201,7 +201,15 @@ def principals(page: rescind.Page[rescind.Principal]) -> RenderableType:
         )
 
     rows = (
-        (p.id, p.tenant, p.actor, p.role, p.worker_class, grants(p), p.ends_at and moment(p.ends_at))
+        (
+            p.id,
+            p.tenant,
+            p.actor,
+            p.role + " (turns)" * p.turns,
+            p.worker_class,
+            grants(p),
+            p.ends_at and moment(p.ends_at),
+        )
         for p in page
     )
     return Group(

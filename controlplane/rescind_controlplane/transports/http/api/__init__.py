@@ -38,4 +38,6 @@ ENDPOINTS = [
     *(declared.endpoint(r.request, r.request.http) for r in ROUTES.values() if r.request.http),
     *(endpoint for each in _SECTIONS for endpoint in each.endpoints),
 ]
-ENDPOINTS.sort(key=lambda endpoint: [each.name for each in _SECTIONS].index(endpoint.section))
+ENDPOINTS.sort(
+    key=lambda endpoint: [*(each.name for each in _SECTIONS), "conversations"].index(endpoint.section)
+)

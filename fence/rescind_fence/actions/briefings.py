@@ -1,0 +1,95 @@
+"""Finding what a new turn's model should be told. It reads a few records, however long the conversation."""
+
+from msgspec.structs import replace
+
+from rescind_fence import scopes
+from rescind_fence.actions.registry import serves
+from rescind_fence.errors import Forbidden
+from rescind_fence.model.briefings import Briefing, ReadBriefing
+from rescind_fence.model.inbox import Approval
+from rescind_fence.model.tokens import Principal
+from rescind_fence.records import inbox, operations, runs, turns, unfenced, unfenced_placeholders
+from rescind_fence.records.ledger import Record
+from rescind_fence.rules import briefings as rules
+from rescind_fence.rules import inbox as inbox_rules
+from rescind_fence.store.store import Store
+from rescind_fence.transactions import IntentKeys, Query, RequestContext, each, index, queries, together
+
+_OPERATIONS = 24
+_APPROVALS = 8
+# Whichever turn they are from: those that hold new work back, and those whose outcome no model has had.
+_OUTSTANDING = [index.beneath(operations.PREDECESSOR, scopes.ROOT), operations.UNANSWERED]
+
+
+def any_news(keys: IntentKeys) -> Query[bool]:
+    """Whether there may be something to tell even though the last turn finished."""
+    return queries.count(keys.index, *_OUTSTANDING, operations.UNFLAGGED, inbox.EVERY).map(bool)
+
+
+@serves(ReadBriefing)
+async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Briefing:
+    held = request.authority
+    keys = store.intent(ctx.tenant, held.intent)
+    own, stored = await store.read(
+        keys.partition, together(runs.run(keys, held.run), turns.conversation(keys))
+    )
+    if own is None or (own.record.actor, own.record.authority) != (ctx.actor, held):
+        raise Forbidden(f"run {held.run} was not issued to {ctx.actor!r} with this authority")
+    conversation = stored.record if stored else turns.Conversation()
+    (previous, version), since = conversation.previous, conversation.cut_short_from
+    cut_short = operations.listed(scopes.ROOT, since, held.epoch + 1) if since else []
+    spans = [operations.UNFLAGGED, *_OUTSTANDING], cut_short
+    query = together(
+        each([operations.indexed(keys, some, 2 * _OPERATIONS) for some in spans if some]),
+        runs.run(keys, previous),
+        unfenced.names(keys, scopes.ROOT, held.epoch + 1),
+    )
+    found, before, outside = await store.read(keys.partition, query)
+    known = {stored.record.key: stored.record for rows in found for _, stored in rows}
+    ledger = [r for r in known.values() if r.deciding.run != held.run and not unfenced_placeholders.is_one(r)]
+    settling = request.await_operations and any(map(_about_to_settle, ledger))
+    stopping = request.await_run and before is not None and before.record.live
+    if settling or stopping:
+        return Briefing(settling=settling, stopping=stopping)
+    shown = sorted(ledger[:_OPERATIONS], key=lambda record: record.deciding.admitted_at)
+    more = len(ledger) > len(shown) or any(len(rows) == 2 * _OPERATIONS for rows in found)
+    values = await store.read(
+        keys.partition, each([operations.call_values(keys, r.key, r.deciding) for r in shown])
+    )
+    accounts = [
+        rules.Account(record, *pair)
+        if _may_read(ctx.principal, record.deciding.effect.name, record.deciding.effect.target)
+        else rules.Account(record)
+        for record, pair in zip(shown, values, strict=True)
+    ]
+    approvals = await _unused_approvals(store, keys, ctx.principal, version) if version else []
+    return rules.briefing(accounts, more, approvals, outside if since else ())
+
+
+def _about_to_settle(record: Record) -> bool:
+    return record.deciding.being_checked and not record.deciding.pending
+
+
+def _may_read(principal: Principal, effect: str, target: str) -> bool:
+    return principal.granted(effect, target) or principal.uses_gateway(effect, target)
+
+
+async def _unused_approvals(
+    store: Store, keys: IntentKeys, reader: Principal, version: int
+) -> list[Approval]:
+    """The latest requests from this version on, oldest first, whose calls have not been made since."""
+    query = together(inbox.newest(keys, _APPROVALS), inbox.snapshot(keys, scopes.ROOT))
+    ids, snapshot = await store.read(keys.partition, query)
+    found = await store.read(keys.partition, each([inbox.item(keys, id) for id in ids]))
+    items = [stored.record for stored in found if stored]
+    asked = [
+        a for a in reversed(items) if isinstance(a, Approval) and a.version >= version and not a.aftermath
+    ]
+    latest = list({approval.key: approval for approval in asked}.values())
+    ledger = await store.read(keys.partition, each([operations.operation(keys, a.key) for a in latest]))
+    unused = (
+        inbox_rules.as_it_stands(approval, snapshot, store.now())
+        for approval, stored in zip(latest, ledger, strict=True)
+        if not (stored and any(attempt.version >= approval.version for attempt in stored.record.attempts))
+    )
+    return [a if _may_read(reader, a.effect, a.target) else replace(a, arguments={}) for a in unused]

@@ -1,0 +1,197 @@
+"""Starting, stopping and listing a conversation's turns, and ending one that has gone idle."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from rescind_fence import scopes, timestamps
+from rescind_fence.actions import briefings, current_state, receipts
+from rescind_fence.actions import intents as intent_actions
+from rescind_fence.actions import runs as run_actions
+from rescind_fence.actions.registry import serves
+from rescind_fence.errors import Archived
+from rescind_fence.model import turns as model
+from rescind_fence.model.intents import ENDINGS, Change
+from rescind_fence.model.receipts import Receipt
+from rescind_fence.model.refusals import ReasonCode, refuse
+from rescind_fence.records import history, intents, operations, retention, runs
+from rescind_fence.records import turns as records
+from rescind_fence.records.ledger import UNSETTLED
+from rescind_fence.records.turns import Conversation
+from rescind_fence.rules import runs as run_rules
+from rescind_fence.rules import turns as rules
+from rescind_fence.rules.intent_edit import Edit
+from rescind_fence.store.contention import Contender
+from rescind_fence.store.store import Store
+from rescind_fence.transactions import (
+    IntentKeys,
+    Plan,
+    RequestContext,
+    Stored,
+    build,
+    constant,
+    each,
+    index,
+    queries,
+    system,
+    together,
+    tombstones,
+)
+from rescind_fence.transactions.steps import Sized
+from rescind_fence.wire import Page
+
+T = TypeVar("T")
+
+
+@serves(model.StartTurn)
+async def start(store: Store, ctx: RequestContext, request: model.StartTurn) -> model.Started:
+    rules.require_right(ctx)
+
+    async def serve(keys: IntentKeys) -> model.Started:
+        load = partial(_snapshot, store, keys, request.turn or request.run, request.groups)
+        decide, contender = partial(rules.start, keys, ctx, request), Contender(tombstones.place(keys))
+        return await store.transact(
+            keys.partition, load, decide, ctx, once=model.Started, essential=False, contender=contender
+        )
+
+    return await _following(store, ctx, request.conversation, serve)
+
+
+@serves(model.OpenTurn)
+async def open_turn(store: Store, ctx: RequestContext, request: model.OpenTurn) -> model.TurnOpened:
+    keys = store.intent(ctx.tenant, request.opening.intent)
+
+    def decide(
+        found: tuple[run_rules.OpenSnapshot, Stored[Conversation] | None, bool], now: int
+    ) -> Plan[model.TurnOpened]:
+        snapshot, stored, news = found
+        plan = run_rules.open_run(keys, ctx, request.opening, snapshot, now)
+        opened, conversation = plan.answer, stored.record if stored else Conversation()
+        if not (opened.refusal or (conversation.current and conversation.current.run == ctx.request)):
+            refusal = refuse(
+                ReasonCode.LEASE_LOST, "the turn took too long to open, and has passed to another run"
+            )
+            return Plan(model.TurnOpened(opened.authority if snapshot.existing else None, refusal=refusal))
+        if plan.txn:
+            plan.txn.require(records.unchanged(keys, stored))
+        brief = news or bool(conversation.cut_short_from)
+        answer = model.TurnOpened(opened.authority, opened.intent, opened.refusal, brief)
+        return Plan(answer, plan.txn, plan.remember)
+
+    opening = run_actions.opening(store, keys, ctx, request.opening)
+    query = together(opening, records.conversation(keys), briefings.any_news(keys))
+    return await current_state.transact(
+        store, keys, query, decide, ctx, once=model.TurnOpened, essential=False
+    )
+
+
+@serves(model.StopTurn)
+async def stop(store: Store, ctx: RequestContext, request: model.StopTurn) -> Receipt | None:
+    rules.require_right(ctx)
+
+    async def serve(keys: IntentKeys) -> Receipt | None:
+        named = records.turn(keys, request.turn) if request.turn else constant(None)
+        query = build(
+            rules.TurnSnapshot,
+            intents.state(keys, scopes.ROOT, holds=False),
+            records.conversation(keys),
+            named,
+        )
+        decide = partial(rules.stop, keys, ctx, request)
+        epoch = await current_state.transact(store, keys, query, decide, ctx, once=int)
+        cause = await store.read(keys.partition, intents.revocation(keys, epoch)) if epoch else None
+        return await receipts.of(store, keys, cause) if cause else None
+
+    return await _following(store, ctx, request.conversation, serve)
+
+
+@serves(model.ListTurns)
+async def list_turns(store: Store, ctx: RequestContext, request: model.ListTurns) -> Page[model.TurnEntry]:
+    limit = min(request.limit, 100)
+
+    async def serve(keys: IntentKeys) -> Page[model.TurnEntry]:
+        query = together(intents.existing_head(keys), records.newest(keys, request.cursor, limit + 1))
+        _, rows = await current_state.read(store, keys, query)
+        turns = [turn for _, turn in rows[:limit]]
+        stored = await store.read(keys.partition, each([runs.run(keys, turn.run) for turn in turns]))
+        held = [found.record if found else None for found in stored]
+        epochs = (run.authority.epoch if run else turn.epoch for turn, run in zip(turns, held, strict=True))
+        later = await store.read(
+            keys.partition, each([intents.revocations_after(keys, scopes.ROOT, epoch) for epoch in epochs])
+        )
+        entries = [
+            model.TurnEntry(
+                turn.id,
+                turn.number,
+                turn.text,
+                rules.state_of(turn, run, causes[0] if causes else None, store.now()),
+                timestamps.to_date(turn.at),
+                keys.id,
+                turn.version or None,
+                turn.epoch or None,
+                turn.run if run else None,
+                turn.closed_by or None,
+            )
+            for turn, run, causes in zip(turns, held, later, strict=True)
+        ]
+        return Page(entries, index.cursor_after(rows, len(entries)))
+
+    return await _following(store, ctx, request.conversation, serve)
+
+
+async def end_if_idle(store: Store, keys: IntentKeys) -> int | None:
+    """Returns when to look again, or None once the conversation has ended."""
+    working = queries.count(keys.index, *retention.at_work())
+    query = together(
+        together(intents.state(keys, scopes.ROOT), records.conversation(keys)),
+        together(working, operations.tally(keys, scopes.ROOT, index.EVER), history.length(keys)),
+    )
+    (state, stored), (at_work, counts, events) = await current_state.read(store, keys, query)
+    hold = state.fences[0].hold if state.fences else None
+    if stored is None or (hold and hold.kind in ENDINGS):
+        return None
+    [last] = await store.read(keys.partition, history.events(keys, events - 1, 1))
+    now, idle = store.now(), stored.record.idle
+    if hold or at_work or any(counts[bucket] for bucket in UNSETTLED):
+        return now + idle
+    if now < (due := timestamps.from_date(last.at) + idle):
+        return due
+    change = Change(keys.id, reason="the conversation was idle")
+    txn = rules.end_idle(Edit(keys, system(keys.tenant), change, state, now))
+    # Whatever could make it busy again is an event, or a change to its queue.
+    txn.require(Sized(keys.history, events), records.unchanged(keys, stored))
+    return None if await store.commit(keys.partition, txn) else now
+
+
+async def _snapshot(store: Store, keys: IntentKeys, id: str, joining: Sequence[str]) -> rules.TurnSnapshot:
+    query = together(
+        intent_actions.state_to_change(keys, scopes.ROOT, joining, holds=False),
+        records.conversation(keys),
+        records.turn(keys, id),
+        records.early_stop(keys, id),
+    )
+    found = rules.TurnSnapshot(*await current_state.read(store, keys, query))
+    if not (found.conversation and (current := found.conversation.record.current)):
+        return found
+    run, lease = await store.read(keys.partition, runs.run(keys, current.run)), None
+    if run and run.record.live:
+        key = keys.partition.lease(keys.tenant, run.record.actor, run.record.authority.session)
+        lease = await store.read(keys.partition, runs.lease(key))
+    return found._replace(run=run, lease=lease)
+
+
+async def _following(
+    store: Store, ctx: RequestContext, conversation: str, serve: Callable[[IntentKeys], Awaitable[T]]
+) -> T:
+    """Serve a request on the intent that has the conversation now. Those that went idle may be archived."""
+    name = "conversation", ctx.tenant, conversation
+    while True:
+        keys = store.intent(ctx.tenant, store.cached(name) or conversation)
+        try:
+            with tombstones.checking(keys):
+                return await serve(keys)
+        except Archived:
+            gone = await store.read(keys.partition, retention.tombstone(keys))
+            if not (gone and gone.cause.idle):
+                raise
+        store.cache(name, model.successor(keys.id))
