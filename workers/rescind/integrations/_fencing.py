@@ -12,7 +12,7 @@ from rescind import _values
 from rescind.tools import ToolGate
 from rescind.tools._body import Handled
 from rescind.tools._identity import Unique
-from rescind_fence.errors import Invalid
+from rescind_fence.errors import Conflict, Invalid
 
 # The name under which a framework's checkpoint has `gate.stamp`.
 STAMP = "rescind"
@@ -26,10 +26,17 @@ class Fencing:
         self.unfenced = _values.sequence("unfenced", unfenced)
         self._copies, self._lock = Counter[str](), threading.Lock()
 
-    def check_and_resume(self, stamp: Mapping[str, Any] | None) -> None:
-        """Before every tool and every request to the model, since a checkpoint may resume at either."""
+    def check_and_resume(self, stamp: Mapping[str, Any] | None) -> bool:
+        """Before every tool and every request to the model, since a checkpoint may resume at either.
+
+        False if the checkpoint is an earlier turn's, whose pending calls are not to be made.
+        """
         self.gate.check()
-        self.gate.resume(stamp, from_version=self.from_version)
+        return self.gate._resume(stamp, self.from_version)
+
+    def before_tool(self, stamp: Mapping[str, Any] | None) -> None:
+        if not self.check_and_resume(stamp):
+            raise Conflict("the pending call is an earlier turn's", self.gate.stamp["version"])
 
     def require_unfenced(self, name: str) -> None:
         if name not in self.unfenced:

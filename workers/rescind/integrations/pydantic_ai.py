@@ -180,7 +180,7 @@ class _Gated(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         gate, ran = self.fencing.gate, False
-        self.fencing.check_and_resume(_stamp_of(ctx.messages))
+        self.fencing.before_tool(_stamp_of(ctx.messages))
 
         async def start() -> Any:
             nonlocal ran

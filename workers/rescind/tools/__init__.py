@@ -17,6 +17,7 @@ from rescind._effects.tool_effect import ToolEffect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._run import unfenced
 from rescind._run.run import Run
+from rescind._run.turn import Turn
 from rescind.tools import _advice
 from rescind.tools._body import Body, on
 from rescind.tools._declaration import Tool, declare
@@ -100,6 +101,8 @@ class ToolGate:
         self._tools, self._default = dict(tools or {}), default or Tool()
         self._effects = {name: declare(name, tool) for name, tool in self._tools.items()}
         self._shared = Shared(self._run)
+        # The loop has resumed an earlier turn's checkpoint, and has yet to ask its model.
+        self._outdated = False
 
     @property
     def intent(self) -> Intent:
@@ -108,18 +111,25 @@ class ToolGate:
 
     @property
     def stamp(self) -> dict[str, Any]:
-        """The intent's id and version, as JSON.
+        """The intent's id and version, and a turn's conversation, as JSON.
 
         Keep it in your loop's checkpoint, and give it to `resume`.
         """
-        return {"intent": self.intent.id, "version": self._run.version}
+        stamp = {"intent": self.intent.id, "version": self._run.version}
+        return stamp | ({"conversation": self._run.conversation} if isinstance(self._run, Turn) else {})
 
-    def resume(self, stamp: Mapping[str, Any] | None, *, from_version: int | None = None) -> None:
+    def resume(self, stamp: Mapping[str, Any] | None, *, from_version: int | None = None) -> bool:
         """Call this when you go on from a checkpoint, with the `stamp` that was saved in it.
 
         It raises `Conflict` if that is of another intent, or of another version than the run's or
-        `from_version`.
+        `from_version`. A turn also takes one of any earlier turn of its conversation, and then this returns
+        False: the checkpoint's pending calls are not to be made. Until the `check` before the next request to
+        the model, `call` raises `Conflict`.
         """
+        self._outdated = not self._resume(stamp, from_version)
+        return not self._outdated
+
+    def _resume(self, stamp: Mapping[str, Any] | None, from_version: int | None) -> bool:
         if not isinstance(stamp, Mapping | None):
             raise Invalid(f"{stamp!r} is not a stamp; give `resume` what `gate.stamp` was")
         if stamp is None or (
@@ -127,7 +137,10 @@ class ToolGate:
             and stamp.get("version") in (self._run.version, from_version or self._run.version)
         ):
             self._shared.progress.restart()
-            return
+            return True
+        if isinstance(self._run, Turn) and stamp.get("conversation") == self._run.conversation:
+            self._shared.progress.restart()
+            return False
         made, version = f"version {stamp.get('version')} of {stamp.get('intent')!r}", self._run.version
         raise Conflict(
             f"the checkpoint was made under {made}, and this run is under version {version} of "
@@ -140,6 +153,7 @@ class ToolGate:
         if outer := current.get():
             outer.check_before_request()
         self._run.token.raise_if_revoked()
+        self._outdated = False
 
     def acknowledge(self, keys: Iterable[str]) -> None:
         """Let calls go on although the operations of stopped work with these keys have committed."""
@@ -189,6 +203,12 @@ class ToolGate:
             raise Invalid(f"the gate takes a function that calls {name!r}, not {type(function).__name__}")
         if not isinstance(position, str | None):
             raise Invalid(f"a call's position must be text, not {type(position).__name__}")
+        if self._outdated:
+            raise Conflict(
+                f"this call of {name!r} is from the checkpoint of an earlier turn. "
+                "Call `gate.check()`, and ask the model again with the new message",
+                self._run.version,
+            )
         self._run._state.session.require_same_process()
         tool, outer = self._tool(name), current.get()
         body = function if isinstance(function, Body) else Body(function)

@@ -80,7 +80,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
         """Pass one tool call through the gate. A refusal or an unknown outcome becomes the tool's message."""
-        self._check_and_resume(request.state)
+        self._fencing.before_tool(_field(request.state, STAMP))
         if request.tool is None:
             return _no_such_tool(request)
         call, arguments = request.tool_call, arguments_of(request)
@@ -101,7 +101,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
         """The async form of `wrap_tool_call`."""
-        self._check_and_resume(request.state)
+        self._fencing.before_tool(_field(request.state, STAMP))
         if request.tool is None:
             return _no_such_tool(request)
         call, arguments = request.tool_call, arguments_of(request)

@@ -42,7 +42,7 @@ class Stamps:
         self._save(wrapper, dict(older[-_SAVED:]) | fresh)
 
     def before_tool(self, context: ToolContext[Any]) -> None:
-        self.fencing.check_and_resume(stamp := _stamp_of(context))
+        self.fencing.before_tool(stamp := _stamp_of(context))
         if stamp is None and self.fencing.from_version is None:
             raise Conflict(
                 "the run was resumed with a context that does not say which version it was made under. "
