@@ -124,7 +124,7 @@ async def _close(session: Session | None, connection: Tasks) -> None:
                 await _drain(session)
         finally:
             if session:
-                for tasks in (session.effects, session.reports, session.background, session.responder.tasks):
+                for tasks in (session.responder.tasks, session.effects, session.background, session.reports):
                     await tasks.cancel()
             await connection.cancel()
 
@@ -141,6 +141,10 @@ async def _drain(session: Session) -> None:
     await session.effects.wait()
     if session.responder.closing:
         await session.responder.tasks.wait(session.caller.timeout)
+    # A clean-up that is cut off at the gate withdraws its admission, and that report must still be sent.
+    session.responder.closing = True
+    await session.responder.tasks.cancel()
+    await session.effects.wait()
     await session.reports.wait(session.caller.timeout)
     if session.reports:
         log.warning(
