@@ -42,7 +42,7 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
     query = together(
         each([operations.indexed(keys, some, 2 * _OPERATIONS) for some in spans if some]),
         runs.run(keys, previous),
-        unfenced.names(keys, scopes.ROOT, held.epoch + 1),
+        unfenced.names(keys, scopes.ROOT, held.epoch + 1, held.epoch),
     )
     found, before, outside = await store.read(keys.partition, query)
     known = {stored.record.key: stored.record for rows in found for _, stored in rows}

@@ -70,7 +70,10 @@ async def group_receipt(
     accounts = [
         (id, cause, t)
         for id, cause, t in found
-        if cause.group == group or t.count(*UNSETTLED, Bucket.NOT_FOUND) or t.incomplete
+        if cause.group == group
+        or t.count(*UNSETTLED, Bucket.NOT_FOUND)
+        or t.incomplete
+        or (t.observed and t.runs[RunState.RUNNING])
     ]
     outcomes = {id: rules.outcome(cause, tally) for id, cause, tally in accounts}
     buckets = sum((Counter(tally.operations) for _, _, tally in accounts), Counter[Bucket]())
@@ -95,6 +98,7 @@ async def group_receipt(
         unfenced=tuple(unfenced),
         nothing_lost=not lost,
         damaged=tuple(damaged[: limits.LISTED]),
+        observed=sum(tally.observed for _, _, tally in accounts),
     )
 
 
@@ -119,6 +123,7 @@ async def _impact(store: Store, keys: IntentKeys, scope: str) -> model.Impact:
         already_ended=int(ended),
         runs=0 if ended else tally.runs[RunState.RUNNING] + tally.runs[RunState.BLOCKED],
         queued_tasks=queued,
+        observed=int(state.head.current.observe_only),
         unsettled_operations=tally.count(*UNSETTLED),
         committed_operations=tally.count(*(bucket for bucket in Bucket if bucket.state is State.COMMITTED)),
     )

@@ -20,6 +20,7 @@ from rescind_fence.requests import Role
 from rescind_fence.rules import evidence, undo
 from rescind_fence.rules.cleanup_gate import CleanupGate
 from rescind_fence.rules.gate import ALL_UNSWEPT, VIEW, Gate, GateSnapshot, unflagged_spans
+from rescind_fence.rules.observing_gate import ObservingGate
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext, Stored, codec, index, queries, values
 from rescind_fence.transactions import keys as key_names
@@ -29,7 +30,8 @@ from rescind_fence.transactions.txn import Plan, Txn, build, each, together
 
 @serves(model.Admit)
 async def admit(store: Store, ctx: RequestContext, request: model.Admit) -> model.Admission:
-    ctx.principal.require_grant(request.effect.name, request.effect.target)
+    for name in request.effect.names:
+        ctx.principal.require_grant(name, request.effect.target)
     keys = store.intent(ctx.tenant, request.authority.intent)
     gate = _gate(keys, ctx, request)
     admission = await store.transact(
@@ -168,14 +170,16 @@ def _name(keys: IntentKeys, key: str, ticket: str) -> Hashable:
 
 
 def _gate(keys: IntentKeys, ctx: RequestContext, request: model.Admit) -> Gate:
-    return (CleanupGate if request.authority.mandate.cleanup else Gate)(keys, ctx, request)
+    mandate = request.authority.mandate
+    return (CleanupGate if mandate.cleanup else ObservingGate if mandate.observed else Gate)(
+        keys, ctx, request
+    )
 
 
 def _plain_admission(store: Store, gate: Gate) -> Plan[model.Admission] | None:
     """Only an admission's guards prove the snapshot that it assumed, so nothing is refused on one."""
     request = gate.request
-    is_cleanup = request.authority.mandate.cleanup
-    assumed = None if is_cleanup else gate_conditions.assumed(store, gate.keys, request)
+    assumed = gate_conditions.assumed(store, gate.keys, request) if type(gate) is Gate else None
     if assumed is None:
         return None
     plan = gate.decide(GateSnapshot.plain(gate.actor, request, assumed), store.now())
@@ -198,10 +202,16 @@ async def _gate_snapshot(store: Store, gate: Gate) -> GateSnapshot:
     if isinstance(gate, CleanupGate):
         about = together(query, cleanups.cleanup(keys, request.key), records.operation(keys, mandate.undoes))
         snapshot, gate.cleanup, gate.original = await store.read(keys.partition, about)
+        if gate.cleanup and gate.recognise(gate.cleanup.record.fingerprint, gate.cleanup.record.effect):
+            return await _gate_snapshot(store, gate)
         if gate.unauthorized(snapshot):
             return snapshot
         return replace(snapshot, conditions=await gate_conditions.read(store, keys, gate.ctx, request))
     snapshot = await current_state.read(store, keys, query)
+    if (stored := snapshot.operation) and gate.recognise(
+        stored.record.deciding.fingerprint, stored.record.deciding.effect
+    ):
+        return await _gate_snapshot(store, gate)
     if gate.unauthorized(snapshot):
         # After a mass stop there may be thousands of these, and no predecessor would change the answer.
         return snapshot

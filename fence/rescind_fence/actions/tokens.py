@@ -171,6 +171,7 @@ def _principal(ctx: RequestContext, request: model.CreateToken) -> model.Princip
         request.grants,
         worker_class=request.worker_class,
         turns=request.turns,
+        observe_only=request.observe_only,
     )
 
 

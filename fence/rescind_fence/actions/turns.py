@@ -74,7 +74,9 @@ async def open_turn(store: Store, ctx: RequestContext, request: model.OpenTurn) 
             return Plan(model.TurnOpened(opened.authority if snapshot.existing else None, refusal=refusal))
         if plan.txn:
             plan.txn.require(records.unchanged(keys, stored))
-        brief = news or bool(conversation.cut_short_from)
+        # A briefing would change what an observe-only agent does.
+        observed = opened.authority is not None and opened.authority.mandate.observed
+        brief = (news or bool(conversation.cut_short_from)) and not observed
         answer = model.TurnOpened(opened.authority, opened.intent, opened.refusal, brief)
         return Plan(answer, plan.txn, plan.remember)
 

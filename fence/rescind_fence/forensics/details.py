@@ -74,6 +74,7 @@ class OfGate(OfRefusal, kw_only=True):
     checks: tuple[str, ...] = ()
     reasoned_on: str | None = msgspec.field(default=None, name="state")
     final: bool = False
+    would_refuse: str | None = None
     resent: bool = False
 
 

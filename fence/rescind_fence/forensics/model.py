@@ -123,6 +123,8 @@ class Passage(Struct, frozen=True, kw_only=True):
     revocation: int | None
     # A second copy of a request that had been admitted, whose first answer was lost.
     resent: bool
+    # For an admission of observe-only work: the reason code with which it would have been refused.
+    would_refuse: str | None = None
 
 
 class AttemptTrace(Struct):

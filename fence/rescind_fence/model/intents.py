@@ -266,6 +266,8 @@ class Version(Struct, frozen=True):
     source: str
     reason: str
     at: datetime
+    # Its runs are recorded and never stopped or refused, so no stop fences them.
+    observe_only: bool = False
 
 
 class Uptake(Struct, frozen=True):
@@ -278,7 +280,7 @@ class Uptake(Struct, frozen=True):
     continues: str | None
 
 
-class Intent(Version, frozen=True):
+class Intent(Version, frozen=True, kw_only=True):
     """One version of what is wanted, with the intent's status when it was read. A stop does not update it."""
 
     id: str
@@ -308,6 +310,7 @@ class Wanted(Struct, frozen=True):
     needs: tuple[str, ...] | None = None
     done_when: tuple[str, ...] | None = None
     no_deadline: bool = False
+    observe_only: bool | None = None
 
     def applied_to(self, version: Version) -> Version:
         given = {name: value for name, value in asdict(self).items() if value is not None}

@@ -92,9 +92,16 @@ class EffectSpec(Struct, frozen=True, omit_defaults=True):
     compensable: bool = False
     # For a tool: a digest of what its probe, seal and compensation were made for, such as a shop's address.
     made_for: str = ""
+    # What it was called before. Operations, policies and holds under these names still apply to it.
+    former_names: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.former_names
 
     def check(self) -> None:
         limits.name("effect name", self.name)
+        limits.names("former name", self.former_names, limits.FORMER_NAMES)
         limits.name("target", self.target)
         limits.identifier("made_for", self.made_for or "0" * 16)
         limits.between("timeout", self.timeout, 0.001, limits.EFFECT_SECONDS)
@@ -131,6 +138,8 @@ class OperationEntry(Struct, frozen=True):
     undoes: str | None
     # Its tool answered with the error in `detail`. That settles it, though it may have changed something.
     failed: bool = False
+    # For observe-only work: the reason code with which the gate would have refused it.
+    would_refuse: str | None = None
 
 
 class FoundOperation(OperationEntry, frozen=True, kw_only=True):

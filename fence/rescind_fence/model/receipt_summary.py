@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.operations import OperationEntry, State
 from rescind_fence.model.receipts import GroupReceipt, Receipt, RunCounts
+from rescind_fence.model.unfenced import OBSERVE_ONLY
 
 _NAMED = 3
 _STATES = {
@@ -54,9 +55,11 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
     ]
     if receipt.failed:
         sentences.append(_about(_FAILED, receipt.failed, [op for op in shown if op.failed]))
-    if receipt.unfenced:
-        names = ", ".join(map(repr, receipt.unfenced[:_NAMED]))
-        more = " and more" if len(receipt.unfenced) > _NAMED else ""
+    if observed := _observed(receipt):
+        sentences.insert(0, observed)
+    if unfenced := [name for name in receipt.unfenced if name != OBSERVE_ONLY]:
+        names = ", ".join(map(repr, unfenced[:_NAMED]))
+        more = " and more" if len(unfenced) > _NAMED else ""
         sentences.append(f"What was done outside the gate is not known; the work had {names}{more}.")
     cleanup_counts = {
         "done": cleanups.done,
@@ -83,7 +86,7 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
         sentences.append(f"{_count(absent, 'operation')} did not take effect and never will.")
     if waits := dict.fromkeys(op.waiting_for for op in shown if op.waiting_for):
         sentences.append(f"Waiting for {'; '.join(list(waits)[:_NAMED])}.")
-    sentences += _authority(receipt.cause, receipt.runs)
+    sentences += [] if observed else _authority(receipt.cause, receipt.runs)
     if receipt.dropped_tasks:
         sentences.append(f"{_count(receipt.dropped_tasks, 'waiting task')} will not run.")
     if any(cleanup_counts.values()):
@@ -91,6 +94,14 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
             f"Clean-up: {', '.join(f'{count} {how}' for how, count in cleanup_counts.items() if count)}."
         )
     return " ".join(sentences)
+
+
+def _observed(receipt: Receipt | GroupReceipt) -> str:
+    if isinstance(receipt, Receipt):
+        what = "" if receipt.fenced else "This work was"
+    else:
+        what = f"The work of {_count(receipt.observed, 'intent')} was" if receipt.observed else ""
+    return what and f"{what} observe-only, and was NOT FENCED: it was not stopped, and may go on."
 
 
 def _whole(cause: Revocation) -> str:

@@ -69,7 +69,7 @@ class Receipt(Struct, frozen=True):
     summary: str
     # The stop or change that this is the receipt of.
     cause: Revocation
-    # Nothing more can be admitted under the authority that `cause` withdrew.
+    # Nothing more can be admitted under the authority that `cause` withdrew. False for observe-only work.
     fenced: bool
     # No operation is in flight, being checked, half applied or waiting for a person.
     settled: bool
@@ -140,6 +140,8 @@ class Impact(Struct, frozen=True):
     committed_operations: int = 0
     # Members of a group whose records cannot be read. A stop fences them too.
     damaged: int = 0
+    # Intents that are observe-only, whose work a stop would not fence.
+    observed: int = 0
 
     def __add__(self, other: "Impact") -> "Impact":
         return Impact(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -181,6 +183,8 @@ class GroupReceipt(Struct, frozen=True):
     unfenced: tuple[str, ...] = ()
     # Up to 32 members that are fenced, but whose records cannot be read. Each counts in `needs_person`.
     damaged: tuple[str, ...] = ()
+    # How many members had observe-only work, which the stop did not fence.
+    observed: int = 0
 
 
 class GroupReceiptPart(Struct, frozen=True):
@@ -207,6 +211,7 @@ class GroupReceiptPart(Struct, frozen=True):
     nothing_lost: bool = False
     # They count as `unsettled`, and make it `incomplete` as `unfenced` does.
     damaged: tuple[str, ...] = ()
+    observed: int = 0
 
     @property
     def lost_data(self) -> bool:

@@ -39,6 +39,8 @@ class Mandate(Struct, frozen=True, omit_defaults=True):
     cleanup: bool = False
     # With `cleanup`: it is the compensation of the operation with this key, which an owner has asked for.
     undoes: str = ""
+    # Its intent is observe-only. The gate notes what it would have refused, and lets it through.
+    observed: bool = False
 
     def check(self) -> None:
         limits.name("task id", self.task or "none")

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from rescind_fence import limits, timestamps
 from rescind_fence.errors import Forbidden, Invalid
-from rescind_fence.requests import ADMINS, EVERYONE, Priority, Request, Role
+from rescind_fence.requests import ADMINS, EVERYONE, STEERERS, Priority, Request, Role
 from rescind_fence.wire import Page
 
 DEFAULT_TENANT = "default"
@@ -48,6 +48,8 @@ class Principal(Struct, frozen=True):
     ends_at: datetime | None = None
     # A worker that may also start and stop the turns of conversations, as a chat's backend does.
     turns: bool = False
+    # It may make work observe-only, which puts that work beyond policy and stops.
+    observe_only: bool = False
 
     def ended(self, now: int) -> bool:
         """Whether the token has stopped working by `now`, in Unix milliseconds."""
@@ -60,6 +62,14 @@ class Principal(Struct, frozen=True):
     def uses_gateway(self, effect: str, target: str) -> bool:
         """Whether the token may have this effect performed only through a gateway."""
         return not self.granted(effect, target) and any(grant.fits(effect, target) for grant in self.grants)
+
+    def require_observe_only(self) -> None:
+        """Raise `Forbidden` unless the token may make work observe-only."""
+        if not (self.observe_only or self.role is Role.ADMIN):
+            raise Forbidden(
+                f"observe-only work passes every policy and stop, and the token of {self.actor!r} may not "
+                "ask for that. An admin can make one that may, with `rescind token create --observe-only`"
+            )
 
     def require_use(self, effect: str, target: str) -> None:
         """Raise `Forbidden` unless the token may use the effect, itself or through a gateway."""
@@ -105,8 +115,11 @@ class CreateToken(Request[Principal], frozen=True):
     grants: tuple[Grant, ...] = ()
     worker_class: str | None = None
     turns: bool = False
+    observe_only: bool = False
 
     def check(self) -> None:
+        if self.observe_only and not (self.turns or self.role in STEERERS):
+            raise Invalid("observe-only is for a token that can create intents or start turns")
         limits.identifier("digest", self.digest)
         if self.turns and self.role is not Role.WORKER:
             raise Invalid(f"the right to start turns is for a worker's token; this one is {self.role}")

@@ -98,6 +98,7 @@ class StartTurn(Request[Started], frozen=True):
     # For a conversation that this creates.
     groups: tuple[str, ...] = ()
     idle: float = IDLE_SECONDS
+    observe_only: bool = False
 
     def check(self) -> None:
         _check_names(self.conversation, self.turn)

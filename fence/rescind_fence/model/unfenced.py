@@ -5,6 +5,9 @@ from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
 from rescind_fence.requests import WORKERS, Request
 
+# Among a receipt's `unfenced`: the work could do anything at all, whatever was stopped.
+OBSERVE_ONLY = "(observe-only mode)"
+
 
 class DeclareUnfenced(Request[Decision | None], frozen=True):
     """Made before the ability is used, and refused like an admission, so no receipt can lack it."""

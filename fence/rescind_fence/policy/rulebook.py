@@ -17,6 +17,7 @@ HUMAN = "human"
 APPROVAL_SECONDS = 3600
 
 Facts = Mapping[str, Any]
+_FORMER = "former_names"
 
 
 class Then(StrEnum):
@@ -32,6 +33,12 @@ class Match(Struct, frozen=True):
     when: Condition | None
 
     def fits(self, facts: Facts) -> bool:
+        """Under any name that the effect has had, or renaming it would get it past a rule."""
+        return any(
+            self._fits({**facts, "effect": name}) for name in (facts["effect"], *facts.get(_FORMER, ()))
+        )
+
+    def _fits(self, facts: Facts) -> bool:
         named = all(facts[name] in values for name, values in self.among.items())
         return named and (self.when is None or self.when.holds(facts))
 
@@ -79,6 +86,7 @@ def facts(
     lists = {"constraints": list(version.constraints), "groups": list(version.groups)}
     return {
         "effect": effect.name,
+        _FORMER: list(effect.former_names),
         "target": effect.target,
         "level": effect.authority.value,
         "reversibility": effect.reversibility.value,
@@ -121,7 +129,8 @@ def uncertified(book: Rulebook, about: Facts, worker_class: str | None) -> Decis
     if book.competence is None:
         return None
     # Whoever may do a thing may undo it.
-    either = about, {**about, "effect": about["effect"].removesuffix(UNDO)}
+    former = [name.removesuffix(UNDO) for name in about.get(_FORMER, ())]
+    either = about, {**about, "effect": about["effect"].removesuffix(UNDO), _FORMER: former}
     classes = {c.worker_class for c in book.competence if any(_certifies(c, facts) for facts in either)}
     what = f"{about['effect']!r} on {about['target']!r}"
     if HUMAN in classes:

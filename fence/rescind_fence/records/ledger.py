@@ -53,6 +53,9 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     secrets: str = ""
     # Milliseconds by which its holder has put off its deadline.
     extended: int = 0
+    # Of observe-only work: no stop applies to it; and the reason code with which it would have been refused.
+    observed: bool = False
+    would_refuse: str | None = None
 
     state: State = State.IN_FLIGHT
     evidence: Evidence | None = None
@@ -247,6 +250,7 @@ def entry_fields(key: str, attempt: Attempt) -> dict[str, Any]:
         "state_after": attempt.state_after,
         "undoes": attempt.undoes or None,
         "failed": attempt.failed,
+        "would_refuse": attempt.would_refuse,
     }
 
 

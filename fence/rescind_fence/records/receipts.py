@@ -9,6 +9,7 @@ from rescind_fence import limits, scopes
 from rescind_fence.model.cleanups import CleanupCounts
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.operations import OperationEntry
+from rescind_fence.model.unfenced import OBSERVE_ONLY
 from rescind_fence.records import (
     cleanups,
     ledger,
@@ -46,6 +47,10 @@ class Tally(Struct, frozen=True):
         return sum(self.operations[bucket] for bucket in buckets)
 
     @property
+    def observed(self) -> bool:
+        return OBSERVE_ONLY in self.unfenced
+
+    @property
     def unproven(self) -> bool:
         """Something may have taken effect that nothing further will bring to light."""
         return bool(self.count(Bucket.NOT_FOUND, Bucket.FAILED) or self.incomplete or self.unfenced)
@@ -65,7 +70,7 @@ def tally_at(keys: IntentKeys, scope: str, epoch: int, *more: Query[Any], since:
         runs.tally(*where),
         stage,
         incomplete,
-        unfenced.names(*where),
+        unfenced.names(*where, since),
         *more,
     )
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rescind_fence import scopes
 from rescind_fence.model.intents import Revocation, Version
+from rescind_fence.model.unfenced import OBSERVE_ONLY
 from rescind_fence.records import history, inbox, inbox_waits, intents, operations, ownership, tasks
 from rescind_fence.records.ledger import Bucket
 from rescind_fence.records.receipts import Tally
@@ -18,6 +19,7 @@ from rescind_fence.transactions.steps import Count, Put, Score, Span, Write
 # In an intent's index. An operation that was retried under a later epoch may be there more than once.
 OPERATIONS = [index.at(bucket, scopes.ROOT) for bucket in operations.LISTED]
 TASKS = tasks.spans(list(tasks.Family), scopes.ROOT)
+_NAMELESS = "abilities whose names are no longer kept"
 
 
 class Tombstone(tombstones.Marker, frozen=True):
@@ -55,7 +57,7 @@ def save_tombstone(keys: IntentKeys, marker: tombstones.Marker, cause: Revocatio
         tally,
         operations={bucket: n for bucket, n in counts.items() if n},
         runs={state: n for state, n in tally.runs.items() if n},
-        unfenced=("abilities whose names are no longer kept",) if tally.unfenced else (),
+        unfenced=tuple(name if name == OBSERVE_ONLY else _NAMELESS for name in tally.unfenced[:1]),
     )
     bare = replace(cause, reason="", remainder=None, traceparent=None)
     return Put(*tombstones.place(keys), codec.dump(Tombstone(marker.at, marker.file, bare, counted, failed)))

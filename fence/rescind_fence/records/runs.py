@@ -119,10 +119,13 @@ def bound(keys: IntentKeys, actor: str, authority: Authority) -> Guard:
 
 def still_authorized(keys: IntentKeys, actor: str, authority: Authority, scope: str) -> list[Guard]:
     """The guards that fence a write: they fail once the run is revoked, has ended or has lost its lease."""
+    lease_key = keys.partition.lease(keys.tenant, actor, authority.session)
+    alive = [bound(keys, actor, authority), Equals(lease_key, None, authority.lease)]
+    if authority.mandate.observed:
+        return alive
     return [
-        bound(keys, actor, authority),
+        *alive,
         intents.in_time(keys),
-        Equals(keys.partition.lease(keys.tenant, actor, authority.session), None, authority.lease),
         *fences.passable(keys, scope, authority.version, authority.epoch),
         *groups.not_stopped_since(keys, authority.groups),
     ]

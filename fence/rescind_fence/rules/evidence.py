@@ -264,7 +264,7 @@ def extend(
 ) -> Plan[bool]:
     stored, attempt = _own_attempt(keys, ctx, request, snapshot.stored)
     # The fences, since the sweep that flags it may be a while in coming.
-    revoked = attempt.filed_at < fences.min_epoch(snapshot.fences)
+    revoked = attempt.filed_at < fences.min_epoch(snapshot.fences) and not attempt.observed
     if attempt.state is not State.IN_FLIGHT or attempt.reported or revoked:
         return Plan(False)
     later = max(now - attempt.admitted_at - timestamps.from_seconds(START_ALLOWANCE) - attempt.extended, 0)

@@ -72,7 +72,7 @@ def unflagged_spans(scope: str, unswept: Sequence[str]) -> list[Span]:
 
 def beyond_authority(authority: Authority, effect: EffectSpec) -> Decision | None:
     level, ceiling, delegated = effect.authority, authority.ceiling, authority.mandate.effects
-    if delegated is not None and effect.name not in delegated:
+    if delegated is not None and not any(name in delegated for name in effect.names):
         return refuse(
             ReasonCode.NOT_DELEGATED, f"this task was not given the effect {effect.name!r}", effect.name
         )
@@ -102,8 +102,28 @@ class Gate:
         self.arguments = limits.document("the arguments", request.arguments, limits.ARGUMENTS_BYTES)
         effect = request.effect
         labels = (Selector(Kind.LABEL, label) for label in request.authority.labels)
-        self.holdable = [selector.key for selector in (Selector(Kind.EFFECT, effect.name), *labels)]
+        names = (Selector(Kind.EFFECT, name) for name in effect.names)
+        self.holdable = [selector.key for selector in (*names, *labels)]
         self.fingerprint = ledger.call_fingerprint(effect, request.arguments, request.idempotency_key or "")
+
+    def recognise(self, fingerprint: str, declared: EffectSpec) -> bool:
+        """Take a stored call's fingerprint if it is this call's under another name, and say if that is news.
+
+        Its result and its idempotency key follow from that. Either side may be the one that was renamed.
+        """
+        request, effect = self.request, self.request.effect
+        names = {*effect.names, *(declared.names if effect.name in declared.names else ())}
+        same = (
+            ledger.call_fingerprint(
+                replace(effect, name=name), request.arguments, request.idempotency_key or ""
+            )
+            for name in names
+            if self.ctx.principal.granted(name, effect.target)
+        )
+        if fingerprint == self.fingerprint or len(names) == 1 or fingerprint not in same:
+            return False
+        self.fingerprint = fingerprint
+        return True
 
     def clearance(self, snapshot: GateSnapshot, now: int) -> Clearance:
         return Clearance(self.keys, self.ctx, self.request, snapshot.conditions, now)
@@ -137,8 +157,7 @@ class Gate:
             replace(record, undoing=False, unheard=False) if record else Record(key, ()), [attempt]
         )
         txn = records.save(keys, snapshot.operation, self.admitted)
-        txn.require(*self._authorized(), *groups.not_held(keys, self.holdable), *self._no_obstacle(snapshot))
-        txn.include(clearance.admitted())
+        txn.include(self._cleared(snapshot, clearance))
         self._acknowledge(txn, snapshot, attempt, now)
         # Legal, since earlier work may never have got that far, but it is also what a misspelling looks like.
         unknown = [
@@ -146,7 +165,11 @@ class Gate:
         ]
         grounds = {"policy": snapshot.conditions.policy.governing, "approval": attempt.approval}
         grounds |= {"candidate": self.request.candidate, "state": attempt.reference, "undoes": attempt.undoes}
-        grounds |= {"checks": attempt.checks, "final": self.request.final}
+        grounds |= {
+            "checks": attempt.checks,
+            "final": self.request.final,
+            "would_refuse": attempt.would_refuse,
+        }
         notes = {name: value for name, value in (*grounds.items(), ("replaces_nothing", unknown)) if value}
         txn.write(
             Put(keys.values, records.arguments_field(key, attempt), self.arguments),
@@ -160,6 +183,14 @@ class Gate:
 
     def unauthorized(self, snapshot: GateSnapshot) -> Decision | None:
         return run_rules.judge(self.actor, self.request.authority, snapshot.authorization)
+
+    def _cleared(self, snapshot: GateSnapshot, clearance: Clearance) -> Txn:
+        """Guards for all that an admission relies on."""
+        txn = Txn(
+            [*self._authorized(), *groups.not_held(self.keys, self.holdable), *self._no_obstacle(snapshot)]
+        )
+        txn.include(clearance.admitted())
+        return txn
 
     def _obstacle(self, snapshot: GateSnapshot) -> Decision | None:
         return budget_rules.shortfall(snapshot.balances) or self._predecessors(snapshot)
@@ -302,13 +333,16 @@ class Gate:
 
     def _resent(self, snapshot: GateSnapshot, own: Attempt, clearance: Clearance) -> Plan[Admission]:
         """The first answer was lost, so the effect has not started. Fences and policy get another say."""
-        now, refusal = clearance.now, self.unauthorized(snapshot) or _held(snapshot)
-        refusal = refusal or clearance.prohibition() or clearance.suspension(snapshot.authorization.fences)
+        now, refusal = clearance.now, self._refusal_of_resend(snapshot, clearance)
         if not refusal and (own.state is not State.IN_FLIGHT or now >= own.deadline):
             refusal = refuse(ReasonCode.ADMISSION_LAPSED, "the admission lapsed before its answer arrived")
         if not refusal:
             return Plan(self._admission(own))
         return Plan(Admission(own.number, refusal=refusal), self._again(own, refusal, now), remember=True)
+
+    def _refusal_of_resend(self, snapshot: GateSnapshot, clearance: Clearance) -> Decision | None:
+        refusal = self.unauthorized(snapshot) or _held(snapshot) or clearance.prohibition()
+        return refusal or clearance.suspension(snapshot.authorization.fences)
 
     def _used(
         self, snapshot: GateSnapshot, stored: Stored[Record], own: Attempt, now: int

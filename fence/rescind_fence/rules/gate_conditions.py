@@ -173,8 +173,9 @@ class Clearance:
 
     def _withheld(self) -> Decision | None:
         effect, now = self.request.effect.name, timestamps.to_date(self.now)
+        names = set(self.request.effect.names)
         for _, hold in self.conditions.holds:
-            if isinstance(hold, Constraint) and effect in hold.withholds and hold.in_force(now):
+            if isinstance(hold, Constraint) and names.intersection(hold.withholds) and hold.in_force(now):
                 message = f"{hold.actor!r} has withheld {effect!r}: {limits.clip(hold.text)}"
                 return refuse(ReasonCode.WITHHELD, message, current=hold.id)
         return None

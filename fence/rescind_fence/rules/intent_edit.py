@@ -9,7 +9,7 @@ from rescind_fence import scopes, timestamps
 from rescind_fence.errors import Conflict, Forbidden, Invalid
 from rescind_fence.model import differences, intents
 from rescind_fence.model.history import EventKind, Source
-from rescind_fence.records import fences, groups, history, intent_marks, task_slots
+from rescind_fence.records import fences, groups, history, intent_marks, task_slots, unfenced
 from rescind_fence.records import intents as records
 from rescind_fence.records.intents import Head, State
 from rescind_fence.requests import Role
@@ -70,6 +70,8 @@ class Edit:
         """Make the next version, and make every earlier one stale in this scope."""
         if wanted.deadline:
             wanted = replace(wanted, deadline=self.ahead("a new deadline", wanted.deadline))
+        if wanted.observe_only:
+            self.ctx.principal.require_observe_only()
         before = self.head.current
         version = replace(
             wanted.applied_to(before),
@@ -166,6 +168,8 @@ class Edit:
             details |= {name: value for name, value in set_apart if value or value == ""}
             if made.group is not None:
                 details["issued_at"] = made.at
+        if self.head.current.observe_only:
+            txn.write(unfenced.mark_observed(keys, self.head.epoch))
         if before is None:
             txn.write(*groups.join(keys, self.state.groups))
         elif self.change.scope == scopes.ROOT:
@@ -174,6 +178,7 @@ class Edit:
         old_version = before.current.version if before else 0
         if before and old_version != self.head.current.version:
             details["relation"] = self.head.current.relation
+        details |= {"observe_only": True} if self.head.current.observe_only else {}
         details |= {"old_version": old_version, "source": self.source}
         txn.write(history.append(keys, self.ctx, self.now, kind, where, self.change.reason, **details))
         return txn

@@ -69,7 +69,7 @@ def receipt(
         summary="",
         cause=cause,
         # A revocation is stored by the transaction that raises its fence, and a fence never falls.
-        fenced=True,
+        fenced=not tally.observed,
         settled=settled,
         certain=settled and not tally.unproven,
         reconciled=tally.stage is Stage.FINISHED and not tally.count(*BEING_CHECKED),

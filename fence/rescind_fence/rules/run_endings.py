@@ -104,7 +104,8 @@ def _close(
         return Plan(cause if run.ended_at_epoch else None)
     if outcome.ending is Ending.ABANDONED and not run.live:
         return Plan(cause)
-    if cause and outcome.ending is Ending.FINISHED and cause.run != run.authority.run:
+    fenced = cause and cause.run != run.authority.run and not run.authority.mandate.observed
+    if cause and fenced and outcome.ending is Ending.FINISHED:
         # A task that a pause let finish has finished. Nothing else that was fenced is a success.
         outcome = outcome if found.task and cause.kind in SUSPENSIONS else RunOutcome(Ending.STOPPED)
     txn = Txn()

@@ -4,13 +4,16 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from rescind_fence import scopes, timestamps
 from rescind_fence.errors import Conflict, Forbidden
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.intents import ENDINGS, Level, Revocation, StopKind, Uptake, Version
 from rescind_fence.model.refusals import Decision, ReasonCode, refuse
 from rescind_fence.model.runs import Authority, Mandate, Opened, OpenRun
-from rescind_fence.records import fences, groups, history, intent_marks, intents
+from rescind_fence.model.unfenced import OBSERVE_ONLY
+from rescind_fence.records import fences, groups, history, intent_marks, intents, unfenced_placeholders
 from rescind_fence.records import runs as records
 from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Equals, Keep
@@ -40,6 +43,15 @@ class OpenSnapshot(NamedTuple):
 
 def judge(actor: str, authority: Authority, authorization: records.RunAuthorization) -> Decision | None:
     """Why a run may not act in the scope whose path `authorization` was read along; None if it may."""
+    if authority.mandate.observed:
+        authorization = replace(authorization, fences=[], revocations=[])
+    return judge_by_fences(actor, authority, authorization)
+
+
+def judge_by_fences(
+    actor: str, authority: Authority, authorization: records.RunAuthorization
+) -> Decision | None:
+    """The same, as it would be for a run that is not observe-only."""
     if authorization.epoch is None:
         message = authorization.archived or f"the store has no intent {authority.intent!r}"
         return refuse(ReasonCode.INTENT_MISSING, message)
@@ -78,7 +90,9 @@ def open_run(
     require_made(keys, head, request.version)
     actor, version = ctx.actor, past or head.current
     intent = intents.view(keys, head, state.holds, version)
-    path = state.fences + groups.as_fences(state.groups)
+    # Both, or an old version would be a way round a conversation's fences. A task is always fenced.
+    observed = version.observe_only and head.current.observe_only and not mandate.task
+    path = [] if observed else state.fences + groups.as_fences(state.groups)
     if existing:
         # A resend. Like a resent admission, it is answered by the fences as they are now.
         issued = held_by(ctx, existing.record).authority
@@ -98,10 +112,12 @@ def open_run(
         lease_id,
         groups.generations(state.groups),
         request.labels,
-        mandate,
+        replace(mandate, observed=True) if observed else mandate,
         ctx.principal.worker_class,
     )
-    if refusal := closed(request.version, head.epoch, path) or _misplaced(version, request.labels):
+    if refusal := closed(request.version, head.epoch, path) or (
+        None if observed else _misplaced(version, request.labels)
+    ):
         event = history.append(keys, ctx, now, EventKind.RUN_REFUSED, authority, **refusal.details())
         return Plan(Opened(refusal=refusal), Txn([intents.unchanged(keys, head)], [event]), remember=True)
 
@@ -114,6 +130,8 @@ def open_run(
         expiry = records.lease_expiry(keys.tenant, actor, request.session, lease_id)
         txn.write(expiry.schedule(keys.partition.jobs, now + lifetime))
     txn.write(history.append(keys, ctx, now, EventKind.RUN_OPENED, authority, **named(authority)))
+    if observed:
+        txn.write(*unfenced_placeholders.save(keys, authority, actor, request.scope, OBSERVE_ONLY, now))
     if request.version > 1 and (request.continues or not uptake):
         made = Uptake(authority.run, actor, timestamps.to_date(now), request.continues)
         details: dict[str, Any] = named(authority) | ({"continues": made.continues} if made.continues else {})

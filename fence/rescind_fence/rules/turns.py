@@ -96,19 +96,23 @@ class _Start(_ConversationEdit):
     ) -> None:
         super().__init__(keys, ctx, found, "", now)
         self.request, self.id = request, request.turn or request.run
+        # A stop that was made while the conversation was fenced holds even against an observe-only turn.
+        self._observed = request.observe_only and (
+            not found.state.head or self.edit.head.current.observe_only
+        )
 
     def decide(self) -> Plan[Started]:
         found, request, head = self.found, self.request, self.edit.head
         hold = self.edit.fence.hold
         own = [] if hold and hold.idle else found.state.fences
         path = own + groups.as_fences(found.state.groups)
-        if refusal := run_rules.closed(head.current.version, head.epoch, path):
+        if not self._observed and (refusal := run_rules.closed(head.current.version, head.epoch, path)):
             return self._refused(refusal)
         if found.state.head and not found.conversation and self.edit.ctx.principal.role is not Role.ADMIN:
             raise Conflict(f"intent {self.keys.id!r} is not a conversation; give the chat an id of its own")
         if request.text is None:
             return self._continue()
-        if stop := found.early_stop or (found.named and found.named.dropped_by):
+        if stop := (not self._observed and found.early_stop) or (found.named and found.named.dropped_by):
             return self._stopped(stop)
         self.txn.require(records.no_early_stop(self.keys, self.id))
         if (known := found.named) is None or (known.lapsed and known.run != request.run):
@@ -171,8 +175,8 @@ class _Start(_ConversationEdit):
         if turn is None or not turn.version:
             which = f"turn {self.id!r} that has begun" if self.request.turn else "turn"
             raise NotFound(f"the conversation {self.request.conversation!r} has no {which} to go on with")
-        stale = run_rules.closed(turn.version, turn.epoch, self.found.state.fences)
-        if stale:
+        exempt = self._observed and turn == self.conversation.current
+        if not exempt and (stale := run_rules.closed(turn.version, turn.epoch, self.found.state.fences)):
             return self._refused(stale, turn)
         if turn.run == self.request.run:
             return Plan(self._started(turn))
@@ -187,10 +191,11 @@ class _Start(_ConversationEdit):
         return self._make_current(replace(turn, run=self.request.run))
 
     def _begin(self, turn: Turn, text: str) -> Plan[Started]:
-        edit, before, wanted = self.edit, self.conversation.current, model.Wanted(text)
+        edit, before = self.edit, self.conversation.current
+        wanted = model.Wanted(text, observe_only=self.request.observe_only)
         if edit.state.head is None:
             made = intent_rules.create(edit, model.Create(edit.change, wanted, self.request.groups))
-        elif edit.fence.hold:
+        elif edit.fence.hold and edit.fence.hold.idle:
             made = intent_rules.reopen(edit, model.Reopen(edit.change, wanted))
         else:
             ending = before if before and not before.closed_by else None
@@ -293,7 +298,9 @@ def state_of(turn: Turn, run: runs.Run | None, cause: Revocation | None, now: in
     """`cause` is the first revocation of the whole conversation since the turn's run opened."""
     if not turn.version:
         return TurnState.DROPPED if turn.dropped_by or turn.lapsed else TurnState.QUEUED
-    if run and not run.live and not run.ended_at_epoch:
+    if run and run.authority.mandate.observed:
+        cause = None
+    if run and not run.live and not (cause and run.ended_at_epoch):
         endings = {Ending.FINISHED: TurnState.FINISHED, Ending.FAILED: TurnState.FAILED}
         lost = run.state is runs.RunState.LOST or run.ending is Ending.LEASE_LOST
         return TurnState.LOST if lost else endings.get(run.ending or Ending.STOPPED, TurnState.STOPPED)

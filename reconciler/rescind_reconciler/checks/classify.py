@@ -27,13 +27,14 @@ class Look(Struct, frozen=True):
 
 def unwanted(attempt: Attempt, snapshot: OperationSnapshot) -> bool:
     """Its version was cancelled or replaced. A pause alone is no reason to abort anything."""
-    return fences.stale(snapshot.fences, attempt.version) and not attempt.cleanup
+    return fences.stale(snapshot.fences, attempt.version) and not (attempt.cleanup or attempt.observed)
 
 
 def flag(update: AttemptUpdate, cause: Revocation, pacing: Pacing) -> Plan[None]:
     """Mark an attempt as a predecessor, and bring its examination forward."""
     attempt = update.attempt
-    if attempt.open:
+    # A seal could shut out a call of observe-only work, which no stop may touch.
+    if attempt.open and not attempt.observed:
         grace = pacing.grace if unwanted(attempt, update.snapshot) else pacing.pause_grace
         may_report = attempt.state is State.IN_FLIGHT and not attempt.pending
         due = timestamps.from_date(cause.at) + (grace if may_report else 0)

@@ -25,13 +25,15 @@ class AdminCalls(Connected):
         grants: Sequence[Grant] = (),
         worker_class: str | None = None,
         turns: bool = False,
+        observe_only: bool = False,
         tenant: str | None = None,
     ) -> tuple[str, Principal]:
         """Create an access token, and return it with its `Principal`. Only its hash is kept, so save it now.
 
         `actor` is the name that the history shows. `grants` are the effects and targets that it may use, and
         `worker_class` is the name by which a policy's `competence` knows it. With `turns`, a worker may
-        also start and stop turns, as a chat's backend does. The root token may name a `tenant`.
+        also start and stop turns, as a chat's backend does. With `observe_only`, it may make intents or
+        turns that are recorded and not fenced. The root token may name a `tenant`.
         """
         token = tokens.new_token()
         request = CreateToken(
@@ -42,6 +44,7 @@ class AdminCalls(Connected):
             sequence("grants", grants),
             worker_class,
             turns,
+            observe_only,
         )
         return token, await self._call(request)
 

@@ -127,6 +127,7 @@ class GroupCalls(Connected):
             damaged=total.damaged,
             failed=total.failed,
             unfenced=total.unfenced,
+            observed=total.observed,
         )
         return replace(receipt, summary=summarise_group(receipt))
 
@@ -198,6 +199,7 @@ def _sum(a: receipts.GroupReceiptPart, b: receipts.GroupReceiptPart) -> receipts
         failed=a.failed + b.failed,
         damaged=(a.damaged + b.damaged)[: limits.LISTED],
         unfenced=tuple(sorted({*a.unfenced, *b.unfenced})[: limits.LISTED]),
+        observed=a.observed + b.observed,
         cursor=b.cursor,
     )
 

@@ -7,6 +7,8 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from rescind._client.receipts import settle
 from rescind._connection.calls import new_id
 from rescind._connection.connected import Connected
@@ -37,6 +39,7 @@ class IntentCalls(Connected):
         needs: Sequence[str] = (),
         done_when: Sequence[str] = (),
         budget: Amounts | None = None,
+        observe_only: bool = False,
         reason: str = "",
         source: Source | str | None = None,
     ) -> Intent:
@@ -46,10 +49,12 @@ class IntentCalls(Connected):
         `groups` name the sets of intents that it can be stopped with. `ceiling` is the most authority that
         its effects may use, by default the highest. At `deadline` it is cancelled. `needs` are the labels
         that its workers must have, and `done_when` names the checks that must pass before a run may complete
-        it. `budget` gives an amount for each `Pot` to limit, as in `{"execution": 100}`.
+        it. `budget` gives an amount for each `Pot` to limit, as in `{"execution": 100}`. With
+        `observe_only`, its runs are recorded, and nothing stops them or refuses their calls.
         """
         change = changes.change(new_id() if id is None else id, "", reason, None, source)
         wanted = changes.wanted(objective, parameters, constraints, ceiling, deadline, needs, done_when)
+        wanted = replace(wanted, observe_only=observe_only or None)
         return await self._call(model.Create(change, wanted, sequence("groups", groups), amounts(budget)))
 
     async def get(self, id: str, version: int | None = None) -> Intent:

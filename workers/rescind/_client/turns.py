@@ -25,6 +25,7 @@ class TurnCalls(Connected):
         groups: Sequence[str] = (),
         idle: float = IDLE_SECONDS,
         wait: float = 5,
+        observe_only: bool = False,
     ) -> AbstractAsyncContextManager[Turn, None]:
         """Open the `Turn` that answers the message `text`, for an `async with` block.
 
@@ -35,10 +36,13 @@ class TurnCalls(Connected):
 
         `wait` is the most seconds to wait for interrupted work to settle before the briefing is written. The
         conversation ends after `idle` seconds in which nothing happens, and a later message reopens it.
+        With `observe_only`, the turn is recorded, and nothing stops it or refuses its calls.
 
         If the turn is stopped or interrupted, its body is cancelled and the block raises `Revoked`.
         """
-        opener = TurnOpener(self._session, conversation, text, id, when_busy, groups, idle, wait)
+        opener = TurnOpener(
+            self._session, conversation, text, id, when_busy, groups, idle, wait, observe_only
+        )
         return RunContext(opener.open)
 
     async def stop_turn(

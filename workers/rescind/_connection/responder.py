@@ -64,8 +64,8 @@ class Responder:
         self._offer_soon(self._performable, effect)
 
     def _offer_soon(self, offered: set[Pair], effect: Effect[..., Any]) -> None:
-        if (pair := (effect.name, effect.target)) not in offered:
-            offered.add(pair)
+        if new := {(name, effect.target) for name in effect._spec.names} - offered:
+            offered |= new
             self._changed.set()
 
     async def offer(self) -> None:

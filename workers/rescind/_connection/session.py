@@ -89,7 +89,8 @@ async def open_session(
         responder = Responder(caller, profile.token, max(lease, 3))
         for effect in effects:
             if not principal.uses_gateway(effect.name, effect.target):
-                principal.require_grant(effect.name, effect.target)
+                for name in effect._spec.names:
+                    principal.require_grant(name, effect.target)
                 responder.offer_to_perform(effect)
         session = Session(
             caller,
@@ -157,6 +158,7 @@ def _distinct(effects: Iterable[Effect[..., Any]]) -> list[Effect[..., Any]]:
     for effect in _values.sequence("effects", effects):
         if not isinstance(effect, Effect):
             raise Invalid(f"{effect!r} is not an effect; decorate it with @rescind.effect")
-        if found.setdefault((effect.name, effect.target), effect) is not effect:
-            raise Invalid(f"two effects are named {effect.name!r} on the target {effect.target!r}")
-    return list(found.values())
+        for name in effect._spec.names:
+            if found.setdefault((name, effect.target), effect) is not effect:
+                raise Invalid(f"two effects are named {name!r} on the target {effect.target!r}")
+    return list(dict.fromkeys(found.values()))

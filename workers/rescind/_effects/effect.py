@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 import msgspec
@@ -168,6 +168,8 @@ class Effect(Declared, Generic[P, R_co]):
         # The probe, the seal and the abort, by those names.
         self._hooks: dict[str, Callable[..., Any]] = {}
         self._reader: Callable[..., Any] | None = None
+        # For a tool whose hooks were renamed with it: its `made_for` under each former name.
+        self._formerly_made_for: dict[str, str] = {}
         self._compensation: Effect[..., Any] | None = None
         # For a compensation: the effect that it undoes.
         self._original: Effect[..., Any] | None = None
@@ -245,6 +247,7 @@ class Effect(Declared, Generic[P, R_co]):
             level,
             spec.timeout,
             spec.settles_within,
+            former_names=tuple(name + UNDO for name in spec.former_names),
         )
         own.check()
         made = self._compensation = type(self)(function, own, None)
@@ -343,6 +346,7 @@ def effect(function: Callable[Concatenate[Operation, P], R], /) -> Effect[P, R]:
 def effect(
     *,
     name: str | None = None,
+    former_names: Sequence[str] = (),
     target: str = ...,
     reversibility: Reversibility | str = ...,
     authority: Level | str = ...,
@@ -357,6 +361,7 @@ def effect(
     /,
     *,
     name: str | None = None,
+    former_names: Sequence[str] = (),
     target: str = DEFAULT_TARGET,
     reversibility: Reversibility | str = Reversibility.UNKNOWN,
     authority: Level | str = Level.CONSEQUENTIAL,
@@ -372,9 +377,10 @@ def effect(
     that it did not, and any other exception leaves the outcome unknown. It may also return `Pending(handle)`
     or `Partial(detail)`. A stop does not interrupt it once it has been called.
 
-    `name` and `target` are stored with each operation, so keep them the same across releases. `authority` is
-    compared with the intent's ceiling: `observe` and `propose` effects are not recorded, need no key and can
-    be cancelled, and `privileged` ones need an approval. `reversibility` says whether it can be undone.
+    `name` and `target` are stored with each operation. If you rename it, list its `former_names`, so that
+    operations, policies and holds under those still apply to it. `authority` is compared with the intent's
+    ceiling: `observe` and `propose` effects are not recorded, need no key and can be cancelled, and
+    `privileged` ones need an approval. `reversibility` says whether it can be undone.
 
     After `timeout` seconds the attempt is ambiguous. An async effect is then cancelled, while a thread runs
     on and its result is still recorded. `settles_within` is how many more seconds the target may take to show
@@ -386,6 +392,7 @@ def effect(
     def declare(function: Callable[..., Any]) -> Effect[..., Any]:
         fields = {
             "name": getattr(function, "__name__", "") if name is None else name,
+            "former_names": _values.sequence("former_names", former_names),
             "target": target,
             "reversibility": _values.choice(Reversibility, "reversibility", reversibility),
             "authority": _values.choice(Level, "authority", authority),
@@ -396,7 +403,7 @@ def effect(
         }
         spec = wire.decode("effect", wire.encode("the effect", fields), EffectSpec)
         spec.check()
-        if spec.name.endswith(UNDO):
+        if any(each.endswith(UNDO) for each in spec.names):
             raise Invalid(
                 f"a name that ends in {UNDO!r} is for a compensation; register that with `.compensate`"
             )

@@ -26,7 +26,14 @@ class Registry:
 
     def add(self, effect: Effect[..., Any], operation: tuple[str, str] | None = None) -> None:
         """`operation` is the intent and the key that it is about to perform."""
-        pair, digest = (effect.name, effect.target), effect._spec.made_for
+        for name, digest in effect._formerly_made_for.items():
+            self._add(effect, (name, effect.target), digest, None)
+        for name in effect._spec.names:
+            self._add(effect, (name, effect.target), effect._spec.made_for, operation)
+
+    def _add(
+        self, effect: Effect[..., Any], pair: Pair, digest: str, operation: tuple[str, str] | None
+    ) -> None:
         kinds = self._by_name.setdefault(pair, {})
         known = kinds.pop(digest, effect)
         known = kinds[digest] = effect if effect._hooks and not known._hooks else known

@@ -141,7 +141,8 @@ class EffectCalls(RunProperties):
         effect, session = call.effect, self._state.session
         if order.key is None:
             raise Invalid(f"{effect.name!r} needs a key: pass key=, or give the effect a key= function")
-        session.principal.require_grant(effect.name, effect.target)
+        for name in effect._spec.names:
+            session.principal.require_grant(name, effect.target)
         target_state.require_fitting(call, order.state)
         session.responder.offer_checks(effect, (order.authority.intent, order.key))
         stored, secrets = call.arguments.encoded.stored, call.arguments.secrets

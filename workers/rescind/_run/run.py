@@ -79,6 +79,7 @@ class Run(EffectCalls, StepCalls, ChildCalls, ArtifactCalls, WaitingCalls):
         chosen = (
             pot_for(state.authority.mandate.speculative) if pot is None else _values.choice(Pot, "pot", pot)
         )
+        incurred = incurred or state.authority.mandate.observed
         # Money that has been spent must be recorded, even after a stop.
         with anyio.CancelScope(shield=incurred):
             refusal = await state.ask(Spend(state.authority, self._scope, chosen, amount, incurred))

@@ -274,12 +274,14 @@ class RunState:
 
     def _is_newer(self, revocation: Revocation) -> bool:
         # Epochs decide, never the order of arrival, so a late or repeated event stops nothing newer.
-        return revocation.epoch > self.authority.epoch and revocation.run != self.name.run
+        newer = revocation.epoch > self.authority.epoch and revocation.run != self.name.run
+        return newer and not self.authority.mandate.observed
 
     def is_stopped_by(self, revocation: Revocation) -> bool:
         if revocation.epoch:
             return self._is_newer(revocation) and scopes.covers(revocation.scope, self.authority.scope)
-        return not (self.completed or revocation.run == self.name.run) and any(
+        exempt = self.completed or revocation.run == self.name.run or self.authority.mandate.observed
+        return not exempt and any(
             group == revocation.group and seen < revocation.generation
             for group, seen in self.authority.groups
         )
@@ -372,5 +374,5 @@ class RunState:
             # From here the lease may lapse, and that no longer says anything about this run.
             self.token._lease = None
             cause = await self._reporter.report(RunNews(self.name, self._learned, run_outcome=outcome))
-        if cause and self.lease and cause.run != self.name.run:
+        if cause and self.lease and cause.run != self.name.run and not self.authority.mandate.observed:
             self.token._fire(cause, Channel.GATE)

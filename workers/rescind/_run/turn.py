@@ -78,6 +78,7 @@ class TurnOpener:
         groups: Sequence[str],
         idle: float,
         wait: float,
+        observe_only: bool,
     ) -> None:
         self.session, self._wait = session, wait
         self.request = StartTurn(
@@ -88,6 +89,7 @@ class TurnOpener:
             _values.choice(WhenBusy, "when_busy", when_busy),
             _values.sequence("groups", groups),
             idle,
+            observe_only,
         )
         self.request.check()
         limits.seconds("wait", wait)

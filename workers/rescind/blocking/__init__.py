@@ -251,9 +251,12 @@ class Client:
         groups: Sequence[str] = (),
         idle: float = IDLE_SECONDS,
         wait: float = 5,
+        observe_only: bool = False,
     ) -> AbstractContextManager[Turn]:
         """Open a `Turn` for a `with` block, as `rescind.Client.turn` does."""
-        opener = TurnOpener(self._session, conversation, text, id, when_busy, groups, idle, wait)
+        opener = TurnOpener(
+            self._session, conversation, text, id, when_busy, groups, idle, wait, observe_only
+        )
         return _running(self._session, self._portal, Turn, opener.open)
 
 

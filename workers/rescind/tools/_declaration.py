@@ -1,6 +1,6 @@
 """How a tool is fenced, and the effect that stands for it in the ledger."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from rescind.tools._target_digest import target_digest
 from rescind_fence.errors import Invalid
 from rescind_fence.model.intents import Level
 from rescind_fence.model.operations import DEFAULT_TARGET, Reversibility
+from rescind_fence.model.tokens import UNDO
 
 # How long a tool with no timeout is waited for once its work has been stopped, or its caller has left.
 LAST_SECONDS = 120
@@ -32,6 +33,8 @@ class Tool(Struct, frozen=True, kw_only=True):
     hold: bool | str = False
     # The most seconds to wait for an approval or an earlier attempt.
     wait: float = 30
+    # What it was called before, so that operations, policies and holds under those names still apply to it.
+    former_names: Sequence[str] = ()
     # The system that it acts on, for grants and policies.
     target: str = DEFAULT_TARGET
     # Whether it can be undone.
@@ -74,7 +77,7 @@ class Tool(Struct, frozen=True, kw_only=True):
 
 
 def declare(name: str, tool: Tool) -> ToolEffect:
-    shared = "target", "reversibility", "authority", "settles_within", "idempotent"
+    shared = "former_names", "target", "reversibility", "authority", "settles_within", "idempotent"
     options = {option: getattr(tool, option) for option in shared}
     timeout = LAST_SECONDS if tool.timeout is None else tool.timeout
     spec = effect(name=name, timeout=timeout, **options)(unbound)._spec
@@ -84,6 +87,13 @@ def declare(name: str, tool: Tool) -> ToolEffect:
     made._open_ended = tool.timeout is None
     for kind, hook in tool._hooks.items():
         getattr(made, kind)(hook)
+    if bound_to:
+        made._formerly_made_for = {
+            old: target_digest(tool._hooks.values(), (name, old)) for old in spec.former_names
+        }
     if made._compensation:
+        made._compensation._formerly_made_for = {
+            old + UNDO: was for old, was in made._formerly_made_for.items()
+        }
         made._compensation._spec = replace(made._compensation._spec, made_for=bound_to)
     return made

@@ -16,7 +16,7 @@ from rescind._run.state import RunState
 from rescind.tools._declaration import Tool, declare
 from rescind_fence import limits
 from rescind_fence.model import call_keys
-from rescind_fence.model.tool_calls import IdentifyCall
+from rescind_fence.model.tool_calls import Identified, IdentifyCall
 
 
 @dataclass
@@ -73,6 +73,8 @@ class Identity:
         self._written = limits.digest(self.stem, call.arguments.given_secrets)
         self._position = limits.digest(_digest(position), self._written) if position and call_id else ""
         self.new = False
+        former = call.effect._spec.former_names if name == call.effect.name else ()
+        self._former = [Identity(old, call, call_id, position) for old in former if old != name]
 
     @property
     def mark(self) -> tuple[str, str]:
@@ -89,7 +91,7 @@ class Identity:
         try:
             async with identical.lock:
                 state.require()
-                found = await state.session.caller.call(self._request(state, scope, identical, may_replay))
+                found = await self._identify(state, scope, identical, may_replay)
                 identical.calls[self] = self._id, found.key
             self.new |= found.first_use or not (may_replay or self._position)
             yield found.key
@@ -97,6 +99,19 @@ class Identity:
             del identical.calls[self]
             if not identical.calls:
                 del table[where]
+
+    async def _identify(
+        self, state: RunState, scope: str, identical: _IdenticalCalls, may_replay: bool
+    ) -> Identified:
+        """A call that is new under its tool's name may replay or retry one under a former name."""
+        answers = []
+        for identity in (self, *self._former):
+            answers.append(
+                await state.session.caller.call(identity._request(state, scope, identical, may_replay))
+            )
+            if not answers[-1].new:
+                return answers[-1]
+        return answers[0]
 
     def _request(
         self, state: RunState, scope: str, identical: _IdenticalCalls, may_replay: bool

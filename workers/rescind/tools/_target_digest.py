@@ -28,18 +28,21 @@ class _Opaque(Exception):
     """It holds something that cannot be compared across processes, such as a connection."""
 
 
-def target_digest(hooks: Iterable[Callable[..., Any]]) -> str:
-    """Random if that cannot be told, so that no other process answers."""
+def target_digest(hooks: Iterable[Callable[..., Any]], renamed: tuple[str, str] = ("", "")) -> str:
+    """Random if that cannot be told, so that no other process answers.
+
+    With `renamed`, it is the digest from when their names had the second word in the place of the first.
+    """
     try:
-        found = [_Reader().read(hook) for hook in hooks]
+        found = [_Reader(renamed).read(hook) for hook in hooks]
     except _Opaque:
         return secrets.token_hex(16)
     return limits.digest(found)[:32] if found else ""
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self._left = _MOST_PARTS
+    def __init__(self, renamed: tuple[str, str]) -> None:
+        self._left, self._renamed = _MOST_PARTS, renamed
 
     def read(self, value: Any) -> Any:
         self._left -= 1
@@ -56,10 +59,10 @@ class _Reader:
             return value.__qualname__
         if isinstance(value, set | frozenset):
             return sorted(limits.canonical(self.read(part)) for part in value)
-        return [self.read(part) for part in _parts(value)]
+        return [self.read(part) for part in _parts(value, self._renamed)]
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def _parts(value: Any, renamed: tuple[str, str]) -> Iterable[Any]:
     if isinstance(value, list | tuple):
         return value
     if isinstance(value, dict):
@@ -67,9 +70,9 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     if inspect.ismethod(value):
-        return value.__func__.__qualname__, value.__self__
+        return value.__func__.__qualname__.replace(*renamed), value.__self__
     if inspect.isfunction(value):
-        captured = [value.__qualname__, value.__defaults__, value.__kwdefaults__]
+        captured = [value.__qualname__.replace(*renamed), value.__defaults__, value.__kwdefaults__]
         for cell in value.__closure__ or ():
             with contextlib.suppress(ValueError):  # It has no value yet.
                 captured.append(cell.cell_contents)

@@ -37,6 +37,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     grants: tuple[_Grant, ...] = ()
     worker_class: str | None = msgspec.field(default=None, name="class")
     turns: bool = False
+    observe_only: bool = False
     grace: Annotated[float, msgspec.Meta(ge=0, le=model.LONGEST_GRACE_SECONDS)] = 0
 
 
@@ -130,6 +131,7 @@ def _read(file: str) -> list[tuple[model.CreateToken, float]]:
             grants,
             entry.worker_class,
             entry.turns,
+            entry.observe_only,
         )
         found[token].check()
     return [(token, entry.grace) for token, entry in zip(found.values(), entries, strict=True)]

@@ -36,6 +36,9 @@ def create(
     turns: Annotated[
         bool, typer.Option("--turns", help="Let a worker start and stop a chat's turns.")
     ] = False,
+    observe_only: Annotated[
+        bool, typer.Option("--observe-only", help="Let it make work that is recorded and not fenced.")
+    ] = False,
     tenant: Tenant = None,
     as_json: Json = False,
 ) -> None:
@@ -53,6 +56,7 @@ def create(
             grants=[Grant(name, where, remote) for name in effects for where in targets],
             worker_class=worker_class,
             turns=turns,
+            observe_only=observe_only,
             tenant=tenant,
         )
     show({"token": token, "principal": principal}, lambda _: token, as_json=as_json)

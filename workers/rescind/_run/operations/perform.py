@@ -114,6 +114,10 @@ async def once(run_state: RunState, call: Call[Any], request: Admit, undoes: Ori
             recorded = (
                 None if respelled else await repeats.as_recorded(run_state.session, call, request, refusal)
             )
+            if recorded is None and request.authority.mandate.observed and refusal.keys == (request.key,):
+                # Observe-only work is never refused, so it is recorded beside the operation that has its key.
+                request = replace(request, key=f"{request.key[:160]}~{new_id()}", replaces=refusal.keys)
+                continue
             if recorded is None:
                 raise Refused(refusal)
             (call, request), respelled = recorded, True

@@ -48,5 +48,5 @@ async def _admitted(session: Session, request: Admit, refusal: Decision) -> dict
     if not about_own_key or request.authority.mandate.cleanup:
         return None
     found = await session.caller.call(GetOperation(request.authority.intent, request.key))
-    same = (found.effect, found.target) == (request.effect.name, request.effect.target)
+    same = found.effect in request.effect.names and found.target == request.effect.target
     return found.arguments if same else None
