@@ -78,8 +78,12 @@ class HttpContext:
         return CompositeCalls(self)
 
     async def __call__(self, request: Request[T], /) -> T:
+        first = request.changes and not self.changing
+        return await self.send(request, self.id if first else secrets.token_hex(12))
+
+    async def send(self, request: Request[T], id: str) -> T:
+        """For a handler that makes several changes, each of which a resend must make under the same id."""
         store, shedder, tenant = self.backend.store, self.backend.shedder, self.principal.tenant
-        id = self.id if request.changes and not self.changing else secrets.token_hex(12)
         priority = request.priority
         if not shedder.enter(priority, tenant):
             raise overloaded()

@@ -39,6 +39,8 @@ class ProblemDetails(Struct, frozen=True, omit_defaults=True):
     ticket: str | None = None
     # What an operation that had already committed gave.
     result: Any = None
+    # The id of the turn that was refused, or that waits.
+    turn: str | None = None
 
 
 class Rejected(Exception):

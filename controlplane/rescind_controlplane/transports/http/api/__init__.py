@@ -5,6 +5,7 @@ from msgspec import Struct
 from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.transports.http.api import (
     agents,
+    conversations,
     declared,
     groups,
     history,
@@ -33,11 +34,10 @@ async def me(ctx: HttpContext) -> Identity:
     return Identity(ctx.principal, [e.name for e in ENDPOINTS if role in e.request.roles])
 
 
-_SECTIONS = section, *(part.section for part in (intents, steering, receipts, history, inbox, groups, agents))
+_PARTS = intents, steering, receipts, history, inbox, groups, agents, conversations
+_SECTIONS = section, *(part.section for part in _PARTS)
 ENDPOINTS = [
     *(declared.endpoint(r.request, r.request.http) for r in ROUTES.values() if r.request.http),
     *(endpoint for each in _SECTIONS for endpoint in each.endpoints),
 ]
-ENDPOINTS.sort(
-    key=lambda endpoint: [*(each.name for each in _SECTIONS), "conversations"].index(endpoint.section)
-)
+ENDPOINTS.sort(key=lambda endpoint: [each.name for each in _SECTIONS].index(endpoint.section))

@@ -130,11 +130,7 @@ async def open_run(ctx: HttpContext, intent: str, body: OpenRunBody) -> OpenedRu
     )
     if opened.refusal and opened.authority:
         # An earlier copy of the request opened it, and its holder never heard so.
-        await ctx(
-            runs.TellRuns(
-                [runs.RunNews(runs.RunName(intent, ctx.id), run_outcome=runs.RunOutcome(runs.Ending.STOPPED))]
-            )
-        )
+        await abandon(ctx, intent, ctx.id)
     raise_if_refused(opened.refusal)
     assert opened.authority is not None
     assert opened.intent is not None
@@ -144,13 +140,7 @@ async def open_run(ctx: HttpContext, intent: str, body: OpenRunBody) -> OpenedRu
 @section(f"POST {_RUN}/heartbeat", runs.Heartbeat)
 async def heartbeat(ctx: HttpContext, intent: str, run: str, body: HeartbeatBody) -> Renewed:
     """Renew the lease, and ask whether the run may go on. A 409 says why it may not."""
-    authority = await ctx(runs.GetRun(intent, run))
-    await ctx(
-        runs.Heartbeat(authority.session, body.lease, [runs.Watch(intent, authority.lease, authority.epoch)])
-    )
-    refusal = await ctx(runs.CheckRun(authority, authority.scope))
-    await _note_told(ctx, authority, refusal, runs.Channel.HEARTBEAT)
-    raise_if_refused(refusal)
+    await renew(ctx, intent, run, body.lease)
     return Renewed(body.lease)
 
 
@@ -219,6 +209,23 @@ async def close_run(ctx: HttpContext, intent: str, run: str, body: CloseRunBody)
     # Read back, since a revocation, or an earlier close, may have had it recorded otherwise.
     recorded = (await _record_of(ctx, authority)).ending
     return ClosedRun(recorded or ending, cause if cause and cause.run != run else None)
+
+
+async def renew(ctx: HttpContext, intent: str, run: str, lease: float, **problem: Any) -> None:
+    """Raises the refusal, with `problem` as its further fields, if the run may not go on."""
+    authority = await ctx(runs.GetRun(intent, run))
+    await ctx(
+        runs.Heartbeat(authority.session, lease, [runs.Watch(intent, authority.lease, authority.epoch)])
+    )
+    refusal = await ctx(runs.CheckRun(authority, authority.scope))
+    await _note_told(ctx, authority, refusal, runs.Channel.HEARTBEAT)
+    raise_if_refused(refusal, **problem)
+
+
+async def abandon(ctx: HttpContext, intent: str, run: str) -> None:
+    """Close a run whose holder will never hear that it was opened."""
+    news = runs.RunNews(runs.RunName(intent, run), run_outcome=runs.RunOutcome(runs.Ending.STOPPED))
+    await ctx(runs.TellRuns([news]))
 
 
 async def _record_of(ctx: HttpContext, authority: runs.Authority) -> records.Run:
