@@ -11,6 +11,7 @@ nav:
       - concepts/operations.md
       - concepts/receipts.md
       - concepts/guarantees.md
+      - concepts/conversations.md
       - concepts/tasks.md
       - concepts/values.md
       - concepts/connections.md
@@ -26,6 +27,7 @@ nav:
       - guides/run-tasks-on-workers.md
       - guides/wait-for-an-answer.md
       - guides/finish-an-intent.md
+      - guides/observe-before-you-enforce.md
       - guides/require-approval.md
       - guides/limit-spending.md
       - guides/keep-credentials-from-workers.md
