@@ -437,5 +437,6 @@ def test_a_run_cannot_open_at_a_version_that_does_not_exist():
 def test_every_reason_code_has_a_row():
     tables = AUTHORITY, EARLIER_USE_OF_THE_KEY, PREDECESSORS, CONDITIONS, RESENDS, OPENING
     covered = {row[-1] for rows in tables for row in rows.values()}
-    # That one is given when a call is forwarded to a gateway, and not by these rules.
-    assert set(ReasonCode) - covered == {ReasonCode.NO_GATEWAY}
+    # These are given on the way to a gateway, by the SDK, and when a turn starts.
+    elsewhere = {"no_gateway", "held_call_rejected", "turn_queued", "conversation_busy", "duplicate_message"}
+    assert set(ReasonCode) - covered == elsewhere

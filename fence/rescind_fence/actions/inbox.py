@@ -5,7 +5,7 @@ import heapq
 import itertools
 from typing import Any, NamedTuple
 
-from rescind_fence import limits, timestamps
+from rescind_fence import limits, scopes, timestamps
 from rescind_fence.actions import artifact_validity, current_state, endings, paging
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
 from rescind_fence.actions.registry import serves
@@ -13,7 +13,7 @@ from rescind_fence.errors import NotFound
 from rescind_fence.model import inbox as model
 from rescind_fence.model.history import EventKind, Source
 from rescind_fence.model.intents import Change, StopKind
-from rescind_fence.records import artifacts, cleanups, groups, intents
+from rescind_fence.records import artifacts, cleanups, groups, intents, turns
 from rescind_fence.records import inbox as records
 from rescind_fence.rules import authors
 from rescind_fence.rules import endings as ending_rules
@@ -35,6 +35,7 @@ class _Case(NamedTuple):
     unsettled: int
     # For a report of completion: what has become of its postcondition since.
     unverified: str
+    in_conversation: bool
 
 
 @serves(model.Ask)
@@ -97,15 +98,15 @@ async def decide(store: Store, ctx: RequestContext, request: rules.Decide) -> mo
             records.item(keys, item.id),
             records.snapshot(keys, item.scope),
             intents.state(keys, scope),
-            endings.unsettled(keys),
+            together(endings.unsettled(keys), turns.conversation(keys)),
         )
-        stored, snapshot, state, unsettled = await current_state.read(store, keys, query)
+        stored, snapshot, state, (unsettled, conversation) = await current_state.read(store, keys, query)
         assert stored is not None
         unverified = ""
         if isinstance(item, model.Proposal) and item.stop is StopKind.COMPLETED:
             view = await store.read(keys.partition, artifacts.view(keys, item.version))
             unverified = await artifact_validity.unverified(store, keys, view, "", view.version.done_when)
-        return _Case(stored, snapshot, state, unsettled, unverified)
+        return _Case(stored, snapshot, state, unsettled, unverified, conversation is not None)
 
     def judge(case: _Case, now: int) -> Plan[model.InboxRequest]:
         item, epoch = rules.as_it_stands(case.stored.record, case.snapshot, now), case.snapshot.head.epoch
@@ -164,6 +165,9 @@ def _consequence(
             made.state is not model.RequestState.REJECTED
             or case.stored.record.state is not model.RequestState.OPEN
         ):
+            return None
+        if case.in_conversation and (made.task is None or made.hold == scopes.ROOT):
+            # Later turns work in this scope too. The model is told, and so are the calls that were held.
             return None
         reason = f"the approval of {made.key!r} was rejected" + (f": {made.note}" if made.note else "")
         return intent_rules.cancel(

@@ -13,7 +13,17 @@ from rescind_fence.model import operations as model
 from rescind_fence.model.budgets import pot_for
 from rescind_fence.model.effect_checks import OfferEffects
 from rescind_fence.model.refusals import Decision
-from rescind_fence.records import budgets, cleanups, fences, groups, intents, ledger, notes, runs
+from rescind_fence.records import (
+    budgets,
+    cleanups,
+    fences,
+    groups,
+    intents,
+    ledger,
+    notes,
+    runs,
+    shared_names,
+)
 from rescind_fence.records import operations as records
 from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.requests import Role
@@ -219,8 +229,9 @@ async def _gate_snapshot(store: Store, gate: Gate) -> GateSnapshot:
         index.overlapping(records.PREDECESSOR, request.scope),
         unflagged_spans(request.scope, snapshot.unswept),
     )
-    flagged, unflagged = await store.read(
-        keys.partition, each([records.indexed(keys, s, VIEW) for s in spans])
+    flagged, unflagged, same_name = await store.read(
+        keys.partition,
+        each([*(records.indexed(keys, s, VIEW) for s in spans), shared_names.read(keys, request)]),
     )
     found = await gate_conditions.read(store, keys, gate.ctx, request)
-    return replace(snapshot, predecessors=flagged, unflagged=unflagged, conditions=found)
+    return replace(snapshot, predecessors=flagged, unflagged=unflagged, conditions=found, same_name=same_name)

@@ -35,6 +35,8 @@ class GatewayCall(Struct, frozen=True):
     final: bool = False
     # What JSON cannot say of the arguments.
     exact: Any = None
+    shares_names: bool = False
+    faced: tuple[str, ...] = ()
 
     def admit(
         self,
@@ -46,6 +48,8 @@ class GatewayCall(Struct, frozen=True):
     ) -> Admit:
         call = Admit(self.authority, self.scope, key, effect, arguments, self.after, self.replaces)
         call = replace(call, idempotency_key=self.idempotency_key, holder=holder, secrets=secrets)
+        if self.shares_names:
+            call = replace(call, shares_names=True, faced=self.faced)
         return replace(call, candidate=self.candidate, hold=self.hold, final=self.final)
 
     def check(self) -> None:

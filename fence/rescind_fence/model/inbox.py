@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
+from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.differences import Guidance
 from rescind_fence.model.intents import Level, Relation, Remainder, StopKind
 from rescind_fence.model.patches import Patch
@@ -73,10 +74,14 @@ class Approval(_InboxItem, frozen=True, kw_only=True):
     policy: int
     # How many seconds an approval stays good for, at most.
     lasts: float
-    # Nothing is admitted in this scope until it is decided, and a rejection cancels the scope.
+    # Nothing is admitted in this scope until it is decided. A rejection cancels the scope, but not a turn's.
     hold: str | None
     # It is for a clean-up or an undo, which outlive their version.
     aftermath: bool
+    # For a tool with a `state`: what that gave when this was asked for. It is good for no other state.
+    target_state: StateRef | None = None
+    # For a tool call with no business key: it has admitted the operation `key`, and admits no other.
+    used: bool = False
 
 
 class Question(_InboxItem, frozen=True, kw_only=True):

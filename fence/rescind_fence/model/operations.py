@@ -22,6 +22,10 @@ T = TypeVar("T")
 DEFAULT_TARGET = "default"
 # Seconds that an admission may spend on its way to the worker without shortening the effect's timeout.
 START_ALLOWANCE = 1.0
+# How many names one tool call may say that it replaces.
+SHARED_NAMES = 16
+# The `current` of a refusal whose predecessors failed, and so may or may not have committed anything.
+FAILED = "failed"
 # These keys are predictable, and a run that took one would keep an undo or a clean-up from happening.
 _RESERVED_KEY = re.compile(r"undo:.+:[0-9a-f]{32}|cleanup:.+:[0-9a-f]{20}")
 
@@ -198,6 +202,8 @@ class Binding(Struct, frozen=True):
     # Neither, if the effect has no reader.
     found: StateRef | None = None
     unreadable: str = ""
+    # An approval is good only while the reader finds what it found when that was asked for.
+    binds_approval: bool = False
 
     def check(self) -> None:
         self.expected.check()
@@ -234,6 +240,10 @@ class Admit(Request[Admission], frozen=True):
     secrets: str = ""
     # A digest of the arguments less any generated ids and times. It finds an approval, and grants nothing.
     without_generated: str = ""
+    # Each of `replaces` also names the other operations that gave it in this way.
+    shares_names: bool = False
+    # With that, it takes the place of `after` for the operations that are named.
+    faced: tuple[str, ...] = ()
 
     def check(self) -> None:
         limits.identifier("the digest of the arguments", self.without_generated or "0" * 16)
@@ -251,7 +261,8 @@ class Admit(Request[Admission], frozen=True):
             raise Invalid(f"keys of the form of {self.key!r} are kept for undo and clean-up; choose another")
         limits.document("the arguments", self.arguments, limits.ARGUMENTS_BYTES)
         limits.names("acknowledged key", self.after, limits.NAMED_KEYS)
-        limits.names("replaced key", self.replaces, limits.NAMED_KEYS)
+        limits.names("replaced key", self.replaces, SHARED_NAMES if self.shares_names else limits.NAMED_KEYS)
+        limits.names("acknowledged key", self.faced, limits.NAMED_KEYS)
         if self.idempotency_key is not None:
             limits.name("idempotency key", self.idempotency_key)
 

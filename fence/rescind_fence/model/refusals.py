@@ -56,6 +56,8 @@ class ReasonCode(StrEnum):
     STATE_UNREADABLE = "state_unreadable"
     APPROVAL_REJECTED = "approval_rejected"
     HELD_FOR_APPROVAL = "held_for_approval"
+    # It was held for another call's approval, and that was rejected.
+    HELD_CALL_REJECTED = "held_call_rejected"
     NO_GATEWAY = "no_gateway"
     # These three are about starting a turn. It waits for an earlier one; or was rejected because of one.
     TURN_QUEUED = "turn_queued"
@@ -119,6 +121,7 @@ _NEXT_ACTIONS = {
     ReasonCode.STATE_UNREADABLE: NextAction.WAIT,
     ReasonCode.APPROVAL_REJECTED: NextAction.REPLAN,
     ReasonCode.HELD_FOR_APPROVAL: NextAction.WAIT,
+    ReasonCode.HELD_CALL_REJECTED: NextAction.REPLAN,
     ReasonCode.TURN_QUEUED: NextAction.WAIT,
     ReasonCode.CONVERSATION_BUSY: NextAction.WAIT,
     ReasonCode.DUPLICATE_MESSAGE: NextAction.STOP,

@@ -20,12 +20,13 @@ from rescind_fence.model.operations import Admission, Admit, EffectSpec, State
 from rescind_fence.model.refusals import Decision, NextAction, ReasonCode, refuse
 from rescind_fence.model.runs import Authority
 from rescind_fence.model.tokens import UNDO
-from rescind_fence.records import budgets, fences, groups, history, ledger, runs
+from rescind_fence.records import budgets, fences, groups, history, ledger, runs, shared_names
 from rescind_fence.records import operations as records
 from rescind_fence.records.intents import UNSWEPT
 from rescind_fence.records.ledger import Attempt, Record
 from rescind_fence.requests import Role
 from rescind_fence.rules import budgets as budget_rules
+from rescind_fence.rules import predecessors
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.gate_conditions import Clearance, Conditions
 from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn, index
@@ -58,6 +59,8 @@ class GateSnapshot(Struct, frozen=True):
     # What the sweeps would flag in overlapping scopes.
     unflagged: Indexed = ()
     conditions: Conditions = Conditions()
+    # The latest operations that gave one of the names in `replaces`, if the request shares them.
+    same_name: Indexed = ()
 
     @classmethod
     def plain(cls, actor: str, request: Admit, conditions: Conditions) -> "GateSnapshot":
@@ -163,6 +166,9 @@ class Gate:
         unknown = [
             named for named, found in zip(self.request.replaces, snapshot.replaced, strict=True) if not found
         ]
+        if self.request.shares_names:
+            unknown = []
+            txn.write(*shared_names.add(keys, self.request, snapshot.same_name))
         grounds = {"policy": snapshot.conditions.policy.governing, "approval": attempt.approval}
         grounds |= {"candidate": self.request.candidate, "state": attempt.reference, "undoes": attempt.undoes}
         grounds |= {
@@ -228,7 +234,7 @@ class Gate:
 
     def _predecessors(self, snapshot: GateSnapshot) -> Decision | None:
         flagged = [stored.record for _, stored in snapshot.predecessors]
-        named = [stored.record for stored in snapshot.replaced if stored]
+        named = predecessors.named(self.request, snapshot.replaced, snapshot.same_name)
         unflagged = [stored.record for _, stored in snapshot.unflagged]
         waiting = [record for record in flagged + unflagged if record.unresolved()]
         if snapshot.operation and snapshot.operation.record.unresolved():
@@ -236,16 +242,8 @@ class Gate:
             waiting = [record for record in waiting if record.deciding.state is not State.NOT_FOUND]
         if waiting := waiting + [record for record in named if record.unresolved()]:
             return _unresolved(ReasonCode.PREDECESSOR_UNRESOLVED, waiting)
-        landed = (record.key for record in flagged + named if record.deciding.state is State.COMMITTED)
-        if keys := tuple(dict.fromkeys(key for key in landed if key not in self.request.after)):
-            keys = keys[: limits.NAMED_KEYS]
-            message = (
-                f"earlier work committed {_some(keys)}, which this may duplicate. "
-                "If it is still right, acknowledge that with `after=`"
-            )
-            if len(self.request.after) == limits.NAMED_KEYS:
-                message += ". With this many, do so from their own scope or one above, where it is remembered"
-            return refuse(ReasonCode.PREDECESSOR_COMMITTED, message, keys=keys)
+        if refusal := predecessors.unacknowledged(self.request, flagged, named):
+            return refusal
         if VIEW in (len(snapshot.predecessors), len(snapshot.unswept), len(snapshot.unflagged)):
             return refuse(
                 ReasonCode.PREDECESSOR_UNRESOLVED, "the reconciler is behind with this intent's changes"
@@ -269,6 +267,7 @@ class Gate:
                 records.unchanged(keys, *pair)
                 for pair in zip(request.replaces, snapshot.replaced, strict=True)
             ),
+            *(shared_names.none_but(keys, request, snapshot.same_name) if request.shares_names else ()),
         ]
 
     def _acknowledge(self, txn: Txn, snapshot: GateSnapshot, where: Attempt, now: int) -> None:
@@ -416,12 +415,8 @@ def _unresolved(code: ReasonCode, blocking: Sequence[Record]) -> Decision:
     keys = tuple(dict.fromkeys(record.key for record in blocking))[: limits.NAMED_KEYS]
     attempts = [attempt for record in blocking for attempt in record.unresolved()]
     stuck = any(a.needs_person or a.look_at is None or a.state is State.NOT_FOUND for a in attempts)
-    message = f"{_some(keys)} may have taken effect, and must be settled first"
+    message = f"{predecessors.some(keys)} may have taken effect, and must be settled first"
     if stuck:
         message += "; a person can do that with `rescind resolve`"
     action = NextAction.ASK_A_PERSON if stuck else NextAction.WAIT
     return refuse(code, message, current=attempts[0].state, keys=keys, action=action)
-
-
-def _some(keys: Sequence[str]) -> str:
-    return ", ".join(map(repr, keys[:3])) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")

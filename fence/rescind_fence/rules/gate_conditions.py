@@ -7,6 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rescind_fence import encoding, limits, scopes, timestamps
+from rescind_fence.model import call_keys
+from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.inbox import Approval, RequestState
 from rescind_fence.model.intents import Version
 from rescind_fence.model.notes import Constraint, Resource
@@ -64,6 +66,11 @@ def call_digest(request: Admit) -> str:
     """
     held, effect = request.authority, request.effect
     where = request.scope, held.version, held.run if held.mandate.undoes else None
+    if stem := call_keys.stem_of(request.key):
+        # Like tool calls have keys of their own, and share a request. The stem stands for their arguments.
+        return limits.digest(
+            stem, held.mandate.task, effect.name, effect.target, request.without_generated, where
+        )
     arguments = request.without_generated or encoding.visible_arguments(request.arguments)
     return limits.digest(request.key, effect.name, effect.target, arguments, request.idempotency_key, where)
 
@@ -123,6 +130,9 @@ class Clearance:
             txn.require(*artifacts.as_seen(keys, conditions.candidate.view))
         if self.needs_approval and conditions.approval:
             txn.require(*inbox.in_date(keys, conditions.approval))
+            if call_keys.stem_of(request.key) and not conditions.approval.record.used:
+                used = replace(conditions.approval.record, key=request.key, used=True)
+                txn.include(inbox.save(keys, conditions.approval, used, self.now))
         if conditions.policy.version and not self._is_cleanup:
             txn.write(*intent_marks.set_denial(keys, None))
         if request.final:
@@ -215,7 +225,7 @@ class Clearance:
             return None
         found = self._current_approval() or self._request()
         if found.state is RequestState.REJECTED:
-            why = f" ({limits.clip(found.note)!r})" if found.note else ""
+            why = f" ({found.note!r})" if found.note else ""
             return refuse(
                 ReasonCode.APPROVAL_REJECTED,
                 f"{found.decided_by!r} rejected {found.key!r}{why}",
@@ -247,17 +257,24 @@ class Clearance:
         return None
 
     def _current_approval(self) -> Approval | None:
-        """The latest request for this call, unless it has other secrets, has aged or holds too little."""
+        """The latest request for this call, unless it is spent, is out of date or holds too little."""
         if self.conditions.approval is None or self.conditions.approval_secrets != self.request.secrets:
             return None
         found = self.conditions.approval.record
         if found.policy != self.conditions.policy.governing or found.state is RequestState.VOID:
+            return None
+        spent = found.used and found.key != self.request.key
+        if found.state is not RequestState.REJECTED and (spent or found.target_state != self._target_state()):
             return None
         if found.state is RequestState.APPROVED and found.expires and found.decided_at:
             # A request that came from an earlier policy may allow longer than this one does.
             until = min(found.expires, found.decided_at + timedelta(seconds=self.ruling.lasts))
             return found if self.now < timestamps.from_date(until) else None
         return None if found.state is RequestState.OPEN and self._hold() != found.hold else found
+
+    def _target_state(self) -> StateRef | None:
+        state = self.request.state
+        return state.found if state and state.binds_approval else None
 
     def _hold(self) -> str | None:
         """A new request never holds less than the open one that it replaces."""
@@ -270,6 +287,11 @@ class Clearance:
         arguments = encoding.visible_arguments(request.arguments)
         if omitted := [".".join(map(str, path)) or "all" for path in encoding.omissions(arguments)]:
             why += f"; the arguments are not shown in full ({limits.clip(', '.join(omitted))})"
+        if state := self._target_state():
+            why += f"; its target is at {state.reference!r}"
+            before = self.conditions.approval.record if self.conditions.approval else None
+            if before and not before.used and before.target_state not in (None, state):
+                why += f", and has changed since request {before.id}, which no longer counts"
         asked = inbox_rules.asked(self.ctx, request.authority, request.scope, why, self.now)
         asked["asked_by"] = request.holder or asked["asked_by"]
         return Approval(
@@ -285,6 +307,7 @@ class Clearance:
             lasts=self.ruling.lasts,
             hold=self._hold(),
             aftermath=self._is_cleanup,
+            target_state=state,
         )
 
     def _observation(self) -> Txn:

@@ -95,13 +95,20 @@ def request_approval(
 ) -> Txn:
     """It takes the place of any earlier request for the very same call, and of no other."""
     txn = records.make_latest(keys, made, before.record if before else None)
-    if before and before.record.state is model.RequestState.OPEN:
+    if before and _is_voided_by(made, before.record):
         replaced = replace(before.record, state=model.RequestState.VOID, note=f"{made.id} has replaced it")
         txn.include(close(keys, ctx, before, replaced, EventKind.LAPSED, epoch, now))
     elif before:
         txn.require(records.unchanged(keys, before.record.id, before))
     txn.include(file(keys, ctx, made, epoch, now))
     return txn
+
+
+def _is_voided_by(made: model.Approval, before: model.Approval) -> bool:
+    outdated = before.target_state != made.target_state and not before.used
+    return before.state is model.RequestState.OPEN or (
+        before.state is model.RequestState.APPROVED and outdated
+    )
 
 
 def lapse(

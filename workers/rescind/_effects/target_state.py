@@ -8,10 +8,14 @@ from rescind._effects.effect import Call, Operation
 from rescind._effects.invoke import describe, invoke
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
+from rescind_fence.model import call_keys
 from rescind_fence.model.artifacts import StateRef
 from rescind_fence.model.operations import Admit, Binding
 
 Seen = StateRef | str | int
+
+# For a tool, whose model names no state. Whatever the reader finds is what an approval is bound to.
+AS_FOUND = StateRef("its target", "unread")
 
 
 def require_fitting(call: Call[Any], seen: Seen | None) -> None:
@@ -25,6 +29,8 @@ def require_unbound(call: Call[Any]) -> None:
 
 
 def expectation(request: Admit, seen: Seen) -> StateRef:
+    if seen is AS_FOUND:
+        return StateRef(call_keys.stem_of(request.key) or request.key, AS_FOUND.reference)
     return seen if isinstance(seen, StateRef) else state_ref(request.key, seen)
 
 
@@ -37,6 +43,8 @@ async def bind(call: Call[Any], request: Admit, seen: Seen) -> Binding:
         found = await read(call, request, expected)
     except Exception as error:
         return Binding(expected, unreadable=limits.clip(call._redact(describe(error))))
+    if seen is AS_FOUND:
+        return Binding(found, found, binds_approval=True)
     return Binding(
         expected if isinstance(seen, StateRef) else StateRef(found.resource, expected.reference), found
     )

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from rescind import _values
 from rescind._effects import target_state
 from rescind._effects.dependencies import state_ref
@@ -14,12 +16,20 @@ from rescind._run.operations.perform import perform
 from rescind._run.properties import RunProperties
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
+from rescind_fence.model import call_keys
 from rescind_fence.model.artifacts import VERSION, Artifact, Dependencies, StateRef
 from rescind_fence.model.cleanups import RegisterCleanup
 from rescind_fence.model.gateways import GatewayCall
 from rescind_fence.model.intents import Level
 
 R = TypeVar("R")
+
+
+class SharedNames(tuple[str, ...]):
+    """A tool's `replaces`. Each also names the other calls that gave it, and `after` answers for none."""
+
+    # The keys of the named operations that its model has had to consider.
+    faced: tuple[str, ...] = ()
 
 
 class EffectCalls(RunProperties):
@@ -74,6 +84,8 @@ class EffectCalls(RunProperties):
         arguments = call.arguments
         if remote:
             arguments.require_complete(f"the arguments of {effect.name!r}, which go to a gateway,")
+            if state is target_state.AS_FOUND:
+                raise Invalid(f"{effect.name!r} goes to a gateway, so its Tool cannot have a `state`")
         if key is None and effect._key:
             bound = call.bound
             key = effect._key(*bound.args, **bound.kwargs)
@@ -95,6 +107,8 @@ class EffectCalls(RunProperties):
             final=final,
             exact=arguments.encoded.note,
         )
+        if isinstance(replaces, SharedNames):
+            order = replace(order, shares_names=True, faced=replaces.faced)
         try:
             key, result = await (
                 via_gateway.perform(run_state, effect, order, wait)
@@ -147,6 +161,9 @@ class EffectCalls(RunProperties):
         session.responder.offer_checks(effect, (order.authority.intent, order.key))
         stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
         request = order.admit(order.key, effect._spec, stored, secrets=secrets)
+        if not call._takes_recorded and call_keys.stem_of(order.key) and call.arguments.without_generated:
+            # It could not run with another call's generated values, so it shares no request for approval.
+            request = replace(request, without_generated=limits.digest(order.arguments))
         return order.key, await perform(
             self._state, call, call._with_approval_digest(request), wait, order.state
         )

@@ -5,6 +5,7 @@ from typing import Any
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost, Revoked
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.model.intents import ENDINGS, SUSPENSIONS, Intent, StopKind
+from rescind_fence.model.operations import FAILED
 from rescind_fence.model.refusals import NextAction, ReasonCode
 
 _ASK = "Do not work around this. Stop, and tell the user."
@@ -20,6 +21,35 @@ _ADVICE: dict[str, str] = {
     NextAction.ACKNOWLEDGE: "Earlier work took effect, and this may duplicate it. Stop, and tell the user.",
     NextAction.USE_ANOTHER_KEY: "This was already done, with other arguments or since undone. Tell the user.",
 }
+# Where the next action alone says too little.
+_FOR_REASON: dict[str, str] = {
+    ReasonCode.APPROVAL_REQUIRED: (
+        "A person has been asked to approve this call. Do not work around this. Tell the user that it is "
+        "waiting for approval, and stop. It will not run by itself: once it is approved, make the very same "
+        "call again. After a new instruction, that call asks for a new approval."
+    ),
+    ReasonCode.HELD_FOR_APPROVAL: (
+        "Another call is waiting for approval, and no change is allowed until that is decided. Do not work "
+        "around this. Tell the user, and stop. This call will not run by itself: make it again afterwards."
+    ),
+    ReasonCode.APPROVAL_REJECTED: (
+        "A reviewer said no. Do not repeat this call, and do not do it by other means. If the note in "
+        "`reason` asks for a different call, you may make that. Otherwise tell the user, with the note."
+    ),
+    ReasonCode.HELD_CALL_REJECTED: (
+        "This call was planned before a reviewer rejected another. Make it again only if it is still right "
+        "without that one."
+    ),
+    ReasonCode.STATE_UNREADABLE: (
+        "What this call would change could not be read. Check its arguments. If they are right, the same "
+        "call may work later."
+    ),
+}
+_AFTER_A_FAILURE = "Find out what the earlier call changed. If this one is still right, make it again."
+_OUTAGE = (
+    "The service that allows changes cannot be reached, so none can be made for now. Tools that only read "
+    "still work. Do not work around this. Make the same call again later, or tell the user."
+)
 # The call may have been a retry or a replay, of one that did take effect.
 _NOT_RUN = "Nothing happened: the tool was not run. That says nothing of any earlier call."
 _FROM_TOOL = "_rescind_from_tool"
@@ -35,10 +65,19 @@ def is_the_tools(error: BaseException) -> bool:
     return hasattr(error, _FROM_TOOL)
 
 
+def after_a_failure(error: RescindError) -> bool:
+    """It was refused for what it replaces, which failed and is not known to have taken effect."""
+    if not isinstance(error, Refused) or is_the_tools(error):
+        return False
+    return (error.decision.reason_code, error.decision.current) == (ReasonCode.PREDECESSOR_COMMITTED, FAILED)
+
+
 def explain(error: RescindError, intent: Intent) -> dict[str, Any]:
     status, happened, advice = _meaning(error)
     reason = str(error)
-    if isinstance(error, Refused) and error.decision.reason_code == ReasonCode.PREDECESSOR_COMMITTED:
+    if after_a_failure(error):
+        advice = _AFTER_A_FAILURE
+    elif isinstance(error, Refused) and error.decision.reason_code == ReasonCode.PREDECESSOR_COMMITTED:
         # The gate's own words are for a programmer.
         reason = f"earlier work committed {', '.join(map(repr, error.decision.keys))}"
     return {
@@ -70,6 +109,8 @@ def _meaning(error: RescindError) -> tuple[str, str, str]:
 
 def _next(error: RescindError) -> str:
     if isinstance(error, Refused):
+        if advice := _FOR_REASON.get(error.decision.reason_code):
+            return advice
         # No plan would get past the gate under this version.
         stale = error.decision.reason_code == ReasonCode.STALE_VERSION
         return _OUTDATED if stale else _ADVICE.get(error.decision.required_next_action, _ASK)
@@ -79,4 +120,4 @@ def _next(error: RescindError) -> str:
         if error.kind in SUSPENSIONS:
             return _ADVICE[NextAction.WAIT_FOR_RESUME]
         return _ADVICE[NextAction.STOP if error.kind in ENDINGS else NextAction.OPEN_NEW_RUN]
-    return _ADVICE[NextAction.WAIT] if isinstance(error, Unavailable) else _ASK
+    return _OUTAGE if isinstance(error, Unavailable) else _ASK

@@ -1,6 +1,6 @@
 """How a tool is fenced, and the effect that stands for it in the ledger."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -25,6 +25,11 @@ class Tool(Struct, frozen=True, kw_only=True):
     read_only: bool = False
     # Makes the operation's key from the arguments by name. Without one, each call of the model is run.
     key: Callable[..., str] | None = None
+    # Makes one name or several from the arguments by name, such as "refund 881". A call is refused until the
+    # model has been shown the earlier operations that have such a name as their key, or that gave it too.
+    replaces: Callable[..., str | Iterable[str] | None] | None = None
+    # Reads the target's version from the arguments by name. An approval is not used once that has changed.
+    state: Callable[..., Any] | None = None
     # Exceptions that it raises only before it has changed anything.
     harmless: tuple[type[BaseException], ...] = ()
     # It runs an agent that Rescind cannot see into, so a stop cancels it at once.
@@ -58,9 +63,11 @@ class Tool(Struct, frozen=True, kw_only=True):
         for name in ("read_only", "delegates"):
             if not isinstance(given := getattr(self, name), bool):
                 raise Invalid(f"{name} must be True or False, not {given!r}")
-        for name in ("key", "probe", "seal", "compensate"):
+        for name in ("key", "replaces", "state", "probe", "seal", "compensate"):
             if (given := getattr(self, name)) is not None and not callable(given):
                 raise Invalid(f"a tool's {name} must be a function, not {type(given).__name__}")
+        if self.read_only and (self.replaces or self.state):
+            raise Invalid("a read-only tool does not pass the gate, so it takes no `replaces` or `state`")
         if not isinstance(self.harmless, tuple | list) or not all(
             isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.harmless
         ):

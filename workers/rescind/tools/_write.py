@@ -1,25 +1,33 @@
 """One call of a tool that may change something: finding its key, performing it and returning its result."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from rescind._cancellation.activities import capture, unwrap
+from rescind._effects import target_state
 from rescind._effects.effect import Operation
-from rescind._effects.invoke import describe
+from rescind._effects.invoke import describe, is_async
 from rescind._effects.tool_effect import ToolEffect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
+from rescind._run.effects import SharedNames
+from rescind._run.operations import late_reports
 from rescind._run.run import Run
 from rescind._values import Validated
 from rescind.tools import _advice
-from rescind.tools._body import Body, is_answer, verdict
+from rescind.tools._body import Body, is_answer, on, verdict
 from rescind.tools._declaration import Tool
 from rescind.tools._identity import Identity, ReplayTracker
-from rescind.tools._running import RunningTool
+from rescind.tools._running import RunningTool, current
+from rescind.tools._shown import Moment, Shown
+from rescind_fence import limits
 from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.model.findings import Finding
-from rescind_fence.model.refusals import ReasonCode
+from rescind_fence.model.operations import SHARED_NAMES
+from rescind_fence.model.refusals import Decision, ReasonCode
 
 
 @dataclass
@@ -31,6 +39,13 @@ class Shared:
     progress: ReplayTracker = field(default_factory=ReplayTracker)
     # Holds that have been called for and are not yet in force. Later calls must not overtake them.
     filing: set[asyncio.Event] = field(default_factory=set)
+    shown: Shown = field(default_factory=Shown)
+
+
+class _NotStarted(NotCommitted):
+    def __init__(self, refusal: Decision) -> None:
+        super().__init__(refusal.message)
+        self.refusal = refusal
 
 
 class Write:
@@ -49,6 +64,11 @@ class Write:
         self._loop = asyncio.get_running_loop()
         self._call = effect.call(arguments, self._execute)
         self._call.effect._outlasts_run = body.outlasts_run
+        if tool.state:
+            self._call.effect._reader = self._read_state
+        self._began = Moment(0, None, current.get() or getattr(body, "agent", None))
+        # The key that it was last tried under.
+        self._key = ""
         self._filed = asyncio.Event()
         self._identity: Identity | None = None
         self._running: RunningTool | None = None
@@ -59,17 +79,21 @@ class Write:
     async def make(self, call_id: str | None, position: str | None) -> Any:
         shared = self._shared
         ahead, began = list(shared.filing), shared.progress.now()
+        self._began = self._began._replace(tick=began, position=position)
         if self._tool.hold is not False:
             shared.filing.add(self._filed)
         try:
             if self._tool.key is None:
                 self._identity = Identity(self._effect.name, self._call, call_id, position)
+            await late_reports.delivered(self._run._state)
             result = await self._keyed(ahead)
         except asyncio.CancelledError:
             if self._running:
                 self._running.abandon()
             raise
         except Exception as error:
+            if isinstance(error, Refused):
+                self._refused(error.decision)
             if is_answer(error) or isinstance(error, NotCommitted | ResultLost):
                 self._answered(began)
             if not (is_answer(error) and self._error):
@@ -86,7 +110,21 @@ class Write:
             return self._body.yielded(self._error)
         raise self._error
 
+    def _now(self) -> Moment:
+        return self._began._replace(tick=self._shared.progress.now())
+
+    def _refused(self, refusal: Decision) -> None:
+        if refusal.reason_code == ReasonCode.PREDECESSOR_COMMITTED and self._tool.replaces:
+            self._shared.shown.refused(refusal, self._now())
+        elif refusal.reason_code == ReasonCode.APPROVAL_REJECTED and self._tool.hold is not False:
+            self._shared.shown.rejected(self._effect.name, refusal.current, self._now())
+
+    def _behind_rejection(self) -> Decision | None:
+        """A call with a hold of its own is for its own reviewer to judge."""
+        return self._shared.shown.rejection(self._began) if self._tool.hold is False else None
+
     def _answered(self, began: int) -> None:
+        self._shared.shown.returned(self._key, self._now())
         if self._identity:
             self._shared.progress.answered(self._identity.mark, began, new=self._identity.new)
         else:
@@ -115,14 +153,36 @@ class Write:
 
     def _business_key(self) -> str:
         assert self._tool.key is not None
+        return self._derive("key", self._tool.key)  # type: ignore[no-any-return]
+
+    def _replaces(self) -> Sequence[str]:
+        if (function := self._tool.replaces) is None:
+            return ()
+        names = SharedNames(self._derive("`replaces`", lambda **given: _names(function(**given))))
+        names.faced = self._shared.shown.faced(self._began, self._shared.acknowledged)
+        return names or ()
+
+    def _derive(self, what: str, function: Callable[..., Any]) -> Any:
         given = self._arguments
         try:
-            return self._tool.key(**given.for_a_key if isinstance(given, Validated) else given)
+            return function(**given.for_a_key if isinstance(given, Validated) else given)
         except Exception as error:
             raise Invalid(
-                f"the key of {self._effect.name!r} could not be made from the arguments "
+                f"the {what} of {self._effect.name!r} could not be made from the arguments "
                 f"{list(self._arguments)}: {describe(error)}"
             ) from error
+
+    async def _read_state(self, op: Operation, /, **generated: Any) -> Any:
+        """Where the tool would run, since the two are likely to share a connection."""
+        assert self._tool.state is not None
+        call = partial(self._tool.state, **{**self._arguments, **generated})
+        plain = not is_async(self._tool.state)
+
+        async def read() -> Any:
+            found = await self._body.thread(call) if plain else call()
+            return await found if inspect.isawaitable(found) else found
+
+        return unwrap(await on(self._loop, capture(read)))
 
     async def _perform(self, key: str, ahead: list[asyncio.Event]) -> Any:
         state = self._run._state
@@ -131,10 +191,23 @@ class Write:
         if self._effect._hooks:
             # Not the call's own copy, which would keep its arguments alive.
             state.session.responder.registry.add(self._effect, (state.intent, key))
-        tool = self._tool
-        perform = partial(self._run.perform, self._call, key, after=self._shared.acknowledged, hold=tool.hold)
+        tool, self._key = self._tool, key
+        state.require()
+        if behind := self._behind_rejection():
+            raise Refused(behind)
+        perform = partial(
+            self._run.perform,
+            self._call,
+            key,
+            after=self._shared.acknowledged,
+            replaces=self._replaces(),
+            state=target_state.AS_FOUND if tool.state else None,
+            hold=tool.hold,
+        )
         try:
             return await perform(wait=tool.wait if tool.hold is False else 0)
+        except _NotStarted as error:
+            raise Refused(error.refusal) from None
         except (Refused, Ambiguous) as error:
             # The gate's own "not yet" is asked again, and never a tool that has been started.
             refusal = error if isinstance(error, Refused) else error.__cause__
@@ -147,6 +220,9 @@ class Write:
 
     async def _execute(self, op: Operation, /, **generated: Any) -> Any:
         self._filed.set()
+        if refusal := self._behind_rejection():
+            # That came while this call was waiting for something else.
+            raise _NotStarted(refusal)
         if isinstance(self._arguments, Validated):
             self._arguments.update(generated)
         running = self._running = RunningTool(self._run._state, op.scope, op)
@@ -163,3 +239,12 @@ class Write:
         if not isinstance(result, Finding):
             self._result = [result]
         return recorded
+
+
+def _names(given: Any) -> list[str]:
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    names = [] if given is None else list(given) if several else [given]
+    if wrong := [name for name in names if not isinstance(name, str)]:
+        raise Invalid(f"a name must be text, not {type(wrong[0]).__name__}")
+    limits.names("name", names := list(dict.fromkeys(names)), SHARED_NAMES)
+    return names

@@ -21,8 +21,7 @@ from rescind._effects.effect import Call, Effect, Operation, StoredCall
 from rescind._effects.invoke import describe, invoke, is_async
 from rescind._effects.target_state import Seen
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
-from rescind._run.operations import repeats
-from rescind._run.refusals import await_gate
+from rescind._run.operations import holds, late_reports, repeats
 from rescind._run.state import RunState
 from rescind_fence import tracing
 from rescind_fence.errors import Invalid, NotFound, RescindError, Unavailable
@@ -42,6 +41,7 @@ from rescind_fence.model.operations import (
     State,
 )
 from rescind_fence.model.recovery import Redeclare
+from rescind_fence.model.refusals import ReasonCode
 
 log = logging.getLogger("rescind")
 
@@ -95,7 +95,10 @@ async def perform(
             return await once(run_state, call, request, undoes)
         except Refused as refused:
             refusal = refused.decision
-        await await_gate(
+        if seen is target_state.AS_FOUND and refusal.reason_code == ReasonCode.STATE_UNREADABLE:
+            # As likely as not, the model has named something that does not exist.
+            raise Refused(refusal)
+        await holds.wait(
             run_state, request.key, refusal, partial(run_state.session.caller.call, Enquire(request)), give_up
         )
 
@@ -181,7 +184,9 @@ class _Attempt:
         finally:
             # Also reached by cancellation. An attempt left in the ledger would look as if it might land.
             if may_be_admitted:
-                self._session.reports.spawn(self._deliver_eventually(self._report(Absent(), started=False)))
+                late_reports.send(
+                    self._state, self._deliver_eventually(self._report(Absent(), started=False))
+                )
         return admission
 
     async def execute(self, admission: Admission) -> Any:
@@ -364,7 +369,7 @@ class _Attempt:
         try:
             await self._deliver(report, self._session.caller.call)
         except Unavailable:
-            self._session.reports.spawn(self._deliver_eventually(report))
+            late_reports.send(self._state, self._deliver_eventually(report))
         except RescindError as error:
             log.error("the report on %r was not taken: %s", self._request.key, error)
 

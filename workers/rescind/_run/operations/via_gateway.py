@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from rescind._connection.calls import encode, may_have_applied, new_id
 from rescind._effects.effect import Effect
 from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
-from rescind._run.refusals import await_gate
+from rescind._run.operations import holds
 from rescind._run.state import RunState
 from rescind._shared.backoff import backoff
 from rescind._values import Encoded, for_a_hook
@@ -49,7 +49,7 @@ async def perform(
         key, finding = ended.key or order.key or effect.name, ended.finding
         if ended.refusal:
             try:
-                await await_gate(state, key, ended.refusal, partial(_enquire, state, order), give_up)
+                await holds.wait(state, key, ended.refusal, partial(_enquire, state, order), give_up)
             except Refused as refused:
                 if tries.in_doubt:
                     raise Ambiguous(key, f"{_RESENT}: {refused}") from refused
