@@ -21,9 +21,24 @@ _APPROVALS = 8
 _OUTSTANDING = [index.beneath(operations.PREDECESSOR, scopes.ROOT), operations.UNANSWERED]
 
 
-def any_news(keys: IntentKeys) -> Query[bool]:
-    """Whether there may be something to tell even though the last turn finished."""
-    return queries.count(keys.index, *_OUTSTANDING, operations.UNFLAGGED, inbox.EVERY).map(bool)
+def signs(keys: IntentKeys) -> Query[tuple[int, list[str]]]:
+    """How many operations are outstanding, and the id of the latest request in the inbox."""
+    return together(queries.count(keys.index, *_OUTSTANDING, operations.UNFLAGGED), inbox.newest(keys, 1))
+
+
+async def any_news(
+    store: Store, keys: IntentKeys, conversation: turns.Conversation, signs: tuple[int, list[str]]
+) -> bool:
+    """Whether there may be something to tell. An old approval must not cost every turn a request."""
+    outstanding, latest = signs
+    if outstanding or conversation.cut_short_from:
+        return True
+    found = await store.read(keys.partition, inbox.item(keys, latest[0])) if latest else None
+    if found is None:
+        return False
+    # One for a clean-up has an old version, whatever was asked just before it.
+    item = found.record
+    return item.version >= conversation.previous[1] or (isinstance(item, Approval) and item.aftermath)
 
 
 @serves(ReadBriefing)
@@ -47,7 +62,7 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
     found, before, outside = await store.read(keys.partition, query)
     known = {stored.record.key: stored.record for rows in found for _, stored in rows}
     ledger = [r for r in known.values() if r.deciding.run != held.run and not unfenced_placeholders.is_one(r)]
-    settling = request.await_operations and any(map(_about_to_settle, ledger))
+    settling = request.await_operations and any(_about_to_settle(record, version) for record in ledger)
     stopping = request.await_run and before is not None and before.record.live
     if settling or stopping:
         return Briefing(settling=settling, stopping=stopping)
@@ -66,8 +81,10 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
     return rules.briefing(accounts, more, approvals, outside if since else ())
 
 
-def _about_to_settle(record: Record) -> bool:
-    return record.deciding.being_checked and not record.deciding.pending
+def _about_to_settle(record: Record, since_version: int) -> bool:
+    """One that has outlasted a whole turn is not, and must not delay every later message."""
+    attempt = record.deciding
+    return attempt.being_checked and not attempt.pending and attempt.version >= since_version
 
 
 def _may_read(principal: Principal, effect: str, target: str) -> bool:

@@ -11,7 +11,7 @@ from rescind_fence.actions import runs as run_actions
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Archived
 from rescind_fence.model import turns as model
-from rescind_fence.model.intents import ENDINGS, Change
+from rescind_fence.model.intents import ENDINGS
 from rescind_fence.model.receipts import Receipt
 from rescind_fence.model.refusals import ReasonCode, refuse
 from rescind_fence.records import history, intents, operations, retention, runs
@@ -20,7 +20,6 @@ from rescind_fence.records.ledger import UNSETTLED
 from rescind_fence.records.turns import Conversation
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules import turns as rules
-from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.store.contention import Contender
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import (
@@ -33,7 +32,6 @@ from rescind_fence.transactions import (
     each,
     index,
     queries,
-    system,
     together,
     tombstones,
 )
@@ -76,15 +74,17 @@ async def open_turn(store: Store, ctx: RequestContext, request: model.OpenTurn) 
             plan.txn.require(records.unchanged(keys, stored))
         # A briefing would change what an observe-only agent does.
         observed = opened.authority is not None and opened.authority.mandate.observed
-        brief = (news or bool(conversation.cut_short_from)) and not observed
-        answer = model.TurnOpened(opened.authority, opened.intent, opened.refusal, brief)
+        answer = model.TurnOpened(opened.authority, opened.intent, opened.refusal, news and not observed)
         return Plan(answer, plan.txn, plan.remember)
 
     opening = run_actions.opening(store, keys, ctx, request.opening)
-    query = together(opening, records.conversation(keys), briefings.any_news(keys))
-    return await current_state.transact(
-        store, keys, query, decide, ctx, once=model.TurnOpened, essential=False
-    )
+    query = together(opening, records.conversation(keys), briefings.signs(keys))
+
+    async def load() -> tuple[run_rules.OpenSnapshot, Stored[Conversation] | None, bool]:
+        snapshot, stored, signs = await current_state.read(store, keys, query)
+        return snapshot, stored, bool(stored and await briefings.any_news(store, keys, stored.record, signs))
+
+    return await store.transact(keys.partition, load, decide, ctx, once=model.TurnOpened, essential=False)
 
 
 @serves(model.StopTurn)
@@ -158,10 +158,9 @@ async def end_if_idle(store: Store, keys: IntentKeys) -> int | None:
         return now + idle
     if now < (due := timestamps.from_date(last.at) + idle):
         return due
-    change = Change(keys.id, reason="the conversation was idle")
-    txn = rules.end_idle(Edit(keys, system(keys.tenant), change, state, now))
-    # Whatever could make it busy again is an event, or a change to its queue.
-    txn.require(Sized(keys.history, events), records.unchanged(keys, stored))
+    txn = rules.end_idle(keys, rules.TurnSnapshot(state, stored), now)
+    # Whatever could make it busy again is an event, or a change to its queue, which the rule guards.
+    txn.require(Sized(keys.history, events))
     return None if await store.commit(keys.partition, txn) else now
 
 

@@ -44,7 +44,7 @@ class Conversation(Struct, frozen=True, omit_defaults=True):
     # The latest turn to have begun, and those that wait, in order.
     current: Turn | None = None
     waiting: tuple[Turn, ...] = ()
-    # The run before the current one, and its version.
+    # The run before the current one; and the version of the last that finished, or else of the first.
     previous: tuple[str, int] = ("", 0)
     # The first epoch of the turns that were cut short since one last finished; 0 if there are none.
     cut_short_from: int = 0

@@ -19,7 +19,7 @@ from rescind_fence.requests import Role
 from rescind_fence.rules import intents as intent_rules
 from rescind_fence.rules import runs as run_rules
 from rescind_fence.rules.intent_edit import Edit
-from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn, system
 
 # A caller that waits, or that has yet to open its run, is taken for dead after so many silent milliseconds.
 PATIENCE = 5_000
@@ -65,6 +65,13 @@ class _ConversationEdit:
                 replace(turn, dropped_by=self.stop_of(turn.ref, kind)) if kind else replace(turn, lapsed=True)
             )
         self.set(waiting=tuple(turn for turn in self.conversation.waiting if turn not in turns))
+
+    def stop_current(self, turn: Turn) -> int:
+        """Even if it has finished: the person is owed its receipt, and its approvals must not be used."""
+        epoch = self.edit.withdraw(StopKind.CANCELLED, turn=turn.ref).epoch
+        self.txn.include(self.edit.txn(EventKind.CANCEL_REQUESTED))
+        self.set(current=self.save(replace(turn, closed_by=epoch)))
+        return epoch
 
     def stop_of(self, turn: model.TurnRef, kind: StopKind) -> Revocation:
         """For a turn that never began. With no authority to withdraw, it takes no epoch."""
@@ -211,9 +218,12 @@ class _Start(_ConversationEdit):
     def _make_current(self, turn: Turn) -> Plan[Started]:
         before, run = self.conversation.current, self.found.run
         if before and run:
-            finished = run.record.ending is Ending.FINISHED
-            since = 0 if finished else self.conversation.cut_short_from or before.epoch
-            self.set(previous=(before.run, before.version), cut_short_from=since)
+            version, since = before.version, 0
+            if run.record.ending is not Ending.FINISHED:
+                # Its model may not have read its briefing, so that is owed to the next as well.
+                version = self.conversation.previous[1] or before.version
+                since = self.conversation.cut_short_from or before.epoch
+            self.set(previous=(before.run, version), cut_short_from=since)
         elif before:
             # Or it could open now, and two would have authority.
             self.txn.require(runs.unchanged(self.keys, before.run, None))
@@ -270,7 +280,9 @@ def stop(
         raise Conflict(
             f"intent {keys.id!r} is not a conversation, so it has no turn to stop; cancel it instead"
         )
-    turn, epoch = found.named if request.turn else conversation.current, 0
+    hold, epoch = edit.fence.hold, 0
+    # A conversation that has gone idle has no turn to stop, though one that is named still gives its receipt.
+    turn = found.named if request.turn else None if hold and hold.idle else conversation.current
     if request.turn and (turn is None or turn.lapsed):
         early = change.stop_of(model.TurnRef(request.turn), StopKind.CANCELLED)
         change.txn.write(records.save_early_stop(keys, request.turn, early))
@@ -278,26 +290,37 @@ def stop(
         change.drop([other for other in conversation.waiting if other.id == turn.id], StopKind.CANCELLED)
     elif turn and (turn.closed_by or turn != conversation.current):
         epoch = turn.closed_by
-    elif turn and (hold := edit.fence.hold) and hold.kind in model.ENDINGS:
+    elif turn and hold and hold.kind in model.ENDINGS:
         change.txn.require(intents.unchanged(keys, edit.head))
-        epoch = 0 if hold.idle else hold.epoch
+        epoch = hold.epoch
     elif turn:
-        # Even if it has finished: the person is owed its receipt, and its approvals must not be used.
-        epoch = edit.withdraw(StopKind.CANCELLED, turn=turn.ref).epoch
-        change.txn.include(edit.txn(EventKind.CANCEL_REQUESTED))
-        change.set(current=change.save(replace(turn, closed_by=epoch)))
+        epoch = change.stop_current(turn)
     return Plan(epoch, change.txn, remember=True)
 
 
-def end_idle(edit: Edit) -> Txn:
+def end_idle(keys: IntentKeys, found: TurnSnapshot, now: int) -> Txn:
+    """The ending's receipt is of the whole conversation, so the last turn is first given its own."""
+    change = _ConversationEdit(keys, system(keys.tenant), found, "the conversation was idle", now)
+    edit, last = change.edit, change.conversation.current
+    if last and not last.closed_by:
+        change.stop_current(last)
+        edit = Edit(
+            keys, edit.ctx, edit.change, replace(found.state, head=edit.saved, fences=[edit.fence]), now
+        )
     edit.revoke(StopKind.COMPLETED, idle=True)
-    return edit.txn(EventKind.COMPLETED)
+    # Guards see the state before any write, so they are of the head that was read.
+    change.txn.require(intents.unchanged(keys, found.state.head))
+    change.txn.write(*edit.txn(EventKind.COMPLETED).writes)
+    return change.txn
 
 
 def state_of(turn: Turn, run: runs.Run | None, cause: Revocation | None, now: int) -> TurnState:
     """`cause` is the first revocation of the whole conversation since the turn's run opened."""
     if not turn.version:
-        return TurnState.DROPPED if turn.dropped_by or turn.lapsed else TurnState.QUEUED
+        if turn.dropped_by or turn.lapsed:
+            return TurnState.DROPPED
+        # It stays in the queue until a later message passes it, and none may ever come.
+        return TurnState.QUEUED if now - turn.seen < PATIENCE else TurnState.LOST
     if run and run.authority.mandate.observed:
         cause = None
     if run and not run.live and not (cause and run.ended_at_epoch):
