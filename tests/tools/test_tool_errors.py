@@ -302,7 +302,7 @@ async def test_advice_to_try_again_lets_the_tool_run(run, board):
     assert await gate.call("pay", {}, lambda: board.write("paid")) == "paid"
 
 
-@pytest.mark.parametrize(("decide", "then"), [("approve", None), ("reject", "Plan again")])
+@pytest.mark.parametrize(("decide", "then"), [("approve", None), ("reject", "Do not repeat this call")])
 async def test_advice_to_wait_for_an_approval_or_to_plan_again(world, run, board, reviewer, decide, then):
     await world.policy("rules: [{effect: large, then: require_approval}]")
     gate = ToolGate(run, default=Tool(wait=0))
@@ -310,7 +310,7 @@ async def test_advice_to_wait_for_an_approval_or_to_plan_again(world, run, board
     def pay():
         return board.write("paid")
 
-    assert "allowed later" in (await told(gate, "large", {}, pay, call_id="1"))["next"]
+    assert "once it is approved" in (await told(gate, "large", {}, pay, call_id="1"))["next"]
     await getattr(reviewer, decide)(run.intent.id, (await world.request(run.intent.id)).id, reason="so")
     if then:
         assert then in (await told(gate, "large", {}, pay, call_id="2"))["next"]

@@ -68,9 +68,8 @@ def call_digest(request: Admit) -> str:
     where = request.scope, held.version, held.run if held.mandate.undoes else None
     if stem := call_keys.stem_of(request.key):
         # Like tool calls have keys of their own, and share a request. The stem stands for their arguments.
-        return limits.digest(
-            stem, held.mandate.task, effect.name, effect.target, request.without_generated, where
-        )
+        call = stem, held.mandate.task, request.without_generated
+        return limits.digest(call, effect.name, effect.target, request.idempotency_key, where)
     arguments = request.without_generated or encoding.visible_arguments(request.arguments)
     return limits.digest(request.key, effect.name, effect.target, arguments, request.idempotency_key, where)
 
