@@ -146,6 +146,24 @@ async def test_a_rejection_ends_the_calls_that_it_held_and_not_the_turn(world, c
     assert [state for _, state in await chat.states()] == ["finished"] * 2
 
 
+async def test_a_call_that_waits_behind_two_holds_does_not_miss_a_rejection(world, chat, reviewer, board):
+    async with chat.turn("Pay both, and say so") as turn:
+        gate = ToolGate(turn, {"pay": Tool(hold=True)})
+        paying = [world.spawn(gate.call("pay", {"to": to}, lambda: "paid")) for to in "ab"]
+        mailing = world.spawn(gate.call("mail", {}, partial(board.write, "mail")))
+
+        async def awaited():
+            refused = await world.events(chat.id, "refused")
+            return [e.details["awaits"] for e in refused if e.details["reason_code"] == "held_for_approval"]
+
+        [watched] = await until(awaited)
+        [other] = [request for request in await reviewer.inbox(chat.id) if request.id != watched]
+        await reviewer.reject(chat.id, other)
+        await refusal(paying["ab".index(other.arguments["to"])])
+        await reviewer.approve(chat.id, watched)
+        assert ((await refusal(mailing)).reason_code, board.writes) == ("held_call_rejected", [])
+
+
 @pytest.mark.parametrize("approved_first", [True, False])
 async def test_an_approval_dies_with_its_instruction(world, chat, reviewer, board, approved_first):
     async def cancel():

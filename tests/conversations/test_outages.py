@@ -10,7 +10,7 @@ import rescind
 from benchmarks.frameworks.agents import FRAMEWORKS, Scripted
 from rescind.tools import TOOL_ERRORS, Tool, ToolGate
 from tests.support.chats import Chat
-from tests.support.harness import answers, calls, until
+from tests.support.harness import answers, calls, refusal, until
 
 
 class PlainLoop(Scripted):
@@ -75,7 +75,7 @@ async def test_reads_and_the_model_go_on_and_writes_wait_for_the_end_of_it(chat,
     assert [first, more, last] == ["saw first", "saw more", "saw last"]
     assert [paid, booked] == board.writes == ["paid 5", "booked 14"]
     for told in refused:
-        assert "the tool was not run" in told
+        assert ("the tool was not run" in told, "unknown" in told) == (True, False)
         assert "Tools that only read still work" in told
     assert await chat.states() == [("Pay 5", "finished")]
 
@@ -95,6 +95,28 @@ async def test_a_write_whose_admission_went_unanswered_is_never_called_unknown(c
                 await pay()
         assert [await pay()] == board.writes == ["paid"]
     assert not [record for record in caplog.records if record.levelno >= logging.ERROR]
+
+
+async def test_a_tool_that_goes_to_a_gateway_is_not_sent_into_an_outage(world, board):
+    @rescind.effect
+    def refund(op, percent: int) -> str:
+        return board.write(f"{percent}%")
+
+    def call(percent, **options):
+        tool = Tool(key=lambda percent: f"refund {percent}", replaces=lambda percent: "refund", **options)
+        return ToolGate(turn, default=tool).call("refund", {"percent": percent}, lambda: None)
+
+    await world.connect("gateway", effects=[refund])
+    proxy = await world.proxy()
+    chat = Chat(world, await world.connect(turns=True, via=proxy, grants=[rescind.Grant(remote=True)]))
+    async with chat.turn("Refund it") as turn:
+        with outage(chat, proxy.trap(lambda message: True)), pytest.raises(rescind.Unavailable):
+            await call(100)
+        with pytest.raises(rescind.Invalid, match="cannot have a `state`"):
+            await call(100, state=lambda percent: 1)
+        await call(100)
+        assert (await refusal(call(50))).keys == ("refund 100",)
+    assert board.writes == ["100%"]
 
 
 async def test_a_tool_and_a_turn_that_end_in_an_outage_are_recorded_after_it(world, chat, board):

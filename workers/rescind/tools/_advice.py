@@ -75,7 +75,10 @@ def after_a_failure(error: RescindError) -> bool:
 def explain(error: RescindError, intent: Intent) -> dict[str, Any]:
     status, happened, advice = _meaning(error)
     reason = str(error)
-    if after_a_failure(error):
+    if isinstance(error, Unavailable) and not is_the_tools(error):
+        # Its own words may say that a request's result is unknown, which a model would take for the tool's.
+        reason = "the gate did not answer, so the tool was not called"
+    elif after_a_failure(error):
         advice = _AFTER_A_FAILURE
     elif isinstance(error, Refused) and error.decision.reason_code == ReasonCode.PREDECESSOR_COMMITTED:
         # The gate's own words are for a programmer.

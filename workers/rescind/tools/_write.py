@@ -28,6 +28,7 @@ from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.model.findings import Finding
 from rescind_fence.model.operations import SHARED_NAMES
 from rescind_fence.model.refusals import Decision, ReasonCode
+from rescind_fence.model.runs import CheckRun
 
 
 @dataclass
@@ -132,7 +133,9 @@ class Write:
 
     async def _keyed(self, ahead: list[asyncio.Event]) -> Any:
         if self._identity is None:
-            return await self._perform(self._business_key(), ahead)
+            business_key = self._business_key()
+            await self._require_a_way_to_the_gateway()
+            return await self._perform(business_key, ahead)
         while True:
             key = None
             try:
@@ -150,6 +153,14 @@ class Write:
                 # The call that it was waiting for has failed, so it runs by itself.
                 if refused.decision.reason_code != ReasonCode.KEY_FAILED:
                     raise
+
+    async def _require_a_way_to_the_gateway(self) -> None:
+        """A call that is sent into an outage would be unknown, since a gateway might have had it."""
+        state = self._run._state
+        if state.session.principal.uses_gateway(self._effect.name, self._effect.target):
+            state.require()
+            # If the answer is a refusal, the gate gives it again, and puts it in the history.
+            await state.session.caller.call(CheckRun(state.authority, self._run.scope))
 
     def _business_key(self) -> str:
         assert self._tool.key is not None
