@@ -13,7 +13,8 @@ import pytest
 from tests.support.paths import ROOT
 from tests.support.programs import program
 
-CHECKS = [["biome", "ci", "--error-on-warnings"], ["tsc"], ["tsc", "--project", "examples"]]
+PROJECTS = [".", "examples", "examples/chat"]
+CHECKS = [["biome", "ci", "--error-on-warnings"], *(["tsc", "--project", it] for it in PROJECTS)]
 FIXES = [["biome", "check", "--write"]]
 
 
