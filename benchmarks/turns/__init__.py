@@ -1,0 +1,1 @@
+"""Whether a late turn of a conversation costs what an early one does."""
