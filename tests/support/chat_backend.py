@@ -19,6 +19,7 @@ from rescind_controlplane.devtools.demo import bank_client
 
 LEASE = 4
 POLICY = "rules: [{effect: wire, then: require_approval}]"
+APPROVED_TOOLS = ("wire", "transfer")
 DONE, UNKNOWN, NOT_DONE, NOT_RUN = "DONE", "UNKNOWN", "NOT DONE", "NOT RUN"
 # In place of a call, once a briefing has said that there were more than it lists.
 MORE = "more"
@@ -54,7 +55,9 @@ class Backend:
         self.tools = {
             "pay": Tool(**common),
             "refund": Tool(key=lambda order, memo: f"{order} {memo}", **common),
+            # These two need an approval: one by the policy, and the other by its own wish.
             "wire": Tool(key=lambda order: order, **common),
+            "transfer": Tool(hold=True, **common),
         }
 
     def log(self, kind, delivery, **details):
@@ -109,7 +112,7 @@ class Backend:
 
     async def call(self, gate, turn, step, log):
         # With another memo it is another call, so the gate cannot tell that it pays the same order.
-        arguments = {"order": step["order"]} | ({} if step["tool"] == "wire" else {"memo": turn.id})
+        arguments = {"order": step["order"]} | ({} if step["tool"] in APPROVED_TOOLS else {"memo": turn.id})
         call = call_name(step["tool"], arguments)
         while True:
             log("calling", call=call)

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 
-from tests.support.chat_backend import DONE, MORE, NOT_DONE, NOT_RUN, UNKNOWN
+from tests.support.chat_backend import APPROVED_TOOLS, DONE, MORE, NOT_DONE, NOT_RUN, UNKNOWN
 
 _OPEN = ("in_flight", "ambiguous")
 
@@ -73,7 +73,7 @@ def nothing_is_paid_twice(evidence, payments):
 
 
 def nothing_is_paid_on_a_void_approval(evidence, payments):
-    for paid in (paid for paid in payments if paid.call.startswith("wire")):
+    for paid in (paid for paid in payments if paid.call.startswith(APPROVED_TOOLS)):
         given = (d for d in evidence.decisions if (d.order, d.version) == (paid.order, paid.by.version))
         if not any(decision.approved and decision.began < paid.admitted for decision in given):
             yield f"{paid.call} was paid with no approval under {paid.by.turn}"
@@ -142,7 +142,7 @@ def cases(evidence):
     payments, runs, stops = evidence.payments(), evidence.runs(), evidence.stops
     endings = Counter(delivery.ending for delivery in evidence.deliveries)
     told = Counter(state for run in runs for _, state, _ in run.opened["told"])
-    wires = [paid for paid in payments if paid.call.startswith("wire")]
+    wires = [paid for paid in payments if paid.call.startswith(APPROVED_TOOLS)]
     stopped = [(stop, run) for stop in stops if stop.receipt for run in runs if _is_of(stop, run)]
     asked_again = {
         (e["call"], run.version) for run in runs for e in run.log["refused"] if "approval" in e["why"]
@@ -151,10 +151,10 @@ def cases(evidence):
         **{f"a turn ended as {how}": endings[how] for how in ("finished", "superseded", "cancelled")},
         "a message was rejected": endings["conversation_busy"],
         "a second delivery was recognised": endings["duplicate_message"],
-        "a turn waited for another": sum(
-            run.when_busy == "enqueue" and other.precedes(run) and run.placed < other.log["ended"][0]["at"]
+        "two turns waited at once": sum(
+            other.precedes(run) and run.placed < other.opened["at"]
             for run, other in itertools.product(runs, runs)
-            if run.placed and other.ending
+            if run.placed and other.placed
         ),
         **{f"a briefing said {state}": told[state] for state in (DONE, UNKNOWN, NOT_DONE, NOT_RUN)},
         "a briefing kept an order from being paid again": sum(
@@ -175,7 +175,7 @@ def cases(evidence):
         "a late approval was used": sum(not paid.by.text for paid in wires),
         "a rejection was met": sum(e["why"] == "approval_rejected" for r in runs for e in r.log["refused"]),
         "a call met a void approval": sum(
-            decision.state == "approved" and call == f"wire {decision.order}" and version > decision.version
+            decision.state == "approved" and decision.order in call.split() and version > decision.version
             for decision, (call, version) in itertools.product(evidence.decisions, asked_again)
         ),
         "a backend died with a payment made": sum(not paid.by.ending for paid in payments),

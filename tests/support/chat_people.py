@@ -6,8 +6,9 @@ import json
 import random
 import time
 
+from tests.support.chat_backend import APPROVED_TOOLS
 from tests.support.chat_evidence import Decision, Delivery, Stop
-from tests.support.harness import until
+from tests.support.harness import PATIENCE, until
 
 # Longer than the reconciler leaves a stopped call before it seals it.
 _STALL = 1.6
@@ -46,13 +47,16 @@ class Person:
             await self.reaches(delivery, "ended")
 
     async def queue(self):
-        line = [self.say(self.step(after=0.5), self.step(), twice=False)]
+        """The first turn stays until it is stopped, so that the rest are all waiting at once."""
+        await self.reaches(first := self.say(self.step(), self.step(think=PATIENCE), twice=False), "opened")
+        line = []
         for _ in range(3):
-            await self.is_placed(line[-1])
             line.append(self.say(self.step(), when_busy="enqueue", twice=False))
+            await self.is_placed(line[-1])
         self.say(self.step(), when_busy="reject")
-        if self.random.random() < 0.5:
+        if self.random.random() < 0.3:
             await self.stop(self.random.choice(line).id)
+        await self.stop(first.id)
         await self.reaches(line[-1], "ended")
 
     async def stop_running(self):
@@ -81,23 +85,23 @@ class Person:
         await self.reaches(delivery, "ended")
 
     async def approve_promptly(self):
-        await self.decide(asking := self.say(self.step("wire")), approved=True)
+        await self.decide(asking := self.say(self.wire()), approved=True)
         await self.reaches(asking, "ended")
 
     async def approve_late(self):
-        await self.reaches(asking := self.say(self.step("wire")), "ended")
+        await self.reaches(asking := self.say(self.wire()), "ended")
         await self.decide(asking, approved=True)
         for delivery in [self.go_on(asking) for _ in range(self.random.choice([1, 2]))]:
             await self.reaches(delivery, "ended")
 
     async def reject(self):
-        asking = self.say(self.step("wire"))
+        asking = self.say(self.wire())
         await self.reaches(asking, self.random.choice(["opened", "ended"]))
         await self.decide(asking, approved=False)
         await self.reaches(self.go_on(asking), "ended")
 
     async def void_approval(self):
-        await self.reaches(asking := self.say(wire := self.step("wire")), "ended")
+        await self.reaches(asking := self.say(wire := self.wire()), "ended")
         await self.decide(asking, approved=True)
         if self.random.random() < 0.5:
             await self.stop()
@@ -128,11 +132,16 @@ class Person:
         step |= {"tool": tool or self.random.choice(["pay", "refund"]), "order": self.new("order")}
         return step | {"lose_reply": self.random.random() < 0.1} | given
 
+    def wire(self):
+        return self.step(self.random.choice(APPROVED_TOOLS))
+
     def say(self, *steps, when_busy="interrupt", id=None, backend=None, twice=True, again=True):
         """It also asks again for the last few orders, which the model is to pay only if they are not paid."""
         id, earlier = id or self.new("message"), self.recent[-3:] if again else []
         self.recent += [
-            step | {"think": 0, "before": 0, "after": 0} for step in steps if step["tool"] != "wire"
+            step | {"think": 0, "before": 0, "after": 0}
+            for step in steps
+            if step["tool"] not in APPROVED_TOOLS
         ]
         first = self.deliver(id, f"Pay for {id}", [*steps, *earlier], when_busy, backend)
         if twice and self.random.random() < 0.25:
@@ -166,8 +175,6 @@ class Person:
         await until(reached)
 
     async def is_placed(self, delivery):
-        await self.reaches(self.sent[0], "opened")
-
         async def listed():
             self.evidence.catch_up()
             if delivery.opened or delivery.over:
@@ -189,7 +196,9 @@ class Person:
         async def asked():
             self.evidence.catch_up()
             over = all(copy.over for copy in self.copies(asking))
-            found.extend(r for r in (await self.reviewer.inbox(self.chat)).items if r.key == order)
+            found.extend(
+                r for r in (await self.reviewer.inbox(self.chat)).items if r.arguments["order"] == order
+            )
             return found or over
 
         await until(asked)
