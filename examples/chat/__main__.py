@@ -1,8 +1,10 @@
 """Serve the chat, with a bank and, unless RESCIND_URL names one, a Rescind of its own. Ctrl-C stops them."""
 
 import argparse
+import asyncio
 import contextlib
 import importlib.util
+import logging
 import os
 import signal
 import socket
@@ -38,6 +40,11 @@ def start_bank(running: contextlib.ExitStack, database: str | None, seconds: flo
     print(f"Bank:     http://127.0.0.1:{port}/")
 
 
+def is_worth_logging(record: logging.LogRecord) -> bool:
+    """Uvicorn logs a traceback for each stream that is still open at Ctrl-C."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python examples/chat", description=__doc__)
     parser.add_argument("--port", type=int, default=0, help="the chat's port (default: a free one)")
@@ -58,9 +65,8 @@ def main() -> None:
         start_bank(running, options.bank_file, options.bank_seconds)
         print(f"Chat:     http://127.0.0.1:{listener.getsockname()[1]}/", flush=True)
         server = uvicorn.Server(uvicorn.Config("app:app", log_level="warning", timeout_graceful_shutdown=2))
+        logging.getLogger("uvicorn.error").addFilter(is_worth_logging)
         server.run([listener])
-        if not server.started:
-            sys.exit(1)
 
 
 main()

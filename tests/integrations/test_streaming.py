@@ -290,6 +290,21 @@ async def test_each_way_that_a_server_reports_a_disconnect(world, chat, bank, se
     assert payer.paid == [500] * (state == "finished")
 
 
+async def test_closing_the_client_ends_a_turn_that_was_left_to_finish(world, chat, bank):
+    profile, payer = await world.profile("worker", turns=True), Payer(bank, go=False)
+    async with rescind.connect(profile.url, profile.token, timeout=20) as client:
+
+        async def read():
+            async with TurnStream(client, chat.id, "Pay", payer, on_disconnect="finish") as events:
+                return [json.loads(event) async for event in events]
+
+        reading = world.spawn(read())
+        await until(payer.began.is_set)
+    assert says((await reading)[-1], "failed", **NOT_KNOWN)
+    assert payer.ended.is_set()
+    assert await chat.states() == [("Pay", "stopped")]
+
+
 async def test_bad_arguments_are_refused_before_anything_is_sent(chat, bank):
     async def returns(turn):
         return "text"

@@ -69,6 +69,8 @@ class TurnStream:
         self._named_here = id is None and text is not None
         self._id = new_id() if self._named_here else id
         self._opening = client.turn(conversation, text, id=self._id, **options)
+        # A closing client cancels these while it can still report that their runs have ended.
+        self._tasks = client._session.responder.tasks
         self._turn: Turn | None = None
         self._buffer = _Buffer()
         self._supervisor: asyncio.Task[None] | None = None
@@ -81,8 +83,7 @@ class TurnStream:
             raise Invalid("a stream answers one message; make another for the next")
         if self._id:
             self._buffer.add(_event("start", turn=self._id))
-        # The client waits a bounded time for these tasks as it closes, and can still report their runs' ends.
-        self._supervisor = self._client._session.reports.spawn(self._supervise())
+        self._supervisor = self._tasks.spawn(self._supervise())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -104,7 +105,7 @@ class TurnStream:
 
     async def _supervise(self) -> None:
         reason, done, scope = "failed", None, anyio.CancelScope()
-        work = self._client._session.reports.spawn(self._work(scope))
+        work = self._tasks.spawn(self._work(scope))
         work.add_done_callback(lambda _: self._changed.set())
         try:
             while not (work.done() or self._stop()):
