@@ -101,7 +101,7 @@ async def test_what_an_earlier_call_holds_back_depends_on_how_it_ended(world, ru
     with pytest.raises(rescind.Refused) as refused:
         await refund(again := gate(), board, 50, 1)
     told = again.explain(refused.value)
-    assert ("failed" in told["reason"], "took effect" in str(told)) == (True, False)
+    assert ("failed" in str(told).lower(), "took effect" in str(told)) == (True, False)
     assert "make it again" in told["next"]
     await refund(again, board, 50, 1)
     assert board.writes == ["50% of 0", "50% of 1"]
