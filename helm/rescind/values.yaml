@@ -88,6 +88,11 @@ gateways: {}
 #    grants: [{effect: charge}]
 #    envFrom: [{secretRef: {name: bank}}]
 
+# Chat backends by name, which you deploy yourself. Each gets a NATS user, and a worker's token that may start turns.
+backends: {}
+#  chat:
+#    grants: [{effect: refund}]         # and optionally tenant, class and observeOnly
+
 poolDefaults:
   replicas: 2
   tenant: default
@@ -95,6 +100,8 @@ poolDefaults:
   grants: []
   # What a policy may certify its token as.
   class: ""
+  # A worker's: its token may start and stop the turns of conversations.
+  turns: false
   # A worker's; these take the place of those in its code.
   concurrency: 100
   stopWindowSeconds: 10

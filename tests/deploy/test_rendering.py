@@ -116,6 +116,26 @@ def test_a_pools_values_override_the_defaults_and_set_its_grace_period(default):
     }
 
 
+def test_a_chats_backend_gets_a_token_that_may_start_turns_and_no_pod():
+    backends = {"chat": {"grants": [{"effect": "refund"}], "observeOnly": True}, "gone": None}
+    objects = render({"backends": backends, "workers": {"shop": SHOP | {"turns": True}}})
+    [tokens] = [it["data"]["tokens.yaml"] for it in objects.values() if "tokens.yaml" in it.get("data", {})]
+    chat, shop = (entry for entry in yaml.safe_load(tokens) if entry.get("turns"))
+    assert (shop["actor"], "observe_only" in shop) == ("worker-shop", False)
+    assert chat == {
+        "env": "TOKEN_BACKEND_CHAT",
+        "actor": "backend-chat",
+        "role": "worker",
+        "tenant": "default",
+        "grants": [{"effect": "refund"}],
+        "turns": True,
+        "observe_only": True,
+    }
+    [secret] = [it["data"] for (kind, _), it in objects.items() if kind == "Secret"]
+    assert {"backend-chat-token", "backend-chat-nats-password"} <= set(secret)
+    assert "backend-chat" not in pods(objects.values())
+
+
 def test_production_runs_no_server_and_renders_the_same_each_time(production):
     assert not {"StatefulSet", "Secret"} & {kind for kind, _ in production}
     assert render(POOLS, *PRODUCTION) == render(POOLS, *PRODUCTION)
@@ -263,6 +283,8 @@ def claim(name):
         (pool(env=[{"name": "RESCIND_REDIS_URL", "value": "a"}]), "the chart's to give or withhold"),
         (pool(autoscaling={"enabled": True}), "needs monitoring.serviceMonitor"),
         (pool(grants=[{"efect": "pay"}]), "efect"),
+        ({"backends": {"chat": {"grants": [{"efect": "pay"}]}}}, "efect"),
+        ({"gateways": {"payments": PAYMENTS | {"turns": True}}}, "a gateway cannot start turns"),
         (pool(drainSeconds=1), "drainSeconds"),
         ({"poolDefaults": {"effectTimeoutSeconds": None}}, "effectTimeoutSeconds"),
         ({"podSecurityContext": None}, "podSecurityContext"),

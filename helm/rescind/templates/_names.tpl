@@ -58,7 +58,13 @@ labels:
 {{- define "rescind.clients" -}}
 {{- $app := dict "role" "owner" "tenant" "default" -}}
 {{- $test := dict "role" "admin" "tenant" "rescind-test" -}}
-{{- merge (dict "app" $app "test" $test) (include "rescind.pools" . | fromJson) | toJson -}}
+{{- $clients := dict "app" $app "test" $test -}}
+{{- range $name, $backend := .Values.backends -}}
+{{- if $backend -}}
+{{- $_ := set $clients (print "backend-" $name) (merge (dict "role" "worker" "turns" true) (deepCopy $backend) (dict "tenant" "default")) -}}
+{{- end -}}
+{{- end -}}
+{{- merge $clients (include "rescind.pools" . | fromJson) | toJson -}}
 {{- end -}}
 
 {{- /* The seconds that a pool's pod is given to stop. */ -}}

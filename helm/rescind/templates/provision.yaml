@@ -9,6 +9,12 @@
 {{- with $own.class }}
 {{- $_ := set $entry "class" . }}
 {{- end }}
+{{- if $own.turns }}
+{{- $_ := set $entry "turns" true }}
+{{- end }}
+{{- if $own.observeOnly }}
+{{- $_ := set $entry "observe_only" true }}
+{{- end }}
 {{- if $own.target }}
 {{- /* A removed pool's pods report their last effects as they stop. */}}
 {{- $_ := set $entry "grace" (include "rescind.poolGrace" $own | int) }}

@@ -93,6 +93,8 @@
   (has $secret $named)
   "a gateway needs grants, and none of them can be remote"
   (and (eq $pool.role "gateway") (or $remote (not $pool.grants)))
+  "a gateway cannot start turns"
+  (and (eq $pool.role "gateway") $pool.turns)
   "a gateway has no queue to be scaled by"
   (and (eq $pool.role "gateway") $pool.autoscaling.enabled)
   "autoscaling reads a metric that needs monitoring.serviceMonitor and monitoring.rules"
