@@ -166,6 +166,29 @@ async def tour_intent(camera: Camera, owner: rescind.Client) -> None:
     await camera.dialog("charge deposit", "operation", "the gate admitted")
 
 
+async def tour_conversation(camera: Camera, owner: rescind.Client, agent: rescind.Client) -> None:
+    async with agent.turn("chat-17", "Book two rooms for Friday, and tell Kim") as turn:
+        await turn.perform(reserve(2), key="rooms")
+        with contextlib.suppress(rescind.Ambiguous):
+            await turn.perform(send_email("kim@example.com"), key="tell-kim")
+    await owner.resolve("chat-17", "tell-kim", "partial", reason="the attachment is missing")
+    with contextlib.suppress(rescind.Revoked):
+        async with agent.turn("chat-17", "What did that cost?", wait=0):
+            await agent.stop_turn("chat-17", reason="pressed Stop")
+    async with agent.turn("chat-17", "Never mind.\nRoll out the new booking page instead", wait=0):
+        await camera.visit("#/intents/chat-17", "conversation", "Running")
+        await camera.dialog("Stop this turn…", "stop-turn", "Stop turn 3?")
+        await camera.dialog("Cancel conversation…", "cancel-conversation", "Runs to stop")
+        await camera.page.set_viewport_size({"width": 390, "height": 900})
+        await camera.take("narrow-conversation", "Running")
+        await camera.page.set_viewport_size({"width": 1360, "height": 900})
+    async with agent.turn("chat-18", "Roll out api 2.41", observe_only=True) as turn:
+        await turn.perform(deploy("api:2.41", 12), key="roll-out")
+        await agent.stop_turn("chat-18")
+        await turn.perform(reserve(1), key="rooms")
+    await camera.visit("#/intents/chat-18", "observe-only", "would have been refused")
+
+
 async def tour(camera: Camera, owner: rescind.Client, token: str, other_token: str) -> None:
     page = camera.page
     await camera.visit("", "sign-in", "Sign in")
@@ -201,7 +224,9 @@ async def main(stack: dict[str, Any], program: str, folder: Path) -> None:
     url, root = stack["profiles"]["admin"]["url"], stack["profiles"]["admin"]["token"]
     async with rescind.connect(url, root) as admin:
         token, _ = await admin.create_token("ana", "admin", tenant="acme")
-        robot, _ = await admin.create_token("agent-1", "worker", tenant="acme", grants=[rescind.Grant()])
+        robot, _ = await admin.create_token(
+            "agent-1", "worker", tenant="acme", grants=[rescind.Grant()], turns=True, observe_only=True
+        )
     async with (
         rescind.connect(url, token) as owner,
         rescind.connect(url, robot) as agent,
@@ -214,7 +239,9 @@ async def main(stack: dict[str, Any], program: str, folder: Path) -> None:
         page = await browser.new_page(viewport={"width": 1360, "height": 900})
         page.on("pageerror", lambda error: print(error.stack, file=sys.stderr))
         try:
-            await tour(Camera(page, stack["http"], folder), owner, token, root)
+            await tour(camera := Camera(page, stack["http"], folder), owner, token, root)
+            await page.context.set_offline(False)
+            await tour_conversation(camera, owner, agent)
         finally:
             bank_answers.set()
             await owner.cancel_group(rescind.WHOLE_TENANT)

@@ -17,7 +17,7 @@ export class Dialog {
   constructor(page, { onDone, onRefused, stay } = {}) {
     this.page = page;
     const done = (answer) => {
-      if (answer.unjournalled) page.unjournalled = true;
+      if (answer?.unjournalled) page.unjournalled = true;
       if (!stay) this.close();
       onDone?.(answer);
     };

@@ -3,7 +3,7 @@
 // "Cancelled" is an outcome. It is kept for an intent whose stop has settled, and never names the request,
 // a task or a version, all of which the API calls cancelled from the first moment.
 
-import { sentence } from "./format.js";
+import { sentence, spaced } from "./format.js";
 
 export const STATUSES = {
   active: ["Active", "info", "play"],
@@ -22,6 +22,23 @@ export const STATUSES = {
   already_satisfied: ["Already satisfied", "plain", "check"],
   unachievable: ["Unachievable", "plain", "cross"],
   superseded: ["Superseded", "plain", "edit"],
+};
+
+/** What is shown in place of an intent's status, or beside it. */
+export const MODES = {
+  idle: ["Idle", "plain", "clock"],
+  observed: ["Not fenced", "bad", "alert"],
+};
+
+export const TURNS = {
+  queued: ["Queued", "plain", "ring"],
+  running: ["Running", "info", "play"],
+  finished: ["Finished", "plain", "check"],
+  failed: ["Failed", "bad", "cross"],
+  stopped: ["Stopped", "plain", "stop"],
+  interrupted: ["Interrupted", "plain", "edit"],
+  lost: ["Out of contact", "warn", "question"],
+  dropped: ["Never ran", "plain", "cross"],
 };
 
 export const OPERATIONS = {
@@ -122,7 +139,26 @@ export const FENCES = {
 /** A kind that is newer than the console shows as it is. */
 export const fenceName = (kind) => FENCES[kind] ?? sentence(kind);
 
+/** The same for a revocation. To the API a turn's stop is a cancel, and an idle ending a completion. */
+export function revocationName(made) {
+  const { kind, turn, idle, actor, source } = made;
+  if (!turn) return idle ? "Idle ending" : fenceName(kind);
+  if (FENCES[kind] !== "Stop") return `Message after turn ${turn.number}`;
+  // The control plane itself closes the last turn of a conversation that goes idle.
+  return `${actor === "rescind" && source === "system" ? "Closing" : "Stop"} of turn ${turn.number}`;
+}
+
+/** An event, with the details that `revocationName` reads. */
+export const asRevocation = (event) => ({ ...event, turn: event.details.turn, idle: event.details.idle });
+
+/** Among a receipt's `unfenced`, for work that is observe-only. */
+export const OBSERVE_ONLY = "(observe-only mode)";
+
 export const SUSPENSIONS = ["paused", "deferred", "blocked"];
 
 /** For the control plane's own phrases, which say "cancelled" of the request. What they quote is kept. */
 export const rewordCancelled = (phrase) => phrase.replace(/^([^'"]*?)cancelled/, "$1told to stop");
+
+/** For an operation of observe-only work, or the details of its admission. */
+export const wouldRefuse = ({ would_refuse }) =>
+  would_refuse && `would have been refused: ${rewordCancelled(spaced(would_refuse))}`;

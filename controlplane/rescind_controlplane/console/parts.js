@@ -3,6 +3,7 @@
 import { h, text } from "./dom.js";
 import { moment, sentence } from "./format.js";
 import { icon } from "./icons.js";
+import { MODES, STATUSES } from "./labels.js";
 import { links } from "./router.js";
 
 const NOTICE_ICONS = { bad: "alert", warn: "alert", info: "info", plain: "info" };
@@ -11,6 +12,16 @@ const NOTICE_ICONS = { bad: "alert", warn: "alert", info: "info", plain: "info" 
 export function badge(table, state) {
   const [words, tone, shape] = table[state] ?? [sentence(state), "plain", "ring"];
   return h("span.badge", { class: tone }, icon(shape), words);
+}
+
+/** A conversation that went idle is `completed` to the API, though nothing was achieved. */
+export function statusBadges(intent) {
+  const { status, holds, observe_only } = intent;
+  const idle = status === "completed" && holds.some((hold) => hold.idle);
+  return [
+    idle ? badge(MODES, "idle") : badge(STATUSES, status),
+    observe_only && [" ", badge(MODES, "observed")],
+  ];
 }
 
 /**

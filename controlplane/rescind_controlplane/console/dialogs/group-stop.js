@@ -9,8 +9,16 @@ import { impactFigures } from "./impact.js";
 
 const CONFIRMATION = "everything";
 const ACTIONS = {
-  cancel: ["Stop", "danger", "Every intent now in it is fenced. Each can be reopened, but only one by one."],
-  pause: ["Pause", "primary", "Its work is fenced and new work is kept out, until it is resumed."],
+  cancel: [
+    "Stop",
+    "danger",
+    "Every intent now in it is fenced, unless observe-only. Each can be reopened, but only one by one.",
+  ],
+  pause: [
+    "Pause",
+    "primary",
+    "Its work is fenced and new work is kept out, until it is resumed, unless observe-only.",
+  ],
 };
 
 /**

@@ -10,6 +10,7 @@ const KEYS = [
   ["g i", "Go to the inbox"],
   ["g g", "Go to groups"],
   ["s", "Stop this intent or group, after showing what that would touch"],
+  ["t", "Stop the turn that is running, in a conversation"],
   ["p", "Pause, likewise"],
   ["a", "Amend this intent"],
   ["u", "Undo what it did, after a dry run"],

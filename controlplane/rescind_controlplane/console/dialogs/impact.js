@@ -1,7 +1,8 @@
 // What a stop would touch, in figures.
 
 import { h } from "../dom.js";
-import { number } from "../format.js";
+import { count, number } from "../format.js";
+import { notice } from "../parts.js";
 
 const FIGURES = [
   ["runs", "Runs to stop"],
@@ -15,5 +16,13 @@ export function figures(rows) {
   return h("dl.figures", rows.map(figure));
 }
 
-export const impactFigures = (impact) =>
-  figures(FIGURES.map(([name, label, tone]) => [label, impact[name] ?? 0, tone]));
+export function impactFigures(impact) {
+  const { observed } = impact;
+  const named = (name, label) => (observed && name === "runs" ? "Runs under way" : label);
+  const which = `${count(observed ?? 0, "intent")} here ${observed === 1 ? "is" : "are"} observe-only`;
+  return [
+    observed > 0 &&
+      notice("bad", h("strong", "Not fenced: "), which, ". Such runs go on, and are refused nothing."),
+    figures(FIGURES.map(([name, label, tone]) => [named(name, label), impact[name] ?? 0, tone])),
+  ];
+}

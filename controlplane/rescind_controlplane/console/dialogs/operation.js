@@ -4,7 +4,7 @@ import { get, parse, path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { moment } from "../format.js";
-import { OPERATIONS, stateOf } from "../labels.js";
+import { OPERATIONS, stateOf, wouldRefuse } from "../labels.js";
 import { badge, button, code, facts, field, input, json, loading, scoped } from "../parts.js";
 import { may } from "../session.js";
 import { explanation } from "./explanation.js";
@@ -30,6 +30,7 @@ function details(op) {
   if (!op) return loading();
   return facts([
     ["State", [badge(OPERATIONS, stateOf(op)), op.evidence && ` ${op.evidence}`]],
+    ["Not fenced", op.would_refuse && `It was observe-only, and ${wouldRefuse(op)}.`],
     ["Effect", [text(op.effect), " on ", text(op.target), ` (${op.reversibility})`]],
     [
       "Admitted",

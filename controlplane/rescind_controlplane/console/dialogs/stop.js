@@ -11,6 +11,11 @@ const ACTIONS = {
   pause: ["Pause", "primary", "Nothing more is admitted until it is resumed. Waiting tasks are kept."],
 };
 
+const OF_CONVERSATION =
+  "Every turn is stopped, and later messages are refused until it is reopened. Nothing is undone.";
+export const NOT_FENCED =
+  "This is recorded, but observe-only runs are not stopped and nothing is refused them.";
+
 /** @param {Page} page @param {IntentModel} model */
 export function stop(page, model, action, scope = "") {
   const [verb, kind, meaning] = ACTIONS[action];
@@ -46,16 +51,22 @@ export function stop(page, model, action, scope = "") {
 
   function act() {
     const body = { scope: dialog.value("scope"), reason: dialog.value("reason") };
-    dialog.change.send(path`/intents/${model.id}/${action}`, body, action === "cancel" && { version });
+    // Each message makes a version, and none of them is a reason to spare a conversation.
+    const guarded = action === "cancel" && !model.conversation;
+    dialog.change.send(path`/intents/${model.id}/${action}`, body, guarded && { version });
   }
 
+  const whole = () => model.conversation && !dialog.value("scope");
+  const cancelsAll = () => whole() && action === "cancel";
+  const subject = () =>
+    whole() ? "the whole conversation" : `${dialog.value("scope") ? "part of " : ""}this intent`;
   const scopes = [...model.scopes()];
   dialog.show(() => ({
-    title: `${verb} ${dialog.value("scope") ? "part of " : ""}this intent?`,
+    title: `${cancelsAll() ? "Cancel" : verb} ${subject()}?`,
     body: [
-      h("p.subject.clamp", text(model.intent?.objective ?? model.id)),
+      h("p.subject.clamp", text((!model.conversation && model.intent?.objective) || model.id)),
       h("div.preview", impact()),
-      h("p.muted", meaning),
+      h("p.muted", model.intent?.observe_only ? NOT_FENCED : cancelsAll() ? OF_CONVERSATION : meaning),
       field("Reason", input("reason", { autofocus: true }), "goes on the receipt"),
       field(
         "Scope",
@@ -68,7 +79,7 @@ export function stop(page, model, action, scope = "") {
         scopes.map((value) => h("option", { value })),
       ),
     ],
-    confirm: { label: verb, kind, act },
+    confirm: { label: cancelsAll() ? "Cancel conversation" : verb, kind, act },
   }));
   const reload = page.watch(loadPreview, 2000, { signal, overdue: 0 });
 }

@@ -47,7 +47,7 @@ export function undo(page, model) {
     const progress = report?.finished ? "The undo has finished" : "The undo is under way";
     const label = n ? `Undo ${count(n, "operation")}` : "Undo";
     return {
-      title: asked ? progress : "Undo what this intent did?",
+      title: asked ? progress : `Undo what ${model.conversation ? "all of its turns" : "this intent"} did?`,
       body: [
         h(
           "p.muted",

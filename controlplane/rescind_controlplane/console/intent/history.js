@@ -3,7 +3,7 @@
 import { messageOf } from "../api.js";
 import { h, text } from "../dom.js";
 import { clock, number, sentence, spaced } from "../format.js";
-import { rewordCancelled, stateOf } from "../labels.js";
+import { asRevocation, FENCES, revocationName, rewordCancelled, stateOf, wouldRefuse } from "../labels.js";
 import { button, card, input, loading, muted, notice, row, scoped, table } from "../parts.js";
 import { follow } from "../stream.js";
 import { cursorBefore } from "./positions.js";
@@ -116,12 +116,20 @@ export function historyCard(history) {
 }
 
 /** @param {Json} event */
-function eventRow({ sequence, at, kind, actor, scope, reason, details }) {
+function eventRow(event) {
+  const { sequence, at, kind, actor, scope, reason, details } = event;
   const named = [...NAMES.map((name) => details[name]), ...(kind === "unfenced" ? details.names : [])];
   const names = named.filter((name) => typeof name === "string").map((name) => text(name, "code"));
   const said = { ...details, state: stateOf(details) };
   const codes = CODES.filter((name) => said[name]).map((name) => rewordCancelled(spaced(String(said[name]))));
-  const notes = [...names, ...codes, reason && text(reason)].filter(Boolean).map((note) => [" · ", note]);
-  const what = h("span.clamp.two", KINDS[kind] ?? sentence(kind), muted(scoped(scope), notes));
+  const unfenced = details.observe_only && "observe-only, not fenced";
+  const title =
+    kind in FENCES && (details.turn || details.idle)
+      ? revocationName(asRevocation(event))
+      : (KINDS[kind] ?? sentence(kind));
+  const notes = [...names, ...codes, wouldRefuse(details), unfenced, reason && text(reason)]
+    .filter(Boolean)
+    .map((note) => [" · ", note]);
+  const what = h("span.clamp.two", title, muted(scoped(scope), notes));
   return row(sequence, number(sequence), clock(at, true), what, h("span.clamp", text(actor)));
 }

@@ -1,6 +1,6 @@
 // From events to the things on a timeline: runs, attempts at operations, and fences.
 
-import { FENCES, stateOf } from "../labels.js";
+import { asRevocation, FENCES, revocationName, stateOf, wouldRefuse } from "../labels.js";
 
 const OPEN = ["in_flight", "ambiguous", "partial"];
 
@@ -13,13 +13,18 @@ const before = (point, fence) => (fence.byTime ? point.at <= fence.at : point.se
 export function lanesOf(events) {
   const lanes = new Map();
   const fences = [];
+  /** @type {boolean | undefined} Whether the work was observe-only, as of the latest version. */
+  let observed;
   const lane = (key, made) =>
     lanes.get(key) ?? lanes.set(key, { key, start: null, end: null, ...made }).get(key);
 
-  for (const { kind, details, scope, sequence, epoch, actor, reason, ...event } of events) {
+  for (const event of events) {
+    const { kind, details, scope, sequence, epoch, actor, reason } = event;
     const point = { at: Date.parse(event.at), sequence };
     if (kind in FENCES) {
-      fences.push({ ...point, name: FENCES[kind], scope, epoch, byTime: "group" in details });
+      const unfenced = observed ?? Boolean(details.observe_only);
+      const name = `${revocationName(asRevocation(event))}${unfenced ? " (not fenced)" : ""}`;
+      fences.push({ ...point, name, scope, epoch, unfenced, byTime: "group" in details });
     } else if (["run_opened", "run_learned", "run_blocked", "run_ended"].includes(kind)) {
       const run = lane(`run ${details.run}`, {
         kind: "run",
@@ -40,16 +45,18 @@ export function lanesOf(events) {
     } else if (details.key && details.attempt && (kind === "admitted" || details.state)) {
       const made = { kind: "operation", name: details.effect ?? "", id: details.key, scope };
       const op = lane(`operation ${details.attempt} ${details.key}`, { ...made, attempt: details.attempt });
-      if (kind === "admitted") op.start = point;
+      if (kind === "admitted") Object.assign(op, { start: point, waived: wouldRefuse(details) });
       op.state = stateOf(details) ?? "in_flight";
       // An undo comes long after the operation ended, and does not lengthen it.
       if (OPEN.includes(op.state)) op.end = null;
       else if (!op.end || kind === "receipt_corrected") op.end = point;
     }
+    if (event.old_version !== event.new_version) observed = Boolean(details.observe_only);
   }
 
   for (const it of lanes.values()) {
     const crosses = (fence) =>
+      !fence.unfenced &&
       covers(fence.scope, it.scope) &&
       (!it.start || before(it.start, fence)) &&
       !(it.end && before(it.end, fence));

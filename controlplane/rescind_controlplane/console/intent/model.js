@@ -18,6 +18,9 @@ export class IntentModel {
   /** @type {Json | null} */
   progress = null;
   tasks = [];
+  conversation = false;
+  /** @type {string | null} The intent that has this conversation now, if this one has been archived. */
+  successor = null;
   /** @type {number | null} The epoch of the receipt to show; null follows the latest. */
   chosen = null;
   /** @type {Json | null} Which page of the receipt's operations is shown. receipt.js keeps this. */
@@ -89,6 +92,13 @@ export class IntentModel {
     return found;
   }
 
+  async #latestTurn() {
+    const listed = await this.page
+      .get(path`/conversations/${this.id}/turns`, { limit: 1 })
+      .catch(nullIfMissing);
+    return listed?.items[0];
+  }
+
   async #read() {
     const changes = this.#changes;
     let intent;
@@ -96,15 +106,18 @@ export class IntentModel {
       intent = await this.get("");
     } catch (error) {
       if (!hasStatus(error, 404, 422)) throw error;
+      if (error.problem.code === "archived") this.successor = (await this.#latestTurn())?.intent ?? null;
       this.missing = error.message;
       return;
     }
     // Read second and shown together, so that the status is never ahead of the receipt.
     const receipt =
       intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(nullIfMissing));
+    const moved = intent.version !== this.intent?.version;
+    // A first turn makes a version, so there is no need to ask at other times.
+    if (moved && !this.conversation) this.conversation = Boolean(await this.#latestTurn());
     // A read that began before our own change would take its receipt away.
     if (changes !== this.#changes) return;
-    const moved = intent.version !== this.intent?.version;
     Object.assign(this, { intent, receipt, missing: null });
     if (moved) this.refresh();
     await this.history.start();

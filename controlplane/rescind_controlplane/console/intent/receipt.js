@@ -3,7 +3,7 @@
 import { h, text } from "../dom.js";
 import { clock, count, number } from "../format.js";
 import { icon } from "../icons.js";
-import { FENCES, fenceName } from "../labels.js";
+import { asRevocation, FENCES, OBSERVE_ONLY, revocationName } from "../labels.js";
 import { attribution, card, code, muted, Pager, scoped, select } from "../parts.js";
 import { operations } from "./writes.js";
 
@@ -21,6 +21,9 @@ const tookEffect = ({ committed, compensated, partial }) => committed + compensa
 /** A failed call is counted as ambiguous, and is settled. */
 const underWay = ({ counts, failed = 0 }) => counts.in_flight + counts.ambiguous - failed;
 
+/** Those outside the gate. Observe-only mode is listed among them, and is told apart here. */
+const abilities = (receipt) => (receipt.unfenced ?? []).filter((name) => name !== OBSERVE_ONLY);
+
 /** Why a receipt that has settled is not certain. */
 function doubts({ counts, failed, unfenced }) {
   const reasons = [
@@ -32,11 +35,12 @@ function doubts({ counts, failed, unfenced }) {
 }
 
 /** [words, tone, icon]. Each line is reached only when every problem above it has been ruled out. */
-function headline(receipt, final) {
-  const { settled, certain, needs_person, runs, cleanups, counts, incomplete } = receipt;
+export function headline(receipt, final) {
+  const { cause, fenced, settled, certain, needs_person, runs, cleanups, counts, incomplete } = receipt;
   const n = tookEffect(counts);
   const effects = n ? `${count(n, "operation")} took effect` : null;
   const after = (words) => (effects ? `${effects}. ${words}` : words);
+  if (!fenced) return [after("Not fenced: observe-only work was not stopped"), "bad", "alert"];
   if (incomplete) {
     const known = effects && `At least ${effects}. `;
     return [`${known ?? ""}Incomplete: the store lost data, and operations may be missing`, "bad", "alert"];
@@ -54,7 +58,8 @@ function headline(receipt, final) {
   if (!certain) return [after(`Not certain: ${doubts(receipt)}`), "warn", "question"];
   const nothing = `Nothing took effect${cleanups.done ? " but clean-up" : ""}`;
   if (!final) {
-    const words = `${effects ?? nothing} in the work that this fenced`;
+    const extent = cause.turn ? "this turn" : cause.idle ? "the conversation" : "the work that this fenced";
+    const words = `${effects ?? nothing} in ${extent}`;
     return effects ? [words, "effect", "diamond"] : [words, "plain", "info"];
   }
   if (effects) return [`${effects}. The rest is cancelled`, "effect", "diamond"];
@@ -63,7 +68,8 @@ function headline(receipt, final) {
 
 /** @returns {[name: string, answer: boolean | null, detail: string][]} Null is for what cannot be known. */
 function checks(receipt) {
-  const { fenced, settled, certain, runs, counts, incomplete, failed, unfenced } = receipt;
+  const { fenced, settled, certain, runs, counts, incomplete, failed } = receipt;
+  const outside = abilities(receipt).length;
   const unstopped = {
     "not yet seen to stop": runs.running,
     "still going": runs.blocked,
@@ -77,11 +83,16 @@ function checks(receipt) {
   const unproven = [
     counts.not_found && `${number(counts.not_found)} not found, could still land`,
     failed && `${number(failed)} failed`,
-    unfenced?.length && `${number(unfenced.length)} outside the gate`,
+    outside && `${number(outside)} outside the gate`,
+    !fenced && "More may follow",
   ];
   const doubt = settled ? unproven.filter(Boolean).join("; ") : "Not until it has settled";
   /** @type {[string, boolean, string]} */
-  const fence = ["Fenced", fenced, fenced ? "Earlier work is refused" : "Work may be admitted"];
+  const fence = [
+    "Fenced",
+    fenced,
+    fenced ? "Earlier work is refused" : "Observe-only, so nothing is refused",
+  ];
   if (incomplete) {
     return [
       fence,
@@ -96,7 +107,7 @@ function checks(receipt) {
   }
   return [
     fence,
-    ["Runs stopped", runs.stopped === runs.total, [stopped, ...rest].join(", ")],
+    [fenced ? "Runs stopped" : "Runs ended", runs.stopped === runs.total, [stopped, ...rest].join(", ")],
     ["Effects settled", settled, settled ? "None is open" : open],
     ["Certain", certain, certain ? "Every outcome has evidence" : doubt],
   ];
@@ -111,7 +122,7 @@ export function receiptSummary(receipt, final) {
       h("dt", name),
       h("dd", h("strong", { class: !yes && "warn" }, ANSWERS.get(yes)?.()), muted(detail)),
     );
-  const outside = (receipt.unfenced ?? []).map((name, n) => [n > 0 && ", ", code(name)]);
+  const outside = abilities(receipt).map((name, n) => [n > 0 && ", ", code(name)]);
   return [
     outcome(headline(receipt, final), receipt),
     h("dl.checks", checks(receipt).map(check)),
@@ -130,7 +141,10 @@ export function receiptCard(page, model) {
   const { receipt } = model;
   if (!receipt) return null;
   const { cause, checkpoints } = receipt;
-  const signature = h("span.muted.clamp", fenceName(cause.kind), scoped(cause.scope), attribution(cause));
+  // Up here a turn's would pass for the whole conversation's, and each message would make another.
+  const routine = cause.turn || (model.conversation && cause.kind === "superseded" && !cause.scope);
+  if (routine && model.chosen === null) return null;
+  const signature = h("span.muted.clamp", revocationName(cause), scoped(cause.scope), attribution(cause));
   // Nothing was read for this answer, so its counts are no evidence. A group's stop lacks an epoch too.
   if (cause.epoch === 0 && cause.group == null) {
     const waiting = [
@@ -155,12 +169,20 @@ export function receiptCard(page, model) {
   // A receipt is true of its own revocation, and must not be read as the state of work that has gone on.
   // So one that is in the past starts folded, unless it shows a problem or was asked for.
   const calm = ["plain", "effect"].includes(headline(receipt, false)[1]);
-  const past = h("summary", "This is about earlier work. Other work may have gone on since.");
+  const past = h("summary", extentOf(cause, inForce));
   return card(
     "Receipt",
     [signature, model.intent && chooser(model)],
-    inForce || unread ? content : h("details", { open: !calm || model.chosen !== null }, past, content),
+    (inForce && !cause.idle) || unread
+      ? content
+      : h("details", { open: !calm || model.chosen !== null }, past, content),
   );
+}
+
+function extentOf({ turn, idle }, inForce) {
+  if (turn) return `This is about turn ${number(turn.number)} alone.`;
+  if (idle && inForce) return "This is about every turn until the conversation went idle.";
+  return "This is about earlier work. Other work may have gone on since.";
 }
 
 /**
@@ -195,14 +217,13 @@ function pages(model) {
 /** Epochs jump after a loss of data, so only the revocations that this page has come across are offered. */
 function chooser({ intent, receipt, chosen, choose, history }) {
   const events = [...history.recent, ...(history.earlier?.events ?? [])].filter(({ kind }) => kind in FENCES);
-  const seen = [...events, ...intent.holds, intent.last_revocation, receipt.cause].filter((it) => it?.epoch);
+  const seen = [...events.map(asRevocation), ...intent.holds, intent.last_revocation, receipt.cause].filter(
+    (it) => it?.epoch,
+  );
   const known = [...new Map(seen.map((it) => [it.epoch, it])).values()].sort((a, b) => b.epoch - a.epoch);
   if (known.length < 2) return null;
   const from = Math.max(known.findIndex(({ epoch }) => epoch === chosen) - CHOICES / 2, 0);
-  const option = ({ epoch, kind, at }) => [
-    epoch,
-    `${fenceName(kind)}, ${clock(at)} (epoch ${number(epoch)})`,
-  ];
+  const option = (it) => [it.epoch, `${revocationName(it)}, ${clock(it.at)} (epoch ${number(it.epoch)})`];
   const onchange = ({ target }) => choose(Number(target.value) || null);
   const options = [[0, "Latest"], ...known.slice(from, from + CHOICES).map(option)];
   return select({ "aria-label": "Which receipt", onchange }, options, chosen ?? 0);

@@ -45,6 +45,10 @@ export function timeline(page, model) {
     const points = [...fences, ...lanes.flatMap((it) => [it.start, it.end, it.learned])].filter(Boolean);
     const times = near ?? (points.length ? points.map((point) => point.at) : [Date.parse(events[0].at)]);
 
+    // Later turns are not behind the fence of an earlier one, and observe-only work is behind none.
+    const held = model.loaded.holds.some((hold) => hold.epoch === focus?.epoch && !hold.idle);
+    const shaded = !focus?.unfenced && (held || !model.conversation);
+
     const partial = [
       lanes.length < all.lanes.length && `${lanes.length} of ${number(all.lanes.length)} lanes`,
       !whole && `events ${number(events[0].sequence)} to ${number(last)}`,
@@ -61,7 +65,7 @@ export function timeline(page, model) {
             { "aria-hidden": "true" },
             lanes.map((lane) => h("li", name(lane))),
           ),
-          plot(lanes, fences, focus, axis(times, { folding: !near })),
+          plot(lanes, fences, focus, shaded, axis(times, { folding: !near })),
           h("ol.notes", lanes.map(note)),
         ),
       ),
@@ -96,31 +100,32 @@ function runNote({ crossed, learned, end, state }) {
   return `${heard}; ${ending}${end ? ` ${since(end)}` : ""}`;
 }
 
-function operationNote({ crossed, end, state }) {
+function operationNote({ crossed, end, state, waived }) {
   const [words] = OPERATIONS[state] ?? [state];
-  if (!crossed) return words;
+  if (!crossed) return waived ? `${words}; ${waived}` : words;
   const when = end ? ` +${duration(Math.max(end.at - crossed.at, 0))}` : "";
   return `Straddles the fence: ${words.toLowerCase()}${when}`;
 }
 
-function plot(lanes, fences, focus, { x, ticks, folds }) {
+function plot(lanes, fences, focus, shaded, { x, ticks, folds }) {
   const bottom = HEAD + ROW * lanes.length;
   const upright = (tag, place, y1) => svg(tag, { x1: percent(place), x2: percent(place), y1, y2: bottom });
   const band = (tag, from, width) =>
     svg(tag, { x: percent(from), width: percent(width), y: HEAD, height: bottom - HEAD });
-  const anchor = (place) => (place < 8 ? "start" : place > 92 ? "end" : "middle");
+  const anchor = (place, room) => (place < room ? "start" : place > 100 - room ? "end" : "middle");
   const label = (tag, place, y, words) =>
-    svg(tag, { x: percent(place), y, "text-anchor": anchor(place) }, words);
+    svg(tag, { x: percent(place), y, "text-anchor": anchor(place, Math.max(8, words.length * 0.7)) }, words);
 
   // Where fences crowd together, the one whose receipt is shown keeps its label.
   const labelled = [];
   for (const fence of fences.toSorted((a, b) => Number(b === focus) - Number(a === focus))) {
-    if (labelled.every((other) => Math.abs(x(other.at) - x(fence.at)) > 13)) labelled.push(fence);
+    if (labelled.every((other) => Math.abs(x(other.at) - x(fence.at)) > 13 + fence.name.length / 2))
+      labelled.push(fence);
   }
   return svg(
     "svg.plot",
     { height: bottom + FOOT, role: "img", "aria-label": "Runs, operations and fences over time" },
-    fences.includes(focus) && band("rect.fenced", x(focus.at), 100 - x(focus.at)),
+    fences.includes(focus) && shaded && band("rect.fenced", x(focus.at), 100 - x(focus.at)),
     ticks.map((tick) => [upright("line.tick", tick.x, HEAD), label("text", tick.x, bottom + 16, tick.label)]),
     lanes.map((lane, n) => bar(lane, HEAD + ROW * (n + 0.5), x)),
     folds.map((fold) => [

@@ -2,7 +2,7 @@
 
 import { h, text } from "../dom.js";
 import { moment, sentence, spaced } from "../format.js";
-import { RELATIONS } from "../labels.js";
+import { asRevocation, RELATIONS, revocationName } from "../labels.js";
 import { attribution, card, code, loading, muted, Pager, scoped, value } from "../parts.js";
 
 const LISTED = 5;
@@ -29,7 +29,7 @@ export function versions(_page, model) {
   };
 
   async function read(version) {
-    const difference = version > 1 && model.get("/difference", { new: version });
+    const difference = version > 1 ? model.get("/difference", { new: version }) : { changes: [] };
     const [made, { changes = [] }] = await Promise.all([model.get("", { version }), difference]);
     return { ...made, changes };
   }
@@ -48,10 +48,19 @@ export function versions(_page, model) {
     return h("li", { key }, h("span.muted", label), h("div.long", shown), by);
   }
 
+  /** A version does not say whether it stopped one turn or the whole conversation. Its event does. */
+  function inConversation({ version, relation }) {
+    if (relation !== "cancelled") return "New instruction";
+    const made = model.history.shown.find((it) => it.new_version === version && it.old_version < version);
+    if (!made) return "Stop of a turn, or of the conversation";
+    return made.details.turn ? revocationName(asRevocation(made)) : RELATIONS.cancelled;
+  }
+
   function entry(n) {
     const made = known.get(n);
     if (!made) return h("li", { key: n }, loading());
-    const what = n === 1 ? "Created" : (RELATIONS[made.relation] ?? "Reopened");
+    const change = model.conversation ? inConversation(made) : (RELATIONS[made.relation] ?? "Reopened");
+    const what = n === 1 ? "Created" : change;
     const source = made.source !== "user" && ` (${spaced(made.source)})`;
     const words = h("p.long", h("strong", what), muted(scoped(made.scope), attribution(made), source));
     return h("li", { key: n }, h("span.chip", `v${n}`), h("div", words, differences(made.changes)));
@@ -63,7 +72,7 @@ export function versions(_page, model) {
     const { taken_up } = model.loaded;
     return [
       card(
-        "What is wanted",
+        model.conversation ? "Latest instruction" : "What is wanted",
         taken_up && muted("Taken up by ", text(taken_up.actor)),
         h("ul.wanted", parts.slice(0, PARTS).map(part)),
         parts.length > PARTS && h("footer", muted(`And ${parts.length - PARTS} more parts.`)),

@@ -3,7 +3,7 @@
 import { inspect, resolve } from "../dialogs/operation.js";
 import { h, text } from "../dom.js";
 import { count, moment } from "../format.js";
-import { OPERATIONS, stateOf } from "../labels.js";
+import { OPERATIONS, stateOf, wouldRefuse } from "../labels.js";
 import { badge, button, card, code, empty, loading, muted, Pager, row, scoped, table } from "../parts.js";
 import { may } from "../session.js";
 
@@ -17,9 +17,11 @@ export function operations(page, model, entries, { brief = false } = {}) {
     const resolver = () => button("Resolve…", () => resolve(page, model.id, op), { off: page.whyDisabled });
     const awaited = op.waiting_for && `waiting for ${op.waiting_for}`;
     const evidence = op.failed ? op.detail : op.evidence;
-    const notes = [op.open_when_revoked && "open at the fence", evidence, awaited].filter(Boolean);
+    const straddled = op.open_when_revoked && !op.would_refuse && !model.intent?.observe_only;
+    const notes = [straddled && "open at the fence", evidence, awaited].filter(Boolean);
+    const waived = op.would_refuse && h("div.waived", "Not fenced; ", wouldRefuse(op));
     const state = [badge(OPERATIONS, stateOf(op)), op.needs_person && may("resolve") && [" ", resolver()]];
-    const cells = [[open, muted(scoped(op.scope))], state, text(op.target), op.reversibility];
+    const cells = [[open, muted(scoped(op.scope)), waived], state, text(op.target), op.reversibility];
     return row(
       op.key,
       ...cells,

@@ -3,7 +3,7 @@
 import { getAll } from "../api.js";
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
-import { OPERATIONS, REQUEST_KINDS, STATUSES } from "../labels.js";
+import { OPERATIONS, REQUEST_KINDS } from "../labels.js";
 import {
   badge,
   card,
@@ -15,6 +15,7 @@ import {
   muted,
   Pager,
   row,
+  statusBadges,
   table,
 } from "../parts.js";
 import { links } from "../router.js";
@@ -81,10 +82,11 @@ function requestRow({ intent, id, kind, effect, target, text: words, at }) {
   return row(`request ${intent}\n${id}`, ...cells);
 }
 
-function blockedRow({ id, status, objective, holds, at }) {
+function blockedRow(intent) {
+  const { id, objective, holds, at } = intent;
   const block = holds.find((hold) => hold.kind === "blocked");
   const what = line(links.intent(id), text(objective), block?.reason && muted(" · ", text(block.reason)));
-  return row(`intent ${id}`, badge(STATUSES, status), what, intentLink(id), ago(block?.at ?? at));
+  return row(`intent ${id}`, statusBadges(intent), what, intentLink(id), ago(block?.at ?? at));
 }
 
 function holdRow({ selector, pause }) {

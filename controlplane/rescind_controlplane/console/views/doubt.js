@@ -3,7 +3,7 @@
 import { resolve } from "../dialogs/operation.js";
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
-import { OPERATIONS, stateOf } from "../labels.js";
+import { OPERATIONS, stateOf, wouldRefuse } from "../labels.js";
 import { badge, button, code, facts, muted, notice, scoped } from "../parts.js";
 import { may, session } from "../session.js";
 import { context } from "./request.js";
@@ -29,6 +29,7 @@ export function doubtCard(page, entry, intent) {
           "Operation",
           [code(op.key), `, ${op.reversibility === "unknown" ? "reversibility " : ""}${op.reversibility}`],
         ],
+        ["Not fenced", op.would_refuse && `It ${wouldRefuse(op)}`],
         ["Last heard", op.detail && text(op.detail)],
         ["Waiting for", op.waiting_for && text(op.waiting_for)],
       ]),

@@ -7,7 +7,6 @@ import { icon } from "../icons.js";
 import { STATUSES } from "../labels.js";
 import { sleep } from "../page.js";
 import {
-  badge,
   button,
   card,
   code,
@@ -22,6 +21,7 @@ import {
   Pager,
   row,
   select,
+  statusBadges,
   table,
 } from "../parts.js";
 import { links } from "../router.js";
@@ -88,7 +88,10 @@ export function fleet(page, { query }) {
   function controls() {
     const statuses = [
       ["", "Any status"],
-      ...Object.entries(STATUSES).map(([name, [words]]) => [name, words]),
+      ...Object.entries(STATUSES).map(([name, [words]]) => [
+        name,
+        name === "completed" ? "Completed or idle" : words,
+      ]),
     ];
     const box = (name, label, more) =>
       input(name, { "aria-label": label, value: filters[name], maxlength: 200, ...more });
@@ -144,11 +147,12 @@ async function exactly(id, signal) {
   });
 }
 
-function intentRow({ id, objective, status, groups, version, at }, exact) {
+function intentRow(intent, exact) {
+  const { id, objective, groups, version, at } = intent;
   return row(
     id,
     h("a.clamp.plain-link", { href: links.intent(id) }, text(objective)),
-    badge(STATUSES, status),
+    statusBadges(intent),
     h("span.clamp", code(id), exact && muted(" exact id")),
     [groups.slice(0, 2).map(groupChip), groups.length > 2 && muted(`+${groups.length - 2}`)],
     `v${version}`,

@@ -122,7 +122,7 @@ export function group(page, { name }) {
         meter("Reached", reached, intents),
         h(
           "p.muted",
-          "All were fenced at once. Reaching one records the stop in its history and checks its work.",
+          "All were fenced at once, unless observe-only. Reaching one records the stop in its history and checks its work.",
         ),
         !receipt() &&
           (waiting
@@ -174,7 +174,7 @@ function receiptCard({ receipt, at }, { paused }) {
       !paused &&
       h("div.body", notice("plain", "This pause has been lifted. Work may have gone on since.")),
     // Never final: a member may have been reopened or have joined since, and this receipt would not say.
-    receiptSummary({ fenced: true, ...receipt }, false),
+    receiptSummary({ fenced: !receipt.observed, ...receipt }, false),
     outcomes.length > 0 && h("div.tally", outcomes.map(tally)),
     notable.length > 0 && table(["Where something did or may have happened (up to 100)", "Outcome"], notable),
   );

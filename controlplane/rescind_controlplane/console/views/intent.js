@@ -15,12 +15,13 @@ import { planCard } from "../intent/plan.js";
 import { receiptCard } from "../intent/receipt.js";
 import { timeline } from "../intent/timeline.js";
 import { tree } from "../intent/tree.js";
+import { TurnList } from "../intent/turn-list.js";
+import { doubtNotice, turnsCard } from "../intent/turns.js";
 import { versions } from "../intent/versions.js";
 import { writes } from "../intent/writes.js";
-import { fenceName, rewordCancelled, STATUSES, SUSPENSIONS } from "../labels.js";
+import { fenceName, rewordCancelled, SUSPENSIONS } from "../labels.js";
 import {
   attribution,
-  badge,
   button,
   code,
   groupChip,
@@ -29,12 +30,16 @@ import {
   muted,
   notice,
   scoped,
+  statusBadges,
 } from "../parts.js";
 import { links } from "../router.js";
 import { may } from "../session.js";
 import { requestCard } from "./request.js";
 
 const HOLDS = 10;
+const OBSERVED =
+  "This work is observe-only. Its calls are recorded, with what would have been refused, but no stop, " +
+  "pause or policy applies to its runs.";
 
 /** @param {Page} page */
 export function intent(page, { name: id }) {
@@ -43,31 +48,39 @@ export function intent(page, { name: id }) {
   const parts = [timeline, writes, tree, versions].map((part) => part(page, model));
   const [timelineCard, writesCard, treeCard, versionCards] = parts;
   const exporting = exporter(page, model);
+  const turns = new TurnList(page, model);
 
   return () => {
     if (model.missing) {
       const search = h("a", { href: links.fleet({ text: id }) }, "Search for it");
-      return heading("No such intent", [text(model.missing), search]);
+      const later = model.successor && h("a", { href: links.intent(model.successor) }, "See its later turns");
+      return heading("No such intent", [text(model.missing), later || search]);
     }
     if (!model.intent) return page.stale ? unread(page, model) : loading();
+    const { conversation, progress } = model;
+    const title = conversation ? [muted("Conversation "), text(id)] : text(model.loaded.objective);
     return [
-      heading(
-        h("span.clamp.two", text(model.loaded.objective)),
-        about(model.loaded),
-        actions(page, model, exporting),
-      ),
+      heading(h("span.clamp.two", title), about(model.loaded, conversation), actions(page, model, exporting)),
       exporting.failure(),
       model.lostData &&
         notice("warn", h("strong", "The store lost data. "), "This page may lack runs and operations."),
+      model.loaded.observe_only && notice("bad", h("strong", "Not fenced. "), OBSERVED),
       holds(page, model),
+      doubtNotice(page, model, turns),
       receiptCard(page, model),
       model.requests.entries.map((entry) => requestCard(page, entry, null)),
       model.moreRequests && h("p", h("a", { href: links.inbox }, "More requests are in the inbox")),
+      conversation && turnsCard(page, model, turns),
       timelineCard(),
       h(
         "div.columns",
-        h("div.stack", writesCard(), treeCard(), historyCard(model.history)),
-        h("div.stack", planCard(model), versionCards()),
+        h(
+          "div.stack",
+          writesCard(),
+          (!conversation || model.scopes().size > 0 || model.tasks.length > 0) && treeCard(),
+          historyCard(model.history),
+        ),
+        h("div.stack", (!conversation || progress?.steps.length > 0) && planCard(model), versionCards()),
       ),
     ];
   };
@@ -83,11 +96,12 @@ function unread(page, model) {
   return [heading(text(model.id), "This intent cannot be read for now.", stopper), receiptCard(page, model)];
 }
 
-/** @param {Json} intent */
-function about({ id, status, version, groups, waiting_for }) {
+/** @param {Json} intent @param {boolean} conversation */
+function about(intent, conversation) {
+  const { id, version, groups, waiting_for } = intent;
   return [
-    h("span", { role: "status", "aria-label": "Status" }, badge(STATUSES, status)),
-    code(id),
+    h("span", { role: "status", "aria-label": "Status" }, statusBadges(intent)),
+    !conversation && code(id),
     `Version ${version}`,
     groups.length > 0 && h("span", groups.map(groupChip)),
     waiting_for && muted("Waiting for ", text(rewordCancelled(waiting_for))),
@@ -100,6 +114,7 @@ const ends = (hold) => !SUSPENSIONS.includes(hold.kind);
 function actions(page, model, exporting) {
   const whole = model.loaded.holds.filter((hold) => !hold.scope);
   const ending = whole.find(ends);
+  const cancelLabel = model.conversation ? "Cancel conversation…" : "Stop…";
   const action = (operation, label, key, shape, act, more) =>
     may(operation) && button(label, act, { shape, "aria-keyshortcuts": key, off: page.whyDisabled, ...more });
   const stopper = (operation, label, key, shape, kind) =>
@@ -107,11 +122,11 @@ function actions(page, model, exporting) {
   return [
     exporting.button(),
     model.progress?.write_count > 0 && action("undo", "Undo…", "u", "undo", () => undo(page, model)),
-    ending && action("reopen", "Reopen…", null, "play", () => reopen(page, model, ending)),
+    ending && !ending.idle && action("reopen", "Reopen…", null, "play", () => reopen(page, model, ending)),
     !ending && action("amend", "Amend…", "a", "edit", () => amend(page, model)),
     !whole.length && stopper("pause", "Pause…", "p", "pause"),
-    // A stale view cannot know that the intent has not been reopened.
-    (!ending || page.stale) && stopper("cancel", "Stop…", "s", "stop", "danger"),
+    // A stale view cannot know that the intent has not been reopened. An idle one still takes messages.
+    (!ending || ending.idle || page.stale) && stopper("cancel", cancelLabel, "s", "stop", "danger"),
   ];
 }
 
@@ -130,7 +145,9 @@ function holds(page, model) {
       holdAction(page, model, hold),
     );
   const rest = shown.length - HOLDS;
+  const idle = model.loaded.holds.find((hold) => hold.idle);
   return [
+    idle && notice("plain", "Idle since ", moment(idle.at), ". A later message reopens the conversation."),
     shown.slice(0, HOLDS).map(line),
     rest > 0 && h("p.muted", `And ${rest} more, marked in the scope tree.`),
   ];

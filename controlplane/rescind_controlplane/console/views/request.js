@@ -4,7 +4,7 @@ import { path } from "../api.js";
 import { Change } from "../change.js";
 import { h, text } from "../dom.js";
 import { ago, duration, moment, sentence } from "../format.js";
-import { fenceName, RELATIONS, REQUEST_KINDS, rewordCancelled, STATUSES } from "../labels.js";
+import { fenceName, RELATIONS, REQUEST_KINDS, revocationName, rewordCancelled } from "../labels.js";
 import {
   attribution,
   badge,
@@ -16,6 +16,7 @@ import {
   muted,
   notice,
   scoped,
+  statusBadges,
   value,
 } from "../parts.js";
 import { links } from "../router.js";
@@ -26,7 +27,7 @@ const VERBS = { approval: ["approve", "reject"], question: ["answer"], proposal:
 
 /** The line that says which intent a card is about. */
 export function context(id, intent) {
-  const about = intent && [h("span.clamp", text(intent.objective)), badge(STATUSES, intent.status)];
+  const about = intent && [h("span.clamp", text(intent.objective)), statusBadges(intent)];
   return h("div.context", h("a", { href: links.intent(id) }, code(id)), about);
 }
 
@@ -136,7 +137,7 @@ function decision(page, entry, intent) {
 function closedNotice({ state, version, decided_by, decided_at, note, answer }, fence) {
   if (state === "void" || state === "expired") {
     const since = fence?.version > version && [
-      ` ${fenceName(fence.kind)}`,
+      ` ${revocationName(fence)}`,
       scoped(fence.scope),
       attribution(fence),
     ];
