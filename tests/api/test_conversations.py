@@ -132,3 +132,15 @@ async def test_the_run_has_the_lease_that_was_asked_for(world, backend):
     run, db = ok(await send(backend, "one", lease=600), 201)["run"], world.deployment.db
     [lease] = db.scan_iter(f"*:lease:*{run}", 10_000)
     assert 300_000 < db.pttl(lease) <= 600_000
+
+
+async def test_observe_only_work_goes_on_after_a_stop_and_needs_a_token_that_allows_it(world, backend):
+    problem(await send(backend, "one", observe_only=True), 403, "forbidden")
+    admin = await world.http("admin")
+    assert ok(await admin.post("/intents", json={"objective": "x", "observe_only": True}), 201)[
+        "observe_only"
+    ]
+    turn = ok(await send(admin, "one", observe_only=True), 201)
+    assert ok(await admin.post(f"{CHAT}/stop"))["fenced"] is False
+    ok(await admin.post(f"{run_of(turn)}/admit", json=REFUND), 201)
+    assert ok(await admin.get("/intents/a%2Fchat/operations/refund"))["would_refuse"] == "intent_cancelled"

@@ -12,6 +12,7 @@ import typer
 from rescind_controlplane.cli.commands import (
     bulk,
     chaos,
+    conversations,
     doctor,
     forensics,
     groups,
@@ -47,6 +48,7 @@ for commands in (
     processes,
     intents,
     operations,
+    conversations,
     steering,
     progress,
     inbox,

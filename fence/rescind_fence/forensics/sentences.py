@@ -6,7 +6,8 @@ from datetime import datetime
 
 from rescind_fence import limits
 from rescind_fence.forensics import model
-from rescind_fence.model.history import EventKind
+from rescind_fence.model.history import EventKind, Source
+from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.operations import OPEN_STATES, Evidence, State
 
 # Of each kind of survivor. The data has them all.
@@ -36,7 +37,12 @@ def tell(facts: model.Explanation) -> Iterator[str]:
     """The outcome, where it came from, what happened in order of sequence, and what outlived each stop."""
     operation = facts.operation
     yield _outcome(operation, facts.sequence)
-    yield from map(_provenance, facts.versions)
+    yield from (_provenance(provenance, facts.stops) for provenance in facts.versions)
+    observed = {each.version.version for each in facts.versions if each.version.observe_only}
+    # A task is fenced even in an intent that is observe-only.
+    unfenced = any(run.version in observed and not run.task for run in facts.runs)
+    if unfenced:
+        yield "That work was observe-only, and was NOT FENCED: no stop or refusal applied to it."
     for task in facts.tasks:
         if task.parent:
             yield f"Task {task.id!r} is a child of {task.parent!r}."
@@ -47,7 +53,7 @@ def tell(facts: model.Explanation) -> Iterator[str]:
     story = [
         *_passages(operation.passages),
         *((each.sequence, _development(each)) for each in operation.developments),
-        *((stop.sequence, _stop(stop)) for stop in facts.stops),
+        *((stop.sequence, _stop(stop, unfenced)) for stop in facts.stops),
         *(line for run in facts.runs for line in _learning(run, facts.stops)),
         *(line for request in facts.approvals for line in _approval(request)),
     ]
@@ -60,6 +66,16 @@ def tell(facts: model.Explanation) -> Iterator[str]:
 
 def moment(at: datetime) -> str:
     return at.isoformat(" ", "milliseconds").replace("+00:00", " UTC")
+
+
+def stop_words(made: Revocation) -> str:
+    """Its kind and extent. A turn's stop is stored as a cancel, and an idle ending as a completion."""
+    if made.turn:
+        how = "stopped" if made.kind is StopKind.CANCELLED else "ended by the next message"
+        # The control plane itself closes the last turn of a conversation that goes idle.
+        own = (made.actor, made.source) == ("rescind", Source.SYSTEM)
+        return f"turn {made.turn.number} {'closed when idle' if own else how}"
+    return "ended when idle" if made.idle else f"{made.kind}{made.where()}"
 
 
 def _outcome(operation: model.OperationTrace, last: int) -> str:
@@ -75,12 +91,14 @@ def _outcome(operation: model.OperationTrace, last: int) -> str:
     return f"{named} is {_state(operation.state, operation.evidence)}{open_}{unproven}.{person}"
 
 
-def _provenance(provenance: model.Provenance) -> str:
+def _provenance(provenance: model.Provenance, stops: Sequence[model.Stop]) -> str:
     version, made, scope = provenance.version, provenance.replaced, provenance.scope
     came = f"It came from version {version.version} ({limits.clip(version.objective)!r}){_within(scope)}"
     if made is None:
         return f"{came}, which no later version has replaced{' there' * bool(scope)}."
-    return f"{came}, which version {made.version} replaced at event {made.sequence} ({made.kind})."
+    of_turns = {stop.sequence: stop_words(stop.revocation) for stop in stops if stop.revocation.turn}
+    how = of_turns.get(made.sequence, made.kind)
+    return f"{came}, which version {made.version} replaced at event {made.sequence} ({how})."
 
 
 def _passages(passages: Sequence[model.Passage]) -> Iterator[tuple[int, str]]:
@@ -123,6 +141,8 @@ def _passage(gate: model.Passage) -> str:
     )
     rested = ", ".join(words for applies, words in grounds if applies)
     cleared = f". It rested on {rested}" * bool(rested) + ". It used no approval" * (not gate.approval)
+    if gate.would_refuse:
+        cleared += f". Had it not been observe-only, it would have been refused: {gate.would_refuse}"
     return f"the gate admitted attempt {gate.attempt} for {who}. {fence}{cleared}"
 
 
@@ -143,11 +163,11 @@ def _development(found: model.Development) -> str:
     return f"at {moment(found.at)} {words}"
 
 
-def _stop(stop: model.Stop) -> str:
+def _stop(stop: model.Stop, unfenced: bool) -> str:
     made = stop.revocation
-    what = f"revocation {made.epoch} ({made.kind}{made.where()}, by {made.actor!r}{_because(made.reason)})"
+    what = f"revocation {made.epoch} ({stop_words(made)}, by {made.actor!r}{_because(made.reason)})"
     if made.group is None:
-        return f"at {moment(made.at)} {what} raised the fence"
+        return f"at {moment(made.at)} {what} {'was recorded' if unfenced else 'raised the fence'}"
     issued = f"at {moment(made.at)}" if made.at != stop.recorded_at else "no later than that"
     return (
         f"at {moment(stop.recorded_at)} {what} entered this history. It was issued {issued}, "

@@ -35,6 +35,8 @@ class CancelReport(Struct):
     failed: dict[str, str] = field(default_factory=dict)
     impact: Impact | None = None
     passed_over: list[PassedOver] = field(default_factory=list)
+    # Those of `found` whose work is observe-only, and may go on.
+    not_fenced: list[str] = field(default_factory=list)
 
 
 @app.command("cancel-many", rich_help_panel="Many at once")
@@ -69,6 +71,8 @@ async def _cancel_all(
             if report.impact is None:
                 receipt = await client.cancel(id, reason=reason, source=source)
                 exits.append(exit_for(receipt))
+                if not receipt.fenced:
+                    report.not_fenced.append(id)
                 return receipt.outcome
             impact = await _preview(client, id)
             report.impact += impact
@@ -134,6 +138,7 @@ def _render(report: CancelReport) -> RenderableType:
         "Not found": list(map(_with_cause, report.not_found)),
         "No answer, so perhaps not fenced; it is safe to repeat": report.unanswered,
         "Not tried, and NOT fenced": report.not_tried,
+        "Observe-only, and NOT fenced": report.not_fenced,
     }
     for heading, ids in problems.items():
         if ids:

@@ -42,10 +42,10 @@ def cancel(
         try:
             give_up, status = time.monotonic() + wait, client.group(group)
         except Unavailable as error:
-            raise Unavailable(f"it is fenced, but its progress cannot be read yet: {error}") from None
+            raise Unavailable(f"the stop is in force, but its progress cannot be read yet: {error}") from None
         with (
             contextlib.suppress(KeyboardInterrupt),
-            progress_bar("Fenced. Cleaning up", status.intents, quiet=as_json) as advance_to,
+            progress_bar("In force. Cleaning up", status.intents, quiet=as_json) as advance_to,
         ):
             while status.reached < status.intents and time.monotonic() < give_up:
                 time.sleep(_POLL_SECONDS)

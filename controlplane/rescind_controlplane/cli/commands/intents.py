@@ -29,6 +29,9 @@ def create(
     needs: opt.Needs = None,
     done_when: opt.DoneWhen = None,
     budget: opt.Budget = None,
+    observe_only: Annotated[
+        bool, typer.Option("--observe-only", help="Record its runs, and never stop or refuse them.")
+    ] = False,
     reason: opt.Reason = "",
     source: opt.Source = None,
     as_json: opt.Json = False,
@@ -46,6 +49,7 @@ def create(
             needs=needs or (),
             done_when=done_when or (),
             budget=opt.parse_budget(budget),
+            observe_only=observe_only,
             reason=reason,
             source=source,
         )
@@ -60,7 +64,9 @@ def get(
 ) -> None:
     """Show an intent."""
     with connect() as client:
-        show(client.get(id, version), intents.intent, as_json=as_json)
+        found = client.get(id, version)
+        latest = [] if as_json else client.turns(id, limit=1).items
+    show(found, lambda shown: intents.intent(shown, *latest), as_json=as_json)
 
 
 @app.command("list", rich_help_panel="Intents")

@@ -1,6 +1,7 @@
 """Commands that stop work and account for it."""
 
 import contextlib
+import sys
 import time
 from typing import Annotated, NoReturn
 
@@ -54,35 +55,41 @@ def cancel(
             leave_fence=leave_fence,
             source=source,
         )
-        _follow(client, first, wait, as_json)
+        follow_receipt(client, first, wait, as_json)
 
 
 @command
 def receipt(id: opt.Id, epoch: Epoch = None, wait: opt.Wait = 0, as_json: opt.Json = False) -> None:
-    """Show what had happened by the latest cancel, supersede or pause."""
+    """Show what had happened by the latest cancel, supersede or pause, or in the latest turn to end."""
     with connect() as client:
-        _follow(client, client.receipt(id, epoch=epoch), wait, as_json)
+        follow_receipt(client, client.receipt(id, epoch=epoch), wait, as_json)
 
 
 @command
 def operations(
     id: opt.Id,
     epoch: Epoch = None,
+    since: Annotated[
+        int | None, typer.Option(help="Only those from this epoch on, such as a turn's.")
+    ] = None,
     limit: opt.Limit = 100,
     cursor: opt.Cursor = None,
     as_json: opt.Json = False,
 ) -> None:
     """List an intent's operations, led by those that changed the world."""
     with connect() as client:
-        page = client.operations(id, epoch=epoch, limit=limit, cursor=cursor)
-    show(page, intents.operations, as_json=as_json)
+        page = client.operations(id, epoch=epoch, since=since, limit=limit, cursor=cursor)
+        observed = not as_json and client.get(id).observe_only
+    show(page, intents.with_mode(intents.operations, observed), as_json=as_json)
 
 
 @command
 def operation(id: opt.Id, key: Key, as_json: opt.Json = False) -> None:
     """Show one operation, with what you need to look for it at its target."""
     with connect() as client:
-        show(client.operation(id, key), intents.operation, as_json=as_json)
+        found = client.operation(id, key)
+        observed = not as_json and client.get(id, found.version).observe_only
+    show(found, intents.with_mode(intents.operation, observed), as_json=as_json)
 
 
 @command
@@ -103,9 +110,10 @@ def resolve(
     show(settled, intents.operation, as_json=as_json)
 
 
-def _follow(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoReturn:
-    give_up = time.monotonic() + wait
-    spinner = Spinner("dots", "Fenced. Finding out how the rest ended; Ctrl-C stops only the waiting.")
+def follow_receipt(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoReturn:
+    """Show a receipt as it settles, and exit with its code."""
+    give_up, state = time.monotonic() + wait, "Fenced" if receipt.fenced else "NOT fenced"
+    spinner = Spinner("dots", f"{state}. Finding out how the rest ended; Ctrl-C stops only the waiting.")
 
     def view() -> RenderableType:
         return Group(intents.receipt(receipt), "", spinner)
@@ -124,4 +132,16 @@ def _follow(client: Client, receipt: Receipt, wait: float, as_json: bool) -> NoR
             if last or (receipt.needs_person and receipt.reconciled):
                 break
     show(receipt, intents.receipt, as_json=as_json)
+    if receipt.cause.turn:
+        _warn_of_other_turns(client, receipt)
     raise typer.Exit(exit_for(receipt))
+
+
+def _warn_of_other_turns(client: Client, receipt: Receipt) -> None:
+    """A turn's receipt can be settled while an operation of another turn is in doubt."""
+    with contextlib.suppress(Unavailable, Archived):
+        if count := client.preview(receipt.intent).unsettled_operations:
+            what = "1 operation is" if count == 1 else f"{count} operations are"
+            print(
+                f"rescind: in the whole conversation, {what} unsettled; see `rescind turns`", file=sys.stderr
+            )

@@ -5,9 +5,10 @@ from typing import TypeVar
 
 from rich.console import Group, RenderableType
 
+from rescind_controlplane.cli.render.intents import NOT_FENCED, status_of
 from rescind_controlplane.cli.render.output import facts, table, text
 from rescind_fence.forensics import model
-from rescind_fence.forensics.sentences import moment
+from rescind_fence.forensics.sentences import moment, stop_words
 from rescind_fence.model.operations import OPEN_STATES
 
 T = TypeVar("T")
@@ -26,13 +27,15 @@ def replay(found: model.Replay) -> RenderableType:
     passed_over = ", ".join(
         f"{count} of the unknown kind {kind!r}" for kind, count in found.unknown_kinds.items()
     )
+    status = status_of(found.status, (fence.hold for fence in found.fences if fence.hold)).plain
     heading = [
         ("intent", found.intent),
         ("after", f"event {found.sequence} ({found.kind}), at {moment(found.at)}"),
         ("version", found.version.version),
         ("objective", text(found.version.objective, most=200)),
         ("epoch", found.epoch),
-        ("status", f"{found.status}, unless {found.unless}" if found.unless else found.status),
+        ("status", f"{status}, unless {found.unless}" if found.unless else status),
+        ("mode", NOT_FENCED if found.version.observe_only else None),
         ("outside the gate", ", ".join(dict.fromkeys(name for run in found.runs for name in run.unfenced))),
         ("skipped", passed_over),
     ]
@@ -65,7 +68,7 @@ def _fence(fence: model.ScopeFence) -> Row:
         "scope": fence.scope or _WHOLE,
         "lowest version": fence.min_version or None,
         "lowest epoch": fence.min_epoch or None,
-        "hold": fence.hold and f"{fence.hold.kind} (epoch {fence.hold.epoch})",
+        "hold": fence.hold and f"{'idle' if fence.hold.idle else fence.hold.kind} (epoch {fence.hold.epoch})",
     }
 
 
@@ -74,7 +77,7 @@ def _stop(stop: model.Stop) -> Row:
     return {
         "epoch": made.epoch,
         "event": stop.sequence,
-        "kind": f"{made.kind}{made.where()}",
+        "kind": stop_words(made),
         "issued": moment(made.at),
         "by": made.actor,
         "reason": text(made.reason, most=60),
@@ -106,6 +109,9 @@ def _unsettled(operation: model.OperationTrace) -> bool:
 def _operation(operation: model.OperationTrace) -> Row:
     refusals = [passage.reason_code for passage in operation.passages if passage.reason_code]
     state = "failed" if operation.failed else operation.state or "never admitted"
+    waived = dict.fromkeys(passage.would_refuse for passage in operation.passages if passage.would_refuse)
+    notes = [f"{len(refusals)}, last {refusals[-1]}"] if refusals else []
+    notes += [f"would have been refused: {', '.join(waived)}"] if waived else []
     return {
         "key": operation.key,
         "effect": operation.effect,
@@ -115,7 +121,7 @@ def _operation(operation: model.OperationTrace) -> Row:
             + (f" ({a.evidence})" if a.evidence else "")
             for a in operation.attempts
         ),
-        "refusals": f"{len(refusals)}, last {refusals[-1]}" if refusals else None,
+        "refusals": "; ".join(notes),
     }
 
 

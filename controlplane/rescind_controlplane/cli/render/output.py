@@ -36,6 +36,8 @@ class Exit(IntEnum):
     # With these two, the stop or the undo was accepted, but its outcome is not yet known.
     UNSETTLED = 7
     NEEDS_PERSON = 8
+    # The stop was recorded, but the work is observe-only and may go on.
+    NOT_FENCED = 9
 
 
 _EXITS = {
@@ -49,6 +51,8 @@ _EXITS = {
 
 
 def exit_for(receipt: Receipt | GroupReceipt) -> Exit:
+    if not receipt.fenced if isinstance(receipt, Receipt) else receipt.observed:
+        return Exit.NOT_FENCED
     return Exit.OK if receipt.settled else Exit.NEEDS_PERSON if receipt.needs_person else Exit.UNSETTLED
 
 

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 
 from rescind import Artifact, Constraint, Difference, Forecast, Ledgers, Page, Progress, UndoReport
 from rescind_controlplane.cli.render import inbox
-from rescind_controlplane.cli.render.intents import compact, marked, moment, more
+from rescind_controlplane.cli.render.intents import NOT_FENCED, compact, marked, moment, more
 from rescind_controlplane.cli.render.output import facts, table, text
 
 
@@ -25,7 +25,8 @@ def forecast(shown: Forecast) -> RenderableType:
     impact = shown.impact
     counts = ", ".join(f"{count} {validity}" for validity, count in shown.artifacts.items())
     about = [
-        ("runs that stop", impact.runs),
+        ("mode", NOT_FENCED if impact.observed else None),
+        ("runs that stop", None if impact.observed else impact.runs),
         ("waiting tasks", impact.queued_tasks),
         ("unsettled operations", impact.unsettled_operations),
         ("operations that stay committed", impact.committed_operations),

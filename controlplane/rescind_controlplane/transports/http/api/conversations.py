@@ -24,7 +24,8 @@ section = Section("conversations", recheck=True)
 class TurnBody(Body, frozen=True, kw_only=True):
     """`id` names the message, so that a second delivery is refused. `idle` and `lease` are in seconds.
 
-    With no `text`, it goes on with the latest turn, or with the one that `id` names.
+    With no `text`, it goes on with the latest turn, or with the one that `id` names. An `observe_only` turn
+    is recorded and not fenced.
     """
 
     text: str | None = None
@@ -32,6 +33,7 @@ class TurnBody(Body, frozen=True, kw_only=True):
     id: str | None = None
     groups: tuple[str, ...] = ()
     idle: float = turns.IDLE_SECONDS
+    observe_only: bool = False
     lease: agents.Lease = 30
 
 
@@ -109,7 +111,8 @@ async def _take_place(ctx: HttpContext, conversation: str, body: TurnBody, wait:
     if body.when_busy is turns.WhenBusy.ENQUEUE and "idempotency-key" not in ctx.http.headers:
         raise Invalid("an enqueued turn keeps its place by its Idempotency-Key; send one, made at random")
     text = None if body.text is None else turns.objective_for(body.text)
-    request = turns.StartTurn(conversation, ctx.id, text, body.id, body.when_busy, body.groups, body.idle)
+    terms = body.when_busy, body.groups, body.idle, body.observe_only
+    request = turns.StartTurn(conversation, ctx.id, text, body.id, *terms)
     # The same for every resend, so that one that comes after a later message is given the first answer.
     id, give_up = limits.digest(ctx.id, request.method)[: len(ctx.id)], time.monotonic() + wait
 

@@ -19,6 +19,8 @@ section = Section("intents")
 
 
 class CreateBody(Body, frozen=True, kw_only=True):
+    """With `observe_only`, its runs are recorded and not fenced. The token must allow that."""
+
     objective: str
     id: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -31,6 +33,7 @@ class CreateBody(Body, frozen=True, kw_only=True):
     budget: dict[Pot, float | None] = field(default_factory=dict)
     reason: str = ""
     source: Source | None = None
+    observe_only: bool = False
 
 
 class SubmitBody(Body, frozen=True, kw_only=True):
@@ -56,7 +59,8 @@ async def create(ctx: HttpContext, body: CreateBody) -> Intent:
     """Make version 1 of an intent."""
     change = Change(ctx.id if body.id is None else body.id, reason=body.reason, source=body.source)
     terms = body.parameters, body.constraints, body.ceiling, body.deadline, body.needs, body.done_when
-    return await ctx(Create(change, Wanted(body.objective, *terms), body.groups, body.budget))
+    wanted = Wanted(body.objective, *terms, observe_only=body.observe_only)
+    return await ctx(Create(change, wanted, body.groups, body.budget))
 
 
 @section("GET /intents/{intent}/difference", GetIntent)
