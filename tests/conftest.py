@@ -1,8 +1,8 @@
 import asyncio
+import gc
 import json
 import os
 import secrets
-import subprocess
 import time
 
 import psutil
@@ -10,7 +10,7 @@ import pytest
 
 import rescind
 from rescind_controlplane.devtools.demo.processes import Bank
-from rescind_controlplane.devtools.local.launch import RESCIND
+from tests.support import forked
 from tests.support.board import Board
 from tests.support.harness import PATIENCE, STORE, Deployment, World
 from tests.support.programs import program
@@ -36,6 +36,23 @@ def assert_all_end(mark):
         time.sleep(0.05)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the frameworks allocate on import is never garbage, so the collector need not walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """Tests of the shared deployment go last, since it polls from its first use until the session ends."""
+    items.sort(key=lambda item: "deployment" in item.fixturenames)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     """No test can reach the developer's own stack, or leave a process behind."""
@@ -48,7 +65,8 @@ def _isolated(tmp_path_factory):
             (folder / "redis-server").symlink_to(program(name, name, latest=True))
             patch.setenv("PATH", str(folder), prepend=os.pathsep)
         patch.setenv(MARK, mark := secrets.token_hex(8))
-        yield
+        with forked.enabled():
+            yield
         assert_all_end(mark)
 
 
@@ -63,7 +81,8 @@ def deployment(tmp_path_factory):
     with Deployment(tmp_path_factory.mktemp("deployment")) as shared:
         shared.start_servers()
         # It idles through most of the suite, and an idle replica polls every partition.
-        planes = [shared.start_plane("--partitions", "4") for _ in range(2)]
+        # One has a fresh interpreter, so that the two hash strings differently.
+        planes = [shared.start_plane("--partitions", "4", fresh=fresh) for fresh in (True, False)]
         yield shared
         assert all(plane.alive for plane in planes)
         for db in shared.clients():
@@ -136,9 +155,7 @@ async def cli(world):
     env = os.environ | {"RESCIND_URL": profile.url, "RESCIND_TOKEN": profile.token}
 
     async def run(*arguments, exits=0, **overrides):
-        ended = await asyncio.to_thread(
-            subprocess.run, [*RESCIND, *arguments], env=env | overrides, capture_output=True, text=True
-        )
+        ended = await asyncio.to_thread(forked.run, arguments, env | overrides)
         assert ended.returncode == exits, ended.stderr
         assert "Traceback" not in ended.stderr
         output = ended.stdout or ended.stderr

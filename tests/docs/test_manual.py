@@ -13,10 +13,9 @@ import pytest
 import typer.main
 
 from rescind_controlplane.cli import app
-from rescind_controlplane.devtools.local.child import Child
-from rescind_controlplane.devtools.local.launch import RESCIND
 from rescind_controlplane.transports.http import openapi
 from scripts.manual import command_line, http_api, links, sdk, staging
+from tests.support import forked
 from tests.support.paths import ROOT
 
 TOP_PAGES = ["README.md", "CONTRIBUTING.md", "SECURITY.md", "CHANGELOG.md"]
@@ -45,19 +44,19 @@ def examples(page):
 @pytest.mark.parametrize("page", [it for it in PAGES if it.exists() and any(examples(it))], ids=path_of)
 def test_the_examples_print_what_the_page_shows(page, tmp_path):
     env = os.environ | {"RESCIND_DATA": str(tmp_path / "data")}
-    with Child([*RESCIND, "dev", "--json"], env=env, stdout=subprocess.PIPE) as dev:
+    with forked.start(["dev", "--json"], env) as dev:
         assert json.loads(dev.process.stdout.readline())["profiles"]
         for example, shown in examples(page):
             if shown is None:
                 (tmp_path / example.split()[1]).write_text(example)
                 continue
             if isinstance(example, list):
-                command = [*RESCIND, *example]
+                ended = forked.run(example, env, cwd=tmp_path)
             else:
                 named = re.match(r"# (\w+\.py)\n", example)
                 (script := tmp_path / (named[1] if named else "example.py")).write_text(example)
                 command = [sys.executable, "-W", "error", script]
-            ended = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
+                ended = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
             assert ended.stderr == ""
             assert ended.returncode == (8 if "reconciliation_required" in shown else 0)
             assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), ended.stdout, re.DOTALL), (

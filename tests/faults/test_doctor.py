@@ -3,17 +3,16 @@
 import asyncio
 import json
 import shutil
-import subprocess
 
 import pytest
 
 import rescind
-from rescind_controlplane.devtools.local.launch import RESCIND
 from rescind_controlplane.devtools.local.servers import CONTROL_PLANE_USER, HOST
 from rescind_controlplane.devtools.local.topologies import Cluster, NatsCluster, Sentinels, command
 from rescind_controlplane.doctor import examination, redis_checks
 from rescind_controlplane.doctor.model import CheckOptions
 from rescind_fence.store.durability import Node
+from tests.support import forked
 from tests.support.harness import perform, until
 from tests.support.shop import charge_effect
 from tests.support.tool_calls import caller
@@ -21,7 +20,7 @@ from tests.support.tool_calls import caller
 
 def doctor(own, *flags, exits, **variables):
     env = own.environment() | variables
-    ended = subprocess.run([*RESCIND, "doctor", *flags], env=env, capture_output=True, text=True)
+    ended = forked.run(["doctor", *flags], env)
     assert (ended.returncode, "Traceback" in ended.stderr) == (exits, False), ended
     assert own.redis.password not in ended.stdout + ended.stderr
     return json.loads(ended.stdout) if "--json" in flags else ended.stdout or ended.stderr

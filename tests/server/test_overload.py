@@ -32,7 +32,8 @@ SWELLING = json.dumps({"objective": "x", "parameters": {"a": [{}] * 280_000}}, s
 @pytest.fixture
 async def alone(own, worlds):
     """A world whose one replica does nothing in the background."""
-    plane = own.start_plane("--role", "gate", "--partitions", "2")
+    # A forked one would seem to grow as it touched the libraries that it was given.
+    plane = own.start_plane("--role", "gate", "--partitions", "2", fresh=True)
     world = await worlds(own)
     world.plane = psutil.Process(plane.process.pid)
     return world

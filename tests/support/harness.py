@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import subprocess
+import time
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 
 import httpx
@@ -26,6 +27,7 @@ from rescind_controlplane.journal import register
 from rescind_fence import subjects
 from rescind_fence.model.tokens import new_token
 from rescind_fence.records.recovery import UNHEARD
+from tests.support import forked
 from tests.support.paths import ROOT
 
 # Only ever reached by a test that is about to fail.
@@ -104,10 +106,10 @@ class Deployment(ExitStack):
             (folder / "appendonly.aof.manifest").write_text("file appendonly.aof.1.base.rdb seq 1 type b\n")
         self.redis.start()
 
-    def start_plane(self, *flags, nats_port=None, stderr=None):
+    def start_plane(self, *flags, nats_port=None, stderr=None, fresh=False):
         env = self.environment(nats_port)
-        command = [*RESCIND, "serve", "--grace", "0.1", "--http", "127.0.0.1:0", *self.flags, *flags]
-        plane = self.enter_context(Child(command, env=env, stdout=subprocess.PIPE, stderr=stderr))
+        arguments = ["serve", "--grace", "0.1", "--http", "127.0.0.1:0", *self.flags, *flags]
+        plane = self.enter_context(forked.start(arguments, env, stderr=stderr, fresh=fresh))
         greeting = plane.process.stdout.readline().decode()
         assert "serving" in greeting
         plane.http = self.http = greeting.split()[-1]
@@ -313,12 +315,14 @@ class World(AsyncExitStack):
 
 async def until(condition):
     """Wait for a condition to hold, and return its value."""
+    began = time.monotonic()
     async with asyncio.timeout(PATIENCE):
         while True:
             value = condition()
             if value := (await value if inspect.isawaitable(value) else value):
                 return value
-            await asyncio.sleep(0.02)
+            # Asking costs the servers CPU, so it asks less often in a long wait.
+            await asyncio.sleep(min(max((time.monotonic() - began) / 20, 0.02), 0.1))
 
 
 async def perform(client, intent, call, key, *, version=1, scope="", **options):
