@@ -6,13 +6,18 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo chaos chaos-mutants lint format docs upgrade clean
 .PHONY: test test-faults test-integrations test-stores test-helm test-lowest test-newest test-benchmarks
+.PHONY: test-store-latest test-store-valkey test-store-cluster
 .PHONY: bench bench-scale bench-fleet bench-replan bench-frameworks bench-designs bench-overload
 
 demo: $(READY)
 	$(BIN)/rescind demo
 
 # Tests spend much of their time waiting, so there are more processes than cores.
-PYTEST := $(BIN)/pytest -n 5 --dist worksteal
+WORKERS ?= 5
+# No test uses these plugins, and each worker would take a second to import them.
+NO_PLUGINS := -p no:schemathesis -p no:langsmith_plugin
+PARALLEL := -n $(WORKERS) --dist worksteal $(NO_PLUGINS)
+PYTEST := $(BIN)/pytest $(PARALLEL)
 
 test: $(READY)
 	$(PYTEST) $(addprefix tests/,unit sdk tools conversations scenarios server security formats) $(ARGS)
@@ -42,13 +47,16 @@ SERVER_TESTS := \
 	tests/faults/test_splits.py::test_an_unjournalled_stop_that_is_lost_with_its_replica_closes_the_partition \
 	tests/faults/test_durability.py::test_a_full_redis_takes_stops_reports_and_heartbeats_even_after_a_restart
 
-test-stores: $(READY)
-	RESCIND_TEST_STORE=latest $(PYTEST) $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
-	RESCIND_TEST_STORE=valkey $(PYTEST) $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
+test-stores: test-store-latest test-store-valkey test-store-cluster
+
+test-store-latest test-store-valkey: test-store-%: $(READY)
+	RESCIND_TEST_STORE=$* $(PYTEST) $(STORE_TESTS) $(SERVER_TESTS) $(ARGS)
+
+test-store-cluster: $(READY)
 	RESCIND_TEST_STORE=cluster $(PYTEST) $(STORE_TESTS) $(ARGS)
 
 test-helm: $(READY)
-	RESCIND_TEST_HELM=1 $(BIN)/pytest -n 2 --dist loadfile tests/deploy $(ARGS)
+	RESCIND_TEST_HELM=1 $(BIN)/pytest -n 2 --dist loadfile $(NO_PLUGINS) tests/deploy $(ARGS)
 
 # These meet each dependency. They run in an environment of their own, with other versions than the locked ones.
 VERSION_TESTS := $(addprefix tests/,scenarios/test_fence.py api/test_agents.py sdk/test_policy.py sdk/test_stopping.py \
@@ -56,19 +64,19 @@ VERSION_TESTS := $(addprefix tests/,scenarios/test_fence.py api/test_agents.py s
 	faults/test_nats_credentials.py)
 INSTALL_EXTRAS := --editable '.[a2a,http,langchain,mcp,openai-agents,pydantic-ai,pytest,sql]' pytest-timeout pytest-xdist
 
-.venv/lowest/.ready: $(READY)
+.venv/lowest/.ready: pyproject.toml | $(BIN)/pip
 	$(BIN)/python scripts/lowest.py > .venv/lowest.txt
 	$(BIN)/python scripts/bootstrap.py .venv/lowest --constraint .venv/lowest.txt $(INSTALL_EXTRAS)
 	touch $@
 
 test-lowest: .venv/lowest/.ready
-	.venv/lowest/bin/pytest -n 5 --dist worksteal $(VERSION_TESTS) $(ARGS)
+	.venv/lowest/bin/pytest $(PARALLEL) $(VERSION_TESTS) $(ARGS)
 
 # Past the upper bounds too, to see whether they can be raised.
 test-newest: $(READY)
 	$(BIN)/python scripts/bootstrap.py .venv/newest --upgrade --upgrade-strategy eager $(INSTALL_EXTRAS)
 	.venv/newest/bin/pip install --quiet --upgrade $$($(BIN)/python scripts/lowest.py | cut -d = -f 1)
-	.venv/newest/bin/pytest -n 5 --dist worksteal $(VERSION_TESTS) $(ARGS)
+	.venv/newest/bin/pytest $(PARALLEL) $(VERSION_TESTS) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -115,6 +123,10 @@ upgrade:
 clean:
 	rm -rf .venv build dist node_modules
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) scripts/bootstrap.py .venv --constraint constraints.txt --editable '.[dev]'
+# Apart, so that the two environments can be filled at the same time.
+$(BIN)/pip:
+	$(PYTHON) scripts/bootstrap.py .venv
+
+$(READY): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python scripts/bootstrap.py .venv --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -1,4 +1,4 @@
-"""Make a virtual environment and pip-install into it: bootstrap.py FOLDER PIP_ARGUMENT..."""
+"""Make a virtual environment and pip-install into it: bootstrap.py FOLDER [PIP_ARGUMENT...]"""
 
 import importlib.util
 import os
@@ -32,6 +32,15 @@ def pip_from_debian(work: Path) -> Path:
     sys.exit("This Python has no ensurepip. Install your distribution's venv package for it, and try again.")
 
 
+def create(folder: str, python: str) -> None:
+    has_ensurepip = importlib.util.find_spec("ensurepip") is not None
+    venv.create(folder, with_pip=has_ensurepip, symlinks=True)
+    if not has_ensurepip:
+        with tempfile.TemporaryDirectory() as work:
+            wheel = pip_from_debian(Path(work))
+            subprocess.run([python, f"{wheel}/pip", "install", "--quiet", "--no-index", wheel], check=True)
+
+
 def main(folder: str, *arguments: str) -> None:
     if sys.version_info < OLDEST:
         newer = next(filter(None, (shutil.which(f"python3.{minor}") for minor in range(OLDEST[1], 20))), None)
@@ -39,14 +48,11 @@ def main(folder: str, *arguments: str) -> None:
             sys.exit("Rescind needs Python 3.11 or later. Name one with: make PYTHON=/path/to/python3")
         os.execv(newer, [newer, *sys.argv])
     python = f"{folder}/bin/python"
-    has_ensurepip = importlib.util.find_spec("ensurepip") is not None
-    venv.create(folder, with_pip=has_ensurepip, symlinks=True)
-    if not has_ensurepip:
-        with tempfile.TemporaryDirectory() as work:
-            wheel = pip_from_debian(Path(work))
-            subprocess.run([python, f"{wheel}/pip", "install", "--quiet", "--no-index", wheel], check=True)
-    print("Installing dependencies...", flush=True)
-    sys.exit(subprocess.run([python, "-m", "pip", "install", "--quiet", *arguments]).returncode)
+    if not Path(folder, "bin/pip").exists():
+        create(folder, python)
+    if arguments:
+        print("Installing dependencies...", flush=True)
+        sys.exit(subprocess.run([python, "-m", "pip", "install", "--quiet", *arguments]).returncode)
 
 
 if __name__ == "__main__":
