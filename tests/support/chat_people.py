@@ -11,7 +11,7 @@ from tests.support.chat_evidence import Decision, Delivery, Stop
 from tests.support.harness import PATIENCE, until
 
 # Longer than the reconciler leaves a stopped call before it seals it.
-_STALL = 1.6
+_STALL = 2.5
 _POINTS = ("opened", "paying", "paying", "paid")
 
 
@@ -27,19 +27,25 @@ class Person:
     def scenes(self):
         """Each in turn, in a new order every time round."""
         scenes = [self.interrupt, self.race, self.queue, self.stop_late, self.stop_early]
-        scenes += [self.stop_running, self.stop_running]
+        scenes += [self.stop_running, self.stop_running, self.interrupt_stalled]
         scenes += [self.approve_promptly, self.approve_late, self.reject, self.void_approval]
         while True:
             yield from self.random.sample(scenes, len(scenes))
 
     async def interrupt(self):
-        first = self.say(self.step(before=self.random.choice([0, 0.3, _STALL]), after=0.3), self.step())
+        first = self.say(self.step(before=self.random.choice([0, 0.3]), after=0.3), self.step())
         await self.reaches(first, self.random.choice(_POINTS))
         second = self.say(self.step())
         if self.random.random() < 0.5:
             await self.reaches(second, "opened")
             second = self.say()
         await self.reaches(second, "ended")
+
+    async def interrupt_stalled(self):
+        """One turn does not wait to learn how the payment ends, and the next waits until it is sealed."""
+        await self.reaches(self.say(self.step(before=_STALL)), "paying")
+        await self.reaches(self.say(self.step(think=0.3), wait=0), "opened")
+        await self.reaches(self.say(wait=5), "ended")
 
     async def race(self):
         modes = self.random.choices(["interrupt", "interrupt", "enqueue", "reject"], k=3)
@@ -70,10 +76,11 @@ class Person:
 
     async def stop_late(self):
         await self.reaches(first := self.say(self.step()), self.random.choice(["paid", "ended"]))
-        await self.reaches(second := self.say(self.step(think=0.2)), "opened")
+        await self.reaches(second := self.say(self.step(think=0.7)), "opened")
+        # Neither may run while the turn does, or beside the other. A wait for the briefing would hide that.
+        going_on = [self.go_on(second, self.step(), self.step(), wait=0) for _ in range(2)]
         await self.stop(first.id)
-        # Two at once, which must not run together.
-        for delivery in [self.go_on(second, self.step(), self.step()) for _ in range(2)]:
+        for delivery in going_on:
             await self.reaches(delivery, "ended")
 
     async def stop_early(self):
@@ -135,7 +142,7 @@ class Person:
     def wire(self):
         return self.step(self.random.choice(APPROVED_TOOLS))
 
-    def say(self, *steps, when_busy="interrupt", id=None, backend=None, twice=True, again=True):
+    def say(self, *steps, when_busy="interrupt", id=None, backend=None, twice=True, again=True, wait=None):
         """It also asks again for the last few orders, which the model is to pay only if they are not paid."""
         id, earlier = id or self.new("message"), self.recent[-3:] if again else []
         self.recent += [
@@ -143,19 +150,20 @@ class Person:
             for step in steps
             if step["tool"] not in APPROVED_TOOLS
         ]
-        first = self.deliver(id, f"Pay for {id}", [*steps, *earlier], when_busy, backend)
+        first = self.deliver(id, f"Pay for {id}", [*steps, *earlier], when_busy, backend, wait)
         if twice and self.random.random() < 0.25:
-            self.deliver(id, first.text, first.steps, when_busy)
+            self.deliver(id, first.text, first.steps, when_busy, wait=wait)
         return first
 
-    def go_on(self, delivery, *steps):
-        return self.deliver(delivery.id, None, [*delivery.steps, *steps], "enqueue")
+    def go_on(self, delivery, *steps, wait=None):
+        return self.deliver(delivery.id, None, [*delivery.steps, *steps], "enqueue", wait=wait)
 
-    def deliver(self, id, text, steps, when_busy, backend=None):
+    def deliver(self, id, text, steps, when_busy, backend=None, wait=None):
         backend = backend or self.random.choice(self.backends)
+        wait = self.random.choice([0, 3, 3]) if wait is None else wait
         delivery = Delivery(self.chat, id, text, when_busy, steps, backend, time.monotonic())
         message = {"chat": self.chat, "id": id, "text": text, "when_busy": when_busy, "steps": steps}
-        message |= {"delivery": len(self.evidence.deliveries), "wait": self.random.choice([0, 3, 3])}
+        message |= {"delivery": len(self.evidence.deliveries), "wait": wait}
         self.evidence.deliveries.append(delivery)
         self.sent.append(delivery)
         print(json.dumps(message), file=backend.process.stdin, flush=True)
