@@ -39,7 +39,7 @@ class Account(NamedTuple):
 def briefing(
     accounts: Sequence[Account], more: bool, approvals: Sequence[Approval], unfenced: Sequence[str]
 ) -> Briefing:
-    lines = [*map(_operation, accounts), *map(_approval, approvals)]
+    lines = [*map(line, accounts), *map(_approval, approvals)]
     if more:
         lines.append("There were more calls than these, and they may have taken effect too.")
     if unfenced:
@@ -52,16 +52,32 @@ def briefing(
     return Briefing("\n- ".join([_HEADING, *lines]), told)
 
 
-def _operation(account: Account) -> str:
+def line(account: Account) -> str:
     attempt = account.record.deciding
     words = _OUTCOMES[attempt.state]
     if attempt.failed:
         words = "FAILED, and may have changed something first"
         words += f". Error: {_quoted(attempt.detail)}" if account.arguments else ""
     elif attempt.state is State.COMMITTED and account.result:
-        words += f". Result: {_quoted(encoding.visible(account.result[0]))}"
+        words += f". Result: {_quoted(_for_the_model(encoding.visible(account.result[0])))}"
     arguments = encoding.visible_arguments(account.arguments[0]) if account.arguments else None
     return f"{_call(attempt.effect.name, arguments)}: {words}."
+
+
+def _for_the_model(result: Any) -> Any:
+    """LangChain and pydantic-ai wrap a result, along with things that they keep from the model."""
+    match result:
+        case {"type": "tool", "tool_call_id": _, "content": content}:
+            return content
+        case {"kind": "tool-return", "return_value": value}:
+            return value
+        case {"graph": _, "goto": _, "update": {"messages": list(messages)}}:
+            return _for_the_model([m for m in messages if isinstance(m, dict) and "tool_call_id" in m])
+        case {"graph": _, "goto": _, "update": _}:
+            return None
+        case [{"tool_call_id": _} | {"graph": _, "goto": _}, *_]:
+            return [_for_the_model(each) for each in result]
+    return result
 
 
 def _approval(asked: Approval) -> str:

@@ -11,11 +11,14 @@ from typing import Any
 from rescind import _values
 from rescind.tools import ToolGate
 from rescind.tools._body import Handled
+from rescind.tools._dangling import Filled
 from rescind.tools._identity import Unique
-from rescind_fence.errors import Conflict, Invalid
+from rescind_fence.errors import Invalid
 
 # The name under which a framework's checkpoint has `gate.stamp`.
 STAMP = "rescind"
+# Beside a result that was filled in from the ledger: what it takes to ask again.
+FILLED = "rescind_filled"
 
 
 class Fencing:
@@ -34,9 +37,9 @@ class Fencing:
         self.gate.check()
         return self.gate._resume(stamp, self.from_version)
 
-    def before_tool(self, stamp: Mapping[str, Any] | None) -> None:
-        if not self.check_and_resume(stamp):
-            raise Conflict("the pending call is an earlier turn's", self.gate.stamp["version"])
+    def expect(self, filled: Filled, call_id: str, content: object) -> None:
+        """`content` is now the call's result. It is for a request to the model to show that it was read."""
+        self.gate._telling.expect_result(call_id, content, (each.told for each in filled.operations))
 
     def require_unfenced(self, name: str) -> None:
         if name not in self.unfenced:

@@ -2,12 +2,9 @@
 
 import asyncio
 import contextlib
-import contextvars
-import queue
-import threading
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rescind import _values, blocking
@@ -18,58 +15,32 @@ from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._run import unfenced
 from rescind._run.run import Run
 from rescind._run.turn import Turn
-from rescind.tools import _advice
+from rescind.tools import _advice, _dangling
 from rescind.tools._body import Body, on
+from rescind.tools._caller_thread import CallerThread
+from rescind.tools._dangling import Filled, Missing
 from rescind.tools._declaration import Tool, declare
 from rescind.tools._failures import treat_as_unknown
 from rescind.tools._identity import Unique
+from rescind.tools._linked import LinkedWrite, ModelCall, call_digest, earlier_operations
 from rescind.tools._running import RunningTool, current
-from rescind.tools._write import Shared, Write
+from rescind.tools._telling import Telling, trim
+from rescind.tools._write import Shared
+from rescind_fence import limits
 from rescind_fence.errors import Conflict, Invalid, RescindError, Unavailable
-from rescind_fence.model.intents import Intent
+from rescind_fence.model.briefings import Told
+from rescind_fence.model.intents import Intent, Level
+from rescind_fence.model.operations import State
 
 __all__ = ["TOOL_ERRORS", "Tool", "ToolGate", "operation", "treat_as_unknown"]
 
 # What a model should be told of, and may go on from. `Revoked` is not among them: it ends the loop.
 TOOL_ERRORS = (Refused, Ambiguous, NotCommitted, ResultLost, Unavailable)
-_Job = tuple[contextvars.Context, Callable[[], Any], Future[Ended]]
-_LEFT = "its caller had left before it could start"
-
-
-class _CallerThread:
-    """Runs a plain tool on the thread that waits for it, since a connection may belong to that thread."""
-
-    def __init__(self) -> None:
-        self._jobs = queue.SimpleQueue[_Job | None]()
-        self._lock, self._serving = threading.Lock(), True
-
-    async def run(self, call: Callable[[], Any]) -> Any:
-        ended = Future[Ended]()
-        with self._lock:
-            if not self._serving:
-                raise NotCommitted(_LEFT)
-            self._jobs.put((contextvars.copy_context(), call, ended))
-        return unwrap(await asyncio.wrap_future(ended))
-
-    def serve(self, until: Future[Any]) -> None:
-        until.add_done_callback(lambda _: self._jobs.put(None))
-        try:
-            while job := self._jobs.get():
-                _execute(*job)
-        finally:
-            with self._lock:
-                self._serving = False
-            while not self._jobs.empty():
-                if (job := self._jobs.get()) and job[2].set_running_or_notify_cancel():
-                    job[2].set_result((None, NotCommitted(_LEFT)))
-
-
-def _execute(context: contextvars.Context, call: Callable[[], Any], ended: Future[Ended]) -> None:
-    if ended.set_running_or_notify_cancel():
-        try:
-            ended.set_result((context.run(call), None))
-        except BaseException as error:
-            ended.set_result((None, error))
+_SUBAGENTS = 64
+_DECIDE_AGAIN = (
+    "The operations under `earlier` took effect, and this call may duplicate or contradict them. "
+    "If it is still right, make the same call again. If not, change it, or tell the user."
+)
 
 
 def operation() -> Operation:
@@ -103,6 +74,9 @@ class ToolGate:
         self._shared = Shared(self._run)
         # The loop has resumed an earlier turn's checkpoint, and has yet to ask its model.
         self._outdated = False
+        self._telling = Telling(self._run)
+        # What a sub-agent has been told counts for its own calls, since its caller may never hear of it.
+        self._told_within: dict[Hashable, list[str]] = {}
 
     @property
     def intent(self) -> Intent:
@@ -111,11 +85,15 @@ class ToolGate:
 
     @property
     def stamp(self) -> dict[str, Any]:
-        """The intent's id and version, and a turn's conversation, as JSON.
+        """The intent's id and version, the run's id and a turn's conversation, as JSON.
 
         Keep it in your loop's checkpoint, and give it to `resume`.
         """
-        stamp = {"intent": self.intent.id, "version": self._run.version}
+        stamp = {
+            "intent": self.intent.id,
+            "version": self._run.version,
+            "run": self._run._state.authority.run,
+        }
         return stamp | ({"conversation": self._run.conversation} if isinstance(self._run, Turn) else {})
 
     def resume(self, stamp: Mapping[str, Any] | None, *, from_version: int | None = None) -> bool:
@@ -130,9 +108,7 @@ class ToolGate:
         return not self._outdated
 
     def _resume(self, stamp: Mapping[str, Any] | None, from_version: int | None) -> bool:
-        if not isinstance(stamp, Mapping | None):
-            raise Invalid(f"{stamp!r} is not a stamp; give `resume` what `gate.stamp` was")
-        if stamp is None or (
+        if (stamp := _checked(stamp)) is None or (
             stamp.get("intent") == self.intent.id
             and stamp.get("version") in (self._run.version, from_version or self._run.version)
         ):
@@ -159,6 +135,43 @@ class ToolGate:
         """Let calls go on although the operations of stopped work with these keys have committed."""
         known = self._shared.acknowledged
         self._shared.acknowledged = list(dict.fromkeys([*known, *_values.sequence("keys", keys)]))
+
+    async def told(self, prompt: object) -> None:
+        """Call this once the model has answered `prompt`: the text, or the messages, that it was sent.
+
+        Operations are acknowledged if `prompt` has the words about them from the turn's briefing, from
+        `recover` or from `explain`. Call it before you make the tool calls in the model's answer.
+        """
+        await self._told(prompt)
+
+    def told_sync(self, prompt: object) -> None:
+        """Call `told` from any thread but the one that the run's event loop is on."""
+        if told := self._note_told(prompt):
+            self._block(lambda: self._telling.record(told), name="told")
+
+    async def recover(
+        self, name: str, *, call_id: str, position: str, stamp: Mapping[str, Any] | None
+    ) -> dict[str, Any]:
+        """Give a tool result for a call that a stop left without one. This never runs the tool.
+
+        `call_id` and `position` are what `call` was, or would have been, given. `stamp` is that of the run
+        whose model made the call. The result's `status` is `done`, `error`, `failed`, `undone`, `not_run`,
+        `interrupted` (for a tool that only reads) or `unknown`. `done` has the `result`, if it was kept.
+        """
+        for what, given in {"name": name, "id": call_id, "position": position}.items():
+            if not (given and isinstance(given, str)):
+                raise Invalid(f"a call's {what} must be text that is not empty, not {given!r}")
+        call = Missing(name, self._digest(name, call_id, position), _checked(stamp))
+        [filled] = await self._fill([call], wait=True)
+        self._expect(filled)
+        return filled.words | ({"result": filled.result[0]} if filled.result else {})
+
+    def recover_sync(
+        self, name: str, *, call_id: str, position: str, stamp: Mapping[str, Any] | None
+    ) -> dict[str, Any]:
+        """Call `recover` from any thread but the one that the run's event loop is on."""
+        work = partial(self.recover, name, call_id=call_id, position=position, stamp=stamp)
+        return dict(self._block(work, name="recover"))
 
     async def unfenced(self, names: Iterable[str]) -> None:
         """Declare abilities that never pass the gate, such as hosted tools, so that receipts list them.
@@ -212,12 +225,20 @@ class ToolGate:
         self._run._state.session.require_same_process()
         tool, outer = self._tool(name), current.get()
         body = function if isinstance(function, Body) else Body(function)
+        link = (self._digest(name, call_id, position) if call_id and position else "", "")
+        agent: Hashable = outer
+        if isinstance(body, ModelCall):
+            link, agent = (body.call, body.response), outer or body.agent
         if position and not isinstance(position, Unique):
             position = ascii((self._run._state.authority.mandate.task, self._run.scope, position))
         with outer.nested() if outer else contextlib.nullcontext():
             if tool.read_only:
                 return await self._look(body, outer)
-            write = Write(self._shared, tool, self._effect(name), arguments, body, harmless)
+            shared = self._shared
+            if own := self._told_within.get(agent):
+                shared = replace(shared, acknowledged=_latest(shared.acknowledged, own))
+            write = LinkedWrite(shared, tool, self._effect(name), arguments, body, harmless)
+            write.link = link
             return unwrap(await on(self._loop, _ended(write.make(call_id, position))))
 
     def call_sync(
@@ -234,7 +255,7 @@ class ToolGate:
 
         A plain function runs on the calling thread, unless its tool has a timeout.
         """
-        here = _CallerThread()
+        here = CallerThread()
         if callable(function) and self._tool(name).timeout is None:
             function = replace(function if isinstance(function, Body) else Body(function), thread=here.run)
         return self._block(
@@ -249,7 +270,54 @@ class ToolGate:
 
         `now` is the intent as it stands, if it has changed since the run opened.
         """
-        return _advice.explain(error, now or self.intent)
+        words = _advice.explain(error, now or self.intent)
+        if not (earlier := earlier_operations(error)):
+            return words
+        for each in earlier:
+            self._telling.expect(each.text, [each.told])
+        reason = f"earlier work took effect. {_dangling.QUOTED}"
+        return words | {"reason": reason, "earlier": [each.text for each in earlier], "next": _DECIDE_AGAIN}
+
+    def _digest(self, name: str, call_id: str, position: str) -> str:
+        return call_digest(
+            (self._run._state.authority.mandate.task, self._run.scope, position), name, call_id
+        )
+
+    async def _fill(self, calls: Sequence[Missing], *, wait: bool) -> list[Filled]:
+        self._run._state.session.require_same_process()
+        outcomes = await on(self._loop, _dangling.look_up(self._run, calls, wait=wait))
+        return [
+            _dangling.filled(call, outcome, self._recorded_as(call.name, outcome.operations))
+            for call, outcome in zip(calls, outcomes, strict=True)
+        ]
+
+    def _recorded_as(self, name: str, operations: Sequence[object]) -> ToolEffect | None:
+        tool = self._tool(name)
+        recorded = not tool.read_only and Level(tool.authority).exceeds(Level.PROPOSE)
+        # Not `_effect`, since a model may have made the name up, and it need not be a valid one.
+        return declare("tool", tool) if recorded or operations else None
+
+    def _expect(self, filled: Filled) -> None:
+        for each in filled.operations:
+            self._telling.expect(each.text, [each.told])
+
+    async def _told(self, prompt: object, agent: Hashable = None) -> None:
+        if told := self._note_told(prompt, agent):
+            await on(self._loop, self._telling.record(told))
+
+    def _note_told(self, prompt: object, agent: Hashable = None) -> list[Told]:
+        """Returns what the ledger is to record."""
+        agent = current.get() or agent
+        told = self._telling.found_in(prompt, once=agent is None)
+        keys = [each.key for each in told if each.state is State.COMMITTED]
+        if agent is None:
+            if keys:
+                self._shared.acknowledged = _latest(self._shared.acknowledged, keys)
+            return told
+        if keys:
+            self._told_within[agent] = _latest(self._told_within.pop(agent, []), keys)
+            trim(self._told_within, _SUBAGENTS)
+        return []
 
     def _tool(self, name: str) -> Tool:
         return self._tools.get(name, self._default)
@@ -266,10 +334,17 @@ class ToolGate:
         finally:
             progress.looked(began)
 
-    def _block(self, work: Callable[[], Coroutine[Any, Any, Any]], here: _CallerThread | None = None) -> Any:
+    def _block(
+        self,
+        work: Callable[[], Coroutine[Any, Any, Any]],
+        here: CallerThread | None = None,
+        name: str = "call",
+    ) -> Any:
         self._run._state.session.require_same_process()
         if asyncio._get_running_loop() is self._loop:
-            raise Invalid("call_sync would block the run's own event loop; await `call`, or use a thread")
+            raise Invalid(
+                f"{name}_sync would block the run's own event loop; await `{name}`, or use a thread"
+            )
         future = asyncio.run_coroutine_threadsafe(_ended(work()), self._loop)
         try:
             if here:
@@ -277,6 +352,17 @@ class ToolGate:
             return unwrap(future.result())
         finally:
             future.cancel()
+
+
+def _checked(stamp: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    if not isinstance(stamp, Mapping | None):
+        raise Invalid(f"{stamp!r} is not a stamp; give what `gate.stamp` was")
+    return stamp
+
+
+def _latest(known: list[str], new: list[str]) -> list[str]:
+    """As many as one call can name."""
+    return [*(key for key in known if key not in new), *new][-limits.NAMED_KEYS :]
 
 
 async def _ended(work: Coroutine[Any, Any, Any]) -> Ended:

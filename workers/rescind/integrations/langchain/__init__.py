@@ -1,7 +1,6 @@
 """A fence for LangChain's agents and LangGraph's tool nodes. Needs the `langchain` extra."""
 
 import contextlib
-import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NotRequired
 
@@ -10,14 +9,17 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import INVALID_TOOL_NAME_ERROR_TEMPLATE, ToolCallRequest
 from langgraph.types import Command
-from pydantic_core import to_jsonable_python
 
 from rescind import RescindError, ResultLost
 from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body, new_position
+from rescind.integrations.langchain import _history
 from rescind.integrations.langchain._arguments import arguments_of
+from rescind.integrations.langchain._results import message_for, recorded, restore
 from rescind.integrations.langchain._tools import Observed, Reached, is_ordinary, runs_in_a_thread
 from rescind.tools import TOOL_ERRORS, ToolGate, _advice
-from rescind.tools._body import Body, Handled
+from rescind.tools._body import Handled
+from rescind.tools._dangling import Missing
+from rescind.tools._linked import ModelCall
 
 __all__ = ["Fence", "FencedState"]
 
@@ -47,25 +49,30 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         self._fencing, self._gate = Fencing(gate, from_version, unfenced), gate
 
     def before_model(self, state: FencedState, runtime: object = None) -> dict[str, Any]:
-        """Check the token and stamp the state.
+        """Check the token, stamp the state, and give a result to each call that a stop left without one.
 
         In a graph of your own, make this a node ahead of the model's.
         """
         self._check_and_resume(state)
         self._gate.unfenced_sync(self._fencing.unfenced)
-        return {STAMP: self._gate.stamp | {"position": new_position()}}
+        gaps = _history.gaps(_messages(state), _field(state, STAMP))
+        return self._stamp(state) | (self._gate._block(lambda: self._fill(state, gaps)) if gaps else {})
 
     async def abefore_model(self, state: FencedState, runtime: object = None) -> dict[str, Any]:
         """The async form of `before_model`."""
         await self._gate.unfenced(self._fencing.unfenced)
-        return self.before_model(state)
+        self._check_and_resume(state)
+        gaps = _history.gaps(_messages(state), _field(state, STAMP))
+        return self._stamp(state) | (await self._fill(state, gaps) if gaps else {})
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        """Check the token, and declare the provider's own tools, before LangChain asks the model."""
+        """Check the token and declare the provider's own tools. Then acknowledge what the model has read."""
         self._gate.unfenced_sync(self._unfenced_in(request))
-        return handler(request)
+        response = handler(request)
+        self._gate.told_sync([request.system_message, request.messages])
+        return response
 
     async def awrap_model_call(
         self,
@@ -74,13 +81,16 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
     ) -> ModelResponse[Any]:
         """The async form of `wrap_model_call`."""
         await self._gate.unfenced(self._unfenced_in(request))
-        return await handler(request)
+        response = await handler(request)
+        await self._gate.told([request.system_message, request.messages])
+        return response
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
         """Pass one tool call through the gate. A refusal or an unknown outcome becomes the tool's message."""
-        self._fencing.before_tool(_field(request.state, STAMP))
+        if not self._check_and_resume(request.state):
+            return self._gate._block(lambda: self._not_made(request))  # type: ignore[no-any-return]
         if request.tool is None:
             return _no_such_tool(request)
         call, arguments = request.tool_call, arguments_of(request)
@@ -88,20 +98,23 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         if arguments is None and is_ordinary(request.tool):
             with contextlib.suppress(Reached):
                 return handler(Observed(request, runs=False).request)
-        body = Body(lambda: observed.judge(handler(observed.request)), record=_recorded)
+        body = ModelCall(
+            lambda: observed.judge(handler(observed.request)), record=recorded, call=_digest(request)
+        )
         try:
             result = self._gate.call_sync(
                 call["name"], arguments or call["args"], body, **self._which(request)
             )
         except (Handled, *TOOL_ERRORS) as error:
             return self._explain(call, error)
-        return _restore(call, result)  # type: ignore[no-any-return]
+        return restore(call, result)  # type: ignore[no-any-return]
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
         """The async form of `wrap_tool_call`."""
-        self._fencing.before_tool(_field(request.state, STAMP))
+        if not self._check_and_resume(request.state):
+            return await self._not_made(request)
         if request.tool is None:
             return _no_such_tool(request)
         call, arguments = request.tool_call, arguments_of(request)
@@ -113,17 +126,31 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         async def start() -> Any:
             return observed.judge(await handler(observed.request))
 
-        body = Body(start, threaded=runs_in_a_thread(request.tool), record=_recorded)
+        body = ModelCall(start, runs_in_a_thread(request.tool), record=recorded, call=_digest(request))
         try:
             result = await self._gate.call(
                 call["name"], arguments or call["args"], body, **self._which(request)
             )
         except (Handled, *TOOL_ERRORS) as error:
             return self._explain(call, error)
-        return _restore(call, result)  # type: ignore[no-any-return]
+        return restore(call, result)  # type: ignore[no-any-return]
 
-    def _check_and_resume(self, state: object) -> None:
-        self._fencing.check_and_resume(_field(state, STAMP))
+    def _check_and_resume(self, state: object) -> bool:
+        return self._fencing.check_and_resume(_field(state, STAMP))
+
+    def _stamp(self, state: object) -> dict[str, Any]:
+        last = _history.last_response(_messages(state))
+        return {STAMP: self._gate.stamp | {"position": new_position(), "after": last and last.id}}
+
+    async def _fill(self, state: object, gaps: list[_history.Gap]) -> dict[str, Any]:
+        calls, new = [gap.missing for gap in gaps], any(gap.before is None for gap in gaps)
+        return _history.update(self._fencing, _messages(state), gaps, await self._gate._fill(calls, wait=new))
+
+    async def _not_made(self, request: ToolCallRequest) -> ToolMessage:
+        """The call is an earlier turn's."""
+        call = _missing(request) or Missing(request.tool_call["name"], new_position())
+        [filled] = await self._gate._fill([call], wait=True)
+        return _history.message(self._fencing, _messages(request.state), request.tool_call, call, filled)
 
     def _unfenced_in(self, request: ModelRequest[Any]) -> list[str]:
         self._check_and_resume(request.state)
@@ -158,7 +185,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         if isinstance(error.__cause__, GraphBubbleUp):
             raise error.__cause__ from None
         assert isinstance(error, RescindError)
-        return _message(call, self._gate.explain(error), failed=not isinstance(error, ResultLost))
+        return message_for(call, self._gate.explain(error), failed=not isinstance(error, ResultLost))
 
 
 def _field(state: object, name: str) -> Any:
@@ -173,42 +200,19 @@ def _position(state: object) -> str | None:
     return (_field(state, STAMP) or {}).get("position")
 
 
+def _missing(request: ToolCallRequest) -> Missing | None:
+    response = _history.last_response(_messages(request.state))
+    if response is None or not response.id:
+        return None
+    return _history.missing(response, request.tool_call, _field(request.state, STAMP))
+
+
+def _digest(request: ToolCallRequest) -> str:
+    return call.call if (call := _missing(request)) else ""
+
+
 def _no_such_tool(request: ToolCallRequest) -> ToolMessage:
     """In the tool node's own words. It is not asked, since other middleware might supply a tool."""
     call, known = request.tool_call, ", ".join(tool.name for tool in request.runtime.tools)
     text = INVALID_TOOL_NAME_ERROR_TEMPLATE.format(requested_tool=call["name"], available_tools=known)
-    return _message(call, text, failed=True)
-
-
-def _recorded(result: Any) -> Any:
-    """An artifact may be anything. The ledger keeps what it can of that."""
-    if isinstance(result, ToolMessage):
-        return result.model_dump(mode="json", exclude={"artifact"}) | {"artifact": result.artifact}
-    return to_jsonable_python(result)
-
-
-def _restore(call: ToolCall, result: Any) -> Any:
-    """A replay's result comes as JSON, and may have been the answer to another call id."""
-    match result:
-        case ToolMessage() | Command():
-            return result
-        case {"type": "tool", "tool_call_id": _}:
-            return ToolMessage(**result | {"tool_call_id": call["id"], "id": None})
-        case {"graph": graph, "update": update, "goto": goto}:
-            if isinstance(update, dict) and isinstance(messages := update.get("messages"), list):
-                answers = [isinstance(m, dict) and m.get("type") == "tool" for m in messages]
-                if any(answers):
-                    last = max(n for n, answer in enumerate(answers) if answer)
-                    messages[last] = _restore(call, messages[last])
-            return Command(graph=graph, update=update, goto=goto)
-        case [ToolMessage() | Command() | {"tool_call_id": _} | {"goto": _}, *_]:
-            return [_restore(call, each) for each in result]
-    # What a seal, a probe or a person gave as the result.
-    return _message(call, result)
-
-
-def _message(call: ToolCall, content: object, *, failed: bool = False) -> ToolMessage:
-    text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
-    return ToolMessage(
-        text, name=call["name"], tool_call_id=call["id"], status="error" if failed else "success"
-    )
+    return message_for(call, text, failed=True)

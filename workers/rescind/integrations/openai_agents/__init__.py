@@ -8,18 +8,23 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelResponse, RunContextWrapper, Tool
+from agents.tool_context import ToolContext
 
 from rescind import Invalid
 from rescind.integrations._fencing import Fencing, in_body, stored_prompt
+from rescind.integrations.openai_agents._history import History
 from rescind.integrations.openai_agents._private import require_known
 from rescind.integrations.openai_agents._stamps import Stamps
-from rescind.integrations.openai_agents._tools import gated
+from rescind.integrations.openai_agents._tools import AgentConflict, gated
 from rescind.tools import ToolGate
 from rescind.tools._subagents.openai_agents import run_config
+from rescind.tools._telling import trim
 
 __all__ = ["fence"]
 
 C = TypeVar("C")
+# No hook tells of a request that has failed, so the oldest are forgotten.
+_AT_ONCE = 256
 
 
 def fence(
@@ -52,7 +57,8 @@ class _Copies:
             if getattr(agent, "capabilities", None):  # A sandbox agent gets its tools as it runs.
                 self._fencing.require_unfenced("sandbox")
             tools = [self._fenced(tool) for tool in agent.tools]
-            made = agent.clone(tools=tools, hooks=_Hooks(self._stamps, agent.hooks))
+            through_gate = {new.name for new, old in zip(tools, agent.tools, strict=True) if new is not old}
+            made = agent.clone(tools=tools, hooks=_Hooks(self._stamps, agent.hooks, through_gate))
             self._made[id(agent)] = agent, made
             made.handoffs = [self.of(to) if isinstance(to, Agent) else self._via(to) for to in agent.handoffs]
         return self._made[id(agent)][1]
@@ -97,8 +103,11 @@ def _runs_own_code(handoff: Handoff[Any, Any]) -> bool:
 
 
 class _Hooks(AgentHooks[Any]):
-    def __init__(self, stamps: Stamps, own: Any) -> None:
-        self._stamps, self._own = stamps, own or AgentHooks()
+    def __init__(self, stamps: Stamps, own: Any, through_gate: set[str]) -> None:
+        self._stamps, self._own, self._through_gate = stamps, own or AgentHooks(), through_gate
+        self._history = History(stamps.fencing)
+        # By the id of a run's context, which is kept so that the id stays its own: its request under way.
+        self._requests: dict[int, tuple[object, list[Any]]] = {}
         for name in dir(AgentHooks):
             if name.startswith("on_") and name not in vars(_Hooks):
                 setattr(self, name, getattr(self._own, name))
@@ -112,16 +121,30 @@ class _Hooks(AgentHooks[Any]):
     ) -> None:
         self._stamps.before_request(context)
         await self._declare(agent)
+        # This very list is what the SDK sends.
+        await self._history.fill(input_items)
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
+        self._requests[id(context)] = context, [system_prompt, input_items]
+        trim(self._requests, _AT_ONCE)
 
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
         self._stamps.after_response(context, agent, response)
+        _, request = self._requests.pop(id(context), (None, None))
+        # An agent that is used as a tool runs in the context of that call.
+        await self._stamps.fencing.gate._told(
+            request, agent.name if isinstance(context, ToolContext) else None
+        )
         await self._own.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
         # A restored run may begin with a tool that never passes the gate.
+        if tool.name not in self._through_gate and self._stamps.is_outdated(context):
+            raise AgentConflict(
+                f"this call of {tool.name!r} is an earlier turn's. Run the agent on the new message",
+                self._stamps.fencing.gate.stamp["version"],
+            )
         if not isinstance(tool, FunctionTool) or tool.name in self._stamps.fencing.unfenced:
             await self._declare(agent)
         await self._own.on_tool_start(context, agent, tool)

@@ -9,6 +9,8 @@ from agents.tool_context import ToolContext
 
 from rescind import Conflict, Invalid
 from rescind.integrations._fencing import STAMP, Fencing, digest, new_position
+from rescind.integrations.openai_agents._history import digest_of
+from rescind.tools._dangling import Missing
 from rescind.tools._identity import Unique
 
 # Of the latest calls. A saved context has those of every agent that shares it.
@@ -41,9 +43,16 @@ class Stamps:
         older = [entry for entry in saved.items() if entry[0] not in fresh]
         self._save(wrapper, dict(older[-_SAVED:]) | fresh)
 
-    def before_tool(self, context: ToolContext[Any]) -> None:
-        self.fencing.before_tool(stamp := _stamp_of(context))
-        if stamp is None and self.fencing.from_version is None:
+    def is_outdated(self, wrapper: RunContextWrapper[Any]) -> bool:
+        """Whether the run is going on from an earlier turn's state, whose calls are not to be made."""
+        return not self.fencing.gate._resume(_stamp_of(wrapper), self.fencing.from_version)
+
+    def missing(self, context: ToolContext[Any], text: str) -> Missing:
+        call = digest_of(context.tool_name, context.tool_call_id, text)
+        return Missing(context.tool_name, call, _stamp_of(context))
+
+    def require_stamp(self, context: ToolContext[Any]) -> None:
+        if _stamp_of(context) is None and self.fencing.from_version is None:
             raise Conflict(
                 "the run was resumed with a context that does not say which version it was made under. "
                 "Keep the context that was saved, or pass from_version",

@@ -17,17 +17,18 @@ from rescind import Conflict, RescindError, Revoked
 from rescind._values import Validated
 from rescind.integrations._arguments import by_fields, was_written
 from rescind.integrations._as_json import as_json
-from rescind.integrations._fencing import require_run
+from rescind.integrations._fencing import digest, require_run
 from rescind.integrations.openai_agents._private import PREPARE, is_handling, runs_in_a_thread, schema_of
 from rescind.integrations.openai_agents._stamps import Stamps
 from rescind.tools import TOOL_ERRORS, _advice
-from rescind.tools._body import Body, Handled
+from rescind.tools._body import Handled
+from rescind.tools._linked import ModelCall
 from rescind.tools._subagents.openai_agents import AgentRevoked
 
 _Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
 
 
-class _Conflict(Conflict, AgentsException):
+class AgentConflict(Conflict, AgentsException):
     """The runner turns whatever leaves a tool into a `UserError`, unless it is one of the SDK's own."""
 
 
@@ -63,10 +64,23 @@ def _invoke(tool: FunctionTool, made: FunctionTool, function: _Invoke, stamps: S
             async with asyncio.timeout(None if made.timeout_seconds else tool.timeout_seconds):
                 return require_run(await function(context, text))
 
-        body = Body(start, threaded=runs_in_a_thread(tool), record=functools.partial(_recorded, context))
         try:
-            stamps.before_tool(context)
+            call = stamps.missing(context, context.tool_call.arguments if context.tool_call else text)
+            gate.check()
+            if stamps.is_outdated(context):
+                [filled] = await gate._fill([call], wait=True)
+                gate._expect(filled)
+                return json.dumps(filled.words, ensure_ascii=False)
+            stamps.require_stamp(context)
             arguments, position = arguments_of(tool, function, context, text), stamps.position(context)
+            body = ModelCall(
+                start,
+                threaded=runs_in_a_thread(tool),
+                record=functools.partial(_recorded, context),
+                call=call.call,
+                response=digest(position),
+                agent=context.agent and context.agent.name,
+            )
             return await gate.call(
                 tool.qualified_name, arguments, body, call_id=context.tool_call_id, position=position
             )
@@ -78,7 +92,7 @@ def _invoke(tool: FunctionTool, made: FunctionTool, function: _Invoke, stamps: S
             if _advice.is_the_tools(error):
                 raise
             if isinstance(error, Conflict):
-                raise _Conflict(str(error), error.current_version) from None
+                raise AgentConflict(str(error), error.current_version) from None
             return json.dumps(gate.explain(error), ensure_ascii=False)
 
     return invoke

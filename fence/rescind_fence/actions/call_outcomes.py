@@ -1,0 +1,165 @@
+"""Telling a model how its tool calls ended. Each request reads a few records, however long the history."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from rescind_fence import limits, scopes
+from rescind_fence.actions import current_state
+from rescind_fence.actions.registry import serves
+from rescind_fence.errors import Forbidden
+from rescind_fence.model import call_outcomes as model
+from rescind_fence.model.call_outcomes import Description, Outcome, Status
+from rescind_fence.model.refusals import ReasonCode
+from rescind_fence.model.runs import Authority, Ending
+from rescind_fence.records import call_links, operations, runs, unfenced
+from rescind_fence.records.call_links import Links
+from rescind_fence.records.ledger import Record
+from rescind_fence.rules import call_outcomes as rules
+from rescind_fence.rules import runs as run_rules
+from rescind_fence.rules.briefings import Account
+from rescind_fence.store.store import Store
+from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, each, index, together
+
+_Operation = Stored[Record] | None
+
+
+@serves(model.LinkCall)
+async def link(store: Store, ctx: RequestContext, request: model.LinkCall) -> None:
+    held = request.authority
+    keys = store.intent(ctx.tenant, held.intent)
+
+    def decide(found: tuple[runs.RunAuthorization, Stored[Links] | None, _Operation], now: int) -> Plan[None]:
+        authorization, stored, operation = found
+        if run_rules.judge(ctx.actor, held, authorization) and authorization.binding is None:
+            # The gate will say why not, and put that in the history.
+            return Plan(None)
+        after = rules.linked(
+            stored.record if stored else None, request, operation.record if operation else None
+        )
+        txn = call_links.save(keys, request.call, stored, after)
+        txn.require(runs.bound(keys, ctx.actor, held))
+        return Plan(None, txn)
+
+    query = together(
+        runs.authorization(keys, ctx.actor, held, request.scope),
+        call_links.links(keys, request.call),
+        operations.operation(keys, request.key),
+    )
+    await current_state.transact(store, keys, query, decide, ctx, essential=False)
+
+
+@serves(model.ReadOutcomes)
+async def outcomes(store: Store, ctx: RequestContext, request: model.ReadOutcomes) -> list[Outcome]:
+    keys = await _own_intent(store, ctx, request.authority)
+    outside = await store.read(keys.partition, unfenced.names(keys, scopes.ROOT, index.EVER))
+    found, size = list[Outcome](), 0
+    for call in request.calls:
+        outcome = await _outcome(store, keys, ctx, request.authority, call)
+        if call.tool in outside or (len(outside) == limits.LISTED and not outcome.operations):
+            # What its tool did, or handed on to be done, is not all in the ledger.
+            outcome = replace(outcome, complete=False)
+        size += len(limits.canonical([(made.text, made.result) for made in outcome.operations]))
+        if found and size > limits.RESULT_BYTES:
+            break
+        found.append(outcome)
+    return found
+
+
+@serves(model.DescribeOperations)
+async def describe(store: Store, ctx: RequestContext, request: model.DescribeOperations) -> list[Description]:
+    keys = await _own_intent(store, ctx, request.authority)
+    found = await store.read(keys.partition, each([operations.operation(keys, key) for key in request.keys]))
+    accounts = await _accounts(store, keys, ctx, [stored.record for stored in found if stored])
+    return [rules.describe(account) for account in accounts]
+
+
+@serves(model.MarkTold)
+async def told(store: Store, ctx: RequestContext, request: model.MarkTold) -> None:
+    held = request.authority
+    keys = store.intent(ctx.tenant, held.intent)
+
+    def decide(found: tuple[runs.RunAuthorization, list[_Operation]], now: int) -> Plan[None]:
+        # What a stopped run's model has read says nothing of the model that takes over.
+        if run_rules.judge(ctx.actor, held, found[0]):
+            return Plan(None)
+        txn = rules.told(keys, ctx, request, found[1], now)
+        txn.require(*runs.still_authorized(keys, ctx.actor, held, request.scope))
+        return Plan(None, txn if txn.writes else None)
+
+    query = together(
+        runs.authorization(keys, ctx.actor, held, request.scope),
+        each([operations.operation(keys, told.key) for told in request.operations]),
+    )
+    await current_state.transact(store, keys, query, decide, ctx, essential=False)
+
+
+async def _own_intent(store: Store, ctx: RequestContext, held: Authority) -> IntentKeys:
+    keys = store.intent(ctx.tenant, held.intent)
+    own = await store.read(keys.partition, runs.run(keys, held.run))
+    if own is None or (own.record.actor, own.record.authority) != (ctx.actor, held):
+        raise Forbidden(f"run {held.run} was not issued to {ctx.actor!r} with this authority")
+    return keys
+
+
+async def _outcome(
+    store: Store, keys: IntentKeys, ctx: RequestContext, held: Authority, call: model.Dangling
+) -> Outcome:
+    query = call_links.links(keys, call.call)
+    stored = await store.read(keys.partition, query)
+    known = stored.record if stored else Links()
+    others = {call.run, *(link.run for link in known.links)} - {"", held.run}
+    # First, since the ledger shows all that a run was admitted to do only once it can do no more.
+    ends = await _ends(store, keys, others)
+    again, found = await store.read(
+        keys.partition, together(query, each([operations.operation(keys, link.key) for link in known.links]))
+    )
+    pairs = zip(known.links, found, strict=True)
+    met = {
+        link.key: (link, record)
+        for link, operation in pairs
+        if (record := rules.as_met(link, operation.record if operation else None))
+    }
+    records, described = [record for _, record in met.values()], []
+    for (link, record), account in zip(met.values(), await _accounts(store, keys, ctx, records), strict=True):
+        same = record.deciding.fingerprint == link.fingerprint and link.version >= call.version
+        made = rules.describe(account, same=same)
+        whole = made.same and made.status is Status.DONE and len(met) == 1
+        described.append(replace(made, result=account.result) if whole else made)
+    running = again != stored or None in ends
+    # A store that loses data revokes every lease, and it may have lost the link of a call that did run.
+    accounted_for = bool(known.links) or (bool(call.run) and Ending.LEASE_LOST not in ends)
+    return Outcome(
+        tuple(described),
+        complete=accounted_for and not (running or known.more),
+        open=running or any(record.unresolved() or record.deciding.open for record in records),
+        settling=again != stored or any(r.deciding.being_checked and not r.deciding.pending for r in records),
+    )
+
+
+async def _ends(store: Store, keys: IntentKeys, ids: Iterable[str]) -> list[Ending | None]:
+    """How each run came to be admitted to nothing more. None for one that still may be."""
+    ends = list[Ending | None]()
+    for stored in await store.read(keys.partition, each([runs.run(keys, id) for id in ids])):
+        if stored is None or stored.record.state is runs.RunState.LOST:
+            ends.append(Ending.LEASE_LOST)
+        elif not (run := stored.record).live:
+            ends.append(run.ending or Ending.STOPPED)
+        else:
+            query = runs.authorization(keys, run.actor, run.authority, run.authority.scope)
+            refusal = run_rules.judge(run.actor, run.authority, await current_state.read(store, keys, query))
+            lost = refusal and refusal.reason_code == ReasonCode.LEASE_LOST
+            ends.append(Ending.LEASE_LOST if lost else Ending.STOPPED if refusal else None)
+    return ends
+
+
+async def _accounts(
+    store: Store, keys: IntentKeys, ctx: RequestContext, records: Sequence[Record]
+) -> list[Account]:
+    query = each([operations.call_values(keys, record.key, record.deciding) for record in records])
+    reader, accounts = ctx.principal, []
+    for record, values in zip(records, await store.read(keys.partition, query), strict=True):
+        name, target = record.deciding.effect.name, record.deciding.effect.target
+        readable = reader.granted(name, target) or reader.uses_gateway(name, target)
+        accounts.append(Account(record, *values) if readable else Account(record))
+    return accounts

@@ -1,0 +1,70 @@
+"""A write that can be found again from a message history, and whose refusal says what was in its way."""
+
+import hashlib
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from rescind._errors import Refused
+from rescind.tools import _advice
+from rescind.tools._body import Body
+from rescind.tools._write import Write
+from rescind_fence import encoding
+from rescind_fence.errors import RescindError, Unavailable
+from rescind_fence.model import call_outcomes
+from rescind_fence.model.call_outcomes import DescribeOperations, Description, LinkCall
+from rescind_fence.model.refusals import ReasonCode
+
+_EARLIER = "_rescind_earlier"
+
+
+@dataclass
+class ModelCall(Body):
+    """The body of a call that a message history has."""
+
+    # As in `LinkCall`.
+    call: str = ""
+    response: str = ""
+    # The sub-agent that made it, where that does not run within a tool that has passed the gate.
+    agent: Hashable = None
+
+
+def call_digest(response: object, name: str, call_id: object) -> str:
+    return hashlib.sha256(ascii((response, name, call_id)).encode()).hexdigest()[:32]
+
+
+def earlier_operations(error: BaseException) -> list[Description]:
+    """Those that a refusal with `predecessor_committed` is about."""
+    return [] if _advice.is_the_tools(error) else getattr(error, _EARLIER, [])
+
+
+class LinkedWrite(Write):
+    # The digests of the call and of its response. Without the first, it cannot be asked about.
+    link = "", ""
+
+    async def _perform(self, key: str, *rest: Any, **options: Any) -> Any:
+        if self.link[0]:
+            await self._link(key)
+        try:
+            return await super()._perform(key, *rest, **options)
+        except Refused as refused:
+            if refused.decision.reason_code == ReasonCode.PREDECESSOR_COMMITTED:
+                state, keys = self._run._state, refused.decision.keys[: call_outcomes.KEYS]
+                # Without them it is still a refusal, and nothing is acknowledged.
+                with suppress(RescindError):
+                    request = DescribeOperations(state.authority, self._run.scope, keys)
+                    setattr(refused, _EARLIER, await state.session.caller.call(request))
+            raise
+
+    async def _link(self, key: str) -> None:
+        state, effect, (call, response) = self._run._state, self._effect, self.link
+        shown = encoding.visible_arguments(self._call.arguments.encoded.view)
+        fingerprint = encoding.fingerprint(effect.name, effect.target, shown)
+        state.require()
+        try:
+            await state.session.caller.call(
+                LinkCall(state.authority, self._run.scope, call, key, fingerprint, response)
+            )
+        except Unavailable as error:
+            raise Unavailable(f"the gate did not answer, so the tool was not called: {error}") from None
