@@ -22,6 +22,7 @@ every_agent = pytest.mark.parametrize("kind", AGENTS)
 PAY, NOTIFY = ("pay", {"cents": 500}, "a"), ("notify", {}, "b")
 DECLARED = {
     "refund": Tool(key=lambda order, cents: f"refund {order}"),
+    "credit": Tool(replaces=lambda order, cents: f"credit {order}"),
     "look": Tool(read_only=True),
     "wire": Tool(hold=True),
 }
@@ -62,7 +63,11 @@ class Shop:
             """Reads."""
             return await forever()
 
-        self.tools = pay, refund, bounce, notify, wire, look
+        async def credit(order: int, cents: int) -> str:
+            """Replaces an earlier credit."""
+            return board.write(f"credited {cents}")
+
+        self.tools = pay, refund, bounce, notify, wire, look, credit
 
     def begin(self, agent, text, *script, **options):
         return self.chat.send(
@@ -125,9 +130,7 @@ async def test_an_unknown_is_corrected_and_a_turn_that_was_cut_short_has_told_no
     agent = kind(*shop.tools)
     first = await shop.interrupted(agent, [PAY])
     await shop.chat.stop()
-    if kind is not OpenAIAgents:
-        # Its history is saved once its tool has ended, so the next turn begins with a copy.
-        await until(lambda: kind is LangChain or agent.stored != b"[]")
+    await until(lambda: kind is not PydanticAI or agent.stored != b"[]")
     await shop.say(agent)
     assert agent.result("a") == "unknown"
     await shop.release(first)
@@ -158,6 +161,15 @@ async def test_a_briefing_that_was_sent_acknowledges_for_later_turns_too(shop, k
     assert (await shop.chat.say("And?")).briefing == ""
     await shop.say(agent, [NOTIFY])
     assert shop.board.writes == ["paid 500", "notified"]
+
+
+@every_agent
+async def test_a_call_that_replaces_another_runs_once_the_model_has_read_of_that_one(shop, kind):
+    agent, half = kind(*shop.tools), {"order": 1, "cents": 50}
+    await shop.say(agent, [("credit", {"order": 1, "cents": 100}, "a")])
+    await shop.say(agent, [("credit", half, "b")], [("credit", half, "c")])
+    assert "credited 100" in json.loads(dict(agent.results)["b"])["earlier"][0]
+    assert (agent.result("c"), shop.board.writes) == ("credited 50", ["credited 100", "credited 50"])
 
 
 @pytest.mark.parametrize("kind", [PydanticAI, LangChain])

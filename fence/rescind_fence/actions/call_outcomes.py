@@ -12,6 +12,7 @@ from rescind_fence.model import call_outcomes as model
 from rescind_fence.model.call_outcomes import Description, Outcome, Status
 from rescind_fence.model.refusals import ReasonCode
 from rescind_fence.model.runs import Authority, Ending
+from rescind_fence.model.unfenced import OBSERVE_ONLY
 from rescind_fence.records import call_links, operations, runs, unfenced
 from rescind_fence.records.call_links import Links
 from rescind_fence.records.ledger import Record
@@ -55,7 +56,7 @@ async def outcomes(store: Store, ctx: RequestContext, request: model.ReadOutcome
     outside = await store.read(keys.partition, unfenced.names(keys, scopes.ROOT, index.EVER))
     found, size = list[Outcome](), 0
     for call in request.calls:
-        outcome = await _outcome(store, keys, ctx, request.authority, call)
+        outcome = await _outcome(store, keys, ctx, request.authority, call, OBSERVE_ONLY in outside)
         if call.tool in outside or (len(outside) == limits.LISTED and not outcome.operations):
             # What its tool did, or handed on to be done, is not all in the ledger.
             outcome = replace(outcome, complete=False)
@@ -103,7 +104,7 @@ async def _own_intent(store: Store, ctx: RequestContext, held: Authority) -> Int
 
 
 async def _outcome(
-    store: Store, keys: IntentKeys, ctx: RequestContext, held: Authority, call: model.Dangling
+    store: Store, keys: IntentKeys, ctx: RequestContext, held: Authority, call: model.Dangling, observed: bool
 ) -> Outcome:
     query = call_links.links(keys, call.call)
     stored = await store.read(keys.partition, query)
@@ -120,10 +121,12 @@ async def _outcome(
         for link, operation in pairs
         if (record := rules.as_met(link, operation.record if operation else None))
     }
+    # Observe-only work runs under a new key where its own is taken.
+    rekeyed = observed and any(link.earlier for link in known.links)
     records, described = [record for _, record in met.values()], []
     for (link, record), account in zip(met.values(), await _accounts(store, keys, ctx, records), strict=True):
         same = record.deciding.fingerprint == link.fingerprint and link.version >= call.version
-        made = rules.describe(account, same=same)
+        made = rules.describe(account, same=same and not rekeyed)
         whole = made.same and made.status is Status.DONE and len(met) == 1
         described.append(replace(made, result=account.result) if whole else made)
     running = again != stored or None in ends
@@ -131,7 +134,7 @@ async def _outcome(
     accounted_for = bool(known.links) or (bool(call.run) and Ending.LEASE_LOST not in ends)
     return Outcome(
         tuple(described),
-        complete=accounted_for and not (running or known.more),
+        complete=accounted_for and not (running or known.more or rekeyed),
         open=running or any(record.unresolved() or record.deciding.open for record in records),
         settling=again != stored or any(r.deciding.being_checked and not r.deciding.pending for r in records),
     )

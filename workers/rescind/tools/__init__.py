@@ -38,8 +38,8 @@ __all__ = ["TOOL_ERRORS", "Tool", "ToolGate", "operation", "treat_as_unknown"]
 TOOL_ERRORS = (Refused, Ambiguous, NotCommitted, ResultLost, Unavailable)
 _SUBAGENTS = 64
 _DECIDE_AGAIN = (
-    "The operations under `earlier` took effect, and this call may duplicate or contradict them. "
-    "If it is still right, make the same call again. If not, change it, or tell the user."
+    "Read what the earlier operations did. If this call is still right on top of them, make the same call "
+    "again. If not, change it, or tell the user."
 )
 
 
@@ -275,8 +275,9 @@ class ToolGate:
             return words
         for each in earlier:
             self._telling.expect(each.text, [each.told])
-        reason = f"earlier work took effect. {_dangling.QUOTED}"
-        return words | {"reason": reason, "earlier": [each.text for each in earlier], "next": _DECIDE_AGAIN}
+        reason = f"it may duplicate or contradict the operations under `earlier`. {_dangling.QUOTED}"
+        words |= {"reason": reason, "earlier": [each.text for each in earlier]}
+        return words if _advice.after_a_failure(error) else words | {"next": _DECIDE_AGAIN}
 
     def _digest(self, name: str, call_id: str, position: str) -> str:
         return call_digest(

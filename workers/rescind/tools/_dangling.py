@@ -12,6 +12,7 @@ from rescind._run.run import Run
 from rescind._run.turn import Turn
 from rescind._shared.backoff import backoff
 from rescind_fence import encoding
+from rescind_fence.errors import Unavailable
 from rescind_fence.model import call_outcomes
 from rescind_fence.model.call_outcomes import Dangling, Description, Outcome, ReadOutcomes, Status
 
@@ -62,7 +63,11 @@ async def look_up(run: Run, calls: Sequence[Missing], *, wait: bool) -> list[Out
         left = wanted
         while left:
             asked = tuple(_dangling(calls[n]) for n in left[: call_outcomes.CALLS])
-            answers = await state.ask(ReadOutcomes(state.authority, run.scope, asked))
+            try:
+                answers = await state.session.caller.call(ReadOutcomes(state.authority, run.scope, asked))
+            except Unavailable:
+                # An outage must not keep the model from answering. These are asked about again.
+                answers = [Outcome(open=True)] * len(left)
             for n, answer in zip(left, answers, strict=False):
                 found[n] = answer
             left = left[len(answers) :]

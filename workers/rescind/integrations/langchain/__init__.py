@@ -1,9 +1,11 @@
 """A fence for LangChain's agents and LangGraph's tool nodes. Needs the `langchain` extra."""
 
+import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, NotRequired
 
+import anyio
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
@@ -128,12 +130,35 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
 
         body = ModelCall(start, runs_in_a_thread(request.tool), record=recorded, call=_digest(request))
         try:
-            result = await self._gate.call(
-                call["name"], arguments or call["args"], body, **self._which(request)
-            )
+            with self._cancelled_by_a_stop(call["name"]):
+                result = await self._gate.call(
+                    call["name"], arguments or call["args"], body, **self._which(request)
+                )
         except (Handled, *TOOL_ERRORS) as error:
             return self._explain(call, error)
         return restore(call, result)  # type: ignore[no-any-return]
+
+    @contextlib.contextmanager
+    def _cancelled_by_a_stop(self, name: str) -> Iterator[None]:
+        """When a run's body is cancelled, LangGraph leaves parallel calls running. A read is to end."""
+        if not self._gate._tool(name).read_only:
+            yield
+            return
+        state, loop, scope = self._gate._run._state, asyncio.get_running_loop(), anyio.CancelScope()
+
+        def hear(*_: object) -> None:
+            if state.token.revoked:
+                with contextlib.suppress(RuntimeError):  # Its loop has closed.
+                    loop.call_soon_threadsafe(scope.cancel)
+
+        state.on_revocation.add(hear)
+        try:
+            with scope:
+                yield
+        finally:
+            state.on_revocation.discard(hear)
+        if scope.cancelled_caught:
+            self._gate.check()
 
     def _check_and_resume(self, state: object) -> bool:
         return self._fencing.check_and_resume(_field(state, STAMP))
