@@ -1,6 +1,7 @@
 """Which operation a tool call stands for, and what follows from a model's having been told of one."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -71,6 +72,7 @@ def told(
             txn.include(operations.save(keys, stored, after))
         if late:
             where = history.Where(held.version, held.epoch, request.scope)
-            details = run_rules.named(held) | {"key": f"run {held.run}", "predecessor": record.key}
+            details: dict[str, Any] = {"key": f"run {held.run}", "predecessor": record.key}
+            details |= run_rules.named(held)
             txn.write(history.append(keys, ctx, now, EventKind.ACKNOWLEDGED, where, **details))
     return txn
