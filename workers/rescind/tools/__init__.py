@@ -275,8 +275,8 @@ class ToolGate:
             return words
         for each in earlier:
             self._telling.expect(each.text, [each.told])
-        reason = f"it may duplicate or contradict the operations under `earlier`. {_dangling.QUOTED}"
-        words |= {"reason": reason, "earlier": [each.text for each in earlier]}
+        words["reason"] += f". `earlier` says what that was. {_dangling.QUOTED}"
+        words["earlier"] = [each.text for each in earlier]
         return words if _advice.after_a_failure(error) else words | {"next": _DECIDE_AGAIN}
 
     def _digest(self, name: str, call_id: str, position: str) -> str:

@@ -96,7 +96,9 @@ def filled(call: Missing, outcome: Outcome, effect: ToolEffect | None) -> Filled
         words = _words("unknown", happened, "Go by what they say. Do not repeat what is done or unknown.")
         return Filled(words | {"operations": [each.text for each in made]}, made, None, outcome.open)
     if effect is None:
-        return Filled(_words("interrupted", "Its tool changes nothing.", _ADVICE[Status.NO_EFFECT]))
+        return Filled(
+            _words("interrupted", "Its tool is declared to change nothing.", _ADVICE[Status.NO_EFFECT])
+        )
     if outcome.complete:
         happened = "Nothing happened: the tool was not run. That says nothing of any other call."
         return Filled(_words("not_run", happened, _ADVICE[Status.NO_EFFECT]))

@@ -229,7 +229,8 @@ def _missing(request: ToolCallRequest) -> Missing | None:
     response = _history.last_response(_messages(request.state))
     if response is None or not response.id:
         return None
-    return _history.missing(response, request.tool_call, _field(request.state, STAMP))
+    stamp = _history.stamp_of_last(_messages(request.state), _field(request.state, STAMP))
+    return _history.missing(response, request.tool_call, stamp)
 
 
 def _digest(request: ToolCallRequest) -> str:

@@ -25,16 +25,21 @@ def last_response(messages: Sequence[Any]) -> AIMessage | None:
     return next((message for message in reversed(messages) if isinstance(message, AIMessage)), None)
 
 
+def stamp_of_last(messages: Sequence[Any], stamp: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """The state's stamp, if the last response is the one that it was made for, and not put there since."""
+    ids = (message.id for message in reversed(messages) if isinstance(message, AIMessage))
+    next(ids, None)
+    return stamp if stamp and stamp.get("after") == next(ids, None) else None
+
+
 def missing(response: AIMessage, call: ToolCall, stamp: Mapping[str, Any] | None) -> Missing:
-    """`stamp` is the state's. That is for the response after the one which it names."""
-    own = stamp if stamp and stamp.get("after") != response.id else None
-    kept = own and {name: own[name] for name in ("intent", "version", "run") if name in own}
+    kept = stamp and {name: stamp[name] for name in ("intent", "version", "run") if name in stamp}
     alone = sum((c["name"], c["id"]) == (call["name"], call["id"]) for c in response.tool_calls) < 2
     return Missing(call["name"], call_digest(response.id, call["name"], call["id"]), kept, alone)
 
 
 def gaps(messages: Sequence[Any], stamp: Mapping[str, Any] | None) -> list[Gap]:
-    found = list(_gaps(messages, stamp))
+    found = list(_gaps(messages, stamp_of_last(messages, stamp)))
     # Without ids the state does not merge messages, and a result cannot be put in its place.
     return found if found and all(getattr(message, "id", None) for message in messages) else []
 
