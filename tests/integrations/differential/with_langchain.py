@@ -15,6 +15,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, interrupt
 from pydantic import create_model
 
+from rescind.integrations._fencing import FILLED
 from rescind.integrations.langchain import Fence
 from tests.integrations.differential.conversations import DELEGATES, PAUSES, TOLD
 from tests.integrations.differential.tools import raising
@@ -66,7 +67,9 @@ class _Model(BaseChatModel):
         return self.model_copy(update={"offered": [shown((t.name, t.description)) for t in tools]})
 
     def _generate(self, messages, *_, **__):
-        sent = [shown([getattr(message, name, None) for name in _SENT]) for message in messages]
+        # After an error, the bare agent sends calls with no result, which a real provider refuses.
+        own = (message for message in messages if FILLED not in message.response_metadata)
+        sent = [shown([getattr(message, name, None) for name in _SENT]) for message in own]
         calls = self.script.answer([*self.offered, *sent])
         made = [{"name": call.tool, "args": call.arguments, "id": call.id} for call in calls]
         return ChatResult(generations=[ChatGeneration(message=AIMessage("done", tool_calls=made))])
