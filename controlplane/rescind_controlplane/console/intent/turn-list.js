@@ -71,11 +71,14 @@ export class TurnList {
     const atRest = own?.settled && own.reconciled;
     if (before && atRest && before.seen === seen) return before;
 
-    const [made, ownReceipt, listed] = await Promise.all([
+    const [made, ownReceipt] = await Promise.all([
       before?.made ?? get("", { version: turn.version }),
       turn.receipt && get("/receipt", { epoch: turn.receipt }),
-      get("/operations", { since: turn.epoch, epoch: turn.receipt, limit }),
     ]);
+    const complete = ownReceipt && !ownReceipt.cursor && ownReceipt.operations.length <= limit;
+    const listed = complete
+      ? { items: ownReceipt.operations, cursor: null }
+      : await get("/operations", { since: turn.epoch, epoch: turn.receipt, limit });
     // One with no receipt was the latest, but a message may have come since the turns were listed.
     const operations = listed.items.filter(({ version }) => turn.receipt || version === turn.version);
     const more = Boolean(listed.cursor);
