@@ -103,6 +103,7 @@ class Backend:
         told, gate = read_briefing(turn.briefing), ToolGate(turn, self.tools)
         log("opened", turn=turn.id, version=turn.version, told=told, history=known)
         known |= {call: state for call, state, _ in told if state != NOT_RUN}
+        await gate.told(turn.briefing)
         for step in message["steps"]:
             await asyncio.sleep(step["think"])
             live = [call for call, state in known.items() if state != NOT_DONE]
@@ -125,7 +126,7 @@ class Backend:
                 if refused.decision.reason_code != "predecessor_committed":
                     return {}
                 # It goes on regardless, so that the briefing alone keeps it from paying twice.
-                gate.acknowledge(refused.decision.keys)
+                await gate.told(gate.explain(refused))
             except TOOL_ERRORS:
                 return {}
             else:
