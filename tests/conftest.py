@@ -49,8 +49,8 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(items):
-    """Tests of the shared deployment go last, since it polls from its first use until the session ends."""
-    items.sort(key=lambda item: "deployment" in item.fixturenames)
+    """Tests with servers of their own go first. They are long, and need no shared one idling."""
+    items.sort(key=lambda item: {"own", "deploy"}.isdisjoint(item.fixturenames))
 
 
 @pytest.fixture(scope="session", autouse=True)
