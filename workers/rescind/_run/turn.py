@@ -5,25 +5,19 @@ import contextlib
 import time
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from rescind import _values
 from rescind._connection.calls import new_id
 from rescind._connection.session import Session
 from rescind._errors import Refused, Revoked, error_for
 from rescind._run.run import Run
 from rescind._run.state import RunState
-from rescind._shared.backoff import backoff
+from rescind._run.turn_waiting import keep_place, read_briefing, waits
 from rescind_fence import limits, scopes
 from rescind_fence.errors import RescindError, Unavailable
-from rescind_fence.model.briefings import Briefing, ReadBriefing
+from rescind_fence.model.briefings import Briefing
 from rescind_fence.model.refusals import ReasonCode
 from rescind_fence.model.runs import Ending, RunOutcome
 from rescind_fence.model.turns import OpenTurn, Started, StartTurn, StopTurn, WhenBusy, objective_for
-
-# How long a turn waits for the run before it to end. A frozen or dead one never will.
-_LINGER_SECONDS = 1.0
-_LONGEST_POLL_SECONDS = 0.25
 
 
 class TurnProperties:
@@ -113,21 +107,24 @@ class TurnOpener:
         return Turn(state, self.request.conversation, started)
 
     async def _start(self) -> Started:
-        """Ask until it is this turn's time. Asking is also what keeps its place in the queue."""
-        caller, request, pauses = self.session.caller, self.request, backoff(0.01, _LONGEST_POLL_SECONDS)
-        started, heard = await caller.call(request), time.monotonic()
-        queued = _waits(started) and not started.version
+        first, heard = await self.session.caller.call(self.request), time.monotonic()
+
+        async def ask(again: StartTurn) -> Started:
+            nonlocal heard
+            try:
+                answer, heard = await self.session.caller.call(again), time.monotonic()
+            except Unavailable:
+                if time.monotonic() - heard > self.session.watcher.lease_seconds:
+                    raise
+                return first
+            return answer
+
+        queued = waits(first) and not first.version
         try:
-            while _waits(started):
-                await asyncio.sleep(next(pauses))
-                try:
-                    started, heard = await caller.call(replace(request, turn=started.turn)), time.monotonic()
-                except Unavailable:
-                    if time.monotonic() - heard > self.session.watcher.lease_seconds:
-                        raise
+            started = await keep_place(ask, self.request, first)
         except asyncio.CancelledError:
             if queued:
-                self.session.reports.spawn(self._leave(started.turn))
+                self.session.reports.spawn(self._leave(first.turn))
             raise
         if started.refusal and started.refusal.reason_code == ReasonCode.LEASE_LOST:
             raise Revoked(started.intent, None)
@@ -141,18 +138,7 @@ class TurnOpener:
             await self.session.caller.call(StopTurn(self.request.conversation, id, "its caller left"))
 
     async def _briefing(self, state: RunState) -> Briefing:
-        began, pauses = time.monotonic(), backoff(0.01, _LONGEST_POLL_SECONDS)
-        while True:
-            waited = time.monotonic() - began
-            request = ReadBriefing(
-                state.authority, waited < self._wait, waited < min(self._wait, _LINGER_SECONDS)
-            )
-            found = await state.ask(request)
-            if not (found.settling or found.stopping):
-                return found
-            await asyncio.sleep(min(next(pauses), self._wait - waited))
+        async def check() -> None:
             state.require()
 
-
-def _waits(started: Started) -> bool:
-    return started.refusal is not None and started.refusal.reason_code == ReasonCode.TURN_QUEUED
+        return await read_briefing(state.ask, state.authority, self._wait, check)
