@@ -18,6 +18,7 @@ nav:
       - concepts/glossary.md
   - Guides:
       - guides/add-a-stop-button.md
+      - guides/make-a-chat-stoppable.md
       - guides/make-a-payment-safe-to-retry.md
       - guides/test-a-stop.md
       - guides/change-course.md
@@ -41,6 +42,8 @@ nav:
       - integrations/pydantic-ai.md
       - integrations/langchain.md
       - integrations/openai-agents.md
+      - integrations/after-a-stop.md
+      - integrations/streaming.md
       - integrations/sub-agents.md
       - integrations/mcp.md
       - integrations/a2a.md

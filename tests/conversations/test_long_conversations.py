@@ -25,6 +25,9 @@ async def test_an_idle_conversation_ends_and_a_message_reopens_it_unless_it_was_
     assert await chat.stop() is None
     assert (await chat.say("two", idle=1)).number == 2
     await world.status_becomes(chat.id, "completed")
+    assert (await world.owner.progress(chat.id)).line.startswith("idle at version")
+    assert "idle ending has fenced" in (await chat.stop((await chat.client.turns(chat.id))[0].id)).summary
+    assert (await world.owner.preview(chat.id)).intents == 1
     assert (await world.owner.cancel(chat.id)).cause.kind == "cancelled"
     with pytest.raises(rescind.Revoked, match="cancelled"):
         await chat.say("three")

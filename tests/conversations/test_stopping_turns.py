@@ -40,6 +40,7 @@ async def test_a_stop_fences_the_turn_and_its_receipt_is_of_that_turn_alone(worl
     assert ((await running.task).kind, running.task.result().actor) == ("cancelled", "ana")
     assert (await world.owner.get(chat.id)).status == "active"
     assert (await world.owner.replay(chat.id)).status == "active"
+    assert "turn 2 was stopped" in (await world.owner.progress(chat.id)).line
 
     await chat.running("three")
     empty = await chat.stop(wait=20)
@@ -107,6 +108,9 @@ async def test_a_turn_waits_for_a_payment_under_way_and_is_told_its_result(chat,
     await until(lambda: hold.arrivals)
     hasty = await chat.running("Wait", wait=0)
     assert f'"charge" with {{"order":"{order}","cents":500}}: UNKNOWN' in hasty.turn.briefing
+    # The first turn's run is still waiting for its payment, which is no part of the second's account.
+    alone = await chat.stop(wait=20)
+    assert (alone.runs.total, alone.runs.stopped, alone.operations) == (1, 1, [])
     patient = chat.send("Only half", wait=30)
     await hasty.task
     hold.release()

@@ -41,7 +41,9 @@ async def preview_intent(store: Store, ctx: RequestContext, request: model.Previ
 @serves(model.PreviewGroup)
 async def preview_group(store: Store, ctx: RequestContext, request: model.PreviewGroup) -> Page[model.Impact]:
     members, cursor = await _members(store, ctx.tenant, request.selector.key, request.cursor)
-    impacts, damaged = await _read_each(members, lambda keys: _impact(store, keys, scopes.ROOT))
+    impacts, damaged = await _read_each(
+        members, lambda keys: _impact(store, keys, scopes.ROOT, in_group=True)
+    )
     return Page([sum(impacts, model.Impact(damaged=len(damaged)))], cursor)
 
 
@@ -111,12 +113,13 @@ async def _read_each(
     return found, [result.name for result in results if isinstance(result, Damaged)]
 
 
-async def _impact(store: Store, keys: IntentKeys, scope: str) -> model.Impact:
+async def _impact(store: Store, keys: IntentKeys, scope: str, *, in_group: bool = False) -> model.Impact:
     query = together(intents.state(keys, scope), records.tally_at(keys, scope, CLEANUP_EPOCH))
     state, tally = await current_state.read(store, keys, query)
     if state.head is None:
         raise intents.missing(keys)
-    ended = fences.ended(state.fences)
+    # A cancel of an idle conversation keeps later messages out. A group's passes it by.
+    ended = fences.ended([f for f in state.fences if in_group or not (f.hold and f.hold.idle)])
     queued = await store.read(keys.partition, tasks.count(keys, tasks.still_wanted(state.fences, scope)))
     return model.Impact(
         intents=int(not ended),

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from rescind_fence import limits
 from rescind_fence.forensics import model
-from rescind_fence.model.history import EventKind, Source
+from rescind_fence.model.history import EventKind
 from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.operations import OPEN_STATES, Evidence, State
 
@@ -72,9 +72,7 @@ def stop_words(made: Revocation) -> str:
     """Its kind and extent. A turn's stop is stored as a cancel, and an idle ending as a completion."""
     if made.turn:
         how = "stopped" if made.kind is StopKind.CANCELLED else "ended by the next message"
-        # The control plane itself closes the last turn of a conversation that goes idle.
-        own = (made.actor, made.source) == ("rescind", Source.SYSTEM)
-        return f"turn {made.turn.number} {'closed when idle' if own else how}"
+        return f"turn {made.turn.number} {'closed when idle' if made.closes_idle_turn else how}"
     return "ended when idle" if made.idle else f"{made.kind}{made.where()}"
 
 

@@ -226,6 +226,11 @@ class Revocation(Struct, frozen=True):
         return f"{what}{self.where()} at {self.at:%H:%M:%S} UTC by {self.actor!r}{why}{until}"
 
     @property
+    def closes_idle_turn(self) -> bool:
+        """Nobody stopped it: the control plane closes the last turn of a conversation that goes idle."""
+        return self.turn is not None and (self.actor, self.source) == ("rescind", Source.SYSTEM)
+
+    @property
     def since(self) -> int:
         """The first epoch that its receipt covers."""
         return self.turn.epoch if self.turn else 0

@@ -125,6 +125,7 @@ def _authority(cause: Revocation, runs: RunCounts) -> list[str]:
     sentences = [f"The {request} by {cause.actor!r} has fenced all earlier work{where}."]
     if cause.turn:
         request = f"stop by {cause.actor!r}" if cause.kind is StopKind.CANCELLED else "next message"
+        request = "conversation's idle ending" if cause.closes_idle_turn else request
         sentences = [
             f"This is the account of turn {cause.turn.number} alone, which the {request} has fenced."
         ]

@@ -67,7 +67,7 @@ def tally_at(keys: IntentKeys, scope: str, epoch: int, *more: Query[Any], since:
     return build(
         Tally,
         operations.tally(*where, since),
-        runs.tally(*where),
+        runs.tally(*where, since),
         stage,
         incomplete,
         unfenced.names(*where, since),

@@ -167,9 +167,15 @@ def under_lease(partition: PartitionKeys, id: str, limit: int) -> Query[list[tup
     return one(read, lambda entries: [tuple(entry.split("\0")[1:]) for entry in entries])
 
 
-def tally(keys: IntentKeys, scope: str, epoch: int) -> Query[dict[RunState, int]]:
-    """What became of the runs that a revocation found alive."""
-    counts = each([index.count_as_of(keys.index, f"run.{state}", scope, epoch) for state in RunState])
+def tally(keys: IntentKeys, scope: str, epoch: int, since: int = 0) -> Query[dict[RunState, int]]:
+    """What became of the runs that a revocation found alive. With `since`, of a turn's own."""
+
+    def count(family: str) -> Query[int]:
+        if since:
+            return queries.count(keys.index, index.at(family, scope, since=since, before=epoch))
+        return index.count_as_of(keys.index, family, scope, epoch)
+
+    counts = each([count(f"run.{state}") for state in RunState])
     return counts.map(lambda found: dict(zip(RunState, found, strict=True)))
 
 

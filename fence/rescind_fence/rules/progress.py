@@ -73,10 +73,15 @@ def progress(found: ProgressSnapshot) -> Progress:
 
 def _status(found: ProgressSnapshot) -> list[str]:
     intent = found.intent
-    parts = [f"{intent.status.replace('_', ' ')} at version {intent.version}"]
+    status = "idle" if any(hold.idle for hold in intent.holds) else intent.status.replace("_", " ")
+    parts = [f"{status} at version {intent.version}"]
+    parts += ["observe-only, so NOT FENCED"] if intent.observe_only else []
+    last = intent.last_revocation
     parts += [f"{hold.kind} in {hold.scope!r}" for hold in intent.holds if hold.scope][:_NAMED]
     if intent.waiting_for:
         parts.append(f"waiting for {limits.clip(intent.waiting_for)}")
+    elif last and last.turn and last.kind is StopKind.CANCELLED and last.version == intent.version:
+        parts.append(f"turn {last.turn.number} was stopped")
     elif intent.status is Status.ACTIVE and intent.version > 1 and not intent.taken_up:
         parts.append("no run has taken it up yet")
     if found.open_requests:
