@@ -174,3 +174,25 @@ async def test_every_stop_ends_the_stream_cleanly_and_the_chat_goes_on(world, ba
     assert bank.paid(script.order) == [500]
     assert [text for text in said if text not in script.requests[0]] == []
     assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
+
+
+async def test_a_stop_ends_the_model_request_of_a_langchain_stream_in_a_plain_turn(world, bank):
+    from langchain.agents import create_agent
+
+    from rescind.integrations.langchain import Fence
+    from rescind.tools import ToolGate
+
+    script, chat = Script(bank), Chat(world, await world.connect(turns=True))
+    script.begin("mid-text")
+    parts = with_langchain(script, world)
+
+    async def work(turn):
+        agent = create_agent(parts["model"], parts["tools"], middleware=[Fence(ToolGate(turn))])
+        async for _ in agent.astream({"messages": ["hi"]}, stream_mode="messages"):
+            pass
+
+    sent = chat.send("hi", work)
+    await script.reached.wait()
+    await chat.stop()
+    assert (await sent.task).kind == "cancelled"
+    await until(lambda: not script.streaming)

@@ -74,6 +74,7 @@ class TurnOpener:
         wait: float,
         observe_only: bool,
     ) -> None:
+        session.require_same_process()
         self.session, self._wait = session, wait
         self.request = StartTurn(
             conversation,

@@ -239,6 +239,7 @@ class Client:
 
     def run(self, id: str, *, version: int, scope: str = "") -> AbstractContextManager[Run]:
         """Open a `Run` for a `with` block, which raises `Revoked` if the work is stopped."""
+        self._session.require_same_process()
         return _running(self._session, self._portal, Run, lambda: open_run(self._session, id, version, scope))
 
     def turn(

@@ -83,7 +83,8 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
     ) -> ModelResponse[Any]:
         """The async form of `wrap_model_call`."""
         await self._gate.unfenced(self._unfenced_in(request))
-        response = await handler(request)
+        with self._cancelled_by_a_stop():
+            response = await handler(request)
         await self._gate.told([request.system_message, request.messages])
         return response
 
@@ -130,7 +131,11 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
 
         body = ModelCall(start, runs_in_a_thread(request.tool), record=recorded, call=_digest(request))
         try:
-            with self._cancelled_by_a_stop(call["name"]):
+            with (
+                self._cancelled_by_a_stop()
+                if self._gate._tool(call["name"]).read_only
+                else contextlib.nullcontext()
+            ):
                 result = await self._gate.call(
                     call["name"], arguments or call["args"], body, **self._which(request)
                 )
@@ -139,11 +144,8 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         return restore(call, result)  # type: ignore[no-any-return]
 
     @contextlib.contextmanager
-    def _cancelled_by_a_stop(self, name: str) -> Iterator[None]:
-        """When a run's body is cancelled, LangGraph leaves parallel calls running. A read is to end."""
-        if not self._gate._tool(name).read_only:
-            yield
-            return
+    def _cancelled_by_a_stop(self) -> Iterator[None]:
+        """For reads and model requests, which LangGraph leaves running when a run's body is cancelled."""
         state, loop, scope = self._gate._run._state, asyncio.get_running_loop(), anyio.CancelScope()
 
         def hear(*_: object) -> None:
