@@ -6,8 +6,9 @@ import secrets
 import pytest
 
 import rescind
+from rescind.tools import ToolGate
 from tests.support.chats import Chat
-from tests.support.harness import refusal, states, until
+from tests.support.harness import perform, refusal, states, until
 from tests.support.shop import charge_effect
 
 
@@ -40,6 +41,8 @@ async def test_a_stop_fences_the_turn_and_its_receipt_is_of_that_turn_alone(worl
     assert ((await running.task).kind, running.task.result().actor) == ("cancelled", "ana")
     assert (await world.owner.get(chat.id)).status == "active"
     assert (await world.owner.replay(chat.id)).status == "active"
+    with pytest.raises(rescind.Revoked, match="cancelled in turn 2"):
+        await perform(chat.client, chat.id, note("x"), "stray", version=receipt.cause.version)
     assert "turn 2 was stopped" in (await world.owner.progress(chat.id)).line
 
     await chat.running("three")
@@ -134,9 +137,41 @@ async def test_interrupted_work_is_told_until_a_turn_finishes_and_doubt_until_it
             " it took effect. Result",
             " UNKNOWN",
         ]
-    assert (await chat.say("four")).briefing.count("\n") == 1
+    assert "UNKNOWN" in (await chat.say("four")).briefing
     await world.owner.resolve(chat.id, "b", "not_committed", reason="checked")
+    async with chat.turn("/help, which no model sees"):
+        pass
+    assert '"vanish" with {}: NOT DONE' in (await chat.say("five")).briefing
+    assert (await chat.say("six")).briefing == ""
+
+
+async def test_a_keyed_call_that_ends_after_its_caller_has_left_is_told(world, chat, bank, hold):
+    order, charge = secrets.token_hex(4), charge_effect(bank.port, after=hold)
+    async with chat.turn("Pay 500") as turn:
+        paying = asyncio.create_task(turn.perform(charge(order, 500), "pay"))
+        await until(lambda: hold.arrivals)
+        paying.cancel()
+        await asyncio.wait([paying])
+        hold.release()
+        await turn.perform(note("x" * 5000), "long")
+    assert '"cents":500}: DONE' in (await chat.say("Make it half")).briefing
+
+
+async def test_a_turns_receipt_has_neither_the_work_nor_the_abilities_of_another(world, chat):
+    async def work(turn):
+        await ToolGate(turn).unfenced(["shell"])
+        await turn.perform(note("x"), f"k{turn.number}")
+
+    for text in ("one", "two"):
+        await chat.running(text, work)
+        assert (await chat.stop()).unfenced == ("shell",)
+    assert '["shell"]' in (await chat.say("three")).briefing
+    await chat.running("four")
     assert (await chat.say("five")).briefing == ""
+    await chat.running("six")
+    await world.owner.cancel(chat.id)
+    receipt = await chat.stop(wait=20)
+    assert (receipt.operations, receipt.certain, receipt.cause.turn.number) == ([], True, 6)
 
 
 async def test_a_turn_that_fails_is_told_like_one_that_was_stopped(chat):

@@ -110,6 +110,28 @@ async def test_a_message_whose_first_delivery_never_opened_its_run_is_not_lost(w
     assert (again.turn.number, again.turn.version) == (1, 1)
 
 
+async def test_a_message_whose_first_delivery_left_before_it_had_its_briefing_is_not_lost(world, chat):
+    await chat.running("one")
+    proxy = await world.proxy()
+    first = Chat(world, await world.connect(turns=True, via=proxy))
+    with proxy.trap(calls("turn.briefing")) as trap:
+        leaving = first.send("two", id="m2")
+        await trap.first()
+        again = chat.send("two", id="m2")
+        leaving.task.cancel()
+        await until(lambda: again.worked)
+    assert (await refusal(chat.say("two", id="m2"))).reason_code == "duplicate_message"
+
+
+async def test_a_later_turn_can_join_a_group_and_a_pause_empties_the_queue(world, chat):
+    await chat.say("one")
+    running, waiting = await chat.running("two", groups=["g"]), await chat.queued("three", id="m3")
+    await world.owner.pause_group("g")
+    assert [(await sent.task).kind for sent in (running, waiting)] == ["paused"] * 2
+    await world.owner.resume_group("g")
+    assert (await chat.say("three", id="m3", when_busy="reject")).intent.groups == ("g",)
+
+
 async def test_a_turn_with_no_text_goes_on_under_the_same_instruction_once_it_is_free(chat):
     with pytest.raises(rescind.NotFound, match="no turn to go on with"):
         await chat.say()

@@ -7,7 +7,7 @@ import pytest
 import rescind
 from rescind.tools import Tool, ToolGate
 from tests.support.chats import Chat
-from tests.support.harness import perform, until
+from tests.support.harness import perform, refusal, until
 from tests.support.shop import charge_effect
 
 POLICY = "rules: [{effect: wire, then: deny}, {effect: refund, then: require_approval}]"
@@ -88,6 +88,24 @@ async def test_a_stop_seals_nothing_and_is_never_certain_in_any_scope(world, adm
     assert bank.paid(order) == [500]
 
 
+async def test_a_retry_is_another_attempt_and_an_ended_intent_is_still_on_its_groups_receipt(world, admin):
+    intent, keys = (await admin.create("Pay", observe_only=True, groups=["g"])).id, []
+
+    @rescind.effect
+    def pay(op):
+        keys.append(op.idempotency_key)
+        if op.attempt == 1:
+            raise TimeoutError
+
+    await world.owner.cancel(intent)
+    with pytest.raises(rescind.Ambiguous):
+        await perform(admin, intent, pay(), "k")
+    await perform(admin, intent, pay(), "k")
+    assert (keys, [op.key for op in await admin.operations(intent)]) == (keys[:1] * 2, ["k"])
+    await world.owner.cancel_group("g")
+    assert (await world.owner.group_receipt("g")).observed == 1
+
+
 async def test_it_takes_a_token_that_allows_it(world):
     backend = Chat(world, await world.connect(turns=True))
     for asking in (world.owner.create("Pay", observe_only=True), backend.say("Pay", observe_only=True)):
@@ -105,6 +123,12 @@ async def test_a_conversation_is_fenced_from_the_first_turn_that_does_not_observ
     assert (await chat.say("two", observe_only=True)).briefing == ""
     await observed.turn.perform(note(), "b")
     await observed.finish()
+    await world.policy("rules: [{effect: wire, then: deny}]")
+    wire, backend = rescind.effect(name="wire")(lambda op: None), Chat(world, await world.connect(turns=True))
+    async with backend.turn() as unasked:
+        assert (await refusal(unasked.perform(wire(), "w", wait=0))).reason_code == "blocked_by_policy"
+    stray = perform(await world.connect(), chat.id, wire(), "w", version=unasked.version, wait=0)
+    assert (await refusal(stray)).reason_code == "blocked_by_policy"
 
     fenced = await chat.running("three")
     receipt = await chat.stop(wait=20)

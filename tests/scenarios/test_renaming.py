@@ -95,6 +95,33 @@ async def test_a_renamed_tool_replays_and_meets_a_call_that_was_never_answered(w
     assert (results, ran) == (["payment 1", "payment 2", "payment 3"], [1, 2, 1])
 
 
+async def test_old_code_meets_the_new_names_unanswered_call_and_a_decision_outlasts_the_rename(world):
+    intent, agent, ran = await world.intent(), await world.connect(), []
+    await world.policy("rules: [{effect: charge, when: args.cents > 1, then: require_approval}]")
+    reviewer = await world.connect("reviewer")
+    async with agent.run(intent, version=1) as run:
+        old = ToolGate(run, {"charge": Tool(wait=0, timeout=0.2)})
+        new = ToolGate(run, {"pay": Tool(wait=0, timeout=0.2, former_names=["charge"])})
+
+        def call(gate, name, cents):
+            return gate.call(name, {"cents": cents}, lambda: ran.append(cents))
+
+        for cents, decide in ((2, reviewer.approve), (3, reviewer.reject)):
+            asked = await refusal(call(old, "charge", cents))
+            assert (await refusal(call(new, "pay", cents))).awaits == asked.awaits
+            await decide(intent, asked.awaits)
+        await call(new, "pay", 2)
+        assert (await refusal(call(new, "pay", 3))).reason_code == "approval_rejected"
+        assert (await refusal(call(old, "charge", 2))).reason_code == "approval_required"
+
+        release = asyncio.Event()
+        for gate, name, body in ((new, "pay", release.wait), (old, "charge", lambda: ran.append(1))):
+            with pytest.raises(rescind.Ambiguous):
+                await gate.call(name, {"cents": 1}, body)
+        release.set()
+    assert ran == [2]
+
+
 def probe_charge(op, **arguments):
     return rescind.Unknown("the old release cannot tell")
 

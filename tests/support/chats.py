@@ -21,6 +21,7 @@ class Chat:
     async def say(self, text=None, **options):
         """A turn that does nothing, and has ended."""
         async with self.turn(text, **options) as turn:
+            turn.briefing  # noqa: B018 (as a program would, to pass it on)
             return turn
 
     def send(self, text=None, work=None, **options):

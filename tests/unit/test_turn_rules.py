@@ -16,7 +16,8 @@ from rescind_fence.transactions.steps import Keep, Put
 from tests.unit.snapshots import AUTHORITY, KEYS, NOW, WORKER, events, revocation, stored, table, version
 
 SILENT = NOW - rules.PATIENCE
-FIRST = Turn("m1", 1, "one", NOW, "run", NOW, version=1, epoch=1)
+FIRST = Turn("m1", 1, "one", NOW, "run", NOW, version=1, epoch=1, handed=True)
+UNOPENED = replace(FIRST, handed=False)
 SECOND = Turn("m2", 2, "two", NOW, "run 2", NOW)
 MINE = Turn("new", 3, "three", NOW, "my run", NOW)
 RUNNING = runs.Run(AUTHORITY, "worker")
@@ -104,7 +105,7 @@ STARTS = {
         [],
     ),
     "a copy of one that never opened": (
-        {"id": "m1", "named": silent(FIRST), "current": silent(FIRST), "run": None},
+        {"id": "m1", "named": silent(UNOPENED), "current": silent(UNOPENED), "run": None},
         "version 1",
         [],
     ),

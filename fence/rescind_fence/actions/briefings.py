@@ -8,15 +8,27 @@ from rescind_fence.errors import Forbidden
 from rescind_fence.model.briefings import Briefing, ReadBriefing
 from rescind_fence.model.inbox import Approval
 from rescind_fence.model.tokens import Principal
+from rescind_fence.model.unfenced import OBSERVE_ONLY
 from rescind_fence.records import inbox, operations, runs, turns, unfenced, unfenced_placeholders
 from rescind_fence.records.ledger import Record
 from rescind_fence.rules import briefings as rules
 from rescind_fence.rules import inbox as inbox_rules
+from rescind_fence.rules import turns as turn_rules
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, Query, RequestContext, each, index, queries, together
+from rescind_fence.transactions import (
+    IntentKeys,
+    Plan,
+    Query,
+    RequestContext,
+    Stored,
+    each,
+    index,
+    queries,
+    together,
+)
 
 _OPERATIONS = 24
-_APPROVALS = 8
+_APPROVALS = _OPERATIONS
 # Whichever turn they are from: those that hold new work back, and those whose outcome no model has had.
 _OUTSTANDING = [index.beneath(operations.PREDECESSOR, scopes.ROOT), operations.UNANSWERED]
 
@@ -57,7 +69,7 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
     query = together(
         each([operations.indexed(keys, some, 2 * _OPERATIONS) for some in spans if some]),
         runs.run(keys, previous),
-        unfenced.names(keys, scopes.ROOT, held.epoch + 1, held.epoch),
+        unfenced.names(keys, scopes.ROOT, held.epoch + 1, since),
     )
     found, before, outside = await store.read(keys.partition, query)
     known = {stored.record.key: stored.record for rows in found for _, stored in rows}
@@ -66,6 +78,12 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
     stopping = request.await_run and before is not None and before.record.live
     if settling or stopping:
         return Briefing(settling=settling, stopping=stopping)
+    ledger.sort(
+        key=lambda record: (
+            not (record.unresolved() or record.unacknowledged()),
+            -record.deciding.admitted_at,
+        )
+    )
     shown = sorted(ledger[:_OPERATIONS], key=lambda record: record.deciding.admitted_at)
     more = len(ledger) > len(shown) or any(len(rows) == 2 * _OPERATIONS for rows in found)
     values = await store.read(
@@ -78,7 +96,14 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
         for record, pair in zip(shown, values, strict=True)
     ]
     approvals = await _unused_approvals(store, keys, ctx.principal, version) if version else []
-    return rules.briefing(accounts, more, approvals, outside if since else ())
+
+    def hand_over(found: Stored[turns.Conversation] | None, now: int) -> Plan[None]:
+        txn = turn_rules.hand_over(keys, found, held.run)
+        return Plan(None, txn if txn.writes else None)
+
+    await store.transact(keys.partition, turns.conversation(keys), hand_over, ctx)
+    abilities = [name for name in outside if name != OBSERVE_ONLY] if since else []
+    return rules.briefing(accounts, more, approvals, abilities)
 
 
 def _about_to_settle(record: Record, since_version: int) -> bool:

@@ -14,7 +14,7 @@ from rescind_fence.records import policy as policy_records
 from rescind_fence.rules import gate_conditions
 from rescind_fence.rules.gate_conditions import CandidateCheck, Conditions, EffectivePolicy
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, RequestContext, together
+from rescind_fence.transactions import IntentKeys, RequestContext, each, together
 
 _PLAIN = Conditions()
 
@@ -29,14 +29,15 @@ def assumed(store: Store, keys: IntentKeys, request: Admit) -> Conditions | None
 
 async def read(store: Store, keys: IntentKeys, ctx: RequestContext, request: Admit) -> Conditions:
     found = request.state.found if request.state else None
-    call = gate_conditions.call_digest(request)
+    calls = gate_conditions.call_digests(request)
     query = together(
         policy_records.in_force(keys.partition, keys.tenant),
         effect_holds.above(keys, request.scope),
-        together(inbox.approval_for(keys, call), inbox.secrets_for(keys, call)),
+        each([together(inbox.approval_for(keys, call), inbox.secrets_for(keys, call)) for call in calls]),
         notes.resource(keys, found.resource if found else ""),
     )
-    in_force, above, (approval, secrets), resource = await store.read(keys.partition, query)
+    in_force, above, asked, resource = await store.read(keys.partition, query)
+    approval, secrets = next((pair for pair in asked if pair[0]), asked[0])
     policy = await _effective_policy(store, keys, request, in_force)
     conditions = Conditions(policy, above, approval, resource, approval_secrets=secrets)
     if request.candidate is None:

@@ -41,9 +41,7 @@ async def preview_intent(store: Store, ctx: RequestContext, request: model.Previ
 @serves(model.PreviewGroup)
 async def preview_group(store: Store, ctx: RequestContext, request: model.PreviewGroup) -> Page[model.Impact]:
     members, cursor = await _members(store, ctx.tenant, request.selector.key, request.cursor)
-    impacts, damaged = await _read_each(
-        members, lambda keys: _impact(store, keys, scopes.ROOT, in_group=True)
-    )
+    impacts, damaged = await _read_each(members, lambda keys: _impact(store, keys, scopes.ROOT))
     return Page([sum(impacts, model.Impact(damaged=len(damaged)))], cursor)
 
 
@@ -72,10 +70,7 @@ async def group_receipt(
     accounts = [
         (id, cause, t)
         for id, cause, t in found
-        if cause.group == group
-        or t.count(*UNSETTLED, Bucket.NOT_FOUND)
-        or t.incomplete
-        or (t.observed and t.runs[RunState.RUNNING])
+        if cause.group == group or t.count(*UNSETTLED, Bucket.NOT_FOUND) or t.incomplete or t.observed
     ]
     outcomes = {id: rules.outcome(cause, tally) for id, cause, tally in accounts}
     buckets = sum((Counter(tally.operations) for _, _, tally in accounts), Counter[Bucket]())
@@ -113,20 +108,22 @@ async def _read_each(
     return found, [result.name for result in results if isinstance(result, Damaged)]
 
 
-async def _impact(store: Store, keys: IntentKeys, scope: str, *, in_group: bool = False) -> model.Impact:
+async def _impact(store: Store, keys: IntentKeys, scope: str) -> model.Impact:
     query = together(intents.state(keys, scope), records.tally_at(keys, scope, CLEANUP_EPOCH))
     state, tally = await current_state.read(store, keys, query)
     if state.head is None:
         raise intents.missing(keys)
-    # A cancel of an idle conversation keeps later messages out. A group's passes it by.
-    ended = fences.ended([f for f in state.fences if in_group or not (f.hold and f.hold.idle)])
+    # A stop of an idle conversation keeps later messages out.
+    ended = fences.ended([f for f in state.fences if not (f.hold and f.hold.idle)])
     queued = await store.read(keys.partition, tasks.count(keys, tasks.still_wanted(state.fences, scope)))
     return model.Impact(
         intents=int(not ended),
         already_ended=int(ended),
         runs=0 if ended else tally.runs[RunState.RUNNING] + tally.runs[RunState.BLOCKED],
         queued_tasks=queued,
-        observed=int(state.head.current.observe_only),
+        observed=int(
+            state.head.current.observe_only or (tally.observed and tally.runs[RunState.RUNNING] > 0)
+        ),
         unsettled_operations=tally.count(*UNSETTLED),
         committed_operations=tally.count(*(bucket for bucket in Bucket if bucket.state is State.COMMITTED)),
     )

@@ -10,19 +10,18 @@ from rescind_fence.actions import current_state, intent_batches, intent_cache, i
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Archived, Conflict
 from rescind_fence.model import intents as model
-from rescind_fence.model.groups import TENANT, GroupFence
+from rescind_fence.model.groups import TENANT
 from rescind_fence.model.patches import Amend
 from rescind_fence.model.receipts import Cancel, Receipt
 from rescind_fence.model.turns import successor
 from rescind_fence.records import groups, retention
 from rescind_fence.records import intents as records
-from rescind_fence.records.groups import Membership
 from rescind_fence.rules import intents as rules
 from rescind_fence.rules.intent_edit import Edit
 from rescind_fence.rules.retention import last_receipt
 from rescind_fence.store.contention import Contender
 from rescind_fence.store.store import Store
-from rescind_fence.transactions import IntentKeys, Plan, Query, RequestContext, Txn, build, tombstones
+from rescind_fence.transactions import IntentKeys, Plan, Query, RequestContext, Txn, together, tombstones
 
 T = TypeVar("T")
 
@@ -136,14 +135,6 @@ def state_to_change(
     keys: IntentKeys, scope: str, joining: Sequence[str] = (), *, holds: bool = True
 ) -> Query[records.State]:
     """An intent that does not exist yet is given the groups that it would join, as they stand now."""
-    names = list(dict.fromkeys([TENANT, *joining]))
-
-    def join(state: records.State, found: list[GroupFence | None]) -> records.State:
-        if state.head:
-            return state
-        pairs = zip(names, found, strict=True)
-        return replace(state, groups=[Membership(name, f.generation if f else 0, 0, f) for name, f in pairs])
-
-    return build(
-        join, records.state(keys, scope, holds=holds), groups.copies(keys.partition, keys.tenant, names)
-    )
+    joined = groups.joining(keys, list(dict.fromkeys([TENANT, *joining])))
+    query = together(records.state(keys, scope, holds=holds), joined)
+    return query.map(lambda found: found[0] if found[0].head else replace(found[0], groups=found[1]))

@@ -1,5 +1,7 @@
 """Reading a receipt, and the rest of its operations."""
 
+from msgspec.structs import replace
+
 from rescind_fence import scopes
 from rescind_fence.actions import current_state
 from rescind_fence.actions.registry import serves
@@ -21,7 +23,8 @@ _CHECKPOINTS = 20
 @serves(GetReceipt)
 async def get(store: Store, ctx: RequestContext, request: GetReceipt) -> Receipt:
     keys = store.intent(ctx.tenant, request.intent)
-    return await of(store, keys, await _cause(store, keys, request.epoch))
+    cause = await _cause(store, keys, request.epoch)
+    return await of(store, keys, replace(cause, turn=cause.turn or request.turn))
 
 
 async def of(store: Store, keys: IntentKeys, cause: Revocation) -> Receipt:

@@ -41,6 +41,12 @@ async def judge(store: Store, keys: IntentKeys, ended_before: int, quiet_since: 
     found = await current_state.read(store, keys, records.snapshot(keys))
     if not (ending := rules.ending(found.state.fences, ended_before)) or not rules.settled(found):
         return None
+    assert found.state.head is not None
+    # The next message would start afresh, without what an owner had set.
+    if ending.idle and (
+        rules.limited(found.state.head.current) or await store.read(keys.partition, records.limits_set(keys))
+    ):
+        return None
     joined = found.state.groups
     query = together(
         history.events(keys, found.events - 1, 1),

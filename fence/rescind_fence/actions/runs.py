@@ -12,7 +12,7 @@ from rescind_fence.errors import NotFound, Unavailable
 from rescind_fence.model import runs as model
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.refusals import Decision
-from rescind_fence.records import groups, intent_marks, intents
+from rescind_fence.records import groups, intent_marks, intents, turns
 from rescind_fence.records import runs as records
 from rescind_fence.requests import Priority
 from rescind_fence.rules import run_endings, task_lifecycle
@@ -49,6 +49,7 @@ def opening(
         records.lease(keys.partition.lease(keys.tenant, ctx.actor, request.session)),
         records.run(keys, ctx.request),
         intent_marks.uptake(keys, request.version),
+        turns.conversation(keys).map(bool),
     )
 
 

@@ -4,7 +4,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from rescind_fence import scopes, timestamps
+from msgspec.structs import replace
+
+from rescind_fence import limits, scopes, timestamps
 from rescind_fence.actions import briefings, current_state, receipts
 from rescind_fence.actions import intents as intent_actions
 from rescind_fence.actions import runs as run_actions
@@ -14,7 +16,7 @@ from rescind_fence.model import turns as model
 from rescind_fence.model.intents import ENDINGS
 from rescind_fence.model.receipts import Receipt
 from rescind_fence.model.refusals import ReasonCode, refuse
-from rescind_fence.records import history, intents, operations, retention, runs
+from rescind_fence.records import groups, history, intents, operations, retention, runs
 from rescind_fence.records import turns as records
 from rescind_fence.records.ledger import UNSETTLED
 from rescind_fence.records.turns import Conversation
@@ -25,6 +27,7 @@ from rescind_fence.store.store import Store
 from rescind_fence.transactions import (
     IntentKeys,
     Plan,
+    Query,
     RequestContext,
     Stored,
     build,
@@ -45,9 +48,10 @@ T = TypeVar("T")
 async def start(store: Store, ctx: RequestContext, request: model.StartTurn) -> model.Started:
     rules.require_right(ctx)
 
-    async def serve(keys: IntentKeys) -> model.Started:
-        load = partial(_snapshot, store, keys, request.turn or request.run, request.groups)
-        decide, contender = partial(rules.start, keys, ctx, request), Contender(tombstones.place(keys))
+    async def serve(keys: IntentKeys, inherited: tuple[str, ...]) -> model.Started:
+        joining = replace(request, groups=tuple(dict.fromkeys(inherited + request.groups))[: limits.GROUPS])
+        load = partial(_snapshot, store, keys, request.turn or request.run, joining.groups)
+        decide, contender = partial(rules.start, keys, ctx, joining), Contender(tombstones.place(keys))
         return await store.transact(
             keys.partition, load, decide, ctx, once=model.Started, essential=False, contender=contender
         )
@@ -58,11 +62,14 @@ async def start(store: Store, ctx: RequestContext, request: model.StartTurn) -> 
 @serves(model.OpenTurn)
 async def open_turn(store: Store, ctx: RequestContext, request: model.OpenTurn) -> model.TurnOpened:
     keys = store.intent(ctx.tenant, request.opening.intent)
+    if request.observe_only:
+        ctx.principal.require_observe_only()
 
     def decide(
         found: tuple[run_rules.OpenSnapshot, Stored[Conversation] | None, bool], now: int
     ) -> Plan[model.TurnOpened]:
         snapshot, stored, news = found
+        snapshot = snapshot._replace(must_ask_to_observe=not request.observe_only)
         plan = run_rules.open_run(keys, ctx, request.opening, snapshot, now)
         opened, conversation = plan.answer, stored.record if stored else Conversation()
         if not (opened.refusal or (conversation.current and conversation.current.run == ctx.request)):
@@ -75,6 +82,8 @@ async def open_turn(store: Store, ctx: RequestContext, request: model.OpenTurn) 
         # A briefing would change what an observe-only agent does.
         observed = opened.authority is not None and opened.authority.mandate.observed
         answer = model.TurnOpened(opened.authority, opened.intent, opened.refusal, news and not observed)
+        if plan.txn and not (answer.brief or answer.refusal):
+            plan.txn.include(rules.hand_over(keys, stored, ctx.request))
         return Plan(answer, plan.txn, plan.remember)
 
     opening = run_actions.opening(store, keys, ctx, request.opening)
@@ -91,8 +100,10 @@ async def open_turn(store: Store, ctx: RequestContext, request: model.OpenTurn) 
 async def stop(store: Store, ctx: RequestContext, request: model.StopTurn) -> Receipt | None:
     rules.require_right(ctx)
 
-    async def serve(keys: IntentKeys) -> Receipt | None:
-        named = records.turn(keys, request.turn) if request.turn else constant(None)
+    async def serve(keys: IntentKeys, inherited: tuple[str, ...]) -> Receipt | None:
+        named: Query[records.Turn | None] = (
+            records.turn(keys, request.turn) if request.turn else constant(None)
+        )
         query = build(
             rules.TurnSnapshot,
             intents.state(keys, scopes.ROOT, holds=False),
@@ -101,8 +112,16 @@ async def stop(store: Store, ctx: RequestContext, request: model.StopTurn) -> Re
         )
         decide = partial(rules.stop, keys, ctx, request)
         epoch = await current_state.transact(store, keys, query, decide, ctx, once=int)
-        cause = await store.read(keys.partition, intents.revocation(keys, epoch)) if epoch else None
-        return await receipts.of(store, keys, cause) if cause else None
+        if not epoch:
+            return None
+        cause, stored, turn = await store.read(
+            keys.partition, together(intents.revocation(keys, epoch), records.conversation(keys), named)
+        )
+        assert cause is not None
+        # An ending of the whole conversation has fenced it, and the receipt is still of this turn alone.
+        if not cause.turn and (turn := turn or (stored.record.current if stored else None)):
+            cause = replace(cause, turn=turn.ref)
+        return await receipts.of(store, keys, cause)
 
     return await _following(store, ctx, request.conversation, serve)
 
@@ -111,8 +130,10 @@ async def stop(store: Store, ctx: RequestContext, request: model.StopTurn) -> Re
 async def list_turns(store: Store, ctx: RequestContext, request: model.ListTurns) -> Page[model.TurnEntry]:
     limit = min(request.limit, 100)
 
-    async def serve(keys: IntentKeys) -> Page[model.TurnEntry]:
-        query = together(intents.existing_head(keys), records.newest(keys, request.cursor, limit + 1))
+    async def serve(keys: IntentKeys, inherited: tuple[str, ...]) -> Page[model.TurnEntry]:
+        # An archived conversation's successor does not exist until the next message.
+        known = (intents.existing_head if keys.id == request.conversation else intents.head)(keys).map(bool)
+        query = together(known, records.newest(keys, request.cursor, limit + 1))
         _, rows = await current_state.read(store, keys, query)
         turns = [turn for _, turn in rows[:limit]]
         stored = await store.read(keys.partition, each([runs.run(keys, turn.run) for turn in turns]))
@@ -172,6 +193,8 @@ async def _snapshot(store: Store, keys: IntentKeys, id: str, joining: Sequence[s
         records.early_stop(keys, id),
     )
     found = rules.TurnSnapshot(*await current_state.read(store, keys, query))
+    if new := [name for name in joining if name not in (joined.group for joined in found.state.groups)]:
+        found = found._replace(joining=await store.read(keys.partition, groups.joining(keys, new)))
     if not (found.conversation and (current := found.conversation.record.current)):
         return found
     run, lease = await store.read(keys.partition, runs.run(keys, current.run)), None
@@ -182,17 +205,24 @@ async def _snapshot(store: Store, keys: IntentKeys, id: str, joining: Sequence[s
 
 
 async def _following(
-    store: Store, ctx: RequestContext, conversation: str, serve: Callable[[IntentKeys], Awaitable[T]]
+    store: Store,
+    ctx: RequestContext,
+    conversation: str,
+    serve: Callable[[IntentKeys, tuple[str, ...]], Awaitable[T]],
 ) -> T:
-    """Serve a request on the intent that has the conversation now. Those that went idle may be archived."""
+    """Serve a request on the intent that has the conversation now. Those that went idle may be archived.
+
+    `serve` is also given the groups of the intent that had it before.
+    """
     name = "conversation", ctx.tenant, conversation
     while True:
-        keys = store.intent(ctx.tenant, store.cached(name) or conversation)
+        id, inherited = store.cached(name) or (conversation, ())
+        keys = store.intent(ctx.tenant, id)
         try:
             with tombstones.checking(keys):
-                return await serve(keys)
+                return await serve(keys, inherited)
         except Archived:
             gone = await store.read(keys.partition, retention.tombstone(keys))
             if not (gone and gone.cause.idle):
                 raise
-        store.cache(name, model.successor(keys.id))
+        store.cache(name, (model.successor(keys.id), gone.groups))

@@ -73,6 +73,7 @@ class Fold:
     def _revoke(self, event: Event, made: Revocation) -> None:
         fence = self._fence(made.scope)
         self.epoch = fence.min_epoch = made.epoch
+        fence.min_version += made.stops_turn
         self.stops[made.epoch] = model.Stop(event.sequence, event.at, made)
         if made.kind in ENDINGS:
             fence.hold, fence.ended_through = fence.hold if made.turn else made, made.ends_versions_through

@@ -22,10 +22,15 @@ class Briefing(Struct, frozen=True):
     # run before this one has yet to end, and may not have saved its messages.
     settling: bool = False
     stopping: bool = False
+    # It tells of an operation whose outcome may yet become known.
+    unsettled: bool = False
 
 
 class ReadBriefing(Request[Briefing], frozen=True):
+    """Its last answer hands the turn over, and from then a second delivery of the message is a duplicate."""
+
     method = "turn.briefing"
+    changes = True
     roles = WORKERS
     reads = Reads.PAGE
 

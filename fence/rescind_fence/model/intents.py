@@ -226,6 +226,11 @@ class Revocation(Struct, frozen=True):
         return f"{what}{self.where()} at {self.at:%H:%M:%S} UTC by {self.actor!r}{why}{until}"
 
     @property
+    def stops_turn(self) -> bool:
+        """It is a turn's Stop, and not the next message."""
+        return self.turn is not None and self.kind is StopKind.CANCELLED
+
+    @property
     def closes_idle_turn(self) -> bool:
         """Nobody stopped it: the control plane closes the last turn of a conversation that goes idle."""
         return self.turn is not None and (self.actor, self.source) == ("rescind", Source.SYSTEM)

@@ -244,8 +244,11 @@ class Admit(Request[Admission], frozen=True):
     shares_names: bool = False
     # With that, it takes the place of `after` for the operations that are named.
     faced: tuple[str, ...] = ()
+    # For a tool call with no business key: its key's stem under each of the effect's former names.
+    former_stems: tuple[str, ...] = ()
 
     def check(self) -> None:
+        limits.names("former stem", self.former_stems, len(self.effect.former_names))
         limits.identifier("the digest of the arguments", self.without_generated or "0" * 16)
         limits.identifier("the digest of the secrets", self.secrets or "0" * 16)
         limits.name("holder", "none" if self.holder is None else self.holder)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.operations import OperationEntry, State
 from rescind_fence.model.receipts import GroupReceipt, Receipt, RunCounts
-from rescind_fence.model.unfenced import OBSERVE_ONLY
+from rescind_fence.model.unfenced import ARCHIVED_TURNS, OBSERVE_ONLY
 
 _NAMED = 3
 _STATES = {
@@ -57,7 +57,9 @@ def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -
         sentences.append(_about(_FAILED, receipt.failed, [op for op in shown if op.failed]))
     if observed := _observed(receipt):
         sentences.insert(0, observed)
-    if unfenced := [name for name in receipt.unfenced if name != OBSERVE_ONLY]:
+    if ARCHIVED_TURNS in receipt.unfenced:
+        sentences.append("This leaves out what was done in earlier turns, which have been archived.")
+    if unfenced := [name for name in receipt.unfenced if name not in (OBSERVE_ONLY, ARCHIVED_TURNS)]:
         names = ", ".join(map(repr, unfenced[:_NAMED]))
         more = " and more" if len(unfenced) > _NAMED else ""
         sentences.append(f"What was done outside the gate is not known; the work had {names}{more}.")
@@ -124,7 +126,8 @@ def _authority(cause: Revocation, runs: RunCounts) -> list[str]:
     where = cause.where() if cause.group is None else _whole(cause)
     sentences = [f"The {request} by {cause.actor!r} has fenced all earlier work{where}."]
     if cause.turn:
-        request = f"stop by {cause.actor!r}" if cause.kind is StopKind.CANCELLED else "next message"
+        request = f"{'stop' if cause.stops_turn else request} by {cause.actor!r}"
+        request = "next message" if cause.kind is StopKind.SUPERSEDED else request
         request = "conversation's idle ending" if cause.closes_idle_turn else request
         sentences = [
             f"This is the account of turn {cause.turn.number} alone, which the {request} has fenced."

@@ -7,11 +7,11 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from rescind_fence import scopes
+from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid
 from rescind_fence.model.cleanups import CleanupCounts
 from rescind_fence.model.groups import Selector
-from rescind_fence.model.intents import Change, Revocation
+from rescind_fence.model.intents import Change, Revocation, TurnRef
 from rescind_fence.model.operations import OperationEntry, State
 from rescind_fence.requests import EVERYONE, STEERERS, Http, Priority, Reads, Request
 from rescind_fence.wire import Page
@@ -127,6 +127,15 @@ class GetReceipt(Request[Receipt], frozen=True):
     intent: str
     # Which revocation; the latest by default.
     epoch: int | None = None
+    # Leaves out what came before this turn.
+    turn: TurnRef | None = None
+
+    def check(self) -> None:
+        super().check()
+        if self.turn:
+            limits.name("turn id", self.turn.id)
+            for number in (self.turn.number, self.turn.version, self.turn.epoch):
+                limits.between("a turn's number, version or epoch", number, 0)
 
 
 class Impact(Struct, frozen=True):

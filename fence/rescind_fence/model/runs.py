@@ -193,7 +193,7 @@ class TaskCall(Struct, frozen=True):
 
 
 class RunOutcome(Struct, frozen=True, omit_defaults=True):
-    """How a run ended, as its process saw it. All but `ending` and `error` are for a task's run."""
+    """How a run ended, as its process saw it. `result` to `awaits` are for a task's run."""
 
     ending: Ending
     # With `finished`, why there is no result.
@@ -205,6 +205,8 @@ class RunOutcome(Struct, frozen=True, omit_defaults=True):
     successor: TaskCall | None = None
     # What must be decided or replaced before it runs again: a request to a person, or a policy.
     awaits: str = ""
+    # For a turn that finished: its model has yet to learn how something ended, so the next is briefed.
+    owes_briefing: bool = False
 
     def check(self) -> None:
         if not re.fullmatch("[0-9a-z-]{0,32}", self.awaits):

@@ -123,6 +123,7 @@ class OpenTurn(Request[TurnOpened], frozen=True):
     needs_sole_primary = True
 
     opening: OpenRun
+    observe_only: bool = False
 
     def check(self) -> None:
         self.opening.check()
@@ -179,6 +180,10 @@ def objective_for(text: str) -> str:
 def successor(intent: str) -> str:
     """The intent that takes over once this one has been archived, since an id is never used again."""
     return f"{_SUCCESSOR.sub('', intent)[: limits.NAME_LENGTH - 17]}~{limits.digest(intent)[:16]}"
+
+
+def is_successor(intent: str) -> bool:
+    return _SUCCESSOR.search(intent) is not None
 
 
 def _check_names(conversation: str, turn: str | None) -> None:

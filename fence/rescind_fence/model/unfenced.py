@@ -7,6 +7,8 @@ from rescind_fence.requests import WORKERS, Request
 
 # Among a receipt's `unfenced`: the work could do anything at all, whatever was stopped.
 OBSERVE_ONLY = "(observe-only mode)"
+# The same: a conversation's earlier turns are in another intent's archive.
+ARCHIVED_TURNS = "(archived turns)"
 
 
 class DeclareUnfenced(Request[Decision | None], frozen=True):

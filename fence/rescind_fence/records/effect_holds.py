@@ -12,6 +12,7 @@ from rescind_fence.transactions.steps import Empty, Guard, Join, Span
 # How many one decision looks at. With that many, it refuses.
 VIEW = 256
 _HOLD = "bar"
+ALL = index.beneath(_HOLD, scopes.ROOT)
 _EITHER: Any = Approval | Constraint
 
 EffectHolds = Sequence[tuple[str, Approval | Constraint]]

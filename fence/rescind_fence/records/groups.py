@@ -184,6 +184,17 @@ def memberships(keys: IntentKeys) -> Query[list[Membership]]:
     return one(read, lambda rows: [parse(*row) for row in rows])
 
 
+def joining(keys: IntentKeys, names: Sequence[str]) -> Query[list[Membership]]:
+    """The memberships that an intent would have if it joined these groups now."""
+
+    def parse(found: list[GroupFence | None]) -> list[Membership]:
+        return [
+            Membership(name, f.generation if f else 0, 0, f) for name, f in zip(names, found, strict=True)
+        ]
+
+    return copies(keys.partition, keys.tenant, names).map(parse)
+
+
 def join(keys: IntentKeys, joined: Sequence[Membership]) -> list[steps.Write]:
     listing = keys.partition.intents(keys.tenant)
     return [

@@ -53,6 +53,8 @@ class Attempt(Struct, frozen=True, omit_defaults=True):
     secrets: str = ""
     # Milliseconds by which its holder has put off its deadline.
     extended: int = 0
+    # As in `Admit`.
+    former_stems: tuple[str, ...] = ()
     # Of observe-only work: no stop applies to it; and the reason code with which it would have been refused.
     observed: bool = False
     would_refuse: str | None = None

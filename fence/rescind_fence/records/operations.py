@@ -148,7 +148,8 @@ def unanswered_entries(record: Record) -> set[str]:
         return set()
     # One that is in flight for another task or scope is that agent's own, and no earlier try of this one.
     place = (attempt.task, attempt.scope) if attempt.state is State.IN_FLIGHT else None
-    return {_unanswered(stem, place) + record.key}
+    # Under its former names too, for a process that has yet to be given the new code.
+    return {_unanswered(known, place) + record.key for known in (stem, *attempt.former_stems)}
 
 
 def unanswered(stem: str, task: str, scope: str) -> list[Span]:

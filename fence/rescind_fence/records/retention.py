@@ -6,13 +6,35 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rescind_fence import scopes
+from rescind_fence.model.budgets import Pot
 from rescind_fence.model.intents import Revocation, Version
 from rescind_fence.model.unfenced import OBSERVE_ONLY
-from rescind_fence.records import history, inbox, inbox_waits, intents, operations, ownership, tasks
+from rescind_fence.records import (
+    budgets,
+    effect_holds,
+    fences,
+    history,
+    inbox,
+    inbox_waits,
+    intents,
+    operations,
+    ownership,
+    tasks,
+)
 from rescind_fence.records.ledger import Bucket
 from rescind_fence.records.receipts import Tally
 from rescind_fence.records.runs import RunState
-from rescind_fence.transactions import IntentKeys, Query, build, codec, index, queries, tombstones
+from rescind_fence.transactions import (
+    IntentKeys,
+    Query,
+    build,
+    codec,
+    each,
+    index,
+    queries,
+    together,
+    tombstones,
+)
 from rescind_fence.transactions.jobs import Job
 from rescind_fence.transactions.steps import Count, Put, Score, Span, Write
 
@@ -23,13 +45,15 @@ _NAMELESS = "abilities whose names are no longer kept"
 
 
 class Tombstone(tombstones.Marker, frozen=True):
-    """Enough to answer a cancel truthfully. It has none of users' text but an actor and a group."""
+    """Enough to answer a cancel truthfully. It has none of users' text but an actor and groups."""
 
     cause: Revocation
     # Without the counts that are zero. Failed calls and unfenced abilities are counted as `not_found`,
     # for a reader that knows of neither.
     tally: Tally
     failed: int = 0
+    # Of an idle conversation, for the intent that takes it over.
+    groups: tuple[str, ...] = ()
 
 
 class RetentionSnapshot(NamedTuple):
@@ -49,7 +73,9 @@ def tombstone(keys: IntentKeys) -> Query[Tombstone | None]:
     return queries.record(*tombstones.place(keys), Tombstone)
 
 
-def save_tombstone(keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: Tally) -> Write:
+def save_tombstone(
+    keys: IntentKeys, marker: tombstones.Marker, cause: Revocation, tally: Tally, groups: tuple[str, ...]
+) -> Write:
     failed = tally.count(Bucket.FAILED)
     not_found = tally.count(Bucket.NOT_FOUND) + failed + bool(tally.unfenced)
     counts = tally.operations | {Bucket.FAILED: 0, Bucket.NOT_FOUND: not_found}
@@ -60,7 +86,10 @@ def save_tombstone(keys: IntentKeys, marker: tombstones.Marker, cause: Revocatio
         unfenced=tuple(name if name == OBSERVE_ONLY else _NAMELESS for name in tally.unfenced[:1]),
     )
     bare = replace(cause, reason="", remainder=None, traceparent=None)
-    return Put(*tombstones.place(keys), codec.dump(Tombstone(marker.at, marker.file, bare, counted, failed)))
+    return Put(
+        *tombstones.place(keys),
+        codec.dump(Tombstone(marker.at, marker.file, bare, counted, failed, groups if cause.idle else ())),
+    )
 
 
 def at_work() -> list[Span]:
@@ -90,6 +119,13 @@ def snapshot(keys: IntentKeys) -> Query[RetentionSnapshot]:
         operations.tally(keys, scopes.ROOT, index.EVER),
         Query([Count(*where) for where in under_way(keys)], sum),
     )
+
+
+def limits_set(keys: IntentKeys) -> Query[bool]:
+    """Whether it has a budget, a withheld effect or a stopped scope, besides the hold that ended it."""
+    pots = each([budgets.balance(keys, budgets.INTENT, pot) for pot in Pot])
+    found = together(pots, queries.count(keys.index, effect_holds.ALL), fences.holds(keys))
+    return found.map(lambda f: any(pot.allowed is not None for pot in f[0]) or f[1] > 0 or len(f[2]) > 1)
 
 
 def any_scheduled(keys: IntentKeys, jobs: Sequence[Job]) -> Query[bool]:

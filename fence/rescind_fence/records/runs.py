@@ -48,6 +48,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     # The intent's epoch when the run left it, if it had been revoked by then.
     ended_at_epoch: int = 0
     ending: Ending | None = None
+    owes_briefing: bool = False
 
     @property
     def live(self) -> bool:

@@ -28,6 +28,8 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     epoch: int = 0
     # The epoch of the revocation whose receipt is this turn's.
     closed_by: int = 0
+    # A run of it has been handed to the program, with its briefing.
+    handed: bool = False
     # It never began, since it was stopped; or since its caller was no longer asking.
     dropped_by: Revocation | None = None
     lapsed: bool = False
@@ -46,7 +48,7 @@ class Conversation(Struct, frozen=True, omit_defaults=True):
     waiting: tuple[Turn, ...] = ()
     # The run before the current one; and the version of the last that finished, or else of the first.
     previous: tuple[str, int] = ("", 0)
-    # The first epoch of the turns that were cut short since one last finished; 0 if there are none.
+    # The first epoch of the turns whose work a model has yet to be told of; 0 if there are none.
     cut_short_from: int = 0
 
 

@@ -1,12 +1,13 @@
 """How abilities outside the gate are stored: once in a scope, under the earliest epoch that had each."""
 
 from rescind_fence import limits, scopes
-from rescind_fence.model.unfenced import OBSERVE_ONLY
-from rescind_fence.transactions import IntentKeys, Query, Txn, build, index, queries
+from rescind_fence.model.unfenced import ARCHIVED_TURNS, OBSERVE_ONLY
+from rescind_fence.transactions import IntentKeys, Query, Txn, build, each, index, queries
 from rescind_fence.transactions.steps import Add, Equals, Put
 
-_FAMILY = "unfenced"
-_OBSERVED = "observed"
+_FAMILY, _AGAIN = "unfenced", "unfenced.again"
+_OBSERVED, _ARCHIVED = "observed", "archived-turns"
+_MARKS = {_OBSERVED: OBSERVE_ONLY, _ARCHIVED: ARCHIVED_TURNS}
 
 
 def since(keys: IntentKeys, scope: str, name: str) -> Query[int | None]:
@@ -20,20 +21,42 @@ def save(keys: IntentKeys, scope: str, name: str, before: int | None, epoch: int
     return txn
 
 
+def save_again(keys: IntentKeys, name: str, epoch: int) -> Add:
+    """It was declared under an earlier epoch too. A turn's receipt has just those of its own."""
+    return Add(keys.index, index.member(_AGAIN, scopes.ROOT, epoch, name))
+
+
 def mark_observed(keys: IntentKeys, epoch: int) -> Add:
     """The intent is observe-only in this epoch. A conversation may be fenced again from a later turn."""
     return Add(keys.index, index.member(_OBSERVED, scopes.ROOT, epoch))
 
 
+def mark_archived_turns(keys: IntentKeys) -> Add:
+    """Before every epoch, so that no receipt of one turn has it."""
+    return Add(keys.index, index.member(_ARCHIVED, scopes.ROOT, 0))
+
+
 def names(keys: IntentKeys, scope: str, epoch: int, since: int = 0) -> Query[tuple[str, ...]]:
     """The first few that work in a scope had before an epoch, led by observe-only mode if that applied."""
 
-    def parse(observed: int, members: list[str]) -> tuple[str, ...]:
-        found = [OBSERVE_ONLY] * bool(observed) + [index.split(member)[3] for member in members]
+    families = [_FAMILY, _AGAIN] if since else [_FAMILY]
+
+    def parse(marks: list[int], members: list[str]) -> tuple[str, ...]:
+        found = [name for name, marked in zip(_MARKS.values(), marks, strict=True) if marked]
+        found += [index.split(member)[3] for member in members]
         return tuple(dict.fromkeys(found))[: limits.LISTED]
 
     return build(
         parse,
-        queries.count(keys.index, index.at(_OBSERVED, scopes.ROOT, since=since, before=epoch)),
-        queries.members(keys.index, [index.at(_FAMILY, scope, before=epoch)], limits.LISTED),
+        each(
+            [
+                queries.count(keys.index, index.at(mark, scopes.ROOT, since=since, before=epoch))
+                for mark in _MARKS
+            ]
+        ),
+        queries.members(
+            keys.index,
+            [index.at(family, scope, since=since, before=epoch) for family in families],
+            limits.LISTED,
+        ),
     )

@@ -17,7 +17,7 @@ def end(
         # The run that reports it stops with the rest, so that its task is there to be resumed.
         return edit.plan(REVOKING_EVENTS[edit.revoke(kind, remainder=remainder).kind])
     edit.require_intent()
-    held = edit.fence.hold.kind if edit.fence.hold else None
+    held = edit.fence.hold.kind if edit.fence.hold and not edit.fence.hold.idle else None
     if held is kind:
         return Plan(edit.view())
     edit.require_version()

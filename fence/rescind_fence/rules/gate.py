@@ -380,6 +380,7 @@ class Gate:
             admitted_at=now,
             chosen_idempotency_key=request.idempotency_key,
             secrets=request.secrets,
+            former_stems=request.former_stems,
             task=authority.mandate.task,
             cleanup=authority.mandate.cleanup,
             undoes=authority.mandate.undoes,

@@ -74,6 +74,17 @@ def call_digest(request: Admit) -> str:
     return limits.digest(request.key, effect.name, effect.target, arguments, request.idempotency_key, where)
 
 
+def call_digests(request: Admit) -> list[str]:
+    """Its own, and then those under former names, so that a rename neither asks twice nor forgets a no."""
+    former = request.effect.former_names
+    keys = [call_keys.key(stem) for stem in request.former_stems] or [request.key] * len(former)
+    earlier = (
+        replace(request, key=key, effect=replace(request.effect, name=name))
+        for name, key in zip(former, keys, strict=False)
+    )
+    return [call_digest(request), *map(call_digest, earlier)]
+
+
 def rulings(policy: EffectivePolicy, ctx: RequestContext, request: Admit) -> tuple[Ruling, Decision | None]:
     """The policy's answer, and competence's."""
     if policy.version is None:

@@ -65,7 +65,7 @@ def apply_stop(keys: IntentKeys, state: intents.State, membership: records.Membe
     role = Role.OWNER if stop.source == Source.USER else Role.SYSTEM
     ctx = RequestContext(Principal("", keys.tenant, stop.actor, role), "", 0, stop.trace_id)
     edit = Edit(keys, ctx, Change(keys.id, reason=stop.reason, source=Source(stop.source)), state, now)
-    if (ended := edit.fence.hold) and ended.kind in ENDINGS:
+    if (ended := edit.fence.hold) and ended.kind in ENDINGS and not ended.idle:
         txn, epoch = Txn([intents.unchanged(keys, state.head)]), ended.epoch
     else:
         revoke = edit.withdraw if stop.kind is StopKind.CANCELLED else edit.revoke

@@ -9,7 +9,8 @@ from rescind_fence import scopes, timestamps
 from rescind_fence.errors import Conflict, Forbidden, Invalid
 from rescind_fence.model import differences, intents
 from rescind_fence.model.history import EventKind, Source
-from rescind_fence.records import fences, groups, history, intent_marks, task_slots, unfenced
+from rescind_fence.model.turns import is_successor
+from rescind_fence.records import fences, groups, history, intent_marks, task_slots, turns, unfenced
 from rescind_fence.records import intents as records
 from rescind_fence.records.intents import Head, State
 from rescind_fence.requests import Role
@@ -30,6 +31,8 @@ class Edit:
         self.source = source_of(ctx, change.source)
         self.head = state.head or Head(revision=state.floor, epoch=state.floor + 1, current=self._blank())
         self.fence = next((f for f in state.fences if f.scope == change.scope), fences.Fence(change.scope))
+        # Those of its next version.
+        self.groups = self.head.current.groups
         self._revocation: intents.Revocation | None = None
 
     def require_intent(self) -> None:
@@ -53,6 +56,7 @@ class Edit:
             if (
                 fence.hold
                 and fence.hold.kind in intents.ENDINGS
+                and not fence.hold.idle
                 and not (except_here and fence is self.fence)
             ):
                 raise self.conflict(f"was {fence.hold.describe()}; reopen that first")
@@ -76,6 +80,7 @@ class Edit:
         version = replace(
             wanted.applied_to(before),
             version=before.version + 1,
+            groups=self.groups,
             policy=self.state.policy.latest,
             relation=relation,
             scope=self.change.scope,
@@ -130,6 +135,8 @@ class Edit:
         self.head = replace(self.head, epoch=made.epoch, last_revocation=made)
         self.fence = replace(
             self.fence,
+            # The version that a turn's stop makes is no instruction, so nothing may work under it.
+            min_version=made.version + 1 if made.stops_turn else self.fence.min_version,
             min_epoch=made.epoch,
             replaced_by=made
             if kind in (*intents.WITHDRAWALS, intents.StopKind.SUPERSEDED)
@@ -170,8 +177,12 @@ class Edit:
                 details["issued_at"] = made.at
         if self.head.current.observe_only:
             txn.write(unfenced.mark_observed(keys, self.head.epoch))
+        if any(fence.hold and fence.hold.idle for fence in self.state.fences) and not self._ended():
+            # This may have woken it, and it must then go idle again.
+            txn.write(turns.end_when_idle(keys, self.now))
         if before is None:
             txn.write(*groups.join(keys, self.state.groups))
+            txn.write(*([unfenced.mark_archived_turns(keys)] if is_successor(keys.id) else []))
         elif self.change.scope == scopes.ROOT:
             txn.write(*self._stuck())
         where = history.Where(self.head.current.version, self.head.epoch, self.change.scope)
@@ -203,7 +214,8 @@ class Edit:
 
     def _ended(self) -> bool:
         root = [fence for fence in (self.fence, *self.state.fences) if fence.scope == scopes.ROOT]
-        return fences.ended(root[:1])
+        # An idle conversation's deadline still runs.
+        return fences.ended([fence for fence in root[:1] if not (fence.hold and fence.hold.idle)])
 
     def _blank(self) -> intents.Version:
         made = "", "", "", "", timestamps.to_date(self.now)

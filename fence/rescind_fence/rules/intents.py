@@ -22,8 +22,8 @@ def create(edit: Edit, request: model.Create) -> Plan[model.Intent]:
     if edit.state.head:
         hold = edit.fence.hold
         raise edit.conflict(f"already exists, and was {hold.describe()}" if hold else "already exists")
+    edit.groups = request.groups
     edit.new_version(request.wanted)
-    edit.head = replace(edit.head, current=replace(edit.head.current, groups=request.groups))
     txn = edit.txn(EventKind.CREATED, **({"budget": request.budget} if request.budget else {}))
     txn.write(
         *budgets.allow(edit.keys, budgets.INTENT, request.budget),

@@ -4,8 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rescind_fence import limits
 from rescind_fence.model.operations import Admission, State
-from rescind_fence.model.refusals import Decision
+from rescind_fence.model.refusals import Decision, ReasonCode
 from rescind_fence.records import intents
 from rescind_fence.records.ledger import Attempt
 from rescind_fence.rules import runs as run_rules
@@ -26,9 +27,11 @@ class ObservingGate(Gate):
         return super().decide(snapshot, now)
 
     def refusal(self, snapshot: GateSnapshot, clearance: Clearance) -> Decision | None:
-        return self.unauthorized(snapshot) or (
-            self._key(snapshot.operation.record) if snapshot.operation else None
-        )
+        record = snapshot.operation.record if snapshot.operation else None
+        found = self.unauthorized(snapshot) or (self._key(record) if record else None)
+        # The same call is another attempt, with the same idempotency key, though the last is still open.
+        retry = found and found.reason_code == ReasonCode.OPERATION_UNRESOLVED
+        return None if retry and record and len(record.attempts) < limits.ATTEMPTS else found
 
     def new_attempt(self, number: int, now: int, **grounds: Any) -> Attempt:
         return replace(

@@ -80,7 +80,7 @@ def _status(found: ProgressSnapshot) -> list[str]:
     parts += [f"{hold.kind} in {hold.scope!r}" for hold in intent.holds if hold.scope][:_NAMED]
     if intent.waiting_for:
         parts.append(f"waiting for {limits.clip(intent.waiting_for)}")
-    elif last and last.turn and last.kind is StopKind.CANCELLED and last.version == intent.version:
+    elif last and last.turn and last.stops_turn and last.version == intent.version:
         parts.append(f"turn {last.turn.number} was stopped")
     elif intent.status is Status.ACTIVE and intent.version > 1 and not intent.taken_up:
         parts.append("no run has taken it up yet")

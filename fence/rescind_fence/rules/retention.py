@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rescind_fence import scopes, timestamps
-from rescind_fence.model.intents import ENDINGS, Revocation
+from rescind_fence.model.intents import ENDINGS, Level, Revocation, Version
 from rescind_fence.model.receipts import Receipt
 from rescind_fence.records import (
     groups,
@@ -64,16 +64,23 @@ def settled(found: records.RetentionSnapshot) -> bool:
     return not (found.under_way or any(found.operations[b] for b in (*UNSETTLED, Bucket.NOT_FOUND)))
 
 
+def limited(version: Version) -> bool:
+    return bool(
+        version.deadline or version.constraints or version.needs or version.ceiling is not Level.PRIVILEGED
+    )
+
+
 def archive_intent(keys: IntentKeys, verdict: Verdict, marker: Marker) -> Txn:
     """Replace the intent with its tombstone for every reader at once, in a fixed number of writes."""
     found, leftovers, listing = verdict.snapshot, records.leftovers(keys), keys.partition.intents(keys.tenant)
+    assert found.state.head is not None
     joined = found.state.groups
     # Whatever an archive could lack is an event, so the history's length stands for all of it.
     txn = Txn([intents.unchanged(keys, found.state.head), Sized(keys.history, found.events)])
     txn.require(*groups.as_seen(keys, joined), *(Empty(*where) for where in records.under_way(keys)))
     txn.require(*recovery.still(keys.partition, closed=""))
     txn.write(
-        records.save_tombstone(keys, marker, verdict.ending, verdict.tally),
+        records.save_tombstone(keys, marker, verdict.ending, verdict.tally, found.state.head.current.groups),
         Move(keys.state, leftovers.state),
         Move(keys.index, leftovers.index),
         Move(keys.operations, leftovers.operations),

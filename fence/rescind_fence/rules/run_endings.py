@@ -128,7 +128,8 @@ def _end(
     run, cause = stored.record, found.revoked_by
     # A lost run that turns up again left the intent when it was lost.
     left_at = run.ended_at_epoch if not run.live else found.epoch if cause else 0
-    txn = records.save(keys, stored, replace(run, state=state, ended_at_epoch=left_at, ending=outcome.ending))
+    ended = replace(run, state=state, ended_at_epoch=left_at, ending=outcome.ending)
+    txn = records.save(keys, stored, replace(ended, owes_briefing=outcome.owes_briefing))
     txn.require(intents.at_epoch(keys, found.epoch))
     # The kind of error alone: its text may hold values, which the history never does.
     failed = outcome.error and outcome.ending is Ending.FAILED

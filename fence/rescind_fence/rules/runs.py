@@ -39,6 +39,8 @@ class OpenSnapshot(NamedTuple):
     lease: str | None
     existing: Stored[records.Run] | None
     uptake: Uptake | None
+    # In a conversation each turn chooses its mode, so a run is observe-only just if it asks to be.
+    must_ask_to_observe: bool = False
 
 
 def judge(actor: str, authority: Authority, authorization: records.RunAuthorization) -> Decision | None:
@@ -84,14 +86,13 @@ def open_run(
     mandate: Mandate = _UNLIMITED,
     ceiling: Level | None = None,
 ) -> Plan[Opened]:
-    state, past, lease, existing, uptake = found
+    state, past, lease, existing, uptake, must_ask = found
     if (head := state.head) is None:
         raise intents.missing(keys)
     require_made(keys, head, request.version)
     actor, version = ctx.actor, past or head.current
     intent = intents.view(keys, head, state.holds, version)
-    # Both, or an old version would be a way round a conversation's fences. A task is always fenced.
-    observed = version.observe_only and head.current.observe_only and not mandate.task
+    observed = version.observe_only and head.current.observe_only and not (mandate.task or must_ask)
     path = [] if observed else state.fences + groups.as_fences(state.groups)
     if existing:
         # A resend. Like a resent admission, it is answered by the fences as they are now.
@@ -172,7 +173,7 @@ def closed(version: int, epoch: int, path: Sequence[fences.Fence]) -> Decision |
 def _revoked(version: int, epoch: int, cause: Revocation, path: Sequence[fences.Fence]) -> Decision:
     in_force = any(fence.hold and fence.hold.kind is cause.kind for fence in path)
     # A stopped turn leaves no hold, and there is nothing to plan again.
-    in_force |= cause.turn is not None and cause.kind is StopKind.CANCELLED
+    in_force |= cause.stops_turn
     valid = fences.min_version(path)
     if version < valid and not in_force:
         message = f"version {version} is stale: it was {cause.describe()}. Plan again against {valid}"

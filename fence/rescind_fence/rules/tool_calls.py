@@ -28,6 +28,9 @@ def same_as(request: IdentifyCall, earlier: Earlier) -> str | None:
         # A call that failed runs again, as it would without a gate.
         if replayed := [key for key in own if key not in found or _fits(request, found[key])]:
             return replayed[0]
+    if request.authority.mandate.observed:
+        # Its model is not told of calls that went unanswered, so a like call runs, as it would with no gate.
+        return None
     waiting = (found[key] for key in earlier.unanswered if key not in request.awaited)
     retried = (
         record for record in waiting if operations.unanswered_entries(record) and _fits(request, record)

@@ -1,5 +1,6 @@
 """The order of a conversation's turns: which starts, which waits, and which a Stop reaches."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -34,6 +35,8 @@ class TurnSnapshot(NamedTuple):
     # The current turn's run, and the lease that its process holds now.
     run: Stored[runs.Run] | None = None
     lease: str | None = None
+    # The groups that the request names, and that the conversation is not yet in.
+    joining: Sequence[groups.Membership] = ()
 
 
 class _ConversationEdit:
@@ -110,11 +113,18 @@ class _Start(_ConversationEdit):
 
     def decide(self) -> Plan[Started]:
         found, request, head = self.found, self.request, self.edit.head
+        if request.observe_only:
+            self.edit.ctx.principal.require_observe_only()
         hold = self.edit.fence.hold
         own = [] if hold and hold.idle else found.state.fences
-        path = own + groups.as_fences(found.state.groups)
-        if not self._observed and (refusal := run_rules.closed(head.current.version, head.epoch, path)):
-            return self._refused(refusal)
+        path = own + groups.as_fences([*found.state.groups, *found.joining])
+        if not self._observed and (refusal := run_rules.closed(head.current.version + 1, head.epoch, path)):
+            # It gives up its place, so that it holds up no other and can be sent again after a resume.
+            if own_place := [turn for turn in self.conversation.waiting if turn.run == request.run]:
+                self.drop(own_place, None)
+            return Plan(
+                self._refused(refusal).answer, self.txn if own_place else None, remember=bool(own_place)
+            )
         if found.state.head and not found.conversation and self.edit.ctx.principal.role is not Role.ADMIN:
             raise Conflict(f"intent {self.keys.id!r} is not a conversation; give the chat an id of its own")
         if request.text is None:
@@ -156,9 +166,9 @@ class _Start(_ConversationEdit):
             return self._in_queue(turn, text) if own or not self._asking(turn) else self._duplicate(known)
         if own:
             return Plan(self._started(known))
-        never_opened = known == self.conversation.current and not (self.found.run or known.closed_by)
-        # The first delivery may have died before it opened its run, and the message must not be lost with it.
-        return self._take_over(known) if never_opened else self._duplicate(known)
+        unanswered = known == self.conversation.current and not (known.handed or known.closed_by)
+        # The first delivery may die before its program has the turn, and must not take the message with it.
+        return self._take_over(known) if unanswered else self._duplicate(known)
 
     def _in_queue(self, turn: Turn, text: str) -> Plan[Started]:
         waiting = list(self.conversation.waiting)
@@ -200,6 +210,11 @@ class _Start(_ConversationEdit):
     def _begin(self, turn: Turn, text: str) -> Plan[Started]:
         edit, before = self.edit, self.conversation.current
         wanted = model.Wanted(text, observe_only=self.request.observe_only)
+        if joining := self.found.joining:
+            names = (*edit.head.current.groups, *(membership.group for membership in joining))
+            limits.count("groups", len(names), limits.GROUPS)
+            edit.groups = names
+            self.txn.write(*groups.join(self.keys, joining))
         if edit.state.head is None:
             made = intent_rules.create(edit, model.Create(edit.change, wanted, self.request.groups))
         elif edit.fence.hold and edit.fence.hold.idle:
@@ -219,7 +234,7 @@ class _Start(_ConversationEdit):
         before, run = self.conversation.current, self.found.run
         if before and run:
             version, since = before.version, 0
-            if run.record.ending is not Ending.FINISHED:
+            if run.record.ending is not Ending.FINISHED or run.record.owes_briefing:
                 # Its model may not have read its briefing, so that is owed to the next as well.
                 version = self.conversation.previous[1] or before.version
                 since = self.conversation.cut_short_from or before.epoch
@@ -268,6 +283,16 @@ class _Start(_ConversationEdit):
 
     def _refused(self, refusal: Decision, turn: Turn | None = None) -> Plan[Started]:
         return Plan(replace(self._started(turn) if turn else Started(self.keys.id, self.id), refusal=refusal))
+
+
+def hand_over(keys: IntentKeys, stored: Stored[Conversation] | None, run: str) -> Txn:
+    """Note that the program has the turn, if it is still this run's."""
+    turn = stored.record.current if stored else None
+    if stored is None or turn is None or turn.run != run or turn.handed:
+        return Txn()
+    turn = replace(turn, handed=True)
+    writes = [records.save(keys, replace(stored.record, current=turn)), *records.save_turn(keys, turn)]
+    return Txn([records.unchanged(keys, stored)], writes)
 
 
 def stop(

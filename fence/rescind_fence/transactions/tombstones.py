@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from rescind_fence.errors import Archived
+from rescind_fence.model.turns import successor
 from rescind_fence.transactions import codec
 from rescind_fence.transactions.keys import IntentKeys, PartitionKeys, tombstone_over
 from rescind_fence.transactions.steps import Add, Append, Equals, Get, Guard, Increment, Put, Write
@@ -38,12 +39,24 @@ class Marker(Struct, frozen=True):
         )
 
 
+class _Cause(Struct, frozen=True):
+    idle: bool = False
+
+
+class _Notice(Marker, frozen=True):
+    cause: _Cause = _Cause()
+
+    def describe(self, id: str) -> str:
+        goes_on = f". Later messages of its conversation are in {successor(id)!r}" if self.cause.idle else ""
+        return super().describe(id) + goes_on
+
+
 def place(keys: IntentKeys) -> tuple[str, str]:
     return keys.partition.tombstones(keys.tenant), keys.id
 
 
 def archive_notice(keys: IntentKeys) -> Query[str | None]:
-    return optional(Get(*place(keys)), lambda stored: codec.parser(Marker)(stored).describe(keys.id))
+    return optional(Get(*place(keys)), lambda stored: codec.parser(_Notice)(stored).describe(keys.id))
 
 
 @contextmanager

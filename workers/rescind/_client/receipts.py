@@ -62,7 +62,9 @@ async def settle(call: Call, receipt: Receipt, give_up: float) -> Receipt:
         with contextlib.suppress(Unavailable, NotFound, TimeoutError):
             async with asyncio.timeout(left + _LONGEST_POLL_SECONDS):
                 # A cancel that is waiting for the store to be checked has no epoch yet.
-                newer = await call(GetReceipt(receipt.intent, receipt.cause.epoch or None))
+                newer = await call(
+                    GetReceipt(receipt.intent, receipt.cause.epoch or None, receipt.cause.turn)
+                )
                 if receipt.cause.epoch or newer.cause.trace_id == receipt.cause.trace_id:
                     receipt = newer
     return replace(receipt, unjournalled=unjournalled)

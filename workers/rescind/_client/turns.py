@@ -29,10 +29,11 @@ class TurnCalls(Connected):
     ) -> AbstractAsyncContextManager[Turn, None]:
         """Open the `Turn` that answers the message `text`, for an `async with` block.
 
-        The first turn creates the conversation, in `groups`. If another turn is under way, `when_busy` says
-        whether to `interrupt` it, `enqueue` behind it, or `reject` this message by raising `Refused`. With an
-        `id`, a second delivery of the message raises `Refused` too. With no `text`, this goes on with the
-        latest turn, or with the one that `id` names, once its run has ended. That can use a late approval.
+        The first turn creates the conversation, and any adds it to `groups`. If another turn is under way,
+        `when_busy` says whether to `interrupt` it, `enqueue` behind it, or `reject` this message by raising
+        `Refused`. With an `id`, a second delivery of the message raises `Refused` too. With no `text`, this
+        goes on with the latest turn, or with the one that `id` names, once its run has ended. That can use a
+        late approval.
 
         `wait` is the most seconds to wait for interrupted work to settle before the briefing is written. The
         conversation ends after `idle` seconds in which nothing happens, and a later message reopens it.

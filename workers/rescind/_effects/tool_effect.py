@@ -5,9 +5,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from rescind import _values
 from rescind._effects.effect import Call, Effect, Operation
 from rescind._errors import NotCommitted
+from rescind_fence.model import call_keys
+from rescind_fence.model.operations import Admit
 
 
 class ToolCall(Call[Any]):
@@ -28,6 +32,11 @@ class ToolCall(Call[Any]):
     def bound(self) -> inspect.BoundArguments:
         """Those that the tool is to get in the place of its own."""
         return _values.ByName(self._given)
+
+    def _with_approval_digest(self, request: Admit) -> Admit:
+        former = self.effect._spec.former_names if call_keys.stem_of(request.key) else ()
+        stems = tuple(call_keys.stem(name, self.identity) for name in former)
+        return super()._with_approval_digest(replace(request, former_stems=stems) if stems else request)
 
     def _take_recorded(self, values: dict[str, Any]) -> None:
         if values and not self._takes_recorded:

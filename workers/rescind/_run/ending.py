@@ -63,7 +63,8 @@ async def end_run(state: RunState, error: BaseException | None) -> None:
     """End a run that has no task, and raise `Revoked` if it was. `error` is how its body ended."""
     if state.session.inherited:
         return
-    outcome = RunOutcome(Ending.FINISHED if error is None else Ending.STOPPED)
+    owed = state.briefing is not None and state.briefing.still_owed
+    outcome = RunOutcome(Ending.FINISHED, owes_briefing=owed) if error is None else RunOutcome(Ending.STOPPED)
     if isinstance(error, Exception):
         outcome = RunOutcome(Ending.FAILED, limits.clip(redact(describe(error), state.progress.secrets)))
     try:

@@ -17,11 +17,11 @@ from rescind._connection.calls import encode, may_have_applied, new_id
 from rescind._connection.run_reporter import RunReporter
 from rescind._connection.session import Session
 from rescind._errors import Refused, Revoked, error_for
+from rescind._run.briefing import BriefingUse
 from rescind._shared.background import Tasks
 from rescind_fence import scopes, tracing
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.model import runs
-from rescind_fence.model.briefings import Briefing
 from rescind_fence.model.intents import SUSPENSIONS, Intent, Revocation, StopKind
 from rescind_fence.model.refusals import Decision, ReasonCode
 from rescind_fence.model.runs import Authority, Channel, Opened, OpenRun, RunNews, RunOutcome
@@ -86,7 +86,7 @@ class RunState:
         self.revoked_scopes: dict[str, Revocation] = {}
         self.progress = RunProgress()
         # For a turn: what its model is to be told of earlier work.
-        self.briefing = Briefing()
+        self.briefing: BriefingUse | None = None
 
         self.effects = Tasks()
         self.window = StopWindow(session.stop_window)

@@ -9,6 +9,7 @@ from rescind import _values
 from rescind._connection.calls import new_id
 from rescind._connection.session import Session
 from rescind._errors import Refused, Revoked, error_for
+from rescind._run.briefing import BriefingUse
 from rescind._run.run import Run
 from rescind._run.state import RunState
 from rescind._run.turn_waiting import keep_place, read_briefing, waits
@@ -45,7 +46,9 @@ class TurnProperties:
     @property
     def briefing(self) -> str:
         """Plain text for the model on what interrupted work did. It is empty if there is nothing to tell."""
-        return self._state.briefing.text
+        assert self._state.briefing is not None
+        self._state.briefing.read = True
+        return self._state.briefing.given.text
 
 
 class Turn(TurnProperties, Run):
@@ -93,14 +96,15 @@ class TurnOpener:
         started = await self._start()
         state = RunState(self.session, started.intent, self.request.run)
         try:
-            opened = await state.open(OpenTurn(state.opening(started.version, scopes.ROOT)))
+            opened = await state.open(
+                OpenTurn(state.opening(started.version, scopes.ROOT), self.request.observe_only)
+            )
         except Refused as refused:
             if refused.decision.reason_code == ReasonCode.LEASE_LOST:
                 raise Revoked(started.intent, None) from None
             raise
         try:
-            if opened.brief:
-                state.briefing = await self._briefing(state)
+            state.briefing = BriefingUse(await self._briefing(state) if opened.brief else Briefing())
             state.require()
         except BaseException:
             state.close(RunOutcome(Ending.STOPPED))

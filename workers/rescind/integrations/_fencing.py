@@ -26,6 +26,8 @@ class Fencing:
         if not isinstance(gate, ToolGate):
             raise Invalid(f"a fence takes a gate, as in ToolGate(run), not {type(gate).__name__}")
         self.gate, self.from_version = gate, from_version
+        if briefing := gate._run._state.briefing:
+            briefing.watched = True
         self.unfenced = _values.sequence("unfenced", unfenced)
         self._copies, self._lock = Counter[str](), threading.Lock()
 

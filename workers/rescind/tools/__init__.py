@@ -108,9 +108,14 @@ class ToolGate:
         return not self._outdated
 
     def _resume(self, stamp: Mapping[str, Any] | None, from_version: int | None) -> bool:
-        if (stamp := _checked(stamp)) is None or (
-            stamp.get("intent") == self.intent.id
-            and stamp.get("version") in (self._run.version, from_version or self._run.version)
+        observed = self._run._state.authority.mandate.observed
+        if (
+            (stamp := _checked(stamp)) is None
+            or observed
+            or (
+                stamp.get("intent") == self.intent.id
+                and stamp.get("version") in (self._run.version, from_version or self._run.version)
+            )
         ):
             self._shared.progress.restart()
             return True

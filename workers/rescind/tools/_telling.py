@@ -25,8 +25,8 @@ class Telling:
         self._run, self._lock = run, threading.Lock()
         # By the words that tell of them. Or, with a call's id, by the whole of the result that does.
         self._expected: dict[tuple[str | None, str], tuple[Told, ...]] = {}
-        briefing = run._state.briefing
-        self.expect(briefing.text.strip(), briefing.operations)
+        if briefing := run._state.briefing:
+            self.expect(briefing.given.text.strip(), briefing.given.operations)
 
     def expect(self, text: str, operations: Iterable[Told], call_id: str | None = None) -> None:
         if told := tuple(operations):
@@ -43,7 +43,9 @@ class Telling:
     def found_in(self, prompt: object, *, once: bool) -> list[Told]:
         with self._lock:
             expected = dict(self._expected)
-        if not expected:
+        briefing = self._run._state.briefing
+        untold = briefing.given.text.strip() if briefing and not briefing.told else ""
+        if not (expected or untold):
             return []
         ids, texts, results = {call_id for call_id, _ in expected if call_id is not None}, [], set()
         for node in _nodes(prompt):
@@ -52,6 +54,8 @@ class Telling:
             elif isinstance(id := _field(node, "tool_call_id", "call_id"), str) and id in ids:
                 results.add((id, repr(_field(node, "content", "output"))))
         whole = "\0".join(texts)
+        if briefing and untold:
+            briefing.told = any(spelling in whole for spelling in _spellings(untold))
         found = [
             (call_id, text)
             for call_id, text in expected

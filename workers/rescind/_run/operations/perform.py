@@ -119,7 +119,8 @@ async def once(run_state: RunState, call: Call[Any], request: Admit, undoes: Ori
             )
             if recorded is None and request.authority.mandate.observed and refusal.keys == (request.key,):
                 # Observe-only work is never refused, so it is recorded beside the operation that has its key.
-                request = replace(request, key=f"{request.key[:160]}~{new_id()}", replaces=refusal.keys)
+                beside = request.replaces or refusal.keys
+                request = replace(request, key=f"{request.key[:160]}~{new_id()}", replaces=beside)
                 continue
             if recorded is None:
                 raise Refused(refusal)
@@ -240,12 +241,17 @@ class _Attempt:
     async def _leave(self) -> None:
         """The model may never have this call's result, so its next like call has to meet this operation."""
         self._caller_left = True
+        self._note_unanswered()
         if self._said_heard and call_keys.stem_of(self._request.key):
             correction = self._session.reports.spawn(
                 self._deliver_eventually(replace(self._said_heard, heard=False))
             )
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([correction], timeout=_CORRECTION_SECONDS)
+
+    def _note_unanswered(self) -> None:
+        if self._state.briefing:
+            self._state.briefing.unanswered = True
 
     async def _while_wanted(self, work: asyncio.Task[_Outcome]) -> None:
         """Puts the deadline off for as long as someone waits for the call."""
@@ -365,6 +371,8 @@ class _Attempt:
             self._state.token._unresolved.pop(self._request.key, None)
         report = self._report(outcome.finding, started=not isinstance(outcome.error, _Withdrawn))
         report = replace(report, failed=outcome.failed, heard=not self._unheard)
+        if not (outcome.failed or isinstance(outcome.finding, Committed | Absent)):
+            self._note_unanswered()
         self._said_heard = report if report.heard else None
         try:
             await self._deliver(report, self._session.caller.call)

@@ -12,7 +12,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import INVALID_TOOL_NAME_ERROR_TEMPLATE, ToolCallRequest
 from langgraph.types import Command
 
-from rescind import RescindError, ResultLost
+from rescind import RescindError, ResultLost, Turn
 from rescind.integrations._fencing import STAMP, Fencing, digest, hosted, in_body, new_position
 from rescind.integrations.langchain import _history
 from rescind.integrations.langchain._arguments import arguments_of
@@ -73,6 +73,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         """Check the token and declare the provider's own tools. Then acknowledge what the model has read."""
         self._gate.unfenced_sync(self._unfenced_in(request))
         response = handler(request)
+        self._keep_out_of_later_turns()
         self._gate.told_sync([request.system_message, request.messages])
         return response
 
@@ -85,6 +86,7 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
         await self._gate.unfenced(self._unfenced_in(request))
         with self._cancelled_by_a_stop():
             response = await handler(request)
+        self._keep_out_of_later_turns()
         await self._gate.told([request.system_message, request.messages])
         return response
 
@@ -110,6 +112,8 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
             )
         except (Handled, *TOOL_ERRORS) as error:
             return self._explain(call, error)
+        finally:
+            self._keep_out_of_later_turns()
         return restore(call, result)  # type: ignore[no-any-return]
 
     async def awrap_tool_call(
@@ -141,7 +145,13 @@ class Fence(AgentMiddleware[FencedState, Any, Any]):
                 )
         except (Handled, *TOOL_ERRORS) as error:
             return self._explain(call, error)
+        self._keep_out_of_later_turns()
         return restore(call, result)  # type: ignore[no-any-return]
+
+    def _keep_out_of_later_turns(self) -> None:
+        """A stopped turn that went on would write a checkpoint over those of the turns that followed it."""
+        if isinstance(self._gate._run, Turn):
+            self._gate._run.token.raise_if_revoked()
 
     @contextlib.contextmanager
     def _cancelled_by_a_stop(self) -> Iterator[None]:

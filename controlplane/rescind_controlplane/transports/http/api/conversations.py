@@ -73,7 +73,7 @@ async def turn(ctx: HttpContext, conversation: str, body: TurnBody, *, wait: Wai
     raise_if_refused(started.refusal, turn=started.turn)
     # The caller cannot send a heartbeat until it has the answer, so until then the lease is kept from here.
     opening = OpenRun(started.intent, started.version, scopes.ROOT, ctx.id, body.lease + CALL_SECONDS)
-    opened = await ctx.send(turns.OpenTurn(opening), ctx.id)
+    opened = await ctx.send(turns.OpenTurn(opening, body.observe_only), ctx.id)
 
     async def renew(lease: float = opening.lease_seconds) -> None:
         await agents.renew(ctx, started.intent, ctx.id, lease, turn=started.turn)
