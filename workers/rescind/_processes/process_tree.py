@@ -10,9 +10,10 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, NamedTuple
 
 import psutil
 
@@ -22,6 +23,17 @@ from rescind._shared import fork
 from rescind._shared.process_group import Command
 
 Folder = str | os.PathLike[str] | None
+
+
+class Attachment(NamedTuple):
+    """What a program needs to stand in for a front process: see `front.py`."""
+
+    # The supervisor's socket to the front.
+    link: int
+    # As the front was started: the standard streams that it lacked, and its signals.
+    closed: list[int]
+    ignored: list[int]
+    blocked: list[int]
 
 
 class ProcessTree:
@@ -35,19 +47,25 @@ class ProcessTree:
         env: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
         streams: tuple[IO[bytes], IO[bytes], IO[bytes]] | None = None,
+        attachment: Attachment | None = None,
     ) -> None:
-        """`streams` are files for its input, output and errors. Without them it writes where we do."""
+        """`streams` are files for its input, output and errors. Without them it writes where we do.
+
+        With `attachment` it also has our input, session and group, and we must be a subreaper.
+        """
+        self._attached = attachment is not None
         self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
         # The program's exit status, or why it could not be started.
         self.exited: asyncio.Future[int | Exception] = self._loop.create_future()
         # Done once no descendant is left.
         self.ended: asyncio.Future[None] = self._loop.create_future()
         self._closing = threading.Lock()
-        stdin, stdout, stderr = streams or (subprocess.DEVNULL, None, None)
+        stdin, stdout, stderr = streams or (None if attachment else subprocess.DEVNULL, None, None)
         # Sent apart from the supervisor's own, which Python both heeds and changes.
         variables = {os.fsencode(k): os.fsencode(v) for k, v in (os.environ if env is None else env).items()}
         with TemporaryFile() as job, contextlib.ExitStack() as on_failure:
-            pickle.dump((list(map(os.fsencode, command)), variables, list(pass_fds), bool(streams)), job)
+            program = list(map(os.fsencode, command)), variables, list(pass_fds)
+            pickle.dump((self._attached, (*program, *(attachment or [bool(streams)]))), job)
             job.seek(0)
             self._channel, theirs = socket.socketpair()
             self._channel.setblocking(True)
@@ -59,8 +77,8 @@ class ProcessTree:
                 # With `Popen`, since uvloop's own subprocesses leak descriptors.
                 self._supervisor = subprocess.Popen(
                     [sys.executable, "-I", "-S", supervisor.__file__, *map(str, fds), libraries],
-                    pass_fds=[*fds, *pass_fds],
-                    start_new_session=True,
+                    pass_fds=[*fds, *pass_fds, *([attachment.link] if attachment else [])],
+                    start_new_session=not attachment,
                     cwd=cwd,
                     stdin=stdin,
                     stdout=stdout,
@@ -71,6 +89,12 @@ class ProcessTree:
 
     def descriptors(self) -> list[int]:
         return [descriptor] if (descriptor := self._channel.fileno()) >= 0 else []
+
+    def has_survivors(self) -> bool:
+        """Once the program has exited: whether it left anything running."""
+        with contextlib.suppress(psutil.Error):
+            return not self.ended.done() and bool(psutil.Process(self._supervisor.pid).children())
+        return False
 
     async def stop(self, window: StopWindow) -> None:
         """SIGTERM for all, and SIGKILL for those that outlast the window. Returns once they are gone."""
@@ -123,7 +147,7 @@ class ProcessTree:
             exiting = reports.read(1)
         if not exiting:
             # The supervisor was killed. Until it is reaped, no other session can have its id.
-            _kill_session(self._supervisor.pid)
+            _kill_all(_adopted if self._attached else partial(_in_session, self._supervisor.pid))
         status = self._supervisor.wait()
         if outcome is None:
             self._soon(self.exited.set_result, status)
@@ -137,19 +161,25 @@ class ProcessTree:
             self._loop.call_soon_threadsafe(callback, *arguments)
 
 
-def _kill_session(session: int) -> None:
+def _in_session(session: int) -> set[psutil.Process]:
     """With whatever still descends from its members. That is all that can be found without a supervisor."""
+    found: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            if os.getsid(pid) == session:
+                member = psutil.Process(pid)
+                found |= {member, *member.children(recursive=True)}
+    return found
+
+
+def _adopted() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
+
+
+def _kill_all(find: Callable[[], set[psutil.Process]]) -> None:
     killed: set[psutil.Process] = set()
-    while True:
-        found: set[psutil.Process] = set()
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error, OSError):
-                if os.getsid(pid) == session:
-                    member = psutil.Process(pid)
-                    found |= {member, *member.children(recursive=True)}
-        if found <= killed:
-            return
-        for process in found - killed:
+    while fresh := find() - killed:
+        for process in fresh:
             with contextlib.suppress(psutil.Error, OSError):
                 process.kill()
-        killed |= found
+        killed |= fresh

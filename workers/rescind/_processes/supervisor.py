@@ -8,6 +8,7 @@ It imports nothing of Rescind's, and psutil only when there is something to stop
 
 import contextlib
 import ctypes
+import errno
 import os
 import pickle
 import selectors
@@ -26,7 +27,10 @@ TERMINATE, RELEASE, KILL_GROUP = b"T", b"R", b"G"
 # The last that the worker reads, unless this process is killed.
 EXITING = b"F"
 
-_PR_SET_CHILD_SUBREAPER = 36
+# What a front is told: the program's pid, and then each signal that suspends it.
+NUMBER_BYTES = 4
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 # Between SIGTERM and SIGKILL, when there is no stop window to wait for.
 _GRACE_SECONDS = 0.3
 _LONGEST_POLL_SECONDS = 1.0
@@ -39,12 +43,14 @@ _OUTLIVED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SI
 class Supervisor:
     def __init__(self, channel: int) -> None:
         self._channel = channel
-        self._adopts_orphans = _become_subreaper()
+        self._adopts_orphans = become_subreaper()
         self._events = selectors.DefaultSelector()
         self._events.register(channel, selectors.EVENT_READ, self._read_order)
         self._events.register(_signal_pipe(), selectors.EVENT_READ, lambda pipe: os.read(pipe, 4096))
         self._program: subprocess.Popen[bytes] | None = None
-        self._group = 0
+        # The program's pid until it ends; and its group, unless it shares that of a front.
+        self._pid = self._group = 0
+        self._front: int | None = None
         # The program's output: each pipe, and the descriptor that it is copied to.
         self._streams: dict[int, int] = {}
         self._seen: set[psutil.Process] = set()
@@ -66,6 +72,7 @@ class Supervisor:
                     stderr=errors,
                     process_group=self._group,
                 )
+            self._pid = self._program.pid
         except (OSError, ValueError) as error:
             self._report(error)
         for descriptor in (*fds, *(end for _, end in pipes.values())):
@@ -74,6 +81,47 @@ class Supervisor:
             os.set_blocking(pipe, False)
             self._streams[pipe] = stream
             self._events.register(pipe, selectors.EVENT_READ, self._copy)
+
+    def start_attached(
+        self,
+        command: list[bytes],
+        env: dict[bytes, bytes],
+        fds: list[int],
+        front: int,
+        closed: list[int],
+        ignored: list[int],
+        blocked: list[int],
+    ) -> None:
+        """The program stays in the front's session and group, with its terminal, and this process leaves."""
+        self._front = front
+        os.set_inheritable(front, False)
+        os.set_inheritable(self._channel, False)
+        if not (pid := os.fork()):
+            try:
+                _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+                signal.set_wakeup_fd(-1)
+                for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+                    signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
+                signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+                for stream in closed:
+                    os.set_inheritable(stream, False)
+                # Until the front relays signals, and those who watch are out of reach of the group's.
+                if os.read(front, 1):
+                    os._exit(_become(command, env))
+            finally:
+                os._exit(126)
+        self._pid = pid
+        os.setsid()
+        let_go([0, 1, 2, *fds])
+        self._tell_front(pid)
+
+    def _tell_front(self, number: int) -> None:
+        if self._front is not None:
+            import socket
+
+            # A front that is suspended reads nothing, and must not hold up a stop.
+            with contextlib.suppress(OSError), socket.socket(fileno=os.dup(self._front)) as front:
+                front.send(number.to_bytes(NUMBER_BYTES), socket.MSG_DONTWAIT)
 
     def run(self) -> None:
         pause = 0.01
@@ -93,13 +141,19 @@ class Supervisor:
     def _reap(self) -> bool:
         """Says whether any descendant is left."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if self._program and ended[0] == self._program.pid:
-                    self._program.returncode = status = os.waitstatus_to_exitcode(ended[1])
-                    for pipe in list(self._streams):
-                        self._copy(pipe)
-                    self._program = None
-                    self._report(status)
+            while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                if changed[0] != self._pid:
+                    continue
+                if os.WIFSTOPPED(changed[1]):
+                    self._tell_front(os.WSTOPSIG(changed[1]))
+                    continue
+                status = os.waitstatus_to_exitcode(changed[1])
+                if self._program:
+                    self._program.returncode = status
+                for pipe in list(self._streams):
+                    self._copy(pipe)
+                self._program, self._pid = None, 0
+                self._report(status)
         except ChildProcessError:
             return not self._adopts_orphans and bool(self._descendants())
         return True
@@ -154,7 +208,7 @@ class Supervisor:
         members = set()
         for process in found:
             with contextlib.suppress(OSError):
-                if os.getpgid(process.pid) == self._group:
+                if self._group and os.getpgid(process.pid) == self._group:
                     members.add(process)
         # The id of an empty group may have gone to another.
         if members:
@@ -197,10 +251,41 @@ def _new_group() -> Iterator[int]:
         os.close(held)
 
 
-def _become_subreaper() -> bool:
+def _become(command: list[bytes], env: dict[bytes, bytes]) -> int:
+    """Replace this process as a shell would. If that fails, say why and give a shell's status for it."""
+    try:
+        try:
+            os.execvpe(command[0], command, env)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            import shutil
+
+            # A script with no `#!` line.
+            script = shutil.which(os.fsdecode(command[0]), path=os.fsdecode(env.get(b"PATH", os.defpath)))
+            os.execve("/bin/sh", [b"sh", os.fsencode(script or command[0]), *command[1:]], env)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.write(2, f"rescind: cannot run {os.fsdecode(command[0])!a}: {error.strerror}\n".encode())
+        return 127 if error.errno == errno.ENOENT else 126
+
+
+def let_go(descriptors: list[int]) -> None:
+    """So that a pipe closes when the program closes it. The numbers stay taken, by the null device."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in descriptors:
+        os.dup2(null, descriptor, inheritable=descriptor <= 2)
+    os.close(null)
+
+
+def become_subreaper() -> bool:
+    return _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _prctl(option: int, value: int) -> bool:
     if sys.platform != "linux":
         return False
-    return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0)
+    return bool(ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) == 0)
 
 
 def _signal_pipe() -> int:
@@ -222,8 +307,8 @@ def main() -> None:
     sys.path.append(sys.argv[3])
     supervisor = Supervisor(channel)
     with open(job, "rb") as file:
-        arguments = pickle.load(file)
-    supervisor.start(*arguments)
+        attached, arguments = pickle.load(file)
+    (supervisor.start_attached if attached else supervisor.start)(*arguments)
     supervisor.run()
 
 

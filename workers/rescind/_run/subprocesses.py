@@ -8,6 +8,7 @@ from tempfile import TemporaryFile
 
 from rescind._cancellation.activities import wait_uninterrupted
 from rescind._errors import Revoked
+from rescind._processes.front import Front
 from rescind._processes.process_tree import Folder, ProcessTree
 from rescind._run import unfenced
 from rescind._run.owned_process import OwnedProcess, window_for
@@ -60,6 +61,34 @@ async def supervise(
         output.seek(0)
         errors.seek(0)
         return subprocess.CompletedProcess(list(command), status, output.read(), errors.read())
+
+
+async def supervise_attached(
+    command: Command, env: Mapping[str, str], front: Front, state: RunState, scope: str
+) -> None:
+    """Run a program in the place of `front`. However this ends, the program and every descendant have."""
+    await authorize(command, state, scope)
+    await _raise_if_stopped(state, scope)
+    tree = front.start(command, env)
+    owned = OwnedProcess(tree, state, scope)
+    try:
+        await asyncio.wait([tree.exited])
+        if not owned.cut_short and not state.token.revoked and tree.has_survivors():
+            # The caller need not wait for them, but the run stays open, so that a stop reaches them.
+            front.finish(_exit_status(tree))
+        await asyncio.wait([tree.ended])
+    except asyncio.CancelledError:
+        await wait_uninterrupted(asyncio.ensure_future(tree.stop(window_for(state))))
+        raise
+    finally:
+        if tree.exited.done() and not owned.cut_short:
+            front.status = _exit_status(tree)
+
+
+def _exit_status(tree: ProcessTree) -> int:
+    if isinstance(status := tree.exited.result(), Exception):
+        raise status
+    return status
 
 
 async def _check(state: RunState, scope: str) -> None:
