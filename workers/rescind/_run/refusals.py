@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from typing import NoReturn
 
 from rescind._connection.wakeups import wait_or_poll
 from rescind._errors import Ambiguous, Refused
@@ -22,10 +23,8 @@ async def await_gate(
 ) -> None:
     """Returns when it is time for another try, and otherwise raises what the refusal means."""
     state.raise_if_fatal(first)
-    if not _worth_waiting(key, first) or time.monotonic() >= give_up:
-        if first.reason_code == ReasonCode.OPERATION_UNRESOLVED:
-            raise Ambiguous(key, f"an earlier attempt is {first.current}") from Refused(first)
-        raise Refused(first)
+    if not worth_waiting(key, first) or time.monotonic() >= give_up:
+        give_up_on(key, first)
     pauses, stopped = backoff(), asyncio.Event()
     if first.reason_code == ReasonCode.STATE_UNREADABLE:
         # It is the reader that has to be asked again, and each refusal is in the history.
@@ -41,10 +40,16 @@ async def await_gate(
             except Unavailable:
                 continue
             # An enquiry files no request for approval, so one that has become necessary needs an admission.
-            if refusal is None or not _worth_waiting(key, refusal) or refusal.awaits != first.awaits:
+            if refusal is None or not worth_waiting(key, refusal) or refusal.awaits != first.awaits:
                 return
 
 
-def _worth_waiting(key: str, refusal: Decision) -> bool:
+def give_up_on(key: str, refusal: Decision) -> NoReturn:
+    if refusal.reason_code == ReasonCode.OPERATION_UNRESOLVED:
+        raise Ambiguous(key, f"an earlier attempt is {refusal.current}") from Refused(refusal)
+    raise Refused(refusal)
+
+
+def worth_waiting(key: str, refusal: Decision) -> bool:
     own_key_is_stuck = refusal.required_next_action == NextAction.ASK_A_PERSON and refusal.keys == (key,)
     return refusal.retryable and not own_key_is_stuck

@@ -7,9 +7,13 @@ from rescind_fence import limits
 from rescind_fence.model.unfenced import DeclareUnfenced
 
 
-def undeclared(state: RunState, scope: str, names: Iterable[str]) -> list[str]:
+def printable(names: Iterable[str]) -> list[str]:
     shown = (limits.UNPRINTABLE.sub("?", name)[: limits.NAME_LENGTH] or "?" for name in names)
-    return [name for name in dict.fromkeys(shown) if (scope, name) not in state.progress.unfenced]
+    return list(dict.fromkeys(shown))
+
+
+def undeclared(state: RunState, scope: str, names: Iterable[str]) -> list[str]:
+    return [name for name in printable(names) if (scope, name) not in state.progress.unfenced]
 
 
 async def declare(state: RunState, scope: str, names: Iterable[str]) -> None:

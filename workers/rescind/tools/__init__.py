@@ -15,14 +15,14 @@ from rescind._errors import Ambiguous, NotCommitted, Refused, ResultLost
 from rescind._run import unfenced
 from rescind._run.run import Run
 from rescind._run.turn import Turn
-from rescind.tools import _advice, _dangling
+from rescind.tools import _dangling
 from rescind.tools._body import Body, on
 from rescind.tools._caller_thread import CallerThread
 from rescind.tools._dangling import Filled, Missing
 from rescind.tools._declaration import Tool, declare
 from rescind.tools._failures import treat_as_unknown
 from rescind.tools._identity import Unique
-from rescind.tools._linked import LinkedWrite, ModelCall, call_digest, earlier_operations
+from rescind.tools._linked import LinkedWrite, ModelCall, call_digest, earlier_operations, explain
 from rescind.tools._running import RunningTool, current
 from rescind.tools._telling import Telling, trim
 from rescind.tools._write import Shared
@@ -37,10 +37,6 @@ __all__ = ["TOOL_ERRORS", "Tool", "ToolGate", "operation", "treat_as_unknown"]
 # What a model should be told of, and may go on from. `Revoked` is not among them: it ends the loop.
 TOOL_ERRORS = (Refused, Ambiguous, NotCommitted, ResultLost, Unavailable)
 _SUBAGENTS = 64
-_DECIDE_AGAIN = (
-    "Read what the earlier operations did. If this call is still right on top of them, make the same call "
-    "again. If not, change it, or tell the user."
-)
 
 
 def operation() -> Operation:
@@ -275,14 +271,9 @@ class ToolGate:
 
         `now` is the intent as it stands, if it has changed since the run opened.
         """
-        words = _advice.explain(error, now or self.intent)
-        if not (earlier := earlier_operations(error)):
-            return words
-        for each in earlier:
+        for each in (earlier := earlier_operations(error)):
             self._telling.expect(each.text, [each.told])
-        words["reason"] += f". `earlier` says what that was. {_dangling.QUOTED}"
-        words["earlier"] = [each.text for each in earlier]
-        return words if _advice.after_a_failure(error) else words | {"next": _DECIDE_AGAIN}
+        return explain(error, now or self.intent, earlier)
 
     def _digest(self, name: str, call_id: str, position: str) -> str:
         return call_digest(

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rescind import _values
+from rescind._connection.connected import Call as Send
 from rescind._effects.tool_effect import ToolEffect
 from rescind._errors import ResultLost
 from rescind._run.run import Run
@@ -15,6 +16,7 @@ from rescind_fence import encoding
 from rescind_fence.errors import Unavailable
 from rescind_fence.model import call_outcomes
 from rescind_fence.model.call_outcomes import Dangling, Description, Outcome, ReadOutcomes, Status
+from rescind_fence.model.runs import Authority
 
 # For an operation that is about to settle. A turn has already waited for as long as it was told to.
 _WAIT_SECONDS = 5
@@ -54,17 +56,28 @@ class Filled(NamedTuple):
 
 
 async def look_up(run: Run, calls: Sequence[Missing], *, wait: bool) -> list[Outcome]:
-    give_up = time.monotonic() + (_WAIT_SECONDS if wait and not isinstance(run, Turn) else 0)
-    state, pauses = run._state, backoff(0.01, 0.25)
+    state, seconds = run._state, _WAIT_SECONDS if wait and not isinstance(run, Turn) else 0
+    return await read(state.session.caller.call, state.authority, run.scope, calls, seconds, state.require)
+
+
+async def read(
+    send: Send,
+    held: Authority,
+    scope: str,
+    calls: Sequence[Missing],
+    seconds: float,
+    check: Callable[[], None],
+) -> list[Outcome]:
+    give_up, pauses = time.monotonic() + seconds, backoff(0.01, 0.25)
     found = [Outcome()] * len(calls)
     # The ledger of another intent, which a conversation has had before this one, has been archived.
-    wanted = [n for n, call in enumerate(calls) if (call.stamp or {}).get("intent") in (None, state.intent)]
+    wanted = [n for n, call in enumerate(calls) if (call.stamp or {}).get("intent") in (None, held.intent)]
     while wanted:
         left = wanted
         while left:
             asked = tuple(_dangling(calls[n]) for n in left[: call_outcomes.CALLS])
             try:
-                answers = await state.session.caller.call(ReadOutcomes(state.authority, run.scope, asked))
+                answers = await send(ReadOutcomes(held, scope, asked))
             except Unavailable:
                 # An outage must not keep the model from answering. These are asked about again.
                 answers = [Outcome(open=True)] * len(left)
@@ -73,7 +86,7 @@ async def look_up(run: Run, calls: Sequence[Missing], *, wait: bool) -> list[Out
             left = left[len(answers) :]
         if wanted := [n for n in wanted if found[n].settling and time.monotonic() < give_up]:
             await asyncio.sleep(next(pauses))
-            state.require()
+            check()
     return found
 
 

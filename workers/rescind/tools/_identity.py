@@ -5,17 +5,20 @@ call's stem is the part of its key that follows from the tool's name and argumen
 """
 
 import asyncio
-import itertools
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
+
+from rescind._connection.connected import Call as Send
 from rescind._effects.tool_effect import ToolCall, unbound
 from rescind._run.state import RunState
 from rescind.tools._declaration import Tool, declare
 from rescind_fence import limits
 from rescind_fence.model import call_keys
+from rescind_fence.model.runs import Authority
 from rescind_fence.model.tool_calls import Identified, IdentifyCall
 
 
@@ -29,28 +32,30 @@ class _IdenticalCalls:
     calls: dict[object, tuple[str, str]] = field(default_factory=dict)
 
 
-class ReplayTracker:
+class ReplayTracker(Struct):
     """Tells a replay from a reused id, for a loop that gives no positions.
 
     A loop replays before it does anything new. Once a new call has been answered, what was answered before
     that began is in the past, and the same id with the same arguments is another call.
     """
 
-    def __init__(self) -> None:
-        self._clock = itertools.count(1)
-        self.restart()
+    # The HTTP API stores these between requests.
+    _clock: int = 0
+    _moved_on: int = 0
+    _answered: dict[str, int] = {}
 
     def restart(self) -> None:
         self._moved_on = 0
-        self._answered: dict[tuple[str, str], int] = {}
+        self._answered = {}
 
     def now(self) -> int:
-        return next(self._clock)
+        self._clock += 1
+        return self._clock
 
-    def may_replay(self, call: tuple[str, str]) -> bool:
+    def may_replay(self, call: str) -> bool:
         return self._answered.get(call, 0) >= self._moved_on
 
-    def answered(self, call: tuple[str, str], began: int, *, new: bool) -> None:
+    def answered(self, call: str, began: int, *, new: bool) -> None:
         if new and began > self._moved_on:
             self._moved_on = began
             self._answered = {known: at for known, at in self._answered.items() if at > began}
@@ -58,7 +63,7 @@ class ReplayTracker:
 
     def looked(self, began: int) -> None:
         """A read is not recorded, so it is taken to be new if the loop had got as far as new calls."""
-        self.answered(("", ""), began, new=self._moved_on > 0)
+        self.answered("", began, new=self._moved_on > 0)
 
 
 class Unique(str):
@@ -77,8 +82,8 @@ class Identity:
         self._former = [Identity(old, call, call_id, position) for old in former if old != name]
 
     @property
-    def mark(self) -> tuple[str, str]:
-        return self._id, self._written
+    def mark(self) -> str:
+        return f"{self._id} {self._written}"
 
     @asynccontextmanager
     async def key(self, state: RunState, scope: str, progress: ReplayTracker) -> AsyncIterator[str]:
@@ -91,41 +96,43 @@ class Identity:
         try:
             async with identical.lock:
                 state.require()
-                found = await self._identify(state, scope, identical, may_replay)
+                awaited = tuple(key for _, key in identical.calls.values() if key)
+                found = await self.find(
+                    state.session.caller.call, state.authority, scope, awaited, may_replay
+                )
                 identical.calls[self] = self._id, found.key
-            self.new |= found.first_use or not (may_replay or self._position)
             yield found.key
         finally:
             del identical.calls[self]
             if not identical.calls:
                 del table[where]
 
-    async def _identify(
-        self, state: RunState, scope: str, identical: _IdenticalCalls, may_replay: bool
+    async def find(
+        self, send: Send, held: Authority, scope: str, awaited: tuple[str, ...], may_replay: bool
     ) -> Identified:
         """A call that is new under its tool's name may replay or retry one under a former name."""
         answers = []
         for identity in (self, *self._former):
-            answers.append(
-                await state.session.caller.call(identity._request(state, scope, identical, may_replay))
-            )
+            answers.append(await send(identity._request(held, scope, awaited, may_replay)))
             if not answers[-1].new:
-                return answers[-1]
-        return answers[0]
+                break
+        found = answers[0 if answers[-1].new else -1]
+        self.new |= found.first_use or not (may_replay or self._position)
+        return found
 
     def _request(
-        self, state: RunState, scope: str, identical: _IdenticalCalls, may_replay: bool
+        self, held: Authority, scope: str, awaited: tuple[str, ...], may_replay: bool
     ) -> IdentifyCall:
         stems = (call_keys.stem(self._name, spelling) for spelling in self._call.spellings)
         return IdentifyCall(
-            state.authority,
+            held,
             scope,
             self.stem,
             self._id,
             self._position,
             self._written,
             may_replay,
-            tuple(key for _, key in identical.calls.values() if key),
+            awaited,
             self._call.secrets,
             tuple(stem for stem in dict.fromkeys(stems) if stem != self.stem),
         )

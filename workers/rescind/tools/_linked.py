@@ -1,22 +1,27 @@
 """A write that can be found again from a message history, and whose refusal says what was in its way."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from rescind._errors import Refused
-from rescind.tools import _advice
+from rescind.tools import _advice, _dangling
 from rescind.tools._body import Body
 from rescind.tools._write import Write
 from rescind_fence import encoding
 from rescind_fence.errors import RescindError, Unavailable
 from rescind_fence.model import call_outcomes
 from rescind_fence.model.call_outcomes import DescribeOperations, Description, LinkCall
+from rescind_fence.model.intents import Intent
 from rescind_fence.model.refusals import ReasonCode
 
 _EARLIER = "_rescind_earlier"
+_DECIDE_AGAIN = (
+    "Read what the earlier operations did. If this call is still right on top of them, make the same call "
+    "again. If not, change it, or tell the user."
+)
 
 
 @dataclass
@@ -37,6 +42,15 @@ def call_digest(response: object, name: str, call_id: object) -> str:
 def earlier_operations(error: BaseException) -> list[Description]:
     """Those that a refusal with `predecessor_committed` is about."""
     return [] if _advice.is_the_tools(error) else getattr(error, _EARLIER, [])
+
+
+def explain(error: RescindError, intent: Intent, earlier: Sequence[Description]) -> dict[str, Any]:
+    words = _advice.explain(error, intent)
+    if not earlier:
+        return words
+    words["reason"] += f". `earlier` says what that was. {_dangling.QUOTED}"
+    words["earlier"] = [each.text for each in earlier]
+    return words if _advice.after_a_failure(error) else words | {"next": _DECIDE_AGAIN}
 
 
 class LinkedWrite(Write):

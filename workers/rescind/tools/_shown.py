@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from rescind._run.operations import holds
 from rescind_fence import limits
 from rescind_fence.model.operations import FAILED
@@ -23,14 +25,13 @@ class Moment(NamedTuple):
         return self.tick < call.tick and (self.position is None or self.position != call.position)
 
 
-class Shown:
-    def __init__(self) -> None:
-        # By key, the latest last: operations that a refusal named, and those whose outcome was returned.
-        self._refused: dict[str, Moment] = {}
-        self._returned: dict[str, Moment] = {}
-        # Those that a refusal named as failed. Acknowledging is for what has committed, so these need none.
-        self._failed: dict[str, Moment] = {}
-        self._rejection: tuple[Moment, Decision] | None = None
+class Shown(Struct):
+    # By key, the latest last: operations that a refusal named, and those whose outcome was returned.
+    _refused: dict[str, Moment] = {}
+    _returned: dict[str, Moment] = {}
+    # Those that a refusal named as failed. Acknowledging is for what has committed, so these need none.
+    _failed: dict[str, Moment] = {}
+    _rejection: tuple[Moment, Decision] | None = None
 
     def refused(self, refusal: Decision, at: Moment) -> None:
         for key in refusal.keys:

@@ -81,7 +81,7 @@ class _Feed:
 class Follower:
     def __init__(self, feed: _Feed, principal: Principal) -> None:
         self._feed, self.principal = feed, principal
-        self._woken, self._ended = asyncio.Event(), False
+        self._woken, self.ended = asyncio.Event(), False
         self._woken.set()
 
     def notify(self) -> None:
@@ -89,21 +89,27 @@ class Follower:
         self._woken.set()
 
     def end(self) -> None:
-        self._ended = True
+        self.ended = True
         self._woken.set()
 
-    async def next(self, after: int, seconds: float) -> Batch | None:
-        """Wait for events. Returns an empty batch after `seconds`, and None when the stream must end."""
+    async def woken(self, seconds: float) -> bool:
+        """Wait until something may have happened. False after `seconds`."""
         try:
             async with asyncio.timeout(seconds):
                 await self._woken.wait()
         except TimeoutError:
-            return Batch(b"", after, more=False)
+            return False
         self._woken.clear()
-        batch = None if self._ended else await self._feed.read(after)
+        return True
+
+    async def next(self, after: int, seconds: float) -> Batch | None:
+        """Wait for events. Returns an empty batch after `seconds`, and None when the stream must end."""
+        if not await self.woken(seconds):
+            return Batch(b"", after, more=False)
+        batch = None if self.ended else await self._feed.read(after)
         if batch and batch.more:
             self._woken.set()
-        return None if self._ended else batch
+        return None if self.ended else batch
 
 
 class Feeds:

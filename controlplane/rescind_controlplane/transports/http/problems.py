@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from rescind_controlplane.telemetry import metrics
 from rescind_fence.errors import Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.model.briefings import Told
 from rescind_fence.model.refusals import Decision
 
 MEDIA_TYPE = "application/problem+json"
@@ -21,7 +22,7 @@ _STATUSES = {
     Unavailable: HTTPStatus.SERVICE_UNAVAILABLE,
 }
 # Over NATS these are ordinary answers, so they are not counted as errors here either.
-_DECISIONS = ("refused", "already_committed", "too_late")
+_DECISIONS = ("refused", "already_committed", "too_late", "tell_model")
 
 
 class ProblemDetails(Struct, frozen=True, omit_defaults=True):
@@ -41,6 +42,10 @@ class ProblemDetails(Struct, frozen=True, omit_defaults=True):
     result: Any = None
     # The id of the turn that was refused, or that waits.
     turn: str | None = None
+    # For a tool call: its operation's key, the tool result for the model, and what that tells of.
+    key: str | None = None
+    words: dict[str, Any] | None = None
+    operations: tuple[Told, ...] | None = None
 
 
 class Rejected(Exception):

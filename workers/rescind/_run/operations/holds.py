@@ -27,12 +27,21 @@ async def wait(
     except Unavailable as error:
         raise Unavailable(f"the gate did not answer, so the effect was not called: {error}") from None
     assert isinstance(found, Approval)
+    if verdict := await outcome(found, refusal, enquire, give_up):
+        state.refuse(verdict)
+
+
+async def outcome(
+    found: Approval, refusal: Decision, enquire: Callable[[], Awaitable[Decision | None]], give_up: float
+) -> Decision | None:
+    """The refusal that ends a call which has waited behind this request, or None for another try."""
     if found.state is RequestState.OPEN and time.monotonic() >= give_up:
         # One more try could come just after a rejection, and pass.
-        state.refuse(refusal)
+        return refusal
     # Where the rejection did cancel the scope, the next try is told that.
     if found.state is RequestState.REJECTED and not ((after := await enquire()) and after.revocation):
-        state.refuse(behind_rejected(found.effect, found.id))
+        return behind_rejected(found.effect, found.id)
+    return None
 
 
 def behind_rejected(effect: str, request: object) -> Decision:

@@ -115,7 +115,9 @@ async def once(run_state: RunState, call: Call[Any], request: Admit, undoes: Ori
         if admission.refusal:
             refusal = admission.refusal
             recorded = (
-                None if respelled else await repeats.as_recorded(run_state.session, call, request, refusal)
+                None
+                if respelled
+                else await repeats.as_recorded(run_state.session.caller.call, call, request, refusal)
             )
             if recorded is None and request.authority.mandate.observed and refusal.keys == (request.key,):
                 # Observe-only work is never refused, so it is recorded beside the operation that has its key.

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rescind._connection.session import Session
+from rescind._connection.connected import Call as Send
 from rescind._effects.effect import Call
 from rescind_fence import encoding, limits
 from rescind_fence.errors import Forbidden, NotFound
@@ -21,11 +21,11 @@ _OTHER_ARGUMENTS = (ReasonCode.KEY_CONFLICT, ReasonCode.PREDECESSOR_UNRESOLVED)
 
 
 async def as_recorded(
-    session: Session, call: Call[Any], request: Admit, refusal: Decision
+    send: Send, call: Call[Any], request: Admit, refusal: Decision
 ) -> tuple[Call[Any], Admit] | None:
     """None if the refusal stands."""
     try:
-        arguments = await _approved(session, request, refusal) or await _admitted(session, request, refusal)
+        arguments = await _approved(send, request, refusal) or await _admitted(send, request, refusal)
     except (Forbidden, NotFound):
         return None
     ours = encoding.visible_arguments(request.arguments)
@@ -36,17 +36,17 @@ async def as_recorded(
     return call._as_recorded(recorded), replace(request, arguments=recorded.stored)
 
 
-async def _approved(session: Session, request: Admit, refusal: Decision) -> dict[str, Any] | None:
+async def _approved(send: Send, request: Admit, refusal: Decision) -> dict[str, Any] | None:
     if refusal.reason_code != ReasonCode.APPROVAL_REQUIRED or not isinstance(refusal.current, str):
         return None
-    found = await session.caller.call(GetInboxRequest(request.authority.intent, refusal.current))
+    found = await send(GetInboxRequest(request.authority.intent, refusal.current))
     return found.arguments if isinstance(found, Approval) else None
 
 
-async def _admitted(session: Session, request: Admit, refusal: Decision) -> dict[str, Any] | None:
+async def _admitted(send: Send, request: Admit, refusal: Decision) -> dict[str, Any] | None:
     about_own_key = refusal.reason_code in _OTHER_ARGUMENTS and refusal.keys == (request.key,)
     if not about_own_key or request.authority.mandate.cleanup:
         return None
-    found = await session.caller.call(GetOperation(request.authority.intent, request.key))
+    found = await send(GetOperation(request.authority.intent, request.key))
     same = found.effect in request.effect.names and found.target == request.effect.target
     return found.arguments if same else None

@@ -13,6 +13,7 @@ from rescind_controlplane.transports.http.api import (
     intents,
     receipts,
     steering,
+    tools,
 )
 from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Section
@@ -34,7 +35,7 @@ async def me(ctx: HttpContext) -> Identity:
     return Identity(ctx.principal, [e.name for e in ENDPOINTS if role in e.request.roles])
 
 
-_PARTS = intents, steering, receipts, history, inbox, groups, agents, conversations
+_PARTS = intents, steering, receipts, history, inbox, groups, agents, conversations, tools
 _SECTIONS = section, *(part.section for part in _PARTS)
 ENDPOINTS = [
     *(declared.endpoint(r.request, r.request.http) for r in ROUTES.values() if r.request.http),

@@ -1,14 +1,17 @@
 """What an agent in any language needs: open a run, keep it alive, be admitted, report, and close it."""
 
+import asyncio
 import contextlib
+import time
 from http import HTTPStatus
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
+from rescind.tools import _advice
 from rescind_controlplane.transports.http.context import HttpContext
-from rescind_controlplane.transports.http.endpoints import Body, Section
+from rescind_controlplane.transports.http.endpoints import Body, Section, Wait
 from rescind_controlplane.transports.http.problems import Rejected, raise_if_refused
 from rescind_fence import limits, scopes, tracing
 from rescind_fence.errors import NotFound, Unavailable
@@ -28,6 +31,8 @@ _RUN = "/intents/{intent}/runs/{run}"
 Lease = Annotated[float, Meta(ge=0.1, le=limits.LEASE_SECONDS)]
 # How long a run that has been told may take to close, before it counts as blocked.
 _WINDOW_SECONDS = 10
+# Between a waiting heartbeat's checks, so that a busy intent does not cost a read for each event and run.
+_CHECK_SECONDS = 0.025
 
 
 class HeartbeatBody(Body, frozen=True, kw_only=True):
@@ -47,9 +52,12 @@ class OpenRunBody(Body, frozen=True, kw_only=True):
 
 
 class OpenedRun(Struct, frozen=True):
+    """`if_unreachable` is the tool result for a model whose call you could not get an answer about."""
+
     run: str
     epoch: int
     intent: Intent
+    if_unreachable: dict[str, Any]
 
 
 class Renewed(Struct, frozen=True):
@@ -134,13 +142,22 @@ async def open_run(ctx: HttpContext, intent: str, body: OpenRunBody) -> OpenedRu
     raise_if_refused(opened.refusal)
     assert opened.authority is not None
     assert opened.intent is not None
-    return OpenedRun(opened.authority.run, opened.authority.epoch, opened.intent)
+    return OpenedRun(opened.authority.run, opened.authority.epoch, opened.intent, outage(opened.intent))
 
 
 @section(f"POST {_RUN}/heartbeat", runs.Heartbeat)
-async def heartbeat(ctx: HttpContext, intent: str, run: str, body: HeartbeatBody) -> Renewed:
-    """Renew the lease, and ask whether the run may go on. A 409 says why it may not."""
-    await renew(ctx, intent, run, body.lease)
+async def heartbeat(
+    ctx: HttpContext, intent: str, run: str, body: HeartbeatBody, *, wait: Wait = 0
+) -> Renewed:
+    """Renew the lease, and ask whether the run may go on. A 409 says why it may not.
+
+    With `wait`, the answer is held for that long, or half of the lease if that is less, and a stop ends the
+    wait at once. The lease counts from when the request arrived.
+    """
+    give_up = time.monotonic() + min(wait, body.lease / 2)
+    authority = await renew(ctx, intent, run, body.lease)
+    if wait:
+        await _await_stop(ctx, authority, give_up)
     return Renewed(body.lease)
 
 
@@ -157,7 +174,7 @@ async def admit(ctx: HttpContext, intent: str, run: str, body: AdmitBody) -> Adm
     admission = await ctx(
         Admit(authority, scope, body.key, effect, body.arguments, body.after, body.replaces)
     )
-    await _note_told(ctx, authority, admission.refusal, runs.Channel.GATE)
+    await note_told(ctx, authority, admission.refusal, runs.Channel.GATE)
     raise_if_refused(admission.refusal, ticket=ctx.id if admission.attempt else None)
     if recorded := admission.recorded:
         result = recorded.result if isinstance(recorded, Committed) else None
@@ -190,7 +207,7 @@ async def ask(ctx: HttpContext, intent: str, run: str, body: AskBody) -> InboxRe
     """Ask a person. Asking the same again gives the same question, with its answer once it has one."""
     authority = await ctx(runs.GetRun(intent, run))
     raised = await ctx(Ask(authority, authority.scope, body.text, body.options, body.timeout, body.key))
-    await _note_told(ctx, authority, raised.refusal, runs.Channel.GATE)
+    await note_told(ctx, authority, raised.refusal, runs.Channel.GATE)
     raise_if_refused(raised.refusal)
     assert raised.request is not None
     return raised.request
@@ -211,15 +228,38 @@ async def close_run(ctx: HttpContext, intent: str, run: str, body: CloseRunBody)
     return ClosedRun(recorded or ending, cause if cause and cause.run != run else None)
 
 
-async def renew(ctx: HttpContext, intent: str, run: str, lease: float, **problem: Any) -> None:
+async def renew(ctx: HttpContext, intent: str, run: str, lease: float, **problem: Any) -> runs.Authority:
     """Raises the refusal, with `problem` as its further fields, if the run may not go on."""
     authority = await ctx(runs.GetRun(intent, run))
     await ctx(
         runs.Heartbeat(authority.session, lease, [runs.Watch(intent, authority.lease, authority.epoch)])
     )
     refusal = await ctx(runs.CheckRun(authority, authority.scope))
-    await _note_told(ctx, authority, refusal, runs.Channel.HEARTBEAT)
+    await note_told(ctx, authority, refusal, runs.Channel.HEARTBEAT)
     raise_if_refused(refusal, **problem)
+    return authority
+
+
+def outage(intent: Intent) -> dict[str, Any]:
+    return _advice.explain(Unavailable("no answer"), intent)
+
+
+async def _await_stop(ctx: HttpContext, authority: runs.Authority, give_up: float) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            news = await stack.enter_async_context(ctx.backend.feeds.follow(ctx.principal, authority.intent))
+        except Unavailable:
+            # The replica has all the streams that it can hold. The lease is renewed, so this is no error.
+            await asyncio.sleep(min(1, give_up - time.monotonic()))
+            return
+        gone = asyncio.ensure_future(ctx.http.receive())
+        gone.add_done_callback(lambda _: news.end())
+        stack.callback(gone.cancel)
+        while (left := give_up - time.monotonic()) > 0 and await news.woken(left) and not news.ended:
+            refusal = await ctx(runs.CheckRun(authority, authority.scope))
+            await note_told(ctx, authority, refusal, runs.Channel.EVENT)
+            raise_if_refused(refusal)
+            await asyncio.sleep(_CHECK_SECONDS)
 
 
 async def abandon(ctx: HttpContext, intent: str, run: str) -> None:
@@ -234,7 +274,7 @@ async def _record_of(ctx: HttpContext, authority: runs.Authority) -> records.Run
     return stored.record
 
 
-async def _note_told(
+async def note_told(
     ctx: HttpContext, authority: runs.Authority, refusal: Decision | None, via: runs.Channel
 ) -> None:
     """If the refusal is for a revocation of the run itself, record that the run is being told."""

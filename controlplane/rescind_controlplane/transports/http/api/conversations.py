@@ -89,7 +89,8 @@ async def turn(ctx: HttpContext, conversation: str, body: TurnBody, *, wait: Wai
             await agents.abandon(ctx, started.intent, ctx.id)
         raise
     briefing = TurnBriefing(found.text, found.operations)
-    return OpenedTurn(ctx.id, opened.authority.epoch, opened.intent, started.turn, started.number, briefing)
+    run = ctx.id, opened.authority.epoch, opened.intent, agents.outage(opened.intent)
+    return OpenedTurn(*run, started.turn, started.number, briefing)
 
 
 @section("POST /conversations/{conversation}/stop", turns.StopTurn)
