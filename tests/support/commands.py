@@ -36,7 +36,7 @@ class Job:
 
     async def ended(self, given=None):
         output, errors = await asyncio.to_thread(self.process.communicate, given, PATIENCE)
-        return self.process.returncode, output, errors.decode()
+        return self.process.returncode, output, os.fsdecode(errors)
 
 
 class Wrapper:

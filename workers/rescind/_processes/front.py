@@ -2,7 +2,7 @@
 
     front       the process that the caller started. It relays signals, and stops and exits as the program.
       holder    a fork of it that holds the run. It moves to a session of its own.
-        supervisor    see `supervisor.py`. So does this.
+        supervisor    see `supervisor.py`. It moves to a group or a session of its own.
           program     in the front's session and process group, with its descriptors.
 
 The holder is apart so that it renews the lease and hears a stop while the job is suspended, and so that it
@@ -17,7 +17,6 @@ import select
 import signal
 import socket
 import sys
-import termios
 import traceback
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NoReturn
@@ -27,6 +26,7 @@ import psutil
 from rescind._processes import supervisor
 from rescind._processes.process_tree import Attachment, ProcessTree
 from rescind._processes.signal_relay import NO_SIGPIPE, SignalRelay, exit_as, is_suspended
+from rescind._processes.terminal import Terminal
 from rescind._shared.process_group import Command
 
 # As `env` and `timeout` use it: the wrapper failed, not the command.
@@ -119,12 +119,14 @@ def split(work: Callable[[Front], Coroutine[Any, Any, None]]) -> NoReturn:
     if holder := os.fork():
         holders.close()
         supervisors.close()
+        terminal = Terminal()
         supervisor.let_go([0, 1, *fds])
-        exit_as(_stand_in(holder, channel, link))
+        exit_as(_stand_in(holder, channel, link, terminal))
     try:
         channel.close()
         link.close()
-        attachment = Attachment(supervisors.detach(), closed, ignored, blocked)
+        is_job = os.getpgrp() == front.pid != os.getsid(0)
+        attachment = Attachment(supervisors.detach(), closed, ignored, blocked, is_job)
         asyncio.run(Front(front, holders, fds, attachment)._hold(work))
         os._exit(0)
     except BaseException:
@@ -139,12 +141,11 @@ def _is_inherited(descriptor: int) -> bool:
     return False
 
 
-def _stand_in(holder: int, channel: socket.socket, link: socket.socket) -> int:
-    terminal = None
-    if (word := channel.recv(1)) == _STARTED:
-        terminal = _Terminal()
-        _follow(channel, link)
-        word = channel.recv(1)
+def _stand_in(holder: int, channel: socket.socket, link: socket.socket, terminal: Terminal) -> int:
+    if started := channel.recv(1) == _STARTED:
+        terminal.save()
+        _follow(channel, link, terminal)
+        channel.recv(1)
     try:
         with channel.makefile("rb") as rest:
             status, message = pickle.load(rest)
@@ -152,21 +153,21 @@ def _stand_in(holder: int, channel: socket.socket, link: socket.socket) -> int:
         os.waitpid(holder, 0)
         # The supervisor ends everything when the holder dies, and then closes its end.
         with contextlib.suppress(OSError):
-            while word != _FINISHED and terminal and link.recv(4096):
+            while started and link.recv(4096):
                 pass
         status, message = (
             FAILED,
             "rescind: the process that held the run died, so the command is not running\n",
         )
+    terminal.take_back()
     if message:
-        if terminal:
-            terminal.restore()
+        terminal.restore()
         with contextlib.suppress(OSError):
             os.write(2, message.encode(getattr(sys.stderr, "encoding", "utf-8"), "backslashreplace"))
     return int(status)
 
 
-def _follow(channel: socket.socket, link: socket.socket) -> None:
+def _follow(channel: socket.socket, link: socket.socket, terminal: Terminal) -> None:
     """Let the program start, and act for it until the holder has more to say."""
 
     def hear() -> int:
@@ -180,31 +181,11 @@ def _follow(channel: socket.socket, link: socket.socket) -> None:
         with contextlib.suppress(ConnectionError):
             link.send(_STARTED, NO_SIGPIPE)
         sources = [channel, link]
-        while channel not in select.select(sources, [], [])[0]:
+        while channel not in (ready := select.select(sources, [], [], terminal.look_every)[0]):
+            terminal.follow(pid)
+            if not ready:
+                continue
             if number := hear():
                 relay.suspend(number)
             else:
                 sources.remove(link)
-
-
-class _Terminal:
-    """The terminal's settings, which a program that is ended by force has no chance to put back."""
-
-    def __init__(self) -> None:
-        self._settings: list[Any] | None = None
-        with contextlib.suppress(OSError, termios.error):
-            self._device = os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK)
-            if os.tcgetpgrp(self._device) == os.getpgrp():
-                self._settings = termios.tcgetattr(self._device)
-
-    def restore(self) -> None:
-        if self._settings is None:
-            return
-        with contextlib.suppress(OSError, termios.error):
-            try:
-                os.killpg(os.tcgetpgrp(self._device), 0)
-            except ProcessLookupError:
-                # The program had given the terminal to a group of its own, as a shell does.
-                os.tcsetpgrp(self._device, os.getpgrp())
-            if os.tcgetpgrp(self._device) == os.getpgrp():
-                termios.tcsetattr(self._device, termios.TCSANOW, self._settings)

@@ -34,6 +34,8 @@ class Attachment(NamedTuple):
     closed: list[int]
     ignored: list[int]
     blocked: list[int]
+    # The front leads a process group but not a session, as a shell's job does.
+    is_job: bool
 
 
 class ProcessTree:

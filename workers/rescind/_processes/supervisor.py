@@ -91,6 +91,7 @@ class Supervisor:
         closed: list[int],
         ignored: list[int],
         blocked: list[int],
+        is_job: bool,
     ) -> None:
         """The program stays in the front's session and group, with its terminal, and this process leaves."""
         self._front = front
@@ -111,7 +112,12 @@ class Supervisor:
             finally:
                 os._exit(126)
         self._pid = pid
-        os.setsid()
+        # Job control ignores a group with no parent in its session. Under a shell, a group that the program
+        # founds needs this process as that parent. With no shell, nothing would undo a Ctrl-Z.
+        if is_job:
+            os.setpgid(0, 0)
+        else:
+            os.setsid()
         let_go([0, 1, 2, *fds])
         self._tell_front(pid)
 
@@ -128,6 +134,9 @@ class Supervisor:
         # Once released, it stays only so that what was left running can go on writing.
         while self._reap() and not (self._released and not self._streams):
             timeout = None if self._adopts_orphans else _LONGEST_POLL_SECONDS / 4
+            if timeout and self._front is not None:
+                # They are not in our session, so an orphan is known only if it was seen before.
+                self._descendants()
             if (grace := self._kill_at - time.monotonic()) <= 0:
                 self._signal(signal.SIGKILL)
                 timeout = pause = min(pause * 2, _LONGEST_POLL_SECONDS)
