@@ -37,7 +37,7 @@ async def test_a_cancel_ends_the_tree_politely_and_then_by_force_and_prints_the_
         assert words in errors
     assert "\x1b" not in errors
 
-    status, _, errors = await wrapped.start("--intent", intent, "--", "touch", "ran").ended()
+    status, _, errors = await wrapped.run("--intent", intent, "--", "touch", "ran")
     assert (status, "not started" in errors, (tmp_path / "ran").exists()) == (124, True, False)
 
 
@@ -93,13 +93,13 @@ async def test_a_pause_or_a_new_version_ends_it_and_the_next_runs_under_the_late
     await world.owner.pause(intent, scope="a")
     status, _, errors = await job.ended()
     assert (status, "paused" in errors) == (124, True)
-    assert (await wrapped.start(*command).ended())[:2] == (124, b"")
+    assert (await wrapped.run(*command))[:2] == (124, b"")
     await world.owner.resume(intent, scope="a")
     job = wrapped.start(*command)
     assert await job.line() == "1"
     await world.owner.supersede(intent, "Pay 50", expected_version=1)
     assert (await job.ended())[0] == 124
-    assert (await wrapped.start("--version", "1", *command).ended())[:2] == (124, b"")
+    assert (await wrapped.run("--version", "1", *command))[:2] == (124, b"")
     assert await wrapped.start(*command).line() == "2"
 
 
@@ -120,14 +120,14 @@ async def test_what_a_command_leaves_running_goes_on_until_a_stop_reaches_it(wor
 async def test_it_creates_the_intent_if_the_token_may_and_keeps_the_token_to_itself(world, wrapped, tmp_path):
     show = "--", "sh", "-c", 'echo "$RESCIND_INTENT:$RESCIND_TOKEN:$RESCIND_URL"'
     missing, forbidden = await asyncio.gather(
-        wrapped.start("--intent", "new", *show).ended(),
-        wrapped.start("--intent", "new", "--create", "Tidy", *show).ended(),
+        wrapped.run("--intent", "new", *show),
+        wrapped.run("--intent", "new", "--create", "Tidy", *show),
     )
     assert (missing[:2], "--create" in missing[2]) == ((125, b""), True)
     assert (forbidden[:2], "may not create" in forbidden[2]) == ((125, b""), True)
     admin = await wrapper(world, tmp_path, role="admin")
-    assert await admin.start("--intent", "new", "--create", "Tidy", *show).ended() == (0, b"new::\n", "")
-    _, output, _ = await wrapped.start("--intent", "new", "--create", "Tidy", "--pass-token", *show).ended()
+    assert await admin.run("--intent", "new", "--create", "Tidy", *show) == (0, b"new::\n", "")
+    _, output, _ = await wrapped.run("--intent", "new", "--create", "Tidy", "--pass-token", *show)
     assert wrapped.env["RESCIND_TOKEN"] in output.decode()
     receipt = await world.owner.cancel("new")
     assert (receipt.certain, receipt.runs.running) == (False, 0)

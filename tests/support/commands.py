@@ -8,6 +8,7 @@ import subprocess
 
 import psutil
 
+from tests.support import forked
 from tests.support.harness import PATIENCE, RESCIND
 
 
@@ -48,6 +49,11 @@ class Wrapper:
 
     def start(self, *arguments, **options):
         return self.bare(*RESCIND, "exec", *arguments, **options)
+
+    async def run(self, *arguments):
+        """As `start` and `ended`, and much cheaper."""
+        ended = await asyncio.to_thread(forked.run, ["exec", *arguments], self.env, cwd=self._folder)
+        return ended.returncode, ended.stdout.encode(), ended.stderr
 
 
 async def wrapper(world, folder, role="worker", **options):

@@ -13,6 +13,7 @@ import psutil
 # The faults are about the process that gets them. Its death by one ends the program too.
 _OWN = ("SIGKILL", "SIGSTOP", "SIGCHLD", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")
 _RELAYED = signal.valid_signals() - {signal.Signals[name] for name in _OWN}
+_SUSPENDING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 # A SIGPIPE of our own would be relayed.
 NO_SIGPIPE: int = getattr(socket, "MSG_NOSIGNAL", 0)
 
@@ -62,7 +63,10 @@ class SignalRelay:
         while True:
             number = signal.sigwait(_RELAYED)
             with contextlib.suppress(psutil.Error, OSError):
-                if not self._was_for_group(number):
+                for_group = self._was_for_group(number)
+                if _is_overtaken(number):
+                    continue
+                if not for_group:
                     self._program.send_signal(number)
                 elif os.getpgrp() == os.getpid() and os.getpgid(self._program.pid) == self._program.pid:
                     # It has founded a group. In our place it would have led this one, and stayed in it.
@@ -102,6 +106,14 @@ def exit_as(status: int) -> NoReturn:
         signal.raise_signal(-status)
     # The first process of a container outlives its own signals.
     os._exit(status if status >= 0 else 128 - status)
+
+
+def _is_overtaken(number: int) -> bool:
+    """A signal that suspends and one that continues discard each other, at the witness too."""
+    pending = signal.sigpending()
+    if number == signal.SIGCONT:
+        return bool(pending & _SUSPENDING)
+    return number in _SUSPENDING and signal.SIGCONT in pending
 
 
 def _take(number: int) -> bool:
