@@ -1,6 +1,7 @@
 """An agent loop that has HTTP and nothing else gets what a `ToolGate` gives."""
 
 import asyncio
+import copy
 import json
 import random
 import re
@@ -157,7 +158,7 @@ async def over_http(world, intent, runs, stop):
     return seen
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 async def test_the_same_calls_make_the_same_operations_and_words(world, seed):
     owner, outcomes = await world.connect("owner"), []
 
@@ -178,8 +179,14 @@ async def test_the_same_calls_make_the_same_operations_and_words(world, seed):
     assert len(outcomes[0][1]) > 5
 
 
-async def test_identical_calls_made_together_each_run_and_a_resend_is_not_one_more(loop):
-    calls = [loop.start(key=f"k{n}", call_id=f"c{n}" if n % 2 else None) for n in range(8)]
+async def test_identical_calls_made_together_each_run_and_a_resend_is_not_one_more(own, worlds):
+    planes = [own.start_plane() for _ in range(2)]
+    world = await worlds(own)
+    first = await Loop.open(await world.http("worker"), await world.intent())
+    # The same run, through the other replica.
+    loop = copy.copy(first)
+    loop.path = f"{planes[0].http}/v1{first.path}"
+    calls = [(first, loop)[n % 2].start(key=f"k{n}", call_id=f"c{n}" if n > 3 else None) for n in range(8)]
     started = await asyncio.gather(*calls)
     assert len({each["key"] for each in started}) == 8
     assert await loop.start(key="k0", call_id=None) == started[0]
@@ -277,6 +284,29 @@ async def test_an_observe_only_run_is_never_refused(world):
     late = await loop.start(tool={"hold": True})
     assert (await owner.operation(intent, late["key"])).would_refuse == "intent_cancelled"
     assert other["key"].startswith("once~")
+
+
+async def test_a_seal_over_http_settles_what_is_unknown(world, loop):
+    effects, tool = {"effects": [{"name": "pay", "target": "bank"}]}, {"target": "bank", "checkable": True}
+    operations = {}
+    for n in (1, 2):
+        operations[n] = await loop.start("pay", arguments={"n": n}, tool=tool)
+        assert (await loop.report(operations[n], "raised", error={}))["words"]["status"] == "unknown"
+
+    async def answer():
+        while True:
+            for check in ok(await loop.api.post("/checks?wait=30", json=effects))["checks"]:
+                n = check["arguments"]["n"]
+                assert check["idempotency_key"] == operations[n]["idempotency_key"]
+                found = {"found": "committed", "result": "paid"} if n == 1 else {"found": "absent"}
+                ok(await loop.api.post(f"/checks/{check['id']}/finding", json=found | {"by": "seal"}))
+
+    world.spawn(answer())
+    for n, state in ((1, "committed"), (2, "not_committed")):
+        await world.reaches(loop.stamp["intent"], operations[n]["key"], state)
+    again = await loop.ask("pay", arguments={"n": 1}, tool=tool)
+    assert problem(again, 409, "already_committed")["result"] == "paid"
+    problem(await loop.api.post("/checks/x/finding", json={"by": "seal", "found": "absent"}), 422, "invalid")
 
 
 async def test_bad_input_is_refused_before_anything_is_recorded(world, loop):

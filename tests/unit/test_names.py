@@ -62,7 +62,7 @@ def test_a_command_has_an_option_for_each_keyword_of_its_method():
 
 def test_an_endpoint_is_named_as_its_method_and_takes_the_same_keywords():
     def own(endpoint):
-        return endpoint.section in ("agents", "tools") or "tenant" in endpoint.name
+        return endpoint.section in ("agents", "tools", "checks") or "tenant" in endpoint.name
 
     unmatched = {e.name for e in ENDPOINTS if not own(e) and not hasattr(rescind.Client, e.name)}
     assert unmatched == {"me", "intent_inbox", "propose"}

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import resource
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -138,6 +138,16 @@ class Feeds:
             feed.followers.remove(follower)
             if not feed.followers:
                 del self._feeds[tenant, intent]
+
+    @contextlib.contextmanager
+    def place(self, tenant: str) -> Iterator[None]:
+        """For a request that holds its connection as a stream does."""
+        self._require_capacity(tenant)
+        self._open[tenant] += 1
+        try:
+            yield
+        finally:
+            self._open -= Counter([tenant])
 
     def _require_capacity(self, tenant: str) -> None:
         # Each holds a file descriptor, and a cancel needs one too.

@@ -12,7 +12,7 @@ from rescind_fence import subjects
 
 class EventWakeups:
     def __init__(self, bus: NatsConnection) -> None:
-        self._bus = bus
+        self.bus = bus
         self._following: dict[str, set[Callable[[], None]]] = {}
 
     @asynccontextmanager
@@ -21,7 +21,7 @@ class EventWakeups:
         try:
             for subject in wanted:
                 self._following.setdefault(subject, set()).add(wake)
-                await self._bus.listen(subject, self._wake)
+                await self.bus.listen(subject, self._wake)
             yield
         finally:
             with anyio.CancelScope(shield=True):
@@ -29,7 +29,7 @@ class EventWakeups:
                     self._following.get(subject, set()).discard(wake)
                     if not self._following.get(subject, True):
                         del self._following[subject]
-                        await self._bus.ignore(subject)
+                        await self.bus.ignore(subject)
 
     async def _wake(self, message: Msg) -> None:
         for wake in self._following.get(message.subject, ()):

@@ -5,6 +5,7 @@ from msgspec import Struct
 from rescind_controlplane.server.routes import ROUTES
 from rescind_controlplane.transports.http.api import (
     agents,
+    checks,
     conversations,
     declared,
     groups,
@@ -35,7 +36,7 @@ async def me(ctx: HttpContext) -> Identity:
     return Identity(ctx.principal, [e.name for e in ENDPOINTS if role in e.request.roles])
 
 
-_PARTS = intents, steering, receipts, history, inbox, groups, agents, conversations, tools
+_PARTS = intents, steering, receipts, history, inbox, groups, agents, conversations, tools, checks
 _SECTIONS = section, *(part.section for part in _PARTS)
 ENDPOINTS = [
     *(declared.endpoint(r.request, r.request.http) for r in ROUTES.values() if r.request.http),

@@ -65,7 +65,7 @@ class Renewed(Struct, frozen=True):
 
 
 class EffectDeclaration(Body, frozen=True, kw_only=True):
-    """A connected Python process can probe or seal it if `checkable`, and compensate it if `undoable`."""
+    """Say `checkable` if a process answers checks for it, and `undoable` if a Python one can undo it."""
 
     name: str
     target: str = DEFAULT_TARGET

@@ -21,7 +21,7 @@ Label = Annotated[str, Meta(min_length=1, max_length=1000)]
 class ToolDeclaration(Body, frozen=True, kw_only=True):
     """As `Tool` in the SDK. `key` and `replaces` are what its functions would give for these arguments.
 
-    A connected Python process can probe or seal the call if `checkable`, and compensate it if `undoable`.
+    Say `checkable` if a process answers checks for it, and `undoable` if a Python one can compensate it.
     """
 
     read_only: bool = False
@@ -194,4 +194,4 @@ class UnfencedBody(Body, frozen=True, kw_only=True):
 
 
 class Noted(Struct, frozen=True):
-    """It has been recorded."""
+    """It has been taken."""

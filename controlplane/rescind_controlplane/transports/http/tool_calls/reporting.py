@@ -23,6 +23,7 @@ from rescind_fence.errors import Invalid, NotFound, RescindError
 from rescind_fence.model import call_keys
 from rescind_fence.model.findings import Absent, Committed, CommittedUnrecorded, Unknown, WireFinding
 from rescind_fence.model.operations import START_ALLOWANCE, Extend, Report, State
+from rescind_fence.model.refusals import ReasonCode
 from rescind_fence.model.runs import Authority, CheckRun
 from rescind_fence.records import operations
 from rescind_fence.records.ledger import Attempt
@@ -60,7 +61,9 @@ async def report(ctx: HttpContext, held: Authority, body: CallReportBody) -> Rep
     # Its failure says nothing of the attempt that it repeats.
     finding, failed = _finding(body, attempt, strict or (attempt.effect.idempotent and attempt.number > 1))
     refusal, started = await ctx(CheckRun(held, attempt.scope)), body.outcome != "not_started"
-    heard = refusal is None if body.heard is None else body.heard
+    # A copy that comes after the run has ended by itself says nothing new.
+    resent = call.answered and refusal is not None and refusal.reason_code == ReasonCode.RUN_ENDED
+    heard = (refusal is None or resent) if body.heard is None else body.heard
     state = await ctx(
         Report(held.intent, attempt.scope, body.key, body.ticket, finding, started, failed, heard)
     )
