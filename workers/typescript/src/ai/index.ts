@@ -1,0 +1,160 @@
+/** Fences the tools of the Vercel AI SDK. */
+
+import {
+  gateway,
+  type InferToolInput,
+  type LanguageModel,
+  type ModelMessage,
+  type PrepareStepFunction,
+  type Tool,
+  type ToolSet,
+  wrapLanguageModel,
+} from "ai";
+import { outcomeOf } from "../effects.js";
+import { Invalid } from "../errors.js";
+import { Run, Turn } from "../run.js";
+import { type Call, callTool, GateAnswer } from "./calls.js";
+import { constant, type ToolDeclaration } from "./declaration.js";
+import { callsOf, Recovery, type Stamp, stampOf } from "./history.js";
+import { middleware } from "./model.js";
+import { Telling } from "./telling.js";
+
+export { GateAnswer, operation } from "./calls.js";
+export type { ToolDeclaration } from "./declaration.js";
+
+export interface FenceOptions<Tools extends ToolSet> {
+  model: LanguageModel;
+  tools: Tools;
+  /** What the gate should know of each tool. One that is left out counts as a write. */
+  declare?: { [Name in keyof NoInfer<Tools>]?: ToolDeclaration<InferToolInput<NoInfer<Tools>[Name]>> };
+  /** Whatever else can act outside the gate, such as a search that the provider's options turn on. */
+  unfenced?: readonly string[];
+  /** Lets calls that were planned under this version of the intent, and approved since, run as they stand. */
+  fromVersion?: number;
+  /** Give your own here, and not beside the result, where it would replace the fence's. */
+  prepareStep?: PrepareStepFunction<NoInfer<Tools>>;
+  /** The same goes for this. */
+  abortSignal?: AbortSignal;
+}
+
+export interface Fenced<Tools extends ToolSet> {
+  model: LanguageModel;
+  tools: Tools;
+  prepareStep: PrepareStepFunction<Tools>;
+  abortSignal: AbortSignal;
+}
+
+type Execute = NonNullable<Tool["execute"]>;
+type Fence = (call: Omit<Call, "position">, messages: ModelMessage[]) => Promise<unknown>;
+
+// For an operation that is about to settle. A turn has already waited for as long as it was told to.
+const RECOVERY_SECONDS = 5;
+
+/** Gives the options to spread into one call of `generateText` or `streamText`. */
+export function fence<Tools extends ToolSet>(run: Run, options: FenceOptions<Tools>): Fenced<Tools> {
+  if (!(run instanceof Run)) throw new Invalid("fence takes a run or a turn, and then options");
+  if (!options?.model || !options.tools) throw new Invalid("fence needs the `model` and its `tools`");
+  const { state } = run;
+  const tools = new Map(Object.entries(options.tools as Record<string, Tool>));
+  const declarations = new Map(
+    Object.entries(options.declare ?? {}) as [string, ToolDeclaration | undefined][],
+  );
+  for (const name of declarations.keys()) {
+    if (!tools.has(name)) throw new Invalid(`${name} is declared, and there is no such tool`);
+  }
+  const declared = (name: string) => declarations.get(name) ?? {};
+  const unfenced = (name: string) => !(tools.get(name)?.execute || declared(name).read_only);
+
+  const telling = new Telling(state);
+  if (run instanceof Turn) telling.expect(run.briefing.text.trim(), run.briefing.operations);
+  const gated = (name: string) => (unfenced(name) ? undefined : constant(declared(name)));
+  const recovery = new Recovery(state, telling, gated, run instanceof Turn ? 0 : RECOVERY_SECONDS);
+  const latest = new Map<string, Stamp>();
+  const around = middleware({ state, telling, unfenced, abilities: options.unfenced ?? [], latest });
+  const wrap = (given: LanguageModel) => wrapLanguageModel({ model: resolved(given), middleware: around });
+  const model = wrap(options.model);
+
+  const through: Fence = async (call, messages) => {
+    // A call that the model has not just made comes from the history, where it was waiting for approval.
+    const pending = () => messages.flatMap(callsOf).findLast((it) => it.toolCallId === call.id);
+    const earlier = latest.has(call.id) ? undefined : pending();
+    const stamp = earlier ? stampOf(earlier) : latest.get(call.id);
+    if (stamp) requireCurrent(stamp, run, options.fromVersion);
+    return callTool(state, telling, { ...call, position: stamp?.position });
+  };
+
+  return {
+    model,
+    tools: Object.fromEntries(
+      [...tools].map(([name, tool]) => [name, fencedTool(name, tool, declared(name), through)]),
+    ) as Tools,
+    abortSignal: options.abortSignal ? AbortSignal.any([run.signal, options.abortSignal]) : run.signal,
+    async prepareStep(step) {
+      run.check();
+      const filled = await recovery.fill(step.messages);
+      const own = await options.prepareStep?.({ ...step, messages: filled ?? step.messages });
+      return {
+        ...own,
+        messages: own?.messages ?? filled,
+        model: own?.model && own.model !== step.model ? wrap(own.model) : undefined,
+      };
+    },
+  };
+}
+
+function resolved(model: LanguageModel): Parameters<typeof wrapLanguageModel>[0]["model"] {
+  const found =
+    typeof model === "string" ? (globalThis.AI_SDK_DEFAULT_PROVIDER ?? gateway).languageModel(model) : model;
+  if (found.specificationVersion !== "v2") return found;
+  throw new Invalid(`the provider ${found.provider} is written for AI SDK 5; upgrade its package`);
+}
+
+function requireCurrent({ intent, version }: Stamp, run: Run, fromVersion: number | undefined): void {
+  if (intent === run.intent.id && (version === run.intent.version || version === fromVersion)) return;
+  throw new GateAnswer({
+    status: "refused",
+    happened: "Nothing happened: the tool was not run. That says nothing of any earlier call.",
+    reason: "this call was planned for an earlier instruction",
+    next: "Make the call again if it is still wanted.",
+  });
+}
+
+function fencedTool(name: string, tool: Tool, declared: ToolDeclaration, through: Fence): Tool {
+  const original = tool.execute;
+  if (!original) return tool;
+  const call = (...[input, options, emit]: [...Parameters<Execute>, ((item: unknown) => Promise<void>)?]) => {
+    const run = async (abortSignal: AbortSignal | undefined) => {
+      const result = original.call(tool, input, { ...options, abortSignal });
+      if (!result?.[Symbol.asyncIterator]) return result;
+      // It is run to its end within the operation. The last item is its result.
+      let last: unknown;
+      for await (last of result) await emit?.(last);
+      return last;
+    };
+    const { toolCallId: id, abortSignal: signal, messages } = options;
+    return through({ name, id, input, declared, signal, run }, messages);
+  };
+  // The SDK tells the two kinds apart by what `execute` returns at once, before the gate has answered.
+  const streams = declared.streams ?? {}.toString.call(original) === "[object AsyncGeneratorFunction]";
+  const execute: Execute = (input, options) =>
+    streams ? streamed((emit) => call(input, options, emit)) : call(input, options);
+  return { ...tool, execute } as Tool;
+}
+
+/** Yields what `call` emits, or its recorded result if it did not run. It goes on if nobody is reading. */
+async function* streamed(call: (emit: (item: unknown) => Promise<void>) => Promise<unknown>) {
+  const { readable, writable } = new TransformStream();
+  const writer = writable.getWriter();
+  let emitted = false;
+  const ended = outcomeOf(() =>
+    call((item) => {
+      emitted = true;
+      return writer.write(item).catch(() => {});
+    }),
+  );
+  ended.then(() => writer.close()).catch(() => {});
+  yield* readable;
+  const outcome = await ended;
+  if ("error" in outcome) throw outcome.error;
+  if (!emitted && outcome.value !== undefined) yield outcome.value;
+}
