@@ -19,6 +19,7 @@ nav:
   - Guides:
       - guides/add-a-stop-button.md
       - guides/make-a-chat-stoppable.md
+      - guides/stop-any-command.md
       - guides/make-a-payment-safe-to-retry.md
       - guides/test-a-stop.md
       - guides/change-course.md

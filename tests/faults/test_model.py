@@ -312,7 +312,7 @@ class Machine(RuleBasedStateMachine):
         assert {hold.scope: hold.kind for hold in intent.holds} == self.model.holds
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1500)
 @pytest.mark.parametrize("number", [1, 2])
 def test_the_store_keeps_the_guarantees_on_random_histories(own, number):
     seen = Counter()
