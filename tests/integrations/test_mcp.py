@@ -297,6 +297,12 @@ async def test_a_pause_lets_a_write_finish_and_work_goes_on_after_it_or_a_lost_l
         (["--timeout", "nan"], "timeout"),
         (["--wait", "-1"], "wait"),
         (["--listen", "99999"], "--listen"),
+        (["--listen", "0.0.0.0:0"], "beyond loopback"),
+        (["--listen", "0", "--listen-token", "NO_SUCH_VARIABLE"], "16 characters"),
+        (["--listen", "0", "--listen-token", "RESCIND_TOKEN"], "Rescind's own"),
+        (["--listen", "0", "--allow-host", "http://a"], "no scheme"),
+        (["--allow-host", "a"], "--listen"),
+        (["--agent", ""], "name"),
     ],
 )
 def test_a_mistake_in_an_option_is_named_before_anything_starts(arguments, says):

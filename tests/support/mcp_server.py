@@ -63,8 +63,9 @@ async def look(ctx: Context) -> str:
 @server.tool()
 async def grow(ctx: Context) -> str:
     server.add_tool(lambda: write("new"), name="new")
-    if transport == "handshake":
+    if ctx.session.protocol_version < "2026":
         await ctx.session.send_tool_list_changed()
+        await ctx.session.send_resource_updated("shop://hours")
     else:
         await ctx.notify_tools_changed()
         await ctx.notify_resource_updated("shop://hours")
@@ -79,6 +80,13 @@ def hours() -> str:
 @server.prompt()
 def greet(name: str) -> str:
     return f"Hello, {name}"
+
+
+async def subscribe(ctx, params):
+    return types.EmptyResult()
+
+
+server._lowlevel_server.add_request_handler("resources/subscribe", types.SubscribeRequestParams, subscribe)
 
 
 async def with_a_handshake_only():

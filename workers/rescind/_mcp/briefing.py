@@ -12,12 +12,15 @@ from mcp import types
 from rescind._client.client import Client
 from rescind._connection.connected import every
 from rescind._errors import Refused, Revoked
+from rescind._mcp.agents import Agent
 from rescind._mcp.authority import Authority
+from rescind._mcp.connection import NotSent
 from rescind._mcp.settings import Settings
 from rescind.tools import _advice
 from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.model import call_keys
+from rescind_fence.model.acknowledgements import Seen
 from rescind_fence.model.intents import ENDINGS, SUSPENSIONS, Intent, StopKind
 from rescind_fence.model.operations import Evidence, ListOperations, OperationEntry, State
 from rescind_fence.model.refusals import ReasonCode
@@ -58,6 +61,12 @@ _REVIEW_COMMITTED = (
     f"Earlier work took effect, and this may duplicate it. Call {FETCH.name} to see it, plan again, "
     f"and then name it in {ACKNOWLEDGE.name}."
 )
+_NOT_SENT = "Nothing happened: the call did not reach the tool. That says nothing of any earlier call."
+_TRY_LATER = "Make the same call again later, or tell the user."
+_UNRECOGNISED = (
+    "the proxy cannot tell this agent from others, since its client keeps neither a session nor a cookie: "
+    "add ?agent=NAME to the proxy's URL, or start the proxy with --agent NAME"
+)
 _AWAIT_RESUME = "Stop until the work is resumed. The same call may be allowed then."
 _CODES = {
     StopKind.CANCELLED: ReasonCode.INTENT_CANCELLED,
@@ -93,44 +102,41 @@ class Briefing:
         self._client, self._settings, self._authority = client, settings, authority
         # As it was last seen, for when the control plane cannot be asked.
         self._intent = intent
-        # The agent can acknowledge only what it has been shown.
-        self._shown_version: int | None = None
-        self._shown_keys: set[str] = set()
-        # Committed predecessors that the gate has named.
-        self._named: set[str] = set()
 
-    async def fetch(self, _: dict[str, Any]) -> dict[str, Any]:
-        now, authority = await self._read(), self._authority
+    async def fetch(self, agent: Agent, _: dict[str, Any]) -> dict[str, Any]:
+        now = await self._read()
         ledger = [op for op in await self.ledger() if op.state is not State.NOT_COMMITTED]
         unacknowledged = [
             op
             for op in ledger
             if op.state is State.COMMITTED
-            and op.key not in authority.acknowledged
-            and (op.key in self._named or (op.open_when_revoked and op.version < now.version))
+            and op.key not in agent.acknowledged.keys
+            and (op.key in agent.named or (op.open_when_revoked and op.version < now.version))
         ][: limits.NAMED_KEYS]
         shown = {op.key: op for op in (*ledger[-_SHOWN:], *unacknowledged)}
         operations = await asyncio.gather(*map(self._describe, shown.values()))
-        self._shown_version = now.version
-        self._shown_keys.update(op.key for op in unacknowledged)
+        await agent.note(read=Seen(now.version, tuple(op.key for op in unacknowledged)))
         parts = "id", "status", "version", "objective", "parameters", "constraints", "done_when", "reason"
         return {part: getattr(now, part) for part in parts} | {
-            "acknowledged_version": authority.version,
+            "acknowledged_version": agent.acknowledged.version,
             "operations": operations,
             "operations_not_shown": len(ledger) - len(shown),
             "to_acknowledge": [op.key for op in unacknowledged],
         }
 
-    async def acknowledge(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    async def acknowledge(self, agent: Agent, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             said = msgspec.convert(arguments, _Acknowledgement, strict=False)
         except msgspec.ValidationError as error:
             raise Invalid(f"the arguments do not fit: {error}") from None
-        if said.version != self._shown_version or said.version != (await self._read()).version:
+        if agent.is_stranger:
+            raise Invalid(_UNRECOGNISED)
+        if said.version != agent.read.version or said.version != (await self._read()).version:
             raise Invalid(f"version {said.version} is not the latest, or was not read: call {FETCH.name}")
-        if unseen := [key for key in said.committed if key not in self._shown_keys]:
+        if unseen := [key for key in said.committed if key not in agent.read.keys]:
             raise Invalid(f"{unseen[0]!r} was not in the `to_acknowledge` that {FETCH.name} gave")
-        await self._authority.acknowledge(said.version, said.committed)
+        await self._authority.take_up(said.version)
+        await agent.note(acknowledged=Seen(said.version, tuple(dict.fromkeys(said.committed))))
         return {"status": "acknowledged", "version": said.version, "committed": said.committed}
 
     async def outdated(self, stop: Revoked) -> bool:
@@ -140,7 +146,7 @@ class Briefing:
         holds = (await self._read()).holds
         return not any(h.kind in ENDINGS and scopes.covers(h.scope, self._settings.scope) for h in holds)
 
-    async def explain(self, error: RescindError, key: str | None = None) -> dict[str, Any]:
+    async def explain(self, agent: Agent, error: RescindError, key: str | None = None) -> dict[str, Any]:
         """`key` is that of the write which met the error, or its stem if it has no business key."""
         outdated = isinstance(error, Revoked) and error.kind is StopKind.SUPERSEDED
         in_doubt: list[str] | None = None
@@ -161,8 +167,12 @@ class Briefing:
             elif error.kind is StopKind.LEASE_LOST:
                 told["next"] = "Make the same call again."
         elif isinstance(error, Refused) and error.decision.reason_code == ReasonCode.PREDECESSOR_COMMITTED:
-            self._named.update(error.decision.keys)
+            agent.named.update(error.decision.keys)
             told["next"] = _REVIEW_COMMITTED
+        elif isinstance(error, NotSent):
+            told |= {"happened": _NOT_SENT, "reason_code": "not_sent", "next": _TRY_LATER}
+        elif isinstance(error, Invalid) and str(error) == _UNRECOGNISED:
+            told["next"] = "Stop, and tell the user."
         elif isinstance(error, Invalid):
             told["next"] = "Correct the call, and make it again."
         # "Nothing happened" is about this call, and must not be taken to cover an earlier one like it.

@@ -6,27 +6,29 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from pydantic import ValidationError
 
 from rescind._errors import NotCommitted, ResultLost, Revoked
+from rescind._mcp.agents import Agent
 from rescind._mcp.authority import Authority, ProxyRun
 from rescind._mcp.briefing import ACKNOWLEDGE, FETCH, Briefing, result
 from rescind._mcp.settings import Settings
+from rescind._mcp.tasks import Interrupted
 from rescind._mcp.upstream import Upstream
 from rescind.tools import _identity
 from rescind.tools._body import Body
 from rescind.tools._failures import treat_as_unknown
 from rescind_fence.errors import Invalid, RescindError
+from rescind_fence.model.acknowledgements import Seen
 
 Send = Callable[[], Awaitable[types.CallToolResult]]
 
 
-class Interrupted(Exception):
-    """The server was told to cancel the call, which is no evidence of how far it had got."""
-
-
-treat_as_unknown(Interrupted)
+_CUT_SHORT = "The tool was cut short. It changes nothing."
+# The SDK's own words for an answer that it could not read, or that was none.
+_NO_ANSWER = ("Failed to parse", "Unexpected content type", "server answered a request with 202")
+treat_as_unknown(MCPError, when=lambda error: error.message.startswith(_NO_ANSWER))
 
 
 class ErrorResult(Exception):
@@ -38,40 +40,45 @@ class ErrorResult(Exception):
 
 
 class Calls:
-    def __init__(
-        self, settings: Settings, authority: Authority, briefing: Briefing, upstream: Upstream
-    ) -> None:
+    def __init__(self, settings: Settings, authority: Authority, briefing: Briefing) -> None:
         self._settings, self._authority = settings, authority
-        self._briefing, self._upstream = briefing, upstream
+        self._briefing = briefing
         self._own = {FETCH.name: briefing.fetch, ACKNOWLEDGE.name: briefing.acknowledge}
 
-    async def answer(self, name: str, arguments: dict[str, Any], send: Send) -> types.CallToolResult:
+    async def answer(
+        self, agent: Agent, upstream: Upstream, name: str, arguments: dict[str, Any], send: Send
+    ) -> types.CallToolResult:
+        await agent.catch_up()
         # Taken on arrival, so that a call planned for one version is never carried out under the next.
-        version = self._authority.version
+        seen = agent.acknowledged
         # Some clients hold even an error to the tool's output schema, and would drop it for not fitting.
         structured = name in self._own
         key, writes = None, False
         try:
             if own := self._own.get(name):
-                return result(await own(arguments), is_error=False)
-            tool = await self._upstream.tool(name)
+                return result(await own(agent, arguments), is_error=False)
+            tool = await upstream.tool(name)
             structured, hints = bool(tool and tool.output_schema is None), tool and tool.annotations
             if self._settings.reads(name, hinted=bool(hints and hints.read_only_hint)):
-                return await self._read(version, send, structured=structured)
+                return await self._read(agent, seen.version, send, structured=structured)
             if name in self._settings.keys:
                 _require_arguments(name, tool, arguments)
                 key = self._settings.business_key(name, arguments)
             writes = True
-            return await self._write(version, name, arguments, key, send)
+            return await self._write(seen, name, arguments, key, send)
         except RescindError as error:
             if writes and key is None and not isinstance(error, Invalid):
                 key = _identity.stem(name, arguments)
-            told = result(await self._briefing.explain(error, key), is_error=True, structured=structured)
+            told = result(
+                await self._briefing.explain(agent, error, key), is_error=True, structured=structured
+            )
             if isinstance(error.__cause__, ErrorResult):
                 told.content += error.__cause__.answer.content
             return told
 
-    async def _read(self, version: int, send: Send, *, structured: bool) -> types.CallToolResult:
+    async def _read(
+        self, agent: Agent, version: int, send: Send, *, structured: bool
+    ) -> types.CallToolResult:
         try:
             term = await self._authority.term(version)
         except Revoked as stop:
@@ -79,14 +86,16 @@ class Calls:
             if await self._briefing.outdated(stop):
                 return await send()
             raise
-        with anyio.CancelScope() as call, term.covering(call):
+        with anyio.CancelScope() as call, term.covering(call), contextlib.suppress(Interrupted):
             return await send()
-        told = await self._briefing.explain(term.run.token._error())
-        told["happened"] = "The tool was cut short. It changes nothing."
+        if not term.run.token.revoked:
+            return result({"status": "failed", "happened": _CUT_SHORT}, is_error=True, structured=structured)
+        told = await self._briefing.explain(agent, term.run.token._error())
+        told["happened"] = _CUT_SHORT
         return result(told, is_error=True, structured=structured)
 
     async def _write(
-        self, version: int, name: str, arguments: dict[str, Any], key: str | None, send: Send
+        self, seen: Seen, name: str, arguments: dict[str, Any], key: str | None, send: Send
     ) -> types.CallToolResult:
         call = anyio.CancelScope()
         harmless = [ErrorResult] if name in self._settings.harmless_errors else []
@@ -97,14 +106,16 @@ class Calls:
                     return await _send(call, send)
 
             body = Body(execute, outlasts_run=True, record=_recorded)
-            return await self._authority.gate(term, key).call(name, arguments, body, harmless=harmless)
+            return await self._authority.gate(term, key, seen.keys).call(
+                name, arguments, body, harmless=harmless
+            )
 
         async def perform() -> types.CallToolResult:
-            term = await self._authority.term(version)
+            term = await self._authority.term(seen.version)
             # The tool has not started if this is raised, and the pause behind it may be over already.
             with contextlib.suppress(Revoked):
                 return _restore(await through(term))
-            return _restore(await through(await self._authority.term(version)))
+            return _restore(await through(await self._authority.term(seen.version)))
 
         # The gate shields an effect from its caller, so the agent's cancellation has to be carried across.
         performing = asyncio.create_task(perform())

@@ -1,20 +1,24 @@
 """Putting the proxy together, and serving it over standard input and output or over HTTP."""
 
 import contextlib
-import ipaddress
 import logging
 import signal
 import socket
-from collections.abc import Mapping, Sequence
 
 import uvicorn
+from mcp import MCPError
 from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
 
 import rescind
+from rescind._mcp import process
+from rescind._mcp.access import Guard, Listen
+from rescind._mcp.agents import Agent, SharedAcknowledgements
 from rescind._mcp.authority import Authority
 from rescind._mcp.briefing import Briefing
+from rescind._mcp.callers import Callers
 from rescind._mcp.calls import Calls
+from rescind._mcp.connection import Address, NotSent
 from rescind._mcp.server import ProxyServer
 from rescind._mcp.settings import Settings
 from rescind._mcp.upstream import Upstream
@@ -25,39 +29,43 @@ log = logging.getLogger("rescind")
 _DRAIN_SECONDS = 2
 
 
-async def serve(
-    settings: Settings,
-    server: Sequence[str],
-    *,
-    headers: Mapping[str, str],
-    listen: tuple[str, int] | None,
-    lease: float,
-) -> None:
+async def serve(settings: Settings, server: Address, *, listen: Listen | None, lease: float) -> None:
     try:
         async with contextlib.AsyncExitStack() as stack:
-            listener = stack.enter_context(_bind(*listen)) if listen else None
+            listener = stack.enter_context(listen.bind()) if listen else None
             client = await stack.enter_async_context(rescind.connect(lease=lease))
-            authority, upstream = Authority(client, settings), Upstream()
+            authority, shared = Authority(client, settings), SharedAcknowledgements(client, settings.intent)
             briefing = Briefing(client, settings, authority, await client.get(settings.intent))
+            if listen or settings.agent:
+                # A control plane of release 0.1 cannot, which matters only to an agent that has a name.
+                with contextlib.suppress(*() if settings.agent else [rescind.RescindError]):
+                    await shared.begin()
             stack.push_async_callback(authority.aclose)
             # A wrong token or version ends the proxy here. Stopped work does not: the agent has to be told.
             with contextlib.suppress(rescind.Revoked, rescind.Refused):
                 await authority.term(settings.version)
-            await stack.enter_async_context(upstream.connect(server, headers))
-            if configured := settings.read_only | settings.writes:
-                for name in sorted(configured.difference(await upstream.tools())):
-                    log.warning("%r is configured, but the server does not list it: check its spelling", name)
-            proxy = ProxyServer(upstream, Calls(settings, authority, briefing, upstream))
-            await (_over_http(proxy, listener) if listener else _over_stdio(proxy))
+            callers = Callers(server, lambda name: Agent(name, settings, shared), single=not listen)
+            stack.push_async_callback(callers.aclose)
+            callers.first.on_first_listing = lambda tools: _check_spelling(settings, set(tools))
+            await (_try(callers.first) if listen else callers.first.start())
+            proxy = ProxyServer(callers, Calls(settings, authority, briefing), settings.agent)
+            stack.push_async_callback(proxy.aclose)
+            await (
+                _over_http(proxy, listen, listener, settings) if listen and listener else _over_stdio(proxy)
+            )
     except ExceptionGroup as group:
         raise leaves(group)[0] from None
 
 
-def _bind(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise rescind.Invalid(f"cannot listen on {host}:{port}: {error.strerror}") from None
+async def _try(upstream: Upstream) -> None:
+    await upstream.open()
+    with contextlib.suppress(MCPError, NotSent, TimeoutError):
+        await upstream.tools()
+
+
+def _check_spelling(settings: Settings, listed: set[str]) -> None:
+    for name in sorted((settings.read_only | settings.writes) - listed):
+        log.warning("%r is configured, but the server does not list it: check its spelling", name)
 
 
 async def _over_stdio(proxy: ProxyServer) -> None:
@@ -67,19 +75,17 @@ async def _over_stdio(proxy: ProxyServer) -> None:
         await proxy.run(reader, writer, proxy.create_initialization_options())
 
 
-async def _over_http(proxy: ProxyServer, listener: socket.socket) -> None:
+async def _over_http(proxy: ProxyServer, listen: Listen, listener: socket.socket, settings: Settings) -> None:
     address, port = listener.getsockname()[:2]
     host = f"[{address}]" if ":" in address else address
-    # Otherwise any page in the user's browser could call the tools.
-    hosts = [f"{name}:*" for name in (host, "localhost")]
-    local = ipaddress.ip_address(address).is_loopback
-    security = TransportSecuritySettings(
-        validate_host=local, allowed_hosts=hosts, allowed_origins=[f"http://{name}" for name in hosts]
+    app = proxy.streamable_http_app(
+        # The guard checks Host and Origin, and knows the address that each request came to.
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+        max_request_body_size=process.MESSAGE_BYTES,
     )
-    if not local:
-        log.warning("the proxy has no authentication: whoever can reach %s can call its tools", host)
-    app = proxy.streamable_http_app(transport_security=security)
-    http = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=_DRAIN_SECONDS))
+    guarded = Guard(app, listen, settings.agent, proxy.stream_opened)
+    config = uvicorn.Config(guarded, ws="none", log_config=None, timeout_graceful_shutdown=_DRAIN_SECONDS)
+    http = uvicorn.Server(config)
     # uvicorn raises the signal again once it has stopped, which must not end the process before the run.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, http.handle_exit)

@@ -17,6 +17,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     # The version that the agent was briefed on. Never "the latest", or a restart would acknowledge a change.
     version: int
     scope: str
+    # The name under which proxies share the agent's acknowledgements.
+    agent: str | None = None
     read_only: frozenset[str]
     trust_annotations: bool
     # For each tool, the arguments that make its business key.
@@ -29,6 +31,8 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         scopes.check(self.scope)
+        if self.agent is not None:
+            limits.name("the agent's name", self.agent)
         limits.name("the target", self.target)
         if self.timeout is not None:
             limits.seconds("timeout", self.timeout, 0.001, limits.EFFECT_SECONDS)

@@ -27,9 +27,24 @@ def mcp(
     intent: Annotated[str, typer.Option(metavar="ID", help="The intent that the agent works on.")],
     version: Annotated[int, typer.Option(min=1, help="The intent version that the agent was given.")] = 1,
     scope: Annotated[str, typer.Option(help="The part of the work that the agent does.")] = "",
+    agent: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="A name under which an agent's proxies share its acknowledgements."
+        ),
+    ] = None,
     listen: Annotated[
         str | None,
         typer.Option(metavar="[HOST:]PORT", help="Serve HTTP, on loopback unless a host is named."),
+    ] = None,
+    listen_token: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VARIABLE", help="The variable with the bearer token for callers. Needed beyond loopback."
+        ),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, _repeated("--allow-host", "NAME", "A host name that callers reach the proxy by.")
     ] = None,
     read_only: Annotated[
         list[str] | None, _repeated("--read-only", "TOOL", "A tool that changes nothing.")
@@ -62,6 +77,7 @@ def mcp(
         intent=intent,
         version=version,
         scope=scope,
+        agent=agent,
         read_only=frozenset(read_only or ()),
         trust_annotations=trust_annotations,
         keys={tool: names.split(",") for tool, names in _pairs("--key", key, "pay=order").items()},
@@ -73,13 +89,23 @@ def mcp(
     named = _pairs("--header", header, "Authorization=API_AUTH")
     headers = {name: _header(name, variable) for name, variable in named.items()}
     address = None if listen is None else _address(listen)
+    if address is None and (listen_token is not None or allow_host):
+        raise Invalid("--listen-token and --allow-host are for a proxy that has --listen")
+    if wrong := [name for name in allow_host or () if not re.fullmatch(r"[\w.-]+|\[[0-9a-fA-F:.]+\]", name)]:
+        raise Invalid(f"--allow-host takes a name with no scheme or port, not {wrong[0]!r}")
+    token = None if listen_token is None else _token(listen_token)
+    # Every one of ours: beside the token, they can hold the root token and Redis's password.
+    env = {k: v for k, v in os.environ.items() if not k.startswith("RESCIND_") and k != listen_token}
     try:
+        from rescind._mcp.access import Listen
+        from rescind._mcp.connection import Address
         from rescind._mcp.serving import serve
     except ImportError as error:
         raise Invalid(f"`rescind mcp` needs the mcp extra: pip install '.[mcp]' ({error})") from None
     logs.configure()
     with export.traces("rescind-mcp"):
-        asyncio.run(serve(settings, server, headers=headers, listen=address, lease=lease))
+        where = Listen(*address, token, allow_host or ()) if address else None
+        asyncio.run(serve(settings, Address(server, headers, env), listen=where, lease=lease))
 
 
 def _pairs(option: str, given: list[str] | None, example: str) -> dict[str, str]:
@@ -99,6 +125,17 @@ def _header(name: str, variable: str) -> str:
     value = os.environ.get(variable, "").strip()
     if not (value and value.isascii() and value.isprintable()):
         raise Invalid(f"--header {name} must name an environment variable that holds one line of ASCII")
+    return value
+
+
+def _token(variable: str) -> str:
+    if variable in ("RESCIND_TOKEN", "RESCIND_ROOT_TOKEN", "RESCIND_PREVIOUS_ROOT_TOKEN"):
+        raise Invalid(f"{variable} is Rescind's own, and callers must not have it: use another variable")
+    if not re.fullmatch(r"[!-~]{16,}", value := os.environ.get(variable, "").strip()):
+        raise Invalid(
+            "--listen-token must name an environment variable that holds at least 16 characters of ASCII, "
+            "with no spaces"
+        )
     return value
 
 
