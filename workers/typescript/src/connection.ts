@@ -183,8 +183,15 @@ function segment(name: string, value: unknown): string {
   return encodeURIComponent(exact(value, name)) + (value === "." || value === ".." ? "%09" : "");
 }
 
+/** Whether a request was rejected for what its body holds. */
+export function isUnfit(error: unknown): boolean {
+  return error instanceof ApiError && [400, 413, 422].includes(error.problem.status);
+}
+
 function passing({ problem }: ApiError): boolean {
-  return problem.status >= 500 || problem.status === 408 || problem.status === 429;
+  // A proxy may say anything while its route is being changed, and that must not end a run or lose a report.
+  if (problem.code === "not_rescind") return problem.status !== 413;
+  return problem.status >= 500 || problem.status === 408;
 }
 
 async function problemOf(response: Response): Promise<ApiError> {

@@ -1,9 +1,9 @@
 /** Performing an effect: be admitted, look at the signal, call the function, and report how it ended. */
 
-import { type Body, within } from "./connection.js";
+import { type Body, isUnfit, within } from "./connection.js";
 import { Ambiguous, ApiError, describe, Invalid, NotCommitted, Refused, type Schemas } from "./errors.js";
 import type { RunState } from "./run-state.js";
-import { exact, restore, seconds, stored } from "./values.js";
+import { exact, OMITTED, restore, seconds, stored } from "./values.js";
 
 /** One attempt at an operation. */
 export interface Operation {
@@ -104,9 +104,18 @@ function admit(state: RunState, body: Schemas["AdmitBody"]): Promise<Schemas["Ad
 }
 
 function deliver(state: RunState, key: string, ticket: string, report: Report) {
-  const parts = { path: { intent: state.path.intent, key }, body: { ...report, ticket } };
+  const path = { intent: state.path.intent, key };
+  const send = (said: Report) =>
+    state.connection.send("post", "/v1/intents/{intent}/operations/{key}/report", {
+      path,
+      body: { ...said, ticket },
+    });
   return state.deliver(`the report on ${key}`, () =>
-    state.connection.send("post", "/v1/intents/{intent}/operations/{key}/report", parts),
+    send(report).catch((error) => {
+      // How it ended matters more than a result that cannot be taken.
+      if (!(isUnfit(error) && report.outcome === "committed")) throw error;
+      return send({ ...report, result: { [OMITTED]: "it could not be sent" } });
+    }),
   );
 }
 

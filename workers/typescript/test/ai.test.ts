@@ -287,6 +287,25 @@ test("a stop ends the request to the model, and a tool that streams finishes", a
   expectPaid(chat, 3);
 });
 
+test("a streamed response outlasts its handler, and its turn is closed however it ends", async () => {
+  for (const stopped of [false, true]) {
+    const chat = randomUUID();
+    const turn = await worker.openTurn(chat, { text: "Go" });
+    const execute = async () =>
+      stopped ? Promise.all([owner.stopTurn(chat), fired(turn.signal)]).then(() => 1) : 1;
+    const tools = { act: tool({ inputSchema: none, execute }) };
+    const result = streamText({
+      ...fence(turn, { model: scripted([["act", {}]]).model, tools }),
+      prompt: "Go",
+      stopWhen,
+    });
+    const closed = result.consumeStream().then(() => turn.close());
+    const sent = await result.toUIMessageStreamResponse().text();
+    assert.deepEqual([sent.includes("Done."), (await closed)?.ending === "finished"], [!stopped, !stopped]);
+    assert.deepEqual(await states(chat), ["committed"]);
+  }
+});
+
 test("what acts outside the gate is named on the receipt", async () => {
   const order = await newIntent();
   const hosted = {

@@ -106,6 +106,23 @@ test("lost replies change nothing twice", async () => {
   expectPaid(order, 1, 2);
 });
 
+test("a proxy's own errors lose no report", async () => {
+  const order = await newIntent();
+  const statuses = [404, 502, 413];
+  const proxied = connect({
+    timeout: 20,
+    async fetch(request) {
+      const status = (request as Request).url.endsWith("/report") && statuses.shift();
+      return status ? new Response("<html>", { status }) : fetch(request);
+    },
+  });
+  await proxied.run(order, first, async (run) => {
+    await run.perform(charge, { order, cents: 1 }, { key: "a" });
+    await assert.rejects(run.perform(charge, { order, cents: 1 }, { key: "a" }), ResultLost);
+  });
+  expectPaid(order, 1);
+});
+
 test("reports, withdrawals and the close outlast an outage", async () => {
   const order = await newIntent();
   let faults: Record<string, "reply" | "request"> = { report: "request" };

@@ -1,7 +1,7 @@
 /** One tool call, from asking the gate to reporting how the tool ended. */
 
 import { AsyncLocalStorage } from "node:async_hooks";
-import { within } from "../connection.js";
+import { isUnfit, within } from "../connection.js";
 import { type Operation, type Outcome, outcomeOf } from "../effects.js";
 import {
   Ambiguous,
@@ -180,8 +180,7 @@ function deliver(state: RunState, { key, ticket }: Pick<Admitted, "key" | "ticke
   return state.deliver(`the report on ${key}`, () =>
     send(report).catch((error) => {
       // How it ended matters more than a result that cannot be taken.
-      const unfit = error instanceof ApiError && [400, 413, 422].includes(error.problem.status);
-      if (!(unfit && report.outcome === "returned")) throw error;
+      if (!(isUnfit(error) && report.outcome === "returned")) throw error;
       return send({ ...report, outcome: "result_not_kept", result: null });
     }),
   );

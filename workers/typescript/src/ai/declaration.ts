@@ -41,7 +41,8 @@ export function forCall(name: string, declared: ToolDeclaration, input: unknown)
 
 /** The tool gets its input as it is. In the ledger, a part that JSON would change is a digest. */
 export function recordedArguments(input: unknown): Record<string, unknown> {
-  const plain = typeof input === "object" && input !== null && !Array.isArray(input);
+  const plain =
+    typeof input === "object" && input !== null && ![Array, Date, URL].some((it) => input instanceof it);
   const shown = copy(plain ? input : { input }, "input", (part, fault) => {
     if (part === undefined) return undefined;
     if (part instanceof Date || part instanceof URL) return part.toJSON();
