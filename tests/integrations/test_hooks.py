@@ -12,7 +12,7 @@ from rescind._hooks import server
 from rescind._hooks.claude_code import HOST, settings
 from rescind.tools import Tool
 from tests.support.harness import until
-from tests.support.hooked import Hooks, hooked
+from tests.support.hooked import Hooks, hooked, ledger
 
 LS = {"command": "ls"}
 CALL = json.dumps(
@@ -25,19 +25,6 @@ rules:
   - {effect: mcp__shop__refund, then: require_approval}
   - {effect: Bash, when: "args.command == 'ls'", then: require_approval}
 """
-
-
-async def ledger(world, intent, count):
-    """Once so many operations have ended: each one's tool and state, in order."""
-
-    async def ended():
-        found = sorted(await world.owner.operations(intent), key=lambda op: op.admitted_at)
-        return len(found) >= count and all(op.state != "in_flight" for op in found) and found
-
-    names = {"ambiguous": "unknown"}
-    return [
-        (op.effect, "failed" if op.failed else names.get(op.state, op.state)) for op in await until(ended)
-    ]
 
 
 async def test_each_way_in_which_a_call_ends_is_recorded_truly(world, tmp_path):

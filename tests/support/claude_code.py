@@ -65,6 +65,9 @@ def environment(home, model):
         "SHELL": "/bin/bash",
         "ANTHROPIC_BASE_URL": model.url,
         "ANTHROPIC_API_KEY": "made-up",
+        # Any other request ends there too, and is refused.
+        "HTTPS_PROXY": model.url,
+        "NO_PROXY": "127.0.0.1",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "DISABLE_TELEMETRY": "1",
         "DISABLE_ERROR_REPORTING": "1",

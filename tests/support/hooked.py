@@ -9,6 +9,7 @@ from rescind._hooks import server
 from rescind._hooks.claude_code import HOST
 from rescind._hooks.runs import Runs
 from rescind._hooks.session import Session
+from tests.support.harness import until
 
 
 class Hooks:
@@ -66,3 +67,16 @@ async def hooked(world, project, intent, *, tools=None, seconds=server.CLIENT_SE
     hooks.folder, hooks.session, hooks.runs = folder, session, runs
     hooks.ended = world.spawn(runs.until_ended())
     return hooks
+
+
+async def ledger(world, intent, count):
+    """Once so many operations have ended: each one's tool and state, in order."""
+
+    async def ended():
+        found = sorted(await world.owner.operations(intent), key=lambda op: op.admitted_at)
+        return len(found) >= count and all(op.state != "in_flight" for op in found) and found
+
+    names = {"ambiguous": "unknown"}
+    return [
+        (op.effect, "failed" if op.failed else names.get(op.state, op.state)) for op in await until(ended)
+    ]

@@ -75,7 +75,9 @@ async def serve(answer: Answer, *, seconds: int = CLIENT_SECONDS) -> AsyncIterat
 def _script(socket: Path, seconds: int) -> str:
     perl = shutil.which("perl")
     client = [perl, "-e", _PERL] if perl else [sys.executable, "-I", "-S", "-c", _PYTHON]
-    return f"unset PERL5OPT PERLIO; LC_ALL=C exec {shlex.join([*client, str(socket), str(seconds)])}\n"
+    return (
+        f"unset PERL5OPT PERLIO; export LC_ALL=C; exec {shlex.join([*client, str(socket), str(seconds)])}\n"
+    )
 
 
 async def _answer(

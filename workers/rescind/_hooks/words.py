@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from rescind._errors import Ambiguous, Refused, Revoked
+from rescind._errors import Ambiguous, Refused
 from rescind.tools import ToolGate
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.model.intents import Intent
@@ -32,7 +32,7 @@ def refusal(gate: ToolGate, error: RescindError) -> str:
         words["next"] = f"Find out what it did, and tell the user. {_settle(gate, error.key)}"
     elif isinstance(error, Refused) and error.decision.reason_code == ReasonCode.PREDECESSOR_UNRESOLVED:
         words["next"] += f" If the earlier call was interrupted, tell the user. {_settle(gate, 'KEY')}"
-    elif isinstance(error, Invalid) and not isinstance(error, Revoked):
+    elif isinstance(error, Invalid):
         words["next"] = "Correct the call, and make it again."
     return _text(words)
 
@@ -43,7 +43,8 @@ def already_done(result: Any) -> str:
 
 
 def _settle(gate: ToolGate, key: str) -> str:
-    return f"The user can settle it with `{shlex.join(['rescind', 'resolve', gate.intent.id, key])}`."
+    command = shlex.join(["rescind", "resolve", gate.intent.id, key])
+    return f"The user can settle it with `{command} STATE`, where STATE is committed or not_committed."
 
 
 def _text(words: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ REPORTS = (
 )
 # The user's own file, which is not committed, so that the rest of a team is not locked out.
 _FILE = Path(".claude/settings.local.json")
-_CLIENT = f'/bin/sh "${VARIABLE}/hook"'
+_CLIENT = f'(. "${VARIABLE}/hook")'
 # Status 2 blocks, and any other failure would not. Older versions of the host do not know `onFailure`.
 _GUARD = (
     f'[ -n "${VARIABLE}" ] && {_CLIENT} || {{ echo "Rescind did not answer, so this was not run. '
@@ -81,11 +81,16 @@ def would_unhook(path: Path, *, set_up: bool) -> bool:
     return set_up and path.name == _FILE.name and not _has_hooks(settings)
 
 
+def require_hooks(options: Collection[str], env: Mapping[str, str]) -> None:
+    """`env` is what is added to our own environment."""
+    for option, variable in _NO_HOOKS.items():
+        if option in options or {**os.environ, **env}.get(variable, "").lower() not in ("", "0", "false"):
+            raise Invalid(f"with {option} or {variable}, Claude Code runs no hooks, so it cannot be fenced")
+
+
 def start(command: Sequence[str], folder: Path) -> Start:
     options = {word.partition("=")[0] for word in command[1:]}
-    for option, variable in _NO_HOOKS.items():
-        if option in options or os.environ.get(variable, "").lower() not in ("", "0", "false"):
-            raise Invalid(f"with {option} or {variable}, Claude Code runs no hooks, so it cannot be fenced")
+    require_hooks(options, {})
     if Path(command[0]).name == "claude" and "--settings" not in options:
         # These outrank the project's files, and the agent cannot edit them.
         settings = {"hooks": _hooks(), "disableAllHooks": False, "env": {VARIABLE: str(folder)}}
