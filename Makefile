@@ -121,7 +121,7 @@ upgrade:
 	mv .venv/constraints.txt constraints.txt
 
 clean:
-	rm -rf .venv build dist node_modules
+	rm -rf .venv build dist node_modules workers/typescript/node_modules workers/typescript/dist
 
 # Apart, so that the two environments can be filled at the same time.
 $(BIN)/pip:

@@ -38,11 +38,13 @@ nav:
       - guides/stop-many-intents.md
       - guides/find-out-what-happened.md
       - guides/call-over-http.md
+      - guides/typescript.md
   - Integrations:
       - integrations/tool-calls.md
       - integrations/pydantic-ai.md
       - integrations/langchain.md
       - integrations/openai-agents.md
+      - integrations/vercel-ai-sdk.md
       - integrations/after-a-stop.md
       - integrations/streaming.md
       - integrations/sub-agents.md

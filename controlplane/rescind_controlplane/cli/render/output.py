@@ -22,7 +22,9 @@ from rescind_fence.wire import Page
 T = TypeVar("T")
 
 # Wide when piped, so that a row stays on one line for grep.
-console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout and sys.stdout.isatty() else 400)
+console = Console(
+    markup=False, emoji=False, highlight=False, width=None if sys.stdout and sys.stdout.isatty() else 400
+)
 
 
 class Exit(IntEnum):

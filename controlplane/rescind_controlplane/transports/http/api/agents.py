@@ -13,7 +13,7 @@ from rescind.tools import _advice
 from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Section, Wait
 from rescind_controlplane.transports.http.problems import Rejected, raise_if_refused
-from rescind_fence import limits, scopes, tracing
+from rescind_fence import encoding, limits, scopes, tracing
 from rescind_fence.errors import NotFound, Unavailable
 from rescind_fence.model import runs
 from rescind_fence.model.findings import Absent, Committed, Partial, Unknown, WireFinding
@@ -177,7 +177,7 @@ async def admit(ctx: HttpContext, intent: str, run: str, body: AdmitBody) -> Adm
     await note_told(ctx, authority, admission.refusal, runs.Channel.GATE)
     raise_if_refused(admission.refusal, ticket=ctx.id if admission.attempt else None)
     if recorded := admission.recorded:
-        result = recorded.result if isinstance(recorded, Committed) else None
+        result = recorded.result if isinstance(recorded, Committed) else {encoding.OMITTED: recorded.detail}
         detail = f"{body.key!r} has already committed; do not perform it again"
         raise Rejected(HTTPStatus.CONFLICT, "already_committed", detail, result=result)
     return Admitted(ctx.id, admission.attempt, admission.idempotency_key)
