@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from rescind._hooks import claude_code
+from rescind._hooks import claude_code, opencode
 from rescind._hooks.host import Host
 from rescind_fence.errors import Invalid
 
-HOSTS = {host.name: host for host in (claude_code.HOST,)}
+HOSTS = {host.name: host for host in (claude_code.HOST, opencode.HOST)}
 
 
 def named(name: str) -> Host:
