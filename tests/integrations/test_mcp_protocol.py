@@ -73,12 +73,16 @@ async def test_the_proxy_passes_every_conformance_scenario_that_its_server_does(
     assert (fenced.keys(), having("FAILURE", fenced)) == (bare.keys(), {})
     assert having("SUCCESS", fenced) == having("SUCCESS", bare)
     assert ("test_sampling", "committed") in await proxies.ledger()
+    # With the same two processes, which are slow to start.
+    await each_caller_hears_its_own(proxies, proxied)
 
 
-@pytest.mark.parametrize("back", ["http", "handshake"])
-async def test_what_the_server_asks_and_logs_goes_to_the_caller_that_it_is_for(proxies, back):
-    server = (await proxies.server())[1] if back == "http" else proxies.command(back)
-    _, url = await proxies.listening(server)
+async def test_what_a_command_asks_and_logs_goes_to_the_caller_that_it_is_for(proxies):
+    await each_caller_hears_its_own(proxies, (await proxies.listening(proxies.command("handshake")))[1])
+
+
+async def each_caller_hears_its_own(proxies, url):
+    before = len(await proxies.ledger())
     together = asyncio.Barrier(2)
 
     async def agent(name, mode, url):
@@ -99,7 +103,7 @@ async def test_what_the_server_asks_and_logs_goes_to_the_caller_that_it_is_for(p
 
     pid, _ = await asyncio.gather(agent("ana", "legacy", url), agent("ben", "auto", f"{url}?agent=ben"))
     # However many rounds a call took, it is one operation.
-    assert (await proxies.ledger()).count(("test_elicitation", "committed")) == 2
+    assert (await proxies.ledger())[before:].count(("test_elicitation", "committed")) == 2
 
     # The next session takes over a command's copy. At the URL, it now needs translating to a newer revision.
     proxies.log.with_suffix(".modern").touch()
@@ -110,6 +114,7 @@ async def test_what_the_server_asks_and_logs_goes_to_the_caller_that_it_is_for(p
 async def test_a_task_is_in_flight_until_it_ends_and_a_stop_cancels_it(world, proxies):
     go, owner = proxies.log.with_suffix(".go"), world.owner
     _, url = await proxies.listening((await proxies.server())[1], "--key", "pay=order")
+    await complete_a_task_of_the_newer_extension(proxies, url)
     async with Client(url, mode="legacy", **answering("ana")) as agent, Client(url, mode="legacy") as other:
 
         async def start(order):
@@ -124,7 +129,7 @@ async def test_a_task_is_in_flight_until_it_ends_and_a_stop_cancels_it(world, pr
         assert listed["job"]["execution"] == {"taskSupport": "optional"}
         assert [(await start(order))["status"] for order in ("a", "failing")] == ["working"] * 2
         assert (await raw(agent, "tasks/get", taskId="a"))["status"] == "working"
-        assert await proxies.ledger() == [("job", "in_flight")] * 2
+        assert (await proxies.ledger())[1:] == [("job", "in_flight")] * 2
         assert (await raw(other, "tasks/list"))["tasks"] == []
         with pytest.raises(MCPError, match="no task"):
             await raw(other, "tasks/cancel", taskId="a")
@@ -157,15 +162,14 @@ async def test_a_task_is_in_flight_until_it_ends_and_a_stop_cancels_it(world, pr
         assert (await raw(agent, "tasks/get", taskId="b"))["status"] == "cancelled"
     assert {"cancelled b", "completed too-late"} < set(proxies.writes)
     assert "job c" not in proxies.writes
-    operations = await proxies.operations()
+    operations = (await proxies.operations())[1:]
     assert [op.failed for op in operations] == [False, True, *[False] * 5]
     states = [op.state for op in operations if not op.failed]
     assert states == ["committed"] * 2 + ["ambiguous"] * 3 + ["committed"]
 
 
-async def test_a_task_of_the_newer_extension_is_followed_and_the_proxys_exit_cancels_it(proxies):
+async def complete_a_task_of_the_newer_extension(proxies, url):
     go = proxies.log.with_suffix(".go")
-    proxy, url = await proxies.listening(proxies.command("stdio"))
     async with Client(url) as agent:
         stamp = agent.session._stamp
 
@@ -175,15 +179,12 @@ async def test_a_task_of_the_newer_extension_is_followed_and_the_proxys_exit_can
             data["params"]["_meta"][types.CLIENT_CAPABILITIES_META_KEY] = wanted
 
         agent.session._stamp = with_tasks
-        assert (await raw(agent, "tools/call", name="job", arguments={"order": "a"}))["resultType"] == "task"
+        assert (await raw(agent, "tools/call", name="job", arguments={"order": "x"}))["resultType"] == "task"
         assert await proxies.ledger() == [("job", "in_flight")]
         go.touch()
-        assert (await raw(agent, "tasks/get", taskId="a"))["result"]["content"][0]["text"] == "completed a"
+        assert (await raw(agent, "tasks/get", taskId="x"))["result"]["content"][0]["text"] == "completed x"
         go.unlink()
-        await raw(agent, "tools/call", name="job", arguments={"order": "b"})
-        await asyncio.to_thread(proxy.stop, 30)
-    assert proxies.writes == ["job a", "completed a", "job b", "cancelled b"]
-    assert await proxies.ledger() == [("job", "committed"), ("job", "ambiguous")]
+        assert await proxies.ledger() == [("job", "committed")]
 
 
 async def test_a_task_that_outlasts_its_timeout_and_its_run_is_still_answered_or_cancelled(world, proxies):
@@ -308,6 +309,9 @@ async def test_an_agent_acknowledges_once_for_all_its_proxies_and_for_no_other_a
             "pay b",
         ]
         assert await outdated(other)
+        await raw(first, "tools/call", name="job", arguments={"order": "left"}, task={})
+    # No stop could reach a task once its proxy has gone.
+    await until(lambda: "cancelled left" in proxies.writes)
     # It has been briefed on version 1 again.
     async with proxies.over_stdio(url, "--agent", "ana") as restarted:
         assert await outdated(restarted)

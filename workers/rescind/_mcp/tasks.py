@@ -70,10 +70,13 @@ class Task:
         told = None
         try:
             told = await answering
-            if not (self.state and self._following):
+            if not self.state:
                 return told
             await self._over.wait()
-            return types.CallToolResult.model_validate(self._result, by_name=False) if self._result else told
+            # What an error means is for the gate to say.
+            if self._result is None or self._result.get("isError"):
+                return told
+            return types.CallToolResult.model_validate(self._result, by_name=False)
         except asyncio.CancelledError:
             # Until it has answered, the gate passes a cancellation on.
             if self._following and told:
