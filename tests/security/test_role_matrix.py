@@ -33,6 +33,7 @@ MATRIX = {
         run.open run.get run.check run.tell heartbeat gateway.perform task.reserve task.start task.rest
         kept.save mail.send budget.spend artifact.keep artifact.cache_key question.ask task.queued
         call.link call.outcomes call.describe call.told
+        acknowledgements.get acknowledgements.add
         run.unfenced call.identify turn.start turn.open turn.briefing""",
     "admin": """
         limits.set policy.apply policy.rehearse token.create token.declare token.list token.rotate

@@ -148,6 +148,8 @@ def bodies(things):
         "run.get": of | {"run": authority["run"]},
         "run.check": run,
         "run.open": opening,
+        "acknowledgements.get": of | {"agent": "a"},
+        "acknowledgements.add": of | {"agent": "a", "read": {"version": 1, "keys": ["k"]}},
         "turn.list": chat,
         "turn.start": chat | {"run": "3" * 24, "text": "x"},
         "turn.open": {"opening": opening},
