@@ -103,5 +103,7 @@ async def test_a_late_turn_costs_what_an_early_one_does(own, worlds):
         return len(writes), own.db.hstrlen(next(own.db.scan_iter("*:values")), "conversation")
 
     await chat.say("first")
-    (early, size), *_, (late, grown) = [await cost() for _ in range(60)]
+    costs = [await cost() for _ in range(60)]
+    # The least of several, since a heartbeat may fall within any one.
+    (early, size), (late, grown) = min(costs[:8]), min(costs[-8:])
     assert (late, grown - size < 16) == (early, True)

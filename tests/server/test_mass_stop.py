@@ -149,7 +149,8 @@ async def test_a_fenced_run_is_refused_without_reading_what_the_stop_left_open(o
     world = await worlds(own)
     proxy, start = await world.proxy(), rescind.effect(name="start")(lambda op: rescind.Pending())
     client, reads = await world.connect(via=proxy), []
-    for left_open in (1, 100):
+    # The least of three, since the journal's own rounds read too, and may fall within a count.
+    for left_open in (1, 100) * 3:
         run, _ = await world.idle_run(client, intent := await world.intent())
         await asyncio.gather(*(run.perform(start(), key=str(n)) for n in range(left_open)))
         with proxy.trap(news):
@@ -158,7 +159,7 @@ async def test_a_fenced_run_is_refused_without_reading_what_the_stop_left_open(o
             with pytest.raises(rescind.Revoked):
                 await run.perform(start(), key="late")
             reads.append(own.db.info("commandstats")["cmdstat_hget"]["calls"])
-    assert reads[1] < reads[0] + 70
+    assert min(reads[1::2]) < min(reads[::2]) + 70
 
 
 def test_bulk_gives_way_to_another_tenant_and_never_starves():
