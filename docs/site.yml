@@ -20,6 +20,7 @@ nav:
       - guides/add-a-stop-button.md
       - guides/make-a-chat-stoppable.md
       - guides/stop-any-command.md
+      - guides/stop-a-coding-agent.md
       - guides/make-a-payment-safe-to-retry.md
       - guides/test-a-stop.md
       - guides/change-course.md
@@ -48,6 +49,8 @@ nav:
       - integrations/after-a-stop.md
       - integrations/streaming.md
       - integrations/sub-agents.md
+      - integrations/claude-code.md
+      - integrations/opencode.md
       - integrations/mcp.md
       - integrations/a2a.md
       - integrations/celery-and-temporal.md

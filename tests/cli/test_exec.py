@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import sys
 
 import psutil
 import pytest
@@ -131,23 +130,3 @@ async def test_it_creates_the_intent_if_the_token_may_and_keeps_the_token_to_its
     assert wrapped.env["RESCIND_TOKEN"] in output.decode()
     receipt = await world.owner.cancel("new")
     assert (receipt.certain, receipt.runs.running) == (False, 0)
-
-
-BESIDE = """
-import contextlib, sys
-from rescind_controlplane.cli.commands.execute import Additions, Job, launch
-
-@contextlib.asynccontextmanager
-async def beside(client, run):
-    yield Additions({"RESCIND_EXTRA": run.intent.objective}, ["-c", "echo $RESCIND_EXTRA $0"])
-    open("left", "w").close()
-
-launch(Job(sys.argv[1], ["sh", "last"]), beside)
-"""
-
-
-async def test_something_beside_the_command_adds_to_it_and_is_left_before_exec_exits(
-    world, wrapped, tmp_path
-):
-    job = wrapped.bare(sys.executable, "-c", BESIDE, await world.intent("Tidy"))
-    assert (await job.ended(), (tmp_path / "left").exists()) == ((0, b"Tidy last\n", ""), True)

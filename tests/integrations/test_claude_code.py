@@ -74,7 +74,7 @@ async def test_a_stop_from_the_console_ends_a_shell_command_and_the_receipt_agre
         project.write("fix.txt"),
         ("Read", {"file_path": str(project.folder / "fix.txt")}),
         bash(push("fix")),
-        bash(f"touch half.txt; {WAIT} && touch rest.txt && {push('release')}"),
+        bash(f"touch half.txt; {WAIT}; touch rest.txt && {push('release')}"),
         project.write("never.txt"),
     ]
     intent = await world.intent("Fix and release")

@@ -207,7 +207,7 @@ class Supervisor:
 
         found = self._descendants()
         for number in numbers:
-            for process in found - self._signal_group(number, found):
+            for process in sorted(found - self._signal_group(number, found), key=_age):
                 with contextlib.suppress(psutil.Error, OSError):
                     # psutil first checks that the pid has not gone to another process.
                     process.send_signal(number)
@@ -258,6 +258,15 @@ def _new_group() -> Iterator[int]:
         os.waitpid(founder, 0)
         os.close(watched)
         os.close(held)
+
+
+def _age(process: "psutil.Process") -> tuple[float, int]:
+    """Parents are signalled first, or a shell whose child had died would go on to its next command."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return process.create_time(), process.pid
+    return 0, process.pid
 
 
 def _become(command: list[bytes], env: dict[bytes, bytes]) -> int:

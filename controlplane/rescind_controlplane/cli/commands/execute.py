@@ -2,9 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -24,19 +23,6 @@ app = typer.Typer()
 # As `timeout` uses it: the wrapper ended the command.
 STOPPED = 124
 _RECEIPT_WAIT_SECONDS = 2.0
-
-
-@dataclass(frozen=True)
-class Additions:
-    """For the command: more environment variables, and arguments that go straight after its name."""
-
-    env: Mapping[str, str] = field(default_factory=dict)
-    arguments: Sequence[str] = ()
-
-
-# Something that runs beside the command, inside the run. It is entered before the command starts, and left
-# once all its processes have ended. After a stop it is left under cancellation, so shield its clean-up.
-Beside = Callable[[rescind.Client, rescind.Run], AbstractAsyncContextManager[Additions]]
 
 
 @dataclass(frozen=True)
@@ -75,36 +61,27 @@ def execute(
     ] = Job.stop_window,
 ) -> None:
     """Run a command under an intent. A stop ends it, and every process that it started."""
-    launch(Job(intent, command, version, scope, create, pass_token, lease, stop_window))
+    launch(Job(intent, command, version, scope, create, pass_token, lease, stop_window), _run)
 
 
-def launch(job: Job, beside: Beside | None = None) -> NoReturn:
-    """Do all that `rescind exec` does, and exit. This forks, so call it before any thread or loop starts."""
-    split(partial(_hold, job, beside))
+# Runs the job's command under a version and with an environment, until all of its processes have ended.
+Work = Callable[[rescind.Client, Job, int, dict[str, str], Front], Awaitable[None]]
 
 
-async def run_command(
-    run: rescind.Run,
-    command: Sequence[str],
-    env: Mapping[str, str],
-    front: Front,
-    *,
-    pass_token: bool = False,
-) -> None:
-    """Run a command with `env` added to its environment, until it and all that it started have ended."""
-    named = {"RESCIND_INTENT": run.intent.id, "RESCIND_INTENT_VERSION": str(run.version)}
-    variables = {**_environment(pass_token), **named, **env}
-    await subprocesses.supervise_attached(command, variables, front, run._state, run.scope)
+def launch(job: Job, work: Work) -> NoReturn:
+    """Do a job, report a stop, and exit. This forks, so call it before any thread or loop starts."""
+    split(partial(_hold, job, work))
 
 
-async def _hold(job: Job, beside: Beside | None, front: Front) -> None:
+async def _hold(job: Job, work: Work, front: Front) -> None:
     status, message = FAILED, ""
     try:
         if not job.command or not job.command[0]:
             raise Invalid("the command is empty")
         async with rescind.connect(lease=job.lease, stop_window=job.stop_window) as client:
+            latest = await _latest(client, job)
             try:
-                await _run(client, job, beside, front)
+                await work(client, job, job.version or latest.version, _environment(job.pass_token), front)
             except (rescind.Revoked, rescind.Refused) as stop:
                 status, message = STOPPED, await _account(client, stop, front)
     except (RescindError, OSError) as error:
@@ -112,14 +89,10 @@ async def _hold(job: Job, beside: Beside | None, front: Front) -> None:
     front.finish(status if front.status is None else front.status, message)
 
 
-async def _run(client: rescind.Client, job: Job, beside: Beside | None, front: Front) -> None:
-    latest = await _latest(client, job)
-    async with (
-        client.run(job.intent, version=job.version or latest.version, scope=job.scope) as run,
-        beside(client, run) if beside else contextlib.nullcontext(Additions()) as more,
-    ):
-        command = [job.command[0], *more.arguments, *job.command[1:]]
-        await run_command(run, command, more.env, front, pass_token=job.pass_token)
+async def _run(client: rescind.Client, job: Job, version: int, env: dict[str, str], front: Front) -> None:
+    async with client.run(job.intent, version=version, scope=job.scope) as run:
+        named = {"RESCIND_INTENT": run.intent.id, "RESCIND_INTENT_VERSION": str(run.version)}
+        await subprocesses.supervise_attached(job.command, env | named, front, run._state, run.scope)
 
 
 async def _latest(client: rescind.Client, job: Job) -> rescind.Intent:

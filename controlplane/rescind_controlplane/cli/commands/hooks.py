@@ -9,11 +9,10 @@ import typer
 import rescind
 from rescind._hooks import hosts
 from rescind._hooks.attached import run_agent
-from rescind._processes.front import FAILED, Front, split
-from rescind_controlplane.cli.commands import execute
-from rescind_controlplane.cli.commands.execute import Job
+from rescind._processes.front import Front
+from rescind_controlplane.cli.commands.execute import Job, launch
 from rescind_controlplane.cli.render.output import text
-from rescind_fence.errors import Invalid, RescindError
+from rescind_fence.errors import Invalid
 
 app = typer.Typer(help="Put each tool call of a coding agent through the gate.", no_args_is_help=True)
 
@@ -62,23 +61,14 @@ def start(
 ) -> None:
     """As `rescind exec`, and fence each tool call too. The agent outlasts a pause or a new objective."""
     job = Job(intent, command, version, scope, create, lease=lease, stop_window=stop_window)
-    split(partial(_hold, job, agent))
+    launch(job, partial(_run, agent))
 
 
-async def _hold(job: Job, agent: str | None, front: Front) -> None:
-    status, message = FAILED, ""
-    try:
-        host = hosts.named(agent) if agent else hosts.of_program(job.command[0])
-        async with rescind.connect(lease=job.lease, stop_window=job.stop_window) as client:
-            latest, env = await execute._latest(client, job), execute._environment(pass_token=False)
-            version = job.version or latest.version
-            try:
-                await run_agent(client, job.intent, version, job.scope, host, job.command, env, front)
-            except (rescind.Revoked, rescind.Refused) as stop:
-                status, message = execute.STOPPED, await execute._account(client, stop, front)
-    except (RescindError, OSError) as error:
-        message = f"rescind: {getattr(error, 'code', 'error')}: {text(error).plain}\n"
-    front.finish(status if front.status is None else front.status, message)
+async def _run(
+    agent: str | None, client: rescind.Client, job: Job, version: int, env: dict[str, str], front: Front
+) -> None:
+    host = hosts.named(agent) if agent else hosts.of_program(job.command[0])
+    await run_agent(client, job.intent, version, job.scope, host, job.command, env, front)
 
 
 def _folder(project: Path) -> Path:
