@@ -7,7 +7,8 @@ from rescind_fence import limits
 from rescind_fence.actions import intent_status, paging
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
 from rescind_fence.actions.registry import serves
-from rescind_fence.model.intents import Intent, ListIntents, Status
+from rescind_fence.model.intent_reads import ListIntents
+from rescind_fence.model.intents import Intent, Status
 from rescind_fence.records import intent_marks
 from rescind_fence.records import intents as records
 from rescind_fence.store.store import Store

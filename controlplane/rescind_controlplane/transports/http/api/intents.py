@@ -11,7 +11,8 @@ from rescind_controlplane.transports.http.problems import raise_if_refused
 from rescind_fence.model.budgets import Pot
 from rescind_fence.model.differences import Difference
 from rescind_fence.model.history import Source
-from rescind_fence.model.intents import Change, Create, GetIntent, Intent, Level, Wanted
+from rescind_fence.model.intent_reads import GetIntent
+from rescind_fence.model.intents import Change, Create, Intent, Level, Wanted
 from rescind_fence.model.runs import TaskCall
 from rescind_fence.model.tasks import Submit, Task, Terms
 

@@ -13,7 +13,7 @@ from rescind_fence import scopes
 from rescind_fence.errors import RescindError
 from rescind_fence.model import call_outcomes
 from rescind_fence.model.call_outcomes import DescribeOperations, Description
-from rescind_fence.model.intents import GetIntent
+from rescind_fence.model.intent_reads import GetIntent
 from rescind_fence.model.refusals import Decision, ReasonCode
 from rescind_fence.model.runs import Authority
 
