@@ -91,7 +91,7 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
     )
     accounts = [
         rules.Account(record, *pair)
-        if _may_read(ctx.principal, record.deciding.effect.name, record.deciding.effect.target)
+        if ctx.principal.may_use(record.deciding.effect.name, record.deciding.effect.target)
         else rules.Account(record)
         for record, pair in zip(shown, values, strict=True)
     ]
@@ -112,10 +112,6 @@ def _about_to_settle(record: Record, since_version: int) -> bool:
     return attempt.being_checked and not attempt.pending and attempt.version >= since_version
 
 
-def _may_read(principal: Principal, effect: str, target: str) -> bool:
-    return principal.granted(effect, target) or principal.uses_gateway(effect, target)
-
-
 async def _unused_approvals(
     store: Store, keys: IntentKeys, reader: Principal, version: int
 ) -> list[Approval]:
@@ -134,4 +130,4 @@ async def _unused_approvals(
         for approval, stored in zip(latest, ledger, strict=True)
         if not (stored and any(attempt.version >= approval.version for attempt in stored.record.attempts))
     )
-    return [a if _may_read(reader, a.effect, a.target) else replace(a, arguments={}) for a in unused]
+    return [a if reader.may_use(a.effect, a.target) else replace(a, arguments={}) for a in unused]

@@ -162,7 +162,6 @@ async def _accounts(
     query = each([operations.call_values(keys, record.key, record.deciding) for record in records])
     reader, accounts = ctx.principal, []
     for record, values in zip(records, await store.read(keys.partition, query), strict=True):
-        name, target = record.deciding.effect.name, record.deciding.effect.target
-        readable = reader.granted(name, target) or reader.uses_gateway(name, target)
+        readable = reader.may_use(record.deciding.effect.name, record.deciding.effect.target)
         accounts.append(Account(record, *values) if readable else Account(record))
     return accounts

@@ -63,6 +63,10 @@ class Principal(Struct, frozen=True):
         """Whether the token may have this effect performed only through a gateway."""
         return not self.granted(effect, target) and any(grant.fits(effect, target) for grant in self.grants)
 
+    def may_use(self, effect: str, target: str) -> bool:
+        """Whether the token may use the effect, itself or through a gateway, and so read its values."""
+        return self.granted(effect, target) or self.uses_gateway(effect, target)
+
     def require_observe_only(self) -> None:
         """Raise `Forbidden` unless the token may make work observe-only."""
         if not (self.observe_only or self.role is Role.ADMIN):
