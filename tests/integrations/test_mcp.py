@@ -159,6 +159,9 @@ async def test_a_new_version_must_be_fetched_and_acknowledged_even_after_a_resta
         told = await shop.refusal("pay", order="a")
         assert (told["reason_code"], told["objective"], told["version"]) == ("stale_version", "Pay 450", 2)
         assert FETCH in told["next"]
+        await world.owner.pause(shop.intent)
+        assert (await shop.refusal("look"))["reason_code"] == "intent_paused"
+        await world.owner.resume(shop.intent)
         assert await shop.call("look") == {"result": "SHOP_KEY"}
 
     async with shop.agent():

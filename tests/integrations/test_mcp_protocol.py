@@ -16,6 +16,13 @@ from tests.support.harness import until
 from tests.support.mcp_proxies import Proxies, call, raw
 
 FETCH, ACKNOWLEDGE = "rescind_get_intent", "rescind_acknowledge"
+NO_ANSWERS = [
+    (404, {"error": {"code": -32602, "message": "the order is archived"}}),
+    (200, {"result": {"content": [{"type": "video"}]}}),
+    (200, {"result": {}}),
+    (200, {"result": {"resultType": "input_required", "inputRequests": {"a": {}}}}),
+    (303, {}),
+]
 pytestmark = pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
 
 
@@ -153,14 +160,17 @@ async def test_a_task_is_in_flight_until_it_ends_and_a_stop_cancels_it(world, pr
 
         for order in ("b", "too-late"):
             await start(order)
+        await until(proxies.answer_once("tasks/get", 429, error={"code": -32000, "message": "slow down"}))
         await owner.pause(proxies.intent)
         assert (await result((await start("c"))["taskId"]))["reason_code"] == "intent_paused"
         assert (await raw(agent, "tasks/get", taskId="b"))["status"] == "working"
+        turned_down = proxies.answer_once("tasks/cancel", 503)
         assert not (await owner.cancel(proxies.intent)).settled
         assert (await result("b"))["status"] == "unknown"
         assert await result("too-late") == "completed too-late"
         assert (await raw(agent, "tasks/get", taskId="b"))["status"] == "cancelled"
     assert {"cancelled b", "completed too-late"} < set(proxies.writes)
+    assert turned_down()
     assert "job c" not in proxies.writes
     operations = (await proxies.operations())[1:]
     assert [op.failed for op in operations] == [False, True, *[False] * 5]
@@ -212,7 +222,7 @@ async def test_a_task_that_outlasts_its_timeout_and_its_run_is_still_answered_or
     assert await proxies.ledger() == [("job", "committed"), ("job", "ambiguous")]
 
 
-async def test_only_a_failure_that_proves_it_means_that_a_call_was_not_sent(proxies):
+async def test_only_a_failure_that_proves_it_means_that_a_call_was_not_sent(world, proxies):
     server, url = await proxies.server()
     status = proxies.log.with_suffix(".status")
     async with proxies.over_stdio(url, "--key", "pay=order", mode="legacy") as agent:
@@ -225,18 +235,34 @@ async def test_only_a_failure_that_proves_it_means_that_a_call_was_not_sent(prox
             assert (told["status"], told["happened"].startswith("Nothing")) == (meaning, code == 401)
         status.unlink()
         await call(agent, "pay", order="401")
+        for number, (code, answer) in enumerate(NO_ANSWERS):
+            proxies.answer_once("tools/call", code, **answer)
+            # With no key, an error of the tool's own would let the repeat run.
+            for _ in range(2):
+                assert (await call(agent, "pid", attempt=number))["status"] == "unknown"
 
         await asyncio.to_thread(server.stop, 0)
         told = await call(agent, "pay", order="b")
         assert (told["reason_code"], "no connection" in told["reason"]) == ("not_sent", True)
         # It has forgotten the session.
         await proxies.server(urlsplit(url).port)
+        (slow := proxies.log.with_suffix(".slow")).touch()
+        paying = asyncio.gather(*(call(agent, "pay", order=order) for order in "bc"))
+        await until(lambda: "greeting" in proxies.writes)
+        await world.owner.pause(proxies.intent)
+        slow.unlink()
+        assert [told["reason_code"] for told in await paying] == ["intent_paused"] * 2
+        for op in await proxies.operations():
+            if op.state == "ambiguous":
+                await world.owner.resolve(proxies.intent, op.key, "not_committed", reason="the shop has none")
+        await world.owner.resume(proxies.intent)
         paid = await asyncio.gather(*(call(agent, "pay", order=order) for order in "bc"))
         assert paid == ["pay b", "pay c"]
     set_up = ["level error", "subscribe test://a"]
-    assert proxies.writes[:6] == [*set_up, "pay a", "pay 401", *set_up]
-    assert sorted(line for line in proxies.writes[6:] if "pay" in line) == ["pay b", "pay c"]
-    assert sorted(state for _, state in await proxies.ledger()) == ["ambiguous"] * 3 + ["committed"] * 4
+    assert proxies.writes[:7] == [*set_up, "pay a", "pay 401", "greeting", *set_up]
+    assert sorted(line for line in proxies.writes[7:] if "pay" in line) == ["pay b", "pay c"]
+    states = sorted(state for _, state in await proxies.ledger())
+    assert states == ["committed"] * 4 + ["not_committed"] * (3 + len(NO_ANSWERS))
 
 
 async def test_callers_need_the_token_share_nothing_by_accident_and_leave_no_process(world, proxies):
@@ -256,18 +282,17 @@ async def test_callers_need_the_token_share_nothing_by_accident_and_leave_no_pro
         ]:
             assert (await http.post(url, json={}, headers=headers)).status_code == status
 
-    async def agent(mode, query="", **options):
-        http = await stack.enter_async_context(httpx2.AsyncClient(headers=bearer, trust_env=False, **options))
+    async def agent(mode, query=""):
         client = Client(streamable_http_client(url + query, http_client=http), mode=mode)
         return await stack.enter_async_context(client)
 
-    async def without_cookies(request):
-        request.headers.pop("cookie", None)
-
     async with contextlib.AsyncExitStack() as stack:
-        agents = [await agent(mode) for mode in ("legacy", "legacy", "auto", "auto")]
-        agents += [await agent("auto", "?agent=ana"), await agent("legacy", "?agent=ben")]
-        stranger = await agent("auto", event_hooks={"request": [without_cookies]})
+        # One for them all, so that nothing which it keeps can tell them apart.
+        http = await stack.enter_async_context(httpx2.AsyncClient(headers=bearer, trust_env=False))
+        agents = [await agent("legacy"), await agent("legacy")]
+        agents += [await agent("auto", f"?agent={name}") for name in ("cy", "di", "ana")]
+        agents += [await agent("legacy", "?agent=ben")]
+        stranger = await agent("auto")
         await world.owner.supersede(proxies.intent, "Pay 450", expected_version=1)
         for number, each in enumerate(agents):
             assert await outdated(each)
@@ -313,7 +338,21 @@ async def test_an_agent_acknowledges_once_for_all_its_proxies_and_for_no_other_a
     # No stop could reach a task once its proxy has gone.
     await until(lambda: "cancelled left" in proxies.writes)
     # It has been briefed on version 1 again.
-    async with proxies.over_stdio(url, "--agent", "ana") as restarted:
+    async with proxies.over_stdio(url, "--agent", "ana", mode="legacy") as restarted:
         assert await outdated(restarted)
-        await call(restarted, FETCH)
+        read = await call(restarted, FETCH)
         assert await outdated(restarted)
+        await call(restarted, ACKNOWLEDGE, version=2, committed=read["to_acknowledge"])
+        await raw(restarted, "tools/call", name="job", arguments={"order": "signalled"}, task={})
+        [proxy] = [it for it in psutil.Process().children() if {proxies.intent, "ana"} <= set(arguments(it))]
+        proxy.terminate()
+        await until(lambda: "cancelled signalled" in proxies.writes)
+        await until(lambda: not arguments(proxy))
+
+
+def arguments(process):
+    """Empty once it has ended."""
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []

@@ -1,10 +1,12 @@
 """An MCP server with every feature that the conformance suite tries, and tasks. It knows nothing of Rescind.
 
 It appends what reaches it to a file. Files beside that one steer it: `.go` lets tasks end, `.modern`
-refuses handshakes, and `.status` holds an HTTP status to answer every POST with.
+refuses handshakes, `.slow` holds them up, and `.status` holds an HTTP status to answer every POST with.
+`.once` holds a method, a status and the rest of a JSON-RPC answer, for the next such request.
 """
 
 import asyncio
+import json
 import os
 import socket
 import subprocess
@@ -19,7 +21,8 @@ from mcp.server.runner import serve_loop
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import ServerMessageMetadata
 from pydantic import RootModel
-from starlette.responses import Response
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 
 log, transport = Path(sys.argv[1]), sys.argv[2]
 TASKS, RELATED = "io.modelcontextprotocol/tasks", "io.modelcontextprotocol/related-task"
@@ -215,6 +218,10 @@ async def everything(ctx, call_next):
     params = dict(ctx.params or {})
     if ctx.method == "initialize" and log.with_suffix(".modern").exists():
         raise MCPError(types.UNSUPPORTED_PROTOCOL_VERSION, "there is no handshake")
+    if ctx.method == "initialize" and log.with_suffix(".slow").exists():
+        write("greeting")
+        while log.with_suffix(".slow").exists():  # noqa: ASYNC110
+            await anyio.sleep(0.02)
     if ctx.method == "initialize":
         offered = {"tasks": {"cancel": {}, "list": {}, "requests": {"tools": {"call": {}}}}}
         return await call_next(ctx) | {"capabilities": CAPABILITIES | offered}
@@ -245,9 +252,22 @@ async def over_stdio():
 
 def steered(app):
     async def answer(scope, receive, send):
-        status = log.with_suffix(".status")
+        status, once = log.with_suffix(".status"), log.with_suffix(".once")
         if scope.get("method") == "POST" and status.exists():
             await Response(status_code=int(status.read_text()))(scope, receive, send)
+        elif scope.get("method") == "POST" and once.exists():
+            body = await Request(scope, receive).body()
+            asked, unread = json.loads(body), [{"type": "http.request", "body": body}]
+
+            async def again():
+                return unread.pop() if unread else await receive()
+
+            if not once.exists() or (wanted := json.loads(once.read_text()))[0] != asked.get("method"):
+                await app(scope, again, send)
+                return
+            once.unlink()
+            reply = {"jsonrpc": "2.0", "id": asked["id"]} | wanted[2]
+            await JSONResponse(reply, wanted[1], {"location": "/login"})(scope, again, send)
         else:
             await app(scope, receive, send)
 

@@ -23,6 +23,12 @@ class Proxies:
     def writes(self):
         return self.log.read_text().splitlines()
 
+    def answer_once(self, method, status, **answer):
+        """Gives a condition that holds once the server has answered so."""
+        (draft := self.log.with_suffix(".draft")).write_text(json.dumps([method, status, answer]))
+        once = draft.rename(self.log.with_suffix(".once"))
+        return lambda: not once.exists()
+
     def command(self, transport):
         return [sys.executable, str(ROOT / "tests/support/mcp_full_server.py"), str(self.log), transport]
 

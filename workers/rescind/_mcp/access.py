@@ -2,8 +2,6 @@
 
 import hmac
 import ipaddress
-import re
-import secrets
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 
-_VISITOR = "rescind.visitor"
+_AGENT = "rescind.agent"
 
 
 @dataclass(frozen=True)
@@ -42,19 +40,9 @@ class Listen:
             raise Invalid(f"cannot listen on {self.host}:{self.port}: {error}") from None
 
 
-@dataclass(frozen=True)
-class Visitor:
-    name: str | None
-    # Tells apart callers that have neither a name nor a session. None if it sent none.
-    cookie: str | None
-
-    @property
-    def is_stranger(self) -> bool:
-        return self.name is None and self.cookie is None
-
-
-def visitor_of(scope: Scope) -> Visitor:
-    return scope[_VISITOR]  # type: ignore[no-any-return]
+def agent_of(scope: Scope) -> str | None:
+    """Its name. A cookie would not do in place of one, since agents can share an HTTP client."""
+    return scope[_AGENT]  # type: ignore[no-any-return]
 
 
 class Guard:
@@ -72,17 +60,10 @@ class Guard:
         if refusal := self._refusal(request):
             await refusal(scope, receive, send)
             return
-        # Cookies are not kept apart by port.
-        cookie = f"rescind-mcp-{scope['server'][1]}"
-        held = request.cookies.get(cookie, "")
-        name = request.query_params.get("agent", self._agent)
-        visitor = scope[_VISITOR] = Visitor(name, held if re.fullmatch("[0-9a-f]{32}", held) else None)
+        scope[_AGENT] = request.query_params.get("agent", self._agent)
 
         async def sending(message: Message) -> None:
             starting = message["type"] == "http.response.start"
-            if starting and visitor.is_stranger:
-                given = f"{cookie}={secrets.token_hex(16)}; HttpOnly; SameSite=Strict"
-                message["headers"] = [*message["headers"], (b"set-cookie", given.encode())]
             await send(message)
             if starting and request.method == "GET" and message["status"] == 200:
                 self._stream_opened(request.headers.get("mcp-session-id", ""))

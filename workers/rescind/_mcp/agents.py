@@ -41,7 +41,7 @@ class Agent:
         self.read, self.acknowledged = Seen(), Seen(settings.version)
         # Committed predecessors that the gate has named.
         self.named: set[str] = set()
-        # It has no name and no session, and has yet to show that it keeps a cookie.
+        # It has no name and no session, so its next request cannot be told from another agent's.
         self.is_stranger = False
 
     async def catch_up(self) -> None:

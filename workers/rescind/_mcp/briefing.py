@@ -21,7 +21,7 @@ from rescind_fence import limits, scopes
 from rescind_fence.errors import Invalid, RescindError
 from rescind_fence.model import call_keys
 from rescind_fence.model.acknowledgements import Seen
-from rescind_fence.model.intents import ENDINGS, SUSPENSIONS, Intent, StopKind
+from rescind_fence.model.intents import ENDINGS, SUSPENSIONS, Intent, Revocation, StopKind
 from rescind_fence.model.operations import Evidence, ListOperations, OperationEntry, State
 from rescind_fence.model.refusals import ReasonCode
 
@@ -64,7 +64,7 @@ _REVIEW_COMMITTED = (
 _NOT_SENT = "Nothing happened: the call did not reach the tool. That says nothing of any earlier call."
 _TRY_LATER = "Make the same call again later, or tell the user."
 _UNRECOGNISED = (
-    "the proxy cannot tell this agent from others, since its client keeps neither a session nor a cookie: "
+    "the proxy cannot tell this agent from others, since it has neither a name nor a session: "
     "add ?agent=NAME to the proxy's URL, or start the proxy with --agent NAME"
 )
 _AWAIT_RESUME = "Stop until the work is resumed. The same call may be allowed then."
@@ -139,12 +139,17 @@ class Briefing:
         await agent.note(acknowledged=Seen(said.version, tuple(dict.fromkeys(said.committed))))
         return {"status": "acknowledged", "version": said.version, "committed": said.committed}
 
+    async def hold(self) -> Revocation | None:
+        """What stops this scope now, whatever the version. An ending outranks a pause."""
+        holds = [h for h in (await self._read()).holds if scopes.covers(h.scope, self._settings.scope)]
+        return next((h for kinds in (ENDINGS, SUSPENSIONS) for h in holds if h.kind in kinds), None)
+
     async def outdated(self, stop: Revoked) -> bool:
-        """Whether a newer version is all that stands in the way. A cancel may since have been reopened."""
+        """Whether the way on is to take up a newer version. A cancel may since have been reopened."""
         if stop.kind not in ENDINGS:
             return stop.kind is StopKind.SUPERSEDED
-        holds = (await self._read()).holds
-        return not any(h.kind in ENDINGS and scopes.covers(h.scope, self._settings.scope) for h in holds)
+        hold = await self.hold()
+        return hold is None or hold.kind not in ENDINGS
 
     async def explain(self, agent: Agent, error: RescindError, key: str | None = None) -> dict[str, Any]:
         """`key` is that of the write which met the error, or its stem if it has no business key."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from mcp.shared.subscriptions import ResourceUpdated, ServerEvent, event_to_notification
 
@@ -55,7 +55,7 @@ class Callers:
         # A command's copy whose session has ended. The next takes it over, and so finds what it left.
         self._spare: Upstream | None = None
         self._agents = OrderedDict[str, Agent]()
-        self._sessionless = OrderedDict[Hashable, asyncio.Task[Caller]]()
+        self._sessionless = OrderedDict[str | None, asyncio.Task[Caller]]()
         self._leaving, self._strangers_tasks = Tasks(), TaskTable()
 
     def agent(self, name: str | None) -> Agent:
@@ -80,11 +80,11 @@ class Callers:
                 log.warning("a caller will share the server, and cannot be asked anything by it: %s", error)
         return caller
 
-    async def sessionless(self, key: Hashable, name: str | None, hello: Hello) -> Caller:
-        joining = self._sessionless.pop(key, None)
+    async def sessionless(self, name: str | None, hello: Hello) -> Caller:
+        joining = self._sessionless.pop(name, None)
         if joining is None or (joining.done() and joining.exception()):
             joining = asyncio.create_task(self.join(name, hello))
-        self._sessionless[key] = joining
+        self._sessionless[name] = joining
         if len(self._sessionless) > _CALLERS:
             self._leaving.spawn(self._forget(self._sessionless.popitem(last=False)[1]))
         return await asyncio.shield(joining)

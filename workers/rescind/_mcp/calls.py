@@ -13,6 +13,7 @@ from rescind._errors import NotCommitted, ResultLost, Revoked
 from rescind._mcp.agents import Agent
 from rescind._mcp.authority import Authority, ProxyRun
 from rescind._mcp.briefing import ACKNOWLEDGE, FETCH, Briefing, result
+from rescind._mcp.connection import SessionExpired
 from rescind._mcp.settings import Settings
 from rescind._mcp.tasks import Interrupted
 from rescind._mcp.upstream import Upstream
@@ -27,8 +28,18 @@ Send = Callable[[], Awaitable[types.CallToolResult]]
 
 _CUT_SHORT = "The tool was cut short. It changes nothing."
 # The SDK's own words for an answer that it could not read, or that was none.
-_NO_ANSWER = ("Failed to parse", "Unexpected content type", "server answered a request with 202")
-treat_as_unknown(MCPError, when=lambda error: error.message.startswith(_NO_ANSWER))
+_NO_ANSWER = (
+    "Failed to parse",
+    "Unexpected content type",
+    "server answered a request with 202",
+    "Redirect to",
+)
+# And for an HTTP 404 with no MCP error in it, outside a session.
+_BARE_404 = types.METHOD_NOT_FOUND, "Not Found"
+treat_as_unknown(
+    MCPError,
+    when=lambda error: error.message.startswith(_NO_ANSWER) or (error.code, error.message) == _BARE_404,
+)
 
 
 class ErrorResult(Exception):
@@ -54,9 +65,9 @@ class Calls:
         # Some clients hold even an error to the tool's output schema, and would drop it for not fitting.
         structured = name in self._own
         key, writes = None, False
-        try:
-            if own := self._own.get(name):
-                return result(await own(agent, arguments), is_error=False)
+
+        async def attempt() -> types.CallToolResult:
+            nonlocal structured, key, writes
             tool = await upstream.tool(name)
             structured, hints = bool(tool and tool.output_schema is None), tool and tool.annotations
             if self._settings.reads(name, hinted=bool(hints and hints.read_only_hint)):
@@ -66,6 +77,13 @@ class Calls:
                 key = self._settings.business_key(name, arguments)
             writes = True
             return await self._write(seen, name, arguments, key, send)
+
+        try:
+            if own := self._own.get(name):
+                return result(await own(agent, arguments), is_error=False)
+            with contextlib.suppress(SessionExpired):
+                return await attempt()
+            return await attempt()
         except RescindError as error:
             if writes and key is None and not isinstance(error, Invalid):
                 key = _identity.stem(name, arguments)
@@ -82,6 +100,9 @@ class Calls:
         try:
             term = await self._authority.term(version)
         except Revoked as stop:
+            # The stop that ended this version says nothing of any since.
+            if hold := await self._briefing.hold():
+                raise Revoked(stop.intent, hold) from None
             # Planning again takes looking.
             if await self._briefing.outdated(stop):
                 return await send()

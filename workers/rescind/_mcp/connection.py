@@ -17,7 +17,7 @@ from mcp import MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared import inbound
 from mcp.shared.dispatcher import CallOptions
-from mcp.shared.exceptions import ConnectionClosedError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
@@ -34,10 +34,10 @@ Json = dict[str, Any]
 
 # Generous, since a server's command may have to download the server.
 _START_SECONDS = 120
-_DISCOVER_SECONDS = 10
+_DISCOVER_SECONDS = _PING_SECONDS = 10
 # Each is raised before a byte of the request is written.
 _UNCONNECTED = httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout
-_UNAUTHORIZED, _NOT_FOUND = 401, 404
+_UNAUTHORIZED = 401
 
 
 class NotSent(NotCommitted):
@@ -50,8 +50,6 @@ class SessionExpired(NotSent):
 
 class _TurnedAway(httpx2.RequestError):
     """The SDK's own error would not say which status it was."""
-
-    verdict: type[NotSent] = NotSent
 
 
 @dataclass(frozen=True)
@@ -162,10 +160,17 @@ class Connection:
         self._requests += 1
         try:
             return await self._dispatcher.send_raw_request(method, params, options)
+        except SessionNotFoundError as error:
+            if await self._has_expired():
+                raise SessionExpired("the MCP server has ended the session (HTTP 404)") from None
+            if method != "tools/call":
+                raise
+            why = f"the MCP server answered HTTP 404, and may have run the tool: {error}"
+            raise ConnectionClosedError(types.CONNECTION_CLOSED, why) from None
         except ConnectionClosedError as error:
             cause = error.__cause__
             if isinstance(cause, _TurnedAway):
-                raise cause.verdict(str(cause)) from None
+                raise NotSent(str(cause)) from None
             # A GET resumes the answer to a request that did arrive.
             if isinstance(cause, _UNCONNECTED) and cause.request.method == "POST":
                 raise NotSent(f"no connection could be made to the MCP server: {describe(cause)}") from None
@@ -174,6 +179,15 @@ class Connection:
             self._requests -= 1
             if self._retired:
                 self.retire()
+
+    async def _has_expired(self) -> bool:
+        """A server may also answer 404 to a request that it has acted on, so one 404 proves nothing."""
+        options: CallOptions = {"headers": self._headers("ping", {}), "timeout": _PING_SECONDS}
+        try:
+            await self._dispatcher.send_raw_request("ping", {}, options)
+        except MCPError as error:
+            return isinstance(error, SessionNotFoundError) and error.code != types.METHOD_NOT_FOUND
+        return False
 
     async def _discover(self) -> None:
         headers = {
@@ -280,12 +294,6 @@ async def _transport(address: Address) -> AsyncIterator[Any]:
 
 
 async def _raise_if_turned_away(response: httpx2.Response) -> None:
-    """The specification gives these two answers only to a request that was not acted on."""
-    if response.request.method != "POST":
-        return
-    if response.status_code == _UNAUTHORIZED:
+    """The specification gives this answer only to a request that was not acted on."""
+    if response.request.method == "POST" and response.status_code == _UNAUTHORIZED:
         raise _TurnedAway("the MCP server did not accept the proxy's credentials (HTTP 401)")
-    if response.status_code == _NOT_FOUND and "mcp-session-id" in response.request.headers:
-        expired = _TurnedAway("the MCP server has ended the session (HTTP 404)")
-        expired.verdict = SessionExpired
-        raise expired

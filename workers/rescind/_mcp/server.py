@@ -1,7 +1,8 @@
 """The MCP server that the agent sees. Tool calls go to `Calls`, and the rest straight to the real server."""
 
 import asyncio
-from collections.abc import Coroutine
+import contextlib
+from collections.abc import Coroutine, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,8 @@ from mcp.server.context import CallNext
 from mcp.server.lowlevel import Server
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
 
-from rescind._mcp.access import Visitor, visitor_of
+from rescind._effects.invoke import describe
+from rescind._mcp.access import agent_of
 from rescind._mcp.briefing import ACKNOWLEDGE, FETCH
 from rescind._mcp.callers import Caller, Callers
 from rescind._mcp.calls import Calls
@@ -18,7 +20,7 @@ from rescind._mcp.connection import OWN_HELLO, Hello, Json, NotSent
 from rescind._mcp.exchange import Context, Exchange
 from rescind._mcp.tasks import Task
 from rescind._shared.background import Tasks
-from rescind_fence.errors import Unavailable
+from rescind_fence.errors import RescindError, Unavailable
 
 # Method, its parameters and its result. Any other method might write, unfenced.
 _PASSED: list[tuple[str, type[Any], type[Any]]] = [
@@ -96,7 +98,7 @@ class ProxyServer(Server[Any]):
             raise MCPError(types.INVALID_REQUEST, "this session has been initialised already")
         version = answer.get("protocolVersion", LATEST_HANDSHAKE_VERSION)
         hello = Hello(version, params["clientInfo"], _passable(params["capabilities"]))
-        caller = await self._callers.join(self._visitor(ctx).name, hello)
+        caller = await self._callers.join(self._name(ctx), hello)
         caller.listening = ctx.request is None
         self._sessions[session.session_id] = caller
         session.exit_stack.callback(lambda: self._callers.leave(self._sessions.pop(session.session_id)))
@@ -106,18 +108,16 @@ class ProxyServer(Server[Any]):
         if ctx.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
             if (caller := self._sessions.get(ctx.session._connection.session_id)) is None:
                 raise MCPError(types.INVALID_REQUEST, "the session has not been initialised")
-        elif (visitor := self._visitor(ctx)).is_stranger:
-            # It is not kept, since it may never be recognised again.
+        elif ctx.request is not None and self._name(ctx) is None:
+            # It is not kept, since it cannot be recognised again.
             caller = self._callers.stranger(_hello(ctx))
         else:
-            caller = await self._callers.sessionless(
-                visitor.name or (visitor.cookie,), visitor.name, _hello(ctx)
-            )
+            caller = await self._callers.sessionless(self._name(ctx), _hello(ctx))
         self._callers.make_room(caller.upstream)
         return caller
 
-    def _visitor(self, ctx: Context) -> Visitor:
-        return Visitor(self._agent, "") if ctx.request is None else visitor_of(ctx.request.scope)
+    def _name(self, ctx: Context) -> str | None:
+        return self._agent if ctx.request is None else agent_of(ctx.request.scope)
 
     async def _exchange(self, ctx: Context, work: Any) -> Any:
         if (state := (ctx.params or {}).get("requestState")) is not None:
@@ -155,12 +155,12 @@ class ProxyServer(Server[Any]):
             extended = upstream.modern and _TASKS in exchange.hello.capabilities.get("extensions", ())
 
             async def send() -> types.CallToolResult:
-                with upstream.serving(exchange) as params:
+                with upstream.serving(exchange) as params, _reading():
                     if asks_for_task or (extended and _TASKS in upstream.capabilities.get("extensions", ())):
                         answer = await task.call(params, caller.tasks)
                     else:
                         answer = await upstream.converse(exchange, params)
-                return types.CallToolResult.model_validate(answer, by_name=False)
+                    return types.CallToolResult.model_validate(answer, by_name=False)
 
             return task.outlast(
                 self._calls.answer(caller.agent, upstream, call.name, call.arguments or {}, send)
@@ -244,6 +244,18 @@ class ProxyServer(Server[Any]):
                 await caller.outbox.flush(ctx)
         finally:
             unsubscribe()
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    """An answer of the wrong shape is not the tool's error. As an internal one, it leaves a write unknown."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        if isinstance(error, RescindError):
+            raise
+        why = f"the server's answer could not be read: {describe(error)}"
+        raise MCPError(types.INTERNAL_ERROR, why) from None
 
 
 async def _outlast(work: asyncio.Task[Any]) -> None:

@@ -1,9 +1,11 @@
 """Putting the proxy together, and serving it over standard input and output or over HTTP."""
 
+import asyncio
 import contextlib
 import logging
 import signal
 import socket
+from typing import Any
 
 import uvicorn
 from mcp import MCPError
@@ -27,9 +29,12 @@ from rescind._run.ending import leaves
 log = logging.getLogger("rescind")
 
 _DRAIN_SECONDS = 2
+# From a signal to the end of the process, however the shutdown goes.
+_SHUTDOWN_SECONDS = 30
 
 
 async def serve(settings: Settings, server: Address, *, listen: Listen | None, lease: float) -> None:
+    signalled: asyncio.Future[int] = asyncio.get_running_loop().create_future()
     try:
         async with contextlib.AsyncExitStack() as stack:
             listener = stack.enter_context(listen.bind()) if listen else None
@@ -51,10 +56,16 @@ async def serve(settings: Settings, server: Address, *, listen: Listen | None, l
             proxy = ProxyServer(callers, Calls(settings, authority, briefing), settings.agent)
             stack.push_async_callback(proxy.aclose)
             await (
-                _over_http(proxy, listen, listener, settings) if listen and listener else _over_stdio(proxy)
+                _over_http(proxy, listen, listener, settings)
+                if listen and listener
+                else _over_stdio(proxy, signalled)
             )
     except ExceptionGroup as group:
         raise leaves(group)[0] from None
+    finally:
+        # The thread that reads standard input cannot be interrupted, so an ordinary exit would hang.
+        if signalled.done():
+            _die(signalled.result())
 
 
 async def _try(upstream: Upstream) -> None:
@@ -68,11 +79,37 @@ def _check_spelling(settings: Settings, listed: set[str]) -> None:
         log.warning("%r is configured, but the server does not list it: check its spelling", name)
 
 
-async def _over_stdio(proxy: ProxyServer) -> None:
-    # The thread that reads standard input cannot be interrupted, so a gentler Ctrl-C would hang.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    async with stdio_server() as (reader, writer):
-        await proxy.run(reader, writer, proxy.create_initialization_options())
+def _stop_signals() -> list[signal.Signals]:
+    hung_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGTERM, signal.SIGINT, *hung_up]
+
+
+def _die(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+async def _over_stdio(proxy: ProxyServer, signalled: asyncio.Future[int]) -> None:
+    """Also returns on a signal, so that what is under way is cancelled at the server."""
+    loop = asyncio.get_running_loop()
+
+    async def run() -> None:
+        async with stdio_server() as (reader, writer):
+            await proxy.run(reader, writer, proxy.create_initialization_options())
+
+    def stop(number: int) -> None:
+        if not signalled.done():
+            signalled.set_result(number)
+            running.cancel()
+            loop.call_later(_SHUTDOWN_SECONDS, _die, number)
+
+    running = asyncio.create_task(run())
+    for number in _stop_signals():
+        loop.add_signal_handler(number, stop, number)
+    either: list[asyncio.Future[Any]] = [running, signalled]
+    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+    if not signalled.done():
+        running.result()
 
 
 async def _over_http(proxy: ProxyServer, listen: Listen, listener: socket.socket, settings: Settings) -> None:
@@ -87,7 +124,7 @@ async def _over_http(proxy: ProxyServer, listen: Listen, listener: socket.socket
     config = uvicorn.Config(guarded, ws="none", log_config=None, timeout_graceful_shutdown=_DRAIN_SECONDS)
     http = uvicorn.Server(config)
     # uvicorn raises the signal again once it has stopped, which must not end the process before the run.
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in _stop_signals():
         signal.signal(number, http.handle_exit)
     print(f"rescind mcp is serving http://{host}:{port}/mcp", flush=True)
     await http.serve([listener])

@@ -6,6 +6,7 @@ that replaced that, the server decides, and `tasks/get` has the result.
 
 import asyncio
 import contextlib
+import logging
 import secrets
 from collections.abc import Awaitable
 from datetime import UTC, datetime
@@ -14,16 +15,22 @@ from typing import Any
 import anyio
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
+from pydantic import ValidationError
 
+from rescind._effects.invoke import describe
 from rescind._mcp.connection import Json, NotSent
 from rescind._mcp.exchange import Exchange
 from rescind._mcp.upstream import RELATED_TASK, Upstream
 from rescind.tools._failures import treat_as_unknown
 
+log = logging.getLogger("rescind")
+
 _ENDED = ("completed", "failed", "cancelled")
 _POLL_SECONDS, _SHORTEST_POLL, _LONGEST_POLL = 1.0, 0.05, 30.0
 # For the server to name a task that is to be cancelled, and then to say how that ended.
 _CANCEL_SECONDS = 5
+# How long a server may fail to say how a task is, and then to take its cancellation.
+_OUTAGE_SECONDS = 300
 # Where the server decides, the call may be a plain one, whose cancellation this holds up.
 _MAYBE_A_TASK_SECONDS = 1
 # Ended tasks whose results a caller can still fetch, and the size of those results.
@@ -47,6 +54,7 @@ class Task:
         self._awaited = False
         self._following: asyncio.Task[Any] | None = None
         self._result: Json | None = None
+        self.cancelling: asyncio.Task[None] | None = None
 
     @property
     def id(self) -> str:
@@ -58,6 +66,7 @@ class Task:
         If this is cancelled it cancels the task. It still gives the result of one that had completed.
         """
         self._following = asyncio.current_task()
+        self._over.clear()
         try:
             self._result = await self._call(params, table)
             return self._result
@@ -76,7 +85,9 @@ class Task:
             # What an error means is for the gate to say.
             if self._result is None or self._result.get("isError"):
                 return told
-            return types.CallToolResult.model_validate(self._result, by_name=False)
+            with contextlib.suppress(ValidationError):
+                return types.CallToolResult.model_validate(self._result, by_name=False)
+            return told
         except asyncio.CancelledError:
             # Until it has answered, the gate passes a cancellation on.
             if self._following and told:
@@ -112,6 +123,11 @@ class Task:
             return await self._follow()
         except asyncio.CancelledError:
             if (result := await self._cancel()) is None:
+                raise
+            return result
+        except Exception:
+            # No stop could reach a task that is no longer followed.
+            if self.state.get("status") in _ENDED or (result := await self._cancel()) is None:
                 raise
             return result
         finally:
@@ -182,7 +198,7 @@ class Task:
         while self.state.get("status") not in _ENDED:
             # The server sends its requests for input on the answer to this.
             if self._awaited and self.state.get("status") == "input_required" and not self._upstream.modern:
-                with contextlib.suppress(NotSent, ConnectionClosedError):
+                with contextlib.suppress(NotSent, MCPError):
                     return await self._ask("tasks/result")
             with anyio.move_on_after(self._interval):
                 await self._stirred.wait()
@@ -206,6 +222,7 @@ class Task:
 
     async def _surely(self, ask: Any, *, may_fail: bool = False) -> Json:
         """A question that goes unanswered says nothing of the task, which may be running still."""
+        began = anyio.current_time()
         while True:
             try:
                 return dict(await ask())
@@ -213,24 +230,46 @@ class Task:
                 refused = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
                 if refused and may_fail:
                     raise
-                broke = getattr(error, "code", None) == types.INTERNAL_ERROR
-                transient = not refused or (broke and self.state.get("status") not in _ENDED)
-                if not transient or self._upstream.has_exited:
+                # With a task that has ended, only its result is at stake.
+                patience = (
+                    _CANCEL_SECONDS if refused and self.state.get("status") in _ENDED else _OUTAGE_SECONDS
+                )
+                forgotten = isinstance(error, MCPError) and error.code == types.INVALID_PARAMS
+                if forgotten or self._upstream.has_exited or anyio.current_time() - began > patience:
                     raise Interrupted(f"the server lost track of the task: {error}") from None
             await anyio.sleep(max(self._interval, _POLL_SECONDS))
 
     async def _cancel(self) -> Json | None:
         """The result, if the task turns out to have completed."""
+        self.cancelling = self._upstream.background.spawn(self._insist())
         with anyio.move_on_after(_CANCEL_SECONDS, shield=True), contextlib.suppress(Exception):
-            # It is refused for a task that has ended.
-            with contextlib.suppress(MCPError):
-                self._note(await self._ask("tasks/cancel"))
+            await asyncio.wait([self.cancelling])
             while self.state.get("status") not in _ENDED:
-                if (await self._refresh()).get("status") not in _ENDED:
+                if (await self._surely(self._refresh)).get("status") not in _ENDED:
                     await anyio.sleep(_SHORTEST_POLL * 2)
             if self.state["status"] == "completed":
                 return await self._outcome()
         return None
+
+    async def _insist(self) -> None:
+        """Send `tasks/cancel` until the server takes it, even after the call has been recorded as unknown."""
+        upstream, pause, why = self._upstream, _SHORTEST_POLL, "it gave no answer"
+        with anyio.move_on_after(_OUTAGE_SECONDS):
+            while upstream.is_open and not upstream.has_exited:
+                try:
+                    with anyio.fail_after(_LONGEST_POLL):
+                        self._note(await self._ask("tasks/cancel"))
+                    return
+                except (NotSent, MCPError, TimeoutError) as error:
+                    # For a task that has ended or is forgotten, and from a server that cancels none.
+                    if getattr(error, "code", None) in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
+                        return
+                    why = describe(error)
+                with contextlib.suppress(NotSent, MCPError), anyio.move_on_after(_CANCEL_SECONDS):
+                    if (await self._refresh()).get("status") in _ENDED:
+                        return
+                await anyio.sleep(pause := min(pause * 2, _CANCEL_SECONDS))
+        log.warning("the MCP server did not take the cancellation of task %r: %s", self.id, why)
 
     async def _refresh(self) -> Json:
         self._note(await self._ask("tasks/get"))
@@ -272,6 +311,8 @@ class TaskTable:
     async def ended(self) -> None:
         if self._tasks:
             await asyncio.wait([task.exchange.work for task in self._tasks.values()])
+        if cancelling := [task.cancelling for task in self._tasks.values() if task.cancelling]:
+            await asyncio.wait(cancelling)
 
     def _trim(self, latest: Task) -> None:
         work = latest.exchange.work

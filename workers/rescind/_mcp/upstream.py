@@ -38,7 +38,7 @@ _sender = contextvars.ContextVar[Exchange | None]("sender", default=None)
 
 class Upstream:
     def __init__(self, address: Address, background: Tasks) -> None:
-        self._address, self._background = address, background
+        self._address, self.background = address, background
         self.hello = OWN_HELLO
         # Whose session this is, unless it is shared.
         self.owner: Peer | None = None
@@ -84,7 +84,7 @@ class Upstream:
         if self._connection is None:
             self._connection = Connection(self._address, self._asked, self._told)
             try:
-                await self._connection.start(self._background)
+                await self._connection.start(self.background)
             except BaseException:
                 self.close()
                 raise
@@ -116,6 +116,9 @@ class Upstream:
         try:
             return await self._request(method, params, exchange)
         except SessionExpired:
+            # That has to pass the gate again, since the work may have been stopped meanwhile.
+            if method == "tools/call":
+                raise
             return await self._request(method, params, exchange)
 
     async def notify(self, method: str) -> None:
@@ -199,7 +202,7 @@ class Upstream:
         if listening := self._listening.pop(uri, None):
             listening.cancel()
         elif self._connection and not self.modern:
-            return self._background.spawn(_quietly(self._connection, "resources/unsubscribe", {"uri": uri}))
+            return self.background.spawn(_quietly(self._connection, "resources/unsubscribe", {"uri": uri}))
         return None
 
     async def _request(self, method: str, params: Json, exchange: Exchange | None) -> Json:
@@ -245,7 +248,7 @@ class Upstream:
                 return
             self._acknowledged = acknowledged = asyncio.Event()
             wanted = {"resourceSubscriptions": [uri]} if uri else _LISTS
-            self._listening[uri] = self._background.spawn(self._listen(connection, wanted, acknowledged))
+            self._listening[uri] = self.background.spawn(self._listen(connection, wanted, acknowledged))
             with anyio.move_on_after(_LIST_SECONDS):
                 await acknowledged.wait()
 
@@ -284,7 +287,7 @@ class Upstream:
         if event := event_from_wire(method, params):
             if isinstance(event, ToolsListChanged):
                 self._tools = {}
-            self._background.spawn(self.changes.publish(event))
+            self.background.spawn(self.changes.publish(event))
         elif method == _ACKNOWLEDGED:
             self._acknowledged.set()
         elif method == "notifications/progress":
