@@ -17,17 +17,8 @@ from rescind_fence.errors import Conflict
 from rescind_fence.model.effect_checks import Reply
 from rescind_fence.model.findings import Absent, Committed, Unknown
 from rescind_fence.model.history import ReadHistory
-from rescind_fence.model.intents import (
-    Change,
-    Create,
-    GetIntent,
-    Pause,
-    Reopen,
-    Resume,
-    Supersede,
-    Wanted,
-    WhichPause,
-)
+from rescind_fence.model.intent_reads import GetIntent
+from rescind_fence.model.intents import Change, Create, Pause, Reopen, Resume, Supersede, Wanted, WhichPause
 from rescind_fence.model.operations import Admit, EffectSpec, Evidence, Report
 from rescind_fence.model.receipts import Cancel, GetReceipt
 from rescind_fence.model.runs import Ending, OpenRun, RunName, RunNews, RunOutcome, TellRuns

@@ -22,7 +22,8 @@ from rescind_fence.actions import recovery
 from rescind_fence.errors import Unavailable
 from rescind_fence.model.budgets import Pot, SetBudget
 from rescind_fence.model.groups import Action, ChangeGroup, GetGroup, Kind, Selector
-from rescind_fence.model.intents import Change, Create, GetIntent, Level, Pause, Wanted
+from rescind_fence.model.intent_reads import GetIntent
+from rescind_fence.model.intents import Change, Create, Level, Pause, Wanted
 from rescind_fence.model.notes import Constrain, WriteNote
 from rescind_fence.model.operations import Admit, EffectSpec
 from rescind_fence.model.policy import ApplyPolicy

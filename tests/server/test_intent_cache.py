@@ -7,7 +7,8 @@ import pytest
 from rescind_controlplane.server import service
 from rescind_fence import timestamps
 from rescind_fence.model.groups import Action, ChangeGroup, Kind, Selector
-from rescind_fence.model.intents import Change, Create, GetIntent, Reopen, Supersede, Wanted
+from rescind_fence.model.intent_reads import GetIntent
+from rescind_fence.model.intents import Change, Create, Reopen, Supersede, Wanted
 from rescind_fence.model.policy import ApplyPolicy
 from rescind_fence.model.receipts import Cancel
 from rescind_fence.model.runs import OpenRun

@@ -8,7 +8,8 @@ import pytest
 import rescind
 from benchmarks.slow_link import SlowLink
 from rescind._connection import calls
-from rescind_fence.model.intents import Change, GetIntent
+from rescind_fence.model.intent_reads import GetIntent
+from rescind_fence.model.intents import Change
 from rescind_fence.model.receipts import Cancel
 from rescind_fence.model.runs import Heartbeat
 from tests.support.harness import PATIENCE

@@ -11,6 +11,7 @@ from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Archived, Conflict
 from rescind_fence.model import intents as model
 from rescind_fence.model.groups import TENANT
+from rescind_fence.model.intent_reads import GetIntent
 from rescind_fence.model.patches import Amend
 from rescind_fence.model.receipts import Cancel, Receipt
 from rescind_fence.model.turns import successor
@@ -95,8 +96,8 @@ async def cancel(store: Store, ctx: RequestContext, request: Cancel) -> Receipt:
     return last_receipt(keys, gone)
 
 
-@serves(model.GetIntent)
-async def get(store: Store, ctx: RequestContext, request: model.GetIntent) -> model.Intent:
+@serves(GetIntent)
+async def get(store: Store, ctx: RequestContext, request: GetIntent) -> model.Intent:
     return await intent_status.intent(store, store.intent(ctx.tenant, request.intent), request.version)
 
 

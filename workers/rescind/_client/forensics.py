@@ -12,7 +12,8 @@ from rescind_fence.forensics import explanation, export, replay
 from rescind_fence.forensics.fold import Fold
 from rescind_fence.forensics.model import Explanation, Replay
 from rescind_fence.model.history import Event, ReadHistory
-from rescind_fence.model.intents import GetIntent, Version
+from rescind_fence.model.intent_reads import GetIntent
+from rescind_fence.model.intents import Version
 from rescind_fence.model.tokens import Hello
 
 _POLL_SECONDS = 0.25

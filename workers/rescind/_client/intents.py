@@ -20,6 +20,7 @@ from rescind_fence import limits
 from rescind_fence.errors import Unavailable
 from rescind_fence.model import intents as model
 from rescind_fence.model.history import Source
+from rescind_fence.model.intent_reads import GetIntent, ListIntents
 from rescind_fence.model.intents import Intent, Level, Status
 from rescind_fence.model.receipts import Cancel, Receipt
 from rescind_fence.wire import Page
@@ -59,7 +60,7 @@ class IntentCalls(Connected):
 
     async def get(self, id: str, version: int | None = None) -> Intent:
         """Read an intent, at its latest version unless one is named."""
-        return await self._call(model.GetIntent(id, version))
+        return await self._call(GetIntent(id, version))
 
     async def list(
         self,
@@ -77,7 +78,7 @@ class IntentCalls(Connected):
         `needs_person` gives the blocked ones, by id. A page may be short and still have a cursor.
         """
         wanted = None if status is None else choice(Status, "status", status)
-        return await self._call(model.ListIntents(wanted, group, limit, cursor, text, needs_person))
+        return await self._call(ListIntents(wanted, group, limit, cursor, text, needs_person))
 
     async def supersede(
         self,

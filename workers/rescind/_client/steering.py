@@ -20,7 +20,8 @@ from rescind_fence.model.differences import Difference
 from rescind_fence.model.endings import End
 from rescind_fence.model.history import Source
 from rescind_fence.model.inbox import Approval, InboxRequest, ListInbox, Proposal, Propose, RequestState
-from rescind_fence.model.intents import Blocker, Change, GetIntent, Intent, StopKind
+from rescind_fence.model.intent_reads import GetIntent
+from rescind_fence.model.intents import Blocker, Change, Intent, StopKind
 from rescind_fence.model.packets import GetProgress, Progress
 from rescind_fence.model.patches import Amend, Patch
 from rescind_fence.model.receipts import Impact, PreviewIntent
