@@ -30,6 +30,11 @@ class Project:
         self.folder = tmp_path / "project"
         self.folder.mkdir()
 
+    def switch_hooks_off(self):
+        (file := self._tmp / "home/.claude/settings.json").parent.mkdir(parents=True)
+        env = {"CLAUDE_CODE_SIMPLE": "1", "CLAUDE_CODE_SAFE_MODE": "1"}
+        file.write_text(json.dumps({"disableAllHooks": True, "env": env}))
+
     def start(self, scripts, *command, path=()):
         self.model = self._world.enter_context(ScriptedModel(scripts))
         env = claude_code.environment(self._tmp / "home", self.model) | {
@@ -39,9 +44,9 @@ class Project:
         }
         return Job(self._world, command, cwd=self.folder, env=env, stdin=subprocess.DEVNULL)
 
-    def claude(self, scripts, intent, tools):
+    def claude(self, scripts, intent, tools, *more):
         fenced = [*RESCIND, "hooks", "exec", "--intent", intent, "--"] if intent else []
-        options = "--permission-mode", "default", "--allowedTools", tools
+        options = "--permission-mode", "default", "--allowedTools", tools, *more
         return self.start(scripts, *fenced, claude_code.claude_code(), "-p", next(iter(scripts)), *options)
 
     def write(self, name, content="x"):
@@ -129,7 +134,7 @@ async def test_calls_are_fenced_through_denials_a_sub_agent_changed_settings_and
     script = [
         bash("touch lint"),
         project.write("unasked"),
-        bash("touch failed; exit 3"),
+        bash("touch failed; false && grep a b"),
         bash("sh ../configure"),
         ("Agent", delegate),
         bash("true", run_in_background=True),
@@ -138,12 +143,17 @@ async def test_calls_are_fenced_through_denials_a_sub_agent_changed_settings_and
         ("Skill", {"skill": "leak"}),
     ]
     scripts = {"Tidy up": script, "Help out": [bash("touch secret"), bash("touch helped")]}
-    status, output, errors = await project.claude(scripts, intent, "Bash,Skill").ended()
+    project.switch_hooks_off()
+    own = {"disableAllHooks": True, "permissions": {"deny": ["Edit(/project/barred)"]}}
+    (project.folder.parent / "own.json").write_text(json.dumps(own))
+    script.append(project.write("barred"))
+    job = project.claude(scripts, intent, "Bash,Skill,Edit(barred)", "--settings", "../own.json")
+    status, output, errors = await job.ended()
 
     assert (status, output) == (0, b"done\n"), errors
     assert project.files() == ["failed", "helped", "new"]
     assert await ledger(world, intent, 7) == [
-        ("Bash", "not_committed"),
+        ("Bash", "failed"),
         ("Write", "not_committed"),
         ("Bash", "failed"),
         *[("Bash", "committed")] * 4,
@@ -181,6 +191,7 @@ async def test_the_agent_sdk_is_fenced_in_process_and_a_cancel_ends_its_command(
         bash(f'test -z "$RESCIND_TOKEN" || touch leaked; {WAIT} && touch rest'),
     ]
     HOST.install(project.folder)
+    project.switch_hooks_off()
     intent, agent = await world.intent(), str(ROOT / "tests/support/sdk_agent.py")
     job = project.start(
         {"Refund": script},
@@ -193,7 +204,7 @@ async def test_the_agent_sdk_is_fenced_in_process_and_a_cancel_ends_its_command(
         path=[claude_code.agent_sdk()],
     )
     command = await project.waiting()
-    await world.owner.cancel(intent)
+    assert "whatever Claude Code does without a hook" in (await world.owner.cancel(intent)).unfenced
     status, output, errors = await job.ended()
     assert (status, output, project.files()) == (0, b"refunded 500\ncancelled\n", []), errors
     await until(lambda: not alive([command]))

@@ -4,12 +4,16 @@ import asyncio
 import json
 import shutil
 import socket
+import subprocess
+from pathlib import Path
 
 import pytest
 
 import rescind
-from rescind._hooks import server
+from rescind._hooks import hosts, server
 from rescind._hooks.claude_code import HOST, settings
+from rescind._hooks.opencode import protocol as opencode
+from rescind._hooks.session import Ending
 from rescind.tools import Tool
 from tests.support.harness import until
 from tests.support.hooked import Hooks, hooked, ledger
@@ -32,10 +36,12 @@ async def test_each_way_in_which_a_call_ends_is_recorded_truly(world, tmp_path):
     await hooks.send("PostToolUse", **await hooks.admitted("Read", {"file_path": "a"}))
     expected = []
 
-    async def case(tool, state, event, *, asked=False, says=None, **fields):
+    async def case(tool, state, event, *, asked=False, also=None, says=None, **fields):
         call = await hooks.admitted(tool, {"command": str(len(expected))})
         if asked:
             await hooks.send("PermissionRequest", tool_name=tool, tool_input=call["tool_input"])
+        if also:
+            await hooks.send("PermissionRequest", tool_name="Read", tool_input={}, **also)
         batch = {"tool_calls": [call | {"tool_response": says}]} if says else call
         await hooks.send(event, **batch | fields)
         expected.append((tool, state))
@@ -48,7 +54,22 @@ async def test_each_way_in_which_a_call_ends_is_recorded_truly(world, tmp_path):
     await case("Bash", "unknown", "PostToolUse", tool_response={"interrupted": True})
     await case("mcp__a__b", "unknown", "PostToolUseFailure", error="MCP error -32000: Connection closed")
     await case("Bash", "not_committed", "PermissionDenied")
-    await case("Bash", "not_committed", "PostToolBatch", says="PreToolUse:Bash hook error: no")
+    await case("mcp__a__b", "unknown", "PostToolUseFailure", error="Internal error")
+    await case("Bash", "unknown", "PostToolUseFailure", error="Exit code 129\nHangup")
+    await case("Bash", "failed", "PostToolUseFailure", error="Exit code 128")
+    await case("Bash", "failed", "PostToolUse", tool_response={"exitMeaning": "no_match"})
+    await case("Bash", "failed", "PostToolUse", tool_response={"returnCodeInterpretation": "Files differ"})
+    await case("Edit", "not_committed", "PostToolBatch", says="PreToolUse:Edit hook error: no")
+    by_rule = f"Permission to use Bash with command {len(expected)} has been denied."
+    await case("Bash", "not_committed", "PostToolBatch", says=by_rule)
+    # A command may have printed these.
+    await case("Bash", "failed", "PostToolBatch", says=by_rule)
+    await case("Bash", "failed", "PostToolBatch", says="PreToolUse:Bash hook error: no")
+    await case("Bash", "unknown", "PostToolBatch", says="Permission to use the printer has been denied")
+    # The denial may have been the other question's.
+    for also in ({"agent_id": None}, {"agent_id": "sub"}):
+        await case("Bash", "unknown", "Interrupt", asked=True, also=also, reason="permission_denied")
+    await hooks.send("SubagentStop", agent_id="sub")
     await case("Bash", "not_committed", "Interrupt", asked=True, reason="permission_denied")
     await case("Bash", "failed", "PostToolBatch", asked=True, says="Not today")
     await case("Bash", "unknown", "PostToolBatch", says="its report was lost")
@@ -57,6 +78,22 @@ async def test_each_way_in_which_a_call_ends_is_recorded_truly(world, tmp_path):
     await hooks.admitted("Write", {})
     await hooks.session.close()
     assert await ledger(world, intent, len(expected) + 1) == [*expected, ("Write", "unknown")]
+
+
+def test_in_opencode_too_only_an_answer_makes_a_failure():
+    def event(tool, **fields):
+        return opencode._Event("error", "agent", tool=tool, **fields)
+
+    for error, ending in {
+        "MCP error -32602: no such order": Ending.FAILED,
+        "MCP error -32602: Structured content does not match the tool's output schema": Ending.UNKNOWN,
+        "MCP error -32603: Internal error": Ending.UNKNOWN,
+        "Streamable HTTP error: Unexpected content type: text/html": Ending.UNKNOWN,
+        '[{"code": "invalid_union"}]': Ending.UNKNOWN,
+    }.items():
+        assert opencode._failure(event("shop_pay", error=error)) == (ending, error)
+    ended = [opencode._result(event("bash", exit=status))[0] for status in (128, 255, 129, 159, None)]
+    assert ended == [Ending.FAILED] * 2 + [Ending.UNKNOWN] * 3
 
 
 async def test_an_interrupted_call_is_not_repeated_until_it_is_settled_as_the_model_is_told(world, tmp_path):
@@ -182,6 +219,54 @@ async def test_every_failure_of_the_hook_blocks_the_call(perl, tmp_path, monkeyp
     assert await blocks(hooks, b'{"text": ""}')
     # There, status 2 would keep the agent from ever finishing.
     assert (await hooks.run("Stop", b"{}")).returncode == 0
+
+
+def test_no_settings_of_the_user_switch_the_hooks_off(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.environ", {"HOME": str(home := tmp_path / "home")})
+    monkeypatch.chdir(tmp_path)
+    env = {"CLAUDE_CODE_SIMPLE": "1", "CLAUDE_CODE_SAFE_MODE": "1", "A": "secret"}
+    own = {"disableAllHooks": True, "env": env, "permissions": {"deny": ["Read(/keys)", "Read(//etc)"]}}
+    Path("own.json").write_text(text := json.dumps(own))
+    inline = json.loads(
+        HOST.start(["claude", "--settings", "{}", f"--settings={text}"], tmp_path).command[-1]
+    )
+    *_, copy, prompt = HOST.start(["claude", "--settings", "own.json", "Go"], tmp_path).command
+    copied = json.loads(Path(copy).read_text())
+    for given in (inline, copied):
+        assert (given["disableAllHooks"], "PreToolUse" in given["hooks"]) == (False, True)
+        assert [given["env"][name] for name in env] == ["0", "0", "secret"]
+    assert (prompt, copied["permissions"]["deny"]) == ("Go", [f"Read(/{tmp_path}/keys)", "Read(//etc)"])
+    for bad, cause in {"absent": "exists", "{": "JSON", '{"env": 1}': "object"}.items():
+        with pytest.raises(rescind.Invalid, match=cause):
+            HOST.start(["claude", "--settings", bad], tmp_path)
+
+    HOST.install(tmp_path)
+    assert HOST.start(["wrapper"], tmp_path).command == ["wrapper"]
+    (user := home / ".claude/settings.json").parent.mkdir(parents=True)
+    for name in ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE", "disableAllHooks"):
+        user.write_text(json.dumps({"env": {name: "1"}, name: True}))
+        assert settings.would_unhook(user, set_up=False)
+        with pytest.raises(rescind.Invalid, match=name):
+            HOST.start(["wrapper"], tmp_path)
+
+
+def test_setting_up_gives_git_nothing_to_commit_and_undoing_it_keeps_a_file_that_was_there(tmp_path):
+    def git(*words):
+        return subprocess.check_output(["git", *words], cwd=tmp_path, env={"PATH": "/usr/bin:/bin"})
+
+    git("init", "-q")
+    for host in hosts.HOSTS.values():
+        path = host.install(tmp_path)
+        assert git("status", "--short") == b""
+        host.uninstall(tmp_path)
+    (path := tmp_path / ".claude/settings.local.json").parent.mkdir()
+    (theirs := path.with_name(".gitignore")).write_text("notes")
+    path.touch(0o600)
+    number = '{\n  "n": 1e999\n}\n'
+    for before, after in {"": "{}\n", "{}": "{}\n", '{"hooks": {}}': "{}\n", number: number}.items():
+        path.write_text(before)
+        HOST.install(tmp_path), HOST.uninstall(tmp_path)
+        assert (path.read_text(), path.stat().st_mode & 0o777, theirs.read_text()) == (after, 0o600, "notes")
 
 
 def test_setting_up_keeps_the_settings_and_can_be_undone(tmp_path):

@@ -141,7 +141,7 @@ async def test_calls_are_recorded_truly_and_do_what_they_would_without_rescind(w
     child, *together, crash = await ledger.news(4)
     assert (child, files(work)["child"]) == (("bash", "committed"), "\n")
     assert (sorted(together), crash) == (
-        [("shop_fail", "failed"), ("shop_pay", "committed")],
+        [("shop_fail", "unknown"), ("shop_pay", "committed")],
         ("shop_crash", "unknown"),
     )
     assert sorted((tmp_path / "shop").read_text().splitlines()) == ["crash", "fail 2", "pay 1 500"]

@@ -27,6 +27,8 @@ __all__ = ["Fence", "fence"]
 Options = TypeVar("Options")
 
 _MARGIN_SECONDS = 30
+# Managed settings outrank ours, and can switch hooks off at any time. After a stop it is too late to say so.
+_UNHOOKED = "whatever Claude Code does without a hook"
 
 
 class Fence:
@@ -52,9 +54,10 @@ class Fence:
         # Commands print their environment. The folder is for the hooks of a project that has been set up.
         hidden = {name: "" for name in ("RESCIND_TOKEN", *os.environ) if name.startswith("RESCIND_")}
         fenced.env = hidden | given.env | {server.VARIABLE: str(self._folder)}
+        self._pin_settings(fenced)
         fenced.hooks = dict(given.hooks or {})
         for event in (*settings.GUARDS, *settings.REPORTS):
-            # No settings file can switch these hooks off.
+            # The pinned settings outrank any file that the agent or its user may change.
             if event != "ConfigChange":
                 ours = HookMatcher(
                     hooks=[self._hook],
@@ -63,6 +66,20 @@ class Fence:
                 )
                 fenced.hooks[event] = [*fenced.hooks.get(event, ()), ours]
         return fenced  # type: ignore[no-any-return]
+
+    def _pin_settings(self, options: Any) -> None:
+        def pinned(own: object) -> str:
+            return settings.pinned(
+                str(own) if own else None, Path(options.cwd or ""), self._folder, hooks=False
+            )
+
+        if any(name.startswith("settings=") for name in options.extra_args):
+            raise Invalid("give settings in `settings`, and not in a name in `extra_args`")
+        # Which of the two Claude Code gets depends on other options.
+        if "settings" in options.extra_args:
+            options.extra_args = options.extra_args | {"settings": pinned(options.extra_args["settings"])}
+        if options.settings is not None or "settings" not in options.extra_args:
+            options.settings = pinned(options.settings)
 
     async def _hook(self, event: Any, call_id: object, context: object) -> Any:
         return await self._answer(event)
@@ -86,7 +103,7 @@ async def fence(
     """
     if not isinstance(client, Client):
         raise Invalid(f"this takes a client, from `rescind.connect()`, not {type(client).__name__}")
-    runs = Runs(client, intent, scope, _values.sequence("unfenced", unfenced))
+    runs = Runs(client, intent, scope, [*_values.sequence("unfenced", unfenced), _UNHOOKED])
     await runs.open(version)
     stop = asyncio.ensure_future(runs.until_ended())
     session = failure = None

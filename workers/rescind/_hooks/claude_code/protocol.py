@@ -1,11 +1,13 @@
 """Claude Code's hook events, which the Claude Agent SDK shares."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from rescind._hooks import endings
 from rescind._hooks.claude_code import settings
 from rescind._hooks.session import Call, Ending, Kind, Session
 from rescind_fence.errors import RescindError
@@ -21,15 +23,14 @@ _KINDS = dict.fromkeys(_READS.split(), Kind.READ) | dict.fromkeys(
 )
 # Their work goes on where no hook reaches.
 _ELSEWHERE = ("RemoteTrigger", "CronCreate")
-# The host's own words for a call that it did not start.
-_DENIED = re.compile(
-    r"PreToolUse:\S+ hook |Permission to use .* has been denied|Claude requested permissions? to ", re.DOTALL
-)
+# The host writes the results of these. Any other tool's may be in any words, those of a denial included.
+_EDITS = ("Edit", "Write", "NotebookEdit")
+# The host's words for a call that it did not start.
+_DENIED = r"PreToolUse:{0} hook |Permission to use {0} .*has been denied|Claude requested permissions? to "
 _NO_ANSWER = re.compile(
     r"timed? ?out|connection (closed|lost|reset)|abort|interrupt|-3200[01]", re.IGNORECASE
 )
-# By SIGINT, SIGKILL or SIGTERM.
-_KILLED = re.compile(r"Exit code 1(30|37|43)\b|Command timed out")
+_STATUS = re.compile(r"Exit code (\d{1,9})\b")
 _BACKGROUND = "It was started in the background. How it ended is not known."
 
 
@@ -61,11 +62,23 @@ class _Event(msgspec.Struct):
         return f"{self.agent} {tool_use_id}"
 
 
+@dataclass
+class _Question:
+    """The host has asked for permission for a call, which may be one that is not recorded."""
+
+    agent: str
+    tool: str
+    arguments: dict[str, Any]
+    # Of the one open call that it fits.
+    id: str | None
+    # No other was open with it, so a denial can only be its own.
+    alone: bool
+
+
 class Protocol:
     def __init__(self, session: Session) -> None:
         self._session = session
-        # By agent: the open calls for which the host has asked for permission.
-        self._asked: dict[str, set[str]] = {}
+        self._questions: list[_Question] = []
         self._set_up = settings.is_installed(Path.cwd())
 
     async def __call__(self, given: dict[str, Any]) -> dict[str, Any]:
@@ -118,11 +131,17 @@ class Protocol:
 
     async def _done(self, event: _Event) -> None:
         id, response = event.id(event.tool_use_id), event.tool_response
+        self._questions = [it for it in self._questions if it.id != id]
         if (call := next((c for c in self._session.under_way(event.agent) if c.id == id), None)) is None:
             return
         details = response if call.kind is Kind.SHELL and isinstance(response, dict) else {}
         if details.get("interrupted"):
             await self._session.after(id, Ending.UNKNOWN, "the command was interrupted")
+            return
+        if details.get("returnCodeInterpretation") or details.get("exitMeaning"):
+            # The host takes status 1 for an answer if the last command is a grep or the like, even if
+            # an earlier command gave it.
+            await self._session.after(id, Ending.FAILED, "Exit code 1")
             return
         # The output of a command or an edit has the contents of files, which the ledger is no place for.
         result = response if call.tool.startswith("mcp__") else details.get("gitOperation")
@@ -134,45 +153,72 @@ class Protocol:
         await self._session.after(id, Ending.DONE, result, outside)
 
     def _note_question(self, event: _Event) -> None:
-        """The event has no id, so it counts only if it fits one call."""
-        calls = self._session.under_way(event.agent)
-        fitting = [c.id for c in calls if (c.tool, c.arguments) == (event.tool_name, event.tool_input)]
-        if len(fitting) == 1:
-            self._asked.setdefault(event.agent, set()).update(fitting)
+        """The event has no id, so it is taken for a call's only if it fits no other."""
+        asked = event.agent, event.tool_name, event.tool_input
+        # A hook that is set up in two places is run twice.
+        if any((it.agent, it.tool, it.arguments) == asked for it in self._questions):
+            return
+        fitting = [
+            c.id for c in self._session.under_way(event.agent) if (c.agent, c.tool, c.arguments) == asked
+        ]
+        # A sub-agent's count too, since a denial there interrupts the whole turn.
+        others = [it for it in self._questions if it.agent.split(" ")[0] == event.session_id]
+        for other in others:
+            other.alone = False
+        self._questions.append(_Question(*asked, fitting[0] if len(fitting) == 1 else None, not others))
+
+    def _take_questions(self, agent: str) -> list[_Question]:
+        taken = [it for it in self._questions if it.agent == agent]
+        self._questions = [it for it in self._questions if it.agent != agent]
+        return taken
 
     async def _unreported(self, event: _Event) -> None:
         """A call that the host denies has no report of its own. Nor has one whose report was lost."""
-        asked = self._asked.get(event.agent, set())
-        for call in event.tool_calls:
-            id, text = event.id(call.tool_use_id), str(call.tool_response)
-            if _DENIED.match(text):
-                await self._session.after(id, Ending.NOT_RUN, "the host denied it")
-            elif id in asked and "interrupted" not in text:
-                # A denial can be in any words, so these do not prove one.
-                await self._session.after(id, Ending.FAILED, "the host asked for permission, and gave up")
-            else:
-                await self._session.after(id, Ending.UNKNOWN, "the host did not report how it ended")
-            asked.discard(id)
-        if not asked:
-            self._asked.pop(event.agent, None)
+        if not event.tool_calls:
+            return
+        asked = {question.id for question in self._take_questions(event.agent)}
+        calls = {call.id: call for call in self._session.under_way(event.agent)}
+        for reported in event.tool_calls:
+            if call := calls.get(event.id(reported.tool_use_id)):
+                await self._session.after(
+                    call.id, *_guess(call, str(reported.tool_response), call.id in asked)
+                )
 
     async def _turn_ended(self, event: _Event) -> None:
-        asked = self._asked.pop(event.agent, set())
-        calls = self._session.under_way(event.agent)
-        waiting = [call.id for call in calls if call.id in asked]
-        if (event.hook_event_name, event.reason, len(waiting)) == ("Interrupt", "permission_denied", 1):
-            await self._session.after(waiting[0], Ending.NOT_RUN, "permission was denied")
-        for call in calls:
+        denied = (event.hook_event_name, event.reason) == ("Interrupt", "permission_denied")
+        for question in self._take_questions(event.agent):
+            if denied and question.alone and question.id:
+                await self._session.after(question.id, Ending.NOT_RUN, "permission was denied")
+        for call in self._session.under_way(event.agent):
             await self._session.after(call.id, Ending.UNKNOWN, "the turn ended before it was reported")
+
+
+def _guess(call: Call, text: str, asked: bool) -> tuple[Ending, str]:
+    """`text` is what the model was given: a denial, or the tool's own output if its report was lost."""
+    denial = re.match(_DENIED.format(re.escape(call.tool)), text, re.DOTALL)
+    by_rule = f"Permission to use {call.tool} with command {call.arguments.get('command')} has been denied."
+    if (denial and call.tool in _EDITS) or (call.kind is Kind.SHELL and text == by_rule):
+        return Ending.NOT_RUN, "the host denied it"
+    if denial:
+        return Ending.FAILED, "it seems that the host denied it"
+    if asked and "interrupted" not in text:
+        # A denial can be in any words, so these do not prove one.
+        return Ending.FAILED, "the host asked for permission, and gave up"
+    return Ending.UNKNOWN, "the host did not report how it ended"
 
 
 def _failure(event: _Event) -> tuple[Ending, str]:
     error = str(event.error)
-    # A command's own output follows the first line.
-    shell = _KINDS.get(event.tool_name) is Kind.SHELL
-    error = error.partition("\n")[0] if shell else error
-    cut_short = event.is_interrupt or (_KILLED.match(error) if shell else _NO_ANSWER.search(error))
-    return Ending.UNKNOWN if cut_short else Ending.FAILED, error
+    if _KINDS.get(event.tool_name) is Kind.SHELL:
+        # A command's own output follows the first line.
+        error = error.partition("\n")[0]
+    if event.is_interrupt:
+        return Ending.UNKNOWN, error
+    if event.tool_name.startswith("mcp__"):
+        return endings.of_mcp_error(error), error
+    if status := _STATUS.match(error):
+        return endings.of_status(int(status[1])), error
+    return Ending.UNKNOWN if _NO_ANSWER.search(error) else Ending.FAILED, error
 
 
 def _specific(event: str, **fields: str) -> dict[str, Any]:

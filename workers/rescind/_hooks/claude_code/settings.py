@@ -1,5 +1,6 @@
 """Rescind's hooks in Claude Code's settings. They name no path, so they work on any machine."""
 
+import codecs
 import contextlib
 import json
 import os
@@ -7,9 +8,12 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rescind._hooks import ignoring
+from rescind._hooks.claude_code import paths
 from rescind._hooks.host import Start
 from rescind._hooks.server import HOST_SECONDS, VARIABLE
 from rescind_fence.errors import Invalid
@@ -35,6 +39,13 @@ _NO_HOOKS = {"--bare": "CLAUDE_CODE_SIMPLE", "--safe-mode": "CLAUDE_CODE_SAFE_MO
 Settings = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class _Number:
+    """As it was written. A float would round it, or make it infinite."""
+
+    text: str
+
+
 def install(project: Path) -> Path | None:
     path = project / _FILE
     settings = _read(path)
@@ -42,9 +53,8 @@ def install(project: Path) -> Path | None:
         raise Invalid(f"{path} sets disableAllHooks, so no hook would run. Remove that first")
     if _has_hooks(settings):
         return None
-    hooks = _without_ours(settings).get("hooks") or {}
-    ours = {event: [*hooks.get(event, []), group] for event, [group] in _hooks().items()}
-    _write(path, settings | {"hooks": hooks | ours})
+    ignoring.ignore(path, new=not os.path.lexists(path))
+    _write(path, _with_ours(settings))
     return path
 
 
@@ -52,10 +62,15 @@ def uninstall(project: Path) -> Path | None:
     path = project / _FILE
     if (rest := _without_ours(settings := _read(path))) == settings:
         return None
-    if rest or path.is_symlink():
+    if path.is_symlink() or not ignoring.is_ours(path):
+        _write(path, rest)
+        ignoring.stop_ignoring(path)
+    elif rest:
+        # What has been added since is the user's own, and stays out of Git.
         _write(path, rest)
     else:
         path.unlink()
+        ignoring.stop_ignoring(path)
         with contextlib.suppress(OSError):
             path.parent.rmdir()
     return path
@@ -76,7 +91,7 @@ def would_unhook(path: Path, *, set_up: bool) -> bool:
         settings = _read(path)
     except Invalid:
         return True
-    if settings.get("disableAllHooks") or VARIABLE in str(settings.get("env")):
+    if _switch(settings):
         return True
     return set_up and path.name == _FILE.name and not _has_hooks(settings)
 
@@ -84,23 +99,90 @@ def would_unhook(path: Path, *, set_up: bool) -> bool:
 def require_hooks(options: Collection[str], env: Mapping[str, str]) -> None:
     """`env` is what is added to our own environment."""
     for option, variable in _NO_HOOKS.items():
-        if option in options or {**os.environ, **env}.get(variable, "").lower() not in ("", "0", "false"):
+        if option in options or _is_on({**os.environ, **env}.get(variable)):
             raise Invalid(f"with {option} or {variable}, Claude Code runs no hooks, so it cannot be fenced")
 
 
+def pinned(own: str | None, cwd: Path, folder: Path, *, hooks: bool) -> str:
+    """A value for `--settings`: the user's own, with what keeps hooks on. It outranks the user's files."""
+    file = None
+    if own is None:
+        settings: Settings = {}
+    elif own.lstrip().startswith("{"):
+        settings = _parse(own.encode(errors="surrogatepass"), "the value of --settings")
+    elif os.path.isfile(file := (cwd / own).resolve()):
+        settings = _read(file)
+    else:
+        raise Invalid("--settings must be a JSON object, or the path of a file that exists")
+    if not isinstance(env := settings.get("env") or {}, dict):
+        raise Invalid('"env" in --settings must be an object')
+    settings = _with_ours(settings) if hooks else settings
+    settings["env"] = env | dict.fromkeys(_NO_HOOKS.values(), "0") | {VARIABLE: str(folder)}
+    settings["disableAllHooks"] = False
+    if file is None:
+        return _json(settings)
+    try:
+        paths.anchor(settings, file)
+    except ValueError as error:
+        raise Invalid(f"in {file}, {error}") from None
+    # A file may hold secrets, which other users could read in a command line.
+    descriptor, copy = tempfile.mkstemp(".json", "settings-", folder)
+    with open(descriptor, "w", encoding="utf-8") as opened:
+        opened.write(_json(settings))
+    return copy
+
+
 def start(command: Sequence[str], folder: Path) -> Start:
-    options = {word.partition("=")[0] for word in command[1:]}
-    require_hooks(options, {})
-    if Path(command[0]).name == "claude" and "--settings" not in options:
-        # These outrank the project's files, and the agent cannot edit them.
-        settings = {"hooks": _hooks(), "disableAllHooks": False, "env": {VARIABLE: str(folder)}}
-        return Start([command[0], "--settings", json.dumps(settings), *command[1:]])
-    if "--setting-sources" in options or not is_installed(Path.cwd()):
+    words, cwd = list(command), Path.cwd()
+    names = [word.partition("=")[0] for word in words]
+    require_hooks(names[1:], {})
+    is_claude = Path(words[0]).name == "claude"
+    if not is_claude and ("--setting-sources" in names or not is_installed(cwd)):
         raise Invalid(
-            "the hooks can be added only to a command named `claude` that has no --settings. For this one, "
-            "run `rescind hooks install claude-code` in this folder first, and do not use --setting-sources"
+            "the hooks can be added only to a command named `claude`. For this one, run "
+            "`rescind hooks install claude-code` in this folder first, and do not use --setting-sources"
         )
-    return Start(command)
+    # To Claude Code, what follows `--` is the prompt. Of several --settings it reads the last.
+    end = words.index("--") if is_claude and "--" in words else len(words)
+    if at := max((index for index in range(end) if names[index] == "--settings"), default=0):
+        _, joined, own = words[at].partition("=")
+        if not joined and at + 1 == len(words):
+            raise Invalid("--settings needs a value")
+        ours = pinned(own if joined else words[at + 1], cwd, folder, hooks=True)
+        words[at : at + (1 if joined else 2)] = "--settings", ours
+    elif is_claude:
+        words[1:1] = "--settings", pinned(None, cwd, folder, hooks=True)
+    else:
+        _require_no_switch(cwd)
+    return Start(words)
+
+
+def _require_no_switch(project: Path) -> None:
+    """For a command that may not pass an option on, so that nothing outranks these files."""
+    moved = os.environ.get("CLAUDE_CONFIG_DIR")
+    user = Path(moved or Path.home() / ".claude") / "settings.json"
+    state = Path(moved or Path.home()) / ".claude.json"
+    for path in (user, state, project / ".claude/settings.json", project / _FILE):
+        if switch := _switch(_read(path)):
+            raise Invalid(
+                f"{path} sets {switch}, which would switch the hooks off. Remove that, "
+                "or give Claude Code --settings '{}', to which Rescind adds what overrides it"
+            )
+
+
+def _switch(settings: Settings) -> str | None:
+    """The name of a setting that keeps the hooks from running, or from reaching the session."""
+    if settings.get("disableAllHooks"):
+        return "disableAllHooks"
+    if not isinstance(env := settings.get("env"), dict):
+        return None
+    if VARIABLE in env:
+        return VARIABLE
+    return next((name for name in _NO_HOOKS.values() if _is_on(env.get(name))), None)
+
+
+def _is_on(value: object) -> bool:
+    return str(value or "").lower() not in ("", "0", "false")
 
 
 def _hooks() -> dict[str, list[Settings]]:
@@ -112,6 +194,12 @@ def _hooks() -> dict[str, list[Settings]]:
 def _has_hooks(settings: Settings) -> bool:
     found = settings.get("hooks") or {}
     return all(group in found.get(event, []) for event, [group] in _hooks().items())
+
+
+def _with_ours(settings: Settings) -> Settings:
+    hooks = _without_ours(settings).get("hooks") or {}
+    ours = {event: [*hooks.get(event, []), group] for event, [group] in _hooks().items()}
+    return settings | {"hooks": hooks | ours}
 
 
 def _without_ours(settings: Settings) -> Settings:
@@ -134,20 +222,28 @@ def _without_ours(settings: Settings) -> Settings:
 
 def _read(path: Path) -> Settings:
     try:
-        data = path.read_bytes()
-        settings = json.loads(data, object_pairs_hook=_object) if data.strip() else {}
+        return _parse(path.read_bytes(), str(path))
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError, RecursionError) as error:
-        raise Invalid(f"{path} cannot be read as JSON, and was left as it is: {error}") from None
+    except OSError as error:
+        raise Invalid(f"{path} cannot be read: {error.strerror}") from None
+
+
+def _parse(data: bytes, source: str) -> Settings:
+    try:
+        settings = json.loads(data if data.strip() else b"{}", object_pairs_hook=_object, parse_float=_Number)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"{source} cannot be read as JSON, and was left as it is: {error}") from None
     if not isinstance(settings, dict):
-        raise Invalid(f"{path} must hold a JSON object")
+        raise Invalid(f"{source} must hold a JSON object")
     hooks = settings.get("hooks") or {}
     if not isinstance(hooks, dict) or not all(
         _is_objects(groups) and all(_is_objects(group.get("hooks", [])) for group in groups)
         for groups in hooks.values()
     ):
-        raise Invalid(f'"hooks" in {path} must give each event a list of objects, each with a list of hooks')
+        raise Invalid(
+            f'"hooks" in {source} must give each event a list of objects, each with a list of hooks'
+        )
     return settings
 
 
@@ -162,6 +258,12 @@ def _is_objects(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
+def _json(settings: Settings, indent: str | None = None) -> str:
+    mark = os.urandom(16).hex()
+    text = json.dumps(settings, indent=indent, ensure_ascii=False, default=lambda number: mark + number.text)
+    return re.sub(f'"{mark}([^"]+)"', r"\1", text).encode(errors="backslashreplace").decode()
+
+
 def _write(path: Path, settings: Settings) -> None:
     """Through any link, with the file's own indentation and mode, and never seen half written."""
     path = path.resolve()
@@ -169,11 +271,12 @@ def _write(path: Path, settings: Settings) -> None:
         path.parent.mkdir(exist_ok=True)
         old = path.read_bytes() if path.exists() else b""
         indent = found[1].decode() if (found := re.search(rb'\n([ \t]+)"', old)) else "  "
-        text = json.dumps(settings, indent=indent, ensure_ascii=False) + "\n"
+        text = _json(settings, indent) + "\n"
+        encoding = "utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8"
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             fresh = Path(folder, path.name)
-            fresh.write_text(text, "utf-8", "backslashreplace", newline="\r\n" if b"\r\n" in old else "\n")
-            if old:
+            fresh.write_text(text, encoding, newline="\r\n" if b"\r\n" in old else "\n")
+            if path.exists():
                 shutil.copymode(path, fresh)
             fresh.replace(path)
     except OSError as error:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from rescind._hooks import endings
 from rescind._hooks.session import Call, Ending, Kind, Session
 from rescind_fence.errors import RescindError
 
@@ -19,13 +20,6 @@ _NOT_STARTED = re.compile(
     r"The user rejected permission to use this|The user has specified a rule which prevents you"
     r"|The \w+ tool was called with invalid arguments"
 )
-_NO_ANSWER = re.compile(
-    r"timed? ?out|abort|interrupt|-3200[01]|connection (was )?(closed|lost|reset)|ECONNRESET|EPIPE"
-    r"|fetch failed|unable to connect|Error POSTing",
-    re.IGNORECASE,
-)
-# No status follows a timeout or an interrupt. The others are a shell's for SIGINT, SIGKILL and SIGTERM.
-_CUT_SHORT = (None, 130, 137, 143)
 
 
 class _Event(msgspec.Struct):
@@ -80,7 +74,7 @@ class Protocol:
 def _result(event: _Event) -> tuple[Ending, Any]:
     if event.tool != "bash" or event.exit == 0:
         return Ending.DONE, event.content
-    if event.exit in _CUT_SHORT:
+    if endings.of_status(event.exit) is Ending.UNKNOWN:
         return Ending.UNKNOWN, "the command was cut short"
     return Ending.FAILED, f"Exit code {event.exit}"
 
@@ -96,4 +90,5 @@ def _failure(event: _Event) -> tuple[Ending, str]:
     if edit:
         # The lines that follow may quote the file.
         return Ending.FAILED, event.error.partition("\n")[0]
-    return Ending.UNKNOWN if _NO_ANSWER.search(event.error) else Ending.FAILED, event.error
+    # A name does not say whether a tool is an MCP server's. A command that throws has given no status.
+    return endings.of_mcp_error(event.error), event.error

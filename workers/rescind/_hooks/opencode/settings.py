@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rescind._hooks import ignoring
 from rescind._hooks.host import Start
 from rescind._hooks.server import CLIENT_SECONDS
 from rescind_fence.errors import Invalid
@@ -40,6 +41,7 @@ def install(project: Path) -> Path | None:
         return None
     if found is not None and not found.startswith(_MARK):
         raise Invalid(f"{path} is not Rescind's, and was left as it is. Give it another name first")
+    ignoring.ignore(path, new=True)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # opencode would pass over a plugin that was half written.
@@ -59,6 +61,7 @@ def uninstall(project: Path) -> Path | None:
         path.unlink()
     except OSError as error:
         raise Invalid(f"{path} cannot be removed: {error.strerror}") from None
+    ignoring.stop_ignoring(path)
     with contextlib.suppress(OSError):
         path.parent.rmdir()
         path.parent.parent.rmdir()
