@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 
 import psutil
 import pytest
@@ -9,11 +10,19 @@ import pytest
 from tests.support.commands import alive, wrapper
 from tests.support.harness import until
 
-# Each prints its pid. One has left the session and its parent, and one outlasts SIGTERM.
-TREE = """
-(setsid sh -c 'trap "echo asked >> asked; exit" TERM; echo $$; sleep 600 & wait' &)
+# Three print their pids, once ready for a signal. One has left the session, and one outlasts SIGTERM.
+TREE = r"""
+(setsid sh -c 'trap "echo asked >> asked; exit" TERM; sh -c "echo \$\$; exec sleep 600" & wait' &)
 sh -c 'trap "" TERM; echo $$; exec sleep 600' &
 echo $$; wait
+"""
+# Never the same process for long, so a list of processes misses it.
+DAEMON = """
+import os, time
+os.closerange(0, 3)
+while not os.fork() and not os.path.exists("enough"):
+    time.sleep(0.001)
+os._exit(3)
 """
 
 
@@ -22,13 +31,16 @@ async def wrapped(world, tmp_path):
     return await wrapper(world, tmp_path)
 
 
-async def test_a_cancel_ends_the_tree_politely_and_then_by_force_and_prints_the_receipt(
+async def test_a_cancel_asks_the_whole_tree_to_end_waits_for_it_and_prints_the_receipt(
     world, wrapped, tmp_path
 ):
     intent = await world.intent()
-    job = wrapped.start("--intent", intent, "--stop-window", "0.5", "--", "sh", "-c", TREE)
+    job = wrapped.start("--intent", intent, "--stop-window", "60", "--", "sh", "-c", TREE)
     processes = await job.processes(3)
     first = await world.owner.cancel(intent, reason="wrong \x1b[2J branch")
+    await until(lambda: len(alive(processes)) == 1)
+    assert job.process.poll() is None
+    alive(processes)[0].kill()
     status, output, errors = await job.ended()
     assert (status, output, alive(processes), (tmp_path / "asked").read_text()) == (124, b"", [], "asked\n")
     assert (first.certain, first.unfenced) == (False, ("the command sh",))
@@ -63,7 +75,7 @@ async def test_the_tree_does_not_survive_a_sigkill_of(victim, world, wrapped):
 async def test_a_lost_lease_ends_the_tree(world, tmp_path):
     proxy, intent = await world.proxy(), await world.intent()
     wrapped = await wrapper(world, tmp_path, via=proxy)
-    job = wrapped.start("--intent", intent, "--lease", "1", "--stop-window", "0.2", "--", "sh", "-c", TREE)
+    job = wrapped.start("--intent", intent, "--lease", "3", "--stop-window", "0.2", "--", "sh", "-c", TREE)
     processes = await job.processes(3)
     with proxy.trap(lambda message: True):
         status, _, errors = await job.ended()
@@ -75,17 +87,19 @@ async def test_a_lost_lease_ends_the_tree(world, tmp_path):
     )
 
 
-async def test_a_pause_or_a_new_version_ends_it_and_the_next_runs_under_the_latest(world, wrapped):
+async def test_a_pause_or_a_new_version_ends_it_by_force_and_the_next_runs_under_the_latest(world, wrapped):
     intent = await world.intent()
     command = (
         "--intent",
         intent,
         "--scope",
         "a",
+        "--stop-window",
+        "0.2",
         "--",
         "sh",
         "-c",
-        "echo $RESCIND_INTENT_VERSION; exec sleep 600",
+        "trap '' TERM; echo $RESCIND_INTENT_VERSION; exec sleep 600",
     )
     job = wrapped.start(*command)
     assert await job.line() == "1"
@@ -114,6 +128,14 @@ async def test_what_a_command_leaves_running_goes_on_until_a_stop_reaches_it(wor
     receipt = await world.receipt_when(intent, lambda receipt: receipt.runs.stopped)
     assert (alive([server]), receipt.certain) == ([], False)
     await until(lambda: not alive([holder]))
+
+
+async def test_it_does_not_wait_for_a_daemon_that_is_still_forking(world, wrapped, tmp_path):
+    job = wrapped.start("--intent", await world.intent(), "--", sys.executable, "-I", "-S", "-c", DAEMON)
+    try:
+        assert await job.ended() == (3, b"", "")
+    finally:
+        (tmp_path / "enough").touch()
 
 
 async def test_it_creates_the_intent_if_the_token_may_and_keeps_the_token_to_itself(world, wrapped, tmp_path):

@@ -28,10 +28,16 @@ while (number := signal.sigwait(heard)) != signal.SIGRTMAX:
     print(int(number), flush=True)
 os.kill(os.getpid(), signal.SIGUSR2)
 """
+# With `sigwait`, since Python would put off a handler whose signal came just before a read.
 INTERACTIVE = """
-import os, signal, sys, tty
-signal.signal(signal.SIGINT, lambda *_: os.write(1, b"<interrupted>"))
-signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"<%d wide>" % os.get_terminal_size().columns))
+import os, signal, threading, tty
+heard = {signal.SIGINT, signal.SIGWINCH}
+signal.pthread_sigmask(signal.SIG_BLOCK, heard)
+def listen():
+    while True:
+        interrupted = signal.sigwait(heard) == signal.SIGINT
+        os.write(1, b"<interrupted>" if interrupted else b"<%d wide>" % os.get_terminal_size().columns)
+threading.Thread(target=listen, daemon=True).start()
 print(f"<pid {os.getpid()}>")
 for line in open("/dev/tty"):
     if line == "raw\\n":
@@ -53,8 +59,8 @@ async def wrapped(world, tmp_path):
 
 async def test_streams_descriptors_arguments_and_the_environment_are_the_same(wrapped, tmp_path):
     (script := tmp_path / "no-first-line").write_text(
-        "cat; cat <&7; printf '%s|' \"$@\" >&2; env | grep -v ^RESCIND_ | sort; ls /proc/self/fd; umask\n"
-        "grep -E '^Sig(Ign|Blk)' /proc/self/status; exit 42"
+        "cat; cat <&7; cat /dev/fd/200; printf '%s|' \"$@\" >&2; env | grep -v ^RESCIND_ | sort\n"
+        "ls /proc/self/fd; umask; grep -E '^Sig(Ign|Blk)' /proc/self/status; exit 42"
     )
     script.chmod(0o755)
     (tmp_path / "seven").write_text("from descriptor 7")
@@ -62,12 +68,14 @@ async def test_streams_descriptors_arguments_and_the_environment_are_the_same(wr
     env = {name: value for name, value in wrapped.env.items() if not name.startswith(("LC_", "LANG"))}
 
     async def outcome(*prefix):
-        caller = "sh", "-c", 'trap "" HUP; umask 027; exec env "$@" 7<seven', "sh"
+        # One descriptor is above the limit on open files.
+        setup = 'trap "" HUP; umask 027; exec 7<seven 200<seven; ulimit -n 100; exec env "$@"'
+        caller = "bash", "-c", setup, "bash"
         arguments = "--help", "", "--", b"\xff"
         return await wrapped.bare(*caller, *prefix, script, *arguments, env=env).ended(data)
 
     bare, under = await asyncio.gather(outcome(), outcome(*wrapped.prefix))
-    assert (bare[0], bare[1].startswith(data + b"from descriptor 7")) == (42, True)
+    assert (bare[0], bare[1].startswith(data + b"from descriptor 7" * 2)) == (42, True)
     assert under == bare
 
 
@@ -136,9 +144,14 @@ class Shell:
         found = await self.type(f'{shlex.join([*prefix, *PYTHON])} "$PROGRAM"\n', r"<pid (\d+)>")
         return psutil.Process(int(found[1]))
 
-    async def suspend_and_resume(self):
-        await self.type("one\n", "<read one>")
+    async def suspend(self, program):
         await self.type("\x1a", "Stopped.*<prompt>")
+        # The shell waits only for its own child. Until the program stops too, it could read the next line.
+        await until(lambda: program.status() == psutil.STATUS_STOPPED)
+
+    async def suspend_and_resume(self, program):
+        await self.type("one\n", "<read one>")
+        await self.suspend(program)
         await self.type("echo status $?\n", f"status {128 + signal.SIGTSTP}")
         await self.type("fg\ntwo\n", "<read two>")
 
@@ -146,12 +159,12 @@ class Shell:
 @pytest.mark.parametrize("under", [False, True], ids=["bare", "wrapped"])
 async def test_job_control_works_on_a_terminal(under, world, wrapped):
     shell = Shell(world, wrapped)
-    await shell.start(*wrapped.prefix * under)
+    program = await shell.start(*wrapped.prefix * under)
     await shell.type("\x03", "<interrupted>")
     fcntl.ioctl(shell.master, termios.TIOCSWINSZ, struct.pack("4H", 30, 91, 0, 0))
     assert "<interrupted>" not in (await shell.type("", ".*<91 wide>"))[0]
-    await shell.suspend_and_resume()
-    await shell.type("\x1a", "Stopped.*<prompt>")
+    await shell.suspend_and_resume(program)
+    await shell.suspend(program)
     # In the background, reading the terminal suspends it again.
     await shell.type("bg; wait %1; echo status $?\n", f"status {128 + signal.SIGTTIN}")
     await shell.type("fg\nthree\n", "<read three>")
@@ -159,8 +172,8 @@ async def test_job_control_works_on_a_terminal(under, world, wrapped):
     await shell.type("echo status $?\n", "status 0")
 
     # `timeout` founds a process group.
-    await shell.start(*wrapped.prefix * under, "timeout", "600")
-    await shell.suspend_and_resume()
+    program = await shell.start(*wrapped.prefix * under, "timeout", "600")
+    await shell.suspend_and_resume(program)
     await shell.type("raw\n", "<raw>")
     await shell.type("\x03", "<key 3>")
 
@@ -175,7 +188,7 @@ async def test_a_stop_reaches_a_suspended_job_and_leaves_the_terminal_usable(wor
 
     await world.owner.resume(wrapped.intent)
     program = await shell.start(*wrapped.prefix)
-    await shell.type("\x1a", "Stopped.*<prompt>")
+    await shell.suspend(program)
     await world.owner.cancel(wrapped.intent)
     await shell.type("", "the command was stopped.*no_effect_found")
     assert not alive([program])

@@ -31,7 +31,7 @@ from rescind._shared.process_group import Command
 
 # As `env` and `timeout` use it: the wrapper failed, not the command.
 FAILED = 125
-_STARTED, _FINISHED = b"S", b"F"
+_STARTED, _FINISHED, _HEARD = b"S", b"F", b"H"
 _WAKE_EVERY_SECONDS = 0.05
 
 
@@ -43,6 +43,7 @@ class Front:
     ) -> None:
         self._process, self._channel, self._fds, self._attachment = process, channel, fds, how
         self.started = self._finished = False
+        self._work: asyncio.Task[None] | None = None
         # The program's exit status, unless a stop of the run ended it.
         self.status: int | None = None
 
@@ -58,7 +59,11 @@ class Front:
         return tree
 
     def finish(self, status: int, message: str = "") -> None:
-        """Have the front print `message` on standard error and exit. Only the first call counts."""
+        """Have the front print `message` on standard error and exit. Only the first call counts.
+
+        If the front turns out to have died, the work is cancelled. A SIGKILL for the whole job ends the
+        program too, and we may hear of that first.
+        """
         if self._finished:
             return
         self._finished = True
@@ -67,26 +72,29 @@ class Front:
         with self._channel, contextlib.suppress(OSError, psutil.Error):
             self._wake()
             self._channel.sendall(_FINISHED + pickle.dumps((status, message)))
-            # Until it has gone, since it may have been about to suspend itself.
+            # Until it answers, since it may have been about to suspend itself.
             while not select.select([self._channel], [], [], _WAKE_EVERY_SECONDS)[0]:
                 self._wake()
+            if self._channel.recv(1) == _HEARD:
+                return
+        self._abandon()
 
     def _wake(self) -> None:
         if is_suspended(self._process):
             self._process.resume()
 
+    def _abandon(self) -> None:
+        if not self._finished:
+            asyncio.get_running_loop().remove_reader(self._channel)
+        if self._work and not self._work.cancelling():
+            self._work.cancel()
+
     async def _hold(self, work: Callable[["Front"], Coroutine[Any, Any, None]]) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.create_task(work(self))
-
-        def abandon() -> None:
-            if not self._finished:
-                loop.remove_reader(self._channel)
-            if not task.cancelling():
-                task.cancel()
-
-        # The front never writes, so this is its death.
-        loop.add_reader(self._channel, abandon)
-        loop.add_signal_handler(signal.SIGTERM, abandon)
+        self._work = task
+        # The front writes only to answer `finish`, so this is its death.
+        loop.add_reader(self._channel, self._abandon)
+        loop.add_signal_handler(signal.SIGTERM, self._abandon)
         await asyncio.wait([task])
         if not task.cancelled():
             task.result()
@@ -149,6 +157,8 @@ def _stand_in(holder: int, channel: socket.socket, link: socket.socket, terminal
     try:
         with channel.makefile("rb") as rest:
             status, message = pickle.load(rest)
+        with contextlib.suppress(ConnectionError):
+            channel.send(_HEARD, NO_SIGPIPE)
     except (EOFError, pickle.UnpicklingError):
         os.waitpid(holder, 0)
         # The supervisor ends everything when the holder dies, and then closes its end.

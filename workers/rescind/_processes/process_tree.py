@@ -61,6 +61,7 @@ class ProcessTree:
         self.exited: asyncio.Future[int | Exception] = self._loop.create_future()
         # Done once no descendant is left.
         self.ended: asyncio.Future[None] = self._loop.create_future()
+        self._left_running = False
         self._closing = threading.Lock()
         stdin, stdout, stderr = streams or (None if attachment else subprocess.DEVNULL, None, None)
         # Sent apart from the supervisor's own, which Python both heeds and changes.
@@ -94,9 +95,7 @@ class ProcessTree:
 
     def has_survivors(self) -> bool:
         """Once the program has exited: whether it left anything running."""
-        with contextlib.suppress(psutil.Error):
-            return not self.ended.done() and bool(psutil.Process(self._supervisor.pid).children())
-        return False
+        return self._left_running and not self.ended.done()
 
     async def stop(self, window: StopWindow) -> None:
         """SIGTERM for all, and SIGKILL for those that outlast the window. Returns once they are gone."""
@@ -144,7 +143,7 @@ class ProcessTree:
             contextlib.suppress(EOFError, OSError, pickle.UnpicklingError),
             open(self._channel.fileno(), "rb", closefd=False) as reports,
         ):
-            outcome = pickle.load(reports)
+            outcome, self._left_running = pickle.load(reports)
             self._soon(self.exited.set_result, outcome)
             exiting = reports.read(1)
         if not exiting:

@@ -113,7 +113,8 @@ def _is_overtaken(number: int) -> bool:
     pending = signal.sigpending()
     if number == signal.SIGCONT:
         return bool(pending & _SUSPENDING)
-    return number in _SUSPENDING and signal.SIGCONT in pending
+    # The SIGCONT may have been discarded in its turn, as when a job reads the terminal after `bg`.
+    return number in _SUSPENDING and bool(pending & {signal.SIGCONT, *_SUSPENDING})
 
 
 def _take(number: int) -> bool:

@@ -74,7 +74,7 @@ class Supervisor:
                 )
             self._pid = self._program.pid
         except (OSError, ValueError) as error:
-            self._report(error)
+            self._report(error, left_running=False)
         for descriptor in (*fds, *(end for _, end in pipes.values())):
             os.close(descriptor)
         for stream, (pipe, _) in pipes.items():
@@ -149,6 +149,7 @@ class Supervisor:
 
     def _reap(self) -> bool:
         """Says whether any descendant is left."""
+        status, left_running = None, True
         try:
             while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 if changed[0] != self._pid:
@@ -162,10 +163,12 @@ class Supervisor:
                 for pipe in list(self._streams):
                     self._copy(pipe)
                 self._program, self._pid = None, 0
-                self._report(status)
         except ChildProcessError:
-            return not self._adopts_orphans and bool(self._descendants())
-        return True
+            left_running = not self._adopts_orphans and bool(self._descendants())
+        if status is not None:
+            # Unlike a list of processes, `waitpid` cannot miss one that forks and then exits.
+            self._report(status, left_running=left_running)
+        return left_running
 
     def _copy(self, pipe: int) -> None:
         try:
@@ -179,9 +182,9 @@ class Supervisor:
         while data and self._program:
             data = data[os.write(self._streams[pipe], data) :]
 
-    def _report(self, outcome: int | Exception) -> None:
+    def _report(self, outcome: int | Exception, *, left_running: bool) -> None:
         with contextlib.suppress(OSError), open(self._channel, "wb", closefd=False) as channel:
-            pickle.dump(outcome, channel)
+            pickle.dump((outcome, left_running), channel)
 
     def _read_order(self, channel: int) -> None:
         order = b""
@@ -292,7 +295,13 @@ def let_go(descriptors: list[int]) -> None:
     """So that a pipe closes when the program closes it. The numbers stay taken, by the null device."""
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in descriptors:
-        os.dup2(null, descriptor, inheritable=descriptor <= 2)
+        try:
+            os.dup2(null, descriptor, inheritable=descriptor <= 2)
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            # It is above the limit on open files, so nothing else can get its number.
+            os.close(descriptor)
     os.close(null)
 
 
