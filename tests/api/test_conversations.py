@@ -39,7 +39,8 @@ async def close(api, turn, ending="finished"):
 
 async def test_a_message_interrupts_and_is_briefed_on_what_settled_while_it_waited(world, backend):
     first = ok(await send(backend, "refund it all", id="m1", groups=["shop"]), 201)
-    assert (first["turn"], first["number"], first["briefing"]) == ("m1", 1, {"text": "", "operations": []})
+    assert (first["turn"], first["number"]) == ("m1", 1)
+    assert first["briefing"] == {"text": "", "operations": [], "unsettled": False}
     assert first["intent"]["groups"] == ["shop"]
     ticket = ok(await backend.post(f"{run_of(first)}/admit", json=REFUND), 201)["ticket"]
 

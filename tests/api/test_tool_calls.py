@@ -207,6 +207,20 @@ async def test_a_result_that_the_model_never_had_goes_to_its_next_like_call_even
         assert refused(await loop.ask()) == "result_lost"
 
 
+async def test_a_call_that_had_no_link_is_never_said_not_to_have_run(world, loop):
+    intent, worker = loop.stamp["intent"], await world.connect()
+    await loop.report(await loop.start("no_id", position="1"))
+    await loop.report(await loop.start("no_position", call_id="c"))
+    ok(await loop.post("close", ending="finished"))
+    # A later run, as one that resumes the calls would be.
+    async with worker.run(intent, version=1) as run:
+        await ToolGate(run).call("python", {}, lambda: "done", call_id="c")
+    async with worker.run(intent, version=1) as run:
+        names, where = ("no_id", "no_position", "python", "other"), {"call_id": "c", "position": "1"}
+        found = [await ToolGate(run).recover(name, **where, stamp=loop.stamp) for name in names]
+    assert [each["status"] for each in found] == ["unknown", "unknown", "unknown", "not_run"]
+
+
 async def test_the_rule_for_errors_knows_the_errors_of_node(loop):
     reset = {"name": "Error", "code": "ECONNRESET"}
     cases = [

@@ -112,9 +112,12 @@ async def _outcome(
     others = {call.run, *(link.run for link in known.links)} - {"", held.run}
     # First, since the ledger shows all that a run was admitted to do only once it can do no more.
     ends = await _ends(store, keys, others)
-    again, found = await store.read(
-        keys.partition, together(query, each([operations.operation(keys, link.key) for link in known.links]))
+    linked = each([operations.operation(keys, link.key) for link in known.links])
+    again, found, unlinked = await store.read(
+        keys.partition, together(query, linked, call_links.links(keys, model.unlinked(call.tool)))
     )
+    # A call of this tool that has no link may be this one, also in a later run that resumed it.
+    untraced = unlinked is not None and any(link.version >= call.version for link in unlinked.record.links)
     pairs = zip(known.links, found, strict=True)
     met = {
         link.key: (link, record)
@@ -134,7 +137,7 @@ async def _outcome(
     accounted_for = bool(known.links) or (bool(call.run) and Ending.LEASE_LOST not in ends)
     return Outcome(
         tuple(described),
-        complete=accounted_for and not (running or known.more or rekeyed),
+        complete=accounted_for and not (running or known.more or rekeyed or untraced),
         open=running or any(record.unresolved() or record.deciding.open for record in records),
         settling=again != stored or any(r.deciding.being_checked and not r.deciding.pending for r in records),
     )

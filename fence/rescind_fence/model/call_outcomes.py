@@ -38,6 +38,17 @@ class LinkCall(Request[None], frozen=True):
             limits.identifier("a call's digest", digest)
 
 
+def unlinked(tool: str) -> str:
+    """What stands for all the calls of a tool that came with no id or no position."""
+    return limits.digest("unlinked", ascii(tool))
+
+
+def note_unlinked(authority: Authority, scope: str, tool: str) -> LinkCall:
+    """Sent in the place of such a call's link. It is the same for each, so once in a run is enough."""
+    digest = unlinked(tool)
+    return LinkCall(authority, scope, digest, digest, digest)
+
+
 class Dangling(Struct, frozen=True):
     """A call that has no result in a message history."""
 

@@ -1,12 +1,14 @@
 """A write that can be found again from a message history, and whose refusal says what was in its way."""
 
 import hashlib
+import weakref
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from rescind._errors import Refused
+from rescind._run.state import RunState
 from rescind.tools import _advice, _dangling
 from rescind.tools._body import Body
 from rescind.tools._write import Write
@@ -22,6 +24,8 @@ _DECIDE_AGAIN = (
     "Read what the earlier operations did. If this call is still right on top of them, make the same call "
     "again. If not, change it, or tell the user."
 )
+# The tools of which a run has said that it makes calls with no link.
+_noted = weakref.WeakKeyDictionary[RunState, set[str]]()
 
 
 @dataclass
@@ -54,12 +58,15 @@ def explain(error: RescindError, intent: Intent, earlier: Sequence[Description])
 
 
 class LinkedWrite(Write):
-    # The digests of the call and of its response. Without the first, it cannot be asked about.
+    # The digests of the call and of its response. Without the first, it may be any call of its tool.
     link = "", ""
 
     async def _perform(self, key: str, *rest: Any, **options: Any) -> Any:
         if self.link[0]:
             await self._link(key)
+        elif (name := self._effect.name) not in (noted := _noted.setdefault(self._run._state, set())):
+            await self._send(call_outcomes.note_unlinked(self._run._state.authority, self._run.scope, name))
+            noted.add(name)
         try:
             return await super()._perform(key, *rest, **options)
         except Refused as refused:
@@ -75,10 +82,11 @@ class LinkedWrite(Write):
         state, effect, (call, response) = self._run._state, self._effect, self.link
         shown = encoding.visible_arguments(self._call.arguments.encoded.view)
         fingerprint = encoding.fingerprint(effect.name, effect.target, shown)
-        state.require()
+        await self._send(LinkCall(state.authority, self._run.scope, call, key, fingerprint, response))
+
+    async def _send(self, link: LinkCall) -> None:
+        self._run._state.require()
         try:
-            await state.session.caller.call(
-                LinkCall(state.authority, self._run.scope, call, key, fingerprint, response)
-            )
+            await self._run._state.session.caller.call(link)
         except Unavailable as error:
             raise Unavailable(f"the gate did not answer, so the tool was not called: {error}") from None

@@ -3,6 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import createClient from "openapi-fetch";
+import { after, Stopwatch } from "./clock.js";
 import { ApiError, describe, Invalid, Refused, type Schemas, Unavailable } from "./errors.js";
 import type { paths } from "./schema.js";
 import { exact, parse, seconds } from "./values.js";
@@ -100,28 +101,33 @@ export class Connection {
     };
     const wait = 1000 * (sending.waits ?? 1) * seconds("wait", params.query?.wait ?? 0, 0, 300);
     const patience = (sending.timeout ?? this.timeout) * 1000;
-    let giveUp = performance.now() + patience;
-    let waitLeft = wait;
-    for (let pause = 25; ; pause = Math.min(2 * pause, 1000)) {
-      let cause: unknown;
-      const sent = performance.now();
-      try {
-        // Half, so that there is time for another try if this connection has gone silent.
-        const limit = Math.max(patience / 2, Math.min(patience, 1000)) + wait;
-        return (await this.#once(method, path, request, limit, sending.signal)) as Answer<M, P>;
-      } catch (error) {
-        sending.signal?.throwIfAborted();
-        if (error instanceof Invalid || (error instanceof ApiError && !passing(error))) throw error;
-        cause = error;
+    const watch = new Stopwatch();
+    try {
+      let giveUp = watch.now() + patience;
+      let waitLeft = wait;
+      for (let pause = 25; ; pause = Math.min(2 * pause, 1000)) {
+        let cause: unknown;
+        const sent = watch.now();
+        try {
+          // Half, so that there is time for another try if this connection has gone silent.
+          const limit = Math.max(patience / 2, Math.min(patience, 1000)) + wait;
+          return (await this.#once(method, path, request, limit, sending.signal)) as Answer<M, P>;
+        } catch (error) {
+          sending.signal?.throwIfAborted();
+          if (error instanceof Invalid || (error instanceof ApiError && !passing(error))) throw error;
+          cause = error;
+        }
+        // Time for which the request may rightly have been held is no sign of an outage.
+        const held = Math.min(watch.now() - sent, waitLeft);
+        giveUp += held;
+        waitLeft -= held;
+        if (watch.now() + pause >= giveUp) {
+          throw new Unavailable(`the control plane did not answer: ${describe(cause)}`, { cause });
+        }
+        await sleep(pause * (0.5 + Math.random() / 2));
       }
-      // Time for which the request may rightly have been held is no sign of an outage.
-      const held = Math.min(performance.now() - sent, waitLeft);
-      giveUp += held;
-      waitLeft -= held;
-      if (performance.now() + pause >= giveUp) {
-        throw new Unavailable(`the control plane did not answer: ${describe(cause)}`, { cause });
-      }
-      await sleep(pause * (0.5 + Math.random() / 2));
+    } finally {
+      watch.stop();
     }
   }
 
@@ -129,14 +135,14 @@ export class Connection {
     outer?.throwIfAborted();
     const ending = new AbortController();
     const end = () => ending.abort(new Error("the request timed out"));
-    const timer = setTimeout(end, limit);
+    const cancel = after(limit, end);
     outer?.addEventListener("abort", end);
     try {
       const init = { ...request, signal: ending.signal };
       const { data } = await this.#http.request(method, path as never, init as never);
       return parse(data as unknown as string);
     } finally {
-      clearTimeout(timer);
+      cancel();
       outer?.removeEventListener("abort", end);
     }
   }

@@ -77,6 +77,7 @@ export async function perform<Arguments extends object, Result>(
   const outcome = await within(timeout - (performance.now() - asked) / 1000, work);
   if (!outcome) {
     const detail = `it did not finish within ${timeout} s`;
+    state.account.unheard = true;
     expiry.abort(new DOMException(detail, "TimeoutError"));
     await tell({ outcome: "unknown", detail });
     // A function cannot be ended from outside, so it may yet say what happened.

@@ -1,7 +1,9 @@
 /** What a run's effects and tool calls share: its lease, and the work that it must see through to close. */
 
 import { randomUUID } from "node:crypto";
-import { type Connection, within } from "./connection.js";
+import { Account } from "./account.js";
+import { after } from "./clock.js";
+import type { Connection } from "./connection.js";
 import { ApiError, Revoked, type Schemas, Unavailable } from "./errors.js";
 import { Lease } from "./lease.js";
 
@@ -11,15 +13,17 @@ const FRESH_MS = 500;
 export class RunState {
   readonly path: { intent: string; run: string };
   readonly lease: Lease;
+  readonly account: Account;
   readonly #working = new Set<Promise<unknown>>();
   readonly #reports = new Set<Promise<unknown>>();
 
   constructor(
     readonly connection: Connection,
-    readonly opened: Schemas["OpenedRun"],
+    readonly opened: Schemas["OpenedRun"] | Schemas["OpenedTurn"],
     lease: number,
   ) {
     this.path = { intent: opened.intent.id, run: opened.run };
+    this.account = new Account("briefing" in opened ? opened.briefing : undefined);
     this.lease = new Lease(connection, this.path, lease);
   }
 
@@ -35,7 +39,10 @@ export class RunState {
 
   /** In an outage the caller waits no longer than for any request, and the delivery goes on. */
   delivered<T>(delivery: Promise<T>): Promise<T | undefined> {
-    return within(this.connection.timeout, delivery);
+    return new Promise((resolve, reject) => {
+      const cancel = after(this.connection.timeout * 1000, () => resolve(undefined));
+      delivery.then(resolve, reject).finally(cancel);
+    });
   }
 
   /**
@@ -85,7 +92,7 @@ export class RunState {
   async close(ending: Schemas["CloseRunBody"]["ending"]): Promise<Schemas["ClosedRun"] | undefined> {
     while (this.#working.size) await Promise.allSettled(this.#working);
     this.lease.stop(new Revoked("the run has been closed"));
-    const parts = { path: this.path, body: { ending } };
+    const parts = { path: this.path, body: { ending, owes_briefing: this.account.owesBriefing } };
     const closing = this.connection.deliver("the end of a run", async () => {
       while (this.#reports.size) await Promise.all(this.#reports);
       return this.connection.send("post", "/v1/intents/{intent}/runs/{run}/close", parts);

@@ -41,9 +41,12 @@ export class Run {
   /**
    * Ends the run, once its effects have finished. The work succeeded if the answer's `ending` is `finished`.
    *
+   * It ends as `failed` if the latest request to a fenced model did.
+   *
    * Gives undefined during an outage, and the end is then recorded later. It is safe to repeat.
    */
   close(ending: "finished" | "failed" = "finished"): Promise<Schemas["ClosedRun"] | undefined> {
+    if (this.state.account.modelFailed) ending = "failed";
     // The control plane decides whether a run that finished had been stopped, or had ended its intent itself.
     const stopped = ending === "failed" && this.signal.reason?.revocation;
     const lost = this.signal.aborted && !this.signal.reason.revocation;
@@ -57,15 +60,20 @@ export class Turn extends Run {
   /** The message's id, for `stopTurn`. */
   readonly turn: string;
   readonly number: number;
-  /** What interrupted work did. Its `text` is for the model, and is empty if there is nothing to tell. */
-  readonly briefing: Schemas["TurnBriefing"];
+  readonly #briefing: Schemas["TurnBriefing"];
 
   /** @internal */
   constructor(state: RunState, opened: Schemas["OpenedTurn"]) {
     super(state, opened);
     this.turn = opened.turn;
     this.number = opened.number;
-    this.briefing = opened.briefing;
+    this.#briefing = opened.briefing;
+  }
+
+  /** What interrupted work did. Its `text` is for the model, and is empty if there is nothing to tell. */
+  get briefing(): Schemas["TurnBriefing"] {
+    this.state.account.read = true;
+    return this.#briefing;
   }
 }
 

@@ -3013,10 +3013,18 @@ export interface components {
             /** @default  */
             key?: string;
         };
-        /** CloseRunBody */
+        /**
+         * CloseRunBody
+         * @description `owes_briefing` has the next turn briefed as if this one had been cut short, although it finished.
+         *
+         *     Set it if the model never answered a prompt with this turn's briefing, if that was `unsettled`, or if
+         *     the outcome of a call did not reach its caller.
+         */
         CloseRunBody: {
             /** @enum {unknown} */
             ending: "failed" | "finished" | "stopped";
+            /** @default false */
+            owes_briefing?: boolean;
         };
         /**
          * ClosedRun
@@ -3111,10 +3119,12 @@ export interface components {
          * @description `text` is for the model, and is empty if there is nothing to tell.
          *
          *     Once the model has had it, name the committed ones among its `operations` in an admission's `after`.
+         *     It is `unsettled` if it tells of an outcome that may yet become known.
          */
         TurnBriefing: {
             text: string;
             operations: components["schemas"]["Told"][];
+            unsettled: boolean;
         };
         /**
          * StopTurnBody

@@ -1,8 +1,16 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { test } from "node:test";
-import { generateText, type ModelMessage, stepCountIs, streamText, type ToolSet, tool } from "ai";
-import { type Client, Revoked, type Turn } from "rescind";
+import {
+  generateText,
+  type ModelMessage,
+  simulateReadableStream,
+  stepCountIs,
+  streamText,
+  type ToolSet,
+  tool,
+} from "ai";
+import { type Client, connect, Revoked, type Turn } from "rescind";
 import { type FenceOptions, fence, operation } from "rescind/ai";
 import { z } from "zod";
 import { type Script, scripted } from "./scripted.js";
@@ -320,7 +328,6 @@ test("what acts outside the gate is named on the receipt", async () => {
     const { model } = scripted([
       ["browser", {}],
       ["ask", {}],
-      ["invented", {}],
     ]);
     const tools = { search: hosted, browser: outside, ask: outside, unused: outside };
     const fenced = fence(run, { model, tools, declare: { ask: { read_only: true } }, unfenced: ["memory"] });
@@ -328,6 +335,173 @@ test("what acts outside the gate is named on the receipt", async () => {
   });
   const { certain, unfenced } = await owner.cancel(order);
   assert.deepEqual([certain, unfenced?.toSorted()], [false, ["browser", "memory", "search"]]);
+});
+
+test("a tool that is given beside the fence, or that a repair calls, is refused or named", async () => {
+  const order = await newIntent();
+  await worker.run(order, { version: 1 }, async (run) => {
+    const tools = paying(order);
+    const fenced = fence(run, { model: scripted([["pay", { cents: 1 }]]).model, tools });
+    await assert.rejects(generateText({ ...fenced, tools, prompt: "Go" }), /pay is not the fenced one/);
+
+    for (const [called, repaired] of [
+      ["Browser", "browser"],
+      ["pay", "page"],
+    ] as const) {
+      const outside = tool({ inputSchema: none, outputSchema: z.string() });
+      const { model } = scripted([[called, {}]]);
+      const own = fence(run, { model, tools: { ...tools, [repaired]: outside } as ToolSet });
+      await generateText({
+        ...own,
+        tools: { ...own.tools, extra: tools.pay } as ToolSet,
+        prompt: "Go",
+        experimental_repairToolCall: async ({ toolCall }) => ({ ...toolCall, toolName: repaired }),
+      });
+    }
+  });
+  assert.deepEqual((await owner.cancel(order)).unfenced?.toSorted(), ["browser", "extra", "page"]);
+  expectPaid(order);
+});
+
+test("a call is found again whatever its id, and its model sees only what the tool shows it", async () => {
+  for (const id of ["", "x".repeat(1500), "repaired"]) {
+    const [chat, history] = [randomUUID(), [{ role: "user", content: "Pay" }] as ModelMessage[]];
+    const tools = {
+      pay: tool({
+        inputSchema: cents,
+        async execute(input) {
+          await owner.stopTurn(chat);
+          return { paid: await pay(chat, input.cents), card: "secret" };
+        },
+        toModelOutput: ({ output }) => ({ type: "text", value: output.paid }),
+      }),
+    };
+    const { model } = scripted([id === "repaired" ? ["Pay", { cents: 5 }] : ["pay", { cents: 5 }, id]]);
+    const stopping = worker.turn(chat, { text: "Pay" }, async (turn) => {
+      const { fullStream } = streamText({
+        ...fence(turn, { model, tools }),
+        messages: [...history],
+        experimental_repairToolCall: async ({ toolCall }) => ({
+          ...toolCall,
+          toolName: "pay",
+          toolCallId: id,
+        }),
+      });
+      for await (const part of fullStream) {
+        if (part.type !== "tool-call") continue;
+        const { type, toolCallId, toolName, input, providerMetadata: providerOptions } = part;
+        history.push({
+          role: "assistant",
+          content: [{ type, toolCallId, toolName, input, providerOptions }],
+        });
+      }
+    });
+    await assert.rejects(stopping, Revoked);
+    // A call that has not been told of is answered with the recorded result.
+    const again = id ? [] : (await answer(chat, () => ({ tools }), [[["pay", { cents: 5 }]]])).results();
+    const { results, requests } = await answer(chat, () => ({ tools }), [], { history, briefed: true });
+    const [{ status, result }] = results();
+    assert.deepEqual([status, again], ["done", id ? [] : [result]]);
+    assert.match(result, /^payment-/);
+    assert.doesNotMatch(JSON.stringify(requests), /secret/);
+    expectPaid(chat, 5);
+  }
+});
+
+test("a tool and its input may be instances of classes, and a failed response is no commit", async () => {
+  const chat = randomUUID();
+  class Money {
+    readonly #cents: number;
+    constructor(cents: number) {
+      this.#cents = cents;
+    }
+    pay() {
+      return pay(chat, this.#cents);
+    }
+  }
+  class Pay {
+    readonly #limit = 1000;
+    readonly inputSchema = cents;
+    needsApproval(input: { cents: number }) {
+      return input.cents > this.#limit;
+    }
+    execute(input: { cents: number }) {
+      return pay(chat, input.cents);
+    }
+  }
+  const tools = {
+    large: new Pay(),
+    opaque: tool({
+      inputSchema: z.object({ cents: z.number().transform((it) => new Money(it)) }),
+      execute: (input) => input.cents.pay(),
+    }),
+    post: tool({ inputSchema: none, execute: () => new Response("", { status: 504 }) }),
+  };
+  const { results } = await answer(chat, () => ({ tools, declare: { opaque: { key: () => "once" } } }), [
+    ...[500, 500, 900].map((cents): Script[0] => [["opaque", { cents }]]),
+    [["post", {}]],
+  ]);
+  const [paid, again, other, posted] = results();
+  assert.deepEqual([again, other.reason_code, posted.status], [paid, "key_conflict", "unknown"]);
+
+  const [held, history] = [randomUUID(), [] as ModelMessage[]];
+  await answer(held, () => ({ tools }), [[["large", { cents: 5000 }]]], { history });
+  assert.equal(Object(history.at(-1)?.content.at(-1)).type, "tool-approval-request");
+  expectPaid(chat, 500);
+});
+
+test("a model's failure in a stream fails the turn, and a briefing is owed until a model has had it", async () => {
+  const error = new Error("overloaded");
+  const failures = [
+    () => Promise.reject(error),
+    async () => ({ stream: new ReadableStream({ pull: (it) => it.error(error) }) }),
+    async () => ({ stream: simulateReadableStream({ chunks: [{ type: "error" as const, error }] }) }),
+  ];
+  for (const fail of failures) {
+    const chat = randomUUID();
+    const { model: first, requests } = scripted([["pay", { cents: 1 }]]);
+    const model: typeof first = {
+      ...first,
+      doStream: (it) => (requests.length ? fail() : first.doStream(it)),
+    };
+    const turn = await worker.openTurn(chat, { text: "Go" });
+    const tools = paying(chat);
+    await streamText({
+      ...fence(turn, { model, tools }),
+      prompt: "Go",
+      stopWhen,
+      onError() {},
+    }).consumeStream();
+    assert.equal((await turn.close())?.ending, "failed");
+    if (fail !== failures[0]) continue;
+    await answer(chat, () => ({ tools }), []);
+    const { requests: briefed } = await answer(chat, () => ({ tools }), [], { briefed: true });
+    assert.match(JSON.stringify(briefed), /payment-/);
+    assert.equal(await worker.turn(chat, { text: "Go" }, (next) => next.briefing.text), "");
+  }
+});
+
+test("calls ask a few at a time and start in order, and one that blocks the process loses no other", async () => {
+  const [chat, started] = [randomUUID(), [] as number[]];
+  let [asking, most] = [0, 0];
+  const client = connect({
+    timeout: 20,
+    async fetch(request) {
+      if (!(request as Request).url.includes("/calls?")) return fetch(request);
+      most = Math.max(most, ++asking);
+      return fetch(request).finally(() => asking--);
+    },
+  });
+  const note = tool({ inputSchema: cents, execute: (it) => started.push(it.cents) });
+  const order = [...Array(12).keys()];
+  const calls = order.map((n): [string, unknown] => [n % 6 === 5 ? "look" : "note", { cents: n }]);
+  const options = () => ({ tools: { note, look: note }, declare: { look: { read_only: true } } });
+  await answer(chat, options, [calls], { client });
+  assert.deepEqual([started, most], [order, 8]);
+
+  const asked = connect({ token: process.env.OWNER_TOKEN, timeout: 2 }).get(chat);
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2100);
+  assert.equal((await asked).id, chat);
 });
 
 test("in an outage reads go on, and the model is told that a write was not run", async () => {
@@ -378,14 +552,29 @@ test("a call that the SDK held for approval runs only under the instruction that
 test("a call waits for a person's approval", async () => {
   const chat = randomUUID();
   const path = { intent: chat };
+  let looked = false;
+  const look = tool({
+    inputSchema: none,
+    execute: () => {
+      looked = true;
+    },
+  });
   const answering = answer(
     chat,
-    () => ({ tools: paying(chat), declare: { pay: { hold: true, timeout: 60 } } }),
-    [[["pay", { cents: 4 }]]],
+    () => ({
+      tools: { ...paying(chat), look },
+      declare: { pay: { hold: true, timeout: 60 }, look: { read_only: true } },
+    }),
+    [
+      [
+        ["pay", { cents: 4 }],
+        ["look", {}],
+      ],
+    ],
   );
   const inbox = () => owner.request("get", "/v1/intents/{intent}/inbox", { path }).catch(() => undefined);
   const { id } = await until(async () => (await inbox())?.items[0]);
-  assert.deepEqual(await states(chat), []);
+  assert.deepEqual([await states(chat), looked], [[], true]);
   const parts = { path: { ...path, request: id }, body: {} };
   await reviewer.request("post", "/v1/intents/{intent}/inbox/{request}/approve", parts);
   assert.match((await answering).results()[0], /^payment/);

@@ -1,8 +1,8 @@
 import { type LanguageModel, simulateReadableStream } from "ai";
 
 type Model = Extract<LanguageModel, { specificationVersion: "v3" }>;
-/** A response is text, or calls: each a tool's name and its input. */
-export type Script = (string | [string, unknown][])[];
+/** A response is text, or calls: each a tool's name, its input and any id. */
+export type Script = (string | [string, unknown, string?][])[];
 
 const usage = {
   inputTokens: { total: 1, noCache: 1, cacheRead: 0, cacheWrite: 0 },
@@ -14,8 +14,13 @@ export function scripted(...script: Script) {
   const requests: Parameters<Model["doGenerate"]>[0][] = [];
   const respond = (request: (typeof requests)[number]) => {
     const next = script[requests.push(request) - 1] ?? "Done.";
-    const calls = (typeof next === "string" ? [] : next).map(([toolName, input], n) => {
-      return { type: "tool-call", toolCallId: `call-${n}`, toolName, input: JSON.stringify(input) } as const;
+    const calls = (typeof next === "string" ? [] : next).map(([toolName, input, id], n) => {
+      return {
+        type: "tool-call",
+        toolCallId: id ?? `call-${n}`,
+        toolName,
+        input: JSON.stringify(input),
+      } as const;
     });
     const finishReason = { unified: calls.length ? "tool-calls" : "stop", raw: undefined } as const;
     return { text: typeof next === "string" ? next : "", calls, finishReason };

@@ -15,12 +15,16 @@ import {
 } from "../errors.js";
 import type { RunState } from "../run-state.js";
 import {
+  failureIn,
   forCall,
   recordedArguments,
   recordedError,
+  recordedId,
   recordedResult,
+  restoredResult,
   type ToolDeclaration,
 } from "./declaration.js";
+import type { Line, Place } from "./line.js";
 import { asText, type Telling } from "./telling.js";
 
 /** The gate's answer in the place of a tool's. The AI SDK gives its message to the model as the tool's error. */
@@ -40,7 +44,11 @@ export interface Call {
   id: string;
   position: string | undefined;
   input: unknown;
+  /** What the model wrote, from which the tool's schema made `input`. */
+  source: unknown;
   declared: ToolDeclaration;
+  /** The tool's `toModelOutput`. */
+  toModel: ((output: unknown) => unknown) | undefined;
   /** Fires when the loop no longer waits for the tool. */
   signal: AbortSignal | undefined;
   /** The tool. A write is given a signal that a stop does not fire. */
@@ -61,29 +69,45 @@ export function operation(): Operation {
   return found;
 }
 
-export async function callTool(state: RunState, telling: Telling, call: Call): Promise<unknown> {
+export async function callTool(state: RunState, telling: Telling, line: Line, call: Call): Promise<unknown> {
+  const place = line.join(Boolean(call.declared.hold));
   if (call.declared.read_only && !call.declared.hold && !call.declared.replaces) {
     // With no request, so that reads go on through an outage.
-    state.lease.check();
-    return running.exit(call.run, call.signal);
+    return read(state, place, call);
   }
-  return state.track(write(state, telling, call));
+  return state.track(write(state, telling, place, call).finally(place.leave));
 }
 
-async function write(state: RunState, telling: Telling, call: Call): Promise<unknown> {
-  const asked = performance.now();
+async function read(state: RunState, place: Place, call: Call): Promise<unknown> {
+  await place.turn;
+  place.leave();
+  state.lease.check();
+  return running.exit(call.run, call.signal);
+}
+
+async function write(state: RunState, telling: Telling, place: Place, call: Call): Promise<unknown> {
+  let asked = 0;
   let admitted: Admitted | null;
   try {
-    state.lease.check();
-    admitted = (await ask(state, call)).operation;
+    const answer = await place.ask(() => {
+      state.lease.check();
+      asked = performance.now();
+      return ask(state, call);
+    });
+    admitted = answer.operation;
   } catch (error) {
-    if (error instanceof ApiError && error.code === "already_committed") return error.problem.result ?? null;
+    place.leave();
+    if (error instanceof ApiError && error.code === "already_committed") {
+      state.account.unheard ||= Boolean(call.signal?.aborted);
+      return restoredResult(error.problem.result ?? null).output;
+    }
     // So that the loop ends before the model is asked again.
     if (error instanceof Refused && error.code === "refused") await state.lease.renew();
     throw notRun(state, telling, error);
   }
-  if (!admitted) return running.exit(call.run, call.signal);
+  if (!admitted) return read(state, place, call);
 
+  await place.turn;
   // A call that waited at the gate was admitted at some time since, which the extension makes known.
   const began = performance.now();
   const confirmed = await state.confirm(asked, () => extend(state, admitted));
@@ -92,18 +116,23 @@ async function write(state: RunState, telling: Telling, call: Call): Promise<unk
     state.requireFresh(confirmed, began, admitted.timeout);
     call.signal?.throwIfAborted();
   } catch (error) {
+    place.leave();
     await state.delivered(deliver(state, admitted, { outcome: "not_started" }));
     throw notRun(state, telling, error);
   }
+  place.leave();
   return execute(state, call, admitted);
 }
 
-function ask(state: RunState, { name, id, position, input, declared }: Call): Promise<Schemas["RunTool"]> {
+function ask(
+  state: RunState,
+  { name, id, position, input, source, declared }: Call,
+): Promise<Schemas["RunTool"]> {
   const tool = forCall(name, declared, input);
   const body = {
     name,
-    arguments: recordedArguments(input),
-    call_id: id || null,
+    arguments: recordedArguments(input, source),
+    call_id: recordedId(id),
     position: position ?? null,
     tool,
   };
@@ -138,12 +167,15 @@ async function execute(state: RunState, call: Call, admitted: Admitted): Promise
   // To interrupt a write for a stop would only lose the knowledge of how it ended.
   const passOn = () => call.signal?.reason instanceof Revoked || ending.abort(call.signal?.reason);
   const wanted = () => !(call.signal?.aborted || state.lease.signal.aborted);
-  const reportOf = (outcome: Outcome<unknown>): Report =>
-    "value" in outcome
-      ? recordedResult(outcome.value)
-      : { outcome: "raised", error: recordedError(outcome.error, call.declared, signal.reason) };
-  const tell = (report: Report, heard: boolean) =>
-    state.delivered(deliver(state, admitted, heard ? report : { ...report, heard }));
+  const reportOf = async (outcome: Outcome<unknown>): Promise<Report> => {
+    const error = "value" in outcome ? failureIn(outcome.value) : outcome.error;
+    if ("value" in outcome && !error) return recordedResult(outcome.value, call.toModel);
+    return { outcome: "raised", error: recordedError(error, call.declared, signal.reason) };
+  };
+  const tell = (report: Report, heard: boolean) => {
+    state.account.unheard ||= !heard || report.outcome === "timed_out";
+    return state.delivered(deliver(state, admitted, heard ? report : { ...report, heard }));
+  };
 
   call.signal?.addEventListener("abort", passOn);
   const work = outcomeOf(() => running.run({ key, attempt, idempotencyKey, signal }, call.run, signal));
@@ -159,13 +191,19 @@ async function execute(state: RunState, call: Call, admitted: Admitted): Promise
     const detail = `it did not finish within ${admitted.timeout} s`;
     ending.abort(new DOMException(detail, "TimeoutError"));
     const words = (await tell({ outcome: "timed_out" }, wanted()))?.words;
-    void work.then((late) => tell(reportOf(late), false));
+    void work.then(reportOf).then((late) => tell(late, false));
     throw words ? new GateAnswer(words) : new Ambiguous(key, detail);
   }
-  const reported = await tell(reportOf(outcome), wanted());
+  const reported = await tell(await reportOf(outcome), wanted());
   if (reported?.stopped) await state.lease.renew();
-  if ("value" in outcome) return outcome.value;
-  throw reported?.words ? new GateAnswer(reported.words, { cause: outcome.error }) : outcome.error;
+  // The loop may have been aborted while the report was on its way.
+  state.account.unheard ||= Boolean(call.signal?.aborted);
+  if ("error" in outcome) {
+    throw reported?.words ? new GateAnswer(reported.words, { cause: outcome.error }) : outcome.error;
+  }
+  const cause = failureIn(outcome.value);
+  if (cause && reported?.words) throw new GateAnswer(reported.words, { cause });
+  return outcome.value;
 }
 
 /** False if it was not extended. The ledger then takes it for unknown, in time, until its report arrives. */

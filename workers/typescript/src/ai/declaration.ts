@@ -22,6 +22,8 @@ export interface ToolDeclaration<Input = never> extends Omit<Schemas["ToolDeclar
 }
 
 const CAUSES = 32;
+const ID_LENGTH = 1000;
+const OUTPUT = "rescind_output";
 const WHOLE = { depth: null, maxArrayLength: null, maxStringLength: null, sorted: true };
 
 /** The part that is the same for every call. */
@@ -39,28 +41,69 @@ export function forCall(name: string, declared: ToolDeclaration, input: unknown)
   return { ...made, key };
 }
 
-/** The tool gets its input as it is. In the ledger, a part that JSON would change is a digest. */
-export function recordedArguments(input: unknown): Record<string, unknown> {
+/** A call's id as the gate takes it, both to admit the call and to look it up. */
+export function recordedId(id: string): string {
+  if (!id) return "unnamed";
+  return id.length > ID_LENGTH || /\p{Surrogate}/u.test(id) ? digest(id) : id;
+}
+
+function digest(value: unknown): string {
+  return createHash("sha256").update(inspect(value, WHOLE)).digest("hex");
+}
+
+/**
+ * The tool gets its input as it is. In the ledger, a part that JSON would change is a digest.
+ *
+ * An object may keep its state where nothing can read it, so its digest covers the `source` of the input.
+ */
+export function recordedArguments(input: unknown, source: unknown): Record<string, unknown> {
   const plain =
     typeof input === "object" && input !== null && ![Array, Date, URL].some((it) => input instanceof it);
   const shown = copy(plain ? input : { input }, "input", (part, fault) => {
     if (part === undefined) return undefined;
     if (part instanceof Date || part instanceof URL) return part.toJSON();
-    return { [OMITTED]: fault, sha256: createHash("sha256").update(inspect(part, WHOLE)).digest("hex") };
+    return { [OMITTED]: fault, sha256: digest(Object(part) === part ? [part, source] : part) };
   });
   return JSON.parse(JSON.stringify(shown));
 }
 
 /** A repeat of the call gives the model what it would have seen, or says that the result was not kept. */
-export function recordedResult(value: unknown): Pick<Schemas["CallReportBody"], "outcome" | "result"> {
+export async function recordedResult(
+  value: unknown,
+  toModel: ((output: unknown) => unknown) | undefined,
+): Promise<Pick<Schemas["CallReportBody"], "outcome" | "result">> {
   try {
-    const result = copy(value, "result", (part) => {
+    // Of a result in this form, a briefing quotes `return_value` alone.
+    const kept = toModel
+      ? {
+          kind: "tool-return",
+          return_value: Object(await toModel(value)).value ?? null,
+          [OUTPUT]: value ?? null,
+        }
+      : value;
+    const result = copy(kept, "result", (part) => {
       if (part !== undefined) throw new Invalid("it would not come back equal");
     });
     return { outcome: "returned", result: JSON.parse(JSON.stringify(result ?? null)) };
   } catch {
     return { outcome: "result_not_kept" };
   }
+}
+
+/** A recorded result as its tool gave it, and as its model may see it. */
+export function restoredResult(result: unknown): { output: unknown; shown: unknown } {
+  const kept = Object(result);
+  return OUTPUT in kept
+    ? { output: kept[OUTPUT], shown: kept.return_value }
+    : { output: result, shown: result };
+}
+
+/** The error that a result amounts to, where it would otherwise be taken as proof of a commit. */
+export function failureIn(value: unknown): Error | undefined {
+  if (value instanceof Error) return value;
+  if (!(value instanceof Response) || value.ok) return undefined;
+  const { status } = value;
+  return Object.assign(new Error(`it returned a response with the status ${status}`), { status });
 }
 
 /** `aborted` is the reason with which the tool's signal has fired, which may be any value at all. */

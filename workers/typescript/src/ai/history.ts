@@ -3,6 +3,7 @@
 import type { JSONValue, ModelMessage, ToolCallPart, ToolResultPart } from "ai";
 import { type Schemas, Unavailable } from "../errors.js";
 import type { RunState } from "../run-state.js";
+import { recordedId, restoredResult } from "./declaration.js";
 import { asText, type Telling } from "./telling.js";
 
 /** The run whose model made a call, and the response that has it. */
@@ -85,6 +86,7 @@ export class Recovery {
         const answer = await connection.send("post", "/v1/intents/{intent}/runs/{run}/calls/recover", parts);
         for (const [n, found] of answer.calls.entries()) {
           const call = some[n] as ToolCallPart;
+          if ("result" in found.words) found.words.result = restoredResult(found.words.result).shown;
           (found.open ? words : this.#found).set(call, found.words);
           this.telling.expect(asText(found.words), found.operations);
         }
@@ -103,7 +105,7 @@ export class Recovery {
     // Without its stamp, the ledger's silence about a call proves nothing. So it is for a tool outside the gate.
     return {
       name: call.toolName || "unnamed",
-      call_id: call.toolCallId || "unnamed",
+      call_id: recordedId(call.toolCallId),
       position,
       stamp: tool && "run" in stamp ? (stamp as Schemas["Stamp"]) : null,
       tool: tool ?? {},

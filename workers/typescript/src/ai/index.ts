@@ -1,5 +1,6 @@
 /** Fences the tools of the Vercel AI SDK. */
 
+import { randomUUID } from "node:crypto";
 import {
   gateway,
   type InferToolInput,
@@ -16,8 +17,10 @@ import { Run, Turn } from "../run.js";
 import { type Call, callTool, GateAnswer } from "./calls.js";
 import { constant, type ToolDeclaration } from "./declaration.js";
 import { callsOf, Recovery, type Stamp, stampOf } from "./history.js";
-import { middleware } from "./model.js";
+import { Line } from "./line.js";
+import { declaring, type Loop, middleware } from "./model.js";
 import { Telling } from "./telling.js";
+import { copyOf } from "./tools.js";
 
 export { GateAnswer, operation } from "./calls.js";
 export type { ToolDeclaration } from "./declaration.js";
@@ -45,7 +48,7 @@ export interface Fenced<Tools extends ToolSet> {
 }
 
 type Execute = NonNullable<Tool["execute"]>;
-type Fence = (call: Omit<Call, "position">, messages: ModelMessage[]) => Promise<unknown>;
+type Fence = (call: Omit<Call, "position" | "source">, messages: ModelMessage[]) => Promise<unknown>;
 
 // For an operation that is about to settle. A turn has already waited for as long as it was told to.
 const RECOVERY_SECONDS = 5;
@@ -66,27 +69,41 @@ export function fence<Tools extends ToolSet>(run: Run, options: FenceOptions<Too
   const unfenced = (name: string) => !(tools.get(name)?.execute || declared(name).read_only);
 
   const telling = new Telling(state);
-  if (run instanceof Turn) telling.expect(run.briefing.text.trim(), run.briefing.operations);
+  const { briefing } = state.account;
+  if (briefing) telling.expect(briefing.text.trim(), briefing.operations);
+  state.account.watched = true;
   const gated = (name: string) => (unfenced(name) ? undefined : constant(declared(name)));
   const recovery = new Recovery(state, telling, gated, run instanceof Turn ? 0 : RECOVERY_SECONDS);
-  const latest = new Map<string, Stamp>();
-  const around = middleware({ state, telling, unfenced, abilities: options.unfenced ?? [], latest });
+  const reads = (name: string) => Boolean(declared(name).read_only);
+  const writes = (name: string) => Boolean(tools.get(name)?.execute) && !reads(name);
+  const declare = declaring(state);
+  const loop: Loop = { state, telling, unfenced, reads, writes, declare, abilities: options.unfenced ?? [] };
+  const around = middleware(loop);
+  const line = new Line();
   const wrap = (given: LanguageModel) => wrapLanguageModel({ model: resolved(given), middleware: around });
   const model = wrap(options.model);
 
   const through: Fence = async (call, messages) => {
-    // A call that the model has not just made comes from the history, where it was waiting for approval.
-    const pending = () => messages.flatMap(callsOf).findLast((it) => it.toolCallId === call.id);
-    const earlier = latest.has(call.id) ? undefined : pending();
-    const stamp = earlier ? stampOf(earlier) : latest.get(call.id);
+    const { stamp, source } = originOf(call, loop.latest, messages);
     if (stamp) requireCurrent(stamp, run, options.fromVersion);
-    return callTool(state, telling, { ...call, position: stamp?.position });
+    return callTool(state, telling, line, { ...call, source, position: stamp?.position });
+  };
+  const changes = (name: string, tool: Tool): Partial<Tool> => {
+    if (tool.execute) return { execute: fencedExecute(name, tool, declared(name), through) };
+    if (!unfenced(name)) return {};
+    return {
+      // A repair may have made this call out of one that named another tool.
+      async onInputAvailable(event) {
+        await declare([name]);
+        await tool.onInputAvailable?.(event);
+      },
+    };
   };
 
   return {
     model,
     tools: Object.fromEntries(
-      [...tools].map(([name, tool]) => [name, fencedTool(name, tool, declared(name), through)]),
+      [...tools].map(([name, tool]) => [name, copyOf(tool, run.id, changes(name, tool))]),
     ) as Tools,
     abortSignal: options.abortSignal ? AbortSignal.any([run.signal, options.abortSignal]) : run.signal,
     async prepareStep(step) {
@@ -119,9 +136,33 @@ function requireCurrent({ intent, version }: Stamp, run: Run, fromVersion: numbe
   });
 }
 
-function fencedTool(name: string, tool: Tool, declared: ToolDeclaration, through: Fence): Tool {
-  const original = tool.execute;
-  if (!original) return tool;
+/** The response that a call is from, and what its input was made from. */
+function originOf({ id, name }: Pick<Call, "id" | "name">, latest: Loop["latest"], messages: ModelMessage[]) {
+  const made = latest?.calls.filter((it) => it.toolCallId === id) ?? [];
+  const last = messages.at(-1);
+  const resumed = last?.role === "tool" && last.content.some((it) => it.type === "tool-approval-response");
+  if (!made.length && (resumed || !latest)) {
+    // It comes from the history, where it was waiting for approval.
+    const earlier = messages.flatMap(callsOf).findLast((it) => it.toolCallId === id);
+    const stamp = earlier && stampOf(earlier);
+    if (earlier) return { stamp, source: [stamp?.position ?? randomUUID(), id] };
+  }
+  // After a repair, the response may have no call with this id. Two calls must never be taken for one.
+  const [own, twin] = made.filter((it) => it.toolName === name);
+  return { stamp: latest?.stamp, source: own && !twin ? parsed(own.input) : randomUUID() };
+}
+
+/** So that spacing and the order of fields make no difference. */
+function parsed(input: string): unknown {
+  try {
+    return JSON.parse(input);
+  } catch {
+    return input;
+  }
+}
+
+function fencedExecute(name: string, tool: Tool, declared: ToolDeclaration, through: Fence): Execute {
+  const original = tool.execute as Execute;
   const call = (...[input, options, emit]: [...Parameters<Execute>, ((item: unknown) => Promise<void>)?]) => {
     const run = async (abortSignal: AbortSignal | undefined) => {
       const result = original.call(tool, input, { ...options, abortSignal });
@@ -132,13 +173,14 @@ function fencedTool(name: string, tool: Tool, declared: ToolDeclaration, through
       return last;
     };
     const { toolCallId: id, abortSignal: signal, messages } = options;
-    return through({ name, id, input, declared, signal, run }, messages);
+    const toModel =
+      tool.toModelOutput && ((output: unknown) => tool.toModelOutput?.({ toolCallId: id, input, output }));
+    return through({ name, id, input, declared, toModel, signal, run }, messages);
   };
   // The SDK tells the two kinds apart by what `execute` returns at once, before the gate has answered.
   const streams = declared.streams ?? {}.toString.call(original) === "[object AsyncGeneratorFunction]";
-  const execute: Execute = (input, options) =>
+  return (input, options) =>
     streams ? streamed((emit) => call(input, options, emit)) : call(input, options);
-  return { ...tool, execute } as Tool;
 }
 
 /** Yields what `call` emits, or its recorded result if it did not run. It goes on if nobody is reading. */

@@ -2,10 +2,11 @@
 
 import { randomUUID } from "node:crypto";
 import type { LanguageModelMiddleware } from "ai";
-import { Refused, Unavailable } from "../errors.js";
+import { Invalid, Refused, Unavailable } from "../errors.js";
 import type { RunState } from "../run-state.js";
 import type { Stamp } from "./history.js";
 import type { Telling } from "./telling.js";
+import { markOf, withoutMark } from "./tools.js";
 
 type Wrapped<Name extends "wrapGenerate" | "wrapStream"> = NonNullable<LanguageModelMiddleware[Name]>;
 type Params = Parameters<Wrapped<"wrapGenerate">>[0]["params"];
@@ -18,17 +19,23 @@ export interface Loop {
   telling: Telling;
   /** Whether a tool of this name can change anything outside the gate. */
   unfenced: (name: string) => boolean;
+  /** Whether the fence was given a tool of this name whose calls must pass the gate. */
+  writes: (name: string) => boolean;
+  /** Whether a tool of this name is declared to change nothing. */
+  reads: (name: string) => boolean;
   /** Abilities that the caller has named. */
   abilities: readonly string[];
-  /** The stamps of the calls in the model's latest response, by their ids. */
-  latest: Map<string, Stamp>;
+  declare: (names: readonly string[]) => Promise<void>;
+  /** The model's latest response, with the calls that it has made so far. */
+  latest?: { stamp: Stamp; calls: Extract<Content, { type: "tool-call" }>[] };
 }
 
-export function middleware({ state, telling, unfenced, abilities, latest }: Loop): LanguageModelMiddleware {
+/** Gives the function that declares what can act outside the gate. */
+export function declaring(state: RunState): Loop["declare"] {
   const declared = new Set<string>();
 
-  /** It waits out an outage, since a receipt must never leave out what may have acted. */
-  async function declare(all: readonly string[]): Promise<void> {
+  // It waits out an outage, since a receipt must never leave out what may have acted.
+  return async (all) => {
     const names = [...new Set(all)].filter((name) => !declared.has(name));
     while (names.some((name) => !declared.has(name))) {
       state.lease.check();
@@ -41,52 +48,108 @@ export function middleware({ state, telling, unfenced, abilities, latest }: Loop
         if (!(error instanceof Unavailable)) throw error;
       }
     }
+  };
+}
+
+export function middleware(loop: Loop): LanguageModelMiddleware {
+  const { state, telling, unfenced, declare } = loop;
+  const { account } = state;
+
+  /** Notes a failure of `work`. The abort that follows a stop is none. */
+  async function watched<T>(work: () => PromiseLike<T>): Promise<T> {
+    try {
+      return await work();
+    } catch (error) {
+      if (!state.lease.signal.aborted) account.modelFailed = true;
+      throw error;
+    }
+  }
+
+  async function checkOffered(tools: NonNullable<Params["tools"]>): Promise<void> {
+    const bare = tools.filter((it) => markOf(it) !== state.path.run).map((it) => it.name);
+    const replaced = bare.find(loop.writes);
+    if (replaced !== undefined) {
+      throw new Invalid(
+        `the tool ${replaced} is not the fenced one; give \`tools\` to fence, and not beside it`,
+      );
+    }
+    const hosted = tools.filter((it) => it.type === "provider" && unfenced(it.name)).map((it) => it.name);
+    await declare([...loop.abilities, ...hosted, ...bare.filter((name) => !loop.reads(name))]);
   }
 
   /** Gives what each part of the response passes through. */
-  async function begin({ tools = [], prompt }: Params) {
-    const hosted = tools.filter((it) => it.type === "provider" && unfenced(it.name));
-    await declare([...abilities, ...hosted.map((it) => it.name)]);
+  function begin({ tools = [], prompt }: Params) {
     state.lease.check();
     const answered = telling.sending(prompt);
     const stamp = { ...state.path, version: state.opened.intent.version, position: randomUUID() };
-    latest.clear();
+    const latest: Loop["latest"] = { stamp, calls: [] };
+    loop.latest = latest;
+    const offered = tools.map((it) => it.name);
+    let failed = false;
+
+    async function end(reason: string): Promise<void> {
+      failed ||= reason === "error";
+      account.modelFailed = failed;
+      if (failed) return;
+      account.unanswered.delete(loop);
+      await answered();
+    }
 
     async function pass<Part extends Content | Chunk>(part: Part): Promise<Part> {
-      if (part.type === "finish" && part.finishReason.unified !== "error") await answered();
+      if (part.type === "error" && !state.lease.signal.aborted) await end("error");
+      if (part.type === "finish") await end(part.finishReason.unified);
       if (part.type !== "tool-call") return part;
       await answered();
-      // A tool that was never offered is not run by anyone.
-      const real = part.providerExecuted || tools.some((it) => it.name === part.toolName);
-      if (real && unfenced(part.toolName)) await declare([part.toolName]);
+      // A call of a tool that was never offered may be repaired into a call of any that was.
+      const real = part.providerExecuted || offered.includes(part.toolName);
+      await declare((real ? [part.toolName] : offered).filter(unfenced));
       if (part.providerExecuted) return part;
-      latest.set(part.toolCallId, stamp);
+      latest?.calls.push(part);
       return { ...part, providerMetadata: { ...part.providerMetadata, rescind: stamp } };
     }
-    return { answered, pass };
+    return { end, pass };
   }
 
   return {
     specificationVersion: "v3",
     async transformParams({ params }) {
+      account.unanswered.add(loop);
+      await watched(() => checkOffered(params.tools ?? []));
       const signals = [state.lease.signal, ...(params.abortSignal ? [params.abortSignal] : [])];
-      return { ...params, prompt: params.prompt.map(withoutStamps), abortSignal: AbortSignal.any(signals) };
+      return {
+        ...params,
+        prompt: params.prompt.map(withoutStamps),
+        tools: params.tools?.map(withoutMark),
+        abortSignal: AbortSignal.any(signals),
+      };
     },
     async wrapGenerate({ params, doGenerate }) {
-      const { answered, pass } = await begin(params);
-      const response = await doGenerate();
-      if (response.finishReason.unified !== "error") await answered();
+      const { end, pass } = begin(params);
+      const response = await watched(doGenerate);
+      await end(response.finishReason.unified);
       const content = [];
       for (const part of response.content) content.push(await pass(part));
       return { ...response, content };
     },
     async wrapStream({ params, doStream }) {
-      const { pass } = await begin(params);
-      const response = await doStream();
-      const stamping = new TransformStream<Chunk, Chunk>({
-        transform: async (chunk, controller) => controller.enqueue(await pass(chunk)),
+      const { pass } = begin(params);
+      const response = await watched(doStream);
+      const reader = response.stream.getReader();
+      // A transform would not see the stream break off.
+      const stream = new ReadableStream<Chunk>({
+        async pull(controller) {
+          const { done, value } = await watched(() => reader.read());
+          if (done) return controller.close();
+          try {
+            controller.enqueue(await pass(value));
+          } catch (error) {
+            reader.cancel(error).catch(() => {});
+            throw error;
+          }
+        },
+        cancel: (reason) => reader.cancel(reason),
       });
-      return { ...response, stream: response.stream.pipeThrough(stamping) };
+      return { ...response, stream };
     },
   };
 }

@@ -34,9 +34,13 @@ export class Telling {
 
   /** Gives what to call once the model has answered this prompt, and before any call in its answer. */
   sending(prompt: readonly Message[]): () => Promise<void> {
-    const text = this.#expected.size ? prompt.flatMap(textsOf).join("\0") : "";
+    const { account } = this.state;
+    const briefing = account.told ? "" : account.briefing?.text.trim();
+    const text = this.#expected.size || briefing ? prompt.flatMap(textsOf).join("\0") : "";
+    const briefed = Boolean(briefing && text.includes(briefing));
     const found = [...this.#expected].filter(([words]) => text.includes(words));
     return async () => {
+      account.told ||= briefed;
       const sent = found.splice(0);
       const told = sent.flatMap(([, operations]) => operations);
       try {

@@ -109,7 +109,14 @@ class Recorded(Struct, frozen=True):
 
 
 class CloseRunBody(Body, frozen=True, kw_only=True):
+    """`owes_briefing` has the next turn briefed as if this one had been cut short, although it finished.
+
+    Set it if the model never answered a prompt with this turn's briefing, if that was `unsettled`, or if
+    the outcome of a call did not reach its caller.
+    """
+
     ending: Literal["finished", "failed", "stopped"]
+    owes_briefing: bool = False
 
 
 class ClosedRun(Struct, frozen=True):
@@ -220,9 +227,8 @@ async def close_run(ctx: HttpContext, intent: str, run: str, body: CloseRunBody)
     refusal = await ctx(runs.CheckRun(authority, authority.scope))
     if refusal and refusal.reason_code == ReasonCode.LEASE_LOST:
         ending = runs.Ending.LEASE_LOST
-    [cause] = await ctx(
-        runs.TellRuns([runs.RunNews(runs.RunName(intent, run), run_outcome=runs.RunOutcome(ending))])
-    )
+    outcome = runs.RunOutcome(ending, owes_briefing=body.owes_briefing)
+    [cause] = await ctx(runs.TellRuns([runs.RunNews(runs.RunName(intent, run), run_outcome=outcome)]))
     # Read back, since a revocation, or an earlier close, may have had it recorded otherwise.
     recorded = (await _record_of(ctx, authority)).ending
     return ClosedRun(recorded or ending, cause if cause and cause.run != run else None)

@@ -41,10 +41,12 @@ class TurnBriefing(Struct, frozen=True):
     """`text` is for the model, and is empty if there is nothing to tell.
 
     Once the model has had it, name the committed ones among its `operations` in an admission's `after`.
+    It is `unsettled` if it tells of an outcome that may yet become known.
     """
 
     text: str
     operations: tuple[Told, ...]
+    unsettled: bool
 
 
 class OpenedTurn(agents.OpenedRun, frozen=True):
@@ -88,7 +90,7 @@ async def turn(ctx: HttpContext, conversation: str, body: TurnBody, *, wait: Wai
         if opened.authority:
             await agents.abandon(ctx, started.intent, ctx.id)
         raise
-    briefing = TurnBriefing(found.text, found.operations)
+    briefing = TurnBriefing(found.text, found.operations, found.unsettled)
     run = ctx.id, opened.authority.epoch, opened.intent, agents.outage(opened.intent)
     return OpenedTurn(*run, started.turn, started.number, briefing)
 

@@ -28,7 +28,7 @@ from rescind_controlplane.transports.http.tool_calls.bodies import AdmittedCall,
 from rescind_controlplane.transports.http.tool_calls.memory import Call, Gate, Memory, UnderWay
 from rescind_fence import encoding, timestamps
 from rescind_fence.errors import Invalid, RescindError, Unavailable
-from rescind_fence.model.call_outcomes import LinkCall
+from rescind_fence.model.call_outcomes import LinkCall, note_unlinked
 from rescind_fence.model.findings import Absent, Committed
 from rescind_fence.model.inbox import Approval, GetInboxRequest
 from rescind_fence.model.operations import START_ALLOWANCE, Admission, Admit, Enquire, Report
@@ -146,6 +146,8 @@ class Admitting:
             shown = encoding.visible_arguments(call.arguments.encoded.view)
             fingerprint = encoding.fingerprint(self._effect.name, self._effect.target, shown)
             await self._ctx(LinkCall(self._held, self._scope, self._link, request.key, fingerprint))
+        elif not self._own.decided:
+            await self._ctx(note_unlinked(self._held, self._scope, self._body.name))
         # After a try, an earlier copy may have been admitted, and that has to come to light.
         if not (self._own.tries or self._resent) and (behind := self._behind_rejection(self._gate)):
             raise Refused(behind)
