@@ -5,11 +5,16 @@ import json
 
 import pytest
 from agents import RunConfig, Runner, SQLiteSession
+from langchain.agents import create_agent
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from pydantic_ai import Agent
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from pydantic_ai.models.test import TestModel
 
 import rescind
+from rescind.integrations.langchain import Fence as LangChainFence
 from rescind.integrations.openai_agents import fence
 from rescind.integrations.pydantic_ai import Fence
 from rescind.tools import TOOL_ERRORS, Tool, ToolGate
@@ -334,3 +339,40 @@ async def test_what_a_sub_agent_was_told_does_not_count_for_its_caller(shop, cha
         await gate.call("ask", {}, lambda: ask(False))
         assert (await notify(gate, board))["status"] == "refused"
         assert await gate.call("ask", {}, lambda: ask(True)) == "notified"
+
+
+@pytest.mark.parametrize("slow", ["model", "tool"])
+async def test_a_blocking_langchain_turn_that_ends_late_leaves_the_next_turn_in_the_thread(world, hold, slow):
+    profile, saver = await world.profile("worker", turns=True), InMemorySaver()
+    thread = {"configurable": {"thread_id": "chat"}}
+
+    class Model(GenericFakeChatModel):
+        def bind_tools(self, *_, **__):
+            return self
+
+    def pay() -> str:
+        """Pays."""
+        hold()
+        return "paid"
+
+    def first_answers():
+        if slow == "model":
+            hold()
+        yield AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "a"}])
+
+    def say(text, answers):
+        with (
+            rescind.blocking.connect(profile.url, profile.token) as client,
+            client.turn("chat", text, wait=0) as turn,
+        ):
+            fenced = [LangChainFence(ToolGate(turn))]
+            agent = create_agent(Model(messages=answers), [pay], middleware=fenced, checkpointer=saver)
+            agent.invoke({"messages": [text]}, thread)
+
+    first = world.spawn(asyncio.to_thread(say, "one", first_answers()))
+    await until(lambda: hold.arrivals)
+    await asyncio.to_thread(say, "two", iter(["answer two"]))
+    hold.release()
+    with pytest.raises(rescind.Revoked):
+        await first
+    assert saver.get(thread)["channel_values"]["messages"][-1].content == "answer two"
