@@ -174,6 +174,23 @@ async def test_a_turns_receipt_has_neither_the_work_nor_the_abilities_of_another
     assert (receipt.operations, receipt.certain, receipt.cause.turn.number) == ([], True, 6)
 
 
+async def test_a_tool_that_the_stop_ended_is_told_without_the_stops_own_error(chat):
+    started = asyncio.Event()
+
+    async def work(turn):
+        async def inner_agent():
+            started.set()
+            await turn.token.wait()
+            turn.token.raise_if_revoked()
+
+        await ToolGate(turn).call("helper", {}, inner_agent)
+
+    chat.send("one", work)
+    await started.wait()
+    briefing = (await chat.say("two", wait=30)).briefing
+    assert briefing.endswith('"helper" with {}: STOPPED part way, and may have changed something first.')
+
+
 async def test_a_turn_that_fails_is_told_like_one_that_was_stopped(chat):
     with pytest.raises(ZeroDivisionError):
         async with chat.turn("one") as turn:

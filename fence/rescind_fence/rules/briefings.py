@@ -60,7 +60,10 @@ def briefing(
 def line(account: Account) -> str:
     attempt = account.record.deciding
     words = _OUTCOMES[attempt.state]
-    if attempt.failed:
+    if attempt.failed and attempt.detail.startswith("Revoked:"):
+        # The stop ended an agent inside it. That error's text is for a programmer, and is soon out of date.
+        words = "STOPPED part way, and may have changed something first"
+    elif attempt.failed:
         words = "FAILED, and may have changed something first"
         words += f". Error: {_quoted(attempt.detail)}" if account.arguments else ""
     elif attempt.state is State.COMMITTED and account.result:
