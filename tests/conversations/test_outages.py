@@ -134,6 +134,8 @@ async def test_a_tool_and_a_turn_that_end_in_an_outage_are_recorded_after_it(wor
     async def finished():
         return await chat.states() == [("Pay 5", "finished")]
 
+    # The two reports are resent apart, and may arrive in either order.
     await until(finished)
+    [paid] = await world.owner.operations(chat.id)
+    await world.reaches(chat.id, paid.key, "committed")
     assert (await chat.say("Thanks")).briefing == ""
-    assert [op.state for op in await world.owner.operations(chat.id)] == ["committed"]

@@ -29,7 +29,8 @@ DECLARED = {
     "refund": Tool(key=lambda order, cents: f"refund {order}"),
     "credit": Tool(replaces=lambda order, cents: f"credit {order}"),
     "look": Tool(read_only=True),
-    "wire": Tool(hold=True),
+    # Not a hold, which could be filed first and keep back the calls that are made with it.
+    "wire": Tool(authority="privileged"),
 }
 
 
