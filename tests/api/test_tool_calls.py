@@ -300,6 +300,22 @@ async def test_an_observe_only_run_is_never_refused(world):
     assert other["key"].startswith("once~")
 
 
+async def test_an_observe_only_call_under_a_new_key_keeps_the_names_that_it_replaces(world):
+    intent = (await (await world.connect("admin")).create("Pay", observe_only=True)).id
+    loop, later = [await Loop.open(await world.http("worker"), intent) for _ in range(2)]
+    await loop.report(await loop.start(arguments={"n": 1}, tool={"key": "once"}))
+    await loop.report(await loop.start(arguments={"n": 2}, tool={"key": "once", "replaces": ["refund"]}))
+    again = await later.start(arguments={"n": 3}, tool={"replaces": ["refund"]})
+    assert (await world.owner.operation(intent, again["key"])).would_refuse == "predecessor_committed"
+
+
+async def test_a_renamed_tool_joins_the_request_that_its_former_name_made(world, loop):
+    for name, more in (("deploy", {}), ("ship", {"former_names": ["deploy"]})):
+        asked = await loop.ask(name, arguments={"n": 1}, tool={"authority": "privileged"} | more)
+        assert refused(asked) == "approval_required"
+    assert [request.effect for request in await world.owner.inbox()] == ["deploy"]
+
+
 async def test_a_seal_over_http_settles_what_is_unknown(world, loop):
     effects, tool = {"effects": [{"name": "pay", "target": "bank"}]}, {"target": "bank", "checkable": True}
     operations = {}

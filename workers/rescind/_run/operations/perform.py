@@ -120,9 +120,7 @@ async def once(run_state: RunState, call: Call[Any], request: Admit, undoes: Ori
                 else await repeats.as_recorded(run_state.session.caller.call, call, request, refusal)
             )
             if recorded is None and request.authority.mandate.observed and refusal.keys == (request.key,):
-                # Observe-only work is never refused, so it is recorded beside the operation that has its key.
-                beside = request.replaces or refusal.keys
-                request = replace(request, key=f"{request.key[:160]}~{new_id()}", replaces=beside)
+                request = repeats.beside(request, new_id())
                 continue
             if recorded is None:
                 raise Refused(refusal)

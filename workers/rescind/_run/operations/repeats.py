@@ -36,6 +36,11 @@ async def as_recorded(
     return call._as_recorded(recorded), replace(request, arguments=recorded.stored)
 
 
+def beside(request: Admit, suffix: str) -> Admit:
+    """Observe-only work is never refused, so it is recorded beside the operation that has its key."""
+    return replace(request, key=f"{request.key[:160]}~{suffix}", replaces=request.replaces or (request.key,))
+
+
 async def _approved(send: Send, request: Admit, refusal: Decision) -> dict[str, Any] | None:
     if refusal.reason_code != ReasonCode.APPROVAL_REQUIRED or not isinstance(refusal.current, str):
         return None

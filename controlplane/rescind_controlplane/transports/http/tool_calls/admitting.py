@@ -167,8 +167,7 @@ class Admitting:
             if recorded:
                 (call, request), respelled = recorded, True
             elif self._held.mandate.observed and refusal.keys == (request.key,):
-                # Observe-only work is never refused, so it is recorded beside the operation that has its key.
-                request = replace(request, key=f"{request.key[:160]}~{ticket}", replaces=refusal.keys)
+                request = repeats.beside(request, ticket)
             else:
                 await self._wait(request, refusal)
             await self._next_try(request.key)
@@ -178,7 +177,8 @@ class Admitting:
         hold = self._scope if tool.hold is True else None if tool.hold is False else tool.hold
         names = tuple(dict.fromkeys(tool.replaces))
         what = key, self._effect._spec, arguments.encoded.stored, self._body.after, names
-        return Admit(self._held, self._scope, *what, hold=hold, shares_names=bool(names))
+        request = Admit(self._held, self._scope, *what, hold=hold, shares_names=bool(names))
+        return self._call._with_approval_digest(request)
 
     def _acknowledged(self) -> list[str]:
         told = self._gate.acknowledged
