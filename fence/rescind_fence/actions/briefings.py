@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from rescind_fence import scopes
+from rescind_fence.actions.call_outcomes import read_accounts
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Forbidden
 from rescind_fence.model.briefings import Briefing, ReadBriefing
@@ -86,15 +87,7 @@ async def read(store: Store, ctx: RequestContext, request: ReadBriefing) -> Brie
     )
     shown = sorted(ledger[:_OPERATIONS], key=lambda record: record.deciding.admitted_at)
     more = len(ledger) > len(shown) or any(len(rows) == 2 * _OPERATIONS for rows in found)
-    values = await store.read(
-        keys.partition, each([operations.call_values(keys, r.key, r.deciding) for r in shown])
-    )
-    accounts = [
-        rules.Account(record, *pair)
-        if ctx.principal.may_use(record.deciding.effect.name, record.deciding.effect.target)
-        else rules.Account(record)
-        for record, pair in zip(shown, values, strict=True)
-    ]
+    accounts = await read_accounts(store, keys, ctx, shown)
     approvals = await _unused_approvals(store, keys, ctx.principal, version) if version else []
 
     def hand_over(found: Stored[turns.Conversation] | None, now: int) -> Plan[None]:

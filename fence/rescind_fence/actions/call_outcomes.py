@@ -71,7 +71,7 @@ async def outcomes(store: Store, ctx: RequestContext, request: model.ReadOutcome
 async def describe(store: Store, ctx: RequestContext, request: model.DescribeOperations) -> list[Description]:
     keys = await _own_intent(store, ctx, request.authority)
     found = await store.read(keys.partition, each([operations.operation(keys, key) for key in request.keys]))
-    accounts = await _accounts(store, keys, ctx, [stored.record for stored in found if stored])
+    accounts = await read_accounts(store, keys, ctx, [stored.record for stored in found if stored])
     return [rules.describe(account) for account in accounts]
 
 
@@ -127,7 +127,9 @@ async def _outcome(
     # Observe-only work runs under a new key where its own is taken.
     rekeyed = observed and any(link.earlier for link in known.links)
     records, described = [record for _, record in met.values()], []
-    for (link, record), account in zip(met.values(), await _accounts(store, keys, ctx, records), strict=True):
+    for (link, record), account in zip(
+        met.values(), await read_accounts(store, keys, ctx, records), strict=True
+    ):
         same = record.deciding.fingerprint == link.fingerprint and link.version >= call.version
         made = rules.describe(account, same=same and not rekeyed)
         whole = made.same and made.status is Status.DONE and len(met) == 1
@@ -159,7 +161,7 @@ async def _ends(store: Store, keys: IntentKeys, ids: Iterable[str]) -> list[Endi
     return ends
 
 
-async def _accounts(
+async def read_accounts(
     store: Store, keys: IntentKeys, ctx: RequestContext, records: Sequence[Record]
 ) -> list[Account]:
     query = each([operations.call_values(keys, record.key, record.deciding) for record in records])
