@@ -225,6 +225,22 @@ async def test_a_drain_leaves_behind_a_task_that_ignores_it_and_lets_it_move(wor
     assert endings(await world.task_when(intent, task, "queued")) == ["abandoned"]
 
 
+async def test_a_drain_leaves_queued_a_task_that_was_still_starting(world):
+    intent, proxy, ran = await world.intent(), await world.proxy(), []
+    worker = rescind.Worker(timeout=20, stop_window=0.1)
+
+    @worker.task
+    async def work(run):
+        ran.append(True)
+
+    drain = await world.serve(worker, via=proxy)
+    with proxy.trap(calls("task.start")) as trap:
+        task = await world.owner.submit(work(), intent, version=1)
+        await trap.first()
+        await drain()
+    assert (ran, (await world.owner.task(intent, task)).state) == ([], "queued")
+
+
 async def test_stop_acknowledgements_travel_in_batches(world, worker):
     intent, proxy, started, worker.concurrency = await world.intent(), await world.proxy(), [], 200
     told = []

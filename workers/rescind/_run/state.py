@@ -306,7 +306,9 @@ class RunState:
             with self._span(cause, via):
                 for callback in self.on_stop:
                     callback()
-        self._pass_on(self.authority.scope, cause.kind if cause else kind)
+        # A drain can stop a run that is still opening, which has no scope yet, and no work.
+        if self._early is None:
+            self._pass_on(self.authority.scope, cause.kind if cause else kind)
 
     def _pass_on(self, scope: str, kind: StopKind) -> None:
         for callback in tuple(self.on_revocation):
