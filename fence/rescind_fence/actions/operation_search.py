@@ -10,7 +10,8 @@ from rescind_fence.actions import paging
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Invalid
-from rescind_fence.model.operations import FoundOperation, SearchOperations, State
+from rescind_fence.model.operation_search import SearchOperations
+from rescind_fence.model.operations import FoundOperation, State
 from rescind_fence.records import ledger
 from rescind_fence.records import operations as records
 from rescind_fence.store.store import Store

@@ -4,7 +4,8 @@ import asyncio
 
 from rescind_fence.actions import operation_search
 from rescind_fence.actions.registry import serves
-from rescind_fence.model.operations import FoundOperation, SearchOperations
+from rescind_fence.model.operation_search import SearchOperations
+from rescind_fence.model.operations import FoundOperation
 from rescind_fence.model.policy import Objection, Rehearsal, RehearsePolicy
 from rescind_fence.model.refusals import ReasonCode
 from rescind_fence.policy import file

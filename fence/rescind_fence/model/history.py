@@ -91,6 +91,8 @@ class EventKind(StrEnum):
     RECEIPT_CORRECTED = "receipt_corrected"
     # The store lost data. The epoch and the sequence jump here.
     RECOVERED = "recovered"
+    # An admin erased the intent's content.
+    ERASED = "erased"
 
 
 class Event(Struct, frozen=True):

@@ -395,31 +395,3 @@ class ListOperations(Request[Page[OperationEntry]], frozen=True):
     def check(self) -> None:
         super().check()
         limits.between("since", self.since, 1)
-
-
-class SearchOperations(Request[Page[FoundOperation]], frozen=True):
-    """Operations of any intent, newest first. A filtered page may be empty and still have a cursor."""
-
-    method = "operation.search"
-    roles = EVERYONE
-    priority = Priority.BACKGROUND
-    reads = Reads.PAGE
-    http = Http("GET /operations", "search_operations", "receipts")
-
-    effect: str | None = None
-    state: State | None = None
-    # Admitted at or after `since`, and before `until`.
-    since: datetime | None = None
-    until: datetime | None = None
-    limit: int = 100
-    cursor: str | None = None
-    needs_person: bool = False
-    # Only tool calls that failed.
-    failed: bool = False
-
-    def check(self) -> None:
-        if self.effect is not None:
-            limits.name("effect name", self.effect)
-        limits.moment("since", self.since)
-        limits.moment("until", self.until)
-        super().check()

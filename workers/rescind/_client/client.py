@@ -13,6 +13,7 @@ from rescind._client.inbox import InboxCalls
 from rescind._client.intents import IntentCalls
 from rescind._client.progress import ProgressCalls
 from rescind._client.receipts import ReceiptCalls
+from rescind._client.search import SearchCalls
 from rescind._client.steering import SteeringCalls
 from rescind._client.tasks import TaskCalls
 from rescind._client.turns import TurnCalls
@@ -39,6 +40,7 @@ class Client(
     UndoCalls,
     TaskCalls,
     GroupCalls,
+    SearchCalls,
     AdminCalls,
 ):
     """Everything that can be asked of the control plane. `connect` makes one.
@@ -68,8 +70,8 @@ class Client(
     - Tasks and budgets (`_client/tasks.py`): `submit`, `submit_many`, `adopt`, `task`, `tasks`,
       `count_tasks`, `result`, `kept`, `budget`, `set_budget`, `limits`, `set_limits`
     - Many intents at once (`_client/groups.py`): `cancel_group`, `pause_group`, `resume_group`, `hold`,
-      `release`, `holds`, `group`, `preview`, `preview_group`, `group_members`, `group_receipt`,
-      `search_operations`
+      `release`, `holds`, `group`, `preview`, `preview_group`, `group_members`, `group_receipt`
+    - Searching (`_client/search.py`): `search_operations`
     - Administration (`_client/admin.py`): `principal`, `create_token`, `list_tokens`, `rotate_token`,
       `revoke_token`, `partitions`, `recover`
     """

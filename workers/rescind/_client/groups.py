@@ -1,9 +1,8 @@
-"""The client's calls that deal with many intents at once: groups, holds and searches."""
+"""The client's calls that deal with many intents at once: groups and holds."""
 
 import enum
 from collections import Counter
 from collections.abc import Callable
-from datetime import datetime
 from typing import Literal
 
 from msgspec.structs import astuple, replace
@@ -17,7 +16,7 @@ from rescind_fence.model import receipts
 from rescind_fence.model.groups import GroupFence, GroupStatus
 from rescind_fence.model.history import Source
 from rescind_fence.model.intents import WhichPause
-from rescind_fence.model.operations import FoundOperation, SearchOperations, State
+from rescind_fence.model.operations import State
 from rescind_fence.model.receipt_summary import summarise_group
 from rescind_fence.model.receipts import GroupReceipt, Impact, Outcome
 from rescind_fence.wire import Page
@@ -130,27 +129,6 @@ class GroupCalls(Connected):
             observed=total.observed,
         )
         return replace(receipt, summary=summarise_group(receipt))
-
-    async def search_operations(
-        self,
-        *,
-        effect: str | None = None,
-        state: State | str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        needs_person: bool = False,
-        failed: bool = False,
-        limit: int = 100,
-        cursor: str | None = None,
-    ) -> Page[FoundOperation]:
-        """Search the operations of every intent, newest first.
-
-        `needs_person` gives those that wait for someone to `resolve` them, and `failed` gives tool calls that
-        ended in an error. With `effect`, a page may be short and still have a cursor.
-        """
-        wanted = None if state is None else choice(State, "state", state)
-        request = SearchOperations(effect, wanted, since, until, limit, cursor, needs_person, failed)
-        return await self._call(request)
 
     async def _change(
         self,
