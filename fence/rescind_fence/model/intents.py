@@ -306,6 +306,8 @@ class Intent(Version, frozen=True, kw_only=True):
     taken_up: Uptake | None = None
     # In the answer to a change: it is in force, but the journal in NATS could not record it.
     unjournalled: bool = False
+    # When an admin erased its content. Its texts then read "[erased]", and its parameters are gone.
+    erased_at: datetime | None = None
 
 
 class Wanted(Struct, frozen=True):
