@@ -1,5 +1,6 @@
 // Start-up: sign in, then show the view that the address names.
 
+import { followAddress, newAddress } from "./address.js";
 import { h, patch } from "./dom.js";
 import { listenForKeys } from "./keyboard.js";
 import { Page } from "./page.js";
@@ -24,6 +25,7 @@ let page;
 
 function newPage() {
   page?.close();
+  newAddress();
   top.replaceChildren();
   main.replaceChildren();
   page = new Page(main);
@@ -80,7 +82,7 @@ session.onEnd = askForToken;
 addEventListener("hashchange", () => {
   const linked = takeLink();
   if (linked !== null) start(linked);
-  else if (session.principal) show();
+  else if (session.principal && !followAddress()) show();
 });
 listenForKeys(() => session.principal && page);
 start(takeLink());

@@ -1,5 +1,6 @@
 // The pieces that views are made of.
 
+import { parameter } from "./address.js";
 import { h, text } from "./dom.js";
 import { moment, sentence } from "./format.js";
 import { icon } from "./icons.js";
@@ -120,27 +121,35 @@ export function select(attributes, options, chosen) {
 
 export const meter = (label, value, max) => h("progress", { "aria-label": label, value, max: max || 1 });
 
-/** The current page of a listing that has cursors. */
-export class Pager {
-  #cursors = [];
+function inMemory() {
+  let kept = [];
+  return { read: () => kept, write: (values, _step) => (kept = values) };
+}
 
-  constructor(onChange) {
+/** The current page of a listing that has cursors. With a `name`, they are kept in the address, as strings. */
+export class Pager {
+  #cursors;
+
+  /** @param {() => unknown} onChange @param {string} [name] */
+  constructor(onChange, name) {
     this.onChange = onChange;
+    this.#cursors = name ? parameter(name, () => this.onChange()) : inMemory();
   }
 
+  /** @returns {Json[string]} */
   get cursor() {
-    return this.#cursors.at(-1);
+    return this.#cursors.read().at(-1);
   }
 
   reset() {
-    this.#cursors = [];
+    this.#cursors.write([], false);
   }
 
   view(next) {
-    const cursors = this.#cursors;
+    const cursors = this.#cursors.read();
     if (!next && !cursors.length) return null;
     const turn = (to) => () => {
-      this.#cursors = to;
+      this.#cursors.write(to, true);
       this.onChange();
     };
     return h(

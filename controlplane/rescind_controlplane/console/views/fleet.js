@@ -1,8 +1,10 @@
 // The fleet: what needs a person, then every intent.
 
+import { keepFilter, readFilters } from "../address.js";
 import { get, getAll, hasStatus, path } from "../api.js";
 import { h, text } from "../dom.js";
 import { ago, clock, count, number } from "../format.js";
+import { holdsOver } from "../holds.js";
 import { icon } from "../icons.js";
 import { STATUSES } from "../labels.js";
 import { sleep } from "../page.js";
@@ -33,13 +35,12 @@ const TYPING = 200;
 const CHEAP = 3;
 
 /** @param {Page} page */
-export function fleet(page, { query }) {
+export function fleet(page) {
   page.title = "Fleet";
   const needs = attention(page);
-  const filters = Object.fromEntries(
-    ["text", "status", "group"].map((name) => [name, query.get(name) ?? ""]),
-  );
-  const pager = new Pager(() => search(0));
+  const filters = readFilters("text", "status", "group");
+  const held = holdsOver(page, () => (filters.group ? [filters.group] : []));
+  const pager = new Pager(() => search(0), "page");
   let searching = new AbortController();
   let found;
   page.signal.addEventListener("abort", () => searching.abort());
@@ -76,7 +77,7 @@ export function fleet(page, { query }) {
 
   function oninput({ target }) {
     filters[target.name] = target.value;
-    history.replaceState(null, "", links.fleet(filters));
+    keepFilter(target.name, target.value);
     pager.reset();
     search(TYPING);
   }
@@ -135,7 +136,7 @@ export function fleet(page, { query }) {
   }
 
   search(0);
-  return () => [heading("Fleet"), needs(), card("Intents", controls(), results())];
+  return () => [heading("Fleet"), held(), needs(), card("Intents", controls(), results())];
 }
 
 /** An id is looked up directly, so it is found at once however old the intent is. */

@@ -36,7 +36,7 @@ export function groups(page) {
   let holds = null;
   /** @type {string[] | null} */
   let recent = null;
-  const pager = new Pager(() => refresh());
+  const pager = new Pager(() => refresh(), "holds");
   const refresh = page.watch(async () => (holds = await page.get("/holds", { cursor: pager.cursor })), 2000);
   page.watch(async () => {
     const { items } = await page.get("/intents");
