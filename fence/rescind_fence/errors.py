@@ -30,6 +30,12 @@ class Archived(NotFound):
     code = "archived"
 
 
+class CursorExpired(NotFound):
+    """Events that came after the cursor are no longer in the tenant's feed. The histories still have them."""
+
+    code = "cursor_expired"
+
+
 class Forbidden(RescindError):
     """The token is unknown, or its role or grants do not allow this. Nothing was changed."""
 

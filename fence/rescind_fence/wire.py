@@ -8,7 +8,16 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.errors import (
+    Archived,
+    Conflict,
+    CursorExpired,
+    Forbidden,
+    Invalid,
+    NotFound,
+    RescindError,
+    Unavailable,
+)
 from rescind_fence.requests import Request
 
 T = TypeVar("T")
@@ -21,7 +30,9 @@ LEAST_PAYLOAD = 32 * 1024
 # For a token and the JSON around a bundle, or for headers.
 _ENVELOPE_BYTES = 1024
 _NULL = Raw(b"null")
-_ERRORS = {error.code: error for error in (Invalid, NotFound, Archived, Forbidden, Unavailable)}
+_ERRORS = {
+    error.code: error for error in (Invalid, NotFound, Archived, CursorExpired, Forbidden, Unavailable)
+}
 
 
 class Page(Struct, Generic[T], frozen=True):

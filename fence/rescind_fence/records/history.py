@@ -3,12 +3,13 @@
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rescind_fence import timestamps
 from rescind_fence.model.history import Event, EventKind, Source
 from rescind_fence.model.intents import REVOKING_EVENTS
 from rescind_fence.requests import Role
-from rescind_fence.transactions import IntentKeys, Query, RequestContext, codec, index, one, queries
+from rescind_fence.transactions import IntentKeys, Query, RequestContext, codec, index, one, queries, together
 from rescind_fence.transactions.steps import Append, Length, Put, Slice, Write
 
 # Broadcast as well as recorded. Routine gate traffic is not, or every worker would hear every other.
@@ -122,6 +123,14 @@ def events(keys: IntentKeys, after: int, limit: int) -> Query[list[Event]]:
         Slice(keys.history, after, limit),
         lambda rows: [_event(keys.id, sequence, row) for sequence, row in enumerate(rows, after + 1)],
     )
+
+
+def event_at(keys: IntentKeys, position: int) -> Query[Event | None]:
+    def numbered(found: tuple[Skips, list[Event]]) -> Event | None:
+        jumps, rows = found
+        return replace(rows[0], sequence=jumps.sequence(position)) if rows else None
+
+    return together(skips(keys), events(keys, position - 1, 1)).map(numbered)
 
 
 def skips(keys: IntentKeys) -> Query[Skips]:

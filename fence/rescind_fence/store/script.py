@@ -33,6 +33,8 @@ class Command(NamedTuple):
     writes: Sequence[Write]
     logged: bool = False
     when: When = "verified"
+    # See `transactions.pointers`.
+    pointers: Mapping[int, tuple[str, str]] | None = None
 
 
 class CallOptions(NamedTuple):
@@ -62,10 +64,13 @@ def call(
     """The command, ready for the socket."""
     batches = [(p.continuity, p.log, seen.get(p.number, 0), batch) for p, batch in commands.items()]
     steps: list[Any] = []
+    keys: set[str] = set()
     for batch in commands.values():
         for command in batch:
             steps += (*command.reads, *command.guards, *command.writes)
-    keys = {step.key for step in steps}
+            if command.pointers:
+                keys.update([feed for feed, _ in command.pointers.values()])
+    keys.update([step.key for step in steps])
     for step in [step for step in steps if type(step) in _NAME_MORE_KEYS and step.table]:
         keys.update((step.table, getattr(step, "outbox", step.key)))
     for partition in commands:

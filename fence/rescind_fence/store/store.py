@@ -16,7 +16,7 @@ from rescind_fence import errors, limits
 from rescind_fence.store.contention import Contender, Contention
 from rescind_fence.store.router import RedisRouter
 from rescind_fence.store.script import Command, When
-from rescind_fence.transactions import IntentKeys, PartitionKeys, codec, keys, positions, tombstones
+from rescind_fence.transactions import IntentKeys, PartitionKeys, codec, keys, pointers, positions, tombstones
 from rescind_fence.transactions.context import RequestContext
 from rescind_fence.transactions.steps import Announce, Append, Equals, Get, Put
 from rescind_fence.transactions.txn import Plan, Query, Txn, optional
@@ -136,7 +136,7 @@ class Store:
     ) -> list[int] | None:
         logged = bool(txn.writes) and not txn.unlogged
         guards = txn.guards + tombstones.absent(txn.writes) if logged else txn.guards
-        command = Command(deadline, (), guards, txn.writes, logged, when)
+        command = Command(deadline, (), guards, txn.writes, logged, when, pointers.of(txn.writes))
         places = await self._send(partition, command, essential)
         if logged and places is not None:
             self.on_logged(partition)

@@ -3,7 +3,7 @@
 --
 -- KEYS     every key that the round names. In a Cluster, a round has one partition, and so one slot.
 -- ARGV[1]  msgpack [watched, essential, confirming, identity, replication id, batches]
---          A batch is [continuity key, log key, seen, [[deadline, reads, guards, writes, logged, when], ...]]
+--          A batch is [continuity key, log key, seen, [[deadline, reads, guards, writes, logged, when, pointers], ...]]
 -- returns  msgpack [now, [[position, [[verdict, values], ...]], ...]]
 
 local call = redis.call
@@ -99,6 +99,14 @@ function step.logged(key, after, limit, bytes)
   return found
 end
 
+-- A feed is a list. Once it has been trimmed, its first item is the number of items that came before that one.
+local function feed_start(key) return tonumber(call('LINDEX', key, '0')) or 0 end
+
+function step.pointers(key, from, limit)
+  local start = feed_start(key)
+  return {start, start + call('LLEN', key), step.slice(key, math.max(from - start, 0), limit)}
+end
+
 function step.stamped(key) return {call('GET', key), redis.pcall('OBJECT', 'ENCODING', key) == 'raw'} end
 
 -- Guards
@@ -162,11 +170,20 @@ end
 
 function step.append(key, record, outbox, topic, state)
   local position = call('RPUSH', key, record)
-  if outbox then
-    position = position + (call('HGET', state, 'skipped') or 0)
-    step.announce(outbox, topic, record, position)
+  if not outbox then return position end
+  local sequence = position + (call('HGET', state, 'skipped') or 0)
+  step.announce(outbox, topic, record, sequence)
+  return position, sequence
+end
+
+local FEED_LENGTH, FEED_SLACK = 50000, 1000
+
+local function add_to_feed(key, generation, position, text)
+  if call('RPUSH', key, string.format('%d %d ', generation, position) .. text) > FEED_LENGTH + FEED_SLACK then
+    local start = feed_start(key) + FEED_SLACK
+    call('LTRIM', key, int(FEED_SLACK), '-1')
+    call('LSET', key, '0', int(start))
   end
-  return position
 end
 
 local function run(s) return step[s[1]](s[2], s[3], s[4], s[5], s[6], s[7]) end
@@ -207,7 +224,7 @@ local function open(continuity, log, seen)
   return {continuity = continuity, log = log, position = position, verified = verified, closed = closed}
 end
 
-local function transact(partition, deadline, reads, guards, writes, logged, when)
+local function transact(partition, deadline, reads, guards, writes, logged, when, pointers)
   if deadline > 0 and now > deadline then return {'expired', {}} end
   if when == 'verified' and not partition.verified then return {'unverified', {}} end
   if when == 'unverified' and partition.verified then return {'refused', {}} end
@@ -224,9 +241,11 @@ local function transact(partition, deadline, reads, guards, writes, logged, when
     call('XADD', partition.log, 'MAXLEN', '~', LOG_LENGTH, id, '', cmsgpack.pack(writes))
   end
   for i = 1, #writes do
-    local write = writes[i]
-    local value = run(write)
-    if write[1] == 'append' and write[4] then values[#values + 1] = value end
+    local position, sequence = run(writes[i])
+    if sequence then values[#values + 1] = sequence end
+    local pointer = pointers and pointers[i]
+    -- A damaged feed must not leave a transaction half made. Its readers are told of the damage.
+    if pointer then pcall(add_to_feed, pointer[1], math.floor(partition.position / SPAN), position, pointer[2]) end
   end
   return {'applied', values}
 end

@@ -59,6 +59,10 @@ class PartitionKeys:
         """A tenant's listings: intents, group members, operations, the inbox, queues and slots."""
         return self.key("intents", tenant)
 
+    def feed(self, tenant: str) -> str:
+        """Pointers to a tenant's latest events, in the order in which they were written."""
+        return self.key("feed", tenant)
+
     def tombstones(self, tenant: str) -> str:
         """What is left of each archived intent, by its id."""
         return self.key("tombstones", tenant)
@@ -115,6 +119,15 @@ def tombstone_over(key: str) -> tuple[str, str] | None:
     """For a key of an intent's own, the key and field where that intent's tombstone would be."""
     product, partition, kind, *names = key.split(":", 5)
     return (f"{product}:{partition}:tombstones:{names[0]}", unquote(names[1])) if kind == "intent" else None
+
+
+@functools.lru_cache(maxsize=16384)
+def feed_over(key: str) -> tuple[str, str, bool] | None:
+    """For the key of a history: its tenant's feed, whose history it is, and whether that is a group."""
+    product, partition, kind, *names = key.split(":")
+    if (of_group := kind == "group-history") or (kind == "intent" and names[2:] == ["history"]):
+        return f"{product}:{partition}:feed:{names[0]}", unquote(names[1]), of_group
+    return None
 
 
 _home = PartitionKeys(HOME)

@@ -113,6 +113,13 @@ class Logged(Read):
     bytes: int
 
 
+class Pointers(Read):
+    """Of a feed: the index of its first item, the index after its last, and items from an index on."""
+
+    start: int
+    limit: int
+
+
 class Score(Read):
     member: str
 
