@@ -50,8 +50,8 @@ def indexed(keys: IntentKeys, spans: Sequence[Span], limit: int) -> Query[list[t
 def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
     txn = Txn([unchanged(keys, after.key, before)], [Put(keys.operations, after.key, codec.dump(after))])
     txn.write(*index.changes(keys.index, entries(before.record) if before else set(), entries(after)))
-    listed = _listed(keys, before.record) if before else set()
-    txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, _listed(keys, after)))
+    listed = listing_entries(keys, before.record) if before else set()
+    txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, listing_entries(keys, after)))
     if before:
         txn.write(*(ownership.wake(keys, ownership.of(a.task, a.run)) for a in _in_the_way(before.record)))
     if (ended := after.deciding).undoes and ended.state is State.COMMITTED:
@@ -77,10 +77,10 @@ def listing_prefix(state: State) -> str:
 
 
 def unlist(keys: IntentKeys, record: Record) -> list[Write]:
-    return index.changes(keys.partition.intents(keys.tenant), _listed(keys, record), set())
+    return index.changes(keys.partition.intents(keys.tenant), listing_entries(keys, record), set())
 
 
-def _listed(keys: IntentKeys, record: Record) -> set[str]:
+def listing_entries(keys: IntentKeys, record: Record) -> set[str]:
     attempt = record.deciding
     where = index.join(index.age(attempt.admitted_at), attempt.effect.name, record.key, keys.id)
     irreversible = attempt.open and attempt.effect.reversibility is Reversibility.IRREVERSIBLE

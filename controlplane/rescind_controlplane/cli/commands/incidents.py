@@ -7,9 +7,11 @@ import typer
 
 from rescind import Page, State
 from rescind.blocking import connect
-from rescind_controlplane.cli.options import Cursor, Json, Limit, Reason, fetch_pages, parse_time
+from rescind_controlplane.cli.options import Cursor, Json, Limit, Reason, parse_time
 from rescind_controlplane.cli.render import intents
+from rescind_controlplane.cli.render import search as search_views
 from rescind_controlplane.cli.render.output import show, text
+from rescind_fence.limits import PAGE_ITEMS
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Many at once")
@@ -44,6 +46,13 @@ def holds(cursor: Cursor = None, as_json: Json = False) -> None:
 
 @command
 def search(
+    value: Annotated[
+        str | None, typer.Option(help="Only operations with an argument that equals this, at any depth.")
+    ] = None,
+    argument: Annotated[
+        str | None, typer.Option(help="With --value, the argument's name, such as order or order.id.")
+    ] = None,
+    group: Annotated[str | None, typer.Option(help="Only operations of this group's intents.")] = None,
     effect: Effect = None,
     state: Annotated[
         State | None, typer.Option(metavar="STATE", help="Only operations in this state.")
@@ -58,9 +67,12 @@ def search(
     cursor: Cursor = None,
     as_json: Json = False,
 ) -> None:
-    """Find operations across all intents, newest first."""
+    """Find operations across all intents, newest first, such as those on one order."""
     start, end = parse_time("--since", since, -1), parse_time("--until", until, -1)
     with connect() as client:
-        search = partial(client.search_operations, effect=effect, state=state, since=start, until=end)
-        found = fetch_pages(partial(search, needs_person=needs_person, failed=failed), limit, cursor)
-    show(found, intents.found_operations, as_json=as_json)
+        fetch = partial(client.search_operations, value=value, argument=argument, group=group, effect=effect)
+        fetch = partial(fetch, state=state, since=start, until=end, needs_person=needs_person, failed=failed)
+        found = fetch(limit=min(limit, PAGE_ITEMS), cursor=cursor)
+        while found.cursor and len(found) < limit:
+            found += fetch(limit=min(limit - len(found), PAGE_ITEMS), cursor=found.cursor)
+    show(found, partial(search_views.results, continued=cursor is not None), as_json=as_json)
