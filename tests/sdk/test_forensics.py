@@ -50,7 +50,7 @@ async def test_a_commit_that_lands_after_a_cancel(world, story, board, hold):
     [origin] = explained.versions
     assert (origin.version.objective, origin.replaced.sequence) == ("Pay 500", cancel.sequence)
     assert survivors(explained) == [("attempt", "committed", True), ("run", "stopped", True)]
-    assert "'pay' ('pay' on 'bank') is committed, on its worker's report." in explained.sentences[0]
+    assert "'pay' ('pay' on 'bank') is committed, on its worker's report." in explained.sentences[1]
     assert "learned of revocation 2 from the event" in said(explained)
     assert "no retry, and no run of a child task, after revocation 2" in said(explained)
 
@@ -73,7 +73,7 @@ async def test_a_deaf_worker_learns_from_the_gate_of_a_key_that_is_only_ever_ref
     assert (explained.operation.state, gate.reason_code, gate.revocation) == (None, "stale_version", 2)
     assert (gate.version, gate.min_version, gate.epoch, gate.min_epoch) == (1, 2, 1, 2)
     assert [heard.via for heard in explained.runs[0].learned] == ["gate"]
-    assert "has never been admitted" in explained.sentences[0]
+    assert "has never been admitted" in explained.sentences[1]
 
 
 async def test_a_scoped_cancel_touches_the_runs_over_and_in_it_and_no_other(world, story, board):
@@ -362,7 +362,7 @@ async def test_evidence_that_rules_out_an_earlier_attempt_too(world, story):
     with pytest.raises(rescind.Ambiguous):
         await perform(agent, intent, pay(), "pay")
     await world.reaches(intent, "pay", "not_found")
-    assert "does not prove" in (await world.owner.explain(intent, "pay")).sentences[0]
+    assert "does not prove" in (await world.owner.explain(intent, "pay")).sentences[1]
     unchecked = rescind.effect(name="pay", idempotent=True)(lambda op: 1 / 0)
     with pytest.raises(rescind.Ambiguous):
         await perform(agent, intent, unchecked(), "pay")

@@ -21,6 +21,7 @@ from rescind_fence.records import (
     intents,
     ledger,
     notes,
+    plain_receipts,
     runs,
     shared_names,
 )
@@ -144,15 +145,19 @@ async def get(store: Store, ctx: RequestContext, request: model.GetOperation) ->
     if stored is None:
         raise NotFound(f"intent {keys.id!r} has no operation {key!r}")
     attempt = stored.record.deciding
-    if ctx.principal.role in (Role.WORKER, Role.GATEWAY):
+    if not ctx.principal.may_read(attempt.effect.name, attempt.effect.target):
         ctx.principal.require_use(attempt.effect.name, attempt.effect.target)
-    arguments, result = await store.read(keys.partition, records.call_values(keys, key, attempt))
+    said = plain_receipts.sentence(keys, key, attempt.fingerprint)
+    (arguments, result), sentence = await store.read(
+        keys.partition, together(records.call_values(keys, key, attempt), said)
+    )
     return model.OperationDetail(
         **ledger.entry_fields(key, attempt),
         idempotency_key=ledger.idempotency_key(keys.tenant, keys.id, key, attempt),
         arguments=encoding.visible_arguments(arguments[0]) if arguments else None,
         result=encoding.visible(result[0]) if result else None,
         attempts=[model.AttemptEntry(a.number, a.state, a.evidence) for a in stored.record.attempts],
+        sentence=sentence,
     )
 
 

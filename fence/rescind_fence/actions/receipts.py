@@ -23,7 +23,7 @@ _CHECKPOINTS = 20
 @serves(GetReceipt)
 async def get(store: Store, ctx: RequestContext, request: GetReceipt) -> Receipt:
     keys = store.intent(ctx.tenant, request.intent)
-    cause = await _cause(store, keys, request.epoch)
+    cause = await cause_at(store, keys, request.epoch)
     return await of(store, keys, replace(cause, turn=cause.turn or request.turn))
 
 
@@ -41,7 +41,7 @@ async def operations(store: Store, ctx: RequestContext, request: ListOperations)
     keys = store.intent(ctx.tenant, request.intent)
     scope, epoch, since = scopes.ROOT, index.EVER, request.since or 0
     if request.epoch is not None:
-        cause = await _cause(store, keys, request.epoch)
+        cause = await cause_at(store, keys, request.epoch)
         scope, epoch, since = cause.scope, cause.epoch, max(since, cause.since)
     query = together(
         intents.existing_head(keys), records.page(keys, scope, epoch, request.cursor, request.limit, since)
@@ -49,7 +49,7 @@ async def operations(store: Store, ctx: RequestContext, request: ListOperations)
     return (await store.read(keys.partition, query))[1]
 
 
-async def _cause(store: Store, keys: IntentKeys, epoch: int | None) -> Revocation:
+async def cause_at(store: Store, keys: IntentKeys, epoch: int | None) -> Revocation:
     query = together(intents.existing_head(keys), intents.revocation(keys, epoch or 0))
     head, named = await current_state.read(store, keys, query)
     if cause := head.last_revocation if epoch is None else named:

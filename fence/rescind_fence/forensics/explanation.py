@@ -19,8 +19,8 @@ def versions_needed(fold: Fold, key: str) -> list[int]:
     return sorted({passage.version for passage in _operation(fold, key).passages})
 
 
-def explain(fold: Fold, key: str, versions: Mapping[int, Version]) -> model.Explanation:
-    """`versions` has at least those that `versions_needed` names."""
+def explain(fold: Fold, key: str, versions: Mapping[int, Version], sentence: str = "") -> model.Explanation:
+    """`versions` has at least those that `versions_needed` names. No history has the effect's `sentence`."""
     operation = _operation(fold, key)
     asked_under = dict.fromkeys((passage.version, passage.scope) for passage in operation.passages)
     # A clean-up names the run that registered it, but is not that run's doing.
@@ -43,7 +43,7 @@ def explain(fold: Fold, key: str, versions: Mapping[int, Version]) -> model.Expl
         unknown_kinds=dict(fold.unknown_kinds),
         sentences=[],
     )
-    return replace(facts, sentences=list(sentences.tell(facts)))
+    return replace(facts, sentences=[sentences.plainly(operation, sentence), *sentences.tell(facts)])
 
 
 def _operation(fold: Fold, key: str) -> model.OperationTrace:

@@ -272,5 +272,5 @@ class Explanation(Struct, frozen=True):
     approvals: list[RequestTrace]
     survivors: list[Survivor]
     unknown_kinds: dict[str, int]
-    # All of that, in words.
+    # All of that, in words. The first says how it stands as a plain receipt would, and the rest say why.
     sentences: list[str]

@@ -6,9 +6,11 @@ from datetime import datetime
 
 from rescind_fence import limits
 from rescind_fence.forensics import model
+from rescind_fence.model import plain_lines
 from rescind_fence.model.history import EventKind
 from rescind_fence.model.intents import Revocation, StopKind
 from rescind_fence.model.operations import OPEN_STATES, Evidence, State
+from rescind_fence.model.plain_lines import Verdict
 
 # Of each kind of survivor. The data has them all.
 _TOLD = 10
@@ -31,6 +33,19 @@ _DEVELOPMENTS: dict[str, str] = {
     EventKind.ACKNOWLEDGED: "newer work, {by!r}, acknowledged that it had committed",
 }
 _FAILURE = "{actor!r} reported that attempt {attempt} failed with an error, which settled it"
+_UNDOS: dict[str, Verdict] = {
+    EventKind.UNDO_REQUESTED: Verdict.UNDO_ASKED,
+    EventKind.UNDO_FAILED: Verdict.UNDO_FAILED,
+}
+
+
+def plainly(operation: model.OperationTrace, sentence: str) -> str:
+    """Its line in a plain receipt. A state that this release does not know is taken as unknown."""
+    state = next((it for it in State if it == (operation.state or State.NOT_COMMITTED)), State.AMBIGUOUS)
+    said = plain_lines.verdict(state, failed=operation.failed, needs_person=operation.needs_person)
+    if said is Verdict.DONE:
+        said = next((_UNDOS[it.kind] for it in reversed(operation.developments) if it.kind in _UNDOS), said)
+    return plain_lines.line(said, operation.effect, sentence)
 
 
 def tell(facts: model.Explanation) -> Iterator[str]:

@@ -165,6 +165,8 @@ class OperationDetail(OperationEntry, frozen=True, kw_only=True):
     arguments: dict[str, Any] | None
     result: Any
     attempts: list[AttemptEntry]
+    # What its effect said of this call, in the past tense whatever its state. Empty if it said nothing.
+    sentence: str = ""
 
 
 class Original(Struct, frozen=True):
@@ -246,6 +248,8 @@ class Admit(Request[Admission], frozen=True):
     faced: tuple[str, ...] = ()
     # For a tool call with no business key: its key's stem under each of the effect's former names.
     former_stems: tuple[str, ...] = ()
+    # For the plain receipt. No decision rests on it, so one that is too long is left out and not refused.
+    sentence: str = ""
 
     def check(self) -> None:
         limits.names("former stem", self.former_stems, len(self.effect.former_names))

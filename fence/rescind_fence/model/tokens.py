@@ -67,6 +67,10 @@ class Principal(Struct, frozen=True):
         """Whether the token may use the effect, itself or through a gateway, and so read its values."""
         return self.granted(effect, target) or self.uses_gateway(effect, target)
 
+    def may_read(self, effect: str, target: str) -> bool:
+        """Whether the token may read the arguments, results and sentences of this effect's operations."""
+        return self.role not in (Role.WORKER, Role.GATEWAY) or self.may_use(effect, target)
+
     def require_observe_only(self) -> None:
         """Raise `Forbidden` unless the token may make work observe-only."""
         if not (self.observe_only or self.role is Role.ADMIN):

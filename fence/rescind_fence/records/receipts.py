@@ -20,7 +20,7 @@ from rescind_fence.records import (
     unfenced,
     unfenced_placeholders,
 )
-from rescind_fence.records.ledger import Bucket, Record
+from rescind_fence.records.ledger import Attempt, Bucket, Record
 from rescind_fence.records.runs import RunState
 from rescind_fence.transactions import IntentKeys, Query, Stored, build, index, optional
 from rescind_fence.transactions.steps import Equals, Get, Guard, Put, Write
@@ -84,24 +84,29 @@ def page(
 ) -> Query[Page[OperationEntry]]:
     """Operations admitted in a scope before an epoch. A later version's retry is not part of that account."""
 
-    spans, families = operations.listed(scope, since, epoch), operations.families(Bucket, since)
+    spans = operations.listed(scope, since, epoch)
 
     def entry(member: str, record: Record) -> OperationEntry | None:
-        if unfenced_placeholders.is_one(record):
-            return None
-        within = [a for a in record.attempts if a.filed_at < epoch and scopes.covers(scope, a.scope)]
-        # An operation retried across epochs has a member for each state that it had. The last one counts.
-        mine = (index.split(m) for m in operations.bucket_entries(record))
-        last = max(
-            at for family, where, at, _ in mine if family in families and where == scope and at < epoch
-        )
-        return ledger.entry(record.key, ledger.deciding(within)) if index.split(member)[2] == last else None
+        attempt = shown(member, record, scope, epoch, since)
+        return ledger.entry(record.key, attempt) if attempt else None
 
     def parse(rows: list[tuple[str, Stored[Record]]]) -> Page[OperationEntry]:
         taken = limits.fit(entry(member, stored.record) for member, stored in rows[:limit])
         return Page([item for item in taken if item], index.cursor_after(rows, len(taken)))
 
     return operations.indexed(keys, index.resume(spans, cursor), limit + 1).map(parse)
+
+
+def shown(member: str, record: Record, scope: str, epoch: int, since: int) -> Attempt | None:
+    """The attempt through which a receipt shows the operation, if this is the member that lists it."""
+    if unfenced_placeholders.is_one(record):
+        return None
+    families = operations.families(Bucket, since)
+    within = [a for a in record.attempts if a.filed_at < epoch and scopes.covers(scope, a.scope)]
+    # An operation retried across epochs has a member for each state that it had. The last one counts.
+    mine = (index.split(m) for m in operations.bucket_entries(record))
+    last = max(at for family, where, at, _ in mine if family in families and where == scope and at < epoch)
+    return ledger.deciding(within) if index.split(member)[2] == last else None
 
 
 def _stage(keys: IntentKeys, epoch: int) -> tuple[str, str]:

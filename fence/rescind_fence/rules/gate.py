@@ -20,7 +20,7 @@ from rescind_fence.model.operations import Admission, Admit, EffectSpec, State
 from rescind_fence.model.refusals import Decision, NextAction, ReasonCode, refuse
 from rescind_fence.model.runs import Authority
 from rescind_fence.model.tokens import UNDO
-from rescind_fence.records import budgets, fences, groups, history, ledger, runs, shared_names
+from rescind_fence.records import budgets, fences, groups, history, ledger, plain_receipts, runs, shared_names
 from rescind_fence.records import operations as records
 from rescind_fence.records.intents import UNSWEPT
 from rescind_fence.records.ledger import Attempt, Record
@@ -179,6 +179,7 @@ class Gate:
         notes = {name: value for name, value in (*grounds.items(), ("replaces_nothing", unknown)) if value}
         txn.write(
             Put(keys.values, records.arguments_field(key, attempt), self.arguments),
+            *plain_receipts.save_sentence(keys, self.request, self.fingerprint),
             *fences.use(keys, attempt.scope),
             self._event(
                 EventKind.ADMITTED, attempt, now, attempt=attempt.number, arguments=self.fingerprint, **notes
@@ -301,7 +302,10 @@ class Gate:
             txn.write(*self._heard(snapshot.operation, snapshot.operation.record))
         txn.write(self._event(EventKind.REFUSED, where, now, **refusal.details()))
         txn.measure(*_readings(refusal))
+        if refusal.revocation and not snapshot.operation:
+            txn.write(*plain_receipts.save_stopped(self.keys, self.request))
         if (left := self._left_by(refusal, clearance)).writes:
+            txn.write(*plain_receipts.save_asked_sentence(self.keys, self.request))
             txn.include(left)
             txn.require(*self._authorized())
         return Plan(answer, txn, remember=True)

@@ -9,9 +9,12 @@ from msgspec.structs import replace
 from rescind._connection.connected import Call, Connected
 from rescind._shared.backoff import backoff
 from rescind_fence import limits
-from rescind_fence.errors import NotFound, Unavailable
+from rescind_fence.errors import Forbidden, Invalid, NotFound, Unavailable
+from rescind_fence.forensics.fold import Fold
 from rescind_fence.model.operations import GetOperation, ListOperations, OperationDetail, OperationEntry
-from rescind_fence.model.receipts import GetReceipt, Receipt
+from rescind_fence.model.plain_receipts import GetPlainReceipt, PlainReceipt
+from rescind_fence.model.plain_words import plain
+from rescind_fence.model.receipts import GetReceipt, GroupReceipt, Receipt
 from rescind_fence.wire import Page
 
 # Once effects are settled, how long a wait lingers for runs to stop. A frozen one never will.
@@ -28,6 +31,34 @@ class ReceiptCalls(Connected):
         limits.seconds("wait", wait)
         give_up = time.monotonic() + wait
         return await settle(self._call, await self._call(GetReceipt(id, epoch)), give_up)
+
+    async def plain_receipt(
+        self,
+        of: str | Receipt | GroupReceipt,
+        *,
+        epoch: int | None = None,
+        turn: str | None = None,
+        wait: float = 0,
+    ) -> PlainReceipt:
+        """Read a receipt in words that can be pasted to a customer, as it stands now.
+
+        `of` is a `Receipt`, or an intent's id. With an id, it is the receipt of the latest stop, of the stop
+        with this `epoch`, or of the `turn` with this id. `wait` is the most seconds to wait for it to be
+        `settled`. A `GroupReceipt` is put into words as it is, in counts, and is not read again.
+        """
+        limits.seconds("wait", wait)
+        give_up = time.monotonic() + wait
+        if not isinstance(of, Receipt | GroupReceipt):
+            return await settle_plain(self._call, GetPlainReceipt(of, epoch, turn), give_up)
+        if epoch is not None or turn is not None:
+            raise Invalid("a receipt names its own stop; give `epoch` or `turn` with an intent's id")
+        if isinstance(of, GroupReceipt):
+            return plain(of)
+        if not of.cause.epoch and not (of := await settle(self._call, of, give_up)).cause.epoch:
+            # The cancel is waiting for the store to be checked, so the ledger does not have it yet.
+            return plain(of)
+        request = GetPlainReceipt(of.intent, of.cause.epoch, of.cause.turn.id if of.cause.turn else None)
+        return await settle_plain(self._call, request, give_up)
 
     async def operations(
         self,
@@ -47,6 +78,25 @@ class ReceiptCalls(Connected):
     async def operation(self, id: str, key: str) -> OperationDetail:
         """Read one operation, with its arguments, result, idempotency key and attempts."""
         return await self._call(GetOperation(id, key))
+
+
+async def sentence_of(call: Call, fold: Fold, key: str) -> str:
+    """Empty if the token may not read it, or if it is of an attempt that came after the fold was made."""
+    with contextlib.suppress(Forbidden, NotFound):
+        found = await call(GetOperation(fold.intent, key))
+        return found.sentence if found.attempt <= len(fold.operations[key].attempts) else ""
+    return ""
+
+
+async def settle_plain(call: Call, request: GetPlainReceipt, give_up: float) -> PlainReceipt:
+    """As `settle` does for the full receipt."""
+    receipt, pauses = await call(request), backoff(0.02, _LONGEST_POLL_SECONDS)
+    while not receipt.settled and (left := give_up - time.monotonic()) > 0:
+        await asyncio.sleep(min(next(pauses), left))
+        with contextlib.suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(left + _LONGEST_POLL_SECONDS):
+                receipt = await call(request)
+    return receipt
 
 
 async def settle(call: Call, receipt: Receipt, give_up: float) -> Receipt:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from rescind import _values
+from rescind._effects import sentence as sentences
 from rescind._effects.declaration import Declared
 from rescind._errors import ResultLost
 from rescind_fence import encoding, wire
@@ -97,6 +98,15 @@ class Call(Generic[R_co]):
         identify = functools.partial(encoding.fingerprint, self.effect.name, self.effect.target)
         return self.arguments.queued(identify, cleans_up=True)
 
+    def _with_sentence(self, request: Admit) -> Admit:
+        if (sentence := self.effect._sentence) is None:
+            return request
+        said = sentences.say(self.effect.name, sentence, self._copied, self._secret_texts)
+        return msgspec.structs.replace(request, sentence=said)
+
+    def _copied(self) -> inspect.BoundArguments:
+        return self.bound
+
     def _with_approval_digest(self, request: Admit) -> Admit:
         """Add a digest by which the gate finds the approval of this call with other generated values."""
         digest = self.arguments.without_generated if self._takes_recorded else ""
@@ -159,6 +169,7 @@ class Effect(Declared, Generic[P, R_co]):
     """
 
     _of_tool = False
+    _sentence: sentences.Sentence | None = None
 
     def __init__(
         self, function: Callable[..., Any], spec: EffectSpec, key: Callable[..., str] | None
@@ -355,6 +366,7 @@ def effect(
     key: Callable[..., str] | None = None,
     idempotent: bool = False,
     trust_probe: bool = False,
+    sentence: sentences.Sentence | None = None,
 ) -> _Decorator: ...
 def effect(
     function: Callable[..., Any] | None = None,
@@ -370,6 +382,7 @@ def effect(
     key: Callable[..., str] | None = None,
     idempotent: bool = False,
     trust_probe: bool = False,
+    sentence: sentences.Sentence | None = None,
 ) -> Any:
     """Declare an `Effect` from an async function, or from a plain one that will run in a thread.
 
@@ -387,6 +400,9 @@ def effect(
     it. `key` derives the operation's key from the arguments. `idempotent` says that the target applies an
     idempotency key once, and `trust_probe` that a probe which finds nothing may be believed. Either lets the
     same call be retried after a probe has found nothing.
+
+    `sentence` says in a plain receipt what a call did. It is a format string over the arguments, such as
+    `"Refunded order {order}"`, or a function that takes them.
     """
 
     def declare(function: Callable[..., Any]) -> Effect[..., Any]:
@@ -407,7 +423,12 @@ def effect(
             raise Invalid(
                 f"a name that ends in {UNDO!r} is for a compensation; register that with `.compensate`"
             )
-        return Effect(function, spec, key)
+        made: Effect[..., Any] = Effect(function, spec, key)
+        parameters = made._signature.parameters
+        takes_any = any(it.kind is it.VAR_KEYWORD for it in parameters.values())
+        sentences.check(sentence, None if takes_any else parameters)
+        made._sentence = sentence
+        return made
 
     if function is not None and not callable(function):
         raise Invalid(f"effect takes its options by name, as in effect(name={function!r})")

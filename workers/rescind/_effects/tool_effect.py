@@ -33,6 +33,9 @@ class ToolCall(Call[Any]):
         """Those that the tool is to get in the place of its own."""
         return _values.ByName(self._given)
 
+    def _copied(self) -> inspect.BoundArguments:
+        return _values.ByName(_values.snapshot({**self.arguments.values, **self._given})[0])
+
     def _with_approval_digest(self, request: Admit) -> Admit:
         former = self.effect._spec.former_names if call_keys.stem_of(request.key) else ()
         stems = tuple(call_keys.stem(name, self.identity) for name in former)

@@ -160,7 +160,7 @@ class EffectCalls(RunProperties):
         target_state.require_fitting(call, order.state)
         session.responder.offer_checks(effect, (order.authority.intent, order.key))
         stored, secrets = call.arguments.encoded.stored, call.arguments.secrets
-        request = order.admit(order.key, effect._spec, stored, secrets=secrets)
+        request = call._with_sentence(order.admit(order.key, effect._spec, stored, secrets=secrets))
         if not call._takes_recorded and call_keys.stem_of(order.key) and call.arguments.without_generated:
             # It could not run with another call's generated values, so it shares no request for approval.
             request = replace(request, without_generated=limits.digest(order.arguments))

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rescind._effects import sentence as sentences
 from rescind._effects.effect import effect
 from rescind._effects.tool_effect import ToolEffect, unbound
 from rescind.tools._target_digest import target_digest
@@ -58,6 +59,8 @@ class Tool(Struct, frozen=True, kw_only=True):
     seal: Callable[..., Any] | None = None
     # As `Effect.compensate`, with the same arguments as `probe`.
     compensate: Callable[..., Any] | None = None
+    # What a call did, for a plain receipt: a format string, or a function of the arguments by name.
+    sentence: sentences.Sentence | None = None
 
     def __post_init__(self) -> None:
         for name in ("read_only", "delegates"):
@@ -66,6 +69,7 @@ class Tool(Struct, frozen=True, kw_only=True):
         for name in ("key", "replaces", "state", "probe", "seal", "compensate"):
             if (given := getattr(self, name)) is not None and not callable(given):
                 raise Invalid(f"a tool's {name} must be a function, not {type(given).__name__}")
+        sentences.check(self.sentence)
         if self.read_only and (self.replaces or self.state):
             raise Invalid("a read-only tool does not pass the gate, so it takes no `replaces` or `state`")
         if not isinstance(self.harmless, tuple | list) or not all(
@@ -91,7 +95,7 @@ def declare(name: str, tool: Tool) -> ToolEffect:
     # A target that has been named says what the hooks act on.
     bound_to = target_digest(tool._hooks.values()) if tool.target == DEFAULT_TARGET else ""
     made = ToolEffect(unbound, replace(spec, made_for=bound_to), None)
-    made._open_ended = tool.timeout is None
+    made._open_ended, made._sentence = tool.timeout is None, tool.sentence
     for kind, hook in tool._hooks.items():
         getattr(made, kind)(hook)
     if bound_to:

@@ -101,6 +101,16 @@ export class Client {
     return this.request("get", "/v1/intents/{intent}/receipt", { path: { intent }, query });
   }
 
+  /** The same in words for a customer, as it stands now. It takes a receipt, or an intent's id. */
+  plainReceipt(of: string | Schemas["Receipt"], options: Wait & { epoch?: number; turn?: string } = {}) {
+    const path = { intent: typeof of === "string" ? of : of.intent };
+    const named = typeof of === "string" ? {} : stopOf(of);
+    return this.request("get", "/v1/intents/{intent}/receipt/plain", {
+      path,
+      query: { ...options, ...named },
+    });
+  }
+
   operations(intent: string, query: Page = {}) {
     return this.request("get", "/v1/intents/{intent}/operations", { path: { intent }, query });
   }
@@ -184,6 +194,13 @@ export class Client {
     state.lease.keep(asked);
     return state;
   }
+}
+
+function stopOf({ cause: { epoch, turn } }: Schemas["Receipt"]) {
+  // The latest receipt would be that of an earlier stop.
+  if (!epoch)
+    throw new Invalid("this stop is waiting for the store to be checked, and has no plain receipt yet");
+  return turn ? { epoch, turn: turn.id } : { epoch };
 }
 
 function ifMatch(version: number) {

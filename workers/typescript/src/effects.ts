@@ -3,6 +3,7 @@
 import { type Body, isUnfit, within } from "./connection.js";
 import { Ambiguous, ApiError, describe, Invalid, NotCommitted, Refused, type Schemas } from "./errors.js";
 import type { RunState } from "./run-state.js";
+import { type Sentence, said } from "./sentence.js";
 import { exact, OMITTED, restore, seconds, stored } from "./values.js";
 
 /** One attempt at an operation. */
@@ -18,27 +19,32 @@ export interface Operation {
 /** A function that changes the world, with what the gate needs to know of it. */
 export interface Effect<Arguments extends object, Result> {
   readonly declaration: Schemas["EffectDeclaration"];
+  readonly sentence?: Sentence<Arguments> | undefined;
   readonly call: (args: Arguments, operation: Operation) => Result | Promise<Result>;
 }
 
 /** `key` names what must happen only once. `after` acknowledges operations that committed late. */
-export type PerformOptions = Omit<Schemas["AdmitBody"], "effect" | "arguments">;
+export type PerformOptions = Omit<Schemas["AdmitBody"], "effect" | "arguments" | "sentence">;
 
 type Report = Omit<Body<"/v1/intents/{intent}/operations/{key}/report">, "ticket">;
 export type Outcome<Result> = { value: Result } | { error: unknown };
 
 /** Declares an effect, for `run.perform`. */
 export function effect<Arguments extends object, Result>(
-  declaration: Schemas["EffectDeclaration"],
+  declared: Schemas["EffectDeclaration"] & { sentence?: Sentence<Arguments> },
   call: Effect<Arguments, Result>["call"],
 ): Effect<Arguments, Result> {
   if (typeof call !== "function") throw new Invalid("an effect takes a declaration, and then a function");
-  return { declaration, call };
+  const { sentence, ...declaration } = declared;
+  if (sentence !== undefined && typeof sentence !== "function") {
+    throw new Invalid("an effect's sentence must be a function of its arguments");
+  }
+  return { declaration, sentence, call };
 }
 
 export async function perform<Arguments extends object, Result>(
   state: RunState,
-  { declaration, call }: Effect<Arguments, Result>,
+  { declaration, sentence, call }: Effect<Arguments, Result>,
   given: Arguments,
   options: PerformOptions,
 ): Promise<Result> {
@@ -47,7 +53,12 @@ export async function perform<Arguments extends object, Result>(
   const args = exact(given, "arguments");
   const timeout = seconds("an effect's timeout", declaration.timeout ?? 30, 0.001, 30 * 86400);
   const { key } = options;
-  const body = { ...options, effect: declaration, arguments: args as Record<string, unknown> };
+  const body = {
+    ...options,
+    ...said(declaration.name, sentence, args),
+    effect: declaration,
+    arguments: args as Record<string, unknown>,
+  };
 
   state.lease.check();
   const asked = performance.now();

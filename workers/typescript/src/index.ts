@@ -15,3 +15,4 @@ export {
   Unavailable,
 } from "./errors.js";
 export { Run, Turn } from "./run.js";
+export type { Sentence } from "./sentence.js";

@@ -563,7 +563,10 @@ test("a call waits for a person's approval", async () => {
     chat,
     () => ({
       tools: { ...paying(chat), look },
-      declare: { pay: { hold: true, timeout: 60 }, look: { read_only: true } },
+      declare: {
+        pay: { hold: true, timeout: 60, sentence: (it: { cents: number }) => `Paid ${it.cents}` },
+        look: { read_only: true },
+      },
     }),
     [
       [
@@ -578,5 +581,7 @@ test("a call waits for a person's approval", async () => {
   const parts = { path: { ...path, request: id }, body: {} };
   await reviewer.request("post", "/v1/intents/{intent}/inbox/{request}/approve", parts);
   assert.match((await answering).results()[0], /^payment/);
+  const receipt = await owner.stopTurn(chat);
+  assert.deepEqual(receipt && (await owner.plainReceipt(receipt)).done, ["Paid 4."]);
   expectPaid(chat, 4);
 });

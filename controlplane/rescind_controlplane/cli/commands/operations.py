@@ -10,11 +10,11 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
-from rescind import Archived, Receipt, Unavailable
+from rescind import Archived, Invalid, Receipt, Unavailable
 from rescind.blocking import Client, connect
 from rescind_controlplane.cli import options as opt
 from rescind_controlplane.cli.render import intents
-from rescind_controlplane.cli.render.output import console, exit_for, show
+from rescind_controlplane.cli.render.output import Exit, console, exit_for, show
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Stopping and accounting")
@@ -59,10 +59,30 @@ def cancel(
 
 
 @command
-def receipt(id: opt.Id, epoch: Epoch = None, wait: opt.Wait = 0, as_json: opt.Json = False) -> None:
+def receipt(
+    id: opt.Id,
+    epoch: Epoch = None,
+    plain: Annotated[
+        bool, typer.Option("--plain", help="Say it in words that can be pasted to a customer.")
+    ] = False,
+    turn: Annotated[str | None, typer.Option(help="With --plain: the id of a conversation's turn.")] = None,
+    wait: opt.Wait = 0,
+    as_json: opt.Json = False,
+) -> None:
     """Show what had happened by the latest cancel, supersede or pause, or in the latest turn to end."""
+    if turn is not None and not plain:
+        raise Invalid("--turn goes with --plain; `rescind turns` gives the --epoch of a turn's full receipt")
     with connect() as client:
-        follow_receipt(client, client.receipt(id, epoch=epoch), wait, as_json)
+        if not plain:
+            follow_receipt(client, client.receipt(id, epoch=epoch), wait, as_json)
+        found = client.plain_receipt(id, epoch=epoch, turn=turn, wait=wait)
+    if as_json:
+        show(found, str, as_json=True)
+    else:
+        # Not through rich, which would wrap it.
+        print(found.text, flush=True)
+    unsettled = Exit.NEEDS_PERSON if found.needs_person else Exit.UNSETTLED
+    raise typer.Exit(Exit.NOT_FENCED if not found.fenced else Exit.OK if found.settled else unsettled)
 
 
 @command

@@ -36,7 +36,10 @@ export function explanation({ page, signal }, model, key) {
   /** @param {typeof seen} seen */
   function explained({ error, sentences }) {
     if (error) return notice("warn", "There is no explanation for now: ", text(error.message), ".");
-    return sentences ? sentences.map((it) => h("p", reworded(it))) : loading();
+    if (!sentences) return loading();
+    // The first may be the effect's own sentence, which is not ours to reword.
+    const [plain, ...rest] = sentences;
+    return [h("p", h("strong", text(plain))), rest.map((it) => h("p", reworded(it)))];
   }
   return () => h("section.story", { "aria-label": "Explanation" }, h("h3", "Explanation"), explained(seen));
 }

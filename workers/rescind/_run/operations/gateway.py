@@ -89,6 +89,7 @@ class Gateway:
             request = call._with_approval_digest(
                 order.admit(key, effect._spec, stored, forwarded.holder, secrets)
             )
+            request = call._with_sentence(request)
             if order.state is not None:
                 request = replace(request, state=await self._bind(call, request, order.state, purpose))
             if purpose is Purpose.ENQUIRE:

@@ -33,7 +33,8 @@ async def as_recorded(
         return None
     if (recorded := call.arguments.recognise(arguments)) is None:
         return None
-    return call._as_recorded(recorded), replace(request, arguments=recorded.stored)
+    again = call._as_recorded(recorded)
+    return again, again._with_sentence(replace(request, arguments=recorded.stored))
 
 
 def beside(request: Admit, suffix: str) -> Admit:

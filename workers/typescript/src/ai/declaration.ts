@@ -3,14 +3,18 @@
 import { createHash } from "node:crypto";
 import { inspect } from "node:util";
 import { Ambiguous, describe, Invalid, NotCommitted, type Schemas, Unavailable } from "../errors.js";
+import { type Sentence, said } from "../sentence.js";
 import { copy, OMITTED } from "../values.js";
 
 /** A tool that is not declared counts as a write, with no business key. */
-export interface ToolDeclaration<Input = never> extends Omit<Schemas["ToolDeclaration"], "key" | "replaces"> {
+export interface ToolDeclaration<Input = never>
+  extends Omit<Schemas["ToolDeclaration"], "key" | "replaces" | "sentence"> {
   /** Gives the business key, which names what must happen only once. */
   key?: (input: Input) => string;
   /** Names what an earlier call may have done already, and this one would add to. */
   replaces?: (input: Input) => string | string[] | null | undefined;
+  /** Says in a plain receipt what a call did. */
+  sentence?: Sentence<Input>;
   /** True of the errors that the tool throws only before it has changed anything. */
   harmless?: (error: unknown) => boolean;
   /** True of errors that mean that no answer came, beyond the timeouts and lost connections that are known. */
@@ -28,12 +32,16 @@ const WHOLE = { depth: null, maxArrayLength: null, maxStringLength: null, sorted
 
 /** The part that is the same for every call. */
 export function constant(declared: ToolDeclaration): Schemas["ToolDeclaration"] {
-  const { key, replaces, harmless, no_answer, wait, streams, ...rest } = declared;
+  const { key, replaces, sentence, harmless, no_answer, wait, streams, ...rest } = declared;
   return Object.fromEntries(Object.entries(rest).filter(([, value]) => value !== undefined));
 }
 
 export function forCall(name: string, declared: ToolDeclaration, input: unknown): Schemas["ToolDeclaration"] {
-  const made = { ...constant(declared), replaces: [declared.replaces?.(input as never) ?? []].flat() };
+  const made = {
+    ...constant(declared),
+    ...said(name, declared.sentence, input as never),
+    replaces: [declared.replaces?.(input as never) ?? []].flat(),
+  };
   if (!declared.key) return made;
   const key = declared.key(input as never);
   // Left out, it would quietly let the write happen twice.

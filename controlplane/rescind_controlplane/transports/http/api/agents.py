@@ -79,12 +79,15 @@ class EffectDeclaration(Body, frozen=True, kw_only=True):
 
 
 class AdmitBody(Body, frozen=True, kw_only=True):
+    """`sentence` says in a plain receipt what the call did, such as "Refunded order 881"."""
+
     key: str
     effect: EffectDeclaration
     arguments: dict[str, Any] = field(default_factory=dict)
     scope: str | None = None
     after: tuple[str, ...] = ()
     replaces: tuple[str, ...] = ()
+    sentence: str = ""
 
 
 class Admitted(Struct, frozen=True):
@@ -178,9 +181,8 @@ async def admit(ctx: HttpContext, intent: str, run: str, body: AdmitBody) -> Adm
     declared = asdict(body.effect)
     effect = EffectSpec(compensable=declared.pop("undoable"), **declared)
     scope = authority.scope if body.scope is None else body.scope
-    admission = await ctx(
-        Admit(authority, scope, body.key, effect, body.arguments, body.after, body.replaces)
-    )
+    what = body.key, effect, body.arguments, body.after, body.replaces
+    admission = await ctx(Admit(authority, scope, *what, sentence=body.sentence))
     await note_told(ctx, authority, admission.refusal, runs.Channel.GATE)
     raise_if_refused(admission.refusal, ticket=ctx.id if admission.attempt else None)
     if recorded := admission.recorded:

@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from msgspec.structs import asdict
 
-from rescind._client.receipts import settle
+from rescind._client.receipts import settle, settle_plain
 from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Body, Section, Wait
 from rescind_fence.model.operations import OperationEntry, Resolve, State
+from rescind_fence.model.plain_receipts import GetPlainReceipt, PlainReceipt
 from rescind_fence.model.receipts import GetReceipt, Receipt
 from rescind_fence.model.undo import Undo, UndoReport
 
@@ -37,6 +38,14 @@ async def receipt(ctx: HttpContext, intent: str, *, epoch: int | None = None, wa
     """The account of the latest revocation, or of the one with this epoch."""
     give_up = time.monotonic() + wait
     return await settle(ctx, await ctx(GetReceipt(intent, epoch)), give_up)
+
+
+@section("GET /intents/{intent}/receipt/plain", GetPlainReceipt)
+async def plain_receipt(
+    ctx: HttpContext, intent: str, *, epoch: int | None = None, turn: str | None = None, wait: Wait = 0
+) -> PlainReceipt:
+    """The receipt in words for a customer: of the latest stop, of this `epoch`, or of this `turn`'s id."""
+    return await settle_plain(ctx, GetPlainReceipt(intent, epoch, turn), time.monotonic() + wait)
 
 
 @section("POST /intents/{intent}/operations/{key}/resolve", Resolve)

@@ -177,7 +177,9 @@ class Admitting:
         hold = self._scope if tool.hold is True else None if tool.hold is False else tool.hold
         names = tuple(dict.fromkeys(tool.replaces))
         what = key, self._effect._spec, arguments.encoded.stored, self._body.after, names
-        request = Admit(self._held, self._scope, *what, hold=hold, shares_names=bool(names))
+        request = Admit(
+            self._held, self._scope, *what, hold=hold, shares_names=bool(names), sentence=tool.sentence
+        )
         return self._call._with_approval_digest(request)
 
     def _acknowledged(self) -> list[str]:

@@ -19,7 +19,7 @@ Label = Annotated[str, Meta(min_length=1, max_length=1000)]
 
 
 class ToolDeclaration(Body, frozen=True, kw_only=True):
-    """As `Tool` in the SDK. `key` and `replaces` are what its functions would give for these arguments.
+    """As `Tool` in the SDK. `key`, `replaces` and `sentence` are what those would give for these arguments.
 
     Say `checkable` if a process answers checks for it, and `undoable` if a Python one can compensate it.
     """
@@ -37,6 +37,7 @@ class ToolDeclaration(Body, frozen=True, kw_only=True):
     idempotent: bool = False
     checkable: bool = False
     undoable: bool = False
+    sentence: str = ""
 
     @property
     def recorded(self) -> bool:
