@@ -3,12 +3,13 @@
 import heapq
 from functools import partial
 
+from msgspec.structs import asdict
+
 from rescind_fence import limits
-from rescind_fence.actions import intent_status, paging
+from rescind_fence.actions import intent_needs, intent_status, paging
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
 from rescind_fence.actions.registry import serves
-from rescind_fence.model.intent_reads import ListIntents
-from rescind_fence.model.intents import Intent, Status
+from rescind_fence.model.intent_reads import ListedIntent, ListIntents, NeedKind
 from rescind_fence.records import intent_marks
 from rescind_fence.records import intents as records
 from rescind_fence.store.store import Store
@@ -18,21 +19,32 @@ from rescind_fence.wire import Page
 # How many one call looks through. Text and groups are matched on one field, and a status takes several reads.
 _SCAN = 1024
 _SCAN_FOR_STATUS = 512
-_STUCK = (Status.BLOCKED, Status.BLOCKED_BY_POLICY)
+# One intent may have many entries in the listings of what waits.
+_FEWEST = 32
+# What comes before the id in the cursor of a listing by id.
+_BY_ID = intent_marks.STUCK.low[1:]
 
 
 @serves(ListIntents)
-async def page(store: Store, ctx: RequestContext, request: ListIntents) -> Page[Intent]:
+async def page(store: Store, ctx: RequestContext, request: ListIntents) -> Page[ListedIntent]:
     """Newest first, or by id for `needs_person`. A filtered page may be empty and still have a cursor."""
     tenant = ctx.tenant
-    spans = index.resume([intent_marks.STUCK if request.needs_person else records.LISTED], request.cursor)
+    kinds = {request.need} if request.need else set(NeedKind) if request.needs_person else set()
     reach = request.limit + 1
     if request.status or request.group or request.text:
         reach = max((_SCAN_FOR_STATUS if request.status else _SCAN) // len(store.partitions), 2)
-    listed = await store.read_all(lambda p: queries.members(p.intents(tenant), spans, reach))
-    # Past this entry, some partition has more than was read.
-    horizon = min((entries[-1] for entries in listed if len(entries) == reach), default=None)
-    candidates = [entry for entry in heapq.merge(*listed) if horizon is None or entry <= horizon]
+    doubts: dict[str, list[str]] = {}
+    if kinds:
+        index.resume([intent_marks.STUCK], request.cursor)
+        after = _id(index.from_cursor(request.cursor or ""))
+        doubts, last_id = await intent_needs.candidates(store, tenant, kinds, after, max(reach, _FEWEST))
+        candidates, horizon = [_BY_ID + id for id in doubts], None if last_id is None else _BY_ID + last_id
+    else:
+        spans = index.resume([records.LISTED], request.cursor)
+        listed = await store.read_all(lambda p: queries.members(p.intents(tenant), spans, reach))
+        # Past this entry, some partition has more than was read.
+        horizon = min((entries[-1] for entries in listed if len(entries) == reach), default=None)
+        candidates = [entry for entry in heapq.merge(*listed) if horizon is None or entry <= horizon]
     if request.group or request.text:
         heads = await paging.leading(candidates, partial(_head, store, tenant))
         horizon = candidates[len(heads) - 1] if len(heads) < len(candidates) else horizon
@@ -40,12 +52,12 @@ async def page(store: Store, ctx: RequestContext, request: ListIntents) -> Page[
         candidates = [entry for entry, head in sifted if head and _head_fits(_id(entry), head, request)]
 
     wanted = candidates if request.status else candidates[: request.limit]
-    found = await paging.leading(wanted, partial(_intent, store, tenant))
+    found = await paging.leading(wanted, partial(_intent, store, tenant, kinds, doubts))
     looked = wanted[: len(found)]
     matching = [
         (entry, intent)
         for entry, intent in zip(looked, found, strict=True)
-        if intent and _status_fits(intent, request)
+        if intent and (isinstance(intent, Damaged) or request.status in (None, intent.status))
     ]
     items = limits.fit(intent for _, intent in matching[: request.limit])
     last = looked[-1] if len(looked) < len(candidates) else horizon
@@ -57,15 +69,19 @@ async def _head(store: Store, tenant: str, entry: str) -> records.Head | Damaged
     return await unless_damaged(keys.id, store.read(keys.partition, records.head(keys)))
 
 
-async def _intent(store: Store, tenant: str, entry: str) -> Intent | Damaged | None:
+async def _intent(
+    store: Store, tenant: str, kinds: set[NeedKind], doubts: dict[str, list[str]], entry: str
+) -> ListedIntent | Damaged | None:
     keys = store.intent(tenant, _id(entry))
-    return await unless_damaged(keys.id, tombstones.unless_archived(keys, intent_status.intent(store, keys)))
 
+    async def read() -> ListedIntent | None:
+        intent = await intent_status.intent(store, keys)
+        if not kinds:
+            return ListedIntent(**asdict(intent))
+        needs = await intent_needs.needs(store, keys, intent, kinds, doubts[keys.id])
+        return ListedIntent(**asdict(intent), needs_person=needs) if needs else None
 
-def _status_fits(intent: Intent | Damaged, request: ListIntents) -> bool:
-    if isinstance(intent, Damaged):
-        return True
-    return request.status in (None, intent.status) and (intent.status in _STUCK or not request.needs_person)
+    return await unless_damaged(keys.id, tombstones.unless_archived(keys, read()))
 
 
 def _head_fits(id: str, head: records.Head | Damaged, request: ListIntents) -> bool:

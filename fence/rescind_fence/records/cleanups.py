@@ -8,7 +8,7 @@ from rescind_fence.model.cleanups import CleanupCounts
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.operations import EffectSpec
 from rescind_fence.model.runs import Authority
-from rescind_fence.records import operations, ownership
+from rescind_fence.records import failed_undos, operations, ownership
 from rescind_fence.transactions import IntentKeys, Query, Stored, Txn, codec, index, queries
 from rescind_fence.transactions.jobs import Job, Lane
 from rescind_fence.transactions.steps import Count, Equals, Guard, Join, Put, Write
@@ -67,6 +67,8 @@ def save(keys: IntentKeys, before: Stored[CleanupJob] | None, after: CleanupJob)
         [unchanged(keys, after.key, before)], [Put(keys.state, _CLEANUP + after.key, codec.dump(after))]
     )
     txn.write(*index.changes(keys.index, _entries(before.record) if before else set(), _entries(after)))
+    if undoes := after.authority.mandate.undoes:
+        txn.write(failed_undos.mark(keys, undoes, failed=after.progress is Progress.FAILED))
     return txn
 
 

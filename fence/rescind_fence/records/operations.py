@@ -6,7 +6,7 @@ from rescind_fence import limits, scopes
 from rescind_fence.model import call_keys
 from rescind_fence.model.intents import LEVELS
 from rescind_fence.model.operations import Reversibility, State
-from rescind_fence.records import ledger, ownership, unfenced_placeholders
+from rescind_fence.records import failed_undos, ledger, ownership, unfenced_placeholders
 from rescind_fence.records.ledger import Attempt, Bucket, Record
 from rescind_fence.transactions import IntentKeys, Stored, codec, index, queries, values
 from rescind_fence.transactions.jobs import Job, Lane
@@ -54,6 +54,8 @@ def save(keys: IntentKeys, before: Stored[Record] | None, after: Record) -> Txn:
     txn.write(*index.changes(keys.partition.intents(keys.tenant), listed, listing_entries(keys, after)))
     if before:
         txn.write(*(ownership.wake(keys, ownership.of(a.task, a.run)) for a in _in_the_way(before.record)))
+    if after.undoing and after.deciding.state is State.COMPENSATED:
+        txn.write(failed_undos.mark(keys, after.key, failed=False))
     if (ended := after.deciding).undoes and ended.state is State.COMMITTED:
         txn.write(Job.of("undone", keys, after.key).schedule(keys.partition.jobs, ended.admitted_at))
     job = Job.of("operation", keys, after.key)
@@ -77,7 +79,8 @@ def listing_prefix(state: State) -> str:
 
 
 def unlist(keys: IntentKeys, record: Record) -> list[Write]:
-    return index.changes(keys.partition.intents(keys.tenant), listing_entries(keys, record), set())
+    writes = index.changes(keys.partition.intents(keys.tenant), listing_entries(keys, record), set())
+    return [*writes, failed_undos.mark(keys, record.key, failed=False)] if record.undoing else writes
 
 
 def listing_entries(keys: IntentKeys, record: Record) -> set[str]:

@@ -55,9 +55,9 @@ class Wanted:
 
     def _equals(self, value: Any) -> bool:
         if isinstance(value, str):
-            if _folded(value := value.strip()) == self._text:
-                return value != _STARS
-            return self._number is not None and _as_number(value) == self._number
+            if _folded(text := value.strip()) == self._text:
+                return text != _STARS
+            return self._number is not None and _as_number(text) == self._number
         if value is None or isinstance(value, bool):
             return limits.canonical(value) == self._text
         # Through `repr`, 0.1 is a tenth, and not the nearest double.

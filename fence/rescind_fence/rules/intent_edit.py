@@ -10,7 +10,16 @@ from rescind_fence.errors import Conflict, Forbidden, Invalid
 from rescind_fence.model import differences, intents
 from rescind_fence.model.history import EventKind, Source
 from rescind_fence.model.turns import is_successor
-from rescind_fence.records import fences, groups, history, intent_marks, task_slots, turns, unfenced
+from rescind_fence.records import (
+    failed_undos,
+    fences,
+    groups,
+    history,
+    intent_marks,
+    task_slots,
+    turns,
+    unfenced,
+)
 from rescind_fence.records import intents as records
 from rescind_fence.records.intents import Head, State
 from rescind_fence.requests import Role
@@ -163,6 +172,8 @@ class Edit:
         keys, before = self.keys, self.state.head
         txn = records.save(keys, before, self.saved)
         txn.write(*fences.save(keys, self.fence))
+        if before is None:
+            txn.write(failed_undos.listed_from(keys, self.now))
         if self.head.current.deadline or (before and before.current.deadline):
             txn.write(*records.set_deadline(keys, None if self._ended() else self.head.current.deadline))
         if made := self._revocation:

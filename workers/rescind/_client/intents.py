@@ -20,7 +20,7 @@ from rescind_fence import limits
 from rescind_fence.errors import Unavailable
 from rescind_fence.model import intents as model
 from rescind_fence.model.history import Source
-from rescind_fence.model.intent_reads import GetIntent, ListIntents
+from rescind_fence.model.intent_reads import GetIntent, ListedIntent, ListIntents, NeedKind
 from rescind_fence.model.intents import Intent, Level, Status
 from rescind_fence.model.receipts import Cancel, Receipt
 from rescind_fence.wire import Page
@@ -69,16 +69,26 @@ class IntentCalls(Connected):
         group: str | None = None,
         text: str | None = None,
         needs_person: bool = False,
+        need: NeedKind | str | None = None,
         limit: int = 50,
         cursor: str | None = None,
-    ) -> Page[Intent]:
+    ) -> Page[ListedIntent]:
         """List intents, newest first.
 
         Each word of `text` must be in the id, the objective or a group's name, whatever its case.
-        `needs_person` gives the blocked ones, by id. A page may be short and still have a cursor.
+        A page may be short and still have a cursor.
+
+        `needs_person` gives, by id, those that are blocked or have an open approval, question or proposal, an
+        operation in doubt or a failed undo. Each says what it needs in its own `needs_person`. `need` gives
+        those with one kind of need. With either, a page is empty only if there are no more.
         """
         wanted = None if status is None else choice(Status, "status", status)
-        return await self._call(ListIntents(wanted, group, limit, cursor, text, needs_person))
+        kind = None if need is None else choice(NeedKind, "need", need)
+        needs_person = needs_person or kind is not None
+        while True:
+            page = await self._call(ListIntents(wanted, group, limit, cursor, text, needs_person, kind))
+            if page.items or page.damaged or not (needs_person and (cursor := page.cursor)):
+                return page
 
     async def supersede(
         self,

@@ -1,19 +1,25 @@
 """Commands for the inbox: the approvals, questions and proposals that wait for a person."""
 
+import sys
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from rescind import Approval, Conflict, InboxRequest, RequestState
-from rescind.blocking import connect
+from rescind import Approval, Conflict, InboxRequest, Page, RequestState
+from rescind.blocking import Client, connect
 from rescind_controlplane.cli.options import Cursor, Id, Json, Limit, Reason, fetch_pages, parse_time
 from rescind_controlplane.cli.render import inbox as inbox_views
+from rescind_controlplane.cli.render import needs as need_views
 from rescind_controlplane.cli.render.output import show
+from rescind_fence.model.intent_reads import ListedIntent, NeedKind
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Deciding")
+
+_NOT_REQUESTS = NeedKind.FAILED_UNDO, NeedKind.DOUBT, NeedKind.BLOCKED
+_OTHERS = 5
 
 Request = Annotated[str, typer.Argument(metavar="REQUEST", help="The request's id, from `rescind inbox`.")]
 
@@ -26,11 +32,20 @@ def inbox(
     cursor: Cursor = None,
     as_json: Json = False,
 ) -> None:
-    """List the approvals, questions and proposals that are open."""
+    """List the approvals, questions and proposals that are open, and whatever else needs a person."""
     states = list(RequestState) if every else [RequestState.OPEN]
     with connect() as client:
         found = fetch_pages(partial(client.inbox, id, states=states), limit, cursor)
-    show(found, inbox_views.inbox, as_json=as_json)
+        others = [] if as_json or cursor else [_others(client, id, kind) for kind in _NOT_REQUESTS]
+    show(found, lambda page: need_views.inbox(page, others, continued=bool(cursor)), as_json=as_json)
+
+
+def _others(client: Client, id: str | None, kind: NeedKind) -> Page[ListedIntent]:
+    listing = partial(client.list, need=kind, text=id)
+    if id is None:
+        return fetch_pages(listing, _OTHERS, None)
+    # The text finds other intents too.
+    return Page([intent for intent in fetch_pages(listing, sys.maxsize, None) if intent.id == id])
 
 
 @command

@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
-from rescind import Status
+from rescind import Page, Status
 from rescind.blocking import connect
 from rescind_controlplane.cli import options as opt
 from rescind_controlplane.cli.render import intents
+from rescind_controlplane.cli.render import needs as need_views
 from rescind_controlplane.cli.render.output import show
+from rescind_fence.model.intent_reads import NeedKind
 
 app = typer.Typer()
 command = app.command(rich_help_panel="Intents")
@@ -80,8 +82,11 @@ def list_intents(
         typer.Option("--text", help="Only intents with these words in their id, objective or groups."),
     ] = None,
     needs_person: Annotated[
-        bool, typer.Option("--needs-person", help="Only intents that are blocked.")
+        bool, typer.Option("--needs-person", help="Only intents that need a person, with what each needs.")
     ] = False,
+    need: Annotated[
+        NeedKind | None, typer.Option(metavar="KIND", help=f"Only one kind of need: {', '.join(NeedKind)}.")
+    ] = None,
     limit: opt.Limit = 50,
     cursor: opt.Cursor = None,
     as_json: opt.Json = False,
@@ -89,8 +94,12 @@ def list_intents(
     """List intents, newest first."""
     with connect() as client:
         listing = partial(client.list, status=status, group=group, text=words, needs_person=needs_person)
-        found = opt.fetch_pages(listing, limit, cursor)
-    show(found, intents.intents, as_json=as_json)
+        found = opt.fetch_pages(partial(listing, need=need), limit, cursor)
+    if needs_person or need:
+        narrowed = bool(status or group or words or need or cursor)
+        show(found, partial(need_views.listing, narrowed=narrowed), as_json=as_json)
+    else:
+        show(found, lambda page: intents.intents(Page([*page], page.cursor)), as_json=as_json)
 
 
 @command

@@ -3,7 +3,7 @@
 import { getAll } from "../api.js";
 import { h, text } from "../dom.js";
 import { ago } from "../format.js";
-import { OPERATIONS, REQUEST_KINDS } from "../labels.js";
+import { OPERATIONS, REMEDIES, REQUEST_KINDS } from "../labels.js";
 import {
   badge,
   card,
@@ -27,21 +27,24 @@ const SHOWN = 4;
 export function attention(page) {
   /** @type {Json[] | null} */
   let lists = null;
-  const pager = new Pager(() => refresh());
+  const undoPager = new Pager(() => refresh(), "undos");
+  const blockedPager = new Pager(() => refresh(), "blocked");
   const some = (where, query) => getAll(where, { limit: SHOWN, ...query }, { signal: page.signal });
   const refresh = page.watch(async () => {
     lists = await Promise.all([
+      some("/intents", { need: "failed_undo", cursor: undoPager.cursor }),
       some("/operations", { needs_person: true }),
       some("/inbox"),
-      some("/intents", { needs_person: true, cursor: pager.cursor }),
+      some("/intents", { need: "blocked", cursor: blockedPager.cursor }),
       page.get("/holds"),
     ]);
   }, 2000);
 
   return () => {
     if (!lists) return card("Needs a person", null, loading());
-    const [operations, requests, blocked, holds] = lists;
+    const [undos, operations, requests, blocked, holds] = lists;
     const rows = [
+      ...undos.items.map(undoRow),
       ...operations.items.map(operationRow),
       ...requests.items.map(requestRow),
       ...blocked.items.map(blockedRow),
@@ -51,23 +54,41 @@ export function attention(page) {
       (operations.cursor || requests.cursor) && h("a", { href: links.inbox }, "More in the inbox"),
       holds.items.length > SHOWN && h("a", { href: links.groups }, "More holds"),
     ];
-    const pageButtons = pager.view(blocked.cursor);
+    const partial = undoPager.cursor || blockedPager.cursor || lists.some((list) => list.damaged.length);
     return card(
       "Needs a person",
       more,
       damagedNotice(...lists),
       rows.length
         ? table(["Kind", "What", "Intent", "Since"], rows, "attention")
-        : empty("Nothing is waiting for a person."),
-      pageButtons && h("footer", muted("Blocked intents"), pageButtons),
+        : empty(partial ? "Nothing more to show here." : "Nothing is waiting for a person."),
+      footer("Intents with a failed undo", undoPager.view(undos.cursor)),
+      footer("Blocked intents", blockedPager.view(blocked.cursor)),
     );
   };
 }
 
+const footer = (about, buttons) => buttons && h("footer", { key: about }, muted(about), buttons);
+
 const line = (href, ...words) => h("a.clamp.plain-link", { href }, words);
 
+const inInbox = (intent, kind, id) =>
+  `${links.inbox}?intent=${encodeURIComponent(intent)}&${kind}=${encodeURIComponent(id)}`;
+
+function undoRow({ id, needs_person: [{ about, key, since }, ...others] }) {
+  const also = others.length > 0 && ", and others";
+  const what = line(links.intent(id), text(about, "who"), " ", code(key), " has not been undone", also);
+  return row(`undo ${id}`, badge(REMEDIES, "failed"), what, intentLink(id), since && ago(since));
+}
+
 function operationRow({ intent, key, effect, state, admitted_at }) {
-  const what = line(links.inbox, "Did ", text(effect, "who"), " ", code(key), " take effect?");
+  const named = [text(effect, "who"), " ", code(key)];
+  // One that is committed needs a person only if two of its attempts were.
+  const known = { partial: " was partly applied", committed: " took effect more than once" }[state];
+  const what = line(
+    inInbox(intent, "operation", key),
+    known ? [named, known] : ["Did ", named, " take effect?"],
+  );
   return row(`op ${intent}\n${key}`, badge(OPERATIONS, state), what, intentLink(intent), ago(admitted_at));
 }
 
@@ -75,7 +96,7 @@ function requestRow({ intent, id, kind, effect, target, text: words, at }) {
   const what = kind === "approval" ? [text(effect, "who"), " on ", text(target), ": "] : null;
   const cells = [
     badge(REQUEST_KINDS, kind),
-    line(links.inbox, what, text(words)),
+    line(inInbox(intent, "request", id), what, text(words)),
     intentLink(intent),
     ago(at),
   ];
@@ -83,10 +104,11 @@ function requestRow({ intent, id, kind, effect, target, text: words, at }) {
 }
 
 function blockedRow(intent) {
-  const { id, objective, holds, at } = intent;
-  const block = holds.find((hold) => hold.kind === "blocked");
-  const what = line(links.intent(id), text(objective), block?.reason && muted(" · ", text(block.reason)));
-  return row(`intent ${id}`, statusBadges(intent), what, intentLink(id), ago(block?.at ?? at));
+  const { id, objective, holds, needs_person } = intent;
+  const [{ about, since }] = needs_person;
+  const why = holds.find((hold) => hold.kind === "blocked" && !hold.scope)?.reason || about;
+  const what = line(links.intent(id), text(objective), why && muted(" · ", text(why)));
+  return row(`intent ${id}`, statusBadges(intent), what, intentLink(id), since && ago(since));
 }
 
 function holdRow({ selector, pause }) {

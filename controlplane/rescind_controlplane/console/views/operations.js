@@ -120,7 +120,7 @@ export function operations(page, _address) {
       gaps.length > 0 && h("div.body", notice("warn", `Not searched: ${gaps.join("; ")}.`)),
       !at &&
         loading(searched ? `Searching… ${number(searched)} read, ${number(items.length)} found` : undefined),
-      items.length > 0 && table(columns, items.map(operationRow), "found-operations"),
+      items.length > 0 && table(columns, items.map(operationRow), "stacked"),
       at && !items.length && empty(nothing(gaps)),
       at &&
         h(
