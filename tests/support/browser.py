@@ -1,5 +1,7 @@
-"""Headless Chromium on the console. Tabs keep a record of anything that a page must never do."""
+"""Headless Chromium and Firefox on the console. Tabs keep a record of anything that a page must never do."""
 
+import asyncio
+import functools
 import os
 import shutil
 from contextlib import asynccontextmanager, suppress
@@ -8,9 +10,13 @@ from urllib.parse import quote
 import pytest
 from playwright.async_api import Error, async_playwright, expect
 
+from tests.support import node
 from tests.support.harness import PATIENCE
+from tests.support.paths import ROOT
 
-QUIET = [
+# The names that each has on PATH.
+BROWSERS = {"chromium": ["chromium"], "firefox": ["firefox-esr", "firefox"]}
+_QUIET_CHROMIUM = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-domain-reliability",
@@ -19,6 +25,11 @@ QUIET = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+_QUIET_FIREFOX = {"network.dns.disabled": True, "network.proxy.type": 0, "network.trr.mode": 5}
+_FIND_BARRIERS = """async () => {
+  const { violations } = await axe.run({ resultTypes: ["violations"], preload: false });
+  return violations.flatMap(({ id, nodes }) => nodes.map((it) => `${id}: ${it.html}\\n${it.failureSummary}`));
+}"""
 _REPORT_VIOLATIONS = """
 addEventListener("securitypolicyviolation", (event) => reportError(new Error(event.violatedDirective)))
 """
@@ -27,14 +38,32 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 
 @asynccontextmanager
-async def launched():
-    if not (program := shutil.which("chromium")):
-        (pytest.fail if "CI" in os.environ else pytest.skip)("the console's tests need `chromium` on PATH")
+async def launched(name="chromium"):
+    if not (program := next(filter(None, map(shutil.which, BROWSERS[name])), None)):
+        (pytest.fail if "CI" in os.environ else pytest.skip)(f"the console's tests need `{name}` on PATH")
+    # That channel drives an ordinary Firefox, over WebDriver BiDi, and not Playwright's own build.
+    options = {
+        "chromium": {"args": _QUIET_CHROMIUM},
+        "firefox": {"channel": "moz-firefox", "firefox_user_prefs": _QUIET_FIREFOX},
+    }
     async with (
         async_playwright() as playwright,
-        await playwright.chromium.launch(executable_path=program, args=QUIET) as browser,
+        await playwright[name].launch(executable_path=program, **options[name]) as browser,
     ):
         yield browser
+
+
+@functools.cache
+def _axe():
+    node.install(ROOT)
+    return (ROOT / "node_modules/axe-core/axe.min.js").read_text()
+
+
+async def barriers(page):
+    """What axe finds wrong with the page, by WCAG's levels A and AA and by its own best practices."""
+    if not await page.evaluate("'axe' in window"):
+        await page.evaluate(f"() => {{ {await asyncio.to_thread(_axe)}\n }}")
+    return await page.evaluate(_FIND_BARRIERS)
 
 
 class Tabs:
@@ -61,6 +90,9 @@ class Tabs:
         await expect(page.get_by_role("heading", name="Fleet")).to_be_visible()
         await self.go(page, address)
         return page
+
+    async def check_accessibility(self, page):
+        assert not (found := await barriers(page)), "\n".join(found)
 
     async def go(self, page, address):
         await page.goto(f"{self.url}/{address}")
