@@ -18,6 +18,7 @@ from rescind_fence.actions import groups
 from rescind_fence.actions.registry import serves
 from rescind_fence.errors import Archived, CursorExpired, RescindError, Unavailable
 from rescind_fence.model.feed import NOW, OLDEST, FeedEntry, FeedPage, ReadFeed
+from rescind_fence.model.groups import GroupEvent
 from rescind_fence.records import feed as records
 from rescind_fence.records import groups as group_records
 from rescind_fence.records import history
@@ -31,6 +32,8 @@ _SCANNED = 4096
 # An event can be 25 kB, so they are read a few at a time until the page is full.
 _AT_ONCE = 64
 _PAGE_BYTES = 256 * limits.KIB
+# In milliseconds. Followers that have caught up have the same cursor, so one look serves them all.
+_IDLE_FOR = 200
 _START_AGAIN = f"Start again from {OLDEST!r} or {NOW!r}, and read the intents' histories for what you missed"
 
 
@@ -66,6 +69,10 @@ async def scan(store: Store, tenant: str, cursor: str = NOW, kinds: Collection[s
 @serves(ReadFeed)
 async def read(store: Store, ctx: RequestContext, request: ReadFeed) -> FeedPage:
     tenant, kinds = ctx.tenant, request.kinds
+    idle, began = ("feed", tenant), store.now()
+    cursor, seen_at = store.cached(idle) or ("", 0)
+    if request.polling and cursor and cursor == request.cursor and 0 <= began - seen_at < _IDLE_FOR:
+        return FeedPage([], cursor, more=False)
     found = await _scan(store, tenant, request.cursor, kinds, _SCANNED if kinds else request.limit)
     # The partitions take turns, so that a busy one holds up no other.
     turns = itertools.chain.from_iterable(itertools.zip_longest(*(part.pointers for part in found)))
@@ -83,7 +90,10 @@ async def read(store: Store, ctx: RequestContext, request: ReadFeed) -> FeedPage
         if whole := len(taken[number]) == len(part.pointers):
             places[number] = part.after
         more |= part.more or not whole
-    return FeedPage(items, records.cursor(tenant, places), more)
+    page = FeedPage(items, records.cursor(tenant, places), more)
+    if not more:
+        store.cache(idle, (page.cursor, began))
+    return page
 
 
 async def _entries(store: Store, tenant: str, pointers: list[Pointer]) -> list[FeedEntry]:
@@ -106,14 +116,7 @@ async def entry(store: Store, tenant: str, pointer: Pointer) -> FeedEntry:
     found = FeedEntry(pointer.id, pointer.kind, None if selector else pointer.subject or None, None, selector)
     try:
         if selector:
-            query = together(
-                records.group_event(tenant, pointer), group_records.original(tenant, selector.key)
-            )
-            change, fence = await store.read(store.home, query)
-            if fence:
-                # Its maker may not have copied it to every partition yet.
-                await groups.enforce(store, tenant, fence)
-            found = replace(found, change=change)
+            found = replace(found, change=await _group_event(store, tenant, pointer))
         elif pointer.subject:
             keys = store.intent(tenant, pointer.subject)
             with tombstones.checking(keys):
@@ -125,6 +128,16 @@ async def entry(store: Store, tenant: str, pointer: Pointer) -> FeedEntry:
         if isinstance(error, Unavailable) and not isinstance(error, Unreadable):
             raise
     return found if found.at else replace(found, missing="damaged")
+
+
+async def _group_event(store: Store, tenant: str, pointer: Pointer) -> GroupEvent | None:
+    """A change is shown only once it is in force, and its maker may still be copying it."""
+    home, key = store.home, pointer.subject
+    query = together(records.group_event(tenant, pointer), records.being_copied(home, tenant, key))
+    change, copying = await store.read(home, query)
+    if copying and (fence := await store.read(home, group_records.original(tenant, key))):
+        await groups.enforce(store, tenant, fence)
+    return change
 
 
 async def _scan(store: Store, tenant: str, cursor: str, kinds: Collection[str], limit: int) -> list[_Scanned]:

@@ -69,9 +69,13 @@ class ReadFeed(Request[FeedPage], frozen=True):
     # Every kind, if there are none.
     kinds: tuple[str, ...] = ()
     limit: int = 100
+    # From a follower, which asks again soon. It may be told what another has just been: that nothing is new.
+    polling: bool = False
 
     def check(self) -> None:
         super().check()
+        if not isinstance(self.cursor, str):
+            raise Invalid(f"cursor must be text, such as {NOW!r} or {OLDEST!r}, not {self.cursor!r}")
         limits.text("the cursor", self.cursor, 32 * limits.KIB)
         limits.names("kind", self.kinds, len(KINDS))
         if unknown := [kind for kind in self.kinds if kind not in KINDS]:

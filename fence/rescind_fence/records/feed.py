@@ -13,6 +13,7 @@ import msgspec
 
 from rescind_fence.errors import Invalid
 from rescind_fence.model.groups import GroupEvent, Kind, Selector
+from rescind_fence.records import groups
 from rescind_fence.transactions import PartitionKeys, Query, codec, keys, one, pointers, positions, steps
 
 _CURSOR_FORMAT = 1
@@ -87,6 +88,10 @@ def generation(partition: PartitionKeys) -> Query[int]:
 def group_event(tenant: str, pointer: Pointer) -> Query[GroupEvent | None]:
     read = steps.Slice(keys.group_history(tenant, pointer.subject), pointer.position - 1, 1)
     return one(read, lambda rows: codec.parser(GroupEvent)(rows[0]) if rows else None)
+
+
+def being_copied(home: PartitionKeys, tenant: str, key: str) -> Query[bool]:
+    return one(steps.Score(home.jobs, groups.copying(tenant, key).member), bool)
 
 
 def _pointer(partition: PartitionKeys, index: int, row: str) -> Pointer:

@@ -1,8 +1,8 @@
-"""The client's calls that read an intent's history: its events, replays, explanations and exports."""
+"""The client's calls that read history: events, replays, explanations and exports."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 
 from rescind._connection.connected import Call, Connected, read_history
@@ -11,6 +11,7 @@ from rescind_fence.errors import Invalid, Unavailable
 from rescind_fence.forensics import explanation, export, replay
 from rescind_fence.forensics.fold import Fold
 from rescind_fence.forensics.model import Explanation, Replay
+from rescind_fence.model.feed import NOW, FeedEntry, FeedPage, ReadFeed
 from rescind_fence.model.history import Event, ReadHistory
 from rescind_fence.model.intent_reads import GetIntent
 from rescind_fence.model.intents import Version
@@ -36,6 +37,34 @@ class HistoryCalls(Connected):
                 after = event.sequence
                 yield event
             if not events:
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def events(self, *, cursor: str = NOW, kinds: Sequence[str] = (), limit: int = 100) -> FeedPage:
+        """Read the next page of the tenant's feed, which has the events of all its intents and groups.
+
+        `cursor` is that of an entry or a page, `"now"` or `"oldest"`. With `kinds`, other kinds are left out.
+        Raises `CursorExpired` if events that follow the cursor are no longer in the feed.
+        """
+        return await self._call(ReadFeed(cursor, _kinds(kinds), limit))
+
+    async def watch_all(self, *, cursor: str = NOW, kinds: Sequence[str] = ()) -> AsyncIterator[FeedEntry]:
+        """Yield each entry of the tenant's feed as it comes, through outages, with no gap or repeat.
+
+        It takes `cursor` and `kinds`, and raises `CursorExpired`, as `events` does. Save each entry's
+        `cursor` to resume after it. `"now"` is when the first entry is asked for.
+        """
+        while True:
+            try:
+                page = await self._call(ReadFeed(cursor, _kinds(kinds), limits.PAGE_ITEMS, polling=True))
+            except Unavailable:
+                # A later "now" would leave out what happened in between.
+                if cursor == NOW:
+                    raise
+                page = FeedPage([], cursor, more=False)
+            for entry in page.items:
+                yield entry
+            cursor = page.cursor
+            if not page.more:
                 await asyncio.sleep(_POLL_SECONDS)
 
     async def replay(self, id: str, *, at: int | None = None) -> Replay:
@@ -69,6 +98,10 @@ class HistoryCalls(Connected):
                 count += 1
                 yield export.line(event)
         yield export.line(export.End(latest, count))
+
+
+def _kinds(kinds: Sequence[str]) -> tuple[str, ...]:
+    return (kinds,) if isinstance(kinds, str) else tuple(kinds)
 
 
 async def _events(call: Call, id: str, until: int | None) -> AsyncGenerator[Event, None]:

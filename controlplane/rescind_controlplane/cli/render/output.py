@@ -14,7 +14,16 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from rescind_fence.errors import Archived, Conflict, Forbidden, Invalid, NotFound, RescindError, Unavailable
+from rescind_fence.errors import (
+    Archived,
+    Conflict,
+    CursorExpired,
+    Forbidden,
+    Invalid,
+    NotFound,
+    RescindError,
+    Unavailable,
+)
 from rescind_fence.limits import UNPRINTABLE
 from rescind_fence.model.receipts import GroupReceipt, Receipt
 from rescind_fence.wire import Page
@@ -46,6 +55,7 @@ _EXITS = {
     Invalid: Exit.INVALID,
     NotFound: Exit.NOT_FOUND,
     Archived: Exit.NOT_FOUND,
+    CursorExpired: Exit.NOT_FOUND,
     Conflict: Exit.CONFLICT,
     Forbidden: Exit.FORBIDDEN,
     Unavailable: Exit.UNAVAILABLE,

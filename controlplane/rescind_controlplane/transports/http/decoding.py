@@ -16,7 +16,8 @@ from rescind_fence import limits
 
 VERSION_TAG = '^"([1-9][0-9]{0,14})"$'
 IDEMPOTENCY_KEY = "^[!-~]{1,200}$"
-EVENT_ID = "^[0-9]{1,14}$"
+# A sequence in an intent's stream, and a cursor in the tenant's.
+EVENT_ID = "^[0-9A-Za-z_-]+$"
 
 # URL parsers remove these segments however they are encoded. No name has a tab, so one can shield them.
 _DOTS = {".\t": ".", "..\t": ".."}

@@ -1,18 +1,21 @@
-"""An intent's history, as pages, as server-sent events, and replayed, explained or exported."""
+"""History and the tenant's feed, as pages and as server-sent events; replays, explanations and exports."""
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
 from rescind_controlplane.server.estimates import MIB
 from rescind_controlplane.server.memory import overloaded
-from rescind_controlplane.transports.http import decoding
+from rescind_controlplane.transports.http import decoding, feeds
 from rescind_controlplane.transports.http.context import CompositeCalls, HttpContext
 from rescind_controlplane.transports.http.endpoints import Cursor, Limit, Section
+from rescind_controlplane.transports.http.feeds import Batch
+from rescind_controlplane.transports.http.problems import malformed
 from rescind_fence.errors import Conflict, Invalid
 from rescind_fence.forensics.model import Explanation, Replay
+from rescind_fence.model.feed import NOW, FeedPage, ReadFeed
 from rescind_fence.model.history import Event, ReadHistory
 from rescind_fence.requests import Priority, Request
 from rescind_fence.wire import Page
@@ -20,6 +23,9 @@ from rescind_fence.wire import Page
 T = TypeVar("T")
 
 section = Section("history")
+
+Start = Annotated[str, msgspec.Meta(description="The cursor of an entry or a page, `now` or `oldest`.")]
+Kinds = Annotated[str, msgspec.Meta(description="The kinds of event to give, with commas between them.")]
 
 # Keeps proxies from closing a quiet stream, and lets a reader tell quiet from dead.
 _KEEP_ALIVE_SECONDS = 5
@@ -44,11 +50,41 @@ async def events(ctx: HttpContext, intent: str, *, after: int = 0) -> AsyncGener
 
     Each message is an event as JSON, and its id is the event's sequence. `Last-Event-ID` overrides `after`.
     """
-    after = int(decoding.header(ctx.http, "Last-Event-ID", decoding.EVENT_ID, "17") or after)
+    last = decoding.header(ctx.http, "Last-Event-ID", decoding.EVENT_ID, "17")
+    if last and not (last.isdecimal() and len(last) < 15):
+        raise malformed("Last-Event-ID must be given once, and look like 17")
+    after = int(last or after)
     await _require_reached(ctx, intent, after)
     # Subscribe before the response begins, so that a refusal can still set the status.
-    await anext(stream := _follow(ctx, intent, after))
+    await anext(stream := _follow(ctx, intent, Batch(b"", str(after), more=True)))
     return stream
+
+
+@section("GET /events", ReadFeed, media_type="text/event-stream")
+async def watch_all(
+    ctx: HttpContext, *, cursor: Start = NOW, kinds: Kinds = ""
+) -> AsyncGenerator[bytes, None]:
+    """Follow the events of all the tenant's intents and groups, with no gap and no repeat.
+
+    Each message is a feed entry as JSON, and its id is its cursor. `Last-Event-ID` overrides `cursor`.
+    """
+    cursor = decoding.header(ctx.http, "Last-Event-ID", decoding.EVENT_ID, "an entry's cursor") or cursor
+    request = feeds.feed_request(cursor, _split(kinds))
+    first = feeds.batch_of(await ctx(request), cursor)
+    await anext(stream := _follow(ctx, None, first, request.kinds))
+    return stream
+
+
+@section("GET /events/page", ReadFeed, name="events")
+async def feed_page(
+    ctx: HttpContext, *, cursor: Start = NOW, kinds: Kinds = "", limit: Limit = 100
+) -> FeedPage:
+    """The next events of all the tenant's intents and groups, for a caller that polls."""
+    return await ctx(ReadFeed(cursor, _split(kinds), limit))
+
+
+def _split(kinds: str) -> tuple[str, ...]:
+    return tuple(kinds.split(",")) if kinds else ()
 
 
 @section("GET /intents/{intent}/replay", ReadHistory)
@@ -124,11 +160,14 @@ async def _require_reached(ctx: HttpContext, intent: str, after: int) -> None:
         raise Conflict(f"the history of {intent!r} has not reached event {after}; read it from the start")
 
 
-async def _follow(ctx: HttpContext, intent: str, after: int) -> AsyncGenerator[bytes, None]:
+async def _follow(
+    ctx: HttpContext, intent: str | None, first: Batch, kinds: tuple[str, ...] = ()
+) -> AsyncGenerator[bytes, None]:
     """Ends on any trouble, rather than look alive. The reader connects again, and is told the cause."""
     async with ctx.backend.feeds.follow(ctx.principal, intent) as follower:
         yield b""
-        yield b"retry: 1000\n\n"
-        while batch := await follower.next(after, _KEEP_ALIVE_SECONDS):
+        yield b"retry: 1000\n\n" + first.messages
+        after = first.last
+        while batch := await follower.next(after, _KEEP_ALIVE_SECONDS, kinds):
             yield batch.messages or b":\n\n"
             after = batch.last
