@@ -174,11 +174,14 @@ async def test_a_long_ledger_is_cut_short_and_keeps_its_doubt_and_an_archived_on
     for number in range(55):
         await run.commit(f"k{number}")
     await run.fail("zz", name="send_email")
+    await run.admit("declined")
+    await run.report("declined", "absent")
     await run.end()
     await world.owner.cancel_group("eu")
     plain = await world.owner.plain_receipt(run.intent)
     assert plain.done == ['This happened: the step "book" (30 times).', "25 more actions happened."]
     assert plain.unknown == [f'{Verdict.FAILED}: the step "send email".']
+    assert plain.not_done == [f'{Verdict.ONE_ATTEMPT}: the step "book".']
     assert "restarted" not in plain.text
     counted = (["55 actions happened."], ["It is not known whether 1 action happened."])
     group = await world.owner.plain_receipt(await world.owner.group_receipt("eu"))

@@ -97,18 +97,17 @@ async def _of(store: Store, reader: Principal, keys: IntentKeys, cause: Revocati
         keys.partition, together(wording, each(records.requests(keys, asked)))
     )
     approvals = [it for it in reversed(requests) if isinstance(it, Approval) and rules.covers(cause, it)]
-    overtaken = rules.overtaken(cause, state)
     calls = {key: constant(Action(Verdict.STOPPED, effect)) for effect, key in stopped}
     for it in approvals:
         fingerprint = records.asked_fingerprint(it.effect, it.target, it.arguments)
         words = _sentence(reader, keys, it.key, fingerprint, it.effect, it.target)
-        calls[it.key] = words.map(partial(Action, rules.unapproved(cause, it, overtaken), it.effect))
+        calls[it.key] = words.map(partial(Action, rules.unapproved(cause, it, state), it.effect))
     listing = Listing(
         [*actions, *await _never_begun(store, keys, list(calls.items()))],
         all_done=unknown.whole and done.whole,
         all_not_done=not_done.whole,
         more_never_begun=_NEVER_BEGUN in (len(stopped), len(asked)),
-        overtaken=overtaken,
+        overtaken=rules.overtaken(cause, state),
     )
     return plain(receipt_rules.receipt(keys.id, cause, tally, Page([])), listing)
 

@@ -36,6 +36,7 @@ class Verdict(StrEnum):
     NOT_FOUND = "No sign of this was found, but it is not known for sure that it will not happen"
     NOT_DONE = "This did not happen"
     TRIED_AGAIN = "This did not happen at that time, and was tried again separately"
+    ONE_ATTEMPT = "One attempt at this did not go through"
     STOPPED = "This did not happen, since the work had been stopped"
     NOT_APPROVED = "This did not happen, since it needed an approval and did not go ahead"
     AWAITS_APPROVAL = "This has not happened, and is waiting for approval"

@@ -111,13 +111,24 @@ def _done(receipt: Receipt | GroupReceipt, listing: Listing) -> list[str]:
 
 
 def _not_done(receipt: Receipt | GroupReceipt, listing: Listing) -> list[str]:
+    # A retry may have another key, and then the same words would be both done and not done.
+    others = {(it.effect, it.sentence) for it in _having(listing, *_BOTH, *_DONE, *_UNKNOWN)}
+
+    def worded(actions: list[Action]) -> list[str]:
+        return _lines(
+            it._replace(verdict=Verdict.ONE_ATTEMPT)
+            if (it.effect, it.sentence) in others and it.verdict is not Verdict.AWAITS_APPROVAL
+            else it
+            for it in actions
+        )
+
     listed = _having(listing, *_NOT_DONE)
-    lines = _lines(listed)
+    lines = worded(listed)
     if (rest := receipt.counts[State.NOT_COMMITTED] - len(listed)) > 0 and not listing.all_not_done:
         lines.append(f"{_actions(rest, listed)} did not happen at that time.")
     # If records were lost, the lack of one proves nothing.
     if not receipt.incomplete and (never_begun := _having(listing, *_NEVER_BEGUN)):
-        lines += _lines(never_begun)
+        lines += worded(never_begun)
         lines += ["There may be other steps that did not go ahead."] * listing.more_never_begun
     if receipt.dropped_tasks:
         lines.append(f"{_count(receipt.dropped_tasks, 'waiting task')} will not be run.")

@@ -39,9 +39,10 @@ def covers(cause: Revocation, approval: Approval) -> bool:
     return within and approval.at <= cause.at and not (approval.aftermath or approval.used)
 
 
-def unapproved(cause: Revocation, approval: Approval, overtaken: bool) -> Verdict:
+def unapproved(cause: Revocation, approval: Approval, state: intents.State) -> Verdict:
     """For an approval whose key the ledger does not have. Only a suspension leaves it open."""
-    waits = approval.state is RequestState.OPEN and cause.kind in SUSPENSIONS and not overtaken
+    current = state.head is not None and state.head.current.version == approval.version
+    waits = approval.state is RequestState.OPEN and cause.kind in SUSPENSIONS and current
     return Verdict.AWAITS_APPROVAL if waits else Verdict.NOT_APPROVED
 
 
