@@ -151,7 +151,7 @@ class AttemptUpdate:
         txn.write(*self._extra.writes)
 
         kinds = [kind] if kind else []
-        if after.needs_person and not before.needs_person:
+        if after.for_a_person and not before.for_a_person:
             kinds.append(EventKind.HANDED_OVER)
         if before.state in _THOUGHT_ABSENT and after.state not in _THOUGHT_ABSENT:
             kinds.append(EventKind.RECEIPT_CORRECTED)
