@@ -21,11 +21,12 @@ from rescind_controlplane.server.memory import MemoryBudget
 from rescind_controlplane.telemetry import export, metrics
 from rescind_controlplane.transports.http.app import application
 from rescind_controlplane.transports.http.context import Backend
-from rescind_controlplane.transports.http.server import serving
+from rescind_controlplane.transports.http.server import serving, url_of
 from rescind_controlplane.transports.http.wakeups import EventWakeups
 from rescind_controlplane.transports.nats import broadcast
 from rescind_controlplane.transports.nats.effect_checks import WorkerRpc
 from rescind_controlplane.transports.nats.server import NatsServer
+from rescind_controlplane.webhooks import notifier
 from rescind_fence.errors import Invalid, RescindError, Unavailable
 from rescind_fence.store import durability
 from rescind_fence.store.store import Store, open_store
@@ -62,6 +63,7 @@ class Settings:
     trust_redis: bool = False
     journal: Bounds = field(default_factory=Bounds)
     retention: Retention | None = None
+    webhooks: notifier.Options = field(default_factory=notifier.Options)
 
     def __post_init__(self) -> None:
         roots = self.root_token, self.previous_root_token
@@ -90,6 +92,9 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
             start(metrics.sample_backlog(store))
         stream = Stream(journal_bus, settings.journal, len(store.partitions))
         journal = Journal(store, journal_bus, stream, trusting=settings.trust_redis)
+        has_console = settings.role != "reconciler"
+        console = url_of(settings.http, settings.http_tls) if settings.http and has_console else ""
+        notifier.vet_new_webhooks(store, settings.webhooks, console)
         ask = WorkerRpc(bus, store, authenticate)
         await ask.start()
         nats_server = NatsServer(bus, store, authenticate, ask, shedder, memory)
@@ -109,6 +114,7 @@ async def _serve(settings: Settings, meanwhile: Callable[[], Awaitable[object]])
             await journal.settled(_NATS_SECONDS)
         if settings.role != "gate":
             start(reconcile(store, ask, partial(broadcast.confirmed, bus), settings.pacing))
+            start(notifier.notify(store, settings.webhooks, console))
             if settings.retention:
                 start(retain(store, settings.retention))
         await meanwhile()

@@ -33,6 +33,7 @@ from rescind_controlplane.cli.commands import (
     tasks,
     tokens,
     undo,
+    webhooks,
     worker,
 )
 from rescind_controlplane.cli.render.output import fail
@@ -70,6 +71,7 @@ for commands in (
 ):
     app.add_typer(commands.app)
 app.add_typer(policy.app, name="policy", rich_help_panel="Deciding")
+app.add_typer(webhooks.app, name="webhook", rich_help_panel="Deciding")
 app.add_typer(groups.app, name="group", rich_help_panel="Many at once")
 app.add_typer(hooks.app, name="hooks", rich_help_panel="Tasks")
 app.add_typer(tokens.app, name="token", rich_help_panel="Running Rescind")

@@ -38,6 +38,7 @@ def start(meter: Meter) -> None:
     # A series that appears at 1 shows no increase, so an alert would miss the first time.
     record(*(m.of(0) for m in measures.ALL if m.kind == "counter" and not m.label))
     record(*(measures.ERRORS.of(0, code) for code in ("internal", "unavailable", "overloaded")))
+    record(*(measures.WEBHOOKS.of(0, result) for result in ("delivered", "failed", "dropped")))
 
 
 def started() -> bool:

@@ -18,6 +18,7 @@ from rescind._client.steering import SteeringCalls
 from rescind._client.tasks import TaskCalls
 from rescind._client.turns import TurnCalls
 from rescind._client.undo import UndoCalls
+from rescind._client.webhooks import WebhookCalls
 from rescind._connection.session import Session, open_session
 from rescind._effects.effect import Effect
 from rescind._run.operations.gateway import Gateway
@@ -41,6 +42,7 @@ class Client(
     TaskCalls,
     GroupCalls,
     SearchCalls,
+    WebhookCalls,
     AdminCalls,
 ):
     """Everything that can be asked of the control plane. `connect` makes one.

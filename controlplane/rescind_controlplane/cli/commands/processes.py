@@ -92,6 +92,22 @@ def serve(
             envvar="RESCIND_TLS_KEY", metavar="FILE", help="The certificate's key, if in another file."
         ),
     ] = None,
+    public_url: Annotated[
+        str | None,
+        typer.Option(
+            envvar="RESCIND_PUBLIC_URL",
+            metavar="URL",
+            help="Where people reach the console, for the links in notifications; by default, --http.",
+        ),
+    ] = None,
+    webhook_allow: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="RESCIND_WEBHOOK_ALLOW",
+            metavar="NETWORK",
+            help="Let webhooks be sent to this private network, such as 10.1.0.0/16. Repeatable.",
+        ),
+    ] = None,
     partitions: Annotated[
         int | None,
         typer.Option(help="How many partitions the store has; fixed at first start, 16 by default."),
@@ -144,6 +160,7 @@ def serve(
     from rescind_controlplane.cli.inputs.retention import retention_of
     from rescind_controlplane.journal.stream import Bounds
     from rescind_controlplane.transports.http.server import listen, tls_context, url_of
+    from rescind_controlplane.webhooks import guard, notifier
     from rescind_reconciler import Limit, Pacing
 
     limits = {target: Limit(at_once, a_second) for target, at_once, a_second in map(_limit, limit or ())}
@@ -154,6 +171,7 @@ def serve(
     if (tls_key and not tls_cert) or (tls_cert and not http):
         raise Invalid("--tls-key needs --tls-cert, and --tls-cert needs --http")
     tls = tls_context(tls_cert, tls_key) if tls_cert else None
+    webhooks = notifier.Options(guard.networks(webhook_allow or ()), public_url or "")
     listener = listen(http) if http else None
     settings = replica.Settings(
         redis,
@@ -170,6 +188,7 @@ def serve(
         trust_redis=trust_redis,
         journal=Bounds(journal_megabytes, journal_days),
         retention=retention_of(retain, archive, role),
+        webhooks=webhooks,
     )
 
     async def until_stopped() -> None:

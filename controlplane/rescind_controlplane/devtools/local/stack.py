@@ -25,6 +25,7 @@ from rescind_controlplane.devtools.local.servers import (
     write_private,
 )
 from rescind_controlplane.transports.http.server import listen, url_of
+from rescind_controlplane.webhooks import guard, notifier
 from rescind_fence.errors import Conflict, Forbidden, Invalid
 from rescind_fence.model.tokens import DEFAULT_TENANT, Grant, new_token
 from rescind_fence.requests import Role
@@ -70,7 +71,12 @@ async def run(data: Path, ready: Callable[[Addresses], None], stop: asyncio.Even
         kept.ports = {"redis": redis.port, "nats": nats.port, "http": http.getsockname()[1]}
         # This Redis is ours and fsyncs, whereas NATS may lose its last writes with the power.
         settings = replica.Settings(
-            redis.url, nats.url(CONTROL_PLANE_USER), kept.tokens[Role.ADMIN], http=http, trust_redis=True
+            redis.url,
+            nats.url(CONTROL_PLANE_USER),
+            kept.tokens[Role.ADMIN],
+            http=http,
+            trust_redis=True,
+            webhooks=notifier.Options(guard.LOOPBACK),
         )
 
         async def serving() -> None:

@@ -15,6 +15,7 @@ from rescind_controlplane.transports.http.api import (
     receipts,
     steering,
     tools,
+    webhooks,
 )
 from rescind_controlplane.transports.http.context import HttpContext
 from rescind_controlplane.transports.http.endpoints import Section
@@ -36,7 +37,7 @@ async def me(ctx: HttpContext) -> Identity:
     return Identity(ctx.principal, [e.name for e in ENDPOINTS if role in e.request.roles])
 
 
-_PARTS = intents, steering, receipts, history, inbox, groups, agents, conversations, tools, checks
+_PARTS = intents, steering, receipts, history, inbox, groups, agents, conversations, tools, checks, webhooks
 _SECTIONS = section, *(part.section for part in _PARTS)
 ENDPOINTS = [
     *(declared.endpoint(r.request, r.request.http) for r in ROUTES.values() if r.request.http),
