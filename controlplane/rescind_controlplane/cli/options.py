@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 import typer
 
+from rescind_controlplane.cli.scope_check import checked_afterwards
 from rescind_fence.errors import Invalid
 from rescind_fence.limits import PAGE_ITEMS
 from rescind_fence.model.intents import Level
@@ -20,7 +21,9 @@ T = TypeVar("T")
 Id = Annotated[str, typer.Argument(metavar="ID", help="The intent's id.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 Reason = Annotated[str, typer.Option("--reason", "-r", help="Why; kept in the history and shown to workers.")]
-Scope = Annotated[str, typer.Option(help="Only this part of the work, as a path such as a/b.")]
+Scope = Annotated[
+    str, typer.Option(help="Only this part of the work, as a path such as a/b.", callback=checked_afterwards)
+]
 Expected = Annotated[int, typer.Option("--expected-version", help="The version that you mean to change.")]
 MaybeExpected = Annotated[
     int | None, typer.Option("--expected-version", help="Refuse unless this is the intent's latest version.")

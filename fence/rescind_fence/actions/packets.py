@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rescind_fence import limits, scopes, timestamps
-from rescind_fence.actions import artifact_validity, artifacts, inbox, intent_status
+from rescind_fence.actions import artifact_validity, artifacts, inbox, intent_status, outstanding
 from rescind_fence.actions import notes as note_actions
 from rescind_fence.actions import policy as policy_actions
 from rescind_fence.actions import tasks as task_actions
@@ -98,11 +98,17 @@ async def _snapshot(store: Store, ctx: RequestContext, keys: IntentKeys) -> prog
     failed = await store.read(
         keys.partition, tasks.indexed(keys, [tasks.failed(fences.min_version(path))], _ENOUGH)
     )
+    landed = await _operations(store, keys, progress_rules.LANDED)
+    in_doubt = await _operations(store, keys, progress_rules.IN_DOUBT)
+    doubt, outside = await store.read(
+        keys.partition, together(recovery.doubt(keys), unfenced.names(keys, scopes.ROOT, index.EVER))
+    )
+    still_open = await outstanding.read(store, keys, intent.epoch, tally, landed)
     return progress_rules.ProgressSnapshot(
         intent,
-        *await _steps(store, keys),
-        landed=await _operations(store, keys, progress_rules.LANDED),
-        in_doubt=await _operations(store, keys, progress_rules.IN_DOUBT),
+        *await _steps(store, keys, [*landed, *in_doubt]),
+        landed=landed[:_ENOUGH],
+        in_doubt=in_doubt[:_ENOUGH],
         landed_count=sum(count for bucket, count in tally.items() if bucket.state in progress_rules.LANDED),
         in_doubt_count=sum(
             count for bucket, count in tally.items() if bucket.state in progress_rules.IN_DOUBT
@@ -111,13 +117,14 @@ async def _snapshot(store: Store, ctx: RequestContext, keys: IntentKeys) -> prog
         open_requests=(await inbox.page(store, ctx, ListInbox(keys.id))).items,
         waits=await _notes(store, keys, notes.OPEN_WAITS, _ENOUGH),
         failed_tasks=[stored.record for _, stored in failed],
-        incomplete=await store.read(keys.partition, recovery.doubt(keys)) is not None,
+        incomplete=doubt is not None,
         failed_count=tally[Bucket.FAILED],
-        unfenced=await store.read(keys.partition, unfenced.names(keys, scopes.ROOT, index.EVER)),
+        unfenced=outside,
+        outstanding=replace(still_open, incomplete=doubt is not None, unfenced=outside),
     )
 
 
-async def _steps(store: Store, keys: IntentKeys) -> tuple[list[PlanStep], bool, bool]:
+async def _steps(store: Store, keys: IntentKeys, writes: list[Record]) -> tuple[list[PlanStep], bool, bool]:
     """With whether a plan is out of date, and whether there are more plans."""
     recent = await _notes(store, keys, notes.listing(Ledger.PLANS), _RECENT + 1)
     root = await store.read(keys.partition, notes.note(keys, Ledger.PLANS, note_rules.plan_id(scopes.ROOT)))
@@ -132,14 +139,19 @@ async def _steps(store: Store, keys: IntentKeys) -> tuple[list[PlanStep], bool, 
     known = [node for node in nodes if node]
     assessed = await artifact_validity.assess(store, keys, view, known)
     verdicts = {node.id: verdict for node, verdict in zip(known, assessed, strict=True)}
+    performed = {node.id: node.depends_on.operations for node in known}
+    unread = sorted({key for named in performed.values() for key in named} - {w.key for w in writes})
+    more = await store.read(keys.partition, each([operations.operation(keys, k) for k in unread[:_JUDGED]]))
+    writes = [*writes, *(stored.record for stored in more if stored)]
     steps, outdated = list[PlanStep](), False
     for plan, path in zip(plans, paths, strict=True):
         fate = fences.fate(path, plan.version)
         outdated |= fate is StopKind.SUPERSEDED
         # Beside an amended scope, a plan's own version is still what its steps answer to.
-        steps += progress_rules.steps_of(
+        current = progress_rules.steps_of(
             plan, path, verdicts if fate or plan.version == view.version.version else {}
         )
+        steps += progress_rules.with_writes(plan, current, performed, writes)
     return steps, outdated, len(recent) > _RECENT
 
 
@@ -149,7 +161,7 @@ async def _operations(store: Store, keys: IntentKeys, states: Sequence[State]) -
     rows = await store.read(keys.partition, operations.indexed(keys, spans, _RECENT))
     found = {stored.record.key: stored.record for _, stored in rows}.values()
     listed = (r for r in found if not (r.deciding.failed or unfenced_placeholders.is_one(r)))
-    return [record for record in listed if record.deciding.state in states][:_ENOUGH]
+    return [record for record in listed if record.deciding.state in states]
 
 
 async def _checks(store: Store, ctx: RequestContext, keys: IntentKeys) -> list[Artifact]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from rescind_fence import limits
 from rescind_fence.errors import Invalid
 from rescind_fence.model.artifacts import StateRef
+from rescind_fence.model.operations import State
 from rescind_fence.model.refusals import Decision
 from rescind_fence.model.runs import Authority
 from rescind_fence.requests import EVERYONE, STEERERS, WORKERS, Reads, Request
@@ -83,6 +84,12 @@ class PlanStep(Struct, frozen=True):
     why: str = ""
     # The id of the durable step that completed it, if that is among the artifacts.
     artifact: str = ""
+    # For a step that is `replaced`: how far it had got, if that is known.
+    reached: StepState | None = None
+    # For a step that is not `completed`: what took effect all the same, or may have, in words.
+    writes: str = ""
+    # The state of the weightiest of those operations, if they are known to be this step's own.
+    write_state: State | None = None
 
 
 class Plan(_Note, frozen=True, kw_only=True):

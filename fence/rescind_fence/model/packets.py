@@ -9,6 +9,7 @@ from rescind_fence import limits
 from rescind_fence.model.intents import Status
 from rescind_fence.model.notes import PlanStep
 from rescind_fence.model.operations import OperationEntry
+from rescind_fence.model.outstanding import Outstanding
 from rescind_fence.requests import EVERYONE, Http, Reads, Request
 
 _HEADINGS = {
@@ -31,6 +32,7 @@ class Progress(Struct, frozen=True):
     # The first of the operations that changed the world, or may have; and how many there are in all.
     writes: list[OperationEntry]
     write_count: int
+    outstanding: Outstanding = Outstanding()
 
 
 class Item(Struct, frozen=True):
@@ -81,7 +83,7 @@ class Packet(Struct, frozen=True):
 
 
 class GetProgress(Request[Progress], frozen=True):
-    """The plan's steps, and the writes so far."""
+    """The plan's steps, the writes so far, and what is in doubt or needs a person."""
 
     method = "intent.progress"
     roles = EVERYONE

@@ -147,7 +147,7 @@ def _planned(
     dropped = [
         step
         if step.state in (model.StepState.COMPLETED, model.StepState.REPLACED)
-        else replace(step, state=model.StepState.REPLACED, why=why)
+        else replace(step, state=model.StepState.REPLACED, why=why, reached=step.state)
         for step in old.values()
         if step.name not in entry.steps
     ]

@@ -19,7 +19,7 @@ from rescind_fence.model.packets import Item, Packet, Part
 from rescind_fence.model.tasks import Task
 from rescind_fence.policy.rulebook import Rulebook, Then
 from rescind_fence.records import ledger
-from rescind_fence.rules import inbox
+from rescind_fence.rules import inbox, outstanding
 from rescind_fence.rules.progress import UNFINISHED, ProgressSnapshot
 
 ITEMS = 20
@@ -150,6 +150,9 @@ def _checked(found: PacketInputs) -> Iterator[Item]:
 
 def _unknown(found: PacketInputs) -> Iterator[Item]:
     snapshot, intent = found.snapshot, found.snapshot.intent
+    undos = [setback for setback in snapshot.outstanding.setbacks if setback.undo]
+    for setback, words in zip(undos, outstanding.describe(undos), strict=True):
+        yield Item("undo", words + _if(": {}", setback.detail), setback.key)
     if snapshot.incomplete:
         yield Item("loss", "the store lost data, so writes may be missing: check the targets")
     if snapshot.failed_count:
@@ -159,6 +162,8 @@ def _unknown(found: PacketInputs) -> Iterator[Item]:
         yield Item("unfenced", f"what was done outside the gate is not known: {', '.join(snapshot.unfenced)}")
     for record in (*snapshot.landed, *snapshot.in_doubt):
         op = ledger.entry(record.key, record.deciding)
+        if any(setback.key == op.key for setback in undos):
+            continue
         if record.to_be_undone:
             yield Item("undo", f"{op.effect} {op.key!r} is to be undone, and has not been", op.key)
         elif op.needs_person or record in snapshot.in_doubt:
@@ -225,7 +230,11 @@ def _next(found: PacketInputs) -> Iterator[Item]:
     yield Item("run", f"{'then, ' if whole else ''}under version {intent.version}, {advice}")
     shown = [step for step in snapshot.steps if snapshot.outdated or step.state in UNFINISHED]
     steps = [
-        Item("step", f"{s.name}{_if(' in {}', s.scope)} is {s.state}{_if(': {}', s.why)}", s.name)
+        Item(
+            "step",
+            f"{s.name}{_if(' in {}', s.scope)} is {s.state}{_if(' ({})', s.writes)}{_if(': {}', s.why)}",
+            s.name,
+        )
         for s in shown
     ]
     yield from steps[: ITEMS // 2]

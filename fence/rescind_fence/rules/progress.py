@@ -1,24 +1,34 @@
 """Works out how far an intent's plan has got, and says that in one line."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rescind_fence import limits
+from rescind_fence import limits, scopes
 from rescind_fence.model.inbox import InboxRequest
 from rescind_fence.model.intents import ACHIEVEMENTS, Intent, Status, StopKind
 from rescind_fence.model.notes import Plan, PlanStep, StepState, Wait
 from rescind_fence.model.operations import State
+from rescind_fence.model.outstanding import Outstanding
 from rescind_fence.model.packets import Progress
 from rescind_fence.records import fences, ledger, tasks
-from rescind_fence.rules import inbox
+from rescind_fence.rules import inbox, outstanding
 from rescind_fence.rules.artifacts import Verdict
 
 LANDED = (State.COMMITTED, State.PARTIAL, State.COMPENSATED)
 IN_DOUBT = (State.AMBIGUOUS, State.IN_FLIGHT, State.NOT_FOUND)
 UNFINISHED = (StepState.PENDING, StepState.IN_PROGRESS)
 _NAMED = 3
+# The weightiest first.
+_WRITES = {
+    State.COMMITTED: "took effect",
+    State.PARTIAL: "took effect in part",
+    State.AMBIGUOUS: "may have taken effect",
+    State.IN_FLIGHT: "may still take effect",
+    State.NOT_FOUND: "could still land",
+    State.COMPENSATED: "took effect, and was undone",
+}
 
 
 class ProgressSnapshot(Struct, frozen=True):
@@ -39,6 +49,7 @@ class ProgressSnapshot(Struct, frozen=True):
     incomplete: bool
     failed_count: int
     unfenced: tuple[str, ...]
+    outstanding: Outstanding
 
 
 def steps_of(plan: Plan, path: Sequence[fences.Fence], verdicts: Mapping[str, Verdict]) -> list[PlanStep]:
@@ -51,24 +62,74 @@ def steps_of(plan: Plan, path: Sequence[fences.Fence], verdicts: Mapping[str, Ve
     def current(step: PlanStep) -> PlanStep:
         if fate and step.state in UNFINISHED:
             last = step.state is StepState.IN_PROGRESS and cause is not None and cause.kind in ACHIEVEMENTS
-            return replace(step, state=StepState.COMPLETED if last else StepState.REPLACED, why=ended)
+            return replace(step, state=StepState.COMPLETED, why=ended) if last else _set_aside(step, ended)
         if step.state is not StepState.COMPLETED or fate is StopKind.CANCELLED:
             return step
         verdict = verdicts.get(step.artifact)
         if verdict.good if verdict else fate is None:
             return step
         why = f"done under version {plan.version}, but {verdict.why if verdict else ended}"
-        return replace(step, state=StepState.REPLACED if fate else StepState.PENDING, why=why)
+        return _set_aside(step, why) if fate else replace(step, state=StepState.PENDING, why=why)
 
     return list(map(current, plan.steps))
 
 
+def _set_aside(step: PlanStep, why: str) -> PlanStep:
+    return replace(step, state=StepState.REPLACED, why=why, reached=step.state)
+
+
+def with_writes(
+    plan: Plan,
+    steps: Sequence[PlanStep],
+    performed: Mapping[str, Sequence[str]],
+    records: Iterable[ledger.Record],
+) -> list[PlanStep]:
+    """Setting a step aside undoes nothing, so each says what the ledger has.
+
+    `performed` has the keys of each artifact's operations. The ledger does not name steps, so the rest are
+    matched by a key that is the step's name, or else are given as the scope's.
+    """
+    writes = {
+        record.key: record.deciding
+        for record in records
+        if record.deciding.state in _WRITES and not record.deciding.cleanup
+    }
+    local = [key for key, attempt in writes.items() if scopes.covers(plan.scope, attempt.scope)]
+    own = [
+        [key for key in performed.get(step.artifact) or {step.name} & {*local} if key in writes]
+        for step in steps
+    ]
+    claimed = {key for keys in own for key in keys}
+    others = [key for key in local if key not in claimed and writes[key].version <= plan.version]
+
+    def words(keys: Sequence[str]) -> str:
+        return _some([f"{writes[key].effect.name} {key!r} {_WRITES[writes[key].state]}" for key in keys])
+
+    def shown(step: PlanStep, keys: Sequence[str]) -> PlanStep:
+        # While the plan stands, a step that is writing under it is merely under way.
+        earlier = any(writes[key].version < plan.version for key in keys)
+        if keys and (
+            step.state is StepState.REPLACED or (step.state in UNFINISHED and (earlier or step.why))
+        ):
+            weightiest = min((writes[key].state for key in keys), key=list(_WRITES).index)
+            return replace(step, writes=words(keys), write_state=weightiest)
+        # A pending step has a reason if it was tried.
+        if others and (step.state is StepState.REPLACED or (step.state is StepState.PENDING and step.why)):
+            return replace(step, writes=f"in this step or another, {words(others)}")
+        return step
+
+    return list(map(shown, steps, own))
+
+
 def progress(found: ProgressSnapshot) -> Progress:
     writes = [ledger.entry(record.key, record.deciding) for record in (*found.landed, *found.in_doubt)]
-    line = "; ".join([*_status(found), *_plan(found), *_writes(found)])
+    setbacks = outstanding.describe(found.outstanding.setbacks)
+    line = "; ".join(
+        [*([_some(setbacks)] if setbacks else []), *_status(found), *_plan(found), *_writes(found)]
+    )
     steps = limits.fit(found.steps, 256 * limits.KIB)
     count = found.landed_count + found.in_doubt_count + found.failed_count
-    return Progress(found.intent.id, line, steps, writes, count)
+    return Progress(found.intent.id, line, steps, writes, count, found.outstanding)
 
 
 def _status(found: ProgressSnapshot) -> list[str]:

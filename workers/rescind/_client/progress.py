@@ -16,6 +16,7 @@ from rescind_fence.model import notes as model
 from rescind_fence.model.artifacts import Artifact, ArtifactKind, GetArtifact, ListArtifacts
 from rescind_fence.model.notes import Choice, Constraint, Ledger, Resource, Wait
 from rescind_fence.model.packets import GetPacket, GetProgress, Packet, Progress
+from rescind_fence.model.scope_listing import ListScopes
 from rescind_fence.wire import Page
 
 
@@ -38,6 +39,13 @@ class ProgressCalls(Connected):
     async def progress(self, id: str) -> Progress:
         """Show how far the work has got: a line of summary, the steps of its plans, and its writes."""
         return await self._call(GetProgress(id))
+
+    async def scopes(self, id: str, *, near: str = "") -> list[str]:
+        """List up to 100 scopes that the intent's work has used, those most like `near` first.
+
+        `near` itself is in the list exactly if work has used it, so this checks a scope's spelling.
+        """
+        return await self._call(ListScopes(id, near))
 
     async def packet(self, id: str) -> Packet:
         """Summarise the work for whoever takes it over. `packet.markdown()` gives the text for a prompt."""

@@ -60,7 +60,10 @@ def artifact(shown: Artifact) -> RenderableType:
 
 
 def progress(shown: Progress) -> RenderableType:
-    steps = [(step.name, step.scope, marked(step.state), step.why) for step in shown.steps]
+    steps = [
+        (step.name, step.scope, marked(step.state), "; ".join(filter(None, (step.writes, step.why))))
+        for step in shown.steps
+    ]
     writes = [(op.key, op.effect, marked(op.state)) for op in shown.writes]
     return Group(
         text(shown.line, "bold"),
