@@ -151,14 +151,3 @@ async def test_a_change_whose_answer_was_lost_is_unknown_and_its_retry_does_noth
     await button(dialog, "Retry").click()
     await expect(dialog).to_be_hidden()
     assert (keys, (await world.owner.get(intent)).status) == ([keys[0]] * 3, "active")
-
-
-async def test_a_stop_names_its_version_and_can_be_repeated_against_a_newer_one(world, tabs):
-    intent = await world.intent()
-    dialog = await opened(await tabs.signed_in(at(intent)), "Stop…")
-    await world.owner.amend(intent, expected_version=1, objective="Pay 400")
-    await button(dialog, "Stop").click()
-    await expect(dialog).to_contain_text("Not done")
-    assert (await world.owner.get(intent)).status == "active"
-    await button(dialog, "Stop").click()
-    await world.status_becomes(intent, "cancelled")

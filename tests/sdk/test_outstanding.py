@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 import rescind
+from rescind_fence.model.outstanding import Outstanding
 from tests.support import forked
 from tests.support.harness import perform, until
 
@@ -51,7 +52,7 @@ async def test_an_operation_in_flight_is_outstanding_only_once_it_has_been_stopp
     intent = await world.intent()
     world.spawn(perform(await world.connect(), intent, slow(), "slow", scope="a"))
     await until(lambda: hold.arrivals)
-    assert (await world.owner.progress(intent)).outstanding == rescind.Outstanding()
+    assert (await world.owner.progress(intent)).outstanding == Outstanding()
     await world.owner.cancel(intent, scope="a")
     await world.owner.pause(intent, scope="b")
     assert (await world.owner.receipt(intent)).settled

@@ -1,12 +1,13 @@
 """Tells whoever named a scope that no work has used it, whichever command they ran."""
 
+import asyncio
 import sys
 from contextlib import suppress
 from functools import partial
 
 import typer
 
-from rescind.blocking import connect
+import rescind
 from rescind_fence.errors import RescindError, Unavailable
 
 _OFFERED = 10
@@ -20,6 +21,11 @@ def checked_afterwards(ctx: typer.Context, scope: str) -> str:
     return scope
 
 
+async def _used(id: str, near: str) -> list[str]:
+    async with rescind.connect(timeout=_SECONDS) as client:
+        return await client.scopes(id, near=near)
+
+
 def _warn_if_unused(ctx: typer.Context, scope: str) -> None:
     error = sys.exception()
     # With --json, standard error holds one document if the command fails.
@@ -28,8 +34,8 @@ def _warn_if_unused(ctx: typer.Context, scope: str) -> None:
     )
     if failed or not (id := ctx.params.get("id")):
         return
-    with suppress(RescindError), connect(timeout=_SECONDS) as client:
-        if scope not in (used := client.scopes(id, near=scope)):
+    with suppress(RescindError):
+        if scope not in (used := asyncio.run(_used(id, scope))):
             names = ", ".join(map(repr, used[:_OFFERED])) + " and more" * (len(used) > _OFFERED)
             offer = f"Its work has used {names}." if used else "Its work has used no scope."
             print(f"rescind: nothing matches the scope {scope!r} in {id!r}. {offer}", file=sys.stderr)

@@ -3,6 +3,7 @@
 // "Cancelled" is an outcome. It is kept for an intent whose stop has settled, and never names the request,
 // a task or a version, all of which the API calls cancelled from the first moment.
 
+import { text } from "./dom.js";
 import { sentence, spaced } from "./format.js";
 
 export const STATUSES = {
@@ -94,12 +95,20 @@ export const STEPS = {
   replaced: ["Set aside", "plain", "cross"],
 };
 
+/** For a step that was set aside, by how far it had got. */
+export const REACHED = {
+  pending: STEPS.replaced,
+  in_progress: ["Begun, not finished", "plain", "edit"],
+  completed: ["Done, now out of date", "plain", "check"],
+};
+
 export const REMEDIES = {
   reversed: ["Reversed", "plain", "undo"],
   compensated: ["Offset", "plain", "undo"],
   offered: ["Can be undone", "info", "undo"],
   pending: ["Being undone", "warn", "clock"],
   failed: ["Undo failed", "bad", "alert"],
+  in_doubt: ["Undo in doubt", "bad", "question"],
   by_hand: ["Undo by hand", "warn", "alert"],
   call_failed: ["Call failed", "warn", "alert"],
   beyond_recall: ["Beyond recall", "bad", "barred"],
@@ -146,6 +155,12 @@ export function revocationName(made) {
   if (FENCES[kind] !== "Stop") return `Message after turn ${turn.number}`;
   // The control plane itself closes the last turn of a conversation that goes idle.
   return `${actor === "rescind" && source === "system" ? "Closing" : "Stop"} of turn ${turn.number}`;
+}
+
+/** What a hold is called, with the group or tenant that it comes from. */
+export function holdName({ kind, group }) {
+  if (group == null) return fenceName(kind);
+  return [fenceName(kind), group ? [" of the group ", text(group)] : " of the whole tenant"];
 }
 
 /** An event, with the details that `revocationName` reads. */

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from rescind_fence import scopes
 from rescind_fence.model.operations import State
 from rescind_fence.model.outstanding import Outstanding, Setback
-from rescind_fence.records import cleanups, ledger, operations, ownership, runs
+from rescind_fence.records import cleanups, failed_undos, ledger, operations, ownership, runs
 from rescind_fence.records.ledger import CLEANUP_EPOCH, FOR_A_PERSON, Bucket, Record
 from rescind_fence.rules import outstanding as rules
 from rescind_fence.rules import undo
@@ -62,10 +62,15 @@ async def _setbacks(store: Store, keys: IntentKeys, landed: Iterable[Record]) ->
     buckets = (*_DOUBTFUL, Bucket.NOT_FOUND, Bucket.NOT_COMMITTED)
     spans = [index.at(bucket, scopes.ROOT, since=CLEANUP_EPOCH) for bucket in buckets]
     spans.append(index.at("cleanup.failed", scopes.ROOT))
-    members = await store.read(keys.partition, queries.members(keys.index, spans, _READ))
-    # An undo that the gate refused made no attempt.
-    refusable = (undo.key_for(record.key) for record in landed if record.to_be_undone)
-    names = dict.fromkeys([*(index.split(member)[3] for member in members), *refusable])
+    listing = keys.partition.intents(keys.tenant)
+    query = together(
+        queries.members(listing, [failed_undos.span(keys.id)], _READ),
+        queries.members(keys.index, spans, _READ),
+    )
+    listed, members = await store.read(keys.partition, query)
+    # An undo that the gate refused made no attempt, and release 0.1 did not list those that failed.
+    originals = [entry.rpartition("\0")[2] for entry in listed] + [r.key for r in landed if r.to_be_undone]
+    names = dict.fromkeys([*map(undo.key_for, originals), *(index.split(member)[3] for member in members)])
     if not names:
         return []
     stored = await store.read(keys.partition, each([cleanups.cleanup(keys, name) for name in names]))

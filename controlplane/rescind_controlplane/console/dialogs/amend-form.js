@@ -16,16 +16,44 @@ const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 const isObject = (it) => it != null && Object.getPrototypeOf(it) === Object.prototype;
 const deadlineOf = (intent) => intent.deadline?.slice(0, 16) ?? "";
 
-export function editor(intent) {
-  const removal = (words, value) =>
-    h("label.choice", input("drop", { type: "checkbox", value }), text(words));
-  const parameters = JSON.stringify(intent.parameters, null, 2);
+/** What each field holds before it is edited. A text area gives every line ending back as \n. */
+const fieldsOf = (intent) => ({
+  objective: intent.objective.replace(/\r\n?/g, "\n"),
+  parameters: JSON.stringify(intent.parameters, null, 2),
+  ceiling: intent.ceiling,
+  deadline: deadlineOf(intent),
+  done_when: intent.done_when.join("\n"),
+  needs: intent.needs.join("\n"),
+});
+
+/**
+ * Bring the form from one version to a later one: what was not edited follows, and what was typed stays.
+ * Returns what the edits now count against, and the names of the fields that both people changed.
+ */
+export function carryOver(before, after, dialog) {
+  const [old, fresh] = [fieldsOf(before), fieldsOf(after)];
+  const changed = Object.keys(old).filter((name) => old[name] !== fresh[name]);
+  const contested = changed.filter((name) => ![old[name], fresh[name]].includes(dialog.value(name)));
+  for (const name of changed.filter((it) => !contested.includes(it))) {
+    const control = document.querySelector(`dialog[open] [name=${name}]`);
+    if (control) Object.assign(control, { value: fresh[name] });
+  }
+  // Compared with the new parameters, the typed ones would take back each that the other person changed.
+  const { parameters } = contested.includes("parameters") ? before : after;
+  return { base: { ...after, parameters }, contested };
+}
+
+/** `intent` is the version that the form was opened on, and `constraints` are the latest. */
+export function editor(intent, constraints) {
+  const removal = (words) =>
+    h("label.choice", { key: words }, input("drop", { type: "checkbox", value: words }), text(words));
+  const { parameters } = fieldsOf(intent);
   return [
     field("Objective", area("objective", 2, intent.objective, { autofocus: true })),
     field("Parameters", area("parameters", 4, parameters, { class: "code", spellcheck: "false" }), "JSON"),
     field("Add constraints", area("add", 1), "one to a line"),
-    intent.constraints.length > 0 &&
-      h("div.field", { role: "group" }, h("span", "Remove constraints"), intent.constraints.map(removal)),
+    constraints.length > 0 &&
+      h("div.field", { role: "group" }, h("span", "Remove constraints"), constraints.map(removal)),
     h(
       "div.pair",
       field(
@@ -48,10 +76,9 @@ export function edits(intent, dialog) {
   const changes = {
     parameters: mergePatch(intent.parameters, parameters(typed("parameters"))),
     add_constraints: lines(typed("add")),
-    remove_constraints: dialog.values("drop").map((n) => intent.constraints[n]),
+    remove_constraints: dialog.values("drop"),
   };
-  // A text area gives every line ending back as \n.
-  if (typed("objective") !== intent.objective.replace(/\r\n?/g, "\n")) changes.objective = typed("objective");
+  if (typed("objective") !== fieldsOf(intent).objective) changes.objective = typed("objective");
   if (typed("ceiling") !== intent.ceiling) changes.ceiling = typed("ceiling");
   for (const name of ["done_when", "needs"]) {
     if (typed(name) !== intent[name].join("\n")) changes[name] = lines(typed(name));

@@ -1,10 +1,12 @@
-// Stopping or pausing one intent. Neither waits for the preview, or for the view to be live.
+// Stopping or pausing one intent. Neither waits for the preview, or for the view to be live, and neither
+// names a version: whoever presses Stop means whatever the work has become.
 
 import { get, messageOf, path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { field, input, loading, notice } from "../parts.js";
 import { impactFigures } from "./impact.js";
+import { ScopeField } from "./scope-field.js";
 
 const ACTIONS = {
   cancel: ["Stop", "danger", "Nothing more is admitted, and waiting tasks are dropped. Nothing is undone."],
@@ -19,13 +21,14 @@ export const NOT_FENCED =
 /** @param {Page} page @param {IntentModel} model */
 export function stop(page, model, action, scope = "") {
   const [verb, kind, meaning] = ACTIONS[action];
-  let version = model.intent?.version;
+  const opened = model.intent?.version;
   /** @type {{asked?: string, impact?: Json, error?: unknown}} */
   let preview = {};
-  const dialog = new Dialog(page, {
-    onDone: model.showLatest,
-    // The refusal names the newer version, so that a second press works even from a stale view.
-    onRefused: ({ problem }) => (version = problem?.current_version ?? version),
+  const dialog = new Dialog(page, { onDone: model.showLatest, onRefused: model.refresh });
+  const where = new ScopeField(dialog, model, {
+    initial: scope,
+    anyway: `${verb} it anyway, to keep later work out of it`,
+    onChange: () => reload(),
   });
   const { signal } = dialog;
 
@@ -42,44 +45,37 @@ export function stop(page, model, action, scope = "") {
     if (preview.asked !== dialog.value("scope")) return loading("Counting what this would touch…");
     if (preview.error)
       return notice("warn", "The impact is not known: ", text(messageOf(preview.error)), ".");
-    const idle = preview.asked && !model.scopes().has(preview.asked);
-    return [
-      impactFigures(preview.impact),
-      idle && notice("warn", "This page has seen no work in that scope. Check its spelling."),
-    ];
+    return impactFigures(preview.impact);
   }
 
-  function act() {
-    const body = { scope: dialog.value("scope"), reason: dialog.value("reason") };
-    // Each message makes a version, and none of them is a reason to spare a conversation.
-    const guarded = action === "cancel" && !model.conversation;
-    dialog.change.send(path`/intents/${model.id}/${action}`, body, guarded && { version });
+  function moved() {
+    const { intent, conversation } = model;
+    if (!opened || !intent || intent.version === opened || conversation) return null;
+    return notice("info", text(intent.actor), ` has made version ${intent.version} since this was opened.`);
+  }
+
+  async function act() {
+    if (where.value && !(await where.accepted())) return;
+    const body = { scope: where.value, reason: dialog.value("reason") };
+    dialog.change.send(path`/intents/${model.id}/${action}`, body);
   }
 
   const whole = () => model.conversation && !dialog.value("scope");
   const cancelsAll = () => whole() && action === "cancel";
   const subject = () =>
     whole() ? "the whole conversation" : `${dialog.value("scope") ? "part of " : ""}this intent`;
-  const scopes = [...model.scopes()];
   dialog.show(() => ({
     title: `${cancelsAll() ? "Cancel" : verb} ${subject()}?`,
     body: [
       h("p.subject.clamp", text((!model.conversation && model.intent?.objective) || model.id)),
+      moved(),
       h("div.preview", impact()),
       h("p.muted", model.intent?.observe_only ? NOT_FENCED : cancelsAll() ? OF_CONVERSATION : meaning),
       field("Reason", input("reason", { autofocus: true }), "goes on the receipt"),
-      field(
-        "Scope",
-        input("scope", { value: scope, list: "scopes", oninput: () => reload() }),
-        "empty for all",
-      ),
-      h(
-        "datalist",
-        { id: "scopes" },
-        scopes.map((value) => h("option", { value })),
-      ),
+      where.view(),
     ],
-    confirm: { label: cancelsAll() ? "Cancel conversation" : verb, kind, act },
+    confirm: { label: cancelsAll() ? "Cancel conversation" : verb, kind, off: where.unconfirmed, act },
   }));
+  where.watch();
   const reload = page.watch(loadPreview, 2000, { signal, overdue: 0 });
 }

@@ -6,8 +6,10 @@ import { h, text } from "../dom.js";
 import { count, number } from "../format.js";
 import { REMEDIES } from "../labels.js";
 import { badge, code, field, input, loading, muted, notice, table } from "../parts.js";
+import { ScopeField } from "./scope-field.js";
 
 const ROWS = 50;
+const UNDONE = ["reversed", "compensated"];
 const ASKABLE = ["offered", "failed"];
 
 /** @param {Page} page @param {IntentModel} model */
@@ -22,6 +24,7 @@ export function undo(page, model) {
   };
   const dialog = new Dialog(page, { stay: true, onDone });
   const { signal } = dialog;
+  const scopeField = new ScopeField(dialog, model, { onChange: () => reload() });
   const current = () => (seen.scope === dialog.value("scope") ? seen : {});
 
   async function loadPreview() {
@@ -44,27 +47,42 @@ export function undo(page, model) {
     const { report, error } = current();
     const n = report?.operations.filter(({ remedy }) => ASKABLE.includes(remedy)).length ?? 0;
     const later = report?.operations.some(({ remedy }) => remedy === "unsettled");
-    const progress = report?.finished ? "The undo has finished" : "The undo is under way";
     const label = n ? `Undo ${count(n, "operation")}` : "Undo";
     return {
-      title: asked ? progress : `Undo what ${model.conversation ? "all of its turns" : "this intent"} did?`,
+      title: asked
+        ? progress(report)
+        : `Undo what ${model.conversation ? "all of its turns" : "this intent"} did?`,
       body: [
         h(
           "p.muted",
-          asked ? "It goes on if you close this." : "This is a dry run. Nothing has been changed.",
+          asked
+            ? !report?.finished && "It goes on if you close this."
+            : "This is a dry run. It changes nothing.",
         ),
         h("div.preview", error ? notice("bad", text(error.message)) : report ? remedies(report) : loading()),
         field("Reason", input("reason", { autofocus: true, readonly: asked })),
-        field("Scope", input("scope", { readonly: asked, oninput: () => reload() }), "empty for all"),
+        h("fieldset", { disabled: asked }, scopeField.view()),
       ],
       confirm: asked ? undefined : { label, kind: "danger", off: page.whyDisabled || !(n || later), act },
     };
   });
   const reload = page.watch(loadPreview, 700, { signal, overdue: 0 });
+  scopeField.watch();
+}
+
+/** An undo that has nothing left to try has not always undone anything. */
+function progress(report) {
+  if (report?.operations.some(({ remedy }) => remedy === "failed")) return "An undo failed, or may have";
+  if (!report?.finished) return "The undo is under way";
+  const stands = report.operations.some(({ remedy }) => !UNDONE.includes(remedy));
+  return `The undo has finished${stands ? ", and not everything was undone" : ""}`;
 }
 
 /** @param {Json} report */
-function remedies({ summary, operations }) {
+function remedies({ summary, operations: all }) {
+  // A failure must not be among the rows that are left out.
+  const [failed, rest] = [true, false].map((is) => all.filter(({ remedy }) => (remedy === "failed") === is));
+  const operations = [...failed, ...rest];
   const line = ({ key, effect, remedy, detail, call_failed }) =>
     h(
       "tr",
@@ -75,7 +93,10 @@ function remedies({ summary, operations }) {
   return [
     h("p", { role: "status" }, text(summary)),
     operations.length > 0 &&
-      table(["Remedy", "Operation, latest first"], operations.slice(0, ROWS).map(line)),
+      table(
+        ["Remedy", failed.length ? "Operation" : "Operation, latest first"],
+        operations.slice(0, ROWS).map(line),
+      ),
     operations.length > ROWS && muted(`And ${number(operations.length - ROWS)} more.`),
   ];
 }

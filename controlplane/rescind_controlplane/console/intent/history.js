@@ -1,5 +1,6 @@
 // An intent's events: a bounded stretch of the latest, and any earlier stretch that is asked for.
 
+import { parameter } from "../address.js";
 import { messageOf } from "../api.js";
 import { h, text } from "../dom.js";
 import { clock, number, sentence, spaced } from "../format.js";
@@ -17,6 +18,7 @@ const KINDS = {
   cancel_requested: "Stop requested",
   run_learned: "Run learned",
   unfenced: "Abilities outside the gate",
+  erased: "Content erased",
   recovered: "Recovered after a loss of data",
 };
 
@@ -32,6 +34,7 @@ export class History {
   /** Whether an event that has been read tells of a loss of data. */
   recovered = false;
   #started = false;
+  #position = parameter("event", () => this.#followAddress());
 
   /** @param {Page} page */
   constructor(page, where, onEvents) {
@@ -67,11 +70,23 @@ export class History {
       this.#note(events);
       this.recent = [...this.recent, ...events].slice(-KEPT);
       this.onEvents();
+      // Events come in batches, and an address can be followed once the last of those on record is here.
+      if (this.wanted === undefined && this.sequence >= sequence) this.#followAddress();
     });
   }
 
+  #followAddress() {
+    const asked = Number(this.#position.read()[0]);
+    return this.#show(Number.isSafeInteger(asked) ? asked : Infinity);
+  }
+
   /** Show the events up to this sequence; or, from the end on, follow the latest again. */
-  async goTo(wanted) {
+  goTo(wanted) {
+    this.#position.write(wanted < this.sequence ? [String(wanted)] : [], true);
+    return this.#show(wanted);
+  }
+
+  async #show(wanted) {
     const last = Math.max(wanted, this.first + ROWS - 1);
     this.wanted = last;
     try {

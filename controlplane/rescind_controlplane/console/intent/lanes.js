@@ -1,10 +1,9 @@
 // From events to the things on a timeline: runs, attempts at operations, and fences.
 
 import { asRevocation, FENCES, revocationName, stateOf, wouldRefuse } from "../labels.js";
+import { covers } from "./scopes.js";
 
 const OPEN = ["in_flight", "ambiguous", "partial"];
-
-const covers = (outer, inner) => !outer || `${inner}/`.startsWith(`${outer}/`);
 
 /** The history's order decides, except for a group's stop, which enters it some time after it was made. */
 const before = (point, fence) => (fence.byTime ? point.at <= fence.at : point.sequence < fence.sequence);

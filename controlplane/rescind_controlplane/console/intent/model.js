@@ -1,7 +1,9 @@
 // What the page knows of an intent. Each event causes a new read; a slow poll covers other changes.
 
+import { parameter } from "../address.js";
 import { getAll, hasStatus, nullIfMissing, path } from "../api.js";
 import { DecisionList } from "../decisions.js";
+import { Pager } from "../parts.js";
 import { History } from "./history.js";
 
 const EVERY = 2000;
@@ -21,12 +23,13 @@ export class IntentModel {
   conversation = false;
   /** @type {string | null} The intent that has this conversation now, if this one has been archived. */
   successor = null;
-  /** @type {number | null} The epoch of the receipt to show; null follows the latest. */
-  chosen = null;
+  /** @type {string[]} The scopes that work has used, if the receipt's own matched nothing. */
+  usedScopes = [];
   /** @type {Json | null} Which page of the receipt's operations is shown. receipt.js keeps this. */
   receiptPaging = null;
   #wakers = [];
   #changes = 0;
+  #choice = parameter("receipt", () => this.refresh());
 
   /** @param {Page} page */
   constructor(page, id) {
@@ -36,7 +39,6 @@ export class IntentModel {
     this.requests = DecisionList.ofRequests(page);
     this.history = new History(page, this.where, this.refresh);
     this.#wakers.push(page.watch(() => this.#read(), EVERY));
-    this.watch(async () => (this.progress = await this.get("/progress")));
     this.watch(async () => {
       const listed = await getAll(`${this.where}/inbox`, { limit: REQUESTS }, { signal: page.signal });
       await this.requests.take(listed.items);
@@ -50,9 +52,24 @@ export class IntentModel {
     return this.intent;
   }
 
+  /** The epoch of the receipt to show; null follows the latest. */
+  get chosen() {
+    const epoch = Number(this.#choice.read()[0]);
+    return Number.isSafeInteger(epoch) && epoch > 0 ? epoch : null;
+  }
+
+  /** @returns {Json} What is in doubt or needs a person, in any scope and under any version. */
+  get outstanding() {
+    return this.progress?.outstanding ?? {};
+  }
+
+  get erased() {
+    return Boolean(this.intent?.erased_at);
+  }
+
   /** The store lost data, so finding nothing here does not mean that nothing happened. */
   get lostData() {
-    return Boolean(this.receipt?.incomplete) || this.history.recovered;
+    return Boolean(this.receipt?.incomplete || this.outstanding.incomplete) || this.history.recovered;
   }
 
   get = (part, query) => this.page.get(this.where + part, query);
@@ -62,7 +79,8 @@ export class IntentModel {
   };
 
   choose = (epoch) => {
-    this.chosen = epoch;
+    this.#choice.write(epoch ? [String(epoch)] : [], true);
+    this.receiptPaging?.pager.reset();
     this.refresh();
   };
 
@@ -78,6 +96,26 @@ export class IntentModel {
     const wake = this.page.watch(() => this.intent && load(), EVERY);
     this.#wakers.push(wake);
     return wake;
+  }
+
+  /**
+   * The same for a listing whose page is kept in the address, under `name`. If the control plane refuses
+   * what the address asks for, the listing goes back to its first page, without its `filters`.
+   */
+  paged(name, load, filters = []) {
+    const pager = new Pager(this.refresh, name);
+    this.watch(async () => {
+      try {
+        await load(pager.cursor);
+      } catch (error) {
+        const asked = pager.cursor || filters.some((filter) => filter.read().length);
+        if (!asked || !hasStatus(error, 404, 422)) throw error;
+        if (!pager.cursor) for (const filter of filters) filter.write([], false);
+        pager.reset();
+        this.refresh();
+      }
+    });
+    return pager;
   }
 
   /** The scopes that this page has come across, with those above them. */
@@ -99,6 +137,15 @@ export class IntentModel {
     return listed?.items[0];
   }
 
+  /** An address may name a receipt that does not exist. */
+  async #receipt() {
+    const epoch = this.chosen;
+    const receipt = await this.get("/receipt", { epoch }).catch(nullIfMissing);
+    if (receipt || !epoch || epoch !== this.chosen) return receipt;
+    this.#choice.write([], false);
+    return this.get("/receipt").catch(nullIfMissing);
+  }
+
   async #read() {
     const changes = this.#changes;
     let intent;
@@ -110,16 +157,22 @@ export class IntentModel {
       this.missing = error.message;
       return;
     }
-    // Read second and shown together, so that the status is never ahead of the receipt.
-    const receipt =
-      intent.last_revocation && (await this.get("/receipt", { epoch: this.chosen }).catch(nullIfMissing));
+    // Every part of the page has kept some of what was erased.
+    if (intent.erased_at && this.intent && !this.erased) return location.reload();
+    // Read second and shown together, so that the status is never ahead of the receipt, nor that of the doubt.
+    const receipt = intent.last_revocation && (await this.#receipt());
+    const [progress] = await Promise.allSettled([this.get("/progress")]);
+    const near = receipt?.cause.scope_unused && receipt.cause.scope;
+    if (near) this.usedScopes = await this.get("/scopes", { near }).catch(() => this.usedScopes);
     const moved = intent.version !== this.intent?.version;
     // A first turn makes a version, so there is no need to ask at other times.
     if (moved && !this.conversation) this.conversation = Boolean(await this.#latestTurn());
     // A read that began before our own change would take its receipt away.
     if (changes !== this.#changes) return;
     Object.assign(this, { intent, receipt, missing: null });
+    if (progress.status === "fulfilled") this.progress = progress.value;
     if (moved) this.refresh();
     await this.history.start();
+    if (progress.status === "rejected") throw progress.reason;
   }
 }

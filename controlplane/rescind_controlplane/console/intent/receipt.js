@@ -1,10 +1,15 @@
 // A receipt. It leads with what changed the world, and claims no more than its evidence.
 
+import { offer } from "../dialogs/scope-field.js";
+import { stop } from "../dialogs/stop.js";
 import { h, text } from "../dom.js";
 import { clock, count, number } from "../format.js";
 import { icon } from "../icons.js";
 import { asRevocation, FENCES, OBSERVE_ONLY, revocationName } from "../labels.js";
-import { attribution, card, code, muted, Pager, scoped, select } from "../parts.js";
+import { attribution, card, code, muted, select } from "../parts.js";
+import { may } from "../session.js";
+import { plainReceiptButton } from "./plain-receipt.js";
+import { sameStop, scopeName } from "./scopes.js";
 import { operations } from "./writes.js";
 
 const CHOICES = 50;
@@ -45,6 +50,7 @@ export function headline(receipt, final) {
     const known = effects && `At least ${effects}. `;
     return [`${known ?? ""}Incomplete: the store lost data, and operations may be missing`, "bad", "alert"];
   }
+  if (cause.scope_unused) return ["Nothing matches that scope, so no work was stopped", "warn", "alert"];
   if (needs_person)
     return [after(`A person must settle ${count(needs_person, "operation")}`), "bad", "alert"];
   if (!settled) {
@@ -58,7 +64,8 @@ export function headline(receipt, final) {
   if (!certain) return [after(`Not certain: ${doubts(receipt)}`), "warn", "question"];
   const nothing = `Nothing took effect${cleanups.done ? " but clean-up" : ""}`;
   if (!final) {
-    const extent = cause.turn ? "this turn" : cause.idle ? "the conversation" : "the work that this fenced";
+    const fenced = cause.scope ? "the part that this fenced" : "the work that this fenced";
+    const extent = cause.turn ? "this turn" : cause.idle ? "the conversation" : fenced;
     const words = `${effects ?? nothing} in ${extent}`;
     return effects ? [words, "effect", "diamond"] : [words, "plain", "info"];
   }
@@ -144,7 +151,12 @@ export function receiptCard(page, model) {
   // Up here a turn's would pass for the whole conversation's, and each message would make another.
   const routine = cause.turn || (model.conversation && cause.kind === "superseded" && !cause.scope);
   if (routine && model.chosen === null) return null;
-  const signature = h("span.muted.clamp", revocationName(cause), scoped(cause.scope), attribution(cause));
+  const signature = h(
+    "span.muted.clamp",
+    revocationName(cause),
+    cause.scope && [" in ", scopeName(cause.scope)],
+    attribution(cause),
+  );
   // Nothing was read for this answer, so its counts are no evidence. A group's stop lacks an epoch too.
   if (cause.epoch === 0 && cause.group == null) {
     const waiting = [
@@ -156,12 +168,13 @@ export function receiptCard(page, model) {
   }
   const listing = operationsPage(model, receipt);
   const saved = checkpoints.slice(0, 3).map(({ name }, n) => [n > 0 && ", ", code(name)]);
-  const inForce = model.intent?.holds.some((hold) => hold.epoch === cause.epoch);
+  const inForce = model.intent?.holds.some((hold) => sameStop(hold, cause));
   // The answer to a stop can be newer than the last read of the intent.
   const unread = cause.epoch > (model.intent?.epoch ?? 0);
   const final = inForce && cause.kind === "cancelled" && !cause.scope;
   const content = [
     receiptSummary(receipt, final),
+    cause.scope_unused && h("p.body", offer(model.usedScopes, instead(page, model, cause))),
     listing.items.length > 0 && operations(page, model, listing.items),
     (saved.length > 0 || listing.pageButtons) &&
       h("footer", muted(saved.length > 0 && ["Last saved: ", saved]), listing.pageButtons),
@@ -172,11 +185,21 @@ export function receiptCard(page, model) {
   const past = h("summary", extentOf(cause, inForce));
   return card(
     "Receipt",
-    [signature, model.intent && chooser(model)],
+    [
+      signature,
+      model.intent && chooser(model),
+      plainReceiptButton(page, { intent: model.id, epoch: cause.epoch }),
+    ],
     (inForce && !cause.idle) || unread
       ? content
       : h("details", { open: !calm || model.chosen !== null }, past, content),
   );
+}
+
+/** What choosing another scope does, after a stop or a pause whose own scope matched nothing. */
+function instead(page, model, { kind }) {
+  const action = { cancelled: "cancel", paused: "pause" }[kind];
+  return action && may(action) && !model.erased && ((scope) => stop(page, model, action, scope));
 }
 
 function extentOf({ turn, idle }, inForce) {
@@ -194,7 +217,8 @@ function operationsPage(model, receipt) {
   model.receiptPaging ??= pages(model);
   const paging = model.receiptPaging;
   if (paging.epoch !== cause.epoch) {
-    paging.pager.reset();
+    // The page in the address is for the receipt that it was opened on, and not for a later one.
+    if (paging.epoch < cause.epoch && model.chosen === null) paging.pager.reset();
     Object.assign(paging, { epoch: cause.epoch, page: null });
   }
   const long = cursor || first.length > ROWS;
@@ -204,11 +228,12 @@ function operationsPage(model, receipt) {
 
 /** @param {IntentModel} model */
 function pages(model) {
-  const paging = { pager: new Pager(model.refresh) };
-  model.watch(async () => {
+  /** @type {Json} */
+  const paging = { epoch: model.receipt?.cause.epoch };
+  paging.pager = model.paged("operations", async (cursor) => {
     if (!(model.receipt?.cursor || model.receipt?.operations.length > ROWS)) return;
-    const { epoch, pager } = paging;
-    const page = await model.get("/operations", { epoch, limit: ROWS, cursor: pager.cursor });
+    const { epoch } = paging;
+    const page = await model.get("/operations", { epoch, limit: ROWS, cursor });
     if (epoch === paging.epoch) paging.page = page;
   });
   return paging;

@@ -1,7 +1,6 @@
 // One page of a conversation's turns, with what each did. A turn is read again only if it may have changed.
 
 import { path } from "../api.js";
-import { Pager } from "../parts.js";
 
 const TURNS = 10;
 const OPERATIONS = 8;
@@ -12,8 +11,6 @@ const REQUEST_PAGES = 10;
 export class TurnList {
   /** @type {{turns: Json[], cursor: string | null, moreRequests: boolean} | null} */
   shown = null;
-  /** How many operations of the whole conversation have not settled, and the keys of the first few. */
-  doubt = { count: 0, keys: [] };
   /** By a turn's id: how many of its operations to show, if more were asked for. */
   #limits = new Map();
   /** By a page's cursor: the cursor of the inbox from which its requests can be found. */
@@ -23,9 +20,7 @@ export class TurnList {
   constructor(page, model) {
     this.page = page;
     this.model = model;
-    this.pager = new Pager(model.refresh);
-    model.watch(() => model.conversation && this.#read());
-    model.watch(() => model.conversation && this.#readDoubt());
+    this.pager = model.paged("turns", (cursor) => model.conversation && this.#read(cursor));
   }
 
   /** A function that shows more of a turn's operations, or null if no more can be shown. */
@@ -38,8 +33,7 @@ export class TurnList {
     };
   }
 
-  async #read() {
-    const { cursor } = this.pager;
+  async #read(cursor) {
     const listed = await this.page.get(path`/conversations/${this.model.id}/turns`, { limit: TURNS, cursor });
     const [accounts, { requests, moreRequests }] = await Promise.all([
       Promise.all(listed.items.map((turn) => this.#account(turn))),
@@ -49,13 +43,6 @@ export class TurnList {
     const asked = Map.groupBy(requests.toReversed(), (request) => request.version);
     const turns = accounts.map((turn) => ({ ...turn, requests: asked.get(turn.version) ?? [] }));
     this.shown = { turns, cursor: listed.cursor, moreRequests };
-  }
-
-  async #readDoubt() {
-    const count = (await this.model.get("/impact")).unsettled_operations;
-    const unknown = count ? (await this.model.get("/packet")).unknown.items : [];
-    const keys = unknown.filter(({ kind, name }) => kind === "operation" && name).map(({ name }) => name);
-    this.doubt = { count, keys };
   }
 
   /** @param {Json} turn */

@@ -1,29 +1,16 @@
 // A conversation turn by turn: each message, what it did, what it asked for, and its receipt.
 
-import { inspect } from "../dialogs/operation.js";
 import { stopTurn } from "../dialogs/stop-turn.js";
 import { h, text } from "../dom.js";
-import { count, moment, number, sentence } from "../format.js";
+import { moment, number, sentence } from "../format.js";
 import { MODES, REQUEST_KINDS, revocationName, TURNS } from "../labels.js";
-import { attribution, badge, button, card, code, loading, muted, notice } from "../parts.js";
+import { attribution, badge, button, card, code, loading, muted } from "../parts.js";
 import { may } from "../session.js";
+import { plainReceiptButton } from "./plain-receipt.js";
 import { headline, receiptSummary } from "./receipt.js";
 import { operations } from "./writes.js";
 
-const NAMED = 5;
-
 /** @typedef {import("./turn-list.js").TurnList} TurnList */
-
-/**
- * Whichever page is shown, and however calm the latest turn's receipt is.
- * @param {Page} page @param {IntentModel} model @param {TurnList} list
- */
-export function doubtNotice(page, model, { doubt }) {
-  if (!doubt.count) return null;
-  const link = (key) => [" ", button(code(key), () => inspect(page, model, key), { kind: "link", key })];
-  const words = `Not settled: ${count(doubt.count, "operation")} of this conversation may have taken effect.`;
-  return notice("warn", h("strong", words), doubt.keys.slice(0, NAMED).map(link));
-}
 
 /** @param {Page} page @param {IntentModel} model @param {TurnList} list */
 export function turnsCard(page, model, list) {
@@ -77,7 +64,8 @@ function entry(page, model, list, turn) {
     turn.more &&
       h("p", expand ? button("More operations", expand) : muted("The rest are in “Writes so far”.")),
     turn.requests.length > 0 && h("ul.asked", turn.requests.map(request)),
-    turn.ownReceipt && receipt(turn.ownReceipt),
+    turn.ownReceipt &&
+      receipt(turn.ownReceipt, plainReceiptButton(page, { intent: model.id, turn: turn.id })),
   );
 }
 
@@ -98,7 +86,7 @@ function request({ id, kind, effect, key, text: words, state, decided_by, answer
 }
 
 /** @param {Json} ownReceipt */
-function receipt(ownReceipt) {
+function receipt(ownReceipt, plain) {
   const { cause } = ownReceipt;
   const [words, tone] = headline(ownReceipt, false);
   const stopped = cause.kind === "cancelled" && [" · ", revocationName(cause), attribution(cause)];
@@ -107,5 +95,6 @@ function receipt(ownReceipt) {
     { open: !["plain", "effect"].includes(tone) },
     h("summary", "Receipt: ", words, stopped),
     receiptSummary(ownReceipt, false),
+    h("p.plain-form", plain),
   );
 }

@@ -22,9 +22,10 @@ export function differences(changes) {
 export function versions(_page, model) {
   // Versions never change, so each is read once while it is on show.
   let known = new Map();
-  const pager = new Pager(model.refresh);
+  const pager = new Pager(model.refresh, "versions");
   const listed = () => {
-    const newest = pager.cursor ?? model.loaded.version;
+    const asked = Math.trunc(Number(pager.cursor));
+    const newest = asked > 0 ? Math.min(asked, model.loaded.version) : model.loaded.version;
     return Array.from({ length: Math.min(LISTED, newest) }, (_, n) => newest - n);
   };
 
@@ -74,6 +75,7 @@ export function versions(_page, model) {
       card(
         model.conversation ? "Latest instruction" : "What is wanted",
         taken_up && muted("Taken up by ", text(taken_up.actor)),
+        model.erased && h("p.body.muted", "Its objective, parameters and constraints have been erased."),
         h("ul.wanted", parts.slice(0, PARTS).map(part)),
         parts.length > PARTS && h("footer", muted(`And ${parts.length - PARTS} more parts.`)),
       ),

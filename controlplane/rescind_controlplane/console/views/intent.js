@@ -1,45 +1,39 @@
 // One intent: what it is for, what it did, and the means to stop or change it.
 
-import { path } from "../api.js";
 import { amend } from "../dialogs/amend.js";
-import { reopen, resume } from "../dialogs/resume.js";
 import { stop } from "../dialogs/stop.js";
+import { stopTurn } from "../dialogs/stop-turn.js";
 import { undo } from "../dialogs/undo.js";
 import { h, text } from "../dom.js";
-import { moment, spaced } from "../format.js";
-import { icon } from "../icons.js";
+import { moment, number } from "../format.js";
 import { exporter } from "../intent/export.js";
 import { historyCard } from "../intent/history.js";
+import { ends, holds, reopening } from "../intent/holds.js";
 import { IntentModel } from "../intent/model.js";
+import { doubtNotices, setbackCard } from "../intent/outstanding.js";
 import { planCard } from "../intent/plan.js";
 import { receiptCard } from "../intent/receipt.js";
 import { timeline } from "../intent/timeline.js";
 import { tree } from "../intent/tree.js";
 import { TurnList } from "../intent/turn-list.js";
-import { doubtNotice, turnsCard } from "../intent/turns.js";
+import { turnsCard } from "../intent/turns.js";
 import { versions } from "../intent/versions.js";
 import { writes } from "../intent/writes.js";
-import { fenceName, rewordCancelled, SUSPENSIONS } from "../labels.js";
-import {
-  attribution,
-  button,
-  code,
-  groupChip,
-  heading,
-  loading,
-  muted,
-  notice,
-  scoped,
-  statusBadges,
-} from "../parts.js";
+import { rewordCancelled } from "../labels.js";
+import { button, code, groupChip, heading, loading, muted, notice, statusBadges } from "../parts.js";
 import { links } from "../router.js";
 import { may } from "../session.js";
 import { requestCard } from "./request.js";
 
-const HOLDS = 10;
 const OBSERVED =
   "This work is observe-only. Its calls are recorded, with what would have been refused, but no stop, " +
   "pause or policy applies to its runs.";
+const ERASED =
+  "Its objective, reasons, arguments and results are gone. What kind of thing happened, when, and how it " +
+  "ended are kept.";
+
+/** @param {IntentModel} model */
+const objective = ({ erased, loaded }) => (erased ? muted("Objective erased") : text(loaded.objective));
 
 /** @param {Page} page */
 export function intent(page, { name: id }) {
@@ -58,15 +52,26 @@ export function intent(page, { name: id }) {
     }
     if (!model.intent) return page.stale ? unread(page, model) : loading();
     const { conversation, progress } = model;
-    const title = conversation ? [muted("Conversation "), text(id)] : text(model.loaded.objective);
+    const title = conversation ? [muted("Conversation "), text(id)] : objective(model);
     return [
-      heading(h("span.clamp.two", title), about(model.loaded, conversation), actions(page, model, exporting)),
+      heading(
+        h("span.clamp.two", title),
+        about(model.loaded, conversation),
+        actions(page, model, exporting, turns),
+      ),
+      setbackCard(page, model),
       exporting.failure(),
       model.lostData &&
         notice("warn", h("strong", "The store lost data. "), "This page may lack runs and operations."),
       model.loaded.observe_only && notice("bad", h("strong", "Not fenced. "), OBSERVED),
+      doubtNotices(page, model),
       holds(page, model),
-      doubtNotice(page, model, turns),
+      model.erased &&
+        notice(
+          "plain",
+          h("strong", "Its content was erased at ", moment(model.loaded.erased_at), ". "),
+          ERASED,
+        ),
       receiptCard(page, model),
       model.requests.entries.map((entry) => requestCard(page, entry, null)),
       model.moreRequests && h("p", h("a", { href: links.inbox }, "More requests are in the inbox")),
@@ -108,11 +113,12 @@ function about(intent, conversation) {
   ];
 }
 
-const ends = (hold) => !SUSPENSIONS.includes(hold.kind);
-
-/** @param {Page} page @param {IntentModel} model */
-function actions(page, model, exporting) {
-  const whole = model.loaded.holds.filter((hold) => !hold.scope);
+/** @param {Page} page @param {IntentModel} model @param {TurnList} turns */
+function actions(page, model, exporting, turns) {
+  if (model.erased) return exporting.button();
+  // A group's pause is lifted elsewhere, so an intent can be given its own beside it.
+  const whole = model.loaded.holds.filter((hold) => !hold.scope && (hold.group == null || ends(hold)));
+  const running = turns.shown?.turns.find(({ state }) => state === "running");
   const ending = whole.find(ends);
   const cancelLabel = model.conversation ? "Cancel conversation…" : "Stop…";
   const action = (operation, label, key, shape, act, more) =>
@@ -122,59 +128,16 @@ function actions(page, model, exporting) {
   return [
     exporting.button(),
     model.progress?.write_count > 0 && action("undo", "Undo…", "u", "undo", () => undo(page, model)),
-    ending && !ending.idle && action("reopen", "Reopen…", null, "play", () => reopen(page, model, ending)),
+    ending && !ending.idle && action("reopen", "Reopen…", null, "play", () => reopening(page, model, ending)),
     !ending && action("amend", "Amend…", "a", "edit", () => amend(page, model)),
     !whole.length && stopper("pause", "Pause…", "p", "pause"),
+    running &&
+      may("stop_turn") &&
+      button(`Stop turn ${number(running.number)}…`, () => stopTurn(page, model, running), {
+        shape: "stop",
+        kind: "turn-stop",
+      }),
     // A stale view cannot know that the intent has not been reopened. An idle one still takes messages.
     (!ending || ending.idle || page.stale) && stopper("cancel", cancelLabel, "s", "stop", "danger"),
   ];
-}
-
-/**
- * What is in force, apart from the end of the whole intent, which the receipt tells.
- * @param {Page} page @param {IntentModel} model
- */
-function holds(page, model) {
-  const shown = model.loaded.holds.filter((hold) => hold.scope || !ends(hold) || hold.remainder);
-  const line = (hold) =>
-    h(
-      "div.notice.hold",
-      { key: `${hold.epoch} ${hold.group}`, class: ends(hold) ? "plain" : "warn" },
-      icon(ends(hold) ? "stop" : "pause"),
-      h("div", h("strong", fenceName(hold.kind)), scoped(hold.scope), attribution(hold), terms(hold)),
-      holdAction(page, model, hold),
-    );
-  const rest = shown.length - HOLDS;
-  const idle = model.loaded.holds.find((hold) => hold.idle);
-  return [
-    idle && notice("plain", "Idle since ", moment(idle.at), ". A later message reopens the conversation."),
-    shown.slice(0, HOLDS).map(line),
-    rest > 0 && h("p.muted", `And ${rest} more, marked in the scope tree.`),
-  ];
-}
-
-function terms({ until, remainder }) {
-  return [
-    until && [" · until ", moment(until)],
-    remainder?.blocker && ` · on ${spaced(remainder.blocker)}`,
-    remainder?.needs && [" · needs ", text(remainder.needs)],
-    remainder?.owner && [" from ", text(remainder.owner)],
-  ];
-}
-
-/** @param {Page} page @param {IntentModel} model */
-function holdAction(page, model, hold) {
-  const off = page.whyDisabled;
-  if (ends(hold))
-    return hold.scope && may("reopen") && button("Reopen…", () => reopen(page, model, hold), { off });
-  if (hold.group === "") return h("a", { href: links.tenant }, "Paused with the tenant");
-  if (hold.group) return h("a", { href: links.group(hold.group) }, "Paused with ", text(hold.group));
-  const lifting = {
-    hold,
-    where: path`/intents/${model.id}/resume`,
-    body: { scope: hold.scope, pause: hold.epoch },
-    stillThere: () => model.loaded.holds.some(({ epoch }) => epoch === hold.epoch),
-    onDone: model.refresh,
-  };
-  return may("resume") && button("Resume…", () => resume(page, lifting), { shape: "play", off });
 }
