@@ -52,6 +52,8 @@ def as_far_as(expected, found):
 
 async def carry_on(world, expected):
     owner, agent = world.owner, await world.connect(effects=[story.book])
+    assert (story.GROUP, 1) in [(group.name, group.intents) for group in await owner.list_groups()]
+    assert [line.intent for line in await owner.group_outcomes(story.GROUP)] == ["ended"]
     # Before any reconciler, which would wait a minute after a miss at so old an undo.
     booked = await owner.operation("owed", "book")
     own, offers = world.deployment, keys.performers(world.tenant, "book.undo", booked.target)

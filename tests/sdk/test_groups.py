@@ -301,4 +301,6 @@ async def test_a_run_that_completed_its_intent_is_not_told_that_it_was_cancelled
         await stopped
 
     receipt = await world.owner.group_receipt("g")
-    assert receipt.summary.endswith("It covers 1 intent, and leaves out 1 that had already ended.")
+    assert receipt.summary.endswith(
+        "It covers 1 intent, and leaves out 1 that had already ended with no effect."
+    )

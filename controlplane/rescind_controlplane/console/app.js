@@ -13,9 +13,10 @@ import { group } from "./views/group.js";
 import { groups } from "./views/groups.js";
 import { inbox } from "./views/inbox.js";
 import { intent } from "./views/intent.js";
+import { operations } from "./views/operations.js";
 import { offerSwitch, signIn } from "./views/sign-in.js";
 
-const VIEWS = { "": fleet, inbox, groups, tenant: group };
+const VIEWS = { "": fleet, inbox, operations, groups, tenant: group };
 const NAMED_VIEWS = { intents: intent, groups: group };
 
 const top = /** @type {HTMLElement} */ (document.getElementById("top"));

@@ -1,4 +1,4 @@
-// Pauses of the tenant and of groups, as shown on the pages of what they cover.
+// Pauses and stops of the tenant and of groups, as shown on the pages of what they cover.
 
 import { hasStatus, path } from "./api.js";
 import { h, text } from "./dom.js";
@@ -15,6 +15,19 @@ export function pausedNotice({ selector, paused, pause }) {
   const meaning = "Nothing in it goes on until that pause is lifted, unless it is observe-only.";
   return notice("warn", h("strong", subject, " is paused"), attribution(pause), ". ", meaning);
 }
+
+/** A notice for the latest cancel of a group or the tenant. `more` says what that means for the page. */
+export function stoppedNotice({ selector, cancel }, ...more) {
+  if (!cancel) return null;
+  const subject = selector.kind === "tenant" ? "The whole tenant" : "This group";
+  return notice("info", h("strong", subject, " was stopped"), attribution(cancel), ". ", more);
+}
+
+/** Why a group's name matches nothing, from an answer of /name-check, with a link to each name like it. */
+export const misspelt = ({ warning, similar }, link = links.group) => [
+  text(warning, "spelling"),
+  similar.map((name) => [" ", h("a", { href: link(name) }, "Go to ", text(name))]),
+];
 
 /**
  * Watches the tenant and the groups that `names()` gives. Returns a view: a notice for each that is paused.

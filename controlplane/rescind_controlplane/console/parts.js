@@ -129,6 +129,7 @@ function inMemory() {
 /** The current page of a listing that has cursors. With a `name`, they are kept in the address, as strings. */
 export class Pager {
   #cursors;
+  #turned = false;
 
   /** @param {() => unknown} onChange @param {string} [name] */
   constructor(onChange, name) {
@@ -145,11 +146,13 @@ export class Pager {
     this.#cursors.write([], false);
   }
 
-  view(next) {
+  /** While a page is `loading`, the buttons stay, and so keep the focus. */
+  view(next, loading = false) {
     const cursors = this.#cursors.read();
-    if (!next && !cursors.length) return null;
+    if (!next && !cursors.length && !(loading && this.#turned)) return null;
     const turn = (to) => () => {
       this.#cursors.write(to, true);
+      this.#turned = true;
       this.onChange();
     };
     return h(

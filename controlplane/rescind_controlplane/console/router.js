@@ -6,6 +6,7 @@ export const links = {
     return query ? `#/?${query}` : "#/";
   },
   inbox: "#/inbox",
+  operations: "#/operations",
   groups: "#/groups",
   tenant: "#/tenant",
   intent: (id) => `#/intents/${encodeURIComponent(id)}`,

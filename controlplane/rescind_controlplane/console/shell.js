@@ -14,6 +14,7 @@ const COUNTED = 20;
 const SECTIONS = [
   ["Fleet", links.fleet(), ["", "intents"]],
   ["Inbox", links.inbox, ["inbox"]],
+  ["Operations", links.operations, ["operations"]],
   ["Groups", links.groups, ["groups", "tenant"]],
 ];
 
@@ -59,7 +60,7 @@ export function shell(page, section) {
       h(
         "div.tools",
         button(sentence(theme()), changeTheme, { ...themed, "aria-label": `Theme: ${theme()}` }),
-        button("Keys", () => help(page), quiet),
+        button("Keys", () => help(page), { kind: "quiet keys" }),
         button("Sign out", signOut, quiet),
       ),
     ),

@@ -11,17 +11,18 @@ from rescind_fence.actions import current_state
 from rescind_fence.actions import groups as actions
 from rescind_fence.actions.damage import Damaged, unless_damaged
 from rescind_fence.actions.registry import serves
-from rescind_fence.errors import Invalid, NotFound
+from rescind_fence.errors import Invalid
 from rescind_fence.model import receipts as model
 from rescind_fence.model.cleanups import CleanupCounts
+from rescind_fence.model.groups import TENANT, Selector, latest_stop
 from rescind_fence.model.intents import Revocation
 from rescind_fence.model.operations import State
 from rescind_fence.records import fences, groups, intents, tasks
 from rescind_fence.records import receipts as records
-from rescind_fence.records.ledger import CLEANUP_EPOCH, FOR_A_PERSON, UNSETTLED, Bucket
-from rescind_fence.records.receipts import Tally
+from rescind_fence.records.ledger import CLEANUP_EPOCH, UNSETTLED, Bucket
 from rescind_fence.records.runs import RunState
 from rescind_fence.rules import receipts as rules
+from rescind_fence.rules.groups import Account
 from rescind_fence.store.store import Store
 from rescind_fence.transactions import IntentKeys, RequestContext, each, index, queries, together
 from rescind_fence.transactions.tombstones import unless_archived
@@ -30,7 +31,6 @@ from rescind_fence.wire import Page
 T = TypeVar("T")
 
 _PAGE = 200
-_CLEAN = (model.Outcome.CANCELLED_BEFORE_EXECUTION, model.Outcome.SUPERSEDED)
 
 
 @serves(model.PreviewIntent)
@@ -56,46 +56,83 @@ async def group_receipt(
     store: Store, ctx: RequestContext, request: model.ReadGroupReceipt
 ) -> model.GroupReceiptPart:
     tenant, group = ctx.tenant, request.selector.key
-    fence = await store.read(store.home, groups.original(tenant, group))
-    if fence is None or fence.last_stop is None:
-        raise NotFound(f"{request.selector} has never been cancelled or paused, so it has no receipt")
-    if request.cursor is None:
-        await actions.enforce(store, tenant, fence)
+    own, stop = await _stops(store, tenant, request.selector, first=request.cursor is None)
     members, cursor = await _members(store, tenant, group, request.cursor)
-    found, damaged = await _read_each(members, lambda keys: _account(store, keys, group))
+    found, damaged = await _read_each(members, lambda keys: _account(store, keys, stop))
     # Last of all, so that a member that is archived between two pages is not missed.
-    gone = partial(groups.archived, tenant=tenant, group=group, generation=fence.last_stop.generation)
-    archived = await store.read_all(gone) if cursor is None else []
-    # What had already ended for its own reasons is not this stop's doing, unless it is still in doubt.
-    accounts = [
-        (id, cause, t)
-        for id, cause, t in found
-        if cause.group == group or t.count(*UNSETTLED, Bucket.NOT_FOUND) or t.incomplete or t.observed
-    ]
-    outcomes = {id: rules.outcome(cause, tally) for id, cause, tally in accounts}
-    buckets = sum((Counter(tally.operations) for _, _, tally in accounts), Counter[Bucket]())
-    runs = sum((Counter(tally.runs) for _, _, tally in accounts), Counter[RunState]())
-    lost = any(tally.incomplete for _, _, tally in accounts)
-    unfenced = sorted({name for _, _, tally in accounts for name in tally.unfenced})[: limits.LISTED]
+    archived = await _archived(store, tenant, group, own) if cursor is None else 0
+    covered = [account for account in found if isinstance(account, Account)]
+    ours = group, stop.group
+    accounts = [account for account in covered if account.cause.group in ours or account.eventful]
+    lines, tallies = [account.line() for account in accounts], [account.tally for account in accounts]
+    buckets = sum((Counter(tally.operations) for tally in tallies), Counter[Bucket]())
+    runs = sum((Counter(tally.runs) for tally in tallies), Counter[RunState]())
+    lost = any(tally.incomplete for tally in tallies)
+    unfenced = sorted({name for tally in tallies for name in tally.unfenced})[: limits.LISTED]
     return model.GroupReceiptPart(
-        cause=fence.last_stop,
-        already_ended=len(found) - len(accounts),
-        outcomes=dict(Counter(outcomes.values())),
-        counts={state: sum(n for bucket, n in buckets.items() if bucket.state is state) for state in State},
+        cause=stop,
+        already_ended=len(covered) - len(accounts),
+        outcomes=dict(Counter(line.outcome for line in lines)),
+        counts={state: sum(line.counts[state] for line in lines) for state in State},
         unsettled=sum(buckets[bucket] for bucket in (*UNSETTLED, Bucket.FAILED)) + len(damaged),
-        needs_person=sum(buckets[bucket] for bucket in FOR_A_PERSON) + len(damaged),
+        needs_person=sum(line.needs_person for line in lines) + len(damaged),
         runs=rules.run_counts(runs),
-        dropped_tasks=sum(tally.dropped_tasks for _, _, tally in accounts),
-        cleanups=sum((tally.cleanups for _, _, tally in accounts), CleanupCounts()),
-        notable=[(id, outcome) for id, outcome in outcomes.items() if outcome not in _CLEAN],
+        dropped_tasks=sum(tally.dropped_tasks for tally in tallies),
+        cleanups=sum((tally.cleanups for tally in tallies), CleanupCounts()),
+        notable=[(line.intent, line.outcome) for line in lines if line.notable],
         cursor=cursor,
         incomplete=lost or bool(unfenced or damaged),
-        archived=sum(archived),
+        archived=archived,
         failed=buckets[Bucket.FAILED],
         unfenced=tuple(unfenced),
         nothing_lost=not lost,
         damaged=tuple(damaged[: limits.LISTED]),
-        observed=sum(tally.observed for _, _, tally in accounts),
+        observed=sum(tally.observed for tally in tallies),
+        ended_earlier=sum(account.cause.group not in ours for account in accounts),
+        created_since=len(found) - len(covered),
+        reopened_since=sum(account.reopened for account in covered),
+    )
+
+
+@serves(model.ListOutcomes)
+async def outcomes(
+    store: Store, ctx: RequestContext, request: model.ListOutcomes
+) -> Page[model.MemberOutcome]:
+    tenant, cursor = ctx.tenant, request.cursor
+    _, stop = await _stops(store, tenant, request.selector, first=cursor is None)
+    items: list[model.MemberOutcome] = []
+    damaged: list[str] = []
+    left = _PAGE
+    while room := min(request.limit - len(items), left):
+        members, cursor = await _members(store, tenant, request.selector.key, cursor, room)
+        found, unread = await _read_each(members, lambda keys: _account(store, keys, stop))
+        lines = (account.line() for account in found if isinstance(account, Account))
+        items += (
+            n for n in lines if request.outcome in (None, n.outcome) and (n.notable or not request.notable)
+        )
+        damaged += unread
+        left = left - room if cursor else 0
+    return Page(items, cursor, tuple(damaged))
+
+
+async def _stops(
+    store: Store, tenant: str, selector: Selector, *, first: bool
+) -> tuple[Revocation | None, Revocation]:
+    """The group's own latest stop, and the latest to cover it, which may be the tenant's."""
+    found = await store.read(
+        store.home, each([groups.original(tenant, key) for key in (selector.key, TENANT)])
+    )
+    if (stop := latest_stop(*found)) is None:
+        raise model.no_receipt(selector)
+    if first:
+        await asyncio.gather(*(actions.enforce(store, tenant, fence) for fence in found if fence))
+    return latest_stop(found[0]), stop
+
+
+async def _archived(store: Store, tenant: str, group: str, own: Revocation | None) -> int:
+    generation = own.generation if own else 0
+    return sum(
+        await store.read_all(partial(groups.archived, tenant=tenant, group=group, generation=generation))
     )
 
 
@@ -129,17 +166,17 @@ async def _impact(store: Store, keys: IntentKeys, scope: str) -> model.Impact:
     )
 
 
-async def _account(store: Store, keys: IntentKeys, group: str) -> tuple[str, Revocation, Tally] | None:
-    """None for an intent that was created after the stop."""
-    joined, _ = await current_state.read_with_groups(store, keys, each([]))
-    epoch = next((membership.epoch for membership in joined if membership.group == group), 0)
+async def _account(store: Store, keys: IntentKeys, stop: Revocation) -> Account | str:
+    """Its id alone, for an intent that was created after the stop."""
+    joined, root = await current_state.read_with_groups(store, keys, fences.along(keys, scopes.ROOT))
+    epoch = next((membership.epoch for membership in joined if membership.group == stop.group), 0)
     if (cause := await store.read(keys.partition, intents.revocation(keys, epoch))) is None:
-        return None
-    return keys.id, cause, await store.read(keys.partition, records.tally(keys, cause))
+        return keys.id
+    return Account(keys.id, cause, await store.read(keys.partition, records.tally(keys, cause)), root)
 
 
 async def _members(
-    store: Store, tenant: str, group: str, cursor: str | None
+    store: Store, tenant: str, group: str, cursor: str | None, limit: int = _PAGE
 ) -> tuple[list[IntentKeys], str | None]:
     """A page of members, partition after partition."""
     start, _, after = (cursor or "0.").partition(".")
@@ -147,7 +184,7 @@ async def _members(
         raise Invalid("the cursor does not belong to this listing")
     members: list[IntentKeys] = []
     for partition in store.partitions[int(start) :]:
-        spans, room = index.resume([groups.members(group)], after or None), _PAGE - len(members)
+        spans, room = index.resume([groups.members(group)], after or None), limit - len(members)
         entries = await store.read(partition, queries.members(partition.intents(tenant), spans, room))
         members += (store.intent(tenant, entry.rpartition("\0")[2]) for entry in entries)
         if len(entries) == room:

@@ -6,7 +6,15 @@ from functools import partial
 from rescind_fence import limits
 from rescind_fence.actions.damage import Damaged, page_of, unless_damaged
 from rescind_fence.actions.registry import serves
-from rescind_fence.model.groups import ChangeGroup, GetGroup, GroupFence, GroupStatus, ListPaused
+from rescind_fence.model.groups import (
+    ChangeGroup,
+    GetGroup,
+    GroupFence,
+    GroupStatus,
+    Kind,
+    ListPaused,
+    Selector,
+)
 from rescind_fence.records import groups as records
 from rescind_fence.records import recovery
 from rescind_fence.rules import groups as rules
@@ -55,17 +63,23 @@ async def enforce(store: Store, tenant: str, fence: GroupFence) -> None:
         )
 
 
+async def in_force(store: Store, tenant: str, selector: Selector) -> GroupFence:
+    fence = await store.read(store.home, records.original(tenant, selector.key)) or GroupFence(selector)
+    await enforce(store, tenant, fence)
+    return fence
+
+
 @serves(GetGroup)
 async def get(store: Store, ctx: RequestContext, request: GetGroup) -> GroupStatus:
     tenant, selector = ctx.tenant, request.selector
-    fence = await store.read(store.home, records.original(tenant, selector.key)) or GroupFence(selector)
-    await enforce(store, tenant, fence)
+    fence = await in_force(store, tenant, selector)
+    above = await in_force(store, tenant, Selector(Kind.TENANT)) if selector.kind is Kind.GROUP else None
     history = await store.read(store.home, records.history(tenant, selector.key))
     counts = await asyncio.gather(
         *(_progress(store, partition, tenant, fence) for partition in store.partitions)
     )
     return GroupStatus(
-        fence, sum(total for total, _ in counts), sum(reached for _, reached in counts), history
+        fence, sum(total for total, _ in counts), sum(reached for _, reached in counts), history, above
     )
 
 

@@ -81,6 +81,12 @@ class GroupFence(Struct, frozen=True):
         return next(reversed(self.stops_after(0)), None)
 
 
+def latest_stop(*fences: GroupFence | None) -> Revocation | None:
+    """The most recent cancel or pause of any of these, or the first of several that were made at once."""
+    stops = (fence.last_stop for fence in fences if fence and fence.last_stop)
+    return max(stops, key=lambda stop: stop.at, default=None)
+
+
 class GroupEvent(Struct, frozen=True):
     action: str
     generation: int
@@ -127,6 +133,8 @@ class GroupStatus(Struct, frozen=True):
     reached: int
     # The latest changes, oldest first.
     history: list[GroupEvent]
+    # For a group: the fence of the whole tenant, whose stops and pause cover the group's members too.
+    tenant: GroupFence | None = None
 
 
 class GetGroup(Request[GroupStatus], frozen=True):
@@ -148,3 +156,72 @@ class ListPaused(Request[Page[GroupFence]], frozen=True):
     http = Http("GET /holds", "holds", "groups")
 
     cursor: str | None = None
+
+
+class GroupEntry(Struct, frozen=True):
+    """A group in a listing: its number of intents, and its own latest cancel and pause."""
+
+    name: str
+    intents: int
+    fence: GroupFence
+
+
+class ListGroups(Request[Page[GroupEntry]], frozen=True):
+    """List the groups that have intents, by name.
+
+    A name must start with `prefix`, and have each word of `text`, in any case. With `text`, a page may be
+    empty and still have a cursor.
+    """
+
+    method = "group.list"
+    roles = EVERYONE
+    reads = Reads.PAGE
+    http = Http("GET /groups", "list_groups", "groups")
+
+    prefix: str | None = None
+    text: str | None = None
+    limit: int = 50
+    cursor: str | None = None
+
+    def check(self) -> None:
+        super().check()
+        limits.count("characters in the search", len(self.text or ""), limits.NAME_LENGTH)
+        if self.prefix:
+            limits.name("the prefix", self.prefix)
+
+
+class NameCheck(Struct, frozen=True):
+    """Whether a name is in use, and if it is not, up to three like it that are."""
+
+    in_use: bool
+    similar: list[str]
+    # What to tell a person. Empty if it is in use.
+    warning: str
+
+
+class CheckName(Request[NameCheck], frozen=True):
+    """Check the spelling of one group, effect or label.
+
+    A group is in use if it has an intent; an effect, if one of the latest operations has it; and a label, if
+    a worker that has it opened a run in the last day.
+    """
+
+    method = "group.check_name"
+    roles = EVERYONE
+    reads = Reads.PAGE
+    http = Http("GET /name-check", "check_name", "groups")
+
+    group: str | None = None
+    effect: str | None = None
+    label: str | None = None
+
+    @property
+    def selector(self) -> Selector:
+        names = {Kind.GROUP: self.group, Kind.EFFECT: self.effect, Kind.LABEL: self.label}
+        given = [Selector(kind, name) for kind, name in names.items() if name is not None]
+        if len(given) != 1:
+            raise Invalid("name one group, effect or label")
+        return given[0]
+
+    def check(self) -> None:
+        self.selector.check()

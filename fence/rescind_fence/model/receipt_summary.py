@@ -37,12 +37,21 @@ def summarise(receipt: Receipt) -> str:
 
 
 def summarise_group(receipt: GroupReceipt) -> str:
+    since = _since(receipt)
     if not receipt.outcomes and not (receipt.already_ended or receipt.archived or receipt.damaged):
-        return "No intent was there to stop: check the spelling."
+        return f"No intent was there to stop{f'.{since}' if since else ': check the spelling.'}"
     covered = f"It covers {_count(sum(receipt.outcomes.values()), 'intent')}"
+    if receipt.ended_earlier:
+        covered += f", of which {receipt.ended_earlier} had ended earlier"
     if receipt.already_ended:
-        covered += f", and leaves out {receipt.already_ended} that had already ended"
-    return f"{_summary(receipt, [])} {covered}."
+        covered += f", and leaves out {receipt.already_ended} that had already ended with no effect"
+    return f"{_summary(receipt, [])} {covered}.{since}"
+
+
+def _since(receipt: GroupReceipt) -> str:
+    counts = {"created": receipt.created_since, "reopened": receipt.reopened_since}
+    later = " and ".join(f"{_count(count, 'intent')} {how}" for how, count in counts.items() if count)
+    return later and f" This does not cover the later work of {later} since."
 
 
 def _summary(receipt: Receipt | GroupReceipt, shown: Sequence[OperationEntry]) -> str:

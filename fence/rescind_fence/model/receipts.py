@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from rescind_fence import limits, scopes
-from rescind_fence.errors import Invalid
+from rescind_fence.errors import Invalid, NotFound
 from rescind_fence.model.cleanups import CleanupCounts
 from rescind_fence.model.groups import Selector
-from rescind_fence.model.intents import Change, Revocation, TurnRef
+from rescind_fence.model.intents import Change, Revocation, StopKind, TurnRef
 from rescind_fence.model.operations import OperationEntry, State
 from rescind_fence.requests import EVERYONE, STEERERS, Http, Priority, Reads, Request
 from rescind_fence.wire import Page
@@ -37,6 +37,9 @@ class Outcome(StrEnum):
     # In this case and the next, it is certain that nothing committed.
     SUPERSEDED = "superseded"
     CANCELLED_BEFORE_EXECUTION = "cancelled_before_execution"
+
+
+CLEAN = Outcome.SUPERSEDED, Outcome.CANCELLED_BEFORE_EXECUTION
 
 
 class RunCounts(Struct, frozen=True):
@@ -168,13 +171,14 @@ class PreviewIntent(Request[Impact], frozen=True):
 
 
 class GroupReceipt(Struct, frozen=True):
-    """The account of a group's latest cancel or pause: the sum of its members' own receipts."""
+    """The account of the latest cancel or pause to cover a group: the sum of its members' own receipts."""
 
     summary: str
+    # The group's own stop, or the whole tenant's if that came later.
     cause: Revocation
     settled: bool
     certain: bool
-    # How many intents had each outcome, apart from those that had ended, and settled, for other reasons.
+    # How many intents had each outcome, apart from those that had already ended with nothing to account for.
     outcomes: dict[Outcome, int]
     already_ended: int
     runs: RunCounts
@@ -183,6 +187,7 @@ class GroupReceipt(Struct, frozen=True):
     counts: dict[State, int]
     needs_person: int
     # Up to 100 intents where something did or may have happened, most serious first.
+    # `group_outcomes` gives them all.
     notable: list[tuple[str, Outcome]]
     # The receipt of some member is incomplete.
     incomplete: bool = False
@@ -194,6 +199,11 @@ class GroupReceipt(Struct, frozen=True):
     damaged: tuple[str, ...] = ()
     # How many members had observe-only work, which the stop did not fence.
     observed: int = 0
+    # How many of those in `outcomes` had already ended: by themselves, or by another stop.
+    ended_earlier: int = 0
+    # Members that were created since, and that were reopened since. Their later work is in no count.
+    created_since: int = 0
+    reopened_since: int = 0
 
 
 class GroupReceiptPart(Struct, frozen=True):
@@ -221,10 +231,40 @@ class GroupReceiptPart(Struct, frozen=True):
     # They count as `unsettled`, and make it `incomplete` as `unfenced` does.
     damaged: tuple[str, ...] = ()
     observed: int = 0
+    ended_earlier: int = 0
+    created_since: int = 0
+    reopened_since: int = 0
 
     @property
     def lost_data(self) -> bool:
         return self.incomplete and not self.nothing_lost
+
+
+class MemberOutcome(Struct, frozen=True):
+    """One intent's line in a group's receipt."""
+
+    intent: str
+    outcome: Outcome
+    counts: dict[State, int]
+    needs_person: int
+    certain: bool
+    # False for observe-only work.
+    fenced: bool
+    # What stopped it: the group's stop, or whatever had ended it before. `epoch` names its own receipt.
+    stop: StopKind
+    epoch: int
+    actor: str
+    at: datetime
+    reopened_since: bool
+
+    @property
+    def notable(self) -> bool:
+        """Something did or may have happened."""
+        return self.outcome not in CLEAN
+
+
+def no_receipt(selector: Selector) -> NotFound:
+    return NotFound(f"{selector} has never been cancelled or paused, so it has no receipt")
 
 
 class _OfMembers(Request[T], frozen=True):
@@ -237,6 +277,7 @@ class _OfMembers(Request[T], frozen=True):
     cursor: str | None = None
 
     def check(self) -> None:
+        super().check()
         self.selector.check(with_members=True)
 
 
@@ -255,3 +296,13 @@ class ReadGroupReceipt(_OfMembers[GroupReceiptPart], frozen=True):
     method = "group.receipt"
     needs_sole_primary = True
     reads = Reads.SCAN
+
+
+class ListOutcomes(_OfMembers[Page[MemberOutcome]], frozen=True):
+    method = "group.outcomes"
+    needs_sole_primary = True
+    reads = Reads.SCAN
+
+    outcome: Outcome | None = None
+    notable: bool = False
+    limit: int = 50

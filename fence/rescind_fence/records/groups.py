@@ -126,6 +126,11 @@ def copies(partition: PartitionKeys, tenant: str, keys: Iterable[str]) -> Query[
     return each([optional(steps.Get(partition.groups(tenant), _FENCE + key), _parse) for key in keys])
 
 
+def copied(partition: PartitionKeys, tenant: str, key: str) -> Query[int]:
+    """The generation of this partition's copy."""
+    return one(steps.Get(partition.groups(tenant), _GENERATION + key), int)
+
+
 def changed_at(partition: PartitionKeys, tenant: str) -> Query[int]:
     """When a change to any of a tenant's groups last arrived here."""
     return one(steps.Get(partition.groups(tenant), _CHANGED_AT), int)
@@ -169,6 +174,13 @@ def save_walked(partition: PartitionKeys, tenant: str, group: str, before: Walke
 def members(group: str) -> steps.Span:
     """In a partition's listing of a tenant. Each entry ends with the intent's id."""
     return index.starting(index.join("member", group, ""))
+
+
+def named_members(partition: PartitionKeys, tenant: str, start: str, limit: int) -> Query[list[str]]:
+    """The group of each of the first members, in the groups whose names are not below `start`."""
+    span = steps.Span(f"[{index.join('member', start or chr(1))}", index.starting("member\0").high)
+    found = queries.members(partition.intents(tenant), [span], limit)
+    return found.map(lambda entries: [entry.split("\0")[1] for entry in entries])
 
 
 def count(partition: PartitionKeys, tenant: str, span: steps.Span) -> Query[int]:

@@ -1,4 +1,6 @@
-"""Changing a group's fence, and turning a group's stop into each member's own."""
+"""Changing a group's fence, turning a group's stop into each member's own, and accounting for a member."""
+
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -6,12 +8,19 @@ from rescind_fence import scopes, timestamps
 from rescind_fence.errors import Conflict
 from rescind_fence.model.groups import Action, ChangeGroup, GroupEvent, GroupFence
 from rescind_fence.model.history import Source
-from rescind_fence.model.intents import ENDINGS, REVOKING_EVENTS, Change, Revocation, StopKind
+from rescind_fence.model.intents import ENDINGS, REVOKING_EVENTS, WITHDRAWALS, Change, Revocation, StopKind
+from rescind_fence.model.operations import State
+from rescind_fence.model.receipts import MemberOutcome
 from rescind_fence.model.tokens import Principal
 from rescind_fence.records import groups as records
 from rescind_fence.records import intents, recovery
+from rescind_fence.records.fences import Fence
+from rescind_fence.records.ledger import FOR_A_PERSON, UNSETTLED, Bucket
+from rescind_fence.records.receipts import Tally
+from rescind_fence.records.runs import RunState
 from rescind_fence.requests import Role
 from rescind_fence.rules import intents as intent_rules
+from rescind_fence.rules import receipts
 from rescind_fence.rules.intent_edit import Edit, source_of
 from rescind_fence.transactions import IntentKeys, PartitionKeys, Plan, RequestContext, Txn
 
@@ -73,3 +82,46 @@ def apply_stop(keys: IntentKeys, state: intents.State, membership: records.Membe
         txn = edit.txn(REVOKING_EVENTS[stop.kind])
     records.apply_stop(keys, txn, membership, stop.generation, epoch)
     return txn
+
+
+class Account(NamedTuple):
+    """What a member had done by its group's stop, or by whatever had ended it before."""
+
+    id: str
+    cause: Revocation
+    tally: Tally
+    # The fence of the whole intent, as it is now.
+    root: list[Fence]
+
+    @property
+    def eventful(self) -> bool:
+        """A receipt that left it out would miss something."""
+        tally = self.tally
+        # The run that reported an ending is not stopped by it.
+        live = tally.runs[RunState.RUNNING] + tally.runs[RunState.BLOCKED] > bool(self.cause.run)
+        cleaning = tally.cleanups.pending or tally.cleanups.failed or tally.cleanups.done
+        return bool(tally.count(*Bucket) or tally.unproven or live or cleaning)
+
+    @property
+    def reopened(self) -> bool:
+        cause, hold = self.cause, self.root[0].hold
+        if hold is None or hold.kind not in ENDINGS:
+            return cause.kind in ENDINGS
+        # One ending can replace another with no reopening. A withdrawal makes a version, as a reopening does.
+        return cause.kind in ENDINGS and hold.version - (hold.kind in WITHDRAWALS) > cause.version
+
+    def line(self) -> MemberOutcome:
+        cause, tally = self.cause, self.tally
+        return MemberOutcome(
+            intent=self.id,
+            outcome=receipts.outcome(cause, tally),
+            counts={state: tally.count(*(b for b in Bucket if b.state is state)) for state in State},
+            needs_person=tally.count(*FOR_A_PERSON),
+            certain=not (tally.count(*UNSETTLED) or tally.unproven),
+            fenced=not tally.observed,
+            stop=cause.kind,
+            epoch=cause.epoch,
+            actor=cause.actor,
+            at=cause.at,
+            reopened_since=self.reopened,
+        )

@@ -14,6 +14,7 @@ from rescind_fence.model.refusals import Decision, ReasonCode, refuse
 from rescind_fence.model.runs import Authority, Mandate, Opened, OpenRun
 from rescind_fence.model.unfenced import OBSERVE_ONLY
 from rescind_fence.records import fences, groups, history, intent_marks, intents, unfenced_placeholders
+from rescind_fence.records import labels as label_records
 from rescind_fence.records import runs as records
 from rescind_fence.transactions import IntentKeys, Plan, RequestContext, Stored, Txn
 from rescind_fence.transactions.steps import Equals, Keep
@@ -127,6 +128,7 @@ def open_run(
     txn.require(intents.unchanged(keys, head), intents.in_time(keys), Equals(lease_key, None, lease))
     txn.require(*groups.not_stopped_since(keys, authority.groups))
     txn.write(Keep(lease_key, lease_id, lifetime), *fences.use(keys, request.scope))
+    txn.write(*label_records.note(keys.partition, keys.tenant, request.labels, now))
     if lease is None:
         expiry = records.lease_expiry(keys.tenant, actor, request.session, lease_id)
         txn.write(expiry.schedule(keys.partition.jobs, now + lifetime))

@@ -2,23 +2,24 @@
 
 import enum
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
 from msgspec.structs import astuple, replace
 
+from rescind._client import group_export
 from rescind._connection.connected import Connected, every
 from rescind._values import choice
 from rescind_fence import limits
 from rescind_fence.errors import Conflict, Invalid, Unavailable
 from rescind_fence.model import groups as model
 from rescind_fence.model import receipts
-from rescind_fence.model.groups import GroupFence, GroupStatus
+from rescind_fence.model.groups import GroupEntry, GroupFence, GroupStatus, NameCheck
 from rescind_fence.model.history import Source
-from rescind_fence.model.intents import WhichPause
+from rescind_fence.model.intents import Revocation, WhichPause
 from rescind_fence.model.operations import State
 from rescind_fence.model.receipt_summary import summarise_group
-from rescind_fence.model.receipts import GroupReceipt, Impact, Outcome
+from rescind_fence.model.receipts import GroupReceipt, Impact, MemberOutcome, Outcome
 from rescind_fence.wire import Page
 
 
@@ -82,6 +83,27 @@ class GroupCalls(Connected):
         """Read a group's fence, size and latest changes, and how far the reconciler has got with its stop."""
         return await self._call(model.GetGroup(_group(group)))
 
+    async def list_groups(
+        self,
+        *,
+        prefix: str | None = None,
+        text: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[GroupEntry]:
+        """List the groups that have intents, by name, each with its size and its own fence.
+
+        A name must start with `prefix`, and have each word of `text`, in any case. With `text`, a page may be
+        empty and still have a cursor.
+        """
+        return await self._call(model.ListGroups(prefix, text, limit, cursor))
+
+    async def check_name(
+        self, *, group: str | None = None, effect: str | None = None, label: str | None = None
+    ) -> NameCheck:
+        """Check that a group, an effect or a label is in use. A stop or a hold accepts any name."""
+        return await self._call(model.CheckName(group, effect, label))
+
     async def preview(self, id: str, *, scope: str = "") -> Impact:
         """Count what cancelling or pausing an intent would touch, without changing anything."""
         return await self._call(receipts.PreviewIntent(id, scope))
@@ -97,7 +119,7 @@ class GroupCalls(Connected):
     async def group_receipt(
         self, group: Group, *, progress: Callable[[int], object] | None = None
     ) -> GroupReceipt:
-        """Add up the receipts of a group's latest cancel or pause.
+        """Add up the receipts of a group's latest cancel or pause, or of the whole tenant's if that is later.
 
         For a large group, `progress` is called now and then with the number of intents counted so far.
         """
@@ -106,6 +128,8 @@ class GroupCalls(Connected):
             if progress:
                 progress(sum(total.outcomes.values()) + total.already_ended)
             total = _sum(total, await self._call(receipts.ReadGroupReceipt(_group(group), total.cursor)))
+        if not (total.outcomes or total.already_ended or total.archived or total.damaged):
+            await self._require_own_stop(group, total.cause)
         settled = total.unsettled == total.failed
         unproven = total.counts[State.NOT_FOUND] or total.failed or total.unfenced
         receipt = GroupReceipt(
@@ -127,8 +151,44 @@ class GroupCalls(Connected):
             failed=total.failed,
             unfenced=total.unfenced,
             observed=total.observed,
+            ended_earlier=total.ended_earlier,
+            created_since=total.created_since,
+            reopened_since=total.reopened_since,
         )
         return replace(receipt, summary=summarise_group(receipt))
+
+    async def group_outcomes(
+        self,
+        group: Group,
+        *,
+        outcome: Outcome | str | None = None,
+        notable: bool = False,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[MemberOutcome]:
+        """List each intent's line in a group's receipt. A page may be empty and still have a cursor.
+
+        `notable` gives only those where something did or may have happened.
+        """
+        wanted = None if outcome is None else choice(Outcome, "outcome", outcome)
+        return await self._call(receipts.ListOutcomes(_group(group), cursor, wanted, notable, limit))
+
+    async def export_group(self, group: Group) -> AsyncIterator[str]:
+        """Yield every intent's line in a group's receipt as CSV, each with its line ending."""
+        page = await self.group_outcomes(group, limit=limits.PAGE_ITEMS)
+        yield group_export.heading()
+        while True:
+            for line in (*map(group_export.row, page), *map(group_export.damaged, page.damaged)):
+                yield line
+            if page.cursor is None:
+                return
+            page = await self.group_outcomes(group, limit=limits.PAGE_ITEMS, cursor=page.cursor)
+
+    async def _require_own_stop(self, group: Group, cause: Revocation) -> None:
+        """A stop of the tenant that found nothing in a group gives that group no receipt."""
+        selector = _group(group)
+        if cause.group != selector.key and not (await self.group(group)).fence.last_stop:
+            raise receipts.no_receipt(selector)
 
     async def _change(
         self,
@@ -178,6 +238,9 @@ def _sum(a: receipts.GroupReceiptPart, b: receipts.GroupReceiptPart) -> receipts
         damaged=(a.damaged + b.damaged)[: limits.LISTED],
         unfenced=tuple(sorted({*a.unfenced, *b.unfenced})[: limits.LISTED]),
         observed=a.observed + b.observed,
+        ended_earlier=a.ended_earlier + b.ended_earlier,
+        created_since=a.created_since + b.created_since,
+        reopened_since=a.reopened_since + b.reopened_since,
         cursor=b.cursor,
     )
 

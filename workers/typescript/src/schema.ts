@@ -412,7 +412,12 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Operations of any intent, newest first. A filtered page may be empty and still have a cursor. */
+        /**
+         * Operations of any intent, newest first.
+         * @description `value` finds those with an argument that equals it, at any depth, and `argument` says which argument.
+         *     A filtered page may be empty and still have a cursor, so follow that before you conclude that nothing
+         *     matches. Each page's `unsearched` says what it could not look into.
+         */
         get: operations["search_operations"];
         put?: never;
         post?: never;
@@ -715,6 +720,48 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/groups": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List the groups that have intents, by name.
+         * @description A name must start with `prefix`, and have each word of `text`, in any case. With `text`, a page may be
+         *     empty and still have a cursor.
+         */
+        get: operations["list_groups"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/name-check": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Check the spelling of one group, effect or label.
+         * @description A group is in use if it has an intent; an effect, if one of the latest operations has it; and a label, if
+         *     a worker that has it opened a run in the last day.
+         */
+        get: operations["check_name"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/groups/{group}": {
         parameters: {
             query?: never;
@@ -790,7 +837,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** The account of its latest cancel or pause. It reads every member. */
+        /** The account of the latest cancel or pause to cover it. It reads every member. */
         get: operations["group_receipt"];
         put?: never;
         post?: never;
@@ -807,8 +854,82 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** The account of its latest cancel or pause. It reads every member. */
+        /** The account of the latest cancel or pause to cover it. It reads every member. */
         get: operations["tenant_receipt"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/groups/{group}/outcomes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Each intent's line in the receipt. A page may be empty and still have a cursor.
+         * @description `notable` gives only those where something did or may have happened.
+         */
+        get: operations["group_outcomes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/tenant/outcomes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Each intent's line in the receipt. A page may be empty and still have a cursor.
+         * @description `notable` gives only those where something did or may have happened.
+         */
+        get: operations["tenant_outcomes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/groups/{group}/export": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Every intent's line in the receipt, as CSV. If it fails half way, the connection is cut. */
+        get: operations["export_group"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/tenant/export": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Every intent's line in the receipt, as CSV. If it fails half way, the connection is cut. */
+        get: operations["export_tenant"];
         put?: never;
         post?: never;
         delete?: never;
@@ -1445,6 +1566,8 @@ export interface components {
             taken_up?: components["schemas"]["Uptake"] | null;
             /** @default false */
             unjournalled?: boolean;
+            /** @default null */
+            erased_at?: string | null;
         };
         /**
          * Level
@@ -2300,21 +2423,34 @@ export interface components {
             damaged?: string[];
         };
         /**
-         * Page[FoundOperation]
-         * @description One part of a listing. Pass `cursor` back for the next part; it is None after the last.
+         * SearchPage
+         * @description One part of a search. Its counts are of this part. The search is over when `cursor` is None.
          */
-        FoundOperationPage: {
-            items: components["schemas"]["FoundOperation"][];
+        SearchPage: {
+            items: components["schemas"]["SearchResult"][];
             /** @default null */
             cursor?: string | null;
             /** @default [] */
             damaged?: string[];
+            /** @default null */
+            searched?: number | null;
+            /**
+             * @default {
+             *       "archived": false,
+             *       "erased": 0,
+             *       "forbidden": 0,
+             *       "abridged": 0
+             *     }
+             */
+            unsearched?: components["schemas"]["Unsearched"];
+            /** @default null */
+            members?: number | null;
         };
         /**
-         * FoundOperation
-         * @description An operation that a search found, with the id of its intent.
+         * SearchResult
+         * @description An operation that a search found. A search by value adds the first few arguments that matched.
          */
-        FoundOperation: {
+        SearchResult: {
             key: string;
             effect: string;
             target: string;
@@ -2340,6 +2476,30 @@ export interface components {
             /** @default null */
             would_refuse?: string | null;
             intent: string;
+            /** @default [] */
+            matches?: components["schemas"]["ArgumentMatch"][];
+        };
+        /**
+         * ArgumentMatch
+         * @description An argument that has the value that was searched for.
+         */
+        ArgumentMatch: {
+            path: string;
+            value: unknown;
+        };
+        /**
+         * Unsearched
+         * @description What a search could not look into. It is true if there is any, and then there may be more matches.
+         */
+        Unsearched: {
+            /** @default false */
+            archived?: boolean;
+            /** @default 0 */
+            erased?: number;
+            /** @default 0 */
+            forbidden?: number;
+            /** @default 0 */
+            abridged?: number;
         };
         /**
          * ResolveBody
@@ -2817,6 +2977,35 @@ export interface components {
          */
         Kind: "effect" | "group" | "label" | "tenant";
         /**
+         * Page[GroupEntry]
+         * @description One part of a listing. Pass `cursor` back for the next part; it is None after the last.
+         */
+        GroupEntryPage: {
+            items: components["schemas"]["GroupEntry"][];
+            /** @default null */
+            cursor?: string | null;
+            /** @default [] */
+            damaged?: string[];
+        };
+        /**
+         * GroupEntry
+         * @description A group in a listing: its number of intents, and its own latest cancel and pause.
+         */
+        GroupEntry: {
+            name: string;
+            intents: number;
+            fence: components["schemas"]["GroupFence"];
+        };
+        /**
+         * NameCheck
+         * @description Whether a name is in use, and if it is not, up to three like it that are.
+         */
+        NameCheck: {
+            in_use: boolean;
+            similar: string[];
+            warning: string;
+        };
+        /**
          * GroupStatus
          * @description A group's fence, its number of intents, and how far its latest stop has been followed up.
          */
@@ -2825,6 +3014,8 @@ export interface components {
             intents: number;
             reached: number;
             history: components["schemas"]["GroupEvent"][];
+            /** @default null */
+            tenant?: components["schemas"]["GroupFence"] | null;
         };
         /** GroupEvent */
         GroupEvent: {
@@ -2849,7 +3040,7 @@ export interface components {
         };
         /**
          * GroupReceipt
-         * @description The account of a group's latest cancel or pause: the sum of its members' own receipts.
+         * @description The account of the latest cancel or pause to cover a group: the sum of its members' own receipts.
          */
         GroupReceipt: {
             summary: string;
@@ -2883,6 +3074,42 @@ export interface components {
             damaged?: string[];
             /** @default 0 */
             observed?: number;
+            /** @default 0 */
+            ended_earlier?: number;
+            /** @default 0 */
+            created_since?: number;
+            /** @default 0 */
+            reopened_since?: number;
+        };
+        /**
+         * Page[MemberOutcome]
+         * @description One part of a listing. Pass `cursor` back for the next part; it is None after the last.
+         */
+        MemberOutcomePage: {
+            items: components["schemas"]["MemberOutcome"][];
+            /** @default null */
+            cursor?: string | null;
+            /** @default [] */
+            damaged?: string[];
+        };
+        /**
+         * MemberOutcome
+         * @description One intent's line in a group's receipt.
+         */
+        MemberOutcome: {
+            intent: string;
+            outcome: components["schemas"]["Outcome"];
+            counts: {
+                [key: string]: number;
+            };
+            needs_person: number;
+            certain: boolean;
+            fenced: boolean;
+            stop: components["schemas"]["StopKind"];
+            epoch: number;
+            actor: string;
+            at: string;
+            reopened_since: boolean;
         };
         /** GroupChangeBody */
         GroupChangeBody: {
@@ -4126,6 +4353,9 @@ export interface operations {
                 until?: string;
                 needs_person?: boolean;
                 failed?: boolean;
+                group?: string;
+                value?: string;
+                argument?: string;
                 limit?: number;
                 cursor?: string;
             };
@@ -4141,7 +4371,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["FoundOperationPage"];
+                    "application/json": components["schemas"]["SearchPage"];
                 };
             };
         };
@@ -4618,6 +4848,55 @@ export interface operations {
             };
         };
     };
+    list_groups: {
+        parameters: {
+            query?: {
+                prefix?: string;
+                text?: string;
+                limit?: number;
+                cursor?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GroupEntryPage"];
+                };
+            };
+        };
+    };
+    check_name: {
+        parameters: {
+            query?: {
+                group?: string;
+                effect?: string;
+                label?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["NameCheck"];
+                };
+            };
+        };
+    };
     group: {
         parameters: {
             query?: never;
@@ -4744,6 +5023,100 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["GroupReceipt"];
+                };
+            };
+        };
+    };
+    group_outcomes: {
+        parameters: {
+            query?: {
+                outcome?: components["schemas"]["Outcome"];
+                notable?: boolean;
+                limit?: number;
+                cursor?: string;
+            };
+            header?: never;
+            path: {
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MemberOutcomePage"];
+                };
+            };
+        };
+    };
+    tenant_outcomes: {
+        parameters: {
+            query?: {
+                outcome?: components["schemas"]["Outcome"];
+                notable?: boolean;
+                limit?: number;
+                cursor?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MemberOutcomePage"];
+                };
+            };
+        };
+    };
+    export_group: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                group: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/csv": unknown;
+                };
+            };
+        };
+    };
+    export_tenant: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/csv": unknown;
                 };
             };
         };

@@ -1,20 +1,22 @@
 """Commands about a group of intents, or the whole tenant."""
 
 import contextlib
+import sys
 import time
+from functools import partial
 from typing import Annotated, NoReturn
 
 import typer
 
-from rescind import WHOLE_TENANT, Invalid, Unavailable
+from rescind import WHOLE_TENANT, Invalid, Outcome, RescindError, Unavailable
 from rescind._client.groups import Group
 from rescind.blocking import Client, connect
-from rescind_controlplane.cli.options import DryRun, Json, Reason, Source, Wait
-from rescind_controlplane.cli.render import intents
-from rescind_controlplane.cli.render.output import Exit, exit_for, progress_bar, show
+from rescind_controlplane.cli.options import Cursor, DryRun, Json, Limit, Reason, Source, Wait, fetch_pages
+from rescind_controlplane.cli.render import groups, intents
+from rescind_controlplane.cli.render.output import Exit, exit_for, progress_bar, show, text
 
 app = typer.Typer(
-    help="Cancel, pause and resume a group of intents, or the whole tenant.", no_args_is_help=True
+    help="List groups of intents; cancel, pause and resume one, or the whole tenant.", no_args_is_help=True
 )
 
 Name = Annotated[str | None, typer.Argument(metavar="[GROUP]", help="The group's name.")]
@@ -36,7 +38,7 @@ def cancel(
     group = _group(name, whole_tenant)
     with connect() as client:
         if dry_run:
-            show(client.preview_group(group), intents.impact, as_json=as_json)
+            _preview(client, group, as_json)
             return
         client.cancel_group(group, reason=reason, source=source)
         try:
@@ -53,8 +55,8 @@ def cancel(
                     status = client.group(group)
                 advance_to(status.reached)
         if status.reached < status.intents or not wait:
-            show(status, intents.group, as_json=as_json)
-            raise typer.Exit(Exit.UNSETTLED)
+            _show(client, group, as_json)
+            raise typer.Exit(Exit.UNSETTLED if status.intents else Exit.NOT_FOUND)
         _receipt(client, group, give_up, as_json)
 
 
@@ -71,10 +73,10 @@ def pause(
     group = _group(name, whole_tenant)
     with connect() as client:
         if dry_run:
-            show(client.preview_group(group), intents.impact, as_json=as_json)
+            _preview(client, group, as_json)
         else:
             client.pause_group(group, reason=reason, source=source)
-            show(client.group(group), intents.group, as_json=as_json)
+            _show(client, group, as_json)
 
 
 @app.command()
@@ -92,34 +94,108 @@ def resume(
     group = _group(name, whole_tenant)
     with connect() as client:
         client.resume_group(group, pause=pause, reason=reason, source=source)
-        show(client.group(group), intents.group, as_json=as_json)
+        _show(client, group, as_json)
 
 
 @app.command()
 def get(name: Name = None, whole_tenant: WholeTenant = False, as_json: Json = False) -> None:
     """Show the group's size, whether it is paused, and its latest changes."""
     with connect() as client:
-        show(client.group(_group(name, whole_tenant)), intents.group, as_json=as_json)
+        _show(client, _group(name, whole_tenant), as_json)
+
+
+@app.command("list")
+def list_groups(
+    words: Annotated[str | None, typer.Option("--text", help="Words that the name must have.")] = None,
+    prefix: Annotated[str | None, typer.Option(help="What the name must start with.")] = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    as_json: Json = False,
+) -> None:
+    """List the groups that have intents, by name, with each one's size and latest stop."""
+    with connect() as client:
+        found = fetch_pages(partial(client.list_groups, prefix=prefix, text=words), limit, cursor)
+        tenant = client.group(WHOLE_TENANT).fence
+    show(found, partial(groups.listing, tenant=tenant), as_json=as_json)
 
 
 @app.command()
 def receipt(
     name: Name = None, whole_tenant: WholeTenant = False, wait: Wait = 0, as_json: Json = False
 ) -> None:
-    """Show what had happened, in all its intents, by the group's latest cancel or pause."""
+    """Show what had happened, in all its intents, by the latest cancel or pause to cover the group."""
     with connect() as client:
         _receipt(client, _group(name, whole_tenant), time.monotonic() + wait, as_json)
 
 
+@app.command()
+def outcomes(
+    name: Name = None,
+    whole_tenant: WholeTenant = False,
+    outcome: Annotated[
+        Outcome | None, typer.Option("--outcome", metavar="OUTCOME", help="Only intents with this outcome.")
+    ] = None,
+    notable: Annotated[
+        bool, typer.Option("--notable", help="Only intents where something did or may have happened.")
+    ] = False,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+    as_json: Json = False,
+) -> None:
+    """List each intent's line in the group's receipt."""
+    group = _group(name, whole_tenant)
+    with connect() as client:
+        _check_spelling(client, group)
+        fetch = partial(client.group_outcomes, group, outcome=outcome, notable=notable)
+        show(fetch_pages(fetch, limit, cursor), groups.outcomes, as_json=as_json)
+
+
+@app.command()
+def export(
+    name: Name = None,
+    whole_tenant: WholeTenant = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print errors as JSON.")] = False,
+) -> None:
+    """Print every intent's line in the group's receipt, as CSV for a spreadsheet."""
+    group = _group(name, whole_tenant)
+    with connect() as client:
+        _check_spelling(client, group)
+        sys.stdout.buffer.writelines(line.encode() for line in client.export_group(group))
+    sys.stdout.flush()
+
+
+def warn_if_unused(client: Client, **name: str | None) -> None:
+    """On standard error. The stop or the hold stands, whether or not its name can be checked."""
+    with contextlib.suppress(RescindError):
+        if warning := client.check_name(**name).warning:
+            print(f"rescind: {text(warning)}", file=sys.stderr)
+
+
+def _check_spelling(client: Client, group: Group) -> None:
+    if isinstance(group, str):
+        warn_if_unused(client, group=group)
+
+
+def _preview(client: Client, group: Group, as_json: bool) -> None:
+    show(client.preview_group(group), intents.impact, as_json=as_json)
+    _check_spelling(client, group)
+
+
+def _show(client: Client, group: Group, as_json: bool) -> None:
+    show(client.group(group), groups.status, as_json=as_json)
+    _check_spelling(client, group)
+
+
 def _receipt(client: Client, group: Group, give_up: float, as_json: bool) -> NoReturn:
+    _check_spelling(client, group)
     with progress_bar("Counting", client.group(group).intents, quiet=as_json) as advance_to:
         while True:
             counted = client.group_receipt(group, progress=advance_to)
             if counted.settled or counted.needs_person or time.monotonic() >= give_up:
                 break
             time.sleep(_POLL_SECONDS)
-    show(counted, intents.group_receipt, as_json=as_json)
-    found = counted.outcomes or counted.already_ended or counted.damaged
+    show(counted, groups.receipt, as_json=as_json)
+    found = counted.outcomes or counted.already_ended or counted.damaged or counted.archived
     raise typer.Exit(exit_for(counted) if found else Exit.NOT_FOUND)
 
 

@@ -109,8 +109,8 @@ def receipt(shown: rescind.Receipt) -> RenderableType:
         ("outcome", marked(shown.outcome)),
         ("summary", shown.summary),
         ("reason", shown.cause.reason),
-        ("state", _flags(fenced=shown.fenced, settled=shown.settled, certain=shown.certain)),
-        *_outside(shown.unfenced),
+        ("state", flags(fenced=shown.fenced, settled=shown.settled, certain=shown.certain)),
+        *outside(shown.unfenced),
         ("runs", f"{runs.stopped} of {runs.total} {ended}" if runs.total else None),
         *(("last saved", f"{c.name}, by {c.task or c.run[:_RUN_ID]}") for c in shown.checkpoints),
     ]
@@ -175,34 +175,6 @@ def impact(shown: rescind.Impact) -> RenderableType:
     return Group(heading, facts(counts), *([text(observed, _NEEDS_PERSON)] if shown.observed else []))
 
 
-def group(shown: rescind.GroupStatus) -> RenderableType:
-    fence, stop = shown.fence, shown.fence.last_stop
-    progress = f"all are fenced unless observe-only, and the reconciler has reached {shown.reached}"
-    rows = [
-        ("about", text(fence.selector, "bold")),
-        ("intents", shown.intents or "0 (check the spelling)"),
-        ("paused", "yes" if fence.paused else "no"),
-        ("last stop", stop and f"{stop.describe()}; {progress}"),
-    ]
-    changes = ((e.generation, moment(e.at), e.action, e.actor, e.reason) for e in shown.history)
-    if not shown.history:
-        return facts(rows)
-    return Group(facts(rows), "", table(["#", "time", "change", "actor", "reason"], changes))
-
-
-def group_receipt(shown: rescind.GroupReceipt) -> RenderableType:
-    state = _flags(fenced=not shown.observed, settled=shown.settled, certain=shown.certain)
-    damaged = (("damaged", id) for id in shown.damaged)
-    rows = [("summary", shown.summary), ("reason", shown.cause.reason), ("state", state)]
-    parts: list[RenderableType] = [facts([*rows, *_outside(shown.unfenced), *damaged])]
-    if shown.outcomes:
-        counts = ((marked(o), shown.outcomes[o]) for o in rescind.Outcome if o in shown.outcomes)
-        parts += ["", table(["outcome", "intents"], counts)]
-    if shown.notable:
-        parts += ["", table(["intent", "outcome"], ((id, marked(outcome)) for id, outcome in shown.notable))]
-    return Group(*parts)
-
-
 def holds(page: rescind.Page[rescind.GroupFence]) -> RenderableType:
     rows = ((f.selector, moment(f.pause.at), f.pause.actor, f.pause.reason) for f in page if f.pause)
     return paged(page, ["held", "since", "by", "reason"], rows, "Nothing is held.")
@@ -264,7 +236,7 @@ def _would_refuse(op: rescind.OperationEntry) -> str | None:
     return op.would_refuse and f"observe-only, and would have been refused: {op.would_refuse}"
 
 
-def _outside(unfenced: Sequence[str]) -> list[tuple[str, object]]:
+def outside(unfenced: Sequence[str]) -> list[tuple[str, object]]:
     return [("outside the gate", name) for name in unfenced if name != OBSERVE_ONLY]
 
 
@@ -332,7 +304,7 @@ def state_of(op: rescind.OperationEntry) -> Text:
     return text("failed", _CHANGED) if op.failed else marked(op.state)
 
 
-def _flags(**flags: bool) -> str:
+def flags(**flags: bool) -> str:
     return ", ".join(name if true else f"not {name}" for name, true in flags.items())
 
 

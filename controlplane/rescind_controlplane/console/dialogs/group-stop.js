@@ -1,10 +1,11 @@
-// Stopping or pausing a group or the whole tenant. Its impact is counted page by page.
+// Stopping, pausing or resuming a group or the whole tenant. A stop's impact is counted page by page.
 
 import { get } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { count, number } from "../format.js";
-import { field, input, meter, notice } from "../parts.js";
+import { pausedNotice } from "../holds.js";
+import { attribution, field, input, meter, notice } from "../parts.js";
 import { impactFigures } from "./impact.js";
 
 const CONFIRMATION = "everything";
@@ -22,13 +23,14 @@ const ACTIONS = {
 };
 
 /**
- * `group` is {where, subject, whole, size, onDone}, and its size is undefined if it could not be read.
+ * `group` is {where, subject, whole, status, unmatched, onDone}. Its status is undefined if it could not be read.
  * @param {Page} page
  */
 export function stopGroup(page, group, action) {
   const [verb, kind, meaning] = ACTIONS[action];
   const dialog = new Dialog(page, { onDone: group.onDone });
   const mustConfirm = group.whole && action === "cancel";
+  const size = () => group.status()?.intents;
   const total = { intents: 0, already_ended: 0 };
   let finished = false;
   /** @type {Error | null} */
@@ -51,21 +53,23 @@ export function stopGroup(page, group, action) {
     if (finished)
       return h("p.muted", `Counted all ${number(counted)}; ${number(total.already_ended)} had ended.`);
     const words = `Counted ${number(counted)} so far, so these figures will grow. You need not wait.`;
-    return [meter("Counted", counted, group.size()), h("p.muted", words)];
+    return [meter("Counted", counted, size()), h("p.muted", words)];
   }
 
   const act = () => dialog.change.send(`${group.where}/${action}`, { reason: dialog.value("reason") });
   dialog.show(() => ({
     title: [verb, " ", group.subject(), "?"],
     body: [
-      h("p.subject", group.size() === undefined ? "Its size is not known." : count(group.size(), "intent")),
-      h("div.preview", impactFigures(total), counting()),
+      group.unmatched() ?? [
+        h("p.subject", size() === undefined ? "Its size is not known." : count(size(), "intent")),
+        h("div.preview", impactFigures(total), counting()),
+      ],
       h("p.muted", meaning),
       field("Reason", input("reason", { autofocus: true }), "goes on every receipt"),
       mustConfirm && field(`Type “${CONFIRMATION}” to confirm`, input("sure")),
     ],
     confirm: {
-      label: group.size() ? `${verb} ${count(group.size(), "intent")}` : verb,
+      label: size() ? `${verb} ${count(size(), "intent")}` : `${verb}${size() === 0 ? " anyway" : ""}`,
       kind,
       off: mustConfirm && dialog.value("sure").trim().toLowerCase() !== CONFIRMATION,
       act,
@@ -74,5 +78,27 @@ export function stopGroup(page, group, action) {
   addUp().catch((error) => {
     failure = error;
     page.draw();
+  });
+}
+
+/** Lifts the pause that is in force now, and no later one. @param {Page} page */
+export function resumeGroup(page, group) {
+  const { pause } = group.status().fence;
+  const dialog = new Dialog(page, { onDone: group.onDone });
+  const act = () =>
+    dialog.change.send(`${group.where}/resume`, { pause: pause.generation, reason: dialog.value("reason") });
+  dialog.show(() => {
+    const { fence, tenant } = group.status();
+    const stands = fence.paused && fence.pause.generation === pause.generation;
+    return {
+      title: ["Lift the pause of ", group.subject(), "?"],
+      body: [
+        h("p", "This lifts the pause", attribution(pause)),
+        tenant && pausedNotice(tenant),
+        h("p.muted", "An intent that is stopped, or is paused by itself or with another group, stays so."),
+        field("Reason", input("reason", { autofocus: true })),
+      ],
+      confirm: { label: "Resume", off: stands ? page.whyDisabled : "It has been lifted or replaced.", act },
+    };
   });
 }

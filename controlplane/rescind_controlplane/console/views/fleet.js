@@ -4,7 +4,7 @@ import { keepFilter, readFilters } from "../address.js";
 import { get, getAll, hasStatus, path } from "../api.js";
 import { h, text } from "../dom.js";
 import { ago, clock, count, number } from "../format.js";
-import { holdsOver } from "../holds.js";
+import { holdsOver, misspelt } from "../holds.js";
 import { icon } from "../icons.js";
 import { STATUSES } from "../labels.js";
 import { sleep } from "../page.js";
@@ -49,7 +49,7 @@ export function fleet(page) {
     searching.abort();
     searching = new AbortController();
     const { signal } = searching;
-    /** @type {Listing & {exact?: Json | null, at?: number, refusal?: string, frozen?: boolean}} */
+    /** @type {Listing & {exact?: Json | null, at?: number, refusal?: string, spelling?: Json, frozen?: boolean}} */
     const mine = { items: [], pages: 0, damaged: [] };
     found = mine;
     page.draw();
@@ -66,7 +66,13 @@ export function fleet(page) {
       try {
         mine.exact = pager.cursor ? null : await exactly(filters.text, signal);
         const asked = { ...filters, limit: ROWS, cursor: pager.cursor };
-        Object.assign(mine, await getAll("/intents", asked, { signal, onPage }), { at: Date.now() });
+        if (filters.group && !mine.spelling?.in_use)
+          mine.spelling = await get("/name-check", { group: filters.group }, { signal });
+        // Finding nothing would take a search of every intent.
+        const none = mine.spelling?.warning && { items: [], cursor: null };
+        Object.assign(mine, none || (await getAll("/intents", asked, { signal, onPage })), {
+          at: Date.now(),
+        });
       } catch (error) {
         if (!hasStatus(error, 400, 422)) throw error;
         mine.refusal = error.message;
@@ -111,8 +117,9 @@ export function fleet(page) {
   }
 
   function results() {
-    const { exact, items, pages, at, cursor, refusal, frozen } = found;
-    if (refusal) return h("div.body", notice("bad", text(refusal)));
+    const { exact, items, pages, at, cursor, refusal, frozen, spelling } = found;
+    if (refusal)
+      return [h("div.body", notice("bad", text(refusal))), pager.cursor && h("footer", pager.view(null))];
     const others = items.filter((it) => it.id !== exact?.id);
     const rows = [exact && intentRow(exact, true), ...others.map((it) => intentRow(it))].filter(Boolean);
     const nothing = Object.values(filters).some(Boolean)
@@ -126,12 +133,19 @@ export function fleet(page) {
         loading(pages ? `Searching… ${count(pages, "page")} read, ${number(items.length)} found` : undefined),
       rows.length > 0 && table(["Objective", "Status", "Id", "Groups", "Version", "Set"], rows, "intents"),
       at && !rows.length && empty(nothing),
-      at &&
+      spelling?.warning &&
         h(
-          "footer",
-          h("span.muted", { role: "status" }, count(rows.length, "intent"), old),
-          pager.view(cursor),
+          "div.body",
+          notice(
+            "warn",
+            misspelt(spelling, (group) => links.fleet({ ...filters, group })),
+          ),
         ),
+      h(
+        "footer",
+        at && h("span.muted", { role: "status" }, count(rows.length, "intent"), old),
+        pager.view(at && cursor, !at),
+      ),
     ];
   }
 

@@ -1,12 +1,11 @@
-// A group, or the whole tenant: its size, the progress of its latest stop, and then its receipt.
+// A group, or the whole tenant: its size, the stops and pauses that cover it, and its receipt.
 
-import { get, hasStatus, path } from "../api.js";
-import { stopGroup } from "../dialogs/group-stop.js";
-import { resume } from "../dialogs/resume.js";
+import { hasStatus, path } from "../api.js";
+import { resumeGroup, stopGroup } from "../dialogs/group-stop.js";
 import { h, text } from "../dom.js";
-import { clock, count, moment, number } from "../format.js";
-import { receiptSummary } from "../intent/receipt.js";
-import { FENCES, OUTCOMES, OUTCOMES_ON_RECORD } from "../labels.js";
+import { count, moment, number } from "../format.js";
+import { misspelt, pausedNotice, stoppedNotice } from "../holds.js";
+import { FENCES } from "../labels.js";
 import {
   attribution,
   badge,
@@ -14,7 +13,6 @@ import {
   card,
   empty,
   heading,
-  intentLink,
   loading,
   meter,
   muted,
@@ -24,15 +22,19 @@ import {
 } from "../parts.js";
 import { links } from "../router.js";
 import { may, session } from "../session.js";
-import { HELD } from "./groups.js";
+import { coversAny, GroupReceipt } from "./group-receipt.js";
+import { HELD, STOPPED } from "./groups.js";
 
 const ACTIONS = { cancel: "Stop", pause: "Pause", resume: "Resume" };
-// A receipt reads every member. The next waits this many times as long as the last took.
-const WAIT_FACTOR = 4;
-const RECEIPT_TIMEOUT = 900_000;
 
-const lastStop = ({ cancel, pause }) =>
-  (cancel?.generation ?? 0) > (pause?.generation ?? 0) ? cancel : pause;
+const lastStop = (fence) =>
+  (fence?.cancel?.generation ?? 0) > (fence?.pause?.generation ?? 0) ? fence.cancel : fence?.pause;
+
+/** The stop that the receipt is of: the group's own, or the tenant's if that came later. */
+function latestStop({ fence, tenant }) {
+  const [own, above] = [fence, tenant].map(lastStop);
+  return above && !(own && new Date(own.at) >= new Date(above.at)) ? above : own;
+}
 
 /** @param {Page} page */
 export function group(page, { name }) {
@@ -40,56 +42,42 @@ export function group(page, { name }) {
   const where = whole ? "/tenant" : path`/groups/${name}`;
   const allowed = (action) => may(`${action}_${whole ? "tenant" : "group"}`);
   page.title = name ?? "Whole tenant";
-  /** @type {Json | null} */
-  let status = null;
+  /** @type {Json} */
+  let status;
   /** @type {string | null} */
   let refusal = null;
-  /** @type {{receipt: Json, at: number, next: number} | null} */
-  let reading = null;
-  let wanted = false;
+  /** @type {Json | null} */
+  let spelling = null;
 
   const refresh = page.watch(async () => {
     try {
       status = await page.get(where);
+      if (!whole && !status.intents) spelling ??= await page.get("/name-check", { group: name });
     } catch (error) {
       if (!hasStatus(error, 422)) throw error;
       refusal = error.message;
     }
   }, 700);
 
-  const stop = () => status && lastStop(status.fence);
-  const receipt = () => (reading?.receipt.cause.generation === stop()?.generation ? reading?.receipt : null);
+  const stop = () => status && latestStop(status);
+  const own = () => stop() === lastStop(status?.fence);
+  // The reconciler's progress with the tenant's stop is not known by group.
+  const reached = () => !own() || status?.reached >= status?.intents;
+  const receipt = new GroupReceipt(page, { where, name, stop, reached });
 
-  async function readReceipt() {
-    const due =
-      reading && receipt() ? Date.now() > reading.next : status && stop() && status.reached >= status.intents;
-    if (!due && !wanted) return;
-    const at = Date.now();
-    const read = await get(`${where}/receipt`, {}, { signal: page.signal, timeout: RECEIPT_TIMEOUT });
-    reading = { receipt: read, at, next: Date.now() + WAIT_FACTOR * (Date.now() - at) };
-    wanted = false;
+  function unmatched() {
+    if (whole || status?.intents !== 0) return null;
+    return notice("warn", spelling?.warning ? misspelt(spelling) : "No intent is in this group.");
   }
-  page.watch(readReceipt, 700, { overdue: 0 });
 
   const target = {
     where,
     whole,
     subject: () => (whole ? "the whole tenant" : ["the group ", text(name)]),
-    size: () => status?.intents,
+    status: () => status,
+    unmatched,
     onDone: refresh,
   };
-
-  function lift() {
-    const hold = status?.fence.pause;
-    const stillThere = () => status?.fence.paused && status.fence.pause.generation === hold.generation;
-    resume(page, {
-      hold,
-      where: `${where}/resume`,
-      body: { pause: hold.generation },
-      stillThere,
-      onDone: refresh,
-    });
-  }
 
   function actions() {
     const stopper = (action, kind, shape, key) =>
@@ -99,6 +87,7 @@ export function group(page, { name }) {
         shape,
         "aria-keyshortcuts": key,
       });
+    const lift = () => resumeGroup(page, target);
     const resumer = allowed("resume") && button("Resume…", lift, { shape: "play", off: page.whyDisabled });
     return [
       status?.fence.paused ? resumer : stopper("pause", null, "pause", "p"),
@@ -106,13 +95,38 @@ export function group(page, { name }) {
     ];
   }
 
-  /** @param {Json} status */
-  function progress({ reached, intents }) {
+  /** The receipt, if it is of this fence's cancel. */
+  const receiptOf = (fence) => (fence?.cancel && stop() === fence.cancel ? receipt.current : undefined);
+
+  function stopped(fence) {
+    const counted = receiptOf(fence);
+    if (fence === status.tenant && (receipt.current === null || (counted && !coversAny(counted))))
+      return null;
+    const later = Object.entries({ created: counted?.created_since, reopened: counted?.reopened_since })
+      .filter(([, n]) => n)
+      .map(([how, n]) => `${count(n, "intent")} ${how}`);
+    const then = `That stopped any intent that was in ${fence === status.tenant ? "this group" : "it"} then`;
+    const since = later.length
+      ? h("strong", `It does not stop the ${later.join(" and ")} since.`)
+      : "It does not stop one that is created or reopened later.";
+    return stoppedNotice(fence, then, ", unless observe-only. ", since);
+  }
+
+  function badges() {
+    const { fence, tenant } = status;
+    const withTenant = receiptOf(tenant);
+    return [
+      fence.cancel ? badge(STOPPED, "own") : withTenant && coversAny(withTenant) && badge(STOPPED, "tenant"),
+      [fence, tenant].map((each) => each?.paused && badge(HELD, each.selector.kind)),
+    ];
+  }
+
+  function progress() {
+    const { reached, intents } = status;
     const readNow = () => {
-      wanted = true;
+      receipt.wanted = true;
       page.draw();
     };
-    const waiting = reached < intents && !wanted;
     return card(
       "Progress",
       h("span.muted", { role: "status" }, `${number(reached)} of ${count(intents, "intent")} reached`),
@@ -120,68 +134,61 @@ export function group(page, { name }) {
         "div.body",
         h("p", h("strong", FENCES[stop().kind]), attribution(stop())),
         meter("Reached", reached, intents),
-        h(
-          "p.muted",
-          "All were fenced at once, unless observe-only. Reaching one records the stop in its history and checks its work.",
-        ),
-        !receipt() &&
-          (waiting
-            ? h("p", button("Read the receipt now", readNow))
-            : loading("Reading every member's receipt…")),
+        reached < intents && [
+          h(
+            "p.muted",
+            "All were fenced at once, unless observe-only. Reaching one records the stop in its history and checks its work.",
+          ),
+          !receipt.current && !receipt.wanted && h("p", button("Read the receipt now", readNow)),
+        ],
       ),
     );
+  }
+
+  function aboutReceipt() {
+    const { fence, tenant } = status;
+    const source = !own() && [
+      "This is the group's part in the whole tenant's ",
+      FENCES[stop().kind].toLowerCase(),
+      ". ",
+    ];
+    if (stop().kind !== "paused" || (own() ? fence : tenant).paused) return source;
+    const other = fence.paused ? "this group" : tenant?.paused && "the whole tenant";
+    const since = other ? `, but ${other} is still paused.` : ". Work may have gone on since.";
+    return [source, "This pause has been lifted", since];
   }
 
   function body() {
     if (refusal) return notice("bad", text(refusal));
     if (!status) return loading();
+    const fences = [status.fence, status.tenant].filter(Boolean);
+    const reading = stop() && receipt.current === undefined && (reached() || receipt.wanted);
+    const never = whole
+      ? "It has never been stopped or paused."
+      : "The group itself has never been stopped or paused.";
     return [
-      !status.intents && !whole && notice("warn", "No intent is in this group. Check its spelling."),
-      stop() && progress(status),
-      reading && receipt() && receiptCard(reading, status.fence),
-      card(
-        "Changes",
-        null,
-        status.history.length ? changes(status.history) : empty("It has never been stopped or paused."),
-      ),
+      unmatched(),
+      fences.map(pausedNotice),
+      fences.map(stopped),
+      stop() && own() && status.intents > 0 && progress(),
+      reading && loading("Reading every member's receipt…"),
+      stop() && receipt.view(aboutReceipt()),
+      card("Changes", null, status.history.length ? changes(status.history) : empty(never)),
     ];
   }
 
   return () => [
     heading(
       whole ? ["Whole tenant ", muted(text(session.principal?.tenant))] : [muted("Group "), text(name)],
-      status && [
-        status.fence.paused && badge(HELD, whole ? "tenant" : "group"),
-        h("a", { href: links.fleet({ group: name }) }, count(status.intents, "intent")),
-      ],
+      status && [badges(), h("a", { href: links.fleet({ group: name }) }, count(status.intents, "intent"))],
       !refusal && actions(),
     ),
     body(),
   ];
 }
 
-function receiptCard({ receipt, at }, { paused }) {
-  const ended = receipt.cause.kind === "cancelled";
-  const names = receipt.incomplete ? OUTCOMES_ON_RECORD : OUTCOMES;
-  const outcomes = Object.keys(OUTCOMES).filter((outcome) => receipt.outcomes[outcome]);
-  const tally = (outcome) =>
-    h("span", badge(names, outcome), ` ${count(receipt.outcomes[outcome], "intent")}`);
-  const notable = receipt.notable.map(([id, outcome]) => row(id, intentLink(id), badge(names, outcome)));
-  return card(
-    "Receipt",
-    muted(`As of ${clock(at)} UTC`),
-    !ended &&
-      !paused &&
-      h("div.body", notice("plain", "This pause has been lifted. Work may have gone on since.")),
-    // Never final: a member may have been reopened or have joined since, and this receipt would not say.
-    receiptSummary({ fenced: !receipt.observed, ...receipt }, false),
-    outcomes.length > 0 && h("div.tally", outcomes.map(tally)),
-    notable.length > 0 && table(["Where something did or may have happened (up to 100)", "Outcome"], notable),
-  );
-}
-
 function changes(history) {
   const line = ({ generation, action, actor, reason, at }) =>
     row(generation, ACTIONS[action] ?? action, text(actor), h("span.clamp", text(reason)), moment(at));
-  return table(["Change", "By", "Reason", "At"], history.toReversed().map(line));
+  return table(["Change", "By", "Reason", "At"], history.toReversed().map(line), "stacked");
 }

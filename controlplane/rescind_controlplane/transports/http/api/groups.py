@@ -1,15 +1,23 @@
 """Stopping a group, or the whole tenant. The two have the same endpoints under different paths."""
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
 from rescind import WHOLE_TENANT
 from rescind_controlplane.transports.http.context import HttpContext
-from rescind_controlplane.transports.http.endpoints import Body, Cursor, Handler, Section
+from rescind_controlplane.transports.http.endpoints import Body, Cursor, Handler, Limit, Section
 from rescind_fence.model.groups import Action, ChangeGroup, GetGroup, GroupFence, GroupStatus, Kind, Selector
 from rescind_fence.model.history import Source
 from rescind_fence.model.intents import WhichPause
-from rescind_fence.model.receipts import GroupReceipt, Impact, PreviewGroup, ReadGroupReceipt
+from rescind_fence.model.receipts import (
+    GroupReceipt,
+    Impact,
+    ListOutcomes,
+    MemberOutcome,
+    Outcome,
+    PreviewGroup,
+    ReadGroupReceipt,
+)
 from rescind_fence.requests import Request
 from rescind_fence.wire import Page
 
@@ -27,11 +35,14 @@ class ResumeGroupBody(GroupChangeBody, frozen=True, kw_only=True):
     pause: int
 
 
-def _both(method: str, ending: str, request: type[Request[Any]]) -> Callable[[Handler], Handler]:
+def _both(
+    method: str, ending: str, request: type[Request[Any]], media_type: str | None = None
+) -> Callable[[Handler], Handler]:
     def add(handler: Handler) -> Handler:
         name = handler.__name__.removeprefix("get_")
-        section(f"{method} /groups/{{group}}{ending}", request, name=name)(handler)
-        return section(f"{method} /tenant{ending}", request, name=name.replace("group", "tenant"))(handler)
+        section(f"{method} /groups/{{group}}{ending}", request, name=name, media_type=media_type)(handler)
+        name = name.replace("group", "tenant")
+        return section(f"{method} /tenant{ending}", request, name=name, media_type=media_type)(handler)
 
     return add
 
@@ -54,8 +65,38 @@ async def preview_group(ctx: HttpContext, group: str | None = None, *, cursor: C
 
 @_both("GET", "/receipt", ReadGroupReceipt)
 async def group_receipt(ctx: HttpContext, group: str | None = None) -> GroupReceipt:
-    """The account of its latest cancel or pause. It reads every member."""
+    """The account of the latest cancel or pause to cover it. It reads every member."""
     return await ctx.composite.group_receipt(WHOLE_TENANT if group is None else group)
+
+
+@_both("GET", "/outcomes", ListOutcomes)
+async def group_outcomes(
+    ctx: HttpContext,
+    group: str | None = None,
+    *,
+    outcome: Outcome | None = None,
+    notable: bool = False,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+) -> Page[MemberOutcome]:
+    """Each intent's line in the receipt. A page may be empty and still have a cursor.
+
+    `notable` gives only those where something did or may have happened.
+    """
+    return await ctx(ListOutcomes(_selector(group), cursor, outcome, notable, limit))
+
+
+@_both("GET", "/export", ListOutcomes, "text/csv")
+async def export_group(ctx: HttpContext, group: str | None = None) -> AsyncGenerator[bytes, None]:
+    """Every intent's line in the receipt, as CSV. If it fails half way, the connection is cut."""
+    lines = ctx.composite.export_group(WHOLE_TENANT if group is None else group)
+    return _encoded(await anext(lines), lines)
+
+
+async def _encoded(first: str, rest: AsyncIterator[str]) -> AsyncGenerator[bytes, None]:
+    yield first.encode()
+    async for line in rest:
+        yield line.encode()
 
 
 @_both("POST", "/cancel", ChangeGroup)
