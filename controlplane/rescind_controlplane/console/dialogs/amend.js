@@ -107,7 +107,7 @@ export function amend(page, model) {
       ({ kind, idle, scope }) => !SUSPENSIONS.includes(kind) && !idle && covers(scope, where.value),
     );
     if (ending) return "The work has ended, and has to be reopened first.";
-    return page.whyDisabled || !ready() || where.unconfirmed;
+    return page.whyDisabled || where.unconfirmed || !ready();
   }
 
   async function act() {

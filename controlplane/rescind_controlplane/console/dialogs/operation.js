@@ -5,7 +5,7 @@ import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
 import { moment } from "../format.js";
 import { OPERATIONS, stateOf, wouldRefuse } from "../labels.js";
-import { badge, button, code, facts, field, input, json, loading, scoped } from "../parts.js";
+import { badge, button, code, facts, field, input, json, loading, muted, scoped } from "../parts.js";
 import { may } from "../session.js";
 import { explanation } from "./explanation.js";
 
@@ -26,7 +26,7 @@ function watched(dialog, intent, key) {
   return seen;
 }
 
-function details(op) {
+function details(op, erased = false) {
   if (!op) return loading();
   return facts([
     ["State", [badge(OPERATIONS, stateOf(op)), op.evidence && ` ${op.evidence}`]],
@@ -37,8 +37,8 @@ function details(op) {
       [moment(op.admitted_at), `, attempt ${op.attempt}, version ${op.version}`, scoped(op.scope)],
     ],
     ["Idempotency key", code(op.idempotency_key)],
-    ["Arguments", op.arguments && json(op.arguments)],
-    ["Result", op.result !== null && json(op.result)],
+    ["Arguments", erased ? muted("Erased") : op.arguments && json(op.arguments)],
+    ["Result", op.result !== null && (erased ? muted("Erased") : json(op.result))],
     ["Target before", op.state_before && code(op.state_before)],
     ["Target after", op.state_after && code(op.state_after)],
     ["Undoes", op.undoes && code(op.undoes)],
@@ -60,7 +60,7 @@ export function inspect(page, model, key) {
   dialog.show(() => ({
     title: ["Operation ", code(key)],
     wide: true,
-    body: h("div.halves", h("div", details(seen.now)), explained()),
+    body: h("div.halves", h("div", details(seen.now, model.erased)), explained()),
     extra: seen.now?.needs_person && may("resolve") && button("Resolve…", go, { off: page.whyDisabled }),
   }));
 }

@@ -3,8 +3,9 @@
 import { path } from "../api.js";
 import { Dialog } from "../dialog.js";
 import { h, text } from "../dom.js";
+import { inScope } from "../intent/scopes.js";
 import { fenceName } from "../labels.js";
-import { attribution, field, input, notice, scoped } from "../parts.js";
+import { attribution, field, input, notice } from "../parts.js";
 
 /**
  * `stillThere` says whether the hold is in force; `body` names it, so that no later one is lifted.
@@ -20,7 +21,7 @@ export function resume(page, { hold, where, body, stillThere, remaining, onDone 
   dialog.show(() => ({
     title: `Lift this ${name}?`,
     body: [
-      h("p", "This lifts the ", name, scoped(hold.scope), attribution(hold)),
+      h("p", "This lifts the ", name, inScope(hold.scope), attribution(hold)),
       remaining?.(),
       field("Reason", input("reason", { autofocus: true })),
     ],
@@ -55,7 +56,7 @@ export function reopen(page, model, hold, remaining) {
       !gone && h("label.choice", { key: version }, box, `Go on from version ${version}`),
     ];
     return {
-      title: ["Reopen the work", scoped(hold.scope), "?"],
+      title: ["Reopen the work", inScope(hold.scope), "?"],
       body: [
         h("p.subject.clamp", text(objective)),
         version !== opened && moved,

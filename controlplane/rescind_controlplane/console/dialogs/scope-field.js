@@ -40,9 +40,11 @@ export class ScopeField {
     return Boolean(asked && asked === this.value && used && !used.includes(asked));
   }
 
-  /** The scope matches nothing, and the person has not said that they mean it. */
+  /** Why not to go ahead, if the scope matches nothing and the person has not said that they mean it. */
   get unconfirmed() {
-    return this.unmatched && this.dialog.value("anyway") !== this.value;
+    return (
+      this.unmatched && this.dialog.value("anyway") !== this.value && "Correct the scope, or tick the box."
+    );
   }
 
   /** Whether to go ahead. A scope that cannot be checked in time is no reason to hold a stop back. */

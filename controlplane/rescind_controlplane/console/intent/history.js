@@ -5,9 +5,10 @@ import { messageOf } from "../api.js";
 import { h, text } from "../dom.js";
 import { clock, number, sentence, spaced } from "../format.js";
 import { asRevocation, FENCES, revocationName, rewordCancelled, stateOf, wouldRefuse } from "../labels.js";
-import { button, card, input, loading, muted, notice, row, scoped, table } from "../parts.js";
+import { button, card, input, loading, muted, notice, row, table } from "../parts.js";
 import { follow } from "../stream.js";
 import { cursorBefore } from "./positions.js";
+import { inScope } from "./scopes.js";
 
 const KEPT = 1000;
 const ROWS = 12;
@@ -116,7 +117,7 @@ export function historyCard(history) {
     "History",
     h("form.jump", { onsubmit }, input("sequence", box)),
     history.error && h("div.body", notice("bad", text(history.error))),
-    table(["#", "UTC", "Event", "By"], events.toReversed().map(eventRow), "events"),
+    table(["#", "UTC", "Event", "By"], events.toReversed().map(eventRow), "events stacked"),
     h(
       "footer",
       muted(`The latest is #${number(history.sequence)}`),
@@ -145,6 +146,6 @@ function eventRow(event) {
   const notes = [...names, ...codes, wouldRefuse(details), unfenced, reason && text(reason)]
     .filter(Boolean)
     .map((note) => [" · ", note]);
-  const what = h("span.clamp.two", title, muted(scoped(scope), notes));
+  const what = h("span.clamp.two", title, muted(inScope(scope), notes));
   return row(sequence, number(sequence), clock(at, true), what, h("span.clamp", text(actor)));
 }

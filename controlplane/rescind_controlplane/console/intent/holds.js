@@ -9,7 +9,7 @@ import { fenceName, holdName, SUSPENSIONS } from "../labels.js";
 import { attribution, button, notice } from "../parts.js";
 import { links } from "../router.js";
 import { may } from "../session.js";
-import { overlap, sameStop, scopeName } from "./scopes.js";
+import { inScope, overlap, sameStop } from "./scopes.js";
 
 const HOLDS = 10;
 
@@ -26,18 +26,12 @@ export function holds(page, model) {
       "div.notice.hold",
       { key: `${hold.epoch} ${hold.group}`, class: ends(hold) && !hold.scope_unused ? "plain" : "warn" },
       icon(ends(hold) ? "stop" : "pause"),
-      h(
-        "div",
-        h("strong", fenceName(hold.kind)),
-        hold.scope && [" in ", scopeName(hold.scope)],
-        attribution(hold),
-        terms(hold),
-      ),
+      h("div", h("strong", fenceName(hold.kind)), inScope(hold.scope), attribution(hold), terms(hold)),
       holdAction(page, model, hold),
     );
   const rest = shown.length - HOLDS;
   const idle = model.loaded.holds.find((hold) => hold.idle);
-  const wakes = model.erased ? "." : ". A later message reopens the conversation.";
+  const wakes = `. A later message ${model.erased ? "goes on in a new intent" : "reopens the conversation"}.`;
   return [
     idle && notice("plain", "Idle since ", moment(idle.at), wakes),
     shown.slice(0, HOLDS).map(line),
@@ -93,7 +87,7 @@ function remaining(model, hold) {
   const others = othersOver(model, hold);
   if (!others.length) return null;
   const all = others.some((it) => it.scope.length <= hold.scope.length);
-  const line = (it) => h("li", holdName(it), it.scope && [" in ", scopeName(it.scope)], attribution(it));
+  const line = (it) => h("li", holdName(it), inScope(it.scope), attribution(it));
   return notice(
     "warn",
     h("strong", all ? "The work will not go on yet." : "Part of the work will not go on yet."),

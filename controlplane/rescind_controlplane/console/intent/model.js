@@ -159,9 +159,11 @@ export class IntentModel {
     }
     // Every part of the page has kept some of what was erased.
     if (intent.erased_at && this.intent && !this.erased) return location.reload();
-    // Read second and shown together, so that the status is never ahead of the receipt, nor that of the doubt.
-    const receipt = intent.last_revocation && (await this.#receipt());
-    const [progress] = await Promise.allSettled([this.get("/progress")]);
+    // Read second and shown together, so that no status is ahead of the receipt or of what is in doubt.
+    const [receipt, [progress]] = await Promise.all([
+      intent.last_revocation && this.#receipt(),
+      Promise.allSettled([this.get("/progress")]),
+    ]);
     const near = receipt?.cause.scope_unused && receipt.cause.scope;
     if (near) this.usedScopes = await this.get("/scopes", { near }).catch(() => this.usedScopes);
     const moved = intent.version !== this.intent?.version;

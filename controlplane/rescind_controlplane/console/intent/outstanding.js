@@ -48,7 +48,7 @@ export function setbackCard(page, model) {
   const again = may("undo") && !model.erased && setbacks.some((it) => it.undo && !it.in_doubt);
   const said = h(
     "div",
-    h("h2", { role: "alert" }, setbackHeadline(model.outstanding)),
+    h("div", { role: "alert" }, h("h2", setbackHeadline(model.outstanding))),
     h("ul", setbacks.slice(0, NAMED).map(line)),
     setbacks.length > NAMED && muted(`And ${number(setbacks.length - NAMED)} more.`),
     again && button("Try the undo again…", () => undo(page, model), { off: page.whyDisabled }),

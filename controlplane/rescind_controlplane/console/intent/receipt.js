@@ -9,11 +9,12 @@ import { asRevocation, FENCES, OBSERVE_ONLY, revocationName } from "../labels.js
 import { attribution, card, code, muted, select } from "../parts.js";
 import { may } from "../session.js";
 import { plainReceiptButton } from "./plain-receipt.js";
-import { sameStop, scopeName } from "./scopes.js";
+import { inScope, sameStop } from "./scopes.js";
 import { operations } from "./writes.js";
 
 const CHOICES = 50;
 const ROWS = 8;
+const UNUSED = "No work had used that scope: check its spelling. Work in other scopes was not touched.";
 
 const ANSWERS = new Map([
   [true, () => [icon("check"), "Yes"]],
@@ -126,20 +127,24 @@ export function receiptSummary(receipt, final) {
     h(
       "div",
       { key: name, role: "group", "aria-label": name },
-      h("dt", name),
-      h("dd", h("strong", { class: !yes && "warn" }, ANSWERS.get(yes)?.()), muted(detail)),
+      h(
+        "dl",
+        h("dt", name),
+        h("dd", h("strong", { class: !yes && "warn" }, ANSWERS.get(yes)?.()), muted(detail)),
+      ),
     );
   const outside = abilities(receipt).map((name, n) => [n > 0 && ", ", code(name)]);
   return [
     outcome(headline(receipt, final), receipt),
-    h("dl.checks", checks(receipt).map(check)),
+    h("div.checks", checks(receipt).map(check)),
     outside.length > 0 && h("div.body", muted("Outside the gate: ", outside)),
   ];
 }
 
 /** @param {string[]} headline @param {Json} receipt */
-function outcome([words, tone, shape], { summary }) {
-  const said = h("div", h("h3", { "aria-live": "polite" }, words), h("p", text(summary)));
+function outcome([words, tone, shape], { summary, cause }) {
+  const rest = cause.scope_unused ? UNUSED : text(summary);
+  const said = h("div", h("h3", { "aria-live": "polite" }, words), h("p", rest));
   return h("div.outcome", { class: tone }, icon(shape), said);
 }
 
@@ -151,12 +156,7 @@ export function receiptCard(page, model) {
   // Up here a turn's would pass for the whole conversation's, and each message would make another.
   const routine = cause.turn || (model.conversation && cause.kind === "superseded" && !cause.scope);
   if (routine && model.chosen === null) return null;
-  const signature = h(
-    "span.muted.clamp",
-    revocationName(cause),
-    cause.scope && [" in ", scopeName(cause.scope)],
-    attribution(cause),
-  );
+  const signature = h("span.muted.clamp", revocationName(cause), inScope(cause.scope), attribution(cause));
   // Nothing was read for this answer, so its counts are no evidence. A group's stop lacks an epoch too.
   if (cause.epoch === 0 && cause.group == null) {
     const waiting = [

@@ -15,3 +15,5 @@ export const sameStop = (one, other) =>
 /** One with white space is quoted, or a stray space could not be seen. */
 export const scopeName = (scope) =>
   /\s/.test(scope) ? h("span.scope", "“", text(scope, "code"), "”") : text(scope, "code");
+
+export const inScope = (scope) => (scope ? [" in ", scopeName(scope)] : null);

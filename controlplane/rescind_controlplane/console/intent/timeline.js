@@ -1,5 +1,6 @@
 // Runs, operations and fences on one time axis. Each lane also says in words what it shows.
 
+import { parameter } from "../address.js";
 import { h, svg, text } from "../dom.js";
 import { duration, number, sentence, spaced } from "../format.js";
 import { OPERATIONS, rewordCancelled } from "../labels.js";
@@ -19,9 +20,9 @@ const straddles = (lane) => lane.kind === "operation" && lane.crossed;
 
 /** @param {Page} page @param {IntentModel} model */
 export function timeline(page, model) {
-  let zoom = 0;
+  const chosen = parameter("zoom", page.draw);
   const onchange = ({ target }) => {
-    zoom = Number(target.value);
+    chosen.write(Number(target.value) ? [target.value] : [], true);
     page.draw();
   };
 
@@ -37,6 +38,7 @@ export function timeline(page, model) {
     }
     const lanes = mostRelevant(all.lanes, LANES);
     const focus = all.fences.find(({ epoch }) => epoch === model.receipt?.cause.epoch) ?? all.fences.at(-1);
+    const zoom = ZOOMS.map(([ms]) => Number(ms)).find((ms) => String(ms) === chosen.read()[0]) ?? 0;
     const near = zoom && focus ? [focus.at - zoom, focus.at + zoom] : null;
     const inView = (fence) => !near || (fence.at >= near[0] && fence.at <= near[1]);
     const fences = all.fences.filter(
@@ -58,6 +60,7 @@ export function timeline(page, model) {
       [muted(partial.join(", ")), focus && select({ "aria-label": "Zoom", onchange }, ZOOMS, zoom)],
       h(
         "div.scroll",
+        { tabindex: 0, role: "group", "aria-label": "Lanes" },
         h(
           "div.timeline",
           h(

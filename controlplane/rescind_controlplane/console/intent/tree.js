@@ -8,7 +8,7 @@ import { icon } from "../icons.js";
 import { fenceName, rewordCancelled, TASKS } from "../labels.js";
 import { badge, button, card, code, empty, loading, muted } from "../parts.js";
 import { may } from "../session.js";
-import { covers } from "./scopes.js";
+import { covers, scopeName } from "./scopes.js";
 import { named } from "./writes.js";
 
 const ROWS = 25;
@@ -94,11 +94,15 @@ export function tree(page, model) {
       const hold = model.loaded.holds.find((it) => it.scope === scope);
       const covered = model.loaded.holds.some((it) => it.kind === "cancelled" && covers(it.scope, scope));
       const spawned = [...children.values()].flat().filter((task) => task.scope === scope).length;
-      const notes = [hold && `${fenceName(hold.kind)} in force`, spawned && count(spawned, "child task")];
+      const notes = [
+        hold && `${fenceName(hold.kind)} in force`,
+        hold?.scope_unused && "nothing matched",
+        spawned && count(spawned, "child task"),
+      ];
       const stopper = { kind: "quiet", "aria-label": `Stop scope ${scope}` };
       const head = line(
         icon("folder"),
-        button(code(scope.split("/").at(-1)), narrow({ scope }), { kind: "link", key: "open" }),
+        button(scopeName(scope.split("/").at(-1)), narrow({ scope }), { kind: "link", key: "open" }),
         h("span.muted.clamp", notes.filter(Boolean).join(" · ")),
         may("cancel") &&
           !covered &&

@@ -44,9 +44,9 @@ function entry(page, model, list, turn) {
   const stopper = { shape: "stop", "aria-keyshortcuts": shortcut };
   const expand = turn.more && list.expander(turn);
   const none = model.lostData ? "No operation is on record." : "No operation has been admitted.";
-  return h(
-    "li",
-    { key: turn.id, role: "group", "aria-label": name, "data-row": true, tabindex: -1 },
+  const account = h(
+    "div.turn",
+    { role: "group", "aria-label": name },
     h(
       "header",
       h("h3", name),
@@ -67,6 +67,7 @@ function entry(page, model, list, turn) {
     turn.ownReceipt &&
       receipt(turn.ownReceipt, plainReceiptButton(page, { intent: model.id, turn: turn.id })),
   );
+  return h("li", { key: turn.id, "data-row": true, tabindex: -1 }, account);
 }
 
 /** @param {Json} asked */

@@ -3,7 +3,8 @@
 import { h, text } from "../dom.js";
 import { moment, sentence, spaced } from "../format.js";
 import { asRevocation, RELATIONS, revocationName } from "../labels.js";
-import { attribution, card, code, loading, muted, Pager, scoped, value } from "../parts.js";
+import { attribution, card, code, loading, muted, Pager, value } from "../parts.js";
+import { inScope } from "./scopes.js";
 
 const LISTED = 5;
 const PARTS = 100;
@@ -63,7 +64,7 @@ export function versions(_page, model) {
     const change = model.conversation ? inConversation(made) : (RELATIONS[made.relation] ?? "Reopened");
     const what = n === 1 ? "Created" : change;
     const source = made.source !== "user" && ` (${spaced(made.source)})`;
-    const words = h("p.long", h("strong", what), muted(scoped(made.scope), attribution(made), source));
+    const words = h("p.long", h("strong", what), muted(inScope(made.scope), attribution(made), source));
     return h("li", { key: n }, h("span.chip", `v${n}`), h("div", words, differences(made.changes)));
   }
 

@@ -20,7 +20,7 @@ export function named(entries) {
 /** A notice of the writes that a change of plan leaves as they are. */
 export function standing(entries, lead) {
   const own = entries.filter(({ undoes }) => !undoes);
-  return own.length > 0 && notice("info", h("strong", lead), named(own));
+  return own.length > 0 && notice("info", h("strong", lead), h("div", named(own)));
 }
 
 /** @param {Page} page @param {IntentModel} model */
