@@ -120,7 +120,8 @@ async def test_a_misspelt_group_is_caught_and_the_right_one_stopped_on_a_phone(w
     await expect(dialog).to_contain_text("That name starts or ends with a space.")
     await button(dialog, "Stop anyway").click()
     await expect(region(page, "Receipt")).to_contain_text("No intent was there to stop")
-    await expect(main).not_to_contain_text("Nothing took effect")
+    await expect(main).not_to_contain_text(re.compile("Nothing took effect|Stopped|was stopped"))
+    await expect(page.locator("h1")).to_have_text("Group “checkout ”")
 
     await page.get_by_role("link", name="Go to checkout").click()
     await expect(main.get_by_role("link", name="1 intent")).to_be_visible()

@@ -59,7 +59,7 @@ async def test_a_receipt_says_which_members_had_ended_and_which_came_later(world
     await owner.cancel_group(rescind.WHOLE_TENANT)
     assert (await owner.group_receipt("g")).summary == (
         "1 operation took effect. The cancel by 'ana' has fenced all earlier work in the tenant. "
-        "It covers 2 intents."
+        "This is the account of the group 'g' alone. It covers 2 intents."
     )
     await owner.cancel_group("g")
     await owner.reopen(idle, expected_version=2)

@@ -36,11 +36,12 @@ def summarise(receipt: Receipt) -> str:
     return _summary(receipt, receipt.operations)
 
 
-def summarise_group(receipt: GroupReceipt) -> str:
+def summarise_group(receipt: GroupReceipt, group: str) -> str:
     since = _since(receipt)
     if not receipt.outcomes and not (receipt.already_ended or receipt.archived or receipt.damaged):
         return f"No intent was there to stop{f'.{since}' if since else ': check the spelling.'}"
-    covered = f"It covers {_count(sum(receipt.outcomes.values()), 'intent')}"
+    part = "" if receipt.cause.group == group else f"This is the account of the group {group!r} alone. "
+    covered = f"{part}It covers {_count(sum(receipt.outcomes.values()), 'intent')}"
     if receipt.ended_earlier:
         covered += f", of which {receipt.ended_earlier} had ended earlier"
     if receipt.already_ended:

@@ -155,7 +155,7 @@ class GroupCalls(Connected):
             created_since=total.created_since,
             reopened_since=total.reopened_since,
         )
-        return replace(receipt, summary=summarise_group(receipt))
+        return replace(receipt, summary=summarise_group(receipt, _group(group).key))
 
     async def group_outcomes(
         self,

@@ -41,7 +41,9 @@ export function group(page, { name }) {
   const whole = !name;
   const where = whole ? "/tenant" : path`/groups/${name}`;
   const allowed = (action) => may(`${action}_${whole ? "tenant" : "group"}`);
-  page.title = name ?? "Whole tenant";
+  // A stray space would make the page pass for that of another group.
+  const spelt = whole || name === name.trim() ? name : `“${name}”`;
+  page.title = spelt ?? "Whole tenant";
   /** @type {Json} */
   let status;
   /** @type {string | null} */
@@ -65,15 +67,18 @@ export function group(page, { name }) {
   const reached = () => !own() || status?.reached >= status?.intents;
   const receipt = new GroupReceipt(page, { where, name, stop, reached });
 
+  /** If not, a stop was probably meant for another group, and must not look as if it had worked. */
+  const populated = () => whole || status.intents > 0 || receipt.current?.archived > 0;
+
   function unmatched() {
-    if (whole || status?.intents !== 0) return null;
+    if (!status || populated()) return null;
     return notice("warn", spelling?.warning ? misspelt(spelling) : "No intent is in this group.");
   }
 
   const target = {
     where,
     whole,
-    subject: () => (whole ? "the whole tenant" : ["the group ", text(name)]),
+    subject: () => (whole ? "the whole tenant" : ["the group ", text(spelt)]),
     status: () => status,
     unmatched,
     onDone: refresh,
@@ -115,8 +120,9 @@ export function group(page, { name }) {
   function badges() {
     const { fence, tenant } = status;
     const withTenant = receiptOf(tenant);
+    const stopped = fence.cancel ? "own" : withTenant && coversAny(withTenant) && "tenant";
     return [
-      fence.cancel ? badge(STOPPED, "own") : withTenant && coversAny(withTenant) && badge(STOPPED, "tenant"),
+      stopped && populated() && badge(STOPPED, stopped),
       [fence, tenant].map((each) => each?.paused && badge(HELD, each.selector.kind)),
     ];
   }
@@ -150,6 +156,7 @@ export function group(page, { name }) {
     const source = !own() && [
       "This is the group's part in the whole tenant's ",
       FENCES[stop().kind].toLowerCase(),
+      attribution(stop()),
       ". ",
     ];
     if (stop().kind !== "paused" || (own() ? fence : tenant).paused) return source;
@@ -169,7 +176,7 @@ export function group(page, { name }) {
     return [
       unmatched(),
       fences.map(pausedNotice),
-      fences.map(stopped),
+      populated() && fences.map(stopped),
       stop() && own() && status.intents > 0 && progress(),
       reading && loading("Reading every member's receipt…"),
       stop() && receipt.view(aboutReceipt()),
@@ -179,7 +186,7 @@ export function group(page, { name }) {
 
   return () => [
     heading(
-      whole ? ["Whole tenant ", muted(text(session.principal?.tenant))] : [muted("Group "), text(name)],
+      whole ? ["Whole tenant ", muted(text(session.principal?.tenant))] : [muted("Group "), text(spelt)],
       status && [badges(), h("a", { href: links.fleet({ group: name }) }, count(status.intents, "intent"))],
       !refusal && actions(),
     ),
