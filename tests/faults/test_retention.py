@@ -64,12 +64,12 @@ async def is_archived(client, id):
 
 
 def traces(deployment, id):
-    """The kinds of key that mention an id. Streams are bounded, and answers expire."""
+    """The kinds of key that mention an id. Streams and feeds are bounded, and answers expire."""
     found = format_fixture.snapshot(deployment.redis.url)
     return {
         key.split(":")[2]
         for key, stored in found.items()
-        if stored["type"] != "stream" and stored["lifetime"] < 0
+        if stored["type"] != "stream" and stored["lifetime"] < 0 and ":feed:" not in key
         if quote(id, safe="") in key or json.dumps(id)[1:-1] in json.dumps(stored["value"])
     }
 
@@ -90,6 +90,10 @@ async def test_an_archive_is_the_export_and_only_a_tombstone_is_left(world, stor
     await until(lambda: traces(world.deployment, id) == {"tombstones"})
     assert not [*await world.owner.list(), *await world.owner.search_operations()]
     assert file.name in await cli("get", id, exits=3)
+    [created] = [
+        e for e in (await world.owner.events(cursor="oldest", kinds=["created"])).items if e.intent == id
+    ]
+    assert (created.event, created.missing) == (None, "archived")
 
 
 async def test_an_archived_intent_says_so_and_is_never_used_again(world, store, board, cli):
