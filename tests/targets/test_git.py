@@ -344,3 +344,10 @@ def test_a_host_without_atomic_pushes_can_be_sealed(project):
     git(project.remote, "config", "receive.advertiseAtomic", "true")
     with pytest.raises(rescind.NotCommitted, match="sealed out"):
         project.attempt(1)
+
+
+async def test_a_push_gives_its_sentence(world, tmp_path):
+    project, intent = Project(tmp_path), await world.intent()
+    push = push_effect(project.clone, sentence="Pushed to {branch}")
+    await perform(await world.connect(), intent, push("main", project.change), "push", state=project.base)
+    assert (await world.owner.operation(intent, "push")).sentence == "Pushed to main"

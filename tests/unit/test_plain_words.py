@@ -58,5 +58,6 @@ def test_over_random_counts_with_any_part_of_them_listed():
         assert ("Tidying up" in said.text) == (cleanups != CleanupCounts())
         assert not ("cannot start" in said.text and unfenced)
         assert not any("Paid" in line and '"Paid"' not in line for line in said.unknown + said.not_done)
+        assert full.counts["not_committed"] or "Paid" not in "".join(said.not_done)
         if full.counts["compensated"]:
             assert "later undone" in "".join(said.done)

@@ -120,6 +120,7 @@ def push_effect(
     # So that the ledger knows a retry that found the marker for the same change.
     options["idempotent"] = True
     made = _Push(push, effect(**options)(push)._spec, options.get("key"))
+    made._sentence = options.get("sentence")
 
     @made.read_state
     def head(op: Operation, branch: str, commit: str) -> str:
